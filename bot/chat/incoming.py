@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from bot.render.page import Page
 
@@ -20,6 +21,29 @@ class Person:
     roles: frozenset[str] = frozenset()
     member: bool = False
     """Whether the platform vouches for them: on Slack, a full member of our own workspace."""
+    bot: bool = False
+    """An app, a webhook or a workflow. It can be quoted, but it never acts."""
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    size: int | None
+    """As the platform gives it, before any download."""
+    fetch: Callable[[int], Awaitable[bytes]] = field(compare=False, repr=False)
+    """Reads at most one byte more than it is told to. Raises only a `Problem`, with the cause."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remark:
+    """A message that was not written to the bot, and that it may quote to the model."""
+
+    post: str
+    author: Person
+    time: datetime
+    text: str
+    """All that a reader sees, blocks and embeds included, without platform markup."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +69,9 @@ class Said(Act):
     """It starts with a mention of someone else."""
     reply_to: str | None = None
     """The post of this thread that it replies to, or starts with a link to."""
+    attachments: tuple[Attachment, ...] = ()
+    quotes: tuple[Remark, ...] = ()
+    """What it forwards or replies to, unless that is a post of the bot's own in this thread."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-Call = Literal["post", "edit", "delete", "receipt", "thread", "upload"]
+Call = Literal["post", "edit", "delete", "receipt", "thread", "upload", "rename"]
 
 
 class Urgency(IntEnum):

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from anyio.abc import TaskStatus
 
-from bot.chat.incoming import Incoming, Person, Place
+from bot.chat.incoming import Incoming, Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.problem import Problem
 from bot.render.dialect import Dialect
@@ -67,6 +67,19 @@ class Platform(Protocol):
         self, place: Place, title: str, first: Page, opener: Person, key: str
     ) -> Place:
         """Open a thread in the channel of `place`, with the same audience and a first post."""
+
+    async def discussion(self, said: Said, most: int) -> list[Remark]:
+        """What led up to a message, oldest first, without the bot's own posts.
+
+        In a thread that is its first post and the latest `most` before this one. At the top level
+        it is the chain of messages that this one replies to.
+        """
+
+    async def rename(self, place: Place, title: str) -> None:
+        """Retitle a thread, if threads have titles here and the bot itself opened this one."""
+
+    async def is_private(self, place: Place) -> bool:
+        """Whether some who see the channel may not see the thread. True of one that is gone."""
 
     def link(self, place: Place, post: str | None = None) -> str:
         """The web address of a thread, or of a post in it."""

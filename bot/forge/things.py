@@ -1,0 +1,63 @@
+"""What GitHub holds, as far as forkbot cares. Anyone may have written any text in it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Something to quote to the model."""
+
+    about: str
+    """Such as `issue #12` or `comment on pull request #7`. It holds nobody's own words."""
+    author: str
+    time: datetime
+    text: str
+
+
+@dataclass(frozen=True)
+class Pull:
+    number: int
+    url: str
+    title: str
+    body: str
+    state: Literal["open", "closed", "merged"]
+    draft: bool
+    base: str
+    head: str
+    """The branch's name, in this repository or in a fork."""
+    from_fork: bool
+
+
+@dataclass(frozen=True)
+class FailedCheck:
+    key: str
+    """The same at every poll, and different for a check that ran again."""
+    name: str
+    url: str
+    commit: str
+    log: str
+    """The end of it, or else what the check says of itself, or why there is neither."""
+
+
+@dataclass(frozen=True)
+class Review:
+    """What one person with write access wrote in one go."""
+
+    key: str
+    author: str
+    url: str
+    text: str
+    """Each comment on a line comes with its file and line."""
+    asks_changes: bool
+
+
+@dataclass(frozen=True)
+class Ended:
+    key: str
+    merged: bool
+    by: str | None
+
+
+News = FailedCheck | Review | Ended
