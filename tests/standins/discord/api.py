@@ -57,6 +57,9 @@ class RestApi:
             ("application", "GET /oauth2/applications/@me", self._application),
             ("sync", "PUT /applications/{app}/commands", interactions.sync),
             ("channel", "GET /channels/{holder}", channels.get),
+            ("rename", "PATCH /channels/{holder}", channels.rename),
+            ("person", "GET /guilds/{guild}/members/{user}", discord.guild.get_member),
+            ("message", f"GET {MESSAGES}/{{post}}", channels.message),
             ("history", f"GET {MESSAGES}", channels.history),
             ("post", f"POST {MESSAGES}", channels.post),
             ("edit", f"PATCH {MESSAGES}/{{post}}", channels.edit),
@@ -86,6 +89,8 @@ class RestApi:
         if call == "post" and request.content_type == "multipart/form-data":
             body, parts = await read_form(request)
             call, handler = "upload", partial(handler, parts=parts)
+        elif request.method == "GET":
+            body = dict(request.query)
         else:
             body = await request.json() if request.can_read_body else {}
         self._discord.calls.append(call)

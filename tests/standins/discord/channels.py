@@ -4,10 +4,12 @@ import time
 
 from tests.standins.chat import BOT
 
+from . import rules
 from .records import WHEN, own_id, wire_id
 from .rules import Refusal, pings, read_buttons, read_files, read_name, read_text, require, unfurls
 
 NONCE_SECONDS = 120
+RENAMES, RENAME_SECONDS = 2, 600
 
 
 class Channels:
@@ -20,12 +22,34 @@ class Channels:
         channel, thread = self._enter(holder)
         return (thread or channel).wire()
 
-    def history(self, _, holder):
+    def rename(self, body, holder):
+        _, thread = self._enter(holder)
+        require(body.keys() == {"name"}, "the stand-in changes only a name")
+        name, now = read_name(body), time.monotonic()
+        if not thread or thread.owner != BOT:
+            raise Refusal(403, 50013, "Missing Permissions")
+        if thread.archived:
+            raise Refusal(400, 50083, "Thread is archived")
+        recent = [when for when in thread.renamed if when > now - RENAME_SECONDS]
+        if len(recent) >= RENAMES:
+            raise rules.Throttled(recent[0] + RENAME_SECONDS - now)
+        thread.renamed.append(now)
+        self._guild.rename(thread, BOT, name)
+        return thread.wire()
+
+    def history(self, query, holder):
         channel, _ = self._enter(holder)
-        listed = [m for m in self._guild.messages.values() if m.holder == holder and not m.deleted]
+        limit, before = rules.read_paging(query)
         if "read_message_history" in channel.denied:
             return []
-        return [self._guild.describe(message) for message in reversed(listed[-100:])]
+        held = (m for m in self._guild.messages.values() if m.holder == holder and not m.deleted)
+        listed = [message for message in held if int(message.id) < before]
+        return [self._guild.describe(message) for message in reversed(listed[-limit:])]
+
+    def message(self, _, holder, post):
+        if "read_message_history" in self._enter(holder)[0].denied:
+            raise Refusal(403, 50001, "Missing Access")
+        return self._guild.describe(self._guild.find(holder, post))
 
     def post(self, body, holder, parts=None):
         files = read_files(body, parts or {})
@@ -39,7 +63,7 @@ class Channels:
         when, message = self.nonces.get(body.get("nonce"), (None, None))
         if not (message and body.get("enforce_nonce") and time.monotonic() - when < NONCE_SECONDS):
             target = self._reply_target(channel, holder, body.get("message_reference"))
-            fields = self.read(body, target) | self._discord.attach(files)
+            fields = self.read(body, target) | self._discord.files.attach(files)
             message = self._guild.publish(BOT, holder, **fields)
             if "nonce" in body:
                 self.nonces[body["nonce"]] = time.monotonic(), message

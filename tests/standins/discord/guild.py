@@ -12,6 +12,7 @@ class Guild:
     def __init__(self, all_posts, dispatch):
         self.users = {BOT: User(BOT_USER, "forkbot", [BOT_ROLE], bot=True)}
         self.channels, self.threads, self.messages = {}, {}, {}
+        self.resolves_replies = True  # Discord does not promise to
         self._all_posts = all_posts
         self._dispatch = dispatch
         self._ids = count(1_300_000_000_000_000_000)
@@ -32,6 +33,18 @@ class Guild:
         if not message or message.deleted or message.holder != holder:
             raise Refusal(404, 10008, "Unknown Message")
         return message
+
+    def add_user(self, user):
+        self.users[user.id] = user
+        return user.id
+
+    def get_member(self, _, guild, user):
+        if guild != GUILD:
+            raise Refusal(404, 10004, "Unknown Guild")
+        found = self.users.get(own_id(user))
+        if not found or not found.member:
+            raise Refusal(404, 10007, "Unknown Member")
+        return found.as_member()
 
     def add_channel(self, channel):
         self.channels[channel.id] = channel
@@ -63,6 +76,14 @@ class Guild:
         if thread.visible:
             self._dispatch("THREAD_UPDATE", thread.wire())
 
+    def rename(self, thread, user, name):
+        thread.name = name
+        self._dispatch("THREAD_UPDATE", thread.wire())
+        self.publish(user, thread.id, name, type=4)
+
+    def delete_thread(self, thread):
+        self._dispatch("THREAD_DELETE", self.threads.pop(thread).wire())
+
     def draft(self, author, holder, text, *, message_id=None, **details):
         channel, thread = self.locate(holder)
         where = channel.id, thread and thread.id
@@ -85,13 +106,18 @@ class Guild:
         return message
 
     def announce(self, message, event="MESSAGE_CREATE"):
-        if not message.thread or self.threads[message.thread].visible:
-            membership = self.users[message.author].membership()
-            self._dispatch(
-                event, self.describe(message) | {"guild_id": GUILD, "member": membership}
-            )
+        """Only the gateway says what the author, and those mentioned, are in the server."""
+        if message.thread and not self.threads[message.thread].visible:
+            return
+        wire = self.describe(message) | {"guild_id": GUILD}
+        wire["mentions"] = [user | self._membership(user["id"]) for user in wire["mentions"]]
+        self._dispatch(event, wire | self._membership(message.author))
 
-    def describe(self, message):
+    def _membership(self, user_id):
+        user = self.users[own_id(user_id)]
+        return {"member": user.membership()} if user.member else {}
+
+    def describe(self, message, *, resolve=True):
         mentioned = filter(None, (self.users.get(own_id(user)) for user in message.mentions))
         wire = {
             "id": message.id,
@@ -100,15 +126,21 @@ class Guild:
             "content": message.text,
             "author": self.users[message.author].wire(),
             "timestamp": WHEN,
+            "edited_timestamp": None,
+            "attachments": [],
+            "embeds": [],
+            **dict.fromkeys(("pinned", "mention_everyone", "tts"), False),
             "flags": message.flags,
             "components": message.rows,
-            "mentions": [user.wire() | {"member": user.membership()} for user in mentioned],
+            "mentions": [user.wire() for user in mentioned],
             "mention_roles": mentioned_roles(message.text),
         }
         if target := message.reply_to:
             reference = {"type": 0, "channel_id": target.holder, "message_id": target.id}
             wire["message_reference"] = reference | {"guild_id": GUILD}
-            wire["referenced_message"] = None if target.deleted else self.describe(target)
+            if resolve and self.resolves_replies:
+                copy = None if target.deleted else self.describe(target, resolve=False)
+                wire["referenced_message"] = copy
         return wire | message.extra
 
     def wire(self):

@@ -6,6 +6,7 @@ from tests.standins.chat import BOT, Post
 
 GUILD, APP, BOT_USER = "900000000000000001", "900000000000000002", "900000000000000003"
 BOT_ROLE, TEAM_ROLE, OWNER = "900000000000000004", "900000000000000005", "900000000000000006"
+GUEST_ROLE = "900000000000000007"
 WHEN = "2026-01-01T00:00:00+00:00"
 PERMISSIONS = {
     "add_reactions": 1 << 6,
@@ -25,13 +26,17 @@ class User:
     name: str
     roles: list[str]
     bot: bool = False
+    member: bool = True  # false for a webhook, and for someone who has left
+    nick: str | None = None
 
     def wire(self):
         names = {"username": self.name.lower(), "global_name": self.name, "discriminator": "0"}
         return {"id": self.id, "avatar": None, "bot": self.bot, **names}
 
     def membership(self):
-        return {"roles": self.roles, "joined_at": WHEN, "flags": 0}
+        unset = dict.fromkeys(("avatar", "banner", "communication_disabled_until", "premium_since"))
+        off = dict.fromkeys(("pending", "mute", "deaf"), False)
+        return {"roles": self.roles, "nick": self.nick, "joined_at": WHEN, "flags": 0} | unset | off
 
     def as_member(self):
         return {"user": self.wire(), **self.membership()}
@@ -72,6 +77,7 @@ class Thread:
     members: set[str] = field(default_factory=set)  # users' ids, or BOT
     archived: bool = False
     locked: bool = False
+    renamed: list[float] = field(default_factory=list)  # when, by the bot
 
     @property
     def visible(self):
@@ -128,6 +134,7 @@ def roles():
     managed = {"managed": True, "tags": {"bot_id": BOT_USER}}
     return [
         role(GUILD, "@everyone"),
+        role(GUEST_ROLE, "visitors", position=1),
         role(TEAM_ROLE, "developers", position=1),
         role(BOT_ROLE, "forkbot", sum(PERMISSIONS.values()), position=2, **managed),
     ]

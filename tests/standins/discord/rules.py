@@ -14,6 +14,14 @@ class Refusal(Exception):
         self.body = {"code": code, "message": message}
 
 
+class Throttled(Refusal):
+    """A limit that no header announces."""
+
+    def __init__(self, seconds):
+        super().__init__(429, 0, "You are being rate limited.")
+        self.body |= {"retry_after": seconds, "global": False}
+
+
 def require(condition, complaint):
     if not condition:
         raise Refusal(400, 50035, f"Invalid Form Body: {complaint}")
@@ -62,6 +70,15 @@ def read_name(body):
     require(1 <= units(name) <= 100, "name must be between 1 and 100 in length")
     require(body.get("auto_archive_duration", 60) in (60, 1440, 4320, 10080), "archive duration")
     return name
+
+
+def read_paging(query):
+    """The limit, and the id that the messages come before."""
+    require(query.keys() <= {"limit", "before"}, "the stand-in pages only backwards")
+    require(all(re.fullmatch("0|[1-9][0-9]*", value) for value in query.values()), "not a number")
+    limit = int(query.get("limit", 50))
+    require(1 <= limit <= 100, "limit must be between 1 and 100")
+    return limit, int(query.get("before", 1 << 64))
 
 
 def check_command(command):

@@ -6,11 +6,13 @@ from tests.standins.chat import BOT, ChatStandin
 
 from .api import TOKEN, RestApi
 from .channels import Channels
+from .files import Files
 from .gateway import Gateway
 from .guild import Guild
 from .interactions import CLICK, Interactions
-from .records import BOT_ROLE, GUILD, PERMISSIONS, TEAM_ROLE, Channel, User, wire_id
-from .rules import mentioned_users, read_buttons, units
+from .records import BOT_ROLE, GUEST_ROLE, GUILD, PERMISSIONS, TEAM_ROLE, Channel, User, wire_id
+from .rules import mentioned_users, read_buttons
+from .writing import Writing
 
 POSTING = {name for name in PERMISSIONS if name.startswith(("send_", "create_"))}
 
@@ -34,17 +36,20 @@ class DiscordStandin(ChatStandin):
         self._channels = Channels(self)
         self.interactions = Interactions(self, self._channels)
         self._api = RestApi(self, self._channels, self.interactions)
-        self._files = {}
+        self.files = Files(self, self._api.faults)
+        self._writing = Writing(self.guild, self.files)
         self.channel = self.add_channel()
         self.alice = self.add_user("Alice")
         self.bob = self.add_user("Bob")
         self.mallory = self.add_user("Mallory", allowed=False)
+        self.guest = self.guild.add_user(User(self.guild.new_id(), "Gus", [GUEST_ROLE]))
+        self.outsider = self.add_user("Olga", allowed=False)
 
     async def __aenter__(self):
         app = web.Application(client_max_size=64 << 20)
         self._api.add_to(app.router)
         app.router.add_get("/gateway", self.gateway.serve)
-        app.router.add_get("/files/{id}", self._download)
+        app.router.add_get("/files/{id}", self.files.serve)
         app.on_shutdown.append(lambda _: self.gateway.drop())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await self._runner.setup()
@@ -74,14 +79,16 @@ class DiscordStandin(ChatStandin):
         """`call` may also be "thread", or any other name in the table of routes."""
         self._api.faults[call] += [(status, retry_after)] * times
 
+    def refuse_downloads(self):
+        self.files.refusing = True
+
     def forget_nonces(self):
         """As Discord does after a few minutes."""
         self._channels.nonces.clear()
 
     def add_user(self, name, allowed=True, bot=False):
         user = User(self.guild.new_id(), name, [self.role] if allowed else [], bot)
-        self.guild.users[user.id] = user
-        return user.id
+        return self.guild.add_user(user)
 
     def add_channel(self, *, bot_can_post=True, deny=()):
         """`deny` names permissions that the bot lacks there, such as "add_reactions"."""
@@ -102,6 +109,9 @@ class DiscordStandin(ChatStandin):
         """Its name, parent, private, tags (as ids), members and archived."""
         return self.guild.threads[thread]
 
+    def title(self, thread):
+        return self.thread(thread).name
+
     def thinking(self):
         """The users who still see "forkbot is thinking…" under a command."""
         return [each.user for each in self.interactions.by_token.values() if each.thinking]
@@ -121,14 +131,18 @@ class DiscordStandin(ChatStandin):
         """A reply pings its target unless `ping=False`. `files` maps names to bytes."""
         holder = thread or channel or (reply_to.holder if reply_to else self.channel)
         assert not reply_to or reply_to.holder == holder, "A reply stays in its target's channel."
-        return self._write(user, holder, text, mention, reply_to=reply_to, **more)
+        return self._writing.message(user, holder, text, mention, reply_to=reply_to, **more)
+
+    async def alert(self, title, fields, *, channel=None, thread=None, mention=False):
+        """A webhook posts an embed."""
+        return self._writing.alert(thread or channel or self.channel, title, fields, mention)
 
     async def forum_post(self, user, forum, text, *, title="A question", tags=(), mention=False):
         """Return the first message, whose id is the thread's too. `tags` are names."""
         channel = self.guild.channels[forum]
         assert channel.forum and (tags or not channel.require_tag)
         thread = self.guild.open_thread(user, channel, title, tags=[channel.tags[t] for t in tags])
-        return self._write(user, thread.id, text, mention, message_id=thread.id)
+        return self._writing.message(user, thread.id, text, mention, message_id=thread.id)
 
     async def start_thread(self, user, channel=None, private=False, *, under=None, members=()):
         """Return its id. The bot sees a private one only once it is a member or is mentioned."""
@@ -138,16 +152,18 @@ class DiscordStandin(ChatStandin):
             self.guild.join(thread, member)
         return thread.id
 
+    async def open_thread(self, post):
+        return await self.start_thread(self.alice, under=post)
+
+    async def private_thread(self, user):
+        return await self.start_thread(user, private=True, members=[BOT])
+
     async def system_message(self, user, thread, text, *, kind=4):
         """Type 4 is a rename, whose text is the new name."""
         return self.guild.publish(user, thread, text, type=kind)
 
     async def forward(self, user, post, thread):
-        reference = {"type": 1, "channel_id": post.holder, "message_id": post.id}
-        copy = {"embeds": [], "attachments": [], "edited_timestamp": None}
-        snapshots = [{"message": copy | self.guild.describe(post)}]
-        extra = {"message_reference": reference, "message_snapshots": snapshots}
-        return self.guild.publish(user, thread, "", extra=extra)
+        return self._writing.forward(user, thread, post)
 
     async def archive(self, thread, *, locked=False):
         self.thread(thread).locked = locked
@@ -184,31 +200,3 @@ class DiscordStandin(ChatStandin):
         await self.interactions.run_command(
             user, post.holder, "Fork from here", target_id=post.id, resolved=resolved
         )
-
-    def attach(self, files):
-        """Serve these files, and return the fields of a message that carries them."""
-        attachments = [self._upload(name, data) for name, data in files.items()]
-        return {"files": files, "extra": {"attachments": attachments}}
-
-    def _write(self, user, holder, text, mention, *, reply_to=None, ping=True, files=(), **details):
-        files = dict(files)
-        if units(text) > 2000:  # Discord's apps turn a long paste into a file.
-            text, files["message.txt"] = "", text.encode()
-        if mention:
-            text = f"{self.mention(BOT)} {text}".rstrip()
-        mentions = mentioned_users(text)
-        if reply_to and ping and wire_id(reply_to.author) not in mentions:
-            mentions.append(wire_id(reply_to.author))
-        details |= {"type": 19 if reply_to else 0, "reply_to": reply_to, "mentions": mentions}
-        return self.guild.publish(user, holder, text, **self.attach(files), **details)
-
-    def _upload(self, name, data):
-        file_id = self.guild.new_id()
-        self._files[file_id] = data
-        url = f"http://{self.address}/files/{file_id}"
-        return {"id": file_id, "filename": name, "size": len(data), "url": url, "proxy_url": url}
-
-    async def _download(self, request):
-        if faults := self._api.faults["download"]:
-            return web.Response(status=faults.pop(0)[0])
-        return web.Response(body=self._files[request.match_info["id"]])
