@@ -28,9 +28,9 @@ class WebApi:
                 raise Refusal("unknown_method")
             bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
             check_token(method, bearer or args.get("token"))
-            if method.startswith("files.") and not self._slack.can_upload:
+            if scope := self._missing_scope(method):
                 self._slack.refused.append(f"{method}: missing_scope")
-                answer = {"ok": False, "error": "missing_scope", "needed": "files:write"}
+                answer = {"ok": False, "error": "missing_scope", "needed": scope}
                 return web.json_response(answer)
             if self.faults[method]:
                 return failure(*self.faults[method].pop(0))
@@ -52,6 +52,23 @@ class WebApi:
             self._slack.refused.append(f"transfer: {refusal}")
             return web.Response(status=400, text=refusal.error)
         return web.Response(text=f"OK - {len(data)}")
+
+    async def download(self, request):
+        if self.faults["download"]:
+            return failure(*self.faults["download"].pop(0))
+        has_token = request.headers.get("Authorization") == f"Bearer {BOT_TOKEN}"
+        if not (authorised := has_token and self._slack.can_download):
+            self._slack.refused.append(
+                f"download: {'missing_scope' if has_token else 'not_authed'}"
+            )
+        return self._slack.files.serve(request, authorised=authorised)
+
+    def _missing_scope(self, method):
+        if method == "files.info":
+            return None if self._slack.can_download else "files:read"
+        if method == "conversations.replies":
+            return None if self._slack.can_read_threads else "channels:history"
+        return "files:write" if method.startswith("files.") and not self._slack.can_upload else None
 
     def response_url(self, user):
         key = uuid4().hex

@@ -2,6 +2,8 @@
 
 from tests.standins.chat import BOT
 
+from . import replies
+from .apps import ALERTS_BOT, ALERTS_NAME
 from .markup import break_links
 from .rules import Content, Refusal, read_content
 from .workspace import BOT_ID, BOT_USER, TEAM, URL
@@ -46,6 +48,25 @@ def channel_info(slack, args):
             "is_ext_shared": channel.shared,
         }
     }
+
+
+def bot_info(slack, args):
+    if args.get("bot") != ALERTS_BOT:
+        raise Refusal("bot_not_found", args.get("bot"))
+    return {"bot": {"id": ALERTS_BOT, "name": ALERTS_NAME, "deleted": False}}
+
+
+def file_info(slack, args):
+    return {"file": slack.files.info(args.get("file"))}
+
+
+def thread_replies(slack, args):
+    channel, post = joined_channel(slack, args), slack.workspace.find(args.get("ts"))
+    later = slack.workspace.replies(post) if post else []
+    if not post or post.channel != channel.id or (post.deleted and not later):
+        raise Refusal("thread_not_found", args.get("ts"))
+    thread = [slack.workspace.describe(each) for each in (post, *later)]
+    return replies.page(thread, args, slack.replies_in_a_page)
 
 
 def post_message(slack, args):
@@ -116,13 +137,16 @@ def complete_upload(slack, args):
 METHODS = {
     "apps.connections.open": open_connection,
     "auth.test": auth_test,
+    "bots.info": bot_info,
     "chat.delete": delete,
     "chat.postEphemeral": post_ephemeral,
     "chat.postMessage": post_message,
     "chat.update": update,
     "conversations.info": channel_info,
+    "conversations.replies": thread_replies,
     "files.completeUploadExternal": complete_upload,
     "files.getUploadURLExternal": get_upload_url,
+    "files.info": file_info,
     "reactions.add": add_reaction,
     "users.info": user_info,
 }

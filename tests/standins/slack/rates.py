@@ -5,12 +5,15 @@ from collections import defaultdict
 
 BURST = 5
 PER_MINUTE = {
+    "bots.info": 50,
     "chat.delete": 50,
     "chat.postEphemeral": 100,
     "chat.update": 50,
     "conversations.info": 50,
+    "conversations.replies": 50,
     "files.completeUploadExternal": 100,
     "files.getUploadURLExternal": 100,
+    "files.info": 100,
     "reactions.add": 50,
     "users.info": 100,
 }

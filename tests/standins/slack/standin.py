@@ -6,7 +6,9 @@ from aiohttp import web
 
 from tests.standins.chat import BOT, ChatStandin
 
+from . import apps
 from .api import APP_TOKEN, BOT_TOKEN, WebApi
+from .files import Files
 from .markup import as_typed
 from .rules import Content
 from .sockets import Sockets
@@ -24,20 +26,27 @@ class SlackStandin(ChatStandin):
         self.env = {"SLACK_BOT_TOKEN": BOT_TOKEN, "SLACK_APP_TOKEN": APP_TOKEN}
         self.methods_called = set()
         self.can_upload = True  # the app has the scope files:write
+        self.can_download = True  # files:read
+        self.can_read_threads = True  # channels:history
+        self.replies_in_a_page = 1000
         self.uploads = Uploads()
+        self.files = Files(self)
         self._sockets = Sockets(self.refused)
         self._api = WebApi(self)
-        self.workspace = Workspace(self.all_posts, self._sockets)
+        self.workspace = Workspace(self.all_posts, self._sockets, self.files)
         self.channel = self.add_channel()
         self.alice = self.add_user("Alice")
         self.bob = self.add_user("Bob")
         self.mallory = self.add_user("Mallory", "guest")
+        self.guest = self.add_user("Grace", "guest")
+        self.outsider = self.add_user("Oscar", "outsider")
 
     async def __aenter__(self):
         app = web.Application(client_max_size=64 << 20)
         app.router.add_route("*", "/api/{method}", self._api.call)
         app.router.add_post("/respond/{key}", self._api.respond)
         app.router.add_post("/upload/{file}", self._api.transfer)
+        app.router.add_get("/files-pri/{file}/{name:.*}", self._api.download)
         app.router.add_get("/socket", self._sockets.serve)
         app.on_shutdown.append(lambda _: self._sockets.close())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -64,8 +73,11 @@ class SlackStandin(ChatStandin):
         await self._sockets.drop()
 
     def fail_next(self, call, status, *, retry_after=1, times=1):
-        """`call` may also be the name of any Web API method, or "transfer" for a file's bytes."""
+        """`call` may also be the name of any Web API method, "transfer" or "download"."""
         self._api.faults[CALLS.get(call, call)] += [(status, retry_after)] * times
+
+    def refuse_downloads(self):
+        self.can_download = False
 
     def add_user(self, name, kind="member"):
         """Add a member, a guest or an outsider (from another organisation); return their id."""
@@ -88,25 +100,55 @@ class SlackStandin(ChatStandin):
         """A message becomes a thread with its first reply."""
         return list(dict.fromkeys(post.thread for post in self.all_posts if post.thread))
 
+    def title(self, thread):
+        """Slack's threads have none."""
+
+    async def open_thread(self, post):
+        return post.id
+
     def mention(self, user):
         return f"<@{BOT_USER if user == BOT else user}>"
 
     async def say(
-        self, user, text, *, channel=None, thread=None, mention=False, reply_to=None, subtype=None
+        self,
+        user,
+        text,
+        *,
+        channel=None,
+        thread=None,
+        mention=False,
+        reply_to=None,
+        files=(),
+        subtype=None,
+        forward=None,
     ):
-        """`subtype` is "thread_broadcast" or "file_share". A mention goes before a permalink."""
+        """`forward` is a Post to share. A mention goes before a permalink."""
         if reply_to:
             text = f"{reply_to.permalink} {text}".rstrip()
             if not (channel or thread):
                 thread = reply_to.thread or reply_to.id
         if mention:
             text = f"{self.mention(BOT)} {text}".rstrip()
-        if thread:
-            root = self.workspace.find(thread)
-            assert root and not root.thread, f"{thread} is not a top-level message."
-            channel = root.channel
-        content = Content(as_typed(text))
-        return self.workspace.publish(user, channel or self.channel, thread, content, subtype)
+        extra = {}
+        if forward:
+            message = self.workspace.describe(forward)
+            author = self.workspace.users[message["user"]]
+            extra["attachments"] = [apps.share(forward, message, author)]
+        channel, content = self._channel_of(channel, thread), Content(as_typed(text))
+        subtype = subtype or ("file_share" if files else None)
+        return self.workspace.publish(user, channel, thread, content, subtype, files or (), extra)
+
+    async def alert(self, title, fields, *, channel=None, thread=None, mention=False):
+        channel = self._channel_of(channel, thread)
+        content, extra = Content(self.mention(BOT) if mention else ""), apps.alert(title, fields)
+        return self.workspace.publish(apps.ALERTS_USER, channel, thread, content, extra=extra)
+
+    def _channel_of(self, channel, thread):
+        if not thread:
+            return channel or self.channel
+        root = self.workspace.find(thread)
+        assert root and not root.thread, f"{thread} is not a top-level message."
+        return root.channel
 
     async def redeliver(self, post):
         await asyncio.gather(*(self._sockets.send("events_api", e, attempt=1) for e in post.events))
@@ -120,7 +162,7 @@ class SlackStandin(ChatStandin):
         return await self._sockets.send(kind, payload)
 
     async def slash(self, user, text, *, channel=None):
-        assert self.workspace.users[user].team == TEAM, "Outsiders have no slash commands."
+        """Slack offers outsiders no commands or shortcuts, but the bot must not rely on that."""
         payload = {
             "command": "/forkbot",
             "text": as_typed(text),
@@ -143,7 +185,6 @@ class SlackStandin(ChatStandin):
         await self._act_on(post, user, type="block_actions", container=container, actions=[action])
 
     async def menu(self, user, post):
-        assert self.workspace.users[user].team == TEAM, "Outsiders have no shortcuts."
         await self._act_on(
             post, user, type="message_action", callback_id="fork", message_ts=post.id
         )

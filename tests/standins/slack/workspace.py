@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tests.standins.chat import BOT, Post
 
+from .apps import ALERTS_NAME, ALERTS_USER
 from .rules import Content
 
 URL = "https://acme.example.com/"
@@ -41,6 +42,8 @@ class Channel:
 class SlackPost(Post):
     content: Content = field(default_factory=Content)
     subtype: str | None = None
+    extra: dict = field(default_factory=dict, repr=False)  # further fields of its message object
+    stored: list = field(default_factory=list, repr=False)  # its files, as the file host has them
     events: list[dict] = field(default_factory=list, repr=False)  # those that announced it
 
     @property
@@ -59,11 +62,15 @@ class SlackPost(Post):
 
 
 class Workspace:
-    def __init__(self, posts, sockets):
-        self.users = {BOT_USER: User(BOT_USER, "forkbot", "bot")}
+    def __init__(self, posts, sockets, files):
+        self.users = {
+            BOT_USER: User(BOT_USER, "forkbot", "bot"),
+            ALERTS_USER: User(ALERTS_USER, ALERTS_NAME, "bot"),
+        }
         self.channels = {}
         self.posts = posts
         self._sockets = sockets
+        self._files = files
         self._serial = itertools.count(1)
 
     def new_id(self, prefix):
@@ -78,10 +85,13 @@ class Workspace:
     def replies(self, root):
         return [post for post in self.posts if post.thread == root.id and not post.deleted]
 
-    def publish(self, author, channel, thread, content, subtype=None, files=()):
+    def publish(self, author, channel, thread, content, subtype=None, files=(), extra=()):
         post = SlackPost(
             self.new_ts(), channel, thread, author, "", files=dict(files), subtype=subtype
         )
+        post.extra = dict(extra)
+        thin = self.channels[channel].shared
+        post.stored = [self._files.add(name, data, thin=thin) for name, data in post.files.items()]
         post.show(content)
         self.posts.append(post)
         message = self.describe(post)
@@ -119,8 +129,9 @@ class Workspace:
         if post.content.blocks:
             message["blocks"] = post.content.blocks
         if post.files:
-            files = [{"name": name, "size": len(data)} for name, data in post.files.items()]
+            files = [self._files.in_message(file) for file in post.stored]
             message |= {"subtype": post.subtype, "files": files}
+        message |= post.extra
         if post.author == BOT:
             return message | {"user": BOT_USER, "bot_id": BOT_ID, "app_id": APP, "team": TEAM}
         message["user"] = post.author
@@ -129,8 +140,6 @@ class Workspace:
                 return message | {"team": self.users[post.author].team}
             case "thread_broadcast":
                 message["root"] = self.describe(self.find(post.thread))
-            case "file_share":
-                message["files"] = [{"id": "F0NOTES", "name": "notes.txt", "filetype": "text"}]
         return message | {"subtype": post.subtype}
 
     def _changed(self, post, previous):

@@ -1,0 +1,36 @@
+"""What Slack and other apps put in a message besides its text."""
+
+from .markup import escape
+
+ALERTS_USER, ALERTS_BOT, ALERTS_NAME = "U0ALERTS", "B0ALERTS", "Sentry"
+
+
+def alert(title, fields):
+    """The title is in a block and the fields are in a legacy attachment."""
+    rows = [{"title": escape(name), "value": escape(str(value))} for name, value in fields.items()]
+    return {
+        "bot_id": ALERTS_BOT,
+        "app_id": "A0ALERTS",
+        "bot_profile": {"id": ALERTS_BOT, "name": ALERTS_NAME},
+        "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": escape(title)}}],
+        "attachments": [{"id": 1, "color": "e03e2f", "fallback": escape(title), "fields": rows}],
+    }
+
+
+def share(post, message, author):
+    """The attachment that forwards a post. `message` is that post's message object."""
+    attachment = {
+        "is_msg_unfurl": True,
+        "is_share": True,
+        "from_url": post.permalink,
+        "channel_id": post.channel,
+        "ts": post.id,
+        "author_id": author.id,
+        "author_name": author.name,
+        "text": message["text"],
+        "fallback": f"[today] {author.name}: {message['text']}",
+        "footer": "Slack Conversation",
+    }
+    if "blocks" in message:
+        attachment["message_blocks"] = [{"ts": post.id, "message": {"blocks": message["blocks"]}}]
+    return attachment | {key: message[key] for key in message.keys() & {"files"}}
