@@ -55,6 +55,18 @@ class Calls:
             raise Unavailable("the connection to Discord was closed")
         return task.result()
 
+    def lacking(self, place: Place, needs: Sequence[str] = ()) -> list[str]:
+        """The permissions that the bot is known to lack in `place`, without a request."""
+        channel = self._client.get_channel(int(place.channel))
+        if not isinstance(channel, discord.abc.GuildChannel):
+            return []
+        held = channel.permissions_for(channel.guild.me)
+        return [name for name in ("view_channel", *needs) if not getattr(held, name)]
+
+    def require(self, place: Place, needs: Sequence[str]) -> None:
+        if lacking := self.lacking(place, needs):
+            raise Refused(self._ask_for(lacking, place))
+
     def abandon(self) -> None:
         """For when the client closes, after which no later call can be harmed."""
         for task in self._running:
@@ -89,18 +101,22 @@ class Calls:
             return WRONG_TOKEN
         if error.status != 403:
             return f"Discord refused: {error.text or error.status}"
-        wanted, where = ["view_channel", *needs], "this channel"
-        channel = self._client.get_channel(int(place.channel))
-        if isinstance(channel, discord.abc.GuildChannel):
-            held, where = channel.permissions_for(channel.guild.me), f"#{channel.name}"
-            wanted = [name for name in wanted if not getattr(held, name)]
-            if not wanted:
-                return (
-                    f"Discord refused in {where}: {error.text}. "
-                    "If this is a private thread, mention forkbot in it to let it in."
-                )
+        if not self._client.get_channel(int(place.channel)):
+            return self._ask_for(["view_channel", *needs], place)
+        if lacking := self.lacking(place, needs):
+            return self._ask_for(lacking, place)
+        return (
+            f"Discord refused in {self._name(place)}: {error.text}. "
+            "If this is a private thread, mention forkbot in it to let it in."
+        )
+
+    def _ask_for(self, wanted: Sequence[str], place: Place) -> str:
         names = ", ".join(name.replace("_", " ").title().replace(" In ", " in ") for name in wanted)
         return (
-            f"forkbot lacks a permission in {where}. "
+            f"forkbot lacks a permission in {self._name(place)}. "
             f"In the channel's settings, under Permissions, give its role: {names}."
         )
+
+    def _name(self, place: Place) -> str:
+        channel = self._client.get_channel(int(place.channel))
+        return f"#{channel}" if channel else "this channel"

@@ -13,6 +13,7 @@ from discord import app_commands
 
 from adapters.discord import incoming, outgoing
 from adapters.discord.calls import Calls
+from adapters.discord.people import person
 from bot.chat.incoming import Clicked, Commanded, Incoming, Place
 from bot.chat.lanes import Lanes
 from bot.chat.platform import RateLimited, Receive, Refused, Unavailable
@@ -90,8 +91,8 @@ class Client(discord.Client):
                 if place.thread is None and not incoming.mentions_bot(message, guild):
                     return
                 whisper = partial(self._reply, message, place)
-                said = await incoming.said(message, guild, place, whisper)
-            if said.text or said.to_bot:
+                said = await incoming.said(self.calls, message, guild, place, whisper)
+            if said.text or said.to_bot or said.attachments or message.message_snapshots:
                 await self.receive(said)
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
@@ -120,7 +121,7 @@ class Client(discord.Client):
 
         with self._handling("command or click"):
             await self.calls.make(partial(interaction.response.defer, ephemeral=True), place)
-            author = incoming.person(interaction.user)
+            author = person(interaction.user)
             await self.receive(
                 act(place=place, author=author, whisper=whisper, id=str(interaction.id))
             )

@@ -8,13 +8,13 @@ import anyio
 import discord
 from anyio.abc import TaskStatus
 
-from adapters.discord import outgoing
+from adapters.discord import history, outgoing
 from adapters.discord.client import Client, permission_to_post
 from adapters.discord.connection import stay_connected
 from adapters.discord.dialect import DiscordDialect
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
-from bot.chat.incoming import Person, Place
+from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.lanes import Lanes
 from bot.chat.limits import Limit, Urgency
 from bot.chat.platform import Receive
@@ -31,7 +31,8 @@ class DiscordPlatform:
         # Discord's window is 5 s. The rest allows for requests that travel at different speeds.
         Limit(("post", "edit", "upload"), "thread", 5, 5.25),
         Limit(("post", "edit", "upload"), "thread", 3, 5, holds_back=Urgency.PROGRESS),
-        Limit(("post", "edit", "delete", "receipt", "thread", "upload"), "bot", 45, 1),
+        Limit(("post", "edit", "delete", "receipt", "thread", "upload", "rename"), "bot", 45, 1),
+        Limit(("rename",), "thread", 2, 605),
     )
 
     def __init__(self, settings: DiscordSettings, token: str) -> None:
@@ -97,6 +98,16 @@ class DiscordPlatform:
         self, place: Place, title: str, first: Page, opener: Person, key: str
     ) -> Place:
         return await self._threads.beside(place, title, first, opener, key)
+
+    async def discussion(self, said: Said, most: int) -> list[Remark]:
+        return await history.discussion(self.client, said, most)
+
+    async def rename(self, place: Place, title: str) -> None:
+        if place.thread:
+            await self._threads.rename(place, int(place.thread), title)
+
+    async def is_private(self, place: Place) -> bool:
+        return place.thread is not None and await self._threads.is_private(place, int(place.thread))
 
     def link(self, place: Place, post: str | None = None) -> str:
         channel = self.client.get_channel(int(place.channel))

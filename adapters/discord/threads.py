@@ -1,7 +1,8 @@
-"""Opens threads. Discord nests none, so a fork is a sibling of the thread that it came from."""
+"""Opens and renames threads. Discord nests none, so a fork is a sibling of its origin."""
 
 from contextlib import suppress
 from functools import partial
+from typing import TypeGuard
 
 import discord
 
@@ -53,6 +54,35 @@ class Threads:
                 return await start()
 
         return Place(place.channel, str(await calls.make(one_try_at_a_time, place, needs)))
+
+    async def rename(self, place: Place, thread: int, title: str) -> None:
+        name = outgoing.thread_name(title)
+
+        async def rename() -> None:
+            # A rename outlives a cancelled caller, and must not land on top of a later one.
+            async with self._lanes[thread]:
+                found = await self._client.find_channel(thread)
+                if self._is_own(found) and found.name != name:
+                    # The gateway's word of it may reach the cache only after the next rename.
+                    found.name = (await found.edit(name=name)).name
+
+        await self._client.calls.make(rename, place)
+
+    async def is_private(self, place: Place, thread: int) -> bool:
+        async def is_private() -> bool:
+            try:
+                found = await self._client.find_channel(thread)
+            except (discord.NotFound, discord.Forbidden):
+                return True
+            return not isinstance(found, discord.Thread) or found.is_private()
+
+        calls = self._client.calls
+        # A thread stays in the cache when the bot loses sight of its channel.
+        return bool(calls.lacking(place)) or await calls.make(is_private, place)
+
+    def _is_own(self, channel: object) -> TypeGuard[discord.Thread]:
+        me = self._client.user
+        return isinstance(channel, discord.Thread) and me is not None and channel.owner_id == me.id
 
     async def _start_under(self, place: Place, post: int, name: str) -> None:
         if self._client.get_channel(post):  # A thread has the id of the post that it hangs from.

@@ -186,3 +186,15 @@ async def test_an_upload_can_be_downloaded_again(discord, channel):
 async def test_a_file_and_a_request_each_have_a_size_limit(channel, sizes):
     with pytest.raises(sdk.HTTPException, match="40005"):
         await channel.send(files=[sdk.File(BytesIO(bytes(size)), "a.patch") for size in sizes])
+
+
+async def test_history_comes_in_pages_of_at_most_100_and_without_roles(discord, client, channel):
+    await discord.say(discord.alice, "hello")
+    assert await code_of(client.http.logs_from(channel.id, 101)) == 50035
+    [message] = [each async for each in channel.history()]
+    assert type(message.author) is sdk.User
+
+
+async def test_only_its_owner_renames_a_thread(discord, client):
+    thread = await client.fetch_channel(int(await discord.start_thread(discord.alice)))
+    assert await code_of(thread.edit(name="Mine")) == 50013

@@ -1,6 +1,5 @@
 import pytest
 
-from adapters.discord.incoming import MAX_PASTE_BYTES
 from bot.chat.incoming import Clicked, Commanded, Person, Place
 from bot.chat.platform import Refused
 from bot.render.page import Button, Page
@@ -38,6 +37,7 @@ async def test_markup_reads_as_it_was_typed(discord, platform, thread, hear):
 async def test_chatter_bots_notices_and_its_own_posts_are_dropped(discord, thread, answer, hear):
     await discord.say(discord.alice, "lunch?")
     await discord.say(discord.add_user("Robot", bot=True), "beep", mention=True)
+    await discord.alert("Down", {}, mention=True)
     await discord.system_message(discord.alice, thread.thread, "A new name")
     await discord.start_thread(discord.alice)
     await discord.say(discord.alice, "", thread=thread.thread)
@@ -48,6 +48,7 @@ async def test_chatter_bots_notices_and_its_own_posts_are_dropped(discord, threa
 async def test_a_reply_to_the_bot_names_the_post(discord, answer, hear, ping):
     said = await hear(discord.say(discord.alice, "again", reply_to=answer, ping=ping))
     assert (said.reply_to, said.to_bot, said.to_other) == (answer.id, ping, False)
+    assert said.quotes == ()
 
 
 async def test_a_reply_to_a_person_is_meant_for_them(discord, platform, thread, hear):
@@ -63,7 +64,8 @@ async def test_a_reply_to_a_person_is_meant_for_them(discord, platform, thread, 
 
 async def test_a_forward_is_no_reply(discord, thread, answer, hear):
     said = await hear(discord.forward(discord.alice, answer, thread.thread))
-    assert (said.reply_to, said.text) == (None, "[forwarded: An answer]")
+    assert (said.reply_to, said.text) == (None, "")
+    assert [quote.text for quote in said.quotes] == ["An answer"]
 
 
 async def test_a_forum_posts_first_message_is_inside_its_thread(discord, platform, hear):
@@ -84,15 +86,6 @@ async def test_a_long_paste_is_the_text_and_is_not_overtaken(discord, platform, 
     await discord.say(discord.alice, "next", thread=thread.thread)
     await discord.until(lambda: len(heard) == 2)
     assert [said.text for said in heard] == ["é" * 3000, "next"]
-
-
-async def test_files_that_cannot_be_read_are_named(discord, platform, hear):
-    files = {"shot.png": b"png", "message.txt": b"x" * (MAX_PASTE_BYTES + 1)}
-    said = await hear(discord.say(discord.alice, "look", mention=True, files=files))
-    notes = [f"[attached: {name}, which forkbot cannot open]" for name in files]
-    assert said.text.split("\n\n") == ["look", *notes]
-    discord.fail_next("download", 404)
-    assert (await hear(discord.say(discord.alice, "x" * 2001, mention=True))).text == notes[1]
 
 
 async def test_a_whisper_to_a_message_is_a_reply_that_pings_nobody(discord, platform, hear):

@@ -1,6 +1,8 @@
 import pytest
 
+from bot.chat.budget import Budget
 from bot.chat.incoming import Person, Place
+from bot.chat.limits import Urgency
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.render.page import Page
 from tests.standins.chat import BOT
@@ -111,3 +113,47 @@ async def test_a_fork_in_a_forum_is_a_post_with_the_same_tags(discord, running, 
     made = discord.thread(place.thread)
     assert (made.parent, made.tags) == (forum, discord.thread(origin.id).tags)
     assert (own_posts(discord), discord.unfurls) == ([(made.id, made.id)], [])
+
+
+async def test_its_own_thread_is_renamed_twice_in_ten_minutes(discord, platform, fork):
+    place = await fork(platform, Place(discord.channel))
+    for title in "A fork", "Fix\n it", "Fix it", "A fork":
+        await platform.rename(place, title)
+    assert (discord.title(place.thread), discord.calls.count("rename")) == ("A fork", 2)
+    with pytest.raises(RateLimited) as caught:
+        await platform.rename(place, "Once too often")
+    assert 590 < caught.value.seconds <= 600
+
+
+async def test_the_budget_holds_back_a_third_rename_in_that_thread_only(new_platform):
+    budget, place = Budget(new_platform().limits), Place("1", "2")
+    for now in 0, 1:
+        assert budget.delay("rename", place, Urgency.FINAL, now) == 0
+        budget.spend("rename", place, now)
+    assert budget.delay("rename", place, Urgency.FINAL, 2) > 598
+    assert budget.delay("rename", Place("1", "3"), Urgency.FINAL, 2) == 0
+
+
+async def test_a_persons_thread_and_a_channel_keep_their_names(discord, platform, thread):
+    await platform.rename(thread, "Mine now")
+    await platform.rename(Place(discord.channel), "Mine now")
+    assert (discord.title(thread.thread), discord.refused) == ("A chat", [])
+
+
+@pytest.mark.parametrize("archived", [False, True])
+async def test_a_thread_is_private_if_it_is_closed_to_some_or_gone(discord, running, archived):
+    alice, hidden = discord.alice, discord.add_channel(deny=["view_channel"])
+    places = {
+        "public": Place(discord.channel, await discord.start_thread(alice)),
+        "private": Place(discord.channel, await discord.private_thread(alice)),
+        "uninvited": Place(discord.channel, await discord.start_thread(alice, private=True)),
+        "hidden": Place(hidden, await discord.start_thread(alice, hidden)),
+        "gone": Place(discord.channel, await discord.start_thread(alice)),
+    }
+    for thread in discord.threads() if archived else ():
+        await discord.archive(thread)
+    discord.guild.delete_thread(places["gone"].thread)
+    places["channel"] = Place(discord.channel)
+    async with running() as platform:
+        public = [name for name, place in places.items() if not await platform.is_private(place)]
+    assert public == ["public", "channel"]

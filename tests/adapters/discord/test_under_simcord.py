@@ -73,7 +73,18 @@ async def test_commands_clicks_and_the_menu_are_answered_in_private():
             assert (shown.content, shown.ephemeral) == ("Noted.", True)
 
 
-async def test_a_pasted_file_is_the_text():
-    async with simulated() as (_, heard, sim):
-        await sim.alice.send(sim.channel, sim.bot, attachments=[("message.txt", b"a long paste")])
-        assert [said.text for said in heard] == ["a long paste"]
+async def test_a_discussion_is_read_with_roles_and_its_thread_is_renamed():
+    async with simulated() as (platform, heard, sim):
+        root = await sim.alice.send(sim.channel, "it is broken")
+        place = await platform.thread_under(Place(str(sim.channel.id)), str(root.id), "Bug")
+        [thread] = sim.channel.threads
+        await sim.alice.send(thread, "since Monday")
+        await platform.post(place, ANSWER, "key")
+        await sim.alice.send(thread, f"{sim.bot} fix this")
+        remarks = await platform.discussion(heard[-1], 10)
+        assert [each.text for each in remarks] == ["it is broken", "since Monday"]
+        assert all(str(sim.role.id) in each.author.roles for each in remarks)
+
+        await platform.rename(place, "Fix Monday's bug")
+        assert [each.name for each in sim.channel.threads] == ["Fix Monday's bug"]
+        assert not await platform.is_private(place)

@@ -30,7 +30,7 @@ class Session:
                 return
             named = BOT_USER in [user["id"] for user in (data["author"], *data["mentions"])]
             if not self.intents & MESSAGE_CONTENT and not named:
-                data = data | {"content": "", "attachments": [], "components": []}
+                data = data | {"content": "", "attachments": [], "embeds": [], "components": []}
         frame = {"op": DISPATCH, "t": event, "s": len(self._frames) + 1, "d": data}
         self._frames.append(json.dumps(frame))
         self._grew.set()

@@ -1,0 +1,61 @@
+"""Reads what was said before a message."""
+
+from functools import partial
+
+import discord
+
+from adapters.discord import remarks, replies
+from adapters.discord.client import Client
+from bot.chat.incoming import Remark, Said
+from bot.chat.platform import Unavailable
+
+MAX_CHAIN = 10
+_MAX_SKIPPED = 200
+"""How many notices and posts of the bot's own to read past."""
+_NEEDS = ["read_message_history"]
+
+
+async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
+    place, post, calls = said.place, int(said.post), client.calls
+    if said.post == place.thread or not (place.thread or said.reply_to or said.quotes):
+        return []
+    # Without the permission, Discord lists no messages and reports no error.
+    calls.require(place, _NEEDS)
+    channel = await calls.make(partial(client.find_channel, int(place.channel)), place)
+    guild = channel.guild
+    if guild.unavailable:
+        raise Unavailable("Discord has not announced this server yet")
+    holder = client.get_partial_messageable(int(place.thread or place.channel), guild_id=guild.id)
+    if place.thread:
+        # A thread has the id of its starter, which stays in the channel, except in a forum.
+        parent = client.get_partial_messageable(channel.id, guild_id=guild.id)
+        home = holder if isinstance(channel, discord.ForumChannel) else parent
+        starter = await calls.make(partial(replies.fetch, home, holder.id), place, _NEEDS)
+        latest = await calls.make(partial(_latest, holder, guild, post, most), place, _NEEDS)
+        messages = [starter, *latest] if starter else latest
+    else:
+        messages = await calls.make(partial(_chain, holder, post), place, _NEEDS)
+    quotable = [message for message in messages if remarks.is_quotable(message, guild)]
+    quoted = [source for message in quotable for source in remarks.sources(message)]
+    return await remarks.remarks(calls, guild, place, quoted)
+
+
+async def _latest(
+    thread: discord.PartialMessageable, guild: discord.Guild, before: int, most: int
+) -> list[discord.Message]:
+    found: list[discord.Message] = []
+    async for message in thread.history(limit=most + _MAX_SKIPPED, before=discord.Object(before)):
+        if message.id != thread.id and remarks.is_quotable(message, guild):
+            found.append(message)
+        if len(found) >= most:
+            break
+    return found[:most][::-1]
+
+
+async def _chain(channel: discord.PartialMessageable, post: int) -> list[discord.Message]:
+    found: list[discord.Message] = []
+    message = await replies.fetch(channel, post)
+    while message and len(found) < MAX_CHAIN:
+        if message := await replies.target(message):
+            found.append(message)
+    return found[::-1]

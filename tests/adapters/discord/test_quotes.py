@@ -1,0 +1,110 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from bot.chat.incoming import Person
+
+pytestmark = pytest.mark.usefixtures("platform")
+
+
+@pytest.fixture
+def quote(discord, hear):
+    """The one remark in a mention that replies to this post."""
+
+    async def quote(post):
+        said = await hear(discord.say(discord.alice, "fix this", reply_to=post, mention=True))
+        assert (said.text, said.reply_to, said.attachments) == ("fix this", None, ())
+        [remark] = said.quotes
+        return remark
+
+    return quote
+
+
+@pytest.mark.parametrize("resolved", [True, False])
+async def test_a_reply_quotes_its_target_with_roles_and_files(discord, quote, resolved):
+    discord.guild.resolves_replies = resolved
+    discord.guild.users[discord.bob].nick = "Bobby"
+    text = f"{discord.mention(discord.alice)} it broke"
+    post = await discord.say(discord.bob, text, files={"app.log": b"boom", "message.txt": b"long"})
+    remark = await quote(post)
+    roles = frozenset({discord.role, discord.guild_id})
+    assert (remark.post, remark.author) == (post.id, Person(discord.bob, "Bobby", roles))
+    assert remark.text == "@Alice it broke\n\nlong"
+    assert remark.time == datetime(2024, 10, 27, 7, 35, 52, 832000, UTC)
+    assert [await each.fetch(10) for each in remark.attachments] == [b"boom"]
+    assert discord.calls.count("message") == (0 if resolved else 1)
+
+
+async def test_a_reply_counts_even_if_its_target_cannot_be_had(discord, thread, hear):
+    post = await discord.say(discord.bob, "it broke")
+    discord.guild.resolves_replies = False
+    discord.fail_next("message", 503)
+    failed = await hear(discord.say(discord.alice, "fix", reply_to=post, mention=True))
+    await discord.delete(post)
+    deleted = await hear(discord.say(discord.alice, "fix", reply_to=post, mention=True))
+    assert [(said.text, said.quotes) for said in (failed, deleted)] == [("fix", ())] * 2
+
+
+async def test_a_target_is_fetched_only_for_a_mention(discord, thread, hear):
+    await hear(discord.say(discord.bob, "why?", thread=thread.thread))
+    discord.guild.resolves_replies = False
+    said = await hear(discord.say(discord.alice, "because", reply_to=discord.all_posts[-1]))
+    assert (said.quotes, discord.calls.count("message")) == ((), 0)
+
+
+async def test_a_forward_has_no_author_and_keeps_its_embeds_and_files(discord, thread, hear):
+    text, extra = f"ask {discord.mention(discord.bob)}", {"embeds": [{"title": "Down"}]}
+    post = await discord.say(discord.mallory, text, files={"a.log": b"boom"}, extra=extra)
+    said = await hear(discord.forward(discord.alice, post, thread.thread))
+    [remark] = said.quotes
+    assert (said.text, said.attachments) == ("", ())
+    assert (remark.post, remark.author) == (post.id, Person("", "someone"))
+    assert (remark.text, await remark.attachments[0].fetch(10)) == ("ask @Bob\n\nDown", b"boom")
+
+
+async def test_an_alert_is_a_bots_and_reads_as_its_embed(discord, quote):
+    remark = await quote(await discord.alert("Checkout is down", {"Errors": 41, "Host": "web-1"}))
+    assert remark.author == Person(remark.author.id, "Alerts", bot=True)
+    assert remark.text == "Checkout is down\nErrors: 41\nHost: web-1"
+    assert "person" not in discord.calls
+
+
+async def test_every_part_of_an_embed_is_read(discord, quote):
+    embed = {
+        "author": {"name": "Monitor"},
+        "title": "KeyError",
+        "url": "https://example.com/1",
+        "description": "Since <t:1767225600:R>. Try </mute alert:12>",
+        "fields": [{"name": "Owner", "value": discord.mention(discord.bob)}],
+        "footer": {"text": "production"},
+    }
+    remark = await quote(await discord.say(discord.mallory, "", extra={"embeds": [embed]}))
+    assert remark.text.splitlines() == [
+        *("Monitor", "KeyError", "https://example.com/1"),
+        *("Since 2026-01-01 00:00:00 UTC. Try /mute alert", "Owner: @Bob", "production"),
+    ]
+
+
+async def test_nested_components_and_link_buttons_are_read(discord, quote):
+    link = {"type": 2, "style": 5, "label": "Logs", "url": "https://example.com/logs"}
+    mute = {"type": 2, "style": 1, "label": "Mute", "custom_id": "mute"}
+    section = {"type": 9, "components": [{"type": 10, "content": "Step 3"}], "accessory": link}
+    inside = [{"type": 10, "content": "Build failed"}, section, {"type": 1, "components": [mute]}]
+    extra = {"flags": 1 << 15, "components": [{"type": 17, "components": inside}]}
+    remark = await quote(await discord.say(discord.add_user("CI", bot=True), "", extra=extra))
+    assert remark.text == "Build failed\nStep 3\nLogs: https://example.com/logs"
+    assert remark.author.bot
+
+
+async def test_a_poll_is_read_with_its_votes(discord, quote):
+    poll = {
+        "question": {"text": "Revert?"},
+        "answers": [{"answer_id": n, "poll_media": {"text": t}} for n, t in enumerate("YN", 1)],
+        "expiry": "2026-01-02T00:00:00+00:00",
+        "results": {
+            "is_finalized": False,
+            "answer_counts": [{"id": 1, "count": 2, "me_voted": False}],
+        },
+    }
+    remark = await quote(await discord.say(discord.bob, "", extra={"poll": poll}))
+    assert remark.text == "Poll: Revert?\n- Y (votes: 2)\n- N"
