@@ -19,7 +19,7 @@ PERSON_SECONDS = 180
 SHARED_SECONDS = 60
 CHANNEL_NAME_SECONDS = 3600
 
-_NOT_FULL_MEMBER = ("deleted", "is_bot", "is_restricted", "is_stranger", "is_ultra_restricted")
+_NOT_FULL_MEMBER = ("deleted", "is_restricted", "is_stranger", "is_ultra_restricted")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Identity:
     team: str
     team_name: str
     url: str
+    bot: str
+
+    def wrote(self, user: str | None, bot: str | None) -> bool:
+        return user == self.user or bot == self.bot
 
 
 def read_person(user: Mapping[str, Any], team: str) -> Person:
@@ -38,10 +42,11 @@ def read_person(user: Mapping[str, Any], team: str) -> Person:
     # On Enterprise Grid, `team_id` is at most one of a person's workspaces.
     grid = user.get("enterprise_user") or {}
     homes = {user.get("team_id"), grid.get("enterprise_id"), *(grid.get("teams") or ())}
-    excluded = user["id"] == "USLACKBOT" or any(user.get(flag) for flag in _NOT_FULL_MEMBER)
+    bot = user["id"] == "USLACKBOT" or bool(user.get("is_bot"))
+    excluded = bot or any(user.get(flag) for flag in _NOT_FULL_MEMBER)
     profile = user.get("profile") or {}
     name = profile.get("display_name") or profile.get("real_name") or user.get("name")
-    return Person(user["id"], name or user["id"], member=team in homes and not excluded)
+    return Person(user["id"], name or user["id"], member=team in homes and not excluded, bot=bot)
 
 
 class Directory:
@@ -56,6 +61,14 @@ class Directory:
     async def person(self, user: str) -> Person:
         """Raises if Slack will not say: a guess would admit or turn away the wrong person."""
         return await patiently(lambda: self._person(user))
+
+    async def app(self, bot: str) -> Person:
+        """For a webhook, whose posts may carry no name."""
+        if not (app := self._people.get(bot)):
+            answer = await patiently(lambda: self._api.read("bots.info", bot=bot))
+            app = Person(bot, answer["bot"].get("name") or bot, bot=True)
+            self._people.put(bot, app)
+        return app
 
     async def is_shared(self, channel: str) -> bool | None:
         """Whether another organisation is in it. None if the bot is not. Raises if unknown."""

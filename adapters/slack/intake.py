@@ -7,10 +7,12 @@ from functools import partial
 from adapters.slack.api import Api, patiently
 from adapters.slack.blocks import content
 from adapters.slack.dialect import SlackDialect
-from adapters.slack.directory import Directory, Identity
+from adapters.slack.directory import Identity
 from adapters.slack.failures import INVITE
 from adapters.slack.markup import as_typed, read_opening, unnamed
 from adapters.slack.payloads import Click, Message, Payload, Slash
+from adapters.slack.remarks import NAMES_AT_A_TIME, Remarks
+from adapters.slack.twins import Twins
 from bot.chat.incoming import Clicked, Commanded, Incoming, Said
 from bot.chat.lanes import Lanes
 from bot.chat.platform import RateLimited, Receive, Refused, Unavailable
@@ -19,15 +21,15 @@ from bot.render.posts import plain_pages
 
 log = logging.getLogger(__name__)
 
-NAMES_IN_A_MESSAGE = 20  # each may cost a call, from the budget that checks on authors need
-
 
 class Intake:
-    def __init__(self, api: Api, me: Identity, receive: Receive) -> None:
+    def __init__(self, api: Api, me: Identity, remarks: Remarks, receive: Receive) -> None:
         self._api = api
         self._me = me
         self._receive = receive
-        self._directory = Directory(api, me)
+        self._remarks = remarks
+        self._directory = remarks.directory
+        self._twins = Twins()
         self._lanes = Lanes()
         # A mention comes twice. Once its author is asked to send it again, no copy may count.
         self._declined: deque[tuple[str, str]] = deque(maxlen=1000)
@@ -37,6 +39,8 @@ class Intake:
         channel = payload.place.channel
         key = payload.ts if isinstance(payload, Message) else payload.id
         root = key if isinstance(payload, Slash) else payload.place.thread or payload.ts
+        if isinstance(payload, Message):
+            self._twins.note(payload)  # before the lane, in which its twin may be waiting for it
         try:
             async with self._lanes[channel, root]:
                 if (channel, key) in self._declined:
@@ -82,23 +86,26 @@ class Intake:
                 action=payload.action,
             )
         opening = read_opening(payload.markup, self._me.user, place)
-        names = await self._directory.names(unnamed(opening.rest)[:NAMES_IN_A_MESSAGE])
+        names = await self._directory.names(unnamed(opening.rest)[:NAMES_AT_A_TIME])
         text = as_typed(opening.rest, names)
         if isinstance(payload, Slash):
             return Commanded(
                 place=place, author=author, shared=shared, whisper=whisper, id=payload.id, text=text
             )
-        notes = [f"[attached: {name}, which forkbot cannot open]" for name in payload.files]
+        message = await self._twins.fuller(payload)
+        text, attachments = await self._remarks.with_files(text, message.files)
         return Said(
             place=place,
             author=author,
             shared=shared,
             whisper=whisper,
             post=payload.ts,
-            text="\n".join([text, *notes]).strip(),
+            text=text,
             to_bot=payload.to_bot,
             to_other=opening.to_other,
             reply_to=opening.reply_to,
+            attachments=attachments,
+            quotes=await self._remarks.quotes(message.forwards, place),
         )
 
     async def _whisper(self, payload: Payload, page: Page) -> None:

@@ -1,10 +1,12 @@
 """What Slack sends, parsed once. Nothing here looks anything up."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from adapters.slack.files import File, read_files
 from adapters.slack.markup import mentions
+from adapters.slack.posted import Posted, read_forwards
 from bot.chat.incoming import Place
 
 FORK_SHORTCUT = "fork"
@@ -17,10 +19,13 @@ class Message:
     user: str
     ts: str
     markup: str
-    files: tuple[str, ...]
+    files: tuple[File, ...]
+    forwards: tuple[Posted, ...]
     to_bot: bool
     shared: bool | None
     """None if the event does not say."""
+    echo: bool = field(compare=False)
+    """It came as `app_mention`, which repeats a `message` event."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,15 +88,16 @@ def _message(event: Mapping[str, Any], bot: str, shared: bool | None) -> Message
     to_bot = event.get("channel_type") == "im" or mentions(markup, bot)
     if place.thread is None and not to_bot:
         return None
-    files = tuple(file.get("name") or "a file" for file in event.get("files") or ())
     return Message(
         place=place,
         user=user,
         ts=event["ts"],
         markup=markup,
-        files=files,
+        files=read_files(event),
+        forwards=read_forwards(event),
         to_bot=to_bot,
         shared=shared,
+        echo=event["type"] == "app_mention",
     )
 
 

@@ -15,8 +15,9 @@ from adapters.slack.intake import Intake
 from adapters.slack.limits import LIMITS
 from adapters.slack.payloads import parse
 from adapters.slack.permalinks import permalink
+from adapters.slack.remarks import Remarks
 from adapters.slack.settings import SlackSettings
-from bot.chat.incoming import Person, Place
+from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import RateLimited, Receive, Refused, Unavailable
 from bot.problem import Problem
@@ -36,6 +37,7 @@ class SlackPlatform:
         self._app_token = app_token.strip()
         self._api = Api(settings.api_url, self._bot_token)
         self._workspace_url = "https://slack.com/"  # until Slack has named the workspace
+        self._remarks: Remarks | None = None
 
     async def listen(
         self, receive: Receive, *, task_status: TaskStatus[str] = anyio.TASK_STATUS_IGNORED
@@ -97,6 +99,16 @@ class SlackPlatform:
     ) -> Place:
         return Place(place.channel, await self.post(Place(place.channel), first, key))
 
+    async def discussion(self, said: Said, most: int) -> list[Remark]:
+        self._remarks = self._remarks or Remarks(self._api, await self._identify())
+        return await self._remarks.discussion(said, most)
+
+    async def rename(self, place: Place, title: str) -> None:
+        """Slack's threads have no titles."""
+
+    async def is_private(self, place: Place) -> bool:
+        return False
+
     def link(self, place: Place, post: str | None = None) -> str:
         return permalink(self._workspace_url, place, post)
 
@@ -110,12 +122,14 @@ class SlackPlatform:
             team=answer["team_id"],
             team_name=answer["team"],
             url=answer["url"],
+            bot=answer["bot_id"],
         )
         self._api.bot_name, self._workspace_url = me.name, me.url
         return me
 
     async def _listen(self, me: Identity, receive: Receive, task_status: TaskStatus[str]) -> None:
-        intake = Intake(self._api, me, receive)
+        self._remarks = Remarks(self._api, me)
+        intake = Intake(self._api, me, self._remarks, receive)
 
         def deliver(body: Json) -> None:
             if payload := parse(body, me.user):

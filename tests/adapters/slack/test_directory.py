@@ -6,7 +6,7 @@ import pytest
 
 from adapters.slack.api import Api
 from adapters.slack.directory import Directory, Identity, read_person
-from tests.standins.slack.workspace import BOT_USER, TEAM, URL
+from tests.standins.slack.workspace import BOT_ID, BOT_USER, TEAM, URL
 
 
 def grid(*teams, organisation="E1"):
@@ -52,7 +52,7 @@ def clock():
 
 @pytest.fixture
 def directory(slack, clock):
-    me = Identity(BOT_USER, "forkbot", TEAM, "Acme", URL)
+    me = Identity(BOT_USER, "forkbot", TEAM, "Acme", URL, BOT_ID)
     return Directory(Api(slack.api_url, slack.env["SLACK_BOT_TOKEN"]), me, lambda: clock[0])
 
 

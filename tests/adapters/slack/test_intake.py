@@ -53,18 +53,11 @@ async def test_a_direct_message_needs_no_mention(slack, inbox):
     assert (said.place, said.text, said.to_bot) == (Place(direct), "hello", True)
 
 
-@pytest.mark.parametrize(
-    ("subtype", "text"),
-    [
-        (None, "look"),
-        ("thread_broadcast", "look"),
-        ("file_share", "look\n[attached: notes.txt, which forkbot cannot open]"),
-    ],
-)
-async def test_each_kind_of_reply_arrives(slack, inbox, root, subtype, text):
+@pytest.mark.parametrize("subtype", [None, "thread_broadcast", "file_share"])
+async def test_each_kind_of_reply_arrives(slack, inbox, root, subtype):
     await slack.say(slack.alice, "look", thread=root.id, subtype=subtype)
     [said] = await inbox.take()
-    assert (said.place, said.text, said.to_bot) == (Place(slack.channel, root.id), text, False)
+    assert (said.place, said.text, said.to_bot) == (Place(slack.channel, root.id), "look", False)
 
 
 async def test_a_leading_link_to_an_answer_makes_a_reply_to_it(slack, inbox, answer):

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from adapters.slack.markup import unnamed
+from adapters.slack.downloads import may_have_token
+from adapters.slack.markup import as_typed, unnamed
 from adapters.slack.payloads import Click, Message, Slash, parse
+from adapters.slack.posted import read_posted
 from bot.chat.incoming import Place
 
 BOT = "UBOT"
@@ -52,10 +54,10 @@ def test_what_is_not_for_the_bot_is_dropped(body):
 
 
 def test_the_two_events_of_a_mention_with_a_file_parse_alike():
-    files = [{"name": "a.png"}, {"file_access": "check_file_info"}]
+    files = [{"name": "a.png"}, {"id": "F2", "file_access": "check_file_info"}]
     message = parse(event(subtype="file_share", channel_type="channel", files=files), BOT)
     assert message == parse(event(type="app_mention", files=files), BOT)
-    assert message.files == ("a.png", "a file")
+    assert [file.name for file in message.files] == ["a.png", "F2"]
 
 
 def test_an_event_that_does_not_say_is_not_taken_for_unshared():
@@ -89,8 +91,20 @@ def test_recorded_direct_messages_files_and_channel_names(recorded):
         return parse(file[key], file["botUserId"])
 
     assert read("dm", "dmMessage").to_bot
-    assert len(read("streaming", "aiMentionWithFile").files) == 1
+    mention = read("streaming", "aiMentionWithFile")
+    [file] = mention.files
+    assert (mention.echo, file.name, file.size) == (True, "image.png", 214244)
+    assert file.url.endswith("/download/image.png")
+    assert may_have_token(file.url, "https://slack.com/api/")
     assert [tag[0] for tag in unnamed(read("channel-mention", "mention").markup)] == ["@", "#"]
+
+
+def test_recorded_blocks_are_read_once(recorded):
+    prompt = read_posted(recorded("recorded/streaming")["promptMessage"]["event"])
+    assert prompt.markup == "Which option should I use?\nSelect an option to continue:"
+    typed = recorded("recorded/channel-mention")["mention"]["event"]
+    for message in typed, typed | {"text": ""}, typed | {"bot_id": "B1"}:
+        assert as_typed(read_posted(message).markup, {}) == as_typed(typed["text"], {})
 
 
 def test_recorded_commands_and_clicks(recorded):

@@ -1,0 +1,117 @@
+"""A file's bytes. The bot token goes only to the hosts that Slack keeps files on."""
+
+from contextlib import suppress
+from urllib.parse import parse_qs, urljoin, urlsplit
+
+import aiohttp
+import anyio
+from slack_sdk.proxy_env_variable_loader import load_http_proxy_from_env
+
+from adapters.slack.api import Api, patiently, proxy_for
+from adapters.slack.failures import SlackRefused
+from adapters.slack.files import DELETED, WITHHELD, File, read_file
+from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.problem import Problem
+
+SECONDS = 30
+REDIRECTS = 3
+
+_FILE_HOSTS = ("files.slack.com", "files-origin.slack.com", "files.slack-gov.com")
+_REMEDY = "the scope `files:read`. Add it under OAuth & Permissions, then reinstall the app."
+_SIGN_IN = f"Slack asked for a sign-in, as it does when the app lacks {_REMEDY}"
+_REFUSALS = {
+    "access_denied": WITHHELD,
+    "file_deleted": DELETED,
+    "file_not_found": WITHHELD,
+    "missing_scope": f"the app lacks {_REMEDY}",
+    "not_visible": WITHHELD,
+}
+
+
+def may_have_token(url: str, api_url: str) -> bool:
+    # The whole authority is compared, so a port or a user name cannot disguise another host.
+    origin = urlsplit(url)[:2]
+    return origin == urlsplit(api_url)[:2] or origin in {("https", host) for host in _FILE_HOSTS}
+
+
+class Downloads:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._api_url = api.client.base_url
+
+    async def complete(self, file: File) -> File:
+        """With its name and size, if Slack gives them at the first try. If not, `fetch` asks."""
+        if file.thin:
+            with suppress(Refused, Unavailable, RateLimited):
+                return await self._describe(file)
+        return file
+
+    async def fetch(self, file: File, limit: int) -> bytes:
+        try:
+            with anyio.fail_after(SECONDS):
+                return await self._fetch(file, limit)
+        except TimeoutError:
+            cause = f"Slack did not deliver it within {SECONDS} s."
+        except SlackRefused as refusal:
+            cause = _REFUSALS.get(refusal.code, str(refusal))
+        except (RateLimited, Unavailable):
+            cause = "Slack is not answering. Try again later."
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            # Only its type: the error's own text can hold a signed address.
+            cause = f"the download from Slack failed ({type(error).__name__})."
+        raise Problem(cause)
+
+    async def _fetch(self, file: File, limit: int) -> bytes:
+        if file.thin:
+            file = await patiently(lambda: self._describe(file))
+        if file.unreadable or not file.url:
+            raise Problem(file.unreadable or "Slack offers no download of it.")
+        if file.external or not may_have_token(file.url, self._api_url):
+            raise Problem("it is kept outside Slack.")
+        data, served_as_html = await self._download(file.url, limit)
+        is_page = served_as_html or data[:14].lower() == b"<!doctype html"
+        if is_page and len(data) != file.size:
+            # The sign-in page comes with status 200. Only the Web API tells it from a real page.
+            await patiently(lambda: self._describe(file))
+            if served_as_html and not file.html:
+                raise Problem("Slack sent a web page in its place.")
+        return data
+
+    async def _describe(self, file: File) -> File:
+        return read_file((await self._api.read("files.info", file=file.id))["file"])
+
+    async def _download(self, url: str, limit: int) -> tuple[bytes, bool]:
+        headers = {"Authorization": f"Bearer {self._api.client.token}"}
+        async with aiohttp.ClientSession() as http:
+            for _ in range(REDIRECTS + 1):
+                proxy = proxy_for(url, load_http_proxy_from_env())
+                request = http.get(url, headers=headers, proxy=proxy, allow_redirects=False)
+                async with request as answer:
+                    if answer.status == 200:
+                        return await _at_most(answer, limit + 1), answer.content_type == "text/html"
+                    url = _redirected(url, answer)
+                if not may_have_token(url, self._api_url):
+                    headers = {}
+        raise Problem("Slack redirected the download too often.")
+
+
+def _redirected(url: str, answer: aiohttp.ClientResponse) -> str:
+    if answer.status in (401, 403):
+        raise Problem(f"the download was refused. Check any proxy, and that the app has {_REMEDY}")
+    if answer.status in (404, 410):
+        raise Problem(DELETED)
+    if answer.status // 100 != 3 or "Location" not in answer.headers:
+        raise Problem(f"Slack answered the download with HTTP {answer.status}.")
+    target = urlsplit(urljoin(url, answer.headers["Location"]))
+    if "redir" in parse_qs(target.query):
+        raise Problem(_SIGN_IN)
+    if target.scheme not in ("https", urlsplit(url).scheme):
+        raise Problem("Slack redirected the download to an insecure address.")
+    return target.geturl()
+
+
+async def _at_most(answer: aiohttp.ClientResponse, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size and (chunk := await answer.content.read(size - len(data))):
+        data += chunk
+    return bytes(data)

@@ -1,0 +1,137 @@
+"""What a reader sees of a message. The alerts are written here, in the style of each app."""
+
+import pytest
+
+from adapters.slack.markup import as_typed
+from adapters.slack.posted import read_posted
+
+URL = "https://example.com/1?a=1&b=2"
+
+
+def seen(**message):
+    return as_typed(read_posted({"ts": "1.0", "bot_id": "B1"} | message).markup, {"@U1": "Ann"})
+
+
+def mrkdwn(text):
+    return {"type": "mrkdwn", "text": text}
+
+
+def plain(text):
+    return {"type": "plain_text", "text": text}
+
+
+def section(text, **more):
+    return {"type": "section", "text": mrkdwn(text), **more}
+
+
+def rich(kind, *elements, **more):
+    return {"type": f"rich_text{kind}", "elements": list(elements), **more}
+
+
+def span(text, **more):
+    return {"type": "text", "text": text, **more}
+
+
+def test_an_alert_in_blocks_leaves_out_its_summary_and_its_controls():
+    buttons = [
+        {"type": "button", "text": plain("Resolve"), "value": "resolve"},
+        {"type": "button", "text": plain("Open"), "url": URL},
+        {"type": "static_select", "placeholder": plain("Assign")},
+    ]
+    blocks = [
+        {"type": "header", "text": plain("KeyError in <module>")},
+        section("```cart['id'] &gt; 0```", fields=[mrkdwn("*Owner*\n<@U1>")]),
+        {"type": "divider"},
+        {"type": "image", "alt_text": "errors by hour", "image_url": URL},
+        {"type": "context", "elements": [mrkdwn("Project: shop"), plain("12 events")]},
+        {"type": "actions", "elements": buttons},
+    ]
+    assert seen(text="[shop] KeyError: id", blocks=blocks).split("\n") == [
+        "KeyError in <module>",
+        "```cart['id'] > 0```",
+        "*Owner*",
+        "@Ann",
+        "[image: errors by hour]",
+        "Project: shop 12 events",
+        f"Open ({URL})",
+    ]
+
+
+def test_an_alert_in_a_legacy_attachment():
+    card = {
+        "fallback": "CPU high on web-1",
+        "pretext": "Triggered",
+        "title": "CPU > 90%",
+        "title_link": URL,
+        "text": "See <https://example.com/runbook|the runbook>",
+        "fields": [{"title": "Host", "value": "web-1"}, {"title": "Retries", "value": 0}],
+        "blocks": [section("Urgency: high")],
+        "actions": [{"text": "Mute"}, {"text": "Graph", "url": "https://example.com/g"}],
+        "footer": "Grafana",
+    }
+    assert seen(text="Triggered", attachments=[card]).split("\n") == [
+        "Triggered",
+        f"CPU > 90% ({URL})",
+        "See the runbook (https://example.com/runbook)",
+        "Host: web-1",
+        "Retries: 0",
+        "Urgency: high",
+        "Graph (https://example.com/g)",
+        "Grafana",
+    ]
+
+
+def test_rich_text_markdown_and_tables():
+    mention, address = {"type": "user", "user_id": "U1"}, {"type": "link", "url": URL}
+    blocks = [
+        rich(
+            "",
+            rich("_section", mention, span(" ran "), span("a<b", style={"code": True})),
+            rich(
+                "_list", rich("_section", span("one")), rich("_section", address), style="ordered"
+            ),
+            rich("_quote", span("so &amp;\non")),
+            rich("_preformatted", span("  x = <y>")),
+        ),
+        {"type": "markdown", "text": "**List<int>** for <@U1>"},
+        {"type": "table", "rows": [[{"type": "raw_text", "text": "p99"}, rich("", plain("2 s"))]]},
+    ]
+    assert seen(blocks=blocks) == (
+        f"@Ann ran `a<b`\n1. one\n2. {URL}\n> so &amp;\n> on\n```\n  x = <y>\n```\n"
+        "**List<int>** for @Ann\np99 | 2 s"
+    )
+
+
+@pytest.mark.parametrize(
+    ("message", "text"),
+    [
+        ({"text": "<@U1> is on call", "blocks": [section("Down")]}, "@Ann is on call\nDown"),
+        ({"text": "This content can't be displayed.", "blocks": [section("Down")]}, "Down"),
+        ({"text": "Down", "blocks": [{"type": "unheard_of"}, {"type": "section"}]}, "Down"),
+        ({"attachments": [{"fallback": "Down"}]}, "Down"),
+        ({"attachments": [{"fallback": "[no preview available]"}]}, ""),
+        ({"attachments": [{"title": "Down", "text": "Down"}]}, "Down"),
+        ({"attachments": [{"title": n, "text": "high"} for n in "ab"]}, "a\nhigh\nb\nhigh"),
+        ({"bot_id": None, "text": "*hi*", "blocks": [rich("", plain("hi"))]}, "*hi*"),
+    ],
+)
+def test_nothing_is_lost_and_nothing_comes_twice(message, text):
+    assert seen(**message) == text
+
+
+def test_an_app_cannot_put_words_in_a_members_mouth():
+    share = {"is_msg_unfurl": True, "author_id": "U1", "text": "push it"}
+    posted = read_posted({"ts": "1.0", "bot_id": "B1", "attachments": [share]})
+    assert (posted.forwards, posted.markup) == ((), "push it")
+
+
+def test_a_forwarded_alert_keeps_its_app_and_its_blocks():
+    share = {
+        "is_share": True,
+        "author_name": "Sentry",
+        "author_link": "https://acme.example.com/services/B1",
+        "message_blocks": [{"message": {"blocks": [section("KeyError")]}}],
+        "fallback": "[today] Sentry: KeyError",
+    }
+    [forward] = read_posted({"ts": "1.0", "user": "U1", "attachments": [share]}).forwards
+    assert (forward.bot, forward.name, forward.markup) == ("B1", "Sentry", "KeyError")
