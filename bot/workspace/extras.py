@@ -8,13 +8,15 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bot.workspace.gate.rules import look_up
 from bot.workspace.git import GitFailed, git
+from bot.workspace.logins import Login
+from bot.workspace.remote import LoginRefused, Remote
 from bot.workspace.sources import Forbidden, Source, absolute, source_for
 
 _FETCH_SECONDS = 900
@@ -36,11 +38,14 @@ class Submodule:
 
 
 class Extras:
-    def __init__(self, mirror: Path, url: str, listed: Container[str]) -> None:
+    def __init__(
+        self, mirror: Path, url: str, listed: Container[str], logins: Sequence[Login]
+    ) -> None:
         """`url` is the repository's own, without credentials. The operator allows `listed`."""
         self._mirror = mirror
         self._url = url
         self._listed = listed
+        self._logins = logins
         self.submodules: list[Submodule] = []
         """Those that are ready to check out, each after its parent."""
         self._failures: list[str] = []
@@ -117,6 +122,8 @@ class Extras:
             if not await self._has(pin):
                 branches, tags = (f"+refs/{kind}/*:{refs}/{kind}/*" for kind in ("heads", "tags"))
                 await self._download(source, refs, branches, tags)
+        except LoginRefused:
+            raise GitFailed(f"the token is expired or lacks access to {url}") from None
         except GitFailed as error:
             how = " without credentials" if source.anonymous else ""
             raise GitFailed(f"{url} cannot be fetched{how} ({error})") from None
@@ -144,9 +151,11 @@ class Extras:
         # The server learns of no commits but those that came from it.
         options = ["--quiet", "--prune", "--no-tags", f"--negotiation-tip={refs}/*"]
         command = [*settings, "fetch", *options, "--no-write-fetch-head", "--", source.url]
-        await git(
-            self._mirror, *command, *refspecs, timeout=_FETCH_SECONDS, anonymous=source.anonymous
-        )
+        if source.anonymous:
+            await git(self._mirror, *command, *refspecs, timeout=_FETCH_SECONDS, anonymous=True)
+        else:
+            remote = Remote(source.url, self._logins)
+            await remote.read(self._mirror, *command, *refspecs, timeout=_FETCH_SECONDS)
 
     async def _has(self, name: str) -> bool:
         query = f"{name}\n".encode()

@@ -3,9 +3,11 @@
 import os
 import re
 import signal
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 import anyio
 
@@ -38,10 +40,19 @@ _ANONYMOUS = {
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_ALLOW_PROTOCOL": "https:http:file",
 }
+_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
+_MOST_SAID = 64 << 10
 
 
 class GitFailed(Problem):
     """The text is git's own complaint, for the catcher to put in context."""
+
+    def __init__(self, said: str) -> None:
+        self.said = said
+        """All of it, of which the text is the gist."""
+        lines = said.strip().splitlines()
+        lines = [line for line in lines if not line.startswith("warning: ")] or lines
+        super().__init__(" ".join(lines[:2])[:2000].removeprefix("fatal: ").strip(" ."))
 
 
 async def git(
@@ -50,8 +61,14 @@ async def git(
     stdin: bytes = b"",
     timeout: float = 60,
     anonymous: bool = False,
+    env: Mapping[str, str] = {},
+    codes: Container[int] = (0,),
+    max_bytes: int = -1,
 ) -> bytes:
-    """An anonymous git has none of the operator's credentials and settings, and no ssh."""
+    """An anonymous git has none of the operator's credentials and settings, and no ssh.
+
+    `codes` are the exit codes that count as success.
+    """
     inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     if anonymous:
         inherited = {k: v for k, v in inherited.items() if _IMPERSONAL.fullmatch(k)} | _ANONYMOUS
@@ -60,11 +77,11 @@ async def git(
         os.pwrite(given.fileno(), stdin, 0)
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                [locate("git"), f"--git-dir={repository}", *arguments],
+                [locate("git"), f"--git-dir={repository}", *_NO_HOOKS, *arguments],
                 stdin=given,
                 stdout=output,
                 stderr=errors,
-                env=inherited | _ENVIRONMENT,
+                env={**inherited, **_ENVIRONMENT, **env},
                 start_new_session=True,  # with no terminal, ssh cannot prompt
             )
         async with process:
@@ -77,10 +94,14 @@ async def git(
                 if process.returncode is None:
                     with suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode:
-            errors.seek(0)
-            lines = errors.read(2000).decode(errors="replace").strip().splitlines()
-            lines = [line for line in lines if not line.startswith("warning: ")] or lines
-            raise GitFailed(" ".join(lines[:2]).removeprefix("fatal: ").strip(" ."))
+        if process.returncode not in codes:
+            raise GitFailed(_end_of(errors))
         output.seek(0)
-        return output.read()
+        return output.read(max_bytes)
+
+
+def _end_of(errors: IO[bytes]) -> str:
+    """In whole lines, because half a password could not be masked."""
+    skipped = errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MOST_SAID))
+    said = errors.read().decode(errors="replace")
+    return said.partition("\n")[2] if skipped else said

@@ -19,6 +19,12 @@ def public_url(url: str) -> str:
     return found["scheme"] + user + url[found.end() :]
 
 
+def credentials_in(url: str) -> tuple[str, str]:
+    """The user name and the password, decoded. Either may be empty."""
+    found = _CREDENTIALS.match(url)
+    return (unquote(found["user"]), unquote(found["password"] or "")) if found else ("", "")
+
+
 def secrets_in(url: str) -> list[str]:
     """The password, or the token that stands in place of a user's name, as written and decoded."""
     found = _CREDENTIALS.match(url)

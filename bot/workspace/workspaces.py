@@ -13,6 +13,7 @@ from bot.workspace.channel import Channel, Refused
 from bot.workspace.environments import Environment
 from bot.workspace.folders import Folders
 from bot.workspace.gate.rules import Resolve, look_up
+from bot.workspace.logins import Login
 from bot.workspace.mirror import Mirror, Start
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit
@@ -37,6 +38,7 @@ class Workspaces:
         sandbox: SandboxSettings = _NO_SETTINGS,
         variables: Mapping[str, str] = {},
         resolve: Resolve = look_up,
+        logins: Sequence[Login] = (),
     ) -> None:
         """No sandbox sees `hidden` or the data folder, even under a folder that it mounts.
 
@@ -44,6 +46,7 @@ class Workspaces:
         sandbox gets them. Raises a `Problem` if those or the toolchains are unusable.
         """
         self._data_dir = data_dir.absolute()
+        self._logins = logins
         self._checkpoint_budget = checkpoint_budget
         hidden = [self._data_dir, *hidden]
         self._launch: Launch = partial(bubblewrap.launch, hidden=hidden)
@@ -70,8 +73,15 @@ class Workspaces:
             )
 
     async def fetch(self, url: str, ref: str | None) -> Start:
-        """Update the mirror and pin a branch, tag or commit. None is the default branch."""
+        """Update the mirror and pin a branch, a tag, a commit or `refs/pull/N/head`.
+
+        None is the default branch.
+        """
         return await self._mirror(url).fetch(ref)
+
+    async def refresh(self, url: str, pull: int | None = None) -> None:
+        """Update the mirror now, with the head of a pull request if one is named."""
+        await self._mirror(url).refresh(pull)
 
     def shelf(self, url: str, commit: str) -> Shelf:
         """The files of a fetched commit."""
@@ -109,4 +119,4 @@ class Workspaces:
         return Environment(root, mirror, self._launch, self._outfitter, outfit, outfit.setup)
 
     def _mirror(self, url: str) -> Mirror:
-        return Mirror(self._data_dir / "mirrors", url)
+        return Mirror(self._data_dir / "mirrors", url, self._logins)

@@ -16,6 +16,9 @@ class GitServer:
         self.root = root
         self.token = TOKEN
         self.read_only = False
+        self.moved_to = None  # another server's address, to which requests are redirected
+        self.moves_strangers = True  # or only those that have the token
+        self.passwords = []  # every one that was offered
         self.requests = []  # (method, path, status)
 
     def __enter__(self):
@@ -44,6 +47,10 @@ class _Handler(BaseHTTPRequestHandler):
         git, body = self.server.git, self._body()
         path, _, query = self.path.partition("?")
         login = b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
+        if login:
+            git.passwords.append(login.partition(":")[2])
+        if git.moved_to and (git.moves_strangers or login.partition(":")[2] == git.token):
+            return self._reply(301, [f"Location: {git.moved_to}{self.path}"], b"")
         if login.partition(":")[2] != git.token:
             challenge = ['WWW-Authenticate: Basic realm="GitHub"', "Content-Type: text/plain"]
             return self._reply(401, challenge, b"Invalid username or token.")

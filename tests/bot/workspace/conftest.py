@@ -1,13 +1,17 @@
 from tests.bot.workspace.fixtures import data_dir, open_branch, source, workspace, workspaces
+from tests.bot.workspace.hosted import git_server, program, user_config
 from tests.bot.workspace.prepared import barrier, push, thread
 
 __all__ = [
     "barrier",
     "data_dir",
+    "git_server",
     "open_branch",
+    "program",
     "push",
     "source",
     "thread",
+    "user_config",
     "workspace",
     "workspaces",
 ]

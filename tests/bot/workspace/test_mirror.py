@@ -69,12 +69,14 @@ async def test_an_unknown_ref_is_named(workspaces, source, ref):
         await workspaces.fetch(source.url, ref)
 
 
-async def test_a_fresh_mirror_is_fetched_only_for_an_unknown_ref(workspaces, source, data_dir):
+async def test_a_fresh_mirror_is_fetched_only_for_a_named_ref(workspaces, source, data_dir):
     first = await workspaces.fetch(source.url, None)
     second = source.commit({})
     assert await workspaces.fetch(source.url, None) == first
     source.git("branch", "new")
     assert await workspaces.fetch(source.url, "new") == Start(second, "new")
+    pushed = source.commit({})
+    assert await workspaces.fetch(source.url, "main") == Start(pushed, "main")
     third = source.commit({})
     age(data_dir)
     assert (await workspaces.fetch(source.url, None)).commit == third

@@ -1,0 +1,124 @@
+"""Brings what a repository has into its mirror, and knows when that was last done."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from bot.problem import Problem
+from bot.workspace import refs
+from bot.workspace.git import GitFailed, git
+from bot.workspace.locks import file_lock
+from bot.workspace.remote import LoginRefused, Remote
+
+FETCH_SECONDS = 900
+_FRESH_SECONDS = 60
+_SHARED_SECONDS = 3
+_CONFIG = """\
+[core]
+    repositoryFormatVersion = 0
+    bare = true
+[gc]
+    auto = 0
+[maintenance]
+    auto = false
+# A checkpoint can share only the objects that are in packs.
+[fetch]
+    unpackLimit = 1
+"""
+
+
+async def create(repository: Path) -> None:
+    """A bare repository that never drops an object."""
+    await git(repository, "init", "--quiet", "--bare", "--template=")
+    (repository / "config").write_text(_CONFIG)
+
+
+class Downloads:
+    """Every download but `refresh` happens within a `turn`."""
+
+    def __init__(self, mirror: Path, remote: Remote) -> None:
+        self._mirror = mirror
+        self._remote = remote
+        self.lock = mirror.with_suffix(".lock")
+        self._last_fetch = mirror / "last-fetch"
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        url = self._remote.url
+        try:
+            async with file_lock(self.lock):
+                await self._make_ready()
+                yield
+        except LoginRefused as error:
+            raise Problem(f"Cannot fetch {url} ({error}). {error.advice}") from None
+        except GitFailed as error:
+            raise Problem(
+                f"Cannot fetch {url} ({error}). "
+                "Check the address, and that forkbot's user can `git clone` it without a prompt."
+            ) from None
+        except OSError as error:
+            raise Problem(
+                f"Cannot mirror {url} ({error}). Check that the data folder is writable."
+            ) from None
+
+    def head(self) -> str:
+        """The ref that the source's HEAD stood for at the last fetch."""
+        return self._last_fetch.read_text()
+
+    def is_fresh(self) -> bool:
+        return _touched_since(self._last_fetch, time.time() - _FRESH_SECONDS)
+
+    async def refresh(self, pull: int | None) -> None:
+        recently, stamps = time.time() - _SHARED_SECONDS, self._mirror / "refreshed"
+        async with self.turn():
+            stamps.mkdir(exist_ok=True)
+            if not _touched_since(stamps / "branches", recently):
+                await self.branches()
+                (stamps / "branches").touch()
+            if pull is not None and not _touched_since(stamps / str(pull), recently):
+                await self.pull(pull)
+                (stamps / str(pull)).touch()
+
+    async def branches(self) -> None:
+        """And the tags."""
+        url = self._remote.url
+        listing = await self._remote.read(self._mirror, "ls-remote", "--symref", "--", url)
+        head = refs.default_ref(listing.decode(errors="replace"))
+        if head is None:
+            raise Problem(f"{url} has no branch yet. Push a first commit, then ask again.")
+        detached = [f"+HEAD:{head}"] if head == refs.DETACHED else []
+        await self._download("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *detached)
+        self._last_fetch.write_text(head)
+
+    async def pull(self, number: int) -> None:
+        ref = refs.pull_ref(number)
+        try:
+            await self._download(f"+{ref}:{ref}")
+        except GitFailed as error:
+            if "couldn't find remote ref" not in error.said:
+                raise
+            url = self._remote.url
+            raise Problem(f"{url} has no pull request {number}. Check the number.") from None
+
+    async def commit(self, commit: str) -> None:
+        """Many servers hand over a commit that no branch holds, but not all."""
+        with suppress(GitFailed):
+            await self._download(commit)
+
+    async def _make_ready(self) -> None:
+        """Create the mirror, or clear the locks of a git that was killed in it."""
+        for stale in [*self._mirror.glob("*.lock"), *self._mirror.glob("refs/**/*.lock")]:
+            if not stale.is_relative_to(self._mirror / "refs/submodules"):
+                stale.unlink()
+        if not self._last_fetch.exists():
+            await create(self._mirror)
+
+    async def _download(self, *refspecs: str) -> None:
+        options = ["--quiet", "--prune", "--no-tags", "--update-shallow", "--no-write-fetch-head"]
+        command = ["fetch", *options, "--", self._remote.url, *refspecs]
+        await self._remote.read(self._mirror, *command, timeout=FETCH_SECONDS)
+
+
+def _touched_since(stamp: Path, moment: float) -> bool:
+    return stamp.exists() and moment < stamp.stat().st_mtime <= time.time()

@@ -1,0 +1,94 @@
+"""Another repository, and the credentials with which git on the host talks to it.
+
+Git gets a password from a helper that reads it from the environment. For that server the helper
+replaces the user's own, which would otherwise be told to store it.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bot.workspace.git import GitFailed, git
+from bot.workspace.logins import Login, server_of
+from bot.workspace.urls import credentials_in, is_local, public_url, without_credentials
+
+_HELPER = (
+    '!f() { test "$1" != get || '
+    'printf "username=%s\\npassword=%s\\n" "$FORKBOT_GIT_USER" "$FORKBOT_GIT_PASSWORD"; }; f'
+)
+# GitHub answers 404 for a private repository that the token does not cover.
+_REFUSAL = re.compile(
+    r"^fatal: (Authentication failed|repository '.*' not found|.* returned error: 40[134])", re.M
+)
+_NO_LOGIN = "fatal: could not read "
+
+
+class LoginRefused(GitFailed):
+    advice = "The token is expired or lacks access to this repository. Renew it, or grant that."
+
+
+class Remote:
+    def __init__(self, url: str, logins: Sequence[Login] = ()) -> None:
+        self._given = str(Path(url).expanduser().resolve()) if is_local(url) else url
+        self.url = public_url(self._given)
+        """Without credentials, and so fit for a command line and a message."""
+        self._server = server = server_of(self.url)
+        self._user, password = credentials_in(url)
+        # A name without a password may be a token, or a hint for the user's credential helper.
+        own = [Login(server, self._user, password)] if server and (self._user or password) else []
+        listed = [login for login in logins if server and server_of(login.server) == server]
+        self._logins = own if password else [*own, *listed[:1]]
+
+    async def read(self, repository: Path, *arguments: str, timeout: float = 60) -> bytes:
+        """Run a git command that names `url`. The user's own credentials are the last resort."""
+        return await self._try([*self._logins, None], repository, arguments, timeout)
+
+    async def write(self, repository: Path, *arguments: str, timeout: float) -> bytes:
+        """A push never goes out in the user's name because the bot's token was refused."""
+        has_token = any(login.password for login in self._logins)
+        logins = [*self._logins] if has_token else [*self._logins, None]
+        return await self._try(logins, repository, arguments, timeout)
+
+    async def _try(
+        self,
+        logins: Sequence[Login | None],
+        repository: Path,
+        arguments: Sequence[str],
+        timeout: float,
+    ) -> bytes:
+        failures: list[GitFailed] = []
+        for login in logins:
+            try:
+                return await git(repository, *arguments, timeout=timeout, env=self._env(login))
+            except GitFailed as failure:
+                said = self._masked(failure.said)
+            if not _REFUSAL.search(said):
+                raise failures[0] if failures and _NO_LOGIN in said else GitFailed(said)
+            failures.append(LoginRefused(said) if login else GitFailed(said))
+        raise failures[0]
+
+    def _env(self, login: Login | None) -> dict[str, str]:
+        scope = f"credential.{self._server}"
+        if login:
+            settings = _settings((f"{scope}.helper", ""), (f"{scope}.helper", _HELPER))
+            return settings | {
+                "FORKBOT_GIT_USER": login.user,
+                "FORKBOT_GIT_PASSWORD": login.password,
+            }
+        return _settings((f"{scope}.username", self._user)) if self._server and self._user else {}
+
+    def _masked(self, said: str) -> str:
+        for password in filter(None, (login.password for login in self._logins)):
+            said = said.replace(password, "***")
+        return without_credentials(said, self._given)
+
+
+def _settings(*pairs: tuple[str, str]) -> dict[str, str]:
+    """As variables, after any settings that the operator gave git in the same way."""
+    given = os.environ.get("GIT_CONFIG_COUNT", "")
+    first = int(given) if given.isdecimal() else 0
+    variables = {"GIT_CONFIG_COUNT": str(first + len(pairs))}
+    for number, (key, value) in enumerate(pairs, first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
