@@ -60,4 +60,13 @@ class Ended:
     by: str | None
 
 
-News = FailedCheck | Review | Ended
+@dataclass(frozen=True)
+class Trouble:
+    """One source of news cannot be read, for want of a permission. The others still are."""
+
+    key: str
+    text: str
+    """What goes unheard, why, and what to do."""
+
+
+News = FailedCheck | Review | Ended | Trouble

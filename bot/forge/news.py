@@ -1,0 +1,108 @@
+"""What has happened to a pull request since the last look."""
+
+from collections.abc import Container
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from urllib.parse import quote
+
+from bot.forge import payloads, remarks
+from bot.forge.checks import Checks
+from bot.forge.endpoints import Endpoints
+from bot.forge.failures import Forbidden, Missing
+from bot.forge.prose import shortened
+from bot.forge.remarks import Remark
+from bot.forge.sources import MEMORY_SECONDS, Sources
+from bot.forge.things import Ended, FailedCheck, News, Review, Trouble
+
+MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
+MAX_REVIEW_CHARACTERS = 20_000
+_UNSEEN = {
+    "comments": "Comments go unseen.",
+    "reviews": "Reviews go unseen.",
+    "writers": "Reviews and comments are held back, as forkbot cannot tell who has write access.",
+}
+
+
+class Watch:
+    def __init__(self, endpoints: Endpoints, checks: Checks) -> None:
+        self._endpoints = endpoints
+        self._checks = checks
+        self._sources = Sources()
+        self._writers: dict[str, tuple[float, bool]] = {}
+
+    async def news(self, pull: payloads.Pull, known: Container[str]) -> list[News]:
+        if pull.state != "open":
+            key = f"ended:{pull.number}:{pull.merged_at or pull.closed_at}"
+            if key in known:
+                return []
+            return [Ended(key, merged=bool(pull.merged_at), by=await self._ended_by(pull))]
+        # The logs come last, so that a failure elsewhere wastes no download.
+        reviews = await self._reviews(pull, known)
+        failed = await self._failed(pull, known)
+        troubles = self._checks.troubles() + [
+            Trouble(f"trouble:{source}", f"{loss} {reason}")
+            for source, loss in _UNSEEN.items()
+            if (reason := self._sources.denial(source))
+        ]
+        return [*failed, *reviews, *(trouble for trouble in troubles if trouble.key not in known)]
+
+    async def _ended_by(self, pull: payloads.Pull) -> str | None:
+        user = pull.merged_by
+        if not pull.merged_at:
+            with suppress(Forbidden, Missing):
+                path, what = f"issues/{pull.number}", f"#{pull.number}"
+                user = (await self._endpoints.get(payloads.Issue, path, what)).closed_by
+        return user.login if user else None
+
+    async def _failed(self, pull: payloads.Pull, known: Container[str]) -> list[FailedCheck]:
+        commit = pull.head.sha
+        new = [each for each in await self._checks.failures(commit) if each.key not in known]
+        return [
+            FailedCheck(
+                key=failure.key,
+                name=failure.name,
+                url=failure.url or f"{pull.html_url}/checks",
+                commit=commit,
+                log=await self._checks.log(failure),
+            )
+            for failure in new[:MAX_FAILURES]
+        ]
+
+    async def _reviews(self, pull: payloads.Pull, known: Container[str]) -> list[Review]:
+        read = self._sources.read
+        said = await read("comments", partial(remarks.comments, self._endpoints, pull))
+        said += await read("reviews", partial(remarks.reviews, self._endpoints, pull.number))
+        new = [
+            remark
+            for remark in sorted(said, key=lambda remark: remark.time)
+            if remark.key not in known
+            and remark.author.type != "Bot"
+            and remark.verdict != "DISMISSED"
+        ]
+        return [
+            Review(
+                key=remark.key,
+                author=remark.author.login,
+                url=remark.url,
+                text=shortened(remark.text, MAX_REVIEW_CHARACTERS),
+                asks_changes=remark.verdict == "CHANGES_REQUESTED",
+            )
+            for remark in await read("writers", partial(self._by_writers, new))
+        ]
+
+    async def _by_writers(self, said: list[Remark]) -> list[Remark]:
+        now = monotonic()
+        self._writers = {login: held for login, held in self._writers.items() if held[0] > now}
+        return [remark for remark in said if await self._may_write(remark.author.login)]
+
+    async def _may_write(self, login: str) -> bool:
+        """`author_association` will not do: a member or a collaborator may only read."""
+        if login not in self._writers:
+            path, level = f"collaborators/{quote(login, safe='')}/permission", "none"
+            with suppress(Missing):  # not a user any more
+                found = await self._endpoints.get(payloads.Permission, path, "people's roles")
+                level = found.permission
+            may = level in ("admin", "maintain", "write")
+            self._writers[login] = (monotonic() + MEMORY_SECONDS, may)
+        return self._writers[login][1]

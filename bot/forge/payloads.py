@@ -1,0 +1,183 @@
+"""The parts of GitHub's answers that forkbot reads. Enterprise Server leaves some fields out."""
+
+from datetime import datetime
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+T = TypeVar("T")
+
+
+class Payload(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class User(Payload):
+    login: str = "ghost"  # GitHub's name for a deleted account
+    type: str = "User"
+
+
+Text = Annotated[str, BeforeValidator(lambda text: text or "")]
+Author = Annotated[User, BeforeValidator(lambda user: user or {})]
+
+
+class Page(Payload, Generic[T]):
+    items: list[T]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrap(cls, data: object) -> object:
+        if isinstance(data, dict):
+            keys = ("check_runs", "workflow_runs", "jobs", "statuses")
+            data = next((data[key] for key in keys if key in data), None)
+        return {"items": data}
+
+
+class Fault(Payload):
+    message: Text = ""
+    field: Text = ""
+    code: Text = ""
+
+    def __str__(self) -> str:
+        return self.message or f"`{self.field}` is {self.code.replace('_field', '')}"
+
+
+class Complaint(Payload):
+    message: Text = ""
+    errors: list[Fault | str] | str = []
+
+    def __str__(self) -> str:
+        faults = self.errors if isinstance(self.errors, str) else "; ".join(map(str, self.errors))
+        return f"{self.message}: {faults}" if faults else self.message
+
+
+class Repository(Payload):
+    full_name: str
+
+
+class Permission(Payload):
+    permission: str
+
+
+class Label(Payload):
+    name: Text = ""
+
+
+class Topic(Payload):
+    """What an issue and a pull request have in common."""
+
+    number: int
+    html_url: str
+    title: str
+    body: Text = ""
+    state: str
+    user: Author
+    labels: list[Label | str]
+    created_at: datetime
+    closed_at: datetime | None
+    comments: int = 0
+
+
+class Issue(Topic):
+    state_reason: Text = ""
+    closed_by: User | None = None
+    pull_request: Payload | None = None
+
+
+class Tip(Payload):
+    ref: str
+    sha: str
+    repo: Repository | None
+    """None once a fork is deleted."""
+
+
+class Pull(Topic):
+    draft: bool = False
+    head: Tip
+    base: Tip
+    merged_at: datetime | None
+    merged_by: User | None = None
+    changed_files: int = 0
+
+
+class File(Payload):
+    filename: str
+    status: str
+    additions: int
+    deletions: int
+
+
+class Comment(Payload):
+    id: int
+    html_url: str
+    user: Author
+    body: Text = ""
+    created_at: datetime
+    minimized: Payload | None = None
+
+
+class LineComment(Comment):
+    pull_request_review_id: int | None
+    path: str
+    start_line: int | None = None
+    line: int | None = None
+    original_line: int | None = None
+    side: Text = ""
+
+
+class Review(Payload):
+    id: int
+    html_url: str
+    user: Author
+    body: Text
+    state: str
+    submitted_at: datetime | None = None
+
+
+class Output(Payload):
+    title: Text = ""
+    summary: Text = ""
+    text: Text = ""
+
+
+class App(Payload):
+    slug: Text = ""
+
+
+class Outcome(Payload):
+    id: int
+    name: Text = ""
+    html_url: Text
+    head_sha: str
+    status: Text
+    conclusion: Text
+
+    @property
+    def failed(self) -> bool:
+        return self.conclusion in ("failure", "timed_out", "startup_failure")
+
+
+class CheckRun(Outcome):
+    app: App | None
+    output: Output
+    started_at: datetime | None
+    completed_at: datetime | None
+
+
+class Job(Outcome):
+    started_at: datetime | None
+
+
+class Run(Outcome):
+    head_branch: Text
+    run_attempt: int = 1
+    actor: User | None = None
+    created_at: datetime
+
+
+class Status(Payload):
+    id: int
+    state: str
+    context: str
+    description: Text
+    target_url: Text

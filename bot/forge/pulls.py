@@ -1,0 +1,86 @@
+"""Reading, opening and editing pull requests."""
+
+from bot.forge import payloads
+from bot.forge.endpoints import Endpoints
+from bot.forge.failures import Invalid
+from bot.forge.prose import shortened
+from bot.forge.things import Pull
+
+MAX_TITLE = 256
+MAX_BODY = 65_536
+
+_CONCESSIONS = {
+    "draft pull requests are not supported": "draft",
+    # Only a fork that a person owns can be opened to the maintainers.
+    "fork_collab": "maintainer_can_modify",
+}
+"""What to switch off when GitHub complains of it."""
+
+
+def plain(pull: payloads.Pull) -> Pull:
+    return Pull(
+        number=pull.number,
+        url=pull.html_url,
+        title=pull.title,
+        body=pull.body,
+        state="merged" if pull.merged_at else "open" if pull.state == "open" else "closed",
+        draft=pull.draft,
+        base=pull.base.ref,
+        head=pull.head.ref,
+        from_fork=pull.head.repo != pull.base.repo,
+    )
+
+
+async def read(endpoints: Endpoints, number: int) -> payloads.Pull:
+    return await endpoints.get(payloads.Pull, f"pulls/{number}", f"pull request #{number}")
+
+
+async def find(endpoints: Endpoints, head: str, branch: str) -> Pull | None:
+    label = _label(head, branch)
+    for pull in await endpoints.pages(payloads.Pull, "pulls", "the pull requests", head=label):
+        # The filter cannot tell two repositories of one owner apart.
+        if pull.head.ref == branch and pull.head.repo and pull.head.repo.full_name == head:
+            return plain(pull)
+    return None
+
+
+async def create(
+    endpoints: Endpoints, head: str, branch: str, base: str, title: str, body: str
+) -> Pull:
+    data = {"head": _label(head, branch), "base": base, "draft": True} | _fitted(title, body)
+    if head.lower() != endpoints.name.lower():
+        data["head_repo"] = head
+    while not (pull := await find(endpoints, head, branch)):
+        try:
+            what = "a new pull request"
+            return plain(await endpoints.ask(payloads.Pull, "POST", "pulls", what, data))
+        except Invalid as refusal:
+            words = str(refusal).lower()
+            if "already exists" in words and (pull := await find(endpoints, head, branch)):
+                break
+            conceded = data | {key: False for cue, key in _CONCESSIONS.items() if cue in words}
+            if conceded == data:
+                raise
+            data = conceded
+    return pull
+
+
+async def update(endpoints: Endpoints, number: int, title: str | None, body: str | None) -> Pull:
+    if not (data := _fitted(title, body)):
+        return plain(await read(endpoints, number))
+    what = f"pull request #{number}"
+    return plain(await endpoints.ask(payloads.Pull, "PATCH", f"pulls/{number}", what, data))
+
+
+def _label(head: str, branch: str) -> str:
+    return f"{head.partition('/')[0]}:{branch}"
+
+
+def _fitted(title: str | None, body: str | None) -> dict[str, str]:
+    fields = {}
+    if title is not None:
+        title = " ".join(title.split())
+        fields["title"] = title if len(title) <= MAX_TITLE else f"{title[: MAX_TITLE - 1]}…"
+    if body is not None:
+        fields["body"] = shortened(body, MAX_BODY)
+    return fields

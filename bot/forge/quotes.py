@@ -1,0 +1,145 @@
+"""An issue, a pull request or a CI run as passages of a bounded size."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from bot.forge import payloads, pulls, remarks
+from bot.forge.checks import NO_JOBS, Checks, Failure, of_check, of_job
+from bot.forge.endpoints import Endpoints
+from bot.forge.failures import Forbidden, Missing
+from bot.forge.logs import last_lines
+from bot.forge.prose import shortened, visible
+from bot.forge.references import Job, Numbered, Reference, Run
+from bot.forge.remarks import Remark
+from bot.forge.things import Passage
+
+MAX_CHARACTERS = 20_000
+_BODY = 8000
+_REMARK = 4000
+_LIST = 2500
+_MAX_REMARKS = 30
+_MAX_LOGS = 6
+_CI = "GitHub Actions"
+
+
+class Quotes:
+    def __init__(self, endpoints: Endpoints, checks: Checks) -> None:
+        self._endpoints = endpoints
+        self._checks = checks
+
+    async def quote(self, reference: Reference) -> list[Passage]:
+        match reference:
+            case Numbered():
+                return await self._numbered(reference)
+            case Run():
+                return await self._run(reference)
+            case Job():
+                return [await self._job(reference)]
+
+    async def _numbered(self, reference: Numbered) -> list[Passage]:
+        number = reference.number
+        try:
+            issue = await self._endpoints.get(payloads.Issue, f"issues/{number}", str(reference))
+        except Forbidden as denial:  # a token may read pull requests and no issues
+            try:
+                return await self._pull(reference)
+            except Missing:
+                raise denial from None
+        if issue.pull_request:
+            return await self._pull(reference)
+        state = f"{issue.state} ({issue.state_reason})" if issue.state_reason else issue.state
+        opening = _opening(f"issue {reference}", issue, [f"State: {state}"])
+        return _discussion(opening, await remarks.comments(self._endpoints, issue), reference)
+
+    async def _pull(self, reference: Numbered) -> list[Passage]:
+        found = await pulls.read(self._endpoints, reference.number)
+        pull, path = pulls.plain(found), f"pulls/{reference.number}/files"
+        files = await self._endpoints.pages(payloads.File, path, f"the files of {reference}")
+        changes = [f"{f.filename} ({f.status}, +{f.additions} -{f.deletions})" for f in files]
+        failed = [failure.name for failure in await self._checks.failures(found.head.sha)]
+        facts = [
+            f"State: {pull.state}{' (draft)' if pull.draft else ''}",
+            f"Branches: {pull.head}{' (of a fork)' if pull.from_fork else ''} into {pull.base}",
+            _listed(f"Changed files ({found.changed_files})", changes),
+            _listed("Failed checks", failed),
+            *(trouble.text for trouble in self._checks.troubles()),
+        ]
+        said = await remarks.comments(self._endpoints, found)
+        said += await remarks.reviews(self._endpoints, reference.number)
+        return _discussion(_opening(f"pull request {reference}", found, facts), said, reference)
+
+    async def _run(self, reference: Run) -> list[Passage]:
+        attempt = f"/attempts/{reference.attempt}" if reference.attempt else ""
+        path = f"actions/runs/{reference.id}{attempt}"
+        run = await self._endpoints.get(payloads.Run, path, str(reference))
+        jobs = await self._checks.jobs(run.id, reference.attempt)
+        failed = [job for job in jobs if job.failed]
+        facts = [
+            _outcome(run),
+            f"Branch: {run.head_branch}",
+            _listed("Failed jobs", [job.name for job in failed]),
+            NO_JOBS if run.failed and not jobs else "",
+        ]
+        text, author = "\n".join(filter(None, facts)), run.actor.login if run.actor else _CI
+        passages = [Passage(f"CI {reference}", author, run.created_at, text)]
+        for job in failed[:_MAX_LOGS]:
+            share = (MAX_CHARACTERS - len(text)) // min(len(failed), _MAX_LOGS)
+            passages.append(await self._logged(job, of_job(job), share))
+        return passages
+
+    async def _job(self, reference: Job) -> Passage:
+        get, what = self._endpoints.get, str(reference)
+        try:
+            job = await get(payloads.Job, f"actions/jobs/{reference.id}", what)
+        except (Missing, Forbidden) as problem:
+            try:
+                check = await get(payloads.CheckRun, f"check-runs/{reference.id}", what)
+            except (Missing, Forbidden):
+                raise problem from None
+            passage = await self._logged(check, of_check(check), MAX_CHARACTERS)
+            return replace(passage, author=check.app.slug if check.app else "ghost")
+        return await self._logged(job, of_job(job), MAX_CHARACTERS)
+
+    async def _logged(
+        self, job: payloads.Job | payloads.CheckRun, failure: Failure, limit: int
+    ) -> Passage:
+        heading = f"{_outcome(job)}\n\n"
+        log = last_lines(await self._checks.log(failure), limit - len(heading))
+        return Passage(f"CI job {job.id}", _CI, job.started_at or datetime.now(UTC), heading + log)
+
+
+def _outcome(outcome: payloads.Outcome) -> str:
+    result = outcome.conclusion or outcome.status
+    return f"Name: {outcome.name[:200]}\nResult: {result}\nCommit: {outcome.head_sha}"
+
+
+def _listed(heading: str, items: list[str]) -> str:
+    return shortened(f"{heading}: {', '.join(items)}", _LIST) if items else ""
+
+
+def _opening(about: str, topic: payloads.Topic, facts: list[str]) -> Passage:
+    labels = [label if isinstance(label, str) else label.name for label in topic.labels]
+    heading = "\n".join(filter(None, [f"Title: {topic.title}", *facts, _listed("Labels", labels)]))
+    text = f"{heading}\n\n{shortened(visible(topic.body), _BODY)}"
+    return Passage(about, topic.user.login, topic.created_at, text.strip())
+
+
+def _discussion(opening: Passage, said: list[Remark], reference: Numbered) -> list[Passage]:
+    """The remark that was linked to, and as many of the latest as fit."""
+
+    def is_linked(remark: Remark) -> bool:
+        return any(url.endswith(f"#{reference.anchor}") for url in (remark.url, *remark.parts))
+
+    said = sorted(said, key=lambda remark: remark.time)
+    room, kept = MAX_CHARACTERS - len(opening.text), {}
+    for remark in sorted(said, key=is_linked)[::-1][:_MAX_REMARKS]:
+        verdict = (remark.verdict or "").lower().replace("_", " ")
+        kind = f"review ({verdict}) of" if verdict else "comment on"
+        text = shortened(remark.text, _REMARK)
+        if (room := room - len(text)) < 0:
+            break
+        about = f"{kind} {opening.about}"
+        kept[remark.key] = Passage(about, remark.author.login, remark.time, text)
+    if left_out := len(said) - len(kept):
+        opening = replace(opening, text=f"{opening.text}\n\n[Comments left out: {left_out}]")
+    return [opening, *(kept[remark.key] for remark in said if remark.key in kept)]

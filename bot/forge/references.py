@@ -1,0 +1,98 @@
+"""Finds the issues, pull requests and CI runs of one repository that a text names."""
+
+import re
+from dataclasses import dataclass, field
+
+from bot.forge.addresses import on_server
+from bot.forge.settings import GitHubSettings
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """An issue or a pull request. Only GitHub knows which."""
+
+    number: int
+    anchor: str = field(default="", compare=False)
+    """The comment that a link points at."""
+
+    def __str__(self) -> str:
+        return f"#{self.number}"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    attempt: int | None = None
+
+    def __str__(self) -> str:
+        return f"run {self.id}" + (f", attempt {self.attempt}" if self.attempt else "")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job of Actions or another app's check. A job has the id of its check."""
+
+    id: int
+
+    def __str__(self) -> str:
+        return f"job {self.id}"
+
+
+Reference = Numbered | Run | Job
+
+# In chat, a fence may open and close in the middle of a line.
+_FENCED = re.compile(r"(`{3,}|~{3,}).*?(?:\1|\Z)", re.S)
+_LINK_LABEL = re.compile(r"\[[^\[\]\n]*\](?=\(http)")
+_FIRST_FRAME = re.compile(r"^[ \t>]*#0\s", re.M)
+_ANY_FRAME = re.compile(r"^[ \t>]*#\d+[ \t].*", re.M)
+# Frames of gdb, sanitizers and PHP, and the steps of a Docker build.
+_PLAIN_FRAME = re.compile(
+    r"^[ \t>]*#\d+[ \t]+(?:0x|/|\{main\}|[A-Z]:\\|\[internal|\[[\w -]*\d+/\d+\]|\d+\.\d+ "
+    r"|DONE \d|CACHED$|ERROR: |\S+ \(.*\) at ).*",
+    re.M,
+)
+_COLOUR = re.compile(r"(?:color|colour|background|fill|stroke)[\"']?\s*[:=]\s*[\"']?#\w+", re.I)
+_MENTION = re.compile(
+    r"""
+      (?P<link> (?:https?://|(?<![\w.-])[\w.-]+\.[a-z]{2,}/) [^\s<>|()\[\]"'`]+ )
+    | (?: (?<![\w./-]) (?P<repository>[\w.-]+/[\w.-]+) \#
+        | (?<![\w/-]) (?: GH- | (?:issue|PR|pull[ ]request) (?:[ ]?\#|[ ]) )
+        | (?<![\w&<\#]) \# (?!\d{6})  # six digits or eight are a colour
+      )
+      (?P<number>[1-9]\d{0,8}) (?![^\W_]|[.,-]\d)
+    """,
+    re.I | re.X,
+)
+_ID = r"([1-9]\d{0,17})(?![^\W_])"
+_NUMBERED = re.compile(rf"(?:issues|pull)/{_ID}")
+_JOB = re.compile(rf"(?:actions/runs/\d+/(?:attempts/\d+/)?job|runs)/{_ID}")
+_RUN = re.compile(rf"actions/runs/{_ID}(?:/attempts/{_ID})?")
+_CHECK_IN_QUERY = re.compile(rf"\bcheck_run_id={_ID}")
+
+
+def references(text: str, name: str, settings: GitHubSettings) -> list[Reference]:
+    frames = _ANY_FRAME if _FIRST_FRAME.search(text) else _PLAIN_FRAME
+    for noise in (_FENCED, frames, _COLOUR, _LINK_LABEL):
+        text = noise.sub("\n", text)
+    found: list[Reference | None] = []
+    for mention in _MENTION.finditer(text):
+        if mention["link"]:
+            found.append(_linked(mention["link"].rstrip(".,;:!?*_~"), name, settings))
+        elif (mention["repository"] or name).lower() == name.lower():
+            found.append(Numbered(int(mention["number"])))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _linked(url: str, name: str, settings: GitHubSettings) -> Reference | None:
+    parts = on_server(url if "://" in url else f"https://{url}", settings)
+    prefix = f"/{name.lower()}/"
+    if not parts or not parts.path.lower().startswith(prefix):
+        return None
+    path = parts.path[len(prefix) :]
+    if job := _JOB.match(path) or _CHECK_IN_QUERY.search(parts.query):
+        return Job(int(job[1]))
+    if run := _RUN.match(path):
+        return Run(int(run[1]), int(run[2]) if run[2] else None)
+    if numbered := _NUMBERED.match(path):
+        return Numbered(int(numbered[1]), parts.fragment)
+    return None

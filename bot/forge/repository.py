@@ -1,0 +1,53 @@
+"""One repository on GitHub. Whatever goes wrong with it is a `Problem`."""
+
+from collections.abc import Container
+
+from bot.forge import pulls
+from bot.forge.checks import Checks
+from bot.forge.endpoints import Endpoints
+from bot.forge.news import Watch
+from bot.forge.quotes import Quotes
+from bot.forge.references import Reference, references
+from bot.forge.settings import GitHubSettings
+from bot.forge.things import News, Passage, Pull
+
+
+class Repository:
+    def __init__(self, name: str, settings: GitHubSettings, endpoints: Endpoints) -> None:
+        self.name = name
+        self.url = f"{settings.url}/{name}"
+        self._settings = settings
+        self._endpoints = endpoints
+        checks = Checks(endpoints)
+        self._quotes = Quotes(endpoints, checks)
+        self._watch = Watch(endpoints, checks)
+
+    def references(self, text: str) -> list[Reference]:
+        """What the text names or links in this repository, in order and once each."""
+        return references(text, self.name, self._settings)
+
+    async def quote(self, reference: Reference) -> list[Passage]:
+        return await self._quotes.quote(reference)
+
+    async def pull(self, number: int) -> Pull:
+        return pulls.plain(await pulls.read(self._endpoints, number))
+
+    async def find_pull(self, head: "Repository", branch: str) -> Pull | None:
+        """The open one."""
+        return await pulls.find(self._endpoints, await head._endpoints.present_name(), branch)
+
+    async def open_pull(
+        self, head: "Repository", branch: str, *, base: str, title: str, body: str
+    ) -> Pull:
+        """A draft where the plan has drafts. One that is open already is returned unchanged."""
+        name = await head._endpoints.present_name()
+        return await pulls.create(self._endpoints, name, branch, base, title, body)
+
+    async def update_pull(
+        self, number: int, *, title: str | None = None, body: str | None = None
+    ) -> Pull:
+        return await pulls.update(self._endpoints, number, title, body)
+
+    async def news(self, number: int, known: Container[str]) -> list[News]:
+        """What has no key in `known`. Of a pull request that has ended, only that."""
+        return await self._watch.news(await pulls.read(self._endpoints, number), known)

@@ -1,0 +1,48 @@
+"""The `[github]` table. It loads without the client library."""
+
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from bot.settings import Table
+
+
+class GitHubSettings(Table):
+    url: str = "https://github.com"
+    """The server. Only repositories there count as being on GitHub."""
+    api_url: str | None = None
+    """Needed only if the API is not where such a server usually has it."""
+    poll_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
+    """How often an open pull request is asked for news."""
+
+    @field_validator("url", "api_url")
+    @classmethod
+    def _is_web_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("https", "http") or not parts.hostname or parts.port == 0:
+            raise ValueError("must be a web address, such as https://github.example.com")
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError("must hold no login and no query; the token goes in GITHUB_TOKEN")
+        return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+    @field_validator("url")
+    @classmethod
+    def _is_a_server(cls, url: str) -> str:
+        if urlsplit(url).path:
+            raise ValueError("must name the server alone, such as https://github.example.com")
+        return url
+
+    @property
+    def api(self) -> str:
+        host = self.host
+        if self.api_url:
+            return self.api_url
+        if host == "github.com" or host.endswith(".ghe.com"):
+            return f"https://api.{host}"
+        return f"{self.url}/api/v3"
+
+    @property
+    def host(self) -> str:
+        return (urlsplit(self.url).hostname or "").removeprefix("www.")
