@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GITHUB_DESCRIPTION := .venv/octokit-openapi-24.0.0.json
+export FORKBOT_GITHUB_DESCRIPTION ?= $(abspath $(GITHUB_DESCRIPTION))
 
-.PHONY: run test lint bench bubblewrap
+.PHONY: run test lint bench bubblewrap github-description
 
 run: .venv/installed bubblewrap
 	@$(BIN)/python -m adapters.cli.tour
@@ -20,6 +22,14 @@ bench: .venv/installed bubblewrap
 
 bubblewrap:
 	@command -v bwrap >/dev/null || deploy/install-package bubblewrap
+
+# With this file at hand, the tests hold the GitHub stand-in and its client to GitHub's own word.
+github-description: $(GITHUB_DESCRIPTION)
+
+.venv/octokit-openapi-%.json: | $(BIN)/pip
+	cd .venv && npm pack --silent --fetch-retries=0 --fetch-timeout=30000 @octokit/openapi@$*
+	tar -xzOf $(@:.json=.tgz) package/generated/api.github.com.json > $@.part
+	@rm $(@:.json=.tgz) && mv $@.part $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,0 +1,52 @@
+"""The table of endpoints under /repos/{owner}/{repo}, with the permissions that open each."""
+
+from dataclasses import dataclass
+
+from .replies import Reply, only
+from .world import Pull, Repo
+
+ROUTES = {}
+
+
+@dataclass
+class Call:
+    github: object
+    repo: Repo
+    variables: dict
+    query: dict
+    body: dict | None
+
+    def find(self, things, variable, by="id"):
+        wanted = self.variables[variable]
+        return only(t for t in things if t.repo is self.repo and str(getattr(t, by)) == wanted)
+
+    @property
+    def topic(self):
+        topic = self.find(self.github.topics.values(), "issue_number", by="number")
+        if moved := topic.moved_to:
+            place = f"{self.github.api_url}/repositories/{moved.repo.id}/issues/{moved.number}"
+            raise Reply(301, {"message": "Moved Permanently", "url": place}, {"Location": place})
+        return topic
+
+    @property
+    def pull(self):
+        pulls = (topic for topic in self.github.topics.values() if isinstance(topic, Pull))
+        return self.find(pulls, "pull_number", by="number").follow()
+
+    @property
+    def attempt(self):
+        run = self.find(self.github.runs, "run_id")
+        wanted = int(self.variables.get("attempt_number", run.attempt))
+        return run, only(attempt for attempt in range(1, run.attempt + 1) if attempt == wanted)
+
+    @property
+    def job(self):
+        return self.find((check for check in self.github.checks if check.run), "job_id")
+
+
+def route(path, *permissions, method="GET"):
+    def add(handler):
+        ROUTES[method, f"/repos/{{owner}}/{{repo}}{path}"] = (handler, permissions)
+        return handler
+
+    return add

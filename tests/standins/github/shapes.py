@@ -1,0 +1,195 @@
+"""The stand-in's things as JSON, with every field that GitHub's description requires."""
+
+from zlib import crc32
+
+from .world import Pull
+
+_USER_LINKS = "avatar followers following gists starred subscriptions organizations repos events"
+_REPO_LINKS = """archive assignees blobs branches collaborators comments commits compare contents
+    contributors deployments downloads events forks git_commits git_refs git_tags hooks
+    issue_comment issue_events issues keys labels languages merges milestones notifications pulls
+    releases stargazers statuses subscribers subscription tags teams trees"""
+_REPO_COUNTS = "forks forks_count stargazers_count watchers watchers_count size open_issues"
+_REPO_FLAGS = "has_issues has_projects has_wiki has_pages has_downloads archived disabled"
+_PULL_LINKS = "comments commits statuses html issue review_comments review_comment self"
+
+
+def links(url, names):
+    return {f"{name}_url": f"{url}/{name}" for name in names.split()}
+
+
+def hrefs(url, names):
+    return {"_links": {name: {"href": url} for name in names.split()}}
+
+
+def each(names, value):
+    return dict.fromkeys(names.split(), value)
+
+
+def node(number, url):
+    return {"id": number, "node_id": f"N_{number}", "html_url": url}
+
+
+def times(thing):
+    return each("created_at updated_at", thing.time)
+
+
+def user(login):
+    if login is None:
+        return None
+    url = f"https://github.invalid/{login}"
+    return {
+        **node(crc32(login.encode()), url),
+        **links(url, f"{_USER_LINKS} received_events"),
+        "url": url,
+        "login": login,
+        "gravatar_id": "",
+        "type": "Bot" if login.endswith("[bot]") else "User",
+        "site_admin": False,
+    }
+
+
+def minimal_repository(repo):
+    return {
+        **node(repo.id, repo.url),
+        **links(repo.url, _REPO_LINKS),
+        "url": repo.url,
+        "name": repo.name.partition("/")[2],
+        "full_name": repo.name,
+        "owner": user(repo.owner),
+        "private": not repo.public,
+        "description": None,
+        "fork": repo.parent is not None,
+    }
+
+
+def repository(repo):
+    return {
+        **minimal_repository(repo),
+        **times(repo),
+        **each("git_url ssh_url clone_url svn_url", repo.url),
+        **each("license mirror_url homepage language", None),
+        **each(f"{_REPO_COUNTS} open_issues_count", 0),
+        **each(_REPO_FLAGS, False),
+        "default_branch": repo.default_branch,
+        "pushed_at": repo.time,
+    }
+
+
+def full_repository(repo):
+    return (
+        repository(repo) | each("network_count subscribers_count", 0) | {"has_discussions": False}
+    )
+
+
+def _topic(topic):
+    label = {"id": 1, "node_id": "L_1", "url": topic.url, "color": "d73a4a", "default": False}
+    label |= {"description": "", "archived_by": None}
+    return {
+        **node(topic.id, topic.url),
+        **times(topic),
+        **each("assignee milestone", None),
+        **links(topic.url, "comments"),
+        "url": topic.url,
+        "number": topic.number,
+        "state": "open" if topic.state == "open" else "closed",
+        "title": topic.title,
+        "body": topic.body or None,
+        "user": user(topic.author),
+        "labels": [label | {"name": name} for name in topic.labels],
+        "locked": False,
+        "closed_at": topic.ended_at,
+        "author_association": "MEMBER",
+    }
+
+
+def issue(topic):
+    shape = _topic(topic) | links(topic.url, "repository labels events")
+    if isinstance(topic, Pull):
+        shape["pull_request"] = each("url html_url diff_url patch_url", topic.url)
+    return shape | {"comments": len(topic.comments), "closed_by": user(topic.ended_by)}
+
+
+def _tip(repo, ref, sha):
+    names = {"label": f"{repo.owner}:{ref}", "ref": ref, "sha": sha}
+    return names | {"repo": repository(repo), "user": user(repo.owner)}
+
+
+def simple_pull(pull):
+    return {
+        **_topic(pull),
+        **links(pull.url, "diff patch issue commits review_comments review_comment statuses"),
+        **hrefs(pull.url, _PULL_LINKS),
+        **each("merge_commit_sha auto_merge", None),
+        "merged_at": pull.ended_at if pull.state == "merged" else None,
+        "head": _tip(pull.head_repo, pull.head, pull.commit),
+        "base": _tip(pull.repo, pull.base, pull.base_commit),
+        "draft": pull.draft,
+    }
+
+
+def pull(pull):
+    return simple_pull(pull) | {
+        "merged": pull.state == "merged",
+        "merged_by": user(pull.ended_by) if pull.state == "merged" else None,
+        "mergeable": None,
+        "mergeable_state": "unknown",
+        "maintainer_can_modify": False,
+        "comments": len(pull.comments),
+        "review_comments": sum(len(review.lines) for review in pull.reviews),
+        "commits": 1,
+        "additions": sum(added for _, added, _ in pull.files),
+        "deletions": sum(gone for _, _, gone in pull.files),
+        "changed_files": len(pull.files),
+    }
+
+
+def file(pull, path, added, gone):
+    counts = {"additions": added, "deletions": gone, "changes": added + gone}
+    named = {"sha": pull.commit, "filename": path, "status": "modified"}
+    return named | counts | links(pull.url, "blob raw contents")
+
+
+def _said(topic, said, anchor):
+    # Everyone is a member, so that a client that trusts this field fails its tests.
+    return {
+        **node(said.id, f"{topic.url}#{anchor}{said.id}"),
+        "user": user(said.author),
+        "body": said.text,
+        "author_association": "MEMBER",
+    }
+
+
+def comment(topic, said):
+    return {
+        **_said(topic, said, "issuecomment-"),
+        **times(said),
+        **each("url issue_url", topic.url),
+        "minimized": {"reason": "spam"} if said.hidden else None,
+    }
+
+
+def review(pull, said):
+    return {
+        **_said(pull, said, "pullrequestreview-"),
+        **hrefs(pull.url, "html pull_request"),
+        **({} if said.state == "PENDING" else {"submitted_at": said.time}),
+        "pull_request_url": pull.url,
+        "state": said.state,
+        "commit_id": pull.commit,
+    }
+
+
+def line_comment(pull, review, said):
+    return {
+        **_said(pull, said, "discussion_r"),
+        **times(said),
+        **hrefs(pull.url, "self html pull_request"),
+        **each("url pull_request_url", pull.url),
+        **each("commit_id original_commit_id", pull.commit),
+        **(each("line original_line", said.line) if said.line else {"subject_type": "file"}),
+        "pull_request_review_id": review.id,
+        "diff_hunk": "@@ -1 +1 @@",
+        "path": said.path,
+        "side": "RIGHT",
+    }

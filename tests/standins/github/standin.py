@@ -1,0 +1,175 @@
+"""The stand-in's controls: what people and CI do on GitHub, and what goes wrong there."""
+
+import time
+from contextlib import AsyncExitStack
+
+from aiohttp import web
+
+from ..git import TOKEN, GitServer
+from .api import PREFIX, Api
+from .replies import error
+from .storage import storage
+from .topic_routes import open_pull
+from .world import Check, Comment, Issue, Pull, Repo, Review, Run, Status, now
+
+
+class GitHubStandin:
+    """Issues, pull requests and runs go to the repository that was hosted first."""
+
+    def __init__(self, folder):
+        self.git = GitServer(folder)
+        self.env = {"GITHUB_TOKEN": TOKEN}
+        self.writers = {"carol"}
+        self.has_drafts = True
+        self.fork_collab = True  # whether a fork's branch can be opened to the maintainers
+        self.requests = []  # (method, path, status)
+        self.refused = []  # the client's own mistakes, and every 422
+        self.faults = []  # the stand-in's own, which fail the test
+        self.repos, self.topics = {}, {}
+        self.runs, self.checks, self.statuses, self.mishaps = [], [], [], []
+        self.denied, self.limited_until = set(), 0
+
+    async def __aenter__(self):
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self.git)
+            self.api_url = await _serve(Api(self).app, stack) + PREFIX
+            self.storage_url = await _serve(storage(self), stack)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception):
+        await self._stack.aclose()
+        assert not self.faults, self.faults
+
+    def settings(self):
+        return f'[github]\nurl = "{self.git.url}"\napi_url = "{self.api_url}"\npoll_seconds = 0.2\n'
+
+    @property
+    def repo(self):
+        return next(iter(self.repos.values()))
+
+    @property
+    def pulls(self):
+        return [topic.follow() for topic in self.topics.values() if isinstance(topic, Pull)]
+
+    def host(self, name, source, public=False):
+        url = self.git.host(name, source)
+        self.repos[name.lower()] = Repo(name, url, self.git.folder(name), public)
+        return url
+
+    def fork(self, name, fork):
+        url = self.host(fork, self.repos[name.lower()].folder)
+        self.repos[fork.lower()].parent = self.repos[name.lower()]
+        return url
+
+    def rename(self, name, new_name):
+        repo = self.repos[new_name.lower()] = self.repos[name.lower()]
+        repo.name, repo.url = new_name, f"{self.git.url}/{new_name}"
+
+    def add_issue(self, title, body, author="alice", comments=(), labels=()):
+        issue = Issue(self.repo, len(self.topics) + 1, title, body, author, labels)
+        issue.comments = [Comment(*comment) for comment in comments]
+        self.topics[issue.number] = issue
+        return issue.number
+
+    def transfer(self, number, name):
+        issue = self.topics[number]
+        moved = self.topics[self.add_issue(issue.title, issue.body, issue.author)]
+        moved.repo, issue.moved_to = self.repos[name.lower()], moved
+
+    def add_pull(self, branch, title="A change", body="", author="alice", base=None, fork=None):
+        """`fork` is the OWNER/NAME of the fork that has the branch."""
+        head = self.repos[fork.lower()] if fork else self.repo
+        details = {"title": title, "body": body, "author": author}
+        base = base or self.repo.default_branch
+        return open_pull(self, self.repo, head, branch, base, **details).number
+
+    def comment(self, number, author, text, hidden=False):
+        """Returns its web address."""
+        self.topics[number].comments.append(comment := Comment(author, text, hidden))
+        return f"{self.topics[number].url}#issuecomment-{comment.id}"
+
+    def review(self, number, author, text, path=None, line=None, state="COMMENTED", lines=()):
+        """With `path`, the text is a comment on that file. `lines` adds (path, line, text)."""
+        if path:
+            text, lines = "", [(path, line, text), *lines]
+        comments = [Comment(author, said, path=file, line=at) for file, at, said in lines]
+        self.topics[number].reviews.append(review := Review(author, text, state, comments))
+        return review
+
+    def merge(self, number, by="carol"):
+        pull, git = self.topics[number].follow(), self.topics[number].repo.git
+        base = f"refs/heads/{pull.base}"
+        tree = git("merge-tree", "--write-tree", base, pull.commit)
+        merged = git("commit-tree", tree, "-p", base, "-p", pull.commit, "-m", f"Merge #{number}")
+        git("update-ref", base, merged)
+        pull.state, pull.ended_at, pull.ended_by = "merged", now(), by
+
+    def close(self, number, by="carol"):
+        topic = self.topics[number]
+        topic.state, topic.ended_at, topic.ended_by = "closed", now(), by
+
+    def fail_check(self, number, name, log, conclusion="failure"):
+        """A job on the present head. A name used there before runs again. No log: it expired."""
+        pull = self.topics[number].follow()
+        run = next((r for r in self.runs if (r.commit, r.name) == (pull.commit, name)), None)
+        if run:
+            run.attempt += 1
+        return self.add_job(run or self.start_run(name, number), name, log, conclusion)
+
+    def pass_check(self, number, name):
+        return self.fail_check(number, name, "ok", "success")
+
+    def add_run(self, name, log):
+        """The web address of a run that failed on the default branch."""
+        return self.add_job(self.start_run(name), name, log).run.url
+
+    def start_run(self, name, number=None):
+        """Left without jobs, it is a run that failed to start."""
+        branch = self.topics[number].head if number else self.repo.default_branch
+        commit = self.topics[number].follow().commit if number else self.repo.tip(branch)
+        self.runs.append(run := Run(self.repo, commit, branch, name))
+        return run
+
+    def add_job(self, run, name, log, conclusion="failure"):
+        job = Check(self.repo, run.commit, name, conclusion, log, run, run.attempt)
+        run.jobs.append(job)
+        self.checks.append(job)
+        return job
+
+    def add_app_check(self, number, name, summary, conclusion="failure"):
+        commit = self.topics[number].follow().commit
+        self.checks.append(check := Check(self.repo, commit, name, conclusion, summary))
+        return check
+
+    def add_status(self, number, context, state, description):
+        commit = self.topics[number].follow().commit
+        self.statuses.append(Status(commit, context, state, description))
+
+    def expire_token(self):
+        self.git.token = "ghp_nobody_has_this_one"
+
+    def renew_token(self):
+        self.git.token = TOKEN
+
+    def exhaust_rate_limit(self, seconds):
+        self.limited_until = time.time() + seconds
+
+    def deny(self, permission):
+        """Such as `checks`, or `pull_requests=write` to leave reading. `contents` stops pushes."""
+        known = ("actions", "checks", "contents", "issues", "metadata", "pull_requests", "statuses")
+        assert permission.partition("=")[0] in known, f"not one of {known}"
+        self.denied.add(permission)
+        self.git.read_only |= permission.startswith("contents")
+
+    def fail_once(self, status, message, headers=None, at=""):
+        """The next request with `at` in its path gets this answer."""
+        self.mishaps.append((at, error(status, message, headers)))
+
+
+async def _serve(app, stack):
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    return f"http://127.0.0.1:{runner.addresses[0][1]}"
