@@ -57,7 +57,7 @@ _MENTION = re.compile(
       (?P<link> (?:https?://|(?<![\w.-])[\w.-]+\.[a-z]{2,}/) [^\s<>|()\[\]"'`]+ )
     | (?: (?<![\w./-]) (?P<repository>[\w.-]+/[\w.-]+) \#
         | (?<![\w/-]) (?: GH- | (?:issue|PR|pull[ ]request) (?:[ ]?\#|[ ]) )
-        | (?<![\w&<\#]) \# (?!\d{6})  # six digits or eight are a colour
+        | (?<![^\W_]|[&<\#]) \# (?!\d{6})  # six digits or eight are a colour
       )
       (?P<number>[1-9]\d{0,8}) (?![^\W_]|[.,-]\d)
     """,
