@@ -92,7 +92,8 @@ def _options(plan: Plan, copies: Mapping[str, int], hidden: Sequence[Path]) -> I
         else:
             yield ["--ro-bind", os.devnull, secret.target]
     for path, descriptor in copies.items():
-        yield ["--perms", "0644", "--file", str(descriptor), path]
+        mode = "0755" if path == system.COMMAND else "0644"
+        yield ["--perms", mode, "--file", str(descriptor), path]
     yield ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", system.PROGRAMS]
 
 

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Literal, TypeVar
 
 import anyio
+from anyio.lowlevel import checkpoint
 from pydantic import Field, TypeAdapter, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
@@ -56,6 +57,13 @@ class Printed(Reply):
     """A command that finished without an exit code ran out of time."""
 
 
+class Call(Reply):
+    """An errand from the `forkbot` command. The answer names its ticket."""
+
+    type: Literal["errand"]
+    ticket: int
+
+
 class _Refusal(Reply):
     type: Literal["refused"]
     reason: str
@@ -67,7 +75,9 @@ class Refused(Problem):
 
 R = TypeVar("R", bound=Reply)
 _REPLY: TypeAdapter[Reply] = TypeAdapter(
-    Annotated[Done | Saved | Data | Excerpt | Printed | _Refusal, Field(discriminator="type")]
+    Annotated[
+        Done | Saved | Data | Excerpt | Printed | Call | _Refusal, Field(discriminator="type")
+    ]
 )
 
 
@@ -105,9 +115,13 @@ class Channel:
             return await self.sandbox.send(frames.encode(request, body))
         raise SandboxEnded("it stopped listening")
 
-    async def receive(self, expected: type[R], *, patience: float) -> R:
+    async def receive(
+        self, expected: type[R], *, patience: float, on_call: Callable[[Call], None] | None = None
+    ) -> R:
         with anyio.move_on_after(patience):
-            reply = await self._frame()
+            while isinstance(reply := await self._frame(), Call) and on_call:
+                on_call(reply)
+                await checkpoint()
             if isinstance(reply, _Refusal):
                 raise Refused(reply.reason)
             if not isinstance(reply, expected):

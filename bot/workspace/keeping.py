@@ -13,10 +13,12 @@ from bot.workspace.erasing import erase
 from bot.workspace.extras import Submodule
 from bot.workspace.mirror import Mirror, Start
 from bot.workspace.sandbox import HOME, WORKSPACE, Launch, Mount, Plan
+from bot.workspace.system import command_files
 
 _KEEPER_SECONDS = 1800
 _CONTENTS = ("workspace", "home", "cache")
 _EVERY_SAVE = ("keeper", "frames", "tree", "store", "cache", "survey", "saving")
+_EVERY_START = ("helper", "frames", "shell", "desk", "files", "looking", "relay")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Keeper:
     launch: Launch
 
     def plan_for_tools(self) -> Plan:
-        files = self._mirror_head()
+        files = self._mirror_head() | command_files() | compiled(*_EVERY_START)
         if shallow := self.mirror.shallow():
             files["/mirror/shallow"] = shallow
         return Plan("helper", self._mounts(writable=True), files)

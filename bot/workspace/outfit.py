@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bot.workspace.errands import Attend, attend_to_nothing
 from bot.workspace.sandbox import Mount
 from bot.workspace.urls import secrets_in
 
@@ -59,3 +60,5 @@ class Outfit:
     """The addresses of those that may be fetched with the operator's credentials."""
     lend: Callable[[], Awaitable[Sequence[Mount]]] = lend_nothing
     """Further folders for the tools to see. Asked at each start of their sandbox."""
+    attend: Attend = attend_to_nothing
+    """Gets several errands at once, each in a task that is cancelled when its command ends."""

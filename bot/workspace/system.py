@@ -1,16 +1,18 @@
 """The machine that every sandbox sees: some of the host's folders, and a few files of its own."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from bot.workspace.sandbox import HOME, Mount, Program
+from bot.workspace.sandbox import HOME, WORKSPACE, Mount, Program
 
 USER_ID = 1000
 HOSTNAME = "sandbox"
 PROGRAMS = "/forkbot"
+COMMAND = f"{PROGRAMS}/bin/forkbot"
 
 _TOP_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64")]
 
@@ -34,6 +36,14 @@ _OWN_ETC = {
     "gitconfig": "[user]\nname = forkbot\nemail = forkbot@localhost\n"
     "[init]\ndefaultBranch = main\n",
 }
+# Not in the clone's own settings, which older clones and checkpoints would lack.
+_CLONE_SETTINGS = f"""\
+[remote "origin"]
+uploadpack = {COMMAND} git-upload-pack
+receivepack = {COMMAND} git-receive-pack
+[push]
+default = current
+"""
 
 
 def python() -> Path:
@@ -51,7 +61,7 @@ def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, 
         # No home folder: the model may have left programs and git settings there.
         return {"PATH": ":".join([*added, *system]), "LANG": "C.UTF-8"}
     return {
-        "PATH": ":".join([f"{HOME}/.local/bin", *added, *system]),
+        "PATH": ":".join([f"{PROGRAMS}/bin", f"{HOME}/.local/bin", *added, *system]),
         "HOME": HOME,
         "USER": "sandbox",
         "LOGNAME": "sandbox",
@@ -90,6 +100,24 @@ def files() -> dict[str, bytes]:
         if source.name.endswith(".py")
     }
     return programs | {f"/etc/{name}": text.encode() for name, text in _OWN_ETC.items()}
+
+
+@cache
+def command_files() -> dict[str, bytes]:
+    """The `forkbot` command, and the settings by which git calls it for the clone alone."""
+    start = f"import sys; sys.path[:0] = [{PROGRAMS!r}]; from inside.command import main; main()"
+    launcher = shlex.join([str(python()), "-ISB", "-Xutf8", "-c", start])
+    settings = f"{PROGRAMS}/clone.gitconfig"
+    includes = (
+        f'[includeIf "gitdir:{WORKSPACE}/{folder}"]\npath = {settings}\n'
+        for folder in (".git", ".git/worktrees/")
+    )
+    texts = {
+        COMMAND: f'#!/bin/sh\nexec {launcher} "$@"\n',
+        "/etc/gitconfig": _OWN_ETC["gitconfig"] + "".join(includes),
+        settings: _CLONE_SETTINGS,
+    }
+    return {path: text.encode() for path, text in texts.items()}
 
 
 def own_folders() -> list[Path]:

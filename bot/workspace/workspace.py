@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 
 import anyio
 
 from bot.problem import Problem
+from bot.workspace.attending import Attendant
 from bot.workspace.beginning import Beginning
 from bot.workspace.channel import Channel, Data, Done, Excerpt, Printed, Refused
 from bot.workspace.folders import Folders
@@ -28,6 +29,7 @@ class Workspace:
         self, folders: Folders, beginning: Beginning, outfitter: Outfitter, outfit: Outfit
     ) -> None:
         self.folders = folders
+        self.outfit = outfit
         self.notes = Notes()
         """What the model must learn with its next tool result."""
         self.tell: Callable[[str], None] = lambda text: None
@@ -39,7 +41,6 @@ class Workspace:
         beginning.show = lambda output: self.show_setup(output)
         self._launch = outfitter.outfitted(folders.launch, outfit, self.notes)
         self._services = Services(outfit, self.notes, lambda text: self.tell(text))
-        self._lend = outfit.lend
         self._lent: dict[Mount, int] = {}
         self._helper: Channel | None = None
         self._starting = anyio.Lock()
@@ -64,7 +65,7 @@ class Workspace:
 
     async def renew_loans(self) -> None:
         """A running sandbox can be given no other mounts, so it ends if it lacks today's."""
-        if _by_inode(await self._lend()) != self._lent:
+        if _by_inode(await self.outfit.lend()) != self._lent:
             await self.close()
 
     async def look(self, paths: Sequence[str]) -> list[Found]:
@@ -98,11 +99,16 @@ class Workspace:
 
     async def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
         """Yields the output so far a few times a second, and once more when it has finished."""
-        async with self._turn("run the command") as helper:
-            await helper.send({"type": "run", "command": command, "timeout": timeout})
+        async with AsyncExitStack() as after_turn, self._turn("run the command") as helper:
+            attendant = Attendant(helper, self.outfit.attend)
+            after_turn.push_async_callback(attendant.leave)
+            await helper.send(
+                {"type": "run", "command": command, "timeout": timeout, "errands": True}
+            )
             deadline = anyio.current_time() + timeout + _PATIENCE_SECONDS
             while True:
-                printed = await helper.receive(Printed, patience=deadline - anyio.current_time())
+                patience = deadline - anyio.current_time()
+                printed = await helper.receive(Printed, patience=patience, on_call=attendant.take)
                 if printed.type == "finished":
                     break
                 yield printed
@@ -117,7 +123,7 @@ class Workspace:
                 while self._beginning.is_rerun_due:
                     await self._beginning.rerun(self.folders.keeper)
                 plan = self.folders.keeper.plan_for_tools()
-                self._lent = _by_inode(await self._lend())
+                self._lent = _by_inode(await self.outfit.lend())
                 plan = replace(plan, mounts=[*plan.mounts, *self._lent])
                 helper = self._helper = await Channel.open(self._launch, plan)
                 await self._services.start(helper)

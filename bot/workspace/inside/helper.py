@@ -16,10 +16,12 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     relay.start()
     door = Door()
-    shell = Shell(door.requests.fileno())
+    shell = Shell(door)
     while True:
         shell.wait_for_request()
         request, body = door.receive()
+        if request["type"] == "answer":  # to an errand whose command has ended since
+            continue
         try:
             _enter_workspace()
             for reply in _serve(request, body, shell):
@@ -32,7 +34,9 @@ def main() -> None:
 def _serve(request: Header, body: bytes, shell: Shell) -> Iterator[tuple[Header, bytes]]:
     match request["type"]:
         case "run":
-            yield from shell.run(request["command"], request["timeout"])
+            yield from shell.run(
+                request["command"], request["timeout"], request.get("errands", False)
+            )
         case "read":
             yield files.read(request["path"], request["skip_lines"], request["max_bytes"])
         case "write":

@@ -6,8 +6,10 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
-from .frames import Header
+from .desk import Desk
+from .frames import Door, Header
 
 KEPT = 1 << 16
 """How many bytes of a command's output are kept from its start, and how many from its end."""
@@ -52,25 +54,27 @@ class Job:
 class Shell:
     """Does the duties of process 1 while it waits: it reaps orphans and drains their pipes."""
 
-    def __init__(self, requests: int) -> None:
-        self._requests = requests
+    def __init__(self, door: Door) -> None:
+        self._door = door
         self._job: Job | None = None
         self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._selector = selectors.DefaultSelector()
-        self._selector.register(requests, selectors.EVENT_READ)
-        self._selector.register(self._wakeups, selectors.EVENT_READ)
+        self._selector.register(door.requests, selectors.EVENT_READ)
+        self._selector.register(self._wakeups, selectors.EVENT_READ, self._reap)
+        self._desk = Desk(door, self._selector)
 
     def wait_for_request(self) -> None:
         self._job = None
         while not self._attend(None):
             pass
 
-    def run(self, command: str, timeout: float) -> Iterator[tuple[Header, bytes]]:
+    def run(self, command: str, timeout: float, errands: bool) -> Iterator[tuple[Header, bytes]]:
         """Report on a command until its shell exits, whoever still holds its pipe."""
         job = self._job = Job(command)
-        self._selector.register(job.pipe, selectors.EVENT_READ, job)
+        self._selector.register(job.pipe, selectors.EVENT_READ, partial(self._drain, job))
+        self._desk.is_open = errands
         deadline = time.monotonic() + timeout
         reported, next_report = 0, 0.0
         while job.code is None and (now := time.monotonic()) < deadline:
@@ -79,7 +83,9 @@ class Shell:
                 yield job.report("running")
             wake = min(deadline, next_report) if job.printed > reported else deadline
             if self._attend(wake - now):
-                raise SystemExit  # in mid-request, the stream stirs only when the bot has gone
+                answer, text = self._door.receive()
+                self._desk.answer(answer["ticket"], answer["ok"], text)
+        self._desk.close()
         if (code := job.code) is None:
             with suppress(ProcessLookupError):
                 os.killpg(job.pid, signal.SIGKILL)
@@ -88,14 +94,11 @@ class Shell:
 
     def _attend(self, timeout: float | None) -> bool:
         """Deal with whatever happens next, and say whether the bot's stream is readable."""
-        ready = [key for key, _ in self._selector.select(timeout)]
+        ready = [key for key, _ in self._selector.select(0 if self._door.unread else timeout)]
         for key in ready:
-            if key.fd == self._wakeups:
-                os.read(key.fd, _WHOLE_PIPE)
-                self._reap()
-            elif key.fd != self._requests:
-                self._drain(key.data)
-        return any(key.fd == self._requests for key in ready)
+            if key.data:
+                key.data()
+        return bool(self._door.unread) or any(key.fd == self._door.requests for key in ready)
 
     def _drain(self, job: Job) -> None:
         if data := os.read(job.pipe, _WHOLE_PIPE):
@@ -105,6 +108,7 @@ class Shell:
             os.close(job.pipe)
 
     def _reap(self) -> None:
+        os.read(self._wakeups, _WHOLE_PIPE)
         with suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = child

@@ -95,6 +95,16 @@ async def sh(workspace, script):
     return output
 
 
+def refreshing(workspaces, url):
+    """Attends to fetches, as the layers above do."""
+
+    async def attend(errand):
+        await workspaces.refresh(url, errand.pull)
+        return "Fetched."
+
+    return attend
+
+
 async def save(workspace):
     """The id of a new checkpoint."""
     await workspace.folders.fill()

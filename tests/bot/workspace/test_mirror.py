@@ -11,7 +11,7 @@ from bot.workspace.git import GitFailed, git
 from bot.workspace.mirror import Mirror, Start
 from bot.workspace.urls import public_url
 from bot.workspace.workspaces import Workspaces
-from tests.bot.workspace.fixtures import Repository, sh
+from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
 
 def age(data_dir):
@@ -109,10 +109,11 @@ async def test_a_detached_or_dangling_head_still_gives_a_start(workspaces, sourc
     assert await workspaces.fetch(source.url, None) == Start(main, "main")
 
 
-async def test_a_shallow_source_gives_a_working_clone(open_branch, source, tmp_path):
+async def test_a_shallow_source_gives_a_working_clone(open_branch, workspaces, source, tmp_path):
     source.commit({"app.py": "two"})
     source.git("clone", "--depth=1", source.path.as_uri(), str(tmp_path / "shallow"))
-    workspace = await open_branch("trunk", url=str(tmp_path / "shallow"))
+    url = str(tmp_path / "shallow")
+    workspace = await open_branch("trunk", url=url, attend=refreshing(workspaces, url))
     script = "git commit -q --allow-empty -m More; git fetch -q; git rev-list --count HEAD"
     assert await sh(workspace, script) == "2"
     assert await sh(workspace, "cat .git/objects/info/alternates") == "/mirror/objects"
