@@ -80,6 +80,12 @@ class Changes:
         """Make the workspace as it is now the start. The first call in a session wins."""
         await self._ask("record the start", {"type": "mark_start"}, Frozen, self._workspace())
 
+    async def leftovers(self) -> bytes:
+        """The paths that `setup` changed and the thread has not, with a NUL between them."""
+        request: JsonObject = {"type": "leftovers"}
+        _, paths = await self._ask("compare the files", request, Frozen, self._workspace())
+        return paths
+
     async def diff(self, old: str | None, new: str | None, secrets: Iterable[str] = ()) -> Diff:
         request: JsonObject = {"type": "diff", "old": old, "new": new, "secrets": [*secrets]}
         diff, patch = await self._ask("compare the files", request, Diff)

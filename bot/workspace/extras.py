@@ -83,6 +83,16 @@ class Extras:
                 self.submodules.append(submodule)
                 await self.gather(pinned, submodule.url, whole)
 
+    async def holds(self, declaring: str, path: str, pinned: str) -> bool:
+        """Whether the submodule that one commit declares at a path can give that other commit."""
+        try:
+            name, address = self._admit(path, await self._declared(declaring))
+            submodule = Submodule("", name, path, absolute(address, self._url), pinned)
+            await self._fetch(submodule, holder=self._url)
+        except (Forbidden, GitFailed):
+            return False
+        return True
+
     def _admit(self, path: str, declared: dict[str, tuple[str, str]]) -> tuple[str, str]:
         if len(self.submodules) + len(self._failures) >= _MOST_SUBMODULES:
             raise Forbidden(f"only {_MOST_SUBMODULES} are fetched")

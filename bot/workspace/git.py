@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import signal
 from collections.abc import Container, Mapping
 from contextlib import suppress
@@ -64,10 +65,11 @@ async def git(
     env: Mapping[str, str] = {},
     codes: Container[int] = (0,),
     max_bytes: int = -1,
+    limits: Mapping[int, int] = {},
 ) -> bytes:
     """An anonymous git has none of the operator's credentials and settings, and no ssh.
 
-    `codes` are the exit codes that count as success.
+    `codes` are the exit codes that count as success, and `limits` are resource limits.
     """
     inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     if anonymous:
@@ -85,6 +87,9 @@ async def git(
                 start_new_session=True,  # with no terminal, ssh cannot prompt
             )
         async with process:
+            for kind, most in limits.items():
+                with suppress(OSError):  # it has ended, or has a lower limit already
+                    resource.prlimit(process.pid, kind, (most, most))
             try:
                 with anyio.fail_after(timeout):
                     await process.wait()
@@ -95,7 +100,7 @@ async def git(
                     with suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL)
         if process.returncode not in codes:
-            raise GitFailed(_end_of(errors))
+            raise GitFailed(_end_of(errors) or "git was stopped")
         output.seek(0)
         return output.read(max_bytes)
 

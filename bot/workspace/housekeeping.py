@@ -27,6 +27,7 @@ async def delete_session(data_dir: Path, session: str) -> None:
         for ready in list(folders.glob("*/ready")):
             ready.unlink()
         await erase(folders)
+        await erase(data_dir / "outboxes" / session)
         for kind in ("checkpoints", "changes"):
             await erase(data_dir / kind / f"{session}.git")
     except OSError as error:

@@ -37,6 +37,12 @@ class Tracked(NamedTuple):
     path: str
 
 
+def parse_tree(listing: bytes) -> list[Tracked]:
+    """The output of `ls-tree -r -z`."""
+    rows = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)\0", os.fsdecode(listing))
+    return [Tracked(*row) for row in rows]
+
+
 class Mirror:
     def __init__(self, folder: Path, url: str, logins: Sequence[Login] = ()) -> None:
         remote = Remote(url, logins)
@@ -46,12 +52,13 @@ class Mirror:
         slug = re.sub(r"[^\w-]", "-", Path(self._name).stem, flags=re.ASCII)[:40]
         self._path = folder / f"{slug}-{hashlib.sha256(self._name.encode()).hexdigest()[:12]}.git"
         self._downloads = Downloads(self._path, remote)
+        self.objects = self._path / "objects"
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
         """The checkpoint store of its prepared environments, which sessions borrow from too."""
 
     def mounts(self) -> list[Mount]:
-        if not (self._path / "objects").is_dir():
+        if not self.objects.is_dir():
             raise Problem(
                 f"The mirror of {self._name} is gone from the data folder. "
                 "Start a new thread on that repository to fetch it again."
@@ -73,6 +80,17 @@ class Mirror:
         """Calls that come together, or within a few seconds, share one fetch."""
         await self._downloads.refresh(pull)
 
+    async def update(self) -> None:
+        """Fetch the branches and tags, however recently that was done."""
+        async with self._downloads.turn():
+            await self._downloads.branches()
+
+    async def tips(self) -> dict[str, str]:
+        """What each branch and tag stands for, by its full name."""
+        options = ["--format=%(objectname) %(refname)", "refs/heads/", "refs/tags/"]
+        listing = os.fsdecode(await git(self._path, "for-each-ref", *options))
+        return {row[41:]: row[:40] for row in listing.split("\n") if row}
+
     async def default(self) -> Start:
         """The default branch, as of the last fetch."""
         async with file_lock(self._downloads.lock):
@@ -82,14 +100,19 @@ class Mirror:
         return start
 
     async def tracked(self, commit: str) -> list[Tracked]:
-        listing = os.fsdecode(await git(self._path, "ls-tree", "-r", "-z", commit))
-        return [Tracked(*row) for row in re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)\0", listing)]
+        return parse_tree(await git(self._path, "ls-tree", "-r", "-z", commit))
 
     async def extras(self, commit: str, listed: Container[str]) -> Extras:
         """Fetch the submodules of a fetched commit, as far as that is allowed and works."""
         async with self._extras(listed) as extras:
             await extras.gather(commit, self._name)
         return extras
+
+    async def has_submodule_commit(
+        self, declaring: str, listed: Container[str], path: str, pinned: str
+    ) -> bool:
+        async with self._extras(listed) as extras:
+            return await extras.holds(declaring, path, pinned)
 
     async def read(self, commit: str, path: str) -> bytes | None:
         query = f"{commit}:{path}\n".encode()

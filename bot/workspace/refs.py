@@ -11,6 +11,10 @@ def is_plain(name: str) -> bool:
     return not re.search(r"[\0- ~^:?*\[\\]|\.\.|@\{|^-", name)
 
 
+def is_branch_name(name: str) -> bool:
+    return is_plain(name) and not re.search(r"(^|/)([./]|$)|\.lock(/|$)|\.$|\x7f", name)
+
+
 def meanings(ref: str) -> list[str]:
     """What a person may mean by it, the likeliest first."""
     if not is_plain(ref):

@@ -6,9 +6,11 @@ replaces the user's own, which would otherwise be told to store it.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from bot.problem import Problem
 from bot.workspace.git import GitFailed, git
 from bot.workspace.logins import Login, server_of
 from bot.workspace.urls import credentials_in, is_local, public_url, without_credentials
@@ -22,6 +24,7 @@ _REFUSAL = re.compile(
     r"^fatal: (Authentication failed|repository '.*' not found|.* returned error: 40[134])", re.M
 )
 _NO_LOGIN = "fatal: could not read "
+_MOST_QUOTED = 1200
 
 
 class LoginRefused(GitFailed):
@@ -82,6 +85,21 @@ class Remote:
         for password in filter(None, (login.password for login in self._logins)):
             said = said.replace(password, "***")
         return without_credentials(said, self._given)
+
+
+@contextmanager
+def explained_as(what: str, mask: Callable[[str], str]) -> Iterator[None]:
+    """Turns a failure into a `Problem` that quotes the remote."""
+    try:
+        yield
+    except GitFailed as error:
+        lines = (line.strip() for line in mask(error.said).splitlines())
+        said = "\n".join(line for line in lines if line and not line.startswith(("hint:", "To ")))
+        if len(said) > _MOST_QUOTED:
+            said = f"{said[: _MOST_QUOTED // 2]}\n…\n{said[-_MOST_QUOTED // 2 :]}"
+        said = re.sub(r"[\0-\t\v-\x1f\x7f]", " ", said).replace("```", "'" * 3)
+        advice = f"{error.advice} " if isinstance(error, LoginRefused) else ""
+        raise Problem(f"{what}:\n```\n{said}\n```\n{advice}Nothing is lost.") from None
 
 
 def _settings(*pairs: tuple[str, str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ WORKSPACE = "/workspace"
 HOME = "/home/sandbox"
 SKILLS = "/skills"
 
-Program = Literal["helper", "keeper", "differ"]
+Program = Literal["helper", "keeper", "differ", "packer"]
 
 
 @dataclass(frozen=True)

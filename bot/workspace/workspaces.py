@@ -1,7 +1,7 @@
 """The way in: every mirror, workspace and checkpoint in one data folder."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +18,9 @@ from bot.workspace.mirror import Mirror, Start
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit
 from bot.workspace.outfitter import Outfitter
+from bot.workspace.publishing import Destination, Publisher
 from bot.workspace.remedies import require_recent
+from bot.workspace.remote import Remote
 from bot.workspace.sandbox import WORKSPACE, Launch, Mount, Plan
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.shelves import Shelf
@@ -110,6 +112,19 @@ class Workspaces:
             budget=self._checkpoint_budget,
         )
         return Workspace(folders, beginning, self._outfitter, outfit)
+
+    def publisher(
+        self,
+        workspace: Workspace,
+        destination: Destination,
+        ours: Collection[str],
+        secrets: Sequence[str],
+    ) -> Publisher:
+        """`ours` are the commits that the thread has pushed before, which alone it may rewrite."""
+        folder = self._data_dir / "outboxes" / workspace.folders.store.stem
+        remote = Remote(destination.push_url or destination.url, self._logins)
+        mirror = self._mirror(destination.url)
+        return Publisher(folder, workspace, mirror, remote, destination, ours, secrets)
 
     def _environment(self, mirror: Mirror, outfit: Outfit) -> Environment | None:
         if outfit.setup is None:

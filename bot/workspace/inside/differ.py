@@ -50,6 +50,9 @@ def respond(request: Header) -> tuple[Answer, bytes]:
         case "merge":
             base, theirs = named("base"), named("theirs")
             return merge(start, base, scan(start, branch), theirs, request["label"]), b""
+        case "leftovers" if snapshots.is_start_marked():
+            paths = leftovers(request["commit"], start, scan(start, branch))
+            return {}, os.fsencode("\0".join(paths))
         case "mark_start" if not snapshots.is_start_marked():
             snapshots.mark_start(scan(start, branch))
     return {}, b""
@@ -75,6 +78,12 @@ def diff(old: Snapshot, new: Snapshot, secrets: list[str]) -> tuple[Answer, byte
         "left_out": _names(new.left_out_since(old))[:_MAX_LISTED],
     }
     return answer, patch or b""
+
+
+def leftovers(commit: str, start: Snapshot, now: Snapshot) -> set[str]:
+    written = {*git.records("diff-tree", "-r", "--name-only", commit, start.tree), *start.left_out}
+    touched = git.records("diff-tree", "-r", "--name-only", start.tree, now.tree)
+    return written.difference(touched, now.left_out_since(start))
 
 
 def merge(start: Snapshot, base: Snapshot, ours: Snapshot, theirs: Snapshot, label: str) -> Answer:

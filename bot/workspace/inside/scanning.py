@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Container
 from contextlib import suppress
 
 from . import snapshots
@@ -22,12 +23,13 @@ _DISK_BLOCK = 4096
 _DISK_TROUBLE = re.compile("No space left|quota exceeded|Read-only file system|Input/output error")
 
 
-def scan(start: Snapshot, branch: str) -> Snapshot:
+def scan(start: Snapshot, branch: str, without: Container[str] = ()) -> Snapshot:
     with open("/tmp/exclude", "wb") as file:
         file.write(_read(f"{WORKSPACE}/.git/info/exclude"))
     checkout = _Checkout(WORKSPACE, branch)
     _, changed = checkout.compare(start.tree)
     changed |= checkout.forced()
+    changed = {path: status for path, status in changed.items() if path not in without}
     left_out = _over_budget(changed)
     left_out += checkout.add(sorted(changed.keys() - left_out))
     fingerprints = {path: _fingerprint(changed[path]) for path in left_out}

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-GIT_DIR = "/changes"
+GIT_DIR = os.environ.get("FORKBOT_SNAPSHOTS", "/changes")
 ABSENT = "000000"
 SYMLINK = "120000"
 SUBMODULE = "160000"

@@ -1,8 +1,10 @@
 from tests.bot.workspace.fixtures import data_dir, open_branch, source, workspace, workspaces
 from tests.bot.workspace.hosted import git_server, program, user_config
 from tests.bot.workspace.prepared import barrier, push, thread
+from tests.bot.workspace.published import author
 
 __all__ = [
+    "author",
     "barrier",
     "data_dir",
     "git_server",

@@ -38,9 +38,10 @@ async def test_replies_are_put_together_from_pieces():
         (b'{"type": "done", "size": 99999999999}\n', "garbled"),
         (encode({"type": "saved", "checkpoint": "../other"}), "garbled"),
         (encode({"type": "done"}), "wrong kind"),
+        (encode({"type": "errand", "ticket": 1}), "wrong kind"),
         (b"", "too long"),
     ],
-    ids=["not json", "endless header", "huge body", "bad id", "wrong kind", "silence"],
+    ids=["not json", "endless header", "huge body", "bad id", "wrong kind", "errand", "silence"],
 )
 async def test_a_bad_reply_kills_the_sandbox(said, reason):
     channel = Channel(Scripted(said))

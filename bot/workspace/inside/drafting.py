@@ -1,0 +1,136 @@
+"""Makes a commit of the working files in a scratch repository. The workspace stays as it is."""
+
+import os
+import time
+from contextlib import suppress
+from functools import cache
+
+from . import cloning
+from .frames import Header
+from .scanning import WORKSPACE, scan
+from .snapshots import SUBMODULE, Git, Snapshot, git
+
+_CLONE = {
+    "GIT_DIR": f"{WORKSPACE}/.git",
+    "GIT_WORK_TREE": WORKSPACE,
+    "GIT_NO_REPLACE_OBJECTS": "1",
+}
+_UNFINISHED = {
+    "rebase-merge": "A rebase",
+    "rebase-apply": "A rebase",
+    "MERGE_HEAD": "A merge",
+    "CHERRY_PICK_HEAD": "A cherry-pick",
+    "REVERT_HEAD": "A revert",
+    "sequencer": "A cherry-pick or a revert",
+}
+_ADOPTED_CONFLICT = "^<<<<<<< this thread"
+_NO_ENTRY = f"0 {'0' * 40}"
+_MOST_NAMED = 5
+
+
+class Unready(Exception):
+    """The text is a sentence for the thread."""
+
+
+def clone_git(*arguments: str, given: bytes = b"") -> str:
+    """Git in the model's own repository, without its hooks and filters."""
+    env = _CLONE | _no_filters()
+    return os.fsdecode(cloning.git(WORKSPACE, *arguments, given=given, env=env)).rstrip("\n")
+
+
+@cache
+def _no_filters() -> dict[str, str]:
+    keys = cloning.git(WORKSPACE, "config", "-z", "--name-only", "--list", env=_CLONE).split(b"\0")
+    filters = [os.fsdecode(key) for key in keys if key.startswith(b"filter.")]
+    env = {"GIT_CONFIG_COUNT": str(len(filters))}
+    for number, key in enumerate(filters):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ""}
+    return env
+
+
+def draft(request: Header, leftovers: set[str]) -> Header:
+    """`leftovers` are the paths that are still as `setup` left them."""
+    head, tip = _finished_head(), request["tip"]
+    now = scan(Snapshot(git("rev-parse", f"{head}^{{tree}}"), {}), "draft", without=leftovers)
+    if left_out := sorted(now.left_out.keys() - leftovers):
+        raise Unready(
+            f"{named(left_out)} cannot be committed: too big, unreadable, or a submodule with "
+            "edits inside. Ask the agent to ignore, revert or commit that."
+        )
+    index = Git(WORKSPACE, GIT_INDEX_FILE="/tmp/draft-index")
+    index("read-tree", now.tree)
+    corrections = _corrections(request, head, now.tree, leftovers)
+    index("update-index", "-z", "--index-info", given=corrections)
+    tree = index("write-tree")
+    if not (changed := git.records("diff-tree", "-r", "--name-only", head, tree)):
+        return {"head": head, "commit": head}
+    _, found, _ = git.attempt("grep", "-lIz", "-e", _ADOPTED_CONFLICT, tree)
+    if marked := {name.removeprefix(f"{tree}:") for name in found.split("\0")} & {*changed}:
+        raise Unready(f"{named(sorted(marked))} still has a conflict. Ask the agent to resolve it.")
+
+    # After an undo, the work that was pushed as a commit can be uncommitted again.
+    pushed = git("log", "--format=%H %T %P", tip, f"^{head}").splitlines() if tip else []
+    twin = next((row[:40] for row in pushed if row[41:] == f"{tree} {head}"), None)
+    return {"head": head, "commit": twin or commit(tree, request["message"], head)}
+
+
+def commit(tree: str, message: str, *parents: str) -> str:
+    with open("/tmp/message", "w", errors="replace") as file:
+        file.write(message.replace("\0", "").strip() + "\n")
+    now = f"@{int(time.time())} +0000"
+    dated = Git(GIT_AUTHOR_DATE=now, GIT_COMMITTER_DATE=now)
+    return dated("commit-tree", "-F", file.name, *(f"-p{parent}" for parent in parents), tree)
+
+
+def named(paths: list[str]) -> str:
+    names = (os.fsencode(path).decode(errors="replace")[:100] for path in paths[:_MOST_NAMED])
+    return ", ".join(f"`{name}`" for name in names) + " and more" * (len(paths) > _MOST_NAMED)
+
+
+def _finished_head() -> str:
+    for name, what in _UNFINISHED.items():
+        if os.path.lexists(f"{WORKSPACE}/.git/{name}"):
+            raise Unready(f"{what} is unfinished. Ask the agent to finish or abort it.")
+    try:
+        head = clone_git("rev-parse", "--verify", "HEAD^{commit}")
+    except OSError:
+        raise Unready("The clone has no commit checked out. Ask the agent to mend it.") from None
+    if unmerged := clone_git("ls-files", "-z", "--unmerged"):
+        paths = sorted({row.partition("\t")[2] for row in unmerged.split("\0") if row})
+        raise Unready(f"{named(paths)} still has a conflict. Ask the agent to resolve it.")
+    return head
+
+
+def _corrections(request: Header, head: str, tree: str, leftovers: set[str]) -> list[str]:
+    """Index entries that take back what differs without being the thread's work."""
+    working, committed, start = _entries(tree), _entries(head), _entries(request["start"])
+    wanted = {path: committed.get(path) for path in leftovers}
+    if swept_in := [path for path in leftovers if working.get(path) == committed.get(path)]:
+        upstream = _upstream(head, request, start)
+        pushed = _entries(request["tip"]) if request["tip"] else upstream
+        wanted |= {p: upstream.get(p) for p in swept_in if pushed.get(p) != committed.get(p)}
+
+    # A rebase neither moves a submodule nor deletes one.
+    for path, entry in start.items():
+        if entry.startswith(SUBMODULE) and working.get(path) == entry:
+            wanted[path] = committed.get(path)
+        elif entry.startswith(SUBMODULE) and os.path.lexists(f"{WORKSPACE}/{path}/.git"):
+            wanted |= {p: committed.get(p) for p in working if p.startswith(f"{path}/")}
+    return [f"{new or _NO_ENTRY}\t{p}" for p, new in wanted.items() if new != working.get(p)]
+
+
+def _upstream(head: str, request: Header, start: dict[str, str]) -> dict[str, str]:
+    """The files as the thread got them: those of its start, and what a rebase has changed."""
+    with suppress(OSError):
+        old, new = (
+            _entries(git("merge-base", end, request["base"])) for end in (request["start"], head)
+        )
+        moved = {path for path, _ in old.items() ^ new.items()}
+        kept = {path: entry for path, entry in start.items() if path not in moved}
+        return kept | {path: new[path] for path in moved & new.keys()}
+    return start
+
+
+def _entries(tree: str) -> dict[str, str]:
+    rows = (row.partition("\t") for row in git.records("ls-tree", "-r", tree))
+    return {path: details for details, _, path in rows}

@@ -1,0 +1,100 @@
+"""What the bot asks of the packer, the sandbox through which commits leave and enter a clone.
+
+It reads the model's repository, so its word counts for nothing: the outbox checks what it sends.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from bot.agent.messages import Frozen, JsonObject
+from bot.problem import Problem
+from bot.workspace.bytecode import compiled
+from bot.workspace.changes import Changes
+from bot.workspace.channel import Channel, Data
+from bot.workspace.folders import Folders
+from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
+
+MAX_PACK = 100 << 20
+_PACKER_SECONDS = 600
+_MODULES = ("packer", "drafting", "scanning", "snapshots", "cloning", "survey", "cache", "tree")
+
+_Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+
+
+class Draft(Frozen):
+    head: _Commit
+    commit: _Commit
+    """What HEAD would move to. The clone does not have it yet."""
+
+
+class Packer:
+    """A `Refused` says why the work, as it stands, cannot be committed or merged."""
+
+    def __init__(self, folders: Folders, channel: Channel) -> None:
+        self._folders = folders
+        self._channel = channel
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, folders: Folders, pack: bytes, *, writable: bool
+    ) -> AsyncIterator["Packer"]:
+        """`pack` has the remote branch's commits, which a clone lacks if they are in a fork."""
+        await folders.fill()
+        mounts = [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()]
+        env = {"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"}
+        plan = Plan("packer", mounts, compiled(*_MODULES), ignores_modes=True, env=env)
+        channel = await Channel.open(folders.launch, plan)
+        try:
+            packer = cls(folders, channel)
+            await packer._ask({"type": "begin", "shallow": folders.mirror.shallow().decode()}, pack)
+            yield packer
+        finally:
+            await channel.sandbox.kill()
+
+    async def draft(self, message: str, *, base: str, tip: str | None) -> Draft:
+        ends: JsonObject = {"start": self._folders.start.commit, "base": base, "tip": tip}
+        leftovers = await Changes(self._folders).leftovers()
+        return _draft(await self._ask({"type": "draft", "message": message, **ends}, leftovers))
+
+    async def merge(self, commit: str, theirs: str, message: str) -> Draft:
+        sides: JsonObject = {"commit": commit, "theirs": theirs}
+        return _draft(await self._ask({"type": "merge", "message": message, **sides}))
+
+    async def export(self, commit: str, without: Sequence[str]) -> bytes:
+        revisions = [commit, *(f"^{known}" for known in without)]
+        await self._channel.send({"type": "export", "revisions": [*revisions]})
+        pack = bytearray()
+        while piece := (await self._channel.receive(Data, patience=_PACKER_SECONDS)).body:
+            pack += piece
+            if len(pack) > MAX_PACK:
+                raise Problem(
+                    f"The new commits take over {MAX_PACK >> 20} MB, which is too much to push. "
+                    "Ask the agent to take the big files out of them."
+                )
+        return bytes(pack)
+
+    async def commit(self, draft: Draft) -> None:
+        """Move HEAD and the index to a commit of the working files."""
+        await self._ask({"type": "commit", **draft.model_dump()})
+
+    async def check_out(self, draft: Draft) -> None:
+        """Move the working files too."""
+        await self._ask({"type": "check_out", **draft.model_dump()})
+
+    async def name(self, ref: str, commit: str) -> None:
+        await self._ask({"type": "name", "ref": ref, "commit": commit})
+
+    async def _ask(self, request: JsonObject, body: bytes = b"") -> bytes:
+        await self._channel.send(request, body)
+        return (await self._channel.receive(Data, patience=_PACKER_SECONDS)).body
+
+
+def _draft(reply: bytes) -> Draft:
+    try:
+        return Draft.model_validate_json(reply)
+    except ValidationError:
+        raise SandboxEnded("a garbled reply") from None

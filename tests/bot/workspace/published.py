@@ -1,0 +1,59 @@
+"""A thread that publishes its work, and remembers what it pushed, as the layers above do."""
+
+import pytest
+
+from bot.workspace import downloads
+from bot.workspace.publishing import Destination
+from tests.bot.workspace.fixtures import Repository, refreshing, sh
+
+BRANCH = "forkbot/fix"
+SECRET = "sk-0123456789abcdef"
+
+
+class Author:
+    def __init__(self, workspaces, workspace, url, push_url=None, base=None):
+        self.workspaces, self.workspace = workspaces, workspace
+        self.destination = Destination(url, push_url, BRANCH, base)
+        self.ours = set()
+
+    @property
+    def publisher(self):
+        """A new one each time, as after a restart."""
+        return self.workspaces.publisher(self.workspace, self.destination, self.ours, [SECRET])
+
+    async def sh(self, script):
+        return await sh(self.workspace, script)
+
+    async def publish(self, script="true"):
+        await self.sh(script)
+        parcel = await self.publisher.pack("Fix it")
+        await self.publisher.push(parcel.commit)
+        self.ours.update(parcel.new)
+        return parcel
+
+
+@pytest.fixture
+async def author(workspaces, open_branch, source, monkeypatch):
+    monkeypatch.setattr(downloads, "_SHARED_SECONDS", 0)
+    workspace = await open_branch("trunk", attend=refreshing(workspaces, source.url))
+    return Author(workspaces, workspace, source.url)
+
+
+def bare_copy(source, path, *options):
+    source.git("clone", "--bare", *options, source.path.as_uri(), str(path))
+    return Repository(path)
+
+
+def push_as_ada(source, files, remote=None):
+    """Add a commit to the thread's branch."""
+    url = (remote or source).url
+    source.git("fetch", url, BRANCH)
+    source.git("switch", "--detach", "FETCH_HEAD")
+    commit = source.commit(files)
+    source.git("push", url, f"HEAD:{BRANCH}")
+    source.git("switch", "main")
+    return commit
+
+
+def files(remote):
+    return remote.git("ls-tree", "-r", "--name-only", BRANCH).split()
