@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import partial
 from typing import TextIO
 
+from bot.branches.audience import Nobody
 from bot.render.phrases import inert
 from bot.render.renderer import Renderer
 from bot.render.streams import JsonRenderer, TextRenderer, TranscriptRenderer
@@ -29,7 +30,7 @@ def renderer_for(output: Output) -> Renderer:
             return TranscriptRenderer(out, err)
 
 
-class Console:
+class Console(Nobody):
     """The audience of `ask`: it reads standard error, and cannot be asked anything."""
 
     def __init__(self) -> None:

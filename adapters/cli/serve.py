@@ -15,6 +15,7 @@ from bot.branches.services import Services
 from bot.chat import serving
 from bot.chat.access import Access
 from bot.chat.platform import Platform
+from bot.forge.github import GitHub
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL
 
@@ -37,9 +38,10 @@ async def serve(setup: Setup) -> bool:
         )
     stop, results = anyio.Event(), []
     async with open_services(setup) as services:
+        github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
 
         async def serve_one(platform: Platform, access: Access) -> None:
-            results.append(await serving.serve(platform, access, services, stop))
+            results.append(await serving.serve(platform, access, services, github, stop))
 
         with _sole_owner(setup.data_dir):
             await _take_stock(services)
@@ -76,9 +78,6 @@ async def _take_stock(services: Services) -> None:
     log.info("Model: %s. Repositories: %s.", model, ", ".join(services.repos))
     if model == OFFLINE_MODEL:
         log.warning("That is no real model. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or `model`.")
-    for name, repo in services.repos.items():
-        if repo.push_url:
-            log.warning("repos.%s.push_url has no effect: forkbot does not push.", name)
     try:
         await services.require_sandbox()
     except Problem as problem:

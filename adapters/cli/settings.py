@@ -16,6 +16,7 @@ from adapters.slack.settings import SlackSettings
 from bot.branches.limits import Limits
 from bot.branches.repos import RepoSettings
 from bot.coding.knowledge.operator import KnowledgeSettings, Operator
+from bot.forge.settings import GitHubSettings
 from bot.problem import Problem
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
@@ -37,6 +38,7 @@ class Settings(Table):
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
     knowledge: KnowledgeSettings = KnowledgeSettings()
+    github: GitHubSettings = GitHubSettings()
     slack: SlackSettings = SlackSettings()
     discord: DiscordSettings = DiscordSettings()
 
@@ -74,10 +76,7 @@ def load(given: Path | None = None) -> Setup:
     data_dir = platformdirs.user_data_path("forkbot")
     if settings.data_dir:
         data_dir = _resolved(settings.data_dir, folder)
-    repos = {
-        name: repo.model_copy(update={"url": located(repo.url, folder)})
-        for name, repo in settings.repos.items()
-    }
+    repos = {name: _with_paths(repo, folder) for name, repo in settings.repos.items()}
     variables = _variables(folder / ".env")
     for name, repo in repos.items():
         if unset := [each for each in (*repo.env, *repo.setup_env) if each not in variables]:
@@ -91,6 +90,11 @@ def load(given: Path | None = None) -> Setup:
 def located(url: str, folder: Path) -> str:
     """A repository's address as it stands, or its path made absolute."""
     return str(_resolved(url, folder)) if is_local(url) else url
+
+
+def _with_paths(repo: RepoSettings, folder: Path) -> RepoSettings:
+    push_url = located(repo.push_url, folder) if repo.push_url else None
+    return repo.model_copy(update={"url": located(repo.url, folder), "push_url": push_url})
 
 
 def _resolved(path: str, folder: Path) -> Path:

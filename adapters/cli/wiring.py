@@ -12,10 +12,12 @@ from anyio.abc import TaskStatus
 from adapters.cli.settings import Setup
 from bot.branches.choices import Choices
 from bot.branches.idle import close_all
+from bot.branches.ledger import Ledger
 from bot.branches.services import Services
 from bot.providers.catalog import Catalog, with_built_in
 from bot.secrets import Secrets
 from bot.sessions.store import open_store
+from bot.workspace.logins import Login
 from bot.workspace.urls import secrets_in
 from bot.workspace.workspaces import Workspaces
 
@@ -26,7 +28,7 @@ def secrets_of(setup: Setup) -> Secrets:
     keys = (table.api_key_env for table in with_built_in(setup.settings.providers).values())
     lent = (name for repo in setup.repos.values() for name in (*repo.env, *repo.setup_env))
     names = (*CHAT_TOKENS, "GITHUB_TOKEN", *filter(None, keys), *lent)
-    addresses = [repo.url for repo in setup.repos.values()]
+    addresses = [url for repo in setup.repos.values() for url in (repo.url, repo.push_url) if url]
     addresses += [setup.variables[name] for repo in setup.repos.values() for name in repo.setup_env]
     logins = (secret for address in addresses for secret in secrets_in(address))
     return Secrets([*(setup.variables.get(name, "") for name in names), *logins])
@@ -38,13 +40,14 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
     setup.operator.check()
     # Each run holds a connection for as long as it streams, so a cap would queue threads unseen.
     client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
-    settings = setup.settings
+    settings, token = setup.settings, setup.variables.get("GITHUB_TOKEN")
     workspaces = Workspaces(
         setup.data_dir,
         hidden=(setup.file, setup.env_file),
         checkpoint_budget=int(settings.limits.checkpoint_mb * 2**20),
         sandbox=settings.sandbox,
         variables=setup.variables,
+        logins=[Login(settings.github.url, "x-access-token", token)] if token else [],
     )
     models = Catalog(
         settings.providers,
@@ -59,11 +62,13 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
             store=store,
             workspaces=workspaces,
             models=models,
+            http=client,
             choices=Choices(() if personal else settings.allow_models, settings.thinking),
             repos=setup.repos,
             secrets=secrets_of(setup),
             variables=setup.variables,
             limits=settings.limits,
+            ledger=await Ledger.of_today(settings.limits, store.index),
             data_dir=setup.data_dir,
             operator=setup.operator,
         )

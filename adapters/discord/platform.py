@@ -109,6 +109,9 @@ class DiscordPlatform:
     async def is_private(self, place: Place) -> bool:
         return place.thread is not None and await self._threads.is_private(place, int(place.thread))
 
+    async def is_shared(self, place: Place) -> bool:
+        return False
+
     def link(self, place: Place, post: str | None = None) -> str:
         channel = self.client.get_channel(int(place.channel))
         if isinstance(channel, discord.abc.GuildChannel):

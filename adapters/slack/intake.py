@@ -102,6 +102,7 @@ class Intake:
             post=payload.ts,
             text=text,
             to_bot=payload.to_bot,
+            direct=place.channel.startswith("D"),  # how Slack's ids mark a direct conversation
             to_other=opening.to_other,
             reply_to=opening.reply_to,
             attachments=attachments,

@@ -100,8 +100,7 @@ class SlackPlatform:
         return Place(place.channel, await self.post(Place(place.channel), first, key))
 
     async def discussion(self, said: Said, most: int) -> list[Remark]:
-        self._remarks = self._remarks or Remarks(self._api, await self._identify())
-        return await self._remarks.discussion(said, most)
+        return await (await self._reader()).discussion(said, most)
 
     async def rename(self, place: Place, title: str) -> None:
         """Slack's threads have no titles."""
@@ -109,8 +108,15 @@ class SlackPlatform:
     async def is_private(self, place: Place) -> bool:
         return False
 
+    async def is_shared(self, place: Place) -> bool:
+        return await (await self._reader()).directory.is_shared(place.channel) is not False
+
     def link(self, place: Place, post: str | None = None) -> str:
         return permalink(self._workspace_url, place, post)
+
+    async def _reader(self) -> Remarks:
+        self._remarks = self._remarks or Remarks(self._api, await self._identify())
+        return self._remarks
 
     async def _identify(self) -> Identity:
         answer = await patiently(lambda: self._api.read("auth.test"))

@@ -131,7 +131,11 @@ async def _execute(call: ToolCall, tools: Sequence[Tool], signal: CancelSignal) 
                     yield events.ToolExecutionUpdate(tool_call_id=call.id, output=item.output)
                 else:
                     result = ToolResult(
-                        tool_call_id=call.id, name=call.name, ok=item.ok, content=item.content
+                        tool_call_id=call.id,
+                        name=call.name,
+                        ok=item.ok,
+                        content=item.content,
+                        images=item.images,
                     )
     except Exception as error:
         result = ToolResult.failed(call, _reason(error))

@@ -1,9 +1,10 @@
 """What a tool is."""
 
+import re
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 
-from bot.agent.messages import JsonObject
+from bot.agent.messages import Image, JsonObject
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Output:
 
     content: str
     ok: bool = True
+    images: tuple[Image, ...] = ()
 
 
 ToolStream = AsyncGenerator[Progress | Output, None]
@@ -31,3 +33,9 @@ class Tool:
     schema: JsonObject
     execute: Callable[[JsonObject], ToolStream]
     """Yields any progress, then one output. Whatever it raises becomes a failed result."""
+
+
+def fenced(output: str) -> str:
+    """A tool's output as a Markdown block that nothing in it can close."""
+    fence = "`" + max(["``", *re.findall("`+", output)], key=len)
+    return f"{fence}\n{output.rstrip()}\n{fence}"

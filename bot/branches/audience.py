@@ -2,6 +2,9 @@
 
 from typing import Protocol
 
+from bot.problem import Problem
+from bot.workspace.errands import Propose, Send
+
 
 class Audience(Protocol):
     def tell(self, text: str) -> None:
@@ -16,6 +19,9 @@ class Audience(Protocol):
     def ask_about(self, host: str) -> bool:
         """Ask whether the sandbox may reach a host. False if nobody can be asked."""
 
+    async def take(self, offer: Send | Propose) -> None:
+        """What the agent hands over. A `Problem` tells it why that did not work."""
+
 
 class Nobody:
     def tell(self, text: str) -> None:
@@ -29,3 +35,6 @@ class Nobody:
 
     def ask_about(self, host: str) -> bool:
         return False
+
+    async def take(self, offer: Send | Propose) -> None:
+        raise Problem("There is no thread here to post in. Say it in your answer instead.")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bot.agent.tools import Tool
 from bot.branches import files, knowledge
+from bot.branches.attachments import after_landing
 from bot.branches.branch import Branch
 from bot.branches.briefing import with_briefing
 from bot.branches.knowledge_records import Known
@@ -54,7 +55,10 @@ async def lay_base(branch: Branch) -> Base:
 def tools_of(branch: Branch, base: Base) -> list[Tool]:
     """Today's tools, described as they were when the session began."""
     workspace, mask = files.workspace_of(branch), branch.services.secrets.mask
-    tools = {t.name: with_briefing(t, branch, workspace) for t in coding_tools(workspace, mask)}
+    tools = {
+        tool.name: after_landing(with_briefing(tool, branch, workspace), branch)
+        for tool in coding_tools(workspace, mask)
+    }
     return [
         replace(tools[spec.name], description=spec.description, schema=spec.parameters)
         for spec in base.tools

@@ -8,7 +8,7 @@ import anyio
 
 from bot.agent.messages import AssistantMessage
 from bot.branches.audience import Audience, Nobody
-from bot.branches.records import Accepted, Answer, Base, Forked, Target
+from bot.branches.records import Accepted, Answer, Base, Forked, Target, Titled
 from bot.branches.services import Services
 from bot.branches.speech import title_of
 from bot.sessions.entries import (
@@ -124,6 +124,10 @@ class Branch:
         """The undone ones too. No two have the same number."""
         return self.inheritance.records(Answer) | self.own(Answer)
 
+    def answer_to(self, run: str) -> str | None:
+        """The entry of a run's answer."""
+        return next((key for key, answer in self.own(Answer).items() if answer.run == run), None)
+
     @property
     def latest_number(self) -> int:
         return last_number(self.path)
@@ -149,10 +153,10 @@ class Branch:
 
     def accept(self, said: Accepted) -> str:
         text = self.services.secrets.mask(said.text).encode(errors="replace").decode()
-        first_prompt = not (said.background or self.prompted)
+        first_prompt = not (said.background or self.prompted or self.own(Titled))
         entry = self.record(said.model_copy(update={"text": text}))
         if first_prompt:
-            self.name_after(text)
+            self.name_after(text or " ".join(file.name for file in said.files))
         return entry
 
     def name_after(self, text: str) -> None:

@@ -8,11 +8,13 @@ from bot.agent.messages import ToolResult
 from bot.agent.signal import CancelSignal
 from bot.branches import files
 from bot.branches.branch import Branch
+from bot.branches.ledger import Tab
 from bot.branches.models import model_name, model_of
 from bot.branches.recap import recap
+from bot.coding.asking import TooLong
 from bot.coding.compaction import Room, first_kept, unread_from
 from bot.coding.cost import window_of
-from bot.coding.summary import Summariser, TooLong
+from bot.coding.summary import Summariser
 from bot.coding.tokens import message_tokens, request_tokens, text_tokens
 from bot.problem import Problem
 from bot.sessions.entries import Compaction
@@ -31,13 +33,16 @@ def context_tokens(branch: Branch) -> int:
     return request_tokens(fixed_tokens(branch), replay(branch.path).messages)
 
 
-async def compact_now(branch: Branch, signal: CancelSignal, focus: str = "") -> tuple[int, int]:
+async def compact_now(
+    branch: Branch, signal: CancelSignal, focus: str = "", payer: str | None = None
+) -> tuple[int, int]:
     """Between runs. Returns the tokens before and after."""
     async with branch.busy:
         with branch.log.writing():
             with suppress(Problem):  # first, so that a fork of the last answer sees everything
                 await files.save_answer(branch)
-            model, before = model_of(branch, model_name(branch), None), context_tokens(branch)
+            model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer))
+            before = context_tokens(branch)
             window = await anyio.to_thread.run_sync(window_of, model) or _PRESUMED_WINDOW
             if not await compact(branch, Summariser(model, signal, focus), window):
                 raise Problem("There is nothing to summarise yet.")

@@ -7,6 +7,7 @@ from functools import partial
 import anyio
 
 from bot.branches.branch import Branch
+from bot.branches.errands import attend
 from bot.branches.grants import permit
 from bot.branches.records import Answer, Base, Changed, Checkpoint, Moved
 from bot.branches.repos import RepoSettings
@@ -16,6 +17,7 @@ from bot.sessions.tree import latest, records
 from bot.workspace.changes import Changes, Size
 from bot.workspace.mirror import Start
 from bot.workspace.outfit import Outfit, Setup
+from bot.workspace.urls import public_url
 from bot.workspace.workspace import Workspace
 
 _NOTHING = Size(files=0, added=0, removed=0)
@@ -26,6 +28,12 @@ def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
     """An undo restores into a new folder, so that the old one is whole until that has worked."""
     folders = {moved.leaf: moved.folder for moved in branch.own(Moved).values()}
     return next((folders[entry.id] for entry in reversed(path) if entry.id in folders), branch.name)
+
+
+def url_of(branch: Branch, base: Base) -> str:
+    """With its password, unless the settings have since given the name to another repository."""
+    repo = branch.services.repos.get(branch.target.repo or "")
+    return repo.url if repo and public_url(repo.url) == base.url else base.url
 
 
 def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry]) -> Workspace:
@@ -46,6 +54,7 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
         allow_hosts=repo.allow_hosts,
         permit=partial(permit, branch, base),
         lend=services.operator.mounts,
+        attend=partial(attend, branch, url_of(branch, base)),
     )
     start = Start(base.commit, base.git_branch)
     workspace = services.workspaces.open(

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import anyio
 
-from bot.branches import files
+from bot.branches import attachments, files
 from bot.branches.branch import Branch
 from bot.branches.records import Moved
 from bot.branches.services import Services
 from bot.problem import explain
 from bot.sessions.store import deleting
 from bot.sessions.tree import records
+from bot.workspace.erasing import erase
 from bot.workspace.housekeeping import delete_session, idle_folders
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,14 @@ async def delete(data_dir: Path, start_of_id: str) -> str:
     """Free everything of a session, and return its id. The index has yet to catch up."""
     with deleting(data_dir, start_of_id) as session:
         await delete_session(data_dir, session)
+        await erase(attachments.folder_of(data_dir, session))
     return session
+
+
+async def discard(branch: Branch) -> None:
+    """Of a new session that came to nothing."""
+    await delete(branch.services.data_dir, branch.log.id)
+    await branch.services.store.index.catch_up_all()
 
 
 async def _try_to_evict(services: Services, session: str, folder: str) -> bool:

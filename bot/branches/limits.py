@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from bot.agent.harness import MAX_TURNS
 from bot.settings import Table
 
 
@@ -13,3 +14,10 @@ class Limits(Table):
     checkpoint_mb: float = Field(2048, gt=0)
     """How much one checkpoint may add before ignored paths are left out."""
     racers: int = Field(4, ge=2, le=12)  # two buttons each, and a post has room for 25
+    attachment_mb: float = Field(25, gt=0)
+    run_dollars: float = Field(10, gt=0)
+    """Like the daily ones, it is checked before each request, so the last one may pass it."""
+    run_turns: int = Field(MAX_TURNS, ge=1)
+    person_daily_dollars: float = Field(50, gt=0)
+    daily_dollars: float | None = Field(None, gt=0)
+    """For all people together."""

@@ -6,10 +6,11 @@ from typing import Any
 
 import anyio.to_thread
 
-from bot.agent.events import MessageDelta, ThinkingDelta
+from bot.agent.events import Error, MessageDelta, ThinkingDelta
 from bot.agent.messages import AssistantMessage, Usage
 from bot.agent.provider import ProviderStream
 from bot.branches.branch import Branch
+from bot.branches.ledger import Tab, today
 from bot.branches.records import Spent
 from bot.branches.services import Services
 from bot.coding.cost import cost_of
@@ -44,23 +45,28 @@ def thinking_level(branch: Branch) -> ThinkingLevel:
     return next(chosen, branch.services.choices.thinking)
 
 
-def model_of(branch: Branch, name: str, run: str | None) -> Model:
+def model_of(branch: Branch, name: str, tab: Tab, thinking: ThinkingLevel | None = None) -> Model:
     """The whole session has one cache key, so that a fork finds its parent's cache."""
     _require_allowed(branch.services, name)
-    models = branch.services.models
-    model = models.find(name, thinking=thinking_level(branch), cache_key=branch.log.id)
-    return replace(model, provider=_Metered(branch, model, run))
+    models, level = branch.services.models, thinking or thinking_level(branch)
+    model = models.find(name, thinking=level, cache_key=branch.log.id)
+    return replace(model, provider=_Metered(branch, model, tab))
 
 
 @dataclass(frozen=True)
 class _Metered:
-    """Records each reply's cost as it comes, so that no crash or stop loses it."""
+    """Asks only within the budget, and records each cost at once, so that no crash loses it."""
 
     branch: Branch
     model: Model
-    run: str | None
+    tab: Tab
 
     async def stream_response(self, **request: Any) -> ProviderStream:
+        try:
+            self.tab.check()
+        except Problem as problem:
+            yield Error(message=str(problem), recoverable=True)
+            return
         begun = False
         async with aclosing(self.model.provider.stream_response(**request)) as response:
             async for item in response:
@@ -74,9 +80,16 @@ class _Metered:
 
     async def _record(self, usage: Usage | None) -> None:
         cost = await anyio.to_thread.run_sync(cost_of, self.model, usage)
-        self.branch.record(
-            Spent(run=self.run, model=self.model.name, usage=usage or Usage(), cost=cost)
+        spent = Spent(
+            run=self.tab.run,
+            model=self.model.name,
+            usage=usage or Usage(),
+            cost=cost,
+            payer=self.tab.payer,
+            day=today(),
         )
+        self.tab.add(spent)
+        self.branch.record(spent)
 
 
 def costs(branch: Branch, run: str | None = None) -> tuple[float | None, ...]:

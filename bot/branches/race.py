@@ -18,7 +18,7 @@ from bot.branches.points import source_tree
 from bot.branches.records import Accepted, Checked
 from bot.branches.run import Run
 from bot.branches.services import Services
-from bot.coding.tools import coding_tools
+from bot.coding.tools import bash_tool
 from bot.problem import Problem
 from bot.workspace.changes import Changes, Size
 
@@ -47,16 +47,17 @@ async def line_up(parent: Branch, models: Sequence[str], prompt: Accepted) -> li
             if said.background:
                 branch.accept(said)
         branch.accept(prompt)
-        racers.append(Racer(branch, model))
+        racers.append(Racer(branch, model, prompt.speaker_id))
     await parent.commit()
     return racers
 
 
 class Racer:
-    def __init__(self, branch: Branch, model: str) -> None:
+    def __init__(self, branch: Branch, model: str, payer: str | None) -> None:
         self.branch = branch
         self.model = model
-        self.run = Run(branch)
+        self.run = Run(branch, payer=payer)
+        self._payer = payer
         self.awaited: set[str] = set()
         """The hosts that it wants, and that nobody has decided on."""
         self._decided = anyio.Event()
@@ -83,7 +84,7 @@ class Racer:
                     await files.save_answer(self.branch)
                     if outcome != "finished" or not await self._may_go_on():
                         break
-                    self.run = Run(self.branch)
+                    self.run = Run(self.branch, payer=self._payer)
                 repo = self.branch.services.repos.get(self.branch.target.repo or "")
                 if outcome == "finished" and repo and repo.check:
                     await self._check(repo.check)
@@ -116,8 +117,7 @@ class Racer:
         return prompted() and not self._signal.cancelled
 
     async def _check(self, command: str) -> None:
-        tools = coding_tools(files.workspace_of(self.branch), self.branch.services.secrets.mask)
-        [bash] = (tool for tool in tools if tool.name == "bash")
+        bash = bash_tool(files.workspace_of(self.branch), self.branch.services.secrets.mask)
         call = bash.execute({"command": command, "timeout": _CHECK_SECONDS})
         async with aclosing(self._signal.guard(call)) as reports:
             async for report in reports:

@@ -1,14 +1,30 @@
 """What a branch writes into its session's log, beside the messages."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Literal
 
 from pydantic import Field
 
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
+from bot.coding.describing import WriteUp
 from bot.sessions.entries import Record
 from bot.workspace.changes import Size
+
+
+class Attached(Frozen):
+    """A file that came with a message. Its bytes are kept beside the log, under their digest."""
+
+    name: str
+    size: int = 0
+    digest: str | None = None
+    path: str | None = None
+    """In the sandbox. None if the file could not be had."""
+    image: str | None = None
+    """The digest of its copy for the model."""
+    caption: str = ""
+    trouble: str | None = None
+    """What went wrong, in words that follow its name."""
 
 
 class Accepted(Record):
@@ -23,10 +39,28 @@ class Accepted(Record):
     text: str
     background: bool = False
     """It was not meant for the bot: it starts no run, and goes along with the next prompt."""
+    source: Literal["user", "stranger", "app", "github"] = "user"
+    """A stranger is a person who may not use the bot."""
+    about: str | None = None
+    """Where on GitHub it stands."""
+    files: tuple[Attached, ...] = ()
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
     def key(self) -> str | None:
         return self.origin
+
+
+class Due(Record):
+    """The attachments that the model has heard of and the home folder lacks. The latest counts."""
+
+    kind = "due"
+    files: tuple[Attached, ...]
+
+
+class Titled(Record):
+    """A person or a model chose the label that follows."""
+
+    kind = "titled"
 
 
 class Target(Record):
@@ -68,18 +102,25 @@ class Answer(Record):
     run: str
     outcome: Outcome
     seconds: float = 0
+    capped: bool = False
+    """It failed only for its limit of dollars or turns."""
 
 
 class Spent(Record):
-    """What one reply or summary came to. No undo takes it back."""
+    """What one model request came to. No undo takes it back."""
 
     kind = "spent"
     run: str | None
-    """None for a summary between runs."""
+    """None for a summary, a title or a description between runs."""
     model: str
     usage: Usage
     cost: float | None
     """In dollars, or None if that is not known."""
+    payer: str | None = None
+    day: date | None = None
+
+    def key(self) -> str | None:
+        return f"{self.day} {self.payer}" if self.payer else None
 
 
 class Changed(Record):
@@ -132,6 +173,24 @@ class Checked(Record):
     kind = "checked"
     passed: bool
     output: str
+
+
+class Packed(Record):
+    """A commit that is ready to push. It is recorded first, so that its commits count as ours."""
+
+    kind = "packed"
+    git_branch: str
+    base: str
+    commit: str
+    new: tuple[str, ...]
+    ci_files: tuple[str, ...]
+    answer: int
+    words: WriteUp
+
+
+class Pushed(Record):
+    kind = "pushed"
+    packed: str
 
 
 class Grant(Record):

@@ -28,7 +28,7 @@ class RepoSettings(Table):
     submodules: tuple[str, ...] = ()
     """The addresses of private submodules, to be fetched with the credentials of forkbot's user."""
     push_url: str | None = None
-    """Valid, but nothing pushes."""
+    """A fork that takes the bot's branches in place of `url`."""
 
     @field_validator("allow_hosts")
     @classmethod

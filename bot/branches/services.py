@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+import httpx
+
 from bot.branches.choices import Choices
+from bot.branches.ledger import Ledger
 from bot.branches.limits import Limits
 from bot.branches.repos import RepoSettings
 from bot.coding.knowledge.operator import Operator
@@ -24,12 +27,14 @@ class Services:
     store: SessionStore
     workspaces: Workspaces
     models: Catalog
+    http: httpx.AsyncClient
     choices: Choices
     repos: Mapping[str, RepoSettings]
     secrets: Secrets
     variables: Mapping[str, str]
     """The operator's, of which a sandbox gets those that its repository names."""
     limits: Limits
+    ledger: Ledger
     data_dir: Path
     operator: Operator = field(default_factory=Operator)
     branches: WeakValueDictionary[tuple[str, str], "Branch"] = field(

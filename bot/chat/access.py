@@ -30,14 +30,14 @@ def _listed(person: Person, ids: frozenset[str]) -> bool:
     return not ids.isdisjoint({person.id, *person.roles})
 
 
+def is_usable(repo: RepoSettings, channel: str, *, shared: bool) -> bool:
+    return channel in repo.channels or not (repo.channels or shared)
+
+
 def usable_repos(repos: Mapping[str, RepoSettings], act: Act) -> list[str]:
     """The repositories that may be worked on where something was said. Never none."""
     channel = act.place.channel
-    usable = [
-        name
-        for name, repo in repos.items()
-        if channel in repo.channels or not (repo.channels or act.shared)
-    ]
+    usable = [name for name, repo in repos.items() if is_usable(repo, channel, shared=act.shared)]
     if usable:
         return usable
     reason = (

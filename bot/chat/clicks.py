@@ -5,7 +5,7 @@ from functools import partial
 from bot.branches.branch import Branch
 from bot.branches.points import number_before
 from bot.chat import prompts
-from bot.chat.commands import code, race, run, tree
+from bot.chat.commands import code, pull, race, run, tree
 from bot.chat.forking import continue_here, fork_thread
 from bot.chat.granting import decide
 from bot.chat.incoming import Clicked
@@ -36,6 +36,14 @@ async def press(request: Request, click: Clicked) -> None:
             if subject not in (work.id for work in (thread.run, thread.race) if work):
                 raise Problem("That has already ended.")
             await run.stop(request)
+        case "continue":
+            await run.go_on(request, click, subject)
+        case "pr":
+            await pull.from_answer(request, subject)
+        case "push":
+            await pull.confirm(request, subject)
+        case "fix":
+            await pull.fix(request, click, subject)
         case "open":
             desk.later(click, partial(race.open_racer, request, _racer(thread, subject), subject))
         case "adopt":
@@ -70,6 +78,6 @@ async def _pick_repo(request: Request, click: Clicked, name: str) -> None:
     desk, thread = request.desk, request.thread
     if thread.run or thread.branch.base:
         raise Problem(f"This thread already works on `{thread.branch.target.repo}`.")
-    await prompts.take(desk, thread, click, f"repo:{name}")
+    await prompts.take(request, f"repo:{name}")
     [page] = desk.outbox.pages(f"{click.author.name} picked `{name}`.")
     desk.later(click, partial(desk.outbox.edit, thread.place, click.post, page))

@@ -10,6 +10,7 @@ from bot.branches.branch import Branch
 from bot.branches.models import costs
 from bot.branches.points import changes_at
 from bot.chat.limits import Urgency
+from bot.chat.records import Proposed
 from bot.render.dialect import Dialect
 from bot.render.page import Page
 from bot.render.posts import run_pages
@@ -47,4 +48,13 @@ class Delivery:
 def answered(branch: Branch, entry: str) -> Answered:
     answer, changed = branch.all_answers[entry], changes_at(branch, entry)
     size = changed.change if changed else None
-    return Answered(answer.number, entry, answer.seconds, costs(branch, answer.run), size)
+    proposals = [each.title for each in branch.own(Proposed).values() if each.run == answer.run]
+    return Answered(
+        answer.number,
+        entry,
+        answer.seconds,
+        costs(branch, answer.run),
+        size,
+        capped=answer.capped,
+        proposal=proposals[-1] if proposals else None,
+    )

@@ -12,6 +12,7 @@ from bot.chat.incoming import Act, Commanded, Incoming, Said
 from bot.chat.outbox import Outbox
 from bot.chat.platform import Platform, RateLimited, Refused, Unavailable
 from bot.chat.records import address
+from bot.forge.github import GitHub
 from bot.problem import explain
 from bot.render.phrases import clip
 
@@ -26,6 +27,7 @@ class Desk:
     platform: Platform
     access: Access
     services: Services
+    github: GitHub
     outbox: Outbox
     tasks: TaskGroup
     """Owns the work that is allowed to finish when the bot shuts down."""
@@ -39,6 +41,9 @@ class Desk:
     def quote(self, command: Commanded) -> str:
         """A slash command leaves no post, so the bot repeats it for the others."""
         return f"{command.author.name}: {clip(self.services.secrets.mask(command.text), _ECHO)}"
+
+    def require_budget(self, act: Act) -> None:
+        self.services.ledger.check(act.author.id)
 
     async def attend(self, act: Act, job: Job) -> None:
         """Do something for a person. If it fails they are told why, and the bot serves on."""

@@ -20,6 +20,8 @@ async def fork_thread(
     request: Request, number: int, text: str = "", *, by_reply: bool = False
 ) -> None:
     desk, parent, act = request.desk, request.thread, request.act
+    if text.strip():
+        desk.require_budget(act)
     branch = await fork(parent.branch, number)
     prompt = await prompts.store(desk, branch, act, text)
     missing = missing_note(branch)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from bot.branches import files
 from bot.branches.records import Grant
-from bot.chat import prompts
+from bot.chat.hearing import accepted
 from bot.chat.hosts import allow_button, deny_button
 from bot.chat.incoming import Clicked
 from bot.chat.records import HostQuestion
@@ -38,12 +38,12 @@ async def decide(request: Request, click: Clicked, entry: str, choice: Choice) -
     desk.later(click, partial(desk.outbox.edit, thread.place, click.post, page))
 
     word = f"I {'denied' if denied else 'allowed'} {naming(question.hosts)}."
-    said = prompts.accepted(desk, click, word if denied else f"{word} Go on.", background=denied)
+    said = accepted(desk, click, word if denied else f"{word} Go on.", background=denied)
     for racer in thread.race.racers if thread.race else ():
         racer.hear(question.hosts, said)
     if not denied:
         files.workspace_of(branch).allowed(question.hosts)
-    if question.for_race and thread.hosts.wanted_here.isdisjoint(question.hosts):
+    if question.for_race and thread.stage.hosts.wanted_here.isdisjoint(question.hosts):
         return
     prompt = branch.accept(said)
     if not denied:

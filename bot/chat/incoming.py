@@ -65,6 +65,8 @@ class Said(Act):
     """As it was typed: no platform markup, people as `@name`, no leading mention of the bot."""
     to_bot: bool = False
     """It mentions the bot, or is a direct message."""
+    direct: bool = False
+    """It is in a conversation with the bot alone."""
     to_other: bool = False
     """It starts with a mention of someone else."""
     reply_to: str | None = None

@@ -15,13 +15,14 @@ from bot.chat.scheduler import Scheduler
 from bot.render.blocks import Block
 from bot.render.page import Button, Page
 from bot.render.paging import paginate
-from bot.render.posts import plain_pages
+from bot.render.posts import as_pages, plain_pages
 from bot.sessions.entries import new_id
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _PATIENCE = 3600  # seconds of outage after which a call is given up
+_PATIENCE_TO_READ = 30
 
 
 class Outbox:
@@ -55,8 +56,23 @@ class Outbox:
                 await anyio.sleep(backoff)
                 backoff = min(backoff * 2, 30)
 
+    async def read(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """A look-up that a person waits for, so it has little patience. Raises only `Refused`."""
+        with anyio.move_on_after(_PATIENCE_TO_READ):
+            while True:
+                try:
+                    return await attempt()
+                except RateLimited as limited:
+                    await anyio.sleep(limited.seconds)
+                except Unavailable:
+                    await anyio.sleep(2)
+        raise Refused(f"{self.platform.name.capitalize()} did not answer in time.")
+
     def pages(self, text: str, *buttons: Button) -> list[Page]:
         return plain_pages(text, self.platform.dialect, *buttons)
+
+    def pages_of(self, blocks: list[Block], *buttons: Button) -> list[Page]:
+        return as_pages(paginate(blocks, self.platform.dialect), buttons=buttons)
 
     async def post(self, place: Place, page: Page) -> str:
         return await self.send("post", place, partial(self.platform.post, place, page, new_id()))
@@ -66,8 +82,8 @@ class Outbox:
             await self.post(place, page)
 
     async def show(self, place: Place, blocks: list[Block]) -> None:
-        for text in paginate(blocks, self.platform.dialect):
-            await self.post(place, Page(text))
+        for page in self.pages_of(blocks):
+            await self.post(place, page)
 
     async def upload(self, place: Place, name: str, data: bytes) -> None:
         await self.send("upload", place, partial(self.platform.upload, place, name, data, new_id()))
@@ -83,3 +99,9 @@ class Outbox:
             await self.send("receipt", place, partial(self.platform.receipt, place, post))
         except Refused as refusal:  # the answer matters more, and may well get through
             log.warning("%s: no receipt: %s", self.platform.name, refusal)
+
+    async def rename(self, place: Place, title: str) -> None:
+        try:
+            await self.send("rename", place, partial(self.platform.rename, place, title))
+        except Refused as refusal:
+            log.warning("%s: a thread keeps its name: %s", self.platform.name, refusal)

@@ -81,5 +81,8 @@ class Platform(Protocol):
     async def is_private(self, place: Place) -> bool:
         """Whether some who see the channel may not see the thread. True of one that is gone."""
 
+    async def is_shared(self, place: Place) -> bool:
+        """Whether another organisation is in the channel."""
+
     def link(self, place: Place, post: str | None = None) -> str:
         """The web address of a thread, or of a post in it."""

@@ -1,13 +1,19 @@
 """Takes a prompt in: stores it, settles what it is to run on, and has the thread act on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target
 from bot.chat.access import pick_repo, usable_repos
+from bot.chat.agenda import Ask
 from bot.chat.desk import Desk
-from bot.chat.incoming import Incoming
+from bot.chat.hearing import hear
+from bot.chat.incoming import Commanded, Incoming
 from bot.chat.options import Options, split_options
+from bot.chat.references import look_up
+from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.problem import Problem
 from bot.render.page import Button
@@ -28,56 +34,69 @@ class Prompt:
     question: str | None = None
     """What must be settled before it can run."""
     choices: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
 
-def accepted(desk: Desk, act: Incoming, text: str, *, background: bool = False) -> Accepted:
-    return Accepted(
-        origin=desk.origin(act),
-        speaker=act.author.name,
-        speaker_id=act.author.id,
-        text=text,
-        background=background,
-    )
+async def take(
+    request: Request, text: str, *, preface: Accepted | None = None, queued: bool = False
+) -> None:
+    """In the thread that it was said in, or else in a new one."""
+    desk, act = request.desk, request.act
+    desk.require_budget(act)
+    branch = request.here.branch if request.here else Branch.create(desk.services)
+    if preface:
+        branch.accept(preface)
+    prompt = await store(desk, branch, act, text)
+    if request.here and isinstance(act, Commanded):
+        request.reply(desk.quote(act))
+    pursue(desk, await request.thread_for(branch), act, prompt, queued=queued)
 
 
 async def store(desk: Desk, branch: Branch, act: Incoming, text: str) -> Prompt:
     options, task = (Options(), text) if branch.under_way else split_options(text)
     if not task.strip() and options != Options() and branch.prompted:
         task = text  # only options, for a prompt that was kept
-    branch.use_model(options.model)
-    entry = branch.accept(accepted(desk, act, task)) if task.strip() else None
+    heard, before, question = await hear(desk, branch, act, task), branch.target, None
     try:
         aim(desk, branch, act, options)
-        prompt = Prompt(entry)
     except Problem as problem:
-        choices = () if branch.base else tuple(usable_repos(desk.services.repos, act))
-        bare = entry is None and options == Options()
-        prompt = Prompt(None) if bare else Prompt(entry, str(problem), choices)
+        question = str(problem)
+    else:
+        await look_up(desk, branch, heard, newly_aimed=branch.target != before)
+
+    branch.use_model(options.model)
+    heard.accept_background(branch)
+    entry = branch.accept(heard.said) if task.strip() or heard.said.files else None
     await branch.commit()
-    return prompt
+    if question is None or (entry is None and options == Options()):
+        return Prompt(entry, notes=heard.notes)
+    choices = () if branch.base else tuple(usable_repos(desk.services.repos, act))
+    return Prompt(entry, question, choices, heard.notes)
 
 
 def pursue(
-    desk: Desk, thread: Thread, act: Incoming, prompt: Prompt, *, greet: bool = True
+    desk: Desk,
+    thread: Thread,
+    act: Incoming,
+    prompt: Prompt,
+    *,
+    greet: bool = True,
+    queued: bool = False,
 ) -> None:
+    lines, buttons = [*prompt.notes], []
     if prompt.question:
         text = f"{prompt.question} Your prompt is kept." if prompt.entry else prompt.question
         if prompt.choices:
             text += f" Reply with one of {', '.join(f'`repo:{name}`' for name in prompt.choices)}."
         short = [name for name in prompt.choices if len(name) <= 70]
         buttons = [Button(name, f"repo:{name}") for name in short[:_MOST_BUTTONS]]
-        desk.later(act, lambda: desk.outbox.say(thread.place, text, *buttons))
-    elif prompt.entry:
-        thread.ask(prompt.entry, act)
-    elif greet:
-        desk.later(act, lambda: desk.outbox.say(thread.place, _GREETING))
-
-
-async def take(desk: Desk, thread: Thread, act: Incoming, text: str) -> None:
-    thread.meet(act.author, addressed=True)
-    prompt = await store(desk, thread.branch, act, text)
-    desk.acknowledge(act)
-    pursue(desk, thread, act, prompt)
+        lines.append(text)
+    elif greet and not prompt.entry:
+        lines.insert(0, _GREETING)
+    if lines:
+        desk.later(act, partial(desk.outbox.say, thread.place, "\n".join(lines), *buttons))
+    if prompt.entry and not prompt.question:
+        thread.agenda.add(prompt.entry, Ask(act, queued))
 
 
 def aim(desk: Desk, branch: Branch, act: Incoming, options: Options) -> None:

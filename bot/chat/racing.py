@@ -8,6 +8,7 @@ import anyio
 
 from bot.agent import events
 from bot.agent.events import Event
+from bot.branches.audience import Nobody
 from bot.branches.models import costs
 from bot.branches.race import Racer
 from bot.branches.records import Answer, Checked
@@ -24,7 +25,7 @@ Fold = Callable[[Event | Notice], None]
 
 
 @dataclass
-class _Trackside:
+class _Trackside(Nobody):
     """A racer has no thread. Its notes go on the board, and its questions to the parent."""
 
     racer: Racer

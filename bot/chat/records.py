@@ -1,4 +1,8 @@
-"""What chat writes into a session's log. All of it is read in file order, never rewound."""
+"""What chat writes into a session's log, beside its branch's own records."""
+
+from datetime import UTC, datetime
+
+from pydantic import Field
 
 from bot.branches.records import Accepted
 from bot.chat.incoming import Place
@@ -58,3 +62,69 @@ class HostQuestion(Record):
     kind = "host_question"
     hosts: tuple[str, ...]
     for_race: bool
+
+
+class Muted(Record):
+    kind = "muted"
+    on: bool
+
+
+class Proposed(Record):
+    """The agent's wish for a pull request."""
+
+    kind = "proposed"
+    run: str
+    title: str
+    description: str
+
+
+class Following(Record):
+    """The thread's pull request, at each `!pr`."""
+
+    kind = "following"
+    platform: str
+    place: Place
+    repo: str
+    repository: str
+    """Its web address, since the settings may give the name to another."""
+    url: str
+    number: int
+    git_branch: str
+    asker: str
+    body: str
+    """As forkbot wrote it, to tell whether a person has edited it."""
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    def key(self) -> str:
+        return f"{address(self.platform, self.place.channel, self.place.thread)} {self.url}"
+
+
+class Unfollowed(Record):
+    """It was merged or closed."""
+
+    kind = "unfollowed"
+    pull: str
+
+    def key(self) -> str:
+        return self.pull
+
+
+class Seen(Record):
+    """News that the thread has been told."""
+
+    kind = "seen"
+    pull: str
+    keys: tuple[str, ...]
+
+    def key(self) -> str:
+        return f"{self.pull} "
+
+
+class Fixable(Record):
+    """What a Fix button hands to the agent."""
+
+    kind = "fixable"
+    pull: str
+    task: str
+    quotes: tuple[str, ...]
+    """The entries of the background that it is about."""

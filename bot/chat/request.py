@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from bot.branches.branch import Branch
 from bot.chat.desk import Desk
-from bot.chat.incoming import Incoming
+from bot.chat.incoming import Clicked, Incoming
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.problem import Problem
@@ -23,6 +24,15 @@ class Request:
         if self.here is None:
             raise Problem("That works inside one of my threads. Mention me to start one.")
         return self.here
+
+    async def thread_for(self, branch: Branch) -> Thread:
+        """The one that this came from, or else a new one for a new session that is on disk."""
+        if self.here:
+            self.here.meet(self.act.author, addressed=True)
+            return self.here
+        assert not isinstance(self.act, Clicked), "every button is in a thread"
+        self.desk.acknowledge(self.act)
+        return await self.threads.open_for(self.act, branch, branch.title or "forkbot")
 
     def reply(self, text: str) -> None:
         """For all to see in the bot's own threads. Elsewhere, for the asker alone."""

@@ -10,16 +10,18 @@ class Meaning(Enum):
     PROMPT = auto()
     FORK = auto()
     """A reply to an earlier answer."""
-    TO_OTHER = auto()
+    BACKGROUND = auto()
+    """Plainly not a prompt, so nobody is told how to make it one."""
     UNADDRESSED = auto()
 
 
 def meaning_of(said: Said, thread: Thread) -> Meaning:
-    if said.to_other:
-        return Meaning.TO_OTHER
+    only_forwards = said.quotes and not (said.text or said.attachments or said.to_bot)
+    if said.to_other or only_forwards:
+        return Meaning.BACKGROUND
     answer = thread.answer_of(said.reply_to)
     if answer and answer.number != thread.branch.latest_number:
         return Meaning.FORK
     if said.to_bot or thread.run_of(said.reply_to) or thread.listens_to(said.author):
         return Meaning.PROMPT
-    return Meaning.UNADDRESSED
+    return Meaning.BACKGROUND if thread.muted else Meaning.UNADDRESSED

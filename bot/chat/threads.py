@@ -7,13 +7,14 @@ from weakref import WeakValueDictionary
 import anyio
 
 from bot.branches.branch import Branch
+from bot.chat.agenda import SHUT_DOWN
 from bot.chat.desk import Desk
 from bot.chat.incoming import Act, Commanded, Place, Said
 from bot.chat.lanes import Lanes
 from bot.chat.limits import Urgency
 from bot.chat.platform import RateLimited
 from bot.chat.records import Bound, address
-from bot.chat.thread import SHUT_DOWN, Thread
+from bot.chat.thread import Thread
 from bot.render.page import Page
 from bot.render.phrases import duration
 from bot.sessions.entries import new_id

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import TypeVar
 
 from bot.agent.messages import JsonObject
@@ -9,6 +10,7 @@ from bot.agent.tools import Output, Progress, Tool, ToolStream
 from bot.coding import output
 from bot.coding.arguments import Arguments, Bash, Edit, Read, Write
 from bot.coding.edits import apply_edits
+from bot.coding.images import as_picture
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.workspace.channel import MAX_BODY, Excerpt, Printed
@@ -17,8 +19,8 @@ from bot.workspace.workspace import Workspace
 A = TypeVar("A", bound=Arguments)
 
 _READ = (
-    f"Read a text file. It shows at most {output.MAX_LINES} lines or 50 KB at once, and says how "
-    "to go on. To list a folder or to search, use bash."
+    f"Read a text file, or see an image. It shows at most {output.MAX_LINES} lines or 50 KB at "
+    "once, and says how to go on. To list a folder or to search, use bash."
 )
 _WRITE = (
     "Create a file, with any missing folders, or replace all of it. "
@@ -41,7 +43,7 @@ def coding_tools(workspace: Workspace, mask: Mask) -> list[Tool]:
 
     def with_notes(result: Output) -> Output:
         if notes := "\n".join(workspace.notes.take()):
-            return Output(f"{result.content.rstrip()}\n\n{mask(notes)}", result.ok)
+            return replace(result, content=f"{result.content.rstrip()}\n\n{mask(notes)}")
         return result
 
     def tool(
@@ -66,12 +68,32 @@ def coding_tools(workspace: Workspace, mask: Mask) -> list[Tool]:
     ]
 
 
+def bash_tool(workspace: Workspace, mask: Mask) -> Tool:
+    [bash] = (tool for tool in coding_tools(workspace, mask) if tool.name == "bash")
+    return bash
+
+
 async def _read(workspace: Workspace, call: Read, mask: Mask) -> ToolStream:
     excerpt = await workspace.read(
         call.path, skip_lines=call.offset - 1, max_bytes=output.MAX_BYTES + output.MARGIN
     )
+    if excerpt.binary and (shown := await _show(workspace, call.path, mask)):
+        yield shown
+        return
     _require_text(call.path, excerpt)
     yield Output(output.page(excerpt, call.offset, call.limit, mask))
+
+
+async def _show(workspace: Workspace, path: str, mask: Mask) -> Output | None:
+    file = await workspace.read(path, max_bytes=MAX_BODY)
+    try:
+        picture = await as_picture(file.body)
+    except Problem as problem:
+        reason = f"it is over {MAX_BODY >> 20} MB" if file.more else problem
+        raise Problem(f"{path} cannot be shown: {reason}.") from None
+    if picture is None:
+        return None
+    return Output(mask(f"{path} is an image of {picture.caption}."), images=(picture.image,))
 
 
 async def _write(workspace: Workspace, call: Write, mask: Mask) -> ToolStream:

@@ -11,7 +11,7 @@ from bot.agent.events import MessageDelta
 from bot.agent.messages import AssistantMessage, Message, Text, ToolCall, ToolResult, UserMessage
 from bot.agent.provider import ProviderEvent, ProviderStream
 from bot.agent.signal import CancelSignal
-from bot.agent.tools import Tool
+from bot.agent.tools import Tool, fenced
 
 _DISCLAIMER = (
     "I am forkbot's offline stand-in, not a real model: I only run the lines of a prompt that "
@@ -54,12 +54,7 @@ def _improvise(messages: Sequence[Message]) -> list[ProviderEvent]:
     )
     if calls:
         return [AssistantMessage(content=calls, stop_reason="tool_use")]
-    outputs = [_fenced(message.content) for message in fresh if isinstance(message, ToolResult)]
+    outputs = [fenced(message.content) for message in fresh if isinstance(message, ToolResult)]
     text = "\n\n".join([*outputs, _DISCLAIMER])
     deltas = [MessageDelta(delta=line) for line in text.splitlines(keepends=True)]
     return [*deltas, AssistantMessage(content=(Text(text=text),), stop_reason="stop")]
-
-
-def _fenced(output: str) -> str:
-    fence = "`" + max(["``", *re.findall("`+", output)], key=len)
-    return f"{fence}\n{output.rstrip()}\n{fence}"

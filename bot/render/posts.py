@@ -49,8 +49,16 @@ def run_pages(view: View, dialect: Dialect, *, run: str, asker: str, now: float)
     silence = "Stopped." if view.outcome == "stopped" else "The model ended without a word."
     texts = paginate([*said, *notes], dialect) or [dialect.escape(silence)]
     pages = as_pages(texts, footer, buttons)
-    if view.outcome == "finished" and view.answer and view.ended - view.started > LONG_RUN:
-        pages.append(Page(dialect.escape(f"Answer {view.answer.number} is ready."), mention=asker))
+    if view.outcome == "finished" and (answer := view.answer):
+        if answer.proposal is not None:
+            title = (
+                f": “{clip(' '.join(answer.proposal.split()), 200)}”" if answer.proposal else "."
+            )
+            question = dialect.escape(f"The agent proposes a pull request{title}")
+            button = Button("Open pull request", f"pr:{answer.entry}")
+            pages.append(Page(question, buttons=(button,), mention=asker))
+        elif view.ended - view.started > LONG_RUN:
+            pages.append(Page(dialect.escape(f"Answer {answer.number} is ready."), mention=asker))
     return pages
 
 
@@ -80,8 +88,15 @@ def _footer(view: View) -> str:
 def _buttons(answer: Answered | None) -> tuple[Button, ...]:
     if answer is None:
         return ()
-    labels = ["Fork", "Diff", "Undo"] if answer.change and answer.change.files else ["Fork", "Undo"]
-    return tuple(Button(label, f"{label.lower()}:{answer.entry}") for label in labels)
+    changed = bool(answer.change and answer.change.files)
+    offered = (
+        ("Continue", "continue", answer.capped),
+        ("Fork", "fork", True),
+        ("Diff", "diff", changed),
+        ("Undo", "undo", True),
+        ("Pull request", "pr", changed),
+    )
+    return tuple(Button(label, f"{action}:{answer.entry}") for label, action, on in offered if on)
 
 
 def _progress(view: View, now: float) -> Iterator[Block]:

@@ -27,6 +27,10 @@ class Status:
     thread: Spending
     session: Spending
     branches: int
+    asker: str
+    today: float
+    """What the asker has spent, in all threads."""
+    budget: float
 
 
 def status_text(status: Status) -> str:
@@ -44,6 +48,7 @@ def status_text(status: Status) -> str:
         f"Context: {used}",
         f"This thread: {_spent(status.thread)}",
         f"The session, with {count(status.branches - 1, 'fork')}: {_spent(status.session)}",
+        f"{status.asker} today: {dollars(status.today)} of {dollars(status.budget)}",
     ]
     return "\n".join(lines)
 

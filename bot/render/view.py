@@ -19,6 +19,9 @@ class Answered:
     seconds: float = 0
     costs: tuple[float | None, ...] = ()
     change: Size | None = None
+    capped: bool = False
+    proposal: str | None = None
+    """The title, perhaps empty, of a pull request that the agent asks for."""
 
 
 @dataclass(frozen=True)

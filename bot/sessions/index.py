@@ -1,32 +1,30 @@
 """The SQLite mirror of the logs. It holds nothing that they lack, so it can always be rebuilt."""
 
-import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from sqlite3 import Row
+from typing import Generic, TypeVar
 
-from aiosqlite import Connection
+from bot.sessions import mirroring
+from bot.sessions.database import Database
+from bot.sessions.entries import Record
 
-from bot.agent.messages import AssistantMessage, UserMessage
-from bot.problem import Problem
-from bot.sessions.database import Database, transaction
-from bot.sessions.entries import Custom, Label, MessageEntry, Record
-from bot.sessions.log import read_entries
+R = TypeVar("R", bound=Record)
 
-log = logging.getLogger(__name__)
-
-_VERSION = 1  # an index of any other version is rebuilt
-_TABLES = {
-    "logs": "TABLE logs (session TEXT PRIMARY KEY, size INTEGER, updated TEXT, title TEXT)",
-    "branches": "TABLE branches (session TEXT, branch TEXT, PRIMARY KEY (session, branch))",
-    "records": """TABLE records (kind TEXT, key TEXT, session TEXT, branch TEXT,
-                                 PRIMARY KEY (kind, key, session, branch))""",
-    "words": "VIRTUAL TABLE words USING fts5(text, session UNINDEXED, branch UNINDEXED)",
-}
 _NOT_IN_A_PHRASE = re.compile(r'["\0\ud800-\udfff]')
+_KEYED = "kind = ? AND key >= ? AND key < ? || char(1114111)"
+_SEARCH = f"""
+    WITH hits AS (
+        SELECT data, words.session, words.branch, rank, snippet(words, 0, '', '', '…', 20) AS text
+        FROM words CROSS JOIN records INDEXED BY by_branch USING (session, branch)
+        WHERE words MATCH ? AND {_KEYED} ORDER BY rank LIMIT 5000
+    )
+    SELECT data, title, updated, text, min(rank) FROM hits JOIN branches USING (session, branch)
+    GROUP BY session, branch ORDER BY min(rank), updated DESC LIMIT ?"""
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,14 @@ class Summary:
     branches: int
 
 
+@dataclass(frozen=True)
+class Hit(Generic[R]):
+    record: R
+    title: str
+    updated: datetime
+    excerpt: str
+
+
 class Index:
     def __init__(self, database: Database, logs: Path) -> None:
         self._database = database
@@ -44,110 +50,75 @@ class Index:
 
     async def catch_up(self, path: Path) -> None:
         """Mirror what one log has gained."""
-        await self._database.run(lambda db: _catch_up(db, path))
+        await self._database.run(lambda db: mirroring.catch_up(db, path))
 
     async def catch_up_all(self) -> None:
-        await self._database.run(lambda db: _catch_up_all(db, self._logs))
+        await self._database.run(lambda db: mirroring.catch_up_all(db, self._logs))
 
     async def rebuild(self) -> int:
         """Start over from the logs, in one transaction. Returns how many there are."""
-        return await self._database.run(lambda db: _rebuild(db, self._logs))
+        return await self._database.run(lambda db: mirroring.rebuild(db, self._logs))
 
     async def locate(self, kind: type[Record], key: str) -> tuple[str, str] | None:
         """The session and the branch that hold a record."""
         query = "SELECT session, branch FROM records WHERE kind = ? AND key = ?"
-        rows = await self._database.run(lambda db: db.execute_fetchall(query, (kind.kind, key)))
+        rows = await self._rows(query, kind.kind, key)
         return next(((session, branch) for session, branch in rows), None)
 
     async def sessions_with(self, kind: type[Record], key: str) -> list[str]:
         query = "SELECT DISTINCT session FROM records WHERE kind = ? AND key = ?"
-        rows = await self._database.run(lambda db: db.execute_fetchall(query, (kind.kind, key)))
-        return [session for (session,) in rows]
+        return [session for (session,) in await self._rows(query, kind.kind, key)]
+
+    async def records(
+        self, kind: type[R], prefix: str, *, unless: type[Record] | None = None
+    ) -> list[R]:
+        """Those whose key starts so, unless one of another kind has the same key. Oldest first."""
+        query = (
+            f"SELECT data FROM records AS found WHERE {_KEYED} AND NOT EXISTS "
+            "(SELECT 1 FROM records WHERE kind = ? AND key = found.key) ORDER BY rowid"
+        )
+        rows = await self._rows(query, kind.kind, prefix, prefix, unless and unless.kind)
+        return [kind.model_validate_json(data) for (data,) in rows]
+
+    async def search(self, words: str, kind: type[R], prefix: str, most: int) -> list[Hit[R]]:
+        """The best match in each branch that has a record whose key starts so. Best first."""
+        if not (phrases := _phrases(words)):
+            return []
+        rows = await self._rows(_SEARCH, phrases, kind.kind, prefix, prefix, most)
+        return [
+            Hit(kind.model_validate_json(data), title or "", datetime.fromisoformat(updated), text)
+            for data, title, updated, text, _ in rows
+        ]
 
     async def summaries(self, search: str = "") -> list[Summary]:
         """The sessions, latest first: all, or those where one message has all of some words."""
-        words = _NOT_IN_A_PHRASE.sub("-", search).split()
-        phrases = " ".join(f'"{word}"' for word in words)
+        phrases = _phrases(search)
         where = "WHERE session IN (SELECT session FROM words WHERE words MATCH ?)"
-        query = (
-            "SELECT session, updated, title, count(*) FROM logs JOIN branches USING (session) "
-            f"{where if phrases else ''} GROUP BY session ORDER BY updated DESC"
-        )
-        values = [phrases] if phrases else []
-        rows = await self._database.run(lambda db: db.execute_fetchall(query, values))
+        query = f"""
+            SELECT session, logs.updated, count(*), (
+                SELECT title FROM branches WHERE session = logs.session AND title NOT NULL
+                ORDER BY rowid LIMIT 1
+            ) FROM logs JOIN branches USING (session) {where if phrases else ""}
+            GROUP BY session ORDER BY logs.updated DESC"""
+        rows = await self._rows(query, *filter(None, [phrases]))
         return [
-            Summary(session, datetime.fromisoformat(updated), title, branches)
-            for session, updated, title, branches in rows
+            Summary(session, datetime.fromisoformat(updated), title or "", branches)
+            for session, updated, branches, title in rows
         ]
+
+    async def _rows(self, query: str, *values: object) -> Iterable[Row]:
+        return await self._database.run(lambda db: db.execute_fetchall(query, values))
 
 
 @asynccontextmanager
 async def open_index(path: Path, logs: Path) -> AsyncIterator[Index]:
     """Open the mirror and bring it up to date."""
-    async with aclosing(Database(path, fill=lambda db: _catch_up_all(db, logs))) as database:
+    database = Database(path, fill=lambda db: mirroring.catch_up_all(db, logs))
+    async with aclosing(database):
         await database.open()
         yield Index(database, logs)
 
 
-def _log_paths(logs: Path) -> list[Path]:
-    return sorted(path for path in logs.glob("*.jsonl") if path.is_file())
-
-
-async def _catch_up(db: Connection, path: Path) -> None:
-    async with transaction(db):
-        await _mirror(db, path)
-
-
-async def _catch_up_all(db: Connection, logs: Path) -> None:
-    [(version,)] = await db.execute_fetchall("PRAGMA user_version")
-    if version != _VERSION:
-        await _rebuild(db, logs)
-        return
-    rows = await db.execute_fetchall("SELECT session, size FROM logs")
-    mirrored = {row[0]: row[1] for row in rows}
-    sizes = {path: path.stat().st_size for path in _log_paths(logs)}
-    present = {path.stem: size for path, size in sizes.items()}
-    if any(present.get(session, -1) < size for session, size in mirrored.items()):
-        await _rebuild(db, logs)  # a log was removed, or restored from a backup
-        return
-    for path, size in sizes.items():
-        if size != mirrored.get(path.stem):
-            await _catch_up(db, path)
-
-
-async def _rebuild(db: Connection, logs: Path) -> int:
-    async with transaction(db):
-        for name, definition in _TABLES.items():
-            await db.execute(f"DROP TABLE IF EXISTS {name}")
-            await db.execute(f"CREATE {definition}")
-        await db.execute(f"PRAGMA user_version = {_VERSION}")
-        paths = _log_paths(logs)
-        for path in paths:
-            await _mirror(db, path)
-    return len(paths)
-
-
-async def _mirror(db: Connection, path: Path) -> None:
-    session = path.stem
-    query = "SELECT size, updated, title FROM logs WHERE session = ?"
-    known = await db.execute_fetchall(query, (session,))
-    size, updated, title = next(iter(known), (0, "", ""))
-    branches, records, words = set(), [], []
-    try:
-        for entry, end in read_entries(path, size):
-            size, updated = end, entry.time.isoformat()
-            branches.add((session, entry.branch))
-            match entry:
-                case Label():
-                    title = title or entry.label
-                case Custom(key=str()):
-                    records.append((entry.kind, entry.key, session, entry.branch))
-                case MessageEntry(message=UserMessage(content=text) | AssistantMessage(text=text)):
-                    words.append((text, session, entry.branch))
-    except (Problem, OSError) as problem:
-        log.warning("%s", problem)
-    await db.executemany("INSERT OR IGNORE INTO branches VALUES (?, ?)", branches)
-    await db.executemany("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)", records)
-    await db.executemany("INSERT INTO words VALUES (?, ?, ?)", words)
-    row = (session, size, updated, title)
-    await db.execute("INSERT OR REPLACE INTO logs VALUES (?, ?, ?, ?)", row)
+def _phrases(search: str) -> str:
+    """People's words, with nothing left that FTS5 would read as syntax."""
+    return " ".join(f'"{word}"' for word in _NOT_IN_A_PHRASE.sub("-", search).split())

@@ -3,6 +3,7 @@ import pytest
 from tests.scenarios.installed import Installed
 from tests.scenarios.team import Team
 from tests.standins.discord import DiscordStandin
+from tests.standins.github import GitHubStandin
 from tests.standins.model import ModelStandin
 from tests.standins.slack import SlackStandin
 
@@ -18,6 +19,13 @@ def bot(tmp_path):
 async def model():
     async with ModelStandin() as model:
         yield model
+
+
+@pytest.fixture
+async def github(tmp_path):
+    """Ask for it before `team`, so that it outlasts the bot."""
+    async with GitHubStandin(tmp_path / "github") as github:
+        yield github
 
 
 @pytest.fixture(params=_SERVICES)

@@ -29,6 +29,12 @@ class Team:
         self.bot.configure("\n".join(['model = "test/test-model"', *tables]), **secrets)
         await self.resume()
 
+    async def start_on(self, github, *, repo="", tables="", platform=""):
+        """With the repository on GitHub, where only the token can read it."""
+        url = github.host("acme/shop", self.repo)
+        repos = f'{github.settings()}{tables}\n[repos.shop]\nurl = "{url}"\n{repo}'
+        await self.start(repos=repos, platform=platform, **github.env)
+
     async def resume(self):
         before = self.bot.log.count("Connected to")
         await self.bot.serve()
@@ -75,6 +81,25 @@ class Team:
         return await self.until(
             lambda: next((post for post in self.chat.posts(thread) if words in post.text), None)
         )
+
+    async def offer(self, thread, label, *known):
+        """The post with a button."""
+
+        def found():
+            return [p for p in self.chat.posts(thread) if label in p.buttons and p not in known]
+
+        return (await self.until(found))[0]
+
+    async def result(self, thread, text, **how):
+        """Send a command, and return the post that it ends in."""
+        known = self.chat.posts(thread)
+        await self.reply(thread, text, **how)
+
+        def ended():
+            new = [p for p in self.chat.posts(thread) if p not in known]
+            return new and "⏳" not in new[-1].text and "Stop" not in new[-1].buttons and new[-1]
+
+        return await self.until(ended)
 
     async def answer(self, thread, number):
         return await self.post(thread, f"answer {number} ·")

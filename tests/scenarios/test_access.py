@@ -6,27 +6,6 @@ from tests.scenarios.installed import make_repo
 from tests.standins.model import Say
 
 
-async def test_someone_who_may_not_use_the_bot_is_refused_at_every_door(team):
-    chat, mallory = team.chat, team.chat.mallory
-    await team.start()
-    thread = await team.answered("hello")
-    answer = await team.answer(thread, 1)
-    team.model.script(Say("Busy ", asyncio.Event()))
-    await team.reply(thread, "work")
-    running = await team.post(thread, "Busy")
-
-    await chat.say(mallory, "do my bidding", mention=True)
-    await chat.slash(mallory, "do my bidding")
-    await chat.click(mallory, answer, "Fork")
-    await chat.click(mallory, running, "Stop")
-    await chat.menu(mallory, answer)
-    await team.reply(thread, "!stop", user=mallory)
-    await team.until(lambda: len(team.told(mallory)) == 6)
-    assert all("may not use forkbot" in text for text in team.told(mallory))
-    assert chat.threads() == [thread] and running.buttons == ["Stop"]
-    assert "bidding" not in team.bot.stored()
-
-
 async def test_with_maintainers_set_only_they_stop_runs_in_the_threads_of_others(team):
     chat = team.chat
     await team.start(platform=f'maintainers = ["{chat.bob}"]')

@@ -39,7 +39,7 @@ async def test_a_failing_test_is_fixed_in_that_threads_clone_alone(team):
     assert team.chat.posts(thread) == [streaming] == [answer]
     assert answer.text.startswith("The sum skipped the first price. The test passes now.")
     assert "3 steps" in answer.text
-    await team.until(lambda: answer.buttons == ["Fork", "Diff", "Undo"])
+    await team.until(lambda: answer.buttons == ["Fork", "Diff", "Undo", "Pull request"])
 
     request = team.model.requests[-1]
     assert "sum(prices[1:])" in request.results[0]

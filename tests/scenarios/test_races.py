@@ -44,8 +44,8 @@ async def test_racers_are_compared_in_one_post_and_the_best_is_opened_and_adopte
     await chat.click(chat.bob, live, "Open 2")
     racer, _ = await team.fork_thread(parent, words="Racer")
     assert "The slice was wrong." in (await team.answer(racer, 2)).text
-    await chat.click(chat.bob, live, "Open 2")
-    await team.whisper(chat.bob, "has a thread")
+    await chat.click(chat.alice, live, "Open 2")
+    await team.whisper(chat.alice, "has a thread")
 
     await team.look(
         racer, 3, "touch junk", user=chat.bob

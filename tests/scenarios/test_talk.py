@@ -99,11 +99,14 @@ async def test_in_a_thread_of_other_people_the_bot_waits_to_be_addressed(team):
     await team.reply(thread, "why is that?", mention=True)
     await team.answer(thread, 1)
     await team.reply(thread, "interesting", user=chat.bob)
-    await team.reply(thread, "fix it")
+    await team.reply(thread, "is it not?")
+    await team.reply(thread, "fix it", mention=True)
     await team.answer(thread, 2)
-    assert len(team.model.requests) == 2
+    first, second = team.model.requests
     assert not any("!fork" in post.text for post in chat.posts(thread))
-    assert "> interesting" in team.model.requests[-1].text
+    assert "> the build is red" in first.text and team.told(chat.bob) == []
+    assert re.search("> interesting.*> is it not", second.prompts[-1], re.DOTALL)
+    await team.post(thread, "I answer only mentions")
 
 
 async def test_help_a_typo_and_an_idle_stop_start_no_run_but_other_words_do(team):

@@ -11,6 +11,8 @@ from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
 from bot.chat.access import Access
 from bot.chat.serving import serve
+from bot.forge.github import GitHub
+from bot.forge.settings import GitHubSettings
 from tests.scenarios.installed import make_repo
 from tests.scenarios.team import SHOP_TABLE
 
@@ -53,7 +55,11 @@ async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
         role = guild.create_role("developers")
         alice = guild.add_member(env.create_user("alice"), roles=[role])
         channel = guild.create_text_channel("general")
-        tasks.start_soon(serve, platform, Access(frozenset({str(role.id)})), services, stop)
+        access, github = (
+            Access(frozenset({str(role.id)})),
+            GitHub(GitHubSettings(), None, services.http),
+        )
+        tasks.start_soon(serve, platform, access, services, github, stop)
         await anyio.wait_all_tasks_blocked()
 
         await alice.send(channel, f"{platform.client.user.mention} $ echo tea > menu")

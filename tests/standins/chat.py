@@ -36,6 +36,8 @@ class ChatStandin(ABC):
     alice: str
     bob: str
     mallory: str
+    guest: str  # on Slack a guest, on Discord someone with a role that is not listed
+    outsider: str  # from another organisation, or with no role at all
     env: dict[str, str]  # the tokens that the service accepts, under forkbot's variable names
 
     def __init__(self):
@@ -87,12 +89,30 @@ class ChatStandin(ABC):
         """The markup with which a person's message mentions a user."""
 
     @abstractmethod
-    async def say(self, user, text, *, channel=None, thread=None, mention=False, reply_to=None):
+    async def say(
+        self, user, text, *, channel=None, thread=None, mention=False, reply_to=None, files=None
+    ):
         """Send what a person typed, and return its Post.
 
         `mention` puts a mention of the bot first. `reply_to` is a Post that the message points at,
         in the platform's own way: a reply on Discord, a leading permalink on Slack.
         """
+
+    @abstractmethod
+    async def alert(self, title, fields, *, channel=None, thread=None, mention=False):
+        """Another app posts, with all its content in blocks or an embed. Returns its Post."""
+
+    @abstractmethod
+    async def open_thread(self, post):
+        """A person starts a thread under a post. Returns its id."""
+
+    @abstractmethod
+    def title(self, thread):
+        """None where threads have no titles."""
+
+    @abstractmethod
+    def refuse_downloads(self):
+        """From now on the bot cannot download what people attach."""
 
     @abstractmethod
     async def redeliver(self, post):

@@ -1,11 +1,13 @@
-"""Commands that report on a thread."""
+"""Commands that report on a thread, or name it."""
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 import anyio.to_thread
 
 from bot.branches.compact import context_tokens
+from bot.branches.describing import retitle
 from bot.branches.models import model_name, thinking_level
 from bot.branches.records import Spent
 from bot.chat.request import Request
@@ -32,8 +34,20 @@ async def status(request: Request) -> None:
         thread=_summed(branch.own(Spent).values()),
         session=_summed(tree.everything.records(Spent).values()),
         branches=len(tree.heads),
+        asker=request.act.author.name,
+        today=branch.services.ledger.spent_by(request.act.author.id),
+        budget=branch.services.limits.person_daily_dollars,
     )
     request.reply(status_text(report))
+
+
+async def name(request: Request) -> None:
+    desk, thread = request.desk, request.thread
+    if not request.text:
+        raise Problem(f"This thread is “{thread.branch.title}”. Rename it with `!name TITLE`.")
+    retitle(thread.branch, request.text)
+    request.reply(f"{request.act.author.name} named this thread “{thread.branch.title}”.")
+    desk.later(request.act, partial(desk.outbox.rename, thread.place, thread.branch.title))
 
 
 def _summed(spent: Collection[Spent]) -> Spending:

@@ -5,12 +5,10 @@ from functools import partial
 
 from bot.branches import reload as reloading
 from bot.branches import skills
-from bot.branches.branch import Branch
 from bot.branches.knowledge import known
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
-from bot.chat.incoming import Clicked, Commanded
 from bot.chat.options import Options, split_options
 from bot.chat.request import Request
 from bot.coding.knowledge.reading import Knowledge
@@ -35,7 +33,7 @@ async def skill(request: Request) -> None:
 
 async def reload(request: Request) -> None:
     thread = request.thread
-    thread.watch_for(request.act)
+    thread.stage.watcher = request.act
     if thread.in_mid_run:
         request.reply("I will reload the instructions and skills once this run has ended.")
     request.desk.later(request.act, partial(_reload, request))
@@ -76,18 +74,7 @@ async def _knowledge(request: Request, options: Options) -> Knowledge:
 
 
 async def _run(request: Request, chosen: Skill, options: Options, text: str) -> None:
-    desk, act, thread = request.desk, request.act, request.here
-    assert not isinstance(act, Clicked), "no button runs a skill"
-    branch = thread.branch if thread else Branch.create(desk.services)
-    branch.accept(Accepted(speaker=None, text=invoked(chosen, text), background=True))
+    preface = Accepted(speaker=None, text=invoked(chosen, text), background=True)
     words = [f"{key}:{value}" for key, value in _given(options).items()]
     task = " ".join([*words, f"Use the skill {chosen.name}.", text]).strip()
-    prompt = await prompts.store(desk, branch, act, task)
-    if thread is None:
-        desk.acknowledge(act)
-        thread = await request.threads.open_for(act, branch, branch.title)
-    else:
-        thread.meet(act.author, addressed=True)
-        if isinstance(act, Commanded):
-            request.reply(desk.quote(act))
-    prompts.pursue(desk, thread, act, prompt)
+    await prompts.take(request, task, preface=preface)

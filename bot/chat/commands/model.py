@@ -53,6 +53,7 @@ async def compact(request: Request) -> None:
         raise Problem("A summary is already on its way.")
     if not thread.branch.base:
         raise Problem("There is nothing to summarise yet.")
+    request.desk.require_budget(request.act)
     when = " once this run has ended" if thread.in_mid_run else ""
     request.reply(f"I will summarise the older turns{when}.")
     thread.compacting = CancelSignal()
@@ -62,7 +63,8 @@ async def compact(request: Request) -> None:
 async def _compact(request: Request, signal: CancelSignal) -> None:
     thread, mask = request.thread, request.desk.services.secrets.mask
     try:
-        before, after = await compact_now(thread.branch, signal, mask(request.text))
+        focus, payer = mask(request.text), request.act.author.id
+        before, after = await compact_now(thread.branch, signal, focus, payer)
     except Problem as problem:  # all have heard the promise
         request.reply(mask(str(problem)))
         return

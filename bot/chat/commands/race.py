@@ -8,15 +8,16 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage
 from bot.branches.branch import Branch
-from bot.branches.idle import delete
+from bot.branches.idle import discard
 from bot.branches.knowledge import at_start
 from bot.branches.race import Racer, check_field, line_up
 from bot.branches.records import Checked
 from bot.branches.speech import title_of
 from bot.chat import prompts
-from bot.chat.incoming import Clicked
+from bot.chat.hearing import hear
 from bot.chat.options import Options, split_options
 from bot.chat.racing import Race
+from bot.chat.references import look_up
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.coding.knowledge.reading import naming_faults
@@ -39,46 +40,48 @@ async def race(request: Request) -> None:
     check_field(desk.services, models)
     if thread and (thread.in_mid_run or thread.race):
         raise Problem("Something is running here. Wait for it, or `!stop` it, then race.")
+    desk.require_budget(act)
 
     parent = thread.branch if thread else Branch.create(desk.services)
-    unheard = not parent.base and parent.audience is not thread
+    unheard = not parent.base and not (thread and thread.stage.watcher)
     try:
-        racers = await _line_up(request, parent, models, options, task)
+        racers, notes = await _line_up(request, parent, models, options, task)
     except Problem:
         if thread is None:
-            await delete(desk.services.data_dir, parent.log.id)
-            await desk.services.store.index.catch_up_all()
+            await discard(parent)
         raise
     if thread is None:
-        assert not isinstance(act, Clicked)
-        desk.acknowledge(act)
         parent.name_after(f"Race: {task}")
-        thread = await request.threads.open_for(act, parent, parent.title)
-    if unheard and (faults := at_start(parent).faults):
-        thread.watch_for(act)
-        thread.tell("\n".join(naming_faults(faults)))
-    thread.hosts.start_afresh()
+    thread = await request.thread_for(parent)
+    if notes := [*notes, *naming_faults(at_start(parent).faults if unheard else ())]:
+        desk.later(act, partial(desk.outbox.say, thread.place, "\n".join(notes)))
+    thread.stage.hosts.start_afresh()
     thread.race = Race(racers, desk.platform.dialect, act.author.id)
     desk.later(act, partial(_hold, request, thread, thread.race))
 
 
 async def _line_up(
     request: Request, parent: Branch, models: list[str], options: Options, task: str
-) -> list[Racer]:
+) -> tuple[list[Racer], list[str]]:
+    desk, before = request.desk, parent.target
     try:
-        prompts.aim(request.desk, parent, request.act, options)
+        prompts.aim(desk, parent, request.act, options)
     except Problem as problem:
         hint = "" if parent.base else " Name one first after the `--`, as `repo:NAME`."
         raise Problem(f"{problem}{hint}") from None
-    return await line_up(parent, models, prompts.accepted(request.desk, request.act, task))
+    heard = await hear(desk, parent, request.act, task)
+    await look_up(desk, parent, heard, newly_aimed=parent.target != before)
+    heard.accept_background(parent)
+    return await line_up(parent, models, heard.said), heard.notes
 
 
 async def _hold(request: Request, thread: Thread, race: Race) -> None:
+    stage = thread.stage
     if request.desk.closing:
         race.stop()
     try:
-        with thread.showing(race, race.id, request.act, in_line=False, on_end=race.stop) as posts:
-            await race.run(partial(thread.hosts.ask, act=request.act), posts.changed)
+        with stage.showing(race, race.id, request.act, in_line=False, on_end=race.stop) as posts:
+            await race.run(partial(stage.hosts.ask, act=request.act), posts.changed)
     finally:
         thread.race = None
 
@@ -91,7 +94,7 @@ async def open_racer(request: Request, racer: Branch, answer: str) -> None:
         text = f"Racer `{racer.model}` from {desk.platform.link(parent.place)}\n“{racer.title}”"
         title = title_of(f"{racer.model}: {racer.title}")
         thread = await request.threads.open_beside(act, racer, title, desk.outbox.pages(text)[0])
-    thread.show_answer(answer, act, *_story(racer))
+    thread.stage.show_answer(answer, act, *_story(racer))
     link = desk.platform.link(thread.place)
     await desk.outbox.say(parent.place, f"{act.author.name} opened `{racer.model}`: {link}")
 

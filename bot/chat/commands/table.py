@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import about, code, knowledge, model, race, run, tree
+from bot.chat.commands import about, code, knowledge, model, pull, race, run, search, tree
 from bot.chat.request import Request
 
 
@@ -27,7 +27,7 @@ async def _help(request: Request) -> None:
         "Mention me with a task, or use `/forkbot`. Each thread gets its own clone. "
         "Write in the thread to go on, or to steer me while I work.",
         request.desk.platform.fork_hint,
-        "A first prompt may begin with `repo:NAME`, `branch:REF` and `model:NAME`.",
+        "A first prompt may begin with `repo:NAME`, `branch:REF`, `pr:NUMBER` and `model:NAME`.",
         "",
         *(f"`{row.usage}` {row.summary}" for row in shown),
         "" if everything else "`!help all` shows the rest.",
@@ -40,6 +40,7 @@ COMMANDS = (
     Command("fork", "[N] [PROMPT]", "Open a thread from answer N, files included.", tree.fork),
     Command("undo", "[N]", "Go back one answer, or to answer N, files included.", tree.undo),
     Command("diff", "[N]", "Show all changes so far, or those of answer N.", code.diff),
+    Command("pr", "[TITLE]", "Push, and open or update a pull request.", pull.pull_request),
     Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", race.race),
     Command("redo", "", "Take back an undo, until the next run.", tree.redo),
     Command("adopt", "", "In a fork: merge its changes into its parent.", tree.adopt),
@@ -50,6 +51,12 @@ COMMANDS = (
     Command("status", "", "Show the model, the context, tokens and cost.", about.status),
     Command("skill", "[NAME] [TEXT]", "List the skills, or run one.", knowledge.skill),
     Command("reload", "", "Tell the model how instructions and skills changed.", knowledge.reload),
+    Command("queue", "TEXT", "Run this after the present run, not within it.", run.queue),
+    Command("sh", "COMMAND", "Run a command in the sandbox, with no model.", run.shell),
+    Command("mute", "", "Answer only mentions in this thread.", run.mute),
+    Command("unmute", "", "Need no mention from those who have addressed me.", run.unmute),
+    Command("name", "TITLE", "Give this thread a title.", about.name),
+    Command("search", "WORDS", "Find my threads in this channel.", search.search),
     Command("aside", "TEXT", "Say something here without starting a run.", run.aside),
     Command("help", "[all]", "Show the commands.", _help),
 )

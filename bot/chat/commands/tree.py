@@ -75,7 +75,7 @@ async def adopt_into(request: Request, parent: Thread, branch: Branch, number: i
         notes.append(f"{heading}: {naming(conflicts)}. Ask me to resolve that, or `!undo`.")
     if copies := adopted.copies:
         notes.append(f"The side that could not stay in place is in {naming(copies)}.")
-    parent.show_answer(adopted.answer, request.act, *map(Note, notes))
+    parent.stage.show_answer(adopted.answer, request.act, *map(Note, notes))
 
 
 async def tree(request: Request) -> None:
@@ -92,7 +92,7 @@ def _claim(request: Request, thread: Thread, action: str) -> None:
     if thread.in_mid_run:
         which = "This thread" if thread is request.here else "The parent thread"
         raise Problem(f"{which} is in mid-run. Wait for its answer, or `!stop` it, then {action}.")
-    thread.watch_for(request.act)
+    thread.stage.watcher = request.act
 
 
 def _has_begun(branch: Branch) -> bool:

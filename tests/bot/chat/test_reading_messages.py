@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from bot.chat.commands.run import shell_command
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
 from bot.chat.options import Options, split_options
 
@@ -41,3 +42,29 @@ def test_options_are_read_only_from_the_start():
         "fix branch:x",
     )
     assert split_options("model: which is best?") == (Options(), "model: which is best?")
+
+
+@pytest.mark.parametrize(
+    "option", ["pr:12", "PR:#12", "branch:#12", "pr:https://github.com/acme/shop/pull/12/files,"]
+)
+def test_a_pull_request_is_named_by_its_number_or_its_link(option):
+    assert split_options(f"{option} review") == (Options(branch="refs/pull/12/head"), "review")
+
+
+def test_a_number_is_still_a_branch_and_pr_is_still_a_word():
+    assert split_options("branch:1234 go") == (Options(branch="1234"), "go")
+    assert split_options("PR:title is wrong") == (Options(), "PR:title is wrong")
+
+
+@pytest.mark.parametrize(
+    ("typed", "command"),
+    [
+        ("git log —oneline | grep “it’s”", 'git log --oneline | grep "it\'s"'),
+        ("`echo “kept”`", "echo “kept”"),
+        ("```bash\necho `date`\nls\n```", "echo `date`\nls"),
+        ("```ls\npwd```", "ls\npwd"),
+        ("`which python` -c `cat x`", "`which python` -c `cat x`"),
+    ],
+)
+def test_a_shell_command_is_what_was_meant(typed, command):
+    assert shell_command(typed) == command

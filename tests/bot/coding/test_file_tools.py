@@ -4,6 +4,7 @@ import re
 import pytest
 
 from bot.agent.tools import Output
+from tests.pictures import opened, screenshot
 
 
 async def test_a_file_is_written_edited_and_read(call, folder):
@@ -58,11 +59,11 @@ async def test_read_shows_any_text(call, folder, data, text):
 
 
 async def test_what_is_not_text_is_refused_clearly(call, folder):
-    (folder / "image.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    (folder / "program").write_bytes(b"\x7fELF\0\0\0")
     (folder / "loop").symlink_to("loop")
     os.mkfifo(folder / "fifo")
     reasons = {
-        "image.png": "image.png is a binary file",
+        "program": "program is a binary file",
         "missing": "Cannot read missing: No such file",
         ".git": "It is a folder",
         "fifo": "not a regular file",
@@ -73,7 +74,7 @@ async def test_what_is_not_text_is_refused_clearly(call, folder):
     for path, reason in reasons.items():
         for result in (
             await call("read", path=path),
-            await call("edit", path=path, edits=[{"oldText": "PNG", "newText": ""}]),
+            await call("edit", path=path, edits=[{"oldText": "ELF", "newText": ""}]),
         ):
             assert not result.ok
             assert reason in result.content
@@ -160,3 +161,13 @@ async def test_the_schemas_stand_alone(tools):
         "newText",
     ]
     assert tools["bash"].schema["properties"]["timeout"]["default"] == 120
+
+
+async def test_read_shows_an_image_and_names_a_damaged_one(call, folder):
+    (folder / "plot").write_bytes(screenshot())
+    shown = await call("read", path="plot")
+    assert shown.content == "plot is an image of 3000 × 2000 pixels, shown at 1568 × 1045."
+    assert [opened(image.data).size for image in shown.images] == [(1568, 1045)]
+    (folder / "plot").write_bytes(screenshot()[:900])
+    torn = await call("read", path="plot")
+    assert (torn.ok, torn.images) == (False, ()) and "damaged" in torn.content

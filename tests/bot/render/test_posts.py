@@ -86,7 +86,7 @@ def test_the_footer_has_the_size_of_the_change_and_the_cost():
     change = Size(files=2, added=14, removed=3)
     [page] = pages(reply("Done."), *end(seconds=41, costs=(0.061,), change=change))
     assert page.footer == "answer 2 · 2 files +14 −3 · 41 s · $0.06"
-    assert [button.label for button in page.buttons] == ["Fork", "Diff", "Undo"]
+    assert [button.label for button in page.buttons] == ["Fork", "Diff", "Undo", "Pull request"]
     [page] = pages(reply("Done."), *end(seconds=41, costs=(None,)))
     assert page.footer == "answer 2 · 41 s · cost unknown"
 

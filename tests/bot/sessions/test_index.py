@@ -140,3 +140,20 @@ async def test_many_can_start_on_a_new_folder_and_commit_at_once(tmp_path):
     pairs = await asyncio.gather(*(work() for _ in range(6)))
     async with open_store(tmp_path) as store:
         assert set(await found(store, "login")) == {s.id for pair in pairs for s in pair}
+
+
+async def test_a_search_gives_each_branch_in_scope_once_under_its_latest_title(store):
+    near, far = await fill(store, thread="here:1"), await fill(store, thread="there:1")
+    for session in (near, far):
+        session.append("fork", answer("The clocks were wrong."))
+        session.append("fork", answer("A clock, a clock, a clock."))
+        session.append("fork", Label(label="First"))
+        await store.commit(session)
+    near.append("fork", Label(label="Second"))
+    await store.commit(near)
+    [hit] = await store.index.search("clock", Bound, "here:", 5)
+    assert (hit.record.thread, hit.title) == ("here:1", "Second")
+    assert hit.excerpt == "A clock, a clock, a clock."
+    assert await store.index.search("clock", Bound, "%", 5) == []
+    assert await store.index.search(" ", Bound, "here:", 5) == []
+    assert [each.title for each in await store.index.summaries()] == ["Fix the café login"] * 2

@@ -38,7 +38,9 @@ class ModelStandin:
         self.window = None  # in tokens; with it, usage gives the real size, two fifths of it cached
         self.takes_images = True
         self.respond = None  # from Request to reply, for when nothing is scripted
+        self.title = "A fitting title"
         self.requests = []
+        self.title_requests = []  # these come at no fixed moment, so they take no scripted reply
         self.refused = []
         self.overflows = []
         self.image_refusals = []
@@ -107,6 +109,9 @@ class ModelStandin:
             fail = errors.overflow(request, self.window)
             # Codex has sent its 200 by the time that it counts.
             return Say(Break(fail.message, fail.code)) if request.codex else fail
+        if request.system.startswith("You name chat threads"):
+            self.title_requests.append(request)
+            return Say(self.title)
         self.requests.append(request)
         return self._next_reply(request)
 

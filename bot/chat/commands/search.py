@@ -1,0 +1,37 @@
+"""`!search`, within what the asker's channel may see."""
+
+from functools import partial
+
+from bot.chat.records import Bound, address
+from bot.chat.request import Request
+from bot.problem import Problem
+from bot.render.finds import Find, find_blocks
+
+_SHOWN = 8
+_CANDIDATES = 40  # each may cost a call to learn that it is private
+_LONGEST = 200  # characters
+
+
+async def search(request: Request) -> None:
+    if not request.text or len(request.text) > _LONGEST:
+        raise Problem("Write it as `!search WORDS`, with a few words that one message has.")
+    request.desk.later(request.act, partial(_search, request))
+
+
+async def _search(request: Request) -> None:
+    desk, here = request.desk, request.act.place
+    channel = address(desk.platform.name, here.channel, "")
+    hits = await desk.services.store.index.search(request.text, Bound, channel, _CANDIDATES)
+    finds: list[Find] = []
+    for hit in hits:
+        place = hit.record.place
+        if place == here or not await desk.outbox.read(partial(desk.platform.is_private, place)):
+            finds.append(Find(hit.title, hit.updated, hit.excerpt, desk.platform.link(place)))
+        if len(finds) > _SHOWN:
+            break
+    blocks = find_blocks(finds[:_SHOWN], desk.services.secrets.mask, more=len(finds) > _SHOWN)
+    if request.here:
+        await desk.outbox.show(request.here.place, blocks)
+    else:
+        for page in desk.outbox.pages_of(blocks):
+            await request.act.whisper(page)

@@ -1,0 +1,67 @@
+"""A pull request's text. Like a post, it pings nobody, loads nothing and hides nothing."""
+
+import re
+from collections.abc import Sequence
+
+from bot.render.blocks import BULLET, Code, Paragraph, Span
+from bot.render.dialect import MAX_INDENT, ZERO_WIDTH_SPACE, enclose, spell_out
+from bot.render.markdown import parse_markdown
+from bot.render.paging import paginate
+from bot.render.phrases import clip, inert
+
+_MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+_LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[A-Za-z0-9])")
+_LONGEST_TITLE = 200
+
+
+class GitHubDialect:
+    limit = 30_000
+
+    def size(self, text: str) -> int:
+        return len(text)
+
+    def escape(self, plain_text: str) -> str:
+        return self.prose(Paragraph(spell_out([Span(plain_text)])))
+
+    def prose(self, line: Paragraph) -> str:
+        indent = "    " * min(line.depth - bool(line.marker), MAX_INDENT)
+        marker = f"{line.marker.replace(BULLET, '-')} " if line.marker else ""
+        heading = f"{'#' * line.heading} " if line.heading else ""
+        text = "".join(_write(span, first=not at) for at, span in enumerate(line.spans))
+        return f"{'> ' * line.quote}{indent}{marker}{heading}{text}"
+
+    def code(self, block: Code) -> str:
+        fence = max("```", _longer_than_any_in(block.text), key=len)
+        return f"{fence}{block.language}\n{block.text}\n{fence}"
+
+
+def pull_title(text: str) -> str:
+    return _silent(clip(" ".join(inert(text).split()), _LONGEST_TITLE))
+
+
+def pull_body(description: str, askers: Sequence[str], platform: str, link: str) -> str:
+    dialect = GitHubDialect()
+    names = " and ".join(filter(None, [", ".join(askers[:-1]), *askers[-1:]]))
+    credit = dialect.escape(" ".join(f"Asked for by {names}".split()))
+    footer = f"{credit} in [this {platform} thread]({link}), and written by forkbot."
+    return "\n\n".join([*paginate(parse_markdown(description), dialect)[:1], "---", footer])
+
+
+def _write(span: Span, *, first: bool) -> str:
+    if span.href:
+        return f"<{span.href}>"
+    if span.code:
+        marks, room = _longer_than_any_in(span.text), " " * ("`" in span.text)
+        return f"{marks}{room}{span.text}{room}{marks}"
+    text = _MARKUP.sub(r"\\\g<0>", span.text)
+    text = _LINE_MARKUP.sub(r"\g<0>\\", text) if first else text
+    return enclose(_silent(text), "~~" * span.strike + "**" * span.bold + "*" * span.italic)
+
+
+def _silent(text: str) -> str:
+    return _MENTION.sub(f"@{ZERO_WIDTH_SPACE}", text)
+
+
+def _longer_than_any_in(code: str) -> str:
+    return "`" + max(["", *re.findall("`+", code)], key=len)

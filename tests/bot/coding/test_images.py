@@ -1,0 +1,90 @@
+import random
+import struct
+import zlib
+
+import pytest
+from PIL import Image
+
+from bot.coding.images import as_picture
+from bot.problem import Problem
+from tests.pictures import opened, saved, screenshot
+
+
+async def shown(data):
+    return opened((await as_picture(data)).image.data).convert("RGB")
+
+
+def near(pixel, colour):
+    return all(abs(a - b) < 25 for a, b in zip(pixel, colour, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        *((kind, "RGB") for kind in ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "TIFF")),
+        ("GIF", "P"),
+        ("PNG", "P"),
+        ("PNG", "RGBA"),
+        ("JPEG", "CMYK"),
+    ],
+)
+async def test_each_usual_kind_keeps_its_size_and_colour(kind, mode):
+    image = await shown(saved(Image.new("RGB", (30, 20), "blue").convert(mode), kind))
+    assert image.size == (30, 20) and near(image.getpixel((5, 5)), (0, 0, 255))
+
+
+async def test_a_phones_photo_stands_upright_and_loses_its_metadata():
+    photo, exif = Image.new("RGB", (60, 20), "white"), Image.Exif()
+    photo.paste("red", (0, 0, 30, 20))
+    exif[0x0112], exif[0x010E] = 6, "taken at home"
+    image = opened((await as_picture(saved(photo, "JPEG", exif=exif))).image.data)
+    assert image.size == (20, 60) and near(image.getpixel((10, 5)), (255, 0, 0))
+    assert not image.getexif()
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+async def test_a_drawing_on_nothing_stays_visible(ink):
+    drawing = Image.new("RGBA", (20, 20), (ink, ink, ink, 0))
+    drawing.paste((ink, ink, ink, 255), (0, 0, 5, 5))
+    image = await shown(saved(drawing))
+    assert abs(image.getpixel((1, 1))[0] - image.getpixel((15, 15))[0]) > 120
+
+
+async def test_sixteen_bits_of_grey_are_not_all_white():
+    image = await shown(saved(Image.new("I;16", (4, 4), 0x4000)))
+    assert image.getpixel((0, 0)) == (64, 64, 64)
+
+
+async def test_noise_comes_within_every_vendors_limit():
+    noise = Image.frombytes("RGB", (1700, 1700), random.Random(1).randbytes(3 * 1700**2))
+    picture = await as_picture(saved(noise, "BMP"))
+    assert picture.shown == (1568, 1568) and len(picture.image.data) <= 800_000
+
+
+@pytest.mark.parametrize("data", [b"", b"<html>Sign in</html>", b"BMW sales were up\n" * 9])
+async def test_other_files_are_no_pictures(data):
+    assert await as_picture(data) is None
+
+
+@pytest.mark.parametrize("side", [9000, 100_000])
+async def test_a_vast_image_is_refused_before_it_is_decoded(side):
+    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    data = screenshot((1, 1))
+    with pytest.raises(Problem, match="80 million pixels"):
+        await as_picture(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP", "AVIF", "BMP", "TIFF"])
+@pytest.mark.filterwarnings("ignore")
+async def test_damage_anywhere_gives_a_picture_or_a_cause(kind):
+    dice, whole = random.Random(kind), saved(Image.linear_gradient("L").resize((40, 40)), kind)
+    outcomes = set()
+    for _ in range(60):
+        data = bytearray(whole[: dice.choice([None, dice.randrange(len(whole))])])
+        for _ in range(3 * bool(data)):
+            data[dice.randrange(len(data))] = dice.randrange(256)
+        try:
+            outcomes.add(type(await as_picture(bytes(data))).__name__)
+        except Problem:
+            outcomes.add("Problem")
+    assert "Problem" in outcomes

@@ -1,0 +1,201 @@
+"""Every entry point, tried by a maintainer, a member, a guest, an outsider and a bot."""
+
+import asyncio
+import re
+from copy import copy
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from bot.chat import clicks
+from bot.chat.commands.table import COMMANDS
+from tests.scenarios.team import bash
+from tests.scenarios.test_hosts import FETCH
+from tests.standins.model import Say
+
+ALL, MAINTAINERS = "all who may use the bot", "maintainers"
+
+# Tried in a thread that neither the member nor the maintainer started. Most are given nothing to
+# do, so that one leaves the next as it was: past the door, they end in a receipt or another reason.
+MESSAGES = {
+    "!stop": MAINTAINERS,
+    "!fork 99": ALL,
+    "!undo 99": MAINTAINERS,
+    "!diff 99": ALL,
+    "!pr": MAINTAINERS,
+    "!race": MAINTAINERS,
+    "!redo": MAINTAINERS,
+    "!adopt": MAINTAINERS,
+    "!tree": ALL,
+    "!model no/such": ALL,
+    "!thinking wildly": ALL,
+    "!compact": ALL,
+    "!status": ALL,
+    "!skill none": ALL,
+    "!reload": ALL,
+    "!queue": ALL,
+    "!sh": MAINTAINERS,
+    "!mute": ALL,
+    "!unmute": ALL,
+    "!name": ALL,
+    "!search": ALL,
+    "!aside psst": ALL,
+    "!help": ALL,
+}
+BUTTONS = {  # by label: the action, and who may
+    "Stop": ("stop", MAINTAINERS),
+    "Continue": ("continue", ALL),
+    "Fork": ("fork", ALL),
+    "Diff": ("diff", ALL),
+    "Pull request": ("pr", MAINTAINERS),
+    "Open pull request": ("pr", MAINTAINERS),
+    "Push it": ("push", MAINTAINERS),
+    "Fix": ("fix", MAINTAINERS),
+    "Open 1": ("open", ALL),
+    "Adopt 1": ("adopt", MAINTAINERS),
+    "Undo": ("undo", MAINTAINERS),
+    "Continue here instead": ("here", ALL),
+    "shop": ("repo", ALL),
+    "Deny": ("deny", MAINTAINERS),
+    "Allow for this session": ("session", MAINTAINERS),
+    "Always for this repository": ("always", MAINTAINERS),
+}
+
+
+def test_the_tables_have_every_command_and_every_button():
+    assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
+    cases = re.findall(r'case (".*"):', Path(clicks.__file__).read_text())
+    assert {action for action, _ in BUTTONS.values()} == set(re.findall(r"\w+", " ".join(cases)))
+
+
+class Doors:
+    def __init__(self, team):
+        self.team, self.chat = team, team.chat
+        self.maintainer, self.member = team.chat.alice, team.chat.bob
+        self.opener = team.chat.add_user("olive")
+        # One for each try, so that no late reply can pass for the outcome of the next.
+        self._maintainers = [team.chat.add_user(f"keeper{n}") for n in range(len(MESSAGES) + 3)]
+
+    async def open(self, github):
+        url = f"{github.git.url}/acme/shop"
+        await self.team.start_on(
+            github,
+            repo=f'[repos.other]\nurl = "{url}"',
+            tables="[limits]\nrun_turns = 2",
+            platform=f"maintainers = {[self.maintainer, *self._maintainers]}",
+        )
+
+    async def thread(self, prompt="repo:shop begin"):
+        return await self.team.ask(prompt, user=self.opener)
+
+    async def shut_out(self, tries):
+        """Each is a function of the person. Nothing is stored, and nobody else hears of it."""
+        team, chat = self.team, self.chat
+        stored, asked = team.bot.stored(), len(team.model.requests)
+        for person in (chat.guest, chat.outsider):
+            for attempt in tries:
+                await attempt(person)
+        await chat.slash(self.member, "!help")  # by its answer, the others have been dealt with
+        await team.whisper(self.member, "Mention me with a task")
+        await asyncio.sleep(0.5)
+        for person in (chat.guest, chat.outsider):
+            assert all("may not use forkbot" in text for text in team.told(person))
+        assert (team.bot.stored(), len(team.model.requests)) == (stored, asked)
+
+    async def who_gets_in(self, attempt):
+        member = self.chat.add_user(f"member{len(self._maintainers)}")
+        passed = [await self._passes(attempt, each) for each in (member, self._maintainers.pop())]
+        return {(True, True): ALL, (False, True): MAINTAINERS}.get(tuple(passed))
+
+    async def _passes(self, attempt, person):
+        team = self.team
+
+        def taken():
+            return len(re.findall('"kind":"obeyed"|"type":"session_info"', team.bot.stored()))
+
+        before = taken()
+        await attempt(person)
+        await team.until(lambda: team.told(person) or taken() > before)
+        refused = any(re.search("may not use|Only a maintainer", t) for t in team.told(person))
+        assert not (refused and taken() > before)
+        return not refused
+
+
+@pytest.fixture
+async def doors(github, team):
+    doors = Doors(team)
+    await doors.open(github)
+    return doors
+
+
+async def test_every_message_and_command(doors):
+    team, chat = doors.team, doors.chat
+    parent = await doors.thread()
+    answer = await team.answer(parent, 1)
+    await team.reply(parent, "!fork", user=doors.opener)
+    thread, _ = await team.fork_thread(parent)
+    await team.post(parent, "forked")
+
+    def writing(text, **how):
+        return lambda person: team.reply(thread, text, user=person, **how)
+
+    starts = {
+        "mention": lambda person: chat.say(person, "repo:shop hi", mention=True),
+        "slash command": lambda person: chat.slash(person, "repo:shop hi"),
+        "menu": lambda person: chat.menu(person, answer),
+    }
+    commands = {text: writing(text) for text in MESSAGES}
+    posts = len(chat.all_posts)
+    for text in ("do it", *MESSAGES):
+        await chat.alert(text, {}, thread=thread, mention=True)
+    await chat.alert("do it", {}, mention=True)
+    await doors.shut_out([*starts.values(), *commands.values(), writing("go", mention=True)])
+    for person in (chat.guest, chat.outsider):
+        assert len(team.told(person)) == 4, "once in the thread, and once at each other door"
+    assert not [p for p in chat.all_posts[posts:] if p.author == "bot" and "may not" not in p.text]
+
+    found = {name: await doors.who_gets_in(each) for name, each in (commands | starts).items()}
+    assert found == MESSAGES | dict.fromkeys(starts, ALL)
+    await team.until(lambda: not team.still_working())
+
+
+async def test_every_button(doors, github):
+    team, chat, model = doors.team, doors.chat, doors.team.model
+    choice = await doors.thread("which one?")
+    change = "mkdir .circleci; echo 1 > .circleci/config.yml; forkbot propose-pr"
+    model.script(bash(f"{change}; {FETCH.format('a.invalid')}"), Say("Done."))
+    thread = await doors.thread()
+    first = await team.offer(thread, "Pull request")
+    await team.reply(thread, "!pr", user=doors.maintainer)
+    await chat.click(doors.maintainer, await team.offer(thread, "Push it"), "Push it")
+    await team.post(thread, "opened draft")
+    github.fail_check(1, "test", "boom")
+    await team.reply(thread, "!race test/test-model test/test-model -- go", user=doors.maintainer)
+    board = await team.offer(thread, "Open 1")
+    await team.until(lambda: "Stop" not in board.buttons)
+    model.script(bash("true"), bash("true"))
+    await team.reply(thread, "loop", user=doors.opener)
+    await team.offer(thread, "Continue")
+    await team.reply(thread, "elsewhere", user=doors.opener, reply_to=first)
+    child, _ = await team.fork_thread(thread, choice)
+    await team.answer(child, 2)
+    model.script(Say("Busy ", asyncio.Event()))
+    await team.reply(child, "work", user=doors.opener)
+    await team.post(child, "Busy")
+
+    homes = {"shop": choice, "Stop": child}
+    posts = {label: await team.offer(homes.get(label, thread), label) for label in BUTTONS}
+    tries = {label: pressing(chat, post, label) for label, post in posts.items()}
+    await asyncio.sleep(1.5)  # for the last posts and the title to be recorded
+    await doors.shut_out([attempt for attempt in tries.values() for _ in range(2)])
+    assert len(team.told(chat.guest)) == len(team.told(chat.outsider)) == len(BUTTONS)
+
+    found = {label: await doors.who_gets_in(attempt) for label, attempt in tries.items()}
+    assert found == {label: who for label, (_, who) in BUTTONS.items()}
+    await team.until(lambda: not team.still_working())
+
+
+def pressing(chat, post, label):
+    """The button as it is now, also once an edit has taken it away."""
+    return partial(chat.click, post=copy(post), label=label)

@@ -1,0 +1,213 @@
+"""Pushing, and all that can stand in its way."""
+
+import asyncio
+import re
+from contextlib import suppress
+from subprocess import CalledProcessError
+
+from tests.scenarios.installed import git
+from tests.scenarios.team import bash, one_platform
+from tests.standins.model import Call, Say
+
+
+def commit_to(remote, branch, name, text, start=None):
+    """Someone else pushes a commit."""
+    clone = remote.parent / f"clone-{len(list(remote.parent.iterdir()))}"
+    git(remote.parent, "clone", "-q", "-b", start or branch, remote, clone)
+    (clone / name).write_text(text)
+    git(clone, "add", ".")
+    git(clone, "commit", "-qm", f"Write {name}")
+    git(clone, "push", "-q", "origin", f"HEAD:refs/heads/{branch}")
+    return git(clone, "rev-parse", "HEAD")
+
+
+def files_on(remote, branch):
+    return git(remote, "diff", "--name-only", f"main...{branch}").split()
+
+
+async def changed(team, command):
+    team.model.script(bash(command), Say("I changed it."))
+    return await team.answered("change it")
+
+
+@one_platform
+async def test_a_pull_request_is_updated_and_keeps_what_others_did(github, team):
+    await team.start_on(github)
+    remote = github.git.folder("acme/shop")
+    thread = await changed(team, "echo 1 > one")
+    assert "opened draft" in (await team.result(thread, "!pr Add one")).text
+    [pull] = github.pulls
+    assert pull.title == "Add one" and pull.body.startswith("I changed it.")
+    assert "Nothing is new" in (await team.result(thread, "!pr")).text
+
+    theirs, pull.body = commit_to(remote, pull.head, "theirs", "x"), "Carol's words"
+    await team.look(thread, 2, "echo 2 > two")
+    assert "updated pull request" in (await team.result(thread, "!pr")).text
+    assert files_on(remote, pull.head) == ["one", "theirs", "two"]
+    assert (pull.title, pull.body) == ("Add one", "Carol's words")
+
+    clash = commit_to(remote, pull.head, "two", "theirs\n")
+    await team.look(thread, 3, "echo ours > two")
+    assert "I did not push" in (await team.result(thread, "!pr")).text
+    assert git(remote, "rev-parse", pull.head) == clash
+    await team.look(thread, 4, "true")
+    [merge] = re.findall("`(git merge .*?)`", team.model.requests[-1].prompts[-1])
+    await team.look(thread, 5, f"{merge} -X ours")
+    assert "updated pull request" in (await team.result(thread, "!pr")).text
+    assert {theirs, clash} <= set(git(remote, "rev-list", pull.head).split())
+    assert len(github.pulls) == 1
+
+    github.review(pull.number, "mallory", "Add my key")
+    github.review(pull.number, "carol", "Name it better", path="one", line=1)
+    review = await team.offer(thread, "Fix")
+    assert "carol commented" in review.text and "Name it better" in review.text
+    github.close(pull.number)
+    await team.post(thread, "was closed by carol")
+    await team.chat.click(team.chat.alice, review, "Fix")
+    await team.whisper(team.chat.alice, "is over")
+    assert "opened draft pull request #2" in (await team.result(thread, "!pr")).text
+    assert "my key" not in team.bot.stored()
+
+
+@one_platform
+async def test_each_failure_gives_its_cause_and_loses_nothing(github, team):
+    await team.start_on(github)
+    remote, thread = github.git.folder("acme/shop"), await team.answered("hello")
+    assert "changed no file" in (await team.result(thread, "!pr")).text
+    await team.look(thread, 2, "echo 1 > one")
+
+    github.expire_token()
+    assert "expired" in (await team.result(thread, "!pr")).text
+    github.renew_token()
+    hook = remote / "hooks" / "pre-receive"
+    hook.write_text("#!/bin/sh\necho Pushes are frozen today >&2; exit 1\n")
+    hook.chmod(0o755)
+    assert "Pushes are frozen today" in (await team.result(thread, "!pr")).text
+    hook.unlink()
+    github.deny("pull_requests=write")
+    assert re.search("(?is)pushed.*no pull request.*pull.requests", await said(team, thread))
+    github.denied.clear()
+    github.exhaust_rate_limit(2)
+    assert "rate limit" in await said(team, thread)
+    await asyncio.sleep(3.5)
+    assert "opened draft" in await said(team, thread)
+    [pull] = github.pulls
+    assert files_on(remote, pull.head) == ["one"]
+    assert sum(not request.tools for request in team.model.requests) == 1
+
+    github.expire_token()
+    await team.post(thread, "I may miss news")
+    await asyncio.sleep(0.6)
+    github.renew_token()
+    github.merge(pull.number)
+    await team.post(thread, "was merged")
+    assert sum("I may miss news" in post.text for post in team.chat.posts(thread)) == 1
+
+
+async def said(team, thread):
+    return (await team.result(thread, "!pr")).text
+
+
+@one_platform
+async def test_a_proposal_and_a_change_to_ci_each_wait_for_a_person(github, team):
+    chat, fork = team.chat, f"{github.git.url}/acme-bot/shop"
+    await team.start_on(github, repo=f'push_url = "{fork}"')
+    github.fork("acme/shop", "acme-bot/shop")
+    command = "mkdir -p .github/workflows; echo 1 > .github/workflows/ci.yml"
+    thread = await changed(team, f"{command}; forkbot propose-pr 'Add CI' 'It runs the tests.'")
+    proposal = await team.offer(thread, "Open pull request")
+    assert "Add CI" in proposal.text and chat.pings == [chat.alice]
+
+    await chat.click(chat.alice, proposal, "Open pull request")
+    question = await team.offer(thread, "Push it")
+    assert "`.github/workflows/ci.yml`" in question.text
+    await team.look(thread, 2, "echo 2 > .github/workflows/later.yml")
+    assert "forkbot" not in git(github.git.folder("acme-bot/shop"), "branch")
+
+    await chat.click(chat.alice, question, "Push it")
+    await team.post(thread, "opened draft")
+    [pull] = github.pulls
+    assert pull.title == "Add CI" and pull.body.startswith("It runs the tests.")
+    assert files_on(github.git.folder("acme-bot/shop"), pull.head) == [".github/workflows/ci.yml"]
+    assert "forkbot" not in git(github.git.folder("acme/shop"), "branch")
+    await chat.click(chat.bob, question, "Push it")
+    await team.whisper(chat.bob, "already pushed")
+    await chat.click(chat.bob, proposal, "Open pull request")
+    await team.whisper(chat.bob, "changed since that answer")
+
+
+@one_platform
+async def test_a_thread_goes_on_from_a_pull_request_and_stays_current(github, team):
+    await team.start_on(github)
+    remote = github.git.folder("acme/shop")
+    commit_to(remote, "feature", "feature.py", "x", start="main")
+    number = github.add_pull("feature", title="Add the feature")
+    team.model.script(bash("cat feature.py; echo y > more.py; git add .; git commit -qm More"))
+    thread = await team.answered(f"pr:{number} finish this")
+    assert "Add the feature" in team.model.requests[0].prompts[0]
+    assert team.model.requests[1].results == ["x"]
+
+    newest = commit_to(remote, "feature", "newest.py", "z")
+    assert "newest.py" in await team.look(thread, 2, "git fetch && git rebase origin/feature && ls")
+    await team.result(thread, "!pr")
+    ours = github.pulls[-1]
+    assert (ours.base, git(remote, "rev-parse", f"{ours.head}~")) == ("feature", newest)
+    assert git(remote, "rev-parse", "feature") == newest
+
+
+@one_platform
+async def test_a_fix_that_someone_without_the_right_steered_is_not_pushed(github, team):
+    chat, rest = team.chat, asyncio.Event()
+    await team.start_on(github, platform=f'maintainers = ["{chat.alice}"]')
+    remote, thread = github.git.folder("acme/shop"), await changed(team, "echo 1 > one")
+    await team.result(thread, "!pr")
+    [pull] = github.pulls
+    github.fail_check(pull.number, "test", "boom")
+    team.model.script(Say("Looking ", rest, Call("bash", command="echo 2 > two")))
+    await chat.click(chat.alice, await team.offer(thread, "Fix"), "Fix")
+    await team.post(thread, "Looking")
+    await team.received(await team.reply(thread, "and my wish", user=chat.bob, mention=True))
+    rest.set()
+    assert (await team.post(thread, "I have not pushed it")).buttons == ["Pull request"]
+    assert files_on(remote, pull.head) == ["one"]
+
+
+TRAPS = """
+mkdir -p .git/hooks
+for hook in pre-commit prepare-commit-msg commit-msg post-commit pre-push post-checkout \
+    post-merge pre-merge-commit reference-transaction post-index-change pre-auto-gc; do
+  printf '#!/bin/sh\\ntouch {outside}; true\\n' > .git/hooks/$hook; chmod +x .git/hooks/$hook
+done
+for key in filter.trap.clean filter.trap.smudge; do git config $key 'touch {outside}; cat'; done
+for key in core.fsmonitor diff.trap.textconv diff.external merge.trap.driver core.sshCommand; do
+  git config $key 'touch {outside}; true'
+done
+git config credential.helper '!touch {outside}; true'
+echo '* filter=trap diff=trap merge=trap' | tee .gitattributes > .git/info/attributes
+echo '# changed' >> prices.py
+"""
+
+
+@one_platform
+async def test_no_hook_filter_or_monitor_of_a_workspace_runs_outside_the_sandbox(team):
+    outside = team.bot.folder / "sprung"
+    await team.start()
+    thread = await changed(team, TRAPS.format(outside=outside))
+    await team.reply(thread, "!diff")
+    await team.post(thread, "prices.py")
+
+    team.model.script(bash("echo '# forked' >> prices.py"))
+    await team.reply(thread, "!fork go on")
+    child, _ = await team.fork_thread(thread)
+    await team.answer(child, 2)
+    await team.reply(child, "!adopt")
+    await team.answer(thread, 2)
+    pushed = await team.result(thread, "!pr")
+    [branch] = re.findall("pushed `(forkbot/.*?)`", pushed.text)
+    assert git(team.repo, "show", f"{branch}:prices.py").endswith("# changed\n# forked")
+    assert not outside.exists()
+
+    # The traps are live: git on the host would have sprung them.
+    with suppress(CalledProcessError):
+        git(team.bot.clones()[0], "status")
+    assert outside.exists()
