@@ -87,6 +87,7 @@ class Watch:
                 url=remark.url,
                 text=shortened(remark.text, MAX_REVIEW_CHARACTERS),
                 asks_changes=remark.verdict == "CHANGES_REQUESTED",
+                approves=remark.verdict == "APPROVED" and not remark.parts,
             )
             for remark in await read("writers", partial(self._by_writers, new))
         ]

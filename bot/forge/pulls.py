@@ -28,6 +28,7 @@ def plain(pull: payloads.Pull) -> Pull:
         base=pull.base.ref,
         head=pull.head.ref,
         from_fork=pull.head.repo != pull.base.repo,
+        commit=pull.head.sha,
     )
 
 

@@ -32,10 +32,6 @@ class Repository:
     async def pull(self, number: int) -> Pull:
         return pulls.plain(await pulls.read(self._endpoints, number))
 
-    async def find_pull(self, head: "Repository", branch: str) -> Pull | None:
-        """The open one."""
-        return await pulls.find(self._endpoints, await head._endpoints.present_name(), branch)
-
     async def open_pull(
         self, head: "Repository", branch: str, *, base: str, title: str, body: str
     ) -> Pull:

@@ -28,6 +28,8 @@ class Pull:
     head: str
     """The branch's name, in this repository or in a fork."""
     from_fork: bool
+    commit: str
+    """Its head."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Review:
     text: str
     """Each comment on a line comes with its file and line."""
     asks_changes: bool
+    approves: bool
+    """An approval with no comments on lines, so with nothing to fix."""
 
 
 @dataclass(frozen=True)

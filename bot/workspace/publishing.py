@@ -35,6 +35,8 @@ class Destination:
     branch: str
     base: str | None
     """The branch of `url` that the work is for. None, or one that is gone, is the default."""
+    merged: str | None = None
+    """The head of this thread's earlier pull request, which was merged, perhaps squashed."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Preview:
     base: str
     summary: str
     """The stat and the start of the patch, from the merge base to the working files."""
-    uncommitted: bool
     published: bool
     """Whether the remote branch already has all this work."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Parcel:
     ci_files: tuple[str, ...]
     merged: int
     """How many commits of other people were merged in from the remote branch."""
+    notes: tuple[str, ...] = ()
+    """Sentences that the thread and the model must be told."""
 
 
 class Diverged(Problem):
@@ -99,7 +103,7 @@ class Publisher:
             texts = (self._mask(part.decode(errors="replace")) for part in (stat, patch))
             summary = "\n".join(text[:_MAX_PATCH] for text in texts)
             published = await standing.is_published(draft.commit)
-        return Preview(standing.base, summary, draft.commit != draft.head, published)
+        return Preview(standing.base, summary, published)
 
     async def pack(self, message: str) -> Parcel:
         await self._mirror.update()
@@ -114,6 +118,17 @@ class Publisher:
             new, ci_files = await standing.new(commit), await changed_ci(standing, commit)
             await standing.remember(commit)
         return Parcel(commit, standing.base, tuple(new), tuple(ci_files), len(foreign))
+
+    async def catch_up(self, message: str) -> int:
+        """Merge the commits that others pushed and the clone lacks. Returns how many."""
+        await self._mirror.update()
+        async with self._standing() as standing, self._packer(standing, writable=True) as packer:
+            draft = await packer.draft(message, base=standing.base_commit, tip=standing.tip)
+            await self._take_in(packer, standing, draft.commit)
+            if foreign := await standing.foreign(draft.commit):
+                await packer.commit(draft)
+                await self._merge(packer, standing, draft.commit, foreign)
+        return len(foreign)
 
     async def push(self, commit: str) -> None:
         for tries_left in reversed(range(_TRIES)):

@@ -27,7 +27,7 @@ async def test_work_is_previewed_committed_and_pushed(author, source, data_dir):
     before = await author.sh(DESCRIBE)
     preview = await author.publisher.preview()
     assert await author.sh(DESCRIBE) == before
-    assert (preview.base, preview.uncommitted, preview.published) == ("main", True, False)
+    assert (preview.base, preview.notes, preview.published) == ("main", (), False)
     assert "3 files changed" in preview.summary
     assert "+print('two')" in preview.summary
     assert 40_000 < len(preview.summary) < 41_000
@@ -39,8 +39,7 @@ async def test_work_is_previewed_committed_and_pushed(author, source, data_dir):
     assert source.git("log", "-1", "--format=%an: %s", BRANCH) == "forkbot: Fix it"
     assert source.git("tag") == ""
     assert await author.sh("git status -s; git rev-parse HEAD") == parcel.commit
-    preview = await author.publisher.preview()
-    assert (preview.uncommitted, preview.published) == (False, True)
+    assert (await author.publisher.preview()).published
 
     await author.sh("git reset -q HEAD~")  # as an undo to the answer before the push leaves it
     assert (await author.publisher.preview()).published

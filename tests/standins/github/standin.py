@@ -97,17 +97,23 @@ class GitHubStandin:
         self.topics[number].reviews.append(review := Review(author, text, state, comments))
         return review
 
-    def merge(self, number, by="carol"):
+    def merge(self, number, by="carol", squash=False):
         pull, git = self.topics[number].follow(), self.topics[number].repo.git
         base = f"refs/heads/{pull.base}"
         tree = git("merge-tree", "--write-tree", base, pull.commit)
-        merged = git("commit-tree", tree, "-p", base, "-p", pull.commit, "-m", f"Merge #{number}")
+        parents = ["-p", base] if squash else ["-p", base, "-p", pull.commit]
+        merged = git("commit-tree", tree, *parents, "-m", f"Merge #{number}")
         git("update-ref", base, merged)
         pull.state, pull.ended_at, pull.ended_by = "merged", now(), by
 
     def close(self, number, by="carol"):
         topic = self.topics[number]
         topic.state, topic.ended_at, topic.ended_by = "closed", now(), by
+
+    def reopen(self, number):
+        topic = self.topics[number]
+        assert topic.state == "closed", "GitHub reopens only what was closed without a merge"
+        topic.state, topic.ended_at, topic.ended_by = "open", None, None
 
     def fail_check(self, number, name, log, conclusion="failure"):
         """A job on the present head. A name used there before runs again. No log: it expired."""
@@ -154,6 +160,9 @@ class GitHubStandin:
 
     def exhaust_rate_limit(self, seconds):
         self.limited_until = time.time() + seconds
+
+    def lift_rate_limit(self):
+        self.limited_until = 0
 
     def deny(self, permission):
         """Such as `checks`, or `pull_requests=write` to leave reading. `contents` stops pushes."""
