@@ -16,6 +16,7 @@ from bot.coding.knowledge.operator import Operator
 from bot.providers.catalog import Catalog
 from bot.secrets import Secrets
 from bot.sessions.store import SessionStore
+from bot.telemetry import Meter
 from bot.workspace.workspaces import Workspaces
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Services:
     ledger: Ledger
     data_dir: Path
     operator: Operator = field(default_factory=Operator)
+    meter: Meter = field(default_factory=Meter)
     branches: WeakValueDictionary[tuple[str, str], "Branch"] = field(
         default_factory=WeakValueDictionary
     )

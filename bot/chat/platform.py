@@ -1,6 +1,8 @@
 """What a chat service must do. An adapter translates these calls and decides nothing."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Protocol
 
 from anyio.abc import TaskStatus
@@ -22,6 +24,10 @@ class Refused(Problem):
     """The platform will not do this, however often it is asked. The text has the remedy."""
 
 
+class Unreachable(Problem):
+    """`listen` could not connect, for a cause that may pass. It may be called again."""
+
+
 class Unavailable(Exception):
     """A server error or a lost connection. The call may work later."""
 
@@ -30,6 +36,16 @@ class RateLimited(Exception):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"rate limited for {seconds:g} s")
         self.seconds = seconds
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What has happened in one channel since some time."""
+
+    said: Sequence[Said]
+    """At the top level, oldest first."""
+    threads: Sequence[Place]
+    """Those that may have new messages."""
 
 
 class Platform(Protocol):
@@ -41,14 +57,38 @@ class Platform(Protocol):
     fork_hint: str
     """How to fork by replying here, as a sentence for `!help`."""
 
-    async def listen(self, receive: Receive, *, task_status: TaskStatus[str]) -> None:
+    @property
+    def heard_at(self) -> datetime | None:
+        """When the connection was last known to work, by a frame or the answer to a ping."""
+
+    async def listen(
+        self,
+        receive: Receive,
+        connected: Callable[[], None] = ...,
+        *,
+        task_status: TaskStatus[str],
+    ) -> None:
         """Stay connected until cancelled. Report who the bot is once it can hear people.
 
+        `connected` is called for the first connection, and for each later one that may have missed
+        something, before anything is received over it and before `heard_at` moves.
         Raises a `Problem` with the remedy if the platform turns the bot away.
         """
 
-    async def post(self, place: Place, page: Page, key: str) -> str:
-        """Return the new post's id. `key` is the same for each try at one post."""
+    async def channels(self) -> list[str]:
+        """All in which the bot can be spoken to."""
+
+    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
+        """`known` are the bot's own threads there, the latest in use first."""
+
+    async def missed(self, thread: Place, since: datetime) -> list[Said]:
+        """Oldest first, as `receive` would have got them. The post that it hangs from counts."""
+
+    async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
+        """Return the post's id. `key` is the same for each try at one post, across restarts too.
+
+        `tried` is the time of a first try that may have got through. If one did, none is made.
+        """
 
     async def edit(self, place: Place, post: str, page: Page) -> None: ...
 
@@ -64,9 +104,18 @@ class Platform(Protocol):
         """The thread of a top-level post, opened if need be."""
 
     async def thread_beside(
-        self, place: Place, title: str, first: Page, opener: Person, key: str
+        self,
+        place: Place,
+        title: str,
+        first: Page,
+        opener: Person,
+        key: str,
+        tried: datetime | None = None,
     ) -> Place:
-        """Open a thread in the channel of `place`, with the same audience and a first post."""
+        """Open a thread in the channel of `place`, with the same audience and a first post.
+
+        As with `post`, a later try takes up what an earlier one has made.
+        """
 
     async def discussion(self, said: Said, most: int) -> list[Remark]:
         """What led up to a message, oldest first, without the bot's own posts.
