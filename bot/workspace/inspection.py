@@ -3,12 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import NamedTuple, NoReturn
 
 from bot.problem import Problem
+from bot.secrets import Secrets
+from bot.workspace import rules
 from bot.workspace.extras import plain
 from bot.workspace.mirror import Tracked, parse_tree
 from bot.workspace.standing import Standing
@@ -17,6 +17,7 @@ _MAX_OBJECT = 100 << 20
 _MAX_TOTAL = 500 << 20
 _BATCH = 16 << 20
 _GITLINK = "160000"
+_POINTER = b"version https://git-lfs"
 _REWRITE = "Ask the agent to take it out, of every unpushed commit too."
 
 IsPublic = Callable[[str, str], Awaitable[bool]]
@@ -31,11 +32,11 @@ class _Object(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, standing: Standing, commit: str, mask: Callable[[str], str]) -> None:
+    def __init__(self, standing: Standing, commit: str, secrets: Secrets) -> None:
         self._standing = standing
         self._outbox = standing.outbox
         self._commit = commit
-        self._mask = mask
+        self._secrets = secrets
 
     async def weigh(self) -> list[_Object]:
         """The new objects. This fails if one is missing, or if they are too big."""
@@ -49,17 +50,23 @@ class Inspection:
             self._refuse(largest.path, f"makes the new commits too big to push. {_REWRITE}")
         return objects
 
-    async def run(self, secrets: Sequence[str], start: str, is_public: IsPublic) -> None:
+    async def run(self, start: str, is_public: IsPublic) -> None:
         standing = self._standing
-        added = await self._added(await self._outbox.walk(self._commit, standing.public))
-        await self._find_secrets([secret for secret in secrets if secret], added)
-
+        written = await self._written(await self._outbox.walk(self._commit, standing.public))
         earlier = {start, *filter(None, [standing.tip]), *await standing.forks(self._commit)}
+        for path in (path for paths in written.values() for path, new in paths.items() if new):
+            if self._secrets.mask(path) != path:
+                self._refuse(path, f"has a secret value in its name. {_REWRITE}")
+        await self._find_secrets({standing.base_commit, *earlier})
+
         known = {entry for commit in earlier for entry in await self._tracked(commit)}
         known_paths = {entry.path for entry in known}
-        for commit, paths in added.items():
-            if ignored := await self._ignored(commit, set(paths) - known_paths):
-                self._refuse(ignored, f"is ignored, but was added by force. {_REWRITE}")
+        for commit, paths in written.items():
+            tree = await self._tracked(commit)
+            added = {path for path, is_new in paths.items() if is_new} - known_paths
+            if ignored := await rules.ignored(self._outbox, tree, added):
+                self._refuse(ignored[0], f"is ignored, but was added by force. {_REWRITE}")
+            await self._find_lfs(tree, paths, known)
         for entry in await self._tracked(self._commit):
             is_new_link = entry.mode == _GITLINK and entry not in known
             if is_new_link and not await is_public(entry.path, entry.id):
@@ -69,62 +76,62 @@ class Inspection:
                     "Ask the agent to revert that, or to commit its files as plain files.",
                 )
 
-    async def _find_secrets(self, secrets: list[str], added: dict[str, list[str]]) -> None:
-        objects, values = await self.weigh(), [os.fsencode(secret) for secret in secrets]
-        for path in (path for paths in added.values() for path in paths):
-            if any(secret in path for secret in secrets):
-                self._refuse(path, f"has a secret value in its name. {_REWRITE}")
+    async def _find_secrets(self, public: set[str]) -> None:
+        objects, values = await self.weigh(), [*map(os.fsencode, self._secrets.values)]
         for batch in _batches(objects) if values else ():
             query = "".join(f"{each.id}\n" for each in batch).encode()
             output, end = await self._outbox.git("cat-file", "--batch", stdin=query), -1
             for each in batch:
                 begin = output.index(b"\n", end + 1) + 1
                 end = begin + each.size
-                if all(output.find(value, begin, end) < 0 for value in values):
+                if not (held := [value for value in values if output.find(value, begin, end) >= 0]):
                     continue
                 if each.kind == "commit":
                     raise Problem(f"A commit message holds a secret value. {_REWRITE}")
-                self._refuse(each.path or ".", f"holds a secret value. {_REWRITE}")
+                if not await self._held_before(each, held, public):
+                    self._refuse(each.path or ".", f"holds a secret value. {_REWRITE}")
 
-    async def _added(self, commits: list[str]) -> dict[str, list[str]]:
-        """The paths that each commit has and none of its parents."""
+    async def _held_before(self, new: _Object, values: list[bytes], commits: set[str]) -> bool:
+        """Whether the remote has them in the same file, as it may a password for tests."""
+        for commit in commits:
+            old = await self._outbox.git(
+                "cat-file", new.kind, f"{commit}:{new.path}", codes=(0, 128)
+            )
+            values = [value for value in values if value not in old]
+        return not values
+
+    async def _find_lfs(
+        self, tree: list[Tracked], paths: Collection[str], known: set[Tracked]
+    ) -> None:
+        """No filter runs, and nothing uploads what a new pointer stands for."""
+        files = {e.path: e.id for e in tree if e.path in paths and e.mode.startswith("100")}
+        for path in await rules.in_lfs(self._outbox, tree, files):
+            places = {entry.path for entry in known if entry.id == files[path]}
+            start = await self._outbox.git("cat-file", "blob", files[path], max_bytes=len(_POINTER))
+            is_moved_pointer = places and start == _POINTER
+            if start and path not in places and not is_moved_pointer:
+                self._refuse(path, f"belongs in Git LFS, which forkbot cannot push to. {_REWRITE}")
+
+    async def _written(self, commits: list[str]) -> dict[str, dict[str, bool]]:
+        """The paths in which each commit differs from all its parents, and whether each is new."""
         options = ["--stdin", "-r", "-z", "-c", "--raw", "--root", "--ignore-submodules=none"]
         query = "".join(f"{commit}\n" for commit in commits).encode()
         output = await self._outbox.git("diff-tree", "--no-renames", *options, stdin=query)
-        added, commit = defaultdict(list), ""
+        written: dict[str, dict[str, bool]] = defaultdict(dict)
+        commit = ""
         records = iter(os.fsdecode(output).split("\0"))
         for record in records:
             if not record.startswith(":"):
                 commit = record
-            elif (path := next(records)) and re.search(r" A+$", record):
-                added[commit].append(path)
-        return added
-
-    async def _ignored(self, commit: str, paths: set[str]) -> str | None:
-        """The first that the commit's own rules ignore."""
-        if not paths:
-            return None
-        folders = {folder for path in paths for folder in PurePosixPath(path).parents}
-        with TemporaryDirectory() as top:
-            for entry in await self._tracked(commit):
-                place = PurePosixPath(entry.path)
-                applies = place.name == ".gitignore" and place.parent in folders
-                # Git does not check the names in what a mirror fetches.
-                is_inside = ".." not in place.parts and not place.is_absolute()
-                if applies and is_inside and entry.mode.startswith("100"):
-                    rules = await self._outbox.git("cat-file", "blob", entry.id)
-                    Path(top, place.parent).mkdir(parents=True, exist_ok=True)
-                    Path(top, place).write_bytes(rules)
-            command = ["-C", top, "--work-tree=.", "check-ignore", "--no-index", "-z", "--stdin"]
-            query = os.fsencode("".join(f"./{path}\0" for path in sorted(paths)))
-            found = await self._outbox.git(*command, stdin=query, codes=(0, 1))
-        return os.fsdecode(found).partition("\0")[0].removeprefix("./") or None
+            else:
+                written[commit][next(records)] = bool(re.search(r" A+$", record))
+        return written
 
     async def _tracked(self, commit: str) -> list[Tracked]:
         return parse_tree(await self._outbox.git("ls-tree", "-r", "-z", commit))
 
     def _refuse(self, path: str, reason: str) -> NoReturn:
-        raise Problem(f"`{plain(self._mask(path))}` {reason}")
+        raise Problem(f"`{plain(self._secrets.mask(path))}` {reason}")
 
 
 def _batches(objects: list[_Object]) -> Iterator[list[_Object]]:

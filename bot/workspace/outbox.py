@@ -18,8 +18,9 @@ _SECONDS = 300
 _LIMITS = {resource.RLIMIT_DATA: 2 << 30, resource.RLIMIT_FSIZE: 256 << 20}
 _TIP = "refs/tip"
 
-Pin = Literal["parcels", "seen", "brought"]
-"""Commits that passed the checks, tips of the remote branch, and upstream's that we took along."""
+Pin = Literal["parcels", "seen", "brought", "revived"]
+"""Commits that passed the checks, tips of the remote branch, upstream's that we took along, and
+undone ones that a merge has brought back since the last parcel."""
 
 
 class Outbox:
@@ -71,6 +72,10 @@ class Outbox:
     async def pin(self, kind: Pin, commit: str) -> None:
         await self.git("update-ref", f"refs/{kind}/{commit}", commit)
 
+    async def unpin(self, kind: Pin) -> None:
+        for commit in await self.pinned(kind):
+            await self.git("update-ref", "-d", f"refs/{kind}/{commit}")
+
     async def pinned(self, kind: Pin) -> list[str]:
         return await self.lines("for-each-ref", "--format=%(objectname)", f"refs/{kind}/")
 
@@ -106,6 +111,7 @@ class Outbox:
         options += ["--recurse-submodules=no", f"--force-with-lease={self._ref}:{tip or ''}"]
         command = ["push", *options, "--", self._remote.url, f"{commit}:{self._ref}"]
         await self._remote.write(self._path, *command, timeout=FETCH_SECONDS)
+        await self.pin("seen", commit)
 
 
 def _as_lines(items: Iterable[str]) -> bytes:

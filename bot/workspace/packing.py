@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated
 
+import anyio
+from anyio.lowlevel import checkpoint
 from pydantic import Field, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
@@ -19,7 +21,17 @@ from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
 
 MAX_PACK = 100 << 20
 _PACKER_SECONDS = 600
-_MODULES = ("packer", "drafting", "scanning", "snapshots", "cloning", "survey", "cache", "tree")
+_MODULES = (
+    "packer",
+    "drafting",
+    "replaying",
+    "scanning",
+    "snapshots",
+    "cloning",
+    "survey",
+    "cache",
+    "tree",
+)
 
 _Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 
@@ -28,6 +40,8 @@ class Draft(Frozen):
     head: _Commit
     commit: _Commit
     """What HEAD would move to. The clone does not have it yet."""
+    left_out: tuple[str, ...] = ()
+    """The first few tracked files of which it lacks what `setup` did to them."""
 
 
 class Packer:
@@ -55,6 +69,9 @@ class Packer:
         finally:
             await channel.sandbox.kill()
 
+    async def head(self) -> str:
+        return _draft(await self._ask({"type": "head"})).head
+
     async def draft(self, message: str, *, base: str, tip: str | None) -> Draft:
         ends: JsonObject = {"start": self._folders.start.commit, "base": base, "tip": tip}
         leftovers = await Changes(self._folders).leftovers()
@@ -63,6 +80,11 @@ class Packer:
     async def merge(self, commit: str, theirs: str, message: str) -> Draft:
         sides: JsonObject = {"commit": commit, "theirs": theirs}
         return _draft(await self._ask({"type": "merge", "message": message, **sides}))
+
+    async def replay(self, commit: str, base: str, merged: str, message: str) -> Draft:
+        """The message is for work that cannot be replayed commit by commit."""
+        ends: JsonObject = {"commit": commit, "base": base, "merged": merged}
+        return _draft(await self._ask({"type": "replay", "message": message, **ends}))
 
     async def export(self, commit: str, without: Sequence[str]) -> bytes:
         revisions = [commit, *(f"^{known}" for known in without)]
@@ -79,14 +101,20 @@ class Packer:
 
     async def commit(self, draft: Draft) -> None:
         """Move HEAD and the index to a commit of the working files."""
-        await self._ask({"type": "commit", **draft.model_dump()})
+        await self._change({"type": "commit", "head": draft.head, "commit": draft.commit})
 
     async def check_out(self, draft: Draft) -> None:
         """Move the working files too."""
-        await self._ask({"type": "check_out", **draft.model_dump()})
+        await self._change({"type": "check_out", "head": draft.head, "commit": draft.commit})
 
     async def name(self, ref: str, commit: str) -> None:
-        await self._ask({"type": "name", "ref": ref, "commit": commit})
+        await self._change({"type": "name", "ref": ref, "commit": commit})
+
+    async def _change(self, request: JsonObject) -> None:
+        """Killed halfway, git would leave its locks in the clone, and only some files changed."""
+        await checkpoint()
+        with anyio.CancelScope(shield=True):
+            await self._ask(request)
 
     async def _ask(self, request: JsonObject, body: bytes = b"") -> bytes:
         await self._channel.send(request, body)

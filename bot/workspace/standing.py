@@ -6,8 +6,15 @@ from dataclasses import dataclass
 from bot.problem import Problem
 from bot.workspace.mirror import Mirror
 from bot.workspace.outbox import Outbox
+from bot.workspace.patches import Patch, patches
 
 PREFIX = "forkbot/"
+
+
+def named(commits: list[str]) -> str:
+    return ", ".join(f"`{commit[:12]}`" for commit in commits[:5]) + " and more" * (
+        len(commits) > 5
+    )
 
 
 async def survey(mirror: Mirror, base: str | None, branch: str) -> tuple[str, str, list[str]]:
@@ -38,12 +45,33 @@ class Standing:
     def public(self) -> list[str]:
         return [*self.upstream, self.tip] if self.tip else self.upstream
 
-    async def foreign(self, commit: str) -> list[str]:
-        """What pushing it would drop from the remote branch, though it is not ours to drop."""
+    async def others(self, *beyond: str) -> list[str]:
+        """The commits of the remote branch that are neither ours nor upstream's."""
         if self.tip is None:
             return []
-        spare = [commit, self.base_commit, *await self.outbox.pinned("brought")]
-        return [lost for lost in await self.outbox.walk(self.tip, spare) if lost not in self.ours]
+        spare = [*beyond, self.base_commit, *await self.outbox.pinned("brought")]
+        return [each for each in await self.outbox.walk(self.tip, spare) if each not in self.ours]
+
+    async def foreign(self, commit: str) -> list[str]:
+        """What pushing it would drop from the remote branch, though it is not ours to drop."""
+        lost = await patches(self.outbox, await self.others(commit))
+        return await self._lacking(commit, lost) if lost else []
+
+    async def undone(self, commit: str, foreign: list[str]) -> list[str]:
+        """Our commits that it no longer has, and that merging the foreign ones brings back."""
+        if not foreign:
+            return []
+        spare = [commit, self.base_commit]
+        merged = await self.outbox.walk(await self.to_merge(foreign), spare, "--no-merges")
+        return [each for each in merged if each in self.ours]
+
+    async def is_rebased(self, commit: str, theirs: str) -> bool:
+        """Whether it has left our pushed commits behind for a newer base."""
+        spare = [self.base_commit, *await self.outbox.pinned("brought")]
+        pushed = await self.outbox.walk(theirs, spare)
+        shares_none = len(pushed) == len(await self.outbox.walk(theirs, [commit, *spare]))
+        has_ours = any(each in self.ours for each in pushed)
+        return has_ours and shares_none and await self._has_more_of_base(commit, theirs)
 
     async def to_merge(self, foreign: list[str]) -> str:
         """If it can be helped not the tip, which would bring back our work that was undone."""
@@ -75,3 +103,30 @@ class Standing:
             if await self.outbox.walk(fork, [self.tip], "--max-count=1"):
                 await self.outbox.pin("brought", fork)
         await self.outbox.pin("parcels", commit)
+        await self.outbox.unpin("revived")
+
+    async def _lacking(self, commit: str, lost: list[Patch]) -> list[str]:
+        """Those for which it has no copy. A copy stands for one commit only."""
+        walk, pinned = self.outbox.walk, self.outbox.pinned
+        authors = [f"--author={author}" for author in {patch.author for patch in lost}]
+        copies = await patches(self.outbox, await walk(commit, [self.tip], "-F", *authors))
+        unseen = set(await walk(commit, await pinned("seen"))) if copies else set()
+        lacking = []
+        for patch in lost:
+            if patch.is_plain_merge:
+                if await self._has_more_of_base(patch.commit, commit):
+                    lacking.append(patch.commit)
+                continue
+            twins = [copy for copy in copies if copy.work == patch.work]
+            # If the branch had ours before theirs, it was they who rewrote it, and theirs counts.
+            if twins and await walk(patch.commit, await pinned("parcels"), "--max-count=1"):
+                twins = [copy for copy in twins if copy.commit in unseen]
+            if twins:
+                copies.remove(twins[0])
+            else:
+                lacking.append(patch.commit)
+        return lacking
+
+    async def _has_more_of_base(self, commit: str, than: str) -> bool:
+        more = await self.outbox.walk(commit, [than])
+        return len(more) > len(await self.outbox.walk(commit, [than, self.base_commit]))

@@ -50,7 +50,7 @@ def _no_filters() -> dict[str, str]:
 
 def draft(request: Header, leftovers: set[str]) -> Header:
     """`leftovers` are the paths that are still as `setup` left them."""
-    head, tip = _finished_head(), request["tip"]
+    head, tip = finished_head(), request["tip"]
     now = scan(Snapshot(git("rev-parse", f"{head}^{{tree}}"), {}), "draft", without=leftovers)
     if left_out := sorted(now.left_out.keys() - leftovers):
         raise Unready(
@@ -62,8 +62,9 @@ def draft(request: Header, leftovers: set[str]) -> Header:
     corrections = _corrections(request, head, now.tree, leftovers)
     index("update-index", "-z", "--index-info", given=corrections)
     tree = index("write-tree")
+    drafted = {"head": head, "left_out": _left_out(head, tree, leftovers)}
     if not (changed := git.records("diff-tree", "-r", "--name-only", head, tree)):
-        return {"head": head, "commit": head}
+        return drafted | {"commit": head}
     _, found, _ = git.attempt("grep", "-lIz", "-e", _ADOPTED_CONFLICT, tree)
     if marked := {name.removeprefix(f"{tree}:") for name in found.split("\0")} & {*changed}:
         raise Unready(f"{named(sorted(marked))} still has a conflict. Ask the agent to resolve it.")
@@ -71,14 +72,14 @@ def draft(request: Header, leftovers: set[str]) -> Header:
     # After an undo, the work that was pushed as a commit can be uncommitted again.
     pushed = git("log", "--format=%H %T %P", tip, f"^{head}").splitlines() if tip else []
     twin = next((row[:40] for row in pushed if row[41:] == f"{tree} {head}"), None)
-    return {"head": head, "commit": twin or commit(tree, request["message"], head)}
+    return drafted | {"commit": twin or commit(tree, request["message"], head)}
 
 
-def commit(tree: str, message: str, *parents: str) -> str:
+def commit(tree: str, message: str, *parents: str, **author: str) -> str:
     with open("/tmp/message", "w", errors="replace") as file:
         file.write(message.replace("\0", "").strip() + "\n")
     now = f"@{int(time.time())} +0000"
-    dated = Git(GIT_AUTHOR_DATE=now, GIT_COMMITTER_DATE=now)
+    dated = Git(**{"GIT_AUTHOR_DATE": now, "GIT_COMMITTER_DATE": now} | author)
     return dated("commit-tree", "-F", file.name, *(f"-p{parent}" for parent in parents), tree)
 
 
@@ -87,7 +88,7 @@ def named(paths: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names) + " and more" * (len(paths) > _MOST_NAMED)
 
 
-def _finished_head() -> str:
+def finished_head() -> str:
     for name, what in _UNFINISHED.items():
         if os.path.lexists(f"{WORKSPACE}/.git/{name}"):
             raise Unready(f"{what} is unfinished. Ask the agent to finish or abort it.")
@@ -108,7 +109,8 @@ def _corrections(request: Header, head: str, tree: str, leftovers: set[str]) -> 
     if swept_in := [path for path in leftovers if working.get(path) == committed.get(path)]:
         upstream = _upstream(head, request, start)
         pushed = _entries(request["tip"]) if request["tip"] else upstream
-        wanted |= {p: upstream.get(p) for p in swept_in if pushed.get(p) != committed.get(p)}
+        untracked = (path for path in swept_in if path not in upstream)
+        wanted |= {path: None for path in untracked if pushed.get(path) != committed.get(path)}
 
     # A rebase neither moves a submodule nor deletes one.
     for path, entry in start.items():
@@ -117,6 +119,19 @@ def _corrections(request: Header, head: str, tree: str, leftovers: set[str]) -> 
         elif entry.startswith(SUBMODULE) and os.path.lexists(f"{WORKSPACE}/{path}/.git"):
             wanted |= {p: committed.get(p) for p in working if p.startswith(f"{path}/")}
     return [f"{new or _NO_ENTRY}\t{p}" for p, new in wanted.items() if new != working.get(p)]
+
+
+def _left_out(head: str, tree: str, leftovers: set[str]) -> list[str]:
+    """The first few leftovers that HEAD tracks, and that the tree does not have as they are."""
+    tracked = leftovers & _entries(head).keys() if leftovers else set()
+    if not tracked:
+        return []
+    drafted, index = _entries(tree), Git(WORKSPACE, GIT_INDEX_FILE="/tmp/leftover-index")
+    entries = [f"{drafted[path]}\t{path}" for path in tracked & drafted.keys()]
+    index("update-index", "-z", "--index-info", given=entries)
+    differing = index.records("diff", "--name-only", "--ignore-submodules")
+    paths = sorted({*differing, *(tracked - drafted.keys())})[: _MOST_NAMED + 1]
+    return [os.fsencode(path).decode(errors="replace") for path in paths]
 
 
 def _upstream(head: str, request: Header, start: dict[str, str]) -> dict[str, str]:

@@ -6,10 +6,11 @@ import sys
 from contextlib import suppress
 
 from . import snapshots
-from .drafting import Unready, clone_git, commit, draft, named
+from .drafting import Unready, clone_git, draft, finished_head
 from .frames import Door, Header
+from .replaying import merge, replay
 from .scanning import WORKSPACE
-from .snapshots import GIT_DIR, Git, git
+from .snapshots import GIT_DIR, git
 
 _PIECE = 4 << 20
 
@@ -33,10 +34,14 @@ def respond(request: Header, body: bytes) -> Header:
     match request["type"]:
         case "begin":
             begin(request["shallow"], body)
+        case "head":
+            return dict.fromkeys(("head", "commit"), finished_head())
         case "draft":
             return draft(request, {os.fsdecode(path) for path in body.split(b"\0") if path})
         case "merge":
             return merge(request["commit"], request["theirs"], request["message"])
+        case "replay":
+            return replay(request["commit"], request["base"], request["merged"], request["message"])
         case "name":
             _hand_over(request["commit"])
             clone_git("update-ref", "--no-deref", request["ref"], request["commit"])
@@ -69,18 +74,6 @@ def export(door: Door, revisions: list[str]) -> None:
         while piece := pack.read(_PIECE):
             door.send({"type": "data"}, piece)
     door.send({"type": "data"})
-
-
-def merge(ours: str, theirs: str, message: str) -> Header:
-    if not git.attempt("merge-base", "--is-ancestor", ours, theirs)[0]:
-        return {"head": ours, "commit": theirs}
-    in_workspace = Git(WORKSPACE, GIT_INDEX_FILE="/tmp/no-index")  # for its merge attributes
-    options = ["--write-tree", "-z", "--name-only", "--no-messages"]
-    code, output, errors = in_workspace.attempt("merge-tree", *options, ours, theirs)
-    tree, *conflicts = output.rstrip("\0").split("\0")
-    if code:
-        raise Unready(f"they conflict in {named(conflicts)}" if conflicts else errors.strip())
-    return {"head": ours, "commit": commit(tree, message, ours, theirs)}
 
 
 def check_out(request: Header) -> None:

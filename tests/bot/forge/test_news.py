@@ -148,3 +148,18 @@ async def test_the_end_is_the_last_news(github, number, poll, how):
     [ended] = await poll()
     assert (ended.merged, ended.by) == (how == "merge", "dave")
     assert await poll() == []
+
+
+async def test_a_second_close_is_news_again(github, number, poll):
+    for _ in range(2):
+        github.close(number)
+        assert [each.merged for each in await poll()] == [False]
+        github.reopen(number)
+        assert await poll() == []
+
+
+async def test_only_an_approval_without_comments_on_lines_approves(github, number, poll):
+    github.review(number, "carol", "Good", state="APPROVED")
+    github.review(number, "carol", "Good", state="APPROVED", lines=[("cart.py", 1, "A typo")])
+    github.comment(number, "carol", "Good")
+    assert [each.approves for each in await poll()] == [True, False, False]

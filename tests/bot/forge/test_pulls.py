@@ -12,18 +12,19 @@ def opened(shop, head=None, branch="fix", **changes):
 
 
 async def test_a_draft_is_opened_once_then_found_and_edited(github, shop):
-    push(github.repo, "forkbot/a+b#c")
-    assert await shop.find_pull(shop, "forkbot/a+b#c") is None
-    pull = await opened(shop, branch="forkbot/a+b#c")
+    branch = "forkbot/a+b#c"
+    commit = push(github.repo, branch)
+    pull = await opened(shop, branch=branch)
     url = f"{shop.url}/pull/1"
-    assert pull == Pull(1, url, "Mend it", "Why.", "open", True, "main", "forkbot/a+b#c", False)
+    assert pull == Pull(1, url, "Mend it", "Why.", "open", True, "main", branch, False, commit)
     assert await opened(shop, branch=pull.head, title="Again") == pull
-    assert await shop.update_pull(1) == await shop.find_pull(shop, pull.head) == pull
+    assert await shop.update_pull(1) == pull
     edited = await shop.update_pull(1, body="")
     assert (edited.title, edited.body) == ("Mend it", "")
-    github.merge(1)
-    assert (await shop.pull(1)).state == "merged"
-    assert await shop.find_pull(shop, pull.head) is None
+    github.merge(1, squash=True)
+    merged = await shop.pull(1)
+    assert (merged.state, merged.commit) == ("merged", commit)
+    assert commit not in github.repo.git("rev-list", "main")
 
 
 async def test_two_at_once_get_the_same_one(github, shop):
@@ -47,8 +48,8 @@ async def test_a_forks_branch_is_told_from_its_namesake(github, forge, shop, num
     commit = push(github.repos[name], "fix", "tax.py")
     pull = await opened(shop, fork)
     assert (pull.number, pull.from_fork, github.pulls[1].commit) == (2, True, commit)
-    assert await shop.find_pull(fork, "fix") == pull
-    assert (await shop.find_pull(shop, "fix")).number == number
+    assert await opened(shop, fork) == pull
+    assert (await opened(shop)).number == number
 
 
 async def test_it_does_without_a_draft_and_without_maintainers_edits(github, forge, shop):
@@ -83,4 +84,4 @@ async def test_a_renamed_repository_is_followed_and_remembered(github, connect, 
     await shop.pull(number)
     assert github.requests == [("GET", "/repos/emca/store/pulls/1", 200)]
     unaware = connect().repository(shop.url)
-    assert (await unaware.find_pull(unaware, "fix")).title == "New"
+    assert (await opened(unaware)).title == "New"

@@ -107,20 +107,6 @@ async def test_what_must_not_leave_is_named_and_not_committed(author, source, mo
     assert source.git("branch", "--list", BRANCH) == ""
 
 
-async def test_what_setup_left_stays_behind_even_if_the_agent_commits_it(
-    thread, workspaces, source
-):
-    source.commit({"lock": "old\n", "gone": "gone\n"})
-    workspace = await thread("echo new > lock; rm gone; touch made edited")
-    author = Author(workspaces, workspace, source.url)
-    with pytest.raises(Problem, match="changed no file"):
-        await author.publisher.preview()
-    for script in ("echo mine > edited", "echo more >> edited; git add -A; git commit -qm All"):
-        await author.publish(script)
-        assert source.git("diff", "--name-only", "main", BRANCH) == "edited"
-    assert await author.sh("cat lock; ls made") == "new\nmade"
-
-
 async def test_a_submodule_moves_only_to_a_commit_that_others_can_fetch(
     open_branch, workspaces, source, tmp_path
 ):
@@ -179,6 +165,7 @@ async def test_a_pull_requests_changes_to_ci_do_not_count_as_upstream(workspaces
     finally:
         await workspace.close()
     assert (parcel.base, parcel.ci_files) == ("main", (WORKFLOW,))
+    assert parcel.notes == ("The branch `pr-12` is gone, so this work is for `main`.",)
     assert parcel.new == (proposed, parcel.commit)
 
 

@@ -1,0 +1,29 @@
+"""What people would not expect of a push, in sentences for the thread and the model."""
+
+from bot.workspace.extras import plain
+from bot.workspace.preparing import Preparation, Work
+from bot.workspace.standing import named
+
+
+async def caveats(
+    clone: Preparation, work: Work, wanted_base: str | None, foreign: list[str]
+) -> tuple[str, ...]:
+    standing, said = clone.standing, []
+    if wanted_base not in (None, standing.base):
+        said.append(f"The branch `{wanted_base}` is gone, so this work is for `{standing.base}`.")
+    if work.commit != work.draft.commit:
+        said.append(
+            "The earlier pull request was merged, so only the later work is pushed, "
+            f"on top of the present `{standing.base}`."
+        )
+    if paths := [plain(clone.secrets.mask(path)) for path in work.draft.left_out]:
+        names = ", ".join(f"`{path}`" for path in paths[:5]) + " and more" * (len(paths) > 5)
+        said.append(f"What `setup` did to {names} is left out, as it is not this thread's work.")
+    undone = await standing.undone(work.commit, foreign) + await standing.outbox.pinned("revived")
+    if undone:
+        said.append(
+            f"Work that was undone or rewritten here ({named([*dict.fromkeys(undone)])}) stays on "
+            f"`{clone.branch}`, because someone committed on top of it. "
+            "Ask the agent to revert it if it should go."
+        )
+    return tuple(said)

@@ -1,0 +1,46 @@
+"""Files that `setup` wrote, that hold a secret already, or that belong in Git LFS."""
+
+import pytest
+
+from bot.problem import Problem
+from tests.bot.workspace.published import BRANCH, SECRET, Author, files
+
+
+async def test_what_setup_left_stays_behind_unless_it_is_tracked_and_committed(
+    thread, workspaces, source
+):
+    source.commit({"lock": "old\n", "gone": "gone\n"})
+    workspace = await thread("echo new > lock; rm gone; touch made edited")
+    author = Author(workspaces, workspace, source.url)
+    with pytest.raises(Problem, match="changed no file"):
+        await author.publisher.preview()
+    for script, changed, left_out in [
+        ("echo mine > edited", "edited", "`gone`, `lock`"),
+        ("git add lock made; git commit -qm Refresh", "edited\nlock", "`gone`, `made`"),
+    ]:
+        [note] = (await author.publish(script)).notes
+        assert source.git("diff", "--name-only", "main", BRANCH) == changed
+        assert f"did to {left_out} is left out" in note
+    assert await author.sh("cat lock; ls made") == "new\nmade"
+
+
+async def test_a_secret_may_stay_in_the_file_that_upstream_has_it_in(author, source):
+    source.commit({"compose.yml": f"password: {SECRET}\n", f"{SECRET}.txt": ""})
+    await author.publish("git pull -q; echo 'port: 2' >> compose.yml")
+    await author.sh("head -1 compose.yml >> app.py")
+    with pytest.raises(Problem, match=r"`app.py` holds a secret"):
+        await author.publisher.pack("Fix it")
+
+
+async def test_a_file_for_lfs_may_be_moved_but_not_written(author, source):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n"
+    source.commit({"art/.gitattributes": "*.png filter=lfs -text\n", "art/old.png": pointer})
+    await author.publish("git pull -q; mv art/old.png art/a.png; echo x > plain.png")
+    assert "art/a.png" in files(source)
+    for script, path in [
+        ("echo x > art/a.png", "art/a.png"),
+        ("git checkout -q art; echo x > art/b.png; git add .; git commit -qm B; rm art/b.png", "b"),
+    ]:
+        await author.sh(script)
+        with pytest.raises(Problem, match=f"{path}.*` belongs in Git LFS"):
+            await author.publisher.pack("Fix it")
