@@ -9,7 +9,8 @@ async def caveats(
     clone: Preparation, work: Work, wanted_base: str | None, foreign: list[str]
 ) -> tuple[str, ...]:
     standing, said = clone.standing, []
-    if wanted_base not in (None, standing.base):
+    # A thread that starts on a tag or a commit is on a `from-…` branch that upstream never had.
+    if wanted_base and wanted_base != standing.base and not wanted_base.startswith("from-"):
         said.append(f"The branch `{wanted_base}` is gone, so this work is for `{standing.base}`.")
     if work.commit != work.draft.commit:
         said.append(

@@ -17,6 +17,7 @@ WORKFLOW = ".github/workflows/test.yml"
 
 
 async def test_work_is_previewed_committed_and_pushed(author, source, data_dir):
+    author.destination = replace(author.destination, base="from-v1")
     start = source.git("rev-parse", "main")
     await author.sh("""
         echo "print('two')" > app.py; git commit -qam Two; git tag v2; git switch -q --detach
