@@ -276,15 +276,15 @@ async def test_a_missing_ack_is_recorded(slack, client, monkeypatch):
     assert slack.refused == ["interactive unheard_of: no ack in 0.1 s"]
 
 
-async def test_events_are_retried_across_restarts_and_dropped_connections(slack, client):
+async def test_what_is_said_with_no_bot_connected_is_only_in_the_history(slack, client):
     async with bolt(slack, client):
-        pass
+        assert slack.is_connected
+    await slack.until(lambda: not slack.is_connected)
     missed = await slack.say(slack.alice, "anyone?")
+    assert not await slack.try_slash(slack.alice, "anyone?")
     async with bolt(slack, client) as seen:
-        await events(slack, seen, 1)
-        await slack.drop_connections()
-        await slack.connected()
         await slack.redeliver(missed)
-        got = await events(slack, seen, 2)
-    assert len({body["event_id"] for body in got}) == 1 and not slack.refused
-    assert all(int(request.headers["x-slack-retry-num"][0]) for request in seen)
+    assert [request.headers["x-slack-retry-num"] for request in seen] == [["1"]]
+    history = await client.conversations_history(channel=slack.channel)
+    assert [message["text"] for message in history["messages"]] == ["anyone?"]
+    assert slack.refused == []

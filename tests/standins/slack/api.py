@@ -1,11 +1,12 @@
 """Slack's HTTP side: tokens, arguments, rate limits, injected faults, response and upload URLs."""
 
 import time
-from collections import defaultdict
+from collections import Counter
 from uuid import uuid4
 
 from aiohttp import web
 
+from .faults import Faults
 from .methods import METHODS
 from .rates import Rates
 from .rules import Refusal, read_content
@@ -15,7 +16,8 @@ BOT_TOKEN, APP_TOKEN = "xoxb-standin-bot", "xapp-standin-app"
 
 class WebApi:
     def __init__(self, slack):
-        self.faults = defaultdict(list)  # method: (status, retry_after) for its next calls
+        self.faults = Faults()
+        self.calls = Counter()
         self._slack = slack
         self._rates = Rates()
         self._responders = {}  # key in a response URL: the user, once for each use left
@@ -23,6 +25,7 @@ class WebApi:
     async def call(self, request):
         method, args = request.match_info["method"], await read_arguments(request)
         self._slack.methods_called.add(method)
+        self.calls[method] += 1
         try:
             if method not in METHODS:
                 raise Refusal("unknown_method")
@@ -32,20 +35,23 @@ class WebApi:
                 self._slack.refused.append(f"{method}: missing_scope")
                 answer = {"ok": False, "error": "missing_scope", "needed": scope}
                 return web.json_response(answer)
-            if self.faults[method]:
-                return failure(*self.faults[method].pop(0))
+            if fault := self.faults.failure(method, args):
+                return failure(*fault)
             if wait := self._rates.admit(method, args.get("channel"), time.monotonic()):
                 self._slack.refused.append(f"{method}: ratelimited")
                 return failure(429, wait)
-            return web.json_response({"ok": True, **METHODS[method](self._slack, args)})
+            answer = METHODS[method](self._slack, args)
+            if self.faults.loses_reply(method, args) and request.transport:
+                request.transport.abort()
+            return web.json_response({"ok": True, **answer})
         except Refusal as refusal:
             self._slack.refused.append(f"{method}: {refusal}")
             return web.json_response({"ok": False, "error": refusal.error})
 
     async def transfer(self, request):
         data = await request.read()
-        if self.faults["transfer"]:
-            return failure(*self.faults["transfer"].pop(0))
+        if fault := self.faults.failure("transfer"):
+            return failure(*fault)
         try:
             self._slack.uploads.receive(request.match_info["file"], data)
         except Refusal as refusal:
@@ -54,8 +60,8 @@ class WebApi:
         return web.Response(text=f"OK - {len(data)}")
 
     async def download(self, request):
-        if self.faults["download"]:
-            return failure(*self.faults["download"].pop(0))
+        if fault := self.faults.failure("download"):
+            return failure(*fault)
         has_token = request.headers.get("Authorization") == f"Bearer {BOT_TOKEN}"
         if not (authorised := has_token and self._slack.can_download):
             self._slack.refused.append(
@@ -66,7 +72,7 @@ class WebApi:
     def _missing_scope(self, method):
         if method == "files.info":
             return None if self._slack.can_download else "files:read"
-        if method == "conversations.replies":
+        if method in ("conversations.history", "conversations.replies"):
             return None if self._slack.can_read_threads else "channels:history"
         return "files:write" if method.startswith("files.") and not self._slack.can_upload else None
 

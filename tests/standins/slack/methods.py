@@ -2,9 +2,19 @@
 
 from tests.standins.chat import BOT
 
-from . import replies
+from . import pages
 from .apps import ALERTS_BOT, ALERTS_NAME
+from .finding import (
+    find_channel,
+    find_post,
+    find_root,
+    find_user,
+    joined_channel,
+    open_channel,
+    own_post,
+)
 from .markup import break_links
+from .pages import flag
 from .rules import Content, Refusal, read_content
 from .workspace import BOT_ID, BOT_USER, TEAM, URL
 
@@ -45,6 +55,7 @@ def channel_info(slack, args):
             "is_im": False,
             "is_private": channel.private,
             "is_member": channel.has_bot,
+            "is_archived": channel.archived,
             "is_ext_shared": channel.shared,
         }
     }
@@ -66,11 +77,20 @@ def thread_replies(slack, args):
     if not post or post.channel != channel.id or (post.deleted and not later):
         raise Refusal("thread_not_found", args.get("ts"))
     thread = [slack.workspace.describe(each) for each in (post, *later)]
-    return replies.page(thread, args, slack.replies_in_a_page)
+    return pages.replies(thread, args, slack.replies_in_a_page)
+
+
+def channel_history(slack, args):
+    posts = slack.workspace.top_level(joined_channel(slack, args).id)
+    return pages.history(list(map(slack.workspace.describe, posts)), args, slack.items_in_a_page)
+
+
+def own_channels(slack, args):
+    return pages.conversations(slack.workspace.channels.values(), args, slack.items_in_a_page)
 
 
 def post_message(slack, args):
-    channel, content = joined_channel(slack, args), read_content(args)
+    channel, content = open_channel(slack, args), read_content(args)
     root = find_root(slack, args)
     post = slack.workspace.publish(BOT, channel.id, root and root.id, content)
     previews = flag(args, "unfurl_links", True) or flag(args, "unfurl_media", True)
@@ -99,7 +119,7 @@ def delete(slack, args):
 
 
 def post_ephemeral(slack, args):
-    joined_channel(slack, args)
+    open_channel(slack, args)
     user, content, root = find_user(slack, args), read_content(args), find_root(slack, args)
     if root and not slack.workspace.replies(root):
         slack.refused.append("chat.postEphemeral: accepted, but unseen in a thread with no replies")
@@ -127,10 +147,13 @@ def complete_upload(slack, args):
     if args.keys() & {"initial_comment", "blocks", "channels"} or "channel_id" not in args:
         raise Refusal("unsupported", "the stand-in takes only bare files, for one channel_id")
     args = args | {"channel": args["channel_id"]}
-    channel, root = joined_channel(slack, args), find_root(slack, args)
+    channel, root = open_channel(slack, args), find_root(slack, args)
     uploads = slack.uploads.complete(args)
     files = {upload.name: upload.data for upload in uploads.values()}
-    slack.workspace.publish(BOT, channel.id, root and root.id, Content(), "file_share", files)
+    post = slack.workspace.publish(
+        BOT, channel.id, root and root.id, Content(), "file_share", files
+    )
+    slack.files.by_id |= dict(zip(uploads, post.stored, strict=False))
     return {"files": [{"id": file_id, "title": each.name} for file_id, each in uploads.items()]}
 
 
@@ -142,64 +165,16 @@ METHODS = {
     "chat.postEphemeral": post_ephemeral,
     "chat.postMessage": post_message,
     "chat.update": update,
+    "conversations.history": channel_history,
     "conversations.info": channel_info,
     "conversations.replies": thread_replies,
     "files.completeUploadExternal": complete_upload,
     "files.getUploadURLExternal": get_upload_url,
     "files.info": file_info,
     "reactions.add": add_reaction,
+    "users.conversations": own_channels,
     "users.info": user_info,
 }
-
-
-def find_user(slack, args):
-    if user := slack.workspace.users.get(args.get("user")):
-        return user
-    raise Refusal("user_not_found", args.get("user"))
-
-
-def find_channel(slack, args):
-    channel = slack.workspace.channels.get(args.get("channel"))
-    if not channel or (channel.private and not channel.has_bot):
-        raise Refusal("channel_not_found", args.get("channel"))
-    return channel
-
-
-def joined_channel(slack, args):
-    channel = find_channel(slack, args)
-    if not channel.has_bot:
-        raise Refusal("not_in_channel", channel.id)
-    return channel
-
-
-def find_post(slack, args, key):
-    channel, post = joined_channel(slack, args), slack.workspace.find(args.get(key))
-    if not post or post.deleted or post.channel != channel.id:
-        raise Refusal("message_not_found", args.get(key))
-    return post
-
-
-def own_post(slack, args, error):
-    post = find_post(slack, args, "ts")
-    if post.author != BOT:
-        raise Refusal(error, post.id)
-    return post
-
-
-def find_root(slack, args):
-    if not (ts := args.get("thread_ts")):
-        return None
-    post = slack.workspace.find(ts)
-    if not post or post.channel != args["channel"]:
-        raise Refusal("invalid_thread_ts", ts)
-    if post.thread:
-        slack.refused.append(f"thread_ts {ts} is a reply, and threads do not nest")
-        return slack.workspace.find(post.thread)
-    return post
-
-
-def flag(args, name, default=False):
-    return str(args.get(name, default)).lower() in ("1", "true")
 
 
 def record_effects(slack, content, args, *, previews):

@@ -9,12 +9,14 @@ PER_MINUTE = {
     "chat.delete": 50,
     "chat.postEphemeral": 100,
     "chat.update": 50,
+    "conversations.history": 50,
     "conversations.info": 50,
     "conversations.replies": 50,
     "files.completeUploadExternal": 100,
     "files.getUploadURLExternal": 100,
     "files.info": 100,
     "reactions.add": 50,
+    "users.conversations": 20,
     "users.info": 100,
 }
 

@@ -1,21 +1,20 @@
 """The side that tests hold: the server's lifetime, and what people do in Slack."""
 
 import asyncio
+from dataclasses import replace
 
 from aiohttp import web
 
 from tests.standins.chat import BOT, ChatStandin
 
-from . import apps
+from . import apps, interactions
 from .api import APP_TOKEN, BOT_TOKEN, WebApi
 from .files import Files
 from .markup import as_typed
 from .rules import Content
 from .sockets import Sockets
 from .uploads import Uploads
-from .workspace import APP, BOT_USER, TEAM, Channel, User, Workspace
-
-CALLS = {"post": "chat.postMessage", "edit": "chat.update", "upload": "files.getUploadURLExternal"}
+from .workspace import APP, BOT_USER, Channel, User, Workspace
 
 
 class SlackStandin(ChatStandin):
@@ -29,11 +28,13 @@ class SlackStandin(ChatStandin):
         self.can_download = True  # files:read
         self.can_read_threads = True  # channels:history
         self.replies_in_a_page = 1000
+        self.items_in_a_page = 999  # of a channel's history, and of the list of channels
         self.uploads = Uploads()
         self.files = Files(self)
-        self._sockets = Sockets(self.refused)
+        self.sockets = Sockets(self.refused)
         self._api = WebApi(self)
-        self.workspace = Workspace(self.all_posts, self._sockets, self.files)
+        self.calls = self._api.calls  # how often each method was called
+        self.workspace = Workspace(self.all_posts, self.sockets, self.files)
         self.channel = self.add_channel()
         self.alice = self.add_user("Alice")
         self.bob = self.add_user("Bob")
@@ -47,8 +48,8 @@ class SlackStandin(ChatStandin):
         app.router.add_post("/respond/{key}", self._api.respond)
         app.router.add_post("/upload/{file}", self._api.transfer)
         app.router.add_get("/files-pri/{file}/{name:.*}", self._api.download)
-        app.router.add_get("/socket", self._sockets.serve)
-        app.on_shutdown.append(lambda _: self._sockets.close())
+        app.router.add_get("/socket", self.sockets.serve)
+        app.on_shutdown.append(lambda _: self.sockets.close())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -64,17 +65,37 @@ class SlackStandin(ChatStandin):
 
     async def connected(self):
         try:
-            await asyncio.wait_for(self._sockets.live(), 30)
+            await asyncio.wait_for(self.sockets.live(), 30)
         except TimeoutError:
             raise AssertionError(f"No bot connected.\n{self.describe()}") from None
 
+    @property
+    def is_connected(self):
+        return self.sockets.newest() is not None
+
     async def drop_connections(self):
-        """Close every socket. Events wait for the next connection and arrive as retries."""
-        await self._sockets.drop()
+        """Close every socket. What is said before the next one opens is only in the history."""
+        await self.sockets.drop()
+
+    def go_silent(self):
+        """The present sockets stay open, but carry nothing either way."""
+        self.sockets.go_silent()
 
     def fail_next(self, call, status, *, retry_after=1, times=1):
         """`call` may also be the name of any Web API method, "transfer" or "download"."""
-        self._api.faults[CALLS.get(call, call)] += [(status, retry_after)] * times
+        self._api.faults.failures[call] += [(status, retry_after)] * times
+
+    def lose_next_reply(self, call, times=1):
+        """The call takes effect, then its connection is cut. A "thread" is a top-level post."""
+        self._api.faults.losses[call] += [True] * times
+
+    async def remove_thread(self, thread):
+        root = self.workspace.find(thread)
+        for post in *self.workspace.replies(root), root:
+            self.workspace.delete(post)
+
+    async def archive_channel(self, channel):
+        self.workspace.channels[channel] = replace(self.workspace.channels[channel], archived=True)
 
     def refuse_downloads(self):
         self.can_download = False
@@ -151,7 +172,12 @@ class SlackStandin(ChatStandin):
         return root.channel
 
     async def redeliver(self, post):
-        await asyncio.gather(*(self._sockets.send("events_api", e, attempt=1) for e in post.events))
+        await asyncio.gather(*(self.sockets.send("events_api", e, attempt=1) for e in post.events))
+
+    async def edit(self, post, text):
+        """Its author changes a message."""
+        post.extra["edited"] = {"user": post.author, "ts": self.workspace.new_ts()}
+        self.workspace.edit(post, Content(as_typed(text)))
 
     async def delete(self, post):
         """Remove a post, as a moderator can."""
@@ -159,45 +185,29 @@ class SlackStandin(ChatStandin):
 
     async def send_envelope(self, kind, payload):
         """Send any payload. Return the bot's ack, or None if none came."""
-        return await self._sockets.send(kind, payload)
+        return await self.sockets.send(kind, payload)
 
     async def slash(self, user, text, *, channel=None):
         """Slack offers outsiders no commands or shortcuts, but the bot must not rely on that."""
-        payload = {
-            "command": "/forkbot",
-            "text": as_typed(text),
-            "team_id": TEAM,
-            "user_id": user,
-            "user_name": self.workspace.users[user].name.lower(),
-            "channel_id": channel or self.channel,
-        }
+        self._insist(await self.try_slash(user, text, channel=channel))
+
+    async def try_slash(self, user, text, *, channel=None):
+        payload = interactions.slash(self.workspace, user, text, channel or self.channel)
         ack = await self._interact("slash_commands", user, payload)
-        if response := ack.get("payload"):
+        if ack and (response := ack.get("payload")):
             self._api.whisper(user, response)
+        return bool(ack)
 
     async def click(self, user, post, label):
-        assert label in post.buttons, f"No {label!r} button among {post.buttons}."
-        button = post.content.buttons[post.buttons.index(label)]
-        container = {"type": "message", "message_ts": post.id, "channel_id": post.channel}
-        if post.thread:
-            container["thread_ts"] = post.thread
-        action = {"action_id": "unnamed", "action_ts": self.workspace.new_ts(), **button}
-        await self._act_on(post, user, type="block_actions", container=container, actions=[action])
+        self._insist(await self.try_click(user, post, label))
+
+    async def try_click(self, user, post, label):
+        payload = interactions.click(self.workspace, user, post, label)
+        return bool(await self._interact("interactive", user, payload))
 
     async def menu(self, user, post):
-        await self._act_on(
-            post, user, type="message_action", callback_id="fork", message_ts=post.id
-        )
-
-    async def _act_on(self, post, user, **details):
-        person = self.workspace.users[user]
-        payload = {
-            "team": {"id": TEAM, "domain": "acme"},
-            "user": {"id": user, "username": person.name.lower(), "team_id": person.team},
-            "channel": {"id": post.channel},
-            "message": self.workspace.describe(post),
-        }
-        await self._interact("interactive", user, payload | details)
+        payload = interactions.menu(self.workspace, user, post)
+        self._insist(await self._interact("interactive", user, payload))
 
     async def _interact(self, kind, user, payload):
         common = {
@@ -205,6 +215,7 @@ class SlackStandin(ChatStandin):
             "trigger_id": self.workspace.new_ts(),
             "response_url": self._api.response_url(user),
         }
-        ack = await self.send_envelope(kind, payload | common)
-        assert ack, f"The bot did not acknowledge in time.\n{self.describe()}"
-        return ack
+        return await self.send_envelope(kind, payload | common)
+
+    def _insist(self, acknowledged):
+        assert acknowledged, f"The bot did not acknowledge in time.\n{self.describe()}"

@@ -32,10 +32,15 @@ class Channel:
     shared: bool = False
     private: bool = False
     partner: str | None = None  # the person, in a direct conversation
+    archived: bool = False
 
     @property
     def type(self):
         return "im" if self.partner else "group" if self.private else "channel"
+
+    @property
+    def listed_as(self):
+        return "im" if self.partner else "private_channel" if self.private else "public_channel"
 
 
 @dataclass(eq=False)
@@ -69,6 +74,8 @@ class Workspace:
         }
         self.channels = {}
         self.posts = posts
+        self.seconds_ago = 0  # for making old messages, which must be made first
+        self._last_microsecond = 0
         self._sockets = sockets
         self._files = files
         self._serial = itertools.count(1)
@@ -77,13 +84,25 @@ class Workspace:
         return f"{prefix}{next(self._serial):010}"
 
     def new_ts(self):
-        return f"{int(time.time())}.{next(self._serial):06}"
+        now = time.time_ns() // 1000 - self.seconds_ago * 10**6
+        self._last_microsecond = max(now, self._last_microsecond + 1)
+        return "{}.{:06}".format(*divmod(self._last_microsecond, 10**6))
 
     def find(self, ts):
         return next((post for post in self.posts if post.id == ts), None)
 
     def replies(self, root):
         return [post for post in self.posts if post.thread == root.id and not post.deleted]
+
+    def top_level(self, channel):
+        """What the channel shows: replies that were also sent there, and tombstones, too."""
+        return [
+            post
+            for post in self.posts
+            if post.channel == channel
+            and (not post.thread or post.subtype == "thread_broadcast")
+            and (not post.deleted or self.replies(post))
+        ]
 
     def publish(self, author, channel, thread, content, subtype=None, files=(), extra=()):
         post = SlackPost(
@@ -123,7 +142,13 @@ class Workspace:
         if post.thread:
             message["thread_ts"] = post.thread
         elif replies := self.replies(post):
-            message |= {"thread_ts": post.id, "reply_count": len(replies)}
+            authors = (BOT_USER if reply.author == BOT else reply.author for reply in replies)
+            message |= {
+                "thread_ts": post.id,
+                "reply_count": len(replies),
+                "reply_users": list(dict.fromkeys(authors))[:5],
+                "latest_reply": replies[-1].id,
+            }
         if post.deleted:
             return message | {"subtype": "tombstone", "user": "USLACKBOT", "text": "Deleted."}
         if post.content.blocks:

@@ -1,0 +1,39 @@
+"""The payloads of commands, clicks and shortcuts."""
+
+from .markup import as_typed
+from .workspace import TEAM
+
+
+def slash(workspace, user, text, channel):
+    return {
+        "command": "/forkbot",
+        "text": as_typed(text),
+        "team_id": TEAM,
+        "user_id": user,
+        "user_name": workspace.users[user].name.lower(),
+        "channel_id": channel,
+    }
+
+
+def click(workspace, user, post, label):
+    assert label in post.buttons, f"No {label!r} button among {post.buttons}."
+    button = post.content.buttons[post.buttons.index(label)]
+    container = {"type": "message", "message_ts": post.id, "channel_id": post.channel}
+    if post.thread:
+        container["thread_ts"] = post.thread
+    action = {"action_id": "unnamed", "action_ts": workspace.new_ts(), **button}
+    return _on(workspace, user, post, type="block_actions", container=container, actions=[action])
+
+
+def menu(workspace, user, post):
+    return _on(workspace, user, post, type="message_action", callback_id="fork", message_ts=post.id)
+
+
+def _on(workspace, user, post, **details):
+    person = workspace.users[user]
+    return details | {
+        "team": {"id": TEAM, "domain": "acme"},
+        "user": {"id": user, "username": person.name.lower(), "team_id": person.team},
+        "channel": {"id": post.channel},
+        "message": workspace.describe(post),
+    }
