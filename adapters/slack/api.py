@@ -49,6 +49,9 @@ class Api:
         """Call a method that takes no JSON body."""
         return await self._call(method, params=arguments)
 
+    async def read_patiently(self, method: str, **arguments: str) -> Json:
+        return await patiently(lambda: self.read(method, **arguments))
+
     async def write(self, method: str, **arguments: object) -> Json:
         given = {name: value for name, value in arguments.items() if value is not None}
         return await self._call(method, json=given)
@@ -108,7 +111,8 @@ class Api:
 
 
 def web_client(url: str, token: str | None = None) -> AsyncWebClient:
-    # The caller decides on retries: the SDK's own would slip past the rate limits.
+    # The caller decides on retries: the SDK's own would slip past the rate limits, and would
+    # send a post again whose reply was lost. aiohttp repeats no POST, which every call here is.
     client = AsyncWebClient(token, base_url=url, timeout=TIMEOUT, retry_handlers=[])
     client.proxy = proxy_for(url, client.proxy)
     return client

@@ -19,10 +19,17 @@ FALLBACK_CHARACTERS = 150
 _LABELLED_LINK = re.compile(r"<[^<>|]+\|([^<>]*)>")
 
 
-def content(page: Page) -> dict[str, Any]:
-    """For a post, an edit and a whisper alike."""
+def content(page: Page, mark: str | None = None) -> dict[str, Any]:
+    """For a post, an edit and a whisper alike. Only the bot sees the `mark`."""
     blocks = [*map(_section, _texts(page)), *_footer(page.footer), *_rows(page.buttons)]
-    return {"blocks": blocks or [_section("…")], "text": _fallback(page), "parse": "none"}
+    blocks = blocks or [_section("…")]
+    if mark:
+        blocks[0]["block_id"] = mark
+    return {"blocks": blocks, "text": _fallback(page), "parse": "none"}
+
+
+def mark_of(message: dict[str, Any]) -> str | None:
+    return next((block.get("block_id") for block in message.get("blocks") or ()), None)
 
 
 def _texts(page: Page) -> list[str]:

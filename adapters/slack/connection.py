@@ -1,121 +1,129 @@
-"""The Socket Mode connection: opened, acknowledged on, kept alive and closed."""
+"""The Socket Mode connection: opened, watched, and replaced when it fails.
+
+The SDK's own client replaces sockets without saying so, and whoever listens must know of each gap.
+"""
 
 import logging
-import re
-from collections.abc import Callable
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from typing import NoReturn
 
+import aiohttp
 import anyio
-from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
-from slack_bolt.async_app import AsyncAck, AsyncApp
-from slack_bolt.authorization import AuthorizeResult
+from aiohttp import ClientWebSocketResponse, WSMsgType
+from slack_sdk.proxy_env_variable_loader import load_http_proxy_from_env
 
-from adapters.slack.api import Api, Json, patiently, proxy_for, web_client
-from adapters.slack.failures import SlackRefused
-from adapters.slack.payloads import FORK_SHORTCUT
+from adapters.slack.api import TIMEOUT, Api, Json, patiently, proxy_for
+from adapters.slack.envelopes import Envelopes
+from adapters.slack.failures import BAD_TOKEN, SlackRefused
 from bot.chat.platform import RateLimited, Unavailable
 
 log = logging.getLogger(__name__)
 
-PING_SECONDS = 5  # the SDK replaces a socket that has missed four pongs
-
-
-def _without_traceback(record: logging.LogRecord) -> bool:
-    record.exc_info = None
-    return True
-
-
-_socket_log = logging.getLogger(f"{__name__}.socket")
-_socket_log.addFilter(_without_traceback)  # the SDK prints one for each failed try to connect
-_bolt_log = logging.getLogger(f"{__name__}.bolt")
-_bolt_log.setLevel(logging.ERROR)  # Bolt warns that it leaves SLACK_BOT_TOKEN unused
+DEADLINE_SECONDS = 20.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
+_PINGS = 3
+_CLOSE_SECONDS = 0.5
+_STEADY_SECONDS = 1
 
 
 class Connection:
     """`deliver` gets each payload in the order of arrival, and must not wait."""
 
-    def __init__(
-        self, api_url: str, app_token: str, deliver: Callable[[Json], None], patience: float = 15
-    ) -> None:
+    def __init__(self, api_url: str, app_token: str, deliver: Callable[[Json], None]) -> None:
+        self.heard_at: datetime | None = None
         self._api = Api(api_url, app_token)
-        self._app = _bolt_app(api_url, deliver)
-        self._app_token = app_token
-        self._patience = patience
-        """How long the SDK gets to connect, or to reconnect by itself."""
-        self._handler: AsyncSocketModeHandler | None = None
+        self._envelopes = Envelopes(api_url, deliver)
+        self._greeted_at: float | None = None
 
-    async def open(self) -> None:
-        # Left to fetch the address itself, the SDK would retry a wrong token for ever.
-        url = (await patiently(lambda: self._api.read("apps.connections.open")))["url"]
-        self._handler = AsyncSocketModeHandler(
-            self._app, self._app_token, logger=_socket_log, ping_interval=PING_SECONDS
-        )
-        socket = self._handler.client
-        socket.wss_uri, socket.proxy = url, proxy_for(url, socket.proxy)
-        with anyio.move_on_after(self._patience):
-            await socket.connect()  # type: ignore[no-untyped-call]
-            return
-        raise Unavailable("its WebSocket did not open")
-
-    async def keep_open(self) -> NoReturn:
-        """Raises only if Slack turns the token away.
-
-        The SDK mends most breaks at once, but it can be left retrying an address that has expired.
-        """
+    async def keep_open(self, connected: Callable[[], None]) -> NoReturn:
+        """Raises if the first socket does not open, and later only if Slack rejects the token."""
+        pause = 0.0
         while True:
-            await self._until_lost()
-            await self.close()
+            self._greeted_at = None
             try:
-                await self.open()
+                async with self._socket(await self._address()) as socket:
+                    await self._read(socket, connected)
             except (SlackRefused, Unavailable, RateLimited) as error:
-                if isinstance(error, SlackRefused) and error.code:
+                if self.heard_at is None or _is_final(error):
                     raise
                 log.warning("Not connected to Slack, and trying again: %s", error)
+                if isinstance(error, RateLimited):
+                    await anyio.sleep(error.seconds)
+            pause = 0 if self._was_steady() else min(max(pause * 2, FIRST_PAUSE), LONGEST_PAUSE)
+            await anyio.sleep(pause * random.uniform(0.5, 1))
 
-    async def close(self) -> None:
-        handler, self._handler = self._handler, None
-        if handler is None:
-            return
-        with anyio.CancelScope(shield=True):
-            with anyio.move_on_after(2):
-                await handler.close_async()  # type: ignore[no-untyped-call]
-                return
-            # A dead peer never confirms. The socket is shut by now, so this ends the SDK's tasks.
-            await handler.close_async()  # type: ignore[no-untyped-call]
+    def _was_steady(self) -> bool:
+        since = self._greeted_at
+        return since is not None and anyio.current_time() - since >= _STEADY_SECONDS
 
-    async def _until_lost(self) -> None:
-        misses = 0
-        while misses < 3:
-            await anyio.sleep(self._patience / 3)
-            connected = self._handler is not None and await self._handler.client.is_connected()
-            misses = 0 if connected else misses + 1
+    async def _address(self) -> str:
+        async def ask() -> str:
+            return str((await self._api.read("apps.connections.open"))["url"])
 
+        return await (ask() if self.heard_at else patiently(ask))
 
-def _bolt_app(api_url: str, deliver: Callable[[Json], None]) -> AsyncApp:
-    async def authorize() -> AuthorizeResult:
-        # Bolt's own check calls Slack at the first payload, and later ones would overtake it.
-        return AuthorizeResult(enterprise_id=None, team_id=None)
-
-    async def listener(ack: AsyncAck, body: Json) -> None:
-        await ack()
+    @asynccontextmanager
+    async def _socket(self, url: str) -> AsyncIterator[ClientWebSocketResponse]:
+        http, socket = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT)), None
         try:
-            deliver(body)
-        except (AttributeError, KeyError, TypeError):  # Bolt would take the ack back
-            log.exception("Dropped a payload of an unexpected shape")
+            proxy = proxy_for(url, load_http_proxy_from_env())
+            socket = await http.ws_connect(url, autoping=False, proxy=proxy, max_msg_size=0)
+            yield socket
+        except (aiohttp.ClientError, OSError) as error:
+            # The error's text may hold the address, which is a credential.
+            raise Unavailable(f"its WebSocket failed with {type(error).__name__}") from None
+        finally:
+            with anyio.CancelScope(shield=True):
+                with anyio.move_on_after(_CLOSE_SECONDS):  # a dead peer never confirms
+                    if socket is not None:
+                        await socket.close()
+                await http.close()
 
-    app = AsyncApp(
-        name="forkbot",
-        logger=_bolt_log,
-        client=web_client(api_url),
-        authorize=authorize,
-        process_before_response=True,
-        request_verification_enabled=False,  # payloads on a socket are not signed
-        ignoring_self_events_enabled=False,
-    )
-    # Slack sends again what is not acknowledged, so even what will be dropped needs a listener.
-    anything = re.compile("")
-    app.event(anything)(listener)
-    app.command(anything)(listener)
-    app.action(anything)(listener)
-    app.message_shortcut(FORK_SHORTCUT)(listener)
-    return app
+    async def _read(self, socket: ClientWebSocketResponse, connected: Callable[[], None]) -> None:
+        """Returns when Slack asks for a new socket, as it does every few hours."""
+        while True:
+            frame = await _next_frame(socket)
+            body = _body(frame)
+            if body.get("type") == "disconnect":
+                if self._greeted_at is None:
+                    raise Unavailable(f"it closed the WebSocket ({body.get('reason')})")
+                return
+            if self._greeted_at is None and body:
+                self._greeted_at = anyio.current_time()
+                connected()
+            if self._greeted_at is not None:
+                self.heard_at = datetime.now(UTC)
+            if frame.type is WSMsgType.PING:
+                await socket.pong(frame.data)
+            elif "envelope_id" in body and await self._envelopes.take(body):
+                await socket.send_json({"envelope_id": body["envelope_id"]})
+
+
+async def _next_frame(socket: ClientWebSocketResponse) -> aiohttp.WSMessage:
+    """It counts pings, not time, so that a pause of this process does not condemn the socket."""
+    for pings in range(_PINGS + 1):
+        if pings:
+            await socket.ping()
+        try:
+            frame = await socket.receive(DEADLINE_SECONDS / (_PINGS + 1))
+        except TimeoutError:
+            continue
+        if frame.type in (WSMsgType.CLOSE, WSMsgType.CLOSING, WSMsgType.CLOSED, WSMsgType.ERROR):
+            raise Unavailable("its WebSocket closed")
+        return frame
+    raise Unavailable(f"its WebSocket was silent for {DEADLINE_SECONDS:g} s")
+
+
+def _body(frame: aiohttp.WSMessage) -> Json:
+    try:
+        body = frame.json() if frame.type is WSMsgType.TEXT else None
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def _is_final(error: Exception) -> bool:
+    return isinstance(error, SlackRefused) and error.code in (*BAD_TOKEN, "missing_scope")

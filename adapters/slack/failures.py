@@ -7,6 +7,8 @@ from bot.chat.platform import RateLimited, Refused, Unavailable
 
 INVITE = "I am not in this channel. Add me with `/invite @{bot}`, then try again."
 TRANSFER = "a file transfer"
+THREAD_GONE = "This thread has been deleted. Start another."
+GONE = ("channel_not_found", "is_archived", "not_in_channel", "thread_not_found")
 
 _RATE_LIMITED = {"ratelimited", "rate_limited"}
 _PASSING = {
@@ -17,7 +19,7 @@ _PASSING = {
     "service_unavailable",
     "team_added_to_org",
 }
-_BAD_TOKEN = {
+BAD_TOKEN = {
     "account_inactive",
     "invalid_auth",
     "not_allowed_token_type",
@@ -78,7 +80,7 @@ def _remedy(method: str, code: str, body: Mapping[str, Any]) -> str:
         return f"{APP_TOKEN_REMEDY} Socket Mode must be on."
     if method == TRANSFER:
         return "Check that any proxy lets uploads through to files.slack.com."
-    if code in _BAD_TOKEN:
+    if code in BAD_TOKEN:
         return BOT_TOKEN_REMEDY
     if code == "missing_scope":
         scope = body.get("needed") or "that it needs"

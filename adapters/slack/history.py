@@ -1,16 +1,61 @@
-"""The messages of a thread that came before one of them."""
+"""Reads what Slack keeps: a channel's messages and a thread's, in pages."""
 
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from typing import Protocol
 
-from adapters.slack.api import Api, Json, patiently
+from adapters.slack.api import Api, Json
 from adapters.slack.directory import Identity
 from adapters.slack.failures import SlackRefused
 from adapters.slack.posted import Posted, read_posted
+from bot.chat.incoming import Place
 
 PAGES = 10
+CHANNEL_PAGE = 500
 
 # Any other subtype is a notice: a join, a new topic, the tombstone of a deleted root.
 _WRITTEN = ("", "bot_message", "file_share", "me_message", "thread_broadcast")
+
+
+class Read(Protocol):
+    def __call__(self, method: str, **arguments: str) -> Awaitable[Json]: ...
+
+
+@dataclass(frozen=True)
+class Stretch:
+    messages: list[Json]
+    """Oldest first."""
+    whole: bool
+    """False if pages were left unread."""
+
+
+Enough = Callable[[int, list[Json]], bool]
+"""Given the number of pages read and the last of them, whether to stop."""
+
+
+def timestamp(time: datetime) -> Decimal:
+    return Decimal(f"{time.timestamp():.6f}")
+
+
+def next_cursor(page: Json) -> str:
+    return (page.get("response_metadata") or {}).get("next_cursor") or ""
+
+
+async def of_channel(
+    read: Read, channel: str, oldest: Decimal, enough: Enough | None = None
+) -> Stretch:
+    """Read from the newest message backwards."""
+    # Given `oldest` alone, Slack would start from that end.
+    latest = timestamp(datetime.now(UTC) + timedelta(days=1))
+    arguments = {"channel": channel, "latest": str(latest), "limit": str(CHANNEL_PAGE)}
+    return await _pages(read, "conversations.history", arguments | _since(oldest), enough)
+
+
+async def of_thread(read: Read, thread: Place, oldest: Decimal) -> Stretch:
+    """The root comes with it, however old."""
+    return await _replies(read, thread.channel, thread.thread or "", _since(oldest))
 
 
 async def earlier(
@@ -18,31 +63,42 @@ async def earlier(
 ) -> list[Posted]:
     """The root and the latest `most` replies, oldest first, of those that others wrote."""
     try:
-        messages = await _read(api, channel, thread, before)
+        stretch = await _replies(api.read_patiently, channel, thread, {"latest": before})
     except SlackRefused as refusal:
         if refusal.code != "thread_not_found":
             raise
         return []
     written = [
-        messages[ts]
-        for ts in sorted(messages, key=Decimal)
-        if Decimal(ts) < Decimal(before)
-        and (messages[ts].get("subtype") or "") in _WRITTEN
-        and not me.wrote(messages[ts].get("user"), messages[ts].get("bot_id"))
+        message
+        for message in stretch.messages
+        # If the end was not reached, replies from the middle would pass for the latest.
+        if (stretch.whole or message["ts"] == thread)
+        and Decimal(message["ts"]) < Decimal(before)
+        and (message.get("subtype") or "") in _WRITTEN
+        and not me.wrote(message.get("user"), message.get("bot_id"))
     ]
     first = len(written) - most
     return [read_posted(m) for n, m in enumerate(written) if n >= first or m["ts"] == thread]
 
 
-async def _read(api: Api, channel: str, thread: str, before: str) -> dict[str, Json]:
-    """By `ts`, as each page may repeat the root."""
-    messages: dict[str, Json] = {}
-    arguments = {"channel": channel, "ts": thread, "latest": before, "limit": "1000"}
-    for _ in range(PAGES):
-        page = await patiently(lambda: api.read("conversations.replies", **arguments))
-        messages |= {message["ts"]: message for message in page["messages"]}
-        if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
-            return messages
-        arguments["cursor"] = cursor
-    # The end was not reached, and replies from the middle would pass for the latest.
-    return {ts: message for ts, message in messages.items() if ts == thread}
+def _since(oldest: Decimal) -> dict[str, str]:
+    return {"oldest": str(max(oldest, Decimal(0))), "inclusive": "true"}
+
+
+async def _replies(read: Read, channel: str, thread: str, span: dict[str, str]) -> Stretch:
+    arguments = {"channel": channel, "ts": thread, "limit": "1000"}
+    return await _pages(read, "conversations.replies", arguments | span, None)
+
+
+async def _pages(
+    read: Read, method: str, arguments: dict[str, str], enough: Enough | None
+) -> Stretch:
+    messages: dict[Decimal, Json] = {}  # each page of a thread may repeat the root
+    for count in range(1, PAGES + 1):
+        page = await read(method, **arguments)
+        messages |= {Decimal(message["ts"]): message for message in page["messages"]}
+        cursor = next_cursor(page)
+        if not cursor or (enough and enough(count, page["messages"])):
+            break
+        arguments = arguments | {"cursor": cursor}
+    return Stretch([messages[ts] for ts in sorted(messages)], whole=not cursor)

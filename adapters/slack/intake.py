@@ -1,133 +1,86 @@
-"""Completes a payload with what it leaves out, and hands it to the chat layer in order."""
+"""Hands live payloads to the chat layer, each thread's in order."""
 
 import logging
-from collections import deque
-from functools import partial
 
-from adapters.slack.api import Api, patiently
-from adapters.slack.blocks import content
+import anyio
+
+from adapters.slack.acts import Acts
 from adapters.slack.dialect import SlackDialect
 from adapters.slack.directory import Identity
 from adapters.slack.failures import INVITE
-from adapters.slack.markup import as_typed, read_opening, unnamed
-from adapters.slack.payloads import Click, Message, Payload, Slash
-from adapters.slack.remarks import NAMES_AT_A_TIME, Remarks
+from adapters.slack.payloads import Message, Payload, Slash
 from adapters.slack.twins import Twins
-from bot.chat.incoming import Clicked, Commanded, Incoming, Said
+from bot.chat.incoming import Incoming
 from bot.chat.lanes import Lanes
 from bot.chat.platform import RateLimited, Receive, Refused, Unavailable
-from bot.render.page import Page
 from bot.render.posts import plain_pages
 
 log = logging.getLogger(__name__)
 
+CONFIRM_SECONDS = 30.0
+HOLD_SECONDS = 900.0
+PAUSE_SECONDS = 2.0
+
+_UNCONFIRMED = "I did not act on that: Slack would not confirm your access. {remedy}"
+_TRY_AGAIN = _UNCONFIRMED.format(remedy="If it was for me, please try again.")
+
 
 class Intake:
-    def __init__(self, api: Api, me: Identity, remarks: Remarks, receive: Receive) -> None:
-        self._api = api
+    def __init__(self, me: Identity, acts: Acts, receive: Receive) -> None:
         self._me = me
+        self._acts = acts
         self._receive = receive
-        self._remarks = remarks
-        self._directory = remarks.directory
         self._twins = Twins()
         self._lanes = Lanes()
-        # A mention comes twice. Once its author is asked to send it again, no copy may count.
-        self._declined: deque[tuple[str, str]] = deque(maxlen=1000)
 
     async def take(self, payload: Payload) -> None:
         """Never raises: the connection outlives any one payload."""
-        channel = payload.place.channel
-        key = payload.ts if isinstance(payload, Message) else payload.id
-        root = key if isinstance(payload, Slash) else payload.place.thread or payload.ts
+        channel, arrived = payload.place.channel, anyio.current_time()
+        root = payload.id if isinstance(payload, Slash) else payload.place.thread or payload.ts
         if isinstance(payload, Message):
             self._twins.note(payload)  # before the lane, in which its twin may be waiting for it
         try:
             async with self._lanes[channel, root]:
-                if (channel, key) in self._declined:
-                    return
-                outcome = await self._translate_or_explain(payload)
-                if isinstance(outcome, Page):
-                    self._declined.append((channel, key))
-                    await self._decline(payload, outcome)
-                else:
-                    await self._receive(outcome)
+                act = await self._outlast_outage(payload, arrived)
+            # Nothing waits between the lane and this call, so the next in line cannot overtake it.
+            if act:
+                await self._receive(act)
         except (Refused, Unavailable, RateLimited) as error:
             log.warning("Could not answer %s in %s: %s", payload.user, channel, error)
         except Exception:
             log.exception("Failed on a payload from %s in %s", payload.user, channel)
 
-    async def _translate_or_explain(self, payload: Payload) -> Incoming | Page:
+    async def _outlast_outage(self, payload: Payload, arrived: float) -> Incoming | None:
+        """What can be neither confirmed nor declined is held, or it would vanish unremarked."""
+        while not self._acts.was_declined(payload):
+            try:
+                return await self._confirm(payload, arrived + CONFIRM_SECONDS)
+            except (Unavailable, RateLimited) as error:
+                if anyio.current_time() > arrived + HOLD_SECONDS:
+                    raise
+                await anyio.sleep(
+                    error.seconds if isinstance(error, RateLimited) else PAUSE_SECONDS
+                )
+        return None
+
+    async def _confirm(self, payload: Payload, deadline: float) -> Incoming | None:
+        """None if its author has been told why not."""
         try:
-            if (shared := await self._is_shared(payload)) is None:
-                return _notice(INVITE.format(bot=self._me.name))
-            return await self._translate(payload, shared)
+            if act := await self._translate(payload):
+                return act
+            reason = INVITE.format(bot=self._me.name)
         except (Refused, Unavailable, RateLimited) as error:
+            refused = isinstance(error, Refused)
+            if not refused and anyio.current_time() < deadline:
+                raise
             log.warning("Could not check %s in %s: %s", payload.user, payload.place.channel, error)
-            remedy = error if isinstance(error, Refused) else "If it was for me, please try again."
-            return _notice(f"I did not act on that: Slack would not confirm your access. {remedy}")
+            reason = _UNCONFIRMED.format(remedy=error) if refused else _TRY_AGAIN
+        await self._acts.decline(payload, plain_pages(reason, SlackDialect())[0])
+        return None
 
-    async def _is_shared(self, payload: Payload) -> bool | None:
-        if isinstance(payload, Message) and payload.shared is not None:
-            self._directory.note_shared(payload.place.channel, payload.shared)
-            return payload.shared
-        return await self._directory.is_shared(payload.place.channel)
-
-    async def _translate(self, payload: Payload, shared: bool) -> Incoming:
-        place, author = payload.place, await self._directory.person(payload.user)
-        whisper = partial(self._whisper, payload)
-        if isinstance(payload, Click):
-            return Clicked(
-                place=place,
-                author=author,
-                shared=shared,
-                whisper=whisper,
-                id=payload.id,
-                post=payload.ts,
-                action=payload.action,
-            )
-        opening = read_opening(payload.markup, self._me.user, place)
-        names = await self._directory.names(unnamed(opening.rest)[:NAMES_AT_A_TIME])
-        text = as_typed(opening.rest, names)
-        if isinstance(payload, Slash):
-            return Commanded(
-                place=place, author=author, shared=shared, whisper=whisper, id=payload.id, text=text
-            )
-        message = await self._twins.fuller(payload)
-        text, attachments = await self._remarks.with_files(text, message.files)
-        return Said(
-            place=place,
-            author=author,
-            shared=shared,
-            whisper=whisper,
-            post=payload.ts,
-            text=text,
-            to_bot=payload.to_bot,
-            direct=place.channel.startswith("D"),  # how Slack's ids mark a direct conversation
-            to_other=opening.to_other,
-            reply_to=opening.reply_to,
-            attachments=attachments,
-            quotes=await self._remarks.quotes(message.forwards, place),
-        )
-
-    async def _whisper(self, payload: Payload, page: Page) -> None:
-        if isinstance(payload, Slash):
-            await self._respond(payload.response_url, page)
-            return
-        # No thread for a top-level post: nobody is shown a thread that has no reply yet.
-        where = {"channel": payload.place.channel, "thread_ts": payload.place.thread}
-        arguments = where | content(page) | {"user": payload.user}
-        await patiently(lambda: self._api.write("chat.postEphemeral", **arguments))
-
-    async def _decline(self, payload: Payload, page: Page) -> None:
-        """A response URL works where the bot is not, and while the Web API fails."""
-        if isinstance(payload, Click) and payload.response_url:
-            await self._respond(payload.response_url, page)
-        else:
-            await self._whisper(payload, page)
-
-    async def _respond(self, url: str, page: Page) -> None:
-        await patiently(lambda: self._api.respond(url, content(page)))
-
-
-def _notice(text: str) -> Page:
-    return plain_pages(text, SlackDialect())[0]
+    async def _translate(self, payload: Payload) -> Incoming | None:
+        if (shared := await self._acts.is_shared(payload)) is None:
+            return None
+        if isinstance(payload, Message):
+            return await self._acts.said(await self._twins.fuller(payload), shared)
+        return await self._acts.act(payload, shared)

@@ -76,6 +76,25 @@ def parse(body: Mapping[str, Any], bot: str) -> Payload | None:
     return None
 
 
+def parse_stored(message: Mapping[str, Any], channel: str, bot: str) -> Message | None:
+    """A message from the history, as if it were sent now with its present text."""
+    kind = "im" if is_direct(channel) else None
+    event = {**message, "type": "message", "channel": channel, "channel_type": kind, "edited": None}
+    return _message(event, bot, None)
+
+
+def deleted_root(body: Mapping[str, Any]) -> Place | None:
+    """The thread that a deleted message had, or could have had."""
+    match body:
+        case {"event": {"subtype": "message_deleted", "channel": channel, "deleted_ts": ts}}:
+            return Place(channel, ts)
+    return None
+
+
+def is_direct(channel: str) -> bool:
+    return channel.startswith("D")  # how Slack's ids mark a direct conversation
+
+
 def _message(event: Mapping[str, Any], bot: str, shared: bool | None) -> Message | None:
     user = event.get("user")
     if not user or user == bot or event.get("bot_id"):

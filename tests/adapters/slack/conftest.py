@@ -15,6 +15,12 @@ async def slack(monkeypatch):
 
 
 @pytest.fixture
+def hasty(monkeypatch):
+    """No pause between the tries at one call."""
+    monkeypatch.setattr("adapters.slack.api._PAUSES", (0, 0, 0))
+
+
+@pytest.fixture
 def make_platform(slack):
     from adapters.slack.platform import SlackPlatform  # the dialect's tests need no SDK
 
@@ -37,6 +43,10 @@ def platform(make_platform):
 class Inbox:
     slack: SlackStandin
     acts: list = field(default_factory=list)
+    connections: int = 0
+
+    def connected(self):
+        self.connections += 1
 
     async def receive(self, act):
         self.acts.append(act)
@@ -53,6 +63,6 @@ async def inbox(slack, platform):
     """The platform is listening, and this is what it has received."""
     inbox = Inbox(slack)
     async with anyio.create_task_group() as tasks:
-        await tasks.start(platform.listen, inbox.receive)
+        await tasks.start(platform.listen, inbox.receive, inbox.connected)
         yield inbox
         tasks.cancel_scope.cancel()

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import socket
+from datetime import UTC, datetime
 
 import anyio
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from adapters.slack.connection import Connection
+from adapters.slack import connection
 from bot.chat.incoming import Place
-from bot.chat.platform import Refused, Unavailable
+from bot.chat.platform import Refused, Unavailable, Unreachable
 from bot.problem import Problem
 from bot.render.page import Page
 
@@ -63,7 +64,7 @@ async def test_a_wrong_token_is_a_problem_with_a_remedy(make_platform, caplog, t
     assert not any(token and token in text for token in tokens.values())
 
 
-async def test_an_unreachable_api_is_a_problem(make_platform, closed_port, caplog):
+async def test_an_unreachable_api_is_a_problem(make_platform, closed_port, caplog, hasty):
     platform = make_platform(api_url=closed_port)
     assert f"Could not connect to Slack at {closed_port}" in await problem(platform, caplog)
     with pytest.raises(Unavailable):
@@ -104,39 +105,73 @@ async def test_no_proxy_is_obeyed(slack, make_platform, closed_port, monkeypatch
         tasks.cancel_scope.cancel()
 
 
-async def test_a_message_sent_during_a_break_arrives_after_it(slack, inbox):
-    await slack.drop_connections()
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("method", ["auth.test", "apps.connections.open"])
+async def test_listening_can_be_tried_again_after_an_outage(slack, platform, hasty, method, status):
+    slack.fail_next(method, status, retry_after=0, times=4)
+    with pytest.raises(Unreachable):
+        await platform.listen(ignore)
+    assert platform.heard_at is None
+    async with anyio.create_task_group() as tasks:
+        assert await tasks.start(platform.listen, ignore) == "@forkbot in Acme"
+        tasks.cancel_scope.cancel()
+
+
+async def test_a_socket_that_will_not_open_is_unreachable(slack, platform, closed_port):
+    slack.address = closed_port.removeprefix("http://").rstrip("/")
+    with pytest.raises(Unreachable, match="WebSocket"):
+        await platform.listen(ignore)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(connection, "DEADLINE_SECONDS", 0.4)
+    monkeypatch.setattr(connection, "FIRST_PAUSE", 0.01)
+
+
+async def test_a_half_open_socket_is_closed_and_replaced(quick, slack, platform):
+    heard = []
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(platform.listen, ignore, lambda: heard.append(platform.heard_at))
+        greeted = platform.heard_at
+        await slack.until(lambda: platform.heard_at > greeted, timeout=5)  # by a pong
+        slack.go_silent()
+        await anyio.sleep(0.05)
+        last = platform.heard_at
+        await slack.until(lambda: platform.heard_at > last and slack.sockets.count == 1, timeout=5)
+        tasks.cancel_scope.cancel()
+    assert heard == [None, last]
+
+
+async def test_many_breaks_leak_no_socket(quick, slack, inbox, monkeypatch):
+    monkeypatch.setattr(connection, "LONGEST_PAUSE", 0.01)
+    for count in range(2, 14):
+        await (slack.sockets.warn("refresh_requested") if count % 2 else slack.drop_connections())
+        await slack.until(lambda count=count: inbox.connections == count, timeout=5)
     await slack.say(slack.alice, "still there?", channel=slack.direct(slack.alice))
     assert [said.text for said in await inbox.take()] == ["still there?"]
+    assert (slack.sockets.count, slack.refused) == (1, [])
 
 
-async def test_a_break_that_the_sdk_fails_to_mend_gets_a_new_connection(slack):
-    bodies = []
-    connection = Connection(slack.api_url, slack.env["SLACK_APP_TOKEN"], bodies.append, patience=1)
-    await connection.open()
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(connection.keep_open)
-        slack.fail_next("apps.connections.open", 500, times=2)
+async def test_reconnecting_outlasts_an_outage_with_growing_pauses(quick, slack, inbox):
+    for status in 500, 404, 429, 503, 502:
+        slack.fail_next("apps.connections.open", status, retry_after=0)
+    began = datetime.now(UTC)
+    await slack.drop_connections()
+    await slack.until(lambda: inbox.connections == 2, timeout=5)
+    assert slack.calls["apps.connections.open"] == 7
+    assert (datetime.now(UTC) - began).total_seconds() > 0.01 * (2**6 - 1) / 2
+
+
+async def test_a_token_that_is_turned_away_at_a_reconnect_ends_the_retries(
+    quick, slack, platform, monkeypatch
+):
+    async def revoke():
+        await slack.connected()
+        monkeypatch.setattr("tests.standins.slack.api.APP_TOKEN", "xapp-another")
         await slack.drop_connections()
-        await slack.say(slack.alice, "hello")
-        await slack.until(lambda: bodies, timeout=4)
-        tasks.cancel_scope.cancel()
-    await connection.close()
 
-
-async def test_a_socket_that_will_not_open_is_given_up_without_a_traceback(closed_port, caplog):
-    async def answer(request):
-        return web.json_response({"ok": True, "url": closed_port.replace("http", "ws")})
-
-    async with RawTestServer(answer) as server:
-        connection = Connection(str(server.make_url("/")), "xapp-1", print, patience=0.3)
-        with pytest.raises(Unavailable, match="WebSocket"):
-            await connection.open()
-        await connection.close()
-    assert "Traceback" not in caplog.text
-
-
-async def test_a_token_that_is_turned_away_at_a_reconnect_ends_the_retries(slack):
-    connection = Connection(slack.api_url, "xapp-revoked", print, patience=0.03)
-    with anyio.fail_after(5), pytest.raises(Refused, match="SLACK_APP_TOKEN"):
-        await connection.keep_open()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(revoke)
+        with anyio.fail_after(5), pytest.raises(Refused, match="SLACK_APP_TOKEN"):
+            await platform.listen(ignore)

@@ -1,7 +1,11 @@
 """What people do in Slack, as the chat layer receives it."""
 
+from datetime import UTC, datetime
+
+import anyio
 import pytest
 
+from adapters.slack import intake
 from bot.chat.incoming import Clicked, Commanded, Person, Place
 from bot.render.page import Button, Page
 from tests.standins.slack.workspace import Channel
@@ -83,7 +87,48 @@ async def test_guests_and_outsiders_are_not_members(slack, inbox, root, kind):
     assert (said.author.name, said.author.member) == ("Eve", False)
 
 
-async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(slack, inbox):
+@pytest.fixture
+def impatient(monkeypatch, hasty):
+    monkeypatch.setattr(intake, "CONFIRM_SECONDS", 0)
+    monkeypatch.setattr(intake, "PAUSE_SECONDS", 0)
+
+
+async def test_an_author_is_confirmed_once_a_short_outage_ends(slack, inbox, hasty, monkeypatch):
+    monkeypatch.setattr(intake, "PAUSE_SECONDS", 0)
+    slack.fail_next("users.info", 503, times=10)
+    await slack.say(slack.alice, "hello", channel=slack.direct(slack.alice))
+    assert [said.text for said in await inbox.take()] == ["hello"]
+    assert slack.whispers == []
+
+
+async def test_a_message_that_cannot_even_be_declined_is_held(slack, inbox, impatient):
+    slack.fail_next("users.info", 503, times=4)
+    slack.fail_next("chat.postEphemeral", 503, times=4)
+    await slack.say(slack.alice, "hello", channel=slack.direct(slack.alice))
+    assert [said.text for said in await inbox.take()] == ["hello"]
+
+
+async def test_a_click_does_not_wait_for_the_work_on_an_earlier_message(slack, platform):
+    root = await platform.post(Place(slack.channel), FORKABLE, "root")
+    begun = []
+
+    async def never_finish(act):
+        begun.append(type(act).__name__)
+        await anyio.sleep_forever()
+
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(platform.listen, never_finish)
+        await slack.say(slack.alice, "a big file", thread=root)
+        await slack.click(slack.bob, slack.workspace.find(root), "Fork")
+        await slack.until(lambda: len(begun) == 2, timeout=5)
+        tasks.cancel_scope.cancel()
+    assert begun == ["Said", "Clicked"]
+
+
+async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(
+    slack, platform, inbox, impatient
+):
+    since = datetime.now(UTC)
     slack.fail_next("users.info", 503, times=4)
     post = await slack.say(slack.alice, "first", mention=True)
     [(user, text)] = await slack.until(lambda: slack.whispers)
@@ -92,6 +137,7 @@ async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(sla
     await slack.say(slack.alice, "second", thread=post.id)
     assert [said.text for said in await inbox.take()] == ["second"]
     assert len(slack.whispers) == 1
+    assert (await platform.sweep(slack.channel, since, [])).said == []
 
 
 async def test_a_name_that_cannot_be_found_does_not_lose_the_message(slack, inbox, root):
@@ -107,7 +153,7 @@ async def test_a_shared_channel_is_marked_on_commands_and_messages(slack, inbox)
     assert [act.shared for act in await inbox.take(3)] == [True] * 3
 
 
-async def test_a_channel_that_cannot_be_checked_starts_nothing(slack, inbox):
+async def test_a_channel_that_cannot_be_checked_starts_nothing(slack, inbox, impatient):
     slack.fail_next("conversations.info", 429, retry_after=0, times=4)
     await slack.slash(slack.alice, "go")
     [(_, text)] = await slack.until(lambda: slack.whispers)

@@ -26,12 +26,14 @@ NEEDS = {
     "chat.postEphemeral": ["chat:write"],
     "chat.postMessage": ["chat:write"],
     "chat.update": ["chat:write"],
+    "conversations.history": [f"{kind}:history" for kind in KINDS],
     "conversations.info": [f"{kind}:read" for kind in KINDS],
     "conversations.replies": [f"{kind}:history" for kind in KINDS],
     "files.info": ["files:read"],
     "files.completeUploadExternal": ["files:write"],
     "files.getUploadURLExternal": ["files:write"],
     "reactions.add": ["reactions:write"],
+    "users.conversations": [f"{kind}:read" for kind in KINDS],
     "users.info": ["users:read"],
     "app_mention": ["app_mentions:read"],
     **{f"message.{kind}": [f"{kind}:history"] for kind in KINDS},
@@ -40,7 +42,8 @@ NEEDS = {
 
 def test_the_scopes_are_exactly_those_that_calls_and_events_need():
     source = "".join(path.read_text() for path in (ROOT / "adapters/slack").glob("*.py"))
-    methods = re.findall(r'\.(?:read|write|write_unless)\(\s*(?:"\w+", )?"(\w+\.[\w.]+)"', source)
+    families = "apps|auth|bots|chat|conversations|files|reactions|users"
+    methods = re.findall(rf'"((?:{families})\.(?!slack)[\w.]+)"', source)
     assert {"commands", *(scope for use in methods + EVENTS for scope in NEEDS[use])} == SCOPES
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from bot.chat.incoming import Place
 from bot.chat.platform import RateLimited, Refused, Unavailable
+from tests.standins.slack.uploads import Uploads
 
 PATCH = b"+<!channel> caf\xe9\r\n\x00"
 STEPS = ["upload", "transfer", "files.completeUploadExternal"]
@@ -36,6 +37,30 @@ async def test_a_fault_at_any_step_can_be_retried_to_one_post(slack, platform, t
         await platform.upload(thread, "a.patch", PATCH, "key")
     await platform.upload(thread, "a.patch", PATCH, "key")
     assert [post.files for post in slack.posts(thread.thread)] == [{"a.patch": PATCH}]
+
+
+async def test_a_lost_reply_to_the_last_step_does_not_double_the_file(slack, platform, thread):
+    slack.lose_next_reply("upload")
+    with pytest.raises(Unavailable):
+        await platform.upload(thread, "a.patch", PATCH, "key")
+    await platform.upload(thread, "a.patch", PATCH, "key")
+    assert [post.files for post in slack.posts(thread.thread)] == [{"a.patch": PATCH}]
+
+
+async def test_a_file_that_slack_discarded_before_the_retry_is_sent_anew(slack, platform, thread):
+    slack.fail_next("files.completeUploadExternal", 503)
+    with pytest.raises(Unavailable):
+        await platform.upload(thread, "a.patch", PATCH, "key")
+    slack.uploads = Uploads()
+    await platform.upload(thread, "a.patch", PATCH, "key")
+    assert [post.files for post in slack.posts(thread.thread)] == [{"a.patch": PATCH}]
+
+
+async def test_a_file_for_a_deleted_thread_stays_out_of_the_channel(slack, platform, thread):
+    await slack.remove_thread(thread.thread)
+    with pytest.raises(Refused, match="thread has been deleted"):
+        await platform.upload(thread, "a.patch", PATCH, "key")
+    assert slack.posts(None) == []
 
 
 async def test_a_refusal_names_the_missing_scope(slack, platform, thread):

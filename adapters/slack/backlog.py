@@ -1,0 +1,162 @@
+"""What was said while the bot was away."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+from itertools import dropwhile
+
+from adapters.slack import history
+from adapters.slack.acts import Acts
+from adapters.slack.api import Api, Json
+from adapters.slack.directory import Identity
+from adapters.slack.failures import GONE, SlackRefused
+from adapters.slack.history import Stretch, next_cursor, timestamp
+from adapters.slack.markup import mentions
+from adapters.slack.pace import Pace, unhurried
+from adapters.slack.payloads import Message, is_direct, parse_stored
+from bot.chat.incoming import Place, Said
+from bot.chat.platform import Sweep
+
+log = logging.getLogger(__name__)
+
+LOOK_BACK_SECONDS = 7 * 24 * 3600
+LOOK_BACK_PAGES = 3
+KNOWN_BEYOND = 20
+OTHERS_THREADS = 100
+CHANNEL_PAGES = 20
+
+
+@dataclass(frozen=True)
+class _Stirred:
+    """The threads of a channel that may have new replies, by `ts`."""
+
+    own: list[str]
+    others: list[str]
+
+
+class Backlog:
+    def __init__(self, api: Api, me: Identity, acts: Acts) -> None:
+        self._me = me
+        self._acts = acts
+        self._read = Pace(api).read
+        self._others: dict[str, list[str]] = {}
+        """By channel: the threads of its last sweep in which the bot had no part."""
+
+    async def channels(self) -> list[str]:
+        found: list[str] = []
+        kinds = "public_channel,private_channel,mpim,im"
+        arguments = {"types": kinds, "exclude_archived": "true", "limit": "999"}
+        for _ in range(CHANNEL_PAGES):
+            page = await self._read("users.conversations", **arguments)
+            found += [each["id"] for each in page["channels"] if not each.get("is_user_deleted")]
+            if not (cursor := next_cursor(page)):
+                break
+            arguments["cursor"] = cursor
+        return found
+
+    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
+        start, roots = timestamp(since), [place.thread for place in known if place.thread]
+        with _unless_gone():
+            stretch = await self._look_back(channel, start, roots)
+            stirred = self._stirred(channel, stretch, start, roots)
+            self._others[channel] = stirred.others
+            threads = [Place(channel, ts) for ts in stirred.own + stirred.others]
+            new = [m for m in self._new(channel, stretch, start) if m.place.thread is None]
+            if (new or threads) and (shared := await self._is_shared(channel)) is not None:
+                return Sweep(await self._complete(new, shared), threads)
+        return Sweep([], [])
+
+    async def missed(self, thread: Place, since: datetime) -> list[Said]:
+        start = timestamp(since)
+        with _unless_gone():
+            stretch = await history.of_thread(self._read, thread, start)
+            if not stretch.whole:
+                log.warning("Thread %s has more new replies than are fetched", thread.thread)
+            new = self._new(thread.channel, stretch, start)
+            if self._is_others(thread, stretch):
+                new = list(dropwhile(lambda message: not message.to_bot, new))
+            if new and (shared := await self._is_shared(thread.channel)) is not None:
+                return await self._complete(new, shared)
+        return []
+
+    async def _look_back(self, channel: str, start: Decimal, roots: list[str]) -> Stretch:
+        """Slack lists a thread by the time of its root, however new its replies are."""
+
+        def passes_start(messages: list[Json]) -> bool:
+            return any(Decimal(message["ts"]) < start for message in messages)
+
+        stretch = await history.of_channel(
+            self._read,
+            channel,
+            min([start - LOOK_BACK_SECONDS, *map(Decimal, roots)]),
+            lambda pages, last: pages >= LOOK_BACK_PAGES and passes_start(last),
+        )
+        if not (stretch.whole or passes_start(stretch.messages)):
+            log.warning("Channel %s has more new messages than are fetched", channel)
+        return stretch
+
+    def _stirred(
+        self, channel: str, stretch: Stretch, start: Decimal, known: list[str]
+    ) -> _Stirred:
+        latest: dict[str, Decimal] = {}
+        own = set(known)
+        for message in stretch.messages:
+            root = message.get("thread_ts") or message["ts"]
+            if root != message["ts"]:  # also sent to the channel, so its root may be far older
+                latest[root] = max(latest.get(root, Decimal(0)), Decimal(message["ts"]))
+            elif message.get("latest_reply"):
+                latest[root] = Decimal(message["latest_reply"])
+                if self._takes_part(channel, message):
+                    own.add(root)
+        new = [
+            ts for ts in sorted(latest, key=latest.__getitem__, reverse=True) if latest[ts] >= start
+        ]
+        seen = (Decimal(message["ts"]) for message in stretch.messages)
+        reach = Decimal(0) if stretch.whole else min(seen, default=Decimal("Infinity"))
+        beyond = [ts for ts in known if Decimal(ts) < reach and ts not in new]
+        return _Stirred(
+            own=[ts for ts in new if ts in own] + beyond[:KNOWN_BEYOND],
+            others=[ts for ts in new if ts not in own][:OTHERS_THREADS],
+        )
+
+    def _is_others(self, thread: Place, stretch: Stretch) -> bool:
+        """The bot may have joined in since the sweep."""
+        return thread.thread in self._others.get(thread.channel, ()) and not any(
+            self._takes_part(thread.channel, message)
+            for message in stretch.messages
+            if message["ts"] == thread.thread
+        )
+
+    def _takes_part(self, channel: str, root: Json) -> bool:
+        return (
+            is_direct(channel)
+            or self._me.wrote(root.get("user"), root.get("bot_id"))
+            or self._me.user in (root.get("reply_users") or ())
+            or mentions(root.get("text") or "", self._me.user)
+        )
+
+    def _new(self, channel: str, stretch: Stretch, start: Decimal) -> list[Message]:
+        recent = (each for each in stretch.messages if Decimal(each["ts"]) >= start)
+        parsed = (parse_stored(each, channel, self._me.user) for each in recent)
+        return [message for message in parsed if message and not self._acts.was_declined(message)]
+
+    async def _is_shared(self, channel: str) -> bool | None:
+        """None for an archived channel, whose history Slack still gives."""
+        info = (await self._read("conversations.info", channel=channel))["channel"]
+        return None if info.get("is_archived") else bool(info.get("is_ext_shared"))
+
+    async def _complete(self, messages: Iterable[Message], shared: bool) -> list[Said]:
+        return [await unhurried(partial(self._acts.said, each, shared)) for each in messages]
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except SlackRefused as refusal:
+        if refusal.code not in GONE:
+            raise

@@ -1,0 +1,114 @@
+"""Posts that appear once, and only in the thread that they were meant for."""
+
+import hashlib
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+
+from adapters.slack import history
+from adapters.slack.api import Api, patiently
+from adapters.slack.blocks import content, mark_of
+from adapters.slack.directory import Identity
+from adapters.slack.failures import THREAD_GONE, SlackRefused
+from bot.chat.incoming import Place
+from bot.chat.platform import RateLimited, Unavailable
+from bot.render.page import Page
+
+log = logging.getLogger(__name__)
+
+CLOCK_SKEW = timedelta(minutes=5)
+REMEMBERED = 2000
+
+
+class Posting:
+    def __init__(self, api: Api, identity: Callable[[], Awaitable[Identity]]) -> None:
+        self._api = api
+        self._identity = identity
+        self._marks: dict[tuple[str, str], str] = {}
+        self._doubted: deque[Place] = deque(maxlen=REMEMBERED)
+
+    def doubt(self, thread: Place) -> None:
+        """It may have been deleted, so check before posting there."""
+        if thread not in self._doubted:
+            self._doubted.append(thread)
+
+    async def post(self, place: Place, page: Page, key: str, tried: datetime | None) -> str:
+        mark = f"forkbot-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+        ts = await self._earlier(place, mark, tried) if tried else None
+        ts = ts or await self._send(place, page, mark)
+        self._marks[place.channel, ts] = mark
+        if len(self._marks) > REMEMBERED:
+            del self._marks[next(iter(self._marks))]
+        return ts
+
+    async def edit(self, place: Place, post: str, page: Page) -> None:
+        """The mark stays, for a crash that comes before the post's id is on disk."""
+        arguments = content(page, self._marks.get((place.channel, post)))
+        await self._api.write("chat.update", channel=place.channel, ts=post, **arguments)
+
+    async def _send(self, place: Place, page: Page, mark: str) -> str:
+        if place in self._doubted:
+            await require_thread(self._api, place)
+        answer = await self._api.write(
+            "chat.postMessage",
+            channel=place.channel,
+            thread_ts=place.thread,
+            unfurl_links=False,
+            unfurl_media=False,
+            **content(page, mark),
+        )
+        # Slack puts a reply to a deleted message in the channel, and this is the only sign of it.
+        if place.thread and "message" in answer and not answer["message"].get("thread_ts"):
+            self.doubt(place)
+            await self._withdraw(place.channel, answer["ts"])
+            raise SlackRefused(THREAD_GONE, "thread_not_found")
+        return str(answer["ts"])
+
+    async def _earlier(self, place: Place, mark: str, tried: datetime) -> str | None:
+        try:
+            return await self._find(place, mark, tried)
+        except SlackRefused as refusal:
+            if refusal.code != "thread_not_found":
+                log.warning("Could not look for an earlier try at a post: %s", refusal)
+                return None  # a second post is better than none
+        self.doubt(place)
+        if stray := await self._find(Place(place.channel), mark, tried):
+            await self._withdraw(place.channel, stray)
+        raise SlackRefused(THREAD_GONE, "thread_not_found")
+
+    async def _find(self, place: Place, mark: str, tried: datetime) -> str | None:
+        me, read = await self._identity(), self._api.read_patiently
+        oldest = history.timestamp(tried - CLOCK_SKEW)
+        if place.thread:
+            stretch = await history.of_thread(read, place, oldest)
+        else:
+            stretch = await history.of_channel(read, place.channel, oldest)
+        for message in stretch.messages:
+            if mark_of(message) == mark and me.wrote(message.get("user"), message.get("bot_id")):
+                return str(message["ts"])
+        return None
+
+    async def _withdraw(self, channel: str, ts: str) -> None:
+        try:
+            await patiently(
+                lambda: self._api.write_unless(
+                    "message_not_found", "chat.delete", channel=channel, ts=ts
+                )
+            )
+        except RateLimited as error:
+            # A 429 would tell the caller that nothing was posted, and no next try would look.
+            raise Unavailable(f"chat.delete was {error}") from None
+
+
+async def require_thread(api: Api, place: Place) -> None:
+    """Raises if Slack says that the thread is gone."""
+    if place.thread is None:
+        return
+    try:
+        await api.read_patiently(
+            "conversations.replies", channel=place.channel, ts=place.thread, limit="1"
+        )
+    except SlackRefused as refusal:
+        if refusal.code == "thread_not_found":
+            raise SlackRefused(THREAD_GONE, refusal.code) from None
