@@ -1,6 +1,5 @@
 """`forkbot ask`: one run, printed."""
 
-import logging
 import os
 import sys
 from dataclasses import replace
@@ -8,9 +7,10 @@ from pathlib import Path
 
 import anyio
 
+from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.outputs import Console, Output, renderer_for
 from adapters.cli.settings import Setup, located
-from adapters.cli.wiring import on_interrupt, open_services, start_logging
+from adapters.cli.wiring import on_interrupt, open_services, secrets_of
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target
@@ -35,7 +35,7 @@ async def ask(
         raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
     if repo or not session:
         repo, setup = _with_repo(setup, repo)
-    start_logging(setup, logging.WARNING)
+    start_logging(LogSettings(level="warning"), secrets_of(setup))
     async with open_services(setup, personal=True) as services:
         if model or not session:
             services.models.find(model or services.models.default)

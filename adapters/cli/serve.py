@@ -2,14 +2,16 @@
 
 import fcntl
 import logging
+import resource
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import anyio
 
+from adapters.cli.logs import start_logging
 from adapters.cli.settings import Setup
-from adapters.cli.wiring import on_interrupt, open_services, start_logging
+from adapters.cli.wiring import on_interrupt, open_services, secrets_of
 from bot.branches.idle import tidy_forever
 from bot.branches.services import Services
 from bot.chat import serving
@@ -18,13 +20,18 @@ from bot.chat.platform import Platform
 from bot.forge.github import GitHub
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL
+from bot.telemetry import Meter
 
 log = logging.getLogger(__name__)
+
+# Sandboxes inherit the limit, and some programs walk through every possible descriptor.
+_OPEN_FILES = 65536
+_FEW_OPEN_FILES = 4096
 
 
 async def serve(setup: Setup) -> bool:
     """Returns False if a platform turned the bot away. The others serve on until stopped."""
-    start_logging(setup, logging.INFO)
+    start_logging(setup.settings.log, secrets_of(setup))
     platforms = list(_platforms(setup))
     if not platforms:
         raise Problem(
@@ -36,6 +43,7 @@ async def serve(setup: Setup) -> bool:
             f"No repository is set up. Add one to {setup.file}:\n"
             '  [repos.shop]\n  url = "https://git.example.com/acme/shop"'
         )
+    _allow_open_files()
     stop, results = anyio.Event(), []
     async with open_services(setup) as services:
         github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
@@ -44,8 +52,9 @@ async def serve(setup: Setup) -> bool:
             results.append(await serving.serve(platform, access, services, github, stop))
 
         with _sole_owner(setup.data_dir):
+            monitor = _monitor(setup, services.meter, [platform.name for platform, _ in platforms])
             await _take_stock(services)
-            async with anyio.create_task_group() as chores:
+            async with monitor, anyio.create_task_group() as chores:
                 await chores.start(on_interrupt, stop.set)
                 chores.start_soon(tidy_forever, services)
                 async with anyio.create_task_group() as servers:
@@ -71,6 +80,26 @@ def _platforms(setup: Setup) -> Iterator[tuple[Platform, Access]]:
         from adapters.discord.platform import DiscordPlatform
 
         yield DiscordPlatform(settings.discord, token), settings.discord.access()
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # Linux refuses any change while `hard` is above `fs.nr_open`
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    if hard < _FEW_OPEN_FILES:
+        log.warning(
+            "forkbot may open only %d files, too few for many threads at once. Raise the hard "
+            "limit: `LimitNOFILE` in systemd, `--ulimit nofile` in Docker.",
+            hard,
+        )
+
+
+def _monitor(setup: Setup, meter: Meter, platforms: list[str]) -> AbstractAsyncContextManager[None]:
+    if setup.settings.monitor.port is None:
+        return nullcontext()
+    from adapters.cli.monitor import monitoring
+
+    return monitoring(setup.settings.monitor, meter, platforms)
 
 
 async def _take_stock(services: Services) -> None:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import platformdirs
 from dotenv import dotenv_values
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
+from adapters.cli.logs import LogSettings
 from adapters.discord.settings import DiscordSettings
 from adapters.slack.settings import SlackSettings
 from bot.branches.limits import Limits
@@ -27,6 +28,11 @@ from bot.workspace.urls import is_local
 FILE_NAME = "forkbot.toml"
 
 
+class MonitorSettings(Table):
+    port: int | None = Field(default=None, ge=1, le=65535, strict=True)
+    host: str = Field(default="127.0.0.1", min_length=1)  # an empty one would be every address
+
+
 class Settings(Table):
     data_dir: str | None = None
     model: str | None = None
@@ -41,6 +47,8 @@ class Settings(Table):
     github: GitHubSettings = GitHubSettings()
     slack: SlackSettings = SlackSettings()
     discord: DiscordSettings = DiscordSettings()
+    log: LogSettings = LogSettings()
+    monitor: MonitorSettings = MonitorSettings()
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """`forkbot sessions`, `forkbot reindex` and `forkbot delete`."""
 
+from contextlib import AbstractAsyncContextManager
+
+from adapters.cli.privacy import keep_private
 from adapters.cli.settings import Setup
 from bot.branches import idle
 from bot.render.phrases import count, inert
-from bot.sessions.store import open_store
+from bot.sessions.store import SessionStore, open_store
 
 
 async def list_sessions(setup: Setup, search: str) -> bool:
-    async with open_store(setup.data_dir) as store:
+    async with _store(setup) as store:
         summaries = await store.index.summaries(search)
     if not summaries:
         print("No session has those words." if search else f"No sessions in {setup.data_dir} yet.")
@@ -20,12 +23,17 @@ async def list_sessions(setup: Setup, search: str) -> bool:
 
 
 async def reindex(setup: Setup) -> bool:
-    async with open_store(setup.data_dir) as store:
+    async with _store(setup) as store:
         print(f"Indexed {count(await store.index.rebuild(), 'session')}.")
     return True
 
 
 async def delete(setup: Setup, start_of_id: str) -> bool:
     print(f"Deleted session {await idle.delete(setup.data_dir, start_of_id)}.")
-    async with open_store(setup.data_dir):  # opening it drops the session from the index
+    async with _store(setup):  # opening it drops the session from the index
         return True
+
+
+def _store(setup: Setup) -> AbstractAsyncContextManager[SessionStore]:
+    keep_private(setup.data_dir, setup.file)
+    return open_store(setup.data_dir)

@@ -1,6 +1,5 @@
 """Puts the bot's parts together from the settings."""
 
-import logging
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -9,6 +8,7 @@ import anyio
 import httpx
 from anyio.abc import TaskStatus
 
+from adapters.cli.privacy import keep_private
 from adapters.cli.settings import Setup
 from bot.branches.choices import Choices
 from bot.branches.idle import close_all
@@ -38,6 +38,7 @@ def secrets_of(setup: Setup) -> Secrets:
 async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterator[Services]:
     """`personal` is for the operator's own terminal: any model, a subscription's too."""
     setup.operator.check()
+    keep_private(setup.data_dir, setup.file)
     # Each run holds a connection for as long as it streams, so a cap would queue threads unseen.
     client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
     settings, token = setup.settings, setup.variables.get("GITHUB_TOKEN")
@@ -85,17 +86,3 @@ async def on_interrupt(react: Callable[[], object], *, task_status: TaskStatus[N
         await anext(signals)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     react()
-
-
-def start_logging(setup: Setup, level: int) -> None:
-    secrets = secrets_of(setup)
-
-    class Masking(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return secrets.mask(super().format(record))
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(Masking("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.basicConfig(handlers=[handler])
-    for package in ("adapters", "bot"):
-        logging.getLogger(package).setLevel(level)

@@ -1,0 +1,87 @@
+"""The log on standard error, as text or as JSON."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from types import TracebackType
+from typing import Literal
+
+from bot.secrets import Secrets
+from bot.settings import Table
+from bot.telemetry import subject
+
+log = logging.getLogger(__name__)
+
+# What would end a line, steer a terminal or turn the text around.
+_CONTROLS = re.compile("[\0-\b\n-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class LogSettings(Table):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+def start_logging(settings: LogSettings, secrets: Secrets) -> None:
+    level = logging.getLevelNamesMapping()[settings.level.upper()]
+    handler = logging.StreamHandler()
+    handler.setFormatter({"text": TextLines, "json": JsonLines}[settings.format](secrets))
+    # Below a warning, the libraries log whole payloads.
+    logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING))
+    for package in ("adapters", "bot"):
+        logging.getLogger(package).setLevel(level)
+    logging.captureWarnings(True)
+    sys.excepthook = _log_crash
+
+
+def _log_crash(
+    kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+) -> None:
+    log.critical("forkbot crashed", exc_info=(kind, error, traceback))
+
+
+class _Masking(logging.Formatter):
+    """Masks before anything is escaped, since that would change how a secret is spelled."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__()
+        self._mask = Secrets(each for value in secrets.values for each in _spellings(value)).mask
+
+    def ids(self) -> dict[str, str]:
+        return {name: self._mask(value) for name, value in subject.get().items()}
+
+    def words(self, record: logging.LogRecord) -> dict[str, str]:
+        try:
+            words = {"message": record.getMessage()}
+        except (TypeError, ValueError):  # or `logging` would print the arguments unmasked
+            words = {"message": f"{record.msg} {record.args}"}
+        if record.exc_info:
+            words["traceback"] = self.formatException(record.exc_info)
+        return {name: self._mask(text) for name, text in words.items()}
+
+
+class TextLines(_Masking):
+    def format(self, record: logging.LogRecord) -> str:
+        first, *rest = "\n".join(self.words(record).values()).split("\n")
+        head = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname} {first}"
+        if ids := self.ids():
+            head += f" [{' '.join(f'{name}={value}' for name, value in ids.items())}]"
+        lines = [head, *(f"  | {line}" for line in rest)]
+        return "\n".join(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], each) for each in lines)
+
+
+class JsonLines(_Masking):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        head = {"time": time, "level": record.levelname.lower(), "logger": record.name}
+        return json.dumps(head | self.ids() | self.words(record))
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    """An error may quote a secret, and the traceback of a group indents each line of one."""
+    yield from (secret, *secret.splitlines())
+    yield json.dumps(secret)[1:-1]
+    yield repr(secret)[1:-1]
+    yield repr(f'{secret}"')[1:-2]  # beside a double quote, a single one is escaped
