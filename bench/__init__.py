@@ -1,1 +1,1 @@
-"""Times forks and checkpoints against plain git. Run it with `make bench`."""
+"""Times forkbot against plain git and a bare Slack bot. Run it with `make bench`."""

@@ -2,16 +2,17 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 import anyio
 import httpx
 from anyio.abc import TaskStatus
 
 from adapters.slack.dialect import SlackDialect
-from bot.chat.incoming import Person, Place
+from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.limits import Limit
-from bot.chat.platform import Receive
+from bot.chat.platform import Receive, Sweep
 from bot.render.dialect import Dialect
 from bot.render.page import Page
 from bot.sessions.entries import new_id
@@ -31,12 +32,32 @@ class InstantChat:
     def __init__(self) -> None:
         self._show, self.shown = anyio.create_memory_object_stream[Page](math.inf)
 
-    async def listen(self, receive: Receive, *, task_status: TaskStatus[str]) -> None:
+    @property
+    def heard_at(self) -> datetime:
+        return datetime.now(UTC)
+
+    async def listen(
+        self,
+        receive: Receive,
+        connected: Callable[[], None] = lambda: None,
+        *,
+        task_status: TaskStatus[str],
+    ) -> None:
         self.receive = receive
+        connected()
         task_status.started("forkbot")
         await anyio.sleep_forever()
 
-    async def post(self, place: Place, page: Page, key: str) -> str:
+    async def channels(self) -> list[str]:
+        return []
+
+    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
+        return Sweep((), ())
+
+    async def missed(self, thread: Place, since: datetime) -> list[Said]:
+        return []
+
+    async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
         self._show.send_nowait(page)
         return new_id()
 
@@ -56,9 +77,27 @@ class InstantChat:
         return Place(place.channel, post)
 
     async def thread_beside(
-        self, place: Place, title: str, first: Page, opener: Person, key: str
+        self,
+        place: Place,
+        title: str,
+        first: Page,
+        opener: Person,
+        key: str,
+        tried: datetime | None = None,
     ) -> Place:
         return Place(place.channel, new_id())
+
+    async def discussion(self, said: Said, most: int) -> list[Remark]:
+        return []
+
+    async def rename(self, place: Place, title: str) -> None:
+        pass
+
+    async def is_private(self, place: Place) -> bool:
+        return False
+
+    async def is_shared(self, place: Place) -> bool:
+        return False
 
     def link(self, place: Place, post: str | None = None) -> str:
         return "https://chat.example.com"

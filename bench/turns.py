@@ -11,11 +11,13 @@ import httpx
 
 from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
+from bench.figures import Bounded, Report
 from bench.instant import TURNS_A_RUN, WINDOW, InstantChat, InstantModel
 from bench.repository import generate
 from bot.chat.access import Access
 from bot.chat.incoming import Person, Place, Said
 from bot.chat.serving import serve
+from bot.forge.github import GitHub
 from bot.providers.catalog import Catalog
 from bot.render.page import Page
 from bot.sessions.entries import new_id
@@ -88,7 +90,7 @@ async def _compare(chat: InstantChat, model: InstantModel) -> tuple[list[Lap], l
     return short, long
 
 
-async def targets() -> list[tuple[str, float, float]]:
+async def targets() -> Report:
     chat, model, stop = InstantChat(), InstantModel(), anyio.Event()
     with TemporaryDirectory(prefix="forkbot-bench-") as folder:
         generate(Path(folder, "source.git"), 100)
@@ -99,7 +101,8 @@ async def targets() -> list[tuple[str, float, float]]:
             services.models = Catalog(
                 settings.providers, {}, client, settings.model, models=settings.models
             )
-            tasks.start_soon(serve, chat, Access(), services, stop)
+            github = GitHub(settings.github, None, client)
+            tasks.start_soon(serve, chat, Access(), services, github, stop)
             await anyio.wait_all_tasks_blocked()
             short, long = map(_averaged, await _compare(chat, model))
             stop.set()
@@ -107,8 +110,8 @@ async def targets() -> list[tuple[str, float, float]]:
         times = f"{lap.to_text:.1f} ms a turn, {lap.to_checkpoint:.1f} ms with the checkpoint"
         print(f"  at {turns:5,} turns, {lap.tokens:,.0f} tokens: {times}")
     return [
-        ("turn, long session to short", long.to_text / short.to_text, 2),
-        ("the same, with the checkpoint", long.to_checkpoint / short.to_checkpoint, 2),
+        Bounded("turn, long session to short", long.to_text / short.to_text, 2),
+        Bounded("the same, with the checkpoint", long.to_checkpoint / short.to_checkpoint, 2),
     ]
 
 

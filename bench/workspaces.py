@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from bench.figures import Bounded, Report
 from bench.repository import generate, path_of, shell
 from bot.workspace.workspace import Workspace
 from bot.workspace.workspaces import Workspaces
@@ -121,12 +122,14 @@ async def measure(files: int) -> Trial:
     return trial
 
 
-async def targets() -> list[tuple[str, float, float]]:
+async def targets() -> Report:
     small, large = await measure(5_000), await measure(50_000)
     return [
-        ("fork, times git", small.fork.ratio, 2),
-        ("checkpoint, times git", small.checkpoint.ratio, 3),
-        ("KB added", max(small.growth + large.growth) / 1000, 200),
-        ("fork ratio, large to small", large.fork.ratio / small.fork.ratio, 1.5),
-        ("checkpoint ratio, large to small", large.checkpoint.ratio / small.checkpoint.ratio, 1.5),
+        Bounded("fork, times git", small.fork.ratio, 2),
+        Bounded("checkpoint, times git", small.checkpoint.ratio, 3),
+        Bounded("KB added", max(small.growth + large.growth) / 1000, 200),
+        Bounded("fork ratio, large to small", large.fork.ratio / small.fork.ratio, 1.5),
+        Bounded(
+            "checkpoint ratio, large to small", large.checkpoint.ratio / small.checkpoint.ratio, 1.5
+        ),
     ]

@@ -1,0 +1,61 @@
+"""What a row found, and whether that meets its target."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Bounded:
+    name: str
+    value: float
+    limit: float
+    unit: str = ""
+    strictly: bool = False
+
+    @property
+    def met(self) -> bool:
+        return self.value < self.limit if self.strictly else self.value <= self.limit
+
+    def __str__(self) -> str:
+        target = f"{'under' if self.strictly else 'at most'} {self.limit:g}{self.unit}"
+        return f"{_verdict(self.met)} {self.name}: {_short(self.value)}{self.unit}; target {target}"
+
+
+@dataclass(frozen=True)
+class Compared:
+    name: str
+    ours: float
+    floor: float
+    unit: str
+    times: float
+    or_above: float = 0
+    """A distance from the floor that is good enough at any ratio."""
+    floor_name: str = "floor"
+
+    @property
+    def met(self) -> bool:
+        return self.ours <= max(self.floor * self.times, self.floor + self.or_above)
+
+    def __str__(self) -> str:
+        ours, floor = (f"{_short(value)}{self.unit}" for value in (self.ours, self.floor))
+        allowance = f", or {self.or_above:g}{self.unit} above" if self.or_above else ""
+        return (
+            f"{_verdict(self.met)} {self.name}: {ours}, {self.floor_name} {floor}, "
+            f"{self.ours / self.floor:.2f}x; target {self.times:g}x{allowance}"
+        )
+
+
+Figure = Bounded | Compared
+Report = list[Figure | str]
+"""Figures, and notes on how they were taken."""
+
+
+def spread(samples: list[float], unit: str) -> str:
+    return f"{_short(min(samples))} to {_short(max(samples))}{unit}"
+
+
+def _verdict(met: bool) -> str:
+    return "met   " if met else "MISSED"
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
