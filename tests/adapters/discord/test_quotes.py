@@ -1,8 +1,7 @@
-from datetime import UTC, datetime
-
 import pytest
 
 from bot.chat.incoming import Person
+from tests.standins.discord.records import time_of
 
 pytestmark = pytest.mark.usefixtures("platform")
 
@@ -30,7 +29,7 @@ async def test_a_reply_quotes_its_target_with_roles_and_files(discord, quote, re
     roles = frozenset({discord.role, discord.guild_id})
     assert (remark.post, remark.author) == (post.id, Person(discord.bob, "Bobby", roles))
     assert remark.text == "@Alice it broke\n\nlong"
-    assert remark.time == datetime(2024, 10, 27, 7, 35, 52, 832000, UTC)
+    assert remark.time == time_of(post.id)
     assert [await each.fetch(10) for each in remark.attachments] == [b"boom"]
     assert discord.calls.count("message") == (0 if resolved else 1)
 

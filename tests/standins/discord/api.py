@@ -9,12 +9,16 @@ from aiohttp import web
 
 from tests.standins.chat import BOT
 
+from .channels import Channels
+from .listings import Listings
 from .records import APP, OWNER, User
 from .rules import Refusal
 
 TOKEN = "standin.discord.token"
 MESSAGES = "/channels/{holder}/messages"
 MEMBERS = "/channels/{holder}/thread-members"
+ARCHIVED = "/channels/{holder}/threads/archived"
+JOINED = "/channels/{holder}/users/@me/threads/archived/private"
 
 
 class Bucket:
@@ -45,8 +49,10 @@ class Bucket:
 
 
 class RestApi:
-    def __init__(self, discord, channels, interactions):
+    def __init__(self, discord, messages, interactions):
+        channels, listings = Channels(discord, messages), Listings(discord.guild)
         self.faults = defaultdict(list)  # call: (status, retry_after) for its next requests
+        self.losses = defaultdict(list)  # call: a status for its next replies, or None for no reply
         self._discord = discord
         self._interactions = interactions
         self._everything = Bucket(50, 1)
@@ -57,16 +63,20 @@ class RestApi:
             ("application", "GET /oauth2/applications/@me", self._application),
             ("sync", "PUT /applications/{app}/commands", interactions.sync),
             ("channel", "GET /channels/{holder}", channels.get),
-            ("rename", "PATCH /channels/{holder}", channels.rename),
+            ("rename", "PATCH /channels/{holder}", channels.change),
             ("person", "GET /guilds/{guild}/members/{user}", discord.guild.get_member),
-            ("message", f"GET {MESSAGES}/{{post}}", channels.message),
-            ("history", f"GET {MESSAGES}", channels.history),
-            ("post", f"POST {MESSAGES}", channels.post),
-            ("edit", f"PATCH {MESSAGES}/{{post}}", channels.edit),
-            ("delete", f"DELETE {MESSAGES}/{{post}}", channels.delete),
-            ("receipt", f"PUT {MESSAGES}/{{post}}/reactions/{{emoji}}/@me", channels.react),
+            ("message", f"GET {MESSAGES}/{{post}}", messages.message),
+            ("history", f"GET {MESSAGES}", messages.history),
+            ("post", f"POST {MESSAGES}", messages.post),
+            ("edit", f"PATCH {MESSAGES}/{{post}}", messages.edit),
+            ("delete", f"DELETE {MESSAGES}/{{post}}", messages.delete),
+            ("receipt", f"PUT {MESSAGES}/{{post}}/reactions/{{emoji}}/@me", messages.react),
             ("thread", f"POST {MESSAGES}/{{post}}/threads", channels.thread_under),
             ("thread", "POST /channels/{holder}/threads", channels.thread),
+            ("active", "GET /guilds/{guild}/threads/active", listings.active),
+            ("archived", f"GET {ARCHIVED}/public", listings.public),
+            ("archived", f"GET {ARCHIVED}/private", listings.private),
+            ("archived", f"GET {JOINED}", listings.joined),
             ("members", f"GET {MEMBERS}", channels.members),
             ("member", f"GET {MEMBERS}/{{user}}", channels.member),
             ("invite", f"PUT {MEMBERS}/{{user}}", channels.add_member),
@@ -86,6 +96,12 @@ class RestApi:
         router.add_route("*", "/api/{rest:.*}", self._unknown)
 
     async def _serve(self, call, handler, request):
+        try:
+            return await self._answer(call, handler, request)
+        except ConnectionError:  # The bot died while it was sending.
+            return cut(request)
+
+    async def _answer(self, call, handler, request):
         if call == "post" and request.content_type == "multipart/form-data":
             body, parts = await read_form(request)
             call, handler = "upload", partial(handler, parts=parts)
@@ -93,6 +109,8 @@ class RestApi:
             body = dict(request.query)
         else:
             body = await request.json() if request.can_read_body else {}
+        if call == "rename" and "name" not in body:
+            call = "reopen"
         self._discord.calls.append(call)
         by_token, headers = "token" not in request.match_info, {}
         try:
@@ -110,6 +128,9 @@ class RestApi:
                     self._discord.refused.append(f"{call}: 429")
                     return failure(429, bucket.wait, headers)
             answer = handler(body, **request.match_info)
+            if self.losses[call]:
+                status = self.losses[call].pop(0)
+                return failure(status, 0) if status else cut(request)
             return respond(204 if answer is None else 200, answer, headers)
         except Refusal as refusal:
             self._discord.refused.append(f"{call}: {refusal}")
@@ -155,6 +176,12 @@ def respond(status, answer, headers=None):
         return web.Response(status=status, headers=headers)
     body = json.dumps(answer).encode()
     return web.Response(status=status, body=body, content_type="application/json", headers=headers)
+
+
+def cut(request):
+    if request.transport:
+        request.transport.abort()
+    return web.Response()
 
 
 def failure(status, retry_after, headers=None, *, everywhere=False):

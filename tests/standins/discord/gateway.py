@@ -36,10 +36,11 @@ class Session:
         self._grew.set()
 
     async def feed(self, socket, sent):
+        """Until the session loses this socket."""
         with suppress(ConnectionError):
-            while True:
+            while self.socket is socket:
                 self._grew.clear()
-                while sent < len(self._frames):
+                while sent < len(self._frames) and self.socket is socket:
                     await socket.send_str(self._frames[sent])
                     sent += 1
                 await self._grew.wait()
@@ -50,6 +51,7 @@ class Gateway:
         self.identifies = self.resumes = 0
         self._discord = discord
         self._sessions = {}
+        self._open, self._silent = {}, set()  # socket: its transport; those that carry nothing
 
     @property
     def live(self):
@@ -59,21 +61,40 @@ class Gateway:
         for session in self._sessions.values():
             session.add(event, data)
 
+    @property
+    def sockets(self):
+        """How many are open, silent ones too."""
+        return len(self._open)
+
+    def go_silent(self):
+        self._silent.update(self._open)
+        for session in self._sessions.values():
+            session.socket = None
+
     async def drop(self, *, resumable=True):
-        sockets = [s.socket for s in self._sessions.values() if s.socket is not None]
         for session in self._sessions.values():
             session.socket = None
         if not resumable:
             self._sessions.clear()
-        for socket in sockets:
-            await socket.close(code=4000)
+        for socket, transport in list(self._open.items()):
+            if socket in self._silent:
+                transport.abort()
+            else:
+                await socket.close(code=4000)
 
     async def serve(self, request):
-        socket, session, feeding = web.WebSocketResponse(timeout=1), None, None
-        await socket.prepare(request)
+        if faults := self._discord.api.faults["gateway"]:
+            return web.Response(status=faults.pop(0)[0])
+        # aiohttp would answer a close by itself, which a silent socket must not.
+        socket, session, feeding = web.WebSocketResponse(timeout=1, autoclose=False), None, None
         try:
-            await socket.send_json({"op": HELLO, "d": {"heartbeat_interval": 41250}})
+            await socket.prepare(request)
+            self._open[socket] = request.transport
+            hello = {"heartbeat_interval": round(self._discord.heartbeat_interval * 1000)}
+            await socket.send_json({"op": HELLO, "d": hello})
             async for received in socket:
+                if socket in self._silent:
+                    continue
                 frame = received.json() if received.type is WSMsgType.TEXT else {"op": None}
                 if frame["op"] == HEARTBEAT:
                     await socket.send_json({"op": ACK})
@@ -83,14 +104,18 @@ class Gateway:
                         session.socket = socket
                         sent = frame["d"].get("seq", 0)
                         feeding = asyncio.create_task(session.feed(socket, sent))
+            while socket in self._silent and request.transport:
+                await asyncio.sleep(0.02)
         except ConnectionError:
             pass
         finally:
+            self._open.pop(socket, None)
+            self._silent.discard(socket)
             if feeding:
                 feeding.cancel()
             if session and session.socket is socket:
                 session.socket = None
-        return socket
+        return socket if socket.prepared else web.Response()
 
     async def _admit(self, socket, op, data):
         if data["token"] != self._discord.env["DISCORD_TOKEN"]:
@@ -110,6 +135,8 @@ class Gateway:
     def _start(self, intents):
         self.identifies += 1
         session, guild = Session(intents), self._discord.guild
+        # Otherwise the session of each killed bot would gather events for ever.
+        self._sessions = {key: s for key, s in self._sessions.items() if s.socket is not None}
         self._sessions[session.id] = session
         ready = {
             "user": guild.users[BOT].wire(),

@@ -1,10 +1,11 @@
 """One Discord server: its state, and the gateway event that each change causes."""
 
-from itertools import count
+from datetime import UTC, datetime
 
 from tests.standins.chat import BOT
 
-from .records import BOT_ROLE, BOT_USER, GUILD, OWNER, WHEN, Message, Thread, User, own_id, roles
+from . import records
+from .records import BOT_ROLE, BOT_USER, GUILD, OWNER, Message, Thread, User, own_id, roles
 from .rules import Refusal, mentioned_roles
 
 
@@ -15,10 +16,15 @@ class Guild:
         self.resolves_replies = True  # Discord does not promise to
         self._all_posts = all_posts
         self._dispatch = dispatch
-        self._ids = count(1_300_000_000_000_000_000)
+        self._last_id = 0
 
     def new_id(self):
-        return str(next(self._ids))
+        self._last_id = max(self._last_id + 1, records.snowflake(datetime.now(UTC)))
+        return str(self._last_id)
+
+    def active_threads(self):
+        seen = [t for t in self.threads.values() if t.visible and not t.archived]
+        return [t for t in seen if "view_channel" not in self.channels[t.parent].denied]
 
     def locate(self, holder):
         """The channel, and the thread or None, that a channel id on the wire stands for."""
@@ -27,6 +33,15 @@ class Guild:
         if holder not in self.channels:
             raise Refusal(404, 10003, "Unknown Channel")
         return self.channels[holder], None
+
+    def enter(self, holder, *needs):
+        """As `locate`, for a request of the bot's that takes these permissions."""
+        channel, thread = self.locate(holder)
+        if "view_channel" in channel.denied or (thread and not thread.visible):
+            raise Refusal(403, 50001, "Missing Access")
+        if channel.denied.intersection(needs):
+            raise Refusal(403, 50013, "Missing Permissions")
+        return channel, thread
 
     def find(self, holder, message_id):
         message = self.messages.get(message_id)
@@ -55,6 +70,8 @@ class Guild:
         thread_id = under.id if under else self.new_id()
         thread = Thread(thread_id, name, channel.id, owner, private, list(tags), {owner})
         self.threads[thread.id] = thread
+        if channel.forum:
+            channel.last_message = thread.id
         if thread.visible:
             self._dispatch("THREAD_CREATE", thread.wire() | {"newly_created": True})
         if under:
@@ -72,7 +89,7 @@ class Guild:
             self._dispatch("THREAD_CREATE", thread.wire())
 
     def set_archived(self, thread, archived):
-        thread.archived = archived
+        thread.archived, thread.changed = archived, datetime.now(UTC)
         if thread.visible:
             self._dispatch("THREAD_UPDATE", thread.wire())
 
@@ -83,6 +100,8 @@ class Guild:
 
     def delete_thread(self, thread):
         self._dispatch("THREAD_DELETE", self.threads.pop(thread).wire())
+        for message in self.messages.values():
+            message.deleted |= message.thread == thread
 
     def draft(self, author, holder, text, *, message_id=None, **details):
         channel, thread = self.locate(holder)
@@ -100,6 +119,7 @@ class Guild:
             for user in author, *message.mentions:
                 self.join(thread, own_id(user))
         self.messages[message.id] = message
+        (thread or self.channels[holder]).last_message = message.id
         if message.type in (0, 19):
             self._all_posts.append(message)
         self.announce(message)
@@ -107,7 +127,8 @@ class Guild:
 
     def announce(self, message, event="MESSAGE_CREATE"):
         """Only the gateway says what the author, and those mentioned, are in the server."""
-        if message.thread and not self.threads[message.thread].visible:
+        thread = self.threads.get(message.thread)
+        if message.thread and not (thread and thread.visible):
             return
         wire = self.describe(message) | {"guild_id": GUILD}
         wire["mentions"] = [user | self._membership(user["id"]) for user in wire["mentions"]]
@@ -125,7 +146,7 @@ class Guild:
             "type": message.type,
             "content": message.text,
             "author": self.users[message.author].wire(),
-            "timestamp": WHEN,
+            "timestamp": records.time_of(message.id).isoformat(),
             "edited_timestamp": None,
             "attachments": [],
             "embeds": [],
@@ -153,5 +174,5 @@ class Guild:
             "roles": roles(),
             "members": [self.users[BOT].as_member()],
             "channels": [channel.wire() for channel in self.channels.values()],
-            "threads": [t.wire() for t in self.threads.values() if t.visible and not t.archived],
+            "threads": [thread.wire() for thread in self.active_threads()],
         }

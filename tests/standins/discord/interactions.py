@@ -2,16 +2,21 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from uuid import uuid4
 
 from tests.standins.chat import BOT
 
 from .records import APP, GUILD
-from .rules import EPHEMERAL, Refusal, check_command, require
+from .rules import EPHEMERAL, Refusal, check_command, mentioned_users, require
 
 COMMAND, CLICK = 2, 3
 REPLY, DEFER_REPLY, DEFER_UPDATE = 4, 5, 6
+
+
+class UnansweredError(AssertionError):
+    pass
 
 
 @dataclass
@@ -27,13 +32,13 @@ class Interaction:
 
 
 class Interactions:
-    def __init__(self, discord, channels):
+    def __init__(self, discord, messages):
         self.commands = {}  # name: what the bot registered
         self.synced = False  # by the process that logged in last
         self.seconds = 3
         self.by_token = {}
         self._discord = discord
-        self._channels = channels
+        self._messages = messages
 
     def sync(self, body, app):
         for command in body:
@@ -42,6 +47,18 @@ class Interactions:
         self.commands = {c["name"]: known | c | {"id": self._discord.guild.new_id()} for c in body}
         self.synced = True
         return list(self.commands.values())
+
+    async def slash(self, user, holder, text):
+        options = [{"name": "prompt", "type": 3, "value": text}] if text else []
+        [declared] = self.commands["forkbot"]["options"]
+        assert declared["name"] == "prompt" and (text or not declared.get("required"))
+        users = self._discord.guild.users
+        named = [users[each] for each in mentioned_users(text) if each in users]
+        resolved = {
+            "users": {each.id: each.wire() for each in named},
+            "members": {each.id: each.membership() for each in named},
+        }
+        await self.run_command(user, holder, "forkbot", options=options, resolved=resolved)
 
     async def run_command(self, user, holder, name, **data):
         assert name in self.commands, f"The bot registered no {name!r} command."
@@ -70,11 +87,19 @@ class Interactions:
         if message:
             payload["message"] = guild.describe(message)
         self._discord.gateway.dispatch("INTERACTION_CREATE", payload)
-        try:
+        with suppress(TimeoutError):
             await asyncio.wait_for(interaction.answered.wait(), self.seconds)
-        except TimeoutError:
+        if not interaction.answered.is_set():
             state = self._discord.describe()
-            raise AssertionError(f"The bot did not acknowledge in time.\n{state}") from None
+            raise UnansweredError(f"The bot did not acknowledge in time.\n{state}")
+
+    async def attempt(self, action):
+        """Whether it was acknowledged. One made while the bot is away never reaches it."""
+        if self._discord.is_connected:
+            with suppress(UnansweredError):
+                await action()
+                return True
+        return False
 
     def callback(self, body, interaction_id, token):
         interaction, data = self.by_token.get(token), body.get("data") or {}
@@ -117,7 +142,7 @@ class Interactions:
     def _whisper(self, interaction, body):
         private = interaction.thinking or body.get("flags", 0) & EPHEMERAL
         require(private, "the stand-in takes only ephemeral responses")
-        message = self._discord.guild.draft(BOT, interaction.holder, **self._channels.read(body))
+        message = self._discord.guild.draft(BOT, interaction.holder, **self._messages.read(body))
         message.flags |= EPHEMERAL
         self._discord.whispers.append((interaction.user, message.text))
         self._discord.ephemeral_posts.append(message)

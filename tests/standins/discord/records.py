@@ -1,6 +1,7 @@
 """The things in a Discord server, and the shape that each has on the wire."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 from tests.standins.chat import BOT, Post
 
@@ -8,6 +9,7 @@ GUILD, APP, BOT_USER = "900000000000000001", "900000000000000002", "900000000000
 BOT_ROLE, TEAM_ROLE, OWNER = "900000000000000004", "900000000000000005", "900000000000000006"
 GUEST_ROLE = "900000000000000007"
 WHEN = "2026-01-01T00:00:00+00:00"
+EPOCH, MILLISECOND = datetime(2015, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
 PERMISSIONS = {
     "add_reactions": 1 << 6,
     "view_channel": 1 << 10,
@@ -50,6 +52,7 @@ class Channel:
     forum: bool = False
     tags: dict[str, str] = field(default_factory=dict)  # name: id
     require_tag: bool = False
+    last_message: str | None = None  # in a forum, the last thread
 
     def wire(self):
         deny = sum(PERMISSIONS[name] for name in self.denied)
@@ -60,6 +63,7 @@ class Channel:
             "type": 15 if self.forum else 0,
             "name": self.name,
             "position": 0,
+            "last_message_id": self.last_message,
             "flags": 16 if self.require_tag else 0,
             "available_tags": [{"id": v, "name": k, **tag} for k, v in self.tags.items()],
             "permission_overwrites": [{"id": BOT_ROLE, "type": 0, "allow": "0", "deny": str(deny)}],
@@ -78,6 +82,8 @@ class Thread:
     archived: bool = False
     locked: bool = False
     renamed: list[float] = field(default_factory=list)  # when, by the bot
+    last_message: str | None = None
+    changed: datetime = field(default_factory=lambda: datetime.now(UTC))  # archived or reopened
 
     @property
     def visible(self):
@@ -92,14 +98,17 @@ class Thread:
             "owner_id": wire_id(self.owner),
             "name": self.name,
             "type": 12 if self.private else 11,
+            "flags": 0,
+            "last_message_id": self.last_message,
             "message_count": 0,
+            "total_message_sent": 0,
             "member_count": len(self.members),
             "applied_tags": self.tags,
             "thread_metadata": {
                 "archived": self.archived,
                 "locked": self.locked,
                 "auto_archive_duration": 1440,
-                "archive_timestamp": WHEN,
+                "archive_timestamp": self.changed.isoformat(),
             },
         }
 
@@ -117,6 +126,14 @@ class Message(Post):
     def holder(self):
         """The id of the channel or thread that lists it."""
         return self.thread or self.channel
+
+
+def snowflake(time):
+    return (time - EPOCH) // MILLISECOND << 22
+
+
+def time_of(snowflake_id):
+    return EPOCH + (int(snowflake_id) >> 22) * MILLISECOND
 
 
 def wire_id(user):

@@ -72,13 +72,21 @@ def read_name(body):
     return name
 
 
-def read_paging(query):
-    """The limit, and the id that the messages come before."""
-    require(query.keys() <= {"limit", "before"}, "the stand-in pages only backwards")
+def read_numbers(query, *names):
+    require(query.keys() <= set(names), f"the stand-in takes only {names}")
     require(all(re.fullmatch("0|[1-9][0-9]*", value) for value in query.values()), "not a number")
-    limit = int(query.get("limit", 50))
+    return {name: int(value) for name, value in query.items()}
+
+
+def paged(messages, query):
+    """The page of `messages` that is asked for. It is newest first in either direction."""
+    numbers = read_numbers(query, "limit", "before", "after")
+    limit = numbers.pop("limit", 50)
     require(1 <= limit <= 100, "limit must be between 1 and 100")
-    return limit, int(query.get("before", 1 << 64))
+    require(len(numbers) <= 1, "before and after exclude each other")
+    if "after" in numbers:
+        return [m for m in messages if int(m.id) > numbers["after"]][:limit][::-1]
+    return [m for m in messages if int(m.id) < numbers.get("before", 1 << 64)][-limit:][::-1]
 
 
 def check_command(command):

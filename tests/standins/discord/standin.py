@@ -1,17 +1,19 @@
 """The side that tests hold: the server's lifetime, and what people do in Discord."""
 
+from functools import partial
+
 from aiohttp import web
 
 from tests.standins.chat import BOT, ChatStandin
 
 from .api import TOKEN, RestApi
-from .channels import Channels
 from .files import Files
 from .gateway import Gateway
 from .guild import Guild
 from .interactions import CLICK, Interactions
+from .messages import Messages
 from .records import BOT_ROLE, GUEST_ROLE, GUILD, PERMISSIONS, TEAM_ROLE, Channel, User, wire_id
-from .rules import mentioned_users, read_buttons
+from .rules import read_buttons
 from .writing import Writing
 
 POSTING = {name for name in PERMISSIONS if name.startswith(("send_", "create_"))}
@@ -29,14 +31,15 @@ class DiscordStandin(ChatStandin):
         super().__init__()
         self.content_intent, self.members_intent = content_intent, members_intent
         self.env = {"DISCORD_TOKEN": TOKEN}
+        self.heartbeat_interval = 41.25  # seconds, for the sockets that open from now on
         self.calls = []  # each REST request, by the name that `fail_next` takes
         self.ephemeral_posts = []  # the whispers as Posts, whose buttons can be clicked
         self.gateway = Gateway(self)
         self.guild = Guild(self.all_posts, self.gateway.dispatch)
-        self._channels = Channels(self)
-        self.interactions = Interactions(self, self._channels)
-        self._api = RestApi(self, self._channels, self.interactions)
-        self.files = Files(self, self._api.faults)
+        self._messages = Messages(self)
+        self.interactions = Interactions(self, self._messages)
+        self.api = RestApi(self, self._messages, self.interactions)
+        self.files = Files(self, self.api.faults)
         self._writing = Writing(self.guild, self.files)
         self.channel = self.add_channel()
         self.alice = self.add_user("Alice")
@@ -47,7 +50,7 @@ class DiscordStandin(ChatStandin):
 
     async def __aenter__(self):
         app = web.Application(client_max_size=64 << 20)
-        self._api.add_to(app.router)
+        self.api.add_to(app.router)
         app.router.add_get("/gateway", self.gateway.serve)
         app.router.add_get("/files/{id}", self.files.serve)
         app.on_shutdown.append(lambda _: self.gateway.drop())
@@ -68,23 +71,40 @@ class DiscordStandin(ChatStandin):
             f'allow_roles = ["{self.role}"]\n'
         )
 
+    @property
+    def is_connected(self):
+        """A silent socket does not count."""
+        return self.gateway.live and self.interactions.synced
+
     async def connected(self):
-        await self.until(lambda: self.gateway.live and self.interactions.synced)
+        await self.until(lambda: self.is_connected)
+
+    def go_silent(self):
+        """The sockets that are open stay so, and carry nothing either way."""
+        self.gateway.go_silent()
 
     async def drop_connections(self, *, resumable=True):
         """Close every socket. Events wait for a RESUME, or are lost if there can be none."""
         await self.gateway.drop(resumable=resumable)
 
     def fail_next(self, call, status, *, retry_after=1, times=1):
-        """`call` may also be "thread", or any other name in the table of routes."""
-        self._api.faults[call] += [(status, retry_after)] * times
+        """`call` may also be "gateway", or any name in the table of routes, such as "history"."""
+        self.api.faults[call] += [(status, retry_after)] * times
+
+    def lose_next_reply(self, call, times=1):
+        """The call takes effect, and then its connection is cut."""
+        self.api.losses[call] += [None] * times
+
+    def spoil_next_reply(self, call, status):
+        """The call takes effect, and then a proxy answers with this status."""
+        self.api.losses[call].append(status)
 
     def refuse_downloads(self):
         self.files.refusing = True
 
     def forget_nonces(self):
         """As Discord does after a few minutes."""
-        self._channels.nonces.clear()
+        self._messages.nonces.clear()
 
     def add_user(self, name, allowed=True, bot=False):
         user = User(self.guild.new_id(), name, [self.role] if allowed else [], bot)
@@ -169,6 +189,9 @@ class DiscordStandin(ChatStandin):
         self.thread(thread).locked = locked
         self.guild.set_archived(self.thread(thread), True)
 
+    async def remove_thread(self, thread):
+        self.guild.delete_thread(thread)
+
     async def delete(self, post):
         """Remove a post, as a moderator can."""
         post.deleted = True
@@ -177,18 +200,13 @@ class DiscordStandin(ChatStandin):
         self.guild.announce(post)
 
     async def slash(self, user, text, *, channel=None, thread=None):
-        options = [{"name": "prompt", "type": 3, "value": text}] if text else []
-        [declared] = self.interactions.commands["forkbot"]["options"]
-        assert declared["name"] == "prompt" and (text or not declared.get("required"))
-        named = [self.guild.users[u] for u in mentioned_users(text) if u in self.guild.users]
-        resolved = {
-            "users": {each.id: each.wire() for each in named},
-            "members": {each.id: each.membership() for each in named},
-        }
-        holder = thread or channel or self.channel
-        await self.interactions.run_command(
-            user, holder, "forkbot", options=options, resolved=resolved
-        )
+        await self.interactions.slash(user, thread or channel or self.channel, text)
+
+    async def try_slash(self, user, text, **where):
+        return await self.interactions.attempt(partial(self.slash, user, text, **where))
+
+    async def try_click(self, user, post, label):
+        return await self.interactions.attempt(partial(self.click, user, post, label))
 
     async def click(self, user, post, label):
         assert label in post.buttons, f"No {label!r} button among {post.buttons}."
