@@ -116,18 +116,16 @@ class Beginning:
                 self._reruns.await_host(host)  # at once: the answer may come before the run ends
             return verdict
 
-        was_due, self._reruns.due = self._reruns.due, False
+        self._reruns.begin()
         try:
             await run_setup(setup, keeper, outfitter, replace(self._outfit, permit=permit), show)
         except SetupFailed as failure:
+            self._reruns.end()
             sequel = "It runs again once the hosts are allowed." if pending else ""
             return (
                 f"{_SETUP} ran for this branch's own manifests, and {failure}\n"
                 f"What is installed may be the default branch's. {sequel}"
             ).rstrip()
-        except BaseException:
-            self._reruns.due |= was_due
-            raise
         self._reruns.succeed(without=pending)
         return None
 

@@ -1,35 +1,31 @@
 """Sandboxes on this machine, made with bubblewrap."""
 
-import json
 import os
-import signal
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
 
 import anyio
-from anyio.abc import Process
 
 from bot.problem import Problem
 from bot.workspace import system
-from bot.workspace.remedies import locate, remedy
-from bot.workspace.sandbox import Plan, Sandbox, SandboxEnded
+from bot.workspace.confined import Confined
+from bot.workspace.remedies import locate
+from bot.workspace.sandbox import Plan, Sandbox
 
-_START_SECONDS = 60
-_END_SECONDS = 5
-_SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64 << 20}
-_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+# If bwrap's parent dies while it starts, it can leave a child that waits for ever. This parent
+# outlives the bot until the program has spoken, and a program that finds the bot gone ends itself.
+_PARENT = ["/bin/sh", "-c", '"$@"; exit', "sh"]
 
 
 async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
-    """Call it on the event loop: a sandbox dies with the thread that started it."""
     with ExitStack() as stack:
 
         def descriptor(content: bytes) -> int:
             file = os.memfd_create("copy")
             stack.callback(os.close, file)
+            stack.callback(os.ftruncate, file, 0)  # the parent shell keeps it open
             os.pwrite(file, content, 0)
             return file
 
@@ -41,17 +37,18 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
         options = [word for option in _options(plan, copies, hidden) for word in option]
         options += ["--args", str(variables)]
         program = [str(system.python()), "-EsSB", "-Xutf8", "-m", f"inside.{plan.program}"]
+        command = [locate("bwrap"), "--info-fd", str(info.fileno()), *options, "--", *program]
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                [locate("bwrap"), "--info-fd", str(info.fileno()), *options, "--", *program],
+                [*_PARENT, *command],
                 # Not --clearenv, which leaves bwrap's own environment readable in /proc.
                 env={},
                 pass_fds=[info.fileno(), variables, *copies.values()],
                 start_new_session=True,
             )
-        sandbox = _Bubblewrap(process)
+        sandbox = Confined(process)
         try:
-            await sandbox.wait_until_started(info)
+            await sandbox.wait_until_started(info, plan.guard)
         except BaseException:
             await sandbox.kill()
             raise
@@ -77,7 +74,7 @@ def _options(plan: Plan, copies: Mapping[str, int], hidden: Sequence[Path]) -> I
 
     # A bot that runs as root owns the kernel's settings in /proc, even without capabilities.
     yield ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
-    for path, size in _SCRATCH.items():
+    for path, size in system.SCRATCH.items():
         yield ["--size", str(size), "--tmpfs", path]
     yield ["--dir", "/run/lock", "--dir", "/run/postgresql"]
     for path, target in system.links().items():
@@ -95,60 +92,3 @@ def _options(plan: Plan, copies: Mapping[str, int], hidden: Sequence[Path]) -> I
         mode = "0755" if path == system.COMMAND else "0644"
         yield ["--perms", mode, "--file", str(descriptor), path]
     yield ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", system.PROGRAMS]
-
-
-class _Bubblewrap:
-    def __init__(self, process: Process) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self._process = process
-        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        self._first_process: int | None = None
-        self._unread = b""
-        self._killed = False
-
-    async def wait_until_started(self, info: IO[bytes]) -> None:
-        try:
-            with anyio.fail_after(_START_SECONDS):
-                self._unread = await self.receive()
-        except SandboxEnded as end:
-            raise Problem(f"The sandbox cannot start ({end}). {remedy(str(end))}") from None
-        except TimeoutError:
-            raise Problem("The sandbox took too long to start. Check the host's load.") from None
-        info.seek(0)
-        self._first_process = json.load(info)["child-pid"]
-
-    @property
-    def running(self) -> bool:
-        return not self._killed and self._process.returncode is None
-
-    async def send(self, data: bytes) -> None:
-        try:
-            await self._stdin.send(data)
-        except _GONE:
-            raise SandboxEnded(await self._last_words()) from None
-
-    async def receive(self) -> bytes:
-        unread, self._unread = self._unread, b""
-        try:
-            return unread or await self._stdout.receive()
-        except _GONE:
-            raise SandboxEnded(await self._last_words()) from None
-
-    async def kill(self) -> None:
-        if self.running:
-            with suppress(ProcessLookupError):
-                if self._first_process:
-                    # bwrap then exits only once the kernel has ended every other process too.
-                    os.kill(self._first_process, signal.SIGKILL)
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-        self._killed = True
-        with anyio.move_on_after(_END_SECONDS, shield=True):
-            await self._process.aclose()
-
-    async def _last_words(self) -> str:
-        said = b""
-        with anyio.move_on_after(_END_SECONDS), suppress(*_GONE):
-            while True:
-                said = (said + await self._stderr.receive())[-1000:]
-        return said.decode(errors="replace").strip() or "it was killed"

@@ -94,7 +94,7 @@ class Changes:
     async def merge(self, base: str | None, theirs: str | None, *, label: str) -> Merged:
         """Bring what changed from `base` to `theirs` into the working files, and only those.
 
-        After a `Problem` they are as they were, unless the sandbox was killed in mid-merge.
+        After a `Problem` they are as they were. After a kill, the next sandbox or merge sees to it.
         """
         request: JsonObject = {"type": "merge", "base": base, "theirs": theirs, "label": label}
         workspace = self._workspace(writable=True)

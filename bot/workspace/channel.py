@@ -55,6 +55,10 @@ class Printed(Reply):
     """How many bytes are missing between the two ends."""
     code: int | None = None
     """A command that finished without an exit code ran out of time."""
+    flooded: bool = False
+    """It was killed for printing too much."""
+    flooded_earlier: bool = False
+    """What an earlier command left in the background has printed too much since."""
 
 
 class Call(Reply):
@@ -135,10 +139,12 @@ class Channel:
         seconds: float,
         *,
         patience: float,
+        max_output: int | None = None,
         on_progress: Callable[[Printed], None] = lambda printed: None,
     ) -> Printed:
         """Have the helper run a command to its end."""
-        await self.send({"type": "run", "command": command, "timeout": seconds})
+        request: JsonObject = {"type": "run", "command": command, "timeout": seconds}
+        await self.send(request | {"max_output": max_output})
         while (printed := await self.receive(Printed, patience=patience)).type == "running":
             on_progress(printed)
         return printed

@@ -8,12 +8,13 @@ from pathlib import Path
 from bot.problem import Problem
 from bot.workspace import refs
 from bot.workspace.git import GitFailed, git
-from bot.workspace.locks import file_lock
+from bot.workspace.locks import file_lock, is_free
 from bot.workspace.remote import LoginRefused, Remote
 
 FETCH_SECONDS = 900
 _FRESH_SECONDS = 60
 _SHARED_SECONDS = 3
+_DEBRIS = ("packed-refs.new", "shallow_*", "objects/pack/tmp_*", "objects/pack/*.keep")
 _CONFIG = """\
 [core]
     repositoryFormatVersion = 0
@@ -41,6 +42,8 @@ class Downloads:
         self._mirror = mirror
         self._remote = remote
         self.lock = mirror.with_suffix(".lock")
+        self.extras_lock = mirror.with_suffix(".extras.lock")
+        """For submodules, so that a slow one holds up no other session's first answer."""
         self._last_fetch = mirror / "last-fetch"
 
     @asynccontextmanager
@@ -89,7 +92,9 @@ class Downloads:
             raise Problem(f"{url} has no branch yet. Push a first commit, then ask again.")
         detached = [f"+HEAD:{head}"] if head == refs.DETACHED else []
         await self._download("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *detached)
-        self._last_fetch.write_text(head)
+        draft = self._last_fetch.with_suffix(".draft")
+        draft.write_text(head)
+        draft.replace(self._last_fetch)
 
     async def pull(self, number: int) -> None:
         ref = refs.pull_ref(number)
@@ -107,10 +112,14 @@ class Downloads:
             await self._download(commit)
 
     async def _make_ready(self) -> None:
-        """Create the mirror, or clear the locks of a git that was killed in it."""
+        """Create the mirror, or clear up after a git that was killed in it."""
         for stale in [*self._mirror.glob("*.lock"), *self._mirror.glob("refs/**/*.lock")]:
             if not stale.is_relative_to(self._mirror / "refs/submodules"):
                 stale.unlink()
+        debris = [path for pattern in _DEBRIS for path in self._mirror.glob(pattern)]
+        if debris and is_free(self.extras_lock):  # or it may belong to a submodule's fetch
+            for path in debris:
+                path.unlink(missing_ok=True)
         if not self._last_fetch.exists():
             await create(self._mirror)
 

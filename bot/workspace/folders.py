@@ -8,11 +8,14 @@ from pathlib import Path
 from bot.problem import Problem
 from bot.workspace.git import GitFailed
 from bot.workspace.keeping import Keeper, Kept
+from bot.workspace.limits import Limits
 from bot.workspace.locks import file_lock
 from bot.workspace.mirror import Mirror, Start
 from bot.workspace.sandbox import Launch, SandboxEnded
+from bot.workspace.space import Room
 
 _DISK_FULL = ("No space left on device", "Disk quota exceeded", "Out of diskspace")
+_MAKE_ROOM = "Nothing is lost. Make room, for instance with `forkbot delete`, then try again."
 _CHECK_DISK = "Check that forkbot's data folder is intact, writable and not full, then try again."
 
 
@@ -29,6 +32,7 @@ class Folders:
     launch: Launch
     budget: int
     """How many bytes a checkpoint may add before ignored paths are left out."""
+    limits: Limits
 
     @property
     def keeper(self) -> Keeper:
@@ -46,6 +50,7 @@ class Folders:
                     return
                 self._ready.unlink(missing_ok=True)
                 try:
+                    await self._require_room()
                     await (self.keeper.restore(self.origin) if self.origin else self.begin(self))
                     self._ready.touch()
                 except (Problem, OSError):
@@ -60,7 +65,7 @@ class Folders:
             async with file_lock(self._lock):
                 if not self._is_ready():
                     return None
-                kept = await self.keeper.save(self.budget)
+                kept = await self.keeper.save(self.budget, self.limits.disk)
                 self._ready.touch()
                 return kept
 
@@ -107,6 +112,16 @@ class Folders:
     def _is_ready(self) -> bool:
         return self._ready.exists() and (self.root / "workspace").exists()
 
+    async def _require_room(self) -> None:
+        if not Room.at(self.root, self.limits.keep_free).is_low:
+            return
+        await self.keeper.erase()  # half an earlier attempt may be what takes the room
+        if Room.at(self.root, self.limits.keep_free).is_low:
+            raise Problem(
+                "Could not make a workspace: the disk that holds forkbot's data folder has less "
+                f"room than `sandbox.keep_free_mb`. {_MAKE_ROOM}"
+            )
+
     async def _clear(self) -> None:
         self._ready.unlink(missing_ok=True)
         await self.keeper.erase()
@@ -120,6 +135,6 @@ def explained(action: str) -> Iterator[None]:
         if any(words in str(error) for words in _DISK_FULL):
             raise Problem(
                 f"Could not {action}: the disk that holds forkbot's data folder is full. "
-                "Nothing is lost. Make room, for instance with `forkbot delete`, then try again."
+                f"{_MAKE_ROOM}"
             ) from None
         raise Problem(f"Could not {action} ({error}). {_CHECK_DISK}") from None

@@ -5,7 +5,7 @@ import re
 import resource
 import signal
 from collections.abc import Container, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -14,6 +14,7 @@ import anyio
 
 from bot.problem import Problem
 from bot.workspace.remedies import locate
+from bot.workspace.tether import Tether, latched
 
 _REDIRECTING = {
     "GIT_DIR",
@@ -75,22 +76,27 @@ async def git(
     if anonymous:
         inherited = {k: v for k, v in inherited.items() if _IMPERSONAL.fullmatch(k)} | _ANONYMOUS
     # Files, not pipes: a daemon that git starts, such as ssh's master, could hold a pipe open.
-    with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as errors:
+    with ExitStack() as stack:
+        given, output, errors = (stack.enter_context(TemporaryFile()) for _ in range(3))
+        latch = stack.enter_context(latched())
         os.pwrite(given.fileno(), stdin, 0)
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                [locate("git"), f"--git-dir={repository}", *_NO_HOOKS, *arguments],
+                latch.before(locate("git"), f"--git-dir={repository}", *_NO_HOOKS, *arguments),
                 stdin=given,
                 stdout=output,
                 stderr=errors,
                 env={**inherited, **_ENVIRONMENT, **env},
+                pass_fds=[latch.descriptor],
                 start_new_session=True,  # with no terminal, ssh cannot prompt
             )
         async with process:
             for kind, most in limits.items():
-                with suppress(OSError):  # it has ended, or has a lower limit already
+                with suppress(OSError):  # it has a lower limit already
                     resource.prlimit(process.pid, kind, (most, most))
             try:
+                stack.callback(Tether(process.pid).release)
+                latch.open()
                 with anyio.fail_after(timeout):
                     await process.wait()
             except TimeoutError:

@@ -9,12 +9,16 @@ from bot.workspace.erasing import erase
 
 
 def idle_folders(data_dir: Path, seconds: float) -> list[tuple[str, str]]:
-    """The session and the name of each folder that was last filled or saved longer ago."""
+    """The session and the name of each folder that was last filled or saved longer ago.
+
+    One that a kill left half made or half removed counts from when that began.
+    """
     idle = []
-    for ready in data_dir.glob("workspaces/*/*/ready"):
+    for root in data_dir.glob("workspaces/*/*"):
         with suppress(FileNotFoundError):
-            if time.time() - ready.stat().st_mtime > seconds:
-                idle.append((ready.parents[1].name, ready.parent.name))
+            stamp = root / "ready" if (root / "ready").exists() else root
+            if time.time() - stamp.stat().st_mtime > seconds:
+                idle.append((root.parent.name, root.name))
     return sorted(idle)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from bot.workspace.bytecode import compiled
 from bot.workspace.channel import Channel, Data, Done, R, Saved
 from bot.workspace.erasing import erase
 from bot.workspace.extras import Submodule
+from bot.workspace.limits import Guard, Limits
 from bot.workspace.mirror import Mirror, Start
 from bot.workspace.sandbox import HOME, WORKSPACE, Launch, Mount, Plan
 from bot.workspace.system import command_files
@@ -18,7 +19,7 @@ from bot.workspace.system import command_files
 _KEEPER_SECONDS = 1800
 _CONTENTS = ("workspace", "home", "cache")
 _EVERY_SAVE = ("keeper", "frames", "tree", "store", "cache", "survey", "saving")
-_EVERY_START = ("helper", "frames", "shell", "desk", "files", "looking", "relay")
+_EVERY_START = ("helper", "frames", "shell", "desk", "files", "looking", "relay", "mending")
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,17 @@ class Keeper:
     start: Start
     launch: Launch
 
-    def plan_for_tools(self) -> Plan:
+    def plan_for_tools(self, limits: Limits, on_stop: Callable[[str], None]) -> Plan:
         files = self._mirror_head() | command_files() | compiled(*_EVERY_START)
         if shallow := self.mirror.shallow():
             files["/mirror/shallow"] = shallow
-        return Plan("helper", self._mounts(writable=True), files)
+        (self.root / "cache").mkdir(exist_ok=True)
+        guard = Guard(limits, self.measure, self.root / "cache/overfull", on_stop)
+        return Plan("helper", self._mounts(writable=True), files, guard=guard)
+
+    async def measure(self) -> int:
+        """How many bytes of the disk the folders take."""
+        return int((await self._ask(self._mounts(writable=False), Data, {"type": "measure"})).body)
 
     async def erase(self) -> None:
         for name in _CONTENTS:
@@ -77,8 +84,10 @@ class Keeper:
         ]
         await self._fill(request, *originals, *self._stores(self.mirror.prepared))
 
-    async def save(self, budget: int = sys.maxsize) -> Kept:
-        request: JsonObject = {"type": "save", "budget": budget, "commit": self.start.commit}
+    async def save(self, budget: int = sys.maxsize, disk: int = sys.maxsize) -> Kept:
+        """Folders that take more than `disk` lose their largest new files, of whatever kind."""
+        commit = self.start.commit
+        request: JsonObject = {"type": "save", "budget": budget, "disk": disk, "commit": commit}
         mounts = [*self._mounts(writable=False), *self._stores(self.store, writable=True)]
         saved = await self._ask(mounts, Saved, request)
         paths = saved.body.decode(errors="backslashreplace").split("\0")

@@ -25,6 +25,12 @@ async def file_lock(
         await anyio.sleep(0.05)  # a thread that blocks on it could not be cancelled
 
 
+def is_free(path: Path) -> bool:
+    """Whether nobody holds the lock at this moment."""
+    with path.open("a") as file:
+        return _take(file, fcntl.LOCK_EX)
+
+
 def _take(file: IO[str], kind: int) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)

@@ -125,8 +125,7 @@ class Mirror:
 
     @asynccontextmanager
     async def _extras(self, listed: Container[str]) -> AsyncIterator[Extras]:
-        # A lock of its own, so that a slow submodule holds up no other session's first answer.
-        async with file_lock(self._path.with_suffix(".extras.lock")):
+        async with file_lock(self._downloads.extras_lock):
             for stale in self._path.glob("refs/submodules/**/*.lock"):
                 stale.unlink()
             yield Extras(self._path, self._name, listed, self._logins)

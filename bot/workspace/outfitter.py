@@ -28,6 +28,7 @@ class Outfitter:
         hidden: Sequence[Path],
         resolve: Resolve,
     ) -> None:
+        self.limits = settings.limits()
         self._env = settings.env
         self._toolchains = toolchains.checked(settings.toolchains, hidden)
         self._upstream = Upstream.named_in(variables)

@@ -1,6 +1,7 @@
 """What a session remembers of a `setup` that failed, so that it outlives an idle spell."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -8,6 +9,7 @@ class Reruns:
     def __init__(self, folder: Path, branch: str) -> None:
         self._hosts = folder / "awaited"
         self._due = folder / f"{branch}.due"
+        self._begun = folder / f"{branch}.begun"
         self._worked = folder / f"{branch}.worked"
         self._note = folder / f"{branch}.note"
 
@@ -29,7 +31,7 @@ class Reruns:
     @property
     def due(self) -> bool:
         """Whether the command must run in this branch before its next tool call."""
-        return self._due.exists()
+        return self._due.exists() or self._begun.exists()
 
     @due.setter
     def due(self, due: bool) -> None:
@@ -37,6 +39,15 @@ class Reruns:
             self._due.touch()
         else:
             self._due.unlink(missing_ok=True)
+            self.end()
+
+    def begin(self) -> None:
+        """A run that is due stays so until it ends, and another can become due meanwhile."""
+        with suppress(FileNotFoundError):
+            self._due.replace(self._begun)
+
+    def end(self) -> None:
+        self._begun.unlink(missing_ok=True)
 
     def leave_note(self, note: str) -> None:
         """For this branch's model, in place of any that it has not had yet."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from bot.problem import Problem
+from bot.workspace.limits import Guard
 
 WORKSPACE = "/workspace"
 HOME = "/home/sandbox"
@@ -35,10 +36,16 @@ class Plan:
     """Variables besides the system's. They may be secrets."""
     toolchains: Sequence[Path] = ()
     """Folders of the host that count as part of the system."""
+    guard: Guard | None = None
+    """Every sandbox that runs the model's or the repository's commands has one."""
 
 
 class SandboxEnded(Problem):
     """The text is whatever the sandbox said last, for the catcher to put in context."""
+
+
+class LimitReached(SandboxEnded):
+    """The text names the limit and its setting."""
 
 
 class Sandbox(Protocol):

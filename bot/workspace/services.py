@@ -48,6 +48,11 @@ class Services:
                 f"so its services may not be ready yet. Its log is {_LOG}.]"
             )
 
+    def give_up(self) -> None:
+        """The command took its sandbox past a limit."""
+        self._unfinished = False
+        self._report("went past a limit, so this sandbox runs without its services.")
+
     async def check(self, helper: Channel) -> None:
         """See whether the command has ended since. The caller holds the helper's turn."""
         if not self._unfinished or not (code := await _exit_code(helper)):

@@ -1,12 +1,15 @@
 """The `[sandbox]` table of forkbot.toml."""
 
+import os
 import re
 from pathlib import Path
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from bot.settings import Table
+from bot.workspace.limits import MB, Limits
 
+_MOST = 1 << 32
 _OWN_VARIABLES = {
     "PATH": "list the folder above `bin` in `toolchains`",
     "HOME": "remove it",
@@ -21,6 +24,26 @@ class SandboxSettings(Table):
     """Folders that the tools see read-only, at their own paths. Each one's `bin` is on PATH."""
     env: dict[str, str] = {}  # noqa: RUF012
     """Variables for every command. They are not masked, so they are no place for secrets."""
+    memory_mb: int | None = Field(default=None, ge=32, le=_MOST)
+    """For one sandbox's processes and temporary files. Unset, it is 3/4 of the host's memory."""
+    processes: int = Field(default=4096, ge=16, le=_MOST)
+    """In one sandbox at once. Each thread counts as one."""
+    disk_mb: int = Field(default=20_480, ge=1, le=_MOST)
+    """For one branch's workspace and home folder."""
+    output_mb: int = Field(default=1024, ge=1, le=_MOST)
+    """What one command may print, with all that it leaves in the background."""
+    keep_free_mb: int = Field(default=2048, ge=0, le=_MOST)
+    """What sandboxes must leave free on the data folder's disk, up to a tenth of its size."""
+
+    def limits(self) -> Limits:
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return Limits(
+            memory=self.memory_mb * MB if self.memory_mb else installed * 3 // 4,
+            processes=self.processes,
+            disk=self.disk_mb * MB,
+            output=self.output_mb * MB,
+            keep_free=self.keep_free_mb * MB,
+        )
 
     @field_validator("env")
     @classmethod

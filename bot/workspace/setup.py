@@ -1,9 +1,12 @@
 """One run of a repository's `setup` command, in a sandbox that ends with it."""
 
+import signal
+
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.channel import Channel, Printed, Refused
 from bot.workspace.keeping import Keeper
+from bot.workspace.limits import Limits
 from bot.workspace.logs import last_lines
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit, Setup
@@ -32,11 +35,16 @@ async def run_setup(
 
     show("Starting…")
     launch = outfitter.outfitted(keeper.launch, outfit, refusals)
-    helper = await Channel.open(launch, keeper.plan_for_tools())
+    limits = outfitter.limits
+    helper = await Channel.open(launch, keeper.plan_for_tools(limits, lambda reason: None))
     try:
         patience = setup.seconds + _PATIENCE_SECONDS
         printed = await helper.run(
-            setup.command, setup.seconds, patience=patience, on_progress=progress
+            setup.command,
+            setup.seconds,
+            patience=patience,
+            max_output=limits.output,
+            on_progress=progress,
         )
     except (Refused, SandboxEnded) as error:
         raise SetupFailed(mask(f"could not be run to its end ({error}).")) from None
@@ -45,11 +53,17 @@ async def run_setup(
     if printed.code == 0:
         return
 
-    what = (
-        f"was stopped at its time limit of {setup.seconds:g} s."
-        if printed.code is None
-        else f"failed with exit code {printed.code}."
-    )
+    what = _failure(printed, setup, limits)
     log = last_lines(printed, secrets, _LOG_LINES)
     ending = f"The end of its log:\n```\n{log}\n```" if log else "It printed nothing."
     raise SetupFailed(mask("\n".join([f"{what} {ending}", *refusals.take()[:3]])))
+
+
+def _failure(printed: Printed, setup: Setup, limits: Limits) -> str:
+    if printed.flooded:
+        return f"was stopped: {limits.too_much_output}."
+    if printed.code == 128 + signal.SIGXFSZ:
+        return f"was stopped: {limits.too_big_a_file}."
+    if printed.code is None:
+        return f"was stopped at its time limit of {setup.seconds:g} s."
+    return f"failed with exit code {printed.code}."

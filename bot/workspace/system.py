@@ -13,6 +13,8 @@ USER_ID = 1000
 HOSTNAME = "sandbox"
 PROGRAMS = "/forkbot"
 COMMAND = f"{PROGRAMS}/bin/forkbot"
+SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64 << 20}
+"""The folders in memory, with their sizes."""
 
 _TOP_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64")]
 
@@ -71,6 +73,8 @@ def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, 
         "PAGER": "cat",
         "GIT_EDITOR": "true",
         "GIT_TERMINAL_PROMPT": "0",
+        # Or .NET makes a file in memory that is larger than any limit on the size of files.
+        "DOTNET_EnableWriteXorExecute": "0",
     }
 
 

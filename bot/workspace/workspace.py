@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import anyio
 
+from bot.agent.messages import JsonObject
 from bot.problem import Problem
+from bot.workspace.aftermath import Aftermath
 from bot.workspace.attending import Attendant
 from bot.workspace.beginning import Beginning
 from bot.workspace.channel import Channel, Data, Done, Excerpt, Printed, Refused
@@ -15,7 +17,7 @@ from bot.workspace.folders import Folders
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit
 from bot.workspace.outfitter import Outfitter
-from bot.workspace.sandbox import Mount, SandboxEnded
+from bot.workspace.sandbox import LimitReached, Mount, SandboxEnded
 from bot.workspace.services import Services
 from bot.workspace.shelves import MAX_BYTES, Found, as_found
 
@@ -41,6 +43,7 @@ class Workspace:
         beginning.show = lambda output: self.show_setup(output)
         self._launch = outfitter.outfitted(folders.launch, outfit, self.notes)
         self._services = Services(outfit, self.notes, lambda text: self.tell(text))
+        self._aftermath = Aftermath(folders.limits, self.notes, lambda text: self.tell(text))
         self._lent: dict[Mount, int] = {}
         self._helper: Channel | None = None
         self._starting = anyio.Lock()
@@ -102,9 +105,8 @@ class Workspace:
         async with AsyncExitStack() as after_turn, self._turn("run the command") as helper:
             attendant = Attendant(helper, self.outfit.attend)
             after_turn.push_async_callback(attendant.leave)
-            await helper.send(
-                {"type": "run", "command": command, "timeout": timeout, "errands": True}
-            )
+            request: JsonObject = {"type": "run", "command": command, "timeout": timeout}
+            await helper.send(request | {"errands": True, "max_output": self.folders.limits.output})
             deadline = anyio.current_time() + timeout + _PATIENCE_SECONDS
             while True:
                 patience = deadline - anyio.current_time()
@@ -112,6 +114,7 @@ class Workspace:
                 if printed.type == "finished":
                     break
                 yield printed
+        self._aftermath.finished(printed)
         yield printed
 
     async def _running_helper(self) -> Channel:
@@ -122,12 +125,21 @@ class Workspace:
                 await self.folders.fill()
                 while self._beginning.is_rerun_due:
                     await self._beginning.rerun(self.folders.keeper)
-                plan = self.folders.keeper.plan_for_tools()
-                self._lent = _by_inode(await self.outfit.lend())
-                plan = replace(plan, mounts=[*plan.mounts, *self._lent])
-                helper = self._helper = await Channel.open(self._launch, plan)
-                await self._services.start(helper)
+                helper = await self._new_helper()
+                try:
+                    await self._services.start(helper)
+                except LimitReached:
+                    helper = await self._new_helper()
+                    self._services.give_up()
             return helper
+
+    async def _new_helper(self) -> Channel:
+        plan = self.folders.keeper.plan_for_tools(self.folders.limits, self._aftermath.stopped)
+        self._lent = _by_inode(await self.outfit.lend())
+        plan = replace(plan, mounts=[*plan.mounts, *self._lent])
+        helper = self._helper = await Channel.open(self._launch, plan)
+        await self._aftermath.restarted(helper)
+        return helper
 
     @asynccontextmanager
     async def _turn(self, action: str) -> AsyncIterator[Channel]:
@@ -136,8 +148,12 @@ class Workspace:
             if note := self._beginning.take_note():
                 self.notes.add(note)
             async with helper.turn():
-                await self._services.check(helper)
-                yield helper
+                try:
+                    await self._services.check(helper)
+                    yield helper
+                except LimitReached:
+                    self._aftermath.heard()
+                    raise
 
 
 def _by_inode(mounts: Iterable[Mount]) -> dict[Mount, int]:

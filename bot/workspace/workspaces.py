@@ -110,6 +110,7 @@ class Workspaces:
             begin=beginning.fill,
             launch=self._launch,
             budget=self._checkpoint_budget,
+            limits=self._outfitter.limits,
         )
         return Workspace(folders, beginning, self._outfitter, outfit)
 

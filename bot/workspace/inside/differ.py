@@ -8,6 +8,7 @@ from typing import Any
 
 from . import snapshots
 from .frames import Door, Header
+from .mending import take_back_edits
 from .merging import Merge
 from .scanning import scan
 from .snapshots import ABSENT, SUBMODULE, SYMLINK, Snapshot, git
@@ -26,8 +27,8 @@ def main() -> None:
     door = Door()
     request, _ = door.receive()
     try:
-        snapshots.create()
-        answer, patch = respond(request)
+        with snapshots.in_use():
+            answer, patch = respond(request)
     except snapshots.Unknown:
         door.send({"type": "refused", "reason": _UNKNOWN})
     except OSError as error:
@@ -49,6 +50,7 @@ def respond(request: Header) -> tuple[Answer, bytes]:
             return diff(named("old"), named("new"), request["secrets"])
         case "merge":
             base, theirs = named("base"), named("theirs")
+            take_back_edits()
             return merge(start, base, scan(start, branch), theirs, request["label"]), b""
         case "leftovers" if snapshots.is_start_marked():
             paths = leftovers(request["commit"], start, scan(start, branch))

@@ -4,9 +4,9 @@ import os
 import signal
 from collections.abc import Iterator
 
-from . import files, looking, relay
+from . import files, looking, mending, relay
 from .frames import Door, Header
-from .shell import Shell
+from .shell import Job, Shell
 
 _WORKSPACE = "/workspace"
 
@@ -34,9 +34,11 @@ def main() -> None:
 def _serve(request: Header, body: bytes, shell: Shell) -> Iterator[tuple[Header, bytes]]:
     match request["type"]:
         case "run":
-            yield from shell.run(
-                request["command"], request["timeout"], request.get("errands", False)
-            )
+            job = Job(request["command"], request.get("max_output"))
+            yield from shell.run(job, request["timeout"], request.get("errands", False))
+        case "mend":
+            found = mending.remove_git_locks(), mending.take_back_edits()
+            yield {"type": "data"}, os.fsencode("\0\0".join(map("\0".join, found)))
         case "read":
             yield files.read(request["path"], request["skip_lines"], request["max_bytes"])
         case "write":

@@ -48,15 +48,19 @@ def main() -> None:
 
                 found = islice(search(body.split(b"\0")), _MOST_FINDS_NAMED)
                 door.send({"type": "data"}, b"\0".join(map(os.fsencode, found)))
+            case "measure":
+                from .measuring import measure
+
+                door.send({"type": "data"}, b"%d" % measure())
             case "save":
-                checkpoint, left_out = save(request["budget"], request["commit"])
+                checkpoint, left_out = save(request["budget"], request["disk"], request["commit"])
                 names = b"\0".join(map(os.fsencode, left_out[:_MOST_PATHS_NAMED]))
                 door.send({"type": "saved", "checkpoint": checkpoint}, names)
     except OSError as error:
         sys.exit(str(error))
 
 
-def save(budget: int, commit: str) -> tuple[str, list[str]]:
+def save(budget: int, disk: int, commit: str) -> tuple[str, list[str]]:
     """Returns the checkpoint and the paths that it leaves out."""
     from . import cache, store
     from .saving import Saver
@@ -67,14 +71,21 @@ def save(budget: int, commit: str) -> tuple[str, list[str]]:
     with store.writing() as put:
         began = time.time_ns()
         top = survey(records)
-        if left_out or top.unstored_size() > budget:
+        new, room = top.unstored_size(), min(budget, disk // 10)
+        runaways: list[str] = []
+        if new > room:
+            from .measuring import is_overfull, shed
+
+            runaways = shed(top, room) if is_overfull(disk) else []
+        if left_out or new > budget:
             from .budget import omissions
 
             left_out = omissions(top, budget, left_out, commit)
-        checkpoint = top.listing or Saver(put, left_out).save(top)
+        dropped = dict.fromkeys([*runaways, *left_out])
+        checkpoint = top.listing or Saver(put, dropped).save(top)
     store.pin(checkpoint)
     cache.keep(top, began, checkpoint, left_out)
-    return checkpoint, list(left_out)
+    return checkpoint, list(dropped)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _WHOLE_PIPE = 1 << 20
 class Job:
     """One shell, in a process group of its own, and the two ends of what it has printed."""
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, max_output: int | None) -> None:
         self.pipe, writer = os.pipe()
         try:
             self.pid = os.posix_spawnp(
@@ -40,6 +40,15 @@ class Job:
         self.code: int | None = None
         self.printed = 0
         self.output = bytearray()
+        self._max_output = max_output
+
+    @property
+    def flooded(self) -> bool:
+        return self._max_output is not None and self.printed > self._max_output
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
 
     def record(self, data: bytes) -> None:
         self.printed += len(data)
@@ -57,6 +66,7 @@ class Shell:
     def __init__(self, door: Door) -> None:
         self._door = door
         self._job: Job | None = None
+        self._flooded_earlier = False
         self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -70,9 +80,9 @@ class Shell:
         while not self._attend(None):
             pass
 
-    def run(self, command: str, timeout: float, errands: bool) -> Iterator[tuple[Header, bytes]]:
+    def run(self, job: Job, timeout: float, errands: bool) -> Iterator[tuple[Header, bytes]]:
         """Report on a command until its shell exits, whoever still holds its pipe."""
-        job = self._job = Job(command)
+        self._job = job
         self._selector.register(job.pipe, selectors.EVENT_READ, partial(self._drain, job))
         self._desk.is_open = errands
         deadline = time.monotonic() + timeout
@@ -87,10 +97,10 @@ class Shell:
                 self._desk.answer(answer["ticket"], answer["ok"], text)
         self._desk.close()
         if (code := job.code) is None:
-            with suppress(ProcessLookupError):
-                os.killpg(job.pid, signal.SIGKILL)
+            job.kill()
         self._attend(0)
-        yield job.report("finished", code=code)
+        earlier, self._flooded_earlier = self._flooded_earlier, False
+        yield job.report("finished", code=code, flooded=job.flooded, flooded_earlier=earlier)
 
     def _attend(self, timeout: float | None) -> bool:
         """Deal with whatever happens next, and say whether the bot's stream is readable."""
@@ -103,7 +113,11 @@ class Shell:
     def _drain(self, job: Job) -> None:
         if data := os.read(job.pipe, _WHOLE_PIPE):
             job.record(data)
-        else:
+        if job.flooded and job is self._job:
+            job.kill()
+        elif job.flooded:  # the closed pipe ends the writer, and spares what was started with it
+            self._flooded_earlier = True
+        if job.flooded or not data:
             self._selector.unregister(job.pipe)
             os.close(job.pipe)
 

@@ -1,14 +1,15 @@
 """A session's snapshots of source files, in a git directory that the model never reaches.
 
-Nothing here takes a lock: objects are named by content, and every other file appears at once.
+Writers work side by side: objects are named by content, and every other file appears at once.
 """
 
+import fcntl
 import json
 import os
 import re
 import subprocess
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 GIT_DIR = os.environ.get("FORKBOT_SNAPSHOTS", "/changes")
@@ -105,6 +106,33 @@ def create() -> None:
         put_file("config", _CONFIG.encode())
         put_file("objects/info/alternates", b"/mirror/objects\n")
         put_file("HEAD", b"ref: refs/heads/unused\n")
+
+
+@contextmanager
+def in_use() -> Iterator[None]:
+    """Whoever finds the store unused clears up after those that were killed in it."""
+    lock = os.open(GIT_DIR, os.O_RDONLY)
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _sweep()
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    create()
+    mark = f"{GIT_DIR}/draft-{os.urandom(8).hex()}"
+    os.close(os.open(mark, os.O_CREAT, 0o600))
+    try:
+        yield
+    finally:
+        os.unlink(mark)
+
+
+def _sweep() -> None:
+    if drafts := [name for name in os.listdir(GIT_DIR) if name.startswith("draft-")]:
+        for folder, _, names in os.walk(f"{GIT_DIR}/objects"):
+            for name in names:
+                if name.startswith("tmp_"):
+                    os.unlink(f"{folder}/{name}")
+        for name in drafts:
+            os.unlink(f"{GIT_DIR}/{name}")
 
 
 def put_file(name: str, data: bytes, *, mtime_ns: int | None = None) -> None:

@@ -15,6 +15,8 @@ from .tree import CHANGED_MEANWHILE, HOME, WORKSPACE
 Content = tuple[list[str], bool]
 """A file's chunks, and whether the store is known to have them."""
 
+UNREAD: Content = ([], False)
+
 Stamp = tuple[int, ...]
 """The part of a status that changes whenever the file does."""
 
@@ -96,7 +98,7 @@ class Folder:
         known = {
             _stamp(status): content
             for name, content in self.contents.items()
-            if _settled(status := self.statuses[name], moment)
+            if _settled(status := self.statuses[name], moment) and content != UNREAD
         }
         # The entry of a hard link depends on other folders, so its listing is never reused.
         reusable = all(

@@ -2,13 +2,12 @@
 
 import itertools
 import os
-import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from .journal import Journal, parent, take_back
 from .scanning import WORKSPACE
 
 
@@ -53,60 +52,54 @@ def unused(path: str) -> str:
 
 
 class Edits:
-    """All or nothing. What an edit displaces is only moved aside, which needs no room on disk."""
+    """All or nothing."""
 
-    def __init__(self, undo: ExitStack, aside: str) -> None:
-        self._undo = undo
-        self._names_aside = (f"{aside}/{number}" for number in itertools.count())
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
 
     def write(self, path: str, file: File) -> None:
         """Make a new file, which spares the old one's hard links, with the old one's mode."""
         name, permissions = os.path.basename(path), stat.S_IMODE(file.mode)
         for part in itertools.accumulate(path.split("/")[:-1], os.path.join):
-            with suppress(FileExistsError), _parent(part) as folder:
-                os.mkdir(os.path.basename(part), dir_fd=folder)
-                self._undo.callback(os.rmdir, f"{WORKSPACE}/{part}")
-        with _parent(path) as folder:
+            with parent(part) as folder:
+                if not os.path.lexists(f"{WORKSPACE}/{part}"):
+                    self._journal.will_make("folder", part)
+                    os.mkdir(os.path.basename(part), dir_fd=folder)
+        with parent(path) as folder:
             with suppress(FileNotFoundError):
                 old = os.lstat(name, dir_fd=folder).st_mode
                 if stat.S_ISREG(old):
                     permissions = _permissions(old, file.mode)
-                self._move_aside(path)
+                self._journal.move_aside(path)
+            self._journal.will_make("file", path)
             if stat.S_ISLNK(file.mode):
                 os.symlink(file.data, name, dir_fd=folder)
-                self._undo.callback(os.unlink, f"{WORKSPACE}/{path}")
                 return
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(os.open(name, flags, 0o600, dir_fd=folder), "wb") as new:
-                self._undo.callback(os.unlink, f"{WORKSPACE}/{path}")
                 new.write(file.data)
                 os.fchmod(new.fileno(), permissions)
 
     def remove(self, path: str) -> None:
         """As git does, this also removes the folders that it leaves empty."""
-        with suppress(FileNotFoundError), _parent(path) as folder:
+        with suppress(FileNotFoundError), parent(path) as folder:
             if stat.S_ISDIR(os.lstat(os.path.basename(path), dir_fd=folder).st_mode):
                 raise IsADirectoryError(path)
-            self._move_aside(path)
+            self._journal.move_aside(path)
             while (path := os.path.dirname(path)) and not os.listdir(f"{WORKSPACE}/{path}"):
-                self._move_aside(path)
-
-    def _move_aside(self, path: str) -> None:
-        aside = next(self._names_aside)
-        with _parent(path) as folder:
-            os.rename(os.path.basename(path), aside, src_dir_fd=folder)
-        self._undo.callback(os.rename, aside, f"{WORKSPACE}/{path}")
+                self._journal.move_aside(path)
 
 
 @contextmanager
 def editing() -> Iterator[Edits]:
-    """If the block fails, its edits are taken back, the last first."""
-    aside = tempfile.mkdtemp(prefix=".forkbot-", dir=WORKSPACE)
-    with ExitStack() as undo:
-        undo.callback(os.rmdir, aside)
-        yield Edits(undo, aside)
-        undo.pop_all()
-    shutil.rmtree(aside)
+    """If the block fails, its edits are taken back. If it is killed, `mending` does that."""
+    journal = Journal()
+    try:
+        yield Edits(journal)
+    except BaseException:
+        take_back(journal.name)
+        raise
+    journal.commit()
 
 
 def _has_files(folder: str) -> bool:
@@ -120,14 +113,3 @@ def _permissions(old: int, new: int) -> int:
         return stat.S_IMODE(old)
     plain = old & 0o666
     return plain | stat.S_IXUSR | (plain & 0o444) >> 2 if new & stat.S_IXUSR else plain
-
-
-@contextmanager
-def _parent(path: str) -> Iterator[int]:
-    with ExitStack() as stack:
-        folder = os.open(WORKSPACE, os.O_DIRECTORY)
-        stack.callback(os.close, folder)
-        for name in path.split("/")[:-1]:
-            folder = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            stack.callback(os.close, folder)
-        yield folder

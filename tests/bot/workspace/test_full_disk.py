@@ -12,6 +12,7 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.changes import Changes
+from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import DESCRIBE, save, sh
 
@@ -92,7 +93,7 @@ def test_a_full_disk_is_named_and_loses_nothing(scenario, source, data_dir):
 
 
 async def play(scenario, url, disk):
-    workspaces, opened = Workspaces(Path(disk)), []
+    workspaces, opened = Workspaces(Path(disk), sandbox=SandboxSettings(keep_free_mb=0)), []
     start = await workspaces.fetch(url, None)
 
     def open_branch(name, origin):

@@ -1,0 +1,147 @@
+"""Holds one sandbox to its totals, from the host. The less it does, the less it is looked at."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from bot.problem import Problem
+from bot.workspace.census import Census, Nameless, Process, memory
+from bot.workspace.limits import Guard
+from bot.workspace.space import Space
+
+log = logging.getLogger(__name__)
+
+_BUSY_SECONDS = 0.25
+_QUIET_SECONDS = 2
+_EMPTY_SECONDS = 30
+_REST_FOR_WORK = 4
+_MEASURING: RunVar[anyio.Semaphore] = RunVar("measuring")
+_MEASURED_AT_ONCE = 4
+
+T = TypeVar("T")
+
+
+class Watchdog:
+    """`end` kills the sandbox, and returns once its processes are gone."""
+
+    def __init__(self, first_process: int, guard: Guard, end: Callable[[], Awaitable[None]]):
+        self.reason: str | None = None
+        """Why it stopped the sandbox."""
+        self._guard, self._limits, self._end = guard, guard.limits, end
+        self._census, self._space = Census(first_process), Space(guard)
+        self._processes: list[Process] = []
+        self._nameless = Nameless()
+        self._asked, self._stirred = anyio.Event(), anyio.Event()
+        # Its own, so that no other work of the bot's keeps it waiting for a thread.
+        self._threads = anyio.CapacityLimiter(2)
+        self._watching = anyio.CancelScope()
+        # A sandbox outlives the call that starts it, so no caller's task group can hold this.
+        self._task = asyncio.create_task(self._run(), name="watchdog")
+
+    def wake(self) -> None:
+        """The sandbox has been sent something."""
+        self._asked.set()
+
+    def dismiss(self) -> None:
+        self._watching.cancel()
+
+    async def wait(self) -> None:
+        """After a stop, the next sandbox must not start before the folders' size is on record."""
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self._task])
+
+    async def _run(self) -> None:
+        with self._watching:
+            async with anyio.create_task_group() as watches:
+                watches.start_soon(self._keep_up, self._watch_processes)
+                watches.start_soon(self._keep_up, self._watch_files)
+        if self.reason is None:
+            return
+        log.warning("A sandbox is stopped: %s", self.reason)
+        try:
+            self._guard.on_stop(self.reason)
+        finally:
+            await self._end()
+        if self.reason in (self._limits.too_much_disk, self._limits.too_little_free):
+            with suppress(Problem, OSError):
+                await self._space.mark_overfull()
+
+    async def _keep_up(self, watch: Callable[[], Awaitable[str]]) -> None:
+        try:
+            reason = await watch()
+        except (FileNotFoundError, ProcessLookupError):  # it has ended, or its folders are gone
+            await self._end()
+            reason = None
+        except Exception as error:
+            log.exception("A sandbox's watchdog failed")
+            reason = f"its limits could not be checked: {error}"
+        if not self._watching.cancel_called:
+            self.reason = reason
+            self._watching.cancel()
+
+    async def _watch_processes(self) -> str:
+        pause: float = _EMPTY_SECONDS
+        while True:
+            with anyio.move_on_after(pause - _BUSY_SECONDS):
+                await self._asked.wait()
+            await anyio.sleep(_BUSY_SECONDS)
+            was_asked, self._asked = self._asked.is_set(), anyio.Event()
+            before = self._processes
+            if reason := await self._in_thread(self._look):
+                return reason
+            now = self._processes
+            written = max(sum(p.written for p in now) - sum(p.written for p in before), 0)
+            ticks = max(sum(p.ticks for p in now) - sum(p.ticks for p in before), 0)
+            is_busy = was_asked or now != before
+            if reason := self._space.note(written, ticks, could_write=is_busy or len(now) > 1):
+                return reason
+            if is_busy:
+                self._stirred.set()
+            pause = _BUSY_SECONDS if is_busy else min(2 * pause, _QUIET_SECONDS)
+            if len(now) == 1 and not ticks:
+                pause = _EMPTY_SECONDS
+
+    def _look(self) -> str | None:
+        limits, ids = self._limits, self._census.ids()
+        if len(ids) > limits.processes:
+            return limits.too_many_processes
+        processes = self._processes = self._census.processes(ids)
+        if sum(process.threads for process in processes) > limits.processes:
+            return limits.too_many_processes
+        in_files = self._census.scratch() + self._nameless.in_memory
+        if sum(process.resident for process in processes) + in_files <= limits.memory:
+            return None
+        # Twice, because for a moment a child that is being spawned shows all its parent's memory.
+        is_over = all(memory(processes, in_files) > limits.memory for _ in range(2))
+        return limits.too_much_memory if is_over else None
+
+    async def _watch_files(self) -> str:
+        """Apart from the processes, because a sandbox can make this as slow as it likes."""
+        while True:
+            await self._stirred.wait()
+            self._stirred, began = anyio.Event(), anyio.current_time()
+            if len(self._processes) > 1:
+                self._nameless = await self._in_thread(self._count_nameless)
+            else:
+                self._nameless = Nameless()
+            rest = _REST_FOR_WORK * (anyio.current_time() - began)
+            if self._space.is_in_doubt and (reason := await self._measure()):
+                return reason
+            await anyio.sleep(min(rest, _QUIET_SECONDS))
+
+    def _count_nameless(self) -> Nameless:
+        return self._census.nameless(self._processes)
+
+    async def _measure(self) -> str | None:
+        if (places := _MEASURING.get(None)) is None:
+            _MEASURING.set(places := anyio.Semaphore(_MEASURED_AT_ONCE))
+        async with places:
+            return await self._space.measure(self._nameless.on_disk)
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)

@@ -1,0 +1,210 @@
+"""Every runaway here is small and stops by itself, should its limit fail."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+
+from bot.problem import Problem
+from bot.workspace.census import Census
+from bot.workspace.outfit import Outfit, Setup
+from bot.workspace.settings import SandboxSettings
+from bot.workspace.workspaces import Workspaces
+from tests.bot.workspace.fixtures import save, sh, stored, until
+from tests.bot.workspace.outfitted import call
+
+HOLD = "python3 -Sc 'import os, mmap, threading, time\n{}\ntime.sleep(20)'"
+TREE = "grow() { if (($1)); then grow $(($1 - 1)) & grow $(($1 - 1)) & fi; sleep 20; }; grow 5"
+MEMORY = "more than 48 MB of memory, the limit `sandbox.memory_mb`"
+PROCESSES = "more than 32 processes and threads, the limit `sandbox.processes`"
+DISK = "took more than 8 MB, the limit `sandbox.disk_mb`"
+OUTPUT = "printed more than 1 MB, the limit `sandbox.output_mb`"
+RUNAWAYS = {
+    "a tree": (TREE, PROCESSES),
+    "threads": (
+        HOLD.format("for _ in range(36): threading.Timer(20, int).start()"),
+        PROCESSES,
+    ),
+    "many small heaps": (HOLD.format('os.fork(); os.fork(); x = b"x" * (16 << 20)'), MEMORY),
+    "tmpfs": ("head -c 7M /dev/zero | tee /{tmp,dev/shm}/{a,b,c} > /run/a; sleep 20", MEMORY),
+    "files in memory": (
+        HOLD.format('for _ in range(8): os.write(os.memfd_create(""), bytes(7 << 20))'),
+        MEMORY,
+    ),
+    "a deleted file": (
+        "exec 3> a 4> b; rm a b; head -c 5M /dev/zero >&3; head -c 5M /dev/zero >&4; sleep 20",
+        DISK,
+    ),
+    "hidden files": (
+        "mkdir ~/a; head -c 5M /dev/zero | tee ~/a/a > b; chmod 0 ~/a; sleep 20",
+        DISK,
+    ),
+}
+
+
+@pytest.fixture
+async def limited(data_dir, source):
+    opened = []
+
+    async def limited(origin=None, **outfit):
+        settings = SandboxSettings(memory_mb=48, processes=32, disk_mb=8, output_mb=1)
+        workspaces = Workspaces(data_dir, sandbox=settings)
+        start, name = await workspaces.fetch(source.url, None), f"branch-{len(opened)}"
+        workspace = workspaces.open("session", name, source.url, start, origin, Outfit(**outfit))
+        workspace.told = []
+        workspace.tell = workspace.told.append
+        opened.append(workspace)
+        return workspace
+
+    yield limited
+    for workspace in opened:
+        await workspace.close()
+
+
+async def bash(workspace, command):
+    return (await call(workspace, "bash", command=command)).content
+
+
+@pytest.mark.parametrize("runaway", RUNAWAYS)
+async def test_a_runaway_ends_its_own_sandbox_and_names_the_limit(limited, runaway):
+    script, limit = RUNAWAYS[runaway]
+    workspace = await limited()
+    assert (await bash(workspace, script)).count(limit) == 1
+    assert [limit in text for text in workspace.told] == [True]
+    assert await bash(workspace, "ls /tmp; set /proc/[0-9]*; echo $#") == "2\n"
+
+
+async def test_a_runaway_in_the_background_spares_others_and_is_told_with_the_next_call(limited):
+    workspace, other = await limited(), await limited()
+    await sh(other, "touch /tmp/same")
+    await sh(workspace, f"mkfifo go; (read < go; {TREE}) &> /dev/null &")
+    await anyio.Path(workspace.folders.root / "workspace/go").write_text("\n")
+    await until(lambda: workspace.told)
+    assert await bash(workspace, "echo again") == (
+        f"again\n\n[The sandbox was stopped, with its background processes: it ran {PROCESSES}.]"
+    )
+    assert (await bash(other, "ls /tmp"), other.told) == ("same\n", [])
+
+
+async def test_shared_pages_and_address_space_are_not_held_against_it(limited):
+    script = """if True:
+        import mmap, os, time
+        reserved, shared = mmap.mmap(-1, 1 << 44, mmap.MAP_PRIVATE, 0), b"x" * (16 << 20)
+        os.fork(); os.fork(); time.sleep(0.8)
+    """
+    workspace = await limited()
+    assert await bash(workspace, f"python3 -Sc '{script}'; echo $?") == "0\n"
+
+
+async def test_the_kernel_prefers_the_bot(limited):
+    script = "nice; cat /proc/self/oom_score_adj; ulimit -Hf; ulimit -Hu; ulimit -v"
+    niceness = str(min(os.nice(0) + 10, 19))
+    assert (await sh(await limited(), script)).split() == [
+        niceness,
+        "1000",
+        "8192",
+        "40",
+        "unlimited",
+    ]
+
+
+async def test_endless_output_ends_the_command_but_not_the_sandbox(limited):
+    workspace = await limited()
+    result = await bash(workspace, "touch /tmp/same; trap '' PIPE; yes | head -c 99M; sleep 20")
+    assert result.endswith(f"[Exit code 137.]\n\n[A command was stopped: it {OUTPUT}.]")
+    assert workspace.told == [f"A command was stopped: it {OUTPUT}."]
+    assert await bash(workspace, "ls /tmp") == "same\n"
+
+
+async def test_endless_output_in_the_background_ends_the_writer(limited):
+    workspace = await limited()
+    await sh(workspace, "mkfifo go code; (set +e; read < go; timeout 20 yes; echo $? > code) &")
+    assert await bash(workspace, "echo > go; cat code") == (
+        f"141\n\n[A background process lost its output: it {OUTPUT}.]"
+    )
+
+
+async def test_a_huge_file_stops_at_the_limit_and_is_in_no_checkpoint(limited, data_dir):
+    workspace = await limited()
+    await sh(workspace, "echo kept > new")
+    result = await bash(workspace, "head -c 50M /dev/urandom > huge")
+    assert "8 MB, the limit `sandbox.disk_mb`" in result
+    assert (workspace.folders.root / "workspace/huge").stat().st_size == 8 << 20
+    kept = await workspace.folders.save()
+    assert kept.left_out == ("huge",)
+    assert await workspace.folders.save() == kept
+    assert stored(data_dir) < 100_000
+    assert await sh(await limited(kept.files), "ls; cat new") == "app.py\nnew\nkept"
+
+
+async def test_past_the_disk_limit_files_can_be_deleted_but_not_added(limited, data_dir):
+    fill = "mkdir {0}; head -c 10M /dev/urandom | split -b 100K - {0}/; sleep 20"
+    workspace = await limited()
+    assert DISK in await bash(workspace, fill.format("a"))
+    await save(workspace)
+    assert stored(data_dir) < 1 << 20
+    assert await bash(workspace, "head -c 2M /dev/zero > /dev/null; sleep 0.8; echo on") == "on\n"
+    assert DISK in await bash(workspace, fill.format("b"))
+    await sh(workspace, "rm -r a b; head -c 2M /dev/urandom > wanted")
+    await until(lambda: not (workspace.folders.root / "cache/overfull").exists())
+    assert (await workspace.folders.save()).left_out == ()
+
+
+async def test_a_runaway_start_leaves_the_tools_working(limited):
+    workspace = await limited(start=TREE)
+    result = await bash(workspace, "echo works")
+    assert result.startswith("works") and PROCESSES in result and "without its services" in result
+    assert PROCESSES in workspace.told[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "limit"), [(TREE, PROCESSES), ("yes | head -c 99M", OUTPUT)], ids=["tree", "yes"]
+)
+async def test_a_runaway_setup_fails_with_the_limit(limited, command, limit):
+    workspace = await limited(setup=Setup(command))
+    assert limit in await bash(workspace, "true")
+    assert [limit in text for text in workspace.told] == [True]
+
+
+async def test_a_sandbox_with_nothing_running_is_left_alone(limited, monkeypatch):
+    looks, ids = [], Census.ids
+    monkeypatch.setattr(Census, "ids", lambda census: looks.append(1) or ids(census))
+    await sh(await limited(), "true")
+    await until(lambda: looks)
+    await anyio.sleep(1.5)
+    assert len(looks) <= 3
+
+
+def test_a_writer_is_stopped_before_the_hosts_disk_is_full(source, data_dir):
+    data_dir.mkdir()
+    small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(64 << 20), "--tmpfs", data_dir]
+    program = [sys.executable, "-m", "tests.bot.workspace.test_limits", source.url, data_dir]
+    root = Path(__file__).parents[3]
+    result = subprocess.run([*small_disk, *program], cwd=root, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+async def fill_the_disk(url, disk):
+    workspaces = Workspaces(Path(disk), sandbox=SandboxSettings(disk_mb=16))
+    start = await workspaces.fetch(url, None)
+    writer, new = (workspaces.open("session", name, url, start, None) for name in "ab")
+    await writer.prepare()
+    Path(disk, "ballast").write_bytes(bytes(56 << 20))
+    script = "while head -c 100K /dev/urandom >> log; do sleep 0.1; done"
+    assert "`sandbox.keep_free_mb`" in await bash(writer, script)
+    assert (await writer.folders.save()).left_out == ("log",)
+    assert os.statvfs(disk).f_bavail > 0
+    with pytest.raises(Problem, match=re.escape("less room than `sandbox.keep_free_mb`")):
+        await new.prepare()
+    await sh(writer, "rm log")
+    assert await sh(new, "ls") == "app.py"
+    await writer.close()
+    await new.close()
+
+
+if __name__ == "__main__":
+    anyio.run(fill_the_disk, *sys.argv[1:])
