@@ -100,7 +100,7 @@ async def _to_last_request(
 
 async def _to_first_text(bot: Bot, number: int) -> float:
     if len(edits := bot.slack.edited_at) >= _EDITS_IN_A_MINUTE:
-        await anyio.sleep(edits[-_EDITS_IN_A_MINUTE] + 60 - perf_counter())
+        await anyio.sleep(max(0, edits[-_EDITS_IN_A_MINUTE] + 60 - perf_counter()))
     wait = Pause(_WAITS[number])
     bot.model.script(streamed(prose.answer(200), after=wait, per_second=480))
     thread = await bot.mention("Fix the test.")

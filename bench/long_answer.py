@@ -40,7 +40,7 @@ async def _answer_at(bot: Forkbot, size: int, starts: tuple[int, ...]) -> list[t
     idle_share = (usage.own_seconds(bot.pid) - before) / _IDLE_SECONDS
     origin, samples = perf_counter(), []
     for start in starts:
-        await anyio.sleep(origin + start - perf_counter())
+        await anyio.sleep(max(0, origin + start - perf_counter()))
         began, before = perf_counter(), usage.own_seconds(bot.pid)
         await _answer(bot, size)
         seconds = perf_counter() - began
