@@ -17,6 +17,7 @@ WRONG_TOKEN = (
     "Discord does not accept DISCORD_TOKEN. At https://discord.com/developers/applications, "
     "open the application's Bot page, reset the token and copy the new one."
 )
+LOCKED = "This thread is locked. Ask a moderator to unlock it."
 _BAN_SECONDS = 60
 _REMEDIES = {
     10003: "That channel or thread no longer exists. Start again in another.",
@@ -27,9 +28,22 @@ _REMEDIES = {
     50008: "A forum holds only posts. Start one, and mention forkbot in it.",
     50024: "Discord allows no thread here. Use a text channel or a forum.",
     50083: "This thread is archived. Send a message in it to reopen it.",
-    160005: "This thread is locked. Ask a moderator to unlock it.",
+    160005: LOCKED,
     160006: "This server has as many active threads as Discord allows. Close some.",
 }
+
+
+def without_thread_retries() -> aiohttp.TraceConfig:
+    """discord.py repeats a request after a 5xx, though the first may have opened a thread."""
+
+    async def check(_: object, __: object, end: aiohttp.TraceRequestEndParams) -> None:
+        if end.method == "POST" and end.url.name == "threads" and end.response.status >= 500:
+            end.response.close()
+            raise Unavailable(f"Discord answered {end.response.status}")
+
+    trace = aiohttp.TraceConfig()
+    trace.on_request_end.append(check)
+    return trace
 
 
 class Calls:

@@ -1,28 +1,33 @@
 """The discord.py client: hears messages, commands and clicks, and passes them on."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
 import anyio
 import discord
 from discord import app_commands
 
 from adapters.discord import incoming, outgoing
-from adapters.discord.calls import Calls
+from adapters.discord.calls import Calls, without_thread_retries
 from adapters.discord.people import person
-from bot.chat.incoming import Clicked, Commanded, Incoming, Place
+from adapters.discord.pulse import Pulse
+from bot.chat.incoming import Clicked, Commanded, Incoming, Place, Said
 from bot.chat.lanes import Lanes
 from bot.chat.platform import RateLimited, Receive, Refused, Unavailable
 from bot.render.page import Page
+
+if TYPE_CHECKING:
+    from discord.abc import PrivateChannel
+    from discord.guild import GuildChannel
 
 log = logging.getLogger(__name__)
 
 _LONGEST_WAIT = 30
 """The least that discord.py takes. It raises for a longer rate limit instead of sleeping."""
+_RETRY_SECONDS = 1
 
 
 class Client(discord.Client):
@@ -36,9 +41,11 @@ class Client(discord.Client):
             allowed_mentions=discord.AllowedMentions.none(),
             max_ratelimit_timeout=_LONGEST_WAIT,
             max_messages=None,
+            http_trace=without_thread_retries(),
         )
         self.calls = Calls(self)
-        self.identified = asyncio.Event()
+        self.pulse = Pulse()
+        self._kept: dict[int, GuildChannel] = {}
         self._lanes = Lanes()
         self._under_way: set[anyio.CancelScope] = set()
         self.tree = app_commands.CommandTree(
@@ -51,7 +58,9 @@ class Client(discord.Client):
         @app_commands.describe(prompt="What to do, or !help")
         async def command(interaction: discord.Interaction, prompt: str = "") -> None:
             if interaction.guild:
-                text = incoming.as_typed(prompt, interaction.guild, _named_users(interaction))
+                text = incoming.as_typed(
+                    prompt, interaction.guild, incoming.named_users(interaction)
+                )
                 await self._interact(interaction, partial(Commanded, text=text))
 
         @self.tree.context_menu(name="Fork from here")
@@ -68,7 +77,20 @@ class Client(discord.Client):
         for handler in self._under_way:
             handler.cancel()
         self.calls.abandon()
+        self.pulse.abandon()
         await super().close()
+
+    def keep_channels(self) -> None:
+        """A new session empties the cache until Discord has announced the servers again."""
+        self._kept |= {channel.id: channel for channel in self.get_all_channels()}
+
+    def release_channels(self) -> None:
+        self._kept = {}
+
+    def get_channel(
+        self, channel: int, /
+    ) -> "GuildChannel | discord.Thread | PrivateChannel | None":
+        return super().get_channel(channel) or self._kept.get(channel)
 
     async def find_channel(self, channel: int) -> discord.abc.GuildChannel | discord.Thread:
         """An archived thread is not in the cache."""
@@ -77,22 +99,27 @@ class Client(discord.Client):
             raise Refused("forkbot works in servers only.")
         return found
 
-    async def on_connect(self) -> None:
-        self.identified.set()
+    async def said(
+        self, message: discord.Message, guild: discord.Guild, place: Place
+    ) -> Said | None:
+        """None for a message that the chat layer has no use for."""
+        if not incoming.may_matter(message, guild, place):
+            return None
+        whisper = partial(self._reply, message, place)
+        said = await incoming.said(self.calls, message, guild, place, whisper)
+        is_empty = not (said.text or said.to_bot or said.attachments or message.message_snapshots)
+        return None if is_empty else said
 
     async def on_message(self, message: discord.Message) -> None:
         guild = message.guild
         if guild is None or not incoming.is_from_a_person(message):
             return
-        with self._handling("message"):
+        with self._handling("message"), self.pulse.holding():
             # A download or a look-up must not let a later message overtake this one.
             async with self._lanes[message.channel.id]:
-                place = await self._place_of(message)
-                if place.thread is None and not incoming.mentions_bot(message, guild):
-                    return
-                whisper = partial(self._reply, message, place)
-                said = await incoming.said(self.calls, message, guild, place, whisper)
-            if said.text or said.to_bot or said.attachments or message.message_snapshots:
+                await self.pulse.settled()
+                said = await self.said(message, guild, await self._place_of(message))
+            if said:
                 await self.receive(said)
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
@@ -121,6 +148,7 @@ class Client(discord.Client):
 
         with self._handling("command or click"):
             await self.calls.make(partial(interaction.response.defer, ephemeral=True), place)
+            await self.pulse.settled()
             author = person(interaction.user)
             await self.receive(
                 act(place=place, author=author, whisper=whisper, id=str(interaction.id))
@@ -133,7 +161,13 @@ class Client(discord.Client):
             return incoming.place_of(message.channel)
         unknown = Place(str(message.channel.id))
         find = partial(self.find_channel, message.channel.id)
-        return incoming.place_of(await self.calls.make(find, unknown))
+        while True:  # The gateway does not send a message twice.
+            try:
+                return incoming.place_of(await self.calls.make(find, unknown))
+            except Unavailable:
+                await anyio.sleep(_RETRY_SECONDS)
+            except RateLimited as limit:
+                await anyio.sleep(limit.seconds)
 
     async def _reply(self, message: discord.Message, place: Place, page: Page) -> None:
         """Discord has no private answer to a message."""
@@ -159,9 +193,3 @@ class Client(discord.Client):
 
 def permission_to_post(place: Place) -> str:
     return "send_messages_in_threads" if place.thread else "send_messages"
-
-
-def _named_users(interaction: discord.Interaction) -> dict[int, str]:
-    """Those whom a command's text mentions. discord.py resolves only options of the user type."""
-    users = cast(dict[str, Any], interaction.data).get("resolved", {}).get("users", {})
-    return {int(key): user.get("global_name") or user["username"] for key, user in users.items()}

@@ -31,8 +31,12 @@ async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
         parent = client.get_partial_messageable(channel.id, guild_id=guild.id)
         home = holder if isinstance(channel, discord.ForumChannel) else parent
         starter = await calls.make(partial(replies.fetch, home, holder.id), place, _NEEDS)
-        latest = await calls.make(partial(_latest, holder, guild, post, most), place, _NEEDS)
-        messages = [starter, *latest] if starter else latest
+        first = starter if starter and remarks.is_quotable(starter, guild) else None
+        latest, cut = await calls.make(partial(_latest, holder, guild, post, most), place, _NEEDS)
+        if cut and not first:
+            before = latest[0].id if latest else post
+            first = await calls.make(partial(_oldest, holder, guild, before), place, _NEEDS)
+        messages = [first, *latest] if first else latest
     else:
         messages = await calls.make(partial(_chain, holder, post), place, _NEEDS)
     quotable = [message for message in messages if remarks.is_quotable(message, guild)]
@@ -42,14 +46,28 @@ async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
 
 async def _latest(
     thread: discord.PartialMessageable, guild: discord.Guild, before: int, most: int
-) -> list[discord.Message]:
+) -> tuple[list[discord.Message], bool]:
+    """Also whether there may be older ones."""
     found: list[discord.Message] = []
-    async for message in thread.history(limit=most + _MAX_SKIPPED, before=discord.Object(before)):
+    read, limit = 0, most + _MAX_SKIPPED
+    async for message in thread.history(limit=limit, before=discord.Object(before)):
+        read += 1
         if message.id != thread.id and remarks.is_quotable(message, guild):
             found.append(message)
         if len(found) >= most:
+            return found[:most][::-1], True
+    return found[::-1], read == limit
+
+
+async def _oldest(
+    thread: discord.PartialMessageable, guild: discord.Guild, before: int
+) -> discord.Message | None:
+    async for message in thread.history(limit=_MAX_SKIPPED, after=thread):
+        if message.id >= before:
             break
-    return found[:most][::-1]
+        if remarks.is_quotable(message, guild):
+            return message
+    return None
 
 
 async def _chain(channel: discord.PartialMessageable, post: int) -> list[discord.Message]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any, cast
 
 import discord
 
@@ -35,6 +36,10 @@ def mentions_bot(message: discord.Message, guild: discord.Guild) -> bool:
     return not mentioned.isdisjoint(_own_ids(guild))
 
 
+def may_matter(message: discord.Message, guild: discord.Guild, place: Place) -> bool:
+    return is_from_a_person(message) and (bool(place.thread) or mentions_bot(message, guild))
+
+
 async def said(
     calls: Calls,
     message: discord.Message,
@@ -61,6 +66,9 @@ async def said(
             quoted = remarks.sources(target) + quoted
     elif post := replies.target_id(message):
         reply_to = str(post)
+    # What people quote to each other never reaches the model, so it is worth no request.
+    present = [message.author, *message.mentions]
+    quotes = await remarks.remarks(calls, guild, place, quoted, present, ask=to_bot or not to_other)
     return Said(
         place=place,
         author=person(message.author),
@@ -71,7 +79,7 @@ async def said(
         to_other=to_other,
         reply_to=reply_to,
         attachments=attachments,
-        quotes=tuple(await remarks.remarks(calls, guild, place, quoted)),
+        quotes=tuple(quotes),
     )
 
 
@@ -80,6 +88,12 @@ def as_typed(text: str, guild: discord.Guild, names: Mapping[int, str]) -> str:
     while (opening := _MENTION.match(text)) and int(opening[1]) in _own_ids(guild):
         text = text[opening.end() :].lstrip()
     return markup.spelt(text, guild, names)
+
+
+def named_users(interaction: discord.Interaction) -> dict[int, str]:
+    """Those whom a command's text mentions. discord.py resolves only options of the user type."""
+    users = cast(dict[str, Any], interaction.data).get("resolved", {}).get("users", {})
+    return {int(key): user.get("global_name") or user["username"] for key, user in users.items()}
 
 
 def _own_ids(guild: discord.Guild) -> set[int]:

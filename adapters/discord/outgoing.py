@@ -58,6 +58,10 @@ def buttons(page: Page) -> discord.ui.View:
     return view
 
 
+def actions(page: Page) -> list[str]:
+    return [button.action for button in page.buttons[:_MAX_BUTTONS]]
+
+
 def nonce(key: str) -> str:
     """For a few minutes, Discord answers a repeated nonce with the earlier message."""
     return sha256(key.encode()).hexdigest()[:_MAX_NONCE]

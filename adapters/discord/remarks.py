@@ -45,16 +45,28 @@ def forwarded(message: discord.Message) -> list[Source]:
 
 
 async def remarks(
-    calls: Calls, guild: discord.Guild, place: Place, quoted: Sequence[Source]
+    calls: Calls,
+    guild: discord.Guild,
+    place: Place,
+    quoted: Sequence[Source],
+    present: Sequence[discord.User | discord.Member] = (),
+    *,
+    ask: bool = True,
 ) -> list[Remark]:
-    """One for each source that shows anything, in the same order."""
+    """One for each source that shows anything, in the same order.
+
+    `present` came with a message. Discord is asked about the others, unless `ask` is off.
+    """
     names = {
         user.id: user.display_name
         for source in quoted
         if isinstance(source.shown, discord.Message)
         for user in source.shown.mentions
     }
-    members = await people.look_up(calls, guild, place, _worth_looking_up(quoted, names))
+    members = {each.id: people.person(each) for each in present if isinstance(each, discord.Member)}
+    if ask:
+        unknown = [user for user in _worth_looking_up(quoted, names) if user not in members]
+        members |= await people.look_up(calls, guild, place, unknown)
     names |= {user: member.name for user, member in members.items()}
 
     async def remark(source: Source) -> Remark:

@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
+from adapters.discord import gateway
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
 from bot.chat.incoming import Place
@@ -14,6 +15,12 @@ from tests.standins.discord import DiscordStandin
 async def discord():
     async with DiscordStandin() as standin:
         yield standin
+
+
+@pytest.fixture(autouse=True)
+def quick_reconnection(monkeypatch):
+    monkeypatch.setattr(gateway, "FIRST_PAUSE", 0.005)
+    monkeypatch.setattr(gateway, "SESSION_GAP", 0)
 
 
 @pytest.fixture
@@ -36,10 +43,10 @@ def running(new_platform, heard):
         heard.append(act)
 
     @asynccontextmanager
-    async def running(receive=note):
+    async def running(receive=note, *connected):
         platform = new_platform()
         async with anyio.create_task_group() as tasks:
-            await tasks.start(platform.listen, receive)
+            await tasks.start(platform.listen, receive, *connected)
             yield platform
             tasks.cancel_scope.cancel()
 

@@ -105,6 +105,15 @@ async def test_a_starter_may_be_deleted_or_never_have_been(discord, platform, th
     assert await platform.discussion(said, 50) == []
 
 
+@pytest.mark.parametrize(("most", "kept"), [(2, "034"), (4, "01234"), (5, "01234"), (0, "0")])
+async def test_without_a_starter_the_first_message_is_kept(discord, platform, ask, most, kept):
+    thread = await discord.private_thread(discord.alice)
+    await discord.say(BOT, "A greeting", thread=thread)
+    for text in "01234":
+        await discord.say(discord.bob, text, thread=thread)
+    assert texts(await platform.discussion(await ask(thread=thread), most)) == [*kept]
+
+
 async def test_at_the_top_level_it_is_the_chain_of_replies(discord, platform, ask):
     posts = [await discord.say(discord.bob, "0")]
     for number in range(1, MAX_CHAIN + 2):

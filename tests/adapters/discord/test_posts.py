@@ -98,15 +98,6 @@ async def test_deleting_twice_is_harmless_but_an_edit_is_then_refused(discord, p
         await platform.edit(thread, post, Page("Again."))
 
 
-async def test_archived_and_locked_threads_refuse_with_the_remedy(discord, platform, thread):
-    post = await platform.post(thread, Page("Old."), "key")
-    await discord.archive(thread.thread, locked=True)
-    with pytest.raises(Refused, match="archived"):
-        await platform.edit(thread, post, Page("New."))
-    with pytest.raises(Refused, match="unlock"):
-        await platform.post(thread, Page("New."), "other")
-
-
 async def test_a_refusal_names_only_the_missing_permission(discord, running):
     channel = discord.add_channel(deny=["send_messages_in_threads"])
     place = Place(channel, await discord.start_thread(discord.alice, channel))

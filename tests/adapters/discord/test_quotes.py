@@ -51,6 +51,27 @@ async def test_a_target_is_fetched_only_for_a_mention(discord, thread, hear):
     assert (said.quotes, discord.calls.count("message")) == ((), 0)
 
 
+@pytest.mark.parametrize(
+    ("own", "how", "lookups", "has_roles"),
+    [
+        (False, {"ping": False}, 0, False),
+        (False, {}, 0, True),
+        (False, {"mention": True}, 0, True),
+        (True, {"ping": False}, 0, True),
+        (False, {"mention": True, "ping": False}, 1, True),
+    ],
+)
+async def test_a_quoted_author_is_looked_up_only_for_a_prompt_that_lacks_them(
+    discord, thread, hear, own, how, lookups, has_roles
+):
+    await hear(discord.say(discord.bob, "why?", thread=thread.thread))
+    author = discord.bob if own else discord.alice
+    said = await hear(discord.say(author, "because", reply_to=discord.all_posts[-1], **how))
+    [remark] = said.quotes
+    assert (remark.text, discord.role in remark.author.roles) == ("why?", has_roles)
+    assert discord.calls.count("person") == lookups
+
+
 async def test_a_forward_has_no_author_and_keeps_its_embeds_and_files(discord, thread, hear):
     text, extra = f"ask {discord.mention(discord.bob)}", {"embeds": [{"title": "Down"}]}
     post = await discord.say(discord.mallory, text, files={"a.log": b"boom"}, extra=extra)

@@ -1,6 +1,7 @@
 """The same flows against simcord, a model of Discord that was written by others."""
 
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import simcord
@@ -88,3 +89,15 @@ async def test_a_discussion_is_read_with_roles_and_its_thread_is_renamed():
         await platform.rename(place, "Fix Monday's bug")
         assert [each.name for each in sim.channel.threads] == ["Fix Monday's bug"]
         assert not await platform.is_private(place)
+
+
+async def test_what_is_fetched_equals_what_was_heard():
+    async with simulated() as (platform, heard, sim):
+        await sim.alice.send(sim.channel, f"{sim.bot} fix it")
+        place = await platform.thread_under(heard[0].place, heard[0].post, "Fix it")
+        await sim.alice.send(sim.channel.threads[0], "and test it")
+        since = datetime(2020, 1, 1, tzinfo=UTC)
+        assert await platform.channels() == [place.channel]
+        sweep = await platform.sweep(place.channel, since, [])
+        assert (sweep.said, sweep.threads) == (heard[:1], [place])
+        assert await platform.missed(place, since) == heard

@@ -35,20 +35,26 @@ class Session:
         self._frames.append(json.dumps(frame))
         self._grew.set()
 
+    async def flush(self, socket, sent):
+        """Return how many frames the socket has had."""
+        while sent < len(self._frames):
+            await socket.send_str(self._frames[sent])
+            sent += 1
+        return sent
+
     async def feed(self, socket, sent):
         """Until the session loses this socket."""
         with suppress(ConnectionError):
             while self.socket is socket:
                 self._grew.clear()
-                while sent < len(self._frames) and self.socket is socket:
-                    await socket.send_str(self._frames[sent])
-                    sent += 1
+                sent = await self.flush(socket, sent)
                 await self._grew.wait()
 
 
 class Gateway:
     def __init__(self, discord):
         self.identifies = self.resumes = 0
+        self.stalling = False  # take a RESUME and ack heartbeats, but replay nothing
         self._discord = discord
         self._sessions = {}
         self._open, self._silent = {}, set()  # socket: its transport; those that carry nothing
@@ -98,11 +104,11 @@ class Gateway:
                 frame = received.json() if received.type is WSMsgType.TEXT else {"op": None}
                 if frame["op"] == HEARTBEAT:
                     await socket.send_json({"op": ACK})
-                elif frame["op"] in (IDENTIFY, RESUME):
+                elif frame["op"] == IDENTIFY or (frame["op"] == RESUME and not self.stalling):
                     session = await self._admit(socket, frame["op"], frame["d"])
                     if session:
+                        sent = await session.flush(socket, frame["d"].get("seq", 0))
                         session.socket = socket
-                        sent = frame["d"].get("seq", 0)
                         feeding = asyncio.create_task(session.feed(socket, sent))
             while socket in self._silent and request.transport:
                 await asyncio.sleep(0.02)

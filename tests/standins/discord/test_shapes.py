@@ -19,7 +19,7 @@ def schemas():
     return description["components"]["schemas"]
 
 
-async def test_messages_and_members_have_each_required_field_and_no_unknown_one(schemas):
+async def test_its_answers_have_each_required_field_and_no_unknown_one(schemas):
     async with DiscordStandin() as discord:
         alert = await discord.alert("Down", {"Errors": 41})
         reply = await discord.say(discord.bob, "", reply_to=alert, files={"a.log": b"boom"})
@@ -32,8 +32,22 @@ async def test_messages_and_members_have_each_required_field_and_no_unknown_one(
 
             history = await get(f"channels/{discord.channel}/messages")
             single = await get(f"channels/{discord.channel}/messages/{reply.id}")
+            await discord.open_thread(alert)
+            await discord.archive(await discord.open_thread(reply))
+            await discord.archive(await discord.private_thread(discord.alice))
+            lists = [
+                await get(f"guilds/{discord.guild_id}/threads/active"),
+                await get(f"channels/{discord.channel}/threads/archived/public"),
+                await get(f"channels/{discord.channel}/users/@me/threads/archived/private"),
+            ]
             member = await get(f"guilds/{discord.guild_id}/members/{discord.guest}")
+    threads = [thread for each in lists for thread in each["threads"]]
+    assert len(threads) == 3
     answers = {
+        "ThreadsResponse": lists,
+        "ThreadResponse": threads,
+        "ThreadMetadataResponse": [thread["thread_metadata"] for thread in threads],
+        "ThreadMemberResponse": lists[2]["members"],
         "MessageResponse": [*history, single],
         "MinimalContentMessageResponse": [history[0]["message_snapshots"][0]["message"]],
         "MessageAttachmentResponse": single["attachments"],

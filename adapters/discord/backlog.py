@@ -1,0 +1,160 @@
+"""What people said while the bot could not hear, as it would have heard it."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
+
+import anyio
+import discord
+
+from adapters.discord import incoming, listings, replies
+from adapters.discord.client import Client
+from adapters.discord.listings import Parent
+from adapters.discord.people import MAX_LOOKUPS
+from bot.chat.incoming import Place, Said
+from bot.chat.lanes import Lanes
+from bot.chat.platform import RateLimited, Sweep, Unavailable
+
+T = TypeVar("T")
+
+_PAGE = 100
+_READS_A_SECOND = 25
+"""Half of what Discord allows a bot, so that answers still get through."""
+_MEMBER_SECONDS = 10
+"""Enough for one person's messages in many threads. A change of roles goes unannounced."""
+
+
+class Backlog:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._turns: deque[float] = deque(maxlen=_READS_A_SECOND)
+        self._members: dict[tuple[int, int], tuple[float, discord.Member | None]] = {}
+        self._lanes = Lanes()
+
+    async def channels(self) -> list[str]:
+        await self._until_settled()
+        return [str(each.id) for each in self._client.get_all_channels() if _readable(each)]
+
+    async def sweep(self, channel: str, since: datetime) -> Sweep:
+        place, first = Place(channel), discord.utils.time_snowflake(since)
+        if not (parent := await self._parent(place)):
+            return Sweep((), ())
+        said = []
+        if isinstance(parent, discord.TextChannel) and (parent.last_message_id or 0) >= first:
+            said = await self._said_since(parent, place, first)
+        # The active ones count twice: one may be archived or reopened while the lists are read.
+        threads = parent.threads
+        for listing in listings.public, listings.private:
+            threads += await self._read(partial(listing, parent, since), place) or []
+        threads += parent.threads
+        stirred = {t.id for t in threads if max(t.id, t.last_message_id or 0) >= first}
+        return Sweep(said, [Place(channel, str(thread)) for thread in sorted(stirred)])
+
+    async def missed(self, place: Place, since: datetime) -> list[Said]:
+        if not place.thread or not (parent := await self._parent(place)):
+            return []
+        thread, first = int(place.thread), discord.utils.time_snowflake(since)
+        said, active = [], parent.guild.get_thread(thread)
+        # A thread has the id of its starter, which stays in the channel, except in a forum.
+        may_hang = isinstance(parent, discord.TextChannel) and not (active and active.is_private())
+        if may_hang and thread >= first:
+            top, home = Place(place.channel), self._holder(parent, parent.id)
+            starter = await self._read(partial(home.fetch_message, thread), top)
+            if starter and (heard := await self._hear(starter, top)):
+                said.append(heard)
+        if not active or (active.last_message_id or thread) >= first:
+            said += await self._said_since(self._holder(parent, thread), place, first)
+        return said
+
+    def _holder(self, parent: Parent, channel: int) -> discord.PartialMessageable:
+        return self._client.get_partial_messageable(channel, guild_id=parent.guild.id)
+
+    async def _until_settled(self) -> None:
+        if self._client.user and not self._client.is_closed():
+            await self._client.pulse.settled()
+        if not self._client.user or self._client.is_closed():
+            raise Unavailable("not connected to Discord")
+
+    async def _parent(self, place: Place) -> Parent | None:
+        await self._until_settled()
+        return _readable(self._client.get_channel(int(place.channel)))
+
+    async def _said_since(
+        self, holder: discord.abc.Messageable, place: Place, first: int
+    ) -> list[Said]:
+        messages = self._messages(holder, place, first)
+        return [said async for each in messages if (said := await self._hear(each, place))]
+
+    async def _messages(
+        self, holder: discord.abc.Messageable, place: Place, first: int
+    ) -> AsyncIterator[discord.Message]:
+        async def page_after(post: int) -> list[discord.Message]:
+            return [each async for each in holder.history(limit=_PAGE, after=discord.Object(post))]
+
+        last = max(first - 1, 0)
+        while page := await self._read(partial(page_after, last), place):
+            for message in page:
+                yield message
+            if len(page) < _PAGE:
+                return
+            last = page[-1].id
+
+    async def _hear(self, message: discord.Message, place: Place) -> Said | None:
+        """First put back what only the gateway sends: who people are in the server."""
+        guild = message.guild
+        if guild is None or not incoming.may_matter(message, guild, place):
+            return None
+        message.author = await self._member(guild, message.author, place)
+        named = message.mentions[:MAX_LOOKUPS]
+        message.mentions[:MAX_LOOKUPS] = [await self._member(guild, each, place) for each in named]
+        reference = message.reference
+        if reference and not reference.resolved and incoming.mentions_bot(message, guild):
+            reference.resolved = await self._read(partial(replies.target, message), place)
+        return await self._client.said(message, guild, place)
+
+    async def _member(
+        self, guild: discord.Guild, user: discord.User | discord.Member, place: Place
+    ) -> discord.User | discord.Member:
+        """A failure is raised: to go on without their roles would turn their prompt away."""
+        if isinstance(user, discord.Member):
+            return user
+        key = guild.id, user.id
+        async with self._lanes[key]:
+            fresh = anyio.current_time() - _MEMBER_SECONDS
+            self._members = {k: kept for k, kept in self._members.items() if kept[0] > fresh}
+            if key not in self._members:
+                member = await self._read(partial(guild.fetch_member, user.id), place)
+                self._members[key] = anyio.current_time(), member
+            return self._members[key][1] or user
+
+    async def _read(self, call: Callable[[], Awaitable[T]], place: Place) -> T | None:
+        """None for what is gone or forbidden."""
+
+        async def read() -> T | None:
+            try:
+                return await call()
+            except (discord.NotFound, discord.Forbidden):
+                return None
+
+        while True:
+            await self._take_turn()
+            try:
+                return await self._client.calls.make(read, place)
+            except RateLimited as limit:
+                await anyio.sleep(limit.seconds)
+
+    async def _take_turn(self) -> None:
+        async with self._lanes["turn"]:
+            if len(self._turns) == _READS_A_SECOND:
+                await anyio.sleep_until(self._turns[0] + 1)
+            self._turns.append(anyio.current_time())
+
+
+def _readable(channel: object) -> Parent | None:
+    if isinstance(channel, Parent):
+        held = channel.permissions_for(channel.guild.me)
+        if held.view_channel and held.read_message_history:
+            return channel
+    return None
