@@ -29,12 +29,15 @@ class Paragraph:
     """`BULLET`, or a number such as "2.", if it starts a list item."""
     tight: bool = False
     """Whether it follows the block before it without an empty line."""
+    continues: bool = False
+    """Whether it is the next lines of the block before it."""
 
 
 @dataclass(frozen=True)
 class Code:
     text: str
     language: str = ""
+    continues: bool = False
 
 
 Block = Paragraph | Code

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from unicodedata import combining, east_asian_width
 
 from markdown_it import MarkdownIt, rules_block
 from markdown_it.rules_block import StateBlock
@@ -13,17 +12,30 @@ from markdown_it.token import Token
 
 from bot.render.blocks import BULLET, Block, Code, Paragraph, Span
 from bot.render.dialect import ADDRESS, SCHEME, find_addresses, merge, spell_out
+from bot.render.tables import align
 
 _MAX_NESTING = 24
-_MAX_PADDED_WIDTH = 60
 _LANGUAGE = re.compile(r"[\w+#.-]{1,20}(?!\S)")
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
-_CELL_BORDER = re.compile(r"(?<!\\)\|")
 
 
-def parse_markdown(text: str) -> list[Block]:
-    """CommonMark with tables and strikethrough. It may stop anywhere, as a stream does."""
-    return list(_blocks(_PARSER.parse(text)))
+def parse_markdown(text: str, first_number: int | None = None) -> list[Block]:
+    """CommonMark with tables and strikethrough. It may stop anywhere, as a stream does.
+
+    With `first_number`, the text starts at a later item of a list, which counts on from there.
+    """
+    return list(_blocks(_PARSER.parse(text), first_number))
+
+
+def parse_outline(text: str) -> list[Token]:
+    """Only where the blocks lie, which is much quicker to find than what they hold."""
+    tokens: list[Token] = []
+    _PARSER.block.parse(re.sub(r"\r\n?", "\n", text), _PARSER, {}, tokens)
+    return tokens
+
+
+def language_of(fence_info: str) -> str:
+    return match[0] if (match := _LANGUAGE.match(fence_info.strip())) else ""
 
 
 def parse_plain(text: str) -> list[Block]:
@@ -35,12 +47,12 @@ def parse_plain(text: str) -> list[Block]:
     return [Paragraph(tuple(part for span in spans for part in find_addresses(span)))]
 
 
-def _blocks(tokens: Sequence[Token]) -> Iterator[Block]:
+def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block]:
     """Flatten the tree: each paragraph notes what encloses it."""
     numbers: list[int | None] = []  # For each open list, its least next number, if it has any.
     quotes = heading = 0
     marker = ""
-    tight = False
+    tight = first_number is not None
 
     def paragraph(*spans: Span) -> Paragraph:
         nonlocal marker, tight
@@ -55,7 +67,7 @@ def _blocks(tokens: Sequence[Token]) -> Iterator[Block]:
             case "bullet_list_open":
                 numbers.append(None)
             case "ordered_list_open":
-                numbers.append(0)
+                numbers.append((first_number or 0) if token is tokens[0] else 0)
             case "bullet_list_close" | "ordered_list_close":
                 numbers.pop()
                 tight = bool(numbers)
@@ -73,11 +85,10 @@ def _blocks(tokens: Sequence[Token]) -> Iterator[Block]:
             case "hr":
                 yield paragraph(Span("───"))
             case "table":
-                yield Code(_align(token.content))
+                yield Code(align(token.content, _cell_text))
             case "fence" | "code_block":
-                info = token.info.strip()
-                language = match[0] if (match := _LANGUAGE.match(info)) else ""
-                if caption := info.removeprefix(language).strip():
+                language = language_of(token.info)
+                if caption := token.info.strip().removeprefix(language).strip():
                     yield paragraph(Span(caption, code=True))
                 yield Code(token.content.removesuffix("\n"), language)
 
@@ -126,38 +137,8 @@ def _leads_to_web(link: Token) -> bool:
     return SCHEME.match(str(link.attrs["href"])) is not None
 
 
-def _align(table: str) -> str:
-    """Neither platform has tables, but both have a font in which columns line up."""
-    head, rules, *body = (_cells(line) for line in table.strip().split("\n"))
-    rows = [[_cell_text(cell) for cell in row] for row in (head, *body)]
-    widths = [1] * max(map(len, rows))
-    for row in rows:
-        for column, cell in enumerate(row):
-            widths[column] = max(widths[column], min(_width(cell), _MAX_PADDED_WIDTH))
-    rows.insert(1, ["-" * width for width in widths])
-    rules += [""] * (len(widths) - len(rules))
-    return "\n".join(" | ".join(map(_pad, row, widths, rules)).rstrip() for row in rows)
-
-
-def _cells(row: str) -> list[str]:
-    cells = _CELL_BORDER.split(row.strip().removeprefix("|"))
-    if len(cells) > 1 and not cells[-1]:
-        cells.pop()
-    return [cell.strip().replace("\\|", "|") for cell in cells]
-
-
 def _cell_text(cell: str) -> str:
     return "".join(span.text for span in spell_out(_spans(_PARSER.parseInline(cell)[0])))
-
-
-def _pad(cell: str, width: int, rule: str) -> str:
-    spare = max(width - _width(cell), 0)
-    left = 0 if not rule.endswith(":") else spare // 2 if rule.startswith(":") else spare
-    return " " * left + cell + " " * (spare - left)
-
-
-def _width(text: str) -> int:
-    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))
 
 
 def _table_as_written(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -167,6 +148,7 @@ def _table_as_written(state: StateBlock, start: int, end: int, silent: bool) -> 
     if found and not silent:
         del state.tokens[first_token:]
         table = state.push("table", "", 0)
+        table.map = [start, state.line]
         table.content = state.getLines(start, state.line, state.blkIndent, False)
     return found
 

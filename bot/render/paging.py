@@ -3,37 +3,64 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import accumulate
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain
 
 from bot.render.blocks import Block, Code, Paragraph, Span
+from bot.render.characters import cluster_start, presentable
 from bot.render.dialect import Dialect, spell_out
 
 _NEWLINE = re.compile(r"\r\n?|\n")
 
 
-def paginate(blocks: Iterable[Block], dialect: Dialect) -> list[str]:
-    """Each page is within the dialect's limit, and its markup is complete in itself.
+@dataclass(frozen=True)
+class LastPage:
+    """The only page that further blocks can change."""
+
+    text: str = ""
+    lines: tuple[str, ...] = ()
+    """If it holds just the end of a long block, those lines, for a block that continues it."""
+
+
+def paginate(blocks: Iterable[Block], dialect: Dialect, after: LastPage | None = None) -> list[str]:
+    """Each page is within the dialect's limit, and its markup is complete in itself."""
+    full, last = add_blocks(after or LastPage(), blocks, dialect)
+    return [*full, last.text] if last.text else full
+
+
+def add_blocks(
+    last: LastPage, blocks: Iterable[Block], dialect: Dialect
+) -> tuple[list[str], LastPage]:
+    """The pages that the blocks fill, and the new last one.
 
     A block that does not fit after the one before starts a new page, even if it must be split
     anyway. A block that grows while it streams thus moves once, and never back.
     """
-    pages: list[str] = []
+    full: list[str] = []
     for block in blocks:
-        parts = _code(block, dialect) if isinstance(block, Code) else _prose(block, dialect)
-        if pages and len(parts) == 1:
+        begun = last.lines if block.continues else ()
+        if isinstance(block, Code):
+            parts = _code(block, begun, dialect)
+        else:
+            parts = _prose(block, begun, dialect)
+        if not parts:
+            last = LastPage(last.text)
+            continue
+        if last.text and not begun:
             gap = "\n" if isinstance(block, Paragraph) and block.tight else "\n\n"
-            joined = pages[-1] + gap + parts[0]
-            if dialect.size(joined) <= dialect.limit:
-                pages[-1] = joined
+            joined = last.text + gap + parts[0].text
+            if len(parts) == 1 and dialect.size(joined) <= dialect.limit:
+                last = LastPage(joined)
                 continue
-        pages += parts
-    return pages
+            full.append(last.text)
+        full += (part.text for part in parts[:-1])
+        last = parts[-1]
+    return full, last
 
 
-def _code(block: Code, dialect: Dialect) -> list[str]:
+def _code(block: Code, begun: tuple[str, ...], dialect: Dialect) -> list[LastPage]:
     """The block in parts of at most a page, each with fences of its own."""
-    if not block.text.strip():
+    if not block.text.strip() and not begun:
         return []
 
     def fenced(text: str) -> str:
@@ -49,17 +76,24 @@ def _code(block: Code, dialect: Dialect) -> list[str]:
         cuts = _cut(line, room, lambda start, end: size(line[start:end]))
         return (line[start:end] for start, end in cuts)
 
-    lines = (piece for line in block.text.split("\n") for piece in wrap(line))
-    return [fenced(part) for part in _pack(lines, room, size)]
+    lines = (piece for line in presentable(block.text).split("\n") for piece in wrap(line))
+    parts = _pack(chain(begun, lines), room, size)
+    return [LastPage(fenced("\n".join(part)), part) for part in parts]
 
 
-def _prose(block: Paragraph, dialect: Dialect) -> list[str]:
+def _prose(block: Paragraph, begun: tuple[str, ...], dialect: Dialect) -> list[LastPage]:
     """The paragraph in parts of at most a page."""
     lines: list[str] = []
-    for spans in _lines(spell_out(block.spans)):
+    for spans in _lines(spell_out(map(_presentable, block.spans))):
         lines += _wrap(replace(block, spans=spans, marker="" if lines else block.marker), dialect)
-    parts = _pack(lines, dialect.limit, dialect.size)
-    return [part.strip("\n") for part in parts if part.strip()]
+    parts = _pack(chain(begun, lines), dialect.limit, dialect.size)
+    pages = (LastPage("\n".join(part).strip("\n"), part) for part in parts)
+    return [page for page in pages if page.text.strip()]
+
+
+def _presentable(span: Span) -> Span:
+    text, href = presentable(span.text), span.href and presentable(span.href)
+    return span if (text, href) == (span.text, span.href) else replace(span, text=text, href=href)
 
 
 def _lines(spans: Iterable[Span]) -> Iterator[tuple[Span, ...]]:
@@ -116,20 +150,22 @@ def _cut(text: str, room: int, size: Callable[[int, int], int]) -> Iterator[tupl
         after_word = max(text.rfind(space, start, end) for space in " \t") + 1
         if text[start:after_word].strip() and size(start, after_word) <= room:
             end = after_word
+        elif size(start, whole := cluster_start(text, start, end)) <= room:
+            end = whole
         yield start, end
         start = end
     yield start, len(text)
 
 
-def _pack(lines: Iterable[str], room: int, size: Callable[[str], int]) -> Iterator[str]:
-    """Join as many lines as fit, again and again."""
+def _pack(lines: Iterable[str], room: int, size: Callable[[str], int]) -> Iterator[tuple[str, ...]]:
+    """Take as many lines as fit, again and again."""
     part: list[str] = []
     used = 0
     for line in lines:
         needed = size(line)
         if part and used + needed > room:
-            yield "\n".join(part)
+            yield tuple(part)
             part, used = [], 0
         part.append(line)
         used += needed + len("\n")
-    yield "\n".join(part)
+    yield tuple(part)

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from bot.render.blocks import Block, Code, Paragraph, Span
 from bot.render.dialect import Dialect
-from bot.render.markdown import parse_markdown, parse_plain
+from bot.render.flow import Flow
+from bot.render.markdown import parse_plain
 from bot.render.page import Button, Page
-from bot.render.paging import paginate
+from bot.render.paging import LastPage, paginate
 from bot.render.phrases import (
     clip,
     count,
@@ -33,10 +34,18 @@ def plain_pages(text: str, dialect: Dialect, *buttons: Button) -> list[Page]:
 
 def run_pages(view: View, dialect: Dialect, *, run: str, asker: str, now: float) -> list[Page]:
     """Never none: even a run with nothing to say has a post."""
-    said = [block for text in view.texts for block in parse_markdown(text)]
+    if view.flow is None or view.flow.dialect is not dialect:
+        view.flow = Flow(dialect)
+    full, last = view.flow.pages(view.texts)
+    return full + _last_pages(view, last, dialect, run=run, asker=asker, now=now)
+
+
+def _last_pages(
+    view: View, said: LastPage, dialect: Dialect, *, run: str, asker: str, now: float
+) -> list[Page]:
     notes = [block for note in view.notes for block in parse_plain(note)]
     if view.outcome is None:
-        texts = paginate([*said, *notes, *_progress(view, now)], dialect)
+        texts = paginate([*notes, *_progress(view, now)], dialect, said)
         stop = Button("Stop", f"stop:{run}")
         return as_pages(texts or [dialect.escape("⏳ Working…")], buttons=(stop,))
 
@@ -45,9 +54,9 @@ def run_pages(view: View, dialect: Dialect, *, run: str, asker: str, now: float)
     if view.error:
         texts = paginate([*parse_plain(f"⚠️ {view.error}"), *notes], dialect)
         error, *rest = as_pages(texts, footer, buttons)
-        return [*as_pages(paginate(said, dialect)), replace(error, mention=asker), *rest]
+        return [*as_pages(paginate([], dialect, said)), replace(error, mention=asker), *rest]
     silence = "Stopped." if view.outcome == "stopped" else "The model ended without a word."
-    texts = paginate([*said, *notes], dialect) or [dialect.escape(silence)]
+    texts = paginate(notes, dialect, said) or [dialect.escape(silence)]
     pages = as_pages(texts, footer, buttons)
     if view.outcome == "finished" and (answer := view.answer):
         if answer.proposal is not None:

@@ -1,11 +1,15 @@
 """Events and notices fold into a view: all that there is to show of a run."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
 from bot.workspace.changes import Size
+
+if TYPE_CHECKING:
+    from bot.render.flow import Flow
 
 _PASSING_REMARK = 400  # characters; text before a tool call that is longer has substance
 
@@ -76,11 +80,14 @@ class View:
     error: str | None = None
     answer: Answered | None = None
     notes: list[str] = field(default_factory=list)
+    flow: "Flow | None" = field(default=None, repr=False, compare=False)
+    """The pages of its texts as they last were, which saves making them all again."""
 
     @property
     def texts(self) -> list[str]:
         passing = "" if self.outcome == "finished" and self.said else self.remark
-        return [text for text in (*self.said, "".join(self.deltas) or passing) if text.strip()]
+        texts = (*self.said, self._streamed() or passing)
+        return [text for text in texts if text and not text.isspace()]
 
     def fold(self, item: Event | Notice, now: float) -> None:
         match item:
@@ -118,6 +125,13 @@ class View:
                 self.summarising = item.going_on
             case Note() if item.text not in self.notes:
                 self.notes.append(item.text)
+
+    def _streamed(self) -> str:
+        """Asked for after each delta. A string with no other reference grows without a copy."""
+        text = self.deltas.pop(0) if self.deltas else ""
+        text += "".join(self.deltas)
+        self.deltas = [text] if text else []
+        return text
 
     def _keep(self, reply: AssistantMessage) -> None:
         text = reply.text
