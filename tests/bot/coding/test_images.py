@@ -1,10 +1,13 @@
 import random
 import struct
+import time
 import zlib
 
+import anyio
 import pytest
 from PIL import Image
 
+from bot.coding import images
 from bot.coding.images import as_picture
 from bot.problem import Problem
 from tests.pictures import opened, saved, screenshot
@@ -66,12 +69,65 @@ async def test_other_files_are_no_pictures(data):
     assert await as_picture(data) is None
 
 
-@pytest.mark.parametrize("side", [9000, 100_000])
-async def test_a_vast_image_is_refused_before_it_is_decoded(side):
-    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+def png_that_claims(width, height):
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
     data = screenshot((1, 1))
-    with pytest.raises(Problem, match="80 million pixels"):
-        await as_picture(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+def jpeg_that_claims(width, height, **options):
+    data = saved(Image.new("RGB", (17, 19)), "JPEG", **options)
+    return data.replace(struct.pack(">HH", 19, 17), struct.pack(">HH", height, width), 1)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (png_that_claims(8900, 8900), "over 40 million pixels"),
+        (png_that_claims(100_000, 100_000), "over 80 million pixels"),
+        (png_that_claims(1, 30_000_000), "a side of over 65,535 pixels"),
+        (jpeg_that_claims(9000, 9000), "over 80 million pixels"),
+        (jpeg_that_claims(8000, 7000, progressive=True), "over 53 million pixels"),
+        (jpeg_that_claims(8000, 6000, progressive=True, subsampling=0), "over 26 million pixels"),
+        (saved(Image.new("1", (4000, 4000)), "TIFF", compression="group4"), "over 13 million"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_vast_image_is_refused_before_it_is_decoded(data, reason):
+    with pytest.raises(Problem, match=reason):
+        await as_picture(data)
+
+
+async def test_a_48_megapixel_photo_is_shown_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture = await as_picture(saved(Image.new("L", (8000, 6000)), "JPEG", exif=exif))
+    assert picture.caption == "6000 × 8000 pixels, shown at 1176 × 1568"
+
+
+async def test_a_long_screenshot_keeps_its_top_and_its_bottom():
+    page = Image.new("P", (1440, 20_000), 1)
+    page.putpalette([0, 0, 0, 255, 0, 0, 0, 0, 255])
+    page.paste(2, (0, 10_000, 1440, 20_000))
+    image = await shown(saved(page))
+    assert image.size == (113, 1568)
+    assert {image.getpixel((50, y)) for y in range(780)} == {(255, 0, 0)}
+    assert {image.getpixel((50, y)) for y in range(790, 1568)} == {(0, 0, 255)}
+
+
+async def test_images_are_decoded_one_at_a_time(monkeypatch):
+    story, convert = [], images._convert
+
+    def watched(data):
+        story.append("start")
+        time.sleep(0.01)
+        story.append(convert(data).size)
+
+    monkeypatch.setattr(images, "_convert", watched)
+    async with anyio.create_task_group() as tasks:
+        for _ in range(3):
+            tasks.start_soon(as_picture, screenshot((3, 2)))
+    assert story == ["start", (3, 2)] * 3
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP", "AVIF", "BMP", "TIFF"])
