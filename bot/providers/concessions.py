@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 
 from bot.agent.messages import AssistantMessage, Message, Thinking
 from bot.providers.failures import RequestFailed
@@ -11,6 +12,12 @@ from bot.providers.thinking import ThinkingLevel
 from bot.providers.wire import Extra
 
 _IMAGES = re.compile(r"image|(?<![\w-])vision\b|multi-?modal|mmproj", re.IGNORECASE)
+_TOO_MANY_IMAGES = re.compile(
+    r"too (many images|much media)|(number|count|total size) of (input )?images"
+    r"|(at most|up to|more than|maximum of|limit of) \d+ image|total image size",
+    re.IGNORECASE,
+)
+_TOO_MANY_BYTES = re.compile(r"request exceeds the maximum size|payload size", re.IGNORECASE)
 _REPLAY = re.compile(
     r"signature|encrypted.content|reasoning_(content|details)|\bitem\b|thinking.{0,30}block",
     re.IGNORECASE,
@@ -46,6 +53,8 @@ class Concessions:
     ) -> Iterator[Offer]:
         """What might mend the failure, likeliest first."""
         words = str(failure)
+        if _TOO_MANY_IMAGES.search(words) or self._images_weigh_too_much(failure, messages):
+            yield from self._without_oldest_images(messages)
         if failure.cause == "overflow":  # whose words may count the images
             return
         # OpenRouter refuses an image with 404, and llama.cpp with 500.
@@ -70,15 +79,41 @@ class Concessions:
             yield "with another thinking level", lowered
 
     def _without_images(self, messages: Sequence[Message]) -> Iterator[Offer]:
-        every: list[int] = []
-        answered = 0
+        old, new = self._images_sent(messages)
+        yield "without the new images", self._withholding(new)
+        yield "without images", self._withholding(old | new)
+
+    def _without_oldest_images(self, messages: Sequence[Message]) -> Iterator[Offer]:
+        """Many at once, because each change to earlier messages costs the vendor's cache."""
+        old, new = self._images_sent(messages)
+        marks = [*(mark for mark in old if mark not in new), *new]
+        earlier = len(marks) - len(new)
+        fewest = min(earlier, ceil(len(marks) / 2)) or len(marks) // 4 or 1
+        for count in range(fewest, len(marks) + 1):
+            yield "without the oldest images", self._withholding(marks[:count])
+
+    def _images_weigh_too_much(self, failure: RequestFailed, messages: Sequence[Message]) -> bool:
+        """Groq answers 413 for tokens too, and where text is most of a request, a summary helps."""
+        words = str(failure)
+        if "token" in words.lower() or not (failure.status == 413 or _TOO_MANY_BYTES.search(words)):
+            return False
+        old, new = self._images_sent(messages)
+        texts = (m.text if isinstance(m, AssistantMessage) else m.content for m in messages)
+        return sum((old | new).values()) > sum(map(len, texts))
+
+    def _images_sent(self, messages: Sequence[Message]) -> tuple[dict[int, int], dict[int, int]]:
+        """The size of each by its mark, oldest first: those that were answered, and the rest."""
+        old: dict[int, int] = {}
+        new: dict[int, int] = {}
         for message in messages:
             if not isinstance(message, AssistantMessage):
-                every += [image_mark(image, message) for image in message.images]
+                for image in message.images:
+                    if (mark := image_mark(image, message)) not in self.withheld:
+                        new[mark] = len(image.data)
             elif message.stop_reason not in ("error", "aborted"):
-                answered = len(every)
-        yield "without the new images", self._withholding(every[answered:])
-        yield "without images", self._withholding(every)
+                old.update(new)
+                new = {}
+        return old, new
 
     def _without_thinking(self, messages: Sequence[Message]) -> Offer:
         replies = (message for message in messages if isinstance(message, AssistantMessage))

@@ -41,8 +41,8 @@ def sendable(messages: Sequence[Message], to: Recipient) -> list[Message]:
         _hand_over(history)
         if reply := _readable(message, to, ids):
             history.append(reply)
-            answers = _answers(message.tool_calls, reply.tool_calls, results)
-            _add_results(history, [_legible(answer, to) for answer in answers], to.rules)
+            legible = [_legible(result, to) for result in results]
+            _add_results(history, _answers(message.tool_calls, reply.tool_calls, legible), to.rules)
     _hand_over(history)
     return history
 

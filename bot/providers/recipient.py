@@ -54,8 +54,9 @@ class Recipient:
 
 
 def image_mark(image: Image, message: UserMessage | ToolResult) -> int:
-    """With its message, so that an image that is attached again is tried again."""
-    return hash((image.data, message.content))
+    """With its message, so that an image that is attached or read again is tried again."""
+    call = message.tool_call_id if isinstance(message, ToolResult) else ""
+    return hash((image.data, message.content, call))
 
 
 def thinking_mark(part: Thinking) -> int:

@@ -1,9 +1,11 @@
+from base64 import b64encode
+
 import pytest
 
-from bot.agent.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
+from bot.agent.messages import AssistantMessage, Image, ToolCall, ToolResult, UserMessage
 from tests.bot.agent.scripted import user
 from tests.bot.providers.pictures import GIF, OTHER_PNG, PNG
-from tests.standins.model import Fail
+from tests.standins.model import Fail, Say
 
 
 def showing(*images):
@@ -91,3 +93,60 @@ async def test_an_image_that_is_attached_again_is_tried_again(server, connect):
     await agent.run(showing(PNG))
     await agent.run(UserMessage(content="Here it is again.", images=(PNG,)))
     assert [len(request.images) for request in server.requests] == [1, 0, 1]
+
+
+def numbered(*numbers):
+    data = (b"\x89PNG\r\n\x1a\n" + b"%d" % number * 300 for number in numbers)
+    return [Image(media_type="image/png", data=b64encode(each).decode()) for each in data]
+
+
+def cap(server, most, refusal):
+    server.respond = lambda request: refusal if len(request.images) > most else Say("OK.")
+
+
+@pytest.mark.parametrize(
+    ("api", "refusal"),
+    [
+        ("mistral", Fail(400, "Total number of images exceeds the maximum allowed of 8.")),
+        ("openai-chat", Fail(400, "Too many images provided. This model supports up to 8 images")),
+        ("openai-chat", Fail(400, "At most 8 image(s) may be provided in one request.")),
+        ("anthropic", Fail(400, "too much media: 0 document pages + 9 images > 8")),
+        ("anthropic", Fail(413, "Request exceeds the maximum size")),
+        ("google", Fail(400, "Request payload size exceeds the limit: 20971520 bytes.")),
+    ],
+)
+async def test_at_a_cap_on_images_the_oldest_make_room(server, connect, api, refusal):
+    cap(server, 8, refusal)
+    agent = connect(api)
+    for numbers in (range(8), [8], [9]):
+        assert await agent.run(showing(*numbered(*numbers))) == "finished"
+    assert [len(request.images) for request in server.requests] == [8, 9, 4, 5]
+    assert server.requests[-1].images == [image.data for image in numbered(5, 6, 7, 8, 9)]
+
+
+async def test_a_message_with_more_images_than_the_cap_keeps_its_last(server, connect):
+    cap(server, 5, Fail(400, "Too many images provided."))
+    await connect("openai-chat").run(showing(*numbered(*range(8))))
+    assert server.requests[-1].images == [image.data for image in numbered(3, 4, 5, 6, 7)]
+
+
+async def test_an_image_that_made_room_is_seen_when_it_is_read_again(server, connect):
+    def reading(call, image):
+        return (
+            AssistantMessage(
+                content=[ToolCall(id=call, name="read", arguments={})], stop_reason="tool_use"
+            ),
+            ToolResult(tool_call_id=call, name="read", ok=True, content="a.png", images=(image,)),
+        )
+
+    cap(server, 2, Fail(400, "Too many images provided."))
+    story = [user("Go."), *reading("a", PNG), *reading("b", OTHER_PNG), *reading("c", PNG)]
+    await connect("mistral", messages=story).run()
+    assert server.requests[-1].images == [PNG.data]
+
+
+@pytest.mark.parametrize(("words", "text"), [("", "long " * 999), ("Over 6000 tokens", "Look.")])
+async def test_a_413_that_is_not_about_images_costs_none(server, connect, words, text):
+    server.script(Fail(413, words))
+    await connect("openai-chat").run(UserMessage(content=text, images=numbered(1, 2)))
+    assert len(server.requests) == 1
