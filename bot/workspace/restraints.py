@@ -22,10 +22,17 @@ def restrain(process: int, limits: Limits) -> None:
         _lower(process, resource.RLIMIT_NPROC, limits.processes + limits.processes // 4)
     niceness = os.getpriority(os.PRIO_PROCESS, process) + _NICENESS
     os.setpriority(os.PRIO_PGRP, process, niceness)
-    # A kernel that shares the CPU out by session heeds only the second. It may refuse either.
-    for setting, value in (("oom_score_adj", _FIRST_TO_GO), ("autogroup", _NICENESS)):
-        with suppress(OSError):
-            Path(f"/proc/{process}/{setting}").write_text(str(value))
+    _try_to_set(process, "oom_score_adj", _FIRST_TO_GO)
+
+
+def demote_session(process: int) -> None:
+    """A kernel that shares the CPU out by session heeds only this niceness, and rations changes."""
+    _try_to_set(process, "autogroup", _NICENESS)
+
+
+def _try_to_set(process: int, setting: str, value: int) -> None:
+    with suppress(OSError):
+        Path(f"/proc/{process}/{setting}").write_text(str(value))
 
 
 def _lower(process: int, kind: int, most: int) -> None:

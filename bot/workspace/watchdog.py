@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 import anyio
@@ -12,13 +12,18 @@ from anyio.lowlevel import RunVar
 from bot.problem import Problem
 from bot.workspace.census import Census, Nameless, Process, memory
 from bot.workspace.limits import Guard
+from bot.workspace.lookout import cancelled_on_alarm
+from bot.workspace.restraints import demote_session
 from bot.workspace.space import Space
 
 log = logging.getLogger(__name__)
 
 _BUSY_SECONDS = 0.25
-_QUIET_SECONDS = 2
-_EMPTY_SECONDS = 30
+_QUIET_SECONDS = 30
+_QUIET_TICKS_A_SECOND = 2
+_HUNGRY_TICKS_A_SECOND = 40
+_QUIET_BYTES = 64 << 10
+_MOST_REST_SECONDS = 2
 _REST_FOR_WORK = 4
 _MEASURING: RunVar[anyio.Semaphore] = RunVar("measuring")
 _MEASURED_AT_ONCE = 4
@@ -33,6 +38,7 @@ class Watchdog:
         self.reason: str | None = None
         """Why it stopped the sandbox."""
         self._guard, self._limits, self._end = guard, guard.limits, end
+        self._first_process = first_process
         self._census, self._space = Census(first_process), Space(guard)
         self._processes: list[Process] = []
         self._nameless = Nameless()
@@ -85,10 +91,9 @@ class Watchdog:
             self._watching.cancel()
 
     async def _watch_processes(self) -> str:
-        pause: float = _EMPTY_SECONDS
+        pause: float = _QUIET_SECONDS
         while True:
-            with anyio.move_on_after(pause - _BUSY_SECONDS):
-                await self._asked.wait()
+            await self._doze(pause - _BUSY_SECONDS)
             await anyio.sleep(_BUSY_SECONDS)
             was_asked, self._asked = self._asked.is_set(), anyio.Event()
             before = self._processes
@@ -97,14 +102,23 @@ class Watchdog:
             now = self._processes
             written = max(sum(p.written for p in now) - sum(p.written for p in before), 0)
             ticks = max(sum(p.ticks for p in now) - sum(p.ticks for p in before), 0)
-            is_busy = was_asked or now != before
-            if reason := self._space.note(written, ticks, could_write=is_busy or len(now) > 1):
+            has_stirred = was_asked or now != before
+            if reason := self._space.note(written, ticks, could_write=has_stirred or len(now) > 1):
                 return reason
-            if is_busy:
+            if has_stirred:
                 self._stirred.set()
+            if ticks > pause * _HUNGRY_TICKS_A_SECOND:
+                demote_session(self._first_process)
+            is_busy = was_asked or ticks > pause * _QUIET_TICKS_A_SECOND or written > _QUIET_BYTES
             pause = _BUSY_SECONDS if is_busy else min(2 * pause, _QUIET_SECONDS)
             if len(now) == 1 and not ticks:
-                pause = _EMPTY_SECONDS
+                pause = _QUIET_SECONDS
+
+    async def _doze(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds) as scope, ExitStack() as stack:
+            if seconds > 0 and len(self._processes) > 1:
+                stack.enter_context(cancelled_on_alarm(scope, self._guard.overfull.parent))
+            await self._asked.wait()
 
     def _look(self) -> str | None:
         limits, ids = self._limits, self._census.ids()
@@ -132,7 +146,7 @@ class Watchdog:
             rest = _REST_FOR_WORK * (anyio.current_time() - began)
             if self._space.is_in_doubt and (reason := await self._measure()):
                 return reason
-            await anyio.sleep(min(rest, _QUIET_SECONDS))
+            await anyio.sleep(min(rest, _MOST_REST_SECONDS))
 
     def _count_nameless(self) -> Nameless:
         return self._census.nameless(self._processes)

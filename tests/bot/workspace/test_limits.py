@@ -10,6 +10,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
+from bot.workspace import lookout
 from bot.workspace.census import Census
 from bot.workspace.outfit import Outfit, Setup
 from bot.workspace.settings import SandboxSettings
@@ -177,6 +178,17 @@ async def test_a_sandbox_with_nothing_running_is_left_alone(limited, monkeypatch
     await until(lambda: looks)
     await anyio.sleep(1.5)
     assert len(looks) <= 3
+
+
+async def test_quiet_sandboxes_are_looked_at_when_the_host_loses_much(tmp_path, monkeypatch):
+    readings = [[0, 900 << 20, 0], [0, 600 << 20, 0], [0, 400 << 20, 0], [0, 300 << 20, 0]]
+    assert len(lookout._spare(tmp_path)) == 3
+    monkeypatch.setattr(lookout, "_spare", lambda path: readings.pop(0))
+    monkeypatch.setattr(lookout, "_SECONDS", 0.05)
+    for left in (2, 0):
+        with anyio.move_on_after(20) as scope, lookout.cancelled_on_alarm(scope, tmp_path):
+            await anyio.sleep_forever()
+        assert len(readings) == left
 
 
 def test_a_writer_is_stopped_before_the_hosts_disk_is_full(source, data_dir):
