@@ -43,6 +43,8 @@ _ANONYMOUS = {
     "GIT_ALLOW_PROTOCOL": "https:http:file",
 }
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
+_HARMLESS = {"cat-file", "ls-tree", "for-each-ref"}
+"""They only read, and soon end by themselves, so they are spared the latch's 2 ms."""
 _MOST_SAID = 64 << 10
 
 
@@ -75,6 +77,7 @@ async def git(
     inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     if anonymous:
         inherited = {k: v for k, v in inherited.items() if _IMPERSONAL.fullmatch(k)} | _ANONYMOUS
+    command = [locate("git"), f"--git-dir={repository}", *_NO_HOOKS, *arguments]
     # Files, not pipes: a daemon that git starts, such as ssh's master, could hold a pipe open.
     with ExitStack() as stack:
         given, output, errors = (stack.enter_context(TemporaryFile()) for _ in range(3))
@@ -82,7 +85,7 @@ async def git(
         os.pwrite(given.fileno(), stdin, 0)
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                latch.before(locate("git"), f"--git-dir={repository}", *_NO_HOOKS, *arguments),
+                command if arguments[0] in _HARMLESS and not limits else latch.before(*command),
                 stdin=given,
                 stdout=output,
                 stderr=errors,
