@@ -1,6 +1,6 @@
 """Brings a fork's changes into its parent, by a three-way merge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
@@ -32,8 +32,13 @@ def parent_of(fork: Branch) -> Branch:
     return fork.relative(fork.forked.parent)
 
 
-async def adopt(fork: Branch, number: int) -> Adoption:
-    """An answer of the fork becomes an answer of the parent. The fork is left as it is."""
+async def adopt(
+    fork: Branch, number: int, then: Callable[[Adoption], None] = lambda adoption: None
+) -> None:
+    """An answer of the fork becomes an answer of the parent. The fork is left as it is.
+
+    `then` records what follows from that, in one step with it.
+    """
     parent, mask = parent_of(fork), fork.services.secrets.mask
     async with parent.busy:
         with parent.log.writing():
@@ -48,11 +53,13 @@ async def adopt(fork: Branch, number: int) -> Adoption:
             folders = files.workspace_of(parent).folders
             with nullcontext() if present.left_out else folders.in_flux():
                 merged = await Changes(folders).merge(base, theirs, label="fork")
-                answer = _record(parent, mask(_summary(news, merged)), source)
+                with parent.log.together():
+                    answer = _record(parent, mask(_summary(news, merged)), source)
+                    conflicts, copies = map(mask, merged.conflicts), map(mask, merged.copies)
+                    then(Adoption(answer, [*conflicts], [*copies]))
             await parent.commit()
             with suppress(Problem):  # the next run, fork or undo tries again
                 await files.save_answer(parent)
-            return Adoption(answer, [*map(mask, merged.conflicts)], [*map(mask, merged.copies)])
 
 
 def _record(parent: Branch, summary: str, source: str) -> str:

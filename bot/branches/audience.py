@@ -13,6 +13,9 @@ class Audience(Protocol):
     def show_setup(self, output: str | None) -> None:
         """The latest lines of the repository's setup, or None once it is over."""
 
+    def show_place(self, place: int | None) -> None:
+        """The run's place among those that wait for their turn, or None once that has come."""
+
     def show_summarising(self, going_on: bool) -> None:
         """The run waits for a summary of its conversation, or does so no longer."""
 
@@ -28,6 +31,9 @@ class Nobody:
         pass
 
     def show_setup(self, output: str | None) -> None:
+        pass
+
+    def show_place(self, place: int | None) -> None:
         pass
 
     def show_summarising(self, going_on: bool) -> None:

@@ -13,13 +13,18 @@ from bot.branches import attachments, files
 from bot.branches.base import lay_base
 from bot.branches.branch import Branch
 from bot.branches.records import Answer, Base, RunStarted
+from bot.branches.slots import Slot
 from bot.problem import Problem, explain
+
+_REASON_LOST = "The run failed just as forkbot went down. Ask again."
 
 
 class Work(Protocol):
     """A model's run, or a person's shell command."""
 
     id: str
+    was_cut_off: bool
+    """Whether an earlier process had got it going."""
 
     async def work(self, listener: Listener) -> Outcome:
         """The caller holds the branch's `busy`, and saves the answer's files afterwards.
@@ -34,20 +39,38 @@ class Work(Protocol):
 
 
 class Course:
-    def __init__(self, branch: Branch, stop: Callable[[], None]) -> None:
-        self.id = branch.record(RunStarted())
+    def __init__(
+        self, branch: Branch, stop: Callable[[], None], payer: str | None, resumes: str | None
+    ) -> None:
+        self.id = resumes or branch.record(RunStarted())
         self.signal = CancelSignal()
         self.outcome: Outcome = "stopped"
         self.listener: Listener = lambda event: None
+        self.is_answered = False
+        """The crash came after its answer, so there is only the end left to tell."""
         self._branch = branch
         self._stop = stop
+        self._slot = Slot(payer, lambda place: branch.audience.show_place(place))
         self._started = anyio.current_time()
+        if resumes and (entry := branch.answer_to(resumes)):
+            self.is_answered, self.outcome = True, branch.own(Answer)[entry].outcome
 
-    def begin(self, listener: Listener) -> None:
+    @contextmanager
+    def going(self, listener: Listener) -> Iterator[None]:
         self.listener = listener
         listener(events.AgentStart())
+        if self.is_answered and self.outcome == "failed":
+            listener(events.Error(message=_REASON_LOST, recoverable=True))
+        try:
+            yield
+        finally:
+            self._branch.services.slots.give_up(self._slot)
+        listener(events.AgentEnd(outcome=self.outcome))
 
     async def base(self) -> Base:
+        """Waits for its turn first."""
+        await self._branch.services.slots.take(self._slot)
+        self._started = anyio.current_time()
         await self._branch.services.require_sandbox()
         with suppress(Problem):  # the last answer's files, if a crash or a fault left them unsaved
             await files.save_answer(self._branch)
@@ -78,10 +101,6 @@ class Course:
             )
             branch.record(answer)
             await branch.commit()
-
-    def end(self) -> Outcome:
-        self.listener(events.AgentEnd(outcome=self.outcome))
-        return self.outcome
 
     @contextmanager
     def failing(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches.branch import Branch
 from bot.branches.ledger import Tab
 from bot.branches.models import model_name, model_of
-from bot.branches.records import Accepted, Answer, Titled
+from bot.branches.records import Accepted, Answer, ShellEnded, Titled
 from bot.branches.speech import title_of
 from bot.coding import describing
 from bot.coding.describing import WriteUp
@@ -30,8 +30,9 @@ def retitle(branch: Branch, title: str) -> None:
 
 def lacks_title(branch: Branch) -> bool:
     """After its first answer: whether the prompt was too long for one, or leaned on background."""
-    finished = [answer for answer in branch.own(Answer).values() if answer.outcome == "finished"]
-    if len(finished) != 1 or branch.own(Titled) or not branch.under_way:
+    by_shell = {each.run for each in branch.own(ShellEnded).values()}
+    finished = {each.run for each in branch.own(Answer).values() if each.outcome == "finished"}
+    if len(finished - by_shell) != 1 or branch.own(Titled) or not branch.under_way:
         return False
     said = branch.own(Accepted).values()
     leaning = any(each.files or (each.background and each.speaker) for each in said)
@@ -49,12 +50,14 @@ async def find_title(branch: Branch, payer: str) -> bool:
     return False
 
 
-async def write_up(branch: Branch, payer: str, change: str) -> WriteUp:
-    """If no model writes one, the thread's title and its answers stand in."""
+async def write_up(branch: Branch, payer: str, change: str, earlier: WriteUp | None) -> WriteUp:
+    """If no model writes one, the earlier one stays, or the thread's title and answers stand in."""
     mask = branch.services.secrets.mask
     with anyio.move_on_after(_SECONDS), suppress(Problem):
         words = await describing.write_up(_writer(branch, payer), _transcript(branch), mask(change))
         return WriteUp(**{name: mask(text) for name, text in words})
+    if earlier:
+        return earlier.model_copy(update={"commit": "Make further changes"})
     messages = (entry.message for entry in branch.path if isinstance(entry, MessageEntry))
     answers = [m.text for m in messages if isinstance(m, AssistantMessage) and _is_answer(m)]
     title = title_of(branch.title) or "Changes from forkbot"

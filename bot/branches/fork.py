@@ -9,7 +9,11 @@ from bot.sessions.entries import Leaf, new_id
 
 async def fork(parent: Branch, number: int) -> Branch:
     """The parent is left as it is, even in mid-run. The files are restored at the first run."""
-    leaf = Leaf(parent_id=await saved_point(parent, number))
+    return fork_at(parent, number, await saved_point(parent, number))
+
+
+def fork_at(parent: Branch, number: int, point: str) -> Branch:
+    leaf = Leaf(parent_id=point)
     child = parent.relative(parent.log.append(new_id(), leaf).branch)
     child.record(Forked(parent=parent.name, number=number))
     # An earlier answer keeps the model that wrote it. One named before any reply may be mistyped.

@@ -25,14 +25,21 @@ async def tidy_forever(services: Services) -> None:
     while True:
         await anyio.sleep(min(60, sandbox_seconds, folder_seconds))
         now = anyio.current_time()
-        for branch in list(services.awake):
-            idle = now - services.awake.get(branch, now) > sandbox_seconds
-            if (idle or not branch.log.path.exists()) and not _in_use(branch):
-                await files.close(branch)
+        await _stop_idle(services, now - sandbox_seconds)
         passed_over = {key: until for key, until in passed_over.items() if until > now}
         for key in idle_folders(services.data_dir, folder_seconds):
             if key not in passed_over and not await _try_to_evict(services, *key):
                 passed_over[key] = now + folder_seconds
+
+
+async def _stop_idle(services: Services, last_used: float) -> None:
+    awake = services.awake
+    idle = sorted((each for each in awake if not _in_use(each)), key=awake.__getitem__)
+    surplus = len(idle) - services.limits.idle_sandboxes
+    for at, branch in enumerate(idle):
+        is_due = at < surplus or awake.get(branch, last_used) < last_used
+        if (is_due or not branch.log.path.exists()) and not _in_use(branch):
+            await files.close(branch)
 
 
 async def evict(branch: Branch) -> bool:

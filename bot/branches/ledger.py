@@ -27,8 +27,8 @@ class Ledger:
         return cls(limits, await index.records(Spent, today().isoformat()))
 
     def add(self, spent: Spent) -> None:
-        if spent.payer and spent.day and spent.cost:
-            self._days[spent.day][spent.payer] += spent.cost
+        if spent.payer and spent.day:
+            self._days[spent.day][spent.payer] += spent.charge
 
     def spent_by(self, payer: str) -> float:
         return self._days[today()].get(payer, 0)
@@ -56,7 +56,7 @@ class Tab:
     """A request was refused for the run's own cap, so another run could go on."""
 
     def add(self, spent: Spent) -> None:
-        self.dollars += spent.cost or 0
+        self.dollars += spent.charge
         self.ledger.add(spent)
 
     def check(self) -> None:

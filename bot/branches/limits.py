@@ -21,3 +21,11 @@ class Limits(Table):
     person_daily_dollars: float = Field(50, gt=0)
     daily_dollars: float | None = Field(None, gt=0)
     """For all people together."""
+    prompt_kb: float = Field(256, gt=0)
+    waiting_messages: int = Field(50, ge=1)
+    """In one thread."""
+    runs_at_once: int = Field(50, ge=1)
+    idle_sandboxes: int = Field(100, ge=0)
+    """How many may outlive their runs. Past that, those unused for longest stop first."""
+    backfill_hours: float = Field(24, ge=0)
+    """How old a message may be that is fetched after an outage."""

@@ -14,6 +14,7 @@ from bot.branches.ledger import Tab, today
 from bot.branches.records import Spent
 from bot.branches.services import Services
 from bot.coding.cost import cost_of
+from bot.coding.tokens import BYTES_A_TOKEN, request_tokens, text_tokens
 from bot.problem import Problem
 from bot.providers.catalog import Model
 from bot.providers.thinking import THINKING_LEVELS, ThinkingLevel
@@ -67,29 +68,40 @@ class _Metered:
         except Problem as problem:
             yield Error(message=str(problem), recoverable=True)
             return
-        begun = False
+        streamed = 0
         async with aclosing(self.model.provider.stream_response(**request)) as response:
             async for item in response:
-                begun |= isinstance(item, MessageDelta | ThinkingDelta)
-                if isinstance(item, AssistantMessage):
+                if isinstance(item, MessageDelta | ThinkingDelta):
+                    streamed += len(item.delta.encode())
+                elif isinstance(item, AssistantMessage):
                     await self._record(item.usage)
-                    begun = False
+                    streamed = 0
                 yield item
-        if begun:  # stopped or broken off: the vendor may bill it, but reports nothing
-            await self._record(None)
+        if streamed:  # stopped or broken off: the vendor may bill it, but reports nothing
+            read = request_tokens(text_tokens(request["system"]), request["messages"])
+            await self._record(
+                None, Usage(input_tokens=read, output_tokens=streamed // BYTES_A_TOKEN)
+            )
 
-    async def _record(self, usage: Usage | None) -> None:
-        cost = await anyio.to_thread.run_sync(cost_of, self.model, usage)
+    async def _record(self, usage: Usage | None, guess: Usage | None = None) -> None:
+        async def price(tokens: Usage | None) -> float | None:
+            return await anyio.to_thread.run_sync(cost_of, self.model, tokens)
+
         spent = Spent(
             run=self.tab.run,
             model=self.model.name,
             usage=usage or Usage(),
-            cost=cost,
+            cost=await price(usage),
+            estimate=await price(guess) if guess else None,
             payer=self.tab.payer,
             day=today(),
         )
         self.tab.add(spent)
         self.branch.record(spent)
+        meter = self.branch.services.meter
+        meter.count("dollars", spent.charge)
+        meter.count("tokens", spent.usage.input_tokens, kind="input")
+        meter.count("tokens", spent.usage.output_tokens, kind="output")
 
 
 def costs(branch: Branch, run: str | None = None) -> tuple[float | None, ...]:

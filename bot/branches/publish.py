@@ -2,18 +2,35 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Packed, Pushed
+from bot.branches.speech import quoted
 from bot.coding.describing import WriteUp
 from bot.problem import Problem
 from bot.sessions.entries import new_id
-from bot.sessions.tree import records
+from bot.sessions.tree import latest, records
 from bot.workspace.publishing import Destination, Diverged, Preview, Publisher
 from bot.workspace.urls import public_url
 
 _SLUG = 40  # characters
+_MERGED = "Commits that others pushed to your branch were merged into your clone."
+
+
+@dataclass(frozen=True)
+class Aim:
+    git_branch: str
+    base: str | None
+    merged: str | None = None
+    """The head of the thread's earlier pull request, which was merged."""
+
+    @classmethod
+    def of(cls, packed: Packed) -> "Aim":
+        return cls(packed.git_branch, packed.base, packed.merged)
 
 
 def addresses(branch: Branch) -> tuple[str, str | None]:
@@ -44,40 +61,55 @@ def askers(branch: Branch) -> list[str]:
     return [*dict.fromkeys(each.speaker for each in heard if each.speaker)]
 
 
-async def preview(branch: Branch, git_branch: str, base: str | None) -> Preview:
+def last_pushed(branch: Branch) -> Packed | None:
+    pushed = latest(branch.own_entries, Pushed)
+    return branch.own(Packed)[pushed.packed] if pushed else None
+
+
+async def preview(branch: Branch, aim: Aim) -> Preview:
     """For this and what follows, the caller holds the branch's `busy`."""
-    return await _publisher(branch, git_branch, base).preview()
+    with _telling_the_model(branch):
+        return await _publisher(branch, aim).preview()
 
 
-async def pack(branch: Branch, git_branch: str, base: str, words: WriteUp) -> str:
-    """Commit what is uncommitted, and return the entry of what is ready to push."""
-    try:
-        parcel = await _publisher(branch, git_branch, base).pack(words.commit)
-    except Diverged as diverged:
-        note(branch, f"Others pushed to your branch. When asked, run `git merge {diverged.ref}`.")
-        raise
-    if parcel.merged:
-        note(branch, "Commits that others pushed to your branch were merged into your clone.")
+async def pack(
+    branch: Branch, aim: Aim, words: WriteUp, title: str | None
+) -> tuple[str, tuple[str, ...]]:
+    """Commit what is uncommitted. Returns the entry of what is ready to push, and any caveats."""
+    with _telling_the_model(branch):
+        parcel = await _publisher(branch, aim).pack(words.commit)
+    for text in (*parcel.notes, *([_MERGED] if parcel.merged else [])):
+        note(branch, text)
     packed = Packed(
-        git_branch=git_branch,
+        git_branch=aim.git_branch,
         base=parcel.base,
         commit=parcel.commit,
         new=parcel.new,
         ci_files=tuple(map(branch.services.secrets.mask, parcel.ci_files)),
         answer=branch.latest_number,
         words=words,
+        title=title,
+        merged=aim.merged,
     )
     entry = branch.record(packed)
     await branch.commit()
-    return entry
+    return entry, parcel.notes
 
 
 async def push(branch: Branch, entry: str) -> None:
     packed = branch.own(Packed)[entry]
-    await _publisher(branch, packed.git_branch, packed.base).push(packed.commit)
+    await _publisher(branch, Aim.of(packed)).push(packed.commit)
     branch.record(Pushed(packed=entry))
     note(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
     await branch.commit()
+
+
+async def catch_up(branch: Branch) -> None:
+    """Bring in what others have pushed, so that the agent sees what CI and reviewers saw."""
+    if packed := last_pushed(branch):
+        with suppress(Problem), _telling_the_model(branch):
+            if await _publisher(branch, Aim.of(packed)).catch_up("Keep the work so far"):
+                note(branch, _MERGED)
 
 
 def note(branch: Branch, text: str) -> None:
@@ -86,10 +118,26 @@ def note(branch: Branch, text: str) -> None:
         branch.accept(Accepted(speaker=None, text=text, background=True))
 
 
-def _publisher(branch: Branch, git_branch: str, base: str | None) -> Publisher:
+@contextmanager
+def _telling_the_model(branch: Branch) -> Iterator[None]:
+    """It will be asked to mend what stood in the way."""
+    try:
+        yield
+    except Diverged as diverged:
+        note(
+            branch,
+            f"Others pushed to your branch. To take that in, run `git merge {diverged.ref}`.",
+        )
+        raise
+    except Problem as problem:
+        note(branch, f"Your work could not be made ready to push:\n{quoted(str(problem))}\n")
+        raise
+
+
+def _publisher(branch: Branch, aim: Aim) -> Publisher:
     services, (url, push_url) = branch.services, addresses(branch)
     ours = {commit for packed in branch.own(Packed).values() for commit in packed.new}
-    destination = Destination(url, push_url, git_branch, base)
+    destination = Destination(url, push_url, aim.git_branch, aim.base, aim.merged)
     return services.workspaces.publisher(
         files.workspace_of(branch), destination, ours, services.secrets.values
     )

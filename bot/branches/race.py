@@ -12,14 +12,15 @@ from bot.branches import files
 from bot.branches.base import lay_base
 from bot.branches.branch import Branch
 from bot.branches.compact import carry_over
-from bot.branches.fork import fork
+from bot.branches.fork import fork_at
 from bot.branches.models import check_model
-from bot.branches.points import source_tree
-from bot.branches.records import Accepted, Checked
+from bot.branches.points import saved_point, source_tree
+from bot.branches.records import Accepted, Checked, Discussion, RunStarted
 from bot.branches.run import Run
 from bot.branches.services import Services
 from bot.coding.tools import bash_tool
 from bot.problem import Problem
+from bot.sessions.tree import latest
 from bot.workspace.changes import Changes, Size
 
 _CHECK_SECONDS = 900
@@ -34,30 +35,35 @@ def check_field(services: Services, models: Sequence[str]) -> None:
         check_model(services, model)
 
 
-async def line_up(parent: Branch, models: Sequence[str], prompt: Accepted) -> list["Racer"]:
+async def starting_line(parent: Branch) -> str:
+    """The entry that the racers fork from."""
     await parent.services.require_sandbox()
     if not parent.base:
         await lay_base(parent)
-    racers, number = [], parent.latest_number
-    for model in models:
-        branch = await fork(parent, number)
+    return await saved_point(parent, parent.latest_number)
+
+
+def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted) -> list[Branch]:
+    discussion = latest(parent.path, Discussion) or Discussion(entries=())
+    branches = [fork_at(parent, parent.latest_number, point) for _ in models]
+    for branch, model in zip(branches, models, strict=True):
         carry_over(parent, branch)
         branch.use_model(model)
-        for said in parent.pending.values():
-            if said.background:
+        for key, said in parent.pending.items():
+            if said.background and key not in discussion.entries:  # that goes along by itself
                 branch.accept(said)
         branch.accept(prompt)
-        racers.append(Racer(branch, model, prompt.speaker_id))
-    await parent.commit()
-    return racers
+    return branches
 
 
 class Racer:
-    def __init__(self, branch: Branch, model: str, payer: str | None) -> None:
+    """It goes on from wherever its branch's log has got to."""
+
+    def __init__(self, branch: Branch, payer: str | None) -> None:
         self.branch = branch
-        self.model = model
-        self.run = Run(branch, payer=payer)
+        self.model = branch.model or ""
         self._payer = payer
+        self.run = Run(branch, payer=payer, resumes=next(reversed(branch.own(RunStarted)), None))
         self.awaited: set[str] = set()
         """The hosts that it wants, and that nobody has decided on."""
         self._decided = anyio.Event()
@@ -86,7 +92,7 @@ class Racer:
                         break
                     self.run = Run(self.branch, payer=self._payer)
                 repo = self.branch.services.repos.get(self.branch.target.repo or "")
-                if outcome == "finished" and repo and repo.check:
+                if outcome == "finished" and repo and repo.check and not self.branch.own(Checked):
                     await self._check(repo.check)
             finally:
                 self.awaited.clear()

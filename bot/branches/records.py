@@ -50,6 +50,13 @@ class Accepted(Record):
         return self.origin
 
 
+class Discussion(Record):
+    """The background that the session began in. It precedes the start, so every path has it."""
+
+    kind = "discussion"
+    entries: tuple[str, ...]
+
+
 class Due(Record):
     """The attachments that the model has heard of and the home folder lacks. The latest counts."""
 
@@ -96,6 +103,18 @@ class RunStarted(Record):
     kind = "run"
 
 
+class ShellBegun(Record):
+    kind = "shell_begun"
+    run: str
+
+
+class ShellEnded(Record):
+    kind = "shell_ended"
+    run: str
+    text: str
+    finished: bool
+
+
 class Answer(Record):
     kind = "answer"
     number: int
@@ -116,8 +135,14 @@ class Spent(Record):
     usage: Usage
     cost: float | None
     """In dollars, or None if that is not known."""
+    estimate: float | None = None
+    """What budgets count for a reply that was cut off, of which the vendor reports nothing."""
     payer: str | None = None
     day: date | None = None
+
+    @property
+    def charge(self) -> float:
+        return self.cost or self.estimate or 0
 
     def key(self) -> str | None:
         return f"{self.day} {self.payer}" if self.payer else None
@@ -186,6 +211,10 @@ class Packed(Record):
     ci_files: tuple[str, ...]
     answer: int
     words: WriteUp
+    title: str | None = None
+    """One that a person gave."""
+    merged: str | None = None
+    """The head of the branch's earlier pull request, whose work it leaves out."""
 
 
 class Pushed(Record):

@@ -1,28 +1,33 @@
 """The work from a prompt to its answer."""
 
 from collections import deque
-from collections.abc import Container
+from collections.abc import Awaitable, Callable, Container
 
 import anyio
 
 from bot.agent import events
 from bot.agent.events import Event, Listener, Outcome
 from bot.agent.harness import Harness
-from bot.agent.messages import AssistantMessage, Message, UserMessage
-from bot.branches import attachments, files
+from bot.agent.messages import AssistantMessage, Message, ToolResult, UserMessage
+from bot.branches import attachments, files, pending, story
 from bot.branches.base import tools_of
 from bot.branches.branch import Branch
 from bot.branches.course import Course
 from bot.branches.fitting import Fitting
 from bot.branches.ledger import Tab
 from bot.branches.models import model_name, model_of
-from bot.branches.records import Accepted, Answer
-from bot.branches.speech import as_message
+from bot.branches.records import Accepted, Answer, Spent
 from bot.sessions.entries import MessageEntry
 from bot.sessions.replay import replay
 from bot.sessions.tree import latest
 
 _WAS_STOPPED = "Your last run was stopped. Go on with it only if asked."
+_RESTARTED = "forkbot was restarted in mid-run, which ended your background processes. Go on."
+_INTERRUPTED = (
+    "Interrupted by a restart of forkbot. It may have run in part, or in full. "
+    "Check what it did before you run it again."
+)
+_NOT_RUN = "Not run, because forkbot was restarted first."
 
 
 class Run:
@@ -38,15 +43,23 @@ class Run:
         *,
         payer: str | None = None,
         leave: Container[str] = (),
+        resumes: str | None = None,
+        first: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`leave` are the pending messages that wait for a later run."""
-        self._course = Course(branch, self.stop)
+        """`leave` are the pending messages that wait for a later run, and `resumes` is a run that
+        a crash cut off. `first` is done before the model is asked."""
+        self._course = Course(branch, self.stop, payer, resumes)
         self.id = self._course.id
+        self._earlier = story.messages_of(branch, resumes) if resumes else []
+        self.was_cut_off = bool(self._earlier) and not self._course.is_answered
         self._branch = branch
         self._model = model or model_name(branch)
         self._model_before = branch.model
-        self._tab = Tab(branch.services.ledger, payer, self.id)
+        spent = branch.own(Spent).values() if resumes else ()
+        dollars = sum(each.charge for each in spent if each.run == resumes)
+        self._tab = Tab(branch.services.ledger, payer, self.id, dollars)
         self._leave = leave
+        self._first = None if self._earlier else first
         self._harness: Harness | None = None
         self._waiting: deque[dict[str, Accepted]] = deque()  # the sources of each queued message
         self._turns = 0
@@ -54,13 +67,21 @@ class Run:
 
     async def work(self, listener: Listener) -> Outcome:
         course, harness = self._course, None
-        course.begin(listener)
-        with course.signal.scope(), course.failing():
-            harness = await self._set_up()
-        if harness and not course.signal.cancelled:
-            await self._converse(harness)
-            await course.conclude(capped=self._capped)
-        return course.end()
+        with course.going(listener):
+            if course.is_answered:
+                return course.outcome
+            if self._earlier and _is_answer(self._earlier[-1]):
+                course.outcome = "finished"
+            else:
+                with course.failing():
+                    self._report_open_calls()
+                with course.signal.scope(), course.failing():
+                    harness = await self._set_up()
+            if harness and not course.signal.cancelled:
+                await self._converse(harness)
+            if self._harness or self._earlier:
+                await course.conclude(capped=self._capped)
+            return course.outcome
 
     def steer(self) -> None:
         """Queue what has been accepted since, for the model's next turn."""
@@ -72,24 +93,28 @@ class Run:
         if self._harness:
             self._harness.cancel()
 
+    def _report_open_calls(self) -> None:
+        """Calls run in order, so only the first without a result can have begun."""
+        for at, call in enumerate(story.open_calls(self._earlier)):
+            result = ToolResult.failed(call, _NOT_RUN if at else _INTERRUPTED)
+            self._on_event(events.ToolExecutionStart(tool_call=call))
+            self._on_event(events.ToolExecutionEnd(result=result))
+
     def _take_pending(self, *notes: str | None) -> UserMessage | None:
         taken = {key for sources in self._waiting for key in sources}
-        fresh = {
-            key: said
-            for key, said in self._branch.pending.items()
-            if key not in taken and key not in self._leave
-        }
-        if all(said.background for said in fresh.values()):
+        untold = pending.untold(self._branch, self._leave)
+        fresh = {key: said for key, said in untold.items() if key not in taken}
+        if all(said.background for said in fresh.values()) and _RESTARTED not in notes:
             return None
         self._waiting.append(fresh)
-        attached = (file for said in fresh.values() for file in said.files)
-        images = attachments.images_of(self._branch, attached)
-        return as_message(fresh.values(), filter(None, notes), images)
+        return pending.message_of(self._branch, [*fresh.values()], [*filter(None, notes)])
 
     async def _set_up(self) -> Harness:
         branch = self._branch
         model = model_of(branch, self._model, self._tab)
         base = await self._course.base()
+        if self._first:
+            await self._first()
 
         def shorten(messages: list[Message]) -> None:
             harness.messages[:] = messages
@@ -112,7 +137,8 @@ class Run:
             with course.failing():
                 self._harness = harness
                 after_stop = _WAS_STOPPED if last and last.outcome == "stopped" else None
-                prompt = self._take_pending(after_stop, files.missing_note(branch))
+                note = _RESTARTED if self._earlier else after_stop
+                prompt = self._take_pending(note, files.missing_note(branch))
                 outcome = await harness.run(*filter(None, [prompt]))
                 if course.outcome != "failed":
                     course.outcome = outcome
@@ -139,5 +165,12 @@ class Run:
         if replied and branch.model == self._model_before:
             branch.use_model(self._model)
         sources = self._waiting.popleft() if isinstance(message, UserMessage) else {}
-        attachments.expect(branch, (file for said in sources.values() for file in said.files))
-        branch.log.append(branch.name, MessageEntry(message=message, sources=tuple(sources)))
+        with branch.log.together():
+            attachments.expect(branch, (file for said in sources.values() for file in said.files))
+            branch.log.append(branch.name, MessageEntry(message=message, sources=tuple(sources)))
+
+
+def _is_answer(message: Message) -> bool:
+    if not isinstance(message, AssistantMessage):
+        return False
+    return message.stop_reason == "stop" and not message.tool_calls

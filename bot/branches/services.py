@@ -12,6 +12,7 @@ from bot.branches.choices import Choices
 from bot.branches.ledger import Ledger
 from bot.branches.limits import Limits
 from bot.branches.repos import RepoSettings
+from bot.branches.slots import Slots
 from bot.coding.knowledge.operator import Operator
 from bot.providers.catalog import Catalog
 from bot.secrets import Secrets
@@ -45,6 +46,12 @@ class Services:
     awake: dict["Branch", float] = field(default_factory=dict)
     """The branches that may have a sandbox running, with the time of their last use."""
     _sandbox_works: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        self.slots = Slots(self.limits.runs_at_once)
+        self.meter.watch("runs_going", lambda: len(self.slots.going))
+        self.meter.watch("runs_waiting", lambda: len(self.slots.waiting))
+        self.meter.watch("sandboxes", lambda: len(self.awake))
 
     async def require_sandbox(self) -> None:
         """Try a real sandbox until one has started, so that a mended host needs no restart."""

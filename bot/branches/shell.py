@@ -4,13 +4,14 @@ from contextlib import aclosing
 
 from bot.agent import events
 from bot.agent.events import Listener, Outcome
-from bot.agent.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
+from bot.agent.messages import ToolCall, ToolResult, UserMessage
 from bot.agent.tools import Progress, fenced
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
 from bot.branches.course import Course
-from bot.branches.records import Accepted
+from bot.branches.records import Accepted, ShellBegun, ShellEnded
 from bot.branches.speech import as_message, quoted
+from bot.branches.story import said_by_shell
 from bot.coding.tokens import abridged
 from bot.coding.tools import bash_tool
 from bot.sessions.entries import MessageEntry
@@ -18,29 +19,39 @@ from bot.sessions.entries import MessageEntry
 _SECONDS = 600
 _SHOWN_TOKENS = 800  # two posts on Discord; the model gets all that the tool would give it
 _STOPPED = "Stopped before it finished. It may have run in part."
+_INTERRUPTED = "forkbot went down before this finished. It may have run in part, or in full."
 
 
 class ShellRun:
-    """`said` is the accepted entry that asks for it."""
+    """The text of `said` is the command. Until it has run, the model hears nothing of it."""
 
-    def __init__(self, branch: Branch, said: str, command: str) -> None:
-        self._course = Course(branch, self.stop)
+    def __init__(
+        self, branch: Branch, said: Accepted, *, payer: str | None, resumes: str | None = None
+    ) -> None:
+        self._course = Course(branch, self.stop, payer, resumes)
         self.id = self._course.id
+        self.was_cut_off = ShellBegun(run=self.id) in branch.own(ShellBegun).values()
         self._branch = branch
         self._said = said
-        self._command = command
 
     async def work(self, listener: Listener) -> Outcome:
         course = self._course
-        course.begin(listener)
-        with course.signal.scope(), course.failing():
-            await course.base()
-            await course.prepare()
-        if not course.signal.cancelled:
-            with course.failing():
-                await self._execute()
-            await course.conclude()
-        return course.end()
+        with course.going(listener):
+            if course.is_answered:
+                return course.outcome
+            if self.was_cut_off:
+                with course.failing():
+                    self._make_up()
+                await course.conclude()
+                return course.outcome
+            with course.signal.scope(), course.failing():
+                await course.base()
+                await course.prepare()
+            if not course.signal.cancelled:
+                with course.failing():
+                    await self._execute()
+                await course.conclude()
+            return course.outcome
 
     def steer(self) -> None:
         """A prompt waits for the next run."""
@@ -48,15 +59,23 @@ class ShellRun:
     def stop(self) -> None:
         self._course.signal.cancel()
 
+    def _make_up(self) -> None:
+        """It is never run a second time."""
+        ended = [each for each in self._branch.own(ShellEnded).values() if each.run == self.id]
+        if ended:
+            self._course.outcome = "finished" if ended[0].finished else "stopped"
+        else:
+            self._report(_INTERRUPTED)
+
     async def _execute(self) -> None:
         branch, course, mask = self._branch, self._course, self._branch.services.secrets.mask
-        said = branch.own(Accepted)[self._said]
-        attachments.expect(branch, said.files)
-        call = ToolCall(id=self.id, name="bash", arguments={"command": mask(self._command)})
+        attachments.expect(branch, self._said.files)
+        call = ToolCall(id=self.id, name="bash", arguments={"command": self._said.text})
         course.listener(events.ToolExecutionStart(tool_call=call))
+        branch.record(ShellBegun(run=self.id))
 
         tool = attachments.after_landing(bash_tool(files.workspace_of(branch), mask), branch)
-        running = tool.execute({"command": self._command, "timeout": _SECONDS})
+        running = tool.execute({"command": self._said.text, "timeout": _SECONDS})
         result = ToolResult.failed(call, _STOPPED)
         async with aclosing(course.signal.guard(running)) as reports:
             async for report in reports:
@@ -66,12 +85,18 @@ class ShellRun:
                 else:
                     result = result.model_copy(update={"ok": report.ok, "content": report.content})
                     course.outcome = "finished"
-
-        told = f"{as_message([said]).content}\n[It ran in your sandbox]\n{quoted(result.content)}"
-        entry = MessageEntry(message=UserMessage(content=told), sources=(self._said,))
-        branch.log.append(branch.name, entry)
         course.listener(events.ToolExecutionEnd(result=result))
-        shown = Text(text=fenced(abridged(result.content, _SHOWN_TOKENS)))
-        course.listener(
-            events.MessageEnd(message=AssistantMessage(content=(shown,), stop_reason="stop"))
+        self._report(result.content)
+
+    def _report(self, output: str) -> None:
+        branch, finished = self._branch, self._course.outcome == "finished"
+        said = self._said.model_copy(update={"text": f"!sh {self._said.text}", "background": True})
+        told = f"{as_message([said]).content}\n[It ran in your sandbox]\n{quoted(output)}"
+        ended = ShellEnded(
+            run=self.id, text=fenced(abridged(output, _SHOWN_TOKENS)), finished=finished
         )
+        with branch.log.together():
+            entry = MessageEntry(message=UserMessage(content=told), sources=(branch.accept(said),))
+            branch.log.append(branch.name, entry)
+            branch.record(ended)
+        self._course.listener(said_by_shell(ended))

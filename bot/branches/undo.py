@@ -1,5 +1,7 @@
 """Takes a branch's conversation and files back together, and forward again."""
 
+from collections.abc import Callable
+
 from bot.branches import files
 from bot.branches.branch import Branch, last_number
 from bot.branches.points import number_before, saved_point
@@ -8,8 +10,11 @@ from bot.problem import Problem
 from bot.sessions.entries import Leaf, MessageEntry, new_id
 from bot.sessions.tree import latest, records
 
+Then = Callable[[], None]
+"""Records what follows from the move, in one step with it."""
 
-async def undo(branch: Branch, number: int | None = None) -> None:
+
+async def undo(branch: Branch, number: int | None = None, then: Then = lambda: None) -> None:
     """Go to an answer: without a number, to the one before the latest."""
     async with branch.busy:
         with branch.log.writing():
@@ -20,18 +25,18 @@ async def undo(branch: Branch, number: int | None = None) -> None:
                 where = f"answer {number}" if number else "the start"
                 raise Problem(f"This thread is at {where} already, so there is nothing to undo.")
             target, folder = _shelved_at(branch, number) or (target, new_id())
-            await _move(branch, target, folder, undoing=True)
+            await _move(branch, target, folder, then, undoing=True)
 
 
-async def redo(branch: Branch) -> None:
+async def redo(branch: Branch, then: Then = lambda: None) -> None:
     async with branch.busy:
         with branch.log.writing():
             target = _last_undo(branch)
             folder = files.folder_of(branch, branch.log.tree.path_to(target))
-            await _move(branch, target, folder, undoing=False)
+            await _move(branch, target, folder, then, undoing=False)
 
 
-async def _move(branch: Branch, target: str, folder: str, *, undoing: bool) -> None:
+async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing: bool) -> None:
     """Nothing is recorded or removed until the other files stand complete."""
     base = branch.base
     assert base
@@ -41,14 +46,16 @@ async def _move(branch: Branch, target: str, folder: str, *, undoing: bool) -> N
     origin = latest(path, Checkpoint)
     if origin and origin.files:  # the start can wait: it may need a long setup
         await files.open_workspace(branch, base, folder, path).folders.fill()
-    if present.left_out:
-        branch.record(Shelved(folder=old.root.name))
-    if undoing:
-        branch.record(Moved(leaf=leaf.id, folder=folder))
     model, thinking = branch.model, branch.thinking
-    branch.log.append(branch.name, leaf)
-    branch.use_model(model)
-    branch.use_thinking(thinking)
+    with branch.log.together():
+        if present.left_out:
+            branch.record(Shelved(folder=old.root.name))
+        if undoing:
+            branch.record(Moved(leaf=leaf.id, folder=folder))
+        branch.log.append(branch.name, leaf)
+        branch.use_model(model)
+        branch.use_thinking(thinking)
+        then()
     await files.close(branch)
     await branch.commit()
     if not present.left_out and old.root.name != folder:

@@ -3,7 +3,7 @@
 from bot.chat.access import usable_repos
 from bot.chat.commands.table import parse_command
 from bot.chat.desk import Desk
-from bot.chat.incoming import Clicked, Incoming, Said
+from bot.chat.incoming import Act, Clicked, Incoming, Said
 from bot.chat.repeats import Recent
 from bot.chat.routing import Meaning, meaning_of
 from bot.chat.thread import Thread
@@ -20,7 +20,7 @@ class Admission:
     def admits(self, act: Incoming, thread: Thread | None) -> bool:
         """Raises the reason for a refusal, once, and not to those who only talk to each other."""
         try:
-            self._check(act, thread)
+            check(self._desk, act, thread)
         except Problem as refusal:
             way = (act.post, act.action) if isinstance(act, Clicked) else type(act).__name__
             occasion = (act.author.id, act.place, way, str(refusal))
@@ -29,18 +29,19 @@ class Admission:
             return False
         return True
 
-    def _check(self, act: Incoming, thread: Thread | None) -> None:
-        access = self._desk.access
-        if not access.admits(act.author):
-            raise Problem(
-                f"You may not use forkbot here. Its operator lists all who may in {access.setting}."
-            )
-        usable = usable_repos(self._desk.services.repos, act)
-        if thread and (repo := thread.branch.target.repo) and repo not in usable:
-            raise Problem(
-                f"`{repo}` may no longer be used in this channel. The operator can add "
-                f"`{act.place.channel}` to `repos.{repo}.channels`."
-            )
+
+def check(desk: Desk, act: Act, thread: Thread | None) -> None:
+    if not desk.access.admits(act.author):
+        raise Problem(
+            "You may not use forkbot here. "
+            f"Its operator lists all who may in {desk.access.setting}."
+        )
+    usable = usable_repos(desk.services.repos, act)
+    if thread and (repo := thread.branch.target.repo) and repo not in usable:
+        raise Problem(
+            f"`{repo}` may no longer be used in this channel. The operator can add "
+            f"`{act.place.channel}` to `repos.{repo}.channels`."
+        )
 
 
 def _is_for_bot(act: Incoming, thread: Thread | None) -> bool:

@@ -1,158 +1,118 @@
 """What a thread has been asked to do, done one thing after another."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container
 from functools import partial
 
-from bot.agent import events
-from bot.agent.events import Event, Outcome
-from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.course import Work
-from bot.branches.describing import find_title, lacks_title
-from bot.branches.run import Run
-from bot.branches.shell import ShellRun
-from bot.chat.delivery import Delivery, answered
 from bot.chat.desk import Desk
-from bot.chat.incoming import Act, Place
+from bot.chat.duties import Duty
+from bot.chat.jobs import Asking, Shelling
+from bot.chat.performing import Performance, run_of
 from bot.chat.stage import Stage
-from bot.problem import Problem
-from bot.render.phrases import count
-from bot.render.view import Note
+from bot.render.phrases import count, naming
 
-SHUT_DOWN = "forkbot was shut down. Write here to go on once it is back."
-
-
-@dataclass(frozen=True)
-class Ask:
-    act: Act
-    queued: bool = False
-    """It waits for a run of its own, and steers none."""
-    command: str | None = None
-    """For the shell, in place of a model."""
-    then: Callable[[Sequence[Act]], Awaitable[None]] | None = None
-    """Follows a run that finished, before any other. It gets all who had a say in the run."""
+Ask = Duty[Asking | Shelling]
 
 
 class Agenda:
-    def __init__(self, desk: Desk, branch: Branch, place: Place, stage: Stage) -> None:
-        self.run: Work | None = None
+    def __init__(self, desk: Desk, branch: Branch, stage: Stage) -> None:
         self._desk = desk
         self._branch = branch
-        self._place = place
         self._stage = stage
-        self._asks: dict[str, Ask] = {}  # by the entry of what was accepted
-        self._queued: set[str] = set()
-        self._stop_note: str | None = None
+        self._asks: list[Ask] = []
+        self._current: Performance | None = None
+        self._skipped: list[str] = []
         self._working = False
 
     @property
-    def has_work(self) -> bool:
-        return bool(self.run or self._asks.keys() & self._branch.pending.keys())
+    def running(self) -> Performance | None:
+        return self._current if self._current and not self._current.has_ended else None
 
     @property
-    def held_note(self) -> str | None:
-        pending = self._branch.pending.items()
-        held = sum(not said.background and key not in self._asks for key, said in pending)
-        return f"I am holding {count(held, 'message')} for the next prompt." if held else None
+    def waiting(self) -> int:
+        pending = self._branch.pending
+        return sum(not _is_taken(ask, pending) for ask in self._asks)
 
-    def add(self, entry: str, ask: Ask) -> None:
+    def __contains__(self, entry: object) -> bool:
+        """Whether an accepted entry waits for a later run."""
+        queued = (ask.job for ask in self._asks if isinstance(ask.job, Asking) and ask.job.queued)
+        return any(entry == job.prompt or entry in job.background for job in queued)
+
+    def add(self, ask: Ask) -> None:
         """A plain prompt joins this run if there is still time, or else starts the next."""
-        self._asks[entry] = ask
-        if ask.queued:
-            self._queued.add(entry)
-        elif self.run:
-            self.run.steer()
+        if self._desk.closing:
+            return
+        self._asks.insert(0 if run_of(ask) else len(self._asks), ask)
+        if self.running:
+            self.running.work.steer()
         if not self._working:
             self._working = True
             self._desk.later(ask.act, self._work)
 
     def stop(self, note: str) -> None:
-        """What waits is held, and goes with the next prompt."""
+        """Prompts that wait are held, and go with the next."""
+        for ask in self._asks:
+            if run_of(ask):  # it was cut off by a crash, and has a post to finish
+                Performance.mark_stopped(ask, note)
+            elif isinstance(ask.job, Shelling):
+                self._skipped.append(ask.job.said.text)
+        self._drop([ask for ask in self._asks if not run_of(ask)])
+        if self.running:
+            self.running.stop(note)
+
+    def wind_down(self) -> None:
+        """What waits stays owed, for the next start."""
         self._asks.clear()
-        self._queued.clear()
-        if self.run:
-            self._stop_note = note
-            self.run.stop()
+        if self.running:
+            self.running.wind_down()
+
+    def leftovers(self, *, failed: bool = False) -> list[str]:
+        """What a stop or a failure has left undone, in words. What was queued may count on it."""
+        queued = [ask for ask in self._asks if isinstance(ask.job, Asking) and ask.job.queued]
+        if failed and not queued:
+            return []
+        self._drop(queued if failed else [])
+        asked = {ask.job.prompt for ask in self._asks if isinstance(ask.job, Asking)}
+        pending, skipped, self._skipped = self._branch.pending.items(), self._skipped, []
+        held = sum(not said.background and key not in asked for key, said in pending)
+        notes = [f"I am holding {count(held, 'message')} for the next prompt."] if held else []
+        return notes + ([f"I did not run {naming(skipped)}."] if skipped else [])
 
     async def _work(self) -> None:
         try:
             while self._asks:
                 async with self._branch.busy:
-                    then = await self._do_next()
-                if then:
-                    await then()
+                    await self._do_next()
         finally:
             self._working = False
 
-    async def _do_next(self) -> Callable[[], Awaitable[None]] | None:
-        branch = self._branch
+    async def _do_next(self) -> None:
         self._drop_taken()
-        if (entry := next(iter(self._asks), None)) is None:
-            return None
-        ask = self._asks.pop(entry)
-        self._queued.discard(entry)
-        if ask.command:
-            await self._perform(ShellRun(branch, entry, ask.command), ask.act)
-            return None
-        run = Run(branch, payer=ask.act.author.id, leave=self._queued)
-        if await self._perform(run, ask.act) != "finished":
-            return None
-        if lacks_title(branch) and not self._desk.closing:
-            self._desk.later(ask.act, partial(self._name, ask.act))
-        return partial(ask.then, [ask.act, *self._drop_taken()]) if ask.then else None
+        if not self._asks:
+            return
+        ask = self._asks.pop(0)
+        perform = partial(Performance, self._desk, self._stage, ask)
 
-    def _drop_taken(self) -> list[Act]:
-        taken = self._asks.keys() - self._branch.pending.keys()
-        return [self._asks.pop(entry).act for entry in taken]
+        async def attempt() -> None:
+            self._current = perform(leave=self, leftovers=self.leftovers)
+            await self._current.give()
 
-    async def _perform(self, run: Work, act: Act) -> Outcome:
-        with self._branch.log.writing(), self._stage.showing_run(run.id, act, run.stop) as delivery:
-            self.run = run
-            if self._desk.closing:
-                self.stop(SHUT_DOWN)
-            try:
-                outcome = await run.work(partial(self._show, delivery))
-                await self._save(delivery, quietly=outcome == "failed")
-            finally:
-                self.run = None
-        return outcome
-
-    async def _save(self, delivery: Delivery, *, quietly: bool) -> None:
         try:
-            await files.save_answer(self._branch)
-        except Problem as problem:
-            if not quietly:
-                self._stage.tell(f"This answer may not be forkable. {problem}")
-        self._show_answer(delivery)
+            await self._desk.attend(ask.act, attempt)
+        finally:
+            self._current = None
+        self._drop_taken()
 
-    def _show(self, delivery: Delivery, event: Event) -> None:
-        if isinstance(event, events.AgentEnd):
-            is_shell, self.run = isinstance(self.run, ShellRun), None
-            self._show_answer(delivery)
-            for note in filter(None, self._close(event.outcome, is_shell=is_shell)):
-                delivery.render(Note(note))
-        delivery.render(event)
+    def _drop_taken(self) -> None:
+        pending = self._branch.pending
+        self._drop([ask for ask in self._asks if _is_taken(ask, pending)])
 
-    def _show_answer(self, delivery: Delivery) -> None:
-        if entry := self._branch.answer_to(delivery.run):
-            delivery.render(answered(self._branch, entry))
+    def _drop(self, asks: list[Ask]) -> None:
+        self._asks = [ask for ask in self._asks if ask not in asks]
+        for ask in asks:
+            ask.settle()
 
-    def _close(self, outcome: Outcome, *, is_shell: bool) -> list[str | None]:
-        """Returns the notes that a run's post ends with."""
-        stop_note, self._stop_note = self._stop_note, None
-        # What was queued may count on this run's work.
-        dropped = [key for key in self._queued if not self._asks[key].command]
-        if outcome == "failed":
-            for key in dropped:
-                self._queued.remove(key)
-                del self._asks[key]
-            if not (self._branch.under_way or is_shell):
-                options = "`model:NAME`" if self._branch.base else "`repo:`, `branch:` or `model:`"
-                return [f"Your prompt is kept. Reply to try again, with {options} to pick another."]
-            return [self.held_note] if dropped else []
-        return [stop_note if outcome == "stopped" else None, self.held_note] if stop_note else []
 
-    async def _name(self, act: Act) -> None:
-        if await find_title(self._branch, act.author.id):
-            await self._desk.outbox.rename(self._place, self._branch.title)
+def _is_taken(ask: Ask, pending: Container[str]) -> bool:
+    """By a run that another prompt started."""
+    return isinstance(ask.job, Asking) and ask.job.prompt not in pending and not run_of(ask)

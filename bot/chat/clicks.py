@@ -17,7 +17,7 @@ _NOT_AN_ANSWER = "Only my finished answers can be forked. Pick one of those."
 
 
 async def press(request: Request, click: Clicked) -> None:
-    desk, thread = request.desk, request.here
+    thread = request.here
     if thread is None:
         raise Problem("forkbot no longer has this session." if click.action else _NOT_AN_ANSWER)
     action, _, subject = (click.action or "fork").partition(":")
@@ -37,15 +37,15 @@ async def press(request: Request, click: Clicked) -> None:
                 raise Problem("That has already ended.")
             await run.stop(request)
         case "continue":
-            await run.go_on(request, click, subject)
+            run.go_on(request, click, subject)
         case "pr":
-            await pull.from_answer(request, subject)
+            pull.from_answer(request, subject)
         case "push":
-            await pull.confirm(request, subject)
+            pull.confirm(request, subject)
         case "fix":
             await pull.fix(request, click, subject)
         case "open":
-            desk.later(click, partial(race.open_racer, request, _racer(thread, subject), subject))
+            race.open_racer(request, _racer(thread, subject), subject)
         case "adopt":
             racer = _racer(thread, subject)
             await tree.adopt_into(request, thread, racer, racer.all_answers[subject].number)

@@ -2,24 +2,28 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyio.abc import TaskGroup
 
+from bot.branches.branch import Branch
 from bot.branches.services import Services
 from bot.chat.access import Access
+from bot.chat.duties import Duties, Duty
 from bot.chat.incoming import Act, Commanded, Incoming, Said
+from bot.chat.jobs import Asker, Job, Telling
 from bot.chat.outbox import Outbox
 from bot.chat.platform import Platform, RateLimited, Refused, Unavailable
 from bot.chat.records import address
 from bot.forge.github import GitHub
 from bot.problem import explain
+from bot.render.page import Button, Page
 from bot.render.phrases import clip
 
 log = logging.getLogger(__name__)
 
 _ECHO = 600  # characters
-Job = Callable[[], Awaitable[object]]
+Task = Callable[[], Awaitable[object]]
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Desk:
     services: Services
     github: GitHub
     outbox: Outbox
+    duties: Duties
     tasks: TaskGroup
     """Owns the work that is allowed to finish when the bot shuts down."""
     closing: bool = False
@@ -45,26 +50,47 @@ class Desk:
     def require_budget(self, act: Act) -> None:
         self.services.ledger.check(act.author.id)
 
-    async def attend(self, act: Act, job: Job) -> None:
+    async def attend(self, act: Act, task: Task) -> None:
         """Do something for a person. If it fails they are told why, and the bot serves on."""
         try:
-            await job()
+            await task()
         except Exception as error:
             reason = self.services.secrets.mask(explain(error))
             log.info("%s in %s: %s", self.platform.name, act.place.channel, reason)
             await self.whisper(act, reason)
 
-    def later(self, act: Act, job: Job) -> None:
+    def later(self, act: Act, task: Task) -> None:
         """Like `attend`, but the thread's next message need not wait for the platform."""
         if not self.closed:
-            self.tasks.start_soon(self.attend, act, job)
+            self.tasks.start_soon(self.attend, act, task)
+
+    def tell(self, branch: Branch, act: Act, text: str, *buttons: Button) -> None:
+        """Owe a branch's thread a message."""
+        self.duties.owe(branch, act, Telling(pages=tuple(self.outbox.pages(text, *buttons))))
+
+    def report(self, duty: Duty[Job], text: str) -> None:
+        """End a job with a message."""
+        with self.duties.together(duty.branch):
+            duty.settle()
+            self.tell(duty.branch, duty.act, text)
+
+    def absent(self, asker: Asker) -> Act:
+        """For work on behalf of someone whom there is no private way to answer any more."""
+
+        async def whisper(page: Page) -> None:
+            await self.outbox.post(asker.place, replace(page, mention=asker.person.id))
+
+        return Act(place=asker.place, author=asker.person, shared=asker.shared, whisper=whisper)
 
     async def whisper(self, act: Act, text: str) -> None:
+        await self.whisper_pages(act, self.outbox.pages(text))
+
+    async def whisper_pages(self, act: Act, pages: list[Page]) -> None:
         try:
-            for page in self.outbox.pages(text):
+            for page in pages:
                 await act.whisper(page)
         except (Refused, RateLimited, Unavailable) as error:
-            log.warning("%s could not be told %r: %s", act.author.name, text, error)
+            log.warning("%s could not be told %r: %s", act.author.name, pages[0].text, error)
         except Exception as error:
             explain(error)
 

@@ -45,14 +45,18 @@ async def _poll(desk: Desk, threads: Threads, following: Following) -> None:
         return
     if datetime.now(UTC) - following.time > _LONGEST:
         return
-    seen = await desk.services.store.index.records(Seen, f"{following.key()} ")
+    seen = await desk.services.store.index.records(Seen, following.name)
     known = {key for each in seen for key in each.keys}
+    # A failure is told once, and so is its end. The next failure is news again.
+    spell = sum(key.startswith(news.MENDED) for key in known)
+    failed = f"failed {spell}"
     try:
         fresh = await repository.news(following.number, known)
+        fresh += [Trouble(f"{news.MENDED} {spell}", "")] if failed in known else []
     except Passing:
         raise
     except Problem as problem:
-        fresh = [] if str(problem) in known else [Trouble(str(problem), str(problem))]
+        fresh = [] if failed in known else [Trouble(failed, str(problem))]
     if not fresh:
         return
     shared = await desk.outbox.read(lambda: desk.platform.is_shared(place))

@@ -8,11 +8,11 @@ from bot.branches.records import Accepted
 from bot.branches.speech import title_of
 from bot.chat import prompts
 from bot.chat.incoming import Clicked
+from bot.chat.jobs import Asking, Opening
 from bot.chat.records import ForkedByReply, Posted
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.problem import Problem
-from bot.render.page import Button
 from bot.render.phrases import point
 
 
@@ -21,30 +21,25 @@ async def fork_thread(
 ) -> None:
     desk, parent, act = request.desk, request.thread, request.act
     if text.strip():
+        prompts.require_size(request, text)
         desk.require_budget(act)
     branch = await fork(parent.branch, number)
-    prompt = await prompts.store(desk, branch, act, text)
-    missing = missing_note(branch)
-
-    async def open_thread() -> None:
+    prompt = await prompts.read(desk, branch, act, text)
+    with request.concluding():
+        if missing := missing_note(branch):
+            desk.tell(branch, act, missing)
+        prompts.store(desk, branch, act, prompt, greet=False)
         source = desk.platform.link(parent.place, _first_post(parent, number))
-        what = f"“{branch.title}”" if prompt.entry else "Reply in this thread to go on from there."
-        first = desk.outbox.pages(
-            f"Fork of {point(number)} by {act.author.name}: {source}\n{what}"
-        )[0]
-        title = title_of(f"Fork: {branch.title}")
-        child = await request.threads.open_beside(act, branch, title, first)
-        if missing:
-            await desk.outbox.say(child.place, missing)
-        prompts.pursue(desk, child, act, prompt, greet=False)
-        buttons = []
-        if prompt.entry and by_reply:
-            forked = ForkedByReply(place=child.place, said=branch.own(Accepted)[prompt.entry])
-            buttons = [Button("Continue here instead", f"here:{parent.branch.record(forked)}")]
-        note = f"{act.author.name} forked {point(number)}: {desk.platform.link(child.place)}"
-        await desk.outbox.say(parent.place, note, *buttons)
-
-    desk.later(act, open_thread)  # under a rate limit it takes minutes, and the parent must go on
+        what = (
+            f"“{branch.title}”" if branch.prompted else "Reply in this thread to go on from there."
+        )
+        opening = Opening(
+            title=title_of(f"Fork: {branch.title}"),
+            first=f"Fork of {point(number)} by {act.author.name}: {source}\n{what}",
+            parent_note=f"{act.author.name} forked {point(number)}",
+            by_reply=[*branch.own(Accepted).values()][-1] if by_reply and branch.prompted else None,
+        )
+        request.owe(opening, branch)
 
 
 async def continue_here(request: Request, click: Clicked, entry: str) -> None:
@@ -55,16 +50,19 @@ async def continue_here(request: Request, click: Clicked, entry: str) -> None:
         raise Problem("That prompt is already back in this thread.")
     if click.author.id != forked.said.speaker_id:
         raise Problem(f"Only {forked.said.speaker} can bring their prompt back here.")
-    if child := await request.threads.find(forked.place):
-        child.stop(f"The prompt went back to {desk.platform.link(parent.place)}")
-    prompt = parent.branch.accept(forked.said.model_copy(update={"origin": origin}))
-    parent.meet(click.author, addressed=True)
-    await parent.branch.commit()
-    parent.ask(prompt, click)
+    child = await request.threads.find(forked.place)
+    with request.concluding():
+        if child:
+            child.stop(f"The prompt went back to {desk.platform.link(parent.place)}")
+        prompt = parent.branch.accept(forked.said.model_copy(update={"origin": origin}))
+        parent.meet(click.author, addressed=True)
+        request.owe(Asking(prompt=prompt))
     [page] = desk.outbox.pages("Continuing here instead of in the fork.")
     desk.later(click, partial(desk.outbox.edit, parent.place, click.post, page))
 
 
 def _first_post(thread: Thread, number: int) -> str | None:
     runs = [answer.run for answer in thread.branch.all_answers.values() if answer.number == number]
-    return next((p.post for p in thread.branch.own(Posted).values() if p.run in runs), None)
+    posts = [each for each in thread.branch.own(Posted).values() if each.run in runs]
+    gone = {each.post for each in posts if each.outdated}
+    return next((each.post for each in posts if each.post not in gone), None)

@@ -8,6 +8,7 @@ from bot.branches.records import Grant
 from bot.chat.hearing import accepted
 from bot.chat.hosts import allow_button, deny_button
 from bot.chat.incoming import Clicked
+from bot.chat.jobs import Asking
 from bot.chat.records import HostQuestion
 from bot.chat.request import Request
 from bot.problem import Problem
@@ -27,24 +28,22 @@ async def decide(request: Request, click: Clicked, entry: str, choice: Choice) -
     question, base = branch.own(HostQuestion).get(entry), branch.base
     if question is None or base is None:
         raise Problem("That question is not this thread's.")
-    for host in question.hosts:
-        branch.record(Grant(host=host, repository=base.url, verdict=choice, by=click.author.id))
-    await branch.commit()
+    denied = choice == "deny"
+    word = f"I {'denied' if denied else 'allowed'} {naming(question.hosts)}."
+    said = accepted(desk, click, word if denied else f"{word} Go on.", background=denied)
+    with request.concluding():
+        for host in question.hosts:
+            branch.record(Grant(host=host, repository=base.url, verdict=choice, by=click.author.id))
+        for racer in thread.race.racers if thread.race else ():
+            racer.hear(question.hosts, said)
+        if not denied:
+            files.workspace_of(branch).allowed(question.hosts)
+        if not (question.for_race and thread.stage.hosts.wanted_here.isdisjoint(question.hosts)):
+            prompt = branch.accept(said)
+            if not denied:
+                request.owe(Asking(prompt=prompt))
 
     decision = f"{click.author.name} {_WORDS[choice].format(hosts=naming(question.hosts))}."
-    denied = choice == "deny"
     second_thoughts = allow_button(entry) if denied else deny_button(entry, "Revoke")
     [page] = desk.outbox.pages(decision, second_thoughts)
     desk.later(click, partial(desk.outbox.edit, thread.place, click.post, page))
-
-    word = f"I {'denied' if denied else 'allowed'} {naming(question.hosts)}."
-    said = accepted(desk, click, word if denied else f"{word} Go on.", background=denied)
-    for racer in thread.race.racers if thread.race else ():
-        racer.hear(question.hosts, said)
-    if not denied:
-        files.workspace_of(branch).allowed(question.hosts)
-    if question.for_race and thread.stage.hosts.wanted_here.isdisjoint(question.hosts):
-        return
-    prompt = branch.accept(said)
-    if not denied:
-        thread.ask(prompt, click)

@@ -7,7 +7,7 @@ import anyio
 
 from bot.branches import attachments
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, Attached
+from bot.branches.records import Accepted, Attached, Discussion
 from bot.chat.desk import Desk
 from bot.chat.incoming import Attachment, Incoming, Remark, Said
 from bot.chat.platform import Refused
@@ -25,13 +25,21 @@ _MENTIONS_ONLY = "In this thread I answer only mentions, so talk on. `!unmute` c
 @dataclass
 class Heard:
     said: Accepted
+    discussion: list[Accepted] = field(default_factory=list)
+    """What a new session begins in."""
     background: list[Accepted] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the thread must learn."""
 
-    def accept_background(self, branch: Branch) -> None:
-        for each in self.background:
-            branch.accept(each)
+    def accept_discussion(self, branch: Branch) -> None:
+        if self.discussion:
+            branch.record(Discussion(entries=tuple(map(branch.accept, self.discussion))))
+            self.discussion = []
+
+    def accept_background(self, branch: Branch) -> tuple[str, ...]:
+        """Returns the entries that belong to this message alone."""
+        self.accept_discussion(branch)
+        return tuple(map(branch.accept, self.background))
 
 
 def accepted(desk: Desk, act: Incoming, text: str, *, background: bool = False) -> Accepted:
@@ -54,18 +62,23 @@ async def hear(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
     quotes = [quote for quote in act.quotes if quote.post not in {each.post for each in earlier}]
     remarks = _within_bounds([*earlier, *quotes], heard)
 
-    theirs = [file for remark in remarks for file in remark.attachments]
-    wanted = [*theirs[-_MOST_FILES:], *act.attachments[:_MOST_FILES]]
-    kept = await _download(branch, wanted)
+    # The first message is the report, and the latest say where it stands.
+    first = remarks[0].attachments if remarks else ()
+    later = [file for remark in reversed(remarks[1:]) for file in remark.attachments]
+    kept = await _download(
+        branch, [*[*first, *later][:_MOST_FILES], *act.attachments[:_MOST_FILES]]
+    )
     heard.notes += [f"`{file.name}` {file.trouble}." for file in kept.values() if file.trouble]
-    if left := len(theirs) + len(act.attachments) - len(wanted):
+    if left := len(first) + len(later) + len(act.attachments) - len(kept):
         heard.notes.append(f"There are too many files, so I left out {left} of them.")
 
     def files_of(message: Said | Remark) -> tuple[Attached, ...]:
-        return tuple(kept[id(file)] for file in message.attachments if id(file) in kept)
+        return tuple(kept.get(id(file)) or _left_out(branch, file) for file in message.attachments)
 
     heard.said = heard.said.model_copy(update={"files": files_of(act)})
     heard.background += [_quoted(desk, remark, files_of(remark)) for remark in remarks]
+    if is_new:
+        heard.discussion, heard.background = heard.background, []
     return heard
 
 
@@ -73,10 +86,11 @@ async def overhear(desk: Desk, branch: Branch, act: Incoming, text: str) -> None
     """Keep a message that starts no run. Only the model learns of a file that could not be read."""
     if isinstance(act, Said) and act.to_other:  # the model has, or must not have, what they answer
         act = replace(act, quotes=())
-    heard = await hear(desk, branch, act, text)
-    heard.accept_background(branch)
-    if text.strip() or heard.said.files:
-        branch.accept(heard.said.model_copy(update={"background": True}))
+    heard = await hear(desk, branch, act, abridged(text, _REMARK_TOKENS))
+    with branch.log.together():
+        heard.accept_background(branch)
+        if text.strip() or heard.said.files:
+            branch.accept(heard.said.model_copy(update={"background": True}))
 
 
 async def _discussion(desk: Desk, branch: Branch, said: Said, heard: Heard) -> list[Remark]:
@@ -117,6 +131,11 @@ def _quoted(desk: Desk, remark: Remark, files: tuple[Attached, ...]) -> Accepted
         files=files,
         time=remark.time,
     )
+
+
+def _left_out(branch: Branch, file: Attachment) -> Attached:
+    name = attachments.plain_name(branch, file.name)
+    return Attached(name=name, trouble="was left out, as there are too many files")
 
 
 def _note(text: str) -> Accepted:

@@ -7,7 +7,8 @@ import anyio
 
 from bot.branches.branch import Branch
 from bot.chat.desk import Desk
-from bot.chat.incoming import Act, Place
+from bot.chat.incoming import Act
+from bot.chat.jobs import Telling
 from bot.chat.records import HostQuestion
 from bot.render.page import Button
 from bot.render.phrases import naming
@@ -18,10 +19,9 @@ _MOST_QUESTIONS = 5  # in one run
 
 
 class HostQuestions:
-    def __init__(self, desk: Desk, branch: Branch, place: Place) -> None:
+    def __init__(self, desk: Desk, branch: Branch) -> None:
         self._desk = desk
         self._branch = branch
-        self._place = place
         self._questions: list[list[str]] = []
         self._gathering = False
         self.wanted_here: set[str] = set()
@@ -49,7 +49,6 @@ class HostQuestions:
             self._gathering = False
         for_race = self.wanted_here.isdisjoint(question)
         entry = self._branch.record(HostQuestion(hosts=tuple(question), for_race=for_race))
-        await self._branch.commit()
         text = (
             f"May the sandbox reach {naming(question)}? "
             "It could then send anything in this repository there."
@@ -60,7 +59,8 @@ class HostQuestions:
             deny_button(entry, "Deny"),
         )
         [page] = self._desk.outbox.pages(text, *buttons)
-        await self._desk.outbox.post(self._place, replace(page, mention=act.author.id))
+        asking = Telling(pages=(replace(page, mention=act.author.id),))
+        self._desk.duties.owe(self._branch, act, asking)
 
 
 def deny_button(question: str, label: str) -> Button:

@@ -1,35 +1,42 @@
 """The door for all that people do: once each, in order, and only from those who may."""
 
-from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 import anyio
 
 from bot.branches.records import Accepted
-from bot.chat import prompts
 from bot.chat.admission import Admission
-from bot.chat.clicks import press
-from bot.chat.commands.table import Invoked, Mistyped, parse_command
+from bot.chat.backfill import Backfill
 from bot.chat.desk import Desk
-from bot.chat.forking import fork_thread
-from bot.chat.hearing import overhear
+from bot.chat.duties import Duty
+from bot.chat.inbox import Inbox
 from bot.chat.incoming import Clicked, Commanded, Incoming, Place, Said
+from bot.chat.jobs import Job
 from bot.chat.lanes import Lanes
+from bot.chat.obeying import is_stop, obey
+from bot.chat.platform import Refused
 from bot.chat.records import Obeyed
 from bot.chat.repeats import Recent
 from bot.chat.request import Request
-from bot.chat.routing import Meaning, meaning_of
 from bot.chat.threads import Threads
 from bot.problem import Problem
+from bot.telemetry import about
 
 _DOUBLE_CLICK = 2  # seconds
-_MENTION_ME = "If that was meant for me, mention me. After that you need no mention in this thread."
+_STOP_WAITS = 2  # seconds, for the messages before it, whose files may be slow to come
+_MOST_TRIES = 4
+_GIVEN_UP = "forkbot went down each time that it read this, so I have done nothing with it."
 
 
 class Intake:
-    def __init__(self, desk: Desk, threads: Threads) -> None:
+    def __init__(self, desk: Desk, threads: Threads, inbox: Inbox) -> None:
+        self.backfill = Backfill(desk, inbox)
+        self.ready = anyio.Event()
+        """Set once the jobs from before a restart are begun, which new acts must follow."""
         self._desk = desk
         self._threads = threads
+        self._inbox = inbox
         self._admission = Admission(desk)
         self._lanes = Lanes()
         self._delivered = Recent()
@@ -38,82 +45,96 @@ class Intake:
     async def receive(self, act: Incoming) -> None:
         """The work is the desk's and not the connection's, so that a shutdown lets it finish."""
         handled = anyio.Event()
+        self.backfill.in_hand[handled] = datetime.now(UTC)
 
-        async def handle_in_turn() -> None:
-            # A thread takes its id from its first post, so replies queue up behind that post.
-            own_lane = act.post if isinstance(act, Said) else act.id
+        async def handle() -> None:
             try:
-                async with self._lanes[Place(act.place.channel, act.place.thread or own_lane)]:
-                    await self._desk.attend(act, partial(self._handle, act))
+                await self.ready.wait()
+                await self._in_turn(act)
+                del self.backfill.in_hand[handled]
             finally:
                 handled.set()
 
-        self._desk.later(act, handle_in_turn)
+        self._desk.later(act, handle)
         await handled.wait()
 
-    async def _handle(self, act: Incoming) -> None:
-        if not self._delivered.is_first(self._desk.origin(act)):
+    def resume(self, act: Clicked | Commanded, duty: Duty[Job]) -> None:
+        self._desk.later(act, partial(self._in_turn, act, duty))
+
+    async def catch_up(self, thread: Place) -> None:
+        """Raises what the platform does."""
+        async with self._lanes[thread]:
+            for said in await self.backfill.missed(thread):
+                await self._take(said)
+
+    async def _in_turn(self, act: Incoming, duty: Duty[Job] | None = None) -> None:
+        # A thread takes its id from its first post, so replies queue up behind that post.
+        own_lane = act.post if isinstance(act, Said) else act.id
+        lane = self._lanes[Place(act.place.channel, act.place.thread or own_lane)]
+        with anyio.move_on_after(_STOP_WAITS if is_stop(act) else None) as wait:
+            await lane.acquire()
+        if wait.cancelled_caught:
+            await self._take(act, duty)
             return
+        try:
+            for said in await self._before(act):
+                await self._take(said)
+            await self._take(act, duty)
+        finally:
+            lane.release()
+
+    async def _before(self, act: Incoming) -> list[Said]:
+        try:
+            return await self.backfill.missed(act.place) if isinstance(act, Said) else []
+        except Refused:  # they come later, with the sweep
+            return []
+
+    async def _take(self, act: Incoming, duty: Duty[Job] | None = None) -> None:
+        desk, origin, is_message = self._desk, self._desk.origin(act), isinstance(act, Said)
+        if desk.closing and (duty or is_message):  # the next start finds it
+            return
+        if not self._delivered.is_first(origin) or self._inbox.is_done(origin):
+            return
+        tries = self._inbox.begin(origin) if is_message else duty.retry() if duty else 1
+        desk.services.meter.count("acts", platform=desk.platform.name, kind=_kind(act))
+        with about(channel=act.place.channel, thread=act.place.thread):
+            await desk.attend(act, partial(self._handle, act, duty, tries))
+        if is_message:
+            self._inbox.finish(origin)
+
+    async def _handle(self, act: Incoming, duty: Duty[Job] | None, tries: int) -> None:
         thread = await self._threads.find(act.place)
         if isinstance(act, Said) and not (thread or act.to_bot):
             return
-        if await self._handled_before(act) or not self._admission.admits(act, thread):
-            return
-        if self._desk.closing:
-            raise Problem("forkbot is shutting down. Send that again once it is back.")
-
-        request = Request(self._desk, self._threads, act, thread)
-        if isinstance(act, Clicked):
-            await self._press(request, act)
-            return
-        asks_help = isinstance(act, Commanded) and act.text.strip().lower() == "help"
-        match parse_command("!help" if asks_help else act.text):
-            case Invoked(command, text):
-                if thread and isinstance(act, Said) and act.to_bot:
-                    thread.meet(act.author, addressed=True)
-                await command.obey(replace(request, text=text))
-                await self._mark_obeyed(request)
-            case Mistyped(command):
-                raise Problem(f"Did you mean `{command.usage}`? I did nothing with that message.")
-            case None if thread and isinstance(act, Said):
-                await self._hear(request, act)
-            case None if isinstance(act, Commanded) and not act.text.strip():
-                raise Problem("Give me a task, such as `/forkbot fix the failing test`.")
-            case None:
-                await prompts.take(request, act.text)
+        request = Request(self._desk, self._threads, act, thread, duty=duty)
+        request.home = duty.branch if duty else None
+        button = (act.author.id, act.post, act.action) if isinstance(act, Clicked) else None
+        try:
+            if button in self._clicked or await self._handled_before(act):
+                await request.abandon()
+                return
+            if not self._admission.admits(act, thread):
+                await request.abandon()
+                return
+            if self._desk.closing and not isinstance(act, Said):
+                raise Problem("forkbot is shutting down. Try that again once it is back.")
+            if tries > _MOST_TRIES:
+                raise Problem(_GIVEN_UP)
+            with about(session=thread.branch.log.id if thread else None):
+                await obey(request)
+        except Exception:
+            await request.abandon()
+            raise
+        if button:
+            self._clicked.add(button)
 
     async def _handled_before(self, act: Incoming) -> bool:
         """Before a restart, that is."""
         index, origin = self._desk.services.store.index, self._desk.origin(act)
-        return bool(await index.locate(Accepted, origin) or await index.locate(Obeyed, origin))
+        return await index.has_any((Accepted, Obeyed), origin)
 
-    async def _mark_obeyed(self, request: Request) -> None:
-        if request.here:
-            request.here.branch.record(Obeyed(origin=self._desk.origin(request.act)))
-            await request.here.branch.commit()
-            self._desk.acknowledge(request.act)
 
-    async def _press(self, request: Request, click: Clicked) -> None:
-        button = (click.author.id, click.place, click.post, click.action)
-        if button not in self._clicked:
-            await press(request, click)
-            await self._mark_obeyed(request)
-            self._clicked.add(button)
-
-    async def _hear(self, request: Request, said: Said) -> None:
-        desk, thread = self._desk, request.thread
-        match meaning_of(said, thread):
-            case Meaning.PROMPT:
-                await prompts.take(request, said.text)
-                desk.acknowledge(said)
-            case Meaning.FORK:
-                answer = thread.answer_of(said.reply_to)
-                assert answer
-                await fork_thread(request, answer.number, said.text, by_reply=True)
-                await self._mark_obeyed(request)
-            case meaning:
-                await overhear(desk, thread.branch, said, said.text)
-                if meaning is Meaning.UNADDRESSED and not thread.has_met(said.author):
-                    thread.meet(said.author, addressed=False)
-                    desk.later(said, partial(desk.whisper, said, _MENTION_ME))
-                await thread.branch.commit()
+def _kind(act: Incoming) -> str:
+    return (
+        "message" if isinstance(act, Said) else "click" if isinstance(act, Clicked) else "command"
+    )

@@ -1,7 +1,6 @@
 """Posts that are edited in place until they show the end of something."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -12,8 +11,8 @@ from bot.chat.incoming import Place
 from bot.chat.limits import Call, Urgency
 from bot.chat.outbox import Outbox
 from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.posting import Posting
 from bot.render.page import Page
-from bot.sessions.entries import new_id
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +46,11 @@ class Subject(Protocol):
 class LivePosts:
     """The one owner of some posts. Their subject changes at will, and `deliver` catches up."""
 
-    def __init__(
-        self, outbox: Outbox, place: Place, subject: Subject, on_post: Callable[[str], None]
-    ) -> None:
+    def __init__(self, outbox: Outbox, place: Place, subject: Subject, posting: Posting) -> None:
         self._outbox = outbox
         self._place = place
         self._subject = subject
-        self._on_post = on_post
+        self._posting = posting
         self._shown: list[_Shown] = []
         self._outdated: list[str] = []
         self._stage_shown = Urgency.PROGRESS
@@ -73,6 +70,17 @@ class LivePosts:
         """The subject will not change again."""
         self._finished = True
         self.changed()
+
+    async def take_over(self) -> None:
+        """Make the posts of an earlier process these."""
+        earlier = self._posting.earlier()
+        if earlier.unsure:
+            page, key, tried = earlier.unsure
+            post = await self._outbox.post(self._place, page, key, tried)
+            self._posting.posted(key, post)
+            earlier.shown[post] = page.mention
+        self._shown = [_Shown(post, Page("", mention=who)) for post, who in earlier.shown.items()]
+        self._outdated = earlier.outdated
 
     async def deliver(self) -> None:
         """Returns once all is shown. Raises `Refused` if the thread takes no posts."""
@@ -117,7 +125,9 @@ class LivePosts:
 
     def _retire(self, index: int) -> None:
         """Give up the posts from here on. Later pages follow, or they would be out of order."""
-        self._outdated += [shown.post for shown in self._shown[index:]]
+        for shown in self._shown[index:]:
+            self._outdated.append(shown.post)
+            self._posting.outdated(shown.post)
         del self._shown[index:]
 
     async def _send(self, call: Call) -> None:
@@ -136,22 +146,24 @@ class LivePosts:
                 await self._post(change.page)
 
     async def _post(self, page: Page) -> None:
-        attempt = partial(self._outbox.platform.post, self._place, page, new_id())
+        key = self._posting.sending(page)
+        attempt = partial(self._outbox.platform.post, self._place, page, key)
         try:
-            post = await self._outbox.send("post", self._place, attempt, has_turn=True)
+            post = await self._outbox.send_once("post", self._place, attempt, has_turn=True)
         except Refused:
             if not self._outdated:
                 raise
             post = self._outdated.pop(0)  # it would be left saying that it is working
             await self._outbox.edit(self._place, post, page)
         self._shown.append(_Shown(post, page))
-        self._on_post(post)
+        self._posting.posted(key, post)
 
     async def _edit(self, index: int, page: Page) -> None:
         """One try only: by the next one there may be a newer frame."""
         shown = self._shown[index]
         try:
-            await self._outbox.platform.edit(self._place, shown.post, page)
+            with self._outbox.counting("edit"):
+                await self._outbox.platform.edit(self._place, shown.post, page)
             shown.page, self._failed_edits = page, 0
         except RateLimited as limited:
             self._outbox.scheduler.pause("edit", self._place, limited.seconds)

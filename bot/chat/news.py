@@ -1,6 +1,5 @@
 """Tells a thread what happened to its pull request. The model hears it with the next prompt."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -9,16 +8,16 @@ from bot.branches import publish
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted
 from bot.chat.desk import Desk
-from bot.chat.records import Fixable, Following, Posted, Seen, Unfollowed
+from bot.chat.incoming import Person
+from bot.chat.jobs import Asker, Telling
+from bot.chat.records import Fixable, Following, Seen, Unfollowed
 from bot.chat.references import from_github
 from bot.chat.thread import Thread
 from bot.forge.things import Ended, FailedCheck, News, Passage, Review, Trouble
-from bot.problem import explain
 from bot.render.news import Item, news_blocks
 from bot.render.page import Button
 
-log = logging.getLogger(__name__)
-
+MENDED = "mended"
 _FULL_LOGS = 5  # the jobs of a matrix fail in much the same way
 
 
@@ -31,12 +30,16 @@ class _Report:
 
 async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[News]) -> None:
     branch = thread.branch
-    with branch.log.writing():
-        reports = [*_record(branch, following, news)]
-        branch.record(Seen(pull=following.key(), keys=tuple(each.key for each in news)))
+    act = desk.absent(Asker(place=thread.place, person=Person(following.asker, "")))
+    with desk.duties.together(branch):
+        branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
+        for report in _record(branch, following, news):
+            buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
+            blocks = news_blocks(report.items, desk.services.secrets.mask)
+            first, *rest = desk.outbox.pages_of(blocks, *buttons)
+            first = replace(first, mention=following.asker if buttons else None)
+            desk.duties.owe(branch, act, Telling(pages=(first, *rest)))
     await branch.commit()
-    if not desk.closed:
-        desk.tasks.start_soon(_post, desk, thread, following, reports)
 
 
 def _record(branch: Branch, following: Following, news: Sequence[News]) -> Iterator[_Report]:
@@ -44,7 +47,9 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
 
     def fixable(task: str, said: list[Accepted]) -> str:
         quotes = tuple(map(branch.accept, said))
-        return branch.record(Fixable(pull=following.key(), task=task, quotes=quotes))
+        return branch.record(
+            Fixable(pull=following.key(), number=following.number, task=task, quotes=quotes)
+        )
 
     if checks := [each for each in news if isinstance(each, FailedCheck)]:
         said = [_check(each, pull, with_log=at < _FULL_LOGS) for at, each in enumerate(checks)]
@@ -52,34 +57,24 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
             [Item(f"✗ `{c.name}` failed on {pull}: {c.url}", c.log, is_log=True) for c in checks],
             fixable(f"Fix what makes CI fail on {pull}. The failed checks are quoted above.", said),
         )
-    if reviews := [each for each in news if isinstance(each, Review)]:
+    if reviews := [each for each in news if isinstance(each, Review) and not each.approves]:
         said = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
         yield _Report(
             [Item(f"{_reviewer(each)} {pull}: {each.url}", each.text) for each in reviews],
             fixable(f"Address the review of {pull}, quoted above. Say where you disagree.", said),
         )
     for each in news:
-        if isinstance(each, Trouble):
+        if isinstance(each, Review) and each.approves:
+            yield _Report([Item(f"✓ {each.author} approved {pull}: {each.url}", each.text)])
+        elif isinstance(each, Trouble) and each.key.startswith(MENDED):
+            yield _Report([Item(f"I can follow {pull} again.")])
+        elif isinstance(each, Trouble):
             yield _Report([Item(f"⚠️ I may miss news of {pull}. {each.text}")])
         elif isinstance(each, Ended):
             how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
             branch.record(Unfollowed(pull=following.key()))
-            publish.note(branch, f"Your {pull} was {how}. Fetch and rebase before further work.")
+            publish.note(branch, f"Your {pull} was {how}.")
             yield _Report([Item(f"{pull.capitalize()} was {how}: {following.url}")])
-
-
-async def _post(desk: Desk, thread: Thread, following: Following, reports: list[_Report]) -> None:
-    try:
-        for report in reports:
-            buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
-            blocks = news_blocks(report.items, desk.services.secrets.mask)
-            first, *rest = desk.outbox.pages_of(blocks, *buttons)
-            for page in (replace(first, mention=following.asker if buttons else None), *rest):
-                post = await desk.outbox.post(thread.place, page)
-                if report.fixable:  # so that a reply to it needs no mention
-                    thread.branch.record(Posted(run=report.fixable, post=post))
-    except Exception as error:
-        log.warning("The news of %s could not be posted: %s", following.url, explain(error))
 
 
 def _reviewer(review: Review) -> str:

@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 
+from bot.workspace.refs import pull_ref
+
 _OPTION = re.compile(r"\s*(repo|branch|model|pr(?=:(?:#?\d|http))):(\S+)\s*", re.IGNORECASE)
-_PULL_NUMBER = re.compile(r"#?([0-9]{1,9})")
-_PULL_LINK = re.compile(r"https?://\S+/pull/([0-9]{1,9})(?:[/?#]\S*)?")
-_PULL_REF = re.compile(r"refs/pull/([0-9]+)/head")
+_PULL = re.compile(
+    r"#?(?P<number>[0-9]{1,9})|(?P<repo>https?://\S+)/pull/(?P<linked>[0-9]{1,9})(?:[/?#]\S*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Options:
     branch: str | None = None
     """A pull request is given as the ref of its head."""
     model: str | None = None
+    pull_of: str | None = None
+    """The address of the repository, if a pull request was given by its link."""
 
 
 def split_options(text: str) -> tuple[Options, str]:
@@ -23,13 +27,9 @@ def split_options(text: str) -> tuple[Options, str]:
     while match := _OPTION.match(text, position):
         name, value = match[1].lower(), match[2].rstrip(",")
         if name == "pr" or (name == "branch" and value.startswith(("#", "http"))):
-            pull = _PULL_NUMBER.fullmatch(value) or _PULL_LINK.fullmatch(value)
-            name, value = "branch", f"refs/pull/{int(pull[1])}/head" if pull else value
+            name, pull = "branch", _PULL.fullmatch(value)
+            value = pull_ref(int(pull["number"] or pull["linked"])) if pull else value
+            given |= {"pull_of": pull["repo"]} if pull and pull["repo"] else {}
         given[name] = value
         position = match.end()
     return Options(**given), text[position:]
-
-
-def pull_number(ref: str | None) -> int | None:
-    found = _PULL_REF.fullmatch(ref or "")
-    return int(found[1]) if found else None

@@ -1,7 +1,9 @@
 """Every call to a platform goes through here: in its turn, and again if it did not get through."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
@@ -17,44 +19,65 @@ from bot.render.page import Button, Page
 from bot.render.paging import paginate
 from bot.render.posts import as_pages, plain_pages
 from bot.sessions.entries import new_id
+from bot.telemetry import Meter
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_PATIENCE = 3600  # seconds of outage after which a call is given up
-_PATIENCE_TO_READ = 30
+_PATIENCE_TO_READ = 30  # seconds
+_RESULTS = ((RateLimited, "rate_limited"), (Unavailable, "unavailable"), (Refused, "refused"))
+
+
+class TimedOut(Refused):
+    """To the person who waited, it is a refusal. Another try may well work."""
 
 
 class Outbox:
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, meter: Meter) -> None:
         self.platform = platform
         self.scheduler = Scheduler(Budget(platform.limits))
+        self._meter = meter
 
-    async def send(
+    async def send(self, call: Call, place: Place, attempt: Callable[[], Awaitable[T]]) -> T:
+        """For a call that may be made twice. It outlasts any outage, and raises only `Refused`."""
+        return await self.send_once(call, place, lambda tried: attempt())
+
+    async def send_once(
         self,
         call: Call,
         place: Place,
-        attempt: Callable[[], Awaitable[T]],
+        attempt: Callable[[datetime | None], Awaitable[T]],
+        tried: datetime | None = None,
         *,
         has_turn: bool = False,
     ) -> T:
-        """Raises only `Refused`."""
-        give_up, backoff = anyio.current_time() + _PATIENCE, 0.5
+        """Each attempt learns the time of the first that may have got through."""
+        backoff = 0.5
         while True:
             if not has_turn:
                 await self.scheduler.turn(call, place, Urgency.FINAL)
-            has_turn = False
+            has_turn, now = False, datetime.now(UTC)
             try:
-                return await attempt()
+                with self.counting(call):
+                    return await attempt(tried)
             except RateLimited as limited:
                 log.warning("%s: %s %s", self.platform.name, call, limited)
                 self.scheduler.pause(call, place, limited.seconds)
             except Unavailable as error:
                 log.warning("%s: %s failed: %s", self.platform.name, call, error)
-                if anyio.current_time() > give_up:
-                    raise Refused(f"{self.platform.name} is unreachable. Try later.") from error
+                tried = tried or now
                 await anyio.sleep(backoff)
                 backoff = min(backoff * 2, 30)
+
+    @contextmanager
+    def counting(self, call: Call) -> Iterator[None]:
+        count = partial(self._meter.count, "platform_calls", platform=self.platform.name, call=call)
+        try:
+            yield
+        except (RateLimited, Unavailable, Refused) as error:
+            count(result=next(name for kind, name in _RESULTS if isinstance(error, kind)))
+            raise
+        count(result="ok")
 
     async def read(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A look-up that a person waits for, so it has little patience. Raises only `Refused`."""
@@ -66,7 +89,7 @@ class Outbox:
                     await anyio.sleep(limited.seconds)
                 except Unavailable:
                     await anyio.sleep(2)
-        raise Refused(f"{self.platform.name.capitalize()} did not answer in time.")
+        raise TimedOut(f"{self.platform.name.capitalize()} did not answer in time.")
 
     def pages(self, text: str, *buttons: Button) -> list[Page]:
         return plain_pages(text, self.platform.dialect, *buttons)
@@ -74,19 +97,20 @@ class Outbox:
     def pages_of(self, blocks: list[Block], *buttons: Button) -> list[Page]:
         return as_pages(paginate(blocks, self.platform.dialect), buttons=buttons)
 
-    async def post(self, place: Place, page: Page) -> str:
-        return await self.send("post", place, partial(self.platform.post, place, page, new_id()))
+    async def post(
+        self, place: Place, page: Page, key: str | None = None, tried: datetime | None = None
+    ) -> str:
+        attempt = partial(self.platform.post, place, page, key or new_id())
+        return await self.send_once("post", place, attempt, tried)
 
-    async def say(self, place: Place, text: str, *buttons: Button) -> None:
-        for page in self.pages(text, *buttons):
-            await self.post(place, page)
+    async def post_all(
+        self, place: Place, pages: Sequence[Page], key: str, tried: datetime | None
+    ) -> list[str]:
+        return [await self.post(place, page, f"{key}.{at}", tried) for at, page in enumerate(pages)]
 
-    async def show(self, place: Place, blocks: list[Block]) -> None:
-        for page in self.pages_of(blocks):
-            await self.post(place, page)
-
-    async def upload(self, place: Place, name: str, data: bytes) -> None:
-        await self.send("upload", place, partial(self.platform.upload, place, name, data, new_id()))
+    async def upload(self, place: Place, name: str, data: bytes, key: str | None = None) -> None:
+        attempt = partial(self.platform.upload, place, name, data, key or new_id())
+        await self.send("upload", place, attempt)
 
     async def edit(self, place: Place, post: str, page: Page) -> None:
         await self.send("edit", place, partial(self.platform.edit, place, post, page))

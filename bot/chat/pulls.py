@@ -1,26 +1,29 @@
 """A thread's pull request on GitHub: which one it is, and opening or updating it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bot.branches import publish
+from bot.branches.publish import Aim
 from bot.branches.records import Packed
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
-from bot.chat.options import pull_number
-from bot.chat.records import Following
+from bot.chat.records import Following, Unfollowed
 from bot.chat.thread import Thread
 from bot.forge.things import Pull
 from bot.problem import Problem
 from bot.render.github import pull_body, pull_title
 from bot.sessions.tree import latest
+from bot.workspace.refs import pull_number
 from bot.workspace.urls import public_url
 
 
 @dataclass(frozen=True)
-class Standing:
-    git_branch: str | None
-    """None if the thread has none yet, or its pull request is over."""
-    base: str | None
+class Whereabouts:
+    aim: Aim
+    is_new: bool = False
+    """The branch has no name yet: there has been none, or its pull request is over."""
+    packed: Packed | None = None
+    """What was last pushed to it."""
     pull: Pull | None = None
 
 
@@ -38,22 +41,27 @@ class Pulls:
     def on_github(self) -> bool:
         return bool(self._repository and self._head)
 
-    async def standing(self) -> Standing:
-        packed = latest(self._branch.own_entries, Packed)
-        following = latest(self._branch.own_entries, Following)
+    async def whereabouts(self) -> Whereabouts:
+        branch, unnamed = self._branch, f"forkbot/thread-{self._branch.name}"
+        packed, following = (
+            latest(branch.own_entries, Packed),
+            latest(branch.own_entries, Following),
+        )
         if packed is None:
-            return Standing(None, await self._first_base())
+            return Whereabouts(Aim(unnamed, await self._first_base()), is_new=True)
+        pushed = publish.last_pushed(branch)
+        pushed = pushed if pushed and pushed.git_branch == packed.git_branch else None
         if not (self._repository and following and following.git_branch == packed.git_branch):
-            return Standing(packed.git_branch, packed.base)
+            return Whereabouts(Aim.of(packed), packed=pushed)
         pull = await self._repository.pull(following.number)
-        if pull.state != "open":
-            return Standing(None, pull.base)
-        return Standing(packed.git_branch, pull.base, pull)
+        if pull.state == "open":
+            return Whereabouts(replace(Aim.of(packed), base=pull.base), packed=pushed, pull=pull)
+        merged = pull.commit if pull.state == "merged" else packed.merged
+        return Whereabouts(Aim(unnamed, pull.base, merged), is_new=True)
 
-    async def open_or_update(
-        self, packed: Packed, pull: Pull | None, asker: Person, title: str | None
-    ) -> Pull:
-        """`title` is one that a person gave. What people changed on GitHub stays as it is."""
+    async def open_or_update(self, packed: Packed, pull: Pull | None, asker: Person) -> Pull:
+        """What people changed on GitHub stays as it is, unless a person gives a title here."""
+        title = packed.title
         repository, head = self._repository, self._head
         assert repository and head
         if not self._desk.github.has_token:
@@ -84,7 +92,9 @@ class Pulls:
             asker=asker.id,
             body=body,
         )
-        self._branch.record(following)
+        over = [each.pull for each in self._branch.own(Unfollowed).values()]
+        closings = sum(key.startswith(following.name) for key in over)
+        self._branch.record(following.model_copy(update={"closings": closings}))
         await self._branch.commit()
         return pull
 
@@ -100,7 +110,7 @@ class Pulls:
 
     async def _first_base(self) -> str | None:
         """Work that goes on from a pull request is for that one's branch, if it is ours to name."""
-        base, number = self._branch.base, pull_number(self._branch.target.ref)
+        base, number = self._branch.base, pull_number(self._branch.target.ref or "")
         assert base
         if number is None:
             return base.git_branch

@@ -1,6 +1,6 @@
 """A race as its thread sees it: one live post for all the racers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,17 +8,20 @@ import anyio
 
 from bot.agent import events
 from bot.agent.events import Event
+from bot.branches import story
 from bot.branches.audience import Nobody
 from bot.branches.models import costs
 from bot.branches.race import Racer
 from bot.branches.records import Answer, Checked
+from bot.chat.duties import Duty
+from bot.chat.jobs import Racing
 from bot.chat.limits import Urgency
+from bot.chat.performing import KEEPS_CRASHING, MOST_RESUMES
 from bot.problem import explain
 from bot.render.board import Lane, board_pages
 from bot.render.dialect import Dialect
 from bot.render.page import Page
-from bot.render.view import Answered, Note, Notice, SettingUp, Summarising, View
-from bot.sessions.entries import new_id
+from bot.render.view import Answered, Note, Notice, SettingUp, Summarising, View, Waiting
 from bot.sessions.tree import latest
 
 Fold = Callable[[Event | Notice], None]
@@ -38,6 +41,9 @@ class _Trackside(Nobody):
     def show_setup(self, output: str | None) -> None:
         self.fold(SettingUp(output))
 
+    def show_place(self, place: int | None) -> None:
+        self.fold(Waiting(place))
+
     def show_summarising(self, going_on: bool) -> None:
         self.fold(Summarising(going_on))
 
@@ -48,9 +54,13 @@ class _Trackside(Nobody):
 
 
 class Race:
-    def __init__(self, racers: Sequence[Racer], dialect: Dialect, asker: str) -> None:
-        self.id = new_id()
-        self.racers = racers
+    def __init__(self, duty: Duty[Racing], dialect: Dialect) -> None:
+        asker = duty.act.author.id
+        self.id, self.duty = duty.id, duty
+        racers = self.racers = [
+            Racer(duty.branch.relative(name), asker) for name in duty.job.racers
+        ]
+        self._keeps_crashing = bool(duty.tried) and duty.retry() > MOST_RESUMES
         self._lanes = [Lane(racer.model, racer.awaited) for racer in racers]
         self._draw = partial(
             board_pages, racers[0].branch.title, self._lanes, dialect, race=self.id, asker=asker
@@ -72,10 +82,17 @@ class Race:
         started = anyio.current_time()
 
         async def run_one(racer: Racer, lane: Lane) -> None:
+            if gives_up := self._keeps_crashing and not racer.branch.own(Answer):
+                racer.stop()
+
             def fold(item: Event | Notice) -> None:
                 if isinstance(item, events.AgentStart):
                     lane.view = View()
+                    for earlier in story.events_of(racer.branch, racer.run.id):
+                        lane.view.fold(earlier, anyio.current_time())
                 lane.view.fold(item, anyio.current_time())
+                if isinstance(item, events.AgentStart) and gives_up:
+                    fold(events.Error(message=KEEPS_CRASHING, recoverable=True))
                 changed()
 
             racer.branch.audience = _Trackside(racer, fold, ask)

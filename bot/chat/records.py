@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
+from bot.agent.events import Outcome
 from bot.branches.records import Accepted
 from bot.chat.incoming import Place
+from bot.render.page import Page
 from bot.sessions.entries import Record
 
 
@@ -26,10 +28,49 @@ class Bound(Record):
         return address(self.platform, self.place.channel, self.place.thread)
 
 
+class Sending(Record):
+    """A post is about to be made. This entry's id is its key."""
+
+    kind = "sending"
+    run: str
+    page: Page
+
+
 class Posted(Record):
     kind = "post"
     run: str
     post: str
+    sending: str | None = None
+    outdated: bool = False
+    """It is to be deleted."""
+
+
+class Begun(Record):
+    """The run that a job started."""
+
+    kind = "begun"
+    name: str
+    run: str
+
+
+class Stopping(Record):
+    """A run or a race is not to go on, whatever happens before it has ended."""
+
+    kind = "stopping"
+    work: str
+    note: str
+    shutdown: bool = False
+
+
+class RunEnded(Record):
+    """What a run's last post shows beyond its messages."""
+
+    kind = "run_ended"
+    run: str
+    outcome: Outcome
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+    seconds: float = 0
 
 
 class Obeyed(Record):
@@ -94,9 +135,15 @@ class Following(Record):
     body: str
     """As forkbot wrote it, to tell whether a person has edited it."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    closings: int = 0
+    """How often it has been closed before, and then reopened."""
+
+    @property
+    def name(self) -> str:
+        return f"{address(self.platform, self.place.channel, self.place.thread)} {self.url} "
 
     def key(self) -> str:
-        return f"{address(self.platform, self.place.channel, self.place.thread)} {self.url}"
+        return f"{self.name}{self.closings}"
 
 
 class Unfollowed(Record):
@@ -117,7 +164,7 @@ class Seen(Record):
     keys: tuple[str, ...]
 
     def key(self) -> str:
-        return f"{self.pull} "
+        return self.pull
 
 
 class Fixable(Record):
@@ -125,6 +172,7 @@ class Fixable(Record):
 
     kind = "fixable"
     pull: str
+    number: int
     task: str
     quotes: tuple[str, ...]
     """The entries of the background that it is about."""

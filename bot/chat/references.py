@@ -8,10 +8,10 @@ from bot.branches.branch import Branch
 from bot.branches.records import Accepted
 from bot.chat.desk import Desk
 from bot.chat.hearing import Heard
-from bot.chat.options import pull_number
 from bot.forge.things import Passage
 from bot.problem import Problem
 from bot.render.dialect import ADDRESS
+from bot.workspace.refs import pull_number
 
 _MOST = 5
 _PATIENCE = 30  # seconds for them all
@@ -23,9 +23,9 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
     settings = desk.services.repos.get(target.repo or "")
     if not (settings and (repository := desk.github.repository(settings.url))):
         return
-    said = [heard.said, *reversed(heard.background)]
+    said = [heard.said, *reversed([*heard.discussion, *heard.background])]
     texts = [*_naming([*said, *branch.pending.values()] if newly_aimed else said)]
-    if newly_aimed and (number := pull_number(target.ref)):
+    if newly_aimed and (number := pull_number(target.ref or "")):
         texts.insert(0, f"#{number}")
     references = [*dict.fromkeys(each for text in texts for each in repository.references(text))]
     deadline = anyio.current_time() + _PATIENCE

@@ -1,23 +1,37 @@
 """What a command, a click or a reply is given to work with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from bot.branches.branch import Branch
+from bot.branches.idle import discard
 from bot.chat.desk import Desk
-from bot.chat.incoming import Clicked, Incoming
+from bot.chat.duties import Duty
+from bot.chat.incoming import Clicked, Commanded, Incoming
+from bot.chat.jobs import Job, Obeying, Opening, Telling
+from bot.chat.records import Obeyed
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.problem import Problem
+from bot.render.page import Page
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
+    """Until it is concluded, a restart handles its act again. Afterwards, only its jobs."""
+
     desk: Desk
     threads: Threads
     act: Incoming
     here: Thread | None
     text: str = ""
     """What follows the command's name."""
+    duty: Duty[Job] | None = None
+    home: Branch | None = None
+    """This thread's branch, or the new session's."""
+    concluded: bool = False
 
     @property
     def thread(self) -> Thread:
@@ -25,22 +39,63 @@ class Request:
             raise Problem("That works inside one of my threads. Mention me to start one.")
         return self.here
 
-    async def thread_for(self, branch: Branch) -> Thread:
-        """The one that this came from, or else a new one for a new session that is on disk."""
-        if self.here:
-            self.here.meet(self.act.author, addressed=True)
-            return self.here
-        assert not isinstance(self.act, Clicked), "every button is in a thread"
-        self.desk.acknowledge(self.act)
-        return await self.threads.open_for(self.act, branch, branch.title or "forkbot")
+    def branch(self) -> Branch:
+        """Outside a thread, this starts a session."""
+        act = self.act
+        self.home = self.home or (self.here.branch if self.here else None)
+        self.home = self.home or Branch.create(self.desk.services)
+        if self.duty is None and isinstance(act, Clicked):
+            job = Obeying(id=act.id, post=act.post, action=act.action)
+            self.duty = self.desk.duties.owe(self.home, act, job)
+        elif self.duty is None and isinstance(act, Commanded):
+            job = Obeying(id=act.id, text=self.desk.services.secrets.mask(act.text))
+            self.duty = self.desk.duties.owe(self.home, act, job)
+        return self.home
+
+    @contextmanager
+    def concluding(self) -> Iterator[None]:
+        """Records the act as done, in one step with the block. A new session gets its thread."""
+        desk, act, branch = self.desk, self.act, self.branch()
+        with desk.duties.together(branch):
+            yield
+            if not self.concluded:
+                branch.record(Obeyed(origin=desk.origin(act)))
+                if self.duty:
+                    self.duty.settle()
+                if self.here is None:
+                    first = desk.quote(act) if isinstance(act, Commanded) else None
+                    desk.duties.owe(
+                        branch, act, Opening(title=branch.title or "forkbot", first=first)
+                    )
+                self.concluded = True
+
+    def owe(self, job: Job, branch: Branch | None = None) -> None:
+        with self.concluding():
+            self.desk.duties.owe(branch or self.branch(), self.act, job)
+
+    async def finish(self) -> None:
+        if self.here or self.home:
+            with self.concluding():
+                branch = self.branch()
+            await branch.commit()
+            self.desk.acknowledge(self.act)
+
+    async def abandon(self) -> None:
+        """After a failure, of which the asker is told."""
+        if self.home and not (self.here or self.concluded):
+            await discard(self.home)
+        elif self.duty:
+            self.duty.settle()
 
     def reply(self, text: str) -> None:
+        self.show(self.desk.outbox.pages(text))
+
+    def show(self, pages: list[Page]) -> None:
         """For all to see in the bot's own threads. Elsewhere, for the asker alone."""
-        desk, here = self.desk, self.here
-        if here:
-            desk.later(self.act, lambda: desk.outbox.say(here.place, text))
+        if self.here or self.home:
+            self.owe(Telling(pages=tuple(pages)))
         else:
-            desk.later(self.act, lambda: desk.whisper(self.act, text))
+            self.desk.later(self.act, partial(self.desk.whisper_pages, self.act, pages))
 
     def require_maintainer(self, action: str) -> None:
         if not self.desk.access.trusts(self.act.author):

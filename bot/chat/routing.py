@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from bot.chat.incoming import Said
+from bot.chat.options import Options, split_options
 from bot.chat.thread import Thread
 
 
@@ -24,4 +25,7 @@ def meaning_of(said: Said, thread: Thread) -> Meaning:
         return Meaning.FORK
     if said.to_bot or thread.run_of(said.reply_to) or thread.listens_to(said.author):
         return Meaning.PROMPT
+    options, rest = split_options(said.text)
+    if options != Options() and not rest.strip() and not thread.branch.under_way:
+        return Meaning.PROMPT  # the bot has asked for just that
     return Meaning.BACKGROUND if thread.muted else Meaning.UNADDRESSED

@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 import anyio
 
-from bot.agent import events
-from bot.agent.events import Event
 from bot.branches.attachments import plain_name
 from bot.branches.branch import Branch
-from bot.chat.delivery import Delivery, answered
+from bot.chat.delivery import Delivery
 from bot.chat.desk import Desk
+from bot.chat.duties import Duty
 from bot.chat.hosts import HostQuestions
 from bot.chat.incoming import Act, Place
+from bot.chat.jobs import Job
 from bot.chat.live import LivePosts, Subject
-from bot.chat.records import Posted, Proposed
+from bot.chat.posting import Posting
+from bot.chat.records import Proposed
 from bot.problem import Problem
-from bot.render.view import Note, SettingUp, Summarising
+from bot.render.view import Note, SettingUp, Summarising, Waiting
 from bot.workspace.errands import Propose, Send
 
 _MOST_FILES = 10  # in one run
@@ -28,13 +28,13 @@ class Stage:
     """A branch's `Audience`."""
 
     def __init__(self, desk: Desk, branch: Branch, place: Place, thread: object) -> None:
-        self.hosts = HostQuestions(desk, branch, place)
+        self.hosts = HostQuestions(desk, branch)
+        self.place = place
         self.watcher: Act | None = None
         """The latest act that set work going."""
         self._thread = thread  # threads are held weakly, and this one must outlast its posts
         self._desk = desk
         self._branch = branch
-        self._place = place
         self._delivery: Delivery | None = None
         self._files_sent = 0
         self._delivered = anyio.Event()
@@ -44,11 +44,15 @@ class Stage:
         if self._delivery:
             self._delivery.render(Note(text))
         elif self.watcher:
-            self._desk.later(self.watcher, partial(self._desk.outbox.say, self._place, text))
+            self._desk.tell(self._branch, self.watcher, text)
 
     def show_setup(self, output: str | None) -> None:
         if self._delivery:
             self._delivery.render(SettingUp(output))
+
+    def show_place(self, place: int | None) -> None:
+        if self._delivery:
+            self._delivery.render(Waiting(place))
 
     def show_summarising(self, going_on: bool) -> None:
         if self._delivery:
@@ -70,48 +74,60 @@ class Stage:
         self._files_sent += 1
         with anyio.move_on_after(_UPLOAD_SECONDS):
             name = plain_name(self._branch, offer.name)
-            return await self._desk.outbox.upload(self._place, name, offer.data)
+            return await self._desk.outbox.upload(self.place, name, offer.data)
         raise Problem("The chat service did not take the file in time.")
 
     @contextmanager
     def showing(
-        self, subject: Subject, name: str, act: Act, *, in_line: bool, on_end: Callable[[], None]
+        self,
+        subject: Subject,
+        duty: Duty[Job],
+        name: str,
+        *,
+        in_line: bool = True,
+        stop: Callable[[], None] = lambda: None,
+        settle: Callable[[], None] | None = None,
     ) -> Iterator[LivePosts]:
-        """Keep posts in step with a subject during the block, and until they have caught up.
+        """Keep posts in step with a subject during the block. Once they are final, the job is done.
 
         Those `in_line` follow the ones before them, but the block never waits for a platform.
         """
         before, done = self._delivered, anyio.Event()
         if in_line:
             self._delivered = done
-
-        def record(post: str) -> None:
-            self._branch.record(Posted(run=name, post=post))
-
-        posts, lock = LivePosts(self._desk.outbox, self._place, subject, record), ExitStack()
+        posts = LivePosts(self._desk.outbox, self.place, subject, Posting(self._branch, name))
+        lock, settled = ExitStack(), settle or duty.settle
         lock.enter_context(self._branch.log.writing())
 
         async def deliver() -> None:
             with lock:
                 try:
                     await before.wait()
+                    if duty.tried:
+                        await posts.take_over()
                     await posts.deliver()
+                except Exception:
+                    settled()
+                    raise
                 finally:
-                    on_end()  # if the work still goes on, nobody can see it or stop it
+                    stop()  # if the work still goes on, nobody can see it or stop it
                     done.set()
+                settled()
                 await self._branch.commit()
 
-        self._desk.later(act, deliver)
+        self._desk.later(duty.act, deliver)
         try:
             yield posts
         finally:
             posts.finish()
 
     @contextmanager
-    def showing_run(self, run: str, act: Act, stop: Callable[[], None]) -> Iterator[Delivery]:
-        delivery = Delivery(self._desk.platform.dialect, run=run, asker=act.author.id)
-        with self.showing(delivery, run, act, in_line=True, on_end=stop) as posts:
-            self.watcher, self._delivery, delivery.changed = act, delivery, posts.changed
+    def showing_run(
+        self, duty: Duty[Job], run: str, stop: Callable[[], None]
+    ) -> Iterator[Delivery]:
+        delivery = Delivery(self._desk.platform.dialect, run=run, asker=duty.act.author.id)
+        with self.showing(delivery, duty, run, stop=stop) as posts:
+            self.watcher, self._delivery, delivery.changed = duty.act, delivery, posts.changed
             self._files_sent = 0
             self.hosts.start_afresh()
             try:
@@ -120,11 +136,10 @@ class Stage:
                 self._delivery = None
                 delivery.finish()
 
-    def show_answer(self, entry: str, act: Act, *content: Event | Note) -> None:
-        """Post an answer that no run of this thread streamed: an adoption's, or a racer's."""
-        answer = self._branch.all_answers[entry]
-        delivery = Delivery(self._desk.platform.dialect, run=answer.run, asker=act.author.id)
-        start, end = events.AgentStart(), events.AgentEnd(outcome=answer.outcome)
-        with self.showing(delivery, answer.run, act, in_line=True, on_end=lambda: None):
-            for item in (start, *content, answered(self._branch, entry), end):
-                delivery.render(item)
+    @contextmanager
+    def showing_end(self, duty: Duty[Job], run: str) -> Iterator[Delivery]:
+        """For a run that is over."""
+        delivery = Delivery(self._desk.platform.dialect, run=run, asker=duty.act.author.id)
+        with self.showing(delivery, duty, run) as posts:
+            delivery.changed = posts.changed
+            yield delivery

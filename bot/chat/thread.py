@@ -1,14 +1,16 @@
 """A thread and its branch: who is in it, and what is going on there."""
 
+from functools import partial
+
 from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
-from bot.branches.course import Work
 from bot.branches.records import Answer
-from bot.chat.agenda import Agenda, Ask
+from bot.chat.agenda import Agenda
 from bot.chat.desk import Desk
-from bot.chat.incoming import Act, Person
+from bot.chat.incoming import Person
+from bot.chat.performing import Performance
 from bot.chat.racing import Race
-from bot.chat.records import Bound, Met, Muted, Posted
+from bot.chat.records import Bound, Met, Muted, Posted, Stopping
 from bot.chat.stage import Stage
 from bot.sessions.tree import latest
 
@@ -19,18 +21,18 @@ class Thread:
         self.bound = bound
         self.place = bound.place
         self.stage = branch.audience = Stage(desk, branch, bound.place, self)
-        self.agenda = Agenda(desk, branch, bound.place, self.stage)
+        self.agenda = Agenda(desk, branch, self.stage)
         self.race: Race | None = None
         self.compacting: CancelSignal | None = None
-        self.publishing = False
+        self.pushes: set[CancelSignal] = set()
 
     @property
-    def run(self) -> Work | None:
-        return self.agenda.run
+    def run(self) -> Performance | None:
+        return self.agenda.running
 
     @property
     def in_mid_run(self) -> bool:
-        return self.agenda.has_work or bool(self.compacting)
+        return bool(self.run or self.agenda.waiting or self.compacting)
 
     @property
     def muted(self) -> bool:
@@ -58,14 +60,34 @@ class Thread:
         run = self.run_of(post)
         return next((a for a in self.branch.own(Answer).values() if a.run == run), None)
 
-    def ask(self, prompt: str, act: Act) -> None:
-        self.agenda.add(prompt, Ask(act))
-
     def stop(self, note: str) -> bool:
         """Stop all work here, and hold what waits. Returns whether there was any."""
+        had_work = bool(self.in_mid_run or self.race or self.pushes)
+        self._interrupt()
         self.agenda.stop(note)
         if self.race:
+            self.branch.record(Stopping(work=self.race.id, note=note))
+        return had_work
+
+    def wind_down(self) -> None:
+        self._interrupt()
+        self.agenda.wind_down()
+
+    async def hold_race(self, race: Race, *, closing: bool) -> bool:
+        """Returns False, since the stage settles the job once the board is final."""
+        stage, duty = self.stage, race.duty
+        stage.hosts.start_afresh()
+        if closing or any(each.work == race.id for each in self.branch.own(Stopping).values()):
+            race.stop()
+        try:
+            with stage.showing(race, duty, race.id, in_line=False, stop=race.stop) as posts:
+                await race.run(partial(stage.hosts.ask, act=duty.act), posts.changed)
+        finally:
+            self.race = None
+        return False
+
+    def _interrupt(self) -> None:
+        if self.race:
             self.race.stop()
-        if self.compacting:
-            self.compacting.cancel()
-        return bool(self.run or self.race or self.compacting)
+        for signal in filter(None, [self.compacting, *self.pushes]):
+            signal.cancel()

@@ -62,6 +62,8 @@ def _lane(number: int, lane: Lane) -> Iterator[Block]:
 
 def _standing(lane: Lane) -> str:
     match lane.view.outcome:
+        case None if lane.view.place:
+            return f"⏳ number {lane.view.place} in line"
         case None:
             return "⏳ working" if lane.view.setup is None else "⏳ setting up"
         case "failed":

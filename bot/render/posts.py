@@ -122,6 +122,8 @@ def _progress(view: View, now: float) -> Iterator[Block]:
     if view.setup is not None:
         yield from parse_plain("⏳ Setting up the repository…")
         yield tail(view.setup)
+    if view.place:
+        yield from parse_plain(f"⏳ Waiting for a turn: number {view.place} in line")
     if view.summarising:
         yield from parse_plain("⏳ Summarising the conversation…")
     if view.retry:

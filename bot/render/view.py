@@ -35,6 +35,12 @@ class SettingUp:
 
 
 @dataclass(frozen=True)
+class Waiting:
+    place: int | None
+    """Among the runs that wait for their turn. None once that has come."""
+
+
+@dataclass(frozen=True)
 class Summarising:
     going_on: bool
 
@@ -46,7 +52,7 @@ class Note:
     text: str
 
 
-Notice = Answered | SettingUp | Summarising | Note
+Notice = Answered | SettingUp | Waiting | Summarising | Note
 """What the agent does not know, and so cannot be an event."""
 
 
@@ -73,6 +79,7 @@ class View:
     """Someone has steered, so the model's next words may be its only reply to them."""
     thinking: bool = False
     setup: str | None = None
+    place: int | None = None
     summarising: bool = False
     steps: list[Step] = field(default_factory=list)
     retry: events.Retry | None = None
@@ -121,6 +128,8 @@ class View:
                 self.answer = item
             case SettingUp():
                 self.setup = item.output
+            case Waiting():
+                self.place = item.place
             case Summarising():
                 self.summarising = item.going_on
             case Note() if item.text not in self.notes:

@@ -1,7 +1,7 @@
 """The SQLite mirror of the logs. It holds nothing that they lack, so it can always be rebuilt."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,9 +17,11 @@ R = TypeVar("R", bound=Record)
 
 _NOT_IN_A_PHRASE = re.compile(r'["\0\ud800-\udfff]')
 _KEYED = "kind = ? AND key >= ? AND key < ? || char(1114111)"
+_UNLESS = f"""FROM records AS found WHERE {_KEYED}
+    AND NOT EXISTS (SELECT 1 FROM records WHERE kind = ? AND key = found.key)"""
 _SEARCH = f"""
     WITH hits AS (
-        SELECT data, words.session, words.branch, rank, snippet(words, 0, '', '', '…', 20) AS text
+        SELECT data, words.session, words.branch, rank, snippet(words, 0, '', '', '…', 28) AS text
         FROM words CROSS JOIN records INDEXED BY by_branch USING (session, branch)
         WHERE words MATCH ? AND {_KEYED} ORDER BY rank LIMIT 5000
     )
@@ -69,15 +71,33 @@ class Index:
         query = "SELECT DISTINCT session FROM records WHERE kind = ? AND key = ?"
         return [session for (session,) in await self._rows(query, kind.kind, key)]
 
+    async def has_any(self, kinds: Sequence[type[Record]], key: str) -> bool:
+        query = f"SELECT 1 FROM records WHERE kind IN ({', '.join('?' * len(kinds))}) AND key = ?"
+        return bool(await self._rows(query, *(kind.kind for kind in kinds), key))
+
     async def records(
         self, kind: type[R], prefix: str, *, unless: type[Record] | None = None
     ) -> list[R]:
         """Those whose key starts so, unless one of another kind has the same key. Oldest first."""
-        query = (
-            f"SELECT data FROM records AS found WHERE {_KEYED} AND NOT EXISTS "
-            "(SELECT 1 FROM records WHERE kind = ? AND key = found.key) ORDER BY rowid"
-        )
+        query = f"SELECT data {_UNLESS} ORDER BY rowid"
         rows = await self._rows(query, kind.kind, prefix, prefix, unless and unless.kind)
+        return [kind.model_validate_json(data) for (data,) in rows]
+
+    async def holders(
+        self, kind: type[Record], prefix: str, *, unless: type[Record]
+    ) -> list[tuple[str, str]]:
+        """The session and the branch of each of the same `records`, once."""
+        query = f"SELECT session, branch {_UNLESS} ORDER BY rowid"
+        rows = await self._rows(query, kind.kind, prefix, prefix, unless.kind)
+        return [*dict.fromkeys((session, branch) for session, branch in rows)]
+
+    async def latest(self, kind: type[R], prefix: str, most: int) -> list[R]:
+        """Those whose key starts so, from the branches that were last written to."""
+        query = (
+            f"SELECT data FROM records JOIN branches USING (session, branch) WHERE {_KEYED} "
+            "ORDER BY updated DESC LIMIT ?"
+        )
+        rows = await self._rows(query, kind.kind, prefix, prefix, most)
         return [kind.model_validate_json(data) for (data,) in rows]
 
     async def search(self, words: str, kind: type[R], prefix: str, most: int) -> list[Hit[R]]:
@@ -86,7 +106,12 @@ class Index:
             return []
         rows = await self._rows(_SEARCH, phrases, kind.kind, prefix, prefix, most)
         return [
-            Hit(kind.model_validate_json(data), title or "", datetime.fromisoformat(updated), text)
+            Hit(
+                kind.model_validate_json(data),
+                title or "",
+                datetime.fromisoformat(updated),
+                text.replace(mirroring.GAP, ""),
+            )
             for data, title, updated, text, _ in rows
         ]
 
@@ -121,4 +146,5 @@ async def open_index(path: Path, logs: Path) -> AsyncIterator[Index]:
 
 def _phrases(search: str) -> str:
     """People's words, with nothing left that FTS5 would read as syntax."""
-    return " ".join(f'"{word}"' for word in _NOT_IN_A_PHRASE.sub("-", search).split())
+    words = mirroring.with_gaps(_NOT_IN_A_PHRASE.sub("-", search)).split()
+    return " ".join(f'"{word}"' for word in words)

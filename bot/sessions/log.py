@@ -62,6 +62,7 @@ class SessionLog:
         self._size = 0
         self._file: BinaryIO | None = None
         self._writers = 0
+        self._batch: list[bytes] | None = None
 
     def refresh(self) -> None:
         """Take in what other processes have appended."""
@@ -86,6 +87,28 @@ class SessionLog:
                 self._file = None
                 file.close()
 
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The block's entries go out in one write, so a crash keeps all of them or none.
+
+        It must not wait. If it fails, none is kept.
+        """
+        if self._batch is not None:
+            yield
+            return
+        with self.writing() as file:
+            batch = self._batch = []
+            try:
+                yield
+                self._write(file, b"".join(batch))
+            except BaseException:
+                if batch:
+                    self.tree, self._size = Tree(), 0
+                    self.refresh()
+                raise
+            finally:
+                self._batch = None
+
     def append(self, branch: str, entry: E) -> E:
         """Add an entry where the branch points. It outlives the process; see also `sync`."""
         with self.writing() as file:
@@ -94,23 +117,29 @@ class SessionLog:
             line = entry.model_dump_json().encode() + b"\n"
             stored = ENTRY.validate_json(line)  # never write what could not be read back
             self.tree.check(stored)
-            try:
-                rest = line
-                while rest:
-                    rest = rest[file.write(rest) :]
-            except OSError as error:
-                file.truncate(self._size)
-                raise Problem(
-                    f"The session could not be saved: {error.strerror}. "
-                    "Check the disk that holds `data_dir`."
-                ) from error
-            self._size += len(line)
+            if self._batch is None:
+                self._write(file, line)
+            else:
+                self._batch.append(line)
             self.tree.add(stored)
         return entry
 
     async def sync(self) -> None:
         """Make what was appended outlive a power cut."""
         await anyio.to_thread.run_sync(_fsync, self.path, self.path.parent)
+
+    def _write(self, file: BinaryIO, lines: bytes) -> None:
+        try:
+            rest = lines
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            file.truncate(self._size)
+            raise Problem(
+                f"The session could not be saved: {error.strerror}. "
+                "Check the disk that holds `data_dir`."
+            ) from error
+        self._size += len(lines)
 
     def _check_still_there(self) -> None:
         """Appending to a log that lost entries would leave lines whose parents are missing."""

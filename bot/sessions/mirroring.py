@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from pathlib import Path
 
 from aiosqlite import Connection
@@ -14,7 +15,9 @@ from bot.sessions.log import read_entries
 
 log = logging.getLogger(__name__)
 
-_VERSION = 2  # an index of any other version is rebuilt
+GAP = "\u200b"
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_VERSION = 3  # an index of any other version is rebuilt
 _TABLES = {
     "logs": "TABLE logs (session TEXT PRIMARY KEY, size INTEGER, updated TEXT)",
     "branches": """TABLE branches (session TEXT, branch TEXT, title TEXT, updated TEXT,
@@ -29,6 +32,11 @@ _INDEXES = (
 )
 _BRANCH = """INSERT INTO branches VALUES (?, ?, ?, ?) ON CONFLICT (session, branch) DO UPDATE
              SET title = coalesce(excluded.title, title), updated = excluded.updated"""
+
+
+def with_gaps(text: str) -> str:
+    """In scripts that put no spaces between words, each character counts as one."""
+    return _UNSPACED.sub(rf"{GAP}\g<0>{GAP}", text)
 
 
 async def catch_up(db: Connection, path: Path) -> None:
@@ -88,7 +96,7 @@ async def _mirror(db: Connection, path: Path) -> None:
                     data = json.dumps(entry.data)
                     records.append((entry.kind, entry.key, session, entry.branch, data))
             if text := _searchable(entry):
-                words.append((text, session, entry.branch))
+                words.append((with_gaps(text), session, entry.branch))
     except (Problem, OSError) as problem:
         log.warning("%s", problem)
     branches = [(session, name, titles.get(name), time) for name, time in times.items()]

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,6 +84,20 @@ class Installed:
             finally:
                 if self.server.returncode is None:
                     self.server.kill()
+
+    async def kill(self):
+        self.server.kill()
+        await self.server.wait()
+
+    def strays(self):
+        """The processes that have this data folder on their command line or among their mounts."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                words = (process / "cmdline").read_bytes()
+                if str(self.data).encode() in words + (process / "mountinfo").read_bytes():
+                    found.append(words.replace(b"\0", b" ")[:200])
+        return found
 
     @property
     def log(self):

@@ -46,6 +46,10 @@ class Team:
         assert self.bot.server.returncode == 0
         await self.resume()
 
+    async def crash(self):
+        await self.bot.kill()
+        await self.until(lambda: not self.chat.is_connected and not self.bot.strays())
+
     async def until(self, probe):
         try:
             return await self.chat.until(probe, timeout=45)

@@ -63,8 +63,10 @@ async def test_a_reply_to_an_alert_quotes_it_and_the_thread_gets_a_fitting_name(
     assert team.model.requests[0].prompts[0].count("db.example.com") == 1
     await team.until(lambda: chat.title(thread) == team.model.title)
 
+    await team.result(thread, "!undo")
     await team.reply(thread, "", files={"message.txt": b"a long paste"})
     await team.answer(thread, 2)
+    assert team.model.requests[-1].text.count("db.example.com") == 1, "it outlasts an undo"
     assert team.model.requests[-1].prompts[-1].endswith("]\na long paste")
     await team.reply(thread, "!name Disk @everyone")
     await team.until(lambda: chat.title(thread) == "Disk @everyone")
@@ -125,8 +127,9 @@ async def test_sh_starts_a_thread_makes_answers_and_asks_no_model(team):
     assert "Exit code 1" in first.text and "1 file +1" in first.text
     await team.reply(thread, "!sh echo two > file; echo begun; sleep 60")
     await team.post(thread, "begun\n")
+    await team.reply(thread, "!sh echo two again")
     await team.reply(thread, "!stop")
-    assert "Stopped by" in (await team.answer(thread, 2)).text
+    assert "I did not run `echo two again`" in (await team.answer(thread, 2)).text
     await team.result(thread, "!undo")
     assert team.model.requests == []
     assert await team.look(thread, 3, "cat file") == "one\n"
@@ -153,3 +156,22 @@ async def test_search_stays_in_its_channel_and_out_of_private_threads(team):
     assert "coupons are off" in found and "https://" in found and "hidden" not in found
     assert "coupons" in (await team.result(here, "!search error")).text
     assert "No thread" in (await team.result(here, "!search hidden")).text
+
+
+@on_discord
+async def test_a_queued_prompt_keeps_its_quote_and_a_muted_thread_hears_its_repository(team):
+    chat, model, rest = team.chat, team.model, asyncio.Event()
+    await team.start(repos=f'{SHOP_TABLE}[repos.other]\nurl = "shop"')
+    thread = await chat.open_thread(await chat.say(chat.bob, "two bugs"))
+    model.script(Say("Busy ", rest, Call("bash", command="true")))
+    await team.reply(thread, "look", mention=True)
+    await team.post(thread, "Which repository?")
+    await team.reply(thread, "repo:shop")
+    await team.post(thread, "Busy")
+    for bug in ("BUG ONE", "BUG TWO"):
+        alert = await chat.alert(bug, {}, thread=thread)
+        await team.received(await team.reply(thread, "!queue fix", reply_to=alert, mention=True))
+    rest.set()
+    await team.answer(thread, 3)
+    bugs = [re.findall("BUG ...", request.prompts[-1]) for request in model.requests]
+    assert bugs == [[], [], ["BUG ONE"], ["BUG TWO"]]

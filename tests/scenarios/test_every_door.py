@@ -75,7 +75,7 @@ class Doors:
         self.maintainer, self.member = team.chat.alice, team.chat.bob
         self.opener = team.chat.add_user("olive")
         # One for each try, so that no late reply can pass for the outcome of the next.
-        self._maintainers = [team.chat.add_user(f"keeper{n}") for n in range(len(MESSAGES) + 3)]
+        self._maintainers = [team.chat.add_user(f"keeper{n}") for n in range(len(MESSAGES) + 5)]
 
     async def open(self, github):
         url = f"{github.git.url}/acme/shop"
@@ -112,7 +112,7 @@ class Doors:
         team = self.team
 
         def taken():
-            return len(re.findall('"kind":"obeyed"|"type":"session_info"', team.bot.stored()))
+            return len(re.findall('"kind":"obeyed"', team.bot.stored()))
 
         before = taken()
         await attempt(person)
@@ -132,7 +132,9 @@ async def doors(github, team):
 async def test_every_message_and_command(doors):
     team, chat = doors.team, doors.chat
     parent = await doors.thread()
-    answer = await team.answer(parent, 1)
+    first = await team.answer(parent, 1)
+    await team.reply(parent, "more", user=doors.opener)
+    answer = await team.answer(parent, 2)
     await team.reply(parent, "!fork", user=doors.opener)
     thread, _ = await team.fork_thread(parent)
     await team.post(parent, "forked")
@@ -143,8 +145,13 @@ async def test_every_message_and_command(doors):
     starts = {
         "mention": lambda person: chat.say(person, "repo:shop hi", mention=True),
         "slash command": lambda person: chat.slash(person, "repo:shop hi"),
+        "reply that forks": lambda person: team.reply(parent, "no", user=person, reply_to=first),
         "menu": lambda person: chat.menu(person, answer),
     }
+    if chat.name == "slack":
+        starts["direct"] = lambda person: chat.say(
+            person, "repo:shop hi", channel=chat.direct(person)
+        )
     commands = {text: writing(text) for text in MESSAGES}
     posts = len(chat.all_posts)
     for text in ("do it", *MESSAGES):
@@ -152,7 +159,9 @@ async def test_every_message_and_command(doors):
     await chat.alert("do it", {}, mention=True)
     await doors.shut_out([*starts.values(), *commands.values(), writing("go", mention=True)])
     for person in (chat.guest, chat.outsider):
-        assert len(team.told(person)) == 4, "once in the thread, and once at each other door"
+        assert len(team.told(person)) == 1 + len(starts), (
+            "once in the thread, and once at each other door"
+        )
     assert not [p for p in chat.all_posts[posts:] if p.author == "bot" and "may not" not in p.text]
 
     found = {name: await doors.who_gets_in(each) for name, each in (commands | starts).items()}

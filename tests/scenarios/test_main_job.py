@@ -170,11 +170,12 @@ async def test_a_shutdown_in_mid_run_finishes_the_post_and_the_thread_goes_on(te
     team.model.script(bash("touch begun; sleep 100"))
     thread = await team.ask("take your time")
     await team.post(thread, "sleep 100")
-    await team.restart()
+    await team.bot.shut_down()
     [post] = team.chat.posts(thread)
     assert "shut down" in post.text and "Fork" in post.buttons
 
-    await team.reply(thread, "go on")
+    await team.resume()
+    await team.chat.click(team.chat.alice, post, "Continue")
     await team.answer(thread, 2)
     assert team.model.refused == []
 

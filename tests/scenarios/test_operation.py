@@ -77,7 +77,15 @@ async def test_serve_logs_json_serves_its_figures_and_closes_its_folder(
     await team.start(repos=f'{SHOP_TABLE}[log]\nformat = "json"\n[monitor]\nport = {free_tcp_port}')
     address = f"http://127.0.0.1:{free_tcp_port}"
     async with httpx.AsyncClient(base_url=address, trust_env=False) as client:
+        thread = await team.answered("hello")
         metrics = (await client.get("/metrics")).text
+        assert (await client.get("/healthz")).status_code == 200
+    assert 'forkbot_runs_total{outcome="finished"} 1.0' in metrics
+    assert 'forkbot_acts_total{kind="message",platform="slack"} 1.0' in metrics
+    assert 'forkbot_tokens_total{kind="output"} 20.0' in metrics
+    [line] = (json.loads(line) for line in bot.log.splitlines() if "A run finished" in line)
+    [session] = bot.data.glob("sessions/*.jsonl")
+    assert (line["platform"], line["thread"], line["session"]) == ("slack", thread, session.stem)
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     assert f"\nprocess_max_fds {min(hard, 65536)}.0\n" in metrics
 

@@ -76,13 +76,12 @@ async def test_a_fork_that_waits_out_a_rate_limit_leaves_the_parent_responsive(t
     await team.reply(thread, "and you?")
     assert "Still here." in (await team.answer(thread, 2)).text
     assert "another way" in team.bot.stored()
-    await team.bot.shut_down()
-    await team.whisper(team.chat.alice, "shut down before it could open a thread")
+    await team.crash()
 
 
 @on_discord
 @pytest.mark.parametrize("fork", [False, True])
-async def test_a_thread_that_opens_during_a_shutdown_says_so_and_keeps_its_prompt(team, fork):
+async def test_a_thread_that_opens_during_a_shutdown_gets_its_answer_after_the_restart(team, fork):
     await team.start()
     known = await team.answered("hello")
     team.chat.fail_next("thread", 429, retry_after=3)
@@ -91,9 +90,9 @@ async def test_a_thread_that_opens_during_a_shutdown_says_so_and_keeps_its_promp
         team.chat.alice, "!fork later" if fork else "later", mention=True, **where
     )
     await team.received(said)
-    await team.bot.shut_down()
-    note = await team.post(await team.new_thread(known), "shut down")
-    assert "holding 1 message" in note.text
+    await team.restart()
+    await team.answer(await team.new_thread(known), 2 if fork else 1)
+    assert team.model.requests[-1].prompts[-1].endswith("later")
 
 
 @on_discord

@@ -87,9 +87,10 @@ async def test_each_failure_gives_its_cause_and_loses_nothing(github, team):
     github.deny("pull_requests=write")
     assert re.search("(?is)pushed.*no pull request.*pull.requests", await said(team, thread))
     github.denied.clear()
-    github.exhaust_rate_limit(2)
+    github.exhaust_rate_limit(600)
     assert "rate limit" in await said(team, thread)
-    await asyncio.sleep(3.5)
+    github.lift_rate_limit()
+    await team.restart()
     assert "opened draft" in await said(team, thread)
     [pull] = github.pulls
     assert files_on(remote, pull.head) == ["one"]
@@ -99,8 +100,12 @@ async def test_each_failure_gives_its_cause_and_loses_nothing(github, team):
     await team.post(thread, "I may miss news")
     await asyncio.sleep(0.6)
     github.renew_token()
-    github.merge(pull.number)
+    await team.post(thread, "I can follow pull request #1 again")
+    github.merge(pull.number, squash=True)
     await team.post(thread, "was merged")
+    await team.look(thread, 3, "echo 2 > two")
+    assert "opened draft pull request #2" in await said(team, thread)
+    assert files_on(remote, github.pulls[1].head) == ["two"]
     assert sum("I may miss news" in post.text for post in team.chat.posts(thread)) == 1
 
 
@@ -143,7 +148,10 @@ async def test_a_thread_goes_on_from_a_pull_request_and_stays_current(github, te
     commit_to(remote, "feature", "feature.py", "x", start="main")
     number = github.add_pull("feature", title="Add the feature")
     team.model.script(bash("cat feature.py; echo y > more.py; git add .; git commit -qm More"))
-    thread = await team.answered(f"pr:{number} finish this")
+    thread = await team.ask(f"pr:{github.git.url}/acme/billing/pull/{number} finish this")
+    await team.post(thread, "which is not set up here")
+    await team.reply(thread, f"pr:{github.pulls[0].url}")
+    await team.answer(thread, 1)
     assert "Add the feature" in team.model.requests[0].prompts[0]
     assert team.model.requests[1].results == ["x"]
 
@@ -170,6 +178,37 @@ async def test_a_fix_that_someone_without_the_right_steered_is_not_pushed(github
     rest.set()
     assert (await team.post(thread, "I have not pushed it")).buttons == ["Pull request"]
     assert files_on(remote, pull.head) == ["one"]
+
+
+@one_platform
+async def test_a_fix_sees_what_failed_and_opens_nothing_if_its_pull_request_closes(github, team):
+    chat, rest = team.chat, asyncio.Event()
+    await team.start_on(github)
+    remote, thread = github.git.folder("acme/shop"), await changed(team, "echo 1 > one")
+    await said(team, thread)
+    [pull] = github.pulls
+    commit_to(remote, pull.head, "broken.py", "def (")
+    github.fail_check(pull.number, "test", "boom")
+    team.model.script(Say("Looking ", rest, Call("bash", command="rm broken.py && echo gone")))
+    await chat.click(chat.alice, first := await team.offer(thread, "Fix"), "Fix")
+    await team.post(thread, "Looking")
+    github.close(pull.number)
+    await team.post(thread, "was closed")
+    rest.set()
+    await team.post(thread, "is over, so I have not pushed it")
+    assert team.model.requests[-1].results[-1] == "gone\n" and len(github.pulls) == 1
+
+    github.reopen(pull.number)
+    team.model.script(Say("Title: Half", asyncio.Event()))
+    await team.reply(thread, "!pr")
+    bulletin = await team.post(thread, "Pushing")
+    await team.until(lambda: not team.model.requests[-1].tools)
+    await team.reply(thread, "!stop")
+    await team.until(lambda: "The push was stopped" in bulletin.text)
+    assert files_on(remote, pull.head) == ["broken.py", "one"]
+    assert "updated" in await said(team, thread) and pull.body.startswith("I changed it.")
+    github.fail_check(pull.number, "test", "boom again")
+    await team.offer(thread, "Fix", first)
 
 
 TRAPS = """

@@ -56,8 +56,8 @@ async def test_racers_are_compared_in_one_post_and_the_best_is_opened_and_adopte
     assert "sum(prices)" in seen and "junk" not in seen
     assert "The slice was wrong." in "".join(team.model.requests[-1].prompts)
     assert '"type":"branch_summary"' in team.bot.stored()
-    await chat.click(chat.alice, live, "Adopt 2")
-    await team.whisper(chat.alice, "nothing to adopt")
+    await chat.click(chat.bob, live, "Adopt 2")
+    await team.whisper(chat.bob, "nothing to adopt")
     assert chat.refused == []
 
 

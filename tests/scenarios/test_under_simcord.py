@@ -24,7 +24,7 @@ class Simulated(DiscordPlatform):
     takes the events from a queue.
     """
 
-    async def listen(self, receive, *, task_status):
+    async def listen(self, receive, connected, *, task_status):
         heard = asyncio.Queue()
         self.client.receive = heard.put
         task_status.started("forkbot")

@@ -1,11 +1,14 @@
 """Commands about the changes themselves."""
 
-from functools import partial
-
 from bot.branches import files
 from bot.branches.points import number_before, source_tree
 from bot.chat.commands.numbers import only_number
+from bot.chat.desk import Desk
+from bot.chat.duties import Duty
+from bot.chat.jobs import Diffing
 from bot.chat.request import Request
+from bot.chat.thread import Thread
+from bot.render.markdown import parse_plain
 from bot.render.outline import diff_blocks
 from bot.workspace.changes import Changes
 
@@ -21,17 +24,18 @@ async def show_diff(request: Request, number: int | None) -> None:
         (0, branch.latest_number) if number is None else (number_before(branch, number), number)
     )
     trees = await source_tree(branch, old), await source_tree(branch, new)
-    request.desk.later(request.act, partial(_post_diff, request, old, new, trees))
+    request.owe(Diffing(numbers=(old, new), trees=trees))
 
 
-async def _post_diff(
-    request: Request, old: int, new: int, trees: tuple[str | None, str | None]
-) -> None:
-    thread, desk = request.thread, request.desk
-    secrets = desk.services.secrets
-    found = await Changes(files.workspace_of(thread.branch).folders).diff(*trees, secrets.values)
-    await desk.outbox.show(thread.place, diff_blocks(found, old, new, secrets.mask))
+async def post_diff(desk: Desk, thread: Thread, duty: Duty[Diffing]) -> None:
+    secrets, (old, new) = desk.services.secrets, duty.job.numbers
+    changes = Changes(files.workspace_of(thread.branch).folders)
+    found = await changes.diff(*duty.job.trees, secrets.values)
+    blocks = diff_blocks(found, old, new, secrets.mask)
     if found.has_secret:
-        await desk.outbox.say(thread.place, "A changed file holds a secret, so there is no patch.")
-    elif found.patch:
-        await desk.outbox.upload(thread.place, f"answers-{old}-to-{new}.patch", found.patch)
+        blocks += parse_plain("A changed file holds a secret, so there is no patch.")
+    await desk.outbox.post_all(thread.place, desk.outbox.pages_of(blocks), duty.id, duty.tried)
+    if found.patch and not found.has_secret:
+        await desk.outbox.upload(
+            thread.place, f"answers-{old}-to-{new}.patch", found.patch, duty.id
+        )

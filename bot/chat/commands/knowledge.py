@@ -1,7 +1,6 @@
 """Commands about what the model knows of the project."""
 
 from dataclasses import asdict
-from functools import partial
 
 from bot.branches import reload as reloading
 from bot.branches import skills
@@ -9,14 +8,19 @@ from bot.branches.knowledge import known
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
+from bot.chat.desk import Desk
+from bot.chat.duties import Duty
+from bot.chat.jobs import Reloading
 from bot.chat.options import Options, split_options
 from bot.chat.request import Request
+from bot.chat.thread import Thread
 from bot.coding.knowledge.reading import Knowledge
 from bot.coding.knowledge.skills import Skill
 from bot.coding.knowledge.wording import invoked
 from bot.problem import Problem
 from bot.render.knowledge import reload_report, skill_list
 from bot.render.phrases import naming
+from bot.workspace.refs import pull_number
 
 
 async def skill(request: Request) -> None:
@@ -33,17 +37,17 @@ async def skill(request: Request) -> None:
 
 async def reload(request: Request) -> None:
     thread = request.thread
-    thread.stage.watcher = request.act
-    if thread.in_mid_run:
-        request.reply("I will reload the instructions and skills once this run has ended.")
-    request.desk.later(request.act, partial(_reload, request))
+    with request.concluding():
+        if thread.in_mid_run:
+            request.reply("I will reload the instructions and skills once this run has ended.")
+        request.owe(Reloading())
 
 
-async def _reload(request: Request) -> None:
-    found = await reloading.reload(request.thread.branch)
-    request.reply(
-        reload_report(request.act.author.name, found.changes, found.folders, found.faults)
-    )
+async def do_reload(desk: Desk, thread: Thread, duty: Duty[Reloading]) -> None:
+    thread.stage.watcher = duty.act
+    found = await reloading.reload(thread.branch)
+    name = duty.act.author.name
+    desk.report(duty, reload_report(name, found.changes, found.folders, found.faults))
 
 
 def _arguments(request: Request) -> tuple[Options, str, str]:
@@ -75,6 +79,9 @@ async def _knowledge(request: Request, options: Options) -> Knowledge:
 
 async def _run(request: Request, chosen: Skill, options: Options, text: str) -> None:
     preface = Accepted(speaker=None, text=invoked(chosen, text), background=True)
-    words = [f"{key}:{value}" for key, value in _given(options).items()]
+    given = _given(options)
+    if address := given.pop("pull_of", None):
+        given["branch"] = f"{address}/pull/{pull_number(given['branch'])}"
+    words = [f"{key}:{value}" for key, value in given.items()]
     task = " ".join([*words, f"Use the skill {chosen.name}.", text]).strip()
     await prompts.take(request, task, preface=preface)

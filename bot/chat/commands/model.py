@@ -1,11 +1,15 @@
 """Commands about the model and its context."""
 
-from functools import partial
+from collections.abc import Awaitable, Callable
 
 from bot.agent.signal import CancelSignal
 from bot.branches.compact import compact_now
 from bot.branches.models import check_model, model_name, on_offer, thinking_level
+from bot.chat.desk import Desk
+from bot.chat.duties import Duty
+from bot.chat.jobs import Compacting
 from bot.chat.request import Request
+from bot.chat.thread import Thread
 from bot.problem import Problem
 from bot.providers.thinking import THINKING_LEVELS
 from bot.render.phrases import naming, tokens
@@ -55,22 +59,27 @@ async def compact(request: Request) -> None:
         raise Problem("There is nothing to summarise yet.")
     request.desk.require_budget(request.act)
     when = " once this run has ended" if thread.in_mid_run else ""
-    request.reply(f"I will summarise the older turns{when}.")
-    thread.compacting = CancelSignal()
-    request.desk.later(request.act, partial(_compact, request, thread.compacting))
+    with request.concluding():
+        request.reply(f"I will summarise the older turns{when}.")
+        request.owe(Compacting(focus=request.desk.services.secrets.mask(request.text)))
 
 
-async def _compact(request: Request, signal: CancelSignal) -> None:
-    thread, mask = request.thread, request.desk.services.secrets.mask
-    try:
-        focus, payer = mask(request.text), request.act.author.id
-        before, after = await compact_now(thread.branch, signal, focus, payer)
-    except Problem as problem:  # all have heard the promise
-        request.reply(mask(str(problem)))
-        return
-    finally:
-        thread.compacting = None
-    request.reply(
-        f"{request.act.author.name} had the older turns summarised: from about {tokens(before)} "
-        f"tokens to {tokens(after)}. A fork of any answer so far still sees them in full."
-    )
+def compaction(desk: Desk, thread: Thread, duty: Duty[Compacting]) -> Callable[[], Awaitable[None]]:
+    """From here on the thread counts as busy, and `!stop` ends it."""
+    signal = thread.compacting = CancelSignal()
+    asker = duty.act.author
+
+    async def compact_and_report() -> None:
+        try:
+            before, after = await compact_now(thread.branch, signal, duty.job.focus, asker.id)
+        except Problem as problem:  # all have heard the promise
+            return desk.report(duty, desk.services.secrets.mask(str(problem)))
+        finally:
+            thread.compacting = None
+        return desk.report(
+            duty,
+            f"{asker.name} had the older turns summarised: from about {tokens(before)} tokens to "
+            f"{tokens(after)}. A fork of any answer so far still sees them in full.",
+        )
+
+    return compact_and_report

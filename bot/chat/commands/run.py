@@ -1,14 +1,12 @@
 """Commands about what runs, and when."""
 
 import re
-from functools import partial
 
-from bot.branches.branch import Branch
-from bot.branches.idle import discard
+from bot.branches.records import ShellEnded
 from bot.chat import prompts
-from bot.chat.agenda import Ask
-from bot.chat.hearing import accepted, hear, overhear
+from bot.chat.hearing import accepted, overhear
 from bot.chat.incoming import Clicked, Commanded
+from bot.chat.jobs import Asking, Shelling
 from bot.chat.options import Options, split_options
 from bot.chat.records import Muted
 from bot.chat.request import Request
@@ -21,11 +19,12 @@ _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "�
 async def stop(request: Request) -> None:
     thread, person = request.thread, request.act.author
     request.require_owner(thread, "stop it")
-    note, has_post = f"Stopped by {person.name}.", thread.run or thread.race
-    stopped = thread.stop(note)
-    if not has_post:
-        opening = note if stopped else "Nothing is running."
-        request.reply(" ".join(filter(None, [opening, thread.agenda.held_note])))
+    note, has_post = f"Stopped by {person.name}.", thread.run or thread.race or thread.pushes
+    with request.concluding():
+        stopped = thread.stop(note)
+        if not has_post:
+            opening = note if stopped else "Nothing is running."
+            request.reply(" ".join([opening, *thread.agenda.leftovers()]))
 
 
 async def aside(request: Request) -> None:
@@ -35,18 +34,22 @@ async def aside(request: Request) -> None:
 async def queue(request: Request) -> None:
     if not request.text:
         raise Problem("Write it as `!queue TEXT`. That runs once this run has ended.")
+    if request.here and request.here.race:
+        raise Problem("A race has no one end to go on from. Adopt or open a racer, then ask.")
     await prompts.take(request, request.text, queued=True)
 
 
-async def go_on(request: Request, click: Clicked, answer: str) -> None:
+def go_on(request: Request, click: Clicked, answer: str) -> None:
     """The Continue button: a new run, with a new allowance."""
-    thread = request.thread
-    if thread.in_mid_run or next(reversed(thread.branch.answers), None) != answer:
+    thread, branch = request.thread, request.thread.branch
+    by_shell = {each.run for each in branch.own(ShellEnded).values()}
+    by_model = [key for key, each in branch.answers.items() if each.run not in by_shell]
+    if thread.in_mid_run or by_model[-1:] != [answer]:
         raise Problem("This thread has already gone on from there.")
     request.desk.require_budget(click)
-    prompt = thread.branch.accept(accepted(request.desk, click, "Go on with what you were doing."))
-    await thread.branch.commit()
-    thread.ask(prompt, click)
+    with request.concluding():
+        said = accepted(request.desk, click, "Go on with what you were doing.")
+        request.owe(Asking(prompt=branch.accept(said)))
 
 
 async def shell(request: Request) -> None:
@@ -54,28 +57,22 @@ async def shell(request: Request) -> None:
     request.require_maintainer("use `!sh`")
     has_clone = here and here.branch.base
     options, text = (Options(), request.text) if has_clone else split_options(request.text)
-    if not (command := shell_command(text)):
+    if not (command := desk.services.secrets.mask(shell_command(text))):
         raise Problem("Write it as `!sh COMMAND`, such as `!sh git status`.")
-    branch = here.branch if here else Branch.create(desk.services)
-    try:
-        prompts.aim(desk, branch, act, options)
-    except Problem as problem:
-        if here is None:
-            await discard(branch)
-        raise Problem(f"{problem} Name one after `!sh`, as `repo:NAME`.") from None
-    heard = await hear(desk, branch, act, f"!sh {command}")
-    branch.use_model(options.model)
-    heard.accept_background(branch)
-    entry = branch.accept(heard.said.model_copy(update={"background": True}))
-    if not branch.title:
-        branch.name_after(f"$ {command}")
-    await branch.commit()
-    if here and isinstance(act, Commanded):
-        request.reply(desk.quote(act))
-    thread = await request.thread_for(branch)
-    if heard.notes:
-        desk.later(act, partial(desk.outbox.say, thread.place, "\n".join(heard.notes)))
-    thread.agenda.add(entry, Ask(act, queued=True, command=command))
+    prompts.require_room(request, command)
+    branch = request.branch()
+    prompt = await prompts.gather(desk, branch, act, options, "")
+    if prompt.question:
+        raise Problem(f"{prompt.question} Name one after `!sh`, as `repo:NAME`.")
+    with request.concluding():
+        branch.use_model(options.model)
+        prompt.heard.accept_background(branch)
+        if not branch.title:
+            branch.name_after(f"$ {command}")
+        echo = [desk.quote(act)] if here and isinstance(act, Commanded) else []
+        if lines := [*echo, *prompt.heard.notes]:
+            request.reply("\n".join(lines))
+        request.owe(Shelling(said=prompt.heard.said.model_copy(update={"text": command})))
 
 
 def shell_command(text: str) -> str:

@@ -15,10 +15,6 @@ _LONGEST = 200  # characters
 async def search(request: Request) -> None:
     if not request.text or len(request.text) > _LONGEST:
         raise Problem("Write it as `!search WORDS`, with a few words that one message has.")
-    request.desk.later(request.act, partial(_search, request))
-
-
-async def _search(request: Request) -> None:
     desk, here = request.desk, request.act.place
     channel = address(desk.platform.name, here.channel, "")
     hits = await desk.services.store.index.search(request.text, Bound, channel, _CANDIDATES)
@@ -30,8 +26,4 @@ async def _search(request: Request) -> None:
         if len(finds) > _SHOWN:
             break
     blocks = find_blocks(finds[:_SHOWN], desk.services.secrets.mask, more=len(finds) > _SHOWN)
-    if request.here:
-        await desk.outbox.show(request.here.place, blocks)
-    else:
-        for page in desk.outbox.pages_of(blocks):
-            await request.act.whisper(page)
+    request.show(desk.outbox.pages_of(blocks))

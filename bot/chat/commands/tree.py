@@ -1,7 +1,5 @@
 """Commands that move about the tree of answers."""
 
-from functools import partial
-
 from bot.branches import adopt as adoption
 from bot.branches import undo as travel
 from bot.branches.branch import Branch
@@ -11,13 +9,13 @@ from bot.branches.points import number_before
 from bot.branches.records import Changed, RunStarted
 from bot.chat.commands.numbers import leading_number, only_number
 from bot.chat.forking import fork_thread
+from bot.chat.jobs import Showing
 from bot.chat.records import Bound
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.problem import Problem
 from bot.render.outline import Twig, tree_blocks
 from bot.render.phrases import count, naming, point
-from bot.render.view import Note
 from bot.sessions.tree import latest
 
 
@@ -37,45 +35,54 @@ async def undo(request: Request) -> None:
 async def go_back(request: Request, number: int | None) -> None:
     branch = request.thread.branch
     _claim(request, request.thread, "undo")
-    await travel.undo(branch, number)
-    request.reply(
-        f"{request.act.author.name} took the conversation and the files back to "
-        f"{point(branch.latest_number)}. `!redo` reverses that, until the next run. "
-        f"{missing_note(branch) or ''}"
-    )
+
+    def announce() -> None:
+        request.reply(
+            f"{request.act.author.name} took the conversation and the files back to "
+            f"{point(branch.latest_number)}. `!redo` reverses that, until the next run. "
+            f"{missing_note(branch) or ''}"
+        )
+
+    await travel.undo(branch, number, announce)
 
 
 async def redo(request: Request) -> None:
+    branch, name = request.thread.branch, request.act.author.name
     _claim(request, request.thread, "redo")
-    await travel.redo(request.thread.branch)
-    where = point(request.thread.branch.latest_number)
-    request.reply(
-        f"{request.act.author.name} brought the conversation and the files back to {where}."
-    )
+
+    def announce() -> None:
+        where = point(branch.latest_number)
+        request.reply(f"{name} brought the conversation and the files back to {where}.")
+
+    await travel.redo(branch, announce)
 
 
 async def adopt(request: Request) -> None:
     thread = request.thread
-    parent = await request.threads.of(adoption.parent_of(thread.branch))
+    parent = request.threads.of(adoption.parent_of(thread.branch))
     assert parent, "a fork is made in its parent's thread"
     if thread.in_mid_run:
         raise Problem("This fork is in mid-run. Wait for its answer, or `!stop` it, then adopt.")
     await adopt_into(request, parent, thread.branch, thread.branch.latest_number)
-    request.reply(f"Adopted into {request.desk.platform.link(parent.place)}")
 
 
 async def adopt_into(request: Request, parent: Thread, branch: Branch, number: int) -> None:
     _claim(request, parent, "adopt")
-    adopted = await adoption.adopt(branch, number)
-    bound = latest(branch.own_entries, Bound)
-    source = request.desk.platform.link(bound.place) if bound else f"`{branch.model}`"
-    notes = [f"{request.act.author.name} adopted “{branch.title}” from {source}"]
-    if conflicts := adopted.conflicts:
-        heading = count(len(conflicts), "conflict")
-        notes.append(f"{heading}: {naming(conflicts)}. Ask me to resolve that, or `!undo`.")
-    if copies := adopted.copies:
-        notes.append(f"The side that could not stay in place is in {naming(copies)}.")
-    parent.stage.show_answer(adopted.answer, request.act, *map(Note, notes))
+    link, bound = request.desk.platform.link, latest(branch.own_entries, Bound)
+    source = link(bound.place) if bound else f"`{branch.model}`"
+
+    def announce(adopted: adoption.Adoption) -> None:
+        notes = [f"{request.act.author.name} adopted “{branch.title}” from {source}"]
+        if conflicts := adopted.conflicts:
+            heading = count(len(conflicts), "conflict")
+            notes.append(f"{heading}: {naming(conflicts)}. Ask me to resolve that, or `!undo`.")
+        if copies := adopted.copies:
+            notes.append(f"The side that could not stay in place is in {naming(copies)}.")
+        request.owe(Showing(answer=adopted.answer, notes=tuple(notes)), parent.branch)
+        if parent is not request.here:
+            request.reply(f"Adopted into {link(parent.place)}")
+
+    await adoption.adopt(branch, number, announce)
 
 
 async def tree(request: Request) -> None:
@@ -83,7 +90,7 @@ async def tree(request: Request) -> None:
     branches = map(thread.branch.relative, thread.branch.log.tree.heads)
     twigs = [_twig(request, each) for each in branches if _has_begun(each)]
     blocks = tree_blocks(twigs, here=thread.branch.name)
-    request.desk.later(request.act, partial(request.desk.outbox.show, thread.place, blocks))
+    request.show(request.desk.outbox.pages_of(blocks))
 
 
 def _claim(request: Request, thread: Thread, action: str) -> None:

@@ -6,7 +6,7 @@ from bot.agent.signal import CancelSignal
 from bot.branches import files
 from bot.branches.compact import compact_now
 from bot.branches.fork import fork
-from bot.branches.race import line_up
+from bot.branches.race import line_up, starting_line
 from bot.branches.records import Accepted, Spent
 from bot.branches.reload import reload
 from bot.branches.undo import undo
@@ -196,5 +196,6 @@ async def test_racers_start_from_a_summary_that_was_just_made(tmp_path, server):
         for text in ("one", "two", "three"):
             await ask(branch, text)
         await compact_now(branch, CancelSignal())
-        racers = await line_up(branch, [name_of("google")] * 2, Accepted(speaker="bob", text="go"))
-        assert replay(racers[0].branch.path) == replay(branch.path)
+        point, said = await starting_line(branch), Accepted(speaker="bob", text="go")
+        racers = line_up(branch, point, [name_of("google")] * 2, said)
+        assert replay(racers[0].path) == replay(branch.path)

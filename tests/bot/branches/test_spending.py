@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from bot.branches.models import costs
+from bot.branches.records import Spent
 from tests.bot.branches.vendors import ask, first_branch, name_of
 from tests.standins.model import ModelStandin, Say
 
@@ -14,3 +15,4 @@ async def test_a_stopped_reply_is_free_only_if_the_model_is(tmp_path, price, exp
         server.script(Say("Half an ans", asyncio.Event()))
         await ask(branch, "go", react=lambda run, e: e.type == "message_delta" and run.stop())
         assert costs(branch) == (expected,)
+        assert (branch.own(Spent).popitem()[1].charge > 0) == bool(price)

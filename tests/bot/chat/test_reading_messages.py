@@ -48,7 +48,9 @@ def test_options_are_read_only_from_the_start():
     "option", ["pr:12", "PR:#12", "branch:#12", "pr:https://github.com/acme/shop/pull/12/files,"]
 )
 def test_a_pull_request_is_named_by_its_number_or_its_link(option):
-    assert split_options(f"{option} review") == (Options(branch="refs/pull/12/head"), "review")
+    repository = "https://github.com/acme/shop" if "http" in option else None
+    options = Options(branch="refs/pull/12/head", pull_of=repository)
+    assert split_options(f"{option} review") == (options, "review")
 
 
 def test_a_number_is_still_a_branch_and_pr_is_still_a_word():

@@ -157,3 +157,12 @@ async def test_a_search_gives_each_branch_in_scope_once_under_its_latest_title(s
     assert await store.index.search("clock", Bound, "%", 5) == []
     assert await store.index.search(" ", Bound, "here:", 5) == []
     assert [each.title for each in await store.index.summaries()] == ["Fix the café login"] * 2
+
+
+async def test_a_word_is_found_in_a_script_without_spaces(store):
+    session = await fill(store)
+    session.append("fork", answer("ログイン画面でエラーが出ます"))
+    await store.commit(session)
+    [hit] = await store.index.search("エラー", Bound, "t", 5)
+    assert hit.excerpt == "ログイン画面でエラーが出ます"
+    assert await store.index.search("画ラ", Bound, "t", 5) == []

@@ -6,6 +6,7 @@ import pytest
 
 from bot.problem import Problem
 from bot.sessions import entries
+from bot.sessions.log import SessionLog
 from tests.bot.sessions.samples import Bound, answer, prompt, reread, said
 
 HOLD_THE_LOCK = """
@@ -156,3 +157,19 @@ def test_a_full_disk_leaves_no_half_line(session, pytestconfig):
     with start(FILL_THE_DISK, session, pytestconfig) as other:
         assert "could not be saved" in other.stdout.read()
     assert [entry.label for entry in [*reread(session).tree.path("main")][1:]] == ["fits"]
+
+
+def test_entries_that_go_together_are_all_kept_or_none(tmp_path):
+    log = SessionLog(tmp_path / "one.jsonl")
+    log.append("main", entries.SessionInfo())
+    before = log.path.read_bytes()
+    with pytest.raises(ZeroDivisionError), log.together():
+        log.append("main", prompt("half"))
+        assert log.path.read_bytes() == before
+        raise ZeroDivisionError
+    assert len(log.tree.entries) == 1
+    with log.together():
+        first, second = log.append("main", prompt("one")), log.append("main", prompt("two"))
+    again = SessionLog(log.path)
+    again.refresh()
+    assert [*again.tree.path("main")][1:] == [first, second]

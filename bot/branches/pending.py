@@ -1,0 +1,35 @@
+"""Which of the things that were said go to the model now."""
+
+from collections.abc import Container
+
+from bot.agent.messages import UserMessage
+from bot.branches import attachments
+from bot.branches.branch import Branch
+from bot.branches.records import Accepted, Discussion
+from bot.branches.speech import as_message
+from bot.coding.tokens import text_tokens
+from bot.sessions.tree import latest, records
+
+_TALK_TOKENS = 12_000
+_TALK_CUT = "People have talked at length since. Only their latest messages follow."
+
+
+def untold(branch: Branch, leave: Container[str]) -> dict[str, Accepted]:
+    """With the discussion that the session began in, if an undo or a fork went back before it."""
+    discussion = latest(branch.path, Discussion) or Discussion(entries=())
+    lost = (key for key in discussion.entries if key not in branch.path.sources)
+    again = records((branch.log.tree.entries[key] for key in lost), Accepted)
+    return {key: said for key, said in (again | branch.pending).items() if key not in leave}
+
+
+def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMessage:
+    """A muted thread can go on for weeks, so the talk that was overheard has a bound."""
+    room, kept = _TALK_TOKENS, []
+    for each in reversed(said):
+        is_talk = each.background and each.origin is not None
+        room -= text_tokens(each.text) + 20 if is_talk else 0
+        if room >= 0 or not is_talk:
+            kept.append(each)
+    kept.reverse()
+    images = attachments.images_of(branch, (file for each in kept for file in each.files))
+    return as_message(kept, notes if room >= 0 else [*notes, _TALK_CUT], images)

@@ -1,0 +1,47 @@
+"""A run as its log has it: to show it again, or to go on after a crash."""
+
+from collections.abc import Iterator
+from itertools import dropwhile, takewhile
+
+from bot.agent import events
+from bot.agent.events import Event
+from bot.agent.messages import AssistantMessage, Message, Text, ToolCall, ToolResult
+from bot.branches.branch import Branch
+from bot.branches.records import Answer, RunStarted, ShellEnded
+from bot.sessions.entries import Custom, Entry, MessageEntry
+
+
+def messages_of(branch: Branch, run: str) -> list[Message]:
+    def goes_on(entry: Entry) -> bool:
+        is_border = isinstance(entry, Custom) and entry.kind in (Answer.kind, RunStarted.kind)
+        return entry.id == run or not is_border
+
+    entries = takewhile(goes_on, dropwhile(lambda entry: entry.id != run, branch.own_entries))
+    return [entry.message for entry in entries if isinstance(entry, MessageEntry)]
+
+
+def open_calls(messages: list[Message]) -> list[ToolCall]:
+    """Those of the last reply that have no result."""
+    results = [*takewhile(lambda message: message.role == "tool", reversed(messages))]
+    reply = messages[-1 - len(results)] if len(messages) > len(results) else None
+    return reply.tool_calls[len(results) :] if isinstance(reply, AssistantMessage) else []
+
+
+def events_of(branch: Branch, run: str) -> Iterator[Event]:
+    calls: dict[str, ToolCall] = {}
+    for message in messages_of(branch, run):
+        if isinstance(message, ToolResult):
+            yield events.ToolExecutionStart(tool_call=calls[message.tool_call_id])
+            yield events.ToolExecutionEnd(result=message)
+            continue
+        yield events.MessageEnd(message=message)
+        if isinstance(message, AssistantMessage):
+            calls = {call.id: call for call in message.tool_calls}
+    for ended in branch.own(ShellEnded).values():
+        if ended.run == run:
+            yield said_by_shell(ended)
+
+
+def said_by_shell(ended: ShellEnded) -> Event:
+    shown = AssistantMessage(content=(Text(text=ended.text),), stop_reason="stop")
+    return events.MessageEnd(message=shown)

@@ -1,0 +1,102 @@
+"""Who does each kind of job."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from bot.branches.branch import Branch
+from bot.chat import jobs, publishing, racing, retelling
+from bot.chat.commands import code, knowledge, model
+from bot.chat.desk import Desk
+from bot.chat.duties import Duty
+from bot.chat.opening import open_thread
+from bot.chat.records import Posted
+from bot.chat.thread import Thread
+from bot.chat.threads import Threads
+from bot.problem import Problem
+from bot.telemetry import about
+
+_MOST_RETRIES = 5
+_GIVEN_UP = "forkbot crashed each time that it tried what you asked, so I have given that up."
+
+
+class Dispatch:
+    def __init__(self, desk: Desk, threads: Threads) -> None:
+        self._desk = desk
+        self._threads = threads
+        self._unhoused: dict[Branch, list[Duty[Any]]] = {}  # until their thread is open
+
+    def begin(self, duty: Duty[Any]) -> None:
+        """Whatever a job must do before the thread's next act, it does before this returns."""
+        if isinstance(duty.job, jobs.Obeying):  # intake is at work on it
+            return
+        thread = self._threads.of(duty.branch)
+        with about(session=duty.branch.log.id, thread=thread.place.thread if thread else None):
+            if isinstance(duty.job, jobs.Opening):
+                self._unhoused.setdefault(duty.branch, [])
+                self._threads.expect(duty)
+                self._desk.later(duty.act, partial(self._open, duty))
+            elif thread is None:
+                self._unhoused.setdefault(duty.branch, []).append(duty)
+            else:
+                self._begin_in(thread, duty)
+
+    def _begin_in(self, thread: Thread, duty: Duty[Any]) -> None:
+        desk = self._desk
+        match duty.job:
+            case jobs.Asking() | jobs.Shelling() if retelling.has_ended(duty):
+                self._do(duty, partial(retelling.show_run, thread, duty))
+            case jobs.Asking() | jobs.Shelling():
+                thread.agenda.add(duty)
+            case jobs.Telling():
+                self._do(duty, partial(self._tell, thread, duty))
+            case jobs.Showing():
+                self._do(duty, partial(retelling.show_answer, thread, duty))
+            case jobs.Racing():
+                thread.race = racing.Race(duty, desk.platform.dialect)
+                self._do(duty, partial(thread.hold_race, thread.race, closing=desk.closing))
+            case jobs.Pushing():
+                self._do(duty, publishing.Publication(desk, thread, duty).carry_out)
+            case _ if duty.tried and duty.retry() > _MOST_RETRIES:
+                self._do(duty, _give_up)
+            case jobs.Diffing():
+                self._do(duty, partial(code.post_diff, desk, thread, duty))
+            case jobs.Compacting():
+                self._do(duty, model.compaction(desk, thread, duty))
+            case jobs.Reloading():
+                self._do(duty, partial(knowledge.do_reload, desk, thread, duty))
+
+    def _do(self, duty: Duty[Any], work: Callable[[], Awaitable[bool | None]]) -> None:
+        """The job stays owed if a shutdown cuts it off, or if the work returns False."""
+
+        async def do() -> None:
+            try:
+                if await work() is not False:
+                    duty.settle()
+            except Exception:
+                duty.settle()
+                raise
+
+        self._desk.later(duty.act, do)
+
+    async def _open(self, duty: Duty[jobs.Opening]) -> None:
+        try:
+            await open_thread(self._desk, self._threads, duty)
+        except Exception:
+            for each in (duty, *self._unhoused.pop(duty.branch)):
+                each.settle()
+            raise
+        finally:
+            self._threads.stop_expecting(duty)
+        for each in self._unhoused.pop(duty.branch):
+            self.begin(each)
+        await duty.branch.commit()
+
+    async def _tell(self, thread: Thread, duty: Duty[jobs.Telling]) -> None:
+        posts = await self._desk.outbox.post_all(thread.place, duty.job.pages, duty.id, duty.tried)
+        for post in posts if duty.job.pages[-1].buttons else ():  # a reply to it needs no mention
+            thread.branch.record(Posted(run=duty.id, post=post))
+
+
+async def _give_up() -> None:
+    raise Problem(_GIVEN_UP)
