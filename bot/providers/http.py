@@ -21,6 +21,7 @@ from bot.providers.concessions import Concessions
 from bot.providers.exchange import exchange
 from bot.providers.failures import RequestFailed
 from bot.providers.history import sendable
+from bot.providers.readers.reader import is_storable
 from bot.providers.recipient import Recipient
 from bot.providers.settings import ModelSettings
 from bot.providers.thinking import ThinkingLevel
@@ -150,6 +151,10 @@ class HttpProvider:
 
     def _stamped(self, part: Part) -> Part:
         match part:
+            case Thinking() if not is_storable(part.opaque):
+                raise ValueError("the thinking could not be sent back")
+            case ToolCall() if not is_storable(part.arguments):
+                return self._stamped(part.model_copy(update={"arguments": None}))
             case Thinking():
                 return part.model_copy(update={"opaque": part.opaque | {"provider": self.name}})
             case ToolCall(id=""):  # frontends tell calls apart by their ids

@@ -40,7 +40,7 @@ class AnthropicReader(Reader):
                 self._count(chunk.get("usage"))
                 self.finish = chunk["delta"].get("stop_reason") or self.finish
                 details = chunk["delta"].get("stop_details") or {}
-                self.explanation = details.get("explanation") or self.explanation
+                self.explanation = str(details.get("explanation") or self.explanation)
             case "message_stop":
                 self.closed = True
 

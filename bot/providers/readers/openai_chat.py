@@ -26,7 +26,6 @@ _STOPS: dict[str, StopReason] = {
 
 @dataclass
 class _Call:
-    index: int | None
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
@@ -42,7 +41,9 @@ class ChatReader(Reader):
         self._thinking: list[str] = []
         self._opaque: Json = {}
         self._details: dict[object, Json] = defaultdict(dict)
+        self._detail_pieces: dict[tuple[object, str], list[str]] = defaultdict(list)
         self._calls: list[_Call] = []
+        self._latest_calls: dict[int | None, _Call] = {}
 
     def stop_reason(self) -> StopReason:
         # Some servers say `stop` whatever the reply holds.
@@ -64,6 +65,8 @@ class ChatReader(Reader):
 
     def parts(self) -> Iterator[Part]:
         opaque = dict(self._opaque)
+        for (key, name), pieces in self._detail_pieces.items():
+            self._details[key][name] = "".join(pieces)
         if self._details:
             opaque["details"] = list(self._details.values())
         if any(call.extra for call in self._calls):
@@ -85,10 +88,10 @@ class ChatReader(Reader):
             self._opaque.setdefault("field", "reasoning_content")
         details = delta.get("reasoning_details") or ()
         for piece in details:
-            detail = self._details[piece.get("type"), piece.get("index"), piece.get("id")]
-            for name, value in piece.items():
-                grows = name in ("text", "summary", "signature")
-                detail[name] = detail.get(name, "") + (value or "") if grows else value
+            key = piece.get("type"), piece.get("index"), piece.get("id")
+            self._details[key].update(piece)
+            for name in piece.keys() & {"text", "summary", "signature"}:
+                self._detail_pieces[key, name].append(piece[name] or "")
         if not thought and "field" not in self._opaque:
             thought = "".join(piece.get("text") or piece.get("summary") or "" for piece in details)
         if thought:
@@ -109,10 +112,11 @@ class ChatReader(Reader):
     def _extend_call(self, piece: Json) -> None:
         # Some servers give no index, or the same one to all calls. A new id and name start a call.
         index, call_id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}
-        call = next((call for call in reversed(self._calls) if call.index == index), None)
+        call = self._latest_calls.get(index)
         name, arguments = function.get("name"), function.get("arguments") or ""
         if call is None or (name and call.name and call_id and call_id != call.id):
-            self._calls.append(call := _Call(index))
+            call = self._latest_calls[index] = _Call()
+            self._calls.append(call)
         call.id = call.id or call_id or ""
         call.name = name or call.name
         call.extra = piece.get("extra_content") or call.extra

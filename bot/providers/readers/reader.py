@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from math import isfinite
 from typing import Any
 
 from pydantic_core import from_json
@@ -11,6 +12,19 @@ from bot.agent.messages import JsonObject, Part, StopReason, Usage
 
 Json = dict[str, Any]
 Delta = MessageDelta | ThinkingDelta
+
+_MOST_LEVELS = 100  # a log's reader takes 200, its own included
+
+
+def is_storable(value: object, levels: int = _MOST_LEVELS) -> bool:
+    """JSON can be read that cannot be written again: `1e999` becomes infinity."""
+    match value:
+        case dict() | list():
+            inner = value.values() if isinstance(value, dict) else value
+            return levels > 0 and all(is_storable(each, levels - 1) for each in inner)
+        case float():
+            return isfinite(value)
+    return True
 
 
 class Reader(ABC):
@@ -44,4 +58,4 @@ class Reader(ABC):
             arguments = from_json(raw, allow_inf_nan=False)
         except ValueError:
             return None
-        return arguments if isinstance(arguments, dict) else None
+        return arguments if isinstance(arguments, dict) and is_storable(arguments) else None

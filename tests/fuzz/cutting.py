@@ -1,0 +1,13 @@
+"""Ways in which the same bytes may arrive."""
+
+from random import Random
+
+
+def cut_up(data: bytes) -> list[bytes]:
+    """The same pieces for the same bytes, so that a failure can be run again."""
+    dice, pieces, start = Random(data), [], 0
+    while start < len(data):
+        end = start + dice.choice((1, 1, 2, 7, 40, 200))
+        pieces.append(data[start:end])
+        start = end
+    return pieces
