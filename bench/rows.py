@@ -18,8 +18,8 @@ ROWS = {
     "bash": tool_call.bash,
     "mention": latency.mention,
     "first-text": latency.first_text,
-    "burst": latency.burst,
     "long-answer": long_answer.cpu,
+    "burst": latency.burst,
     "stored": idle.stored,
     "crowd": crowd.crowd,
 }
