@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, Packed, Pushed
+from bot.branches.push_records import Packed, Pushed
+from bot.branches.records import Accepted
 from bot.branches.speech import quoted
 from bot.coding.describing import WriteUp
 from bot.problem import Problem

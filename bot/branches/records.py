@@ -7,7 +7,6 @@ from pydantic import Field
 
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
-from bot.coding.describing import WriteUp
 from bot.sessions.entries import Record
 from bot.workspace.changes import Size
 
@@ -198,28 +197,6 @@ class Checked(Record):
     kind = "checked"
     passed: bool
     output: str
-
-
-class Packed(Record):
-    """A commit that is ready to push. It is recorded first, so that its commits count as ours."""
-
-    kind = "packed"
-    git_branch: str
-    base: str
-    commit: str
-    new: tuple[str, ...]
-    ci_files: tuple[str, ...]
-    answer: int
-    words: WriteUp
-    title: str | None = None
-    """One that a person gave."""
-    merged: str | None = None
-    """The head of the branch's earlier pull request, whose work it leaves out."""
-
-
-class Pushed(Record):
-    kind = "pushed"
-    packed: str
 
 
 class Grant(Record):

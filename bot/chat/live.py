@@ -111,7 +111,7 @@ class LivePosts:
         self._retire(len(pages))
         for index, page in enumerate(pages):
             shown = self._shown[index].page if index < len(self._shown) else None
-            if shown != page:
+            if shown is not page and shown != page:
                 if (shown and page.mention and not shown.mention) or self._out_of_edits():
                     self._retire(index)
                 return _Change("edit" if index < len(self._shown) else "post", index, page)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from bot.workspace.refs import pull_ref
 
-_OPTION = re.compile(r"\s*(repo|branch|model|pr(?=:(?:#?\d|http))):(\S+)\s*", re.IGNORECASE)
+_OPTION = re.compile(
+    r"\s*(repo|branch|model|pr(?=:(?:#?\d+,*(?!\S)|http))):(?!,)(\S+)\s*", re.IGNORECASE
+)
 _PULL = re.compile(
     r"#?(?P<number>[0-9]{1,9})|(?P<repo>https?://\S+)/pull/(?P<linked>[0-9]{1,9})(?:[/?#]\S*)?"
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from bot.agent.signal import CancelSignal
 from bot.branches import publish
 from bot.branches.describing import write_up
-from bot.branches.records import Packed
+from bot.branches.push_records import Packed
 from bot.chat.desk import Desk
 from bot.chat.duties import Duty
 from bot.chat.jobs import Pushing

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from bot.branches import publish
 from bot.branches.publish import Aim
-from bot.branches.records import Packed
+from bot.branches.push_records import Packed
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
 from bot.chat.records import Following, Unfollowed

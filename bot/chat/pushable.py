@@ -4,7 +4,8 @@ from itertools import takewhile
 
 from bot.branches.branch import Branch
 from bot.branches.points import changes_at
-from bot.branches.records import Changed, Packed, Pushed
+from bot.branches.push_records import Packed, Pushed
+from bot.branches.records import Changed
 from bot.chat.incoming import Person
 from bot.chat.jobs import Asking, Owed, Shelling, Showing
 from bot.chat.records import Proposed

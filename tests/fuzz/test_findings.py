@@ -49,3 +49,9 @@ def test_an_event_without_an_end_is_given_up(line, monkeypatch):
     monkeypatch.setattr("bot.providers.sse._MOST_BYTES", 10_000)
     with pytest.raises(ValueError, match="no end"):
         events_in(repeat(line % (b"x" * 99), 200))
+
+
+@pytest.mark.parametrize("framing", [b"Content-Length: 2", b"Transfer-Encoding: chunked"])
+def test_a_request_cannot_have_the_gate_drop_its_framing(framing):
+    head = b"POST http://a.test/ HTTP/1.1\r\nHost: a\r\nConnection: %b\r\n%b\r\n\r\n"
+    TARGETS["gate"].check(head % (framing.partition(b":")[0], framing))

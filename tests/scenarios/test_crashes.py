@@ -4,6 +4,7 @@ import asyncio
 
 from tests.scenarios.team import bash, one_platform
 from tests.standins.chat import BOT
+from tests.standins.discord import DiscordStandin
 from tests.standins.model import Call, Say
 
 HANG = "echo ran >> count; echo begun; sleep 300"
@@ -153,3 +154,22 @@ async def test_a_lost_reply_doubles_nothing_and_a_deleted_thread_stops_only_itse
     assert not [
         p for p in chat.all_posts if p.author == BOT and "secret" in p.text and not p.deleted
     ]
+
+
+@one_platform
+async def test_one_platforms_outage_stops_no_other_and_it_is_served_once_it_is_back(team):
+    slack, bot = team.chat, team.bot
+    async with DiscordStandin() as discord:
+        await team.start(platform=discord.settings(), **discord.env)
+        await team.until(lambda: "Connected to Discord" in bot.log and "to Slack" in bot.log)
+        await bot.shut_down()
+        discord.fail_next("gateway", 503, times=2)
+        early = await discord.say(discord.alice, "while it was down", mention=True)
+        await team.resume()
+        await team.answered("hello")
+
+        slack.fail_next("post", 503, times=1000)
+        await team.received(await slack.say(slack.alice, "stuck", mention=True))
+        await discord.until(lambda: any("answer 1" in p.text for p in discord.posts(early.id)))
+        assert "Trying again" in bot.log
+        await team.crash()

@@ -29,3 +29,17 @@ async def test_runs_wait_in_fair_order_and_long_prompts_and_queues_are_refused(t
     await team.answer(first, 3)
     order = [request.prompts[-1].rpartition("\n")[2] for request in model.requests]
     assert order == ["alice one", "bob one", "alice two", "a", "b"]
+
+
+@one_platform
+async def test_idle_sandboxes_past_the_limit_stop_and_old_messages_are_not_fetched(team):
+    limits = "idle_sandboxes = 0\nidle_workspace_hours = 0.0003\nbackfill_hours = 0.0002"
+    await team.start(repos=f"{SHOP_TABLE}[limits]\n{limits}\n")
+    thread = await team.answered("hello")
+    await team.until(lambda: not team.bot.clones() and not team.bot.strays())
+    await team.bot.shut_down()
+    await team.reply(thread, "too long ago")
+    await asyncio.sleep(1)
+    await team.resume()
+    await team.until(lambda: "Caught up" in team.bot.log)
+    assert "are not fetched" in team.bot.log and "too long ago" not in team.bot.stored()

@@ -14,6 +14,7 @@ Headers = list[tuple[bytes, bytes]]
 CLOSE = (b"Connection", b"close")
 
 _URL = re.compile(r"http://(?P<authority>[^/?#]*)(?P<path>[^#]*)", re.IGNORECASE)
+_FRAMING = {b"content-length", b"transfer-encoding"}  # without them, a body reads as a request
 _FOR_ONE_HOP = {b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgrade"}
 
 
@@ -57,7 +58,7 @@ def onward_headers(message: h11.Request | h11.Response) -> Headers:
     dropped = set(_FOR_ONE_HOP)
     for name, value in message.headers:
         if name == b"connection":
-            dropped.update(word.strip() for word in value.lower().split(b","))
+            dropped |= {word.strip() for word in value.lower().split(b",")} - _FRAMING
         elif name == b"transfer-encoding":
             dropped.add(b"content-length")  # with both, two servers may disagree on the body
         elif name.startswith(b"proxy-"):

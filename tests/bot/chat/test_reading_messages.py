@@ -55,7 +55,8 @@ def test_a_pull_request_is_named_by_its_number_or_its_link(option):
 
 def test_a_number_is_still_a_branch_and_pr_is_still_a_word():
     assert split_options("branch:1234 go") == (Options(branch="1234"), "go")
-    assert split_options("PR:title is wrong") == (Options(), "PR:title is wrong")
+    for text in ("PR:title is wrong", "pr:12abc is wrong", "repo:, branch and so on"):
+        assert split_options(text) == (Options(), text)
 
 
 @pytest.mark.parametrize(
