@@ -83,7 +83,7 @@ async def _log_in(client: Client, settings: DiscordSettings, token: str) -> None
 async def _until_servers_are_known(client: Client) -> None:
     """`on_ready` would wait two seconds more, in case of servers that were never announced."""
     with anyio.move_on_after(_SERVERS_SECONDS):
-        while any(guild.unavailable for guild in client.guilds):  # noqa: ASYNC110
+        while any(guild.unavailable for guild in client.guilds):
             await anyio.sleep(0.01)
 
 

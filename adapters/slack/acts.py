@@ -9,7 +9,7 @@ from adapters.slack.directory import Identity
 from adapters.slack.markup import Opening, as_typed, read_opening, unnamed
 from adapters.slack.payloads import Click, Message, Payload, Slash, is_direct
 from adapters.slack.remarks import NAMES_AT_A_TIME, Remarks
-from bot.chat.incoming import Clicked, Commanded, Incoming, Said
+from bot.chat.incoming import Clicked, Commanded, Incoming, Person, Said
 from bot.render.page import Page
 
 
@@ -72,6 +72,17 @@ class Acts:
         else:
             await self._whisper(payload, page)
         self._declined.append(_identity(payload))
+
+    def as_declined(self, message: Message) -> Said:
+        author, whisper = Person(message.user, ""), partial(self._whisper, message)
+        return Said(
+            place=message.place,
+            author=author,
+            whisper=whisper,
+            post=message.ts,
+            text="",
+            declined=True,
+        )
 
     def was_declined(self, payload: Payload) -> bool:
         """Once its author is asked to send it again, no copy may count, live or fetched."""

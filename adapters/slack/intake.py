@@ -64,7 +64,6 @@ class Intake:
         return None
 
     async def _confirm(self, payload: Payload, deadline: float) -> Incoming | None:
-        """None if its author has been told why not."""
         try:
             if act := await self._translate(payload):
                 return act
@@ -76,7 +75,7 @@ class Intake:
             log.warning("Could not check %s in %s: %s", payload.user, payload.place.channel, error)
             reason = _UNCONFIRMED.format(remedy=error) if refused else _TRY_AGAIN
         await self._acts.decline(payload, plain_pages(reason, SlackDialect())[0])
-        return None
+        return self._acts.as_declined(payload) if isinstance(payload, Message) else None
 
     async def _translate(self, payload: Payload) -> Incoming | None:
         if (shared := await self._acts.is_shared(payload)) is None:

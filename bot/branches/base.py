@@ -44,9 +44,10 @@ async def lay_base(branch: Branch) -> Base:
             for tool in tools
         ),
     )
-    branch.record(target)  # it may have been changed during the fetch, too late to count
-    branch.record(Known(knowledge=knowledge.without_bodies(known, known.skills)))
-    branch.record(base)
+    with branch.log.together():
+        branch.record(target)  # it may have been changed during the fetch, too late to count
+        branch.record(Known(knowledge=knowledge.without_bodies(known, known.skills)))
+        branch.record(base)
     if known.faults:
         branch.audience.tell("\n".join(naming_faults(known.faults)))
     return base

@@ -8,7 +8,7 @@ import anyio
 
 from bot.agent.messages import AssistantMessage
 from bot.branches.audience import Audience, Nobody
-from bot.branches.records import Accepted, Answer, Base, Forked, Target, Titled
+from bot.branches.records import Accepted, Answer, Base, Forked, Target, Titled, Withdrawn
 from bot.branches.services import Services
 from bot.branches.speech import title_of
 from bot.sessions.entries import (
@@ -148,8 +148,12 @@ class Branch:
     @property
     def pending(self) -> dict[str, Accepted]:
         """What people said that no model has been given yet."""
-        passed = self.own_entries.sources
-        return {key: said for key, said in self.own(Accepted).items() if key not in passed}
+        passed, gone = (
+            self.own_entries.sources,
+            {each.entry for each in self.own(Withdrawn).values()},
+        )
+        accepted = self.own(Accepted).items()
+        return {key: said for key, said in accepted if key not in passed and key not in gone}
 
     def accept(self, said: Accepted) -> str:
         text = self.services.secrets.mask(said.text).encode(errors="replace").decode()

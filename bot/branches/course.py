@@ -71,15 +71,18 @@ class Course:
         """Waits for its turn first."""
         await self._branch.services.slots.take(self._slot)
         self._started = anyio.current_time()
-        await self._branch.services.require_sandbox()
-        with suppress(Problem):  # the last answer's files, if a crash or a fault left them unsaved
-            await files.save_answer(self._branch)
-        return self._branch.base or await lay_base(self._branch)
+        with self._branch.services.lull.busy():
+            await self._branch.services.require_sandbox()
+            with suppress(Problem):  # the last answer's files, if a fault left them unsaved
+                await files.save_answer(self._branch)
+            return self._branch.base or await lay_base(self._branch)
 
     async def prepare(self) -> None:
         first = not self._branch.answers
         with self.signal.scope(), self.failing():
             workspace = files.workspace_of(self._branch)
+            if not workspace.running:  # a clone would take the CPU from other first requests
+                await self._branch.services.lull.wait()
             await workspace.prepare()
             for note in workspace.folders.notes() if first else ():
                 workspace.tell(note)

@@ -49,6 +49,13 @@ class Accepted(Record):
         return self.origin
 
 
+class Withdrawn(Record):
+    """A prompt that no model is to get after all."""
+
+    kind = "withdrawn"
+    entry: str
+
+
 class Discussion(Record):
     """The background that the session began in. It precedes the start, so every path has it."""
 

@@ -11,6 +11,7 @@ import httpx
 from bot.branches.choices import Choices
 from bot.branches.ledger import Ledger
 from bot.branches.limits import Limits
+from bot.branches.lull import Lull
 from bot.branches.repos import RepoSettings
 from bot.branches.slots import Slots
 from bot.coding.knowledge.operator import Operator
@@ -39,6 +40,7 @@ class Services:
     ledger: Ledger
     data_dir: Path
     operator: Operator = field(default_factory=Operator)
+    lull: Lull = field(default_factory=Lull)
     meter: Meter = field(default_factory=Meter)
     branches: WeakValueDictionary[tuple[str, str], "Branch"] = field(
         default_factory=WeakValueDictionary

@@ -1,5 +1,6 @@
 """Lets an act in or turns it away, the same way for a message, a command and a click."""
 
+from bot.branches.branch import Branch
 from bot.chat.access import usable_repos
 from bot.chat.commands.table import parse_command
 from bot.chat.desk import Desk
@@ -20,7 +21,7 @@ class Admission:
     def admits(self, act: Incoming, thread: Thread | None) -> bool:
         """Raises the reason for a refusal, once, and not to those who only talk to each other."""
         try:
-            check(self._desk, act, thread)
+            check(self._desk, act, thread.branch if thread else None)
         except Problem as refusal:
             way = (act.post, act.action) if isinstance(act, Clicked) else type(act).__name__
             occasion = (act.author.id, act.place, way, str(refusal))
@@ -30,14 +31,14 @@ class Admission:
         return True
 
 
-def check(desk: Desk, act: Act, thread: Thread | None) -> None:
+def check(desk: Desk, act: Act, branch: Branch | None) -> None:
     if not desk.access.admits(act.author):
         raise Problem(
             "You may not use forkbot here. "
             f"Its operator lists all who may in {desk.access.setting}."
         )
     usable = usable_repos(desk.services.repos, act)
-    if thread and (repo := thread.branch.target.repo) and repo not in usable:
+    if branch and (repo := branch.target.repo) and repo not in usable:
         raise Problem(
             f"`{repo}` may no longer be used in this channel. The operator can add "
             f"`{act.place.channel}` to `repos.{repo}.channels`."

@@ -1,17 +1,13 @@
 """What a thread has been asked to do, done one thing after another."""
 
 from collections.abc import Container
-from functools import partial
 
 from bot.branches.branch import Branch
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
 from bot.chat.jobs import Asking, Shelling
-from bot.chat.performing import Performance, run_of
+from bot.chat.performing import Ask, Performance, run_of
 from bot.chat.stage import Stage
 from bot.render.phrases import count, naming
-
-Ask = Duty[Asking | Shelling]
 
 
 class Agenda:
@@ -51,20 +47,20 @@ class Agenda:
 
     def stop(self, note: str) -> None:
         """Prompts that wait are held, and go with the next."""
+        if self.running:
+            self.running.stop(note)
         for ask in self._asks:
             if run_of(ask):  # it was cut off by a crash, and has a post to finish
                 Performance.mark_stopped(ask, note)
             elif isinstance(ask.job, Shelling):
                 self._skipped.append(ask.job.said.text)
         self._drop([ask for ask in self._asks if not run_of(ask)])
-        if self.running:
-            self.running.stop(note)
 
     def wind_down(self) -> None:
         """What waits stays owed, for the next start."""
         self._asks.clear()
         if self.running:
-            self.running.wind_down()
+            self.running.stop()
 
     def leftovers(self, *, failed: bool = False) -> list[str]:
         """What a stop or a failure has left undone, in words. What was queued may count on it."""
@@ -91,10 +87,11 @@ class Agenda:
         if not self._asks:
             return
         ask = self._asks.pop(0)
-        perform = partial(Performance, self._desk, self._stage, ask)
 
         async def attempt() -> None:
-            self._current = perform(leave=self, leftovers=self.leftovers)
+            self._current = Performance(
+                self._desk, self._stage, ask, leave=self, leftovers=self.leftovers
+            )
             await self._current.give()
 
         try:

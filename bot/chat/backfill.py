@@ -18,7 +18,7 @@ from bot.problem import explain
 log = logging.getLogger(__name__)
 
 _TICK = 5  # seconds between two moves of the cursor
-_AGAIN = 3  # seconds after a failed sweep
+_LONGEST_PAUSE = 60  # seconds between two sweeps that fail
 _KNOWN_THREADS = 2000  # of one channel
 _CHANNELS_AT_ONCE = 4
 
@@ -30,7 +30,7 @@ class Backfill:
         self._desk = desk
         self._inbox = inbox
         self._behind: datetime | None = None
-        self._read: set[Place] = set()
+        self._read: set[Place] = set()  # threads, and channels with all their threads
         self._gap = anyio.Event()
 
     def connected(self) -> None:
@@ -48,7 +48,11 @@ class Backfill:
     async def missed(self, thread: Place) -> list[Said]:
         """What must be dealt with before a thread's next message. The caller has its turn there."""
         since, read = self._behind, self._read
-        if since is None or thread.thread is None or thread in read:
+        if (
+            since is None
+            or thread.thread is None
+            or not read.isdisjoint({thread, Place(thread.channel)})
+        ):
             return []
         said = await self._desk.outbox.read(partial(self._desk.platform.missed, thread, since))
         read.add(thread)
@@ -59,13 +63,16 @@ class Backfill:
         receive: Callable[[Said], Awaitable[None]],
         catch_up: Callable[[Place], Awaitable[None]],
     ) -> None:
+        pause = _TICK
         while not self._desk.closing:
             if self._behind:
                 await self._sweep(self._behind, receive, catch_up)
             elif heard := self._desk.platform.heard_at:
                 self._inbox.advance(min([heard, *self.in_hand.values()]))
-            with anyio.move_on_after(_AGAIN if self._behind else _TICK):
+            with anyio.move_on_after(pause):
                 await self._gap.wait()
+            is_failing = self._behind and not self._gap.is_set()
+            pause = min(pause * 2, _LONGEST_PAUSE) if is_failing else _TICK
 
     async def _sweep(
         self,
@@ -79,13 +86,13 @@ class Backfill:
             anyio.Semaphore(_CHANNELS_AT_ONCE),
         )
         self._gap = gap = anyio.Event()
-        failures: list[Exception] = []
+        read, failures = self._read, dict[str | None, Exception]()
 
-        async def trying(work: Callable[[], Awaitable[None]]) -> None:
+        async def trying(channel: str | None, work: Callable[[], Awaitable[None]]) -> None:
             try:
                 await work()
             except (Unavailable, RateLimited, TimedOut) as error:
-                failures.append(error)
+                failures[channel] = error
             except Exception as error:  # another try would fare no better
                 log.warning("Some missed messages cannot be fetched. %s", explain(error))
 
@@ -94,19 +101,23 @@ class Backfill:
             known = await desk.services.store.index.latest(Bound, prefix, _KNOWN_THREADS)
             async with at_once:
                 sweep = await platform.sweep(channel, since, [each.place for each in known])
-            for said in sweep.said:
-                tasks.start_soon(trying, partial(receive, said))
-            for thread in sweep.threads:
-                tasks.start_soon(trying, partial(catch_up, thread))
+            async with anyio.create_task_group() as places:
+                for said in sweep.said:
+                    places.start_soon(trying, channel, partial(receive, said))
+                for thread in sweep.threads:
+                    places.start_soon(trying, channel, partial(catch_up, thread))
+            if channel not in failures:
+                read.add(Place(channel))
 
         async def sweep_all() -> None:
             for channel in await platform.channels():
-                tasks.start_soon(trying, partial(sweep_channel, channel))
+                if Place(channel) not in read:
+                    tasks.start_soon(trying, channel, partial(sweep_channel, channel))
 
         async with anyio.create_task_group() as tasks:
-            await trying(sweep_all)
+            await trying(None, sweep_all)
         if failures:
-            log.warning("Missed messages cannot be fetched yet: %s", failures[0])
+            log.warning("Missed messages cannot be fetched yet: %s", failures.popitem()[1])
         elif not gap.is_set() and not desk.closing:
             self._behind = None
             log.info("Caught up with %s.", platform.name.capitalize())

@@ -8,16 +8,14 @@ from bot.branches.branch import Branch
 from bot.chat import jobs, publishing, racing, retelling
 from bot.chat.commands import code, knowledge, model
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
+from bot.chat.duties import GIVEN_UP, Duty
 from bot.chat.opening import open_thread
+from bot.chat.performing import is_overtaken
 from bot.chat.records import Posted
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.problem import Problem
 from bot.telemetry import about
-
-_MOST_RETRIES = 5
-_GIVEN_UP = "forkbot crashed each time that it tried what you asked, so I have given that up."
 
 
 class Dispatch:
@@ -46,6 +44,8 @@ class Dispatch:
         match duty.job:
             case jobs.Asking() | jobs.Shelling() if retelling.has_ended(duty):
                 self._do(duty, partial(retelling.show_run, thread, duty))
+            case jobs.Asking() | jobs.Shelling() if is_overtaken(duty):
+                duty.settle()
             case jobs.Asking() | jobs.Shelling():
                 thread.agenda.add(duty)
             case jobs.Telling():
@@ -54,10 +54,10 @@ class Dispatch:
                 self._do(duty, partial(retelling.show_answer, thread, duty))
             case jobs.Racing():
                 thread.race = racing.Race(duty, desk.platform.dialect)
-                self._do(duty, partial(thread.hold_race, thread.race, closing=desk.closing))
+                self._do(duty, partial(thread.hold_race, thread.race))
             case jobs.Pushing():
                 self._do(duty, publishing.Publication(desk, thread, duty).carry_out)
-            case _ if duty.tried and duty.retry() > _MOST_RETRIES:
+            case jobs.Diffing() | jobs.Compacting() | jobs.Reloading() if duty.gives_up:
                 self._do(duty, _give_up)
             case jobs.Diffing():
                 self._do(duty, partial(code.post_diff, desk, thread, duty))
@@ -83,13 +83,14 @@ class Dispatch:
         try:
             await open_thread(self._desk, self._threads, duty)
         except Exception:
-            for each in (duty, *self._unhoused.pop(duty.branch)):
+            for each in (*self._unhoused.pop(duty.branch), duty):  # itself last, in case of a crash
                 each.settle()
             raise
         finally:
             self._threads.stop_expecting(duty)
         for each in self._unhoused.pop(duty.branch):
             self.begin(each)
+        await self._desk.services.lull.wait()
         await duty.branch.commit()
 
     async def _tell(self, thread: Thread, duty: Duty[jobs.Telling]) -> None:
@@ -99,4 +100,4 @@ class Dispatch:
 
 
 async def _give_up() -> None:
-    raise Problem(_GIVEN_UP)
+    raise Problem(GIVEN_UP)

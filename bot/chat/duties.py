@@ -1,16 +1,24 @@
 """The jobs that are owed. One path begins them, whether they are new or found after a restart."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from bot.branches.branch import Branch
 from bot.chat.incoming import Act, Said
 from bot.chat.jobs import Asker, Job, Owed, Retried, Settled
+from bot.chat.records import Stopping
+from bot.problem import Problem
 from bot.sessions.entries import new_id
 
+MOST_TRIES = 4
+GIVEN_UP = (
+    f"forkbot went down {MOST_TRIES} times during this, so I have stopped it. "
+    "The operator finds the cause in forkbot's log or the system's."
+)
 J = TypeVar("J", bound=Job, covariant=True)
 
 
@@ -23,21 +31,26 @@ class Duty(Generic[J]):
     act: Act
     tried: datetime | None = None
     """When it was first owed, if an earlier process may have done part of it."""
-    settled: bool = False
 
     @property
     def id(self) -> str:
         return self.name.partition(":")[2]
 
     def settle(self) -> None:
-        if not self.settled:
+        with suppress(Problem):  # the disk is full, and a restart sees what became of the job
             self.branch.record(Settled(name=self.name))
-            self.settled = True
 
-    def retry(self) -> int:
-        """Count one more try after a restart, and return how many that makes."""
+    @cached_property
+    def gives_up(self) -> bool:
+        """Counts this try. A job that was under way at so many crashes may be their cause."""
+        if self.tried is None:
+            return False
         self.branch.record(retried := Retried(name=self.name))
-        return [*self.branch.own(Retried).values()].count(retried)
+        return [*self.branch.own(Retried).values()].count(retried) >= MOST_TRIES
+
+    @property
+    def is_stopped(self) -> bool:
+        return any(each.work == self.id for each in self.branch.own(Stopping).values())
 
 
 class Duties:

@@ -67,6 +67,8 @@ class Said(Act):
     """It mentions the bot, or is a direct message."""
     direct: bool = False
     """It is in a conversation with the bot alone."""
+    declined: bool = False
+    """The adapter has told its author that it is not acted on. No later copy may be, either."""
     to_other: bool = False
     """It starts with a mention of someone else."""
     reply_to: str | None = None

@@ -1,5 +1,6 @@
 """The door for all that people do: once each, in order, and only from those who may."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
@@ -9,13 +10,12 @@ from bot.branches.records import Accepted
 from bot.chat.admission import Admission
 from bot.chat.backfill import Backfill
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
+from bot.chat.duties import GIVEN_UP, MOST_TRIES, Duty
 from bot.chat.inbox import Inbox
 from bot.chat.incoming import Clicked, Commanded, Incoming, Place, Said
 from bot.chat.jobs import Job
 from bot.chat.lanes import Lanes
 from bot.chat.obeying import is_stop, obey
-from bot.chat.platform import Refused
 from bot.chat.records import Obeyed
 from bot.chat.repeats import Recent
 from bot.chat.request import Request
@@ -25,8 +25,6 @@ from bot.telemetry import about
 
 _DOUBLE_CLICK = 2  # seconds
 _STOP_WAITS = 2  # seconds, for the messages before it, whose files may be slow to come
-_MOST_TRIES = 4
-_GIVEN_UP = "forkbot went down each time that it read this, so I have done nothing with it."
 
 
 class Intake:
@@ -51,8 +49,8 @@ class Intake:
             try:
                 await self.ready.wait()
                 await self._in_turn(act)
-                del self.backfill.in_hand[handled]
             finally:
+                del self.backfill.in_hand[handled]
                 handled.set()
 
         self._desk.later(act, handle)
@@ -84,10 +82,10 @@ class Intake:
             lane.release()
 
     async def _before(self, act: Incoming) -> list[Said]:
-        try:
+        """If they cannot be had, they come later with the sweep, which also says why."""
+        with anyio.move_on_after(_STOP_WAITS if is_stop(act) else None), suppress(Exception):
             return await self.backfill.missed(act.place) if isinstance(act, Said) else []
-        except Refused:  # they come later, with the sweep
-            return []
+        return []
 
     async def _take(self, act: Incoming, duty: Duty[Job] | None = None) -> None:
         desk, origin, is_message = self._desk, self._desk.origin(act), isinstance(act, Said)
@@ -95,16 +93,16 @@ class Intake:
             return
         if not self._delivered.is_first(origin) or self._inbox.is_done(origin):
             return
-        tries = self._inbox.begin(origin) if is_message else duty.retry() if duty else 1
+        gives_up = self._inbox.begin(origin) > MOST_TRIES if is_message else duty and duty.gives_up
         desk.services.meter.count("acts", platform=desk.platform.name, kind=_kind(act))
-        with about(channel=act.place.channel, thread=act.place.thread):
-            await desk.attend(act, partial(self._handle, act, duty, tries))
+        with about(channel=act.place.channel, thread=act.place.thread), desk.services.lull.busy():
+            await desk.attend(act, partial(self._handle, act, duty, bool(gives_up)))
         if is_message:
             self._inbox.finish(origin)
 
-    async def _handle(self, act: Incoming, duty: Duty[Job] | None, tries: int) -> None:
+    async def _handle(self, act: Incoming, duty: Duty[Job] | None, gives_up: bool) -> None:
         thread = await self._threads.find(act.place)
-        if isinstance(act, Said) and not (thread or act.to_bot):
+        if isinstance(act, Said) and (act.declined or not (thread or act.to_bot)):
             return
         request = Request(self._desk, self._threads, act, thread, duty=duty)
         request.home = duty.branch if duty else None
@@ -118,8 +116,8 @@ class Intake:
                 return
             if self._desk.closing and not isinstance(act, Said):
                 raise Problem("forkbot is shutting down. Try that again once it is back.")
-            if tries > _MOST_TRIES:
-                raise Problem(_GIVEN_UP)
+            if gives_up:
+                raise Problem(GIVEN_UP)
             with about(session=thread.branch.log.id if thread else None):
                 await obey(request)
         except Exception:

@@ -74,6 +74,8 @@ class Racing(Frozen):
 
 class Pushing(Frozen):
     type: Literal["pushing"] = "pushing"
+    answer: str | None
+    """The one whose files were meant."""
     title: str | None = None
     confirmed: str | None = None
     """The entry of a packed commit whose changes to CI a person has agreed to."""

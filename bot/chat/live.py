@@ -17,6 +17,8 @@ from bot.render.page import Page
 log = logging.getLogger(__name__)
 
 _FRAME = 1.0  # seconds between two frames of progress
+_FIRST_PAUSE = 0.3  # before a post with nothing to show, which an answer may soon make needless
+_LONGEST_HOLD = 60.0  # likewise, while the posts already up need all the edits that there are
 _TICK = 5.0  # a running step shows its age, which changes without any event
 _LONGEST_WAIT_TO_EDIT = 10.0  # past this, final text goes out as a new post
 _TRIES_TO_EDIT = 3  # likewise
@@ -56,6 +58,8 @@ class LivePosts:
         self._stage_shown = Urgency.PROGRESS
         self._end_shown = False
         self._failed_edits = 0
+        self._pausing = self._edit_is_late = False
+        self._patience = anyio.current_time() + _LONGEST_HOLD
         self._finished = False
         self._changed = anyio.Event()
         self._waiting = (Urgency.FINAL, anyio.CancelScope())
@@ -63,7 +67,8 @@ class LivePosts:
     def changed(self) -> None:
         self._changed.set()
         urgency, wait = self._waiting
-        if urgency > Urgency.FINAL and self._urgency() < urgency:
+        has_text = self._pausing and self._subject.stage != Urgency.PROGRESS
+        if has_text or (urgency > Urgency.FINAL and self._urgency() < urgency):
             wait.cancel()
 
     def finish(self) -> None:
@@ -84,6 +89,12 @@ class LivePosts:
 
     async def deliver(self) -> None:
         """Returns once all is shown. Raises `Refused` if the thread takes no posts."""
+        try:
+            await self._keep_up()
+        finally:
+            self._outbox.unfinished.discard(self)
+
+    async def _keep_up(self) -> None:
         while True:
             self._changed = anyio.Event()
             if change := self._next_change():
@@ -121,7 +132,8 @@ class LivePosts:
         if self._urgency() != Urgency.FINAL:
             return False
         delay = partial(self._outbox.scheduler.delay, place=self._place, urgency=Urgency.FINAL)
-        return delay("edit") > delay("post") + _LONGEST_WAIT_TO_EDIT
+        waited = _LONGEST_WAIT_TO_EDIT if self._edit_is_late else 0
+        return delay("edit") + waited > delay("post") + _LONGEST_WAIT_TO_EDIT
 
     def _retire(self, index: int) -> None:
         """Give up the posts from here on. Later pages follow, or they would be out of order."""
@@ -136,7 +148,12 @@ class LivePosts:
             self._waiting = (urgency, wait)
             if urgency == Urgency.PROGRESS:
                 await anyio.sleep(_FRAME)
+            elif self._is_placeholder():
+                await self._hold_back()
+            elif urgency == Urgency.FINAL and call == "edit":
+                wait.deadline = anyio.current_time() + _LONGEST_WAIT_TO_EDIT
             await self._outbox.scheduler.turn(call, self._place, urgency)
+        self._edit_is_late = wait.cancelled_caught and urgency == Urgency.FINAL
         change = None if wait.cancelled_caught else self._next_change()
         if change and change.call == call:
             self._stage_shown = self._subject.stage
@@ -144,6 +161,24 @@ class LivePosts:
                 await self._edit(change.index, change.page)
             else:
                 await self._post(change.page)
+
+    def _is_placeholder(self) -> bool:
+        return not self._shown and self._subject.stage != Urgency.FINAL
+
+    async def _hold_back(self) -> None:
+        """Each post of work in progress will need an edit for its end."""
+        if self._subject.stage == Urgency.PROGRESS:
+            self._pausing = True
+            try:
+                await anyio.sleep(_FIRST_PAUSE)
+            finally:
+                self._pausing = False
+        unfinished = self._outbox.unfinished
+        while (
+            len(unfinished) >= self._outbox.edits_at_hand and anyio.current_time() < self._patience
+        ):
+            await anyio.sleep(_FRAME)
+        unfinished.add(self)
 
     async def _post(self, page: Page) -> None:
         key = self._posting.sending(page)

@@ -1,6 +1,7 @@
 """Every call to a platform goes through here: in its turn, and again if it did not get through."""
 
 import logging
+import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _PATIENCE_TO_READ = 30  # seconds
+_EDIT_HORIZON = 45  # seconds within which every live post should be able to show its end
 _RESULTS = ((RateLimited, "rate_limited"), (Unavailable, "unavailable"), (Refused, "refused"))
 
 
@@ -36,6 +38,11 @@ class Outbox:
     def __init__(self, platform: Platform, meter: Meter) -> None:
         self.platform = platform
         self.scheduler = Scheduler(Budget(platform.limits))
+        self.unfinished: set[object] = set()
+        """The live posts that are up, and have yet to show their end."""
+        shared = [each for each in platform.limits if each.per == "bot" and "edit" in each.calls]
+        rates = (each.count / each.seconds for each in shared if each.holds_back == Urgency.FINAL)
+        self.edits_at_hand = min(rates, default=math.inf) * _EDIT_HORIZON
         self._meter = meter
 
     async def send(self, call: Call, place: Place, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -2,43 +2,51 @@
 
 import logging
 from collections.abc import Callable, Container
+from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.branches import files, publish
 from bot.branches.course import Work
 from bot.branches.describing import find_title, lacks_title
+from bot.branches.records import RunStarted
 from bot.branches.run import Run
 from bot.branches.shell import ShellRun
 from bot.chat.delivery import Delivery, answered
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
-from bot.chat.jobs import Asking, Pushing, Shelling
+from bot.chat.duties import GIVEN_UP, Duty
+from bot.chat.jobs import Asking, Job, Pushing, Shelling
 from bot.chat.records import Begun, Muted, Stopping
 from bot.chat.stage import Stage
 from bot.problem import Problem
 from bot.render.view import Note
-from bot.sessions.tree import latest
+from bot.sessions.entries import Leaf
+from bot.sessions.tree import latest, records
 from bot.telemetry import about
 
 log = logging.getLogger(__name__)
 
-MOST_RESUMES = 3
-KEEPS_CRASHING = (
-    f"forkbot went down {MOST_RESUMES + 1} times during this, so I have stopped it. "
-    "The operator finds the cause in forkbot's log or the system's."
-)
 _SHUT_DOWN = "forkbot was shut down."
 _RESUMED = "forkbot was restarted during this run."
 
 Ask = Duty[Asking | Shelling]
 
 
-def run_of(ask: Ask) -> str | None:
+def run_of(ask: Duty[Job]) -> str | None:
     """The run that an earlier process began for it."""
     begun = ask.branch.own(Begun).values() if ask.tried else ()
     return next((each.run for each in begun if each.name == ask.name), None)
+
+
+def is_overtaken(ask: Ask) -> bool:
+    """Its end could not be recorded, as on a full disk, and the thread has gone on since."""
+    run = run_of(ask)
+    later = (
+        takewhile(lambda entry: entry.id != run, reversed(ask.branch.own_entries)) if run else ()
+    )
+    return any(isinstance(entry, Leaf) or records([entry], RunStarted) for entry in later)
 
 
 class Performance:
@@ -62,6 +70,12 @@ class Performance:
             self.work = self._work_for(ask, leave)
             if self._resumes is None:
                 self._branch.record(Begun(name=ask.name, run=self.work.id))
+        # A shutdown holds only for work that had got going. Other work has just waited.
+        stops = (
+            each for each in reversed(self._branch.own(Stopping).values()) if each.work == self.id
+        )
+        self._stop = next((s for s in stops if self.work.was_cut_off or not s.shutdown), None)
+        self._put_off = False
 
     @property
     def id(self) -> str:
@@ -71,13 +85,12 @@ class Performance:
     def mark_stopped(ask: Ask, note: str) -> None:
         ask.branch.record(Stopping(work=run_of(ask) or "", note=note))
 
-    def stop(self, note: str) -> None:
+    def stop(self, note: str = _SHUT_DOWN) -> None:
         self.work.stop()
-        self._branch.record(Stopping(work=self.id, note=note))
-
-    def wind_down(self) -> None:
-        self.work.stop()
-        self._branch.record(Stopping(work=self.id, note=_SHUT_DOWN, shutdown=True))
+        if self._stop is None:
+            self._stop = Stopping(work=self.id, note=note, shutdown=note == _SHUT_DOWN)
+            with suppress(Problem):  # on a full disk, above all, it must stop
+                self._branch.record(self._stop)
 
     async def give(self) -> None:
         """The caller holds the branch's `busy`. The ask is settled once its posts are final."""
@@ -85,13 +98,14 @@ class Performance:
         with (
             about(session=branch.log.id, run=self.id),
             branch.log.writing(),
-            self._stage.showing_run(self._ask, self.id, self.work.stop) as delivery,
+            self._stage.showing_run(self._ask, self.id, self.work.stop, self._settle) as delivery,
         ):
             if self._resumes:
                 self._take_up(delivery)
             outcome = await self.work.work(partial(self._show, delivery))
             try:
-                await files.save_answer(branch)
+                if not self._ask.gives_up:
+                    await files.save_answer(branch)
             except Problem as problem:
                 if outcome != "failed":
                     self._stage.tell(f"This answer may not be forkable. {problem}")
@@ -108,15 +122,18 @@ class Performance:
 
     def _take_up(self, delivery: Delivery) -> None:
         delivery.retell(self._branch)
-        if self._stopping():
+        if self._stop:
+            self.work.stop()
+        elif self._ask.gives_up and not self._branch.answer_to(self.id):
+            log.error("A run was stopped, because forkbot kept going down during it.")
+            delivery.render(events.Error(message=GIVEN_UP, recoverable=True))
             self.work.stop()
         elif self.work.was_cut_off:
-            if self._ask.retry() > MOST_RESUMES:
-                log.error("A run was stopped, because forkbot kept going down during it.")
-                delivery.render(events.Error(message=KEEPS_CRASHING, recoverable=True))
-                self.work.stop()
-            else:
-                delivery.render(Note(_RESUMED))
+            delivery.render(Note(_RESUMED))
+
+    def _settle(self) -> None:
+        if not self._put_off:
+            self._ask.settle()
 
     def _show(self, delivery: Delivery, event: Event) -> None:
         if not isinstance(event, events.AgentEnd):
@@ -130,7 +147,8 @@ class Performance:
             with self._desk.duties.together(self._branch):
                 for note in self._close(event.outcome):
                     delivery.render(Note(note))
-                self._branch.record(delivery.ending(event.outcome))
+                if not self._put_off:
+                    self._branch.record(delivery.ending(event.outcome))
         except Problem as problem:  # the disk is full, and the post must still end
             delivery.render(Note(str(problem)))
         delivery.render(event)
@@ -141,9 +159,11 @@ class Performance:
 
     def _close(self, outcome: Outcome) -> list[str]:
         """Owes what follows the run, and returns the notes that its post ends with."""
-        branch, ask, job, stopping = self._branch, self._ask, self._ask.job, self._stopping()
+        branch, ask, job, stopping = self._branch, self._ask, self._ask.job, self._stop
         if outcome == "finished" and isinstance(job, Asking) and job.fixes and not stopping:
-            self._desk.duties.owe(branch, ask.act, Pushing(fixes=job.fixes))
+            self._desk.duties.owe(
+                branch, ask.act, Pushing(answer=branch.answer_to(self.id), fixes=job.fixes)
+            )
         if outcome == "failed":
             leftovers = self._leftovers(failed=True)
             return (
@@ -154,7 +174,7 @@ class Performance:
         if not stopping.shutdown:
             return [*([stopping.note] if outcome == "stopped" else []), *self._leftovers()]
         if outcome == "stopped" and not branch.answer_to(self.id):  # it had not got going
-            self._desk.duties.owe(branch, ask.act, job)
+            self._put_off = True
             return [f"{_SHUT_DOWN} I will take this up once it is back."]
         return [f"{_SHUT_DOWN} You can go on once it is back."] if outcome == "stopped" else []
 
@@ -163,10 +183,6 @@ class Performance:
         how = "Mention me" if muted and muted.on else "Reply"
         options = "`model:NAME`" if self._branch.base else "`repo:`, `branch:` or `model:`"
         return f"Your prompt is kept. {how} to try again, with {options} to pick another."
-
-    def _stopping(self) -> Stopping | None:
-        stops = reversed(self._branch.own(Stopping).values())
-        return next((each for each in stops if each.work == self.id), None)
 
     async def _name(self) -> None:
         if await find_title(self._branch, self._ask.act.author.id):

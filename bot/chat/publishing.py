@@ -1,6 +1,7 @@
 """`!pr` and its buttons: from a person's wish to a pushed branch and a pull request."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from bot.agent.signal import CancelSignal
@@ -8,18 +9,18 @@ from bot.branches import publish
 from bot.branches.describing import write_up
 from bot.branches.push_records import Packed
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
+from bot.chat.duties import GIVEN_UP, Duty
 from bot.chat.jobs import Pushing
 from bot.chat.limits import Urgency
 from bot.chat.pulls import Pulls, Whereabouts
-from bot.chat.pushable import had_a_say, words_at_hand
+from bot.chat.pushable import had_a_say, is_as_at, words_at_hand
+from bot.chat.records import PushEnded
 from bot.chat.thread import Thread
 from bot.problem import Problem, explain
 from bot.render.page import Button, Page
 from bot.render.phrases import naming
 
 _AGAIN = "`!pr` tries again."
-_MOST_RETRIES = 5
 
 
 @dataclass
@@ -34,7 +35,7 @@ class _Bulletin:
 
 
 class Publication:
-    """Each step can be done again, so after a restart it simply starts over."""
+    """Each step can be done again, so one that a crash cut off simply starts over."""
 
     def __init__(self, desk: Desk, thread: Thread, duty: Duty[Pushing]) -> None:
         self._desk = desk
@@ -43,39 +44,56 @@ class Publication:
         self._duty = duty
         self._asker = duty.act.author
         self._signal = CancelSignal()
-        thread.pushes.add(self._signal)
+        thread.pushes[duty.id] = self._signal
 
     async def carry_out(self) -> bool:
         """Returns False, since the job is settled only once its post is final."""
-        desk, thread, duty = self._desk, self._thread, self._duty
+        thread, duty = self._thread, self._duty
         bulletin = _Bulletin(self._pages(f"⏳ Pushing for {self._asker.name}…"))
-        thread.stage.watcher, outcome = duty.act, None
+        endings = (each for each in self._branch.own(PushEnded).values() if each.name == duty.name)
+        thread.stage.watcher, outcome = duty.act, next(([*each.pages] for each in endings), None)
 
         def settle() -> None:
-            if outcome or not desk.closing:
+            if outcome:
                 duty.settle()
 
-        if desk.closing:
-            self._signal.cancel()
         with thread.stage.showing(bulletin, duty, duty.id, settle=settle):
             try:
-                with self._signal.scope():
-                    async with self._branch.busy:
-                        outcome = await self._step()
-            except Exception as error:
-                cause = desk.services.secrets.mask(explain(error))
-                outcome = self._pages(f"⚠️ I did not push. {cause}")
+                outcome = outcome or await self._try()
             finally:
-                thread.pushes.discard(self._signal)
-            cut = "I will push once I am back." if desk.closing else f"It may have landed. {_AGAIN}"
-            bulletin.shown = outcome or self._pages(f"The push was stopped. {cut}")
+                del thread.pushes[duty.id]
+            bulletin.shown = outcome or self._pages(
+                "forkbot was shut down. I push once it is back."
+            )
             bulletin.stage = Urgency.FINAL
         return False
 
+    async def _try(self) -> list[Page] | None:
+        """None if a shutdown has put it off."""
+        outcome = None
+        if self._desk.closing or self._duty.is_stopped:
+            self._signal.cancel()
+        try:
+            with self._signal.scope():
+                async with self._branch.busy:
+                    outcome = await self._step()
+        except Exception as error:
+            outcome = self._pages(f"⚠️ I did not push. {explain(error)}")
+        if outcome is None and (self._duty.is_stopped or not self._desk.closing):
+            outcome = self._pages(f"The push was stopped. It may have landed. {_AGAIN}")
+        if outcome:
+            with suppress(Problem):
+                self._branch.record(PushEnded(name=self._duty.name, pages=tuple(outcome)))
+        return outcome
+
     async def _step(self) -> list[Page]:
         job, pulls = self._duty.job, Pulls(self._desk, self._thread)
-        if self._duty.tried and self._duty.retry() > _MOST_RETRIES:
-            raise Problem(f"forkbot went down at each try. {_AGAIN}")
+        if self._duty.gives_up:
+            raise Problem(GIVEN_UP)
+        if job.answer and not is_as_at(self._branch, job.answer):
+            raise Problem(
+                "The files have changed since that was asked for. `!pr` takes them as they are."
+            )
         where = await pulls.whereabouts()
         if job.confirmed:  # the very commit whose files were named, whatever has changed since
             if where.aim.git_branch != self._branch.own(Packed)[job.confirmed].git_branch:

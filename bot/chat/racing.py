@@ -13,10 +13,9 @@ from bot.branches.audience import Nobody
 from bot.branches.models import costs
 from bot.branches.race import Racer
 from bot.branches.records import Answer, Checked
-from bot.chat.duties import Duty
+from bot.chat.duties import GIVEN_UP, Duty
 from bot.chat.jobs import Racing
 from bot.chat.limits import Urgency
-from bot.chat.performing import KEEPS_CRASHING, MOST_RESUMES
 from bot.problem import explain
 from bot.render.board import Lane, board_pages
 from bot.render.dialect import Dialect
@@ -60,7 +59,7 @@ class Race:
         racers = self.racers = [
             Racer(duty.branch.relative(name), asker) for name in duty.job.racers
         ]
-        self._keeps_crashing = bool(duty.tried) and duty.retry() > MOST_RESUMES
+        self._keeps_crashing = duty.gives_up
         self._lanes = [Lane(racer.model, racer.awaited) for racer in racers]
         self._draw = partial(
             board_pages, racers[0].branch.title, self._lanes, dialect, race=self.id, asker=asker
@@ -78,6 +77,16 @@ class Race:
         for racer in self.racers:
             racer.stop()
 
+    @property
+    def has_latecomers(self) -> bool:
+        """Racers that never got as far as an answer."""
+        return not all(racer.branch.own(Answer) for racer in self.racers)
+
+    def note(self, text: str) -> None:
+        for lane in self._lanes:
+            if not lane.done:
+                lane.view.fold(Note(text), anyio.current_time())
+
     async def run(self, ask: Callable[[str], bool], changed: Callable[[], None]) -> None:
         started = anyio.current_time()
 
@@ -92,7 +101,7 @@ class Race:
                         lane.view.fold(earlier, anyio.current_time())
                 lane.view.fold(item, anyio.current_time())
                 if isinstance(item, events.AgentStart) and gives_up:
-                    fold(events.Error(message=KEEPS_CRASHING, recoverable=True))
+                    fold(events.Error(message=GIVEN_UP, recoverable=True))
                 changed()
 
             racer.branch.audience = _Trackside(racer, fold, ask)

@@ -176,3 +176,11 @@ class Fixable(Record):
     task: str
     quotes: tuple[str, ...]
     """The entries of the background that it is about."""
+
+
+class PushEnded(Record):
+    """How a push went, so that a restart only has to say so."""
+
+    kind = "push_ended"
+    name: str
+    pages: tuple[Page, ...]

@@ -1,22 +1,30 @@
 """After a restart: takes up every job that was still owed."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 
+import anyio
+
 from bot.branches.branch import Branch
+from bot.branches.records import Withdrawn
 from bot.chat.admission import check
 from bot.chat.desk import Desk
 from bot.chat.duties import Duty, unsettled
 from bot.chat.incoming import Act, Clicked, Commanded
 from bot.chat.intake import Intake
 from bot.chat.jobs import Asking, Job, Obeying, Owed, Pushing, Racing, Settled, Shelling
+from bot.chat.performing import run_of
+from bot.chat.records import Stopping
+from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.problem import Problem, explain
 from bot.telemetry import about
 
 log = logging.getLogger(__name__)
 
-_NO_LONGER = "I have stopped this: whoever asked for it may no longer use forkbot here."
+_NO_LONGER = "{name} may no longer ask for this here, so I have stopped it."
+_WAIT_FOR_A_STOP = 5  # seconds
 
 
 async def recover(desk: Desk, threads: Threads, intake: Intake) -> None:
@@ -38,19 +46,58 @@ def _take_up(desk: Desk, threads: Threads, intake: Intake, branch: Branch) -> No
         duties.append(Duty(branch, owed.name, owed.job, owed.asker, act, tried=time))
     log.info("Taking up: %s.", ", ".join(duty.job.type for duty in duties))
     desk.services.meter.count("recoveries", len(duties), platform=desk.platform.name)
+    if duties and (thread := threads.of(branch)):
+        desk.later(duties[0].act, partial(_hold_back, thread, intake, desk))
     for duty in duties:
+        if _is_forbidden(desk, duty) and _call_off(desk, duty):
+            continue
         desk.duties.begin(duty)
         if isinstance(duty.job, Obeying):
             intake.resume(_as_it_was(duty.act, duty.job), duty)
         elif isinstance(duty.job, Asking | Shelling) and duty.asker.post:
             desk.later(duty.act, partial(desk.outbox.receipt, duty.asker.place, duty.asker.post))
-    working = (d for d in duties if isinstance(d.job, Asking | Shelling | Racing | Pushing))
-    if thread := threads.of(branch):
-        try:
-            for duty in working:
-                check(desk, duty.act, thread)
-        except Problem:
-            thread.stop(_NO_LONGER)
+
+
+async def _hold_back(thread: Thread, intake: Intake, desk: Desk) -> None:
+    """Someone may have said `!stop` meanwhile, so the thread's work waits a little for that."""
+    read = anyio.Event()
+
+    async def catch_up() -> None:
+        await intake.ready.wait()
+        with suppress(Exception):  # the sweep tries again, and reports it
+            await intake.catch_up(thread.place)
+        read.set()
+
+    async with thread.branch.busy:
+        if not desk.closed:
+            desk.tasks.start_soon(catch_up)
+        with anyio.move_on_after(_WAIT_FOR_A_STOP):
+            await read.wait()
+
+
+def _is_forbidden(desk: Desk, duty: Duty[Job]) -> bool:
+    """By the settings as they are now."""
+    if not isinstance(duty.job, Asking | Shelling | Racing | Pushing):
+        return False
+    try:
+        check(desk, duty.act, duty.branch)
+    except Problem:
+        return True
+    return not (isinstance(duty.job, Asking) or desk.access.trusts(duty.asker.person))
+
+
+def _call_off(desk: Desk, duty: Duty[Job]) -> bool:
+    """Returns whether that is the end of it. A job that has a post must still finish that."""
+    branch, note = duty.branch, _NO_LONGER.format(name=duty.asker.person.name)
+    work = duty.id if isinstance(duty.job, Racing | Pushing) else run_of(duty)
+    with desk.duties.together(branch):
+        if isinstance(duty.job, Asking):
+            branch.record(Withdrawn(entry=duty.job.prompt))
+        if work:
+            branch.record(Stopping(work=work, note=note))
+        else:
+            desk.report(duty, note)
+    return work is None
 
 
 def _as_it_was(act: Act, job: Obeying) -> Clicked | Commanded:

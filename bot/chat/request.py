@@ -1,7 +1,7 @@
 """What a command, a click or a reply is given to work with."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +9,7 @@ from bot.branches.branch import Branch
 from bot.branches.idle import discard
 from bot.chat.desk import Desk
 from bot.chat.duties import Duty
-from bot.chat.incoming import Clicked, Commanded, Incoming
+from bot.chat.incoming import Clicked, Commanded, Incoming, Said
 from bot.chat.jobs import Job, Obeying, Opening, Telling
 from bot.chat.records import Obeyed
 from bot.chat.thread import Thread
@@ -44,12 +44,13 @@ class Request:
         act = self.act
         self.home = self.home or (self.here.branch if self.here else None)
         self.home = self.home or Branch.create(self.desk.services)
-        if self.duty is None and isinstance(act, Clicked):
-            job = Obeying(id=act.id, post=act.post, action=act.action)
-            self.duty = self.desk.duties.owe(self.home, act, job)
-        elif self.duty is None and isinstance(act, Commanded):
-            job = Obeying(id=act.id, text=self.desk.services.secrets.mask(act.text))
-            self.duty = self.desk.duties.owe(self.home, act, job)
+        if self.duty is None and not isinstance(act, Said):
+            if isinstance(act, Clicked):
+                job = Obeying(id=act.id, post=act.post, action=act.action)
+            else:
+                job = Obeying(id=act.id, text=self.desk.services.secrets.mask(act.text))
+            with suppress(Problem):  # on a full disk, Stop must still work
+                self.duty = self.desk.duties.owe(self.home, act, job)
         return self.home
 
     @contextmanager

@@ -6,7 +6,7 @@ from bot.agent import events
 from bot.branches import files
 from bot.chat.delivery import answered
 from bot.chat.duties import Duty
-from bot.chat.jobs import Showing
+from bot.chat.jobs import Job, Showing
 from bot.chat.performing import Ask, run_of
 from bot.chat.records import RunEnded
 from bot.chat.thread import Thread
@@ -24,6 +24,7 @@ async def show_run(thread: Thread, ask: Ask) -> bool:
 
 
 async def show_answer(thread: Thread, duty: Duty[Showing]) -> bool:
+    await _save(duty)  # first, so that its post has the size of the change
     answer = thread.branch.all_answers[duty.job.answer]
     ending = RunEnded(run=answer.run, outcome=answer.outcome, notes=duty.job.notes)
     return await _show(thread, duty, ending)
@@ -39,10 +40,15 @@ async def _show(thread: Thread, duty: Ask | Duty[Showing], ending: RunEnded) -> 
             delivery.render(answered(branch, entry))
         delivery.render(events.AgentEnd(outcome=ending.outcome))
         if entry:
-            with suppress(Problem):  # the next run, fork or undo tries again
-                await files.save_answer(branch)
+            await _save(duty)
             delivery.render(answered(branch, entry))
     return False
+
+
+async def _save(duty: Duty[Job]) -> None:
+    with suppress(Problem):  # the next run, fork or undo tries again
+        if not duty.gives_up:
+            await files.save_answer(duty.branch)
 
 
 def _ending(ask: Ask) -> RunEnded | None:

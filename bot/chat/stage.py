@@ -107,7 +107,7 @@ class Stage:
                         await posts.take_over()
                     await posts.deliver()
                 except Exception:
-                    settled()
+                    duty.settle()
                     raise
                 finally:
                     stop()  # if the work still goes on, nobody can see it or stop it
@@ -123,10 +123,10 @@ class Stage:
 
     @contextmanager
     def showing_run(
-        self, duty: Duty[Job], run: str, stop: Callable[[], None]
+        self, duty: Duty[Job], run: str, stop: Callable[[], None], settle: Callable[[], None]
     ) -> Iterator[Delivery]:
         delivery = Delivery(self._desk.platform.dialect, run=run, asker=duty.act.author.id)
-        with self.showing(delivery, duty, run, stop=stop) as posts:
+        with self.showing(delivery, duty, run, stop=stop, settle=settle) as posts:
             self.watcher, self._delivery, delivery.changed = duty.act, delivery, posts.changed
             self._files_sent = 0
             self.hosts.start_afresh()

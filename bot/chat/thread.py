@@ -24,7 +24,9 @@ class Thread:
         self.agenda = Agenda(desk, branch, self.stage)
         self.race: Race | None = None
         self.compacting: CancelSignal | None = None
-        self.pushes: set[CancelSignal] = set()
+        self.pushes: dict[str, CancelSignal] = {}
+        """By the id of their job."""
+        self._desk = desk
 
     @property
     def run(self) -> Performance | None:
@@ -65,23 +67,33 @@ class Thread:
         had_work = bool(self.in_mid_run or self.race or self.pushes)
         self._interrupt()
         self.agenda.stop(note)
-        if self.race:
-            self.branch.record(Stopping(work=self.race.id, note=note))
+        for work in (*self.pushes, *([self.race.id] if self.race else [])):
+            self.branch.record(Stopping(work=work, note=note))
         return had_work
 
     def wind_down(self) -> None:
         self._interrupt()
         self.agenda.wind_down()
+        if self.race:
+            self.race.note("forkbot was shut down.")
 
-    async def hold_race(self, race: Race, *, closing: bool) -> bool:
+    async def hold_race(self, race: Race) -> bool:
         """Returns False, since the stage settles the job once the board is final."""
-        stage, duty = self.stage, race.duty
+        stage, duty, put_off = self.stage, race.duty, False
         stage.hosts.start_afresh()
-        if closing or any(each.work == race.id for each in self.branch.own(Stopping).values()):
+        if self._desk.closing or duty.is_stopped:
             race.stop()
+
+        def settle() -> None:
+            if not put_off:
+                duty.settle()
+
         try:
-            with stage.showing(race, duty, race.id, in_line=False, stop=race.stop) as posts:
+            with stage.showing(
+                race, duty, race.id, in_line=False, stop=race.stop, settle=settle
+            ) as posts:
                 await race.run(partial(stage.hosts.ask, act=duty.act), posts.changed)
+                put_off = self._desk.closing and race.has_latecomers
         finally:
             self.race = None
         return False
@@ -89,5 +101,5 @@ class Thread:
     def _interrupt(self) -> None:
         if self.race:
             self.race.stop()
-        for signal in filter(None, [self.compacting, *self.pushes]):
+        for signal in filter(None, [self.compacting, *self.pushes.values()]):
             signal.cancel()

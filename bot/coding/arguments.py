@@ -1,5 +1,6 @@
 """What each tool accepts: the schema that a model is shown, and the check of what it sends."""
 
+from functools import cache
 from typing import Any, Self
 
 from pydantic import Field, ValidationError
@@ -27,6 +28,7 @@ class Arguments(Frozen):
             raise Problem(f"Nothing ran. {' '.join(faults[:5])} The arguments: {names}.") from None
 
     @classmethod
+    @cache
     def plain_schema(cls) -> JsonObject:
         """Without references, which some vendors refuse, or titles, which only cost tokens."""
         schema = cls.model_json_schema()

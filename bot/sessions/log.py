@@ -1,6 +1,7 @@
 """One session's JSONL file, which is the truth about it."""
 
 import fcntl
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,11 +15,16 @@ from bot.problem import Problem
 from bot.sessions.entries import ENTRY, FORMAT, BaseEntry, Entry, Leaf
 from bot.sessions.tree import Tree
 
+log = logging.getLogger(__name__)
+
 E = TypeVar("E", bound=BaseEntry)
+_GOES_ON = b" "
+"""Starts each line of a batch but the last."""
 
 
 def read_entries(path: Path, offset: int) -> Iterator[tuple[Entry, int]]:
-    """Each whole line from a byte offset on, with the offset after it."""
+    """Each line of each whole batch from a byte offset on, with the offset after it."""
+    batch = []
     with path.open("rb") as file:
         file.seek(offset)
         for line in file:  # bytes, so that only LF ends a line
@@ -31,7 +37,10 @@ def read_entries(path: Path, offset: int) -> Iterator[tuple[Entry, int]]:
             except (ValueError, LookupError, TypeError) as error:
                 raise _damaged(path, offset) from error
             offset += len(line)
-            yield entry, offset
+            batch.append((entry, offset))
+            if not line.startswith(_GOES_ON):
+                yield from batch
+                batch = []
 
 
 def _damaged(path: Path, offset: int) -> Problem:
@@ -89,7 +98,7 @@ class SessionLog:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """The block's entries go out in one write, so a crash keeps all of them or none.
+        """A crash keeps all of the block's entries, or none.
 
         It must not wait. If it fails, none is kept.
         """
@@ -100,7 +109,9 @@ class SessionLog:
             batch = self._batch = []
             try:
                 yield
-                self._write(file, b"".join(batch))
+                self._write(
+                    file, b"".join([*(_GOES_ON + line for line in batch[:-1]), *batch[-1:]])
+                )
             except BaseException:
                 if batch:
                     self.tree, self._size = Tree(), 0
@@ -162,14 +173,16 @@ class SessionLog:
         return file
 
     def _mend_last_line(self, file: BinaryIO) -> None:
-        """Finish a last line that lacks only its LF, and drop one that a crash tore."""
+        """Finish a last line that lacks only its LF, or drop a torn one with its batch."""
         file.seek(self._size)
         if tail := file.read():
             with suppress(ValueError):
-                ENTRY.validate_json(tail)
+                ENTRY.validate_json(tail.rpartition(b"\n")[2])
                 file.write(b"\n")
                 self.refresh()
-            file.truncate(self._size)
+            if file.seek(0, os.SEEK_END) > self._size:
+                log.warning("The torn end of `sessions/%s` was dropped.", self.path.name)
+                file.truncate(self._size)
 
 
 def _fsync(*paths: Path) -> None:

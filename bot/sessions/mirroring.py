@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from pathlib import Path
 
@@ -51,14 +52,13 @@ async def catch_up_all(db: Connection, logs: Path) -> None:
         return
     rows = await db.execute_fetchall("SELECT session, size FROM logs")
     mirrored = {row[0]: row[1] for row in rows}
-    sizes = {path: path.stat().st_size for path in _log_paths(logs)}
-    present = {path.stem: size for path, size in sizes.items()}
-    if any(present.get(session, -1) < size for session, size in mirrored.items()):
+    sizes = _sizes(logs)
+    if any(sizes.get(session, -1) < size for session, size in mirrored.items()):
         await rebuild(db, logs)  # a log was removed, or restored from a backup
         return
-    for path, size in sizes.items():
-        if size != mirrored.get(path.stem):
-            await catch_up(db, path)
+    for session, size in sizes.items():
+        if size != mirrored.get(session):
+            await catch_up(db, logs / f"{session}.jsonl")
 
 
 async def rebuild(db: Connection, logs: Path) -> int:
@@ -69,14 +69,17 @@ async def rebuild(db: Connection, logs: Path) -> int:
         for definition in _INDEXES:
             await db.execute(f"CREATE {definition}")
         await db.execute(f"PRAGMA user_version = {_VERSION}")
-        paths = _log_paths(logs)
-        for path in paths:
-            await _mirror(db, path)
-    return len(paths)
+        sessions = _sizes(logs)
+        for session in sessions:
+            await _mirror(db, logs / f"{session}.jsonl")
+    return len(sessions)
 
 
-def _log_paths(logs: Path) -> list[Path]:
-    return sorted(path for path in logs.glob("*.jsonl") if path.is_file())
+def _sizes(logs: Path) -> dict[str, int]:
+    """By session. With thousands of them, pathlib would take most of the bot's start."""
+    with os.scandir(logs) as files:
+        found = [file for file in files if file.name.endswith(".jsonl") and file.is_file()]
+        return dict(sorted((file.name[:-6], file.stat().st_size) for file in found))
 
 
 async def _mirror(db: Connection, path: Path) -> None:

@@ -72,6 +72,10 @@ class Downloads:
     def is_fresh(self) -> bool:
         return _touched_since(self._last_fetch, time.time() - _FRESH_SECONDS)
 
+    def fresh_stamp(self) -> int | None:
+        """Tells one fetch from the next, for as long as it is fresh."""
+        return self._last_fetch.stat().st_mtime_ns if self.is_fresh() else None
+
     async def refresh(self, pull: int | None) -> None:
         recently, stamps = time.time() - _SHARED_SECONDS, self._mirror / "refreshed"
         async with self.turn():

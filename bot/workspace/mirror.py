@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import anyio
+
 from bot.problem import Problem
 from bot.workspace import refs
 from bot.workspace.downloads import Downloads
@@ -19,7 +21,7 @@ from bot.workspace.locks import file_lock
 from bot.workspace.logins import Login
 from bot.workspace.remote import Remote
 from bot.workspace.sandbox import Mount
-from bot.workspace.shelves import Shelf, in_commit
+from bot.workspace.shelves import Shelf, in_commit, remembering
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ class Mirror:
         self._path = folder / f"{slug}-{hashlib.sha256(self._name.encode()).hexdigest()[:12]}.git"
         self._downloads = Downloads(self._path, remote)
         self.objects = self._path / "objects"
+        self._starting = anyio.Lock()
+        self._default: tuple[int | None, Start] | None = None
+        self._shelf: tuple[str, Shelf] | None = None
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
         """The checkpoint store of its prepared environments, which sessions borrow from too."""
@@ -71,8 +76,19 @@ class Mirror:
         return path.read_bytes() if path.exists() else b""
 
     async def fetch(self, ref: str | None) -> Start:
+        """Threads that start on the default branch within a minute share one answer."""
+        if ref:
+            return await self._pin(ref)
+        async with self._starting:
+            stamp = self._downloads.fresh_stamp()
+            if not (stamp and self._default and self._default[0] == stamp):
+                start = await self._pin("HEAD")
+                self._default = self._downloads.fresh_stamp(), start
+            return self._default[1]
+
+    async def _pin(self, ref: str) -> Start:
         async with self._downloads.turn():
-            start = await self._find(ref or "HEAD")
+            start = await self._find(ref)
             await git(self._path, "update-ref", f"refs/bases/{start.commit}", start.commit)
             return start
 
@@ -121,7 +137,9 @@ class Mirror:
         return reply[found.end() :][: int(found[1])] if found else None
 
     def shelf(self, commit: str) -> Shelf:
-        return partial(in_commit, self._path, commit)
+        if self._shelf is None or self._shelf[0] != commit:
+            self._shelf = commit, remembering(partial(in_commit, self._path, commit))
+        return self._shelf[1]
 
     @asynccontextmanager
     async def _extras(self, listed: Container[str]) -> AsyncIterator[Extras]:

@@ -49,6 +49,20 @@ def as_found(looked: bytes) -> Found:
     return None
 
 
+def remembering(shelf: Shelf) -> Shelf:
+    """For one whose files never change."""
+    known: dict[str, Found] = {}
+    reading = anyio.Lock(fast_acquire=True)
+
+    async def look_up(paths: Sequence[str]) -> list[Found]:
+        async with reading:
+            if new := [path for path in paths if path not in known]:
+                known.update(zip(new, await shelf(new), strict=True))
+        return [known[path] for path in paths]
+
+    return look_up
+
+
 async def on_host(folder: Path, paths: Sequence[str]) -> list[Found]:
     return await anyio.to_thread.run_sync(
         lambda: [as_found(look(str(folder / path), MAX_BYTES)) for path in paths]

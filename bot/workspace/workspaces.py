@@ -50,6 +50,7 @@ class Workspaces:
         self._data_dir = data_dir.absolute()
         self._logins = logins
         self._checkpoint_budget = checkpoint_budget
+        self._mirrors: dict[str, Mirror] = {}
         hidden = [self._data_dir, *hidden]
         self._launch: Launch = partial(bubblewrap.launch, hidden=hidden)
         self._outfitter = Outfitter(sandbox, variables, hidden, resolve)
@@ -135,4 +136,6 @@ class Workspaces:
         return Environment(root, mirror, self._launch, self._outfitter, outfit, outfit.setup)
 
     def _mirror(self, url: str) -> Mirror:
-        return Mirror(self._data_dir / "mirrors", url, self._logins)
+        if url not in self._mirrors:
+            self._mirrors[url] = Mirror(self._data_dir / "mirrors", url, self._logins)
+        return self._mirrors[url]

@@ -1,6 +1,7 @@
 """The installed `forkbot` command, run as its own process in a folder of its own."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -108,3 +109,12 @@ class Installed:
 
     def stored(self):
         return "".join(path.read_text() for path in self.data.glob("sessions/*.jsonl"))
+
+    def recorded(self, kind):
+        """The entries of one kind of record, but for a line that is being written."""
+        lines = (line for line in self.stored().split("\n")[:-1] if f'"kind":"{kind}"' in line)
+        return [json.loads(line) for line in lines if line.endswith("}}")]
+
+    def owed(self):
+        owed, settled = ({e["key"] for e in self.recorded(kind)} for kind in ("owed", "settled"))
+        return owed - settled

@@ -46,6 +46,9 @@ class Team:
         assert self.bot.server.returncode == 0
         await self.resume()
 
+    async def settled(self):
+        await self.until(lambda: not self.bot.owed())
+
     async def crash(self):
         await self.bot.kill()
         await self.until(lambda: not self.chat.is_connected and not self.bot.strays())

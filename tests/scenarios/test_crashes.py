@@ -1,6 +1,7 @@
 """`kill -9` at chosen moments. The restart finishes the job."""
 
 import asyncio
+import re
 
 from tests.scenarios.team import bash, one_platform
 from tests.standins.chat import BOT
@@ -21,18 +22,15 @@ async def test_an_interrupted_run_goes_on_in_its_post_and_no_call_runs_twice(tea
     await team.crash()
     await team.reply(thread, "said while it was down")
 
-    rest = asyncio.Event()
-    model.script(Say(rest, Call("bash", command="cat count")), Say("All done."))
+    model.script(bash("cat count"), Say("All done."))
     await team.resume()
-    await team.until(lambda: "while it was down" in team.bot.stored())
-    rest.set()
     await team.answer(thread, 2)
     assert await team.answer(thread, 1) is running
     assert "All done." in running.text and "restarted" in running.text
     resumed, last, queued = model.requests[1:]
     interrupted, skipped, count = last.results
     assert "may have run in part" in interrupted and "Not run" in skipped and count == "ran\n"
-    assert resumed.prompts[-1].endswith("steer") and last.prompts[-1].endswith("it was down")
+    assert re.search("restarted.*steer.*it was down$", resumed.prompts[-1], re.DOTALL)
     assert queued.prompts[-1].endswith("afterwards")
     assert len(chat.posts(thread)) == 2 and model.refused == []
 
@@ -148,9 +146,7 @@ async def test_a_lost_reply_doubles_nothing_and_a_deleted_thread_stops_only_itse
     await chat.remove_thread(thread)
     rest.set()
     await team.answered("still there?")
-    await team.until(
-        lambda: team.bot.stored().count('"owed"') == team.bot.stored().count('"settled"')
-    )
+    await team.settled()
     assert not [
         p for p in chat.all_posts if p.author == BOT and "secret" in p.text and not p.deleted
     ]

@@ -1,16 +1,16 @@
 """Kills the real process at random moments, among outages. FORKBOT_KILLS says how often."""
 
 import asyncio
-import json
 import os
 import random
+import re
 import sqlite3
 from collections import Counter
 from contextlib import closing
 
 from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE
-from tests.scenarios.workload import Witness, Workload, respond
+from tests.scenarios.workload import TASK, Witness, Workload, respond
 from tests.standins.chat import BOT
 
 KILLS = int(os.environ.get("FORKBOT_KILLS", "4"))
@@ -45,63 +45,63 @@ async def test_each_message_is_acted_on_once_whenever_the_bot_dies(team):
 
         since = len(bot.log)
         await chat.until(lambda: "Caught up" in bot.log[since:], timeout=240)
-        while owed := still_owed(bot):
-            await chat.until(lambda before=owed: still_owed(bot) != before, timeout=120)
+        while owed := bot.owed():
+            await chat.until(lambda before=owed: bot.owed() != before, timeout=120)
         await bot.shut_down()
 
     posts = [post for post in chat.all_posts if post.author == BOT and not post.deleted]
-    given_up = {post.thread for post in posts if "so I have stopped it" in post.text}
     # A slash command is lost if the bot is away, and the platform says so. Stored, it counts.
     prompts = [*work.prompts, *(task for task in work.unacknowledged if task in bot.stored())]
     answers = {task: sum(post.text.count(f"done {task}") for post in posts) for task in prompts}
-    excused = {task for task, times in answers.items() if times != 1 and is_in(task, given_up, bot)}
-    assert {task: n for task, n in answers.items() if n != 1 and task not in excused} == {}
-    assert [task for task, times in witness.runs.items() if times > 1] == []
+    unanswered = {task for task, times in answers.items() if times == 0}
+    given_up = [e for e in bot.recorded("run_ended") if "went down" in (e["data"]["error"] or "")]
+    assert max(answers.values()) == 1 and unanswered <= asked_before(given_up, bot)
+    assert sum("so I have stopped it" in post.text for post in posts) >= len(given_up)
 
-    shells = Counter(each["text"] for each in recorded(bot, "accepted") if "!sh" in each["text"])
-    assert shells == Counter(f"!sh bash witness {task}" for task in work.commands)
+    assert max(witness.runs.values()) == 1
+    not_run = {*prompts, *work.commands} - witness.runs.keys() - unanswered
+    assert len(not_run) <= len(re.findall("may have run in part|Not run, because", bot.stored()))
+    shells = [e["data"]["text"] for e in bot.recorded("accepted") if "!sh" in e["data"]["text"]]
+    assert len(shells) == len(set(shells))
+    missing = {task for task in work.commands if f"!sh bash witness {task}" not in shells}
+    assert len(missing) <= len(given_up)
+
     roots = [post.text for post in posts if post.text.startswith("Fork of")]
     assert [sum(task in text for text in roots) for task in work.forks] == [1] * len(work.forks)
     assert sum(" forked " in post.text for post in posts) == len(work.forks)
     undone = sum("took the conversation and the files back" in post.text for post in posts)
-    assert undone == len(recorded(bot, "moved")) <= len(work.undos)
-    refusals = [text for text in team.told(chat.alice) if "undo" in text]
-    assert undone + len(refusals) >= len(work.undos)
-    footers = Counter(
-        (p.thread, p.text.rpartition("answer ")[2].split(" ·")[0])
-        for p in posts
-        if "Fork" in p.buttons
-    )
-    assert set(footers.values()) == {1} and len(footers) == len(recorded(bot, "answer"))
+    obeyed = Counter(entry["key"].rpartition(":")[2] for entry in bot.recorded("obeyed"))
+    assert max(obeyed.values()) == 1
+    assert undone == len(bot.recorded("moved")) == sum(said.id in obeyed for said in work.undos)
+    refused = len(re.findall("then undo|nothing to undo|during this, so", bot.log))
+    assert undone + refused >= len(work.undos)
+
+    footers = [
+        (p.thread, re.findall(r"answer (\d+) ·", p.text)[-1]) for p in posts if "Fork" in p.buttons
+    ]
+    assert len(footers) == len(set(footers)) == len(bot.recorded("answer"))
     assert [post.text for post in posts if "⏳" in post.text] == []
     assert bot.strays() == [] and team.model.refused == []
 
-    await bot.run("sessions")
+    assert (await bot.run("sessions")).status == 0
     kept_up = index_of(bot)
-    await bot.run("reindex")
-    assert index_of(bot) == kept_up
+    (bot.data / "index.db").unlink()
+    assert (await bot.run("reindex")).status == 0 and index_of(bot) == kept_up
     print(
         f"{chat.name}: {KILLS} kills, {len(prompts)} prompts, {len(work.forks)} forks, {undone} "
-        f"undos, {len(work.commands)} commands, {len(recorded(bot, 'retried'))} jobs resumed, "
-        f"{len(given_up)} threads with a run given up, {len(excused)} prompts in those runs"
+        f"undos, {len(work.commands)} commands, {len(bot.recorded('retried'))} jobs resumed, "
+        f"{len(given_up)} runs given up with {len(unanswered)} prompts, {len(not_run)} calls unrun"
     )
 
 
-def recorded(bot, kind):
-    lines = (line for line in bot.stored().split("\n") if f'"kind":"{kind}"' in line)
-    return [json.loads(line)["data"] for line in lines if line.endswith("}}")]
-
-
-def still_owed(bot):
-    return {each["name"] for each in recorded(bot, "owed")} - {
-        each["name"] for each in recorded(bot, "settled")
+def asked_before(endings, bot):
+    """The tasks that were put to each of these runs' own threads before it ended."""
+    return {
+        task
+        for entry in bot.recorded("accepted")
+        for task in TASK.findall(entry["data"]["text"])
+        if any(e["branch"] == entry["branch"] and e["time"] > entry["time"] for e in endings)
     }
-
-
-def is_in(task, threads, bot):
-    """Whether it was asked in a session where the bot gave up a run, and said so."""
-    logs = (path.read_text() for path in bot.data.glob("sessions/*.jsonl"))
-    return any(task in log and any(thread in log for thread in threads) for log in logs)
 
 
 def index_of(bot):

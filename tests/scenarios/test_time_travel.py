@@ -24,6 +24,7 @@ async def test_undo_takes_back_talk_and_files_together_and_redo_returns_both(tea
     (before / "between").write_text("a server wrote this after the answer")
     await team.reply(thread, "!undo")
     await team.post(thread, "back to answer 1")
+    await team.until(lambda: len(team.bot.clones()) == 1)
     [undone] = team.bot.clones()
     assert (undone / "note").read_text() == "one\n" and not (undone / "between").exists()
 

@@ -40,7 +40,8 @@ class Witness:
 def respond(request):
     """Runs each task's command unless it has tried to, then says which tasks are done."""
     answered = {task for text in request.answers for task in re.findall(r"done (task-\d+-)", text)}
-    asked = re.findall(r"do (task-\d+-)", "\n".join(request.prompts))
+    since_a_stop = "\n".join(request.prompts).rpartition("Your last run was stopped")[2]
+    asked = re.findall(r"do (task-\d+-)", since_a_stop)
     tasks = [task for task in dict.fromkeys(asked) if task not in answered]
     if fresh := [task for task in tasks if f"bash witness {task}" not in request.text]:
         return Say("On it.", *(Call("bash", command=f"bash witness {task}") for task in fresh))
@@ -72,7 +73,7 @@ class Workload:
         task, user = f"task-{self._count}-", chat.alice
         answered = [p for p in chat.all_posts if p.author == BOT and "Fork" in p.buttons]
         kind = dice.choice(
-            ["start", "slash", *["prompt"] * 4, "fork", "fork", "undo", "undo", "sh"]
+            ["start", "slash", *["prompt"] * 3, "queue", "fork", "fork", "undo", "undo", "sh"]
         )
         if not answered or kind == "start":
             self.starts.append(task)
@@ -85,12 +86,13 @@ class Workload:
             post = dice.choice(answered[-6:])
             text = {
                 "prompt": f"do {task}",
+                "queue": f"!queue do {task}",
                 "fork": f"!fork do {task}",
                 "undo": "!undo",
                 "sh": f"!sh bash witness {task}",
             }[kind]
             said = await chat.say(user, text, thread=post.thread)
-            self.prompts += [task] * (kind in ("prompt", "fork"))
+            self.prompts += [task] * (kind in ("prompt", "queue", "fork"))
             self.forks += [task] * (kind == "fork")
             self.commands += [task] * (kind == "sh")
             self.undos += [said] * (kind == "undo")

@@ -19,12 +19,12 @@ _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "�
 async def stop(request: Request) -> None:
     thread, person = request.thread, request.act.author
     request.require_owner(thread, "stop it")
-    note, has_post = f"Stopped by {person.name}.", thread.run or thread.race or thread.pushes
+    note, run, has_post = f"Stopped by {person.name}.", thread.run, thread.race or thread.pushes
     with request.concluding():
         stopped = thread.stop(note)
-        if not has_post:
-            opening = note if stopped else "Nothing is running."
-            request.reply(" ".join([opening, *thread.agenda.leftovers()]))
+        leftovers = [] if run else thread.agenda.leftovers()  # a run's post ends with them
+        if leftovers or not (run or has_post):
+            request.reply(" ".join([note if stopped else "Nothing is running.", *leftovers]))
 
 
 async def aside(request: Request) -> None:

@@ -135,7 +135,8 @@ async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(
     assert user == slack.alice
     assert "try again" in text
     await slack.say(slack.alice, "second", thread=post.id)
-    assert [said.text for said in await inbox.take()] == ["second"]
+    first, second = await inbox.take(2)
+    assert (first.declined, first.text, second.declined, second.text) == (True, "", False, "second")
     assert len(slack.whispers) == 1
     assert (await platform.sweep(slack.channel, since, [])).said == []
 

@@ -173,3 +173,10 @@ def test_entries_that_go_together_are_all_kept_or_none(tmp_path):
     again = SessionLog(log.path)
     again.refresh()
     assert [*again.tree.path("main")][1:] == [first, second]
+
+    whole = log.path.read_bytes()
+    for cut in range(len(before) + 1, len(whole) - 1):
+        log.path.write_bytes(whole[:cut])
+        torn = SessionLog(log.path)
+        torn.append("main", prompt("next"))
+        assert len(torn.tree.entries) == 2
