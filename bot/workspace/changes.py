@@ -10,11 +10,13 @@ from pydantic import Field, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
+from bot.workspace.bytecode import compiled
 from bot.workspace.channel import Channel, Data, Refused
 from bot.workspace.folders import Folders, explained
 from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
 
 _DIFFER_SECONDS = 600
+_MODULES = ("differ", "frames", "merging", "scanning", "snapshots", "worktree")
 
 
 class Size(Frozen):
@@ -122,7 +124,7 @@ class Changes:
         for folder in (self._snapshots.parent, self._snapshots):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         shared = [Mount(self._snapshots, "/changes", writable=True), *folders.mirror.mounts()]
-        plan = Plan("differ", [*mounts, *shared], ignores_modes=True)
+        plan = Plan("differ", [*mounts, *shared], compiled(*_MODULES), ignores_modes=True)
         differ = await Channel.open(folders.launch, plan)
         try:
             await differ.send(

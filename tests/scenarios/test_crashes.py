@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from tests.scenarios.team import bash, one_platform
+from tests.scenarios.team import bash, on_both, one_platform
 from tests.standins.chat import BOT
 from tests.standins.discord import DiscordStandin
 from tests.standins.model import Call, Say
@@ -102,6 +102,7 @@ async def test_a_shell_command_a_race_and_a_push_each_end_after_a_crash(team):
     assert "ran\n```" in (await team.result(shell, "!sh cat count")).text.replace("```\n", "", 1)
 
 
+@on_both
 async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
     chat, model = team.chat, team.model
     await team.start()
@@ -128,6 +129,7 @@ async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
     assert len(model.requests) == 3
 
 
+@on_both
 async def test_a_lost_reply_doubles_nothing_and_a_deleted_thread_stops_only_itself(team):
     chat, model = team.chat, team.model
     await team.start()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from tests.scenarios.installed import SHOP, git, make_repo
-from tests.scenarios.team import bash
+from tests.scenarios.team import bash, on_both
 from tests.standins.model import Call, Say
 
 
@@ -15,6 +15,7 @@ def passes(folder):
     return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
 
 
+@on_both
 async def test_a_failing_test_is_fixed_in_that_threads_clone_alone(team):
     await team.start()
     await team.answered("what is this?")
@@ -73,6 +74,7 @@ class Site(unittest.TestCase):
     assert git(site, "log", "--format=%s") == "Start"
 
 
+@on_both
 async def test_a_long_code_block_arrives_whole_once_and_in_order(team):
     lines = [
         f"row_{number:03} = table[{number}] if a < b and c & d else None" for number in range(300)
