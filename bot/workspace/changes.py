@@ -16,7 +16,7 @@ from bot.workspace.folders import Folders, explained
 from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
 
 _DIFFER_SECONDS = 600
-_MODULES = ("differ", "frames", "merging", "scanning", "snapshots", "worktree")
+_MODULES = ("differ", "frames", "merging", "scanning", "snapshots", "worktree", "journal")
 
 
 class Size(Frozen):
