@@ -12,7 +12,7 @@ from bot.agent.signal import CancelSignal
 from bot.branches import attachments, files
 from bot.branches.base import lay_base
 from bot.branches.branch import Branch
-from bot.branches.records import Answer, Base, RunStarted
+from bot.branches.records import Answer, Base, Resumed, RunStarted
 from bot.branches.slots import Slot
 from bot.problem import Problem, explain
 
@@ -38,6 +38,11 @@ class Work(Protocol):
     def stop(self) -> None: ...
 
 
+def tries_of(branch: Branch, run: str) -> int:
+    """Waiting for a turn is no try."""
+    return 1 + [*branch.own(Resumed).values()].count(Resumed(run=run))
+
+
 class Course:
     def __init__(
         self, branch: Branch, stop: Callable[[], None], payer: str | None, resumes: str | None
@@ -49,6 +54,7 @@ class Course:
         self.is_answered = False
         """The crash came after its answer, so there is only the end left to tell."""
         self._branch = branch
+        self._resumes = resumes
         self._stop = stop
         self._slot = Slot(payer, lambda place: branch.audience.show_place(place))
         self._started = anyio.current_time()
@@ -71,6 +77,8 @@ class Course:
         """Waits for its turn first."""
         await self._branch.services.slots.take(self._slot)
         self._started = anyio.current_time()
+        if self._resumes:
+            self._branch.record(Resumed(run=self.id))
         with self._branch.services.lull.busy():
             await self._branch.services.require_sandbox()
             with suppress(Problem):  # the last answer's files, if a fault left them unsaved

@@ -109,6 +109,13 @@ class RunStarted(Record):
     kind = "run"
 
 
+class Resumed(Record):
+    """A run had its turn again, after a restart."""
+
+    kind = "resumed"
+    run: str
+
+
 class ShellBegun(Record):
     kind = "shell_begun"
     run: str

@@ -60,7 +60,7 @@ class Agenda:
         """What waits stays owed, for the next start."""
         self._asks.clear()
         if self.running:
-            self.running.stop()
+            self.running.wind_down()
 
     def leftovers(self, *, failed: bool = False) -> list[str]:
         """What a stop or a failure has left undone, in words. What was queued may count on it."""
@@ -76,6 +76,7 @@ class Agenda:
 
     async def _work(self) -> None:
         try:
+            await self._stage.caught_up.wait()
             while self._asks:
                 async with self._branch.busy:
                     await self._do_next()

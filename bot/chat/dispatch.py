@@ -57,7 +57,7 @@ class Dispatch:
                 self._do(duty, partial(thread.hold_race, thread.race))
             case jobs.Pushing():
                 self._do(duty, publishing.Publication(desk, thread, duty).carry_out)
-            case jobs.Diffing() | jobs.Compacting() | jobs.Reloading() if duty.gives_up:
+            case jobs.Diffing() | jobs.Compacting() | jobs.Reloading() if not duty.try_again():
                 self._do(duty, _give_up)
             case jobs.Diffing():
                 self._do(duty, partial(code.post_diff, desk, thread, duty))

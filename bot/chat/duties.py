@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Generic, TypeVar
 
 from bot.branches.branch import Branch
@@ -40,17 +39,18 @@ class Duty(Generic[J]):
         with suppress(Problem):  # the disk is full, and a restart sees what became of the job
             self.branch.record(Settled(name=self.name))
 
-    @cached_property
-    def gives_up(self) -> bool:
-        """Counts this try. A job that was under way at so many crashes may be their cause."""
+    def try_again(self) -> bool:
+        """Counts a try after a restart. False once the job may be the cause of the crashes."""
         if self.tried is None:
-            return False
+            return True
         self.branch.record(retried := Retried(name=self.name))
-        return [*self.branch.own(Retried).values()].count(retried) >= MOST_TRIES
+        return [*self.branch.own(Retried).values()].count(retried) < MOST_TRIES
 
     @property
-    def is_stopped(self) -> bool:
-        return any(each.work == self.id for each in self.branch.own(Stopping).values())
+    def stop_note(self) -> str | None:
+        """If a race or a push was stopped."""
+        stops = self.branch.own(Stopping).values()
+        return next((each.note for each in stops if each.work == self.id), None)
 
 
 class Duties:

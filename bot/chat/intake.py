@@ -61,6 +61,7 @@ class Intake:
 
     async def catch_up(self, thread: Place) -> None:
         """Raises what the platform does."""
+        await self.ready.wait()
         async with self._lanes[thread]:
             for said in await self.backfill.missed(thread):
                 await self._take(said)
@@ -93,7 +94,9 @@ class Intake:
             return
         if not self._delivered.is_first(origin) or self._inbox.is_done(origin):
             return
-        gives_up = self._inbox.begin(origin) > MOST_TRIES if is_message else duty and duty.gives_up
+        gives_up = (
+            self._inbox.begin(origin) > MOST_TRIES if is_message else duty and not duty.try_again()
+        )
         desk.services.meter.count("acts", platform=desk.platform.name, kind=_kind(act))
         with about(channel=act.place.channel, thread=act.place.thread), desk.services.lull.busy():
             await desk.attend(act, partial(self._handle, act, duty, bool(gives_up)))

@@ -74,7 +74,7 @@ class Racing(Frozen):
 
 class Pushing(Frozen):
     type: Literal["pushing"] = "pushing"
-    answer: str | None
+    answer: str | None = None
     """The one whose files were meant."""
     title: str | None = None
     confirmed: str | None = None

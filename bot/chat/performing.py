@@ -9,14 +9,14 @@ from itertools import takewhile
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.branches import files, publish
-from bot.branches.course import Work
+from bot.branches.course import Work, tries_of
 from bot.branches.describing import find_title, lacks_title
 from bot.branches.records import RunStarted
 from bot.branches.run import Run
 from bot.branches.shell import ShellRun
 from bot.chat.delivery import Delivery, answered
 from bot.chat.desk import Desk
-from bot.chat.duties import GIVEN_UP, Duty
+from bot.chat.duties import GIVEN_UP, MOST_TRIES, Duty
 from bot.chat.jobs import Asking, Job, Pushing, Shelling
 from bot.chat.records import Begun, Muted, Stopping
 from bot.chat.stage import Stage
@@ -70,12 +70,9 @@ class Performance:
             self.work = self._work_for(ask, leave)
             if self._resumes is None:
                 self._branch.record(Begun(name=ask.name, run=self.work.id))
-        # A shutdown holds only for work that had got going. Other work has just waited.
-        stops = (
-            each for each in reversed(self._branch.own(Stopping).values()) if each.work == self.id
-        )
-        self._stop = next((s for s in stops if self.work.was_cut_off or not s.shutdown), None)
-        self._put_off = False
+        stops = self._branch.own(Stopping).values()
+        self._stop_note = next((each.note for each in stops if each.work == self.id), None)
+        self._shutting_down = self._put_off = False
 
     @property
     def id(self) -> str:
@@ -85,12 +82,15 @@ class Performance:
     def mark_stopped(ask: Ask, note: str) -> None:
         ask.branch.record(Stopping(work=run_of(ask) or "", note=note))
 
-    def stop(self, note: str = _SHUT_DOWN) -> None:
+    def stop(self, note: str) -> None:
         self.work.stop()
-        if self._stop is None:
-            self._stop = Stopping(work=self.id, note=note, shutdown=note == _SHUT_DOWN)
-            with suppress(Problem):  # on a full disk, above all, it must stop
-                self._branch.record(self._stop)
+        self._stop_note = note
+        with suppress(Problem):  # on a full disk, above all, it must stop
+            self._branch.record(Stopping(work=self.id, note=note))
+
+    def wind_down(self) -> None:
+        self.work.stop()
+        self._shutting_down = True
 
     async def give(self) -> None:
         """The caller holds the branch's `busy`. The ask is settled once its posts are final."""
@@ -100,11 +100,12 @@ class Performance:
             branch.log.writing(),
             self._stage.showing_run(self._ask, self.id, self.work.stop, self._settle) as delivery,
         ):
+            was_answered = branch.answer_to(self.id)
             if self._resumes:
                 self._take_up(delivery)
             outcome = await self.work.work(partial(self._show, delivery))
             try:
-                if not self._ask.gives_up:
+                if not was_answered or self._ask.try_again():
                     await files.save_answer(branch)
             except Problem as problem:
                 if outcome != "failed":
@@ -122,9 +123,9 @@ class Performance:
 
     def _take_up(self, delivery: Delivery) -> None:
         delivery.retell(self._branch)
-        if self._stop:
+        if self._stop_note:
             self.work.stop()
-        elif self._ask.gives_up and not self._branch.answer_to(self.id):
+        elif tries_of(self._branch, self.id) >= MOST_TRIES and not self._branch.answer_to(self.id):
             log.error("A run was stopped, because forkbot kept going down during it.")
             delivery.render(events.Error(message=GIVEN_UP, recoverable=True))
             self.work.stop()
@@ -142,7 +143,6 @@ class Performance:
         self.has_ended = True
         log.info("A run %s.", event.outcome)
         self._desk.services.meter.count("runs", outcome=event.outcome)
-        self._show_answer(delivery)
         try:
             with self._desk.duties.together(self._branch):
                 for note in self._close(event.outcome):
@@ -151,6 +151,7 @@ class Performance:
                     self._branch.record(delivery.ending(event.outcome))
         except Problem as problem:  # the disk is full, and the post must still end
             delivery.render(Note(str(problem)))
+        self._show_answer(delivery)
         delivery.render(event)
 
     def _show_answer(self, delivery: Delivery) -> None:
@@ -159,7 +160,7 @@ class Performance:
 
     def _close(self, outcome: Outcome) -> list[str]:
         """Owes what follows the run, and returns the notes that its post ends with."""
-        branch, ask, job, stopping = self._branch, self._ask, self._ask.job, self._stop
+        branch, ask, job, stopping = self._branch, self._ask, self._ask.job, self._stop_note
         if outcome == "finished" and isinstance(job, Asking) and job.fixes and not stopping:
             self._desk.duties.owe(
                 branch, ask.act, Pushing(answer=branch.answer_to(self.id), fixes=job.fixes)
@@ -169,14 +170,15 @@ class Performance:
             return (
                 leftovers if branch.under_way or isinstance(job, Shelling) else [self._retry_hint()]
             )
-        if stopping is None:
+        if stopping:
+            return [*([stopping] if outcome == "stopped" else []), *self._leftovers()]
+        if not self._shutting_down or outcome == "finished":
             return []
-        if not stopping.shutdown:
-            return [*([stopping.note] if outcome == "stopped" else []), *self._leftovers()]
-        if outcome == "stopped" and not branch.answer_to(self.id):  # it had not got going
+        if not branch.answer_to(self.id):  # it had not got going
             self._put_off = True
             return [f"{_SHUT_DOWN} I will take this up once it is back."]
-        return [f"{_SHUT_DOWN} You can go on once it is back."] if outcome == "stopped" else []
+        branch.record(Stopping(work=self.id, note=_SHUT_DOWN, shutdown=True))
+        return [f"{_SHUT_DOWN} You can go on once it is back."]
 
     def _retry_hint(self) -> str:
         muted = latest(self._branch.own_entries, Muted)

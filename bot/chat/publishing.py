@@ -71,16 +71,17 @@ class Publication:
     async def _try(self) -> list[Page] | None:
         """None if a shutdown has put it off."""
         outcome = None
-        if self._desk.closing or self._duty.is_stopped:
+        if self._desk.closing or self._duty.stop_note:
             self._signal.cancel()
         try:
             with self._signal.scope():
+                await self._thread.stage.caught_up.wait()
                 async with self._branch.busy:
                     outcome = await self._step()
         except Exception as error:
             outcome = self._pages(f"⚠️ I did not push. {explain(error)}")
-        if outcome is None and (self._duty.is_stopped or not self._desk.closing):
-            outcome = self._pages(f"The push was stopped. It may have landed. {_AGAIN}")
+        if outcome is None and ((note := self._duty.stop_note) or not self._desk.closing):
+            outcome = self._pages(f"The push was stopped, though it may have landed. {note or ''}")
         if outcome:
             with suppress(Problem):
                 self._branch.record(PushEnded(name=self._duty.name, pages=tuple(outcome)))
@@ -88,7 +89,7 @@ class Publication:
 
     async def _step(self) -> list[Page]:
         job, pulls = self._duty.job, Pulls(self._desk, self._thread)
-        if self._duty.gives_up:
+        if not self._duty.try_again():
             raise Problem(GIVEN_UP)
         if job.answer and not is_as_at(self._branch, job.answer):
             raise Problem(

@@ -10,10 +10,11 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.branches import story
 from bot.branches.audience import Nobody
+from bot.branches.course import tries_of
 from bot.branches.models import costs
 from bot.branches.race import Racer
 from bot.branches.records import Answer, Checked
-from bot.chat.duties import GIVEN_UP, Duty
+from bot.chat.duties import GIVEN_UP, MOST_TRIES, Duty
 from bot.chat.jobs import Racing
 from bot.chat.limits import Urgency
 from bot.problem import explain
@@ -59,12 +60,12 @@ class Race:
         racers = self.racers = [
             Racer(duty.branch.relative(name), asker) for name in duty.job.racers
         ]
-        self._keeps_crashing = duty.gives_up
         self._lanes = [Lane(racer.model, racer.awaited) for racer in racers]
         self._draw = partial(
             board_pages, racers[0].branch.title, self._lanes, dialect, race=self.id, asker=asker
         )
         self._seconds = 0.0
+        self._notes: list[str] = []
 
     @property
     def stage(self) -> Urgency:
@@ -83,6 +84,7 @@ class Race:
         return not all(racer.branch.own(Answer) for racer in self.racers)
 
     def note(self, text: str) -> None:
+        self._notes.append(text)
         for lane in self._lanes:
             if not lane.done:
                 lane.view.fold(Note(text), anyio.current_time())
@@ -91,12 +93,13 @@ class Race:
         started = anyio.current_time()
 
         async def run_one(racer: Racer, lane: Lane) -> None:
-            if gives_up := self._keeps_crashing and not racer.branch.own(Answer):
+            tries = tries_of(racer.branch, racer.run.id)
+            if gives_up := tries >= MOST_TRIES and not racer.branch.own(Answer):
                 racer.stop()
 
             def fold(item: Event | Notice) -> None:
                 if isinstance(item, events.AgentStart):
-                    lane.view = View()
+                    lane.view = View(notes=[*self._notes])
                     for earlier in story.events_of(racer.branch, racer.run.id):
                         lane.view.fold(earlier, anyio.current_time())
                 lane.view.fold(item, anyio.current_time())

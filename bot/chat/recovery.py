@@ -47,7 +47,9 @@ def _take_up(desk: Desk, threads: Threads, intake: Intake, branch: Branch) -> No
     log.info("Taking up: %s.", ", ".join(duty.job.type for duty in duties))
     desk.services.meter.count("recoveries", len(duties), platform=desk.platform.name)
     if duties and (thread := threads.of(branch)):
-        desk.later(duties[0].act, partial(_hold_back, thread, intake, desk))
+        thread.stage.caught_up = anyio.Event()
+        desk.later(duties[0].act, partial(_catch_up, thread, intake))
+        desk.later(duties[0].act, partial(_lose_patience, thread))
     for duty in duties:
         if _is_forbidden(desk, duty) and _call_off(desk, duty):
             continue
@@ -58,26 +60,24 @@ def _take_up(desk: Desk, threads: Threads, intake: Intake, branch: Branch) -> No
             desk.later(duty.act, partial(desk.outbox.receipt, duty.asker.place, duty.asker.post))
 
 
-async def _hold_back(thread: Thread, intake: Intake, desk: Desk) -> None:
-    """Someone may have said `!stop` meanwhile, so the thread's work waits a little for that."""
-    read = anyio.Event()
+async def _catch_up(thread: Thread, intake: Intake) -> None:
+    with suppress(Exception):  # the sweep tries again, and reports it
+        await intake.catch_up(thread.place)
+    thread.stage.caught_up.set()
 
-    async def catch_up() -> None:
-        await intake.ready.wait()
-        with suppress(Exception):  # the sweep tries again, and reports it
-            await intake.catch_up(thread.place)
-        read.set()
 
-    async with thread.branch.busy:
-        if not desk.closed:
-            desk.tasks.start_soon(catch_up)
-        with anyio.move_on_after(_WAIT_FOR_A_STOP):
-            await read.wait()
+async def _lose_patience(thread: Thread) -> None:
+    with anyio.move_on_after(_WAIT_FOR_A_STOP):
+        await thread.stage.caught_up.wait()
+    thread.stage.caught_up.set()
 
 
 def _is_forbidden(desk: Desk, duty: Duty[Job]) -> bool:
     """By the settings as they are now."""
     if not isinstance(duty.job, Asking | Shelling | Racing | Pushing):
+        return False
+    is_taken = isinstance(duty.job, Asking) and duty.job.prompt not in duty.branch.pending
+    if is_taken and not run_of(duty):  # it has steered someone else's run, which goes on
         return False
     try:
         check(desk, duty.act, duty.branch)

@@ -47,7 +47,7 @@ async def _show(thread: Thread, duty: Ask | Duty[Showing], ending: RunEnded) -> 
 
 async def _save(duty: Duty[Job]) -> None:
     with suppress(Problem):  # the next run, fork or undo tries again
-        if not duty.gives_up:
+        if duty.try_again():
             await files.save_answer(duty.branch)
 
 

@@ -30,6 +30,9 @@ class Stage:
     def __init__(self, desk: Desk, branch: Branch, place: Place, thread: object) -> None:
         self.hosts = HostQuestions(desk, branch)
         self.place = place
+        self.caught_up = anyio.Event()
+        """Work waits for this after a restart, since someone may have said `!stop` meanwhile."""
+        self.caught_up.set()
         self.watcher: Act | None = None
         """The latest act that set work going."""
         self._thread = thread  # threads are held weakly, and this one must outlast its posts

@@ -81,7 +81,10 @@ class Thread:
         """Returns False, since the stage settles the job once the board is final."""
         stage, duty, put_off = self.stage, race.duty, False
         stage.hosts.start_afresh()
-        if self._desk.closing or duty.is_stopped:
+        await stage.caught_up.wait()
+        if note := duty.stop_note:
+            race.note(note)
+        if note or self._desk.closing:
             race.stop()
 
         def settle() -> None:

@@ -52,6 +52,7 @@ async def test_what_waited_at_a_shutdown_goes_on_in_order_unless_stopped_meanwhi
     await team.received(await team.reply(shell, "!sh echo 2 >> f; cat f"))
     await team.bot.shut_down()
     assert team.still_working() == [] and await team.post(shell, "once it is back")
+    await team.reply(unwanted, "!undo")
     await team.reply(unwanted, "!stop")
 
     await team.resume()
@@ -113,3 +114,18 @@ async def test_a_run_that_a_full_disk_failed_stays_over_and_a_shutdown_still_end
     fill_disk(True)
     await team.bot.shut_down()
     assert team.bot.server.returncode == 0
+
+
+@one_platform
+async def test_waiting_through_a_shutdown_neither_stops_a_run_later_nor_counts_as_a_crash(team):
+    await occupied(team)
+    team.model.respond = lambda request: Say("Mine now ", asyncio.Event())
+    thread = await team.ask("wait")
+    await team.restart()
+    await team.post(thread, "Mine now")
+    await team.crash()
+    team.model.respond = None
+    await team.resume()
+    answer = await team.answer(thread, 1)
+    assert "OK." in answer.text and "stopped" not in answer.text
+    assert len(team.bot.recorded("resumed")) == 2

@@ -31,7 +31,7 @@ def from_answer(request: Request, answer: str) -> None:
 def confirm(request: Request, entry: str) -> None:
     _require_pushable(request)
     require_unpushed(request.thread.branch, entry)
-    request.owe(Pushing(answer=None, confirmed=entry))
+    request.owe(Pushing(confirmed=entry))
 
 
 async def fix(request: Request, click: Clicked, entry: str) -> None:

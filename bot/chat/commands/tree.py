@@ -99,6 +99,8 @@ def _claim(request: Request, thread: Thread, action: str) -> None:
     if thread.in_mid_run:
         which = "This thread" if thread is request.here else "The parent thread"
         raise Problem(f"{which} is in mid-run. Wait for its answer, or `!stop` it, then {action}.")
+    if thread.pushes:
+        raise Problem(f"A push is under way. Wait for it, or `!stop` it, then {action}.")
     thread.stage.watcher = request.act
 
 
