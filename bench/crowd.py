@@ -93,15 +93,13 @@ def _exactness(slack: Slack, threads: list[str], results: list[str]) -> Report:
 
 
 def _timeliness(seconds: float) -> Report:
-    readings = {
-        "one post a thread": _least_seconds("chat.postMessage"),
-        "a post and a final edit": _least_seconds("chat.postMessage", "chat.update"),
-    }
+    least, with_edits = (
+        _least_seconds("chat.postMessage"),
+        _least_seconds("chat.postMessage", "chat.update"),
+    )
     return [
-        *(
-            Compared(f"all delivered, against {name}", seconds, least, " s", 1.3, 0, "least")
-            for name, least in readings.items()
-        ),
+        Compared("all delivered, against one post a thread", seconds, least, " s", 1.3, 0, "least"),
+        f"a post and a final edit for each thread would take at least {with_edits:.0f} s",
         f"the least times assume that only the limits take time: {BURST} posts at once and then "
         f"1 a second in a channel, and {PER_MINUTE['chat.update']} edits a minute in all",
     ]

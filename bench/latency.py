@@ -69,8 +69,7 @@ async def mention() -> Report:
 
 async def burst() -> Report:
     async with _duel() as duel:
-        askers = {bot: _askers(bot) for bot in (duel.forkbot, duel.floor)}
-        await duel.sample(lambda bot, _: _to_last_request(bot, askers[bot], 1), rounds=3)
+        await duel.sample(lambda bot, _: _to_last_request(bot, _askers(bot), 1), rounds=3)
     return duel.report(f"{_AT_ONCE} new threads, to the last model request", 4)
 
 

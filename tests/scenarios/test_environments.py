@@ -104,3 +104,17 @@ async def test_a_fork_has_the_virtual_environment_as_it_was_at_its_answer(team):
     await team.reply(thread, "!fork 1")
     fork, _ = await team.fork_thread(thread)
     assert (await team.look(fork, 2, VERSION)).split() == ["1.0", run]
+
+
+@one_platform
+async def test_a_message_sent_while_the_workspace_is_set_up_reaches_the_model_once(team):
+    setup = "echo waiting; until [ -e go ]; do sleep 0.05; done"
+    await team.start(repos=f'{SHOP_TABLE}setup = "{setup}"\n')
+    team.model.script(bash("true"))
+    thread = await team.ask("begin")
+    await team.post(thread, "Setting up")
+    await team.received(await team.reply(thread, "and the docs"))
+    [folder] = await team.until(lambda: [*team.bot.data.glob("environments/**/prices.py")])
+    folder.with_name("go").touch()
+    await team.answer(thread, 1)
+    assert team.model.requests[-1].text.count("and the docs") == 1

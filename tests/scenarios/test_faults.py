@@ -5,6 +5,7 @@ import shutil
 
 from tests.scenarios.team import one_platform
 from tests.standins.model import Cut, Fail, Say
+from tests.standins.slack import methods, rules
 
 
 async def the_one_error(team, thread):
@@ -176,3 +177,24 @@ async def test_an_error_that_cannot_be_posted_takes_the_place_of_the_running_pos
     team.chat.fail_next("post", 403)
     rest.set()
     assert await team.post(thread, "refused this") is running
+
+
+@one_platform
+async def test_a_final_edit_that_fails_inside_a_200_is_made_again(team, monkeypatch):
+    update, errors = methods.METHODS["chat.update"], ["internal_error"] * 2
+
+    def fails_at_first(slack, args):
+        if "answer 1" in str(args) and errors:
+            raise rules.Refusal(errors.pop())
+        return update(slack, args)
+
+    monkeypatch.setitem(methods.METHODS, "chat.update", fails_at_first)
+    await team.start()
+    rest = asyncio.Event()
+    team.model.script(Say("Almost ", rest, "there."))
+    thread = await team.ask("hello")
+    await team.post(thread, "Almost")
+    rest.set()
+    answer = await team.answer(thread, 1)
+    assert "Almost there." in answer.text and errors == []
+    await team.until(lambda: team.chat.posts(thread) == [answer])
