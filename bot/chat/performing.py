@@ -11,7 +11,7 @@ from bot.agent.events import Event, Outcome
 from bot.branches import files, publish
 from bot.branches.course import Work, tries_of
 from bot.branches.describing import find_title, lacks_title
-from bot.branches.records import RunStarted
+from bot.branches.records import Answer, RunStarted
 from bot.branches.run import Run
 from bot.branches.shell import ShellRun
 from bot.chat.delivery import Delivery, answered
@@ -123,9 +123,12 @@ class Performance:
 
     def _take_up(self, delivery: Delivery) -> None:
         delivery.retell(self._branch)
+        entry = self._branch.answer_to(self.id)
+        # It may have been given up already, just before another crash.
+        is_open = entry is None or self._branch.own(Answer)[entry].outcome == "stopped"
         if self._stop_note:
             self.work.stop()
-        elif tries_of(self._branch, self.id) >= MOST_TRIES and not self._branch.answer_to(self.id):
+        elif is_open and tries_of(self._branch, self.id) >= MOST_TRIES:
             log.error("A run was stopped, because forkbot kept going down during it.")
             delivery.render(events.Error(message=GIVEN_UP, recoverable=True))
             self.work.stop()

@@ -50,6 +50,14 @@ async def test_a_run_that_keeps_taking_the_bot_down_is_stopped_and_reported(team
     report = await team.post(thread, "went down 4 times")
     assert team.chat.pings == [team.chat.alice] and "answer 1" in report.text
     assert len(team.model.requests) == 4 and "kept going down" in team.bot.log
+    await team.settled()
+    await team.crash()  # and as if that had been between its answer and the end of its post
+    [log] = team.bot.data.glob("sessions/*.jsonl")
+    text = log.read_text()
+    log.write_text(text[: text.index("\n", text.index('"kind":"answer"')) + 1])
+    await team.resume()
+    await team.settled()
+    assert ["went down 4 times" in post.text for post in team.chat.posts(thread)][-1]
     team.model.respond = None
     await team.reply(thread, "something else")
     await team.answer(thread, 2)
