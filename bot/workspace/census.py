@@ -15,6 +15,10 @@ from bot.workspace.system import SCRATCH
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _INODE_BYTES = 1024
 _BLOCK = 512
+_PF_FORKNOEXEC = 0x40
+_MOST_FAULTS_TO_SPAWN = 64
+_OWN_FIGURES = (b"Rss", b"Anonymous", b"Pss_Anon")
+"""The others move whenever any process on the host maps the same library."""
 
 
 class Process(NamedTuple):
@@ -25,6 +29,8 @@ class Process(NamedTuple):
     written: int
     resident: int
     """With all that it shares, so a sum of these is too high."""
+    spawner: str | None
+    """Its parent's folder, if it has done so little since its fork that it may be a `vfork`."""
 
 
 class Nameless(NamedTuple):
@@ -77,26 +83,47 @@ def memory(processes: Iterable[Process], in_files: int) -> int:
     private = shared = 0
     for process in processes:
         try:
-            found = re.findall(rb"(?m)^(\w+): +(\d+) kB", _read(f"{process.folder}/smaps_rollup"))
+            sizes = _sizes(process.folder)
         except (FileNotFoundError, ProcessLookupError):
             continue
-        except OSError:
-            found = []
-        sizes = {name: int(size) << 10 for name, size in found}
+        if process.spawner and _is_same_space(sizes, process.spawner):
+            continue
         private += sizes.get(b"Pss_Anon", sizes.get(b"Pss", process.resident))
         shared += sizes.get(b"Pss_Shmem", 0)
     return private + max(shared, in_files)  # what is shared is mostly those very files
 
 
+def _sizes(folder: str) -> dict[bytes, int]:
+    try:
+        found = re.findall(rb"(?m)^(\w+): +(\d+) kB", _read(f"{folder}/smaps_rollup"))
+    except (FileNotFoundError, ProcessLookupError):
+        raise
+    except OSError:
+        return {}
+    return {name: int(size) << 10 for name, size in found}
+
+
+def _is_same_space(sizes: dict[bytes, int], parent: str) -> bool:
+    """Until it execs, the child of a `vfork` shows all its parent's memory as its own."""
+    try:
+        parents = _sizes(parent)
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    return bool(sizes) and all(sizes.get(name) == parents.get(name) for name in _OWN_FIGURES)
+
+
 def _process(folder: str) -> Process:
     fields = _status(folder)
     threads, ticks, written = int(fields[17]), sum(map(int, fields[11:15])), 0
+    # The faults tell it from a plain fork that has grown exactly as its parent has.
+    is_spawning = int(fields[6]) & _PF_FORKNOEXEC and int(fields[7]) <= _MOST_FAULTS_TO_SPAWN
+    spawner = f"{folder.rpartition('/')[0]}/{int(fields[1])}" if is_spawning else None
     with suppress(PermissionError, FileNotFoundError):
         written = int(_read(f"{folder}/io").split()[3])
     if fields[0] == b"Z" and threads > 1:  # once the first thread has ended, it shows no memory
         folder = f"{folder}/task/{os.listdir(f'{folder}/task')[-1]}"
         fields = _status(folder)
-    return Process(folder, threads, ticks, written, int(fields[21]) * _PAGE)
+    return Process(folder, threads, ticks, written, int(fields[21]) * _PAGE, spawner)
 
 
 def _status(folder: str) -> list[bytes]:

@@ -24,11 +24,12 @@ class Outfitter:
     def __init__(
         self,
         settings: SandboxSettings,
+        data_dir: Path,
         variables: Mapping[str, str],
         hidden: Sequence[Path],
         resolve: Resolve,
     ) -> None:
-        self.limits = settings.limits()
+        self.limits = settings.limits(data_dir)
         self._env = settings.env
         self._toolchains = toolchains.checked(settings.toolchains, hidden)
         self._upstream = Upstream.named_in(variables)

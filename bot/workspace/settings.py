@@ -1,15 +1,16 @@
 """The `[sandbox]` table of forkbot.toml."""
 
-import os
 import re
 from pathlib import Path
 
 from pydantic import Field, field_validator
 
 from bot.settings import Table
+from bot.workspace.capacity import disk_size, memory_size
 from bot.workspace.limits import MB, Limits
 
 _MOST = 1 << 32
+_AMPLE_DISK_MB = 20_480
 _OWN_VARIABLES = {
     "PATH": "list the folder above `bin` in `toolchains`",
     "HOME": "remove it",
@@ -25,22 +26,21 @@ class SandboxSettings(Table):
     env: dict[str, str] = {}  # noqa: RUF012
     """Variables for every command. They are not masked, so they are no place for secrets."""
     memory_mb: int | None = Field(default=None, ge=32, le=_MOST)
-    """For one sandbox's processes and temporary files. Unset, it is 3/4 of the host's memory."""
+    """For one sandbox's processes and temporary files. Unset, it is 3/4 of what the bot has."""
     processes: int = Field(default=4096, ge=16, le=_MOST)
     """In one sandbox at once. Each thread counts as one."""
-    disk_mb: int = Field(default=20_480, ge=1, le=_MOST)
-    """For one branch's workspace and home folder."""
+    disk_mb: int | None = Field(default=None, ge=1, le=_MOST)
+    """For one branch's workspace and home folder. Unset, it is 1/4 of the disk, up to 20 GB."""
     output_mb: int = Field(default=1024, ge=1, le=_MOST)
     """What one command may print, with all that it leaves in the background."""
     keep_free_mb: int = Field(default=2048, ge=0, le=_MOST)
     """What sandboxes must leave free on the data folder's disk, up to a tenth of its size."""
 
-    def limits(self) -> Limits:
-        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    def limits(self, data_dir: Path) -> Limits:
         return Limits(
-            memory=self.memory_mb * MB if self.memory_mb else installed * 3 // 4,
+            memory=self.memory_mb * MB if self.memory_mb else memory_size() * 3 // 4,
             processes=self.processes,
-            disk=self.disk_mb * MB,
+            disk=(self.disk_mb or _default_disk_mb(data_dir)) * MB,
             output=self.output_mb * MB,
             keep_free=self.keep_free_mb * MB,
         )
@@ -54,3 +54,8 @@ class SandboxSettings(Table):
             if remedy := _OWN_VARIABLES.get(name.upper()):
                 raise ValueError(f"the sandbox sets `{name}` itself; {remedy}")
         return env
+
+
+def _default_disk_mb(data_dir: Path) -> int:
+    size = disk_size(data_dir)
+    return min(max(size // 4 // MB, 1), _AMPLE_DISK_MB) if size else _AMPLE_DISK_MB

@@ -10,6 +10,7 @@ import anyio
 from anyio.lowlevel import RunVar
 
 from bot.problem import Problem
+from bot.telemetry import subject
 from bot.workspace.census import Census, Nameless, Process, memory
 from bot.workspace.limits import Guard
 from bot.workspace.lookout import cancelled_on_alarm
@@ -42,6 +43,7 @@ class Watchdog:
         self._census, self._space = Census(first_process), Space(guard)
         self._processes: list[Process] = []
         self._nameless = Nameless()
+        self._was_over_memory = False
         self._asked, self._stirred = anyio.Event(), anyio.Event()
         # Its own, so that no other work of the bot's keeps it waiting for a thread.
         self._threads = anyio.CapacityLimiter(2)
@@ -62,6 +64,8 @@ class Watchdog:
             await asyncio.wait([self._task])
 
     async def _run(self) -> None:
+        # The sandbox outlives the run that started it.
+        subject.set({name: each for name, each in subject.get().items() if name != "run"})
         with self._watching:
             async with anyio.create_task_group() as watches:
                 watches.start_soon(self._keep_up, self._watch_processes)
@@ -113,6 +117,8 @@ class Watchdog:
             pause = _BUSY_SECONDS if is_busy else min(2 * pause, _QUIET_SECONDS)
             if len(now) == 1 and not ticks:
                 pause = _QUIET_SECONDS
+            if self._was_over_memory:
+                pause = _BUSY_SECONDS
 
     async def _doze(self, seconds: float) -> None:
         with anyio.move_on_after(seconds) as scope, ExitStack() as stack:
@@ -128,11 +134,11 @@ class Watchdog:
         if sum(process.threads for process in processes) > limits.processes:
             return limits.too_many_processes
         in_files = self._census.scratch() + self._nameless.in_memory
-        if sum(process.resident for process in processes) + in_files <= limits.memory:
-            return None
-        # Twice, because for a moment a child that is being spawned shows all its parent's memory.
-        is_over = all(memory(processes, in_files) > limits.memory for _ in range(2))
-        return limits.too_much_memory if is_over else None
+        at_most = sum(process.resident for process in processes) + in_files
+        is_over = at_most > limits.memory and memory(processes, in_files) > limits.memory
+        # Processes are read one after another, so a single look can count pages twice.
+        was_over, self._was_over_memory = self._was_over_memory, is_over
+        return limits.too_much_memory if was_over and is_over else None
 
     async def _watch_files(self) -> str:
         """Apart from the processes, because a sandbox can make this as slow as it likes."""
@@ -143,9 +149,9 @@ class Watchdog:
                 self._nameless = await self._in_thread(self._count_nameless)
             else:
                 self._nameless = Nameless()
-            rest = _REST_FOR_WORK * (anyio.current_time() - began)
             if self._space.is_in_doubt and (reason := await self._measure()):
                 return reason
+            rest = _REST_FOR_WORK * (anyio.current_time() - began)
             await anyio.sleep(min(rest, _MOST_REST_SECONDS))
 
     def _count_nameless(self) -> Nameless:

@@ -53,7 +53,7 @@ class Workspaces:
         self._mirrors: dict[str, Mirror] = {}
         hidden = [self._data_dir, *hidden]
         self._launch: Launch = partial(bubblewrap.launch, hidden=hidden)
-        self._outfitter = Outfitter(sandbox, variables, hidden, resolve)
+        self._outfitter = Outfitter(sandbox, self._data_dir, variables, hidden, resolve)
 
     async def check(self) -> None:
         """Run a real sandbox, and raise a `Problem` with the remedy if this host cannot."""

@@ -71,7 +71,7 @@ def save(budget: int, disk: int, commit: str) -> tuple[str, list[str]]:
     with store.writing() as put:
         began = time.time_ns()
         top = survey(records)
-        new, room = top.unstored_size(), min(budget, disk // 10)
+        new, room = top.unstored_size(), min(budget, disk // 10, _free_space() // 10)
         runaways: list[str] = []
         if new > room:
             from .measuring import is_overfull, shed
@@ -86,6 +86,11 @@ def save(budget: int, disk: int, commit: str) -> tuple[str, list[str]]:
     store.pin(checkpoint)
     cache.keep(top, began, checkpoint, left_out)
     return checkpoint, list(dropped)
+
+
+def _free_space() -> int:
+    disk = os.statvfs("/cache")
+    return disk.f_bavail * disk.f_frsize
 
 
 if __name__ == "__main__":

@@ -93,7 +93,8 @@ def test_a_full_disk_is_named_and_loses_nothing(scenario, source, data_dir):
 
 
 async def play(scenario, url, disk):
-    workspaces, opened = Workspaces(Path(disk), sandbox=SandboxSettings(keep_free_mb=0)), []
+    unlimited = SandboxSettings(disk_mb=1024, keep_free_mb=0)
+    workspaces, opened = Workspaces(Path(disk), sandbox=unlimited), []
     start = await workspaces.fetch(url, None)
 
     def open_branch(name, origin):

@@ -5,15 +5,18 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace import lookout
+from bot.telemetry import about, subject
+from bot.workspace import capacity, lookout, watchdog
 from bot.workspace.census import Census
 from bot.workspace.outfit import Outfit, Setup
 from bot.workspace.settings import SandboxSettings
+from bot.workspace.space import Space
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import save, sh, stored, until
 from tests.bot.workspace.outfitted import call
@@ -99,6 +102,97 @@ async def test_shared_pages_and_address_space_are_not_held_against_it(limited):
     """
     workspace = await limited()
     assert await bash(workspace, f"python3 -Sc '{script}'; echo $?") == "0\n"
+
+
+async def test_children_that_are_being_spawned_do_not_multiply_the_heap(limited):
+    script = """if True:
+        import ctypes, os, threading, time
+        libc, actions, heap = ctypes.CDLL(None), ctypes.create_string_buffer(256), b"x" * (24 << 20)
+        os.mkfifo("gate")
+        libc.posix_spawn_file_actions_addopen(actions, 0, b"gate", os.O_RDONLY, 0)
+        spawn = (None, b"/bin/true", actions, None, (ctypes.c_char_p * 2)(b"true"), None)
+        for _ in range(3): threading.Thread(target=libc.posix_spawn, args=spawn).start()
+        time.sleep(1.2)
+        print(sum(map(str.isdecimal, os.listdir("/proc"))) >= 5)
+        os.open("gate", os.O_RDWR)
+    """
+    assert await bash(await limited(), f"python3 -Sc '{script}'") == "True\n"
+
+
+async def test_threads_that_run_commands_are_not_stopped_below_the_limit(limited):
+    script = """if True:
+        import subprocess, threading, time
+        heap, end = b"x" * (24 << 20), time.time() + 2
+        def work():
+            while time.time() < end: subprocess.run(["sh", "-c", "for i in $(seq 999); do :; done"])
+        for _ in range(6): threading.Thread(target=work).start()
+    """
+    assert await bash(await limited(), f"python3 -Sc '{script}'; echo $?") == "0\n"
+
+
+async def test_one_look_past_the_memory_limit_stops_nothing(limited, monkeypatch):
+    readings = [1 << 30, 0, 1 << 30, 0]
+    monkeypatch.setattr(Census, "scratch", lambda census: 1 << 30)
+    monkeypatch.setattr(watchdog, "memory", lambda *_: readings.pop(0) if readings else 0)
+    workspace = await limited()
+    await sh(workspace, "true")
+    await until(lambda: not readings or workspace.told)
+    assert workspace.told == []
+
+
+async def test_a_slow_measurement_earns_a_rest(limited, monkeypatch):
+    starts = []
+
+    async def measure(space, nameless):
+        starts.append(anyio.current_time())
+        await anyio.sleep(0.2)
+
+    monkeypatch.setattr(Space, "is_in_doubt", True)
+    monkeypatch.setattr(Space, "measure", measure)
+    workspace = await limited()
+    while len(starts) < 2:
+        await sh(workspace, "sleep 0.1")
+    assert starts[1] - starts[0] > 0.95
+
+
+async def test_a_stop_is_not_logged_under_the_run_that_started_the_sandbox(limited, monkeypatch):
+    subjects = []
+    monkeypatch.setattr(watchdog.log, "warning", lambda *_: subjects.append(subject.get()))
+    workspace = await limited()
+    with about(session="session", run="first"):
+        await sh(workspace, "true")
+        assert subject.get()["run"] == "first"
+    await bash(workspace, TREE)
+    assert subjects == [{"session": "session"}]
+
+
+@pytest.mark.parametrize(("disk", "limit"), [(20, 5), (500, 20), (0, 20)])
+def test_the_disk_limit_defaults_to_a_share_of_the_disk(tmp_path, monkeypatch, disk, limit):
+    assert capacity.disk_size(tmp_path / "not/yet") == capacity.disk_size(tmp_path)
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=disk, f_frsize=1 << 30))
+    assert SandboxSettings().limits(tmp_path).disk == limit << 30
+    assert SandboxSettings(disk_mb=30_720).limits(tmp_path).disk == 30 << 30
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [
+        ("0::/a/b", "a/b/memory.max"),
+        ("0::/a/b", "a/memory.max"),
+        ("0::/", "memory.max"),
+        ("4:memory:/a/b", "memory/memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_defaults_to_less_in_a_cgroup(tmp_path, monkeypatch, membership, file):
+    monkeypatch.setattr(capacity, "_MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(capacity, "_CGROUPS", tmp_path)
+    of_the_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
+    assert SandboxSettings().limits(tmp_path).memory == of_the_host
+    (tmp_path / "cgroup").write_text(f"{membership}\n")
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    for ceiling, limit in [("max", of_the_host), (1 << 62, of_the_host), (400 << 20, 300 << 20)]:
+        (tmp_path / file).write_text(f"{ceiling}\n")
+        assert SandboxSettings().limits(tmp_path).memory == limit
 
 
 async def test_the_kernel_prefers_the_bot(limited):
@@ -210,9 +304,11 @@ async def fill_the_disk(url, disk):
     assert "`sandbox.keep_free_mb`" in await bash(writer, script)
     assert (await writer.folders.save()).left_out == ("log",)
     assert os.statvfs(disk).f_bavail > 0
+    (writer.folders.root / "workspace/more").write_bytes(os.urandom(1 << 20))
+    assert (await writer.folders.save()).left_out == ("log", "more")
     with pytest.raises(Problem, match=re.escape("less room than `sandbox.keep_free_mb`")):
         await new.prepare()
-    await sh(writer, "rm log")
+    await sh(writer, "rm log more")
     assert await sh(new, "ls") == "app.py"
     await writer.close()
     await new.close()
