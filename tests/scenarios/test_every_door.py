@@ -89,7 +89,7 @@ class Doors:
     async def thread(self, prompt="repo:shop begin"):
         return await self.team.ask(prompt, user=self.opener)
 
-    async def shut_out(self, tries):
+    async def shut_out(self, tries, told):
         """Each is a function of the person. Nothing is stored, and nobody else hears of it."""
         team, chat = self.team, self.chat
         stored, asked = team.bot.stored(), len(team.model.requests)
@@ -98,6 +98,9 @@ class Doors:
                 await attempt(person)
         await chat.slash(self.member, "!help")  # by its answer, the others have been dealt with
         await team.whisper(self.member, "Mention me with a task")
+        await team.until(
+            lambda: min(len(team.told(p)) for p in (chat.guest, chat.outsider)) >= told
+        )
         await asyncio.sleep(0.5)
         for person in (chat.guest, chat.outsider):
             assert all("may not use forkbot" in text for text in team.told(person))
@@ -139,6 +142,7 @@ async def test_every_message_and_command(doors):
     await team.reply(parent, "!fork", user=doors.opener)
     thread, _ = await team.fork_thread(parent)
     await team.post(parent, "forked")
+    await team.settled()
 
     def writing(text, **how):
         return lambda person: team.reply(thread, text, user=person, **how)
@@ -158,7 +162,9 @@ async def test_every_message_and_command(doors):
     for text in ("do it", *MESSAGES):
         await chat.alert(text, {}, thread=thread, mention=True)
     await chat.alert("do it", {}, mention=True)
-    await doors.shut_out([*starts.values(), *commands.values(), writing("go", mention=True)])
+    await doors.shut_out(
+        [*starts.values(), *commands.values(), writing("go", mention=True)], 1 + len(starts)
+    )
     for person in (chat.guest, chat.outsider):
         assert len(team.told(person)) == 1 + len(starts), (
             "once in the thread, and once at each other door"
@@ -198,8 +204,9 @@ async def test_every_button(doors, github):
     homes = {"shop": choice, "Stop": child}
     posts = {label: await team.offer(homes.get(label, thread), label) for label in BUTTONS}
     tries = {label: pressing(chat, post, label) for label, post in posts.items()}
-    await asyncio.sleep(1.5)  # for the last posts and the title to be recorded
-    await doors.shut_out([attempt for attempt in tries.values() for _ in range(2)])
+    await team.until(lambda: len(team.bot.owed()) == 1)  # the run that is going on
+    await asyncio.sleep(1.5)  # for its post to be recorded
+    await doors.shut_out([attempt for attempt in tries.values() for _ in range(2)], len(BUTTONS))
     assert len(team.told(chat.guest)) == len(team.told(chat.outsider)) == len(BUTTONS)
 
     found = {label: await doors.who_gets_in(attempt) for label, attempt in tries.items()}

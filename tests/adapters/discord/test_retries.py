@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+import anyio
 import pytest
 
 from adapters.discord import posts
@@ -76,6 +77,7 @@ async def test_a_post_that_never_arrived_is_made_beside_its_twin(discord, platfo
 async def test_a_twin_from_before_the_try_is_passed_over(discord, running, thread, later):
     async with running() as platform:
         await platform.post(thread, PAGE, "one")
+        await anyio.sleep(0.02)  # an id holds only whole milliseconds
         tried = now()
         post = await platform.post(thread, PAGE, "two")
     later()

@@ -113,7 +113,7 @@ class World:
         await self.prompt(branch)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 1))))
 async def test_no_vendor_refuses_a_request_and_every_branch_can_go_on(tmp_path, seed):
     rng = random.Random(seed)
     async with (

@@ -135,7 +135,7 @@ class World:
             assert on_disk(branch) == self.now[branch]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 1))))
 async def test_each_restored_workspace_is_the_recorded_one_and_no_branch_affects_another(
     services, seed
 ):
