@@ -1,6 +1,3 @@
-import os
-from zlib import crc32
-
 import pytest
 
 from tests.scenarios.installed import Installed
@@ -11,20 +8,6 @@ from tests.standins.model import ModelStandin
 from tests.standins.slack import SlackStandin
 
 _SERVICES = {"slack": SlackStandin, "discord": DiscordStandin}
-
-
-def pytest_collection_modifyitems(config, items):
-    """Unless FORKBOT_BOTH is set, a scenario for either platform gets one of them, by its name."""
-    pairs = {}
-    for item in items:
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        if "team" in params and not item.get_closest_marker("on_both"):
-            name = item.nodeid.replace(params["team"], "")
-            pairs.setdefault(name, []).append(item)
-    if not os.environ.get("FORKBOT_BOTH"):
-        spared = [pair[crc32(name.encode()) % 2] for name, pair in pairs.items() if len(pair) == 2]
-        config.hook.pytest_deselected(items=spared)
-        items[:] = [item for item in items if item not in spared]
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Caps on a run and on a day. Here each reply costs one dollar."""
 
+import pytest
+
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
 
@@ -35,6 +37,7 @@ async def test_a_run_stops_at_ten_dollars_or_its_turns_and_continue_acts_once(te
 
 
 @one_platform
+@pytest.mark.thorough
 async def test_races_summaries_and_titles_count_towards_the_day_across_restarts(team):
     chat, model = team.chat, team.model
     await team.start(repos=capped("person_daily_dollars = 5\ndaily_dollars = 7"))

@@ -6,13 +6,12 @@ import re
 import pytest
 
 from tests.pictures import opened, screenshot
-from tests.scenarios.team import SHOP_TABLE, on_both, one_platform
+from tests.scenarios.team import SHOP_TABLE, one_platform
 from tests.standins.model import Call, Say
 
 on_discord = pytest.mark.parametrize("team", ["discord"], indirect=True)
 
 
-@on_both
 async def test_bad_attachments_are_named_and_the_rest_reaches_the_model_and_forks(team):
     chat, model = team.chat, team.model
     await team.start(repos=f"{SHOP_TABLE}[limits]\nattachment_mb = 0.1")
@@ -138,7 +137,6 @@ async def test_sh_starts_a_thread_makes_answers_and_asks_no_model(team):
     assert "echo one" in told and "echo two" not in told
 
 
-@on_both
 async def test_search_stays_in_its_channel_and_out_of_private_threads(team):
     chat, elsewhere = team.chat, team.chat.add_channel()
     await team.start()

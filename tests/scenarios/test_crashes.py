@@ -3,7 +3,9 @@
 import asyncio
 import re
 
-from tests.scenarios.team import bash, on_both, one_platform
+import pytest
+
+from tests.scenarios.team import bash, one_platform
 from tests.standins.chat import BOT
 from tests.standins.discord import DiscordStandin
 from tests.standins.model import Call, Say
@@ -39,6 +41,7 @@ async def test_an_interrupted_run_goes_on_in_its_post_and_no_call_runs_twice(tea
 
 
 @one_platform
+@pytest.mark.thorough
 async def test_a_run_that_keeps_taking_the_bot_down_is_stopped_and_reported(team):
     await team.start()
     team.model.respond = lambda request: Say("Here goes ", asyncio.Event())
@@ -110,7 +113,6 @@ async def test_a_shell_command_a_race_and_a_push_each_end_after_a_crash(team):
     assert "ran\n```" in (await team.result(shell, "!sh cat count")).text.replace("```\n", "", 1)
 
 
-@on_both
 async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
     chat, model = team.chat, team.model
     await team.start()
@@ -137,7 +139,6 @@ async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
     assert len(model.requests) == 3
 
 
-@on_both
 async def test_a_lost_reply_doubles_nothing_and_a_deleted_thread_stops_only_itself(team):
     chat, model = team.chat, team.model
     await team.start()

@@ -3,6 +3,8 @@
 import json
 import zipfile
 
+import pytest
+
 from tests.bot.workspace.prepared import RUN_ID, barrier
 from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
@@ -86,6 +88,7 @@ async def test_allow_runs_a_branchs_setup_again_before_the_next_tool_call(team):
 
 
 @one_platform
+@pytest.mark.thorough
 async def test_a_fork_has_the_virtual_environment_as_it_was_at_its_answer(team):
     for version in ("1.0", "2.0"):
         build_wheel(team.repo / "wheels", version)

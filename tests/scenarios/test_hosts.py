@@ -1,5 +1,7 @@
 """The question about hosts. No test here lets a connection to an allowed host be tried."""
 
+import pytest
+
 from tests.scenarios.team import bash, one_platform
 from tests.standins.model import Say
 
@@ -40,6 +42,7 @@ async def test_a_denied_host_is_not_asked_about_again(team):
     assert "denied `a.invalid`" in team.model.requests[-1].prompts[-1]
 
 
+@pytest.mark.thorough
 async def test_a_racer_waits_for_its_host_and_goes_on_while_the_parent_is_left_alone(team):
     await team.start()
     thread = await team.answered("hello")

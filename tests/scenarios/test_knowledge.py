@@ -1,3 +1,5 @@
+import pytest
+
 from tests.bot.branches.project import put, skill_file
 from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE, bash
@@ -10,6 +12,7 @@ SKILLS = {
 }
 
 
+@pytest.mark.thorough
 async def test_a_skill_starts_a_thread_and_a_reload_brings_another(team):
     chat, model, house = team.chat, team.model, team.bot.folder / "house"
     put(team.repo, SKILLS)

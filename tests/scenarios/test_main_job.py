@@ -74,7 +74,6 @@ class Site(unittest.TestCase):
     assert git(site, "log", "--format=%s") == "Start"
 
 
-@on_both
 async def test_a_long_code_block_arrives_whole_once_and_in_order(team):
     lines = [
         f"row_{number:03} = table[{number}] if a < b and c & d else None" for number in range(300)

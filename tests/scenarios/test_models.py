@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Fail, Say
 
@@ -9,6 +11,7 @@ PRICED = '[models."test/test-model"]\nwindow = 50000\ninput_price = 1000\noutput
 
 
 @one_platform
+@pytest.mark.thorough
 async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
     await team.start(repos=SHOP_TABLE + PRICED + team.model.settings("google", "other"))
     gate = asyncio.Event()
@@ -51,6 +54,7 @@ async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
 
 
 @one_platform
+@pytest.mark.thorough
 async def test_a_bad_choice_is_explained_and_the_thread_stays_usable(team):
     await team.start()
     alice, thread = team.chat.alice, await team.answered("hello")
@@ -81,6 +85,7 @@ async def test_a_bad_choice_is_explained_and_the_thread_stays_usable(team):
     assert "again" in team.model.requests[-1].prompts[-1]
 
 
+@pytest.mark.thorough
 async def test_compaction_by_command_and_after_an_overflow(team):
     await team.start()
     team.model.script(Say("A first answer. " * 100), Say("A second answer."))
