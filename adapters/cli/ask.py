@@ -7,8 +7,9 @@ from pathlib import Path
 
 import anyio
 
+from adapters.cli.commands.working import Output
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.outputs import Console, Output, renderer_for
+from adapters.cli.outputs import Console, renderer_for
 from adapters.cli.settings import Setup, located
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of
 from bot.branches import files

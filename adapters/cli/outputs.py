@@ -3,20 +3,14 @@
 import os
 import signal
 import sys
-from enum import StrEnum
 from functools import partial
 from typing import TextIO
 
+from adapters.cli.commands.working import Output
 from bot.branches.audience import Nobody
 from bot.render.phrases import inert
 from bot.render.renderer import Renderer
 from bot.render.streams import JsonRenderer, TextRenderer, TranscriptRenderer
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    TRANSCRIPT = "transcript"
 
 
 def renderer_for(output: Output) -> Renderer:

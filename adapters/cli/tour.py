@@ -8,8 +8,9 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from adapters.cli.ask import answer
-from adapters.cli.main import carry_out
-from adapters.cli.outputs import Output, renderer_for
+from adapters.cli.commands.working import Output
+from adapters.cli.outputs import renderer_for
+from adapters.cli.running import carry_out
 from adapters.cli.serve import serve
 from adapters.cli.settings import Setup
 from adapters.cli.wiring import CHAT_TOKENS, open_services

@@ -1,0 +1,31 @@
+"""Runs a command's job with the settings, and turns its result into an exit status."""
+
+import gc
+import io
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bot.problem import Problem
+
+if TYPE_CHECKING:
+    from adapters.cli.settings import Setup
+
+
+def carry_out(config: Path | None, job: Callable[["Setup"], Awaitable[bool]]) -> None:
+    """Exit with status 1 if the job fails. A `Problem` is printed without a traceback."""
+    import anyio  # here, like the settings, so that `--help` waits for neither
+
+    from adapters.cli.settings import load
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    gc.freeze()
+    gc.enable()
+    succeeded = False
+    try:
+        succeeded = anyio.run(job, load(config))
+    except* Problem as problems:
+        print(problems.exceptions[0], file=sys.stderr)
+    sys.exit(0 if succeeded else 1)
