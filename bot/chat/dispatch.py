@@ -6,7 +6,7 @@ from typing import Any
 
 from bot.branches.branch import Branch
 from bot.chat import jobs, publishing, racing, retelling
-from bot.chat.commands import code, knowledge, model
+from bot.chat.commands import code, export, knowledge, model
 from bot.chat.desk import Desk
 from bot.chat.duties import GIVEN_UP, Duty
 from bot.chat.opening import open_thread
@@ -57,10 +57,14 @@ class Dispatch:
                 self._do(duty, partial(thread.hold_race, thread.race))
             case jobs.Pushing():
                 self._do(duty, publishing.Publication(desk, thread, duty).carry_out)
-            case jobs.Diffing() | jobs.Compacting() | jobs.Reloading() if not duty.try_again():
+            case jobs.Diffing() | jobs.Exporting() | jobs.Compacting() | jobs.Reloading() if (
+                not duty.try_again()
+            ):
                 self._do(duty, _give_up)
             case jobs.Diffing():
                 self._do(duty, partial(code.post_diff, desk, thread, duty))
+            case jobs.Exporting():
+                self._do(duty, partial(export.post_export, desk, thread, duty))
             case jobs.Compacting():
                 self._do(duty, model.compaction(desk, thread, duty))
             case jobs.Reloading():

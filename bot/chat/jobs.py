@@ -7,6 +7,7 @@ from pydantic import Field
 from bot.agent.messages import Frozen
 from bot.branches.records import Accepted
 from bot.chat.incoming import Person, Place
+from bot.render.export.formats import Format
 from bot.render.page import Page
 from bot.sessions.entries import Record
 
@@ -88,6 +89,11 @@ class Diffing(Frozen):
     trees: tuple[str | None, str | None]
 
 
+class Exporting(Frozen):
+    type: Literal["exporting"] = "exporting"
+    format: Format
+
+
 class Compacting(Frozen):
     type: Literal["compacting"] = "compacting"
     focus: str
@@ -107,6 +113,7 @@ Job = (
     | Racing
     | Pushing
     | Diffing
+    | Exporting
     | Compacting
     | Reloading
 )

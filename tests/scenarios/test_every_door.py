@@ -40,6 +40,7 @@ MESSAGES = {
     "!unmute": ALL,
     "!name": ALL,
     "!search": ALL,
+    "!export pdf": ALL,
     "!aside psst": ALL,
     "!help": ALL,
 }

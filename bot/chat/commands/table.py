@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import about, code, knowledge, model, pull, race, run, search, tree
+from bot.chat.commands import about, code, export, knowledge, model, pull, race, run, search, tree
 from bot.chat.request import Request
 
 
@@ -57,6 +57,7 @@ COMMANDS = (
     Command("unmute", "", "Need no mention from those who have addressed me.", run.unmute),
     Command("name", "TITLE", "Give this thread a title.", about.name),
     Command("search", "WORDS", "Find my threads in this channel.", search.search),
+    Command("export", "[FORMAT]", "Get this thread: html, markdown, patch or tau.", export.export),
     Command("aside", "TEXT", "Say something here without starting a run.", run.aside),
     Command("help", "[all]", "Show the commands.", _help),
 )

@@ -1,0 +1,24 @@
+"""What answers changed. It reads the snapshots, and needs neither a workspace nor a checkpoint."""
+
+from bot.branches import files
+from bot.branches.branch import Branch
+from bot.branches.points import changes_at
+from bot.problem import Problem
+from bot.workspace.changes import Changes, Diff
+
+
+async def diff_between(branch: Branch, old: str | None, new: str | None) -> Diff:
+    """Each is the entry of an answer, or None for the start."""
+    assert branch.base, "only a branch that has run has answers"
+    folders = files.open_workspace(branch, branch.base, branch.name, ()).folders
+    trees = snapshot_at(branch, old), snapshot_at(branch, new)
+    return await Changes(folders).diff(*trees, branch.services.secrets.values)
+
+
+def snapshot_at(branch: Branch, answer: str | None) -> str | None:
+    if answer is None:
+        return None
+    if changed := changes_at(branch, answer):
+        return changed.tree
+    number = branch.all_answers[answer].number
+    raise Problem(f"The changes at answer {number} have not been recorded.")
