@@ -35,6 +35,10 @@ class Console(Nobody):
             self._told.add(text)
             _write(sys.stderr, f"{inert(text)}\n")
 
+    def show_cloning(self, progress: str | None) -> None:
+        if progress:
+            self.tell(f"Cloning the repository: {progress}")
+
     def show_setup(self, output: str | None) -> None:
         self.tell("Setting up the repository…" if output is not None else "The setup has ended.")
 

@@ -10,6 +10,9 @@ class Audience(Protocol):
     def tell(self, text: str) -> None:
         """Something that they must learn, in plain text."""
 
+    def show_cloning(self, progress: str | None) -> None:
+        """How far the repository's first fetch is, or None once it is over."""
+
     def show_setup(self, output: str | None) -> None:
         """The latest lines of the repository's setup, or None once it is over."""
 
@@ -28,6 +31,9 @@ class Audience(Protocol):
 
 class Nobody:
     def tell(self, text: str) -> None:
+        pass
+
+    def show_cloning(self, progress: str | None) -> None:
         pass
 
     def show_setup(self, output: str | None) -> None:

@@ -24,7 +24,7 @@ async def lay_base(branch: Branch) -> Base:
         raise Problem("This session's repository is not in the settings. Start a new session.")
 
     url, workspaces, mask = public_url(repo.url), services.workspaces, services.secrets.mask
-    start = await workspaces.fetch(repo.url, target.ref)
+    start = await workspaces.fetch(repo.url, target.ref, branch.audience.show_cloning)
     known = await knowledge.at_commit(services, url, start.commit)
     system = system_prompt(
         repo=target.repo,

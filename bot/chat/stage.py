@@ -17,7 +17,7 @@ from bot.chat.live import LivePosts, Subject
 from bot.chat.posting import Posting
 from bot.chat.records import Proposed
 from bot.problem import Problem
-from bot.render.view import Note, SettingUp, Summarising, Waiting
+from bot.render.view import Cloning, Note, SettingUp, Summarising, Waiting
 from bot.workspace.errands import Propose, Send
 
 _MOST_FILES = 10  # in one run
@@ -48,6 +48,10 @@ class Stage:
             self._delivery.render(Note(text))
         elif self.watcher:
             self._desk.tell(self._branch, self.watcher, text)
+
+    def show_cloning(self, progress: str | None) -> None:
+        if self._delivery:
+            self._delivery.render(Cloning(progress))
 
     def show_setup(self, output: str | None) -> None:
         if self._delivery:

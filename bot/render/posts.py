@@ -119,6 +119,8 @@ def _progress(view: View, now: float) -> Iterator[Block]:
         yield Paragraph(tuple(span for line in lines for span in (Span("\n"), *line))[1:])
     if recent and recent[-1].ok is None:
         yield tail(recent[-1].output)
+    if view.cloning:
+        yield from parse_plain(f"⏳ Cloning the repository: {view.cloning}")
     if view.setup is not None:
         yield from parse_plain("⏳ Setting up the repository…")
         yield tail(view.setup)

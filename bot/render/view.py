@@ -29,6 +29,12 @@ class Answered:
 
 
 @dataclass(frozen=True)
+class Cloning:
+    progress: str | None
+    """How far the repository's first fetch is. None once it is over."""
+
+
+@dataclass(frozen=True)
 class SettingUp:
     output: str | None
     """The latest lines of the repository's setup. None once it is over."""
@@ -52,7 +58,7 @@ class Note:
     text: str
 
 
-Notice = Answered | SettingUp | Waiting | Summarising | Note
+Notice = Answered | Cloning | SettingUp | Waiting | Summarising | Note
 """What the agent does not know, and so cannot be an event."""
 
 
@@ -78,6 +84,7 @@ class View:
     spoken_to: bool = False
     """Someone has steered, so the model's next words may be its only reply to them."""
     thinking: bool = False
+    cloning: str | None = None
     setup: str | None = None
     place: int | None = None
     summarising: bool = False
@@ -126,6 +133,8 @@ class View:
                 self.error = self.error or item.message
             case Answered():
                 self.answer = item
+            case Cloning():
+                self.cloning = item.progress
             case SettingUp():
                 self.setup = item.output
             case Waiting():

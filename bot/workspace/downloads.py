@@ -1,8 +1,8 @@
 """Brings what a repository has into its mirror, and knows when that was last done."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from bot.problem import Problem
@@ -28,6 +28,9 @@ _CONFIG = """\
     unpackLimit = 1
 """
 
+ShowCloning = Callable[[str | None], None]
+"""Hears how far a mirror's first fetch is, if that is slow, and then None."""
+
 
 async def create(repository: Path) -> None:
     """A bare repository that never drops an object."""
@@ -45,6 +48,25 @@ class Downloads:
         self.extras_lock = mirror.with_suffix(".extras.lock")
         """For submodules, so that a slow one holds up no other session's first answer."""
         self._last_fetch = mirror / "last-fetch"
+        self._watchers: list[Callable[[str], None]] = []
+
+    @contextmanager
+    def watched(self, show: ShowCloning) -> Iterator[None]:
+        """Whoever waits for the first fetch sees its progress, whichever of them began it."""
+        shown: str | None = None
+
+        def watch(progress: str | None) -> None:
+            nonlocal shown
+            if progress != shown:
+                shown = progress
+                show(progress)
+
+        self._watchers.append(watch)
+        try:
+            yield
+        finally:
+            self._watchers.remove(watch)
+            watch(None)
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -90,7 +112,7 @@ class Downloads:
     async def branches(self) -> None:
         """And the tags."""
         url = self._remote.url
-        listing = await self._remote.read(self._mirror, "ls-remote", "--symref", "--", url)
+        listing = await self._ask("ls-remote", "--symref", "--", url)
         head = refs.default_ref(listing.decode(errors="replace"))
         if head is None:
             raise Problem(f"{url} has no branch yet. Push a first commit, then ask again.")
@@ -128,9 +150,17 @@ class Downloads:
             await create(self._mirror)
 
     async def _download(self, *refspecs: str) -> None:
-        options = ["--quiet", "--prune", "--no-tags", "--update-shallow", "--no-write-fetch-head"]
-        command = ["fetch", *options, "--", self._remote.url, *refspecs]
-        await self._remote.read(self._mirror, *command, timeout=FETCH_SECONDS)
+        voice = "--quiet" if self._last_fetch.exists() else "--progress"
+        options = [voice, "--prune", "--no-tags", "--update-shallow", "--no-write-fetch-head"]
+        await self._ask("fetch", *options, "--", self._remote.url, *refspecs, timeout=FETCH_SECONDS)
+
+    async def _ask(self, *arguments: str, timeout: float = 60) -> bytes:
+        report = None if self._last_fetch.exists() else self._report
+        return await self._remote.read(self._mirror, *arguments, timeout=timeout, report=report)
+
+    def _report(self, progress: str) -> None:
+        for watch in self._watchers:
+            watch(progress)
 
 
 def _touched_since(stamp: Path, moment: float) -> bool:

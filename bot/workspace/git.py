@@ -4,15 +4,17 @@ import os
 import re
 import resource
 import signal
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
 import anyio
+from anyio.abc import Process
 
 from bot.problem import Problem
+from bot.workspace.progress import how_far, without_progress
 from bot.workspace.remedies import locate
 from bot.workspace.tether import Tether, latched
 
@@ -46,6 +48,9 @@ _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _HARMLESS = {"cat-file", "ls-tree", "for-each-ref"}
 """They only read, and soon end by themselves, so they are spared the latch's 2 ms."""
 _MOST_SAID = 64 << 10
+_REPORT_SECONDS = 2
+
+Report = Callable[[str], None]
 
 
 class GitFailed(Problem):
@@ -69,10 +74,12 @@ async def git(
     codes: Container[int] = (0,),
     max_bytes: int = -1,
     limits: Mapping[int, int] = {},
+    report: Report | None = None,
 ) -> bytes:
     """An anonymous git has none of the operator's credentials and settings, and no ssh.
 
     `codes` are the exit codes that count as success, and `limits` are resource limits.
+    `report` hears now and then how far a fetch is, and never of a quick one.
     """
     inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
     if anonymous:
@@ -101,7 +108,7 @@ async def git(
                 stack.callback(Tether(process.pid).release)
                 latch.open()
                 with anyio.fail_after(timeout):
-                    await process.wait()
+                    await (_wait_reporting(process, errors, report) if report else process.wait())
             except TimeoutError:
                 raise GitFailed(f"no result after {timeout:g} seconds") from None
             finally:
@@ -109,13 +116,23 @@ async def git(
                     with suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL)
         if process.returncode not in codes:
-            raise GitFailed(_end_of(errors) or "git was stopped")
+            said = without_progress(_end_of(errors)) if report else _end_of(errors)
+            raise GitFailed(said or "git was stopped")
         output.seek(0)
         return output.read(max_bytes)
 
 
+async def _wait_reporting(process: Process, errors: IO[bytes], report: Report) -> None:
+    while True:
+        with anyio.move_on_after(_REPORT_SECONDS):
+            await process.wait()
+            return
+        report(how_far(_end_of(errors)))
+
+
 def _end_of(errors: IO[bytes]) -> str:
     """In whole lines, because half a password could not be masked."""
-    skipped = errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MOST_SAID))
-    said = errors.read().decode(errors="replace")
-    return said.partition("\n")[2] if skipped else said
+    skipped = max(0, os.fstat(errors.fileno()).st_size - _MOST_SAID)
+    # A seek would move git's place in the file too.
+    said = os.pread(errors.fileno(), _MOST_SAID, skipped).decode(errors="replace")
+    return "".join(said.splitlines(keepends=True)[1:]) if skipped else said

@@ -14,7 +14,7 @@ import anyio
 
 from bot.problem import Problem
 from bot.workspace import refs
-from bot.workspace.downloads import Downloads
+from bot.workspace.downloads import Downloads, ShowCloning
 from bot.workspace.extras import Extras
 from bot.workspace.git import GitFailed, git
 from bot.workspace.locks import file_lock
@@ -75,10 +75,12 @@ class Mirror:
         path = self._path / "shallow"
         return path.read_bytes() if path.exists() else b""
 
-    async def fetch(self, ref: str | None) -> Start:
+    async def fetch(self, ref: str | None, show: ShowCloning = lambda progress: None) -> Start:
+        with self._downloads.watched(show):
+            return await (self._pin(ref) if ref else self._pin_default())
+
+    async def _pin_default(self) -> Start:
         """Threads that start on the default branch within a minute share one answer."""
-        if ref:
-            return await self._pin(ref)
         async with self._starting:
             stamp = self._downloads.fresh_stamp()
             if not (stamp and self._default and self._default[0] == stamp):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bot.problem import Problem
-from bot.workspace.git import GitFailed, git
+from bot.workspace.git import GitFailed, Report, git
 from bot.workspace.logins import Login, server_of
 from bot.workspace.urls import credentials_in, is_local, public_url, without_credentials
 
@@ -43,9 +43,11 @@ class Remote:
         listed = [login for login in logins if server and server_of(login.server) == server]
         self._logins = own if password else [*own, *listed[:1]]
 
-    async def read(self, repository: Path, *arguments: str, timeout: float = 60) -> bytes:
+    async def read(
+        self, repository: Path, *arguments: str, timeout: float = 60, report: Report | None = None
+    ) -> bytes:
         """Run a git command that names `url`. The user's own credentials are the last resort."""
-        return await self._try([*self._logins, None], repository, arguments, timeout)
+        return await self._try([*self._logins, None], repository, arguments, timeout, report)
 
     async def write(self, repository: Path, *arguments: str, timeout: float) -> bytes:
         """A push never goes out in the user's name because the bot's token was refused."""
@@ -59,11 +61,13 @@ class Remote:
         repository: Path,
         arguments: Sequence[str],
         timeout: float,
+        report: Report | None = None,
     ) -> bytes:
         failures: list[GitFailed] = []
         for login in logins:
+            env = self._env(login)
             try:
-                return await git(repository, *arguments, timeout=timeout, env=self._env(login))
+                return await git(repository, *arguments, timeout=timeout, env=env, report=report)
             except GitFailed as failure:
                 said = self._masked(failure.said)
             if not _REFUSAL.search(said):

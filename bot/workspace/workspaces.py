@@ -10,6 +10,7 @@ from bot.problem import Problem
 from bot.workspace import bubblewrap
 from bot.workspace.beginning import Beginning
 from bot.workspace.channel import Channel, Refused
+from bot.workspace.downloads import ShowCloning
 from bot.workspace.environments import Environment
 from bot.workspace.folders import Folders
 from bot.workspace.gate.rules import Resolve, look_up
@@ -75,12 +76,14 @@ class Workspaces:
                 "so install both with the system's package manager."
             )
 
-    async def fetch(self, url: str, ref: str | None) -> Start:
+    async def fetch(
+        self, url: str, ref: str | None, show: ShowCloning = lambda progress: None
+    ) -> Start:
         """Update the mirror and pin a branch, a tag, a commit or `refs/pull/N/head`.
 
         None is the default branch.
         """
-        return await self._mirror(url).fetch(ref)
+        return await self._mirror(url).fetch(ref, show)
 
     async def refresh(self, url: str, pull: int | None = None) -> None:
         """Update the mirror now, with the head of a pull request if one is named."""
