@@ -1,17 +1,21 @@
 """Finds and reads forkbot.toml, and the `.env` beside it."""
 
-import io
+# pathlib raises for `~typo`, and in a folder that is closed to this user, as after `sudo -u`.
+# ruff: noqa: PTH110, PTH111, PTH112
+
 import os
-import tomllib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
-from dotenv import dotenv_values
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from adapters.cli.logs import LogSettings
+from adapters.cli.saved_env import read_variables
+from adapters.cli.saved_text import misnamed
+from adapters.cli.saved_toml import Keys, Mistake, mending, read_table
 from adapters.discord.settings import DiscordSettings
 from adapters.slack.settings import SlackSettings
 from bot.branches.limits import Limits
@@ -79,13 +83,15 @@ class Setup:
 
 def load(given: Path | None = None) -> Setup:
     file = _find(given)
-    settings = _parse(file) if file.exists() else Settings()
+    settings = read_table(file, Settings) if os.path.exists(file) else Settings()
     folder = file.parent
+    if mistakes := list(_foreign_paths(settings, folder)):
+        raise mending(file, mistakes)
     data_dir = platformdirs.user_data_path("forkbot")
     if settings.data_dir:
         data_dir = _resolved(settings.data_dir, folder)
     repos = {name: _with_paths(repo, folder) for name, repo in settings.repos.items()}
-    variables = _variables(folder / ".env")
+    variables = read_variables(folder / ".env")
     for name, repo in repos.items():
         if unset := [each for each in (*repo.env, *repo.setup_env) if each not in variables]:
             raise Problem(
@@ -102,7 +108,9 @@ def located(url: str, folder: Path) -> str:
 
 def _with_paths(repo: RepoSettings, folder: Path) -> RepoSettings:
     push_url = located(repo.push_url, folder) if repo.push_url else None
-    return repo.model_copy(update={"url": located(repo.url, folder), "push_url": push_url})
+    submodules = tuple(map(os.path.expanduser, repo.submodules))
+    paths = {"url": located(repo.url, folder), "push_url": push_url, "submodules": submodules}
+    return repo.model_copy(update=paths)
 
 
 def _resolved(path: str, folder: Path) -> Path:
@@ -110,45 +118,53 @@ def _resolved(path: str, folder: Path) -> Path:
 
 
 def _placed(path: str, folder: Path) -> Path:
-    return folder / os.path.expanduser(path)  # noqa: PTH111 - Path's raises for ~typo
+    return folder / os.path.expanduser(path)
 
 
 def _find(given: Path | None) -> Path:
     if named := given or os.environ.get("FORKBOT_CONFIG"):
-        file = Path(named).expanduser().absolute()
-        if not file.is_file():
-            raise Problem(f"There is no settings file at {file}.")
+        file = _placed(str(named), Path()).absolute()
+        if os.path.isdir(file):
+            raise Problem(f"{file} is a folder. Name the file, such as {file / FILE_NAME}.")
+        if not os.path.exists(file):
+            raise Problem(misnamed(file) or f"There is no settings file at {file}{_closed(file)}.")
         return file
     usual = (Path.cwd() / FILE_NAME, platformdirs.user_config_path("forkbot") / FILE_NAME)
-    return next((file for file in usual if file.exists()), usual[0])
+    for file in usual:
+        if os.path.exists(file):
+            return file
+        if remedy := misnamed(file):
+            raise Problem(remedy)
+    return usual[0]
 
 
-def _parse(file: Path) -> Settings:
-    try:
-        return Settings.model_validate(tomllib.loads(_text(file)))
-    except tomllib.TOMLDecodeError as error:
-        raise Problem(f"{file} is not valid TOML: {error}.") from None
-    except ValidationError as error:
-        faults = (
-            f"\n  {'.'.join(map(str, fault['loc'])) or 'top level'}: "
-            + fault["msg"].removeprefix("Value error, ").replace("a valid tuple", "a [list]")
-            for fault in error.errors()
-        )
-        raise Problem(f"{file} needs mending:{''.join(faults)}") from None
+def _closed(file: Path) -> str:
+    is_closed = os.access(file.parent, os.F_OK) and not os.access(file.parent, os.X_OK)
+    return f", or forkbot's user (id {os.geteuid()}) may not open its folder" if is_closed else ""
 
 
-def _variables(env_file: Path) -> dict[str, str]:
-    """`.env` never enters the process's environment, so no program that it starts inherits it."""
-    text = _text(env_file) if env_file.is_file() else ""
-    saved = dotenv_values(stream=io.StringIO(text), interpolate=False)
-    both = (*saved.items(), *os.environ.items())
-    return {name: value.strip() for name, value in both if value and value.strip()}
+def _foreign_paths(settings: Settings, folder: Path) -> Iterator[Mistake]:
+    """Those that are written for Windows or for a shell, and would name something else here."""
+    for keys, path in _paths(settings):
+        if os.path.lexists(_placed(path, folder)):
+            continue
+        if re.match(r"[A-Z]:/|[A-Za-z]:[\\\0-\x1f]", path):
+            yield Mistake(keys, "is a Windows path. In WSL, write C:\\code as /mnt/c/code")
+        elif re.search(r"[\\\0-\x1f]", path):
+            yield Mistake(keys, "has a backslash. Write / between folders")
+        elif re.match(r"\$[{A-Z]|%\w+%", path):
+            yield Mistake(keys, "starts with a variable, which is not expanded. Use ~ for home")
+        elif os.path.expanduser(path).startswith("~"):
+            yield Mistake(keys, "starts with no user's home folder. Write ~/ for forkbot's")
 
 
-def _text(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise Problem(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
-    except OSError as error:
-        raise Problem(f"{file} cannot be read: {error.strerror}.") from None
+def _paths(settings: Settings) -> Iterator[tuple[Keys, str]]:
+    paths: list[tuple[Keys, str | None]] = [
+        (("data_dir",), settings.data_dir),
+        (("knowledge", "instructions"), settings.knowledge.instructions),
+        (("knowledge", "skills"), settings.knowledge.skills),
+        *((("sandbox", "toolchains"), str(path)) for path in settings.sandbox.toolchains),
+    ]
+    for name, repo in settings.repos.items():
+        paths += [(("repos", name, "url"), repo.url), (("repos", name, "push_url"), repo.push_url)]
+    return ((keys, path) for keys, path in paths if path)

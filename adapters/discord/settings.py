@@ -4,7 +4,7 @@ from pydantic import field_validator
 
 from bot.chat.access import Access
 from bot.problem import Problem
-from bot.settings import Table
+from bot.settings import Table, quoted
 
 _FINDING_IDS = (
     "To copy an id, turn on Developer Mode in Discord's settings and right-click the role or user."
@@ -24,8 +24,10 @@ class DiscordSettings(Table):
     @classmethod
     def _refuse_names(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
         for each in ids:
-            if not each.isdecimal():
-                raise ValueError(f"`{each}` is not an id, which has only digits. {_FINDING_IDS}")
+            if not (each.isascii() and each.isdecimal()):
+                raise ValueError(
+                    f"{quoted(each)} is not an id, which has only digits. {_FINDING_IDS}"
+                )
         return ids
 
     def access(self) -> Access:

@@ -1,9 +1,11 @@
 """The `[slack]` table. It loads without the Slack SDK."""
 
+import re
+
 from pydantic import field_validator
 
 from bot.chat.access import Access
-from bot.settings import Table
+from bot.settings import Table, quoted
 
 
 class SlackSettings(Table):
@@ -12,6 +14,17 @@ class SlackSettings(Table):
     maintainers: tuple[str, ...] = ()
     """Member ids. If set, only these people may do what is kept for maintainers."""
     api_url: str = "https://slack.com/api/"
+
+    @field_validator("allow_users", "maintainers")
+    @classmethod
+    def _refuse_names(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
+        for each in ids:
+            if not re.fullmatch("[A-Z][A-Z0-9]+", each):
+                raise ValueError(
+                    f"{quoted(each)} is not a member id, such as U012AB3CD. "
+                    'Choose "Copy member ID" in the menu of the person\'s profile.'
+                )
+        return ids
 
     @field_validator("api_url")
     @classmethod

@@ -11,7 +11,7 @@ class Limits(Table):
     """How long a sandbox, and any server in it, outlives its last use."""
     idle_workspace_hours: float = Field(24, gt=0)
     """How long a branch's folders stay on disk. They come back from a checkpoint."""
-    checkpoint_mb: float = Field(2048, gt=0)
+    checkpoint_mb: float = Field(2048, gt=0, allow_inf_nan=False)
     """How much one checkpoint may add before ignored paths are left out."""
     racers: int = Field(4, ge=2, le=12)  # two buttons each, and a post has room for 25
     attachment_mb: float = Field(25, gt=0)
@@ -27,5 +27,5 @@ class Limits(Table):
     runs_at_once: int = Field(50, ge=1)
     idle_sandboxes: int = Field(100, ge=0)
     """How many may outlive their runs. Past that, those unused for longest stop first."""
-    backfill_hours: float = Field(24, ge=0)
+    backfill_hours: float = Field(24, ge=0, le=10_000_000)
     """How old a message may be that is fetched after an outage."""

@@ -1,9 +1,11 @@
 """The repositories that the operator has set up."""
 
+import re
+
 from pydantic import Field, field_validator
 
 from bot.problem import Problem
-from bot.settings import Table
+from bot.settings import Table, VariableName, quoted
 from bot.workspace.gate.hosts import HostPattern
 
 
@@ -21,14 +23,25 @@ class RepoSettings(Table):
     start: str | None = None
     """Brings up services, each time that a sandbox starts."""
     allow_hosts: tuple[str, ...] = ()
-    env: tuple[str, ...] = ()
+    env: tuple[VariableName, ...] = ()
     """The names of the operator's variables that every sandbox gets."""
-    setup_env: tuple[str, ...] = ()
+    setup_env: tuple[VariableName, ...] = ()
     """Likewise, for the default branch's setup alone."""
     submodules: tuple[str, ...] = ()
     """The addresses of private submodules, to be fetched with the credentials of forkbot's user."""
     push_url: str | None = None
     """A fork that takes the bot's branches in place of `url`."""
+
+    @field_validator("channels")
+    @classmethod
+    def _are_ids(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
+        for each in ids:
+            if not re.fullmatch("[A-Z0-9]+", each):
+                raise ValueError(
+                    f"{quoted(each)} is not a channel's id, such as C0123456789 or "
+                    "123456789012345678. The id is the last part of the channel's link."
+                )
+        return ids
 
     @field_validator("allow_hosts")
     @classmethod
@@ -37,5 +50,5 @@ class RepoSettings(Table):
             try:
                 HostPattern.parse(entry)
             except Problem as problem:
-                raise ValueError(str(problem)) from None
+                raise ValueError(str(problem).replace(f"`{entry}`", quoted(entry))) from None
         return entries

@@ -20,8 +20,12 @@ class GitHubSettings(Table):
     def _is_web_address(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        parts = urlsplit(url)
-        if parts.scheme not in ("https", "http") or not parts.hostname or parts.port == 0:
+        try:
+            parts = urlsplit(url)
+            is_usable = parts.scheme in ("https", "http") and parts.hostname and parts.port != 0
+        except ValueError:  # its text may quote a password
+            is_usable = False
+        if not is_usable:
             raise ValueError("must be a web address, such as https://github.example.com")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("must hold no login and no query; the token goes in GITHUB_TOKEN")

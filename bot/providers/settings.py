@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, HttpUrl
 
-from bot.settings import Table
+from bot.settings import Table, VariableName
 
 
 class ProviderSettings(Table):
@@ -15,7 +15,7 @@ class ProviderSettings(Table):
     )
     base_url: HttpUrl | None = None
     """Up to and including the version segment."""
-    api_key_env: str | None = None
+    api_key_env: VariableName | None = None
     """The variable that holds the key. A local server may need none."""
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from bot.settings import Table
+from bot.settings import Table, quoted
 from bot.workspace.capacity import disk_size, memory_size
 from bot.workspace.limits import MB, Limits
 
@@ -50,7 +50,7 @@ class SandboxSettings(Table):
     def _refuse_unusable_names(cls, env: dict[str, str]) -> dict[str, str]:
         for name in env:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                raise ValueError(f"`{name}` is no variable name; use letters, digits and `_`")
+                raise ValueError(f"{quoted(name)} is no variable name; use letters, digits and `_`")
             if remedy := _OWN_VARIABLES.get(name.upper()):
                 raise ValueError(f"the sandbox sets `{name}` itself; {remedy}")
         return env

@@ -45,7 +45,7 @@ async def test_an_old_thread_is_refused_once_its_repository_is_kept_to_another_c
     await team.start()
     thread = await team.answered("hello")
     await team.bot.shut_down()
-    await team.start(repos='[repos.shop]\nurl = "shop"\nchannels = ["elsewhere"]')
+    await team.start(repos='[repos.shop]\nurl = "shop"\nchannels = ["C0ELSEWHERE"]')
     await team.reply(thread, "more")
     await team.whisper(team.chat.alice, "`channels`")
     assert len(team.model.requests) == 1
