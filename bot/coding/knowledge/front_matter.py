@@ -36,7 +36,7 @@ def split(text: str) -> tuple[dict[str, str], str]:
         raise Problem(f"its front matter is not valid YAML{_whereabouts(error)}") from None
     if not isinstance(fields, dict):
         raise Problem("its front matter is not made of `key: value` lines")
-    texts = {key: one_line(value) for key, value in fields.items() if isinstance(value, str)}
+    texts = {k.lower(): one_line(value) for k, value in fields.items() if isinstance(value, str)}
     return texts, text[closing.end() :].strip()
 
 
@@ -63,7 +63,7 @@ def _is_bare_prose(key: str, value: str, entry: str) -> bool:
         alone = _load(entry)
     except yaml.YAMLError:
         return True
-    if key != "description" or not isinstance(alone, dict):
+    if key.lower() != "description" or not isinstance(alone, dict):
         return False
     # YAML would drop `!word` as a tag, `&word` as an anchor, and all from `#12` on as a comment.
     loses_words = value[0] not in _CLOSERS and re.search(r"^[!&]|\s#\S", value) is not None

@@ -3,15 +3,17 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 from bot.agent.messages import Frozen
-from bot.coding.knowledge.text import Fault, digest, text_of
+from bot.coding.knowledge.text import Fault, digest, garbled, text_of
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.workspace.shelves import Shelf
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
+# macOS and Windows take these for the same. Below the top, they are mostly pages about agents.
+_OTHER_CASES = ("agents.md", "Agents.md", "AGENTS.MD", "claude.md", "Claude.md", "CLAUDE.MD")
+_MISNAMED = ("AGENTS.md.txt", "CLAUDE.md.txt")
 MAX_CHARACTERS = 100_000
 _MOST_IMPORTS = 20
 _IMPORT = re.compile(r" {0,3}@([^\s~/\0][^\s\0]*)\s*")
@@ -35,32 +37,45 @@ async def read_instructions(
     shelf: Shelf, folder: str, mask: Mask, limit: int = MAX_CHARACTERS
 ) -> tuple[Instructions | None, list[Fault]]:
     paths = [posixpath.join(folder, name) for name in NAMES]
+    paths += [] if folder else [*_OTHER_CASES, *_MISNAMED]
     faults = []
     for path, found in zip(paths, await shelf(paths), strict=True):
+        if found and path in _MISNAMED:
+            faults.append(Fault(path=path, reason="take the `.txt` off its name"))
+            continue
         try:
             text = "" if found is None else text_of(found, mask)
         except Problem as problem:
             faults.append(Fault(path=mask(path), reason=str(problem)))
             continue
-        whole = _joined(path, await _with_imports(shelf, path, text, mask))
-        if whole.strip():
+        texts, import_faults = await _with_imports(shelf, path, text, mask)
+        faults += [*garbled(mask(path), found), *import_faults]
+        if (whole := _joined(path, texts)).strip():
             ending = f"{mask(path)} goes on. Read the rest with `read`."
             return Instructions.of(mask(path), whole, limit, ending), faults
     return None, faults
 
 
-async def _with_imports(shelf: Shelf, path: str, text: str, mask: Mask) -> dict[str, str]:
+async def _with_imports(
+    shelf: Shelf, path: str, text: str, mask: Mask
+) -> tuple[dict[str, str], list[Fault]]:
     texts, tried = {path: text}, {path}
+    faults: list[Fault] = []
     while True:
         named = (name for file in texts for _, name in _lines(file, texts[file]))
         wanted = [name for name in dict.fromkeys(named) if name and name not in tried]
         del wanted[_MOST_IMPORTS + 1 - len(tried) :]
         if not wanted:
-            return texts
+            return texts, faults
         tried.update(wanted)
         for name, found in zip(wanted, await shelf(wanted), strict=True):
-            with suppress(Problem):  # the line stays: it may be a person's handle
+            if not isinstance(found, bytes):
+                continue  # the line stays: it may be a person's handle
+            try:
                 texts[name] = text_of(found, mask)
+                faults += garbled(mask(name), found)
+            except Problem as problem:
+                faults.append(Fault(path=mask(name), reason=str(problem)))
 
 
 def _joined(path: str, texts: dict[str, str]) -> str:
@@ -78,5 +93,6 @@ def _lines(path: str, text: str) -> Iterator[tuple[str, str]]:
         fenced ^= bool(_FENCE.match(line))
         name = ""
         if not fenced and (match := _IMPORT.fullmatch(line)):
-            name = posixpath.normpath(posixpath.join(posixpath.dirname(path), match[1]))
+            written = match[1].replace("\\", "/")
+            name = posixpath.normpath(posixpath.join(posixpath.dirname(path), written))
         yield line, "" if name.partition("/")[0] in (".", "..") else name

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from bot.coding.knowledge.instructions import MAX_CHARACTERS, Instructions
 from bot.coding.knowledge.skills import find_skills
-from bot.coding.knowledge.text import Fault, text_of
+from bot.coding.knowledge.text import Fault, garbled, text_of
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.settings import Table
@@ -66,7 +66,8 @@ class Operator:
             return None, [Fault(path=_SETTING, reason=str(problem))]
         if not text.strip():
             return None, []
-        return Instructions.of(_SETTING, text, MAX_CHARACTERS, "The rest is cut."), []
+        instructions = Instructions.of(_SETTING, text, MAX_CHARACTERS, "The rest is cut.")
+        return instructions, garbled(_SETTING, found)
 
     async def skill_files(self) -> tuple[dict[str, Found], list[Fault]]:
         """Each SKILL.md, by its path in the sandbox."""

@@ -9,7 +9,7 @@ from bot.agent.messages import Frozen
 from bot.coding.knowledge.instructions import Instructions, read_instructions
 from bot.coding.knowledge.operator import Operator
 from bot.coding.knowledge.skills import FOLDERS, Skill, find_skills, parse_skill
-from bot.coding.knowledge.text import Fault
+from bot.coding.knowledge.text import Fault, garbled
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.workspace.sandbox import WORKSPACE
@@ -70,6 +70,7 @@ def _ranked(files: Mapping[str, Found], mask: Mask) -> tuple[list[Skill], list[F
         except Problem as problem:
             broken.append(Fault(path=shown, reason=str(problem)))
             continue
+        broken += garbled(shown, found)
         if skills.setdefault(skill.name.lower(), skill).digest != skill.digest:
             outranked.append(Fault(path=shown, reason=f"another `{skill.name}` comes first"))
     return [skills[name] for name in sorted(skills)], broken, outranked

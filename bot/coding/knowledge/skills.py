@@ -17,6 +17,7 @@ _MAX_BODY = 50_000
 _MAX_NAME = 64
 _MOST_FOLDERS = 1000
 _DEEPEST = 3
+_YES = ("true", "yes", "on")
 
 
 class Skill(Frozen):
@@ -55,6 +56,8 @@ async def find_skills(shelf: Shelf, roots: Sequence[str]) -> tuple[list[str], li
                     continue
                 if file:
                     faults.append(Fault(path=file, reason="a skill needs a folder of its own"))
+                elif misnamed := _skill_file(folder, found, "skill.md.txt"):
+                    faults.append(Fault(path=misnamed, reason="take the `.txt` off its name"))
                 deeper += _subfolders(folder, found) if depth < _DEEPEST else []
         if len(deeper) > room:
             reason = f"it and those after it are past the limit of {_MOST_FOLDERS:,} folders"
@@ -82,7 +85,7 @@ def parse_skill(path: str, found: Found, mask: Mask) -> Skill:
         name=_one_word(mask(fields.get("name", ""))) or _one_word(mask(folder)) or "skill",
         description=description[:MAX_DESCRIPTION],
         path=mask(path),
-        listed=fields.get("disable-model-invocation", "").lower() not in ("true", "yes", "on"),
+        listed=_one_word(fields.get("disable-model-invocation", "")).lower() not in _YES,
         digest=digest(text),
         body=body,
     )
@@ -92,9 +95,9 @@ def _one_word(name: str) -> str:
     return re.sub(r"[^\w.:+-]+", "-", name).strip("-")[:_MAX_NAME]
 
 
-def _skill_file(folder: str, listing: Listing) -> str | None:
+def _skill_file(folder: str, listing: Listing, wanted: str = "skill.md") -> str | None:
     names = (name.removesuffix("/") for name in listing.names)
-    return next((posixpath.join(folder, n) for n in names if n.lower() == "skill.md"), None)
+    return next((posixpath.join(folder, n) for n in names if n.lower() == wanted), None)
 
 
 def _subfolders(folder: str, listing: Listing) -> list[str]:

@@ -1,5 +1,6 @@
 """From what a shelf holds to text that may enter a history."""
 
+import codecs
 import hashlib
 import re
 
@@ -32,6 +33,18 @@ def text_of(found: Found, mask: Mask) -> str:
     if b"\0" in found:
         raise Problem("it is not UTF-8 text. Save it again as UTF-8")
     return mask(re.sub(r"\r\n?", "\n", found.decode("utf-8-sig", "replace")))
+
+
+def garbled(path: str, found: Found) -> list[Fault]:
+    """Names a file that `text_of` reads with some characters lost."""
+    try:
+        if isinstance(found, bytes):
+            codecs.utf_8_decode(found)  # allows a last character that the shelf has cut
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        reason = f"only its characters that are not UTF-8, first in line {line}. Save it as UTF-8"
+        return [Fault(path=path, reason=reason)]
+    return []
 
 
 def digest(text: str) -> str:

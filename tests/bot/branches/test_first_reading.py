@@ -25,6 +25,9 @@ __all__ = ["project"]
         ),
         ({"AGENTS.md": "@CLAUDE.md", "CLAUDE.md": "One.\n@AGENTS.md"}, "md\nOne.\n@AGENTS.md"),
         ({"AGENTS.md": "@ada\n@../x\n```\n@a\n```", "a": "No."}, "\n@ada\n@../x\n```\n@a\n```"),
+        ({"agents.md": "One."}, "agents.md\nOne."),
+        ({"agents.md": "No.", "CLAUDE.md": "@docs\\a.md\r\n", "docs/a.md": "One."}, "md\nOne."),
+        ({"AGENTS.md": "é" + "€" * 200_000}, "[AGENTS.md goes on. Read the rest with `read`.]"),
         ({"AGENTS.md": "rule\n" * 200_000}, "[AGENTS.md goes on. Read the rest with `read`.]"),
     ],
 )
@@ -94,6 +97,31 @@ async def test_what_is_broken_is_named_once_and_skipped(project):
     for name, cause in [("bad", "no `description`"), ("lost", "leads nowhere")]:
         with pytest.raises(Problem, match=cause):
             skills.named(knowledge.known(branch), name)
+
+
+async def test_what_an_editor_garbled_or_renamed_is_named(project):
+    branch = await project.start(
+        {
+            "AGENTS.md": "@wide.md\nDon’t guess.".encode("cp1252"),
+            "wide.md": "One.".encode("utf-16"),
+            ".agents/skills/a/SKILL.md.txt": skill_file("a"),
+            ".agents/skills/b/SKILL.md": skill_file("b", "Café.").encode("cp1252"),
+        }
+    )
+    lost = "only its characters that are not UTF-8, first in line"
+    assert branch.audience.heard[0].splitlines() == [
+        f"Skipped `AGENTS.md`: {lost} 2. Save it as UTF-8.",
+        "Skipped `wide.md`: it is not UTF-8 text. Save it again as UTF-8.",
+        "Skipped `.agents/skills/a/SKILL.md.txt`: take the `.txt` off its name.",
+        f"Skipped `.agents/skills/b/SKILL.md`: {lost} 3. Save it as UTF-8.",
+    ]
+    assert "- b (" in branch.base.system and branch.base.system.endswith("t guess.")
+
+
+async def test_instructions_that_notepad_renamed_are_named(project):
+    branch = await project.start({"AGENTS.md.txt": "Unread."})
+    assert branch.audience.heard == ["Skipped `AGENTS.md.txt`: take the `.txt` off its name."]
+    assert "Unread." not in branch.base.system
 
 
 async def test_many_skills_take_few_git_processes_and_have_a_limit(project, monkeypatch):

@@ -24,6 +24,7 @@ def with_header(*lines):
         "\n\n" + PLAIN.rstrip(),
         PLAIN.replace("---\nname", "--- \nname").replace("forms.\n---", "forms.  \n---\t"),
         PLAIN.replace(": ", ":\t"),
+        PLAIN.replace("name: pdf", "Name: “pdf”").replace("description", "Description"),
         PLAIN.replace(": ", ":\xa0"),
     ],
 )
