@@ -1,9 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CONSTRAINTS := deploy/constraints.txt
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 GITHUB_DESCRIPTION := .venv/octokit-openapi-24.0.0.json
 export FORKBOT_GITHUB_DESCRIPTION ?= $(abspath $(GITHUB_DESCRIPTION))
 
-.PHONY: run test lint bench bubblewrap github-description
+NEEDS_LINUX := adapters/cli/needs_linux.txt
+ifeq ($(OS),Windows_NT)
+$(info $(file <$(NEEDS_LINUX)))
+$(error Follow the steps in $(NEEDS_LINUX))
+else ifneq ($(shell uname),Linux)
+$(shell cat $(NEEDS_LINUX) >&2)
+$(error Follow the steps above)
+endif
+
+.PHONY: run test lint bench constraints bubblewrap github-description
 
 run: .venv/installed bubblewrap
 	@$(BIN)/python -m adapters.cli.tour
@@ -19,6 +30,15 @@ lint: .venv/installed-dev
 
 bench: .venv/installed bubblewrap
 	@$(BIN)/python -m bench $(ONLY)
+
+# Pins the newest versions that pyproject.toml allows, for every Python and processor at once.
+# With UPGRADE= it keeps the present pins, and adds only what is missing.
+UPGRADE ?= --upgrade
+constraints: | $(BIN)/pip
+	$(INSTALL) --upgrade --target .venv/uv uv
+	.venv/uv/bin/uv pip compile --quiet pyproject.toml --extra dev $(UPGRADE) --universal \
+		--python $(BIN)/python --python-version 3.11 --no-header --no-annotate \
+		--output-file $(CONSTRAINTS)
 
 bubblewrap:
 	@command -v bwrap >/dev/null || deploy/install-package bubblewrap
@@ -38,10 +58,10 @@ $(BIN)/pip:
 		"$$($(PYTHON) -c 'import sys; print("python3.%d-venv" % sys.version_info.minor)')"
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+.venv/installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(INSTALL) --constraint $(CONSTRAINTS) --editable .
 	@touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+.venv/installed-dev: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(INSTALL) --constraint $(CONSTRAINTS) --editable '.[dev]'
 	@touch $@ .venv/installed

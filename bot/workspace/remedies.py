@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,12 @@ import anyio
 from bot.problem import Problem
 
 _PACKAGES = {"bwrap": "bubblewrap", "git": "git"}
+# deploy/apparmor-bwrap on one line, since an installed forkbot has no deploy/.
+APPARMOR_PROFILE = "abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }"
 _OLDEST = {"bwrap": (0, 8), "git": (2, 38)}
+_REFUSAL = re.compile(
+    r"namespace|not (permitted|supported|implemented)|Permission denied|[ug]id map|/proc/sys/"
+)
 
 
 def locate(program: str) -> str:
@@ -19,8 +25,7 @@ def locate(program: str) -> str:
     package = _PACKAGES[program]
     raise Problem(
         f"forkbot needs {package}, and `{program}` is not on its PATH. Install it with the "
-        f"system's package manager, such as `sudo apt install {package}`. On macOS or Windows, "
-        "run forkbot in a Linux virtual machine."
+        f"system's package manager, such as `sudo apt install {package}`."
     )
 
 
@@ -36,32 +41,47 @@ async def require_recent(program: str) -> None:
 
 def remedy(complaint: str, root: Path = Path("/")) -> str:
     """What to do about bubblewrap's complaint, on the host whose files are under `root`."""
-
-    def setting(name: str) -> str:
-        with suppress(OSError):
-            return (root / "proc/sys" / name.replace(".", "/")).read_text().strip()
-        return ""
-
     if "Unknown option" in complaint:
         return "Install bubblewrap 0.8 or later."
-    if not re.search(r"namespace|not permitted|Permission denied|[ug]id map", complaint):
+    if not _REFUSAL.search(complaint):
         return "See docs/sandbox.md for what the sandbox needs."
+    steps = " ".join(_steps(root))
+    return steps or "Let forkbot's user create user namespaces: see docs/deploying.md."
 
-    steps = []
-    if (root / ".dockerenv").exists() or (root / "run/.containerenv").exists():
-        steps.append(
-            "Start the container with `--security-opt seccomp=unconfined --security-opt "
-            "apparmor=unconfined --security-opt systempaths=unconfined`."
+
+def _steps(root: Path) -> Iterator[str]:
+    in_container = (root / ".dockerenv").exists() or (root / "run/.containerenv").exists()
+    if in_container:
+        yield (
+            "Start the container as forkbot's deploy/compose.yaml does, with `--security-opt "
+            "seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
+            "systempaths=unconfined`."
         )
-    if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
-        steps.append(
-            "AppArmor restricts user namespaces on this host, as on Ubuntu 24.04. "
-            "Install the profile for bwrap that docs/sandbox.md gives."
+    run = "On the container's host, run" if in_container else "Run"
+    if _setting(root, "kernel.apparmor_restrict_unprivileged_userns") == "1":
+        yield (
+            "AppArmor restricts user namespaces here, as on Ubuntu 24.04. This exempts bubblewrap. "
+            f"{run} `echo '{APPARMOR_PROFILE}' | sudo tee /etc/apparmor.d/bwrap && "
+            "sudo apparmor_parser -r /etc/apparmor.d/bwrap`."
         )
     for name, value in (
         ("kernel.unprivileged_userns_clone", 1),
         ("user.max_user_namespaces", 15000),
     ):
-        if setting(name) == "0":
-            steps.append(f"User namespaces are off. Run `sudo sysctl -w {name}={value}`.")
-    return " ".join(steps) or "Let forkbot's user create user namespaces: see docs/sandbox.md."
+        if _setting(root, name) == "0":
+            yield f"User namespaces are off. {run} `sudo sysctl -w {name}={value}`."
+    if unit := re.search(r"/system\.slice/(\S+\.service)$", _read(root / "proc/self/cgroup"), re.M):
+        yield (
+            f"Some of systemd's hardening stops bubblewrap. Compare {unit[1]} with forkbot's "
+            "deploy/forkbot.service, which lists the options to leave off."
+        )
+
+
+def _setting(root: Path, name: str) -> str:
+    return _read(root / "proc/sys" / name.replace(".", "/"))
+
+
+def _read(file: Path) -> str:
+    with suppress(OSError):
+        return file.read_text(errors="replace").strip()
+    return ""

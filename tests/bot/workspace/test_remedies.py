@@ -54,7 +54,9 @@ async def test_without_a_sandbox_nothing_runs(workspace, install):
     ("path", "content", "advice"),
     [
         (".dockerenv", "", "seccomp=unconfined"),
-        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", "AppArmor"),
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", "apparmor_parser -r"),
+        ("proc/self/cgroup", "0::/system.slice/bot.service\n", "Compare bot.service with"),
+        ("proc/self/cgroup", "0::/user.slice/terminal.service\n", "create user namespaces"),
         ("proc/sys/kernel/unprivileged_userns_clone", "0\n", "unprivileged_userns_clone=1"),
         ("proc/sys/user/max_user_namespaces", "0\n", "max_user_namespaces=15000"),
         ("proc/sys/user/max_user_namespaces", "9\n", "create user namespaces"),
