@@ -5,17 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from markdown_it import MarkdownIt, rules_block
-from markdown_it.rules_block import StateBlock
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from bot.render.blocks import BULLET, Block, Code, Paragraph, Span
-from bot.render.dialect import ADDRESS, SCHEME, find_addresses, merge, spell_out
+from bot.render.commonmark import PARSER
+from bot.render.dialect import SCHEME, find_addresses, merge, spell_out
 from bot.render.tables import align
 
-_MAX_NESTING = 24
 _LANGUAGE = re.compile(r"[\w+#.-]{1,20}(?!\S)")
+_TICK_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
@@ -24,14 +22,7 @@ def parse_markdown(text: str, first_number: int | None = None) -> list[Block]:
 
     With `first_number`, the text starts at a later item of a list, which counts on from there.
     """
-    return list(_blocks(_PARSER.parse(text), first_number))
-
-
-def parse_outline(text: str) -> list[Token]:
-    """Only where the blocks lie, which is much quicker to find than what they hold."""
-    tokens: list[Token] = []
-    _PARSER.block.parse(re.sub(r"\r\n?", "\n", text), _PARSER, {}, tokens)
-    return tokens
+    return list(_blocks(PARSER.parse(text), first_number))
 
 
 def language_of(fence_info: str) -> str:
@@ -80,6 +71,8 @@ def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block
                 quotes += token.nesting
             case "heading_open" | "heading_close":
                 heading = int(token.tag[1]) if token.nesting > 0 else 0
+            case "inline" if marker:
+                yield paragraph(*_with_tick_box(_spans(token)))
             case "inline":
                 yield paragraph(*_spans(token))
             case "hr":
@@ -96,6 +89,14 @@ def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block
 def _spans(inline: Token) -> list[Span]:
     spans = merge(_styled(inline.children or [], Counter(), None))
     return [part for span in spans for part in find_addresses(span)]
+
+
+def _with_tick_box(item: list[Span]) -> list[Span]:
+    """No platform draws the boxes of a task list."""
+    match item:
+        case [Span(text, code=False, href=None) as first, *rest] if text[:4] in _TICK_BOXES:
+            return [replace(first, text=_TICK_BOXES[text[:4]] + text[4:]), *rest]
+    return item
 
 
 def _styled(tokens: Sequence[Token], inside: Counter[str], href: str | None) -> Iterator[Span]:
@@ -138,66 +139,4 @@ def _leads_to_web(link: Token) -> bool:
 
 
 def _cell_text(cell: str) -> str:
-    return "".join(span.text for span in spell_out(_spans(_PARSER.parseInline(cell)[0])))
-
-
-def _table_as_written(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Keep a table's source: the standard rule drops the cells that have no heading."""
-    first_token = len(state.tokens)
-    found = rules_block.table(state, start, end, silent)
-    if found and not silent:
-        del state.tokens[first_token:]
-        table = state.push("table", "", 0)
-        table.map = [start, state.line]
-        table.content = state.getLines(start, state.line, state.blkIndent, False)
-    return found
-
-
-def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Read very deep nesting as text, before the parser reaches the depth where it drops it."""
-    return state.level >= _MAX_NESTING and rules_block.paragraph(state, start, end, silent)
-
-
-def _bare_address(state: StateInline, silent: bool) -> bool:
-    """Take an address whole, so that the underscores of `/__init__.py` are not emphasis."""
-    if silent or not state.src.startswith("://", state.pos):
-        return False
-    scheme = "https" if state.pending.endswith("s") else "http"
-    match = ADDRESS.match(state.src, max(state.pos - len(scheme), 0), state.posMax)
-    if not match or match.end() <= state.pos:
-        return False
-    state.pending += state.src[state.pos : match.end()]
-    state.pos = match.end()
-    return True
-
-
-def _flush_text(state: StateInline, silent: bool) -> bool:
-    """Adding to the pending text can copy all of it, which is quadratic on a long line."""
-    if not silent and len(state.pending) > 2000:
-        state.pushPending()
-    return False
-
-
-class _Parser(MarkdownIt):
-    def __init__(self) -> None:
-        super().__init__("commonmark", {"html": False, "maxNesting": _MAX_NESTING + 4})
-        # Link definitions stay text: an unused one would vanish, and a late one would change
-        # pages that are already posted.
-        self.enable(["table", "strikethrough"]).disable("reference")
-        self.block.ruler.at("table", _table_as_written, {"alt": ["paragraph"]})
-        self.block.ruler.before("table", "too_deep", _too_deep)
-        self.inline.ruler.before("text", "bare_address", _bare_address)
-        self.inline.ruler.before("text", "flush_text", _flush_text)
-
-    def normalizeLink(self, url: str) -> str:  # noqa: N802
-        return url
-
-    def normalizeLinkText(self, link: str) -> str:  # noqa: N802
-        return link
-
-    def validateLink(self, url: str) -> bool:  # noqa: N802
-        """Any target may be shown. Only a web address ever becomes a link."""
-        return True
-
-
-_PARSER = _Parser()
+    return "".join(span.text for span in spell_out(_spans(PARSER.parseInline(cell)[0])))

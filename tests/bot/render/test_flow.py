@@ -11,7 +11,7 @@ from adapters.discord.dialect import DiscordDialect
 from adapters.slack.dialect import SlackDialect
 from bot.agent import events
 from bot.agent.messages import AssistantMessage, Text, ToolCall
-from bot.render import sections
+from bot.render import cuts, sections
 from bot.render.markdown import parse_markdown
 from bot.render.paging import paginate
 from bot.render.posts import run_pages
@@ -30,6 +30,16 @@ HUGE = {
     "one word": ("", "Ω語"),
     "one line of code": ("```\n", "ΩQUJD"),
     "table": ("|a|b|\n|-|-|\n", f"|Ω|{'wide ' * 40}|\n"),
+    "indented code": ("", "    total = price * count  # Ω and a comment on it\n"),
+    "quoted lines": ("", "> Ω and a line of words that has no markup in it at all\n"),
+    "quoted prose": ("", f"> {SENTENCE}\n>\n"),
+    "quoted code": ("> ```py\n", ">     total = price * count  # Ω and a comment on it\n"),
+    "one quoted line": ("> ", "Ω plain words "),
+    "lines of an item": ("7. Start\n", "   Ω and a line of words that has no markup in it\n"),
+    "prose of an item": ("- Start\n\n", f"  {SENTENCE}\n\n"),
+    "inner list": ("10. Start\n    - Within\n", f"      - {SENTENCE}\n"),
+    "code of an item": ("1. ```py\n", "       total = price * count  # Ω and a comment\n"),
+    "table of an item": ("- |a|b|\n  |-|-|\n", f"  |Ω|{'wide ' * 40}|\n"),
 }
 
 
@@ -49,8 +59,8 @@ def huge(kind, size):
 def small_windows(longest_block):
     """So that a short text is cut many times."""
     patch = pytest.MonkeyPatch()
-    patch.setattr(sections, "_FIRST_WINDOW", 32)
-    patch.setattr(sections, "_LONGEST_BLOCK", longest_block)
+    patch.setattr(cuts, "FIRST_WINDOW", 32)
+    patch.setattr(cuts, "LONGEST_BLOCK", longest_block)
     return patch
 
 
@@ -112,10 +122,16 @@ def test_cuts_within_blocks_lose_nothing(text):
         assert all(character in shown for character in traced(text))
 
 
-@pytest.mark.parametrize("kind", ["prose", "list", "code", "lines"])
+@pytest.mark.parametrize("kind", [k for k in HUGE if not k.startswith(("one ", "table"))])
 def test_a_huge_text_has_the_pages_that_it_would_have_if_read_whole(kind):
     text = huge(kind, 35_000) + "end"
     assert texts_of(text, DISCORD) == paginate(parse_markdown(text), DISCORD)
+
+
+@pytest.mark.parametrize("kind", ["one quoted line", "table of an item"])
+def test_a_cut_within_a_line_or_a_table_keeps_its_form(kind):
+    opening = "> " if "quoted" in kind else "```\n"
+    assert all(text.startswith(opening) for text in texts_of(huge(kind, 35_000))[1:])
 
 
 def test_a_huge_line_is_cut_outside_its_markup():
