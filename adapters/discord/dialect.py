@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from bot.render.blocks import BULLET, Code, Paragraph, Span
 from bot.render.dialect import (
@@ -26,6 +27,7 @@ _MARKUP = re.compile(
 # Matches up to where a backslash stops a quote, a heading, small print or a list.
 _LINE_MARKUP = re.compile(r"^\s*(?:(?=>|(?:\#+|-\#?)(?:\s|$))|\d+(?=\.(?:\s|$)))")
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{1,20}")
+_PLACE_IN_DISCORD = re.compile(r"https://discord\.com/channels/\d+/\d+(?:/\d+)?")
 _BROADCAST_IN_ADDRESS = re.compile(r"(?<=@)(?:e(?=veryone)|h(?=ere))")
 
 
@@ -45,6 +47,8 @@ class DiscordDialect:
         marker = f"{line.marker.replace(BULLET, '-')} " if line.marker else ""
         text = _write(line.spans)
         heading = f"{'#' * min(line.heading, 3)} " if line.heading and text else ""
+        if line.quote and not (marker or text.strip()):  # A lone ">" would show as itself.
+            text = ZERO_WIDTH_SPACE
         return f"{quote}{indent}{marker}{heading}{text}"
 
     def code(self, block: Code) -> str:
@@ -54,9 +58,10 @@ class DiscordDialect:
 
 def _write(spans: Sequence[Span]) -> str:
     line = ""
-    for span in spans:
+    for span, following in pairwise([*spans, Span(" ")]):
         if span.href:
-            text = _address(span.href)
+            stands_apart = not line[-1:].strip() and following.text[:1].isspace()
+            text = _address(span.href, stands_apart=stands_apart)
         elif span.code:
             text = _inline_code(span.text)
         else:
@@ -82,6 +87,8 @@ def _inline_code(text: str) -> str:
     return "`` " + re.sub("`(?=`)", f"`{ZERO_WIDTH_SPACE}", text) + " ``"
 
 
-def _address(url: str) -> str:
+def _address(url: str, *, stands_apart: bool) -> str:
     """Angle brackets mark where it ends and stop its preview. An encoded letter means the same."""
+    if stands_apart and _PLACE_IN_DISCORD.fullmatch(url):
+        return url  # Only without brackets does it show as the thread's name. It has no preview.
     return f"<{_BROADCAST_IN_ADDRESS.sub(lambda letter: f'%{ord(letter[0]):X}', url)}>"

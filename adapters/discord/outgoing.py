@@ -12,6 +12,7 @@ from bot.render.page import Page
 
 _MAX_CONTENT, _MAX_NAME, _MAX_LABEL, _MAX_BUTTONS, _MAX_NONCE = 2000, 100, 80, 25, 25
 _NEEDS_LINE_START = re.compile(r"[\s#>`-]|\d+\.")
+_LIST_OR_QUOTE = re.compile(r" |> |- |\d+\. ")
 _DIALECT = DiscordDialect()
 
 
@@ -39,8 +40,10 @@ def content(page: Page) -> str:
         gap = "\n" if _NEEDS_LINE_START.match(text) else " "
         text = f"<@{page.mention}>{gap}{text}"
     footer = " ".join(page.footer.split())
+    # Without an empty line, the footer would read as the rest of that item.
+    gap = "\n\n" if _LIST_OR_QUOTE.match(page.text.rpartition("\n")[2]) else "\n"
     while footer:
-        whole = f"{text}\n-# {_DIALECT.escape(footer)}"
+        whole = f"{text}{gap}-# {_DIALECT.escape(footer)}"
         if _DIALECT.size(whole) <= _MAX_CONTENT:
             return whole.lstrip("\n")
         footer = footer[:-10]

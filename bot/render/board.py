@@ -8,8 +8,9 @@ from bot.render.dialect import Dialect
 from bot.render.markdown import parse_plain
 from bot.render.page import Button, Page
 from bot.render.paging import paginate
-from bot.render.phrases import clip, count, dollars, dotted, duration, extent
-from bot.render.posts import LONG_RUN, as_pages, tail
+from bot.render.phrases import clip, count, dollars, dotted, duration, extent, one_line
+from bot.render.posts import LONG_RUN, as_pages
+from bot.render.progress import tail
 from bot.render.view import View
 
 
@@ -55,7 +56,7 @@ def _lane(number: int, lane: Lane) -> Iterator[Block]:
     yield Paragraph((Span(f"{number}: "), Span(clip(lane.model, 60), code=True), Span(summary)))
     gist = view.error or (view.texts[-1] if view.outcome and view.texts else "")
     for line in filter(None, [gist, *view.notes[-1:]]):
-        yield Paragraph((Span(clip(" ".join(line.split()), 200)),), quote=True, tight=True)
+        yield Paragraph((Span(clip(one_line(line), 200)),), quote=True, tight=True)
     if lane.passed is False:
         yield tail(lane.check_output)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from bot.render.blocks import Block, Paragraph, Span
 from bot.render.markdown import parse_plain
-from bot.render.phrases import clip, inert
+from bot.render.phrases import clip, inert, one_line
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,10 @@ def find_blocks(finds: Sequence[Find], mask: Callable[[str], str], *, more: bool
         return parse_plain("No thread of mine in this channel has those words in one message.")
     blocks: list[Block] = []
     for find in finds:
-        title, link = (
-            Span(mask(find.title) or "Untitled", bold=True),
-            Span(find.link, href=find.link),
-        )
+        title = Span(mask(find.title) or "Untitled", bold=True)
+        link = Span(find.link, href=find.link)
         blocks.append(Paragraph((title, Span(f" · {find.updated:%Y-%m-%d} · "), link)))
-        if (excerpt := " ".join(find.excerpt.split())) != find.title:
+        if (excerpt := one_line(find.excerpt)) != find.title:
             shown = Span(clip(inert(mask(excerpt)), 200))
             blocks.append(Paragraph((shown,), quote=True, tight=True))
     return blocks + parse_plain("There are more. Add a word to narrow it down." if more else "")

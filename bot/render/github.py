@@ -7,7 +7,7 @@ from bot.render.blocks import BULLET, Code, Paragraph, Span
 from bot.render.dialect import MAX_INDENT, ZERO_WIDTH_SPACE, enclose, spell_out
 from bot.render.markdown import parse_markdown
 from bot.render.paging import paginate
-from bot.render.phrases import clip, inert
+from bot.render.phrases import clip, inert, one_line
 
 _MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 _LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
@@ -37,13 +37,13 @@ class GitHubDialect:
 
 
 def pull_title(text: str) -> str:
-    return _silent(clip(" ".join(inert(text).split()), _LONGEST_TITLE))
+    return _silent(clip(one_line(inert(text)), _LONGEST_TITLE))
 
 
 def pull_body(description: str, askers: Sequence[str], platform: str, link: str) -> str:
     dialect = GitHubDialect()
     names = " and ".join(filter(None, [", ".join(askers[:-1]), *askers[-1:]]))
-    credit = dialect.escape(" ".join(f"Asked for by {names}".split()))
+    credit = dialect.escape(one_line(f"Asked for by {names}"))
     footer = f"{credit} in [this {platform} thread]({link}), and written by forkbot."
     return "\n\n".join([*paginate(parse_markdown(description), dialect)[:1], "---", footer])
 

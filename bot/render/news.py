@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bot.render.blocks import Block, Code, Paragraph, Span
 from bot.render.markdown import parse_plain
-from bot.render.phrases import clip, inert
+from bot.render.phrases import clip, inert, one_line
 
 _WITH_TEXT = 2
 _LISTED = 8
@@ -23,7 +23,7 @@ class Item:
 def news_blocks(items: Sequence[Item], mask: Callable[[str], str]) -> list[Block]:
     blocks: list[Block] = []
     for number, item in enumerate(items[:_LISTED]):
-        blocks += parse_plain(" ".join(mask(item.heading).split()))
+        blocks += parse_plain(one_line(mask(item.heading)))
         text = inert(mask(item.text)).strip() if number < _WITH_TEXT else ""
         if item.is_log:
             lines = text.splitlines()[-_LOG_LINES:]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bot.render.blocks import Block, Code, Paragraph, Span
 from bot.render.markdown import parse_plain
-from bot.render.phrases import clip, count, dollars, dotted, extent, inert, naming, point
+from bot.render.phrases import clip, count, dollars, dotted, extent, inert, naming, one_line, point
 from bot.workspace.changes import Diff, Size
 
 _FILES_LISTED = 20
@@ -57,7 +57,7 @@ def diff_blocks(diff: Diff, old: int, new: int, mask: Callable[[str], str]) -> l
         for file in diff.files[:_FILES_LISTED]
     ]
     width = max((len(size) for size, _ in rows), default=0)
-    lines = [f"{size:{width}}  {clip(inert(' '.join(path.split())), 100)}" for size, path in rows]
+    lines = [f"{size:{width}}  {clip(inert(one_line(path)), 100)}" for size, path in rows]
     if more := diff.size.files - len(rows):
         lines.append(f"and {count(more, 'more file')}")
     blocks = [*parse_plain(span), Code("\n".join(lines))]

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 
@@ -163,9 +163,17 @@ def _pack(lines: Iterable[str], room: int, size: Callable[[str], int]) -> Iterat
     used = 0
     for line in lines:
         needed = size(line)
-        if part and used + needed > room:
-            yield tuple(part)
-            part, used = [], 0
+        while part and used + needed > room:
+            end = _natural_end(part) if line else len(part)
+            yield tuple(part[:end])
+            part = part[end:]
+            used = sum(size(kept) + len("\n") for kept in part)
         part.append(line)
         used += needed + len("\n")
     yield tuple(part)
+
+
+def _natural_end(lines: Sequence[str]) -> int:
+    """After an empty line in the last third if there is one, so that a function stays whole."""
+    ends = range(len(lines), len(lines) * 2 // 3, -1)
+    return next((end for end in ends if not lines[end - 1].strip()), len(lines))

@@ -57,6 +57,10 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def inert(text: str) -> str:
     """Without colour codes and other controls: a model's or a file's text drives no terminal."""
     return _CONTROLS.sub("", text)
@@ -65,7 +69,7 @@ def inert(text: str) -> str:
 def subject(call: ToolCall) -> str:
     """The path or the command of a call, on one line."""
     arguments = call.arguments or {}
-    return clip(" ".join(str(arguments.get("command") or arguments.get("path") or "").split()), 80)
+    return clip(one_line(str(arguments.get("command") or arguments.get("path") or "")), 80)
 
 
 def retrying(retry: Retry) -> str:

@@ -1,9 +1,7 @@
 """From a view to the posts that show it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from bot.render.blocks import Block, Code, Paragraph, Span
 from bot.render.dialect import Dialect
 from bot.render.flow import Flow
 from bot.render.markdown import parse_plain
@@ -16,14 +14,11 @@ from bot.render.phrases import (
     dotted,
     duration,
     extent,
-    inert,
-    retrying,
-    subject,
+    one_line,
 )
-from bot.render.view import Answered, Step, View
+from bot.render.progress import progress_blocks
+from bot.render.view import Answered, View
 
-_RECENT_STEPS = 3
-_OUTPUT_LINES = 3
 LONG_RUN = 60  # seconds after which the asker has looked away
 
 
@@ -45,7 +40,7 @@ def _last_pages(
 ) -> list[Page]:
     notes = [block for note in view.notes for block in parse_plain(note)]
     if view.outcome is None:
-        texts = paginate([*notes, *_progress(view, now)], dialect, said)
+        texts = paginate([*notes, *progress_blocks(view, now)], dialect, said)
         stop = Button("Stop", f"stop:{run}")
         return as_pages(texts or [dialect.escape("⏳ Working…")], buttons=(stop,))
 
@@ -58,26 +53,25 @@ def _last_pages(
     silence = "Stopped." if view.outcome == "stopped" else "The model ended without a word."
     texts = paginate(notes, dialect, said) or [dialect.escape(silence)]
     pages = as_pages(texts, footer, buttons)
-    if view.outcome == "finished" and (answer := view.answer):
-        if answer.proposal is not None:
-            title = (
-                f": “{clip(' '.join(answer.proposal.split()), 200)}”" if answer.proposal else "."
-            )
-            question = dialect.escape(f"The agent proposes a pull request{title}")
-            button = Button("Open pull request", f"pr:{answer.entry}")
-            pages.append(Page(question, buttons=(button,), mention=asker))
-        elif view.ended - view.started > LONG_RUN:
-            pages.append(Page(dialect.escape(f"Answer {answer.number} is ready."), mention=asker))
+    if view.outcome == "finished" and view.answer:
+        pages += _summons(view.answer, view.ended - view.started, dialect, asker)
     return pages
+
+
+def _summons(answer: Answered, seconds: float, dialect: Dialect, asker: str) -> list[Page]:
+    """A post that calls the asker back, if there is cause."""
+    if answer.proposal is not None:
+        title = f": “{clip(one_line(answer.proposal), 200)}”" if answer.proposal else "."
+        question = dialect.escape(f"The agent proposes a pull request{title}")
+        button = Button("Open pull request", f"pr:{answer.entry}")
+        return [Page(question, buttons=(button,), mention=asker)]
+    if seconds > LONG_RUN:
+        return [Page(dialect.escape(f"Answer {answer.number} is ready."), mention=asker)]
+    return []
 
 
 def as_pages(texts: list[str], footer: str = "", buttons: tuple[Button, ...] = ()) -> list[Page]:
     return [*map(Page, texts[:-1]), *(Page(text, footer, buttons) for text in texts[-1:])]
-
-
-def tail(output: str) -> Code:
-    lines = output.strip("\r\n").splitlines()[-_OUTPUT_LINES:]
-    return Code("\n".join(clip(inert(line), 100) for line in lines))
 
 
 def _footer(view: View) -> str:
@@ -106,39 +100,3 @@ def _buttons(answer: Answered | None) -> tuple[Button, ...]:
         ("Pull request", "pr", changed),
     )
     return tuple(Button(label, f"{action}:{answer.entry}") for label, action, on in offered if on)
-
-
-def _progress(view: View, now: float) -> Iterator[Block]:
-    recent = view.steps[-_RECENT_STEPS:]
-    lines = [_step_line(step, now) for step in recent]
-    if earlier := len(view.steps) - len(recent):
-        lines.insert(0, [Span(f"✓ {count(earlier, 'earlier step')}")])
-    if view.thinking:
-        lines.append([Span("⏳ Thinking…")])
-    if lines:
-        yield Paragraph(tuple(span for line in lines for span in (Span("\n"), *line))[1:])
-    if recent and recent[-1].ok is None:
-        yield tail(recent[-1].output)
-    if view.cloning:
-        yield from parse_plain(f"⏳ Cloning the repository: {view.cloning}")
-    if view.setup is not None:
-        yield from parse_plain("⏳ Setting up the repository…")
-        yield tail(view.setup)
-    if view.place:
-        yield from parse_plain(f"⏳ Waiting for a turn: number {view.place} in line")
-    if view.summarising:
-        yield from parse_plain("⏳ Summarising the conversation…")
-    if view.retry:
-        yield from parse_plain(f"⏳ {retrying(view.retry)}")
-    if view.queued:
-        yield from parse_plain(f"{count(view.queued, 'message')} waiting for the next turn")
-
-
-def _step_line(step: Step, now: float) -> list[Span]:
-    mark = {True: "✓", False: "✗", None: "⏳"}[step.ok]
-    spans = [Span(f"{mark} {clip(step.call.name, 30)} ")]
-    if what := subject(step.call):
-        spans.append(Span(what, code=True))
-    if step.ok is None and (seconds := (now - step.started) // 5 * 5):  # each tick costs an edit
-        spans.append(Span(f" · {duration(seconds)}"))
-    return spans

@@ -1,8 +1,10 @@
 import pytest
 
 from adapters.discord.dialect import DiscordDialect
-from bot.render.blocks import Code
+from adapters.discord.outgoing import content
+from bot.render.blocks import Code, Paragraph, Span
 from bot.render.markdown import parse_markdown
+from bot.render.page import Page
 from bot.render.paging import paginate
 
 escape = DiscordDialect().escape
@@ -81,3 +83,21 @@ def test_code_changes_only_where_it_would_break_out():
 
 def test_a_language_that_is_none_is_left_out():
     assert paginate([Code("x", "a```b")], DiscordDialect()) == ["```\nx\n```"]
+
+
+def test_a_link_to_a_thread_is_bare_so_that_it_shows_as_the_threads_name():
+    url = "https://discord.com/channels/1/2"
+    assert escape(f"Forked: {url}") == f"Forked: {url}"
+    assert escape(f"{url}/3 by Ann") == f"{url}/3 by Ann"
+    assert escape(f"{url}/_a_/b") == f"<{url}/_a_/b>"
+
+
+def test_an_empty_line_in_a_quote_is_no_lone_angle_bracket():
+    review = Paragraph((Span("One.\n\nTwo."),), quote=True)
+    assert paginate([review], DiscordDialect()) == ["> One.\n> \u200b\n> Two."]
+
+
+@pytest.mark.parametrize("markdown", ["- a", "1. a", "> a", "- a\n  - b"])
+def test_the_footer_is_no_part_of_a_last_item_or_quote(markdown):
+    text = written(markdown)
+    assert content(Page(text, "answer 1")) == f"{text}\n\n-# answer 1"

@@ -102,6 +102,19 @@ def test_a_300_line_code_block_is_fenced_on_every_page(dialect):
     assert code_lines(pages) == lines
 
 
+def test_long_code_is_cut_between_functions(dialect):
+    code = "\n\n".join(f"def f{n}():\n    a = {n}\n    b = a\n    return b" for n in range(300))
+    pages = pages_of([Code(code)], dialect)
+    assert len(pages) > 3
+    assert all(page.startswith("```\ndef ") for page in pages)
+    assert code_lines(pages) == code.split("\n")
+
+
+def test_a_task_list_has_boxes(dialect):
+    [page] = pages_of(parse_markdown("1. [x] a\n2. [ ] **b**\n3. `[x] c`\n\n[x] d"), dialect)
+    assert page.replace("*", "") == "1. ☑ a\n2. ☐ b\n3. `[x] c`\n\n[x] d"
+
+
 def test_fences_count_in_the_limit(dialect):
     room = dialect.limit - len("```\n\n```")
     assert len(pages_of([Code("x" * room)], dialect)) == 1

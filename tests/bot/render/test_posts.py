@@ -51,6 +51,17 @@ def test_a_running_post_shows_the_latest_remark_the_last_steps_and_live_output()
     assert page.buttons == (Button("Stop", "stop:run"),)
 
 
+def test_earlier_steps_get_no_tick_if_one_failed():
+    [page] = pages(*step("a", ok=False), *step("b"), *step("c"), *step("d"), *step("e"))
+    assert page.text.startswith("… 2 earlier steps, 1 failed\n")
+
+
+def test_live_output_spends_no_line_on_an_empty_one():
+    output = events.ToolExecutionUpdate(tool_call_id="a", output="..\n---\nRan 2\n\n\x1b[0m\nOK\n")
+    [page] = pages(*step("a", ok=None), output)
+    assert page.text.endswith("```\n---\nRan 2\nOK\n```")
+
+
 def test_a_finished_post_drops_passing_remarks_but_keeps_what_has_substance():
     done = pages(
         *step("a", said="Hm."),
