@@ -19,7 +19,7 @@ _LARGEST_UPLOAD = 8 << 20
 async def export(request: Request) -> None:
     branch = request.thread.branch
     try:
-        form = Format(request.text.lower() or Format.PATCH)
+        form = Format(request.text.lower() or Format.HTML)
     except ValueError:
         raise Problem(f"`!export` takes one of these formats: {naming([*Format])}.") from None
     request.owe(Exporting(format=form), branch)

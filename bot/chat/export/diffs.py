@@ -4,18 +4,20 @@ from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.points import changes_at
 from bot.problem import Problem
-from bot.workspace.changes import Changes, Diff
+from bot.workspace.changes import Changes, Diff, Size
 
 
 async def diff_between(branch: Branch, old: str | None, new: str | None) -> Diff:
     """Each is the entry of an answer, or None for the start."""
     assert branch.base, "only a branch that has run has answers"
+    trees = _snapshot_at(branch, old), _snapshot_at(branch, new)
+    if trees[0] == trees[1]:  # as after most questions, so this spares many sandboxes
+        return Diff(size=Size(), files=(), patch=b"")
     folders = files.open_workspace(branch, branch.base, branch.name, ()).folders
-    trees = snapshot_at(branch, old), snapshot_at(branch, new)
     return await Changes(folders).diff(*trees, branch.services.secrets.values)
 
 
-def snapshot_at(branch: Branch, answer: str | None) -> str | None:
+def _snapshot_at(branch: Branch, answer: str | None) -> str | None:
     if answer is None:
         return None
     if changed := changes_at(branch, answer):

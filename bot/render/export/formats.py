@@ -4,4 +4,7 @@ from enum import StrEnum
 
 
 class Format(StrEnum):
+    HTML = "html"
+    MARKDOWN = "markdown"
     PATCH = "patch"
+    TAU = "tau"

@@ -1,0 +1,85 @@
+"""Code and diffs as HTML, in colour."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from posixpath import basename
+
+from markupsafe import Markup, escape
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexer import Lexer
+from pygments.lexers import find_lexer_class_for_filename, get_lexer_by_name
+from pygments.util import ClassNotFound
+
+# In characters. Lexers are slow, and on a long line some are far slower. Past these, code is plain.
+_PAGE, _BLOCK, _LINE = 1_000_000, 50_000, 500
+_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_KINDS = {"+": "added", "-": "removed", " ": "same"}
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: str
+    code: Markup
+    number: int | None = None
+
+
+class Highlighter:
+    """Serves one page."""
+
+    def __init__(self) -> None:
+        self._room = _PAGE
+        self._formatter = HtmlFormatter(nowrap=True)
+
+    def code(self, text: str, file: str = "", language: str = "") -> Markup:
+        lines = text.removesuffix("\n").split("\n")
+        return Markup("\n").join(self._lines(lines, file, language))
+
+    def diff(self, hunks: str, file: str) -> Iterator[Row]:
+        for hunk in filter(None, re.split(r"\n(?=@@)", hunks)):
+            yield from self._hunk(hunk.split("\n"), file)
+
+    def _hunk(self, lines: list[str], file: str) -> Iterator[Row]:
+        """Each side is read by itself, or a string that one opens would colour the other."""
+
+        def side(sign: str, first: int) -> Iterator[tuple[int, Markup]]:
+            code = [line[1:] for line in lines if line[:1] in (sign, " ")]
+            return enumerate(self._lines(code, file), first)
+
+        place = _HUNK.match(lines[0])
+        old, new = (
+            side("-", int(place[1]) if place else 0),
+            side("+", int(place[2]) if place else 0),
+        )
+        for line in lines:
+            if not (kind := _KINDS.get(line[:1])):
+                yield Row("remark", escape(line.removeprefix("\\ ")))
+                continue
+            if kind == "same":
+                next(old)
+            number, code = next(old if kind == "removed" else new)
+            yield Row(kind, code, number if place else None)
+
+    def _lines(self, lines: list[str], file: str, language: str = "") -> list[Markup]:
+        text = "".join(f"{line}\n" for line in lines)
+        fits = len(text) <= min(self._room, _BLOCK) and all(len(line) <= _LINE for line in lines)
+        if fits and (lexer := _lexer(basename(file), language)):
+            self._room -= len(text)
+            coloured = highlight(text, lexer, self._formatter).split("\n")[:-1]
+            if len(coloured) == len(lines):
+                return [*map(Markup, coloured)]
+        return [*map(escape, lines)]
+
+
+@lru_cache(maxsize=256)
+def _lexer(file: str, language: str) -> Lexer | None:
+    if file:
+        kind = find_lexer_class_for_filename(file)
+        return kind(stripnl=False) if kind else None
+    try:
+        # "raw" is no language: its lexer reads escapes and token names out of the text.
+        return get_lexer_by_name(language, stripnl=False) if language.lower() != "raw" else None
+    except ClassNotFound:
+        return None

@@ -1,0 +1,1 @@
+from tests.bot.branches.project import project  # noqa: F401 - a fixture

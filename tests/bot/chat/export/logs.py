@@ -1,0 +1,37 @@
+"""Writes into a branch what a model, which these tests do without, would have brought about."""
+
+from base64 import b64encode
+
+from bot.agent.messages import AssistantMessage, Image, Text, ToolCall, ToolResult
+from bot.branches.records import Accepted
+from bot.branches.speech import as_message
+from bot.chat.export.exporting import export_branch
+from bot.render.export.formats import Format
+from bot.sessions.entries import MessageEntry
+from tests.pictures import screenshot
+
+PICTURE = Image(media_type="image/png", data=b64encode(screenshot((40, 30))).decode())
+
+
+def add(branch, message, *sources):
+    return branch.log.append(branch.name, MessageEntry(message=message, sources=sources)).id
+
+
+def prompt(branch, text, *, speaker="alice", images=None, **more):
+    said = Accepted(speaker=speaker, text=text, **more)
+    return add(branch, as_message([said], images=images or {}), branch.accept(said))
+
+
+def reply(branch, *parts, stop="stop"):
+    parts = tuple(Text(text=part) if isinstance(part, str) else part for part in parts)
+    return add(branch, AssistantMessage(content=parts, stop_reason=stop))
+
+
+def step(branch, name, output, *, ok=True, images=(), **arguments):
+    """Every call has the same id, as with some vendors."""
+    reply(branch, ToolCall(id="call", name=name, arguments=arguments), stop="tool_use")
+    add(branch, ToolResult(tool_call_id="call", name=name, ok=ok, content=output, images=images))
+
+
+async def text_of(branch, form="markdown", limit=None):
+    return (await export_branch(branch, Format(form), limit)).data.decode()
