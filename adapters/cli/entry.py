@@ -4,7 +4,7 @@ import gc
 
 
 def main() -> None:
-    # Imports make much that lasts and little garbage. `carry_out` resumes collecting after them.
+    # Imports make much that lasts and little garbage. `exit_after` resumes collecting after them.
     gc.disable()
     from adapters.cli.main import app
 

@@ -1,4 +1,4 @@
-"""Runs a command's job with the settings, and turns its result into an exit status."""
+"""Runs a command's job, and turns its result into an exit status."""
 
 import gc
 import io
@@ -14,18 +14,23 @@ if TYPE_CHECKING:
 
 
 def carry_out(config: Path | None, job: Callable[["Setup"], Awaitable[bool]]) -> None:
-    """Exit with status 1 if the job fails. A `Problem` is printed without a traceback."""
+    """For a job that needs the settings."""
     import anyio  # here, like the settings, so that `--help` waits for neither
 
     from adapters.cli.settings import load
 
+    exit_after(lambda: anyio.run(job, load(config)))
+
+
+def exit_after(job: Callable[[], bool]) -> None:
+    """With status 1 if the job fails. A `Problem` is printed without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     gc.freeze()
     gc.enable()
     succeeded = False
     try:
-        succeeded = anyio.run(job, load(config))
+        succeeded = job()
     except* Problem as problems:
         print(problems.exceptions[0], file=sys.stderr)
     sys.exit(0 if succeeded else 1)

@@ -64,6 +64,9 @@ class RestApi:
             ("sync", "PUT /applications/{app}/commands", interactions.sync),
             ("channel", "GET /channels/{holder}", channels.get),
             ("rename", "PATCH /channels/{holder}", channels.change),
+            ("servers", "GET /users/@me/guilds", discord.guild.list_guilds),
+            ("server", "GET /guilds/{guild}", discord.guild.get_guild),
+            ("channels", "GET /guilds/{guild}/channels", discord.guild.list_channels),
             ("person", "GET /guilds/{guild}/members/{user}", discord.guild.get_member),
             ("message", f"GET {MESSAGES}/{{post}}", messages.message),
             ("history", f"GET {MESSAGES}", messages.history),
@@ -154,6 +157,7 @@ class RestApi:
             "bot_require_code_grant": False,
             "owner": User(OWNER, "Owner", []).wire(),
             "verify_key": "",
+            "interactions_endpoint_url": self._discord.interactions_url,
             "flags": self._discord.members_intent << 15 | self._discord.content_intent << 19,
         }
 

@@ -14,6 +14,8 @@ class Guild:
         self.users = {BOT: User(BOT_USER, "forkbot", [BOT_ROLE], bot=True)}
         self.channels, self.threads, self.messages = {}, {}, {}
         self.resolves_replies = True  # Discord does not promise to
+        self.has_bot = True  # as the list of the bot's servers has it
+        self.not_granted = set()  # the permissions that its invitation left out of its role
         self._all_posts = all_posts
         self._dispatch = dispatch
         self._last_id = 0
@@ -52,6 +54,19 @@ class Guild:
     def add_user(self, user):
         self.users[user.id] = user
         return user.id
+
+    def list_guilds(self, _):
+        return [{"id": GUILD, "name": "Acme", "icon": None, "owner": False}] * self.has_bot
+
+    def get_guild(self, _, guild):
+        """Only the gateway sends members, channels and threads with it."""
+        if guild != GUILD:
+            raise Refusal(404, 10004, "Unknown Guild")
+        return {"id": GUILD, "name": "Acme", "owner_id": OWNER, "roles": roles(self.not_granted)}
+
+    def list_channels(self, query, guild):
+        self.get_guild(query, guild)
+        return [channel.wire() for channel in self.channels.values()]
 
     def get_member(self, _, guild, user):
         if guild != GUILD:

@@ -144,14 +144,15 @@ def own_id(user):
     return BOT if user == BOT_USER else user
 
 
-def roles():
+def roles(not_granted=()):
     def role(role_id, name, permissions=0, **more):
         return {"id": role_id, "name": name, "permissions": str(permissions), **more}
 
+    granted = sum(bit for name, bit in PERMISSIONS.items() if name not in not_granted)
     managed = {"managed": True, "tags": {"bot_id": BOT_USER}}
     return [
         role(GUILD, "@everyone"),
         role(GUEST_ROLE, "visitors", position=1),
         role(TEAM_ROLE, "developers", position=1),
-        role(BOT_ROLE, "forkbot", sum(PERMISSIONS.values()), position=2, **managed),
+        role(BOT_ROLE, "forkbot", granted, position=2, **managed),
     ]

@@ -31,6 +31,7 @@ class DiscordStandin(ChatStandin):
         super().__init__()
         self.content_intent, self.members_intent = content_intent, members_intent
         self.env = {"DISCORD_TOKEN": TOKEN}
+        self.interactions_url = None  # as the portal reports it
         self.heartbeat_interval = 41.25  # seconds, for the sockets that open from now on
         self.calls = []  # each REST request, by the name that `fail_next` takes
         self.ephemeral_posts = []  # the whispers as Posts, whose buttons can be clicked

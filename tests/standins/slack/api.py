@@ -12,6 +12,7 @@ from .rates import Rates
 from .rules import Refusal, read_content
 
 BOT_TOKEN, APP_TOKEN = "xoxb-standin-bot", "xapp-standin-app"
+OTHER_APP_TOKEN = "xapp-1-A0OTHER-1234-abcd"  # valid, but of another app
 
 
 class WebApi:
@@ -43,7 +44,8 @@ class WebApi:
             answer = METHODS[method](self._slack, args)
             if self.faults.loses_reply(method, args) and request.transport:
                 request.transport.abort()
-            return web.json_response({"ok": True, **answer})
+            scopes = {"X-OAuth-Scopes": ",".join(sorted(self._slack.scopes))}
+            return web.json_response({"ok": True, **answer}, headers=scopes)
         except Refusal as refusal:
             self._slack.refused.append(f"{method}: {refusal}")
             return web.json_response({"ok": False, "error": refusal.error})
@@ -112,9 +114,9 @@ async def read_arguments(request):
 def check_token(method, token):
     if not token:
         raise Refusal("not_authed")
-    if token not in (BOT_TOKEN, APP_TOKEN):
+    if token not in (BOT_TOKEN, APP_TOKEN, OTHER_APP_TOKEN):
         raise Refusal("invalid_auth")
-    if (token == APP_TOKEN) != (method == "apps.connections.open"):
+    if token.startswith("xapp-") != (method == "apps.connections.open"):
         raise Refusal("not_allowed_token_type")
 
 

@@ -16,7 +16,7 @@ from .finding import (
 from .markup import break_links
 from .pages import flag
 from .rules import Content, Refusal, read_content
-from .workspace import BOT_ID, BOT_USER, TEAM, URL
+from .workspace import APP, BOT_ID, BOT_USER, TEAM, URL
 
 
 def auth_test(slack, args):
@@ -62,6 +62,8 @@ def channel_info(slack, args):
 
 
 def bot_info(slack, args):
+    if args.get("bot") == BOT_ID:
+        return {"bot": {"id": BOT_ID, "name": "forkbot", "deleted": False, "app_id": APP}}
     if args.get("bot") != ALERTS_BOT:
         raise Refusal("bot_not_found", args.get("bot"))
     return {"bot": {"id": ALERTS_BOT, "name": ALERTS_NAME, "deleted": False}}

@@ -1,7 +1,9 @@
 """The side that tests hold: the server's lifetime, and what people do in Slack."""
 
 import asyncio
+import json
 from dataclasses import replace
+from pathlib import Path
 
 from aiohttp import web
 
@@ -16,6 +18,8 @@ from .sockets import Sockets
 from .uploads import Uploads
 from .workspace import APP, BOT_USER, Channel, User, Workspace
 
+_MANIFEST = json.loads((Path(__file__).parents[3] / "deploy/slack-manifest.json").read_text())
+
 
 class SlackStandin(ChatStandin):
     name = "slack"
@@ -24,6 +28,7 @@ class SlackStandin(ChatStandin):
         super().__init__()
         self.env = {"SLACK_BOT_TOKEN": BOT_TOKEN, "SLACK_APP_TOKEN": APP_TOKEN}
         self.methods_called = set()
+        self.scopes = set(_MANIFEST["oauth_config"]["scopes"]["bot"])  # as each answer lists them
         self.can_upload = True  # the app has the scope files:write
         self.can_download = True  # files:read
         self.can_read_threads = True  # channels:history

@@ -1,0 +1,81 @@
+"""Runs the checks one after another, and sums them up."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from pathlib import Path
+
+import anyio
+
+from adapters.cli.doctor import host, model, platforms, repositories, settings
+from adapters.cli.doctor.trial import try_repository
+from adapters.cli.logs import LogSettings, start_logging
+from adapters.cli.screen import Screen
+from adapters.cli.settings import Setup, load
+from adapters.cli.wiring import on_interrupt, secrets_of
+from adapters.findings import Finding
+from bot.problem import Problem
+
+Check = AsyncGenerator[Finding, None]
+
+
+async def make_rounds(config: Path | None, repo: str | None) -> bool:
+    screen, levels = Screen(), Counter[str]()
+    async with anyio.create_task_group() as signals:
+        await signals.start(on_interrupt, signals.cancel_scope.cancel)
+        for title, check in _checks(config, repo, screen):
+            screen.heading(title)
+            screen.busy("checking")
+            async for finding in _to_its_end(check):
+                levels[finding.level] += 1
+                screen.show(finding)
+                screen.busy("checking")
+        signals.cancel_scope.cancel()
+        screen.say()
+        screen.say(_verdict(levels["failure"], levels["warning"]))
+        return not levels["failure"]
+    screen.say("Stopped.")
+    return False
+
+
+def _checks(config: Path | None, repo: str | None, screen: Screen) -> Iterator[tuple[str, Check]]:
+    try:
+        setup = load(config)
+    except Problem as problem:
+        yield "Settings", settings.unreadable(problem)
+        yield "Sandbox", host.check_sandbox_alone()
+        return
+    screen.secrets = secrets_of(setup)
+    start_logging(LogSettings(level="error"), screen.secrets)
+    if repo is None:
+        yield from _every_part(setup)
+    else:
+        yield f"Repository {repo}", try_repository(setup, repo, screen.busy)
+
+
+def _every_part(setup: Setup) -> Iterator[tuple[str, Check]]:
+    yield "Settings", settings.check_settings(setup)
+    yield "Sandbox", host.check_sandbox(setup)
+    yield "Disk", host.check_disk(setup)
+    for name in setup.repos:
+        yield f"Repository {name}", repositories.check_repository(setup, name)
+    yield "Model", model.check_model(setup, personal=not platforms.in_use(setup))
+    if "slack" in platforms.in_use(setup):
+        yield "Slack", platforms.check_slack(setup)
+    if "discord" in platforms.in_use(setup):
+        yield "Discord", platforms.check_discord(setup)
+
+
+async def _to_its_end(check: Check) -> Check:
+    try:
+        async with aclosing(check):
+            async for finding in check:
+                yield finding
+    except Problem as problem:
+        yield Finding("failure", str(problem))
+
+
+def _verdict(failures: int, warnings: int) -> str:
+    counts = {"failure": failures, "warning": warnings}
+    parts = [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
+    return f"{', '.join(parts)}." if parts else "All is well."

@@ -1,0 +1,38 @@
+"""Checks the settings and `.env` for what reading them does not catch."""
+
+import stat
+from collections.abc import AsyncGenerator
+
+from adapters.cli.doctor.platforms import in_use
+from adapters.cli.ignoring import standing
+from adapters.cli.settings import Setup
+from adapters.findings import Finding
+from bot.problem import Problem
+
+
+async def unreadable(problem: Problem) -> AsyncGenerator[Finding, None]:
+    yield Finding("failure", str(problem))
+    yield Finding("warning", "Only the sandbox can be checked until that is mended.")
+
+
+async def check_settings(setup: Setup) -> AsyncGenerator[Finding, None]:
+    if setup.file.exists():
+        yield Finding("ok", f"{setup.file} is valid.")
+    else:
+        yield Finding("warning", f"There is no {setup.file}. `forkbot init` writes one.")
+    if (file := setup.env_file).is_file():
+        if file.stat().st_mode & stat.S_IROTH:
+            yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")
+        match standing(file.resolve()):
+            case "tracked":
+                remedy = "Run `git rm --cached` on it, and replace the secrets that were pushed."
+                yield Finding("warning", f"git tracks {file}. {remedy}")
+            case "exposed":
+                yield Finding("warning", f"{file} could be committed. Add it to .gitignore.")
+    if not in_use(setup):
+        text = "No chat platform is set up, so `serve` cannot start. `forkbot init` adds one."
+        yield Finding("warning", text)
+    elif not setup.repos:
+        text = "No repository is set up, so `serve` cannot start. `forkbot init` adds one."
+        yield Finding("failure", text)
+    setup.operator.check()

@@ -1,0 +1,134 @@
+"""`doctor --repo`: a repository's `setup`, `start` and `check`, as a new thread would run them."""
+
+import json
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import aclosing
+
+from adapters.cli.doctor.host import rehearsal_of
+from adapters.cli.doctor.repositories import logins_of
+from adapters.cli.settings import Setup
+from adapters.findings import Finding
+from bot.problem import Problem
+from bot.render.phrases import duration
+from bot.workspace import outfit
+from bot.workspace.gate.hosts import Target
+from bot.workspace.gate.watching import Visit
+from bot.workspace.logs import last_lines
+from bot.workspace.workspace import Workspace
+
+Busy = Callable[[str], None]
+
+_CHECK_SECONDS = 1800
+_LOG_LINES = 15
+_USUAL_PORTS = (80, 443)
+
+
+async def try_repository(setup: Setup, name: str, busy: Busy) -> AsyncGenerator[Finding, None]:
+    if (repo := setup.repos.get(name)) is None:
+        known = f"It has {', '.join(setup.repos)}." if setup.repos else "`forkbot init` adds one."
+        raise Problem(f"{setup.file} has no repository `{name}`. {known}")
+    rehearsal, refused = rehearsal_of(setup), list[Target]()
+    busy("cloning")
+    async with rehearsal.workspace(repo.url, _outfit(setup, name), logins_of(setup)) as workspace:
+        start = workspace.folders.start
+        yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")
+        steps = _Steps(workspace, busy)
+        for key, command, step in (
+            ("setup", repo.setup, steps.setup),
+            ("start", repo.start, steps.start),
+            ("check", repo.check, steps.check),
+        ):
+            busy(key)
+            began, seen = time.monotonic(), len(rehearsal.visits)
+            troubles = await step(command)
+            visits, seconds = rehearsal.visits[seen:], time.monotonic() - began
+            passed = f"`{key}` took {duration(seconds)}." if command else f"It has no `{key}`."
+            for finding in (*(troubles or [Finding("ok", passed)]), *_hosts(key, visits)):
+                yield finding
+            refused += [visit.target for visit in visits if visit.outcome == "refused"]
+            if key == "setup" and troubles:
+                break
+    if refused:
+        line = json.dumps([*repo.allow_hosts, *_names(refused)])
+        text = f"To let the refused hosts through, put this under [repos.{name}]:"
+        yield Finding("warning", f"{text}\nallow_hosts = {line}")
+
+
+class _Steps:
+    """Each returns what went wrong. The workspace has the first two commands already."""
+
+    def __init__(self, workspace: Workspace, busy: Busy) -> None:
+        self._workspace, self._busy = workspace, busy
+        self._told: list[str] = []
+        workspace.tell = self._told.append
+        workspace.show_setup = lambda output: self._show("setup", output or "")
+
+    async def setup(self, _: str | None) -> list[Finding]:
+        await self._workspace.folders.fill()
+        return self._failures()
+
+    async def start(self, _: str | None) -> list[Finding]:
+        await self._workspace.prepare()
+        notes = self._workspace.notes.take()
+        return self._failures() or [Finding("warning", note.strip("[]")) for note in notes]
+
+    async def check(self, command: str | None) -> list[Finding]:
+        if not command:
+            return []
+        secrets = self._workspace.outfit.env.values()
+        async with aclosing(self._workspace.run(command, _CHECK_SECONDS)) as reports:
+            async for printed in reports:
+                self._show("check", log := last_lines(printed, secrets, _LOG_LINES))
+        if printed.code != 0:
+            how = (
+                "was stopped at a limit" if printed.code is None else f"exited with {printed.code}"
+            )
+            self._told.append(f"`check` {how}. Mend the command, or what it needs.\n{log}".strip())
+        return self._failures()
+
+    def _show(self, key: str, output: str) -> None:
+        last_line = output.rpartition("\n")[2]
+        self._busy(f"{key}: {last_line}")
+
+    def _failures(self) -> list[Finding]:
+        texts = [text.removesuffix("\nThis thread works on a plain clone.") for text in self._told]
+        self._told.clear()
+        return [Finding("failure", text.replace("\n```", "")) for text in texts]
+
+
+def _outfit(setup: Setup, name: str) -> outfit.Outfit:
+    repo = setup.repos[name]
+
+    def lent(names: Iterable[str]) -> dict[str, str]:
+        return {key: setup.variables[key] for key in names}
+
+    return outfit.Outfit(
+        env=lent(repo.env),
+        setup=outfit.Setup(repo.setup, lent(repo.setup_env), name) if repo.setup else None,
+        submodules=repo.submodules,
+        start=repo.start,
+        allow_hosts=repo.allow_hosts,
+    )
+
+
+def _hosts(key: str, visits: list[Visit]) -> Iterator[Finding]:
+    def with_outcome(outcome: str) -> str:
+        return ", ".join(_names(visit.target for visit in visits if visit.outcome == outcome))
+
+    if hosts := with_outcome("reached"):
+        yield Finding("ok", f"`{key}` reached {hosts}")
+    if hosts := with_outcome("refused"):
+        yield Finding("warning", f"`{key}` was refused {hosts}")
+    if hosts := with_outcome("unreachable"):
+        remedy = "Check the names, and this machine's network."
+        yield Finding("warning", f"`{key}` got no answer from {hosts}. {remedy}")
+
+
+def _names(targets: Iterable[Target]) -> list[str]:
+    """As `allow_hosts` takes them."""
+    names = (
+        str(target).rpartition(":")[0] if target.port in _USUAL_PORTS else str(target)
+        for target in targets
+    )
+    return sorted(set(names))

@@ -1,0 +1,1 @@
+"""`forkbot init`. Each step adds to a draft, which is written only at the end."""

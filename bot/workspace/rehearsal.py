@@ -1,0 +1,115 @@
+"""Sandboxes like a thread's, for trying the settings. They belong to no session."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+import anyio
+
+from bot.problem import Problem
+from bot.workspace import bubblewrap
+from bot.workspace.beginning import Beginning
+from bot.workspace.channel import Channel, Printed, Refused
+from bot.workspace.environments import Environment
+from bot.workspace.erasing import erase
+from bot.workspace.gate import trust
+from bot.workspace.gate.door import launch_behind
+from bot.workspace.gate.hosts import HostPattern
+from bot.workspace.gate.proxy import Gate
+from bot.workspace.gate.rules import Rules, look_up
+from bot.workspace.gate.upstream import Upstream
+from bot.workspace.gate.watching import Visit, watched
+from bot.workspace.inside import relay
+from bot.workspace.logins import Login
+from bot.workspace.notes import Notes
+from bot.workspace.outfit import Outfit
+from bot.workspace.outfitter import Outfitter
+from bot.workspace.sandbox import WORKSPACE, Launch, Mount, Plan, Sandbox, SandboxEnded
+from bot.workspace.settings import SandboxSettings
+from bot.workspace.workspace import Workspace
+from bot.workspace.workspaces import Workspaces
+
+
+class Rehearsal(Outfitter):
+    def __init__(
+        self,
+        settings: SandboxSettings,
+        data_dir: Path,
+        variables: Mapping[str, str],
+        hidden: Sequence[Path],
+    ) -> None:
+        self.visits: list[Visit] = []
+        """Each connection that its sandboxes have asked for."""
+        self._settings, self._data_dir, self._variables = settings, data_dir, variables
+        self._hidden = [data_dir, *hidden]
+        super().__init__(settings, data_dir, variables, self._hidden, look_up)
+
+    async def run(self, command: str, seconds: float) -> Printed:
+        """In an empty folder, with the toolchains and no network."""
+        launch = self.outfitted(partial(bubblewrap.launch, hidden=self._hidden), Outfit(), Notes())
+        with TemporaryDirectory() as folder:
+            helper = await Channel.open(launch, Plan("helper", [Mount(Path(folder), WORKSPACE)]))
+            try:
+                return await helper.run(command, seconds, patience=2 * seconds)
+            except (Refused, SandboxEnded) as error:
+                raise Problem(f"The sandbox could not run `{command}` ({error}).") from None
+            finally:
+                await helper.sandbox.kill()
+
+    @asynccontextmanager
+    async def workspace(
+        self, url: str, outfit: Outfit, logins: Sequence[Login]
+    ) -> AsyncIterator[Workspace]:
+        """On the default branch. It has a mirror of its own, so `setup` really runs."""
+        async with _scratch(self._data_dir) as root:
+            workspaces = Workspaces(
+                root, self._hidden, sandbox=self._settings, variables=self._variables, logins=logins
+            )
+            start = await workspaces.fetch(url, None)
+            folders = workspaces.open("rehearsal", "main", url, start, None).folders
+            environment = None
+            if outfit.setup:
+                environment = Environment(
+                    root / "environment", folders.mirror, folders.launch, self, outfit, outfit.setup
+                )
+            beginning = Beginning(folders.store / "start", "main", outfit, environment)
+            workspace = Workspace(replace(folders, begin=beginning.fill), beginning, self, outfit)
+            try:
+                yield workspace
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await workspace.close()
+
+    def outfitted(self, launch: Launch, outfit: Outfit, notes: Notes) -> Launch:
+        allowed = [HostPattern.parse(entry) for entry in outfit.allow_hosts]
+        rules = Rules(allowed, outfit.permit, Upstream.named_in(self._variables), look_up)
+        gate = watched(
+            Gate(rules, lambda refusal: None, trust.bundle(self._variables)), self.visits
+        )
+
+        async def in_place_of_the_usual_gate(plan: Plan) -> Sandbox:
+            mounts = [mount for mount in plan.mounts if mount.target != relay.SOCKET]
+            return await launch_behind(gate, launch, replace(plan, mounts=mounts))
+
+        return super().outfitted(in_place_of_the_usual_gate, outfit, notes)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())
+
+
+@asynccontextmanager
+async def _scratch(data_dir: Path) -> AsyncIterator[Path]:
+    """On the data folder's disk: the temporary folder may be small, or allow no programs."""
+    try:
+        folder = Path(mkdtemp(prefix=".forkbot-rehearsal-", dir=nearest_existing(data_dir)))
+    except OSError as error:
+        raise Problem(f"Cannot write to {data_dir} ({error.strerror}). Check `data_dir`.") from None
+    try:
+        yield folder
+    finally:
+        with anyio.CancelScope(shield=True):
+            await erase(folder)
