@@ -2,7 +2,9 @@
 
 import io
 import re
+import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +37,15 @@ def saved_secrets(env_file: Path) -> dict[str, str]:
 
 
 def with_settings(text: str, settings: Mapping[Key, Value]) -> str:
-    document = tomlkit.parse(text)
-    for key, value in settings.items():
-        _put(document, key, value)
-    return document.as_string()
+    """Among dotted keys tomlkit's new `[header]` takes in the keys after it, so this reads back."""
+    for inline in False, True:
+        document = tomlkit.parse(text)
+        for key, value in settings.items():
+            _put(document, key, value, inline=inline)
+        with suppress(tomllib.TOMLDecodeError):
+            if tomllib.loads(edited := document.as_string()) == document.unwrap():
+                return edited
+    raise Problem("Cannot add to the settings as they are laid out. Give each table a [header].")
 
 
 def with_secrets(text: str, secrets: Mapping[str, str]) -> str:
@@ -58,15 +65,15 @@ def ended(text: str) -> str:
     return text if not text or text.endswith("\n") else f"{text}\n"
 
 
-def _put(table: Any, key: Key, value: Value) -> None:
+def _put(table: Any, key: Key, value: Value, *, inline: bool) -> None:
     name, *inner = key
     if inner and name not in table:
-        is_inline = isinstance(table, InlineTable)
-        new = tomlkit.inline_table() if is_inline else tomlkit.table(is_super_table=len(inner) > 1)
-        _put(new, tuple(inner), value)
+        inline = inline or isinstance(table, InlineTable)
+        new = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=len(inner) > 1)
+        _put(new, tuple(inner), value, inline=inline)
         table[name] = new
     elif inner:
-        _put(table[name], tuple(inner), value)
+        _put(table[name], tuple(inner), value, inline=inline)
     elif isinstance(value, list) and name in table:
         if not isinstance(table[name], list):
             table[name] = [table[name]]

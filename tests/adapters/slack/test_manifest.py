@@ -1,5 +1,6 @@
 """The app's manifest and its settings fit the code and the docs."""
 
+import ast
 import json
 import re
 import subprocess
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
+from slack_sdk.web.async_client import AsyncWebClient
 
+from adapters.slack import manifest
 from adapters.slack.payloads import FORK_SHORTCUT
 from adapters.slack.settings import SlackSettings
 from bot.chat.incoming import Person
@@ -40,15 +43,45 @@ NEEDS = {
 }
 
 
+def nodes():
+    for path in (ROOT / "adapters/slack").rglob("*.py"):
+        yield from ast.walk(ast.parse(path.read_text()))
+
+
+def methods_used():
+    """Each Web API method that the SDK knows, whether named in a string or called on a client."""
+    known = {name for name in vars(AsyncWebClient) if re.fullmatch(r"[a-z]+_\w+", name)}
+    for node in nodes():
+        match node:
+            case ast.Constant(str(name)) if "." in name and name.replace(".", "_") in known:
+                yield name
+            case ast.Attribute(attr=name) if name in known:
+                yield name.replace("_", ".")
+
+
+def events_read():
+    """The types in patterns such as `{"event": {"type": "message"}}`."""
+    for node in nodes():
+        if isinstance(node, ast.MatchMapping):
+            for types in re.findall(r"'event': \{[^{}]*'type': ([^,}]+)", ast.unparse(node)):
+                yield from re.findall(r"\w+", types)
+
+
+def test_the_copy_for_pasting_is_the_one_that_init_links_to():
+    assert MANIFEST == manifest.MANIFEST
+
+
 def test_the_scopes_are_exactly_those_that_calls_and_events_need():
-    source = "".join(path.read_text() for path in (ROOT / "adapters/slack").glob("*.py"))
-    families = "apps|auth|bots|chat|conversations|files|reactions|users"
-    methods = re.findall(rf'"((?:{families})\.(?!slack)[\w.]+)"', source)
-    assert {"commands", *(scope for use in methods + EVENTS for scope in NEEDS[use])} == SCOPES
+    uses = [*methods_used(), *EVENTS]
+    assert {"commands", *(scope for use in uses for scope in NEEDS[use])} == SCOPES
 
 
-def test_it_hears_mentions_and_every_kind_of_conversation_over_a_socket():
-    assert ["app_mention", *(f"message.{kind}" for kind in KINDS)] == EVENTS
+def test_it_subscribes_to_exactly_the_events_that_the_code_reads():
+    assert {event.partition(".")[0] for event in EVENTS} == set(events_read())
+
+
+def test_it_hears_every_kind_of_conversation_over_a_socket():
+    assert {f"message.{kind}" for kind in KINDS} <= set(EVENTS)
     assert MANIFEST["settings"]["socket_mode_enabled"]
     assert MANIFEST["settings"]["interactivity"]["is_enabled"]
 
