@@ -1,26 +1,22 @@
 """`forkbot ask`: one run, printed."""
 
-import os
 import sys
-from dataclasses import replace
-from pathlib import Path
 
 import anyio
 
 from adapters.cli.commands.working import Output
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.outputs import Console, renderer_for
-from adapters.cli.settings import Setup, located
-from adapters.cli.wiring import on_interrupt, open_services, secrets_of
+from adapters.cli.repository import given_or_only
+from adapters.cli.settings import Setup
+from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target
-from bot.branches.repos import RepoSettings
 from bot.branches.run import Run
 from bot.branches.services import Services
 from bot.problem import Problem
 from bot.render.renderer import Renderer
-from bot.workspace.urls import public_url
 
 
 async def ask(
@@ -35,7 +31,7 @@ async def ask(
     if not prompt.strip():
         raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
     if repo or not session:
-        repo, setup = _with_repo(setup, repo)
+        repo, setup = given_or_only(setup, repo)
     start_logging(LogSettings(level="warning"), secrets_of(setup))
     async with open_services(setup, personal=True) as services:
         if model or not session:
@@ -53,7 +49,7 @@ async def ask(
 
 
 async def answer(branch: Branch, prompt: str, renderer: Renderer, model: str | None = None) -> bool:
-    branch.accept(Accepted(speaker=os.environ.get("USER") or "user", text=prompt))
+    branch.accept(Accepted(speaker=user_name(), text=prompt))
     await branch.commit()
     run, branch.audience = Run(branch, model), Console()
     async with anyio.create_task_group() as signals:
@@ -68,26 +64,6 @@ async def answer(branch: Branch, prompt: str, renderer: Renderer, model: str | N
         if finished:  # or else the cause has been given
             branch.audience.tell(f"This answer may not be forkable. {problem}")
     return finished
-
-
-def _with_repo(setup: Setup, given: str | None) -> tuple[str, Setup]:
-    """A repository's name, and settings that have it."""
-    known = ", ".join(setup.repos)
-    if given and given in setup.repos:
-        return given, setup
-    if given is None and len(setup.repos) == 1:
-        return known, setup
-    if given is None:
-        here = next((f for f in (Path.cwd(), *Path.cwd().parents) if (f / ".git").exists()), None)
-        if setup.repos or here is None:
-            raise Problem(f"Which repository? Give --repo with {known or 'a path or an address'}.")
-        given = str(here)
-    url = located(given, Path.cwd())
-    if url.startswith("/") and not Path(url).exists():
-        choices = f"one of {known}, or " if known else ""
-        raise Problem(f"There is no repository `{given}`. Give {choices}a path or an address.")
-    name = public_url(url)
-    return name, replace(setup, repos={**setup.repos, name: RepoSettings(url=url)})
 
 
 async def _resume(services: Services, start_of_id: str) -> Branch:

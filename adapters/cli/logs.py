@@ -1,4 +1,4 @@
-"""The log on standard error, as text or as JSON."""
+"""The log, as text or as JSON."""
 
 import json
 import logging
@@ -6,6 +6,9 @@ import re
 import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from types import TracebackType
 from typing import Literal
 
@@ -24,22 +27,30 @@ class LogSettings(Table):
     level: Literal["debug", "info", "warning", "error"] = "info"
 
 
-def start_logging(settings: LogSettings, secrets: Secrets) -> None:
+def start_logging(settings: LogSettings, secrets: Secrets, file: Path | None = None) -> None:
+    """To standard error, unless a file is given."""
     level = logging.getLevelNamesMapping()[settings.level.upper()]
-    handler = logging.StreamHandler()
+    handler: logging.Handler = logging.StreamHandler()
+    if file:
+        handler = RotatingFileHandler(file, maxBytes=2**20, backupCount=1, errors="replace")
     handler.setFormatter({"text": TextLines, "json": JsonLines}[settings.format](secrets))
     # Below a warning, the libraries log whole payloads.
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING))
     for package in ("adapters", "bot"):
         logging.getLogger(package).setLevel(level)
     logging.captureWarnings(True)
-    sys.excepthook = _log_crash
+    sys.excepthook = partial(_log_crash, file)
 
 
 def _log_crash(
-    kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    file: Path | None,
+    kind: type[BaseException],
+    error: BaseException,
+    traceback: TracebackType | None,
 ) -> None:
     log.critical("forkbot crashed", exc_info=(kind, error, traceback))
+    if file:
+        print(f"forkbot crashed. Its log is {file}.", file=sys.stderr)
 
 
 class _Masking(logging.Formatter):

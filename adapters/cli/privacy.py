@@ -18,6 +18,7 @@ _FOLDERS = (
     "mirrors",
     "outboxes",
     "sessions",
+    "terminal",
     "workspaces",
 )
 _FILES = ("index.db", "index.db-shm", "index.db-wal", "serve.lock")

@@ -1,14 +1,13 @@
 """`forkbot serve`: every platform whose tokens are set."""
 
-import fcntl
 import logging
 import resource
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import anyio
 
+from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
 from adapters.cli.settings import Setup
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of
@@ -45,13 +44,14 @@ async def serve(setup: Setup) -> bool:
         )
     _allow_open_files()
     stop, results = anyio.Event(), []
+    taken = f"Another `forkbot serve` is using {setup.data_dir}. Stop it, or change `data_dir`."
     async with open_services(setup) as services:
         github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
 
         async def serve_one(platform: Platform, access: Access) -> None:
             results.append(await serving.serve(platform, access, services, github, stop))
 
-        with _sole_owner(setup.data_dir):
+        with alone(setup.data_dir / "serve.lock", taken):
             monitor = _monitor(setup, services.meter, [platform.name for platform, _ in platforms])
             await _take_stock(services)
             async with monitor, anyio.create_task_group() as chores:
@@ -111,15 +111,3 @@ async def _take_stock(services: Services) -> None:
         await services.require_sandbox()
     except Problem as problem:
         log.error("%s Until then, every prompt gets this answer.", problem)
-
-
-@contextmanager
-def _sole_owner(data_dir: Path) -> Iterator[None]:
-    with (data_dir / "serve.lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Problem(
-                f"Another `forkbot serve` is using {data_dir}. Stop it, or set another `data_dir`."
-            ) from None
-        yield

@@ -1,4 +1,4 @@
-"""What `make run` starts: the bot, or without chat tokens the same job on the offline model."""
+"""What `make run` starts: the bot, else `forkbot chat`, else a tour with the offline model."""
 
 import os
 from dataclasses import replace
@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from adapters.cli.ask import answer
+from adapters.cli.chat import chat, has_terminal
+from adapters.cli.checkout import Checkout
 from adapters.cli.commands.working import Output
 from adapters.cli.outputs import renderer_for
 from adapters.cli.running import carry_out
@@ -21,19 +23,16 @@ from bot.branches.repos import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL
 
 _HOW_TO_CONNECT = """
-To connect forkbot to your team's chat:
-  1. Make the app: docs/slack.md or docs/discord.md.
-  2. Put its tokens in .env (SLACK_BOT_TOKEN and SLACK_APP_TOKEN, or DISCORD_TOKEN),
-     with ANTHROPIC_API_KEY or OPENAI_API_KEY.
-  3. Name a repository in forkbot.toml:
-       [repos.shop]
-       url = "https://git.example.com/acme/shop"
-  4. make run"""
+To try it yourself, in a terminal and within a git repository:  forkbot chat
+To connect it to Slack or Discord:  forkbot init, then make run
+The command is in .venv/bin."""
 
 
 async def serve_or_tour(setup: Setup) -> bool:
     if any(name in setup.variables for name in CHAT_TOKENS):
         return await serve(setup)
+    if has_terminal() and (setup.repos or Checkout.around(Path.cwd())):
+        return await chat(setup)
     print("No chat tokens are set, so here is the same job on this machine, offline.")
     with TemporaryDirectory(prefix="forkbot-") as name:
         repo = await _sample_repo(Path(name, "shop"))

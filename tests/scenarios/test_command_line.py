@@ -133,4 +133,4 @@ async def test_without_chat_tokens_make_run_shows_a_clone_a_tool_an_answer_and_a
         ["coffee", "tea", "cake"],
         ["coffee", "tea"],
     )
-    assert result.status == 0 and "SLACK_BOT_TOKEN" in result.out
+    assert result.status == 0 and "forkbot init" in result.out

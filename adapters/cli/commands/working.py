@@ -9,12 +9,35 @@ import typer
 from adapters.cli.running import carry_out
 
 app = typer.Typer()
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="PROVIDER/MODEL.")]
 
 
 class Output(StrEnum):
     TEXT = "text"
     JSON = "json"
     TRANSCRIPT = "transcript"
+
+
+@app.command()
+def chat(
+    context: typer.Context,
+    repo: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME_OR_URL",
+            help="Otherwise the one you are in or, outside any, the only one in the settings.",
+        ),
+    ] = None,
+    model: Model = None,
+) -> None:
+    """Talk to the agent here, with threads and forks.
+
+    It works on clones of the git repository that you are in, and needs no settings and no chat
+    account. Without a model's key, an offline stand-in answers.
+    """
+    from adapters.cli.chat import chat
+
+    carry_out(context.obj, lambda setup: chat(setup, repo, model))
 
 
 @app.command()
@@ -36,7 +59,7 @@ def ask(
             help="Otherwise the only one in the settings or, with none there, the one you are in.",
         ),
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="PROVIDER/MODEL.")] = None,
+    model: Model = None,
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="Go on with this session.")
     ] = None,

@@ -1,0 +1,89 @@
+"""`forkbot chat`: the bot, with a terminal as its platform."""
+
+import hashlib
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import anyio
+
+from adapters.cli.locks import alone
+from adapters.cli.logs import start_logging
+from adapters.cli.repository import given_or_here
+from adapters.cli.settings import Setup
+from adapters.cli.welcome import welcome
+from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
+from adapters.terminal.app import ChatApp
+from adapters.terminal.archive import FOLDER, Archive
+from adapters.terminal.channel import Channel
+from adapters.terminal.output import outlasting_a_hang_up
+from adapters.terminal.platform import TerminalPlatform
+from adapters.terminal.posts import LOBBY
+from adapters.terminal.seat import Seat
+from bot.branches.idle import tidy_forever
+from bot.branches.services import Services
+from bot.chat import serving
+from bot.chat.access import Access
+from bot.forge.github import GitHub
+from bot.problem import Problem
+from bot.workspace.urls import public_url
+
+Show = Callable[[ChatApp], Awaitable[object]]
+
+
+def has_terminal() -> bool:
+    return all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+
+
+async def chat(setup: Setup, repo: str | None = None, model: str | None = None) -> bool:
+    if not has_terminal():
+        raise Problem('`forkbot chat` needs a terminal. Without one, try: forkbot ask "PROMPT"')
+    with outlasting_a_hang_up():
+        return await chat_through(ChatApp.run_async, setup, repo, model)
+
+
+async def chat_through(show: Show, setup: Setup, repo: str | None, model: str | None) -> bool:
+    """Each repository is a channel, with threads of its own."""
+    name, setup = given_or_here(setup, repo)
+    only = setup.repos[name].model_copy(update={"channels": ()})
+    settings = setup.settings.model_copy(update={"model": model or setup.settings.model})
+    setup = replace(setup, repos={name: only}, settings=settings)
+    source = public_url(only.url)
+    channel = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
+    folder = setup.data_dir / FOLDER
+    log, taken = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
+    async with open_services(setup, personal=True) as services:
+        services.models.find(services.models.default)
+        await services.require_sandbox()
+        with closing(Archive(folder, channel)) as archive, alone(log.with_suffix(".lock"), taken):
+            start_logging(settings.log, secrets_of(setup), log)
+            if not await _serve_and_show(show, setup, services, Channel(archive)):
+                raise Problem(f"forkbot chat has failed. Its log is {log}.")
+            archive.clear(LOBBY)
+    return True
+
+
+async def _serve_and_show(show: Show, setup: Setup, services: Services, channel: Channel) -> bool:
+    [repo], model = setup.repos.values(), services.models.find(services.models.default).name
+    stop, seat = anyio.Event(), Seat(channel, user_name(), services.secrets)
+    app = ChatApp(channel, seat, welcome=partial(welcome, repo, model), leave=stop.set)
+    github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
+    platform = TerminalPlatform(channel, seat)
+
+    async def serve() -> None:
+        served = await serving.serve(platform, Access(), services, github, stop)
+        app.exit(return_code=0 if served else 1)
+
+    async with anyio.create_task_group() as chores:
+        await chores.start(on_interrupt, stop.set, signal.SIGHUP)
+        chores.start_soon(tidy_forever, services)
+        async with anyio.create_task_group() as bot:
+            bot.start_soon(serve)
+            await show(app)
+            failed = app.return_code
+            stop.set()
+        chores.cancel_scope.cancel()
+    return not failed

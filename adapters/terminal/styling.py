@@ -1,0 +1,60 @@
+"""From blocks to styled text. Nothing is ever parsed as Textual's markup."""
+
+from collections.abc import Iterable, Iterator
+
+from pygments.token import Token
+from textual.content import Content
+from textual.highlight import HighlightTheme, highlight
+from textual.style import Style
+
+from bot.render.blocks import Code, Paragraph, Span
+from bot.render.dialect import MAX_INDENT
+from bot.render.phrases import inert
+
+_NARROWEST = 10  # cells
+
+
+class _Colours(HighlightTheme):
+    STYLES = HighlightTheme.STYLES | {
+        Token.Error: "",  # a fragment of a file is seldom valid
+        Token.Name: "",
+        Token.Name.Function: "$text-warning",
+        Token.Generic.Heading: "bold",
+        Token.Generic.Inserted: "$text-success",
+        Token.Generic.Deleted: "$text-error",
+    }
+
+
+def plain(text: str, style: str = "") -> Content:
+    return Content(inert(text)).stylize(style)
+
+
+def code(block: Code) -> Content:
+    # The lexer must leave tabs alone, or the colours would land beside their words.
+    language = block.language or "text"
+    return highlight(inert(block.text), language=language, theme=_Colours, tab_size=0)
+
+
+def prose(lines: Iterable[Paragraph], width: int) -> Content:
+    """Wrapped here, so that a list item or a quote keeps its indent on every row."""
+    return Content("\n").join(row for line in lines for row in _rows(line, width))
+
+
+def _rows(line: Paragraph, width: int) -> Iterator[Content]:
+    quote = plain("▏ " if line.quote else "", "$text-muted")
+    indent = "   " * min(line.depth - bool(line.marker), MAX_INDENT)
+    marker = f"{line.marker:>2} " if line.marker else ""
+    text = Content("").join(map(_styled, line.spans)).expand_tabs(4)
+    if line.heading:
+        text = text.stylize_before("bold $text-primary")
+    room = max(width - len(quote) - len(indent + marker), _NARROWEST)
+    for number, row in enumerate(text.wrap(room)):
+        yield quote + Content(indent + (" " * len(marker) if number else marker)) + row
+
+
+def _styled(span: Span) -> Content:
+    text = plain(span.text, "$text-accent" if span.code else "")
+    if span.href:
+        return text.stylize(Style(underline=True, link=inert(span.href)))
+    marks = {"bold": span.bold, "italic": span.italic, "strike": span.strike}
+    return text.stylize(" ".join(name for name, on in marks.items() if on))

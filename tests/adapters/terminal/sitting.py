@@ -1,0 +1,102 @@
+"""A person at `forkbot chat`: Textual's pilot, with the whole bot behind it."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from textual.widgets import Button, Static
+
+from adapters.cli.chat import chat_through
+from adapters.cli.settings import load
+from adapters.terminal.widgets.composer import Composer
+from adapters.terminal.widgets.post import Listing, PostView, Prose
+from adapters.terminal.widgets.thread_list import ThreadList
+
+
+class Desk:
+    def __init__(self, folder):
+        self.folder = folder
+        self.shop = folder / "shop"
+        self.config = None
+
+    def use(self, model, more=""):
+        self.config = self.folder / "forkbot.toml"
+        self.config.write_text(f'model = "test/test-model"\n{model.settings("anthropic")}{more}')
+        (self.folder / ".env").write_text("".join(f"{k}={v}\n" for k, v in model.env.items()))
+
+    @asynccontextmanager
+    async def open(self, repo=None, size=(80, 24)):
+        seated, done = asyncio.Future(), asyncio.Event()
+
+        async def show(app):
+            async with app.run_test(size=size, notifications=True) as pilot:
+                seated.set_result(pilot)
+                await done.wait()
+
+        chat = asyncio.create_task(chat_through(show, load(self.config), repo, None))
+        await asyncio.wait([seated, chat], return_when=asyncio.FIRST_COMPLETED)
+        try:
+            yield Sitting(seated.result() if seated.done() else chat.result())
+        finally:
+            done.set()
+            await chat
+
+
+class Sitting:
+    def __init__(self, pilot):
+        self.pilot = pilot
+        self.app = pilot.app
+        self.press = pilot.press
+        self.area = self.app.query_one(Composer)
+
+    async def say(self, text, until=None):
+        """Returns the posts that have come since."""
+        before = len(self.posts())
+        self.area.insert(text)
+        await self.press("enter")
+        if until:
+            await self.until(lambda: until in "\n".join(self.posts()[before + 1 :]))
+        return "\n".join(self.posts()[before + 1 :])
+
+    async def sees(self, text):
+        await self.until(lambda: text in "\n".join(self.posts()))
+
+    async def click(self, label):
+        """The latest button of that name."""
+
+        def buttons():
+            return [each for each in self.app.query(Button) if str(each.label) == label]
+
+        await self.until(buttons)
+        await self.pilot.pause()
+        assert await self.pilot.click(buttons()[-1])
+
+    async def until(self, condition):
+        try:
+            async with asyncio.timeout(30):
+                while not condition():
+                    await asyncio.sleep(0.02)
+        except TimeoutError:
+            raise AssertionError("\n---\n".join([*self.threads(), *self.posts()])) from None
+
+    def posts(self):
+        """Each as it is drawn, but with no line wrapped."""
+        return [
+            "\n".join(filter(None, map(_words, view.query("Prose, Static, Button"))))
+            for view in self.app.screen_stack[0].query(PostView)
+        ]
+
+    def threads(self):
+        options = self.app.screen_stack[0].query_one(ThreadList).options
+        return [str(option.prompt) for option in options]
+
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+
+def _words(widget):
+    match widget:
+        case Prose():
+            return "\n".join("".join(span.text for span in line.spans) for line in widget.section)
+        case Listing() | Static():
+            return str(widget.content)
+    return f"[{widget.label}]"

@@ -1,0 +1,166 @@
+import asyncio
+import re
+from pathlib import Path
+
+import pytest
+
+from bot.chat.commands.table import COMMANDS
+from bot.problem import Problem
+from tests.scenarios.installed import git, make_repo
+from tests.standins.model import Call, Say
+
+
+async def test_with_no_settings_a_fork_has_the_files_of_the_chosen_answer_and_all_is_kept(desk):
+    async with desk.open() as ada:
+        await ada.sees(f"its own clone of {desk.shop} at main")
+        assert "uncommitted" not in ada.posts()[0]
+        await ada.say("$ echo tea > menu")
+        await ada.sees("answer 1")
+        await ada.say("$ echo cake >> menu", until="answer 2")
+        await ada.press("ctrl+f", "up", "enter")
+        await ada.sees("Fork of answer 1 by ada: thread 1")
+        fork = await ada.say("$ cat menu", until="answer 2")
+        assert "tea" in fork and "cake" not in fork
+        await ada.until(lambda: ada.threads()[2] == " └ 2 $ cat menu")
+    assert not (desk.shop / "menu").exists()
+
+    async with desk.open() as ada:
+        assert ada.threads() == [" + New thread", " 1 $ echo tea > menu", " └ 2 $ cat menu"]
+        await ada.press("ctrl+t", "down", "enter")
+        await ada.sees("ada forked answer 1: thread 2")
+        assert "tea\ncake" in await ada.say("$ cat menu", until="answer 3")
+
+
+async def test_text_and_steps_show_as_they_come_and_escape_stops_the_run(desk, model):
+    desk.use(model)
+    more = asyncio.Event()
+    steps = Call("read", path="prices.py"), Call("bash", command="echo begun; sleep 60")
+    model.script(Say("## Plan\n\nFirst **this**", more, ", then that.", *steps))
+    async with desk.open() as ada:
+        await ada.say("Look")
+        await ada.sees("Plan\n\nFirst this\n[Stop]")
+        more.set()
+        await ada.sees("✓ read prices.py\n⏳ bash echo begun; sleep 60\nbegun")
+        assert ada.threads()[1].startswith("▶1")
+        await ada.press("escape")
+        await ada.sees("answer 1 · stopped")
+        await ada.until(lambda: ada.threads()[1].startswith(" 1"))
+
+
+async def test_quitting_stops_the_run_and_the_next_start_offers_to_go_on(desk, model):
+    desk.use(model)
+    model.script(Say(Call("bash", command="echo begun; sleep 60")), Say("All done."))
+    async with desk.open() as ada:
+        await ada.say("Work")
+        await ada.sees("\nbegun")
+        await ada.press("ctrl+q")
+        await ada.until(lambda: ada.app.return_code == 0)
+    async with desk.open() as ada:
+        await ada.press("ctrl+t", "down", "enter")
+        await ada.click("Continue")
+        await ada.sees("All done.")
+
+
+async def test_buttons_work_by_mouse_and_by_key_and_bring_the_work_home(desk):
+    async with desk.open(size=(120, 50)) as ada:
+        await ada.say("$ echo tea > menu")
+        await ada.click("Diff")
+        await ada.sees("+tea\nSaved as\n")
+        patch = Path(ada.posts()[-1].rpartition("\n")[2])
+        git(desk.shop, "apply", "--check", patch)
+        await ada.press("shift+tab")
+        assert str(ada.app.focused.label) == "Pull request"
+        await ada.press("enter")
+        await ada.sees("ada pushed forkbot/")
+        [pushed] = git(desk.shop, "branch", "--list", "forkbot/*").split()
+        assert git(desk.shop, "show", f"{pushed}:menu") == "tea"
+        assert git(desk.shop, "status", "--porcelain") == ""
+
+
+async def test_text_stays_text_and_a_secret_stays_off_the_screen_and_the_disk(desk, model):
+    desk.use(model)
+    trap = "[b red]x[/] [@click=app.quit]y[/] [/nope] \x1b]0;title\x07\x9b2J"
+    key = model.env["TEST_MODEL_KEY"]
+    model.script(Say(f"{trap}\n\n```\n{trap}\n```"))
+    async with desk.open(size=(200, 30)) as ada:
+        await ada.say(f"[/b]{key} {trap}")
+        await ada.sees("answer 1")
+        await ada.say(f"!name {trap}", until="named this thread")
+        await ada.press("ctrl+f")
+        picker = ada.screen()
+        await ada.press("escape")
+        await ada.pilot.pause()
+        screen = ada.screen()
+    assert picker.count("[b red]x[/]") and screen.count("[b red]x[/]") == 7
+    assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", screen + picker)
+    stored = b"".join(each.read_bytes() for each in desk.folder.rglob("posts.db*"))
+    assert b"[/nope]" in stored and key.encode() not in stored and key not in screen
+
+
+async def test_the_composer_completes_commands_takes_lines_and_recalls_the_last_message(desk):
+    (desk.shop / "draft").touch()
+    async with desk.open() as ada:
+        await ada.sees("You have uncommitted changes")
+        await ada.press("!", "u")
+        assert "!undo [N]" in ada.screen() and "!fork" not in ada.screen()
+        await ada.press("tab", "ctrl+j", "1")
+        assert ada.area.text == "!undo \n1"
+        await ada.press("enter")
+        await ada.sees("That works inside one of my threads")
+        await ada.press("up")
+        assert ada.area.text == "!undo \n1"
+        assert ada.threads() == [" + New thread"]
+
+
+async def test_each_repository_has_its_own_threads_and_one_chat_at_a_time(desk):
+    other = make_repo(desk.folder / "other")
+    async with desk.open() as ada:
+        await ada.say("$ true")
+        await ada.sees("answer 1")
+        with pytest.raises(Problem, match="Another `forkbot chat` is open"):
+            async with desk.open():
+                pass
+    async with desk.open(repo=str(other)) as ada:
+        assert ada.threads() == [" + New thread"]
+
+
+@pytest.mark.thorough
+async def test_every_command_works(desk, model):
+    desk.use(model)
+    model.models.add("other")
+    model.respond = lambda request: Say("Noted.")
+    talk = [
+        ("!sh echo tea > menu", "answer 2"),
+        ("!diff", "+tea"),
+        ("!undo", "answer 1"),
+        ("!redo", "answer 2"),
+        ("!stop", "Nothing"),
+        ("!model", "test/test-model"),
+        ("!thinking", "default"),
+        ("!status", "ontext"),
+        ("!skill", "skills"),
+        ("!reload", "hanged"),
+        ("!aside psst", None),
+        ("!queue go on", "answer 3"),
+        ("!compact", "ummar"),
+        ("!mute", "mention"),
+        ("!unmute", "mention"),
+        ("!name Tea", "named this thread"),
+        ("!search psst", "thread 1"),
+        ("!pr", "ada pushed forkbot/"),
+        ("!export", "Saved as"),
+        ("!help", "Ctrl+F"),
+        ("!race test/test-model test/other -- hurry", "[Adopt"),
+        ("!tree", "← here"),
+    ]
+    async with desk.open() as ada:
+        await ada.say("Hello")
+        await ada.sees("answer 1")
+        for command, reply in talk:
+            await ada.say(command, until=reply)
+        await ada.say("!fork 1")
+        await ada.sees("Fork of answer 1")
+        await ada.say("!sh echo pie > dessert", until="answer 2")
+        await ada.say("!adopt", until="dopted")
+    tried = {command.split()[0] for command, _ in talk} | {"!fork", "!adopt"}
+    assert tried == {f"!{command.name}" for command in COMMANDS}
