@@ -7,28 +7,14 @@ import pytest
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
 from slack_sdk.errors import SlackApiError
-from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.webhook.async_client import AsyncWebhookClient
 
 from tests.standins.chat import BOT
-from tests.standins.slack import SlackStandin, sockets
+from tests.standins.slack import sockets
 from tests.standins.slack.rates import Rates
 
 SITE = "https://example.com/a"
 NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
-
-
-@pytest.fixture
-async def slack(monkeypatch):
-    for name in "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy":
-        monkeypatch.delenv(name, raising=False)  # the SDK ignores NO_PROXY
-    async with SlackStandin() as standin:
-        yield standin
-
-
-@pytest.fixture
-def client(slack):
-    return AsyncWebClient(slack.env["SLACK_BOT_TOKEN"], base_url=slack.api_url)
 
 
 @pytest.fixture

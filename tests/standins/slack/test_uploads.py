@@ -3,22 +3,6 @@
 import aiohttp
 import pytest
 from slack_sdk.errors import SlackApiError
-from slack_sdk.web.async_client import AsyncWebClient
-
-from tests.standins.slack import SlackStandin
-
-
-@pytest.fixture
-async def slack():
-    async with SlackStandin() as standin:
-        yield standin
-
-
-@pytest.fixture
-def client(slack):
-    client = AsyncWebClient(slack.env["SLACK_BOT_TOKEN"], base_url=slack.api_url)
-    client.proxy = None  # the SDK ignores NO_PROXY
-    return client
 
 
 async def test_the_sdks_own_upload_becomes_a_post(slack, client):
