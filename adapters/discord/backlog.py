@@ -1,12 +1,10 @@
 """What people said while the bot could not hear, as it would have heard it."""
 
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
-import anyio
 import discord
 
 from adapters.discord import incoming, listings, replies
@@ -15,7 +13,9 @@ from adapters.discord.listings import Parent
 from adapters.discord.people import MAX_LOOKUPS
 from bot.chat.incoming import Place, Said
 from bot.chat.lanes import Lanes
-from bot.chat.platform import RateLimited, Sweep, Unavailable
+from bot.chat.pacing import Pace
+from bot.chat.platform import Sweep, Unavailable
+from bot.memo import Memo
 
 T = TypeVar("T")
 
@@ -29,8 +29,10 @@ _MEMBER_SECONDS = 10
 class Backlog:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._turns: deque[float] = deque(maxlen=_READS_A_SECOND)
-        self._members: dict[tuple[int, int], tuple[float, discord.Member | None]] = {}
+        self._pace = Pace(_READS_A_SECOND, seconds=1)
+        self._members = Memo[tuple[int, int], discord.User | discord.Member](
+            seconds=_MEMBER_SECONDS
+        )
         self._lanes = Lanes()
 
     async def channels(self) -> list[str]:
@@ -57,19 +59,15 @@ class Backlog:
             return []
         thread, first = int(place.thread), discord.utils.time_snowflake(since)
         said, active = [], parent.guild.get_thread(thread)
-        # A thread has the id of its starter, which stays in the channel, except in a forum.
         may_hang = isinstance(parent, discord.TextChannel) and not (active and active.is_private())
         if may_hang and thread >= first:
-            top, home = Place(place.channel), self._holder(parent, parent.id)
+            top, home = Place(place.channel), self._client.holder(place, place.thread)
             starter = await self._read(partial(home.fetch_message, thread), top)
             if starter and (heard := await self._hear(starter, top)):
                 said.append(heard)
         if not active or (active.last_message_id or thread) >= first:
-            said += await self._said_since(self._holder(parent, thread), place, first)
+            said += await self._said_since(self._client.holder(place), place, first)
         return said
-
-    def _holder(self, parent: Parent, channel: int) -> discord.PartialMessageable:
-        return self._client.get_partial_messageable(channel, guild_id=parent.guild.id)
 
     async def _until_settled(self) -> None:
         if self._client.user and not self._client.is_closed():
@@ -112,7 +110,7 @@ class Backlog:
         reference = message.reference
         if reference and not reference.resolved and incoming.mentions_bot(message, guild):
             reference.resolved = await self._read(partial(replies.target, message), place)
-        return await self._client.said(message, guild, place)
+        return await incoming.said(self._client, message, guild, place)
 
     async def _member(
         self, guild: discord.Guild, user: discord.User | discord.Member, place: Place
@@ -122,12 +120,10 @@ class Backlog:
             return user
         key = guild.id, user.id
         async with self._lanes[key]:
-            fresh = anyio.current_time() - _MEMBER_SECONDS
-            self._members = {k: kept for k, kept in self._members.items() if kept[0] > fresh}
-            if key not in self._members:
-                member = await self._read(partial(guild.fetch_member, user.id), place)
-                self._members[key] = anyio.current_time(), member
-            return self._members[key][1] or user
+            if (member := self._members.get(key)) is None:
+                fetched = await self._read(partial(guild.fetch_member, user.id), place)
+                member = self._members[key] = fetched or user
+            return member
 
     async def _read(self, call: Callable[[], Awaitable[T]], place: Place) -> T | None:
         """None for what is gone or forbidden."""
@@ -138,18 +134,7 @@ class Backlog:
             except (discord.NotFound, discord.Forbidden):
                 return None
 
-        while True:
-            await self._take_turn()
-            try:
-                return await self._client.calls.make(read, place)
-            except RateLimited as limit:
-                await anyio.sleep(limit.seconds)
-
-    async def _take_turn(self) -> None:
-        async with self._lanes["turn"]:
-            if len(self._turns) == _READS_A_SECOND:
-                await anyio.sleep_until(self._turns[0] + 1)
-            self._turns.append(anyio.current_time())
+        return await self._pace.make(partial(self._client.calls.make, read, place))
 
 
 def _readable(channel: object) -> Parent | None:

@@ -1,19 +1,19 @@
 """Discord's messages, in the terms of `bot.chat`."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 import discord
 
-from adapters.discord import files, markup, remarks, replies
-from adapters.discord.calls import Calls
+from adapters.discord import markup, posting, remarks, replies
+from adapters.discord.attachments import with_paste
+from adapters.discord.client import Client
 from adapters.discord.people import person
 from bot.chat.incoming import Place, Said
 from bot.chat.platform import RateLimited, Refused, Unavailable
-from bot.render.page import Page
 
 _MENTION = re.compile(r"<@[!&]?(\d+)>")
 
@@ -41,44 +41,41 @@ def may_matter(message: discord.Message, guild: discord.Guild, place: Place) -> 
 
 
 async def said(
-    calls: Calls,
-    message: discord.Message,
-    guild: discord.Guild,
-    place: Place,
-    whisper: Callable[[Page], Awaitable[None]],
-) -> Said:
+    client: Client, message: discord.Message, guild: discord.Guild, place: Place
+) -> Said | None:
+    """None for a message that the chat layer has no use for."""
+    if not may_matter(message, guild, place):
+        return None
     names = {user.id: user.display_name for user in message.mentions}
-    typed = as_typed(message.content, guild, names)
-    text, attachments = await files.with_paste(typed, message.attachments)
-
+    text, files = await with_paste(as_typed(message.content, guild, names), message.attachments)
     to_bot = mentions_bot(message, guild)
+    if not (text or to_bot or files or message.message_snapshots):
+        return None
+
     opening = _MENTION.match(message.content)
     to_other = opening is not None and int(opening[1]) not in _own_ids(guild)
-    target = replies.resolved(message)
-    if to_bot and replies.target_id(message) and not target:
-        with suppress(Refused, Unavailable, RateLimited):  # The message still counts without it.
-            target = await calls.make(partial(replies.target, message), place)
-
     reply_to, quoted = None, remarks.forwarded(message)
+    target = await _replied_to(client, message, place) if to_bot else replies.resolved(message)
     if target and target.author.id != guild.me.id:
         to_other |= target.author.id != message.author.id and not to_bot
         if remarks.is_quotable(target, guild):
             quoted = remarks.sources(target) + quoted
     elif post := replies.target_id(message):
         reply_to = str(post)
+
     # What people quote to each other never reaches the model, so it is worth no request.
-    present = [message.author, *message.mentions]
-    quotes = await remarks.remarks(calls, guild, place, quoted, present, ask=to_bot or not to_other)
+    present, ask = [message.author, *message.mentions], to_bot or not to_other
+    quotes = await remarks.remarks(client.calls, guild, place, quoted, present, ask=ask)
     return Said(
         place=place,
         author=person(message.author),
-        whisper=whisper,
+        whisper=partial(posting.reply, client, place, message),
         post=str(message.id),
         text=text,
         to_bot=to_bot,
         to_other=to_other,
         reply_to=reply_to,
-        attachments=attachments,
+        attachments=files,
         quotes=tuple(quotes),
     )
 
@@ -94,6 +91,15 @@ def named_users(interaction: discord.Interaction) -> dict[int, str]:
     """Those whom a command's text mentions. discord.py resolves only options of the user type."""
     users = cast(dict[str, Any], interaction.data).get("resolved", {}).get("users", {})
     return {int(key): user.get("global_name") or user["username"] for key, user in users.items()}
+
+
+async def _replied_to(
+    client: Client, message: discord.Message, place: Place
+) -> discord.Message | None:
+    if replies.target_id(message) and not replies.resolved(message):
+        with suppress(Refused, Unavailable, RateLimited):  # The message still counts without it.
+            return await client.calls.make(partial(replies.target, message), place)
+    return replies.resolved(message)
 
 
 def _own_ids(guild: discord.Guild) -> set[int]:

@@ -1,49 +1,39 @@
 """Discord as a `Platform`."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import datetime
-from io import BytesIO
 
 import anyio
-import discord
 from anyio.abc import TaskStatus
 
-from adapters.discord import history, outgoing
+from adapters.discord import outgoing
 from adapters.discord.backlog import Backlog
-from adapters.discord.client import Client, permission_to_post
+from adapters.discord.client import Client
 from adapters.discord.connection import stay_connected
 from adapters.discord.dialect import DiscordDialect
-from adapters.discord.posts import Posts
+from adapters.discord.discussion import discussion
+from adapters.discord.intake import Intake
+from adapters.discord.limits import LIMITS
+from adapters.discord.posting import Posting
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.siblings import Sibling, Siblings
 from adapters.discord.threads import Threads
 from bot.chat.incoming import Person, Place, Remark, Said
-from bot.chat.lanes import Lanes
-from bot.chat.limits import Limit, Urgency
+from bot.chat.limits import Limit
 from bot.chat.platform import Receive, Sweep
 from bot.render.dialect import Dialect
 from bot.render.page import Page
-
-RECEIPT = "👀"
 
 
 class DiscordPlatform:
     name = "discord"
     fork_hint = "Reply to an earlier answer to fork from it."
-    limits: Sequence[Limit] = (
-        # Discord's window is 5 s. The rest allows for requests that travel at different speeds.
-        Limit(("post", "edit", "upload"), "thread", 5, 5.25),
-        Limit(("post", "edit", "upload"), "thread", 3, 5, holds_back=Urgency.PROGRESS),
-        Limit(("post", "edit", "delete", "receipt", "thread", "upload", "rename"), "bot", 45, 1),
-        Limit(("rename",), "thread", 2, 605),
-    )
+    dialect: Dialect = DiscordDialect()
+    limits: Sequence[Limit] = LIMITS
 
     def __init__(self, settings: DiscordSettings, token: str) -> None:
-        self.dialect: Dialect = DiscordDialect()
         self._settings = settings
         self._token = token
-        self._edits = Lanes()
         self._take_new_client()
 
     @property
@@ -59,7 +49,7 @@ class DiscordPlatform:
     ) -> None:
         if self.client.is_closed():  # discord.py cannot log in again with a client that it closed.
             self._take_new_client()
-        self.client.receive = receive
+        self.intake.receive = receive
         await stay_connected(self.client, self._settings, self._token, connected, task_status)
 
     async def channels(self) -> list[str]:
@@ -73,49 +63,19 @@ class DiscordPlatform:
         return await self._backlog.missed(thread, since)
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
-        channel = self.client.get_partial_messageable(int(place.thread or place.channel))
-        post = await self._calls.make(
-            lambda: self._posts.send(channel, page, key, tried), place, [permission_to_post(place)]
-        )
-        return str(post)
+        return await self._posting.post(place, page, key, tried)
 
     async def edit(self, place: Place, post: str, page: Page) -> None:
-        async def edit() -> None:
-            # An edit outlives a cancelled caller, and must not land on top of a later one.
-            async with self._edits[post]:
-                # Unlike a whole message's, a partial message's edit leaves previews suppressed.
-                message = self._message(place, post)
-                content, view = outgoing.content(page), outgoing.buttons(page)
-                await self._threads.reopening(
-                    message.channel.id, lambda: message.edit(content=content, view=view)
-                )
-
-        await self._calls.make(edit, place)
+        await self._posting.edit(place, post, page)
 
     async def delete(self, place: Place, post: str) -> None:
-        async def delete() -> None:
-            with suppress(discord.NotFound):
-                await self._message(place, post).delete()
-
-        await self._calls.make(delete, place)
+        await self._posting.delete(place, post)
 
     async def receipt(self, place: Place, post: str) -> None:
-        message = self._message(place, post)
-        await self._calls.make(
-            lambda: self._threads.reopening(
-                message.channel.id, lambda: message.add_reaction(RECEIPT)
-            ),
-            place,
-            ["add_reactions", "read_message_history"],
-        )
+        await self._posting.receipt(place, post)
 
     async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
-        channel = self.client.get_partial_messageable(int(place.thread or place.channel))
-        await self._calls.make(
-            lambda: channel.send(file=discord.File(BytesIO(data), name), nonce=outgoing.nonce(key)),
-            place,
-            [permission_to_post(place), "attach_files"],
-        )
+        await self._posting.upload(place, name, data, key)
 
     async def thread_under(self, place: Place, post: str, title: str) -> Place:
         return place if place.thread else await self._threads.under(place, post, title)
@@ -133,7 +93,7 @@ class DiscordPlatform:
         return await self._siblings.open(place, new)
 
     async def discussion(self, said: Said, most: int) -> list[Remark]:
-        return await history.discussion(self.client, said, most)
+        return await discussion(self.client, said, most)
 
     async def rename(self, place: Place, title: str) -> None:
         if place.thread:
@@ -146,29 +106,16 @@ class DiscordPlatform:
         return False
 
     def link(self, place: Place, post: str | None = None) -> str:
-        channel = self.client.get_channel(int(place.channel))
-        if isinstance(channel, discord.abc.GuildChannel):
-            server = str(channel.guild.id)
-        else:  # The channel is gone, or its server is unavailable.
-            server = next((str(guild.id) for guild in self.client.guilds), "@me")
-        path = f"{self._holder(place, post)}/{post}" if post else self._holder(place, None)
-        return f"https://discord.com/channels/{server}/{path}"
+        holder = self.client.holder(place, post)
+        # It has no server if the channel is gone, or the server is unavailable.
+        server = holder.guild_id or next((guild.id for guild in self.client.guilds), "@me")
+        address = f"https://discord.com/channels/{server}/{holder.id}"
+        return f"{address}/{post}" if post else address
 
     def _take_new_client(self) -> None:
         self.client = Client()
-        self._calls = self.client.calls
+        self.intake = Intake(self.client)
         self._backlog = Backlog(self.client)
-        self._posts = Posts(self.client)
         self._threads = Threads(self.client)
-        self._siblings = Siblings(self.client, self._posts, self._threads)
-
-    def _message(self, place: Place, post: str) -> discord.PartialMessage:
-        channel = self.client.get_partial_messageable(int(self._holder(place, post)))
-        return channel.get_partial_message(int(post))
-
-    def _holder(self, place: Place, post: str | None) -> str:
-        """The post that a thread hangs from stays in the channel, except in a forum."""
-        in_forum = isinstance(self.client.get_channel(int(place.channel)), discord.ForumChannel)
-        if place.thread is None or (post == place.thread and not in_forum):
-            return place.channel
-        return place.thread
+        self._posting = Posting(self.client, self._threads)
+        self._siblings = Siblings(self.client, self._posting, self._threads)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import discord
 
-from adapters.discord import files, markup, people
+from adapters.discord import markup, people
+from adapters.discord.attachments import with_paste
 from adapters.discord.calls import Calls
 from adapters.discord.visible import Shown, visible_text
 from bot.chat.incoming import Person, Place, Remark
@@ -72,7 +73,7 @@ async def remarks(
     async def remark(source: Source) -> Remark:
         shown, user = source.shown, _account(source)
         text = markup.spelt(visible_text(shown), guild, names)
-        text, attachments = await files.with_paste(text, shown.attachments)
+        text, attachments = await with_paste(text, shown.attachments)
         return Remark(
             post=str(source.post),
             author=members.get(user, source.author) if user else source.author,

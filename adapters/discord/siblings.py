@@ -7,17 +7,16 @@ from functools import partial
 
 import discord
 
-from adapters.discord import audience, earlier, outgoing
+from adapters.discord import audience, earlier_tries, outgoing
 from adapters.discord.client import Client
 from adapters.discord.listings import Parent
-from adapters.discord.posts import Posts
+from adapters.discord.posting import Posting
 from adapters.discord.threads import Threads
 from bot.chat.incoming import Place
 from bot.chat.lanes import Lanes
 from bot.chat.platform import Refused
+from bot.memo import Memo
 from bot.render.page import Page
-
-_REMEMBERED = 1000
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,13 @@ class Sibling:
 
 
 class Siblings:
-    def __init__(self, client: Client, posts: Posts, threads: Threads) -> None:
+    def __init__(self, client: Client, posting: Posting, threads: Threads) -> None:
         self._client = client
-        self._posts = posts
+        self._posting = posting
         self._threads = threads
         self._lanes = Lanes()
         # Each key's first step. It spares a search, and keeps a search from another key's thread.
-        self._begun: dict[str, int] = {}
+        self._begun = Memo[str, int](most=1000)
 
     async def open(self, place: Place, new: Sibling) -> Place:
         calls, find = self._client.calls, self._client.find_channel
@@ -62,12 +61,12 @@ class Siblings:
 
     async def _in_public(self, parent: discord.TextChannel, new: Sibling) -> int:
         def is_free(post: discord.Message) -> bool:
-            return post.thread is None or earlier.is_named(post.thread, new.name)
+            return post.thread is None or earlier_tries.is_named(post.thread, new.name)
 
         root = self._begun.get(new.key)
         if root is None:
-            root = await self._posts.send(parent, new.first, new.key, new.tried, is_free)
-            self._remember(new.key, root)
+            root = await self._posting.send_once(parent, new.first, new.key, new.tried, is_free)
+            self._begun[new.key] = root
         try:
             await self._threads.start_under(parent.id, root, new.name)
         except discord.HTTPException as error:
@@ -87,7 +86,7 @@ class Siblings:
             message = outgoing.new_message(new.first)
             made = await forum.create_thread(name=new.name, applied_tags=tags, **message)
             thread = made.thread.id
-        self._remember(new.key, thread)
+        self._begun[new.key] = thread
         return thread
 
     async def _in_private(
@@ -100,10 +99,10 @@ class Siblings:
         else:
             kind, invitable = discord.ChannelType.private_thread, origin.invitable
             thread = await parent.create_thread(name=new.name, type=kind, invitable=invitable)
-        self._remember(new.key, thread.id)
+        self._begun[new.key] = thread.id
         # The post comes before the people. A thread without one could be any fork's, and is safe
         # to take up only while nobody is in it.
-        await self._posts.send(thread, new.first, new.key, new.tried)
+        await self._posting.send_once(thread, new.first, new.key, new.tried)
         await self._threads.reopening(
             thread.id, partial(audience.admit, thread, new.opener, others)
         )
@@ -112,9 +111,5 @@ class Siblings:
     async def _made_earlier(self, parent: Parent, new: Sibling) -> int | None:
         if new.key in self._begun or not new.tried:
             return self._begun.get(new.key)
-        return await earlier.thread(parent, new.name, new.first, new.tried, self._begun.values())
-
-    def _remember(self, key: str, made: int) -> None:
-        self._begun[key] = made
-        if len(self._begun) > _REMEMBERED:
-            del self._begun[next(iter(self._begun))]
+        taken = self._begun.values()
+        return await earlier_tries.thread(parent, new.name, new.first, new.tried, taken)

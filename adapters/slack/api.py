@@ -67,7 +67,7 @@ class Api:
     async def respond(self, url: str, message: Json) -> None:
         """Answer a command or a click, for its author alone."""
         hook = AsyncWebhookClient(url, timeout=TIMEOUT, retry_handlers=[])
-        hook.proxy = proxy_for(url, hook.proxy)
+        hook.proxy = proxy_for(url)
         with _reaching("a response URL"):
             answer = await hook.send_dict(
                 message | {"response_type": "ephemeral", "replace_original": False}
@@ -81,7 +81,7 @@ class Api:
 
         The SDK's own upload would allow them only `TIMEOUT`, and give their status only as prose.
         """
-        proxy = proxy_for(url, load_http_proxy_from_env())
+        proxy = proxy_for(url)
         with _reaching(TRANSFER, _TRANSFER_TIMEOUT):
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TRANSFER_TIMEOUT)) as http,
@@ -114,12 +114,13 @@ def web_client(url: str, token: str | None = None) -> AsyncWebClient:
     # The caller decides on retries: the SDK's own would slip past the rate limits, and would
     # send a post again whose reply was lost. aiohttp repeats no POST, which every call here is.
     client = AsyncWebClient(token, base_url=url, timeout=TIMEOUT, retry_handlers=[])
-    client.proxy = proxy_for(url, client.proxy)
+    client.proxy = proxy_for(url)
     return client
 
 
-def proxy_for(url: str, proxy: str | None) -> str | None:
+def proxy_for(url: str) -> str | None:
     """The SDK takes its proxy from the environment, but ignores NO_PROXY."""
+    proxy = load_http_proxy_from_env()
     return None if not proxy or proxy_bypass(urlsplit(url).netloc) else proxy
 
 

@@ -3,46 +3,39 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from itertools import dropwhile
 
 from adapters.slack import history
-from adapters.slack.acts import Acts
 from adapters.slack.api import Api, Json
 from adapters.slack.directory import Identity
 from adapters.slack.failures import GONE, SlackRefused
 from adapters.slack.history import Stretch, next_cursor, timestamp
-from adapters.slack.markup import mentions
-from adapters.slack.pace import Pace, unhurried
-from adapters.slack.payloads import Message, is_direct, parse_stored
+from adapters.slack.incoming import Translator
+from adapters.slack.limits import BULK_SHARES, MINUTE
+from adapters.slack.payloads import Message, parse_stored
+from adapters.slack.stirred import stirred_threads, takes_part
+from adapters.slack.whispers import Whispers
 from bot.chat.incoming import Place, Said
+from bot.chat.pacing import Pace, unhurried
 from bot.chat.platform import Sweep
 
 log = logging.getLogger(__name__)
 
 LOOK_BACK_SECONDS = 7 * 24 * 3600
 LOOK_BACK_PAGES = 3
-KNOWN_BEYOND = 20
-OTHERS_THREADS = 100
 CHANNEL_PAGES = 20
 
 
-@dataclass(frozen=True)
-class _Stirred:
-    """The threads of a channel that may have new replies, by `ts`."""
-
-    own: list[str]
-    others: list[str]
-
-
 class Backlog:
-    def __init__(self, api: Api, me: Identity, acts: Acts) -> None:
+    def __init__(self, api: Api, me: Identity, translator: Translator, whispers: Whispers) -> None:
+        self._api = api
         self._me = me
-        self._acts = acts
-        self._read = Pace(api).read
+        self._translator = translator
+        self._whispers = whispers
+        self._paces = {method: Pace(share, MINUTE) for method, share in BULK_SHARES.items()}
         self._others: dict[str, list[str]] = {}
         """By channel: the threads of its last sweep in which the bot had no part."""
 
@@ -62,7 +55,7 @@ class Backlog:
         start, roots = timestamp(since), [place.thread for place in known if place.thread]
         with _unless_gone():
             stretch = await self._look_back(channel, start, roots)
-            stirred = self._stirred(channel, stretch, start, roots)
+            stirred = stirred_threads(self._me, channel, stretch, start, roots)
             self._others[channel] = stirred.others
             threads = [Place(channel, ts) for ts in stirred.own + stirred.others]
             new = [m for m in self._new(channel, stretch, start) if m.place.thread is None]
@@ -99,50 +92,18 @@ class Backlog:
             log.warning("Channel %s has more new messages than are fetched", channel)
         return stretch
 
-    def _stirred(
-        self, channel: str, stretch: Stretch, start: Decimal, known: list[str]
-    ) -> _Stirred:
-        latest: dict[str, Decimal] = {}
-        own = set(known)
-        for message in stretch.messages:
-            root = message.get("thread_ts") or message["ts"]
-            if root != message["ts"]:  # also sent to the channel, so its root may be far older
-                latest[root] = max(latest.get(root, Decimal(0)), Decimal(message["ts"]))
-            elif message.get("latest_reply"):
-                latest[root] = Decimal(message["latest_reply"])
-                if self._takes_part(channel, message):
-                    own.add(root)
-        new = [
-            ts for ts in sorted(latest, key=latest.__getitem__, reverse=True) if latest[ts] >= start
-        ]
-        seen = (Decimal(message["ts"]) for message in stretch.messages)
-        reach = Decimal(0) if stretch.whole else min(seen, default=Decimal("Infinity"))
-        beyond = [ts for ts in known if Decimal(ts) < reach and ts not in new]
-        return _Stirred(
-            own=[ts for ts in new if ts in own] + beyond[:KNOWN_BEYOND],
-            others=[ts for ts in new if ts not in own][:OTHERS_THREADS],
-        )
-
     def _is_others(self, thread: Place, stretch: Stretch) -> bool:
         """The bot may have joined in since the sweep."""
         return thread.thread in self._others.get(thread.channel, ()) and not any(
-            self._takes_part(thread.channel, message)
+            takes_part(self._me, thread.channel, message)
             for message in stretch.messages
             if message["ts"] == thread.thread
-        )
-
-    def _takes_part(self, channel: str, root: Json) -> bool:
-        return (
-            is_direct(channel)
-            or self._me.wrote(root.get("user"), root.get("bot_id"))
-            or self._me.user in (root.get("reply_users") or ())
-            or mentions(root.get("text") or "", self._me.user)
         )
 
     def _new(self, channel: str, stretch: Stretch, start: Decimal) -> list[Message]:
         recent = (each for each in stretch.messages if Decimal(each["ts"]) >= start)
         parsed = (parse_stored(each, channel, self._me.user) for each in recent)
-        return [message for message in parsed if message and not self._acts.was_declined(message)]
+        return [each for each in parsed if each and not self._whispers.was_declined(each)]
 
     async def _is_shared(self, channel: str) -> bool | None:
         """None for an archived channel, whose history Slack still gives."""
@@ -150,7 +111,12 @@ class Backlog:
         return None if info.get("is_archived") else bool(info.get("is_ext_shared"))
 
     async def _complete(self, messages: Iterable[Message], shared: bool) -> list[Said]:
-        return [await unhurried(partial(self._acts.said, each, shared)) for each in messages]
+        return [await unhurried(partial(self._translator.said, each, shared)) for each in messages]
+
+    async def _read(self, method: str, **arguments: str) -> Json:
+        return await self._paces[method].make(
+            partial(self._api.read_patiently, method, **arguments)
+        )
 
 
 @contextmanager

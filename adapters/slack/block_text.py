@@ -1,9 +1,10 @@
 """What a reader sees of Block Kit, as mrkdwn. Parts of an unknown shape give nothing."""
 
-import html
 import re
 from collections.abc import Iterable
 from typing import Any
+
+from adapters.slack.markup import escape
 
 _ALL_BUT_MENTIONS = re.compile(r"(<[@#!][^<>\s]+>)|[&<>]")
 
@@ -19,7 +20,7 @@ def block_text(part: Any) -> str:
             # It may come escaped or not, and `&` reads right either way if it is left alone.
             return text.replace("<", "&lt;").replace(">", "&gt;")
         case {"type": "markdown", "text": str(text)}:
-            return _ALL_BUT_MENTIONS.sub(lambda found: found[1] or _escape(found[0]), text)
+            return _ALL_BUT_MENTIONS.sub(lambda found: found[1] or escape(found[0]), text)
         case {"type": "section" | "header"}:
             return block_text([part.get(key) for key in ("text", "fields", "accessory")])
         case {"type": "context", "elements": [*elements]}:
@@ -31,7 +32,7 @@ def block_text(part: Any) -> str:
         case {"type": "overflow", "options": [*options]}:
             return block_text([option | {"type": "button"} for option in options])
         case {"type": "image", "alt_text": str(alt)} if alt.strip():
-            return lines([block_text(part.get("title")), f"[image: {_escape(alt)}]"])
+            return lines([block_text(part.get("title")), f"[image: {escape(alt)}]"])
         case {"type": "video", "title": title}:
             return link(part.get("title_url") or part.get("video_url"), block_text(title))
         case {"type": "table", "rows": [*rows]}:
@@ -49,7 +50,7 @@ def block_text(part: Any) -> str:
         case {"type": "rich_text_quote", "elements": [*spans]}:
             return lines(f"&gt; {line}" for line in _spans(spans).split("\n"))
         case {"type": "raw_text" | "raw_number", "text": str(text)}:
-            return _escape(text)
+            return escape(text)
     return ""
 
 
@@ -61,7 +62,7 @@ def link(url: str | None, label: str) -> str:
     """`label` is mrkdwn already."""
     if not url:
         return label
-    address = _escape(url.replace("&amp;", "&")).replace("|", "%7C")
+    address = escape(url.replace("&amp;", "&")).replace("|", "%7C")
     if "<" in label or ">" in label:  # tags do not nest
         return f"{label} (<{address}>)"
     return f"<{address}|{label}>"
@@ -74,9 +75,9 @@ def _spans(spans: Iterable[Any]) -> str:
 def _span(span: Any) -> str:
     match span:
         case {"type": "text", "text": str(text), "style": {"code": True}}:
-            return f"`{_escape(text)}`"
+            return f"`{escape(text)}`"
         case {"url": str(url)}:
-            return link(url, _escape(span.get("text") or ""))
+            return link(url, escape(span.get("text") or ""))
         case {"type": "user", "user_id": user}:
             return f"<@{user}>"
         case {"type": "channel", "channel_id": channel}:
@@ -86,9 +87,5 @@ def _span(span: Any) -> str:
         case {"type": "emoji", "name": name}:
             return f":{name}:"
         case {"text": str(text)} | {"fallback": str(text)} | {"value": str(text)}:
-            return _escape(text)
+            return escape(text)
     return ""
-
-
-def _escape(text: str) -> str:
-    return html.escape(text, quote=False)

@@ -13,7 +13,6 @@ from typing import NoReturn
 import aiohttp
 import anyio
 from aiohttp import ClientWebSocketResponse, WSMsgType
-from slack_sdk.proxy_env_variable_loader import load_http_proxy_from_env
 
 from adapters.slack.api import TIMEOUT, Api, Json, patiently, proxy_for
 from adapters.slack.envelopes import Envelopes
@@ -69,8 +68,9 @@ class Connection:
     async def _socket(self, url: str) -> AsyncIterator[ClientWebSocketResponse]:
         http, socket = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT)), None
         try:
-            proxy = proxy_for(url, load_http_proxy_from_env())
-            socket = await http.ws_connect(url, autoping=False, proxy=proxy, max_msg_size=0)
+            socket = await http.ws_connect(
+                url, autoping=False, proxy=proxy_for(url), max_msg_size=0
+            )
             yield socket
         except (aiohttp.ClientError, OSError) as error:
             # The error's text may hold the address, which is a credential.

@@ -1,10 +1,10 @@
 """Slack's mrkdwn, for text objects that are sent with `verbatim: true`."""
 
-import html
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from adapters.slack.markup import escape
 from bot.render.blocks import Code, Paragraph, Span
 from bot.render.dialect import (
     MAX_INDENT,
@@ -50,7 +50,7 @@ class SlackDialect:
 
     def code(self, block: Code) -> str:
         # Slack would show a language as the first line of the code.
-        return f"```\n{_entities(break_fences(block.text))}\n```"
+        return f"```\n{escape(break_fences(block.text))}\n```"
 
 
 def _live_marks(line: str) -> set[str]:
@@ -84,19 +84,15 @@ def _smothers(neighbour: str, mark: str) -> bool:
 def _content(span: Span, guarded: set[str]) -> str:
     if span.href:
         # A label that is part of its address is the one form that never unfurls, edits included.
-        url = _entities(span.href)
+        url = escape(span.href)
         return f"<{url}|{url.partition('://')[2]}>"
     text = span.text
     if span.code or "`" in guarded:
         text = text.replace("`", _FALSE_BACKTICK)
     if span.code:
-        return _entities(text)
+        return escape(text)
 
     def guard(mark: re.Match[str]) -> str:
         return enclose(mark[0], _SOFT_HYPHEN) if mark[0] in guarded else mark[0]
 
-    return _entities(silence(_MARK_AT_EDGE.sub(guard, text)))
-
-
-def _entities(text: str) -> str:
-    return html.escape(text, quote=False)
+    return escape(silence(_MARK_AT_EDGE.sub(guard, text)))

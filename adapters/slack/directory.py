@@ -1,18 +1,16 @@
 """Who people are and what channels are, as Slack last said."""
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from adapters.slack.api import Api, patiently
 from adapters.slack.failures import SlackRefused
 from bot.chat.incoming import Person
 from bot.chat.lanes import Lanes
 from bot.chat.platform import RateLimited, Refused, Unavailable
-
-T = TypeVar("T")
+from bot.memo import Memo
 
 # Short, because access depends on both: a member may be made a guest, a channel may be shared.
 PERSON_SECONDS = 180
@@ -50,12 +48,12 @@ def read_person(user: Mapping[str, Any], team: str) -> Person:
 
 
 class Directory:
-    def __init__(self, api: Api, me: Identity, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, api: Api, me: Identity) -> None:
         self._api = api
         self._me = me
-        self._people = _Recent[Person](PERSON_SECONDS, clock)
-        self._shared = _Recent[bool](SHARED_SECONDS, clock)
-        self._channel_names = _Recent[str](CHANNEL_NAME_SECONDS, clock)
+        self._people = Memo[str, Person](seconds=PERSON_SECONDS)
+        self._shared = Memo[str, bool](seconds=SHARED_SECONDS)
+        self._channel_names = Memo[str, str](seconds=CHANNEL_NAME_SECONDS)
         self._asking = Lanes()  # a burst from one person or channel costs one call
 
     async def person(self, user: str) -> Person:
@@ -65,9 +63,9 @@ class Directory:
     async def app(self, bot: str) -> Person:
         """For a webhook, whose posts may carry no name."""
         if not (app := self._people.get(bot)):
-            answer = await patiently(lambda: self._api.read("bots.info", bot=bot))
+            answer = await self._api.read_patiently("bots.info", bot=bot)
             app = Person(bot, answer["bot"].get("name") or bot, bot=True)
-            self._people.put(bot, app)
+            self._people[bot] = app
         return app
 
     async def is_shared(self, channel: str) -> bool | None:
@@ -76,7 +74,7 @@ class Directory:
 
     def note_shared(self, channel: str, shared: bool) -> None:
         """Events say it too, and are more recent than any look-up."""
-        self._shared.put(channel, shared)
+        self._shared[channel] = shared
 
     async def names(self, targets: list[str]) -> dict[str, str]:
         """Of users (`@U…`) and channels (`#C…`), as far as Slack gives them at the first try."""
@@ -96,7 +94,7 @@ class Directory:
             info = await self._channel(key)
             # Not everyone who reads the answer may know a private channel's name.
             name = key if info.get("is_private") else info.get("name") or key
-            self._channel_names.put(key, name)
+            self._channel_names[key] = name
         return name
 
     async def _person(self, user: str) -> Person:
@@ -110,7 +108,7 @@ class Directory:
                 if refusal.code not in ("user_not_found", "user_not_visible"):
                     raise
                 person = Person(user, user)
-            self._people.put(user, person)
+            self._people[user] = person
             return person
 
     async def _is_shared(self, channel: str) -> bool | None:
@@ -121,7 +119,7 @@ class Directory:
             if not (info.get("is_member") or info.get("is_im")):
                 return None  # not kept, so that an invitation works at once
             shared = bool(info.get("is_ext_shared"))
-            self._shared.put(channel, shared)
+            self._shared[channel] = shared
             return shared
 
     async def _channel(self, channel: str) -> Mapping[str, Any]:
@@ -132,24 +130,3 @@ class Directory:
             if refusal.code not in ("channel_not_found", "not_in_channel"):
                 raise
             return {}
-
-
-class _Recent(Generic[T]):
-    """Values that lapse. They are kept oldest first, so that the lapsed ones are cheap to drop."""
-
-    def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
-        self._seconds = seconds
-        self._clock = clock
-        self._entries: dict[str, tuple[float, T]] = {}
-
-    def get(self, key: str) -> T | None:
-        while self._entries:
-            oldest, (lapses, _) = next(iter(self._entries.items()))
-            if lapses > self._clock():
-                break
-            del self._entries[oldest]
-        return self._entries[key][1] if key in self._entries else None
-
-    def put(self, key: str, value: T) -> None:
-        self._entries.pop(key, None)
-        self._entries[key] = (self._clock() + self._seconds, value)

@@ -5,7 +5,6 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 
 import aiohttp
 import anyio
-from slack_sdk.proxy_env_variable_loader import load_http_proxy_from_env
 
 from adapters.slack.api import Api, patiently, proxy_for
 from adapters.slack.failures import SlackRefused
@@ -84,8 +83,9 @@ class Downloads:
         headers = {"Authorization": f"Bearer {self._api.client.token}"}
         async with aiohttp.ClientSession() as http:
             for _ in range(REDIRECTS + 1):
-                proxy = proxy_for(url, load_http_proxy_from_env())
-                request = http.get(url, headers=headers, proxy=proxy, allow_redirects=False)
+                request = http.get(
+                    url, headers=headers, proxy=proxy_for(url), allow_redirects=False
+                )
                 async with request as answer:
                     if answer.status == 200:
                         return await _at_most(answer, limit + 1), answer.content_type == "text/html"

@@ -6,17 +6,11 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Protocol
 
-from adapters.slack.api import Api, Json
-from adapters.slack.directory import Identity
-from adapters.slack.failures import SlackRefused
-from adapters.slack.posted import Posted, read_posted
+from adapters.slack.api import Json
 from bot.chat.incoming import Place
 
 PAGES = 10
 CHANNEL_PAGE = 500
-
-# Any other subtype is a notice: a join, a new topic, the tombstone of a deleted root.
-_WRITTEN = ("", "bot_message", "file_share", "me_message", "thread_broadcast")
 
 
 class Read(Protocol):
@@ -55,38 +49,19 @@ async def of_channel(
 
 async def of_thread(read: Read, thread: Place, oldest: Decimal) -> Stretch:
     """The root comes with it, however old."""
-    return await _replies(read, thread.channel, thread.thread or "", _since(oldest))
+    return await _replies(read, thread, _since(oldest))
 
 
-async def earlier(
-    api: Api, me: Identity, channel: str, thread: str, before: str, most: int
-) -> list[Posted]:
-    """The root and the latest `most` replies, oldest first, of those that others wrote."""
-    try:
-        stretch = await _replies(api.read_patiently, channel, thread, {"latest": before})
-    except SlackRefused as refusal:
-        if refusal.code != "thread_not_found":
-            raise
-        return []
-    written = [
-        message
-        for message in stretch.messages
-        # If the end was not reached, replies from the middle would pass for the latest.
-        if (stretch.whole or message["ts"] == thread)
-        and Decimal(message["ts"]) < Decimal(before)
-        and (message.get("subtype") or "") in _WRITTEN
-        and not me.wrote(message.get("user"), message.get("bot_id"))
-    ]
-    first = len(written) - most
-    return [read_posted(m) for n, m in enumerate(written) if n >= first or m["ts"] == thread]
+async def of_thread_before(read: Read, thread: Place, latest: str) -> Stretch:
+    return await _replies(read, thread, {"latest": latest})
 
 
 def _since(oldest: Decimal) -> dict[str, str]:
     return {"oldest": str(max(oldest, Decimal(0))), "inclusive": "true"}
 
 
-async def _replies(read: Read, channel: str, thread: str, span: dict[str, str]) -> Stretch:
-    arguments = {"channel": channel, "ts": thread, "limit": "1000"}
+async def _replies(read: Read, thread: Place, span: dict[str, str]) -> Stretch:
+    arguments = {"channel": thread.channel, "ts": thread.thread or "", "limit": "1000"}
     return await _pages(read, "conversations.replies", arguments | span, None)
 
 

@@ -4,12 +4,13 @@ import logging
 
 import anyio
 
-from adapters.slack.acts import Acts
 from adapters.slack.dialect import SlackDialect
 from adapters.slack.directory import Identity
 from adapters.slack.failures import INVITE
+from adapters.slack.incoming import Translator
 from adapters.slack.payloads import Message, Payload, Slash
 from adapters.slack.twins import Twins
+from adapters.slack.whispers import Whispers
 from bot.chat.incoming import Incoming
 from bot.chat.lanes import Lanes
 from bot.chat.platform import RateLimited, Receive, Refused, Unavailable
@@ -26,9 +27,12 @@ _TRY_AGAIN = _UNCONFIRMED.format(remedy="If it was for me, please try again.")
 
 
 class Intake:
-    def __init__(self, me: Identity, acts: Acts, receive: Receive) -> None:
+    def __init__(
+        self, me: Identity, translator: Translator, whispers: Whispers, receive: Receive
+    ) -> None:
         self._me = me
-        self._acts = acts
+        self._translator = translator
+        self._whispers = whispers
         self._receive = receive
         self._twins = Twins()
         self._lanes = Lanes()
@@ -52,20 +56,21 @@ class Intake:
 
     async def _outlast_outage(self, payload: Payload, arrived: float) -> Incoming | None:
         """What can be neither confirmed nor declined is held, or it would vanish unremarked."""
-        while not self._acts.was_declined(payload):
+        while not self._whispers.was_declined(payload):
             try:
                 return await self._confirm(payload, arrived + CONFIRM_SECONDS)
             except (Unavailable, RateLimited) as error:
                 if anyio.current_time() > arrived + HOLD_SECONDS:
                     raise
-                await anyio.sleep(
-                    error.seconds if isinstance(error, RateLimited) else PAUSE_SECONDS
-                )
+                wait = error.seconds if isinstance(error, RateLimited) else PAUSE_SECONDS
+            await anyio.sleep(wait)
         return None
 
     async def _confirm(self, payload: Payload, deadline: float) -> Incoming | None:
+        if isinstance(payload, Message):
+            payload = await self._twins.fuller(payload)
         try:
-            if act := await self._translate(payload):
+            if act := await self._translator.act(payload):
                 return act
             reason = INVITE.format(bot=self._me.name)
         except (Refused, Unavailable, RateLimited) as error:
@@ -74,12 +79,5 @@ class Intake:
                 raise
             log.warning("Could not check %s in %s: %s", payload.user, payload.place.channel, error)
             reason = _UNCONFIRMED.format(remedy=error) if refused else _TRY_AGAIN
-        await self._acts.decline(payload, plain_pages(reason, SlackDialect())[0])
-        return self._acts.as_declined(payload) if isinstance(payload, Message) else None
-
-    async def _translate(self, payload: Payload) -> Incoming | None:
-        if (shared := await self._acts.is_shared(payload)) is None:
-            return None
-        if isinstance(payload, Message):
-            return await self._acts.said(await self._twins.fuller(payload), shared)
-        return await self._acts.act(payload, shared)
+        await self._whispers.decline(payload, plain_pages(reason, SlackDialect())[0])
+        return self._translator.as_declined(payload) if isinstance(payload, Message) else None

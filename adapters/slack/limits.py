@@ -1,4 +1,4 @@
-"""Slack's rate limits, as the scheduler must keep them."""
+"""Slack's rate limits, as the scheduler and the backlog must keep them."""
 
 from bot.chat.limits import Limit, Urgency
 
@@ -16,3 +16,11 @@ LIMITS = (
     Limit(("receipt",), "bot", 50, MINUTE),
     Limit(("delete",), "bot", 50, MINUTE),
 )
+
+# What catching up takes of 50, 50, 50 and 20 a minute. The rest is for people who are waiting.
+BULK_SHARES = {
+    "conversations.history": 35,
+    "conversations.info": 35,
+    "conversations.replies": 35,
+    "users.conversations": 15,
+}

@@ -1,5 +1,6 @@
-"""From Slack's markup back to what a person typed."""
+"""Slack's tags and entities, and from them back to what a person typed."""
 
+import html
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +22,10 @@ class Opening:
     rest: str
     reply_to: str | None
     to_other: bool
+
+
+def escape(text: str) -> str:
+    return html.escape(text, quote=False)
 
 
 def mentions(markup: str, user: str) -> bool:

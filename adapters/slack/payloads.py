@@ -6,7 +6,7 @@ from typing import Any
 
 from adapters.slack.files import File, read_files
 from adapters.slack.markup import mentions
-from adapters.slack.posted import Posted, read_forwards
+from adapters.slack.visible import Posted, read_forwards
 from bot.chat.incoming import Place
 
 FORK_SHORTCUT = "fork"

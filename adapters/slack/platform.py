@@ -1,18 +1,18 @@
 """Slack as a chat platform."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 import anyio
 from anyio.abc import TaskStatus
 
-from adapters.slack.acts import Acts
 from adapters.slack.api import Api, Json
 from adapters.slack.backlog import Backlog
 from adapters.slack.connection import Connection
 from adapters.slack.dialect import SlackDialect
-from adapters.slack.directory import Identity
+from adapters.slack.directory import Directory, Identity
+from adapters.slack.discussion import discussion
+from adapters.slack.incoming import Translator
 from adapters.slack.intake import Intake
 from adapters.slack.limits import LIMITS
 from adapters.slack.payloads import deleted_root, parse
@@ -22,6 +22,7 @@ from adapters.slack.remarks import Remarks
 from adapters.slack.settings import SlackSettings
 from adapters.slack.tokens import check_tokens, identify
 from adapters.slack.uploads import Uploads
+from adapters.slack.whispers import Whispers
 from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import RateLimited, Receive, Refused, Sweep, Unavailable, Unreachable
@@ -29,14 +30,16 @@ from bot.render.dialect import Dialect
 from bot.render.page import Page
 
 
-@dataclass(frozen=True)
 class _Readers:
     """The parts that must know who the bot is."""
 
-    me: Identity
-    remarks: Remarks
-    acts: Acts
-    backlog: Backlog
+    def __init__(self, api: Api, me: Identity) -> None:
+        self.me = me
+        self.directory = Directory(api, me)
+        self.remarks = Remarks(api, me, self.directory)
+        self.whispers = Whispers(api)
+        self.translator = Translator(me, self.directory, self.remarks, self.whispers)
+        self.backlog = Backlog(api, me, self.translator, self.whispers)
 
 
 class SlackPlatform:
@@ -92,14 +95,10 @@ class SlackPlatform:
         await self._posting.edit(place, post, page)
 
     async def delete(self, place: Place, post: str) -> None:
-        await self._api.write_unless(
-            "message_not_found", "chat.delete", channel=place.channel, ts=post
-        )
+        await self._posting.delete(place.channel, post)
 
     async def receipt(self, place: Place, post: str) -> None:
-        await self._api.write_unless(
-            "already_reacted", "reactions.add", channel=place.channel, timestamp=post, name="eyes"
-        )
+        await self._posting.receipt(place.channel, post)
 
     async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
         await self._uploads.upload(place, name, data, key)
@@ -119,7 +118,8 @@ class SlackPlatform:
         return Place(place.channel, await self.post(Place(place.channel), first, key, tried))
 
     async def discussion(self, said: Said, most: int) -> list[Remark]:
-        return await (await self._readers()).remarks.discussion(said, most)
+        readers = await self._readers()
+        return await readers.remarks.complete(await discussion(self._api, readers.me, said, most))
 
     async def rename(self, place: Place, title: str) -> None:
         """Slack's threads have no titles."""
@@ -128,7 +128,7 @@ class SlackPlatform:
         return False
 
     async def is_shared(self, place: Place) -> bool:
-        directory = (await self._readers()).remarks.directory
+        directory = (await self._readers()).directory
         return await directory.is_shared(place.channel) is not False
 
     def link(self, place: Place, post: str | None = None) -> str:
@@ -140,16 +140,15 @@ class SlackPlatform:
     async def _readers(self) -> _Readers:
         if self._known is None:
             me = await identify(self._api)
-            remarks = Remarks(self._api, me)
-            acts = Acts(self._api, me, remarks)
-            self._known = self._known or _Readers(me, remarks, acts, Backlog(self._api, me, acts))
+            self._known = self._known or _Readers(self._api, me)  # another caller may be quicker
         return self._known
 
     async def _listen(
         self, receive: Receive, connected: Callable[[], None], task_status: TaskStatus[str]
     ) -> None:
         readers = await self._readers()
-        me, intake = readers.me, Intake(readers.me, readers.acts, receive)
+        me = readers.me
+        intake = Intake(me, readers.translator, readers.whispers, receive)
 
         def deliver(body: Json) -> None:
             if payload := parse(body, me.user):

@@ -8,11 +8,12 @@ from datetime import datetime, timedelta
 
 from adapters.slack import history
 from adapters.slack.api import Api, patiently
-from adapters.slack.blocks import content, mark_of
 from adapters.slack.directory import Identity
 from adapters.slack.failures import THREAD_GONE, SlackRefused
+from adapters.slack.outgoing import content, mark_of
 from bot.chat.incoming import Place
 from bot.chat.platform import RateLimited, Unavailable
+from bot.memo import Memo
 from bot.render.page import Page
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ class Posting:
     def __init__(self, api: Api, identity: Callable[[], Awaitable[Identity]]) -> None:
         self._api = api
         self._identity = identity
-        self._marks: dict[tuple[str, str], str] = {}
+        self._marks = Memo[tuple[str, str], str](most=REMEMBERED)
         self._doubted: deque[Place] = deque(maxlen=REMEMBERED)
 
     def doubt(self, thread: Place) -> None:
@@ -38,14 +39,20 @@ class Posting:
         ts = await self._earlier(place, mark, tried) if tried else None
         ts = ts or await self._send(place, page, mark)
         self._marks[place.channel, ts] = mark
-        if len(self._marks) > REMEMBERED:
-            del self._marks[next(iter(self._marks))]
         return ts
 
     async def edit(self, place: Place, post: str, page: Page) -> None:
         """The mark stays, for a crash that comes before the post's id is on disk."""
         arguments = content(page, self._marks.get((place.channel, post)))
         await self._api.write("chat.update", channel=place.channel, ts=post, **arguments)
+
+    async def delete(self, channel: str, post: str) -> None:
+        await self._api.write_unless("message_not_found", "chat.delete", channel=channel, ts=post)
+
+    async def receipt(self, channel: str, post: str) -> None:
+        await self._api.write_unless(
+            "already_reacted", "reactions.add", channel=channel, timestamp=post, name="eyes"
+        )
 
     async def _send(self, place: Place, page: Page, mark: str) -> str:
         if place in self._doubted:
@@ -91,11 +98,7 @@ class Posting:
 
     async def _withdraw(self, channel: str, ts: str) -> None:
         try:
-            await patiently(
-                lambda: self._api.write_unless(
-                    "message_not_found", "chat.delete", channel=channel, ts=ts
-                )
-            )
+            await patiently(lambda: self.delete(channel, ts))
         except RateLimited as error:
             # A 429 would tell the caller that nothing was posted, and no next try would look.
             raise Unavailable(f"chat.delete was {error}") from None

@@ -11,10 +11,9 @@ from adapters.slack.api import Api
 from adapters.slack.directory import Directory, Identity
 from adapters.slack.downloads import Downloads
 from adapters.slack.files import File
-from adapters.slack.history import earlier
 from adapters.slack.markup import as_typed, unnamed
-from adapters.slack.posted import Posted
-from bot.chat.incoming import Attachment, Person, Place, Remark, Said
+from adapters.slack.visible import Posted
+from bot.chat.incoming import Attachment, Person, Place, Remark
 from bot.chat.platform import RateLimited, Refused, Unavailable
 
 NAMES_AT_A_TIME = 20  # each may cost a call, from the budget that checks on authors need
@@ -22,31 +21,36 @@ LOOK_UP_SECONDS = 5
 
 
 class Remarks:
-    def __init__(self, api: Api, me: Identity) -> None:
-        self.directory = Directory(api, me)
-        self._api = api
+    def __init__(self, api: Api, me: Identity, directory: Directory) -> None:
         self._me = me
+        self._directory = directory
         self._downloads = Downloads(api)
 
-    async def discussion(self, said: Said, most: int) -> list[Remark]:
-        """What someone forwarded follows their message, under the name of its own author."""
-        place = said.place
-        if place.thread is None:
+    async def complete(self, messages: Sequence[Posted]) -> list[Remark]:
+        if not messages:
             return []
-        thread = await earlier(self._api, self._me, place.channel, place.thread, said.post, most)
-        seen = {posted.ts for posted in thread}
-        messages = []
-        for posted in thread:
-            messages.append(posted)
-            for forward in posted.forwards:
-                if forward.ts not in seen and not self._is_own(forward):
-                    seen.add(forward.ts)
-                    messages.append(forward)
-        return await self._complete(messages)
+        authors = await self._authors(messages)
+        names = {f"@{person.id}": person.name for person in authors.values()}
+        mentioned = unnamed("\n".join(posted.markup for posted in reversed(messages)))
+        with anyio.move_on_after(LOOK_UP_SECONDS):
+            unknown = [target for target in mentioned if target not in names]
+            names |= await self._directory.names(unknown[:NAMES_AT_A_TIME])
+        remarks = []
+        deadline = anyio.current_time() + LOOK_UP_SECONDS
+        for posted in messages:
+            text = as_typed(posted.markup, names)
+            text, files = await self.with_files(text, posted.files, deadline)
+            if text or files:
+                author = _author(posted, authors)
+                time = datetime.fromtimestamp(float(posted.ts), UTC)
+                remarks.append(
+                    Remark(post=posted.ts, author=author, time=time, text=text, attachments=files)
+                )
+        return remarks
 
     async def quotes(self, forwards: Iterable[Posted], place: Place) -> tuple[Remark, ...]:
         quoted = [each for each in forwards if not (self._is_own(each) and each.is_in(place))]
-        return tuple(await self._complete(quoted))
+        return tuple(await self.complete(quoted))
 
     async def with_files(
         self, text: str, files: Iterable[File], deadline: float | None = None
@@ -67,35 +71,13 @@ class Remarks:
     def _is_own(self, posted: Posted) -> bool:
         return self._me.wrote(posted.user, posted.bot)
 
-    async def _complete(self, messages: Sequence[Posted]) -> list[Remark]:
-        if not messages:
-            return []
-        authors = await self._authors(messages)
-        names = {f"@{person.id}": person.name for person in authors.values()}
-        mentioned = unnamed("\n".join(posted.markup for posted in reversed(messages)))
-        with anyio.move_on_after(LOOK_UP_SECONDS):
-            unknown = [target for target in mentioned if target not in names]
-            names |= await self.directory.names(unknown[:NAMES_AT_A_TIME])
-        remarks = []
-        deadline = anyio.current_time() + LOOK_UP_SECONDS
-        for posted in messages:
-            text = as_typed(posted.markup, names)
-            text, files = await self.with_files(text, posted.files, deadline)
-            if text or files:
-                author = _author(posted, authors)
-                time = datetime.fromtimestamp(float(posted.ts), UTC)
-                remarks.append(
-                    Remark(post=posted.ts, author=author, time=time, text=text, attachments=files)
-                )
-        return remarks
-
     async def _authors(self, messages: Sequence[Posted]) -> dict[str, Person]:
         """By id, as far as Slack says in time who they are."""
         found = {}
 
         async def look_up(key: str, bot: bool) -> None:
             with suppress(Refused, Unavailable, RateLimited):
-                found[key] = await (self.directory.app if bot else self.directory.person)(key)
+                found[key] = await (self._directory.app if bot else self._directory.person)(key)
 
         wanted = {(_author_id(m), bool(m.bot)) for m in messages if not (m.bot and m.name)}
         with anyio.move_on_after(LOOK_UP_SECONDS):

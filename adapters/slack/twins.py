@@ -3,23 +3,21 @@
 import anyio
 
 from adapters.slack.payloads import Message
+from bot.memo import Memo
 
 PATIENCE = 1
-REMEMBERED = 200
 
 
 class Twins:
     """The chat layer keeps the first copy that it gets, so that one must be complete."""
 
     def __init__(self) -> None:
-        self._messages: dict[tuple[str, str], Message] = {}
+        self._messages = Memo[tuple[str, str], Message](most=200)
         self._arrival = anyio.Event()
 
     def note(self, message: Message) -> None:
         if message.to_bot and not message.echo:
             self._messages[message.place.channel, message.ts] = message
-            if len(self._messages) > REMEMBERED:
-                del self._messages[next(iter(self._messages))]
             self._arrival.set()
             self._arrival = anyio.Event()
 

@@ -4,14 +4,13 @@ from adapters.slack.api import Api
 from adapters.slack.failures import SlackRefused
 from adapters.slack.posting import require_thread
 from bot.chat.incoming import Place
-
-REMEMBERED = 200
+from bot.memo import Memo
 
 
 class Uploads:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._sent: dict[str, str] = {}
+        self._sent = Memo[str, str](most=200)
         """By key: the id of each file whose last step may or may not have worked."""
 
     async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
@@ -19,8 +18,6 @@ class Uploads:
         await require_thread(self._api, place)
         if not (key in self._sent and await self._share_again(place, name, self._sent[key])):
             file = self._sent[key] = await self._send(name, data)
-            if len(self._sent) > REMEMBERED:
-                del self._sent[next(iter(self._sent))]
             await self._share(place, name, file)
         self._sent.pop(key, None)
 

@@ -26,7 +26,7 @@ class Simulated(DiscordPlatform):
 
     async def listen(self, receive, connected, *, task_status):
         heard = asyncio.Queue()
-        self.client.receive = heard.put
+        self.intake.receive = heard.put
         task_status.started("forkbot")
         while True:
             await receive(await heard.get())

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from adapters.discord import files
+from adapters.discord import attachments
 from bot.problem import Problem
 
 
@@ -34,7 +34,7 @@ async def test_a_failed_download_gives_its_cause(discord, send, monkeypatch):
     assert await cause(log) == "Discord no longer has it"
     discord.refuse_downloads()
     assert await cause(log) == "Discord answered with status 403"
-    monkeypatch.setattr(files, "DOWNLOAD_SECONDS", 0)
+    monkeypatch.setattr(attachments, "DOWNLOAD_SECONDS", 0)
     assert await cause(log) == "the download took more than 0 s"
 
 
@@ -61,7 +61,7 @@ async def test_a_paste_is_the_text_without_its_byte_order_mark(send):
 
 async def test_a_paste_that_is_too_big_or_unreadable_stays_an_attachment(discord, send):
     discord.fail_next("download", 503)
-    for data in b"unlucky", b"x" * (files.MAX_PASTE_BYTES + 1), "wide".encode("utf-16"):
+    for data in b"unlucky", b"x" * (attachments.MAX_PASTE_BYTES + 1), "wide".encode("utf-16"):
         said = await send({"message.txt": data})
         [paste] = said.attachments
         assert (said.text, paste.name, await paste.fetch(1 << 20)) == ("", "message.txt", data)

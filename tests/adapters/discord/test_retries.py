@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import pytest
 
-from adapters.discord import posts
+from adapters.discord import posting
 from bot.chat.incoming import Person, Place
 from bot.chat.platform import Refused, Unavailable
 from bot.render.page import Button, Page
@@ -26,7 +26,7 @@ def own_posts(discord):
 def later(discord, monkeypatch):
     def later():
         discord.forget_nonces()
-        monkeypatch.setattr(posts, "NONCE_LIFE", timedelta())
+        monkeypatch.setattr(posting, "NONCE_LIFE", timedelta())
 
     return later
 

@@ -24,7 +24,7 @@ async def simulated(whisper=None):
         if whisper:
             await act.whisper(whisper)
 
-    platform.client.receive = receive
+    platform.intake.receive = receive
     async with simcord.run(platform.client) as env:
         guild = env.create_guild()
         role = guild.create_role("developers")

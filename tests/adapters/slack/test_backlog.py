@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import pytest
 
-from adapters.slack import api, backlog, history, pace
+from adapters.slack import api, history, limits, stirred
 from bot.chat.incoming import Place
 from bot.chat.platform import Sweep, Unavailable
 from bot.render.page import Page
@@ -112,7 +112,7 @@ async def test_talk_that_cannot_concern_the_bot_costs_no_look_up(
 async def test_the_latest_known_threads_beyond_the_search_are_named_unseen(
     slack, platform, since, old_thread, monkeypatch
 ):
-    monkeypatch.setattr(backlog, "KNOWN_BEYOND", 2)
+    monkeypatch.setattr(stirred, "KNOWN_BEYOND", 2)
     slack.items_in_a_page = 1
     threads = [await old_thread() for _ in range(6)]
     assert (await platform.sweep(slack.channel, since, threads)).threads == threads[:2]
@@ -160,7 +160,7 @@ async def test_catching_up_leaves_room_for_reading_a_discussion(slack, platform,
     thread = await old_thread()
     await slack.say(slack.bob, "why?", thread=thread.thread, mention=True)
     [said] = await platform.missed(thread, since)
-    share = pace.SHARES["conversations.replies"]
+    share = limits.BULK_SHARES["conversations.replies"]
     async with anyio.create_task_group() as tasks:
         for _ in range(60):
             tasks.start_soon(platform.missed, thread, since)

@@ -46,14 +46,16 @@ def test_a_person_without_a_display_name_goes_by_their_real_one():
 
 
 @pytest.fixture
-def clock():
-    return [0]
+def clock(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr("bot.memo.monotonic", lambda: clock[0])
+    return clock
 
 
 @pytest.fixture
-def directory(slack, clock):
+def directory(slack):
     me = Identity(BOT_USER, "forkbot", TEAM, "Acme", URL, BOT_ID)
-    return Directory(Api(slack.api_url, slack.env["SLACK_BOT_TOKEN"]), me, lambda: clock[0])
+    return Directory(Api(slack.api_url, slack.env["SLACK_BOT_TOKEN"]), me)
 
 
 async def test_changes_of_access_show_within_three_minutes(slack, directory, clock):

@@ -9,7 +9,7 @@ import pytest
 from adapters.slack.downloads import may_have_token
 from adapters.slack.markup import as_typed, unnamed
 from adapters.slack.payloads import Click, Message, Slash, parse
-from adapters.slack.posted import read_posted
+from adapters.slack.visible import read_posted
 from bot.chat.incoming import Place
 
 BOT = "UBOT"

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from adapters.discord import outgoing
+from adapters.discord import outgoing as to_discord
 from adapters.discord.dialect import DiscordDialect
-from adapters.slack import blocks
+from adapters.slack import outgoing as to_slack
 from adapters.slack.dialect import SlackDialect
 from bot.render.blocks import Code
 from bot.render.markdown import parse_plain
@@ -37,13 +37,13 @@ def check_as_sent(page, dialect):
     assert page.text.strip()
     if isinstance(dialect, SlackDialect):
         assert len(page.text.encode()) <= 3000
-        content = slack_rules.read_content(blocks.content(page))
+        content = slack_rules.read_content(to_slack.content(page))
         pieces = list(content.mrkdwn(parse="none", link_names=False))
         assert [ping for piece in pieces for ping in piece.pings()] == [ASKER]
         assert [url for piece in pieces for url in piece.unfurls()] == []
         sent = content.shown
     else:
-        sent = outgoing.content(page)
+        sent = to_discord.content(page)
         discord_rules.read_text({"content": sent})
     assert page.text in sent and page.footer in sent
     fences = [line for line in page.text.split("\n") if "```" in line]

@@ -25,23 +25,31 @@ async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
     guild = channel.guild
     if guild.unavailable:
         raise Unavailable("Discord has not announced this server yet")
-    holder = client.get_partial_messageable(int(place.thread or place.channel), guild_id=guild.id)
+    holder = client.holder(place)
     if place.thread:
-        # A thread has the id of its starter, which stays in the channel, except in a forum.
-        parent = client.get_partial_messageable(channel.id, guild_id=guild.id)
-        home = holder if isinstance(channel, discord.ForumChannel) else parent
-        starter = await calls.make(partial(replies.fetch, home, holder.id), place, _NEEDS)
-        first = starter if starter and remarks.is_quotable(starter, guild) else None
-        latest, cut = await calls.make(partial(_latest, holder, guild, post, most), place, _NEEDS)
-        if cut and not first:
-            before = latest[0].id if latest else post
-            first = await calls.make(partial(_oldest, holder, guild, before), place, _NEEDS)
-        messages = [first, *latest] if first else latest
+        read = partial(_in_thread, holder, client.holder(place, place.thread), guild, post, most)
     else:
-        messages = await calls.make(partial(_chain, holder, post), place, _NEEDS)
+        read = partial(_chain, holder, post)
+    messages = await calls.make(read, place, _NEEDS)
     quotable = [message for message in messages if remarks.is_quotable(message, guild)]
     quoted = [source for message in quotable for source in remarks.sources(message)]
     return await remarks.remarks(calls, guild, place, quoted)
+
+
+async def _in_thread(
+    thread: discord.PartialMessageable,
+    starters_home: discord.PartialMessageable,
+    guild: discord.Guild,
+    before: int,
+    most: int,
+) -> list[discord.Message]:
+    """Its first message that can be quoted, and the latest."""
+    starter = await replies.fetch(starters_home, thread.id)
+    first = starter if starter and remarks.is_quotable(starter, guild) else None
+    latest, cut = await _latest(thread, guild, before, most)
+    if cut and not first:
+        first = await _oldest(thread, guild, latest[0].id if latest else before)
+    return [first, *latest] if first else latest
 
 
 async def _latest(

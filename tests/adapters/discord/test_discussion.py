@@ -1,7 +1,7 @@
 import pytest
 
 from adapters.discord import people
-from adapters.discord.history import MAX_CHAIN
+from adapters.discord.discussion import MAX_CHAIN
 from bot.chat.incoming import Person
 from bot.chat.platform import Refused, Unavailable
 from tests.standins.chat import BOT

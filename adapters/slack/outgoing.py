@@ -1,12 +1,11 @@
 """A page as the arguments of a Slack message."""
 
-import html
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from adapters.slack.dialect import SlackDialect
-from adapters.slack.markup import as_typed
+from adapters.slack.markup import as_typed, escape
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
 
@@ -76,4 +75,4 @@ def _fallback(page: Page) -> str:
     """What a notification shows. It has no markup, and no address that an edit could unfurl."""
     plain = as_typed(_LABELLED_LINK.sub(r"\1", page.text), {}).strip() or page.footer
     words = re.sub(r"https?://|```", " ", plain, flags=re.IGNORECASE).split()
-    return html.escape(clip(" ".join(words), FALLBACK_CHARACTERS), quote=False) or "…"
+    return escape(clip(" ".join(words), FALLBACK_CHARACTERS)) or "…"

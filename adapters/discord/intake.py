@@ -1,0 +1,101 @@
+"""Hands live messages, commands and clicks to the chat layer, each channel's in order."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import anyio
+import discord
+from discord import app_commands
+
+from adapters.discord import incoming, outgoing
+from adapters.discord.client import Client
+from adapters.discord.people import person
+from bot.chat.incoming import Clicked, Commanded, Incoming, Place
+from bot.chat.lanes import Lanes
+from bot.chat.pacing import unhurried
+from bot.chat.platform import Receive, Unavailable
+from bot.render.page import Page
+
+_RETRY_SECONDS = 1
+
+
+class Intake:
+    receive: Receive
+    """Set by whoever connects the client."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lanes = Lanes()
+        client.event(self.on_message)
+        client.event(self.on_interaction)
+        self._offer_commands(client.tree)
+
+    async def on_message(self, message: discord.Message) -> None:
+        client, guild = self._client, message.guild
+        if guild is None or not incoming.is_from_a_person(message):
+            return
+        with client.handling("message"), client.pulse.holding():
+            # A download or a look-up must not let a later message overtake this one.
+            async with self._lanes[message.channel.id]:
+                await client.pulse.settled()
+                said = await incoming.said(client, message, guild, await self._place_of(message))
+            if said:
+                await self.receive(said)
+
+    async def on_interaction(self, interaction: discord.Interaction) -> None:
+        if interaction.type is discord.InteractionType.component and interaction.message:
+            action = cast(dict[str, str], interaction.data)["custom_id"]
+            post = str(interaction.message.id)
+            await self._interact(interaction, partial(Clicked, post=post, action=action))
+
+    def _offer_commands(self, tree: app_commands.CommandTree[Client]) -> None:
+        @tree.command(name="forkbot", description="Start a coding session in a new thread")
+        @app_commands.describe(prompt="What to do, or !help")
+        async def command(interaction: discord.Interaction, prompt: str = "") -> None:
+            if guild := interaction.guild:
+                text = incoming.as_typed(prompt, guild, incoming.named_users(interaction))
+                await self._interact(interaction, partial(Commanded, text=text))
+
+        @tree.context_menu(name="Fork from here")
+        async def menu(interaction: discord.Interaction, message: discord.Message) -> None:
+            await self._interact(interaction, partial(Clicked, post=str(message.id), action=None))
+
+    async def _interact(
+        self, interaction: discord.Interaction, act: Callable[..., Incoming]
+    ) -> None:
+        if interaction.guild is None or interaction.channel is None:
+            return
+        place, calls = incoming.place_of(interaction.channel), self._client.calls
+        # A command shows "thinking…" until its first follow-up. A click shows nothing, and to
+        # delete its response would delete the post with the button.
+        thinking = interaction.type is discord.InteractionType.application_command
+
+        async def whisper(page: Page) -> None:
+            nonlocal thinking
+            thinking = False
+            message = outgoing.new_message(page)
+            await calls.make(lambda: interaction.followup.send(ephemeral=True, **message), place)
+
+        with self._client.handling("command or click"):
+            await calls.make(partial(interaction.response.defer, ephemeral=True), place)
+            await self._client.pulse.settled()
+            author = person(interaction.user)
+            await self.receive(
+                act(place=place, author=author, whisper=whisper, id=str(interaction.id))
+            )
+            if thinking:
+                await calls.make(interaction.delete_original_response, place)
+
+    async def _place_of(self, message: discord.Message) -> Place:
+        if not isinstance(message.channel, discord.PartialMessageable):
+            return incoming.place_of(message.channel)
+        unknown = Place(str(message.channel.id))
+        find = partial(self._client.find_channel, message.channel.id)
+        while True:  # The gateway does not send a message twice.
+            try:
+                channel = await unhurried(lambda: self._client.calls.make(find, unknown))
+            except Unavailable:
+                await anyio.sleep(_RETRY_SECONDS)
+            else:
+                return incoming.place_of(channel)
