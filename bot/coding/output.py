@@ -52,7 +52,7 @@ def page(excerpt: Excerpt, offset: int, limit: int, mask: Mask) -> str:
 
 def head_and_tail(printed: Printed, mask: Mask) -> str:
     """All that a command printed, or its two ends with a note between them."""
-    head, tail = _ends(printed, mask)
+    head, tail = _as_text(printed.head, mask), _as_text(printed.tail, mask)
     if not printed.skipped and len(head.encode()) <= _ROOM:
         return head
     margin = MARGIN if printed.skipped else 0
@@ -66,23 +66,14 @@ def head_and_tail(printed: Printed, mask: Mask) -> str:
 
 
 def latest_lines(printed: Printed, mask: Mask) -> str:
-    _, tail = _ends(printed, mask)
+    tail = _as_text(printed.tail, mask)
     recent = _last(tail, MARGIN, margin=MARGIN if printed.skipped else 0)
     lines = recent.rstrip().splitlines()[-_PROGRESS_LINES:]
     return "\n".join(line[-_PROGRESS_WIDTH:] for line in lines)
 
 
-def _ends(printed: Printed, mask: Mask) -> tuple[str, str]:
-    """The text from its start and the text up to its end: the same, unless bytes are missing."""
-
-    def clean(data: bytes) -> str:
-        return mask(data.decode(errors="backslashreplace").replace("\0", r"\x00"))
-
-    if not printed.skipped:
-        text = clean(printed.body)
-        return text, text
-    middle = len(printed.body) // 2
-    return clean(printed.body[:middle]), clean(printed.body[middle:])
+def _as_text(data: bytes, mask: Mask) -> str:
+    return mask(data.decode(errors="backslashreplace").replace("\0", r"\x00"))
 
 
 def _first(text: str, size: int, margin: int) -> str:

@@ -1,15 +1,11 @@
 """Tells the model, and at times the thread, what a limit or a kill did to a branch's sandbox."""
 
-import signal
 from collections.abc import Callable
 
 from bot.workspace.channel import Channel, Data, Printed, Refused
-from bot.workspace.extras import plain
 from bot.workspace.limits import Limits
 from bot.workspace.notes import Notes
-
-_PATIENCE_SECONDS = 60
-_MOST_NAMED = 5
+from bot.workspace.wording import first_few, plain
 
 
 class Aftermath:
@@ -34,8 +30,7 @@ class Aftermath:
             self.heard()
         try:
             async with helper.turn():
-                await helper.send({"type": "mend"})
-                reply = await helper.receive(Data, patience=_PATIENCE_SECONDS)
+                reply = await helper.ask({"type": "mend"}, Data)
         except Refused:  # the model has made the workspace unreadable, and can mend that itself
             return
         locks, _, journals = reply.body.decode(errors="replace").partition("\0\0")
@@ -52,7 +47,7 @@ class Aftermath:
             self._report(f"A command was stopped: {self._limits.too_much_output}.")
         if printed.flooded_earlier:
             self._report(f"A background process lost its output: {self._limits.too_much_output}.")
-        if printed.code == 128 + signal.SIGXFSZ:
+        if printed.outgrew_a_file:
             self._report(f"A command was stopped: {self._limits.too_big_a_file}.")
 
     def _report(self, text: str) -> None:
@@ -61,6 +56,4 @@ class Aftermath:
 
 
 def _some(joined: str) -> str:
-    names = joined.split("\0", _MOST_NAMED)
-    more = " and more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(plain, names[:_MOST_NAMED])) + more
+    return first_few([plain(name) for name in joined.split("\0")])

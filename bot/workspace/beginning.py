@@ -8,8 +8,8 @@ from pathlib import Path
 from bot.agent.messages import Frozen
 from bot.workspace.changes import Changes
 from bot.workspace.environments import Environment
-from bot.workspace.extras import Submodule
 from bot.workspace.folders import Folders, explained
+from bot.workspace.gitmodules import Submodule
 from bot.workspace.keeping import Keeper
 from bot.workspace.manifests import fingerprint
 from bot.workspace.outfit import Outfit, Verdict

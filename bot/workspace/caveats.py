@@ -1,8 +1,7 @@
 """What people would not expect of a push, in sentences for the thread and the model."""
 
-from bot.workspace.extras import plain
 from bot.workspace.preparing import Preparation, Work
-from bot.workspace.standing import named
+from bot.workspace.wording import commits_named, paths_named
 
 
 async def caveats(
@@ -17,13 +16,14 @@ async def caveats(
             "The earlier pull request was merged, so only the later work is pushed, "
             f"on top of the present `{standing.base}`."
         )
-    if paths := [plain(clone.secrets.mask(path)) for path in work.draft.left_out]:
-        names = ", ".join(f"`{path}`" for path in paths[:5]) + " and more" * (len(paths) > 5)
+    if work.draft.left_out:
+        names = paths_named([clone.secrets.mask(path) for path in work.draft.left_out])
         said.append(f"What `setup` did to {names} is left out, as it is not this thread's work.")
     undone = await standing.undone(work.commit, foreign) + await standing.outbox.pinned("revived")
     if undone:
+        names = commits_named([*dict.fromkeys(undone)])
         said.append(
-            f"Work that was undone or rewritten here ({named([*dict.fromkeys(undone)])}) stays on "
+            f"Work that was undone or rewritten here ({names}) stays on "
             f"`{clone.branch}`, because someone committed on top of it. "
             "Ask the agent to revert it if it should go."
         )

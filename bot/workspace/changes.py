@@ -125,11 +125,6 @@ class Changes:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         shared = [Mount(self._snapshots, "/changes", writable=True), *folders.mirror.mounts()]
         plan = Plan("differ", [*mounts, *shared], compiled(*_MODULES), ignores_modes=True)
-        differ = await Channel.open(folders.launch, plan)
-        try:
-            await differ.send(
-                request | {"branch": folders.root.name, "commit": folders.start.commit}
-            )
-            return (await differ.receive(Data, patience=_DIFFER_SECONDS)).body
-        finally:
-            await differ.sandbox.kill()
+        request = request | {"branch": folders.root.name, "commit": folders.start.commit}
+        async with Channel.for_a_while(folders.launch, plan) as differ:
+            return (await differ.ask(request, Data, patience=_DIFFER_SECONDS)).body

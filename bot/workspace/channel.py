@@ -1,5 +1,6 @@
 """The bot's end of a sandbox's stream. Nothing that comes out of a sandbox is trusted."""
 
+import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Annotated, Literal, TypeVar
@@ -14,6 +15,8 @@ from bot.workspace.inside import frames
 from bot.workspace.sandbox import Launch, Plan, Sandbox, SandboxEnded
 
 MAX_BODY = 16 << 20
+PATIENCE_SECONDS = 60
+"""For a reply that takes no real work."""
 _MAX_HEADER = 8 << 10
 
 
@@ -60,6 +63,20 @@ class Printed(Reply):
     flooded_earlier: bool = False
     """What an earlier command left in the background has printed too much since."""
 
+    @property
+    def head(self) -> bytes:
+        """From the start, as far as nothing is missing."""
+        return self.body[: len(self.body) // 2] if self.skipped else self.body
+
+    @property
+    def tail(self) -> bytes:
+        """Up to the end, as far as nothing is missing."""
+        return self.body[len(self.body) // 2 :] if self.skipped else self.body
+
+    @property
+    def outgrew_a_file(self) -> bool:
+        return self.code == 128 + signal.SIGXFSZ
+
 
 class Call(Reply):
     """An errand from the `forkbot` command. The answer names its ticket."""
@@ -102,6 +119,16 @@ class Channel:
             raise
         return channel
 
+    @classmethod
+    @asynccontextmanager
+    async def for_a_while(cls, launch: Launch, plan: Plan) -> AsyncIterator["Channel"]:
+        """To a sandbox that ends with the block."""
+        channel = await cls.open(launch, plan)
+        try:
+            yield channel
+        finally:
+            await channel.sandbox.kill()
+
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Hold the stream for one request. Leaving early, for any reason, kills the sandbox."""
@@ -114,8 +141,20 @@ class Channel:
                 await self.sandbox.kill()
                 raise
 
+    async def ask(
+        self,
+        request: JsonObject,
+        expected: type[R],
+        body: bytes = b"",
+        *,
+        patience: float = PATIENCE_SECONDS,
+    ) -> R:
+        """For a request that has one reply."""
+        await self.send(request, body)
+        return await self.receive(expected, patience=patience)
+
     async def send(self, request: JsonObject, body: bytes = b"") -> None:
-        with anyio.move_on_after(60):
+        with anyio.move_on_after(PATIENCE_SECONDS):
             return await self.sandbox.send(frames.encode(request, body))
         raise SandboxEnded("it stopped listening")
 
@@ -133,18 +172,23 @@ class Channel:
             return reply
         raise SandboxEnded("it took too long to reply")
 
+    async def read(self, path: str, *, skip_lines: int = 0, max_bytes: int) -> Excerpt:
+        """Have the helper read a part of a file."""
+        part: JsonObject = {"skip_lines": skip_lines, "max_bytes": max_bytes}
+        return await self.ask({"type": "read", "path": path, **part}, Excerpt)
+
     async def run(
         self,
         command: str,
         seconds: float,
         *,
-        patience: float,
         max_output: int | None = None,
         on_progress: Callable[[Printed], None] = lambda printed: None,
     ) -> Printed:
         """Have the helper run a command to its end."""
         request: JsonObject = {"type": "run", "command": command, "timeout": seconds}
         await self.send(request | {"max_output": max_output})
+        patience = seconds + PATIENCE_SECONDS
         while (printed := await self.receive(Printed, patience=patience)).type == "running":
             on_progress(printed)
         return printed

@@ -7,35 +7,18 @@ from pathlib import Path
 
 from bot.problem import Problem
 from bot.workspace import refs
-from bot.workspace.git import GitFailed, git
+from bot.workspace.atomic import replace_text
+from bot.workspace.bare import create, locks_in
+from bot.workspace.git import GitFailed
 from bot.workspace.locks import file_lock, is_free
-from bot.workspace.remote import LoginRefused, Remote
+from bot.workspace.remote import TRANSFER_SECONDS, LoginRefused, Remote
 
-FETCH_SECONDS = 900
 _FRESH_SECONDS = 60
 _SHARED_SECONDS = 3
 _DEBRIS = ("packed-refs.new", "shallow_*", "objects/pack/tmp_*", "objects/pack/*.keep")
-_CONFIG = """\
-[core]
-    repositoryFormatVersion = 0
-    bare = true
-[gc]
-    auto = 0
-[maintenance]
-    auto = false
-# A checkpoint can share only the objects that are in packs.
-[fetch]
-    unpackLimit = 1
-"""
 
 ShowCloning = Callable[[str | None], None]
 """Hears how far a mirror's first fetch is, if that is slow, and then None."""
-
-
-async def create(repository: Path) -> None:
-    """A bare repository that never drops an object."""
-    await git(repository, "init", "--quiet", "--bare", "--template=")
-    (repository / "config").write_text(_CONFIG)
 
 
 class Downloads:
@@ -89,7 +72,7 @@ class Downloads:
 
     def head(self) -> str:
         """The ref that the source's HEAD stood for at the last fetch."""
-        return self._last_fetch.read_text()
+        return self._last_fetch.read_text("utf-8")
 
     def is_fresh(self) -> bool:
         return _touched_since(self._last_fetch, time.time() - _FRESH_SECONDS)
@@ -118,9 +101,7 @@ class Downloads:
             raise Problem(f"{url} has no branch yet. Push a first commit, then ask again.")
         detached = [f"+HEAD:{head}"] if head == refs.DETACHED else []
         await self._download("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *detached)
-        draft = self._last_fetch.with_suffix(".draft")
-        draft.write_text(head)
-        draft.replace(self._last_fetch)
+        replace_text(self._last_fetch, head)
 
     async def pull(self, number: int) -> None:
         ref = refs.pull_ref(number)
@@ -139,7 +120,7 @@ class Downloads:
 
     async def _make_ready(self) -> None:
         """Create the mirror, or clear up after a git that was killed in it."""
-        for stale in [*self._mirror.glob("*.lock"), *self._mirror.glob("refs/**/*.lock")]:
+        for stale in locks_in(self._mirror):
             if not stale.is_relative_to(self._mirror / "refs/submodules"):
                 stale.unlink()
         debris = [path for pattern in _DEBRIS for path in self._mirror.glob(pattern)]
@@ -152,7 +133,8 @@ class Downloads:
     async def _download(self, *refspecs: str) -> None:
         voice = "--quiet" if self._last_fetch.exists() else "--progress"
         options = [voice, "--prune", "--no-tags", "--update-shallow", "--no-write-fetch-head"]
-        await self._ask("fetch", *options, "--", self._remote.url, *refspecs, timeout=FETCH_SECONDS)
+        command = ["fetch", *options, "--", self._remote.url, *refspecs]
+        await self._ask(*command, timeout=TRANSFER_SECONDS)
 
     async def _ask(self, *arguments: str, timeout: float = 60) -> bytes:
         report = None if self._last_fetch.exists() else self._report

@@ -11,7 +11,6 @@ import anyio
 
 from bot.agent.messages import Frozen
 from bot.secrets import Secrets
-from bot.workspace.extras import plain
 from bot.workspace.keeping import Keeper, Template, shortened
 from bot.workspace.locks import file_lock
 from bot.workspace.manifests import fingerprint
@@ -21,6 +20,7 @@ from bot.workspace.outfitter import Outfitter
 from bot.workspace.sandbox import Launch
 from bot.workspace.setup import SetupFailed, run_setup
 from bot.workspace.turns import Show, Turns
+from bot.workspace.wording import paths_named
 
 
 class _Failure(Frozen):
@@ -125,7 +125,7 @@ class Environment:
     async def _refuse_leaks(self, keeper: Keeper, secrets: list[str]) -> None:
         if secrets and (paths := await keeper.search(secrets)):
             mask = Secrets([*secrets, *self.outfit.env.values()]).mask
-            names = ", ".join(f"`{plain(shortened(mask(path)))}`" for path in paths)
+            names = paths_named([shortened(mask(path)) for path in paths])
             raise SetupFailed(
                 f"left a value of `setup_env` in {names}, so nothing of it was kept. "
                 "Make it delete that before it ends."

@@ -4,7 +4,7 @@ import os
 import re
 import resource
 import signal
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -81,30 +81,26 @@ async def git(
     `codes` are the exit codes that count as success, and `limits` are resource limits.
     `report` hears now and then how far a fetch is, and never of a quick one.
     """
-    inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
-    if anonymous:
-        inherited = {k: v for k, v in inherited.items() if _IMPERSONAL.fullmatch(k)} | _ANONYMOUS
     command = [locate("git"), f"--git-dir={repository}", *_NO_HOOKS, *arguments]
     # Files, not pipes: a daemon that git starts, such as ssh's master, could hold a pipe open.
     with ExitStack() as stack:
         given, output, errors = (stack.enter_context(TemporaryFile()) for _ in range(3))
         latch = stack.enter_context(latched())
-        os.pwrite(given.fileno(), stdin, 0)
+        given.write(stdin)
+        given.seek(0)
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
                 command if arguments[0] in _HARMLESS and not limits else latch.before(*command),
                 stdin=given,
                 stdout=output,
                 stderr=errors,
-                env={**inherited, **_ENVIRONMENT, **env},
+                env={**_inherited(anonymous), **_ENVIRONMENT, **env},
                 pass_fds=[latch.descriptor],
                 start_new_session=True,  # with no terminal, ssh cannot prompt
             )
         async with process:
-            for kind, most in limits.items():
-                with suppress(OSError):  # it has a lower limit already
-                    resource.prlimit(process.pid, kind, (most, most))
             try:
+                _limit(process, limits)
                 stack.callback(Tether(process.pid).release)
                 latch.open()
                 with anyio.fail_after(timeout):
@@ -120,6 +116,24 @@ async def git(
             raise GitFailed(said or "git was stopped")
         output.seek(0)
         return output.read(max_bytes)
+
+
+def as_lines(items: Iterable[str]) -> bytes:
+    """For git's standard input. A name that is not UTF-8 gets its own bytes back."""
+    return os.fsencode("".join(f"{item}\n" for item in items))
+
+
+def _inherited(anonymous: bool) -> dict[str, str]:
+    if anonymous:
+        kept = {name: value for name, value in os.environ.items() if _IMPERSONAL.fullmatch(name)}
+        return kept | _ANONYMOUS
+    return {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
+
+
+def _limit(process: Process, limits: Mapping[int, int]) -> None:
+    for kind, most in limits.items():
+        with suppress(OSError):  # it has a lower limit already
+            resource.prlimit(process.pid, kind, (most, most))
 
 
 async def _wait_reporting(process: Process, errors: IO[bytes], report: Report) -> None:

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from bot.agent.messages import Frozen
 from bot.problem import Problem
+from bot.workspace.atomic import replace_text
 from bot.workspace.patches import Patch, patches
 from bot.workspace.standing import Standing
+from bot.workspace.wording import commits_named
 
 _MOST_NAMED = 5
 
@@ -35,9 +37,7 @@ class GuestBook:
         guests = [guest for guest in self._own().guests if guest.commit not in standing.ours]
         guests += await patches(standing.outbox, {*present} - {guest.commit for guest in guests})
         page = _Page(branch=self._branch, guests=tuple(guests), present=frozenset(present))
-        draft = self._path.with_suffix(".draft")
-        draft.write_text(page.model_dump_json(), encoding="utf-8")
-        draft.replace(self._path)
+        replace_text(self._path, page.model_dump_json())
 
     async def without_copies(self, standing: Standing, commits: list[str]) -> list[str]:
         """Another's commit stays theirs after a rebase, so that no later push may drop it."""
@@ -80,7 +80,7 @@ async def _refuse(standing: Standing, commit: str, page: _Page, present: list[Pa
     outgoing = [p for p in await patches(standing.outbox, commits) if p.whole not in kept]
     works = {guest.work for guest in gone}
     if found := [patch.commit[:12] for patch in outgoing if patch.work in works][:_MOST_NAMED]:
-        names = ", ".join(f"`{name}`" for name in found)
+        names = commits_named(found)
         drops = (f"git rebase --onto {name}^ {name} --rebase-merges --autostash" for name in found)
         raise Problem(
             f"Someone removed {names} from `{page.branch}` by a force-push, and this push would "

@@ -10,7 +10,7 @@ from bot.agent.messages import Frozen, JsonObject
 from bot.workspace.bytecode import compiled
 from bot.workspace.channel import Channel, Data, Done, R, Saved
 from bot.workspace.erasing import erase
-from bot.workspace.extras import Submodule
+from bot.workspace.gitmodules import Submodule
 from bot.workspace.limits import Guard, Limits
 from bot.workspace.mirror import Mirror, Start
 from bot.workspace.sandbox import HOME, WORKSPACE, Launch, Mount, Plan
@@ -113,12 +113,8 @@ class Keeper:
         cache.source.mkdir(exist_ok=True)
         files = self._mirror_head() | compiled(*_EVERY_SAVE)
         plan = Plan("keeper", [*mounts, cache], files, ignores_modes=True)
-        keeper = await Channel.open(self.launch, plan)
-        try:
-            await keeper.send(request, body)
-            return await keeper.receive(expected, patience=_KEEPER_SECONDS)
-        finally:
-            await keeper.sandbox.kill()
+        async with Channel.for_a_while(self.launch, plan) as keeper:
+            return await keeper.ask(request, expected, body, patience=_KEEPER_SECONDS)
 
     def _mounts(self, *, writable: bool) -> list[Mount]:
         return [

@@ -13,8 +13,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 
 def last_lines(printed: Printed, values: Iterable[str], count: int) -> str:
     secrets = Secrets(values)
-    tail = printed.body[len(printed.body) // 2 :] if printed.skipped else printed.body
-    text = secrets.mask(_COLOURS.sub("", tail.decode(errors="replace")))
+    text = secrets.mask(_COLOURS.sub("", printed.tail.decode(errors="replace")))
     if printed.skipped and secrets.values:  # the sandbox's cut may have split one
         text = text[len(secrets.values[0]) :]
     if printed.code is None:  # and the command may have got only half way through one

@@ -6,10 +6,13 @@ import os
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import anyio.to_thread
 
-from bot.workspace.mirror import Mirror, Tracked
+from bot.workspace.mirror import Mirror
+from bot.workspace.trees import Tracked
 
 _PATTERNS = {
     "any": "*.lock *.lockb *.lockfile *.locked *-lock.* *.lock.* .gitmodules",
@@ -44,7 +47,8 @@ _SCRIPT_ENDINGS = (".sh", ".bash", ".mk", ".just")
 _REQUIREMENTS = re.compile(r"(requirements|constraints).*\.(txt|in)$")
 _INCLUSION = re.compile(r"(?:--requirement|--constraint|-[rc])[ \t=]*(\S+)")
 _MOST_READ = 50
-_EXECUTABLE, _SUBMODULE = "100755", "160000"
+
+_Read = Callable[[str], Awaitable[bytes | None]]
 
 
 def _any_of(patterns: list[str]) -> re.Pattern[str]:
@@ -58,39 +62,33 @@ _BY_FOLDER = _any_of([f"*/{pattern}" for pattern in _ALL if "/" in pattern])
 
 async def fingerprint(mirror: Mirror, commit: str, command: str) -> str:
     """The same for two commits on which the command should install the same."""
-    files = await mirror.tracked(commit)
-    inputs = await anyio.to_thread.run_sync(lambda: set(filter(_is_manifest, files)))
-    inputs |= await _included(mirror, commit, inputs, files)
-    inputs |= await _scripts(mirror, commit, command, files)
+    files, read = await mirror.tracked(commit), partial(mirror.read, commit)
+    manifests = await anyio.to_thread.run_sync(lambda: set(filter(_is_manifest, files)))
+    inputs = manifests | await _included(manifests, files, read)
+    inputs |= await _scripts(command, files, read)
     return hashlib.sha256(ascii(sorted(inputs)).encode()).hexdigest()
 
 
 def _is_manifest(file: Tracked) -> bool:
     """A submodule counts as a whole, whatever manifests it holds."""
     known = _BY_NAME.match(posixpath.basename(file.path)) or _BY_FOLDER.match(f"/{file.path}")
-    return bool(known) or file.mode == _SUBMODULE
+    return bool(known) or file.is_submodule
 
 
-async def _included(
-    mirror: Mirror, commit: str, manifests: set[Tracked], files: list[Tracked]
-) -> set[Tracked]:
+async def _included(manifests: set[Tracked], files: list[Tracked], read: _Read) -> set[Tracked]:
     """What pip's requirements files pull in with `-r` and `-c`, under any name."""
     by_path = {file.path: file for file in files}
-    unread = sorted(file for file in manifests if _REQUIREMENTS.search(file.path))
-    found = set(unread)
-    for _ in range(_MOST_READ):
-        if not unread:
-            break
-        path = unread.pop(0).path
-        names = _INCLUSION.findall(os.fsdecode(await mirror.read(commit, path) or b""))
-        paths = (posixpath.normpath(posixpath.join(posixpath.dirname(path), n)) for n in names)
-        further = {by_path[each] for each in paths if each in by_path} - found
-        found |= further
-        unread += sorted(further)
-    return found
+
+    def included_by(path: str, text: str) -> set[Tracked]:
+        folder, names = posixpath.dirname(path), _INCLUSION.findall(text)
+        paths = (posixpath.normpath(posixpath.join(folder, name)) for name in names)
+        return {by_path[each] for each in paths if each in by_path}
+
+    requirements = {file for file in manifests if _REQUIREMENTS.search(file.path)}
+    return await _reached(requirements, included_by, read)
 
 
-async def _scripts(mirror: Mirror, commit: str, command: str, files: list[Tracked]) -> set[Tracked]:
+async def _scripts(command: str, files: list[Tracked], read: _Read) -> set[Tracked]:
     """Every file that the command names, and the scripts that those name in turn."""
     by_name = defaultdict(list)
     for file in files:
@@ -102,14 +100,23 @@ async def _scripts(mirror: Mirror, commit: str, command: str, files: list[Tracke
         names = words.union(*(_RUNNERS.get(word, ()) for word in words))
         return {file for name in names for file in by_name.get(name, ())}
 
-    found = named_in(command)
-    unread = sorted(found)
+    def called_by(path: str, text: str) -> set[Tracked]:
+        """Only scripts, or a Makefile would make an input of every source file that it names."""
+        return set(filter(_is_script, named_in(text)))
+
+    return await _reached(named_in(command), called_by, read)
+
+
+async def _reached(
+    first: set[Tracked], leads_to: Callable[[str, str], set[Tracked]], read: _Read
+) -> set[Tracked]:
+    """Breadth first. `leads_to` gets the path and the text of each file."""
+    found, unread = set(first), sorted(first)
     for _ in range(_MOST_READ):
         if not unread:
             break
-        text = os.fsdecode(await mirror.read(commit, unread.pop(0).path) or b"")
-        # Only scripts, or a Makefile would make an input of every source file that it names.
-        further = set(filter(_is_script, named_in(text))) - found
+        path = unread.pop(0).path
+        further = leads_to(path, os.fsdecode(await read(path) or b"")) - found
         found |= further
         unread += sorted(further)
     return found
@@ -118,4 +125,4 @@ async def _scripts(mirror: Mirror, commit: str, command: str, files: list[Tracke
 def _is_script(file: Tracked) -> bool:
     name = posixpath.basename(file.path)
     is_recipe = any(name in names for names in _RUNNERS.values())
-    return is_recipe or file.mode == _EXECUTABLE or name.endswith(_SCRIPT_ENDINGS)
+    return is_recipe or file.is_executable or name.endswith(_SCRIPT_ENDINGS)

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 
 from bot.problem import Problem
 from bot.workspace import refs
+from bot.workspace.bare import commit_named
 from bot.workspace.downloads import Downloads, ShowCloning
 from bot.workspace.extras import Extras
 from bot.workspace.git import GitFailed, git
@@ -22,6 +22,8 @@ from bot.workspace.logins import Login
 from bot.workspace.remote import Remote
 from bot.workspace.sandbox import Mount
 from bot.workspace.shelves import Shelf, in_commit, remembering
+from bot.workspace.submodules import Submodules
+from bot.workspace.trees import Tracked, tracked
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,6 @@ class Start:
     commit: str
     branch: str
     """The branch to check out. A tag or a bare commit gets a new one, named `from-…`."""
-
-
-class Tracked(NamedTuple):
-    mode: str
-    id: str
-    path: str
-
-
-def parse_tree(listing: bytes) -> list[Tracked]:
-    """The output of `ls-tree -r -z`."""
-    rows = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)\0", os.fsdecode(listing))
-    return [Tracked(*row) for row in rows]
 
 
 class Mirror:
@@ -118,25 +108,25 @@ class Mirror:
         return start
 
     async def tracked(self, commit: str) -> list[Tracked]:
-        return parse_tree(await git(self._path, "ls-tree", "-r", "-z", commit))
+        return await tracked(self._path, commit)
 
     async def extras(self, commit: str, listed: Container[str]) -> Extras:
         """Fetch the submodules of a fetched commit, as far as that is allowed and works."""
-        async with self._extras(listed) as extras:
+        async with self._submodules(listed) as submodules:
+            extras = Extras(submodules)
             await extras.gather(commit, self._name)
         return extras
 
     async def has_submodule_commit(
         self, declaring: str, listed: Container[str], path: str, pinned: str
     ) -> bool:
-        async with self._extras(listed) as extras:
-            return await extras.holds(declaring, path, pinned)
+        async with self._submodules(listed) as submodules:
+            return await submodules.can_give(declaring, path, pinned)
 
     async def read(self, commit: str, path: str) -> bytes | None:
-        query = f"{commit}:{path}\n".encode()
-        reply = await git(self._path, "cat-file", "--batch", "--follow-symlinks", stdin=query)
-        found = re.match(rb"[0-9a-f]+ blob (\d+)\n", reply)
-        return reply[found.end() :][: int(found[1])] if found else None
+        """One file, past the shelf, which remembers only the commit that threads start on."""
+        [found] = await in_commit(self._path, commit, [path])
+        return found if isinstance(found, bytes) else None
 
     def shelf(self, commit: str) -> Shelf:
         if self._shelf is None or self._shelf[0] != commit:
@@ -144,11 +134,11 @@ class Mirror:
         return self._shelf[1]
 
     @asynccontextmanager
-    async def _extras(self, listed: Container[str]) -> AsyncIterator[Extras]:
+    async def _submodules(self, listed: Container[str]) -> AsyncIterator[Submodules]:
         async with file_lock(self._downloads.extras_lock):
             for stale in self._path.glob("refs/submodules/**/*.lock"):
                 stale.unlink()
-            yield Extras(self._path, self._name, listed, self._logins)
+            yield Submodules(self._path, self._name, listed, self._logins)
 
     async def _find(self, ref: str) -> Start:
         downloads = self._downloads
@@ -172,8 +162,6 @@ class Mirror:
 
     async def _resolve(self, ref: str) -> Start | None:
         for name in [self._downloads.head()] if ref == "HEAD" else refs.meanings(ref):
-            query = f"{name}^{{commit}}\n".encode()
-            reply = await git(self._path, "cat-file", "--batch-check", stdin=query)
-            if found := re.match(r"([0-9a-f]{40}) commit ", reply.decode(errors="replace")):
-                return Start(found[1], refs.branch_for(name, found[1]))
+            if commit := await commit_named(self._path, f"{name}^{{commit}}"):
+                return Start(commit, refs.branch_for(name, commit))
         return None

@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
-from bot.workspace.downloads import FETCH_SECONDS, create
-from bot.workspace.git import git
+from bot.workspace.bare import create, locks_in
+from bot.workspace.git import as_lines, git
 from bot.workspace.locks import file_lock
 from bot.workspace.mirror import Mirror
-from bot.workspace.remote import Remote
+from bot.workspace.remote import TRANSFER_SECONDS, Remote
+from bot.workspace.trees import Tracked, parse_tree
 
 _SECONDS = 300
 # A small pack can unfold into far more than the host has room for.
@@ -33,7 +34,7 @@ class Outbox:
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
         async with file_lock(self._path.with_suffix(".lock")):
-            for stale in [*self._path.glob("*.lock"), *self._path.glob("refs/**/*.lock")]:
+            for stale in locks_in(self._path):
                 stale.unlink()
             alternates = self._path / "objects/info/alternates"
             if not alternates.exists():
@@ -61,13 +62,20 @@ class Outbox:
     async def lines(
         self, *arguments: str, given: Iterable[str] = (), codes: Container[int] = (0,)
     ) -> list[str]:
-        output = await self.git(*arguments, stdin=_as_lines(given), codes=codes)
+        output = await self.git(*arguments, stdin=as_lines(given), codes=codes)
         return os.fsdecode(output).split("\n")[:-1]
 
     async def walk(self, tip: str, without: Iterable[str | None], *options: str) -> list[str]:
         """What `tip` has that none of the others has, children first."""
         revisions = [tip, *(f"^{commit}" for commit in without if commit)]
         return await self.lines("rev-list", "--topo-order", *options, "--stdin", given=revisions)
+
+    async def merge_base(self, one: str, other: str) -> str | None:
+        shared = await self.lines("merge-base", one, other, codes=(0, 1))
+        return shared[0] if shared else None
+
+    async def tracked(self, commit: str) -> list[Tracked]:
+        return parse_tree(await self.git("ls-tree", "-r", "-z", commit))
 
     async def pin(self, kind: Pin, commit: str) -> None:
         await self.git("update-ref", f"refs/{kind}/{commit}", commit)
@@ -90,7 +98,7 @@ class Outbox:
         options = ["--quiet", "--revs", "--local", "--stdout"]
         known = await self._mirror.tips()
         revisions = [tip, *(f"^{commit}" for commit in known.values())]
-        return await self.git("pack-objects", *options, stdin=_as_lines(revisions))
+        return await self.git("pack-objects", *options, stdin=as_lines(revisions))
 
     async def fetch_tip(self) -> str | None:
         """Where the remote branch is now, if there is one."""
@@ -100,7 +108,7 @@ class Outbox:
             return None
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
         command = ["fetch", *options, "--", remote.url, f"+{ref}:{_TIP}"]
-        await remote.read(self._path, *command, timeout=FETCH_SECONDS)
+        await remote.read(self._path, *command, timeout=TRANSFER_SECONDS)
         (tip,) = await self.lines("rev-parse", "--verify", _TIP)
         await self.pin("seen", tip)
         return tip
@@ -110,9 +118,5 @@ class Outbox:
         options = ["--quiet", "--no-verify", "--no-follow-tags", "--no-signed"]
         options += ["--recurse-submodules=no", f"--force-with-lease={self._ref}:{tip or ''}"]
         command = ["push", *options, "--", self._remote.url, f"{commit}:{self._ref}"]
-        await self._remote.write(self._path, *command, timeout=FETCH_SECONDS)
+        await self._remote.write(self._path, *command, timeout=TRANSFER_SECONDS)
         await self.pin("seen", commit)
-
-
-def _as_lines(items: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{item}\n" for item in items))

@@ -61,13 +61,10 @@ class Packer:
         mounts = [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()]
         env = {"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"}
         plan = Plan("packer", mounts, compiled(*_MODULES), ignores_modes=True, env=env)
-        channel = await Channel.open(folders.launch, plan)
-        try:
+        async with Channel.for_a_while(folders.launch, plan) as channel:
             packer = cls(folders, channel)
             await packer._ask({"type": "begin", "shallow": folders.mirror.shallow().decode()}, pack)
             yield packer
-        finally:
-            await channel.sandbox.kill()
 
     async def head(self) -> str:
         return _draft(await self._ask({"type": "head"})).head
@@ -117,8 +114,7 @@ class Packer:
             await self._ask(request)
 
     async def _ask(self, request: JsonObject, body: bytes = b"") -> bytes:
-        await self._channel.send(request, body)
-        return (await self._channel.receive(Data, patience=_PACKER_SECONDS)).body
+        return (await self._channel.ask(request, Data, body, patience=_PACKER_SECONDS)).body
 
 
 def _draft(reply: bytes) -> Draft:

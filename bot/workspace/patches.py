@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 from bot.agent.messages import Frozen
+from bot.workspace.git import as_lines
 from bot.workspace.outbox import Outbox
 
 # The message is indented and a patch's lines are marked, so neither can pass for a heading.
@@ -41,7 +42,7 @@ async def patches(outbox: Outbox, commits: Collection[str]) -> list[Patch]:
     if not commits:
         return []
     options = ["--no-walk=unsorted", "--patch", "--remerge-diff", "--full-index", "--no-renames"]
-    query = "".join(f"{commit}\n" for commit in commits).encode()
+    query = as_lines(commits)
     log = await outbox.git("log", *options, "--no-mailmap", _FORMAT, "--stdin", stdin=query)
     return [_parse(entry) for entry in re.split(rb"(?m)^commit ", log)[1:]]
 

@@ -9,7 +9,8 @@ from bot.secrets import Secrets
 from bot.workspace.channel import Refused
 from bot.workspace.inspection import Inspection
 from bot.workspace.packing import Draft, Packer
-from bot.workspace.standing import Standing, named
+from bot.workspace.standing import Standing
+from bot.workspace.wording import commits_named
 from bot.workspace.workspace import Workspace
 
 
@@ -55,11 +56,11 @@ class Preparation:
         """What there is to push. The clone stays as it is."""
         outbox, base = self.standing.outbox, self.standing.base
         draft = await self.draft(message)
-        if not await self._fork(draft.commit):
-            raise Problem(f"This work shares no history with `{base}`. Rebase it first.")
+        fork = await self._fork(draft.commit)
         await self.refuse_taken_back(draft.commit)
         commit = await self._replay(draft.commit, message)
-        (fork,) = await self._fork(commit)
+        if commit != draft.commit:
+            fork = await self._fork(commit)
         ends = (commit, self.workspace.folders.start.commit, fork, self.standing.base_commit)
         tree, first, *upstream = await outbox.lines("rev-parse", *(f"{e}^{{tree}}" for e in ends))
         if tree == first and not self.merged:
@@ -87,8 +88,8 @@ class Preparation:
             base = self.standing.base
             raise Problem(
                 f"Others committed to `{self.branch}`, and the rebase left out or changed "
-                f"{named(foreign)}. This branch must merge `{base}` rather than rebase onto it: "
-                f"ask the agent to go back to `{ref}`, merge `origin/{base}`, and add its "
+                f"{commits_named(foreign)}. This branch must merge `{base}` rather than rebase "
+                f"onto it: ask the agent to go back to `{ref}`, merge `origin/{base}`, and add its "
                 "unpushed work again."
             )
         try:
@@ -117,7 +118,7 @@ class Preparation:
             return commit
         standing, base = self.standing, self.standing.base_commit
         # Until the first push even without the merged commits: an undo makes them uncommitted.
-        is_behind = standing.tip is None and await self._fork(commit) != [base]
+        is_behind = standing.tip is None and await self._fork(commit) != base
         if not (is_behind or await self._last_merged(commit)):
             return commit
         try:
@@ -129,25 +130,25 @@ class Preparation:
 
     async def _unreplayable(self, commit: str, reason: Refused) -> Problem:
         base = self.standing.base
-        cut, *_ = await self._last_merged(commit) or await self._fork(commit)
+        cut = await self._last_merged(commit) or await self._fork(commit)
         return Problem(
             f"The earlier pull request was merged, and the later changes do not fit on `{base}` "
             f"({self.secrets.mask(str(reason))}). Ask the agent to commit them, fetch, and run "
             f"`git rebase --onto origin/{base} {cut[:12]} --autostash`."
         )
 
-    async def _last_merged(self, commit: str) -> list[str]:
+    async def _last_merged(self, commit: str) -> str | None:
         """The newest of its commits that were merged, unless the base has that very commit."""
         assert self.merged
         outbox = self.standing.outbox
-        shared = await outbox.lines("merge-base", commit, self.merged, codes=(0, 1))
-        return (
-            shared if shared and await outbox.walk(shared[0], [self.standing.base_commit]) else []
-        )
+        shared = await outbox.merge_base(commit, self.merged)
+        return shared if shared and await outbox.walk(shared, [self.standing.base_commit]) else None
 
-    async def _fork(self, commit: str) -> list[str]:
-        base = self.standing.base_commit
-        return await self.standing.outbox.lines("merge-base", base, commit, codes=(0, 1))
+    async def _fork(self, commit: str) -> str:
+        standing = self.standing
+        if fork := await standing.outbox.merge_base(standing.base_commit, commit):
+            return fork
+        raise Problem(f"This work shares no history with `{standing.base}`. Rebase it first.")
 
     async def _take_in(self, commit: str) -> None:
         known = [self.workspace.folders.start.commit, *self.standing.public]

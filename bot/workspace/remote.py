@@ -15,6 +15,9 @@ from bot.workspace.git import GitFailed, Report, git
 from bot.workspace.logins import Login, server_of
 from bot.workspace.urls import credentials_in, is_local, public_url, without_credentials
 
+TRANSFER_SECONDS = 900
+"""The longest that a fetch or a push may take."""
+
 _HELPER = (
     '!f() { test "$1" != get || '
     'printf "username=%s\\npassword=%s\\n" "$FORKBOT_GIT_USER" "$FORKBOT_GIT_PASSWORD"; }; f'

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
-from bot.workspace.mirror import Tracked
 from bot.workspace.outbox import Outbox
+from bot.workspace.trees import Tracked
 
 
 async def ignored(outbox: Outbox, tree: list[Tracked], paths: Collection[str]) -> list[str]:
@@ -40,4 +40,4 @@ def _applies(entry: Tracked, folders: set[PurePosixPath]) -> bool:
     place = PurePosixPath(entry.path)
     # Git does not check the names in what a mirror fetches.
     is_inside = ".." not in place.parts and not place.is_absolute()
-    return place.parent in folders and is_inside and entry.mode.startswith("100")
+    return place.parent in folders and is_inside and entry.is_file

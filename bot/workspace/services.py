@@ -3,14 +3,13 @@
 import shlex
 from collections.abc import Callable
 
-from bot.workspace.channel import Channel, Excerpt, Printed, Refused
+from bot.workspace.channel import PATIENCE_SECONDS, Channel, Refused
 from bot.workspace.logs import last_lines
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit
 
 _LOG = "/tmp/start.log"
 _EXIT_CODE = "/run/start.code"
-_PATIENCE_SECONDS = 60
 _LOG_LINES = 15
 
 # Job control gives each level a process group. The time-out then ends only the wait,
@@ -36,7 +35,7 @@ class Services:
         seconds = self._outfit.start_seconds
         async with helper.turn():
             try:
-                await _run(helper, f"command={shlex.quote(self._outfit.start)}{_SCRIPT}", seconds)
+                await helper.run(f"command={shlex.quote(self._outfit.start)}{_SCRIPT}", seconds)
             except Refused as refusal:
                 self._report(f"could not be run: {refusal}.")
                 return
@@ -73,19 +72,14 @@ class Services:
         self._failed_last_time = True
 
     async def _end_of_log(self, helper: Channel) -> str:
-        printed = await _run(helper, f"tail -c 100000 {_LOG}", _PATIENCE_SECONDS)
+        printed = await helper.run(f"tail -c 100000 {_LOG}", PATIENCE_SECONDS)
         return last_lines(printed, self._outfit.env.values(), _LOG_LINES)
-
-
-async def _run(helper: Channel, command: str, seconds: float) -> Printed:
-    return await helper.run(command, seconds, patience=seconds + _PATIENCE_SECONDS)
 
 
 async def _exit_code(helper: Channel) -> str:
     """Empty while the command runs."""
-    await helper.send({"type": "read", "path": _EXIT_CODE, "skip_lines": 0, "max_bytes": 4})
     try:
-        excerpt = await helper.receive(Excerpt, patience=_PATIENCE_SECONDS)
+        excerpt = await helper.read(_EXIT_CODE, max_bytes=4)
     except Refused:
         return ""
     return excerpt.body.decode(errors="replace").strip()

@@ -1,7 +1,5 @@
 """One run of a repository's `setup` command, in a sandbox that ends with it."""
 
-import signal
-
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.channel import Channel, Printed, Refused
@@ -14,7 +12,6 @@ from bot.workspace.outfitter import Outfitter
 from bot.workspace.sandbox import SandboxEnded
 from bot.workspace.turns import Show
 
-_PATIENCE_SECONDS = 60
 _PROGRESS_LINES = 5
 _LOG_LINES = 15
 
@@ -36,20 +33,14 @@ async def run_setup(
     show("Starting…")
     launch = outfitter.outfitted(keeper.launch, outfit, refusals)
     limits = outfitter.limits
-    helper = await Channel.open(launch, keeper.plan_for_tools(limits, lambda reason: None))
-    try:
-        patience = setup.seconds + _PATIENCE_SECONDS
-        printed = await helper.run(
-            setup.command,
-            setup.seconds,
-            patience=patience,
-            max_output=limits.output,
-            on_progress=progress,
-        )
-    except (Refused, SandboxEnded) as error:
-        raise SetupFailed(mask(f"could not be run to its end ({error}).")) from None
-    finally:
-        await helper.sandbox.kill()
+    plan = keeper.plan_for_tools(limits, on_stop=lambda reason: None)
+    async with Channel.for_a_while(launch, plan) as helper:
+        try:
+            printed = await helper.run(
+                setup.command, setup.seconds, max_output=limits.output, on_progress=progress
+            )
+        except (Refused, SandboxEnded) as error:
+            raise SetupFailed(mask(f"could not be run to its end ({error}).")) from None
     if printed.code == 0:
         return
 
@@ -62,7 +53,7 @@ async def run_setup(
 def _failure(printed: Printed, setup: Setup, limits: Limits) -> str:
     if printed.flooded:
         return f"was stopped: {limits.too_much_output}."
-    if printed.code == 128 + signal.SIGXFSZ:
+    if printed.outgrew_a_file:
         return f"was stopped: {limits.too_big_a_file}."
     if printed.code is None:
         return f"was stopped at its time limit of {setup.seconds:g} s."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from bot.workspace.git import git
+from bot.workspace.git import as_lines, git
 from bot.workspace.inside.looking import LEADS_NOWHERE, look
 
 MAX_BYTES = 512 << 10
@@ -74,7 +74,7 @@ async def in_commit(repository: Path, commit: str, paths: Sequence[str]) -> list
     askable = [path for path in paths if not re.search(r"[\0\r\n]", path)]
     if not askable:
         return [None] * len(paths)
-    queries = os.fsencode("".join(f"{commit}:{path}\n" for path in askable))
+    queries = as_lines(f"{commit}:{path}" for path in askable)
     output = await git(repository, "cat-file", "--batch", "--follow-symlinks", stdin=queries)
     replies = io.BytesIO(output)
     found = {path: _next_reply(replies) for path in askable}

@@ -11,12 +11,6 @@ from bot.workspace.patches import Patch, patches
 PREFIX = "forkbot/"
 
 
-def named(commits: list[str]) -> str:
-    return ", ".join(f"`{commit[:12]}`" for commit in commits[:5]) + " and more" * (
-        len(commits) > 5
-    )
-
-
 async def survey(mirror: Mirror, base: str | None, branch: str) -> tuple[str, str, list[str]]:
     """The name of the base, its commit, and all of upstream's tips."""
     tips, default = await mirror.tips(), await mirror.default()

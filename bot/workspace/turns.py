@@ -8,6 +8,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from bot.agent.messages import Frozen
+from bot.workspace.atomic import replace_text
 from bot.workspace.locks import file_lock
 
 Show = Callable[[str], None]
@@ -37,7 +38,7 @@ class Turns:
         def show_all(text: str) -> None:
             show(text)
             with suppress(OSError):
-                _replace(self._progress, text)
+                replace_text(self._progress, text)
 
         async with file_lock(self._lock, meanwhile=watch):
             self._progress.unlink(missing_ok=True)  # the last holder may have crashed
@@ -53,13 +54,7 @@ class Turns:
             return None
 
     def leave(self, result: Frozen) -> None:
-        _replace(self._result, result.model_dump_json())
+        replace_text(self._result, result.model_dump_json())
 
     def forget(self) -> None:
         self._result.unlink(missing_ok=True)
-
-
-def _replace(path: Path, text: str) -> None:
-    draft = path.with_suffix(".draft")
-    draft.write_text(text, "utf-8")
-    draft.replace(path)

@@ -12,7 +12,7 @@ from bot.problem import Problem
 from bot.workspace.aftermath import Aftermath
 from bot.workspace.attending import Attendant
 from bot.workspace.beginning import Beginning
-from bot.workspace.channel import Channel, Data, Done, Excerpt, Printed, Refused
+from bot.workspace.channel import PATIENCE_SECONDS, Channel, Data, Done, Excerpt, Printed, Refused
 from bot.workspace.folders import Folders
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit
@@ -20,8 +20,6 @@ from bot.workspace.outfitter import Outfitter
 from bot.workspace.sandbox import LimitReached, Mount, SandboxEnded
 from bot.workspace.services import Services
 from bot.workspace.shelves import MAX_BYTES, Found, as_found
-
-_PATIENCE_SECONDS = 60
 
 
 class Workspace:
@@ -76,29 +74,25 @@ class Workspace:
         found = []
         async with self._turn("look at the files") as helper:
             for path in paths:
-                await helper.send({"type": "look", "path": path, "max_bytes": MAX_BYTES})
-                reply = await helper.receive(Data, patience=_PATIENCE_SECONDS)
+                request: JsonObject = {"type": "look", "path": path, "max_bytes": MAX_BYTES}
+                reply = await helper.ask(request, Data)
                 found.append(as_found(reply.body))
         return found
 
     async def holders(self, paths: Sequence[str], names: Sequence[str]) -> list[str]:
         """The subfolders, at or above a path, with a file of such a name. Outer ones come first."""
         async with self._turn("look at the folders") as helper:
-            await helper.send({"type": "holders", "paths": [*paths], "names": [*names]})
-            reply = await helper.receive(Data, patience=_PATIENCE_SECONDS)
+            request: JsonObject = {"type": "holders", "paths": [*paths], "names": [*names]}
+            reply = await helper.ask(request, Data)
         return [os.fsdecode(folder) for folder in reply.body.split(b"\0") if folder]
 
     async def read(self, path: str, *, skip_lines: int = 0, max_bytes: int) -> Excerpt:
         async with self._turn(f"read {path}") as helper:
-            await helper.send(
-                {"type": "read", "path": path, "skip_lines": skip_lines, "max_bytes": max_bytes}
-            )
-            return await helper.receive(Excerpt, patience=_PATIENCE_SECONDS)
+            return await helper.read(path, skip_lines=skip_lines, max_bytes=max_bytes)
 
     async def write(self, path: str, data: bytes) -> None:
         async with self._turn(f"write {path}") as helper:
-            await helper.send({"type": "write", "path": path}, data)
-            await helper.receive(Done, patience=_PATIENCE_SECONDS)
+            await helper.ask({"type": "write", "path": path}, Done, data)
 
     async def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
         """Yields the output so far a few times a second, and once more when it has finished."""
@@ -107,7 +101,7 @@ class Workspace:
             after_turn.push_async_callback(attendant.leave)
             request: JsonObject = {"type": "run", "command": command, "timeout": timeout}
             await helper.send(request | {"errands": True, "max_output": self.folders.limits.output})
-            deadline = anyio.current_time() + timeout + _PATIENCE_SECONDS
+            deadline = anyio.current_time() + timeout + PATIENCE_SECONDS
             while True:
                 patience = deadline - anyio.current_time()
                 printed = await helper.receive(Printed, patience=patience, on_call=attendant.take)

@@ -63,13 +63,11 @@ class Workspaces:
         with TemporaryDirectory() as folder:
             plan = Plan("helper", [Mount(Path(folder), WORKSPACE)], ignores_modes=True)
             launch = self._outfitter.outfitted(self._launch, _NO_OUTFIT, Notes())
-            helper = await Channel.open(launch, plan)
-            try:
-                works = (await helper.run("git version", 30, patience=60)).code == 0
-            except Refused:
-                works = False
-            finally:
-                await helper.sandbox.kill()
+            async with Channel.for_a_while(launch, plan) as helper:
+                try:
+                    works = (await helper.run("git version", 30)).code == 0
+                except Refused:
+                    works = False
         if not works:
             raise Problem(
                 "The sandbox cannot run bash and git. It sees only the programs under /usr, "

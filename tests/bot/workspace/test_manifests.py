@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from bot.workspace.manifests import fingerprint
@@ -19,6 +21,7 @@ MANIFESTS = """
 """.split()  # noqa: SIM905
 SCRIPTS = ["server/Makefile", "server/rules.mk", "scripts/deeper.sh", "tools/seed.py"]
 OTHERS = ["server/main.c", "scripts/release.sh", "README.md", "src/lock.py", "web/packages.ts"]
+STORED = "da7ed91cbb4d8c25b78071a7cd932c9ab39796a1f392ae960f35363f5905582f"
 
 
 @pytest.mark.parametrize(("paths", "renew"), [(MANIFESTS, True), (SCRIPTS, True), (OTHERS, False)])
@@ -30,3 +33,19 @@ async def test_only_what_setup_reads_changes_the_fingerprint(source, tmp_path, p
     prints = [await fingerprint(mirror, commit, COMMAND) for commit in commits]
     changed = {path: a != b for path, a, b in zip(paths, prints, prints[1:], strict=False)}
     assert changed == dict.fromkeys(paths, renew)
+
+
+async def test_a_manifest_in_a_folder_whose_name_is_not_utf_8_is_read(source, tmp_path):
+    folder = os.fsdecode(b"caf\xe9")
+    before = source.commit({f"{folder}/requirements.txt": "-r pins", f"{folder}/pins": "a==1"})
+    after = source.commit({f"{folder}/pins": "a==2"})
+    mirror = Mirror(tmp_path / "mirrors", source.url)
+    await mirror.fetch(None)
+    assert await fingerprint(mirror, before, "pip") != await fingerprint(mirror, after, "pip")
+
+
+async def test_a_fingerprint_is_what_earlier_versions_stored(source, tmp_path):
+    commit = source.commit(FILES | {"requirements.txt": "-r pins", "pins": "a==1"})
+    mirror = Mirror(tmp_path / "mirrors", source.url)
+    await mirror.fetch(None)
+    assert await fingerprint(mirror, commit, COMMAND) == STORED
