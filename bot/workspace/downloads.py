@@ -8,7 +8,8 @@ from pathlib import Path
 from bot.problem import Problem
 from bot.workspace import refs
 from bot.workspace.atomic import replace_text
-from bot.workspace.bare import create, locks_in
+from bot.workspace.bare import create as create
+from bot.workspace.bare import locks_in
 from bot.workspace.git import GitFailed
 from bot.workspace.locks import file_lock, is_free
 from bot.workspace.remote import TRANSFER_SECONDS, LoginRefused, Remote

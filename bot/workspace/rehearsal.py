@@ -53,7 +53,7 @@ class Rehearsal(Outfitter):
         with TemporaryDirectory() as folder:
             helper = await Channel.open(launch, Plan("helper", [Mount(Path(folder), WORKSPACE)]))
             try:
-                return await helper.run(command, seconds, patience=2 * seconds)
+                return await helper.run(command, seconds)
             except (Refused, SandboxEnded) as error:
                 raise Problem(f"The sandbox could not run `{command}` ({error}).") from None
             finally:
