@@ -21,14 +21,20 @@ async def export(setup: Setup, start_of_id: str, form: Format, branch: str | Non
             if form in (Format.PATCH, Format.TAU) and len(branches) > 1:
                 _tell(f"This is for the first branch. --branch picks one:\n{_listing(branches)}")
             made = await export_session(branches[0], form)
-    if sys.stdout.isatty():  # a patch has a file's bytes as they are, control codes too
-        sys.stdout.write(inert(made.data.decode(errors="replace")))
-    else:
-        sys.stdout.buffer.write(made.data)
-    sys.stdout.flush()
+    _put_out(made.data)
     for note in made.notes:
         _tell(note)
     return True
+
+
+def _put_out(data: bytes) -> None:
+    if sys.stdout.isatty():  # a patch has a file's bytes as they are, control codes too
+        data = inert(data.decode(errors="replace")).encode()
+    try:
+        with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+            output.write(data)
+    except OSError as error:
+        raise Problem(f"The export could not be written whole: {error.strerror}.") from None
 
 
 def _pick(branches: list[Branch], start: str) -> Branch:

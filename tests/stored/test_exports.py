@@ -1,6 +1,7 @@
 """`forkbot export` on the data folder of an early version."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -46,3 +47,11 @@ async def test_one_branch_is_picked_by_the_start_of_its_id(bot):
 
     unknown = await bot.run("export", SESSION, "--branch", "main")
     assert (unknown.status, unknown.out) == (1, "") and FORK in unknown.err
+
+
+@pytest.mark.thorough
+async def test_a_full_disk_is_an_error(bot):
+    with Path("/dev/full").open("wb") as full:
+        process = await bot.spawn("export", SESSION, "--format", "tau", stdout=full)
+        _, err = await process.communicate()
+    assert process.returncode == 1 and err.endswith(b"whole: No space left on device.\n")

@@ -29,8 +29,9 @@ class Row:
 class Highlighter:
     """Serves one page."""
 
-    def __init__(self) -> None:
-        self._room = _PAGE
+    def __init__(self, *, sparing: bool = False) -> None:
+        """Colours make code several times as big, so a page that is short of room spares them."""
+        self._room = _PAGE // 10 if sparing else _PAGE
         self._formatter = HtmlFormatter(nowrap=True)
 
     def code(self, text: str, file: str = "", language: str = "") -> Markup:

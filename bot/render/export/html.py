@@ -18,7 +18,7 @@ _PACKAGE = "bot.render.export"
 
 def as_html(account: Account) -> Iterator[str]:
     style = files(_PACKAGE).joinpath("templates/page.css").read_text("utf-8")
-    highlighter = Highlighter()
+    highlighter = Highlighter(sparing=bool(account.shortened))
     environment = Environment(
         loader=PackageLoader(_PACKAGE),
         autoescape=True,
