@@ -1,5 +1,6 @@
 """What `init` and `doctor` print. No secret and no control character gets through."""
 
+import os
 import shutil
 import sys
 import textwrap
@@ -46,7 +47,10 @@ class Screen:
 
     def _print(self, text: str) -> None:
         self.clear()
-        typer.echo(text)
+        try:
+            typer.echo(text)
+        except BrokenPipeError:  # the reader has left, as `head` does, and the work goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def _wrapped(self, text: str, indent: str) -> str:
         """Only prose is wrapped, so that a link or a setting can be copied whole."""

@@ -1,5 +1,6 @@
 """Sandboxes like a thread's, for trying the settings. They belong to no session."""
 
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -13,6 +14,7 @@ from bot.problem import Problem
 from bot.workspace import bubblewrap
 from bot.workspace.beginning import Beginning
 from bot.workspace.channel import Channel, Printed, Refused
+from bot.workspace.downloads import ShowCloning
 from bot.workspace.environments import Environment
 from bot.workspace.erasing import erase
 from bot.workspace.gate import trust
@@ -61,14 +63,14 @@ class Rehearsal(Outfitter):
 
     @asynccontextmanager
     async def workspace(
-        self, url: str, outfit: Outfit, logins: Sequence[Login]
+        self, url: str, outfit: Outfit, logins: Sequence[Login], show: ShowCloning
     ) -> AsyncIterator[Workspace]:
         """On the default branch. It has a mirror of its own, so `setup` really runs."""
         async with _scratch(self._data_dir) as root:
             workspaces = Workspaces(
                 root, self._hidden, sandbox=self._settings, variables=self._variables, logins=logins
             )
-            start = await workspaces.fetch(url, None)
+            start = await workspaces.fetch(url, None, show)
             folders = workspaces.open("rehearsal", "main", url, start, None).folders
             environment = None
             if outfit.setup:
@@ -98,7 +100,8 @@ class Rehearsal(Outfitter):
 
 
 def nearest_existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if each.exists())
+    """Or the folder above it that this user may not open."""
+    return next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
 
 
 @asynccontextmanager

@@ -77,6 +77,8 @@ async def test_each_fault_is_found_with_its_remedy_and_no_secret_is_shown(bot, m
         tables += [model.settings("anthropic"), f'[repos.shop]\nurl = "{url}"']
         tables += ['[repos.gone]\nurl = "gone"\n[sandbox]\ntoolchains = ["/no/such/go"]']
         bot.configure("\n".join(['model = "test/test-model"', *tables]), **secrets)
+        with (bot.folder / ".env").open("a") as env_file:
+            env_file.write("a stray line\n")
         (bot.folder / ".env").chmod(0o644)
         git(bot.folder, "init", "-q")
         result = await bot.run("doctor")
@@ -90,7 +92,7 @@ async def test_each_fault_is_found_with_its_remedy_and_no_secret_is_shown(bot, m
         "files:write, im:read. Add",
     ]
     assert_each_holds(marked(result, "✗"), [*failures, "Set SLACK_APP_TOKEN", "Intent is off"])
-    warnings = ["chmod 600", ".gitignore", "`!pr` cannot push", "in 2 of the 3 channels"]
+    warnings = ["is skipped", "chmod 600", ".gitignore", "`!pr` cannot push", "2 of the 3 channels"]
     assert_each_holds(marked(result, "!"), warnings)
     assert "#channel-2 lacks Attach Files\n" in result.out
     assert not any(secret in result.out for secret in secrets.values())

@@ -208,6 +208,15 @@ async def test_no_secret_goes_into_a_file_that_git_tracks(bot):
 
 
 @pytest.mark.thorough
+async def test_a_virtual_environment_named_env_stops_only_a_secret(bot):
+    (bot.folder / ".env").mkdir()
+    bot.env["OPENAI_API_KEY"] = "sk-with-no-place-to-go"
+    result = await init(bot, *OFFLINE[:4], "--model", "openai", "--no-verify")
+    assert result.status == 1 and "is no plain file" in result.err
+    assert (await init(bot, *OFFLINE, "--no-verify")).status == 0
+
+
+@pytest.mark.thorough
 async def test_a_password_in_the_address_makes_the_settings_private(bot, github, shop):
     token = github.env["GITHUB_TOKEN"]
     url = github.host("acme/shop", shop).replace("://", f"://x-access-token:{token}@")
@@ -217,6 +226,7 @@ async def test_a_password_in_the_address_makes_the_settings_private(bot, github,
     assert files(bot)[".gitignore"] == b"/forkbot.toml\n"
 
 
+@pytest.mark.thorough
 async def test_toolchains_run_by_name_in_the_sandbox_of_settings_in_a_new_folder(bot):
     home = bot.folder / "home"
     for version in "3.9.2", "3.12.1", "3.13.0":

@@ -11,7 +11,7 @@ from adapters.cli.doctor import host, model, platforms, repositories, settings
 from adapters.cli.doctor.trial import try_repository
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.screen import Screen
-from adapters.cli.settings import Setup, load
+from adapters.cli.settings import Setup
 from adapters.cli.wiring import on_interrupt, secrets_of
 from adapters.findings import Finding
 from bot.problem import Problem
@@ -40,7 +40,7 @@ async def make_rounds(config: Path | None, repo: str | None) -> bool:
 
 def _checks(config: Path | None, repo: str | None, screen: Screen) -> Iterator[tuple[str, Check]]:
     try:
-        setup = load(config)
+        setup, doubts = settings.load_with_doubts(config)
     except Problem as problem:
         yield "Settings", settings.unreadable(problem)
         yield "Sandbox", host.check_sandbox_alone()
@@ -48,13 +48,13 @@ def _checks(config: Path | None, repo: str | None, screen: Screen) -> Iterator[t
     screen.secrets = secrets_of(setup)
     start_logging(LogSettings(level="error"), screen.secrets)
     if repo is None:
+        yield "Settings", settings.check_settings(setup, doubts)
         yield from _every_part(setup)
     else:
         yield f"Repository {repo}", try_repository(setup, repo, screen.busy)
 
 
 def _every_part(setup: Setup) -> Iterator[tuple[str, Check]]:
-    yield "Settings", settings.check_settings(setup)
     yield "Sandbox", host.check_sandbox(setup)
     yield "Disk", host.check_disk(setup)
     for name in setup.repos:

@@ -1,13 +1,27 @@
 """Checks the settings and `.env` for what reading them does not catch."""
 
+import logging
 import stat
+import sys
 from collections.abc import AsyncGenerator
+from logging.handlers import BufferingHandler
+from pathlib import Path
 
 from adapters.cli.doctor.platforms import in_use
 from adapters.cli.ignoring import standing
-from adapters.cli.settings import Setup
+from adapters.cli.settings import Setup, load
 from adapters.findings import Finding
 from bot.problem import Problem
+
+
+def load_with_doubts(config: Path | None) -> tuple[Setup, list[Finding]]:
+    """What reading the files would log becomes findings."""
+    logged, root = BufferingHandler(capacity=sys.maxsize), logging.getLogger()
+    root.addHandler(logged)
+    try:
+        return load(config), [Finding("warning", record.getMessage()) for record in logged.buffer]
+    finally:
+        root.removeHandler(logged)
 
 
 async def unreadable(problem: Problem) -> AsyncGenerator[Finding, None]:
@@ -15,11 +29,13 @@ async def unreadable(problem: Problem) -> AsyncGenerator[Finding, None]:
     yield Finding("warning", "Only the sandbox can be checked until that is mended.")
 
 
-async def check_settings(setup: Setup) -> AsyncGenerator[Finding, None]:
+async def check_settings(setup: Setup, doubts: list[Finding]) -> AsyncGenerator[Finding, None]:
     if setup.file.exists():
         yield Finding("ok", f"{setup.file} is valid.")
     else:
         yield Finding("warning", f"There is no {setup.file}. `forkbot init` writes one.")
+    for doubt in doubts:
+        yield doubt
     if (file := setup.env_file).is_file():
         if file.stat().st_mode & stat.S_IROTH:
             yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")

@@ -29,8 +29,14 @@ async def try_repository(setup: Setup, name: str, busy: Busy) -> AsyncGenerator[
         known = f"It has {', '.join(setup.repos)}." if setup.repos else "`forkbot init` adds one."
         raise Problem(f"{setup.file} has no repository `{name}`. {known}")
     rehearsal, refused = rehearsal_of(setup), list[Target]()
-    busy("cloning")
-    async with rehearsal.workspace(repo.url, _outfit(setup, name), logins_of(setup)) as workspace:
+
+    def show(progress: str | None) -> None:
+        busy(progress or "cloning")
+
+    show(None)
+    async with rehearsal.workspace(
+        repo.url, _outfit(setup, name), logins_of(setup), show
+    ) as workspace:
         start = workspace.folders.start
         yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")
         steps = _Steps(workspace, busy)

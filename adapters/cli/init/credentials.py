@@ -8,7 +8,7 @@ from getpass import getpass
 
 from adapters.cli.init.editing import saved_secrets
 from adapters.cli.init.interview import Interview
-from adapters.cli.init.saving import refuse_tracked
+from adapters.cli.init.saving import require_fit_for_secrets
 from adapters.findings import Finding
 from bot.problem import Problem
 from bot.render.phrases import inert
@@ -50,7 +50,7 @@ def pasted(interview: Interview, name: str, directions: str, *, optional: bool) 
         raise Problem(
             f"There is no terminal to ask on. Set {name} in the environment.\n{directions}"
         )
-    refuse_tracked(interview.draft.base.env_file)
+    require_fit_for_secrets(interview.draft.base.env_file)
     if directions:
         interview.screen.say(directions)
     prompt = f"{name} (hidden{'; Enter for none' * optional}): "
@@ -63,7 +63,7 @@ def pasted(interview: Interview, name: str, directions: str, *, optional: bool) 
 def keep(interview: Interview, name: str, secret: str) -> str:
     """Returns the old one instead if the person would rather keep that."""
     draft = interview.draft
-    refuse_tracked(draft.base.env_file)
+    require_fit_for_secrets(draft.base.env_file)
     saved = _bare(saved_secrets(draft.base.env_file).get(name, ""), name)
     if saved not in ("", secret) and not interview.may_replace(f"{name} in .env"):
         interview.hide(saved)

@@ -3,13 +3,15 @@
 import os
 import tomllib
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 from pydantic import ValidationError
 
-from adapters.cli.init.editing import Key, Value, read, saved_secrets, with_settings
+from adapters.cli.init.editing import Key, Value, read, with_settings
+from adapters.cli.saved_env import read_variables
 from adapters.cli.settings import Settings, Setup, load, located
 from bot.problem import Problem
 
@@ -27,13 +29,10 @@ class Draft:
     @classmethod
     def of(cls, config: Path | None) -> "Draft":
         named = config or os.environ.get("FORKBOT_CONFIG")
-        file = Path(named).expanduser().absolute() if named else None
-        if file and os.path.isdir(file):  # noqa: PTH112 - Path's may raise
-            raise Problem(f"{file} is a folder. Name a file, such as {file / 'forkbot.toml'}.")
-        if file is None or os.path.exists(file):  # noqa: PTH110
+        file = Path(os.path.expanduser(named)).absolute() if named else None  # noqa: PTH111
+        if file is None or os.path.exists(file):  # noqa: PTH110 - Path's raise for too much
             return cls(load(config))
-        variables = saved_secrets(file.with_name(".env"))
-        variables |= {name: value.strip() for name, value in os.environ.items() if value.strip()}
+        variables = read_variables(file.with_name(".env"))
         return cls(Setup(Settings(), file, platformdirs.user_data_path("forkbot"), {}, variables))
 
     @property
@@ -42,7 +41,7 @@ class Draft:
         base = self.base
         try:
             text = with_settings(read(base.file), self.settings)
-            settings = Settings.model_validate(tomllib.loads(text))
+            settings = Settings.model_validate(tomllib.loads(text, parse_float=Decimal))
         except ValidationError as error:
             fault = error.errors()[0]
             key, why = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")

@@ -1,6 +1,7 @@
 """Puts values into the text of forkbot.toml and `.env`. All else in them stays as it is."""
 
 import io
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 from tomlkit.items import InlineTable
 
+from adapters.cli.saved_text import read_text
 from bot.problem import Problem
 
 Key = tuple[str, ...]
@@ -20,15 +22,8 @@ Value = str | list[str]
 
 
 def read(file: Path) -> str:
-    """Empty if there is no such file."""
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        return ""
-    except UnicodeDecodeError:
-        raise Problem(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
-    except OSError as error:
-        raise Problem(f"{file} cannot be read: {error.strerror}.") from None
+    """Empty if there is no such file. A comment in another encoding is written back as it is."""
+    return read_text(file, errors="surrogateescape") if os.path.isfile(file) else ""  # noqa: PTH113
 
 
 def saved_secrets(env_file: Path) -> dict[str, str]:
@@ -52,13 +47,14 @@ def with_secrets(text: str, secrets: Mapping[str, str]) -> str:
     """Not dotenv's `set_key`, which gives its new file the mode of the old one."""
     lines, added = [], dict(secrets)
     for binding in parse_stream(io.StringIO(text)):
-        line = binding.original.string
-        if binding.key and binding.key in secrets:
-            before = line[: line.index(binding.key)].removesuffix("'")  # blank lines, and `export`
-            line = before + _assignment(binding.key, secrets[binding.key])
-            added.pop(binding.key, None)
+        line, name = binding.original.string, binding.key or ""
+        if name in secrets and binding.value != secrets[name]:
+            before, _, after = line.partition(name)  # `before` has blank lines, and `export`
+            comment = "".join(re.findall(r"[ \t]+#.*", after.replace(binding.value or "", "", 1)))
+            line = f"{before}{_assignment(name, secrets[name])}{comment}\n"
+        added.pop(name, None)
         lines.append(line)
-    return ended("".join(lines)) + "".join(_assignment(*pair) for pair in added.items())
+    return ended("".join(lines)) + "".join(f"{_assignment(*pair)}\n" for pair in added.items())
 
 
 def ended(text: str) -> str:
@@ -86,4 +82,4 @@ def _assignment(name: str, value: str) -> str:
     """Quoted only if need be: Docker's `--env-file` would take the quotes as part of the value."""
     if not re.fullmatch(r"[\w.:/+=@-]+", value):
         value = "'{}'".format(re.sub(r"[\\']", r"\\\g<0>", value))
-    return f"{name}={value}\n"
+    return f"{name}={value}"

@@ -8,7 +8,7 @@ from adapters.cli.doctor.repositories import check_fetch, check_github
 from adapters.cli.ignoring import ask_git
 from adapters.cli.init.credentials import obtain
 from adapters.cli.init.interview import Interview
-from adapters.cli.init.saving import refuse_tracked
+from adapters.cli.init.saving import require_fit_for_secrets
 from adapters.cli.settings import located
 from adapters.findings import Finding
 from bot.forge.addresses import repository_name
@@ -54,7 +54,7 @@ def _is_usable(interview: Interview, url: str) -> bool:
     draft = interview.draft
     if passwords := secrets_in(url):
         interview.hide(*passwords)
-        refuse_tracked(draft.base.file)
+        require_fit_for_secrets(draft.base.file)
 
     async def try_token(token: str) -> list[Finding]:
         return [await check_github(replace(draft.base, variables={"GITHUB_TOKEN": token}), url)]

@@ -16,6 +16,7 @@ from bot.workspace.rehearsal import nearest_existing
 from bot.workspace.urls import secrets_in
 
 _PRIVATE = 0o600
+_ELSEWHERE = "`forkbot --config FILE init`"
 
 
 def require_writable(draft: Draft) -> None:
@@ -23,14 +24,16 @@ def require_writable(draft: Draft) -> None:
     for file in draft.base.file, draft.base.env_file:
         read(file)
         if not os.access(folder := nearest_existing(file.resolve().parent), os.W_OK):
-            raise Problem(f"{folder} is not writable. Name another place with `--config FILE`.")
+            raise Problem(f"{folder} is not writable. Keep the settings elsewhere: {_ELSEWHERE}.")
 
 
-def refuse_tracked(file: Path) -> None:
+def require_fit_for_secrets(file: Path) -> None:
+    if file.exists() and not file.is_file():  # such as a virtual environment named .env
+        raise Problem(f"{file} is no plain file. Keep the settings elsewhere: {_ELSEWHERE}.")
     if standing(file.resolve()) == "tracked":
         raise Problem(
             f"git tracks {file}, so a secret in it would be committed. Run `git rm --cached` on "
-            "it, or keep the settings elsewhere: `forkbot --config FILE init`."
+            f"it, or keep the settings elsewhere: {_ELSEWHERE}."
         )
 
 
@@ -75,7 +78,7 @@ def _write(file: Path, text: str, *, private: bool) -> bool:
     newline = "\r\n" if old and b"\r\n" in file.read_bytes() else "\n"
     with TemporaryDirectory(prefix=".forkbot-", dir=file.parent) as folder:  # closed to others
         new = Path(folder, file.name)
-        with new.open("w", encoding="utf-8", newline=newline) as stream:
+        with new.open("w", encoding="utf-8", errors="surrogateescape", newline=newline) as stream:
             stream.write(text)
             stream.flush()
             os.fsync(stream.fileno())

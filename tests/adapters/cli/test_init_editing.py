@@ -37,9 +37,10 @@ def test_settings_are_added_however_the_tables_are_written(text):
 
 @pytest.mark.parametrize("value", ["plain-1.2", "a b #c", "it's", "back\\slash\\", "$HOME"])
 def test_a_secret_replaces_every_line_of_its_name_and_reads_back(value):
-    text = '# Mine.\n\nexport KEY="old"\nOTHER="two\nKEY=lines"\nKEY=older'
+    text = '# Mine.\n\nexport KEY="old #1" # Ann\'s\nOTHER="two\nKEY=lines"\nKEY=older'
     edited = with_secrets(text, {"KEY": value, "NEW": value})
     assert edited.startswith("# Mine.\n\nexport KEY=") and "old" not in edited
+    assert " # Ann's\nOTHER" in edited and with_secrets(edited, {"KEY": value}) == edited
     read = dotenv_values(stream=io.StringIO(edited), interpolate=False)
     assert read == {"KEY": value, "OTHER": "two\nKEY=lines", "NEW": value}
 
@@ -48,10 +49,10 @@ def test_saving_keeps_links_line_ends_and_the_mode_of_the_settings(tmp_path):
     file, vault = tmp_path / "forkbot.toml", tmp_path / "vault"
     file.write_bytes(b"\xef\xbb\xbf# Mine.\r\n")
     file.chmod(0o640)
-    vault.write_bytes(b"A=1\r\n")
+    vault.write_bytes(b"A=1 # caf\xe9\r\n")
     (tmp_path / ".env").symlink_to(vault)
     list(save(Draft(Draft.of(file).base, {("model",): "a/b"}, {"B": "2"})))
     assert file.read_bytes() == b'# Mine.\r\nmodel = "a/b"\r\n'
-    assert vault.read_bytes() == b"A=1\r\nB=2\r\n"
+    assert vault.read_bytes() == b"A=1 # caf\xe9\r\nB=2\r\n"
     assert [path.stat().st_mode & 0o777 for path in (file, vault)] == [0o640, 0o600]
     assert (tmp_path / ".gitignore").read_text() == "/vault\n"
