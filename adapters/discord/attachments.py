@@ -9,7 +9,7 @@ import aiohttp
 import anyio
 import discord
 
-from adapters.discord.calls import CONNECTION_ERRORS
+from adapters.discord.failures import CONNECTION_ERRORS
 from bot.chat.incoming import Attachment
 from bot.problem import Problem
 

@@ -8,7 +8,7 @@ import aiohttp
 import anyio
 import discord
 
-from adapters.discord.calls import WRONG_TOKEN
+from adapters.discord.failures import WRONG_TOKEN
 from adapters.discord.invite import PERMISSIONS, invite_link
 from adapters.discord.settings import DiscordSettings
 from adapters.findings import Finding

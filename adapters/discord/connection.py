@@ -9,8 +9,8 @@ import discord
 import yarl
 from anyio.abc import TaskStatus
 
-from adapters.discord.calls import CONNECTION_ERRORS, WRONG_TOKEN
 from adapters.discord.client import Client
+from adapters.discord.failures import CONNECTION_ERRORS, WRONG_TOKEN
 from adapters.discord.gateway import DROPS, Gateway
 from adapters.discord.settings import DiscordSettings
 from bot.chat.platform import Unreachable

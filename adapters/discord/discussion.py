@@ -6,6 +6,7 @@ import discord
 
 from adapters.discord import remarks, replies
 from adapters.discord.client import Client
+from adapters.discord.failures import require
 from bot.chat.incoming import Remark, Said
 from bot.chat.platform import Unavailable
 
@@ -20,7 +21,7 @@ async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
     if said.post == place.thread or not (place.thread or said.reply_to or said.quotes):
         return []
     # Without the permission, Discord lists no messages and reports no error.
-    calls.require(place, _NEEDS)
+    require(client.get_channel(int(place.channel)), _NEEDS)
     channel = await calls.make(partial(client.find_channel, int(place.channel)), place)
     guild = channel.guild
     if guild.unavailable:

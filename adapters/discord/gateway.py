@@ -14,8 +14,8 @@ import anyio.lowlevel
 import discord
 from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 
-from adapters.discord.calls import CONNECTION_ERRORS
 from adapters.discord.client import Client
+from adapters.discord.failures import CONNECTION_ERRORS
 
 log = logging.getLogger(__name__)
 

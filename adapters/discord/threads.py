@@ -7,8 +7,8 @@ from typing import TypeGuard
 import discord
 
 from adapters.discord import outgoing
-from adapters.discord.calls import LOCKED
 from adapters.discord.client import Client
+from adapters.discord.failures import LOCKED, lacking
 from bot.chat.incoming import Place
 from bot.chat.lanes import Lanes
 from bot.chat.platform import Refused
@@ -64,9 +64,10 @@ class Threads:
                 return True
             return not isinstance(found, discord.Thread) or found.is_private()
 
-        calls = self._client.calls
         # A thread stays in the cache when the bot loses sight of its channel.
-        return bool(calls.lacking(place)) or await calls.make(is_private, place)
+        if lacking(self._client.get_channel(int(place.channel))):
+            return True
+        return await self._client.calls.make(is_private, place)
 
     def _is_own(self, channel: object) -> TypeGuard[discord.Thread]:
         me = self._client.user
