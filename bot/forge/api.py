@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import anyio
@@ -20,7 +20,14 @@ T = TypeVar("T", bound=BaseModel)
 Method = Literal["GET", "POST", "PATCH"]
 
 TIMEOUT_SECONDS = 30.0  # GitHub itself gives up on a request after ten
-_subject = ContextVar[str]("subject")
+
+
+@dataclass
+class _Unsuccessful(Exception):
+    """Carries a response out through gidgethub, whose own errors drop what a remedy needs."""
+
+    response: httpx.Response
+    text: str
 
 
 class Api(GitHubAPI):
@@ -35,12 +42,15 @@ class Api(GitHubAPI):
 
     async def ask(self, shape: type[T], method: Method, url: str, what: str, data: Any = None) -> T:
         """`what` names the thing for a person, should it fail."""
-        _subject.set(what)
+        if self.oauth_token is None and method != "GET":
+            raise Problem(f"forkbot needs a GitHub token for {what}. {NO_TOKEN}")
         try:
             if method == "GET":
                 return shape.model_validate(await self.getitem(url))
             send = self.post if method == "POST" else self.patch
             return shape.model_validate(await send(url, data=data))
+        except _Unsuccessful as answer:
+            raise self._failure(answer, what) from None
         except (ValueError, LookupError, GitHubException):
             raise Passing(
                 f"GitHub's answer about {what} could not be read. "
@@ -53,7 +63,7 @@ class Api(GitHubAPI):
     async def _request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
     ) -> tuple[int, Mapping[str, str], bytes]:
-        self._check(method, url)
+        self._check(url)
         try:
             with anyio.fail_after(TIMEOUT_SECONDS):
                 response = await self.client.request(
@@ -66,24 +76,25 @@ class Api(GitHubAPI):
                 "Try again in a moment, or check the network."
             ) from None
         text = self.secrets.mask(response.content.decode(errors="replace"))
-        if response.is_success or response.status_code == 304:
-            self._strikes = 0
-            return response.status_code, response.headers, text.encode()
-        problem = failure(response, text, _subject.get(), self._strikes)
+        if not (response.is_success or response.status_code == 304):
+            raise _Unsuccessful(response, text)
+        self._strikes = 0
+        return response.status_code, response.headers, text.encode()
+
+    def _failure(self, answer: _Unsuccessful, what: str) -> Problem:
+        problem = failure(answer.response, answer.text, what, self._strikes)
         if isinstance(problem, RateLimited):
             self._quiet_until = max(self._quiet_until, problem.until)
             self._strikes += 1
-        raise problem
+        return problem
 
-    def _check(self, method: str, url: str) -> None:
+    def _check(self, url: str) -> None:
         token = self.oauth_token
         if not url.startswith(f"{self.base_url}/"):
             raise Problem(
                 f"GitHub pointed away from {self.base_url}, and the token goes nowhere else. "
                 "Check the repository's address, and `api_url` in [github]."
             )
-        if token is None and method != "GET":
-            raise Problem(f"forkbot needs a GitHub token for {_subject.get()}. {NO_TOKEN}")
         if token and not (token.isascii() and token.isprintable()):
             raise Problem("GITHUB_TOKEN holds characters that no token has. Paste it again.")
         if time.time() < self._quiet_until:  # GitHub may ban a client that goes on asking

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from bot.forge import payloads
+from bot.forge.denials import Denials
 from bot.forge.endpoints import Endpoints
+from bot.forge.excerpts import shortened
 from bot.forge.failures import RateLimited
 from bot.forge.logs import MAX_CHARACTERS, log_end
-from bot.forge.prose import shortened, visible
-from bot.forge.sources import Sources
+from bot.forge.prose import visible
 from bot.forge.things import Trouble
 from bot.problem import Problem
 
@@ -28,23 +29,23 @@ class Failure:
 class Checks:
     def __init__(self, endpoints: Endpoints) -> None:
         self._endpoints = endpoints
-        self._sources = Sources()
+        self._denials = Denials()
 
     async def failures(self, commit: str) -> list[Failure]:
         # A fine-grained token cannot be allowed to read checks, and a run that fails to start
         # makes none. So Actions is asked as well, and what both know of is kept once.
         found = [
-            *await self._sources.read("actions", lambda: self._of_actions(commit)),
-            *await self._sources.read("checks", lambda: self._of_checks(commit)),
-            *await self._sources.read("statuses", lambda: self._of_statuses(commit)),
+            *await self._denials.read("actions", lambda: self._of_actions(commit)),
+            *await self._denials.read("checks", lambda: self._of_checks(commit)),
+            *await self._denials.read("statuses", lambda: self._of_statuses(commit)),
         ]
         return list({failure.key: failure for failure in found}.values())
 
     def troubles(self) -> list[Trouble]:
         troubles = []
-        if (reason := self._sources.denial("actions")) and self._sources.denial("checks"):
+        if (reason := self._denials.reason("actions")) and self._denials.reason("checks"):
             troubles.append(Trouble("trouble:checks", f"Failed checks go unseen. {reason}"))
-        if reason := self._sources.denial("statuses"):
+        if reason := self._denials.reason("statuses"):
             text = f"Failures that CI reports as commit statuses go unseen. {reason}"
             troubles.append(Trouble("trouble:statuses", text))
         return troubles
@@ -60,8 +61,8 @@ class Checks:
         return log or failure.summary or reason
 
     async def jobs(self, run: int, attempt: int | None = None) -> list[payloads.Job]:
-        path = f"actions/runs/{run}" + (f"/attempts/{attempt}" if attempt else "")
-        return await self._endpoints.pages(payloads.Job, f"{path}/jobs", f"the jobs of run {run}")
+        path = f"{run_path(run, attempt)}/jobs"
+        return await self._endpoints.pages(payloads.Job, path, f"the jobs of run {run}")
 
     async def _of_actions(self, commit: str) -> list[Failure]:
         found = []
@@ -90,6 +91,10 @@ class Checks:
             for status in await self._endpoints.pages(payloads.Status, path, "the commit statuses")
             if status.state in ("failure", "error")
         ]
+
+
+def run_path(run: int, attempt: int | None) -> str:
+    return f"actions/runs/{run}" + (f"/attempts/{attempt}" if attempt else "")
 
 
 def of_job(job: payloads.Job) -> Failure:

@@ -7,6 +7,7 @@ import anyio
 import httpx
 
 from bot.forge.endpoints import Endpoints
+from bot.forge.excerpts import last_lines
 from bot.forge.failures import Missing, Moved, Passing
 from bot.forge.payloads import Payload
 from bot.problem import Problem
@@ -61,12 +62,6 @@ class Tail:
             line = line.rpartition("\r")[2]  # a progress bar's last state
             lines.append(line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}…")
         return last_lines("\n".join(filter(None, lines)), MAX_CHARACTERS)
-
-
-def last_lines(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return text[-limit - 1 :].partition("\n")[2] or text[-limit:]
 
 
 async def log_end(endpoints: Endpoints, job: int) -> str:

@@ -3,17 +3,17 @@
 from collections.abc import Container
 from contextlib import suppress
 from functools import partial
-from time import monotonic
 from urllib.parse import quote
 
 from bot.forge import payloads, remarks
 from bot.forge.checks import Checks
+from bot.forge.denials import MEMORY_SECONDS, Denials
 from bot.forge.endpoints import Endpoints
+from bot.forge.excerpts import shortened
 from bot.forge.failures import Forbidden, Missing
-from bot.forge.prose import shortened
 from bot.forge.remarks import Remark
-from bot.forge.sources import MEMORY_SECONDS, Sources
 from bot.forge.things import Ended, FailedCheck, News, Review, Trouble
+from bot.memo import Memo
 
 MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
 MAX_REVIEW_CHARACTERS = 20_000
@@ -28,8 +28,8 @@ class Watch:
     def __init__(self, endpoints: Endpoints, checks: Checks) -> None:
         self._endpoints = endpoints
         self._checks = checks
-        self._sources = Sources()
-        self._writers: dict[str, tuple[float, bool]] = {}
+        self._denials = Denials()
+        self._writers = Memo[str, bool](seconds=MEMORY_SECONDS)
 
     async def news(self, pull: payloads.Pull, known: Container[str]) -> list[News]:
         if pull.state != "open":
@@ -43,7 +43,7 @@ class Watch:
         troubles = self._checks.troubles() + [
             Trouble(f"trouble:{source}", f"{loss} {reason}")
             for source, loss in _UNSEEN.items()
-            if (reason := self._sources.denial(source))
+            if (reason := self._denials.reason(source))
         ]
         return [*failed, *reviews, *(trouble for trouble in troubles if trouble.key not in known)]
 
@@ -70,7 +70,7 @@ class Watch:
         ]
 
     async def _reviews(self, pull: payloads.Pull, known: Container[str]) -> list[Review]:
-        read = self._sources.read
+        read = self._denials.read
         said = await read("comments", partial(remarks.comments, self._endpoints, pull))
         said += await read("reviews", partial(remarks.reviews, self._endpoints, pull.number))
         new = [
@@ -93,17 +93,14 @@ class Watch:
         ]
 
     async def _by_writers(self, said: list[Remark]) -> list[Remark]:
-        now = monotonic()
-        self._writers = {login: held for login, held in self._writers.items() if held[0] > now}
         return [remark for remark in said if await self._may_write(remark.author.login)]
 
     async def _may_write(self, login: str) -> bool:
         """`author_association` will not do: a member or a collaborator may only read."""
-        if login not in self._writers:
+        if (may := self._writers.get(login)) is None:
             path, level = f"collaborators/{quote(login, safe='')}/permission", "none"
             with suppress(Missing):  # not a user any more
                 found = await self._endpoints.get(payloads.Permission, path, "people's roles")
                 level = found.permission
-            may = level in ("admin", "maintain", "write")
-            self._writers[login] = (monotonic() + MEMORY_SECONDS, may)
-        return self._writers[login][1]
+            may = self._writers[login] = level in ("admin", "maintain", "write")
+        return may

@@ -1,10 +1,8 @@
-"""Markdown from GitHub: what of it people see, and how it is cut to a size."""
+"""What people see of the markdown on GitHub."""
 
 from itertools import accumulate
 
 from markdown_it import MarkdownIt
-
-_GAP = "\n[…]\n"
 
 
 def visible(markdown: str) -> str:
@@ -29,11 +27,3 @@ def visible(markdown: str) -> str:
             kept.append(text[position : opening + 4])
             position = opening + 4
     return "".join([*kept, text[position:]]).strip()
-
-
-def shortened(text: str, limit: int) -> str:
-    """The middle goes, since a trace ends in its error and a description in its credits."""
-    if len(text) <= limit:
-        return text
-    end = limit // 4
-    return text[: limit - end - len(_GAP)] + _GAP + text[-end:]

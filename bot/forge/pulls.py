@@ -2,8 +2,8 @@
 
 from bot.forge import payloads
 from bot.forge.endpoints import Endpoints
+from bot.forge.excerpts import shortened
 from bot.forge.failures import Invalid
-from bot.forge.prose import shortened
 from bot.forge.things import Pull
 
 MAX_TITLE = 256
@@ -51,19 +51,21 @@ async def create(
     data = {"head": _label(head, branch), "base": base, "draft": True} | _fitted(title, body)
     if head.lower() != endpoints.name.lower():
         data["head_repo"] = head
-    while not (pull := await find(endpoints, head, branch)):
+    while True:
+        if pull := await find(endpoints, head, branch):
+            return pull
         try:
-            what = "a new pull request"
-            return plain(await endpoints.ask(payloads.Pull, "POST", "pulls", what, data))
+            made = await endpoints.ask(payloads.Pull, "POST", "pulls", "a new pull request", data)
         except Invalid as refusal:
             words = str(refusal).lower()
             if "already exists" in words and (pull := await find(endpoints, head, branch)):
-                break
+                return pull
             conceded = data | {key: False for cue, key in _CONCESSIONS.items() if cue in words}
             if conceded == data:
                 raise
             data = conceded
-    return pull
+        else:
+            return plain(made)
 
 
 async def update(endpoints: Endpoints, number: int, title: str | None, body: str | None) -> Pull:

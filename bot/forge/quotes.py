@@ -4,11 +4,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from bot.forge import payloads, pulls, remarks
-from bot.forge.checks import NO_JOBS, Checks, Failure, of_check, of_job
+from bot.forge.checks import NO_JOBS, Checks, Failure, of_check, of_job, run_path
 from bot.forge.endpoints import Endpoints
+from bot.forge.excerpts import last_lines, shortened
 from bot.forge.failures import Forbidden, Missing
-from bot.forge.logs import last_lines
-from bot.forge.prose import shortened, visible
+from bot.forge.prose import visible
 from bot.forge.references import Job, Numbered, Reference, Run
 from bot.forge.remarks import Remark
 from bot.forge.things import Passage
@@ -69,8 +69,7 @@ class Quotes:
         return _discussion(_opening(f"pull request {reference}", found, facts), said, reference)
 
     async def _run(self, reference: Run) -> list[Passage]:
-        attempt = f"/attempts/{reference.attempt}" if reference.attempt else ""
-        path = f"actions/runs/{reference.id}{attempt}"
+        path = run_path(reference.id, reference.attempt)
         run = await self._endpoints.get(payloads.Run, path, str(reference))
         jobs = await self._checks.jobs(run.id, reference.attempt)
         failed = [job for job in jobs if job.failed]

@@ -1,5 +1,8 @@
+from time import monotonic
+
 import pytest
 
+from bot.forge.denials import MEMORY_SECONDS
 from bot.forge.failures import Passing
 from bot.forge.things import FailedCheck, Trouble
 from tests.standins.github.branches import push
@@ -108,7 +111,7 @@ async def test_write_access_is_asked_again_after_some_minutes(github, number, po
     assert await poll() == []
     github.writers.add("dave")
     assert await poll() == []
-    monkeypatch.setattr("bot.forge.news.monotonic", lambda: float("inf"))
+    monkeypatch.setattr("bot.memo.monotonic", lambda: monotonic() + MEMORY_SECONDS)
     assert [each.author for each in await poll()] == ["dave"]
 
 
