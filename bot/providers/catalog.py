@@ -125,7 +125,7 @@ class Catalog:
             if not self._personal:
                 raise Problem(
                     f"`{name}` runs on one person's ChatGPT subscription, which OpenAI does not "
-                    "let a team share, so it works only in `forkbot ask`. "
+                    "let a team share, so it works only in `forkbot ask` and `forkbot chat`. "
                     "Use an `openai/` model with `OPENAI_API_KEY`."
                 )
             login = CodexLogin.locate(self._variables)

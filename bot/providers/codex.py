@@ -26,6 +26,8 @@ class _Claims(BaseModel):
 
 class _Tokens(BaseModel):
     access_token: str
+    refresh_token: str | None = None
+    id_token: str | None = None
     account_id: str | None = None
 
 
@@ -58,6 +60,15 @@ class CodexLogin:
         if not token or not fits_a_header(f"{token}{account}"):
             raise Problem(f"The Codex login in {self.file} is damaged. {self.remedy}")
         return Credential(token, {"chatgpt-account-id": account} if account else {})
+
+    def secrets(self) -> list[str]:
+        """To mask. Without a login that can be read, there are none."""
+        try:
+            tokens = self._tokens()
+        except Problem:
+            return []
+        held = tokens.access_token, tokens.refresh_token, tokens.id_token
+        return [token.strip() for token in held if token]
 
     def _tokens(self) -> _Tokens:
         try:

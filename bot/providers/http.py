@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from secrets import token_hex
 
@@ -12,17 +12,18 @@ import httpx
 
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, Message, Part, Thinking, ToolCall
-from bot.agent.provider import AFTER_A_REFUSAL, Overflow, ProviderStream
+from bot.agent.provider import AFTER_A_REFUSAL, ProviderStream
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.problem import Problem
 from bot.providers.access import Access
-from bot.providers.concessions import Concessions
+from bot.providers.concessions import Concessions, Offer
 from bot.providers.exchange import exchange
 from bot.providers.failures import RequestFailed
 from bot.providers.history import sendable
 from bot.providers.readers.reader import is_storable
 from bot.providers.recipient import Recipient
+from bot.providers.remedies import last_word
 from bot.providers.settings import ModelSettings
 from bot.providers.thinking import ThinkingLevel
 from bot.providers.wire import Request, Wire
@@ -63,32 +64,25 @@ class HttpProvider:
         tools: Sequence[Tool],
         signal: CancelSignal,
     ) -> ProviderStream:
-        return signal.guard(self._retrying(model, system, messages, tools))
+        wanted = Request(
+            model=model,
+            system=system,
+            messages=messages,
+            tools=tools,
+            thinking=self.thinking,
+            cache_key=self.cache_key,
+            max_output_tokens=self.settings.max_output_tokens,
+            vendor=self.vendor,
+        )
+        return signal.guard(self._retrying(wanted))
 
-    async def _retrying(
-        self, model: str, system: str, messages: Sequence[Message], tools: Sequence[Tool]
-    ) -> ProviderStream:
-        def prepare(conceded: Concessions) -> Request:
-            rules, images = self.wire.rules(model), self.settings.images is not False
-            withheld, thinking = conceded.withheld, conceded.takes_thinking
-            to = Recipient(self.name, self.wire.API, model, rules, images, withheld, thinking)
-            return Request(
-                model=model,
-                system=system,
-                messages=sendable(messages, to),
-                tools=tools,
-                thinking=conceded.level(self.thinking),
-                cache_key=self.cache_key,
-                max_output_tokens=self.settings.max_output_tokens,
-                vendor=self.vendor,
-                unwanted=conceded.extras,
-            )
-
+    async def _retrying(self, wanted: Request) -> ProviderStream:
+        model = wanted.model
         topic = (self.name, model, self.cache_key)
         conceded = self.learned.get(topic, Concessions())
         limit = MAX_ATTEMPTS
         for attempt in count(1):
-            request = prepare(conceded)
+            request = self._fitted(wanted, conceded)
             try:
                 async with aclosing(self._attempt(request)) as stream:
                     async for event in stream:
@@ -102,19 +96,46 @@ class HttpProvider:
             except RequestFailed as error:
                 failure = error
             message, wait = failure.describe(), self._wait(failure, left=limit - attempt)
-            for how, further in conceded.further(failure, self.thinking, messages):
-                if self.wire.body(prepare(further)) != self.wire.body(request):
-                    conceded, limit = further, limit + 1  # a concession uses up no attempt
-                    message, wait = f"{message}. Asking again {how}", 0
-                    log.warning("%s/%s: %s.", self.name, model, message)
-                    break
+            if offer := self._concession(failure, wanted, conceded):
+                how, conceded = offer
+                limit += 1  # a concession uses up no attempt
+                message, wait = f"{message}. Asking again {how}", 0
+                log.warning("%s/%s: %s.", self.name, model, message)
             if wait is None:
-                yield self._give_up(model, failure)
+                yield last_word(failure, self.name, model, self.access)
                 return
             yield Retry(
                 attempt=attempt + 1, max_attempts=limit, delay_seconds=wait, message=message
             )
             await anyio.sleep(wait)
+
+    def _fitted(self, wanted: Request, conceded: Concessions) -> Request:
+        """With only what this model can read, and without what it has refused."""
+        recipient = Recipient(
+            provider=self.name,
+            api=self.wire.API,
+            model=wanted.model,
+            rules=self.wire.rules(wanted.model),
+            images=self.settings.images is not False,
+            withheld=conceded.withheld,
+            takes_thinking=conceded.takes_thinking,
+        )
+        return replace(
+            wanted,
+            messages=sendable(wanted.messages, recipient),
+            thinking=conceded.level(self.thinking),
+            unwanted=conceded.extras,
+        )
+
+    def _concession(
+        self, failure: RequestFailed, wanted: Request, conceded: Concessions
+    ) -> Offer | None:
+        """The likeliest that would change the request."""
+        for how, further in conceded.further(failure, self.thinking, wanted.messages):
+            refused, other = (self._fitted(wanted, each) for each in (conceded, further))
+            if self.wire.body(other) != self.wire.body(refused):
+                return how, further
+        return None
 
     async def _attempt(self, request: Request) -> ProviderStream:
         credential = self.access.read()
@@ -168,30 +189,3 @@ class HttpProvider:
         backoff = self.first_wait_seconds * 2.0 ** (MAX_ATTEMPTS - left - 1)
         wait = backoff if failure.retry_after is None else failure.retry_after
         return wait if wait <= self.max_wait_seconds else None
-
-    def _give_up(self, model: str, failure: RequestFailed) -> Error:
-        message = f"{self.name}/{model} failed: {failure.describe()}. {self._remedy(failure)}"
-        kind = Overflow if failure.cause == "overflow" else Error
-        return kind(message=message.rstrip(), recoverable=failure.retryable)
-
-    def _remedy(self, failure: RequestFailed) -> str:
-        base_url = f"`providers.{self.name}.base_url`"
-        match failure.cause:
-            case "passing" if failure.retry_after and failure.retry_after >= 120:
-                return f"Ask again in {failure.retry_after / 60:.0f} minutes."
-            case "passing":
-                return "Ask again in a moment."
-            case "unreachable":
-                return f"Ask again in a moment, or check the network and {base_url}."
-            case "blocked":
-                return f"Check {base_url}, and any proxy or firewall on the way."
-            case "key":
-                return self.access.remedy
-            case "credit":
-                return "Check the account's credit and spending limit, or switch with `!model`."
-            case "model":
-                return f"Check the model's name and {base_url}, or switch with `!model`."
-            case "overflow":  # only the caller knows what could be shortened
-                return ""
-            case "request":
-                return "If that goes on, fork an earlier answer, or switch with `!model`."

@@ -20,7 +20,7 @@ class Request:
     model: str
     system: str
     messages: Sequence[Message]
-    """As `history.sendable` leaves them."""
+    """A wire format gets them as `history.sendable` leaves them."""
     tools: Sequence[Tool] = ()
     thinking: ThinkingLevel | None = "default"
     """None for a server that refuses every word about thinking."""

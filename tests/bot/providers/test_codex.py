@@ -6,6 +6,7 @@ import pytest
 from bot.agent.provider import Overflow
 from bot.problem import Problem
 from bot.providers.catalog import Catalog
+from bot.providers.codex import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
 from tests.bot.agent.scripted import Watched, user
 from tests.standins.model import Call, Fail, Say, Think
@@ -101,6 +102,15 @@ async def test_a_refused_token_is_never_shown(file, agent):
     assert await agent.run(user("Go.")) == "failed"
     assert agent.of("error")[0].message.endswith("(HTTP 401). Run `codex login`, and ask again.")
     assert "secret" not in repr(agent.events) + repr(agent.provider.access.read())
+
+
+def test_every_token_is_a_secret_even_in_a_login_that_has_expired(tmp_path):
+    file, stored = tmp_path / "auth.json", json.loads(login(expires=1))
+    assert CodexLogin(file).secrets() == []
+    stored["tokens"] |= {"refresh_token": "to-refresh", "id_token": "to-identify"}
+    file.write_text(json.dumps(stored))
+    access = stored["tokens"]["access_token"]
+    assert CodexLogin(file).secrets() == [access, "to-refresh", "to-identify"]
 
 
 async def test_a_used_up_plan_is_not_retried(server, agent):
