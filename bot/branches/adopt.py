@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches import files
-from bot.branches.branch import Branch, last_number
-from bot.branches.points import answer_entry, source_tree
+from bot.branches.branch import Branch
+from bot.branches.points import answer_entry, last_number, source_tree
 from bot.branches.records import Answer, RunStarted
 from bot.branches.speech import quoted
 from bot.problem import Problem
 from bot.sessions.entries import BranchSummary, Entry, MessageEntry
-from bot.sessions.tree import records
 from bot.workspace.changes import Changes, Merged
 
 _LONGEST_PASSAGE = 2000  # characters of one prompt or answer in the summary
@@ -40,26 +39,25 @@ async def adopt(
     `then` records what follows from that, in one step with it.
     """
     parent, mask = parent_of(fork), fork.services.secrets.mask
-    async with parent.busy:
-        with parent.log.writing():
-            source, theirs = answer_entry(fork, number), await source_tree(fork, number)
-            news, known = _divergence(parent, fork, source)
-            if not records(news, Answer):
-                raise Problem("That fork has no new answer, so there is nothing to adopt.")
-            base = await source_tree(fork, known)
+    async with parent.changing():
+        source, theirs = answer_entry(fork, number), await source_tree(fork, number)
+        news, known = _divergence(parent, fork, source)
+        if not any(map(Answer.is_kind_of, news)):
+            raise Problem("That fork has no new answer, so there is nothing to adopt.")
+        base = await source_tree(fork, known)
 
-            await files.workspace_of(parent).folders.fill()
-            present = await files.save_present(parent)
-            folders = files.workspace_of(parent).folders
-            with nullcontext() if present.left_out else folders.in_flux():
-                merged = await Changes(folders).merge(base, theirs, label="fork")
-                with parent.log.together():
-                    answer = _record(parent, mask(_summary(news, merged)), source)
-                    conflicts, copies = map(mask, merged.conflicts), map(mask, merged.copies)
-                    then(Adoption(answer, [*conflicts], [*copies]))
-            await parent.commit()
-            with suppress(Problem):  # the next run, fork or undo tries again
-                await files.save_answer(parent)
+        await files.workspace_of(parent).folders.fill()
+        present = await files.save_present(parent)
+        folders = files.workspace_of(parent).folders
+        with nullcontext() if present.left_out else folders.in_flux():
+            merged = await Changes(folders).merge(base, theirs, label="fork")
+            with parent.log.together():
+                answer = _record(parent, mask(_summary(news, merged)), source)
+                conflicts, copies = map(mask, merged.conflicts), map(mask, merged.copies)
+                then(Adoption(answer, [*conflicts], [*copies]))
+        await parent.commit()
+        with suppress(Problem):  # the next run, fork or undo tries again
+            await files.save_answer(parent)
 
 
 def _record(parent: Branch, summary: str, source: str) -> str:

@@ -16,7 +16,6 @@ from bot.branches.branch import Branch
 from bot.branches.records import Attached, Due
 from bot.coding.images import as_picture
 from bot.problem import Problem
-from bot.sessions.tree import latest
 from bot.workspace.sandbox import HOME
 
 _MOST_IMAGES = 8  # in one message; `read` shows the others
@@ -98,7 +97,7 @@ def after_landing(tool: Tool, branch: Branch) -> Tool:
 
 
 def _due(branch: Branch) -> tuple[Attached, ...]:
-    due = latest(branch.path, Due)
+    due = branch.path.latest(Due)
     return due.files if due else ()
 
 

@@ -18,8 +18,7 @@ from bot.workspace.urls import public_url
 
 async def lay_base(branch: Branch) -> Base:
     """Reads only the mirror, so that the first model request need not wait for the clone."""
-    services, target = branch.services, branch.target
-    repo = services.repos.get(target.repo or "")
+    services, target, repo = branch.services, branch.target, branch.repo
     if target.repo is None or repo is None:
         raise Problem("This session's repository is not in the settings. Start a new session.")
 

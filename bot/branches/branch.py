@@ -1,14 +1,25 @@
 """One path through a session's tree."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TypeVar
 
 import anyio
 
-from bot.agent.messages import AssistantMessage
+from bot.agent.messages import AssistantMessage, Message
 from bot.branches.audience import Audience, Nobody
-from bot.branches.records import Accepted, Answer, Base, Forked, Target, Titled, Withdrawn
+from bot.branches.records import (
+    Accepted,
+    Answer,
+    Base,
+    Discussion,
+    Forked,
+    Target,
+    Titled,
+    Withdrawn,
+)
+from bot.branches.repos import RepoSettings
 from bot.branches.services import Services
 from bot.branches.speech import title_of
 from bot.sessions.entries import (
@@ -22,7 +33,6 @@ from bot.sessions.entries import (
 )
 from bot.sessions.log import SessionLog
 from bot.sessions.trail import Trail
-from bot.sessions.tree import latest, records
 from bot.workspace.workspace import Workspace
 
 R = TypeVar("R", bound=Record)
@@ -71,7 +81,7 @@ class Branch:
 
     def own(self, kind: type[R]) -> dict[str, R]:
         """This branch's records of a kind, without those that it inherits, by entry id."""
-        return records(self.own_entries, kind)
+        return self.own_entries.records(kind)
 
     def record(self, record: Record) -> str:
         return self.log.append(self.name, record.as_entry()).id
@@ -79,17 +89,35 @@ class Branch:
     async def commit(self) -> None:
         await self.services.store.commit(self.log)
 
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """Waits for a run in progress, then keeps out other tasks and other processes."""
+        async with self.busy:
+            with self.log.writing():
+                yield
+
     @property
     def target(self) -> Target:
-        return latest(self.path, Target) or Target()
+        return self.path.latest(Target) or Target()
+
+    @property
+    def repo(self) -> RepoSettings | None:
+        """Its repository, if one is picked and the settings still have it."""
+        return self.services.repos.get(self.target.repo or "")
+
+    @property
+    def discussion(self) -> tuple[str, ...]:
+        """The entries of the background that the session began in."""
+        discussion = self.path.latest(Discussion)
+        return discussion.entries if discussion else ()
 
     @property
     def base(self) -> Base | None:
-        return latest(self.path, Base)
+        return self.path.latest(Base)
 
     @property
     def forked(self) -> Forked | None:
-        return latest(self.own_entries, Forked)
+        return self.own_entries.latest(Forked)
 
     @property
     def title(self) -> str:
@@ -117,7 +145,7 @@ class Branch:
     @property
     def answers(self) -> dict[str, Answer]:
         """Those that lead here, by entry id."""
-        return records(self.path, Answer)
+        return self.path.records(Answer)
 
     @property
     def all_answers(self) -> dict[str, Answer]:
@@ -129,8 +157,14 @@ class Branch:
         return next((key for key, answer in self.own(Answer).items() if answer.run == run), None)
 
     @property
+    def latest_answer(self) -> str | None:
+        """The entry of the last answer that leads here."""
+        return next(reversed(self.answers), None)
+
+    @property
     def latest_number(self) -> int:
-        return last_number(self.path)
+        answer = self.path.latest(Answer)
+        return answer.number if answer else 0
 
     @property
     def next_number(self) -> int:
@@ -148,10 +182,8 @@ class Branch:
     @property
     def pending(self) -> dict[str, Accepted]:
         """What people said that no model has been given yet."""
-        passed, gone = (
-            self.own_entries.sources,
-            {each.entry for each in self.own(Withdrawn).values()},
-        )
+        passed = self.own_entries.sources
+        gone = {each.entry for each in self.own(Withdrawn).values()}
         accepted = self.own(Accepted).items()
         return {key: said for key, said in accepted if key not in passed and key not in gone}
 
@@ -167,11 +199,10 @@ class Branch:
         self.log.append(self.name, Label(label=title_of(self.services.secrets.mask(text))))
 
 
-def last_number(path: Iterable[Entry]) -> int:
-    answer = latest(path, Answer)
-    return answer.number if answer else 0
-
-
 def has_reply(entries: Iterable[Entry]) -> bool:
-    messages = (entry.message for entry in entries if isinstance(entry, MessageEntry))
-    return any(isinstance(m, AssistantMessage) and m.stop_reason != "error" for m in messages)
+    return any(isinstance(entry, MessageEntry) and is_reply(entry.message) for entry in entries)
+
+
+def is_reply(message: Message) -> bool:
+    """Whether a model wrote it, which shows that the model works."""
+    return isinstance(message, AssistantMessage) and message.stop_reason != "error"

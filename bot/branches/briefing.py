@@ -15,7 +15,6 @@ from bot.coding.knowledge.text import Fault
 from bot.coding.knowledge.wording import for_folder, reminder
 from bot.problem import Problem
 from bot.sessions.entries import Compaction
-from bot.sessions.tree import latest
 from bot.workspace.workspace import Workspace
 
 _MAX_CHARACTERS = 30_000
@@ -58,7 +57,7 @@ def forget(branch: Branch, folders: list[str]) -> None:
 
 def forgotten_by(parent: Branch, fork: Branch) -> list[str]:
     """What a reload has found outdated since the answer that the fork starts from."""
-    briefed = latest(parent.path, Briefed)
+    briefed = parent.path.latest(Briefed)
     return [folder for folder in _given(fork) if briefed and folder not in briefed.digests]
 
 
@@ -95,12 +94,12 @@ async def _read(
 
 
 def _given(branch: Branch) -> dict[str, str]:
-    briefed = latest(branch.path, Briefed)
+    briefed = branch.path.latest(Briefed)
     return briefed.digests if briefed and briefed.compaction == _compaction(branch) else {}
 
 
 def _earlier(branch: Branch) -> tuple[str, ...]:
-    briefed = latest(branch.path, Briefed)
+    briefed = branch.path.latest(Briefed)
     if briefed and briefed.compaction != _compaction(branch):
         return tuple(sorted({*briefed.earlier, *briefed.digests}))
     return briefed.earlier if briefed else ()

@@ -37,17 +37,16 @@ async def compact_now(
     branch: Branch, signal: CancelSignal, focus: str = "", payer: str | None = None
 ) -> tuple[int, int]:
     """Between runs. Returns the tokens before and after."""
-    async with branch.busy:
-        with branch.log.writing():
-            with suppress(Problem):  # first, so that a fork of the last answer sees everything
-                await files.save_answer(branch)
-            model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer))
-            before = context_tokens(branch)
-            window = await anyio.to_thread.run_sync(window_of, model) or _PRESUMED_WINDOW
-            if not await compact(branch, Summariser(model, signal, focus), window):
-                raise Problem("There is nothing to summarise yet.")
-            await branch.commit()
-            return before, context_tokens(branch)
+    async with branch.changing():
+        with suppress(Problem):  # first, so that a fork of the last answer sees everything
+            await files.save_answer(branch)
+        model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer))
+        before = context_tokens(branch)
+        window = await anyio.to_thread.run_sync(window_of, model) or _PRESUMED_WINDOW
+        if not await compact(branch, Summariser(model, signal, focus), window):
+            raise Problem("There is nothing to summarise yet.")
+        await branch.commit()
+        return before, context_tokens(branch)
 
 
 async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:

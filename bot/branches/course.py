@@ -38,11 +38,6 @@ class Work(Protocol):
     def stop(self) -> None: ...
 
 
-def tries_of(branch: Branch, run: str) -> int:
-    """Waiting for a turn is no try."""
-    return 1 + [*branch.own(Resumed).values()].count(Resumed(run=run))
-
-
 class Course:
     def __init__(
         self, branch: Branch, stop: Callable[[], None], payer: str | None, resumes: str | None

@@ -9,8 +9,9 @@ from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches.branch import Branch
 from bot.branches.ledger import Tab
 from bot.branches.models import model_name, model_of
-from bot.branches.records import Accepted, Answer, ShellEnded, Titled
+from bot.branches.records import Accepted, Answer, Titled
 from bot.branches.speech import title_of
+from bot.branches.story import shell_runs
 from bot.coding import describing
 from bot.coding.describing import WriteUp
 from bot.coding.tokens import abridged
@@ -30,9 +31,9 @@ def retitle(branch: Branch, title: str) -> None:
 
 def lacks_title(branch: Branch) -> bool:
     """After its first answer: whether the prompt was too long for one, or leaned on background."""
-    by_shell = {each.run for each in branch.own(ShellEnded).values()}
+    by_shell = shell_runs(branch)
     finished = {each.run for each in branch.own(Answer).values() if each.outcome == "finished"}
-    if len(finished - by_shell) != 1 or branch.own(Titled) or not branch.under_way:
+    if len(finished - by_shell.keys()) != 1 or branch.own(Titled) or not branch.under_way:
         return False
     said = branch.own(Accepted).values()
     leaning = any(each.files or (each.background and each.speaker) for each in said)

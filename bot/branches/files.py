@@ -13,7 +13,7 @@ from bot.branches.records import Answer, Base, Changed, Checkpoint, Moved
 from bot.branches.repos import RepoSettings
 from bot.problem import Problem
 from bot.sessions.entries import Entry, Leaf, MessageEntry
-from bot.sessions.tree import latest, records
+from bot.sessions.trail import Trail
 from bot.workspace.changes import Changes, Size
 from bot.workspace.mirror import Start
 from bot.workspace.outfit import Outfit, Setup
@@ -32,15 +32,15 @@ def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
 
 def url_of(branch: Branch, base: Base) -> str:
     """With its password, unless the settings have since given the name to another repository."""
-    repo = branch.services.repos.get(branch.target.repo or "")
+    repo = branch.repo
     return repo.url if repo and public_url(repo.url) == base.url else base.url
 
 
 def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry]) -> Workspace:
     """If the folder is not there, it is filled as it was at the end of the path."""
-    services, origin = branch.services, latest(path, Checkpoint)
+    services, origin = branch.services, Trail(path).latest(Checkpoint)
     name = branch.target.repo or ""
-    repo = services.repos.get(name) or RepoSettings(url=base.url)
+    repo = branch.repo or RepoSettings(url=base.url)
     mask = services.secrets.mask
 
     def lent(names: Iterable[str]) -> dict[str, str]:
@@ -113,13 +113,13 @@ def missing_note(branch: Branch) -> str | None:
             break
         if isinstance(entry, Leaf) and entry.parent_id:
             origin = branch.log.tree.entries[entry.parent_id]
-            return left_out_note(latest([origin], Checkpoint))
+            return left_out_note(Trail([origin]).latest(Checkpoint))
     return None
 
 
 async def _save(branch: Branch, answer: str | None) -> Checkpoint:
     folders = workspace_of(branch).folders
-    before = latest(branch.path, Checkpoint) or Checkpoint(answer=None, files=None)
+    before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
     kept = await folders.save()
     if answer:
         with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
@@ -136,7 +136,7 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
 
 
 async def _changes(branch: Branch, answer: str, *, filled: bool) -> Changed:
-    before = latest(branch.path, Changed)
+    before = branch.path.latest(Changed)
     tree, total = (before.tree, before.total) if before else (None, _NOTHING)
     if not filled:
         return Changed(answer=answer, tree=tree, change=_NOTHING, total=total)
@@ -146,8 +146,8 @@ async def _changes(branch: Branch, answer: str, *, filled: bool) -> Changed:
 
 def _unsaved_answer(branch: Branch) -> str | None:
     for entry in reversed(branch.path):
-        if isinstance(entry, MessageEntry | Leaf) or records([entry], Checkpoint):
+        if isinstance(entry, MessageEntry | Leaf) or Checkpoint.is_kind_of(entry):
             break
-        if records([entry], Answer):
+        if Answer.is_kind_of(entry):
             return entry.id
     return None

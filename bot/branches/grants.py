@@ -6,7 +6,6 @@ from bot.branches.branch import Branch
 from bot.branches.records import Base, Grant, standing_grant
 from bot.problem import Problem
 from bot.sessions.log import SessionLog
-from bot.sessions.tree import records
 from bot.workspace.outfit import Verdict
 
 
@@ -22,5 +21,5 @@ async def permit(branch: Branch, base: Base, host: str) -> Verdict:
 
 
 def _verdict(log: SessionLog, host: str) -> str | None:
-    grants = reversed(records(log.tree.everything, Grant).values())
+    grants = reversed(log.tree.everything.records(Grant).values())
     return next((grant.verdict for grant in grants if grant.host == host), None)

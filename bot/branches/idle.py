@@ -11,7 +11,6 @@ from bot.branches.records import Moved
 from bot.branches.services import Services
 from bot.problem import explain
 from bot.sessions.store import deleting
-from bot.sessions.tree import records
 from bot.workspace.erasing import erase
 from bot.workspace.housekeeping import delete_session, idle_folders
 
@@ -44,13 +43,12 @@ async def _stop_idle(services: Services, last_used: float) -> None:
 
 async def evict(branch: Branch) -> bool:
     """Returns False if the folder must stay, because no checkpoint holds all of it."""
-    async with branch.busy:
-        with branch.log.writing():
-            present = await files.save_present(branch)
-            if not present.left_out:
-                await files.workspace_of(branch).folders.remove()
-            await files.close(branch)
-            return not present.left_out
+    async with branch.changing():
+        present = await files.save_present(branch)
+        if not present.left_out:
+            await files.workspace_of(branch).folders.remove()
+        await files.close(branch)
+        return not present.left_out
 
 
 async def close_all(services: Services) -> None:
@@ -76,7 +74,7 @@ async def _try_to_evict(services: Services, session: str, folder: str) -> bool:
     try:
         session_log = await services.store.open(session)
         entries = session_log.tree.entries
-        moves = records(session_log.tree.everything, Moved)
+        moves = session_log.tree.everything.records(Moved)
         owners = {moved.folder: entries[key].branch for key, moved in moves.items()}
         name = owners.get(folder, folder)
         if name not in session_log.tree.heads:

@@ -10,7 +10,6 @@ from bot.coding.knowledge.reading import Knowledge, read_knowledge
 from bot.coding.knowledge.skills import Skill
 from bot.coding.knowledge.wording import news
 from bot.sessions.entries import MessageEntry
-from bot.sessions.tree import latest
 
 
 async def at_commit(services: Services, url: str, commit: str) -> Knowledge:
@@ -19,18 +18,18 @@ async def at_commit(services: Services, url: str, commit: str) -> Knowledge:
 
 
 def at_start(branch: Branch) -> Knowledge:
-    record = latest(branch.path, Known)
+    record = branch.path.latest(Known)
     return record.knowledge if record else Knowledge()
 
 
 def known(branch: Branch) -> Knowledge:
-    record = latest(branch.path, Reloaded)
+    record = branch.path.latest(Reloaded)
     return record.knowledge if record else at_start(branch)
 
 
 def standing(branch: Branch) -> str:
     """What messages have told the model that must outlive a compaction. Empty if nothing."""
-    record = latest(branch.path, Reloaded)
+    record = branch.path.latest(Reloaded)
     return news(at_start(branch), record.knowledge) if record else ""
 
 

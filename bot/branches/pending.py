@@ -5,10 +5,10 @@ from collections.abc import Container
 from bot.agent.messages import UserMessage
 from bot.branches import attachments
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, Discussion
+from bot.branches.records import Accepted
 from bot.branches.speech import as_message
 from bot.coding.tokens import text_tokens
-from bot.sessions.tree import latest, records
+from bot.sessions.trail import Trail
 
 _TALK_TOKENS = 12_000
 _TALK_CUT = "People have talked at length since. Only their latest messages follow."
@@ -16,9 +16,8 @@ _TALK_CUT = "People have talked at length since. Only their latest messages foll
 
 def untold(branch: Branch, leave: Container[str]) -> dict[str, Accepted]:
     """With the discussion that the session began in, if an undo or a fork went back before it."""
-    discussion = latest(branch.path, Discussion) or Discussion(entries=())
-    lost = (key for key in discussion.entries if key not in branch.path.sources)
-    again = records((branch.log.tree.entries[key] for key in lost), Accepted)
+    lost = (key for key in branch.discussion if key not in branch.path.sources)
+    again = Trail(branch.log.tree.entries[key] for key in lost).records(Accepted)
     return {key: said for key, said in (again | branch.pending).items() if key not in leave}
 
 

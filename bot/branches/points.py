@@ -1,15 +1,18 @@
 """From an answer's number to its place in the tree."""
 
+from collections.abc import Iterable
+
 from bot.branches import files
-from bot.branches.branch import Branch, last_number
-from bot.branches.records import Base, Changed, Checkpoint
+from bot.branches.branch import Branch
+from bot.branches.records import Answer, Base, Changed, Checkpoint
 from bot.problem import Problem
-from bot.sessions.tree import records
+from bot.sessions.entries import Entry
+from bot.sessions.trail import Trail
 
 
 def answer_entry(branch: Branch, number: int) -> str:
     """The entry of an answer, undone or not. The start's is the session's `Base`."""
-    start = next(iter(records(branch.path, Base)), None)
+    start = next(iter(branch.path.records(Base)), None)
     if start is None:
         raise Problem("There is no answer here yet. Wait for the first one.")
     entries = {0: start} | {answer.number: key for key, answer in branch.all_answers.items()}
@@ -19,6 +22,11 @@ def answer_entry(branch: Branch, number: int) -> str:
             hint = "This fork's past does not lead through it."
         raise Problem(f"There is no answer {number} here. {hint}")
     return entries[number]
+
+
+def last_number(path: Iterable[Entry]) -> int:
+    answer = Trail(path).latest(Answer)
+    return answer.number if answer else 0
 
 
 def number_before(branch: Branch, number: int) -> int:
@@ -32,7 +40,7 @@ async def saved_point(branch: Branch, number: int) -> str:
         return answer
     if number == branch.latest_number:
         await files.save_answer(branch)
-    for key, checkpoint in records(branch.log.tree.everything, Checkpoint).items():
+    for key, checkpoint in branch.log.tree.everything.records(Checkpoint).items():
         if checkpoint.answer == answer:
             return key
     raise Problem(f"The files at answer {number} were not saved. Pick another answer.")
@@ -48,5 +56,5 @@ async def source_tree(branch: Branch, number: int) -> str | None:
 
 
 def changes_at(branch: Branch, answer: str) -> Changed | None:
-    everything = reversed(records(branch.log.tree.everything, Changed).values())
+    everything = reversed(branch.log.tree.everything.records(Changed).values())
     return next((changed for changed in everything if changed.answer == answer), None)

@@ -14,7 +14,6 @@ from bot.branches.speech import quoted
 from bot.coding.describing import WriteUp
 from bot.problem import Problem
 from bot.sessions.entries import new_id
-from bot.sessions.tree import latest, records
 from bot.workspace.publishing import Destination, Diverged, Preview, Publisher
 from bot.workspace.urls import public_url
 
@@ -39,7 +38,7 @@ def addresses(branch: Branch) -> tuple[str, str | None]:
     base, name = branch.base, branch.target.repo
     if base is None:
         raise Problem("There is nothing to push yet. Ask me for a change first.")
-    repo = branch.services.repos.get(name or "")
+    repo = branch.repo
     if repo is None or public_url(repo.url) != base.url:
         raise Problem(
             f"The settings no longer give `{name}` as {base.url}, so I will not push there. "
@@ -57,13 +56,13 @@ def new_git_branch(title: str) -> str:
 
 def askers(branch: Branch) -> list[str]:
     """All whose prompts led here, in the order in which they first spoke."""
-    said = records(branch.log.tree.everything, Accepted).items()
+    said = branch.log.tree.everything.records(Accepted).items()
     heard = (each for key, each in said if key in branch.path.sources and not each.background)
     return [*dict.fromkeys(each.speaker for each in heard if each.speaker)]
 
 
 def last_pushed(branch: Branch) -> Packed | None:
-    pushed = latest(branch.own_entries, Pushed)
+    pushed = branch.own_entries.latest(Pushed)
     return branch.own(Packed)[pushed.packed] if pushed else None
 
 

@@ -15,12 +15,11 @@ from bot.branches.compact import carry_over
 from bot.branches.fork import fork_at
 from bot.branches.models import check_model
 from bot.branches.points import saved_point, source_tree
-from bot.branches.records import Accepted, Checked, Discussion, RunStarted
+from bot.branches.records import Accepted, Checked, RunStarted
 from bot.branches.run import Run
 from bot.branches.services import Services
 from bot.coding.tools import bash_tool
 from bot.problem import Problem
-from bot.sessions.tree import latest
 from bot.workspace.changes import Changes, Size
 
 _CHECK_SECONDS = 900
@@ -44,13 +43,12 @@ async def starting_line(parent: Branch) -> str:
 
 
 def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted) -> list[Branch]:
-    discussion = latest(parent.path, Discussion) or Discussion(entries=())
     branches = [fork_at(parent, parent.latest_number, point) for _ in models]
     for branch, model in zip(branches, models, strict=True):
         carry_over(parent, branch)
         branch.use_model(model)
         for key, said in parent.pending.items():
-            if said.background and key not in discussion.entries:  # that goes along by itself
+            if said.background and key not in parent.discussion:  # that goes along by itself
                 branch.accept(said)
         branch.accept(prompt)
     return branches
@@ -91,7 +89,7 @@ class Racer:
                     if outcome != "finished" or not await self._may_go_on():
                         break
                     self.run = Run(self.branch, payer=self._payer)
-                repo = self.branch.services.repos.get(self.branch.target.repo or "")
+                repo = self.branch.repo
                 if outcome == "finished" and repo and repo.check and not self.branch.own(Checked):
                     await self._check(repo.check)
             finally:

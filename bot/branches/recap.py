@@ -10,7 +10,7 @@ from bot.branches.records import Answer
 from bot.coding.compaction import Room, digest
 from bot.coding.knowledge.wording import in_brief
 from bot.coding.tokens import abridged, text_tokens
-from bot.sessions.entries import Custom, MessageEntry
+from bot.sessions.entries import MessageEntry
 from bot.sessions.refusals import without_refused
 
 
@@ -31,10 +31,7 @@ def recap(branch: Branch, summary: str, room: Room, kept: Collection[str], spare
 
 def _task(branch: Branch) -> dict[str, str]:
     """The prompts of the run in progress."""
-    run = takewhile(
-        lambda entry: not (isinstance(entry, Custom) and entry.kind == Answer.kind),
-        reversed(branch.path),
-    )
+    run = takewhile(lambda entry: not Answer.is_kind_of(entry), reversed(branch.path))
     prompts = [entry for entry in run if isinstance(entry, MessageEntry) and entry.sources]
     return {e.id: e.message.content for e in reversed(prompts) if e.message.role == "user"}
 

@@ -24,24 +24,22 @@ class Reload:
 async def reload(branch: Branch) -> Reload:
     """Waits for a run in progress to end."""
     services = branch.services
-    async with branch.busy:
+    async with branch.changing():
         if branch.base is None:
             raise Problem(
                 "There is nothing to reload yet: this thread's first run reads the instructions "
                 "and skills as they are then."
             )
-        with branch.log.writing():
-            with suppress(Problem):  # after a message, it would be too late
-                await files.save_answer(branch)
-            workspace = files.workspace_of(branch)
-            await workspace.renew_loans()
-            now = await read_knowledge(workspace.look, services.operator, services.secrets.mask)
-            folders, faults = await briefing.outdated(branch, workspace)
-
-            found = changes(knowledge.known(branch), now)
-            lent = [skill for skill in now.skills if skill.path.startswith(SKILLS)]
-            at_hand = [*knowledge.at_start(branch).skills, *lent]
-            knowledge.learn(branch, knowledge.without_bodies(now, at_hand), folders)
-            briefing.forget(branch, folders)
-            await branch.commit()
+        with suppress(Problem):  # after a message, it would be too late
+            await files.save_answer(branch)
+        workspace = files.workspace_of(branch)
+        await workspace.renew_loans()
+        now = await read_knowledge(workspace.look, services.operator, services.secrets.mask)
+        folders, faults = await briefing.outdated(branch, workspace)
+        found = changes(knowledge.known(branch), now)
+        lent = [skill for skill in now.skills if skill.path.startswith(SKILLS)]
+        at_hand = [*knowledge.at_start(branch).skills, *lent]
+        knowledge.learn(branch, knowledge.without_bodies(now, at_hand), folders)
+        briefing.forget(branch, folders)
+        await branch.commit()
     return Reload(found, folders, [*now.faults, *faults])

@@ -11,7 +11,7 @@ from bot.agent.harness import Harness
 from bot.agent.messages import AssistantMessage, Message, ToolResult, UserMessage
 from bot.branches import attachments, files, pending, story
 from bot.branches.base import tools_of
-from bot.branches.branch import Branch
+from bot.branches.branch import Branch, is_reply
 from bot.branches.course import Course
 from bot.branches.fitting import Fitting
 from bot.branches.ledger import Tab
@@ -19,7 +19,6 @@ from bot.branches.models import model_name, model_of
 from bot.branches.records import Accepted, Answer, Spent
 from bot.sessions.entries import MessageEntry
 from bot.sessions.replay import replay
-from bot.sessions.tree import latest
 
 _WAS_STOPPED = "Your last run was stopped. Go on with it only if asked."
 _RESTARTED = "forkbot was restarted in mid-run, which ended your background processes. Go on."
@@ -131,7 +130,7 @@ class Run:
         return harness
 
     async def _converse(self, harness: Harness) -> None:
-        branch, course, last = self._branch, self._course, latest(self._branch.path, Answer)
+        branch, course, last = self._branch, self._course, self._branch.path.latest(Answer)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(course.prepare)
             with course.failing():
@@ -161,8 +160,7 @@ class Run:
     def _store(self, message: Message) -> None:
         branch = self._branch
         # Not sooner, or a mistyped model would stick. And not over someone's later choice.
-        replied = isinstance(message, AssistantMessage) and message.stop_reason != "error"
-        if replied and branch.model == self._model_before:
+        if is_reply(message) and branch.model == self._model_before:
             branch.use_model(self._model)
         sources = self._waiting.popleft() if isinstance(message, UserMessage) else {}
         with branch.log.together():

@@ -11,7 +11,7 @@ from bot.branches.branch import Branch
 from bot.branches.course import Course
 from bot.branches.records import Accepted, ShellBegun, ShellEnded
 from bot.branches.speech import as_message, quoted
-from bot.branches.story import said_by_shell
+from bot.branches.story import said_by_shell, shell_runs
 from bot.coding.tokens import abridged
 from bot.coding.tools import bash_tool
 from bot.sessions.entries import MessageEntry
@@ -61,9 +61,8 @@ class ShellRun:
 
     def _make_up(self) -> None:
         """It is never run a second time."""
-        ended = [each for each in self._branch.own(ShellEnded).values() if each.run == self.id]
-        if ended:
-            self._course.outcome = "finished" if ended[0].finished else "stopped"
+        if ended := shell_runs(self._branch).get(self.id):
+            self._course.outcome = "finished" if ended.finished else "stopped"
         else:
             self._report(_INTERRUPTED)
 

@@ -7,13 +7,13 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage, Message, Text, ToolCall, ToolResult
 from bot.branches.branch import Branch
-from bot.branches.records import Answer, RunStarted, ShellEnded
-from bot.sessions.entries import Custom, Entry, MessageEntry
+from bot.branches.records import Answer, Resumed, RunStarted, ShellEnded
+from bot.sessions.entries import Entry, MessageEntry
 
 
 def messages_of(branch: Branch, run: str) -> list[Message]:
     def goes_on(entry: Entry) -> bool:
-        is_border = isinstance(entry, Custom) and entry.kind in (Answer.kind, RunStarted.kind)
+        is_border = Answer.is_kind_of(entry) or RunStarted.is_kind_of(entry)
         return entry.id == run or not is_border
 
     entries = takewhile(goes_on, dropwhile(lambda entry: entry.id != run, branch.own_entries))
@@ -37,9 +37,18 @@ def events_of(branch: Branch, run: str) -> Iterator[Event]:
         yield events.MessageEnd(message=message)
         if isinstance(message, AssistantMessage):
             calls = {call.id: call for call in message.tool_calls}
-    for ended in branch.own(ShellEnded).values():
-        if ended.run == run:
-            yield said_by_shell(ended)
+    if ended := shell_runs(branch).get(run):
+        yield said_by_shell(ended)
+
+
+def shell_runs(branch: Branch) -> dict[str, ShellEnded]:
+    """How each of the branch's own `!sh` commands ended, by its run."""
+    return {ended.run: ended for ended in branch.own(ShellEnded).values()}
+
+
+def tries_of(branch: Branch, run: str) -> int:
+    """Waiting for a turn is no try."""
+    return 1 + [*branch.own(Resumed).values()].count(Resumed(run=run))
 
 
 def said_by_shell(ended: ShellEnded) -> Event:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from bot.branches import files
-from bot.branches.branch import Branch, last_number
-from bot.branches.points import number_before, saved_point
+from bot.branches.branch import Branch
+from bot.branches.points import last_number, number_before, saved_point
 from bot.branches.records import Answer, Checkpoint, Moved, Shelved
 from bot.problem import Problem
 from bot.sessions.entries import Leaf, MessageEntry, new_id
-from bot.sessions.tree import latest, records
+from bot.sessions.trail import Trail
 
 Then = Callable[[], None]
 """Records what follows from the move, in one step with it."""
@@ -16,24 +16,22 @@ Then = Callable[[], None]
 
 async def undo(branch: Branch, number: int | None = None, then: Then = lambda: None) -> None:
     """Go to an answer: without a number, to the one before the latest."""
-    async with branch.busy:
-        with branch.log.writing():
-            if number is None:
-                number = number_before(branch, branch.latest_number)
-            target = await saved_point(branch, number)
-            if number == branch.latest_number:
-                where = f"answer {number}" if number else "the start"
-                raise Problem(f"This thread is at {where} already, so there is nothing to undo.")
-            target, folder = _shelved_at(branch, number) or (target, new_id())
-            await _move(branch, target, folder, then, undoing=True)
+    async with branch.changing():
+        if number is None:
+            number = number_before(branch, branch.latest_number)
+        target = await saved_point(branch, number)
+        if number == branch.latest_number:
+            where = f"answer {number}" if number else "the start"
+            raise Problem(f"This thread is at {where} already, so there is nothing to undo.")
+        target, folder = _shelved_at(branch, number) or (target, new_id())
+        await _move(branch, target, folder, then, undoing=True)
 
 
 async def redo(branch: Branch, then: Then = lambda: None) -> None:
-    async with branch.busy:
-        with branch.log.writing():
-            target = _last_undo(branch)
-            folder = files.folder_of(branch, branch.log.tree.path_to(target))
-            await _move(branch, target, folder, then, undoing=False)
+    async with branch.changing():
+        target = _last_undo(branch)
+        folder = files.folder_of(branch, branch.log.tree.path_to(target))
+        await _move(branch, target, folder, then, undoing=False)
 
 
 async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing: bool) -> None:
@@ -43,7 +41,7 @@ async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing
     present = await files.save_present(branch)
     old = files.workspace_of(branch).folders
     path, leaf = branch.log.tree.path_to(target), Leaf(parent_id=target)
-    origin = latest(path, Checkpoint)
+    origin = Trail(path).latest(Checkpoint)
     if origin and origin.files:  # the start can wait: it may need a long setup
         await files.open_workspace(branch, base, folder, path).folders.fill()
     model, thinking = branch.model, branch.thinking
@@ -80,6 +78,6 @@ def _last_undo(branch: Branch) -> str:
     for entry in reversed(branch.path):
         if entry.id in undos:
             return undos[entry.id]
-        if (isinstance(entry, MessageEntry) and entry.sources) or records([entry], Answer):
+        if (isinstance(entry, MessageEntry) and entry.sources) or Answer.is_kind_of(entry):
             break
     raise Problem("There is nothing to redo: that works after `!undo`, until the next run.")

@@ -10,7 +10,6 @@ from bot.branches import story
 from bot.branches.branch import Branch
 from bot.branches.models import costs
 from bot.branches.points import changes_at
-from bot.branches.records import ShellEnded
 from bot.chat.limits import Urgency
 from bot.chat.records import Proposed, RunEnded, Stopping
 from bot.render.dialect import Dialect
@@ -70,7 +69,7 @@ def answered(branch: Branch, entry: str) -> Answered:
     answer, changed = branch.all_answers[entry], changes_at(branch, entry)
     size = changed.change if changed else None
     proposals = [each.title for each in branch.own(Proposed).values() if each.run == answer.run]
-    by_shell = any(each.run == answer.run for each in branch.own(ShellEnded).values())
+    by_shell = answer.run in story.shell_runs(branch)
     stops = (each for each in branch.own(Stopping).values() if each.work == answer.run)
     cut_short = not by_shell and any(each.shutdown for each in stops)
     return Answered(

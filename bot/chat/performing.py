@@ -9,11 +9,12 @@ from itertools import takewhile
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.branches import files, publish
-from bot.branches.course import Work, tries_of
+from bot.branches.course import Work
 from bot.branches.describing import find_title, lacks_title
 from bot.branches.records import Answer, RunStarted
 from bot.branches.run import Run
 from bot.branches.shell import ShellRun
+from bot.branches.story import tries_of
 from bot.chat.delivery import Delivery, answered
 from bot.chat.desk import Desk
 from bot.chat.duties import GIVEN_UP, MOST_TRIES, Duty
@@ -23,7 +24,6 @@ from bot.chat.stage import Stage
 from bot.problem import Problem
 from bot.render.view import Note
 from bot.sessions.entries import Leaf
-from bot.sessions.tree import latest, records
 from bot.telemetry import about
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def is_overtaken(ask: Ask) -> bool:
     later = (
         takewhile(lambda entry: entry.id != run, reversed(ask.branch.own_entries)) if run else ()
     )
-    return any(isinstance(entry, Leaf) or records([entry], RunStarted) for entry in later)
+    return any(isinstance(entry, Leaf) or RunStarted.is_kind_of(entry) for entry in later)
 
 
 class Performance:
@@ -184,7 +184,7 @@ class Performance:
         return [f"{_SHUT_DOWN} You can go on once it is back."]
 
     def _retry_hint(self) -> str:
-        muted = latest(self._branch.own_entries, Muted)
+        muted = self._branch.own_entries.latest(Muted)
         how = "Mention me" if muted and muted.on else "Reply"
         options = "`model:NAME`" if self._branch.base else "`repo:`, `branch:` or `model:`"
         return f"Your prompt is kept. {how} to try again, with {options} to pick another."

@@ -101,7 +101,7 @@ class Publication:
                 raise Problem("Its pull request is over. `!pr` opens another.")
             return await self._push(pulls, where, job.confirmed)
         if job.fixes and (obstacle := self._against_pushing_a_fix(where)):
-            button = Button("Pull request", f"pr:{next(reversed(self._branch.answers))}")
+            button = Button("Pull request", f"pr:{self._branch.latest_answer}")
             return self._pages(f"{obstacle}, so I have not pushed it.", button)
         return await self._publish(pulls, where)
 

@@ -12,7 +12,6 @@ from bot.chat.thread import Thread
 from bot.forge.things import Pull
 from bot.problem import Problem
 from bot.render.github import pull_body, pull_title
-from bot.sessions.tree import latest
 from bot.workspace.refs import pull_number
 from bot.workspace.urls import public_url
 
@@ -43,10 +42,8 @@ class Pulls:
 
     async def whereabouts(self) -> Whereabouts:
         branch, unnamed = self._branch, f"forkbot/thread-{self._branch.name}"
-        packed, following = (
-            latest(branch.own_entries, Packed),
-            latest(branch.own_entries, Following),
-        )
+        packed = branch.own_entries.latest(Packed)
+        following = branch.own_entries.latest(Following)
         if packed is None:
             return Whereabouts(Aim(unnamed, await self._first_base()), is_new=True)
         pushed = publish.last_pushed(branch)

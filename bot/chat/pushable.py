@@ -12,16 +12,13 @@ from bot.chat.records import Proposed
 from bot.coding.describing import WriteUp
 from bot.problem import Problem
 from bot.sessions.trail import Trail
-from bot.sessions.tree import latest, records
 
 
 def is_as_at(branch: Branch, answer: str) -> bool:
     """Whether the source files are as they were at an answer."""
-    then, now = changes_at(branch, answer), latest(branch.path, Changed)
+    then, now = changes_at(branch, answer), branch.path.latest(Changed)
     # The latest answer's own files may still be on their way to the disk.
-    return next(reversed(branch.answers), None) == answer or bool(
-        then and now and then.tree == now.tree
-    )
+    return branch.latest_answer == answer or bool(then and now and then.tree == now.tree)
 
 
 def require_unpushed(branch: Branch, entry: str) -> None:
@@ -29,7 +26,7 @@ def require_unpushed(branch: Branch, entry: str) -> None:
         raise Problem("That is already pushed.")
     if next(reversed(branch.own(Packed)), None) != entry:
         raise Problem("A later `!pr` has taken the place of that one.")
-    if entry not in records(branch.path, Packed):
+    if entry not in branch.path.records(Packed):
         raise Problem("That work has been undone. `!pr` takes the files as they are now.")
 
 
@@ -37,7 +34,7 @@ def had_a_say(branch: Branch) -> list[Person]:
     """All whose prompts, commands and adoptions have gone into the work since the last push."""
     last = next(reversed(branch.own(Pushed)), None)
     since = Trail(takewhile(lambda entry: entry.id != last, reversed(branch.own_entries)))
-    recent = records(since, Owed)
+    recent = since.records(Owed)
     return [
         owed.asker.person
         for key, owed in branch.own(Owed).items()
@@ -48,10 +45,10 @@ def had_a_say(branch: Branch) -> list[Person]:
 
 def words_at_hand(branch: Branch) -> WriteUp | None:
     """Those of an earlier try, or the agent's own, if the work has not gone on since."""
-    packed = latest(branch.own_entries, Packed)
+    packed = branch.own_entries.latest(Packed)
     if packed and packed.answer == branch.latest_number:
         return packed.words
-    proposed = latest(branch.path, Proposed)
+    proposed = branch.path.latest(Proposed)
     if proposed and proposed.title and proposed.description:
         answer = branch.answer_to(proposed.run)
         if answer and is_as_at(branch, answer):

@@ -10,7 +10,6 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.branches import story
 from bot.branches.audience import Nobody
-from bot.branches.course import tries_of
 from bot.branches.models import costs
 from bot.branches.race import Racer
 from bot.branches.records import Answer, Checked
@@ -22,7 +21,6 @@ from bot.render.board import Lane, board_pages
 from bot.render.dialect import Dialect
 from bot.render.page import Page
 from bot.render.view import Answered, Note, Notice, SettingUp, Summarising, View, Waiting
-from bot.sessions.tree import latest
 
 Fold = Callable[[Event | Notice], None]
 
@@ -93,7 +91,7 @@ class Race:
         started = anyio.current_time()
 
         async def run_one(racer: Racer, lane: Lane) -> None:
-            tries = tries_of(racer.branch, racer.run.id)
+            tries = story.tries_of(racer.branch, racer.run.id)
             if gives_up := tries >= MOST_TRIES and not racer.branch.own(Answer):
                 racer.stop()
 
@@ -112,7 +110,7 @@ class Race:
                 await racer.go(fold)
             except Exception as error:  # the others race on
                 fold(events.Error(message=explain(error), recoverable=False))
-            if checked := latest(racer.branch.own_entries, Checked):
+            if checked := racer.branch.own_entries.latest(Checked):
                 lane.passed, lane.check_output = checked.passed, checked.output
             if answers := racer.branch.own(Answer):
                 entry, last = answers.copy().popitem()

@@ -19,13 +19,12 @@ _PATIENCE = 30  # seconds for them all
 
 async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool) -> None:
     """Adds to what was heard. What waited for a repository to be picked has its turn then."""
-    target = branch.target
-    settings = desk.services.repos.get(target.repo or "")
-    if not (settings and (repository := desk.github.repository(settings.url))):
+    repo = branch.repo
+    if not (repo and (repository := desk.github.repository(repo.url))):
         return
     said = [heard.said, *reversed([*heard.discussion, *heard.background])]
     texts = [*_naming([*said, *branch.pending.values()] if newly_aimed else said)]
-    if newly_aimed and (number := pull_number(target.ref or "")):
+    if newly_aimed and (number := pull_number(branch.target.ref or "")):
         texts.insert(0, f"#{number}")
     references = [*dict.fromkeys(each for text in texts for each in repository.references(text))]
     deadline = anyio.current_time() + _PATIENCE

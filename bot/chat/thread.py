@@ -12,7 +12,6 @@ from bot.chat.performing import Performance
 from bot.chat.racing import Race
 from bot.chat.records import Bound, Met, Muted, Posted, Stopping
 from bot.chat.stage import Stage
-from bot.sessions.tree import latest
 
 
 class Thread:
@@ -39,7 +38,7 @@ class Thread:
     @property
     def muted(self) -> bool:
         """Whether it answers only mentions."""
-        muted = latest(self.branch.own_entries, Muted)
+        muted = self.branch.own_entries.latest(Muted)
         return bool(muted and muted.on)
 
     def has_met(self, person: Person) -> bool:

@@ -12,7 +12,6 @@ from bot.chat.jobs import Opening
 from bot.chat.lanes import Lanes
 from bot.chat.records import Bound, address
 from bot.chat.thread import Thread
-from bot.sessions.tree import latest
 
 
 class Threads:
@@ -38,7 +37,7 @@ class Threads:
             return self._live.get(place) or await self._load(place)
 
     def of(self, branch: Branch) -> Thread | None:
-        if (bound := latest(branch.own_entries, Bound)) is None:
+        if (bound := branch.own_entries.latest(Bound)) is None:
             return None
         if (thread := self._live.get(bound.place)) is None:
             thread = self._live[bound.place] = Thread(self._desk, branch, bound)

@@ -108,5 +108,9 @@ class Record(Frozen):
         """What the SQLite mirror should find this record by, across sessions."""
         return None
 
+    @classmethod
+    def is_kind_of(cls, entry: Entry) -> bool:
+        return isinstance(entry, Custom) and entry.kind == cls.kind
+
     def as_entry(self) -> Custom:
         return Custom(kind=self.kind, key=self.key(), data=self.model_dump(mode="json"))

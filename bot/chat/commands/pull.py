@@ -15,7 +15,7 @@ _FIX_RULES = "Do not commit or push: that is done for you once you have answered
 async def pull_request(request: Request) -> None:
     _require_pushable(request)
     title = request.desk.services.secrets.mask(" ".join(request.text.split()))
-    request.owe(Pushing(answer=_latest(request), title=title or None))
+    request.owe(Pushing(answer=request.thread.branch.latest_answer, title=title or None))
 
 
 def from_answer(request: Request, answer: str) -> None:
@@ -25,7 +25,7 @@ def from_answer(request: Request, answer: str) -> None:
             "The files have changed since that answer. `!pr` takes them as they are now. "
             "For that answer's, fork it first."
         )
-    request.owe(Pushing(answer=_latest(request)))
+    request.owe(Pushing(answer=request.thread.branch.latest_answer))
 
 
 def confirm(request: Request, entry: str) -> None:
@@ -65,7 +65,3 @@ def _require_pushable(request: Request) -> None:
         raise Problem("This thread is in mid-run. Wait for its answer, or `!stop` it, then push.")
     if thread.pushes:
         raise Problem("I am already pushing this thread's work.")
-
-
-def _latest(request: Request) -> str | None:
-    return next(reversed(request.thread.branch.answers), None)

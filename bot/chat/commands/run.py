@@ -2,7 +2,7 @@
 
 import re
 
-from bot.branches.records import ShellEnded
+from bot.branches.story import shell_runs
 from bot.chat import prompts
 from bot.chat.hearing import accepted, overhear
 from bot.chat.incoming import Clicked, Commanded
@@ -42,7 +42,7 @@ async def queue(request: Request) -> None:
 def go_on(request: Request, click: Clicked, answer: str) -> None:
     """The Continue button: a new run, with a new allowance."""
     thread, branch = request.thread, request.thread.branch
-    by_shell = {each.run for each in branch.own(ShellEnded).values()}
+    by_shell = shell_runs(branch)
     by_model = [key for key, each in branch.answers.items() if each.run not in by_shell]
     if thread.in_mid_run or by_model[-1:] != [answer]:
         raise Problem("This thread has already gone on from there.")

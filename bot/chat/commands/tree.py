@@ -16,7 +16,6 @@ from bot.chat.thread import Thread
 from bot.problem import Problem
 from bot.render.outline import Twig, tree_blocks
 from bot.render.phrases import count, naming, point
-from bot.sessions.tree import latest
 
 
 async def fork(request: Request) -> None:
@@ -68,7 +67,7 @@ async def adopt(request: Request) -> None:
 
 async def adopt_into(request: Request, parent: Thread, branch: Branch, number: int) -> None:
     _claim(request, parent, "adopt")
-    link, bound = request.desk.platform.link, latest(branch.own_entries, Bound)
+    link, bound = request.desk.platform.link, branch.own_entries.latest(Bound)
     source = link(bound.place) if bound else f"`{branch.model}`"
 
     def announce(adopted: adoption.Adoption) -> None:
@@ -110,8 +109,8 @@ def _has_begun(branch: Branch) -> bool:
 
 
 def _twig(request: Request, branch: Branch) -> Twig:
-    forked, bound = branch.forked, latest(branch.own_entries, Bound)
-    changed = latest(branch.path, Changed)
+    forked, bound = branch.forked, branch.own_entries.latest(Bound)
+    changed = branch.path.latest(Changed)
     inherited = forked and branch.relative(forked.parent).model == branch.model
     return Twig(
         name=branch.name,

@@ -3,7 +3,6 @@ import random
 from bot.agent.messages import Text
 from bot.sessions.entries import BranchSummary, Compaction, Leaf, ModelChange, ThinkingLevelChange
 from bot.sessions.replay import replay
-from bot.sessions.tree import latest, records
 from tests.bot.sessions.samples import Bound, answer, prompt, reread, said
 
 
@@ -32,8 +31,8 @@ def test_moving_a_leaf_rewinds_the_context_but_not_the_facts(session):
     point, _, end = add(session, prompt("1"), Bound(thread="t").as_entry(), prompt("2"))
     add(session, Leaf(parent_id=point.id))
     assert said(session) == ["1"]
-    assert latest(session.tree.path("main"), Bound) is None
-    assert list(records(session.tree.written_by("main"), Bound).values()) == [Bound(thread="t")]
+    assert session.tree.path("main").latest(Bound) is None
+    assert list(session.tree.written_by("main").records(Bound).values()) == [Bound(thread="t")]
     add(session, Leaf(parent_id=end.id))
     assert said(reread(session)) == ["1", "2"]
 
@@ -84,4 +83,4 @@ def test_a_path_that_grew_entry_by_entry_equals_one_that_is_walked_afresh(sessio
         walked = tree.path_to(tree.heads[branch])
         assert list(tree.path(branch)) == walked
         threads = [entry.key for entry in walked if entry.type == "custom"]
-        assert [bound.thread for bound in records(tree.path(branch), Bound).values()] == threads
+        assert [bound.thread for bound in tree.path(branch).records(Bound).values()] == threads
