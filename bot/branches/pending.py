@@ -1,7 +1,5 @@
 """Which of the things that were said go to the model now."""
 
-from collections.abc import Container
-
 from bot.agent.messages import UserMessage
 from bot.branches import attachments
 from bot.branches.branch import Branch
@@ -14,11 +12,11 @@ _TALK_TOKENS = 12_000
 _TALK_CUT = "People have talked at length since. Only their latest messages follow."
 
 
-def untold(branch: Branch, leave: Container[str]) -> dict[str, Accepted]:
+def untold(branch: Branch) -> dict[str, Accepted]:
     """With the discussion that the session began in, if an undo or a fork went back before it."""
     lost = (key for key in branch.discussion if key not in branch.path.sources)
     again = Trail(branch.log.tree.entries[key] for key in lost).records(Accepted)
-    return {key: said for key, said in (again | branch.pending).items() if key not in leave}
+    return again | branch.pending
 
 
 def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMessage:

@@ -1,7 +1,7 @@
 """The work from a prompt to its answer."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable
 
 import anyio
 
@@ -41,12 +41,11 @@ class Run:
         model: str | None = None,
         *,
         payer: str | None = None,
-        leave: Container[str] = (),
         resumes: str | None = None,
-        first: Callable[[], Awaitable[None]] | None = None,
+        is_reserved: Callable[[str], bool] = lambda entry: False,
+        before_asking: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`leave` are the pending messages that wait for a later run, and `resumes` is a run that
-        a crash cut off. `first` is done before the model is asked."""
+        """`resumes` is a run that a crash cut off. A reserved entry waits for a later run."""
         self._course = Course(branch, self.stop, payer, resumes)
         self.id = self._course.id
         self._earlier = story.messages_of(branch, resumes) if resumes else []
@@ -57,8 +56,8 @@ class Run:
         spent = branch.own(Spent).values() if resumes else ()
         dollars = sum(each.charge for each in spent if each.run == resumes)
         self._tab = Tab(branch.services.ledger, payer, self.id, dollars)
-        self._leave = leave
-        self._first = None if self._earlier else first
+        self._is_reserved = is_reserved
+        self._before_asking = None if self._earlier else before_asking
         self._harness: Harness | None = None
         self._waiting: deque[dict[str, Accepted]] = deque()  # the sources of each queued message
         self._turns = 0
@@ -101,8 +100,8 @@ class Run:
 
     def _take_pending(self, *notes: str | None) -> UserMessage | None:
         taken = {key for sources in self._waiting for key in sources}
-        untold = pending.untold(self._branch, self._leave)
-        fresh = {key: said for key, said in untold.items() if key not in taken}
+        untold = pending.untold(self._branch).items()
+        fresh = {key: said for key, said in untold if not (key in taken or self._is_reserved(key))}
         if all(said.background for said in fresh.values()) and _RESTARTED not in notes:
             return None
         self._waiting.append(fresh)
@@ -112,8 +111,8 @@ class Run:
         branch = self._branch
         model = model_of(branch, self._model, self._tab)
         base = await self._course.base()
-        if self._first:
-            await self._first()
+        if self._before_asking:
+            await self._before_asking()
 
         def shorten(messages: list[Message]) -> None:
             harness.messages[:] = messages

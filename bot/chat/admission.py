@@ -21,7 +21,7 @@ class Admission:
     def admits(self, act: Incoming, thread: Thread | None) -> bool:
         """Raises the reason for a refusal, once, and not to those who only talk to each other."""
         try:
-            check(self._desk, act, thread.branch if thread else None)
+            require_access(self._desk, act, thread.branch if thread else None)
         except Problem as refusal:
             way = (act.post, act.action) if isinstance(act, Clicked) else type(act).__name__
             occasion = (act.author.id, act.place, way, str(refusal))
@@ -31,7 +31,7 @@ class Admission:
         return True
 
 
-def check(desk: Desk, act: Act, branch: Branch | None) -> None:
+def require_access(desk: Desk, act: Act, branch: Branch | None) -> None:
     if not desk.access.admits(act.author):
         raise Problem(
             "You may not use forkbot here. "

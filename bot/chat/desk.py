@@ -70,11 +70,11 @@ class Desk:
 
     def report(self, duty: Duty[Job], text: str) -> None:
         """End a job with a message."""
-        with self.duties.together(duty.branch):
+        with duty.branch.log.together():
             duty.settle()
             self.tell(duty.branch, duty.act, text)
 
-    def absent(self, asker: Asker) -> Act:
+    def on_behalf_of(self, asker: Asker) -> Act:
         """For work on behalf of someone whom there is no private way to answer any more."""
 
         async def whisper(page: Page) -> None:

@@ -1,16 +1,16 @@
 """Who does each kind of job."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
 from bot.chat import jobs, publishing, racing, retelling
+from bot.chat.asks import is_overtaken
 from bot.chat.commands import code, export, knowledge, model
-from bot.chat.desk import Desk
+from bot.chat.desk import Desk, Task
 from bot.chat.duties import GIVEN_UP, Duty
 from bot.chat.opening import open_thread
-from bot.chat.performing import is_overtaken
 from bot.chat.records import Posted
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
@@ -40,48 +40,60 @@ class Dispatch:
                 self._begin_in(thread, duty)
 
     def _begin_in(self, thread: Thread, duty: Duty[Any]) -> None:
+        """A race, a push or a summary makes the thread busy at once, so that `!stop` finds it."""
         desk = self._desk
         match duty.job:
-            case jobs.Asking() | jobs.Shelling() if retelling.has_ended(duty):
-                self._do(duty, partial(retelling.show_run, thread, duty))
+            case jobs.Asking() | jobs.Shelling() if ending := retelling.ending_of(duty):
+                self._start(duty, partial(retelling.show_run, thread, duty, ending))
             case jobs.Asking() | jobs.Shelling() if is_overtaken(duty):
                 duty.settle()
             case jobs.Asking() | jobs.Shelling():
                 thread.agenda.add(duty)
             case jobs.Telling():
-                self._do(duty, partial(self._tell, thread, duty))
+                self._start_and_settle(duty, partial(self._tell, thread, duty))
             case jobs.Showing():
-                self._do(duty, partial(retelling.show_answer, thread, duty))
+                self._start(duty, partial(retelling.show_answer, thread, duty))
             case jobs.Racing():
-                thread.race = racing.Race(duty, desk.platform.dialect)
-                self._do(duty, partial(thread.hold_race, thread.race))
+                race = thread.race = racing.Race(desk, thread.stage, duty)
+                self._start(duty, partial(_hold_race, thread, race))
             case jobs.Pushing():
-                self._do(duty, publishing.Publication(desk, thread, duty).carry_out)
-            case jobs.Diffing() | jobs.Exporting() | jobs.Compacting() | jobs.Reloading() if (
-                not duty.try_again()
-            ):
-                self._do(duty, _give_up)
+                signal = thread.pushes[duty.id] = CancelSignal()
+                self._start(duty, publishing.Publication(desk, thread, duty, signal).carry_out)
+            case _ if not duty.try_again():  # the jobs above count their own tries
+                self._start(duty, _give_up)
             case jobs.Diffing():
-                self._do(duty, partial(code.post_diff, desk, thread, duty))
+                self._start_and_settle(duty, partial(code.post_diff, desk, thread, duty))
             case jobs.Exporting():
-                self._do(duty, partial(export.post_export, desk, thread, duty))
+                self._start_and_settle(duty, partial(export.post_export, desk, thread, duty))
             case jobs.Compacting():
-                self._do(duty, model.compaction(desk, thread, duty))
+                signal = thread.compacting = CancelSignal()
+                self._start(duty, partial(model.do_compact, desk, thread, duty, signal))
             case jobs.Reloading():
-                self._do(duty, partial(knowledge.do_reload, desk, thread, duty))
+                self._start(duty, partial(knowledge.do_reload, desk, thread, duty))
 
-    def _do(self, duty: Duty[Any], work: Callable[[], Awaitable[bool | None]]) -> None:
-        """The job stays owed if a shutdown cuts it off, or if the work returns False."""
+    def _start(self, duty: Duty[Any], work: Task) -> None:
+        """For work that has its job settled, by live posts or a report.
 
-        async def do() -> None:
+        A job that fails is over too. One that a shutdown cuts off stays owed.
+        """
+
+        async def attempt() -> None:
             try:
-                if await work() is not False:
-                    duty.settle()
+                await work()
             except Exception:
                 duty.settle()
                 raise
 
-        self._desk.later(duty.act, do)
+        self._desk.later(duty.act, attempt)
+
+    def _start_and_settle(self, duty: Duty[Any], work: Task) -> None:
+        """For work that is done when it returns."""
+
+        async def finish() -> None:
+            await work()
+            duty.settle()
+
+        self._start(duty, finish)
 
     async def _open(self, duty: Duty[jobs.Opening]) -> None:
         try:
@@ -101,6 +113,13 @@ class Dispatch:
         posts = await self._desk.outbox.post_all(thread.place, duty.job.pages, duty.id, duty.tried)
         for post in posts if duty.job.pages[-1].buttons else ():  # a reply to it needs no mention
             thread.branch.record(Posted(run=duty.id, post=post))
+
+
+async def _hold_race(thread: Thread, race: racing.Race) -> None:
+    try:
+        await race.carry_out()
+    finally:
+        thread.race = None
 
 
 async def _give_up() -> None:

@@ -7,7 +7,7 @@ from bot.branches.fork import fork
 from bot.branches.records import Accepted
 from bot.branches.speech import title_of
 from bot.chat import prompts
-from bot.chat.incoming import Clicked
+from bot.chat.incoming import Clicked, Said
 from bot.chat.jobs import Asking, Opening
 from bot.chat.records import ForkedByReply, Posted
 from bot.chat.request import Request
@@ -24,11 +24,11 @@ async def fork_thread(
         prompts.require_size(request, text)
         desk.require_budget(act)
     branch = await fork(parent.branch, number)
-    prompt = await prompts.read(desk, branch, act, text)
+    prompt = await prompts.gather(desk, branch, act, *prompts.split(branch, text))
     with request.concluding():
         if missing := missing_note(branch):
             desk.tell(branch, act, missing)
-        prompts.store(desk, branch, act, prompt, greet=False)
+        prompts.store(desk, branch, act, prompt)
         source = desk.platform.link(parent.place, _first_post(parent, number))
         what = (
             f"“{branch.title}”" if branch.prompted else "Reply in this thread to go on from there."
@@ -40,6 +40,12 @@ async def fork_thread(
             by_reply=[*branch.own(Accepted).values()][-1] if by_reply and branch.prompted else None,
         )
         request.owe(opening, branch)
+
+
+async def fork_by_reply(request: Request, reply: Said) -> None:
+    answer = request.thread.answer_of(reply.reply_to)
+    assert answer, "only a reply to an answer means a fork"
+    await fork_thread(request, answer.number, reply.text, by_reply=True)
 
 
 async def continue_here(request: Request, click: Clicked, entry: str) -> None:

@@ -39,7 +39,7 @@ class _Change:
 
 class Subject(Protocol):
     @property
-    def stage(self) -> Urgency:
+    def urgency(self) -> Urgency:
         """The most urgent thing that it has to show: its end, some text, or only progress."""
 
     def pages(self) -> list[Page]: ...
@@ -55,7 +55,7 @@ class LivePosts:
         self._posting = posting
         self._shown: list[_Shown] = []
         self._outdated: list[str] = []
-        self._stage_shown = Urgency.PROGRESS
+        self._urgency_shown = Urgency.PROGRESS
         self._end_shown = False
         self._failed_edits = 0
         self._pausing = self._edit_is_late = False
@@ -67,8 +67,8 @@ class LivePosts:
     def changed(self) -> None:
         self._changed.set()
         urgency, wait = self._waiting
-        has_text = self._pausing and self._subject.stage != Urgency.PROGRESS
-        if has_text or (urgency > Urgency.FINAL and self._urgency() < urgency):
+        has_text = self._pausing and self._subject.urgency != Urgency.PROGRESS
+        if has_text or (urgency > Urgency.FINAL and self._call_urgency() < urgency):
             wait.cancel()
 
     def finish(self) -> None:
@@ -104,15 +104,15 @@ class LivePosts:
             elif self._finished:
                 return
             else:
-                self._end_shown = self._subject.stage == Urgency.FINAL
+                self._end_shown = self._subject.urgency == Urgency.FINAL
                 with anyio.move_on_after(_TICK):
                     await self._changed.wait()
 
-    def _urgency(self) -> Urgency:
-        stage = self._subject.stage
-        if stage == Urgency.FINAL:  # what is added to an end, such as a diff's size, can wait
+    def _call_urgency(self) -> Urgency:
+        urgency = self._subject.urgency
+        if urgency == Urgency.FINAL:  # what is added to an end, such as a diff's size, can wait
             return Urgency.FIRST_TEXT if self._end_shown else Urgency.FINAL
-        if not self._shown or stage < self._stage_shown:
+        if not self._shown or urgency < self._urgency_shown:
             return Urgency.FIRST_TEXT
         return Urgency.PROGRESS
 
@@ -129,7 +129,7 @@ class LivePosts:
         return None
 
     def _out_of_edits(self) -> bool:
-        if self._urgency() != Urgency.FINAL:
+        if self._call_urgency() != Urgency.FINAL:
             return False
         delay = partial(self._outbox.scheduler.delay, place=self._place, urgency=Urgency.FINAL)
         waited = _LONGEST_WAIT_TO_EDIT if self._edit_is_late else 0
@@ -143,7 +143,7 @@ class LivePosts:
         del self._shown[index:]
 
     async def _send(self, call: Call) -> None:
-        urgency = self._urgency()
+        urgency = self._call_urgency()
         with anyio.CancelScope() as wait:  # left early when there is something more urgent to show
             self._waiting = (urgency, wait)
             if urgency == Urgency.PROGRESS:
@@ -156,18 +156,18 @@ class LivePosts:
         self._edit_is_late = wait.cancelled_caught and urgency == Urgency.FINAL
         change = None if wait.cancelled_caught else self._next_change()
         if change and change.call == call:
-            self._stage_shown = self._subject.stage
+            self._urgency_shown = self._subject.urgency
             if call == "edit":
                 await self._edit(change.index, change.page)
             else:
                 await self._post(change.page)
 
     def _is_placeholder(self) -> bool:
-        return not self._shown and self._subject.stage != Urgency.FINAL
+        return not self._shown and self._subject.urgency != Urgency.FINAL
 
     async def _hold_back(self) -> None:
         """Each post of work in progress will need an edit for its end."""
-        if self._subject.stage == Urgency.PROGRESS:
+        if self._subject.urgency == Urgency.PROGRESS:
             self._pausing = True
             try:
                 await anyio.sleep(_FIRST_PAUSE)
@@ -205,7 +205,7 @@ class LivePosts:
         except Unavailable as error:
             log.warning("An edit failed: %s", error)
             self._failed_edits += 1
-            if self._subject.stage == Urgency.FINAL and self._failed_edits >= _TRIES_TO_EDIT:
+            if self._subject.urgency == Urgency.FINAL and self._failed_edits >= _TRIES_TO_EDIT:
                 self._retire(index)
             await anyio.sleep(_FRAME)
         except Refused as refusal:  # someone deleted the post, or it is too old to edit

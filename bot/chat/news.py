@@ -30,8 +30,8 @@ class _Report:
 
 async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[News]) -> None:
     branch = thread.branch
-    act = desk.absent(Asker(place=thread.place, person=Person(following.asker, "")))
-    with desk.duties.together(branch):
+    act = desk.on_behalf_of(Asker(place=thread.place, person=Person(following.asker, "")))
+    with branch.log.together():
         branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
         for report in _record(branch, following, news):
             buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []

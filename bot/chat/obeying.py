@@ -5,7 +5,7 @@ from functools import partial
 from bot.chat import prompts
 from bot.chat.clicks import press
 from bot.chat.commands.table import Invoked, Mistyped, parse_command
-from bot.chat.forking import fork_thread
+from bot.chat.forking import fork_by_reply
 from bot.chat.hearing import overhear
 from bot.chat.incoming import Clicked, Commanded, Incoming, Said
 from bot.chat.request import Request
@@ -24,42 +24,46 @@ def is_stop(act: Incoming) -> bool:
 
 async def obey(request: Request) -> None:
     act, thread = request.act, request.here
-    if thread:
-        request.branch()
+    request.keep_act()
     if isinstance(act, Clicked):
         await press(request, act)
-        return await request.finish()
+    elif command := _command_in(act):
+        await _run_command(request, command)
+    elif isinstance(act, Commanded) and not act.text.strip():
+        raise Problem("Give me a task, such as `/forkbot fix the failing test`.")
+    elif thread is None or isinstance(act, Commanded):
+        await prompts.take(request, act.text)
+    else:
+        match meaning := meaning_of(act, thread):
+            case Meaning.PROMPT:
+                await prompts.take(request, act.text)
+            case Meaning.FORK:
+                await fork_by_reply(request, act)
+            case Meaning.BACKGROUND | Meaning.UNADDRESSED:
+                await _overhear(request, act, meaning)
+                return  # talk among people gets no receipt
+    await request.finish()
+
+
+def _command_in(act: Said | Commanded) -> Invoked | Mistyped | None:
     asks_help = isinstance(act, Commanded) and act.text.strip().lower() == "help"
-    match parse_command("!help" if asks_help else act.text):
-        case Invoked(command, text):
-            if thread and isinstance(act, Said) and act.to_bot:
-                thread.meet(act.author, addressed=True)
-            request.text = text
-            await command.obey(request)
-        case Mistyped(command):
-            raise Problem(f"Did you mean `{command.usage}`? I did nothing with that message.")
-        case None if thread and isinstance(act, Said):
-            return await _hear(request, act)
-        case None if isinstance(act, Commanded) and not act.text.strip():
-            raise Problem("Give me a task, such as `/forkbot fix the failing test`.")
-        case None:
-            await prompts.take(request, act.text)
-    return await request.finish()
+    return parse_command("!help" if asks_help else act.text)
 
 
-async def _hear(request: Request, said: Said) -> None:
+async def _run_command(request: Request, found: Invoked | Mistyped) -> None:
+    if isinstance(found, Mistyped):
+        raise Problem(f"Did you mean `{found.command.usage}`? I did nothing with that message.")
+    act = request.act
+    if request.here and isinstance(act, Said) and act.to_bot:
+        request.here.meet(act.author, addressed=True)
+    request.text = found.text
+    await found.command.obey(request)
+
+
+async def _overhear(request: Request, said: Said, meaning: Meaning) -> None:
     desk, thread = request.desk, request.thread
-    match meaning_of(said, thread):
-        case Meaning.PROMPT:
-            await prompts.take(request, said.text)
-        case Meaning.FORK:
-            answer = thread.answer_of(said.reply_to)
-            assert answer
-            await fork_thread(request, answer.number, said.text, by_reply=True)
-        case meaning:
-            await overhear(desk, thread.branch, said, said.text)
-            if meaning is Meaning.UNADDRESSED and not thread.has_met(said.author):
-                thread.meet(said.author, addressed=False)
-                desk.later(said, partial(desk.whisper, said, _MENTION_ME))
-            return await thread.branch.commit()
-    return await request.finish()
+    await overhear(desk, thread.branch, said, said.text)
+    if meaning is Meaning.UNADDRESSED and not thread.has_met(said.author):
+        thread.meet(said.author, addressed=False)
+        desk.later(said, partial(desk.whisper, said, _MENTION_ME))
+    await thread.branch.commit()

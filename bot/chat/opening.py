@@ -46,7 +46,7 @@ async def open_thread(desk: Desk, threads: Threads, duty: Duty[Opening]) -> None
 
 def _bind(desk: Desk, threads: Threads, duty: Duty[Opening], place: Place) -> None:
     branch, job, act = duty.branch, duty.job, duty.act
-    with desk.duties.together(branch):
+    with branch.log.together():
         branch.record(Bound(platform=desk.platform.name, place=place, opener=act.author.id))
         duty.settle()
         thread = threads.of(branch)

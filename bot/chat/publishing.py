@@ -21,6 +21,7 @@ from bot.render.page import Button, Page
 from bot.render.phrases import naming
 
 _AGAIN = "`!pr` tries again."
+_PUT_OFF = "forkbot was shut down. I push once it is back."
 
 
 @dataclass
@@ -28,7 +29,7 @@ class _Bulletin:
     """One post that says what is going on, and then how it ended."""
 
     shown: list[Page]
-    stage: Urgency = Urgency.PROGRESS
+    urgency: Urgency = Urgency.PROGRESS
 
     def pages(self) -> list[Page]:
         return self.shown
@@ -37,36 +38,32 @@ class _Bulletin:
 class Publication:
     """Each step can be done again, so one that a crash cut off simply starts over."""
 
-    def __init__(self, desk: Desk, thread: Thread, duty: Duty[Pushing]) -> None:
+    def __init__(
+        self, desk: Desk, thread: Thread, duty: Duty[Pushing], signal: CancelSignal
+    ) -> None:
         self._desk = desk
         self._thread = thread
         self._branch = thread.branch
         self._duty = duty
         self._asker = duty.act.author
-        self._signal = CancelSignal()
-        thread.pushes[duty.id] = self._signal
+        self._signal = signal
 
-    async def carry_out(self) -> bool:
-        """Returns False, since the job is settled only once its post is final."""
+    async def carry_out(self) -> None:
         thread, duty = self._thread, self._duty
         bulletin = _Bulletin(self._pages(f"⏳ Pushing for {self._asker.name}…"))
-        endings = (each for each in self._branch.own(PushEnded).values() if each.name == duty.name)
-        thread.stage.watcher, outcome = duty.act, next(([*each.pages] for each in endings), None)
-
-        def settle() -> None:
-            if outcome:
-                duty.settle()
-
-        with thread.stage.showing(bulletin, duty, duty.id, settle=settle):
+        thread.stage.watcher, outcome = duty.act, self._earlier_outcome()
+        with thread.stage.showing(bulletin, duty, duty.id):
             try:
                 outcome = outcome or await self._try()
             finally:
                 del thread.pushes[duty.id]
-            bulletin.shown = outcome or self._pages(
-                "forkbot was shut down. I push once it is back."
-            )
-            bulletin.stage = Urgency.FINAL
-        return False
+                duty.is_put_off = not outcome
+            bulletin.shown = outcome or self._pages(_PUT_OFF)
+            bulletin.urgency = Urgency.FINAL
+
+    def _earlier_outcome(self) -> list[Page] | None:
+        endings = self._branch.own(PushEnded).values()
+        return next(([*each.pages] for each in endings if each.name == self._duty.name), None)
 
     async def _try(self) -> list[Page] | None:
         """None if a shutdown has put it off."""

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from bot.agent.events import Outcome
+from bot.branches.branch import Branch
 from bot.branches.records import Accepted
 from bot.chat.incoming import Place
 from bot.render.page import Page
@@ -108,6 +109,12 @@ class HostQuestion(Record):
 class Muted(Record):
     kind = "muted"
     on: bool
+
+
+def is_muted(branch: Branch) -> bool:
+    """Whether its thread answers only mentions."""
+    muted = branch.own_entries.latest(Muted)
+    return bool(muted and muted.on)
 
 
 class Proposed(Record):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 
 from bot.branches.branch import Branch
@@ -18,20 +17,28 @@ from bot.problem import Problem
 from bot.render.page import Page
 
 
-@dataclass
 class Request:
     """Until it is concluded, a restart handles its act again. Afterwards, only its jobs."""
 
-    desk: Desk
-    threads: Threads
-    act: Incoming
-    here: Thread | None
-    text: str = ""
-    """What follows the command's name."""
-    duty: Duty[Job] | None = None
-    home: Branch | None = None
-    """This thread's branch, or the new session's."""
-    concluded: bool = False
+    def __init__(
+        self,
+        desk: Desk,
+        threads: Threads,
+        act: Incoming,
+        here: Thread | None,
+        duty: Duty[Job] | None,
+    ) -> None:
+        """`duty` is the act's own job, if a restart has found one."""
+        self.desk = desk
+        self.threads = threads
+        self.act = act
+        self.here = here
+        """The bot's thread that it happened in."""
+        self.text = ""
+        """What follows the command's name."""
+        self._duty = duty
+        self._branch = duty.branch if duty else here.branch if here else None
+        self._concluded = False
 
     @property
     def thread(self) -> Thread:
@@ -40,60 +47,57 @@ class Request:
         return self.here
 
     def branch(self) -> Branch:
-        """Outside a thread, this starts a session."""
+        """The thread's. Outside a thread, this starts a session."""
+        if self._branch is None:
+            self._branch = Branch.create(self.desk.services)
+            self.keep_act()
+        return self._branch
+
+    def keep_act(self) -> None:
+        """Put a click or a slash command in the log, if there is one: it is not sent again."""
         act = self.act
-        self.home = self.home or (self.here.branch if self.here else None)
-        self.home = self.home or Branch.create(self.desk.services)
-        if self.duty is None and not isinstance(act, Said):
-            if isinstance(act, Clicked):
-                job = Obeying(id=act.id, post=act.post, action=act.action)
-            else:
-                job = Obeying(id=act.id, text=self.desk.services.secrets.mask(act.text))
-            with suppress(Problem):  # on a full disk, Stop must still work
-                self.duty = self.desk.duties.owe(self.home, act, job)
-        return self.home
+        if isinstance(act, Said) or self._duty or self._branch is None:
+            return
+        if isinstance(act, Clicked):
+            job = Obeying(id=act.id, post=act.post, action=act.action)
+        else:
+            job = Obeying(id=act.id, text=self.desk.services.secrets.mask(act.text))
+        with suppress(Problem):  # on a full disk, Stop must still work
+            self._duty = self.desk.duties.owe(self._branch, act, job)
 
     @contextmanager
     def concluding(self) -> Iterator[None]:
-        """Records the act as done, in one step with the block. A new session gets its thread."""
-        desk, act, branch = self.desk, self.act, self.branch()
-        with desk.duties.together(branch):
+        """Records the act as done, in one step with the block."""
+        branch = self.branch()
+        with branch.log.together():
             yield
-            if not self.concluded:
-                branch.record(Obeyed(origin=desk.origin(act)))
-                if self.duty:
-                    self.duty.settle()
-                if self.here is None:
-                    first = desk.quote(act) if isinstance(act, Commanded) else None
-                    desk.duties.owe(
-                        branch, act, Opening(title=branch.title or "forkbot", first=first)
-                    )
-                self.concluded = True
+            self._conclude(branch)
 
     def owe(self, job: Job, branch: Branch | None = None) -> None:
         with self.concluding():
             self.desk.duties.owe(branch or self.branch(), self.act, job)
 
     async def finish(self) -> None:
-        if self.here or self.home:
-            with self.concluding():
-                branch = self.branch()
+        """A message gets its receipt once it is on disk."""
+        if branch := self._branch:
+            with branch.log.together():
+                self._conclude(branch)
             await branch.commit()
             self.desk.acknowledge(self.act)
 
     async def abandon(self) -> None:
-        """After a failure, of which the asker is told."""
-        if self.home and not (self.here or self.concluded):
-            await discard(self.home)
-        elif self.duty:
-            self.duty.settle()
+        """It failed or was turned away. A session that was started for it goes too."""
+        if self._branch and not (self.here or self._concluded):
+            await discard(self._branch)
+        elif self._duty:
+            self._duty.settle()
 
     def reply(self, text: str) -> None:
         self.show(self.desk.outbox.pages(text))
 
     def show(self, pages: list[Page]) -> None:
         """For all to see in the bot's own threads. Elsewhere, for the asker alone."""
-        if self.here or self.home:
+        if self._branch:
             self.owe(Telling(pages=tuple(pages)))
         else:
             self.desk.later(self.act, partial(self.desk.whisper_pages, self.act, pages))
@@ -106,3 +110,16 @@ class Request:
         person = self.act.author
         if person.id != thread.bound.opener and not self.desk.access.trusts(person):
             raise Problem(f"Only a maintainer, or whoever started the thread, can {action}.")
+
+    def _conclude(self, branch: Branch) -> None:
+        """A new session is owed its thread."""
+        if self._concluded:
+            return
+        desk, act = self.desk, self.act
+        branch.record(Obeyed(origin=desk.origin(act)))
+        if self._duty:
+            self._duty.settle()
+        if self.here is None:
+            first = desk.quote(act) if isinstance(act, Commanded) else None
+            desk.duties.owe(branch, act, Opening(title=branch.title or "forkbot", first=first))
+        self._concluded = True

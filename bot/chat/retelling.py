@@ -2,56 +2,38 @@
 
 from contextlib import suppress
 
-from bot.agent import events
 from bot.branches import files
-from bot.chat.delivery import answered
+from bot.chat.asks import Ask
 from bot.chat.duties import Duty
 from bot.chat.jobs import Job, Showing
-from bot.chat.performing import Ask, run_of
 from bot.chat.records import RunEnded
 from bot.chat.thread import Thread
 from bot.problem import Problem
 
 
-def has_ended(ask: Ask) -> bool:
-    return _ending(ask) is not None
+def ending_of(ask: Ask) -> RunEnded | None:
+    """If its run had ended before the restart."""
+    run = ask.earlier_run
+    endings = ask.branch.own(RunEnded).values() if run else ()
+    return next((each for each in endings if each.run == run), None)
 
 
-async def show_run(thread: Thread, ask: Ask) -> bool:
-    ending = _ending(ask)
-    assert ending
-    return await _show(thread, ask, ending)
+async def show_run(thread: Thread, duty: Duty[Job], ending: RunEnded) -> None:
+    with thread.stage.delivering(duty, ending.run) as delivery:
+        delivery.retell_to_the_end(ending)
+        if thread.branch.answer_to(ending.run):
+            await _save(duty)
+            delivery.show_answer()
 
 
-async def show_answer(thread: Thread, duty: Duty[Showing]) -> bool:
+async def show_answer(thread: Thread, duty: Duty[Showing]) -> None:
     await _save(duty)  # first, so that its post has the size of the change
     answer = thread.branch.all_answers[duty.job.answer]
     ending = RunEnded(run=answer.run, outcome=answer.outcome, notes=duty.job.notes)
-    return await _show(thread, duty, ending)
-
-
-async def _show(thread: Thread, duty: Ask | Duty[Showing], ending: RunEnded) -> bool:
-    """Returns False, since the stage settles the job once the posts have caught up."""
-    branch = thread.branch
-    with thread.stage.showing_end(duty, ending.run) as delivery:
-        entry = branch.answer_to(ending.run)
-        delivery.retell(branch, ending)
-        if entry:
-            delivery.render(answered(branch, entry))
-        delivery.render(events.AgentEnd(outcome=ending.outcome))
-        if entry:
-            await _save(duty)
-            delivery.render(answered(branch, entry))
-    return False
+    await show_run(thread, duty, ending)
 
 
 async def _save(duty: Duty[Job]) -> None:
     with suppress(Problem):  # the next run, fork or undo tries again
         if duty.try_again():
             await files.save_answer(duty.branch)
-
-
-def _ending(ask: Ask) -> RunEnded | None:
-    run = run_of(ask)
-    endings = ask.branch.own(RunEnded).values() if run else ()
-    return next((each for each in endings if each.run == run), None)

@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 from bot.chat.incoming import Said
 from bot.chat.options import Options, split_options
+from bot.chat.records import is_muted
 from bot.chat.thread import Thread
 
 
@@ -28,4 +29,4 @@ def meaning_of(said: Said, thread: Thread) -> Meaning:
     options, rest = split_options(said.text)
     if options != Options() and not rest.strip() and not thread.branch.under_way:
         return Meaning.PROMPT  # the bot has asked for just that
-    return Meaning.BACKGROUND if thread.muted else Meaning.UNADDRESSED
+    return Meaning.BACKGROUND if is_muted(thread.branch) else Meaning.UNADDRESSED

@@ -9,15 +9,18 @@ from anyio.abc import TaskGroup
 
 from bot.branches.services import Services
 from bot.chat.access import Access
-from bot.chat.desk import Desk
+from bot.chat.backfill import backfill_forever
+from bot.chat.desk import Desk, Task
 from bot.chat.dispatch import Dispatch
-from bot.chat.duties import Duties
+from bot.chat.duties import Duties, Duty
 from bot.chat.following import follow_forever
+from bot.chat.gaps import Gaps
 from bot.chat.inbox import Inbox
 from bot.chat.intake import Intake
+from bot.chat.jobs import Job
 from bot.chat.outbox import Outbox
 from bot.chat.platform import Platform, Unreachable
-from bot.chat.recovery import recover
+from bot.chat.recovery import Recovery
 from bot.chat.threads import Threads
 from bot.forge.github import GitHub
 from bot.problem import explain
@@ -34,65 +37,81 @@ async def serve(
     platform: Platform, access: Access, services: Services, github: GitHub, stop: anyio.Event
 ) -> bool:
     """Serve until `stop` is set. Returns False, with the reason logged, if turned away first."""
-    outbox, ended = Outbox(platform, services.meter), anyio.Event()
+    ended = anyio.Event()
+
+    async def end_after(task: Task) -> None:
+        await task()
+        ended.set()
+
     services.meter.watch("connected", partial(_is_connected, platform), platform=platform.name)
-
-    async def await_stop() -> None:
-        await stop.wait()
-        ended.set()
-
-    async def listen(desk: Desk, threads: Threads) -> None:
-        await _listen(desk, threads)
-        ended.set()
-
     with about(platform=platform.name):
-        async with anyio.create_task_group() as lifelines:
-            lifelines.start_soon(outbox.scheduler.run)
-            lifelines.start_soon(await_stop)
+        async with anyio.create_task_group() as lifelines:  # they outlast the work that needs them
             async with anyio.create_task_group() as work:
-                desk = Desk(platform, access, services, github, outbox, Duties(platform.name), work)
-                threads = Threads(desk)
-                desk.duties.begin = Dispatch(desk, threads).begin
-                lifelines.start_soon(listen, desk, threads)
+                server = _Server(platform, access, services, github, work)
+                lifelines.start_soon(server.desk.outbox.scheduler.run)
+                lifelines.start_soon(end_after, stop.wait)
+                lifelines.start_soon(end_after, server.listen)
                 await ended.wait()
-                desk.closing = True
-                threads.wind_down()
+                server.wind_down()
                 work.cancel_scope.deadline = anyio.current_time() + _GRACE
-            desk.closed = True
+            server.desk.closed = True
             lifelines.cancel_scope.cancel()
     return stop.is_set()
 
 
-async def _listen(desk: Desk, threads: Threads) -> None:
-    """Returns, with the reason logged, only if the platform cannot be served."""
-    inbox = Inbox(desk.services.data_dir / "inbox" / desk.platform.name)
-    intake = Intake(desk, threads, inbox)
-    try:
-        async with anyio.create_task_group() as connection:
-            who = await _connect(desk.platform, intake, connection, patient=bool(inbox.since))
-            log.info("Connected to %s as %s.", desk.platform.name.capitalize(), who)
-            await recover(desk, threads, intake)
-            intake.ready.set()
-            connection.start_soon(intake.backfill.run, intake.receive, intake.catch_up)
-            connection.start_soon(follow_forever, desk, threads)
-    except* Exception as errors:
-        log.error("%s", explain(errors.exceptions[0]))
+class _Server:
+    """The parts that serve one platform, put together."""
 
+    def __init__(
+        self,
+        platform: Platform,
+        access: Access,
+        services: Services,
+        github: GitHub,
+        work: TaskGroup,
+    ) -> None:
+        outbox, duties = Outbox(platform, services.meter), Duties(platform.name, self._begin)
+        self.desk = Desk(platform, access, services, github, outbox, duties, work)
+        self._threads = Threads(self.desk)
+        self._dispatch = Dispatch(self.desk, self._threads)
+        self._inbox = Inbox(services.data_dir / "inbox" / platform.name)
+        self._gaps = Gaps(self.desk, self._inbox)
+        self._intake = Intake(self.desk, self._threads, self._inbox, self._gaps)
 
-async def _connect(
-    platform: Platform, intake: Intake, tasks: TaskGroup, *, patient: bool
-) -> object:
-    """An address that has never worked is more likely wrong than down."""
-    pause = 1
-    while True:
+    async def listen(self) -> None:
+        """Returns, with the reason logged, only if the platform cannot be served."""
+        desk, intake = self.desk, self._intake
         try:
-            return await tasks.start(platform.listen, intake.receive, intake.backfill.connected)
-        except Unreachable as problem:
-            if not patient:
-                raise
-            log.warning("%s Trying again in %d s.", problem, pause)
-        await anyio.sleep(pause)
-        pause = min(pause * 2, _LONGEST_PAUSE)
+            async with anyio.create_task_group() as connection:
+                who = await self._connect(connection)
+                log.info("Connected to %s as %s.", desk.platform.name.capitalize(), who)
+                await Recovery(desk, self._threads, intake, self._dispatch).take_up_all()
+                intake.ready.set()
+                connection.start_soon(backfill_forever, desk, intake, self._gaps)
+                connection.start_soon(follow_forever, desk, self._threads)
+        except* Exception as errors:
+            log.error("%s", explain(errors.exceptions[0]))
+
+    def wind_down(self) -> None:
+        self.desk.closing = True
+        self._threads.wind_down()
+
+    def _begin(self, duty: Duty[Job]) -> None:
+        """Jobs owe further jobs, so the desk needs the dispatch that is built on it."""
+        self._dispatch.begin(duty)
+
+    async def _connect(self, connection: TaskGroup) -> object:
+        listen, pause = self.desk.platform.listen, 1
+        has_ever_worked = self._inbox.since is not None
+        while True:
+            try:
+                return await connection.start(listen, self._intake.receive, self._gaps.connected)
+            except Unreachable as problem:
+                if not has_ever_worked:  # the address is more likely wrong than down
+                    raise
+                log.warning("%s Trying again in %d s.", problem, pause)
+            await anyio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
 
 
 def _is_connected(platform: Platform) -> float:

@@ -7,7 +7,7 @@ import anyio
 
 from bot.branches.attachments import plain_name
 from bot.branches.branch import Branch
-from bot.chat.delivery import Delivery
+from bot.chat.delivery import Delivery, RunSubject
 from bot.chat.desk import Desk
 from bot.chat.duties import Duty
 from bot.chat.hosts import HostQuestions
@@ -16,17 +16,16 @@ from bot.chat.jobs import Job
 from bot.chat.live import LivePosts, Subject
 from bot.chat.posting import Posting
 from bot.chat.records import Proposed
+from bot.chat.viewers import Viewers
 from bot.problem import Problem
-from bot.render.view import Cloning, Note, SettingUp, Summarising, Waiting
+from bot.render.view import Note, Notice
 from bot.workspace.errands import Propose, Send
 
 _MOST_FILES = 10  # in one run
 _UPLOAD_SECONDS = 60
 
 
-class Stage:
-    """A branch's `Audience`."""
-
+class Stage(Viewers):
     def __init__(self, desk: Desk, branch: Branch, place: Place, thread: object) -> None:
         self.hosts = HostQuestions(desk, branch)
         self.place = place
@@ -43,27 +42,11 @@ class Stage:
         self._delivered = anyio.Event()
         self._delivered.set()
 
-    def tell(self, text: str) -> None:
+    def show(self, notice: Notice) -> None:
         if self._delivery:
-            self._delivery.render(Note(text))
-        elif self.watcher:
-            self._desk.tell(self._branch, self.watcher, text)
-
-    def show_cloning(self, progress: str | None) -> None:
-        if self._delivery:
-            self._delivery.render(Cloning(progress))
-
-    def show_setup(self, output: str | None) -> None:
-        if self._delivery:
-            self._delivery.render(SettingUp(output))
-
-    def show_place(self, place: int | None) -> None:
-        if self._delivery:
-            self._delivery.render(Waiting(place))
-
-    def show_summarising(self, going_on: bool) -> None:
-        if self._delivery:
-            self._delivery.render(Summarising(going_on))
+            self._delivery.render(notice)
+        elif isinstance(notice, Note) and self.watcher:  # between runs, it gets a post of its own
+            self._desk.tell(self._branch, self.watcher, notice.text)
 
     def ask_about(self, host: str) -> bool:
         self.hosts.wanted_here.add(host)
@@ -85,25 +68,46 @@ class Stage:
         raise Problem("The chat service did not take the file in time.")
 
     @contextmanager
+    def showing_run(
+        self, duty: Duty[Job], run: str, stop: Callable[[], None]
+    ) -> Iterator[Delivery]:
+        """For a run in progress, which gets the branch's notices, questions and files too."""
+        with self.delivering(duty, run, stop) as delivery:
+            self.watcher, self._delivery, self._files_sent = duty.act, delivery, 0
+            self.hosts.start_afresh()
+            try:
+                yield delivery
+            finally:
+                self._delivery = None
+                delivery.finish()
+
+    @contextmanager
+    def delivering(
+        self, duty: Duty[Job], run: str, stop: Callable[[], None] = lambda: None
+    ) -> Iterator[Delivery]:
+        subject = RunSubject(run, duty.act.author.id, self._desk.platform.dialect)
+        with self.showing(subject, duty, run, stop=stop) as posts:
+            yield Delivery(self._branch, subject, posts)
+
+    @contextmanager
     def showing(
         self,
         subject: Subject,
         duty: Duty[Job],
         name: str,
         *,
-        in_line: bool = True,
         stop: Callable[[], None] = lambda: None,
-        settle: Callable[[], None] | None = None,
+        later_posts_wait: bool = True,
     ) -> Iterator[LivePosts]:
         """Keep posts in step with a subject during the block. Once they are final, the job is done.
 
-        Those `in_line` follow the ones before them, but the block never waits for a platform.
+        They follow the posts before them, but the block never waits for a platform.
         """
         before, done = self._delivered, anyio.Event()
-        if in_line:
+        if later_posts_wait:
             self._delivered = done
         posts = LivePosts(self._desk.outbox, self.place, subject, Posting(self._branch, name))
-        lock, settled = ExitStack(), settle or duty.settle
+        lock = ExitStack()  # taken now, and held until the posts are final
         lock.enter_context(self._branch.log.writing())
 
         async def deliver() -> None:
@@ -119,7 +123,8 @@ class Stage:
                 finally:
                     stop()  # if the work still goes on, nobody can see it or stop it
                     done.set()
-                settled()
+                if not duty.is_put_off:
+                    duty.settle()
                 await self._branch.commit()
 
         self._desk.later(duty.act, deliver)
@@ -127,26 +132,3 @@ class Stage:
             yield posts
         finally:
             posts.finish()
-
-    @contextmanager
-    def showing_run(
-        self, duty: Duty[Job], run: str, stop: Callable[[], None], settle: Callable[[], None]
-    ) -> Iterator[Delivery]:
-        delivery = Delivery(self._desk.platform.dialect, run=run, asker=duty.act.author.id)
-        with self.showing(delivery, duty, run, stop=stop, settle=settle) as posts:
-            self.watcher, self._delivery, delivery.changed = duty.act, delivery, posts.changed
-            self._files_sent = 0
-            self.hosts.start_afresh()
-            try:
-                yield delivery
-            finally:
-                self._delivery = None
-                delivery.finish()
-
-    @contextmanager
-    def showing_end(self, duty: Duty[Job], run: str) -> Iterator[Delivery]:
-        """For a run that is over."""
-        delivery = Delivery(self._desk.platform.dialect, run=run, asker=duty.act.author.id)
-        with self.showing(delivery, duty, run) as posts:
-            delivery.changed = posts.changed
-            yield delivery

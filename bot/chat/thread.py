@@ -1,17 +1,15 @@
 """A thread and its branch: who is in it, and what is going on there."""
 
-from functools import partial
-
 from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
 from bot.branches.records import Answer
 from bot.chat.agenda import Agenda
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
-from bot.chat.performing import Performance
 from bot.chat.racing import Race
-from bot.chat.records import Bound, Met, Muted, Posted, Stopping
+from bot.chat.records import Bound, Met, Posted, Stopping, is_muted
 from bot.chat.stage import Stage
+from bot.chat.thread_run import ThreadRun
 
 
 class Thread:
@@ -25,21 +23,14 @@ class Thread:
         self.compacting: CancelSignal | None = None
         self.pushes: dict[str, CancelSignal] = {}
         """By the id of their job."""
-        self._desk = desk
 
     @property
-    def run(self) -> Performance | None:
+    def run(self) -> ThreadRun | None:
         return self.agenda.running
 
     @property
     def in_mid_run(self) -> bool:
-        return bool(self.run or self.agenda.waiting or self.compacting)
-
-    @property
-    def muted(self) -> bool:
-        """Whether it answers only mentions."""
-        muted = self.branch.own_entries.latest(Muted)
-        return bool(muted and muted.on)
+        return bool(self.run or self.agenda.waiting.untaken() or self.compacting)
 
     def has_met(self, person: Person) -> bool:
         return any(met.user == person.id for met in self.branch.own(Met).values())
@@ -47,7 +38,7 @@ class Thread:
     def listens_to(self, person: Person) -> bool:
         """Whether they need no mention here."""
         met = Met(user=person.id, addressed=True)
-        return not self.muted and met in self.branch.own(Met).values()
+        return not is_muted(self.branch) and met in self.branch.own(Met).values()
 
     def meet(self, person: Person, *, addressed: bool) -> None:
         met = Met(user=person.id, addressed=addressed)
@@ -75,30 +66,6 @@ class Thread:
         self.agenda.wind_down()
         if self.race:
             self.race.note("forkbot was shut down.")
-
-    async def hold_race(self, race: Race) -> bool:
-        """Returns False, since the stage settles the job once the board is final."""
-        stage, duty, put_off = self.stage, race.duty, False
-        stage.hosts.start_afresh()
-        await stage.caught_up.wait()
-        if note := duty.stop_note:
-            race.note(note)
-        if note or self._desk.closing:
-            race.stop()
-
-        def settle() -> None:
-            if not put_off:
-                duty.settle()
-
-        try:
-            with stage.showing(
-                race, duty, race.id, in_line=False, stop=race.stop, settle=settle
-            ) as posts:
-                await race.run(partial(stage.hosts.ask, act=duty.act), posts.changed)
-                put_off = self._desk.closing and race.has_latecomers
-        finally:
-            self.race = None
-        return False
 
     def _interrupt(self) -> None:
         if self.race:

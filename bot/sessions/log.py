@@ -3,8 +3,9 @@
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -61,6 +62,15 @@ def claim(file: BinaryIO, session_id: str) -> None:
         ) from None
 
 
+@dataclass
+class _Batch:
+    lines: list[bytes] = field(default_factory=list)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+
+    def joined(self) -> bytes:
+        return b"".join([*(_GOES_ON + line for line in self.lines[:-1]), *self.lines[-1:]])
+
+
 class SessionLog:
     """Owns the file and the tree read from it. A file lock admits one writing process at a time."""
 
@@ -71,7 +81,7 @@ class SessionLog:
         self._size = 0
         self._file: BinaryIO | None = None
         self._writers = 0
-        self._batch: list[bytes] | None = None
+        self._batch: _Batch | None = None
 
     def refresh(self) -> None:
         """Take in what other processes have appended."""
@@ -106,19 +116,26 @@ class SessionLog:
             yield
             return
         with self.writing() as file:
-            batch = self._batch = []
+            batch = self._batch = _Batch()
             try:
                 yield
-                self._write(
-                    file, b"".join([*(_GOES_ON + line for line in batch[:-1]), *batch[-1:]])
-                )
+                self._write(file, batch.joined())
             except BaseException:
-                if batch:
+                if batch.lines:
                     self.tree, self._size = Tree(), 0
                     self.refresh()
                 raise
             finally:
                 self._batch = None
+        for action in batch.afterwards:
+            action()
+
+    def once_written(self, action: Callable[[], None]) -> None:
+        """Act on what was appended: at once, or when `together` has kept it, or else never."""
+        if self._batch is None:
+            action()
+        else:
+            self._batch.afterwards.append(action)
 
     def append(self, branch: str, entry: E) -> E:
         """Add an entry where the branch points. It outlives the process; see also `sync`."""
@@ -131,7 +148,7 @@ class SessionLog:
             if self._batch is None:
                 self._write(file, line)
             else:
-                self._batch.append(line)
+                self._batch.lines.append(line)
             self.tree.add(stored)
         return entry
 

@@ -8,6 +8,7 @@ from bot.branches.knowledge import known
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
+from bot.chat.aiming import which_repo
 from bot.chat.desk import Desk
 from bot.chat.duties import Duty
 from bot.chat.jobs import Reloading
@@ -15,12 +16,10 @@ from bot.chat.options import Options, split_options
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.coding.knowledge.reading import Knowledge
-from bot.coding.knowledge.skills import Skill
 from bot.coding.knowledge.wording import invoked
 from bot.problem import Problem
 from bot.render.knowledge import reload_report, skill_list
 from bot.render.phrases import naming
-from bot.workspace.refs import pull_number
 
 
 async def skill(request: Request) -> None:
@@ -32,7 +31,10 @@ async def skill(request: Request) -> None:
     chosen = skills.named(knowledge, name)
     if request.here:
         chosen = await skills.with_body(request.here.branch, chosen)
-    await _run(request, chosen, options, text)
+    task = f"Use the skill {chosen.name}. {text}".strip()
+    prompts.require_room(request, task)
+    preface = Accepted(speaker=None, text=invoked(chosen, text), background=True)
+    await prompts.submit(request, options, task, preface=preface)
 
 
 async def reload(request: Request) -> None:
@@ -71,17 +73,6 @@ async def _knowledge(request: Request, options: Options) -> Knowledge:
     target = here.branch.target if here else Target()
     wanted, repo = pick_repo(services.repos, request.act, target, options.repo)
     if repo is None:
-        opening = f"There is no repository `{wanted}` here." if wanted else "Which repository?"
         choices = naming([f"repo:{name}" for name in usable_repos(services.repos, request.act)])
-        raise Problem(f"{opening} Ask again with one of {choices} after `!skill`.")
+        raise Problem(f"{which_repo(wanted)} Ask again with one of {choices} after `!skill`.")
     return await skills.before_a_run(services, repo, options.branch or target.ref)
-
-
-async def _run(request: Request, chosen: Skill, options: Options, text: str) -> None:
-    preface = Accepted(speaker=None, text=invoked(chosen, text), background=True)
-    given = _given(options)
-    if address := given.pop("pull_of", None):
-        given["branch"] = f"{address}/pull/{pull_number(given['branch'])}"
-    words = [f"{key}:{value}" for key, value in given.items()]
-    task = " ".join([*words, f"Use the skill {chosen.name}.", text]).strip()
-    await prompts.take(request, task, preface=preface)

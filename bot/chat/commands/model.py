@@ -1,7 +1,5 @@
 """Commands about the model and its context."""
 
-from collections.abc import Awaitable, Callable
-
 from bot.agent.signal import CancelSignal
 from bot.branches.compact import compact_now
 from bot.branches.models import check_model, model_name, on_offer, thinking_level
@@ -64,22 +62,18 @@ async def compact(request: Request) -> None:
         request.owe(Compacting(focus=request.desk.services.secrets.mask(request.text)))
 
 
-def compaction(desk: Desk, thread: Thread, duty: Duty[Compacting]) -> Callable[[], Awaitable[None]]:
-    """From here on the thread counts as busy, and `!stop` ends it."""
-    signal = thread.compacting = CancelSignal()
+async def do_compact(
+    desk: Desk, thread: Thread, duty: Duty[Compacting], signal: CancelSignal
+) -> None:
     asker = duty.act.author
-
-    async def compact_and_report() -> None:
-        try:
-            before, after = await compact_now(thread.branch, signal, duty.job.focus, asker.id)
-        except Problem as problem:  # all have heard the promise
-            return desk.report(duty, desk.services.secrets.mask(str(problem)))
-        finally:
-            thread.compacting = None
-        return desk.report(
-            duty,
+    try:
+        before, after = await compact_now(thread.branch, signal, duty.job.focus, asker.id)
+        report = (
             f"{asker.name} had the older turns summarised: from about {tokens(before)} tokens to "
-            f"{tokens(after)}. A fork of any answer so far still sees them in full.",
+            f"{tokens(after)}. A fork of any answer so far still sees them in full."
         )
-
-    return compact_and_report
+    except Problem as problem:  # all have heard the promise
+        report = desk.services.secrets.mask(str(problem))
+    finally:
+        thread.compacting = None
+    desk.report(duty, report)

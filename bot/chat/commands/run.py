@@ -22,7 +22,7 @@ async def stop(request: Request) -> None:
     note, run, has_post = f"Stopped by {person.name}.", thread.run, thread.race or thread.pushes
     with request.concluding():
         stopped = thread.stop(note)
-        leftovers = [] if run else thread.agenda.leftovers()  # a run's post ends with them
+        leftovers = [] if run else thread.agenda.waiting.leftovers()  # a run's post has them
         if leftovers or not (run or has_post):
             request.reply(" ".join([note if stopped else "Nothing is running.", *leftovers]))
 
