@@ -63,8 +63,8 @@ class Harness:
             raise RuntimeError("A run is in progress: steer it, or queue a follow-up.")
         opening, held = list(prompts), len(self._steering)
 
-        def take_waiting(answered: bool) -> list[UserMessage]:
-            queued = self._take_queued(answered)
+        def take_waiting(*, answered: bool) -> list[UserMessage]:
+            queued = self._take_queued(answered=answered)
             taken = [*queued[:held], *opening, *queued[held:]]
             opening.clear()
             return taken
@@ -89,7 +89,7 @@ class Harness:
         assert isinstance(event, AgentEnd)
         return event.outcome
 
-    def _take_queued(self, answered: bool) -> list[UserMessage]:
+    def _take_queued(self, *, answered: bool) -> list[UserMessage]:
         taken, self._steering = self._steering, []
         if answered and not taken and self._follow_ups:
             taken = [self._follow_ups.pop(0)]

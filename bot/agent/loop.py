@@ -1,7 +1,8 @@
 """The agent loop: ask the model, run the tools that it calls, and ask again."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from typing import Protocol
 
 from bot.agent import events
 from bot.agent.events import Event
@@ -19,6 +20,11 @@ _CUT_SHORT = {
 }
 
 
+class TakeWaiting(Protocol):
+    def __call__(self, *, answered: bool) -> Sequence[UserMessage]:
+        """Hand over the prompts that join the conversation now. Some wait until it is answered."""
+
+
 async def run_loop(
     *,
     provider: Provider,
@@ -26,17 +32,14 @@ async def run_loop(
     system: str,
     tools: Sequence[Tool],
     messages: list[Message],
-    take_waiting: Callable[[bool], Sequence[UserMessage]],
+    take_waiting: TakeWaiting,
     signal: CancelSignal,
     max_turns: int,
 ) -> EventStream:
-    """Run until the model has answered, appending to `messages`, which the caller owns.
-
-    `take_waiting(answered)` hands over the prompts that should join the conversation now.
-    """
+    """Run until the model has answered, appending to `messages`, which the caller owns."""
     yield events.AgentStart()
     failure: events.Error | None = None
-    prompts = take_waiting(False)
+    prompts = take_waiting(answered=False)
     turn = 0
     while turn < max_turns:
         turn += 1
@@ -72,7 +75,7 @@ async def run_loop(
 
         if failure or signal.cancelled:
             break
-        prompts = take_waiting(not calls) if turn < max_turns else ()
+        prompts = take_waiting(answered=not calls) if turn < max_turns else ()
         if not calls and not prompts:
             break
     else:

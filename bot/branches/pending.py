@@ -19,6 +19,11 @@ def untold(branch: Branch) -> dict[str, Accepted]:
     return again | branch.pending
 
 
+def has_prompt(said: dict[str, Accepted]) -> bool:
+    """Background alone starts no run, and steers none."""
+    return any(not each.background for each in said.values())
+
+
 def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMessage:
     """A muted thread can go on for weeks, so the talk that was overheard has a bound."""
     room, kept = _TALK_TOKENS, []

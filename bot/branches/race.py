@@ -14,6 +14,7 @@ from bot.branches.branch import Branch
 from bot.branches.compact import carry_over
 from bot.branches.fork import fork_at
 from bot.branches.models import check_model
+from bot.branches.pending import has_prompt
 from bot.branches.points import saved_point, source_tree
 from bot.branches.records import Accepted, Checked, RunStarted
 from bot.branches.run import Run
@@ -110,15 +111,12 @@ class Racer:
     async def _may_go_on(self) -> bool:
         """A racer that has answered for want of a host waits a while for it to be allowed."""
 
-        def prompted() -> bool:
-            return any(not said.background for said in self.branch.pending.values())
-
         with self._signal.scope(), anyio.move_on_after(_DECISION_SECONDS):
-            while self.awaited and not prompted():
+            while self.awaited and not has_prompt(self.branch.pending):
                 self._decided = anyio.Event()
                 await self._decided.wait()
         self.awaited.clear()
-        return prompted() and not self._signal.cancelled
+        return has_prompt(self.branch.pending) and not self._signal.cancelled
 
     async def _check(self, command: str) -> None:
         bash = bash_tool(files.workspace_of(self.branch), self.branch.services.secrets.mask)

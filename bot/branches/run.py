@@ -8,13 +8,13 @@ import anyio
 from bot.agent import events
 from bot.agent.events import Event, Listener, Outcome
 from bot.agent.harness import Harness
-from bot.agent.messages import AssistantMessage, Message, ToolResult, UserMessage
+from bot.agent.messages import Message, ToolResult, UserMessage
 from bot.branches import attachments, files, pending, story
 from bot.branches.base import tools_of
 from bot.branches.branch import Branch, is_reply
-from bot.branches.course import Course
 from bot.branches.fitting import Fitting
 from bot.branches.ledger import Tab
+from bot.branches.lifecycle import Lifecycle
 from bot.branches.models import model_name, model_of
 from bot.branches.records import Accepted, Answer, Spent
 from bot.sessions.entries import MessageEntry
@@ -46,10 +46,10 @@ class Run:
         before_asking: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """`resumes` is a run that a crash cut off. A reserved entry waits for a later run."""
-        self._course = Course(branch, self.stop, payer, resumes)
-        self.id = self._course.id
+        self._lifecycle = Lifecycle(branch, self.stop, payer, resumes)
+        self.id = self._lifecycle.id
         self._earlier = story.messages_of(branch, resumes) if resumes else []
-        self.was_cut_off = bool(self._earlier) and not self._course.is_answered
+        self.was_cut_off = bool(self._earlier) and not self._lifecycle.is_answered
         self._branch = branch
         self._model = model or model_name(branch)
         self._model_before = branch.model
@@ -64,32 +64,34 @@ class Run:
         self._capped = False
 
     async def work(self, listener: Listener) -> Outcome:
-        course, harness = self._course, None
-        with course.going(listener):
-            if course.is_answered:
-                return course.outcome
-            if self._earlier and _is_answer(self._earlier[-1]):
-                course.outcome = "finished"
-            else:
-                with course.failing():
-                    self._report_open_calls()
-                with course.signal.scope(), course.failing():
-                    harness = await self._set_up()
-            if harness and not course.signal.cancelled:
-                await self._converse(harness)
-            if self._harness or self._earlier:
-                await course.conclude(capped=self._capped)
-            return course.outcome
+        with self._lifecycle.start_to_end(listener):
+            if not self._lifecycle.is_answered:
+                await self._reach_answer()
+        return self._lifecycle.outcome
 
     def steer(self) -> None:
         """Queue what has been accepted since, for the model's next turn."""
-        if self._harness and (message := self._take_pending()):
-            self._harness.steer(message)
+        if self._harness and pending.has_prompt(fresh := self._fresh()):
+            self._harness.steer(self._hand_over(fresh))
 
     def stop(self) -> None:
-        self._course.signal.cancel()
+        self._lifecycle.signal.cancel()
         if self._harness:
             self._harness.cancel()
+
+    async def _reach_answer(self) -> None:
+        lifecycle, harness = self._lifecycle, None
+        if self._earlier and story.is_answer(self._earlier[-1]):  # only its record was lost
+            lifecycle.outcome = "finished"
+        else:
+            with lifecycle.catching():
+                self._report_open_calls()
+            with lifecycle.signal.scope(), lifecycle.catching():
+                harness = await self._set_up()
+        if harness and not lifecycle.signal.cancelled:
+            await self._converse(harness)
+        if self._harness or self._earlier:
+            await lifecycle.conclude(capped=self._capped)
 
     def _report_open_calls(self) -> None:
         """Calls run in order, so only the first without a result can have begun."""
@@ -98,19 +100,11 @@ class Run:
             self._on_event(events.ToolExecutionStart(tool_call=call))
             self._on_event(events.ToolExecutionEnd(result=result))
 
-    def _take_pending(self, *notes: str | None) -> UserMessage | None:
-        taken = {key for sources in self._waiting for key in sources}
-        untold = pending.untold(self._branch).items()
-        fresh = {key: said for key, said in untold if not (key in taken or self._is_reserved(key))}
-        if all(said.background for said in fresh.values()) and _RESTARTED not in notes:
-            return None
-        self._waiting.append(fresh)
-        return pending.message_of(self._branch, [*fresh.values()], [*filter(None, notes)])
-
     async def _set_up(self) -> Harness:
         branch = self._branch
         model = model_of(branch, self._model, self._tab)
-        base = await self._course.base()
+        await self._lifecycle.wait_for_turn()
+        base = await self._lifecycle.base()
         if self._before_asking:
             await self._before_asking()
 
@@ -129,17 +123,34 @@ class Run:
         return harness
 
     async def _converse(self, harness: Harness) -> None:
-        branch, course, last = self._branch, self._course, self._branch.path.latest(Answer)
+        """The first request goes out while the clone is made."""
+        lifecycle = self._lifecycle
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(course.prepare)
-            with course.failing():
+            tasks.start_soon(lifecycle.prepare_workspace)
+            with lifecycle.catching():
                 self._harness = harness
-                after_stop = _WAS_STOPPED if last and last.outcome == "stopped" else None
-                note = _RESTARTED if self._earlier else after_stop
-                prompt = self._take_pending(note, files.missing_note(branch))
-                outcome = await harness.run(*filter(None, [prompt]))
-                if course.outcome != "failed":
-                    course.outcome = outcome
+                outcome = await harness.run(*self._opening())
+                if lifecycle.outcome != "failed":
+                    lifecycle.outcome = outcome
+
+    def _opening(self) -> list[UserMessage]:
+        """A run that was cut off goes on even if nobody has said more."""
+        fresh, last = self._fresh(), self._branch.path.latest(Answer)
+        if not (self._earlier or pending.has_prompt(fresh)):
+            return []
+        after_stop = _WAS_STOPPED if last and last.outcome == "stopped" else None
+        notes = (_RESTARTED if self._earlier else after_stop, files.missing_note(self._branch))
+        return [self._hand_over(fresh, *filter(None, notes))]
+
+    def _fresh(self) -> dict[str, Accepted]:
+        """What is for this run, and has not been handed to the harness."""
+        taken = {key for sources in self._waiting for key in sources}
+        untold = pending.untold(self._branch).items()
+        return {key: said for key, said in untold if not (key in taken or self._is_reserved(key))}
+
+    def _hand_over(self, said: dict[str, Accepted], *notes: str) -> UserMessage:
+        self._waiting.append(said)
+        return pending.message_of(self._branch, [*said.values()], [*notes])
 
     def _on_event(self, event: Event) -> None:
         match event:
@@ -154,7 +165,7 @@ class Run:
                 event = event.model_copy(update={"message": masked})
         if isinstance(event, events.Error):
             self._capped = self._tab.capped or self._turns == self._branch.services.limits.run_turns
-        self._course.listener(event)
+        self._lifecycle.listener(event)
 
     def _store(self, message: Message) -> None:
         branch = self._branch
@@ -165,9 +176,3 @@ class Run:
         with branch.log.together():
             attachments.expect(branch, (file for said in sources.values() for file in said.files))
             branch.log.append(branch.name, MessageEntry(message=message, sources=tuple(sources)))
-
-
-def _is_answer(message: Message) -> bool:
-    if not isinstance(message, AssistantMessage):
-        return False
-    return message.stop_reason == "stop" and not message.tool_calls

@@ -8,7 +8,7 @@ from bot.agent.messages import ToolCall, ToolResult, UserMessage
 from bot.agent.tools import Progress, fenced
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
-from bot.branches.course import Course
+from bot.branches.lifecycle import Lifecycle
 from bot.branches.records import Accepted, ShellBegun, ShellEnded
 from bot.branches.speech import as_message, quoted
 from bot.branches.story import said_by_shell, shell_runs
@@ -28,67 +28,70 @@ class ShellRun:
     def __init__(
         self, branch: Branch, said: Accepted, *, payer: str | None, resumes: str | None = None
     ) -> None:
-        self._course = Course(branch, self.stop, payer, resumes)
-        self.id = self._course.id
+        self._lifecycle = Lifecycle(branch, self.stop, payer, resumes)
+        self.id = self._lifecycle.id
         self.was_cut_off = ShellBegun(run=self.id) in branch.own(ShellBegun).values()
         self._branch = branch
         self._said = said
 
     async def work(self, listener: Listener) -> Outcome:
-        course = self._course
-        with course.going(listener):
-            if course.is_answered:
-                return course.outcome
-            if self.was_cut_off:
-                with course.failing():
-                    self._make_up()
-                await course.conclude()
-                return course.outcome
-            with course.signal.scope(), course.failing():
-                await course.base()
-                await course.prepare()
-            if not course.signal.cancelled:
-                with course.failing():
-                    await self._execute()
-                await course.conclude()
-            return course.outcome
+        with self._lifecycle.start_to_end(listener):
+            if not self._lifecycle.is_answered:
+                await self._reach_answer()
+        return self._lifecycle.outcome
 
     def steer(self) -> None:
         """A prompt waits for the next run."""
 
     def stop(self) -> None:
-        self._course.signal.cancel()
+        self._lifecycle.signal.cancel()
+
+    async def _reach_answer(self) -> None:
+        lifecycle = self._lifecycle
+        if self.was_cut_off:
+            with lifecycle.catching():
+                self._make_up()
+            await lifecycle.conclude()
+            return
+        with lifecycle.signal.scope(), lifecycle.catching():
+            await lifecycle.wait_for_turn()
+            await lifecycle.base()
+            await lifecycle.prepare_workspace()
+        if not lifecycle.signal.cancelled:
+            with lifecycle.catching():
+                await self._execute()
+            await lifecycle.conclude()
 
     def _make_up(self) -> None:
         """It is never run a second time."""
         if ended := shell_runs(self._branch).get(self.id):
-            self._course.outcome = "finished" if ended.finished else "stopped"
+            self._lifecycle.outcome = "finished" if ended.finished else "stopped"
         else:
             self._report(_INTERRUPTED)
 
     async def _execute(self) -> None:
-        branch, course, mask = self._branch, self._course, self._branch.services.secrets.mask
+        branch, lifecycle, mask = self._branch, self._lifecycle, self._branch.services.secrets.mask
         attachments.expect(branch, self._said.files)
         call = ToolCall(id=self.id, name="bash", arguments={"command": self._said.text})
-        course.listener(events.ToolExecutionStart(tool_call=call))
+        lifecycle.listener(events.ToolExecutionStart(tool_call=call))
         branch.record(ShellBegun(run=self.id))
 
         tool = attachments.after_landing(bash_tool(files.workspace_of(branch), mask), branch)
         running = tool.execute({"command": self._said.text, "timeout": _SECONDS})
         result = ToolResult.failed(call, _STOPPED)
-        async with aclosing(course.signal.guard(running)) as reports:
+        async with aclosing(lifecycle.signal.guard(running)) as reports:
             async for report in reports:
                 if isinstance(report, Progress):
                     update = events.ToolExecutionUpdate(tool_call_id=call.id, output=report.output)
-                    course.listener(update)
+                    lifecycle.listener(update)
                 else:
                     result = result.model_copy(update={"ok": report.ok, "content": report.content})
-                    course.outcome = "finished"
-        course.listener(events.ToolExecutionEnd(result=result))
+                    lifecycle.outcome = "finished"
+        lifecycle.listener(events.ToolExecutionEnd(result=result))
         self._report(result.content)
 
     def _report(self, output: str) -> None:
-        branch, finished = self._branch, self._course.outcome == "finished"
+        branch, finished = self._branch, self._lifecycle.outcome == "finished"
         said = self._said.model_copy(update={"text": f"!sh {self._said.text}", "background": True})
         told = f"{as_message([said]).content}\n[It ran in your sandbox]\n{quoted(output)}"
         ended = ShellEnded(
@@ -98,4 +101,4 @@ class ShellRun:
             entry = MessageEntry(message=UserMessage(content=told), sources=(branch.accept(said),))
             branch.log.append(branch.name, entry)
             branch.record(ended)
-        self._course.listener(said_by_shell(ended))
+        self._lifecycle.listener(said_by_shell(ended))

@@ -27,6 +27,13 @@ def open_calls(messages: list[Message]) -> list[ToolCall]:
     return reply.tool_calls[len(results) :] if isinstance(reply, AssistantMessage) else []
 
 
+def is_answer(message: Message) -> bool:
+    """Whether the model had nothing more to say or to do."""
+    if not isinstance(message, AssistantMessage):
+        return False
+    return message.stop_reason == "stop" and not message.tool_calls
+
+
 def events_of(branch: Branch, run: str) -> Iterator[Event]:
     calls: dict[str, ToolCall] = {}
     for message in messages_of(branch, run):

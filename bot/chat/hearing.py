@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import anyio
-
-from bot.branches import attachments
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Attached, Discussion
 from bot.chat.desk import Desk
-from bot.chat.incoming import Attachment, Incoming, Remark, Said
+from bot.chat.downloads import download_all, left_out
+from bot.chat.incoming import Incoming, Remark, Said
 from bot.chat.platform import Refused
 from bot.chat.records import Bound, Muted
 from bot.coding.tokens import abridged, text_tokens
-from bot.problem import Problem
 
 _MOST_REMARKS = 100
 _REMARK_TOKENS = 2000
@@ -65,15 +62,14 @@ async def hear(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
     # The first message is the report, and the latest say where it stands.
     first = remarks[0].attachments if remarks else ()
     later = [file for remark in reversed(remarks[1:]) for file in remark.attachments]
-    kept = await _download(
-        branch, [*[*first, *later][:_MOST_FILES], *act.attachments[:_MOST_FILES]]
-    )
+    discussed, own = [*first, *later][:_MOST_FILES], act.attachments[:_MOST_FILES]
+    kept = await download_all(branch, [*discussed, *own])
     heard.notes += [f"`{file.name}` {file.trouble}." for file in kept.values() if file.trouble]
     if left := len(first) + len(later) + len(act.attachments) - len(kept):
         heard.notes.append(f"There are too many files, so I left out {left} of them.")
 
     def files_of(message: Said | Remark) -> tuple[Attached, ...]:
-        return tuple(kept.get(id(file)) or _left_out(branch, file) for file in message.attachments)
+        return tuple(kept.get(id(file)) or left_out(branch, file) for file in message.attachments)
 
     heard.said = heard.said.model_copy(update={"files": files_of(act)})
     heard.background += [_quoted(desk, remark, files_of(remark)) for remark in remarks]
@@ -133,33 +129,5 @@ def _quoted(desk: Desk, remark: Remark, files: tuple[Attached, ...]) -> Accepted
     )
 
 
-def _left_out(branch: Branch, file: Attachment) -> Attached:
-    name = attachments.plain_name(branch, file.name)
-    return Attached(name=name, trouble="was left out, as there are too many files")
-
-
 def _note(text: str) -> Accepted:
     return Accepted(speaker=None, text=text, background=True)
-
-
-async def _download(branch: Branch, wanted: Sequence[Attachment]) -> dict[int, Attached]:
-    """By the identity of each, since two may have one name and one size."""
-    kept: dict[int, Attached] = {}
-    limit, at_once = branch.services.limits.attachment_mb, anyio.CapacityLimiter(4)
-    most = int(limit * 2**20)
-
-    async def download(file: Attachment) -> None:
-        name = attachments.plain_name(branch, file.name)
-        try:
-            async with at_once:
-                if (file.size or 0) > most or len(data := await file.fetch(most)) > most:
-                    raise Problem(f"it is over the limit of {limit:g} MB")
-                kept[id(file)] = await attachments.keep(branch, name, data)
-        except Problem as problem:
-            cause = branch.services.secrets.mask(str(problem)).removesuffix(".")
-            kept[id(file)] = Attached(name=name, trouble=f"could not be read: {cause}")
-
-    async with anyio.create_task_group() as downloads:
-        for file in wanted:
-            downloads.start_soon(download, file)
-    return {id(file): kept[id(file)] for file in wanted}

@@ -7,8 +7,8 @@ from functools import partial
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.branches import files, publish
-from bot.branches.course import Work
 from bot.branches.describing import find_title, lacks_title
+from bot.branches.lifecycle import Work
 from bot.branches.records import Answer
 from bot.branches.run import Run
 from bot.branches.shell import ShellRun

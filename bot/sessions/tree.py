@@ -1,13 +1,9 @@
 """A session's entries in memory, read along a path or in file order."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TypeVar
 
-from bot.sessions.entries import Entry, Record
+from bot.sessions.entries import Entry
 from bot.sessions.trail import Trail
-
-R = TypeVar("R", bound=Record)
 
 
 class Tree:
@@ -56,16 +52,3 @@ class Tree:
     def written_by(self, branch: str) -> Trail:
         """The branch's own entries in file order: the facts that moving a leaf does not rewind."""
         return self._written[branch]
-
-
-def records(entries: Iterable[Entry], kind: type[R]) -> dict[str, R]:
-    """The records of one kind among some entries, in order, by entry id."""
-    return _trail(entries).records(kind)
-
-
-def latest(entries: Iterable[Entry], kind: type[R]) -> R | None:
-    return _trail(entries).latest(kind)
-
-
-def _trail(entries: Iterable[Entry]) -> Trail:
-    return entries if isinstance(entries, Trail) else Trail(entries)

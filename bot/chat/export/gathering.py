@@ -16,7 +16,7 @@ from bot.render.export.account import Account, Change, Chapter, Ending, Origin, 
 from bot.render.export.changes import change_of
 from bot.render.phrases import inert, point
 from bot.sessions.entries import Custom, Entry, Leaf
-from bot.sessions.tree import latest, records
+from bot.sessions.trail import Trail
 
 
 async def branch_account(branch: Branch) -> Account:
@@ -53,9 +53,9 @@ def _origin(branch: Branch) -> Origin | None:
     if not (forked := branch.forked):
         return None
     # A racer runs before it has a thread. A fork's runs wait for theirs.
-    unhoused = takewhile(lambda entry: not records([entry], Bound), branch.own_entries)
+    unhoused = takewhile(lambda entry: not Bound.is_kind_of(entry), branch.own_entries)
     answer = next(reversed(branch.inheritance.records(Answer)), None)
-    return Origin(forked.parent, forked.number, answer, bool(records(unhoused, RunStarted)))
+    return Origin(forked.parent, forked.number, answer, any(map(RunStarted.is_kind_of, unhoused)))
 
 
 def _clean(branch: Branch, text: str) -> str:
@@ -81,8 +81,8 @@ class _Chronicler:
 
     async def chapter(self, entries: list[Entry], spent: Iterable[Spent]) -> Chapter:
         branch, check = self._branch, None
-        changed = latest(branch.path, Changed)
-        if checked := latest(branch.own_entries, Checked):
+        changed = branch.path.latest(Changed)
+        if checked := branch.own_entries.latest(Checked):
             verdict = "passed" if checked.passed else "failed"
             check = Step("check", verdict, checked.passed, (Pane(self._clean(checked.output)),))
         return Chapter(
@@ -107,7 +107,7 @@ class _Chronicler:
                     before = entry.id
                 case Leaf(parent_id=str(target)):
                     path = tree.path_to(target)
-                    answer = next(reversed(records(path, Answer)), None)
+                    answer = next(reversed(Trail(path).records(Answer)), None)
                     if answer != before and entry is not entries[0]:
                         transcript.mark(f"Back to {point(last_number(path))}, with the files")
                         yield Passage(transcript.take())

@@ -8,7 +8,8 @@ from bot.render.export.account import Aside, Item, Mark, Reply, Said, Step
 from bot.render.export.rewriting import Rewrite, rewritten
 from bot.render.export.steps import step_of, with_result
 from bot.sessions.entries import BranchSummary, Compaction, Custom, Entry, MessageEntry
-from bot.sessions.tree import Tree, records
+from bot.sessions.trail import Trail
+from bot.sessions.tree import Tree
 
 _NOTE = "forkbot's note to the model"
 _CUT_SHORT = {
@@ -77,7 +78,7 @@ class Transcript:
     def _read_prompt(self, sources: tuple[str, ...], message: UserMessage) -> None:
         """Only a message says which of the things that were said belong to this path."""
         first = len(self._items)
-        for said in records((self._tree.entries[key] for key in sources), Accepted).values():
+        for said in Trail(self._tree.entries[key] for key in sources).records(Accepted).values():
             self.hear(said, "during the run" if self._under_way else None)
         for at in reversed(range(first, len(self._items))):
             if isinstance(item := self._items[at], Said) and item.files:

@@ -38,10 +38,11 @@ class Work(Protocol):
     def stop(self) -> None: ...
 
 
-class Course:
+class Lifecycle:
     def __init__(
         self, branch: Branch, stop: Callable[[], None], payer: str | None, resumes: str | None
     ) -> None:
+        """`stop` ends the work after an error. `resumes` is a run that a crash cut off."""
         self.id = resumes or branch.record(RunStarted())
         self.signal = CancelSignal()
         self.outcome: Outcome = "stopped"
@@ -57,7 +58,7 @@ class Course:
             self.is_answered, self.outcome = True, branch.own(Answer)[entry].outcome
 
     @contextmanager
-    def going(self, listener: Listener) -> Iterator[None]:
+    def start_to_end(self, listener: Listener) -> Iterator[None]:
         self.listener = listener
         listener(events.AgentStart())
         if self.is_answered and self.outcome == "failed":
@@ -68,21 +69,23 @@ class Course:
             self._branch.services.slots.give_up(self._slot)
         listener(events.AgentEnd(outcome=self.outcome))
 
-    async def base(self) -> Base:
-        """Waits for its turn first."""
+    async def wait_for_turn(self) -> None:
         await self._branch.services.slots.take(self._slot)
         self._started = anyio.current_time()
         if self._resumes:
             self._branch.record(Resumed(run=self.id))
+
+    async def base(self) -> Base:
+        """A session's first run lays it."""
         with self._branch.services.lull.busy():
             await self._branch.services.require_sandbox()
             with suppress(Problem):  # the last answer's files, if a fault left them unsaved
                 await files.save_answer(self._branch)
             return self._branch.base or await lay_base(self._branch)
 
-    async def prepare(self) -> None:
+    async def prepare_workspace(self) -> None:
         first = not self._branch.answers
-        with self.signal.scope(), self.failing():
+        with self.signal.scope(), self.catching():
             workspace = files.workspace_of(self._branch)
             if not workspace.running:  # a clone would take the CPU from other first requests
                 await self._branch.services.lull.wait()
@@ -91,11 +94,12 @@ class Course:
                 workspace.tell(note)
 
     async def conclude(self, *, capped: bool = False) -> None:
+        """Record the answer."""
         branch = self._branch
         if not self.signal.cancelled:
-            with self.signal.scope(), self.failing():
+            with self.signal.scope(), self.catching():
                 await attachments.land(branch)
-        with self.failing():
+        with self.catching():
             if self.signal.cancelled:
                 await files.close(branch)
             answer = Answer(
@@ -109,7 +113,7 @@ class Course:
             await branch.commit()
 
     @contextmanager
-    def failing(self) -> Iterator[None]:
+    def catching(self) -> Iterator[None]:
         """Turn whatever goes wrong into the one `error` event."""
         try:
             yield
