@@ -28,6 +28,8 @@ _TRIES_TO_EDIT = 3  # likewise
 class _Shown:
     post: str
     page: Page
+    is_of_the_end: bool = False
+    """It was drawn after the subject had ended, so it lacks at most what was added since."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class _Change:
     call: Call
     index: int
     page: Page
+    is_of_the_end: bool
 
 
 class Subject(Protocol):
@@ -104,7 +107,6 @@ class LivePosts:
             elif self._finished:
                 return
             else:
-                self._end_shown = self._subject.urgency == Urgency.FINAL
                 with anyio.move_on_after(_TICK):
                     await self._changed.wait()
 
@@ -117,16 +119,25 @@ class LivePosts:
         return Urgency.PROGRESS
 
     def _next_change(self) -> _Change | None:
-        """The first page that differs from what is shown."""
-        pages = self._subject.pages()
+        """The first page that differs from what is shown. Additions to the end come last."""
+        pages, has_ended = self._subject.pages(), self._subject.urgency == Urgency.FINAL
         self._retire(len(pages))
-        for index, page in enumerate(pages):
-            shown = self._shown[index].page if index < len(self._shown) else None
-            if shown is not page and shown != page:
-                if (shown and page.mention and not shown.mention) or self._out_of_edits():
-                    self._retire(index)
-                return _Change("edit" if index < len(self._shown) else "post", index, page)
-        return None
+        shown = self._shown
+        differing = [
+            index
+            for index, (old, page) in enumerate(zip(shown, pages, strict=False))
+            if old.page is not page and old.page != page
+        ]
+        lacking = [index for index in differing if not shown[index].is_of_the_end]
+        lacking += range(len(shown), len(pages))
+        self._end_shown = has_ended and not lacking
+        if (index := next(iter(lacking or differing), None)) is None:
+            return None
+        page = pages[index]
+        must_notify = index < len(shown) and page.mention and not shown[index].page.mention
+        if must_notify or self._out_of_edits():
+            self._retire(index)
+        return _Change("edit" if index < len(self._shown) else "post", index, page, has_ended)
 
     def _out_of_edits(self) -> bool:
         if self._call_urgency() != Urgency.FINAL:
@@ -158,9 +169,9 @@ class LivePosts:
         if change and change.call == call:
             self._urgency_shown = self._subject.urgency
             if call == "edit":
-                await self._edit(change.index, change.page)
+                await self._edit(change)
             else:
-                await self._post(change.page)
+                await self._post(change)
 
     def _is_placeholder(self) -> bool:
         return not self._shown and self._subject.urgency != Urgency.FINAL
@@ -180,7 +191,8 @@ class LivePosts:
             await anyio.sleep(_FRAME)
         unfinished.add(self)
 
-    async def _post(self, page: Page) -> None:
+    async def _post(self, change: _Change) -> None:
+        page = change.page
         key = self._posting.sending(page)
         attempt = partial(self._outbox.platform.post, self._place, page, key)
         try:
@@ -190,16 +202,17 @@ class LivePosts:
                 raise
             post = self._outdated.pop(0)  # it would be left saying that it is working
             await self._outbox.edit(self._place, post, page)
-        self._shown.append(_Shown(post, page))
+        self._shown.append(_Shown(post, page, change.is_of_the_end))
         self._posting.posted(key, post)
 
-    async def _edit(self, index: int, page: Page) -> None:
+    async def _edit(self, change: _Change) -> None:
         """One try only: by the next one there may be a newer frame."""
-        shown = self._shown[index]
+        index, post = change.index, self._shown[change.index].post
         try:
             with self._outbox.counting("edit"):
-                await self._outbox.platform.edit(self._place, shown.post, page)
-            shown.page, self._failed_edits = page, 0
+                await self._outbox.platform.edit(self._place, post, change.page)
+            self._shown[index] = _Shown(post, change.page, change.is_of_the_end)
+            self._failed_edits = 0
         except RateLimited as limited:
             self._outbox.scheduler.pause("edit", self._place, limited.seconds)
         except Unavailable as error:
