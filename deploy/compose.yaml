@@ -16,8 +16,6 @@ services:
     restart: unless-stopped
     # The bot takes up to 15 s to save its runs, and Docker's default is 10.
     stop_grace_period: 30s
-    ulimits:
-      nofile: 65536
     # bubblewrap needs no capability here: it gets its own in the user namespace that it makes.
     cap_drop: [ALL]
     security_opt:
