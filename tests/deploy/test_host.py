@@ -21,6 +21,15 @@ def test_systemd_finds_no_fault_in_the_unit(tmp_path):
     assert verified.returncode == 0 and "forkbot.service" not in verified.stderr, verified.stderr
 
 
+@pytest.mark.skipif(not shutil.which("systemctl"), reason="needs systemctl")
+def test_enabling_the_unit_starts_it_at_boot(tmp_path):
+    units = tmp_path / "etc/systemd/system"
+    units.mkdir(parents=True)
+    (units / "forkbot.service").write_text(UNIT)
+    subprocess.run(["systemctl", f"--root={tmp_path}", "enable", "forkbot"], check=True)
+    assert (units / "multi-user.target.wants/forkbot.service").is_symlink()
+
+
 def test_restarts_stay_under_discords_logins_for_a_day():
     assert 24 * 3600 / int(re.search(r"^RestartSec=(\d+)$", UNIT, re.M)[1]) < 1000
 
