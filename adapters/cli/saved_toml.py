@@ -30,6 +30,7 @@ _SYNTAX_REMEDIES = {
 _TWICE = "A key or a table may be there only once. Merge the two, or remove one."
 _KINDS = {
     "missing": "is required. Add it",
+    "string_too_short": "is empty. Give it a value",
     "tuple_type": 'must be a [list], such as ["one", "two"]',
     "string_type": 'must be one piece of text, in "quotes"',
     "model_type": "must be a table, with a heading of its own in single [brackets]",

@@ -97,6 +97,7 @@ def test_an_odd_path_that_exists_is_taken_as_it_stands(read, tmp_path):
         (SHOP + '\n# The model\nmodel = "a/b"', "line 5.*above the first"),
         ('[repos.shop.js]\nurl = "a"', r'\[repos."one.two"\]'),
         ('[[repos]]\nurl = "a"', r"line 1, repos: must be a table"),
+        ('[repos.a]\nurl = ""', "line 2, repos.a.url: is empty"),
         ("[SLACK]", "nearest valid one is `slack`"),
     ],
 )
