@@ -12,7 +12,8 @@ from bot.branches.models import costs
 from bot.branches.points import changes_at
 from bot.chat.limits import Urgency
 from bot.chat.live import LivePosts
-from bot.chat.records import Proposed, RunEnded, Stopping
+from bot.chat.pull_records import Proposed
+from bot.chat.records import RunEnded, Stopping
 from bot.render.dialect import Dialect
 from bot.render.page import Page
 from bot.render.posts import run_pages

@@ -8,7 +8,7 @@ import anyio
 from bot.chat import news
 from bot.chat.access import is_usable
 from bot.chat.desk import Desk
-from bot.chat.records import Following, Seen, Unfollowed
+from bot.chat.pull_records import Following, Seen, Unfollowed
 from bot.chat.threads import Threads
 from bot.forge.failures import Passing
 from bot.forge.things import Trouble

@@ -1,7 +1,6 @@
 """Posts that are edited in place until they show the end of something."""
 
 import logging
-from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -12,6 +11,7 @@ from bot.chat.limits import Call, Urgency
 from bot.chat.outbox import Outbox
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.chat.posting import Posting
+from bot.chat.shown import Change, ShownPosts
 from bot.render.page import Page
 
 log = logging.getLogger(__name__)
@@ -22,22 +22,6 @@ _LONGEST_HOLD = 60.0  # likewise, while the posts already up need all the edits 
 _TICK = 5.0  # a running step shows its age, which changes without any event
 _LONGEST_WAIT_TO_EDIT = 10.0  # past this, final text goes out as a new post
 _TRIES_TO_EDIT = 3  # likewise
-
-
-@dataclass
-class _Shown:
-    post: str
-    page: Page
-    is_of_the_end: bool = False
-    """It was drawn after the subject had ended, so it lacks at most what was added since."""
-
-
-@dataclass(frozen=True)
-class _Change:
-    call: Call
-    index: int
-    page: Page
-    is_of_the_end: bool
 
 
 class Subject(Protocol):
@@ -56,8 +40,7 @@ class LivePosts:
         self._place = place
         self._subject = subject
         self._posting = posting
-        self._shown: list[_Shown] = []
-        self._outdated: list[str] = []
+        self._shown = ShownPosts(posting)
         self._urgency_shown = Urgency.PROGRESS
         self._end_shown = False
         self._failed_edits = 0
@@ -65,7 +48,7 @@ class LivePosts:
         self._patience = anyio.current_time() + _LONGEST_HOLD
         self._finished = False
         self._changed = anyio.Event()
-        self._waiting = (Urgency.FINAL, anyio.CancelScope())
+        self._waiting = (Urgency.FINAL, anyio.CancelScope())  # the latest wait for a turn
 
     def changed(self) -> None:
         self._changed.set()
@@ -87,8 +70,7 @@ class LivePosts:
             post = await self._outbox.post(self._place, page, key, tried)
             self._posting.posted(key, post)
             earlier.shown[post] = page.mention
-        self._shown = [_Shown(post, Page("", mention=who)) for post, who in earlier.shown.items()]
-        self._outdated = earlier.outdated
+        self._shown.take_over(earlier)
 
     async def deliver(self) -> None:
         """Returns once all is shown. Raises `Refused` if the thread takes no posts."""
@@ -102,8 +84,8 @@ class LivePosts:
             self._changed = anyio.Event()
             if change := self._next_change():
                 await self._send(change.call)
-            elif self._outdated:
-                await self._delete(self._outdated.pop(0))
+            elif self._shown.outdated:
+                await self._delete(self._shown.outdated.pop(0))
             elif self._finished:
                 return
             else:
@@ -118,26 +100,16 @@ class LivePosts:
             return Urgency.FIRST_TEXT
         return Urgency.PROGRESS
 
-    def _next_change(self) -> _Change | None:
-        """The first page that differs from what is shown. Additions to the end come last."""
-        pages, has_ended = self._subject.pages(), self._subject.urgency == Urgency.FINAL
-        self._retire(len(pages))
-        shown = self._shown
-        differing = [
-            index
-            for index, (old, page) in enumerate(zip(shown, pages, strict=False))
-            if old.page is not page and old.page != page
-        ]
-        lacking = [index for index in differing if not shown[index].is_of_the_end]
-        lacking += range(len(shown), len(pages))
-        self._end_shown = has_ended and not lacking
-        if (index := next(iter(lacking or differing), None)) is None:
+    def _next_change(self) -> Change | None:
+        shown, pages = self._shown, self._subject.pages()
+        shown.retire(len(pages))
+        index, has_ended = shown.next_to_change(pages), self._subject.urgency == Urgency.FINAL
+        self._end_shown = has_ended and (index is None or shown.is_final(index))
+        if index is None:
             return None
-        page = pages[index]
-        must_notify = index < len(shown) and page.mention and not shown[index].page.mention
-        if must_notify or self._out_of_edits():
-            self._retire(index)
-        return _Change("edit" if index < len(self._shown) else "post", index, page, has_ended)
+        if shown.would_miss_mention(index, pages[index]) or self._out_of_edits():
+            shown.retire(index)
+        return Change("edit" if index < len(shown) else "post", index, pages[index], has_ended)
 
     def _out_of_edits(self) -> bool:
         if self._call_urgency() != Urgency.FINAL:
@@ -145,13 +117,6 @@ class LivePosts:
         delay = partial(self._outbox.scheduler.delay, place=self._place, urgency=Urgency.FINAL)
         waited = _LONGEST_WAIT_TO_EDIT if self._edit_is_late else 0
         return delay("edit") + waited > delay("post") + _LONGEST_WAIT_TO_EDIT
-
-    def _retire(self, index: int) -> None:
-        """Give up the posts from here on. Later pages follow, or they would be out of order."""
-        for shown in self._shown[index:]:
-            self._outdated.append(shown.post)
-            self._posting.outdated(shown.post)
-        del self._shown[index:]
 
     async def _send(self, call: Call) -> None:
         urgency = self._call_urgency()
@@ -191,27 +156,27 @@ class LivePosts:
             await anyio.sleep(_FRAME)
         unfinished.add(self)
 
-    async def _post(self, change: _Change) -> None:
+    async def _post(self, change: Change) -> None:
         page = change.page
         key = self._posting.sending(page)
         attempt = partial(self._outbox.platform.post, self._place, page, key)
         try:
             post = await self._outbox.send_once("post", self._place, attempt, has_turn=True)
         except Refused:
-            if not self._outdated:
+            if not self._shown.outdated:
                 raise
-            post = self._outdated.pop(0)  # it would be left saying that it is working
+            post = self._shown.outdated.pop(0)  # it would be left saying that it is working
             await self._outbox.edit(self._place, post, page)
-        self._shown.append(_Shown(post, page, change.is_of_the_end))
+        self._shown.apply(change, post)
         self._posting.posted(key, post)
 
-    async def _edit(self, change: _Change) -> None:
+    async def _edit(self, change: Change) -> None:
         """One try only: by the next one there may be a newer frame."""
-        index, post = change.index, self._shown[change.index].post
+        post = self._shown.post_at(change.index)
         try:
             with self._outbox.counting("edit"):
                 await self._outbox.platform.edit(self._place, post, change.page)
-            self._shown[index] = _Shown(post, change.page, change.is_of_the_end)
+            self._shown.apply(change, post)
             self._failed_edits = 0
         except RateLimited as limited:
             self._outbox.scheduler.pause("edit", self._place, limited.seconds)
@@ -219,11 +184,11 @@ class LivePosts:
             log.warning("An edit failed: %s", error)
             self._failed_edits += 1
             if self._subject.urgency == Urgency.FINAL and self._failed_edits >= _TRIES_TO_EDIT:
-                self._retire(index)
+                self._shown.retire(change.index)
             await anyio.sleep(_FRAME)
         except Refused as refusal:  # someone deleted the post, or it is too old to edit
             log.warning("An edit was refused, so a new post follows: %s", refusal)
-            self._retire(index)
+            self._shown.retire(change.index)
 
     async def _delete(self, post: str) -> None:
         try:

@@ -10,7 +10,7 @@ from bot.branches.records import Accepted
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
 from bot.chat.jobs import Asker, Telling
-from bot.chat.records import Fixable, Following, Seen, Unfollowed
+from bot.chat.pull_records import Fixable, Following, Seen, Unfollowed
 from bot.chat.references import from_github
 from bot.chat.thread import Thread
 from bot.forge.things import Ended, FailedCheck, News, Passage, Review, Trouble

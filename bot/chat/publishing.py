@@ -12,9 +12,9 @@ from bot.chat.desk import Desk
 from bot.chat.duties import GIVEN_UP, Duty
 from bot.chat.jobs import Pushing
 from bot.chat.limits import Urgency
+from bot.chat.pull_records import PushEnded
 from bot.chat.pulls import Pulls, Whereabouts
 from bot.chat.pushable import had_a_say, is_as_at, words_at_hand
-from bot.chat.records import PushEnded
 from bot.chat.thread import Thread
 from bot.problem import Problem, explain
 from bot.render.page import Button, Page

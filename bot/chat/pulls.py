@@ -7,7 +7,7 @@ from bot.branches.publish import Aim
 from bot.branches.push_records import Packed
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
-from bot.chat.records import Following, Unfollowed
+from bot.chat.pull_records import Following, Unfollowed
 from bot.chat.thread import Thread
 from bot.forge.things import Pull
 from bot.problem import Problem

@@ -8,7 +8,7 @@ from bot.branches.push_records import Packed, Pushed
 from bot.branches.records import Changed
 from bot.chat.incoming import Person
 from bot.chat.jobs import Asking, Owed, Shelling, Showing
-from bot.chat.records import Proposed
+from bot.chat.pull_records import Proposed
 from bot.coding.describing import WriteUp
 from bot.problem import Problem
 from bot.sessions.trail import Trail

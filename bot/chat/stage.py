@@ -15,7 +15,7 @@ from bot.chat.incoming import Act, Place
 from bot.chat.jobs import Job
 from bot.chat.live import LivePosts, Subject
 from bot.chat.posting import Posting
-from bot.chat.records import Proposed
+from bot.chat.pull_records import Proposed
 from bot.chat.viewers import Viewers
 from bot.problem import Problem
 from bot.render.view import Note, Notice

@@ -4,8 +4,8 @@ from bot.branches.records import Accepted
 from bot.chat.hearing import accepted
 from bot.chat.incoming import Clicked
 from bot.chat.jobs import Asking, Pushing
+from bot.chat.pull_records import Fixable, Unfollowed
 from bot.chat.pushable import is_as_at, require_unpushed
-from bot.chat.records import Fixable, Unfollowed
 from bot.chat.request import Request
 from bot.problem import Problem
 
