@@ -38,13 +38,18 @@ class Request:
         """What follows the command's name."""
         self._duty = duty
         self._branch = duty.branch if duty else here.branch if here else None
-        self._concluded = False
+        self._obeyed: str | None = None
 
     @property
     def thread(self) -> Thread:
         if self.here is None:
             raise Problem("That works inside one of my threads. Mention me to start one.")
         return self.here
+
+    @property
+    def _concluded(self) -> bool:
+        """By the log, which drops the record again if its step fails."""
+        return self._branch is not None and self._obeyed in self._branch.log.tree.entries
 
     def branch(self) -> Branch:
         """The thread's. Outside a thread, this starts a session."""
@@ -116,10 +121,9 @@ class Request:
         if self._concluded:
             return
         desk, act = self.desk, self.act
-        branch.record(Obeyed(origin=desk.origin(act)))
+        self._obeyed = branch.record(Obeyed(origin=desk.origin(act)))
         if self._duty:
             self._duty.settle()
         if self.here is None:
             first = desk.quote(act) if isinstance(act, Commanded) else None
             desk.duties.owe(branch, act, Opening(title=branch.title or "forkbot", first=first))
-        self._concluded = True
