@@ -39,10 +39,8 @@ class Picture:
 
     @property
     def caption(self) -> str:
-        whole = "{} × {} pixels".format(*self.size)
-        return (
-            whole if self.shown == self.size else whole + ", shown at {} × {}".format(*self.shown)
-        )
+        whole, shown = (f"{width} × {height}" for width, height in (self.size, self.shown))
+        return f"{whole} pixels" if shown == whole else f"{whole} pixels, shown at {shown}"
 
 
 async def as_picture(data: bytes) -> Picture | None:

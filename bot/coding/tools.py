@@ -40,37 +40,40 @@ _BASH = (
 
 def coding_tools(workspace: Workspace, mask: Mask) -> list[Tool]:
     """Whatever the tools report, failures included, goes through `mask`."""
+    return [
+        _tool(Read, _READ, _read, workspace, mask),
+        _tool(Write, _WRITE, _write, workspace, mask),
+        _tool(Edit, _EDIT, _edit, workspace, mask),
+        bash_tool(workspace, mask),
+    ]
 
+
+def bash_tool(workspace: Workspace, mask: Mask) -> Tool:
+    return _tool(Bash, _BASH, _bash, workspace, mask)
+
+
+def _tool(
+    accepts: type[A],
+    description: str,
+    act: Callable[[Workspace, A, Mask], ToolStream],
+    workspace: Workspace,
+    mask: Mask,
+) -> Tool:
     def with_notes(result: Output) -> Output:
         if notes := "\n".join(workspace.notes.take()):
             return replace(result, content=f"{result.content.rstrip()}\n\n{mask(notes)}")
         return result
 
-    def tool(
-        accepts: type[A], description: str, act: Callable[[Workspace, A, Mask], ToolStream]
-    ) -> Tool:
-        async def execute(arguments: JsonObject) -> ToolStream:
-            try:
-                async with aclosing(act(workspace, accepts.parse(arguments), mask)) as stream:
-                    async for item in stream:
-                        yield with_notes(item) if isinstance(item, Output) else item
-            except Exception as error:
-                reason = mask(str(error) or type(error).__name__)
-                yield with_notes(Output(reason[: output.MARGIN], ok=False))
+    async def execute(arguments: JsonObject) -> ToolStream:
+        try:
+            async with aclosing(act(workspace, accepts.parse(arguments), mask)) as stream:
+                async for item in stream:
+                    yield with_notes(item) if isinstance(item, Output) else item
+        except Exception as error:
+            reason = mask(str(error) or type(error).__name__)
+            yield with_notes(Output(reason[: output.MARGIN], ok=False))
 
-        return Tool(accepts.__name__.lower(), description, accepts.plain_schema(), execute)
-
-    return [
-        tool(Read, _READ, _read),
-        tool(Write, _WRITE, _write),
-        tool(Edit, _EDIT, _edit),
-        tool(Bash, _BASH, _bash),
-    ]
-
-
-def bash_tool(workspace: Workspace, mask: Mask) -> Tool:
-    [bash] = (tool for tool in coding_tools(workspace, mask) if tool.name == "bash")
-    return bash
+    return Tool(accepts.__name__.lower(), description, accepts.plain_schema(), execute)
 
 
 async def _read(workspace: Workspace, call: Read, mask: Mask) -> ToolStream:
