@@ -1,4 +1,4 @@
-"""Holds one sandbox to its totals, from the host. The less it does, the less it is looked at."""
+"""Holds one sandbox to its limits on memory, processes and disk, from the host."""
 
 import asyncio
 import logging
@@ -14,16 +14,12 @@ from bot.telemetry import subject
 from bot.workspace.census import Census, Nameless, Process, memory
 from bot.workspace.limits import Guard
 from bot.workspace.lookout import cancelled_on_alarm
+from bot.workspace.pace import BUSY_SECONDS, QUIET_SECONDS, Activity
 from bot.workspace.restraints import demote_session
 from bot.workspace.space import Space
 
 log = logging.getLogger(__name__)
 
-_BUSY_SECONDS = 0.25
-_QUIET_SECONDS = 30
-_QUIET_TICKS_A_SECOND = 2
-_HUNGRY_TICKS_A_SECOND = 40
-_QUIET_BYTES = 64 << 10
 _MOST_REST_SECONDS = 2
 _REST_FOR_WORK = 4
 _MEASURING: RunVar[anyio.Semaphore] = RunVar("measuring")
@@ -95,30 +91,23 @@ class Watchdog:
             self._watching.cancel()
 
     async def _watch_processes(self) -> str:
-        pause: float = _QUIET_SECONDS
+        pause = QUIET_SECONDS
         while True:
-            await self._doze(pause - _BUSY_SECONDS)
-            await anyio.sleep(_BUSY_SECONDS)
+            await self._doze(pause - BUSY_SECONDS)
+            await anyio.sleep(BUSY_SECONDS)
             was_asked, self._asked = self._asked.is_set(), anyio.Event()
             before = self._processes
             if reason := await self._in_thread(self._look):
                 return reason
-            now = self._processes
-            written = max(sum(p.written for p in now) - sum(p.written for p in before), 0)
-            ticks = max(sum(p.ticks for p in now) - sum(p.ticks for p in before), 0)
-            has_stirred = was_asked or now != before
-            if reason := self._space.note(written, ticks, could_write=has_stirred or len(now) > 1):
+            did = Activity.between(before, self._processes, was_asked=was_asked)
+            could_write = did.has_stirred or not did.is_alone
+            if reason := self._space.note(did.written, did.ticks, could_write=could_write):
                 return reason
-            if has_stirred:
+            if did.has_stirred:
                 self._stirred.set()
-            if ticks > pause * _HUNGRY_TICKS_A_SECOND:
+            if did.is_hungry(pause):
                 demote_session(self._first_process)
-            is_busy = was_asked or ticks > pause * _QUIET_TICKS_A_SECOND or written > _QUIET_BYTES
-            pause = _BUSY_SECONDS if is_busy else min(2 * pause, _QUIET_SECONDS)
-            if len(now) == 1 and not ticks:
-                pause = _QUIET_SECONDS
-            if self._was_over_memory:
-                pause = _BUSY_SECONDS
+            pause = BUSY_SECONDS if self._was_over_memory else did.next_pause(pause)
 
     async def _doze(self, seconds: float) -> None:
         with anyio.move_on_after(seconds) as scope, ExitStack() as stack:

@@ -12,7 +12,7 @@ import pytest
 
 from bot.problem import Problem
 from bot.telemetry import about, subject
-from bot.workspace import capacity, lookout, watchdog
+from bot.workspace import capacity, lookout, pace, watchdog
 from bot.workspace.census import Census
 from bot.workspace.outfit import Outfit, Setup
 from bot.workspace.settings import SandboxSettings
@@ -132,6 +132,7 @@ async def test_threads_that_run_commands_are_not_stopped_below_the_limit(limited
 
 async def test_one_look_past_the_memory_limit_stops_nothing(limited, monkeypatch):
     readings = [1 << 30, 0, 1 << 30, 0]
+    monkeypatch.setattr(pace, "QUIET_SECONDS", pace.BUSY_SECONDS)
     monkeypatch.setattr(Census, "scratch", lambda census: 1 << 30)
     monkeypatch.setattr(watchdog, "memory", lambda *_: readings.pop(0) if readings else 0)
     workspace = await limited()

@@ -2,6 +2,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
+from bot.workspace import git
 from bot.workspace.progress import how_far
 from tests.bot.workspace.fixtures import until
 from tests.bot.workspace.stalling import HALF_WAY, Stall
@@ -9,7 +10,7 @@ from tests.bot.workspace.stalling import HALF_WAY, Stall
 
 @pytest.fixture
 def stall(source, tmp_path, user_config, monkeypatch):
-    monkeypatch.setattr("bot.workspace.git._REPORT_SECONDS", 0.01)
+    monkeypatch.setattr(git, "_REPORT_SECONDS", 0.01)
     return Stall(source, tmp_path / "gitconfig")
 
 
@@ -30,7 +31,7 @@ async def test_all_who_wait_for_a_first_clone_see_how_far_it_is(workspaces, sour
 
 
 async def test_a_quick_clone_shows_nothing(workspaces, source, monkeypatch):
-    monkeypatch.setattr("bot.workspace.git._REPORT_SECONDS", 60)  # quick on any machine
+    monkeypatch.setattr(git, "_REPORT_SECONDS", 60)  # quick on any machine
     shown = []
     await workspaces.fetch(source.url, None, shown.append)
     assert shown == []

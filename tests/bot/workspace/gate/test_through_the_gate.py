@@ -67,7 +67,7 @@ async def test_pip_installs_from_an_allowed_index(with_index):
     index, workspace = with_index
     index.pages["/greeting/"] = b'<a href="/greeting-1.0-py3-none-any.whl">greeting</a>'
     index.pages["/greeting-1.0-py3-none-any.whl"] = wheel()
-    if not await sh(workspace, "python3 -m pip --version 2> /dev/null || true"):
+    if not await sh(workspace, "python3 -c 'import pip; print(1)' 2> /dev/null || true"):
         pytest.skip("needs pip")
     script = f"""
         export PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1
