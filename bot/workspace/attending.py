@@ -11,7 +11,7 @@ from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem, explain
 from bot.workspace.channel import Call, Channel
 from bot.workspace.errands import Attend, Errand, Fetch, Propose, Send
-from bot.workspace.inside.desk import MAX_FILE, MOST_AT_ONCE
+from bot.workspace.inside.helper.desk import MAX_FILE, MOST_AT_ONCE
 from bot.workspace.sandbox import SandboxEnded
 
 _MAX_NAME = 200

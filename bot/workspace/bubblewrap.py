@@ -11,6 +11,7 @@ import anyio
 from bot.problem import Problem
 from bot.workspace import system
 from bot.workspace.confined import Confined
+from bot.workspace.programs import command_line, program_files
 from bot.workspace.remedies import locate
 from bot.workspace.sandbox import Plan, Sandbox
 
@@ -29,14 +30,14 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
             os.pwrite(file, content, 0)
             return file
 
-        files = {**system.files(), **plan.files}
+        files = {**system.files(), **program_files(plan.program), **plan.files}
         copies = {path: descriptor(content) for path, content in files.items()}
         # Not on the command line, which every user of the host can read.
         variables = descriptor(_variables(plan))
         info = stack.enter_context(TemporaryFile())
         options = [word for option in _options(plan, copies, hidden) for word in option]
         options += ["--args", str(variables)]
-        program = [str(system.python()), "-EsSB", "-Xutf8", "-m", f"inside.{plan.program}"]
+        program = command_line(plan.program)
         command = [locate("bwrap"), "--info-fd", str(info.fileno()), *options, "--", *program]
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(

@@ -10,13 +10,11 @@ from pydantic import Field, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
-from bot.workspace.bytecode import compiled
 from bot.workspace.channel import Channel, Data, Refused
 from bot.workspace.folders import Folders, explained
 from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
 
 _DIFFER_SECONDS = 600
-_MODULES = ("differ", "frames", "merging", "scanning", "snapshots", "worktree", "journal")
 
 
 class Size(Frozen):
@@ -124,7 +122,7 @@ class Changes:
         for folder in (self._snapshots.parent, self._snapshots):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         shared = [Mount(self._snapshots, "/changes", writable=True), *folders.mirror.mounts()]
-        plan = Plan("differ", [*mounts, *shared], compiled(*_MODULES), ignores_modes=True)
+        plan = Plan("differ", [*mounts, *shared], ignores_modes=True)
         request = request | {"branch": folders.root.name, "commit": folders.start.commit}
         async with Channel.for_a_while(folders.launch, plan) as differ:
             return (await differ.ask(request, Data, patience=_DIFFER_SECONDS)).body

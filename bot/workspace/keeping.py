@@ -7,19 +7,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bot.agent.messages import Frozen, JsonObject
-from bot.workspace.bytecode import compiled
 from bot.workspace.channel import Channel, Data, Done, R, Saved
 from bot.workspace.erasing import erase
 from bot.workspace.gitmodules import Submodule
 from bot.workspace.limits import Guard, Limits
 from bot.workspace.mirror import Mirror, Start
+from bot.workspace.programs import command_files
 from bot.workspace.sandbox import HOME, WORKSPACE, Launch, Mount, Plan
-from bot.workspace.system import command_files
 
 _KEEPER_SECONDS = 1800
 _CONTENTS = ("workspace", "home", "cache")
-_EVERY_SAVE = ("keeper", "frames", "tree", "store", "cache", "survey", "saving")
-_EVERY_START = ("helper", "frames", "shell", "desk", "files", "looking", "relay", "mending")
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Keeper:
     launch: Launch
 
     def plan_for_tools(self, limits: Limits, on_stop: Callable[[str], None]) -> Plan:
-        files = self._mirror_head() | command_files() | compiled(*_EVERY_START)
+        files = self._mirror_head() | command_files()
         if shallow := self.mirror.shallow():
             files["/mirror/shallow"] = shallow
         (self.root / "cache").mkdir(exist_ok=True)
@@ -111,8 +108,7 @@ class Keeper:
     ) -> R:
         cache = Mount(self.root / "cache", "/cache", writable=True)
         cache.source.mkdir(exist_ok=True)
-        files = self._mirror_head() | compiled(*_EVERY_SAVE)
-        plan = Plan("keeper", [*mounts, cache], files, ignores_modes=True)
+        plan = Plan("keeper", [*mounts, cache], self._mirror_head(), ignores_modes=True)
         async with Channel.for_a_while(self.launch, plan) as keeper:
             return await keeper.ask(request, expected, body, patience=_KEEPER_SECONDS)
 

@@ -13,7 +13,6 @@ from pydantic import Field, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
-from bot.workspace.bytecode import compiled
 from bot.workspace.changes import Changes
 from bot.workspace.channel import Channel, Data
 from bot.workspace.folders import Folders
@@ -21,17 +20,6 @@ from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
 
 MAX_PACK = 100 << 20
 _PACKER_SECONDS = 600
-_MODULES = (
-    "packer",
-    "drafting",
-    "replaying",
-    "scanning",
-    "snapshots",
-    "cloning",
-    "survey",
-    "cache",
-    "tree",
-)
 
 _Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 
@@ -60,7 +48,7 @@ class Packer:
         await folders.fill()
         mounts = [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()]
         env = {"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"}
-        plan = Plan("packer", mounts, compiled(*_MODULES), ignores_modes=True, env=env)
+        plan = Plan("packer", mounts, ignores_modes=True, env=env)
         async with Channel.for_a_while(folders.launch, plan) as channel:
             packer = cls(folders, channel)
             await packer._ask({"type": "begin", "shallow": folders.mirror.shallow().decode()}, pack)

@@ -24,7 +24,7 @@ from bot.workspace.gate.proxy import Gate
 from bot.workspace.gate.rules import Rules, look_up
 from bot.workspace.gate.upstream import Upstream
 from bot.workspace.gate.watching import Visit, watched
-from bot.workspace.inside import relay
+from bot.workspace.inside.helper import relay
 from bot.workspace.logins import Login
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit

@@ -1,18 +1,17 @@
 """The machine that every sandbox sees: some of the host's folders, and a few files of its own."""
 
-import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from importlib import resources
 from pathlib import Path
 
-from bot.workspace.sandbox import HOME, WORKSPACE, Mount, Program
+import bot
+from bot.workspace.sandbox import HOME, Mount, Program
 
 USER_ID = 1000
 HOSTNAME = "sandbox"
 PROGRAMS = "/forkbot"
 COMMAND = f"{PROGRAMS}/bin/forkbot"
+GITCONFIG = "[user]\nname = forkbot\nemail = forkbot@localhost\n[init]\ndefaultBranch = main\n"
 SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64 << 20}
 """The folders in memory, with their sizes."""
 
@@ -35,17 +34,8 @@ _OWN_ETC = {
     "hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n",
     "host.conf": "multi on\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-    "gitconfig": "[user]\nname = forkbot\nemail = forkbot@localhost\n"
-    "[init]\ndefaultBranch = main\n",
+    "gitconfig": GITCONFIG,
 }
-# Not in the clone's own settings, which older clones and checkpoints would lack.
-_CLONE_SETTINGS = f"""\
-[remote "origin"]
-uploadpack = {COMMAND} git-upload-pack
-receivepack = {COMMAND} git-receive-pack
-[push]
-default = current
-"""
 
 
 def python() -> Path:
@@ -94,39 +84,13 @@ def mounts(program: Program, toolchains: Sequence[Path] = ()) -> list[Mount]:
     return [Mount(path.resolve(), str(path)) for path in paths if path.exists()]
 
 
-@cache
 def files() -> dict[str, bytes]:
-    """The programs travel as copies, so that the bot's source is never mounted."""
-    sources = resources.files("bot.workspace.inside").iterdir()
-    programs = {
-        f"{PROGRAMS}/inside/{source.name}": source.read_bytes()
-        for source in sources
-        if source.name.endswith(".py")
-    }
-    return programs | {f"/etc/{name}": text.encode() for name, text in _OWN_ETC.items()}
-
-
-@cache
-def command_files() -> dict[str, bytes]:
-    """The `forkbot` command, and the settings by which git calls it for the clone alone."""
-    start = f"import sys; sys.path[:0] = [{PROGRAMS!r}]; from inside.command import main; main()"
-    launcher = shlex.join([str(python()), "-ISB", "-Xutf8", "-c", start])
-    settings = f"{PROGRAMS}/clone.gitconfig"
-    includes = (
-        f'[includeIf "gitdir:{WORKSPACE}/{folder}"]\npath = {settings}\n'
-        for folder in (".git", ".git/worktrees/")
-    )
-    texts = {
-        COMMAND: f'#!/bin/sh\nexec {launcher} "$@"\n',
-        "/etc/gitconfig": _OWN_ETC["gitconfig"] + "".join(includes),
-        settings: _CLONE_SETTINGS,
-    }
-    return {path: text.encode() for path, text in texts.items()}
+    return {f"/etc/{name}": text.encode() for name, text in _OWN_ETC.items()}
 
 
 def own_folders() -> list[Path]:
     """The bot's source and virtual environment."""
-    source = Path(__file__).parents[1]
+    source = Path(bot.__file__).parent
     return [source, Path(sys.prefix)] if sys.prefix != sys.base_prefix else [source]
 
 

@@ -12,7 +12,7 @@ from anyio.abc import ByteStream, SocketListener
 
 from bot.problem import Problem
 from bot.workspace.gate.proxy import Gate
-from bot.workspace.inside import relay
+from bot.workspace.inside.helper import relay
 from bot.workspace.sandbox import Launch, Mount, Plan, Sandbox
 from bot.workspace.system import HOSTNAME
 

@@ -1,1 +1,4 @@
-"""Programs that run inside a sandbox. They import only the standard library and each other."""
+"""Programs that run inside a sandbox, a package each, and the modules that they share.
+
+They import only the standard library and each other.
+"""

@@ -9,8 +9,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from .descriptors import opened
 from .mending import ASIDE
-from .tree import WORKSPACE, opened
+from .places import WORKSPACE
 
 _STEPS = "steps"
 

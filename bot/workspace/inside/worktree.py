@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from .journal import Journal, parent, take_back
-from .scanning import WORKSPACE
+from .places import WORKSPACE
 
 
 class File(NamedTuple):

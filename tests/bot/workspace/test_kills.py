@@ -14,6 +14,7 @@ import pytest
 from bot.workspace.changes import Changes
 from bot.workspace.housekeeping import idle_folders
 from bot.workspace.reruns import Reruns
+from bot.workspace.system import python
 from tests.bot.workspace.doomed import FILES, STEPS, play
 from tests.bot.workspace.fixtures import sh, until
 
@@ -109,7 +110,8 @@ async def test_half_a_merge_is_taken_back(workspace, first):
             edits.remove(".gitignore")
             os._exit(0)
     """
-    assert await sh(workspace, f"PYTHONPATH=/forkbot python3 -Bc '{half}'; cat app.py") == "theirs"
+    script = f"PYTHONPATH=/forkbot {python()} -Bc '{half}'; cat app.py"
+    assert await sh(workspace, script) == "theirs"
     await workspace.close()
     if first == "merge":
         await Changes(workspace.folders).merge(None, None, label="fork")

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from bot.workspace.inside.survey import Folder, after_a_tick
+from bot.workspace.inside.keeper.survey import Folder, after_a_tick
 from tests.bot.workspace.fixtures import save, sh
 
 

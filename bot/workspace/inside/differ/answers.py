@@ -1,0 +1,114 @@
+"""What the differ says of snapshots: sizes, files, patches and the outcome of a merge."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from . import snapshots
+from .merging import Merge
+from .repository import ABSENT, SUBMODULE, SYMLINK, git
+from .snapshots import Snapshot
+
+_MAX_LISTED = 1000
+_MAX_PATCH = 8 << 20
+
+Answer = dict[str, Any]
+
+
+def describe(now: Snapshot, since: Snapshot, start: Snapshot) -> Answer:
+    total = _size(_files(start.tree, now.tree))
+    return {
+        "tree": snapshots.pin(now),
+        "change": total if since == start else _size(_files(since.tree, now.tree)),
+        "total": total,
+        "left_out": _names(now.left_out_since(start))[:_MAX_LISTED],
+    }
+
+
+def diff(old: Snapshot, new: Snapshot, secrets: list[str]) -> tuple[Answer, bytes]:
+    files, patch = _files(old.tree, new.tree), _patch(old.tree, new.tree)
+    answer = {
+        "size": _size(files),
+        "files": files[:_MAX_LISTED],
+        "patch": None if patch is None else "",  # its bytes follow the JSON
+        "has_secret": bool(patch and secrets) and _has_secret(old.tree, new.tree, secrets),
+        "left_out": _names(new.left_out_since(old))[:_MAX_LISTED],
+    }
+    return answer, patch or b""
+
+
+def leftovers(commit: str, start: Snapshot, now: Snapshot) -> set[str]:
+    written = {*git.records("diff-tree", "-r", "--name-only", commit, start.tree), *start.left_out}
+    touched = git.records("diff-tree", "-r", "--name-only", start.tree, now.tree)
+    return written.difference(touched, now.left_out_since(start))
+
+
+def merge(start: Snapshot, base: Snapshot, ours: Snapshot, theirs: Snapshot, label: str) -> Answer:
+    merging = Merge(base, ours, theirs, label)
+    tree = merging.run(start)
+    return {
+        "size": _size(_files(ours.tree, tree)),
+        "conflicts": _names(merging.conflicts),
+        "copies": _names(merging.copies),
+    }
+
+
+def _files(old: str, new: str) -> list[Answer]:
+    files = []
+    records = iter(git.records("diff-tree", "-r", "--find-renames", "--numstat", old, new))
+    for record in records:
+        added, removed, path = record.split("\t", 2)
+        if not path:  # a rename, whose two paths follow
+            _, path = next(records), next(records)
+        binary = added == "-"
+        lines = {"added": 0 if binary else int(added), "removed": 0 if binary else int(removed)}
+        files.append({"path": _name(path), "binary": binary, **lines})
+    return files
+
+
+def _size(files: list[Answer]) -> Answer:
+    lines = {kind: sum(file[kind] for file in files) for kind in ("added", "removed")}
+    return {"files": len(files), **lines}
+
+
+def _patch(old: str, new: str) -> bytes | None:
+    # `git apply` refuses a folder in the place of a link that was renamed, not of a deleted one.
+    gone = git.differences("diff-tree", "-r", "--diff-filter=D", old, new)
+    renames = "--no-renames" if any(file.old_mode == SYMLINK for file in gone) else "--find-renames"
+    with git.start("diff-tree", renames, "--patch", "--binary", old, new) as process:
+        assert process.stdout
+        patch = process.stdout.read(_MAX_PATCH + 1)
+        if len(patch) > _MAX_PATCH:
+            process.kill()
+            return None
+    if process.returncode:
+        raise OSError("git could not write the patch")
+    return patch
+
+
+def _has_secret(old: str, new: str, secrets: list[str]) -> bool:
+    """In the files themselves: a patch hides a value that has several lines or is in a binary."""
+    changes = [
+        change
+        for trees in ((old, new), (new, old))
+        for change in git.differences("diff-tree", "-r", *trees)
+        if change.old_mode not in (ABSENT, SUBMODULE)
+    ]
+    with git.start("cat-file", "--batch") as process:
+        assert process.stdin and process.stdout
+        for change in changes:
+            process.stdin.write(f"{change.old_blob}\n".encode())
+            process.stdin.flush()
+            size = int(process.stdout.readline().split()[2])
+            content = os.fsencode(change.path) + b"\0" + process.stdout.read(size + 1)
+            if any(os.fsencode(secret) in content for secret in secrets):
+                return True
+    return False
+
+
+def _names(paths: Iterable[str]) -> list[str]:
+    return sorted(map(_name, paths))
+
+
+def _name(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")

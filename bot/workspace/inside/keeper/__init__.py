@@ -1,0 +1,1 @@
+"""Fills a branch's folders or saves them, in a sandbox that the model never reaches."""
