@@ -1,7 +1,7 @@
 """Checks the folders that the operator wants every sandbox to see."""
 
 from collections.abc import Sequence
-from os.path import expanduser, normpath
+from os.path import expanduser, isdir, normpath
 from pathlib import Path
 
 from bot.problem import Problem
@@ -35,8 +35,11 @@ def checked(toolchains: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:
 def _fault(folder: Path, hidden: Sequence[Path]) -> str | None:
     if not folder.is_absolute():
         return "is a relative path. Start it with / or ~"
-    if not folder.is_dir():
-        return "is not a folder. Install it there, or take it out of `toolchains`"
+    if not isdir(folder):  # noqa: PTH112 - Path's raises in a folder that is closed to this user
+        return (
+            "is not a folder that forkbot's user can reach. "
+            "Install it there, or take it out of `toolchains`"
+        )
 
     real = folder.resolve()
     narrow = "Name only the toolchain's own folder, or install it elsewhere, such as under /opt"

@@ -63,6 +63,7 @@ async def test_a_toolchain_is_read_only_at_its_own_path_and_on_the_path(
     ("toolchain", "fault"),
     [
         ("~/missing", "is not a folder"),
+        pytest.param("/" + "x" * 300, "user can reach", id="stat fails even for root"),
         ("tools", "is a relative path"),
         ("/", "would clash"),
         ("/usr/../etc", "would clash with the sandbox's own /etc"),
