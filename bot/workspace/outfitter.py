@@ -37,9 +37,7 @@ class Outfitter:
         self._resolve = resolve
 
     def outfitted(self, launch: Launch, outfit: Outfit, notes: Notes) -> Launch:
-        allowed = [HostPattern.parse(entry) for entry in outfit.allow_hosts]
-        rules = Rules(allowed, outfit.permit, self._upstream, self._resolve)
-        gate = Gate(rules, notes.add, self._authorities)
+        gate = self._gate(outfit, notes)
 
         async def launch_outfitted(plan: Plan) -> Sandbox:
             return await launch_behind(gate, launch, self._furnished(plan, outfit))
@@ -51,6 +49,11 @@ class Outfitter:
         places = [python(), *self._toolchains, *(folder / "bin" for folder in self._toolchains)]
         times = [(str(path.resolve()), path.stat().st_mtime_ns) for path in places if path.exists()]
         return ascii((times, sorted(self._env.items())))
+
+    def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
+        allowed = [HostPattern.parse(entry) for entry in outfit.allow_hosts]
+        rules = Rules(allowed, outfit.permit, self._upstream, self._resolve)
+        return Gate(rules, notes.add, self._authorities)
 
     def _furnished(self, plan: Plan, outfit: Outfit) -> Plan:
         env, files = {**plan.env, **self._env, **outfit.env}, dict(plan.files)

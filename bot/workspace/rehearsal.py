@@ -17,19 +17,14 @@ from bot.workspace.channel import Channel, Printed, Refused
 from bot.workspace.downloads import ShowCloning
 from bot.workspace.environments import Environment
 from bot.workspace.erasing import erase
-from bot.workspace.gate import trust
-from bot.workspace.gate.door import launch_behind
-from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.gate.proxy import Gate
-from bot.workspace.gate.rules import Rules, look_up
-from bot.workspace.gate.upstream import Upstream
+from bot.workspace.gate.rules import look_up
 from bot.workspace.gate.watching import Visit, watched
-from bot.workspace.inside.helper import relay
 from bot.workspace.logins import Login
 from bot.workspace.notes import Notes
 from bot.workspace.outfit import Outfit
 from bot.workspace.outfitter import Outfitter
-from bot.workspace.sandbox import WORKSPACE, Launch, Mount, Plan, Sandbox, SandboxEnded
+from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspace import Workspace
 from bot.workspace.workspaces import Workspaces
@@ -53,13 +48,12 @@ class Rehearsal(Outfitter):
         """In an empty folder, with the toolchains and no network."""
         launch = self.outfitted(partial(bubblewrap.launch, hidden=self._hidden), Outfit(), Notes())
         with TemporaryDirectory() as folder:
-            helper = await Channel.open(launch, Plan("helper", [Mount(Path(folder), WORKSPACE)]))
-            try:
-                return await helper.run(command, seconds)
-            except (Refused, SandboxEnded) as error:
-                raise Problem(f"The sandbox could not run `{command}` ({error}).") from None
-            finally:
-                await helper.sandbox.kill()
+            plan = Plan("helper", [Mount(Path(folder), WORKSPACE)])
+            async with Channel.for_a_while(launch, plan) as helper:
+                try:
+                    return await helper.run(command, seconds)
+                except (Refused, SandboxEnded) as error:
+                    raise Problem(f"The sandbox could not run `{command}` ({error}).") from None
 
     @asynccontextmanager
     async def workspace(
@@ -85,18 +79,9 @@ class Rehearsal(Outfitter):
                 with anyio.CancelScope(shield=True):
                     await workspace.close()
 
-    def outfitted(self, launch: Launch, outfit: Outfit, notes: Notes) -> Launch:
-        allowed = [HostPattern.parse(entry) for entry in outfit.allow_hosts]
-        rules = Rules(allowed, outfit.permit, Upstream.named_in(self._variables), look_up)
-        gate = watched(
-            Gate(rules, lambda refusal: None, trust.bundle(self._variables)), self.visits
-        )
-
-        async def in_place_of_the_usual_gate(plan: Plan) -> Sandbox:
-            mounts = [mount for mount in plan.mounts if mount.target != relay.SOCKET]
-            return await launch_behind(gate, launch, replace(plan, mounts=mounts))
-
-        return super().outfitted(in_place_of_the_usual_gate, outfit, notes)
+    def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
+        """The visits tell of each refusal, so the notes do not."""
+        return watched(super()._gate(outfit, Notes()), self.visits)
 
 
 def nearest_existing(path: Path) -> Path:
