@@ -3,7 +3,7 @@
 import hashlib
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ import anyio
 
 from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
-from adapters.cli.repository import given_or_here
+from adapters.cli.repository import given_or_here, require_own_settings
 from adapters.cli.settings import Setup
 from adapters.cli.welcome import welcome
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
@@ -24,6 +24,7 @@ from adapters.terminal.platform import TerminalPlatform
 from adapters.terminal.posts import LOBBY
 from adapters.terminal.seat import Seat
 from bot.branches.idle import tidy_forever
+from bot.branches.repos import RepoSettings
 from bot.branches.services import Services
 from bot.chat import serving
 from bot.chat.access import Access
@@ -47,12 +48,12 @@ async def chat(setup: Setup, repo: str | None = None, model: str | None = None) 
 
 async def chat_through(show: Show, setup: Setup, repo: str | None, model: str | None) -> bool:
     """Each repository is a channel, with threads of its own."""
+    require_own_settings(setup, repo)
     name, setup = given_or_here(setup, repo)
-    only = setup.repos[name].model_copy(update={"channels": ()})
-    settings = setup.settings.model_copy(update={"model": model or setup.settings.model})
-    setup = replace(setup, repos={name: only}, settings=settings)
-    source = public_url(only.url)
+    source = public_url(setup.repos[name].url)
     channel = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
+    settings = setup.settings.model_copy(update={"model": model or setup.settings.model})
+    setup = replace(setup, repos=_with_default(setup.repos, name, channel), settings=settings)
     folder = setup.data_dir / FOLDER
     log, taken = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
     async with open_services(setup, personal=True) as services:
@@ -60,14 +61,26 @@ async def chat_through(show: Show, setup: Setup, repo: str | None, model: str | 
         await services.require_sandbox()
         with closing(Archive(folder, channel)) as archive, alone(log.with_suffix(".lock"), taken):
             start_logging(settings.log, secrets_of(setup), log)
-            if not await _serve_and_show(show, setup, services, Channel(archive)):
+            if not await _serve_and_show(show, setup, name, services, Channel(archive)):
                 raise Problem(f"forkbot chat has failed. Its log is {log}.")
             archive.clear(LOBBY)
     return True
 
 
-async def _serve_and_show(show: Show, setup: Setup, services: Services, channel: Channel) -> bool:
-    [repo], model = setup.repos.values(), services.models.find(services.models.default).name
+def _with_default(
+    repos: Mapping[str, RepoSettings], default: str, channel: str
+) -> dict[str, RepoSettings]:
+    """The operator may use them all. One that lists a channel is its default."""
+    return {
+        name: repo.model_copy(update={"channels": (channel,) if name == default else ()})
+        for name, repo in repos.items()
+    }
+
+
+async def _serve_and_show(
+    show: Show, setup: Setup, name: str, services: Services, channel: Channel
+) -> bool:
+    repo, model = setup.repos[name], services.models.find(services.models.default).name
     stop, seat = anyio.Event(), Seat(channel, user_name(), services.secrets)
     app = ChatApp(channel, seat, welcome=partial(welcome, repo, model), leave=stop.set)
     github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)

@@ -1,36 +1,28 @@
-"""The git repository that a command was started in."""
+"""What git says of the operator's own checkout."""
 
+import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from bot.workspace.remedies import locate
+
+def checkout_around(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
-@dataclass(frozen=True)
-class Checkout:
-    folder: Path
+def standing(file: Path) -> Literal["tracked", "ignored", "exposed", "outside"]:
+    """Whether git has committed a file, or would."""
+    if ask_git(file.parent, "rev-parse", "--is-inside-work-tree") != "true":
+        return "outside"
+    if ask_git(file.parent, "ls-files", "--", file.name):
+        return "tracked"
+    return "ignored" if ask_git(file.parent, "check-ignore", "--", file.name) else "exposed"
 
-    @staticmethod
-    def around(folder: Path) -> "Checkout | None":
-        tops = (each for each in (folder, *folder.parents) if (each / ".git").exists())
-        return next(map(Checkout, tops), None)
 
-    def is_changed(self) -> bool:
-        return bool(self._git("status", "--porcelain"))
-
-    def git_branch(self) -> str:
-        """Empty on a detached HEAD."""
-        return self._git("branch", "--show-current")
-
-    def origin(self) -> str:
-        return self._git("config", "remote.origin.url")
-
-    def tracks(self, file: Path) -> bool:
-        return bool(self._git("ls-files", "--", str(file)))
-
-    def _git(self, *arguments: str) -> str:
-        """Empty if git fails. The fetch then fails too, and says why."""
-        command = [locate("git"), "--no-optional-locks", "--literal-pathspecs", *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, check=False)
-        return done.stdout.decode(errors="replace").strip()
+def ask_git(folder: Path, *arguments: str) -> str:
+    """Empty if git has no answer."""
+    if not shutil.which("git"):
+        return ""
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape")
+    return result.stdout.strip() if result.returncode == 0 else ""

@@ -4,11 +4,24 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from adapters.cli.checkout import Checkout
+from adapters.cli.checkout import ask_git, checkout_around, standing
 from adapters.cli.settings import Setup, located
 from bot.branches.repos import RepoSettings
 from bot.problem import Problem
 from bot.workspace.urls import public_url
+
+
+def require_own_settings(setup: Setup, given: str | None) -> None:
+    """Settings say where keys are sent, so those of a stranger's repository must not count.
+
+    Whoever names the file, or one of its repositories, knows it.
+    """
+    is_known = setup.named or (given in setup.repos and not Path(given or "").exists())
+    if not is_known and setup.file.parent == Path.cwd() and standing(setup.file) == "tracked":
+        raise Problem(
+            f"{setup.file} came with this repository, and settings decide where your keys are "
+            f"sent. If you trust it, name it: forkbot --config {setup.file.name} …"
+        )
 
 
 def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
@@ -19,10 +32,10 @@ def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
     if given is None and len(setup.repos) == 1:
         return known, setup
     if given is None:
-        here = Checkout.around(Path.cwd())
+        here = checkout_around(Path.cwd())
         if setup.repos or here is None:
             raise Problem(f"Which repository? Give --repo with {known or 'a path or an address'}.")
-        given = str(here.folder)
+        given = str(here)
     url = located(given, Path.cwd())
     if url.startswith("/") and not Path(url).exists():
         choices = f"one of {known}, or " if known else ""
@@ -33,13 +46,13 @@ def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
 
 def given_or_here(setup: Setup, given: str | None) -> tuple[str, Setup]:
     """Likewise, but the repository that one is in comes before those of the settings."""
-    here = None if given else Checkout.around(Path.cwd())
+    here = None if given else checkout_around(Path.cwd())
     if here is None:
         return given_or_only(setup, given)
-    path = str(here.folder)
+    path = str(here)
     if name := next((name for name, repo in setup.repos.items() if repo.url == path), None):
         return name, setup
-    origin = _gist(here.origin())
+    origin = _gist(ask_git(here, "config", "remote.origin.url"))
     alike = (repo for repo in setup.repos.values() if _gist(repo.url) == origin)
     # Any branch may be checked out here, and `setup_env` is for the default one alone.
     own = {"url": path, "push_url": None, "setup_env": ()}

@@ -30,12 +30,13 @@ def read_variables(file: Path) -> dict[str, str]:
     """The environment wins. The file never enters it, so no program that the bot starts sees it."""
     if remedy := misnamed(file):
         log.warning("%s", remedy)
-    saved = _saved(file) if os.path.isfile(file) else {}  # noqa: PTH113 - Path's may raise
     given = {name: _as_meant(name, value) for name, value in os.environ.items()}
-    return saved | {name: value for name, value in given.items() if value}
+    return saved_variables(file) | {name: value for name, value in given.items() if value}
 
 
-def _saved(file: Path) -> dict[str, str]:
+def saved_variables(file: Path) -> dict[str, str]:
+    if not os.path.isfile(file):  # noqa: PTH113 - Path's may raise
+        return {}
     values: dict[str, str] = {}
     lines: dict[str, int] = {}
     for line, entry in _entries(file):

@@ -23,9 +23,11 @@ from bot.branches.repos import RepoSettings
 from bot.coding.knowledge.operator import KnowledgeSettings, Operator
 from bot.forge.settings import GitHubSettings
 from bot.problem import Problem
+from bot.providers.codex import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
 from bot.settings import Table
+from bot.workspace.logins import Login
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.urls import is_local
 
@@ -65,10 +67,22 @@ class Setup:
     data_dir: Path
     repos: Mapping[str, RepoSettings]
     variables: Mapping[str, str]
+    named: bool
+    """Whether the operator gave the file, rather than forkbot finding it."""
 
     @property
     def env_file(self) -> Path:
         return self.file.with_name(".env")
+
+    @property
+    def secret_files(self) -> tuple[Path, ...]:
+        """No sandbox may see these."""
+        return self.file, self.env_file, CodexLogin.locate(self.variables).file
+
+    @property
+    def logins(self) -> list[Login]:
+        token = self.variables.get("GITHUB_TOKEN")
+        return [Login(self.settings.github.url, "x-access-token", token)] if token else []
 
     @property
     def operator(self) -> Operator:
@@ -77,12 +91,13 @@ class Setup:
         return Operator(
             instructions_file=_placed(table.instructions, folder) if table.instructions else None,
             skills_folder=_placed(table.skills, folder) if table.skills else None,
-            hidden=(self.file, self.env_file, self.data_dir),
+            hidden=(*self.secret_files, self.data_dir),
         )
 
 
-def load(given: Path | None = None) -> Setup:
-    file = _find(given)
+def load(given: Path | None = None, *, may_be_new: bool = False) -> Setup:
+    named = given or os.environ.get("FORKBOT_CONFIG")
+    file = _named(named, may_be_new=may_be_new) if named else _usual()
     settings = read_table(file, Settings) if os.path.exists(file) else Settings()
     folder = file.parent
     if mistakes := list(_foreign_paths(settings, folder)):
@@ -98,7 +113,7 @@ def load(given: Path | None = None) -> Setup:
                 f"`repos.{name}` asks for {', '.join(unset)}. Set that in the environment or in "
                 f"{folder / '.env'}, or take it off the list."
             )
-    return Setup(settings, file, data_dir, repos, variables)
+    return Setup(settings, file, data_dir, repos, variables, bool(named))
 
 
 def located(url: str, folder: Path) -> str:
@@ -121,14 +136,16 @@ def _placed(path: str, folder: Path) -> Path:
     return folder / os.path.expanduser(path)
 
 
-def _find(given: Path | None) -> Path:
-    if named := given or os.environ.get("FORKBOT_CONFIG"):
-        file = _placed(str(named), Path()).absolute()
-        if os.path.isdir(file):
-            raise Problem(f"{file} is a folder. Name the file, such as {file / FILE_NAME}.")
-        if not os.path.exists(file):
-            raise Problem(misnamed(file) or f"There is no settings file at {file}{_closed(file)}.")
-        return file
+def _named(name: Path | str, *, may_be_new: bool) -> Path:
+    file = _placed(str(name), Path()).absolute()
+    if os.path.isdir(file):
+        raise Problem(f"{file} is a folder. Name the file, such as {file / FILE_NAME}.")
+    if not (may_be_new or os.path.exists(file)):
+        raise Problem(misnamed(file) or f"There is no settings file at {file}{_closed(file)}.")
+    return file
+
+
+def _usual() -> Path:
     usual = (Path.cwd() / FILE_NAME, platformdirs.user_config_path("forkbot") / FILE_NAME)
     for file in usual:
         if os.path.exists(file):

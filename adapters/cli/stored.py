@@ -1,10 +1,14 @@
 """`forkbot sessions`, `forkbot reindex` and `forkbot delete`."""
 
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 
 from adapters.cli.privacy import keep_private
 from adapters.cli.settings import Setup
+from adapters.terminal.archive import FOLDER, forget
+from adapters.terminal.platform import name_of
 from bot.branches import idle
+from bot.chat.records import Bound
+from bot.problem import Problem
 from bot.render.phrases import count, inert
 from bot.sessions.store import SessionStore, open_store
 
@@ -29,9 +33,22 @@ async def reindex(setup: Setup) -> bool:
 
 
 async def delete(setup: Setup, start_of_id: str) -> bool:
+    threads = await _threads_of(setup, start_of_id)
     print(f"Deleted session {await idle.delete(setup.data_dir, start_of_id)}.")
+    for thread in threads:
+        forget(setup.data_dir / FOLDER, thread.place)
     async with _store(setup):  # opening it drops the session from the index
         return True
+
+
+async def _threads_of(setup: Setup, start_of_id: str) -> list[Bound]:
+    """Those whose posts the data folder holds. A damaged log or a full disk stops no deletion."""
+    with suppress(Problem):
+        async with _store(setup) as store:
+            log = await store.open(store.resolve(start_of_id))
+            threads = log.tree.everything.records(Bound).values()
+            return [each for each in threads if each.platform == name_of(each.place.channel)]
+    return []
 
 
 def _store(setup: Setup) -> AbstractAsyncContextManager[SessionStore]:

@@ -9,7 +9,7 @@ import anyio
 
 from adapters.cli.ask import answer
 from adapters.cli.chat import chat, has_terminal
-from adapters.cli.checkout import Checkout
+from adapters.cli.checkout import checkout_around
 from adapters.cli.commands.working import Output
 from adapters.cli.outputs import renderer_for
 from adapters.cli.running import carry_out
@@ -31,7 +31,7 @@ The command is in .venv/bin."""
 async def serve_or_tour(setup: Setup) -> bool:
     if any(name in setup.variables for name in CHAT_TOKENS):
         return await serve(setup)
-    if has_terminal() and (setup.repos or Checkout.around(Path.cwd())):
+    if has_terminal() and (setup.repos or checkout_around(Path.cwd())):
         return await chat(setup)
     print("No chat tokens are set, so here is the same job on this machine, offline.")
     with TemporaryDirectory(prefix="forkbot-") as name:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from adapters.cli.checkout import Checkout
+from adapters.cli.checkout import ask_git
 from bot.branches.repos import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL
 from bot.render.blocks import Block, Code, Paragraph, Span
@@ -17,12 +17,11 @@ _OFFLINE = (
 
 
 def welcome(repo: RepoSettings, model: str) -> list[Block]:
-    path = Path(repo.url)
-    checkout = Checkout(path) if is_local(repo.url) and (path / ".git").exists() else None
-    git_branch = checkout and checkout.git_branch()
+    folder = Path(repo.url) if is_local(repo.url) else None
+    git_branch = folder and ask_git(folder, "branch", "--show-current")
     source = f"`{public_url(repo.url)}`" + (f" at `{git_branch}`" if git_branch else "")
     blocks = parse_plain(f"Each thread works in a sandbox, on its own clone of {source}.")
-    if checkout and checkout.is_changed():
+    if folder and ask_git(folder, "status", "--porcelain"):
         blocks.append(Paragraph((Span(_UNCOMMITTED, bold=True),)))
     if model != OFFLINE_MODEL:
         return blocks + parse_plain(f"The model is `{model}`. `!help` shows more.")

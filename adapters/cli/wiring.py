@@ -16,9 +16,9 @@ from bot.branches.idle import close_all
 from bot.branches.ledger import Ledger
 from bot.branches.services import Services
 from bot.providers.catalog import Catalog, with_built_in
+from bot.providers.codex import CodexLogin
 from bot.secrets import Secrets
 from bot.sessions.store import open_store
-from bot.workspace.logins import Login
 from bot.workspace.urls import secrets_in
 from bot.workspace.workspaces import Workspaces
 
@@ -32,7 +32,8 @@ def secrets_of(setup: Setup) -> Secrets:
     addresses = [url for repo in setup.repos.values() for url in (repo.url, repo.push_url) if url]
     addresses += [setup.variables[name] for repo in setup.repos.values() for name in repo.setup_env]
     logins = (secret for address in addresses for secret in secrets_in(address))
-    return Secrets([*(setup.variables.get(name, "") for name in names), *logins])
+    codex = CodexLogin.locate(setup.variables).secrets()
+    return Secrets([*(setup.variables.get(name, "") for name in names), *logins, *codex])
 
 
 @asynccontextmanager
@@ -42,14 +43,14 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
     keep_private(setup.data_dir, setup.file)
     # Each run holds a connection for as long as it streams, so a cap would queue threads unseen.
     client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
-    settings, token = setup.settings, setup.variables.get("GITHUB_TOKEN")
+    settings = setup.settings
     workspaces = Workspaces(
         setup.data_dir,
-        hidden=(setup.file, setup.env_file),
+        hidden=setup.secret_files,
         checkpoint_budget=int(settings.limits.checkpoint_mb * 2**20),
         sandbox=settings.sandbox,
         variables=setup.variables,
-        logins=[Login(settings.github.url, "x-access-token", token)] if token else [],
+        logins=setup.logins,
     )
     models = Catalog(
         settings.providers,

@@ -91,6 +91,7 @@ class Archive:
         self._run("DELETE FROM threads WHERE id = ?", thread)
         if thread != LOBBY:
             shutil.rmtree(self._folder / thread, ignore_errors=True)
+        self._run("PRAGMA wal_checkpoint(TRUNCATE)")  # or the journal would keep the text
 
     def _posts(self, condition: str, *values: object) -> list[Post]:
         query = f"SELECT id, thread, page, author, received FROM posts WHERE {condition}"

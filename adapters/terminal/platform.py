@@ -19,14 +19,18 @@ from bot.render.dialect import Dialect
 from bot.render.page import Page
 
 
+def name_of(channel: str) -> str:
+    """Each channel has a process of its own, which must take up no other's unfinished work."""
+    return f"terminal-{channel}"
+
+
 class TerminalPlatform:
     dialect: Dialect = TerminalDialect()
     limits: Sequence[Limit] = ()
     fork_hint = "To fork, press Ctrl+F and choose an answer."
 
     def __init__(self, channel: Channel, seat: Seat) -> None:
-        self.name = f"terminal-{channel.archive.channel}"
-        """Each channel has a process of its own, which must take up no other's unfinished work."""
+        self.name = name_of(channel.archive.channel)
         self._channel = channel
         self._archive = channel.archive
         self._seat = seat

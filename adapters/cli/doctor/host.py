@@ -41,8 +41,7 @@ async def check_sandbox(setup: Setup) -> AsyncGenerator[Finding, None]:
 
 def rehearsal_of(setup: Setup) -> Rehearsal:
     """Raises a `Problem` for a toolchain, a proxy or a CA bundle that `serve` would refuse."""
-    hidden = (setup.file, setup.env_file)
-    return Rehearsal(setup.settings.sandbox, setup.data_dir, setup.variables, hidden)
+    return Rehearsal(setup.settings.sandbox, setup.data_dir, setup.variables, setup.secret_files)
 
 
 async def check_toolchain(rehearsal: Rehearsal, folder: Path) -> Finding:

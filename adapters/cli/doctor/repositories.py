@@ -1,5 +1,6 @@
 """Checks access to a repository, with git and through GitHub's API. It changes nothing there."""
 
+import os
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,15 +18,10 @@ from bot.problem import Problem
 from bot.workspace import refs
 from bot.workspace.downloads import create
 from bot.workspace.git import GitFailed
-from bot.workspace.logins import Login
 from bot.workspace.remote import LoginRefused, Remote
+from bot.workspace.urls import is_local
 
 _SECONDS = 30
-
-
-def logins_of(setup: Setup) -> list[Login]:
-    token = setup.variables.get("GITHUB_TOKEN")
-    return [Login(setup.settings.github.url, "x-access-token", token)] if token else []
 
 
 async def check_repository(setup: Setup, name: str) -> AsyncGenerator[Finding, None]:
@@ -37,7 +33,7 @@ async def check_repository(setup: Setup, name: str) -> AsyncGenerator[Finding, N
 
 
 async def check_fetch(setup: Setup, url: str) -> Finding:
-    remote = Remote(url, logins_of(setup))
+    remote = Remote(url, setup.logins)
     try:
         with TemporaryDirectory() as folder:
             command = ("ls-remote", "--symref", "--", remote.url)
@@ -54,7 +50,9 @@ async def check_fetch(setup: Setup, url: str) -> Finding:
 
 async def check_push(setup: Setup, url: str) -> Finding:
     """A dry run asks the server for the right to push, and then sends nothing."""
-    remote = Remote(url, logins_of(setup))
+    if is_local(url) and not os.access(_git_folder(Path(url)), os.W_OK):  # git would not notice
+        return Finding("warning", f"`!pr` cannot push to {url}. Let forkbot's user write there.")
+    remote = Remote(url, setup.logins)
     try:
         with TemporaryDirectory() as folder:
             await create(Path(folder))
@@ -64,6 +62,10 @@ async def check_push(setup: Setup, url: str) -> Finding:
         remedy = "Give the token or key write access, or set `push_url` to a fork."
         return Finding("warning", f"`!pr` cannot push to {remote.url} ({error}). {remedy}")
     return Finding("ok", f"git may push to {remote.url}")
+
+
+def _git_folder(repository: Path) -> Path:
+    return repository / ".git" if (repository / ".git").is_dir() else repository
 
 
 async def check_github(setup: Setup, url: str) -> Finding:

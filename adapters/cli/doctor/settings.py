@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
+from adapters.cli.checkout import standing
 from adapters.cli.doctor.platforms import in_use
-from adapters.cli.ignoring import standing
 from adapters.cli.settings import Setup, load
 from adapters.findings import Finding
 from bot.problem import Problem

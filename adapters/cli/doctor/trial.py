@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
 from adapters.cli.doctor.host import rehearsal_of
-from adapters.cli.doctor.repositories import logins_of
 from adapters.cli.settings import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
@@ -34,9 +33,7 @@ async def try_repository(setup: Setup, name: str, busy: Busy) -> AsyncGenerator[
         busy(progress or "cloning")
 
     show(None)
-    async with rehearsal.workspace(
-        repo.url, _outfit(setup, name), logins_of(setup), show
-    ) as workspace:
+    async with rehearsal.workspace(repo.url, _outfit(setup, name), setup.logins, show) as workspace:
         start = workspace.folders.start
         yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")
         steps = _Steps(workspace, busy)

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from getpass import getpass
 
-from adapters.cli.init.editing import saved_secrets
 from adapters.cli.init.interview import Interview
 from adapters.cli.init.saving import require_fit_for_secrets
+from adapters.cli.saved_env import saved_variables
 from adapters.findings import Finding
 from bot.problem import Problem
 from bot.render.phrases import inert
@@ -64,7 +64,7 @@ def keep(interview: Interview, name: str, secret: str) -> str:
     """Returns the old one instead if the person would rather keep that."""
     draft = interview.draft
     require_fit_for_secrets(draft.base.env_file)
-    saved = _bare(saved_secrets(draft.base.env_file).get(name, ""), name)
+    saved = _bare(saved_variables(draft.base.env_file).get(name, ""), name)
     if saved not in ("", secret) and not interview.may_replace(f"{name} in .env"):
         interview.hide(saved)
         return saved

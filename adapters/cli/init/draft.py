@@ -1,18 +1,15 @@
 """The settings and the secrets as they would be with the answers so far."""
 
-import os
 import tomllib
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from pydantic import ValidationError
 
 from adapters.cli.init.editing import Key, Value, read, with_settings
-from adapters.cli.saved_env import read_variables
-from adapters.cli.settings import Settings, Setup, load, located
+from adapters.cli.settings import Settings, Setup, located
 from bot.problem import Problem
 
 
@@ -25,15 +22,6 @@ class Draft:
     secrets: dict[str, str] = field(default_factory=dict)
     copies: dict[Path, Path] = field(default_factory=dict)
     """Programs to be copied, by where they go."""
-
-    @classmethod
-    def of(cls, config: Path | None) -> "Draft":
-        named = config or os.environ.get("FORKBOT_CONFIG")
-        file = Path(os.path.expanduser(named)).absolute() if named else None  # noqa: PTH111
-        if file is None or os.path.exists(file):  # noqa: PTH110 - Path's raise for too much
-            return cls(load(config))
-        variables = read_variables(file.with_name(".env"))
-        return cls(Setup(Settings(), file, platformdirs.user_data_path("forkbot"), {}, variables))
 
     @property
     def setup(self) -> Setup:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 from tomlkit.items import InlineTable
 
@@ -24,11 +23,6 @@ Value = str | list[str]
 def read(file: Path) -> str:
     """Empty if there is no such file. A comment in another encoding is written back as it is."""
     return read_text(file, errors="surrogateescape") if os.path.isfile(file) else ""  # noqa: PTH113
-
-
-def saved_secrets(env_file: Path) -> dict[str, str]:
-    saved = dotenv_values(stream=io.StringIO(read(env_file)), interpolate=False)
-    return {name: value.strip() for name, value in saved.items() if value and value.strip()}
 
 
 def with_settings(text: str, settings: Mapping[Key, Value]) -> str:

@@ -11,13 +11,14 @@ from adapters.cli.init.draft import Draft
 from adapters.cli.init.interview import Flags, Interview
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.screen import Screen
+from adapters.cli.settings import load
 from bot.problem import Problem
 
 _UNTOUCHED = "Nothing was written."
 
 
 def guide(config: Path | None, flags: Flags) -> bool:
-    screen, draft = Screen(), Draft.of(config)
+    screen, draft = Screen(), Draft(load(config, may_be_new=True))
     saving.require_writable(draft)
     interview = Interview(flags, draft, screen)
     start_logging(LogSettings(level="error"), screen.secrets)

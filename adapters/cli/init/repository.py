@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from adapters.cli.checkout import ask_git
 from adapters.cli.doctor.repositories import check_fetch, check_github
-from adapters.cli.ignoring import ask_git
 from adapters.cli.init.credentials import obtain
 from adapters.cli.init.interview import Interview
 from adapters.cli.init.saving import require_fit_for_secrets

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from adapters.cli.ignoring import standing
+from adapters.cli.checkout import standing
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.editing import ended, read, with_secrets, with_settings
 from bot.problem import Problem

@@ -9,6 +9,7 @@ from dotenv import dotenv_values
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.editing import with_secrets, with_settings
 from adapters.cli.init.saving import save
+from adapters.cli.settings import load
 
 NEW = {("model",): "a/b", ("repos", "new.js", "url"): "n", ("repos", "new.js", "check"): "c"}
 NEW[("discord", "allow_users")] = ["1", "2"]
@@ -51,7 +52,7 @@ def test_saving_keeps_links_line_ends_and_the_mode_of_the_settings(tmp_path):
     file.chmod(0o640)
     vault.write_bytes(b"A=1 # caf\xe9\r\n")
     (tmp_path / ".env").symlink_to(vault)
-    list(save(Draft(Draft.of(file).base, {("model",): "a/b"}, {"B": "2"})))
+    list(save(Draft(load(file), {("model",): "a/b"}, {"B": "2"})))
     assert file.read_bytes() == b'# Mine.\r\nmodel = "a/b"\r\n'
     assert vault.read_bytes() == b"A=1 # caf\xe9\r\nB=2\r\n"
     assert [path.stat().st_mode & 0o777 for path in (file, vault)] == [0o640, 0o600]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from adapters.cli.settings import load
+from adapters.cli.stored import delete
 from bot.chat.commands.table import COMMANDS
 from bot.problem import Problem
 from tests.scenarios.installed import git, make_repo
@@ -164,3 +166,19 @@ async def test_every_command_works(desk, model):
         await ada.say("!adopt", until="dopted")
     tried = {command.split()[0] for command, _ in talk} | {"!fork", "!adopt"}
     assert tried == {f"!{command.name}" for command in COMMANDS}
+
+
+async def test_deleting_a_session_takes_its_posts_and_files_and_leaves_the_others(desk):
+    async with desk.open() as ada:
+        await ada.say("$ echo zebra > menu")
+        await ada.sees("answer 1")
+        await ada.say("!diff", until="Saved as")
+        [log] = desk.folder.rglob("sessions/*.jsonl")
+        await ada.press("ctrl+n")
+        await ada.say("!sh true")
+        await ada.sees("answer 1")
+    await delete(load(), log.stem)
+    kept = [each for each in (log.parents[1] / "terminal").rglob("*") if each.is_file()]
+    assert not [each for each in kept if b"zebra" in each.read_bytes()]
+    async with desk.open() as ada:
+        assert [row[:3] for row in ada.threads()] == [" + ", " 2 "]

@@ -1,0 +1,53 @@
+import pytest
+
+from adapters.cli.repository import given_or_here, require_own_settings
+from adapters.cli.settings import load
+from bot.problem import Problem
+from tests.scenarios.installed import git, make_repo
+
+SHOP = """
+[repos.shop]
+url = "https://git.example.com/acme/shop"
+setup = "make install"
+setup_env = ["PATH"]
+push_url = "https://git.example.com/bot/shop"
+"""
+
+
+@pytest.fixture(autouse=True)
+def shop(tmp_path, monkeypatch):
+    monkeypatch.delenv("FORKBOT_CONFIG", raising=False)
+    monkeypatch.chdir(make_repo(tmp_path / "shop"))
+    (tmp_path / "shop/forkbot.toml").write_text(SHOP)
+    return tmp_path / "shop"
+
+
+@pytest.mark.parametrize(
+    ("origin", "command"),
+    [
+        ("git@git.example.com:Acme/shop.git", "make install"),
+        ("https://ada:secret@git.example.com/acme/shop/", "make install"),
+        ("https://git.example.com/acme/shopping", None),
+    ],
+)
+def test_a_checkout_takes_the_settings_of_its_origin_but_not_the_secrets_of_setup(
+    shop, monkeypatch, origin, command
+):
+    git(shop, "remote", "add", "origin", origin)
+    setup = load()
+    (shop / "deep").mkdir()
+    monkeypatch.chdir(shop / "deep")
+    name, setup = given_or_here(setup, None)
+    repo = setup.repos[name]
+    assert (repo.url, repo.setup, repo.setup_env, repo.push_url) == (str(shop), command, (), None)
+
+
+def test_settings_that_came_with_the_repository_count_only_for_someone_who_knows_them(shop):
+    require_own_settings(load(), None)
+    (shop / "forkbot.toml").write_text(f'{SHOP}[repos."."]\nurl = "."')
+    git(shop, "add", "forkbot.toml")
+    for given in (None, ".", "https://git.example.com/other"):
+        with pytest.raises(Problem, match=r"--config forkbot\.toml"):
+            require_own_settings(load(), given)
+    require_own_settings(load(), "shop")
+    require_own_settings(load(shop / "forkbot.toml"), None)
