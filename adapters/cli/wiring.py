@@ -19,6 +19,7 @@ from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.codex import CodexLogin
 from bot.secrets import Secrets
 from bot.sessions.store import open_store
+from bot.workspace.downloads import FRESH_SECONDS
 from bot.workspace.urls import secrets_in
 from bot.workspace.workspaces import Workspaces
 
@@ -51,6 +52,7 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
         sandbox=settings.sandbox,
         variables=setup.variables,
         logins=setup.logins,
+        fresh_seconds=0 if personal else FRESH_SECONDS,  # they may have committed a moment ago
     )
     models = Catalog(
         settings.providers,

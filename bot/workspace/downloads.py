@@ -8,13 +8,12 @@ from pathlib import Path
 from bot.problem import Problem
 from bot.workspace import refs
 from bot.workspace.atomic import replace_text
-from bot.workspace.bare import create as create
-from bot.workspace.bare import locks_in
+from bot.workspace.bare import create, locks_in
 from bot.workspace.git import GitFailed
 from bot.workspace.locks import file_lock, is_free
 from bot.workspace.remote import TRANSFER_SECONDS, LoginRefused, Remote
 
-_FRESH_SECONDS = 60
+FRESH_SECONDS = 60
 _SHARED_SECONDS = 3
 _DEBRIS = ("packed-refs.new", "shallow_*", "objects/pack/tmp_*", "objects/pack/*.keep")
 
@@ -25,7 +24,8 @@ ShowCloning = Callable[[str | None], None]
 class Downloads:
     """Every download but `refresh` happens within a `turn`."""
 
-    def __init__(self, mirror: Path, remote: Remote) -> None:
+    def __init__(self, mirror: Path, remote: Remote, fresh_seconds: float) -> None:
+        self._fresh_seconds = fresh_seconds
         self._mirror = mirror
         self._remote = remote
         self.lock = mirror.with_suffix(".lock")
@@ -76,7 +76,7 @@ class Downloads:
         return self._last_fetch.read_text("utf-8")
 
     def is_fresh(self) -> bool:
-        return _touched_since(self._last_fetch, time.time() - _FRESH_SECONDS)
+        return _touched_since(self._last_fetch, time.time() - self._fresh_seconds)
 
     def fresh_stamp(self) -> int | None:
         """Tells one fetch from the next, for as long as it is fresh."""

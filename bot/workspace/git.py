@@ -61,7 +61,8 @@ class GitFailed(Problem):
         """All of it, of which the text is the gist."""
         lines = said.strip().splitlines()
         lines = [line for line in lines if not line.startswith("warning: ")] or lines
-        super().__init__(" ".join(lines[:2])[:2000].removeprefix("fatal: ").strip(" ."))
+        remedy = [line.strip() for line in lines[2:] if "--add safe.directory" in line]
+        super().__init__(" ".join([*lines[:2], *remedy])[:2000].removeprefix("fatal: ").strip(" ."))
 
 
 async def git(

@@ -14,7 +14,7 @@ import anyio
 from bot.problem import Problem
 from bot.workspace import refs
 from bot.workspace.bare import commit_named
-from bot.workspace.downloads import Downloads, ShowCloning
+from bot.workspace.downloads import FRESH_SECONDS, Downloads, ShowCloning
 from bot.workspace.extras import Extras
 from bot.workspace.git import GitFailed, git
 from bot.workspace.locks import file_lock
@@ -36,14 +36,20 @@ class Start:
 
 
 class Mirror:
-    def __init__(self, folder: Path, url: str, logins: Sequence[Login] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        url: str,
+        logins: Sequence[Login] = (),
+        fresh_seconds: float = FRESH_SECONDS,
+    ) -> None:
         remote = Remote(url, logins)
         # Without the credentials, so that a new token finds the objects that old clones need.
         self._name = remote.url
         self._logins = logins
         slug = re.sub(r"[^\w-]", "-", Path(self._name).stem, flags=re.ASCII)[:40]
         self._path = folder / f"{slug}-{hashlib.sha256(self._name.encode()).hexdigest()[:12]}.git"
-        self._downloads = Downloads(self._path, remote)
+        self._downloads = Downloads(self._path, remote, fresh_seconds)
         self.objects = self._path / "objects"
         self._starting = anyio.Lock()
         self._default: tuple[int | None, Start] | None = None
@@ -70,7 +76,7 @@ class Mirror:
             return await (self._pin(ref) if ref else self._pin_default())
 
     async def _pin_default(self) -> Start:
-        """Threads that start on the default branch within a minute share one answer."""
+        """Threads that start on the default branch while a fetch is fresh share one answer."""
         async with self._starting:
             stamp = self._downloads.fresh_stamp()
             if not (stamp and self._default and self._default[0] == stamp):

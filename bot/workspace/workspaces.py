@@ -10,7 +10,7 @@ from bot.problem import Problem
 from bot.workspace import bubblewrap
 from bot.workspace.beginning import Beginning
 from bot.workspace.channel import Channel, Refused
-from bot.workspace.downloads import ShowCloning
+from bot.workspace.downloads import FRESH_SECONDS, ShowCloning
 from bot.workspace.environments import Environment
 from bot.workspace.folders import Folders
 from bot.workspace.gate.rules import Resolve, look_up
@@ -42,6 +42,7 @@ class Workspaces:
         variables: Mapping[str, str] = {},
         resolve: Resolve = look_up,
         logins: Sequence[Login] = (),
+        fresh_seconds: float = FRESH_SECONDS,
     ) -> None:
         """No sandbox sees `hidden` or the data folder, even under a folder that it mounts.
 
@@ -50,6 +51,7 @@ class Workspaces:
         """
         self._data_dir = data_dir.absolute()
         self._logins = logins
+        self._fresh_seconds = fresh_seconds
         self._checkpoint_budget = checkpoint_budget
         self._mirrors: dict[str, Mirror] = {}
         hidden = [self._data_dir, *hidden]
@@ -138,5 +140,6 @@ class Workspaces:
 
     def _mirror(self, url: str) -> Mirror:
         if url not in self._mirrors:
-            self._mirrors[url] = Mirror(self._data_dir / "mirrors", url, self._logins)
+            folder = self._data_dir / "mirrors"
+            self._mirrors[url] = Mirror(folder, url, self._logins, self._fresh_seconds)
         return self._mirrors[url]

@@ -16,7 +16,7 @@ from bot.forge.endpoints import Endpoints
 from bot.forge.failures import Passing
 from bot.problem import Problem
 from bot.workspace import refs
-from bot.workspace.downloads import create
+from bot.workspace.bare import create
 from bot.workspace.git import GitFailed
 from bot.workspace.remote import LoginRefused, Remote
 from bot.workspace.urls import is_local

@@ -8,6 +8,7 @@ from bot.agent.messages import Frozen
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.workspace.shelves import Found, Listing, Unreadable
+from bot.workspace.wording import plain
 
 
 class Fault(Frozen):
@@ -17,8 +18,7 @@ class Fault(Frozen):
     reason: str
 
     def __str__(self) -> str:
-        path = "".join(c if c.isprintable() and c != "`" else "?" for c in self.path)
-        return f"Skipped `{path}`: {self.reason}."
+        return f"Skipped `{plain(self.path)}`: {self.reason}."
 
 
 def text_of(found: Found, mask: Mask) -> str:

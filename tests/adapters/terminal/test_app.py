@@ -114,6 +114,16 @@ async def test_the_composer_completes_commands_takes_lines_and_recalls_the_last_
         assert ada.threads() == [" + New thread"]
 
 
+async def test_a_new_thread_has_what_was_committed_a_moment_ago(desk):
+    async with desk.open() as ada:
+        await ada.say("!sh true")
+        await ada.sees("answer 1")
+        git(desk.shop, "commit", "--allow-empty", "-m", "Just now")
+        await ada.press("ctrl+n")
+        await ada.say("!sh git log -1 --format=%s")
+        await ada.sees("Just now")
+
+
 async def test_each_repository_has_its_own_threads_and_one_chat_at_a_time(desk):
     other = make_repo(desk.folder / "other")
     async with desk.open() as ada:

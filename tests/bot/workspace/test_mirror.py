@@ -206,3 +206,15 @@ async def test_reading_follows_only_links_that_stay_in_the_repository(workspaces
     assert await read(data_dir, source, commit, "docs/empty") == b""
     for path in ("outside", "docs", "absent"):
         assert await read(data_dir, source, commit, path) is None
+
+
+def test_gits_complaint_about_another_users_repository_keeps_its_remedy():
+    said = (
+        "fatal: detected dubious ownership in repository at '/srv/shop/.git'\n"
+        "To add an exception for this directory, call:\n\n"
+        "\tgit config --global --add safe.directory /srv/shop/.git\n"
+        "fatal: Could not read from remote repository.\n"
+    )
+    assert str(GitFailed(said)).endswith(
+        "call: git config --global --add safe.directory /srv/shop/.git"
+    )
