@@ -1,13 +1,23 @@
 import os
 from collections import defaultdict
+from functools import partialmethod
 from zlib import crc32
 
 import pytest
+from cachetools import TTLCache
 
 
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time, in a list, for each `TTLCache` that is made from now on."""
+    clock, make = [0], TTLCache.__init__
+    monkeypatch.setattr(TTLCache, "__init__", partialmethod(make, timer=lambda: clock[0]))
+    return clock
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,11 +1,13 @@
 """What people said while the bot could not hear, as it would have heard it."""
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
 import discord
+from cachetools import TTLCache
 
 from adapters.discord import incoming, listings, replies
 from adapters.discord.client import Client
@@ -15,7 +17,6 @@ from bot.chat.incoming import Place, Said
 from bot.chat.lanes import Lanes
 from bot.chat.pacing import Pace
 from bot.chat.platform import Sweep, Unavailable
-from bot.memo import Memo
 
 T = TypeVar("T")
 
@@ -30,8 +31,8 @@ class Backlog:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._pace = Pace(_READS_A_SECOND, seconds=1)
-        self._members = Memo[tuple[int, int], discord.User | discord.Member](
-            seconds=_MEMBER_SECONDS
+        self._members = TTLCache[tuple[int, int], discord.User | discord.Member](
+            math.inf, _MEMBER_SECONDS
         )
         self._lanes = Lanes()
 

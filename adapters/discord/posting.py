@@ -7,13 +7,13 @@ from functools import partial
 from io import BytesIO
 
 import discord
+from cachetools import LRUCache
 
 from adapters.discord import earlier_tries, outgoing
 from adapters.discord.client import Client
 from adapters.discord.threads import Threads
 from bot.chat.incoming import Place
 from bot.chat.lanes import Lanes
-from bot.memo import Memo
 from bot.render.page import Page
 
 NONCE_LIFE = timedelta(seconds=60)
@@ -27,7 +27,7 @@ class Posting:
         self._threads = threads
         self._tries, self._edits = Lanes(), Lanes()
         # So that one key never takes another's post that reads the same.
-        self._keys = Memo[int, str](most=1000)
+        self._keys = LRUCache[int, str](1000)
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None) -> str:
         send = partial(self.send_once, self._client.holder(place), page, key, tried)

@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import partial
 
 import discord
+from cachetools import LRUCache
 
 from adapters.discord import audience, earlier_tries, outgoing
 from adapters.discord.client import Client
@@ -15,7 +16,6 @@ from adapters.discord.threads import Threads
 from bot.chat.incoming import Place
 from bot.chat.lanes import Lanes
 from bot.chat.platform import Refused
-from bot.memo import Memo
 from bot.render.page import Page
 
 
@@ -35,7 +35,7 @@ class Siblings:
         self._threads = threads
         self._lanes = Lanes()
         # Each key's first step. It spares a search, and keeps a search from another key's thread.
-        self._begun = Memo[str, int](most=1000)
+        self._begun = LRUCache[str, int](1000)
 
     async def open(self, place: Place, new: Sibling) -> Place:
         calls, find = self._client.calls, self._client.find_channel

@@ -1,16 +1,18 @@
 """Who people are and what channels are, as Slack last said."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+from cachetools import TTLCache
 
 from adapters.slack.api import Api, patiently
 from adapters.slack.failures import SlackRefused
 from bot.chat.incoming import Person
 from bot.chat.lanes import Lanes
 from bot.chat.platform import RateLimited, Refused, Unavailable
-from bot.memo import Memo
 
 # Short, because access depends on both: a member may be made a guest, a channel may be shared.
 PERSON_SECONDS = 180
@@ -51,9 +53,9 @@ class Directory:
     def __init__(self, api: Api, me: Identity) -> None:
         self._api = api
         self._me = me
-        self._people = Memo[str, Person](seconds=PERSON_SECONDS)
-        self._shared = Memo[str, bool](seconds=SHARED_SECONDS)
-        self._channel_names = Memo[str, str](seconds=CHANNEL_NAME_SECONDS)
+        self._people = TTLCache[str, Person](math.inf, PERSON_SECONDS)
+        self._shared = TTLCache[str, bool](math.inf, SHARED_SECONDS)
+        self._channel_names = TTLCache[str, str](math.inf, CHANNEL_NAME_SECONDS)
         self._asking = Lanes()  # a burst from one person or channel costs one call
 
     async def person(self, user: str) -> Person:

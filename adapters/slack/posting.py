@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
+from cachetools import LRUCache
+
 from adapters.slack import history
 from adapters.slack.api import Api, patiently
 from adapters.slack.directory import Identity
@@ -13,7 +15,6 @@ from adapters.slack.failures import THREAD_GONE, SlackRefused
 from adapters.slack.outgoing import content, mark_of
 from bot.chat.incoming import Place
 from bot.chat.platform import RateLimited, Unavailable
-from bot.memo import Memo
 from bot.render.page import Page
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class Posting:
     def __init__(self, api: Api, identity: Callable[[], Awaitable[Identity]]) -> None:
         self._api = api
         self._identity = identity
-        self._marks = Memo[tuple[str, str], str](most=REMEMBERED)
+        self._marks = LRUCache[tuple[str, str], str](REMEMBERED)
         self._doubted: deque[Place] = deque(maxlen=REMEMBERED)
 
     def doubt(self, thread: Place) -> None:

@@ -1,9 +1,9 @@
 """A mention comes twice, and `app_mention` has been seen without the files that `message` holds."""
 
 import anyio
+from cachetools import LRUCache
 
 from adapters.slack.payloads import Message
-from bot.memo import Memo
 
 PATIENCE = 1
 
@@ -12,7 +12,7 @@ class Twins:
     """The chat layer keeps the first copy that it gets, so that one must be complete."""
 
     def __init__(self) -> None:
-        self._messages = Memo[tuple[str, str], Message](most=200)
+        self._messages = LRUCache[tuple[str, str], Message](200)
         self._arrival = anyio.Event()
 
     def note(self, message: Message) -> None:

@@ -1,16 +1,17 @@
 """Posts files. Nothing shows before the last of three steps, so only that one could double."""
 
+from cachetools import LRUCache
+
 from adapters.slack.api import Api
 from adapters.slack.failures import SlackRefused
 from adapters.slack.posting import require_thread
 from bot.chat.incoming import Place
-from bot.memo import Memo
 
 
 class Uploads:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._sent = Memo[str, str](most=200)
+        self._sent = LRUCache[str, str](200)
         """By key: the id of each file whose last step may or may not have worked."""
 
     async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:

@@ -1,16 +1,17 @@
 """Answers that only the author of a payload sees."""
 
+from cachetools import LRUCache
+
 from adapters.slack.api import Api, patiently
 from adapters.slack.outgoing import content
 from adapters.slack.payloads import Click, Message, Payload, Slash
-from bot.memo import Memo
 from bot.render.page import Page
 
 
 class Whispers:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._declined = Memo[tuple[str, str], bool](most=1000)
+        self._declined = LRUCache[tuple[str, str], bool](1000)
 
     async def whisper(self, payload: Payload, page: Page) -> None:
         if isinstance(payload, Slash):

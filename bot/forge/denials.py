@@ -1,10 +1,12 @@
 """Reads that may be denied one by one, without failing the rest."""
 
+import math
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from cachetools import TTLCache
+
 from bot.forge.failures import Forbidden, Missing
-from bot.memo import Memo
 
 T = TypeVar("T")
 
@@ -15,7 +17,7 @@ class Denials:
     """Remembers each for some minutes: unlike an unchanged answer, a denial costs rate limit."""
 
     def __init__(self) -> None:
-        self._reasons = Memo[str, str](seconds=MEMORY_SECONDS)
+        self._reasons = TTLCache[str, str](math.inf, MEMORY_SECONDS)
 
     async def read(self, source: str, fetch: Callable[[], Awaitable[list[T]]]) -> list[T]:
         """Nothing, from a source that is denied."""

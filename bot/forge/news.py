@@ -1,9 +1,12 @@
 """What has happened to a pull request since the last look."""
 
+import math
 from collections.abc import Container
 from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
+
+from cachetools import TTLCache
 
 from bot.forge import payloads, remarks
 from bot.forge.checks import Checks
@@ -13,7 +16,6 @@ from bot.forge.excerpts import shortened
 from bot.forge.failures import Forbidden, Missing
 from bot.forge.remarks import Remark
 from bot.forge.things import Ended, FailedCheck, News, Review, Trouble
-from bot.memo import Memo
 
 MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
 MAX_REVIEW_CHARACTERS = 20_000
@@ -29,7 +31,7 @@ class Watch:
         self._endpoints = endpoints
         self._checks = checks
         self._denials = Denials()
-        self._writers = Memo[str, bool](seconds=MEMORY_SECONDS)
+        self._writers = TTLCache[str, bool](math.inf, MEMORY_SECONDS)
 
     async def news(self, pull: payloads.Pull, known: Container[str]) -> list[News]:
         if pull.state != "open":

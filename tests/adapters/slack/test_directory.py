@@ -46,14 +46,7 @@ def test_a_person_without_a_display_name_goes_by_their_real_one():
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    clock = [0]
-    monkeypatch.setattr("bot.memo.monotonic", lambda: clock[0])
-    return clock
-
-
-@pytest.fixture
-def directory(slack):
+def directory(clock, slack):
     me = Identity(BOT_USER, "forkbot", TEAM, "Acme", URL, BOT_ID)
     return Directory(Api(slack.api_url, slack.env["SLACK_BOT_TOKEN"]), me)
 

@@ -1,5 +1,3 @@
-from time import monotonic
-
 import pytest
 
 from bot.forge.denials import MEMORY_SECONDS
@@ -106,12 +104,12 @@ async def test_only_people_with_write_access_are_heard(github, number, poll):
     assert [each.text for each in await poll()] == ["cart.py:1: Hm"]
 
 
-async def test_write_access_is_asked_again_after_some_minutes(github, number, poll, monkeypatch):
+async def test_write_access_is_asked_again_after_some_minutes(clock, github, number, poll):
     github.comment(number, "dave", "Rename it")
     assert await poll() == []
     github.writers.add("dave")
     assert await poll() == []
-    monkeypatch.setattr("bot.memo.monotonic", lambda: monotonic() + MEMORY_SECONDS)
+    clock[0] += MEMORY_SECONDS
     assert [each.author for each in await poll()] == ["dave"]
 
 
