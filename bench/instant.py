@@ -26,7 +26,8 @@ class InstantChat:
     name = "instant"
     dialect: Dialect = SlackDialect()
     limits: Sequence[Limit] = ()
-    fork_hint = ""
+    frame_seconds = 1.0
+    start_hint = fork_hint = ""
     receive: Receive
 
     def __init__(self) -> None:

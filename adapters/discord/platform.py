@@ -27,6 +27,8 @@ from bot.render.page import Page
 
 class DiscordPlatform:
     name = "discord"
+    frame_seconds = 1.0
+    start_hint = "Mention me with a task, or use `/forkbot`."
     fork_hint = "Reply to an earlier answer to fork from it."
     dialect: Dialect = DiscordDialect()
     limits: Sequence[Limit] = LIMITS

@@ -46,6 +46,8 @@ class SlackPlatform:
     name = "slack"
     dialect: Dialect = SlackDialect()
     limits: Sequence[Limit] = LIMITS
+    frame_seconds = 1.0
+    start_hint = "Mention me with a task, or use `/forkbot`."
     fork_hint = "To fork an earlier answer, copy its link and start your reply with it."
 
     def __init__(self, settings: SlackSettings, bot_token: str, app_token: str) -> None:

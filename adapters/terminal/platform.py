@@ -27,6 +27,8 @@ def name_of(channel: str) -> str:
 class TerminalPlatform:
     dialect: Dialect = TerminalDialect()
     limits: Sequence[Limit] = ()
+    frame_seconds = 0.1
+    start_hint = "Press Ctrl+N, and write a task."
     fork_hint = "To fork, press Ctrl+F and choose an answer."
 
     def __init__(self, channel: Channel, seat: Seat) -> None:

@@ -16,7 +16,7 @@ from bot.render.page import Page
 
 log = logging.getLogger(__name__)
 
-_FRAME = 1.0  # seconds between two frames of progress
+_RETRY = 1.0  # seconds
 _FIRST_PAUSE = 0.3  # before a post with nothing to show, which an answer may soon make needless
 _LONGEST_HOLD = 60.0  # likewise, while the posts already up need all the edits that there are
 _TICK = 5.0  # a running step shows its age, which changes without any event
@@ -123,7 +123,7 @@ class LivePosts:
         with anyio.CancelScope() as wait:  # left early when there is something more urgent to show
             self._waiting = (urgency, wait)
             if urgency == Urgency.PROGRESS:
-                await anyio.sleep(_FRAME)
+                await anyio.sleep(self._outbox.platform.frame_seconds)
             elif self._is_placeholder():
                 await self._hold_back()
             elif urgency == Urgency.FINAL and call == "edit":
@@ -153,7 +153,7 @@ class LivePosts:
         while (
             len(unfinished) >= self._outbox.edits_at_hand and anyio.current_time() < self._patience
         ):
-            await anyio.sleep(_FRAME)
+            await anyio.sleep(_RETRY)
         unfinished.add(self)
 
     async def _post(self, change: Change) -> None:
@@ -185,7 +185,7 @@ class LivePosts:
             self._failed_edits += 1
             if self._subject.urgency == Urgency.FINAL and self._failed_edits >= _TRIES_TO_EDIT:
                 self._shown.retire(change.index)
-            await anyio.sleep(_FRAME)
+            await anyio.sleep(_RETRY)
         except Refused as refusal:  # someone deleted the post, or it is too old to edit
             log.warning("An edit was refused, so a new post follows: %s", refusal)
             self._shown.retire(change.index)

@@ -54,8 +54,12 @@ class Platform(Protocol):
     name: str
     dialect: Dialect
     limits: Sequence[Limit]
+    frame_seconds: float
+    """The least time between two edits of a post in progress."""
+    start_hint: str
+    """How to start a thread here, as a sentence."""
     fork_hint: str
-    """How to fork by replying here, as a sentence for `!help`."""
+    """How to fork an earlier answer here, likewise."""
 
     @property
     def heard_at(self) -> datetime | None:
@@ -134,4 +138,4 @@ class Platform(Protocol):
         """Whether another organisation is in the channel."""
 
     def link(self, place: Place, post: str | None = None) -> str:
-        """The web address of a thread, or of a post in it."""
+        """How to find a thread, or a post in it: its web address, if it has one."""

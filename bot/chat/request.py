@@ -43,7 +43,7 @@ class Request:
     @property
     def thread(self) -> Thread:
         if self.here is None:
-            raise Problem("That works inside one of my threads. Mention me to start one.")
+            raise Problem(f"That works inside one of my threads. {self.desk.platform.start_hint}")
         return self.here
 
     @property

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from bot.render.blocks import BULLET, Code, Paragraph, Span
-from bot.render.dialect import MAX_INDENT, ZERO_WIDTH_SPACE, enclose, spell_out
+from bot.render.dialect import MAX_INDENT, SCHEME, ZERO_WIDTH_SPACE, enclose, spell_out
 from bot.render.markdown import parse_markdown
 from bot.render.paging import paginate
 from bot.render.phrases import clip, inert, one_line
@@ -44,7 +44,8 @@ def pull_body(description: str, askers: Sequence[str], platform: str, link: str)
     dialect = GitHubDialect()
     names = " and ".join(filter(None, [", ".join(askers[:-1]), *askers[-1:]]))
     credit = dialect.escape(one_line(f"Asked for by {names}"))
-    footer = f"{credit} in [this {platform} thread]({link}), and written by forkbot."
+    where = f" in [this {platform} thread]({link})" if SCHEME.match(link) else ""
+    footer = f"{credit}{where}, and written by forkbot."
     return "\n\n".join([*paginate(parse_markdown(description), dialect)[:1], "---", footer])
 
 

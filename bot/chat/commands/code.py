@@ -8,8 +8,8 @@ from bot.chat.duties import Duty
 from bot.chat.jobs import Diffing
 from bot.chat.request import Request
 from bot.chat.thread import Thread
+from bot.render.diff import diff_blocks
 from bot.render.markdown import parse_plain
-from bot.render.outline import diff_blocks
 from bot.workspace.changes import Changes
 
 

@@ -24,7 +24,7 @@ async def _help(request: Request) -> None:
     everything = request.text.lower() == "all"
     shown = COMMANDS if everything else COMMANDS[:_ESSENTIAL]
     lines = [
-        "Mention me with a task, or use `/forkbot`. Each thread gets its own clone. "
+        f"{request.desk.platform.start_hint} Each thread gets its own clone. "
         "Write in the thread to go on, or to steer me while I work.",
         request.desk.platform.fork_hint,
         "A first prompt may begin with `repo:NAME`, `branch:REF`, `pr:NUMBER` and `model:NAME`.",

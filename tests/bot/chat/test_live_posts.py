@@ -42,7 +42,9 @@ async def test_a_footer_that_changes_while_the_answer_is_sent_never_posts_it_twi
     async def delete(place, post):
         calls.append(("delete", post))
 
-    platform = SimpleNamespace(name="chat", limits=(), post=post, edit=edit, delete=delete)
+    platform = SimpleNamespace(
+        name="chat", limits=(), frame_seconds=1, post=post, edit=edit, delete=delete
+    )
     outbox, branch = Outbox(platform, Meter()), SimpleNamespace(record=lambda record: "key")
     posts = LivePosts(outbox, HERE, subject, Posting(branch, "run"))
     outbox.scheduler.pause("edit", HERE, 300)

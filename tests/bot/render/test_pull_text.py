@@ -35,3 +35,8 @@ def test_no_description_or_name_pings_loads_or_hides_anything(description, name)
     assert f'<a href="{LINK}">this Slack thread</a>' in page
     prose = re.sub("<code.*?</code>|<a .*?</a>", " ", page, flags=re.DOTALL)
     assert not re.search(r"(?<!\w)@[a-z]", prose)
+
+
+def test_a_thread_without_a_web_address_is_not_linked():
+    body = pull_body("Done.", ["ada"], "Terminal", "thread 3")
+    assert body.endswith("Asked for by ada, and written by forkbot.")
