@@ -13,8 +13,8 @@ from adapters.slack.dialect import SlackDialect
 from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import Receive, Sweep
-from bot.render.dialect import Dialect
 from bot.render.page import Page
+from bot.render.text.dialect import Dialect
 from bot.sessions.entries import new_id
 
 WINDOW = 8000

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import anyio
 import httpx
 
-from adapters.cli.settings import load
+from adapters.cli.settings.loading import load
 from adapters.cli.wiring import open_services
 from bench.figures import Bounded, Report
 from bench.instant import TURNS_A_RUN, WINDOW, InstantChat, InstantModel

@@ -8,12 +8,12 @@ from adapters.cli.commands.working import Output
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.outputs import Console, renderer_for
 from adapters.cli.repository import given_or_only, require_own_settings
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
-from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target
-from bot.branches.run import Run
+from bot.branches.running.run import Run
+from bot.branches.sandbox import files
 from bot.branches.services import Services
 from bot.problem import Problem
 from bot.render.renderer import Renderer

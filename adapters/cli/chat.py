@@ -13,7 +13,7 @@ import anyio
 from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
 from adapters.cli.repository import given_or_here, require_own_settings
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.cli.welcome import welcome
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
 from adapters.terminal.app import ChatApp
@@ -23,14 +23,14 @@ from adapters.terminal.output import outlasting_a_hang_up
 from adapters.terminal.platform import TerminalPlatform
 from adapters.terminal.posts import LOBBY
 from adapters.terminal.seat import Seat
-from bot.branches.idle import tidy_forever
 from bot.branches.repos import RepoSettings
+from bot.branches.sandbox.idle import tidy_forever
 from bot.branches.services import Services
 from bot.chat import serving
 from bot.chat.access import Access
 from bot.forge.github import GitHub
 from bot.problem import Problem
-from bot.workspace.urls import public_url
+from bot.workspace.git.urls import public_url
 
 Show = Callable[[ChatApp], Awaitable[object]]
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import open_services
 from bot.branches.branch import Branch
 from bot.chat.export.exporting import export_branch, export_session

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from adapters.cli.checkout import ask_git, checkout_around, standing
-from adapters.cli.settings import Setup, located
+from adapters.cli.settings.loading import Setup, located
 from bot.branches.repos import RepoSettings
 from bot.problem import Problem
-from bot.workspace.urls import public_url
+from bot.workspace.git.urls import public_url
 
 
 def require_own_settings(setup: Setup, given: str | None) -> None:

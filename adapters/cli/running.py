@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from bot.problem import Problem
 
 if TYPE_CHECKING:
-    from adapters.cli.settings import Setup
+    from adapters.cli.settings.loading import Setup
 
 
 def carry_out(config: Path | None, job: Callable[["Setup"], Awaitable[bool]]) -> None:
     """For a job that needs the settings."""
     import anyio  # here, like the settings, so that `--help` waits for neither
 
-    from adapters.cli.settings import load
+    from adapters.cli.settings.loading import load
 
     exit_after(lambda: anyio.run(job, load(config)))
 

@@ -9,9 +9,9 @@ import anyio
 
 from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of
-from bot.branches.idle import tidy_forever
+from bot.branches.sandbox.idle import tidy_forever
 from bot.branches.services import Services
 from bot.chat import serving
 from bot.chat.access import Access

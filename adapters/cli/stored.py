@@ -3,10 +3,10 @@
 from contextlib import AbstractAsyncContextManager, suppress
 
 from adapters.cli.privacy import keep_private
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.terminal.archive import FOLDER, forget
 from adapters.terminal.platform import name_of
-from bot.branches import idle
+from bot.branches.sandbox import idle
 from bot.chat.records import Bound
 from bot.problem import Problem
 from bot.render.phrases import count, inert

@@ -14,10 +14,10 @@ from adapters.cli.commands.working import Output
 from adapters.cli.outputs import renderer_for
 from adapters.cli.running import carry_out
 from adapters.cli.serve import serve
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import CHAT_TOKENS, open_services
 from bot.branches.branch import Branch
-from bot.branches.fork import fork
+from bot.branches.history.fork import fork
 from bot.branches.records import Target
 from bot.branches.repos import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL

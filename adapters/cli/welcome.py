@@ -5,9 +5,9 @@ from pathlib import Path
 from adapters.cli.checkout import ask_git
 from bot.branches.repos import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL
-from bot.render.blocks import Block, Code, Paragraph, Span
-from bot.render.markdown import parse_plain
-from bot.workspace.urls import is_local, public_url
+from bot.render.text.blocks import Block, Code, Paragraph, Span
+from bot.render.text.markdown import parse_plain
+from bot.workspace.git.urls import is_local, public_url
 
 _UNCOMMITTED = "You have uncommitted changes. A new thread sees them only once they are committed."
 _OFFLINE = (

@@ -10,17 +10,17 @@ import httpx
 from anyio.abc import TaskStatus
 
 from adapters.cli.privacy import keep_private
-from adapters.cli.settings import Setup
-from bot.branches.choices import Choices
-from bot.branches.idle import close_all
-from bot.branches.ledger import Ledger
+from adapters.cli.settings.loading import Setup
+from bot.branches.models.choices import Choices
+from bot.branches.models.ledger import Ledger
+from bot.branches.sandbox.idle import close_all
 from bot.branches.services import Services
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.codex import CodexLogin
 from bot.secrets import Secrets
 from bot.sessions.store import open_store
-from bot.workspace.downloads import FRESH_SECONDS
-from bot.workspace.urls import secrets_in
+from bot.workspace.git.urls import secrets_in
+from bot.workspace.mirrors.downloads import FRESH_SECONDS
 from bot.workspace.workspaces import Workspaces
 
 CHAT_TOKENS = ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "DISCORD_TOKEN")

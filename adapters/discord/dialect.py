@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from bot.render.blocks import BULLET, Code, Paragraph, Span
-from bot.render.dialect import (
+from bot.render.text.blocks import BULLET, Code, Paragraph, Span
+from bot.render.text.dialect import (
     MAX_INDENT,
     ZERO_WIDTH_SPACE,
     break_fences,

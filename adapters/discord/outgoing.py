@@ -7,8 +7,8 @@ from typing import TypedDict
 import discord
 
 from adapters.discord.dialect import DiscordDialect
-from bot.render.dialect import ZERO_WIDTH_SPACE
 from bot.render.page import Page
+from bot.render.text.dialect import ZERO_WIDTH_SPACE
 
 _MAX_CONTENT, _MAX_NAME, _MAX_LABEL, _MAX_BUTTONS, _MAX_NONCE = 2000, 100, 80, 25, 25
 _NEEDS_LINE_START = re.compile(r"[\s#>`-]|\d+\.")

@@ -21,8 +21,8 @@ from adapters.discord.threads import Threads
 from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import Receive, Sweep
-from bot.render.dialect import Dialect
 from bot.render.page import Page
+from bot.render.text.dialect import Dialect
 
 
 class DiscordPlatform:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from adapters.slack.markup import escape
-from bot.render.blocks import Code, Paragraph, Span
-from bot.render.dialect import (
+from bot.render.text.blocks import Code, Paragraph, Span
+from bot.render.text.dialect import (
     MAX_INDENT,
     ZERO_WIDTH_SPACE,
     break_fences,

@@ -26,8 +26,8 @@ from adapters.slack.whispers import Whispers
 from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import RateLimited, Receive, Refused, Sweep, Unavailable, Unreachable
-from bot.render.dialect import Dialect
 from bot.render.page import Page
+from bot.render.text.dialect import Dialect
 
 
 class _Readers:

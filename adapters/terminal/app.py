@@ -23,7 +23,7 @@ from adapters.terminal.widgets.post import Pressed
 from adapters.terminal.widgets.thread_list import ThreadList
 from adapters.terminal.widgets.transcript import Transcript
 from bot.problem import Problem
-from bot.render.blocks import Block
+from bot.render.text.blocks import Block
 
 _TWICE = 2  # seconds
 

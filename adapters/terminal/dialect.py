@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import TypeAdapter
 
-from bot.render.blocks import Block, Code, Paragraph, Span
-from bot.render.characters import presentable
-from bot.render.dialect import spell_out
 from bot.render.page import Page
-from bot.render.paging import paginate
+from bot.render.text.blocks import Block, Code, Paragraph, Span
+from bot.render.text.characters import presentable
+from bot.render.text.dialect import spell_out
+from bot.render.text.paging import paginate
 
 _BLOCK: TypeAdapter[Block] = TypeAdapter(Block)
 

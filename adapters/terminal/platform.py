@@ -15,8 +15,8 @@ from adapters.terminal.uploads import about_file
 from bot.chat.incoming import Incoming, Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import Receive, Refused, Sweep
-from bot.render.dialect import Dialect
 from bot.render.page import Page
+from bot.render.text.dialect import Dialect
 
 
 def name_of(channel: str) -> str:

@@ -9,8 +9,8 @@ from adapters.terminal.channel import Channel
 from adapters.terminal.dialect import as_page
 from adapters.terminal.posts import LOBBY, Post
 from bot.chat.incoming import Clicked, Incoming, Person, Place, Said
-from bot.render.blocks import Paragraph, Span
 from bot.render.page import Button, Page
+from bot.render.text.blocks import Paragraph, Span
 from bot.secrets import Secrets
 from bot.sessions.entries import new_id
 

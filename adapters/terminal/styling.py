@@ -7,9 +7,9 @@ from textual.content import Content
 from textual.highlight import HighlightTheme, highlight
 from textual.style import Style
 
-from bot.render.blocks import Code, Paragraph, Span
-from bot.render.dialect import MAX_INDENT
 from bot.render.phrases import inert
+from bot.render.text.blocks import Code, Paragraph, Span
+from bot.render.text.dialect import MAX_INDENT
 
 _NARROWEST = 10  # cells
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from bot.render.blocks import Block, Code, Paragraph, Span
+from bot.render.text.blocks import Block, Code, Paragraph, Span
 
 _PREVIEW = 8000  # characters
 _BINARY_DATA = re.compile(r"(?<=^GIT binary patch\n).*?(?=^diff --git |\Z)", re.M | re.S)

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from bot.problem import Problem
-from bot.workspace.errands import Propose, Send
+from bot.workspace.running.errands import Propose, Send
 
 
 class Audience(Protocol):

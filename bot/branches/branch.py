@@ -20,8 +20,8 @@ from bot.branches.records import (
     Withdrawn,
 )
 from bot.branches.repos import RepoSettings
+from bot.branches.running.speech import title_of
 from bot.branches.services import Services
-from bot.branches.speech import title_of
 from bot.sessions.entries import (
     Entry,
     Label,

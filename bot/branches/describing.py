@@ -7,11 +7,11 @@ import anyio
 
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches.branch import Branch
-from bot.branches.ledger import Tab
-from bot.branches.models import model_name, model_of
+from bot.branches.models.ledger import Tab
+from bot.branches.models.metered import model_name, model_of
 from bot.branches.records import Accepted, Answer, Titled
-from bot.branches.speech import title_of
-from bot.branches.story import shell_runs
+from bot.branches.running.speech import title_of
+from bot.branches.running.story import shell_runs
 from bot.coding import describing
 from bot.coding.describing import WriteUp
 from bot.coding.tokens import abridged

@@ -8,7 +8,7 @@ from pydantic import Field
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
 from bot.sessions.entries import Record
-from bot.workspace.changes import Size
+from bot.workspace.checkpoints.changes import Size
 
 
 class Attached(Frozen):

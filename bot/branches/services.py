@@ -8,12 +8,12 @@ from weakref import WeakValueDictionary
 
 import httpx
 
-from bot.branches.choices import Choices
-from bot.branches.ledger import Ledger
 from bot.branches.limits import Limits
-from bot.branches.lull import Lull
+from bot.branches.models.choices import Choices
+from bot.branches.models.ledger import Ledger
 from bot.branches.repos import RepoSettings
-from bot.branches.slots import Slots
+from bot.branches.running.lull import Lull
+from bot.branches.running.slots import Slots
 from bot.coding.knowledge.operator import Operator
 from bot.providers.catalog import Catalog
 from bot.secrets import Secrets

@@ -9,11 +9,11 @@ from anyio.abc import TaskGroup
 from bot.branches.branch import Branch
 from bot.branches.services import Services
 from bot.chat.access import Access
-from bot.chat.duties import Duties, Duty
 from bot.chat.incoming import Act, Commanded, Incoming, Said
-from bot.chat.jobs import Asker, Job, Telling
-from bot.chat.outbox import Outbox
+from bot.chat.jobs.duties import Duties, Duty
+from bot.chat.jobs.jobs import Asker, Job, Telling
 from bot.chat.platform import Platform, RateLimited, Refused, Unavailable
+from bot.chat.posts.outbox import Outbox
 from bot.chat.records import address
 from bot.forge.github import GitHub
 from bot.problem import explain

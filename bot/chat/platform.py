@@ -10,8 +10,8 @@ from anyio.abc import TaskStatus
 from bot.chat.incoming import Incoming, Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.problem import Problem
-from bot.render.dialect import Dialect
 from bot.render.page import Page
+from bot.render.text.dialect import Dialect
 
 Receive = Callable[[Incoming], Awaitable[None]]
 """Returns once the act is stored or answered, never waits for a run, and never raises.

@@ -9,19 +9,19 @@ from anyio.abc import TaskGroup
 
 from bot.branches.services import Services
 from bot.chat.access import Access
-from bot.chat.backfill import backfill_forever
 from bot.chat.desk import Desk, Task
-from bot.chat.dispatch import Dispatch
-from bot.chat.duties import Duties, Duty
-from bot.chat.following import follow_forever
-from bot.chat.gaps import Gaps
-from bot.chat.inbox import Inbox
-from bot.chat.intake import Intake
-from bot.chat.jobs import Job
-from bot.chat.outbox import Outbox
+from bot.chat.intake.backfill import backfill_forever
+from bot.chat.intake.gaps import Gaps
+from bot.chat.intake.inbox import Inbox
+from bot.chat.intake.intake import Intake
+from bot.chat.jobs.dispatch import Dispatch
+from bot.chat.jobs.duties import Duties, Duty
+from bot.chat.jobs.jobs import Job
+from bot.chat.jobs.recovery import Recovery
 from bot.chat.platform import Platform, Unreachable
-from bot.chat.recovery import Recovery
-from bot.chat.threads import Threads
+from bot.chat.posts.outbox import Outbox
+from bot.chat.pulls.following import follow_forever
+from bot.chat.threads.lookup import Threads
 from bot.forge.github import GitHub
 from bot.problem import explain
 from bot.telemetry import about

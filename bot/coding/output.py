@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from bot.problem import Problem
-from bot.workspace.channel import Excerpt, Printed
+from bot.workspace.sandbox.channel import Excerpt, Printed
 
 Mask = Callable[[str], str]
 

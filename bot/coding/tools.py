@@ -13,7 +13,7 @@ from bot.coding.edits import apply_edits
 from bot.coding.images import as_picture
 from bot.coding.output import Mask
 from bot.problem import Problem
-from bot.workspace.channel import MAX_BODY, Excerpt, Printed
+from bot.workspace.sandbox.channel import MAX_BODY, Excerpt, Printed
 from bot.workspace.workspace import Workspace
 
 A = TypeVar("A", bound=Arguments)

@@ -7,9 +7,9 @@ from bot.forge.denials import Denials
 from bot.forge.endpoints import Endpoints
 from bot.forge.excerpts import shortened
 from bot.forge.failures import RateLimited
+from bot.forge.items import Trouble
 from bot.forge.logs import MAX_CHARACTERS, log_end
 from bot.forge.prose import visible
-from bot.forge.things import Trouble
 from bot.problem import Problem
 
 NO_JOBS = "The run failed before any job did. Often its workflow file is not valid."

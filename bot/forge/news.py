@@ -14,8 +14,8 @@ from bot.forge.denials import MEMORY_SECONDS, Denials
 from bot.forge.endpoints import Endpoints
 from bot.forge.excerpts import shortened
 from bot.forge.failures import Forbidden, Missing
+from bot.forge.items import Ended, FailedCheck, News, Review, Trouble
 from bot.forge.remarks import Remark
-from bot.forge.things import Ended, FailedCheck, News, Review, Trouble
 
 MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
 MAX_REVIEW_CHARACTERS = 20_000

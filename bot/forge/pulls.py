@@ -4,7 +4,7 @@ from bot.forge import payloads
 from bot.forge.endpoints import Endpoints
 from bot.forge.excerpts import shortened
 from bot.forge.failures import Invalid
-from bot.forge.things import Pull
+from bot.forge.items import Pull
 
 MAX_TITLE = 256
 MAX_BODY = 65_536

@@ -8,10 +8,10 @@ from bot.forge.checks import NO_JOBS, Checks, Failure, of_check, of_job, run_pat
 from bot.forge.endpoints import Endpoints
 from bot.forge.excerpts import last_lines, shortened
 from bot.forge.failures import Forbidden, Missing
+from bot.forge.items import Passage
 from bot.forge.prose import visible
 from bot.forge.references import Job, Numbered, Reference, Run
 from bot.forge.remarks import Remark
-from bot.forge.things import Passage
 
 MAX_CHARACTERS = 20_000
 _BODY = 8000

@@ -5,11 +5,11 @@ from collections.abc import Container
 from bot.forge import pulls
 from bot.forge.checks import Checks
 from bot.forge.endpoints import Endpoints
+from bot.forge.items import News, Passage, Pull
 from bot.forge.news import Watch
 from bot.forge.quotes import Quotes
 from bot.forge.references import Reference, references
 from bot.forge.settings import GitHubSettings
-from bot.forge.things import News, Passage, Pull
 
 
 class Repository:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from bot.render.blocks import BULLET, Code, Paragraph, Span
-from bot.render.dialect import MAX_INDENT, SCHEME, ZERO_WIDTH_SPACE, enclose, spell_out
-from bot.render.markdown import parse_markdown
-from bot.render.paging import paginate
 from bot.render.phrases import clip, inert, one_line
+from bot.render.text.blocks import BULLET, Code, Paragraph, Span
+from bot.render.text.dialect import MAX_INDENT, SCHEME, ZERO_WIDTH_SPACE, enclose, spell_out
+from bot.render.text.markdown import parse_markdown
+from bot.render.text.paging import paginate
 
 _MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 _LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")

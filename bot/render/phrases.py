@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bot.agent.events import Retry
 from bot.agent.messages import ToolCall
-from bot.workspace.changes import Size
+from bot.workspace.checkpoints.changes import Size
 
 _NAMED = 12
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")

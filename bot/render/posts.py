@@ -2,11 +2,7 @@
 
 from dataclasses import replace
 
-from bot.render.dialect import Dialect
-from bot.render.flow import Flow
-from bot.render.markdown import parse_plain
 from bot.render.page import Button, Page
-from bot.render.paging import LastPage, paginate
 from bot.render.phrases import (
     clip,
     count,
@@ -17,6 +13,10 @@ from bot.render.phrases import (
     one_line,
 )
 from bot.render.progress import progress_blocks
+from bot.render.text.dialect import Dialect
+from bot.render.text.flow import Flow
+from bot.render.text.markdown import parse_plain
+from bot.render.text.paging import LastPage, paginate
 from bot.render.view import Answered, View
 
 LONG_RUN = 60  # seconds after which the asker has looked away

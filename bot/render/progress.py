@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from bot.render.blocks import Block, Code, Paragraph, Span
-from bot.render.markdown import parse_plain
 from bot.render.phrases import clip, count, duration, inert, retrying, subject
+from bot.render.text.blocks import Block, Code, Paragraph, Span
+from bot.render.text.markdown import parse_plain
 from bot.render.view import Step, View
 
 _RECENT_STEPS = 3

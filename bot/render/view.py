@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
-from bot.workspace.changes import Size
+from bot.workspace.checkpoints.changes import Size
 
 if TYPE_CHECKING:
-    from bot.render.flow import Flow
+    from bot.render.text.flow import Flow
 
 _PASSING_REMARK = 400  # characters; text before a tool call that is longer has substance
 

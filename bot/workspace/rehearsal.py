@@ -11,20 +11,20 @@ from tempfile import TemporaryDirectory, mkdtemp
 import anyio
 
 from bot.problem import Problem
-from bot.workspace import bubblewrap
-from bot.workspace.beginning import Beginning
-from bot.workspace.channel import Channel, Printed, Refused
-from bot.workspace.downloads import ShowCloning
-from bot.workspace.environments import Environment
-from bot.workspace.erasing import erase
+from bot.workspace.environments.prepared import Environment
+from bot.workspace.environments.session_start import Beginning
 from bot.workspace.gate.proxy import Gate
 from bot.workspace.gate.rules import look_up
 from bot.workspace.gate.watching import Visit, watched
-from bot.workspace.logins import Login
-from bot.workspace.notes import Notes
-from bot.workspace.outfit import Outfit
-from bot.workspace.outfitter import Outfitter
-from bot.workspace.sandbox import WORKSPACE, Mount, Plan, SandboxEnded
+from bot.workspace.git.logins import Login
+from bot.workspace.host.erasing import erase
+from bot.workspace.mirrors.downloads import ShowCloning
+from bot.workspace.running.notes import Notes
+from bot.workspace.running.outfit import Outfit
+from bot.workspace.running.outfitter import Outfitter
+from bot.workspace.sandbox import bubblewrap
+from bot.workspace.sandbox.channel import Channel, Printed, Refused
+from bot.workspace.sandbox.protocol import WORKSPACE, Mount, Plan, SandboxEnded
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspace import Workspace
 from bot.workspace.workspaces import Workspaces

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from bot.settings import Table, quoted
-from bot.workspace.capacity import disk_size, memory_size
-from bot.workspace.limits import MB, Limits
+from bot.workspace.limits.host_capacity import disk_size, memory_size
+from bot.workspace.limits.quotas import MB, Limits
 
 _MOST = 1 << 32
 _AMPLE_DISK_MB = 20_480

@@ -9,17 +9,25 @@ import anyio
 
 from bot.agent.messages import JsonObject
 from bot.problem import Problem
-from bot.workspace.aftermath import Aftermath
-from bot.workspace.attending import Attendant
-from bot.workspace.beginning import Beginning
-from bot.workspace.channel import PATIENCE_SECONDS, Channel, Data, Done, Excerpt, Printed, Refused
-from bot.workspace.folders import Folders
-from bot.workspace.notes import Notes
-from bot.workspace.outfit import Outfit
-from bot.workspace.outfitter import Outfitter
-from bot.workspace.sandbox import LimitReached, Mount, SandboxEnded
-from bot.workspace.services import Services
-from bot.workspace.shelves import MAX_BYTES, Found, as_found
+from bot.workspace.checkpoints.folders import Folders
+from bot.workspace.environments.session_start import Beginning
+from bot.workspace.running.errand_tasks import Attendant
+from bot.workspace.running.notes import Notes
+from bot.workspace.running.outfit import Outfit
+from bot.workspace.running.outfitter import Outfitter
+from bot.workspace.running.start_command import Services
+from bot.workspace.running.stop_reports import Aftermath
+from bot.workspace.sandbox.channel import (
+    PATIENCE_SECONDS,
+    Channel,
+    Data,
+    Done,
+    Excerpt,
+    Printed,
+    Refused,
+)
+from bot.workspace.sandbox.protocol import LimitReached, Mount, SandboxEnded
+from bot.workspace.small_files import MAX_BYTES, Found, as_found
 
 
 class Workspace:

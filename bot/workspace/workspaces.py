@@ -7,24 +7,24 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bot.problem import Problem
-from bot.workspace import bubblewrap
-from bot.workspace.beginning import Beginning
-from bot.workspace.channel import Channel, Refused
-from bot.workspace.downloads import FRESH_SECONDS, ShowCloning
-from bot.workspace.environments import Environment
-from bot.workspace.folders import Folders
+from bot.workspace.checkpoints.folders import Folders
+from bot.workspace.environments.prepared import Environment
+from bot.workspace.environments.session_start import Beginning
 from bot.workspace.gate.rules import Resolve, look_up
-from bot.workspace.logins import Login
-from bot.workspace.mirror import Mirror, Start
-from bot.workspace.notes import Notes
-from bot.workspace.outfit import Outfit
-from bot.workspace.outfitter import Outfitter
-from bot.workspace.publishing import Destination, Publisher
+from bot.workspace.git.logins import Login
+from bot.workspace.git.remote import Remote
+from bot.workspace.mirrors.downloads import FRESH_SECONDS, ShowCloning
+from bot.workspace.mirrors.mirror import Mirror, Start
+from bot.workspace.publishing.publisher import Destination, Publisher
 from bot.workspace.remedies import require_recent
-from bot.workspace.remote import Remote
-from bot.workspace.sandbox import WORKSPACE, Launch, Mount, Plan
+from bot.workspace.running.notes import Notes
+from bot.workspace.running.outfit import Outfit
+from bot.workspace.running.outfitter import Outfitter
+from bot.workspace.sandbox import bubblewrap
+from bot.workspace.sandbox.channel import Channel, Refused
+from bot.workspace.sandbox.protocol import WORKSPACE, Launch, Mount, Plan
 from bot.workspace.settings import SandboxSettings
-from bot.workspace.shelves import Shelf
+from bot.workspace.small_files import Shelf
 from bot.workspace.workspace import Workspace
 
 _NO_SETTINGS = SandboxSettings()

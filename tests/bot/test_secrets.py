@@ -1,7 +1,7 @@
 import pytest
 
 from bot.secrets import Secrets
-from bot.workspace.urls import public_url, secrets_in
+from bot.workspace.git.urls import public_url, secrets_in
 
 
 def test_a_secret_is_masked_whole_even_if_another_is_its_start():

@@ -6,11 +6,11 @@ from typing import cast
 
 from bot.chat.commands.numbers import leading_number
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
-from bot.chat.options import Options, split_options
-from bot.chat.request import Request
+from bot.chat.intake.request import Request
+from bot.chat.prompts.options import Options, split_options
 from bot.forge.references import Numbered, Run, references
 from bot.forge.settings import GitHubSettings
-from bot.workspace.refs import pull_number
+from bot.workspace.git.refs import pull_number
 
 SEEDS = [
     b"!fork #2: try again",

@@ -5,7 +5,7 @@ import asyncio
 import anyio
 import simcord
 
-from adapters.cli.settings import load
+from adapters.cli.settings.loading import load
 from adapters.cli.wiring import open_services
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings

@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
-from bot.workspace.logs import last_lines
+from bot.workspace.limits.disk_usage import Room
 from bot.workspace.rehearsal import Rehearsal, nearest_existing
-from bot.workspace.space import Room
+from bot.workspace.sandbox.last_lines import last_lines
 from bot.workspace.workspaces import Workspaces
 
 _PROBES = {

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import anyio
 import httpx
 
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Awaitable
 
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
 

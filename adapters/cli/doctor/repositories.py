@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.chat.platform import Unreachable
 from bot.forge.addresses import repository_name
@@ -15,11 +15,11 @@ from bot.forge.api import Api
 from bot.forge.endpoints import Endpoints
 from bot.forge.failures import Passing
 from bot.problem import Problem
-from bot.workspace import refs
-from bot.workspace.bare import create
-from bot.workspace.git import GitFailed
-from bot.workspace.remote import LoginRefused, Remote
-from bot.workspace.urls import is_local
+from bot.workspace.git import refs
+from bot.workspace.git.bare import create
+from bot.workspace.git.command import GitFailed
+from bot.workspace.git.remote import LoginRefused, Remote
+from bot.workspace.git.urls import is_local
 
 _SECONDS = 30
 

@@ -11,7 +11,7 @@ from adapters.cli.doctor import host, model, platforms, repositories, settings
 from adapters.cli.doctor.trial import try_repository
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.screen import Screen
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import on_interrupt, secrets_of
 from adapters.findings import Finding
 from bot.problem import Problem

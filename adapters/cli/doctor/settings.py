@@ -9,7 +9,7 @@ from pathlib import Path
 
 from adapters.cli.checkout import standing
 from adapters.cli.doctor.platforms import in_use
-from adapters.cli.settings import Setup, load
+from adapters.cli.settings.loading import Setup, load
 from adapters.findings import Finding
 from bot.problem import Problem
 

@@ -6,14 +6,14 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
 from adapters.cli.doctor.host import rehearsal_of
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
 from bot.render.phrases import duration
-from bot.workspace import outfit
 from bot.workspace.gate.hosts import Target
 from bot.workspace.gate.watching import Visit
-from bot.workspace.logs import last_lines
+from bot.workspace.running import outfit
+from bot.workspace.sandbox.last_lines import last_lines
 from bot.workspace.workspace import Workspace
 
 Busy = Callable[[str], None]

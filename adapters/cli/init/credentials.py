@@ -8,7 +8,7 @@ from getpass import getpass
 
 from adapters.cli.init.interview import Interview
 from adapters.cli.init.saving import require_fit_for_secrets
-from adapters.cli.saved_env import saved_variables
+from adapters.cli.settings.saved_env import saved_variables
 from adapters.findings import Finding
 from bot.problem import Problem
 from bot.render.phrases import inert

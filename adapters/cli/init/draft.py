@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from adapters.cli.init.editing import Key, Value, read, with_settings
-from adapters.cli.settings import Settings, Setup, located
+from adapters.cli.settings.loading import Settings, Setup, located
 from bot.problem import Problem
 
 

@@ -13,7 +13,7 @@ import tomlkit
 from dotenv.parser import parse_stream
 from tomlkit.items import InlineTable
 
-from adapters.cli.saved_text import read_text
+from adapters.cli.settings.saved_text import read_text
 from bot.problem import Problem
 
 Key = tuple[str, ...]

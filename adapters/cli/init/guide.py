@@ -11,7 +11,7 @@ from adapters.cli.init.draft import Draft
 from adapters.cli.init.interview import Flags, Interview
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.screen import Screen
-from adapters.cli.settings import load
+from adapters.cli.settings.loading import load
 from bot.problem import Problem
 
 _UNTOUCHED = "Nothing was written."

@@ -9,11 +9,11 @@ from adapters.cli.doctor.repositories import check_fetch, check_github
 from adapters.cli.init.credentials import obtain
 from adapters.cli.init.interview import Interview
 from adapters.cli.init.saving import require_fit_for_secrets
-from adapters.cli.settings import located
+from adapters.cli.settings.loading import located
 from adapters.findings import Finding
 from bot.forge.addresses import repository_name
 from bot.problem import Problem
-from bot.workspace.urls import public_url, secrets_in
+from bot.workspace.git.urls import public_url, secrets_in
 
 _FLAG = "--repo with an address or a path"
 _QUESTIONS = {

@@ -12,8 +12,8 @@ from adapters.cli.checkout import standing
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.editing import ended, read, with_secrets, with_settings
 from bot.problem import Problem
+from bot.workspace.git.urls import secrets_in
 from bot.workspace.rehearsal import nearest_existing
-from bot.workspace.urls import secrets_in
 
 _PRIVATE = 0o600
 _ELSEWHERE = "`forkbot --config FILE init`"

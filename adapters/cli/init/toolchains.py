@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from adapters.cli.doctor.host import check_sandbox_alone, check_toolchain, rehearsal_of
 from adapters.cli.init.installed import MANAGERS, Toolchain, installed
 from adapters.cli.init.interview import Interview
-from adapters.cli.settings import Setup
+from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
 

@@ -12,7 +12,7 @@ from textual.widgets import OptionList
 from adapters.terminal.dialect import read
 from adapters.terminal.posts import Post
 from adapters.terminal.styling import plain
-from bot.render.blocks import Code
+from bot.render.text.blocks import Code
 
 
 class AnswerPicker(ModalScreen[Post]):

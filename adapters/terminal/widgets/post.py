@@ -16,7 +16,7 @@ from adapters.terminal import styling
 from adapters.terminal.dialect import read
 from adapters.terminal.posts import Post
 from bot.render import page
-from bot.render.blocks import Code, Paragraph
+from bot.render.text.blocks import Code, Paragraph
 
 Section = Code | tuple[Paragraph, ...]
 

@@ -1,1 +1,1 @@
-"""The `!` commands: a function in its group's file, and a row in the table."""
+"""The `!` commands, each a function and a row in the table, and the buttons."""

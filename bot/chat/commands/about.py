@@ -6,14 +6,14 @@ from functools import partial
 
 import anyio.to_thread
 
-from bot.branches.compact import context_tokens
+from bot.branches.context.compact import context_tokens
 from bot.branches.describing import retitle
-from bot.branches.models import model_name, thinking_level
+from bot.branches.models.metered import model_name, thinking_level
 from bot.branches.records import Spent
-from bot.chat.request import Request
+from bot.chat.intake.request import Request
 from bot.coding.cost import total_usage, window_of
 from bot.problem import Problem
-from bot.render.status import Spending, Status, status_text
+from bot.render.replies.status import Spending, Status, status_text
 
 
 async def status(request: Request) -> None:

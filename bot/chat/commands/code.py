@@ -1,16 +1,16 @@
 """Commands about the changes themselves."""
 
-from bot.branches import files
-from bot.branches.points import number_before, source_tree
+from bot.branches.history.points import number_before, source_tree
+from bot.branches.sandbox import files
 from bot.chat.commands.numbers import only_number
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
-from bot.chat.jobs import Diffing
-from bot.chat.request import Request
-from bot.chat.thread import Thread
-from bot.render.diff import diff_blocks
-from bot.render.markdown import parse_plain
-from bot.workspace.changes import Changes
+from bot.chat.intake.request import Request
+from bot.chat.jobs.duties import Duty
+from bot.chat.jobs.jobs import Diffing
+from bot.chat.threads.thread import Thread
+from bot.render.replies.diff import diff_blocks
+from bot.render.text.markdown import parse_plain
+from bot.workspace.checkpoints.changes import Changes
 
 
 async def diff(request: Request) -> None:

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from bot.branches import files
+from bot.branches.sandbox import files
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
 from bot.chat.export.exporting import export_branch
-from bot.chat.jobs import Exporting
-from bot.chat.request import Request
-from bot.chat.thread import Thread
+from bot.chat.intake.request import Request
+from bot.chat.jobs.duties import Duty
+from bot.chat.jobs.jobs import Exporting
+from bot.chat.threads.thread import Thread
 from bot.problem import Problem
 from bot.render.export.formats import Format
 from bot.render.phrases import naming

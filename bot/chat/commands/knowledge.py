@@ -2,24 +2,24 @@
 
 from dataclasses import asdict
 
-from bot.branches import reload as reloading
-from bot.branches import skills
-from bot.branches.knowledge import known
+from bot.branches.context import reload as reloading
+from bot.branches.context import skills
+from bot.branches.context.knowledge import known
 from bot.branches.records import Accepted, Target
-from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
-from bot.chat.aiming import which_repo
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
-from bot.chat.jobs import Reloading
-from bot.chat.options import Options, split_options
-from bot.chat.request import Request
-from bot.chat.thread import Thread
+from bot.chat.intake.request import Request
+from bot.chat.jobs.duties import Duty
+from bot.chat.jobs.jobs import Reloading
+from bot.chat.prompts import prompts
+from bot.chat.prompts.aiming import which_repo
+from bot.chat.prompts.options import Options, split_options
+from bot.chat.threads.thread import Thread
 from bot.coding.knowledge.reading import Knowledge
 from bot.coding.knowledge.wording import invoked
 from bot.problem import Problem
-from bot.render.knowledge import reload_report, skill_list
 from bot.render.phrases import naming
+from bot.render.replies.knowledge import reload_report, skill_list
 
 
 async def skill(request: Request) -> None:

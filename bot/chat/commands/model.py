@@ -1,13 +1,13 @@
 """Commands about the model and its context."""
 
 from bot.agent.signal import CancelSignal
-from bot.branches.compact import compact_now
-from bot.branches.models import check_model, model_name, on_offer, thinking_level
+from bot.branches.context.compact import compact_now
+from bot.branches.models.metered import check_model, model_name, on_offer, thinking_level
 from bot.chat.desk import Desk
-from bot.chat.duties import Duty
-from bot.chat.jobs import Compacting
-from bot.chat.request import Request
-from bot.chat.thread import Thread
+from bot.chat.intake.request import Request
+from bot.chat.jobs.duties import Duty
+from bot.chat.jobs.jobs import Compacting
+from bot.chat.threads.thread import Thread
 from bot.problem import Problem
 from bot.providers.thinking import THINKING_LEVELS
 from bot.render.phrases import naming, tokens

@@ -3,7 +3,7 @@
 import re
 
 from bot.chat.incoming import Said
-from bot.chat.request import Request
+from bot.chat.intake.request import Request
 from bot.problem import Problem
 
 _NUMBER = re.compile(r"#?(-?[0-9]{1,9})[:,.]?(?:\s+|$)")

@@ -1,12 +1,12 @@
 """Commands and buttons that push."""
 
 from bot.branches.records import Accepted
-from bot.chat.hearing import accepted
 from bot.chat.incoming import Clicked
-from bot.chat.jobs import Asking, Pushing
-from bot.chat.pull_records import Fixable, Unfollowed
-from bot.chat.pushable import is_as_at, require_unpushed
-from bot.chat.request import Request
+from bot.chat.intake.request import Request
+from bot.chat.jobs.jobs import Asking, Pushing
+from bot.chat.prompts.hearing import accepted
+from bot.chat.pulls.pushable import is_as_at, require_unpushed
+from bot.chat.pulls.records import Fixable, Unfollowed
 from bot.problem import Problem
 
 _FIX_RULES = "Do not commit or push: that is done for you once you have answered."

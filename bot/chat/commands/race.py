@@ -3,15 +3,15 @@
 import re
 
 from bot.branches.branch import Branch
-from bot.branches.knowledge import at_start
-from bot.branches.race import check_field, line_up, starting_line
+from bot.branches.context.knowledge import at_start
+from bot.branches.history.race import check_field, line_up, starting_line
 from bot.branches.records import Checked
-from bot.branches.speech import title_of
-from bot.chat import prompts
-from bot.chat.duties import unsettled
-from bot.chat.jobs import Opening, Racing, Showing
-from bot.chat.options import split_options
-from bot.chat.request import Request
+from bot.branches.running.speech import title_of
+from bot.chat.intake.request import Request
+from bot.chat.jobs.duties import unsettled
+from bot.chat.jobs.jobs import Opening, Racing, Showing
+from bot.chat.prompts import prompts
+from bot.chat.prompts.options import split_options
 from bot.coding.knowledge.reading import naming_faults
 from bot.problem import Problem
 

@@ -2,14 +2,14 @@
 
 import re
 
-from bot.branches.story import shell_runs
-from bot.chat import prompts
-from bot.chat.hearing import accepted, overhear
+from bot.branches.running.story import shell_runs
 from bot.chat.incoming import Clicked, Commanded
-from bot.chat.jobs import Asking, Shelling
-from bot.chat.options import Options, split_options
+from bot.chat.intake.request import Request
+from bot.chat.jobs.jobs import Asking, Shelling
+from bot.chat.prompts import prompts
+from bot.chat.prompts.hearing import accepted, overhear
+from bot.chat.prompts.options import Options, split_options
 from bot.chat.records import Muted
-from bot.chat.request import Request
 from bot.problem import Problem
 
 _AS_CODE = re.compile(r"```(?:(?:sh|bash|shell|console)\n)?(.*)```|`([^`]*)`", re.DOTALL)

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from bot.chat.intake.request import Request
 from bot.chat.records import Bound, address
-from bot.chat.request import Request
 from bot.problem import Problem
-from bot.render.finds import Find, find_blocks
+from bot.render.replies.finds import Find, find_blocks
 
 _SHOWN = 8
 _CANDIDATES = 40  # each may cost a call to learn that it is private

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from bot.chat.commands import about, code, export, knowledge, model, pull, race, run, search, tree
-from bot.chat.request import Request
+from bot.chat.intake.request import Request
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,21 @@
 """Commands that move about the tree of answers."""
 
-from bot.branches import adopt as adoption
-from bot.branches import undo as travel
 from bot.branches.branch import Branch
-from bot.branches.files import missing_note
-from bot.branches.models import costs
-from bot.branches.points import number_before
+from bot.branches.history import adopt as adoption
+from bot.branches.history import undo as travel
+from bot.branches.history.points import number_before
+from bot.branches.models.metered import costs
 from bot.branches.records import Changed, RunStarted
+from bot.branches.sandbox.files import missing_note
+from bot.chat.commands.forking import fork_thread
 from bot.chat.commands.numbers import leading_number, only_number
-from bot.chat.forking import fork_thread
-from bot.chat.jobs import Showing
+from bot.chat.intake.request import Request
+from bot.chat.jobs.jobs import Showing
 from bot.chat.records import Bound
-from bot.chat.request import Request
-from bot.chat.thread import Thread
+from bot.chat.threads.thread import Thread
 from bot.problem import Problem
-from bot.render.outline import Twig, tree_blocks
 from bot.render.phrases import count, naming, point
+from bot.render.replies.outline import Twig, tree_blocks
 
 
 async def fork(request: Request) -> None:

@@ -1,10 +1,10 @@
 """What answers changed. It reads the snapshots, and needs neither a workspace nor a checkpoint."""
 
-from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.points import changes_at
+from bot.branches.history.points import changes_at
+from bot.branches.sandbox import files
 from bot.problem import Problem
-from bot.workspace.changes import Changes, Diff, Size
+from bot.workspace.checkpoints.changes import Changes, Diff, Size
 
 
 async def diff_between(branch: Branch, old: str | None, new: str | None) -> Diff:

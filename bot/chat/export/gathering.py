@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from bot.branches.branch import Branch
-from bot.branches.points import last_number
+from bot.branches.history.points import last_number
 from bot.branches.records import Answer, Changed, Checked, RunStarted, Spent
 from bot.chat.export.diffs import diff_between
 from bot.chat.export.transcript import Transcript

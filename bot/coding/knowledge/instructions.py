@@ -8,7 +8,7 @@ from bot.agent.messages import Frozen
 from bot.coding.knowledge.text import Fault, digest, garbled, text_of
 from bot.coding.output import Mask
 from bot.problem import Problem
-from bot.workspace.shelves import Shelf
+from bot.workspace.small_files import Shelf
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 # macOS and Windows take these for the same. Below the top, they are mostly pages about agents.

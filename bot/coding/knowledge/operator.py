@@ -15,9 +15,9 @@ from bot.coding.knowledge.text import Fault, garbled, text_of
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.settings import Table
-from bot.workspace.sandbox import SKILLS, Mount
-from bot.workspace.shelves import Found, on_host
-from bot.workspace.toolchains import exposed_by
+from bot.workspace.sandbox.protocol import SKILLS, Mount
+from bot.workspace.sandbox.toolchains import exposed_by
+from bot.workspace.small_files import Found, on_host
 
 _SETTING = "knowledge.instructions"
 

@@ -12,8 +12,8 @@ from bot.coding.knowledge.skills import FOLDERS, Skill, find_skills, parse_skill
 from bot.coding.knowledge.text import Fault, garbled
 from bot.coding.output import Mask
 from bot.problem import Problem
-from bot.workspace.sandbox import WORKSPACE
-from bot.workspace.shelves import Found, Shelf
+from bot.workspace.sandbox.protocol import WORKSPACE
+from bot.workspace.small_files import Found, Shelf
 
 _MOST_SKILLS = 200
 _FAULTS_NAMED = 10

@@ -8,7 +8,7 @@ from bot.agent.messages import Frozen
 from bot.coding.knowledge.text import Fault, digest, text_of
 from bot.coding.output import Mask
 from bot.problem import Problem
-from bot.workspace.shelves import DANGLING, Found, Listing, Shelf, Unreadable
+from bot.workspace.small_files import DANGLING, Found, Listing, Shelf, Unreadable
 
 FOLDERS = (".agents/skills", ".claude/skills", ".tau/skills")
 """A repository's. Of two skills with one name, the one in the earlier folder wins."""

@@ -7,7 +7,7 @@ import re
 from bot.agent.messages import Frozen
 from bot.coding.output import Mask
 from bot.problem import Problem
-from bot.workspace.shelves import Found, Listing, Unreadable
+from bot.workspace.small_files import Found, Listing, Unreadable
 from bot.workspace.wording import plain
 
 

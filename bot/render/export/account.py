@@ -6,7 +6,7 @@ from datetime import datetime
 from bot.agent.events import Outcome
 from bot.agent.messages import Image, Usage
 from bot.render.phrases import count, dollars, dotted, duration, point, tokens
-from bot.workspace.changes import Size
+from bot.workspace.checkpoints.changes import Size
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from bot.render.export.account import Change, FileDiff
 from bot.render.export.rewriting import Rewrite
 from bot.render.export.shortening import cut_hunks
 from bot.render.phrases import count, dotted
-from bot.workspace.changes import Diff
+from bot.workspace.checkpoints.changes import Diff
 
 _MOST_FILES = 300
 _FILE_ROOM, _ANSWER_ROOM = 100_000, 500_000  # characters; nobody reads more, and `patch` has all

@@ -13,8 +13,8 @@ from anyio.abc import ByteStream, SocketListener
 from bot.problem import Problem
 from bot.workspace.gate.proxy import Gate
 from bot.workspace.inside.helper import relay
-from bot.workspace.sandbox import Launch, Mount, Plan, Sandbox
-from bot.workspace.system import HOSTNAME
+from bot.workspace.sandbox.protocol import Launch, Mount, Plan, Sandbox
+from bot.workspace.sandbox.system import HOSTNAME
 
 log = logging.getLogger(__name__)
 

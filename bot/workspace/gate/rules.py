@@ -19,7 +19,7 @@ from bot.workspace.gate.hosts import (
     is_public,
 )
 from bot.workspace.gate.upstream import Proxy, Upstream
-from bot.workspace.outfit import Permit
+from bot.workspace.running.outfit import Permit
 
 Resolve = Callable[[str], Awaitable[Sequence[Address]]]
 """A name's addresses, or none if it has none."""

@@ -1,7 +1,7 @@
 import pytest
 
 from adapters.cli.repository import given_or_here, require_own_settings
-from adapters.cli.settings import load
+from adapters.cli.settings.loading import load
 from bot.problem import Problem
 from tests.scenarios.installed import git, make_repo
 

@@ -2,10 +2,10 @@ import pytest
 
 from adapters.discord.dialect import DiscordDialect
 from adapters.discord.outgoing import content
-from bot.render.blocks import Code, Paragraph, Span
-from bot.render.markdown import parse_markdown
 from bot.render.page import Page
-from bot.render.paging import paginate
+from bot.render.text.blocks import Code, Paragraph, Span
+from bot.render.text.markdown import parse_markdown
+from bot.render.text.paging import paginate
 
 escape = DiscordDialect().escape
 

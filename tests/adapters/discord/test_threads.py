@@ -1,9 +1,9 @@
 import pytest
 
-from bot.chat.budget import Budget
 from bot.chat.incoming import Person, Place
 from bot.chat.limits import Urgency
 from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.posts.budget import Budget
 from bot.render.page import Page
 from tests.standins.chat import BOT
 

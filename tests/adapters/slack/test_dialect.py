@@ -1,8 +1,8 @@
 import pytest
 
 from adapters.slack.dialect import SlackDialect
-from bot.render.markdown import parse_markdown
-from bot.render.paging import paginate
+from bot.render.text.markdown import parse_markdown
+from bot.render.text.paging import paginate
 from tests.standins.slack.markup import Mrkdwn
 
 escape = SlackDialect().escape

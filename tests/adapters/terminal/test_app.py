@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.settings import load
+from adapters.cli.settings.loading import load
 from adapters.cli.stored import delete
 from bot.chat.commands.table import COMMANDS
 from bot.problem import Problem

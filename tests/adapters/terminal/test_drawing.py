@@ -4,8 +4,8 @@ from adapters.terminal import styling
 from adapters.terminal.dialect import as_page, read
 from adapters.terminal.posts import Thread, as_tree
 from adapters.terminal.uploads import about_file
-from bot.render.blocks import Code
-from bot.render.markdown import parse_markdown
+from bot.render.text.blocks import Code
+from bot.render.text.markdown import parse_markdown
 
 
 def test_list_items_and_quotes_keep_their_indent_when_they_wrap():

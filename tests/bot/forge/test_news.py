@@ -2,7 +2,7 @@ import pytest
 
 from bot.forge.denials import MEMORY_SECONDS
 from bot.forge.failures import Passing
-from bot.forge.things import FailedCheck, Trouble
+from bot.forge.items import FailedCheck, Trouble
 from tests.standins.github.branches import push
 
 

@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from bot.forge.failures import Invalid
-from bot.forge.things import Pull
+from bot.forge.items import Pull
 from tests.standins.github.branches import push
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bot.workspace import downloads
-from bot.workspace.publishing import Destination
+from bot.workspace.mirrors import downloads
+from bot.workspace.publishing.publisher import Destination
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
 BRANCH = "forkbot/fix"

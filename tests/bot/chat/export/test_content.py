@@ -6,12 +6,12 @@ import subprocess
 import pytest
 
 from bot.agent.messages import Thinking, ToolCall
-from bot.branches import files
 from bot.branches.describing import retitle
-from bot.branches.fork import fork
+from bot.branches.history.fork import fork
 from bot.branches.records import Accepted, Answer, Attached
-from bot.branches.run import Run
-from bot.branches.shell import ShellRun
+from bot.branches.running.run import Run
+from bot.branches.running.shell import ShellRun
+from bot.branches.sandbox import files
 from bot.chat.export.exporting import export_branch
 from bot.chat.records import RunEnded
 from bot.problem import Problem

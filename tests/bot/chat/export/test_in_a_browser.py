@@ -8,7 +8,7 @@ from playwright.async_api import async_playwright
 
 from bot.agent.messages import Thinking
 from bot.branches.describing import retitle
-from bot.branches.fork import fork
+from bot.branches.history.fork import fork
 from bot.branches.records import Attached
 from bot.chat.export.exporting import export_session
 from bot.render.export.formats import Format

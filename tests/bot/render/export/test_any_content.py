@@ -26,7 +26,7 @@ from bot.render.export.highlighting import Highlighter
 from bot.render.export.markdown import as_markdown
 from bot.render.export.prose import Prose
 from bot.render.export.steps import step_of
-from bot.workspace.changes import Diff, Size
+from bot.workspace.checkpoints.changes import Diff, Size
 
 NOW = datetime.now(UTC)
 PIECES = [

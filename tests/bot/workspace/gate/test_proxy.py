@@ -11,7 +11,7 @@ from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.gate.proxy import Gate
 from bot.workspace.gate.rules import Rules
 from bot.workspace.gate.upstream import Upstream
-from bot.workspace.outfit import deny_everything
+from bot.workspace.running.outfit import deny_everything
 from tests.bot.workspace.gate.servers import ADDRESS
 
 

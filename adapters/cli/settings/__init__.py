@@ -1,0 +1,1 @@
+"""forkbot.toml and `.env`, as people save them."""

@@ -1,0 +1,82 @@
+"""Puts a summary in the place of a branch's older turns. The log keeps them all."""
+
+from contextlib import suppress
+
+import anyio.to_thread
+
+from bot.agent.messages import ToolResult
+from bot.agent.signal import CancelSignal
+from bot.branches.branch import Branch
+from bot.branches.context.recap import recap
+from bot.branches.models.ledger import Tab
+from bot.branches.models.metered import model_name, model_of
+from bot.branches.sandbox import files
+from bot.coding.asking import TooLong
+from bot.coding.compaction import Room, first_kept, unread_from
+from bot.coding.cost import window_of
+from bot.coding.summary import Summariser
+from bot.coding.tokens import message_tokens, request_tokens, text_tokens
+from bot.problem import Problem
+from bot.sessions.entries import Compaction
+from bot.sessions.replay import replay
+
+_PRESUMED_WINDOW = 128_000
+_TOO_BIG = "The last tool output was too big for your window. Ask for less at a time."
+
+
+def fixed_tokens(branch: Branch) -> int:
+    base = branch.base
+    return text_tokens(base.model_dump_json(include={"system", "tools"})) if base else 0
+
+
+def context_tokens(branch: Branch) -> int:
+    return request_tokens(fixed_tokens(branch), replay(branch.path).messages)
+
+
+async def compact_now(
+    branch: Branch, signal: CancelSignal, focus: str = "", payer: str | None = None
+) -> tuple[int, int]:
+    """Between runs. Returns the tokens before and after."""
+    async with branch.changing():
+        with suppress(Problem):  # first, so that a fork of the last answer sees everything
+            await files.save_answer(branch)
+        model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer))
+        before = context_tokens(branch)
+        window = await anyio.to_thread.run_sync(window_of, model) or _PRESUMED_WINDOW
+        if not await compact(branch, Summariser(model, signal, focus), window):
+            raise Problem("There is nothing to summarise yet.")
+        await branch.commit()
+        return before, context_tokens(branch)
+
+
+async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
+    """False if that cannot help. Nothing is recorded unless there is a whole summary."""
+    context = replay(branch.path)
+    ids, turns = [*context.turns], [*context.turns.values()]
+    room = Room(window, fixed_tokens(branch))
+    while (cut := first_kept(context.summary or "", turns, room)) is not None:
+        try:
+            if summariser.model.is_fake:
+                raise Problem("The offline model cannot write one.")
+            summary = await summariser.summarise(context.summary or "", turns[:cut], room)
+        except TooLong as refused:  # so the window is smaller than was thought
+            room = Room(min(refused.tokens * 3 // 2, room.window * 3 // 4), room.fixed)
+            continue
+        except Problem as problem:
+            raise Problem(f"There is no summary, and nothing was lost. {problem}") from None
+        spare = room.free * 7 // 10 - sum(map(message_tokens, turns[cut:]))
+        text = recap(branch, summary, room, {*ids[cut:]}, spare)
+        if any(isinstance(turn, ToolResult) for turn in turns[unread_from(turns) : cut]):
+            text += f"\n\n{_TOO_BIG}"
+        masked, first = branch.services.secrets.mask(text), next(iter(ids[cut:]), None)
+        branch.log.append(branch.name, Compaction(summary=masked, first_kept_id=first))
+        return True
+    return False
+
+
+def carry_over(parent: Branch, fork: Branch) -> None:
+    """Give a fork of the latest answer any summary that its parent has had made since."""
+    made = parent.path.last(Compaction)
+    if made and made is not fork.path.last(Compaction):
+        first = made.first_kept_id if made.first_kept_id in replay(fork.path).turns else None
+        fork.log.append(fork.name, Compaction(summary=made.summary, first_kept_id=first))

@@ -1,0 +1,1 @@
+"""Time travel: forks, undo, races and adoption."""

@@ -1,0 +1,1 @@
+"""Which model a branch asks, and what it may spend."""

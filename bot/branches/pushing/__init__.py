@@ -1,0 +1,1 @@
+"""A branch's work as commits on the remote."""

@@ -1,0 +1,143 @@
+"""A branch's work as commits on a `forkbot/…` branch of the remote."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from bot.branches.branch import Branch
+from bot.branches.pushing.records import Packed, Pushed
+from bot.branches.records import Accepted
+from bot.branches.running.speech import quoted
+from bot.branches.sandbox import files
+from bot.coding.describing import WriteUp
+from bot.problem import Problem
+from bot.sessions.entries import new_id
+from bot.workspace.git.urls import public_url
+from bot.workspace.publishing.publisher import Destination, Diverged, Preview, Publisher
+
+_SLUG = 40  # characters
+_MERGED = "Commits that others pushed to your branch were merged into your clone."
+
+
+@dataclass(frozen=True)
+class Aim:
+    git_branch: str
+    base: str | None
+    merged: str | None = None
+    """The head of the thread's earlier pull request, which was merged."""
+
+    @classmethod
+    def of(cls, packed: Packed) -> "Aim":
+        return cls(packed.git_branch, packed.base, packed.merged)
+
+
+def addresses(branch: Branch) -> tuple[str, str | None]:
+    """The repository's, and that of any fork to push to."""
+    base, name = branch.base, branch.target.repo
+    if base is None:
+        raise Problem("There is nothing to push yet. Ask me for a change first.")
+    repo = branch.repo
+    if repo is None or public_url(repo.url) != base.url:
+        raise Problem(
+            f"The settings no longer give `{name}` as {base.url}, so I will not push there. "
+            "`!diff` has the change as a patch."
+        )
+    return repo.url, repo.push_url
+
+
+def new_git_branch(title: str) -> str:
+    plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
+    slug = "-".join(re.findall("[a-z0-9]+", plain))
+    slug = slug if len(slug) <= _SLUG else slug[: _SLUG + 1].rpartition("-")[0]
+    return f"forkbot/{slug or 'change'}-{new_id()[:6]}"
+
+
+def askers(branch: Branch) -> list[str]:
+    """All whose prompts led here, in the order in which they first spoke."""
+    said = branch.log.tree.everything.records(Accepted).items()
+    heard = (each for key, each in said if key in branch.path.sources and not each.background)
+    return [*dict.fromkeys(each.speaker for each in heard if each.speaker)]
+
+
+def last_pushed(branch: Branch) -> Packed | None:
+    pushed = branch.own_entries.latest(Pushed)
+    return branch.own(Packed)[pushed.packed] if pushed else None
+
+
+async def preview(branch: Branch, aim: Aim) -> Preview:
+    """For this and what follows, the caller holds the branch's `busy`."""
+    with _telling_the_model(branch):
+        return await _publisher(branch, aim).preview()
+
+
+async def pack(
+    branch: Branch, aim: Aim, words: WriteUp, title: str | None
+) -> tuple[str, tuple[str, ...]]:
+    """Commit what is uncommitted. Returns the entry of what is ready to push, and any caveats."""
+    with _telling_the_model(branch):
+        parcel = await _publisher(branch, aim).pack(words.commit)
+    for text in (*parcel.notes, *([_MERGED] if parcel.merged else [])):
+        note(branch, text)
+    packed = Packed(
+        git_branch=aim.git_branch,
+        base=parcel.base,
+        commit=parcel.commit,
+        new=parcel.new,
+        ci_files=tuple(map(branch.services.secrets.mask, parcel.ci_files)),
+        answer=branch.latest_number,
+        words=words,
+        title=title,
+        merged=aim.merged,
+    )
+    entry = branch.record(packed)
+    await branch.commit()
+    return entry, parcel.notes
+
+
+async def push(branch: Branch, entry: str) -> None:
+    packed = branch.own(Packed)[entry]
+    await _publisher(branch, Aim.of(packed)).push(packed.commit)
+    branch.record(Pushed(packed=entry))
+    note(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
+    await branch.commit()
+
+
+async def catch_up(branch: Branch) -> None:
+    """Bring in what others have pushed, so that the agent sees what CI and reviewers saw."""
+    if packed := last_pushed(branch):
+        with suppress(Problem), _telling_the_model(branch):
+            if await _publisher(branch, Aim.of(packed)).catch_up("Keep the work so far"):
+                note(branch, _MERGED)
+
+
+def note(branch: Branch, text: str) -> None:
+    """For the model, with its next prompt."""
+    if all(said.text != text for said in branch.pending.values()):
+        branch.accept(Accepted(speaker=None, text=text, background=True))
+
+
+@contextmanager
+def _telling_the_model(branch: Branch) -> Iterator[None]:
+    """It will be asked to mend what stood in the way."""
+    try:
+        yield
+    except Diverged as diverged:
+        note(
+            branch,
+            f"Others pushed to your branch. To take that in, run `git merge {diverged.ref}`.",
+        )
+        raise
+    except Problem as problem:
+        note(branch, f"Your work could not be made ready to push:\n{quoted(str(problem))}\n")
+        raise
+
+
+def _publisher(branch: Branch, aim: Aim) -> Publisher:
+    services, (url, push_url) = branch.services, addresses(branch)
+    ours = {commit for packed in branch.own(Packed).values() for commit in packed.new}
+    destination = Destination(url, push_url, aim.git_branch, aim.base, aim.merged)
+    return services.workspaces.publisher(
+        files.workspace_of(branch), destination, ours, services.secrets.values
+    )

@@ -1,0 +1,1 @@
+"""From what people said to an answer, by a model or by the shell."""

@@ -1,0 +1,66 @@
+"""Fixes what a session starts from: the commit, the system prompt and the tools."""
+
+from dataclasses import replace
+
+from bot.agent.tools import Tool
+from bot.branches.branch import Branch
+from bot.branches.context import knowledge
+from bot.branches.context.briefing import with_briefing
+from bot.branches.context.knowledge_records import Known
+from bot.branches.records import Base, ToolSpec
+from bot.branches.sandbox import files
+from bot.branches.sandbox.attachments import after_landing
+from bot.coding.knowledge.reading import naming_faults
+from bot.coding.prompt import system_prompt
+from bot.coding.tools import coding_tools
+from bot.problem import Problem
+from bot.workspace.git.urls import public_url
+
+
+async def lay_base(branch: Branch) -> Base:
+    """Reads only the mirror, so that the first model request need not wait for the clone."""
+    services, target, repo = branch.services, branch.target, branch.repo
+    if target.repo is None or repo is None:
+        raise Problem("This session's repository is not in the settings. Start a new session.")
+
+    url, workspaces, mask = public_url(repo.url), services.workspaces, services.secrets.mask
+    start = await workspaces.fetch(repo.url, target.ref, branch.audience.show_cloning)
+    known = await knowledge.at_commit(services, url, start.commit)
+    system = system_prompt(
+        repo=target.repo,
+        branch=start.branch,
+        commit=start.commit,
+        check=repo.check,
+        knowledge=known,
+    )
+    tools = coding_tools(workspaces.open(branch.log.id, branch.name, url, start, None), mask)
+    base = Base(
+        url=url,
+        commit=start.commit,
+        git_branch=start.branch,
+        system=mask(system),
+        tools=tuple(
+            ToolSpec(name=tool.name, description=tool.description, parameters=tool.schema)
+            for tool in tools
+        ),
+    )
+    with branch.log.together():
+        branch.record(target)  # it may have been changed during the fetch, too late to count
+        branch.record(Known(knowledge=knowledge.without_bodies(known, known.skills)))
+        branch.record(base)
+    if known.faults:
+        branch.audience.tell("\n".join(naming_faults(known.faults)))
+    return base
+
+
+def tools_of(branch: Branch, base: Base) -> list[Tool]:
+    """Today's tools, described as they were when the session began."""
+    workspace, mask = files.workspace_of(branch), branch.services.secrets.mask
+    tools = {
+        tool.name: after_landing(with_briefing(tool, branch, workspace), branch)
+        for tool in coding_tools(workspace, mask)
+    }
+    return [
+        replace(tools[spec.name], description=spec.description, schema=spec.parameters)
+        for spec in base.tools
+    ]

@@ -1,0 +1,125 @@
+"""What all work towards an answer has in common: one start, at most one error, and one end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+import anyio
+
+from bot.agent import events
+from bot.agent.events import Listener, Outcome
+from bot.agent.signal import CancelSignal
+from bot.branches.branch import Branch
+from bot.branches.records import Answer, Base, Resumed, RunStarted
+from bot.branches.running.base import lay_base
+from bot.branches.running.slots import Slot
+from bot.branches.sandbox import attachments, files
+from bot.problem import Problem, explain
+
+_REASON_LOST = "The run failed just as forkbot went down. Ask again."
+
+
+class Work(Protocol):
+    """A model's run, or a person's shell command."""
+
+    id: str
+    was_cut_off: bool
+    """Whether an earlier process had got it going."""
+
+    async def work(self, listener: Listener) -> Outcome:
+        """The caller holds the branch's `busy`, and saves the answer's files afterwards.
+
+        The listener always hears one `agent_start` and one `agent_end`, whatever goes wrong.
+        """
+
+    def steer(self) -> None:
+        """Take in what has been accepted since, if that is possible."""
+
+    def stop(self) -> None: ...
+
+
+class Lifecycle:
+    def __init__(
+        self, branch: Branch, stop: Callable[[], None], payer: str | None, resumes: str | None
+    ) -> None:
+        """`stop` ends the work after an error. `resumes` is a run that a crash cut off."""
+        self.id = resumes or branch.record(RunStarted())
+        self.signal = CancelSignal()
+        self.outcome: Outcome = "stopped"
+        self.listener: Listener = lambda event: None
+        self.is_answered = False
+        """The crash came after its answer, so there is only the end left to tell."""
+        self._branch = branch
+        self._resumes = resumes
+        self._stop = stop
+        self._slot = Slot(payer, lambda place: branch.audience.show_place(place))
+        self._started = anyio.current_time()
+        if resumes and (entry := branch.answer_to(resumes)):
+            self.is_answered, self.outcome = True, branch.own(Answer)[entry].outcome
+
+    @contextmanager
+    def start_to_end(self, listener: Listener) -> Iterator[None]:
+        self.listener = listener
+        listener(events.AgentStart())
+        if self.is_answered and self.outcome == "failed":
+            listener(events.Error(message=_REASON_LOST, recoverable=True))
+        try:
+            yield
+        finally:
+            self._branch.services.slots.give_up(self._slot)
+        listener(events.AgentEnd(outcome=self.outcome))
+
+    async def wait_for_turn(self) -> None:
+        await self._branch.services.slots.take(self._slot)
+        self._started = anyio.current_time()
+        if self._resumes:
+            self._branch.record(Resumed(run=self.id))
+
+    async def base(self) -> Base:
+        """A session's first run lays it."""
+        with self._branch.services.lull.busy():
+            await self._branch.services.require_sandbox()
+            with suppress(Problem):  # the last answer's files, if a fault left them unsaved
+                await files.save_answer(self._branch)
+            return self._branch.base or await lay_base(self._branch)
+
+    async def prepare_workspace(self) -> None:
+        first = not self._branch.answers
+        with self.signal.scope(), self.catching():
+            workspace = files.workspace_of(self._branch)
+            if not workspace.running:  # a clone would take the CPU from other first requests
+                await self._branch.services.lull.wait()
+            await workspace.prepare()
+            for note in workspace.folders.notes() if first else ():
+                workspace.tell(note)
+
+    async def conclude(self, *, capped: bool = False) -> None:
+        """Record the answer."""
+        branch = self._branch
+        if not self.signal.cancelled:
+            with self.signal.scope(), self.catching():
+                await attachments.land(branch)
+        with self.catching():
+            if self.signal.cancelled:
+                await files.close(branch)
+            answer = Answer(
+                number=branch.next_number,
+                run=self.id,
+                outcome=self.outcome,
+                seconds=round(anyio.current_time() - self._started, 1),
+                capped=capped,
+            )
+            branch.record(answer)
+            await branch.commit()
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Turn whatever goes wrong into the one `error` event."""
+        try:
+            yield
+        except Exception as error:
+            message = self._branch.services.secrets.mask(explain(error))
+            if self.outcome != "failed":
+                self.outcome = "failed"
+                self.listener(events.Error(message=message, recoverable=False))
+            self._stop()

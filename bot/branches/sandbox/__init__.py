@@ -1,0 +1,1 @@
+"""A branch's files, and what its sandbox may ask for."""

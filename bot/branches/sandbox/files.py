@@ -1,0 +1,153 @@
+"""A branch's workspace: which folder it is, what it starts from, and its checkpoints."""
+
+from collections.abc import Iterable, Reversible
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from bot.branches.branch import Branch
+from bot.branches.records import Answer, Base, Changed, Checkpoint, Moved
+from bot.branches.repos import RepoSettings
+from bot.branches.sandbox.errands import attend
+from bot.branches.sandbox.grants import permit
+from bot.problem import Problem
+from bot.sessions.entries import Entry, Leaf, MessageEntry
+from bot.sessions.trail import Trail
+from bot.workspace.checkpoints.changes import Changes, Size
+from bot.workspace.git.urls import public_url
+from bot.workspace.mirrors.mirror import Start
+from bot.workspace.running.outfit import Outfit, Setup
+from bot.workspace.workspace import Workspace
+
+_NOTHING = Size(files=0, added=0, removed=0)
+_PATHS_NAMED = 10
+
+
+def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
+    """An undo restores into a new folder, so that the old one is whole until that has worked."""
+    folders = {moved.leaf: moved.folder for moved in branch.own(Moved).values()}
+    return next((folders[entry.id] for entry in reversed(path) if entry.id in folders), branch.name)
+
+
+def url_of(branch: Branch, base: Base) -> str:
+    """With its password, unless the settings have since given the name to another repository."""
+    repo = branch.repo
+    return repo.url if repo and public_url(repo.url) == base.url else base.url
+
+
+def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry]) -> Workspace:
+    """If the folder is not there, it is filled as it was at the end of the path."""
+    services, origin = branch.services, Trail(path).latest(Checkpoint)
+    name = branch.target.repo or ""
+    repo = branch.repo or RepoSettings(url=base.url)
+    mask = services.secrets.mask
+
+    def lent(names: Iterable[str]) -> dict[str, str]:
+        return {key: services.variables[key] for key in names if key in services.variables}
+
+    outfit = Outfit(
+        env=lent(repo.env),
+        setup=Setup(repo.setup, lent(repo.setup_env), name) if repo.setup else None,
+        submodules=repo.submodules,
+        start=repo.start,
+        allow_hosts=repo.allow_hosts,
+        permit=partial(permit, branch, base),
+        lend=services.operator.mounts,
+        attend=partial(attend, branch, url_of(branch, base)),
+    )
+    start = Start(base.commit, base.git_branch)
+    workspace = services.workspaces.open(
+        branch.log.id, folder, base.url, start, origin.files if origin else None, outfit
+    )
+    workspace.tell = lambda text: branch.audience.tell(mask(text))
+    workspace.show_setup = lambda output: branch.audience.show_setup(output and mask(output))
+    return workspace
+
+
+def workspace_of(branch: Branch) -> Workspace:
+    if branch.workspace is None:
+        path, base = branch.path, branch.base
+        assert base, "only a branch that has run has files"
+        branch.workspace = open_workspace(branch, base, folder_of(branch, path), path)
+    branch.services.awake[branch] = anyio.current_time()
+    return branch.workspace
+
+
+async def close(branch: Branch) -> None:
+    """End the sandbox's processes. The next tool call starts another."""
+    workspace, branch.workspace = branch.workspace, None
+    branch.services.awake.pop(branch, None)
+    if workspace:
+        with anyio.CancelScope(shield=True):
+            await workspace.close()
+
+
+async def save_answer(branch: Branch) -> None:
+    """Save the files for the latest answer, unless that is done or the model has gone on."""
+    async with branch.saving:
+        if answer := _unsaved_answer(branch):
+            await _save(branch, answer)
+
+
+async def save_present(branch: Branch) -> Checkpoint:
+    """Stop the sandbox and save the files as they are now, before the folder is given up."""
+    await close(branch)
+    await save_answer(branch)
+    async with branch.saving:
+        return await _save(branch, None)
+
+
+def left_out_note(checkpoint: Checkpoint | None) -> str | None:
+    if not checkpoint or not checkpoint.left_out:
+        return None
+    names = ", ".join(f"`{path}`" for path in checkpoint.left_out[:_PATHS_NAMED])
+    more = " and more" if len(checkpoint.left_out) > _PATHS_NAMED else ""
+    return f"Too big for a checkpoint, so missing after a fork or an undo: {names}{more}."
+
+
+def missing_note(branch: Branch) -> str | None:
+    """If the branch has just been restored, by a fork or an undo: what it lacks."""
+    for entry in reversed(branch.path):
+        if isinstance(entry, MessageEntry) and entry.sources:  # a prompt, which had the note
+            break
+        if isinstance(entry, Leaf) and entry.parent_id:
+            origin = branch.log.tree.entries[entry.parent_id]
+            return left_out_note(Trail([origin]).latest(Checkpoint))
+    return None
+
+
+async def _save(branch: Branch, answer: str | None) -> Checkpoint:
+    folders = workspace_of(branch).folders
+    before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
+    kept = await folders.save()
+    if answer:
+        with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
+            branch.record(await _changes(branch, answer, filled=kept is not None))
+    same = kept or before  # folders that were never filled have not changed
+    left_out = tuple(map(branch.services.secrets.mask, same.left_out))
+    checkpoint = Checkpoint(answer=answer, files=same.files, left_out=left_out)
+    if answer or checkpoint.files != before.files:
+        branch.record(checkpoint)
+        await branch.commit()
+    if answer and checkpoint.left_out != before.left_out and (note := left_out_note(checkpoint)):
+        branch.audience.tell(note)
+    return checkpoint
+
+
+async def _changes(branch: Branch, answer: str, *, filled: bool) -> Changed:
+    before = branch.path.latest(Changed)
+    tree, total = (before.tree, before.total) if before else (None, _NOTHING)
+    if not filled:
+        return Changed(answer=answer, tree=tree, change=_NOTHING, total=total)
+    now = await Changes(workspace_of(branch).folders).snapshot(since=tree)
+    return Changed(answer=answer, tree=now.tree, change=now.change, total=now.total)
+
+
+def _unsaved_answer(branch: Branch) -> str | None:
+    for entry in reversed(branch.path):
+        if isinstance(entry, MessageEntry | Leaf) or Checkpoint.is_kind_of(entry):
+            break
+        if Answer.is_kind_of(entry):
+            return entry.id
+    return None

@@ -1,0 +1,102 @@
+"""The chat renderer: one run, as posts."""
+
+from dataclasses import dataclass, field
+
+import anyio
+
+from bot.agent import events
+from bot.agent.events import Event, Outcome
+from bot.branches.branch import Branch
+from bot.branches.history.points import changes_at
+from bot.branches.models.metered import costs
+from bot.branches.running import story
+from bot.chat.limits import Urgency
+from bot.chat.posts.live import LivePosts
+from bot.chat.pulls.records import Proposed
+from bot.chat.records import RunEnded, Stopping
+from bot.render.page import Page
+from bot.render.posts import run_pages
+from bot.render.text.dialect import Dialect
+from bot.render.view import Answered, Note, Notice, View
+
+
+@dataclass(frozen=True)
+class RunSubject:
+    """What a run's live posts show."""
+
+    run: str
+    asker: str
+    dialect: Dialect
+    view: View = field(default_factory=View)
+
+    @property
+    def urgency(self) -> Urgency:
+        if self.view.outcome:
+            return Urgency.FINAL
+        return Urgency.FIRST_TEXT if self.view.texts else Urgency.PROGRESS
+
+    def pages(self) -> list[Page]:
+        now = anyio.current_time()
+        return run_pages(self.view, self.dialect, run=self.run, asker=self.asker, now=now)
+
+
+class Delivery:
+    """Folds what happens into the view, and wakes the posts. It never waits for them."""
+
+    def __init__(self, branch: Branch, subject: RunSubject, posts: LivePosts) -> None:
+        self.run = subject.run
+        self._branch = branch
+        self._view = subject.view
+        self._posts = posts
+
+    def render(self, event: Event | Notice) -> None:
+        self._view.fold(event, anyio.current_time())
+        self._posts.changed()
+
+    def finish(self) -> bool:
+        if self._view.outcome is None:
+            self.render(events.AgentEnd(outcome="stopped"))
+        return self._view.outcome == "finished"
+
+    def show_answer(self) -> None:
+        """Fill in the footer and the buttons, if the run has an answer."""
+        if entry := self._branch.answer_to(self.run):
+            self.render(_answered(self._branch, entry))
+
+    def ending(self, outcome: Outcome) -> RunEnded:
+        view, seconds = self._view, round(anyio.current_time() - self._view.started, 1)
+        notes = tuple(view.notes)
+        return RunEnded(
+            run=self.run, outcome=outcome, error=view.error, notes=notes, seconds=seconds
+        )
+
+    def retell(self, seconds_ago: float = 0) -> None:
+        """Take in the messages that the log has of the run."""
+        self._view.fold(events.AgentStart(), anyio.current_time() - seconds_ago)
+        for event in story.events_of(self._branch, self.run):
+            self.render(event)
+
+    def retell_to_the_end(self, ending: RunEnded) -> None:
+        self.retell(ending.seconds)
+        if ending.error:
+            self.render(events.Error(message=ending.error, recoverable=True))
+        for note in ending.notes:
+            self.render(Note(note))
+        self.show_answer()
+        self.render(events.AgentEnd(outcome=ending.outcome))
+
+
+def _answered(branch: Branch, entry: str) -> Answered:
+    answer, changed = branch.all_answers[entry], changes_at(branch, entry)
+    proposals = [each.title for each in branch.own(Proposed).values() if each.run == answer.run]
+    stops = (each for each in branch.own(Stopping).values() if each.work == answer.run)
+    shut_down = answer.outcome == "stopped" and any(each.shutdown for each in stops)
+    return Answered(
+        answer.number,
+        entry,
+        answer.seconds,
+        costs(branch, answer.run),
+        changed.change if changed else None,
+        capped=answer.capped or (shut_down and answer.run not in story.shell_runs(branch)),
+        proposal=proposals[-1] if proposals else None,
+    )

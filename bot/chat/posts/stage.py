@@ -1,0 +1,134 @@
+"""Where a branch's work is shown: its thread's live posts, notes, questions and files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import anyio
+
+from bot.branches.branch import Branch
+from bot.branches.sandbox.attachments import plain_name
+from bot.chat.desk import Desk
+from bot.chat.incoming import Act, Place
+from bot.chat.jobs.duties import Duty
+from bot.chat.jobs.jobs import Job
+from bot.chat.posts.delivery import Delivery, RunSubject
+from bot.chat.posts.live import LivePosts, Subject
+from bot.chat.posts.posting import Posting
+from bot.chat.posts.viewers import Viewers
+from bot.chat.pulls.records import Proposed
+from bot.chat.threads.hosts import HostQuestions
+from bot.problem import Problem
+from bot.render.view import Note, Notice
+from bot.workspace.running.errands import Propose, Send
+
+_MOST_FILES = 10  # in one run
+_UPLOAD_SECONDS = 60
+
+
+class Stage(Viewers):
+    def __init__(self, desk: Desk, branch: Branch, place: Place, thread: object) -> None:
+        self.hosts = HostQuestions(desk, branch)
+        self.place = place
+        self.caught_up = anyio.Event()
+        """Work waits for this after a restart, since someone may have said `!stop` meanwhile."""
+        self.caught_up.set()
+        self.watcher: Act | None = None
+        """The latest act that set work going."""
+        self._thread = thread  # threads are held weakly, and this one must outlast its posts
+        self._desk = desk
+        self._branch = branch
+        self._delivery: Delivery | None = None
+        self._files_sent = 0
+        self._delivered = anyio.Event()
+        self._delivered.set()
+
+    def show(self, notice: Notice) -> None:
+        if self._delivery:
+            self._delivery.render(notice)
+        elif isinstance(notice, Note) and self.watcher:  # between runs, it gets a post of its own
+            self._desk.tell(self._branch, self.watcher, notice.text)
+
+    def ask_about(self, host: str) -> bool:
+        self.hosts.wanted_here.add(host)
+        return self.watcher is not None and self.hosts.ask(host, self.watcher)
+
+    async def take(self, offer: Send | Propose) -> None:
+        if self._delivery is None:
+            raise Problem("That works only during a run.")
+        if isinstance(offer, Propose):
+            run = self._delivery.run
+            self._branch.record(Proposed(run=run, title=offer.title, description=offer.description))
+            return None
+        if self._files_sent >= _MOST_FILES:
+            raise Problem(f"One run may send {_MOST_FILES} files. Put more in an archive.")
+        self._files_sent += 1
+        with anyio.move_on_after(_UPLOAD_SECONDS):
+            name = plain_name(self._branch, offer.name)
+            return await self._desk.outbox.upload(self.place, name, offer.data)
+        raise Problem("The chat service did not take the file in time.")
+
+    @contextmanager
+    def showing_run(
+        self, duty: Duty[Job], run: str, stop: Callable[[], None]
+    ) -> Iterator[Delivery]:
+        """For a run in progress, which gets the branch's notices, questions and files too."""
+        with self.delivering(duty, run, stop) as delivery:
+            self.watcher, self._delivery, self._files_sent = duty.act, delivery, 0
+            self.hosts.start_afresh()
+            try:
+                yield delivery
+            finally:
+                self._delivery = None
+                delivery.finish()
+
+    @contextmanager
+    def delivering(
+        self, duty: Duty[Job], run: str, stop: Callable[[], None] = lambda: None
+    ) -> Iterator[Delivery]:
+        subject = RunSubject(run, duty.act.author.id, self._desk.platform.dialect)
+        with self.showing(subject, duty, run, stop=stop) as posts:
+            yield Delivery(self._branch, subject, posts)
+
+    @contextmanager
+    def showing(
+        self,
+        subject: Subject,
+        duty: Duty[Job],
+        name: str,
+        *,
+        stop: Callable[[], None] = lambda: None,
+        later_posts_wait: bool = True,
+    ) -> Iterator[LivePosts]:
+        """Keep posts in step with a subject during the block. Once they are final, the job is done.
+
+        They follow the posts before them, but the block never waits for a platform.
+        """
+        before, done = self._delivered, anyio.Event()
+        if later_posts_wait:
+            self._delivered = done
+        posts = LivePosts(self._desk.outbox, self.place, subject, Posting(self._branch, name))
+        lock = ExitStack()  # taken now, and held until the posts are final
+        lock.enter_context(self._branch.log.writing())
+
+        async def deliver() -> None:
+            with lock:
+                try:
+                    await before.wait()
+                    if duty.tried:
+                        await posts.take_over()
+                    await posts.deliver()
+                except Exception:
+                    duty.settle()
+                    raise
+                finally:
+                    stop()  # if the work still goes on, nobody can see it or stop it
+                    done.set()
+                if not duty.is_put_off:
+                    duty.settle()
+                await self._branch.commit()
+
+        self._desk.later(duty.act, deliver)
+        try:
+            yield posts
+        finally:
+            posts.finish()

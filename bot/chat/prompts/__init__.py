@@ -1,0 +1,1 @@
+"""A prompt, with its repository, its files and its background."""

@@ -1,0 +1,1 @@
+"""Pushes and pull requests, and the news of them that comes back to the thread."""

@@ -1,0 +1,90 @@
+"""Tells a thread what happened to its pull request. The model hears it with the next prompt."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from bot.branches.branch import Branch
+from bot.branches.pushing import publish
+from bot.branches.records import Accepted
+from bot.chat.desk import Desk
+from bot.chat.incoming import Person
+from bot.chat.jobs.jobs import Asker, Telling
+from bot.chat.prompts.references import from_github
+from bot.chat.pulls.records import Fixable, Following, Seen, Unfollowed
+from bot.chat.threads.thread import Thread
+from bot.forge.items import Ended, FailedCheck, News, Passage, Review, Trouble
+from bot.render.page import Button
+from bot.render.replies.news import Item, news_blocks
+
+MENDED = "mended"
+_FULL_LOGS = 5  # the jobs of a matrix fail in much the same way
+
+
+@dataclass(frozen=True)
+class _Report:
+    items: Sequence[Item]
+    fixable: str | None = None
+    """The entry that its Fix button names."""
+
+
+async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[News]) -> None:
+    branch = thread.branch
+    act = desk.on_behalf_of(Asker(place=thread.place, person=Person(following.asker, "")))
+    with branch.log.together():
+        branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
+        for report in _record(branch, following, news):
+            buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
+            blocks = news_blocks(report.items, desk.services.secrets.mask)
+            first, *rest = desk.outbox.pages_of(blocks, *buttons)
+            first = replace(first, mention=following.asker if buttons else None)
+            desk.duties.owe(branch, act, Telling(pages=(first, *rest)))
+    await branch.commit()
+
+
+def _record(branch: Branch, following: Following, news: Sequence[News]) -> Iterator[_Report]:
+    pull = f"pull request #{following.number}"
+
+    def fixable(task: str, said: list[Accepted]) -> str:
+        quotes = tuple(map(branch.accept, said))
+        return branch.record(
+            Fixable(pull=following.key(), number=following.number, task=task, quotes=quotes)
+        )
+
+    if checks := [each for each in news if isinstance(each, FailedCheck)]:
+        said = [_check(each, pull, with_log=at < _FULL_LOGS) for at, each in enumerate(checks)]
+        yield _Report(
+            [Item(f"✗ `{c.name}` failed on {pull}: {c.url}", c.log, is_log=True) for c in checks],
+            fixable(f"Fix what makes CI fail on {pull}. The failed checks are quoted above.", said),
+        )
+    if reviews := [each for each in news if isinstance(each, Review) and not each.approves]:
+        said = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
+        yield _Report(
+            [Item(f"{_reviewer(each)} {pull}: {each.url}", each.text) for each in reviews],
+            fixable(f"Address the review of {pull}, quoted above. Say where you disagree.", said),
+        )
+    for each in news:
+        if isinstance(each, Review) and each.approves:
+            yield _Report([Item(f"✓ {each.author} approved {pull}: {each.url}", each.text)])
+        elif isinstance(each, Trouble) and each.key.startswith(MENDED):
+            yield _Report([Item(f"I can follow {pull} again.")])
+        elif isinstance(each, Trouble):
+            yield _Report([Item(f"⚠️ I may miss news of {pull}. {each.text}")])
+        elif isinstance(each, Ended):
+            how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
+            branch.record(Unfollowed(pull=following.key()))
+            publish.note(branch, f"Your {pull} was {how}.")
+            yield _Report([Item(f"{pull.capitalize()} was {how}: {following.url}")])
+
+
+def _reviewer(review: Review) -> str:
+    return f"{review.author} {'asks for changes to' if review.asks_changes else 'commented on'}"
+
+
+def _check(check: FailedCheck, pull: str, *, with_log: bool) -> Accepted:
+    text = f"{check.name} failed at commit {check.commit[:12]}.\n{check.log if with_log else ''}"
+    return _quote(f"failed check of {pull}", "CI", text)
+
+
+def _quote(about: str, author: str, text: str) -> Accepted:
+    return from_github(Passage(about, author, datetime.now(UTC), text))

@@ -1,0 +1,172 @@
+"""`!pr` and its buttons: from a person's wish to a pushed branch and a pull request."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from bot.agent.signal import CancelSignal
+from bot.branches.describing import write_up
+from bot.branches.pushing import publish
+from bot.branches.pushing.records import Packed
+from bot.chat.desk import Desk
+from bot.chat.jobs.duties import GIVEN_UP, Duty
+from bot.chat.jobs.jobs import Pushing
+from bot.chat.limits import Urgency
+from bot.chat.pulls.pull_request import Pulls, Whereabouts
+from bot.chat.pulls.pushable import had_a_say, is_as_at, words_at_hand
+from bot.chat.pulls.records import PushEnded
+from bot.chat.threads.thread import Thread
+from bot.problem import Problem, explain
+from bot.render.page import Button, Page
+from bot.render.phrases import naming
+
+_AGAIN = "`!pr` tries again."
+_PUT_OFF = "forkbot was shut down. I push once it is back."
+
+
+@dataclass
+class _Bulletin:
+    """One post that says what is going on, and then how it ended."""
+
+    shown: list[Page]
+    urgency: Urgency = Urgency.PROGRESS
+
+    def pages(self) -> list[Page]:
+        return self.shown
+
+
+class Publication:
+    """Each step can be done again, so one that a crash cut off simply starts over."""
+
+    def __init__(
+        self, desk: Desk, thread: Thread, duty: Duty[Pushing], signal: CancelSignal
+    ) -> None:
+        self._desk = desk
+        self._thread = thread
+        self._branch = thread.branch
+        self._duty = duty
+        self._asker = duty.act.author
+        self._signal = signal
+
+    async def carry_out(self) -> None:
+        thread, duty = self._thread, self._duty
+        bulletin = _Bulletin(self._pages(f"⏳ Pushing for {self._asker.name}…"))
+        thread.stage.watcher, outcome = duty.act, self._earlier_outcome()
+        with thread.stage.showing(bulletin, duty, duty.id):
+            try:
+                outcome = outcome or await self._try()
+            finally:
+                del thread.pushes[duty.id]
+                duty.is_put_off = not outcome
+            bulletin.shown = outcome or self._pages(_PUT_OFF)
+            bulletin.urgency = Urgency.FINAL
+
+    def _earlier_outcome(self) -> list[Page] | None:
+        endings = self._branch.own(PushEnded).values()
+        return next(([*each.pages] for each in endings if each.name == self._duty.name), None)
+
+    async def _try(self) -> list[Page] | None:
+        """None if a shutdown has put it off."""
+        outcome = None
+        if self._desk.closing or self._duty.stop_note:
+            self._signal.cancel()
+        try:
+            with self._signal.scope():
+                await self._thread.stage.caught_up.wait()
+                async with self._branch.busy:
+                    outcome = await self._step()
+        except Exception as error:
+            outcome = self._pages(f"⚠️ I did not push. {explain(error)}")
+        if outcome is None and ((note := self._duty.stop_note) or not self._desk.closing):
+            outcome = self._pages(f"The push was stopped, though it may have landed. {note or ''}")
+        if outcome:
+            with suppress(Problem):
+                self._branch.record(PushEnded(name=self._duty.name, pages=tuple(outcome)))
+        return outcome
+
+    async def _step(self) -> list[Page]:
+        job, pulls = self._duty.job, Pulls(self._desk, self._thread)
+        if not self._duty.try_again():
+            raise Problem(GIVEN_UP)
+        if job.answer and not is_as_at(self._branch, job.answer):
+            raise Problem(
+                "The files have changed since that was asked for. `!pr` takes them as they are."
+            )
+        where = await pulls.whereabouts()
+        if job.confirmed:  # the very commit whose files were named, whatever has changed since
+            if where.aim.git_branch != self._branch.own(Packed)[job.confirmed].git_branch:
+                raise Problem("Its pull request is over. `!pr` opens another.")
+            return await self._push(pulls, where, job.confirmed)
+        if job.fixes and (obstacle := self._against_pushing_a_fix(where)):
+            button = Button("Pull request", f"pr:{self._branch.latest_answer}")
+            return self._pages(f"{obstacle}, so I have not pushed it.", button)
+        return await self._publish(pulls, where)
+
+    def _against_pushing_a_fix(self, where: Whereabouts) -> str | None:
+        if where.pull is None or where.pull.number != self._duty.job.fixes:
+            return "The pull request for that fix is over"
+        if not all(map(self._desk.access.trusts, had_a_say(self._branch))):
+            return "Someone who may not push had a say in this work"
+        return None
+
+    async def _publish(self, pulls: Pulls, where: Whereabouts) -> list[Page]:
+        branch, title = self._branch, self._duty.job.title
+        preview = await publish.preview(branch, where.aim)
+        if preview.published and where.packed:
+            packed = where.packed.model_copy(update={"title": title})
+            return await self._announce(pulls, where, packed, preview.notes, pushed=False)
+
+        earlier = where.packed.words if where.packed else None
+        words = words_at_hand(branch) or await write_up(
+            branch, self._asker.id, preview.summary, earlier
+        )
+        if title:
+            commit = title if where.is_new else words.commit
+            words = words.model_copy(update={"title": title, "commit": commit})
+        name = publish.new_git_branch(words.title) if where.is_new else where.aim.git_branch
+        aim = replace(where.aim, git_branch=name, base=preview.base)
+        entry, notes = await publish.pack(branch, aim, words, title)
+        notes = (*dict.fromkeys([*preview.notes, *notes]),)
+        if ci_files := branch.own(Packed)[entry].ci_files:
+            question = (
+                f"Nothing is pushed yet. This changes CI configuration: {naming(ci_files)}. "
+                "Once pushed, it runs with the repository's secrets. `!diff` shows the change."
+            )
+            return self._pages(question, Button("Push it", f"push:{entry}"), notes=notes)
+        return await self._push(pulls, where, entry, notes)
+
+    async def _push(
+        self, pulls: Pulls, where: Whereabouts, entry: str, notes: Sequence[str] = ()
+    ) -> list[Page]:
+        await publish.push(self._branch, entry)
+        packed = self._branch.own(Packed)[entry]
+        return await self._announce(pulls, where, packed, notes, pushed=True)
+
+    async def _announce(
+        self,
+        pulls: Pulls,
+        where: Whereabouts,
+        packed: Packed,
+        notes: Sequence[str],
+        *,
+        pushed: bool,
+    ) -> list[Page]:
+        who, name = self._asker.name, f"`{packed.git_branch}`"
+        done = f"{who} pushed {name} to" if pushed else f"Nothing is new. {name} is on"
+        done += f" `{pulls.pushed_to}`."
+        if not pulls.on_github:
+            return self._pages(done, notes=notes)
+        try:
+            pull = await pulls.open_or_update(packed, where.pull, self._asker)
+        except Exception as error:
+            lack = "its pull request was not updated" if where.pull else "it has no pull request"
+            return self._pages(f"⚠️ {done} But {lack}. {explain(error)}\n{_AGAIN}", notes=notes)
+        what = f"pull request #{pull.number}, “{pull.title}”: {pull.url}"
+        if where.pull is None:
+            return self._pages(f"{who} opened {'draft ' * pull.draft}{what}", notes=notes)
+        text = f"{who} updated {what}" if pushed or packed.title else f"Nothing is new for {what}"
+        return self._pages(text, notes=notes)
+
+    def _pages(self, text: str, *buttons: Button, notes: Sequence[str] = ()) -> list[Page]:
+        whole = self._desk.services.secrets.mask("\n".join([text, *notes]))
+        return self._desk.outbox.pages(whole, *buttons)

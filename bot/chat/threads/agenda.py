@@ -1,0 +1,62 @@
+"""Does what a thread has been asked to do, one thing after another."""
+
+from functools import partial
+
+from bot.branches.branch import Branch
+from bot.chat.desk import Desk
+from bot.chat.posts.stage import Stage
+from bot.chat.threads.asks import Ask, WaitingAsks
+from bot.chat.threads.thread_run import ThreadRun
+
+
+class Agenda:
+    def __init__(self, desk: Desk, branch: Branch, stage: Stage) -> None:
+        self.waiting = WaitingAsks(branch)
+        self._desk = desk
+        self._branch = branch
+        self._stage = stage
+        self._current: ThreadRun | None = None
+        self._working = False
+
+    @property
+    def running(self) -> ThreadRun | None:
+        return self._current if self._current and not self._current.has_ended else None
+
+    def add(self, ask: Ask) -> None:
+        """A plain prompt joins this run if there is still time, or else starts the next."""
+        if self._desk.closing:
+            return
+        self.waiting.add(ask)
+        if self.running:
+            self.running.steer()
+        if not self._working:
+            self._working = True
+            self._desk.later(ask.act, self._work)
+
+    def stop(self, note: str) -> None:
+        if self.running:
+            self.running.stop(note)
+        self.waiting.stop(note)
+
+    def wind_down(self) -> None:
+        self.waiting.leave_owed()
+        if self.running:
+            self.running.wind_down()
+
+    async def _work(self) -> None:
+        try:
+            await self._stage.caught_up.wait()
+            while self.waiting:
+                async with self._branch.busy:
+                    if ask := self.waiting.pop():
+                        await self._desk.attend(ask.act, partial(self._run, ask))
+                        self.waiting.drop_taken()
+        finally:
+            self._working = False
+
+    async def _run(self, ask: Ask) -> None:
+        self._current = ThreadRun(self._desk, self._stage, ask, self.waiting)
+        try:
+            await self._current.carry_out()
+        finally:
+            self._current = None

@@ -1,0 +1,71 @@
+"""The question in the thread: may the sandbox reach these hosts?"""
+
+from dataclasses import replace
+from functools import partial
+
+import anyio
+
+from bot.branches.branch import Branch
+from bot.chat.desk import Desk
+from bot.chat.incoming import Act
+from bot.chat.jobs.jobs import Telling
+from bot.chat.records import HostQuestion
+from bot.render.page import Button
+from bot.render.phrases import naming
+
+_TOGETHER = 1.5  # seconds within which hosts share a question
+_MOST_HOSTS = 5  # in one question: people should be able to read what they allow
+_MOST_QUESTIONS = 5  # in one run
+
+
+class HostQuestions:
+    def __init__(self, desk: Desk, branch: Branch) -> None:
+        self._desk = desk
+        self._branch = branch
+        self._questions: list[list[str]] = []
+        self._gathering = False
+        self.wanted_here: set[str] = set()
+        """By the thread's own branch, and not only by its racers."""
+
+    def start_afresh(self) -> None:
+        """A question that was never answered is asked again in the next run."""
+        self._questions = self._questions[-1:] if self._gathering else []
+
+    def ask(self, host: str, act: Act) -> bool:
+        if any(host in question for question in self._questions):
+            return True
+        if not self._gathering or len(self._questions[-1]) == _MOST_HOSTS:
+            if len(self._questions) == _MOST_QUESTIONS:
+                return False
+            self._questions.append([])
+            self._gathering = True
+            self._desk.later(act, partial(self._post, self._questions[-1], act))
+        self._questions[-1].append(host)
+        return True
+
+    async def _post(self, question: list[str], act: Act) -> None:
+        await anyio.sleep(_TOGETHER)
+        if self._questions and question is self._questions[-1]:
+            self._gathering = False
+        for_race = self.wanted_here.isdisjoint(question)
+        entry = self._branch.record(HostQuestion(hosts=tuple(question), for_race=for_race))
+        text = (
+            f"May the sandbox reach {naming(question)}? "
+            "It could then send anything in this repository there."
+        )
+        buttons = (
+            allow_button(entry),
+            Button("Always for this repository", f"always:{entry}"),
+            deny_button(entry, "Deny"),
+        )
+        [page] = self._desk.outbox.pages(text, *buttons)
+        asking = Telling(pages=(replace(page, mention=act.author.id),))
+        self._desk.duties.owe(self._branch, act, asking)
+
+
+def deny_button(question: str, label: str) -> Button:
+    return Button(label, f"deny:{question}")
+
+
+def allow_button(question: str) -> Button:
+    return Button("Allow for this session", f"session:{question}")

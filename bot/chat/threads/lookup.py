@@ -1,0 +1,75 @@
+"""Finds the branch of a thread, and the thread of a branch."""
+
+from weakref import WeakValueDictionary
+
+import anyio
+
+from bot.branches.branch import Branch
+from bot.chat.desk import Desk
+from bot.chat.incoming import Place
+from bot.chat.jobs.duties import Duty
+from bot.chat.jobs.jobs import Opening
+from bot.chat.lanes import Lanes
+from bot.chat.records import Bound, address
+from bot.chat.threads.thread import Thread
+
+
+class Threads:
+    """A thread stays in memory only while something is at work on it."""
+
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._live: WeakValueDictionary[Place, Thread] = WeakValueDictionary()
+        self._opening = Lanes()
+        self._expected: dict[Place, anyio.Event] = {}
+
+    async def find(self, place: Place) -> Thread | None:
+        """A reply can overtake the call that opens its thread, so this waits for that call."""
+        if place.thread is None:
+            return None
+        if opened := self._expected.get(place):
+            await opened.wait()
+        if thread := self._live.get(place):
+            if thread.branch.log.path.exists():
+                return thread
+            del self._live[place]  # `forkbot delete` has been at work
+        async with self.opening_in(place.channel):
+            return self._live.get(place) or await self._load(place)
+
+    def of(self, branch: Branch) -> Thread | None:
+        if (bound := branch.own_entries.latest(Bound)) is None:
+            return None
+        if (thread := self._live.get(bound.place)) is None:
+            thread = self._live[bound.place] = Thread(self._desk, branch, bound)
+        return thread
+
+    def opening_in(self, channel: str) -> anyio.Lock:
+        """Held while a thread whose id is not yet known is being opened."""
+        return self._opening[channel]
+
+    def expect(self, duty: Duty[Opening]) -> None:
+        if place := _foreseen(duty):
+            self._expected[place] = anyio.Event()
+
+    def stop_expecting(self, duty: Duty[Opening]) -> None:
+        if (place := _foreseen(duty)) and (opened := self._expected.pop(place, None)):
+            opened.set()
+
+    def wind_down(self) -> None:
+        for thread in list(self._live.values()):
+            thread.wind_down()
+
+    async def _load(self, place: Place) -> Thread | None:
+        services = self._desk.services
+        key = address(self._desk.platform.name, place.channel, place.thread)
+        found = await services.store.index.locate(Bound, key)
+        if found is None:
+            return None
+        session, name = found
+        return self.of(Branch.of(services, await services.store.open(session), name))
+
+
+def _foreseen(duty: Duty[Opening]) -> Place | None:
+    """A thread takes its id from the post that it hangs from."""
+    place = duty.asker.place
+    return None if duty.job.first else Place(place.channel, place.thread or duty.asker.post)

@@ -1,0 +1,133 @@
+"""A race as its thread sees it: one live post for all the racers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from bot.agent import events
+from bot.agent.events import Event
+from bot.branches.history.race import Racer
+from bot.branches.models.metered import costs
+from bot.branches.records import Answer, Checked
+from bot.branches.running import story
+from bot.chat.desk import Desk
+from bot.chat.jobs.duties import GIVEN_UP, MOST_TRIES, Duty
+from bot.chat.jobs.jobs import Racing
+from bot.chat.limits import Urgency
+from bot.chat.posts.live import LivePosts
+from bot.chat.posts.stage import Stage
+from bot.chat.posts.viewers import Viewers
+from bot.problem import explain
+from bot.render.page import Page
+from bot.render.replies.board import Lane, board_pages
+from bot.render.view import Answered, Note, Notice, View
+
+
+class Race:
+    def __init__(self, desk: Desk, stage: Stage, duty: Duty[Racing]) -> None:
+        asker = duty.act.author.id
+        self.id = duty.id
+        self.racers = [Racer(duty.branch.relative(name), asker) for name in duty.job.racers]
+        self._desk = desk
+        self._stage = stage
+        self._duty = duty
+        self._title = self.racers[0].branch.title
+        self._lanes = [Lane(racer.model, racer.awaited) for racer in self.racers]
+        self._seconds = 0.0
+        self._notes: list[str] = []
+
+    @property
+    def urgency(self) -> Urgency:
+        return Urgency.FINAL if all(lane.done for lane in self._lanes) else Urgency.PROGRESS
+
+    def pages(self) -> list[Page]:
+        dialect, asker = self._desk.platform.dialect, self._duty.act.author.id
+        return board_pages(
+            self._title, self._lanes, dialect, race=self.id, asker=asker, seconds=self._seconds
+        )
+
+    async def carry_out(self) -> None:
+        stage, duty = self._stage, self._duty
+        stage.hosts.start_afresh()
+        await stage.caught_up.wait()
+        if note := duty.stop_note:
+            self.note(note)
+        if note or self._desk.closing:
+            self.stop()
+        with stage.showing(self, duty, self.id, stop=self.stop, later_posts_wait=False) as posts:
+            await self._run_all(posts)
+            all_answered = all(racer.branch.own(Answer) for racer in self.racers)
+            duty.is_put_off = self._desk.closing and not all_answered
+
+    def stop(self) -> None:
+        for racer in self.racers:
+            racer.stop()
+
+    def note(self, text: str) -> None:
+        self._notes.append(text)
+        for lane in self._lanes:
+            if not lane.done:
+                lane.view.fold(Note(text), anyio.current_time())
+
+    async def _run_all(self, posts: LivePosts) -> None:
+        started, ask = anyio.current_time(), partial(self._stage.hosts.ask, act=self._duty.act)
+
+        async def run_one(racer: Racer, lane: Lane) -> None:
+            await _Trackside(racer, lane, posts, self._notes, ask).follow()
+            lane.done, self._seconds = True, anyio.current_time() - started
+            posts.changed()
+
+        async with anyio.create_task_group() as tasks:
+            for racer, lane in zip(self.racers, self._lanes, strict=True):
+                tasks.start_soon(run_one, racer, lane)
+
+
+@dataclass
+class _Trackside(Viewers):
+    """A racer has no thread. What it does goes on the board, and its questions to the parent."""
+
+    racer: Racer
+    lane: Lane
+    posts: LivePosts
+    notes: Sequence[str]
+    """The whole race's."""
+    ask: Callable[[str], bool]
+    has_given_up: bool = False
+
+    async def follow(self) -> None:
+        racer, branch = self.racer, self.racer.branch
+        if story.tries_of(branch, racer.run.id) >= MOST_TRIES and not branch.own(Answer):
+            self.has_given_up = True
+            racer.stop()
+        branch.audience = self
+        try:
+            await racer.go(self._on_event)
+        except Exception as error:  # the others race on
+            self.show(events.Error(message=explain(error), recoverable=False))
+        if checked := branch.own_entries.latest(Checked):
+            self.lane.passed, self.lane.check_output = checked.passed, checked.output
+        if answers := branch.own(Answer):
+            entry, last = next(reversed(answers.items()))
+            seconds = sum(answer.seconds for answer in answers.values())
+            self.show(Answered(last.number, entry, seconds, costs(branch), await racer.change()))
+
+    def show(self, notice: Event | Notice) -> None:
+        self.lane.view.fold(notice, anyio.current_time())
+        self.posts.changed()
+
+    def ask_about(self, host: str) -> bool:
+        if asked := self.ask(host):
+            self.racer.awaited.add(host)
+        return asked
+
+    def _on_event(self, event: Event) -> None:
+        if not isinstance(event, events.AgentStart):
+            self.show(event)
+            return
+        self.lane.view = View(notes=[*self.notes])  # a lane shows its racer's latest run
+        for each in (*story.events_of(self.racer.branch, self.racer.run.id), event):
+            self.show(each)
+        if self.has_given_up:
+            self.show(events.Error(message=GIVEN_UP, recoverable=True))

@@ -1,0 +1,1 @@
+"""What the bot says in answer to a command, or as news."""

@@ -1,0 +1,34 @@
+"""Failed checks and reviews, in short."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from bot.render.phrases import clip, inert, one_line
+from bot.render.text.blocks import Block, Code, Paragraph, Span
+from bot.render.text.markdown import parse_plain
+
+_WITH_TEXT = 2
+_LISTED = 8
+_LOG_LINES = 12
+_QUOTE = 600  # characters
+
+
+@dataclass(frozen=True)
+class Item:
+    heading: str
+    text: str = ""
+    is_log: bool = False
+
+
+def news_blocks(items: Sequence[Item], mask: Callable[[str], str]) -> list[Block]:
+    blocks: list[Block] = []
+    for number, item in enumerate(items[:_LISTED]):
+        blocks += parse_plain(one_line(mask(item.heading)))
+        text = inert(mask(item.text)).strip() if number < _WITH_TEXT else ""
+        if item.is_log:
+            lines = text.splitlines()[-_LOG_LINES:]
+            blocks.append(Code("\n".join(clip(line, 110) for line in lines)))
+        elif text:
+            blocks.append(Paragraph((Span(clip(text, _QUOTE)),), quote=True, tight=True))
+    more = len(items) - _LISTED
+    return blocks + parse_plain(f"And {more} more." if more > 0 else "")

@@ -1,0 +1,1 @@
+"""From markdown to pages that fit a platform."""

@@ -1,0 +1,142 @@
+"""A model's markdown, or plain text, -> blocks. Whatever was written stays visible."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from markdown_it.token import Token
+
+from bot.render.text.blocks import BULLET, Block, Code, Paragraph, Span
+from bot.render.text.commonmark import PARSER
+from bot.render.text.dialect import SCHEME, find_addresses, merge, spell_out
+from bot.render.text.tables import align
+
+_LANGUAGE = re.compile(r"[\w+#.-]{1,20}(?!\S)")
+_TICK_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
+_BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
+
+
+def parse_markdown(text: str, first_number: int | None = None) -> list[Block]:
+    """CommonMark with tables and strikethrough. It may stop anywhere, as a stream does.
+
+    With `first_number`, the text starts at a later item of a list, which counts on from there.
+    """
+    return list(_blocks(PARSER.parse(text), first_number))
+
+
+def language_of(fence_info: str) -> str:
+    return match[0] if (match := _LANGUAGE.match(fence_info.strip())) else ""
+
+
+def parse_plain(text: str) -> list[Block]:
+    """Literal text, except for `backtick` spans and bare addresses."""
+    if not text.strip():
+        return []
+    parts = _BACKTICKED.split(text.strip("\n"))
+    spans = (Span(part, code=index % 2 == 1) for index, part in enumerate(parts))
+    return [Paragraph(tuple(part for span in spans for part in find_addresses(span)))]
+
+
+def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block]:
+    """Flatten the tree: each paragraph notes what encloses it."""
+    numbers: list[int | None] = []  # For each open list, its least next number, if it has any.
+    quotes = heading = 0
+    marker = ""
+    tight = first_number is not None
+
+    def paragraph(*spans: Span) -> Paragraph:
+        nonlocal marker, tight
+        block = Paragraph(spans, heading, quotes > 0, len(numbers), marker, tight and bool(marker))
+        marker, tight = "", bool(numbers)
+        return block
+
+    for token in tokens:
+        if marker and token.type not in ("paragraph_open", "heading_open", "inline"):
+            yield paragraph()
+        match token.type:
+            case "bullet_list_open":
+                numbers.append(None)
+            case "ordered_list_open":
+                numbers.append((first_number or 0) if token is tokens[0] else 0)
+            case "bullet_list_close" | "ordered_list_close":
+                numbers.pop()
+                tight = bool(numbers)
+            case "list_item_open" if (number := numbers[-1]) is not None:
+                number = max(number, int(token.info))
+                marker, numbers[-1] = f"{number}.", number + 1
+            case "list_item_open":
+                marker = BULLET
+            case "blockquote_open" | "blockquote_close":
+                quotes += token.nesting
+            case "heading_open" | "heading_close":
+                heading = int(token.tag[1]) if token.nesting > 0 else 0
+            case "inline" if marker:
+                yield paragraph(*_with_tick_box(_spans(token)))
+            case "inline":
+                yield paragraph(*_spans(token))
+            case "hr":
+                yield paragraph(Span("───"))
+            case "table":
+                yield Code(align(token.content, _cell_text))
+            case "fence" | "code_block":
+                language = language_of(token.info)
+                if caption := token.info.strip().removeprefix(language).strip():
+                    yield paragraph(Span(caption, code=True))
+                yield Code(token.content.removesuffix("\n"), language)
+
+
+def _spans(inline: Token) -> list[Span]:
+    spans = merge(_styled(inline.children or [], Counter(), None))
+    return [part for span in spans for part in find_addresses(span)]
+
+
+def _with_tick_box(item: list[Span]) -> list[Span]:
+    """No platform draws the boxes of a task list."""
+    match item:
+        case [Span(text, code=False, href=None) as first, *rest] if text[:4] in _TICK_BOXES:
+            return [replace(first, text=_TICK_BOXES[text[:4]] + text[4:]), *rest]
+    return item
+
+
+def _styled(tokens: Sequence[Token], inside: Counter[str], href: str | None) -> Iterator[Span]:
+    def span(text: str, *, code: bool = False) -> Span:
+        return Span(text, code, inside["strong"] > 0, inside["em"] > 0, inside["s"] > 0, href)
+
+    def title(link: Token) -> Span:
+        return Span(f' "{link.attrs["title"]}"' if "title" in link.attrs else "")
+
+    for index, token in enumerate(tokens):
+        match token.type:
+            case "link_open" if token.markup == "autolink" and not _leads_to_web(token):
+                yield span("<")  # Such as `List<std::string>`.
+            case "link_close" if token.markup == "autolink" and not href:
+                yield span(">")
+            case "link_open":
+                link, href = token, str(token.attrs["href"]) or None
+                if href and tokens[index + 1].type == "link_close":
+                    yield span(href)
+            case "link_close":
+                href = None
+                yield title(link)
+            case "image":
+                source = str(token.attrs["src"])
+                label = list(_styled(token.children or [], inside, source or None))
+                yield from label or [replace(span(source), href=source or None)]
+                yield title(token)
+                if href:
+                    yield from (Span(" "), span(href))
+            case "softbreak" | "hardbreak":
+                yield span("\n")
+            case _ if token.nesting:
+                inside[token.tag] += token.nesting
+            case _:
+                yield span(token.content, code=token.type == "code_inline")
+
+
+def _leads_to_web(link: Token) -> bool:
+    return SCHEME.match(str(link.attrs["href"])) is not None
+
+
+def _cell_text(cell: str) -> str:
+    return "".join(span.text for span in spell_out(_spans(PARSER.parseInline(cell)[0])))

@@ -1,0 +1,179 @@
+"""Blocks -> the texts of as many posts as they need."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain
+
+from bot.render.text.blocks import Block, Code, Paragraph, Span
+from bot.render.text.characters import cluster_start, presentable
+from bot.render.text.dialect import Dialect, spell_out
+
+_NEWLINE = re.compile(r"\r\n?|\n")
+
+
+@dataclass(frozen=True)
+class LastPage:
+    """The only page that further blocks can change."""
+
+    text: str = ""
+    lines: tuple[str, ...] = ()
+    """If it holds just the end of a long block, those lines, for a block that continues it."""
+
+
+def paginate(blocks: Iterable[Block], dialect: Dialect, after: LastPage | None = None) -> list[str]:
+    """Each page is within the dialect's limit, and its markup is complete in itself."""
+    full, last = add_blocks(after or LastPage(), blocks, dialect)
+    return [*full, last.text] if last.text else full
+
+
+def add_blocks(
+    last: LastPage, blocks: Iterable[Block], dialect: Dialect
+) -> tuple[list[str], LastPage]:
+    """The pages that the blocks fill, and the new last one.
+
+    A block that does not fit after the one before starts a new page, even if it must be split
+    anyway. A block that grows while it streams thus moves once, and never back.
+    """
+    full: list[str] = []
+    for block in blocks:
+        begun = last.lines if block.continues else ()
+        if isinstance(block, Code):
+            parts = _code(block, begun, dialect)
+        else:
+            parts = _prose(block, begun, dialect)
+        if not parts:
+            last = LastPage(last.text)
+            continue
+        if last.text and not begun:
+            gap = "\n" if isinstance(block, Paragraph) and block.tight else "\n\n"
+            joined = last.text + gap + parts[0].text
+            if len(parts) == 1 and dialect.size(joined) <= dialect.limit:
+                last = LastPage(joined)
+                continue
+            full.append(last.text)
+        full += (part.text for part in parts[:-1])
+        last = parts[-1]
+    return full, last
+
+
+def _code(block: Code, begun: tuple[str, ...], dialect: Dialect) -> list[LastPage]:
+    """The block in parts of at most a page, each with fences of its own."""
+    if not block.text.strip() and not begun:
+        return []
+
+    def fenced(text: str) -> str:
+        return dialect.code(Code(text, block.language))
+
+    fences = dialect.size(fenced(""))
+    room = dialect.limit - fences
+
+    def size(text: str) -> int:
+        return dialect.size(fenced(text)) - fences
+
+    def wrap(line: str) -> Iterator[str]:
+        cuts = _cut(line, room, lambda start, end: size(line[start:end]))
+        return (line[start:end] for start, end in cuts)
+
+    lines = (piece for line in presentable(block.text).split("\n") for piece in wrap(line))
+    parts = _pack(chain(begun, lines), room, size)
+    return [LastPage(fenced("\n".join(part)), part) for part in parts]
+
+
+def _prose(block: Paragraph, begun: tuple[str, ...], dialect: Dialect) -> list[LastPage]:
+    """The paragraph in parts of at most a page."""
+    lines: list[str] = []
+    for spans in _lines(spell_out(map(_presentable, block.spans))):
+        lines += _wrap(replace(block, spans=spans, marker="" if lines else block.marker), dialect)
+    parts = _pack(chain(begun, lines), dialect.limit, dialect.size)
+    pages = (LastPage("\n".join(part).strip("\n"), part) for part in parts)
+    return [page for page in pages if page.text.strip()]
+
+
+def _presentable(span: Span) -> Span:
+    text, href = presentable(span.text), span.href and presentable(span.href)
+    return span if (text, href) == (span.text, span.href) else replace(span, text=text, href=href)
+
+
+def _lines(spans: Iterable[Span]) -> Iterator[tuple[Span, ...]]:
+    line: list[Span] = []
+    for span in spans:
+        for number, text in enumerate(_NEWLINE.split(span.text)):
+            if number:
+                yield tuple(line)
+                line = []
+            if text:
+                line.append(span if text == span.text else replace(span, text=text))
+    yield tuple(line)
+
+
+def _wrap(line: Paragraph, dialect: Dialect) -> list[str]:
+    """Write a line in pieces of at most a page. Cutting comes first, so no markup is ever cut."""
+    if dialect.size(whole := dialect.prose(line).rstrip()) <= dialect.limit:
+        return [whole]
+
+    def overflows(address: Span) -> bool:
+        return dialect.size(dialect.prose(replace(line, spans=(address,)))) > dialect.limit
+
+    # Part of an address would lead somewhere else, so one that must be cut is not a link.
+    spans = [Span(s.text, code=True) if s.href and overflows(s) else s for s in line.spans]
+    offsets = [0, *accumulate(len(span.text) for span in spans)]
+
+    def write(start: int, end: int) -> str:
+        piece = []
+        for index in range(bisect_right(offsets, start) - 1, bisect_left(offsets, end)):
+            span, offset = spans[index], offsets[index]
+            if start <= offset and (span.href or offsets[index + 1] <= end):
+                piece.append(span)
+            elif not span.href:
+                piece.append(replace(span, text=span.text[max(start - offset, 0) : end - offset]))
+        marker = "" if start else line.marker
+        return dialect.prose(replace(line, spans=tuple(piece), marker=marker)).rstrip()
+
+    text = "".join(span.text for span in spans)
+    cuts = _cut(text, dialect.limit, lambda start, end: dialect.size(write(start, end)))
+    return [write(start, end) for start, end in cuts]
+
+
+def _cut(text: str, room: int, size: Callable[[int, int], int]) -> Iterator[tuple[int, int]]:
+    """Ranges of the text that fit once written, each ending after a word where one can.
+
+    No range longer than `room` is ever measured, which keeps the time linear.
+    """
+    start = 0
+    while len(text) - start > room or size(start, len(text)) > room:
+        end, too_far = start + 1, min(start + room, len(text)) + 1
+        while too_far - end > 1:
+            middle = (end + too_far) // 2
+            end, too_far = (middle, too_far) if size(start, middle) <= room else (end, middle)
+        after_word = max(text.rfind(space, start, end) for space in " \t") + 1
+        if text[start:after_word].strip() and size(start, after_word) <= room:
+            end = after_word
+        elif size(start, whole := cluster_start(text, start, end)) <= room:
+            end = whole
+        yield start, end
+        start = end
+    yield start, len(text)
+
+
+def _pack(lines: Iterable[str], room: int, size: Callable[[str], int]) -> Iterator[tuple[str, ...]]:
+    """Take as many lines as fit, again and again."""
+    part: list[str] = []
+    used = 0
+    for line in lines:
+        needed = size(line)
+        while part and used + needed > room:
+            end = _natural_end(part) if line else len(part)
+            yield tuple(part[:end])
+            part = part[end:]
+            used = sum(size(kept) + len("\n") for kept in part)
+        part.append(line)
+        used += needed + len("\n")
+    yield tuple(part)
+
+
+def _natural_end(lines: Sequence[str]) -> int:
+    """After an empty line in the last third if there is one, so that a function stays whole."""
+    ends = range(len(lines), len(lines) * 2 // 3, -1)
+    return next((end for end in ends if not lines[end - 1].strip()), len(lines))

@@ -1,0 +1,119 @@
+"""Another repository, and the credentials with which git on the host talks to it.
+
+Git gets a password from a helper that reads it from the environment. For that server the helper
+replaces the user's own, which would otherwise be told to store it.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from bot.problem import Problem
+from bot.workspace.git.command import GitFailed, Report, git
+from bot.workspace.git.logins import Login, server_of
+from bot.workspace.git.urls import credentials_in, is_local, public_url, without_credentials
+
+TRANSFER_SECONDS = 900
+"""The longest that a fetch or a push may take."""
+
+_HELPER = (
+    '!f() { test "$1" != get || '
+    'printf "username=%s\\npassword=%s\\n" "$FORKBOT_GIT_USER" "$FORKBOT_GIT_PASSWORD"; }; f'
+)
+# GitHub answers 404 for a private repository that the token does not cover.
+_REFUSAL = re.compile(
+    r"^fatal: (Authentication failed|repository '.*' not found|.* returned error: 40[134])", re.M
+)
+_NO_LOGIN = "fatal: could not read "
+_MOST_QUOTED = 1200
+
+
+class LoginRefused(GitFailed):
+    advice = "The token is expired or lacks access to this repository. Renew it, or grant that."
+
+
+class Remote:
+    def __init__(self, url: str, logins: Sequence[Login] = ()) -> None:
+        self._given = str(Path(url).expanduser().resolve()) if is_local(url) else url
+        self.url = public_url(self._given)
+        """Without credentials, and so fit for a command line and a message."""
+        self._server = server = server_of(self.url)
+        self._user, password = credentials_in(url)
+        # A name without a password may be a token, or a hint for the user's credential helper.
+        own = [Login(server, self._user, password)] if server and (self._user or password) else []
+        listed = [login for login in logins if server and server_of(login.server) == server]
+        self._logins = own if password else [*own, *listed[:1]]
+
+    async def read(
+        self, repository: Path, *arguments: str, timeout: float = 60, report: Report | None = None
+    ) -> bytes:
+        """Run a git command that names `url`. The user's own credentials are the last resort."""
+        return await self._try([*self._logins, None], repository, arguments, timeout, report)
+
+    async def write(self, repository: Path, *arguments: str, timeout: float) -> bytes:
+        """A push never goes out in the user's name because the bot's token was refused."""
+        has_token = any(login.password for login in self._logins)
+        logins = [*self._logins] if has_token else [*self._logins, None]
+        return await self._try(logins, repository, arguments, timeout)
+
+    async def _try(
+        self,
+        logins: Sequence[Login | None],
+        repository: Path,
+        arguments: Sequence[str],
+        timeout: float,
+        report: Report | None = None,
+    ) -> bytes:
+        failures: list[GitFailed] = []
+        for login in logins:
+            env = self._env(login)
+            try:
+                return await git(repository, *arguments, timeout=timeout, env=env, report=report)
+            except GitFailed as failure:
+                said = self._masked(failure.said)
+            if not _REFUSAL.search(said):
+                raise failures[0] if failures and _NO_LOGIN in said else GitFailed(said)
+            failures.append(LoginRefused(said) if login else GitFailed(said))
+        raise failures[0]
+
+    def _env(self, login: Login | None) -> dict[str, str]:
+        scope = f"credential.{self._server}"
+        if login:
+            settings = _settings((f"{scope}.helper", ""), (f"{scope}.helper", _HELPER))
+            return settings | {
+                "FORKBOT_GIT_USER": login.user,
+                "FORKBOT_GIT_PASSWORD": login.password,
+            }
+        return _settings((f"{scope}.username", self._user)) if self._server and self._user else {}
+
+    def _masked(self, said: str) -> str:
+        for password in filter(None, (login.password for login in self._logins)):
+            said = said.replace(password, "***")
+        return without_credentials(said, self._given)
+
+
+@contextmanager
+def explained_as(what: str, mask: Callable[[str], str]) -> Iterator[None]:
+    """Turns a failure into a `Problem` that quotes the remote."""
+    try:
+        yield
+    except GitFailed as error:
+        lines = (line.strip() for line in mask(error.said).splitlines())
+        said = "\n".join(line for line in lines if line and not line.startswith(("hint:", "To ")))
+        if len(said) > _MOST_QUOTED:
+            said = f"{said[: _MOST_QUOTED // 2]}\n…\n{said[-_MOST_QUOTED // 2 :]}"
+        said = re.sub(r"[\0-\t\v-\x1f\x7f]", " ", said).replace("```", "'" * 3)
+        advice = f"{error.advice} " if isinstance(error, LoginRefused) else ""
+        raise Problem(f"{what}:\n```\n{said}\n```\n{advice}Nothing is lost.") from None
+
+
+def _settings(*pairs: tuple[str, str]) -> dict[str, str]:
+    """As variables, after any settings that the operator gave git in the same way."""
+    given = os.environ.get("GIT_CONFIG_COUNT", "")
+    first = int(given) if given.isdecimal() else 0
+    variables = {"GIT_CONFIG_COUNT": str(first + len(pairs))}
+    for number, (key, value) in enumerate(pairs, first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables

@@ -1,0 +1,1 @@
+"""What makes files and processes on the host safe against crashes and races."""

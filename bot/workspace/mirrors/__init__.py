@@ -1,0 +1,1 @@
+"""The bot's one copy of each repository, with its submodules."""

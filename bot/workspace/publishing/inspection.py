@@ -1,0 +1,155 @@
+"""Refuses commits that must not leave. It looks only at the outbox's copy, the one to be pushed."""
+
+import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from typing import NamedTuple, NoReturn
+
+from bot.problem import Problem
+from bot.secrets import Secrets
+from bot.workspace.git.command import as_lines
+from bot.workspace.git.trees import Tracked
+from bot.workspace.publishing import path_rules
+from bot.workspace.publishing.ownership import Standing
+from bot.workspace.wording import plain
+
+_MAX_OBJECT = 100 << 20
+_MAX_TOTAL = 500 << 20
+_BATCH = 16 << 20
+_POINTER = b"version https://git-lfs"
+_REWRITE = "Ask the agent to take it out, of every unpushed commit too."
+
+IsPublic = Callable[[str, str], Awaitable[bool]]
+"""Whether the submodule at a path has a commit."""
+
+_Written = dict[str, dict[str, bool]]
+"""The paths in which each commit differs from all its parents, and whether each is new."""
+
+
+class _Object(NamedTuple):
+    id: str
+    kind: str
+    size: int
+    path: str
+
+
+class Inspection:
+    def __init__(self, standing: Standing, commit: str, secrets: Secrets) -> None:
+        self._standing = standing
+        self._outbox = standing.outbox
+        self._commit = commit
+        self._secrets = secrets
+
+    async def weigh(self) -> list[_Object]:
+        """The new objects. This fails if one is missing, or if they are too big."""
+        listed = await self._outbox.walk(self._commit, self._standing.public, "--objects")
+        paths = {line[:40]: line[41:] for line in listed}
+        rows = map(str.split, await self._outbox.lines("cat-file", "--batch-check", given=paths))
+        objects = [_Object(name, kind, int(size), paths[name]) for name, kind, size in rows]
+        sizes = [each.size for each in objects]
+        if max(sizes, default=0) > _MAX_OBJECT or sum(sizes) > _MAX_TOTAL:
+            largest = max(objects, key=lambda each: each.size)
+            self._refuse(largest.path, f"makes the new commits too big to push. {_REWRITE}")
+        return objects
+
+    async def run(self, start: str, is_public: IsPublic) -> None:
+        """`start` is the commit that the session began on."""
+        standing = self._standing
+        written = await self._written(await self._outbox.walk(self._commit, standing.public))
+        earlier = {start, *filter(None, [standing.tip]), *await standing.forks(self._commit)}
+        self._find_secret_names(written)
+        await self._find_secrets({standing.base_commit, *earlier})
+
+        known = {entry for commit in earlier for entry in await self._outbox.tracked(commit)}
+        known_paths = {entry.path for entry in known}
+        for commit, paths in written.items():
+            tree = await self._outbox.tracked(commit)
+            added = {path for path, is_new in paths.items() if is_new} - known_paths
+            if ignored := await path_rules.ignored(self._outbox, tree, added):
+                self._refuse(ignored[0], f"is ignored, but was added by force. {_REWRITE}")
+            await self._find_lfs(tree, paths, known)
+        await self._find_unfetchable(known, is_public)
+
+    def _find_secret_names(self, written: _Written) -> None:
+        for paths in written.values():
+            for path, is_new in paths.items():
+                if is_new and self._secrets.mask(path) != path:
+                    self._refuse(path, f"has a secret value in its name. {_REWRITE}")
+
+    async def _find_secrets(self, public: set[str]) -> None:
+        objects, values = await self.weigh(), [*map(os.fsencode, self._secrets.values)]
+        for batch in _batches(objects) if values else ():
+            query = as_lines(each.id for each in batch)
+            replies = io.BytesIO(await self._outbox.git("cat-file", "--batch", stdin=query))
+            for each in batch:
+                replies.readline()  # its id, kind and size
+                content = replies.read(each.size)
+                replies.readline()
+                if not (held := [value for value in values if value in content]):
+                    continue
+                if each.kind == "commit":
+                    raise Problem(f"A commit message holds a secret value. {_REWRITE}")
+                if not await self._held_before(each, held, public):
+                    self._refuse(each.path or ".", f"holds a secret value. {_REWRITE}")
+
+    async def _held_before(self, new: _Object, values: list[bytes], commits: set[str]) -> bool:
+        """Whether the remote has them in the same file, as it may a password for tests."""
+        for commit in commits:
+            old = await self._outbox.git(
+                "cat-file", new.kind, f"{commit}:{new.path}", codes=(0, 128)
+            )
+            values = [value for value in values if value not in old]
+        return not values
+
+    async def _find_lfs(
+        self, tree: list[Tracked], paths: Collection[str], known: set[Tracked]
+    ) -> None:
+        """No filter runs, and nothing uploads what a new pointer stands for."""
+        files = {e.path: e.id for e in tree if e.path in paths and e.is_file}
+        for path in await path_rules.in_lfs(self._outbox, tree, files):
+            places = {entry.path for entry in known if entry.id == files[path]}
+            start = await self._outbox.git("cat-file", "blob", files[path], max_bytes=len(_POINTER))
+            is_moved_pointer = places and start == _POINTER
+            if start and path not in places and not is_moved_pointer:
+                self._refuse(path, f"belongs in Git LFS, which forkbot cannot push to. {_REWRITE}")
+
+    async def _find_unfetchable(self, known: set[Tracked], is_public: IsPublic) -> None:
+        for entry in await self._outbox.tracked(self._commit):
+            is_new_link = entry.is_submodule and entry not in known
+            if is_new_link and not await is_public(entry.path, entry.id):
+                self._refuse(
+                    entry.path,
+                    "is a nested repository or a submodule, at a commit that others cannot fetch. "
+                    "Ask the agent to revert that, or to commit its files as plain files.",
+                )
+
+    async def _written(self, commits: list[str]) -> _Written:
+        options = ["--stdin", "-r", "-z", "-c", "--raw", "--root", "--ignore-submodules=none"]
+        query = as_lines(commits)
+        output = await self._outbox.git("diff-tree", "--no-renames", *options, stdin=query)
+        written: _Written = defaultdict(dict)
+        commit = ""
+        records = iter(os.fsdecode(output).split("\0"))
+        for record in records:
+            if not record.startswith(":"):
+                commit = record
+            else:
+                written[commit][next(records)] = bool(re.search(r" A+$", record))
+        return written
+
+    def _refuse(self, path: str, reason: str) -> NoReturn:
+        raise Problem(f"`{plain(self._secrets.mask(path))}` {reason}")
+
+
+def _batches(objects: list[_Object]) -> Iterator[list[_Object]]:
+    batch: list[_Object] = []
+    size = 0
+    for each in objects:
+        batch.append(each)
+        if (size := size + each.size) >= _BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,112 @@
+"""What the bot asks of the packer, the sandbox through which commits leave and enter a clone.
+
+It reads the model's repository, so its word counts for nothing: the outbox checks what it sends.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+import anyio
+from anyio.lowlevel import checkpoint
+from pydantic import Field, ValidationError
+
+from bot.agent.messages import Frozen, JsonObject
+from bot.problem import Problem
+from bot.workspace.checkpoints.changes import Changes
+from bot.workspace.checkpoints.folders import Folders
+from bot.workspace.sandbox.channel import Channel, Data
+from bot.workspace.sandbox.protocol import WORKSPACE, Mount, Plan, SandboxEnded
+
+MAX_PACK = 100 << 20
+_PACKER_SECONDS = 600
+
+_Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+
+
+class Draft(Frozen):
+    head: _Commit
+    commit: _Commit
+    """What HEAD would move to. The clone does not have it yet."""
+    left_out: tuple[str, ...] = ()
+    """The first few tracked files of which it lacks what `setup` did to them."""
+
+
+class Packer:
+    """A `Refused` says why the work, as it stands, cannot be committed or merged."""
+
+    def __init__(self, folders: Folders, channel: Channel) -> None:
+        self._folders = folders
+        self._channel = channel
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, folders: Folders, pack: bytes, *, writable: bool
+    ) -> AsyncIterator["Packer"]:
+        """`pack` has the remote branch's commits, which a clone lacks if they are in a fork."""
+        await folders.fill()
+        mounts = [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()]
+        env = {"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"}
+        plan = Plan("packer", mounts, ignores_modes=True, env=env)
+        async with Channel.for_a_while(folders.launch, plan) as channel:
+            packer = cls(folders, channel)
+            await packer._ask({"type": "begin", "shallow": folders.mirror.shallow().decode()}, pack)
+            yield packer
+
+    async def head(self) -> str:
+        return _draft(await self._ask({"type": "head"})).head
+
+    async def draft(self, message: str, *, base: str, tip: str | None) -> Draft:
+        ends: JsonObject = {"start": self._folders.start.commit, "base": base, "tip": tip}
+        leftovers = await Changes(self._folders).leftovers()
+        return _draft(await self._ask({"type": "draft", "message": message, **ends}, leftovers))
+
+    async def merge(self, commit: str, theirs: str, message: str) -> Draft:
+        sides: JsonObject = {"commit": commit, "theirs": theirs}
+        return _draft(await self._ask({"type": "merge", "message": message, **sides}))
+
+    async def replay(self, commit: str, base: str, merged: str, message: str) -> Draft:
+        """The message is for work that cannot be replayed commit by commit."""
+        ends: JsonObject = {"commit": commit, "base": base, "merged": merged}
+        return _draft(await self._ask({"type": "replay", "message": message, **ends}))
+
+    async def export(self, commit: str, without: Sequence[str]) -> bytes:
+        revisions = [commit, *(f"^{known}" for known in without)]
+        await self._channel.send({"type": "export", "revisions": [*revisions]})
+        pack = bytearray()
+        while piece := (await self._channel.receive(Data, patience=_PACKER_SECONDS)).body:
+            pack += piece
+            if len(pack) > MAX_PACK:
+                raise Problem(
+                    f"The new commits take over {MAX_PACK >> 20} MB, which is too much to push. "
+                    "Ask the agent to take the big files out of them."
+                )
+        return bytes(pack)
+
+    async def commit(self, draft: Draft) -> None:
+        """Move HEAD and the index to a commit of the working files."""
+        await self._change({"type": "commit", "head": draft.head, "commit": draft.commit})
+
+    async def check_out(self, draft: Draft) -> None:
+        """Move the working files too."""
+        await self._change({"type": "check_out", "head": draft.head, "commit": draft.commit})
+
+    async def name(self, ref: str, commit: str) -> None:
+        await self._change({"type": "name", "ref": ref, "commit": commit})
+
+    async def _change(self, request: JsonObject) -> None:
+        """Killed halfway, git would leave its locks in the clone, and only some files changed."""
+        await checkpoint()
+        with anyio.CancelScope(shield=True):
+            await self._ask(request)
+
+    async def _ask(self, request: JsonObject, body: bytes = b"") -> bytes:
+        return (await self._channel.ask(request, Data, body, patience=_PACKER_SECONDS)).body
+
+
+def _draft(reply: bytes) -> Draft:
+    try:
+        return Draft.model_validate_json(reply)
+    except ValidationError:
+        raise SandboxEnded("a garbled reply") from None

@@ -1,0 +1,64 @@
+"""What one repository's sandboxes are given: a setup, variables, services and a way out."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bot.workspace.git.urls import secrets_in
+from bot.workspace.running.errands import Attend, attend_to_nothing
+from bot.workspace.sandbox.protocol import Mount
+
+Verdict = Literal["allow", "deny", "pending"]
+
+Permit = Callable[[str], Awaitable[Verdict]]
+"""Judges a lower-case ASCII name or an address, for each connection to it. It returns at once."""
+
+
+async def deny_everything(host: str) -> Verdict:
+    return "deny"
+
+
+async def allow_everything(host: str) -> Verdict:
+    return "allow"
+
+
+async def lend_nothing() -> Sequence[Mount]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Setup:
+    command: str
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Secrets that only the run on the default branch gets."""
+    name: str = ""
+    """Keeps apart the environments of several settings tables with one address."""
+    seconds: float = 1800
+    retry_seconds: float = 120
+    """For how long a failure is given to new threads, instead of another try."""
+
+    @property
+    def secrets(self) -> list[str]:
+        """The values of `env` and, of one that is an address, its password too."""
+        return [part for value in self.env.values() for part in (value, *secrets_in(value))]
+
+
+@dataclass(frozen=True)
+class Outfit:
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Variables for every command. They may be secrets."""
+    start: str | None = None
+    """A command that runs in each new sandbox, before anything else."""
+    allow_hosts: Sequence[str] = ()
+    """Each is `host`, `host:port` or `*.example.com`."""
+    permit: Permit = deny_everything
+    """Asked about every other host that may be public."""
+    start_seconds: float = 20
+    """How long the tools wait for `start`. After that it runs on beside them."""
+    setup: Setup | None = None
+    submodules: Sequence[str] = ()
+    """The addresses of those that may be fetched with the operator's credentials."""
+    lend: Callable[[], Awaitable[Sequence[Mount]]] = lend_nothing
+    """Further folders for the tools to see. Asked at each start of their sandbox."""
+    attend: Attend = attend_to_nothing
+    """Gets several errands at once, each in a task that is cancelled when its command ends."""

@@ -1,0 +1,65 @@
+"""Adds to a tool sandbox what the operator and the repository give it, and a gate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bot.workspace.gate import trust
+from bot.workspace.gate.door import launch_behind
+from bot.workspace.gate.hosts import HostPattern
+from bot.workspace.gate.proxy import Gate
+from bot.workspace.gate.rules import Resolve, Rules
+from bot.workspace.gate.upstream import Upstream
+from bot.workspace.running.notes import Notes
+from bot.workspace.running.outfit import Outfit
+from bot.workspace.sandbox import toolchains
+from bot.workspace.sandbox.protocol import Launch, Plan, Sandbox
+from bot.workspace.sandbox.system import PROGRAMS, python
+from bot.workspace.settings import SandboxSettings
+
+_BUNDLE = f"{PROGRAMS}/authorities.pem"
+
+
+class Outfitter:
+    def __init__(
+        self,
+        settings: SandboxSettings,
+        data_dir: Path,
+        variables: Mapping[str, str],
+        hidden: Sequence[Path],
+        resolve: Resolve,
+    ) -> None:
+        self.limits = settings.limits(data_dir)
+        self._env = settings.env
+        self._toolchains = toolchains.checked(settings.toolchains, hidden)
+        self._upstream = Upstream.named_in(variables)
+        self._authorities = trust.bundle(variables)
+        self._resolve = resolve
+
+    def outfitted(self, launch: Launch, outfit: Outfit, notes: Notes) -> Launch:
+        gate = self._gate(outfit, notes)
+
+        async def launch_outfitted(plan: Plan) -> Sandbox:
+            return await launch_behind(gate, launch, self._furnished(plan, outfit))
+
+        return launch_outfitted
+
+    def describe(self) -> str:
+        """Changes when the plain variables do, or a toolchain is swapped or upgraded in place."""
+        places = [python(), *self._toolchains, *(folder / "bin" for folder in self._toolchains)]
+        times = [(str(path.resolve()), path.stat().st_mtime_ns) for path in places if path.exists()]
+        return ascii((times, sorted(self._env.items())))
+
+    def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
+        allowed = [HostPattern.parse(entry) for entry in outfit.allow_hosts]
+        rules = Rules(allowed, outfit.permit, self._upstream, self._resolve)
+        return Gate(rules, notes.add, self._authorities)
+
+    def _furnished(self, plan: Plan, outfit: Outfit) -> Plan:
+        env, files = {**plan.env, **self._env, **outfit.env}, dict(plan.files)
+        for name in ("PATH", "HOME"):  # the host's would name folders that are not there
+            env.pop(name, None)
+        if self._authorities:
+            env |= dict.fromkeys(trust.VARIABLES, _BUNDLE)
+            files[_BUNDLE] = self._authorities
+        return replace(plan, env=env, files=files, toolchains=self._toolchains)

@@ -1,0 +1,104 @@
+"""The machine that every sandbox sees: some of the host's folders, and a few files of its own."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import bot
+from bot.workspace.sandbox.protocol import HOME, Mount, Program
+
+USER_ID = 1000
+HOSTNAME = "sandbox"
+PROGRAMS = "/forkbot"
+COMMAND = f"{PROGRAMS}/bin/forkbot"
+GITCONFIG = "[user]\nname = forkbot\nemail = forkbot@localhost\n[init]\ndefaultBranch = main\n"
+SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64 << 20}
+"""The folders in memory, with their sizes."""
+
+_TOP_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64")]
+
+_ETC_TO_RUN = ["alternatives", "ld.so.cache"]
+# An allowlist, because /etc is also where package managers and git keep credentials.
+_ETC = """
+    alternatives ld.so.* localtime timezone os-release debian_version locale.alias
+    ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates crypto-policies
+    pki/ca-trust pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf
+    mime.types magic protocols services fonts terminfo
+    java java-* maven/m2.conf maven/logging python3*
+""".split()  # noqa: SIM905
+
+_OWN_ETC = {
+    "passwd": f"sandbox:x:{USER_ID}:{USER_ID}:forkbot:{HOME}:/bin/bash\n"
+    "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
+    "group": f"sandbox:x:{USER_ID}:\nnogroup:x:65534:\n",
+    "hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n",
+    "host.conf": "multi on\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    "gitconfig": GITCONFIG,
+}
+
+
+def python() -> Path:
+    """The interpreter that the bot's own virtual environment was made from."""
+    version = sys.version_info
+    return Path(sys.base_prefix, "bin", f"python{version.major}.{version.minor}")
+
+
+def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, str]:
+    system = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"]
+    added = [str(folder / "bin") for folder in toolchains]
+    if str(python().parent) not in system:
+        added.append(str(python().parent))
+    if program != "helper":
+        # No home folder: the model may have left programs and git settings there.
+        return {"PATH": ":".join([*added, *system]), "LANG": "C.UTF-8"}
+    return {
+        "PATH": ":".join([f"{PROGRAMS}/bin", f"{HOME}/.local/bin", *added, *system]),
+        "HOME": HOME,
+        "USER": "sandbox",
+        "LOGNAME": "sandbox",
+        "SHELL": "/bin/bash",
+        "LANG": "C.UTF-8",
+        "TERM": "dumb",
+        "PAGER": "cat",
+        "GIT_EDITOR": "true",
+        "GIT_TERMINAL_PROMPT": "0",
+        # Or .NET makes a file in memory that is larger than any limit on the size of files.
+        "DOTNET_EnableWriteXorExecute": "0",
+    }
+
+
+def links() -> dict[str, str]:
+    merged = {str(path): str(path.readlink()) for path in _TOP_FOLDERS if path.is_symlink()}
+    return merged | {"/var/run": "/run"}
+
+
+def mounts(program: Program, toolchains: Sequence[Path] = ()) -> list[Mount]:
+    paths = [path for path in _TOP_FOLDERS if not path.is_symlink()]
+    prefixes = [Path(sys.base_prefix), *toolchains]
+    for prefix in sorted({*prefixes, *(prefix.resolve() for prefix in prefixes)}):
+        if not any(prefix.is_relative_to(path) for path in [*_TOP_FOLDERS, *paths]):
+            paths.append(prefix)
+    etc = _ETC if program == "helper" else _ETC_TO_RUN  # each mount slows a sandbox's start
+    paths += [path for pattern in etc for path in Path("/etc").glob(pattern)]
+    return [Mount(path.resolve(), str(path)) for path in paths if path.exists()]
+
+
+def files() -> dict[str, bytes]:
+    return {f"/etc/{name}": text.encode() for name, text in _OWN_ETC.items()}
+
+
+def own_folders() -> list[Path]:
+    """The bot's source and virtual environment."""
+    source = Path(bot.__file__).parent
+    return [source, Path(sys.prefix)] if sys.prefix != sys.base_prefix else [source]
+
+
+def exposed(hidden: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
+    """Each place where a hidden file or folder would show through a mount."""
+    paths = {path.resolve() for path in hidden if path.exists()}
+    for path in sorted(paths):
+        if paths.isdisjoint(path.parents):
+            for mount in shown:
+                if path.is_relative_to(mount.source):
+                    yield Mount(path, str(mount.target / path.relative_to(mount.source)))

@@ -1,0 +1,198 @@
+import subprocess
+import sys
+
+import pytest
+
+from bot.branches.context import knowledge, skills
+from bot.problem import Problem
+from bot.workspace import small_files as shelves
+from tests.bot.branches.project import SECRET, SETTINGS, Link, call, project, put, skill_file
+
+__all__ = ["project"]
+
+
+@pytest.mark.parametrize(
+    ("contents", "ending"),
+    [
+        ({"AGENTS.md": "\ufeffOne.\r\nTwo.\r\n", "CLAUDE.md": "No."}, "AGENTS.md\nOne.\nTwo."),
+        ({"AGENTS.md": "One.", "CLAUDE.md": "@AGENTS.md\n"}, "AGENTS.md\nOne."),
+        ({"AGENTS.md": "One.", ".claude/skills": Link("../.agents/skills")}, "AGENTS.md\nOne."),
+        ({"AGENTS.md": " \n", "CLAUDE.md": "One."}, "CLAUDE.md\nOne."),
+        ({"AGENTS.md": Link("CLAUDE.md"), "CLAUDE.md": "One."}, "AGENTS.md\nOne."),
+        (
+            {"CLAUDE.md": "@docs/a.md\nThree.", "docs/a.md": "One.\n@./b.md", "docs/b.md": "Two."},
+            "CLAUDE.md\nOne.\nTwo.\nThree.",
+        ),
+        ({"AGENTS.md": "@CLAUDE.md", "CLAUDE.md": "One.\n@AGENTS.md"}, "md\nOne.\n@AGENTS.md"),
+        ({"AGENTS.md": "@ada\n@../x\n```\n@a\n```", "a": "No."}, "\n@ada\n@../x\n```\n@a\n```"),
+        ({"agents.md": "One."}, "agents.md\nOne."),
+        ({"agents.md": "No.", "CLAUDE.md": "@docs\\a.md\r\n", "docs/a.md": "One."}, "md\nOne."),
+        ({"AGENTS.md": "é" + "€" * 200_000}, "[AGENTS.md goes on. Read the rest with `read`.]"),
+        ({"AGENTS.md": "rule\n" * 200_000}, "[AGENTS.md goes on. Read the rest with `read`.]"),
+    ],
+)
+async def test_the_projects_instructions_end_the_system_prompt(project, contents, ending):
+    branch = await project.start(contents)
+    assert branch.base.system.endswith(ending) and len(branch.base.system) < 110_000
+    assert branch.audience.heard == []
+
+
+async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(project):
+    branch = await project.start(
+        {
+            ".agents/skills/lint/SKILL.md": skill_file("lint", "The first."),
+            ".agents/skills/README.md": Link("../../tools/db/SKILL.md"),
+            ".agents/skills/db": Link("../../tools/db"),
+            ".agents/skills/web/forms/skill.md": skill_file("fill-forms"),
+            ".agents/skills/web/forms/examples/SKILL.md": skill_file("example"),
+            ".claude/skills": Link("../.agents/skills"),
+            ".tau/skills/other/SKILL.md": skill_file("Lint", "The second."),
+            "tools/db/SKILL.md": skill_file("db"),
+        },
+        house={
+            "rules.md": "Be brief.",
+            "skills/lint/SKILL.md": skill_file("lint", "The third."),
+            "skills/ship/SKILL.md": skill_file("ship", extra="disable-model-invocation: true\n"),
+        },
+    )
+    system, known = branch.base.system, knowledge.known(branch)
+    assert "# The operator's instructions\nBe brief." in system
+    assert system.splitlines()[-3:] == [
+        "- db (/workspace/.agents/skills/db/SKILL.md): Does a thing.",
+        "- fill-forms (/workspace/.agents/skills/web/forms/skill.md): Does a thing.",
+        "- lint (/workspace/.agents/skills/lint/SKILL.md): The first.",
+    ]
+    assert [f.path for f in known.outranked] == [
+        ".tau/skills/other/SKILL.md",
+        "/skills/lint/SKILL.md",
+    ]
+    assert skills.named(known, "Forms").name == "fill-forms"
+    assert (await skills.with_body(branch, skills.named(known, "ship"))).body == "Steps."
+    assert (await skills.with_body(branch, skills.named(known, "db"))).body == "Steps."
+    assert "Steps." not in branch.log.path.read_text()
+    assert branch.audience.heard == [] and not (project.folder / "data/workspaces").exists()
+    with pytest.raises(Problem, match=r"no skill `lnt` here\. Did you mean `lint`"):
+        skills.named(known, "lnt")
+
+
+async def test_what_is_broken_is_named_once_and_skipped(project):
+    branch = await project.start(
+        {
+            "AGENTS.md": "One.".encode("utf-16"),
+            "CLAUDE.md": "Two.",
+            ".agents/skills/bad/SKILL.md": "---\nname: bad\n---\n",
+            ".agents/skills/good/SKILL.md": skill_file("good"),
+            ".claude/skills": Link("../.agents/skills"),
+            ".tau/skills/away": Link("/home/ada/away"),
+        },
+        house={"skills/lost": Link("nowhere")},
+    )
+    assert branch.audience.heard[0].splitlines() == [
+        "Skipped `AGENTS.md`: it is not UTF-8 text. Save it again as UTF-8.",
+        "Skipped `.tau/skills/away`: it is a link that leads out of the repository.",
+        "Skipped `/skills/lost`: it is a link that leads nowhere.",
+        "Skipped `.agents/skills/bad/SKILL.md`: its front matter has no `description`.",
+    ]
+    assert "- good (" in branch.base.system and branch.base.system.endswith("Two.")
+    for name, cause in [("bad", "no `description`"), ("lost", "leads nowhere")]:
+        with pytest.raises(Problem, match=cause):
+            skills.named(knowledge.known(branch), name)
+
+
+async def test_what_an_editor_garbled_or_renamed_is_named(project):
+    branch = await project.start(
+        {
+            "AGENTS.md": "@wide.md\nDon’t guess.".encode("cp1252"),
+            "wide.md": "One.".encode("utf-16"),
+            ".agents/skills/a/SKILL.md.txt": skill_file("a"),
+            ".agents/skills/b/SKILL.md": skill_file("b", "Café.").encode("cp1252"),
+        }
+    )
+    lost = "only its characters that are not UTF-8, first in line"
+    assert branch.audience.heard[0].splitlines() == [
+        f"Skipped `AGENTS.md`: {lost} 2. Save it as UTF-8.",
+        "Skipped `wide.md`: it is not UTF-8 text. Save it again as UTF-8.",
+        "Skipped `.agents/skills/a/SKILL.md.txt`: take the `.txt` off its name.",
+        f"Skipped `.agents/skills/b/SKILL.md`: {lost} 3. Save it as UTF-8.",
+    ]
+    assert "- b (" in branch.base.system and branch.base.system.endswith("t guess.")
+
+
+async def test_instructions_that_notepad_renamed_are_named(project):
+    branch = await project.start({"AGENTS.md.txt": "Unread."})
+    assert branch.audience.heard == ["Skipped `AGENTS.md.txt`: take the `.txt` off its name."]
+    assert "Unread." not in branch.base.system
+
+
+async def test_many_skills_take_few_git_processes_and_have_a_limit(project, monkeypatch):
+    commands, git = [], shelves.git
+
+    def counted(repository, *arguments, **options):
+        commands.append(arguments)
+        return git(repository, *arguments, **options)
+
+    monkeypatch.setattr(shelves, "git", counted)
+    many = {f".claude/skills/s{n:03}/SKILL.md": skill_file(f"s{n}") for n in range(205)}
+    branch = await project.start(many)
+    assert len(commands) == 4 and len(knowledge.known(branch).skills) == 200
+    assert "s200/SKILL.md`: it and those after it are past" in branch.audience.heard[0]
+
+
+async def test_the_sandbox_sees_the_operators_skills_and_nothing_beside_them(project):
+    put(project.folder, {"far/pdf/SKILL.md": skill_file("pdf"), "far/private": "No."})
+    put(project.folder, {"data/inner/SKILL.md": skill_file("inner")})
+    branch = await project.start(
+        {},
+        house={
+            "skills/.git/config": "No.",
+            "skills/ship/SKILL.md": skill_file("ship"),
+            "skills/ship/scripts/go.sh": "echo shipped",
+            "skills/ship/leak": Link(project.folder / "far/private"),
+            "skills/pdf": Link(project.folder / "far/pdf"),
+            "skills/inner": Link(project.folder / "data/inner"),
+            "skills/half/SKILL.md": Link(project.folder / "far/pdf/SKILL.md"),
+        },
+    )
+    assert "name: pdf" in await call(branch, "read", path="/skills/pdf/SKILL.md")
+    command = "sh /skills/ship/scripts/go.sh; ls -A /skills; cat /skills/ship/leak 2>&-; true"
+    assert (await call(branch, "bash", command=command)).split() == ["shipped", "pdf", "ship"]
+    assert "Read-only" in await call(branch, "write", path="/skills/ship/SKILL.md", content="")
+    half, inner = branch.audience.heard[0].splitlines()
+    assert "Link the whole folder" in half and "overlaps" in inner
+
+
+async def test_no_secret_enters_the_log_even_where_a_text_is_cut(project):
+    branch = await project.start(
+        {
+            "AGENTS.md": "x" * 99_990 + SECRET,
+            ".agents/skills/a/SKILL.md": skill_file("a", "x" * 1014 + SECRET),
+            f".agents/skills/{SECRET}/SKILL.md": "Broken.",
+        },
+        house={"rules.md": f"Use {SECRET}."},
+    )
+    assert "Use [secret]." in branch.base.system
+    assert SECRET[:8] not in branch.log.path.read_text() + branch.audience.heard[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        (
+            "house/rules.md",
+            "house",
+            r"`knowledge.instructions` names .*/house, which is not a file",
+        ),
+        ("house/skills", "~/skils", r"`knowledge.skills` names /.*/house/skils, which is not a"),
+        ("house/skills", ".", r"overlaps .*forkbot.toml"),
+    ],
+)
+async def test_an_unusable_path_stops_the_start(project, monkeypatch, old, new, complaint):
+    monkeypatch.setenv("HOME", str(project.house))
+    put(project.folder, {"forkbot.toml": SETTINGS.replace(old, new)})
+    with pytest.raises(Problem, match=complaint):
+        await project.boot()
+
+
+def test_the_yaml_library_waits_for_a_skill():
+    code = "import sys, bot.branches.running.base; print('yaml' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

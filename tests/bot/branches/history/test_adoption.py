@@ -1,0 +1,102 @@
+import pytest
+
+from bot.branches.branch import Branch
+from bot.branches.history.adopt import adopt
+from bot.branches.history.fork import fork
+from bot.branches.history.undo import undo
+from bot.branches.records import Accepted, Target
+from bot.branches.running.run import Run
+from bot.branches.sandbox import files
+from bot.problem import Problem
+from bot.sessions.replay import replay
+
+
+async def work(branch, *commands):
+    """One answer for each command. Returns what the last one printed."""
+    for command in commands:
+        branch.accept(Accepted(speaker="alice", text=f"$ {command}"))
+        await Run(branch).work(lambda event: None)
+        await files.save_answer(branch)
+    return replay(branch.path).messages[-2].content
+
+
+async def notes_after_adopting(child, parent):
+    await adopt(child, child.latest_number)
+    return (await work(parent, "echo *.txt")).split()
+
+
+@pytest.fixture
+async def parent(services):
+    branch = Branch.create(services)
+    branch.record(Target(repo="shop"))
+    await work(branch, "echo 1 > one.txt", "echo 2 > two.txt")
+    return branch
+
+
+async def test_an_undo_in_the_fork_does_not_delete_the_parents_work(parent):
+    child = await fork(parent, 2)
+    await undo(child, 0)
+    await work(child, "echo 3 > three.txt")
+    assert await notes_after_adopting(child, parent) == ["one.txt", "three.txt", "two.txt"]
+
+
+async def test_a_fork_of_an_undone_answer_brings_that_answer_too(parent):
+    await undo(parent)
+    child = await fork(parent, 2)
+    await work(child, "echo 3 > three.txt")
+    assert await notes_after_adopting(child, parent) == ["one.txt", "three.txt", "two.txt"]
+
+
+async def test_a_second_adoption_brings_only_what_is_new(parent):
+    child = await fork(parent, 2)
+    await work(child, "echo 3 > three.txt")
+    await adopt(child, 3)
+    await work(parent, "rm three.txt")
+    await work(child, "echo 4 > four.txt")
+    assert await notes_after_adopting(child, parent) == ["four.txt", "one.txt", "two.txt"]
+    with pytest.raises(Problem, match="nothing to adopt"):
+        await adopt(child, 4)
+
+
+async def test_what_a_fork_learned_from_its_own_fork_is_passed_on(parent):
+    child = await fork(parent, 2)
+    grandchild = await fork(child, 2)
+    await work(grandchild, "echo the slice was wrong")
+    await adopt(grandchild, 3)
+    await adopt(child, 3)
+    assert "the slice was wrong" in replay(parent.path).messages[-1].content
+
+
+async def test_adopting_after_an_undo_in_the_fork_takes_back_what_was_undone(parent):
+    child = await fork(parent, 2)
+    await work(child, "echo wrong > one.txt; touch wrong.txt")
+    await adopt(child, 3)
+    await undo(child)
+    await work(child, "echo right > one.txt")
+    assert await notes_after_adopting(child, parent) == ["one.txt", "two.txt"]
+    assert await work(parent, "cat one.txt") == "right\n"
+
+
+async def test_an_answer_before_the_adopted_one_has_nothing_to_bring(parent):
+    child = await fork(parent, 2)
+    await work(child, "echo old > one.txt", "echo new > one.txt")
+    await adopt(child, 4)
+    with pytest.raises(Problem, match="nothing to adopt"):
+        await adopt(child, 3)
+
+
+async def test_half_a_merge_does_not_outlive_the_process(parent):
+    with pytest.raises(SystemExit), files.workspace_of(parent).folders.in_flux():
+        await files.workspace_of(parent).write("half.txt", b"")
+        raise SystemExit
+    await files.close(parent)
+    assert await work(parent, "echo *.txt") == "one.txt two.txt\n"
+
+
+async def test_a_second_adoption_never_takes_back_the_parents_own_work(parent):
+    child = await fork(parent, 2)
+    await work(child, "touch three.txt")
+    await adopt(child, 3)
+    await undo(child, 0)
+    await work(child, "touch four.txt")
+    assert {"one.txt", "two.txt", "four.txt"} <= {*await notes_after_adopting(child, parent)}

@@ -1,0 +1,44 @@
+from bot.branches.branch import Branch
+from bot.branches.records import Base, Grant
+from bot.branches.sandbox.grants import permit
+
+
+def base(url):
+    return Base(url=url, commit="0" * 40, git_branch="main", system="", tools=())
+
+
+class Asked(list):
+    def ask_about(self, host):
+        self.append(host)
+        return True
+
+
+async def test_a_grant_holds_for_its_session_or_for_its_repository_and_no_further(services):
+    here, elsewhere = Branch.create(services), Branch.create(services)
+    here.audience = elsewhere.audience = asked = Asked()
+    for host, verdict in [("once", "session"), ("ever", "always"), ("no", "deny")]:
+        here.record(Grant(host=host, repository="shop", verdict=verdict, by="U1"))
+    await here.commit()
+
+    async def verdicts(branch, url):
+        return [await permit(branch, base(url), host) for host in ("once", "ever", "no")]
+
+    assert await verdicts(here.relative("a fork"), "shop") == ["allow", "allow", "deny"]
+    assert asked == []
+    assert await verdicts(elsewhere, "shop") == ["pending", "allow", "pending"]
+    assert await verdicts(elsewhere, "blog") == ["pending"] * 3
+
+
+async def test_with_nobody_to_ask_a_host_is_denied(services):
+    assert await permit(Branch.create(services), base("shop"), "example.com") == "deny"
+
+
+async def test_a_grant_for_the_repository_ends_when_every_session_that_gave_it_revokes_it(services):
+    givers, other = [Branch.create(services) for _ in range(2)], Branch.create(services)
+    verdicts = []
+    for verdict in ("always", "deny"):
+        for giver in givers:
+            giver.record(Grant(host="ever", repository="shop", verdict=verdict, by="U1"))
+            await giver.commit()
+            verdicts.append(await permit(other, base("shop"), "ever"))
+    assert verdicts == ["allow", "allow", "allow", "deny"]

@@ -1,0 +1,60 @@
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import anyio
+import pytest
+
+from bot.chat.incoming import Place
+from bot.chat.limits import Urgency
+from bot.chat.posts.live import LivePosts
+from bot.chat.posts.outbox import Outbox
+from bot.chat.posts.posting import Posting
+from bot.render.page import Page
+from bot.telemetry import Meter
+
+HERE = Place("C", "1")
+NOTICE = Page("Answer 1 is ready.", mention="alice")
+
+
+@dataclass
+class Ended:
+    shown: list[Page]
+    urgency: Urgency = Urgency.FINAL
+
+    def pages(self):
+        return self.shown
+
+
+@pytest.mark.parametrize("later_pages", [[], [NOTICE]])
+async def test_a_footer_that_changes_while_the_answer_is_sent_never_posts_it_twice(later_pages):
+    answer, with_size = Page("Done.", "answer 1"), Page("Done.", "answer 1 · 1 file")
+    subject, calls = Ended([answer, *later_pages]), []
+
+    async def post(place, page, key, tried):
+        calls.append(("post", page))
+        subject.shown = [with_size, *later_pages]
+        posts.finish()
+        return key
+
+    async def edit(place, post, page):
+        calls.append(("edit", page))
+
+    async def delete(place, post):
+        calls.append(("delete", post))
+
+    platform = SimpleNamespace(
+        name="chat", limits=(), frame_seconds=1, post=post, edit=edit, delete=delete
+    )
+    outbox, branch = Outbox(platform, Meter()), SimpleNamespace(record=lambda record: "key")
+    posts = LivePosts(outbox, HERE, subject, Posting(branch, "run"))
+    outbox.scheduler.pause("edit", HERE, 300)
+    async with anyio.create_task_group() as background:
+        background.start_soon(outbox.scheduler.run)
+        async with anyio.create_task_group() as delivery:
+            delivery.start_soon(posts.deliver)
+            await anyio.wait_all_tasks_blocked()
+            assert calls == [("post", page) for page in (answer, *later_pages)]
+            outbox.scheduler.pause("edit", HERE, 0)
+            await outbox.scheduler.turn("post", HERE, Urgency.FINAL)  # wakes the scheduler
+        background.cancel_scope.cancel()
+    assert calls[1 + len(later_pages) :] == [("edit", with_size)]

@@ -1,0 +1,67 @@
+import random
+
+import anyio
+import pytest
+
+from bot.chat.incoming import Place
+from bot.chat.limits import Limit, Urgency
+from bot.chat.posts.budget import Budget
+from bot.chat.posts.scheduler import Scheduler
+
+HERE, THERE = Place("C", "1"), Place("C", "2")
+LIMITS = [
+    Limit(("edit",), "bot", 5, 60),
+    Limit(("edit",), "bot", 3, 60, holds_back=Urgency.PROGRESS),
+    Limit(("post",), "thread", 1, 1),
+]
+
+
+def test_a_burst_goes_out_at_once_and_leaves_a_reserve_for_final_text():
+    budget = Budget(LIMITS)
+    for _ in range(3):
+        assert budget.delay("edit", HERE, Urgency.PROGRESS, now=10) == 0
+        budget.spend("edit", HERE, now=10)
+    assert budget.delay("edit", THERE, Urgency.PROGRESS, now=20) == 50
+    for _ in range(2):
+        assert budget.delay("edit", THERE, Urgency.FINAL, now=20) == 0
+        budget.spend("edit", THERE, now=20)
+    assert budget.delay("edit", HERE, Urgency.FINAL, now=20) == 50
+
+
+def test_a_429_pauses_that_call_for_those_who_share_its_limit():
+    budget = Budget(LIMITS)
+    budget.pause("post", HERE, until=30)
+    budget.pause("edit", HERE, until=40)
+    delays = [budget.delay(c, p, Urgency.FINAL, 0) for c in ("post", "edit") for p in (HERE, THERE)]
+    assert delays == [30, 0, 40, 40]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_window_ever_holds_more_calls_than_its_limit(seed):
+    rng, budget, now, sent = random.Random(seed), Budget(LIMITS), 0, []
+    for _ in range(200):
+        place = rng.choice([HERE, THERE])
+        now += rng.choice([0, 0, 1, 45])
+        budget.forget_past(now)
+        now += budget.delay("edit", place, rng.choice(list(Urgency)), now)
+        budget.spend("edit", place, now)
+        sent.append(now)
+    assert min(late - early for early, late in zip(sent, sent[5:], strict=False)) == 60
+
+
+async def test_final_text_goes_first_then_first_text_then_progress_in_order_of_arrival():
+    scheduler, served = Scheduler(Budget([Limit(("edit",), "bot", 1, 0.01)])), []
+
+    async def wait(name, urgency):
+        await scheduler.turn("edit", Place("C", name), urgency)
+        served.append(name)
+
+    async with anyio.create_task_group() as background:
+        async with anyio.create_task_group() as waiters:
+            waiters.start_soon(wait, "progress 1", Urgency.PROGRESS)
+            waiters.start_soon(wait, "first", Urgency.FIRST_TEXT)
+            waiters.start_soon(wait, "progress 2", Urgency.PROGRESS)
+            waiters.start_soon(wait, "final", Urgency.FINAL)
+            background.start_soon(scheduler.run)
+        background.cancel_scope.cancel()
+    assert served == ["final", "first", "progress 1", "progress 2"]

@@ -1,0 +1,117 @@
+"""Each scenario runs in a process of its own, whose data folder is a small file system."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import anyio
+import pytest
+
+from bot.problem import Problem
+from bot.workspace.checkpoints.changes import Changes
+from bot.workspace.settings import SandboxSettings
+from bot.workspace.workspaces import Workspaces
+from tests.bot.workspace.fixtures import DESCRIBE, save, sh
+
+
+def free(disk):
+    status = os.statvfs(disk)
+    return status.f_bavail * status.f_bsize
+
+
+@contextmanager
+def refused_with(room, disk, slack=0):
+    (disk / "ballast").write_bytes(bytes(free(disk) - room))
+    with pytest.raises(Problem, match=r"is full\. Nothing is lost\. Make room"):
+        yield
+    assert free(disk) >= room - slack, "the failed attempt still takes room"
+    (disk / "ballast").unlink()
+
+
+async def saving(open_branch, disk):
+    trunk = open_branch("trunk", None)
+    earlier = await save(trunk)
+    await sh(trunk, "head -c 2000000 /dev/urandom > built")
+    files = await sh(trunk, DESCRIBE)
+    for room in (0, 1 << 20):
+        with refused_with(room, disk):
+            await save(trunk)
+    assert await sh(open_branch("now", await save(trunk)), DESCRIBE) == files
+    assert await sh(open_branch("earlier", earlier), "ls") == "app.py"
+
+
+async def restoring(open_branch, disk):
+    trunk = open_branch("trunk", None)
+    await sh(trunk, "head -c 2000000 /dev/urandom > built")
+    fork = open_branch("fork", await save(trunk))
+    for room in (0, 1 << 20):
+        with refused_with(room, disk):
+            await fork.prepare()
+    assert await sh(fork, DESCRIBE) == await sh(trunk, DESCRIBE)
+
+
+async def cloning(open_branch, disk):
+    trunk = open_branch("trunk", None)
+    for room in (0, 8 << 10):
+        with refused_with(room, disk):
+            await trunk.prepare()
+    assert await sh(trunk, "git status -s; ls") == "app.py"
+
+
+async def merging(open_branch, disk):
+    trunk = open_branch("trunk", None)
+    await sh(trunk, "mkdir -m 700 old; echo gone > old/file")
+    base = await Changes(trunk.folders).snapshot(None)
+    fork = open_branch("fork", await save(trunk))
+    await sh(fork, "rm -r old; echo new > app.py; mkdir new; yes | head -c 2000000 > new/big")
+    theirs = await Changes(fork.folders).snapshot(None)
+    describe = "find . -path ./.git -prune -o -type f -printf '%p %i %T@\\n' -o -printf '%p %m\\n'"
+    files = await sh(trunk, f"{describe} | sort")
+    merge = partial(Changes(trunk.folders).merge, base.tree, theirs.tree, label="fork")
+    with refused_with(1 << 20, disk, slack=64 << 10):
+        await merge()
+    assert await sh(trunk, f"{describe} | sort") == files
+    await merge()
+    assert await sh(trunk, "ls -A") == ".git\n.gitignore\napp.py\nnew"
+
+
+@pytest.mark.parametrize("scenario", [saving, restoring, cloning, merging])
+def test_a_full_disk_is_named_and_loses_nothing(scenario, source, data_dir):
+    data_dir.mkdir()
+    small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(16 << 20), "--tmpfs", data_dir]
+    program = [
+        sys.executable,
+        "-m",
+        "tests.bot.workspace.checkpoints.test_full_disk",
+        scenario.__name__,
+    ]
+    result = subprocess.run(
+        [*small_disk, *program, source.url, data_dir],
+        cwd=Path(__file__).parents[4],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+
+
+async def play(scenario, url, disk):
+    unlimited = SandboxSettings(disk_mb=1024, keep_free_mb=0)
+    workspaces, opened = Workspaces(Path(disk), sandbox=unlimited), []
+    start = await workspaces.fetch(url, None)
+
+    def open_branch(name, origin):
+        opened.append(workspaces.open("session", name, url, start, origin))
+        return opened[-1]
+
+    try:
+        await globals()[scenario](open_branch, Path(disk))
+    finally:
+        for workspace in opened:
+            await workspace.close()
+
+
+if __name__ == "__main__":
+    anyio.run(play, *sys.argv[1:])
