@@ -44,7 +44,7 @@ def remedy(complaint: str, root: Path = Path("/")) -> str:
     if "Unknown option" in complaint:
         return "Install bubblewrap 0.8 or later."
     if not _REFUSAL.search(complaint):
-        return "See docs/sandbox.md for what the sandbox needs."
+        return "See docs/reference/sandbox.md for what the sandbox needs."
     steps = " ".join(_steps(root))
     return steps or "Let forkbot's user create user namespaces: see docs/deploying.md."
 

@@ -21,8 +21,8 @@ from bot.sessions.replay import replay
 
 V = TypeVar("V", Account, tau.Handover)
 _FOR_TAU = (
-    "Tau opens this once its index lists it: forkbot's `docs/export.md` has the commands. "
-    "The changed files are not in it, but in the `patch` format."
+    "Tau opens this once its index lists it: forkbot's `docs/reference/export.md` has the "
+    "commands. The changed files are not in it, but in the `patch` format."
 )
 
 

@@ -75,7 +75,7 @@ def test_half_a_surrogate_pair_cannot_enter_a_message():
 
 
 def test_the_docs_list_every_event_and_field_and_show_valid_json():
-    page = (Path(__file__).parents[3] / "docs" / "events.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/events.md").read_text()
     for event in SAMPLES:
         [fields] = re.findall(rf"^\| `{event.type}` \|([^|]*)\|", page, re.MULTILINE)
         assert {"type", *re.findall(r"`(\w+)`", fields)} == set(type(event).model_fields)

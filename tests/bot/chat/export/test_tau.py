@@ -14,7 +14,7 @@ from tests.bot.chat.export.logs import PICTURE, prompt, reply, step, text_of
 from tests.standins.model import Call, ModelStandin, Say
 
 TAU_PYTHON = os.environ.get("FORKBOT_TAU_PYTHON")
-MANUAL = Path(__file__).parents[4] / "docs/export.md"
+MANUAL = Path(__file__).parents[4] / "docs/reference/export.md"
 PROVIDER = """
 schema_version = 1
 [[providers]]
