@@ -38,7 +38,6 @@ class ChatApp(App[None]):
     CSS_PATH = "app.tcss"
     AUTO_FOCUS = "Composer"
     ENABLE_COMMAND_PALETTE = False
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (110, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+n", "new_thread", "New", priority=True),
         Binding("ctrl+f", "fork", "Fork", priority=True),

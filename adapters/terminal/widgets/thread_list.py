@@ -20,8 +20,8 @@ class ThreadList(OptionList):
     ) -> None:
         def mark(thread: str) -> Content:
             if thread in busy:
-                return plain("▶", "$text-warning")
-            return plain("●" if thread in unread else " ", "$text-success")
+                return plain("▶ ", "$text-warning")
+            return plain("● " if thread in unread else "  ", "$text-success")
 
         rows = {LOBBY: mark(LOBBY) + plain("+ New thread")}
         for lines, thread in as_tree(threads):

@@ -23,11 +23,11 @@ async def test_with_no_settings_a_fork_has_the_files_of_the_chosen_answer_and_al
         await ada.sees("Fork of answer 1 by ada: thread 1")
         fork = await ada.say("$ cat menu", until="answer 2")
         assert "tea" in fork and "cake" not in fork
-        await ada.until(lambda: ada.threads()[2] == " └ 2 $ cat menu")
+        await ada.until(lambda: ada.threads()[2] == "  └ 2 $ cat menu")
     assert not (desk.shop / "menu").exists()
 
     async with desk.open() as ada:
-        assert ada.threads() == [" + New thread", " 1 $ echo tea > menu", " └ 2 $ cat menu"]
+        assert ada.threads() == ["  + New thread", "  1 $ echo tea > menu", "  └ 2 $ cat menu"]
         await ada.press("ctrl+t", "down", "enter")
         await ada.sees("ada forked answer 1: thread 2")
         assert "tea\ncake" in await ada.say("$ cat menu", until="answer 3")
@@ -43,10 +43,10 @@ async def test_text_and_steps_show_as_they_come_and_escape_stops_the_run(desk, m
         await ada.sees("Plan\n\nFirst this\n[Stop]")
         more.set()
         await ada.sees("✓ read prices.py\n⏳ bash echo begun; sleep 60\nbegun")
-        assert ada.threads()[1].startswith("▶1")
+        assert ada.threads()[1].startswith("▶ 1")
         await ada.press("escape")
         await ada.sees("answer 1 · stopped")
-        await ada.until(lambda: ada.threads()[1].startswith(" 1"))
+        await ada.until(lambda: ada.threads()[1].startswith("  1"))
 
 
 async def test_quitting_stops_the_run_and_the_next_start_offers_to_go_on(desk, model):
@@ -111,7 +111,7 @@ async def test_the_composer_completes_commands_takes_lines_and_recalls_the_last_
         await ada.sees("That works inside one of my threads")
         await ada.press("up")
         assert ada.area.text == "!undo \n1"
-        assert ada.threads() == [" + New thread"]
+        assert ada.threads() == ["  + New thread"]
 
 
 async def test_a_new_thread_has_what_was_committed_a_moment_ago(desk):
@@ -133,7 +133,7 @@ async def test_each_repository_has_its_own_threads_and_one_chat_at_a_time(desk):
             async with desk.open():
                 pass
     async with desk.open(repo=str(other)) as ada:
-        assert ada.threads() == [" + New thread"]
+        assert ada.threads() == ["  + New thread"]
 
 
 @pytest.mark.thorough
@@ -191,4 +191,4 @@ async def test_deleting_a_session_takes_its_posts_and_files_and_leaves_the_other
     kept = [each for each in (log.parents[1] / "terminal").rglob("*") if each.is_file()]
     assert not [each for each in kept if b"zebra" in each.read_bytes()]
     async with desk.open() as ada:
-        assert [row[:3] for row in ada.threads()] == [" + ", " 2 "]
+        assert [row.split()[0] for row in ada.threads()] == ["+", "2"]
