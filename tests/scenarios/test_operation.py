@@ -6,11 +6,15 @@ import resource
 import shutil
 import stat
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import httpx
 
 from adapters.cli.privacy import CONTENTS
+from adapters.terminal.archive import FOLDER, Archive
+from adapters.terminal.posts import Post
+from bot.render.page import Page
 from tests.scenarios.installed import COMMAND, git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
@@ -61,6 +65,25 @@ async def test_a_backup_of_a_running_bot_is_restored_into_another_folder(github,
     await team.answer(child, 2)
     assert model.requests[-1].results[-1] == "tea\nPrices are in cents.\n"
     assert not bot.data.exists()
+
+
+def test_a_backup_has_the_posts_and_files_of_a_chat_that_is_open(bot):
+    backup, restored = bot.folder / "backup.tar", bot.folder / "restored"
+    post = Post("p1", "t1", Page("Tea."), "ada")
+    bot.data.mkdir()
+    with closing(Archive(bot.data / FOLDER, "shop")) as archive:
+        archive.open_thread("t1", "", "A menu")
+        archive.save(post)
+        saved = archive.keep_file("t1", "p1", "menu.patch", b"+tea\n").relative_to(bot.data)
+        before = set(bot.data.rglob("*"))
+        follow_manual("Backup", bot, DATA=bot.data, BACKUP=backup)
+        assert set(bot.data.rglob("*")) == before
+
+    follow_manual("Restore", bot, DATA=restored, BACKUP=backup)
+    assert (restored / saved).read_bytes() == b"+tea\n"
+    with closing(Archive(restored / FOLDER, "shop")) as archive:
+        assert [thread.title for thread in archive.threads()] == ["A menu"]
+        assert archive.posts("t1") == [post]
 
 
 @one_platform
