@@ -61,9 +61,13 @@ def quoted(text: str) -> str:
     return f"({len(text)} characters, not shown)"
 
 
+def quoted_variable(name: str) -> str:
+    """Of one that is not set, which may be a key that was pasted in place of its name."""
+    return f"`{name}`" if name.isupper() and "_" in name else quoted(name)
+
+
 def _variable_name(name: str) -> str:
-    is_like_a_key = len(name) >= 32 and re.search("[a-z]", name) and re.search(r"\d", name)
-    if is_like_a_key or not re.fullmatch(r"[\w.]*", name):
+    if not re.fullmatch(r"[\w.]*", name):
         raise ValueError(
             "must be a variable's name, such as MY_KEY, with no `$` and no value. "
             "The value goes in .env"

@@ -1,5 +1,6 @@
 """What git says of the operator's own checkout."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,7 +14,10 @@ def checkout_around(folder: Path) -> Path | None:
 def standing(file: Path) -> Literal["tracked", "ignored", "exposed", "outside"]:
     """Whether git has committed a file, or would."""
     if ask_git(file.parent, "rev-parse", "--is-inside-work-tree") != "true":
-        return "outside"
+        if checkout_around(file.parent) is None:
+            return "outside"
+        # Git will not look into another user's checkout, so that user's file may be part of it.
+        return "tracked" if file.exists() and file.stat().st_uid != os.geteuid() else "exposed"
     if ask_git(file.parent, "ls-files", "--", file.name):
         return "tracked"
     return "ignored" if ask_git(file.parent, "check-ignore", "--", file.name) else "exposed"

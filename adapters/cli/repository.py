@@ -11,7 +11,7 @@ from bot.problem import Problem
 from bot.workspace.git.urls import public_url
 
 
-def require_own_settings(setup: Setup, given: str | None) -> None:
+def require_own_settings(setup: Setup, given: str | None = None) -> None:
     """Settings say where keys are sent, so those of a stranger's repository must not count.
 
     Whoever names the file, or one of its repositories, knows it.

@@ -32,9 +32,22 @@ def secrets_of(setup: Setup) -> Secrets:
     names = (*CHAT_TOKENS, "GITHUB_TOKEN", *filter(None, keys), *lent)
     addresses = [url for repo in setup.repos.values() for url in (repo.url, repo.push_url) if url]
     addresses += [setup.variables[name] for repo in setup.repos.values() for name in repo.setup_env]
+    addresses += [str(each.base_url) for each in setup.settings.providers.values()]
     logins = (secret for address in addresses for secret in secrets_in(address))
     codex = CodexLogin.locate(setup.variables).secrets()
     return Secrets([*(setup.variables.get(name, "") for name in names), *logins, *codex])
+
+
+def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Catalog:
+    settings = setup.settings
+    return Catalog(
+        settings.providers,
+        setup.variables,
+        client,
+        settings.model,
+        models=settings.models,
+        personal=personal,
+    )
 
 
 @asynccontextmanager
@@ -54,19 +67,11 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
         logins=setup.logins,
         fresh_seconds=0 if personal else FRESH_SECONDS,  # they may have committed a moment ago
     )
-    models = Catalog(
-        settings.providers,
-        setup.variables,
-        client,
-        settings.model,
-        models=settings.models,
-        personal=personal,
-    )
     async with client, open_store(setup.data_dir) as store:
         services = Services(
             store=store,
             workspaces=workspaces,
-            models=models,
+            models=catalog_of(setup, client, personal=personal),
             http=client,
             choices=Choices(() if personal else settings.allow_models, settings.thinking),
             repos=setup.repos,

@@ -1,12 +1,14 @@
 """The repositories that the operator has set up."""
 
 import re
+from collections.abc import Iterable, Mapping
 
 from pydantic import Field, field_validator
 
 from bot.problem import Problem
 from bot.settings import Table, VariableName, quoted
 from bot.workspace.gate.hosts import HostPattern
+from bot.workspace.running.outfit import Outfit, Setup
 
 
 class RepoSettings(Table):
@@ -31,6 +33,20 @@ class RepoSettings(Table):
     """The addresses of private submodules, to be fetched with the credentials of forkbot's user."""
     push_url: str | None = None
     """A fork that takes the bot's branches in place of `url`."""
+
+    def outfit(self, name: str, variables: Mapping[str, str]) -> Outfit:
+        """What its sandboxes get. `name` is the table's, and `variables` are the operator's."""
+
+        def lent(names: Iterable[str]) -> dict[str, str]:
+            return {key: variables[key] for key in names if key in variables}
+
+        return Outfit(
+            env=lent(self.env),
+            setup=Setup(self.setup, lent(self.setup_env), name) if self.setup else None,
+            submodules=self.submodules,
+            start=self.start,
+            allow_hosts=self.allow_hosts,
+        )
 
     @field_validator("channels")
     @classmethod

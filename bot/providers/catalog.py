@@ -18,6 +18,7 @@ from bot.providers.http import HttpProvider, Learned
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
 from bot.providers.wire import Wire
+from bot.settings import quoted_variable
 
 OFFLINE_MODEL = "fake/offline"
 
@@ -134,7 +135,8 @@ class Catalog:
         key = self._variables.get(variable or "", "").strip()
         if variable and not key:
             raise Problem(
-                f"`{name}` needs a key. Set `{variable}` in the environment or in `.env`."
+                f"`{name}` needs a key. Set {quoted_variable(variable)} in the environment or in "
+                "`.env`."
             )
         if not fits_a_header(key):
             raise Problem(f"`{variable}` holds characters that no key has. Copy it again.")

@@ -3,6 +3,7 @@
 It is only ever read. A refresh token works once, so using it would sign the CLI out.
 """
 
+import os
 import time
 from base64 import urlsafe_b64decode
 from collections.abc import Mapping
@@ -41,7 +42,8 @@ class CodexLogin:
 
     @classmethod
     def locate(cls, variables: Mapping[str, str]) -> "CodexLogin":
-        return cls(Path(variables.get("CODEX_HOME") or "~/.codex", "auth.json").expanduser())
+        folder = variables.get("CODEX_HOME") or "~/.codex"
+        return cls(Path(os.path.expanduser(folder), "auth.json"))  # noqa: PTH111 - Path's may raise
 
     @property
     def remedy(self) -> str:

@@ -15,7 +15,7 @@ from bot.workspace.running.errand_tasks import Attendant
 from bot.workspace.running.notes import Notes
 from bot.workspace.running.outfit import Outfit
 from bot.workspace.running.outfitter import Outfitter
-from bot.workspace.running.start_command import Services
+from bot.workspace.running.start_command import StartCommand
 from bot.workspace.running.stop_reports import Aftermath
 from bot.workspace.sandbox.channel import (
     PATIENCE_SECONDS,
@@ -48,7 +48,7 @@ class Workspace:
         beginning.tell = lambda text: self.tell(text)
         beginning.show = lambda output: self.show_setup(output)
         self._launch = outfitter.outfitted(folders.launch, outfit, self.notes)
-        self._services = Services(outfit, self.notes, lambda text: self.tell(text))
+        self._start_command = StartCommand(outfit, self.notes, lambda text: self.tell(text))
         self._aftermath = Aftermath(folders.limits, self.notes, lambda text: self.tell(text))
         self._lent: dict[Mount, int] = {}
         self._helper: Channel | None = None
@@ -129,10 +129,10 @@ class Workspace:
                     await self._beginning.rerun(self.folders.keeper)
                 helper = await self._new_helper()
                 try:
-                    await self._services.start(helper)
+                    await self._start_command.start(helper)
                 except LimitReached:
                     helper = await self._new_helper()
-                    self._services.give_up()
+                    self._start_command.give_up()
             return helper
 
     async def _new_helper(self) -> Channel:
@@ -151,7 +151,7 @@ class Workspace:
                 self.notes.add(note)
             async with helper.turn():
                 try:
-                    await self._services.check(helper)
+                    await self._start_command.check(helper)
                     yield helper
                 except LimitReached:
                     self._aftermath.heard()

@@ -15,6 +15,7 @@ from tests.scenarios.installed import git, make_repo
 from tests.scenarios.keyboard import at_a_terminal
 from tests.standins.discord import DiscordStandin
 from tests.standins.discord.records import APP, OWNER, PERMISSIONS
+from tests.standins.model import ModelStandin
 from tests.standins.slack import SlackStandin
 from tests.standins.slack.api import APP_TOKEN, BOT_TOKEN, OTHER_APP_TOKEN
 
@@ -70,9 +71,9 @@ async def test_a_person_mends_each_wrong_answer_and_the_bot_then_serves(bot, mod
             await person.answers("installs its dependencies", "")
             await person.answers("runs its tests", 'echo "ok" # \\')
             await person.answers("PROVIDER/MODEL", "test/test-model")
-            await person.answers("TEST_MODEL_KEY (hidden)", "sk-mistyped-key")
+            await person.answers("TEST_MODEL_KEY (hidden", "sk-mistyped-key")
             await person.answers("Change something", "")
-            await person.answers("TEST_MODEL_KEY (hidden)", key)
+            await person.answers("TEST_MODEL_KEY (hidden", key)
             await person.sees("Next:")
             assert await person.status() == 0
         assert not slack.is_connected
@@ -173,7 +174,7 @@ async def test_a_person_may_keep_the_saved_secret_and_the_saved_model(bot, model
 async def test_leaving_half_way_writes_nothing(bot, key):
     async with at_a_terminal(bot, "init", *OFFLINE[:4], "--setup=", "--check=") as person:
         await person.answers("PROVIDER/MODEL", "mistral")
-        await person.answers("MISTRAL_API_KEY (hidden): ", key, end="")
+        await person.answers("MISTRAL_API_KEY (hidden; Enter for another model): ", key, end="")
         await person.sees("Nothing was written")
         assert (await person.status(), files(bot)) == (1, {})
 
@@ -197,6 +198,56 @@ async def test_a_service_that_is_down_lets_one_go_on_but_swapped_tokens_do_not(b
 
 
 @pytest.mark.thorough
+async def test_an_address_given_for_one_provider_gets_no_key_of_the_next(bot, model):
+    bot.configure(model.settings("anthropic"), **model.env)
+    async with ModelStandin() as other:
+        flags = (*OFFLINE[:4], "--model", "local/typo", "--base-url", other.url)
+        async with at_a_terminal(bot, "init", *flags) as person:
+            await person.answers("installs its dependencies", "")
+            await person.answers("runs its tests", "")
+            await person.answers("LOCAL_API_KEY (hidden", "")
+            await person.answers("Change something", "model")
+            await person.answers("PROVIDER/MODEL", "anthropic")
+            await person.answers("ANTHROPIC_API_KEY (hidden; Enter for another model)", "")
+            await person.answers("PROVIDER/MODEL", "test/test-model")
+            await person.sees("Next:")
+        assert len(other.refused) == 1 and other.requests == []
+    assert settings(bot)["providers"] == tomllib.loads(model.settings("anthropic"))["providers"]
+
+
+async def test_enter_replaces_a_saved_key_that_was_just_refused(bot, model):
+    bot.configure(model.settings("anthropic"), TEST_MODEL_KEY="sk-revoked-long-ago")
+    async with at_a_terminal(bot, "init", *OFFLINE[:4], "--model", "test/test-model") as person:
+        await person.answers("installs its dependencies", "")
+        await person.answers("runs its tests", "")
+        await person.answers("Change something", "key")
+        await person.answers("TEST_MODEL_KEY (hidden", model.env["TEST_MODEL_KEY"])
+        await person.answers("Replace TEST_MODEL_KEY", "")
+        await person.sees("Next:")
+    assert dotenv_values(bot.folder / ".env") == model.env
+
+
+@pytest.mark.parametrize("command", [("init", *OFFLINE[:4]), ("doctor",), ("ask", "hi")], ids=str)
+@pytest.mark.on_both
+async def test_a_repositorys_own_settings_get_no_key(bot, model, command):
+    bot.configure(f'model = "test/test-model"\n{model.settings("anthropic")}')
+    bot.env |= model.env
+    git(bot.folder, "init", "-q")
+    git(bot.folder, "add", "forkbot.toml")
+    result = await bot.run(*command, stdin=DEVNULL)
+    assert result.status == 1 and "--config forkbot.toml" in result.out + result.err
+    assert model.requests == []
+
+
+async def test_a_password_in_a_providers_address_is_not_shown(bot):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://user:hunter2hunter2@127.0.0.1:{deaf.getsockname()[1]}/v1"
+        flags = (*OFFLINE[:4], "--model", "local/test-model", "--base-url", url)
+        for result in (await init(bot, *flags), await bot.run("doctor")):
+            assert "@127.0.0.1" in result.out and "hunter2" not in result.out + result.err
+
+
 async def test_no_secret_goes_into_a_file_that_git_tracks(bot):
     bot.configure("", DEBUG="1")
     git(bot.folder, "init", "-q")

@@ -7,30 +7,23 @@ import anyio
 import httpx
 
 from adapters.cli.settings.loading import Setup
+from adapters.cli.wiring import catalog_of
 from adapters.findings import Finding
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.agent.signal import CancelSignal
 from bot.chat.platform import Unreachable
 from bot.problem import Problem
-from bot.providers.catalog import Catalog, Model
+from bot.providers.catalog import Model
 
 _SECONDS = 90  # a local server may have to load the model first
 
 
 async def check_model(setup: Setup, *, personal: bool) -> AsyncGenerator[Finding, None]:
     """`personal` is for a set-up with no chat platform, where a subscription may be used."""
-    settings = setup.settings
     async with httpx.AsyncClient() as client:
-        catalog = Catalog(
-            settings.providers,
-            setup.variables,
-            client,
-            settings.model,
-            models=settings.models,
-            personal=personal,
-        )
-        model = catalog.find(catalog.default, thinking=settings.thinking)
+        catalog = catalog_of(setup, client, personal=personal)
+        model = catalog.find(catalog.default, thinking=setup.settings.thinking)
         await _greet(model)
     if model.is_fake:
         text = f"{model.name} is no real model. Set a vendor's key, or run `forkbot init`."

@@ -51,7 +51,8 @@ async def check_fetch(setup: Setup, url: str) -> Finding:
 async def check_push(setup: Setup, url: str) -> Finding:
     """A dry run asks the server for the right to push, and then sends nothing."""
     if is_local(url) and not os.access(_git_folder(Path(url)), os.W_OK):  # git would not notice
-        return Finding("warning", f"`!pr` cannot push to {url}. Let forkbot's user write there.")
+        remedy = "It must be a repository that forkbot's user may write to."
+        return Finding("warning", f"`!pr` cannot push to {url}. {remedy}")
     remote = Remote(url, setup.logins)
     try:
         with TemporaryDirectory() as folder:

@@ -1,5 +1,6 @@
 """Runs the checks one after another, and sums them up."""
 
+import signal
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
@@ -10,6 +11,7 @@ import anyio
 from adapters.cli.doctor import host, model, platforms, repositories, settings
 from adapters.cli.doctor.trial import try_repository
 from adapters.cli.logs import LogSettings, start_logging
+from adapters.cli.repository import require_own_settings
 from adapters.cli.screen import Screen
 from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import on_interrupt, secrets_of
@@ -22,7 +24,7 @@ Check = AsyncGenerator[Finding, None]
 async def make_rounds(config: Path | None, repo: str | None) -> bool:
     screen, levels = Screen(), Counter[str]()
     async with anyio.create_task_group() as signals:
-        await signals.start(on_interrupt, signals.cancel_scope.cancel)
+        await signals.start(on_interrupt, signals.cancel_scope.cancel, signal.SIGHUP)
         for title, check in _checks(config, repo, screen):
             screen.heading(title)
             screen.busy("checking")
@@ -41,6 +43,7 @@ async def make_rounds(config: Path | None, repo: str | None) -> bool:
 def _checks(config: Path | None, repo: str | None, screen: Screen) -> Iterator[tuple[str, Check]]:
     try:
         setup, doubts = settings.load_with_doubts(config)
+        require_own_settings(setup)
     except Problem as problem:
         yield "Settings", settings.unreadable(problem)
         yield "Sandbox", host.check_sandbox_alone()

@@ -12,7 +12,6 @@ from bot.problem import Problem
 from bot.render.phrases import duration
 from bot.workspace.gate.hosts import Target
 from bot.workspace.gate.watching import Visit
-from bot.workspace.running import outfit
 from bot.workspace.sandbox.last_lines import last_lines
 from bot.workspace.workspace import Workspace
 
@@ -33,7 +32,9 @@ async def try_repository(setup: Setup, name: str, busy: Busy) -> AsyncGenerator[
         busy(progress or "cloning")
 
     show(None)
-    async with rehearsal.workspace(repo.url, _outfit(setup, name), setup.logins, show) as workspace:
+    async with rehearsal.workspace(
+        repo.url, repo.outfit(name, setup.variables), setup.logins, show
+    ) as workspace:
         start = workspace.folders.start
         yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")
         steps = _Steps(workspace, busy)
@@ -98,21 +99,6 @@ class _Steps:
         texts = [text.removesuffix("\nThis thread works on a plain clone.") for text in self._told]
         self._told.clear()
         return [Finding("failure", text.replace("\n```", "")) for text in texts]
-
-
-def _outfit(setup: Setup, name: str) -> outfit.Outfit:
-    repo = setup.repos[name]
-
-    def lent(names: Iterable[str]) -> dict[str, str]:
-        return {key: setup.variables[key] for key in names}
-
-    return outfit.Outfit(
-        env=lent(repo.env),
-        setup=outfit.Setup(repo.setup, lent(repo.setup_env), name) if repo.setup else None,
-        submodules=repo.submodules,
-        start=repo.start,
-        allow_hosts=repo.allow_hosts,
-    )
 
 
 def _hosts(key: str, visits: list[Visit]) -> Iterator[Finding]:

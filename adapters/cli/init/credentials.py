@@ -25,11 +25,11 @@ def obtain(
     optional: bool = False,
 ) -> str:
     """Asks until one passes the check. Returns the one that the bot will have, if any."""
-    secret = at_hand(interview, name)
+    secret, is_refused = at_hand(interview, name), False
     while secret := secret or pasted(interview, name, directions, optional=optional):
         if interview.passes(name, partial(check, secret)):
-            return keep(interview, name, secret)
-        secret, directions = "", ""
+            return keep(interview, name, secret, after_refusal=is_refused)
+        secret, directions, is_refused = "", "", True
     return ""
 
 
@@ -42,8 +42,10 @@ def at_hand(interview: Interview, name: str) -> str:
     return secret
 
 
-def pasted(interview: Interview, name: str, directions: str, *, optional: bool) -> str:
-    """Empty only if it is optional."""
+def pasted(
+    interview: Interview, name: str, directions: str, *, optional: bool, instead: str = "none"
+) -> str:
+    """Empty only if it is optional. `instead` says what that stands for."""
     if not interview.can_ask:
         if optional:
             return ""
@@ -53,19 +55,20 @@ def pasted(interview: Interview, name: str, directions: str, *, optional: bool) 
     require_fit_for_secrets(interview.draft.base.env_file)
     if directions:
         interview.screen.say(directions)
-    prompt = f"{name} (hidden{'; Enter for none' * optional}): "
+    prompt = f"{name} (hidden; Enter for {instead}): " if optional else f"{name} (hidden): "
     while not (secret := _bare(getpass(prompt), name)) and not optional:
         pass
     interview.hide(secret)
     return secret
 
 
-def keep(interview: Interview, name: str, secret: str) -> str:
+def keep(interview: Interview, name: str, secret: str, *, after_refusal: bool) -> str:
     """Returns the old one instead if the person would rather keep that."""
     draft = interview.draft
     require_fit_for_secrets(draft.base.env_file)
     saved = _bare(saved_variables(draft.base.env_file).get(name, ""), name)
-    if saved not in ("", secret) and not interview.may_replace(f"{name} in .env"):
+    is_dead = after_refusal and saved == _bare(draft.base.variables.get(name, ""), name)
+    if saved not in ("", secret) and not interview.may_replace(f"{name} in .env", default=is_dead):
         interview.hide(saved)
         return saved
     draft.secrets[name] = secret

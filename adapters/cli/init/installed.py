@@ -16,6 +16,7 @@ from pathlib import Path
 import platformdirs
 
 MANAGERS = ("pyenv", "nvm", "uv", "rustup")
+_MOST_ALIASES = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def installed() -> Iterator[Toolchain]:
     pyenv, nvm = _folder("PYENV_ROOT", "~/.pyenv"), _folder("NVM_DIR", "~/.nvm")
     rustup = _folder("RUSTUP_HOME", "~/.rustup")
     uv = _folder("UV_PYTHON_INSTALL_DIR", platformdirs.user_data_path("uv") / "python")
-    node = _first_word(nvm / "alias/default").removeprefix("v")
+    node = _default_node(nvm).removeprefix("v")
     for manager, versions, program, wanted in (
         ("pyenv", pyenv / "versions", "python3", _first_word(pyenv / "version")),
         ("nvm", nvm / "versions/node", "node", f"v{node}"),
@@ -46,9 +47,11 @@ def installed() -> Iterator[Toolchain]:
 
 
 def _best(versions: Path, program: str, wanted: str) -> Path | None:
-    def rank(folder: Path) -> tuple[bool, bool, list[int]]:
+    def rank(folder: Path) -> tuple[bool, bool, bool, list[int]]:
         is_meant = folder.name.startswith((f"{wanted}.", f"{wanted}-"))
-        return folder.name == wanted, is_meant, [*map(int, re.findall(r"\d+", folder.name))]
+        is_plain = folder.name[0].isdigit()  # not miniconda3-24.1
+        numbers = [*map(int, re.findall(r"\d+", folder.name))]
+        return folder.name == wanted, is_meant, is_plain, numbers
 
     folders = (path.parents[1] for path in versions.glob(f"*/bin/{program}"))
     return max(folders, key=rank, default=None)
@@ -62,6 +65,14 @@ def _first_word(file: Path) -> str:
     with suppress(OSError, ValueError, IndexError):
         return file.read_text().split()[0]
     return ""
+
+
+def _default_node(nvm: Path) -> str:
+    """An alias may name another, as in default → lts/* → lts/iron → v20.1.0."""
+    name = "default"
+    for _ in range(_MOST_ALIASES):
+        name = _first_word(nvm / "alias" / name) or name
+    return name
 
 
 def _default_rust(rustup: Path) -> str:

@@ -14,6 +14,7 @@ from adapters.findings import Finding
 from bot.chat.platform import Unreachable
 from bot.problem import Problem
 from bot.secrets import Secrets
+from bot.workspace.git.urls import secrets_in
 
 Check = Callable[[], Awaitable[Sequence[Finding]]]
 
@@ -97,10 +98,11 @@ class Interview:
         replaces = old not in (None, value) and key not in self.draft.settings
         if replaces and not self.may_replace(f"{name} in {self.draft.base.file.name} (now {old})"):
             return False
+        self.hide(*secrets_in(value))
         self.draft.set(key, value)
         return True
 
-    def may_replace(self, what: str) -> bool:
+    def may_replace(self, what: str, *, default: bool = False) -> bool:
         if not (self.flags.overwrite or self.can_ask):
             raise Problem(f"That would replace {what}. To allow it, give --overwrite.")
-        return self.flags.overwrite or self.confirm(f"Replace {what}?", default=False)
+        return self.flags.overwrite or self.confirm(f"Replace {what}?", default=default)

@@ -18,17 +18,18 @@ _FLAG = "--model with PROVIDER/MODEL, or a provider such as anthropic"
 
 
 def set_up(interview: Interview) -> None:
-    draft, given = interview.draft, interview.flags.model
+    draft, given, url = interview.draft, interview.flags.model, interview.flags.base_url
     settings, secrets = dict(draft.settings), dict(draft.secrets)
     while True:
         try:
-            provider = _choose(interview, given or _ask(interview))
+            provider = _choose(interview, given or _ask(interview), url)
         except Problem as problem:
             interview.object_to(problem)
         else:
             if _is_usable(interview, provider):
                 return
-        given, draft.settings, draft.secrets = None, dict(settings), dict(secrets)
+        given = url = None  # or another vendor's key would go to that address
+        draft.settings, draft.secrets = dict(settings), dict(secrets)
 
 
 def _ask(interview: Interview) -> str:
@@ -48,7 +49,7 @@ def _ask(interview: Interview) -> str:
     return interview.ask("Provider, or PROVIDER/MODEL", _FLAG, default)
 
 
-def _choose(interview: Interview, answer: str) -> str:
+def _choose(interview: Interview, answer: str, url: str | None) -> str:
     """Returns the provider of the model that the settings now have."""
     provider, _, model = answer.partition("/")
     tables = with_built_in(interview.draft.base.settings.providers)
@@ -57,9 +58,7 @@ def _choose(interview: Interview, answer: str) -> str:
         raise Problem(f"`{provider}` is no provider. Give {_FLAG}.")
     if provider == "fake":
         model = model or OFFLINE_MODEL.partition("/")[2]
-    elif url := interview.flags.base_url or (
-        "" if provider in tables else _url(interview, provider)
-    ):
+    elif url := url or ("" if provider in tables else _url(interview, provider)):
         interview.set(("providers", provider, "base_url"), url)
     usual = BUILT_IN[provider].default_model if provider in BUILT_IN else None
     model = model or usual or interview.ask("The model's name there", f"--model {provider}/MODEL")
@@ -84,9 +83,14 @@ def _is_usable(interview: Interview, provider: str) -> bool:
     name = table and table.api_key_env
     if table and is_new:
         name = f"{provider.upper().replace('-', '_')}_API_KEY"
-    key = at_hand(interview, name) if name else ""
+    key, is_refused = at_hand(interview, name) if name else "", False
     while True:
-        if name and (key := key or pasted(interview, name, "", optional=is_new)) and is_new:
+        if name and not key:
+            optional, instead = is_new or interview.can_ask, "none" if is_new else "another model"
+            key = pasted(interview, name, "", optional=optional, instead=instead)
+            if not (key or is_new):
+                return False
+        if name and key and is_new:
             interview.set(("providers", provider, "api_key_env"), name)
         setup = interview.draft.setup
         if name and key:
@@ -97,10 +101,10 @@ def _is_usable(interview: Interview, provider: str) -> bool:
             choice = interview.choose("Change something, or keep it", "", choices, choices[0])
         if choice != "key":
             break
-        key = ""
+        key, is_refused = "", True
         interview.draft.settings.pop(("providers", provider, "api_key_env"), None)
     if choice == "keep" and name and key:
-        keep(interview, name, key)
+        keep(interview, name, key, after_refusal=is_refused)
     return choice == "keep"
 
 

@@ -26,7 +26,7 @@ from bot.problem import Problem
 from bot.providers.codex import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
-from bot.settings import Table
+from bot.settings import Table, quoted_variable
 from bot.workspace.git.logins import Login
 from bot.workspace.git.urls import is_local
 from bot.workspace.settings import SandboxSettings
@@ -110,8 +110,8 @@ def load(given: Path | None = None, *, may_be_new: bool = False) -> Setup:
     for name, repo in repos.items():
         if unset := [each for each in (*repo.env, *repo.setup_env) if each not in variables]:
             raise Problem(
-                f"`repos.{name}` asks for {', '.join(unset)}. Set that in the environment or in "
-                f"{folder / '.env'}, or take it off the list."
+                f"`repos.{name}` asks for {', '.join(map(quoted_variable, unset))}. Set that in "
+                f"the environment or in {folder / '.env'}, or take it off the list."
             )
     return Setup(settings, file, data_dir, repos, variables, bool(named))
 
@@ -183,5 +183,7 @@ def _paths(settings: Settings) -> Iterator[tuple[Keys, str]]:
         *((("sandbox", "toolchains"), str(path)) for path in settings.sandbox.toolchains),
     ]
     for name, repo in settings.repos.items():
-        paths += [(("repos", name, "url"), repo.url), (("repos", name, "push_url"), repo.push_url)]
+        for key, url in (("url", repo.url), ("push_url", repo.push_url)):
+            if url and (is_local(url) or re.match("[A-Za-z]:", url)):
+                paths.append((("repos", name, key), url))
     return ((keys, path) for keys, path in paths if path)

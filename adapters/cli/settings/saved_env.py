@@ -50,6 +50,9 @@ def saved_variables(file: Path) -> dict[str, str]:
                 again = f"{name} is also set in line {lines[name]}. The later one counts"
                 log.warning("Line %d of %s: %s. Remove the other.", line, file, again)
             values[name], lines[name] = value, line
+        elif values.pop(name, None):
+            again = f"{name} is empty here, which takes back line {lines[name]}"
+            log.warning("Line %d of %s: %s. Remove one of them.", line, file, again)
     return values
 
 

@@ -1,6 +1,6 @@
 """What all work towards an answer has in common: one start, at most one error, and one end."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -57,17 +57,20 @@ class Lifecycle:
         if resumes and (entry := branch.answer_to(resumes)):
             self.is_answered, self.outcome = True, branch.own(Answer)[entry].outcome
 
-    @contextmanager
-    def start_to_end(self, listener: Listener) -> Iterator[None]:
+    async def start_to_end(
+        self, listener: Listener, reach_answer: Callable[[], Awaitable[None]]
+    ) -> Outcome:
         self.listener = listener
         listener(events.AgentStart())
         if self.is_answered and self.outcome == "failed":
             listener(events.Error(message=_REASON_LOST, recoverable=True))
         try:
-            yield
+            if not self.is_answered:
+                await reach_answer()
         finally:
             self._branch.services.slots.give_up(self._slot)
         listener(events.AgentEnd(outcome=self.outcome))
+        return self.outcome
 
     async def wait_for_turn(self) -> None:
         await self._branch.services.slots.take(self._slot)

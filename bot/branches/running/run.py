@@ -65,10 +65,7 @@ class Run:
         self._capped = False
 
     async def work(self, listener: Listener) -> Outcome:
-        with self._lifecycle.start_to_end(listener):
-            if not self._lifecycle.is_answered:
-                await self._reach_answer()
-        return self._lifecycle.outcome
+        return await self._lifecycle.start_to_end(listener, self._reach_answer)
 
     def steer(self) -> None:
         """Queue what has been accepted since, for the model's next turn."""

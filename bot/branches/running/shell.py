@@ -35,10 +35,7 @@ class ShellRun:
         self._said = said
 
     async def work(self, listener: Listener) -> Outcome:
-        with self._lifecycle.start_to_end(listener):
-            if not self._lifecycle.is_answered:
-                await self._reach_answer()
-        return self._lifecycle.outcome
+        return await self._lifecycle.start_to_end(listener, self._reach_answer)
 
     def steer(self) -> None:
         """A prompt waits for the next run."""

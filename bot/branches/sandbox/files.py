@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Reversible
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -17,7 +18,7 @@ from bot.sessions.trail import Trail
 from bot.workspace.checkpoints.changes import Changes, Size
 from bot.workspace.git.urls import public_url
 from bot.workspace.mirrors.mirror import Start
-from bot.workspace.running.outfit import Outfit, Setup
+from bot.workspace.wording import paths_named
 from bot.workspace.workspace import Workspace
 
 _NOTHING = Size(files=0, added=0, removed=0)
@@ -42,16 +43,8 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
     name = branch.target.repo or ""
     repo = branch.repo or RepoSettings(url=base.url)
     mask = services.secrets.mask
-
-    def lent(names: Iterable[str]) -> dict[str, str]:
-        return {key: services.variables[key] for key in names if key in services.variables}
-
-    outfit = Outfit(
-        env=lent(repo.env),
-        setup=Setup(repo.setup, lent(repo.setup_env), name) if repo.setup else None,
-        submodules=repo.submodules,
-        start=repo.start,
-        allow_hosts=repo.allow_hosts,
+    outfit = replace(
+        repo.outfit(name, services.variables),
         permit=partial(permit, branch, base),
         lend=services.operator.mounts,
         attend=partial(attend, branch, url_of(branch, base)),
@@ -101,9 +94,8 @@ async def save_present(branch: Branch) -> Checkpoint:
 def left_out_note(checkpoint: Checkpoint | None) -> str | None:
     if not checkpoint or not checkpoint.left_out:
         return None
-    names = ", ".join(f"`{path}`" for path in checkpoint.left_out[:_PATHS_NAMED])
-    more = " and more" if len(checkpoint.left_out) > _PATHS_NAMED else ""
-    return f"Too big for a checkpoint, so missing after a fork or an undo: {names}{more}."
+    names = paths_named(checkpoint.left_out, _PATHS_NAMED)
+    return f"Too big for a checkpoint, so missing after a fork or an undo: {names}."
 
 
 def missing_note(branch: Branch) -> str | None:

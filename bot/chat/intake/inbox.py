@@ -11,6 +11,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from bot.workspace.host.atomic_writes import replace_text
+
 log = logging.getLogger(__name__)
 
 OVERLAP = 120  # seconds, for messages on their way and for clocks that differ
@@ -74,8 +76,7 @@ class Inbox:
     def _replace(self, path: Path, text: str) -> None:
         try:
             path.parent.mkdir(mode=0o700, exist_ok=True)
-            (draft := path.with_suffix(".draft")).write_text(text)
-            draft.replace(path)
+            replace_text(path, text)
         except OSError as error:
             log.warning("%s cannot be written: %s", path, error.strerror)
 

@@ -61,8 +61,16 @@ class Dispatch:
             case jobs.Pushing():
                 signal = thread.pushes[duty.id] = CancelSignal()
                 self._start(duty, publishing.Publication(desk, thread, duty, signal).carry_out)
-            case _ if not duty.try_again():  # the jobs above count their own tries
-                self._start(duty, _give_up)
+            case _:
+                self._try_in(thread, duty)
+
+    def _try_in(self, thread: Thread, duty: Duty[Any]) -> None:
+        """For the jobs that do not count their own tries."""
+        desk = self._desk
+        if not duty.try_again():
+            self._start(duty, _give_up)
+            return
+        match duty.job:
             case jobs.Diffing():
                 self._start_and_settle(duty, partial(code.post_diff, desk, thread, duty))
             case jobs.Exporting():

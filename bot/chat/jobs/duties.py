@@ -24,7 +24,11 @@ J = TypeVar("J", bound=Job, covariant=True)
 
 @dataclass(eq=False)
 class Duty(Generic[J]):
-    """A job that is owed to a branch's thread, until it is settled."""
+    """A job that is owed to a branch's thread, until it is settled.
+
+    Whatever shows its end settles it: its live posts once they are final, a report, or else the
+    dispatcher when its work returns or fails. Only a shutdown or a crash leaves it owed.
+    """
 
     branch: Branch
     name: str

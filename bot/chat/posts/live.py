@@ -10,7 +10,7 @@ from bot.chat.incoming import Place
 from bot.chat.limits import Call, Urgency
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.chat.posts.outbox import Outbox
-from bot.chat.posts.posting import Posting
+from bot.chat.posts.post_log import PostLog
 from bot.chat.posts.shown import Change, ShownPosts
 from bot.render.page import Page
 
@@ -35,12 +35,12 @@ class Subject(Protocol):
 class LivePosts:
     """The one owner of some posts. Their subject changes at will, and `deliver` catches up."""
 
-    def __init__(self, outbox: Outbox, place: Place, subject: Subject, posting: Posting) -> None:
+    def __init__(self, outbox: Outbox, place: Place, subject: Subject, post_log: PostLog) -> None:
         self._outbox = outbox
         self._place = place
         self._subject = subject
-        self._posting = posting
-        self._shown = ShownPosts(posting)
+        self._post_log = post_log
+        self._shown = ShownPosts(post_log)
         self._urgency_shown = Urgency.PROGRESS
         self._end_shown = False
         self._failed_edits = 0
@@ -64,11 +64,11 @@ class LivePosts:
 
     async def take_over(self) -> None:
         """Make the posts of an earlier process these."""
-        earlier = self._posting.earlier()
+        earlier = self._post_log.earlier()
         if earlier.unsure:
             page, key, tried = earlier.unsure
             post = await self._outbox.post(self._place, page, key, tried)
-            self._posting.posted(key, post)
+            self._post_log.posted(key, post)
             earlier.shown[post] = page.mention
         self._shown.take_over(earlier)
 
@@ -158,7 +158,7 @@ class LivePosts:
 
     async def _post(self, change: Change) -> None:
         page = change.page
-        key = self._posting.sending(page)
+        key = self._post_log.sending(page)
         attempt = partial(self._outbox.platform.post, self._place, page, key)
         try:
             post = await self._outbox.send_once("post", self._place, attempt, has_turn=True)
@@ -168,7 +168,7 @@ class LivePosts:
             post = self._shown.outdated.pop(0)  # it would be left saying that it is working
             await self._outbox.edit(self._place, post, page)
         self._shown.apply(change, post)
-        self._posting.posted(key, post)
+        self._post_log.posted(key, post)
 
     async def _edit(self, change: Change) -> None:
         """One try only: by the next one there may be a newer frame."""

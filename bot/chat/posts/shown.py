@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bot.chat.limits import Call
-from bot.chat.posts.posting import Earlier, Posting
+from bot.chat.posts.post_log import Earlier, PostLog
 from bot.render.page import Page
 
 
@@ -24,10 +24,10 @@ class _Shown:
 
 
 class ShownPosts:
-    def __init__(self, posting: Posting) -> None:
+    def __init__(self, post_log: PostLog) -> None:
         self.outdated: list[str] = []
         """The posts that have been given up, and are yet to be deleted."""
-        self._posting = posting
+        self._post_log = post_log
         self._shown: list[_Shown] = []
 
     def __len__(self) -> int:
@@ -69,5 +69,5 @@ class ShownPosts:
         """Give up the posts from here on. Later pages follow, or they would be out of order."""
         for shown in self._shown[index:]:
             self.outdated.append(shown.post)
-            self._posting.outdated(shown.post)
+            self._post_log.outdated(shown.post)
         del self._shown[index:]

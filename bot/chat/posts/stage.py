@@ -13,7 +13,7 @@ from bot.chat.jobs.duties import Duty
 from bot.chat.jobs.jobs import Job
 from bot.chat.posts.delivery import Delivery, RunSubject
 from bot.chat.posts.live import LivePosts, Subject
-from bot.chat.posts.posting import Posting
+from bot.chat.posts.post_log import PostLog
 from bot.chat.posts.viewers import Viewers
 from bot.chat.pulls.records import Proposed
 from bot.chat.threads.hosts import HostQuestions
@@ -68,11 +68,11 @@ class Stage(Viewers):
         raise Problem("The chat service did not take the file in time.")
 
     @contextmanager
-    def showing_run(
+    def run_in_progress(
         self, duty: Duty[Job], run: str, stop: Callable[[], None]
     ) -> Iterator[Delivery]:
         """For a run in progress, which gets the branch's notices, questions and files too."""
-        with self.delivering(duty, run, stop) as delivery:
+        with self.run_posts(duty, run, stop) as delivery:
             self.watcher, self._delivery, self._files_sent = duty.act, delivery, 0
             self.hosts.start_afresh()
             try:
@@ -82,15 +82,15 @@ class Stage(Viewers):
                 delivery.finish()
 
     @contextmanager
-    def delivering(
+    def run_posts(
         self, duty: Duty[Job], run: str, stop: Callable[[], None] = lambda: None
     ) -> Iterator[Delivery]:
         subject = RunSubject(run, duty.act.author.id, self._desk.platform.dialect)
-        with self.showing(subject, duty, run, stop=stop) as posts:
+        with self.live_posts(subject, duty, run, stop=stop) as posts:
             yield Delivery(self._branch, subject, posts)
 
     @contextmanager
-    def showing(
+    def live_posts(
         self,
         subject: Subject,
         duty: Duty[Job],
@@ -106,7 +106,7 @@ class Stage(Viewers):
         before, done = self._delivered, anyio.Event()
         if later_posts_wait:
             self._delivered = done
-        posts = LivePosts(self._desk.outbox, self.place, subject, Posting(self._branch, name))
+        posts = LivePosts(self._desk.outbox, self.place, subject, PostLog(self._branch, name))
         lock = ExitStack()  # taken now, and held until the posts are final
         lock.enter_context(self._branch.log.writing())
 

@@ -52,7 +52,7 @@ class Publication:
         thread, duty = self._thread, self._duty
         bulletin = _Bulletin(self._pages(f"⏳ Pushing for {self._asker.name}…"))
         thread.stage.watcher, outcome = duty.act, self._earlier_outcome()
-        with thread.stage.showing(bulletin, duty, duty.id):
+        with thread.stage.live_posts(bulletin, duty, duty.id):
             try:
                 outcome = outcome or await self._try()
             finally:

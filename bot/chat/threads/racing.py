@@ -56,7 +56,7 @@ class Race:
             self.note(note)
         if note or self._desk.closing:
             self.stop()
-        with stage.showing(self, duty, self.id, stop=self.stop, later_posts_wait=False) as posts:
+        with stage.live_posts(self, duty, self.id, stop=self.stop, later_posts_wait=False) as posts:
             await self._run_all(posts)
             all_answered = all(racer.branch.own(Answer) for racer in self.racers)
             duty.is_put_off = self._desk.closing and not all_answered

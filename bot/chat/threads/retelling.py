@@ -19,7 +19,7 @@ def ending_of(ask: Ask) -> RunEnded | None:
 
 
 async def show_run(thread: Thread, duty: Duty[Job], ending: RunEnded) -> None:
-    with thread.stage.delivering(duty, ending.run) as delivery:
+    with thread.stage.run_posts(duty, ending.run) as delivery:
         delivery.retell_to_the_end(ending)
         if thread.branch.answer_to(ending.run):
             await _save(duty)

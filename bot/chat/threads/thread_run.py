@@ -54,7 +54,7 @@ class ThreadRun:
         with (
             about(session=branch.log.id, run=self.id),
             branch.log.writing(),
-            self._stage.showing_run(self._ask, self.id, self._work.stop) as delivery,
+            self._stage.run_in_progress(self._ask, self.id, self._work.stop) as delivery,
         ):
             was_answered = branch.answer_to(self.id)
             if self._resumes:

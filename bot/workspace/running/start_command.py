@@ -21,7 +21,7 @@ wait
 """
 
 
-class Services:
+class StartCommand:
     def __init__(self, outfit: Outfit, notes: Notes, tell: Callable[[str], None]) -> None:
         self._outfit = outfit
         self._notes = notes

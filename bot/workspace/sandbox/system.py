@@ -1,5 +1,6 @@
 """The machine that every sandbox sees: some of the host's folders, and a few files of its own."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -95,8 +96,11 @@ def own_folders() -> list[Path]:
 
 
 def exposed(hidden: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
-    """Each place where a hidden file or folder would show through a mount."""
-    paths = {path.resolve() for path in hidden if path.exists()}
+    """Each place where a hidden file or folder would show through a mount.
+
+    `Path.exists` would raise for one in a folder that this user may not open.
+    """
+    paths = {path.resolve() for path in hidden if os.path.exists(path)}  # noqa: PTH110
     for path in sorted(paths):
         if paths.isdisjoint(path.parents):
             for mount in shown:

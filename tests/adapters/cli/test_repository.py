@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from adapters.cli.repository import given_or_here, require_own_settings
@@ -51,3 +53,12 @@ def test_settings_that_came_with_the_repository_count_only_for_someone_who_knows
             require_own_settings(load(), given)
     require_own_settings(load(), "shop")
     require_own_settings(load(shop / "forkbot.toml"), None)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_settings_in_a_checkout_that_git_will_not_read_are_not_trusted_either(shop):
+    git(shop, "add", "forkbot.toml")
+    for path in (shop, shop / ".git", shop / "forkbot.toml"):
+        os.chown(path, 65534, -1)
+    with pytest.raises(Problem, match="came with this repository"):
+        require_own_settings(load())

@@ -37,7 +37,7 @@ def read(tmp_path):
         "A_TOKEN=<s3cr3t>",
         "A_TOKEN=\xa0s3cr3t\u200b",
         "A_TOKEN=s3cr3t\nA_TOKEN=s3cr3t",
-        "A_TOKEN=\nA_TOKEN=s3cr3t\nA_TOKEN=",
+        "A_TOKEN=\nA_TOKEN=s3cr3t",
         "# clé\nA_TOKEN=s3cr3t".encode("cp1252"),
     ],
 )
@@ -107,3 +107,8 @@ def test_a_name_that_notepad_lengthened_is_pointed_out(tmp_path, caplog):
     (tmp_path / ".env.txt").write_text("A_TOKEN=s3cr3t")
     assert "A_TOKEN" not in read_variables(tmp_path / ".env")
     assert ".env.txt is not read" in caplog.text
+
+
+def test_a_later_empty_line_switches_a_token_off_and_says_so(read, caplog):
+    assert read("A_TOKEN=s3cr3t\nA_TOKEN=") == {}
+    assert "takes back line 1" in caplog.text

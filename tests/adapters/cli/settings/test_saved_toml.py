@@ -112,7 +112,8 @@ def test_the_ambiguous_gets_its_line_its_cause_and_its_remedy(read, toml, messag
         (f"GITHUB_TOKEN={SECRET}", "not valid TOML"),
         (f'[github]\ntoken = "{SECRET}"', "A secret goes in .env"),
         (f"{SECRET} = 1", "unknown key"),
-        (f'[providers.a]\napi_key_env = "{SECRET}"', "The value goes in .env"),
+        (f'[providers.a]\napi_key_env = "sk-{SECRET}"', "The value goes in .env"),
+        (f'{SHOP}env = ["{SECRET}"]', "asks for .44 characters, not shown"),
         (f'{SHOP}env = ["KEY={SECRET}"]', "The value goes in .env"),
         (f'{SHOP}allow_hosts = ["https://ada:{SECRET}@example.com"]', "allow_hosts"),
         (f'[discord]\nallow_users = ["{SECRET}"]', "not an id"),
@@ -137,3 +138,11 @@ def test_a_name_that_notepad_lengthened_is_pointed_out(tmp_path, monkeypatch, gi
 def test_a_config_option_that_names_no_file_says_so(given, message):
     with pytest.raises(Problem, match=message):
         load(Path(given))
+
+
+def test_a_long_name_in_mixed_case_is_a_variable_and_a_backslash_may_be_in_an_address(
+    read, monkeypatch
+):
+    monkeypatch.setenv(name := "ORG_GRADLE_PROJECT_s3SecretAccessKey", "set")
+    repo = read(f"[repos.a]\nurl = 'git@example.com:a\\b'\nsetup_env = ['{name}']").repos["a"]
+    assert (repo.url, repo.setup_env) == ("git@example.com:a\\b", (name,))

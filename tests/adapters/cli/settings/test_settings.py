@@ -81,7 +81,7 @@ def test_the_file_is_found_by_variable_then_here_then_in_the_config_folder(tmp_p
         ("[repos.shop]", "line 1, repos.shop.url: is required"),
         ('[slack]\nallow_users = "U1, U2"', r"slack.allow_users: .*\[list\]"),
         ('[repos.a]\nurl = "x"\nallow_hosts = ["https://example.com/"]', "repos.a.allow_hosts"),
-        ('[repos.a]\nurl = "x"\nsetup_env = ["NOT_SET"]', "`repos.a` asks for NOT_SET"),
+        ('[repos.a]\nurl = "x"\nsetup_env = ["NOT_SET"]', "`repos.a` asks for `NOT_SET`"),
         ("model = oops", "not valid TOML.*line 1"),
     ],
 )

@@ -8,7 +8,7 @@ from bot.chat.incoming import Place
 from bot.chat.limits import Urgency
 from bot.chat.posts.live import LivePosts
 from bot.chat.posts.outbox import Outbox
-from bot.chat.posts.posting import Posting
+from bot.chat.posts.post_log import PostLog
 from bot.render.page import Page
 from bot.telemetry import Meter
 
@@ -46,7 +46,7 @@ async def test_a_footer_that_changes_while_the_answer_is_sent_never_posts_it_twi
         name="chat", limits=(), frame_seconds=1, post=post, edit=edit, delete=delete
     )
     outbox, branch = Outbox(platform, Meter()), SimpleNamespace(record=lambda record: "key")
-    posts = LivePosts(outbox, HERE, subject, Posting(branch, "run"))
+    posts = LivePosts(outbox, HERE, subject, PostLog(branch, "run"))
     outbox.scheduler.pause("edit", HERE, 300)
     async with anyio.create_task_group() as background:
         background.start_soon(outbox.scheduler.run)

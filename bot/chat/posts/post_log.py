@@ -21,7 +21,7 @@ class Earlier:
 
 
 @dataclass(frozen=True)
-class Posting:
+class PostLog:
     branch: Branch
     name: str
 
