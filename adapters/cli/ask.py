@@ -7,7 +7,7 @@ import anyio
 from adapters.cli.commands.working import Output
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.outputs import Console, renderer_for
-from adapters.cli.repository import given_or_only, require_own_settings
+from adapters.cli.repository import given_or_only, trusted
 from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
 from bot.branches.branch import Branch
@@ -30,7 +30,7 @@ async def ask(
 ) -> bool:
     if not prompt.strip():
         raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
-    require_own_settings(setup, repo)
+    setup = trusted(setup, repo)
     if repo or not session:
         repo, setup = given_or_only(setup, repo)
     start_logging(LogSettings(level="warning"), secrets_of(setup))

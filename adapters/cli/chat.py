@@ -12,7 +12,7 @@ import anyio
 
 from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
-from adapters.cli.repository import given_or_here, require_own_settings
+from adapters.cli.repository import given_or_here, of_the_checkout, trusted
 from adapters.cli.settings.loading import Setup
 from adapters.cli.welcome import welcome
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
@@ -33,6 +33,7 @@ from bot.problem import Problem
 from bot.workspace.git.urls import public_url
 
 Show = Callable[[ChatApp], Awaitable[object]]
+_LAST_WORDS = 5  # seconds for what was sent just before quitting to be stored
 
 
 def has_terminal() -> bool:
@@ -48,8 +49,7 @@ async def chat(setup: Setup, repo: str | None = None, model: str | None = None) 
 
 async def chat_through(show: Show, setup: Setup, repo: str | None, model: str | None) -> bool:
     """Each repository is a channel, with threads of its own."""
-    require_own_settings(setup, repo)
-    name, setup = given_or_here(setup, repo)
+    name, setup = given_or_here(trusted(of_the_checkout(setup), repo), repo)
     source = public_url(setup.repos[name].url)
     channel = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
     settings = setup.settings.model_copy(update={"model": model or setup.settings.model})
@@ -60,6 +60,7 @@ async def chat_through(show: Show, setup: Setup, repo: str | None, model: str | 
         services.models.find(services.models.default)
         await services.require_sandbox()
         with closing(Archive(folder, channel)) as archive, alone(log.with_suffix(".lock"), taken):
+            archive.threads()  # a damaged file is better named before the screen is drawn
             start_logging(settings.log, secrets_of(setup), log)
             if not await _serve_and_show(show, setup, name, services, Channel(archive)):
                 raise Problem(f"forkbot chat has failed. Its log is {log}.")
@@ -80,21 +81,26 @@ def _with_default(
 async def _serve_and_show(
     show: Show, setup: Setup, name: str, services: Services, channel: Channel
 ) -> bool:
-    repo, model = setup.repos[name], services.models.find(services.models.default).name
+    greet = partial(welcome, setup, name, services.models.find(services.models.default).name)
     stop, seat = anyio.Event(), Seat(channel, user_name(), services.secrets)
-    app = ChatApp(channel, seat, welcome=partial(welcome, repo, model), leave=stop.set)
     github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
     platform = TerminalPlatform(channel, seat)
 
-    async def serve() -> None:
+    async def leave() -> None:
+        with anyio.move_on_after(_LAST_WORDS):
+            await seat.all_heard()
+        stop.set()
+
+    async def serve(app: ChatApp) -> None:
         served = await serving.serve(platform, Access(), services, github, stop)
         app.exit(return_code=0 if served else 1)
 
     async with anyio.create_task_group() as chores:
         await chores.start(on_interrupt, stop.set, signal.SIGHUP)
         chores.start_soon(tidy_forever, services)
+        app = ChatApp(channel, seat, welcome=greet, leave=partial(chores.start_soon, leave))
         async with anyio.create_task_group() as bot:
-            bot.start_soon(serve)
+            bot.start_soon(serve, app)
             await show(app)
             failed = app.return_code
             stop.set()

@@ -1,27 +1,53 @@
 """Which repository `ask` and `chat` work on."""
 
+import logging
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from adapters.cli.checkout import ask_git, checkout_around, standing
-from adapters.cli.settings.loading import Setup, located
+from adapters.cli.settings.loading import FILE_NAME, Setup, load, located
+from adapters.cli.settings.saved_env import given_variables, only_tokens
 from bot.branches.repos import RepoSettings
 from bot.problem import Problem
 from bot.workspace.git.urls import public_url
 
+log = logging.getLogger(__name__)
 
-def require_own_settings(setup: Setup, given: str | None = None) -> None:
-    """Settings say where keys are sent, so those of a stranger's repository must not count.
+
+def trusted(setup: Setup, given: str | None = None) -> Setup:
+    """Settings say where keys and code are sent, so those of a stranger's repository don't count.
 
     Whoever names the file, or one of its repositories, knows it.
     """
     is_known = setup.named or (given in setup.repos and not Path(given or "").exists())
-    if not is_known and setup.file.parent == Path.cwd() and standing(setup.file) == "tracked":
+    if is_known or setup.file.parent not in (Path.cwd(), checkout_around(Path.cwd())):
+        return setup
+    remedy = f"If you trust it, name the settings: forkbot --config {os.path.relpath(setup.file)} …"
+    if standing(setup.file) == "tracked":
         raise Problem(
             f"{setup.file} came with this repository, and settings decide where your keys are "
-            f"sent. If you trust it, name it: forkbot --config {setup.file.name} …"
+            f"sent. {remedy}"
         )
+    if standing(setup.env_file) == "tracked":
+        way = remedy if setup.file.exists() else "Set your keys in the environment."
+        log.warning("%s came with this repository, so it is not used. %s", setup.env_file, way)
+        return replace(setup, variables=given_variables())
+    return setup
+
+
+def of_the_checkout(setup: Setup) -> Setup:
+    """The settings are those at its top, from any subfolder.
+
+    With none, a `.env` there is the project's own, and its proxy and certificates are not for us.
+    """
+    top = checkout_around(Path.cwd())
+    if top and top != Path.cwd() and not (setup.named or Path(FILE_NAME).exists()):
+        setup = load(near=top)
+    if setup.file.exists():
+        return setup
+    return replace(setup, variables=only_tokens(setup.variables) | given_variables())
 
 
 def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
@@ -34,7 +60,8 @@ def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
     if given is None:
         here = checkout_around(Path.cwd())
         if setup.repos or here is None:
-            raise Problem(f"Which repository? Give --repo with {known or 'a path or an address'}.")
+            choices = known or "a path or an address, or run this inside one"
+            raise Problem(f"Which repository? Give --repo with {choices}.")
         given = str(here)
     url = located(given, Path.cwd())
     if url.startswith("/") and not Path(url).exists():

@@ -35,10 +35,10 @@ async def reindex(setup: Setup) -> bool:
 async def delete(setup: Setup, start_of_id: str) -> bool:
     threads = await _threads_of(setup, start_of_id)
     print(f"Deleted session {await idle.delete(setup.data_dir, start_of_id)}.")
-    for thread in threads:
-        forget(setup.data_dir / FOLDER, thread.place)
     async with _store(setup):  # opening it drops the session from the index
-        return True
+        for thread in threads:
+            forget(setup.data_dir / FOLDER, thread.place)
+    return True
 
 
 async def _threads_of(setup: Setup, start_of_id: str) -> list[Bound]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -18,7 +18,7 @@ from adapters.terminal.posts import LOBBY, Post
 from adapters.terminal.seat import Seat
 from adapters.terminal.styling import plain
 from adapters.terminal.widgets.answers import AnswerPicker
-from adapters.terminal.widgets.composer import Composer, Hints, Written
+from adapters.terminal.widgets.composer import Composer, Hints
 from adapters.terminal.widgets.post import Pressed
 from adapters.terminal.widgets.thread_list import ThreadList
 from adapters.terminal.widgets.transcript import Transcript
@@ -53,8 +53,8 @@ class ChatApp(App[None]):
         channel: Channel,
         seat: Seat,
         *,
-        welcome: Callable[[], list[Block]],
-        leave: Callable[[], None],
+        welcome: Callable[[], Awaitable[list[Block]]],
+        leave: Callable[[], object],
     ) -> None:
         """`leave` winds the bot down. Whoever runs the app ends it after that."""
         super().__init__()
@@ -66,9 +66,10 @@ class ChatApp(App[None]):
         self._leave = leave
         self._stoppable: dict[str, Post] = {}  # the posts that have a Stop button
         self._unread: set[str] = set()
+        self._drafts: dict[str, str] = {}
         self._interrupted = -math.inf
         self._list, self._title = ThreadList(), Static(id="title")
-        self._transcript, self._hints, self._composer = Transcript(), Hints(), Composer()
+        self._transcript, self._hints, self._composer = Transcript(), Hints(), Composer(self._say)
 
     def compose(self) -> ComposeResult:
         thread = Vertical(self._title, self._transcript, self._hints, self._composer)
@@ -80,7 +81,7 @@ class ChatApp(App[None]):
 
     async def on_mount(self) -> None:
         self._channel.listeners.append(lambda change: self.post_message(Announced(change)))
-        await self._go_to(LOBBY)
+        await self._draw_thread()
 
     async def on_announced(self, event: Announced) -> None:
         match event.change:
@@ -91,31 +92,24 @@ class ChatApp(App[None]):
                 await self._transcript.drop(post)
                 self._list_threads()
             case Opened(thread, parent) if parent == self.here:
-                await self._go_to(thread)
+                self.here = thread  # with whatever is being typed
+                await self._draw_thread()
             case _:
                 self._list_threads()
 
     def on_text_area_changed(self) -> None:
         self._hints.show(self._composer.text)
 
-    def on_written(self, event: Written) -> None:
-        try:
-            self._seat.say(self.here, event.text)
-        except Problem as problem:
-            self._composer.fill(event.text)
-            self.notify(str(problem), severity="error", markup=False)
-        self._transcript.anchor()
-
     def on_pressed(self, event: Pressed) -> None:
         self._seat.press(event.post, event.button)
         self._composer.focus()
         self._transcript.anchor()
 
-    async def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        await self._go_to(self._list.order[event.option_index])
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self._go_to(self._list.order[event.option_index])
 
-    async def action_new_thread(self) -> None:
-        await self._go_to(LOBBY)
+    def action_new_thread(self) -> None:
+        self._composer.call_later(self._go_to, LOBBY)  # after the keys that it has yet to take
 
     def action_threads(self) -> None:
         self.set_focus(self._list)  # at once, for the keys that follow
@@ -125,8 +119,9 @@ class ChatApp(App[None]):
             if answer and (button := answer.button("fork")):
                 self._seat.press(answer, button)
 
-        if answers := [post for post in self._archive.posts(self.here) if post.button("fork")]:
-            self.push_screen(AnswerPicker(answers), fork)
+        posts = self._archive.posts(self.here)
+        if any(post.button("fork") for post in posts):
+            self.push_screen(AnswerPicker(posts), fork)
         else:
             self.notify("There is no answer to fork here yet.")
 
@@ -155,17 +150,33 @@ class ChatApp(App[None]):
             self.notify("Press Ctrl+C again to quit.", timeout=_TWICE)
 
     async def action_quit(self) -> None:
-        self._composer.disabled = True
         self.notify("Stopping, and saving the files…")
-        self._leave()
+        self._composer.call_later(self._leave)  # as for a new thread
 
-    async def _go_to(self, thread: str) -> None:
-        self.here = thread
+    def _say(self, text: str) -> None:
+        is_running = any(post.thread == self.here for post in self._stoppable.values())
+        try:
+            if self.here not in (LOBBY, *(thread.id for thread in self._archive.threads())):
+                raise Problem("This thread has been deleted.")
+            self._seat.say(self.here, text, "sent during the run above" * is_running)
+        except Problem as problem:
+            self._composer.fill(text)
+            self.notify(str(problem), severity="error", markup=False)
+        self._transcript.anchor()
+
+    def _go_to(self, thread: str) -> None:
+        self._drafts[self.here], self.here = self._composer.text, thread
+        self._composer.fill(self._drafts.pop(thread, ""))
         self._composer.screen.set_focus(self._composer)
-        self._unread.discard(thread)
+        self.call_later(self._draw_thread)
+
+    async def _draw_thread(self) -> None:
+        self._unread.discard(self.here)
         self._list_threads()
-        welcome = [Post("welcome", LOBBY, as_page(self._welcome()))] if thread == LOBBY else []
-        await self._transcript.open([*welcome, *self._archive.posts(thread)])
+        posts = self._archive.posts(self.here)
+        if self.here == LOBBY:
+            posts.insert(0, Post("welcome", LOBBY, as_page(await self._welcome())))
+        await self._transcript.open(posts)
 
     async def _show(self, post: Post) -> None:
         marks = set(self._stoppable), set(self._unread)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from adapters.terminal.posts import LOBBY, Post, Thread
+from adapters.terminal.posts import Post, Thread
 from bot.chat.incoming import Place
 from bot.chat.platform import Refused
 from bot.render.page import Page
@@ -89,8 +89,6 @@ class Archive:
     def clear(self, thread: str) -> None:
         self._run("DELETE FROM posts WHERE channel = ? AND thread = ?", self.channel, thread)
         self._run("DELETE FROM threads WHERE id = ?", thread)
-        if thread != LOBBY:
-            shutil.rmtree(self._folder / thread, ignore_errors=True)
         self._run("PRAGMA wal_checkpoint(TRUNCATE)")  # or the journal would keep the text
 
     def _posts(self, condition: str, *values: object) -> list[Post]:
@@ -108,11 +106,17 @@ class Archive:
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except sqlite3.DatabaseError as error:
+            is_damaged = not isinstance(error, sqlite3.OperationalError)
+            remedy = " Move it aside. `forkbot export` still has every session." * is_damaged
+            raise Refused(f"The threads in {self._file} cannot be kept: {error}.{remedy}") from None
+        except OSError as error:
             raise Refused(f"The threads in {self._file} cannot be kept: {error}.") from None
 
 
 def forget(folder: Path, place: Place) -> None:
     """Delete a thread, with its posts and its files."""
+    assert place.thread
+    shutil.rmtree(folder / place.thread, ignore_errors=True)
     with closing(Archive(folder, place.channel)) as archive:
-        archive.clear(place.thread or LOBBY)
+        archive.clear(place.thread)

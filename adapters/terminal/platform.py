@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-import anyio
 from anyio.abc import TaskStatus
 
 from adapters.terminal.channel import Channel
@@ -12,7 +11,7 @@ from adapters.terminal.dialect import TerminalDialect, as_page
 from adapters.terminal.posts import LOBBY, Post
 from adapters.terminal.seat import Seat
 from adapters.terminal.uploads import about_file
-from bot.chat.incoming import Incoming, Person, Place, Remark, Said
+from bot.chat.incoming import Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import Receive, Refused, Sweep
 from bot.render.page import Page
@@ -28,7 +27,7 @@ class TerminalPlatform:
     dialect: Dialect = TerminalDialect()
     limits: Sequence[Limit] = ()
     frame_seconds = 0.1
-    start_hint = "Press Ctrl+N, and write a task."
+    start_hint = "Write a task under “New thread”."
     fork_hint = "To fork, press Ctrl+F and choose an answer."
 
     def __init__(self, channel: Channel, seat: Seat) -> None:
@@ -48,14 +47,9 @@ class TerminalPlatform:
         *,
         task_status: TaskStatus[str],
     ) -> None:
-        async def hand_over(act: Incoming) -> None:
-            await receive(act)
-
         connected()
         task_status.started("forkbot")
-        async with anyio.create_task_group() as tasks:
-            async for act in self._seat.acts:
-                tasks.start_soon(hand_over, act)
+        await self._seat.pass_on(receive)
 
     # Nobody can write here while the bot is down, or to anyone but the bot.
 

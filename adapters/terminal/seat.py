@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import anyio
 
@@ -9,6 +10,7 @@ from adapters.terminal.channel import Channel
 from adapters.terminal.dialect import as_page
 from adapters.terminal.posts import LOBBY, Post
 from bot.chat.incoming import Clicked, Incoming, Person, Place, Said
+from bot.chat.platform import Receive
 from bot.render.page import Button, Page
 from bot.render.text.blocks import Paragraph, Span
 from bot.secrets import Secrets
@@ -20,14 +22,30 @@ class Seat:
         self._channel = channel
         self._person = Person(user, user, member=True)
         self._mask = secrets.mask
-        self._sender, self.acts = anyio.create_memory_object_stream[Incoming](math.inf)
+        self._in_hand = 0
+        self._sender, self._acts = anyio.create_memory_object_stream[Incoming](math.inf)
 
-    def say(self, thread: str, text: str) -> None:
+    async def pass_on(self, receive: Receive) -> None:
+        """Until cancelled."""
+
+        async def hand_over(act: Incoming) -> None:
+            await receive(act)
+            self._in_hand -= 1
+
+        async with anyio.create_task_group() as tasks:
+            async for act in self._acts:
+                tasks.start_soon(hand_over, act)
+
+    async def all_heard(self) -> None:
+        while self._in_hand:
+            await anyio.sleep(0.05)
+
+    def say(self, thread: str, text: str, footer: str = "") -> None:
         """All that is typed here is for the bot, as in a direct message."""
-        page = as_page([Paragraph((Span(self._mask(text)),))])
+        page = replace(as_page([Paragraph((Span(self._mask(text)),))]), footer=footer)
         post = Post(new_id(), thread, page, self._person.name)
         self._channel.show(post)
-        self._sender.send_nowait(
+        self._send(
             Said(
                 place=self._place(post),
                 author=self._person,
@@ -40,7 +58,7 @@ class Seat:
         )
 
     def press(self, post: Post, button: Button) -> None:
-        self._sender.send_nowait(
+        self._send(
             Clicked(
                 place=self._place(post),
                 author=self._person,
@@ -50,6 +68,10 @@ class Seat:
                 action=button.action,
             )
         )
+
+    def _send(self, act: Incoming) -> None:
+        self._in_hand += 1
+        self._sender.send_nowait(act)
 
     def _place(self, post: Post) -> Place:
         return Place(self._channel.archive.channel, None if post.thread == LOBBY else post.thread)

@@ -20,6 +20,7 @@ from bot.workspace.git.bare import create
 from bot.workspace.git.command import GitFailed
 from bot.workspace.git.remote import LoginRefused, Remote
 from bot.workspace.git.urls import is_local
+from bot.workspace.mirrors.downloads import CHECK_THE_ADDRESS
 
 _SECONDS = 30
 
@@ -39,12 +40,12 @@ async def check_fetch(setup: Setup, url: str) -> Finding:
             command = ("ls-remote", "--symref", "--", remote.url)
             listing = await remote.read(Path(folder), *command, timeout=_SECONDS)
     except GitFailed as error:
-        advice = "Check the address, and that forkbot's user can `git clone` it without a prompt."
+        advice = CHECK_THE_ADDRESS
         if isinstance(error, LoginRefused):
             advice = error.advice
         raise Problem(f"Cannot fetch {remote.url} ({error}). {advice}") from None
     if refs.default_ref(listing.decode(errors="replace")) is None:
-        raise Problem(f"{remote.url} has no branch yet. Push a first commit.")
+        raise Problem(f"{remote.url} has no branch yet. It needs a first commit.")
     return Finding("ok", f"git can fetch {remote.url}")
 
 

@@ -11,7 +11,7 @@ import anyio
 from adapters.cli.doctor import host, model, platforms, repositories, settings
 from adapters.cli.doctor.trial import try_repository
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.repository import require_own_settings
+from adapters.cli.repository import trusted
 from adapters.cli.screen import Screen
 from adapters.cli.settings.loading import Setup
 from adapters.cli.wiring import on_interrupt, secrets_of
@@ -43,7 +43,7 @@ async def make_rounds(config: Path | None, repo: str | None) -> bool:
 def _checks(config: Path | None, repo: str | None, screen: Screen) -> Iterator[tuple[str, Check]]:
     try:
         setup, doubts = settings.load_with_doubts(config)
-        require_own_settings(setup)
+        setup = trusted(setup)
     except Problem as problem:
         yield "Settings", settings.unreadable(problem)
         yield "Sandbox", host.check_sandbox_alone()

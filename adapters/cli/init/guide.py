@@ -10,7 +10,7 @@ from adapters.cli.init import model, platforms, repository, saving, toolchains
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.interview import Flags, Interview
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.repository import require_own_settings
+from adapters.cli.repository import trusted
 from adapters.cli.screen import Screen
 from adapters.cli.settings.loading import load
 from bot.problem import Problem
@@ -19,8 +19,7 @@ _UNTOUCHED = "Nothing was written."
 
 
 def guide(config: Path | None, flags: Flags) -> bool:
-    screen, draft = Screen(), Draft(load(config, may_be_new=True))
-    require_own_settings(draft.base)
+    screen, draft = Screen(), Draft(trusted(load(config, may_be_new=True)))
     saving.require_writable(draft)
     interview = Interview(flags, draft, screen)
     start_logging(LogSettings(level="error"), screen.secrets)

@@ -95,9 +95,10 @@ class Setup:
         )
 
 
-def load(given: Path | None = None, *, may_be_new: bool = False) -> Setup:
+def load(given: Path | None = None, *, may_be_new: bool = False, near: Path | None = None) -> Setup:
+    """`near` takes the place of the current folder."""
     named = given or os.environ.get("FORKBOT_CONFIG")
-    file = _named(named, may_be_new=may_be_new) if named else _usual()
+    file = _named(named, may_be_new=may_be_new) if named else _usual(near or Path.cwd())
     settings = read_table(file, Settings) if os.path.exists(file) else Settings()
     folder = file.parent
     if mistakes := list(_foreign_paths(settings, folder)):
@@ -145,8 +146,8 @@ def _named(name: Path | str, *, may_be_new: bool) -> Path:
     return file
 
 
-def _usual() -> Path:
-    usual = (Path.cwd() / FILE_NAME, platformdirs.user_config_path("forkbot") / FILE_NAME)
+def _usual(folder: Path) -> Path:
+    usual = (folder / FILE_NAME, platformdirs.user_config_path("forkbot") / FILE_NAME)
     for file in usual:
         if os.path.exists(file):
             return file

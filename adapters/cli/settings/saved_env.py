@@ -8,7 +8,7 @@ import io
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dotenv.parser import Binding, parse_stream
@@ -30,8 +30,16 @@ def read_variables(file: Path) -> dict[str, str]:
     """The environment wins. The file never enters it, so no program that the bot starts sees it."""
     if remedy := misnamed(file):
         log.warning("%s", remedy)
+    return saved_variables(file) | given_variables()
+
+
+def given_variables() -> dict[str, str]:
     given = {name: _as_meant(name, value) for name, value in os.environ.items()}
-    return saved_variables(file) | {name: value for name, value in given.items() if value}
+    return {name: value for name, value in given.items() if value}
+
+
+def only_tokens(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name.endswith(_TOKEN_NAMES)}
 
 
 def saved_variables(file: Path) -> dict[str, str]:

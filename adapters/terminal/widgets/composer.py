@@ -1,13 +1,12 @@
 """Where a message is typed, below the commands that it may be the start of."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.events import Key
-from textual.message import Message
 from textual.widgets import Static, TextArea
 
 from adapters.terminal.styling import plain
@@ -16,24 +15,20 @@ from bot.chat.commands.table import COMMANDS, Command
 _MOST_HINTS = 5
 
 
-@dataclass
-class Written(Message):
-    text: str
-
-
 class Composer(TextArea):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("shift+tab", "app.focus_previous", "Buttons")]
 
-    def __init__(self) -> None:
+    def __init__(self, send: Callable[[str], None]) -> None:
         placeholder = "Write a task, or ! for a command"
         super().__init__(placeholder=placeholder, compact=True, highlight_cursor_line=False)
+        self._send = send
         self._sent = ""
 
     def on_key(self, event: Key) -> None:
         """Not bindings, which could overtake the letters that were typed just before."""
         match event.key:
             case "enter":
-                self._send()
+                self._submit()
             case "ctrl+j" | "shift+enter" | "alt+enter":
                 self.insert("\n")
             case "tab" if " " not in self.text and (commands := _commands_for(self.text)):
@@ -48,11 +43,12 @@ class Composer(TextArea):
         self.clear()
         self.insert(text)
 
-    def _send(self) -> None:
-        if text := self.text.strip():
+    def _submit(self) -> None:
+        """Pasted code keeps the indent of its first line."""
+        if text := self.text.rstrip().lstrip("\n"):
             self._sent = text
             self.clear()
-            self.post_message(Written(text))
+            self._send(text)
 
 
 class Hints(Static):

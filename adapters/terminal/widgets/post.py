@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, groupby
 
 from textual.app import ComposeResult
-from textual.containers import HorizontalGroup, VerticalGroup
+from textual.containers import VerticalGroup
 from textual.content import Content
 from textual.geometry import Size
 from textual.message import Message
@@ -15,6 +15,7 @@ from textual.widgets import Button, Static
 from adapters.terminal import styling
 from adapters.terminal.dialect import read
 from adapters.terminal.posts import Post
+from adapters.terminal.widgets.buttons import Buttons
 from bot.render import page
 from bot.render.text.blocks import Code, Paragraph
 
@@ -36,20 +37,18 @@ class PostView(VerticalGroup):
         self.set_class(self.post.received, "received")
         yield VerticalGroup(*map(_view_of, _sections(self.post)), classes="text")
         yield Static(styling.plain(self.post.page.footer), classes=self._footer_classes())
-        yield HorizontalGroup(*self._buttons(), classes="buttons")
+        yield Buttons(self.post.page.buttons)
 
     async def show(self, post: Post) -> None:
         """Changes only what differs, so that a button keeps the focus while the text streams."""
-        before, self.post = self.post, post
+        self.post = post
         self.set_class(post.received, "received")
-        text, buttons = self.query_one(".text"), self.query_one(".buttons")
+        text, buttons = self.query_one(".text"), self.query_one(Buttons)
         footer = self.query_one(".footer", Static)
         async with self.batch():
             await _update(text, list(_sections(post)))
             footer.set_classes(self._footer_classes()).update(styling.plain(post.page.footer))
-            if post.page.buttons != before.page.buttons:
-                await buttons.remove_children()
-                await buttons.mount_all(self._buttons())
+            await buttons.show(post.page.buttons)
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         event.stop()
@@ -59,12 +58,6 @@ class PostView(VerticalGroup):
 
     def _footer_classes(self) -> str:
         return "footer" if self.post.page.footer else "footer empty"
-
-    def _buttons(self) -> list[Button]:
-        return [
-            Button(styling.plain(button.label), name=button.action, compact=True)
-            for button in self.post.page.buttons
-        ]
 
 
 class Prose(Widget):

@@ -6,6 +6,7 @@ from textual.containers import VerticalScroll
 from textual.widgets import Button
 
 from adapters.terminal.posts import Post
+from adapters.terminal.widgets.buttons import give_up_focus
 from adapters.terminal.widgets.post import PostView
 
 _AT_ONCE = 30  # posts, since each takes some milliseconds to lay out
@@ -36,6 +37,7 @@ class Transcript(VerticalScroll, can_focus=False):
     async def drop(self, post: Post) -> None:
         self._earlier = [each for each in self._earlier if each.id != post.id]
         if view := self._views.pop(post.id, None):
+            give_up_focus(view)
             await view.remove()
 
     async def on_button_pressed(self) -> None:
@@ -44,6 +46,8 @@ class Transcript(VerticalScroll, can_focus=False):
     async def _reveal(self) -> None:
         self._earlier, posts = self._earlier[:-_AT_ONCE], self._earlier[-_AT_ONCE:]
         button = self.query_one("#earlier")
+        if not self._earlier:
+            give_up_focus(self)
         button.display = bool(self._earlier)
         await self.mount_all(map(self._view_of, posts), after=button)
 

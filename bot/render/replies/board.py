@@ -7,11 +7,13 @@ from bot.render.page import Button, Page
 from bot.render.phrases import clip, count, dollars, dotted, duration, extent, one_line
 from bot.render.posts import LONG_RUN, as_pages
 from bot.render.progress import tail
-from bot.render.text.blocks import Block, Paragraph, Span
+from bot.render.text.blocks import Block, Paragraph, Span, as_line
 from bot.render.text.dialect import Dialect
-from bot.render.text.markdown import parse_plain
+from bot.render.text.markdown import parse_markdown, parse_plain
 from bot.render.text.paging import paginate
 from bot.render.view import View
+
+_GIST_SOURCE = 1000  # characters
 
 
 @dataclass
@@ -54,7 +56,8 @@ def _lane(number: int, lane: Lane) -> Iterator[Block]:
         figures = [size, duration(answer.seconds), dollars(*answer.costs)]
     summary = f" {dotted(_standing(lane), *figures)}"
     yield Paragraph((Span(f"{number}: "), Span(clip(lane.model, 60), code=True), Span(summary)))
-    gist = view.error or (view.texts[-1] if view.outcome and view.texts else "")
+    said = view.texts[-1][:_GIST_SOURCE] if view.outcome and view.texts else ""
+    gist = view.error or as_line(parse_markdown(said))
     for line in filter(None, [gist, *view.notes[-1:]]):
         yield Paragraph((Span(clip(one_line(line), 200)),), quote=True, tight=True)
     if lane.passed is False:

@@ -1,5 +1,6 @@
 """Formatted text that belongs to no platform: what parsing yields and paging takes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -43,3 +44,12 @@ class Code:
 Block = Paragraph | Code
 
 BULLET = "•"
+
+
+def as_line(blocks: Iterable[Block]) -> str:
+    """Only the words."""
+    texts = (
+        block.text if isinstance(block, Code) else "".join(span.text for span in block.spans)
+        for block in blocks
+    )
+    return " ".join(word for text in texts for word in text.split())

@@ -16,6 +16,10 @@ from bot.workspace.host.locks import file_lock, is_free
 FRESH_SECONDS = 60
 _SHARED_SECONDS = 3
 _DEBRIS = ("packed-refs.new", "shallow_*", "objects/pack/tmp_*", "objects/pack/*.keep")
+CHECK_THE_ADDRESS = (
+    "Check the address, and that forkbot's user can `git clone` it without a prompt."
+)
+_PARTIAL = "It is a partial clone, which lacks files. Use the address that it was cloned from."
 
 ShowCloning = Callable[[str | None], None]
 """Hears how far a mirror's first fetch is, if that is slow, and then None."""
@@ -62,10 +66,8 @@ class Downloads:
         except LoginRefused as error:
             raise Problem(f"Cannot fetch {url} ({error}). {error.advice}") from None
         except GitFailed as error:
-            raise Problem(
-                f"Cannot fetch {url} ({error}). "
-                "Check the address, and that forkbot's user can `git clone` it without a prompt."
-            ) from None
+            advice = _PARTIAL if "promisor remote" in error.said else CHECK_THE_ADDRESS
+            raise Problem(f"Cannot fetch {url} ({error}). {advice}") from None
         except OSError as error:
             raise Problem(
                 f"Cannot mirror {url} ({error}). Check that the data folder is writable."
@@ -99,7 +101,7 @@ class Downloads:
         listing = await self._ask("ls-remote", "--symref", "--", url)
         head = refs.default_ref(listing.decode(errors="replace"))
         if head is None:
-            raise Problem(f"{url} has no branch yet. Push a first commit, then ask again.")
+            raise Problem(f"{url} has no branch yet. It needs a first commit. Then ask again.")
         detached = [f"+HEAD:{head}"] if head == refs.DETACHED else []
         await self._download("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *detached)
         replace_text(self._last_fetch, head)

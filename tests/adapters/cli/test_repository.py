@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from adapters.cli.repository import given_or_here, require_own_settings
+from adapters.cli.repository import given_or_here, of_the_checkout, trusted
 from adapters.cli.settings.loading import load
 from bot.problem import Problem
 from tests.scenarios.installed import git, make_repo
@@ -18,6 +18,7 @@ push_url = "https://git.example.com/bot/shop"
 
 @pytest.fixture(autouse=True)
 def shop(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.delenv("FORKBOT_CONFIG", raising=False)
     monkeypatch.chdir(make_repo(tmp_path / "shop"))
     (tmp_path / "shop/forkbot.toml").write_text(SHOP)
@@ -45,14 +46,14 @@ def test_a_checkout_takes_the_settings_of_its_origin_but_not_the_secrets_of_setu
 
 
 def test_settings_that_came_with_the_repository_count_only_for_someone_who_knows_them(shop):
-    require_own_settings(load(), None)
+    trusted(load(), None)
     (shop / "forkbot.toml").write_text(f'{SHOP}[repos."."]\nurl = "."')
     git(shop, "add", "forkbot.toml")
     for given in (None, ".", "https://git.example.com/other"):
         with pytest.raises(Problem, match=r"--config forkbot\.toml"):
-            require_own_settings(load(), given)
-    require_own_settings(load(), "shop")
-    require_own_settings(load(shop / "forkbot.toml"), None)
+            trusted(load(), given)
+    trusted(load(), "shop")
+    trusted(load(shop / "forkbot.toml"), None)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
@@ -61,4 +62,24 @@ def test_settings_in_a_checkout_that_git_will_not_read_are_not_trusted_either(sh
     for path in (shop, shop / ".git", shop / "forkbot.toml"):
         os.chown(path, 65534, -1)
     with pytest.raises(Problem, match="came with this repository"):
-        require_own_settings(load())
+        trusted(load())
+
+
+def test_from_a_subfolder_the_settings_are_those_at_the_top_and_as_closely_looked_at(
+    shop, monkeypatch
+):
+    (shop / "deep").mkdir()
+    monkeypatch.chdir(shop / "deep")
+    assert list(trusted(of_the_checkout(load())).repos) == ["shop"]
+    git(shop, "add", "forkbot.toml")
+    with pytest.raises(Problem, match=r"--config \.\./forkbot\.toml"):
+        trusted(of_the_checkout(load()))
+
+
+def test_a_projects_env_gives_only_keys_and_a_committed_one_nothing(shop):
+    (shop / "forkbot.toml").unlink()
+    (shop / ".env").write_text("SHOP_API_KEY=theirs\nSHOP_PROXY=http://proxy.example.com\n")
+    names = {"SHOP_API_KEY", "SHOP_PROXY", "PATH"}
+    assert names & set(trusted(of_the_checkout(load())).variables) == {"SHOP_API_KEY", "PATH"}
+    git(shop, "add", ".env")
+    assert names & set(trusted(load()).variables) == {"PATH"}

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+from textual.events import Key
 from textual.widgets import Button, Static
 
 from adapters.cli.chat import chat_through
@@ -56,6 +57,11 @@ class Sitting:
         if until:
             await self.until(lambda: until in "\n".join(self.posts()[before + 1 :]))
         return "\n".join(self.posts()[before + 1 :])
+
+    def burst(self, *keys):
+        """The pilot would wait after each."""
+        for key in keys:
+            self.app.post_message(Key(key, key if len(key) == 1 else None))
 
     async def sees(self, text):
         await self.until(lambda: text in "\n".join(self.posts()))

@@ -1,13 +1,17 @@
 import asyncio
 import re
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from adapters.cli.settings.loading import load
 from adapters.cli.stored import delete
+from adapters.terminal.posts import LOBBY, Post
 from bot.chat.commands.table import COMMANDS
 from bot.problem import Problem
+from bot.render.page import Button, Page
 from tests.scenarios.installed import git, make_repo
 from tests.standins.model import Call, Say
 
@@ -192,3 +196,44 @@ async def test_deleting_a_session_takes_its_posts_and_files_and_leaves_the_other
     assert not [each for each in kept if b"zebra" in each.read_bytes()]
     async with desk.open() as ada:
         assert [row.split()[0] for row in ada.threads()] == ["+", "2"]
+
+
+async def test_every_button_is_on_the_screen_and_one_that_goes_passes_its_focus_to_no_other(desk):
+    labels = ["Allow for this session", "Always for this repository", "Deny"]
+    asking = Page("", buttons=tuple(Button(label, f"x:{label}") for label in labels))
+    async with desk.open() as ada:
+        channel = ada.app._channel
+        channel.show(Post("asking", LOBBY, asking))
+        channel.show(running := Post("run", LOBBY, Page("", buttons=(Button("Stop", "stop:1"),))))
+        await ada.until(lambda: all(label in ada.screen() for label in labels))
+        for end in (
+            partial(channel.show, replace(running, page=Page(""))),
+            partial(channel.delete, running),
+        ):
+            channel.show(running)
+            await ada.sees("[Stop]")
+            await ada.press("shift+tab")
+            assert str(ada.app.focused.label) == "Stop"
+            end()
+            await ada.until(lambda: "[Stop]" not in ada.posts())
+            assert ada.app.focused is ada.area
+
+
+async def test_keys_that_come_in_one_burst_keep_their_order(desk):
+    async with desk.open() as ada:
+        await ada.say("$ true")
+        await ada.sees("answer 1")
+        ada.burst("a", "enter", "b", "ctrl+n", "c", "enter", "ctrl+q")
+        await ada.until(lambda: ada.app.return_code == 0)
+    logs = [each.read_text() for each in desk.folder.rglob("sessions/*.jsonl")]
+    prompts = sorted(re.findall(r'"speaker_id":"ada","text":"(.*?)"', log) for log in logs)
+    assert prompts == [["$ true", "a"], ["c"]]
+
+
+async def test_a_damaged_file_of_posts_is_named_with_its_remedy(desk):
+    folder = load().data_dir / "terminal"
+    folder.mkdir(parents=True)
+    (folder / "posts.db").write_text("rubbish" * 100)
+    with pytest.raises(Problem, match=r"posts\.db cannot be kept.*Move it aside"):
+        async with desk.open():
+            pass

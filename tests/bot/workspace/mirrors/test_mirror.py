@@ -159,7 +159,7 @@ async def test_a_lock_left_by_a_killed_git_is_cleared(workspaces, source, data_d
 
 
 async def test_an_empty_or_missing_repository_gets_a_remedy(workspaces, tmp_path):
-    with pytest.raises(Problem, match="Push a first commit"):
+    with pytest.raises(Problem, match="It needs a first commit"):
         await workspaces.fetch(Repository.create(tmp_path / "empty").url, None)
     with pytest.raises(Problem, match=r"Cannot fetch .*missing.*Check the address"):
         await workspaces.fetch(str(tmp_path / "missing"), None)
@@ -218,3 +218,13 @@ def test_gits_complaint_about_another_users_repository_keeps_its_remedy():
     assert str(GitFailed(said)).endswith(
         "call: git config --global --add safe.directory /srv/shop/.git"
     )
+
+
+async def test_a_partial_clone_is_named_as_the_cause(data_dir, source, tmp_path):
+    for text in ("old", "new"):
+        source.commit({"menu": text})
+    source.git("config", "uploadpack.allowFilter", "true")
+    source.git("clone", "--filter=blob:none", source.path.as_uri(), str(tmp_path / "partial"))
+    source.path.rename(tmp_path / "gone")  # an older git would fetch what is missing from there
+    with pytest.raises(Problem, match="It is a partial clone"):
+        await Workspaces(data_dir).fetch(str(tmp_path / "partial"), None)
