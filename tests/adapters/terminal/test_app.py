@@ -237,3 +237,16 @@ async def test_a_damaged_file_of_posts_is_named_with_its_remedy(desk):
     with pytest.raises(Problem, match=r"posts\.db cannot be kept.*Move it aside"):
         async with desk.open():
             pass
+
+
+@pytest.mark.thorough
+async def test_a_long_thread_opens_at_its_end_and_shows_the_rest_on_request(desk):
+    async with desk.open() as ada:
+        for number in range(40):
+            ada.app._channel.archive.save(Post(str(number), LOBBY, Page("", f"post {number}")))
+        await ada.press("ctrl+n")
+        await ada.until(lambda: "post 39" in ada.screen())
+        assert ada.posts() == [f"post {number}" for number in range(10, 40)]
+        await ada.press("shift+tab", "enter")
+        await ada.sees("post 0")
+        assert ada.posts()[1:] == [f"post {number}" for number in range(40)]
