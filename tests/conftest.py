@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import defaultdict
 from functools import partialmethod
@@ -18,6 +19,17 @@ def clock(monkeypatch):
     clock, make = [0], TTLCache.__init__
     monkeypatch.setattr(TTLCache, "__init__", partialmethod(make, timer=lambda: clock[0]))
     return clock
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Each worker imports everything, which makes much that lasts and little garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):

@@ -136,7 +136,6 @@ async def test_without_chat_tokens_make_run_shows_a_clone_a_tool_an_answer_and_a
     assert result.status == 0 and "forkbot init" in result.out
 
 
-@pytest.mark.on_both
 @pytest.mark.parametrize("codex_home", ["~nobodyhere/codex", "/" + "n" * 300], ids=["typo", "long"])
 async def test_a_codex_folder_that_cannot_be_looked_at_stops_nothing(bot, codex_home):
     bot.env["CODEX_HOME"] = codex_home

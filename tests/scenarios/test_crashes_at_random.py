@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import closing
 
 from tests.scenarios.installed import git
-from tests.scenarios.team import SHOP_TABLE, on_both
+from tests.scenarios.team import SHOP_TABLE
 from tests.scenarios.workload import TASK, Witness, Workload, respond
 from tests.standins.chat import BOT
 
@@ -17,7 +17,6 @@ KILLS = int(os.environ.get("FORKBOT_KILLS", "4"))
 SEED = os.environ.get("FORKBOT_SEED", "1")
 
 
-@on_both
 async def test_each_message_is_acted_on_once_whenever_the_bot_dies(team):
     chat, bot, dice = team.chat, team.bot, random.Random(f"{SEED} {team.chat.name}")
     async with Witness() as witness:

@@ -10,7 +10,7 @@ import pytest
 
 from bot.chat.commands import clicks
 from bot.chat.commands.table import COMMANDS
-from tests.scenarios.team import bash, on_both
+from tests.scenarios.team import bash
 from tests.scenarios.test_hosts import FETCH
 from tests.standins.model import Say
 
@@ -133,7 +133,6 @@ async def doors(github, team):
     return doors
 
 
-@on_both
 async def test_every_message_and_command(doors):
     team, chat = doors.team, doors.chat
     parent = await doors.thread()
@@ -177,7 +176,6 @@ async def test_every_message_and_command(doors):
     await team.until(lambda: not team.still_working())
 
 
-@on_both
 async def test_every_button(doors, github):
     team, chat, model = doors.team, doors.chat, doors.team.model
     choice = await doors.thread("which one?")

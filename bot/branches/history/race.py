@@ -30,7 +30,8 @@ _DECISION_SECONDS = 600
 def check_field(services: Services, models: Sequence[str]) -> None:
     most = services.limits.racers
     if not 2 <= len(models) <= most:
-        raise Problem(f"A race takes from 2 to {most} models, and that is {len(models)}.")
+        span = f"from 2 to {most}" if most > 2 else "2"
+        raise Problem(f"A race takes {span} models, and that is {len(models)}.")
     for model in models:
         check_model(services, model)
 

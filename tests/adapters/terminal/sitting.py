@@ -96,7 +96,8 @@ class Sitting:
         return [str(option.prompt) for option in options]
 
     def screen(self):
-        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+        with self.app._context():
+            return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
 
 def _words(widget):

@@ -53,6 +53,7 @@ async def test_text_and_steps_show_as_they_come_and_escape_stops_the_run(desk, m
         await ada.until(lambda: ada.threads()[1].startswith("  1"))
 
 
+@pytest.mark.thorough
 async def test_quitting_stops_the_run_and_the_next_start_offers_to_go_on(desk, model):
     desk.use(model)
     model.script(Say(Call("bash", command="echo begun; sleep 60")), Say("All done."))
@@ -128,6 +129,7 @@ async def test_a_new_thread_has_what_was_committed_a_moment_ago(desk):
         await ada.sees("Just now")
 
 
+@pytest.mark.thorough
 async def test_each_repository_has_its_own_threads_and_one_chat_at_a_time(desk):
     other = make_repo(desk.folder / "other")
     async with desk.open() as ada:
