@@ -2,7 +2,6 @@
 
 import hashlib
 import signal
-import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +14,7 @@ from adapters.cli.logs import start_logging
 from adapters.cli.repository import given_or_here, of_the_checkout, trusted
 from adapters.cli.settings.loading import Setup
 from adapters.cli.welcome import welcome
-from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
+from adapters.cli.wiring import has_terminal, on_interrupt, open_services, secrets_of, user_name
 from adapters.terminal.app import ChatApp
 from adapters.terminal.archive import FOLDER, Archive
 from adapters.terminal.channel import Channel
@@ -34,10 +33,6 @@ from bot.workspace.git.urls import public_url
 
 Show = Callable[[ChatApp], Awaitable[object]]
 _LAST_WORDS = 5  # seconds for what was sent just before quitting to be stored
-
-
-def has_terminal() -> bool:
-    return all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
 
 
 async def chat(setup: Setup, repo: str | None = None, model: str | None = None) -> bool:

@@ -8,36 +8,37 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from adapters.cli.ask import answer
-from adapters.cli.chat import chat, has_terminal
 from adapters.cli.checkout import checkout_around
 from adapters.cli.commands.working import Output
 from adapters.cli.outputs import renderer_for
 from adapters.cli.running import carry_out
 from adapters.cli.serve import serve
 from adapters.cli.settings.loading import Setup
-from adapters.cli.wiring import CHAT_TOKENS, open_services
+from adapters.cli.wiring import CHAT_TOKENS, has_terminal, open_services
 from bot.branches.branch import Branch
 from bot.branches.history.fork import fork
 from bot.branches.records import Target
 from bot.branches.repos import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL
 
-_HOW_TO_CONNECT = """
-To try it yourself, in a terminal and within a git repository:  forkbot chat
-To connect it to Slack or Discord:  forkbot init, then make run
-The command is in .venv/bin."""
+_NEXT = """
+To work on your own code, run .venv/bin/forkbot chat in its repository.
+To connect Slack or Discord, run .venv/bin/forkbot init here, and then make run."""
 
 
 async def serve_or_tour(setup: Setup) -> bool:
     if any(name in setup.variables for name in CHAT_TOKENS):
         return await serve(setup)
     if has_terminal() and (setup.repos or checkout_around(Path.cwd())):
-        return await chat(setup)
-    print("No chat tokens are set, so here is the same job on this machine, offline.")
-    with TemporaryDirectory(prefix="forkbot-") as name:
-        repo = await _sample_repo(Path(name, "shop"))
-        went_well = await _tour(replace(setup, data_dir=Path(name, "data"), repos={"shop": repo}))
-    print(_HOW_TO_CONNECT)
+        from adapters.cli.chat import chat  # here, so that the bot never loads Textual
+
+        went_well = await chat(setup)
+    else:
+        print("No chat tokens are set, so here is the same job on this machine, offline.")
+        with TemporaryDirectory(prefix="forkbot-") as name:
+            repos = {"shop": await _sample_repo(Path(name, "shop"))}
+            went_well = await _tour(replace(setup, data_dir=Path(name, "data"), repos=repos))
+    print(_NEXT)
     return went_well
 
 

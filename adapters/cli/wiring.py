@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -86,6 +87,10 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
             yield services
         finally:
             await close_all(services)
+
+
+def has_terminal() -> bool:
+    return all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
 
 
 def user_name() -> str:
