@@ -31,6 +31,8 @@ async def ask(
     if not prompt.strip():
         raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
     setup = trusted(setup, repo)
+    if setup.left_out:
+        print(setup.left_out, file=sys.stderr)
     if repo or not session:
         repo, setup = given_or_only(setup, repo)
     start_logging(LogSettings(level="warning"), secrets_of(setup))

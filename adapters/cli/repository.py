@@ -1,10 +1,11 @@
 """Which repository `ask` and `chat` work on."""
 
-import logging
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
+
+from platformdirs import user_config_path
 
 from adapters.cli.checkout import ask_git, checkout_around, standing
 from adapters.cli.settings.loading import FILE_NAME, Setup, load, located
@@ -13,27 +14,26 @@ from bot.branches.repos import RepoSettings
 from bot.problem import Problem
 from bot.workspace.git.urls import public_url
 
-log = logging.getLogger(__name__)
-
 
 def trusted(setup: Setup, given: str | None = None) -> Setup:
     """Settings say where keys and code are sent, so those of a stranger's repository don't count.
 
     Whoever names the file, or one of its repositories, knows it.
     """
-    is_known = setup.named or (given in setup.repos and not Path(given or "").exists())
-    if is_known or setup.file.parent not in (Path.cwd(), checkout_around(Path.cwd())):
+    is_name = re.fullmatch(r"[\w.-]+", given or "") and not Path(given or "").exists()
+    strangers = {Path.cwd(), checkout_around(Path.cwd())} - {user_config_path("forkbot")}
+    if setup.named or (is_name and given in setup.repos) or setup.file.parent not in strangers:
         return setup
     remedy = f"If you trust it, name the settings: forkbot --config {os.path.relpath(setup.file)} …"
-    if standing(setup.file) == "tracked":
+    if setup.file.exists() and standing(setup.file) == "tracked":
         raise Problem(
             f"{setup.file} came with this repository, and settings decide where your keys are "
             f"sent. {remedy}"
         )
-    if standing(setup.env_file) == "tracked":
+    if setup.env_file.exists() and standing(setup.env_file) == "tracked":
         way = remedy if setup.file.exists() else "Set your keys in the environment."
-        log.warning("%s came with this repository, so it is not used. %s", setup.env_file, way)
-        return replace(setup, variables=given_variables())
+        left_out = f"{setup.env_file} came with this repository, so it is not used. {way}"
+        return replace(setup, variables=given_variables(), left_out=left_out)
     return setup
 
 

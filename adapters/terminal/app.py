@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from textual.app import App, ComposeResult
@@ -63,6 +63,7 @@ class ChatApp(App[None]):
         self._archive = channel.archive
         self._seat = seat
         self._welcome = welcome
+        self._greeting = Post("welcome", LOBBY, as_page([]))
         self._leave = leave
         self._stoppable: dict[str, Post] = {}  # the posts that have a Stop button
         self._unread: set[str] = set()
@@ -175,8 +176,14 @@ class ChatApp(App[None]):
         self._list_threads()
         posts = self._archive.posts(self.here)
         if self.here == LOBBY:
-            posts.insert(0, Post("welcome", LOBBY, as_page(await self._welcome())))
+            posts.insert(0, self._greeting)
+            self.run_worker(self._greet_afresh(), exclusive=True)
         await self._transcript.open(posts)
+
+    async def _greet_afresh(self) -> None:
+        self._greeting = replace(self._greeting, page=as_page(await self._welcome()))
+        if self.here == LOBBY:
+            self.post_message(Announced(Posted(self._greeting)))
 
     async def _show(self, post: Post) -> None:
         marks = set(self._stoppable), set(self._unread)

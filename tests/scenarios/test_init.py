@@ -297,3 +297,10 @@ async def test_toolchains_run_by_name_in_the_sandbox_of_settings_in_a_new_folder
     assert re.findall(r"runs in the sandbox: (.*)", result.out) == says.split()
     trial = await bot.run("doctor", "--repo", "shop")
     assert trial.status == 0 and "✓ `check` took" in trial.out
+
+
+async def test_a_key_in_place_of_its_variables_name_is_not_shown(bot, model):
+    key = "hf_Abcdef1234567890abcdef1234567890ab"
+    bot.configure(model.settings("anthropic").replace("TEST_MODEL_KEY", key))
+    result = await init(bot, *OFFLINE[:4], "--model", "test/test-model")
+    assert "37 characters, not shown" in result.err and key not in result.out + result.err

@@ -34,6 +34,8 @@ async def check_settings(setup: Setup, doubts: list[Finding]) -> AsyncGenerator[
         yield Finding("ok", f"{setup.file} is valid.")
     else:
         yield Finding("warning", f"There is no {setup.file}. `forkbot init` writes one.")
+    if setup.left_out:
+        yield Finding("warning", setup.left_out)
     for doubt in doubts:
         yield doubt
     if (file := setup.env_file).is_file():

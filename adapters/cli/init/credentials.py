@@ -12,6 +12,7 @@ from adapters.cli.settings.saved_env import saved_variables
 from adapters.findings import Finding
 from bot.problem import Problem
 from bot.render.phrases import inert
+from bot.settings import quoted_variable
 
 _WRAPPING = " \t\r\n\u00a0\u200b\ufeff\"'`‘’“”"
 
@@ -46,16 +47,17 @@ def pasted(
     interview: Interview, name: str, directions: str, *, optional: bool, instead: str = "none"
 ) -> str:
     """Empty only if it is optional. `instead` says what that stands for."""
+    shown = quoted_variable(name).strip("`")
     if not interview.can_ask:
         if optional:
             return ""
         raise Problem(
-            f"There is no terminal to ask on. Set {name} in the environment.\n{directions}"
+            f"There is no terminal to ask on. Set {shown} in the environment.\n{directions}"
         )
     require_fit_for_secrets(interview.draft.base.env_file)
     if directions:
         interview.screen.say(directions)
-    prompt = f"{name} (hidden; Enter for {instead}): " if optional else f"{name} (hidden): "
+    prompt = f"{shown} (hidden; Enter for {instead}): " if optional else f"{shown} (hidden): "
     while not (secret := _bare(getpass(prompt), name)) and not optional:
         pass
     interview.hide(secret)

@@ -69,6 +69,8 @@ class Setup:
     variables: Mapping[str, str]
     named: bool
     """Whether the operator gave the file, rather than forkbot finding it."""
+    left_out: str | None = None
+    """What was found and is not used, and why."""
 
     @property
     def env_file(self) -> Path:

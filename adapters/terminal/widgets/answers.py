@@ -33,7 +33,8 @@ class AnswerPicker(ModalScreen[Post]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         event.stop()
-        self.dismiss(self._answers[event.option_index][0])
+        if self.is_active:  # a second Enter may be on its way already
+            self.dismiss(self._answers[event.option_index][0])
 
 
 def _with_prompts(posts: Sequence[Post]) -> Iterator[tuple[Post, Post]]:

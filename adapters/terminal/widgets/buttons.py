@@ -32,9 +32,13 @@ class Buttons(VerticalGroup):
         async with self.batch():
             if rows != self._rows:
                 self._rows = rows
+                focused = self.screen.focused
                 give_up_focus(self)
                 await self.remove_children()
                 await self.mount_all(HorizontalGroup(*map(_widget, row)) for row in rows)
+                for button in self.query(Button):
+                    if focused and button.name == focused.name:  # it has only moved
+                        self.screen.set_focus(button)
 
 
 def give_up_focus(widget: Widget) -> None:

@@ -83,3 +83,19 @@ def test_a_projects_env_gives_only_keys_and_a_committed_one_nothing(shop):
     assert names & set(trusted(of_the_checkout(load())).variables) == {"SHOP_API_KEY", "PATH"}
     git(shop, "add", ".env")
     assert names & set(trusted(load()).variables) == {"PATH"}
+    assert "is not used" in trusted(load()).left_out
+
+
+def test_an_address_is_no_sign_of_knowing_the_settings_even_if_a_table_has_it_as_its_name(shop):
+    address = "https://git.example.com/acme/shop"
+    (shop / "forkbot.toml").write_text(f'[repos."{address}"]\nurl = "{address}"')
+    git(shop, "add", "forkbot.toml")
+    with pytest.raises(Problem, match="came with this repository"):
+        trusted(load(), address)
+    (shop / "forkbot.toml").unlink()
+    assert trusted(load(), address).repos == {}
+
+
+def test_the_users_own_config_folder_is_trusted_though_git_tracks_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(make_repo(tmp_path / "forkbot", {"forkbot.toml": SHOP}))
+    assert list(trusted(load()).repos) == ["shop"]

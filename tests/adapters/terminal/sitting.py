@@ -28,10 +28,14 @@ class Desk:
     async def open(self, repo=None, size=(80, 24)):
         seated, done = asyncio.Future(), asyncio.Event()
 
+        async def sit(pilot):
+            await pilot.pause()
+            seated.set_result(pilot)
+            await done.wait()
+            pilot.app.exit()
+
         async def show(app):
-            async with app.run_test(size=size, notifications=True) as pilot:
-                seated.set_result(pilot)
-                await done.wait()
+            await app.run_async(headless=True, size=size, auto_pilot=sit)
 
         chat = asyncio.create_task(chat_through(show, load(self.config), repo, None))
         await asyncio.wait([seated, chat], return_when=asyncio.FIRST_COMPLETED)

@@ -23,7 +23,8 @@ async def test_with_no_settings_a_fork_has_the_files_of_the_chosen_answer_and_al
         await ada.say("$ echo tea > menu")
         await ada.sees("answer 1")
         await ada.say("$ echo cake >> menu", until="answer 2")
-        await ada.press("ctrl+f", "up", "enter")
+        await ada.press("ctrl+f", "up")
+        ada.burst("enter", "enter")
         await ada.sees("Fork of answer 1 by ada: thread 1")
         fork = await ada.say("$ cat menu", until="answer 2")
         assert "tea" in fork and "cake" not in fork
@@ -208,6 +209,11 @@ async def test_every_button_is_on_the_screen_and_one_that_goes_passes_its_focus_
         channel.show(Post("asking", LOBBY, asking))
         channel.show(running := Post("run", LOBBY, Page("", buttons=(Button("Stop", "stop:1"),))))
         await ada.until(lambda: all(label in ada.screen() for label in labels))
+        await ada.press("shift+tab", "shift+tab")
+        await ada.pilot.resize_terminal(120, 24)
+        await ada.until(lambda: "repository   Deny" in ada.screen())
+        assert str(ada.app.focused.label) == "Deny"
+        await ada.press("escape")
         for end in (
             partial(channel.show, replace(running, page=Page(""))),
             partial(channel.delete, running),
