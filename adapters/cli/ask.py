@@ -7,8 +7,9 @@ import anyio
 from adapters.cli.commands.working import Output
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.outputs import Console, renderer_for
-from adapters.cli.repository import given_or_only, trusted
+from adapters.cli.repository import given_or_only
 from adapters.cli.settings.loading import Setup
+from adapters.cli.settings.trust import trusted
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target

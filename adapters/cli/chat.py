@@ -11,8 +11,9 @@ import anyio
 
 from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
-from adapters.cli.repository import given_or_here, of_the_checkout, trusted
+from adapters.cli.repository import given_or_here
 from adapters.cli.settings.loading import Setup
+from adapters.cli.settings.trust import of_the_checkout, trusted
 from adapters.cli.welcome import welcome
 from adapters.cli.wiring import has_terminal, on_interrupt, open_services, secrets_of, user_name
 from adapters.terminal.app import ChatApp

@@ -1,53 +1,14 @@
 """Which repository `ask` and `chat` work on."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from platformdirs import user_config_path
-
-from adapters.cli.checkout import ask_git, checkout_around, standing
-from adapters.cli.settings.loading import FILE_NAME, Setup, load, located
-from adapters.cli.settings.saved_env import given_variables, only_tokens
+from adapters.cli.checkout import ask_git, checkout_around
+from adapters.cli.settings.loading import Setup, located
 from bot.branches.repos import RepoSettings
 from bot.problem import Problem
 from bot.workspace.git.urls import public_url
-
-
-def trusted(setup: Setup, given: str | None = None) -> Setup:
-    """Settings say where keys and code are sent, so those of a stranger's repository don't count.
-
-    Whoever names the file, or one of its repositories, knows it.
-    """
-    is_name = re.fullmatch(r"[\w.-]+", given or "") and not Path(given or "").exists()
-    strangers = {Path.cwd(), checkout_around(Path.cwd())} - {user_config_path("forkbot")}
-    if setup.named or (is_name and given in setup.repos) or setup.file.parent not in strangers:
-        return setup
-    remedy = f"If you trust it, name the settings: forkbot --config {os.path.relpath(setup.file)} …"
-    if setup.file.exists() and standing(setup.file) == "tracked":
-        raise Problem(
-            f"{setup.file} came with this repository, and settings decide where your keys are "
-            f"sent. {remedy}"
-        )
-    if setup.env_file.exists() and standing(setup.env_file) == "tracked":
-        way = remedy if setup.file.exists() else "Set your keys in the environment."
-        left_out = f"{setup.env_file} came with this repository, so it is not used. {way}"
-        return replace(setup, variables=given_variables(), left_out=left_out)
-    return setup
-
-
-def of_the_checkout(setup: Setup) -> Setup:
-    """The settings are those at its top, from any subfolder.
-
-    With none, a `.env` there is the project's own, and its proxy and certificates are not for us.
-    """
-    top = checkout_around(Path.cwd())
-    if top and top != Path.cwd() and not (setup.named or Path(FILE_NAME).exists()):
-        setup = load(near=top)
-    if setup.file.exists():
-        return setup
-    return replace(setup, variables=only_tokens(setup.variables) | given_variables())
 
 
 def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
@@ -89,4 +50,4 @@ def given_or_here(setup: Setup, given: str | None) -> tuple[str, Setup]:
 
 def _gist(url: str) -> str:
     """The host and the path, which are the same over HTTPS and SSH."""
-    return re.sub(r"^\w+://|^[^/]*@|(\.git)?/?$", "", public_url(url)).replace(":", "/").lower()
+    return re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?/?$", "", public_url(url)).replace(":", "/").lower()

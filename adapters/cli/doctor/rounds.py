@@ -11,9 +11,9 @@ import anyio
 from adapters.cli.doctor import host, model, platforms, repositories, settings
 from adapters.cli.doctor.trial import try_repository
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.repository import trusted
 from adapters.cli.screen import Screen
 from adapters.cli.settings.loading import Setup
+from adapters.cli.settings.trust import trusted
 from adapters.cli.wiring import on_interrupt, secrets_of
 from adapters.findings import Finding
 from bot.problem import Problem

@@ -10,9 +10,9 @@ from adapters.cli.init import model, platforms, repository, saving, toolchains
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.interview import Flags, Interview
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.repository import trusted
 from adapters.cli.screen import Screen
 from adapters.cli.settings.loading import load
+from adapters.cli.settings.trust import trusted
 from bot.problem import Problem
 
 _UNTOUCHED = "Nothing was written."

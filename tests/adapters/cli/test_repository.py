@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from adapters.cli.repository import given_or_here, of_the_checkout, trusted
+from adapters.cli.repository import given_or_here
 from adapters.cli.settings.loading import load
+from adapters.cli.settings.trust import of_the_checkout, trusted
 from bot.problem import Problem
 from tests.scenarios.installed import git, make_repo
 
@@ -29,6 +30,7 @@ def shop(tmp_path, monkeypatch):
     ("origin", "command"),
     [
         ("git@git.example.com:Acme/shop.git", "make install"),
+        ("ssh://git@git.example.com/acme/shop.git", "make install"),
         ("https://ada:secret@git.example.com/acme/shop/", "make install"),
         ("https://git.example.com/acme/shopping", None),
     ],
