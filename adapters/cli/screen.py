@@ -8,7 +8,7 @@ import textwrap
 import typer
 
 from adapters.findings import Finding
-from bot.render.phrases import inert
+from bot.render.phrases import one_line, showable
 from bot.secrets import Secrets
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗", "red")}
@@ -35,7 +35,7 @@ class Screen:
     def busy(self, text: str) -> None:
         """On a terminal, until the next line takes its place."""
         if self._is_terminal:
-            line = " ".join(self.safe(text).split())[: shutil.get_terminal_size().columns - 8]
+            line = one_line(self.safe(text))[: shutil.get_terminal_size().columns - 8]
             typer.echo(f"{_ERASE_LINE}  … {line}", nl=False)
 
     def clear(self) -> None:
@@ -43,7 +43,7 @@ class Screen:
             typer.echo(_ERASE_LINE, nl=False)
 
     def safe(self, text: str) -> str:
-        return self.secrets.mask(inert(self.secrets.mask(text)))
+        return showable(text, self.secrets.mask)
 
     def _print(self, text: str) -> None:
         self.clear()

@@ -14,7 +14,7 @@ from adapters.cli.outputs import renderer_for
 from adapters.cli.running import carry_out
 from adapters.cli.serve import serve
 from adapters.cli.settings.loading import Setup
-from adapters.cli.wiring import CHAT_TOKENS, has_terminal, open_services
+from adapters.cli.wiring import has_terminal, in_use, open_services
 from bot.branches.branch import Branch
 from bot.branches.history.fork import fork
 from bot.branches.records import Target
@@ -27,7 +27,7 @@ To connect Slack or Discord, run .venv/bin/forkbot init here, and then make run.
 
 
 async def serve_or_tour(setup: Setup) -> bool:
-    if any(name in setup.variables for name in CHAT_TOKENS):
+    if in_use(setup):
         return await serve(setup)
     if has_terminal() and (setup.repos or checkout_around(Path.cwd())):
         from adapters.cli.chat import chat  # here, so that the bot never loads Textual

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from itertools import chain
 
 import anyio
 import httpx
@@ -24,13 +25,18 @@ from bot.workspace.git.urls import secrets_in
 from bot.workspace.mirrors.downloads import FRESH_SECONDS
 from bot.workspace.workspaces import Workspaces
 
-CHAT_TOKENS = ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "DISCORD_TOKEN")
+CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
+
+
+def in_use(setup: Setup) -> list[str]:
+    """The platforms that have a token set."""
+    return [name for name, tokens in CHAT_TOKENS.items() if setup.variables.keys() & tokens]
 
 
 def secrets_of(setup: Setup) -> Secrets:
     keys = (table.api_key_env for table in with_built_in(setup.settings.providers).values())
     lent = (name for repo in setup.repos.values() for name in (*repo.env, *repo.setup_env))
-    names = (*CHAT_TOKENS, "GITHUB_TOKEN", *filter(None, keys), *lent)
+    names = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN", *filter(None, keys), *lent)
     addresses = [url for repo in setup.repos.values() for url in (repo.url, repo.push_url) if url]
     addresses += [setup.variables[name] for repo in setup.repos.values() for name in repo.setup_env]
     addresses += [str(each.base_url) for each in setup.settings.providers.values()]

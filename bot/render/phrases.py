@@ -1,7 +1,7 @@
 """Short wordings that the chat and the terminal share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bot.agent.events import Retry
 from bot.agent.messages import ToolCall
@@ -64,6 +64,11 @@ def one_line(text: str) -> str:
 def inert(text: str) -> str:
     """Without colour codes and other controls: a model's or a file's text drives no terminal."""
     return _CONTROLS.sub("", text)
+
+
+def showable(text: str, mask: Callable[[str], str]) -> str:
+    """Masked twice: taking out controls can break up a secret, and it can bring one together."""
+    return mask(inert(mask(text)))
 
 
 def subject(call: ToolCall) -> str:

@@ -3,23 +3,18 @@
 from collections.abc import AsyncGenerator, Awaitable
 
 from adapters.cli.settings.loading import Setup
+from adapters.cli.wiring import CHAT_TOKENS
 from adapters.findings import Finding
 from bot.problem import Problem
-
-_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
-
-
-def in_use(setup: Setup) -> list[str]:
-    return [name for name, tokens in _TOKENS.items() if setup.variables.keys() & tokens]
 
 
 async def check_slack(setup: Setup) -> AsyncGenerator[Finding, None]:
     from adapters.slack.checkup import check_app_token, check_bot_token
 
-    if unset := [name for name in _TOKENS["slack"] if name not in setup.variables]:
+    if unset := [name for name in CHAT_TOKENS["slack"] if name not in setup.variables]:
         raise Problem(f"{unset[0]} is not set. Put it in {setup.env_file}, or run `forkbot init`.")
     settings = setup.settings.slack
-    bot_token, app_token = (setup.variables[name] for name in _TOKENS["slack"])
+    bot_token, app_token = (setup.variables[name] for name in CHAT_TOKENS["slack"])
     for finding in await _found(check_bot_token(settings, bot_token)):
         yield finding
     for finding in await _found(check_app_token(settings, app_token, bot_token)):

@@ -14,7 +14,7 @@ from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.screen import Screen
 from adapters.cli.settings.loading import Setup
 from adapters.cli.settings.trust import trusted
-from adapters.cli.wiring import on_interrupt, secrets_of
+from adapters.cli.wiring import in_use, on_interrupt, secrets_of
 from adapters.findings import Finding
 from bot.problem import Problem
 
@@ -62,10 +62,10 @@ def _every_part(setup: Setup) -> Iterator[tuple[str, Check]]:
     yield "Disk", host.check_disk(setup)
     for name in setup.repos:
         yield f"Repository {name}", repositories.check_repository(setup, name)
-    yield "Model", model.check_model(setup, personal=not platforms.in_use(setup))
-    if "slack" in platforms.in_use(setup):
+    yield "Model", model.check_model(setup, personal=not in_use(setup))
+    if "slack" in in_use(setup):
         yield "Slack", platforms.check_slack(setup)
-    if "discord" in platforms.in_use(setup):
+    if "discord" in in_use(setup):
         yield "Discord", platforms.check_discord(setup)
 
 

@@ -8,8 +8,8 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from adapters.cli.checkout import standing
-from adapters.cli.doctor.platforms import in_use
 from adapters.cli.settings.loading import Setup, load
+from adapters.cli.wiring import in_use
 from adapters.findings import Finding
 from bot.problem import Problem
 

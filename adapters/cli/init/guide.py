@@ -5,7 +5,6 @@ import shutil
 import sys
 from pathlib import Path
 
-from adapters.cli.doctor.platforms import in_use
 from adapters.cli.init import model, platforms, repository, saving, toolchains
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.interview import Flags, Interview
@@ -13,6 +12,7 @@ from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.screen import Screen
 from adapters.cli.settings.loading import load
 from adapters.cli.settings.trust import trusted
+from adapters.cli.wiring import in_use
 from bot.problem import Problem
 
 _UNTOUCHED = "Nothing was written."

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.cli.doctor.model import check_model
-from adapters.cli.doctor.platforms import in_use
 from adapters.cli.init.credentials import at_hand, keep, pasted
 from adapters.cli.init.interview import Interview
 from adapters.cli.settings.loading import Setup
+from adapters.cli.wiring import in_use
 from adapters.findings import Finding
 from bot.problem import Problem
 from bot.providers.built_in import BUILT_IN

@@ -3,9 +3,9 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from adapters.cli.doctor.platforms import in_use
 from adapters.cli.init.credentials import obtain
 from adapters.cli.init.interview import Interview
+from adapters.cli.wiring import in_use
 from adapters.findings import Finding
 from bot.problem import Problem
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import dropwhile, groupby
+from itertools import groupby
 
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
@@ -89,10 +89,9 @@ def _sections(post: Post) -> Iterator[Section]:
         blocks = list(run)
         yield from (block for block in blocks if isinstance(block, Code))
         lines = [block for block in blocks if isinstance(block, Paragraph)]
-        for _ in ("start", "end"):  # the margins keep sections apart, so no empty line has to
-            lines = list(dropwhile(lambda line: line == Paragraph(()), reversed(lines)))
-        if lines:
-            yield tuple(lines)
+        # The margins keep sections apart, so empty lines at either end go.
+        if written := [at for at, line in enumerate(lines) if line != Paragraph(())]:
+            yield tuple(lines[written[0] : written[-1] + 1])
 
 
 def _view_of(section: Section) -> Widget:

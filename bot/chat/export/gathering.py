@@ -14,7 +14,7 @@ from bot.coding.cost import total_usage
 from bot.problem import Problem
 from bot.render.export.account import Account, Change, Chapter, Ending, Origin, Pane, Passage, Step
 from bot.render.export.changes import change_of
-from bot.render.phrases import inert, point
+from bot.render.phrases import point, showable
 from bot.sessions.entries import Custom, Entry, Leaf
 from bot.sessions.trail import Trail
 
@@ -60,8 +60,7 @@ def _origin(branch: Branch) -> Origin | None:
 
 def _clean(branch: Branch, text: str) -> str:
     """Masked again: a model's own words never were, and a secret may be newer than the log."""
-    mask = branch.services.secrets.mask
-    return mask(inert(mask(text)))
+    return showable(text, branch.services.secrets.mask)
 
 
 class _Chronicler:

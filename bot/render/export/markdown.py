@@ -17,7 +17,7 @@ from bot.render.export.account import (
     Step,
     moment,
 )
-from bot.render.phrases import count, dollars, dotted, extent
+from bot.render.phrases import count, dollars, dotted, extent, one_line
 
 _PARSER = MarkdownIt("commonmark", {"html": False})
 _LIVE = re.compile(r"<\S|!\[|\]:|\]\((?!https?://)")
@@ -129,4 +129,4 @@ def _diff(hunks: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return _MARKUP.sub(r"\\\g<0>", one_line(text))
