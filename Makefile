@@ -14,13 +14,18 @@ $(shell cat $(NEEDS_LINUX) >&2)
 $(error Follow the steps above)
 endif
 
-.PHONY: run test lint bench constraints bubblewrap github-description
+.PHONY: run test test-quick lint bench constraints bubblewrap github-description
 
 run: .venv/installed bubblewrap
 	@$(BIN)/python -m adapters.cli.tour
 
 test: .venv/installed-dev bubblewrap
 	$(BIN)/pytest -q -n 6 --dist worksteal
+
+# For use while you work: no slow test, and of the scenarios only the main job.
+test-quick: .venv/installed-dev bubblewrap
+	$(BIN)/pytest -q -n 6 --dist worksteal -m 'not slow' --ignore tests/scenarios \
+		tests tests/scenarios/test_main_job.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

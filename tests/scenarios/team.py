@@ -10,7 +10,6 @@ SHOP_TABLE = '[repos.shop]\nurl = "shop"\n'
 
 one_platform = pytest.mark.parametrize("team", ["slack"], indirect=True)
 """For a scenario that asks nothing of a platform that the others do not show on both."""
-on_both = pytest.mark.on_both
 
 
 def bash(command):

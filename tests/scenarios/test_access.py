@@ -40,7 +40,7 @@ async def test_a_repository_with_channels_is_their_default_and_usable_nowhere_el
     assert chat.refused == []
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_an_old_thread_is_refused_once_its_repository_is_kept_to_another_channel(team):
     await team.start()
     thread = await team.answered("hello")

@@ -37,7 +37,7 @@ async def test_a_run_stops_at_ten_dollars_or_its_turns_and_continue_acts_once(te
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_races_summaries_and_titles_count_towards_the_day_across_restarts(team):
     chat, model = team.chat, team.model
     await team.start(repos=capped("person_daily_dollars = 5\ndaily_dollars = 7"))

@@ -61,7 +61,7 @@ async def test_a_run_that_fails_is_cut_off_or_is_refused_exits_with_1(
     assert '"type":"error"' in result.out if output == "json" else result.err.strip()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_session_goes_on_by_the_start_of_its_id_and_can_be_found(bot, model, shop):
     model.script(bash("echo kept > note"), Say("Noted."), bash("cat note"))
     first = await bot.run("ask", "note the teapots")
@@ -75,7 +75,7 @@ async def test_a_session_goes_on_by_the_start_of_its_id_and_can_be_found(bot, mo
     assert found.startswith(session) and found.endswith("note the teapots")
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_an_interrupt_stops_the_run_and_leaves_the_session_usable(bot, model, shop):
     model.script(bash("sleep 100"))
     process = await bot.spawn("ask", "--output", "transcript", "wait")

@@ -41,7 +41,7 @@ async def test_an_interrupted_run_goes_on_in_its_post_and_no_call_runs_twice(tea
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_run_that_keeps_taking_the_bot_down_is_stopped_and_reported(team):
     await team.start()
     team.model.respond = lambda request: Say("Here goes ", asyncio.Event())

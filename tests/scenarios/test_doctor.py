@@ -50,7 +50,7 @@ def assert_each_holds(texts, parts):
         assert part in text
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @one_platform
 async def test_all_is_well_beside_a_running_bot_which_misses_nothing(github, team):
     await team.start_on(github)
@@ -99,7 +99,7 @@ async def test_each_fault_is_found_with_its_remedy_and_no_secret_is_shown(bot, m
     assert not bot.data.exists()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_settings_that_cannot_be_read_are_a_finding(bot):
     bot.configure("modle = 1")
     result = await bot.run("doctor")
@@ -107,7 +107,7 @@ async def test_settings_that_cannot_be_read_are_a_finding(bot):
     assert (result.status, marked(result, "✓")) == (1, ["It starts, and runs bash and git."])
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_host_with_no_bubblewrap_and_no_place_for_data(bot):
     bot.configure("")
     bot.data.write_text("")
@@ -137,7 +137,7 @@ async def test_a_trial_lists_the_hosts_of_each_command_and_leaves_nothing(bot):
     assert set(bot.folder.iterdir()) == before
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["setup", "start", "check"])
 async def test_a_command_that_fails_shows_the_end_of_its_log(bot, key):
     make_repo(bot.folder / "shop")
@@ -149,7 +149,7 @@ async def test_a_command_that_fails_shows_the_end_of_its_log(bot, key):
     assert f"`{key}`" in failure and failure.endswith("no luck with [secret]")
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_trial_that_is_stopped_leaves_nothing(bot):
     make_repo(bot.folder / "shop")
     bot.configure(f'{SHOP_TABLE}check = "touch begun; sleep 600"')

@@ -88,7 +88,7 @@ async def test_allow_runs_a_branchs_setup_again_before_the_next_tool_call(team):
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_fork_has_the_virtual_environment_as_it_was_at_its_answer(team):
     for version in ("1.0", "2.0"):
         build_wheel(team.repo / "wheels", version)

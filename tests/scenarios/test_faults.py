@@ -132,7 +132,7 @@ async def test_with_no_edits_left_or_its_post_deleted_the_answer_comes_as_a_new_
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_only_one_server_owns_a_data_folder_but_other_commands_work_beside_it(team):
     await team.start()
     await team.answered("count the teapots")
@@ -154,7 +154,7 @@ async def test_a_mistyped_repository_is_never_replaced_by_the_default(team):
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_mistyped_model_sticks_neither_to_a_session_nor_to_a_fork_of_its_start(team):
     await team.start()
     thread = await team.ask("model:test/missing hello")

@@ -29,7 +29,7 @@ async def test_the_post_shows_how_far_the_clone_is_until_it_is_done(team, stall)
     assert "Cloning" not in (await team.answer(thread, 1)).text
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_ask_shows_it_on_standard_error_alone(bot, model, stall):
     bot.configure(
         f'model = "test/test-model"\n{model.settings("anthropic")}{BIG_TABLE}', **model.env

@@ -104,7 +104,7 @@ async def test_a_fork_in_mid_run_takes_the_latest_answer_and_the_parent_runs_on(
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_fork_of_a_fork_can_go_back_to_the_start(team):
     parent = await two_answers(team)
     await team.reply(parent, "!fork 2")

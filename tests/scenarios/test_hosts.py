@@ -42,7 +42,7 @@ async def test_a_denied_host_is_not_asked_about_again(team):
     assert "denied `a.invalid`" in team.model.requests[-1].prompts[-1]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_racer_waits_for_its_host_and_goes_on_while_the_parent_is_left_alone(team):
     await team.start()
     thread = await team.answered("hello")

@@ -124,7 +124,7 @@ async def test_flags_and_the_environment_take_the_place_of_every_question(bot, m
     assert (bot.folder / ".env").stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "told"),
     [
@@ -157,7 +157,7 @@ async def test_a_value_is_replaced_only_when_asked(bot):
     assert 'model = "fake/offline"  # for now\n' in (bot.folder / "forkbot.toml").read_text()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_person_may_keep_the_saved_secret_and_the_saved_model(bot, model):
     bot.configure(f'model = "test/old"\n{model.settings("anthropic")}', TEST_MODEL_KEY="sk-saved-1")
     bot.env |= model.env
@@ -179,7 +179,7 @@ async def test_leaving_half_way_writes_nothing(bot, key):
         assert (await person.status(), files(bot)) == (1, {})
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_service_that_is_down_lets_one_go_on_but_swapped_tokens_do_not(bot):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -197,7 +197,7 @@ async def test_a_service_that_is_down_lets_one_go_on_but_swapped_tokens_do_not(b
     assert len(dotenv_values(bot.folder / ".env")) == 3
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_an_address_given_for_one_provider_gets_no_key_of_the_next(bot, model):
     bot.configure(model.settings("anthropic"), **model.env)
     async with ModelStandin() as other:
@@ -228,7 +228,6 @@ async def test_enter_replaces_a_saved_key_that_was_just_refused(bot, model):
 
 
 @pytest.mark.parametrize("command", [("init", *OFFLINE[:4]), ("doctor",), ("ask", "hi")], ids=str)
-@pytest.mark.on_both
 async def test_a_repositorys_own_settings_get_no_key(bot, model, command):
     bot.configure(f'model = "test/test-model"\n{model.settings("anthropic")}')
     bot.env |= model.env
@@ -258,7 +257,7 @@ async def test_no_secret_goes_into_a_file_that_git_tracks(bot):
     assert "git rm --cached" in result.err
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_virtual_environment_named_env_stops_only_a_secret(bot):
     (bot.folder / ".env").mkdir()
     bot.env["OPENAI_API_KEY"] = "sk-with-no-place-to-go"
@@ -267,7 +266,7 @@ async def test_a_virtual_environment_named_env_stops_only_a_secret(bot):
     assert (await init(bot, *OFFLINE, "--no-verify")).status == 0
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_password_in_the_address_makes_the_settings_private(bot, github, shop):
     token = github.env["GITHUB_TOKEN"]
     url = github.host("acme/shop", shop).replace("://", f"://x-access-token:{token}@")
@@ -277,7 +276,7 @@ async def test_a_password_in_the_address_makes_the_settings_private(bot, github,
     assert files(bot)[".gitignore"] == b"/forkbot.toml\n"
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_toolchains_run_by_name_in_the_sandbox_of_settings_in_a_new_folder(bot):
     home = bot.folder / "home"
     for version in "3.9.2", "3.12.1", "3.13.0":

@@ -12,7 +12,7 @@ SKILLS = {
 }
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_skill_starts_a_thread_and_a_reload_brings_another(team):
     chat, model, house = team.chat, team.model, team.bot.folder / "house"
     put(team.repo, SKILLS)

@@ -34,7 +34,7 @@ async def test_runs_wait_in_fair_order_and_long_prompts_and_queues_are_refused(t
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_idle_sandboxes_past_the_limit_stop_and_old_messages_are_not_fetched(team):
     limits = "idle_sandboxes = 0\nidle_workspace_hours = 0.0003\nbackfill_hours = 0.0002"
     await team.start(repos=f"{SHOP_TABLE}[limits]\n{limits}\n")

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from tests.scenarios.installed import SHOP, git, make_repo
-from tests.scenarios.team import bash, on_both
+from tests.scenarios.team import bash
 from tests.standins.model import Call, Say
 
 
@@ -15,7 +15,6 @@ def passes(folder):
     return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
 
 
-@on_both
 async def test_a_failing_test_is_fixed_in_that_threads_clone_alone(team):
     await team.start()
     await team.answered("what is this?")

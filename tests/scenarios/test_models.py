@@ -11,7 +11,7 @@ PRICED = '[models."test/test-model"]\nwindow = 50000\ninput_price = 1000\noutput
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
     await team.start(repos=SHOP_TABLE + PRICED + team.model.settings("google", "other"))
     gate = asyncio.Event()
@@ -54,7 +54,7 @@ async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_bad_choice_is_explained_and_the_thread_stays_usable(team):
     await team.start()
     alice, thread = team.chat.alice, await team.answered("hello")
@@ -85,7 +85,7 @@ async def test_a_bad_choice_is_explained_and_the_thread_stays_usable(team):
     assert "again" in team.model.requests[-1].prompts[-1]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_compaction_by_command_and_after_an_overflow(team):
     await team.start()
     team.model.script(Say("A first answer. " * 100), Say("A second answer."))

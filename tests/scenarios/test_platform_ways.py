@@ -81,7 +81,7 @@ async def test_a_fork_that_waits_out_a_rate_limit_leaves_the_parent_responsive(t
 
 @on_discord
 @pytest.mark.parametrize("fork", [False, True])
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_thread_that_opens_during_a_shutdown_gets_its_answer_after_the_restart(team, fork):
     await team.start()
     known = await team.answered("hello")

@@ -183,7 +183,7 @@ async def test_a_fix_that_someone_without_the_right_steered_is_not_pushed(github
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_fix_sees_what_failed_and_opens_nothing_if_its_pull_request_closes(github, team):
     chat, rest = team.chat, asyncio.Event()
     await team.start_on(github)

@@ -94,7 +94,7 @@ async def test_a_race_that_is_badly_put_changes_nothing(team):
     assert len(list(team.bot.data.glob("sessions/*"))) == 1
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_an_adoption_merges_names_its_conflicts_and_can_be_undone(team):
     await team.start()
     team.model.script(bash("seq 9 > list; echo base > motto"), Say("Made."))

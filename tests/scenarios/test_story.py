@@ -4,7 +4,7 @@ import re
 
 from tests.pictures import opened, screenshot
 from tests.scenarios.installed import git
-from tests.scenarios.team import bash, on_both
+from tests.scenarios.team import bash
 from tests.standins.model import Say
 
 LOG = b"checkout: total of [1, 2] came to 2\n"
@@ -16,7 +16,6 @@ Commit: {}
 Fixes #1"""
 
 
-@on_both
 async def test_a_bug_report_becomes_a_green_pull_request(github, team):
     chat, model = team.chat, team.model
     await team.start_on(github)

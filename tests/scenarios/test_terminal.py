@@ -69,7 +69,7 @@ async def test_on_a_terminal_make_run_opens_the_chat_and_closing_it_stops_the_ru
     assert bot.owed() == set() and bot.strays() == []
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_after_a_crash_the_run_goes_on_at_the_next_start(bot):
     chat = {"program": [COMMAND, "chat"], "cwd": make_repo(bot.folder / "shop")}
     async with Terminal(bot, **chat) as terminal:

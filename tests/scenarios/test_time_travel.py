@@ -94,7 +94,7 @@ async def test_a_forks_first_request_begins_with_exactly_what_its_parent_sent(te
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_forks_still_work_after_a_force_push_upstream(team):
     thread = await wishes(team, "echo one > note; git add note; git commit -qm Note")
     git(team.repo, "checkout", "-q", "--orphan", "rewritten")
@@ -135,7 +135,7 @@ async def test_the_diff_is_a_patch_that_git_applies(team, tmp_path):
     assert "prices.py" not in (await team.post(thread, "From answer 1 to answer 2")).text
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_the_tree_shows_each_branch_with_its_link_title_changes_and_cost(team):
     thread = await wishes(team, "echo one > note")
     await team.reply(thread, "!fork 1 model:fake/offline $ seq 3 > more")
@@ -151,7 +151,7 @@ async def test_the_tree_shows_each_branch_with_its_link_title_changes_and_cost(t
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_an_idle_sandbox_stops_and_its_workspace_goes_and_comes_back(team):
     limits = "[limits]\nidle_sandbox_minutes = 0.02\nidle_workspace_hours = 0.0004\n"
     late = "(sleep 0.7; echo late > ~/late; sleep 100) >&- 2>&- & echo one > note"
@@ -162,7 +162,7 @@ async def test_an_idle_sandbox_stops_and_its_workspace_goes_and_comes_back(team)
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_what_is_too_big_for_a_checkpoint_is_named_and_outlives_an_undo(team):
     big = "echo cache > .gitignore; mkdir cache; head -c 3000000 /dev/urandom > cache/blob"
     thread = await wishes(team, big, "touch note", repos=SHOP_TABLE + "[limits]\ncheckpoint_mb = 1")
@@ -198,7 +198,7 @@ async def test_a_diff_never_shows_a_secret(team, leak):
 
 
 @one_platform
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_delete_frees_everything_of_one_session(team):
     thread = await wishes(team, "mkdir locked; touch locked/x; chmod 0 locked")
     await team.until(lambda: "checkpoint" in team.bot.stored())

@@ -35,7 +35,7 @@ async def test_the_whole_session_has_its_tree_its_undone_answer_and_its_diffs(bo
     assert "There is no diff" not in result.out
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_one_branch_is_picked_by_the_start_of_its_id(bot):
     page = (await bot.run("export", SESSION, "--branch", FIRST[:4])).out
     assert page.startswith("<!doctype html>") and "add cake" in page and "soup" not in page
@@ -49,7 +49,7 @@ async def test_one_branch_is_picked_by_the_start_of_its_id(bot):
     assert (unknown.status, unknown.out) == (1, "") and FORK in unknown.err
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_full_disk_is_an_error(bot):
     with Path("/dev/full").open("wb") as full:
         process = await bot.spawn("export", SESSION, "--format", "tau", stdout=full)

@@ -54,7 +54,7 @@ async def test_text_and_steps_show_as_they_come_and_escape_stops_the_run(desk, m
         await ada.until(lambda: ada.threads()[1].startswith("  1"))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_quitting_stops_the_run_and_the_next_start_offers_to_go_on(desk, model):
     desk.use(model)
     model.script(Say(Call("bash", command="echo begun; sleep 60")), Say("All done."))
@@ -130,7 +130,7 @@ async def test_a_new_thread_has_what_was_committed_a_moment_ago(desk):
         await ada.sees("Just now")
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_each_repository_has_its_own_threads_and_one_chat_at_a_time(desk):
     other = make_repo(desk.folder / "other")
     async with desk.open() as ada:
@@ -143,7 +143,7 @@ async def test_each_repository_has_its_own_threads_and_one_chat_at_a_time(desk):
         assert ada.threads() == ["  + New thread"]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_every_command_works(desk, model):
     desk.use(model)
     model.models.add("other")
@@ -247,7 +247,7 @@ async def test_a_damaged_file_of_posts_is_named_with_its_remedy(desk):
             pass
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_long_thread_opens_at_its_end_and_shows_the_rest_on_request(desk):
     async with desk.open() as ada:
         for number in range(40):

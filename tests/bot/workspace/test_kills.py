@@ -48,7 +48,7 @@ def doomed(*arguments):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 1))))
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_all_of_it_works_again_after_kills_at_random_moments(
     seed, source, data_dir, tmp_path
 ):

@@ -80,7 +80,7 @@ async def test_a_fork_or_an_undo_to_before_a_compaction_sees_everything(tmp_path
     [Fail(402), Say("The first ha", stop="length"), Say("No.", stop="refusal"), Say(" ")],
     ids=["error", "cut off", "refused", "empty"],
 )
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_failed_summary_loses_nothing(tmp_path, server, failure):
     server.respond = lambda request: failure if is_summary(request) else Say(PAGE * 3)
     async with first_branch(tmp_path, server, "anthropic", KNOWN) as branch:
@@ -107,7 +107,7 @@ async def test_a_stop_ends_a_summary(tmp_path, server):
         assert branch.path.last(Compaction) is None
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_switch_to_a_far_smaller_window_reads_all_of_the_past_in_pieces(tmp_path, server):
     server.window = 100_000
     server.respond = lambda request: Say("The notes." if is_summary(request) else PAGE)

@@ -118,9 +118,7 @@ async def test_a_run_is_told_as_it_went(project):
     assert PICTURE.data in page and "Thinking" not in page and "SIGNED" not in page
 
 
-@pytest.mark.parametrize(
-    "form", [pytest.param("html", marks=pytest.mark.thorough), "markdown", "tau"]
-)
+@pytest.mark.parametrize("form", [pytest.param("html", marks=pytest.mark.slow), "markdown", "tau"])
 async def test_an_upload_is_shortened_until_it_fits_and_says_so(project, form):
     branch = await project.start({})
     for number in range(1, 9):

@@ -66,7 +66,7 @@ async def test_the_file_is_one_chain_in_which_each_call_has_its_result(exported)
 
 @pytest.mark.skipif(not TAU_PYTHON, reason="FORKBOT_TAU_PYTHON is not set")
 @pytest.mark.parametrize(
-    "kind", ["anthropic", pytest.param("openai-compatible", marks=pytest.mark.thorough)]
+    "kind", ["anthropic", pytest.param("openai-compatible", marks=pytest.mark.slow)]
 )
 async def test_the_real_tau_carries_on_as_the_manual_says(exported, tmp_path, kind):
     clone, home = tmp_path / "shop", tmp_path / "home"

@@ -61,7 +61,7 @@ async def test_nor_is_its_copy_on_the_threads_next_branch(author, source):
     await refusal(author, f"from `{BRANCH}` by a force-push")
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 async def test_a_rebase_keeps_anothers_commit_as_theirs(author, source):
     await author.publish("echo ours > app.py")
     push_as_ada(source, {"ada": "if a:\n  b\n"})
