@@ -1,0 +1,83 @@
+"""Makes writes outlive a power cut, and tells afterwards whether others may have been lost."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+_STAMP = "synced"
+_CLOCK_TICK_NS = 20_000_000  # the clock for file times lags by up to half of this
+_MOST_SYNCED_ONE_BY_ONE = 200
+
+
+async def sync_paths(*paths: Path) -> None:
+    """Write files, or the names in folders, to the disk."""
+    await anyio.to_thread.run_sync(_fsync, paths, abandon_on_cancel=True)
+
+
+async def sync_folder(folder: Path) -> None:
+    """Write to the disk whatever has changed in and below a folder since the last call.
+
+    The folder must be the bot's own, and not a workspace. It gains a file that holds the time of
+    that call, so the next one also covers what a killed process wrote.
+    """
+    stamp, began = folder / _STAMP, time.time_ns() - _CLOCK_TICK_NS
+    last = stamp.stat().st_mtime_ns if stamp.exists() else 0
+    if last > time.time_ns():  # the clock was set back
+        last = 0
+    changed = await anyio.to_thread.run_sync(lambda: list(_changed_since(folder, last)))
+    if len(changed) > _MOST_SYNCED_ONE_BY_ONE:
+        await sync_disk(folder)
+    else:
+        await sync_paths(*changed, *(() if last else folder.parents[:2]))
+    with suppress(OSError):  # without the stamp, the next call only takes longer
+        stamp.touch()
+        os.utime(stamp, ns=(began, began))
+
+
+async def sync_disk(path: Path) -> None:
+    """Write all that waits for the file system of `path`, whoever wrote it. That can take long."""
+    # A process, because a thread that waits for the disk would hold up the bot's exit.
+    result = await anyio.run_process(["sync", "--file-system", path], check=False)
+    if result.returncode:
+        raise OSError(result.stderr.decode(errors="replace").strip())
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def mount_id(path: Path) -> str:
+    """Return an id that stays the same for as long as unsynced writes to `path` cannot be lost.
+
+    It changes at a reboot, and when the disk or a snapshot of it is mounted anew. The kernel's own
+    ids for mounts will not do, since each start of a service or a container gets new ones.
+    """
+    device = path.stat().st_dev
+    name = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve().name
+    # ext4, XFS and F2FS make a new folder here each time that they mount a device.
+    mounts = [folder.stat().st_ino for folder in Path("/sys/fs").glob(f"*/{name}")]
+    return "-".join(map(str, [boot_id(), device, *mounts]))
+
+
+def _changed_since(folder: Path, moment: int) -> Iterator[Path]:
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in [*names, "."] if name != _STAMP):
+            with suppress(FileNotFoundError):
+                if path.lstat().st_ctime_ns >= moment:
+                    yield path
+
+
+def _fsync(paths: Iterable[Path]) -> None:
+    for path in paths:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:  # a temporary file of another writer's
+            continue
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
