@@ -20,10 +20,16 @@ async def test_a_wrong_key_is_named_but_never_shown(server, connect, api):
     assert len(server.refused) == 1
 
 
-async def test_a_quoted_key_is_hidden_in_retries_and_in_long_messages(server, connect, api):
+@pytest.mark.parametrize("shift", [0, 12])
+async def test_a_quoted_key_is_hidden_in_retries_and_in_long_messages(server, connect, api, shift):
+    """The message is all keys, so a cut anywhere splits one of them for at least one shift."""
     key = server.env["TEST_MODEL_KEY"]
-    server.script(Fail(429, f"Limit for\n{key}"), Fail(400, "x" * 390 + key + "y" * 900))
-    await failure(connect(api))
+    keys = "x" * shift + key * 500
+    server.script(Fail(429, f"Limit for\n{keys}"), Fail(400, keys))
+    agent = connect(api)
+    await failure(agent)
+    for event in (*agent.of("retry"), *agent.of("error")):
+        assert "[key]" in event.message and key[:3] not in event.message
 
 
 async def test_a_key_pasted_with_white_space_works(server, connect, api):
