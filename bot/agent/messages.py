@@ -62,6 +62,10 @@ class UserMessage(Frozen):
     images: tuple[Image, ...] = ()
 
 
+class Reminder(UserMessage):
+    """A prompt that the loop writes itself. It is stored and sent like any other."""
+
+
 class AssistantMessage(Frozen):
     role: Literal["assistant"] = "assistant"
     content: tuple[Part, ...]

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
+from bot.coding.cost import Cost, Estimate
 from bot.sessions.entries import Record
 from bot.workspace.checkpoints.changes import Size
 
@@ -149,13 +150,18 @@ class Spent(Record):
     cost: float | None
     """In dollars, or None if that is not known."""
     estimate: float | None = None
-    """What budgets count for a reply that was cut off, of which the vendor reports nothing."""
+    """What counts in its place, from an assumed price or an assumed number of tokens."""
     payer: str | None = None
     day: date | None = None
 
     @property
     def charge(self) -> float:
         return self.cost or self.estimate or 0
+
+    @property
+    def amount(self) -> Cost:
+        """Return the cost as people are shown it."""
+        return Estimate(self.estimate) if self.cost is None and self.estimate else self.cost
 
     def key(self) -> str | None:
         return f"{self.day} {self.payer}" if self.payer else None

@@ -5,6 +5,7 @@ Reading the lists takes a fifth of a second the first time, so call these from a
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -14,6 +15,17 @@ from bot.providers.catalog import Model
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A cost for which the price or the number of tokens had to be assumed."""
+
+    dollars: float
+
+
+Cost = float | Estimate | None
+"""In dollars. None is a cost that is not known, which is not the same as free."""
 
 
 def window_of(model: Model) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from bot.agent.events import Retry
 from bot.agent.messages import ToolCall
+from bot.coding.cost import Cost, Estimate
 from bot.workspace.checkpoints.changes import Size
 
 _NAMED = 12
@@ -20,12 +21,14 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def dollars(*costs: float | None) -> str:
-    """Their sum. None is a cost that is not known."""
-    total = sum(filter(None, costs))
+def dollars(*costs: Cost) -> str:
+    """Return the sum of the costs in words, which say if any part is estimated or unknown."""
+    estimates = [cost.dollars for cost in costs if isinstance(cost, Estimate)]
+    total = sum(estimates) + sum(cost for cost in costs if isinstance(cost, int | float))
+    mark = " (estimate)" if estimates else ""
     if None in costs:
-        return f"at least ${total:,.2f}" if total >= 0.01 else "cost unknown"
-    return "under $0.01" if 0 < total < 0.005 else f"${total:,.2f}"
+        return f"at least ${total:,.2f}{mark}" if total >= 0.01 else "cost unknown"
+    return f"under $0.01{mark}" if 0 < total < 0.005 else f"${total:,.2f}{mark}"
 
 
 def tokens(number: int) -> str:

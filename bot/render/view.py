@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
+from bot.coding.cost import Cost
 from bot.workspace.checkpoints.changes import Size
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class Answered:
     number: int
     entry: str
     seconds: float = 0
-    costs: tuple[float | None, ...] = ()
+    costs: tuple[Cost, ...] = ()
     change: Size | None = None
     capped: bool = False
     proposal: str | None = None

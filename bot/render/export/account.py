@@ -5,6 +5,7 @@ from datetime import datetime
 
 from bot.agent.events import Outcome
 from bot.agent.messages import Image, Usage
+from bot.coding.cost import Cost
 from bot.render.phrases import count, dollars, dotted, duration, point, tokens
 from bot.workspace.checkpoints.changes import Size
 
@@ -85,7 +86,7 @@ class Ending:
     number: int
     outcome: Outcome
     seconds: float
-    costs: tuple[float | None, ...]
+    costs: tuple[Cost, ...]
     models: tuple[str, ...]
     error: str | None
     undone: bool
@@ -133,7 +134,7 @@ class Chapter:
     """None if the chapter starts at the root."""
     model: str | None
     size: Size | None
-    costs: tuple[float | None, ...]
+    costs: tuple[Cost, ...]
     check: Step | None
     passages: tuple[Passage, ...]
 

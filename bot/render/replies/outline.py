@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from bot.coding.cost import Cost
 from bot.render.phrases import clip, dollars, dotted, extent, point
 from bot.render.text.blocks import Block, Paragraph, Span
 from bot.workspace.checkpoints.changes import Size
@@ -18,7 +19,7 @@ class Twig:
     """Only where it differs from the parent's."""
     at: int
     size: Size | None
-    costs: Sequence[float | None]
+    costs: Sequence[Cost]
     link: str | None
 
 

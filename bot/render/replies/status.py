@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.agent.messages import Usage
+from bot.coding.cost import Cost
 from bot.render.phrases import count, dollars, dotted, point, tokens
 
 
 @dataclass(frozen=True)
 class Spending:
     usage: Usage
-    costs: Sequence[float | None]
+    costs: Sequence[Cost]
 
 
 @dataclass(frozen=True)
