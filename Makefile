@@ -24,8 +24,7 @@ test: .venv/installed-dev bubblewrap
 
 # For use while you work: no slow test, and of the scenarios only the main job.
 test-quick: .venv/installed-dev bubblewrap
-	$(BIN)/pytest -q -n 6 --dist worksteal -m 'not slow' --ignore tests/scenarios \
-		tests tests/scenarios/test_main_job.py
+	$(BIN)/pytest -q -n 6 --dist worksteal -m 'not slow' -k 'not scenarios or test_main_job'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
