@@ -90,7 +90,7 @@ class _Chronicler:
             origin=None,
             model=branch.model and self._clean(branch.model),
             size=changed.total if changed else None,
-            costs=tuple(each.cost for each in spent),
+            costs=tuple(each.amount for each in spent),
             check=check,
             passages=tuple([each async for each in self._passages(entries) if each != Passage(())]),
         )
@@ -129,7 +129,7 @@ class _Chronicler:
             number=answer.number,
             outcome=answer.outcome,
             seconds=answer.seconds,
-            costs=tuple(each.cost for each in spent),
+            costs=tuple(each.amount for each in spent),
             models=tuple(dict.fromkeys(self._clean(each.model) for each in spent)),
             error=error and self._clean(error),
             undone=entry.id not in self._standing,
