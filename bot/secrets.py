@@ -1,17 +1,98 @@
-"""Keeps the operator's tokens and keys out of histories, posts and logs."""
+"""Finds the secrets in the operator's settings, and masks them in histories, posts and logs."""
 
-from collections.abc import Iterable
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus, unquote
 
-_SHORTEST = 8  # a local server's key may be "none", and that word is no secret
+PLACEHOLDER = "[secret]"
+SHORTEST = 8  # a local server's key may be "none", and that word is no secret
+
+_SHORTEST_TOKEN = 20
+# What follows the colon is a port if it is a number, and so not a password.
+_LOGIN = r"(?P<user>[^/:?]*)(?:@|:(?!\d+[/?,])(?=(?P<rest>.*@)))"
+_SECRET_FIELD = re.compile(
+    r"""(?P<before>[?&]?)(?<![\w.-])(?!sslkey)
+    (?P<name>[\w.-]*(?:pass|password|passwd|pwd|secret|token|key|sig|signature|auth))
+    (?P<equals>"\s*:\s*|\s*=\s*)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_QUOTED = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|\{[^}"]*\}""")
+_AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic|Token) +([\w.~+/=-]+)", re.IGNORECASE)
+_LINE_OF_A_KEY = re.compile(r"^\s*([A-Za-z0-9+/=]{32,})\s*$", re.MULTILINE)
 
 
 class Secrets:
-    def __init__(self, values: Iterable[str] = ()) -> None:
-        kept = {value for value in values if len(value) >= _SHORTEST}
+    """A set of values to mask. Those shorter than `SHORTEST` are left out."""
+
+    def __init__(self, values: Iterable[str] = (), credentials: Iterable[str] = ()) -> None:
+        self.credentials = frozenset(credentials)
+        """The bot's own tokens, which stay secret even if someone has committed them."""
+        kept = {value for value in (*values, *self.credentials) if len(value) >= SHORTEST}
         self.values = sorted(kept, key=len, reverse=True)
         """The longest comes first."""
 
-    def mask(self, text: str, stand_in: str = "[secret]") -> str:
+    def mask(self, text: str, stand_in: str = PLACEHOLDER) -> str:
         for value in self.values:
             text = text.replace(value, stand_in)
         return text
+
+
+def secrets_of_values(values: Iterable[str]) -> list[str]:
+    """Return all that must be masked for variables whose whole values are secret."""
+    return [each for value in values for each in (*_spellings(value), *secrets_in(value))]
+
+
+def secrets_in(value: str) -> list[str]:
+    """Return the passwords, tokens and keys inside an address, a connection string or the like.
+
+    Each comes as it is written, and in the other spellings that a program may print.
+    """
+    parts = [*_AUTHORIZATION.findall(value), *_LINE_OF_A_KEY.findall(value)]
+    parts += [*_login_secrets(value), *_field_secrets(value)]
+    return [*dict.fromkeys(each for part in parts if part for each in _spellings(part))]
+
+
+def _login_secrets(address: str) -> Iterator[str]:
+    """Yield the secrets of each `user:password@`. A proxy's address may lack a scheme."""
+    for login in re.finditer(("://" if "://" in address else "^") + _LOGIN, address):
+        user, rest = login["user"], login["rest"] or ""
+        # A password may hold an @ that should have been escaped, so it can end at any of them.
+        passwords = [rest[: at.start()] for at in re.finditer("@", rest)]
+        is_web = address.endswith(("http", "https"), 0, login.start())
+        if is_web and (not any(passwords[:1]) or len(user) >= _SHORTEST_TOKEN):
+            yield user  # a token often stands in place of the user's name
+        for password in filter(None, passwords):
+            yield password
+            if len(unquote(password)) < SHORTEST:
+                yield f"{user}:{password}@"
+            if is_web:  # as in an Authorization header
+                yield b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
+
+
+def _field_secrets(text: str) -> Iterator[str]:
+    """Yield the value of each field such as `password=`, in a query, a key=value list or JSON."""
+    separator = r"[;\n]" if re.search(r";\s*(\w[\w ]*=|$)", text) else r"\s"
+    for field in _SECRET_FIELD.finditer(text):
+        rest = text[field.end() :]
+        if quoted := _QUOTED.match(rest):
+            value = quoted[0][1:-1]
+            unescaped = re.sub(r"\\(.)", r"\1", value.replace(r"\n", "\n"))
+            yield from (value, unescaped, *_LINE_OF_A_KEY.findall(unescaped))
+        elif "=" in field["equals"]:
+            value = re.split(r"[&#\s]" if field["before"] else separator, rest, maxsplit=1)[0]
+            yield value
+            if 0 < len(value) < SHORTEST:
+                yield field["name"] + field["equals"] + value
+
+
+def _spellings(secret: str) -> list[str]:
+    """Return a secret as it is written, percent-decoded, percent-encoded and escaped for JSON."""
+    spellings = [secret]
+    for plain in (secret.strip(), unquote(secret)):
+        if len(plain) >= SHORTEST:
+            data = plain.encode(errors="replace")
+            spellings += [plain, quote(data), quote(data, safe=""), quote_plus(data)]
+            spellings.append(json.dumps(plain)[1:-1])
+    return spellings

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from itertools import chain
 
@@ -19,13 +19,13 @@ from bot.branches.sandbox.idle import close_all
 from bot.branches.services import Services
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.codex import CodexLogin
-from bot.secrets import Secrets
+from bot.secrets import Secrets, secrets_in, secrets_of_values
 from bot.sessions.store import open_store
-from bot.workspace.git.urls import secrets_in
 from bot.workspace.mirrors.downloads import FRESH_SECONDS
 from bot.workspace.workspaces import Workspaces
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 
 def in_use(setup: Setup) -> list[str]:
@@ -34,15 +34,25 @@ def in_use(setup: Setup) -> list[str]:
 
 
 def secrets_of(setup: Setup) -> Secrets:
-    keys = (table.api_key_env for table in with_built_in(setup.settings.providers).values())
-    lent = (name for repo in setup.repos.values() for name in (*repo.env, *repo.setup_env))
-    names = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN", *filter(None, keys), *lent)
-    addresses = [url for repo in setup.repos.values() for url in (repo.url, repo.push_url) if url]
-    addresses += [setup.variables[name] for repo in setup.repos.values() for name in repo.setup_env]
-    addresses += [str(each.base_url) for each in setup.settings.providers.values()]
-    logins = (secret for address in addresses for secret in secrets_in(address))
-    codex = CodexLogin.locate(setup.variables).secrets()
-    return Secrets([*(setup.variables.get(name, "") for name in names), *logins, *codex])
+    """Return every secret that the settings and the variables hold."""
+    variables, repos, tables = setup.variables, setup.repos.values(), setup.settings.providers
+
+    def values_of(names: Iterable[str | None]) -> list[str]:
+        return secrets_of_values(variables[name] for name in names if name and name in variables)
+
+    # The key of an operator's own server may be an ordinary word, such as `lm-studio`.
+    own_servers = {name: table for name, table in tables.items() if table.base_url}
+    keys = {name: table.api_key_env for name, table in with_built_in(tables).items()}
+    vendor_keys = [key for name, key in keys.items() if name not in own_servers]
+    credentials = values_of([*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN", *vendor_keys])
+    credentials += CodexLogin.locate(variables).secrets()
+
+    lent = [name for repo in repos for name in (*repo.env, *repo.setup_env)]
+    addresses = [url for repo in repos for url in (repo.url, repo.push_url, *repo.submodules)]
+    addresses += [str(table.base_url) for table in own_servers.values()]
+    addresses += [value for name, value in variables.items() if name.upper() in _PROXY_VARIABLES]
+    passwords = [secret for address in addresses if address for secret in secrets_in(address)]
+    return Secrets([*values_of([*keys.values(), *lent]), *passwords], credentials)
 
 
 def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Catalog:

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.secrets import Secrets
-from bot.workspace.git.urls import public_url, secrets_in
+from bot.secrets import Secrets, secrets_of_values
+from bot.workspace.git.urls import public_url
 
 
 def test_a_secret_is_masked_whole_even_if_another_is_its_start():
@@ -10,13 +10,68 @@ def test_a_secret_is_masked_whole_even_if_another_is_its_start():
 
 
 @pytest.mark.parametrize(
-    ("url", "secrets", "shown"),
+    ("url", "shown"),
     [
-        ("https://me:p%40ss@example.com/r", {"p%40ss", "p@ss"}, "https://example.com/r"),
-        ("https://a-token@example.com/r", {"a-token"}, "https://example.com/r"),
-        ("https://example.com/r@v1", set(), "https://example.com/r@v1"),
-        ("ssh://git@example.com/r", set(), "ssh://git@example.com/r"),
+        ("https://me:p%40ss@example.com/r", "https://example.com/r"),
+        ("https://a-token@example.com/r", "https://example.com/r"),
+        ("https://example.com/r@v1", "https://example.com/r@v1"),
+        ("ssh://git@example.com/r", "ssh://git@example.com/r"),
     ],
 )
-def test_the_login_of_a_web_address_is_a_secret(url, secrets, shown):
-    assert (set(secrets_in(url)), public_url(url)) == (secrets, shown)
+def test_an_address_is_shown_without_its_login(url, shown):
+    assert public_url(url) == shown
+
+
+KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7"
+
+
+@pytest.mark.parametrize(
+    ("value", "secret"),
+    [
+        ("postgres://app:tr0ub4dor@db/shop", "tr0ub4dor"),
+        ("postgresql+psycopg://app:tr0ub%40dor@db:5432/shop", "tr0ub@dor"),
+        ("postgres://app:tr0ub@d/or@db/shop", "tr0ub%40d%2For"),
+        ("postgres://app:tr0ub4dor@db/shop?user=a@example.com", "tr0ub4dor"),
+        ("postgres://ada@server:tr0ub4dor@db/shop", "tr0ub4dor"),
+        ("postgres://app:hunter2@db/shop", "app:hunter2@"),
+        ("redis://:tr0ub4dor@cache", "tr0ub4dor"),
+        ("amqp://a:first-password@one;amqp://b:tr0ub4dor@two", "tr0ub4dor"),
+        ("https://a-token-as-user@example.com/r", "a-token-as-user"),
+        ("https://ghp_0123456789abcdefghij:x-oauth-basic@example.com", "ghp_0123456789abcdefghij"),
+        ("https://ada:tr0ub4dor@example.com", "YWRhOnRyMHViNGRvcg=="),
+        ("ada:tr0ub4dor@proxy.example.com:3128", "tr0ub4dor"),
+        ("app:tr0ub4dor@tcp(db:3306)/shop", "tr0ub4dor"),
+        ("jdbc:postgresql://db/shop?user=app&password=tr0ub%264dor&ssl=true", "tr0ub&4dor"),
+        ("https://example.com/blob?sv=2024&sig=tr0ub4dor#top", "tr0ub4dor"),
+        ("host=db password=tr0ub4dor dbname=shop", "tr0ub4dor"),
+        ("host=db password = 'tr0ub \\'4dor' dbname=shop", "tr0ub '4dor"),
+        ("host=db password=hunter2", "password=hunter2"),
+        ("Server=db;User Id=app;Password=tr0ub 4dor;Database=shop", "tr0ub 4dor"),
+        ("Driver={SQL};PWD={tr0ub;4dor};", "tr0ub;4dor"),
+        ("AccountName=shop;AccountKey=tr0ub4dor+/==;Suffix=net", "tr0ub4dor+/=="),
+        ("-Xmx1g -Ddb.password=tr0ub4dor -ea", "tr0ub4dor"),
+        ('{"auths": {"example.com": {"password": "tr0ub4dor"}}}', "tr0ub4dor"),
+        (f'{{"private_key": "-----BEGIN KEY-----\\n{KEY_LINE}\\n"}}', KEY_LINE),
+        (f"-----BEGIN KEY-----\n{KEY_LINE}\n-----END KEY-----", KEY_LINE),
+        ("Bearer tr0ub4dor", "tr0ub4dor"),
+        ("tr0ub/4dor !", "tr0ub%2F4dor+%21"),
+        ('tr0ub"4dor', 'tr0ub\\"4dor'),
+    ],
+)
+def test_each_secret_inside_a_value_is_masked_on_its_own(value, secret):
+    mask = Secrets(secrets_of_values([value])).mask
+    assert mask(f"<{value}> <{secret}>") == "<[secret]> <[secret]>"
+
+
+@pytest.mark.parametrize(
+    ("value", "plain"),
+    [
+        ("postgres://shop_admin:tr0ub4dor@db.example.com/shop", "shop_admin db.example.com"),
+        ("ssh://deployer@example.com/r", "deployer"),
+        ("https://example.com:8443/releases@v1", "example.com 8443/releases"),
+        ("host=db sslmode=verify-full sslkey=/etc/db.key", "verify-full /etc/db.key"),
+        (f"-----BEGIN KEY-----\n{KEY_LINE}", "-----BEGIN KEY-----"),
+    ],
+)
+def test_the_other_parts_of_a_value_stay_plain(value, plain):
+    assert Secrets(secrets_of_values([value])).mask(plain) == plain

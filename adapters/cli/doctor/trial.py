@@ -80,7 +80,7 @@ class _Steps:
     async def check(self, command: str | None) -> list[Finding]:
         if not command:
             return []
-        secrets = self._workspace.outfit.env.values()
+        secrets = self._workspace.outfit.secrets
         async with aclosing(self._workspace.run(command, _CHECK_SECONDS)) as reports:
             async for printed in reports:
                 self._show("check", log := last_lines(printed, secrets, _LOG_LINES))

@@ -13,8 +13,7 @@ from adapters.cli.wiring import secrets_of
 from adapters.findings import Finding
 from bot.chat.platform import Unreachable
 from bot.problem import Problem
-from bot.secrets import Secrets
-from bot.workspace.git.urls import secrets_in
+from bot.secrets import Secrets, secrets_in
 
 Check = Callable[[], Awaitable[Sequence[Finding]]]
 

@@ -13,7 +13,8 @@ from adapters.cli.settings.loading import located
 from adapters.findings import Finding
 from bot.forge.addresses import repository_name
 from bot.problem import Problem
-from bot.workspace.git.urls import public_url, secrets_in
+from bot.secrets import secrets_in
+from bot.workspace.git.urls import public_url
 
 _FLAG = "--repo with an address or a path"
 _QUESTIONS = {

@@ -12,7 +12,7 @@ from adapters.cli.checkout import standing
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.editing import ended, read, with_secrets, with_settings
 from bot.problem import Problem
-from bot.workspace.git.urls import secrets_in
+from bot.secrets import secrets_in
 from bot.workspace.rehearsal import nearest_existing
 
 _PRIVATE = 0o600

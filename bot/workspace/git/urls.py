@@ -1,7 +1,9 @@
-"""What a repository's address says, and what in it is secret."""
+"""What a repository's address says, and how it is shown without its login."""
 
 import re
 from urllib.parse import unquote
+
+from bot.secrets import secrets_in
 
 _CREDENTIALS = re.compile(r"(?P<scheme>\w+://)(?P<user>[^/:]*)(?::(?!\d+/)(?P<password>.*))?@")
 
@@ -25,17 +27,10 @@ def credentials_in(url: str) -> tuple[str, str]:
     return (unquote(found["user"]), unquote(found["password"] or "")) if found else ("", "")
 
 
-def secrets_in(url: str) -> list[str]:
-    """The password, or the token that stands in place of a user's name, as written and decoded."""
-    found = _CREDENTIALS.match(url)
-    secret = found and (found["password"] or (url.startswith("http") and found["user"]))
-    return [secret, unquote(secret)] if secret else []
-
-
 def without_credentials(complaint: str, url: str) -> str:
     complaint = complaint.replace(url, public_url(url))
-    for secret in secrets_in(url):
-        # Git cuts a password at a slash or an @ that should have been escaped, and quotes a part.
-        for part in filter(None, re.split("[/@]", secret)):
-            complaint = complaint.replace(part, "***")
+    # Git cuts a password at a slash or an @ that should have been escaped, and quotes a part.
+    parts = {part for secret in secrets_in(url) for part in re.split("[/@]", secret) if part}
+    for part in sorted(parts, key=len, reverse=True):
+        complaint = complaint.replace(part, "***")
     return complaint

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bot.workspace.git.urls import secrets_in
+from bot.secrets import secrets_of_values
 from bot.workspace.running.errands import Attend, attend_to_nothing
 from bot.workspace.sandbox.protocol import Mount
 
@@ -39,8 +39,8 @@ class Setup:
 
     @property
     def secrets(self) -> list[str]:
-        """The values of `env` and, of one that is an address, its password too."""
-        return [part for value in self.env.values() for part in (value, *secrets_in(value))]
+        """The values of `env`, and the passwords inside them."""
+        return secrets_of_values(self.env.values())
 
 
 @dataclass(frozen=True)
@@ -62,3 +62,8 @@ class Outfit:
     """Further folders for the tools to see. Asked at each start of their sandbox."""
     attend: Attend = attend_to_nothing
     """Gets several errands at once, each in a task that is cancelled when its command ends."""
+
+    @property
+    def secrets(self) -> list[str]:
+        """The values of `env`, and the passwords inside them."""
+        return secrets_of_values(self.env.values())

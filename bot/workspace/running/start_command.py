@@ -73,7 +73,7 @@ class StartCommand:
 
     async def _end_of_log(self, helper: Channel) -> str:
         printed = await helper.run(f"tail -c 100000 {_LOG}", PATIENCE_SECONDS)
-        return last_lines(printed, self._outfit.env.values(), _LOG_LINES)
+        return last_lines(printed, self._outfit.secrets, _LOG_LINES)
 
 
 async def _exit_code(helper: Channel) -> str:
