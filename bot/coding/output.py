@@ -1,5 +1,6 @@
 """Fits files and command output into what a model is sent. Secrets are masked before any cut."""
 
+import io
 import re
 from collections.abc import Callable
 
@@ -16,6 +17,16 @@ MARGIN = 8_000
 _ROOM = MAX_BYTES - 500  # the rest is for notes
 _PROGRESS_LINES = 5
 _PROGRESS_WIDTH = 200
+
+
+def excerpt_of(text: str, skip_lines: int, max_bytes: int) -> Excerpt:
+    """Return a part of decoded text, just as the sandbox returns a part of a UTF-8 file."""
+    lines = io.BytesIO(text.encode(errors="surrogateescape")).readlines()
+    rest = b"".join(lines[skip_lines:])
+    body, more = rest[:max_bytes], len(rest) > max_bytes
+    return Excerpt(
+        type="excerpt", binary=False, more=more, lines=len(lines), size=len(body), body=body
+    )
 
 
 def page(excerpt: Excerpt, offset: int, limit: int, mask: Mask) -> str:

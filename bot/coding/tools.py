@@ -1,9 +1,13 @@
 """The four tools. Each works on a branch's files through its sandbox."""
 
-from collections.abc import Callable
-from contextlib import aclosing
+import errno
+import os
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from typing import TypeVar
+
+from anyio import to_thread
 
 from bot.agent.messages import JsonObject
 from bot.agent.tools import Output, Progress, Tool, ToolStream
@@ -12,6 +16,8 @@ from bot.coding.arguments import Arguments, Bash, Edit, Read, Write
 from bot.coding.edits import apply_edits
 from bot.coding.images import as_picture
 from bot.coding.output import Mask
+from bot.coding.placeholders import PlaceholderGuard
+from bot.coding.text_files import TextFile, is_utf_8
 from bot.problem import Problem
 from bot.workspace.sandbox.channel import MAX_BODY, Excerpt, Printed
 from bot.workspace.workspace import Workspace
@@ -24,12 +30,12 @@ _READ = (
 )
 _WRITE = (
     "Create a file, with any missing folders, or replace all of it. "
-    "To change part of a file, use edit."
+    "An existing file keeps its encoding and line ends. To change part of a file, use edit."
 )
 _EDIT = (
     "Replace exact text in a file. Each oldText must occur exactly once in the file as it is "
     "before this call, and the edits must not overlap. If one fails, none is applied. "
-    "The file keeps its line ends."
+    "The file keeps its encoding and line ends."
 )
 _BASH = (
     "Run a command in a new bash shell in /workspace, with no input. It returns stdout and stderr "
@@ -40,55 +46,62 @@ _BASH = (
 
 def coding_tools(workspace: Workspace, mask: Mask) -> list[Tool]:
     """Whatever the tools report, failures included, goes through `mask`."""
+    guard = PlaceholderGuard(mask)
     return [
-        _tool(Read, _READ, _read, workspace, mask),
-        _tool(Write, _WRITE, _write, workspace, mask),
-        _tool(Edit, _EDIT, _edit, workspace, mask),
-        bash_tool(workspace, mask),
+        _tool(Read, _READ, _read, workspace, guard),
+        _tool(Write, _WRITE, _write, workspace, guard),
+        _tool(Edit, _EDIT, _edit, workspace, guard),
+        _tool(Bash, _BASH, _bash, workspace, guard),
     ]
 
 
 def bash_tool(workspace: Workspace, mask: Mask) -> Tool:
-    return _tool(Bash, _BASH, _bash, workspace, mask)
+    return _tool(Bash, _BASH, _bash, workspace, PlaceholderGuard(mask))
 
 
 def _tool(
     accepts: type[A],
     description: str,
-    act: Callable[[Workspace, A, Mask], ToolStream],
+    act: Callable[[Workspace, A, PlaceholderGuard], ToolStream],
     workspace: Workspace,
-    mask: Mask,
+    guard: PlaceholderGuard,
 ) -> Tool:
     def with_notes(result: Output) -> Output:
         if notes := "\n".join(workspace.notes.take()):
-            return replace(result, content=f"{result.content.rstrip()}\n\n{mask(notes)}")
+            return replace(result, content=f"{result.content.rstrip()}\n\n{guard.mask(notes)}")
         return result
 
     async def execute(arguments: JsonObject) -> ToolStream:
         try:
-            async with aclosing(act(workspace, accepts.parse(arguments), mask)) as stream:
+            async with aclosing(act(workspace, accepts.parse(arguments), guard)) as stream:
                 async for item in stream:
                     yield with_notes(item) if isinstance(item, Output) else item
         except Exception as error:
-            reason = mask(str(error) or type(error).__name__)
+            reason = guard.mask(str(error) or type(error).__name__)
             yield with_notes(Output(reason[: output.MARGIN], ok=False))
 
     return Tool(accepts.__name__.lower(), description, accepts.plain_schema(), execute)
 
 
-async def _read(workspace: Workspace, call: Read, mask: Mask) -> ToolStream:
-    excerpt = await workspace.read(
-        call.path, skip_lines=call.offset - 1, max_bytes=output.MAX_BYTES + output.MARGIN
-    )
-    if excerpt.binary and (shown := await _show(workspace, call.path, mask)):
-        yield shown
-        return
-    _require_text(call.path, excerpt)
-    yield Output(output.page(excerpt, call.offset, call.limit, mask))
+async def _read(workspace: Workspace, call: Read, guard: PlaceholderGuard) -> ToolStream:
+    skipped, size = call.offset - 1, output.MAX_BYTES + output.MARGIN
+    excerpt, note = await workspace.read(call.path, skip_lines=skipped, max_bytes=size), ""
+    if excerpt.binary or not is_utf_8(excerpt.body):
+        whole = await workspace.read(call.path, max_bytes=MAX_BODY)
+        if excerpt.binary and (shown := await _show(call.path, whole, guard.mask)):
+            yield shown
+            return
+        if excerpt.binary and whole.more:
+            raise Problem(f"{call.path} is over {MAX_BODY >> 20} MB and not UTF-8. Use bash.")
+        if not whole.more:
+            file = await _require_text(call.path, whole)
+            excerpt = await to_thread.run_sync(output.excerpt_of, file.text, skipped, size)
+            if file.is_guess:
+                note = f"\n[This file is not UTF-8. It is shown as {file.encoding}, by a guess.]"
+    yield Output(output.page(excerpt, call.offset, call.limit, guard.mask) + note)
 
 
-async def _show(workspace: Workspace, path: str, mask: Mask) -> Output | None:
-    file = await workspace.read(path, max_bytes=MAX_BODY)
+async def _show(path: str, file: Excerpt, mask: Mask) -> Output | None:
     try:
         picture = await as_picture(file.body)
     except Problem as problem:
@@ -99,34 +112,55 @@ async def _show(workspace: Workspace, path: str, mask: Mask) -> Output | None:
     return Output(mask(f"{path} is an image of {picture.caption}."), images=(picture.image,))
 
 
-async def _write(workspace: Workspace, call: Write, mask: Mask) -> ToolStream:
-    data = call.content.encode()
+async def _write(workspace: Workspace, call: Write, guard: PlaceholderGuard) -> ToolStream:
+    with _unchanged_on_failure(call.path):
+        file = await _file_to_replace(workspace, call.path)
+        guard.check(call.content, file.text if file else "")
+        text = (
+            await to_thread.run_sync(file.with_same_line_ends, call.content)
+            if file
+            else call.content
+        )
+        data = file.encode(text) if file else text.encode()
     await workspace.write(call.path, data)
-    yield Output(mask(f"Wrote {_count(len(data), 'byte')} to {call.path}."))
+    note = "" if text == call.content else " It keeps its line ends. To change those, use bash."
+    yield Output(guard.mask(f"Wrote {_count(len(data), 'byte')} to {call.path}.{note}"))
 
 
-async def _edit(workspace: Workspace, call: Edit, mask: Mask) -> ToolStream:
-    file = await workspace.read(call.path, max_bytes=MAX_BODY)
-    _require_text(call.path, file)
-    if file.more:
-        raise Problem(f"{call.path} is over {MAX_BODY >> 20} MB, too big for edit. Use bash.")
+async def _file_to_replace(workspace: Workspace, path: str) -> TextFile | None:
+    """Return the text file at a path, or None if there is no file or a binary one."""
     try:
-        edited = apply_edits(file.body, [(edit.old, edit.new) for edit in call.edits])
+        whole = await workspace.read(path, max_bytes=MAX_BODY)
     except Problem as problem:
-        raise Problem(f"{call.path} is unchanged. {problem}") from None
-    if edited == file.body:
+        if os.strerror(errno.ENOENT) in str(problem):
+            return None
+        raise
+    return await to_thread.run_sync(TextFile.decode, whole.body)
+
+
+async def _edit(workspace: Workspace, call: Edit, guard: PlaceholderGuard) -> ToolStream:
+    whole = await workspace.read(call.path, max_bytes=MAX_BODY)
+    if whole.more:
+        raise Problem(f"{call.path} is over {MAX_BODY >> 20} MB, too big for edit. Use bash.")
+    file = await _require_text(call.path, whole)
+    with _unchanged_on_failure(call.path):
+        edited = apply_edits(file.text, [(edit.old, edit.new) for edit in call.edits])
+        guard.check(edited, file.text)
+        data = file.encode(edited)
+    if edited == file.text:
         raise Problem(f"{call.path} is unchanged: newText is the same as oldText, line ends aside.")
-    await workspace.write(call.path, edited)
-    yield Output(mask(f"Made {_count(len(call.edits), 'edit')} in {call.path}."))
+    await workspace.write(call.path, data)
+    yield Output(guard.mask(f"Made {_count(len(call.edits), 'edit')} in {call.path}."))
 
 
-async def _bash(workspace: Workspace, call: Bash, mask: Mask) -> ToolStream:
+async def _bash(workspace: Workspace, call: Bash, guard: PlaceholderGuard) -> ToolStream:
+    guard.check(call.command)
     async with aclosing(workspace.run(call.command, call.timeout)) as reports:
         async for printed in reports:
             if printed.type == "running":
-                yield Progress(output.latest_lines(printed, mask))
+                yield Progress(output.latest_lines(printed, guard.mask))
             else:
-                yield _outcome(printed, call.timeout, mask)
+                yield _outcome(printed, call.timeout, guard.mask)
 
 
 def _outcome(printed: Printed, timeout: float, mask: Mask) -> Output:
@@ -141,12 +175,20 @@ def _outcome(printed: Printed, timeout: float, mask: Mask) -> Output:
     return Output(f"{text.rstrip()}\n\n{note}" if text.strip() else note, ok=False)
 
 
-def _require_text(path: str, excerpt: Excerpt) -> None:
-    if excerpt.binary:
-        raise Problem(
-            f"{path} is a binary file: it holds NUL bytes. "
-            "Look at it with bash, for example with file, od or iconv."
-        )
+async def _require_text(path: str, whole: Excerpt) -> TextFile:
+    if file := await to_thread.run_sync(TextFile.decode, whole.body):
+        return file
+    raise Problem(
+        f"{path} is a binary file. Look at it with bash, for example with file, od or iconv."
+    )
+
+
+@contextmanager
+def _unchanged_on_failure(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        raise Problem(f"{path} is unchanged. {problem}") from None
 
 
 def _count(number: int, noun: str) -> str:

@@ -9,19 +9,17 @@ from bot.problem import Problem
 @pytest.mark.parametrize(
     ("before", "edits", "after"),
     [
-        (b"a b c", [("c", "a"), ("a", "c")], b"c b a"),
-        (b"ab", [("a", "1"), ("b", "2")], b"12"),
-        (b"a\r\nb\r\n", [("a\nb", "1\n2\n3")], b"1\r\n2\r\n3\r\n"),
-        (b"a\nb\n", [("a\r\nb", "1\r\n2")], b"1\n2\n"),
-        (b"a\r\nb", [("b", "b\nc")], b"a\r\nb\r\nc"),
-        (b"a\r\nb\r\nc", [("\nb", "")], b"a\r\nc"),
-        (b"a\r\nb\nc\r\nd\n", [("a\nb\nc\nd", "1\nb\nc\n4")], b"1\r\nb\nc\r\n4\n"),
-        (b"a\r\nb\nc\r\n", [("a\nb\nc\n", "a\nc\n")], b"a\r\nc\r\n"),
-        (b"a\r\nb\n", [("a", "a\n1"), ("b", "b\n2")], b"a\r\n1\r\nb\n2\n"),
-        (b"a\rb\n", [("b", "c")], b"a\rc\n"),
-        (b"\xef\xbb\xbfa", [("a", "b")], b"\xef\xbb\xbfb"),
-        (b"\xef\xbb\xbfa", [("\ufeffa", "b")], b"\xef\xbb\xbfb"),
-        (b"caf\xe9 = 1", [("1", r"é\1")], b"caf\xe9 = \xc3\xa9\\1"),
+        ("a b c", [("c", "a"), ("a", "c")], "c b a"),
+        ("ab", [("a", "1"), ("b", "2")], "12"),
+        ("a\r\nb\r\n", [("a\nb", "1\n2\n3")], "1\r\n2\r\n3\r\n"),
+        ("a\nb\n", [("a\r\nb", "1\r\n2")], "1\n2\n"),
+        ("a\r\nb", [("b", "b\nc")], "a\r\nb\r\nc"),
+        ("a\r\nb\r\nc", [("\nb", "")], "a\r\nc"),
+        ("a\r\nb\nc\r\nd\n", [("a\nb\nc\nd", "1\nb\nc\n4")], "1\r\nb\nc\r\n4\n"),
+        ("a\r\nb\nc\r\n", [("a\nb\nc\n", "a\nc\n")], "a\r\nc\r\n"),
+        ("a\r\nb\n", [("a", "a\n1"), ("b", "b\n2")], "a\r\n1\r\nb\n2\n"),
+        ("a\rb\n", [("b", "c")], "a\rc\n"),
+        ("a", [("\ufeffa", "b")], "b"),
     ],
 )
 def test_edits_keep_everything_else(before, edits, after):
@@ -42,7 +40,7 @@ def test_edits_keep_everything_else(before, edits, after):
 )
 def test_a_failure_says_which_edit_and_why(edits, reason):
     with pytest.raises(Problem, match=reason):
-        apply_edits(b"one\n\ttwo\naaa caf\xe9", edits)
+        apply_edits("one\n\ttwo\naaa caf\xe9", edits)
 
 
 TEXT = st.lists(st.sampled_from(["a", "é", " ", "\n", "\r\n"])).map("".join)
@@ -51,7 +49,7 @@ TEXT = st.lists(st.sampled_from(["a", "é", " ", "\n", "\r\n"])).map("".join)
 @given(TEXT, TEXT, TEXT, TEXT)
 def test_only_the_match_changes_in_any_mix_of_line_ends(before, inner, after, new):
     old = f"<{inner}>"
-    edited = apply_edits(f"{before}{old}{after}".encode(), [(old, new)]).decode()
+    edited = apply_edits(f"{before}{old}{after}", [(old, new)])
     assert edited.startswith(before)
     assert edited.endswith(after)
     assert edited.replace("\r\n", "\n") == f"{before}{new}{after}".replace("\r\n", "\n")

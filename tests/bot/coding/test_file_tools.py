@@ -51,7 +51,7 @@ async def test_an_endless_line_is_cut_without_splitting_a_secret(call, folder, s
 
 @pytest.mark.parametrize(
     ("data", "text"),
-    [(b"\xef\xbb\xbfa", "a"), (b"caf\xe9", r"caf\xe9"), (b"", "[The file is empty.]")],
+    [(b"\xef\xbb\xbfa", "a"), (b"", "[The file is empty.]")],
 )
 async def test_read_shows_any_text(call, folder, data, text):
     (folder / "file").write_bytes(data)

@@ -1,0 +1,39 @@
+"""Keeps the `[secret]` that a model was shown in place of a value from going back into a file."""
+
+from bot.coding.output import Mask
+from bot.problem import Problem
+from bot.secrets import PLACEHOLDER
+
+EXPLANATION = (
+    f"In what you are shown, {PLACEHOLDER} stands for a hidden value, and the file holds the real "
+    "one. Use edit on the text beside it, or bash with cp, sed or the value's variable."
+)
+
+
+class PlaceholderGuard:
+    """Masks what the tools report, and remembers the lines that masking has changed."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask = mask
+        self._masked_lines: set[str] = set()
+
+    def mask(self, text: str) -> str:
+        masked = self._mask(text)
+        if masked != text:
+            self._masked_lines |= _lines_with_placeholder(masked) - _lines_with_placeholder(text)
+        return masked
+
+    def check(self, new: str, old: str = "") -> None:
+        """Raise a `Problem` if `new` has a placeholder that masking made, and `old` does not."""
+        if PLACEHOLDER not in new:
+            return
+        holds_secret = self.mask(old) != old
+        has_more = new.count(PLACEHOLDER) > old.count(PLACEHOLDER)
+        copied = (line for line in self._masked_lines if line in new and line not in old)
+        if (holds_secret and has_more) or any(copied):
+            raise Problem(f"That would put {PLACEHOLDER} in place of a value. {EXPLANATION}")
+
+
+def _lines_with_placeholder(text: str) -> set[str]:
+    """A placeholder that stands alone is left out, since any mention of the word would match it."""
+    return {line.strip() for line in text.split("\n") if PLACEHOLDER in line} - {PLACEHOLDER}
