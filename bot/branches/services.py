@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import httpx
+from cachetools import LRUCache
 
 from bot.branches.limits import Limits
 from bot.branches.models.choices import Choices
@@ -47,6 +48,8 @@ class Services:
     )
     awake: dict["Branch", float] = field(default_factory=dict)
     """The branches that may have a sandbox running, with the time of their last use."""
+    committed_secrets: LRUCache[str, set[str]] = field(default_factory=lambda: LRUCache(256))
+    """The secrets that each recently searched commit holds."""
     _sandbox_works: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:

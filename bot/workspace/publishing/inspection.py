@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.git.command import as_lines
-from bot.workspace.git.trees import Tracked
+from bot.workspace.git.trees import Tracked, held_in
 from bot.workspace.publishing import path_rules
 from bot.workspace.publishing.ownership import Standing
 from bot.workspace.wording import plain
@@ -41,6 +41,8 @@ class Inspection:
         self._outbox = standing.outbox
         self._commit = commit
         self._secrets = secrets
+        self._unsearched: set[str] = set()
+        """The remote's commits that have not been searched for the secrets yet."""
 
     async def weigh(self) -> list[_Object]:
         """The new objects. This fails if one is missing, or if they are too big."""
@@ -59,8 +61,9 @@ class Inspection:
         standing = self._standing
         written = await self._written(await self._outbox.walk(self._commit, standing.public))
         earlier = {start, *filter(None, [standing.tip]), *await standing.forks(self._commit)}
-        self._find_secret_names(written)
-        await self._find_secrets({standing.base_commit, *earlier})
+        self._unsearched = {standing.base_commit, *earlier}
+        await self._find_secret_names(written)
+        await self._find_secrets()
 
         known = {entry for commit in earlier for entry in await self._outbox.tracked(commit)}
         known_paths = {entry.path for entry in known}
@@ -72,36 +75,35 @@ class Inspection:
             await self._find_lfs(tree, paths, known)
         await self._find_unfetchable(known, is_public)
 
-    def _find_secret_names(self, written: _Written) -> None:
+    async def _find_secret_names(self, written: _Written) -> None:
         for paths in written.values():
             for path, is_new in paths.items():
-                if is_new and self._secrets.mask(path) != path:
+                if is_new and await self._has_secret(os.fsencode(path)):
                     self._refuse(path, f"has a secret value in its name. {_REWRITE}")
 
-    async def _find_secrets(self, public: set[str]) -> None:
-        objects, values = await self.weigh(), [*map(os.fsencode, self._secrets.values)]
-        for batch in _batches(objects) if values else ():
+    async def _find_secrets(self) -> None:
+        objects = await self.weigh()
+        for batch in _batches(objects) if self._secrets.values else ():
             query = as_lines(each.id for each in batch)
             replies = io.BytesIO(await self._outbox.git("cat-file", "--batch", stdin=query))
             for each in batch:
                 replies.readline()  # its id, kind and size
                 content = replies.read(each.size)
                 replies.readline()
-                if not (held := [value for value in values if value in content]):
+                if not await self._has_secret(content):
                     continue
                 if each.kind == "commit":
                     raise Problem(f"A commit message holds a secret value. {_REWRITE}")
-                if not await self._held_before(each, held, public):
-                    self._refuse(each.path or ".", f"holds a secret value. {_REWRITE}")
+                self._refuse(each.path or ".", f"holds a secret value. {_REWRITE}")
 
-    async def _held_before(self, new: _Object, values: list[bytes], commits: set[str]) -> bool:
-        """Whether the remote has them in the same file, as it may a password for tests."""
-        for commit in commits:
-            old = await self._outbox.git(
-                "cat-file", new.kind, f"{commit}:{new.path}", codes=(0, 128)
-            )
-            values = [value for value in values if value not in old]
-        return not values
+    async def _has_secret(self, content: bytes) -> bool:
+        """Return whether the content holds a secret that the remote's files do not hold already."""
+        while any(os.fsencode(value) in content for value in self._secrets.values):
+            if not self._unsearched:
+                return True
+            public = await held_in(self._outbox.git, self._unsearched.pop(), self._secrets.values)
+            self._secrets = Secrets(set(self._secrets.values) - public)
+        return False
 
     async def _find_lfs(
         self, tree: list[Tracked], paths: Collection[str], known: set[Tracked]

@@ -24,12 +24,13 @@ async def test_what_setup_left_stays_behind_unless_it_is_tracked_and_committed(
     assert await author.sh("cat lock; ls made") == "new\nmade"
 
 
-async def test_a_secret_may_stay_in_the_file_that_upstream_has_it_in(author, source):
-    source.commit({"compose.yml": f"password: {SECRET}\n", f"{SECRET}.txt": ""})
-    await author.publish("git pull -q; echo 'port: 2' >> compose.yml")
-    await author.sh("head -1 compose.yml >> app.py")
-    with pytest.raises(Problem, match=r"`app.py` holds a secret"):
+async def test_a_value_that_upstream_holds_is_no_reason_to_refuse_a_push(author, source):
+    await author.sh(f"echo {SECRET} > copy; touch {SECRET}.txt")
+    with pytest.raises(Problem, match="secret value"):
         await author.publisher.pack("Fix it")
+    source.commit({"compose.yml": f"password: {SECRET}\n"})
+    await author.publish(f"git pull -q; git add copy; git commit -qm 'Use {SECRET}'")
+    assert source.git("show", f"{BRANCH}:copy") == SECRET
 
 
 async def test_a_file_for_lfs_may_be_moved_but_not_written(author, source):

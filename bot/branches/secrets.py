@@ -1,0 +1,73 @@
+"""Decides which of the operator's secrets are secret in a branch.
+
+A value that the repository's own files hold, such as the password `postgres`, is plain text there.
+Only a fetched commit in the mirror counts, and never what the agent has written.
+"""
+
+from contextlib import suppress
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+import anyio
+
+from bot.problem import Problem
+from bot.secrets import Secrets
+from bot.sessions.entries import Record
+
+if TYPE_CHECKING:
+    from bot.branches.branch import Branch
+
+_FETCH_SECONDS = 10
+
+
+class Committed(Record):
+    """The SHA-256 digests of the operator's secrets that the session's commit holds."""
+
+    kind = "committed"
+    digests: tuple[str, ...] = ()
+
+
+def branch_secrets(branch: "Branch") -> Secrets:
+    """Return the operator's secrets, without those that the branch's repository holds."""
+    secrets, committed = branch.services.secrets, branch.path.latest(Committed)
+    if committed is None:
+        return secrets
+    kept = (value for value in secrets.values if _digest(value) not in committed.digests)
+    return Secrets(kept, secrets.credentials)
+
+
+async def record_committed(branch: "Branch", url: str, commit: str) -> None:
+    """Search a fetched commit for the secrets, and record the result if it is new."""
+    services = branch.services
+    if (held := services.committed_secrets.get(commit)) is None:
+        try:
+            held = await services.workspaces.held_in(url, commit, _searched(services.secrets))
+        except Problem:  # what cannot be looked for stays secret
+            return
+        services.committed_secrets[commit] = held
+    found = Committed(digests=tuple(sorted(map(_digest, held))))
+    if found != (branch.path.latest(Committed) or Committed()):
+        branch.record(found)
+
+
+async def check_before_masking(branch: "Branch", text: str) -> None:
+    """Search the repository now if a person's text would otherwise be stored masked.
+
+    A first prompt is stored before its run has fetched anything, so this may have to fetch.
+    """
+    if not any(value in text for value in _searched(branch_secrets(branch))):
+        return
+    with suppress(Problem), anyio.move_on_after(_FETCH_SECONDS):
+        if base := branch.base:
+            await record_committed(branch, base.url, base.commit)
+        elif repo := branch.repo:
+            start = await branch.services.workspaces.fetch(repo.url, branch.target.ref)
+            await record_committed(branch, repo.url, start.commit)
+
+
+def _searched(secrets: Secrets) -> list[str]:
+    return [value for value in secrets.values if value not in secrets.credentials]
+
+
+def _digest(value: str) -> str:
+    return sha256(value.encode(errors="replace")).hexdigest()
