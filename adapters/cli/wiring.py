@@ -21,7 +21,6 @@ from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.codex import CodexLogin
 from bot.secrets import Secrets, secrets_in, secrets_of_values
 from bot.sessions.store import open_store
-from bot.workspace.mirrors.downloads import FRESH_SECONDS
 from bot.workspace.workspaces import Workspaces
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
@@ -82,7 +81,6 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
         sandbox=settings.sandbox,
         variables=setup.variables,
         logins=setup.logins,
-        fresh_seconds=0 if personal else FRESH_SECONDS,  # they may have committed a moment ago
     )
     async with client, open_store(setup.data_dir) as store:
         services = Services(
