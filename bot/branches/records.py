@@ -3,13 +3,24 @@
 from datetime import UTC, date, datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
 from bot.coding.cost import Cost, Estimate
 from bot.sessions.entries import Record
 from bot.workspace.checkpoints.changes import Size
+
+_NOTES_ON_FILES = (
+    "Your work could not be made ready to push",
+    "Others pushed to your branch",
+    "Commits that others pushed to your branch",
+    "Your changes were committed",
+    "The branch `",
+    "The earlier pull request was merged",
+    "What `setup` did to",
+    "Work that was undone or rewritten",
+)
 
 
 class Attached(Frozen):
@@ -45,6 +56,24 @@ class Accepted(Record):
     """Where on GitHub it stands."""
     files: tuple[Attached, ...] = ()
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    belongs_to: Literal["thread", "prompt", "files"] = "thread"
+    """Decides what an undo or a fork does with background.
+
+    The thread's background from before the first run is given again. A prompt's goes only with
+    that prompt. A note about the files holds only on the paths that lead through it.
+    """
+
+    @model_validator(mode="before")
+    @classmethod
+    def _classify_stored_note(cls, data: object) -> object:
+        """Fill in `belongs_to` for the notes that forkbot 0.3.0 stored without it."""
+        if isinstance(data, dict) and data.get("speaker") is None:
+            text = str(data.get("text"))
+            if text.startswith(_NOTES_ON_FILES):
+                return {"belongs_to": "files"} | data
+            if text.startswith("This is the skill "):
+                return {"belongs_to": "prompt"} | data
+        return data
 
     def key(self) -> str | None:
         return self.origin

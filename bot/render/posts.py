@@ -60,6 +60,9 @@ def _last_pages(
 
 def _summons(answer: Answered, seconds: float, dialect: Dialect, asker: str) -> list[Page]:
     """A post that calls the asker back, if there is cause."""
+    if answer.confirmation:
+        first, *rest = answer.confirmation
+        return [replace(first, mention=asker), *rest]
     if answer.proposal is not None:
         title = f": “{clip(one_line(answer.proposal), 200)}”" if answer.proposal else "."
         question = dialect.escape(f"The agent proposes a pull request{title}")

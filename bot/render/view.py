@@ -7,6 +7,7 @@ from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
 from bot.coding.cost import Cost
+from bot.render.page import Page
 from bot.workspace.checkpoints.changes import Size
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Answered:
     capped: bool = False
     proposal: str | None = None
     """The title, perhaps empty, of a pull request that the agent asks for."""
+    confirmation: tuple[Page, ...] = ()
+    """The posts that ask a person to confirm the pull request that the agent proposes."""
 
 
 @dataclass(frozen=True)
