@@ -24,6 +24,8 @@ class Lane:
     view: View = field(default_factory=View)
     done: bool = False
     """The check is over too."""
+    paused: bool = False
+    """A shutdown has cut it off, and it goes on after the restart."""
     passed: bool | None = None
     check_output: str = ""
 
@@ -35,7 +37,7 @@ def board_pages(
     buttons = []
     for number, lane in enumerate(lanes, 1):
         blocks += _lane(number, lane)
-        if lane.done and (answer := lane.view.answer):
+        if lane.done and not lane.paused and (answer := lane.view.answer):
             buttons.append(Button(f"Open {number}", f"open:{answer.entry}"))
             if lane.view.outcome == "finished" or (answer.change and answer.change.files):
                 buttons.append(Button(f"Adopt {number}", f"adopt:{answer.entry}"))
@@ -43,7 +45,7 @@ def board_pages(
     if not over:
         buttons.append(Button("Stop", f"stop:{race}"))
     pages = as_pages(paginate(blocks, dialect), buttons=tuple(buttons))
-    if over and seconds > LONG_RUN:
+    if over and seconds > LONG_RUN and not any(lane.paused for lane in lanes):
         pages.append(Page(dialect.escape("The race is over."), mention=asker))
     return pages
 
@@ -65,6 +67,8 @@ def _lane(number: int, lane: Lane) -> Iterator[Block]:
 
 
 def _standing(lane: Lane) -> str:
+    if lane.paused:
+        return "paused"
     match lane.view.outcome:
         case None if lane.view.place:
             return f"⏳ number {lane.view.place} in line"
