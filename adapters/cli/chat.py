@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import anyio
+from anyio.abc import TaskStatus
 
 from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
@@ -78,27 +79,34 @@ async def _serve_and_show(
     show: Show, setup: Setup, name: str, services: Services, channel: Channel
 ) -> bool:
     greet = partial(welcome, setup, name, services.models.find(services.models.default).name)
-    stop, seat = anyio.Event(), Seat(channel, user_name(), services.secrets)
+    shutdown, seat = serving.Shutdown(), Seat(channel, user_name(), services.secrets)
     github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
     platform = TerminalPlatform(channel, seat)
 
     async def leave() -> None:
         with anyio.move_on_after(_LAST_WORDS):
             await seat.all_heard()
-        stop.set()
+        shutdown.quit()
+
+    async def quit_on_hang_up(task_status: TaskStatus[None]) -> None:
+        with anyio.open_signal_receiver(signal.SIGHUP) as hang_ups:
+            task_status.started()
+            async for _ in hang_ups:
+                shutdown.quit()
 
     async def serve(app: ChatApp) -> None:
-        served = await serving.serve(platform, Access(), services, github, stop)
+        served = await serving.serve(platform, Access(), services, github, shutdown)
         app.exit(return_code=0 if served else 1)
 
     async with anyio.create_task_group() as chores:
-        await chores.start(on_interrupt, stop.set, signal.SIGHUP)
+        await chores.start(on_interrupt, shutdown.pause)
+        await chores.start(quit_on_hang_up)
         chores.start_soon(tidy_forever, services)
         app = ChatApp(channel, seat, welcome=greet, leave=partial(chores.start_soon, leave))
         async with anyio.create_task_group() as bot:
             bot.start_soon(serve, app)
             await show(app)
             failed = app.return_code
-            stop.set()
+            shutdown.quit()
         chores.cancel_scope.cancel()
     return not failed

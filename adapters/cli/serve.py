@@ -1,8 +1,10 @@
 """`forkbot serve`: every platform whose tokens are set."""
 
 import logging
+import os
 import resource
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import anyio
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 # Sandboxes inherit the limit, and some programs walk through every possible descriptor.
 _OPEN_FILES = 65536
 _FEW_OPEN_FILES = 4096
+_EXIT_SECONDS = serving.GRACE_SECONDS + 2  # which keeps a shutdown within the documented 15
 
 
 async def serve(setup: Setup) -> bool:
@@ -43,25 +46,45 @@ async def serve(setup: Setup) -> bool:
             '  [repos.shop]\n  url = "https://git.example.com/acme/shop"'
         )
     _allow_open_files()
-    stop, results = anyio.Event(), []
+    shutdown, results = serving.Shutdown(), list[bool]()
     taken = f"Another `forkbot serve` is using {setup.data_dir}. Stop it, or change `data_dir`."
     async with open_services(setup) as services:
         github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
 
         async def serve_one(platform: Platform, access: Access) -> None:
-            results.append(await serving.serve(platform, access, services, github, stop))
+            results.append(await serving.serve(platform, access, services, github, shutdown))
+
+        def shut_down() -> None:
+            _exit_in(_EXIT_SECONDS, lambda: all(results))
+            shutdown.pause()
 
         with alone(setup.data_dir / "serve.lock", taken):
             monitor = _monitor(setup, services.meter, [platform.name for platform, _ in platforms])
             await _take_stock(services)
             async with monitor, anyio.create_task_group() as chores:
-                await chores.start(on_interrupt, stop.set)
+                await chores.start(on_interrupt, shut_down)
                 chores.start_soon(tidy_forever, services)
                 async with anyio.create_task_group() as servers:
                     for platform, access in platforms:
                         servers.start_soon(serve_one, platform, access)
                 chores.cancel_scope.cancel()
     return all(results)
+
+
+def _exit_in(seconds: float, succeeded: Callable[[], bool]) -> None:
+    """End the process after that time, even if work that cannot be cancelled is still going on.
+
+    Deleting a big folder is such work, and so is a checkout by git. The next start recovers from
+    this as it does from `kill -9`, and the kernel ends the sandboxes.
+    """
+
+    def exit_now() -> None:
+        log.warning("Some work did not end in time for the shutdown. The next start takes it up.")
+        os._exit(0 if succeeded() else 1)
+
+    timer = threading.Timer(seconds, exit_now)
+    timer.daemon = True
+    timer.start()
 
 
 def _platforms(setup: Setup) -> Iterator[tuple[Platform, Access]]:

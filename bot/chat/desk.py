@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from anyio.abc import TaskGroup
 
+from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
 from bot.branches.services import Services
 from bot.chat.access import Access
@@ -36,8 +37,12 @@ class Desk:
     duties: Duties
     tasks: TaskGroup
     """Owns the work that is allowed to finish when the bot shuts down."""
-    closing: bool = False
+    shutdown: CancelSignal = field(default_factory=CancelSignal)
     closed: bool = False
+
+    @property
+    def closing(self) -> bool:
+        return self.shutdown.cancelled
 
     def origin(self, act: Incoming) -> str:
         name = act.post if isinstance(act, Said) else act.id

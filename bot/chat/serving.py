@@ -1,6 +1,7 @@
 """One platform's life: connect, serve, and leave no post unfinished."""
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -23,20 +24,40 @@ from bot.chat.posts.outbox import Outbox
 from bot.chat.pulls.following import follow_forever
 from bot.chat.threads.lookup import Threads
 from bot.forge.github import GitHub
-from bot.problem import explain
+from bot.problem import Problem, explain
 from bot.telemetry import about
 
 log = logging.getLogger(__name__)
 
-_GRACE = 15  # seconds for stopped runs to save their files and finish their posts
+GRACE_SECONDS = 12
+"""How long a shutdown lets work save its files and finish its posts."""
+_QUIT = "Stopped when forkbot was closed."
 _LONGEST_PAUSE = 60  # seconds between two tries to connect
 _SILENCE = timedelta(seconds=90)  # two of Discord's heartbeats
 
 
+class Shutdown:
+    """The request to end serving. Only the first one counts."""
+
+    def __init__(self) -> None:
+        self.requested = anyio.Event()
+        self.stops_runs = False
+
+    def pause(self) -> None:
+        """End in such a way that runs and races go on at the next start, as a deploy needs."""
+        self.requested.set()
+
+    def quit(self) -> None:
+        """End for a person who closes the program, and so means its runs and races to stop."""
+        if not self.requested.is_set():
+            self.stops_runs = True
+            self.requested.set()
+
+
 async def serve(
-    platform: Platform, access: Access, services: Services, github: GitHub, stop: anyio.Event
+    platform: Platform, access: Access, services: Services, github: GitHub, shutdown: Shutdown
 ) -> bool:
-    """Serve until `stop` is set. Returns False, with the reason logged, if turned away first."""
+    """Serve until a shutdown. Returns False, with the reason logged, if turned away first."""
     ended = anyio.Event()
 
     async def end_after(task: Task) -> None:
@@ -49,14 +70,14 @@ async def serve(
             async with anyio.create_task_group() as work:
                 server = _Server(platform, access, services, github, work)
                 lifelines.start_soon(server.desk.outbox.scheduler.run)
-                lifelines.start_soon(end_after, stop.wait)
+                lifelines.start_soon(end_after, shutdown.requested.wait)
                 lifelines.start_soon(end_after, server.listen)
                 await ended.wait()
-                server.wind_down()
-                work.cancel_scope.deadline = anyio.current_time() + _GRACE
+                server.wind_down(stop_runs=shutdown.stops_runs)
+                work.cancel_scope.deadline = anyio.current_time() + GRACE_SECONDS
             server.desk.closed = True
             lifelines.cancel_scope.cancel()
-    return stop.is_set()
+    return shutdown.requested.is_set()
 
 
 class _Server:
@@ -85,16 +106,22 @@ class _Server:
             async with anyio.create_task_group() as connection:
                 who = await self._connect(connection)
                 log.info("Connected to %s as %s.", desk.platform.name.capitalize(), who)
-                await Recovery(desk, self._threads, intake, self._dispatch).take_up_all()
+                crashed = self._inbox.after_crash
+                await Recovery(desk, self._threads, intake, self._dispatch, crashed).take_up_all()
                 intake.ready.set()
                 connection.start_soon(backfill_forever, desk, intake, self._gaps)
                 connection.start_soon(follow_forever, desk, self._threads)
         except* Exception as errors:
             log.error("%s", explain(errors.exceptions[0]))
 
-    def wind_down(self) -> None:
-        self.desk.closing = True
-        self._threads.wind_down()
+    def wind_down(self, *, stop_runs: bool) -> None:
+        self._inbox.note_shutdown()
+        self.desk.shutdown.cancel()
+        for thread in self._threads.in_memory():
+            if stop_runs and (thread.run or thread.race):
+                with suppress(Problem):  # the disk is full, but the work has stopped
+                    thread.stop(_QUIT)
+            thread.pause()
 
     def _begin(self, duty: Duty[Job]) -> None:
         """Jobs owe further jobs, so the desk needs the dispatch that is built on it."""

@@ -165,21 +165,6 @@ async def test_a_thread_goes_on_after_a_restart_even_without_its_index(team):
     await team.fork_thread()
 
 
-async def test_a_shutdown_in_mid_run_finishes_the_post_and_the_thread_goes_on(team):
-    await team.start()
-    team.model.script(bash("touch begun; sleep 100"))
-    thread = await team.ask("take your time")
-    await team.post(thread, "sleep 100")
-    await team.bot.shut_down()
-    [post] = team.chat.posts(thread)
-    assert "shut down" in post.text and "Fork" in post.buttons
-
-    await team.resume()
-    await team.chat.click(team.chat.alice, post, "Continue")
-    await team.answer(thread, 2)
-    assert team.model.refused == []
-
-
 async def test_threads_run_side_by_side(team):
     await team.start()
     team.model.when("slow", Say("Thinking ", asyncio.Event()))

@@ -118,14 +118,16 @@ async def test_a_run_that_a_full_disk_failed_stays_over_and_a_shutdown_still_end
 
 @one_platform
 async def test_waiting_through_a_shutdown_neither_stops_a_run_later_nor_counts_as_a_crash(team):
-    await occupied(team)
+    first = await occupied(team)
     team.model.respond = lambda request: Say("Mine now ", asyncio.Event())
     thread = await team.ask("wait")
     await team.restart()
+    await team.reply(first, "!stop")
+    await team.answer(first, 1)
     await team.post(thread, "Mine now")
     await team.crash()
     team.model.respond = None
     await team.resume()
     answer = await team.answer(thread, 1)
     assert "OK." in answer.text and "stopped" not in answer.text
-    assert len(team.bot.recorded("resumed")) == 2
+    assert len(team.bot.recorded("resumed")) == 1

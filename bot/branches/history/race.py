@@ -15,6 +15,7 @@ from bot.branches.history.points import saved_point, source_tree
 from bot.branches.models.metered import check_model
 from bot.branches.records import Accepted, Checked, RunStarted
 from bot.branches.running.base import lay_base
+from bot.branches.running.lifecycle import Resumption, save_files
 from bot.branches.running.pending import has_prompt
 from bot.branches.running.run import Run
 from bot.branches.sandbox import files
@@ -59,11 +60,13 @@ def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted)
 class Racer:
     """It goes on from wherever its branch's log has got to."""
 
-    def __init__(self, branch: Branch, payer: str | None) -> None:
+    def __init__(self, branch: Branch, payer: str | None, *, after_crash: bool = False) -> None:
         self.branch = branch
         self.model = branch.model or ""
         self._payer = payer
-        self.run = Run(branch, payer=payer, resumes=next(reversed(branch.own(RunStarted)), None))
+        earlier = next(reversed(branch.own(RunStarted)), None)
+        resumes = Resumption(earlier, after_crash) if earlier else None
+        self.run = Run(branch, payer=payer, resumes=resumes)
         self.awaited: set[str] = set()
         """The hosts that it wants, and that nobody has decided on."""
         self._decided = anyio.Event()
@@ -72,6 +75,11 @@ class Racer:
     def stop(self) -> None:
         self._signal.cancel()
         self.run.stop()
+
+    def pause(self) -> None:
+        """End its run or its check in such a way that the next process can go on."""
+        self._signal.cancel()
+        self.run.pause()
 
     def hear(self, hosts: Sequence[str], decision: Accepted) -> None:
         if not self.awaited.isdisjoint(hosts):
@@ -87,7 +95,7 @@ class Racer:
             try:
                 while True:
                     outcome = await self.run.work(listener)
-                    await files.save_answer(self.branch)
+                    await save_files(self.branch, self.run)
                     if outcome != "finished" or not await self._may_go_on():
                         break
                     self.run = Run(self.branch, payer=self._payer)

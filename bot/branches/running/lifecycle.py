@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Protocol
 
 import anyio
@@ -27,7 +28,7 @@ class Work(Protocol):
     """Whether an earlier process had got it going."""
 
     async def work(self, listener: Listener) -> Outcome:
-        """The caller holds the branch's `busy`, and saves the answer's files afterwards.
+        """The caller holds the branch's `busy`, and calls `save_files` afterwards.
 
         The listener always hears one `agent_start` and one `agent_end`, whatever goes wrong.
         """
@@ -37,24 +38,53 @@ class Work(Protocol):
 
     def stop(self) -> None: ...
 
+    def pause(self) -> None:
+        """End without an answer, so that the next process can go on, if that is possible."""
+
+    @property
+    def is_paused(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """Names a run that an earlier process began."""
+
+    run: str
+    after_crash: bool
+    """Only a try that follows a crash counts towards giving the run up."""
+
+
+async def save_files(branch: Branch, work: Work) -> None:
+    """Take a checkpoint of the files that a piece of work ended with, or was paused with."""
+    if not work.is_paused:
+        await files.save_answer(branch)
+    elif branch.workspace:
+        with suppress(Problem):  # the next process goes on in the same folder
+            await files.save_present(branch)
+
 
 class Lifecycle:
     def __init__(
-        self, branch: Branch, stop: Callable[[], None], payer: str | None, resumes: str | None
+        self,
+        branch: Branch,
+        stop: Callable[[], None],
+        payer: str | None,
+        resumes: Resumption | None,
     ) -> None:
-        """`stop` ends the work after an error. `resumes` is a run that a crash cut off."""
-        self.id = resumes or branch.record(RunStarted())
+        """`stop` ends the work after an error, or for a pause."""
+        self.id = resumes.run if resumes else branch.record(RunStarted())
         self.signal = CancelSignal()
         self.outcome: Outcome = "stopped"
         self.listener: Listener = lambda event: None
         self.is_answered = False
-        """The crash came after its answer, so there is only the end left to tell."""
+        """The log has its answer, so there is only the end left to tell."""
+        self.is_paused = False
         self._branch = branch
         self._resumes = resumes
         self._stop = stop
         self._slot = Slot(payer, lambda place: branch.audience.show_place(place))
         self._started = anyio.current_time()
-        if resumes and (entry := branch.answer_to(resumes)):
+        if resumes and (entry := branch.answer_to(self.id)):
             self.is_answered, self.outcome = True, branch.own(Answer)[entry].outcome
 
     async def start_to_end(
@@ -69,13 +99,21 @@ class Lifecycle:
                 await reach_answer()
         finally:
             self._branch.services.slots.give_up(self._slot)
+        if self.is_paused:
+            self.outcome = "stopped"
         listener(events.AgentEnd(outcome=self.outcome))
         return self.outcome
+
+    def pause(self) -> None:
+        """Work that has been answered or stopped, or has failed, is left to end as it would."""
+        if not (self.is_answered or self.signal.cancelled or self.outcome == "failed"):
+            self.is_paused = True
+            self._stop()
 
     async def wait_for_turn(self) -> None:
         await self._branch.services.slots.take(self._slot)
         self._started = anyio.current_time()
-        if self._resumes:
+        if self._resumes and self._resumes.after_crash:
             self._branch.record(Resumed(run=self.id))
 
     async def base(self) -> Base:
@@ -97,11 +135,13 @@ class Lifecycle:
                 workspace.tell(note)
 
     async def conclude(self, *, capped: bool = False) -> None:
-        """Record the answer."""
+        """Record the answer, unless the work is paused."""
         branch = self._branch
         if not self.signal.cancelled:
             with self.signal.scope(), self.catching():
                 await attachments.land(branch)
+        if self.is_paused:
+            return
         with self.catching():
             if self.signal.cancelled:
                 await files.close(branch)
@@ -113,6 +153,7 @@ class Lifecycle:
                 capped=capped,
             )
             branch.record(answer)
+            self.is_answered = True
             await branch.commit()
 
     @contextmanager
@@ -122,7 +163,7 @@ class Lifecycle:
             yield
         except Exception as error:
             message = self._branch.services.secrets.mask(explain(error))
-            if self.outcome != "failed":
+            if self.outcome != "failed" and not self.is_paused:
                 self.outcome = "failed"
                 self.listener(events.Error(message=message, recoverable=False))
             self._stop()

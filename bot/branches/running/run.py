@@ -16,7 +16,7 @@ from bot.branches.models.metered import model_name, model_of
 from bot.branches.records import Accepted, Answer, Spent
 from bot.branches.running import pending, story
 from bot.branches.running.base import tools_of
-from bot.branches.running.lifecycle import Lifecycle
+from bot.branches.running.lifecycle import Lifecycle, Resumption
 from bot.branches.sandbox import attachments, files
 from bot.sessions.entries import MessageEntry
 from bot.sessions.replay import replay
@@ -33,7 +33,8 @@ _NOT_RUN = "Not run, because forkbot was restarted first."
 class Run:
     """Gives a branch's pending messages to the model, and writes what follows into the log.
 
-    A run that got as far as asking the model has recorded an `Answer` by its end.
+    A run that got as far as asking the model has recorded an `Answer` by its end, unless it was
+    paused. A pause leaves the log as a crash at that moment would have.
     """
 
     def __init__(
@@ -42,20 +43,20 @@ class Run:
         model: str | None = None,
         *,
         payer: str | None = None,
-        resumes: str | None = None,
+        resumes: Resumption | None = None,
         is_reserved: Callable[[str], bool] = lambda entry: False,
         before_asking: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`resumes` is a run that a crash cut off. A reserved entry waits for a later run."""
+        """A reserved entry waits for a later run."""
         self._lifecycle = Lifecycle(branch, self.stop, payer, resumes)
         self.id = self._lifecycle.id
-        self._earlier = story.messages_of(branch, resumes) if resumes else []
+        self._earlier = story.messages_of(branch, self.id) if resumes else []
         self.was_cut_off = bool(self._earlier) and not self._lifecycle.is_answered
         self._branch = branch
         self._model = model or model_name(branch)
         self._model_before = branch.model
         spent = branch.own(Spent).values() if resumes else ()
-        dollars = sum(each.charge for each in spent if each.run == resumes)
+        dollars = sum(each.charge for each in spent if each.run == self.id)
         self._tab = Tab(branch.services.ledger, payer, self.id, dollars)
         self._is_reserved = is_reserved
         self._before_asking = None if self._earlier else before_asking
@@ -76,6 +77,13 @@ class Run:
         self._lifecycle.signal.cancel()
         if self._harness:
             self._harness.cancel()
+
+    def pause(self) -> None:
+        self._lifecycle.pause()
+
+    @property
+    def is_paused(self) -> bool:
+        return self._lifecycle.is_paused
 
     async def _reach_answer(self) -> None:
         lifecycle, harness = self._lifecycle, None
@@ -151,6 +159,8 @@ class Run:
         return pending.message_of(self._branch, [*said.values()], [*notes])
 
     def _on_event(self, event: Event) -> None:
+        if self.is_paused:  # half a reply or a stopped call is no part of the run that goes on
+            return
         match event:
             case events.AgentStart() | events.AgentEnd():
                 return  # the run begins before the loop does, and ends after it

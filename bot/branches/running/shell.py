@@ -8,7 +8,7 @@ from bot.agent.messages import ToolCall, ToolResult, UserMessage
 from bot.agent.tools import Progress, fenced
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, ShellBegun, ShellEnded
-from bot.branches.running.lifecycle import Lifecycle
+from bot.branches.running.lifecycle import Lifecycle, Resumption
 from bot.branches.running.speech import as_message, quoted
 from bot.branches.running.story import said_by_shell, shell_runs
 from bot.branches.sandbox import attachments, files
@@ -26,13 +26,18 @@ class ShellRun:
     """The text of `said` is the command. Until it has run, the model hears nothing of it."""
 
     def __init__(
-        self, branch: Branch, said: Accepted, *, payer: str | None, resumes: str | None = None
+        self,
+        branch: Branch,
+        said: Accepted,
+        *,
+        payer: str | None,
+        resumes: Resumption | None = None,
     ) -> None:
         self._lifecycle = Lifecycle(branch, self.stop, payer, resumes)
         self.id = self._lifecycle.id
-        self.was_cut_off = ShellBegun(run=self.id) in branch.own(ShellBegun).values()
         self._branch = branch
         self._said = said
+        self.was_cut_off = self._has_begun()
 
     async def work(self, listener: Listener) -> Outcome:
         return await self._lifecycle.start_to_end(listener, self._reach_answer)
@@ -42,6 +47,20 @@ class ShellRun:
 
     def stop(self) -> None:
         self._lifecycle.signal.cancel()
+
+    def pause(self) -> None:
+        """A command that has begun is stopped instead, since it is never run a second time."""
+        if self._has_begun():
+            self.stop()
+        else:
+            self._lifecycle.pause()
+
+    @property
+    def is_paused(self) -> bool:
+        return self._lifecycle.is_paused
+
+    def _has_begun(self) -> bool:
+        return ShellBegun(run=self.id) in self._branch.own(ShellBegun).values()
 
     async def _reach_answer(self) -> None:
         lifecycle = self._lifecycle

@@ -32,8 +32,18 @@ class Inbox:
                 with suppress(ValueError):
                     when, state, origin = line.split(" ", 2)
                     self._lines.append((float(when), state, origin))
+        self._shutdown_marker = path.with_suffix(".shutdown")
+        self.after_crash = not self._shutdown_marker.exists()
+        """Whether the last process to serve the platform ended without being shut down."""
+        if not self.after_crash:
+            self._shutdown_marker.unlink()
+            self._lines = [line for line in self._lines if line[1] == "done"]
         self._counts = Counter((state, origin) for _, state, origin in self._lines)
         self._tidy()
+
+    def note_shutdown(self) -> None:
+        """Tell the next process that whatever is left unfinished did not crash this one."""
+        self._replace(self._shutdown_marker, "")
 
     @property
     def since(self) -> datetime | None:

@@ -77,9 +77,11 @@ class Dispatch:
                 self._start_and_settle(duty, partial(export.post_export, desk, thread, duty))
             case jobs.Compacting():
                 signal = thread.compacting = CancelSignal()
-                self._start(duty, partial(model.do_compact, desk, thread, duty, signal))
+                compact = partial(model.do_compact, desk, thread, duty, signal)
+                self._start_between_runs(thread, duty, compact)
             case jobs.Reloading():
-                self._start(duty, partial(knowledge.do_reload, desk, thread, duty))
+                reload = partial(knowledge.do_reload, desk, thread, duty)
+                self._start_between_runs(thread, duty, reload)
 
     def _start(self, duty: Duty[Any], work: Task) -> None:
         """For work that has its job settled, by live posts or a report.
@@ -104,6 +106,16 @@ class Dispatch:
             duty.settle()
 
         self._start(duty, finish)
+
+    def _start_between_runs(self, thread: Thread, duty: Duty[Any], work: Task) -> None:
+        """Start work that changes the conversation, and so must not overtake a paused run."""
+
+        async def in_turn() -> None:
+            with self._desk.shutdown.scope():
+                await thread.stage.caught_up.wait()
+                await work()
+
+        self._start(duty, in_turn)
 
     async def _open(self, duty: Duty[jobs.Opening]) -> None:
         try:

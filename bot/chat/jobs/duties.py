@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -37,12 +37,19 @@ class Duty(Generic[J]):
     act: Act
     tried: datetime | None = None
     """When it was first owed, if an earlier process may have done part of it."""
+    after_crash: bool = False
+    """Whether the process before this one crashed, as opposed to being shut down."""
     is_put_off: bool = False
     """By a shutdown: its posts end, but it stays owed for the next start."""
 
     @property
     def id(self) -> str:
         return self.name.partition(":")[2]
+
+    @property
+    def seconds_owed(self) -> float:
+        """How long its asker has waited, if an earlier process took the job. Otherwise 0."""
+        return (datetime.now(UTC) - self.tried).total_seconds() if self.tried else 0
 
     @property
     def earlier_run(self) -> str | None:
@@ -67,7 +74,7 @@ class Duty(Generic[J]):
 
     def count_try(self) -> int:
         """Which try this is. Past `MOST_TRIES`, the job may be the cause of the crashes."""
-        if self.tried is None:
+        if not self.after_crash:
             return 1
         self.branch.record(retried := Retried(name=self.name))
         return 1 + [*self.branch.own(Retried).values()].count(retried)

@@ -35,6 +35,7 @@ class Recovery:
     threads: Threads
     intake: Intake
     dispatch: Dispatch
+    after_crash: bool
 
     async def take_up_all(self) -> None:
         """Returns once all are begun. A session that cannot be opened holds up no other."""
@@ -50,7 +51,9 @@ class Recovery:
         desk, duties = self.desk, list[Duty[Job]]()
         for entry, owed in unsettled(branch).items():
             act, time = desk.on_behalf_of(owed.asker), branch.log.tree.entries[entry].time
-            duties.append(Duty(branch, owed.name, owed.job, owed.asker, act, tried=time))
+            duties.append(
+                Duty(branch, owed.name, owed.job, owed.asker, act, time, self.after_crash)
+            )
         log.info("Taking up: %s.", ", ".join(duty.job.type for duty in duties))
         desk.services.meter.count("recoveries", len(duties), platform=desk.platform.name)
         if duties and (thread := self.threads.of(branch)):

@@ -38,10 +38,11 @@ class Agenda:
             self.running.stop(note)
         self.waiting.stop(note)
 
-    def wind_down(self) -> None:
+    def pause(self) -> None:
+        """Leave the run in progress, and all that waits for it, to the next start."""
         self.waiting.leave_owed()
         if self.running:
-            self.running.wind_down()
+            self.running.pause()
 
     async def _work(self) -> None:
         try:

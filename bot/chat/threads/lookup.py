@@ -55,9 +55,8 @@ class Threads:
         if (place := _foreseen(duty)) and (opened := self._expected.pop(place, None)):
             opened.set()
 
-    def wind_down(self) -> None:
-        for thread in list(self._live.values()):
-            thread.wind_down()
+    def in_memory(self) -> list[Thread]:
+        return list(self._live.values())
 
     async def _load(self, place: Place) -> Thread | None:
         services = self._desk.services

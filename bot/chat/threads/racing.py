@@ -24,12 +24,15 @@ from bot.render.page import Page
 from bot.render.replies.board import Lane, board_pages
 from bot.render.view import Answered, Note, Notice, View
 
+_PAUSED = "forkbot was shut down. This goes on once it is back."
+
 
 class Race:
     def __init__(self, desk: Desk, stage: Stage, duty: Duty[Racing]) -> None:
         asker = duty.act.author.id
         self.id = duty.id
-        self.racers = [Racer(duty.branch.relative(name), asker) for name in duty.job.racers]
+        branches = map(duty.branch.relative, duty.job.racers)
+        self.racers = [Racer(branch, asker, after_crash=duty.after_crash) for branch in branches]
         self._desk = desk
         self._stage = stage
         self._duty = duty
@@ -54,16 +57,25 @@ class Race:
         await stage.caught_up.wait()
         if note := duty.stop_note:
             self.note(note)
-        if note or self._desk.closing:
             self.stop()
+        elif self._desk.closing:
+            self.pause()
         with stage.live_posts(self, duty, self.id, stop=self.stop, later_posts_wait=False) as posts:
             await self._run_all(posts)
-            all_answered = all(racer.branch.own(Answer) for racer in self.racers)
-            duty.is_put_off = self._desk.closing and not all_answered
+            duty.is_put_off = any(lane.paused for lane in self._lanes)
 
     def stop(self) -> None:
         for racer in self.racers:
             racer.stop()
+
+    def pause(self) -> None:
+        """Leave the racers that are not done to the next start, unless the race was stopped."""
+        if self._duty.stop_note:
+            return
+        self.note(_PAUSED)
+        for racer, lane in zip(self.racers, self._lanes, strict=True):
+            lane.paused = not lane.done
+            racer.pause()
 
     def note(self, text: str) -> None:
         self._notes.append(text)
@@ -72,10 +84,12 @@ class Race:
                 lane.view.fold(Note(text), anyio.current_time())
 
     async def _run_all(self, posts: LivePosts) -> None:
-        started, ask = anyio.current_time(), partial(self._stage.hosts.ask, act=self._duty.act)
+        duty = self._duty
+        started = anyio.current_time() - duty.seconds_owed
+        ask = partial(self._stage.hosts.ask, act=duty.act)
 
         async def run_one(racer: Racer, lane: Lane) -> None:
-            await _Trackside(racer, lane, posts, self._notes, ask).follow()
+            await _Trackside(racer, lane, posts, self._notes, ask).follow(duty.after_crash)
             lane.done, self._seconds = True, anyio.current_time() - started
             posts.changed()
 
@@ -96,9 +110,10 @@ class _Trackside(Viewers):
     ask: Callable[[str], bool]
     has_given_up: bool = False
 
-    async def follow(self) -> None:
+    async def follow(self, after_crash: bool) -> None:
         racer, branch = self.racer, self.racer.branch
-        if story.tries_of(branch, racer.run.id) >= MOST_TRIES and not branch.own(Answer):
+        keeps_crashing = after_crash and story.tries_of(branch, racer.run.id) >= MOST_TRIES
+        if keeps_crashing and not branch.own(Answer):
             self.has_given_up = True
             racer.stop()
         branch.audience = self

@@ -55,20 +55,19 @@ class Thread:
     def stop(self, note: str) -> bool:
         """Stop all work here, and hold what waits. Returns whether there was any."""
         had_work = bool(self.in_mid_run or self.race or self.pushes)
-        self._interrupt()
+        if self.race:
+            self.race.stop()
+        for signal in filter(None, [self.compacting, *self.pushes.values()]):
+            signal.cancel()
         self.agenda.stop(note)
         for work in (*self.pushes, *([self.race.id] if self.race else [])):
             self.branch.record(Stopping(work=work, note=note))
         return had_work
 
-    def wind_down(self) -> None:
-        self._interrupt()
-        self.agenda.wind_down()
+    def pause(self) -> None:
+        """End all work here for a shutdown. It stays owed, and the next start goes on with it."""
+        self.agenda.pause()
         if self.race:
-            self.race.note("forkbot was shut down.")
-
-    def _interrupt(self) -> None:
-        if self.race:
-            self.race.stop()
-        for signal in filter(None, [self.compacting, *self.pushes.values()]):
+            self.race.pause()
+        for signal in self.pushes.values():
             signal.cancel()

@@ -9,11 +9,10 @@ from bot.agent.events import Event, Outcome
 from bot.branches.describing import find_title, lacks_title
 from bot.branches.pushing import publish
 from bot.branches.records import Answer
-from bot.branches.running.lifecycle import Work
+from bot.branches.running.lifecycle import Resumption, Work, save_files
 from bot.branches.running.run import Run
 from bot.branches.running.shell import ShellRun
 from bot.branches.running.story import tries_of
-from bot.branches.sandbox import files
 from bot.chat.desk import Desk
 from bot.chat.jobs.duties import GIVEN_UP, MOST_TRIES
 from bot.chat.jobs.jobs import Asking, Pushing, Shelling
@@ -28,6 +27,7 @@ from bot.telemetry import about
 log = logging.getLogger(__name__)
 
 _SHUT_DOWN = "forkbot was shut down."
+_PAUSED = f"⏸ {_SHUT_DOWN} This goes on once it is back."
 _RESUMED = "forkbot was restarted during this run."
 
 
@@ -39,9 +39,9 @@ class ThreadRun:
         self._ask = ask
         self._branch = ask.branch
         self._waiting = waiting
-        self._resumes = ask.earlier_run
+        earlier = ask.earlier_run
+        self._resumes = Resumption(earlier, ask.after_crash) if earlier else None
         self._stop_note = ask.stop_note
-        self._shutting_down = False
         with self._branch.log.together():
             self._work = self._new_work()
             if self._resumes is None:
@@ -62,7 +62,7 @@ class ThreadRun:
             outcome = await self._work.work(partial(self._show, delivery))
             try:
                 if not was_answered or self._ask.try_again():  # saving may be what crashes
-                    await files.save_answer(branch)
+                    await save_files(branch, self._work)
             except Problem as problem:
                 if outcome != "failed":
                     self._stage.tell(f"This answer may not be forkable. {problem}")
@@ -77,11 +77,10 @@ class ThreadRun:
         self._work.stop()
         self._stop_note = note
         with suppress(Problem):  # on a full disk, above all, it must stop
-            self._branch.record(Stopping(work=self.id, note=note))
+            self._branch.record(Stopping(work=self.id, note=note, shutdown=self._desk.closing))
 
-    def wind_down(self) -> None:
-        self._work.stop()
-        self._shutting_down = True
+    def pause(self) -> None:
+        self._work.pause()
 
     def _new_work(self) -> Work:
         branch, job, payer = self._branch, self._ask.job, self._ask.act.author.id
@@ -97,13 +96,13 @@ class ThreadRun:
 
     def _take_up(self, delivery: Delivery) -> None:
         """Show what it had done before the restart, and stop it if it is not to go on."""
-        delivery.retell()
+        delivery.retell(self._ask.seconds_owed)
         entry = self._branch.answer_to(self.id)
         # It may have been given up already, just before another crash.
         is_open = entry is None or self._branch.own(Answer)[entry].outcome == "stopped"
         if self._stop_note:
             self._work.stop()
-        elif is_open and tries_of(self._branch, self.id) >= MOST_TRIES:
+        elif is_open and self._ask.after_crash and tries_of(self._branch, self.id) >= MOST_TRIES:
             log.error("A run was stopped, because forkbot kept going down during it.")
             delivery.render(events.Error(message=GIVEN_UP, recoverable=True))
             self._work.stop()
@@ -111,8 +110,15 @@ class ThreadRun:
             delivery.render(Note(_RESUMED))
 
     def _show(self, delivery: Delivery, event: Event) -> None:
-        if isinstance(event, events.AgentEnd):
-            self._end(delivery, event.outcome)
+        match event:
+            case events.AgentStart() if self._resumes:
+                return  # the asker has been waiting since before the restart
+            case events.AgentEnd() if self._work.is_paused:
+                log.info("A run is paused.")
+                self.has_ended = self._ask.is_put_off = True
+                delivery.render(Note(_PAUSED))
+            case events.AgentEnd():
+                self._end(delivery, event.outcome)
         delivery.render(event)
 
     def _end(self, delivery: Delivery, outcome: Outcome) -> None:
@@ -124,8 +130,7 @@ class ThreadRun:
             with self._branch.log.together():
                 for note in self._wrap_up(outcome):
                     delivery.render(Note(note))
-                if not self._ask.is_put_off:
-                    self._branch.record(delivery.ending(outcome))
+                self._branch.record(delivery.ending(outcome))
         except Problem as problem:  # the disk is full, and the post must still end
             delivery.render(Note(str(problem)))
         delivery.show_answer()
@@ -140,7 +145,7 @@ class ThreadRun:
         if outcome == "finished":
             self._push_any_fix()
             return []
-        return [self._after_shutdown()] if self._shutting_down else []
+        return [_SHUT_DOWN] if self._desk.closing else []
 
     def _after_failure(self) -> list[str]:
         branch = self._branch
@@ -150,13 +155,6 @@ class ThreadRun:
         how = "Mention me" if is_muted(branch) else "Reply"
         options = "`model:NAME`" if branch.base else "`repo:`, `branch:` or `model:`"
         return [f"Your prompt is kept. {how} to try again, with {options} to pick another."]
-
-    def _after_shutdown(self) -> str:
-        if not self._branch.answer_to(self.id):  # it had not got going
-            self._ask.is_put_off = True
-            return f"{_SHUT_DOWN} I will take this up once it is back."
-        self._branch.record(Stopping(work=self.id, note=_SHUT_DOWN, shutdown=True))
-        return f"{_SHUT_DOWN} You can go on once it is back."
 
     def _push_any_fix(self) -> None:
         branch, job = self._branch, self._ask.job

@@ -61,10 +61,13 @@ async def test_quitting_stops_the_run_and_the_next_start_offers_to_go_on(desk, m
     async with desk.open() as ada:
         await ada.say("Work")
         await ada.sees("\nbegun")
+        await ada.say("!queue Afterwards")
         await ada.press("ctrl+q")
         await ada.until(lambda: ada.app.return_code == 0)
     async with desk.open() as ada:
         await ada.press("ctrl+t", "down", "enter")
+        await ada.sees("I am holding 1 message")
+        assert len(model.requests) == 1
         await ada.click("Continue")
         await ada.sees("All done.")
 
