@@ -8,7 +8,7 @@ import anyio
 from bot.agent import events
 from bot.agent.events import Event, Listener, Outcome
 from bot.agent.harness import Harness
-from bot.agent.messages import Message, ToolResult, UserMessage
+from bot.agent.messages import Message, Reminder, ToolResult, UserMessage
 from bot.branches.branch import Branch, is_reply
 from bot.branches.context.fitting import Fitting
 from bot.branches.models.ledger import Tab
@@ -180,7 +180,8 @@ class Run:
         # Not sooner, or a mistyped model would stick. And not over someone's later choice.
         if is_reply(message) and branch.model == self._model_before:
             branch.use_model(self._model)
-        sources = self._waiting.popleft() if isinstance(message, UserMessage) else {}
+        was_queued = isinstance(message, UserMessage) and not isinstance(message, Reminder)
+        sources = self._waiting.popleft() if was_queued else {}
         with branch.log.together():
             attachments.expect(branch, (file for said in sources.values() for file in said.files))
             branch.log.append(branch.name, MessageEntry(message=message, sources=tuple(sources)))
