@@ -21,7 +21,9 @@ from bot.branches.records import (
 )
 from bot.branches.repos import RepoSettings
 from bot.branches.running.speech import title_of
+from bot.branches.secrets import branch_secrets
 from bot.branches.services import Services
+from bot.secrets import Secrets
 from bot.sessions.entries import (
     Entry,
     Label,
@@ -116,6 +118,11 @@ class Branch:
         return self.path.latest(Base)
 
     @property
+    def secrets(self) -> Secrets:
+        """What is masked here: the operator's secrets, unless the repository holds them."""
+        return branch_secrets(self)
+
+    @property
     def forked(self) -> Forked | None:
         return self.own_entries.latest(Forked)
 
@@ -188,7 +195,7 @@ class Branch:
         return {key: said for key, said in accepted if key not in passed and key not in gone}
 
     def accept(self, said: Accepted) -> str:
-        text = self.services.secrets.mask(said.text).encode(errors="replace").decode()
+        text = self.secrets.mask(said.text).encode(errors="replace").decode()
         first_prompt = not (said.background or self.prompted or self.own(Titled))
         entry = self.record(said.model_copy(update={"text": text}))
         if first_prompt:
@@ -196,7 +203,7 @@ class Branch:
         return entry
 
     def name_after(self, text: str) -> None:
-        self.log.append(self.name, Label(label=title_of(self.services.secrets.mask(text))))
+        self.log.append(self.name, Label(label=title_of(self.secrets.mask(text))))
 
 
 def has_reply(entries: Iterable[Entry]) -> bool:
