@@ -1,13 +1,22 @@
 """The agent loop: ask the model, run the tools that it calls, and ask again."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from typing import Protocol
 
 from bot.agent import events
 from bot.agent.events import Event
-from bot.agent.messages import AssistantMessage, Message, Text, ToolCall, ToolResult, UserMessage
+from bot.agent.messages import (
+    AssistantMessage,
+    Message,
+    Reminder,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from bot.agent.provider import AFTER_A_REFUSAL, Provider, ProviderStream
+from bot.agent.reply_check import Defect, find_defect
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Progress, Tool
 
@@ -40,6 +49,7 @@ async def run_loop(
     yield events.AgentStart()
     failure: events.Error | None = None
     prompts = take_waiting(answered=False)
+    reminder: Reminder | None = None
     turn = 0
     while turn < max_turns:
         turn += 1
@@ -53,9 +63,13 @@ async def run_loop(
         response = provider.stream_response(
             model=model, system=system, messages=tuple(messages), tools=tools, signal=signal
         )
-        async with aclosing(_translate(response, signal)) as stream:
+        may_retry, reminder = not reminder and turn < max_turns, None
+        async with aclosing(_translate(response, tools, signal, may_retry)) as stream:
             async for event in stream:
                 match event:
+                    case Reminder():
+                        reminder = event
+                        continue
                     case events.MessageEnd(message=AssistantMessage() as reply):
                         messages.append(reply)
                         calls = reply.tool_calls
@@ -75,7 +89,9 @@ async def run_loop(
 
         if failure or signal.cancelled:
             break
-        prompts = take_waiting(answered=not calls) if turn < max_turns else ()
+        prompts = take_waiting(answered=not (calls or reminder)) if turn < max_turns else ()
+        if reminder:
+            prompts = [reminder, *prompts]
         if not calls and not prompts:
             break
     else:
@@ -86,8 +102,13 @@ async def run_loop(
     )
 
 
-async def _translate(response: ProviderStream, signal: CancelSignal) -> EventStream:
-    """Frame a response with one `message_start` and one `message_end`, however it ends."""
+async def _translate(
+    response: ProviderStream, tools: Sequence[Tool], signal: CancelSignal, may_retry: bool
+) -> AsyncGenerator[Event | Reminder, None]:
+    """Frame a response with one `message_start` and one `message_end`, however it ends.
+
+    After a reply with a defect comes a reminder for the next turn if `may_retry`, or else an error.
+    """
     yield events.MessageStart(role="assistant")
     streamed: list[str] = []
     reply: AssistantMessage | None = None
@@ -103,7 +124,7 @@ async def _translate(response: ProviderStream, signal: CancelSignal) -> EventStr
                     streamed.append(item.delta)
                     yield item
                 case events.Retry():
-                    streamed.clear()
+                    reply, streamed = None, []
                     yield item
                 case events.ThinkingDelta():
                     yield item
@@ -112,9 +133,25 @@ async def _translate(response: ProviderStream, signal: CancelSignal) -> EventStr
         content=(Text(text="".join(streamed)),) if streamed else (),
         stop_reason="aborted" if signal.cancelled else "error",
     )
+    if defect := find_defect(reply, tools):
+        for ending in _reject(reply, defect, may_retry):
+            yield ending
+        return
     yield events.MessageEnd(message=reply)
     if reason := _CUT_SHORT.get(reply.stop_reason):
         yield error or events.Error(message=reason, recoverable=True)
+
+
+def _reject(reply: AssistantMessage, defect: Defect, may_retry: bool) -> Iterator[Event | Reminder]:
+    """End a reply as a failed one, which keeps it out of later requests."""
+    failed = reply.model_copy(update={"stop_reason": "error"})
+    if may_retry:
+        yield events.Retry(attempt=2, max_attempts=2, delay_seconds=0, message=defect.cause)
+        yield events.MessageEnd(message=failed.model_copy(update={"content": ()}))
+        yield Reminder(content=defect.reminder)
+    else:
+        yield events.MessageEnd(message=failed)
+        yield events.Error(message=f"{defect.cause} {defect.remedy}", recoverable=True)
 
 
 async def _execute(call: ToolCall, tools: Sequence[Tool], signal: CancelSignal) -> EventStream:

@@ -61,6 +61,16 @@ async def test_a_run_that_fails_is_cut_off_or_is_refused_exits_with_1(
     assert '"type":"error"' in result.out if output == "json" else result.err.strip()
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"), [("", "empty"), ('<tool_call>{"name": "bash"}</tool_call>', "as text")]
+)
+async def test_a_second_reply_that_is_no_answer_exits_with_1(bot, model, shop, text, cause):
+    model.respond = lambda request: Say(text)
+    result = await bot.run("ask", "hello")
+    assert (result.status, len(model.requests)) == (1, 2)
+    assert cause in result.err
+
+
 @pytest.mark.slow
 async def test_a_session_goes_on_by_the_start_of_its_id_and_can_be_found(bot, model, shop):
     model.script(bash("echo kept > note"), Say("Noted."), bash("cat note"))
