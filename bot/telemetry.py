@@ -7,7 +7,9 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Literal
 
-Counter = Literal["acts", "runs", "recoveries", "platform_calls", "tokens", "dollars"]
+Counter = Literal[
+    "acts", "runs", "recoveries", "platform_calls", "tokens", "dollars", "estimated_dollars"
+]
 Gauge = Literal["connected", "runs_going", "runs_waiting", "sandboxes"]
 Labels = tuple[tuple[str, str], ...]
 

@@ -74,6 +74,8 @@ class AssistantMessage(Frozen):
     api: str = ""
     """The wire format and the model that wrote this: reasoning is valid only for them."""
     model: str = ""
+    reported_cost: float | None = Field(None, exclude=True)
+    """In dollars, if the server gave it. It is stored with the spending, not with the message."""
 
     @property
     def text(self) -> str:

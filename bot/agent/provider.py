@@ -31,5 +31,6 @@ class Provider(Protocol):
     ) -> ProviderStream:
         """Yield deltas and retries, then the whole message, an error or both.
 
-        End early on `signal`.
+        An attempt that fails in mid-reply may yield what it has, as a message whose stop reason is
+        `error`. A retry voids all that came before it. End early on `signal`.
         """

@@ -8,13 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bot.agent.messages import Usage
 from bot.providers.catalog import Model
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
+
+# Dollars for a million tokens where no price is known. Few models cost more, so a cap errs early.
+_ASSUMED_PRICES = {"input_mtok": Decimal(5), "output_mtok": Decimal(25)}
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Estimate:
 
 
 Cost = float | Estimate | None
-"""In dollars. None is a cost that is not known, which is not the same as free."""
+"""In dollars. None is a cost that a stored record gives as unknown, which is not free."""
 
 
 def window_of(model: Model) -> int | None:
@@ -35,34 +38,54 @@ def window_of(model: Model) -> int | None:
     return listing.context_window if listing else None
 
 
-def cost_of(model: Model, usage: Usage | None) -> float | None:
-    """In dollars. None if it is not known, which is not the same as free."""
+def cost_of(
+    model: Model, usage: Usage, reported: float | None = None, *, guessed: bool = False
+) -> float | Estimate:
+    """Return what a request cost, in dollars.
+
+    `reported` is the server's own figure. `guessed` says that `usage` is not the server's count.
+    """
     if model.is_fake:
         return 0
 
     import genai_prices
     from genai_prices.types import ModelPrice
 
-    listing = _listing(model)
-    prices = vars(listing.get_prices(datetime.now(UTC))) if listing else {}
-    if model.settings.input_price is not None:  # the listed cache prices went with the listed one
-        prices = {unit: price for unit, price in prices.items() if not unit.startswith("cache")}
-    prices = prices | {
+    own, listing = _own_prices(model), _listing(model)
+    prices = _listed_prices(listing, with_cache="input_mtok" not in own) | own
+    is_priced = prices.keys() >= _ASSUMED_PRICES.keys()
+    if reported is not None and not (own and is_priced):
+        return reported
+    # The lists have no figure for a free model, but neither for many that are not.
+    may_be_free = is_priced or model.is_on_loopback or model.by_subscription
+    if may_be_free and not (prices.get("input_mtok") or prices.get("output_mtok")):
+        return 0
+    if listing and model.name.endswith(":free"):
+        return 0
+    if (cached := usage.cache_read_tokens + usage.cache_write_tokens) > usage.input_tokens:
+        # This server leaves the cached tokens out of its count of the input.
+        usage = usage.model_copy(update={"input_tokens": usage.input_tokens + cached})
+    counts = genai_prices.Usage(**usage.model_dump())
+    dollars = float(ModelPrice(**_ASSUMED_PRICES | prices).calc_price(counts)["total_price"])
+    return dollars if is_priced and not guessed else Estimate(dollars)
+
+
+def _own_prices(model: Model) -> dict[str, Any]:
+    return {
         f"{unit}_mtok": Decimal(str(price))
         for unit in ("input", "output", "cache_read", "cache_write")
         if (price := getattr(model.settings, f"{unit}_price")) is not None
     }
-    # The lists have no figure for a free model, but neither for many that are not.
-    rates = prices.get("input_mtok"), prices.get("output_mtok")
-    if rates == (0, 0) or (listing and model.name.endswith(":free")):
-        return 0
-    if usage is None or None in rates:
-        return None
-    try:
-        price = ModelPrice(**prices).calc_price(genai_prices.Usage(**usage.model_dump()))
-    except ValueError:  # counts that do not add up
-        return None
-    return float(price["total_price"])
+
+
+def _listed_prices(listing: "ModelInfo | None", *, with_cache: bool) -> dict[str, Any]:
+    """Return the listed prices. Those of the cache hold only beside the listed input price."""
+    prices = vars(listing.get_prices(datetime.now(UTC))) if listing else {}
+    return {
+        unit: price
+        for unit, price in prices.items()
+        if price is not None and (with_cache or not unit.startswith("cache"))
+    }
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from ipaddress import ip_address
 
 import httpx
 
@@ -47,10 +48,20 @@ class Model:
     provider: Provider
     settings: ModelSettings
     base_url: str | None = None
+    by_subscription: bool = False
 
     @property
     def is_fake(self) -> bool:
         return self.base_url is None
+
+    @property
+    def is_on_loopback(self) -> bool:
+        host = httpx.URL(self.base_url or "").host
+        try:
+            address = ip_address(host)
+        except ValueError:
+            return host == "localhost" or host.endswith(".localhost")
+        return address.is_loopback or address.is_unspecified
 
     @property
     def vendor_name(self) -> str:
@@ -119,7 +130,7 @@ class Catalog:
             cache_key=cache_key,
             learned=self._learned,
         )
-        return Model(name, http, settings, http.base_url)
+        return Model(name, http, settings, http.base_url, isinstance(http.access, CodexLogin))
 
     def _access(self, name: str, provider: str, variable: str | None) -> Access:
         if provider == "codex" and not variable:

@@ -10,8 +10,8 @@ from secrets import token_hex
 import anyio
 import httpx
 
-from bot.agent.events import Error, Retry
-from bot.agent.messages import AssistantMessage, Message, Part, Thinking, ToolCall
+from bot.agent.events import Error, MessageDelta, Retry
+from bot.agent.messages import AssistantMessage, Message, Part, Text, Thinking, ToolCall
 from bot.agent.provider import AFTER_A_REFUSAL, ProviderStream
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
@@ -86,7 +86,8 @@ class HttpProvider:
             try:
                 async with aclosing(self._attempt(request)) as stream:
                     async for event in stream:
-                        if isinstance(event, AssistantMessage) and conceded != Concessions():
+                        whole = isinstance(event, AssistantMessage) and event.stop_reason != "error"
+                        if whole and conceded != Concessions():
                             self.learned[topic] = conceded
                         yield event
                 return
@@ -146,14 +147,19 @@ class HttpProvider:
             json=self.wire.body(request),
             timeout=_TIMEOUT,
         )
-        reader = self.wire.reader()
+        reader, streamed = self.wire.reader(), []
         try:
             async with aclosing(exchange(self.client, post, reader, self.stall_seconds)) as deltas:
                 async for delta in deltas:
+                    if isinstance(delta, MessageDelta):
+                        streamed.append(delta.delta)
                     yield delta
             content = tuple(map(self._stamped, reader.parts()))
         except RequestFailed as failure:
             failure.hide(credential.secret)
+            if reader.progress:  # the model had begun, so the vendor may bill the attempt
+                said = (Text(text="".join(streamed)),) if streamed else ()
+                yield AssistantMessage(content=said, stop_reason="error")
             raise
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise RequestFailed("its reply could not be read", "unreachable") from error
@@ -163,6 +169,7 @@ class HttpProvider:
             usage=reader.usage,
             api=self.wire.API,
             model=request.model,
+            reported_cost=reader.cost,
         )
         if reader.stop_reason() == "refusal" and reader.explanation:
             why = " ".join(reader.explanation.split()).rstrip(".")

@@ -8,12 +8,15 @@ from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Fail, Say
 
 PRICED = '[models."test/test-model"]\nwindow = 50000\ninput_price = 1000\noutput_price = 5000\n'
+HALF_PRICED = '[models."other/test-model"]\ninput_price = 1000\n'
 
 
 @one_platform
 @pytest.mark.slow
 async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
-    await team.start(repos=SHOP_TABLE + PRICED + team.model.settings("google", "other"))
+    await team.start(
+        repos=SHOP_TABLE + PRICED + team.model.settings("google", "other") + HALF_PRICED
+    )
     gate = asyncio.Event()
     team.model.script(bash("echo one"), Say("Nearly there", gate))
     thread = await team.ask("hello")
@@ -29,7 +32,7 @@ async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
     await team.reply(thread, "!status")
     assert "window is unknown" in (await team.post(thread, "thinking high")).text
     await team.reply(thread, "go on")
-    assert "cost unknown" in (await team.answer(thread, 2)).text
+    assert "$0.10 (estimate)" in (await team.answer(thread, 2)).text
     request = team.model.requests[-1]
     assert (request.api, request.results) == ("google", ["one\n"])
     assert "thinkingConfig" in request.body["generationConfig"]
@@ -46,8 +49,9 @@ async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
         "`shop`, from `main`",
         "of 50k tokens",
         "`test/test-model` · thinking high",
-        "This thread: 300 tokens in, 40% from the cache · 60 out · at least $0.40",
-        "with 1 fork: 400 tokens in, 40% from the cache · 80 out · at least $0.60",
+        "This thread: 300 tokens in, 40% from the cache · 60 out · $0.50 (estimate)",
+        "with 1 fork: 400 tokens in, 40% from the cache · 80 out · $0.70 (estimate)",
+        "today: $0.70 (estimate) of $50.00",
     ):
         assert words in status
     assert team.model.refused == []

@@ -35,7 +35,7 @@ async def test_racers_are_compared_in_one_post_and_the_best_is_opened_and_adopte
 
     first, second, third = (line for line in live.text.split("\n") if line[1:3] == ": ")
     assert "✗ check failed · 1 file +2 −0" in first and first.endswith("$0.00")
-    assert "✓ check passed · 1 file +1 −1" in second and second.endswith("cost unknown")
+    assert "✓ check passed · 1 file +1 −1" in second and second.endswith("$0.00")
     assert "⚠️ failed" in third and "The slice was wrong." in live.text
     assert live.buttons == ["Open 1", "Adopt 1", "Open 2", "Adopt 2", "Open 3"]
     assert chat.threads() == [parent] and "shared" in team.model.requests[-1].results[-1]

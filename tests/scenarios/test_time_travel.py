@@ -144,7 +144,7 @@ async def test_the_tree_shows_each_branch_with_its_link_title_changes_and_cost(t
     await team.until(lambda: "Diff" in team.chat.posts(child)[-1].buttons)
     await team.reply(thread, "!tree")
     root, fork = (await team.post(thread, "← here")).text.split("\n")
-    assert root == "“wish 1” · test/test-model · at answer 1 · 1 file +1 −0 · cost unknown · ← here"
+    assert root == "“wish 1” · test/test-model · at answer 1 · 1 file +1 −0 · $0.00 · ← here"
     assert fork.startswith("└ from answer 1: “$ seq 3")
     assert "fake/offline · at answer 2 · 2 files +4 −0 · $0.00 · " in fork
     assert child.replace(".", "") in fork.replace(".", "")

@@ -46,7 +46,7 @@ async def _greet(model: Model) -> None:
         async with aclosing(response):
             async for event in response:
                 match event:
-                    case AssistantMessage():
+                    case AssistantMessage() if event.stop_reason != "error":
                         return
                     case Error():
                         raise (Unreachable if event.recoverable else Problem)(event.message)

@@ -7,10 +7,12 @@ from datetime import UTC, date, datetime
 
 from bot.branches.limits import Limits
 from bot.branches.records import Spent
+from bot.coding.cost import Estimate
 from bot.problem import Problem
 from bot.sessions.index import Index
 
 _TOMORROW = "It starts afresh at 00:00 UTC. The operator can raise `limits.{setting}`."
+_ESTIMATED = " The sum includes an estimate. The operator can set prices in `[models]`."
 
 
 class Ledger:
@@ -19,6 +21,8 @@ class Ledger:
     def __init__(self, limits: Limits, earlier: Iterable[Spent] = ()) -> None:
         self.limits = limits
         self._days: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._estimated: dict[date, set[str]] = defaultdict(set)
+        """The payers whose sum for a day includes an estimate."""
         for spent in earlier:
             self.add(spent)
 
@@ -29,17 +33,23 @@ class Ledger:
     def add(self, spent: Spent) -> None:
         if spent.payer and spent.day:
             self._days[spent.day][spent.payer] += spent.charge
+            if spent.estimate:
+                self._estimated[spent.day].add(spent.payer)
 
-    def spent_by(self, payer: str) -> float:
-        return self._days[today()].get(payer, 0)
+    def spent_by(self, payer: str) -> float | Estimate:
+        dollars = self._days[today()].get(payer, 0)
+        return Estimate(dollars) if payer in self._estimated[today()] else dollars
 
     def check(self, payer: str) -> None:
         own, shared = self.limits.person_daily_dollars, self.limits.daily_dollars
-        if self.spent_by(payer) >= own:
+        sums, estimated = self._days[today()], self._estimated[today()]
+        if sums.get(payer, 0) >= own:
             remedy = _TOMORROW.format(setting="person_daily_dollars")
+            remedy += _ESTIMATED if payer in estimated else ""
             raise Problem(f"You have used your budget of ${own:,.2f} for today. {remedy}")
-        if shared is not None and sum(self._days[today()].values()) >= shared:
+        if shared is not None and sum(sums.values()) >= shared:
             remedy = _TOMORROW.format(setting="daily_dollars")
+            remedy += _ESTIMATED if estimated else ""
             raise Problem(f"The team has used its budget of ${shared:,.2f} for today. {remedy}")
 
 
@@ -54,9 +64,12 @@ class Tab:
     dollars: float = 0
     capped: bool = False
     """A request was refused for the run's own cap, so another run could go on."""
+    estimated: bool = False
+    """Whether `dollars` includes an estimate."""
 
     def add(self, spent: Spent) -> None:
         self.dollars += spent.charge
+        self.estimated |= bool(spent.estimate)
         self.ledger.add(spent)
 
     def check(self) -> None:
@@ -64,7 +77,8 @@ class Tab:
             self.ledger.check(self.payer)
         if self.dollars >= (cap := self.ledger.limits.run_dollars):
             self.capped = True
-            raise Problem(f"The run reached its limit of ${cap:,.2f}. Ask it to go on.")
+            note = _ESTIMATED if self.estimated else ""
+            raise Problem(f"The run reached its limit of ${cap:,.2f}. Ask it to go on.{note}")
 
 
 def today() -> date:

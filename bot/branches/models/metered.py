@@ -2,9 +2,11 @@
 
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import anyio.to_thread
+from pydantic_core import to_json
 
 from bot.agent.events import Error, MessageDelta, ThinkingDelta
 from bot.agent.messages import AssistantMessage, Usage
@@ -13,7 +15,7 @@ from bot.branches.branch import Branch
 from bot.branches.models.ledger import Tab, today
 from bot.branches.records import Spent
 from bot.branches.services import Services
-from bot.coding.cost import cost_of
+from bot.coding.cost import Cost, Estimate, cost_of
 from bot.coding.tokens import BYTES_A_TOKEN, request_tokens, text_tokens
 from bot.problem import Problem
 from bot.providers.catalog import Model
@@ -68,31 +70,38 @@ class _Metered:
         except Problem as problem:
             yield Error(message=str(problem), recoverable=True)
             return
-        streamed = 0
-        async with aclosing(self.model.provider.stream_response(**request)) as response:
-            async for item in response:
-                if isinstance(item, MessageDelta | ThinkingDelta):
-                    streamed += len(item.delta.encode())
-                elif isinstance(item, AssistantMessage):
-                    await self._record(item.usage)
-                    streamed = 0
-                yield item
-        if streamed:  # stopped or broken off: the vendor may bill it, but reports nothing
-            read = request_tokens(text_tokens(request["system"]), request["messages"])
-            await self._record(
-                None, Usage(input_tokens=read, output_tokens=streamed // BYTES_A_TOKEN)
-            )
+        streamed, unrecorded = 0, not request["signal"].cancelled
+        try:
+            async with aclosing(self.model.provider.stream_response(**request)) as response:
+                async for item in response:
+                    unrecorded = isinstance(item, MessageDelta | ThinkingDelta)
+                    if isinstance(item, MessageDelta | ThinkingDelta):
+                        streamed += len(item.delta.encode())
+                    elif isinstance(item, AssistantMessage):
+                        await self._record(request, item, streamed)
+                        streamed = 0
+                    yield item
+        finally:
+            if unrecorded:  # it was stopped: the vendor may bill it, but reports nothing
+                aborted = AssistantMessage(content=(), stop_reason="aborted")
+                await self._record(request, aborted, streamed)
 
-    async def _record(self, usage: Usage | None, guess: Usage | None = None) -> None:
-        async def price(tokens: Usage | None) -> float | None:
-            return await anyio.to_thread.run_sync(cost_of, self.model, tokens)
-
+    async def _record(
+        self, request: dict[str, Any], reply: AssistantMessage, streamed: int
+    ) -> None:
+        """Record what a reply cost. `streamed` is the bytes of its text and its thinking."""
+        usage = counted = reply.usage or Usage()
+        if not (usage.input_tokens or usage.cache_read_tokens):
+            counted = _guess_usage(request, reply, streamed)
+        price = partial(cost_of, self.model, counted, reply.reported_cost, guessed=counted != usage)
+        with anyio.CancelScope(shield=True):
+            cost = await anyio.to_thread.run_sync(price)
         spent = Spent(
             run=self.tab.run,
             model=self.model.name,
-            usage=usage or Usage(),
-            cost=await price(usage),
-            estimate=await price(guess) if guess else None,
+            usage=usage,
+            cost=None if isinstance(cost, Estimate) else cost,
+            estimate=cost.dollars if isinstance(cost, Estimate) else None,
             payer=self.tab.payer,
             day=today(),
         )
@@ -100,10 +109,22 @@ class _Metered:
         self.branch.record(spent)
         meter = self.branch.services.meter
         meter.count("dollars", spent.charge)
+        meter.count("estimated_dollars", spent.estimate or 0)
         meter.count("tokens", spent.usage.input_tokens, kind="input")
         meter.count("tokens", spent.usage.output_tokens, kind="output")
 
 
-def costs(branch: Branch, run: str | None = None) -> tuple[float | None, ...]:
-    """Of one run, or of all that the branch has done itself."""
-    return tuple(spent.cost for spent in branch.own(Spent).values() if run in (None, spent.run))
+def _guess_usage(request: dict[str, Any], reply: AssistantMessage, streamed: int) -> Usage:
+    """Estimate the tokens of a request that the server did not count, as if none were cached."""
+    tools = (f"{tool.description}{tool.schema}" for tool in request["tools"])
+    fixed = text_tokens(request["system"] + "".join(tools))
+    written = (streamed + len(to_json(reply.tool_calls))) // BYTES_A_TOKEN
+    return Usage(
+        input_tokens=request_tokens(fixed, request["messages"]),
+        output_tokens=max(written, reply.usage.output_tokens if reply.usage else 0),
+    )
+
+
+def costs(branch: Branch, run: str | None = None) -> tuple[Cost, ...]:
+    """Return the cost of each request of one run, or of all that the branch has made itself."""
+    return tuple(spent.amount for spent in branch.own(Spent).values() if run in (None, spent.run))

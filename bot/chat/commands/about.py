@@ -51,4 +51,4 @@ async def name(request: Request) -> None:
 
 
 def _summed(spent: Collection[Spent]) -> Spending:
-    return Spending(total_usage(each.usage for each in spent), [each.cost for each in spent])
+    return Spending(total_usage(each.usage for each in spent), [each.amount for each in spent])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bot.agent.events import MessageDelta, ThinkingDelta
 from bot.agent.messages import Part, StopReason, Text, Thinking, ToolCall, Usage
-from bot.providers.readers.reader import Delta, Json, Reader
+from bot.providers.readers.reader import Delta, Json, Reader, reported_cost
 
 _STOPS: dict[str, StopReason] = {
     "tool_use": "tool_use",
@@ -76,6 +76,7 @@ class AnthropicReader(Reader):
         self._counts.update({name: n for name, n in counts.items() if isinstance(n, int)})
         read = self._counts["cache_read_input_tokens"]
         written = self._counts["cache_creation_input_tokens"]
+        self.cost = reported_cost(counts)
         self.usage = Usage(
             input_tokens=self._counts["input_tokens"] + read + written,
             output_tokens=self._counts["output_tokens"],

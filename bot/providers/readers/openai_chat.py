@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from bot.agent.events import MessageDelta, ThinkingDelta
 from bot.agent.messages import Part, StopReason, Text, Thinking, ToolCall, Usage
-from bot.providers.readers.reader import Delta, Json, Reader
+from bot.providers.readers.reader import Delta, Json, Reader, reported_cost
 
 _STOPS: dict[str, StopReason] = {
     "length": "length",
@@ -52,7 +52,7 @@ class ChatReader(Reader):
 
     def feed(self, chunk: Json) -> Iterator[Delta]:
         if counts := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
-            self.usage = _usage(counts)
+            self.usage, self.cost = _usage(counts), reported_cost(counts)
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
             self.progress += any(value for name, value in delta.items() if name != "role")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from bot.agent.events import MessageDelta, ThinkingDelta
 from bot.agent.messages import Part, StopReason, Text, Thinking, ToolCall, Usage
-from bot.providers.readers.reader import Delta, Json, Reader
+from bot.providers.readers.reader import Delta, Json, Reader, reported_cost
 
 _DELTAS = {
     "response.output_text.delta": "message",
@@ -125,6 +125,7 @@ class ResponsesReader(Reader):
                 yield from self._complete(index, fields)
         if counts := response.get("usage"):
             details = counts.get("input_tokens_details") or {}
+            self.cost = reported_cost(counts)
             self.usage = Usage(
                 input_tokens=counts.get("input_tokens") or 0,
                 output_tokens=counts.get("output_tokens") or 0,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from math import isfinite
+from math import inf, isfinite
 from typing import Any
 
 from pydantic_core import from_json
@@ -27,11 +27,25 @@ def is_storable(value: object, levels: int = _MOST_LEVELS) -> bool:
     return True
 
 
+def reported_cost(usage: Json) -> float | None:
+    """Return the dollars in a usage object, where OpenRouter and similar gateways put them.
+
+    With the account's own vendor key (BYOK), `cost` is only the gateway's fee.
+    """
+    parts: list[Any] = [usage.get("cost")]
+    if usage.get("is_byok"):
+        parts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    valid = all(isinstance(part, int | float) and 0 <= part < inf for part in parts)
+    return sum(parts) if valid else None
+
+
 class Reader(ABC):
     """Puts one response together from its chunks."""
 
     def __init__(self) -> None:
         self.usage: Usage | None = None
+        self.cost: float | None = None
+        """In dollars, if the server reports it."""
         self.finish = ""
         """The vendor's word for why the reply ended."""
         self.explanation = ""

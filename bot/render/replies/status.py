@@ -29,7 +29,7 @@ class Status:
     session: Spending
     branches: int
     asker: str
-    today: float
+    today: Cost
     """What the asker has spent, in all threads."""
     budget: float
 

@@ -45,7 +45,7 @@ WRITTEN_CALLS = [
     '[TOOL_CALLS]bash[ARGS]{"command": "ls"}',
     f"[TOOL_REQUEST]{JSON}[END_TOOL_REQUEST]",
     '<|python_tag|>{"name": "bash", "parameters": {"command": "ls"}}',
-    "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>bash\n```json\n{}\n```",  # noqa: RUF001
+    "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>bash\n```json\n{}\n```",
     "<|tool_calls_section_begin|><|tool_call_begin|>functions.bash:0<|tool_call_argument_begin|>{}",
     '<|channel|>commentary to=functions.bash <|constrain|>json<|message|>{"command": "ls"}',
     '<|tool_call>call:bash{command:<|"|>ls<|"|>}<tool_call|>',

@@ -1,15 +1,17 @@
 import pytest
 
 from bot.agent.messages import Usage
-from bot.coding.cost import cost_of, window_of
+from bot.coding.cost import Estimate, cost_of, window_of
 from bot.providers.catalog import Catalog
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.render.phrases import dollars, tokens
+from tests.standins.model.logins import codex_login
 
 USAGE = Usage(input_tokens=100_000, output_tokens=10_000, cache_read_tokens=50_000)
 SONNET = "anthropic/claude-sonnet-4-5"
 PROVIDERS = {
     "local": ProviderSettings(base_url="http://127.0.0.1:8080/v1"),
+    "gateway": ProviderSettings(base_url="https://models.example.com/v1"),
     "work": ProviderSettings(api="anthropic", base_url="https://api.anthropic.com/v1"),
 }
 KEYS = dict.fromkeys(["ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY", "HF_TOKEN"], "k")
@@ -38,13 +40,57 @@ def test_windows_come_from_the_lists():
     assert window_of(model("local/anything")) is None
 
 
-def test_an_unknown_price_is_never_zero():
-    assert cost_of(model("local/anything"), USAGE) is None
-    assert cost_of(model("local/anything", input_price=1), USAGE) is None
-    assert cost_of(model("google/gemma-3"), USAGE) is None, "it is listed, with no prices"
-    assert cost_of(model(SONNET), None) is None
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("huggingface/moonshotai/Kimi-K3", {}, 0.75),
+        ("google/gemma-3", {}, 0.75),  # it is listed, with no prices
+        ("gateway/a", {"input_price": 1}, 0.35),
+        ("gateway/a", {"input_price": 0}, 0.25),
+        ("gateway/a", {"output_price": 0}, 0.5),
+        ("gateway/a", {"cache_read_price": 1}, 0.55),
+        ("local/a", {"input_price": 1}, 0.35),
+    ],
+)
+def test_a_price_that_is_not_known_is_assumed(name, settings, expected):
+    # $5 a million in, cached or not, and $25 a million out
+    assert cost_of(model(name, **settings), USAGE) == Estimate(pytest.approx(expected))
+
+
+@pytest.mark.parametrize(
+    ("host", "is_free"),
+    [
+        *((host, True) for host in ("localhost", "127.0.0.2", "[::1]", "0.0.0.0")),
+        *((host, False) for host in ("localhost.example.com", "127.example.com", "192.0.2.1")),
+    ],
+)
+def test_only_loopback_is_free_without_prices(host, is_free):
+    tables = {"own": ProviderSettings(base_url=f"http://{host}:8080/v1")}
+    assert (cost_of(Catalog(tables, {}, None).find("own/a"), USAGE) == 0) == is_free
+
+
+def test_a_listed_model_keeps_its_price_behind_a_gateway_on_loopback():
+    tables = {"anthropic": ProviderSettings(base_url="http://127.0.0.1:4000/v1")}
+    assert cost_of(Catalog(tables, KEYS, None).find(SONNET), USAGE) == pytest.approx(0.315)
+
+
+def test_a_subscription_is_free(tmp_path):
+    (tmp_path / "auth.json").write_text(codex_login())
+    catalog = Catalog({}, {"CODEX_HOME": str(tmp_path)}, None, personal=True)
+    assert cost_of(catalog.find("codex/gpt-6.2-sol"), USAGE) == 0
+
+
+def test_a_reported_cost_yields_only_to_the_operators_prices():
+    assert cost_of(model(SONNET), USAGE, 2) == cost_of(model("local/a"), USAGE, 2) == 2
+    assert cost_of(model("gateway/a", input_price=1), USAGE, 2) == 2
+    assert cost_of(model("gateway/a", input_price=0, output_price=0), USAGE, 2) == 0
+
+
+def test_a_sum_says_if_a_part_is_unknown_or_estimated():
     sums = [dollars(None), dollars(0, None), dollars(1, None, 2), dollars(1, 2), dollars(0.001)]
     assert sums == ["cost unknown", "cost unknown", "at least $3.00", "$3.00", "under $0.01"]
+    assert dollars(1, Estimate(2)) == "$3.00 (estimate)"
+    assert dollars(Estimate(0.001)) == "under $0.01 (estimate)"
 
 
 def test_token_counts_are_rounded_as_people_say_them():

@@ -9,6 +9,8 @@ from tests.bot.agent.scripted import user
 from tests.bot.providers.bodies import next_body
 from tests.standins.model import Raw
 
+MESSAGE = {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]}
+
 
 @pytest.fixture
 def hear(server, connect):
@@ -67,7 +69,7 @@ async def test_calls_without_ids_get_their_own(hear):
         ("openai-chat", {"choices": [{"finish_reason": "stop", "error": "Lost"}]}, "error"),
         ("openai-responses", ended("incomplete"), "length"),
         ("openai-responses", ended("failed", error=None), "error"),
-        ("openai-responses", ended("done"), "stop"),
+        ("openai-responses", ended("done", output=[MESSAGE]), "stop"),
     ],
 )
 async def test_each_ending_has_its_meaning(hear, api, chunk, stop):

@@ -9,10 +9,12 @@ class Say:
 
     `stop` is "length" or "refusal" for a reply that does not end in the ordinary way.
     Mistral has no mark for a refusal, so there it looks like any other answer.
+    In chat completions, `usage` adds to or replaces the usual figures, and None leaves all out.
     """
 
-    def __init__(self, *pieces, stop=None):
+    def __init__(self, *pieces, stop=None, usage=()):
         self.pieces = pieces
+        self.usage = usage
         calls = [piece for piece in pieces if isinstance(piece, Call)]
         if any(isinstance(call, CutCall) for call in calls):
             self.stop = stop or "length"

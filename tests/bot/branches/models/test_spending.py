@@ -1,18 +1,129 @@
-import asyncio
+"""What each request is counted as, so that the caps hold for every model."""
 
+import asyncio
+from contextlib import asynccontextmanager
+
+import anyio
 import pytest
 
+from bot.agent.signal import CancelSignal
+from bot.branches.context.compact import compact_now
+from bot.branches.describing import find_title
 from bot.branches.models.metered import costs
 from bot.branches.records import Spent
+from bot.coding.cost import Estimate
 from tests.bot.branches.vendors import ask, first_branch, name_of
-from tests.standins.model import ModelStandin, Say
+from tests.standins.model import Call, Cut, Fail, ModelStandin, Say
+
+REMOTE = '[providers.remote]\nbase_url = "http://models.example.com/v1"\n'
+REMOTE += 'api_key_env = "TEST_MODEL_KEY"\n'
+PRICED = '[models."remote/test-model"]\ninput_price = 1\noutput_price = 1\n'
+ASSUMED = (100 * 5 + 20 * 25) / 1e6  # the stand-in's usual reply, at the assumed prices
 
 
-@pytest.mark.parametrize(("price", "expected"), [(1, None), (0, 0)])
-async def test_a_stopped_reply_is_free_only_if_the_model_is(tmp_path, price, expected):
+@pytest.fixture
+async def server():
+    async with ModelStandin() as server:
+        yield server
+
+
+@pytest.fixture
+def remote(tmp_path, server, monkeypatch):
+    """Open a branch whose model is not on loopback. The stand-in gets its requests as the proxy."""
+    monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    @asynccontextmanager
+    async def remote(tables=""):
+        async with first_branch(tmp_path, server, "openai-chat", REMOTE + tables) as branch:
+            branch.use_model("remote/test-model")
+            yield branch
+
+    return remote
+
+
+def charges(branch):
+    return [spent.charge for spent in branch.own(Spent).values()]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"prompt_tokens": 1_000_000},
+        None,
+        {"prompt_tokens": 0, "completion_tokens": 0, "prompt_tokens_details": None},
+        {"prompt_tokens": 1, "prompt_tokens_details": {"cached_tokens": 1_000_000}},
+    ],
+    ids=["counted", "no usage", "zeros", "more cached than read"],
+)
+async def test_a_cap_holds_for_a_model_with_no_known_price(server, remote, usage):
+    server.respond = lambda request: Say(Call("bash", command="true"), usage=usage)
+    async with remote("[limits]\nrun_dollars = 0.01\nrun_turns = 6\n") as branch:
+        [error] = (event for event in await ask(branch, "go") if event.type == "error")
+        assert "limit of $0.01" in error.message and "estimate" in error.message
+        assert all(isinstance(cost, Estimate) for cost in costs(branch))
+    assert len(server.requests) <= 3
+
+
+@pytest.mark.parametrize(
+    ("usage", "expected"),
+    [
+        ({"cost": 0.25, "cost_details": {"upstream_inference_cost": 0.25}}, 0.25),
+        ({"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 5}}, 5.25),
+        ({"cost": 0}, 0),
+        ({"cost": 0, "is_byok": True}, Estimate(ASSUMED)),
+        ({"cost": -1}, Estimate(ASSUMED)),
+        ({"cost": "much"}, Estimate(ASSUMED)),
+        ({"cost": float("nan")}, Estimate(ASSUMED)),
+    ],
+)
+async def test_the_cost_that_the_server_reports_counts(server, remote, usage, expected):
+    server.script(Say("Done.", usage=usage))
+    async with remote() as branch:
+        assert (await ask(branch, "go"))[-1].outcome == "finished"
+        assert costs(branch) == (expected,)
+
+
+async def test_a_model_on_loopback_is_free(tmp_path, server):
+    async with first_branch(tmp_path, server, "openai-chat") as branch:
+        await ask(branch, "go")
+        assert costs(branch) == (0,)
+
+
+async def test_titles_and_summaries_are_estimated_too(server, remote):
+    server.script(Say("A long answer. " * 300))
+    async with remote() as branch:
+        await ask(branch, "go")
+        await find_title(branch, "alice")
+        await compact_now(branch, CancelSignal(), payer="alice")
+        assert costs(branch) == (Estimate(ASSUMED),) * 3
+        assert branch.services.ledger.spent_by("alice") == Estimate(2 * ASSUMED)
+
+
+@pytest.mark.parametrize("price", [1, 0])
+async def test_a_stopped_reply_is_free_only_if_the_model_is(tmp_path, server, price):
     table = f'[models."{name_of("google")}"]\ninput_price = {price}\noutput_price = {price}\n'
-    async with ModelStandin() as server, first_branch(tmp_path, server, "google", table) as branch:
+    async with first_branch(tmp_path, server, "google", table) as branch:
         server.script(Say("Half an ans", asyncio.Event()))
         await ask(branch, "go", react=lambda run, e: e.type == "message_delta" and run.stop())
-        assert costs(branch) == (expected,)
-        assert (branch.own(Spent).popitem()[1].charge > 0) == bool(price)
+        [cost] = costs(branch)
+        assert cost.dollars > 0 if price else cost == 0
+
+
+@pytest.mark.parametrize("piece", ["Half an ans", Call("bash", command="true")])
+async def test_an_attempt_that_broke_off_counts_but_a_refused_one_does_not(server, remote, piece):
+    server.script(Fail(429, retry_after=0), Say(piece, Cut()), Say("Done."))
+    async with remote(PRICED) as branch:
+        await ask(branch, "go")
+        broken, whole = costs(branch)
+        assert broken.dollars > 0.0005 and whole == pytest.approx(0.00012)
+
+
+async def test_a_request_that_is_cancelled_before_its_first_word_counts(server, remote):
+    async with remote(PRICED) as branch:
+        server.script(Say("A long answer. " * 300))
+        await ask(branch, "go")
+        with anyio.CancelScope() as scope:
+            server.respond = lambda request: scope.cancel() or Say(asyncio.Event())
+            await compact_now(branch, CancelSignal())
+        assert len(charges(branch)) == 2 and charges(branch)[1] > 0

@@ -27,8 +27,9 @@ def events(reply):
             case _:
                 yield from spoken(block, lambda part: chunk(reply, content=part))
     yield chunk(reply, _STOPS[reply.say.stop])
-    if reply.request.body.get("stream_options", {}).get("include_usage"):
-        yield chunk(reply) | {"choices": [], "usage": usage(reply)}
+    wanted = reply.request.body.get("stream_options", {}).get("include_usage")
+    if wanted and reply.say.usage is not None:
+        yield chunk(reply) | {"choices": [], "usage": usage(reply) | dict(reply.say.usage)}
 
 
 def broken(reply, piece):
