@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+import anyio
 import httpx
 from cachetools import LRUCache
 
@@ -54,6 +55,8 @@ class Services:
 
     def __post_init__(self) -> None:
         self.slots = Slots(self.limits.runs_at_once)
+        self.making_room = anyio.Lock()
+        """Held while a workspace is evicted because the disk is short of room."""
         self.meter.watch("runs_going", lambda: len(self.slots.going))
         self.meter.watch("runs_waiting", lambda: len(self.slots.waiting))
         self.meter.watch("sandboxes", lambda: len(self.awake))
