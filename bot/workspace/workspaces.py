@@ -1,7 +1,7 @@
 """The way in: every mirror, workspace and checkpoint in one data folder."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +13,7 @@ from bot.workspace.environments.session_start import Beginning
 from bot.workspace.gate.rules import Resolve, look_up
 from bot.workspace.git.logins import Login
 from bot.workspace.git.remote import Remote
-from bot.workspace.mirrors.downloads import FRESH_SECONDS, ShowCloning
+from bot.workspace.mirrors.downloads import ShowCloning
 from bot.workspace.mirrors.mirror import Mirror, Start
 from bot.workspace.publishing.publisher import Destination, Publisher
 from bot.workspace.remedies import require_recent
@@ -42,7 +42,6 @@ class Workspaces:
         variables: Mapping[str, str] = {},
         resolve: Resolve = look_up,
         logins: Sequence[Login] = (),
-        fresh_seconds: float = FRESH_SECONDS,
     ) -> None:
         """No sandbox sees `hidden` or the data folder, even under a folder that it mounts.
 
@@ -51,12 +50,12 @@ class Workspaces:
         """
         self._data_dir = data_dir.absolute()
         self._logins = logins
-        self._fresh_seconds = fresh_seconds
         self._checkpoint_budget = checkpoint_budget
         self._mirrors: dict[str, Mirror] = {}
         hidden = [self._data_dir, *hidden]
         self._launch: Launch = partial(bubblewrap.launch, hidden=hidden)
         self._outfitter = Outfitter(sandbox, self._data_dir, variables, hidden, resolve)
+        self.limits = self._outfitter.limits
 
     async def check(self) -> None:
         """Run a real sandbox, and raise a `Problem` with the remedy if this host cannot."""
@@ -77,17 +76,26 @@ class Workspaces:
             )
 
     async def fetch(
-        self, url: str, ref: str | None, show: ShowCloning = lambda progress: None
+        self,
+        url: str,
+        ref: str | None,
+        show: ShowCloning = lambda progress: None,
+        tell: Callable[[str], None] | None = None,
     ) -> Start:
         """Update the mirror and pin a branch, a tag, a commit or `refs/pull/N/head`.
 
-        None is the default branch.
+        None is the default branch. With `tell`, a remote that hangs or refuses gets one short
+        try. The start then comes from the mirror, and `tell` hears how old that is.
         """
-        return await self._mirror(url).fetch(ref, show)
+        return await self._mirror(url).fetch(ref, show, tell)
 
     async def refresh(self, url: str, pull: int | None = None) -> None:
         """Update the mirror now, with the head of a pull request if one is named."""
         await self._mirror(url).refresh(pull)
+
+    async def held_in(self, url: str, commit: str, values: Collection[str]) -> set[str]:
+        """Return the values that the files of a fetched commit hold."""
+        return await self._mirror(url).held_in(commit, values)
 
     def shelf(self, url: str, commit: str) -> Shelf:
         """The files of a fetched commit."""
@@ -141,5 +149,5 @@ class Workspaces:
     def _mirror(self, url: str) -> Mirror:
         if url not in self._mirrors:
             folder = self._data_dir / "mirrors"
-            self._mirrors[url] = Mirror(folder, url, self._logins, self._fresh_seconds)
+            self._mirrors[url] = Mirror(folder, url, self._logins)
         return self._mirrors[url]

@@ -19,7 +19,8 @@ _ECHO = 70  # characters
 async def before_a_run(services: Services, repo: str, ref: str | None) -> Knowledge:
     """What a session would start with."""
     url = services.repos[repo].url
-    start = await services.workspaces.fetch(url, ref)
+    # An old mirror will do for a list. The run that follows tells the thread of its age.
+    start = await services.workspaces.fetch(url, ref, tell=lambda note: None)
     return await knowledge.at_commit(services, public_url(url), start.commit)
 
 

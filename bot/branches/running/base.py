@@ -14,7 +14,15 @@ from bot.coding.knowledge.reading import naming_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
 from bot.problem import Problem
+from bot.sessions.entries import Record
 from bot.workspace.git.urls import public_url
+
+
+class StaleStart(Record):
+    """The remote could not be reached, so the session began on what the mirror had."""
+
+    kind = "stale_start"
+    note: str
 
 
 async def lay_base(branch: Branch) -> Base:
@@ -24,7 +32,8 @@ async def lay_base(branch: Branch) -> Base:
         raise Problem("This session's repository is not in the settings. Start a new session.")
 
     url, workspaces, mask = public_url(repo.url), services.workspaces, services.secrets.mask
-    start = await workspaces.fetch(repo.url, target.ref, branch.audience.show_cloning)
+    notes: list[str] = []
+    start = await workspaces.fetch(repo.url, target.ref, branch.audience.show_cloning, notes.append)
     known = await knowledge.at_commit(services, url, start.commit)
     system = system_prompt(
         repo=target.repo,
@@ -47,7 +56,11 @@ async def lay_base(branch: Branch) -> Base:
     with branch.log.together():
         branch.record(target)  # it may have been changed during the fetch, too late to count
         branch.record(Known(knowledge=knowledge.without_bodies(known, known.skills)))
+        for note in notes:
+            branch.record(StaleStart(note=mask(note)))
         branch.record(base)
+    for note in notes:
+        branch.audience.tell(mask(note))
     if known.faults:
         branch.audience.tell("\n".join(naming_faults(known.faults)))
     return base

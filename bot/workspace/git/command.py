@@ -14,7 +14,7 @@ import anyio
 from anyio.abc import Process
 
 from bot.problem import Problem
-from bot.workspace.git.progress import how_far, without_progress
+from bot.workspace.git.progress import how_far, last_activity, without_progress
 from bot.workspace.host.die_with_bot import Tether, latched
 from bot.workspace.remedies import locate
 
@@ -49,8 +49,11 @@ _HARMLESS = {"cat-file", "ls-tree", "for-each-ref"}
 """They only read, and soon end by themselves, so they are spared the latch's 2 ms."""
 _MOST_SAID = 64 << 10
 _REPORT_SECONDS = 2
+_TRACING = {"GIT_TRACE_PACKET": "2"}
+"""Git shows no meter while it lists refs or negotiates, so the packets show that it is at work."""
 
-Report = Callable[[str], None]
+Report = Callable[[str, float], None]
+"""Hears how far a fetch is, and for how many seconds the server has been silent."""
 
 
 class GitFailed(Problem):
@@ -80,7 +83,8 @@ async def git(
     """An anonymous git has none of the operator's credentials and settings, and no ssh.
 
     `codes` are the exit codes that count as success, and `limits` are resource limits.
-    `report` hears now and then how far a fetch is, and never of a quick one.
+    `report` hears now and then how far a fetch is, and never of a quick one. If it raises,
+    git is stopped.
     """
     command = [locate("git"), f"--git-dir={repository}", *_NO_HOOKS, *arguments]
     # Files, not pipes: a daemon that git starts, such as ssh's master, could hold a pipe open.
@@ -95,7 +99,12 @@ async def git(
                 stdin=given,
                 stdout=output,
                 stderr=errors,
-                env={**_inherited(anonymous), **_ENVIRONMENT, **env},
+                env={
+                    **_inherited(anonymous),
+                    **_ENVIRONMENT,
+                    **(_TRACING if report else {}),
+                    **env,
+                },
                 pass_fds=[latch.descriptor],
                 start_new_session=True,  # with no terminal, ssh cannot prompt
             )
@@ -138,11 +147,16 @@ def _limit(process: Process, limits: Mapping[int, int]) -> None:
 
 
 async def _wait_reporting(process: Process, errors: IO[bytes], report: Report) -> None:
+    heard, silence = "", 0.0
     while True:
         with anyio.move_on_after(_REPORT_SECONDS):
             await process.wait()
             return
-        report(how_far(_end_of(errors)))
+        said = _end_of(errors)
+        activity = last_activity(said)
+        silence = silence + _REPORT_SECONDS if activity == heard else 0
+        heard = activity or ""
+        report(how_far(said), silence)
 
 
 def _end_of(errors: IO[bytes]) -> str:

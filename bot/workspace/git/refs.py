@@ -32,6 +32,12 @@ def pull_number(ref: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def listed(listing: str) -> dict[str, str]:
+    """Return the id of each ref, from the output of `ls-remote` or `show-ref`."""
+    rows = re.findall(r"^([0-9a-f]{40})[\t ](refs/[^^\n]+)$", listing, re.MULTILINE)
+    return {name: target for target, name in rows}
+
+
 def default_ref(listing: str) -> str | None:
     """What a clone should start on, by the output of `ls-remote --symref`."""
     rows = [line.partition("\t") for line in listing.split("\n")]

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import AsyncIterator, Container, Sequence
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,9 @@ from bot.workspace.git.bare import commit_named
 from bot.workspace.git.command import GitFailed, git
 from bot.workspace.git.logins import Login
 from bot.workspace.git.remote import Remote
-from bot.workspace.git.trees import Tracked, tracked
+from bot.workspace.git.trees import Tracked, held_in, tracked
 from bot.workspace.host.locks import file_lock
-from bot.workspace.mirrors.downloads import FRESH_SECONDS, Downloads, ShowCloning
+from bot.workspace.mirrors.downloads import Downloads, FetchFailed, Request, ShowCloning
 from bot.workspace.mirrors.submodule_fetching import Submodules
 from bot.workspace.mirrors.submodules_and_lfs import Extras
 from bot.workspace.sandbox.protocol import Mount
@@ -36,23 +37,17 @@ class Start:
 
 
 class Mirror:
-    def __init__(
-        self,
-        folder: Path,
-        url: str,
-        logins: Sequence[Login] = (),
-        fresh_seconds: float = FRESH_SECONDS,
-    ) -> None:
+    def __init__(self, folder: Path, url: str, logins: Sequence[Login] = ()) -> None:
         remote = Remote(url, logins)
         # Without the credentials, so that a new token finds the objects that old clones need.
         self._name = remote.url
         self._logins = logins
         slug = re.sub(r"[^\w-]", "-", Path(self._name).stem, flags=re.ASCII)[:40]
         self._path = folder / f"{slug}-{hashlib.sha256(self._name.encode()).hexdigest()[:12]}.git"
-        self._downloads = Downloads(self._path, remote, fresh_seconds)
+        self._downloads = Downloads(self._path, remote)
         self.objects = self._path / "objects"
         self._starting = anyio.Lock()
-        self._default: tuple[int | None, Start] | None = None
+        self._default: tuple[float, Start] | None = None
         self._shelf: tuple[str, Shelf] | None = None
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
@@ -71,33 +66,77 @@ class Mirror:
         path = self._path / "shallow"
         return path.read_bytes() if path.exists() else b""
 
-    async def fetch(self, ref: str | None, show: ShowCloning = lambda progress: None) -> Start:
-        with self._downloads.watched(show):
-            return await (self._pin(ref) if ref else self._pin_default())
-
-    async def _pin_default(self) -> Start:
-        """Threads that start on the default branch while a fetch is fresh share one answer."""
-        async with self._starting:
-            stamp = self._downloads.fresh_stamp()
-            if not (stamp and self._default and self._default[0] == stamp):
-                start = await self._pin("HEAD")
-                self._default = self._downloads.fresh_stamp(), start
-            return self._default[1]
-
-    async def _pin(self, ref: str) -> Start:
-        async with self._downloads.turn():
-            start = await self._find(ref)
-            await git(self._path, "update-ref", f"refs/bases/{start.commit}", start.commit)
+    async def fetch(
+        self,
+        ref: str | None,
+        show: ShowCloning = lambda progress: None,
+        tell: Callable[[str], None] | None = None,
+    ) -> Start:
+        """Pin a ref as the remote has it now. With `tell`, the mirror's will do in an outage."""
+        request = Request(hurried=tell is not None)
+        try:
+            with self._downloads.watched(show):
+                return await (self._fetch(ref, request) if ref else self._fetch_default(request))
+        except FetchFailed as failure:
+            fetched = self._downloads.fetched_at(refs.pull_number(ref or ""))
+            if not (tell and fetched and (start := await self._resolve(ref or "HEAD"))):
+                raise
+            await self._pin(start)
+            tell(
+                f"{failure} This thread starts from forkbot's copy, at {start.commit[:7]}. "
+                f"It was last updated {_ago(time.time() - fetched)}, so it lacks any later push."
+            )
             return start
 
+    async def _fetch_default(self, request: Request) -> Start:
+        """Threads that share a fetch of the default branch share its look-up too."""
+        async with self._starting:
+            if not (self._default and request.is_met_by(self._default[0])):
+                start = await self._fetch("HEAD", request)
+                self._default = self._downloads.fetched_at(), start
+            return self._default[1]
+
+    async def _fetch(self, ref: str, request: Request) -> Start:
+        async with self._downloads.turn(request):
+            await self._downloads.update(request, refs.pull_number(ref))
+            start = await self._resolve(ref)
+            if start is None and re.fullmatch(r"[0-9a-f]{40}", ref):
+                await self._downloads.commit(request, ref)
+                start = await self._resolve(ref)
+            if start is None:
+                raise Problem(
+                    f"{self._name} has no branch, tag or commit named `{ref}`. "
+                    "Check the spelling, or push it first."
+                )
+            await self._pin(start)
+            return start
+
+    async def _pin(self, start: Start) -> None:
+        pin = f"refs/bases/{start.commit}"
+        if not (self._path / pin).exists():
+            await git(self._path, "update-ref", pin, start.commit)
+
     async def refresh(self, pull: int | None = None) -> None:
-        """Calls that come together, or within a few seconds, share one fetch."""
-        await self._downloads.refresh(pull)
+        """Fetch the branches, the tags and a pull request. Calls that come together share that."""
+        request = Request(hurried=False)
+        async with self._downloads.turn(request):
+            await self._downloads.update(request, pull)
 
     async def update(self) -> None:
-        """Fetch the branches and tags, however recently that was done."""
-        async with self._downloads.turn():
-            await self._downloads.branches()
+        """Fetch the branches and tags."""
+        await self.refresh()
+
+    async def repair(self) -> None:
+        """Repair any damage before an old thread uses the mirror. Only the first call costs time.
+
+        The remote is asked only if objects are missing, and its failure is left to the next call.
+        """
+        if self._path.exists() and not self._downloads.is_known_whole:
+            request = Request(hurried=True)
+            with suppress(Problem):
+                async with self._downloads.turn(request):
+                    if not self._downloads.is_known_whole:
+                        await self._downloads.update(request)
 
     async def tips(self) -> dict[str, str]:
         """What each branch and tag stands for, by its full name."""
@@ -107,14 +146,19 @@ class Mirror:
 
     async def default(self) -> Start:
         """The default branch, as of the last fetch."""
-        async with file_lock(self._downloads.lock):
-            start = await self._resolve("HEAD")
+        start = await self._resolve("HEAD")
+        if start is None:  # a fetch or a repair may be replacing it
+            async with file_lock(self._downloads.lock):
+                start = await self._resolve("HEAD")
         if start is None:
             raise GitFailed("the mirror has no default branch")
         return start
 
     async def tracked(self, commit: str) -> list[Tracked]:
         return await tracked(self._path, commit)
+
+    async def held_in(self, commit: str, values: Iterable[str]) -> set[str]:
+        return await held_in(partial(git, self._path, anonymous=True), commit, values)
 
     async def extras(self, commit: str, listed: Container[str]) -> Extras:
         """Fetch the submodules of a fetched commit, as far as that is allowed and works."""
@@ -144,30 +188,18 @@ class Mirror:
         async with file_lock(self._downloads.extras_lock):
             for stale in self._path.glob("refs/submodules/**/*.lock"):
                 stale.unlink()
-            yield Submodules(self._path, self._name, listed, self._logins)
-
-    async def _find(self, ref: str) -> Start:
-        downloads = self._downloads
-        if pull := refs.pull_number(ref):
-            await downloads.pull(pull)
-        # Not for a name: whoever names a branch has often just pushed to it.
-        may_be_old = pull or re.fullmatch(r"HEAD|[0-9a-f]{40}", ref)
-        start = await self._resolve(ref) if may_be_old and downloads.is_fresh() else None
-        if start is None:
-            await downloads.branches()
-            start = await self._resolve(ref)
-        if start is None and re.fullmatch(r"[0-9a-f]{40}", ref):
-            await downloads.commit(ref)
-            start = await self._resolve(ref)
-        if start is None:
-            raise Problem(
-                f"{self._name} has no branch, tag or commit named `{ref}`. "
-                "Check the spelling, or push it first."
-            )
-        return start
+            yield Submodules(self._path, self._name, listed, self._logins, self._downloads.silent)
 
     async def _resolve(self, ref: str) -> Start | None:
-        for name in [self._downloads.head()] if ref == "HEAD" else refs.meanings(ref):
+        names = [self._downloads.head()] if ref == "HEAD" else refs.meanings(ref)
+        for name in filter(None, names):
             if commit := await commit_named(self._path, f"{name}^{{commit}}"):
                 return Start(commit, refs.branch_for(name, commit))
         return None
+
+
+def _ago(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if (count := int(seconds // length)) > 0:
+            return f"{count} {unit}{'s' if count > 1 else ''} ago"
+    return "less than a minute ago"

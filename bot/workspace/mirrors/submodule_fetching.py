@@ -8,6 +8,7 @@ import os
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bot.workspace.gate.rules import look_up
@@ -15,6 +16,7 @@ from bot.workspace.git.bare import commit_named
 from bot.workspace.git.command import GitFailed, git
 from bot.workspace.git.logins import Login
 from bot.workspace.git.remote import TRANSFER_SECONDS, LoginRefused, Remote
+from bot.workspace.mirrors.downloads import Silent, SilentServers, stop_if_silent
 from bot.workspace.mirrors.gitmodules import Gitmodules, Submodule
 from bot.workspace.mirrors.submodule_sources import Forbidden, Source, source_for
 
@@ -27,6 +29,7 @@ class Submodules:
     listed: Container[str]
     """The addresses that the operator allows."""
     logins: Sequence[Login]
+    silent: SilentServers
 
     async def can_give(self, declaring: str, path: str, commit: str) -> bool:
         """Whether the submodule that one commit declares at a path has that other commit."""
@@ -46,11 +49,15 @@ class Submodules:
             return
         source = await self._source(url, holder)
         try:
+            self.silent.raise_for(source.url)
             with suppress(GitFailed):  # not every server hands over a commit by its id
                 await self._download(source, refs, f"{commit}:{pin}")
             if not await commit_named(self.mirror, pin):
                 branches, tags = (f"+refs/{kind}/*:{refs}/{kind}/*" for kind in ("heads", "tags"))
                 await self._download(source, refs, branches, tags)
+        except Silent as error:
+            self.silent.add(source.url)
+            raise GitFailed(f"{url} cannot be fetched ({error})") from None
         except LoginRefused:
             raise GitFailed(f"the token is expired or lacks access to {url}") from None
         except GitFailed as error:
@@ -78,10 +85,8 @@ class Submodules:
         if source.pinned:
             settings += ["-c", f"http.curloptResolve={source.pinned}"]
         # The server learns of no commits but those that came from it.
-        options = ["--quiet", "--prune", "--no-tags", f"--negotiation-tip={refs}/*"]
+        options = ["--progress", "--prune", "--no-tags", f"--negotiation-tip={refs}/*"]
         command = [*settings, "fetch", *options, "--no-write-fetch-head", "--", source.url]
-        if source.anonymous:
-            await git(self.mirror, *command, *refspecs, timeout=TRANSFER_SECONDS, anonymous=True)
-        else:
-            remote = Remote(source.url, self.logins)
-            await remote.read(self.mirror, *command, *refspecs, timeout=TRANSFER_SECONDS)
+        remote = Remote(source.url, self.logins)
+        run = partial(git, anonymous=True) if source.anonymous else remote.read
+        await run(self.mirror, *command, *refspecs, timeout=TRANSFER_SECONDS, report=stop_if_silent)

@@ -1,6 +1,5 @@
 """Threads on a repository that has a `setup`, and a loopback server that the setup can call."""
 
-import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -42,15 +41,13 @@ async def thread(data_dir, source):
 
 
 @pytest.fixture
-def push(source, data_dir):
+def push(source):
     def push(files, branch="main"):
-        """Commit to a branch, which begins at main if it is new, and make the mirror stale."""
+        """Commit to a branch, which begins at main if it is new."""
         known = source.git("branch", "--list", branch)
         source.git("switch", *([branch] if known else ["--create", branch, "main"]))
         commit = source.commit(files)
         source.git("switch", "main")
-        for stamp in data_dir.glob("mirrors/*/last-fetch"):
-            os.utime(stamp, (0, 0))
         return commit
 
     return push

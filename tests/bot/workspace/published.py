@@ -2,7 +2,6 @@
 
 import pytest
 
-from bot.workspace.mirrors import downloads
 from bot.workspace.publishing.publisher import Destination
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
@@ -33,8 +32,7 @@ class Author:
 
 
 @pytest.fixture
-async def author(workspaces, open_branch, source, monkeypatch):
-    monkeypatch.setattr(downloads, "_SHARED_SECONDS", 0)
+async def author(workspaces, open_branch, source):
     workspace = await open_branch("trunk", attend=refreshing(workspaces, source.url))
     return Author(workspaces, workspace, source.url)
 

@@ -106,7 +106,6 @@ async def test_checkpoints_outlive_a_forced_push(open_branch, source, workspaces
     source.git("branch", "-M", "main")
     source.git("reflog", "expire", "--expire=now", "--all")
     source.git("gc", "--prune=now")
-    os.utime(next(data_dir.glob("mirrors/*/last-fetch")), (1, 1))
     assert (await workspaces.fetch(source.url, None)).commit == rewritten
 
     fork = await open_branch("fork", before)

@@ -14,11 +14,6 @@ from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
 
-def age(data_dir):
-    for stamp in data_dir.glob("mirrors/*.git/last-fetch"):
-        os.utime(stamp, (1, 1))
-
-
 @pytest.fixture
 def locked_server(monkeypatch):
     """The address of a server that asks for a password and accepts none."""
@@ -69,24 +64,10 @@ async def test_an_unknown_ref_is_named(workspaces, source, ref):
         await workspaces.fetch(source.url, ref)
 
 
-async def test_a_fresh_mirror_is_fetched_only_for_a_named_ref(workspaces, source, data_dir):
-    first = await workspaces.fetch(source.url, None)
-    second = source.commit({})
-    assert await workspaces.fetch(source.url, None) == first
-    source.git("branch", "new")
-    assert await workspaces.fetch(source.url, "new") == Start(second, "new")
-    pushed = source.commit({})
-    assert await workspaces.fetch(source.url, "main") == Start(pushed, "main")
-    third = source.commit({})
-    age(data_dir)
-    assert (await workspaces.fetch(source.url, None)).commit == third
-
-
 async def test_a_base_outlives_a_forced_push(workspaces, source, data_dir):
     source.commit({"app.py": "base"})
     start = await workspaces.fetch(source.url, None)
     source.git("reset", "--hard", "HEAD~")
-    age(data_dir)
     assert await workspaces.fetch(source.url, None) != start
 
     mirror = Repository(next(data_dir.glob("mirrors/*.git")))
@@ -96,16 +77,14 @@ async def test_a_base_outlives_a_forced_push(workspaces, source, data_dir):
     assert await read(data_dir, source, start.commit, "app.py") == b"base"
 
 
-async def test_a_detached_or_dangling_head_still_gives_a_start(workspaces, source, data_dir):
+async def test_a_detached_or_dangling_head_still_gives_a_start(workspaces, source):
     main = source.git("rev-parse", "HEAD")
     source.git("branch", "alpha")
     source.git("checkout", "--detach")
     assert await workspaces.fetch(source.url, None) == Start(main, "main")
     loose = source.commit({})
-    age(data_dir)
     assert await workspaces.fetch(source.url, None) == Start(loose, f"from-{loose[:7]}")
     source.git("symbolic-ref", "HEAD", "refs/heads/gone")
-    age(data_dir)
     assert await workspaces.fetch(source.url, None) == Start(main, "main")
 
 
@@ -154,7 +133,6 @@ async def test_a_lock_left_by_a_killed_git_is_cleared(workspaces, source, data_d
     await workspaces.fetch(source.url, None)
     (next(data_dir.glob("mirrors/*.git")) / "refs/heads/main.lock").touch()
     commit = source.commit({})
-    age(data_dir)
     assert (await workspaces.fetch(source.url, None)).commit == commit
 
 

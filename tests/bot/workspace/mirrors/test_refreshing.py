@@ -1,10 +1,7 @@
-import os
-
 import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.mirrors import downloads
 from bot.workspace.mirrors.mirror import Start
 from tests.bot.workspace.fixtures import Repository, sh
 from tests.bot.workspace.upstream import propose
@@ -13,7 +10,6 @@ from tests.bot.workspace.upstream import propose
 async def test_refreshes_that_come_together_share_a_fetch(
     workspaces, source, data_dir, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(downloads, "_SHARED_SECONDS", 600)
     await workspaces.fetch(source.url, None)
     mirror = Repository(next(data_dir.glob("mirrors/*.git")))
     second, proposed = source.commit({}), propose(source, 12, {"app.py": "proposed"})
@@ -25,7 +21,6 @@ async def test_refreshes_that_come_together_share_a_fetch(
     assert (tmp_path / "commands").read_text().count("built-in: git fetch") == 2
 
     third = source.commit({})
-    os.utime(mirror.path / "refreshed/branches", (1, 1))
     await workspaces.refresh(source.url)
     assert mirror.git("rev-parse", "main") == third
 

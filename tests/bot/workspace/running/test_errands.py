@@ -5,7 +5,6 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.mirrors import downloads
 from bot.workspace.running.errands import Fetch, Propose, Send
 from bot.workspace.running.outfit import Setup
 from tests.bot.workspace.fixtures import refreshing, save, sh, until
@@ -44,8 +43,7 @@ async def attended(open_branch, errands):
 
 
 @pytest.fixture
-async def current(open_branch, workspaces, source, monkeypatch):
-    monkeypatch.setattr(downloads, "_SHARED_SECONDS", 0)
+async def current(open_branch, workspaces, source):
     return await open_branch("trunk", attend=refreshing(workspaces, source.url))
 
 

@@ -1,0 +1,216 @@
+"""Threads that start together, just after a push, or while the remote hangs or refuses."""
+
+import os
+import time
+
+import anyio
+import pytest
+
+from bot.problem import Problem
+from bot.workspace.git import command
+from bot.workspace.mirrors import downloads
+from bot.workspace.mirrors.mirror import Mirror, Start
+from bot.workspace.workspaces import Workspaces
+from tests.bot.workspace.fixtures import Repository, until
+from tests.bot.workspace.stalling import Stall
+from tests.bot.workspace.upstream import propose
+
+
+class SshServer:
+    """Stands in for `ssh`. Each connection is counted, and first runs the test's script."""
+
+    def __init__(self, folder, program):
+        self.log, self._script = folder / "calls", folder / "script"
+        self.first_runs("")
+        program("ssh", f'echo >> {self.log}; . {self._script}; eval "git ${{2#git-}}"')
+
+    def first_runs(self, script):
+        self._script.write_text(script)
+        self.log.write_text("")
+
+    def hang(self):
+        self.first_runs("exec sleep 600")
+
+    @property
+    def calls(self):
+        return len(self.log.read_text())
+
+
+@pytest.fixture
+def server(tmp_path, program, user_config, monkeypatch):
+    monkeypatch.setenv("GIT_SSH_VARIANT", "simple")
+    monkeypatch.setattr(command, "_REPORT_SECONDS", 0.05)
+    monkeypatch.setattr(downloads, "SILENCE_SECONDS", 2, raising=False)
+    return SshServer(tmp_path, program)
+
+
+@pytest.fixture
+def url(source, server):
+    return f"git.example.com:{source.path}"
+
+
+async def start_together(workspaces, url, refs):
+    """What each thread starts on, or its problem, and what the threads were told."""
+    results, told = [], []
+
+    async def start(within, ref):
+        try:
+            results.append(await within.fetch(url, ref, tell=told.append))
+        except Problem as problem:
+            results.append(problem)
+
+    with anyio.fail_after(30):
+        async with anyio.create_task_group() as group:
+            for within, ref in zip(workspaces, refs, strict=True):
+                group.start_soon(start, within, ref)
+    return results, told
+
+
+async def test_a_thread_has_what_was_pushed_just_before_it(workspaces, source):
+    await workspaces.fetch(source.url, None)
+    pushed = source.commit({})
+    assert await workspaces.fetch(source.url, None) == Start(pushed, "main")
+
+
+async def test_a_fetch_that_began_before_the_push_does_not_count(
+    workspaces, source, server, url, tmp_path
+):
+    await workspaces.fetch(url, None)
+    source.commit({})
+    source.git("clone", "--bare", ".", str(tmp_path / "before"))
+    go_on = tmp_path / "go-on"
+    server.first_runs(
+        f"if [ $(wc -l < {server.log}) -le 2 ]; then\n"
+        f"  until [ -e {go_on} ]; do sleep 0.02; done; exec git upload-pack {tmp_path}/before\nfi"
+    )
+    async with anyio.create_task_group() as group:
+        group.start_soon(workspaces.fetch, url, None)
+        await until(lambda: server.calls)
+        pushed = source.commit({})
+        go_on.touch()
+        assert await workspaces.fetch(url, None) == Start(pushed, "main")
+
+
+async def test_threads_that_start_together_share_a_fetch(workspaces, source, server, url):
+    first = await workspaces.fetch(url, None)
+    server.first_runs("")
+    starts, told = await start_together([workspaces] * 6, url, [None, "main"] * 3)
+    assert (starts, told) == ([first] * 6, [])
+    assert server.calls <= 2
+
+
+@pytest.mark.parametrize("processes", [1, 5])
+async def test_five_threads_share_one_short_try_and_learn_the_mirrors_age(
+    workspaces, data_dir, server, url, processes
+):
+    first = await workspaces.fetch(url, None)
+    os.utime(next(data_dir.glob("mirrors/*/last-fetch")), (time.time() - 3 * 3600,) * 2)
+    server.hang()
+    bots = [workspaces] * 5 if processes == 1 else [Workspaces(data_dir) for _ in range(5)]
+    starts, told = await start_together(bots, url, [None, None, None, "main", "main"])
+    assert starts == [first] * 5
+    assert server.calls == 1
+    assert len(told) == 5
+    assert all("no answer for 2 seconds" in text and "3 hours ago" in text for text in told)
+
+
+async def test_a_refusal_starts_from_the_mirror_until_the_remote_is_back(
+    workspaces, source, server, url
+):
+    first = await workspaces.fetch(url, None)
+    pushed = source.commit({})
+    server.first_runs("echo 'Connection refused' >&2; exit 255")
+    starts, [told] = await start_together([workspaces], url, [None])
+    assert starts == [first]
+    assert "(Connection refused" in told and "less than a minute ago" in told
+    with pytest.raises(Problem, match="Connection refused"):  # nobody could be told
+        await workspaces.fetch(url, None)
+    server.first_runs("")
+    assert await start_together([workspaces], url, [None]) == ([Start(pushed, "main")], [])
+
+
+async def test_what_the_mirror_lacks_fails_with_the_cause(workspaces, source, server, url):
+    propose(source, 12, {"app.py": "proposed"})
+    pull = await workspaces.fetch(url, "refs/pull/12/head")
+    server.hang()
+    refs = ["new", "refs/pull/13/head", "refs/pull/12/head"]
+    results, told = await start_together([workspaces] * 3, url, refs)
+    assert [result for result in results if "no answer for" not in str(result)] == [pull]
+    assert (len(told), server.calls) == (1, 1)
+
+
+async def test_threads_share_the_failure_of_a_first_clone(workspaces, server, url):
+    server.first_runs("sleep 0.5; echo 'Connection timed out' >&2; exit 255")
+    problems, told = await start_together([workspaces] * 5, url, [None] * 5)
+    assert all("Connection timed out" in str(problem) for problem in problems)
+    assert (told, server.calls) == ([], 1)
+
+
+async def test_a_first_clone_may_be_silent_for_longer(workspaces, source, server, url):
+    server.first_runs(f"test $(wc -l < {server.log}) != 1 || sleep 2.5")
+    starts, told = await start_together([workspaces] * 2, url, [None] * 2)
+    assert (starts, told) == ([Start(source.git("rev-parse", "HEAD"), "main")] * 2, [])
+
+
+async def test_a_slow_fetch_that_makes_progress_is_awaited(workspaces, source, server, url):
+    await workspaces.fetch(url, None)
+    pushed = source.commit({})
+    server.first_runs(
+        f"test $(wc -l < {server.log}) = 1 || "
+        "for n in 1 2 3 4 5 6; do echo Counting objects: $n >&2; sleep 0.5; done"
+    )
+    starts, told = await start_together([workspaces] * 2, url, [None, "main"])
+    assert (starts, told) == ([Start(pushed, "main")] * 2, [])
+
+
+async def test_a_transfer_that_stops_half_way_is_a_hang(workspaces, source, server, url, tmp_path):
+    first = await workspaces.fetch(url, None)
+    Stall(source, tmp_path / "gitconfig")
+    starts, told = await start_together([workspaces] * 2, url, [None] * 2)
+    assert (starts, len(told)) == ([first] * 2, 2)
+
+
+async def test_a_start_does_not_wait_behind_an_agents_hanging_fetch(
+    workspaces, data_dir, server, url
+):
+    first = await workspaces.fetch(url, None)
+    server.hang()
+    async with anyio.create_task_group() as group:
+        group.start_soon(workspaces.refresh, url)
+        await until(lambda: server.calls)
+        starts, told = await start_together([workspaces] * 2, url, [None, "main"])
+        with anyio.fail_after(20):
+            assert await Mirror(data_dir / "mirrors", url).default() == first
+        group.cancel_scope.cancel()
+    assert (starts, len(told), server.calls) == ([first] * 2, 2, 1)
+
+
+@pytest.mark.parametrize("remote_hangs_too", [True, False])
+async def test_submodules_on_a_hanging_server_cost_one_try_in_all(
+    workspaces, source, server, url, tmp_path, remote_hangs_too
+):
+    library = Repository.create(tmp_path / "library")
+    pinned, listed = library.commit({"lib.py": "one"}), []
+    for name in ("one", "two"):
+        listed.append(f"git.example.com:{tmp_path}/{name}")
+        source.git("config", "--file=.gitmodules", f"submodule.{name}.path", name)
+        source.git("config", "--file=.gitmodules", f"submodule.{name}.url", listed[-1])
+        source.git("update-index", "--add", "--cacheinfo", f"160000,{pinned},{name}")
+        (source.path / name).mkdir()
+    commit = source.commit({})
+    await workspaces.fetch(url, None)
+    server.hang()
+    if remote_hangs_too:
+        await start_together([workspaces], url, [None])
+    mirror = workspaces.open("session", "trunk", url, Start(commit, "main"), None).folders.mirror
+    with anyio.fail_after(30):
+        notes = [note for _ in range(2) for note in (await mirror.extras(commit, listed)).notes]
+    assert len(notes) == 4 and all("no answer for" in note for note in notes)
+    assert server.calls == 1
+
+
+async def test_an_agents_fetch_has_what_was_pushed_just_before_it(workspaces, source, data_dir):
+    await workspaces.refresh(source.url)
+    pushed = source.commit({})
+    await workspaces.refresh(source.url)
+    assert (await Mirror(data_dir / "mirrors", source.url).default()).commit == pushed
