@@ -15,6 +15,7 @@ from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target
 from bot.branches.running.run import Run
 from bot.branches.sandbox import files
+from bot.branches.secrets import check_before_masking
 from bot.branches.services import Services
 from bot.problem import Problem
 from bot.render.renderer import Renderer
@@ -53,6 +54,7 @@ async def ask(
 
 
 async def answer(branch: Branch, prompt: str, renderer: Renderer, model: str | None = None) -> bool:
+    await check_before_masking(branch, prompt)
     branch.accept(Accepted(speaker=user_name(), text=prompt))
     await branch.commit()
     run, branch.audience = Run(branch, model), Console()

@@ -47,7 +47,7 @@ def _pick(branches: list[Branch], start: str) -> Branch:
 def _listing(branches: list[Branch]) -> str:
     def line(branch: Branch) -> str:
         facts = dotted(branch.title, branch.model, f"at {point(branch.latest_number)}")
-        return inert(branch.services.secrets.mask(f"  {branch.name}  {facts}"))
+        return inert(branch.secrets.mask(f"  {branch.name}  {facts}"))
 
     return "\n".join(map(line, branches))
 

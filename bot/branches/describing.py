@@ -53,7 +53,7 @@ async def find_title(branch: Branch, payer: str) -> bool:
 
 async def write_up(branch: Branch, payer: str, change: str, earlier: WriteUp | None) -> WriteUp:
     """If no model writes one, the earlier one stays, or the thread's title and answers stand in."""
-    mask = branch.services.secrets.mask
+    mask = branch.secrets.mask
     with anyio.move_on_after(_SECONDS), suppress(Problem):
         words = await describing.write_up(_writer(branch, payer), _transcript(branch), mask(change))
         return WriteUp(**{name: mask(text) for name, text in words})

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from bot.branches.services import Services
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.sessions.entries import Record
@@ -29,24 +30,18 @@ class Committed(Record):
 
 def branch_secrets(branch: "Branch") -> Secrets:
     """Return the operator's secrets, without those that the branch's repository holds."""
-    secrets, committed = branch.services.secrets, branch.path.latest(Committed)
-    if committed is None:
-        return secrets
-    kept = (value for value in secrets.values if _digest(value) not in committed.digests)
-    return Secrets(kept, secrets.credentials)
+    return _without(branch.services.secrets, branch.path.latest(Committed))
+
+
+async def commit_secrets(services: Services, url: str, commit: str) -> Secrets:
+    """Return the operator's secrets, without those that a fetched commit holds."""
+    return _without(services.secrets, await _search(services, url, commit))
 
 
 async def record_committed(branch: "Branch", url: str, commit: str) -> None:
     """Search a fetched commit for the secrets, and record the result if it is new."""
-    services = branch.services
-    if (held := services.committed_secrets.get(commit)) is None:
-        try:
-            held = await services.workspaces.held_in(url, commit, _searched(services.secrets))
-        except Problem:  # what cannot be looked for stays secret
-            return
-        services.committed_secrets[commit] = held
-    found = Committed(digests=tuple(sorted(map(_digest, held))))
-    if found != (branch.path.latest(Committed) or Committed()):
+    found = await _search(branch.services, url, commit)
+    if found and found != (branch.path.latest(Committed) or Committed()):
         branch.record(found)
 
 
@@ -63,6 +58,24 @@ async def check_before_masking(branch: "Branch", text: str) -> None:
         elif repo := branch.repo:
             start = await branch.services.workspaces.fetch(repo.url, branch.target.ref)
             await record_committed(branch, repo.url, start.commit)
+
+
+async def _search(services: Services, url: str, commit: str) -> Committed | None:
+    """Return None if the commit cannot be searched, so that its values stay secret."""
+    if (held := services.committed_secrets.get(commit)) is None:
+        try:
+            held = await services.workspaces.held_in(url, commit, _searched(services.secrets))
+        except Problem:
+            return None
+        services.committed_secrets[commit] = held
+    return Committed(digests=tuple(sorted(map(_digest, held))))
+
+
+def _without(secrets: Secrets, committed: Committed | None) -> Secrets:
+    if committed is None:
+        return secrets
+    kept = (value for value in secrets.values if _digest(value) not in committed.digests)
+    return Secrets(kept, secrets.credentials)
 
 
 def _searched(secrets: Secrets) -> list[str]:

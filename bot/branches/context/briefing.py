@@ -65,7 +65,7 @@ async def _brief(
     branch: Branch, workspace: Workspace, paths: list[str], result: Output
 ) -> tuple[Output, dict[str, str]]:
     folders = await workspace.holders(paths, NAMES)
-    given, mask = _given(branch), branch.services.secrets.mask
+    given, mask = _given(branch), branch.secrets.mask
     passages: list[str] = []
     digests = {}
     for folder in folders:
@@ -89,7 +89,7 @@ async def _brief(
 async def _read(
     branch: Branch, workspace: Workspace, folder: str
 ) -> tuple[Instructions | None, list[Fault]]:
-    mask = branch.services.secrets.mask
+    mask = branch.secrets.mask
     return await read_instructions(workspace.look, folder, mask, _MAX_CHARACTERS)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from bot.agent.messages import UserMessage
 from bot.branches.branch import Branch
 from bot.branches.context.knowledge_records import Known, Reloaded
+from bot.branches.secrets import commit_secrets
 from bot.branches.services import Services
 from bot.coding.knowledge.reading import Knowledge, read_knowledge
 from bot.coding.knowledge.skills import Skill
@@ -14,7 +15,8 @@ from bot.sessions.entries import MessageEntry
 
 async def at_commit(services: Services, url: str, commit: str) -> Knowledge:
     shelf = services.workspaces.shelf(url, commit)
-    return await read_knowledge(shelf, services.operator, services.secrets.mask)
+    secrets = await commit_secrets(services, url, commit)
+    return await read_knowledge(shelf, services.operator, secrets.mask)
 
 
 def at_start(branch: Branch) -> Knowledge:

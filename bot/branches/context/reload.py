@@ -35,7 +35,7 @@ async def reload(branch: Branch) -> Reload:
             await files.save_answer(branch)
         workspace = files.workspace_of(branch)
         await workspace.renew_loans()
-        now = await read_knowledge(workspace.look, services.operator, services.secrets.mask)
+        now = await read_knowledge(workspace.look, services.operator, branch.secrets.mask)
         folders, faults = await briefing.outdated(branch, workspace)
         found = changes(knowledge.known(branch), now)
         lent = [skill for skill in now.skills if skill.path.startswith(SKILLS)]

@@ -28,7 +28,7 @@ async def show_diff(request: Request, number: int | None) -> None:
 
 
 async def post_diff(desk: Desk, thread: Thread, duty: Duty[Diffing]) -> None:
-    secrets, (old, new) = desk.services.secrets, duty.job.numbers
+    secrets, (old, new) = thread.branch.secrets, duty.job.numbers
     changes = Changes(files.workspace_of(thread.branch).folders)
     found = await changes.diff(*duty.job.trees, secrets.values)
     blocks = diff_blocks(found, old, new, secrets.mask)

@@ -59,7 +59,7 @@ async def compact(request: Request) -> None:
     when = " once this run has ended" if thread.in_mid_run else ""
     with request.concluding():
         request.reply(f"I will summarise the older turns{when}.")
-        request.owe(Compacting(focus=request.desk.services.secrets.mask(request.text)))
+        request.owe(Compacting(focus=request.thread.branch.secrets.mask(request.text)))
 
 
 async def do_compact(

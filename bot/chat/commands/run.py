@@ -3,6 +3,7 @@
 import re
 
 from bot.branches.running.story import shell_runs
+from bot.branches.secrets import check_before_masking
 from bot.chat.incoming import Clicked, Commanded
 from bot.chat.intake.request import Request
 from bot.chat.jobs.jobs import Asking, Shelling
@@ -57,13 +58,19 @@ async def shell(request: Request) -> None:
     request.require_maintainer("use `!sh`")
     has_clone = here and here.branch.base
     options, text = (Options(), request.text) if has_clone else split_options(request.text)
-    if not (command := desk.services.secrets.mask(shell_command(text))):
+    if not (command := shell_command(text)):
         raise Problem("Write it as `!sh COMMAND`, such as `!sh git status`.")
     prompts.require_room(request, command)
     branch = request.branch()
     prompt = await prompts.gather(desk, branch, act, options, "")
     if prompt.question:
         raise Problem(f"{prompt.question} Name one after `!sh`, as `repo:NAME`.")
+    await check_before_masking(branch, command)
+    if branch.secrets.mask(command) != command:
+        raise Problem(
+            "That command holds a secret, which I would have to store, so I did not run it. "
+            "If the repository's `env` lists its variable, write `$NAME` instead."
+        )
     with request.concluding():
         branch.use_model(options.model)
         prompt.heard.accept_background(branch)

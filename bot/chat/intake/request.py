@@ -66,7 +66,7 @@ class Request:
         if isinstance(act, Clicked):
             job = Obeying(id=act.id, post=act.post, action=act.action)
         else:
-            job = Obeying(id=act.id, text=self.desk.services.secrets.mask(act.text))
+            job = Obeying(id=act.id, text=self._branch.secrets.mask(act.text))
         with suppress(Problem):  # on a full disk, Stop must still work
             self._duty = self.desk.duties.owe(self._branch, act, job)
 

@@ -25,7 +25,7 @@ async def download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int
                     raise Problem(f"it is over the limit of {limit:g} MB")
                 kept[id(file)] = await attachments.keep(branch, name, data)
         except Problem as problem:
-            cause = branch.services.secrets.mask(str(problem)).removesuffix(".")
+            cause = branch.secrets.mask(str(problem)).removesuffix(".")
             kept[id(file)] = Attached(name=name, trouble=f"could not be read: {cause}")
 
     async with anyio.create_task_group() as downloads:
