@@ -52,7 +52,7 @@ async def with_body(branch: Branch, skill: Skill) -> Skill:
         lent, _ = await services.operator.skill_files()
         found = lent.get(skill.path)
     try:
-        return parse_skill(skill.path, found, services.secrets.mask)
+        return parse_skill(skill.path, found, branch.secrets.mask)
     except Problem as problem:
         fault = Fault(path=skill.path, reason=str(problem))
         raise Problem(f"{fault} `!reload` brings the list up to date.") from None

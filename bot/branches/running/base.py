@@ -10,6 +10,7 @@ from bot.branches.context.knowledge_records import Known
 from bot.branches.records import Base, ToolSpec
 from bot.branches.sandbox import files
 from bot.branches.sandbox.attachments import after_landing
+from bot.branches.secrets import record_committed
 from bot.coding.knowledge.reading import naming_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
@@ -31,9 +32,11 @@ async def lay_base(branch: Branch) -> Base:
     if target.repo is None or repo is None:
         raise Problem("This session's repository is not in the settings. Start a new session.")
 
-    url, workspaces, mask = public_url(repo.url), services.workspaces, services.secrets.mask
+    url, workspaces = public_url(repo.url), services.workspaces
     notes: list[str] = []
     start = await workspaces.fetch(repo.url, target.ref, branch.audience.show_cloning, notes.append)
+    await record_committed(branch, url, start.commit)
+    mask = branch.secrets.mask
     known = await knowledge.at_commit(services, url, start.commit)
     system = system_prompt(
         repo=target.repo,
@@ -68,7 +71,7 @@ async def lay_base(branch: Branch) -> Base:
 
 def tools_of(branch: Branch, base: Base) -> list[Tool]:
     """Today's tools, described as they were when the session began."""
-    workspace, mask = files.workspace_of(branch), branch.services.secrets.mask
+    workspace, mask = files.workspace_of(branch), branch.secrets.mask
     tools = {
         tool.name: after_landing(with_briefing(tool, branch, workspace), branch)
         for tool in coding_tools(workspace, mask)
