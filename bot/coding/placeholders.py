@@ -1,5 +1,7 @@
 """Keeps the `[secret]` that a model was shown in place of a value from going back into a file."""
 
+from collections.abc import Callable
+
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.secrets import PLACEHOLDER
@@ -8,13 +10,18 @@ EXPLANATION = (
     f"In what you are shown, {PLACEHOLDER} stands for a hidden value, and the file holds the real "
     "one. Use edit on the text beside it, or bash with cp, sed or the value's variable."
 )
+_TAKEN_AS_TEXT = (
+    f"[The word {PLACEHOLDER} was taken as plain text. If you copied it from masked text, "
+    "it is not the real value: put that right with bash and the value's variable.]"
+)
 
 
 class PlaceholderGuard:
     """Masks what the tools report, and remembers the lines that masking has changed."""
 
-    def __init__(self, mask: Mask) -> None:
+    def __init__(self, mask: Mask, tell_model: Callable[[str], None]) -> None:
         self._mask = mask
+        self._tell_model = tell_model
         self._masked_lines: set[str] = set()
 
     def mask(self, text: str) -> str:
@@ -32,6 +39,8 @@ class PlaceholderGuard:
         copied = (line for line in self._masked_lines if line in new and line not in old)
         if (holds_secret and has_more) or any(copied):
             raise Problem(f"That would put {PLACEHOLDER} in place of a value. {EXPLANATION}")
+        if has_more:
+            self._tell_model(_TAKEN_AS_TEXT)
 
 
 def _lines_with_placeholder(text: str) -> set[str]:

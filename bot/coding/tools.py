@@ -46,7 +46,7 @@ _BASH = (
 
 def coding_tools(workspace: Workspace, mask: Mask) -> list[Tool]:
     """Whatever the tools report, failures included, goes through `mask`."""
-    guard = PlaceholderGuard(mask)
+    guard = PlaceholderGuard(mask, workspace.notes.add)
     return [
         _tool(Read, _READ, _read, workspace, guard),
         _tool(Write, _WRITE, _write, workspace, guard),
@@ -56,7 +56,7 @@ def coding_tools(workspace: Workspace, mask: Mask) -> list[Tool]:
 
 
 def bash_tool(workspace: Workspace, mask: Mask) -> Tool:
-    return _tool(Bash, _BASH, _bash, workspace, PlaceholderGuard(mask))
+    return _tool(Bash, _BASH, _bash, workspace, PlaceholderGuard(mask, workspace.notes.add))
 
 
 def _tool(

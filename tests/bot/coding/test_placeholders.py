@@ -48,9 +48,23 @@ async def test_the_placeholder_as_plain_text_stays_writable(call, folder, settin
     assert (await call("write", path="notes.md", content="Logs show [secret].\n")).ok
     shown = (await call("read", path="notes.md")).content
     assert (await call("write", path="notes.md", content=f"{shown}[secret]\n")).ok
-    assert (await call("bash", command="grep -cF '[secret]' notes.md")).content == "2\n"
+    assert (await call("bash", command="grep -cF '[secret]' notes.md")).content.startswith("2\n")
 
     (folder / "both").write_text(f"key: {secret}\n# Logs show [secret].\ntoken = [secret]\n")
     assert (await call("edit", path="both", edits=[{"oldText": "show", "newText": "say"}])).ok
     assert (folder / "both").read_text().startswith(f"key: {secret}\n# Logs say [secret].")
     assert not (await call("write", path="both", content="key: [secret]\n")).ok
+
+
+async def test_the_model_is_told_when_a_placeholder_is_taken_as_plain_text(call, folder):
+    """It may come from an earlier run, or from a prompt that was masked."""
+    edits = [{"oldText": "one", "newText": "[secret]"}]
+    for result in (
+        await call("write", path="copy.ini", content="token = [secret]\n"),
+        await call("edit", path="app.py", edits=edits),
+        await call("bash", command="echo 'token = [secret]' > other.ini"),
+    ):
+        assert result.ok
+        assert "as plain text" in result.content
+    again = await call("write", path="copy.ini", content="key = [secret]\n")
+    assert "as plain text" not in again.content
