@@ -19,7 +19,9 @@ _STEPS = "steps"
 class Journal:
     """A folder in the workspace. What an edit displaces waits there, which needs no room."""
 
-    def __init__(self) -> None:
+    def __init__(self, durable: bool) -> None:
+        """A durable journal syncs each step before it is taken, and so outlives a power cut."""
+        self._durable = durable
         self.name = ASIDE + os.urandom(8).hex()
         self._folder = f"{WORKSPACE}/{self.name}"
         self._displaced = 0
@@ -28,6 +30,9 @@ class Journal:
     def will_make(self, kind: str, path: str) -> None:
         with open(f"{self._folder}/{_STEPS}", "a") as steps:
             steps.write(json.dumps([kind, path]) + "\n")
+            if self._durable:
+                steps.flush()
+                os.fsync(steps.fileno())
 
     def move_aside(self, path: str) -> None:
         self._displaced += 1
@@ -48,11 +53,14 @@ def take_back(name: str) -> None:
         if _STEPS in os.listdir(aside):
             with opened(_STEPS, aside, os.O_RDWR | os.O_NONBLOCK) as steps:
                 data = os.read(steps, os.fstat(steps).st_size)
+                data = data.partition(b"\0")[0]  # a power cut can leave zeros for the last step
                 end = data.rfind(b"\n") + 1
                 for line in reversed(data[:end].splitlines(keepends=True)):
                     _undo(line, aside)
                     end -= len(line)
                     os.ftruncate(steps, end)  # a second try must not delete what has come back
+            if os.listdir(aside) != [_STEPS]:
+                raise OSError("the journal does not say where some displaced files belong")
     shutil.rmtree(f"{WORKSPACE}/{name}")
 
 

@@ -91,9 +91,9 @@ class Edits:
 
 
 @contextmanager
-def editing() -> Iterator[Edits]:
+def editing(*, durable: bool = False) -> Iterator[Edits]:
     """If the block fails, its edits are taken back. If it is killed, `mending` does that."""
-    journal = Journal()
+    journal = Journal(durable)
     try:
         yield Edits(journal)
     except BaseException:
