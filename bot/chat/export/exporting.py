@@ -16,6 +16,7 @@ from bot.render.export.formats import Format
 from bot.render.export.markdown import as_markdown
 from bot.render.export.rewriting import rewritten
 from bot.render.phrases import extent, inert, naming
+from bot.render.replies.diff import patch_base
 from bot.sessions.entries import Compaction
 from bot.sessions.replay import replay
 
@@ -114,5 +115,6 @@ async def _patch(branch: Branch) -> Export:
     lacking = [f"Changed, but not fit for a patch: {left_out}."] if left_out else []
     if not diff.patch:
         raise Problem(" ".join(lacking) or "No file has changed, so there is no patch.")
-    usage = f"{extent(diff.size)}, for `git apply` on commit {branch.base.commit[:12]}."
+    base = patch_base(diff.upstream or [branch.base.commit])
+    usage = f"{extent(diff.size)}, for `git apply` on {base}."
     return Export(f"forkbot-{branch.name}.patch", diff.patch, (usage, *lacking))

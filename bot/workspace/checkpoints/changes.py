@@ -1,6 +1,7 @@
 """What a branch changed in its source files: snapshots, the diffs between them, and merges.
 
-Wherever a snapshot is named, None stands for the start of the session.
+Wherever a snapshot is named, None stands for the start of the session. Sizes, diffs and merges
+leave out whatever came from upstream between two snapshots, by a rebase, a merge or a checkout.
 """
 
 from collections.abc import Iterable
@@ -11,16 +12,25 @@ from pydantic import Field, ValidationError
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
 from bot.workspace.checkpoints.folders import Folders, explained
+from bot.workspace.host.durability import sync_folder
 from bot.workspace.sandbox.channel import Channel, Data, Refused
 from bot.workspace.sandbox.protocol import WORKSPACE, Mount, Plan, SandboxEnded
 
 _DIFFER_SECONDS = 600
+_SHALLOW = "/mirror/shallow"
 
 
 class Size(Frozen):
     files: int = Field(default=0, ge=0)
     added: int = Field(default=0, ge=0)
     removed: int = Field(default=0, ge=0)
+
+
+class Pushes(Frozen):
+    """What a session has pushed. That stays its own work, though the mirror has it too."""
+
+    commits: tuple[str, ...] = ()
+    branches: tuple[str, ...] = ()
 
 
 class Snapshot(Frozen):
@@ -51,6 +61,8 @@ class Diff(Frozen):
     """Whether one of the files, before or after, holds one of the values that were given."""
     left_out: tuple[str, ...] = ()
     """Changed too, but in none of the above."""
+    upstream: tuple[str, ...] = ()
+    """The commits that the new side builds on, if the old side built on others."""
 
 
 class Merged(Frozen):
@@ -70,15 +82,19 @@ class Changes:
         self._folders = folders
         self._snapshots = folders.store.parents[1] / "changes" / folders.store.name
 
-    async def snapshot(self, since: str | None) -> Snapshot:
+    async def snapshot(self, since: str | None, pushes: Pushes | None = None) -> Snapshot:
         """Record the files that `git add -A` would take. The workspace must be filled."""
         request: JsonObject = {"type": "snapshot", "since": since}
+        if pushes:
+            request["pushes"] = pushes.model_dump(mode="json")
         snapshot, _ = await self._ask("record the changes", request, Snapshot, self._workspace())
+        await self._sync()
         return snapshot
 
     async def mark_start(self) -> None:
         """Make the workspace as it is now the start. The first call in a session wins."""
         await self._ask("record the start", {"type": "mark_start"}, Frozen, self._workspace())
+        await self._sync()
 
     async def leftovers(self) -> bytes:
         """The paths that `setup` changed and the thread has not, with a NUL between them."""
@@ -101,6 +117,10 @@ class Changes:
         merged, _ = await self._ask("merge the changes", request, Merged, workspace)
         return merged
 
+    async def _sync(self) -> None:
+        with explained("record the changes"):
+            await sync_folder(self._snapshots)
+
     def _workspace(self, *, writable: bool = False) -> Mount:
         return Mount(self._folders.root / "workspace", WORKSPACE, writable)
 
@@ -122,7 +142,11 @@ class Changes:
         for folder in (self._snapshots.parent, self._snapshots):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         shared = [Mount(self._snapshots, "/changes", writable=True), *folders.mirror.mounts()]
-        plan = Plan("differ", [*mounts, *shared], ignores_modes=True)
-        request = request | {"branch": folders.root.name, "commit": folders.start.commit}
+        # With a HEAD, git takes the mirror's objects and refs for a repository.
+        files = {"/mirror/HEAD": b"ref: refs/heads/unused\n", _SHALLOW: folders.mirror.shallow()}
+        env = {"GIT_SHALLOW_FILE": _SHALLOW}
+        plan = Plan("differ", [*mounts, *shared], files, ignores_modes=True, env=env)
+        start = {"commit": folders.start.commit, "git_branch": folders.start.branch}
+        request = {**request, **start, "branch": folders.root.name}
         async with Channel.for_a_while(folders.launch, plan) as differ:
             return (await differ.ask(request, Data, patience=_DIFFER_SECONDS)).body

@@ -3,19 +3,29 @@
 import json
 import os
 import sys
+from contextlib import suppress
 
 from ..frames import Door, Header
 from ..mending import take_back_edits
 from . import snapshots
 from .answers import Answer, describe, diff, leftovers, merge
-from .repository import in_use
+from .baselines import Baselines, combined_tree
+from .repository import in_use, remove_torn_objects
 from .scanning import scan
 from .snapshots import Snapshot
+from .upstream import Clone, Pushes
 
 _UNKNOWN = (
     "a snapshot of the files is gone from the data folder. "
     "Send the thread a message, so that it takes a new one."
 )
+_UNFINISHED = (
+    "the fork has an unfinished rebase or merge. Ask the agent there to finish or abort it."
+)
+
+
+class Unfinished(Exception):
+    """A snapshot that was taken in the middle of a rebase or a merge cannot be adopted."""
 
 
 def main() -> None:
@@ -23,34 +33,61 @@ def main() -> None:
     request, _ = door.receive()
     try:
         with in_use():
-            answer, patch = respond(request)
+            answer, patch = respond_despite_damage(request)
     except snapshots.Unknown:
         door.send({"type": "refused", "reason": _UNKNOWN})
+    except Unfinished:
+        door.send({"type": "refused", "reason": _UNFINISHED})
     except OSError as error:
         sys.exit(str(error))
     else:
         door.send({"type": "data"}, json.dumps(answer).encode() + b"\n" + patch)
 
 
-def respond(request: Header) -> tuple[Answer, bytes]:
-    start, branch = snapshots.start(request["commit"]), request["branch"]
+def respond_despite_damage(request: Header) -> tuple[Answer, bytes]:
+    """Respond, and clear away whatever a power cut has torn if that stands in the way.
+
+    Git fails on a torn object rather than misread it, and a snapshot reads all that it adds. So
+    the store is searched only after a failure, and before the requests that must work at once.
+    """
+    if request["type"] not in ("merge", "mark_start"):
+        with suppress(OSError, snapshots.Unknown):
+            return respond(request, snapshots.marked_start())
+    remove_torn_objects()
+    return respond(request, snapshots.whole_marked_start(request["commit"]))
+
+
+def respond(request: Header, marked: Snapshot | None) -> tuple[Answer, bytes]:
+    start = marked or Snapshot(combined_tree([request["commit"]]), {})
+    branch = request["branch"]
+    baselines = Baselines(request["commit"], start)
 
     def named(field: str) -> Snapshot:
         return start if request[field] is None else snapshots.load(request[field])
 
+    def present(since: Snapshot) -> Snapshot:
+        pushes = Pushes(**request.get("pushes", {}))
+        return Clone(baselines, request["git_branch"], pushes).snapshot(since, branch)
+
     match request["type"]:
         case "snapshot":
-            return describe(scan(start, branch), named("since"), start), b""
+            try:
+                since = named("since")
+            except snapshots.Unknown:  # its loss must not cost every later snapshot
+                since = start
+            return describe(present(since), since, baselines), b""
         case "diff":
-            return diff(named("old"), named("new"), request["secrets"])
+            return diff(named("old"), named("new"), baselines, request["secrets"])
         case "merge":
             base, theirs = named("base"), named("theirs")
+            if theirs.unfinished:
+                raise Unfinished
             take_back_edits()
-            return merge(start, base, scan(start, branch), theirs, request["label"]), b""
-        case "leftovers" if snapshots.is_start_marked():
+            return merge(base, present(start), theirs, baselines, request["label"]), b""
+        case "leftovers" if marked:
             paths = leftovers(request["commit"], start, scan(start, branch))
             return {}, os.fsencode("\0".join(paths))
-        case "mark_start" if not snapshots.is_start_marked():
+        case "mark_start" if not marked:
             snapshots.mark_start(scan(start, branch))
     return {}, b""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import snapshots
+from .baselines import Baselines
 from .merging import Merge
 from .repository import ABSENT, SUBMODULE, SYMLINK, git
 from .snapshots import Snapshot
@@ -15,17 +16,28 @@ _MAX_PATCH = 8 << 20
 Answer = dict[str, Any]
 
 
-def describe(now: Snapshot, since: Snapshot, start: Snapshot) -> Answer:
-    total = _size(_files(start.tree, now.tree))
+def describe(now: Snapshot, since: Snapshot, baselines: Baselines) -> Answer:
+    total = _size(_files(baselines.of(now), now.tree))
+    try:
+        is_first = since == baselines.start
+        change = total if is_first else _size(_files(baselines.rebased(since, now).tree, now.tree))
+    except OSError:
+        if snapshots.is_whole(since, baselines.commit):
+            raise
+        change = total
     return {
         "tree": snapshots.pin(now),
-        "change": total if since == start else _size(_files(since.tree, now.tree)),
+        "change": change,
         "total": total,
-        "left_out": _names(now.left_out_since(start))[:_MAX_LISTED],
+        "left_out": _names(now.left_out_since(baselines.start))[:_MAX_LISTED],
     }
 
 
-def diff(old: Snapshot, new: Snapshot, secrets: list[str]) -> tuple[Answer, bytes]:
+def diff(
+    old: Snapshot, new: Snapshot, baselines: Baselines, secrets: list[str]
+) -> tuple[Answer, bytes]:
+    upstream = [] if old.upstream == new.upstream else baselines.upstream_of(new)
+    old = baselines.rebased(old, new)
     files, patch = _files(old.tree, new.tree), _patch(old.tree, new.tree)
     answer = {
         "size": _size(files),
@@ -33,6 +45,7 @@ def diff(old: Snapshot, new: Snapshot, secrets: list[str]) -> tuple[Answer, byte
         "patch": None if patch is None else "",  # its bytes follow the JSON
         "has_secret": bool(patch and secrets) and _has_secret(old.tree, new.tree, secrets),
         "left_out": _names(new.left_out_since(old))[:_MAX_LISTED],
+        "upstream": upstream,
     }
     return answer, patch or b""
 
@@ -43,9 +56,11 @@ def leftovers(commit: str, start: Snapshot, now: Snapshot) -> set[str]:
     return written.difference(touched, now.left_out_since(start))
 
 
-def merge(start: Snapshot, base: Snapshot, ours: Snapshot, theirs: Snapshot, label: str) -> Answer:
-    merging = Merge(base, ours, theirs, label)
-    tree = merging.run(start)
+def merge(
+    base: Snapshot, ours: Snapshot, theirs: Snapshot, baselines: Baselines, label: str
+) -> Answer:
+    merging = Merge(baselines.rebased(base, theirs), ours, theirs, label)
+    tree = merging.run(baselines.of(theirs))
     return {
         "size": _size(_files(ours.tree, tree)),
         "conflicts": _names(merging.conflicts),

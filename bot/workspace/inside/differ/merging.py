@@ -29,8 +29,8 @@ class Merge:
         self.conflicts = set(theirs.left_out_since(base))
         self.copies: set[str] = set()
 
-    def run(self, start: Snapshot) -> str:
-        """Change the working files, and return the merged tree."""
+    def run(self, baseline: str) -> str:
+        """Change the working files, and return the merged tree. `baseline` is their side's."""
         tree = self._merge_trees()
         changes = git.differences("diff-tree", "-r", self._ours.tree, tree)
         changes = [change for change in changes if self._can_bring(change)]
@@ -39,9 +39,9 @@ class Merge:
         # By way of git, which gives each file the line ends that its attributes ask for.
         paths = [change.path for change in written]
         self._staging("checkout-index", "-z", "--stdin", given=paths)
-        removed -= self._merely_ignored(start)
+        removed -= self._merely_ignored(baseline)
         self.conflicts |= removed & self._ours.left_out.keys()
-        with worktree.editing() as edits:
+        with worktree.editing(durable=True) as edits:
             for path in removed.difference(self._ours.left_out):
                 edits.remove(path)
             # Copies go last, so that they take no name that another file needs.
@@ -89,7 +89,7 @@ class Merge:
             return change.old_mode != SUBMODULE
         return change.new_mode != SUBMODULE
 
-    def _merely_ignored(self, start: Snapshot) -> set[str]:
+    def _merely_ignored(self, baseline: str) -> set[str]:
         """Untracked files that the merged rules ignore: they left their tree, not their disk."""
         paths = self._staging.records("ls-files")
         rules = [path for path in paths if os.path.basename(path) == ".gitignore"]
@@ -97,7 +97,7 @@ class Merge:
         ours = Git(_STAGING, GIT_INDEX_FILE="/tmp/our-index")
         ours("read-tree", self._ours.tree)
         ignored = set(ours.records("ls-files", "--cached", "--ignored", "--exclude-standard"))
-        return ignored.difference(git.records("ls-tree", "-r", "--name-only", start.tree))
+        return ignored.difference(git.records("ls-tree", "-r", "--name-only", baseline))
 
     def _write(self, change: Difference, edits: Edits) -> None:
         path, file = change.path, File.read(f"{_STAGING}/{change.path}")

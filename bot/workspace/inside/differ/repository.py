@@ -1,13 +1,18 @@
 """A session's git directory for snapshots, which the model never reaches, and git in it.
 
 Writers work side by side: objects are named by content, and every other file appears at once.
+A power cut can still tear any file that was not yet synced, so none is trusted for being there.
 """
 
 import fcntl
+import glob
+import hashlib
 import os
 import subprocess
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from ..places import BORROWING
@@ -42,6 +47,7 @@ class Difference(NamedTuple):
     old_mode: str
     new_mode: str
     old_blob: str
+    new_blob: str
     path: str
 
 
@@ -84,8 +90,8 @@ class Git:
         records = self.records(command, "--raw", *arguments)
         found = []
         for record, path in zip(records[::2], records[1::2], strict=True):
-            old_mode, new_mode, old_blob, *_ = record.removeprefix(":").split()
-            found.append(Difference(old_mode, new_mode, old_blob, path))
+            old_mode, new_mode, old_blob, new_blob, _ = record.removeprefix(":").split()
+            found.append(Difference(old_mode, new_mode, old_blob, new_blob, path))
         return found
 
 
@@ -97,11 +103,27 @@ def _ended(items: Iterable[str]) -> bytes:
 
 
 def create() -> None:
-    if not os.path.exists(f"{GIT_DIR}/HEAD"):
-        os.makedirs(f"{GIT_DIR}/refs", exist_ok=True)
-        put_file("config", _CONFIG.encode())
-        put_file("objects/info/alternates", BORROWING.encode())
-        put_file("HEAD", b"ref: refs/heads/unused\n")
+    """Write the files that make the folder a repository, wherever they are missing or torn."""
+    os.makedirs(f"{GIT_DIR}/refs", exist_ok=True)
+    ensure_file("config", _CONFIG.encode())
+    ensure_file("objects/info/alternates", BORROWING.encode())
+    ensure_file("HEAD", b"ref: refs/heads/unused\n")
+
+
+def remove_torn_objects() -> None:
+    """Delete each object whose content does not match its name, so that git writes it again."""
+    for path in glob.glob(f"{GIT_DIR}/objects/??/{'[0-9a-f]' * 38}"):
+        with suppress(FileNotFoundError):  # another writer has just deleted it
+            if not _is_intact(Path(path)):
+                os.unlink(path)
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        content = zlib.decompress(path.read_bytes())
+    except zlib.error:
+        return False
+    return hashlib.sha1(content, usedforsecurity=False).hexdigest() == path.parent.name + path.name
 
 
 @contextmanager
@@ -129,6 +151,14 @@ def _sweep() -> None:
                     os.unlink(f"{folder}/{name}")
         for name in drafts:
             os.unlink(f"{GIT_DIR}/{name}")
+
+
+def ensure_file(name: str, data: bytes) -> None:
+    """Write a file unless it has this content, since a power cut could tear the new copy."""
+    with suppress(FileNotFoundError):
+        if Path(GIT_DIR, name).read_bytes() == data:
+            return
+    put_file(name, data)
 
 
 def put_file(name: str, data: bytes, *, mtime_ns: int | None = None) -> None:

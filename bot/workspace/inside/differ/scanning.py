@@ -1,6 +1,6 @@
 """Finds the workspace's source files, as `git add -A` would, without running its `.git`.
 
-Every scan begins with an index of the start, so that its result does not depend on earlier scans.
+Every scan begins with an index of a given tree, so its result does not depend on earlier scans.
 The index is kept between scans only for the file statuses in it, which spare git most reading.
 """
 
@@ -9,11 +9,13 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import Container
 from contextlib import suppress
 
 from ..descriptors import open_without_waiting
 from ..hashing import blob_id
+from ..mending import ASIDE
 from ..places import WORKSPACE
 from .repository import ABSENT, GIT_DIR, SUBMODULE, Difference, Git, put_file
 from .snapshots import Snapshot
@@ -22,11 +24,13 @@ _MAX_FILE = 32 << 20
 _MAX_TOTAL = 256 << 20
 _DISK_BLOCK = 4096
 _DISK_TROUBLE = re.compile("No space left|quota exceeded|Read-only file system|Input/output error")
+_CLOCK_LAG = 0.02  # seconds by which the clock for file times may be behind
+_ENTRY_AND_CTIME = re.compile(r"(\d{6} \w{40} \d\t[^\0]+)\0  ctime: (\d+)")
 
 
 def scan(start: Snapshot, branch: str, without: Container[str] = ()) -> Snapshot:
     with open("/tmp/exclude", "wb") as file:
-        file.write(_read(f"{WORKSPACE}/.git/info/exclude"))
+        file.write(read_file(f"{WORKSPACE}/.git/info/exclude") + f"\n/{ASIDE}*/\n".encode())
     checkout = _Checkout(WORKSPACE, branch)
     _, changed = checkout.compare(start.tree)
     changed |= checkout.forced()
@@ -37,12 +41,19 @@ def scan(start: Snapshot, branch: str, without: Container[str] = ()) -> Snapshot
     return Snapshot(checkout.git("write-tree"), fingerprints | checkout.edited_submodules())
 
 
+def agents_index(folder: str) -> Git:
+    """Return git on a copy of the index that the agent's own git keeps."""
+    with open("/tmp/their-index", "wb") as file:
+        file.write(read_file(f"{folder}/.git/index"))
+    return Git(folder, GIT_INDEX_FILE=file.name)
+
+
 class _Checkout:
     """The workspace or a submodule in it, seen through a private index."""
 
     def __init__(self, folder: str, branch: str, **variables: str) -> None:
         key = _digest(folder)
-        self._folder, self._branch = folder, branch
+        self._folder, self._branch, self._variables = folder, branch, variables
         self._index, self._cache = f"/tmp/index-{key}", f"indexes/{branch}/{key}"
         self.git = Git(folder, GIT_INDEX_FILE=self._index, **variables)
 
@@ -64,9 +75,7 @@ class _Checkout:
 
     def forced(self) -> dict[str, os.stat_result]:
         """New files that are ignored, but that the agent added all the same."""
-        with open("/tmp/their-index", "wb") as file:
-            file.write(_read(f"{self._folder}/.git/index"))
-        theirs = Git(self._folder, GIT_INDEX_FILE=file.name)
+        theirs = agents_index(self._folder)
         try:
             paths = set(theirs.records("ls-files", "--cached", "--ignored", "--exclude-standard"))
         except OSError:  # the index is wrecked or gone
@@ -103,14 +112,14 @@ class _Checkout:
         with suppress(FileNotFoundError):
             # With its time, by which git knows the statuses that are too recent to trust.
             shutil.copy2(f"{GIT_DIR}/{self._cache}", self._index)
-        if self.git.attempt("read-tree", "--reset", tree)[0]:
+        if _is_torn(self._index) or self.git.attempt("read-tree", "--reset", tree)[0]:
             with suppress(FileNotFoundError):
                 os.unlink(self._index)
             self.git("read-tree", tree)
 
     def _refresh(self) -> None:
         """Note the status of each file that is unchanged, and read none that has grown huge."""
-        doubted = self._differences()
+        began, doubted = time.time(), self._differences()
         if not doubted:
             return
         huge = [difference.path for difference in doubted if self._has_grown_huge(difference)]
@@ -120,7 +129,20 @@ class _Checkout:
         with suppress(FileNotFoundError):
             os.unlink(f"{self._index}.lock")
         self.git("update-index", "-z", "--no-assume-unchanged", "--stdin", given=huge)
-        with open(self._index, "rb") as file:
+        self._keep_index(began)
+
+    def _keep_index(self, began: float) -> None:
+        """Store the index for the next scan, without the statuses that could hide a change.
+
+        Git compares whole seconds, and doubts only a recent mtime. It would miss a `cp -p` over a
+        file in the same second as that file's last change.
+        """
+        copy = shutil.copy2(self._index, f"{self._index}-kept")
+        kept = Git(self._folder, **self._variables, GIT_INDEX_FILE=copy)
+        entries = _ENTRY_AND_CTIME.findall(kept("ls-files", "-z", "--stage", "--debug"))
+        recent = [entry for entry, ctime in entries if int(ctime) >= int(began - _CLOCK_LAG)]
+        kept("update-index", "-z", "--index-info", given=recent)
+        with open(copy, "rb") as file:
             put_file(self._cache, file.read(), mtime_ns=os.stat(self._index).st_mtime_ns)
 
     def _differences(self) -> list[Difference]:
@@ -137,7 +159,7 @@ class _Checkout:
         """Git calls an untouched file changed if it was committed against its attributes."""
         if difference.old_mode != difference.new_mode or status.st_size > _MAX_FILE:
             return False
-        data = _read(f"{self._folder}/{difference.path}")
+        data = read_file(f"{self._folder}/{difference.path}")
         return stat.S_ISREG(status.st_mode) and blob_id(data) == difference.old_blob
 
     def _untracked(self) -> list[str]:
@@ -175,7 +197,7 @@ def _edits(folder: str, commit: str, branch: str) -> list[tuple[str, str]]:
     """How a submodule differs from its commit. Of its repository, only the objects are read."""
     if not os.path.isdir(folder) or not os.listdir(folder):
         return []
-    pointer = os.fsdecode(_read(f"{folder}/.git")).removeprefix("gitdir:").strip()
+    pointer = os.fsdecode(read_file(f"{folder}/.git")).removeprefix("gitdir:").strip()
     objects = os.path.join(folder, pointer or ".git", "objects")
     checkout = _Checkout(folder, branch, GIT_OBJECT_DIRECTORY=objects)
     try:
@@ -197,13 +219,21 @@ def _over_budget(files: dict[str, os.stat_result]) -> list[str]:
     return over
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     """The start of an ordinary file, and nothing of anything else."""
     with suppress(OSError), open_without_waiting(path) as file:
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
             return file.read(min(status.st_size, _MAX_TOTAL))
     return b""
+
+
+def _is_torn(index: str) -> bool:
+    """Return whether an index lacks its checksum, which git does not check when it reads one."""
+    with suppress(FileNotFoundError), open(index, "rb") as file:
+        data = file.read()
+        return hashlib.sha1(data[:-20], usedforsecurity=False).digest() != data[-20:]
+    return False
 
 
 def _is_file(status: os.stat_result) -> bool:

@@ -1,14 +1,13 @@
 """A session's snapshots of source files: how they are named, kept and found again."""
 
 import json
-import os
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from .repository import GIT_DIR, git, put_file
+from .repository import GIT_DIR, ensure_file, git
 
-_START = f"{GIT_DIR}/refs/start"
+_START = "refs/start"
 
 
 class Unknown(Exception):
@@ -19,45 +18,77 @@ class Snapshot(NamedTuple):
     tree: str
     left_out: dict[str, str]
     """The changed paths that the tree does not reflect, each with a fingerprint of its state."""
+    upstream: tuple[str, ...] = ()
+    """The newest of upstream's commits that it builds on. Empty for the session's own commit."""
+    git_branch: str | None = None
+    """What was checked out. None for the branch that the session began on."""
+    unfinished: bool = False
+    """Whether it was taken in the middle of a rebase or a merge."""
 
     def left_out_since(self, old: "Snapshot") -> list[str]:
         return sorted({path for path, _ in self.left_out.items() ^ old.left_out.items()})
 
 
 def pin(snapshot: Snapshot) -> str:
-    """Its name is its tree, or a commit of that tree whose message says what was left out."""
-    name = snapshot.tree
-    if snapshot.left_out:
+    """Store a snapshot and return its name.
+
+    That is its tree if there is no more to say. Otherwise it is a commit of that tree, whose
+    message has a line of JSON for what was left out, and may have another for the other fields.
+    """
+    name, details = snapshot.tree, snapshot._asdict()
+    if snapshot != Snapshot(name, {}):
+        del details["tree"]
         with open("/tmp/message", "w") as message:
-            json.dump(snapshot.left_out, message, sort_keys=True)
+            for part in (details.pop("left_out"), details):
+                print(json.dumps(part, sort_keys=True), file=message)
         name = git("commit-tree", "-F", message.name, snapshot.tree)
-    put_file(f"refs/snapshots/{name}", f"{name}\n".encode())
+        git("cat-file", "commit", name)  # this fails if a torn copy kept git from writing it
+    ensure_file(f"refs/snapshots/{name}", f"{name}\n".encode())
     return name
 
 
 def load(name: str) -> Snapshot:
-    if not re.fullmatch(r"[0-9a-f]{40}", name) or git.attempt("cat-file", "-e", name)[0]:
+    if not re.fullmatch(r"[0-9a-f]{40}", name):
         raise Unknown(name)
-    tree = git("rev-parse", f"{name}^{{tree}}")
+    try:
+        tree = git("rev-parse", "--verify", f"{name}^{{tree}}")
+    except OSError:
+        raise Unknown(name) from None
     if tree == name:
         return Snapshot(tree, {})
     _, _, message = git("cat-file", "commit", name).partition("\n\n")
-    return Snapshot(tree, json.loads(message))
+    left_out, _, rest = message.partition("\n")
+    details = json.loads(rest or "{}")
+    details["upstream"] = tuple(details.get("upstream", ()))
+    return Snapshot(tree, json.loads(left_out), **details)
 
 
-def start(commit: str) -> Snapshot:
-    """The marked start, or else the commit that the session began on."""
+def is_whole(snapshot: Snapshot, commit: str) -> bool:
+    """Return whether git can read all that the snapshot adds to a commit of the mirror."""
     try:
-        with open(_START) as file:
+        git("rev-list", "--no-walk", commit, *snapshot.upstream)
+        git("diff-tree", "-r", "--shortstat", commit, snapshot.tree)
+    except OSError:
+        return False
+    return True
+
+
+def marked_start() -> Snapshot | None:
+    """Return the files as `setup` left them, if the session began with a `setup`."""
+    try:
+        with open(f"{GIT_DIR}/{_START}", errors="replace") as file:
             return load(file.read().strip())
     except FileNotFoundError:
-        return Snapshot(git("rev-parse", f"{commit}^{{tree}}"), {})
+        return None
 
 
-def is_start_marked() -> bool:
-    return os.path.exists(_START)
+def whole_marked_start(commit: str) -> Snapshot | None:
+    """Return the marked start, unless a power cut has damaged it."""
+    with suppress(Unknown):
+        if (start := marked_start()) and is_whole(start, commit):
+            return start
+    return None
 
 
 def mark_start(snapshot: Snapshot) -> None:
-    with suppress(FileExistsError):
-        os.link(f"{GIT_DIR}/refs/snapshots/{pin(snapshot)}", _START)
+    ensure_file(_START, f"{pin(snapshot)}\n".encode())

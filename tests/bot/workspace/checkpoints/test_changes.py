@@ -1,6 +1,7 @@
 import random
 import shutil
 import subprocess
+import time
 
 import anyio
 import pytest
@@ -67,7 +68,7 @@ async def test_sizes_are_against_the_last_snapshot_and_the_start(workspace, sour
 
 
 async def test_the_state_of_the_agents_repository_makes_no_difference(workspace):
-    expected = await take(workspace, "echo two >> app.py; echo new > new")
+    expected = await diff_after(workspace, "echo two >> app.py; echo new > new")
     for script in [
         "git update-index --assume-unchanged app.py; git add new",
         "git switch -qc other; git commit -qm Two",
@@ -75,7 +76,7 @@ async def test_the_state_of_the_agents_repository_makes_no_difference(workspace)
         "rm .git/index; mkdir -p .git/info; rm -f .git/info/*; mkfifo .git/{index,info/exclude}",
         "rm -rf .git",
     ]:
-        assert await take(workspace, script) == expected, script
+        assert await diff_after(workspace, script) == expected, script
 
 
 async def test_ignored_files_count_only_when_they_are_tracked(source, open_branch):
@@ -222,3 +223,16 @@ async def test_the_patch_of_random_changes_rebuilds_the_workspace(source, open_b
     for _ in range(3):
         scramble(folder, chance)
         assert patched_clone(source, (await diff_after(workspace)).patch) == contents(folder)
+
+
+@pytest.mark.parametrize("replace", ["mv next.ini live.ini", "cp -p next.ini live.ini"])
+async def test_a_change_that_keeps_the_size_and_the_time_is_seen(source, open_branch, replace):
+    source.commit({"live.ini": "port=1\n", "next.ini": "port=2\n"})
+    workspace = await open_branch("trunk")
+    await take(workspace)
+    # Git compares whole seconds, so the snapshot and the change should fall into the same one.
+    await anyio.sleep(1 - time.time() % 1)
+    await take(workspace, "touch -d 2020-01-01 *.ini")
+    assert (
+        b"-port=1\n+port=2\n" in (await diff_after(workspace, f"{replace}; touch next.ini")).patch
+    )
