@@ -9,6 +9,9 @@ from tests.standins.chat import BOT
 from tests.standins.model import Call, Say
 
 TASK = re.compile(r"task-\d+-")
+RACERS = ("left", "right")
+"""The names of the models that race."""
+_KINDS = ["start", "slash", "race", *["prompt"] * 4, "queue", "sh", *["fork", "undo", "pr"] * 2]
 
 
 class Witness:
@@ -24,7 +27,7 @@ class Witness:
         self._server.close()
 
     async def _note(self, reader, writer):
-        self.runs.update(TASK.findall((await reader.readline()).decode()))
+        self.runs.update(re.findall(r"task-\d+-\w*", (await reader.readline()).decode()))
         writer.write(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
         writer.close()
 
@@ -39,6 +42,10 @@ class Witness:
 
 def respond(request):
     """Runs each task's command unless it has tried to, then says which tasks are done."""
+    if request.system.startswith("You write pull requests"):
+        return Say("Title: Note the tasks\nCommit: Note more tasks\n\nThey are in done.txt.")
+    if request.model in RACERS:
+        return _compete(request)
     answered = {task for text in request.answers for task in re.findall(r"done (task-\d+-)", text)}
     since_a_stop = "\n".join(request.prompts).rpartition("Your last run was stopped")[2]
     asked = re.findall(r"do (task-\d+-)", since_a_stop)
@@ -47,6 +54,14 @@ def respond(request):
         return Say("On it.", *(Call("bash", command=f"bash witness {task}") for task in fresh))
     filler = "All is well here.\n\n" * 250 if any(task.endswith("7-") for task in tasks) else ""
     return Say(filler, *(f"done {task} " for task in tasks), "Bye.")
+
+
+def _compete(request):
+    """A racer's task is the race's, followed by its own name."""
+    task = TASK.search(request.prompts[0])[0] + request.model
+    if f"bash witness {task}" not in request.text:
+        return Say("On it.", Call("bash", command=f"bash witness {task}"))
+    return Say(f"Ran {task}.")
 
 
 @dataclass
@@ -60,6 +75,8 @@ class Workload:
     commands: list = field(default_factory=list)
     unacknowledged: list = field(default_factory=list)
     undos: list = field(default_factory=list)
+    races: list = field(default_factory=list)
+    pushes: list = field(default_factory=list)
     _count: int = 0
 
     async def go_on(self):
@@ -67,14 +84,12 @@ class Workload:
             await asyncio.sleep(self.dice.expovariate(1 / 0.9))
             await asyncio.shield(self.act())
 
-    async def act(self):
+    async def act(self, kind=None):
         chat, dice = self.team.chat, self.dice
         self._count += 1
         task, user = f"task-{self._count}-", chat.alice
         answered = [p for p in chat.all_posts if p.author == BOT and "Fork" in p.buttons]
-        kind = dice.choice(
-            ["start", "slash", *["prompt"] * 3, "queue", "fork", "fork", "undo", "undo", "sh"]
-        )
+        kind = kind or dice.choice(_KINDS)
         if not answered or kind == "start":
             self.starts.append(task)
             self.prompts.append(task)
@@ -82,6 +97,10 @@ class Workload:
         elif kind == "slash":
             self.unacknowledged.append(task)
             await chat.try_slash(user, f"do {task}", channel=dice.choice(self.channels))
+        elif kind == "race":
+            self.races.append(task)
+            text = f"!race {' '.join(f'test/{name}' for name in RACERS)} -- compete in {task}"
+            await chat.say(user, text, mention=True, channel=dice.choice(self.channels))
         else:
             post = dice.choice(answered[-6:])
             text = {
@@ -89,6 +108,7 @@ class Workload:
                 "queue": f"!queue do {task}",
                 "fork": f"!fork do {task}",
                 "undo": "!undo",
+                "pr": "!pr",
                 "sh": f"!sh bash witness {task}",
             }[kind]
             said = await chat.say(user, text, thread=post.thread)
@@ -96,6 +116,7 @@ class Workload:
             self.forks += [task] * (kind == "fork")
             self.commands += [task] * (kind == "sh")
             self.undos += [said] * (kind == "undo")
+            self.pushes += [said] * (kind == "pr")
 
     async def disturb(self):
         chat, dice = self.team.chat, self.dice
