@@ -128,7 +128,7 @@ class Racer:
         return has_prompt(self.branch.pending) and not self._signal.cancelled
 
     async def _check(self, command: str) -> None:
-        bash = bash_tool(files.workspace_of(self.branch), self.branch.services.secrets.mask)
+        bash = bash_tool(files.workspace_of(self.branch), self.branch.secrets.mask)
         call = bash.execute({"command": command, "timeout": _CHECK_SECONDS})
         async with aclosing(self._signal.guard(call)) as reports:
             async for report in reports:

@@ -15,6 +15,7 @@ from bot.branches.records import Answer, Base, Resumed, RunStarted
 from bot.branches.running.base import lay_base
 from bot.branches.running.slots import Slot
 from bot.branches.sandbox import attachments, files
+from bot.branches.secrets import record_committed
 from bot.problem import Problem, explain
 
 _REASON_LOST = "The run failed just as forkbot went down. Ask again."
@@ -122,7 +123,9 @@ class Lifecycle:
             await self._branch.services.require_sandbox()
             with suppress(Problem):  # the last answer's files, if a fault left them unsaved
                 await files.save_answer(self._branch)
-            return self._branch.base or await lay_base(self._branch)
+            if base := self._branch.base:  # the settings may have new secrets since it was laid
+                await record_committed(self._branch, base.url, base.commit)
+            return base or await lay_base(self._branch)
 
     async def prepare_workspace(self) -> None:
         first = not self._branch.answers
@@ -162,7 +165,7 @@ class Lifecycle:
         try:
             yield
         except Exception as error:
-            message = self._branch.services.secrets.mask(explain(error))
+            message = self._branch.secrets.mask(explain(error))
             if self.outcome != "failed" and not self.is_paused:
                 self.outcome = "failed"
                 self.listener(events.Error(message=message, recoverable=False))

@@ -169,7 +169,7 @@ class Run:
             case events.TurnEnd():
                 self._turns = event.turn
             case events.Error() | events.Retry():
-                masked = self._branch.services.secrets.mask(event.message)
+                masked = self._branch.secrets.mask(event.message)
                 event = event.model_copy(update={"message": masked})
         if isinstance(event, events.Error):
             self._capped = self._tab.capped or self._turns == self._branch.services.limits.run_turns

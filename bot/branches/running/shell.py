@@ -86,7 +86,7 @@ class ShellRun:
             self._report(_INTERRUPTED)
 
     async def _execute(self) -> None:
-        branch, lifecycle, mask = self._branch, self._lifecycle, self._branch.services.secrets.mask
+        branch, lifecycle, mask = self._branch, self._lifecycle, self._branch.secrets.mask
         attachments.expect(branch, self._said.files)
         call = ToolCall(id=self.id, name="bash", arguments={"command": self._said.text})
         lifecycle.listener(events.ToolExecutionStart(tool_call=call))
