@@ -25,8 +25,8 @@ class Audience(Protocol):
     def ask_about(self, host: str) -> bool:
         """Ask whether the sandbox may reach a host. False if nobody can be asked."""
 
-    async def take(self, offer: Send | Propose) -> None:
-        """What the agent hands over. A `Problem` tells it why that did not work."""
+    async def take(self, offer: Send | Propose) -> str:
+        """Take what the agent hands over, and return the reply. A `Problem` tells it why not."""
 
 
 class Nobody:
@@ -48,5 +48,5 @@ class Nobody:
     def ask_about(self, host: str) -> bool:
         return False
 
-    async def take(self, offer: Send | Propose) -> None:
+    async def take(self, offer: Send | Propose) -> str:
         raise Problem("There is no thread here to post in. Say it in your answer instead.")

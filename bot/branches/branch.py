@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import cached_property
+from itertools import takewhile
 from typing import TypeVar
 
 import anyio
@@ -13,7 +14,6 @@ from bot.branches.records import (
     Accepted,
     Answer,
     Base,
-    Discussion,
     Forked,
     Target,
     Titled,
@@ -108,10 +108,11 @@ class Branch:
         return self.services.repos.get(self.target.repo or "")
 
     @property
-    def discussion(self) -> tuple[str, ...]:
-        """The entries of the background that the session began in."""
-        discussion = self.path.latest(Discussion)
-        return discussion.entries if discussion else ()
+    def discussion(self) -> dict[str, Accepted]:
+        """Return the background that the session began in. Every path leads through it."""
+        before_start = Trail(takewhile(lambda entry: not Base.is_kind_of(entry), self.path))
+        said = before_start.records(Accepted).items()
+        return {key: each for key, each in said if each.background and each.belongs_to == "thread"}
 
     @property
     def base(self) -> Base | None:
@@ -188,11 +189,16 @@ class Branch:
 
     @property
     def pending(self) -> dict[str, Accepted]:
-        """What people said that no model has been given yet."""
-        passed = self.own_entries.sources
-        gone = {each.entry for each in self.own(Withdrawn).values()}
-        accepted = self.own(Accepted).items()
-        return {key: said for key, said in accepted if key not in passed and key not in gone}
+        """Return what was said that no model has been given yet. It outlasts an undo."""
+        done = self.own_entries.sources | {each.entry for each in self.own(Withdrawn).values()}
+        said = self.own(Accepted).items()
+        return {key: each for key, each in said if key not in done and each.belongs_to != "files"}
+
+    @property
+    def pending_notes(self) -> dict[str, Accepted]:
+        """Return the notes about the files that the model lacks. They rewind with the files."""
+        told, said = self.path.sources, self.path.records(Accepted).items()
+        return {key: each for key, each in said if each.belongs_to == "files" and key not in told}
 
     def accept(self, said: Accepted) -> str:
         text = self.secrets.mask(said.text).encode(errors="replace").decode()

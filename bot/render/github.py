@@ -13,6 +13,8 @@ _MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 _LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
 _MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[A-Za-z0-9])")
 _LONGEST_TITLE = 200
+_RULE = "---\n\n"  # between the description and the credit
+_SIGNATURE = ", and written by forkbot."
 
 
 class GitHubDialect:
@@ -41,12 +43,27 @@ def pull_title(text: str) -> str:
 
 
 def pull_body(description: str, askers: Sequence[str], platform: str, link: str) -> str:
+    pages = paginate(parse_markdown(description), GitHubDialect())
+    return "\n\n".join([*pages[:1], f"{_RULE}{_credit(askers, platform, link)}"])
+
+
+def with_credit(body: str, askers: Sequence[str], platform: str, link: str) -> str:
+    """Return a body that `pull_body` wrote, with its last line brought up to date."""
+    return f"{body.rpartition(_RULE)[0]}{_RULE}{_credit(askers, platform, link)}"
+
+
+def description_in(body: str) -> str:
+    """Return a body without the credit that `pull_body` puts under the description."""
+    description, _, credit = body.rpartition(_RULE)
+    return description.strip() if credit.endswith(_SIGNATURE) else body
+
+
+def _credit(askers: Sequence[str], platform: str, link: str) -> str:
     dialect = GitHubDialect()
     names = " and ".join(filter(None, [", ".join(askers[:-1]), *askers[-1:]]))
     credit = dialect.escape(one_line(f"Asked for by {names}"))
     where = f" in [this {platform} thread]({link})" if SCHEME.match(link) else ""
-    footer = f"{credit}{where}, and written by forkbot."
-    return "\n\n".join([*paginate(parse_markdown(description), dialect)[:1], "---", footer])
+    return f"{credit}{where}{_SIGNATURE}"
 
 
 def _write(span: Span, *, first: bool) -> str:

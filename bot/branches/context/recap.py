@@ -6,6 +6,7 @@ from itertools import takewhile
 from bot.agent.messages import Message
 from bot.branches.branch import Branch
 from bot.branches.context import knowledge
+from bot.branches.pushing.status import push_status
 from bot.branches.records import Answer
 from bot.coding.compaction import Room, digest
 from bot.coding.knowledge.wording import in_brief
@@ -22,6 +23,8 @@ def recap(branch: Branch, summary: str, room: Room, kept: Collection[str], spare
         most = min(room.recent, max(room.prompts, spare - text_tokens(parts[0])))
         prompts = "\n\n".join(task.values())
         parts.append(f"# What you are working on\n{abridged(prompts, most)}")
+    if status := push_status(branch):
+        parts.append(f"[forkbot: {status}]")
     if standing := knowledge.standing(branch):
         fits = text_tokens("".join([*parts, standing])) <= spare
         then, now = knowledge.at_start(branch), knowledge.known(branch)

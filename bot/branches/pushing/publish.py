@@ -73,7 +73,7 @@ async def preview(branch: Branch, aim: Aim) -> Preview:
 
 
 async def pack(
-    branch: Branch, aim: Aim, words: WriteUp, title: str | None
+    branch: Branch, aim: Aim, words: WriteUp, title: str | None, replacement: str | None
 ) -> tuple[str, tuple[str, ...]]:
     """Commit what is uncommitted. Returns the entry of what is ready to push, and any caveats."""
     with _telling_the_model(branch):
@@ -89,6 +89,7 @@ async def pack(
         answer=branch.latest_number,
         words=words,
         title=title,
+        replacement=replacement,
         merged=aim.merged,
     )
     entry = branch.record(packed)
@@ -113,9 +114,9 @@ async def catch_up(branch: Branch) -> None:
 
 
 def note(branch: Branch, text: str) -> None:
-    """For the model, with its next prompt."""
-    if all(said.text != text for said in branch.pending.values()):
-        branch.accept(Accepted(speaker=None, text=text, background=True))
+    """Tell the model something about its files, with its next prompt. An undo takes it back."""
+    if all(said.text != text for said in branch.pending_notes.values()):
+        branch.accept(Accepted(speaker=None, text=text, background=True, belongs_to="files"))
 
 
 @contextmanager

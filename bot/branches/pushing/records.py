@@ -1,5 +1,7 @@
 """What a branch writes into the log about its pushes."""
 
+from pydantic import ConfigDict
+
 from bot.coding.describing import WriteUp
 from bot.sessions.entries import Record
 
@@ -17,6 +19,8 @@ class Packed(Record):
     words: WriteUp
     title: str | None = None
     """One that a person gave."""
+    replacement: str | None = None
+    """The entry of a proposal whose title and description a person has confirmed."""
     merged: str | None = None
     """The head of the branch's earlier pull request, whose work it leaves out."""
 
@@ -24,3 +28,28 @@ class Packed(Record):
 class Pushed(Record):
     kind = "pushed"
     packed: str
+
+
+class PullOpened(Record):
+    """The branch's pull request, at each `!pr`. Chat writes it, with further fields of its own."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    kind = "following"
+    url: str
+    number: int
+    git_branch: str
+    closings: int = 0
+    """How often it has been closed before, and then reopened."""
+
+
+class Unfollowed(Record):
+    """The pull request was merged or closed."""
+
+    kind = "unfollowed"
+    pull: str
+    """The key of its `following` record, which holds its address between spaces."""
+    how: str = "merged or closed"
+
+    def key(self) -> str:
+        return self.pull

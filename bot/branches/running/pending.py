@@ -2,21 +2,24 @@
 
 from bot.agent.messages import UserMessage
 from bot.branches.branch import Branch
+from bot.branches.pushing.status import untold_push_status
 from bot.branches.records import Accepted
 from bot.branches.running.speech import as_message
 from bot.branches.sandbox import attachments
 from bot.coding.tokens import text_tokens
-from bot.sessions.trail import Trail
 
 _TALK_TOKENS = 12_000
 _TALK_CUT = "People have talked at length since. Only their latest messages follow."
 
 
 def untold(branch: Branch) -> dict[str, Accepted]:
-    """With the discussion that the session began in, if an undo or a fork went back before it."""
-    lost = (key for key in branch.discussion if key not in branch.path.sources)
-    again = Trail(branch.log.tree.entries[key] for key in lost).records(Accepted)
-    return again | branch.pending
+    """Return all that the model is yet to get, by entry id.
+
+    That includes the session's first discussion, if an undo or a fork went back before it.
+    """
+    told = branch.path.sources
+    discussion = {key: said for key, said in branch.discussion.items() if key not in told}
+    return branch.pending_notes | discussion | branch.pending
 
 
 def has_prompt(said: dict[str, Accepted]) -> bool:
@@ -25,7 +28,10 @@ def has_prompt(said: dict[str, Accepted]) -> bool:
 
 
 def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMessage:
-    """A muted thread can go on for weeks, so the talk that was overheard has a bound."""
+    """Build the model's next message, with the state of the branch's pushes if that is news.
+
+    A muted thread can go on for weeks, so the talk that was overheard has a bound.
+    """
     room, kept = _TALK_TOKENS, []
     for each in reversed(said):
         is_talk = each.background and each.origin is not None
@@ -34,4 +40,5 @@ def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMe
             kept.append(each)
     kept.reverse()
     images = attachments.images_of(branch, (file for each in kept for file in each.files))
-    return as_message(kept, notes if room >= 0 else [*notes, _TALK_CUT], images)
+    more = (untold_push_status(branch), _TALK_CUT if room < 0 else None)
+    return as_message(kept, [*notes, *filter(None, more)], images)

@@ -15,9 +15,8 @@ async def attend(branch: Branch, url: str, errand: Errand) -> str:
         case Send():
             if any(value.encode() in errand.data for value in secrets.values):
                 raise Problem("That file holds one of the operator's secrets, so it was not sent.")
-            await branch.audience.take(Send(secrets.mask(errand.name, "secret"), errand.data))
-            return "Sent to the thread."
+            name = secrets.mask(errand.name, "secret")
+            return await branch.audience.take(Send(name, errand.data))
         case Propose():
             masked = Propose(secrets.mask(errand.title), secrets.mask(errand.description))
-            await branch.audience.take(masked)
-            return "Proposed. Nothing is pushed until a person confirms, after your answer."
+            return await branch.audience.take(masked)

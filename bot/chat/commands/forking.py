@@ -1,7 +1,9 @@
 """A fork in chat: a new thread beside the old one, each with a link to the other."""
 
 from functools import partial
+from itertools import takewhile
 
+from bot.branches.branch import Branch
 from bot.branches.history.fork import fork
 from bot.branches.records import Accepted
 from bot.branches.running.speech import title_of
@@ -60,11 +62,18 @@ async def continue_here(request: Request, click: Clicked, entry: str) -> None:
     with request.concluding():
         if child:
             child.stop(f"The prompt went back to {desk.platform.link(parent.place)}")
+        for said in _first_background(child.branch) if child else ():
+            parent.branch.accept(said)
         prompt = parent.branch.accept(forked.said.model_copy(update={"origin": origin}))
         parent.meet(click.author, addressed=True)
         request.owe(Asking(prompt=prompt))
     [page] = desk.outbox.pages("Continuing here instead of in the fork.")
     desk.later(click, partial(desk.outbox.edit, parent.place, click.post, page))
+
+
+def _first_background(branch: Branch) -> list[Accepted]:
+    """Return the background that came with a fork's first prompt."""
+    return [*takewhile(lambda said: said.background, branch.own(Accepted).values())]
 
 
 def _first_post(thread: Thread, number: int) -> str | None:

@@ -1,12 +1,14 @@
 """Commands and buttons that push."""
 
+from bot.branches.pushing.records import Unfollowed
 from bot.branches.records import Accepted
 from bot.chat.incoming import Clicked
 from bot.chat.intake.request import Request
 from bot.chat.jobs.jobs import Asking, Pushing
 from bot.chat.prompts.hearing import accepted
+from bot.chat.pulls.proposals import REPLACE
 from bot.chat.pulls.pushable import is_as_at, require_unpushed
-from bot.chat.pulls.records import Fixable, Unfollowed
+from bot.chat.pulls.records import Fixable, Proposed
 from bot.problem import Problem
 
 _FIX_RULES = "Do not commit or push: that is done for you once you have answered."
@@ -18,14 +20,19 @@ async def pull_request(request: Request) -> None:
     request.owe(Pushing(answer=request.thread.branch.latest_answer, title=title or None))
 
 
-def from_answer(request: Request, answer: str) -> None:
+def from_answer(request: Request, subject: str) -> None:
+    """Push an answer's files. `subject` is its entry, and then any proposal's, after a colon."""
     _require_pushable(request)
-    if not is_as_at(request.thread.branch, answer):
+    branch, (answer, *rest) = request.thread.branch, subject.split(":")
+    proposal = rest[0] if rest else None
+    if proposal and proposal not in branch.own(Proposed):
+        raise Problem("That proposal is not this thread's.")
+    if not is_as_at(branch, answer):
         raise Problem(
             "The files have changed since that answer. `!pr` takes them as they are now. "
             "For that answer's, fork it first."
         )
-    request.owe(Pushing(answer=request.thread.branch.latest_answer))
+    request.owe(Pushing(answer=branch.latest_answer, proposal=proposal, replaces=REPLACE in rest))
 
 
 def confirm(request: Request, entry: str) -> None:
@@ -41,7 +48,7 @@ async def fix(request: Request, click: Clicked, entry: str) -> None:
     fixable, origin = branch.own(Fixable).get(entry), f"fix:{entry}"
     if fixable is None or await desk.services.store.index.locate(Accepted, origin):
         raise Problem("I have been given that already. Write here to go on, then `!pr`.")
-    if Unfollowed(pull=fixable.pull) in branch.own(Unfollowed).values():
+    if any(each.pull == fixable.pull for each in branch.own(Unfollowed).values()):
         raise Problem("That pull request is over.")
     desk.require_budget(click)
     said = accepted(desk, click, f"{fixable.task} {_FIX_RULES}")

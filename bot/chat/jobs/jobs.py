@@ -81,6 +81,10 @@ class Pushing(Frozen):
     confirmed: str | None = None
     """The entry of a packed commit whose changes to CI a person has agreed to."""
     fixes: int | None = None
+    proposal: str | None = None
+    """The entry of the proposal whose button was pressed."""
+    replaces: bool = False
+    """That button also confirmed the proposal's title and description for an open pull request."""
 
 
 class Diffing(Frozen):

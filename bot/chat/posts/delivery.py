@@ -12,7 +12,7 @@ from bot.branches.models.metered import costs
 from bot.branches.running import story
 from bot.chat.limits import Urgency
 from bot.chat.posts.live import LivePosts
-from bot.chat.pulls.records import Proposed
+from bot.chat.pulls.proposals import confirmation
 from bot.chat.records import RunEnded, Stopping
 from bot.render.page import Page
 from bot.render.posts import run_pages
@@ -47,6 +47,7 @@ class Delivery:
         self.run = subject.run
         self._branch = branch
         self._view = subject.view
+        self._dialect = subject.dialect
         self._posts = posts
 
     def render(self, event: Event | Notice) -> None:
@@ -61,7 +62,7 @@ class Delivery:
     def show_answer(self) -> None:
         """Fill in the footer and the buttons, if the run has an answer."""
         if entry := self._branch.answer_to(self.run):
-            self.render(_answered(self._branch, entry))
+            self.render(_answered(self._branch, entry, self._dialect))
 
     def ending(self, outcome: Outcome) -> RunEnded:
         view, seconds = self._view, round(anyio.current_time() - self._view.started, 1)
@@ -86,9 +87,8 @@ class Delivery:
         self.render(events.AgentEnd(outcome=ending.outcome))
 
 
-def _answered(branch: Branch, entry: str) -> Answered:
+def _answered(branch: Branch, entry: str, dialect: Dialect) -> Answered:
     answer, changed = branch.all_answers[entry], changes_at(branch, entry)
-    proposals = [each.title for each in branch.own(Proposed).values() if each.run == answer.run]
     stops = (each for each in branch.own(Stopping).values() if each.work == answer.run)
     shut_down = answer.outcome == "stopped" and any(each.shutdown for each in stops)
     return Answered(
@@ -98,5 +98,5 @@ def _answered(branch: Branch, entry: str) -> Answered:
         costs(branch, answer.run),
         changed.change if changed else None,
         capped=answer.capped or (shut_down and answer.run not in story.shell_runs(branch)),
-        proposal=proposals[-1] if proposals else None,
+        confirmation=tuple(confirmation(branch, entry, dialect)),
     )

@@ -15,7 +15,7 @@ from bot.chat.posts.delivery import Delivery, RunSubject
 from bot.chat.posts.live import LivePosts, Subject
 from bot.chat.posts.post_log import PostLog
 from bot.chat.posts.viewers import Viewers
-from bot.chat.pulls.records import Proposed
+from bot.chat.pulls.proposals import propose
 from bot.chat.threads.hosts import HostQuestions
 from bot.problem import Problem
 from bot.render.view import Note, Notice
@@ -52,19 +52,18 @@ class Stage(Viewers):
         self.hosts.wanted_here.add(host)
         return self.watcher is not None and self.hosts.ask(host, self.watcher)
 
-    async def take(self, offer: Send | Propose) -> None:
+    async def take(self, offer: Send | Propose) -> str:
         if self._delivery is None:
             raise Problem("That works only during a run.")
         if isinstance(offer, Propose):
-            run = self._delivery.run
-            self._branch.record(Proposed(run=run, title=offer.title, description=offer.description))
-            return None
+            return await propose(self._desk, self._branch, self._delivery.run, offer)
         if self._files_sent >= _MOST_FILES:
             raise Problem(f"One run may send {_MOST_FILES} files. Put more in an archive.")
         self._files_sent += 1
         with anyio.move_on_after(_UPLOAD_SECONDS):
             name = plain_name(self._branch, offer.name)
-            return await self._desk.outbox.upload(self.place, name, offer.data)
+            await self._desk.outbox.upload(self.place, name, offer.data)
+            return "Sent to the thread."
         raise Problem("The chat service did not take the file in time.")
 
     @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, Attached, Discussion
+from bot.branches.records import Accepted, Attached
 from bot.chat.desk import Desk
 from bot.chat.incoming import Incoming, Remark, Said
 from bot.chat.platform import Refused
@@ -23,20 +23,20 @@ _MENTIONS_ONLY = "In this thread I answer only mentions, so talk on. `!unmute` c
 class Heard:
     said: Accepted
     discussion: list[Accepted] = field(default_factory=list)
-    """What a new session begins in."""
+    """What a new session begins in, with what that links to on GitHub."""
     background: list[Accepted] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the thread must learn."""
 
     def accept_discussion(self, branch: Branch) -> None:
-        if self.discussion:
-            branch.record(Discussion(entries=tuple(map(branch.accept, self.discussion))))
-            self.discussion = []
+        while self.discussion:
+            branch.accept(self.discussion.pop(0))
 
     def accept_background(self, branch: Branch) -> tuple[str, ...]:
         """Returns the entries that belong to this message alone."""
         self.accept_discussion(branch)
-        return tuple(map(branch.accept, self.background))
+        own = (said.model_copy(update={"belongs_to": "prompt"}) for said in self.background)
+        return tuple(map(branch.accept, own))
 
 
 def accepted(desk: Desk, act: Incoming, text: str, *, background: bool = False) -> Accepted:
@@ -84,7 +84,8 @@ async def overhear(desk: Desk, branch: Branch, act: Incoming, text: str) -> None
         act = replace(act, quotes=())
     heard = await hear(desk, branch, act, abridged(text, _REMARK_TOKENS))
     with branch.log.together():
-        heard.accept_background(branch)
+        for said in (*heard.discussion, *heard.background):
+            branch.accept(said)
         if text.strip() or heard.said.files:
             branch.accept(heard.said.model_copy(update={"background": True}))
 

@@ -5,39 +5,52 @@ from collections.abc import Iterable, Iterator
 import anyio
 
 from bot.branches.branch import Branch
+from bot.branches.pushing.status import starting_pull
 from bot.branches.records import Accepted
 from bot.chat.desk import Desk
 from bot.chat.prompts.hearing import Heard
 from bot.forge.items import Passage
+from bot.forge.references import Reference
 from bot.problem import Problem
 from bot.render.text.dialect import ADDRESS
-from bot.workspace.git.refs import pull_number
 
 _MOST = 5
 _PATIENCE = 30  # seconds for them all
 
 
 async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool) -> None:
-    """Adds to what was heard. What waited for a repository to be picked has its turn then."""
+    """Add what the prompt and its background name on GitHub to what was heard.
+
+    What the discussion links to, and the pull request of `pr:`, join the discussion, so that they
+    are given again with it. What waited for a repository to be picked is looked up once one is.
+    """
     repo = branch.repo
     if not (repo and (repository := desk.github.repository(repo.url))):
         return
+
+    def named_in(texts: Iterable[str]) -> list[Reference]:
+        return [*dict.fromkeys(each for text in texts for each in repository.references(text))]
+
     said = [heard.said, *reversed([*heard.discussion, *heard.background])]
-    texts = [*_naming([*said, *branch.pending.values()] if newly_aimed else said)]
-    if newly_aimed and (number := pull_number(branch.target.ref or "")):
-        texts.insert(0, f"#{number}")
-    references = [*dict.fromkeys(each for text in texts for each in repository.references(text))]
+    discussed, origin = [*heard.discussion], []
+    if newly_aimed:
+        said += branch.pending.values()
+        discussed += branch.discussion.values()
+        origin = [f"#{number}"] if (number := starting_pull(branch)) else []
+    references = named_in([*origin, *_naming(said)])
+    of_discussion = named_in([*origin, *_naming(discussed)])
     deadline = anyio.current_time() + _PATIENCE
     for reference in references[:_MOST]:
+        background = heard.discussion if reference in of_discussion else heard.background
         try:
             with anyio.move_on_after(deadline - anyio.current_time()):
-                heard.background += map(from_github, await repository.quote(reference))
+                background += map(from_github, await repository.quote(reference))
                 continue
             raise Problem("GitHub did not answer in time.")
         except Problem as problem:
             note = f"{reference} could not be read. {problem}"
             heard.notes.append(desk.services.secrets.mask(f"From GitHub, {note}"))
-            heard.background.append(Accepted(speaker=None, text=note, background=True))
+            background.append(Accepted(speaker=None, text=note, background=True))
     if more := references[_MOST:]:
         heard.notes.append(f"I read {_MOST} things on GitHub for one prompt, so not {more[0]}.")
 

@@ -5,10 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import anyio
 
+from bot.branches.pushing.records import Unfollowed
 from bot.chat.access import is_usable
 from bot.chat.desk import Desk
 from bot.chat.pulls import news
-from bot.chat.pulls.records import Following, Seen, Unfollowed
+from bot.chat.pulls.records import Following, Seen
 from bot.chat.threads.lookup import Threads
 from bot.forge.failures import Passing
 from bot.forge.items import Trouble

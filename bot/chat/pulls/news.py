@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from bot.branches.branch import Branch
-from bot.branches.pushing import publish
+from bot.branches.pushing.records import Unfollowed
 from bot.branches.records import Accepted
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
 from bot.chat.jobs.jobs import Asker, Telling
 from bot.chat.prompts.references import from_github
-from bot.chat.pulls.records import Fixable, Following, Seen, Unfollowed
+from bot.chat.pulls.records import Fixable, Following, Seen
 from bot.chat.threads.thread import Thread
 from bot.forge.items import Ended, FailedCheck, News, Passage, Review, Trouble
 from bot.render.page import Button
@@ -72,8 +72,7 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
             yield _Report([Item(f"⚠️ I may miss news of {pull}. {each.text}")])
         elif isinstance(each, Ended):
             how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
-            branch.record(Unfollowed(pull=following.key()))
-            publish.note(branch, f"Your {pull} was {how}.")
+            branch.record(Unfollowed(pull=following.key(), how=how))
             yield _Report([Item(f"{pull.capitalize()} was {how}: {following.url}")])
 
 

@@ -12,14 +12,18 @@ from bot.chat.desk import Desk
 from bot.chat.jobs.duties import GIVEN_UP, Duty
 from bot.chat.jobs.jobs import Pushing
 from bot.chat.limits import Urgency
-from bot.chat.pulls.pull_request import Pulls, Whereabouts
-from bot.chat.pulls.pushable import had_a_say, is_as_at, words_at_hand
-from bot.chat.pulls.records import PushEnded
+from bot.chat.pulls.proposals import offer_description
+from bot.chat.pulls.pull_request import Edits, Pulls, Whereabouts
+from bot.chat.pulls.pushable import earlier_words, had_a_say, is_as_at, proposal_to_open
+from bot.chat.pulls.records import Proposed, PushEnded
 from bot.chat.threads.thread import Thread
+from bot.coding.describing import WriteUp
 from bot.problem import Problem, explain
 from bot.render.page import Button, Page
 from bot.render.phrases import naming
+from bot.render.text.markdown import parse_plain
 
+_OVER = "Its pull request is over. `!pr` opens another."
 _AGAIN = "`!pr` tries again."
 _PUT_OFF = "forkbot was shut down. I push once it is back."
 
@@ -95,8 +99,11 @@ class Publication:
         where = await pulls.whereabouts()
         if job.confirmed:  # the very commit whose files were named, whatever has changed since
             if where.aim.git_branch != self._branch.own(Packed)[job.confirmed].git_branch:
-                raise Problem("Its pull request is over. `!pr` opens another.")
+                raise Problem(_OVER)
             return await self._push(pulls, where, job.confirmed)
+        updates = self._branch.own(Proposed)[job.proposal].updates if job.proposal else None
+        if updates and not (where.pull and where.pull.number == updates.number):
+            raise Problem(_OVER)
         if job.fixes and (obstacle := self._against_pushing_a_fix(where)):
             button = Button("Pull request", f"pr:{self._branch.latest_answer}")
             return self._pages(f"{obstacle}, so I have not pushed it.", button)
@@ -110,22 +117,20 @@ class Publication:
         return None
 
     async def _publish(self, pulls: Pulls, where: Whereabouts) -> list[Page]:
-        branch, title = self._branch, self._duty.job.title
+        branch, job = self._branch, self._duty.job
+        title, replacement = job.title, job.proposal if job.replaces else None
         preview = await publish.preview(branch, where.aim)
         if preview.published and where.packed:
-            packed = where.packed.model_copy(update={"title": title})
+            packed = where.packed.model_copy(update={"title": title, "replacement": replacement})
             return await self._announce(pulls, where, packed, preview.notes, pushed=False)
 
-        earlier = where.packed.words if where.packed else None
-        words = words_at_hand(branch) or await write_up(
-            branch, self._asker.id, preview.summary, earlier
-        )
+        words = await self._words(where, preview.summary)
         if title:
             commit = title if where.is_new else words.commit
             words = words.model_copy(update={"title": title, "commit": commit})
         name = publish.new_git_branch(words.title) if where.is_new else where.aim.git_branch
         aim = replace(where.aim, git_branch=name, base=preview.base)
-        entry, notes = await publish.pack(branch, aim, words, title)
+        entry, notes = await publish.pack(branch, aim, words, title, replacement)
         notes = (*dict.fromkeys([*preview.notes, *notes]),)
         if ci_files := branch.own(Packed)[entry].ci_files:
             question = (
@@ -134,6 +139,19 @@ class Publication:
             )
             return self._pages(question, Button("Push it", f"push:{entry}"), notes=notes)
         return await self._push(pulls, where, entry, notes)
+
+    async def _words(self, where: Whereabouts, change: str) -> WriteUp:
+        """Return the write-up. What the agent proposed for a new pull request takes precedence."""
+        branch, given = self._branch, {}
+        if where.pull is None and (proposed := proposal_to_open(branch, self._duty.job.proposal)):
+            title, description = proposed.title, proposed.description
+            if title and description:
+                return WriteUp(title=title, commit=title, description=description)
+            given = {"title": title, "commit": title} if title else {}
+            given |= {"description": description} if description else {}
+        last = where.packed.words if where.packed else None
+        words = earlier_words(branch) or await write_up(branch, self._asker.id, change, last)
+        return words.model_copy(update=given)
 
     async def _push(
         self, pulls: Pulls, where: Whereabouts, entry: str, notes: Sequence[str] = ()
@@ -156,16 +174,31 @@ class Publication:
         done += f" `{pulls.pushed_to}`."
         if not pulls.on_github:
             return self._pages(done, notes=notes)
+        edits = pulls.edits(packed, where.pull) if where.pull else Edits()
         try:
-            pull = await pulls.open_or_update(packed, where.pull, self._asker)
+            pull = await pulls.open_or_update(packed, where.pull, edits, self._asker)
         except Exception as error:
             lack = "its pull request was not updated" if where.pull else "it has no pull request"
             return self._pages(f"⚠️ {done} But {lack}. {explain(error)}\n{_AGAIN}", notes=notes)
         what = f"pull request #{pull.number}, “{pull.title}”: {pull.url}"
         if where.pull is None:
             return self._pages(f"{who} opened {'draft ' * pull.draft}{what}", notes=notes)
-        text = f"{who} updated {what}" if pushed or packed.title else f"Nothing is new for {what}"
+        is_updated = pushed or edits.title or edits.description
+        text = f"{who} updated {what}" if is_updated else f"Nothing is new for {what}"
+        notes, description = (*notes, *edits.notes), packed.words.description
+        if self._has_new_description(where, packed) and (
+            offer := offer_description(self._branch, pull, description)
+        ):
+            blocks, button = offer
+            lead = parse_plain(self._desk.services.secrets.mask("\n".join([text, *notes])))
+            return self._desk.outbox.pages_of([*lead, *blocks], button)
         return self._pages(text, notes=notes)
+
+    def _has_new_description(self, where: Whereabouts, packed: Packed) -> bool:
+        """Return whether to offer the push's write-up. One who confirmed a proposal has chosen."""
+        if self._duty.job.proposal or packed.replacement or where.packed is None:
+            return False
+        return packed.words.description != where.packed.words.description
 
     def _pages(self, text: str, *buttons: Button, notes: Sequence[str] = ()) -> list[Page]:
         whole = self._desk.services.secrets.mask("\n".join([text, *notes]))

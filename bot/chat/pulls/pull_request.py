@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 
 from bot.branches.pushing import publish
 from bot.branches.pushing.publish import Aim
-from bot.branches.pushing.records import Packed
+from bot.branches.pushing.records import Packed, Unfollowed
+from bot.branches.pushing.status import starting_pull
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
-from bot.chat.pulls.records import Following, Unfollowed
+from bot.chat.pulls.proposals import is_unedited
+from bot.chat.pulls.records import Following, Proposed
 from bot.chat.threads.thread import Thread
 from bot.forge.items import Pull
 from bot.problem import Problem
-from bot.render.github import pull_body, pull_title
-from bot.workspace.git.refs import pull_number
+from bot.render.github import description_in, pull_body, pull_title, with_credit
 from bot.workspace.git.urls import public_url
 
 
@@ -24,6 +25,16 @@ class Whereabouts:
     packed: Packed | None = None
     """What was last pushed to it."""
     pull: Pull | None = None
+
+
+@dataclass(frozen=True)
+class Edits:
+    """What a push changes in the text of an open pull request. None keeps what is there."""
+
+    title: str | None = None
+    description: str | None = None
+    notes: tuple[str, ...] = ()
+    """Why a confirmed replacement is not made."""
 
 
 class Pulls:
@@ -56,9 +67,29 @@ class Pulls:
         merged = pull.commit if pull.state == "merged" else packed.merged
         return Whereabouts(Aim(unnamed, pull.base, merged), is_new=True)
 
-    async def open_or_update(self, packed: Packed, pull: Pull | None, asker: Person) -> Pull:
-        """What people changed on GitHub stays as it is, unless a person gives a title here."""
-        title = packed.title
+    def edits(self, packed: Packed, pull: Pull) -> Edits:
+        """Return what people asked to change, but for a text that has changed since they saw it."""
+        if packed.replacement is None:
+            return Edits(title=packed.title)
+        proposed, notes = self._branch.own(Proposed)[packed.replacement], []
+        title, description, shown = proposed.title, proposed.description, proposed.updates
+        assert shown
+        if title and self._branch.secrets.mask(pull.title) not in (shown.title, title):
+            title = ""
+            notes.append("The title has changed since that was proposed, so I kept it.")
+        present = description_in(pull.body)
+        is_as_shown = present == shown.description and is_unedited(self._branch, pull)
+        # After a crash, or at a second click, the replacement may be in place already.
+        is_in_place = present == description_in(pull_body(description, [], "", ""))
+        if description and not (is_as_shown or is_in_place):
+            description = ""
+            notes.append("The description has changed since that was proposed, so I kept it.")
+        return Edits(title or None, description or None, tuple(notes))
+
+    async def open_or_update(
+        self, packed: Packed, pull: Pull | None, edits: Edits, asker: Person
+    ) -> Pull:
+        """Open the pull request, or make the edits to `pull`. Either way, follow it from now on."""
         repository, head = self._repository, self._head
         assert repository and head
         if not self._desk.github.has_token:
@@ -66,20 +97,23 @@ class Pulls:
                 "forkbot has no `GITHUB_TOKEN`. The operator can set one, or you can open it at "
                 f"{head.url}/pull/new/{packed.git_branch}"
             )
-        body = self._body(packed, asker)
+        platform = self._desk.platform
+        askers = [*dict.fromkeys([*publish.askers(self._branch), asker.name])]
+        credit = askers, platform.name.capitalize(), platform.link(self._thread.place)
         if pull is None:
-            name = pull_title(title or packed.words.title)
+            title = pull_title(packed.title or packed.words.title)
+            body = pull_body(packed.words.description, *credit)
             pull = await repository.open_pull(
-                head, packed.git_branch, base=packed.base, title=name, body=body
+                head, packed.git_branch, base=packed.base, title=title, body=body
             )
-        elif title or self._is_stale(pull, body):
-            pull = await repository.update_pull(
-                pull.number,
-                title=pull_title(title) if title else None,
-                body=body if self._is_stale(pull, body) else None,
-            )
+        else:
+            body = self._next_body(pull, edits, credit)
+            new_body = body if body not in ("", pull.body) else None
+            if edits.title or new_body:
+                new_title = pull_title(edits.title) if edits.title else None
+                pull = await repository.update_pull(pull.number, title=new_title, body=new_body)
         following = Following(
-            platform=self._desk.platform.name,
+            platform=platform.name,
             place=self._thread.place,
             repo=self._branch.target.repo or "",
             repository=repository.url,
@@ -95,19 +129,19 @@ class Pulls:
         await self._branch.commit()
         return pull
 
-    def _body(self, packed: Packed, asker: Person) -> str:
-        platform = self._desk.platform
-        askers = [*dict.fromkeys([*publish.askers(self._branch), asker.name])]
-        link = platform.link(self._thread.place)
-        return pull_body(packed.words.description, askers, platform.name.capitalize(), link)
-
-    def _is_stale(self, pull: Pull, body: str) -> bool:
-        ours = {each.body for each in self._branch.own(Following).values()}
-        return pull.body in ours and pull.body != body
+    def _next_body(self, pull: Pull, edits: Edits, credit: tuple[list[str], str, str]) -> str:
+        """Return the body that the pull request should have, or "" to leave a person's alone."""
+        if edits.description:
+            return pull_body(edits.description, *credit)
+        for earlier in filter(None, (each.body for each in self._branch.own(Following).values())):
+            body = with_credit(earlier, *credit)
+            if pull.body in (earlier, body):  # a crash may have cut off the record of `body`
+                return body
+        return ""
 
     async def _first_base(self) -> str | None:
         """Work that goes on from a pull request is for that one's branch, if it is ours to name."""
-        base, number = self._branch.base, pull_number(self._branch.target.ref or "")
+        base, number = self._branch.base, starting_pull(self._branch)
         assert base
         if number is None:
             return base.git_branch

@@ -8,7 +8,7 @@ from bot.branches.pushing.records import Packed, Pushed
 from bot.branches.records import Changed
 from bot.chat.incoming import Person
 from bot.chat.jobs.jobs import Asking, Owed, Shelling, Showing
-from bot.chat.pulls.records import Proposed
+from bot.chat.pulls.records import Following, Proposed
 from bot.coding.describing import WriteUp
 from bot.problem import Problem
 from bot.sessions.trail import Trail
@@ -43,15 +43,20 @@ def had_a_say(branch: Branch) -> list[Person]:
     ]
 
 
-def words_at_hand(branch: Branch) -> WriteUp | None:
-    """Those of an earlier try, or the agent's own, if the work has not gone on since."""
+def earlier_words(branch: Branch) -> WriteUp | None:
+    """Return the write-up of an earlier try, if the work has not gone on since."""
     packed = branch.own_entries.latest(Packed)
-    if packed and packed.answer == branch.latest_number:
-        return packed.words
-    proposed = branch.path.latest(Proposed)
-    if proposed and proposed.title and proposed.description:
+    return packed.words if packed and packed.answer == branch.latest_number else None
+
+
+def proposal_to_open(branch: Branch, confirmed: str | None) -> Proposed | None:
+    """Return the proposal whose words a new pull request gets.
+
+    That is the confirmed one, or else the latest if the files have not changed since.
+    """
+    proposed = branch.own(Proposed)[confirmed] if confirmed else branch.path.latest(Proposed)
+    # Words that may have been meant for an earlier pull request describe only an update of it.
+    if proposed and proposed.run and (proposed.opens or not branch.own(Following)):
         answer = branch.answer_to(proposed.run)
-        if answer and is_as_at(branch, answer):
-            title = proposed.title
-            return WriteUp(title=title, commit=title, description=proposed.description)
+        return proposed if answer and is_as_at(branch, answer) else None
     return None

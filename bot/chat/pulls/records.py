@@ -4,39 +4,50 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
+from bot.agent.messages import Frozen
+from bot.branches.pushing.records import PullOpened
 from bot.chat.incoming import Place
 from bot.chat.records import address
 from bot.render.page import Page
 from bot.sessions.entries import Record
 
 
-class Proposed(Record):
-    """The agent's wish for a pull request."""
+class PullText(Frozen):
+    """An open pull request's text at the time of a proposal."""
 
-    kind = "proposed"
-    run: str
+    number: int
     title: str
     description: str
+    """Empty if a person has edited it."""
 
 
-class Following(Record):
+class Proposed(Record):
+    """A proposal to open a pull request or to update one. Its title or description may be empty."""
+
+    kind = "proposed"
+    run: str | None
+    """None for a description that forkbot offers after a push."""
+    title: str
+    description: str
+    opens: bool = False
+    """No pull request was open. forkbot 0.3.0 recorded neither this nor `updates`."""
+    updates: PullText | None = None
+    note: str | None = None
+    """Why the description that the agent gave was dropped."""
+
+
+class Following(PullOpened):
     """The thread's pull request, at each `!pr`."""
 
-    kind = "following"
     platform: str
     place: Place
     repo: str
     repository: str
     """Its web address, since the settings may give the name to another."""
-    url: str
-    number: int
-    git_branch: str
     asker: str
     body: str
-    """As forkbot wrote it, to tell whether a person has edited it."""
+    """As forkbot wrote it, to tell whether a person has edited it. Empty if one had by then."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    closings: int = 0
-    """How often it has been closed before, and then reopened."""
 
     @property
     def name(self) -> str:
@@ -44,16 +55,6 @@ class Following(Record):
 
     def key(self) -> str:
         return f"{self.name}{self.closings}"
-
-
-class Unfollowed(Record):
-    """It was merged or closed."""
-
-    kind = "unfollowed"
-    pull: str
-
-    def key(self) -> str:
-        return self.pull
 
 
 class Seen(Record):
