@@ -38,7 +38,7 @@ async def adopt(
 
     `then` records what follows from that, in one step with it.
     """
-    parent, mask = parent_of(fork), fork.services.secrets.mask
+    parent, mask = parent_of(fork), fork.secrets.mask
     async with parent.changing():
         source, theirs = answer_entry(fork, number), await source_tree(fork, number)
         news, known = _divergence(parent, fork, source)

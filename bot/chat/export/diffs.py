@@ -14,7 +14,7 @@ async def diff_between(branch: Branch, old: str | None, new: str | None) -> Diff
     if trees[0] == trees[1]:  # as after most questions, so this spares many sandboxes
         return Diff(size=Size(), files=(), patch=b"")
     folders = files.open_workspace(branch, branch.base, branch.name, ()).folders
-    return await Changes(folders).diff(*trees, branch.services.secrets.values)
+    return await Changes(folders).diff(*trees, branch.secrets.values)
 
 
 def _snapshot_at(branch: Branch, answer: str | None) -> str | None:

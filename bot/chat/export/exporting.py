@@ -87,7 +87,7 @@ async def _write(
 
 
 def _handover(branch: Branch) -> tau.Handover:
-    path, mask = [*branch.path], branch.services.secrets.mask
+    path, mask = [*branch.path], branch.secrets.mask
     context = replay(path)
     if context.summary is None and not context.turns:
         raise Problem(
@@ -111,7 +111,7 @@ async def _patch(branch: Branch) -> Export:
         raise Problem("A changed file holds a secret, so there is no patch.")
     if diff.patch is None:
         raise Problem("The patch is over 8 MB. Use `!pr` to get the changes out.")
-    left_out = naming([*map(branch.services.secrets.mask, diff.left_out)])
+    left_out = naming([*map(branch.secrets.mask, diff.left_out)])
     lacking = [f"Changed, but not fit for a patch: {left_out}."] if left_out else []
     if not diff.patch:
         raise Problem(" ".join(lacking) or "No file has changed, so there is no patch.")

@@ -60,7 +60,7 @@ def _origin(branch: Branch) -> Origin | None:
 
 def _clean(branch: Branch, text: str) -> str:
     """Masked again: a model's own words never were, and a secret may be newer than the log."""
-    return showable(text, branch.services.secrets.mask)
+    return showable(text, branch.secrets.mask)
 
 
 class _Chronicler:
