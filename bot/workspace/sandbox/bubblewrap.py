@@ -9,10 +9,11 @@ from tempfile import TemporaryFile
 import anyio
 
 from bot.problem import Problem
+from bot.workspace.inside.places import GIT_SHIM
 from bot.workspace.remedies import locate
 from bot.workspace.sandbox import system
 from bot.workspace.sandbox.process import Confined
-from bot.workspace.sandbox.programs import command_line, program_files
+from bot.workspace.sandbox.programs import command_line, git_shim, program_files
 from bot.workspace.sandbox.protocol import Plan, Sandbox
 
 # If bwrap's parent dies while it starts, it can leave a child that waits for ever. This parent
@@ -31,6 +32,8 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
             return file
 
         files = {**system.files(), **program_files(plan.program), **plan.files}
+        if plan.program == "helper":
+            files |= git_shim(plan.toolchains)
         copies = {path: descriptor(content) for path, content in files.items()}
         # Not on the command line, which every user of the host can read.
         variables = descriptor(_variables(plan))
@@ -90,6 +93,6 @@ def _options(plan: Plan, copies: Mapping[str, int], hidden: Sequence[Path]) -> I
         else:
             yield ["--ro-bind", os.devnull, secret.target]
     for path, descriptor in copies.items():
-        mode = "0755" if path == system.COMMAND else "0644"
+        mode = "0755" if path in (system.COMMAND, GIT_SHIM) else "0644"
         yield ["--perms", mode, "--file", str(descriptor), path]
     yield ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", system.PROGRAMS]

@@ -5,14 +5,19 @@ could not keep what it compiles.
 """
 
 import marshal
+import os
 import shlex
+import shutil
+from collections.abc import Sequence
 from functools import cache
 from importlib import resources
 from importlib.util import MAGIC_NUMBER
+from pathlib import Path
 
 from bot.workspace import inside
-from bot.workspace.sandbox.protocol import WORKSPACE, Program
-from bot.workspace.sandbox.system import COMMAND, GITCONFIG, PROGRAMS, python
+from bot.workspace.inside.places import GIT_SHIM, INDEXES_REFRESHED
+from bot.workspace.sandbox.protocol import HOME, WORKSPACE, Program
+from bot.workspace.sandbox.system import COMMAND, GITCONFIG, PROGRAMS, python, search_path
 
 _PACKAGES: dict[Program, tuple[str, ...]] = {
     "helper": ("helper", "command"),
@@ -49,8 +54,7 @@ def program_files(program: Program) -> dict[str, bytes]:
 @cache
 def command_files() -> dict[str, bytes]:
     """The `forkbot` command, and the settings by which git calls it for the clone alone."""
-    start = f"import sys; sys.path[:0] = [{PROGRAMS!r}]; from inside.command import cli; cli.main()"
-    launcher = shlex.join([str(python()), "-ISB", "-Xutf8", "-c", start])
+    launcher = _shell_call("inside.command.cli", "main")
     settings = f"{PROGRAMS}/clone.gitconfig"
     includes = (
         f'[includeIf "gitdir:{WORKSPACE}/{folder}"]\npath = {settings}\n'
@@ -62,6 +66,29 @@ def command_files() -> dict[str, bytes]:
         settings: _CLONE_SETTINGS,
     }
     return {path: text.encode() for path, text in texts.items()}
+
+
+def git_shim(toolchains: Sequence[Path]) -> dict[str, bytes]:
+    """Return a `git` that has the indexes refreshed once, and then runs the real one."""
+    path = search_path(toolchains)
+    git = shutil.which("git", path=path)
+    if git is None:
+        return {}
+    # The caller's variables may point git at another index or repository.
+    clean = shlex.join(["/usr/bin/env", "-i", f"PATH={path}", f"HOME={HOME}"])
+    refresh = _shell_call("inside.helper.git_indexes", "refresh_once")
+    script = (
+        "#!/bin/sh\n"
+        f"[ -e {INDEXES_REFRESHED} ] || {clean} {refresh} </dev/null\n"
+        f'exec {shlex.quote(git)} "$@"\n'
+    )
+    return {GIT_SHIM: os.fsencode(script)}
+
+
+def _shell_call(module: str, function: str) -> str:
+    """Return a shell command that calls a function of `inside`, from any folder."""
+    code = f"import sys; sys.path[:0] = [{PROGRAMS!r}]; import {module}; {module}.{function}()"
+    return shlex.join([str(python()), "-ISB", "-Xutf8", "-c", code])
 
 
 @cache

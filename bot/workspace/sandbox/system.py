@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import bot
+from bot.workspace.inside.places import GIT_SHIM
 from bot.workspace.sandbox.protocol import HOME, Mount, Program
 
 USER_ID = 1000
@@ -45,16 +46,22 @@ def python() -> Path:
     return Path(sys.base_prefix, "bin", f"python{version.major}.{version.minor}")
 
 
-def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, str]:
+def search_path(toolchains: Sequence[Path]) -> str:
+    """Return the part of PATH that holds the host's programs."""
     system = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"]
     added = [str(folder / "bin") for folder in toolchains]
     if str(python().parent) not in system:
         added.append(str(python().parent))
+    return ":".join([*added, *system])
+
+
+def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, str]:
+    hosts = search_path(toolchains)
     if program != "helper":
         # No home folder: the model may have left programs and git settings there.
-        return {"PATH": ":".join([*added, *system]), "LANG": "C.UTF-8"}
+        return {"PATH": hosts, "LANG": "C.UTF-8"}
     return {
-        "PATH": ":".join([f"{PROGRAMS}/bin", f"{HOME}/.local/bin", *added, *system]),
+        "PATH": f"{PROGRAMS}/bin:{HOME}/.local/bin:{Path(GIT_SHIM).parent}:{hosts}",
         "HOME": HOME,
         "USER": "sandbox",
         "LOGNAME": "sandbox",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .. import mending
 from ..frames import Door, Header
 from ..places import WORKSPACE
-from . import files, looking, relay
+from . import files, git_indexes, looking, relay
 from .shell import Job, Shell
 
 
@@ -37,6 +37,7 @@ def _serve(request: Header, body: bytes, shell: Shell) -> Iterator[tuple[Header,
             job = Job(request["command"], request.get("max_output"))
             yield from shell.run(job, request["timeout"], request.get("errands", False))
         case "mend":
+            git_indexes.drop_lax_settings()
             found = mending.remove_git_locks(), mending.take_back_edits()
             yield {"type": "data"}, os.fsencode("\0\0".join(map("\0".join, found)))
         case "read":

@@ -1,7 +1,6 @@
 """Checks out a commit and its submodules. Nothing that the model wrote is there yet."""
 
 import os
-import time
 from contextlib import suppress
 
 from ..hookless import git
@@ -9,16 +8,13 @@ from ..places import BORROWING, MIRROR, WORKSPACE
 from . import cache
 from .survey import Folder, after_a_tick, survey
 
-# With these two, git trusts the index of a restored copy, whose inodes and ctimes are new.
-_SETTINGS = {"core.checkStat": "minimal", "core.trustctime": "false"}
 # With any of these attributes, a file may differ from its blob.
 _UNCONVERTED = [":(attr:!ident !working-tree-encoding)", ":(exclude,attr:eol=crlf)"]
 
 
 def clone(branch: str, commit: str, shallow: str, submodules: list[dict[str, str]]) -> None:
     """A submodule comes after the one that holds it, and the mirror has the objects of all."""
-    settings = [f"--config={name}={value}" for name, value in _SETTINGS.items()]
-    git(WORKSPACE, "clone", "--quiet", "--shared", "--no-checkout", *settings, MIRROR, ".")
+    git(WORKSPACE, "clone", "--quiet", "--shared", "--no-checkout", MIRROR, ".")
     if shallow:  # only now, because git copies a shallow repository instead of sharing it
         write(f"{WORKSPACE}/.git/shallow", shallow)
     git(WORKSPACE, "checkout", "--quiet", "--force", "-B", branch, commit, "--")
@@ -31,7 +27,6 @@ def clone(branch: str, commit: str, shallow: str, submodules: list[dict[str, str
 
     blobs: dict[str, str] = {}
     for repository in repositories:
-        _backdate(repository)
         blobs |= _blobs(repository)
     top = survey({})
     _recognise(top, "", blobs)
@@ -43,9 +38,9 @@ def add_submodule(parent: str, name: str, path: str, url: str, commit: str) -> s
     folder = os.path.join(holder, path)
     if os.path.realpath(folder) != folder:
         raise OSError(f"the submodule {path} lies behind a link")
-    git(folder, "init", "--quiet", "--template=")
+    git(folder, "init", "--quiet")
     borrow_from_mirror(f"{folder}/.git")
-    git(folder, "config", "remote.origin.url", url)
+    git(folder, "remote", "add", "--", "origin", url)
     git(folder, "checkout", "--quiet", "--force", "--detach", commit)
     git(holder, "config", f"submodule.{name}.url", url)
     git(holder, "config", f"submodule.{name}.active", "true")
@@ -53,23 +48,13 @@ def add_submodule(parent: str, name: str, path: str, url: str, commit: str) -> s
 
 
 def borrow_from_mirror(git_dir: str) -> None:
-    """Make a new repository like a clone of the mirror, in its objects and its settings."""
+    """Let a new repository read the mirror's objects."""
     write(f"{git_dir}/objects/info/alternates", BORROWING)
-    for setting, value in _SETTINGS.items():
-        git(git_dir, "config", "--file=config", setting, value)
 
 
 def absorb_submodules() -> None:
     with suppress(OSError):  # if their names clash, each keeps its own `.git`, and works
         git(WORKSPACE, "submodule", "--quiet", "absorbgitdirs")
-
-
-def _backdate(repository: str) -> None:
-    """Git doubts files as new as its index, and would store them again at the first commit."""
-    earlier = time.time() - 2
-    for name in git(repository, "ls-files", "-z").split(b"\0")[:-1]:
-        os.utime(f"{repository}/{os.fsdecode(name)}", (earlier, earlier), follow_symlinks=False)
-    git(repository, "update-index", "-q", "--refresh")
 
 
 def _blobs(repository: str) -> dict[str, str]:

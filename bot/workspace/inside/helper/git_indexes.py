@@ -1,0 +1,75 @@
+"""Keeps the file statuses in git's indexes true.
+
+An index records each file's inode and ctime, which a restore or a copy cannot keep. Git would take
+every file for changed: `diff-files` would list it, `reset --hard` would rewrite it, and `commit -a`
+would store it again, because git cannot touch the copy in the read-only mirror.
+
+So the `git` on a sandbox's PATH is a shim, which has the indexes refreshed before git first runs.
+Until then a fork is the same as its checkpoint, byte for byte.
+"""
+
+import fcntl
+import os
+import time
+from contextlib import suppress
+
+from ..descriptors import open_without_waiting
+from ..places import GIT_SHIM, INDEXES_REFRESHED, WORKSPACE
+from . import files
+
+_LAX_SETTINGS = b"\tcheckStat = minimal\n\ttrustctime = false\n"
+_LONGEST_CONFIG = 1 << 20
+_CLOCK_TICK = 0.01
+
+
+def drop_lax_settings() -> None:
+    """Remove the settings of forkbot 0.3 from the clone and its submodules.
+
+    With them, git misses a change that keeps a file's size and modification time.
+    """
+    for folder, folders, names in os.walk(f"{WORKSPACE}/.git"):
+        if "HEAD" in names and "config" in names:
+            folders[:] = {"modules"}.intersection(folders)
+            _drop_from(f"{folder}/config")
+
+
+def refresh_once() -> None:
+    """Refresh the index of the clone, and of each worktree, submodule and repository in it."""
+    with suppress(OSError), open(GIT_SHIM) as shim:
+        fcntl.flock(shim, fcntl.LOCK_EX)
+        if not os.path.exists(INDEXES_REFRESHED):
+            # Git compares times in whole seconds, so it would miss a further change in the second
+            # in which a file was put in place. That was before the sandbox got its shim.
+            next_second = int(os.path.getctime(GIT_SHIM)) + 1 + _CLOCK_TICK
+            time.sleep(min(max(next_second - time.time(), 0), 1 + _CLOCK_TICK))
+            _refresh(WORKSPACE, set())
+            os.mkdir(INDEXES_REFRESHED)
+
+
+def _refresh(repository: str, seen: set[str]) -> None:
+    from ..hookless import git  # only now, as it would slow the start of every sandbox
+
+    repository = os.path.realpath(repository)
+    if repository in seen or not os.path.exists(f"{repository}/.git"):
+        return
+    seen.add(repository)
+    _drop_from(f"{repository}/.git/config")  # a submodule may have kept its own `.git`
+    with suppress(OSError):  # the model's own git will say what is wrong
+        git(repository, "update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
+    with suppress(OSError):
+        rows = git(repository, "ls-files", "-z", "--stage", "--others", "--exclude-standard")
+        rows += git(repository, "worktree", "list", "-z", "--porcelain")
+        for row in os.fsdecode(rows).split("\0"):
+            if row.startswith("160000 "):
+                _refresh(os.path.join(repository, row.partition("\t")[2]), seen)
+            elif row.startswith("worktree /"):
+                _refresh(row.removeprefix("worktree "), seen)
+            elif row.endswith("/"):  # an untracked repository
+                _refresh(os.path.join(repository, row), seen)
+
+
+def _drop_from(config: str) -> None:
+    with suppress(OSError), open_without_waiting(config) as file:
+        text = file.read(_LONGEST_CONFIG) or b""
+        if _LAX_SETTINGS in text:
+            files.write(config, text.replace(_LAX_SETTINGS, b"") + file.read())
