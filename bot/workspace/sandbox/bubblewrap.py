@@ -15,6 +15,7 @@ from bot.workspace.sandbox import system
 from bot.workspace.sandbox.process import Confined
 from bot.workspace.sandbox.programs import command_line, git_shim, program_files
 from bot.workspace.sandbox.protocol import Plan, Sandbox
+from bot.workspace.sandbox.seccomp import compiled_filter
 
 # If bwrap's parent dies while it starts, it can leave a child that waits for ever. This parent
 # outlives the bot until the program has spoken, and a program that finds the bot gone ends itself.
@@ -37,9 +38,10 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
         copies = {path: descriptor(content) for path, content in files.items()}
         # Not on the command line, which every user of the host can read.
         variables = descriptor(_variables(plan))
+        seccomp = descriptor(compiled_filter())
         info = stack.enter_context(TemporaryFile())
         options = [word for option in _options(plan, copies, hidden) for word in option]
-        options += ["--args", str(variables)]
+        options += ["--args", str(variables), "--seccomp", str(seccomp)]
         program = command_line(plan.program)
         command = [locate("bwrap"), "--info-fd", str(info.fileno()), *options, "--", *program]
         with anyio.CancelScope(shield=True):
@@ -47,7 +49,7 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
                 [*_PARENT, *command],
                 # Not --clearenv, which leaves bwrap's own environment readable in /proc.
                 env={},
-                pass_fds=[info.fileno(), variables, *copies.values()],
+                pass_fds=[info.fileno(), variables, seccomp, *copies.values()],
                 start_new_session=True,
             )
         sandbox = Confined(process)

@@ -37,6 +37,8 @@ _OWN_ETC = {
     "host.conf": "multi on\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     "gitconfig": GITCONFIG,
+    # Debian's launcher fails without a file here, and Chromium's own sandbox needs a namespace.
+    "chromium.d/forkbot": 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"\n',
 }
 
 
