@@ -16,6 +16,8 @@ from bot.workspace.workspaces import Workspaces
 
 _FORK_ROUNDS = {5_000: 9, 50_000: 5}
 _CHECKPOINT_ROUNDS = 21
+# A checkpoint is on the disk when it returns, so git has to sync its objects and its index too.
+_GIT_CHECKPOINT = "git -c core.fsync=all add -A && git -c core.fsync=all write-tree"
 
 
 class Stopwatch:
@@ -63,7 +65,7 @@ class Trial:
         trunk = await self._open("trunk", None)
         await trunk.prepare()
         with self.first_of_clone.lap():
-            await trunk.folders.save()
+            await trunk.save()
         shell("git clone -q --shared source.git plain", self._folder)
         # Git reads every file that is as new as its index, which would flatter forkbot.
         shell("sleep 2; git status", self._folder / "plain")
@@ -78,11 +80,11 @@ class Trial:
         text = f"print({number})\n".encode() * 400
         (self._folder / "plain" / path).write_bytes(text)
         with self.checkpoint.git.lap():
-            shell("git add -A && git write-tree", self._folder / "plain")
+            shell(_GIT_CHECKPOINT, self._folder / "plain")
         await trunk.write(path, text)
         before = self._disk_used(trunk)
         with self.checkpoint.ours.lap():
-            kept = await trunk.folders.save()
+            kept = await trunk.save()
         self.growth.append(self._disk_used(trunk) - before)
         assert kept and not kept.left_out
         return kept.files
@@ -95,7 +97,7 @@ class Trial:
         with self.fork.ours.lap():
             await fork.prepare()
         with self.first_of_fork.lap():
-            kept = await fork.folders.save()
+            kept = await fork.save()
         assert kept and kept.files == origin
         await fork.close()
 

@@ -10,6 +10,7 @@ import anyio
 from bot.agent.messages import JsonObject
 from bot.problem import Problem
 from bot.workspace.checkpoints.folders import Folders
+from bot.workspace.checkpoints.keeper import Kept
 from bot.workspace.environments.session_start import Beginning
 from bot.workspace.running.errand_tasks import Attendant
 from bot.workspace.running.notes import Notes
@@ -26,6 +27,7 @@ from bot.workspace.sandbox.channel import (
     Printed,
     Refused,
 )
+from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.protocol import LimitReached, Mount, SandboxEnded
 from bot.workspace.small_files import MAX_BYTES, Found, as_found
 
@@ -58,9 +60,19 @@ class Workspace:
     def running(self) -> bool:
         return self._helper is not None and self._helper.sandbox.running
 
+    @property
+    def has_background_processes(self) -> bool:
+        return bool(self._background and self._background.ids())
+
+    @property
+    def _background(self) -> BackgroundProcesses | None:
+        return self._helper.sandbox.background if self._helper and self.running else None
+
     async def prepare(self) -> None:
         """Put the files in place and start the sandbox, as far as that is still to do."""
         with _explained("start the sandbox"):
+            if self.running:  # another process may have synced the folders, and taken their marker
+                await self.folders.fill()
             await self._running_helper()
 
     def allowed(self, hosts: Iterable[str]) -> None:
@@ -71,6 +83,10 @@ class Workspace:
         """Kill the sandbox with all its processes. The files stay."""
         if self._helper:
             await self._helper.sandbox.kill()
+
+    async def save(self) -> Kept | None:
+        """Take a checkpoint of one instant. Returns None if the files were never put in place."""
+        return await self.folders.save(self._background)
 
     async def renew_loans(self) -> None:
         """A running sandbox can be given no other mounts, so it ends if it lacks today's."""

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.disks import Disk
 from tests.scenarios.installed import Installed
 from tests.scenarios.team import Team
 from tests.standins.discord import DiscordStandin
@@ -13,6 +14,13 @@ _SERVICES = {"slack": SlackStandin, "discord": DiscordStandin}
 @pytest.fixture
 def bot(tmp_path):
     return Installed(tmp_path)
+
+
+@pytest.fixture
+def disk(bot):
+    """The data folder's own disk. Ask for it before `team`, so that it outlasts the bot."""
+    with Disk(bot.data) as disk:
+        yield disk
 
 
 @pytest.fixture

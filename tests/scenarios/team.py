@@ -53,6 +53,15 @@ class Team:
         await self.bot.kill()
         await self.until(lambda: not self.chat.is_connected and not self.bot.strays())
 
+    async def cut_power(self, disk, **how):
+        """The bot dies first, so that it cannot tell anyone of a failing disk."""
+        if self.bot.server.returncode is None:
+            self.bot.server.kill()
+        disk.cut_power(**how)
+        await self.bot.server.wait()
+        await self.until(lambda: not self.chat.is_connected)
+        disk.mount_again()
+
     async def until(self, probe):
         try:
             return await self.chat.until(probe, timeout=45)

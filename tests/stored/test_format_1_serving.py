@@ -68,7 +68,7 @@ async def test_unfinished_jobs_are_finished_with_the_right_files(team):  # noqa:
     assert seen["count the lines"].splitlines() == ["9", "17", "1 May"]
     assert seen["look around"].splitlines() == files_at(["tea"], "one")
     assert seen["compete"] == "installed\n"
-    [board] = chat.posts(race)
+    board = chat.posts(race)[0]
     assert {"Adopt 1", "Adopt 2"} <= set(board.buttons)
     await team.post(menu, "forked answer 1")
     assert standin.refused == []

@@ -1,6 +1,7 @@
-"""A branch's workspace: which folder it is, what it starts from, and its checkpoints."""
+"""A branch's workspace: which folder it is, what it starts from, its checkpoints and eviction."""
 
-from collections.abc import Iterable, Reversible
+import logging
+from collections.abc import Callable, Iterable, Reversible
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,18 +9,24 @@ from functools import partial
 import anyio
 
 from bot.branches.branch import Branch
+from bot.branches.pushing.records import Packed
 from bot.branches.records import Answer, Base, Changed, Checkpoint, Moved
 from bot.branches.repos import RepoSettings
+from bot.branches.sandbox import power_cuts
 from bot.branches.sandbox.errands import attend
 from bot.branches.sandbox.grants import permit
-from bot.problem import Problem
+from bot.branches.services import Services
+from bot.problem import Problem, explain
 from bot.sessions.entries import Entry, Leaf, MessageEntry
 from bot.sessions.trail import Trail
-from bot.workspace.checkpoints.changes import Changes, Size
+from bot.workspace.checkpoints.changes import Changes, Pushes, Size
+from bot.workspace.checkpoints.housekeeping import idle_folders
 from bot.workspace.git.urls import public_url
 from bot.workspace.mirrors.mirror import Start
 from bot.workspace.wording import paths_named
 from bot.workspace.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 _NOTHING = Size(files=0, added=0, removed=0)
 _PATHS_NAMED = 10
@@ -42,7 +49,7 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
     services, origin = branch.services, Trail(path).latest(Checkpoint)
     name = branch.target.repo or ""
     repo = branch.repo or RepoSettings(url=base.url)
-    mask = services.secrets.mask
+    mask = branch.secrets.mask
     outfit = replace(
         repo.outfit(name, services.variables),
         permit=partial(permit, branch, base),
@@ -53,6 +60,7 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
     workspace = services.workspaces.open(
         branch.log.id, folder, base.url, start, origin.files if origin else None, outfit
     )
+    workspace.folders.evict_another = partial(evict_oldest, services)
     workspace.tell = lambda text: branch.audience.tell(mask(text))
     workspace.show_setup = lambda output: branch.audience.show_setup(output and mask(output))
     return workspace
@@ -77,8 +85,17 @@ async def close(branch: Branch) -> None:
 
 
 async def save_answer(branch: Branch) -> None:
-    """Save the files for the latest answer, unless that is done or the model has gone on."""
+    """Save the files for the latest answer, unless that is done or the model has gone on.
+
+    Whatever uses the files calls this first, so it is also where a power cut is noticed.
+    """
     async with branch.saving:
+        if base := branch.base:
+            path = branch.path
+            workspace = branch.workspace or open_workspace(
+                branch, base, folder_of(branch, path), path
+            )
+            await power_cuts.recover(branch, workspace.folders)
         if answer := _unsaved_answer(branch):
             await _save(branch, answer)
 
@@ -89,6 +106,70 @@ async def save_present(branch: Branch) -> Checkpoint:
     await save_answer(branch)
     async with branch.saving:
         return await _save(branch, None)
+
+
+def is_in_use(branch: Branch) -> bool:
+    return branch.busy.locked() or branch.saving.locked()
+
+
+async def evict(branch: Branch) -> bool:
+    """Save the branch's folder and remove it.
+
+    Returns False if it must stay: no checkpoint holds all of it, or its thread has yet to hear
+    what a power cut did to it.
+    """
+    async with branch.changing():
+        try:
+            if await power_cuts.loss_report(branch, workspace_of(branch).folders):
+                return False
+            present = await save_present(branch)
+            if not present.left_out:
+                await workspace_of(branch).folders.remove()
+            return not present.left_out
+        finally:
+            await close(branch)
+
+
+async def evict_oldest(services: Services, *, sparing_processes: bool = False) -> bool:
+    """Evict the folder that has been idle for longest. Returns False if none can go."""
+
+    def may_go(branch: Branch) -> bool:
+        saved, workspace = branch.path.latest(Checkpoint), branch.workspace
+        is_spared = sparing_processes and workspace and workspace.has_background_processes
+        return not (is_spared or (saved and saved.left_out))
+
+    lock = services.making_room
+    if lock.statistics().owner == anyio.get_current_task():  # an eviction's own save lacks room
+        return False
+    if lock.locked():  # what that one frees may be enough
+        async with lock:
+            return True
+    async with lock:
+        for session, folder in idle_folders(services.data_dir, 0):
+            if await evict_if(may_go, services, session, folder):
+                log.info("A workspace of session %s was evicted to make room.", session)
+                return True
+    return False
+
+
+async def evict_if(
+    may_go: Callable[[Branch], bool], services: Services, session: str, folder: str
+) -> bool:
+    """Evict a folder, if it is its branch's present one and nothing works in it."""
+    try:
+        session_log = await services.store.open(session)
+        entries = session_log.tree.entries
+        moves = session_log.tree.everything.records(Moved)
+        owners = {moved.folder: entries[key].branch for key, moved in moves.items()}
+        name = owners.get(folder, folder)
+        if name not in session_log.tree.heads:
+            return False
+        branch = Branch.of(services, session_log, name)
+        is_idle = folder_of(branch, branch.path) == folder and not is_in_use(branch)
+        return is_idle and may_go(branch) and await evict(branch)
+    except Exception as error:
+        log.warning("An idle workspace of session %s stays: %s", session, explain(error))
+        return False
 
 
 def left_out_note(checkpoint: Checkpoint | None) -> str | None:
@@ -110,14 +191,13 @@ def missing_note(branch: Branch) -> str | None:
 
 
 async def _save(branch: Branch, answer: str | None) -> Checkpoint:
-    folders = workspace_of(branch).folders
     before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
-    kept = await folders.save()
+    kept = await workspace_of(branch).save()
     if answer:
         with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
             branch.record(await _changes(branch, answer, filled=kept is not None))
     same = kept or before  # folders that were never filled have not changed
-    left_out = tuple(map(branch.services.secrets.mask, same.left_out))
+    left_out = tuple(map(branch.secrets.mask, same.left_out))
     checkpoint = Checkpoint(answer=answer, files=same.files, left_out=left_out)
     if answer or checkpoint.files != before.files:
         branch.record(checkpoint)
@@ -132,7 +212,13 @@ async def _changes(branch: Branch, answer: str, *, filled: bool) -> Changed:
     tree, total = (before.tree, before.total) if before else (None, _NOTHING)
     if not filled:
         return Changed(answer=answer, tree=tree, change=_NOTHING, total=total)
-    now = await Changes(workspace_of(branch).folders).snapshot(since=tree)
+    # Of the whole session, because a fork shares commits that its parent may push later.
+    packed = branch.log.tree.everything.records(Packed).values()
+    pushes = Pushes(
+        commits=tuple({commit for each in packed for commit in each.new}),
+        branches=tuple({each.git_branch for each in packed}),
+    )
+    now = await Changes(workspace_of(branch).folders).snapshot(tree, pushes)
     return Changed(answer=answer, tree=now.tree, change=now.change, total=now.total)
 
 

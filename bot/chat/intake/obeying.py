@@ -25,9 +25,12 @@ def is_stop(act: Incoming) -> bool:
 async def obey(request: Request) -> None:
     act, thread = request.act, request.here
     request.keep_act()
+    command = None if isinstance(act, Clicked) else _command_in(act)
+    if thread and (command or isinstance(act, Clicked)):  # it may find out that files were lost
+        thread.stage.watcher = thread.stage.watcher or act
     if isinstance(act, Clicked):
         await press(request, act)
-    elif command := _command_in(act):
+    elif command:
         await _run_command(request, command)
     elif isinstance(act, Commanded) and not act.text.strip():
         raise Problem("Give me a task, such as `/forkbot fix the failing test`.")

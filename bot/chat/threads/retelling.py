@@ -22,18 +22,19 @@ async def show_run(thread: Thread, duty: Duty[Job], ending: RunEnded) -> None:
     with thread.stage.run_posts(duty, ending.run) as delivery:
         delivery.retell_to_the_end(ending)
         if thread.branch.answer_to(ending.run):
-            await _save(duty)
+            await _save(thread, duty)
             delivery.show_answer()
 
 
 async def show_answer(thread: Thread, duty: Duty[Showing]) -> None:
-    await _save(duty)  # first, so that its post has the size of the change
+    await _save(thread, duty)  # first, so that its post has the size of the change
     answer = thread.branch.all_answers[duty.job.answer]
     ending = RunEnded(run=answer.run, outcome=answer.outcome, notes=duty.job.notes)
     await show_run(thread, duty, ending)
 
 
-async def _save(duty: Duty[Job]) -> None:
+async def _save(thread: Thread, duty: Duty[Job]) -> None:
+    thread.stage.watcher = thread.stage.watcher or duty.act  # saving may find that files were lost
     with suppress(Problem):  # the next run, fork or undo tries again
         if duty.try_again():
             await files.save_answer(duty.branch)

@@ -3,15 +3,18 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bot.agent.messages import Frozen, JsonObject
+from bot.workspace.host.durability import sync_folder
 from bot.workspace.host.erasing import erase
 from bot.workspace.limits.quotas import Guard, Limits
 from bot.workspace.mirrors.gitmodules import Submodule
 from bot.workspace.mirrors.mirror import Mirror, Start
 from bot.workspace.sandbox.channel import Channel, Data, Done, R, Saved
+from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.programs import command_files
 from bot.workspace.sandbox.protocol import HOME, WORKSPACE, Launch, Mount, Plan
 
@@ -65,7 +68,8 @@ class Keeper:
         await self._fill({"type": "clone", **_checkout(self.start, submodules)})
 
     async def restore(self, checkpoint: str) -> None:
-        await self._fill({"type": "restore", "checkpoint": checkpoint}, *self._stores(self.store))
+        stores = self._stores(self.store, writable=True)  # it may have to be repaired
+        await self._fill({"type": "restore", "checkpoint": checkpoint}, *stores)
 
     async def copy(self, root: Path, template: Template, submodules: Sequence[Submodule]) -> None:
         """Copy the template that is at `root`, and move the copy to this keeper's start."""
@@ -81,14 +85,44 @@ class Keeper:
         ]
         await self._fill(request, *originals, *self._stores(self.mirror.prepared))
 
-    async def save(self, budget: int = sys.maxsize, disk: int = sys.maxsize) -> Kept:
-        """Folders that take more than `disk` lose their largest new files, of whatever kind."""
+    async def save(
+        self,
+        budget: int = sys.maxsize,
+        disk: int = sys.maxsize,
+        processes: BackgroundProcesses | None = None,
+    ) -> Kept:
+        """Take a checkpoint of one instant, and return once it is on the disk.
+
+        Folders that take more than `disk` lose their largest new files, of whatever kind.
+        `processes` are paused while the last changes are read.
+        """
         commit = self.start.commit
         request: JsonObject = {"type": "save", "budget": budget, "disk": disk, "commit": commit}
         mounts = [*self._mounts(writable=False), *self._stores(self.store, writable=True)]
-        saved = await self._ask(mounts, Saved, request)
+        async with self._open(mounts) as keeper:
+            if processes and processes.ids():
+                request["mapped"] = [*await processes.mapped_inodes()]
+                await keeper.ask(request, Done, patience=_KEEPER_SECONDS)
+                async with processes.paused():
+                    paused: JsonObject = {"mapped": [*await processes.mapped_inodes()]}
+                    await keeper.ask(paused, Done, patience=_KEEPER_SECONDS)
+            else:
+                await keeper.send(request | {"mapped": None})
+            saved = await keeper.receive(Saved, patience=_KEEPER_SECONDS)
+        await sync_folder(self.store)
         paths = saved.body.decode(errors="backslashreplace").split("\0")
         return Kept(saved.checkpoint, tuple(shortened(path) for path in paths if path))
+
+    async def salvage(self, old: Path, name: str) -> list[str]:
+        """Move the files in `old` that the folders lack to `~/NAME`, and return their paths.
+
+        `old` lies in the root, and holds a workspace and a home folder. Some of it may stay.
+        """
+        places = {"old": f"/folders/{old.name}", "destination": f"/folders/home/{name}"}
+        request: JsonObject = {"type": "salvage", "restored": "/folders", **places}
+        # One mount for all of them, since a rename cannot cross mounts.
+        kept = await self._ask([Mount(self.root, "/folders", writable=True)], Data, request)
+        return [path for path in kept.body.decode(errors="backslashreplace").split("\0") if path]
 
     async def search(self, values: Iterable[str]) -> list[str]:
         """The first few paths whose name, content or link target holds one of the values."""
@@ -106,11 +140,14 @@ class Keeper:
     async def _ask(
         self, mounts: list[Mount], expected: type[R], request: JsonObject, body: bytes = b""
     ) -> R:
+        async with self._open(mounts) as keeper:
+            return await keeper.ask(request, expected, body, patience=_KEEPER_SECONDS)
+
+    def _open(self, mounts: list[Mount]) -> AbstractAsyncContextManager[Channel]:
         cache = Mount(self.root / "cache", "/cache", writable=True)
         cache.source.mkdir(exist_ok=True)
         plan = Plan("keeper", [*mounts, cache], self._mirror_head(), ignores_modes=True)
-        async with Channel.for_a_while(self.launch, plan) as keeper:
-            return await keeper.ask(request, expected, body, patience=_KEEPER_SECONDS)
+        return Channel.for_a_while(self.launch, plan)
 
     def _mounts(self, *, writable: bool) -> list[Mount]:
         return [

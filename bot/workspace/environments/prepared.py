@@ -15,11 +15,12 @@ from bot.workspace.checkpoints.keeper import Keeper, Template, shortened
 from bot.workspace.environments.manifests import fingerprint
 from bot.workspace.environments.setup_command import SetupFailed, run_setup
 from bot.workspace.environments.shared_work import Show, Turns
+from bot.workspace.host.durability import mount_id
 from bot.workspace.host.locks import file_lock
 from bot.workspace.mirrors.mirror import Mirror, Start
 from bot.workspace.running.outfit import Outfit, Setup, allow_everything
 from bot.workspace.running.outfitter import Outfitter
-from bot.workspace.sandbox.protocol import Launch
+from bot.workspace.sandbox.protocol import Launch, SandboxEnded
 from bot.workspace.wording import paths_named
 
 
@@ -33,6 +34,8 @@ class _Attempt(Frozen):
     recipe: str
     manifests: str
     outcome: Template | _Failure
+    mount: str = ""
+    """The `mount_id` under which the folders were written. They are not synced to the disk."""
 
 
 @dataclass(frozen=True)
@@ -68,17 +71,20 @@ class Environment:
         manifests = await fingerprint(self.mirror, start.commit, self.setup.command)
         last = turns.result(_Attempt)
         same = last and (last.recipe, last.manifests) == (recipe, manifests)
-        if last and same and self._still_holds(last.outcome, start):
-            return last
+        mount = mount_id(self.root)
+        usable = last if last and same and self._still_holds(last.outcome, start) else None
+        if usable and usable.mount == mount:
+            return usable
 
         outcome: Template | _Failure
         async with file_lock(self._copying):
             turns.forget()
             try:
-                outcome = await self._make(start, show)
+                restored = usable and await self._restore(usable.outcome)
+                outcome = restored or await self._make(start, show)
             except SetupFailed as failure:
                 outcome = _Failure(reason=str(failure), trial=self._trial(start), time=time.time())
-        attempt = _Attempt(recipe=recipe, manifests=manifests, outcome=outcome)
+        attempt = _Attempt(recipe=recipe, manifests=manifests, outcome=outcome, mount=mount)
         turns.leave(attempt)
         return attempt
 
@@ -100,6 +106,20 @@ class Environment:
             return is_recent and outcome.trial == self._trial(start)
         pin = self.mirror.prepared / "refs/checkpoints" / outcome.checkpoint
         return all(path.exists() for path in (pin, self.root / "workspace", self.root / "home"))
+
+    async def _restore(self, outcome: Template | _Failure) -> Template | None:
+        """Write the folders again from their checkpoint, since a power cut may have damaged them.
+
+        Returns None if `setup` has to run instead.
+        """
+        if isinstance(outcome, _Failure):
+            return None
+        keeper = Keeper(self.root, self.mirror.prepared, self.mirror, outcome.start, self.launch)
+        try:
+            await keeper.restore(outcome.checkpoint)
+        except SandboxEnded:
+            return None
+        return outcome
 
     async def _make(self, start: Start, show: Show) -> Template:
         keeper = Keeper(self.root, self.mirror.prepared, self.mirror, start, self.launch)
@@ -124,7 +144,7 @@ class Environment:
 
     async def _refuse_leaks(self, keeper: Keeper, secrets: list[str]) -> None:
         if secrets and (paths := await keeper.search(secrets)):
-            mask = Secrets([*secrets, *self.outfit.env.values()]).mask
+            mask = Secrets([*secrets, *self.outfit.secrets]).mask
             names = paths_named([shortened(mask(path)) for path in paths])
             raise SetupFailed(
                 f"left a value of `setup_env` in {names}, so nothing of it was kept. "

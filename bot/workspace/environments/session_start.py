@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bot.agent.messages import Frozen
 from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.checkpoints.folders import Folders, explained
+from bot.workspace.checkpoints.folders import Folders, explained, is_disk_full
 from bot.workspace.checkpoints.keeper import Keeper
 from bot.workspace.environments.manifests import fingerprint
 from bot.workspace.environments.prepared import Environment
@@ -88,6 +88,8 @@ class Beginning:
                 try:
                     await keeper.copy(self._environment.root, template, submodules)
                 except SandboxEnded as error:
+                    if is_disk_full(error):  # no fault of `setup`, and gone once there is room
+                        raise
                     raise SetupFailed(f"made something that cannot be copied ({error}).") from None
         except SetupFailed as failure:
             await keeper.clone(submodules)

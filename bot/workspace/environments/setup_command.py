@@ -24,7 +24,7 @@ async def run_setup(
     setup: Setup, keeper: Keeper, outfitter: Outfitter, outfit: Outfit, show: Show
 ) -> None:
     """It gets the variables and the hosts of `outfit`, and no others."""
-    secrets, refusals = [*outfit.env.values(), *setup.secrets], Notes()
+    secrets, refusals = [*outfit.secrets, *setup.secrets], Notes()
     mask = Secrets(secrets).mask
 
     def progress(printed: Printed) -> None:

@@ -13,6 +13,7 @@ from anyio.abc import ByteStream, SocketListener
 from bot.problem import Problem
 from bot.workspace.gate.proxy import Gate
 from bot.workspace.inside.helper import relay
+from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.protocol import Launch, Mount, Plan, Sandbox
 from bot.workspace.sandbox.system import HOSTNAME
 
@@ -72,6 +73,10 @@ class _GatedSandbox:
     @property
     def running(self) -> bool:
         return self._sandbox.running
+
+    @property
+    def background(self) -> BackgroundProcesses:
+        return self._sandbox.background
 
     async def send(self, data: bytes) -> None:
         await self._sandbox.send(data)

@@ -1,8 +1,9 @@
 """Makes writes outlive a power cut, and tells afterwards whether others may have been lost."""
 
 import os
+import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,6 +62,60 @@ def mount_id(path: Path) -> str:
     # ext4, XFS and F2FS make a new folder here each time that they mount a device.
     mounts = [folder.stat().st_ino for folder in Path("/sys/fs").glob(f"*/{name}")]
     return "-".join(map(str, [boot_id(), device, *mounts]))
+
+
+class UnsyncedMarker:
+    """A file in a folder that says: some writes here may not have reached the disk yet.
+
+    Its name holds the `mount_id`, so a marker of another mount means that they may be lost.
+    """
+
+    PATTERN = "unsynced-*"
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @property
+    def is_set(self) -> bool:
+        return self._folder.exists() and self._current.exists()
+
+    @property
+    def writes_may_be_lost(self) -> bool:
+        return any(file.stem != self._current.name for file in self._files())
+
+    async def set(self) -> None:
+        """Call it before the first write."""
+        self._current.touch()
+        await sync_paths(self._folder, *self._folder.parents[:3])
+
+    def forget_loss(self) -> None:
+        for file in self._files():
+            if file.stem != self._current.name:
+                file.unlink()
+
+    def remove(self) -> None:
+        for file in self._files():
+            file.unlink(missing_ok=True)
+
+    @staticmethod
+    async def sync_and_remove(markers: Sequence["UnsyncedMarker"]) -> None:
+        """Nothing may be writing to their folders at the call. What begins later sets a new one."""
+        files = []
+        for marker in markers:
+            if not marker.writes_may_be_lost:
+                suffix = f".{secrets.token_hex(4)}"
+                files += [file.replace(file.with_suffix(suffix)) for file in marker._files()]
+        if files:
+            await sync_disk(files[0].parent)
+        for file in files:
+            file.unlink(missing_ok=True)
+
+    @property
+    def _current(self) -> Path:
+        return self._folder / f"unsynced-{mount_id(self._folder)}"
+
+    def _files(self) -> list[Path]:
+        return list(self._folder.glob(self.PATTERN))
 
 
 def _changed_since(folder: Path, moment: int) -> Iterator[Path]:

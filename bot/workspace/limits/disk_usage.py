@@ -16,13 +16,20 @@ class Room(NamedTuple):
     free: int
     inodes: int
     is_low: bool
+    """Less than the reserve is free, so sandboxes may not write."""
+    is_short: bool
+    """Less than twice the reserve is free, so idle workspaces should go."""
 
     @classmethod
     def at(cls, folder: Path, keep_free: int) -> "Room":
         disk = os.statvfs(folder)
         free, reserve = disk.f_bavail, min(keep_free // disk.f_frsize, disk.f_blocks // 10)
-        lacks_inodes = keep_free > 0 and disk.f_favail < disk.f_files // 100
-        return cls(free * disk.f_frsize, disk.f_favail, free < reserve or lacks_inodes)
+
+        def is_below(reserves: int) -> bool:
+            lacks_inodes = keep_free > 0 and disk.f_favail < reserves * disk.f_files // 100
+            return free < reserves * reserve or lacks_inodes
+
+        return cls(free * disk.f_frsize, disk.f_favail, is_below(1), is_below(2))
 
     def lost_since(self, earlier: "Room") -> int:
         return max(earlier.free - self.free, (earlier.inodes - self.inodes) * _LEAST_FOR_A_FILE, 0)

@@ -15,6 +15,7 @@ from bot.workspace.limits.kernel import restrain
 from bot.workspace.limits.quotas import Guard
 from bot.workspace.limits.watchdog import Watchdog
 from bot.workspace.remedies import remedy
+from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.protocol import LimitReached, SandboxEnded
 
 _START_SECONDS = 60
@@ -51,6 +52,11 @@ class Confined:
     @property
     def running(self) -> bool:
         return not (self._killed or self._reason) and self._process.returncode is None
+
+    @property
+    def background(self) -> BackgroundProcesses:
+        assert self._first_process, "it has started"
+        return BackgroundProcesses(self._first_process)
 
     async def send(self, data: bytes) -> None:
         if self._watchdog:

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from bot.problem import Problem
 from bot.workspace.limits.quotas import Guard
+from bot.workspace.sandbox.pausing import BackgroundProcesses
 
 WORKSPACE = "/workspace"
 HOME = "/home/sandbox"
@@ -51,6 +52,9 @@ class LimitReached(SandboxEnded):
 class Sandbox(Protocol):
     @property
     def running(self) -> bool: ...
+
+    @property
+    def background(self) -> BackgroundProcesses: ...
 
     async def send(self, data: bytes) -> None:
         """Raises `SandboxEnded`."""

@@ -108,7 +108,7 @@ def refreshing(workspaces, url):
 async def save(workspace):
     """The id of a new checkpoint."""
     await workspace.folders.fill()
-    return (await workspace.folders.save()).files
+    return (await workspace.save()).files
 
 
 def stored(data_dir):

@@ -7,6 +7,8 @@ import gc
 import os
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 
 from ..frames import Door
@@ -47,6 +49,11 @@ def main() -> None:
 
                 found = islice(search(body.split(b"\0")), _MOST_FINDS_NAMED)
                 door.send({"type": "data"}, b"\0".join(map(os.fsencode, found)))
+            case "salvage":
+                from .salvaging import salvage
+
+                kept = salvage(request["old"], request["restored"], request["destination"])
+                door.send({"type": "data"}, b"\0".join(map(os.fsencode, kept[:_MOST_PATHS_NAMED])))
             case "measure":
                 from .measuring import measure
 
@@ -54,11 +61,23 @@ def main() -> None:
             case "save":
                 from .saving import save
 
-                checkpoint, left_out = save(request["budget"], request["disk"], request["commit"])
+                mapped = None if request["mapped"] is None else set(request["mapped"])
+                pause = nullcontext(set[int]()) if mapped is None else _paused(door)
+                limits = request["budget"], request["disk"]
+                checkpoint, left_out = save(*limits, request["commit"], mapped, pause)
                 names = b"\0".join(map(os.fsencode, left_out[:_MOST_PATHS_NAMED]))
                 door.send({"type": "saved", "checkpoint": checkpoint}, names)
     except OSError as error:
         sys.exit(str(error))
+
+
+@contextmanager
+def _paused(door: Door) -> Iterator[set[int]]:
+    """Have the bot pause the background processes for the block. Gives their mapped inodes."""
+    door.send({"type": "done"})
+    paused, _ = door.receive()
+    yield set(paused["mapped"])
+    door.send({"type": "done"})
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import marshal
 import os
+from collections.abc import Container
+from contextlib import suppress
 
 from . import store
 from .survey import Folder, Records
@@ -23,10 +25,17 @@ def load() -> tuple[Records, Omissions]:
     return records, omissions
 
 
-def keep(top: Folder, moment: int, checkpoint: str | None, omissions: Omissions) -> None:
+def keep(
+    top: Folder,
+    moment: int,
+    checkpoint: str | None,
+    omissions: Omissions,
+    mapped: Container[int] = (),
+) -> None:
     """Without a checkpoint, the records may name only what the store borrows."""
     records: Records = {}
-    top.remember(records, moment)
-    with open(f"{_FILE}.draft", "wb") as file:
-        marshal.dump((checkpoint, records, omissions), file)
-    os.replace(file.name, _FILE)
+    top.remember(records, moment, mapped)
+    with suppress(OSError):  # on a full disk, saving is the first step to making room
+        with open(f"{_FILE}.draft", "wb") as file:
+            marshal.dump((checkpoint, records, omissions), file)
+        os.replace(file.name, _FILE)

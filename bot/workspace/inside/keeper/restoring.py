@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..descriptors import opened
 from ..places import HOME, WORKSPACE
-from . import cache
+from . import cache, store
 from .blobs import Blobs, looking_up, reading
 from .survey import Folder, after_a_tick, survey
 from .tree import CHUNK, Entry, Listing
@@ -16,6 +16,7 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 def restore(checkpoint: str) -> None:
+    store.repair()
     listings = _read_listings(checkpoint)
     # Git unpacks the contents, in the order of the walk, while this process writes them.
     with reading(_chunks_below(checkpoint, listings)) as blobs:

@@ -4,36 +4,103 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from ..descriptors import opened, unless_gone
+from ..hashing import blob_id
 from . import cache, store
-from .survey import Folder, survey
+from .survey import Folder, Records, survey
 from .tree import Entry, Listing, read_chunks
 
+Put = Callable[[bytes], str]
+"""Stores a blob, and returns its id."""
 
-def save(budget: int, disk: int, commit: str) -> tuple[str, list[str]]:
-    """Returns the checkpoint and the paths that it leaves out."""
+_MOST_BUFFERED = 256 << 20
+_LARGE = 1 << 20
+_RECENT_NS = 2_000_000_000
+
+
+def save(
+    budget: int,
+    disk: int,
+    commit: str,
+    mapped: Container[int] | None,
+    pause: AbstractContextManager[Container[int]],
+) -> tuple[str, list[str]]:
+    """Take a checkpoint, and return its id and the paths that it leaves out.
+
+    `mapped` has the inodes that background processes can write through memory, and is None if
+    there is no such process. The processes stand still inside `pause`, which gives `mapped` anew.
+    """
     store.claim()
     records, left_out = cache.load()
+    room = min(budget, disk // 10, _free_space() // 10)
     with store.writing() as put:
-        began = time.time_ns()
-        top = survey(records)
-        new, room = top.unstored_size(), min(budget, disk // 10, _free_space() // 10)
-        runaways: list[str] = []
-        if new > room:
-            from .measuring import is_overfull, shed  # these are seldom needed, and slow to import
+        if mapped is not None and not left_out:
+            _store_ahead(records, room, mapped, put)
+        most_buffered = 0 if mapped is None else _MOST_BUFFERED
+        with _buffered(put, most_buffered) as put_later, pause as mapped:
+            began = time.time_ns()
+            top = survey(records)
+            new = top.unstored_size()
+            runaways: list[str] = []
+            if new > room:
+                from .measuring import is_overfull, shed  # seldom needed, and slow to import
 
-            runaways = shed(top, room) if is_overfull(disk) else []
-        if left_out or new > budget:
-            from .budget import omissions
+                runaways = shed(top, room) if is_overfull(disk) else []
+            if left_out or new > budget:
+                from .budget import omissions
 
-            left_out = omissions(top, budget, left_out, commit)
-        dropped = dict.fromkeys([*runaways, *left_out])
-        checkpoint = top.listing or _Saver(put, dropped).save(top)
+                left_out = omissions(top, budget, left_out, commit)
+            dropped = dict.fromkeys([*runaways, *left_out])
+            checkpoint = top.listing or _Saver(put_later, dropped).save(top)
     store.pin(checkpoint)
-    cache.keep(top, began, checkpoint, left_out)
+    cache.keep(top, began, checkpoint, left_out, mapped)
     return checkpoint, list(dropped)
+
+
+def _store_ahead(records: Records, room: int, mapped: Container[int], put: Put) -> None:
+    """Store changed files while the processes still run, so that the pause has less to read.
+
+    `records` learns of them. A file that changes again will not match its record.
+    """
+    began = time.time_ns()
+
+    def store_below(folder: Folder, descriptor: int | None) -> None:
+        for name in folder.unstored():
+            status = folder.statuses[name]
+            is_in_use = status.st_ino in mapped or status.st_ctime_ns > began - _RECENT_NS
+            if status.st_size < _LARGE or not is_in_use:  # a large one would be stored twice
+                with unless_gone():
+                    folder.contents[name] = [*map(put, read_chunks(name, descriptor))], True
+        for name, inner in folder.folders.items():
+            if not inner.listing:
+                with unless_gone(), opened(name, descriptor) as below:
+                    store_below(inner, below)
+
+    top = survey(records)
+    if top.unstored_size() <= room:
+        store_below(top, None)
+        top.remember(records, began, mapped)
+
+
+@contextmanager
+def _buffered(put: Put, most: int) -> Iterator[Put]:
+    """Hold back up to `most` bytes until the block ends, since git is slow to compress them."""
+    held: list[bytes] = []
+
+    def put_later(data: bytes) -> str:
+        nonlocal most
+        if len(data) > most:
+            return put(data)
+        most -= len(data)
+        held.append(data)
+        return blob_id(data)
+
+    yield put_later
+    for data in held:
+        put(data)
 
 
 def _free_space() -> int:
@@ -42,7 +109,7 @@ def _free_space() -> int:
 
 
 class _Saver:
-    def __init__(self, put: Callable[[bytes], str], left_out: Container[str]) -> None:
+    def __init__(self, put: Put, left_out: Container[str]) -> None:
         self._put = put
         self._left_out = left_out
         self._first_names: dict[int, str] = {}

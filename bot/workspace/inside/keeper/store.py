@@ -33,20 +33,21 @@ _CONFIG = """\
 def claim() -> None:
     """Be the store's only writer until this process ends, and clear up after a killed one."""
     fcntl.flock(os.open(STORE, os.O_RDONLY), fcntl.LOCK_EX)
-    if not os.path.exists(f"{STORE}/HEAD"):
-        for folder in ("refs/checkpoints", "objects/pack", "objects/info"):
-            os.makedirs(f"{STORE}/{folder}", exist_ok=True)
-        _put_file("config", _CONFIG)
-        _put_file("objects/info/alternates", BORROWING)
-        _put_file("HEAD", "ref: refs/heads/unused\n")
-    if os.path.exists(_PREPARED):
-        _put_file("objects/info/alternates", f"{BORROWING}{_PREPARED}\n")
+    for folder in ("refs/checkpoints", "objects/pack", "objects/info"):
+        os.makedirs(f"{STORE}/{folder}", exist_ok=True)
+    for name, text in _own_files().items():
+        _put_file(name, text)
     _sweep()
 
 
+def repair() -> None:
+    """Before reading: write the store's own files again if a power cut has emptied one."""
+    if not all(_holds(name, text) for name, text in _own_files().items()):
+        claim()
+
+
 def pin(checkpoint: str) -> None:
-    if not is_pinned(checkpoint):
-        _put_file(f"refs/checkpoints/{checkpoint}", f"{checkpoint}\n")
+    _put_file(f"refs/checkpoints/{checkpoint}", f"{checkpoint}\n")
 
 
 def is_pinned(checkpoint: str) -> bool:
@@ -83,10 +84,26 @@ def _start_import(complaints: int) -> tuple[int, BufferedWriter]:
     return git, open(giving, "wb")
 
 
+def _own_files() -> dict[str, str]:
+    borrowed = BORROWING + (f"{_PREPARED}\n" if os.path.exists(_PREPARED) else "")
+    return {
+        "config": _CONFIG,
+        "objects/info/alternates": borrowed,
+        "HEAD": "ref: refs/heads/unused\n",
+    }
+
+
+def _holds(name: str, text: str) -> bool:
+    with suppress(FileNotFoundError), open(f"{STORE}/{name}", "rb") as file:
+        return file.read() == text.encode()
+    return False
+
+
 def _put_file(name: str, text: str) -> None:
-    with open(f"{STORE}/draft", "w") as file:
-        file.write(text)
-    os.replace(file.name, f"{STORE}/{name}")
+    if not _holds(name, text):
+        with open(f"{STORE}/draft", "w") as file:
+            file.write(text)
+        os.replace(file.name, f"{STORE}/{name}")
 
 
 def _sweep() -> None:

@@ -6,7 +6,7 @@ The stat cache has one record for each folder, so an unchanged folder costs one 
 import marshal
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from operator import attrgetter
 from stat import S_ISDIR, S_ISREG
 
@@ -81,11 +81,15 @@ class Folder:
         below = [folder.unstored_size() for folder in self.folders.values()]
         return sum(below) + sum(self.statuses[name].st_size for name in self.unstored())
 
-    def remember(self, records: Records, moment: int) -> None:
-        """Record this folder and all below it, as far as they had settled by that moment."""
+    def remember(self, records: Records, moment: int, mapped: Container[int] = ()) -> None:
+        """Record this folder and all below it, as far as they had settled by that moment.
+
+        A file whose inode is in `mapped` is left out, since it can change while its stamp stays.
+        """
         for folder in self.folders.values():
-            folder.remember(records, moment)
-        records[self._own.st_ino] = self._record if self._unchanged else self._new_record(moment)
+            folder.remember(records, moment, mapped)
+        record = self._record if self._unchanged else self._new_record(moment, mapped)
+        records[self._own.st_ino] = record
 
     def _known_contents(self) -> dict[str, Content]:
         known = marshal.loads(self._record[-1])
@@ -95,18 +99,21 @@ class Folder:
             if (content := known.get(_stamp(status)))
         }
 
-    def _new_record(self, moment: int) -> Record:
+    def _new_record(self, moment: int, mapped: Container[int]) -> Record:
+        def is_settled(status: os.stat_result) -> bool:
+            return _settled(status, moment) and status.st_ino not in mapped
+
         known = {
             _stamp(status): content
             for name, content in self.contents.items()
-            if _settled(status := self.statuses[name], moment) and content != UNREAD
+            if is_settled(status := self.statuses[name]) and content != UNREAD
         }
         # The entry of a hard link depends on other folders, so its listing is never reused.
         reusable = all(
-            _settled(status, moment) and (status.st_nlink == 1 or S_ISDIR(status.st_mode))
+            is_settled(status) and (status.st_nlink == 1 or S_ISDIR(status.st_mode))
             for status in (self._own, *self.statuses.values())
         )
-        stamp = _stamp(self._own) if _settled(self._own, moment) else ()
+        stamp = _stamp(self._own) if is_settled(self._own) else ()
         names = "\0".join(["", *self._names])
         listing = self.listing if reusable else None
         return stamp, names, self._fingerprint, listing, marshal.dumps(known)

@@ -13,7 +13,7 @@ from bot.branches.history.undo import redo, undo
 from bot.branches.records import Accepted, Target
 from bot.branches.running.run import Run
 from bot.branches.sandbox import files
-from bot.branches.sandbox.idle import evict
+from bot.branches.sandbox.files import evict
 
 PATHS = [
     "prices.py",
