@@ -6,6 +6,7 @@ from bot.branches.branch import Branch
 from bot.branches.context.knowledge import at_start
 from bot.branches.history.race import check_field, line_up, starting_line
 from bot.branches.records import Checked
+from bot.branches.running.base import StaleStart
 from bot.branches.running.speech import title_of
 from bot.chat.intake.request import Request
 from bot.chat.jobs.duties import unsettled
@@ -47,7 +48,8 @@ async def race(request: Request) -> None:
         prompt.heard.accept_background(parent)
         racers = line_up(parent, point, models, prompt.heard.said)
         faults = naming_faults(at_start(parent).faults if unheard else ())
-        if notes := [*prompt.heard.notes, *faults]:
+        stale = [each.note for each in parent.own(StaleStart).values()] if unheard else []
+        if notes := [*prompt.heard.notes, *stale, *faults]:
             request.reply("\n".join(notes))
         request.owe(Racing(racers=tuple(racer.name for racer in racers)))
 
