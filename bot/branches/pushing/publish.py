@@ -85,7 +85,7 @@ async def pack(
         base=parcel.base,
         commit=parcel.commit,
         new=parcel.new,
-        ci_files=tuple(map(branch.services.secrets.mask, parcel.ci_files)),
+        ci_files=tuple(map(branch.secrets.mask, parcel.ci_files)),
         answer=branch.latest_number,
         words=words,
         title=title,
@@ -140,5 +140,5 @@ def _publisher(branch: Branch, aim: Aim) -> Publisher:
     ours = {commit for packed in branch.own(Packed).values() for commit in packed.new}
     destination = Destination(url, push_url, aim.git_branch, aim.base, aim.merged)
     return services.workspaces.publisher(
-        files.workspace_of(branch), destination, ours, services.secrets.values
+        files.workspace_of(branch), destination, ours, branch.secrets.values
     )

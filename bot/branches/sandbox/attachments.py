@@ -29,7 +29,7 @@ def folder_of(data_dir: Path, session: str) -> Path:
 
 def plain_name(branch: Branch, name: str) -> str:
     """Safe in a path, a shell command and a post. A long one keeps its end, for the extension."""
-    name = re.sub(r"[^\w.+-]+", "_", branch.services.secrets.mask(name, "secret"))
+    name = re.sub(r"[^\w.+-]+", "_", branch.secrets.mask(name, "secret"))
     return name.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "file"
 
 
@@ -88,7 +88,7 @@ def after_landing(tool: Tool, branch: Branch) -> Tool:
         try:
             await land(branch)
         except Problem as problem:
-            raise Problem(branch.services.secrets.mask(str(problem))) from None
+            raise Problem(branch.secrets.mask(str(problem))) from None
         async with aclosing(tool.execute(arguments)) as stream:
             async for item in stream:
                 yield item

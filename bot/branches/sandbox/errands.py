@@ -7,7 +7,7 @@ from bot.workspace.running.errands import Errand, Fetch, Propose, Send
 
 async def attend(branch: Branch, url: str, errand: Errand) -> str:
     """`url` is the repository's address as the settings have it, with any password."""
-    secrets = branch.services.secrets
+    secrets = branch.secrets
     match errand:
         case Fetch():
             await branch.services.workspaces.refresh(url, errand.pull)

@@ -16,7 +16,7 @@ _FIX_RULES = "Do not commit or push: that is done for you once you have answered
 
 async def pull_request(request: Request) -> None:
     _require_pushable(request)
-    title = request.desk.services.secrets.mask(" ".join(request.text.split()))
+    title = request.thread.branch.secrets.mask(" ".join(request.text.split()))
     request.owe(Pushing(answer=request.thread.branch.latest_answer, title=title or None))
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted
+from bot.branches.secrets import check_before_masking
 from bot.chat.desk import Desk
 from bot.chat.incoming import Commanded, Incoming
 from bot.chat.intake.request import Request
@@ -90,6 +91,8 @@ async def gather(desk: Desk, branch: Branch, act: Incoming, options: Options, ta
     except Problem as problem:
         return Prompt(heard, options, str(problem))
     await look_up(desk, branch, heard, newly_aimed=branch.target != before)
+    texts = (said.text for said in (*heard.discussion, *heard.background, heard.said))
+    await check_before_masking(branch, "\n".join(texts))
     return Prompt(heard, options, None)
 
 

@@ -35,7 +35,7 @@ async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[
         branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
         for report in _record(branch, following, news):
             buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
-            blocks = news_blocks(report.items, desk.services.secrets.mask)
+            blocks = news_blocks(report.items, branch.secrets.mask)
             first, *rest = desk.outbox.pages_of(blocks, *buttons)
             first = replace(first, mention=following.asker if buttons else None)
             desk.duties.owe(branch, act, Telling(pages=(first, *rest)))

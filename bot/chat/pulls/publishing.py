@@ -190,7 +190,7 @@ class Publication:
             offer := offer_description(self._branch, pull, description)
         ):
             blocks, button = offer
-            lead = parse_plain(self._desk.services.secrets.mask("\n".join([text, *notes])))
+            lead = parse_plain(self._branch.secrets.mask("\n".join([text, *notes])))
             return self._desk.outbox.pages_of([*lead, *blocks], button)
         return self._pages(text, notes=notes)
 
@@ -201,5 +201,5 @@ class Publication:
         return packed.words.description != where.packed.words.description
 
     def _pages(self, text: str, *buttons: Button, notes: Sequence[str] = ()) -> list[Page]:
-        whole = self._desk.services.secrets.mask("\n".join([text, *notes]))
+        whole = self._branch.secrets.mask("\n".join([text, *notes]))
         return self._desk.outbox.pages(whole, *buttons)
