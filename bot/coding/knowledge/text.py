@@ -1,14 +1,16 @@
 """From what a shelf holds to text that may enter a history."""
 
-import codecs
 import hashlib
 import re
 
 from bot.agent.messages import Frozen
 from bot.coding.output import Mask
+from bot.coding.text_files import TextFile
 from bot.problem import Problem
 from bot.workspace.small_files import Found, Listing, Unreadable
 from bot.workspace.wording import plain
+
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class Fault(Frozen):
@@ -30,19 +32,19 @@ def text_of(found: Found, mask: Mask) -> str:
             raise Problem("it is a folder")
         case Unreadable(reason):
             raise Problem(mask(reason))
-    if b"\0" in found:
-        raise Problem("it is not UTF-8 text. Save it again as UTF-8")
-    return mask(re.sub(r"\r\n?", "\n", found.decode("utf-8-sig", "replace")))
+    file = TextFile.decode(found)
+    if file is None:
+        raise Problem("it is not text")
+    return mask(re.sub(r"\r\n?", "\n", _STRAY_BYTE.sub("\ufffd", file.text)))
 
 
 def garbled(path: str, found: Found) -> list[Fault]:
-    """Names a file that `text_of` reads with some characters lost."""
-    try:
-        if isinstance(found, bytes):
-            codecs.utf_8_decode(found)  # allows a last character that the shelf has cut
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        reason = f"only its characters that are not UTF-8, first in line {line}. Save it as UTF-8"
+    """Return a fault for a file that `text_of` reads with some bytes lost."""
+    file = TextFile.decode(found) if isinstance(found, bytes) else None
+    # The shelf may have cut the file within its last character.
+    if file and (stray := _STRAY_BYTE.search(file.text[:-3])):
+        line = file.text.count("\n", 0, stray.start()) + 1
+        reason = f"only its bytes that are not text, first in line {line}. Save it as UTF-8"
         return [Fault(path=path, reason=reason)]
     return []
 

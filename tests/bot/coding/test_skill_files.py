@@ -3,6 +3,7 @@ import pytest
 from bot.coding.knowledge.skills import parse_skill
 from bot.coding.knowledge.wording import invoked
 from bot.problem import Problem
+from tests.pictures import screenshot
 
 PLAIN = "---\nname: pdf\ndescription: Fills in forms.\n---\n\n# Steps\n\n---\nOpen it.\n"
 
@@ -100,7 +101,7 @@ def test_a_skill_may_be_kept_from_the_model(value, listed):
         ('---\ndescription: "C:\\UFFFFFFFF"\n---\n', "not valid YAML"),
         ("---\n" + "a: b\n" * 5000 + "---\n", "over 20,000 characters"),
         (PLAIN.replace("pdf", "pdf\x1b[0m"), "control character"),
-        (PLAIN.encode("utf-16"), "Save it again as UTF-8"),
+        (screenshot((9, 9)), "it is not text"),
     ],
     ids=lambda value: ascii(value[:20]),
 )

@@ -7,6 +7,7 @@ from bot.branches.context import knowledge, skills
 from bot.problem import Problem
 from bot.workspace import small_files as shelves
 from tests.bot.branches.project import SECRET, SETTINGS, Link, call, project, put, skill_file
+from tests.pictures import screenshot
 
 __all__ = ["project"]
 
@@ -78,7 +79,7 @@ async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(proje
 async def test_what_is_broken_is_named_once_and_skipped(project):
     branch = await project.start(
         {
-            "AGENTS.md": "One.".encode("utf-16"),
+            "AGENTS.md": screenshot((9, 9)),
             "CLAUDE.md": "Two.",
             ".agents/skills/bad/SKILL.md": "---\nname: bad\n---\n",
             ".agents/skills/good/SKILL.md": skill_file("good"),
@@ -88,7 +89,7 @@ async def test_what_is_broken_is_named_once_and_skipped(project):
         house={"skills/lost": Link("nowhere")},
     )
     assert branch.audience.heard[0].splitlines() == [
-        "Skipped `AGENTS.md`: it is not UTF-8 text. Save it again as UTF-8.",
+        "Skipped `AGENTS.md`: it is not text.",
         "Skipped `.tau/skills/away`: it is a link that leads out of the repository.",
         "Skipped `/skills/lost`: it is a link that leads nowhere.",
         "Skipped `.agents/skills/bad/SKILL.md`: its front matter has no `description`.",
@@ -99,23 +100,22 @@ async def test_what_is_broken_is_named_once_and_skipped(project):
             skills.named(knowledge.known(branch), name)
 
 
-async def test_what_an_editor_garbled_or_renamed_is_named(project):
+async def test_other_encodings_are_read_and_what_is_garbled_or_renamed_is_named(project):
     branch = await project.start(
         {
-            "AGENTS.md": "@wide.md\nDon’t guess.".encode("cp1252"),
-            "wide.md": "One.".encode("utf-16"),
+            "AGENTS.md": "@wide.md\n@stray.md\nDon’t guess.".encode("cp1252"),
+            "stray.md": "Größe, Maße.\n".encode() + b"\xff Two.",
+            "wide.md": "Één.".encode("utf-16"),
             ".agents/skills/a/SKILL.md.txt": skill_file("a"),
             ".agents/skills/b/SKILL.md": skill_file("b", "Café.").encode("cp1252"),
         }
     )
-    lost = "only its characters that are not UTF-8, first in line"
     assert branch.audience.heard[0].splitlines() == [
-        f"Skipped `AGENTS.md`: {lost} 2. Save it as UTF-8.",
-        "Skipped `wide.md`: it is not UTF-8 text. Save it again as UTF-8.",
+        "Skipped `stray.md`: only its bytes that are not text, first in line 2. Save it as UTF-8.",
         "Skipped `.agents/skills/a/SKILL.md.txt`: take the `.txt` off its name.",
-        f"Skipped `.agents/skills/b/SKILL.md`: {lost} 3. Save it as UTF-8.",
     ]
-    assert "- b (" in branch.base.system and branch.base.system.endswith("t guess.")
+    assert "Café." in branch.base.system
+    assert branch.base.system.endswith("Één.\nGröße, Maße.\n\ufffd Two.\nDon’t guess.")
 
 
 async def test_instructions_that_notepad_renamed_are_named(project):

@@ -3,6 +3,7 @@ from bot.branches.history.undo import undo
 from bot.branches.running.base import tools_of
 from bot.sessions.entries import Compaction
 from tests.bot.branches.project import SECRET, Link, call, project, work
+from tests.pictures import screenshot
 
 __all__ = ["project"]
 
@@ -59,14 +60,14 @@ async def test_what_is_no_news_or_not_the_projects_own_is_left_out(project):
         | {
             "same/CLAUDE.md": "@../AGENTS.md",
             "node_modules/pad/AGENTS.md": "Their rule.",
-            "wide/AGENTS.md": "Wide rule.".encode("utf-16"),
+            "wide/AGENTS.md": screenshot((9, 9)),
         }
     )
     for _ in range(2):
         command = "test -d same -a -d node_modules/pad -a -d wide -a -d . -a -d .."
         assert await call(branch, "bash", command=command) == "[No output.]"
     [heard] = branch.audience.heard
-    assert heard.startswith("Skipped `wide/AGENTS.md`: it is not UTF-8")
+    assert heard.startswith("Skipped `wide/AGENTS.md`: it is not text")
 
 
 async def test_long_instructions_are_masked_cut_and_spread_over_calls(project):
