@@ -16,6 +16,7 @@ from bot.branches.records import Attached, Due
 from bot.branches.sandbox import files
 from bot.coding.images import as_picture
 from bot.problem import Problem
+from bot.workspace.host.durability import sync_paths
 from bot.workspace.sandbox.protocol import HOME
 
 _MOST_IMAGES = 8  # in one message; `read` shows the others
@@ -52,11 +53,9 @@ async def keep(branch: Branch, name: str, data: bytes) -> Attached:
 
 def images_of(branch: Branch, attached: Iterable[Attached]) -> dict[str, Image]:
     """Those that go with one message, by path."""
-    stored = {file.path: _stored(branch, file.image) for file in attached if file.image}
-    present = [(path, file) for path, file in stored.items() if path and file.exists()]
-    return {
-        path: Image.model_validate_json(file.read_bytes()) for path, file in present[-_MOST_IMAGES:]
-    }
+    digests = {file.path: file.image for file in attached if file.path and file.image}
+    stored = {path: _read(_stored(branch, digests[path])) for path in [*digests][-_MOST_IMAGES:]}
+    return {path: Image.model_validate_json(data) for path, data in stored.items() if data}
 
 
 def expect(branch: Branch, attached: Iterable[Attached]) -> None:
@@ -71,11 +70,12 @@ async def land(branch: Branch) -> None:
         assert file.digest and file.path
         await workspace.prepare()
         try:
-            data = await anyio.Path(_stored(branch, file.digest)).read_bytes()
+            data = await anyio.to_thread.run_sync(_read, _stored(branch, file.digest))
+            if data is None:
+                raise Problem("Its copy in the data folder is gone or damaged. Attach it again.")
             await workspace.write(file.path, data)
-        except (Problem, OSError) as error:
-            reason = error if isinstance(error, Problem) else "It is gone from the data folder."
-            note = f"`{file.name}` could not be put in the sandbox. {reason}"
+        except Problem as problem:
+            note = f"`{file.name}` could not be put in the sandbox. {problem}"
             workspace.notes.add(f"[{note}]")
             workspace.tell(note)
         branch.record(Due(files=_due(branch)[1:]))
@@ -105,16 +105,29 @@ def _stored(branch: Branch, digest: str) -> Path:
     return folder_of(branch.services.data_dir, branch.log.id) / digest
 
 
+def _read(path: Path) -> bytes | None:
+    """Return a stored file's bytes, or None unless they match the digest that names it."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    return data if hashlib.sha256(data).hexdigest() == path.name else None
+
+
 async def _put(branch: Branch, data: bytes) -> str:
-    def write() -> str:
+    """Store bytes so that they outlive a power cut, and return their digest."""
+
+    def write() -> Path:
         path = _stored(branch, hashlib.sha256(data).hexdigest())
-        if not path.exists() or path.stat().st_size != len(data):
+        if _read(path) is None:
             for folder in (path.parents[1], path.parent):
                 folder.mkdir(mode=0o700, exist_ok=True)
             path.write_bytes(data)
-        return path.name
+        return path
 
     try:
-        return await anyio.to_thread.run_sync(write)
+        path = await anyio.to_thread.run_sync(write)
+        await sync_paths(path, *path.parents[:3])
+        return path.name
     except OSError as error:
         raise Problem(f"forkbot's data folder would not take it ({error.strerror})") from None

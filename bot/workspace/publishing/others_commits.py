@@ -6,9 +6,11 @@ A clone keeps what it has merged, and hands it on to forks and to the thread's n
 from collections.abc import Mapping
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from bot.agent.messages import Frozen
 from bot.problem import Problem
-from bot.workspace.host.atomic_writes import replace_text
+from bot.workspace.host.durability import sync_paths
 from bot.workspace.publishing.ownership import Standing
 from bot.workspace.publishing.patch_identity import Patch, patches
 from bot.workspace.wording import commits_named
@@ -37,7 +39,12 @@ class GuestBook:
         guests = [guest for guest in self._own().guests if guest.commit not in standing.ours]
         guests += await patches(standing.outbox, {*present} - {guest.commit for guest in guests})
         page = _Page(branch=self._branch, guests=tuple(guests), present=frozenset(present))
-        replace_text(self._path, page.model_dump_json())
+        if page != self._own():
+            draft = self._path.with_suffix(".draft")
+            draft.write_text(page.model_dump_json(), "utf-8")
+            await sync_paths(draft)  # or a power cut could take the earlier page too
+            draft.replace(self._path)
+            await sync_paths(self._path.parent)
 
     async def without_copies(self, standing: Standing, commits: list[str]) -> list[str]:
         """Another's commit stays theirs after a rebase, so that no later push may drop it."""
@@ -60,15 +67,19 @@ class GuestBook:
             await _refuse(standing, commit, page, present)
 
     def _own(self) -> _Page:
-        return _read(self._path) if self._path.exists() else _Page(branch=self._branch)
+        return _read(self._path) or _Page(branch=self._branch)
 
     def _pages(self) -> list[_Page]:
         pages = map(_read, sorted(self._path.parent.glob(f"*{self._path.suffix}")))
-        return [page for page in pages if page.guests]
+        return [page for page in pages if page and page.guests]
 
 
-def _read(path: Path) -> _Page:
-    return _Page.model_validate_json(path.read_bytes())
+def _read(path: Path) -> _Page | None:
+    """Return the page, or None if it is missing or torn."""
+    try:
+        return _Page.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
 
 
 async def _refuse(standing: Standing, commit: str, page: _Page, present: list[Patch]) -> None:

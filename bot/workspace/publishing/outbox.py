@@ -1,23 +1,29 @@
 """The repository in which one branch's commits wait to be pushed. Only the bot writes to it."""
 
 import os
+import re
 import resource
 from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
+import anyio.to_thread
+
 from bot.workspace.git.bare import create, locks_in
-from bot.workspace.git.command import as_lines, git
+from bot.workspace.git.command import GitFailed, as_lines, git
 from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
 from bot.workspace.git.trees import Tracked, parse_tree
+from bot.workspace.host.durability import sync_folder
 from bot.workspace.host.locks import file_lock
+from bot.workspace.mirrors import pack_salvage
 from bot.workspace.mirrors.mirror import Mirror
 
 _SECONDS = 300
 # A small pack can unfold into far more than the host has room for.
 _LIMITS = {resource.RLIMIT_DATA: 2 << 30, resource.RLIMIT_FSIZE: 256 << 20}
 _TIP = "refs/tip"
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 Pin = Literal["parcels", "seen", "brought", "revived"]
 """Commits that passed the checks, tips of the remote branch, upstream's that we took along, and
@@ -33,16 +39,19 @@ class Outbox:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
+        """Lock and repair the outbox. What the block wrote is on the disk once it has ended."""
         async with file_lock(self._path.with_suffix(".lock")):
             for stale in locks_in(self._path):
                 stale.unlink()
+            await create(self._path)
             alternates = self._path / "objects/info/alternates"
-            if not alternates.exists():
-                await create(self._path)
             alternates.write_bytes(os.fsencode(self._mirror.objects) + b"\n")
             if shallow := self._mirror.shallow():
                 (self._path / "shallow").write_bytes(shallow)
+            await anyio.to_thread.run_sync(self._remove_torn_objects)
+            await self._repair_refs()
             yield
+            await sync_folder(self._path)
 
     async def git(
         self, *arguments: str, stdin: bytes = b"", codes: Container[int] = (0,), max_bytes: int = -1
@@ -120,3 +129,43 @@ class Outbox:
         command = ["push", *options, "--", self._remote.url, f"{commit}:{self._ref}"]
         await self._remote.write(self._path, *command, timeout=TRANSFER_SECONDS)
         await self.pin("seen", commit)
+
+    def _remove_torn_objects(self) -> None:
+        """Delete what a power cut left half written. The clone or the remote sends it again."""
+        for path in self._path.glob("objects/pack/pack-*"):
+            if path.exists() and not pack_salvage.is_sound(path):
+                for part in path.parent.glob(f"{path.stem}.*"):
+                    part.unlink()
+        for path in self._path.glob("objects/??/*"):
+            if path.stat().st_size == 0:
+                path.unlink()
+
+    async def _repair_refs(self) -> None:
+        """Restore each torn pin from its name, and delete the refs whose history is incomplete.
+
+        Git fails on such a ref, and would never fetch what the ref claims to have.
+        """
+        commits = {}
+        for path in filter(Path.is_file, self._path.glob("refs/**/*")):
+            content = path.read_text("utf-8", "replace")
+            commit = path.name if _COMMIT.fullmatch(path.name) else content.strip()
+            if not _COMMIT.fullmatch(commit):
+                path.unlink()
+                continue
+            commits[path] = commit
+            if content != f"{commit}\n":
+                path.write_text(f"{commit}\n")
+        if commits and not await self._has_history(commits.values()):
+            for path, commit in commits.items():
+                if not await self._has_history([commit]):
+                    path.unlink()
+
+    async def _has_history(self, commits: Iterable[str]) -> bool:
+        options = ["--quiet", "--objects", "--stdin", "--not", "--alternate-refs"]
+        try:
+            await self.lines("rev-list", *options, given=commits)
+        except GitFailed as error:
+            if "fatal: " not in error.said:  # a time-out says nothing about the objects
+                raise
+            return False
+        return True
