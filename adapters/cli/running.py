@@ -13,13 +13,22 @@ if TYPE_CHECKING:
     from adapters.cli.settings.loading import Setup
 
 
-def carry_out(config: Path | None, job: Callable[["Setup"], Awaitable[bool]]) -> None:
-    """For a job that needs the settings."""
+def carry_out(
+    config: Path | None, job: Callable[["Setup"], Awaitable[bool]], repo: str | None = None
+) -> None:
+    """Run a job with the settings, as far as they are trusted. `repo` is the command's `--repo`."""
     import anyio  # here, like the settings, so that `--help` waits for neither
 
     from adapters.cli.settings.loading import load
+    from adapters.cli.settings.trust import trusted
 
-    exit_after(lambda: anyio.run(job, load(config)))
+    def run() -> bool:
+        setup = trusted(load(config), repo)
+        if setup.left_out:
+            print(setup.left_out, file=sys.stderr)
+        return anyio.run(job, setup)
+
+    exit_after(run)
 
 
 def exit_after(job: Callable[[], bool]) -> None:

@@ -37,7 +37,7 @@ def chat(
     """
     from adapters.cli.chat import chat
 
-    carry_out(context.obj, lambda setup: chat(setup, repo, model))
+    carry_out(context.obj, lambda setup: chat(setup, repo, model), repo)
 
 
 @app.command()
@@ -74,4 +74,5 @@ def ask(
     carry_out(
         context.obj,
         lambda setup: ask(setup, prompt, repo=repo, model=model, session=session, output=chosen),
+        repo,
     )

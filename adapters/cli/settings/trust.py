@@ -31,7 +31,11 @@ def trusted(setup: Setup, given: str | None = None) -> Setup:
     if setup.env_file.exists() and standing(setup.env_file) == "tracked":
         way = remedy if setup.file.exists() else "Set your keys in the environment."
         left_out = f"{setup.env_file} came with this repository, so it is not used. {way}"
-        return replace(setup, variables=given_variables(), left_out=left_out)
+        variables = given_variables()
+        wanted = {name for repo in setup.repos.values() for name in (*repo.env, *repo.setup_env)}
+        if unset := sorted(wanted - variables.keys()):
+            raise Problem(f"The settings ask for {', '.join(unset)}. {left_out}")
+        return replace(setup, variables=variables, left_out=left_out)
     return setup
 
 
