@@ -1,6 +1,9 @@
 """`forkbot sessions`, `forkbot reindex` and `forkbot delete`."""
 
 from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
+
+from pydantic import ValidationError
 
 from adapters.cli.privacy import keep_private
 from adapters.cli.settings.loading import Setup
@@ -8,8 +11,8 @@ from adapters.terminal.archive import FOLDER, forget
 from adapters.terminal.platform import name_of
 from bot.branches.sandbox import idle
 from bot.chat.records import Bound
-from bot.problem import Problem
 from bot.render.phrases import count, inert
+from bot.sessions.entries import Custom
 from bot.sessions.store import SessionStore, open_store
 
 
@@ -29,26 +32,33 @@ async def list_sessions(setup: Setup, search: str) -> bool:
 async def reindex(setup: Setup) -> bool:
     async with _store(setup) as store:
         print(f"Indexed {count(await store.index.rebuild(), 'session')}.")
+        await store.index.scrub()
     return True
 
 
 async def delete(setup: Setup, start_of_id: str) -> bool:
-    threads = await _threads_of(setup, start_of_id)
+    logs = (setup.data_dir / "sessions").glob("*.jsonl")
+    named = (log for log in logs if start_of_id and log.name.startswith(start_of_id))
+    threads = [thread for log in named for thread in _terminal_threads(log)]
     print(f"Deleted session {await idle.delete(setup.data_dir, start_of_id)}.")
-    async with _store(setup):  # opening it drops the session from the index
+    try:
+        async with _store(setup) as store:  # opening it drops the session from the index
+            await store.index.scrub()
+    finally:
         for thread in threads:
             forget(setup.data_dir / FOLDER, thread.place)
     return True
 
 
-async def _threads_of(setup: Setup, start_of_id: str) -> list[Bound]:
-    """Those whose posts the data folder holds. A damaged log or a full disk stops no deletion."""
-    with suppress(Problem):
-        async with _store(setup) as store:
-            log = await store.open(store.resolve(start_of_id))
-            threads = log.tree.everything.records(Bound).values()
-            return [each for each in threads if each.platform == name_of(each.place.channel)]
-    return []
+def _terminal_threads(log: Path) -> list[Bound]:
+    """Return the threads whose posts the data folder holds. Damaged lines are passed over."""
+    threads = []
+    with log.open("rb") as lines:
+        for line in lines:
+            with suppress(ValidationError):
+                if (entry := Custom.model_validate_json(line)).kind == Bound.kind:
+                    threads.append(Bound.model_validate(entry.data))
+    return [each for each in threads if each.platform == name_of(each.place.channel)]
 
 
 def _store(setup: Setup) -> AbstractAsyncContextManager[SessionStore]:

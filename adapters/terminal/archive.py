@@ -89,6 +89,7 @@ class Archive:
     def clear(self, thread: str) -> None:
         self._run("DELETE FROM posts WHERE channel = ? AND thread = ?", self.channel, thread)
         self._run("DELETE FROM threads WHERE id = ?", thread)
+        self._run("VACUUM")  # a row that once moved between pages may have left a copy
         self._run("PRAGMA wal_checkpoint(TRUNCATE)")  # or the journal would keep the text
 
     def _posts(self, condition: str, *values: object) -> list[Post]:

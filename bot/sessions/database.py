@@ -16,6 +16,9 @@ from bot.problem import Problem
 
 T = TypeVar("T")
 
+_WAIT_SECONDS = 60
+_EMPTY_JOURNAL = "PRAGMA wal_checkpoint(TRUNCATE)"
+
 
 class Database:
     def __init__(self, path: Path, fill: Callable[[Connection], Awaitable[None]]) -> None:
@@ -44,6 +47,20 @@ class Database:
                     "it is rebuilt from the sessions."
                 ) from error
 
+    async def scrub(self) -> None:
+        """Rewrite the file and empty its journal, both of which keep the bytes of deleted rows."""
+        await self.run(lambda db: db.execute_fetchall("VACUUM"))
+        deadline = anyio.current_time() + _WAIT_SECONDS
+        while anyio.current_time() < deadline:
+            [(is_busy, _, _)] = await self.run(lambda db: db.execute_fetchall(_EMPTY_JOURNAL))
+            if not is_busy:
+                return
+            await anyio.sleep(0.05)  # SQLite waits for readers, but not for another checkpoint
+        raise Problem(
+            f"Another program keeps reading {self._path}, so its journal may still hold deleted "
+            "text. Close that program, then run `forkbot reindex`."
+        )
+
     async def aclose(self) -> None:
         db, self._db = self._db, None
         if db:
@@ -58,7 +75,7 @@ class Database:
                     for suffix in ("", "-wal", "-shm"):  # another process may still use the old
                         Path(f"{self._path}{suffix}").unlink(missing_ok=True)
                 db = self._db = await aiosqlite.connect(
-                    self._path, isolation_level=None, timeout=60
+                    self._path, isolation_level=None, timeout=_WAIT_SECONDS
                 )
                 await db.execute_fetchall("PRAGMA journal_mode = WAL")
             await db.execute("PRAGMA synchronous = NORMAL")

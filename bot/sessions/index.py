@@ -61,6 +61,10 @@ class Index:
         """Start over from the logs, in one transaction. Returns how many there are."""
         return await self._database.run(lambda db: mirroring.rebuild(db, self._logs))
 
+    async def scrub(self) -> None:
+        """Remove from the index's files every byte of the sessions that it no longer holds."""
+        await self._database.scrub()
+
     async def locate(self, kind: type[Record], key: str) -> tuple[str, str] | None:
         """The session and the branch that hold a record."""
         query = "SELECT session, branch FROM records WHERE kind = ? AND key = ?"
