@@ -247,8 +247,24 @@ async def test_a_missing_checkpoint_is_a_problem_and_nothing_runs(open_branch):
         await sh(fork, "true")
 
 
-async def test_a_damaged_store_is_a_problem(workspace, data_dir):
-    await save(workspace)
-    (data_dir / "checkpoints/session.git/config").write_text("[broken")
-    with pytest.raises(Problem, match=r"Could not save a checkpoint .*bad config"):
-        await save(workspace)
+@pytest.mark.parametrize("damage", ["", "[broken"])
+@pytest.mark.parametrize("name", ["config", "HEAD", "objects/info/alternates"])
+async def test_a_store_whose_own_files_are_damaged_is_repaired(
+    workspace, open_branch, data_dir, name, damage
+):
+    file = data_dir / "checkpoints/session.git" / name
+    await sh(workspace, "echo 1 > one")
+    checkpoint = await save(workspace)
+    file.write_text(damage)
+    assert await sh(await open_branch("fork", checkpoint), "cat one app.py") == "1\nprint('one')"
+    file.write_text(damage)
+    await sh(workspace, "echo 2 > one")
+    assert await sh(await open_branch("second", await save(workspace)), "cat one") == "2"
+
+
+async def test_a_store_that_has_lost_content_is_a_problem(workspace, open_branch, data_dir):
+    checkpoint = await save(workspace)
+    for pack in data_dir.glob("checkpoints/session.git/objects/pack/*"):
+        pack.unlink()
+    with pytest.raises(Problem, match=r"Could not restore the checkpoint .*lacks a part"):
+        await sh(await open_branch("fork", checkpoint), "true")
