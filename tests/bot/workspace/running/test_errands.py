@@ -149,7 +149,7 @@ async def test_a_pull_rebases_onto_the_newest_commit_and_forks_keep_it(
 
     fork = await open_branch("fork", await save(current), attend=current.outfit.attend)
     assert await sh(fork, "git fsck --no-dangling; cat mine theirs") == "mine\ntheirs"
-    assert (await Changes(current.folders).snapshot(None)).total.files == 2
+    assert (await Changes(current.folders).snapshot(None)).total.files == 1
     newest = source.commit({})
     script = "git -c protocol.version=0 fetch -q; git rev-parse origin/main"
     assert await sh(fork, script) == newest
