@@ -9,7 +9,6 @@ from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.outputs import Console, renderer_for
 from adapters.cli.repository import given_or_only
 from adapters.cli.settings.loading import Setup
-from adapters.cli.settings.trust import trusted
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target
@@ -32,9 +31,6 @@ async def ask(
 ) -> bool:
     if not prompt.strip():
         raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
-    setup = trusted(setup, repo)
-    if setup.left_out:
-        print(setup.left_out, file=sys.stderr)
     if repo or not session:
         repo, setup = given_or_only(setup, repo)
     start_logging(LogSettings(level="warning"), secrets_of(setup))
