@@ -133,6 +133,8 @@ async def _translate(
         content=(Text(text="".join(streamed)),) if streamed else (),
         stop_reason="aborted" if signal.cancelled else "error",
     )
+    if reply.stop_reason == "error" and signal.cancelled and not error:
+        reply = reply.model_copy(update={"stop_reason": "aborted"})  # stopped before its retry
     if defect := find_defect(reply, tools):
         for ending in _reject(reply, defect, may_retry):
             yield ending

@@ -3,6 +3,8 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol
 
+from pydantic import Field
+
 from bot.agent.events import Error, MessageDelta, Retry, ThinkingDelta
 from bot.agent.messages import AssistantMessage, Message
 from bot.agent.signal import CancelSignal
@@ -13,6 +15,13 @@ AFTER_A_REFUSAL = "Ask in other words, or go back to an earlier answer."
 
 class Overflow(Error):
     """The messages do not fit the model's window. To a frontend it is an error like any other."""
+
+
+class Truncated(Overflow):
+    """The server answered, but it had left out part of the messages to fit its window."""
+
+    window: int = Field(exclude=True)
+    """In tokens. The real window is at least this large."""
 
 
 ProviderEvent = MessageDelta | ThinkingDelta | Retry | AssistantMessage | Error

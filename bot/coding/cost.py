@@ -1,6 +1,7 @@
 """Prices and windows: the operator's figures, or else the vendors' lists.
 
-Reading the lists takes a fifth of a second the first time, so call these from a worker thread.
+Reading the lists takes a fifth of a second the first time, so call `window_of` and `cost_of`
+from a worker thread.
 """
 
 from collections.abc import Iterable
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+
+import anyio.to_thread
 
 from bot.agent.messages import Usage
 from bot.providers.catalog import Model
@@ -29,6 +32,13 @@ class Estimate:
 
 Cost = float | Estimate | None
 """In dollars. None is a cost that a stored record gives as unknown, which is not free."""
+
+
+async def find_window(model: Model) -> int | None:
+    """Return the smaller of the window that is set or listed, and the one that the server gives."""
+    known = await anyio.to_thread.run_sync(window_of, model)
+    served = await model.ask_window() if model.ask_window else None
+    return min(filter(None, (known, served)), default=None)
 
 
 def window_of(model: Model) -> int | None:

@@ -50,6 +50,7 @@ BUILT_IN = {
     "ollama": BuiltIn("openai-chat", "http://127.0.0.1:11434/v1", None, None),
 }
 
+_OLLAMA_PORT = 11434
 _HOSTS = {
     "api.openai.com": "openai",
     "api.deepseek.com": "deepseek",
@@ -58,6 +59,6 @@ _HOSTS = {
 }
 
 
-def vendor_of(name: str, host: str | None) -> str:
-    """Whose dialect to speak: a known host's, whatever its table is called."""
-    return _HOSTS.get(host or "", name)
+def vendor_of(name: str, host: str | None, port: int | None) -> str:
+    """Return whose dialect to speak: a known host's or port's, whatever its table is called."""
+    return "ollama" if port == _OLLAMA_PORT else _HOSTS.get(host or "", name)

@@ -1,8 +1,9 @@
 """From a name such as `anthropic/claude-sonnet-5-6` to a provider that is ready to ask."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from ipaddress import ip_address
 
@@ -49,6 +50,8 @@ class Model:
     settings: ModelSettings
     base_url: str | None = None
     by_subscription: bool = False
+    ask_window: Callable[[], Awaitable[int | None]] | None = None
+    """Asks the server for the model's window, where the server's own settings decide it."""
 
     @property
     def is_fake(self) -> bool:
@@ -124,13 +127,20 @@ class Catalog:
             base_url=str(table.base_url),
             client=self._client,
             access=self._access(name, provider, table.api_key_env),
-            vendor=vendor_of(provider, table.base_url.host),
+            vendor=vendor_of(provider, table.base_url.host, table.base_url.port),
             settings=settings,
             thinking=thinking,
             cache_key=cache_key,
             learned=self._learned,
         )
-        return Model(name, http, settings, http.base_url, isinstance(http.access, CodexLogin))
+        return Model(
+            name,
+            http,
+            settings,
+            http.base_url,
+            by_subscription=isinstance(http.access, CodexLogin),
+            ask_window=partial(http.ask_window, model) if http.vendor == "ollama" else None,
+        )
 
     def _access(self, name: str, provider: str, variable: str | None) -> Access:
         if provider == "codex" and not variable:

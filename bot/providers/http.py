@@ -12,7 +12,7 @@ import httpx
 
 from bot.agent.events import Error, MessageDelta, Retry
 from bot.agent.messages import AssistantMessage, Message, Part, Text, Thinking, ToolCall
-from bot.agent.provider import AFTER_A_REFUSAL, ProviderStream
+from bot.agent.provider import AFTER_A_REFUSAL, ProviderStream, Truncated
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.problem import Problem
@@ -21,12 +21,13 @@ from bot.providers.concessions import Concessions, Offer
 from bot.providers.exchange import exchange
 from bot.providers.failures import RequestFailed
 from bot.providers.history import sendable
-from bot.providers.readers.reader import is_storable
+from bot.providers.readers.reader import Reader, is_storable
 from bot.providers.recipient import Recipient
 from bot.providers.remedies import last_word
 from bot.providers.settings import ModelSettings
 from bot.providers.thinking import ThinkingLevel
-from bot.providers.wire import Request, Wire
+from bot.providers.truncation import OLLAMA_FINGERPRINT, find_truncation, ollama_window
+from bot.providers.wire import Request, Wire, bearer
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,11 @@ class HttpProvider:
             vendor=self.vendor,
         )
         return signal.guard(self._retrying(wanted))
+
+    async def ask_window(self, model: str) -> int | None:
+        """Return the window with which the server, which must be Ollama, runs the model."""
+        headers = bearer(self.access.read().secret)
+        return await ollama_window(self.client, self.base_url, headers, model)
 
     async def _retrying(self, wanted: Request) -> ProviderStream:
         model = wanted.model
@@ -163,7 +169,7 @@ class HttpProvider:
             raise
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise RequestFailed("its reply could not be read", "unreachable") from error
-        yield AssistantMessage(
+        reply = AssistantMessage(
             content=content,
             stop_reason=reader.stop_reason(),
             usage=reader.usage,
@@ -171,11 +177,25 @@ class HttpProvider:
             model=request.model,
             reported_cost=reader.cost,
         )
+        if truncated := await self._truncation(request, reader):
+            yield reply.model_copy(update={"content": (), "stop_reason": "error"})
+            yield truncated
+            return
+        yield reply
         if reader.stop_reason() == "refusal" and reader.explanation:
             why = " ".join(reader.explanation.split()).rstrip(".")
             yield Error(
                 message=f"The model refused this ({why}). {AFTER_A_REFUSAL}", recoverable=True
             )
+
+    async def _truncation(self, request: Request, reader: Reader) -> Truncated | None:
+        if reader.usage is None:
+            return None
+        is_ollama = self.vendor == "ollama" or reader.fingerprint == OLLAMA_FINGERPRINT
+        window = await self.ask_window(request.model) if is_ollama else None
+        return find_truncation(
+            request, reader.usage, provider=self.name, is_ollama=is_ollama, window=window
+        )
 
     def _stamped(self, part: Part) -> Part:
         match part:

@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 
-import anyio.to_thread
-
 from bot.agent.messages import ToolResult
 from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
@@ -13,7 +11,7 @@ from bot.branches.models.metered import model_name, model_of
 from bot.branches.sandbox import files
 from bot.coding.asking import TooLong
 from bot.coding.compaction import Room, first_kept, unread_from
-from bot.coding.cost import window_of
+from bot.coding.cost import find_window
 from bot.coding.summary import Summariser
 from bot.coding.tokens import message_tokens, request_tokens, text_tokens
 from bot.problem import Problem
@@ -42,7 +40,7 @@ async def compact_now(
             await files.save_answer(branch)
         model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer))
         before = context_tokens(branch)
-        window = await anyio.to_thread.run_sync(window_of, model) or _PRESUMED_WINDOW
+        window = await find_window(model) or _PRESUMED_WINDOW
         if not await compact(branch, Summariser(model, signal, focus), window):
             raise Problem("There is nothing to summarise yet.")
         await branch.commit()

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
-import anyio.to_thread
-
 from bot.agent.events import Error, Retry
 from bot.agent.messages import Message
-from bot.agent.provider import Overflow, ProviderStream
+from bot.agent.provider import Overflow, ProviderStream, Truncated
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.branches.branch import Branch
 from bot.branches.context.compact import compact, fixed_tokens
 from bot.coding.compaction import Room
-from bot.coding.cost import window_of
+from bot.coding.cost import find_window
 from bot.coding.summary import Summariser
 from bot.coding.tokens import message_tokens, request_tokens
 from bot.problem import Problem
@@ -72,7 +70,10 @@ class Fitting:
             if reason := self._beyond_help(messages):
                 yield Error(message=f"{overflow.message} {reason}", recoverable=False)
                 return
-            refused = max(request_tokens(self._fixed, messages), self._fixed + _LEAST_ROOM)
+            size = request_tokens(self._fixed, messages)
+            if isinstance(overflow, Truncated):
+                size = min(size, overflow.window)
+            refused = max(size, self._fixed + _LEAST_ROOM)
             window = self._window = min(self._window or refused, refused)
             shorter, reason = None, _STILL_TOO_LONG
             try:
@@ -84,6 +85,8 @@ class Fitting:
                     yield Error(message=f"{overflow.message} {reason}", recoverable=True)
                 return
             messages = shorter
+            if isinstance(overflow, Truncated):
+                self._branch.audience.tell(overflow.message)
             yield Retry(
                 attempt=attempt + 1,
                 max_attempts=_ATTEMPTS,
@@ -112,8 +115,9 @@ class Fitting:
     ) -> list[Message] | None:
         if len(messages) < 2 or self._gave_up:  # a first request never waits for the look-up
             return None
-        if not self._looked_up:
-            self._window = self._window or await anyio.to_thread.run_sync(window_of, self._model)
+        if not self._looked_up or self._model.ask_window:  # Ollama lists only loaded models
+            known = self._window, await find_window(self._model)
+            self._window = min(filter(None, known), default=None)
             self._looked_up = True
         window, size = self._window, request_tokens(self._fixed, messages)
         if not window or size < Room(window, self._fixed).nearly_full:

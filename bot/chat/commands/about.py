@@ -4,14 +4,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
-import anyio.to_thread
-
 from bot.branches.context.compact import context_tokens
 from bot.branches.describing import retitle
 from bot.branches.models.metered import model_name, thinking_level
 from bot.branches.records import Spent
 from bot.chat.intake.request import Request
-from bot.coding.cost import total_usage, window_of
+from bot.coding.cost import find_window, total_usage
 from bot.problem import Problem
 from bot.render.replies.status import Spending, Status, status_text
 
@@ -21,7 +19,7 @@ async def status(request: Request) -> None:
     branch, tree = thread.branch, thread.branch.log.tree
     base, model, window = branch.base, model_name(branch), None
     with suppress(Problem):  # its provider or its key may be gone
-        window = await anyio.to_thread.run_sync(window_of, branch.services.models.find(model))
+        window = await find_window(branch.services.models.find(model))
     report = Status(
         repo=branch.target.repo,
         start=(base.git_branch, base.commit) if base else None,

@@ -53,6 +53,7 @@ class ChatReader(Reader):
     def feed(self, chunk: Json) -> Iterator[Delta]:
         if counts := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
             self.usage, self.cost = _usage(counts), reported_cost(counts)
+        self.fingerprint = chunk.get("system_fingerprint") or self.fingerprint
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
             self.progress += any(value for name, value in delta.items() if name != "role")

@@ -46,6 +46,8 @@ class Reader(ABC):
         self.usage: Usage | None = None
         self.cost: float | None = None
         """In dollars, if the server reports it."""
+        self.fingerprint = ""
+        """What the server calls its own software, if the format has a field for that."""
         self.finish = ""
         """The vendor's word for why the reply ended."""
         self.explanation = ""

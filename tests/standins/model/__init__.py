@@ -3,6 +3,7 @@
 `rules` says what each vendor refuses, `streams` how it answers, and `errors` how it fails.
 """
 
+from .ollama import Ollama
 from .replies import Break, Call, Cut, CutCall, Fail, Raw, Say, Think
 from .request import Request
 from .standin import APIS, ModelStandin
@@ -15,6 +16,7 @@ __all__ = [
     "CutCall",
     "Fail",
     "ModelStandin",
+    "Ollama",
     "Raw",
     "Request",
     "Say",

@@ -36,6 +36,7 @@ class ModelStandin:
         self.codex_login = logins.codex_login()
         self.models = {"test-model"}
         self.window = None  # in tokens; with it, usage gives the real size, two fifths of it cached
+        self.ollama = None  # an Ollama, for chat completions that are cut to fit without an error
         self.takes_images = True
         self.respond = None  # from Request to reply, for when nothing is scripted
         self.title = "A fitting title"
@@ -43,6 +44,7 @@ class ModelStandin:
         self.title_requests = []  # these come at no fixed moment, so they take no scripted reply
         self.refused = []
         self.overflows = []
+        self.truncated = []  # those of `requests` that the model did not read whole
         self.image_refusals = []
         self._queue = deque()
         self._marked = defaultdict(deque)
@@ -53,6 +55,7 @@ class ModelStandin:
         app.on_response_prepare.append(_drop_default_type)
         for api, path in [*_PATHS.items(), ("openai-responses", "/codex/responses")]:
             app.router.add_post(f"/v1{path}", partial(self._serve, api))
+        app.router.add_get("/api/ps", self._loaded_models)
         self._runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )
@@ -90,10 +93,25 @@ class ModelStandin:
             case Raw() as raw:
                 return await _play(http, raw)
             case say:
-                size = 100 if self.window is None else request.tokens
+                size = self._count(request)
                 reply = streams.Reply(request, say, len(self.requests), size, self._signatures)
+                reply.fingerprint = "fp_ollama" if self.ollama else None
                 headers = {} if request.codex else {"content-type": "text/event-stream"}
                 return await _play(http, Raw(streams.write(reply), headers=headers))
+
+    def _count(self, request):
+        if not self.ollama:
+            return 100 if self.window is None else request.tokens
+        if (kept := self.ollama.count(request)) < request.tokens:
+            self.truncated.append(request)
+        return kept
+
+    async def _loaded_models(self, http):
+        if not (self.ollama and self.ollama.lists_models):
+            raise web.HTTPNotFound
+        names = {f"{request.model}:latest" for request in self.requests}
+        models = [{"name": name, "context_length": self.ollama.window} for name in names]
+        return web.json_response({"models": models})
 
     def _decide(self, request, http, content):
         try:

@@ -42,6 +42,7 @@ def chunk(reply, finish_reason=None, **delta):
         "object": "chat.completion.chunk",
         "created": 0,
         "model": reply.request.model,
+        "system_fingerprint": reply.fingerprint,
         "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
     }
 

@@ -16,6 +16,7 @@ class Reply:
     tokens_in: int
     signatures: Signatures
     tokens_out: int = 20
+    fingerprint: str | None = None
 
     @property
     def cached(self):
