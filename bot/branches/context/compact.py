@@ -66,7 +66,7 @@ async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
         text = recap(branch, summary, room, {*ids[cut:]}, spare)
         if any(isinstance(turn, ToolResult) for turn in turns[unread_from(turns) : cut]):
             text += f"\n\n{_TOO_BIG}"
-        masked, first = branch.services.secrets.mask(text), next(iter(ids[cut:]), None)
+        masked, first = branch.secrets.mask(text), next(iter(ids[cut:]), None)
         branch.log.append(branch.name, Compaction(summary=masked, first_kept_id=first))
         return True
     return False

@@ -128,7 +128,7 @@ class Fitting:
             self._gave_up = True
             if not signal.cancelled:
                 notice = f"The model's window is nearly full. {problem}"
-                self._branch.audience.tell(self._branch.services.secrets.mask(notice))
+                self._branch.audience.tell(self._branch.secrets.mask(notice))
             return None
 
     async def _compact(self, window: int, signal: CancelSignal) -> list[Message] | None:
