@@ -253,3 +253,17 @@ async def test_no_hook_filter_or_monitor_of_a_workspace_runs_outside_the_sandbox
     with suppress(CalledProcessError):
         git(team.bot.clones()[0], "status")
     assert outside.exists()
+
+
+@one_platform
+@pytest.mark.slow
+async def test_a_commit_that_the_agent_fetched_and_someone_then_removed_stays_removed(github, team):
+    await team.start_on(github)
+    remote, thread = github.git.folder("acme/shop"), await changed(team, "echo 1 > one")
+    await said(team, thread)
+    [pull] = github.pulls
+    leak = commit_to(remote, pull.head, "password", "hunter2")
+    assert "password" in await team.look(thread, 2, f"git pull -q origin {pull.head} && ls")
+    git(remote, "update-ref", f"refs/heads/{pull.head}", f"{leak}~")
+    assert "by a force-push" in await said(team, thread)
+    assert files_on(remote, pull.head) == ["one"]

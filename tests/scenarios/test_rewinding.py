@@ -1,11 +1,13 @@
 """What the model is told after an undo or in a fork: notes, background and facts from outside."""
 
 import asyncio
+import json
 
 import pytest
 
 from tests.pictures import screenshot
-from tests.scenarios.team import one_platform
+from tests.scenarios.installed import git
+from tests.scenarios.team import bash, one_platform
 from tests.scenarios.test_pull_requests import changed, commit_to
 from tests.standins.model import Say
 
@@ -142,7 +144,7 @@ async def test_what_a_discussion_links_is_given_again_from_the_start(github, tea
     assert has_the_discussion(await next_request(team, thread, 2))
 
 
-async def test_so_is_what_was_said_and_read_while_no_repository_was_picked(github, team):
+async def test_what_came_before_a_repository_was_picked_is_given_again(github, team):
     thread = await discussed(team, github, tables='[repos.other]\nurl = "shop"')
     await team.reply(thread, "fix this", mention=True)
     await team.post(thread, "Which repository?")
@@ -171,3 +173,43 @@ async def test_a_prompt_that_comes_back_from_a_fork_brings_its_background(github
     await team.chat.click(team.chat.alice, await team.offer(thread, label), label)
     await team.answer(thread, 3)
     assert "By one cent." in team.model.requests[-1].prompts[-1]
+
+
+async def test_an_earlier_log_rewinds_and_keeps_its_description(github, team):
+    """forkbot 0.3.0 did not record what background belongs to, or what a proposal updates."""
+    thread = await discussed(team, github)
+    team.model.script(bash("echo 1 > one"))
+    await next_request(team, thread, 1)
+    await team.result(thread, "!pr", mention=True)
+    [pull] = github.pulls
+    body, remote = pull.body, github.git.folder("acme/shop")
+    team.model.script(bash("echo ours > two; forkbot propose-pr Rebase 'Rebased on main.'"))
+    await next_request(team, thread, 2)
+    await team.post(thread, "The agent proposes")
+    commit_to(remote, pull.head, "two", "theirs\n")
+    assert "I did not push" in (await team.result(thread, "!pr", mention=True)).text
+
+    await team.settled()
+    await team.bot.shut_down()
+    strip_new_fields(team.bot.data)
+    await team.resume()
+    await team.result(thread, "!undo 0", mention=True)
+    told = await next_request(team, thread, 3)
+    assert has_the_discussion(told) and REFUSAL not in told and "open pull request #3" in told
+
+    await team.result(thread, "!undo 2", mention=True)
+    git(remote, "update-ref", f"refs/heads/{pull.head}", f"{pull.head}~")
+    assert "updated" in (await team.result(thread, "!pr", mention=True)).text
+    assert pull.body == body
+
+
+def strip_new_fields(data):
+    new = {"accepted": ["belongs_to"], "proposed": ["opens", "updates", "note"]}
+    [log] = data.glob("sessions/*.jsonl")
+    entries = [json.loads(line) for line in log.read_bytes().splitlines()]
+    for entry in entries:
+        for field in new.get(entry.get("kind"), ()):
+            del entry["data"][field]
+    log.write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))
+    for index in data.glob("index.db*"):
+        index.unlink()

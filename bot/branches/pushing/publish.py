@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 from bot.branches.branch import Branch
+from bot.branches.pushing.destination import Aim, last_pushed, publisher
 from bot.branches.pushing.records import Packed, Pushed
 from bot.branches.records import Accepted
 from bot.branches.running.speech import quoted
@@ -14,37 +14,10 @@ from bot.branches.sandbox import files
 from bot.coding.describing import WriteUp
 from bot.problem import Problem
 from bot.sessions.entries import new_id
-from bot.workspace.git.urls import public_url
-from bot.workspace.publishing.publisher import Destination, Diverged, Preview, Publisher
+from bot.workspace.publishing.publisher import Diverged, Preview, Publisher
 
 _SLUG = 40  # characters
 _MERGED = "Commits that others pushed to your branch were merged into your clone."
-
-
-@dataclass(frozen=True)
-class Aim:
-    git_branch: str
-    base: str | None
-    merged: str | None = None
-    """The head of the thread's earlier pull request, which was merged."""
-
-    @classmethod
-    def of(cls, packed: Packed) -> "Aim":
-        return cls(packed.git_branch, packed.base, packed.merged)
-
-
-def addresses(branch: Branch) -> tuple[str, str | None]:
-    """The repository's, and that of any fork to push to."""
-    base, name = branch.base, branch.target.repo
-    if base is None:
-        raise Problem("There is nothing to push yet. Ask me for a change first.")
-    repo = branch.repo
-    if repo is None or public_url(repo.url) != base.url:
-        raise Problem(
-            f"The settings no longer give `{name}` as {base.url}, so I will not push there. "
-            "`!diff` has the change as a patch."
-        )
-    return repo.url, repo.push_url
 
 
 def new_git_branch(title: str) -> str:
@@ -59,11 +32,6 @@ def askers(branch: Branch) -> list[str]:
     said = branch.log.tree.everything.records(Accepted).items()
     heard = (each for key, each in said if key in branch.path.sources and not each.background)
     return [*dict.fromkeys(each.speaker for each in heard if each.speaker)]
-
-
-def last_pushed(branch: Branch) -> Packed | None:
-    pushed = branch.own_entries.latest(Pushed)
-    return branch.own(Packed)[pushed.packed] if pushed else None
 
 
 async def preview(branch: Branch, aim: Aim) -> Preview:
@@ -136,9 +104,4 @@ def _telling_the_model(branch: Branch) -> Iterator[None]:
 
 
 def _publisher(branch: Branch, aim: Aim) -> Publisher:
-    services, (url, push_url) = branch.services, addresses(branch)
-    ours = {commit for packed in branch.own(Packed).values() for commit in packed.new}
-    destination = Destination(url, push_url, aim.git_branch, aim.base, aim.merged)
-    return services.workspaces.publisher(
-        files.workspace_of(branch), destination, ours, branch.secrets.values
-    )
+    return publisher(branch, files.workspace_of(branch), aim)

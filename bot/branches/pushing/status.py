@@ -5,7 +5,7 @@ and stated again whenever the model's conversation lacks them or has an older st
 """
 
 from bot.branches.branch import Branch
-from bot.branches.pushing.publish import last_pushed
+from bot.branches.pushing.destination import last_pushed
 from bot.branches.pushing.records import PullOpened, Unfollowed
 from bot.sessions.replay import replay
 from bot.workspace.git.refs import pull_number

@@ -1,6 +1,7 @@
 """Answers the `forkbot` command in a branch's sandbox."""
 
 from bot.branches.branch import Branch
+from bot.branches.pushing.destination import observe_remote
 from bot.problem import Problem
 from bot.workspace.running.errands import Errand, Fetch, Propose, Send
 
@@ -11,6 +12,7 @@ async def attend(branch: Branch, url: str, errand: Errand) -> str:
     match errand:
         case Fetch():
             await branch.services.workspaces.refresh(url, errand.pull)
+            await observe_remote(branch)
             return ""
         case Send():
             if any(value.encode() in errand.data for value in secrets.values):

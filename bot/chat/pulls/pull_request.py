@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bot.branches.pushing import publish
-from bot.branches.pushing.publish import Aim
+from bot.branches.pushing.destination import Aim, addresses, last_pushed
 from bot.branches.pushing.records import Packed, Unfollowed
 from bot.branches.pushing.status import starting_pull
 from bot.chat.desk import Desk
@@ -42,7 +42,7 @@ class Pulls:
         self._desk = desk
         self._thread = thread
         self._branch = thread.branch
-        self._url, push_url = publish.addresses(thread.branch)
+        self._url, push_url = addresses(thread.branch)
         self.pushed_to = public_url(push_url or self._url)
         self._repository = desk.github.repository(self._url)
         self._head = desk.github.repository(push_url or self._url)
@@ -57,7 +57,7 @@ class Pulls:
         following = branch.own_entries.latest(Following)
         if packed is None:
             return Whereabouts(Aim(unnamed, await self._first_base()), is_new=True)
-        pushed = publish.last_pushed(branch)
+        pushed = last_pushed(branch)
         pushed = pushed if pushed and pushed.git_branch == packed.git_branch else None
         if not (self._repository and following and following.git_branch == packed.git_branch):
             return Whereabouts(Aim.of(packed), packed=pushed)

@@ -65,7 +65,7 @@ class Parcel:
 
 
 class Publisher:
-    """No tool may run in the workspace during a call. Any call may be cancelled."""
+    """No tool may run in the workspace during a call that uses it. Any call may be cancelled."""
 
     def __init__(
         self,
@@ -128,6 +128,11 @@ class Publisher:
                         await self._outbox.pin("revived", commit)
                     await clone.merge(draft.commit, foreign)
         return len(foreign)
+
+    async def observe(self) -> None:
+        """Record the commits that others have on the remote branch. The workspace is not used."""
+        async with self._standing():
+            pass
 
     async def push(self, commit: str) -> None:
         for tries_left in reversed(range(_TRIES)):
