@@ -1,7 +1,7 @@
 """Where a branch's work is shown: its thread's live posts, notes, questions and files."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 
 import anyio
 
@@ -100,34 +100,34 @@ class Stage(Viewers):
     ) -> Iterator[LivePosts]:
         """Keep posts in step with a subject during the block. Once they are final, the job is done.
 
-        They follow the posts before them, but the block never waits for a platform.
+        They follow the posts before them, but the block never waits for a platform. The log is
+        held open only during the block, since a busy Slack can keep the last edit for minutes.
         """
         before, done = self._delivered, anyio.Event()
         if later_posts_wait:
             self._delivered = done
         posts = LivePosts(self._desk.outbox, self.place, subject, PostLog(self._branch, name))
-        lock = ExitStack()  # taken now, and held until the posts are final
-        lock.enter_context(self._branch.log.writing())
 
         async def deliver() -> None:
-            with lock:
-                try:
-                    await before.wait()
-                    if duty.tried:
-                        await posts.take_over()
-                    await posts.deliver()
-                except Exception:
-                    duty.settle()
-                    raise
-                finally:
-                    stop()  # if the work still goes on, nobody can see it or stop it
-                    done.set()
-                if not duty.is_put_off:
-                    duty.settle()
+            try:
+                await before.wait()
+                if duty.tried:
+                    await posts.take_over()
+                await posts.deliver()
+            except Exception:
+                duty.settle()
+                raise
+            finally:
+                stop()  # if the work still goes on, nobody can see it or stop it
+                done.set()
+            if not duty.is_put_off:
+                duty.settle()
+            with suppress(FileNotFoundError):  # `forkbot delete` may have been at work meanwhile
                 await self._branch.commit()
 
-        self._desk.later(duty.act, deliver)
-        try:
-            yield posts
-        finally:
-            posts.finish()
+        with self._branch.log.writing():
+            self._desk.later(duty.act, deliver)
+            try:
+                yield posts
+            finally:
+                posts.finish()
