@@ -1,0 +1,93 @@
+"""What a branch records and adopts after it has pushed, and after upstream has moved."""
+
+import pytest
+
+from bot.branches.branch import Branch
+from bot.branches.history.adopt import adopt
+from bot.branches.history.fork import fork
+from bot.branches.pushing import publish
+from bot.branches.records import Changed, Target
+from bot.chat.export.exporting import export_branch
+from bot.coding.describing import WriteUp
+from bot.render.export.formats import Format
+from bot.workspace.mirrors import downloads
+from tests.bot.branches.history.test_adoption import work
+from tests.bot.workspace.fixtures import Repository
+from tests.bot.workspace.published import BRANCH, push_as_ada
+
+REBASE = "git pull -q --rebase --autostash"
+
+
+@pytest.fixture
+def shop(services, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "_SHARED_SECONDS", 0)
+    return Repository(tmp_path / "shop")
+
+
+@pytest.fixture
+async def parent(services, shop):
+    branch = Branch.create(services)
+    branch.record(Target(repo="shop"))
+    await work(branch, "echo 1 > one.txt; git add .; git commit -qm One")
+    return branch
+
+
+async def push(branch):
+    words = WriteUp(title="One", commit="One", description="One.")
+    entry, _ = await publish.pack(branch, publish.Aim(BRANCH, None), words, None)
+    await publish.push(branch, entry)
+
+
+def files_changed(branch):
+    changed = branch.path.latest(Changed)
+    return changed.change.files, changed.total.files
+
+
+async def test_footers_exports_and_adoption_leave_upstream_out(parent, shop):
+    child = await fork(parent, 1)
+    newest = shop.commit({f"upstream-{number}": "theirs\n" for number in range(31)})
+    await work(child, f"{REBASE}; test -e upstream-0 && echo 2 > two.txt")
+    assert files_changed(child) == (1, 2)
+
+    patch = await export_branch(child, Format.PATCH)
+    assert patch.data.count(b"diff --git") == 2 and newest[:12] in patch.notes[0]
+    for form in (Format.HTML, Format.MARKDOWN):
+        page = (await export_branch(child, form)).data
+        assert b"two.txt" in page and b"upstream-30" not in page
+
+    await adopt(child, 2)
+    assert files_changed(parent) == (1, 2)
+    assert await work(parent, "git status --short") == "?? two.txt\n"
+
+
+async def test_pushed_commits_stay_the_work_of_the_thread_and_of_its_forks(parent, shop):
+    child = await fork(parent, 1)
+    await push(parent)
+    for branch in (parent, child):
+        await work(branch, f"git fetch -q; git reset -q --hard origin/{BRANCH}")
+        assert files_changed(branch) == (0, 1)
+
+    shop.git("merge", "--no-ff", "--message=Merge", BRANCH)
+    shop.git("branch", "--delete", BRANCH)
+    await work(parent, "git fetch -q --prune")
+    assert files_changed(parent) == (0, 1)
+    await work(parent, f"{REBASE}; echo 2 > two.txt")
+    assert files_changed(parent) == (1, 1)
+
+
+async def test_a_rebase_on_the_forge_leaves_the_work_the_threads(parent, shop):
+    await push(parent)
+    shop.commit({"upstream": "theirs\n"})
+    shop.git("rebase", "main", BRANCH)
+    shop.git("switch", "main")
+    await work(parent, f"git fetch -q; git reset -q --hard origin/{BRANCH}; test -e upstream")
+    assert files_changed(parent) == (0, 1)
+
+
+async def test_a_reviewers_commit_does_not_hide_the_work_beneath_it(parent, shop):
+    await push(parent)
+    push_as_ada(shop, {"one.txt": "one\n"})
+    await work(parent, f"git pull -q origin {BRANCH}")
+    shop.git("branch", "--delete", "--force", BRANCH)
+    await work(parent, "git fetch -q --prune")
+    assert files_changed(parent) == (0, 1)
