@@ -10,7 +10,6 @@ from bot.branches.records import Changed, Target
 from bot.chat.export.exporting import export_branch
 from bot.coding.describing import WriteUp
 from bot.render.export.formats import Format
-from bot.workspace.mirrors import downloads
 from tests.bot.branches.history.test_adoption import work
 from tests.bot.workspace.fixtures import Repository
 from tests.bot.workspace.published import BRANCH, push_as_ada
@@ -19,8 +18,7 @@ REBASE = "git pull -q --rebase --autostash"
 
 
 @pytest.fixture
-def shop(services, tmp_path, monkeypatch):
-    monkeypatch.setattr(downloads, "_SHARED_SECONDS", 0)
+def shop(services, tmp_path):
     return Repository(tmp_path / "shop")
 
 
@@ -34,7 +32,7 @@ async def parent(services, shop):
 
 async def push(branch):
     words = WriteUp(title="One", commit="One", description="One.")
-    entry, _ = await publish.pack(branch, publish.Aim(BRANCH, None), words, None)
+    entry, _ = await publish.pack(branch, publish.Aim(BRANCH, None), words, None, None)
     await publish.push(branch, entry)
 
 

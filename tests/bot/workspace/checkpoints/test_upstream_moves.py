@@ -4,7 +4,6 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.checkpoints.changes import Changes, Size
-from bot.workspace.mirrors import downloads
 from bot.workspace.running.outfit import Outfit
 from tests.bot.workspace.fixtures import Repository, refreshing, save, sh
 from tests.bot.workspace.upstream import head, library, link, propose
@@ -56,8 +55,7 @@ def source(source):
 
 
 @pytest.fixture
-async def open_branch(workspaces, source, monkeypatch):
-    monkeypatch.setattr(downloads, "_SHARED_SECONDS", 0)
+async def open_branch(workspaces, source):
     outfit, opened = Outfit(attend=refreshing(workspaces, source.url)), []
 
     async def open_branch(name, start, origin=None, url=source.url):
