@@ -4,7 +4,8 @@ Wherever a snapshot is named, None stands for the start of the session. Sizes, d
 leave out whatever came from upstream between two snapshots, by a rebase, a merge or a checkout.
 """
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from pydantic import Field, ValidationError
@@ -95,6 +96,18 @@ class Changes:
         """Make the workspace as it is now the start. The first call in a session wins."""
         await self._ask("record the start", {"type": "mark_start"}, Frozen, self._workspace())
         await self._sync()
+
+    @asynccontextmanager
+    async def rerunning_setup(self) -> AsyncIterator[None]:
+        """Leave what the block writes out of diffs and pushes, if the files are still the start's.
+
+        Otherwise it may follow from the thread's edits, as a lock file follows from a manifest.
+        """
+        before = await self.diff(None, (await self.snapshot(None)).tree)
+        yield
+        if not (before.size.files or before.upstream):
+            await self._ask("record the start", {"type": "mark_rerun"}, Frozen, self._workspace())
+            await self._sync()
 
     async def leftovers(self) -> bytes:
         """The paths that `setup` changed and the thread has not, with a NUL between them."""

@@ -50,7 +50,7 @@ def respond_despite_damage(request: Header) -> tuple[Answer, bytes]:
     Git fails on a torn object rather than misread it, and a snapshot reads all that it adds. So
     the store is searched only after a failure, and before the requests that must work at once.
     """
-    if request["type"] not in ("merge", "mark_start"):
+    if request["type"] not in ("merge", "mark_start", "mark_rerun"):
         with suppress(OSError, snapshots.Unknown):
             return respond(request, snapshots.marked_start())
     remove_torn_objects()
@@ -60,7 +60,7 @@ def respond_despite_damage(request: Header) -> tuple[Answer, bytes]:
 def respond(request: Header, marked: Snapshot | None) -> tuple[Answer, bytes]:
     start = marked or Snapshot(combined_tree([request["commit"]]), {})
     branch = request["branch"]
-    baselines = Baselines(request["commit"], start)
+    baselines = Baselines(request["commit"], start, snapshots.reruns(request["commit"]))
 
     def named(field: str) -> Snapshot:
         return start if request[field] is None else snapshots.load(request[field])
@@ -84,11 +84,13 @@ def respond(request: Header, marked: Snapshot | None) -> tuple[Answer, bytes]:
                 raise Unfinished
             take_back_edits()
             return merge(base, present(start), theirs, baselines, request["label"]), b""
-        case "leftovers" if marked:
-            paths = leftovers(request["commit"], start, scan(start, branch))
+        case "leftovers" if marked or baselines.reruns:
+            paths = leftovers(scan(start, branch), baselines)
             return {}, os.fsencode("\0".join(paths))
         case "mark_start" if not marked:
             snapshots.mark_start(scan(start, branch))
+        case "mark_rerun":
+            snapshots.mark_rerun(scan(start, branch))
     return {}, b""
 
 

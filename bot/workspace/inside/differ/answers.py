@@ -50,10 +50,11 @@ def diff(
     return answer, patch or b""
 
 
-def leftovers(commit: str, start: Snapshot, now: Snapshot) -> set[str]:
+def leftovers(now: Snapshot, baselines: Baselines) -> set[str]:
+    commit, start = baselines.commit, baselines.start
     written = {*git.records("diff-tree", "-r", "--name-only", commit, start.tree), *start.left_out}
     touched = git.records("diff-tree", "-r", "--name-only", start.tree, now.tree)
-    return written.difference(touched, now.left_out_since(start))
+    return written.difference(touched, now.left_out_since(start)) | baselines.left_by_reruns(now)
 
 
 def merge(

@@ -18,10 +18,11 @@ _THEIRS_WIN = (
 
 
 class Baselines:
-    def __init__(self, commit: str, start: Snapshot) -> None:
+    def __init__(self, commit: str, start: Snapshot, reruns: Sequence[Snapshot]) -> None:
         self.commit = commit
         """The commit that the session began on."""
         self.start = start
+        self.reruns = reruns
 
     def upstream_of(self, snapshot: Snapshot) -> list[str]:
         return [*snapshot.upstream] or [self.commit]
@@ -43,6 +44,19 @@ class Baselines:
 
     def of(self, snapshot: Snapshot) -> str:
         """Return the snapshot's baseline."""
+        return _with_paths(
+            self._on_upstream(snapshot), snapshot.tree, self.left_by_reruns(snapshot)
+        )
+
+    def left_by_reruns(self, snapshot: Snapshot) -> set[str]:
+        """Return the paths that a later run of `setup` wrote, and that have not changed since."""
+        return {
+            path
+            for rerun in self.reruns
+            for path in _paths(self.start.tree, rerun.tree) - _paths(rerun.tree, snapshot.tree)
+        }
+
+    def _on_upstream(self, snapshot: Snapshot) -> str:
         if not snapshot.upstream:
             return self.start.tree
         # To rebase, an agent may keep or discard what `setup` wrote, and may update submodules or
@@ -60,7 +74,7 @@ class Baselines:
 
         Upstream wins a conflict, so the thread's resolution of it counts as work.
         """
-        if not (old.upstream or new.upstream):
+        if not (old.upstream or new.upstream or self.reruns):
             return old
         baseline = self.of(new)
         tree = _merged(self.of(old), old.tree, baseline)

@@ -1,6 +1,8 @@
 """A session's snapshots of source files: how they are named, kept and found again."""
 
+import glob
 import json
+import os
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -8,6 +10,7 @@ from typing import NamedTuple
 from .repository import GIT_DIR, ensure_file, git
 
 _START = "refs/start"
+_RERUNS = "refs/reruns"
 
 
 class Unknown(Exception):
@@ -92,3 +95,17 @@ def whole_marked_start(commit: str) -> Snapshot | None:
 
 def mark_start(snapshot: Snapshot) -> None:
     ensure_file(_START, f"{pin(snapshot)}\n".encode())
+
+
+def reruns(commit: str) -> list[Snapshot]:
+    """Return the files as each later run of `setup` left them, in any branch of the session."""
+    found = []
+    for path in sorted(glob.glob(f"{GIT_DIR}/{_RERUNS}/*")):
+        with suppress(Unknown):
+            found.append(load(os.path.basename(path)))
+    return [snapshot for snapshot in found if is_whole(snapshot, commit)]
+
+
+def mark_rerun(snapshot: Snapshot) -> None:
+    name = pin(snapshot)
+    ensure_file(f"{_RERUNS}/{name}", f"{name}\n".encode())
