@@ -1,5 +1,6 @@
 """`forkbot serve`: every platform whose tokens are set."""
 
+import gc
 import logging
 import os
 import resource
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 # Sandboxes inherit the limit, and some programs walk through every possible descriptor.
 _OPEN_FILES = 65536
 _FEW_OPEN_FILES = 4096
+_COLLECTION_SECONDS = 60
 _EXIT_SECONDS = serving.GRACE_SECONDS + 2  # which keeps a shutdown within the documented 15
 
 
@@ -64,11 +66,23 @@ async def serve(setup: Setup) -> bool:
             async with monitor, anyio.create_task_group() as chores:
                 await chores.start(on_interrupt, shut_down)
                 chores.start_soon(tidy_forever, services)
+                chores.start_soon(_collect_garbage_forever)
                 async with anyio.create_task_group() as servers:
                     for platform, access in platforms:
                         servers.start_soon(serve_one, platform, access)
                 chores.cancel_scope.cancel()
     return all(results)
+
+
+async def _collect_garbage_forever() -> None:
+    """Free the threads that are no longer in use, with their sessions' entries.
+
+    A thread, its branch and its runs refer to each other and live long, so only a full collection
+    frees them. Python starts one after its heap has grown by a quarter, and never while it is idle.
+    """
+    while True:
+        await anyio.sleep(_COLLECTION_SECONDS)
+        gc.collect()
 
 
 def _exit_in(seconds: float, succeeded: Callable[[], bool]) -> None:

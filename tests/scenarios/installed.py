@@ -73,9 +73,9 @@ class Installed:
         assert b"Traceback" not in err, err.decode()
         return Finished(process.returncode, out.decode(), err.decode())
 
-    async def serve(self):
+    async def serve(self, **options):
         with self._log.open("a") as log:
-            self.server = await self.spawn("serve", stdout=log, stderr=log)
+            self.server = await self.spawn("serve", stdout=log, stderr=log, **options)
 
     async def shut_down(self):
         if self.server and self.server.returncode is None:

@@ -157,9 +157,7 @@ async def test_a_shutdown_does_not_wait_for_an_undo_that_cannot_be_cancelled(tea
     thread = await team.answered("first", "second")
     await team.settled()
     await bot.shut_down()
-    with (bot.folder / "serve.log").open("a") as log:
-        program = [sys.executable, "-c", WITH_ENDLESS_ERASING]
-        bot.server = await bot.spawn("serve", program=program, stdout=log, stderr=log)
+    await bot.serve(program=[sys.executable, "-c", WITH_ENDLESS_ERASING])
     await team.reply(thread, "!undo")
     await team.until((bot.folder / "erasing").exists)
 
