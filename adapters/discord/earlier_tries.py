@@ -1,4 +1,4 @@
-"""Finds the post or thread that an earlier try made, although its reply never came."""
+"""Finds the post, file or thread that an earlier try made, although its reply never came."""
 
 from collections.abc import Callable, Container
 from contextlib import suppress
@@ -30,6 +30,22 @@ async def post(
                 if found >= sent:
                     break
     return found
+
+
+async def has_file(
+    holder: discord.abc.Messageable,
+    name: str,
+    size: int,
+    tried: datetime,
+    me: discord.ClientUser | None,
+) -> bool:
+    """Return whether the bot has posted a file of this name and size since `tried`."""
+    with suppress(discord.Forbidden):  # The bot may be allowed to post all the same.
+        async for message in holder.history(limit=_MOST_MESSAGES, after=tried - _SKEW):
+            files = message.attachments if message.author == me else ()
+            if any(each.size == size and _are_alike(each.filename, name) for each in files):
+                return True
+    return False
 
 
 async def thread(
@@ -72,8 +88,12 @@ def shows(message: discord.Message, page: Page) -> bool:
 
 
 def is_named(thread: discord.Thread, name: str) -> bool:
-    """By letters and digits alone, in case Discord has tidied the name."""
-    return [*filter(str.isalnum, thread.name)] == [*filter(str.isalnum, name)]
+    return _are_alike(thread.name, name)
+
+
+def _are_alike(shown: str, name: str) -> bool:
+    """Compare two names by letters and digits alone, in case Discord has tidied one."""
+    return [*filter(str.isalnum, shown)] == [*filter(str.isalnum, name)]
 
 
 async def _opening(thread: discord.Thread) -> discord.Message | None:

@@ -76,8 +76,10 @@ class DiscordPlatform:
     async def receipt(self, place: Place, post: str) -> None:
         await self._posting.receipt(place, post)
 
-    async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
-        await self._posting.upload(place, name, data, key)
+    async def upload(
+        self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
+    ) -> None:
+        await self._posting.upload(place, name, data, key, tried)
 
     async def thread_under(self, place: Place, post: str, title: str) -> Place:
         return place if place.thread else await self._threads.under(place, post, title)

@@ -63,13 +63,21 @@ class Posting:
             ["add_reactions", "read_message_history"],
         )
 
-    async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
+    async def upload(
+        self, place: Place, name: str, data: bytes, key: str, tried: datetime | None
+    ) -> None:
         holder = self._client.holder(place)
-        await self._client.calls.make(
-            lambda: holder.send(file=discord.File(BytesIO(data), name), nonce=outgoing.nonce(key)),
-            place,
-            [_permission_to_post(place), "attach_files"],
-        )
+
+        async def was_sent() -> bool:
+            if tried is None or datetime.now(UTC) - tried <= NONCE_LIFE:
+                return False
+            return await earlier_tries.has_file(holder, name, len(data), tried, self._client.user)
+
+        async def send() -> None:
+            if not await was_sent():
+                await holder.send(file=discord.File(BytesIO(data), name), nonce=outgoing.nonce(key))
+
+        await self._client.calls.make(send, place, [_permission_to_post(place), "attach_files"])
 
     async def send_once(
         self,

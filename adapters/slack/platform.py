@@ -56,7 +56,7 @@ class SlackPlatform:
         self._app_token = app_token.strip()
         self._api = Api(settings.api_url, self._bot_token)
         self._posting = Posting(self._api, self._identity)
-        self._uploads = Uploads(self._api)
+        self._uploads = Uploads(self._api, self._identity)
         self._known: _Readers | None = None
         self._connection: Connection | None = None
 
@@ -102,8 +102,10 @@ class SlackPlatform:
     async def receipt(self, place: Place, post: str) -> None:
         await self._posting.receipt(place.channel, post)
 
-    async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
-        await self._uploads.upload(place, name, data, key)
+    async def upload(
+        self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
+    ) -> None:
+        await self._uploads.upload(place, name, data, key, tried)
 
     async def thread_under(self, place: Place, post: str, title: str) -> Place:
         return Place(place.channel, place.thread or post)

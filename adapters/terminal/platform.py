@@ -84,7 +84,9 @@ class TerminalPlatform:
     async def receipt(self, place: Place, post: str) -> None:
         self._channel.show(replace(self._find(post), received=True))
 
-    async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
+    async def upload(
+        self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
+    ) -> None:
         path = self._archive.keep_file(place.thread or LOBBY, key, name, data)
         await self.post(place, as_page(about_file(path, data)), f"{key}.file")
 

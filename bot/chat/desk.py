@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+import anyio
 from anyio.abc import TaskGroup
 
 from bot.agent.signal import CancelSignal
@@ -13,7 +15,7 @@ from bot.chat.access import Access
 from bot.chat.incoming import Act, Commanded, Incoming, Said
 from bot.chat.jobs.duties import Duties, Duty
 from bot.chat.jobs.jobs import Asker, Job, Telling
-from bot.chat.platform import Platform, RateLimited, Refused, Unavailable
+from bot.chat.platform import Platform, RateLimited, Unavailable
 from bot.chat.posts.outbox import Outbox
 from bot.chat.records import address
 from bot.forge.github import GitHub
@@ -24,6 +26,7 @@ from bot.render.phrases import clip
 log = logging.getLogger(__name__)
 
 _ECHO = 600  # characters
+_WHISPER_SECONDS = 900  # for as long as Discord takes an answer to an interaction
 Task = Callable[[], Awaitable[object]]
 
 
@@ -91,14 +94,32 @@ class Desk:
         await self.whisper_pages(act, self.outbox.pages(text))
 
     async def whisper_pages(self, act: Act, pages: list[Page]) -> None:
-        try:
-            for page in pages:
+        """Tell one person alone. In an outage, that goes on without holding up the caller."""
+        for at, page in enumerate(pages):
+            try:
                 await act.whisper(page)
-        except (Refused, RateLimited, Unavailable) as error:
-            log.warning("%s could not be told %r: %s", act.author.name, pages[0].text, error)
-        except Exception as error:
-            explain(error)
+            except (RateLimited, Unavailable):
+                self.later(act, partial(self._whisper_after_outage, act, pages[at:]))
+                return
+            except Exception as error:
+                _log_untold(act, page, explain(error))
+                return
+
+    async def _whisper_after_outage(self, act: Act, pages: list[Page]) -> None:
+        reason = "The platform could not be reached."
+        with self.shutdown.scope(), anyio.move_on_after(_WHISPER_SECONDS):
+            try:
+                for page in pages:
+                    await self.outbox.send("post", act.place, partial(act.whisper, page))
+                return
+            except Exception as error:
+                reason = explain(error)
+        _log_untold(act, pages[0], reason)
 
     def acknowledge(self, act: Incoming) -> None:
         if isinstance(act, Said):
             self.later(act, lambda: self.outbox.receipt(act.place, act.post))
+
+
+def _log_untold(act: Act, page: Page, reason: str) -> None:
+    log.warning("%s could not be told %r: %s", act.author.name, page.text, reason)

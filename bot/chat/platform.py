@@ -101,8 +101,10 @@ class Platform(Protocol):
     async def receipt(self, place: Place, post: str) -> None:
         """Show a person that their message arrived."""
 
-    async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
-        """Post a file of at most 8 MB."""
+    async def upload(
+        self, place: Place, name: str, data: bytes, key: str, tried: datetime | None
+    ) -> None:
+        """Post a file of at most 8 MB, once. `key` and `tried` are as for `post`."""
 
     async def thread_under(self, place: Place, post: str, title: str) -> Place:
         """The thread of a top-level post, opened if need be."""

@@ -113,6 +113,36 @@ async def test_a_shell_command_a_race_and_a_push_each_end_after_a_crash(team):
     assert "ran\n```" in (await team.result(shell, "!sh cat count")).text.replace("```\n", "", 1)
 
 
+@one_platform
+@pytest.mark.parametrize("command", ["!export"])
+async def test_a_file_that_was_posted_just_before_a_crash_is_not_posted_again(team, command):
+    await team.start()
+    team.model.script(bash("echo 1 > one"), Say("Changed."))
+    thread = await team.answered("change it")
+    await team.settled()
+    await team.reply(thread, command)
+    await team.until(lambda: any(post.files for post in team.chat.posts(thread)))
+    await team.settled()
+    await team.crash()  # and as if that had been just before the job was settled
+    [log] = team.bot.data.glob("sessions/*.jsonl")
+    *lines, last = log.read_text().splitlines(keepends=True)
+    assert '"kind":"settled"' in last
+    log.write_text("".join(lines))
+
+    await team.resume()
+    await team.settled()
+    assert sum(bool(post.files) for post in team.chat.posts(thread)) == 1
+
+
+@one_platform
+async def test_a_private_reply_outlasts_an_outage(team):
+    await team.start()
+    thread = await team.answered("hello")
+    team.chat.fail_next("chat.postEphemeral", 503, times=5)
+    await team.reply(thread, "!redo")
+    await team.whisper(team.chat.alice, "nothing to redo")
+
+
 async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
     chat, model = team.chat, team.model
     await team.start()

@@ -32,4 +32,4 @@ async def post_export(desk: Desk, thread: Thread, duty: Duty[Exporting]) -> None
     if made.notes:
         pages = desk.outbox.pages("\n".join(made.notes))
         await desk.outbox.post_all(thread.place, pages, duty.id, duty.tried)
-    await desk.outbox.upload(thread.place, made.name, made.data, duty.id)
+    await desk.outbox.upload(thread.place, made.name, made.data, duty.id, duty.tried)

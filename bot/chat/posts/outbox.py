@@ -115,9 +115,16 @@ class Outbox:
     ) -> list[str]:
         return [await self.post(place, page, f"{key}.{at}", tried) for at, page in enumerate(pages)]
 
-    async def upload(self, place: Place, name: str, data: bytes, key: str | None = None) -> None:
+    async def upload(
+        self,
+        place: Place,
+        name: str,
+        data: bytes,
+        key: str | None = None,
+        tried: datetime | None = None,
+    ) -> None:
         attempt = partial(self.platform.upload, place, name, data, key or new_id())
-        await self.send("upload", place, attempt)
+        await self.send_once("upload", place, attempt, tried)
 
     async def edit(self, place: Place, post: str, page: Page) -> None:
         await self.send("edit", place, partial(self.platform.edit, place, post, page))

@@ -137,6 +137,16 @@ async def test_an_upload_survives_a_lost_reply(discord, platform, thread):
     assert [each.files for each in own_posts(discord)] == [{"a.patch": b"+a"}]
 
 
+async def test_an_upload_is_found_once_its_nonce_is_forgotten(discord, platform, thread, later):
+    tried = now()
+    await platform.upload(thread, "a b.patch", b"+a", "first")
+    later()
+    await platform.upload(thread, "a b.patch", b"+a", "first", tried)
+    await platform.upload(thread, "c.patch", b"+a", "second", tried)
+    await platform.upload(thread, "a b.patch", b"+ab", "third", tried)
+    assert [[*each.files.values()] for each in own_posts(discord)] == [[b"+a"], [b"+a"], [b"+ab"]]
+
+
 async def test_an_edit_whose_reply_was_lost_is_reported_as_unsure(discord, platform, thread):
     post = await platform.post(thread, PAGE, "key")
     discord.lose_next_reply("edit")

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from bot.chat.incoming import Place
@@ -79,3 +81,17 @@ async def test_a_blocked_transfer_names_the_host_to_allow(slack, platform, threa
 async def test_a_channel_without_the_bot_is_refused_with_the_remedy(slack, platform):
     with pytest.raises(Refused, match="/invite @forkbot"):
         await platform.upload(Place(slack.add_channel(bot_can_post=False)), "a.patch", PATCH, "key")
+
+
+async def test_a_file_that_got_through_before_a_restart_is_not_sent_again(
+    slack, platform, make_platform, thread
+):
+    tried = datetime.now(UTC)
+    await slack.say(slack.alice, "mine", thread=thread.thread, files={"b.patch": PATCH})
+    await platform.upload(thread, "a.patch", PATCH, "first")
+    restarted = make_platform()
+    await restarted.upload(thread, "a.patch", PATCH, "first", tried)
+    await restarted.upload(thread, "b.patch", PATCH, "second", tried)
+    await restarted.upload(thread, "a.patch", b"other", "third", tried)
+    files = [post.files for post in slack.posts(thread.thread)]
+    assert files == [{"a.patch": PATCH}, {"b.patch": PATCH}, {"a.patch": b"other"}]
