@@ -19,7 +19,7 @@ from bot.workspace.git.bare import locks_in
 from bot.workspace.git.command import GitFailed
 from bot.workspace.git.remote import TRANSFER_SECONDS, LoginRefused, Remote
 from bot.workspace.host.atomic_writes import replace_text
-from bot.workspace.host.durability import sync_paths
+from bot.workspace.host.durability import sync_folder, sync_paths
 from bot.workspace.host.locks import file_lock, is_free
 from bot.workspace.mirrors.repair import Repair
 
@@ -100,8 +100,8 @@ class Downloads:
         """Names the default branch. Its time is when the last successful fetch began."""
         self._last_failure = mirror / "last-failure"
         self._repair = Repair(mirror)
-        self._is_checked = False
         self._tips: dict[str, str] = {}
+        """The mirror's refs at this process's last check."""
         self._watchers: list[Callable[[str], None]] = []
 
     @contextmanager
@@ -144,7 +144,8 @@ class Downloads:
 
     @property
     def is_known_whole(self) -> bool:
-        return self._is_checked and not self._repair.is_pending
+        """Whether this process has checked the mirror, and found nothing that needs a fetch."""
+        return self.head() in self._tips and not (self._repair.is_pending or self._repair.lost_refs)
 
     def head(self) -> str | None:
         """Return the ref that the source's HEAD stood for at the last fetch, if one is known."""
@@ -186,8 +187,7 @@ class Downloads:
             await self._download_all(request, *patterns, f"+HEAD:{head}")
         elif _branches_and_tags(refs.listed(listing)) != _branches_and_tags(self._tips):
             await self._download_all(request, *patterns)
-        if self._repair.is_pending:
-            await self._repair.finish(partial(self.commit, request))
+        await self._repair.finish(partial(self.commit, request))
         if head != self.head():
             replace_text(self._last_fetch, head)
             await sync_paths(self._last_fetch, self._mirror)
@@ -229,19 +229,16 @@ class Downloads:
 
     async def _check(self) -> None:
         self._tips = await self._repair.check()
-        self._is_checked = True
 
     async def _download(self, request: Request, *refspecs: str) -> None:
-        # A first clone may bring thousands of refs, each with a sync. A lost one is fetched again.
-        settings = [] if self.fetched_at() else ["-c", "core.fsync=objects,derived-metadata"]
+        # A first clone may bring thousands of refs, which git would sync one by one.
+        is_first = not self.fetched_at()
+        settings = ["-c", "core.fsync=objects,derived-metadata"] if is_first else []
         options = ["--progress", "--prune", "--no-tags", "--update-shallow"]
         command = [*settings, "fetch", *options, "--no-write-fetch-head", "--", self._remote.url]
-        packs = self._mirror / "objects/pack"
-        before = set(packs.iterdir())
         await self._ask(request, *command, *refspecs, timeout=TRANSFER_SECONDS)
-        if set(packs.iterdir()) != before:
-            await sync_paths(packs)
-            await self._check()  # which records the new files, so that their loss is noticed
+        await (sync_folder(self._mirror) if is_first else sync_paths(self._mirror / "objects/pack"))
+        await self._check()  # which records the new files, so that their loss is noticed
 
     async def _ask(self, request: Request, *arguments: str, timeout: float = 60) -> bytes:
         report = partial(self._watch_silence, request) if self.fetched_at() else self._show_cloning

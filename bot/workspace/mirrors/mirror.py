@@ -1,11 +1,12 @@
 """One bare copy of each repository. Clones borrow its objects, so it never drops one."""
 
 import hashlib
+import logging
 import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,10 @@ from bot.workspace.mirrors.submodule_fetching import Submodules
 from bot.workspace.mirrors.submodules_and_lfs import Extras
 from bot.workspace.sandbox.protocol import Mount
 from bot.workspace.small_files import Shelf, in_commit, remembering
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Mirror:
         self.objects = self._path / "objects"
         self._starting = anyio.Lock()
         self._default: tuple[float, Start] | None = None
+        self._retry_at = 0.0
         self._shelf: tuple[str, Shelf] | None = None
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
@@ -129,14 +135,19 @@ class Mirror:
     async def repair(self) -> None:
         """Repair any damage before an old thread uses the mirror. Only the first call costs time.
 
-        The remote is asked only if objects are missing, and its failure is left to the next call.
+        The remote is asked only if objects or refs are missing. If that fails, the thread goes on
+        with what there is, and a later call tries again.
         """
-        if self._path.exists() and not self._downloads.is_known_whole:
-            request = Request(hurried=True)
-            with suppress(Problem):
-                async with self._downloads.turn(request):
-                    if not self._downloads.is_known_whole:
-                        await self._downloads.update(request)
+        downloads, request = self._downloads, Request(hurried=True)
+        if downloads.is_known_whole or not self._path.exists() or time.monotonic() < self._retry_at:
+            return
+        try:
+            async with downloads.turn(request):
+                if not downloads.is_known_whole:
+                    await downloads.update(request)
+        except Problem as problem:
+            log.warning("A mirror cannot be checked or repaired for now. %s", problem)
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     async def tips(self) -> dict[str, str]:
         """What each branch and tag stands for, by its full name."""

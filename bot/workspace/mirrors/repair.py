@@ -40,11 +40,17 @@ class Repair:
         self._verified = mirror / "verified.json"
         """The size and times of each file of history that passed, so that none is read twice."""
         self._set_aside = mirror / "refs-set-aside"
+        self._lost_refs = mirror / "refs-lost"
 
     @property
     def is_pending(self) -> bool:
         """Whether the mirror waits for a fetch of missing objects."""
         return self._set_aside.exists()
+
+    @property
+    def lost_refs(self) -> bool:
+        """Whether an unreadable ref was deleted since the last fetch."""
+        return self._lost_refs.exists()
 
     async def check(self) -> dict[str, str]:
         """Create or repair the mirror, and return its refs. A sound one costs one git command."""
@@ -66,7 +72,10 @@ class Repair:
 
     async def finish(self, fetch_commit: Callable[[str], Awaitable[None]]) -> None:
         """After the branches were fetched, fetch what else is missing and put the pins back."""
-        former = refs.listed(self._set_aside.read_text("utf-8", "replace"))
+        self._lost_refs.unlink(missing_ok=True)
+        if not self.is_pending:
+            return
+        former = refs.listed(_text_of(self._set_aside))
         own = {former[name] for name in former if not name.startswith("refs/submodules/")}
         for commit in await self._incomplete(sorted(own)):
             await fetch_commit(commit)
@@ -126,6 +135,7 @@ class Repair:
 
     def _drop_unreadable_refs(self) -> dict[str, str]:
         """Read the refs without git. A garbled pin is rewritten, and any other is deleted."""
+        self._lost_refs.touch()
         packed = self._mirror / "packed-refs"
         tips = refs.listed(_text_of(packed)) if packed.exists() else {}
         packed.unlink(missing_ok=True)

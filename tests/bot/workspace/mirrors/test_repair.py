@@ -1,7 +1,9 @@
 """A mirror that a power cut or a bad disk has damaged."""
 
+import os
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -190,3 +192,49 @@ async def test_a_fetch_is_synced_and_an_idle_one_costs_no_sync(
     await workspaces.fetch(source.url, "main")
     synced = {line for line in trace.read_text().splitlines() if "hardware-flush" in line}
     assert len(synced) == 3  # by index-pack, fetch and update-ref
+
+
+@pytest.mark.parametrize(
+    ("files", "how"),
+    [
+        ("refs/heads/main", "empty"),
+        ("refs/heads/main", "gone"),
+        ("refs/tags/v1", "empty"),
+        ("last-fetch", "empty"),
+        ("last-fetch", "gone"),
+    ],
+)
+async def test_an_old_thread_gets_lost_refs_back(mirror, source, data_dir, files, how):
+    damage(mirror.path.glob(files), how)
+    restarted = Mirror(data_dir / "mirrors", source.url)
+    await restarted.repair()
+    assert await restarted.default() == Start(source.git("rev-parse", "HEAD"), "main")
+    assert_whole(mirror, "v1")
+
+
+async def test_an_old_thread_does_not_ask_a_failing_remote_at_every_step(
+    mirror, source, data_dir, tmp_path, monkeypatch
+):
+    damage(mirror.path.glob("refs/tags/v1"), "empty")
+    source.path.rename(tmp_path / "away")
+    monkeypatch.setenv("GIT_TRACE", str(trace := tmp_path / "trace"))
+    restarted = Mirror(data_dir / "mirrors", source.url)
+    for _ in range(3):
+        await restarted.repair()
+    assert trace.read_text().count("git ls-remote") == 1
+    (tmp_path / "away").rename(source.path)
+    await Mirror(data_dir / "mirrors", source.url).repair()
+    assert_whole(mirror, "v1")
+
+
+async def test_the_refs_of_a_first_clone_are_synced(workspaces, source, data_dir, monkeypatch):
+    synced, fsync = [], os.fsync
+
+    def record(descriptor):
+        synced.append(Path(f"/proc/self/fd/{descriptor}").readlink())
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", record)
+    await workspaces.fetch(source.url, None)
+    main, stamp = (mirror_in(data_dir).path / name for name in ("refs/heads/main", "last-fetch"))
+    assert {main, main.parent} <= set(synced[: synced.index(stamp)])
