@@ -54,6 +54,10 @@ async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
         "today: $0.70 (estimate) of $50.00",
     ):
         assert words in status
+    [log] = team.bot.data.glob("sessions/*")
+    assert "$0.70 (estimate)" in (await team.bot.run("export", log.stem)).out
+    await team.reply(thread, "!tree")
+    assert "$0.50 (estimate)" in (await team.post(thread, "← here")).text
     assert team.model.refused == []
 
 
