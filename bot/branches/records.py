@@ -86,13 +86,6 @@ class Withdrawn(Record):
     entry: str
 
 
-class Discussion(Record):
-    """The background that the session began in. It precedes the start, so every path has it."""
-
-    kind = "discussion"
-    entries: tuple[str, ...]
-
-
 class Due(Record):
     """The attachments that the model has heard of and the home folder lacks. The latest counts."""
 

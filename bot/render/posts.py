@@ -4,13 +4,11 @@ from dataclasses import replace
 
 from bot.render.page import Button, Page
 from bot.render.phrases import (
-    clip,
     count,
     dollars,
     dotted,
     duration,
     extent,
-    one_line,
 )
 from bot.render.progress import progress_blocks
 from bot.render.text.dialect import Dialect
@@ -63,11 +61,6 @@ def _summons(answer: Answered, seconds: float, dialect: Dialect, asker: str) -> 
     if answer.confirmation:
         first, *rest = answer.confirmation
         return [replace(first, mention=asker), *rest]
-    if answer.proposal is not None:
-        title = f": “{clip(one_line(answer.proposal), 200)}”" if answer.proposal else "."
-        question = dialect.escape(f"The agent proposes a pull request{title}")
-        button = Button("Open pull request", f"pr:{answer.entry}")
-        return [Page(question, buttons=(button,), mention=asker)]
     if seconds > LONG_RUN:
         return [Page(dialect.escape(f"Answer {answer.number} is ready."), mention=asker)]
     return []

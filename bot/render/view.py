@@ -26,8 +26,6 @@ class Answered:
     costs: tuple[Cost, ...] = ()
     change: Size | None = None
     capped: bool = False
-    proposal: str | None = None
-    """The title, perhaps empty, of a pull request that the agent asks for."""
     confirmation: tuple[Page, ...] = ()
     """The posts that ask a person to confirm the pull request that the agent proposes."""
 
