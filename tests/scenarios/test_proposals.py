@@ -1,12 +1,14 @@
 """What a proposal, `!pr` and Fix do to the title and the description of an open pull request."""
 
+import re
+
 import pytest
 
 from tests.scenarios.team import bash, one_platform
 from tests.scenarios.test_pull_requests import changed, commit_to, files_on
 from tests.standins.model import Say
 
-pytestmark = [one_platform, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 DESCRIPTION = "Totals were off by a cent.\n\nFixes #7"
 PUSH, REPLACE = "Push commits only", "Push and replace"
@@ -47,6 +49,7 @@ def pushed(github, pull):
     return files_on(github.git.folder("acme/shop"), pull.head)
 
 
+@one_platform
 async def test_a_description_is_replaced_only_by_the_button_under_its_replacement(github, team):
     thread, pull = await opened(team, github)
     body = pull.body
@@ -65,6 +68,7 @@ async def test_a_description_is_replaced_only_by_the_button_under_its_replacemen
 
 
 @pytest.mark.parametrize("command", ["!pr", "!pr A title of mine"])
+@one_platform
 async def test_the_command_keeps_the_description_and_offers_a_new_one(github, team, command):
     thread, pull = await opened(team, github)
     body = pull.body
@@ -79,6 +83,7 @@ async def test_the_command_keeps_the_description_and_offers_a_new_one(github, te
     assert pull.title == (command[4:] or "Round totals")
 
 
+@one_platform
 async def test_a_fix_keeps_the_description_and_adds_its_asker(github, team):
     thread, pull = await opened(team, github)
     github.fail_check(pull.number, "test", "boom")
@@ -90,6 +95,7 @@ async def test_a_fix_keeps_the_description_and_adds_its_asker(github, team):
     assert "alice and bob" in pull.body.lower()
 
 
+@one_platform
 async def test_what_a_person_wrote_on_github_is_kept(github, team):
     thread, pull = await opened(team, github)
     _, question = await propose(team, thread)
@@ -103,12 +109,14 @@ async def test_what_a_person_wrote_on_github_is_kept(github, team):
     assert "edited" in output and "edited" in question.text and question.buttons == [PUSH]
 
 
+@one_platform
 async def test_a_description_that_is_too_long_to_show_replaces_nothing(github, team):
     thread, _ = await opened(team, github)
     output, question = await propose(team, thread, '--body "$(seq 9000)"')
     assert "too long" in output and "too long" in question.text and question.buttons == [PUSH]
 
 
+@one_platform
 async def test_a_proposal_from_before_the_pull_request_changes_no_text(github, team):
     await team.start_on(github)
     thread = await changed(team, "echo 1 > one; forkbot propose-pr 'First title' 'First text.'")
@@ -124,6 +132,7 @@ async def test_a_proposal_from_before_the_pull_request_changes_no_text(github, t
     assert pull.title == "Second title" and pull.body.startswith(DESCRIPTION)
 
 
+@one_platform
 async def test_an_update_never_describes_another_pull_request(github, team):
     thread, _ = await opened(team, github)
     _, question = await propose(team, thread)
@@ -135,6 +144,7 @@ async def test_an_update_never_describes_another_pull_request(github, team):
     assert github.pulls[1].body.startswith(DESCRIPTION)
 
 
+@one_platform
 async def test_a_confirmed_replacement_waits_with_a_change_to_ci(github, team):
     thread, pull = await opened(team, github)
     await team.look(thread, 2, "echo 1 > .gitlab-ci.yml")
@@ -145,6 +155,7 @@ async def test_a_confirmed_replacement_waits_with_a_change_to_ci(github, team):
     assert pull.body.startswith("Rebased on main.")
 
 
+@one_platform
 async def test_the_model_is_told_of_the_pull_request_once_and_keeps_it_in_a_summary(github, team):
     thread, _ = await opened(team, github)
     for number in (2, 3, 4):
@@ -156,6 +167,7 @@ async def test_the_model_is_told_of_the_pull_request_once_and_keeps_it_in_a_summ
     assert "open pull request #1" in team.model.requests[-1].prompts[0]
 
 
+@one_platform
 async def test_a_thread_on_a_pull_request_learns_that_it_opens_another(github, team):
     await team.start_on(github)
     commit_to(github.git.folder("acme/shop"), "feature", "feature.py", "x", start="main")
@@ -169,3 +181,16 @@ async def test_a_thread_on_a_pull_request_learns_that_it_opens_another(github, t
     assert "separate" in output and "#1 stays as it is" in question.text
     await click(team, thread, question, "Open pull request")
     assert [pull.body.partition("\n")[0] for pull in github.pulls] == ["Fixes #7", "One more."]
+
+
+async def test_a_long_replacement_is_shown_whole_as_text_before_its_button(github, team):
+    thread, pull = await opened(team, github)
+    known = team.chat.posts(thread)
+    text = "$(seq -f 'Line %g of 300.' 1 300) <!-- hidden --> <@here> @everyone"
+    _, question = await propose(team, thread, f'--body "{text}"')
+    posts = [post for post in team.chat.posts(thread) if post not in known]
+    shown = "\n".join(post.text for post in posts)
+    assert re.findall(r"Line (\d+) of", shown) == [str(number) for number in range(1, 301)]
+    assert "hidden" in shown and question is posts[-1] and team.chat.pings == [team.chat.alice]
+    await click(team, thread, question, REPLACE)
+    assert pull.title == "Round totals" and "Line 300 of" in pull.body
