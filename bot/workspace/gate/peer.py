@@ -1,6 +1,6 @@
 """One side of a connection through the gate, read as HTTP or, in a tunnel, as bytes."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 import h11
@@ -14,7 +14,10 @@ _MOST_HEADER_BYTES = 64 << 10
 
 class Peer:
     def __init__(
-        self, stream: ByteStream, our_role: type[h11.CLIENT | h11.SERVER], heard: Callable[[], None]
+        self,
+        stream: ByteStream,
+        our_role: type[h11.CLIENT | h11.SERVER],
+        heard: Callable[[], Awaitable[None]],
     ) -> None:
         self.stream = stream
         self.http = h11.Connection(our_role, max_incomplete_event_size=_MOST_HEADER_BYTES)
@@ -45,5 +48,5 @@ class Peer:
             data = await self.stream.receive()
         except anyio.EndOfStream:
             return b""
-        self._heard()
+        await self._heard()
         return data

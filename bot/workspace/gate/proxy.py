@@ -8,6 +8,7 @@ from http import HTTPStatus
 import anyio
 import h11
 from anyio.abc import ByteStream
+from anyio.lowlevel import checkpoint
 
 from bot.workspace.gate import refusals
 from bot.workspace.gate.dial import dial
@@ -29,25 +30,24 @@ class Gate:
     authorities: bytes | None = None
     most_connections: int = 128
     idle_seconds: float = 300
+    recheck_seconds: float = 1
+    """For how long an open connection may rely on a permission, which people can revoke."""
 
     async def serve(self, stream: ByteStream) -> None:
-        with anyio.move_on_after(self.idle_seconds) as idle, suppress(*BROKEN):
-
-            def heard() -> None:
-                idle.deadline = anyio.current_time() + self.idle_seconds
-
-            client = Peer(stream, h11.SERVER, heard)
+        with anyio.move_on_after(self.idle_seconds) as scope, suppress(*BROKEN):
+            connection = _Connection(self, scope)
+            client = Peer(stream, h11.SERVER, connection.heard)
             try:
-                await self._serve(client, heard)
+                await self._serve(client, connection)
             except Refusal as refusal:
                 await self._refuse(client, refusal)
 
     async def turn_away(self, stream: ByteStream) -> None:
         with suppress(*BROKEN):
-            client = Peer(stream, h11.SERVER, lambda: None)
+            client = Peer(stream, h11.SERVER, checkpoint)
             await self._refuse(client, refusals.crowded(self.most_connections))
 
-    async def _serve(self, client: Peer, heard: Callable[[], None]) -> None:
+    async def _serve(self, client: Peer, connection: "_Connection") -> None:
         try:
             request = await client.next_event()
         except h11.RemoteProtocolError:
@@ -56,9 +56,10 @@ class Gate:
             return
         wish = Wish.of(request)
         route = await self.rules.route(wish.target, tunnel=wish.path is None)
+        connection.permitted(wish.target)
         proxy = route if isinstance(route, Proxy) else None
         async with await dial(wish.target, route, self.authorities) as stream:
-            server = Peer(stream, h11.CLIENT, heard)
+            server = Peer(stream, h11.CLIENT, connection.heard)
             if wish.path is None:
                 await _tunnel(client, server, wish.target, proxy)
             else:
@@ -71,6 +72,33 @@ class Gate:
         headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % len(body)), CLOSE]
         await client.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
         await client.send(h11.Data(body), h11.EndOfMessage())
+
+
+class _Connection:
+    """Cancels a connection's scope once it falls silent, or its host is no longer allowed."""
+
+    def __init__(self, gate: Gate, scope: anyio.CancelScope) -> None:
+        self._gate = gate
+        self._scope = scope
+        self._target: Target | None = None
+        self._recheck_at = 0.0
+
+    def permitted(self, target: Target) -> None:
+        self._target = target
+        self._recheck_at = anyio.current_time() + self._gate.recheck_seconds
+
+    async def heard(self) -> None:
+        """Return only if the bytes that have just arrived may be passed on."""
+        now = anyio.current_time()
+        self._scope.deadline = now + self._gate.idle_seconds
+        if self._target and now >= self._recheck_at:
+            try:
+                await self._gate.rules.require_permission(self._target)
+            except Refusal as refusal:
+                self._gate.note(str(refusal))
+                self._scope.cancel()
+                await anyio.sleep_forever()
+            self.permitted(self._target)
 
 
 async def _tunnel(client: Peer, server: Peer, target: Target, proxy: Proxy | None) -> None:

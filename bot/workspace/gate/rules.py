@@ -53,8 +53,7 @@ class Rules:
         may_be_private = any(not pattern.wildcard for pattern in matches)
         if is_plainly_private(target.host) and not may_be_private:
             raise refusals.private(target)
-        if not matches:
-            await self._ask(target.host)
+        await self.require_permission(target)
 
         proxy = self.upstream.proxy_for(target, tunnel=tunnel)
         if proxy and may_be_private:
@@ -67,7 +66,11 @@ class Rules:
             raise refusals.unreachable(target, "the name does not resolve")
         return proxy or addresses
 
-    async def _ask(self, host: str) -> None:
+    async def require_permission(self, target: Target) -> None:
+        """Raise a `Refusal` unless the operator lists the host or the thread allows it."""
+        if any(pattern.matches(target) for pattern in self.allowed):
+            return
+        host = target.host
         verdict = await self.permit(host)
         if verdict != "allow":
             raise refusals.pending(host) if verdict == "pending" else refusals.denied(host)

@@ -14,6 +14,8 @@ from bot.workspace.gate.upstream import Upstream
 from bot.workspace.running.outfit import deny_everything
 from tests.bot.workspace.gate.servers import ADDRESS
 
+HOST = "uploads.example.com"
+
 
 async def exchange(request, *listed, variables=None, addresses=(), **limits):
     """All that the gate says before it hangs up."""
@@ -103,3 +105,29 @@ async def test_an_upstream_proxys_error_page_is_not_passed_on(site, request_text
     answer = await exchange(request_text, "example.com", variables=variables)
     assert "the operator's proxy answered 407" in answer
     assert "Basic" not in answer
+
+
+@pytest.mark.parametrize(("verdict", "listed"), [("deny", []), ("allow", []), ("deny", [HOST])])
+async def test_an_open_tunnel_carries_nothing_once_its_host_is_revoked(serve, verdict, listed):
+    site, proxy, notes, verdicts = serve(), serve(), [], ["allow"]
+    proxy.tunnels_to = site
+
+    async def permit(host):
+        return verdicts[-1]
+
+    async def resolve(name):
+        return []
+
+    patterns = [HostPattern.parse(entry) for entry in listed]
+    rules = Rules(patterns, permit, Upstream.named_in({"HTTPS_PROXY": proxy.url}), resolve)
+    near, far = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
+    with anyio.fail_after(60):
+        async with near, far, anyio.create_task_group() as group:
+            group.start_soon(Gate(rules, notes.append, recheck_seconds=0).serve, far)
+            await near.send(f"CONNECT {HOST}:443 HTTP/1.0\r\n\r\n".encode())
+            assert (await near.receive()).startswith(b"HTTP/1.1 200")
+            verdicts.append(verdict)
+            await near.send(b"GET / HTTP/1.0\r\n\r\n")
+    revoked = verdict == "deny" and not listed
+    assert len(site.requests) == (0 if revoked else 1)
+    assert ["is denied" in note for note in notes] == ([True] if revoked else [])
