@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -14,7 +14,7 @@ from bot.workspace.remedies import locate
 from bot.workspace.sandbox import system
 from bot.workspace.sandbox.process import Confined
 from bot.workspace.sandbox.programs import command_line, git_shim, program_files
-from bot.workspace.sandbox.protocol import Plan, Sandbox
+from bot.workspace.sandbox.protocol import Mount, Plan, Sandbox
 from bot.workspace.sandbox.seccomp import compiled_filter
 
 # If bwrap's parent dies while it starts, it can leave a child that waits for ever. This parent
@@ -89,12 +89,29 @@ def _options(plan: Plan, copies: Mapping[str, int], hidden: Sequence[Path]) -> I
     shown = system.mounts(plan.program, plan.toolchains)
     for mount in [*shown, *plan.mounts]:
         yield ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-    for secret in system.exposed([*hidden, *system.own_folders()], shown):
-        if secret.source.is_dir():
-            yield ["--tmpfs", secret.target, "--remount-ro", secret.target]
-        else:
-            yield ["--ro-bind", os.devnull, secret.target]
+    yield from _masks(system.existing([*hidden, *system.own_folders()]), shown)
     for path, descriptor in copies.items():
         mode = "0755" if path in (system.COMMAND, GIT_SHIM) else "0644"
         yield ["--perms", mode, "--file", str(descriptor), path]
     yield ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", system.PROGRAMS]
+
+
+def _masks(hidden: set[Path], shown: Sequence[Mount]) -> Iterator[list[str]]:
+    """Yield the options that keep hidden files and folders from showing through the mounts.
+
+    A mount over a file would vanish when an editor replaces the file. So the file's folder is
+    covered, and all else in it is mounted again.
+    """
+    files = {path for path in hidden if not path.is_dir()}
+    for folder in system.exposed({file.parent for file in files}, shown):
+        yield ["--tmpfs", folder.target]
+        with suppress(PermissionError):
+            for entry in set(folder.source.iterdir()) - files:
+                target = f"{folder.target}/{entry.name}"
+                if entry.is_symlink():
+                    yield ["--symlink", str(entry.readlink()), target]
+                else:
+                    yield ["--ro-bind-try", str(entry), target]
+        yield ["--remount-ro", folder.target]
+    for folder in system.exposed(hidden - files, shown):
+        yield ["--tmpfs", folder.target, "--remount-ro", folder.target]

@@ -104,14 +104,18 @@ def own_folders() -> list[Path]:
     return [source, Path(sys.prefix)] if sys.prefix != sys.base_prefix else [source]
 
 
-def exposed(hidden: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
-    """Each place where a hidden file or folder would show through a mount.
+def existing(hidden: Iterable[Path]) -> set[Path]:
+    """Return the real paths of those that exist, without any that lies inside another.
 
     `Path.exists` would raise for one in a folder that this user may not open.
     """
     paths = {path.resolve() for path in hidden if os.path.exists(path)}  # noqa: PTH110
+    return {path for path in paths if paths.isdisjoint(path.parents)}
+
+
+def exposed(paths: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
+    """Yield each place where one of the paths shows through a mount, outer ones first."""
     for path in sorted(paths):
-        if paths.isdisjoint(path.parents):
-            for mount in shown:
-                if path.is_relative_to(mount.source):
-                    yield Mount(path, str(mount.target / path.relative_to(mount.source)))
+        for mount in shown:
+            if path.is_relative_to(mount.source):
+                yield Mount(path, str(mount.target / path.relative_to(mount.source)))

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -10,6 +11,9 @@ import pytest
 
 import bot
 from bot.problem import Problem
+from bot.workspace.sandbox import bubblewrap
+from bot.workspace.sandbox.channel import Channel
+from bot.workspace.sandbox.protocol import WORKSPACE, Mount, Plan
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import sh, until
 
@@ -112,6 +116,20 @@ async def test_hidden_paths_are_masked_under_a_mounted_folder(open_branch, data_
     workspace = await open_branch("trunk", within=Workspaces(data_dir, hidden))
     script = f"cd {library}; test -s os.py; cat this.py wsgiref/* 2> /dev/null || true"
     assert await sh(workspace, script) == ""
+
+
+async def test_a_hidden_file_stays_hidden_when_an_editor_replaces_it(tmp_path):
+    shown, env = tmp_path / "shown", tmp_path / "shown/etc/.env"
+    (shown / "etc/data").mkdir(parents=True)
+    for name in ("etc/.env", "etc/data/log", "etc/public", "new"):
+        (shown / name).write_text(f"{name}\n")
+    (shown / "etc/link").symlink_to(".env")
+    plan = Plan("helper", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
+    launch = partial(bubblewrap.launch, hidden=[env, shown / "etc/data"])
+    async with Channel.for_a_while(launch, plan) as helper:
+        (shown / "new").replace(env)
+        script = f"cd {shown}/etc; (cat .env link data/* public; touch x && echo x) 2> /dev/null"
+        assert (await helper.run(script, 60)).body == b"etc/public\n"
 
 
 async def test_the_bots_code_and_the_hosts_private_settings_are_absent(workspace):
