@@ -165,3 +165,35 @@ async def test_a_shutdown_does_not_wait_for_an_undo_that_cannot_be_cancelled(tea
     await team.post(thread, "back to answer 1")
     seen = await team.look(thread, 3, "ls")
     assert "one" in seen and "two" not in seen and len(bot.recorded("moved")) == 1
+
+
+@one_platform
+@pytest.mark.slow
+async def test_a_shutdown_cancels_a_setup_and_a_push_and_the_next_start_makes_them(github, team):
+    await team.start_on(github)
+    team.model.script(bash("echo 1 > one"), Say("Changed."))
+    pushing = await team.answered("change it")
+    remote = github.git.folder("acme/shop")
+    (remote / "hooks").mkdir(exist_ok=True)
+    hook = remote / "hooks/pre-receive"
+    hook.write_text("#!/bin/sh\ntouch held\nwhile test -e hooks/pre-receive; do sleep 0.1; done\n")
+    hook.chmod(0o755)
+    await team.bot.shut_down()
+    repos = f'{github.settings()}[repos.shop]\nurl = "{github.repo.url}"\n'
+    try:
+        await team.start(repos=f'{repos}setup = "echo installing; sleep 300"\n', **github.env)
+        await team.reply(pushing, "!pr")
+        setting_up = await team.ask("!sh echo ready")
+        await team.post(setting_up, "installing")
+        await team.until((remote / "held").exists)
+        await team.bot.shut_down()
+    finally:
+        hook.unlink()
+    assert "did not end in time" not in team.bot.log and team.bot.strays() == []
+    for thread in pushing, setting_up:
+        assert "once it is back" in team.chat.posts(thread)[-1].text
+
+    await team.start(repos=f'{repos}setup = "true"\n', **github.env)
+    assert "ready" in (await team.answer(setting_up, 1)).text
+    await team.post(pushing, "pull request #1")
+    assert len(github.pulls) == 1
