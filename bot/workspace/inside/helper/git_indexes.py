@@ -10,6 +10,7 @@ Until then a fork is the same as its checkpoint, byte for byte.
 
 import fcntl
 import os
+import re
 import time
 from contextlib import suppress
 
@@ -17,7 +18,7 @@ from ..descriptors import open_without_waiting
 from ..places import GIT_SHIM, INDEXES_REFRESHED, WORKSPACE
 from . import files
 
-_LAX_SETTINGS = b"\tcheckStat = minimal\n\ttrustctime = false\n"
+_LAX_SETTINGS = re.compile(rb"\tcheck[sS]tat = minimal\n\ttrustctime = false\n")
 _LONGEST_CONFIG = 1 << 20
 _CLOCK_TICK = 0.01
 
@@ -71,5 +72,5 @@ def _refresh(repository: str, seen: set[str]) -> None:
 def _drop_from(config: str) -> None:
     with suppress(OSError), open_without_waiting(config) as file:
         text = file.read(_LONGEST_CONFIG) or b""
-        if _LAX_SETTINGS in text:
-            files.write(config, text.replace(_LAX_SETTINGS, b"") + file.read())
+        if _LAX_SETTINGS.search(text):
+            files.write(config, _LAX_SETTINGS.sub(b"", text) + file.read())

@@ -12,10 +12,12 @@ REPLACEMENTS = [
     "touch -r live.ini /tmp/time; echo port=2 > live.ini; touch -r /tmp/time live.ini",
 ]
 
+# `git clone --config` wrote the clone's key in lower case.
 AS_VERSION_0_3 = """
+/usr/bin/git config core.checkstat minimal; /usr/bin/git -C lib config core.checkStat minimal
 for folder in . lib; do (
     cd $folder
-    /usr/bin/git config core.checkStat minimal; /usr/bin/git config core.trustctime false
+    /usr/bin/git config core.trustctime false
     touch -d '1 minute ago' *; /usr/bin/git update-index --refresh
 ) done
 """
