@@ -115,12 +115,14 @@ async def test_every_thread_goes_on_with_whole_files_whenever_the_power_is_cut(d
     await all_done(team)
 
     posts = [post for post in chat.all_posts if post.author == BOT and not post.deleted]
+    errors = [entry["data"]["error"] for entry in bot.recorded("run_ended")]
+    assert [error for error in errors if error and "went down" not in error] == []
     given_up = sum("so I have stopped it" in post.text for post in posts)
     unanswered = [task for task in people.tasks if not is_answered(posts, task)]
     assert len(unanswered) <= 3 * given_up, unanswered
     results = {result for request in team.model.requests for result in request.results}
     assert [each for each in results if "DAMAGED" in each] == []
-    assert [each for each in results if not re.match("had: |Interrupted|Not run", each)] == []
+    assert [each for each in results if not re.match("had: |.*(Interrupted|Not run)", each)] == []
     for request in team.model.requests:
         assert_files_follow_the_conversation(request)
     reports = {e["data"]["text"] for e in bot.recorded("accepted") if "lost power" in str(e)}

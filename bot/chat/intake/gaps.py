@@ -39,7 +39,7 @@ class Gaps:
     def connected(self) -> None:
         now, since = datetime.now(UTC), self._inbox.since
         if since is None:
-            self._inbox.advance(now)
+            self._advance_to(now)
             return
         oldest = now - timedelta(hours=self._desk.services.limits.backfill_hours)
         if since < oldest < now:
@@ -74,4 +74,9 @@ class Gaps:
     def advance(self) -> None:
         """With no gap open: the next one need not reach back past what is heard and dealt with."""
         if heard := self._desk.platform.heard_at:
-            self._inbox.advance(min([heard, *self._in_hand]))
+            self._advance_to(min([heard, *self._in_hand]))
+
+    def _advance_to(self, heard: datetime) -> None:
+        self._inbox.advance(heard)
+        if not self._desk.closed:
+            self._desk.tasks.start_soon(self._inbox.sync)

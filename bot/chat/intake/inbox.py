@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bot.workspace.host.atomic_writes import replace_text
+from bot.workspace.host.durability import sync_paths
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,11 @@ class Inbox:
         self._replace(self._cursor, repr(self._since))
         if len(self._lines) > _TIDY_AT and self._lines[_TIDY_AT // 2][0] < self._since - OVERLAP:
             self._tidy()
+
+    async def sync(self) -> None:
+        """Write the cursor to the disk. Without one, no missed message is fetched."""
+        with suppress(OSError):  # whoever wrote it has logged that the disk is failing
+            await sync_paths(self._cursor, *self._cursor.parents[:2])
 
     def _note(self, state: str, origin: str) -> None:
         self._lines.append(line := (time.time(), state, origin))

@@ -1,5 +1,6 @@
 """The log's account of some live posts, from which a restart takes them over."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -24,10 +25,14 @@ class Earlier:
 class PostLog:
     branch: Branch
     name: str
+    start_sync: Callable[[], None] = lambda: None
+    """Has the log written to the disk meanwhile, so that a power cut does not orphan a post."""
 
     def sending(self, page: Page) -> str:
         """Returns the post's key."""
-        return self._record(Sending(run=self.name, page=page))
+        key = self._record(Sending(run=self.name, page=page))
+        self.start_sync()
+        return key
 
     def posted(self, key: str, post: str) -> None:
         self._record(Posted(run=self.name, post=post, sending=key))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import anyio
 
@@ -19,6 +20,7 @@ from bot.chat.pulls.proposals import propose
 from bot.chat.threads.hosts import HostQuestions
 from bot.problem import Problem
 from bot.render.view import Note, Notice
+from bot.workspace.host.durability import sync_paths
 from bot.workspace.running.errands import Propose, Send
 
 _MOST_FILES = 10  # in one run
@@ -106,7 +108,9 @@ class Stage(Viewers):
         before, done = self._delivered, anyio.Event()
         if later_posts_wait:
             self._delivered = done
-        posts = LivePosts(self._desk.outbox, self.place, subject, PostLog(self._branch, name))
+        sync = partial(sync_paths, self._branch.log.path)
+        post_log = PostLog(self._branch, name, partial(self._desk.later, duty.act, sync))
+        posts = LivePosts(self._desk.outbox, self.place, subject, post_log)
 
         async def deliver() -> None:
             try:
