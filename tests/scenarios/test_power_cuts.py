@@ -33,7 +33,10 @@ async def test_answers_workspaces_and_the_environment_outlive_a_cut(disk, team):
 
     assert (await team.look(thread, 2, LOOK)).splitlines() == WHOLE
     assert notices(team, thread) == [] and "lost power" not in team.model.requests[-1].text
-    assert b"+tea" in b"".join((await team.result(thread, "!diff")).files.values())
+    await team.reply(thread, "!diff")
+    await team.until(
+        lambda: any(b"+tea" in b"".join(p.files.values()) for p in team.chat.all_posts)
+    )
     await team.reply(thread, "!fork 1")
     fork, _ = await team.fork_thread(thread)
     assert (await team.look(fork, 2, LOOK)).splitlines() == WHOLE

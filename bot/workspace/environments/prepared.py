@@ -85,7 +85,7 @@ class Environment:
             except SetupFailed as failure:
                 outcome = _Failure(reason=str(failure), trial=self._trial(start), time=time.time())
         attempt = _Attempt(recipe=recipe, manifests=manifests, outcome=outcome, mount=mount)
-        turns.leave(attempt)
+        await turns.leave(attempt)
         return attempt
 
     def _recipe(self) -> str:

@@ -45,7 +45,7 @@ class Beginning:
             async with self._turns.take(show) as show_all:
                 earlier = self._turns.result(_Made)
                 made = earlier or await self._make(folders, show_all)
-                self._turns.leave(made)
+                await self._turns.leave(made)
         if earlier and earlier.checkpoint:
             await folders.keeper.restore(earlier.checkpoint)
         elif earlier:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from bot.agent.messages import Frozen
 from bot.workspace.host.atomic_writes import replace_text
+from bot.workspace.host.durability import sync_paths
 from bot.workspace.host.locks import file_lock
 
 Show = Callable[[str], None]
@@ -53,8 +54,10 @@ class Turns:
         except (FileNotFoundError, ValidationError):
             return None
 
-    def leave(self, result: Frozen) -> None:
+    async def leave(self, result: Frozen) -> None:
+        """Store the result so that it outlives a power cut."""
         replace_text(self._result, result.model_dump_json())
+        await sync_paths(self._result, *self._result.parents[:3])
 
     def forget(self) -> None:
         self._result.unlink(missing_ok=True)
