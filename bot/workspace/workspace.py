@@ -9,6 +9,7 @@ import anyio
 
 from bot.agent.messages import JsonObject
 from bot.problem import Problem
+from bot.workspace.checkpoints.changes import Changes
 from bot.workspace.checkpoints.folders import Folders
 from bot.workspace.checkpoints.keeper import Kept
 from bot.workspace.environments.session_start import Beginning
@@ -142,7 +143,8 @@ class Workspace:
                 await self.close()
                 await self.folders.fill()
                 while self._beginning.is_rerun_due:
-                    await self._beginning.rerun(self.folders.keeper)
+                    async with Changes(self.folders).rerunning_setup():
+                        await self._beginning.rerun(self.folders.keeper)
                 helper = await self._new_helper()
                 try:
                     await self._start_command.start(helper)
