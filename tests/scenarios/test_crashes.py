@@ -114,7 +114,7 @@ async def test_a_shell_command_a_race_and_a_push_each_end_after_a_crash(team):
 
 
 @one_platform
-@pytest.mark.parametrize("command", ["!export"])
+@pytest.mark.parametrize("command", ["!diff", "!export"])
 async def test_a_file_that_was_posted_just_before_a_crash_is_not_posted_again(team, command):
     await team.start()
     team.model.script(bash("echo 1 > one"), Say("Changed."))

@@ -37,5 +37,5 @@ async def post_diff(desk: Desk, thread: Thread, duty: Duty[Diffing]) -> None:
     await desk.outbox.post_all(thread.place, desk.outbox.pages_of(blocks), duty.id, duty.tried)
     if found.patch and not found.has_secret:
         await desk.outbox.upload(
-            thread.place, f"answers-{old}-to-{new}.patch", found.patch, duty.id
+            thread.place, f"answers-{old}-to-{new}.patch", found.patch, duty.id, duty.tried
         )
