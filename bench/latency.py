@@ -14,7 +14,6 @@ from bench.stamped import Pause, streamed
 from tests.standins.model import Say
 
 _AT_ONCE, _CHANNELS = 20, 5
-_FETCH_AGAIN_AFTER = 40  # seconds, so that a sample is over well within the minute
 _EDITS_IN_A_MINUTE = 30  # of Slack's 50
 _WAITS = (1.0, 0.6, 1.4, 0.8, 1.2, 0.7, 1.6, 0.9, 1.1)  # seconds to the first token
 
@@ -22,14 +21,12 @@ _WAITS = (1.0, 0.6, 1.4, 0.8, 1.2, 0.7, 1.6, 0.9, 1.1)  # seconds to the first t
 class Duel:
     """The two bots take turns, so both meet the same load."""
 
-    def __init__(self, forkbot: Forkbot, floor: Floor, fetched_at: float) -> None:
+    def __init__(self, forkbot: Forkbot, floor: Floor) -> None:
         self.forkbot, self.floor = forkbot, floor
-        self._fetched_at = fetched_at
         self._samples: dict[Bot, list[float]] = {forkbot: [], floor: []}
 
     async def sample(self, measure: Callable[[Bot, int], Awaitable[float]], rounds: int) -> None:
         for number in range(rounds):
-            await self._keep_fetched()
             for bot, samples in self._samples.items():
                 samples.append(await measure(bot, number) * 1000)
                 await bot.rest()
@@ -42,19 +39,12 @@ class Duel:
             f"forkbot {spread(ours, ' ms')}, floor {spread(floor, ' ms')}",
         ]
 
-    async def _keep_fetched(self) -> None:
-        if perf_counter() - self._fetched_at > _FETCH_AGAIN_AFTER:
-            self._fetched_at = perf_counter()
-            # A branch that is named is always fetched.
-            await self.forkbot.shown(await self.forkbot.mention("branch:main Say OK."), "OK.")
-            await self.forkbot.rest()
-
 
 @asynccontextmanager
 async def _duel() -> AsyncIterator[Duel]:
     async with open_arena(LARGE) as arena:
-        floor, began = await arena.ready(Floor), perf_counter()
-        yield Duel(await arena.ready(Forkbot), floor, fetched_at=began)
+        floor = await arena.ready(Floor)
+        yield Duel(await arena.ready(Forkbot), floor)
 
 
 async def mention() -> Report:

@@ -58,7 +58,7 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
     )
     start = Start(base.commit, base.git_branch)
     workspace = services.workspaces.open(
-        branch.log.id, folder, base.url, start, origin.files if origin else None, outfit
+        branch.log.id, folder, url_of(branch, base), start, origin.files if origin else None, outfit
     )
     workspace.folders.evict_another = partial(evict_oldest, services)
     workspace.tell = lambda text: branch.audience.tell(mask(text))

@@ -152,6 +152,7 @@ class Changes:
 
     async def _run_differ(self, request: JsonObject, *mounts: Mount) -> bytes:
         folders = self._folders
+        await folders.mirror.repair()
         for folder in (self._snapshots.parent, self._snapshots):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         shared = [Mount(self._snapshots, "/changes", writable=True), *folders.mirror.mounts()]
