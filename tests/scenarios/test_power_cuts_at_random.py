@@ -153,4 +153,4 @@ def assert_files_follow_the_conversation(request):
     runs = re.finditer(r"had: (.*); did: (task-\d+-)", request.text)
     for earlier, later in pairwise(runs):
         if "lost power" not in request.text[earlier.end() : later.start()]:
-            assert later[1].split() == [*earlier[1].split(), earlier[2]], request.text
+            assert later[1].split() == [*earlier[1].split(), earlier[2]], request.prompts

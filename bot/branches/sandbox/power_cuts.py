@@ -13,7 +13,7 @@ async def recover(branch: Branch, folders: Folders) -> None:
     """Restore the folders if a power cut may have damaged them, and report any loss."""
     if report := await loss_report(branch, folders):
         with branch.log.together():
-            branch.accept(Accepted(speaker=None, text=report, background=True))
+            branch.accept(Accepted(speaker=None, text=report, background=True, belongs_to="files"))
             _expect_attachments_again(branch)
         branch.audience.tell(report)
         await branch.commit()
@@ -28,8 +28,10 @@ async def loss_report(branch: Branch, folders: Folders) -> str | None:
     saved, unsaved = _split_at_checkpoint(branch)
     if not (recovery.salvaged or any(map(_may_change_files, unsaved))):
         return None
-    answer = saved.latest(Answer)
+    checkpoint, answer = saved.latest(Checkpoint), saved.latest(Answer)
     point = f"answer {answer.number}" if answer else "the start"
+    if checkpoint and checkpoint.answer is None:
+        point = f"a checkpoint after {point}"
     report = (
         f"forkbot's machine lost power or crashed, so the files are back as they were at {point}. "
         "Later changes and commits are no longer in place."

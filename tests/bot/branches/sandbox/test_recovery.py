@@ -1,0 +1,87 @@
+"""Workspaces after a power cut, which these tests stage without root."""
+
+import shutil
+
+import anyio
+import pytest
+
+from bot.branches.history.fork import fork
+from bot.branches.records import Accepted
+from bot.branches.running.run import Run
+from bot.branches.sandbox import files
+from bot.sessions.replay import replay
+from bot.workspace.checkpoints.keeper import Keeper
+from tests.bot.branches.project import People, project, work
+
+__all__ = ["project"]
+
+
+async def cut_power(project, branch):
+    """Restart, with the folder marked by an earlier mount. Returns the new branch and its clone."""
+    root = files.workspace_of(branch).folders.root
+    await files.close(branch)
+    branch = await project.restart(branch)
+    branch.audience = People()
+    (root / "unsynced-earlier-mount").touch()
+    return branch, root / "workspace"
+
+
+def reports(branch):
+    return [m.content for m in replay(branch.path).messages if "lost power" in str(m.content)]
+
+
+async def test_a_fork_of_an_answer_whose_files_were_lost_is_told_so_too(project):
+    branch = await project.start({"app.py": "1\n"})
+    branch.accept(Accepted(speaker="alice", text="$ echo 2 > app.py"))
+    await Run(branch).work(lambda event: None)  # the cut comes before its checkpoint
+    branch, clone = await cut_power(project, branch)
+    (clone / "app.py").write_text("")
+
+    child = await fork(branch, 1)
+    [report] = branch.audience.heard
+    assert "as they were at the start" in report and "recovered" not in report
+    for each in (branch, child):
+        assert await work(each, "cat app.py") == "1\n"
+        assert len(reports(each)) == 1
+
+
+async def test_damage_to_saved_files_is_repaired_in_silence(project):
+    branch = await project.start({"app.py": "1\n"})
+    await work(branch, "echo 2 > app.py; echo 3 > three; git commit -qam Two")
+    branch, clone = await cut_power(project, branch)
+    (clone / "app.py").write_text("")
+    (clone / "three").unlink()
+    shutil.rmtree(clone / ".git/objects")
+    looked = await work(branch, "cat app.py three; git log -1 --format=%s; ls ~")
+    assert looked == "2\n3\nTwo\n" and branch.audience.heard == reports(branch) == []
+
+
+@pytest.mark.parametrize("step", ["restore", "salvage"])
+async def test_a_recovery_that_is_cut_off_loses_no_salvaged_file(project, monkeypatch, step):
+    branch = await project.start({"app.py": "1\n"})
+    await work(branch, "true")
+    branch, clone = await cut_power(project, branch)
+    (clone / "draft").write_text("unsaved\n")
+    original = getattr(Keeper, step)
+
+    async def then_stop(*arguments):
+        await original(*arguments)
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    with monkeypatch.context() as patch, anyio.CancelScope() as scope:
+        patch.setattr(Keeper, step, then_stop)
+        await files.save_answer(branch)
+    assert await work(branch, "find ~ -name draft -exec cat {} +") == "unsaved\n"
+    [report] = branch.audience.heard
+    assert "draft" in report and "answer 1" in report
+
+
+async def test_a_folder_is_not_evicted_before_its_thread_has_heard_of_a_loss(project):
+    branch = await project.start({"app.py": "1\n"})
+    await work(branch, "true")
+    branch, clone = await cut_power(project, branch)
+    (clone / "draft").write_text("unsaved\n")
+    assert not await files.evict(branch) and branch.audience.heard == []
+    await work(branch, "true")
+    assert len(branch.audience.heard) == 1 and await files.evict(branch)
