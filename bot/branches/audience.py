@@ -10,6 +10,9 @@ class Audience(Protocol):
     def tell(self, text: str) -> None:
         """Something that they must learn, in plain text."""
 
+    def announce(self, text: str) -> None:
+        """Like `tell`, for what they must still learn if forkbot goes down first."""
+
     def show_cloning(self, progress: str | None) -> None:
         """How far the repository's first fetch is, or None once it is over."""
 
@@ -32,6 +35,9 @@ class Audience(Protocol):
 class Nobody:
     def tell(self, text: str) -> None:
         pass
+
+    def announce(self, text: str) -> None:
+        self.tell(text)
 
     def show_cloning(self, progress: str | None) -> None:
         pass

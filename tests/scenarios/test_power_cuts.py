@@ -62,6 +62,7 @@ async def test_a_cut_in_mid_run_is_reported_and_what_reached_the_disk_is_kept(di
     await team.answer(thread, 2)
     request = team.model.requests[-1]
     assert request.results[-1].splitlines() == [*WHOLE, "two cakes", "kept"]
+    await team.settled()
     [notice] = notices(team, thread)
     assert "answer 1" in notice and "draft" in notice and "more" not in notice
     assert "lost power" in request.prompts[-1]

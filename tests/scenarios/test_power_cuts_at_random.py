@@ -125,9 +125,8 @@ async def test_every_thread_goes_on_with_whole_files_whenever_the_power_is_cut(d
     assert [each for each in results if not re.match("had: |.*(Interrupted|Not run)", each)] == []
     for request in team.model.requests:
         assert_files_follow_the_conversation(request)
-    reports = {e["data"]["text"] for e in bot.recorded("accepted") if "lost power" in str(e)}
-    for name in {name for report in reports for name in re.findall(r"recovered-\w+", report)}:
-        assert any(name in version for post in posts for version in post.versions)
+    reports = [entry for entry in bot.recorded("accepted") if "lost power" in entry["data"]["text"]]
+    assert sum("lost power" in post.text for post in posts) >= len(reports)
     assert team.model.refused == []
     print(
         f"{chat.name}: {CUTS} cuts, {dict(people.acts)}, {len(last_words)} threads, "

@@ -15,7 +15,7 @@ async def recover(branch: Branch, folders: Folders) -> None:
         with branch.log.together():
             branch.accept(Accepted(speaker=None, text=report, background=True, belongs_to="files"))
             _expect_attachments_again(branch)
-        branch.audience.tell(report)
+            branch.audience.announce(report)
         await branch.commit()
     folders.forget_recovery()
 

@@ -50,6 +50,10 @@ class Stage(Viewers):
         elif isinstance(notice, Note) and self.watcher:  # between runs, it gets a post of its own
             self._desk.tell(self._branch, self.watcher, notice.text)
 
+    def announce(self, text: str) -> None:
+        if self.watcher:
+            self._desk.tell(self._branch, self.watcher, text)
+
     def ask_about(self, host: str) -> bool:
         self.hosts.wanted_here.add(host)
         return self.watcher is not None and self.hosts.ask(host, self.watcher)
