@@ -9,6 +9,10 @@ from bot.problem import Problem
 
 _BOM = "\ufeff"
 _BIG_ENDIAN = (codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# Of Python, Ruby and Emacs in the first two lines, or of XML, unless it names UTF-8.
+_DECLARATION = re.compile(
+    r"""(?:.*\n)?[ \t]*(?:#|<\?xml).*?coding[:=][ \t"']*(?!utf-?8)(\w[\w.-]*)""", re.IGNORECASE
+)
 _LINE = re.compile(r"(.*?)(\r?\n)")
 
 
@@ -39,6 +43,12 @@ class TextFile:
 
     def encode(self, text: str) -> bytes:
         """Return new text as bytes in this file's encoding, with its BOM."""
+        declared = _DECLARATION.match(self.text) if self.data.isascii() else None
+        if declared and not text.isascii() and _DECLARATION.match(text):
+            raise Problem(
+                f"It declares the encoding {declared[1]}, so UTF-8 cannot be added. Write an "
+                "escape for each character beyond ASCII, or use bash with iconv."
+            )
         if not self.is_guess:
             text = self.bom + text.removeprefix(self.bom)
             return text.encode(self.encoding, "surrogateescape")
@@ -74,6 +84,8 @@ class TextFile:
 
 def is_utf_8(data: bytes) -> bool:
     """Return whether the bytes are UTF-8 text. A few stray bytes, as in a log, do not count."""
+    if b"\x1b$B" in data:  # ISO-2022-JP uses only ASCII bytes, and this escape
+        return False
     valid = data.decode(errors="ignore")
     stray = len(data) - len(valid.encode())
     return b"\0" not in data and 2 * stray <= len(valid) - len(valid.encode("ascii", "ignore"))
@@ -85,7 +97,7 @@ def _encoding_of(data: bytes) -> str:
     import chardet  # most sessions never need it
 
     # In source code, the many ASCII lines would outweigh the few that show the encoding.
-    telling = (line for line in data.split(b"\n") if not line.isascii())
+    telling = (line for line in data.split(b"\n") if not line.isascii() or b"\x1b" in line)
     encoding = chardet.detect(
         data if b"\0" in data else b"\n".join(telling),
         encoding_era=chardet.EncodingEra.MODERN_WEB,

@@ -128,11 +128,11 @@ async def _write(workspace: Workspace, call: Write, guard: PlaceholderGuard) -> 
 
 
 async def _file_to_replace(workspace: Workspace, path: str) -> TextFile | None:
-    """Return the text file at a path, or None if there is no file or a binary one."""
+    """Return the text file at a path, or None if there is none that can be read as text."""
     try:
         whole = await workspace.read(path, max_bytes=MAX_BODY)
     except Problem as problem:
-        if os.strerror(errno.ENOENT) in str(problem):
+        if any(os.strerror(code) in str(problem) for code in (errno.ENOENT, errno.EACCES)):
             return None
         raise
     return await to_thread.run_sync(TextFile.decode, whole.body)

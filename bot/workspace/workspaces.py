@@ -120,6 +120,7 @@ class Workspaces:
             start=start,
             origin=origin,
             begin=beginning.fill,
+            start_checkpoint=beginning.checkpoint,
             launch=self._launch,
             budget=self._checkpoint_budget,
             limits=self._outfitter.limits,

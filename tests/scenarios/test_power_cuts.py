@@ -1,6 +1,7 @@
 """The data folder's disk loses its power at chosen moments."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -80,6 +81,23 @@ async def test_a_loss_is_reported_when_a_command_is_the_first_to_find_it(disk, t
     await team.resume()
     await team.reply(thread, "!fork")
     assert "late.log" in (await team.post(thread, "lost power")).text
+
+
+@pytest.mark.slow
+async def test_a_recovery_needs_no_room_for_a_second_copy(disk, team):
+    await team.start()
+    threads = []
+    for _ in range(2):  # their processes keep them from being evicted
+        team.model.script(bash("for i in 1 2 3; do yes | head -c 18M > ~/$i; done; sleep 600 &"))
+        threads.append(await team.answered("install it"))
+    await team.settled()
+    free = shutil.disk_usage(disk.path).free
+    (disk.path / "ballast").write_bytes(bytes(free - (30 << 20)))
+    disk.sync()
+    await team.cut_power(disk)
+    await team.resume()
+    for thread in threads:
+        assert await team.look(thread, 2, "cat ~/? | wc -c") == f"{54 << 20}\n"
 
 
 @pytest.mark.parametrize("ending", ["shut down", "idle"])

@@ -90,21 +90,14 @@ async def save_answer(branch: Branch) -> None:
     Whatever uses the files calls this first, so it is also where a power cut is noticed.
     """
     async with branch.saving:
-        if base := branch.base:
-            path = branch.path
-            workspace = branch.workspace or open_workspace(
-                branch, base, folder_of(branch, path), path
-            )
-            await power_cuts.recover(branch, workspace.folders)
-        if answer := _unsaved_answer(branch):
-            await _save(branch, answer)
+        await _save_answer(branch)
 
 
 async def save_present(branch: Branch) -> Checkpoint:
     """Stop the sandbox and save the files as they are now, before the folder is given up."""
     await close(branch)
-    await save_answer(branch)
     async with branch.saving:
+        await _save_answer(branch)
         return await _save(branch, None)
 
 
@@ -116,18 +109,24 @@ async def evict(branch: Branch) -> bool:
     """Save the branch's folder and remove it.
 
     Returns False if it must stay: no checkpoint holds all of it, or its thread has yet to hear
-    what a power cut did to it.
+    what a power cut did to it, or it is being saved.
     """
     async with branch.changing():
-        try:
-            if await power_cuts.loss_report(branch, workspace_of(branch).folders):
-                return False
-            present = await save_present(branch)
-            if not present.left_out:
-                await workspace_of(branch).folders.remove()
-            return not present.left_out
-        finally:
+        if branch.saving.locked():  # its holder may be waiting for this eviction to make room
+            return False
+        async with branch.saving:
             await close(branch)
+            try:
+                folders = workspace_of(branch).folders
+                if await power_cuts.loss_report(branch, folders):
+                    return False
+                await _save_answer(branch)
+                present = await _save(branch, None)
+                if not present.left_out:
+                    await folders.remove()
+                return not present.left_out
+            finally:
+                await close(branch)
 
 
 async def evict_oldest(services: Services, *, sparing_processes: bool = False) -> bool:
@@ -188,6 +187,15 @@ def missing_note(branch: Branch) -> str | None:
             origin = branch.log.tree.entries[entry.parent_id]
             return left_out_note(Trail([origin]).latest(Checkpoint))
     return None
+
+
+async def _save_answer(branch: Branch) -> None:
+    if base := branch.base:
+        path = branch.path
+        workspace = branch.workspace or open_workspace(branch, base, folder_of(branch, path), path)
+        await power_cuts.recover(branch, workspace.folders)
+    if answer := _unsaved_answer(branch):
+        await _save(branch, answer)
 
 
 async def _save(branch: Branch, answer: str | None) -> Checkpoint:

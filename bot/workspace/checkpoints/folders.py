@@ -60,6 +60,8 @@ class Folders:
     origin: str | None
     begin: Callable[["Folders"], Awaitable[None]]
     """Puts the session's start into the folders, which is what having no origin stands for."""
+    start_checkpoint: Callable[[], str | None]
+    """Returns the checkpoint of that start, if it has one. A plain clone does not."""
     launch: Launch
     budget: int
     """How many bytes a checkpoint may add before ignored paths are left out."""
@@ -195,6 +197,8 @@ class Folders:
                 with suppress(FileNotFoundError):
                     (self.root / name).chmod(0o700)  # only a writable folder can be moved
                     (self.root / name).rename(self._set_aside / name)
+        self._ready.unlink(missing_ok=True)
+        await self.keeper.discard_saved(self._set_aside, self.origin or self.start_checkpoint())
         await self._fill_afresh()
         name = f"recovered-{secrets.token_hex(3)}"
         salvaged = await self.keeper.salvage(self._set_aside, name)

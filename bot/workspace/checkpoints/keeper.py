@@ -113,10 +113,16 @@ class Keeper:
         paths = saved.body.decode(errors="backslashreplace").split("\0")
         return Kept(saved.checkpoint, tuple(shortened(path) for path in paths if path))
 
+    async def discard_saved(self, old: Path, checkpoint: str | None) -> None:
+        """Delete what a checkpoint has from `old`, which holds a workspace and a home folder."""
+        request: JsonObject = {"type": "discard_saved", "old": "/old", "checkpoint": checkpoint}
+        stores = self._stores(self.store, writable=True)
+        await self._ask([Mount(old, "/old", True), *stores, *self.mirror.mounts()], Done, request)
+
     async def salvage(self, old: Path, name: str) -> list[str]:
         """Move the files in `old` that the folders lack to `~/NAME`, and return their paths.
 
-        `old` lies in the root, and holds a workspace and a home folder. Some of it may stay.
+        `old` must lie in the root. Some of it may stay.
         """
         places = {"old": f"/folders/{old.name}", "destination": f"/folders/home/{name}"}
         request: JsonObject = {"type": "salvage", "restored": "/folders", **places}

@@ -58,6 +58,10 @@ class Beginning:
         if made.checkpoint:
             await Changes(folders).mark_start()
 
+    def checkpoint(self) -> str | None:
+        made = self._turns.result(_Made)
+        return made.checkpoint if made else None
+
     def allowed(self, hosts: Iterable[str]) -> None:
         """If a run of `setup` was refused one of these for want of an answer, another is due."""
         if not self._reruns.awaited.isdisjoint(hosts):

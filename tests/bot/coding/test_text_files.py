@@ -13,6 +13,7 @@ UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 LEGACY = [
     ("shift_jis", JAPANESE),
     ("euc_jp", JAPANESE),
+    ("iso2022_jp", JAPANESE),
     ("gbk", "# 配置文件，请勿修改\n"),
     ("euc_kr", "# 설정 파일입니다\n"),
     ("cp1251", "# Файл настроек, не менять\n"),
@@ -109,3 +110,29 @@ async def test_edit_keeps_carriage_returns_as_line_ends(call, folder):
 async def test_a_secret_is_masked_in_any_encoding(call, folder, secret):
     (folder / "file").write_bytes(f"key={secret}".encode("utf-16"))
     assert await call("read", path="file") == Output("key=[secret]")
+
+
+@pytest.mark.parametrize(
+    ("head", "is_refused"),
+    [
+        ("#!/usr/bin/python3\n# -*- coding: shift_jis -*-\n", True),
+        ('<?xml version="1.0" encoding="ISO-8859-1"?>\n', True),
+        ("# coding: utf-8\n", False),
+        ("<?xml version='1.0' encoding='UTF-8'?>\n", False),
+        ('open(name, encoding="latin-1")\n', False),
+    ],
+)
+async def test_utf_8_is_not_added_to_a_file_that_declares_another_encoding(
+    call, folder, head, is_refused
+):
+    (folder / "file").write_text(f"{head}size = 1\n")
+    result = await call("edit", path="file", edits=change("size = 1", "追加"))
+    assert ("declares the encoding" in result.content) is is_refused
+    assert (folder / "file").read_text() == head + ("size = 1\n" if is_refused else "追加\n")
+
+
+async def test_a_file_that_cannot_be_read_can_still_be_written(call, folder):
+    await call("bash", command="echo old > file; chmod 200 file")
+    assert (await call("write", path="file", content="new\n")).ok
+    (folder / "file").chmod(0o600)
+    assert (folder / "file").read_text() == "new\n"

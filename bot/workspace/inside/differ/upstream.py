@@ -103,14 +103,18 @@ class Clone:
     ) -> list[str]:
         """Add upstream's commits whose changes the clone holds in commits of its own making.
 
-        That is so after a rebase of the pull request that a thread began on, or a squash.
+        That is so after a rebase or a squash of the commits that its git branch stood on, and
+        after a squashed merge of the branch that it began on. A pick from elsewhere is work.
         """
-        hints = [*_commits("ORIG_HEAD"), *_commits(f"refs/remotes/origin/{self._start_branch}")]
-        hinted = [each for hint in hints for each in self._upstream_of([hint], known)]
-        for commit in dict.fromkeys([*sorted(known), *hinted]):
+        branch = self._branch()
+        former = self._upstream_of(_former_tips(), known)
+        former += self._baselines.upstream_of(since) if since.git_branch == branch else []
+        tracked = _commits(f"refs/remotes/origin/{self._start_branch}") if branch is None else []
+        for commit in dict.fromkeys([*former, *self._upstream_of(tracked, known)]):
             if commit in upstream or (wider := _newest([*upstream, commit])) == upstream:
                 continue
-            if self._has_copies(commit, upstream) or _has_changes(files, upstream, wider):
+            has_changes = _has_changes(files, upstream, wider, every_path=commit not in former)
+            if has_changes or self._has_copies(commit, upstream):
                 # If the files had those changes before, it is upstream that has taken them.
                 is_own = commit not in known and _has_changes(since, upstream, wider)
                 upstream = upstream if is_own else wider
@@ -123,13 +127,26 @@ class Clone:
         return bool(originals) and originals <= Counter(_walk(self._heads, upstream, *options))
 
 
-def _has_changes(files: Snapshot, upstream: list[str], wider: list[str]) -> bool:
+def _has_changes(
+    files: Snapshot, upstream: list[str], wider: list[str], *, every_path: bool = False
+) -> bool:
     """Return whether the files hold nearly all of the lines that `wider` adds to `upstream`."""
     old, new = combined_tree(upstream), combined_tree(wider)
     brought = changed_lines(old, new)
     before, after = changed_lines(old, files.tree), changed_lines(new, files.tree)
+    if not brought or (every_path and brought.keys() - before.keys()):
+        return False
     explained = sum(before.get(path, 0) - after.get(path, 0) for path in brought)
-    return bool(brought) and explained >= _NEARLY_ALL * sum(brought.values())
+    return explained >= _NEARLY_ALL * sum(brought.values())
+
+
+def _former_tips() -> list[str]:
+    """Return where the branch that is checked out, or that is being rebased, has stood."""
+    rebased = _text("rebase-merge/head-name") or _text("rebase-apply/head-name")
+    ref = rebased or _text("HEAD").removeprefix("ref: ")
+    if not ref.startswith("refs/heads/"):
+        return _commits("ORIG_HEAD")
+    return sorted(set(re.findall(r"(?m)^[0-9a-f]{40} ([0-9a-f]{40}) ", _text(f"logs/{ref}"))))
 
 
 def _is_unfinished() -> bool:

@@ -49,6 +49,11 @@ def main() -> None:
 
                 found = islice(search(body.split(b"\0")), _MOST_FINDS_NAMED)
                 door.send({"type": "data"}, b"\0".join(map(os.fsencode, found)))
+            case "discard_saved":
+                from .salvaging import discard_saved
+
+                discard_saved(request["old"], request["checkpoint"])
+                door.send({"type": "done"})
             case "salvage":
                 from .salvaging import salvage
 

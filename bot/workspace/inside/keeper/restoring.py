@@ -17,7 +17,7 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 def restore(checkpoint: str) -> None:
     store.repair()
-    listings = _read_listings(checkpoint)
+    listings = read_listings(checkpoint)
     # Git unpacks the contents, in the order of the walk, while this process writes them.
     with reading(_chunks_below(checkpoint, listings)) as blobs:
         _Writer(listings, blobs).fill(checkpoint, None)
@@ -35,11 +35,11 @@ def copy(checkpoint: str) -> None:
         if result.returncode:
             raise OSError(result.stderr[-500:].decode(errors="replace"))
     top = survey({})
-    _recognise(top, checkpoint, _read_listings(checkpoint))
+    _recognise(top, checkpoint, read_listings(checkpoint))
     cache.keep(top, after_a_tick(), None, {})
 
 
-def _read_listings(checkpoint: str) -> dict[str, Listing]:
+def read_listings(checkpoint: str) -> dict[str, Listing]:
     listings: dict[str, Listing] = {}
     wanted = [checkpoint]
     with looking_up() as get:

@@ -6,6 +6,34 @@ import shutil
 import stat
 from contextlib import suppress
 
+from ..places import HOME, WORKSPACE
+from . import store
+from .restoring import read_listings
+from .tree import Entry, Listing
+
+_TOPS = {WORKSPACE: "workspace", HOME: "home"}
+
+
+def discard_saved(old: str, checkpoint: str | None) -> None:
+    """Delete from `old` what a checkpoint will bring back, so that there is room to restore it.
+
+    Every `.git` goes too: a repository is of no use unless all of it can be trusted.
+    """
+    store.repair()
+    listings = read_listings(checkpoint) if checkpoint else {}
+    tops = listings[checkpoint] if checkpoint else {}
+    entries = {f"{old}/{name}": tops.get(path, {}) for path, name in _TOPS.items()}
+    for folder, folders, names in os.walk(old):
+        if ".git" in folders:
+            folders.remove(".git")
+            shutil.rmtree(f"{folder}/.git", ignore_errors=True)
+        listing: Listing = listings.get(entries.pop(folder, {}).get("listing", ""), {})
+        entries |= {f"{folder}/{name}": listing[name] for name in folders if name in listing}
+        for name in listing.keys() & names:
+            with suppress(OSError):
+                if _is_saved(f"{folder}/{name}", listing[name]):
+                    os.unlink(f"{folder}/{name}")
+
 
 def salvage(old: str, restored: str, destination: str) -> list[str]:
     """Move the files in `old` that `restored` lacks to `destination`, and delete all the rest.
@@ -13,10 +41,6 @@ def salvage(old: str, restored: str, destination: str) -> list[str]:
     Returns their paths, relative to each of the three.
     """
     kept = []
-    for folder, folders, _ in os.walk(old):
-        if ".git" in folders:  # a repository is of no use unless all of it can be trusted
-            folders.remove(".git")
-            shutil.rmtree(f"{folder}/.git", ignore_errors=True)
     for folder, folders, names in os.walk(old, topdown=False):
         for name in [*names, *folders]:
             path = os.path.relpath(f"{folder}/{name}", old)
@@ -32,12 +56,13 @@ def salvage(old: str, restored: str, destination: str) -> list[str]:
     return sorted(kept)
 
 
+def _is_saved(path: str, entry: Entry) -> bool:
+    """With the time that the checkpoint has for a file, any other difference is damage."""
+    return bool(os.lstat(path).st_mtime_ns == entry["mtime"])
+
+
 def _is_new_work(path: str, counterpart: str) -> bool:
     status = os.lstat(path)
     if not stat.S_ISREG(status.st_mode) or not status.st_size:
         return False
-    if not os.path.isfile(counterpart):
-        return True
-    # With the time that the checkpoint has for it, any difference is damage.
-    is_saved = status.st_mtime_ns == os.lstat(counterpart).st_mtime_ns
-    return not is_saved and not filecmp.cmp(path, counterpart, shallow=False)
+    return not (os.path.isfile(counterpart) and filecmp.cmp(path, counterpart, shallow=False))

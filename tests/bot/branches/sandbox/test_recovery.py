@@ -9,6 +9,7 @@ from bot.branches.history.fork import fork
 from bot.branches.records import Accepted
 from bot.branches.running.run import Run
 from bot.branches.sandbox import files
+from bot.problem import Problem
 from bot.sessions.replay import replay
 from bot.workspace.checkpoints.keeper import Keeper
 from tests.bot.branches.project import People, project, work
@@ -85,3 +86,24 @@ async def test_a_folder_is_not_evicted_before_its_thread_has_heard_of_a_loss(pro
     assert not await files.evict(branch) and branch.audience.heard == []
     await work(branch, "true")
     assert len(branch.audience.heard) == 1 and await files.evict(branch)
+
+
+async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
+    project, monkeypatch
+):
+    branch = await project.start({"app.py": "1\n"})
+    branch.accept(Accepted(speaker="alice", text="$ echo 2 > app.py"))
+    await Run(branch).work(lambda event: None)
+
+    async def full(*arguments):
+        await anyio.sleep(0.05)
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Keeper, "save", full)
+    with anyio.fail_after(60):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(files.evict_oldest, branch.services)
+            while not branch.busy.locked():
+                await anyio.sleep(0)
+            with pytest.raises(Problem, match="is full"):
+                await fork(branch, 1)

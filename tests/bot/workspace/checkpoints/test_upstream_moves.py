@@ -234,6 +234,40 @@ async def test_a_backport_is_the_threads_work(start, move):
 
 
 @pytest.mark.parametrize(
+    ("scripts", "paths"),
+    [
+        (["git checkout -q release; git cherry-pick main"], ["fix"]),
+        (["git checkout -qb port origin/release", "git cherry-pick main"], ["fix"]),
+        (["git checkout -q release; git cherry-pick main~ main"], ["app.py", "fix", "gone"]),
+        (
+            ["git checkout -q release", "git checkout -q main; git cherry-pick release"],
+            ["list", "release-notes"],
+        ),
+    ],
+)
+async def test_picking_the_tip_of_another_branch_is_the_threads_work(start, source, scripts, paths):
+    source.commit({"fix": numbers() * 3})
+    thread = await start()
+    for script in [*scripts, "true"]:
+        await thread.answer(script)
+    assert [file.path for file in (await thread.diff()).files] == paths
+
+
+async def test_one_file_that_is_taken_from_upstream_is_the_threads_work(thread, source):
+    source.commit({"fix": numbers() * 3, "app.py": "print('three')\n"})
+    await thread.answer("git fetch -q; git checkout origin/main -- fix")
+    assert [file.path for file in (await thread.diff()).files] == ["fix"]
+
+
+async def test_a_pull_request_that_is_rebased_on_a_new_branch_stays_upstreams(start, move, source):
+    propose(source, 7, {"feature": numbers()})
+    thread = await start("refs/pull/7/head")
+    move()
+    script = f"git checkout -qb again; {COMMIT}; git fetch -q; git rebase -q origin/main"
+    assert (await thread.answer(script)).total == ONE_LINE
+
+
+@pytest.mark.parametrize(
     "catch_up", [REBASE, "git stash -qu; git pull -q", "git checkout -q .; git pull -q"]
 )
 async def test_what_setup_wrote_stays_out(thread, move, catch_up):
