@@ -10,6 +10,7 @@ PLACEHOLDER = "[secret]"
 SHORTEST = 8  # a local server's key may be "none", and that word is no secret
 
 _SHORTEST_TOKEN = 20
+_WORDS = re.compile(r"[a-z_-]+")
 # What follows the colon is a port if it is a number, and so not a password.
 _LOGIN = r"(?P<user>[^/:?]*)(?:@|:(?!\d+[/?,])(?=(?P<rest>.*@)))"
 _SECRET_FIELD = re.compile(
@@ -60,13 +61,18 @@ def _login_secrets(address: str) -> Iterator[str]:
         user, rest = login["user"], login["rest"] or ""
         # A password may hold an @ that should have been escaped, so it can end at any of them.
         passwords = [rest[: at.start()] for at in re.finditer("@", rest)]
-        is_web = address.endswith(("http", "https"), 0, login.start())
-        if is_web and (not any(passwords[:1]) or len(user) >= _SHORTEST_TOKEN):
+        scheme = re.split(r"[^\w+]", address[: login.start()])[-1]
+        is_web, is_alone = scheme.endswith(("http", "https")), not any(passwords[:1])
+        if is_web and (is_alone or len(user) >= _SHORTEST_TOKEN):
             yield user  # a token often stands in place of the user's name
+        elif is_alone and "ssh" not in scheme and not _WORDS.fullmatch(user):
+            yield user
         for password in filter(None, passwords):
-            yield password
-            if len(unquote(password)) < SHORTEST:
-                yield f"{user}:{password}@"
+            # Such a password would match ordinary words, as `postgres` does.
+            if len(unquote(password)) < SHORTEST or password == user or password in scheme:
+                yield from (f":{password}@", f"{user}:{password}@")
+            else:
+                yield password
             if is_web:  # as in an Authorization header
                 yield b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
 
@@ -82,9 +88,11 @@ def _field_secrets(text: str) -> Iterator[str]:
             yield from (value, unescaped, *_LINE_OF_A_KEY.findall(unescaped))
         elif "=" in field["equals"]:
             value = re.split(r"[&#\s]" if field["before"] else separator, rest, maxsplit=1)[0]
-            yield value
-            if 0 < len(value) < SHORTEST:
+            is_setting = field["name"].lower().endswith(("key", "auth")) and _WORDS.fullmatch(value)
+            if value and (is_setting or len(value) < SHORTEST):  # such as `sort_key=created_at`
                 yield field["name"] + field["equals"] + value
+            else:
+                yield value
 
 
 def _spellings(secret: str) -> list[str]:

@@ -37,7 +37,7 @@ _CALL_AS_TEXT = Defect(
 )
 
 # Some servers leave the reasoning in the text.
-_INLINE_THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(</\1>|\Z)", re.DOTALL)
+_INLINE_THINKING = re.compile(r"\A\s*<(think|thinking)>(.*?</\1>|(?! ).*)", re.DOTALL)
 _VISIBLE = re.compile(r"[^\s\u200b-\u200d\u2060\ufeff]")
 
 # A marker counts only with the start of a call after it. The lines are for Hermes, Qwen, GLM and
@@ -64,7 +64,7 @@ _CODE_BLOCK = re.compile(
 )
 _QUOTED_IN_A_LINE = re.compile(r"``[^\n]+?``|`[^`\n]+`|^(>| {4}|\t)[^\n]*", re.MULTILINE)
 _END_OF_CALL = re.compile(r"""(</[^<>]+>|[|\uff5c]>|\}[\s\]]*|["']\)[\])]|_REQUEST\])\Z""")
-_SENTENCE_GOES_ON = re.compile(r'(</\w+>|\}),? +\w[^{}<>"]*\Z')
+_SENTENCE_GOES_ON = re.compile(r'(</\w+>|\}),? +[a-z][^{}<>"]*\Z')
 _ANNOUNCES_WORK = re.compile(
     r"\b(let me|let's|I'll|I will|I need to|I'm going to) (\w+ ){0,2}"
     r"(run|read|check|look|list|search|start|open|edit|write|create|fix|use|call)\b",
@@ -98,6 +98,8 @@ def _attempts_call(text: str, tools: Sequence[Tool]) -> bool:
         if _SENTENCE_GOES_ON.search(rest.partition("\n")[0]):
             return False
         if not before or _announces_work(before):
+            return True
+        if before.endswith("\n") and before.rstrip().endswith((".", "!")):  # no sentence quotes it
             return True
         return bool(_END_OF_CALL.search(rest)) and not _ANNOUNCES_EXAMPLE.search(_last_line(before))
     for block in _CODE_BLOCK.finditer(text):

@@ -18,14 +18,22 @@ from bot.sessions.entries import Record
 if TYPE_CHECKING:
     from bot.branches.branch import Branch
 
-_FETCH_SECONDS = 10
+_FETCH_SECONDS = 60
+"""How long a message waits for a first clone. A remote that hangs is given up sooner."""
 
 
 class Committed(Record):
-    """The SHA-256 digests of the operator's secrets that the session's commit holds."""
+    """The SHA-256 digests of the operator's secrets that the session's fetched commits hold."""
 
     kind = "committed"
     digests: tuple[str, ...] = ()
+
+
+class ShownMasked(Record):
+    """Lines of tool output as masking left them. The tools refuse to write them back."""
+
+    kind = "shown_masked"
+    lines: tuple[str, ...]
 
 
 def branch_secrets(branch: "Branch") -> Secrets:
@@ -40,9 +48,15 @@ async def commit_secrets(services: Services, url: str, commit: str) -> Secrets:
 
 async def record_committed(branch: "Branch", url: str, commit: str) -> None:
     """Search a fetched commit for the secrets, and record the result if it is new."""
-    found = await _search(branch.services, url, commit)
-    if found and found != (branch.path.latest(Committed) or Committed()):
-        branch.record(found)
+    found = await _search(branch.services, url, commit) or Committed()
+    known = branch.path.latest(Committed) or Committed()
+    if new := set(found.digests).difference(known.digests):
+        branch.record(Committed(digests=(*known.digests, *sorted(new))))
+
+
+def masked_lines(branch: "Branch") -> set[str]:
+    """Return the lines that the model was shown with a placeholder in place of a secret."""
+    return {line for shown in branch.path.records(ShownMasked).values() for line in shown.lines}
 
 
 async def check_before_masking(branch: "Branch", text: str) -> None:
@@ -56,7 +70,9 @@ async def check_before_masking(branch: "Branch", text: str) -> None:
         if base := branch.base:
             await record_committed(branch, base.url, base.commit)
         elif repo := branch.repo:
-            start = await branch.services.workspaces.fetch(repo.url, branch.target.ref)
+            # If the remote is down, the mirror will do. The run says how old it is.
+            workspaces, ref = branch.services.workspaces, branch.target.ref
+            start = await workspaces.fetch(repo.url, ref, tell=lambda note: None)
             await record_committed(branch, repo.url, start.commit)
 
 

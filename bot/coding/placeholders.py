@@ -1,6 +1,6 @@
 """Keeps the `[secret]` that a model was shown in place of a value from going back into a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from bot.coding.output import Mask
 from bot.problem import Problem
@@ -19,15 +19,27 @@ _TAKEN_AS_TEXT = (
 class PlaceholderGuard:
     """Masks what the tools report, and remembers the lines that masking has changed."""
 
-    def __init__(self, mask: Mask, tell_model: Callable[[str], None]) -> None:
-        self._mask = mask
+    def __init__(
+        self,
+        mask: Mask,
+        tell_model: Callable[[str], None],
+        masked_lines: Iterable[str] = (),
+        remember: Callable[[set[str]], object] = lambda lines: None,
+    ) -> None:
+        """`masked_lines` are those of earlier runs, and `remember` gets the new ones."""
+        self.mask_for_people = mask
+        """Masks what only people see, which need not be remembered."""
         self._tell_model = tell_model
-        self._masked_lines: set[str] = set()
+        self._masked_lines = set(masked_lines)
+        self._remember = remember
 
     def mask(self, text: str) -> str:
-        masked = self._mask(text)
+        masked = self.mask_for_people(text)
         if masked != text:
-            self._masked_lines |= _lines_with_placeholder(masked) - _lines_with_placeholder(text)
+            lines = _lines_with_placeholder(masked) - _lines_with_placeholder(text)
+            if new := lines - self._masked_lines:
+                self._masked_lines |= new
+                self._remember(new)
         return masked
 
     def check(self, new: str, old: str = "") -> None:

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -44,9 +44,17 @@ _BASH = (
 )
 
 
-def coding_tools(workspace: Workspace, mask: Mask) -> list[Tool]:
-    """Whatever the tools report, failures included, goes through `mask`."""
-    guard = PlaceholderGuard(mask, workspace.notes.add)
+def coding_tools(
+    workspace: Workspace,
+    mask: Mask,
+    masked_lines: Iterable[str] = (),
+    remember: Callable[[set[str]], object] = lambda lines: None,
+) -> list[Tool]:
+    """Whatever the tools report, failures included, goes through `mask`.
+
+    They refuse to write `masked_lines` back, and give `remember` each line that they mask.
+    """
+    guard = PlaceholderGuard(mask, workspace.notes.add, masked_lines, remember)
     return [
         _tool(Read, _READ, _read, workspace, guard),
         _tool(Write, _WRITE, _write, workspace, guard),
@@ -158,7 +166,7 @@ async def _bash(workspace: Workspace, call: Bash, guard: PlaceholderGuard) -> To
     async with aclosing(workspace.run(call.command, call.timeout)) as reports:
         async for printed in reports:
             if printed.type == "running":
-                yield Progress(output.latest_lines(printed, guard.mask))
+                yield Progress(output.latest_lines(printed, guard.mask_for_people))
             else:
                 yield _outcome(printed, call.timeout, guard.mask)
 

@@ -20,6 +20,8 @@ OLLAMA_FINGERPRINT = "fp_ollama"
 _SMALLEST_CUT = 1024  # tokens: half of a window of 2,048
 _LOOKUP_SECONDS = 2
 _IDEOGRAPH = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
+# Tokenisers keep digits apart from signs, and hardly ever put more than four in a token.
+_PART_OF_A_NUMBER = re.compile(r"[0-9]{1,4}|(?<=[0-9])[,.;:-](?=[0-9])")
 _WORD_OR_SIGNS = re.compile(r"\w{1,16}|[^\w\s]{1,80}")
 
 
@@ -126,4 +128,5 @@ def _least_of(messages: Sequence[Message]) -> int:
 def least_tokens(text: str) -> int:
     """Return a number of tokens that even a frugal tokeniser reaches for this text."""
     rest, ideographs = _IDEOGRAPH.subn(" ", text)
-    return ideographs // 3 + min(len(_WORD_OR_SIGNS.findall(rest)), len(rest) // 6)
+    rest, numbers = _PART_OF_A_NUMBER.subn("", rest)
+    return ideographs // 3 + numbers + min(len(_WORD_OR_SIGNS.findall(rest)), len(rest) // 6)

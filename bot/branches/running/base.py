@@ -10,7 +10,7 @@ from bot.branches.context.knowledge_records import Known
 from bot.branches.records import Base, ToolSpec
 from bot.branches.sandbox import files
 from bot.branches.sandbox.attachments import after_landing
-from bot.branches.secrets import record_committed
+from bot.branches.secrets import ShownMasked, masked_lines, record_committed
 from bot.coding.knowledge.reading import naming_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
@@ -71,10 +71,17 @@ async def lay_base(branch: Branch) -> Base:
 
 def tools_of(branch: Branch, base: Base) -> list[Tool]:
     """Today's tools, described as they were when the session began."""
-    workspace, mask = files.workspace_of(branch), branch.secrets.mask
+    workspace = files.workspace_of(branch)
+
+    def mask(text: str) -> str:
+        return branch.secrets.mask(text)  # a fetch in mid-run can make a value plain
+
+    def remember(lines: set[str]) -> None:
+        branch.record(ShownMasked(lines=tuple(sorted(lines))))
+
     tools = {
         tool.name: after_landing(with_briefing(tool, branch, workspace), branch)
-        for tool in coding_tools(workspace, mask)
+        for tool in coding_tools(workspace, mask, masked_lines(branch), remember)
     }
     return [
         replace(tools[spec.name], description=spec.description, schema=spec.parameters)

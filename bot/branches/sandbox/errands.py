@@ -2,6 +2,7 @@
 
 from bot.branches.branch import Branch
 from bot.branches.pushing.destination import observe_remote
+from bot.branches.secrets import record_committed
 from bot.problem import Problem
 from bot.workspace.running.errands import Errand, Fetch, Propose, Send
 
@@ -13,6 +14,7 @@ async def attend(branch: Branch, url: str, errand: Errand) -> str:
         case Fetch():
             await branch.services.workspaces.refresh(url, errand.pull)
             await observe_remote(branch)
+            await _search_fetched(branch, url)
             return ""
         case Send():
             if any(value.encode() in errand.data for value in secrets.values):
@@ -22,3 +24,12 @@ async def attend(branch: Branch, url: str, errand: Errand) -> str:
         case Propose():
             masked = Propose(secrets.mask(errand.title), secrets.mask(errand.description))
             return await branch.audience.take(masked)
+
+
+async def _search_fetched(branch: Branch, url: str) -> None:
+    """The session's own git branch and the default one may have gained a value since its start."""
+    if branch.workspace and branch.base:
+        mirror = branch.workspace.folders.mirror
+        own = (await mirror.tips()).get(f"refs/heads/{branch.base.git_branch}")
+        for commit in filter(None, {own, (await mirror.default()).commit}):
+            await record_committed(branch, url, commit)

@@ -17,7 +17,7 @@ from bot.workspace.host.erasing import erase
 from bot.workspace.limits.disk_usage import Room
 
 _ROOM_SECONDS = 1
-_LAST_SYNC_SECONDS = 2
+_LAST_SYNC_SECONDS = 12
 
 
 async def tidy_forever(services: Services) -> None:

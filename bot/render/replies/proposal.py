@@ -10,7 +10,9 @@ from bot.render.text.markdown import parse_plain
 LONGEST_SHOWN = 6000  # characters of a description
 
 _CLOSING_KEYWORD = re.compile(
-    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +((?:[\w.-]+/[\w.-]+)?#\d+)", re.IGNORECASE
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +"
+    r"((?:[\w.-]+/[\w.-]+)?#\d+|https?://\S+/issues/\d+)",
+    re.IGNORECASE,
 )
 
 

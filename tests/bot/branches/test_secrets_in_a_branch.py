@@ -8,6 +8,7 @@ from adapters.cli.settings.loading import load
 from adapters.cli.wiring import secrets_of
 from bot.branches.branch import Branch
 from bot.branches.records import Target
+from bot.branches.secrets import check_before_masking
 from tests.bot.branches.project import SECRET, SETTINGS, call, project, put, work
 from tests.bot.workspace.fixtures import Repository
 
@@ -76,3 +77,31 @@ async def test_a_committed_token_of_the_bot_stays_masked_and_cannot_be_overwritt
     shown = await call(branch, "read", path="ci.env")
     assert shown == "TOKEN=[secret]\n"
     assert "is unchanged" in await call(branch, "write", path="ci.env", content=shown)
+
+
+async def test_a_value_becomes_plain_once_the_agent_has_fetched_it(project):
+    lend(project, PGPASSWORD="postgres")
+    branch = await project.start({"app.py": ""})
+    project.repository.commit({"settings.py": "backends.postgresql\n"})
+    assert await work(branch, "git pull -q; cat settings.py") == "backends.postgresql\n"
+    assert await work(branch, "cat settings.py") == "backends.postgresql\n"
+
+
+async def test_a_line_that_was_shown_masked_is_not_written_back_in_a_later_run(project):
+    lend(project, KEY="tr0ub4dor-three")
+    branch = await project.start({"app.py": ""})
+    assert await work(branch, "echo key = $KEY | tee settings") == "key = [secret]\n"
+    branch = await project.restart(branch)
+    refusal = await call(branch, "bash", command="echo 'key = [secret]' > settings")
+    assert "in place of a value" in refusal
+    assert await work(branch, "grep -c $KEY settings") == "1\n"
+
+
+async def test_a_first_prompt_is_checked_against_the_mirror_while_the_remote_is_down(project):
+    lend(project, PGPASSWORD="postgres")
+    await project.start({"settings.py": "backends.postgresql\n"})
+    shutil.rmtree(project.repository.path)
+    branch = Branch.create(project.services)
+    branch.record(Target(repo="shop"))
+    await check_before_masking(branch, "use postgresql")
+    assert branch.secrets.mask("use postgresql") == "use postgresql"

@@ -39,8 +39,8 @@ def answered(tokens, *parts, model="test-model"):
 @pytest.mark.parametrize("provider", ["ollama", "test"])
 @pytest.mark.parametrize(
     "text",
-    [PROSE, "春眠不觉晓处处闻啼鸟" * 1500, "x" * 80_000],
-    ids=["prose", "Chinese", "one word"],
+    [PROSE, "春眠不觉晓处处闻啼鸟" * 1500, "x" * 80_000, "2024,17.5,3\n" * 900],
+    ids=["prose", "Chinese", "one word", "numbers"],
 )
 async def test_a_count_far_below_what_was_sent_is_an_overflow(server, connect, provider, text):
     server.script(counting(4096, cached=4000))

@@ -1,10 +1,12 @@
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from bot.render.github import pull_body, pull_title
+from bot.render.replies.proposal import update_blocks
 
 LINK = "https://chat.example.com/t/1"
 PIECES = [*"@<>![]()`*_#\\\n &;-:|~", "```", "<!--", "carol", "img", "https://example.com/a", "#64"]
@@ -40,3 +42,9 @@ def test_no_description_or_name_pings_loads_or_hides_anything(description, name)
 def test_a_thread_without_a_web_address_is_not_linked():
     body = pull_body("Done.", ["ada"], "Terminal", "thread 3")
     assert body.endswith("Asked for by ada, and written by forkbot.")
+
+
+@pytest.mark.parametrize("link", ["#9", "acme/shop#9", "https://example.com/acme/shop/issues/9"])
+def test_a_replacement_names_the_issue_that_it_would_no_longer_close(link):
+    blocks = update_blocks(1, ("Old", ""), (f"Words.\n\nFixes {link}", "Rebased."), [])
+    assert f"Fixes {link}" in str(blocks)
