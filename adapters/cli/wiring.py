@@ -111,9 +111,11 @@ def user_name() -> str:
     return os.environ.get("USER") or "user"
 
 
-async def on_interrupt(react: Callable[[], object], task_status: TaskStatus[None]) -> None:
+async def on_interrupt(
+    react: Callable[[], object], *further: signal.Signals, task_status: TaskStatus[None]
+) -> None:
     """React to the first Ctrl-C or SIGTERM. A second one ends the process at once."""
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *further) as signals:
         task_status.started()
         await anext(signals)
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -10,7 +10,7 @@ from adapters.cli.wiring import open_services
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
 from bot.chat.access import Access
-from bot.chat.serving import serve
+from bot.chat.serving import Shutdown, serve
 from bot.forge.github import GitHub
 from bot.forge.settings import GitHubSettings
 from tests.scenarios.installed import make_repo
@@ -45,7 +45,7 @@ async def post_with(channel, words, thread):
 async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
     make_repo(bot.folder / "shop")
     bot.configure(f'model = "fake/offline"\n{SHOP_TABLE}')
-    platform, stop = Simulated(DiscordSettings(), "unused"), anyio.Event()
+    platform, stop = Simulated(DiscordSettings(), "unused"), Shutdown()
     async with (
         open_services(load(bot.folder / "forkbot.toml")) as services,
         simcord.run(platform.client, settle_timeout=30) as env,
@@ -69,5 +69,5 @@ async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
         await alice.send(channel.threads[0], "$ cat menu", reply_to=first)
         forked = await post_with(channel, "answer 2", thread=1)
         await post_with(channel, "forked answer 1", thread=0)
-        stop.set()
+        stop.pause()
     assert forked.content.startswith("```\ntea\n```")

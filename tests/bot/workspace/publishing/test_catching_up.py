@@ -62,7 +62,7 @@ async def test_a_cancelled_call_leaves_the_clone_and_the_outbox_sound(author, so
     monkeypatch.setattr(Channel, "send", sending)
     monkeypatch.setattr(anyio, "open_process", spawning)
     await author.sh("touch a")
-    assert await cancelled("init", author.publisher.preview) == "?? a"
+    assert await cancelled("diff-tree", author.publisher.preview) == "?? a"
     assert await cancelled("index-pack", author.publisher.pack, "Fix it") == "?? a"
     assert await cancelled("commit", author.publisher.pack, "Fix it") == ""
     parcel = await author.publisher.pack("Fix it")
