@@ -113,7 +113,7 @@ def check_runs(bot, work, posts, witness):
     shells = [e["data"]["text"] for e in bot.recorded("accepted") if "!sh" in e["data"]["text"]]
     assert len(shells) == len(set(shells))
     missing = {task for task in work.commands if f"!sh bash witness {task}" not in shells}
-    assert len(missing) <= len(given_up)
+    assert len(missing) <= len(given_up) + bot.log.count(GIVEN_UP)  # or while it was being read
 
     footers = [
         (p.thread, re.findall(r"answer (\d+) ·", p.text)[-1]) for p in posts if "Fork" in p.buttons

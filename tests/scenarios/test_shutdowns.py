@@ -10,6 +10,22 @@ from tests.standins.model import Call, Say
 
 HANG = "echo ran >> count; echo begun; sleep 300"
 RACE = "!race test/test-model test/test-model -- compete"
+WITH_AN_UNDO_THAT_MEETS_THE_SHUTDOWN = """
+from pathlib import Path
+import anyio
+from adapters.cli.entry import main
+from bot.chat.intake import intake
+
+async def obey_late(request, obey=intake.obey):
+    if request.act.text == "!undo":
+        Path("obeying").touch()
+        while not request.desk.closing or request.here.run:
+            await anyio.sleep(0.01)
+    await obey(request)
+
+intake.obey = obey_late
+main()
+"""
 WITH_ENDLESS_ERASING = """
 import threading
 from pathlib import Path
@@ -197,3 +213,23 @@ async def test_a_shutdown_cancels_a_setup_and_a_push_and_the_next_start_makes_th
     assert "ready" in (await team.answer(setting_up, 1)).text
     await team.post(pushing, "pull request #1")
     assert len(github.pulls) == 1
+
+
+@one_platform
+async def test_an_undo_cannot_slip_in_behind_a_run_that_a_shutdown_has_paused(team):
+    bot = team.bot
+    await team.start()
+    thread = await team.answered("first")
+    await team.settled()
+    await bot.shut_down()
+    await bot.serve(program=[sys.executable, "-c", WITH_AN_UNDO_THAT_MEETS_THE_SHUTDOWN])
+    await team.until(lambda: bot.log.count("Connected to") == 2)
+    team.model.script(bash(HANG))
+    await team.reply(thread, "second")
+    await team.post(thread, "begun\n")
+    await team.reply(thread, "!undo")
+    await team.until((bot.folder / "obeying").exists)
+    await bot.shut_down()
+    assert bot.recorded("moved") == []
+    await team.resume()
+    await team.answer(thread, 2)

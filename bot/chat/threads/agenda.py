@@ -12,6 +12,8 @@ from bot.chat.threads.thread_run import ThreadRun
 class Agenda:
     def __init__(self, desk: Desk, branch: Branch, stage: Stage) -> None:
         self.waiting = WaitingAsks(branch)
+        self.has_paused_work = False
+        """Whether a shutdown has left a run or a prompt to the next start."""
         self._desk = desk
         self._branch = branch
         self._stage = stage
@@ -25,6 +27,7 @@ class Agenda:
     def add(self, ask: Ask) -> None:
         """A plain prompt joins this run if there is still time, or else starts the next."""
         if self._desk.closing:
+            self.has_paused_work = True
             return
         self.waiting.add(ask)
         if self.running:
@@ -40,6 +43,7 @@ class Agenda:
 
     def pause(self) -> None:
         """Leave the run in progress, and all that waits for it, to the next start."""
+        self.has_paused_work |= bool(self.running or self.waiting.untaken())
         self.waiting.leave_owed()
         if self.running:
             self.running.pause()

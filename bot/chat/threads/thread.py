@@ -30,7 +30,8 @@ class Thread:
 
     @property
     def in_mid_run(self) -> bool:
-        return bool(self.run or self.agenda.waiting.untaken() or self.compacting)
+        is_owed = self.agenda.waiting.untaken() or self.agenda.has_paused_work
+        return bool(self.run or is_owed or self.compacting)
 
     def has_met(self, person: Person) -> bool:
         return any(met.user == person.id for met in self.branch.own(Met).values())
