@@ -10,6 +10,7 @@ PLACEHOLDER = "[secret]"
 SHORTEST = 8  # a local server's key may be "none", and that word is no secret
 
 _SHORTEST_TOKEN = 20
+_LONGEST_NAME = 15  # of a user or a setting; anything longer may be a token or a passphrase
 _WORDS = re.compile(r"[a-z_-]+")
 # What follows the colon is a port if it is a number, and so not a password.
 _LOGIN = r"(?P<user>[^/:?]*)(?:@|:(?!\d+[/?,])(?=(?P<rest>.*@)))"
@@ -65,7 +66,7 @@ def _login_secrets(address: str) -> Iterator[str]:
         is_web, is_alone = scheme.endswith(("http", "https")), not any(passwords[:1])
         if is_web and (is_alone or len(user) >= _SHORTEST_TOKEN):
             yield user  # a token often stands in place of the user's name
-        elif is_alone and "ssh" not in scheme and not _WORDS.fullmatch(user):
+        elif is_alone and len(user) > _LONGEST_NAME and not _WORDS.fullmatch(user):
             yield user
         for password in filter(None, passwords):
             # Such a password would match ordinary words, as `postgres` does.
@@ -88,7 +89,8 @@ def _field_secrets(text: str) -> Iterator[str]:
             yield from (value, unescaped, *_LINE_OF_A_KEY.findall(unescaped))
         elif "=" in field["equals"]:
             value = re.split(r"[&#\s]" if field["before"] else separator, rest, maxsplit=1)[0]
-            is_setting = field["name"].lower().endswith(("key", "auth")) and _WORDS.fullmatch(value)
+            is_word = len(value) <= _LONGEST_NAME and _WORDS.fullmatch(value)
+            is_setting = is_word and field["name"].lower().endswith(("key", "auth"))
             if value and (is_setting or len(value) < SHORTEST):  # such as `sort_key=created_at`
                 yield field["name"] + field["equals"] + value
             else:

@@ -3,16 +3,15 @@
 import codecs
 import re
 from collections import Counter, defaultdict, deque
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bot.problem import Problem
 
 _BOM = "\ufeff"
 _BIG_ENDIAN = (codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# Of Python, Ruby and Emacs in the first two lines, or of XML, unless it names UTF-8.
-_DECLARATION = re.compile(
-    r"""(?:.*\n)?[ \t]*(?:#|<\?xml).*?coding[:=][ \t"']*(?!utf-?8)(\w[\w.-]*)""", re.IGNORECASE
-)
+# That of Python, Ruby and Emacs in the first two lines, or that of XML.
+_DECLARATION = re.compile(r"""(?:.*\n)?[ \t]*(?:#|<\?xml).*?coding[:=][ \t"']*([\w.-]+)""")
 _LINE = re.compile(r"(.*?)(\r?\n)")
 
 
@@ -43,10 +42,10 @@ class TextFile:
 
     def encode(self, text: str) -> bytes:
         """Return new text as bytes in this file's encoding, with its BOM."""
-        declared = _DECLARATION.match(self.text) if self.data.isascii() else None
-        if declared and not text.isascii() and _DECLARATION.match(text):
+        is_first_beyond_ascii = not self.is_guess and self.data.isascii() and not text.isascii()
+        if is_first_beyond_ascii and (declared := _declared_legacy(text)):
             raise Problem(
-                f"It declares the encoding {declared[1]}, so UTF-8 cannot be added. Write an "
+                f"It declares the encoding {declared}, so UTF-8 cannot be added. Write an "
                 "escape for each character beyond ASCII, or use bash with iconv."
             )
         if not self.is_guess:
@@ -89,6 +88,15 @@ def is_utf_8(data: bytes) -> bool:
     valid = data.decode(errors="ignore")
     stray = len(data) - len(valid.encode())
     return b"\0" not in data and 2 * stray <= len(valid) - len(valid.encode("ascii", "ignore"))
+
+
+def _declared_legacy(text: str) -> str | None:
+    """Return the encoding that a text declares for itself, unless that is UTF-8."""
+    if declaration := _DECLARATION.match(text):
+        with suppress(LookupError):  # a heading such as "# Vibe coding: a guide"
+            name = codecs.lookup(declaration[1]).name
+            return None if name.startswith("utf-8") else name
+    return None
 
 
 def _encoding_of(data: bytes) -> str:

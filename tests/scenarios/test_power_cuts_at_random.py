@@ -94,11 +94,15 @@ async def test_every_thread_goes_on_with_whole_files_whenever_the_power_is_cut(d
     team.model.respond = respond
     await team.start(repos=f"{SHOP_TABLE}{SETUP}")
 
+    just_posted = []
     for _ in range(CUTS):
-        acting = asyncio.create_task(people.go_on())
-        await asyncio.sleep(dice.uniform(0.2, 6))
+        acting, seconds = asyncio.create_task(people.go_on()), dice.uniform(0.2, 6)
+        await asyncio.sleep(max(seconds - 1, 0))
+        earlier = len(chat.all_posts)
+        await asyncio.sleep(min(seconds, 1))
         acting.cancel()
         await team.cut_power(disk, journal_written=dice.random() < 0.7)
+        just_posted += chat.all_posts[earlier:]
         await team.resume()
         if dice.random() < 0.5:  # or else the next cut may come during the recovery from this one
             await all_done(team)
@@ -128,10 +132,15 @@ async def test_every_thread_goes_on_with_whole_files_whenever_the_power_is_cut(d
     reports = [entry for entry in bot.recorded("accepted") if "lost power" in entry["data"]["text"]]
     assert sum("lost power" in post.text for post in posts) >= len(reports)
     assert team.model.refused == []
+    # No post waits for its record to reach the disk, so a cut in that moment leaves it as it is.
+    orphans = [post for post in posts if "Stop" in post.buttons]
+    assert [post.text for post in orphans if post not in just_posted] == []
+    for post in orphans:
+        post.deleted = True
     print(
         f"{chat.name}: {CUTS} cuts, {dict(people.acts)}, {len(last_words)} threads, "
         f"{sum('lost power' in post.text for post in posts)} losses reported, "
-        f"{given_up} runs given up, {len(unanswered)} prompts unanswered"
+        f"{given_up} runs given up, {len(unanswered)} prompts unanswered, {len(orphans)} orphans"
     )
 
 

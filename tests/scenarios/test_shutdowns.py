@@ -10,14 +10,14 @@ from tests.standins.model import Call, Say
 
 HANG = "echo ran >> count; echo begun; sleep 300"
 RACE = "!race test/test-model test/test-model -- compete"
-WITH_AN_UNDO_THAT_MEETS_THE_SHUTDOWN = """
+WITH_A_COMMAND_THAT_MEETS_THE_SHUTDOWN = """
 from pathlib import Path
 import anyio
 from adapters.cli.entry import main
 from bot.chat.intake import intake
 
 async def obey_late(request, obey=intake.obey):
-    if request.act.text == "!undo":
+    if request.act.text.startswith("!"):
         Path("obeying").touch()
         while not request.desk.closing or request.here.run:
             await anyio.sleep(0.01)
@@ -216,20 +216,23 @@ async def test_a_shutdown_cancels_a_setup_and_a_push_and_the_next_start_makes_th
 
 
 @one_platform
-async def test_an_undo_cannot_slip_in_behind_a_run_that_a_shutdown_has_paused(team):
+@pytest.mark.parametrize(("command", "stopped"), [("!undo", False), ("!stop", True)])
+async def test_a_run_that_a_shutdown_has_just_paused_still_counts_as_running(
+    team, command, stopped
+):
     bot = team.bot
     await team.start()
     thread = await team.answered("first")
     await team.settled()
     await bot.shut_down()
-    await bot.serve(program=[sys.executable, "-c", WITH_AN_UNDO_THAT_MEETS_THE_SHUTDOWN])
+    await bot.serve(program=[sys.executable, "-c", WITH_A_COMMAND_THAT_MEETS_THE_SHUTDOWN])
     await team.until(lambda: bot.log.count("Connected to") == 2)
     team.model.script(bash(HANG))
     await team.reply(thread, "second")
     await team.post(thread, "begun\n")
-    await team.reply(thread, "!undo")
+    await team.reply(thread, command)
     await team.until((bot.folder / "obeying").exists)
     await bot.shut_down()
     assert bot.recorded("moved") == []
     await team.resume()
-    await team.answer(thread, 2)
+    assert ("Stopped by Alice" in (await team.answer(thread, 2)).text) is stopped

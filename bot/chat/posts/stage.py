@@ -110,8 +110,6 @@ class Stage(Viewers):
         held open only during the block, since a busy Slack can keep the last edit for minutes.
         """
         before, done = self._delivered, anyio.Event()
-        if later_posts_wait:
-            self._delivered = done
         sync = partial(sync_paths, self._branch.log.path)
         post_log = PostLog(self._branch, name, partial(self._desk.later, duty.act, sync))
         posts = LivePosts(self._desk.outbox, self.place, subject, post_log)
@@ -134,6 +132,8 @@ class Stage(Viewers):
                 await self._branch.commit()
 
         with self._branch.log.writing():
+            if later_posts_wait:
+                self._delivered = done
             self._desk.later(duty.act, deliver)
             try:
                 yield posts

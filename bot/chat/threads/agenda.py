@@ -18,6 +18,7 @@ class Agenda:
         self._branch = branch
         self._stage = stage
         self._current: ThreadRun | None = None
+        self._paused: ThreadRun | None = None
         self._working = False
 
     @property
@@ -37,8 +38,8 @@ class Agenda:
             self._desk.later(ask.act, self._work)
 
     def stop(self, note: str) -> None:
-        if self.running:
-            self.running.stop(note)
+        if run := self.running or self._paused:  # the next start must not go on with it
+            run.stop(note)
         self.waiting.stop(note)
 
     def pause(self) -> None:
@@ -46,7 +47,8 @@ class Agenda:
         self.has_paused_work |= bool(self.running or self.waiting.untaken())
         self.waiting.leave_owed()
         if self.running:
-            self.running.pause()
+            self._paused = self.running
+            self._paused.pause()
 
     async def _work(self) -> None:
         try:

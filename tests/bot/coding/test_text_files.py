@@ -118,6 +118,8 @@ async def test_a_secret_is_masked_in_any_encoding(call, folder, secret):
         ("#!/usr/bin/python3\n# -*- coding: shift_jis -*-\n", True),
         ('<?xml version="1.0" encoding="ISO-8859-1"?>\n', True),
         ("# coding: utf-8\n", False),
+        ("# coding: utf_8\n", False),
+        ("# Vibe coding: a guide\n", False),
         ("<?xml version='1.0' encoding='UTF-8'?>\n", False),
         ('open(name, encoding="latin-1")\n', False),
     ],
