@@ -128,10 +128,6 @@ class Mirror:
         async with self._downloads.turn(request):
             await self._downloads.update(request, pull)
 
-    async def update(self) -> None:
-        """Fetch the branches and tags."""
-        await self.refresh()
-
     async def repair(self) -> None:
         """Repair any damage before an old thread uses the mirror. Only the first call costs time.
 

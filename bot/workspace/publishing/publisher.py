@@ -88,7 +88,7 @@ class Publisher:
         self._merged, self._secrets = destination.merged, Secrets(secrets)
 
     async def preview(self) -> Preview:
-        await self._mirror.update()
+        await self._mirror.refresh()
         async with self._standing() as standing, self._prepare(standing, writable=False) as clone:
             work = await clone.work("Uncommitted work")
             diff = partial(self._outbox.git, "diff-tree", "-r", "-M", work.fork, work.commit)
@@ -102,7 +102,7 @@ class Publisher:
         return Preview(standing.base, summary, published, notes)
 
     async def pack(self, message: str) -> Parcel:
-        await self._mirror.update()
+        await self._mirror.refresh()
         async with self._standing() as standing, self._prepare(standing, writable=True) as clone:
             work = await clone.work(message)
             await clone.commit(work.draft, work.commit)
@@ -116,7 +116,7 @@ class Publisher:
 
     async def catch_up(self, message: str) -> int:
         """Merge the commits that others pushed and the clone lacks. Returns how many."""
-        await self._mirror.update()
+        await self._mirror.refresh()
         async with self._standing() as standing:
             if not await standing.others():
                 return 0
