@@ -56,6 +56,11 @@ time.sleep(600)
 """
 
 
+async def until_sleeping(workspace, count):
+    """Wait for the programs to begin. `&` returns while its process still has the shell's name."""
+    await sh(workspace, f'until [ "$(pgrep -cx sleep)" = {count} ]; do :; done')
+
+
 async def start(workspace, program):
     await workspace.write("program.py", program.encode())
     await sh(workspace, "setsid python3 program.py & until [ -e begun ]; do sleep 0.02; done")
@@ -93,7 +98,9 @@ async def test_a_write_through_memory_is_saved_though_no_time_changes(workspace,
 async def test_each_process_is_left_as_it_was_found(workspace):
     """A shell with job control would report a job that it saw stopped, and go on without it."""
     await workspace.write("jobs.sh", b"set -m; sleep 601; touch /tmp/abandoned; sleep 600")
-    await sh(workspace, "setsid bash jobs.sh & setsid sleep 602 & sleep 0.3; kill -STOP $!")
+    await sh(workspace, "setsid bash jobs.sh & setsid sleep 602 &")
+    await until_sleeping(workspace, 2)
+    await sh(workspace, "pkill -STOP -xf 'sleep 602'; until pgrep -r T sleep; do :; done")
     states = "ps -C sleep -o state=,args= | sort; test ! -e /tmp/abandoned"
     for _ in range(5):
         await save(workspace)
@@ -102,6 +109,7 @@ async def test_each_process_is_left_as_it_was_found(workspace):
 
 async def test_processes_go_on_when_a_checkpoint_is_cancelled(workspace):
     await sh(workspace, "sleep 600 &")
+    await until_sleeping(workspace, 1)
     with anyio.CancelScope() as scope:
         async with workspace._background.paused():
             assert await sh(workspace, "ps -C sleep -o state=") == "T"
