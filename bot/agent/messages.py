@@ -48,6 +48,8 @@ class Usage(Frozen):
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = Field(0, exclude=True)
+    """The part of the writes that is cached for an hour. It sets the cost, and is not stored."""
 
 
 class Image(Frozen):

@@ -12,7 +12,8 @@ from bot.providers.readers.reader import Json, Reader
 from bot.providers.recipient import Rules
 from bot.providers.thinking import ThinkingLevel
 
-Extra = Literal["thinking summaries", "automatic caching"]
+Extra = Literal["thinking summaries", "automatic caching", "the one-hour cache"]
+CacheTtl = Literal["5m", "1h"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,11 @@ class Request:
     thinking: ThinkingLevel | None = "default"
     """None for a server that refuses every word about thinking."""
     cache_key: str = ""
+    cache_ttl: CacheTtl | None = None
+    """How long Claude should cache the request. With None, it caches nothing."""
     max_output_tokens: int | None = None
+    window: int | None = None
+    """In tokens, if the operator has set it."""
     vendor: str = ""
     """Whose server it is, for a format that has dialects."""
     unwanted: frozenset[Extra] = frozenset()
