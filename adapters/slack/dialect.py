@@ -82,6 +82,8 @@ def _smothers(neighbour: str, mark: str) -> bool:
 
 
 def _content(span: Span, guarded: set[str]) -> str:
+    if span.href and span.titled:
+        return f"<{escape(span.href)}|{_content(Span(span.text), guarded)}>"
     if span.href:
         # A label that is part of its address is the one form that never unfurls, edits included.
         url = escape(span.href)

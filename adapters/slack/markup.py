@@ -32,6 +32,11 @@ def mentions(markup: str, user: str) -> bool:
     return any(target == f"@{user}" for target, _ in _TAG.findall(markup))
 
 
+def has_titled_link(markup: str) -> bool:
+    """Return whether a link has a label that is no part of its address. Slack previews those."""
+    return any(label not in target for target, label in _TAG.findall(markup))
+
+
 def read_opening(markup: str, bot: str, place: Place) -> Opening:
     """Take off a mention of the bot and a link into this thread, in either order."""
     reply_to, addressed = None, False

@@ -12,9 +12,10 @@ from adapters.slack import history
 from adapters.slack.api import Api, patiently
 from adapters.slack.directory import Identity
 from adapters.slack.failures import THREAD_GONE, SlackRefused
+from adapters.slack.markup import has_titled_link
 from adapters.slack.outgoing import content, mark_of
 from bot.chat.incoming import Place
-from bot.chat.platform import RateLimited, Unavailable
+from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.render.page import Page
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Posting:
 
     async def edit(self, place: Place, post: str, page: Page) -> None:
         """The mark stays, for a crash that comes before the post's id is on disk."""
+        if has_titled_link(page.text):
+            raise Refused("An edit cannot turn off the preview of a titled link.")
         arguments = content(page, self._marks.get((place.channel, post)))
         await self._api.write("chat.update", channel=place.channel, ts=post, **arguments)
 

@@ -55,6 +55,8 @@ def _rows(line: Paragraph, width: int) -> Iterator[Content]:
 def _styled(span: Span) -> Content:
     text = plain(span.text, "$text-accent" if span.code else "")
     if span.href:
-        return text.stylize(Style(underline=True, link=inert(span.href)))
+        link = text.stylize(Style(underline=True, link=inert(span.href)))
+        # Not every terminal can follow a link, so the address stays there to be copied.
+        return link + plain(f" ({span.href})", "$text-muted") if span.titled else link
     marks = {"bold": span.bold, "italic": span.italic, "strike": span.strike}
     return text.stylize(" ".join(name for name, on in marks.items() if on))

@@ -22,6 +22,7 @@ from bot.forge.github import GitHub
 from bot.problem import explain
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
+from bot.render.text.blocks import Text
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ class Desk:
         if not self.closed:
             self.tasks.start_soon(self.attend, act, task)
 
-    def tell(self, branch: Branch, act: Act, text: str, *buttons: Button) -> None:
+    def tell(self, branch: Branch, act: Act, text: Text, *buttons: Button) -> None:
         """Owe a branch's thread a message."""
         self.duties.owe(branch, act, Telling(pages=tuple(self.outbox.pages(text, *buttons))))
 
@@ -90,7 +91,7 @@ class Desk:
 
         return Act(place=asker.place, author=asker.person, shared=asker.shared, whisper=whisper)
 
-    async def whisper(self, act: Act, text: str) -> None:
+    async def whisper(self, act: Act, text: Text) -> None:
         await self.whisper_pages(act, self.outbox.pages(text))
 
     async def whisper_pages(self, act: Act, pages: list[Page]) -> None:

@@ -5,6 +5,7 @@ from bot.branches.branch import Branch
 from bot.branches.records import Accepted
 from bot.chat.incoming import Place
 from bot.render.page import Page
+from bot.render.text.blocks import Text
 from bot.sessions.entries import Record
 
 
@@ -66,7 +67,7 @@ class RunEnded(Record):
     run: str
     outcome: Outcome
     error: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Text, ...] = ()
     seconds: float = 0
 
 

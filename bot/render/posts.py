@@ -11,6 +11,7 @@ from bot.render.phrases import (
     extent,
 )
 from bot.render.progress import progress_blocks
+from bot.render.text.blocks import Text
 from bot.render.text.dialect import Dialect
 from bot.render.text.flow import Flow
 from bot.render.text.markdown import parse_plain
@@ -20,7 +21,7 @@ from bot.render.view import Answered, View
 LONG_RUN = 60  # seconds after which the asker has looked away
 
 
-def plain_pages(text: str, dialect: Dialect, *buttons: Button) -> list[Page]:
+def plain_pages(text: Text, dialect: Dialect, *buttons: Button) -> list[Page]:
     """One of forkbot's own messages."""
     return as_pages(paginate(parse_plain(text), dialect), buttons=buttons)
 

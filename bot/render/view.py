@@ -8,6 +8,7 @@ from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
 from bot.coding.cost import Cost
 from bot.render.page import Page
+from bot.render.text.blocks import Text
 from bot.workspace.checkpoints.changes import Size
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Summarising:
 class Note:
     """A line from forkbot itself, in plain text."""
 
-    text: str
+    text: Text
 
 
 Notice = Answered | Cloning | SettingUp | Waiting | Summarising | Note
@@ -95,7 +96,7 @@ class View:
     queued: int = 0
     error: str | None = None
     answer: Answered | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
     flow: "Flow | None" = field(default=None, repr=False, compare=False)
     """The pages of its texts as they last were, which saves making them all again."""
 

@@ -16,6 +16,7 @@ from bot.chat.records import ForkedByReply, Posted
 from bot.chat.threads.thread import Thread
 from bot.problem import Problem
 from bot.render.phrases import point
+from bot.render.text.blocks import Link
 
 
 async def fork_thread(
@@ -31,13 +32,14 @@ async def fork_thread(
         if missing := missing_note(branch):
             desk.tell(branch, act, missing)
         prompts.store(desk, branch, act, prompt)
-        source = desk.platform.link(parent.place, _first_post(parent, number))
+        address = desk.platform.link(parent.place, _first_post(parent, number))
+        source = Link(parent.branch.title, address)
         what = (
             f"“{branch.title}”" if branch.prompted else "Reply in this thread to go on from there."
         )
         opening = Opening(
             title=title_of(f"Fork: {branch.title}"),
-            first=f"Fork of {point(number)} by {act.author.name}: {source}\n{what}",
+            first=(f"Fork of {point(number)} by {act.author.name}: ", source, f"\n{what}"),
             parent_note=f"{act.author.name} forked {point(number)}",
             by_reply=[*branch.own(Accepted).values()][-1] if by_reply and branch.prompted else None,
         )
@@ -61,7 +63,7 @@ async def continue_here(request: Request, click: Clicked, entry: str) -> None:
     child = await request.threads.find(forked.place)
     with request.concluding():
         if child:
-            child.stop(f"The prompt went back to {desk.platform.link(parent.place)}")
+            child.stop("The prompt went back to the thread that this one was forked from.")
         for said in _first_background(child.branch) if child else ():
             parent.branch.accept(said)
         prompt = parent.branch.accept(forked.said.model_copy(update={"origin": origin}))

@@ -1,6 +1,7 @@
 """`!race`, and opening a racer's thread."""
 
 import re
+from functools import partial
 
 from bot.branches.branch import Branch
 from bot.branches.context.knowledge import at_start
@@ -15,6 +16,7 @@ from bot.chat.prompts import prompts
 from bot.chat.prompts.options import split_options
 from bot.coding.knowledge.reading import naming_faults
 from bot.problem import Problem
+from bot.render.text.blocks import Link
 
 _SEPARATOR = re.compile(r"(?:^|\s)--(?:\s|$)|[—–]")  # phones turn two hyphens into a dash
 _USAGE = "Write it as `!race MODEL MODEL -- PROMPT`, with each model as `PROVIDER/MODEL`."
@@ -55,17 +57,20 @@ async def race(request: Request) -> None:
 
 
 def open_racer(request: Request, racer: Branch, answer: str) -> None:
-    link = request.desk.platform.link
+    desk, act, parent = request.desk, request.act, request.thread
     if opened := request.threads.of(racer):
-        raise Problem(f"That racer has a thread: {link(opened.place)}")
+        link = Link(racer.title, desk.platform.link(opened.place))
+        desk.later(act, partial(desk.whisper, act, ("That racer has a thread: ", link)))
+        return
     if unsettled(racer):
         raise Problem("That racer's thread is on its way.")
     checks = racer.own(Checked).values()
     notes = tuple("The check passed." if each.passed else "The check failed." for each in checks)
+    source = Link(parent.branch.title, desk.platform.link(parent.place))
     opening = Opening(
         title=title_of(f"{racer.model}: {racer.title}"),
-        first=f"Racer `{racer.model}` from {link(request.thread.place)}\n“{racer.title}”",
-        parent_note=f"{request.act.author.name} opened `{racer.model}`",
+        first=(f"Racer `{racer.model}` from ", source, f"\n“{racer.title}”"),
+        parent_note=f"{act.author.name} opened `{racer.model}`",
     )
     with request.concluding():
         request.owe(opening, racer)

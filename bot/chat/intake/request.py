@@ -15,6 +15,7 @@ from bot.chat.threads.lookup import Threads
 from bot.chat.threads.thread import Thread
 from bot.problem import Problem
 from bot.render.page import Page
+from bot.render.text.blocks import Text
 
 
 class Request:
@@ -97,7 +98,7 @@ class Request:
         elif self._duty:
             self._duty.settle()
 
-    def reply(self, text: str) -> None:
+    def reply(self, text: Text) -> None:
         self.show(self.desk.outbox.pages(text))
 
     def show(self, pages: list[Page]) -> None:

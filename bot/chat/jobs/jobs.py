@@ -9,6 +9,7 @@ from bot.branches.records import Accepted
 from bot.chat.incoming import Person, Place
 from bot.render.export.formats import Format
 from bot.render.page import Page
+from bot.render.text.blocks import Text
 from bot.sessions.entries import Record
 
 
@@ -28,7 +29,7 @@ class Opening(Frozen):
 
     type: Literal["opening"] = "opening"
     title: str
-    first: str | None = None
+    first: Text | None = None
     """The text of its first post, or None to hang it from the asker's message."""
     parent_note: str | None = None
     """For the parent's thread, where the link follows it."""
@@ -65,7 +66,7 @@ class Showing(Frozen):
 
     type: Literal["showing"] = "showing"
     answer: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[Text, ...] = ()
 
 
 class Racing(Frozen):

@@ -186,8 +186,8 @@ class LivePosts:
             if self._subject.urgency == Urgency.FINAL and self._failed_edits >= _TRIES_TO_EDIT:
                 self._shown.retire(change.index)
             await anyio.sleep(_RETRY)
-        except Refused as refusal:  # someone deleted the post, or it is too old to edit
-            log.warning("An edit was refused, so a new post follows: %s", refusal)
+        except Refused as refusal:  # the post is gone or too old, or the page needs a new one
+            log.info("An edit was refused, so a new post follows: %s", refusal)
             self._shown.retire(change.index)
 
     async def _delete(self, post: str) -> None:

@@ -17,7 +17,7 @@ from bot.chat.posts.budget import Budget
 from bot.chat.posts.scheduler import Scheduler
 from bot.render.page import Button, Page
 from bot.render.posts import as_pages, plain_pages
-from bot.render.text.blocks import Block
+from bot.render.text.blocks import Block, Text
 from bot.render.text.paging import paginate
 from bot.sessions.entries import new_id
 from bot.telemetry import Meter
@@ -98,7 +98,7 @@ class Outbox:
                     await anyio.sleep(2)
         raise TimedOut(f"{self.platform.name.capitalize()} did not answer in time.")
 
-    def pages(self, text: str, *buttons: Button) -> list[Page]:
+    def pages(self, text: Text, *buttons: Button) -> list[Page]:
         return plain_pages(text, self.platform.dialect, *buttons)
 
     def pages_of(self, blocks: list[Block], *buttons: Button) -> list[Page]:

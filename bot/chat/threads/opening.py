@@ -13,6 +13,7 @@ from bot.chat.records import Bound, ForkedByReply
 from bot.chat.threads.lookup import Threads
 from bot.render.page import Button
 from bot.render.phrases import duration
+from bot.render.text.blocks import Link
 
 _NOTICEABLE = 10  # seconds
 
@@ -57,7 +58,8 @@ def _bind(desk: Desk, threads: Threads, duty: Duty[Opening], place: Place) -> No
             if job.by_reply:
                 entry = parent.record(ForkedByReply(place=place, said=job.by_reply))
                 buttons = [Button("Continue here instead", f"here:{entry}")]
-            desk.tell(parent, act, f"{job.parent_note}: {desk.platform.link(place)}", *buttons)
+            link = Link(job.title, desk.platform.link(place))
+            desk.tell(parent, act, (f"{job.parent_note}: ", link), *buttons)
 
 
 def _announce_delay(desk: Desk, act: Act, seconds: float) -> None:

@@ -60,7 +60,8 @@ def _lane(number: int, lane: Lane) -> Iterator[Block]:
     yield Paragraph((Span(f"{number}: "), Span(clip(lane.model, 60), code=True), Span(summary)))
     said = view.texts[-1][:_GIST_SOURCE] if view.outcome and view.texts else ""
     gist = view.error or as_line(parse_markdown(said))
-    for line in filter(None, [gist, *view.notes[-1:]]):
+    note = as_line(parse_plain(view.notes[-1])) if view.notes else ""
+    for line in filter(None, [gist, note]):
         yield Paragraph((Span(clip(one_line(line), 200)),), quote=True, tight=True)
     if lane.passed is False:
         yield tail(lane.check_output)

@@ -1,12 +1,12 @@
 """What a search found."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from bot.render.phrases import clip, inert, one_line
-from bot.render.text.blocks import Block, Paragraph, Span
-from bot.render.text.markdown import parse_plain
+from bot.render.text.blocks import Block, Link, Paragraph, Span
+from bot.render.text.markdown import link_span, parse_plain
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,8 @@ def find_blocks(finds: Sequence[Find], mask: Callable[[str], str], *, more: bool
         return parse_plain("No thread of mine in this channel has those words in one message.")
     blocks: list[Block] = []
     for find in finds:
-        title = Span(mask(find.title) or "Untitled", bold=True)
-        link = Span(find.link, href=find.link)
-        blocks.append(Paragraph((title, Span(f" · {find.updated:%Y-%m-%d} · "), link)))
+        title = replace(link_span(Link(mask(find.title), find.link)), bold=True)
+        blocks.append(Paragraph((title, Span(f" · {find.updated:%Y-%m-%d}"))))
         if (excerpt := one_line(find.excerpt)) != find.title:
             shown = Span(clip(inert(mask(excerpt)), 200))
             blocks.append(Paragraph((shown,), quote=True, tight=True))

@@ -1,21 +1,23 @@
 """Failed checks and reviews, in short."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from bot.render.phrases import clip, inert, one_line
-from bot.render.text.blocks import Block, Code, Paragraph, Span
+from bot.render.phrases import clip, inert
+from bot.render.text.blocks import Block, Code, Paragraph, Span, Text, masked
 from bot.render.text.markdown import parse_plain
 
 _WITH_TEXT = 2
 _LISTED = 8
 _LOG_LINES = 12
 _QUOTE = 600  # characters
+_SPACES = re.compile(r"\s+")
 
 
 @dataclass(frozen=True)
 class Item:
-    heading: str
+    heading: Text
     text: str = ""
     is_log: bool = False
 
@@ -23,7 +25,7 @@ class Item:
 def news_blocks(items: Sequence[Item], mask: Callable[[str], str]) -> list[Block]:
     blocks: list[Block] = []
     for number, item in enumerate(items[:_LISTED]):
-        blocks += parse_plain(one_line(mask(item.heading)))
+        blocks += parse_plain(masked(item.heading, lambda part: _SPACES.sub(" ", mask(part))))
         text = inert(mask(item.text)).strip() if number < _WITH_TEXT else ""
         if item.is_log:
             lines = text.splitlines()[-_LOG_LINES:]

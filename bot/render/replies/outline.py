@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from bot.coding.cost import Cost
 from bot.render.phrases import clip, dollars, dotted, extent, point
-from bot.render.text.blocks import Block, Paragraph, Span
+from bot.render.text.blocks import Block, Link, Paragraph, Span
+from bot.render.text.markdown import link_span
 from bot.workspace.checkpoints.changes import Size
 
 
@@ -30,19 +31,21 @@ def tree_blocks(twigs: Sequence[Twig], here: str) -> list[Block]:
             joint, onward = ("└ ", "\u2003") if twig is children[-1] else ("├ ", "│\u2002")
             if parent is None:
                 joint = onward = ""
-            yield Paragraph((Span(indent + joint + _describe(twig, here)),), tight=True)
+            yield Paragraph((Span(indent + joint), *_describe(twig, here)), tight=True)
             yield from grow(twig.name, indent + onward)
 
     return list(grow(None, ""))
 
 
-def _describe(twig: Twig, here: str) -> str:
+def _describe(twig: Twig, here: str) -> list[Span]:
     origin = f"from {point(twig.forked_at)}: " if twig.parent else ""
-    return dotted(
-        f"{origin}“{clip(twig.title, 40)}”",
+    title, is_here = clip(twig.title, 40), twig.name == here
+    name = link_span(Link(title, twig.link)) if twig.link and not is_here else Span(f"“{title}”")
+    facts = dotted(
         twig.model,
         f"at {point(twig.at)}",
         extent(twig.size) if twig.size else None,
         dollars(*twig.costs),
-        "← here" if twig.name == here else twig.link or "no thread",
+        "← here" if is_here else None if twig.link else "no thread",
     )
+    return [Span(origin), name, Span(f" · {facts}")]

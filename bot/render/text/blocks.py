@@ -1,7 +1,33 @@
 """Formatted text that belongs to no platform: what parsing yields and paging takes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link that shows its title in place of its address.
+
+    The address must be one that forkbot chose. The title may be anyone's text, and stays text.
+    """
+
+    title: str
+    address: str
+
+
+Text = str | tuple[str | Link, ...]
+"""One of forkbot's own messages. No string can pass for a titled link, whoever wrote it."""
+
+
+def parts_of(text: Text) -> tuple[str | Link, ...]:
+    return (text,) if isinstance(text, str) else text
+
+
+def masked(text: Text, mask: Callable[[str], str]) -> tuple[str | Link, ...]:
+    return tuple(
+        mask(part) if isinstance(part, str) else Link(mask(part.title), mask(part.address))
+        for part in parts_of(text)
+    )
 
 
 @dataclass(frozen=True)
@@ -14,6 +40,8 @@ class Span:
     italic: bool = False
     strike: bool = False
     href: str | None = None
+    titled: bool = False
+    """Whether it is a `Link`, whose text hides its `href`. A model's links never are."""
 
 
 @dataclass(frozen=True)

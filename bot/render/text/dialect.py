@@ -43,17 +43,22 @@ class Dialect(Protocol):
 
 
 def spell_out(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """Turn each link into `label (address)`, so that a reader sees where it leads.
+    """Turn each link but forkbot's own into `label (address)`, so a reader sees where it leads.
 
-    Afterwards a span is one of three things: a web address that is its own text, unstyled code,
-    or styled text without an address in it.
+    Afterwards a span is one of four things: a titled link to a web address, a web address that is
+    its own text, unstyled code, or styled text without an address in it.
     """
     shown: list[Span] = []
-    for href, group in groupby(spans, key=lambda span: span.href):
+    for (href, titled), group in groupby(spans, key=lambda span: (span.href, span.titled)):
         run = [Span(span.text, code=True) if span.code else span for span in group]
-        shown += _link([replace(span, href=None) for span in run], href) if href else run
+        if not href or (titled and SCHEME.match(href)):
+            shown += run
+        elif titled:  # a place without a web address, such as the terminal's "thread 2"
+            shown += [Span(f"{href}, “{span.text}”", bold=span.bold) for span in run]
+        else:
+            shown += _link([replace(span, href=None) for span in run], href)
     found = (part for span in merge(shown) for part in find_addresses(span))
-    return tuple(_address(span.href) if span.href else span for span in found)
+    return tuple(_address(span, span.href) if span.href else span for span in found)
 
 
 def merge(spans: Iterable[Span]) -> Iterator[Span]:
@@ -105,11 +110,11 @@ def _link(label: list[Span], href: str) -> list[Span]:
     return [*label, Span(" ("), target, Span(")")]
 
 
-def _address(href: str) -> Span:
+def _address(link: Span, href: str) -> Span:
     scheme, _, rest = href.partition("://")
     url = f"{scheme.lower()}://{_UNSAFE_IN_ADDRESS.sub(lambda match: quote(match[0]), rest)}"
-    return Span(url, href=url)
+    return replace(link, href=url) if link.titled else Span(url, href=url)
 
 
 def _style(span: Span) -> tuple[object, ...]:
-    return span.code, span.bold, span.italic, span.strike, span.href
+    return span.code, span.bold, span.italic, span.strike, span.href, span.titled

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from markdown_it.token import Token
 
-from bot.render.text.blocks import BULLET, Block, Code, Paragraph, Span
+from bot.render.text.blocks import BULLET, Block, Code, Link, Paragraph, Span, Text, parts_of
 from bot.render.text.commonmark import PARSER
 from bot.render.text.dialect import SCHEME, find_addresses, merge, spell_out
 from bot.render.text.tables import align
@@ -29,13 +29,25 @@ def language_of(fence_info: str) -> str:
     return match[0] if (match := _LANGUAGE.match(fence_info.strip())) else ""
 
 
-def parse_plain(text: str) -> list[Block]:
-    """Literal text, except for `backtick` spans and bare addresses."""
-    if not text.strip():
+def parse_plain(text: Text) -> list[Block]:
+    """Literal text, except for `backtick` spans, bare addresses and `Link`s."""
+    parts = parts_of(text.strip("\n") if isinstance(text, str) else text)
+    if not any(isinstance(part, Link) or part.strip() for part in parts):
         return []
-    parts = _BACKTICKED.split(text.strip("\n"))
-    spans = (Span(part, code=index % 2 == 1) for index, part in enumerate(parts))
-    return [Paragraph(tuple(part for span in spans for part in find_addresses(span)))]
+    return [Paragraph(tuple(span for part in parts for span in _plain_spans(part)))]
+
+
+def link_span(link: Link) -> Span:
+    """Return a link as a span, with its title on one line."""
+    return Span(" ".join(link.title.split()) or "Untitled", href=link.address, titled=True)
+
+
+def _plain_spans(part: str | Link) -> Iterator[Span]:
+    if isinstance(part, Link):
+        yield link_span(part)
+        return
+    for index, piece in enumerate(_BACKTICKED.split(part)):
+        yield from find_addresses(Span(piece, code=index % 2 == 1))
 
 
 def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block]:
