@@ -54,6 +54,8 @@ class Accepted(Record):
     """A stranger is a person who may not use the bot."""
     about: str | None = None
     """Where on GitHub it stands."""
+    requested: bool = False
+    """It is background that a prompt asks about, such as the issue or the review to fix."""
     files: tuple[Attached, ...] = ()
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     belongs_to: Literal["thread", "prompt", "files"] = "thread"
@@ -107,6 +109,8 @@ class Target(Record):
     ref: str | None = None
     unsure: bool = False
     """The bot has asked which repository, and waits for a name."""
+    inferred: bool = False
+    """Nobody has named the repository, so a link in the first prompt may still choose another."""
 
 
 class ToolSpec(Frozen):

@@ -1,6 +1,7 @@
-"""Finds the issues, pull requests and CI runs of one repository that a text names."""
+"""Finds the links in a text, and the issues, pull requests and CI runs that it names."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bot.forge.addresses import on_server
@@ -71,20 +72,56 @@ _CHECK_IN_QUERY = re.compile(rf"\bcheck_run_id={_ID}")
 
 
 def references(text: str, name: str, settings: GitHubSettings) -> list[Reference]:
-    frames = _ANY_FRAME if _FIRST_FRAME.search(text) else _PLAIN_FRAME
-    for noise in (_FENCED, frames, _COLOUR, _LINK_LABEL):
-        text = noise.sub("\n", text)
     found: list[Reference | None] = []
-    for mention in _MENTION.finditer(text):
+    for mention in _mentions(text):
         if mention["link"]:
-            found.append(_linked(mention["link"].rstrip(".,;:!?*_~"), name, settings))
+            found.append(_linked(_address(mention), name, settings))
         elif (mention["repository"] or name).lower() == name.lower():
             found.append(Numbered(int(mention["number"])))
     return list(dict.fromkeys(filter(None, found)))
 
 
+def links(text: str, settings: GitHubSettings) -> list[str]:
+    """Return the web addresses in a text, with `OWNER/NAME#12` spelled out as one."""
+    found = []
+    for mention in _mentions(text):
+        if mention["repository"]:
+            found.append(f"{settings.url}/{mention['repository']}/issues/{mention['number']}")
+        elif link := mention["link"]:
+            address = _address(mention)
+            # Without a scheme it may be the path of a Go package, as in a stack trace.
+            if "://" in link or _linked_repository(address, settings):
+                found.append(address)
+    return found
+
+
+def repositories_referred_to(text: str, settings: GitHubSettings) -> list[str]:
+    """Return each OWNER/NAME of which the text links to an issue, a pull request or a CI run."""
+    mentions = (mention for mention in _mentions(text) if mention["link"])
+    names = (_linked_repository(_address(mention), settings) for mention in mentions)
+    return [*dict.fromkeys(filter(None, names))]
+
+
+def _mentions(text: str) -> Iterator[re.Match[str]]:
+    frames = _ANY_FRAME if _FIRST_FRAME.search(text) else _PLAIN_FRAME
+    for noise in (_FENCED, frames, _COLOUR, _LINK_LABEL):
+        text = noise.sub("\n", text)
+    return _MENTION.finditer(text)
+
+
+def _address(mention: re.Match[str]) -> str:
+    link = mention["link"].rstrip(".,;:!?*_~")
+    return link if "://" in link else f"https://{link}"
+
+
+def _linked_repository(url: str, settings: GitHubSettings) -> str | None:
+    parts = on_server(url, settings)
+    name = "/".join(parts.path.split("/")[1:3]) if parts else ""
+    return name if name and _linked(url, name, settings) else None
+
+
 def _linked(url: str, name: str, settings: GitHubSettings) -> Reference | None:
-    parts = on_server(url if "://" in url else f"https://{url}", settings)
+    parts = on_server(url, settings)
     prefix = f"/{name.lower()}/"
     if not parts or not parts.path.lower().startswith(prefix):
         return None

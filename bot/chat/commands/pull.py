@@ -1,7 +1,8 @@
 """Commands and buttons that push."""
 
+from bot.branches.branch import Branch
 from bot.branches.pushing.records import Unfollowed
-from bot.branches.records import Accepted
+from bot.branches.records import Accepted, Withdrawn
 from bot.chat.incoming import Clicked
 from bot.chat.intake.request import Request
 from bot.chat.jobs.jobs import Asking, Pushing
@@ -54,15 +55,19 @@ async def fix(request: Request, click: Clicked, entry: str) -> None:
     said = accepted(desk, click, f"{fixable.task} {_FIX_RULES}")
     when = "once this run has ended" if thread.in_mid_run else "now"
     with request.concluding():
-        # What went with an earlier prompt may have been undone since.
-        quotes = tuple(
-            key if key in branch.pending else branch.accept(branch.own(Accepted)[key])
-            for key in fixable.quotes
-        )
+        quotes = tuple(_quote_as_requested(branch, key) for key in fixable.quotes)
         prompt = branch.accept(said.model_copy(update={"origin": origin}))
         thread.meet(click.author, addressed=True)
         request.reply(f"{click.author.name} asked me to fix that and push. I start {when}.")
         request.owe(Asking(prompt=prompt, queued=True, background=quotes, fixes=fixable.number))
+
+
+def _quote_as_requested(branch: Branch, entry: str) -> str:
+    """Accept a copy of the news that goes with the fix's prompt, and return the copy's entry."""
+    if entry in branch.pending:  # or the model would get it twice
+        branch.record(Withdrawn(entry=entry))
+    said = branch.own(Accepted)[entry]
+    return branch.accept(said.model_copy(update={"requested": True, "belongs_to": "prompt"}))
 
 
 def _require_pushable(request: Request) -> None:

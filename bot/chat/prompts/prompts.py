@@ -87,10 +87,11 @@ async def gather(desk: Desk, branch: Branch, act: Incoming, options: Options, ta
     """All the waiting is done here, so that `store` can be one write."""
     heard, before = await hear(desk, branch, act, task), branch.target
     try:
-        aim(desk, branch, act, options)
+        aim(desk, branch, act, options, heard)
     except Problem as problem:
         return Prompt(heard, options, str(problem))
-    await look_up(desk, branch, heard, newly_aimed=branch.target != before)
+    newly_aimed = (branch.target.repo, branch.target.ref) != (before.repo, before.ref)
+    await look_up(desk, branch, heard, newly_aimed=newly_aimed)
     texts = (said.text for said in (*heard.discussion, *heard.background, heard.said))
     await check_before_masking(branch, "\n".join(texts))
     return Prompt(heard, options, None)

@@ -10,8 +10,9 @@ from bot.branches.records import Accepted
 from bot.chat.desk import Desk
 from bot.chat.prompts.hearing import Heard
 from bot.forge.items import Passage
-from bot.forge.references import Reference
+from bot.forge.references import Reference, repositories_referred_to
 from bot.problem import Problem
+from bot.render.phrases import naming
 from bot.render.text.dialect import ADDRESS
 
 _MOST = 5
@@ -27,6 +28,12 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
     repo = branch.repo
     if not (repo and (repository := desk.github.repository(repo.url))):
         return
+    linked = repositories_referred_to(heard.said.text, desk.github.settings)
+    if others := [name for name in linked if name.lower() != repository.name.lower()]:
+        note = f"This thread works on `{branch.target.repo}`, so links into {naming(others)} "
+        note += "are not read."
+        heard.notes.append(desk.services.secrets.mask(note))
+        heard.background.append(Accepted(speaker=None, text=note, background=True))
 
     def named_in(texts: Iterable[str]) -> list[Reference]:
         return [*dict.fromkeys(each for text in texts for each in repository.references(text))]
@@ -37,14 +44,16 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
         said += branch.pending.values()
         discussed += branch.discussion.values()
         origin = [f"#{number}"] if (number := starting_pull(branch)) else []
-    references = named_in([*origin, *_naming(said)])
-    of_discussion = named_in([*origin, *_naming(discussed)])
+    references = named_in([*origin, *pointing_texts(said)])
+    of_discussion = named_in([*origin, *pointing_texts(discussed)])
+    requested = named_in([*origin, *(each.text for each in said if not each.background)])
     deadline = anyio.current_time() + _PATIENCE
     for reference in references[:_MOST]:
         background = heard.discussion if reference in of_discussion else heard.background
         try:
             with anyio.move_on_after(deadline - anyio.current_time()):
-                background += map(from_github, await repository.quote(reference))
+                for passage in await repository.quote(reference):
+                    background.append(from_github(passage, requested=reference in requested))
                 continue
             raise Problem("GitHub did not answer in time.")
         except Problem as problem:
@@ -55,19 +64,23 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
         heard.notes.append(f"I read {_MOST} things on GitHub for one prompt, so not {more[0]}.")
 
 
-def from_github(passage: Passage) -> Accepted:
+def from_github(passage: Passage, *, requested: bool = False) -> Accepted:
     return Accepted(
         speaker=passage.author,
         text=passage.text,
         background=True,
         source="github",
         about=passage.about,
+        requested=requested,
         time=passage.time,
     )
 
 
-def _naming(said: Iterable[Accepted]) -> Iterator[str]:
-    """In talk, a number may be anything, so only links count. A stranger's do not."""
+def pointing_texts(said: Iterable[Accepted]) -> Iterator[str]:
+    """Yield the texts that may point forkbot to something on a forge.
+
+    In talk, a number may be anything, so only links count. A stranger's do not.
+    """
     for each in said:
         if not each.background:
             yield each.text

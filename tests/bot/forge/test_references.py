@@ -2,7 +2,9 @@ import time
 
 import pytest
 
+from bot.forge.addresses import leads_into
 from bot.forge.github import GitHub
+from bot.forge.references import links
 from bot.forge.settings import GitHubSettings
 
 URL = "https://github.com/acme/shop"
@@ -42,3 +44,28 @@ def test_a_huge_paste_is_read_quickly():
     for piece in ("a", "a.", "a/", "[", "#1 a (", "color ", "> ", "`"):
         SHOP.references(piece * 20_000)
     assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize(
+    ("text", "remote", "is_linked"),
+    [
+        ("see https://github.com/acme/shop/issues/1.", "git@github.com:acme/shop.git", True),
+        ("[it](https://www.github.com/ACME/Shop/pull/1/files)", f"{URL}/", True),
+        ("github.com/acme/shop/actions/runs/5", "ssh://git@ssh.github.com:443/acme/shop", True),
+        ("fix acme/shop#12", URL, True),
+        ("<https://github.com/acme/shop/blob/main/a.py#L3>", URL, True),
+        ("https://github.com/acme/shop.git", "https://me:pass@github.com/acme/shop", True),
+        ("https://example.com/a/b/c/-/merge_requests/3", "ssh://example.com:22/a/b/c.git", True),
+        ("https://github.com/acme/shop-api/issues/1", URL, False),
+        ("https://github.com.example.com/acme/shop/issues/1", URL, False),
+        ("https://github.com:8443/acme/shop/issues/1", URL, False),
+        ("https://github.com:port/acme/shop/issues/1", URL, False),
+        ("https://example.com/?to=https://github.com/acme/shop/issues/1", URL, False),
+        ("at github.com/acme/shop/cart.Total", URL, False),
+        ("```https://github.com/acme/shop/issues/1```", URL, False),
+        ("fix #12", URL, False),
+        ("https://example.com/srv/shop", "/srv/shop", False),
+    ],
+)
+def test_which_links_lead_into_a_repository(text, remote, is_linked):
+    assert any(leads_into(link, remote) for link in links(text, GitHubSettings())) == is_linked
