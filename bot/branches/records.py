@@ -64,6 +64,16 @@ class Accepted(Record):
     The thread's background from before the first run is given again. A prompt's goes only with
     that prompt. A note about the files holds only on the paths that lead through it.
     """
+    copy_of: str | None = None
+    """Names the chat message that it quotes or repeats, so that it follows that message's edits."""
+    lead: str = ""
+    """The command and the options that came before `text` in the chat message."""
+    edited: datetime | None = None
+    """When the chat message was edited to say this."""
+    replaces: str | None = None
+    """The withdrawn entry whose place it takes among those that are pending."""
+    corrects: str | None = None
+    """The wording that the model already has. With no `text` or files, the message was deleted."""
 
     @model_validator(mode="before")
     @classmethod
