@@ -16,6 +16,7 @@ from bot.chat.threads.thread import Thread
 from bot.forge.items import Ended, FailedCheck, News, Passage, Review, Trouble
 from bot.render.page import Button
 from bot.render.replies.news import Item, news_blocks
+from bot.render.text.blocks import Link
 
 MENDED = "mended"
 _FULL_LOGS = 5  # the jobs of a matrix fail in much the same way
@@ -54,18 +55,18 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
     if checks := [each for each in news if isinstance(each, FailedCheck)]:
         said = [_check(each, pull, with_log=at < _FULL_LOGS) for at, each in enumerate(checks)]
         yield _Report(
-            [Item(f"✗ `{c.name}` failed on {pull}: {c.url}", c.log, is_log=True) for c in checks],
+            [_failure(check, pull) for check in checks],
             fixable(f"Fix what makes CI fail on {pull}. The failed checks are quoted above.", said),
         )
     if reviews := [each for each in news if isinstance(each, Review) and not each.approves]:
         said = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
         yield _Report(
-            [Item(f"{_reviewer(each)} {pull}: {each.url}", each.text) for each in reviews],
+            [_review(f"{_reviewer(each)} {pull}", each) for each in reviews],
             fixable(f"Address the review of {pull}, quoted above. Say where you disagree.", said),
         )
     for each in news:
         if isinstance(each, Review) and each.approves:
-            yield _Report([Item(f"✓ {each.author} approved {pull}: {each.url}", each.text)])
+            yield _Report([_review(f"✓ {each.author} approved {pull}", each)])
         elif isinstance(each, Trouble) and each.key.startswith(MENDED):
             yield _Report([Item(f"I can follow {pull} again.")])
         elif isinstance(each, Trouble):
@@ -73,7 +74,19 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
         elif isinstance(each, Ended):
             how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
             branch.record(Unfollowed(pull=following.key(), how=how))
-            yield _Report([Item(f"{pull.capitalize()} was {how}: {following.url}")])
+            link = Link("see the pull request", following.url)
+            yield _Report([Item((f"{pull.capitalize()} was {how}: ", link))])
+
+
+def _failure(check: FailedCheck, pull: str) -> Item:
+    """The title names the site, because any app that reports a check chooses its address."""
+    lead, site = f"✗ `{check.name}` failed on {pull}", check.url.partition("://")[2].split("/")[0]
+    heading = (f"{lead}: ", Link(f"details on {site}", check.url)) if site else f"{lead}."
+    return Item(heading, check.log, is_log=True)
+
+
+def _review(lead: str, review: Review) -> Item:
+    return Item((f"{lead}: ", Link("read the review", review.url)), review.text)
 
 
 def _reviewer(review: Review) -> str:

@@ -21,6 +21,7 @@ from bot.coding.describing import WriteUp
 from bot.problem import Problem, explain
 from bot.render.page import Button, Page
 from bot.render.phrases import naming
+from bot.render.text.blocks import Link, Text, masked, parts_of
 from bot.render.text.markdown import parse_plain
 
 _OVER = "Its pull request is over. `!pr` opens another."
@@ -174,25 +175,30 @@ class Publication:
         done += f" `{pulls.pushed_to}`."
         if not pulls.on_github:
             return self._pages(done, notes=notes)
+        if form := pulls.manual_form(packed):
+            lack = "forkbot has no `GITHUB_TOKEN`. The operator can set one, or you can "
+            link = Link("open the pull request yourself", form)
+            text = (f"⚠️ {done} But it has no pull request. {lack}", link, f".\n{_AGAIN}")
+            return self._pages(text, notes=notes)
         edits = pulls.edits(packed, where.pull) if where.pull else Edits()
         try:
             pull = await pulls.open_or_update(packed, where.pull, edits, self._asker)
         except Exception as error:
             lack = "its pull request was not updated" if where.pull else "it has no pull request"
             return self._pages(f"⚠️ {done} But {lack}. {explain(error)}\n{_AGAIN}", notes=notes)
-        what = f"pull request #{pull.number}, “{pull.title}”: {pull.url}"
+        what = (f"pull request #{pull.number}: ", Link(pull.title, pull.url))
         if where.pull is None:
-            return self._pages(f"{who} opened {'draft ' * pull.draft}{what}", notes=notes)
+            return self._pages((f"{who} opened {'draft ' * pull.draft}", *what), notes=notes)
         is_updated = pushed or edits.title or edits.description
-        text = f"{who} updated {what}" if is_updated else f"Nothing is new for {what}"
+        told = (f"{who} updated " if is_updated else "Nothing is new for ", *what)
         notes, description = (*notes, *edits.notes), packed.words.description
         if self._has_new_description(where, packed) and (
             offer := offer_description(self._branch, pull, description)
         ):
             blocks, button = offer
-            lead = parse_plain(self._branch.secrets.mask("\n".join([text, *notes])))
+            lead = parse_plain(self._with_notes(told, notes))
             return self._desk.outbox.pages_of([*lead, *blocks], button)
-        return self._pages(text, notes=notes)
+        return self._pages(told, notes=notes)
 
     def _has_new_description(self, where: Whereabouts, packed: Packed) -> bool:
         """Return whether to offer the push's write-up. One who confirmed a proposal has chosen."""
@@ -200,6 +206,9 @@ class Publication:
             return False
         return packed.words.description != where.packed.words.description
 
-    def _pages(self, text: str, *buttons: Button, notes: Sequence[str] = ()) -> list[Page]:
-        whole = self._branch.secrets.mask("\n".join([text, *notes]))
-        return self._desk.outbox.pages(whole, *buttons)
+    def _pages(self, text: Text, *buttons: Button, notes: Sequence[str] = ()) -> list[Page]:
+        return self._desk.outbox.pages(self._with_notes(text, notes), *buttons)
+
+    def _with_notes(self, text: Text, notes: Sequence[str]) -> Text:
+        whole = (*parts_of(text), *(f"\n{note}" for note in notes))
+        return masked(whole, self._branch.secrets.mask)

@@ -12,7 +12,6 @@ from bot.chat.pulls.proposals import is_unedited
 from bot.chat.pulls.records import Following, Proposed
 from bot.chat.threads.thread import Thread
 from bot.forge.items import Pull
-from bot.problem import Problem
 from bot.render.github import description_in, pull_body, pull_title, with_credit
 from bot.workspace.git.urls import public_url
 
@@ -86,17 +85,18 @@ class Pulls:
             notes.append("The description has changed since that was proposed, so I kept it.")
         return Edits(title or None, description or None, tuple(notes))
 
+    def manual_form(self, packed: Packed) -> str | None:
+        """Return the page where a person can open the pull request, if forkbot has no token."""
+        assert self._head
+        has_token = self._desk.github.has_token
+        return None if has_token else f"{self._head.url}/pull/new/{packed.git_branch}"
+
     async def open_or_update(
         self, packed: Packed, pull: Pull | None, edits: Edits, asker: Person
     ) -> Pull:
         """Open the pull request, or make the edits to `pull`. Either way, follow it from now on."""
         repository, head = self._repository, self._head
         assert repository and head
-        if not self._desk.github.has_token:
-            raise Problem(
-                "forkbot has no `GITHUB_TOKEN`. The operator can set one, or you can open it at "
-                f"{head.url}/pull/new/{packed.git_branch}"
-            )
         platform = self._desk.platform
         askers = [*dict.fromkeys([*publish.askers(self._branch), asker.name])]
         credit = askers, platform.name.capitalize(), platform.link(self._thread.place)
