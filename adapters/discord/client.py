@@ -10,6 +10,7 @@ import discord
 from discord import app_commands
 
 from adapters.discord.calls import Calls, without_thread_retries
+from adapters.discord.limits import LONGEST_WAIT, Bucket
 from adapters.discord.pulse import Pulse
 from bot.chat.incoming import Place
 from bot.chat.platform import RateLimited, Refused, Unavailable
@@ -20,17 +21,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LONGEST_WAIT = 30
-"""The least that discord.py takes. It raises for a longer rate limit instead of sleeping."""
-
 
 class Client(discord.Client):
     def __init__(self) -> None:
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+        discord.http.Ratelimit = Bucket  # type: ignore[misc]
         super().__init__(
             intents=discord.Intents(guilds=True, guild_messages=True, message_content=True),
             allowed_mentions=discord.AllowedMentions.none(),
-            max_ratelimit_timeout=_LONGEST_WAIT,
+            max_ratelimit_timeout=LONGEST_WAIT,
             max_messages=None,
             http_trace=without_thread_retries(),
         )

@@ -23,3 +23,5 @@ class Limit:
     seconds: float
     holds_back: Urgency = Urgency.FINAL
     """This urgency and the lower ones. A tighter limit for those keeps a reserve for the rest."""
+    reported: bool = True
+    """Whether a `RateLimited` from the adapter can be due to this limit."""

@@ -44,8 +44,10 @@ class Budget:
 
     def _pause_key(self, call: Call, place: Place) -> tuple[Call, Hashable]:
         # A 429 does not say whom it is for. The limit with the longest window is the likeliest.
-        limit = max(self._limits_on(call), key=lambda limit: limit.seconds, default=None)
-        return call, _scope(limit, place) if limit else None
+        # Failing that, it pauses one channel. Any other that it concerns gets a 429 of its own.
+        reported = (limit for limit in self._limits_on(call) if limit.reported)
+        limit = max(reported, key=lambda limit: limit.seconds, default=None)
+        return call, _scope(limit, place) if limit else place.channel
 
 
 def _scope(limit: Limit, place: Place) -> Hashable:

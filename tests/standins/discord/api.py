@@ -24,8 +24,8 @@ JOINED = "/channels/{holder}/users/@me/threads/archived/private"
 class Bucket:
     """A window that opens with its first call."""
 
-    def __init__(self, size, seconds):
-        self._size, self._seconds = size, seconds
+    def __init__(self, name, size, seconds):
+        self._name, self._size, self._seconds = name, size, seconds
         self._used, self._ends = 0, 0
 
     @property
@@ -40,7 +40,7 @@ class Bucket:
 
     def headers(self):
         return {
-            "X-RateLimit-Bucket": "messages",
+            "X-RateLimit-Bucket": self._name,
             "X-RateLimit-Limit": str(self._size),
             "X-RateLimit-Remaining": str(max(self._size - self._used, 0)),
             "X-RateLimit-Reset": str(time.time() + self.wait),
@@ -55,9 +55,13 @@ class RestApi:
         self.losses = defaultdict(list)  # call: a status for its next replies, or None for no reply
         self._discord = discord
         self._interactions = interactions
-        self._everything = Bucket(50, 1)
+        self._everything = Bucket("global", 50, 1)
         # Whether posts and edits share a bucket is undocumented, so assume the worse.
-        self._messages = defaultdict(lambda: Bucket(5, 5))
+        per_holder = defaultdict(lambda: Bucket("messages", 5, 5))
+        self._buckets = dict.fromkeys(("post", "edit", "upload"), per_holder)
+        # Undocumented. By public reports, the first thread leaves 49 for the next 300 s.
+        self._buckets["thread"] = defaultdict(lambda: Bucket("threads", *self.thread_limit))
+        self.thread_limit = 50, 300
         self._routes = [
             ("login", "GET /users/@me", self._log_in),
             ("application", "GET /oauth2/applications/@me", self._application),
@@ -124,8 +128,8 @@ class RestApi:
             if by_token and not self._everything.take():
                 self._discord.refused.append(f"{call}: 429 global")
                 return failure(429, self._everything.wait, everywhere=True)
-            if call in ("post", "edit", "upload"):
-                bucket = self._messages[request.match_info["holder"]]
+            if call in self._buckets:
+                bucket = self._buckets[call][request.match_info["holder"]]
                 admitted, headers = bucket.take(), bucket.headers()
                 if not admitted:
                     self._discord.refused.append(f"{call}: 429")
