@@ -10,6 +10,7 @@ import anyio
 import discord
 
 from adapters.discord.failures import CONNECTION_ERRORS
+from adapters.discord.proxy import proxy_for
 from bot.chat.incoming import Attachment
 from bot.problem import Problem
 
@@ -48,7 +49,8 @@ async def _download(url: str, limit: int) -> bytes:
     """discord.py's own download reads a file whole, and Discord takes files of 500 MB."""
     try:
         with anyio.fail_after(DOWNLOAD_SECONDS):
-            async with aiohttp.request("GET", url, allow_redirects=False) as response:
+            request = aiohttp.request("GET", url, allow_redirects=False, proxy=proxy_for(url))
+            async with request as response:
                 if response.status == 404:
                     raise Problem("Discord no longer has it")
                 if response.status != 200:

@@ -8,8 +8,9 @@ import aiohttp
 import anyio
 import discord
 
-from adapters.discord.failures import WRONG_TOKEN
+from adapters.discord.failures import ANSWERS, WRONG_TOKEN
 from adapters.discord.invite import PERMISSIONS, invite_link
+from adapters.discord.proxy import connect_to, network_advice
 from adapters.discord.settings import DiscordSettings
 from adapters.findings import Finding
 from bot.chat.platform import Unreachable
@@ -86,6 +87,10 @@ async def _permissions(me: discord.Member, link: str) -> list[Finding]:
         text = f"In {server.name}, the bot's role lacks: {names}. Invite it again:\n{link}"
         return [Finding("failure", text)]
 
+    if not lacking:
+        remedy = "Give its role View Channel under Permissions in a channel's settings."
+        return [Finding("failure", f"In {server.name}, the bot sees no channel. {remedy}")]
+
     wanting = [f"#{channel} lacks {names}" for channel, names in lacking.items() if names]
     if more := wanting[_MOST_CHANNELS:]:
         wanting[_MOST_CHANNELS:] = [f"and {len(more)} more"]
@@ -107,18 +112,18 @@ def _missing_from(held: discord.Permissions) -> str:
 async def _logged_in(settings: DiscordSettings, token: str) -> AsyncIterator[discord.Client]:
     if not (token.isascii() and token.isprintable()):
         raise Problem(WRONG_TOKEN)
-    discord.http.Route.BASE = settings.api_url.rstrip("/")
     discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
     try:
         async with discord.Client(intents=discord.Intents(guilds=True)) as client:
+            connect_to(client, settings.api_url)
             with anyio.fail_after(_SECONDS):
                 await client.login(token)
                 yield client
     except discord.LoginFailure:
         raise Problem(WRONG_TOKEN) from None
     except (discord.HTTPException, aiohttp.ClientError, OSError) as error:
-        reason = f"status {error.status}" if isinstance(error, discord.HTTPException) else error
+        reason = f"status {error.status}" if isinstance(error, ANSWERS) else error
         raise Unreachable(
             f"Cannot reach Discord at {settings.api_url} ({str(reason) or 'no answer'}). "
-            "Check this machine's network, and `api_url` under [discord]."
+            + network_advice("api_url", settings.api_url)
         ) from None

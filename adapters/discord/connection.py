@@ -10,8 +10,9 @@ import yarl
 from anyio.abc import TaskStatus
 
 from adapters.discord.client import Client
-from adapters.discord.failures import CONNECTION_ERRORS, WRONG_TOKEN
+from adapters.discord.failures import ANSWERS, CONNECTION_ERRORS, WRONG_TOKEN
 from adapters.discord.gateway import DROPS, Gateway
+from adapters.discord.proxy import connect_to, network_advice
 from adapters.discord.settings import DiscordSettings
 from bot.chat.platform import Unreachable
 from bot.problem import Problem
@@ -32,8 +33,8 @@ async def stay_connected(
     connected: Callable[[], None],
     task_status: TaskStatus[str],
 ) -> None:
-    # discord.py has no settings for these, and they hold for the whole process.
-    discord.http.Route.BASE = settings.api_url.rstrip("/")
+    connect_to(client, settings.api_url)
+    # discord.py has no setting for this, so it holds for the whole process.
     discord.gateway.DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(settings.gateway_url)
     began = asyncio.Event()
 
@@ -98,12 +99,11 @@ async def _until_turned_away(gateway: Gateway, settings: DiscordSettings) -> Pro
 
 
 def _unreachable(key: str, url: str, error: Exception) -> Problem:
-    if isinstance(error, discord.HTTPException | aiohttp.ClientResponseError):
+    if isinstance(error, ANSWERS):
         reason, may_pass = f"status {error.status}", error.status == 429 or error.status >= 500
     else:
         reason = str(error) if isinstance(error, CONNECTION_ERRORS) else "it hung up"
         may_pass = not isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError)
     return (Unreachable if may_pass else Problem)(
-        f"Cannot reach Discord at {url} ({reason or 'no answer'}). "
-        f"Check this machine's network, and {key} under [discord]."
+        f"Cannot reach Discord at {url} ({reason or 'no answer'}). {network_advice(key, url)}"
     )

@@ -21,6 +21,7 @@ _MARKUP = re.compile(
     | \|(?=\|) | (?<=\|)\|                  # spoilers
     | <(?=\S)                               # mentions, channels, times, commands, emoji
     | (?<=\])\(                             # masked links
+    | :(?=[\w+-]+:)(?!\d\d?:)               # shortcodes, as in main.rs:100:5, but no time of day
     """,
     re.VERBOSE,
 )

@@ -18,7 +18,8 @@ _NEEDS = ["read_message_history"]
 
 async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
     place, post, calls = said.place, int(said.post), client.calls
-    if said.post == place.thread or not (place.thread or said.reply_to or said.quotes):
+    is_reply = said.reply_to or any(quote.post != said.post for quote in said.quotes)
+    if said.post == place.thread or not (place.thread or is_reply):
         return []
     # Without the permission, Discord lists no messages and reports no error.
     require(client.get_channel(int(place.channel)), _NEEDS)

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import aiohttp
 import discord
 
+from adapters.discord.markup import channel_name
 from bot.chat.platform import RateLimited, Refused, Unavailable
 
 CONNECTION_ERRORS = (aiohttp.ClientError, OSError)
+ANSWERS = (discord.HTTPException, aiohttp.ClientResponseError)
+"""The errors that have a status. The second is a proxy's, and its text may hold a password."""
 WRONG_TOKEN = (
     "Discord does not accept DISCORD_TOKEN. At https://discord.com/developers/applications, "
     "open the application's Bot page, reset the token and copy the new one."
@@ -39,6 +42,8 @@ def failure(error: Exception, channel: object, needs: Sequence[str]) -> Exceptio
             return Unavailable(f"Discord answered {error.status}")
         case discord.HTTPException():
             return Refused(_remedy(error, channel, needs))
+        case aiohttp.ClientHttpProxyError():
+            return Unavailable(f"the proxy answered {error.status}")
     return Unavailable(f"cannot reach Discord: {error!r}")
 
 
@@ -65,15 +70,18 @@ def _remedy(error: discord.HTTPException, channel: object, needs: Sequence[str])
     if wanted := lacking(channel, needs) if channel else ["view_channel", *needs]:
         return _ask_for(wanted, channel)
     return (
-        f"Discord refused in #{channel}: {error.text}. "
+        f"Discord refused in {_where(channel)}: {error.text}. "
         "If this is a private thread, mention forkbot in it to let it in."
     )
 
 
 def _ask_for(wanted: Sequence[str], channel: object) -> str:
-    where = f"#{channel}" if channel else "this channel"
     names = ", ".join(name.replace("_", " ").title().replace(" In ", " in ") for name in wanted)
     return (
-        f"forkbot lacks a permission in {where}. "
+        f"forkbot lacks a permission in {_where(channel)}. "
         f"In the channel's settings, under Permissions, give its role: {names}."
     )
+
+
+def _where(channel: object) -> str:
+    return channel_name(channel) or "this channel"

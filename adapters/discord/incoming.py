@@ -76,7 +76,7 @@ async def said(
         to_other=to_other,
         reply_to=reply_to,
         attachments=files,
-        quotes=tuple(quotes),
+        quotes=(*quotes, *remarks.beside_text(message, guild, names)),
     )
 
 

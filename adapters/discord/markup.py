@@ -15,6 +15,8 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE,
 )
+_HIDDEN = "___hidden___"
+"""The gateway's name for each channel that the bot cannot see. discord.py drops its flag."""
 
 
 def spelt(text: str, guild: discord.Guild, names: Mapping[int, str]) -> str:
@@ -27,13 +29,17 @@ def spelt(text: str, guild: discord.Guild, names: Mapping[int, str]) -> str:
             return markup["emoji"] or markup["command"]
         target = int(markup["id"])
         if markup["kind"] == "#":
-            channel = guild.get_channel_or_thread(target)
-            return f"#{channel.name}" if channel else markup[0]
+            return channel_name(guild.get_channel_or_thread(target)) or markup[0]
         role = guild.get_role(target)
         name = role.name if role else names.get(target)
         return f"@{name}" if name else markup[0]
 
     return _MARKUP.sub(spell, text)
+
+
+def channel_name(channel: object) -> str | None:
+    """Return `#name`, or None if the bot does not know it."""
+    return f"#{channel}" if channel and str(channel) != _HIDDEN else None
 
 
 def mentioned_users(text: str) -> list[int]:

@@ -9,11 +9,13 @@ import discord
 from adapters.discord import markup, people
 from adapters.discord.attachments import with_paste
 from adapters.discord.calls import Calls
-from adapters.discord.visible import Shown, visible_text
+from adapters.discord.visible import Shown, embed_text, extra_text, visible_text
 from bot.chat.incoming import Person, Place, Remark
 
 SOMEONE = Person("", "someone")
 """A forward does not say who wrote the original, and it is not the words of who forwards it."""
+_PREVIEW = Person("", "link preview", bot=True)
+"""The embeds under a person's message hold the words of the pages that it links to."""
 _WRITTEN = (
     discord.MessageType.default,
     discord.MessageType.reply,
@@ -43,6 +45,22 @@ def sources(message: discord.Message) -> list[Source]:
 def forwarded(message: discord.Message) -> list[Source]:
     original = (message.reference and message.reference.message_id) or message.id
     return [Source(original, SOMEONE, copy) for copy in message.message_snapshots]
+
+
+def beside_text(
+    message: discord.Message, guild: discord.Guild, names: Mapping[int, str]
+) -> list[Remark]:
+    """Return what a person's message shows besides its text and files.
+
+    It is quoted, so that it cannot become part of a command.
+    """
+    parts = (_PREVIEW, embed_text(message)), (people.person(message.author), extra_text(message))
+    post, time = str(message.id), message.created_at
+    return [
+        Remark(post=post, author=author, time=time, text=markup.spelt(text, guild, names))
+        for author, text in parts
+        if text
+    ]
 
 
 async def remarks(

@@ -75,6 +75,7 @@ class Siblings:
                 with suppress(discord.HTTPException):
                     await parent.get_partial_message(root).delete()
             raise
+        await self._add_opener(root, new)
         return root
 
     async def _in_forum(self, forum: discord.ForumChannel, origin: object, new: Sibling) -> int:
@@ -87,6 +88,7 @@ class Siblings:
             made = await forum.create_thread(name=new.name, applied_tags=tags, **message)
             thread = made.thread.id
         self._begun[new.key] = thread
+        await self._add_opener(thread, new)
         return thread
 
     async def _in_private(
@@ -107,6 +109,12 @@ class Siblings:
             thread.id, partial(audience.admit, thread, new.opener, others)
         )
         return thread.id
+
+    async def _add_opener(self, thread: int, new: Sibling) -> None:
+        """Make the opener a member, so that the thread is in their list and notifies them."""
+        add = partial(self._client.http.add_user_to_thread, thread, new.opener)
+        with suppress(discord.NotFound, discord.Forbidden):  # They have lost the channel.
+            await self._threads.reopening(thread, add)
 
     async def _made_earlier(self, parent: Parent, new: Sibling) -> int | None:
         if new.key in self._begun or not new.tried:

@@ -78,8 +78,11 @@ class Threads:
             return
         parent = await self._client.find_channel(channel)
         holder = self._client.get_partial_messageable(parent.id, guild_id=parent.guild.id)
+        message = holder.get_partial_message(post)
+        # Discord's apps apply the channel's archive time, but its API does not.
+        minutes = getattr(parent, "default_auto_archive_duration", discord.utils.MISSING)
         try:
-            await holder.get_partial_message(post).create_thread(name=name)
+            await message.create_thread(name=name, auto_archive_duration=minutes)
         except discord.HTTPException as error:
             if error.code != _ALREADY_HAS_THREAD:
                 raise

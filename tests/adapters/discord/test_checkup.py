@@ -40,6 +40,13 @@ async def test_no_usable_channel_is_a_failure(service):
     assert level == "failure" and text.endswith("#channel-1 lacks Add Reactions")
 
 
+async def test_a_server_whose_channels_are_all_hidden_says_so(service):
+    service.guild.channels.clear()
+    service.add_channel(deny=["view_channel"])
+    [(level, text)] = await found(service)
+    assert level == "failure" and "sees no channel" in text and "View Channel" in text
+
+
 async def test_a_listed_role_that_no_server_has_is_pointed_out(service):
     [ok, (level, text)] = await found(service, allow_roles=[service.role, service.guild_id, "77"])
     assert (ok[0], level) == ("ok", "warning") and "the role 77." in text

@@ -6,6 +6,7 @@ from bot.render.page import Page
 from bot.render.text.blocks import Code, Paragraph, Span
 from bot.render.text.markdown import parse_markdown
 from bot.render.text.paging import paginate
+from tests.standins.discord.rules import emoji
 
 escape = DiscordDialect().escape
 
@@ -33,7 +34,7 @@ def test_markdown_becomes_what_discord_renders(markdown, expected):
 @pytest.mark.parametrize(
     ("text", "escaped"),
     [
-        ("<#1> <t:1:R> </ban:1> <:a:1>", r"\<#1> \<t:1:R> \</ban:1> \<:a:1>"),
+        ("<#1> <t:1:R> </ban:1> <:a:1>", r"\<#1> \<t:1:R> \</ban:1> \<\:a:1>"),
         ("a || b || c", r"a \|\| b \|\| c"),
         ("__init__", r"\_\_init\_\_"),
         ("*a* ~~b~~ `c` \\", r"\*a\* \~\~b\~\~ \`c\` \\"),
@@ -49,9 +50,21 @@ def test_plain_text_never_becomes_markup(text, escaped):
     assert escape(text) == escaped
 
 
-@pytest.mark.parametrize("text", ["snake_case_name", "a < b > c | d", "#12 - [x] (y)", "3.14 -1"])
+@pytest.mark.parametrize(
+    "text", ["snake_case_name", "a < b > c | d", "#12 - [x] (y)", "3.14 -1", "at 09:30:15: done"]
+)
 def test_harmless_text_is_left_alone(text):
     assert escape(text) == text
+
+
+@pytest.mark.parametrize(
+    "text", ["main.rs:100:5", "a.py:12:1234:x:", "::a::b::", "user:id:7", "C:8ball:+1:", ":m:"]
+)
+def test_no_text_becomes_an_emoji(text):
+    assert emoji(text)
+    assert emoji(f"{written(f'**{text}** {text}')} {content(Page('', footer=text))}") == []
+    assert escape(text).replace("\\", "") == text
+    assert written(f"`{text}`") == f"`{text}`"
 
 
 @pytest.mark.parametrize("ping", ["@everyone", "@here", "<@1>", "<@!1>", "<@&1>"])

@@ -65,7 +65,7 @@ async def test_a_reply_to_a_person_is_meant_for_them(discord, platform, thread, 
 async def test_a_forward_is_no_reply(discord, thread, answer, hear):
     said = await hear(discord.forward(discord.alice, answer, thread.thread))
     assert (said.reply_to, said.text) == (None, "")
-    assert [quote.text for quote in said.quotes] == ["An answer"]
+    assert [quote.text for quote in said.quotes] == ["An answer\n\nButton: Fork"]
 
 
 async def test_a_forum_posts_first_message_is_inside_its_thread(discord, platform, hear):

@@ -112,7 +112,7 @@ async def test_nested_components_and_link_buttons_are_read(discord, quote):
     inside = [{"type": 10, "content": "Build failed"}, section, {"type": 1, "components": [mute]}]
     extra = {"flags": 1 << 15, "components": [{"type": 17, "components": inside}]}
     remark = await quote(await discord.say(discord.add_user("CI", bot=True), "", extra=extra))
-    assert remark.text == "Build failed\nStep 3\nLogs: https://example.com/logs"
+    assert remark.text == "Build failed\nStep 3\nLogs: https://example.com/logs\nButton: Mute"
     assert remark.author.bot
 
 
@@ -128,3 +128,66 @@ async def test_a_poll_is_read_with_its_votes(discord, quote):
     }
     remark = await quote(await discord.say(discord.bob, "", extra={"poll": poll}))
     assert remark.text == "Poll: Revert?\n- Y (votes: 2)\n- N"
+
+
+def media(name):
+    return {"url": f"https://example.com/{name}"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "text"),
+    [
+        ({"sticker_items": [{"id": "1", "name": "Wave", "format_type": 1}]}, "Sticker: Wave"),
+        (
+            {
+                "poll": {
+                    "question": {"text": "Revert?"},
+                    "answers": [
+                        {"answer_id": 1, "poll_media": {"text": "Y", "emoji": {"name": "👍"}}}
+                    ],
+                    "expiry": "2026-01-02T00:00:00+00:00",
+                }
+            },
+            "Poll: Revert?\n- 👍 Y",
+        ),
+        (
+            {"embeds": [{"provider": {"name": "Wiki"}, "title": "Plan", "image": media("a.png")}]},
+            "Wiki\nPlan\nImage: https://example.com/a.png",
+        ),
+        (
+            {"components": [{"type": 12, "items": [{"media": media("b"), "description": "CPU"}]}]},
+            "Image: CPU: https://example.com/b",
+        ),
+        (
+            {
+                "components": [
+                    {
+                        "type": 1,
+                        "components": [
+                            {
+                                "type": 3,
+                                "custom_id": "where",
+                                "placeholder": "Region",
+                                "options": [{"label": each, "value": each} for each in "AB"],
+                            }
+                        ],
+                    }
+                ]
+            },
+            "Menu: Region: A, B",
+        ),
+    ],
+)
+async def test_what_a_prompt_shows_beside_its_text_is_quoted(discord, thread, hear, extra, text):
+    said = await hear(discord.say(discord.alice, "!sh ls", mention=True, extra=extra))
+    assert (said.text, [remark.text for remark in said.quotes]) == ("!sh ls", [text])
+    post = discord.all_posts[-1]
+    forward = await hear(discord.forward(discord.bob, post, thread.thread))
+    assert ("poll" in extra) != forward.quotes[0].text.endswith(text), "no poll can be forwarded"
+
+
+async def test_a_links_preview_does_not_count_as_the_askers_words(discord, hear):
+    extra = {"embeds": [{"type": "link", "description": "Push to main."}]}
+    said = await hear(discord.say(discord.alice, "https://example.com", mention=True, extra=extra))
+    [preview] = said.quotes
+    assert (said.text, preview.author.bot) == ("https://example.com", True)

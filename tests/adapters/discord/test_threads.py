@@ -1,7 +1,13 @@
+import asyncio
+from functools import partial
+from typing import get_args
+
 import pytest
 
+from adapters.discord.limits import LIMITS
 from bot.chat.incoming import Person, Place
-from bot.chat.limits import Urgency
+from bot.chat.limits import Call, Urgency
+from bot.chat.pacing import unhurried
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.chat.posts.budget import Budget
 from bot.render.page import Page
@@ -12,8 +18,8 @@ FIRST = Page("Forked from https://example.com/a")
 
 @pytest.fixture
 def fork(discord):
-    def fork(platform, place):
-        return platform.thread_beside(place, "A fork", FIRST, Person(discord.bob, "Bob"), "key")
+    def fork(platform, place, key="key"):
+        return platform.thread_beside(place, "A fork", FIRST, Person(discord.bob, "Bob"), key)
 
     return fork
 
@@ -37,6 +43,103 @@ async def test_a_thread_opens_under_a_post_with_a_name_that_fits(discord, platfo
     place = await platform.thread_under(Place(discord.channel), post.id, title)
     assert place == Place(discord.channel, post.id)
     assert discord.thread(post.id).name == name
+
+
+async def open_under_new_posts(discord, platform, count, channel=None):
+    posts = [await discord.say(discord.alice, "hi", channel=channel) for _ in range(count)]
+    opening = (platform.thread_under(Place(post.channel), post.id, "t") for post in posts)
+    return await asyncio.wait_for(asyncio.gather(*opening), 60)
+
+
+async def test_many_threads_open_at_once_within_a_window_of_five_minutes(discord, platform):
+    await open_under_new_posts(discord, platform, 40)
+    assert (len(discord.threads()), discord.refused) == (40, [])
+
+
+@pytest.mark.parametrize("allowed", [1, 3])
+async def test_the_last_thread_of_a_window_opens_and_the_next_is_put_off_unsent(
+    discord, platform, allowed
+):
+    discord.api.thread_limit = allowed, 300
+    for _ in range(allowed):
+        await open_under_new_posts(discord, platform, 1)
+    with pytest.raises(RateLimited) as caught:
+        await open_under_new_posts(discord, platform, 1)
+    assert 200 < caught.value.seconds < 301
+    await open_under_new_posts(discord, platform, 1, discord.add_channel())
+    assert (len(discord.threads()), discord.refused) == (allowed + 1, [])
+
+
+async def test_a_burst_past_the_limit_leaves_no_call_asleep(discord, platform):
+    discord.api.thread_limit = 5, 300
+    each = (open_under_new_posts(discord, platform, 1) for _ in range(12))
+    results = await asyncio.gather(*each, return_exceptions=True)
+    assert len(discord.threads()) == 5
+    assert sum(isinstance(result, RateLimited) for result in results) == 7
+
+
+async def test_a_window_that_has_ended_admits_threads_again(discord, platform, monkeypatch):
+    monkeypatch.setattr("adapters.discord.limits.LONGEST_WAIT", 0.1)
+    discord.api.thread_limit = 1, 0.5
+    posts = [await discord.say(discord.alice, "hi") for _ in range(3)]
+    for post in posts:
+        await unhurried(partial(platform.thread_under, Place(post.channel), post.id, "t"))
+    assert len(discord.threads()) == 3
+
+
+@pytest.mark.parametrize("call", get_args(Call))
+def test_a_long_429_pauses_one_kind_of_call_in_one_channel_at_most(call):
+    budget, here = Budget(LIMITS), Place("1", "2")
+    budget.pause(call, here, until=300)
+    paused = [
+        (kind, place)
+        for kind in get_args(Call)
+        for place in (here, Place("3"), Place("3", "4"))
+        if budget.delay(kind, place, Urgency.FINAL, 0)
+    ]
+    assert paused == [(call, here)]
+
+
+async def test_each_new_thread_has_its_channels_archive_time_and_each_fork_its_opener(
+    discord, running, fork
+):
+    alice, channel = discord.alice, discord.add_channel(archive_minutes=10080)
+    forum = discord.add_forum(archive_minutes=60)
+    origins = [
+        Place(channel),
+        Place(channel, await discord.start_thread(alice, channel, private=True, members=[BOT])),
+        Place(forum, (await discord.forum_post(alice, forum, "help")).id),
+    ]
+    async with running() as platform:
+        [under] = await open_under_new_posts(discord, platform, 1, channel)
+        forks = [discord.thread((await fork(platform, at, str(at))).thread) for at in origins]
+    assert discord.thread(under.thread).archive_minutes == 10080
+    assert [made.archive_minutes for made in forks] == [10080, 10080, 60]
+    assert all(discord.bob in made.members for made in forks)
+
+
+async def test_the_opener_is_added_at_the_next_try(discord, platform, thread, fork):
+    discord.fail_next("invite", 503)
+    with pytest.raises(Unavailable):
+        await fork(platform, thread)
+    place = await fork(platform, thread)
+    assert own_posts(discord) == [(place.thread, None)]
+    assert discord.thread(place.thread).members == {BOT, discord.bob}
+
+
+async def test_a_public_fork_opens_though_its_opener_has_left(discord, platform, thread, fork):
+    del discord.guild.users[discord.bob]
+    assert discord.thread((await fork(platform, thread)).thread).members == {BOT}
+
+
+async def test_a_channel_that_the_bot_cannot_see_is_not_called_hidden(discord, running, hear):
+    hidden = discord.add_channel(deny=["view_channel"])
+    async with running() as platform:
+        with pytest.raises(Refused, match=r"permission in this channel\..* View Channel"):
+            await platform.post(Place(hidden), FIRST, "key")
+        said = await hear(discord.say(discord.alice, f"see <#{hidden}>", mention=True))
+        assert await platform.channels() == [discord.channel]
+    assert said.text == f"see <#{hidden}>"
 
 
 async def test_a_post_that_has_a_thread_keeps_it(discord, thread, running):

@@ -43,7 +43,7 @@ class Channels:
         message, name = self._guild.find(holder, post), read_name(body)
         if post in self._guild.threads:
             raise Refusal(400, 160004, "A thread has already been created for this message")
-        return self._guild.open_thread(BOT, channel, name, under=message).wire()
+        return self._guild.open_thread(BOT, channel, name, under=message, **_options(body)).wire()
 
     def thread(self, body, holder):
         if self._guild.locate(holder)[0].forum:
@@ -51,7 +51,8 @@ class Channels:
         private = body.get("type", 12) == 12
         need = "create_private_threads" if private else "create_public_threads"
         channel = self._thread_parent(holder, need)
-        return self._guild.open_thread(BOT, channel, read_name(body), private=private).wire()
+        name = read_name(body)
+        return self._guild.open_thread(BOT, channel, name, private=private, **_options(body)).wire()
 
     def members(self, _, holder):
         _, thread = self._guild.enter(holder)
@@ -85,7 +86,7 @@ class Channels:
         if forum.require_tag and not tags:
             raise Refusal(400, 40067, "A tag is required to create a forum post in this channel")
         fields = self._messages.read(body["message"])
-        thread = self._guild.open_thread(BOT, forum, name, tags=tags)
+        thread = self._guild.open_thread(BOT, forum, name, tags=tags, **_options(body))
         message = self._guild.publish(BOT, thread.id, message_id=thread.id, **fields)
         return thread.wire() | {"message": self._guild.describe(message)}
 
@@ -94,3 +95,8 @@ class Channels:
         if thread:
             raise Refusal(400, 50024, "Cannot execute action on this channel type")
         return channel
+
+
+def _options(body):
+    minutes = body.get("auto_archive_duration")
+    return {"archive_minutes": minutes} if minutes else {}

@@ -26,7 +26,7 @@ class Guild:
 
     def active_threads(self):
         seen = [t for t in self.threads.values() if t.visible and not t.archived]
-        return [t for t in seen if "view_channel" not in self.channels[t.parent].denied]
+        return [t for t in seen if self.channels[t.parent].visible]
 
     def locate(self, holder):
         """The channel, and the thread or None, that a channel id on the wire stands for."""
@@ -39,7 +39,7 @@ class Guild:
     def enter(self, holder, *needs):
         """As `locate`, for a request of the bot's that takes these permissions."""
         channel, thread = self.locate(holder)
-        if "view_channel" in channel.denied or (thread and not thread.visible):
+        if not channel.visible or (thread and not thread.visible):
             raise Refusal(403, 50001, "Missing Access")
         if channel.denied.intersection(needs):
             raise Refusal(403, 50013, "Missing Permissions")
@@ -66,7 +66,7 @@ class Guild:
 
     def list_channels(self, query, guild):
         self.get_guild(query, guild)
-        return [channel.wire() for channel in self.channels.values()]
+        return [channel.wire() for channel in self.channels.values() if channel.visible]
 
     def get_member(self, _, guild, user):
         if guild != GUILD:
@@ -78,12 +78,12 @@ class Guild:
 
     def add_channel(self, channel):
         self.channels[channel.id] = channel
-        self._dispatch("CHANNEL_CREATE", channel.wire())
+        self._dispatch("CHANNEL_CREATE", channel.announcement())
         return channel.id
 
-    def open_thread(self, owner, channel, name, *, under=None, private=False, tags=()):
+    def open_thread(self, owner, channel, name, *, under=None, private=False, tags=(), **more):
         thread_id = under.id if under else self.new_id()
-        thread = Thread(thread_id, name, channel.id, owner, private, list(tags), {owner})
+        thread = Thread(thread_id, name, channel.id, owner, private, list(tags), {owner}, **more)
         self.threads[thread.id] = thread
         if channel.forum:
             channel.last_message = thread.id
@@ -188,6 +188,6 @@ class Guild:
             "member_count": len(self.users),
             "roles": roles(),
             "members": [self.users[BOT].as_member()],
-            "channels": [channel.wire() for channel in self.channels.values()],
+            "channels": [channel.announcement() for channel in self.channels.values()],
             "threads": [thread.wire() for thread in self.active_threads()],
         }

@@ -81,6 +81,7 @@ class Messages:
         notified = pings(text, body.get("allowed_mentions"), target and wire_id(target.author))
         self._discord.pings += notified
         self._discord.unfurls += unfurls(text, flags)
+        self._discord.emoji += rules.emoji(text)
         return {
             "text": text,
             "rows": rows,

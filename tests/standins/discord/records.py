@@ -53,8 +53,23 @@ class Channel:
     tags: dict[str, str] = field(default_factory=dict)  # name: id
     require_tag: bool = False
     last_message: str | None = None  # in a forum, the last thread
+    archive_minutes: int | None = None  # Discord's apps apply it, but the API does not
+
+    @property
+    def visible(self):
+        """To the bot."""
+        return "view_channel" not in self.denied
+
+    def announcement(self):
+        """As the gateway has it, which obfuscates a channel that the bot cannot see."""
+        if self.visible:
+            return self.wire()
+        kept = {key: self.wire()[key] for key in ("id", "guild_id", "type", "position")}
+        nobody = {"id": GUILD, "type": 0, "allow": "0", "deny": str(PERMISSIONS["view_channel"])}
+        return kept | {"name": "___hidden___", "flags": 1 << 17, "permission_overwrites": [nobody]}
 
     def wire(self):
+        minutes = self.archive_minutes
         deny = sum(PERMISSIONS[name] for name in self.denied)
         tag = {"moderated": False, "emoji_id": None, "emoji_name": None}
         return {
@@ -67,6 +82,7 @@ class Channel:
             "flags": 16 if self.require_tag else 0,
             "available_tags": [{"id": v, "name": k, **tag} for k, v in self.tags.items()],
             "permission_overwrites": [{"id": BOT_ROLE, "type": 0, "allow": "0", "deny": str(deny)}],
+            **({"default_auto_archive_duration": minutes} if minutes else {}),
         }
 
 
@@ -84,6 +100,7 @@ class Thread:
     renamed: list[float] = field(default_factory=list)  # when, by the bot
     last_message: str | None = None
     changed: datetime = field(default_factory=lambda: datetime.now(UTC))  # archived or reopened
+    archive_minutes: int = 4320
 
     @property
     def visible(self):
@@ -107,7 +124,7 @@ class Thread:
             "thread_metadata": {
                 "archived": self.archived,
                 "locked": self.locked,
-                "auto_archive_duration": 1440,
+                "auto_archive_duration": self.archive_minutes,
                 "archive_timestamp": self.changed.isoformat(),
             },
         }

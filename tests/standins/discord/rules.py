@@ -5,6 +5,7 @@ import re
 SUPPRESS_EMBEDS, EPHEMERAL = 4, 64
 FILE_BYTES, REQUEST_BYTES = 10 << 20, 25 << 20
 PING_EVERYTHING = {"parse": ["users", "roles", "everyone"], "replied_user": True}
+SOME_EMOJI = {"100", "1234", "a", "b", "m", "o", "v", "x", "id", "key", "link", "+1", "8ball"}
 
 
 class Refusal(Exception):
@@ -126,3 +127,9 @@ def unfurls(text, flags):
         return []
     prose = re.sub(r"```.*?```|`[^`]*`|<https?://\S+>", " ", text, flags=re.DOTALL)
     return re.findall(r"https?://[^\s)]+", prose)
+
+
+def emoji(text):
+    """Discord's apps replace shortcodes as they draw a message, except in code and addresses."""
+    prose = re.sub(r"\\.|```.*?```|`[^`]*`|https?://[^\s>]+", " ", text, flags=re.DOTALL)
+    return [name for name in re.findall(r":([^\s:]+)(?=:)", prose) if name in SOME_EMOJI]

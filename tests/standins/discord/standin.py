@@ -34,6 +34,7 @@ class DiscordStandin(ChatStandin):
         self.interactions_url = None  # as the portal reports it
         self.heartbeat_interval = 41.25  # seconds, for the sockets that open from now on
         self.calls = []  # each REST request, by the name that `fail_next` takes
+        self.emoji = []  # the shortcodes in the bot's text that Discord's apps show as emoji
         self.ephemeral_posts = []  # the whispers as Posts, whose buttons can be clicked
         self.gateway = Gateway(self)
         self.guild = Guild(self.all_posts, self.gateway.dispatch)
@@ -111,16 +112,16 @@ class DiscordStandin(ChatStandin):
         user = User(self.guild.new_id(), name, [self.role] if allowed else [], bot)
         return self.guild.add_user(user)
 
-    def add_channel(self, *, bot_can_post=True, deny=()):
+    def add_channel(self, *, bot_can_post=True, deny=(), **more):
         """`deny` names permissions that the bot lacks there, such as "add_reactions"."""
         denied = frozenset(deny).union(() if bot_can_post else POSTING)
         name = f"channel-{len(self.guild.channels) + 1}"
-        return self.guild.add_channel(Channel(self.guild.new_id(), name, denied))
+        return self.guild.add_channel(Channel(self.guild.new_id(), name, denied, **more))
 
-    def add_forum(self, require_tag=False):
+    def add_forum(self, require_tag=False, **more):
         """Its tags are "bug" and "idea"."""
         tags = {name: self.guild.new_id() for name in ("bug", "idea")}
-        forum = Channel(self.guild.new_id(), "forum", frozenset(), True, tags, require_tag)
+        forum = Channel(self.guild.new_id(), "forum", frozenset(), True, tags, require_tag, **more)
         return self.guild.add_channel(forum)
 
     def threads(self):

@@ -7,7 +7,7 @@ from .rules import mentioned_users, units
 
 _KEPT_IN_A_FORWARD = (
     *("type", "content", "mentions", "mention_roles", "attachments", "embeds"),
-    *("timestamp", "edited_timestamp", "flags", "components"),
+    *("timestamp", "edited_timestamp", "flags", "components", "sticker_items"),
 )
 
 
@@ -40,9 +40,10 @@ class Writing:
 
     def forward(self, user, holder, post):
         whole = self._guild.describe(post)
+        kept = {key: whole[key] for key in _KEPT_IN_A_FORWARD if key in whole}
         reference = {"type": 1, "channel_id": post.holder, "message_id": post.id}
         extra = {
             "message_reference": reference | {"guild_id": GUILD},
-            "message_snapshots": [{"message": {key: whole[key] for key in _KEPT_IN_A_FORWARD}}],
+            "message_snapshots": [{"message": kept}],
         }
         return self._guild.publish(user, holder, "", extra=extra)
