@@ -30,6 +30,8 @@ _LINE_MARKUP = re.compile(r"^\s*(?:(?=>|(?:\#+|-\#?)(?:\s|$))|\d+(?=\.(?:\s|$)))
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{1,20}")
 _PLACE_IN_DISCORD = re.compile(r"https://discord\.com/channels/\d+/\d+(?:/\d+)?")
 _BROADCAST_IN_ADDRESS = re.compile(r"(?<=@)(?:e(?=veryone)|h(?=ere))")
+# In a masked link's label no escape works, and an emoji or an address undoes the whole link.
+_LABEL = re.compile(r"(?:[^\W_]|[ #.,;!?'\"‘’“”()/+=%&…-]|:(?= ))+")
 
 
 class DiscordDialect:
@@ -60,7 +62,9 @@ class DiscordDialect:
 def _write(spans: Sequence[Span]) -> str:
     line = ""
     for span, following in pairwise([*spans, Span(" ")]):
-        if span.href:
+        if span.href and span.titled:
+            text = enclose(_titled_link(span.text, span.href, line), "**" * span.bold)
+        elif span.href:
             stands_apart = not line[-1:].strip() and following.text[:1].isspace()
             text = _address(span.href, stands_apart=stands_apart)
         elif span.code:
@@ -86,6 +90,14 @@ def _inline_code(text: str) -> str:
     if "`" not in text:
         return enclose(text, "`")
     return "`` " + re.sub("`(?=`)", f"`{ZERO_WIDTH_SPACE}", text) + " ``"
+
+
+def _titled_link(title: str, url: str, before: str) -> str:
+    """Write a masked link. A title that cannot be its label stands before it, as text."""
+    target = _address(url, stands_apart=False)
+    if _LABEL.fullmatch(title):
+        return f"[{title}]({target})"
+    return f"{_literal(title, starts_line=not before.strip())} ([open]({target}))"
 
 
 def _address(url: str, *, stands_apart: bool) -> str:

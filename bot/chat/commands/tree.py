@@ -16,6 +16,7 @@ from bot.chat.threads.thread import Thread
 from bot.problem import Problem
 from bot.render.phrases import count, naming, point
 from bot.render.replies.outline import Twig, tree_blocks
+from bot.render.text.blocks import Link, Text
 
 
 async def fork(request: Request) -> None:
@@ -68,10 +69,14 @@ async def adopt(request: Request) -> None:
 async def adopt_into(request: Request, parent: Thread, branch: Branch, number: int) -> None:
     _claim(request, parent, "adopt")
     link, bound = request.desk.platform.link, branch.own_entries.latest(Bound)
-    source = link(bound.place) if bound else f"`{branch.model}`"
+    source = (
+        Link(branch.title, link(bound.place))
+        if bound
+        else f"“{branch.title}” from `{branch.model}`"
+    )
 
     def announce(adopted: adoption.Adoption) -> None:
-        notes = [f"{request.act.author.name} adopted “{branch.title}” from {source}"]
+        notes: list[Text] = [(f"{request.act.author.name} adopted ", source)]
         if conflicts := adopted.conflicts:
             heading = count(len(conflicts), "conflict")
             notes.append(f"{heading}: {naming(conflicts)}. Ask me to resolve that, or `!undo`.")
@@ -79,7 +84,7 @@ async def adopt_into(request: Request, parent: Thread, branch: Branch, number: i
             notes.append(f"The side that could not stay in place is in {naming(copies)}.")
         request.owe(Showing(answer=adopted.answer, notes=tuple(notes)), parent.branch)
         if parent is not request.here:
-            request.reply(f"Adopted into {link(parent.place)}")
+            request.reply(("Adopted into ", Link(parent.branch.title, link(parent.place))))
 
     await adoption.adopt(branch, number, announce)
 
