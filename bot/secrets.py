@@ -10,6 +10,7 @@ PLACEHOLDER = "[secret]"
 SHORTEST = 8  # a local server's key may be "none", and that word is no secret
 
 _SHORTEST_TOKEN = 20
+_MOST_ISSUED = 1000  # weeks of renewals, so that a token has expired long before it is forgotten
 _LONGEST_NAME = 15  # of a user or a setting; anything longer may be a token or a passphrase
 _WORDS = re.compile(r"[a-z_-]+")
 # What follows the colon is a port if it is a number, and so not a password.
@@ -25,15 +26,45 @@ _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic|Token) +([\w.~+/=-]+)", re.IGNOR
 _LINE_OF_A_KEY = re.compile(r"^\s*([A-Za-z0-9+/=]{32,})\s*$", re.MULTILINE)
 
 
-class Secrets:
-    """A set of values to mask. Those shorter than `SHORTEST` are left out."""
+class IssuedTokens:
+    """The credentials that forkbot obtains while it runs, such as an `api_key_command`'s tokens."""
 
-    def __init__(self, values: Iterable[str] = (), credentials: Iterable[str] = ()) -> None:
-        self.credentials = frozenset(credentials)
+    def __init__(self) -> None:
+        self.values: tuple[str, ...] = ()
+        """The latest comes last. Worker threads read it, so it is replaced and never changed."""
+
+    def add(self, token: str) -> None:
+        if len(token) >= SHORTEST:
+            spellings = dict.fromkeys(_spellings(token))
+            others = (value for value in self.values if value not in spellings)
+            self.values = (*others, *spellings)[-_MOST_ISSUED:]
+
+
+class Secrets:
+    """A set of values to mask. Those shorter than `SHORTEST` are left out.
+
+    A token that is added to `issued` later is masked from then on.
+    """
+
+    def __init__(
+        self,
+        values: Iterable[str] = (),
+        credentials: Iterable[str] = (),
+        issued: IssuedTokens | None = None,
+    ) -> None:
+        self.issued = issued or IssuedTokens()
+        self._credentials = frozenset(credentials)
+        self._values = {value for value in (*values, *self._credentials) if len(value) >= SHORTEST}
+
+    @property
+    def credentials(self) -> frozenset[str]:
         """The bot's own tokens, which stay secret even if someone has committed them."""
-        kept = {value for value in (*values, *self.credentials) if len(value) >= SHORTEST}
-        self.values = sorted(kept, key=len, reverse=True)
-        """The longest comes first."""
+        return self._credentials.union(self.issued.values)
+
+    @property
+    def values(self) -> list[str]:
+        """Every secret, the longest first."""
+        return sorted(self._values.union(self.issued.values), key=len, reverse=True)
 
     def mask(self, text: str, stand_in: str = PLACEHOLDER) -> str:
         for value in self.values:

@@ -58,7 +58,8 @@ class _Masking(logging.Formatter):
 
     def __init__(self, secrets: Secrets) -> None:
         super().__init__()
-        self._mask = Secrets(each for value in secrets.values for each in _spellings(value)).mask
+        spellings = (each for value in secrets.values for each in _spellings(value))
+        self._mask = Secrets(spellings, issued=secrets.issued).mask
 
     def ids(self) -> dict[str, str]:
         return {name: self._mask(value) for name, value in subject.get().items()}

@@ -91,11 +91,12 @@ def _without(secrets: Secrets, committed: Committed | None) -> Secrets:
     if committed is None:
         return secrets
     kept = (value for value in secrets.values if _digest(value) not in committed.digests)
-    return Secrets(kept, secrets.credentials)
+    return Secrets(kept, secrets.credentials, secrets.issued)
 
 
 def _searched(secrets: Secrets) -> list[str]:
-    return [value for value in secrets.values if value not in secrets.credentials]
+    credentials = secrets.credentials
+    return [value for value in secrets.values if value not in credentials]
 
 
 def _digest(value: str) -> str:
