@@ -37,6 +37,12 @@ class Target:
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    @property
+    def entry(self) -> str:
+        """The target as an entry of `allow_hosts`. A server's usual web port is left out."""
+        is_usual = self.port in (80, 443) and not is_loopback(self.host)
+        return str(self).rpartition(":")[0] if is_usual else str(self)
+
 
 @dataclass(frozen=True)
 class HostPattern:
@@ -79,6 +85,10 @@ def is_public(address: Address) -> bool:
         return address in _GLOBAL_UNICAST and address.is_global
     special = address.is_multicast or any(address in network for network in _NOT_QUITE_GLOBAL)
     return address.is_global and not special
+
+
+def is_loopback(host: str) -> bool:
+    return address.is_loopback if (address := as_address(host)) else host == "localhost"
 
 
 def is_plainly_private(host: str) -> bool:

@@ -11,6 +11,25 @@ class Refusal(Exception):
         self.status = status
 
 
+class PrivateAddress(Refusal):
+    """Only a setting can allow the target. A person's answer in the thread cannot."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(
+            HTTPStatus.FORBIDDEN,
+            f"{target} is refused, because its address is private. Only the operator can allow it, "
+            "by listing it in allow_hosts.",
+        )
+        self.target = target
+
+
+class Unreachable(Refusal):
+    def __init__(self, target: Target, why: str) -> None:
+        reason = f"{target} is allowed but cannot be reached: {why}."
+        super().__init__(HTTPStatus.BAD_GATEWAY, reason)
+        self.target, self.why = target, why
+
+
 def pending(host: str) -> Refusal:
     return Refusal(
         HTTPStatus.FORBIDDEN,
@@ -27,16 +46,8 @@ def denied(host: str) -> Refusal:
     )
 
 
-def private(target: Target) -> Refusal:
-    return Refusal(
-        HTTPStatus.FORBIDDEN,
-        f"{target} is refused, because its address is private. Only the operator can allow it, "
-        "by listing it in the repository's allow_hosts.",
-    )
-
-
 def unreachable(target: Target, why: str) -> Refusal:
-    return Refusal(HTTPStatus.BAD_GATEWAY, f"{target} is allowed but cannot be reached: {why}.")
+    return Unreachable(target, why)
 
 
 def malformed(why: str) -> Refusal:

@@ -31,6 +31,8 @@ _LOOK_UP_SECONDS = 10
 
 
 async def look_up(name: str) -> Sequence[Address]:
+    if name.endswith(".invalid"):  # RFC 6761 asks that no name server hear of these
+        return []
     ask = partial(socket.getaddrinfo, name, None, type=socket.SOCK_STREAM)
     # Outside the shared pools of threads, which slow look-ups would take from the rest of the bot.
     alone = anyio.CapacityLimiter(1)
@@ -38,6 +40,13 @@ async def look_up(name: str) -> Sequence[Address]:
         found = await anyio.to_thread.run_sync(ask, abandon_on_cancel=True, limiter=alone)
         return [ip_address(address[0]) for *_, address in found]
     return []
+
+
+async def has_private_address(host: str, resolve: Resolve = look_up) -> bool:
+    """Look a host up. Call this only once it is allowed, since a look-up carries data out."""
+    if as_address(host) or is_plainly_private(host):
+        return is_plainly_private(host)
+    return not all(map(is_public, await resolve(host)))
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class Rules:
         matches = [pattern for pattern in self.allowed if pattern.matches(target)]
         may_be_private = any(not pattern.wildcard for pattern in matches)
         if is_plainly_private(target.host) and not may_be_private:
-            raise refusals.private(target)
+            raise refusals.PrivateAddress(target)
         await self.require_permission(target)
 
         proxy = self.upstream.proxy_for(target, tunnel=tunnel)
@@ -61,7 +70,7 @@ class Rules:
         literal = as_address(target.host)
         addresses = [literal] if literal else await self.resolve(target.host)
         if not may_be_private and not all(map(is_public, addresses)):
-            raise refusals.private(target)
+            raise refusals.PrivateAddress(target)
         if not proxy and not addresses:
             raise refusals.unreachable(target, "the name does not resolve")
         return proxy or addresses

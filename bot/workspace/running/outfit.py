@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bot.secrets import secrets_of_values
+from bot.workspace.gate.refusals import Refusal
 from bot.workspace.running.errands import Attend, attend_to_nothing
 from bot.workspace.sandbox.protocol import Mount
 
@@ -53,6 +54,8 @@ class Outfit:
     """Each is `host`, `host:port` or `*.example.com`."""
     permit: Permit = deny_everything
     """Asked about every other host that may be public."""
+    on_refusal: Callable[[Refusal], None] = lambda refusal: None
+    """Hears of each connection that the gate turns down."""
     start_seconds: float = 20
     """How long the tools wait for `start`. After that it runs on beside them."""
     setup: Setup | None = None
