@@ -68,12 +68,21 @@ def head_and_tail(printed: Printed, mask: Mask) -> str:
         return head
     margin = MARGIN if printed.skipped else 0
     head, tail = _first(head, _ROOM // 2, margin), _last(tail, _ROOM // 2, margin)
-    total = printed.skipped + len(printed.body)
-    note = (
-        f"[The middle is cut: the command printed {total:,} bytes. "
-        "To see more, send the output to a file and read or grep that.]"
-    )
+    note = _note_on_cut(printed, line=head.count("\n") + 1)
     return f"{head}\n\n{note}\n\n{tail}"
+
+
+def _note_on_cut(printed: Printed, line: int) -> str:
+    total = printed.skipped + len(printed.body)
+    if printed.saved_path is None:
+        advice = "To see more, send the output to a file and read or grep that."
+    else:
+        part = "All of it is" if printed.saved_size == total else "Only the first {:,} are"
+        advice = (
+            f"{part.format(printed.saved_size)} in {printed.saved_path} while this sandbox runs. "
+            f"Use grep on that, or read it from offset={line}."
+        )
+    return f"[The middle is cut: the command printed {total:,} bytes. {advice}]"
 
 
 def latest_lines(printed: Printed, mask: Mask) -> str:

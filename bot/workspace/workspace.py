@@ -125,7 +125,8 @@ class Workspace:
             attendant = Attendant(helper, self.outfit.attend)
             after_turn.push_async_callback(attendant.leave)
             request: JsonObject = {"type": "run", "command": command, "timeout": timeout}
-            await helper.send(request | {"errands": True, "max_output": self.folders.limits.output})
+            request |= {"errands": True, "max_output": self.folders.limits.output}
+            await helper.send(request | {"secrets": [*self.outfit.secrets]})
             deadline = anyio.current_time() + timeout + PATIENCE_SECONDS
             while True:
                 patience = deadline - anyio.current_time()

@@ -37,7 +37,11 @@ async def run_setup(
     async with Channel.for_a_while(launch, plan) as helper:
         try:
             printed = await helper.run(
-                setup.command, setup.seconds, max_output=limits.output, on_progress=progress
+                setup.command,
+                setup.seconds,
+                max_output=limits.output,
+                secrets=secrets,
+                on_progress=progress,
             )
         except (Refused, SandboxEnded) as error:
             raise SetupFailed(mask(f"could not be run to its end ({error}).")) from None

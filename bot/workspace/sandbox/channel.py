@@ -1,7 +1,7 @@
 """The bot's end of a sandbox's stream. Nothing that comes out of a sandbox is trusted."""
 
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated, Literal, TypeVar
 
@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
 from bot.workspace.inside import frames
+from bot.workspace.inside.places import SAVED_OUTPUT
 from bot.workspace.sandbox.protocol import Launch, Plan, Sandbox, SandboxEnded
 
 MAX_BODY = 16 << 20
@@ -51,7 +52,10 @@ class Excerpt(Reply):
 
 
 class Printed(Reply):
-    """A command's output so far. Of a long one, the body holds two ends of equal length."""
+    """A command's output so far, as a terminal would show it.
+
+    Of a long one, the body holds two ends of equal length.
+    """
 
     type: Literal["running", "finished"]
     skipped: int = Field(ge=0)
@@ -62,6 +66,9 @@ class Printed(Reply):
     """It was killed for printing too much."""
     flooded_earlier: bool = False
     """What an earlier command left in the background has printed too much since."""
+    saved_path: str | None = Field(None, pattern=rf"^{SAVED_OUTPUT}/[0-9a-f]{{8}}\.txt$")
+    """The file in the sandbox that holds the first `saved_size` bytes of a long output."""
+    saved_size: int = 0
 
     @property
     def head(self) -> bytes:
@@ -183,11 +190,12 @@ class Channel:
         seconds: float,
         *,
         max_output: int | None = None,
+        secrets: Sequence[str] = (),
         on_progress: Callable[[Printed], None] = lambda printed: None,
     ) -> Printed:
-        """Have the helper run a command to its end."""
+        """Have the helper run a command to its end. `secrets` are those of its own variables."""
         request: JsonObject = {"type": "run", "command": command, "timeout": seconds}
-        await self.send(request | {"max_output": max_output})
+        await self.send(request | {"max_output": max_output, "secrets": [*secrets]})
         patience = seconds + PATIENCE_SECONDS
         while (printed := await self.receive(Printed, patience=patience)).type == "running":
             on_progress(printed)

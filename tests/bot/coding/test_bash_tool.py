@@ -87,3 +87,39 @@ async def test_stopping_kills_the_sandbox_and_the_next_call_gets_a_new_one(tools
         assert item == Progress("started")
         signal.cancel()
     assert await call("bash", command="ls /tmp; ls kept") == Output("kept\n")
+
+
+async def test_a_progress_bar_crowds_out_nothing(call):
+    frame = r"printf '\r\033[32m%5d %080d\033[0m' $n 0"
+    warning = r"[ $n = 1500 ] && printf '\r\033[KWARNING: low disk\n'"
+    result = await call("bash", command=f"for n in $(seq 3000); do {frame}; {warning}; done; echo")
+    assert result == Output(f"WARNING: low disk\n 3000 {'0' * 80}\n")
+
+
+async def test_a_secret_that_escapes_split_is_masked(call, secret):
+    command = rf"printf '{secret[:9]}\033[1m{secret[9:20]}?\b{secret[20:]}'"
+    assert await call("bash", command=command) == Output("[secret]")
+
+
+async def test_cut_output_is_whole_in_the_file_that_the_result_names(call):
+    content = (await call("bash", command="seq 100000")).content
+    path, line = re.search(r"All of it is in (\S+) .* offset=(\d+)", content).groups()
+    assert (await call("read", path=path, offset=int(line))).content.startswith(f"{line}\n")
+    assert await call("bash", command=f"seq 100000 | cmp - {path} && git status -s") == Output(
+        "[No output.]"
+    )
+    assert (await call("bash", command="seq 100000")).content == content
+
+
+async def test_saved_output_is_bounded_and_the_newest_is_kept(call):
+    for number in range(5):
+        content = (await call("bash", command=f"yes {number}{'x' * 99} | head -c 17M")).content
+    path = re.search(r"Only the first 16,777,216 are in (\S+)", content)[1]
+    listed = (await call("bash", command="ls /tmp/forkbot-output/*")).content.split()
+    assert len(listed) == 4
+    assert path in listed
+
+
+async def test_output_that_cannot_be_saved_names_no_file(call):
+    content = (await call("bash", command="touch /tmp/forkbot-output; seq 100000")).content
+    assert "send the output to a file" in content

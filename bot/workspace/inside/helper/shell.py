@@ -1,27 +1,84 @@
 """Running commands, and looking after what they leave behind."""
 
+import binascii
 import os
 import selectors
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 from ..frames import Door, Header
+from ..places import SAVED_OUTPUT
+from . import files
 from .desk import Desk
+from .terminal import Terminal
 
 KEPT = 1 << 16
-"""How many bytes of a command's output are kept from its start, and how many from its end."""
+"""How many bytes of a command's output the bot gets from its start, and how many from its end."""
+
+_WORTH_SAVING = 12_000  # the bot cuts at 50 KB, and shows a stray byte as four characters
+_MAX_SAVED_FILE = 16 << 20
+_MAX_SAVED_IN_ALL = 64 << 20
+_MAX_SAVED_FILES = 200
 
 _PROGRESS_SECONDS = 0.25
 _WHOLE_PIPE = 1 << 20
 
 
-class Job:
-    """One shell, in a process group of its own, and the two ends of what it has printed."""
+class Capture:
+    """A command's output as a terminal would show it. Of a very long one, the middle is dropped."""
 
-    def __init__(self, command: str, max_output: int | None) -> None:
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self.terminal = Terminal(self._keep, secrets)
+        self._size = 0
+        self._start = bytearray()
+        self._end = b""
+
+    def ends(self) -> tuple[bytes, int]:
+        """Return the two ends, and the number of bytes between them."""
+        screen = os.fsencode(self.terminal.screen)
+        skipped = self._size + len(screen) - 2 * KEPT
+        if skipped <= 0:
+            return bytes(self._start) + screen, 0
+        head = (bytes(self._start[:KEPT]) + screen)[:KEPT]
+        return head + (self._end + screen)[-KEPT:], skipped
+
+    def save(self) -> Header:
+        """Write the output to a file if the bot may have to cut it, and describe that file."""
+        data = (self._start + os.fsencode(self.terminal.screen))[:_MAX_SAVED_FILE]
+        if len(data) < _WORTH_SAVING:
+            return {}
+        # Named for its content, so that a call that is repeated gets the very same result.
+        path = f"{SAVED_OUTPUT}/{binascii.crc32(data):08x}.txt"
+        try:
+            files.write(path, bytes(data))
+            _delete_old_output()
+        except OSError:  # /tmp may be full
+            return {}
+        return {"saved_path": path, "saved_size": len(data)}
+
+    def _keep(self, text: str) -> None:
+        data = os.fsencode(text)
+        self._size += len(data)
+        self._start += data[: _MAX_SAVED_FILE - len(self._start)]
+        self._end = (self._end + data)[-KEPT:]
+
+
+def _delete_old_output() -> None:
+    saved = sorted(os.scandir(SAVED_OUTPUT), key=lambda file: -file.stat().st_mtime_ns)
+    total = 0
+    for number, file in enumerate(saved, start=1):
+        total += file.stat().st_size
+        if total > _MAX_SAVED_IN_ALL or number > _MAX_SAVED_FILES:
+            os.unlink(file)
+
+
+class Job:
+    """One shell, in a process group of its own, and what it has printed."""
+
+    def __init__(self, command: str, max_output: int | None, secrets: Sequence[str] = ()) -> None:
         self.pipe, writer = os.pipe()
         try:
             self.pid = os.posix_spawnp(
@@ -39,7 +96,7 @@ class Job:
             os.close(writer)
         self.code: int | None = None
         self.printed = 0
-        self.output = bytearray()
+        self._capture: Capture | None = Capture(secrets)
         self._max_output = max_output
 
     @property
@@ -52,12 +109,21 @@ class Job:
 
     def record(self, data: bytes) -> None:
         self.printed += len(data)
-        self.output += data
-        del self.output[KEPT:-KEPT]
+        if self._capture:
+            self._capture.terminal.feed(data)
 
     def report(self, kind: str, **details: object) -> tuple[Header, bytes]:
-        header = {"type": kind, "skipped": self.printed - len(self.output), **details}
-        return header, bytes(self.output)
+        assert self._capture
+        body, skipped = self._capture.ends()
+        return {"type": kind, "skipped": skipped, **details}, body
+
+    def finish(self, **details: object) -> tuple[Header, bytes]:
+        """Return the last report. What background processes print after it is only counted."""
+        assert self._capture
+        self._capture.terminal.feed(b"", final=True)
+        report = self.report("finished", flooded=self.flooded, **self._capture.save(), **details)
+        self._capture = None
+        return report
 
 
 class Shell:
@@ -100,7 +166,7 @@ class Shell:
             job.kill()
         self._attend(0)
         earlier, self._flooded_earlier = self._flooded_earlier, False
-        yield job.report("finished", code=code, flooded=job.flooded, flooded_earlier=earlier)
+        yield job.finish(code=code, flooded_earlier=earlier)
 
     def _attend(self, timeout: float | None) -> bool:
         """Deal with whatever happens next, and say whether the bot's stream is readable."""
