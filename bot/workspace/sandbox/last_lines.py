@@ -1,5 +1,6 @@
 """The end of a command's output, fit for a post. Secrets are masked before any cut."""
 
+import re
 from collections.abc import Iterable
 
 from bot.secrets import Secrets
@@ -7,11 +8,12 @@ from bot.workspace.sandbox.channel import Printed
 
 _SHORTEST_PIECE = 3
 _LINE_CHARACTERS = 80  # on average
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 
 
 def last_lines(printed: Printed, values: Iterable[str], count: int) -> str:
     secrets = Secrets(values)
-    text = secrets.mask(printed.tail.decode(errors="replace").replace("\0", ""))
+    text = secrets.mask(_COLOURS.sub("", printed.tail.decode(errors="replace")))
     if printed.skipped and secrets.values:  # the sandbox's cut may have split one
         text = text[len(secrets.values[0]) :]
     if printed.code is None:  # and the command may have got only half way through one

@@ -115,11 +115,11 @@ async def test_saved_output_is_bounded_and_the_newest_is_kept(call):
     for number in range(5):
         content = (await call("bash", command=f"yes {number}{'x' * 99} | head -c 17M")).content
     path = re.search(r"Only the first 16,777,216 are in (\S+)", content)[1]
-    listed = (await call("bash", command="ls /tmp/forkbot-output/*")).content.split()
+    listed = (await call("bash", command="ls /var/tmp/forkbot-output/*")).content.split()
     assert len(listed) == 4
     assert path in listed
 
 
 async def test_output_that_cannot_be_saved_names_no_file(call):
-    content = (await call("bash", command="touch /tmp/forkbot-output; seq 100000")).content
+    content = (await call("bash", command="touch /var/tmp/forkbot-output; seq 100000")).content
     assert "send the output to a file" in content

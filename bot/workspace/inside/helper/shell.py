@@ -55,7 +55,7 @@ class Capture:
         try:
             files.write(path, bytes(data))
             _delete_old_output()
-        except OSError:  # /tmp may be full
+        except OSError:  # the folder may be full
             return {}
         return {"saved_path": path, "saved_size": len(data)}
 
