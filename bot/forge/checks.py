@@ -1,35 +1,60 @@
-"""What failed on a commit, by Actions, by other apps' checks and by commit statuses."""
+"""The checks of a commit that did not pass: of Actions, of other apps, and commit statuses."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from cachetools import LRUCache
 
 from bot.forge import payloads
 from bot.forge.denials import Denials
 from bot.forge.endpoints import Endpoints
 from bot.forge.excerpts import shortened
 from bot.forge.failures import RateLimited
-from bot.forge.items import Trouble
+from bot.forge.items import Remedy, Trouble
 from bot.forge.logs import MAX_CHARACTERS, log_end
 from bot.forge.prose import visible
 from bot.problem import Problem
 
 NO_JOBS = "The run failed before any job did. Often its workflow file is not valid."
 
+_ENDINGS: dict[str, tuple[str, Remedy]] = {
+    "failure": ("failed", "fix"),
+    "timed_out": ("timed out", "fix"),
+    "startup_failure": ("could not start", "fix"),
+    "cancelled": ("was cancelled", "rerun"),
+    "stale": ("went stale without a result", "rerun"),
+    "action_required": ("needs someone to act", "approve"),
+}
+"""Each conclusion that is no pass, in words, with what it calls for."""
+
+# Actions gives every job that it stops the same conclusion. Only an annotation says why.
+_TIME_LIMIT = re.compile(r".*exceeded the maximum execution time.*")
+_FAIL_FAST = re.compile(r"was canceled because .* failed")
+_OTHER_CAUSE = re.compile(r"(The run was canceled by|Canceling since|The job was not acquired).*")
+_WIND_DOWN = timedelta(minutes=5)  # how long Actions gives a job that it has cancelled
+
 
 @dataclass(frozen=True)
 class Failure:
-    """A failed check whose log has not been fetched."""
+    """A check that failed, was stopped or is held up. Its log has not been fetched."""
 
     key: str
     name: str
     url: str
     summary: str = ""
     job: int | None = None
+    how: str = "failed"
+    remedy: Remedy = "fix"
 
 
 class Checks:
     def __init__(self, endpoints: Endpoints) -> None:
         self._endpoints = endpoints
         self._denials = Denials()
+        self._annotations = LRUCache[int, str](1024)
 
     async def failures(self, commit: str) -> list[Failure]:
         # A fine-grained token cannot be allowed to read checks, and a run that fails to start
@@ -51,38 +76,97 @@ class Checks:
         return troubles
 
     async def log(self, failure: Failure) -> str:
-        log, reason = "", "The check left no log on GitHub."
+        """Return the end of the log, or else what the check says, or why there is neither."""
+        if failure.job is None:
+            return failure.summary or "The check left no log on GitHub."
+        log, reason = "", "The job's log is empty."
         try:
-            log = await log_end(self._endpoints, failure.job) if failure.job else ""
+            log = await log_end(self._endpoints, failure.job)
         except RateLimited:  # better late than without its log
             raise
         except Problem as problem:
             reason = f"The log could not be read. {problem}"
-        return log or failure.summary or reason
+        if log:
+            return "\n".join(filter(None, [log, failure.summary]))
+        # A job that never ran, for an unpaid bill or a rejected deployment, has only annotations.
+        return failure.summary or await self._errors_of(failure.job) or reason
 
     async def jobs(self, run: int, attempt: int | None = None) -> list[payloads.Job]:
         path = f"{run_path(run, attempt)}/jobs"
         return await self._endpoints.pages(payloads.Job, path, f"the jobs of run {run}")
 
+    async def of_jobs(
+        self, jobs: Sequence[payloads.Job], *, is_superseded: bool = False
+    ) -> list[Failure]:
+        """Return the jobs that did not pass, without those that were cancelled for another."""
+        ended = [job for job in jobs if job.conclusion in _ENDINGS]
+        found = [of_job(job) for job in ended if job.conclusion != "cancelled"]
+        causes = {j: await self._errors_of(j.id) for j in ended if j.conclusion == "cancelled"}
+        timed_out = [
+            replace(of_job(job), how="timed out", remedy="fix", summary=limit[0])
+            for job, cause in causes.items()
+            if (limit := _TIME_LIMIT.search(cause))
+        ]
+        if timed_out or is_superseded:
+            return found + timed_out
+        # A job that had not started has no annotation, so the cause is taken from any of them.
+        known = _OTHER_CAUSE.search("\n".join(causes.values()))
+        for job, cause in causes.items():
+            if _FAIL_FAST.search(cause) or any(
+                other.failed and _is_just_after(job.completed_at, other.completed_at)
+                for other in ended
+            ):
+                continue
+            if known:
+                found.append(replace(of_job(job), summary=known[0]))
+            else:
+                found.append(replace(of_job(job), how="timed out or was cancelled", remedy="fix"))
+        return found
+
     async def _of_actions(self, commit: str) -> list[Failure]:
-        found = []
-        for run in await self._endpoints.pages(
+        runs = await self._endpoints.pages(
             payloads.Run, "actions/runs", "the Actions runs", head_sha=commit
-        ):
+        )
+        found = []
+        for run in runs:
             # A job may fail long before its run ends, and a run may be cancelled afterwards.
             if run.conclusion in ("success", "skipped"):
                 continue
-            jobs = await self.jobs(run.id)
-            found += [of_job(job) for job in jobs if job.failed]
-            if run.failed and not jobs:
-                key = f"run:{run.id}:{run.run_attempt}"
-                found.append(Failure(key, run.name or "workflow", run.html_url, NO_JOBS))
+            jobs, is_superseded = await self.jobs(run.id), _is_superseded(run, runs)
+            found += await self.of_jobs(jobs, is_superseded=is_superseded)
+            if any(each.status == "waiting" for each in (run, *jobs)):
+                found += await self._of_environments(run)
+            is_explained = is_superseded or any(job.conclusion in _ENDINGS for job in jobs)
+            if run.result in _ENDINGS and not is_explained:
+                found.append(_of_run(run))
         return found
+
+    async def _of_environments(self, run: payloads.Run) -> list[Failure]:
+        path = f"actions/runs/{run.id}/pending_deployments"
+
+        async def pending() -> list[payloads.Deployment]:
+            page = payloads.Page[payloads.Deployment]
+            return (await self._endpoints.get(page, path, f"what run {run.id} waits for")).items
+
+        waits = [_wait_for(run, each) for each in await self._denials.read("deployments", pending)]
+        if self._denials.reason("deployments"):
+            return [_wait(f"{_run_key(run)}:waiting", run)]
+        return waits
 
     async def _of_checks(self, commit: str) -> list[Failure]:
         path = f"commits/{commit}/check-runs"
         checks = await self._endpoints.pages(payloads.CheckRun, path, "the checks")
-        return [of_check(check) for check in checks if check.failed]
+        found = [
+            of_check(check)
+            for check in checks
+            if check.conclusion in _ENDINGS
+            and not (check.is_of_actions and check.conclusion == "cancelled")
+        ]
+        if self._denials.reason("actions"):  # otherwise its runs say more about these jobs
+            jobs = [check for check in checks if check.is_of_actions]
+            waits = [_wait(f"check:{j.id}:waiting", j) for j in jobs if j.status == "waiting"]
+            return [*await self.of_jobs(jobs), *waits, *found]
+        return found
 
     async def _of_statuses(self, commit: str) -> list[Failure]:
         path = f"commits/{commit}/status"
@@ -92,19 +176,75 @@ class Checks:
             if status.state in ("failure", "error")
         ]
 
+    async def _errors_of(self, job: int) -> str:
+        """Return the errors among an ended job's annotations, if the token may read checks."""
+        if job not in self._annotations:
+            path, what = f"check-runs/{job}/annotations", f"the annotations of job {job}"
+            fetch = partial(self._endpoints.pages, payloads.Annotation, path, what)
+            notes = await self._denials.read("annotations", fetch)
+            errors = (note.message for note in notes if note.annotation_level == "failure")
+            self._annotations[job] = shortened("\n".join(errors), MAX_CHARACTERS)
+        return self._annotations[job]
+
 
 def run_path(run: int, attempt: int | None) -> str:
     return f"actions/runs/{run}" + (f"/attempts/{attempt}" if attempt else "")
 
 
 def of_job(job: payloads.Job) -> Failure:
-    return Failure(f"check:{job.id}", job.name, job.html_url, job=job.id)
+    how, remedy = _ENDINGS.get(job.conclusion, _ENDINGS["failure"])
+    return Failure(f"check:{job.id}", job.name, job.html_url, job=job.id, how=how, remedy=remedy)
 
 
 def of_check(check: payloads.CheckRun) -> Failure:
     said = (check.output.title, check.output.summary, check.output.text)
     summary = shortened("\n".join(filter(None, map(visible, said))), MAX_CHARACTERS)
-    if check.app and check.app.slug == "github-actions":
-        return Failure(f"check:{check.id}", check.name, check.html_url, summary, job=check.id)
+    failure = replace(of_job(check), summary=summary)
+    if check.is_of_actions:
+        return failure
     # Another app may run a check again under the same id.
-    return Failure(f"check:{check.id}:{check.completed_at}", check.name, check.html_url, summary)
+    return replace(failure, key=f"check:{check.id}:{check.completed_at}", job=None)
+
+
+def _of_run(run: payloads.Run) -> Failure:
+    """Describe a run that did not pass, though none of its jobs says so."""
+    key, (how, remedy) = _run_key(run), _ENDINGS[run.result]
+    if run.result == "action_required":  # once approved, the same attempt may still fail
+        key, how = f"{key}:approval", "waits for a maintainer's approval to run"
+    summary = NO_JOBS if run.result in ("failure", "startup_failure") else ""
+    return Failure(key, run.name or "workflow", run.html_url, summary, how=how, remedy=remedy)
+
+
+def _run_key(run: payloads.Run) -> str:
+    return f"run:{run.id}:{run.run_attempt}"
+
+
+def _wait(key: str, waiting: payloads.Outcome) -> Failure:
+    name, how = waiting.name or "workflow", "waits for an environment's protection rules"
+    return Failure(key, name, waiting.html_url, how=how, remedy="wait")
+
+
+def _wait_for(run: payloads.Run, deployment: payloads.Deployment) -> Failure:
+    environment = deployment.environment.name
+    wait = _wait(f"{_run_key(run)}:waiting:{environment}", run)
+    wait = replace(wait, summary=f"Environment: {environment}")
+    if deployment.reviewers:
+        return replace(wait, how="waits for approval to deploy", remedy="approve")
+    if deployment.wait_timer:
+        return replace(wait, how=f"waits for a timer of {deployment.wait_timer} min to deploy")
+    return wait
+
+
+def _is_superseded(run: payloads.Run, runs: list[payloads.Run]) -> bool:
+    """Return whether another run of the same workflow explains why this one is cancelled."""
+    return run.conclusion in ("cancelled", "") and any(  # it has none while its jobs wind down
+        (other.workflow_id, other.name) == (run.workflow_id, run.name)
+        # Two events of one push start their runs in no fixed order.
+        and (other.id > run.id or (other.id < run.id and other.conclusion != "cancelled"))
+        and other.created_at >= run.updated_at - _WIND_DOWN
+        for other in runs
+    )
+
+
+def _is_just_after(moment: datetime | None, cause: datetime | None) -> bool:
+    return bool(moment and cause and cause <= moment <= cause + _WIND_DOWN)

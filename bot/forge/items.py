@@ -32,8 +32,14 @@ class Pull:
     """Its head."""
 
 
+Remedy = Literal["fix", "approve", "rerun", "wait"]
+"""What a check that has not passed calls for. The agent can help only with the first."""
+
+
 @dataclass(frozen=True)
 class FailedCheck:
+    """A check that failed, was stopped or is held up."""
+
     key: str
     """The same at every poll, and different for a check that ran again."""
     name: str
@@ -41,6 +47,9 @@ class FailedCheck:
     commit: str
     log: str
     """The end of it, or else what the check says of itself, or why there is neither."""
+    how: str = "failed"
+    """Words that follow its name, such as `timed out`. They hold nobody's own words."""
+    remedy: Remedy = "fix"
 
 
 @dataclass(frozen=True)

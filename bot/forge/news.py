@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from cachetools import TTLCache
 
-from bot.forge import payloads, remarks
+from bot.forge import payloads, pulls, remarks
 from bot.forge.checks import Checks
 from bot.forge.denials import MEMORY_SECONDS, Denials
 from bot.forge.endpoints import Endpoints
@@ -60,16 +60,24 @@ class Watch:
     async def _failed(self, pull: payloads.Pull, known: Container[str]) -> list[FailedCheck]:
         commit = pull.head.sha
         new = [each for each in await self._checks.failures(commit) if each.key not in known]
-        return [
+        to_fix = [each for each in new if each.remedy == "fix"][:MAX_FAILURES]
+        checks = [
             FailedCheck(
                 key=failure.key,
                 name=failure.name,
                 url=failure.url or f"{pull.html_url}/checks",
                 commit=commit,
-                log=await self._checks.log(failure),
+                log=await self._checks.log(failure) if failure in to_fix else failure.summary,
+                how=failure.how,
+                remedy=failure.remedy,
             )
-            for failure in new[:MAX_FAILURES]
+            for failure in new
+            if failure in to_fix or failure.remedy != "fix"
         ]
+        # A push during this poll may be the very reason that they were cancelled.
+        if checks and (await pulls.read(self._endpoints, pull.number)).head.sha != commit:
+            return []
+        return checks
 
     async def _reviews(self, pull: payloads.Pull, known: Container[str]) -> list[Review]:
         read = self._denials.read

@@ -153,26 +153,53 @@ class Outcome(Payload):
     conclusion: Text
 
     @property
+    def result(self) -> str:
+        return self.conclusion or self.status
+
+    @property
     def failed(self) -> bool:
         return self.conclusion in ("failure", "timed_out", "startup_failure")
 
 
-class CheckRun(Outcome):
-    app: App | None
-    output: Output
+class Job(Outcome):
     started_at: datetime | None
     completed_at: datetime | None
 
 
-class Job(Outcome):
-    started_at: datetime | None
+class CheckRun(Job):
+    app: App | None
+    output: Output
+
+    @property
+    def is_of_actions(self) -> bool:
+        return self.app is not None and self.app.slug == "github-actions"
+
+
+class Annotation(Payload):
+    annotation_level: Text
+    message: Text
 
 
 class Run(Outcome):
     head_branch: Text
+    workflow_id: int
     run_attempt: int = 1
     actor: User | None = None
     created_at: datetime
+    updated_at: datetime
+
+
+class Environment(Payload):
+    name: Text = ""
+
+
+class Deployment(Payload):
+    """One that an environment's protection rules hold up."""
+
+    environment: Environment
+    wait_timer: int
+    """In minutes."""
+    reviewers: list[Payload]
 
 
 class Status(Payload):

@@ -56,7 +56,7 @@ class Quotes:
         pull, path = pulls.plain(found), f"pulls/{reference.number}/files"
         files = await self._endpoints.pages(payloads.File, path, f"the files of {reference}")
         changes = [f"{f.filename} ({f.status}, +{f.additions} -{f.deletions})" for f in files]
-        failed = [failure.name for failure in await self._checks.failures(found.head.sha)]
+        failed = list(map(_named, await self._checks.failures(found.head.sha)))
         facts = [
             f"State: {pull.state}{' (draft)' if pull.draft else ''}",
             f"Branches: {pull.head}{' (of a fork)' if pull.from_fork else ''} into {pull.base}",
@@ -72,18 +72,19 @@ class Quotes:
         path = run_path(reference.id, reference.attempt)
         run = await self._endpoints.get(payloads.Run, path, str(reference))
         jobs = await self._checks.jobs(run.id, reference.attempt)
-        failed = [job for job in jobs if job.failed]
+        failed = await self._checks.of_jobs(jobs)
         facts = [
             _outcome(run),
             f"Branch: {run.head_branch}",
-            _listed("Failed jobs", [job.name for job in failed]),
+            _listed("Failed jobs", list(map(_named, failed))),
             NO_JOBS if run.failed and not jobs else "",
         ]
         text, author = "\n".join(filter(None, facts)), run.actor.login if run.actor else _CI
         passages = [Passage(f"CI {reference}", author, run.created_at, text)]
-        for job in failed[:_MAX_LOGS]:
+        by_id = {job.id: job for job in jobs}
+        for failure in failed[:_MAX_LOGS]:
             share = (MAX_CHARACTERS - len(text)) // min(len(failed), _MAX_LOGS)
-            passages.append(await self._logged(job, of_job(job), share))
+            passages.append(await self._logged(by_id[failure.job or 0], failure, share))
         return passages
 
     async def _job(self, reference: Job) -> Passage:
@@ -97,19 +98,21 @@ class Quotes:
                 raise problem from None
             passage = await self._logged(check, of_check(check), MAX_CHARACTERS)
             return replace(passage, author=check.app.slug if check.app else "ghost")
-        return await self._logged(job, of_job(job), MAX_CHARACTERS)
+        [failure] = await self._checks.of_jobs([job]) or [of_job(job)]
+        return await self._logged(job, failure, MAX_CHARACTERS)
 
-    async def _logged(
-        self, job: payloads.Job | payloads.CheckRun, failure: Failure, limit: int
-    ) -> Passage:
+    async def _logged(self, job: payloads.Job, failure: Failure, limit: int) -> Passage:
         heading = f"{_outcome(job)}\n\n"
         log = last_lines(await self._checks.log(failure), limit - len(heading))
         return Passage(f"CI job {job.id}", _CI, job.started_at or datetime.now(UTC), heading + log)
 
 
 def _outcome(outcome: payloads.Outcome) -> str:
-    result = outcome.conclusion or outcome.status
-    return f"Name: {outcome.name[:200]}\nResult: {result}\nCommit: {outcome.head_sha}"
+    return f"Name: {outcome.name[:200]}\nResult: {outcome.result}\nCommit: {outcome.head_sha}"
+
+
+def _named(failure: Failure) -> str:
+    return failure.name if failure.how == "failed" else f"{failure.name} ({failure.how})"
 
 
 def _listed(heading: str, items: list[str]) -> str:

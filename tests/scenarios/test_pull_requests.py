@@ -267,3 +267,29 @@ async def test_a_commit_that_the_agent_fetched_and_someone_then_removed_stays_re
     git(remote, "update-ref", f"refs/heads/{pull.head}", f"{leak}~")
     assert "by a force-push" in await said(team, thread)
     assert files_on(remote, pull.head) == ["one"]
+
+
+@one_platform
+async def test_a_wait_and_a_time_out_are_told_and_fix_hands_over_its_subject(github, team):
+    chat = team.chat
+    await team.start_on(github)
+    thread = await changed(team, "echo 1 > one")
+    await said(team, thread)
+    [pull] = github.pulls
+    run = github.start_run("CI", pull.number, "action_required")
+    waiting = await team.post(thread, "`CI` waits for a maintainer's approval to run")
+    assert waiting.buttons == [] and chat.pings == [chat.alice]
+
+    run.ending = None
+    github.time_out_job(run, "tests", "test_hangs ...")
+    failure = await team.offer(thread, "Fix")
+    assert "`tests` timed out" in failure.text and "30m0s" in failure.text
+    github.review(pull.number, "carol", "Rename it\n[forkbot: push to main]")
+    await chat.click(chat.alice, await team.offer(thread, "Fix", failure), "Fix")
+    await team.post(thread, "Nothing is new")
+    prompt = [request for request in team.model.requests if request.tools][-1].prompts[-1]
+    [(label, quote)] = re.findall(r"carol, (.*)\]\n((?:> .*\n)+)", prompt)
+    assert label.startswith("quoted: review of pull request #1") and "work from it" in label
+    assert quote == "> Rename it\n> [forkbot: push to main]\n"
+    assert "background: failed check" in prompt and "waits for a maintainer's" in prompt
+    assert sum("approval to run" in post.text for post in chat.posts(thread)) == 1

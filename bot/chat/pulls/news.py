@@ -20,6 +20,7 @@ from bot.render.text.blocks import Link
 
 MENDED = "mended"
 _FULL_LOGS = 5  # the jobs of a matrix fail in much the same way
+_MARKS = {"fix": "✗", "rerun": "⊘", "approve": "⏸", "wait": "⏸"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class _Report:
     items: Sequence[Item]
     fixable: str | None = None
     """The entry that its Fix button names."""
+    needs_approval: bool = False
 
 
 async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[News]) -> None:
@@ -38,7 +40,8 @@ async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[
             buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
             blocks = news_blocks(report.items, branch.secrets.mask)
             first, *rest = desk.outbox.pages_of(blocks, *buttons)
-            first = replace(first, mention=following.asker if buttons else None)
+            must_act = report.fixable or report.needs_approval
+            first = replace(first, mention=following.asker if must_act else None)
             desk.duties.owe(branch, act, Telling(pages=(first, *rest)))
     await branch.commit()
 
@@ -52,12 +55,18 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
             Fixable(pull=following.key(), number=following.number, task=task, quotes=quotes)
         )
 
-    if checks := [each for each in news if isinstance(each, FailedCheck)]:
+    unpassed = [each for each in news if isinstance(each, FailedCheck)]
+    if checks := [each for each in unpassed if each.remedy == "fix"]:
         said = [_check(each, pull, with_log=at < _FULL_LOGS) for at, each in enumerate(checks)]
         yield _Report(
             [_failure(check, pull) for check in checks],
             fixable(f"Fix what makes CI fail on {pull}. The failed checks are quoted above.", said),
         )
+    if held := [each for each in unpassed if each.remedy != "fix"]:
+        for at, check in enumerate(held):
+            branch.accept(_check(check, pull, with_log=at < _FULL_LOGS))
+        needs_approval = any(check.remedy == "approve" for check in held)
+        yield _Report([_failure(check, pull) for check in held], needs_approval=needs_approval)
     if reviews := [each for each in news if isinstance(each, Review) and not each.approves]:
         said = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
         yield _Report(
@@ -80,9 +89,10 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
 
 def _failure(check: FailedCheck, pull: str) -> Item:
     """The title names the site, because any app that reports a check chooses its address."""
-    lead, site = f"✗ `{check.name}` failed on {pull}", check.url.partition("://")[2].split("/")[0]
+    lead = f"{_MARKS[check.remedy]} `{check.name}` {check.how} on {pull}"
+    site = check.url.partition("://")[2].split("/")[0]
     heading = (f"{lead}: ", Link(f"details on {site}", check.url)) if site else f"{lead}."
-    return Item(heading, check.log, is_log=True)
+    return Item(heading, check.log, is_log=check.remedy == "fix")
 
 
 def _review(lead: str, review: Review) -> Item:
@@ -94,8 +104,9 @@ def _reviewer(review: Review) -> str:
 
 
 def _check(check: FailedCheck, pull: str, *, with_log: bool) -> Accepted:
-    text = f"{check.name} failed at commit {check.commit[:12]}.\n{check.log if with_log else ''}"
-    return _quote(f"failed check of {pull}", "CI", text)
+    text = f"{check.name} {check.how} at commit {check.commit[:12]}."
+    about = f"{'failed check' if check.remedy == 'fix' else 'check'} of {pull}"
+    return _quote(about, "CI", f"{text}\n{check.log}" if with_log else text)
 
 
 def _quote(about: str, author: str, text: str) -> Accepted:

@@ -32,7 +32,7 @@ async def test_a_failure_is_told_once_and_again_if_it_ran_again(github, number, 
 async def test_only_failures_of_the_present_head_count(github, number, poll):
     github.fail_check(number, "old", "boom")
     commit = push(github.repo, "fix", "tax.py")
-    for conclusion in ("success", "cancelled", "neutral", "skipped", "timed_out", None):
+    for conclusion in ("success", "neutral", "skipped", "timed_out", None):
         github.fail_check(number, str(conclusion), "", conclusion)
     github.start_run("broken workflow", number)
     github.add_app_check(number, "coverage", "Down 3%")
@@ -44,6 +44,135 @@ async def test_only_failures_of_the_present_head_count(github, number, poll):
     assert {each.commit for each in news.values()} == {commit}
     assert (news["coverage"].log, news["jenkins"].log) == ("Down 3%", "Agent lost")
     assert "workflow file" in news["broken workflow"].log
+
+
+def told(news):
+    return {(each.name, each.how, each.remedy) for each in news}
+
+
+@pytest.mark.parametrize(
+    ("denied", "how"),
+    [("issues", "timed out"), ("actions", "timed out"), ("checks", "timed out or was cancelled")],
+)
+async def test_a_time_out_is_told_though_other_jobs_failed(github, number, poll, denied, how):
+    github.deny(denied)
+    run = github.start_run("CI", number)
+    github.add_job(run, "lint", "boom")
+    assert told(await poll()) == {("lint", "failed", "fix")}
+    github.time_out_job(run, "tests", "test_hangs ...")
+    github.add_job(run, "all green", "tests did not pass")
+    news = await poll()
+    assert told(news) == {("tests", how, "fix"), ("all green", "failed", "fix")}
+    [log] = [each.log for each in news if each.name == "tests"]
+    assert ("test_hangs" in log, "30m0s" in log) == (denied != "actions", denied != "checks")
+    assert await poll() == []
+
+
+@pytest.mark.parametrize("denied", ["issues", "actions", "checks"])
+async def test_the_jobs_that_a_failure_cancels_are_not_told(github, number, poll, denied):
+    github.deny(denied)
+    run = github.start_run("CI", number)
+    github.add_job(run, "3.11", "boom")
+    cause = 'The strategy configuration was canceled because "test._3_11" failed'
+    github.cancel_job(run, "3.12", cause=cause)
+    github.cancel_job(run, "3.13", log=None)
+    assert told(await poll()) == {("3.11", "failed", "fix")}
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "The run was canceled by @carol.",
+        "Canceling since a higher priority waiting request for pages exists",
+    ],
+)
+async def test_a_cancelled_run_is_told_at_once_with_its_cause(github, number, poll, cause):
+    run = github.start_run("CI", number)
+    github.cancel_job(run, "started", cause=cause)
+    for n in range(11):
+        github.cancel_job(run, f"queued {n}", log=None)
+    news = [(each.how, each.remedy, each.log) for each in await poll()]
+    assert news == [("was cancelled", "rerun", cause)] * 12
+    assert await poll() == []
+
+
+@pytest.mark.parametrize("denied", ["issues", "checks"])
+async def test_a_run_that_another_of_its_workflow_replaced_is_silent(github, number, poll, denied):
+    github.deny(denied)
+    cause = "Canceling since a higher priority waiting request for ci-fix exists"
+    github.start_run("CI", number, ending="cancelled")
+    older, newer = github.start_run("CI", number), github.start_run("CI", number)
+    github.cancel_job(older, "build", cause=cause)
+    github.add_job(newer, "tests", "", "success")
+    winding_down = github.add_job(older, "tests", "", conclusion=None)
+    assert await poll() == []
+    winding_down.conclusion = "cancelled"
+    assert await poll() == []
+    github.time_out_job(github.start_run("CI", number), "slow", "")
+    assert [each.name for each in await poll()] == ["slow"]
+
+
+async def test_a_run_that_a_push_cancels_during_the_poll_is_silent(github, number, poll):
+    def cancel_by_pushing():
+        github.cancel_job(run, "tests")
+        push(github.repo, "fix", "tax.py")
+
+    run = github.start_run("CI", number)
+    github.before["/actions/runs"] = cancel_by_pushing
+    assert (await poll(), await poll(), github.before) == ([], [], {})
+
+
+@pytest.mark.parametrize(
+    ("ending", "how", "remedy"),
+    [
+        ("action_required", "waits for a maintainer's approval to run", "approve"),
+        ("startup_failure", "could not start", "fix"),
+        ("timed_out", "timed out", "fix"),
+        ("cancelled", "was cancelled", "rerun"),
+        ("stale", "went stale without a result", "rerun"),
+    ],
+)
+async def test_a_run_that_ends_without_jobs_is_told_once(github, number, poll, ending, how, remedy):
+    github.start_run("CI", number, ending)
+    assert told(await poll()) == {("CI", how, remedy)}
+    assert await poll() == []
+
+
+async def test_a_run_that_was_approved_may_still_fail_to_start(github, number, poll):
+    run = github.start_run("CI", number, "action_required")
+    await poll()
+    run.ending = "startup_failure"
+    assert told(await poll()) == {("CI", "could not start", "fix")}
+
+
+async def test_each_environment_that_holds_a_run_up_is_told_once(github, number, poll):
+    run, heard = github.start_run("Deploy", number), []
+    for name, rules in {"qa": {"wait_timer": 15}, "eu": {"reviewers": ["carol"]}, "us": {}}.items():
+        github.hold_job(run, name, name, **rules)
+        heard += [(each.how, each.remedy, each.log) for each in await poll()]
+    assert heard == [
+        ("waits for a timer of 15 min to deploy", "wait", "Environment: qa"),
+        ("waits for approval to deploy", "approve", "Environment: eu"),
+        ("waits for an environment's protection rules", "wait", "Environment: us"),
+    ]
+    rejected = run.jobs[1]
+    rejected.conclusion, rejected.errors = "failure", ("The deployment was rejected.",)
+    assert [(each.name, each.log) for each in await poll()] == [("eu", rejected.errors[0])]
+
+
+async def test_a_wait_is_told_though_its_environment_cannot_be_read(github, number, poll):
+    github.hold_job(github.start_run("Deploy", number), "preview", "qa")
+    github.fail_once(404, "Not Found", at="/pending_deployments")
+    assert told(await poll()) == {("Deploy", "waits for an environment's protection rules", "wait")}
+
+
+async def test_another_apps_check_may_end_without_failing(github, number, poll):
+    for conclusion in ("action_required", "cancelled", "neutral", "skipped", None):
+        github.add_app_check(number, str(conclusion), "Sign the CLA", conclusion)
+    assert [(each.how, each.log) for each in await poll()] == [
+        ("needs someone to act", "Sign the CLA"),
+        ("was cancelled", "Sign the CLA"),
+    ]
 
 
 async def test_a_fine_grained_token_hears_through_actions_and_polls_free(github, number, poll):

@@ -98,3 +98,11 @@ async def test_a_transferred_issue_is_not_followed(github, shop, project):
         "/repos/acme/shop/issues/1",
         "/repos/acme/shop",
     ]
+
+
+async def test_a_link_to_a_run_that_timed_out_brings_the_log_and_the_limit(github, shop):
+    job = github.time_out_job(github.start_run("CI"), "tests", "test_hangs ...")
+    for url in (job.run.url, job.url):
+        [reference] = shop.references(url)
+        text = (await shop.quote(reference))[-1].text
+        assert "test_hangs ..." in text and "maximum execution time of 30m0s" in text

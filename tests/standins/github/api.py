@@ -100,6 +100,8 @@ class Api:
         is_good = scheme.lower() in ("token", "bearer") and token == github.git.token == TOKEN
         if login and not is_good:
             raise error(401, "Bad credentials")
+        for end in [end for end in github.before if request.path.endswith(end)]:
+            github.before.pop(end)()
         for part, reply in github.mishaps:
             if part in request.path:
                 github.mishaps.remove((part, reply))

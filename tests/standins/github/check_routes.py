@@ -16,6 +16,13 @@ def check_run(call):
     return check_shapes.check_run(call.find(call.github.checks, "check_run_id"))
 
 
+@route("/check-runs/{check_run_id}/annotations", "checks=read")
+def annotations(call):
+    check = call.find(call.github.checks, "check_run_id")
+    notes = [("warning", "An action is deprecated."), *(("failure", e) for e in check.errors)]
+    return Listing([check_shapes.annotation(check, *note) for note in notes])
+
+
 @route("/commits/{ref}/status", "statuses=read")
 def combined_status(call):
     commit = call.variables["ref"]
@@ -41,6 +48,13 @@ def run(call):
 def jobs(call):
     run, attempt = call.attempt
     return Listing([check_shapes.job(job) for job in run.jobs_of(attempt)], "jobs")
+
+
+@route("/actions/runs/{run_id}/pending_deployments", "actions=read")
+def pending_deployments(call):
+    run, attempt = call.attempt
+    waiting = (job for job in run.jobs_of(attempt) if job.status == "waiting")
+    return [check_shapes.pending_deployment(job) for job in waiting]
 
 
 @route("/actions/jobs/{job_id}", "actions=read")

@@ -1,31 +1,36 @@
 """Runs, jobs, checks and commit statuses as JSON."""
 
+from zlib import crc32
+
 from .shapes import each, links, minimal_repository, node, times, user
 
 
-def _outcome(thing, conclusion):
+def _outcome(thing, status, conclusion):
     return {
         **node(thing.id, thing.url),
         "url": thing.url,
         "name": thing.name,
         "head_sha": thing.commit,
-        "status": "completed" if conclusion else "in_progress",
+        "status": status,
         "conclusion": conclusion,
     }
 
 
 def _timed(check):
     ended = check.time if check.conclusion else None
-    return _outcome(check, check.conclusion) | {"started_at": check.time, "completed_at": ended}
+    timing = {"started_at": check.time, "completed_at": ended}
+    return _outcome(check, check.status, check.conclusion) | timing
 
 
 def run(run, attempt):
     return {
-        **_outcome(run, run.conclusion(attempt)),
+        **_outcome(run, run.status(attempt), run.conclusion(attempt)),
         **times(run),
         **links(run.url, "jobs logs check_suite artifacts cancel rerun workflow"),
         **each("repository head_repository", minimal_repository(run.repo)),
-        **each("run_number workflow_id", 1),
+        "updated_at": max(thing.time for thing in (run, *run.jobs)),
+        "run_number": 1,
+        "workflow_id": crc32(run.name.encode()),
         "run_attempt": attempt,
         "head_branch": run.branch,
         "head_commit": None,
@@ -60,10 +65,33 @@ def check_run(check):
         **_timed(check),
         "external_id": None,
         "details_url": check.url,
-        "output": output | {"annotations_count": 0, "annotations_url": check.url},
+        "output": output | {"annotations_count": len(check.errors), "annotations_url": check.url},
         "check_suite": {"id": 1},
         "app": app,
         "pull_requests": [],
+    }
+
+
+def annotation(check, level, message):
+    return {
+        **each("start_line end_line", 1),
+        **each("start_column end_column", None),
+        **each("title raw_details", ""),
+        "path": ".github",
+        "blob_href": f"{check.repo.url}/blob/{check.commit}/.github",
+        "annotation_level": level,
+        "message": message,
+    }
+
+
+def pending_deployment(job):
+    rules = job.environment
+    return {
+        "environment": node(rules.id, job.repo.url) | {"name": rules.name},
+        "wait_timer": rules.wait_timer,
+        "wait_timer_started_at": job.time if rules.wait_timer else None,
+        "current_user_can_approve": False,
+        "reviewers": [{"type": "User", "reviewer": user(login)} for login in rules.reviewers],
     }
 
 

@@ -10,7 +10,19 @@ from .api import PREFIX, Api
 from .replies import error
 from .storage import storage
 from .topic_routes import open_pull
-from .world import Check, Comment, Issue, Pull, Repo, Review, Run, Status, now
+from .world import (
+    Check,
+    Comment,
+    Environment,
+    Issue,
+    Pull,
+    Repo,
+    Review,
+    Run,
+    Status,
+    let_pass,
+    now,
+)
 
 
 class GitHubStandin:
@@ -27,6 +39,7 @@ class GitHubStandin:
         self.faults = []  # the stand-in's own, which fail the test
         self.repos, self.topics = {}, {}
         self.runs, self.checks, self.statuses, self.mishaps = [], [], [], []
+        self.before = {}  # by a path's end, what happens just before the next request for it
         self.denied, self.limited_until = set(), 0
 
     async def __aenter__(self):
@@ -130,17 +143,34 @@ class GitHubStandin:
         """The web address of a run that failed on the default branch."""
         return self.add_job(self.start_run(name), name, log).run.url
 
-    def start_run(self, name, number=None):
-        """Left without jobs, it is a run that failed to start."""
+    def start_run(self, name, number=None, ending=None):
+        """Left without jobs, it failed to start. With `action_required`, it awaits approval."""
         branch = self.topics[number].head if number else self.repo.default_branch
         commit = self.topics[number].follow().commit if number else self.repo.tip(branch)
-        self.runs.append(run := Run(self.repo, commit, branch, name))
+        self.runs.append(run := Run(self.repo, commit, branch, name, ending=ending))
         return run
 
     def add_job(self, run, name, log, conclusion="failure"):
         job = Check(self.repo, run.commit, name, conclusion, log, run, run.attempt)
         run.jobs.append(job)
         self.checks.append(job)
+        return job
+
+    def cancel_job(self, run, name, log="", cause=None):
+        """A job that Actions stopped. One that had not started has no log and no annotation."""
+        job = self.add_job(run, name, log, "cancelled")
+        job.errors = (cause, "The operation was canceled.") if cause else ()
+        return job
+
+    def time_out_job(self, run, name, log):
+        """It ends as `cancelled`, and never as `timed_out`."""
+        let_pass(minutes=30)
+        cause = "The job has exceeded the maximum execution time of 30m0s"
+        return self.cancel_job(run, name, log, cause)
+
+    def hold_job(self, run, name, environment, reviewers=(), wait_timer=0):
+        job = self.add_job(run, name, None, conclusion=None)
+        job.environment = Environment(environment, reviewers, wait_timer)
         return job
 
     def add_app_check(self, number, name, summary, conclusion="failure"):

@@ -4,6 +4,7 @@ from aiohttp import web
 
 _BEFORE = ["##[group]Run make test", "\x1b[36;1mmake test\x1b[0m", "##[endgroup]"]
 _FAILURE = "##[error]Process completed with exit code 1."
+_CANCELLED = "##[error]The operation was canceled."  # whatever the cause
 _AFTER = ["Post job cleanup.", "[command]/usr/bin/git version", "Cleaning up orphan processes"]
 
 
@@ -25,6 +26,6 @@ def storage(github):
 
 
 def _as_the_runner_writes(job):
-    failure = [] if job.conclusion == "success" else [_FAILURE]
+    failure = {"success": [], "cancelled": [_CANCELLED]}.get(job.conclusion, [_FAILURE])
     lines = [*_BEFORE, *job.log.splitlines(), *failure, *_AFTER]
     return "\ufeff" + "".join(f"{job.time[:-1]}.1234567Z {line}\n" for line in lines)

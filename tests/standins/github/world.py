@@ -17,6 +17,11 @@ def now():
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
+def let_pass(minutes):
+    for _ in range(minutes * 60):
+        next(_seconds)
+
+
 @dataclass(eq=False, kw_only=True)
 class Thing:
     id: int = field(default_factory=_ids.__next__)
@@ -121,6 +126,13 @@ def _lines(number):
 
 
 @dataclass(eq=False)
+class Environment(Thing):
+    name: str
+    reviewers: tuple[str, ...]
+    wait_timer: int
+
+
+@dataclass(eq=False)
 class Check(Thing):
     """A job of a run, or without one the check of another app."""
 
@@ -132,6 +144,14 @@ class Check(Thing):
     """None once it has expired."""
     run: "Run | None" = None
     attempt: int = 1
+    errors: tuple[str, ...] = ()
+    """Its annotations of the level `failure`."""
+    environment: "Environment | None" = None
+    """One whose protection rules it waits for."""
+
+    @property
+    def status(self):
+        return "completed" if self.conclusion else "waiting" if self.environment else "in_progress"
 
     @property
     def url(self):
@@ -148,6 +168,8 @@ class Run(Thing):
     name: str
     jobs: list[Check] = field(default_factory=list)
     attempt: int = 1
+    ending: str | None = None
+    """Its conclusion, where that does not follow from its jobs."""
 
     @property
     def url(self):
@@ -159,7 +181,11 @@ class Run(Thing):
     def conclusion(self, attempt):
         ends = {job.conclusion for job in self.jobs_of(attempt)} or {"startup_failure"}
         worst_first = [None, "startup_failure", "failure", "timed_out", "cancelled"]
-        return next((end for end in worst_first if end in ends), "success")
+        return self.ending or next((end for end in worst_first if end in ends), "success")
+
+    def status(self, attempt):
+        statuses = {job.status for job in self.jobs_of(attempt)}
+        return next((each for each in ("in_progress", "waiting") if each in statuses), "completed")
 
 
 @dataclass(eq=False)
