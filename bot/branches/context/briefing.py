@@ -20,7 +20,7 @@ from bot.workspace.workspace import Workspace
 _MAX_CHARACTERS = 30_000
 """Of one folder's instructions. A result that has been given as many takes no further folder."""
 _MAX_REPEATED = 4000
-_NOT_THE_PROJECTS = (".git", "node_modules", "site-packages", *FOLDERS)
+_NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *FOLDERS)
 
 
 def with_briefing(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:

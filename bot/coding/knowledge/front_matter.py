@@ -1,4 +1,4 @@
-"""The YAML at the top of a SKILL.md, read as its author meant it."""
+"""The YAML at the top of a skill or a rule file, read as its author meant it."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
 
 
 def split(text: str) -> tuple[dict[str, str], str]:
-    """The fields that hold text, and the body. Raises what is wrong."""
+    """Return the fields as text, by lower-case key, and the body. Raises what is wrong."""
     opening = _OPENING.match(text)
     if opening is None:
         raise Problem("it does not start with front matter between two lines of `---`")
@@ -36,8 +36,14 @@ def split(text: str) -> tuple[dict[str, str], str]:
         raise Problem(f"its front matter is not valid YAML{_whereabouts(error)}") from None
     if not isinstance(fields, dict):
         raise Problem("its front matter is not made of `key: value` lines")
-    texts = {k.lower(): one_line(value) for k, value in fields.items() if isinstance(value, str)}
+    texts = {key.lower(): one_line(_as_text(value)) for key, value in fields.items()}
     return texts, text[closing.end() :].strip()
+
+
+def _as_text(value: object) -> str:
+    """Return a string as it is, the strings of a list with commas between, and nothing else."""
+    items = value if isinstance(value, list) else [value]
+    return ", ".join(item for item in items if isinstance(item, str))
 
 
 def _load(source: str) -> object:

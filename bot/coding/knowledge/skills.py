@@ -10,7 +10,10 @@ from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.workspace.small_files import DANGLING, Found, Listing, Shelf, Unreadable
 
-FOLDERS = (".agents/skills", ".claude/skills", ".tau/skills")
+FOLDERS = tuple(
+    f".{agent}/skills"
+    for agent in ("agents", "claude", "tau", "codex", "cursor", "gemini", "github")
+)
 """A repository's. Of two skills with one name, the one in the earlier folder wins."""
 MAX_DESCRIPTION = 1024
 _MAX_BODY = 50_000

@@ -29,12 +29,12 @@ def look(path: str, max_bytes: int) -> bytes:
 
 
 def holders(paths: list[str], names: list[str]) -> bytes:
-    """The folders below the workspace, at or above a path, that hold a file of such a name."""
+    """The folders below the workspace, at or above a path, that hold one of these names."""
     folders = set()
     for path in paths:
         folder = os.path.realpath(os.path.expanduser(path))
         while folder.startswith(_INSIDE) and folder not in folders:
             folders.add(folder)
             folder = os.path.dirname(folder)
-    found = (f for f in folders if any(os.path.isfile(f"{f}/{name}") for name in names))
+    found = (f for f in folders if any(os.path.exists(f"{f}/{name}") for name in names))
     return os.fsencode("\0".join(sorted(folder.removeprefix(_INSIDE) for folder in found)))

@@ -15,7 +15,17 @@ __all__ = ["project"]
 @pytest.mark.parametrize(
     ("contents", "ending"),
     [
-        ({"AGENTS.md": "\ufeffOne.\r\nTwo.\r\n", "CLAUDE.md": "No."}, "AGENTS.md\nOne.\nTwo."),
+        ({"AGENTS.md": "\ufeffOne.\r\nTwo.\r\n"}, "AGENTS.md\nOne.\nTwo."),
+        ({"AGENTS.md": "One.", "CLAUDE.md": "One.\n", "GEMINI.md": "@./AGENTS.md"}, "md\nOne."),
+        ({".claude/CLAUDE.md": "One."}, "from .claude/CLAUDE.md\nOne."),
+        ({".github/copilot-instructions.md": "One."}, "copilot-instructions.md\nOne."),
+        ({".cursorrules": "One."}, "from .cursorrules\nOne."),
+        ({".clinerules": "One."}, "from .clinerules\nOne."),
+        ({"GEMINI.md": "One."}, "from GEMINI.md\nOne."),
+        (
+            {"CLAUDE.md": "One.", ".claude/CLAUDE.md": "@../a.md\n@b.md", "a.md": "A", "b.md": "B"},
+            "CLAUDE.md\nOne.\n\n## From .claude/CLAUDE.md\nA\nB",
+        ),
         ({"AGENTS.md": "One.", "CLAUDE.md": "@AGENTS.md\n"}, "AGENTS.md\nOne."),
         ({"AGENTS.md": "One.", ".claude/skills": Link("../.agents/skills")}, "AGENTS.md\nOne."),
         ({"AGENTS.md": " \n", "CLAUDE.md": "One."}, "CLAUDE.md\nOne."),
@@ -27,7 +37,7 @@ __all__ = ["project"]
         ({"AGENTS.md": "@CLAUDE.md", "CLAUDE.md": "One.\n@AGENTS.md"}, "md\nOne.\n@AGENTS.md"),
         ({"AGENTS.md": "@ada\n@../x\n```\n@a\n```", "a": "No."}, "\n@ada\n@../x\n```\n@a\n```"),
         ({"agents.md": "One."}, "agents.md\nOne."),
-        ({"agents.md": "No.", "CLAUDE.md": "@docs\\a.md\r\n", "docs/a.md": "One."}, "md\nOne."),
+        ({"CLAUDE.md": "@docs\\a.md\r\n", "docs/a.md": "One."}, "md\nOne."),
         ({"AGENTS.md": "é" + "€" * 200_000}, "[AGENTS.md goes on. Read the rest with `read`.]"),
         ({"AGENTS.md": "rule\n" * 200_000}, "[AGENTS.md goes on. Read the rest with `read`.]"),
     ],
@@ -36,6 +46,71 @@ async def test_the_projects_instructions_end_the_system_prompt(project, contents
     branch = await project.start(contents)
     assert branch.base.system.endswith(ending) and len(branch.base.system) < 110_000
     assert branch.audience.heard == []
+
+
+async def test_an_import_within_a_sentence_follows_the_text(project):
+    imports = {
+        "a.md": "Follow @docs/a.md.",
+        "b.md": "- Style: @docs/b.md",
+        "c.md": "1. (see @./docs/c.md), always",
+        "d.md": "Read **@docs/d.md#naming** and @docs/d.md again",
+        "e f.md": r"> @/docs/e\ f.md, too",
+        "g.md": "Uses @types/node, " + " ".join(f"@user{n}" for n in range(99)) + " @docs/g.md!",
+    }
+    text = "\n".join([*imports.values(), "Not `@docs/no.md`, ada@docs/no.md or @~/docs/no.md."])
+    files = {f"docs/{name}": f"Rule of {name}." for name in imports}
+    files |= {"docs/a.md": "And so @deep.md says.", "docs/deep.md": "Deep.", "docs/no.md": "No!"}
+    branch = await project.start({"CLAUDE.md": text, **files})
+    own, *imported = branch.base.system.partition("from CLAUDE.md\n")[2].split("\n\n## From ")
+    order = [*imports, "deep.md"]
+    assert own == text and imported == [f"docs/{name}\n{files[f'docs/{name}']}" for name in order]
+    assert branch.audience.heard == []
+
+
+async def test_the_thread_hears_of_an_import_past_the_limit(project):
+    files = {f"{n:02}.md": f"Rule {n}." for n in range(51)}
+    branch = await project.start({"AGENTS.md": " ".join(f"@{name}" for name in files), **files})
+    assert branch.base.system.endswith("Rule 49.")
+    assert branch.audience.heard == ["Skipped `50.md`: it is past the limit of 50 imports."]
+
+
+async def test_rules_that_always_hold_are_given_and_the_others_are_named(project):
+    always = {
+        ".claude/rules/api/errors.md": "{}",
+        ".claude/rules/odd.md": "---\nnever closed\n{}",
+        ".cursor/rules/core.mdc": "---\ndescription:\nglobs: *.ts\nalwaysApply: true\n---\n{}",
+        ".github/instructions/all.instructions.md": '---\napplyTo: "**"\n---\n{}',
+        ".windsurf/rules/core.md": "---\r\ntrigger: always_on\r\n---\r\n{}",
+        ".clinerules/01.md": "{}",
+    }
+    sometimes = {
+        ".claude/rules/db.md": '---\npaths:\n  - "db/**"\n  - "*.sql"\n---\nUnread 1.',
+        ".cursor/rules/ts.mdc": "---\nglobs: *.ts,*.tsx\nalwaysApply: false\n---\nUnread 2.",
+        ".cursor/rules/x.mdc": "---\ndescription: Releases\nalwaysApply: false\n---\nUnread 3.",
+        ".github/instructions/py.instructions.md": "---\napplyTo: '**/*.py'\n---\nUnread 4.",
+        ".kiro/steering/ops.md": "---\ninclusion: manual\n---\nUnread 5.",
+        "CLAUDE.md": "Unread 6.",
+        ".claude/rules/logo.png": screenshot((9, 9)),
+    }
+    files = {path: text.format(f"Rule of {path}.") for path, text in always.items()}
+    branch = await project.start({"AGENTS.md": "One.", **files, **sometimes})
+    system = branch.base.system
+    assert all(f"Rule of {path}." in system for path in always) and "Unread" not in system
+    assert "alwaysApply" not in system and branch.audience.heard == []
+    assert system.partition("that it applies to.\n")[2].splitlines() == [
+        "- CLAUDE.md: for another agent, so it may repeat the above",
+        "- .claude/rules/db.md: for db/**, *.sql",
+        "- .cursor/rules/ts.mdc: for *.ts,*.tsx",
+        "- .cursor/rules/x.mdc: Releases",
+        "- .github/instructions/py.instructions.md: for **/*.py",
+        "- .kiro/steering/ops.md: when someone names it",
+    ]
+
+
+async def test_rules_that_find_no_room_are_named(project):
+    branch = await project.start({"AGENTS.md": "rule\n" * 30_000, ".claude/rules/a.md": "Unread."})
+    assert "- .claude/rules/a.md: always" in branch.base.system
+    assert branch.base.system.endswith("[AGENTS.md goes on. Read the rest with `read`.]")
 
 
 async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(project):
@@ -48,6 +123,7 @@ async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(proje
             ".agents/skills/web/forms/examples/SKILL.md": skill_file("example"),
             ".claude/skills": Link("../.agents/skills"),
             ".tau/skills/other/SKILL.md": skill_file("Lint", "The second."),
+            ".github/skills/audit/SKILL.md": skill_file("audit"),
             "tools/db/SKILL.md": skill_file("db"),
         },
         house={
@@ -58,7 +134,8 @@ async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(proje
     )
     system, known = branch.base.system, knowledge.known(branch)
     assert "# The operator's instructions\nBe brief." in system
-    assert system.splitlines()[-3:] == [
+    assert system.splitlines()[-4:] == [
+        "- audit (/workspace/.github/skills/audit/SKILL.md): Does a thing.",
         "- db (/workspace/.agents/skills/db/SKILL.md): Does a thing.",
         "- fill-forms (/workspace/.agents/skills/web/forms/skill.md): Does a thing.",
         "- lint (/workspace/.agents/skills/lint/SKILL.md): The first.",

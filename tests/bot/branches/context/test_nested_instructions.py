@@ -27,6 +27,13 @@ async def test_each_tool_brings_a_folders_instructions_once_and_the_outer_ones_f
     assert "Rule of real." in await call(branch, "read", path="alias/missing")
 
 
+async def test_a_subfolder_may_keep_them_where_other_agents_look(project):
+    rules = {"a/.claude/CLAUDE.md": "A rule.", "b/.cursor/rules/b.mdc": "B rule."}
+    branch = await project.start(rules | {".claude/CLAUDE.md": "Root rule.", "AGENTS.md": "One."})
+    result = await call(branch, "bash", command="ls a b .claude")
+    assert "A rule." in result and "B rule." in result and "Root rule." not in result
+
+
 async def test_once_holds_for_a_history_across_restarts_forks_undos_and_compactions(project):
     async def is_told(branch):
         return "Api rule." in await work(branch, "ls api")
