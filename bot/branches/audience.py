@@ -7,6 +7,9 @@ from bot.workspace.running.errands import Propose, Send
 
 
 class Audience(Protocol):
+    is_thread: bool
+    """Whether they have a thread, with its commands, buttons and attachments."""
+
     def tell(self, text: str) -> None:
         """Something that they must learn, in plain text."""
 
@@ -33,6 +36,8 @@ class Audience(Protocol):
 
 
 class Nobody:
+    is_thread = False
+
     def tell(self, text: str) -> None:
         pass
 

@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
-from tests.bot.branches.project import put, skill_file
+from tests.bot.branches.project import Link, put, skill_file
 from tests.scenarios.installed import git
-from tests.scenarios.team import SHOP_TABLE, bash
+from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 
 SKILLS = {
     ".claude/skills/audit/SKILL.md": skill_file(
@@ -49,3 +51,37 @@ async def test_a_skill_starts_a_thread_and_a_reload_brings_another(team):
     assert "Prices are in euros." in "".join(last.prompts) and "Tag it first." in last.prompts[-1]
     assert last.system == first.system and "Prices are in cents." in last.system
     assert model.refused == []
+
+
+@one_platform
+async def test_the_model_knows_its_machine_and_other_agents_instructions(team):
+    model, kit = team.model, team.bot.folder / "kit"
+    put(team.repo, {".claude/CLAUDE.md": "- Follow @docs/style.md.", "docs/style.md": "No tabs."})
+    git(team.repo, "add", ".")
+    git(team.repo, "commit", "-qm", "Add instructions")
+    put(kit, {"bin/deno": "", "../unseen/bun": "", "bin/bun": Link("../../unseen/bun")})
+    for program in (kit / "bin").iterdir():
+        program.chmod(0o755)
+    repo = f'{SHOP_TABLE}setup = "touch ~/built"\nstart = "echo up"\nenv = ["SHOP_KEY"]\n'
+    sandbox = f'[sandbox]\ntoolchains = ["{kit}"]\nenv = {{ CI = "1" }}\n'
+    hosts = 'allow_hosts = ["pkg.example.com"]\n'
+    await team.start(repos=repo + hosts + sandbox, SHOP_KEY="k3y-0123456789")
+    thread = await team.answered("hello")
+
+    system = model.requests[0].system
+    there, missing = re.findall(r"(?:PATH include|has not installed): (.*)\.", system)
+    look = f"for p in {there}, {missing}; do hash ${{p%,}} 2>&- && echo $p; done; true"
+    assert (await team.look(thread, 2, look)).replace(",", "").split() == there.split(", ")
+    assert "deno" in there and "variables: CI, SHOP_KEY." in system and "k3y" not in system
+    for fact in ("`touch ~/built`", "`echo up`", "pkg.example.com", "`forkbot send", "No tabs."):
+        assert fact in system
+    assert "Your machine" not in "".join(model.requests[-1].prompts)
+
+    await team.bot.shut_down()
+    await team.start(repos=repo + hosts.replace("pkg", "new") + sandbox, SHOP_KEY="k3y-0123456789")
+    for number in (3, 4):
+        await team.reply(thread, "go on")
+        await team.answer(thread, number)
+    *_, told, after = model.requests[-1].prompts
+    assert "new.example.com" in told and "Your machine" not in after
+    assert model.requests[-1].system == system

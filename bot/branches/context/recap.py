@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from bot.agent.messages import Message
 from bot.branches.branch import Branch
-from bot.branches.context import knowledge
+from bot.branches.context import knowledge, machine
 from bot.branches.pushing.status import push_status
 from bot.branches.records import Answer
 from bot.coding.compaction import Room, digest
@@ -23,8 +23,7 @@ def recap(branch: Branch, summary: str, room: Room, kept: Collection[str], spare
         most = min(room.recent, max(room.prompts, spare - text_tokens(parts[0])))
         prompts = "\n\n".join(task.values())
         parts.append(f"# What you are working on\n{abridged(prompts, most)}")
-    if status := push_status(branch):
-        parts.append(f"[forkbot: {status}]")
+    parts += [f"[forkbot: {fact}]" for fact in (machine.news(branch), push_status(branch)) if fact]
     if standing := knowledge.standing(branch):
         fits = text_tokens("".join([*parts, standing])) <= spare
         then, now = knowledge.at_start(branch), knowledge.known(branch)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bot.agent.tools import Tool
 from bot.branches.branch import Branch
-from bot.branches.context import knowledge
+from bot.branches.context import knowledge, machine
 from bot.branches.context.briefing import with_briefing
 from bot.branches.context.knowledge_records import Known
 from bot.branches.records import Base, ToolSpec
@@ -43,6 +43,8 @@ async def lay_base(branch: Branch) -> Base:
         branch=start.branch,
         commit=start.commit,
         check=repo.check,
+        machine=machine.at_start(branch, repo),
+        in_thread=branch.audience.is_thread,
         knowledge=known,
     )
     tools = coding_tools(workspaces.open(branch.log.id, branch.name, url, start, None), mask)

@@ -2,6 +2,7 @@
 
 from bot.agent.messages import UserMessage
 from bot.branches.branch import Branch
+from bot.branches.context import machine
 from bot.branches.pushing.status import untold_push_status
 from bot.branches.records import Accepted
 from bot.branches.running.speech import as_message
@@ -28,7 +29,7 @@ def has_prompt(said: dict[str, Accepted]) -> bool:
 
 
 def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMessage:
-    """Build the model's next message, with the state of the branch's pushes if that is news.
+    """Build the model's next message, with any news of its machine and its pushes.
 
     A muted thread can go on for weeks, so the talk that was overheard has a bound.
     """
@@ -40,5 +41,5 @@ def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMe
             kept.append(each)
     kept.reverse()
     images = attachments.images_of(branch, (file for each in kept for file in each.files))
-    more = (untold_push_status(branch), _TALK_CUT if room < 0 else None)
+    more = (machine.untold(branch), untold_push_status(branch), _TALK_CUT if room < 0 else None)
     return as_message(kept, [*notes, *filter(None, more)], images)

@@ -7,6 +7,8 @@ from bot.render.view import Cloning, Note, Notice, SettingUp, Summarising, Waiti
 
 
 class Viewers(Nobody, ABC):
+    is_thread = True
+
     @abstractmethod
     def show(self, notice: Notice) -> None: ...
 

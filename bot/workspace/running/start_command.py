@@ -8,7 +8,7 @@ from bot.workspace.running.outfit import Outfit
 from bot.workspace.sandbox.channel import PATIENCE_SECONDS, Channel, Refused
 from bot.workspace.sandbox.last_lines import last_lines
 
-_LOG = "/tmp/start.log"
+LOG = "/tmp/start.log"
 _EXIT_CODE = "/run/start.code"
 _LOG_LINES = 15
 
@@ -16,7 +16,7 @@ _LOG_LINES = 15
 # and a `kill 0` in the command spares the shell that records its exit code.
 _SCRIPT = f"""
 set -m
-(set -m; bash -c "$command" & set +m; wait $!; echo $? > {_EXIT_CODE}) > {_LOG} 2>&1 &
+(set -m; bash -c "$command" & set +m; wait $!; echo $? > {_EXIT_CODE}) > {LOG} 2>&1 &
 wait
 """
 
@@ -44,7 +44,7 @@ class StartCommand:
         if self._unfinished:
             self._notes.add(
                 f"[The repository's `start` command is still running after {seconds:g} s, "
-                f"so its services may not be ready yet. Its log is {_LOG}.]"
+                f"so its services may not be ready yet. Its log is {LOG}.]"
             )
 
     def give_up(self) -> None:
@@ -61,7 +61,7 @@ class StartCommand:
             self._failed_last_time = False
             return
         log = await self._end_of_log(helper)
-        ending = f"The end of {_LOG}:\n```\n{log}\n```" if log else "It printed nothing."
+        ending = f"The end of {LOG}:\n```\n{log}\n```" if log else "It printed nothing."
         self._report(f"failed with exit code {code}. {ending}")
 
     def _report(self, what: str) -> None:
@@ -72,7 +72,7 @@ class StartCommand:
         self._failed_last_time = True
 
     async def _end_of_log(self, helper: Channel) -> str:
-        printed = await helper.run(f"tail -c 100000 {_LOG}", PATIENCE_SECONDS)
+        printed = await helper.run(f"tail -c 100000 {LOG}", PATIENCE_SECONDS)
         return last_lines(printed, self._outfit.secrets, _LOG_LINES)
 
 

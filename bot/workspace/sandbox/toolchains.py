@@ -1,12 +1,13 @@
-"""Checks the folders that the operator wants every sandbox to see."""
+"""The toolchains that the operator gives every sandbox, and the programs that it then has."""
 
+import shutil
 from collections.abc import Sequence
 from os.path import expanduser, isdir, normpath
 from pathlib import Path
 
 from bot.problem import Problem
 from bot.workspace.sandbox.protocol import HOME, SKILLS, WORKSPACE
-from bot.workspace.sandbox.system import PROGRAMS
+from bot.workspace.sandbox.system import PROGRAMS, mounts, search_path
 
 _SYSTEMS_OWN = ("/etc", "/proc", "/sys", "/dev", "/run")
 _SANDBOXS_OWN = (WORKSPACE, HOME, PROGRAMS, SKILLS, "/mirror", *_SYSTEMS_OWN)
@@ -21,6 +22,26 @@ _CREDENTIALS = [
     ".config/gh",
     ".codex/auth.json",
 ]
+_MAIN_PROGRAMS = """
+    git git-lfs make cmake gcc g++ clang python3 python pip uv poetry node npm yarn pnpm bun deno
+    java mvn gradle cargo go ruby bundle php composer dotnet perl chromium psql sqlite3 redis-server
+    curl wget rg jq file xxd ps unzip patch gdb strace
+""".split()  # noqa: SIM905
+
+
+def main_programs(toolchains: Sequence[Path]) -> dict[str, bool]:
+    """Return the programs that models reach for most, and whether a sandbox has each on PATH."""
+    path = search_path(toolchains).split(":")
+    visible = [mount.source for mount in mounts("helper", toolchains)]
+
+    def is_installed(name: str) -> bool:
+        found = (
+            Path(file).resolve() for folder in path if (file := shutil.which(name, path=folder))
+        )
+        # A link in /usr/local/bin may lead to a home folder, which no sandbox sees.
+        return any(file.is_relative_to(folder) for file in found for folder in visible)
+
+    return {name: is_installed(name) for name in _MAIN_PROGRAMS}
 
 
 def checked(toolchains: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:

@@ -1,3 +1,6 @@
+import re
+
+from bot.chat.commands.table import COMMANDS
 from bot.coding.knowledge.instructions import Instructions
 from bot.coding.knowledge.reading import Knowledge
 from bot.coding.knowledge.skills import Skill
@@ -6,7 +9,13 @@ from bot.coding.prompt import system_prompt
 
 def prompt(check=None, **known):
     knowledge = Knowledge(**known)
-    return system_prompt(repo="shop", branch="main", commit="0", check=check, knowledge=knowledge)
+    facts = {"repo": "shop", "branch": "main", "commit": "0", "machine": "", "in_thread": True}
+    return system_prompt(**facts, check=check, knowledge=knowledge)
+
+
+def test_every_command_that_the_model_is_told_of_exists():
+    named = set(re.findall(r"`!(\w+)`", prompt()))
+    assert "undo" in named and named <= {command.name for command in COMMANDS}
 
 
 def skill(name, description, listed=True):

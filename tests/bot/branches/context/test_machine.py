@@ -1,0 +1,44 @@
+from bot.branches.context import machine
+from bot.branches.context.recap import recap
+from bot.branches.history.undo import undo
+from bot.coding.compaction import Room
+from bot.sessions.replay import replay
+from tests.bot.branches.project import SECRET, project, work
+
+__all__ = ["project"]
+
+
+def configure(branch, **changes):
+    repos = branch.services.repos
+    branch.services.repos = {"shop": repos["shop"].model_copy(update=changes)}
+
+
+async def hosts_told(branch):
+    """The hosts that the next prompt names, or None if it says nothing of the machine."""
+    await work(branch, "true")
+    prompt = [each for each in replay(branch.path).messages if each.role == "user"][-1].content
+    return prompt.partition("without asking: ")[2].partition(".\n")[0] or None
+
+
+async def test_a_change_is_told_once_and_again_if_the_model_has_lost_it(project):
+    branch = await project.start({})
+    assert await hosts_told(branch) is None
+    configure(branch, allow_hosts=("a.example.com",))
+    assert [await hosts_told(branch), await hosts_told(branch)] == ["a.example.com", None]
+    assert "a.example.com" in recap(branch, "So far.", Room(100_000, 0), (), 10_000)
+    await undo(branch, 1)
+    assert await hosts_told(branch) == "a.example.com"
+    configure(branch, allow_hosts=())
+    assert [await hosts_told(branch), await hosts_told(branch)] == ["none", None]
+
+
+async def test_a_long_command_is_masked_before_it_is_cut(project):
+    branch = await project.start({})
+    configure(branch, setup="x" * 990 + SECRET + "y" * 5000)
+    text = machine.at_start(branch, branch.repo)
+    assert SECRET[:8] not in text and len(text) < 2500
+
+
+async def test_without_a_thread_the_model_is_offered_no_buttons_or_uploads(project):
+    system = (await project.start({})).base.system
+    assert "has no thread" in system and "propose-pr" not in system and "`!" not in system
