@@ -72,8 +72,10 @@ class StartCommand:
         self._failed_last_time = True
 
     async def _end_of_log(self, helper: Channel) -> str:
-        printed = await helper.run(f"tail -c 100000 {LOG}", PATIENCE_SECONDS)
-        return last_lines(printed, self._outfit.secrets, _LOG_LINES)
+        secrets = self._outfit.secrets
+        # A generous part, since a progress bar of any length comes out as one line.
+        printed = await helper.run(f"tail -c 8M {LOG}", PATIENCE_SECONDS, secrets=secrets)
+        return last_lines(printed, secrets, _LOG_LINES)
 
 
 async def _exit_code(helper: Channel) -> str:
