@@ -24,6 +24,8 @@ _FALSE_BACKTICK = "\u02cb"
 _OPENING = re.compile(r"(?<![^\W_])[*_~](?!\s)")
 _CLOSING = re.compile(r"(?<!\s)[*_~](?![^\W_])")
 _MARK_AT_EDGE = re.compile(f"{_OPENING.pattern}|{_CLOSING.pattern}")
+# Outside code, Slack draws `:100:` as an emoji even within a word. A workspace can add any name.
+_EMOJI_START = re.compile(r":(?=[\w+'-]+:)")
 
 
 class SlackDialect:
@@ -51,6 +53,11 @@ class SlackDialect:
     def code(self, block: Code) -> str:
         # Slack would show a language as the first line of the code.
         return f"```\n{escape(break_fences(block.text))}\n```"
+
+
+def break_emoji(text: str) -> str:
+    """Return the text with an invisible space in whatever could be the name of an emoji."""
+    return _EMOJI_START.sub(f":{ZERO_WIDTH_SPACE}", text)
 
 
 def _live_marks(line: str) -> set[str]:
@@ -85,9 +92,7 @@ def _content(span: Span, guarded: set[str]) -> str:
     if span.href and span.titled:
         return f"<{escape(span.href)}|{_content(Span(span.text), guarded)}>"
     if span.href:
-        # A label that is part of its address is the one form that never unfurls, edits included.
-        url = escape(span.href)
-        return f"<{url}|{url.partition('://')[2]}>"
+        return _address(span.href, guarded)
     text = span.text
     if span.code or "`" in guarded:
         text = text.replace("`", _FALSE_BACKTICK)
@@ -97,4 +102,13 @@ def _content(span: Span, guarded: set[str]) -> str:
     def guard(mark: re.Match[str]) -> str:
         return enclose(mark[0], _SOFT_HYPHEN) if mark[0] in guarded else mark[0]
 
-    return escape(silence(_MARK_AT_EDGE.sub(guard, text)))
+    return escape(silence(_MARK_AT_EDGE.sub(guard, break_emoji(text))))
+
+
+def _address(url: str, guarded: set[str]) -> str:
+    """Write a link with part of its address as the label, the one form that never unfurls.
+
+    An invisible space would spoil that, so the label ends where the name of an emoji could begin.
+    """
+    label, space, rest = break_emoji(url.partition("://")[2]).partition(ZERO_WIDTH_SPACE)
+    return f"<{escape(url)}|{escape(label)}>{space}{_content(Span(rest), guarded)}"

@@ -4,23 +4,30 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from adapters.slack.dialect import SlackDialect
+from adapters.slack.dialect import SlackDialect, break_emoji
 from adapters.slack.markup import as_typed, escape
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
+from bot.render.text.dialect import silence
 
 SECTION_CHARACTERS = 3000
 BUTTONS_IN_A_ROW = 25
 LABEL_CHARACTERS = 75
 FOOTER_CHARACTERS = 500  # escaping can make five of one, and a context holds 3,000
-FALLBACK_CHARACTERS = 150
+FALLBACK_BYTES = 4000  # the most that chat.update takes
 
 _LABELLED_LINK = re.compile(r"<[^<>|]+\|([^<>]*)>")
+_SCHEME_OR_FENCE = re.compile(r"https?://|```", re.IGNORECASE)
+_CUT_ENTITY = re.compile(r"&\w*$")
 
 
-def content(page: Page, mark: str | None = None) -> dict[str, Any]:
-    """For a post, an edit and a whisper alike. Only the bot sees the `mark`."""
-    blocks = [*map(_section, _texts(page)), *_footer(page.footer), *_rows(page.buttons)]
+def content(page: Page, mark: str | None = None, follower: str | None = None) -> dict[str, Any]:
+    """For a post, an edit and a whisper alike. Only the bot sees the `mark`.
+
+    `follower` is mentioned at the end, which is the only way to make someone follow a thread.
+    """
+    texts = [*_texts(page), *([f"cc <@{follower}>"] if follower else [])]
+    blocks = [*map(_section, texts), *_footer(page.footer), *_rows(page.buttons)]
     blocks = blocks or [_section("…")]
     if mark:
         blocks[0]["block_id"] = mark
@@ -61,7 +68,11 @@ def _rows(buttons: tuple[Button, ...]) -> Iterator[dict[str, Any]]:
     elements = [
         {
             "type": "button",
-            "text": {"type": "plain_text", "text": clip(button.label, LABEL_CHARACTERS)},
+            "text": {
+                "type": "plain_text",
+                "text": clip(button.label, LABEL_CHARACTERS),
+                "emoji": False,
+            },
             "action_id": f"button{number}",
             "value": button.action,
         }
@@ -72,7 +83,15 @@ def _rows(buttons: tuple[Button, ...]) -> Iterator[dict[str, Any]]:
 
 
 def _fallback(page: Page) -> str:
-    """What a notification shows. It has no markup, and no address that an edit could unfurl."""
-    plain = as_typed(_LABELLED_LINK.sub(r"\1", page.text), {}).strip() or page.footer
-    words = re.sub(r"https?://|```", " ", plain, flags=re.IGNORECASE).split()
-    return escape(clip(" ".join(words), FALLBACK_CHARACTERS)) or "…"
+    """Return the whole page as the message's `text`, for screen readers and notifications.
+
+    It has no tags, and no address that an edit could unfurl.
+    """
+    plain = as_typed(_LABELLED_LINK.sub(r"\1", page.text), {})
+    lines = _SCHEME_OR_FENCE.sub(" ", f"{plain}\n{page.footer}").splitlines()
+    words = "\n".join(" ".join(line.split()) for line in lines if line.strip())
+    text = escape(silence(break_emoji(words)))
+    if len(encoded := text.encode(errors="replace")) > FALLBACK_BYTES:
+        kept = encoded[: FALLBACK_BYTES - len("…".encode())].decode(errors="ignore")
+        return _CUT_ENTITY.sub("", kept) + "…"
+    return text or "…"

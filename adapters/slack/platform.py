@@ -119,7 +119,8 @@ class SlackPlatform:
         key: str,
         tried: datetime | None = None,
     ) -> Place:
-        return Place(place.channel, await self.post(Place(place.channel), first, key, tried))
+        root = await self._posting.post(Place(place.channel), first, key, tried, opener.id)
+        return Place(place.channel, root)
 
     async def discussion(self, said: Said, most: int) -> list[Remark]:
         readers = await self._readers()

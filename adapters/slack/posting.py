@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from cachetools import LRUCache
 
 from adapters.slack import history
-from adapters.slack.api import Api, patiently
+from adapters.slack.api import Api, Json, patiently
 from adapters.slack.directory import Identity
 from adapters.slack.failures import THREAD_GONE, SlackRefused
 from adapters.slack.markup import has_titled_link
@@ -36,10 +36,17 @@ class Posting:
         if thread not in self._doubted:
             self._doubted.append(thread)
 
-    async def post(self, place: Place, page: Page, key: str, tried: datetime | None) -> str:
+    async def post(
+        self,
+        place: Place,
+        page: Page,
+        key: str,
+        tried: datetime | None,
+        follower: str | None = None,
+    ) -> str:
         mark = f"forkbot-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
         ts = await self._earlier(place, mark, tried) if tried else None
-        ts = ts or await self._send(place, page, mark)
+        ts = ts or await self._send(place, content(page, mark, follower))
         self._marks[place.channel, ts] = mark
         return ts
 
@@ -58,7 +65,7 @@ class Posting:
             "already_reacted", "reactions.add", channel=channel, timestamp=post, name="eyes"
         )
 
-    async def _send(self, place: Place, page: Page, mark: str) -> str:
+    async def _send(self, place: Place, message: Json) -> str:
         if place in self._doubted:
             await require_thread(self._api, place)
         answer = await self._api.write(
@@ -67,7 +74,7 @@ class Posting:
             thread_ts=place.thread,
             unfurl_links=False,
             unfurl_media=False,
-            **content(page, mark),
+            **message,
         )
         # Slack puts a reply to a deleted message in the channel, and this is the only sign of it.
         if place.thread and "message" in answer and not answer["message"].get("thread_ts"):

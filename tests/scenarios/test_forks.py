@@ -55,7 +55,8 @@ async def test_a_fork_of_answer_1_lacks_what_came_later_and_spares_the_parent(te
     await team.answer(parent, 3)
     assert "Wrote two." in team.model.requests[-1].text
     assert "third wish" not in team.model.requests[-1].text
-    assert chat.refused == team.model.refused == chat.pings == []
+    assert chat.refused == team.model.refused == []
+    assert chat.pings == ([chat.alice] if chat.name == "slack" else []), "so that she follows it"
 
 
 async def test_a_reply_to_the_latest_answer_continues(team):

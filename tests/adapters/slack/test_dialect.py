@@ -3,7 +3,7 @@ import pytest
 from adapters.slack.dialect import SlackDialect
 from bot.render.text.markdown import parse_markdown
 from bot.render.text.paging import paginate
-from tests.standins.slack.markup import Mrkdwn
+from tests.standins.slack.markup import Mrkdwn, emoji
 
 escape = SlackDialect().escape
 
@@ -71,6 +71,29 @@ def test_marks_that_format_nothing_are_left_alone(text):
 @pytest.mark.parametrize("mark", "*_~")
 def test_marks_that_would_format_are_taken_off_the_edge_of_their_word(mark):
     assert escape(f"a {mark}b{mark} c_d") == f"a \xad{mark}\xadb\xad{mark}\xad c_d"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "main.rs:100:5",
+        "a[start:end:step] and 00:ab:cd:1234:ff",
+        "std::thread::spawn :+1: :white_check_mark: :寿司:",
+        "example.com:8080:a:b",
+    ],
+)
+def test_text_shows_no_emoji_and_code_is_left_as_it_is(text):
+    for mrkdwn in escape(text), written(f"# {text}"), written(f"- **{text}**"):
+        assert emoji(mrkdwn) == []
+        assert text in mrkdwn.replace("\u200b", "")
+    assert written(f"`{text}`") == f"`{text}`"
+    assert written(f"```\n{text}\n```") == f"```\n{text}\n```"
+
+
+def test_an_address_shows_no_emoji_and_still_does_not_unfurl():
+    mrkdwn = written("https://x.io/main.rs:100:5")
+    assert mrkdwn == "<https://x.io/main.rs:100:5|x.io/main.rs:>\u200b100:5"
+    assert list(Mrkdwn(mrkdwn, finds_names=True, finds_urls=True).unfurls()) == []
 
 
 def test_a_literal_mark_does_not_pair_with_a_real_one():

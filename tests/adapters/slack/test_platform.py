@@ -8,6 +8,7 @@ from bot.chat.incoming import Person, Place
 from bot.chat.limits import Urgency
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.render.page import Button, Page
+from tests.standins.slack.markup import emoji
 from tests.standins.slack.rates import Rates
 
 HELLO = Page("hello")
@@ -59,11 +60,35 @@ async def test_nothing_but_the_pages_mention_pings_or_unfurls(slack, platform, s
     assert (slack.pings, slack.unfurls) == ([slack.alice], [])
 
 
-async def test_the_notification_is_a_short_plain_start_of_the_text(send):
-    post = await send(Page("See <https://example.com/x|the docs>:\na &lt; b " + "&amp;" * 500))
-    assert post.fallback.startswith("See the docs: a &lt; b &amp;")
-    assert post.fallback.endswith("&amp;…")
-    assert len(post.fallback) < 1000
+async def test_a_screen_reader_gets_the_whole_page(send):
+    words = "é " * 900 + "end"
+    post = await send(
+        Page(f"See <https://example.com/x|the docs>:\n```\na &lt; b\n```\n{words}", "answer 1")
+    )
+    assert post.fallback == f"See the docs:\na &lt; b\n{words}\nanswer 1"
+
+
+@pytest.mark.parametrize("footer", ["&" * 500, "語" * 500, ":a" * 250])
+async def test_the_text_is_cut_only_where_an_edit_would_be_refused(slack, platform, send, footer):
+    post = await send(HELLO)
+    await platform.edit(Place(slack.channel), post.id, Page("x" * 3000, footer))
+    assert 3990 < len(post.fallback.encode()) <= 4000
+    assert post.fallback.endswith(("&amp;…", "語…", "a…", ":…", "\u200b…"))
+
+
+async def test_no_part_of_a_post_shows_an_emoji(send):
+    place = "main.rs:100:5"
+    post = await send(Page(f"`{place}`", place, (Button(place, "go"),)))
+    assert emoji(post.text) == emoji(post.fallback) == []
+    assert post.text.startswith(f"`{place}`")
+    assert post.content.buttons[0]["text"] == {"type": "plain_text", "text": place, "emoji": False}
+
+
+async def test_a_titled_link_is_never_edited_in(slack, platform, send):
+    post = await send(HELLO)
+    with pytest.raises(Refused, match="preview"):
+        await platform.edit(Place(slack.channel), post.id, Page("<https://example.com/1|Fix it>"))
+    assert (post.text, slack.unfurls) == ("hello", [])
 
 
 @pytest.mark.parametrize(
@@ -106,7 +131,7 @@ async def test_a_thread_beside_another_has_its_own_root_and_links(slack, platfor
     parent = Place(slack.channel, (await send(HELLO)).id)
     fork = await platform.thread_beside(parent, "title", Page("Forked"), Person("U1", "A"), "k")
     root, reply = slack.workspace.find(fork.thread), await send(HELLO, fork)
-    assert (root.text, root.thread, root.channel) == ("Forked", None, slack.channel)
+    assert (root.text, root.thread, root.channel) == ("Forked\ncc <@U1>", None, slack.channel)
     assert reply.thread == root.id
     assert platform.link(fork) == platform.link(Place(slack.channel), root.id) == root.permalink
     assert platform.link(fork, reply.id) == reply.permalink

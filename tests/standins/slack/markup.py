@@ -10,6 +10,13 @@ LINK = re.compile(r"<(https?://[^<>|]+)(?:\|([^<>]*))?>")
 MENTION = re.compile(r"<(?:@|!subteam\^)(\w+)(?:\|[^<>]*)?>")
 BROADCAST = re.compile(r"<!(?:channel|here|everyone)(?:\|[^<>]*)?>")
 BARE_BROADCAST = re.compile(r"(?<!\w)@(?:channel|here|everyone)\b")
+CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
+EMOJI = re.compile(r":[\w+'-]+:")  # any name, since a workspace can add its own
+
+
+def emoji(text):
+    """The names that Slack would draw as pictures: in labels and within words too, not in code."""
+    return EMOJI.findall(CODE.sub(" ", LINK.sub(lambda link: link[2] or link[1], text)))
 
 
 def escape(text):
