@@ -8,7 +8,7 @@ from slack_sdk.errors import SlackApiError
 
 from adapters.findings import Finding
 from adapters.slack.api import Api, Json
-from adapters.slack.failures import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY
+from adapters.slack.failures import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY, require_socket_mode
 from adapters.slack.manifest import SCOPES
 from adapters.slack.settings import SlackSettings
 from bot.chat.platform import RateLimited, Refused, Unavailable, Unreachable
@@ -30,13 +30,14 @@ async def check_bot_token(settings: SlackSettings, token: str) -> list[Finding]:
 async def check_app_token(settings: SlackSettings, token: str, bot_token: str) -> list[Finding]:
     if token.startswith("xoxb-"):
         raise Problem(f"That is the bot's token (xoxb-…), not the app's. {APP_TOKEN_REMEDY}")
-    await _call(settings, token, "apps.connections.open")
+    opened = await _call(settings, token, "apps.connections.open")
     named = _APP_ID.match(token)
     if named and (bots := await _app_of(settings, bot_token)) and bots != named[1]:
         raise Problem(
             f"The app-level token is of the app {named[1]}, and the bot's token of {bots}. "
             "Take both from one app."
         )
+    require_socket_mode(opened)
     return [Finding("ok", "The app-level token opens Socket Mode.")]
 
 

@@ -6,17 +6,18 @@ The SDK's own client replaces sockets without saying so, and whoever listens mus
 import logging
 import random
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import NoReturn
 
 import aiohttp
 import anyio
 from aiohttp import ClientWebSocketResponse, WSMsgType
+from anyio.abc import TaskGroup
 
 from adapters.slack.api import TIMEOUT, Api, Json, patiently, proxy_for
 from adapters.slack.envelopes import Envelopes
-from adapters.slack.failures import BAD_TOKEN, SlackRefused
+from adapters.slack.failures import BAD_TOKEN, SlackRefused, require_socket_mode
 from bot.chat.platform import RateLimited, Unavailable
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
 _PINGS = 3
 _CLOSE_SECONDS = 0.5
 _STEADY_SECONDS = 1
+_OVERLAP_SECONDS = 1  # for what is still on its way over an old socket when the next one opens
 
 
 class Connection:
@@ -36,15 +38,28 @@ class Connection:
         self._api = Api(api_url, app_token)
         self._envelopes = Envelopes(api_url, deliver)
         self._greeted_at: float | None = None
+        self._overlap = anyio.CancelScope()  # in which the socket before this one is still read
 
     async def keep_open(self, connected: Callable[[], None]) -> NoReturn:
         """Raises if the first socket does not open, and later only if Slack rejects the token."""
+        async with anyio.create_task_group() as tasks:
+            try:
+                await self._reconnect_forever(connected, tasks)
+            except (SlackRefused, Unavailable, RateLimited) as error:
+                ended = error  # raised outside, where the task group cannot wrap it
+                tasks.cancel_scope.cancel()
+        raise ended
+
+    async def _reconnect_forever(self, connected: Callable[[], None], tasks: TaskGroup) -> NoReturn:
         pause = 0.0
         while True:
             self._greeted_at = None
             try:
-                async with self._socket(await self._address()) as socket:
+                async with AsyncExitStack() as closer:
+                    socket = await closer.enter_async_context(self._socket(await self._address()))
                     await self._read(socket, connected)
+                    self._overlap = anyio.CancelScope()
+                    tasks.start_soon(self._read_old, socket, closer.pop_all(), self._overlap)
             except (SlackRefused, Unavailable, RateLimited) as error:
                 if self.heard_at is None or _is_final(error):
                     raise
@@ -60,7 +75,9 @@ class Connection:
 
     async def _address(self) -> str:
         async def ask() -> str:
-            return str((await self._api.read("apps.connections.open"))["url"])
+            answer = await self._api.read("apps.connections.open")
+            require_socket_mode(answer)
+            return str(answer["url"])
 
         return await (ask() if self.heard_at else patiently(ask))
 
@@ -93,13 +110,32 @@ class Connection:
                 return
             if self._greeted_at is None and body:
                 self._greeted_at = anyio.current_time()
+                self._overlap.deadline = self._greeted_at + _OVERLAP_SECONDS
                 connected()
             if self._greeted_at is not None:
                 self.heard_at = datetime.now(UTC)
-            if frame.type is WSMsgType.PING:
-                await socket.pong(frame.data)
-            elif "envelope_id" in body and await self._envelopes.take(body):
-                await socket.send_json({"envelope_id": body["envelope_id"]})
+            await self._answer(socket, frame, body)
+
+    async def _read_old(
+        self, socket: ClientWebSocketResponse, closer: AsyncExitStack, overlap: anyio.CancelScope
+    ) -> None:
+        """Go on reading a socket that Slack is about to close, until the next one is open.
+
+        Slack never sends a command or a click twice, so any gap between the two would lose them.
+        """
+        with suppress(Unavailable), overlap:
+            async with closer:
+                while True:
+                    frame = await _next_frame(socket)
+                    await self._answer(socket, frame, _body(frame))
+
+    async def _answer(
+        self, socket: ClientWebSocketResponse, frame: aiohttp.WSMessage, body: Json
+    ) -> None:
+        if frame.type is WSMsgType.PING:
+            await socket.pong(frame.data)
+        elif "envelope_id" in body and await self._envelopes.take(body):
+            await socket.send_json({"envelope_id": body["envelope_id"]})
 
 
 async def _next_frame(socket: ClientWebSocketResponse) -> aiohttp.WSMessage:

@@ -6,6 +6,10 @@ from typing import Any
 from bot.chat.platform import RateLimited, Refused, Unavailable
 
 INVITE = "I am not in this channel. Add me with `/invite @{bot}`, then try again."
+_NOT_IN_CONVERSATION = (
+    "I cannot work in a direct message between people. "
+    "Send me a direct message instead, or use `/forkbot` in a channel that I am in."
+)
 TRANSFER = "a file transfer"
 THREAD_GONE = "This thread has been deleted. Start another."
 GONE = ("channel_not_found", "is_archived", "not_in_channel", "thread_not_found")
@@ -57,6 +61,25 @@ class SlackRefused(Refused):
         super().__init__(text)
         self.code = code
         """Slack's name for the error. Empty if the answer was not one of Slack's."""
+
+
+def absence(channel: str, name: str, bot: str) -> str:
+    """Return what to tell someone who called the bot where it is not.
+
+    `name` is the channel's in the payload. No direct message or group of them takes `/invite`.
+    """
+    is_direct = channel.startswith("D") or name.startswith("mpdm-")
+    return _NOT_IN_CONVERSATION if is_direct else INVITE.format(bot=bot)
+
+
+def require_socket_mode(answer: Mapping[str, Any]) -> None:
+    """Raise if Socket Mode is off. apps.connections.open then succeeds, with only a warning."""
+    messages = (answer.get("response_metadata") or {}).get("messages") or ()
+    if any("socket mode is not turned on" in str(each).lower() for each in messages):
+        raise SlackRefused(
+            "Socket Mode is off, so Slack would send the bot nothing. "
+            "Turn it on under Socket Mode in the app's settings at https://api.slack.com/apps."
+        )
 
 
 def failure(

@@ -150,7 +150,36 @@ async def test_many_breaks_leak_no_socket(quick, slack, inbox, monkeypatch):
         await slack.until(lambda count=count: inbox.connections == count, timeout=5)
     await slack.say(slack.alice, "still there?", channel=slack.direct(slack.alice))
     assert [said.text for said in await inbox.take()] == ["still there?"]
-    assert (slack.sockets.count, slack.refused) == (1, [])
+    await slack.until(lambda: slack.sockets.count == 1)
+    assert slack.refused == []
+
+
+@pytest.mark.parametrize("reason", ["warning", "refresh_requested"])
+async def test_a_socket_is_read_until_the_next_one_is_open(slack, inbox, reason):
+    old = slack.sockets.newest()
+    slack.sockets.turned_on = False  # which holds back the next socket
+    await slack.sockets.warn(reason)
+    await slack.until(lambda: slack.calls["apps.connections.open"] > 1)
+    slack.sockets.turned_on = True
+    assert slack.sockets.newest() is old
+    await slack.slash(slack.alice, "in between")
+    assert [command.text for command in await inbox.take()] == ["in between"]
+    await slack.until(lambda: old.closed)
+    assert (inbox.connections, slack.sockets.newest() is None) == (2, False)
+
+
+async def test_socket_mode_that_is_off_is_a_problem_at_the_start(slack, platform, caplog):
+    slack.sockets.turned_on = False
+    assert "Socket Mode is off" in await problem(platform, caplog)
+
+
+async def test_socket_mode_that_is_turned_off_later_is_logged(quick, slack, inbox, caplog):
+    slack.sockets.turned_on = False
+    await slack.sockets.warn("link_disabled")
+    await slack.drop_connections()
+    await slack.until(lambda: "Socket Mode is off" in caplog.text)
+    slack.sockets.turned_on = True
+    await slack.until(lambda: inbox.connections == 2)
 
 
 async def test_reconnecting_outlasts_an_outage_with_growing_pauses(quick, slack, inbox):

@@ -3,6 +3,9 @@
 from .markup import as_typed
 from .workspace import TEAM
 
+# Conversations between people, which the bot cannot see and nobody can `/invite` it to.
+COLLEAGUES, GROUP = "D0COLLEAGUES", "C0GROUP"
+
 
 def slash(workspace, user, text, channel):
     return {
@@ -12,6 +15,7 @@ def slash(workspace, user, text, channel):
         "user_id": user,
         "user_name": workspace.users[user].name.lower(),
         "channel_id": channel,
+        "channel_name": _name_of(channel),
     }
 
 
@@ -29,11 +33,17 @@ def menu(workspace, user, post):
     return _on(workspace, user, post, type="message_action", callback_id="fork", message_ts=post.id)
 
 
+def _name_of(channel):
+    if channel == GROUP:
+        return "mpdm-alice--bob--grace-1"
+    return "directmessage" if channel.startswith("D") else channel.lower()
+
+
 def _on(workspace, user, post, **details):
     person = workspace.users[user]
     return details | {
         "team": {"id": TEAM, "domain": "acme"},
         "user": {"id": user, "username": person.name.lower(), "team_id": person.team},
-        "channel": {"id": post.channel},
+        "channel": {"id": post.channel, "name": _name_of(post.channel)},
         "message": workspace.describe(post),
     }

@@ -24,7 +24,10 @@ def auth_test(slack, args):
 
 
 def open_connection(slack, args):
-    return {"url": f"ws://{slack.address}/socket"}
+    answer = {"url": f"ws://{slack.address}/socket"}
+    if not slack.sockets.turned_on:  # the socket opens all the same, and carries no events
+        answer["response_metadata"] = {"messages": ["[WARN] Socket Mode is not turned on."]}
+    return answer
 
 
 def user_info(slack, args):

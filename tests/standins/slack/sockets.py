@@ -13,6 +13,7 @@ MOST_SOCKETS = 10
 
 class Sockets:
     def __init__(self, refused):
+        self.turned_on = True  # the switch for Socket Mode in the app's settings
         self._refused = refused
         self._open = {}  # socket: {envelope id: its awaited ack}, oldest socket first
         self._silent = set()
@@ -105,7 +106,7 @@ class Sockets:
         envelope = {"type": kind, "payload": payload, "accepts_response_payload": not is_event}
         if is_event:
             envelope |= {"retry_attempt": attempt, "retry_reason": "timeout" if attempt else ""}
-        while socket := self.newest():
+        while self.turned_on and (socket := self.newest()):
             try:
                 ack = await self._exchange(socket, envelope)
             except TimeoutError:
