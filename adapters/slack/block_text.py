@@ -1,4 +1,4 @@
-"""What a reader sees of Block Kit, as mrkdwn. Parts of an unknown shape give nothing."""
+"""What a reader sees of Block Kit, as mrkdwn. Controls that hold no choice give nothing."""
 
 import re
 from collections.abc import Iterable
@@ -7,11 +7,22 @@ from typing import Any
 from adapters.slack.markup import escape
 
 _ALL_BUT_MENTIONS = re.compile(r"(<[@#!][^<>\s]+>)|[&<>]")
+_PIPE_OUTSIDE_TAGS = re.compile(r"(<[^<>]*>)|\|")
+# Where sections, cards, containers, plans, charts and the like keep their content, in the order
+# in which it is drawn. Slack adds kinds of block often, and gives their parts these same names.
+_CONTENT = (
+    *("hero_image", "title", "rich_text_title", "name", "label", "subtitle", "text", "body"),
+    *("description", "status", "fields", "details", "output", "child_blocks", "tasks", "chart"),
+    *("segments", "series", "data", "elements", "element", "initial_value", "initial_option"),
+    *("initial_options", "initial_date", "accessory", "sources", "actions", "subtext", "hint"),
+)
 
 
 def block_text(part: Any) -> str:
     """Of a block, an element, a text object, or a list of any of these."""
     match part:
+        case str(text):
+            return escape(text)
         case [*parts]:
             return lines(map(block_text, parts))
         case {"type": "mrkdwn", "text": str(text)}:
@@ -21,22 +32,24 @@ def block_text(part: Any) -> str:
             return text.replace("<", "&lt;").replace(">", "&gt;")
         case {"type": "markdown", "text": str(text)}:
             return _ALL_BUT_MENTIONS.sub(lambda found: found[1] or escape(found[0]), text)
-        case {"type": "section" | "header"}:
-            return block_text([part.get(key) for key in ("text", "fields", "accessory")])
         case {"type": "context", "elements": [*elements]}:
             return " ".join(filter(None, map(block_text, elements)))
-        case {"type": "actions" | "rich_text", "elements": [*elements]}:
-            return block_text(elements)
-        case {"type": "button", "url": str(url)}:
+        case {"type": "button" | "url", "url": str(url)}:
             return link(url, block_text(part.get("text")))
+        case {"type": "button" | "icon_button" | "workflow_button"}:
+            return ""
+        case {"type": "checkboxes" | "radio_buttons", "options": [*options]}:
+            chosen = [*(part.get("initial_options") or ()), part.get("initial_option")]
+            return lines(f"{'☑' if o in chosen else '☐'} {block_text(o)}" for o in options)
         case {"type": "overflow", "options": [*options]}:
             return block_text([option | {"type": "button"} for option in options])
         case {"type": "image", "alt_text": str(alt)} if alt.strip():
             return lines([block_text(part.get("title")), f"[image: {escape(alt)}]"])
         case {"type": "video", "title": title}:
-            return link(part.get("title_url") or part.get("video_url"), block_text(title))
-        case {"type": "table", "rows": [*rows]}:
-            return lines(" | ".join(map(block_text, row)) for row in rows)
+            video = link(part.get("title_url") or part.get("video_url"), block_text(title))
+            return lines([video, block_text(part.get("description"))])
+        case {"rows": [*rows]}:
+            return lines([block_text(part.get("caption") or part.get("label")), *map(_row, rows)])
         case {"type": "rich_text_list", "elements": [*items]}:
             indent, ordered = "  " * (part.get("indent") or 0), part.get("style") == "ordered"
             return lines(
@@ -49,8 +62,13 @@ def block_text(part: Any) -> str:
             return f"```\n{_spans(spans)}\n```"
         case {"type": "rich_text_quote", "elements": [*spans]}:
             return lines(f"&gt; {line}" for line in _spans(spans).split("\n"))
-        case {"type": "raw_text" | "raw_number", "text": str(text)}:
-            return escape(text)
+        case {"type": "raw_number", "value": number} if not part.get("text"):
+            return escape(str(number))
+        case {"label": str(label), "value": int() | float() as number}:  # a point of a chart
+            return f"{escape(label)}: {number}"
+        case dict():
+            content = block_text([part[key] for key in _CONTENT if key in part])
+            return content or block_text(part.get("fallback"))
     return ""
 
 
@@ -68,6 +86,13 @@ def link(url: str | None, label: str) -> str:
     return f"<{address}|{label}>"
 
 
+def _row(row: Any) -> str:
+    """Return a table's row as one line, on which only the cells are parted by `|`."""
+    cells = map(block_text, row if isinstance(row, list) else [row])
+    guarded = (_PIPE_OUTSIDE_TAGS.sub(lambda found: found[1] or r"\|", cell) for cell in cells)
+    return " | ".join(cell.replace("\n", r"\n") for cell in guarded)
+
+
 def _spans(spans: Iterable[Any]) -> str:
     return "".join(map(_span, spans))
 
@@ -76,9 +101,12 @@ def _span(span: Any) -> str:
     match span:
         case {"type": "text", "text": str(text), "style": {"code": True}}:
             return f"`{escape(text)}`"
+        case {"type": "text", "text": str(text), "style": {"strike": True}}:
+            return f"~{escape(text)}~"
         case {"url": str(url)}:
-            return link(url, escape(span.get("text") or ""))
-        case {"type": "user", "user_id": user}:
+            label = span.get("text") or span.get("label") or span.get("fallback") or ""
+            return link(url, escape(label))
+        case {"user_id": user}:
             return f"<@{user}>"
         case {"type": "channel", "channel_id": channel}:
             return f"<#{channel}>"
@@ -88,4 +116,6 @@ def _span(span: Any) -> str:
             return f":{name}:"
         case {"text": str(text)} | {"fallback": str(text)} | {"value": str(text)}:
             return escape(text)
+        case {"type": str(kind), "file_id": str(file)}:
+            return escape(f"[{kind} {span.get('label') or file}]")
     return ""

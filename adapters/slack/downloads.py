@@ -1,6 +1,9 @@
-"""A file's bytes. The bot token goes only to the hosts that Slack keeps files on."""
+"""A file's bytes and a clip's words. The bot token goes only to Slack's own hosts for files."""
 
+import html
+import re
 from contextlib import suppress
+from dataclasses import replace
 from urllib.parse import parse_qs, urljoin, urlsplit
 
 import aiohttp
@@ -14,6 +17,9 @@ from bot.problem import Problem
 
 SECONDS = 30
 REDIRECTS = 3
+POLL_SECONDS = 1.5
+_TRANSCRIPT_BYTES = 200_000
+_CUE = re.compile(r"-->.*\n((?:.+\n?)+)")  # in WebVTT, the lines that follow a range of time
 
 _FILE_HOSTS = ("files.slack.com", "files-origin.slack.com", "files.slack-gov.com")
 _REMEDY = "the scope `files:read`. Add it under OAuth & Permissions, then reinstall the app."
@@ -60,6 +66,21 @@ class Downloads:
             cause = f"the download from Slack failed ({type(error).__name__})."
         raise Problem(cause)
 
+    async def transcript(self, clip: File, deadline: float) -> str:
+        """Return what is said in a clip, or as much as Slack has written down by the deadline."""
+        with anyio.CancelScope(deadline=deadline), suppress(Problem, Unavailable, RateLimited):
+            while clip.transcript and clip.transcript.pending:  # as when it was just recorded
+                await anyio.sleep(POLL_SECONDS)
+                clip = await self._describe(clip)
+            if clip.transcript and clip.transcript.url and not clip.transcript.is_whole:
+                subtitles = replace(clip, url=clip.transcript.url, size=None)
+                if words := _spoken(await self.fetch(subtitles, _TRANSCRIPT_BYTES)):
+                    return words
+        if not (clip.transcript and clip.transcript.start):
+            return "[Slack has no transcript of it.]"
+        rest = "" if clip.transcript.is_whole else " [The rest could not be read.]"
+        return clip.transcript.start + rest
+
     async def _fetch(self, file: File, limit: int) -> bytes:
         if file.thin:
             file = await patiently(lambda: self._describe(file))
@@ -93,6 +114,13 @@ class Downloads:
                 if not may_have_token(url, self._api_url):
                     headers = {}
         raise Problem("Slack redirected the download too often.")
+
+
+def _spoken(vtt: bytes) -> str:
+    cues = _CUE.findall(vtt.decode(errors="replace").replace("\r\n", "\n"))
+    lines = (line.removeprefix("- ") for cue in cues for line in cue.splitlines())
+    rest = " [The rest is too long.]" if len(vtt) > _TRANSCRIPT_BYTES else ""
+    return html.unescape(" ".join(lines)) + rest
 
 
 def _redirected(url: str, answer: aiohttp.ClientResponse) -> str:

@@ -37,6 +37,17 @@ def has_titled_link(markup: str) -> bool:
     return any(label not in target for target, label in _TAG.findall(markup))
 
 
+def outward_links(markup: str, place: Place) -> set[str]:
+    """Return the addresses that someone pasted, but for those of posts in the thread at `place`."""
+    return {
+        target
+        for target, label in _TAG.findall(markup)
+        if target.startswith(("http://", "https://"))
+        and target != f"http://{label}"
+        and not linked_post(_decode(target), place)
+    }
+
+
 def read_opening(markup: str, bot: str, place: Place) -> Opening:
     """Take off a mention of the bot and a link into this thread, in either order."""
     reply_to, addressed = None, False

@@ -18,6 +18,7 @@ from bot.chat.platform import RateLimited, Refused, Unavailable
 
 NAMES_AT_A_TIME = 20  # each may cost a call, from the budget that checks on authors need
 LOOK_UP_SECONDS = 5
+TRANSCRIPT_SECONDS = 20
 
 
 class Remarks:
@@ -55,12 +56,19 @@ class Remarks:
     async def with_files(
         self, text: str, files: Iterable[File], deadline: float | None = None
     ) -> tuple[str, tuple[Attachment, ...]]:
-        """A file that another service keeps cannot be fetched, so its link joins the text."""
+        """Return the text and the attachments of a message that has these files.
+
+        A clip's transcript joins the text. So does the link to a file that another service keeps.
+        """
         attachments = []
+        transcribed_by = deadline or anyio.current_time() + TRANSCRIPT_SECONDS
         deadline = deadline or anyio.current_time() + LOOK_UP_SECONDS
         for file in files:
             with anyio.CancelScope(deadline=deadline):
                 file = await self._downloads.complete(file)
+            if file.transcript:
+                words = await self._downloads.transcript(file, transcribed_by)
+                text = f"{text}\n[transcript of {file.name}]\n{words}".strip()
             if not (file.external and file.url):
                 fetch = partial(self._downloads.fetch, file)
                 attachments.append(Attachment(file.name, file.size, fetch))

@@ -180,3 +180,56 @@ async def test_the_files_of_a_mention_arrive_whichever_twin_comes_first(slack, i
     assert await replay("1.2", "message", "mention") == [["a.log"], ["a.log"]]
     monkeypatch.setattr(twins, "PATIENCE", 0.01)
     assert await replay("1.3", "mention") == [[]]
+
+
+async def test_a_canvas_and_a_list_are_files_that_say_what_they_hold(slack, describe):
+    def hosted(name, data):
+        return slack.files.info(slack.files.add(name, data, thin=False).id)
+
+    canvas = hosted("canvas.html", PAGE) | {"filetype": "quip", "title": "Plan", "size": 9}
+    [file] = (await describe(**canvas)).attachments
+    assert (file.name, await file.fetch(1000)) == ("Plan.html", PAGE)
+
+    rows = hosted("list.csv", b"Bug,Open")["url_private"]
+    tracker = hosted("list", b"{}") | {"filetype": "list", "list_csv_download_url": rows}
+    [file] = (await describe(**tracker | {"title": "Bugs"})).attachments
+    assert (file.name, await file.fetch(1000)) == ("Bugs.csv", b"Bug,Open")
+
+
+VTT = (
+    b"WEBVTT\n\n1\n00:00.000 --> 00:02.000\n- Fix the\ntotal\n\n00:02.000 --> 00:03.000\nat once.\n"
+)
+
+
+def transcribed(start, *, has_more=False):
+    preview = {"content": start, "has_more": has_more}
+    return {"transcription": {"status": "complete", "preview": preview}}
+
+
+@pytest.mark.parametrize(
+    ("later", "vtt", "words"),
+    [
+        (transcribed("Fix it."), None, "Fix it."),
+        (transcribed("Fix", has_more=True), VTT, "Fix the total at once."),
+        (transcribed("Fix", has_more=True), None, "Fix [The rest could not be read.]"),
+        ({"transcription": {"status": "failed"}}, None, "[Slack has no transcript of it.]"),
+    ],
+)
+async def test_a_clip_is_waited_for_and_its_words_join_the_text(
+    slack, describe, monkeypatch, later, vtt, words
+):
+    monkeypatch.setattr(downloads, "POLL_SECONDS", 0)
+    clip, subtitles = (slack.files.add(n, vtt or b"", thin=False) for n in ("a.m4a", "a.vtt"))
+    subtitles.deleted, url = not vtt, slack.files.info(subtitles.id)["url_private"]
+    clip.extra = {"subtype": "slack_audio", "user": slack.alice, "vtt": url} | later
+    said = await describe(**slack.files.info(clip.id) | {"transcription": {"status": "processing"}})
+    assert said.text == f"see\n[transcript of a.m4a]\n{words}"
+    assert [file.name for file in said.attachments] == ["a.m4a"]
+
+
+async def test_someone_elses_clip_is_quoted_under_their_name(slack, describe):
+    clip = slack.files.info(slack.files.add("a.mp4", b"", thin=False).id) | transcribed("Push it.")
+    said = await describe(**clip | {"subtype": "slack_video", "user": slack.guest})
+    [quote] = said.quotes
+    assert (said.text, said.attachments, quote.author.name) == ("see", (), "Grace")
+    assert quote.text == "[transcript of a.mp4]\nPush it."

@@ -4,6 +4,7 @@ import pytest
 
 from adapters.slack.markup import as_typed
 from adapters.slack.visible import read_posted
+from tests.standins.slack.apps import link_preview, pasted_table
 
 URL = "https://example.com/1?a=1&b=2"
 
@@ -135,3 +136,102 @@ def test_a_forwarded_alert_keeps_its_app_and_its_blocks():
     }
     [forward] = read_posted({"ts": "1.0", "user": "U1", "attachments": [share]}).forwards
     assert (forward.bot, forward.name, forward.markup) == ("B1", "Sentry", "KeyError")
+
+
+def typed(**message):
+    return seen(bot_id=None, user="U2", **message)
+
+
+def test_a_pasted_table_keeps_its_rows_and_columns():
+    table = pasted_table(["", "a|b", "two\nlines"], ["<x> &amp;", "", "!undo"])
+    link = rich("", rich("_section", {"type": "link", "url": URL, "text": "docs"}))
+    table["blocks"][0]["rows"].append([{"type": "raw_number", "value": 0}, None, link])
+    assert typed(text="which?", attachments=[table]).split("\n") == [
+        "which?",
+        "[table]",
+        r" | a\|b | two\nlines",
+        "<x> &amp; |  | !undo",
+        f"0 |  | docs ({URL})",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("part", "text"),
+    [
+        (rich("_quote", span("it broke")), "> it broke"),
+        (rich("_list", rich("_section", span("one")), indent=1), "  • one"),
+        (rich("_preformatted", span("x = 1")), "```\nx = 1\n```"),
+        (rich("_section", span("not this", style={"strike": True})), "~not this~"),
+        (rich("_section", {"type": "list_record", "text": "Bug 7", "url": URL}), f"Bug 7 ({URL})"),
+        (rich("_section", {"type": "canvas", "file_id": "F1", "label": "Plan"}), "[canvas Plan]"),
+    ],
+)
+def test_rich_text_that_a_persons_text_leaves_out_is_read(part, text):
+    blocks = [rich("", rich("_section", span("see")), part)]
+    assert typed(text="see", blocks=blocks) == f"see\n{text}"
+
+
+@pytest.mark.parametrize(
+    ("block", "text"),
+    [
+        ({"type": "alert", "level": "error", "text": mrkdwn("Down")}, "Down"),
+        (
+            {"type": "carousel", "elements": [{"title": plain("api"), "body": mrkdwn("Down")}]},
+            "api\nDown",
+        ),
+        ({"type": "container", "title": plain("db"), "child_blocks": [section("Up")]}, "db\nUp"),
+        (
+            {"type": "plan", "title": "Ship", "tasks": [{"title": "a<b", "status": "error"}]},
+            "Ship\na<b\nerror",
+        ),
+        (
+            {"type": "data_table", "caption": "p99", "rows": [[plain("a"), plain("2")]]},
+            "p99\na | 2",
+        ),
+        (
+            {"title": "Errors", "chart": {"series": [{"data": [{"label": "Mon", "value": 0}]}]}},
+            "Errors\nMon: 0",
+        ),
+        (
+            section("Env", accessory={"type": "static_select", "initial_option": plain("prod")}),
+            "Env\nprod",
+        ),
+        (
+            {"type": "checkboxes", "options": [*map(plain, "ab")], "initial_options": [plain("b")]},
+            "☐ a\n☑ b",
+        ),
+    ],
+)
+def test_each_kind_of_block_gives_its_content(block, text):
+    assert seen(blocks=[block]) == text
+
+
+_ITEM = {
+    "schema": [{"id": "Col1", "name": "Status"}],
+    "record": {"fields": [{"column_id": "Col1", "text": "Open"}, {"key": "points", "value": 0}]},
+}
+
+
+@pytest.mark.parametrize(
+    ("attachment", "text"),
+    [
+        (link_preview(URL, "push it"), "push it"),
+        ({"from_url": URL, "service_name": "Example", "title": "push it"}, "push it"),
+        (pasted_table(["push", "it"]) | {"app_unfurl_url": URL}, "push | it"),
+        ({"from_url": URL, "list_record": _ITEM}, "Status: Open\npoints: 0"),
+    ],
+)
+def test_a_preview_is_an_apps_words_and_not_the_persons(attachment, text):
+    posted = read_posted({"ts": "1.0", "user": "U1", "text": "see", "attachments": [attachment]})
+    [preview] = posted.forwards
+    assert (posted.markup, preview.markup, preview.user) == ("see", text, "")
+    assert preview.bot
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_a_forwarded_message_keeps_its_table(is_nested):
+    held = {"attachments": [pasted_table(["a", "b"])]}
+    share = {"is_share": True, "author_id": "U2", "text": "numbers"}
+    share |= {"message_blocks": [{"message": held}]} if is_nested else held
+    posted = read_posted({"ts": "1.0", "user": "U1", "attachments": [share]})
+    assert (posted.markup, posted.forwards[0].markup) == ("", "numbers\na | b")

@@ -34,3 +34,22 @@ def share(post, message, author):
     if "blocks" in message:
         attachment["message_blocks"] = [{"ts": post.id, "message": {"blocks": message["blocks"]}}]
     return attachment | {key: message[key] for key in message.keys() & {"files"}}
+
+
+def pasted_table(*rows):
+    """The attachment that the client makes of cells from a spreadsheet. `text` has none of it."""
+    cells = [[{"type": "raw_text", "text": cell} for cell in row] for row in rows]
+    table = {"type": "table", "block_id": "t0", "rows": cells}
+    return {"id": 1, "fallback": "[no preview available]", "blocks": [table]}
+
+
+def link_preview(url, text):
+    """The attachment that an app gives a link to its site, a moment after the message is sent."""
+    return {
+        "id": 1,
+        "is_app_unfurl": True,
+        "app_unfurl_url": url,
+        "bot_id": ALERTS_BOT,
+        "fallback": "[no preview available]",
+        "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": escape(text)}}],
+    }

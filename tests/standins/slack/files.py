@@ -1,7 +1,7 @@
 """Files that messages hold: their descriptions, and the host that serves their bytes."""
 
 import mimetypes
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
 from uuid import uuid4
 
@@ -20,6 +20,7 @@ class File:
     thin: bool  # messages give only its id, as in a channel shared with another organisation
     deleted: bool = False
     moved_to: str | None = None  # where a download is redirected
+    extra: dict = field(default_factory=dict)  # further fields, such as those of a clip
 
     @property
     def mimetype(self):
@@ -61,7 +62,7 @@ class Files:
             "file_access": "visible",
             "url_private": f"{folder}/{quote(file.name, safe='')}",
             "url_private_download": f"{folder}/download/{quote(file.name, safe='')}",
-        }
+        } | file.extra
 
     def serve(self, request, *, authorised):
         if not authorised:
