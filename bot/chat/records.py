@@ -1,5 +1,7 @@
 """What chat writes into a session's log, beside its branch's own records."""
 
+from datetime import datetime
+
 from bot.agent.events import Outcome
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted
@@ -79,6 +81,15 @@ class Obeyed(Record):
 
     def key(self) -> str:
         return self.origin
+
+
+class Retracted(Record):
+    """The work that a chat message asked for was withdrawn."""
+
+    kind = "retracted"
+    origin: str
+    edited: datetime | None
+    """None if no later edit can bring it back, as after a deletion."""
 
 
 class Met(Record):

@@ -12,7 +12,7 @@ from bot.chat.incoming import Clicked, Said
 from bot.chat.intake.request import Request
 from bot.chat.jobs.jobs import Asking, Opening
 from bot.chat.prompts import prompts
-from bot.chat.records import ForkedByReply, Posted
+from bot.chat.records import ForkedByReply, Posted, Retracted
 from bot.chat.threads.thread import Thread
 from bot.problem import Problem
 from bot.render.phrases import point
@@ -61,16 +61,26 @@ async def continue_here(request: Request, click: Clicked, entry: str) -> None:
     if click.author.id != forked.said.speaker_id:
         raise Problem(f"Only {forked.said.speaker} can bring their prompt back here.")
     child = await request.threads.find(forked.place)
+    said = _as_it_reads_now(forked.said, parent.branch, child.branch) if child else forked.said
     with request.concluding():
         if child:
             child.stop("The prompt went back to the thread that this one was forked from.")
-        for said in _first_background(child.branch) if child else ():
-            parent.branch.accept(said)
-        prompt = parent.branch.accept(forked.said.model_copy(update={"origin": origin}))
+        for background in _first_background(child.branch) if child else ():
+            parent.branch.accept(background)
+        copy = {"origin": origin, "copy_of": said.origin, "replaces": None, "corrects": None}
+        prompt = parent.branch.accept(said.model_copy(update=copy))
         parent.meet(click.author, addressed=True)
         request.owe(Asking(prompt=prompt))
     [page] = desk.outbox.pages("Continuing here instead of in the fork.")
     desk.later(click, partial(desk.outbox.edit, parent.place, click.post, page))
+
+
+def _as_it_reads_now(prompt: Accepted, parent: Branch, child: Branch) -> Accepted:
+    """Return the latest wording of a fork's first prompt, which its author may have edited."""
+    if any(each.origin == prompt.origin for each in parent.own(Retracted).values()):
+        raise Problem("That message has been withdrawn. Write your prompt here instead.")
+    wordings = [each for each in child.own(Accepted).values() if each.origin == prompt.origin]
+    return wordings[-1] if wordings else prompt
 
 
 def _first_background(branch: Branch) -> list[Accepted]:
