@@ -18,7 +18,7 @@ SEEDS = [
     b"PUT http://a.test?b HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nX: 1\r\n\r\n",
 ]
 WORDS = [
-    *b"@ : :0 :80 :65536 [ ] :: . .. / \\ ? # %2e 0x7f , http:// TRACE connect".split(),
+    *b"@ : :0 :80 :65536 [ ] :: . .. / \\ ? # %2e 0x7f , http:// https:// TRACE connect".split(),
     *(b"\r\n", b"\n", b" ", b"Host: c.test\r\n", b"Content-Length: 1\r\n", b"Upgrade: h2c\r\n"),
 ]
 _PROXY = Proxy(Target("proxy.test", 3128), False, [(b"Proxy-Authorization", b"ours")])
@@ -39,10 +39,10 @@ def check(data: bytes) -> None:
     if wish.path is None:
         assert Wish.of(_as_received(tunnel_request(wish.target, _PROXY))) == wish
         return
-    for proxy in None, _PROXY:
+    for proxy in [None] if wish.tls else [None, _PROXY]:  # the upstream proxy gets only a tunnel
         onward = _as_received(onward_request(request, wish, proxy))
         headers = dict(onward.headers)
-        assert Target.parse(headers[b"host"].decode(), 80) == wish.target
+        assert Target.parse(headers[b"host"].decode(), 443 if wish.tls else 80) == wish.target
         assert (Wish.of(onward) == wish) if proxy else (onward.target.decode() == wish.path)
         for_proxy = [value for name, value in onward.headers if name.startswith(b"proxy-")]
         assert for_proxy == ([b"ours"] if proxy else [])

@@ -1,10 +1,12 @@
 """Opening the connection that the rules have allowed."""
 
+import ssl
 from collections.abc import Sequence
 from contextlib import suppress
 
 import anyio
 from anyio.abc import ByteStream
+from anyio.streams.tls import TLSStream
 
 from bot.workspace.gate import refusals, trust
 from bot.workspace.gate.hosts import Address, Target
@@ -27,6 +29,18 @@ async def dial(target: Target, route: Route, authorities: bytes | None) -> ByteS
         who = "the operator's proxy" if isinstance(route, Proxy) else "it"
         raise refusals.unreachable(target, f"connecting to {who} failed")
     return stream
+
+
+async def start_tls(stream: ByteStream, target: Target, authorities: bytes | None) -> ByteStream:
+    context = await anyio.to_thread.run_sync(trust.context, authorities)
+    try:
+        return await TLSStream.wrap(
+            stream, hostname=target.host, ssl_context=context, standard_compatible=False
+        )
+    except ssl.SSLCertVerificationError:
+        raise refusals.unreachable(target, "its certificate is not trusted") from None
+    except (anyio.EndOfStream, *BROKEN):
+        raise refusals.unreachable(target, "the TLS handshake failed") from None
 
 
 async def _dial_proxy(proxy: Proxy, authorities: bytes | None) -> ByteStream:

@@ -15,16 +15,9 @@ from bot.workspace.gate.proxy import Gate
 from bot.workspace.inside.helper import relay
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.protocol import Launch, Mount, Plan, Sandbox
-from bot.workspace.sandbox.system import HOSTNAME
 
 log = logging.getLogger(__name__)
 
-_PROXY_VARIABLES = {
-    "HTTP_PROXY": f"http://127.0.0.1:{relay.PORT}",
-    "HTTPS_PROXY": f"http://127.0.0.1:{relay.PORT}",
-    "NO_PROXY": f"localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}",
-}
-_VARIABLES = _PROXY_VARIABLES | {name.lower(): value for name, value in _PROXY_VARIABLES.items()}
 _RECOVERY_SECONDS = 0.5
 
 
@@ -36,7 +29,7 @@ async def launch_behind(gate: Gate, launch: Launch, plan: Plan) -> Sandbox:
             socket = Mount(Path(folder, "gate"), relay.SOCKET)
             listener = await _listen(socket.source)
             try:
-                plan = replace(plan, mounts=[*plan.mounts, socket], env={**plan.env, **_VARIABLES})
+                plan = replace(plan, mounts=[*plan.mounts, socket])
                 return _GatedSandbox(await launch(plan), gate, listener)
             except BaseException:
                 await anyio.aclose_forcefully(listener)

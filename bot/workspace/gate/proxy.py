@@ -11,7 +11,8 @@ from anyio.abc import ByteStream
 from anyio.lowlevel import checkpoint
 
 from bot.workspace.gate import refusals
-from bot.workspace.gate.dial import dial
+from bot.workspace.gate.background import is_background
+from bot.workspace.gate.dial import dial, start_tls
 from bot.workspace.gate.hosts import Target
 from bot.workspace.gate.peer import BROKEN, Peer
 from bot.workspace.gate.refusals import Refusal
@@ -55,23 +56,32 @@ class Gate:
         if not isinstance(request, h11.Request):
             return
         wish = Wish.of(request)
-        route = await self.rules.route(wish.target, tunnel=wish.path is None)
+        is_listed = any(pattern.matches(wish.target) for pattern in self.rules.allowed)
+        if is_background(wish.target) and not is_listed:
+            reason = f"{wish.target.host} serves telemetry or updates, and is not in allow_hosts."
+            await _answer(client, Refusal(HTTPStatus.FORBIDDEN, reason))  # and nobody is told
+            return
+        is_tunnel = wish.path is None or wish.tls
+        route = await self.rules.route(wish.target, tunnel=is_tunnel)
         connection.permitted(wish.target)
         proxy = route if isinstance(route, Proxy) else None
         async with await dial(wish.target, route, self.authorities) as stream:
             server = Peer(stream, h11.CLIENT, connection.heard)
+            if proxy and is_tunnel:
+                await _open_upstream_tunnel(client, server, wish.target, proxy)
+                proxy = None
+            if wish.tls:
+                secured = await start_tls(stream, wish.target, self.authorities)
+                server = Peer(secured, h11.CLIENT, connection.heard)
             if wish.path is None:
-                await _tunnel(client, server, wish.target, proxy)
+                await _tunnel(client, server)
             else:
                 await server.send(onward_request(request, wish, proxy))
                 await _exchange(client, server, wish.target, proxy)
 
     async def _refuse(self, client: Peer, refusal: Refusal) -> None:
         self.note(str(refusal))
-        status, body = refusal.status, f"{refusal}\n".encode()
-        headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % len(body)), CLOSE]
-        await client.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
-        await client.send(h11.Data(body), h11.EndOfMessage())
+        await _answer(client, refusal)
 
 
 class _Connection:
@@ -101,12 +111,21 @@ class _Connection:
             self.permitted(self._target)
 
 
-async def _tunnel(client: Peer, server: Peer, target: Target, proxy: Proxy | None) -> None:
-    if proxy:
-        await server.send(tunnel_request(target, proxy), h11.EndOfMessage())
-        response = await _response(server, client, target)
-        if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
-            raise _refused_upstream(target, response)
+async def _answer(client: Peer, refusal: Refusal) -> None:
+    status, body = refusal.status, f"{refusal}\n".encode()
+    headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % len(body)), CLOSE]
+    await client.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
+    await client.send(h11.Data(body), h11.EndOfMessage())
+
+
+async def _open_upstream_tunnel(client: Peer, server: Peer, target: Target, proxy: Proxy) -> None:
+    await server.send(tunnel_request(target, proxy), h11.EndOfMessage())
+    response = await _response(server, client, target)
+    if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
+        raise _refused_upstream(target, response)
+
+
+async def _tunnel(client: Peer, server: Peer) -> None:
     await client.send(h11.Response(status_code=200, reason="Connection established", headers=[]))
 
     async def upload() -> None:

@@ -13,7 +13,7 @@ Headers = list[tuple[bytes, bytes]]
 
 CLOSE = (b"Connection", b"close")
 
-_URL = re.compile(r"http://(?P<authority>[^/?#]*)(?P<path>[^#]*)", re.IGNORECASE)
+_URL = re.compile(r"http(?P<tls>s?)://(?P<authority>[^/?#]*)(?P<path>[^#]*)", re.IGNORECASE)
 _FRAMING = {b"content-length", b"transfer-encoding"}  # without them, a body reads as a request
 _FOR_ONE_HOP = {b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgrade"}
 
@@ -23,6 +23,8 @@ class Wish:
     target: Target
     path: str | None
     """With the query. A tunnel has none."""
+    tls: bool = False
+    """Whether the gate must make the TLS connection. axios and BusyBox's wget leave that to it."""
 
     @classmethod
     def of(cls, request: h11.Request) -> "Wish":
@@ -33,10 +35,11 @@ class Wish:
             if request.method == b"CONNECT":
                 return cls(Target.parse(request.target.decode()), None)
             if url := _URL.match(request.target.decode()):
-                return cls(Target.parse(url["authority"], 80), "/" + url["path"].removeprefix("/"))
+                target = Target.parse(url["authority"], 443 if url["tls"] else 80)
+                return cls(target, "/" + url["path"].removeprefix("/"), bool(url["tls"]))
         except ValueError as error:
             raise refusals.malformed(f"the host is not valid, as {error}") from None
-        raise refusals.malformed("it takes only CONNECT and http:// URLs")
+        raise refusals.malformed("it takes only CONNECT, and http:// and https:// URLs")
 
 
 def tunnel_request(target: Target, proxy: Proxy) -> h11.Request:
@@ -46,7 +49,7 @@ def tunnel_request(target: Target, proxy: Proxy) -> h11.Request:
 
 def onward_request(request: h11.Request, wish: Wish, proxy: Proxy | None) -> h11.Request:
     """It names the host that was checked, whatever the sandbox's own Host header said."""
-    host = str(wish.target).removesuffix(":80")
+    host = str(wish.target).removesuffix(":443" if wish.tls else ":80")
     headers = [(b"Host", host.encode()), *onward_headers(request), CLOSE]
     if proxy:
         headers += proxy.credentials

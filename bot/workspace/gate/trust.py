@@ -2,9 +2,12 @@
 
 import re
 import ssl
+from base64 import b64decode
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+
+import certifi
 
 from bot.problem import Problem
 
@@ -17,6 +20,8 @@ VARIABLES = (
     "NODE_EXTRA_CA_CERTS",
     "npm_config_cafile",  # a cafile in the host's npmrc would overrule the one above
     "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
 )
 """Any one of them names a bundle to the bot. A sandbox gets them all."""
 
@@ -26,17 +31,31 @@ _SYSTEM_BUNDLES = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )
+_DEBIANS_PUBLIC_AUTHORITIES = Path("/usr/share/ca-certificates/mozilla")
 # Only these blocks are copied, because a PEM file may hold a private key too.
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 def bundle(variables: Mapping[str, str]) -> bytes | None:
-    """The operator's authorities followed by the system's, or None if the operator names none."""
+    """Return the operator's authorities followed by the system's, or None if all are public.
+
+    Node.js, requests, uv and others bring their own list, and miss what a company adds to a host.
+    """
     named = [_read(name, variables[name]) for name in VARIABLES if variables.get(name)]
-    if not named:
+    system = _system_bundle()
+    if not named and _public_authorities().issuperset(certificates(system)):
         return None
-    certificates = _CERTIFICATE.findall(b"".join([*named, _system_bundle()]))
-    return b"\n".join(dict.fromkeys(certificates)) + b"\n"
+    blocks = _CERTIFICATE.findall(b"".join([*named, system]))
+    return b"\n".join(dict.fromkeys(blocks)) + b"\n"
+
+
+def certificates(pem: bytes) -> list[bytes]:
+    """Return the certificates in PEM text, as DER. A block that is not Base64 is left out."""
+    found = []
+    for block in _CERTIFICATE.findall(pem):
+        with suppress(ValueError):
+            found.append(b64decode(block.split(b"-----")[2]))
+    return found
 
 
 def context(authorities: bytes | None) -> ssl.SSLContext:
@@ -52,6 +71,11 @@ def _read(variable: str, path: str) -> bytes:
     if not _CERTIFICATE.search(content):
         raise Problem(f"{variable}, {path}, holds no certificate. {remedy}")
     return content
+
+
+def _public_authorities() -> set[bytes]:
+    files = [Path(certifi.where()), *_DEBIANS_PUBLIC_AUTHORITIES.glob("*.crt")]
+    return {each for file in files for each in certificates(file.read_bytes())}
 
 
 def _system_bundle() -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bot.workspace.gate import trust
+from bot.workspace.gate import clients, trust
 from bot.workspace.gate.door import launch_behind
 from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.gate.proxy import Gate
@@ -34,13 +34,16 @@ class Outfitter:
         self._toolchains = toolchains.checked(settings.toolchains, hidden)
         self._upstream = Upstream.named_in(variables)
         self._authorities = trust.bundle(variables)
+        self._named_bundles = [name for name in trust.VARIABLES if name in variables]
         self._resolve = resolve
 
     def outfitted(self, launch: Launch, outfit: Outfit, notes: Notes) -> Launch:
         gate = self._gate(outfit, notes)
 
         async def launch_outfitted(plan: Plan) -> Sandbox:
-            return await launch_behind(gate, launch, self._furnished(plan, outfit))
+            plan = self._furnished(plan, outfit)
+            plan = clients.configured(plan, gate.rules.allowed, self._authorities)
+            return await launch_behind(gate, launch, plan)
 
         return launch_outfitted
 
@@ -60,6 +63,7 @@ class Outfitter:
         for name in ("PATH", "HOME"):  # the host's would name folders that are not there
             env.pop(name, None)
         if self._authorities:
-            env |= dict.fromkeys(trust.VARIABLES, _BUNDLE)
+            env = dict.fromkeys(trust.VARIABLES, _BUNDLE) | env
+            env |= dict.fromkeys(self._named_bundles, _BUNDLE)  # `env` may pass on the host's path
             files[_BUNDLE] = self._authorities
         return replace(plan, env=env, files=files, toolchains=self._toolchains)

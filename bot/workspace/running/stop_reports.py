@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from bot.workspace.gate.clients import explain_direct_connection
 from bot.workspace.limits.quotas import Limits
 from bot.workspace.running.notes import Notes
 from bot.workspace.sandbox.channel import Channel, Data, Printed, Refused
@@ -43,6 +44,8 @@ class Aftermath:
             )
 
     def finished(self, printed: Printed) -> None:
+        if note := explain_direct_connection(printed.body):
+            self._notes.add(note)
         if printed.flooded:
             self._report(f"A command was stopped: {self._limits.too_much_output}.")
         if printed.flooded_earlier:

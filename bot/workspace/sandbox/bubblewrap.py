@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -36,11 +37,16 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
         if plan.program == "helper":
             files |= git_shim(plan.toolchains)
         copies = {path: descriptor(content) for path, content in files.items()}
+        shown = system.mounts(plan.program, plan.toolchains)
+        covers = {
+            place.target: descriptor(plan.replaced[place.source])
+            for place in system.exposed(plan.replaced, shown)
+        }
         # Not on the command line, which every user of the host can read.
         variables = descriptor(_variables(plan))
         seccomp = descriptor(compiled_filter())
         info = stack.enter_context(TemporaryFile())
-        options = [word for option in _options(plan, copies, hidden) for word in option]
+        options = [*chain.from_iterable(_options(plan, shown, copies, covers, hidden))]
         options += ["--args", str(variables), "--seccomp", str(seccomp)]
         program = command_line(plan.program)
         command = [locate("bwrap"), "--info-fd", str(info.fileno()), *options, "--", *program]
@@ -49,7 +55,7 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
                 [*_PARENT, *command],
                 # Not --clearenv, which leaves bwrap's own environment readable in /proc.
                 env={},
-                pass_fds=[info.fileno(), variables, seccomp, *copies.values()],
+                pass_fds=[info.fileno(), variables, seccomp, *copies.values(), *covers.values()],
                 start_new_session=True,
             )
         sandbox = Confined(process)
@@ -71,7 +77,14 @@ def _variables(plan: Plan) -> bytes:
     return b"".join(os.fsencode(word) + b"\0" for word in words)
 
 
-def _options(plan: Plan, copies: Mapping[str, int], hidden: Sequence[Path]) -> Iterator[list[str]]:
+def _options(
+    plan: Plan,
+    shown: Sequence[Mount],
+    copies: Mapping[str, int],
+    covers: Mapping[str, int],
+    hidden: Sequence[Path],
+) -> Iterator[list[str]]:
+    """`copies` are new files, and `covers` are laid over files in `shown`."""
     yield ["--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
     if plan.ignores_modes:
         yield ["--cap-add", "CAP_DAC_OVERRIDE"]
@@ -86,9 +99,10 @@ def _options(plan: Plan, copies: Mapping[str, int], hidden: Sequence[Path]) -> I
     for path, target in system.links().items():
         yield ["--symlink", target, path]
 
-    shown = system.mounts(plan.program, plan.toolchains)
     for mount in [*shown, *plan.mounts]:
         yield ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
+    for path, descriptor in covers.items():
+        yield ["--perms", "0644", "--ro-bind-data", str(descriptor), path]
     yield from _masks(system.existing([*hidden, *system.own_folders()]), shown)
     for path, descriptor in copies.items():
         mode = "0755" if path in (system.COMMAND, GIT_SHIM) else "0644"

@@ -31,6 +31,8 @@ class Plan:
     mounts: Sequence[Mount]
     files: Mapping[str, bytes] = field(default_factory=dict)
     """Read-only files, by their path inside."""
+    replaced: Mapping[Path, bytes] = field(default_factory=dict)
+    """Other contents for files of the host's system or toolchains, by their real paths."""
     ignores_modes: bool = False
     """Whether it may open the bot's own files whatever their mode. Read-only mounts still hold."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)

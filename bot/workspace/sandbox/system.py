@@ -26,8 +26,11 @@ _ETC = """
     ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates crypto-policies
     pki/ca-trust pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf
     mime.types magic protocols services fonts terminfo
-    java java-* maven/m2.conf maven/logging python3*
+    java java-* maven/m2.conf maven/logging groovy python3*
 """.split()  # noqa: SIM905
+
+_HOME_PROGRAMS = [f"{HOME}/{folder}/bin" for folder in (".local", ".cargo", ".gem", "go")]
+"""Where pip, rustup and cargo, gem and go install programs."""
 
 _OWN_ETC = {
     "passwd": f"sandbox:x:{USER_ID}:{USER_ID}:forkbot:{HOME}:/bin/bash\n"
@@ -62,8 +65,10 @@ def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, 
     if program != "helper":
         # No home folder: the model may have left programs and git settings there.
         return {"PATH": hosts, "LANG": "C.UTF-8"}
+    # rustup's `cargo` is a stub that looks for the compiler in the home folder.
+    rustup = next((folder for folder in toolchains if (folder / "update-hashes").is_dir()), None)
     return {
-        "PATH": f"{PROGRAMS}/bin:{HOME}/.local/bin:{Path(GIT_SHIM).parent}:{hosts}",
+        "PATH": ":".join([f"{PROGRAMS}/bin", *_HOME_PROGRAMS, str(Path(GIT_SHIM).parent), hosts]),
         "HOME": HOME,
         "USER": "sandbox",
         "LOGNAME": "sandbox",
@@ -75,6 +80,8 @@ def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, 
         "GIT_TERMINAL_PROMPT": "0",
         # Or .NET makes a file in memory that is larger than any limit on the size of files.
         "DOTNET_EnableWriteXorExecute": "0",
+        "GEM_HOME": f"{HOME}/.gem",  # Ruby's own folder for gems is read-only
+        **({"RUSTUP_HOME": str(rustup)} if rustup else {}),
     }
 
 

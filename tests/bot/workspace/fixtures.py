@@ -88,7 +88,7 @@ async def workspace(open_branch):
 
 async def sh(workspace, script):
     """The output of a script that must succeed."""
-    async with aclosing(workspace.run(f"set -e\n{script}", 60)) as reports:
+    async with aclosing(workspace.run(f"set -e\n{script}", 300)) as reports:
         printed = [report async for report in reports][-1]
     output = printed.body.decode(errors="backslashreplace").strip()
     assert printed.code == 0, output

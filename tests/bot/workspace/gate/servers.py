@@ -45,6 +45,9 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.answer(404 if page is None else 200, page or b"")
 
+    def do_HEAD(self):
+        self.do_GET()
+
     def do_POST(self):
         self.answer(200, self.rfile.read(int(self.headers["Content-Length"])))
 
@@ -64,7 +67,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Content-Type", "text/html")
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -78,11 +82,19 @@ def copy(source, sink):
 
 
 def make_certificate(path):
-    """One file with a key and a certificate that is its own authority."""
-    command = f"""
-        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2
-        -subj /CN=forkbot-test -keyout - -out -
+    """One file with a server's key, its certificate and that of its authority."""
+
+    def issue(options):
+        command = f"""
+            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2
+            -keyout - -out - {options}
+        """
+        return subprocess.run(command.split(), check=True, capture_output=True).stdout
+
+    path.write_bytes(authority := issue("-subj /CN=authority -addext keyUsage=keyCertSign"))
+    server = issue(f"""
+        -subj /CN=server -CA {path} -CAkey {path} -addext basicConstraints=CA:FALSE
         -addext subjectAltName=IP:{ADDRESS},DNS:packages.example.com,DNS:index.example.com
-    """
-    path.write_bytes(subprocess.run(command.split(), check=True, capture_output=True).stdout)
+    """)
+    path.write_bytes(server + authority[authority.index(b"-----BEGIN CERTIFICATE") :])
     return path

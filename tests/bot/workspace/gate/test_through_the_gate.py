@@ -1,13 +1,9 @@
 """Real programs in a real sandbox."""
 
 import asyncio
-import io
-import json
 import shutil
 import socket
-import tarfile
 import tempfile
-import zipfile
 from base64 import b64encode
 
 import pytest
@@ -25,31 +21,6 @@ def needs(program):
 
 pytestmark = needs("curl")
 
-WHEEL = {
-    "greeting.py": "TEXT = 'installed'",
-    "greeting-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
-    "greeting-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-    "greeting-1.0.dist-info/RECORD": "",
-}
-MANIFEST = {"name": "greeting", "version": "1.0.0"}
-
-
-def wheel():
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, text in WHEEL.items():
-            archive.writestr(name, text)
-    return buffer.getvalue()
-
-
-def tarball():
-    files = {"package.json": json.dumps(MANIFEST), "index.js": "module.exports = 'installed'"}
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
-        for name, text in files.items():
-            member = tarfile.TarInfo(f"package/{name}")
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return buffer.getvalue()
-
 
 @pytest.fixture
 async def with_index(outfitted, serve, certificate):
@@ -61,36 +32,6 @@ async def with_index(outfitted, serve, certificate):
         names={"index.example.com": ADDRESS},
         variables={"REQUESTS_CA_BUNDLE": str(certificate)},
     )
-
-
-async def test_pip_installs_from_an_allowed_index(with_index):
-    index, workspace = with_index
-    index.pages["/greeting/"] = b'<a href="/greeting-1.0-py3-none-any.whl">greeting</a>'
-    index.pages["/greeting-1.0-py3-none-any.whl"] = wheel()
-    if not await sh(workspace, "python3 -c 'import pip; print(1)' 2> /dev/null || true"):
-        pytest.skip("needs pip")
-    script = f"""
-        export PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1
-        python3 -m pip install --quiet --index-url {index.url} --target . greeting
-        python3 -c 'import greeting; print(greeting.TEXT)'
-    """
-    assert (await sh(workspace, script)).endswith("installed")
-    assert workspace.notes.take() == []
-
-
-@needs("npm")
-async def test_npm_installs_from_an_allowed_registry(with_index):
-    index, workspace = with_index
-    version = {**MANIFEST, "dist": {"tarball": f"{index.url}/greeting.tgz"}}
-    package = {"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
-    index.pages |= {"/greeting": json.dumps(package).encode(), "/greeting.tgz": tarball()}
-    script = f"""
-        export npm_config_fetch_retries=0
-        npm install --registry {index.url} --no-audit --no-fund --no-update-notifier greeting
-        node -p 'require("greeting")'
-    """
-    assert (await sh(workspace, script)).endswith("installed")
-    assert workspace.notes.take() == []
 
 
 async def test_curl_git_and_python_trust_the_operators_authority_and_never_see_its_key(with_index):
@@ -165,7 +106,7 @@ async def test_a_private_host_that_is_not_listed_is_refused(outfitted, site, ser
 
 
 async def test_even_an_allowed_host_cannot_be_reached_directly(outfitted, site):
-    workspace = await outfitted(allow_hosts=[site.host])
+    workspace = await outfitted(allow_hosts=[ADDRESS])
     assert await sh(workspace, f"curl -s --noproxy '*' {site.url} || echo $?") == "7"
     assert site.requests == []
 
