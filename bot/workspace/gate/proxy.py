@@ -29,6 +29,8 @@ class Gate:
     note: Callable[[str], None]
     """Gets each refusal too, because clients hide the body of a refused CONNECT."""
     authorities: bytes | None = None
+    on_refusal: Callable[[Refusal], None] = lambda refusal: None
+    """Gets each refusal of a request, so that people can be told."""
     most_connections: int = 128
     idle_seconds: float = 300
     recheck_seconds: float = 1
@@ -81,6 +83,7 @@ class Gate:
 
     async def _refuse(self, client: Peer, refusal: Refusal) -> None:
         self.note(str(refusal))
+        self.on_refusal(refusal)
         await _answer(client, refusal)
 
 

@@ -56,7 +56,7 @@ class Outfitter:
     def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
         allowed = [HostPattern.parse(entry) for entry in outfit.allow_hosts]
         rules = Rules(allowed, outfit.permit, self._upstream, self._resolve)
-        return Gate(rules, notes.add, self._authorities)
+        return Gate(rules, notes.add, self._authorities, outfit.on_refusal)
 
     def _furnished(self, plan: Plan, outfit: Outfit) -> Plan:
         env, files = {**plan.env, **self._env, **outfit.env}, dict(plan.files)

@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 import anyio
 
 from bot.problem import Problem
-from bot.workspace.inside.places import GIT_SHIM
+from bot.workspace.inside.places import APPLY_PATCH, GIT_SHIM
 from bot.workspace.remedies import locate
 from bot.workspace.sandbox import system
 from bot.workspace.sandbox.process import Confined
@@ -105,7 +105,7 @@ def _options(
         yield ["--perms", "0644", "--ro-bind-data", str(descriptor), path]
     yield from _masks(system.existing([*hidden, *system.own_folders()]), shown)
     for path, descriptor in copies.items():
-        mode = "0755" if path in (system.COMMAND, GIT_SHIM) else "0644"
+        mode = "0755" if path in (system.COMMAND, APPLY_PATCH, GIT_SHIM) else "0644"
         yield ["--perms", mode, "--file", str(descriptor), path]
     yield ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", system.PROGRAMS]
 

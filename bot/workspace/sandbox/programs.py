@@ -15,7 +15,7 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from bot.workspace import inside
-from bot.workspace.inside.places import GIT_SHIM, INDEXES_REFRESHED
+from bot.workspace.inside.places import APPLY_PATCH, GIT_SHIM, INDEXES_REFRESHED
 from bot.workspace.sandbox.protocol import HOME, WORKSPACE, Program
 from bot.workspace.sandbox.system import COMMAND, GITCONFIG, PROGRAMS, python, search_path
 
@@ -53,8 +53,9 @@ def program_files(program: Program) -> dict[str, bytes]:
 
 @cache
 def command_files() -> dict[str, bytes]:
-    """The `forkbot` command, and the settings by which git calls it for the clone alone."""
+    """The `forkbot` and `apply_patch` commands, and the settings by which git calls `forkbot`."""
     launcher = _shell_call("inside.command.cli", "main")
+    patcher = _shell_call("inside.command.apply_patch", "main")
     settings = f"{PROGRAMS}/clone.gitconfig"
     includes = (
         f'[includeIf "gitdir:{WORKSPACE}/{folder}"]\npath = {settings}\n'
@@ -62,6 +63,7 @@ def command_files() -> dict[str, bytes]:
     )
     texts = {
         COMMAND: f'#!/bin/sh\nexec {launcher} "$@"\n',
+        APPLY_PATCH: f'#!/bin/sh\nexec {patcher} "$@"\n',
         "/etc/gitconfig": GITCONFIG + "".join(includes),
         settings: _CLONE_SETTINGS,
     }

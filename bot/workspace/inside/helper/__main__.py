@@ -34,7 +34,7 @@ def main() -> None:
 def _serve(request: Header, body: bytes, shell: Shell) -> Iterator[tuple[Header, bytes]]:
     match request["type"]:
         case "run":
-            job = Job(request["command"], request.get("max_output"))
+            job = Job(request["command"], request.get("max_output"), request.get("secrets", ()))
             yield from shell.run(job, request["timeout"], request.get("errands", False))
         case "mend":
             git_indexes.drop_lax_settings()
