@@ -10,7 +10,7 @@ import pytest
 
 from bot.chat.commands import clicks
 from bot.chat.commands.table import COMMANDS
-from tests.scenarios.team import bash
+from tests.scenarios.team import bash, one_platform
 from tests.scenarios.test_hosts import FETCH
 from tests.standins.model import Say
 
@@ -62,12 +62,19 @@ BUTTONS = {  # by label: the action, and who may
     "Allow for this session": ("session", MAINTAINERS),
     "Always for this repository": ("always", MAINTAINERS),
 }
+LATER_BUTTONS = {  # those that only follow an undo or an adoption
+    "Undo 2 answers": ("rewind", MAINTAINERS),
+    "Redo": ("redo", MAINTAINERS),
+    "Take the fork's files": ("take", MAINTAINERS),
+    "Merge both": ("merge", MAINTAINERS),
+}
 
 
 def test_the_tables_have_every_command_and_every_button():
     assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
     cases = re.findall(r'case (".*"):', Path(clicks.__file__).read_text())
-    assert {action for action, _ in BUTTONS.values()} == set(re.findall(r"\w+", " ".join(cases)))
+    actions = {action for action, _ in (BUTTONS | LATER_BUTTONS).values()}
+    assert actions == set(re.findall(r"\w+", " ".join(cases)))
 
 
 class Doors:
@@ -216,3 +223,25 @@ async def test_every_button(doors, github):
 def pressing(chat, post, label):
     """The button as it is now, also once an edit has taken it away."""
     return partial(chat.click, post=copy(post), label=label)
+
+
+@one_platform
+async def test_the_buttons_of_questions_and_of_an_undo(doors):
+    team, chat = doors.team, doors.chat
+    team.model.script(Say("Hello."), bash("touch ours"), Say("Done."), bash("touch theirs"))
+    thread = await doors.thread()
+    first = await team.answer(thread, 1)
+    await team.reply(thread, "more", user=doors.opener)
+    await team.answer(thread, 2)
+    await team.reply(thread, "!fork 1 otherwise", user=doors.opener)
+    child, _ = await team.fork_thread(thread)
+    await team.answer(child, 2)
+    await team.reply(child, "!adopt", user=doors.opener)
+    choice = await team.offer(child, "Merge both")
+    await chat.click(doors.opener, first, "Undo")
+    await team.offer(thread, "Undo 2 answers")
+    await team.reply(thread, "!undo", user=doors.opener)
+    posts = {label: await team.offer(thread, label) for label in ("Undo 2 answers", "Redo")}
+    posts |= dict.fromkeys(choice.buttons, choice)
+    found = {label: await doors.who_gets_in(pressing(chat, posts[label], label)) for label in posts}
+    assert found == {label: who for label, (_, who) in LATER_BUTTONS.items()}

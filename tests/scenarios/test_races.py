@@ -106,14 +106,39 @@ async def test_an_adoption_merges_names_its_conflicts_and_can_be_undone(team):
     await team.answer(child, 2)
 
     await team.reply(child, "!adopt")
+    await team.chat.click(team.chat.alice, await team.offer(child, "Merge both"), "Merge both")
     await team.post(child, "Adopted into")
     assert "1 conflict: `motto`" in (await team.answer(parent, 3)).text
     seen = await team.look(parent, 4, "cat list motto")
     assert all(words in seen for words in ("one\n2", "8\nnine", "<<<<<<<", "ours", "theirs"))
     told = "".join(team.model.requests[-1].prompts)
     assert "Nine is a word." in told and "markers and all: motto" in told
+    assert "kept too: `list`, `motto`" in told
 
     await team.reply(parent, "!undo 2")
     assert await team.look(parent, 5, "cat motto; tail -1 list") == "ours\n9\n"
     assert "Nine is a word." not in team.model.requests[-1].text
     assert team.model.refused == []
+
+
+async def test_a_rival_fix_is_adopted_only_as_a_person_chooses(team):
+    chat, take = team.chat, "Take the fork's files"
+    await team.start()
+    team.model.script(bash("echo b > second"), Say("Fixed my way."))
+    thread = await team.ask("!race fake/offline test/test-model -- fix it\n$ echo a > first")
+    race = await board(team, thread)
+    await chat.click(chat.alice, race, "Adopt 1")
+    await team.answer(thread, 1)
+    await chat.click(chat.alice, race, "Adopt 2")
+    question = await team.offer(thread, take)
+    assert "has changed `first`" in question.text and question.buttons == [take, "Merge both"]
+
+    await team.restart()
+    await chat.click(chat.alice, question, take)
+    await team.answer(thread, 2)
+    await chat.click(chat.bob, question, "Merge both")
+    await team.whisper(chat.bob, "has moved on")
+    assert await team.look(thread, 3, "git status --short") == "?? second\n"
+    assert "dropped from /workspace: `first`" in "".join(team.model.requests[-1].prompts)
+    await team.reply(thread, "!undo 1")
+    assert await team.look(thread, 4, "git status --short") == "?? first\n"

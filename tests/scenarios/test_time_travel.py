@@ -23,25 +23,30 @@ async def test_undo_takes_back_talk_and_files_together_and_redo_returns_both(tea
     await team.until(lambda: "Diff" in team.chat.posts(thread)[-1].buttons)
     (before / "between").write_text("a server wrote this after the answer")
     await team.reply(thread, "!undo")
-    await team.post(thread, "back to answer 1")
+    first_undo = await team.post(thread, "back to answer 1")
     await team.until(lambda: len(team.bot.clones()) == 1)
     [undone] = team.bot.clones()
     assert (undone / "note").read_text() == "one\n" and not (undone / "between").exists()
 
     await team.restart()
-    await team.reply(thread, "!redo")
+    await team.chat.click(team.chat.alice, first_undo, "Redo")
     await team.post(thread, "back to answer 2")
     assert "a server wrote" in await team.look(thread, 3, "cat between ~/late")
     assert "Did 2." in team.model.requests[-1].text
 
     await team.chat.click(team.chat.alice, await team.answer(thread, 2), "Undo")
-    await team.until(
-        lambda: sum("back to answer 1" in p.text for p in team.chat.posts(thread)) == 2
-    )
+    question = await team.offer(thread, "Undo 2 answers")
+    assert len(team.bot.recorded("moved")) == 1, "nothing is undone before the second tap"
+    await team.chat.click(team.chat.alice, question, "Undo 2 answers")
+    await team.offer(thread, "Redo", first_undo)
+    await team.chat.click(team.chat.bob, first_undo, "Redo")
+    await team.whisper(team.chat.bob, "no longer the last undo")
     assert await team.look(thread, 4, "cat note; ls ~") == "one\n"
     assert "Did 1." in team.model.requests[-1].text and "wish 2" not in team.model.requests[-1].text
     await team.reply(thread, "!redo")
     await team.whisper(team.chat.alice, "nothing to redo")
+    await team.chat.click(team.chat.bob, question, "Undo 2 answers")
+    await team.whisper(team.chat.bob, "has moved on")
 
     await team.reply(thread, "!fork 2")
     child, _ = await team.fork_thread(thread)

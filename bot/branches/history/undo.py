@@ -14,9 +14,16 @@ Then = Callable[[], None]
 """Records what follows from the move, in one step with it."""
 
 
-async def undo(branch: Branch, number: int | None = None, then: Then = lambda: None) -> None:
-    """Go to an answer: without a number, to the one before the latest."""
+async def undo(
+    branch: Branch, number: int | None = None, then: Then = lambda: None, *, at: int | None = None
+) -> None:
+    """Go to an answer: without a number, to the one before the latest.
+
+    With `at`, that must still be the latest answer.
+    """
     async with branch.changing():
+        if at not in (None, branch.latest_number):
+            raise Problem("This thread has moved on since. `!undo N` goes to any answer.")
         if number is None:
             number = number_before(branch, branch.latest_number)
         target = await saved_point(branch, number)
@@ -27,9 +34,12 @@ async def undo(branch: Branch, number: int | None = None, then: Then = lambda: N
         await _move(branch, target, folder, then, undoing=True)
 
 
-async def redo(branch: Branch, then: Then = lambda: None) -> None:
+async def redo(branch: Branch, then: Then = lambda: None, *, of: str | None = None) -> None:
+    """Reverse the last undo. With `of`, that must be the undo with this entry."""
     async with branch.changing():
-        target = _last_undo(branch)
+        target = last_undo(branch)
+        if of not in (None, target):
+            raise Problem("That is no longer the last undo. `!undo N` goes to any answer.")
         folder = files.folder_of(branch, branch.log.tree.path_to(target))
         await _move(branch, target, folder, then, undoing=False)
 
@@ -73,7 +83,8 @@ def _shelved_at(branch: Branch, number: int) -> tuple[str, str] | None:
     return None
 
 
-def _last_undo(branch: Branch) -> str:
+def last_undo(branch: Branch) -> str:
+    """Return the entry of the undo that a redo would reverse."""
     undos = {moved.leaf: key for key, moved in branch.own(Moved).items()}
     for entry in reversed(branch.path):
         if entry.id in undos:

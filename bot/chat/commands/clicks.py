@@ -3,7 +3,6 @@
 from functools import partial
 
 from bot.branches.branch import Branch
-from bot.branches.history.points import number_before
 from bot.chat.commands import code, pull, race, run, tree
 from bot.chat.commands.forking import continue_here, fork_thread
 from bot.chat.commands.granting import decide
@@ -27,11 +26,12 @@ async def press(request: Request, click: Clicked) -> None:
         case "diff":
             await code.show_diff(request, _number(thread, click, subject))
         case "undo":
-            if subject not in thread.branch.answers:
-                raise Problem("That answer is undone already. `!undo N` goes to any answer.")
-            await tree.go_back(
-                request, number_before(thread.branch, _number(thread, click, subject))
-            )
+            await tree.undo_answer(request, subject)
+        case "rewind":
+            target, latest = map(int, subject.split(":"))
+            await tree.go_back(request, target, at=latest)
+        case "redo":
+            await tree.redo(request, of=subject)
         case "stop":
             if subject not in (work.id for work in (thread.run, thread.race) if work):
                 raise Problem("That has already ended.")
@@ -48,7 +48,11 @@ async def press(request: Request, click: Clicked) -> None:
             race.open_racer(request, _racer(thread, subject), subject)
         case "adopt":
             racer = _racer(thread, subject)
-            await tree.adopt_into(request, thread, racer, racer.all_answers[subject].number)
+            await tree.adopt_or_ask(request, racer, racer.all_answers[subject].number)
+        case "take" | "merge":
+            name, number, onto = subject.split(":")
+            fork = _fork(thread, name)
+            await tree.adopt_into(request, fork, int(number), int(onto), replace=action == "take")
         case "here":
             await continue_here(request, click, subject)
         case "session" | "always" | "deny":
@@ -72,6 +76,15 @@ def _racer(thread: Thread, answer: str) -> Branch:
         if racer.forked and racer.forked.parent == thread.branch.name:
             return racer
     raise Problem("That racer is not this thread's.")
+
+
+def _fork(thread: Thread, name: str) -> Branch:
+    """Return the branch of that name, if it is a fork of the thread's or the thread's own."""
+    if name in thread.branch.log.tree.heads:
+        fork = thread.branch.relative(name)
+        if fork.forked and thread.branch.name in (name, fork.forked.parent):
+            return fork
+    raise Problem("That fork is not this thread's.")
 
 
 async def _pick_repo(request: Request, click: Clicked, name: str) -> None:

@@ -14,6 +14,7 @@ from bot.chat.jobs.jobs import Showing
 from bot.chat.records import Bound
 from bot.chat.threads.thread import Thread
 from bot.problem import Problem
+from bot.render.page import Button
 from bot.render.phrases import count, naming, point
 from bot.render.replies.outline import Twig, tree_blocks
 from bot.render.text.blocks import Link, Text
@@ -32,21 +33,43 @@ async def undo(request: Request) -> None:
     await go_back(request, number)
 
 
-async def go_back(request: Request, number: int | None) -> None:
+async def undo_answer(request: Request, entry: str) -> None:
+    """Handle an answer's Undo button, which asks before it takes back later answers too."""
+    branch = request.thread.branch
+    if entry not in branch.answers:
+        raise Problem("That answer is undone already. `!undo N` goes to any answer.")
+    first, latest = branch.answers[entry].number, branch.latest_number
+    target = number_before(branch, first)
+    if first == latest:
+        await go_back(request, target, at=latest)
+        return
+    _claim(request, request.thread, "undo")
+    lost = sum(answer.number >= first for answer in branch.answers.values())
+    text = (
+        f"{request.act.author.name}, undoing answer {first} also takes back "
+        f"{count(lost - 1, 'later answer')}, with the files, and goes to {point(target)}."
+    )
+    button = Button(f"Undo {lost} answers", f"rewind:{target}:{latest}")
+    request.show(request.desk.outbox.pages(text, button))
+
+
+async def go_back(request: Request, number: int | None, *, at: int | None = None) -> None:
     branch = request.thread.branch
     _claim(request, request.thread, "undo")
 
     def announce() -> None:
-        request.reply(
+        text = (
             f"{request.act.author.name} took the conversation and the files back to "
             f"{point(branch.latest_number)}. `!redo` reverses that, until the next run. "
             f"{missing_note(branch) or ''}"
         )
+        button = Button("Redo", f"redo:{travel.last_undo(branch)}")
+        request.show(request.desk.outbox.pages(text, button))
 
-    await travel.undo(branch, number, announce)
+    await travel.undo(branch, number, announce, at=at)
 
 
-async def redo(request: Request) -> None:
+async def redo(request: Request, *, of: str | None = None) -> None:
     branch, name = request.thread.branch, request.act.author.name
     _claim(request, request.thread, "redo")
 
@@ -54,29 +77,45 @@ async def redo(request: Request) -> None:
         where = point(branch.latest_number)
         request.reply(f"{name} brought the conversation and the files back to {where}.")
 
-    await travel.redo(branch, announce)
+    await travel.redo(branch, announce, of=of)
 
 
 async def adopt(request: Request) -> None:
     thread = request.thread
-    parent = request.threads.of(adoption.parent_of(thread.branch))
-    assert parent, "a fork is made in its parent's thread"
-    if thread.in_mid_run:
+    if thread.branch.forked and thread.in_mid_run:
         raise Problem("This fork is in mid-run. Wait for its answer, or `!stop` it, then adopt.")
-    await adopt_into(request, parent, thread.branch, thread.branch.latest_number)
+    await adopt_or_ask(request, thread.branch, thread.branch.latest_number)
 
 
-async def adopt_into(request: Request, parent: Thread, branch: Branch, number: int) -> None:
-    _claim(request, parent, "adopt")
-    link, bound = request.desk.platform.link, branch.own_entries.latest(Bound)
-    source = (
-        Link(branch.title, link(bound.place))
-        if bound
-        else f"“{branch.title}” from `{branch.model}`"
+async def adopt_or_ask(request: Request, branch: Branch, number: int) -> None:
+    """Adopt a fork's answer, or ask how to if its parent has changes of its own."""
+    parent = _claim_parent(request, branch)
+    onto = parent.branch.latest_number
+    if not (paths := await adoption.rival_paths(branch, number)):
+        await adopt_into(request, branch, number, onto)
+        return
+    which = "this thread" if parent is request.here else "the parent thread"
+    text = (
+        f"How should I adopt {point(number)} of ",
+        _name(request, branch),
+        f"? Since the fork, {which} has changed {naming(paths)}. Taking the fork's files drops "
+        f"those changes, and merging keeps both. `!undo` in {which} takes either back.",
     )
+    subject = f"{branch.name}:{number}:{onto}"
+    take = Button("Take the fork's files", f"take:{subject}")
+    request.show(request.desk.outbox.pages(text, take, Button("Merge both", f"merge:{subject}")))
+
+
+async def adopt_into(
+    request: Request, branch: Branch, number: int, onto: int, *, replace: bool = False
+) -> None:
+    """Adopt a fork's answer, provided that its parent is still at answer `onto`."""
+    parent, link = _claim_parent(request, branch), request.desk.platform.link
 
     def announce(adopted: adoption.Adoption) -> None:
-        notes: list[Text] = [(f"{request.act.author.name} adopted ", source)]
+        notes: list[Text] = [(f"{request.act.author.name} adopted ", _name(request, branch))]
+        if replace:
+            notes.append("Its files took the place of this thread's changes since the fork.")
         if conflicts := adopted.conflicts:
             heading = count(len(conflicts), "conflict")
             notes.append(f"{heading}: {naming(conflicts)}. Ask me to resolve that, or `!undo`.")
@@ -86,7 +125,7 @@ async def adopt_into(request: Request, parent: Thread, branch: Branch, number: i
         if parent is not request.here:
             request.reply(("Adopted into ", Link(parent.branch.title, link(parent.place))))
 
-    await adoption.adopt(branch, number, announce)
+    await adoption.adopt(branch, number, announce, replace=replace, onto=onto)
 
 
 async def tree(request: Request) -> None:
@@ -106,6 +145,20 @@ def _claim(request: Request, thread: Thread, action: str) -> None:
     if thread.pushes:
         raise Problem(f"A push is under way. Wait for it, or `!stop` it, then {action}.")
     thread.stage.watcher = request.act
+
+
+def _claim_parent(request: Request, branch: Branch) -> Thread:
+    parent = request.threads.of(adoption.parent_of(branch))
+    assert parent, "a fork is made in its parent's thread"
+    _claim(request, parent, "adopt")
+    return parent
+
+
+def _name(request: Request, branch: Branch) -> Link | str:
+    """Name a fork by a link to its thread, or a racer without a thread by its model."""
+    if bound := branch.own_entries.latest(Bound):
+        return Link(branch.title, request.desk.platform.link(bound.place))
+    return f"“{branch.title}” from `{branch.model}`"
 
 
 def _has_begun(branch: Branch) -> bool:

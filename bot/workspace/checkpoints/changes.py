@@ -130,6 +130,13 @@ class Changes:
         merged, _ = await self._ask("merge the changes", request, Merged, workspace)
         return merged
 
+    async def replace(self, theirs: str | None, *, label: str) -> Merged:
+        """Put the work of `theirs` in place of the working files' own. It fails as `merge` does."""
+        request: JsonObject = {"type": "replace", "theirs": theirs, "label": label}
+        workspace = self._workspace(writable=True)
+        merged, _ = await self._ask("take the fork's files", request, Merged, workspace)
+        return merged
+
     async def _sync(self) -> None:
         with explained("record the changes"):
             await sync_folder(self._snapshots)

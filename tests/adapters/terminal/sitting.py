@@ -70,15 +70,15 @@ class Sitting:
     async def sees(self, text):
         await self.until(lambda: text in "\n".join(self.posts()))
 
-    async def click(self, label):
-        """The latest button of that name."""
+    async def click(self, label, which=-1):
+        """Click a button of that name, by default the latest."""
 
         def buttons():
             return [each for each in self.app.query(Button) if str(each.label) == label]
 
         await self.until(buttons)
         await self.pilot.pause()
-        assert await self.pilot.click(buttons()[-1])
+        assert await self.pilot.click(buttons()[which])
 
     async def until(self, condition):
         try:

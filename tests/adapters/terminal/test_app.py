@@ -38,6 +38,20 @@ async def test_with_no_settings_a_fork_has_the_files_of_the_chosen_answer_and_al
         assert "tea\ncake" in await ada.say("$ cat menu", until="answer 3")
 
 
+async def test_undoing_several_answers_takes_a_second_click_and_redo_reverses_it(desk):
+    async with desk.open(size=(80, 60)) as ada:
+        await ada.say("$ echo tea > menu")
+        await ada.sees("answer 1")
+        await ada.say("$ echo cake >> menu", until="answer 2")
+        await ada.until(lambda: "\n".join(ada.posts()).count("[Diff]") == 2)
+        await ada.click("Undo", 0)
+        await ada.click("Undo 2 answers")
+        await ada.sees("back to the start")
+        await ada.click("Redo")
+        await ada.sees("back to answer 2")
+        assert "tea\ncake" in await ada.say("$ cat menu", until="answer 3")
+
+
 async def test_text_and_steps_show_as_they_come_and_escape_stops_the_run(desk, model):
     desk.use(model)
     more = asyncio.Event()
@@ -183,7 +197,9 @@ async def test_every_command_works(desk, model):
         await ada.say("!fork 1")
         await ada.sees("Fork of answer 1")
         await ada.say("!sh echo pie > dessert", until="answer 2")
-        await ada.say("!adopt", until="dopted")
+        await ada.say("!adopt", until="[Take the fork's files]")
+        await ada.click("Take the fork's files")
+        await ada.sees("Adopted into")
     tried = {command.split()[0] for command, _ in talk} | {"!fork", "!adopt"}
     assert tried == {f"!{command.name}" for command in COMMANDS}
 

@@ -50,7 +50,7 @@ def respond_despite_damage(request: Header) -> tuple[Answer, bytes]:
     Git fails on a torn object rather than misread it, and a snapshot reads all that it adds. So
     the store is searched only after a failure, and before the requests that must work at once.
     """
-    if request["type"] not in ("merge", "mark_start", "mark_rerun"):
+    if request["type"] not in ("merge", "replace", "mark_start", "mark_rerun"):
         with suppress(OSError, snapshots.Unknown):
             return respond(request, snapshots.marked_start())
     remove_torn_objects()
@@ -78,12 +78,16 @@ def respond(request: Header, marked: Snapshot | None) -> tuple[Answer, bytes]:
             return describe(present(since), since, baselines), b""
         case "diff":
             return diff(named("old"), named("new"), baselines, request["secrets"])
-        case "merge":
-            base, theirs = named("base"), named("theirs")
+        case "merge" | "replace":
+            theirs = named("theirs")
             if theirs.unfinished:
                 raise Unfinished
             take_back_edits()
-            return merge(base, present(start), theirs, baselines, request["label"]), b""
+            ours = present(start)
+            # From our files as the base, all our work counts as taken back, on any git branch.
+            replaces = request["type"] == "replace"
+            base = ours._replace(git_branch=theirs.git_branch) if replaces else named("base")
+            return merge(base, ours, theirs, baselines, request["label"]), b""
         case "leftovers" if marked or baselines.reruns:
             paths = leftovers(scan(start, branch), baselines)
             return {}, os.fsencode("\0".join(paths))

@@ -1,7 +1,7 @@
 import pytest
 
 from bot.branches.branch import Branch
-from bot.branches.history.adopt import adopt
+from bot.branches.history.adopt import adopt, rival_paths
 from bot.branches.history.fork import fork
 from bot.branches.history.undo import undo
 from bot.branches.records import Accepted, Target
@@ -20,8 +20,8 @@ async def work(branch, *commands):
     return replay(branch.path).messages[-2].content
 
 
-async def notes_after_adopting(child, parent):
-    await adopt(child, child.latest_number)
+async def notes_after_adopting(child, parent, **how):
+    await adopt(child, child.latest_number, **how)
     return (await work(parent, "echo *.txt")).split()
 
 
@@ -100,3 +100,51 @@ async def test_a_second_adoption_never_takes_back_the_parents_own_work(parent):
     await undo(child, 0)
     await work(child, "touch four.txt")
     assert {"one.txt", "two.txt", "four.txt"} <= {*await notes_after_adopting(child, parent)}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "rivals"),
+    [
+        ("echo a > a.txt; rm one.txt", "echo b > b.txt", ["a.txt", "one.txt"]),
+        ("cat one.txt; echo a > ~/note", "echo b > b.txt", []),
+        ("echo a > a.txt", "cat one.txt", []),
+        ("echo a > a.txt; git add .; git commit -qm A", "echo a > a.txt", []),
+    ],
+)
+async def test_only_different_changes_on_both_sides_are_rivals(parent, ours, theirs, rivals):
+    child = await fork(parent, 2)
+    await work(parent, ours)
+    await work(child, theirs)
+    assert await rival_paths(child, 3) == rivals
+
+
+async def test_taking_the_forks_files_leaves_nothing_of_the_parents_changes(parent):
+    child = await fork(parent, 1)
+    await work(
+        parent,
+        "echo ours > one.txt; echo local.txt > .gitignore; echo key > local.txt; git add .; "
+        "git commit -qm Ours; mkdir b.txt; echo ours > b.txt/in; echo kept > ~/note",
+    )
+    await work(child, "echo b > b.txt")
+    adoptions = []
+    await adopt(child, 2, adoptions.append, replace=True)
+    assert (adoptions[0].conflicts, adoptions[0].copies) == ([], [])
+    assert "dropped from /workspace: `.gitignore`, `b.txt/in`" in str(replay(parent.path).messages)
+    assert await work(parent, "echo *.txt; cat *.txt ~/note") == "b.txt one.txt\nb\n1\nkept\n"
+    await undo(parent, 3)
+    assert await work(parent, "cat one.txt local.txt b.txt/in") == "ours\nkey\nours\n"
+
+
+async def test_a_fork_whose_work_was_replaced_can_be_adopted_again_whole(parent):
+    first, second = await fork(parent, 2), await fork(parent, 2)
+    await work(first, "echo a > a.txt")
+    await work(second, "echo b > b.txt")
+    await adopt(first, 3)
+    assert await notes_after_adopting(second, parent, replace=True) == [
+        "b.txt",
+        "one.txt",
+        "two.txt",
+    ]
+    with pytest.raises(Problem, match="nothing to adopt"):
+        await adopt(second, 3)
+    assert await notes_after_adopting(first, parent) == ["a.txt", "b.txt", "one.txt", "two.txt"]

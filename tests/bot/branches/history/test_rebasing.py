@@ -3,14 +3,14 @@
 import pytest
 
 from bot.branches.branch import Branch
-from bot.branches.history.adopt import adopt
+from bot.branches.history.adopt import adopt, rival_paths
 from bot.branches.history.fork import fork
 from bot.branches.pushing import publish
 from bot.branches.records import Changed, Target
 from bot.chat.export.exporting import export_branch
 from bot.coding.describing import WriteUp
 from bot.render.export.formats import Format
-from tests.bot.branches.history.test_adoption import work
+from tests.bot.branches.history.test_adoption import notes_after_adopting, work
 from tests.bot.workspace.fixtures import Repository
 from tests.bot.workspace.published import BRANCH, push_as_ada
 
@@ -89,3 +89,15 @@ async def test_a_reviewers_commit_does_not_hide_the_work_beneath_it(parent, shop
     shop.git("branch", "--delete", "--force", BRANCH)
     await work(parent, "git fetch -q --prune")
     assert files_changed(parent) == (0, 1)
+
+
+@pytest.mark.parametrize("parent_rebases", [True, False])
+async def test_taking_a_forks_files_drops_only_the_parents_own_work(parent, shop, parent_rebases):
+    child = await fork(parent, 1)
+    shop.commit({"upstream.txt": "theirs\n"})
+    await work(parent if parent_rebases else child, REBASE)
+    await work(parent, "git checkout -qb fix; echo a > a.txt; git add .; git commit -qm A")
+    await work(child, "echo b > b.txt")
+    assert await rival_paths(child, child.latest_number) == ["a.txt"]
+    notes = await notes_after_adopting(child, parent, replace=True)
+    assert notes == ["b.txt", "one.txt", *["upstream.txt"] * parent_rebases]
