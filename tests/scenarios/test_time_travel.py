@@ -150,8 +150,8 @@ async def test_the_tree_shows_each_branch_with_its_link_title_changes_and_cost(t
     await team.reply(thread, "!tree")
     root, fork = (await team.post(thread, "← here")).text.split("\n")
     assert root == "“wish 1” · test/test-model · at answer 1 · 1 file +1 −0 · $0.00 · ← here"
-    assert fork.startswith("└ from answer 1: “$ seq 3")
-    assert "fake/offline · at answer 2 · 2 files +4 −0 · $0.00 · " in fork
+    assert fork.startswith("└ from answer 1: ") and "$ seq 3" in fork
+    assert fork.endswith("fake/offline · at answer 2 · 2 files +4 −0 · $0.00")
     assert child.replace(".", "") in fork.replace(".", "")
 
 
