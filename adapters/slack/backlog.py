@@ -15,10 +15,10 @@ from adapters.slack.failures import GONE, SlackRefused
 from adapters.slack.history import Stretch, next_cursor, timestamp
 from adapters.slack.incoming import Translator
 from adapters.slack.limits import BULK_SHARES, MINUTE
-from adapters.slack.payloads import Message, parse_stored
+from adapters.slack.payloads import Message, parse_reread, parse_stored
 from adapters.slack.stirred import stirred_threads, takes_part
 from adapters.slack.whispers import Whispers
-from bot.chat.incoming import Place, Said
+from bot.chat.incoming import Deleted, Edited, Place, Said
 from bot.chat.pacing import Pace, unhurried
 from bot.chat.platform import Sweep
 
@@ -75,6 +75,21 @@ class Backlog:
             if new and (shared := await self._is_shared(thread.channel)) is not None:
                 return await self._complete(new, shared)
         return []
+
+    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
+        try:
+            stored = await history.of_message(self._read, place, post)
+        except SlackRefused as refusal:
+            if refusal.code != "thread_not_found":
+                raise
+            stored = None
+        if stored is None or stored.get("subtype") == "tombstone":
+            return Deleted(place, post)
+        message = parse_reread(stored, place.channel, self._me.user)
+        if message is None or (shared := await self._is_shared(place.channel)) is None:
+            return None
+        [said] = await self._complete([message], shared)
+        return Edited(**vars(said))
 
     async def _look_back(self, channel: str, start: Decimal, roots: list[str]) -> Stretch:
         """Slack lists a thread by the time of its root, however new its replies are."""

@@ -56,6 +56,13 @@ async def of_thread_before(read: Read, thread: Place, latest: str) -> Stretch:
     return await _replies(read, thread, {"latest": latest})
 
 
+async def of_message(read: Read, place: Place, ts: str) -> Json | None:
+    """Return one message, or None if its thread no longer has it."""
+    span = {"oldest": ts, "latest": ts, "inclusive": "true"}
+    stretch = await _replies(read, Place(place.channel, place.thread or ts), span)
+    return next((message for message in stretch.messages if message["ts"] == ts), None)
+
+
 def _since(oldest: Decimal) -> dict[str, str]:
     return {"oldest": str(max(oldest, Decimal(0))), "inclusive": "true"}
 

@@ -7,7 +7,7 @@ from adapters.slack.markup import Opening, as_typed, read_opening, unnamed
 from adapters.slack.payloads import Click, Message, Payload, Slash, is_direct
 from adapters.slack.remarks import NAMES_AT_A_TIME, Remarks
 from adapters.slack.whispers import Whispers
-from bot.chat.incoming import Clicked, Commanded, Incoming, Person, Said
+from bot.chat.incoming import Clicked, Commanded, Edited, Incoming, Person, Said
 
 
 class Translator:
@@ -35,7 +35,7 @@ class Translator:
         author = await self._directory.person(message.user)
         opening, text = await self._typed(message)
         text, attachments = await self._remarks.with_files(text, message.files)
-        return Said(
+        return (Edited if message.is_edit else Said)(
             place=message.place,
             author=author,
             shared=shared,
@@ -48,16 +48,18 @@ class Translator:
             reply_to=opening.reply_to,
             attachments=attachments,
             quotes=await self._remarks.quotes(message.forwards, message.place),
+            edited=message.edited,
         )
 
     def as_declined(self, message: Message) -> Said:
-        return Said(
+        return (Edited if message.is_edit else Said)(
             place=message.place,
             author=Person(message.user, ""),
             whisper=partial(self._whispers.whisper, message),
             post=message.ts,
             text="",
             declined=True,
+            edited=message.edited,
         )
 
     async def _commanded(self, slash: Slash, shared: bool) -> Commanded:

@@ -4,11 +4,12 @@ import logging
 
 import anyio
 
+from adapters.slack.api import Json
 from adapters.slack.dialect import SlackDialect
 from adapters.slack.directory import Identity
-from adapters.slack.failures import INVITE
+from adapters.slack.failures import absence
 from adapters.slack.incoming import Translator
-from adapters.slack.payloads import Message, Payload, Slash
+from adapters.slack.payloads import Click, Message, Payload, Slash
 from adapters.slack.twins import Twins
 from adapters.slack.whispers import Whispers
 from bot.chat.incoming import Incoming
@@ -37,11 +38,17 @@ class Intake:
         self._twins = Twins()
         self._lanes = Lanes()
 
+    def note_previews(self, body: Json) -> None:
+        """Pass on the link previews in an event, which a message may be waiting for."""
+        self._twins.note_previews(body)
+
     async def take(self, payload: Payload) -> None:
         """Never raises: the connection outlives any one payload."""
         channel, arrived = payload.place.channel, anyio.current_time()
         root = payload.id if isinstance(payload, Slash) else payload.place.thread or payload.ts
-        if isinstance(payload, Message):
+        if isinstance(payload, Message) and payload.is_edit:
+            root = f"edits of {payload.ts}"  # a correction must not wait behind a slow message
+        elif isinstance(payload, Message):
             self._twins.note(payload)  # before the lane, in which its twin may be waiting for it
         try:
             async with self._lanes[channel, root]:
@@ -67,12 +74,13 @@ class Intake:
         return None
 
     async def _confirm(self, payload: Payload, deadline: float) -> Incoming | None:
-        if isinstance(payload, Message):
+        if isinstance(payload, Message) and not payload.is_edit:
             payload = await self._twins.fuller(payload)
         try:
             if act := await self._translator.act(payload):
                 return act
-            reason = INVITE.format(bot=self._me.name)
+            name = payload.channel_name if isinstance(payload, Slash | Click) else ""
+            reason = absence(payload.place.channel, name, self._me.name)
         except (Refused, Unavailable, RateLimited) as error:
             refused = isinstance(error, Refused)
             if not refused and anyio.current_time() < deadline:

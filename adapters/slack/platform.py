@@ -15,7 +15,7 @@ from adapters.slack.discussion import discussion
 from adapters.slack.incoming import Translator
 from adapters.slack.intake import Intake
 from adapters.slack.limits import LIMITS
-from adapters.slack.payloads import deleted_root, parse
+from adapters.slack.payloads import deleted_root, parse, parse_deletion
 from adapters.slack.permalinks import permalink
 from adapters.slack.posting import Posting
 from adapters.slack.remarks import Remarks
@@ -23,7 +23,7 @@ from adapters.slack.settings import SlackSettings
 from adapters.slack.tokens import check_tokens, identify
 from adapters.slack.uploads import Uploads
 from adapters.slack.whispers import Whispers
-from bot.chat.incoming import Person, Place, Remark, Said
+from bot.chat.incoming import Deleted, Edited, Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import RateLimited, Receive, Refused, Sweep, Unavailable, Unreachable
 from bot.render.page import Page
@@ -89,6 +89,9 @@ class SlackPlatform:
 
     async def missed(self, thread: Place, since: datetime) -> list[Said]:
         return await (await self._readers()).backlog.missed(thread, since)
+
+    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
+        return await (await self._readers()).backlog.reread(place, post)
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
         return await self._posting.post(place, page, key, tried)
@@ -156,9 +159,12 @@ class SlackPlatform:
         intake = Intake(me, readers.translator, readers.whispers, receive)
 
         def deliver(body: Json) -> None:
+            intake.note_previews(body)
             if payload := parse(body, me.user):
                 tasks.start_soon(intake.take, payload)
-            elif thread := deleted_root(body):
+            elif gone := parse_deletion(body, me.user):
+                tasks.start_soon(receive, gone)
+            if thread := deleted_root(body):
                 self._posting.doubt(thread)
 
         def greeted() -> None:

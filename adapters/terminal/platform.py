@@ -62,6 +62,9 @@ class TerminalPlatform:
     async def missed(self, thread: Place, since: datetime) -> list[Said]:
         return []
 
+    async def reread(self, place: Place, post: str) -> None:
+        """Nothing that was typed here can be edited."""
+
     async def discussion(self, said: Said, most: int) -> list[Remark]:
         return []
 

@@ -1,6 +1,6 @@
 """One path through a session's tree."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import asynccontextmanager
 from functools import cached_property
 from itertools import takewhile
@@ -111,7 +111,8 @@ class Branch:
     def discussion(self) -> dict[str, Accepted]:
         """Return the background that the session began in. Every path leads through it."""
         before_start = Trail(takewhile(lambda entry: not Base.is_kind_of(entry), self.path))
-        said = before_start.records(Accepted).items()
+        withdrawn = {each.entry for each in self.log.tree.everything.records(Withdrawn).values()}
+        said = _in_order(before_start.records(Accepted), without=withdrawn).items()
         return {key: each for key, each in said if each.background and each.belongs_to == "thread"}
 
     @property
@@ -180,7 +181,9 @@ class Branch:
 
     @property
     def prompted(self) -> bool:
-        return any(not said.background for said in self.own(Accepted).values())
+        withdrawn = {each.entry for each in self.own(Withdrawn).values()}
+        said = self.own(Accepted).items()
+        return any(not each.background and key not in withdrawn for key, each in said)
 
     @property
     def under_way(self) -> bool:
@@ -191,8 +194,8 @@ class Branch:
     def pending(self) -> dict[str, Accepted]:
         """Return what was said that no model has been given yet. It outlasts an undo."""
         done = self.own_entries.sources | {each.entry for each in self.own(Withdrawn).values()}
-        said = self.own(Accepted).items()
-        return {key: each for key, each in said if key not in done and each.belongs_to != "files"}
+        said = _in_order(self.own(Accepted), without=done).items()
+        return {key: each for key, each in said if each.belongs_to != "files"}
 
     @property
     def pending_notes(self) -> dict[str, Accepted]:
@@ -210,6 +213,13 @@ class Branch:
 
     def name_after(self, text: str) -> None:
         self.log.append(self.name, Label(label=title_of(self.secrets.mask(text))))
+
+
+def _in_order(said: dict[str, Accepted], *, without: Container[str]) -> dict[str, Accepted]:
+    """Leave out some entries, and put each edited message in the place of its first wording."""
+    places = {key: key for key in said}
+    places |= {each.replaces: key for key, each in said.items() if each.replaces}
+    return {key: said[key] for key in places.values() if key not in without}
 
 
 def has_reply(entries: Iterable[Entry]) -> bool:

@@ -51,6 +51,8 @@ class Services:
     """The branches that may have a sandbox running, with the time of their last use."""
     committed_secrets: LRUCache[str, set[str]] = field(default_factory=lambda: LRUCache(256))
     """The secrets that each recently searched commit holds."""
+    edits_in_progress: dict[anyio.Event, str] = field(default_factory=dict)
+    """The chat messages whose edit has arrived, by the event that is set once it is stored."""
     _sandbox_works: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:

@@ -76,6 +76,24 @@ class Said(Act):
     attachments: tuple[Attachment, ...] = ()
     quotes: tuple[Remark, ...] = ()
     """What it forwards or replies to, unless that is a post of the bot's own in this thread."""
+    edited: datetime | None = None
+    """When its author last changed it, by the platform's clock."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edited(Said):
+    """A message whose author has changed it, as it reads now.
+
+    It may come twice, after a later edit, or before the message itself.
+    """
+
+
+@dataclass(frozen=True)
+class Deleted:
+    """A message is gone. Discord does not say who wrote it, or who deleted it."""
+
+    place: Place
+    post: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,19 @@
 """What a chat service must do. An adapter translates these calls and decides nothing."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 from anyio.abc import TaskStatus
 
-from bot.chat.incoming import Incoming, Person, Place, Remark, Said
+from bot.chat.incoming import Deleted, Edited, Incoming, Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.problem import Problem
 from bot.render.page import Page
 from bot.render.text.dialect import Dialect
 
-Receive = Callable[[Incoming], Awaitable[None]]
+Receive = Callable[[Incoming | Deleted], Coroutine[Any, Any, None]]
 """Returns once the act is stored or answered, never waits for a run, and never raises.
 
 A thread's acts are handled in the order of the calls.
@@ -87,6 +87,9 @@ class Platform(Protocol):
 
     async def missed(self, thread: Place, since: datetime) -> list[Said]:
         """Oldest first, as `receive` would have got them. The post that it hangs from counts."""
+
+    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
+        """Look a person's message up again. None if it was never edited."""
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
         """Return the post's id. `key` is the same for each try at one post, across restarts too.

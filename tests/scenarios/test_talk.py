@@ -43,7 +43,7 @@ async def test_a_message_that_a_failed_run_never_took_starts_the_next(team):
     assert team.model.requests[-1].prompts[-1].endswith("also this")
 
 
-@pytest.mark.parametrize("way", ["command", "button"])
+@pytest.mark.parametrize("way", ["command", "word", "button"])
 async def test_stop_kills_the_tool_and_holds_what_waits(team, way):
     await team.start()
     team.model.script(bash("setsid sleep 314 & echo begun; wait"))
@@ -52,6 +52,8 @@ async def test_stop_kills_the_tool_and_holds_what_waits(team, way):
     await team.received(await team.reply(thread, "waiting wish"))
     if way == "command":
         await team.reply(thread, "!Stop", user=team.chat.bob)
+    elif way == "word":
+        await team.reply(thread, "Stop!", user=team.chat.bob)
     else:
         await team.chat.click(team.chat.bob, running, "Stop")
     stopped = await team.answer(thread, 1)
@@ -99,14 +101,35 @@ async def test_in_a_thread_of_other_people_the_bot_waits_to_be_addressed(team):
     await team.reply(thread, "why is that?", mention=True)
     await team.answer(thread, 1)
     await team.reply(thread, "interesting", user=chat.bob)
-    await team.reply(thread, "is it not?")
+    await team.reply(thread, f"{chat.mention(chat.bob)} is it not?")
+    await team.reply(thread, "I think so")
     await team.reply(thread, "fix it", mention=True)
     await team.answer(thread, 2)
     first, second = team.model.requests
     assert not any("!fork" in post.text for post in chat.posts(thread))
     assert "> the build is red" in first.text and team.told(chat.bob) == []
-    assert re.search("> interesting.*> is it not", second.prompts[-1], re.DOTALL)
+    assert re.search("> interesting.*> @.* is it not.*> I think so", second.prompts[-1], re.DOTALL)
     await team.post(thread, "I answer only mentions")
+
+
+async def test_under_an_alert_the_askers_next_message_is_heard_until_someone_mutes(team):
+    chat = team.chat
+    await team.start()
+    thread = await chat.open_thread(await chat.alert("Checkout is down", {"Errors": 512}))
+    await team.reply(thread, "have a look", mention=True)
+    await team.answer(thread, 1)
+    await team.restart()
+    await team.reply(thread, "not from me", user=chat.bob)
+    await team.reply(thread, "!aside lunch at noon")
+    await team.reply(thread, "stop")  # nothing runs, so it is a prompt like any other
+    await team.answer(thread, 2)
+    assert re.search("> not from me.*]\nstop$", team.model.requests[-1].prompts[-1], re.DOTALL)
+
+    await team.result(thread, "!mute")
+    await team.reply(thread, "only talk")
+    await team.reply(thread, "sum up", mention=True)
+    await team.answer(thread, 3)
+    assert "> only talk" in team.model.requests[-1].prompts[-1]
 
 
 async def test_help_a_typo_and_an_idle_stop_start_no_run_but_other_words_do(team):

@@ -98,6 +98,18 @@ class ChatStandin(ABC):
         in the platform's own way: a reply on Discord, a leading permalink on Slack.
         """
 
+    async def edit(self, post, text, *, mention=False):
+        """Its author changes a message. Returns a function that sends the events once more."""
+        raise NotImplementedError
+
+    async def delete(self, post):
+        """Remove a post, as its author or a moderator can."""
+        raise NotImplementedError
+
+    async def unfurl(self, post):
+        """The service adds a preview to a message, and reports that as a change."""
+        raise NotImplementedError
+
     @abstractmethod
     async def alert(self, title, fields, *, channel=None, thread=None, mention=False):
         """Another app posts, with all its content in blocks or an embed. Returns its Post."""

@@ -8,6 +8,7 @@ from bot.agent.messages import ToolCall, ToolResult, UserMessage
 from bot.agent.tools import Progress, fenced
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, ShellBegun, ShellEnded
+from bot.branches.running.corrections import wait_for_edits
 from bot.branches.running.lifecycle import Lifecycle, Resumption
 from bot.branches.running.speech import as_message, quoted
 from bot.branches.running.story import said_by_shell, shell_runs
@@ -73,6 +74,7 @@ class ShellRun:
             await lifecycle.wait_for_turn()
             await lifecycle.base()
             await lifecycle.prepare_workspace()
+            await wait_for_edits(self._branch.services, {self._said.origin})
         if not lifecycle.signal.cancelled:
             with lifecycle.catching():
                 await self._execute()

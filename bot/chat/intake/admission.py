@@ -48,4 +48,5 @@ def require_access(desk: Desk, act: Act, branch: Branch | None) -> None:
 def _is_for_bot(act: Incoming, thread: Thread | None) -> bool:
     if not isinstance(act, Said) or act.to_bot or parse_command(act.text):
         return True
-    return thread is not None and meaning_of(act, thread) in (Meaning.PROMPT, Meaning.FORK)
+    for_bot = (Meaning.STOP, Meaning.PROMPT, Meaning.FORK)
+    return thread is not None and meaning_of(act, thread) in for_bot

@@ -51,6 +51,9 @@ class _Sweeper:
     async def sweep(self) -> bool:
         """Returns False if another try may fetch more."""
         async with anyio.create_task_group() as tasks:
+            for thread in self._intake.threads_at_work():
+                reread = partial(self._intake.reread, thread)
+                tasks.start_soon(self._trying, thread.place.channel, reread)
             await self._trying(None, partial(self._start_channels, tasks))
         if self._failures:
             *_, last = self._failures.values()

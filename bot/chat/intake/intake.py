@@ -1,31 +1,43 @@
 """The door for all that people do: once each, in order, and only from those who may."""
 
+import logging
 from collections.abc import Hashable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import anyio
 
 from bot.branches.records import Accepted
+from bot.branches.running.corrections import edit_in_progress
 from bot.chat.desk import Desk
-from bot.chat.incoming import Clicked, Commanded, Incoming, Place, Said
+from bot.chat.incoming import Clicked, Commanded, Deleted, Edited, Incoming, Place, Said
 from bot.chat.intake.admission import Admission
+from bot.chat.intake.edits import (
+    follow_deletion,
+    follow_edit,
+    is_recent,
+    origin_of,
+    unfinished_messages,
+)
 from bot.chat.intake.gaps import Gaps
 from bot.chat.intake.inbox import Inbox
 from bot.chat.intake.obeying import is_stop, obey
-from bot.chat.intake.repeats import Recent
+from bot.chat.intake.repeats import Recent, Versions
 from bot.chat.intake.request import Request
 from bot.chat.jobs.duties import GIVEN_UP, MOST_TRIES, Duty
 from bot.chat.jobs.jobs import Job
 from bot.chat.lanes import Lanes
 from bot.chat.records import Obeyed
 from bot.chat.threads.lookup import Threads
-from bot.problem import Problem
+from bot.chat.threads.thread import Thread
+from bot.problem import Problem, explain
 from bot.telemetry import about
+
+log = logging.getLogger(__name__)
 
 _DOUBLE_CLICK = 2  # seconds
 _STOP_WAITS = 2  # seconds, for the messages before it, whose files may be slow to come
-_KINDS = {Said: "message", Clicked: "click", Commanded: "command"}
+_KINDS = {Said: "message", Edited: "edit", Clicked: "click", Commanded: "command"}
 
 
 class Intake:
@@ -40,8 +52,9 @@ class Intake:
         self._lanes = Lanes()
         self._delivered = Recent()
         self._clicked = Recent(_DOUBLE_CLICK)
+        self._versions = Versions()
 
-    async def receive(self, act: Incoming) -> None:
+    async def receive(self, act: Incoming | Deleted) -> None:
         """The work is the desk's and not the connection's, so that a shutdown lets it finish."""
         handled = anyio.Event()
 
@@ -50,11 +63,19 @@ class Intake:
                 with self._gaps.in_hand():
                     await self.ready.wait()
                     await self._take_in_turn(act)
+            except Exception as error:
+                log.warning("A message could not be handled. %s", explain(error))
             finally:
                 handled.set()
 
-        self._desk.later(act, handle)
-        await handled.wait()
+        with ExitStack() as holds:
+            if isinstance(act, Edited | Deleted):
+                origin = origin_of(self._desk, act.place, act.post)
+                self._versions.note(origin, act)
+                holds.enter_context(edit_in_progress(self._desk.services, origin))
+            if not self._desk.closed:
+                self._desk.tasks.start_soon(handle)
+            await handled.wait()
 
     def resume(self, act: Clicked | Commanded, duty: Duty[Job]) -> None:
         """For an act that a crash cut off, and that the platform will not deliver again."""
@@ -65,31 +86,78 @@ class Intake:
         await self.ready.wait()
         async with self._lanes[thread]:
             for said in await self._gaps.missed(thread):
-                await self._take_once(said)
+                await self._take_latest(said)
 
-    async def _take_in_turn(self, act: Incoming, duty: Duty[Job] | None = None) -> None:
-        lane, patience = self._lanes[_lane_of(act)], _STOP_WAITS if is_stop(act) else None
+    def threads_at_work(self) -> list[Thread]:
+        return [thread for thread in self._threads.in_memory() if thread.is_at_work]
+
+    async def reread(self, thread: Thread) -> None:
+        """Look for missed edits to the work that is not done. Raises what the platform does."""
+        desk, gap = self._desk, self._gaps.open
+        if gap and thread.place in gap.reread:
+            return
+        async with self._lanes["reread", thread.place]:
+            messages = unfinished_messages(thread)
+            with ExitStack() as holds:
+                for place, post in messages:
+                    holds.enter_context(
+                        edit_in_progress(desk.services, origin_of(desk, place, post))
+                    )
+                for place, post in messages:
+                    if change := await desk.outbox.read(partial(desk.platform.reread, place, post)):
+                        await self.receive(change)
+        if gap:
+            gap.reread.add(thread.place)
+
+    async def _take_in_turn(self, act: Incoming | Deleted, duty: Duty[Job] | None = None) -> None:
+        lane, patience = self._lanes[_lane_of(act)], _STOP_WAITS if self._is_stop(act) else None
         with anyio.move_on_after(patience) as wait:
             await lane.acquire()
         if wait.cancelled_caught:
-            await self._take_once(act, duty)
+            await self._take_latest(act, duty)
             return
         try:
             for said in await self._missed_before(act, patience):
-                await self._take_once(said)
-            await self._take_once(act, duty)
+                await self._take_latest(said)
+            await self._take_latest(act, duty)
         finally:
             lane.release()
 
-    async def _missed_before(self, act: Incoming, patience: float | None) -> list[Said]:
+    def _is_stop(self, act: Incoming | Deleted) -> bool:
+        if isinstance(act, Deleted | Edited):
+            return False
+        threads = (each for each in self._threads.in_memory() if each.place == act.place)
+        return is_stop(act, next(threads, None))
+
+    async def _missed_before(self, act: Incoming | Deleted, patience: float | None) -> list[Said]:
         """If they cannot be had, they come later with the sweep, which also says why."""
         if isinstance(act, Said):
             with anyio.move_on_after(patience), suppress(Exception):
                 return await self._gaps.missed(act.place)
         return []
 
+    async def _take_latest(self, act: Incoming | Deleted, duty: Duty[Job] | None = None) -> None:
+        """Take an act. For a message, take the latest version that has arrived."""
+        if isinstance(act, Deleted):
+            await self._take_deletion(act)
+        elif not isinstance(act, Said):
+            await self._take_once(act, duty)
+        elif said := self._versions.latest(self._desk.origin(act), act):
+            await self._take_once(said)
+            if said.edited:  # a message that was fetched again may have changed meanwhile
+                await self._take_once(Edited(**vars(said)))
+
+    async def _take_deletion(self, gone: Deleted) -> None:
+        desk = self._desk
+        if desk.closing:  # the next start finds it
+            return
+        self._inbox.finish(origin_of(desk, gone.place, gone.post))
+        if thread := await self._threads.find(_lane_of(gone)):
+            await follow_deletion(desk, self._threads, thread, gone)
+
     async def _take_once(self, act: Incoming, duty: Duty[Job] | None = None) -> None:
-        desk, origin, is_message = self._desk, self._desk.origin(act), isinstance(act, Said)
+        desk, is_message = self._desk, isinstance(act, Said)
+        origin = self._version_of(act) if isinstance(act, Edited) else desk.origin(act)
         if desk.closing and (duty or is_message):  # the next start finds it
             return
         if not self._delivered.is_first(origin) or self._inbox.is_done(origin):
@@ -104,14 +172,19 @@ class Intake:
             await desk.attend(act, partial(self._admit_and_obey, act, duty, tries))
         if is_message:
             self._inbox.finish(origin)
+        if type(act) is Said and act.edited:
+            self._inbox.finish(self._version_of(act))
+
+    def _version_of(self, said: Said) -> str:
+        return f"{self._desk.origin(said)} {said.edited}"
 
     async def _admit_and_obey(self, act: Incoming, duty: Duty[Job] | None, tries: int) -> None:
-        thread = await self._threads.find(act.place)
-        if isinstance(act, Said) and (act.declined or not (thread or act.to_bot)):
+        thread = await self._threads.find(_lane_of(act) if isinstance(act, Edited) else act.place)
+        if isinstance(act, Said) and not (thread or act.to_bot):
             return
         request = Request(self._desk, self._threads, act, thread, duty)
         try:
-            if await self._is_repeat(act) or not self._admission.admits(act, thread):
+            if await self._is_dealt_with(request) or not self._admission.admits(act, thread):
                 await request.abandon()
                 return
             if self._desk.closing and not isinstance(act, Said):
@@ -126,17 +199,24 @@ class Intake:
         if isinstance(act, Clicked):
             self._clicked.add(_press_of(act))
 
-    async def _is_repeat(self, act: Incoming) -> bool:
-        """A double click, or an act that was carried out before a restart."""
+    async def _is_dealt_with(self, request: Request) -> bool:
+        """A double click, an act that was carried out before, or an edit that needs no more."""
+        act = request.act
+        if isinstance(act, Edited) and request.here:
+            return not await follow_edit(request, act)
+        if isinstance(act, Said) and act.declined:
+            return True
+        if isinstance(act, Edited) and not is_recent(act):
+            return True
         if isinstance(act, Clicked) and _press_of(act) in self._clicked:
             return True
         index = self._desk.services.store.index
         return await index.has_any((Accepted, Obeyed), self._desk.origin(act))
 
 
-def _lane_of(act: Incoming) -> Place:
+def _lane_of(act: Incoming | Deleted) -> Place:
     """A thread takes its id from its first post, so replies queue up behind that post."""
-    own = act.post if isinstance(act, Said) else act.id
+    own = act.post if isinstance(act, Said | Deleted) else act.id
     return Place(act.place.channel, act.place.thread or own)
 
 

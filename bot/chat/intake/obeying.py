@@ -4,20 +4,24 @@ from functools import partial
 
 from bot.chat.commands.clicks import press
 from bot.chat.commands.forking import fork_by_reply
+from bot.chat.commands.run import stop
 from bot.chat.commands.table import Invoked, Mistyped, parse_command
 from bot.chat.incoming import Clicked, Commanded, Incoming, Said
 from bot.chat.intake.request import Request
-from bot.chat.intake.routing import Meaning, meaning_of
+from bot.chat.intake.routing import Meaning, meaning_of, says_stop
 from bot.chat.prompts import prompts
 from bot.chat.prompts.hearing import overhear
+from bot.chat.threads.thread import Thread
 from bot.problem import Problem
 
 _MENTION_ME = "If that was meant for me, mention me. After that you need no mention in this thread."
 
 
-def is_stop(act: Incoming) -> bool:
+def is_stop(act: Incoming, thread: Thread | None) -> bool:
     if isinstance(act, Clicked):
         return (act.action or "").startswith("stop:")
+    if isinstance(act, Said) and thread and says_stop(act):
+        return thread.is_at_work
     command = parse_command(act.text)
     return isinstance(command, Invoked) and command.command.name == "stop"
 
@@ -38,6 +42,8 @@ async def obey(request: Request) -> None:
         await prompts.take(request, act.text)
     else:
         match meaning := meaning_of(act, thread):
+            case Meaning.STOP:
+                await stop(request)
             case Meaning.PROMPT:
                 await prompts.take(request, act.text)
             case Meaning.FORK:

@@ -1,5 +1,6 @@
 """What a message in one of the bot's threads means."""
 
+import re
 from enum import Enum, auto
 
 from bot.chat.incoming import Said
@@ -7,8 +8,18 @@ from bot.chat.prompts.options import Options, split_options
 from bot.chat.records import is_muted
 from bot.chat.threads.thread import Thread
 
+_STOP = re.compile(
+    r"(?:(?:please|pls|ok|okay|no|wait) )*(?:stop|cancel|abort|halt)"
+    r"(?: (?:stop|it|that|this|now|please|pls))*"
+)
+_LONGEST_STOP = 100  # characters
+_NOT_WORDS = re.compile(r"[^\w?@]+|_")
+_LAST_MENTION = re.compile(r"\s@\S+\s*$")
+
 
 class Meaning(Enum):
+    STOP = auto()
+    """Nothing but "stop" or the like, while there is something to stop."""
     PROMPT = auto()
     FORK = auto()
     """A reply to an earlier answer."""
@@ -17,7 +28,17 @@ class Meaning(Enum):
     UNADDRESSED = auto()
 
 
+def says_stop(said: Said) -> bool:
+    """Whether a message is only "stop" or the like, whatever its case and punctuation."""
+    if said.to_other or said.attachments or len(said.text) > _LONGEST_STOP:
+        return False
+    text = _LAST_MENTION.sub("", said.text) if said.to_bot else said.text
+    return bool(_STOP.fullmatch(" ".join(_NOT_WORDS.sub(" ", text.lower()).split())))
+
+
 def meaning_of(said: Said, thread: Thread) -> Meaning:
+    if says_stop(said) and thread.is_at_work:
+        return Meaning.STOP
     only_forwards = said.quotes and not (said.text or said.attachments or said.to_bot)
     if said.to_other or only_forwards:
         return Meaning.BACKGROUND

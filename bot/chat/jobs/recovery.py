@@ -81,6 +81,8 @@ class Recovery:
 
         async def read() -> None:
             with suppress(Exception):  # the sweep tries again, and reports it
+                await self.intake.reread(thread)
+            with suppress(Exception):
                 await self.intake.catch_up(thread.place)
             caught_up.set()
 

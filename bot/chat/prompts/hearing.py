@@ -9,14 +9,17 @@ from bot.chat.desk import Desk
 from bot.chat.incoming import Incoming, Remark, Said
 from bot.chat.platform import Refused
 from bot.chat.prompts.downloads import download_all, left_out
-from bot.chat.records import Bound, Muted
+from bot.chat.records import Bound, Muted, address
 from bot.coding.tokens import abridged, text_tokens
 
 _MOST_REMARKS = 100
 _REMARK_TOKENS = 2000
 _DISCUSSION_TOKENS = 12_000
 _MOST_FILES = 10  # of a discussion, and as many again of the message itself
-_MENTIONS_ONLY = "In this thread I answer only mentions, so talk on. `!unmute` changes that."
+_MENTIONS_ONLY = (
+    "In this thread I answer only mentions, and your next message after I have answered you. "
+    "`!unmute` changes that."
+)
 
 
 @dataclass
@@ -40,12 +43,16 @@ class Heard:
 
 
 def accepted(desk: Desk, act: Incoming, text: str, *, background: bool = False) -> Accepted:
+    said = act if isinstance(act, Said) else None
+    lead = said.text.removesuffix(text) if said and said.text.endswith(text) else ""
     return Accepted(
         origin=desk.origin(act),
         speaker=act.author.name,
         speaker_id=act.author.id,
         text=text,
         background=background,
+        lead=desk.services.secrets.mask(lead),
+        edited=said.edited if said else None,
     )
 
 
@@ -72,17 +79,22 @@ async def hear(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
         return tuple(kept.get(id(file)) or left_out(branch, file) for file in message.attachments)
 
     heard.said = heard.said.model_copy(update={"files": files_of(act)})
-    heard.background += [_quoted(desk, remark, files_of(remark)) for remark in remarks]
+    heard.background += [_quoted(desk, act, remark, files_of(remark)) for remark in remarks]
     if is_new:
         heard.discussion, heard.background = heard.background, []
     return heard
 
 
-async def overhear(desk: Desk, branch: Branch, act: Incoming, text: str) -> None:
-    """Keep a message that starts no run. Only the model learns of a file that could not be read."""
+async def hear_talk(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
+    """Like `hear`, for a message that starts no run."""
     if isinstance(act, Said) and act.to_other:  # the model has, or must not have, what they answer
         act = replace(act, quotes=())
-    heard = await hear(desk, branch, act, abridged(text, _REMARK_TOKENS))
+    return await hear(desk, branch, act, abridged(text, _REMARK_TOKENS))
+
+
+async def overhear(desk: Desk, branch: Branch, act: Incoming, text: str) -> None:
+    """Keep a message that starts no run. Only the model learns of a file that could not be read."""
+    heard = await hear_talk(desk, branch, act, text)
     with branch.log.together():
         for said in (*heard.discussion, *heard.background):
             branch.accept(said)
@@ -117,7 +129,7 @@ def _within_bounds(remarks: Sequence[Remark], heard: Heard) -> list[Remark]:
     return kept
 
 
-def _quoted(desk: Desk, remark: Remark, files: tuple[Attached, ...]) -> Accepted:
+def _quoted(desk: Desk, said: Said, remark: Remark, files: tuple[Attached, ...]) -> Accepted:
     author = remark.author
     return Accepted(
         speaker=author.name,
@@ -127,6 +139,7 @@ def _quoted(desk: Desk, remark: Remark, files: tuple[Attached, ...]) -> Accepted
         source="app" if author.bot else "user" if desk.access.admits(author) else "stranger",
         files=files,
         time=remark.time,
+        copy_of=address(desk.platform.name, said.place.channel, remark.post),
     )
 
 

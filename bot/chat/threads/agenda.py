@@ -1,10 +1,13 @@
 """Does what a thread has been asked to do, one thing after another."""
 
+from collections.abc import Container
 from functools import partial
 
 from bot.branches.branch import Branch
+from bot.branches.running.corrections import wait_for_edits
 from bot.chat.desk import Desk
 from bot.chat.posts.stage import Stage
+from bot.chat.records import Obeyed
 from bot.chat.threads.asks import Ask, WaitingAsks
 from bot.chat.threads.thread_run import ThreadRun
 
@@ -42,6 +45,14 @@ class Agenda:
             run.stop(note)
         self.waiting.stop(note)
 
+    def withdraw(self, names: Container[str], note: str) -> bool:
+        """Stop or drop only the jobs of these names. Return whether a post will show the note."""
+        is_shown = self.waiting.withdraw(names, note)
+        if self.running and self.running.job_name in names:
+            self.running.stop(note)
+            return True
+        return is_shown
+
     def pause(self) -> None:
         """Leave the run in progress, and all that waits for it, to the next start."""
         self.has_paused_work |= bool(self.running or self.waiting.untaken())
@@ -55,11 +66,17 @@ class Agenda:
             await self._stage.caught_up.wait()
             while self.waiting:
                 async with self._branch.busy:
+                    await self._wait_for_edits()
                     if ask := self.waiting.pop():
                         await self._desk.attend(ask.act, partial(self._run, ask))
                         self.waiting.drop_taken()
         finally:
             self._working = False
+
+    async def _wait_for_edits(self) -> None:
+        """An edit may withdraw a job and owe another in its place, which nothing may overtake."""
+        obeyed = {each.origin for each in self._branch.own(Obeyed).values()}
+        await wait_for_edits(self._desk.services, obeyed)
 
     async def _run(self, ask: Ask) -> None:
         self._current = ThreadRun(self._desk, self._stage, ask, self.waiting)

@@ -6,7 +6,7 @@ from itertools import takewhile
 from bot.branches.branch import Branch
 from bot.branches.records import RunStarted
 from bot.chat.jobs.duties import Duty
-from bot.chat.jobs.jobs import Asking, Job, Shelling
+from bot.chat.jobs.jobs import Asking, Job, Owed, Shelling
 from bot.chat.records import Stopping
 from bot.render.phrases import count, naming
 from bot.sessions.entries import Leaf
@@ -49,20 +49,30 @@ class WaitingAsks:
         return any(entry == job.prompt or entry in job.background for job in jobs)
 
     def add(self, ask: Ask) -> None:
-        """One that a crash cut off goes first."""
-        self._asks.insert(0 if ask.earlier_run else len(self._asks), ask)
+        """One that a crash cut off goes first, and an edited message keeps its place."""
+        places: dict[str, int] = {}
+        for at, owed in enumerate(self._branch.own(Owed).values()):
+            places.setdefault(owed.asker.post or owed.name, at)
+        self._asks.append(ask)
+        self._asks.sort(key=lambda a: (not a.earlier_run, places[a.asker.post or a.name]))
 
     def pop(self) -> Ask | None:
         self.drop_taken()
         return self._asks.pop(0) if self._asks else None
 
     def stop(self, note: str) -> None:
-        for ask in self._asks:
-            if run := ask.earlier_run:  # it keeps its turn, since it has a post to finish
-                self._branch.record(Stopping(work=run, note=note))
-            elif isinstance(ask.job, Shelling):
-                self._skipped_commands.append(ask.job.said.text)
-        self._drop([ask for ask in self._asks if not ask.earlier_run])
+        unbegun = (ask.job for ask in self._asks if not ask.earlier_run)
+        self._skipped_commands += [job.said.text for job in unbegun if isinstance(job, Shelling)]
+        self.withdraw({ask.name for ask in self._asks}, note)
+
+    def withdraw(self, names: Container[str], note: str) -> bool:
+        """Drop the asks of these names. Return whether one has a post that will show the note."""
+        asks = [ask for ask in self._asks if ask.name in names]
+        runs = [run for ask in asks if (run := ask.earlier_run)]
+        for run in runs:  # it keeps its turn, since it has a post to finish
+            self._branch.record(Stopping(work=run, note=note))
+        self._drop([ask for ask in asks if not ask.earlier_run])
+        return bool(runs)
 
     def leave_owed(self) -> None:
         """For the next start."""

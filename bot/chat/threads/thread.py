@@ -1,15 +1,20 @@
 """A thread and its branch: who is in it, and what is going on there."""
 
+from collections.abc import Mapping
+from itertools import dropwhile
+
 from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
-from bot.branches.records import Answer
+from bot.branches.records import Accepted, Answer
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
+from bot.chat.jobs.jobs import Compacting, Job, Pushing, Racing
 from bot.chat.posts.stage import Stage
-from bot.chat.records import Bound, Met, Posted, Stopping, is_muted
+from bot.chat.records import Bound, Met, Muted, Posted, Stopping, is_muted
 from bot.chat.threads.agenda import Agenda
 from bot.chat.threads.racing import Race
 from bot.chat.threads.thread_run import ThreadRun
+from bot.sessions.entries import MessageEntry
 
 
 class Thread:
@@ -33,13 +38,40 @@ class Thread:
         is_owed = self.agenda.waiting.untaken() or self.agenda.has_paused_work
         return bool(self.run or is_owed or self.compacting)
 
+    @property
+    def is_at_work(self) -> bool:
+        """Whether there is anything for `!stop` to stop."""
+        return bool(self.in_mid_run or self.race or self.pushes)
+
     def has_met(self, person: Person) -> bool:
         return any(met.user == person.id for met in self.branch.own(Met).values())
 
     def listens_to(self, person: Person) -> bool:
         """Whether they need no mention here."""
-        met = Met(user=person.id, addressed=True)
-        return not is_muted(self.branch) and met in self.branch.own(Met).values()
+        if is_muted(self.branch):
+            return self._started_muted() and self._awaits_reply_of(person)
+        return Met(user=person.id, addressed=True) in self.branch.own(Met).values()
+
+    def _started_muted(self) -> bool:
+        """Whether the bot muted itself, which it does before it binds the thread."""
+        since = dropwhile(lambda entry: not Bound.is_kind_of(entry), self.branch.own_entries)
+        return not any(map(Muted.is_kind_of, since))
+
+    def _awaits_reply_of(self, person: Person) -> bool:
+        """Whether the bot has answered or greeted someone who has said nothing since."""
+        said = self.branch.own(Accepted)
+        is_due = person.id == self.bound.opener and not self.branch.prompted
+        is_asking = False
+        for entry in self.branch.own_entries:
+            if isinstance(entry, MessageEntry):
+                sent = (said[key] for key in entry.sources if key in said)
+                is_asking |= any(s.speaker_id == person.id and not s.background for s in sent)
+            elif Answer.is_kind_of(entry):
+                is_due, is_asking = is_due or is_asking, False
+            elif (new := said.get(entry.id)) and new.origin and new.speaker_id == person.id:
+                is_command = new.background and new.lead.startswith("!")
+                is_due &= bool(is_command or new.replaces)
+        return is_due
 
     def meet(self, person: Person, *, addressed: bool) -> None:
         met = Met(user=person.id, addressed=addressed)
@@ -55,7 +87,7 @@ class Thread:
 
     def stop(self, note: str) -> bool:
         """Stop all work here, and hold what waits. Returns whether there was any."""
-        had_work = bool(self.in_mid_run or self.race or self.pushes)
+        had_work = self.is_at_work
         if self.race:
             self.race.stop()
         for signal in filter(None, [self.compacting, *self.pushes.values()]):
@@ -64,6 +96,20 @@ class Thread:
         for work in (*self.pushes, *([self.race.id] if self.race else [])):
             self.branch.record(Stopping(work=work, note=note))
         return had_work
+
+    def withdraw(self, jobs: Mapping[str, Job], note: str) -> bool:
+        """Stop only these jobs, given by name. Return whether a run's post will show the note."""
+        for name, job in jobs.items():
+            work = name.partition(":")[2]
+            if isinstance(job, Racing) and self.race:
+                self.race.stop()
+            elif isinstance(job, Compacting) and self.compacting:
+                self.compacting.cancel()
+            elif work in self.pushes:
+                self.pushes[work].cancel()
+            if isinstance(job, Racing | Pushing):
+                self.branch.record(Stopping(work=work, note=note))
+        return self.agenda.withdraw(jobs, note)
 
     def pause(self) -> None:
         """End all work here for a shutdown. It stays owed, and the next start goes on with it."""

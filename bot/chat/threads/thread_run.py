@@ -34,6 +34,7 @@ _RESUMED = "forkbot was restarted during this run."
 class ThreadRun:
     def __init__(self, desk: Desk, stage: Stage, ask: Ask, waiting: WaitingAsks) -> None:
         self.has_ended = False
+        self.job_name = ask.name
         self._desk = desk
         self._stage = stage
         self._ask = ask

@@ -179,14 +179,16 @@ class SlackStandin(ChatStandin):
     async def redeliver(self, post):
         await asyncio.gather(*(self.sockets.send("events_api", e, attempt=1) for e in post.events))
 
-    async def edit(self, post, text):
-        """Its author changes a message."""
-        post.extra["edited"] = {"user": post.author, "ts": self.workspace.new_ts()}
-        self.workspace.edit(post, Content(as_typed(text)))
+    async def edit(self, post, text, *, mention=False):
+        text = f"{self.mention(BOT)} {text}".rstrip() if mention else text
+        events = self.workspace.edit_by_author(post, Content(as_typed(text)))
+        return lambda: [self.sockets.send("events_api", each, attempt=1) for each in events]
 
     async def delete(self, post):
-        """Remove a post, as a moderator can."""
         self.workspace.delete(post)
+
+    async def unfurl(self, post):
+        self.workspace.unfurl(post)
 
     async def send_envelope(self, kind, payload):
         """Send any payload. Return the bot's ack, or None if none came."""

@@ -128,6 +128,23 @@ class Workspace:
         post.show(content)
         self._changed(post, previous)
 
+    def edit_by_author(self, post, content):
+        """Return the events. Recordings give `edited.ts` in whole seconds."""
+        previous = self.describe(post)
+        post.show(content)
+        post.extra["edited"] = {"user": post.author, "ts": f"{int(time.time())}.000000"}
+        events = self._changed(post, previous)
+        if f"<@{BOT_USER}>" in content.text and not self.channels[post.channel].partner:
+            events += self._emit(post.channel, self.describe(post) | {"type": "app_mention"})
+        return events
+
+    def unfurl(self, post):
+        previous = self.describe(post)
+        address = "https://example.com/"
+        preview = {"id": 1, "from_url": address, "original_url": address, "title": "Example"}
+        post.extra["attachments"] = [*post.extra.get("attachments", ()), preview]
+        self._changed(post, previous)
+
     def delete(self, post):
         previous = self.describe(post)
         post.deleted = True
@@ -169,11 +186,11 @@ class Workspace:
 
     def _changed(self, post, previous):
         message = self.describe(post)
-        self._notify(post, "message_changed", message=message, previous_message=previous)
+        return self._notify(post, "message_changed", message=message, previous_message=previous)
 
     def _notify(self, post, subtype, **details):
         event = {"type": "message", "subtype": subtype, "hidden": True, "ts": self.new_ts()}
-        self._emit(post.channel, event | details)
+        return self._emit(post.channel, event | details)
 
     def _emit(self, channel_id, event):
         """Send an event if the bot can see the channel, and return the payloads that went out."""
