@@ -10,6 +10,7 @@ from anyio.abc import UNIXSocketStream
 from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.gate.proxy import Gate
 from bot.workspace.gate.rules import Rules
+from bot.workspace.gate.trust import bundle
 from bot.workspace.gate.upstream import Upstream
 from bot.workspace.running.outfit import deny_everything
 from tests.bot.workspace.gate.servers import ADDRESS
@@ -44,6 +45,21 @@ async def test_a_server_gets_the_checked_host_and_no_header_meant_for_the_proxy(
     [(line, seen)] = site.requests
     assert line == "GET /"
     assert dict(seen) == {"Host": site.host, "X-Kept": "1", "Connection": "close"}
+
+
+@pytest.mark.parametrize("upstream", [False, True])
+async def test_the_gate_makes_the_tls_connection_for_an_https_url(serve, certificate, upstream):
+    site, proxy = serve(certificate), serve()
+    proxy.tunnels_to = site
+    variables = {"HTTPS_PROXY": f"http://me:pw@{proxy.host}"} if upstream else {}
+    trusted = {"authorities": bundle({"SSL_CERT_FILE": str(certificate)})}
+    answer = await exchange(get(site.url), site.host, variables=variables, **trusted)
+    assert answer.endswith("hello") and len(proxy.requests) == upstream
+    [(line, seen)] = site.requests
+    assert (line, dict(seen)) == ("GET /", {"Host": site.host, "Connection": "close"})
+
+    answer = await exchange(get(site.url), site.host, variables=variables)
+    assert "its certificate is not trusted" in answer and len(site.requests) == 1
 
 
 async def test_a_connection_carries_only_one_request(site, serve):

@@ -6,9 +6,11 @@ import socket
 import tempfile
 from base64 import b64encode
 
+import certifi
 import pytest
 
 from bot.problem import Problem
+from bot.workspace.gate import trust
 from tests.bot.workspace.fixtures import sh
 from tests.bot.workspace.gate.servers import ADDRESS
 from tests.bot.workspace.outfitted import call
@@ -177,3 +179,16 @@ async def test_a_long_temporary_folder_works_and_is_left_empty(
     workspace = await outfitted(allow_hosts=[site.host])
     assert await sh(workspace, f"curl -sS {site.url}") == "hello"
     assert list(folder.iterdir()) == []
+
+
+def test_a_host_with_only_public_authorities_gets_no_bundle(monkeypatch):
+    monkeypatch.setattr(trust, "_SYSTEM_BUNDLES", [certifi.where()])
+    assert trust.bundle({}) is None
+
+
+async def test_a_repository_can_name_a_bundle_of_its_own_but_not_pass_on_the_hosts_path(
+    outfitted, certificate
+):
+    hosts = {"SSL_CERT_FILE": str(certificate)}
+    workspace = await outfitted(variables=hosts, env=hosts | {"PIP_CERT": "/workspace/own.pem"})
+    assert await sh(workspace, "test -s $SSL_CERT_FILE; echo $PIP_CERT") == "/workspace/own.pem"

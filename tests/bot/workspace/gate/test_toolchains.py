@@ -95,7 +95,10 @@ MANAGERS = {
     "uv": (indexes.python, f"uv init; uv add --default-index $URL greeting; uv run {IMPORT}"),
     "poetry": (
         indexes.python,
-        f"poetry init -n; poetry source add own $URL; poetry add greeting; poetry run {IMPORT}",
+        f"""
+        poetry init --no-interaction --author 'Ada <ada@example.com>'
+        poetry source add own $URL; poetry add greeting; poetry run {IMPORT}
+        """,
     ),
     "npm": (indexes.node, f"npm install --registry $URL --no-audit greeting; {REQUIRE}"),
     "pnpm": (indexes.node, f"pnpm add --registry $URL greeting; {REQUIRE}"),
