@@ -6,7 +6,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
@@ -26,6 +26,7 @@ from bot.problem import Problem
 from bot.providers.codex import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
+from bot.secrets import IssuedTokens
 from bot.settings import Table, quoted_variable
 from bot.workspace.git.logins import Login
 from bot.workspace.git.urls import is_local
@@ -71,6 +72,8 @@ class Setup:
     """Whether the operator gave the file, rather than forkbot finding it."""
     left_out: str | None = None
     """What was found and is not used, and why."""
+    issued: IssuedTokens = field(default_factory=IssuedTokens, compare=False)
+    """The tokens that providers obtain later. Every mask that is made from this shares them."""
 
     @property
     def env_file(self) -> Path:
