@@ -21,10 +21,11 @@ _MARKUP = re.compile(
     | \|(?=\|) | (?<=\|)\|                  # spoilers
     | <(?=\S)                               # mentions, channels, times, commands, emoji
     | (?<=\])\(                             # masked links
-    | :(?=[\w+-]+:)(?!\d\d?:)               # shortcodes, as in main.rs:100:5, but no time of day
     """,
     re.VERBOSE,
 )
+# Discord's apps would draw the one in main.rs:100:5 as an emoji. A time of day holds none.
+_SHORTCODE = re.compile(r":(?!\d\d?:)[\w+-]+:")
 # Matches up to where a backslash stops a quote, a heading, small print or a list.
 _LINE_MARKUP = re.compile(r"^\s*(?:(?=>|(?:\#+|-\#?)(?:\s|$))|\d+(?=\.(?:\s|$)))")
 _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{1,20}")
@@ -80,10 +81,15 @@ def _write(spans: Sequence[Span]) -> str:
 
 def _literal(text: str, *, starts_line: bool) -> str:
     text = _MARKUP.sub(r"\\\g<0>", text)
+    text = re.sub(r"\S+", _without_shortcodes, text)
     if starts_line:
         text = _LINE_MARKUP.sub(r"\g<0>\\", text)
     # A backslash changes how a mention looks, but not whom it notifies.
     return silence(text).replace("<@", f"<{ZERO_WIDTH_SPACE}@")
+
+
+def _without_shortcodes(word: re.Match[str]) -> str:
+    return word[0].replace(":", "\\:") if _SHORTCODE.search(word[0]) else word[0]
 
 
 def _inline_code(text: str) -> str:

@@ -34,7 +34,7 @@ def test_markdown_becomes_what_discord_renders(markdown, expected):
 @pytest.mark.parametrize(
     ("text", "escaped"),
     [
-        ("<#1> <t:1:R> </ban:1> <:a:1>", r"\<#1> \<t:1:R> \</ban:1> \<\:a:1>"),
+        ("<#1> <t:1:R> </ban:1> <:a:1>", r"\<#1> \<t:1:R> \</ban:1> \<\:a\:1>"),
         ("a || b || c", r"a \|\| b \|\| c"),
         ("__init__", r"\_\_init\_\_"),
         ("*a* ~~b~~ `c` \\", r"\*a\* \~\~b\~\~ \`c\` \\"),
