@@ -71,5 +71,12 @@ def arguments_text(call: ToolCall) -> str:
 
 
 def result_text(result: ToolResult) -> str:
-    """For a format that has no field to mark a failure."""
-    return result.content if result.ok else f"Failed: {result.content}"
+    """For a format that has no field to mark a failure.
+
+    A reason takes one line. More lines are a command's output, whose first may report a success.
+    """
+    if result.ok:
+        return result.content
+    if "\n" in result.content:
+        return f"{result.content}\n[The call failed.]"
+    return f"Failed: {result.content}"
