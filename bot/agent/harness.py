@@ -1,11 +1,11 @@
 """The state around the loop."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import aclosing
 
 from bot.agent.events import AgentEnd, Event, Listener, Outcome, QueueUpdate
 from bot.agent.loop import run_loop
-from bot.agent.messages import Message, UserMessage
+from bot.agent.messages import Message, ToolCall, UserMessage
 from bot.agent.provider import Provider
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
@@ -29,6 +29,7 @@ class Harness:
         tools: Sequence[Tool],
         messages: Iterable[Message] = (),
         max_turns: int = MAX_TURNS,
+        translate_call: Callable[[ToolCall], ToolCall] = lambda call: call,
     ) -> None:
         self.messages = list(messages)
         self._provider = provider
@@ -36,6 +37,7 @@ class Harness:
         self._system = system
         self._tools = tools
         self._max_turns = max_turns
+        self._translate_call = translate_call
         self._listeners: list[Listener] = []
         self._steering: list[UserMessage] = []
         self._follow_ups: list[UserMessage] = []
@@ -79,6 +81,7 @@ class Harness:
             take_waiting=take_waiting,
             signal=self._signal,
             max_turns=self._max_turns,
+            translate_call=self._translate_call,
         )
         try:
             async with aclosing(loop):

@@ -1,6 +1,6 @@
 """The agent loop: ask the model, run the tools that it calls, and ask again."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Protocol
 
@@ -16,6 +16,7 @@ from bot.agent.messages import (
     UserMessage,
 )
 from bot.agent.provider import AFTER_A_REFUSAL, Provider, ProviderStream
+from bot.agent.repeats import RepeatGuard
 from bot.agent.reply_check import Defect, find_defect
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Progress, Tool
@@ -44,12 +45,17 @@ async def run_loop(
     take_waiting: TakeWaiting,
     signal: CancelSignal,
     max_turns: int,
+    translate_call: Callable[[ToolCall], ToolCall],
 ) -> EventStream:
-    """Run until the model has answered, appending to `messages`, which the caller owns."""
+    """Run until the model has answered, appending to `messages`, which the caller owns.
+
+    Each call runs as `translate_call` returns it, and stays in `messages` as the model wrote it.
+    """
     yield events.AgentStart()
     failure: events.Error | None = None
     prompts = take_waiting(answered=False)
     reminder: Reminder | None = None
+    repeats = RepeatGuard()
     turn = 0
     while turn < max_turns:
         turn += 1
@@ -77,10 +83,11 @@ async def run_loop(
                         failure = event
                 yield event
 
-        for call in calls:
+        was_warned = repeats.is_repeating
+        for call in map(translate_call, calls):
             if failure or signal.cancelled:
                 break
-            async with aclosing(_execute(call, tools, signal)) as stream:
+            async with aclosing(_execute(call, tools, signal, repeats)) as stream:
                 async for event in stream:
                     if isinstance(event, events.ToolExecutionEnd):
                         messages.append(event.result)
@@ -90,6 +97,11 @@ async def run_loop(
         if failure or signal.cancelled:
             break
         prompts = take_waiting(answered=not (calls or reminder)) if turn < max_turns else ()
+        if prompts:  # a person has spoken, so the count starts again
+            repeats = RepeatGuard()
+        elif calls and was_warned and repeats.reason_to_end:
+            yield (failure := events.Error(message=repeats.reason_to_end, recoverable=True))
+            break
         if reminder:
             prompts = [reminder, *prompts]
         if not calls and not prompts:
@@ -156,7 +168,9 @@ def _reject(reply: AssistantMessage, defect: Defect, may_retry: bool) -> Iterato
         yield events.Error(message=f"{defect.cause} {defect.remedy}", recoverable=True)
 
 
-async def _execute(call: ToolCall, tools: Sequence[Tool], signal: CancelSignal) -> EventStream:
+async def _execute(
+    call: ToolCall, tools: Sequence[Tool], signal: CancelSignal, repeats: RepeatGuard
+) -> EventStream:
     """Run one call. It always ends in a result, so that the model can read what went wrong."""
     yield events.ToolExecutionStart(tool_call=call)
     result = ToolResult.failed(call, "Stopped before it finished. It may have run in part.")
@@ -181,7 +195,7 @@ async def _execute(call: ToolCall, tools: Sequence[Tool], signal: CancelSignal) 
                     )
     except Exception as error:
         result = ToolResult.failed(call, _reason(error))
-    yield events.ToolExecutionEnd(result=result)
+    yield events.ToolExecutionEnd(result=repeats.noted(call, result))
 
 
 def _reason(error: BaseException) -> str:

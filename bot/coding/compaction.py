@@ -1,13 +1,16 @@
 """What a compaction keeps as it is, and what it hands over to be summarised."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from bot.agent.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
+from bot.coding.calls import translated
 from bot.coding.tokens import abridged, message_tokens, text_tokens
 
 _SMALLEST_ROOM = 400
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,21 @@ def _quoted(prompts: Sequence[str], room: Room) -> list[str]:
 
 
 def _files(past: Iterable[Message]) -> str:
-    uses = [(call.name, (call.arguments or {}).get("path")) for call in _done(past)][::-1]
-    changed = {str(path): None for tool, path in uses if tool in ("write", "edit")}
-    read = {str(path): None for tool, path in uses if tool == "read" and path not in changed}
+    uses = [(call.name, path) for call in _done(past) for path in _paths(call)][::-1]
+    changed = {path: None for tool, path in uses if tool != "read"}
+    read = {path: None for tool, path in uses if tool == "read" and path not in changed}
     groups = {"Written or edited": changed, "Only read": read}
     return "\n".join(f"{title}: {', '.join(paths)}" for title, paths in groups.items() if paths)
+
+
+def _paths(call: ToolCall) -> list[str]:
+    """Return the file that a call names, or the files of a patch in its command."""
+    match call.name, call.arguments:
+        case "bash", {"command": str(command)}:
+            return _PATCHED_FILE.findall(command) if "apply_patch" in command else []
+        case _, {"path": str(path)}:
+            return [path]
+    return []
 
 
 def _done(past: Iterable[Message]) -> Iterator[ToolCall]:
@@ -116,4 +129,4 @@ def _done(past: Iterable[Message]) -> Iterator[ToolCall]:
         elif isinstance(message, ToolResult) and calls:
             call = calls.pop(0)
             if message.ok:
-                yield call
+                yield translated(call)

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from bot.agent.messages import AssistantMessage, Message, ToolResult, UserMessage
 from bot.agent.signal import CancelSignal
 from bot.coding.asking import ask_once
+from bot.coding.calls import translated
 from bot.coding.compaction import Room
 from bot.coding.tokens import abridged, text_tokens
 from bot.providers.catalog import Model
@@ -66,7 +67,7 @@ def _passages(turn: Message) -> Iterator[str]:
         case AssistantMessage():
             if turn.text.strip():
                 yield f"[the agent]\n{turn.text}"
-            for call in turn.tool_calls:
+            for call in map(translated, turn.tool_calls):
                 arguments = abridged(to_json(call.arguments).decode(), _TOOL_TOKENS)
                 yield f"[the agent calls {call.name}]\n{arguments}"
         case ToolResult():

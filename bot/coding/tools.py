@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 from anyio import to_thread
@@ -13,7 +14,7 @@ from bot.agent.messages import JsonObject
 from bot.agent.tools import Output, Progress, Tool, ToolStream
 from bot.coding import output
 from bot.coding.arguments import Arguments, Bash, Edit, Read, Write
-from bot.coding.edits import apply_edits
+from bot.coding.edits import Change, abridged_diff, apply_edits, changed_lines
 from bot.coding.images import as_picture
 from bot.coding.output import Mask
 from bot.coding.placeholders import PlaceholderGuard
@@ -81,7 +82,11 @@ def _tool(
 
     async def execute(arguments: JsonObject) -> ToolStream:
         try:
-            async with aclosing(act(workspace, accepts.parse(arguments), guard)) as stream:
+            call, ignored = accepts.parse(arguments)
+            if ignored:
+                names = ", ".join(ignored)[:200]
+                workspace.notes.add(f"[These arguments are unknown, and had no effect: {names}.]")
+            async with aclosing(act(workspace, call, guard)) as stream:
                 async for item in stream:
                     yield with_notes(item) if isinstance(item, Output) else item
         except Exception as error:
@@ -147,18 +152,43 @@ async def _file_to_replace(workspace: Workspace, path: str) -> TextFile | None:
 
 
 async def _edit(workspace: Workspace, call: Edit, guard: PlaceholderGuard) -> ToolStream:
-    whole = await workspace.read(call.path, max_bytes=MAX_BODY)
-    if whole.more:
-        raise Problem(f"{call.path} is over {MAX_BODY >> 20} MB, too big for edit. Use bash.")
-    file = await _require_text(call.path, whole)
+    file = await _file_to_edit(workspace, call)
     with _unchanged_on_failure(call.path):
-        edited = apply_edits(file.text, [(edit.old, edit.new) for edit in call.edits])
+        edited, diff = await to_thread.run_sync(_edited, file.text, call, guard.mask)
         guard.check(edited, file.text)
         data = file.encode(edited)
     if edited == file.text:
         raise Problem(f"{call.path} is unchanged: newText is the same as oldText, line ends aside.")
     await workspace.write(call.path, data)
-    yield Output(guard.mask(f"Made {_count(len(call.edits), 'edit')} in {call.path}."))
+    summary = guard.mask(f"Made {_count(len(call.edits), 'edit')} in {call.path}.")
+    yield Output(f"{summary}\n{abridged_diff(diff)}")
+
+
+async def _file_to_edit(workspace: Workspace, call: Edit) -> TextFile:
+    try:
+        whole = await workspace.read(call.path, max_bytes=MAX_BODY)
+    except Problem as problem:
+        first = call.edits[0]
+        if first.old or first.after_line or os.strerror(errno.ENOENT) not in str(problem):
+            raise
+        return TextFile(b"", "utf-8", "", "")  # in other agents, an empty old text creates a file
+    if whole.more:
+        raise Problem(f"{call.path} is over {MAX_BODY >> 20} MB, too big for edit. Use bash.")
+    return await _require_text(call.path, whole)
+
+
+def _edited(text: str, call: Edit, mask: Mask) -> tuple[str, Iterator[str]]:
+    """Return the text after a call's edits, and their diff, which is made as it is read."""
+    changes = []
+    for edit in call.edits:
+        times = edit.expected_replacements or (None if edit.replace_all else 1)
+        changes.append(Change(edit.old, edit.new, times, edit.after_line))
+    steps = [[change] for change in changes] if call.in_order else [changes]
+    diffs = []
+    for number, step in enumerate(steps, start=1):
+        diffs.append(changed_lines(text, step, mask))
+        text = apply_edits(text, step, number)
+    return text, chain.from_iterable(diffs)
 
 
 async def _bash(workspace: Workspace, call: Bash, guard: PlaceholderGuard) -> ToolStream:
@@ -176,7 +206,8 @@ def _outcome(printed: Printed, timeout: float, mask: Mask) -> Output:
     if printed.code == 0:
         return Output(text or "[No output.]")
     note = (
-        f"[Timed out after {timeout:g} s, and was killed. Set a longer timeout, or run it with &.]"
+        f"[Timed out after {timeout:g} s, and was killed. Set a longer timeout, in seconds, "
+        "or run it with &.]"
         if printed.code is None
         else f"[Exit code {printed.code}.]"
     )

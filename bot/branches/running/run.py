@@ -18,6 +18,7 @@ from bot.branches.running import pending, story
 from bot.branches.running.base import tools_of
 from bot.branches.running.lifecycle import Lifecycle, Resumption
 from bot.branches.sandbox import attachments, files
+from bot.coding.calls import translated
 from bot.sessions.entries import MessageEntry
 from bot.sessions.replay import replay
 
@@ -101,7 +102,7 @@ class Run:
 
     def _report_open_calls(self) -> None:
         """Calls run in order, so only the first without a result can have begun."""
-        for at, call in enumerate(story.open_calls(self._earlier)):
+        for at, call in enumerate(map(translated, story.open_calls(self._earlier))):
             result = ToolResult.failed(call, _NOT_RUN if at else _INTERRUPTED)
             self._on_event(events.ToolExecutionStart(tool_call=call))
             self._on_event(events.ToolExecutionEnd(result=result))
@@ -124,6 +125,7 @@ class Run:
             tools=tools_of(branch, base),
             messages=replay(branch.path).messages,
             max_turns=branch.services.limits.run_turns,
+            translate_call=translated,
         )
         harness.subscribe(self._on_event)
         return harness

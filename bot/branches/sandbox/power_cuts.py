@@ -3,6 +3,7 @@
 from bot.agent.messages import AssistantMessage
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Answer, Checkpoint, Due, ShellBegun
+from bot.coding.calls import translated
 from bot.sessions.entries import BranchSummary, Entry, MessageEntry
 from bot.sessions.trail import Trail
 from bot.workspace.checkpoints.folders import Folders
@@ -54,7 +55,7 @@ def _split_at_checkpoint(branch: Branch) -> tuple[Trail, Trail]:
 def _may_change_files(entry: Entry) -> bool:
     match entry:
         case MessageEntry(message=AssistantMessage(tool_calls=calls)):
-            return any(call.name != "read" for call in calls)
+            return any(translated(call).name != "read" for call in calls)
         case _:
             return isinstance(entry, BranchSummary) or ShellBegun.is_kind_of(entry)
 

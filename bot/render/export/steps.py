@@ -6,11 +6,13 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from bot.agent.messages import ToolCall, ToolResult
+from bot.coding.calls import translated
 from bot.render.export.account import Pane, Step
 from bot.render.phrases import subject
 
 
 def step_of(call: ToolCall) -> Step:
+    call = translated(call)
     arguments = dict(call.arguments or {})
     path, panes = str(arguments.pop("path", "")), []
     match call.name, arguments:

@@ -15,6 +15,7 @@ from bot.agent.messages import (
     ToolResult,
     UserMessage,
 )
+from bot.coding.calls import translated
 from bot.providers.history import sendable
 from bot.providers.recipient import Recipient, Rules
 from bot.render.export.rewriting import rewritten
@@ -103,7 +104,8 @@ def _message(message: Message) -> JsonObject:
 def _part(part: Text | ToolCall) -> JsonObject:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
-    return {"type": "toolCall", "id": part.id, "name": part.name, "arguments": part.arguments or {}}
+    call = translated(part)
+    return {"type": "toolCall", "id": call.id, "name": call.name, "arguments": call.arguments or {}}
 
 
 def _blind(message: Message) -> Message:

@@ -111,6 +111,29 @@ async def test_a_tilde_is_the_sandboxs_home(call, folder):
     assert (folder.parent / "home/note").stat().st_size == 1_000_000
 
 
+async def test_edit_shows_the_lines_that_it_changed(call, folder, secret):
+    (folder / "file").write_text(f"1\r\n2\r\n{secret}\r\nfour\r\n5\r\n6\r\n7\r\n8\r\nnine")
+    edits = [{"oldText": "nine", "newText": "9"}, {"oldText": "four", "newText": "4\n4.5"}]
+    assert (await call("edit", path="file", edits=edits)).content.splitlines() == [
+        "Made 2 edits in file.",
+        *("@@ -3,3 +3,4 @@", " [secret]", "-four", "+4", "+4.5", " 5"),
+        *("@@ -8,2 +9,2 @@", " 8", "-nine", "+9"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["old\n" * 5000, "old\na\nb\nc\n" * 2000, "x" * 99_999 + "old"],
+    ids=["a block", "many places", "a long line"],
+)
+async def test_what_edit_shows_is_bounded_and_has_the_new_text(call, folder, text):
+    (folder / "file").write_text(text)
+    result = await call("edit", path="file", oldText="old", newText="new", replace_all=True)
+    assert (folder / "file").read_text() == text.replace("old", "new")
+    assert re.search(r"^\+.*new$", result.content, re.MULTILINE)
+    assert len(result.content) < 1000
+
+
 async def test_edit_is_all_or_nothing(call, folder):
     edits = [{"oldText": "one", "newText": "two"}, {"oldText": "absent", "newText": ""}]
     result = await call("edit", path="app.py", edits=edits)
@@ -135,12 +158,12 @@ async def test_results_and_failures_are_masked(call, secret):
 @pytest.mark.parametrize(
     ("name", "arguments", "advice"),
     [
-        ("read", {"file": "a"}, "The arguments: path, offset (optional), limit (optional)."),
-        ("read", {"path": "a", "offset": 0}, "offset: Input should be greater than or equal to 1"),
+        ("read", {"what": "a"}, "The arguments: path, offset (optional), limit (optional)."),
+        ("read", {"path": "a", "offset": -3}, "offset: Input should be greater than or equal to 1"),
         ("write", {"path": "a", "content": None}, "content: Field required"),
         ("edit", {"path": "a", "edits": [{"oldText": "a"}]}, "edits[0].newText: Field required"),
         ("edit", {"path": "a", "edits": []}, "edits: List should have at least 1 item"),
-        ("bash", {"command": "ls", "timeout": 120_000}, "timeout: Input should be less than"),
+        ("bash", {"command": "ls", "timeout": "soon"}, "timeout must be a number of seconds"),
     ],
 )
 async def test_bad_arguments_get_advice(call, name, arguments, advice):
@@ -160,6 +183,8 @@ async def test_the_schemas_stand_alone(tools):
         "oldText",
         "newText",
     ]
+    assert [*tools["edit"].schema["properties"]] == ["path", "edits"]
+    assert len(tools["edit"].schema["properties"]["edits"]["items"]["properties"]) == 2
     assert tools["bash"].schema["properties"]["timeout"]["default"] == 120
 
 

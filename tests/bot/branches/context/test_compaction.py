@@ -111,7 +111,7 @@ async def test_a_stop_ends_a_summary(tmp_path, server):
 async def test_a_switch_to_a_far_smaller_window_reads_all_of_the_past_in_pieces(tmp_path, server):
     server.window = 100_000
     server.respond = lambda request: Say("The notes." if is_summary(request) else PAGE)
-    server.script(*(Say(f"Step {n}. {PAGE}", Call("bash", command="true")) for n in range(30)))
+    server.script(*(Say(f"Step {n}. {PAGE}", Call("bash", command=f": {n}")) for n in range(30)))
     async with first_branch(tmp_path, server, "anthropic") as branch:
         await ask(branch, "work")
         server.window, server.requests = 3000, []

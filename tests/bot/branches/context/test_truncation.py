@@ -33,7 +33,7 @@ async def on_ollama(folder, server, provider="ollama", **manner):
 
 def work_for(server, turns):
     """Make the model read long outputs. Its reply to a request that was cut runs `cut-reply`."""
-    replies = [Say(Call("bash", command="yes a long line | head -170")) for _ in range(turns)]
+    replies = [Say(Call("bash", command=f"yes a long line | head -170 #{n}")) for n in range(turns)]
 
     def respond(request):
         if server.ollama.count(request) < request.tokens:
@@ -95,7 +95,7 @@ async def test_a_prompt_that_cannot_fit_fails_and_names_the_setting(
 async def test_a_long_thread_that_moves_to_ollama_is_summarised_from_whole_pieces(
     tmp_path, server, by_command
 ):
-    server.script(*(Say(f"Step {n}. {PAGE}", Call("bash", command="true")) for n in range(20)))
+    server.script(*(Say(f"Step {n}. {PAGE}", Call("bash", command=f": {n}")) for n in range(20)))
     async with on_ollama(tmp_path, server) as branch:
         server.ollama, ollama = None, server.ollama
         branch.use_model(name_of("google"))

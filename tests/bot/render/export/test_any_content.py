@@ -132,7 +132,7 @@ def test_a_huge_diff_is_cut_and_its_counts_stay_right():
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        ("bash", {"command": "ls", "timeout": 4711}),
+        ("bash", {"command": "ls", "retries": 4711}),
         ("bash", {"command": [4711]}),
         ("edit", {"path": "a", "edits": [{"old": 4711}]}),
         ("write", {"path": f"{'a' * 90}4711", "content": ""}),
