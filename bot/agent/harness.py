@@ -51,6 +51,11 @@ class Harness:
         self._steering.append(message)
         self._announce_queues()
 
+    def clear_steering(self) -> None:
+        """Take back the steering that the model has not been given yet."""
+        self._steering = []
+        self._announce_queues()
+
     def follow_up(self, message: UserMessage) -> None:
         """Give the model a message once it has answered everything before it."""
         self._follow_ups.append(message)

@@ -14,7 +14,7 @@ from bot.branches.context.fitting import Fitting
 from bot.branches.models.ledger import Tab
 from bot.branches.models.metered import model_name, model_of
 from bot.branches.records import Accepted, Answer, Spent
-from bot.branches.running import pending, story
+from bot.branches.running import corrections, pending, story
 from bot.branches.running.base import tools_of
 from bot.branches.running.lifecycle import Lifecycle, Resumption
 from bot.branches.sandbox import attachments, files
@@ -70,8 +70,15 @@ class Run:
         return await self._lifecycle.start_to_end(listener, self._reach_answer)
 
     def steer(self) -> None:
-        """Queue what has been accepted since, for the model's next turn."""
-        if self._harness and pending.has_prompt(fresh := self._fresh()):
+        """Queue what has been accepted since for the next turn, less what has been withdrawn."""
+        if self._harness is None:
+            return
+        untold = pending.untold(self._branch)
+        if any(key not in untold for sources in self._waiting for key in sources):
+            self._harness.clear_steering()
+            self._waiting.clear()
+        fresh = self._fresh()
+        if pending.has_prompt(fresh) or corrections.has_correction(fresh):
             self._harness.steer(self._hand_over(fresh))
 
     def stop(self) -> None:
@@ -114,6 +121,10 @@ class Run:
         base = await self._lifecycle.base()
         if self._before_asking:
             await self._before_asking()
+        await corrections.wait_for_edits(branch.services, corrections.origins_of(branch))
+
+        def is_corrected() -> bool:
+            return any(map(corrections.has_correction, self._waiting))
 
         def shorten(messages: list[Message]) -> None:
             harness.messages[:] = messages
@@ -122,7 +133,10 @@ class Run:
             provider=Fitting(branch, model, on_compaction=shorten),
             model=model.vendor_name,
             system=base.system,
-            tools=tools_of(branch, base),
+            tools=[
+                corrections.unless_corrected(tool, branch, is_corrected)
+                for tool in tools_of(branch, base)
+            ],
             messages=replay(branch.path).messages,
             max_turns=branch.services.limits.run_turns,
             translate_call=translated,

@@ -52,6 +52,8 @@ class Transcript:
             return
         if said.background:
             manner = clean(f"background from {said.about}") if said.about else "background"
+        if said.corrects is not None:
+            manner = "edited their message" if said.text or said.files else "withdrew their message"
         files = tuple(clean(file.name) for file in said.files)
         speaker = clean(said.speaker).strip() or "someone"
         self._items.append(
