@@ -7,7 +7,7 @@ from collections import deque
 from bot.agent.messages import ToolCall, ToolResult
 
 _LONGEST_CYCLE = 8
-_TELL_AT, _END_AT = 3, 10
+_TELL_AT, _END_AT = 3, 12
 _TELL_AT_WHILE_WAITING, _END_AT_WHILE_WAITING = 5, 60
 _WAITS = re.compile(r"\bsleep[ (]+[\d.$]")
 

@@ -52,8 +52,8 @@ async def test_output_is_what_a_terminal_would_show_and_a_cut_one_is_kept(team):
 @one_platform
 async def test_a_model_that_repeats_itself_is_told_and_then_stopped(team):
     await team.start()
-    team.model.script(*[bash("ls")] * 10)
+    team.model.script(*[bash("ls")] * 12)
     thread = await team.ask("find it")
-    await team.post(thread, "the same call 10 times in a row")
+    await team.post(thread, "the same call 12 times in a row")
     await team.settled()
     assert "the same call 3 times in a row" in team.model.requests[3].results[-1]

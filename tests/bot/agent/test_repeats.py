@@ -25,7 +25,7 @@ def noted(agent):
 
 @pytest.mark.parametrize(
     ("cycle", "first_note", "last_call"),
-    [("a", 3, 10), ("ab", 6, 20), ("abac", 12, 40), (["cat log\nsleep 5"], 5, 60)],
+    [("a", 3, 12), ("ab", 6, 24), ("abac", 12, 48), (["cat log\nsleep 5"], 5, 60)],
 )
 async def test_the_model_is_told_and_then_the_run_ends(cycle, first_note, last_call):
     agent = Watched(*[turn(each) for each in cycle] * 70, tools=[same])
@@ -58,10 +58,10 @@ async def test_the_model_gets_to_read_a_note_before_the_run_ends():
 
 
 async def test_a_persons_message_is_delivered_and_starts_the_count_again():
-    agent = Watched(*[turn("a")] * 19, says("Done."), tools=[same])
+    agent = Watched(*[turn("a")] * 23, says("Done."), tools=[same])
 
     def steer(event):
-        if event.type == "turn_start" and event.turn == 10:
+        if event.type == "turn_start" and event.turn == 12:
             agent.steer(user("Keep trying."))
 
     agent.subscribe(steer)
