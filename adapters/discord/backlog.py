@@ -13,7 +13,7 @@ from adapters.discord import incoming, listings, replies
 from adapters.discord.client import Client
 from adapters.discord.listings import Parent
 from adapters.discord.people import MAX_LOOKUPS
-from bot.chat.incoming import Place, Said
+from bot.chat.incoming import Deleted, Edited, Place, Said
 from bot.chat.lanes import Lanes
 from bot.chat.pacing import Pace
 from bot.chat.platform import Sweep, Unavailable
@@ -70,6 +70,22 @@ class Backlog:
             said += await self._said_since(self._client.holder(place), place, first)
         return said
 
+    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
+        async def fetch() -> discord.Message | Deleted:
+            try:
+                return await self._client.holder(place, post).fetch_message(int(post))
+            except discord.NotFound:
+                return Deleted(place, post)
+
+        parent = await self._parent(place)
+        message = await self._read(fetch, place) if parent else None
+        if not (parent and isinstance(message, discord.Message)):
+            return message if isinstance(message, Deleted) else None
+        if not incoming.is_edited(message):
+            return None
+        await self._complete(message, parent.guild, place)
+        return await incoming.edited(self._client, message, parent.guild, place)
+
     async def _until_settled(self) -> None:
         if self._client.user and not self._client.is_closed():
             await self._client.pulse.settled()
@@ -101,17 +117,20 @@ class Backlog:
             last = page[-1].id
 
     async def _hear(self, message: discord.Message, place: Place) -> Said | None:
-        """First put back what only the gateway sends: who people are in the server."""
         guild = message.guild
         if guild is None or not incoming.may_matter(message, guild, place):
             return None
+        await self._complete(message, guild, place)
+        return await incoming.said(self._client, message, guild, place)
+
+    async def _complete(self, message: discord.Message, guild: discord.Guild, place: Place) -> None:
+        """Put back what only the gateway sends: who people are in the server."""
         message.author = await self._member(guild, message.author, place)
         named = message.mentions[:MAX_LOOKUPS]
         message.mentions[:MAX_LOOKUPS] = [await self._member(guild, each, place) for each in named]
         reference = message.reference
         if reference and not reference.resolved and incoming.mentions_bot(message, guild):
             reference.resolved = await self._read(partial(replies.target, message), place)
-        return await incoming.said(self._client, message, guild, place)
 
     async def _member(
         self, guild: discord.Guild, user: discord.User | discord.Member, place: Place

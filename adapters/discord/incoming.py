@@ -12,7 +12,7 @@ from adapters.discord import markup, posting, remarks, replies
 from adapters.discord.attachments import with_paste
 from adapters.discord.client import Client
 from adapters.discord.people import person
-from bot.chat.incoming import Place, Said
+from bot.chat.incoming import Edited, Place, Said
 from bot.chat.platform import RateLimited, Refused, Unavailable
 
 _MENTION = re.compile(r"<@[!&]?(\d+)>")
@@ -44,8 +44,25 @@ async def said(
     client: Client, message: discord.Message, guild: discord.Guild, place: Place
 ) -> Said | None:
     """None for a message that the chat layer has no use for."""
-    if not may_matter(message, guild, place):
-        return None
+    return await _said(client, message, guild, place) if may_matter(message, guild, place) else None
+
+
+def is_edited(message: discord.Message) -> bool:
+    """An unfurl and a pin update a message too, but give it no time of editing."""
+    return message.edited_at is not None and is_from_a_person(message)
+
+
+async def edited(
+    client: Client, message: discord.Message, guild: discord.Guild, place: Place
+) -> Edited | None:
+    """It may matter even without a mention, since the edit may have removed one."""
+    found = await _said(client, message, guild, place)
+    return Edited(**vars(found)) if found else None
+
+
+async def _said(
+    client: Client, message: discord.Message, guild: discord.Guild, place: Place
+) -> Said | None:
     names = {user.id: user.display_name for user in message.mentions}
     text, files = await with_paste(as_typed(message.content, guild, names), message.attachments)
     to_bot = mentions_bot(message, guild)
@@ -76,6 +93,7 @@ async def said(
         to_other=to_other,
         reply_to=reply_to,
         attachments=files,
+        edited=message.edited_at,
         quotes=(*quotes, *remarks.beside_text(message, guild, names)),
     )
 

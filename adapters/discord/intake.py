@@ -1,6 +1,6 @@
 """Hands live messages, commands and clicks to the chat layer, each channel's in order."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from functools import partial
 from typing import cast
 
@@ -11,13 +11,14 @@ from discord import app_commands
 from adapters.discord import incoming, outgoing
 from adapters.discord.client import Client
 from adapters.discord.people import person
-from bot.chat.incoming import Clicked, Commanded, Incoming, Place
+from bot.chat.incoming import Clicked, Commanded, Deleted, Incoming, Place, Said
 from bot.chat.lanes import Lanes
 from bot.chat.pacing import unhurried
 from bot.chat.platform import Receive, Unavailable
 from bot.render.page import Page
 
 _RETRY_SECONDS = 1
+_Translate = Callable[[Client, discord.Message, discord.Guild, Place], Awaitable[Said | None]]
 
 
 class Intake:
@@ -28,18 +29,48 @@ class Intake:
         self._client = client
         self._lanes = Lanes()
         client.event(self.on_message)
+        client.event(self.on_raw_message_edit)
+        client.event(self.on_raw_message_delete)
+        client.event(self.on_raw_bulk_message_delete)
         client.event(self.on_interaction)
         self._offer_commands(client.tree)
 
     async def on_message(self, message: discord.Message) -> None:
+        if incoming.is_from_a_person(message):
+            await self._pass_on(message, incoming.said, lane=message.channel.id)
+
+    async def on_raw_message_edit(self, update: discord.RawMessageUpdateEvent) -> None:
+        """A correction has a lane of its own, so that it does not wait behind a slow message."""
+        if incoming.is_edited(update.message):
+            await self._pass_on(update.message, incoming.edited, lane=("edits", update.message_id))
+
+    async def on_raw_message_delete(self, event: discord.RawMessageDeleteEvent) -> None:
+        await self._pass_on_deletions(event.channel_id, [event.message_id])
+
+    async def on_raw_bulk_message_delete(self, event: discord.RawBulkMessageDeleteEvent) -> None:
+        await self._pass_on_deletions(event.channel_id, event.message_ids)
+
+    async def _pass_on_deletions(self, channel: int, posts: Iterable[int]) -> None:
+        client = self._client
+        with client.handling("deletion"):
+            await client.pulse.settled()
+            place = await self._place_of(client.get_partial_messageable(channel))
+            async with anyio.create_task_group() as tasks:
+                for post in posts:
+                    tasks.start_soon(self.receive, Deleted(place, str(post)))
+
+    async def _pass_on(
+        self, message: discord.Message, translate: _Translate, lane: Hashable
+    ) -> None:
         client, guild = self._client, message.guild
-        if guild is None or not incoming.is_from_a_person(message):
+        if guild is None:
             return
         with client.handling("message"), client.pulse.holding():
             # A download or a look-up must not let a later message overtake this one.
-            async with self._lanes[message.channel.id]:
+            async with self._lanes[lane]:
                 await client.pulse.settled()
-                said = await incoming.said(client, message, guild, await self._place_of(message))
+                place = await self._place_of(message.channel)
+                said = await translate(client, message, guild, place)
             if said:
                 await self.receive(said)
 
@@ -87,11 +118,11 @@ class Intake:
             if thinking:
                 await calls.make(interaction.delete_original_response, place)
 
-    async def _place_of(self, message: discord.Message) -> Place:
-        if not isinstance(message.channel, discord.PartialMessageable):
-            return incoming.place_of(message.channel)
-        unknown = Place(str(message.channel.id))
-        find = partial(self._client.find_channel, message.channel.id)
+    async def _place_of(self, holder: discord.abc.Snowflake) -> Place:
+        if not isinstance(holder, discord.PartialMessageable):
+            return incoming.place_of(holder)
+        unknown = Place(str(holder.id))
+        find = partial(self._client.find_channel, holder.id)
         while True:  # The gateway does not send a message twice.
             try:
                 channel = await unhurried(lambda: self._client.calls.make(find, unknown))

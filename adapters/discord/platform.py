@@ -18,7 +18,7 @@ from adapters.discord.posting import Posting
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.siblings import Sibling, Siblings
 from adapters.discord.threads import Threads
-from bot.chat.incoming import Person, Place, Remark, Said
+from bot.chat.incoming import Deleted, Edited, Person, Place, Remark, Said
 from bot.chat.limits import Limit
 from bot.chat.platform import Receive, Sweep
 from bot.render.page import Page
@@ -63,6 +63,9 @@ class DiscordPlatform:
 
     async def missed(self, thread: Place, since: datetime) -> list[Said]:
         return await self._backlog.missed(thread, since)
+
+    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
+        return await self._backlog.reread(place, post)
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
         return await self._posting.post(place, page, key, tried)

@@ -39,7 +39,7 @@ async def test_a_reply_counts_even_if_its_target_cannot_be_had(discord, thread, 
     discord.guild.resolves_replies = False
     discord.fail_next("message", 503)
     failed = await hear(discord.say(discord.alice, "fix", reply_to=post, mention=True))
-    await discord.delete(post)
+    await hear(discord.delete(post))
     deleted = await hear(discord.say(discord.alice, "fix", reply_to=post, mention=True))
     assert [(said.text, said.quotes) for said in (failed, deleted)] == [("fix", ())] * 2
 

@@ -25,9 +25,9 @@ class Session:
         self._grew = asyncio.Event()
 
     def add(self, event, data):
-        if event.startswith("MESSAGE_"):
-            if not self.intents & GUILD_MESSAGES:
-                return
+        if event.startswith("MESSAGE_") and not self.intents & GUILD_MESSAGES:
+            return
+        if event in ("MESSAGE_CREATE", "MESSAGE_UPDATE"):
             named = BOT_USER in [user["id"] for user in (data["author"], *data["mentions"])]
             if not self.intents & MESSAGE_CONTENT and not named:
                 data = data | {"content": "", "attachments": [], "embeds": [], "components": []}

@@ -144,10 +144,18 @@ class Guild:
         """Only the gateway says what the author, and those mentioned, are in the server."""
         thread = self.threads.get(message.thread)
         if message.thread and not (thread and thread.visible):
-            return
+            return None
         wire = self.describe(message) | {"guild_id": GUILD}
         wire["mentions"] = [user | self._membership(user["id"]) for user in wire["mentions"]]
-        self._dispatch(event, wire | self._membership(message.author))
+        wire |= self._membership(message.author)
+        self._dispatch(event, wire)
+        return wire
+
+    def delete(self, message):
+        """The event names no author."""
+        message.deleted = True
+        gone = {"id": message.id, "channel_id": message.holder, "guild_id": GUILD}
+        self._dispatch("MESSAGE_DELETE", gone)
 
     def _membership(self, user_id):
         user = self.users[own_id(user_id)]

@@ -65,7 +65,7 @@ class Messages:
         message = self._guild.find(holder, post)
         if message.author != BOT:
             raise Refusal(403, 50013, "Missing Permissions")
-        message.deleted = True
+        self._guild.delete(message)
 
     def react(self, _, holder, post, emoji):
         message = self._changeable(holder, post, "add_reactions", "read_message_history")

@@ -194,9 +194,23 @@ class DiscordStandin(ChatStandin):
     async def remove_thread(self, thread):
         self.guild.delete_thread(thread)
 
+    async def edit(self, post, text, *, mention=False):
+        event = self._writing.edit(post, text, mention)
+        return partial(self.gateway.dispatch, "MESSAGE_UPDATE", event)
+
     async def delete(self, post):
-        """Remove a post, as a moderator can."""
-        post.deleted = True
+        self.guild.delete(post)
+
+    async def purge(self, *posts):
+        """A moderator's bot removes several posts of one channel or thread in one call."""
+        for post in posts:
+            post.deleted = True
+        where = {"channel_id": posts[0].holder, "guild_id": GUILD}
+        self.gateway.dispatch("MESSAGE_DELETE_BULK", where | {"ids": [post.id for post in posts]})
+
+    async def unfurl(self, post):
+        post.extra["embeds"] = [{"type": "link", "url": "https://example.com/", "title": "Example"}]
+        self.guild.announce(post, "MESSAGE_UPDATE")
 
     async def redeliver(self, post):
         self.guild.announce(post)

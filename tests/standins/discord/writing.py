@@ -1,5 +1,7 @@
 """The messages that people, apps and webhooks write, as Discord's own apps shape them."""
 
+from datetime import UTC, datetime
+
 from tests.standins.chat import BOT
 
 from .records import GUILD, User, wire_id
@@ -31,6 +33,15 @@ class Writing:
         details["extra"] |= more.pop("extra", {})
         details |= {"type": 19 if reply_to else 0, "reply_to": reply_to, "mentions": mentions}
         return self._guild.publish(user, holder, text, **details | more)
+
+    def edit(self, message, text, mention):
+        """Return the event, which has the whole message. A reply keeps its ping."""
+        pinged = [user for user in message.mentions if user not in mentioned_users(message.text)]
+        message.text = f"<@{wire_id(BOT)}> {text}".rstrip() if mention else text
+        message.versions.append(message.text)
+        message.mentions = [*dict.fromkeys([*mentioned_users(message.text), *pinged])]
+        message.extra["edited_timestamp"] = datetime.now(UTC).isoformat()
+        return self._guild.announce(message, "MESSAGE_UPDATE")
 
     def alert(self, holder, title, fields, mention):
         listed = [{"name": name, "value": str(value)} for name, value in fields.items()]
