@@ -42,7 +42,8 @@ class Bucket(Ratelimit):
         if self._is_long:
             if response.headers["X-RateLimit-Remaining"] == "0":
                 self._empty_until = self._loop.time() + self.reset_after
-            self.reset()  # discord.py now knows of no window to sleep through
+            # This leaves discord.py no window to sleep through.
+            self.reset()  # type: ignore[no-untyped-call]
 
     async def acquire(self) -> None:
         if (wait := self._empty_until - self._loop.time()) > 0:

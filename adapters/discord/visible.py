@@ -62,8 +62,8 @@ def _poll(poll: discord.Poll) -> Iterator[str]:
     yield f"Poll: {poll.question}"
     for answer in poll.answers:
         votes = f" (votes: {answer.vote_count})" if answer.vote_count else ""
-        label = " ".join(filter(None, (answer.emoji and answer.emoji.name, answer.text)))
-        yield f"- {label}{votes}"
+        emoji = f"{answer.emoji.name} " if answer.emoji else ""
+        yield f"- {emoji}{answer.text}{votes}"
 
 
 def _labelled(*parts: str | None) -> str:
