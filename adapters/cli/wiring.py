@@ -17,6 +17,8 @@ from bot.branches.models.choices import Choices
 from bot.branches.models.ledger import Ledger
 from bot.branches.sandbox.idle import close_all
 from bot.branches.services import Services
+from bot.providers.access import header_secrets
+from bot.providers.built_in import BUILT_IN
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.codex import CodexLogin
 from bot.secrets import Secrets, secrets_in, secrets_of_values
@@ -43,6 +45,8 @@ def secrets_of(setup: Setup) -> Secrets:
     own_servers = {name: table for name, table in tables.items() if table.base_url}
     keys = {name: table.api_key_env for name, table in with_built_in(tables).items()}
     vendor_keys = [key for name, key in keys.items() if name not in own_servers]
+    # A vendor's usual variable may be set although the provider takes its key from elsewhere.
+    vendor_keys += [each.api_key_env for name, each in BUILT_IN.items() if not keys[name]]
     credentials = values_of([*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN", *vendor_keys])
     credentials += CodexLogin.locate(variables).secrets()
 
@@ -51,7 +55,9 @@ def secrets_of(setup: Setup) -> Secrets:
     addresses += [str(table.base_url) for table in own_servers.values()]
     addresses += [value for name, value in variables.items() if name.upper() in _PROXY_VARIABLES]
     passwords = [secret for address in addresses if address for secret in secrets_in(address)]
-    return Secrets([*values_of([*keys.values(), *lent]), *passwords], credentials)
+    headers = (value for table in tables.values() for value in header_secrets(table, variables))
+    values = [*values_of([*keys.values(), *lent]), *passwords, *secrets_of_values(headers)]
+    return Secrets(values, credentials, setup.issued)
 
 
 def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Catalog:
@@ -63,6 +69,8 @@ def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Ca
         settings.model,
         models=settings.models,
         personal=personal,
+        folder=setup.file.parent,
+        issued=setup.issued,
     )
 
 

@@ -17,11 +17,14 @@ class Overflow(Error):
     """The messages do not fit the model's window. To a frontend it is an error like any other."""
 
 
-class Truncated(Overflow):
-    """The server answered, but it had left out part of the messages to fit its window."""
+class ServerLimit(Overflow):
+    """The messages pass a limit that the operator can raise, so people should hear of it.
 
-    window: int = Field(exclude=True)
-    """In tokens. The real window is at least this large."""
+    It is the window with which the server runs the model, or the account's tokens a minute.
+    """
+
+    window: int | None = Field(exclude=True)
+    """In tokens, if it is known. The real limit is at least this large."""
 
 
 ProviderEvent = MessageDelta | ThinkingDelta | Retry | AssistantMessage | Error

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Dollars for a million tokens where no price is known. Few models cost more, so a cap errs early.
 _ASSUMED_PRICES = {"input_mtok": Decimal(5), "output_mtok": Decimal(25)}
+_ONE_HOUR = "cache_write_1h_mtok"
+_STEEP_RISE = Decimal("1.5")  # a smaller one is not worth what a summary loses
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,31 @@ Cost = float | Estimate | None
 
 
 async def find_window(model: Model) -> int | None:
-    """Return the smaller of the window that is set or listed, and the one that the server gives."""
+    """Return the tokens within which a conversation is kept.
+
+    That is the least of the window that is set or listed, the one that the server gives, and the
+    size at which the price rises.
+    """
     known = await anyio.to_thread.run_sync(window_of, model)
+    price_rise = await anyio.to_thread.run_sync(price_rise_of, model)
     served = await model.ask_window() if model.ask_window else None
-    return min(filter(None, (known, served)), default=None)
+    return min(filter(None, (known, price_rise, served)), default=None)
+
+
+def price_rise_of(model: Model) -> int | None:
+    """Return the size of a request above which all its tokens cost much more, if there is one.
+
+    An operator who sets the window or the price has decided otherwise.
+    """
+    from genai_prices.types import TieredPrices
+
+    if model.settings.window or model.settings.input_price is not None or model.by_subscription:
+        return None
+    price = _listed_prices(_listing(model), with_cache=False).get("input_mtok")
+    if not isinstance(price, TieredPrices):
+        return None
+    steep = (tier.start for tier in price.tiers if tier.price >= price.base * _STEEP_RISE)
+    return next(steep, None)
 
 
 def window_of(model: Model) -> int | None:
@@ -75,9 +98,25 @@ def cost_of(
     if (cached := usage.cache_read_tokens + usage.cache_write_tokens) > usage.input_tokens:
         # This server leaves the cached tokens out of its count of the input.
         usage = usage.model_copy(update={"input_tokens": usage.input_tokens + cached})
-    counts = genai_prices.Usage(**usage.model_dump())
-    dollars = float(ModelPrice(**_ASSUMED_PRICES | prices).calc_price(counts)["total_price"])
+    counts = genai_prices.Usage(**{name: count for name, count in usage if count})
+    prices = _ASSUMED_PRICES | prices
+    if usage.cache_write_1h_tokens and ("cache_write_mtok" in own or _ONE_HOUR not in prices):
+        prices[_ONE_HOUR] = _one_hour_price(prices)
+        prices.setdefault("cache_write_mtok", prices["input_mtok"])  # the library wants both
+    dollars = float(ModelPrice(**prices).calc_price(counts)["total_price"])
     return dollars if is_priced and not guessed else Estimate(dollars)
+
+
+def _one_hour_price(prices: dict[str, Any]) -> Any:
+    """Return the price of caching for an hour: 2 times the input's, where five minutes is 1.25."""
+    from genai_prices.types import Tier, TieredPrices
+
+    unit = "cache_write_mtok" if "cache_write_mtok" in prices else "input_mtok"
+    price, factor = prices[unit], Decimal(2 if unit == "input_mtok" else "1.6")
+    if not isinstance(price, TieredPrices):
+        return price * factor
+    tiers = [Tier(tier.start, tier.price * factor) for tier in price.tiers]
+    return TieredPrices(price.base * factor, tiers)
 
 
 def _own_prices(model: Model) -> dict[str, Any]:

@@ -1,19 +1,56 @@
-"""How a request proves who sends it."""
+"""How a request proves who sends it: a key, a command's token, and the operator's headers."""
 
+import asyncio
+import logging
+import os
+import signal
+import time
+from base64 import urlsafe_b64decode
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Protocol
+
+import anyio
+from pydantic_core import from_json
+
+from bot.problem import Problem
+from bot.providers.settings import VARIABLE_IN_A_HEADER, ProviderSettings, fits_a_header
+from bot.secrets import IssuedTokens, Secrets
+from bot.settings import quoted_variable
+
+log = logging.getLogger(__name__)
+
+_COMMAND_SECONDS = 60
+_TOKEN_SECONDS = 1800  # the clouds' tokens last an hour or more, and a refusal renews one sooner
+_EXPIRY_MARGIN_SECONDS = 60
+_LONGEST_TOKEN = 16_384
+_STDERR_CHARACTERS = 500
+# Keys of Anthropic and of gateways, of Google, and of Bedrock. They are not OAuth tokens.
+_KEY_PREFIXES = ("sk-", "AIza", "AQ.", "ABSK", "bedrock-api-key-")
+_OAUTH_PREFIXES = ("ya29.", "sk-ant-oat")
+# Masking the values of these would hide ordinary words.
+_PUBLIC_HEADERS = (
+    *("accept", "content-type", "user-agent", "http-referer", "x-title", "x-openrouter-title"),
+    *("anthropic-version", "anthropic-beta", "openai-beta"),
+)
 
 
 @dataclass(frozen=True)
 class Credential:
     secret: str = field(repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
-    """What goes with it, beside the format's own header for a key."""
+    """What goes with it, beside the header for the key."""
 
 
 class Access(Protocol):
-    def read(self) -> Credential:
+    async def read(self) -> Credential:
         """Called for every request. Raises `Problem` if there is none to send."""
+
+    def discard(self, refused: Credential) -> bool:
+        """Forget a credential that the server refused. Returns whether another may be had."""
 
     @property
     def remedy(self) -> str:
@@ -26,8 +63,11 @@ class ApiKey:
     variable: str | None
     value: str = field(repr=False)
 
-    def read(self) -> Credential:
+    async def read(self) -> Credential:
         return Credential(self.value)
+
+    def discard(self, refused: Credential) -> bool:
+        return False
 
     @property
     def remedy(self) -> str:
@@ -36,5 +76,136 @@ class ApiKey:
         return f"Name the variable with its key in `providers.{self.provider}.api_key_env`."
 
 
-def fits_a_header(value: str) -> bool:
-    return value.isascii() and value.isprintable()
+class KeyCommandFailed(Problem):
+    """Its text is fit for a thread. What the command said is for the operator alone."""
+
+    def __init__(self, setting: str, what: str, stderr: str = "") -> None:
+        super().__init__(f"{setting} {what}. `forkbot doctor` tries it, and shows its errors.")
+        self.for_operator = f"{setting} {what}." + (f" It said: {stderr}" if stderr else "")
+
+
+class KeyCommand:
+    """Runs a provider's `api_key_command`, and keeps the token for all threads until it is old."""
+
+    def __init__(self, provider: str, command: str, folder: Path, issued: IssuedTokens) -> None:
+        self._provider = provider
+        self._setting = f"`providers.{provider}.api_key_command`"
+        self._command = command
+        self._folder = folder
+        self._issued = issued
+        self._lock = anyio.Lock()
+        self._credential: Credential | None = None
+        self._renew_at = 0.0
+
+    async def read(self) -> Credential:
+        async with self._lock:
+            if self._credential is None or time.time() >= self._renew_at:
+                try:
+                    token = await self._fetch()
+                except KeyCommandFailed as failure:
+                    log.warning("%s", failure.for_operator)
+                    raise
+                self._issued.add(token)
+                self._credential, self._renew_at = Credential(token), _renewal_time(token)
+            return self._credential
+
+    def discard(self, refused: Credential) -> bool:
+        if refused is self._credential:  # or another thread has renewed it already
+            self._credential = None
+        return True
+
+    @property
+    def remedy(self) -> str:
+        return (
+            f"Check that {self._setting} prints a token that may use this model, and that the "
+            f"server takes it in this header (`providers.{self._provider}.api_key_header`)."
+        )
+
+    async def _fetch(self) -> str:
+        try:
+            with anyio.fail_after(_COMMAND_SECONDS):
+                status, stdout, stderr = await _run_shell(self._command, self._folder)
+        except TimeoutError:
+            what = f"did not end in {_COMMAND_SECONDS} s. It cannot ask questions"
+            raise KeyCommandFailed(self._setting, what) from None
+        except (OSError, ValueError) as error:
+            raise KeyCommandFailed(self._setting, "could not be started", str(error)) from None
+        token = stdout.strip()
+        if status:
+            what = f"ended with status {status}"
+        elif not token:
+            what = "printed nothing"
+        elif " " in token or '"' in token or not fits_a_header(token):
+            what = "must print the token alone, with no other text, quotes or JSON"
+        elif len(token) > _LONGEST_TOKEN:
+            what = "printed more than a header can hold"
+        else:
+            return token
+        said = " ".join(Secrets(stdout.split(), issued=self._issued).mask(stderr).split())
+        raise KeyCommandFailed(self._setting, what, said[-_STDERR_CHARACTERS:])
+
+
+async def _run_shell(command: str, folder: Path) -> tuple[int | None, str, str]:
+    """Return a command's status, output and errors. A cancellation kills all that it started."""
+    process = await asyncio.create_subprocess_shell(
+        command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, cwd=folder, start_new_session=True
+    )
+    try:
+        stdout, stderr = await process.communicate()
+    except BaseException:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with anyio.move_on_after(1, shield=True):
+            await process.communicate()
+        raise
+    return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
+
+
+def _renewal_time(token: str) -> float:
+    """Return when to run the command again. Only a JWT says when it expires."""
+    latest = time.time() + _TOKEN_SECONDS
+    with suppress(LookupError, ValueError, TypeError):
+        claims = from_json(urlsafe_b64decode(token.split(".")[1] + "=="))
+        return min(latest, float(claims["exp"]) - _EXPIRY_MARGIN_SECONDS)
+    return latest
+
+
+def key_header(table: ProviderSettings, key: str) -> dict[str, str] | None:
+    """Return the header that carries a key, or None if it goes in the format's own."""
+    is_token = key.startswith(_OAUTH_PREFIXES) or (
+        table.api_key_command and not key.startswith(_KEY_PREFIXES)
+    )
+    name = table.api_key_header or ("authorization" if is_token else None)
+    if not (name and key):
+        return None
+    return {name: f"Bearer {key}" if name == "authorization" else key}
+
+
+def expand_headers(
+    provider: str, table: ProviderSettings, variables: Mapping[str, str]
+) -> dict[str, str]:
+    """Return a provider's `headers`, with the variables' values filled in."""
+
+    def value_of(name: str) -> str:
+        if not (value := variables.get(name, "").strip()):
+            raise Problem(
+                f"`providers.{provider}.headers` needs {quoted_variable(name)}. Set it in the "
+                "environment or in `.env`."
+            )
+        if not fits_a_header(value):
+            raise Problem(f"`{name}` holds characters that no header can. Copy it again.")
+        return value
+
+    return {
+        name: VARIABLE_IN_A_HEADER.sub(lambda found: value_of(found[1]), value)
+        for name, value in table.headers.items()
+    }
+
+
+def header_secrets(table: ProviderSettings, variables: Mapping[str, str]) -> Iterator[str]:
+    """Yield the values in a provider's `headers` that must be masked."""
+    for name, value in table.headers.items():
+        if names := VARIABLE_IN_A_HEADER.findall(value):
+            yield from (variables[each] for each in names if each in variables)
+        elif name not in _PUBLIC_HEADERS:
+            yield value

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import groupby
+from urllib.parse import quote
 
 from bot.agent.messages import (
     AssistantMessage,
@@ -19,17 +20,24 @@ from bot.providers.efforts import can_think, effort
 from bot.providers.readers.anthropic import AnthropicReader
 from bot.providers.readers.reader import Json, Reader
 from bot.providers.recipient import Rules
-from bot.providers.wire import Request, filled
+from bot.providers.truncation import likely_tokens
+from bot.providers.wire import Request, bearer, filled
 
 API = "anthropic"
 
-_MAX_OUTPUT_TOKENS = 32_000  # the field is required, and every current model allows this much
-_DEEP_OUTPUT_TOKENS = 64_000  # thinking counts against it
+_ADAPTIVE = re.compile(r"claude-([a-z]+-(4[-.][6-9]\b|[5-9])|fable|mythos)")
+# The most output, thinking included, and the window. The first match counts.
+_LIMITS = {
+    _ADAPTIVE.pattern: (128_000, 1_000_000),
+    r"claude-(opus-4[-.]5|sonnet-4|haiku-4|3[-.]7)": (64_000, 200_000),
+    r"claude-3[-.]5": (8192, 200_000),
+    r"claude-3": (4096, 200_000),
+}
+_USUAL_LIMITS = (32_000, 200_000)
+_LEAST_OUTPUT_TOKENS = 32_000  # a `window` may be set far below the real one, to save money
 _BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "max": 24_000}
 _LEAST_BUDGET = 1024
-_ADAPTIVE = re.compile(r"claude-([a-z]+-(4[-.][6-9]\b|[5-9])|fable|mythos)")
-_NEVER_QUITE_OFF = re.compile(r"claude-sonnet-(5[-.][5-9]\b|[6-9])")
-_CACHE = {"type": "ephemeral"}
+_OFF_IS_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.]5\b")
 _CACHE_LOOKS_BACK = 20  # blocks
 
 
@@ -50,26 +58,58 @@ def reader() -> Reader:
 
 
 def body(request: Request) -> Json:
-    deep = request.thinking in ("high", "max") and _ADAPTIVE.search(request.model)
-    limit = request.max_output_tokens or (_DEEP_OUTPUT_TOKENS if deep else _MAX_OUTPUT_TOKENS)
+    limit, marker = _output_limit(request), cache_marker(request)
     # A marker of its own keeps the system prompt cached when a summary replaces the messages.
-    system = {"type": "text", "text": request.system, "cache_control": _CACHE}
+    system = {"type": "text", "text": request.system, **marker}
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
         for tool in request.tools
     ]
-    turns, automatic = _turns(request.messages), "automatic caching" not in request.unwanted
+    turns, automatic = _turns(request.messages, marker), "automatic caching" not in request.unwanted
     if not automatic:  # as behind a gateway to Bedrock or Vertex
-        turns[-1]["content"][-1]["cache_control"] = _CACHE
+        turns[-1]["content"][-1].update(marker)
     return {
         "model": request.model,
         "stream": True,
         "max_tokens": limit,
-        **filled(cache_control=automatic and _CACHE),
+        **(marker if automatic else {}),
         **_thinking(request, limit),
         **filled(system=request.system.strip() and [system], tools=tools),
         "messages": turns,
     }
+
+
+class OnVertex:
+    """The same format on Google's Vertex AI, which names the model in the path."""
+
+    API = API
+    rules = staticmethod(rules)
+    reader = staticmethod(reader)
+
+    def path(self, model: str) -> str:
+        return f"models/{quote(model, safe='@')}:streamRawPredict"
+
+    def headers(self, request: Request, key: str) -> dict[str, str]:
+        return bearer(key)
+
+    def body(self, request: Request) -> Json:
+        fields = {name: value for name, value in body(request).items() if name != "model"}
+        return {"anthropic_version": "vertex-2023-10-16", **fields}
+
+
+def cache_marker(request: Request) -> Json:
+    """Return the field that asks Claude to cache, or nothing for a request that is not cached."""
+    if request.cache_ttl is None:
+        return {}
+    return {"cache_control": filled(type="ephemeral", ttl=request.cache_ttl == "1h" and "1h")}
+
+
+def _output_limit(request: Request) -> int:
+    """Return all the output that the model allows, as far as its window has room for it."""
+    known = (limits for pattern, limits in _LIMITS.items() if re.search(pattern, request.model))
+    allowed, window = next(known, _USUAL_LIMITS)
+    room = (request.window or window) - likely_tokens(request) * 11 // 10
+    return min(request.max_output_tokens or allowed, max(room, _LEAST_OUTPUT_TOKENS))
 
 
 def _thinking(request: Request, limit: int) -> Json:
@@ -82,7 +122,7 @@ def _thinking(request: Request, limit: int) -> Json:
             return {}
         return {"thinking": {"type": "enabled", "budget_tokens": budget}}
     if chosen == "none":
-        least = "between_tools" if _NEVER_QUITE_OFF.search(request.model) else "disabled"
+        least = "between_tools" if _OFF_IS_BETWEEN_TOOLS.search(request.model) else "disabled"
         return {"thinking": {"type": least}}
     # Without `display`, the notes that newer models write between calls come back blank.
     thinking = {"type": "adaptive", "display": "summarized"}
@@ -102,7 +142,7 @@ def _may_start_thinking(request: Request) -> bool:
     return opening.model == request.model and "thinking" in _blocks(opening)[0]["type"]
 
 
-def _turns(messages: Sequence[Message]) -> list[Json]:
+def _turns(messages: Sequence[Message], marker: Json) -> list[Json]:
     turns: list[Json] = [
         {
             "role": "assistant" if from_model else "user",
@@ -112,7 +152,7 @@ def _turns(messages: Sequence[Message]) -> list[Json]:
     ]
     # After many parallel calls, the end of the previous request is too far back to be found.
     if len(turns) > 2 and sum(len(turn["content"]) for turn in turns[-2:]) >= _CACHE_LOOKS_BACK:
-        turns[-3]["content"][-1]["cache_control"] = _CACHE
+        turns[-3]["content"][-1].update(marker)
     return turns
 
 

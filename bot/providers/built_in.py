@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic import HttpUrl
+
 from bot.providers.settings import ProviderSettings
 
 
@@ -59,6 +61,6 @@ _HOSTS = {
 }
 
 
-def vendor_of(name: str, host: str | None, port: int | None) -> str:
+def vendor_of(name: str, url: HttpUrl) -> str:
     """Return whose dialect to speak: a known host's or port's, whatever its table is called."""
-    return "ollama" if port == _OLLAMA_PORT else _HOSTS.get(host or "", name)
+    return "ollama" if url.port == _OLLAMA_PORT else _HOSTS.get(url.host or "", name)

@@ -2,24 +2,26 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from ipaddress import ip_address
+from pathlib import Path
 
 import httpx
 
 from bot.agent.provider import Provider
 from bot.problem import Problem
 from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
-from bot.providers.access import Access, ApiKey, fits_a_header
+from bot.providers.access import Access, ApiKey, KeyCommand, expand_headers, header_secrets
 from bot.providers.built_in import BUILT_IN, vendor_of
 from bot.providers.codex import CodexLogin
 from bot.providers.fake import FakeProvider
 from bot.providers.http import HttpProvider, Learned
-from bot.providers.settings import ModelSettings, ProviderSettings
+from bot.providers.settings import ModelSettings, ProviderSettings, fits_a_header
 from bot.providers.thinking import ThinkingLevel
 from bot.providers.wire import Wire
+from bot.secrets import IssuedTokens, secrets_of_values
 from bot.settings import quoted_variable
 
 OFFLINE_MODEL = "fake/offline"
@@ -38,8 +40,15 @@ def with_built_in(tables: Mapping[str, ProviderSettings]) -> dict[str, ProviderS
     merged = {name: provider.table for name, provider in BUILT_IN.items()}
     for name, table in tables.items():
         given = {key: getattr(table, key) for key in table.model_fields_set}
+        if table.api_key_command:
+            given["api_key_env"] = None
         merged[name] = merged.get(name, table).model_copy(update=given)
     return merged
+
+
+def _wire_for(table: ProviderSettings) -> Wire:
+    is_vertex = str(table.base_url).rstrip("/").endswith("/publishers/anthropic")
+    return anthropic.OnVertex() if is_vertex and table.api == anthropic.API else _WIRES[table.api]
 
 
 @dataclass(frozen=True)
@@ -83,18 +92,29 @@ class Catalog:
         *,
         models: Mapping[str, ModelSettings] = {},
         personal: bool = False,
+        folder: Path = Path(),
+        issued: IssuedTokens | None = None,
     ) -> None:
-        """`personal` says that one person is asking, so a subscription's login may be used."""
+        """`personal` says that one person is asking, so a subscription's login may be used.
+
+        Each `api_key_command` runs in `folder`, and the tokens that it prints go to `issued`.
+        """
         self._models = models
         self._personal = personal
         self._tables = with_built_in(tables)
         self._variables = variables
         self._client = client
-        self._learned: Learned = {}
+        self._learned = Learned()
+        self._issued = issued or IssuedTokens()
+        self._commands = {
+            name: KeyCommand(name, table.api_key_command, folder, self._issued)
+            for name, table in self._tables.items()
+            if table.api_key_command
+        }
         with_key = (
             model
             for name, model in _DEFAULT_MODELS.items()
-            if variables.get(self._tables[name].api_key_env or "")
+            if name in self._commands or variables.get(self._tables[name].api_key_env or "")
         )
         self.default = default or next(with_key, OFFLINE_MODEL)
 
@@ -105,6 +125,12 @@ class Catalog:
             with suppress(Problem):
                 usable.append(self.find(name).name)
         return list(dict.fromkeys([self.default, *usable, *self._models]))
+
+    async def check_access(self, provider: str) -> None:
+        """Raise a `Problem` if a provider's `headers` or its `api_key_command` do not work."""
+        expand_headers(provider, self._tables[provider], self._variables)
+        if provider in self._commands:
+            await self._commands[provider].read()
 
     def find(self, name: str, *, thinking: ThinkingLevel = "default", cache_key: str = "") -> Model:
         settings = self._models.get(name, ModelSettings())
@@ -123,11 +149,13 @@ class Catalog:
             cache_key = sha256(cache_key.encode()).hexdigest()
         http = HttpProvider(
             name=provider,
-            wire=_WIRES[table.api],
-            base_url=str(table.base_url),
+            wire=_wire_for(table),
+            table=table,
+            headers=expand_headers(provider, table, self._variables),
+            secrets=secrets_of_values(header_secrets(table, self._variables)),
             client=self._client,
             access=self._access(name, provider, table.api_key_env),
-            vendor=vendor_of(provider, table.base_url.host, table.base_url.port),
+            vendor=vendor_of(provider, table.base_url),
             settings=settings,
             thinking=thinking,
             cache_key=cache_key,
@@ -137,12 +165,14 @@ class Catalog:
             name,
             http,
             settings,
-            http.base_url,
+            str(table.base_url),
             by_subscription=isinstance(http.access, CodexLogin),
             ask_window=partial(http.ask_window, model) if http.vendor == "ollama" else None,
         )
 
     def _access(self, name: str, provider: str, variable: str | None) -> Access:
+        if provider in self._commands:
+            return self._commands[provider]
         if provider == "codex" and not variable:
             if not self._personal:
                 raise Problem(
@@ -150,8 +180,8 @@ class Catalog:
                     "let a team share, so it works only in `forkbot ask` and `forkbot chat`. "
                     "Use an `openai/` model with `OPENAI_API_KEY`."
                 )
-            login = CodexLogin.locate(self._variables)
-            login.read()  # say what is missing before a run begins
+            login = replace(CodexLogin.locate(self._variables), issued=self._issued)
+            login.credential()  # say what is missing before a run begins
             return login
         key = self._variables.get(variable or "", "").strip()
         if variable and not key:

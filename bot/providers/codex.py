@@ -7,13 +7,15 @@ import os
 import time
 from base64 import urlsafe_b64decode
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from bot.problem import Problem
-from bot.providers.access import Credential, fits_a_header
+from bot.providers.access import Credential
+from bot.providers.settings import fits_a_header
+from bot.secrets import IssuedTokens
 
 
 class _Account(BaseModel):
@@ -39,6 +41,8 @@ class _File(BaseModel):
 @dataclass(frozen=True)
 class CodexLogin:
     file: Path
+    issued: IssuedTokens = field(default_factory=IssuedTokens)
+    """Gets the tokens at each request, since the Codex CLI renews them while forkbot runs."""
 
     @classmethod
     def locate(cls, variables: Mapping[str, str]) -> "CodexLogin":
@@ -49,7 +53,15 @@ class CodexLogin:
     def remedy(self) -> str:
         return "Run `codex login`, and ask again."
 
-    def read(self) -> Credential:
+    async def read(self) -> Credential:
+        for token in self.secrets():
+            self.issued.add(token)
+        return self.credential()
+
+    def discard(self, refused: Credential) -> bool:
+        return False
+
+    def credential(self) -> Credential:
         tokens = self._tokens()
         token = tokens.access_token.strip()
         claims = _claims(token)

@@ -23,7 +23,26 @@ _REPLAY = re.compile(
     re.IGNORECASE,
 )
 _EFFORT = re.compile(r"think|thought|reasoning|effort|budget|output_config", re.IGNORECASE)
-_EXTRAS: dict[Extra, str] = {"thinking summaries": "summar", "automatic caching": "cache_control"}
+_EXTRAS: dict[Extra, str] = {
+    "thinking summaries": "summar",
+    "the one-hour cache": r"\bttl\b",
+    "automatic caching": "cache_control",
+}
+# The model's own limit, as Anthropic, Bedrock, OpenAI, DeepSeek and Groq state it.
+_OUTPUT_LIMIT = re.compile(
+    r"(?:max_tokens: \d+ > |maximum tokens .{0,40}model limit of |supports at most (?=\d+ comp)"
+    r"|range of max_tokens \D+1, |max_\w*tokens.{0,20} less than or equal to `?)(\d+)"
+)
+_AFFORDABLE = re.compile(r"can only afford (\d+)")
+# The input and the output together pass the window, in the words of Anthropic, of OpenAI and
+# DeepSeek, and of vLLM.
+_NO_ROOM_FOR_OUTPUT = (
+    r"context limit: (?P<input>\d+) \+ \d+ > (?P<window>\d+)",
+    r"context length is (?P<window>\d+) tokens.{0,80}\((?P<input>\d+) in the messages",
+    r"context length is (?P<window>\d+) tokens and your request has (?P<input>\d+) input",
+)
+_LEAST_AFFORDABLE = 1024  # tokens; a shorter reply would be cut off, and still be paid for
+_LEAST_ROOM = 8192  # tokens; with less, a summary is the better cure
 _NEARER: dict[ThinkingLevel, ThinkingLevel] = {"off": "low", "max": "high"}
 
 Offer = tuple[str, "Concessions"]
@@ -38,6 +57,13 @@ class Concessions:
     withheld: frozenset[int] = frozenset()
     """Single images and thinking parts, so that later ones are still sent."""
     replays_refused: int = 0
+    output_limit: int | None = None
+    """The most output tokens that the model takes."""
+    output_room: int | None = None
+    """The most that the credit or the window has room for. Only this request is held to it."""
+
+    def max_output(self, wanted: int | None) -> int | None:
+        return min(filter(None, (wanted, self.output_limit, self.output_room)), default=None)
 
     @property
     def takes_thinking(self) -> bool:
@@ -53,6 +79,7 @@ class Concessions:
     ) -> Iterator[Offer]:
         """What might mend the failure, likeliest first."""
         words = str(failure)
+        yield from self._with_less_output(words)
         if _TOO_MANY_IMAGES.search(words) or self._images_weigh_too_much(failure, messages):
             yield from self._without_oldest_images(messages)
         if failure.cause == "overflow":  # whose words may count the images
@@ -63,7 +90,7 @@ class Concessions:
         if failure.cause != "request":
             return
         for extra, sign in _EXTRAS.items():
-            if sign in words.lower():
+            if re.search(sign, words.lower()):
                 yield f"without {extra}", replace(self, extras=self.extras | {extra})
         if _REPLAY.search(words):
             yield self._without_thinking(messages)
@@ -71,6 +98,15 @@ class Concessions:
             yield from self._other_levels(wanted)
             yield self._without_thinking(messages)  # words about thinking may mean either
         yield from self._without_images(messages)  # many servers only say that the content is bad
+
+    def _with_less_output(self, words: str) -> Iterator[Offer]:
+        if found := _OUTPUT_LIMIT.search(words):
+            less = replace(self, output_limit=int(found[1]))
+        else:
+            less = replace(self, output_room=_output_room(words))
+        before, after = self.max_output(None), less.max_output(None)
+        if after and (before is None or after < before):
+            yield f"for at most {after:,} tokens of output", less
 
     def _other_levels(self, wanted: ThinkingLevel) -> Iterator[Offer]:
         lowered = self
@@ -125,3 +161,15 @@ class Concessions:
 
     def _withholding(self, marks: Iterable[int]) -> "Concessions":
         return replace(self, withheld=self.withheld.union(marks))
+
+
+def _output_room(words: str) -> int | None:
+    """Return the output tokens that a refusal leaves room for, if a useful reply fits in them."""
+    if found := _AFFORDABLE.search(words):
+        room = int(found[1]) * 9 // 10  # other threads spend meanwhile
+        return room if room >= _LEAST_AFFORDABLE else None
+    for pattern in _NO_ROOM_FOR_OUTPUT:
+        if found := re.search(pattern, words):
+            room = int(found["window"]) - int(found["input"])
+            return room if room >= _LEAST_ROOM else None
+    return None

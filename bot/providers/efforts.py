@@ -15,6 +15,7 @@ _USUAL = "low medium high"
 _ACCEPTED = {
     r"claude-(instant|2|3-(?!7))": "",
     r"claude-(opus-(5[-.][5-9]\b|[6-9])|fable|mythos)": f"{_USUAL} max",
+    r"claude-sonnet-(5[-.][6-9]\b|[6-9])": f"{_USUAL} max",
     r"claude-": f"none {_USUAL} max",
     r"gpt-[34]|chatgpt-|gpt-.*-chat": "",
     r"gpt-5-pro": "high",
@@ -30,14 +31,17 @@ _ACCEPTED = {
     r"gemini-2\.5": f"none {_USUAL} max",
     r"gemini-3-pro": "low high",
     r"gemini-(3(\.[1-6])?-flash|flash-lite)": f"minimal {_USUAL}",
+    r"gemini-4-(argon|carbon)": _USUAL,
+    r"gemini-4": f"{_USUAL} xhigh",
+    r"gemini-helium": f"minimal {_USUAL} xhigh",
     r"gemini-": _USUAL,
     r"gemma-4": "minimal high",
     r"(codestral|devstral|ministral|pixtral|voxtral|open-mi[sx]tral)|mistral-\w+-2[345]\d\d": "",
     r"mistral-large": _USUAL,
     r"mistral-5": "low high max",
     r"magistral|mistral-(small|medium)": "none high",
-    r"kimi-k3": "low high max",
-    r"deepseek-flash": "none low high max",
+    r"kimi-k3|zai-glm-5-[3-9]": "low high max",
+    r"deepseek-(flash|v4-1-flash)": "none low high max",
     r"deepseek-(v4|chat|reasoner)": "none high max",
 }
 

@@ -1,8 +1,8 @@
-"""Why a request failed, and whether and when to try it again."""
+"""Why a request failed, as far as the status, the headers and the vendor's words tell."""
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -15,13 +15,35 @@ from bot.providers.readers.reader import Json
 from bot.secrets import Secrets
 
 Cause = Literal[
-    "passing", "unreachable", "blocked", "key", "credit", "model", "overflow", "request"
+    "passing",  # an overload or a rate limit
+    "unreachable",  # no response began
+    "broken",  # a response began, and was cut or of no use
+    "stalled",
+    "blocked",
+    "key",
+    "credit",
+    "model",
+    "overflow",
+    "request",
 ]
+
+OLLAMA_DROPPED_THE_PROMPT = "no user query found"
 
 # The first match counts, whatever the status: servers disagree on those.
 _SIGNS: tuple[tuple[Cause, str], ...] = (
+    # OpenRouter holds credit back for each open request, and releases it afterwards.
+    ("passing", r"in_flight_budget_exhausted|current in-flight requests"),
+    ("passing", r"per day \((rpd|tpd)\).{0,200}try again in"),  # these refill all day long
     ("credit", r"insufficient.(quota|balance|credits)|usage_(limit_|not_included)|credit balance"),
-    ("credit", r"billing_(error|hard_limit|not_active)|api usage limits|perdayper|limit: 0\b"),
+    ("credit", r"billing_(error|hard_limit|not_active|disabled)|api usage limits|limit: 0\b"),
+    ("credit", r"credits (are|have been) (depleted|exhausted)|used all available credits"),
+    ("credit", r"spend(ing)?.(cap|limit)|budget.(has been )?exceeded|key limit exceeded"),
+    ("credit", r"perdayper|(tokens|requests|models).per.day|exceeded_current_quota"),
+    ("credit", r"usage limit (reached|exceeded)|exhausted your daily|no resource package"),
+    ("overflow", OLLAMA_DROPPED_THE_PROMPT),
+    # Ollama and llama.cpp answer these with 500, although no retry can mend them.
+    ("request", r"requires more system memory|unable to load model"),
+    ("request", r"jinja exception|requires --jinja|image input is not supported"),
     ("key", r"api_key_invalid|api key (not valid|expired)|invalid_api_key"),
     ("overflow", r"(prompt|input) (is )?too long|maximum (context|prompt|allowed input) length"),
     ("overflow", r"context.(length|window).exceeded|context_size_error|request_too_large"),
@@ -46,7 +68,29 @@ _KINDS = {
     r"not_found": 404,
     r"invalid|bad_?request|policy|image|content_filter|mismatch": 400,
 }
-_DELAY = re.compile(r"(?:try again|retry) in (\d+(?:\.\d+)?) ?(ms|s)")
+_DELAY = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?(?:ms|[hms]))+)")
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+# The headers of a limit of tokens a minute, with `limit` or `remaining` for the braces.
+_TOKEN_HEADERS = ("x-ratelimit-{}-tokens-minute", "x-ratelimit-{}-tokens")
+_CLAUDE_TOKEN_HEADER = "anthropic-ratelimit-input-tokens-{}"
+_GEMINI_TOKEN_QUOTA = re.compile(r"input_token_count, limit: (\d+)")
+
+
+@dataclass(frozen=True)
+class TokenBudget:
+    """An account's limit of tokens a minute, as a refusal describes it."""
+
+    limit: int
+    is_untouched: bool = False
+    """Whether the request was refused although none of the limit had been used."""
+    charge: int | None = None
+    """The server's count of the refused request."""
+
+    def is_too_small_for(self, estimate: int) -> bool:
+        """Return whether no wait can make room for a request of about `estimate` tokens."""
+        if self.charge is not None:
+            return self.charge > self.limit
+        return estimate > (self.limit // 2 if self.is_untouched else self.limit)
 
 
 @dataclass(eq=False)
@@ -55,17 +99,20 @@ class RequestFailed(Exception):
     cause: Cause
     status: int | None = None
     retry_after: float | None = None
+    budget: TokenBudget | None = None
+    accepted: bool = False
+    """Whether the vendor took the request on without refusing it, and so may bill it."""
 
     def __str__(self) -> str:
         return self.detail
 
     @property
     def retryable(self) -> bool:
-        return self.cause in ("passing", "unreachable")
+        return self.cause in ("passing", "unreachable", "broken", "stalled")
 
-    def hide(self, secret: str) -> None:
+    def hide(self, secrets: Iterable[str]) -> None:
         """Some servers quote the key that they were sent."""
-        self.detail = Secrets([secret]).mask(self.detail, "[key]")
+        self.detail = Secrets(secrets).mask(self.detail, "[key]")
 
     def describe(self) -> str:
         return " ".join(self.detail.split())[:480].rstrip(".")
@@ -73,7 +120,7 @@ class RequestFailed(Exception):
 
 def from_response(response: httpx.Response, content: bytes) -> RequestFailed:
     body: object
-    status = response.status_code
+    status, headers = response.status_code, response.headers
     try:
         body = from_json(content)
     except ValueError:
@@ -81,11 +128,37 @@ def from_response(response: httpx.Response, content: bytes) -> RequestFailed:
         if "<" in body:  # a proxy's or a firewall's page, whose status says nothing of the key
             return _web_page(response)
     detail = f"{_vendor_words(body) or response.reason_phrase} (HTTP {status})"
-    cause = _cause(status, body)
-    if cause == "passing" and response.headers.get("x-should-retry") == "false":
+    cause, wait = _cause(status, body), _header_wait(headers)
+    if status == 402 and wait is not None:
+        cause = "passing"
+    elif cause == "passing" and status == 429 and _is_used_up(headers):
+        cause = "credit"
+    elif cause == "passing" and headers.get("x-should-retry") == "false":
         cause = "request"
-    wait = _header_wait(response.headers)
-    return RequestFailed(detail, cause, status, _body_wait(body) if wait is None else wait)
+    budget = _token_budget(headers, detail) if status == 429 and cause == "passing" else None
+    return RequestFailed(detail, cause, status, _body_wait(body) if wait is None else wait, budget)
+
+
+def _is_used_up(headers: httpx.Headers) -> bool:
+    """Return whether Mistral's headers show a used-up month, or a plan without the model."""
+    names = ("remaining-tokens-month", "limit-req-minute", "limit-tokens-minute")
+    return any(headers.get(f"x-ratelimit-{name}") == "0" for name in names)
+
+
+def _token_budget(headers: httpx.Headers, detail: str) -> TokenBudget | None:
+    def number(name: str) -> int | None:
+        found = re.fullmatch(r"[0-9]{1,15}", headers.get(name, ""))
+        return int(found[0]) if found else None
+
+    for name in (*_TOKEN_HEADERS, _CLAUDE_TOKEN_HEADER):
+        if limit := number(name.format("limit")):
+            other_limit = any("remaining" in each and number(each) == 0 for each in headers)
+            is_untouched = number(name.format("remaining")) == limit and not other_limit
+            if name == _CLAUDE_TOKEN_HEADER and not is_untouched:
+                return None  # Claude does not count what it reads from its cache
+            return TokenBudget(limit, is_untouched, number("x-ratelimit-tokens-query-cost"))
+    quota = _GEMINI_TOKEN_QUOTA.search(detail)
+    return TokenBudget(int(quota[1])) if quota else None
 
 
 def _web_page(response: httpx.Response) -> RequestFailed:
@@ -177,5 +250,13 @@ def _header_wait(headers: httpx.Headers) -> float | None:
 def _body_wait(body: object) -> float | None:
     """Gemini rounds its `retryDelay` down, and gives the exact time in words, as OpenAI does."""
     found = _DELAY.findall(_vendor_words(body).lower())
-    found += re.findall(r"'retryDelay': '(\d+(?:\.\d+)?)(s)'", repr(body))
-    return max((float(n) / (1000 if unit == "ms" else 1) for n, unit in found), default=None)
+    found += re.findall(r"'retryDelay': '(\d+(?:\.\d+)?s)'", repr(body))
+    # OpenRouter repeats the header in the body, which is all that an error in a stream has.
+    found += (f"{seconds}s" for seconds in re.findall(r"'Retry-After': '(\d+)'", repr(body)))
+    return max(map(_seconds, found), default=None)
+
+
+def _seconds(duration: str) -> float:
+    """Return the seconds in a duration such as `7m12.5s`."""
+    parts = re.findall(r"([\d.]+) ?(ms|[hms])", duration)
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)

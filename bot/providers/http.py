@@ -1,8 +1,8 @@
 """A provider for any wire format: it asks until it has a reply, or a reason to give up."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import aclosing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
 from secrets import token_hex
@@ -11,12 +11,12 @@ import anyio
 import httpx
 
 from bot.agent.events import Error, MessageDelta, Retry
-from bot.agent.messages import AssistantMessage, Message, Part, Text, Thinking, ToolCall
-from bot.agent.provider import AFTER_A_REFUSAL, ProviderStream, Truncated
+from bot.agent.messages import AssistantMessage, Message, Part, Text, Thinking, ToolCall, Usage
+from bot.agent.provider import AFTER_A_REFUSAL, ProviderStream, ServerLimit
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.problem import Problem
-from bot.providers.access import Access
+from bot.providers.access import Access, Credential, key_header
 from bot.providers.concessions import Concessions, Offer
 from bot.providers.exchange import exchange
 from bot.providers.failures import RequestFailed
@@ -24,25 +24,41 @@ from bot.providers.history import sendable
 from bot.providers.readers.reader import Reader, is_storable
 from bot.providers.recipient import Recipient
 from bot.providers.remedies import last_word
-from bot.providers.settings import ModelSettings
+from bot.providers.retries import Retries
+from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
-from bot.providers.truncation import OLLAMA_FINGERPRINT, find_truncation, ollama_window
-from bot.providers.wire import Request, Wire, bearer
+from bot.providers.truncation import (
+    OLLAMA_FINGERPRINT,
+    find_truncation,
+    likely_tokens,
+    ollama_window,
+)
+from bot.providers.wire import CacheTtl, Request, Wire
 
 log = logging.getLogger(__name__)
 
-MAX_ATTEMPTS = 5
-_TIMEOUT = httpx.Timeout(300, connect=10)  # a model may think in silence for minutes
+_TIMEOUT = httpx.Timeout(None, connect=10)  # `exchange` times the rest
 
-Learned = dict[tuple[str, str, str], Concessions]
-"""What has worked, by provider, model and cache key."""
+
+@dataclass(frozen=True)
+class Learned:
+    """What earlier requests have shown."""
+
+    concessions: dict[tuple[str, str, str], Concessions] = field(default_factory=dict)
+    """What has worked, by provider, model and cache key."""
+    answered: set[str] = field(default_factory=set)
+    """The providers that have sent a reply, so their addresses are right."""
 
 
 @dataclass(frozen=True)
 class HttpProvider:
     name: str
     wire: Wire
-    base_url: str
+    table: ProviderSettings
+    headers: Mapping[str, str] = field(repr=False)
+    """The operator's. They take the place of any others of the same name."""
+    secrets: Sequence[str] = field(repr=False)
+    """Those in `headers`."""
     client: httpx.AsyncClient
     access: Access
     vendor: str
@@ -52,9 +68,12 @@ class HttpProvider:
     learned: Learned = field(repr=False)
     first_wait_seconds: float = 0.5
     """Doubles with each retry, unless the server says how long to wait."""
-    max_wait_seconds: float = 300
-    stall_seconds: float = 600
-    """A vendor may send nothing but pings while the model writes one long argument."""
+    max_wait_seconds: float = 600
+    """Of all the waits for one reply."""
+
+    @property
+    def base_url(self) -> str:
+        return str(self.table.base_url)
 
     def stream_response(
         self,
@@ -72,29 +91,40 @@ class HttpProvider:
             tools=tools,
             thinking=self.thinking,
             cache_key=self.cache_key,
+            cache_ttl=self._cache_ttl(model, tools),
             max_output_tokens=self.settings.max_output_tokens,
+            window=self.settings.window,
             vendor=self.vendor,
         )
         return signal.guard(self._retrying(wanted))
 
     async def ask_window(self, model: str) -> int | None:
         """Return the window with which the server, which must be Ollama, runs the model."""
-        headers = bearer(self.access.read().secret)
+        headers = self._headers(Request(model, "", ()), await self.access.read())
         return await ollama_window(self.client, self.base_url, headers, model)
+
+    def _cache_ttl(self, model: str, tools: Sequence[Tool]) -> CacheTtl | None:
+        """Only Claude caches on request. A title or a summary, with no tools, is asked for once."""
+        is_claude = self.wire.API == "anthropic" or (
+            self.vendor == "openrouter" and "anthropic/" in model
+        )
+        return self.table.cache_ttl if is_claude and tools else None
 
     async def _retrying(self, wanted: Request) -> ProviderStream:
         model = wanted.model
         topic = (self.name, model, self.cache_key)
-        conceded = self.learned.get(topic, Concessions())
-        limit = MAX_ATTEMPTS
+        conceded = self.learned.concessions.get(topic, Concessions())
+        has_answered = self.name in self.learned.answered
+        retries = Retries(self.first_wait_seconds, self.max_wait_seconds, has_answered)
+        is_renewed = False
         for attempt in count(1):
             request = self._fitted(wanted, conceded)
             try:
-                async with aclosing(self._attempt(request)) as stream:
+                credential = await self.access.read()
+                async with aclosing(self._attempt(request, credential)) as stream:
                     async for event in stream:
-                        whole = isinstance(event, AssistantMessage) and event.stop_reason != "error"
-                        if whole and conceded != Concessions():
-                            self.learned[topic] = conceded
+                        if isinstance(event, AssistantMessage) and event.stop_reason != "error":
+                            self._learn(topic, conceded)
                         yield event
                 return
             except Problem as problem:
@@ -102,19 +132,40 @@ class HttpProvider:
                 return
             except RequestFailed as error:
                 failure = error
-            message, wait = failure.describe(), self._wait(failure, left=limit - attempt)
-            if offer := self._concession(failure, wanted, conceded):
+            if failure.budget and failure.budget.is_too_small_for(likely_tokens(request)):
+                failure.cause = "overflow"
+            message, wait, left = failure.describe(), 0.0, 1
+            was_renewed, is_renewed = is_renewed, False
+            is_refused = failure.cause == "key" or failure.status == 401  # a gateway's page too
+            if is_refused and self.access.discard(credential) and not was_renewed:
+                message, is_renewed = f"{message}. Asking again with a new token", True
+            elif offer := self._concession(failure, wanted, conceded):
                 how, conceded = offer
-                limit += 1  # a concession uses up no attempt
-                message, wait = f"{message}. Asking again {how}", 0
+                message = f"{message}. Asking again {how}"
                 log.warning("%s/%s: %s.", self.name, model, message)
-            if wait is None:
-                yield last_word(failure, self.name, model, self.access)
+            elif (backoff := retries.wait_after(failure)) is not None:
+                wait, left = backoff, retries.attempts_left()
+            else:
+                yield await self._last_word(failure, model)
                 return
             yield Retry(
-                attempt=attempt + 1, max_attempts=limit, delay_seconds=wait, message=message
+                attempt=attempt + 1,
+                max_attempts=attempt + left,
+                delay_seconds=wait,
+                message=message,
             )
             await anyio.sleep(wait)
+
+    def _learn(self, topic: tuple[str, str, str], conceded: Concessions) -> None:
+        self.learned.answered.add(self.name)
+        if (lasting := replace(conceded, output_room=None)) != Concessions():
+            self.learned.concessions[topic] = lasting
+
+    async def _last_word(self, failure: RequestFailed, model: str) -> Error:
+        error = last_word(failure, self.name, model, self.access)
+        if isinstance(error, ServerLimit) and not error.window:
+            return error.model_copy(update={"window": await self.ask_window(model)})
+        return error
 
     def _fitted(self, wanted: Request, conceded: Concessions) -> Request:
         """With only what this model can read, and without what it has refused."""
@@ -127,8 +178,11 @@ class HttpProvider:
             withheld=conceded.withheld,
             takes_thinking=conceded.takes_thinking,
         )
+        brief = wanted.cache_ttl and "the one-hour cache" in conceded.extras
         return replace(
             wanted,
+            cache_ttl="5m" if brief else wanted.cache_ttl,
+            max_output_tokens=conceded.max_output(wanted.max_output_tokens),
             messages=sendable(wanted.messages, recipient),
             thinking=conceded.level(self.thinking),
             unwanted=conceded.extras,
@@ -144,35 +198,43 @@ class HttpProvider:
                 return how, further
         return None
 
-    async def _attempt(self, request: Request) -> ProviderStream:
-        credential = self.access.read()
+    def _headers(self, request: Request, credential: Credential) -> dict[str, str]:
+        own = key_header(self.table, credential.secret)
+        usual = self.wire.headers(request, "" if own else credential.secret)
+        return {**usual, **(own or {}), **credential.headers, **self.headers}
+
+    async def _attempt(self, request: Request, credential: Credential) -> ProviderStream:
         post = self.client.build_request(
             "POST",
             f"{self.base_url.rstrip('/')}/{self.wire.path(request.model)}",
-            headers=self.wire.headers(request, credential.secret) | credential.headers,
+            headers=self._headers(request, credential),
             json=self.wire.body(request),
             timeout=_TIMEOUT,
         )
         reader, streamed = self.wire.reader(), []
         try:
-            async with aclosing(exchange(self.client, post, reader, self.stall_seconds)) as deltas:
-                async for delta in deltas:
-                    if isinstance(delta, MessageDelta):
-                        streamed.append(delta.delta)
-                    yield delta
-            content = tuple(map(self._stamped, reader.parts()))
+            with _reading():
+                deltas = exchange(self.client, post, reader, self.table.timeout_seconds)
+                async with aclosing(deltas):
+                    async for delta in deltas:
+                        if isinstance(delta, MessageDelta):
+                            streamed.append(delta.delta)
+                        yield delta
+                content = tuple(map(self._stamped, reader.parts()))
         except RequestFailed as failure:
-            failure.hide(credential.secret)
-            if reader.progress:  # the model had begun, so the vendor may bill the attempt
-                said = (Text(text="".join(streamed)),) if streamed else ()
-                yield AssistantMessage(content=said, stop_reason="error")
+            failure.hide([credential.secret, *self.secrets])
+            if failure.accepted or reader.progress or reader.usage:  # the vendor may bill it
+                yield AssistantMessage(
+                    content=(Text(text="".join(streamed)),) if streamed else (),
+                    stop_reason="error",
+                    usage=_usage(request, reader),
+                    reported_cost=reader.cost,
+                )
             raise
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise RequestFailed("its reply could not be read", "unreachable") from error
         reply = AssistantMessage(
             content=content,
             stop_reason=reader.stop_reason(),
-            usage=reader.usage,
+            usage=_usage(request, reader),
             api=self.wire.API,
             model=request.model,
             reported_cost=reader.cost,
@@ -188,7 +250,7 @@ class HttpProvider:
                 message=f"The model refused this ({why}). {AFTER_A_REFUSAL}", recoverable=True
             )
 
-    async def _truncation(self, request: Request, reader: Reader) -> Truncated | None:
+    async def _truncation(self, request: Request, reader: Reader) -> ServerLimit | None:
         if reader.usage is None:
             return None
         is_ollama = self.vendor == "ollama" or reader.fingerprint == OLLAMA_FINGERPRINT
@@ -209,10 +271,19 @@ class HttpProvider:
                 return part.model_copy(update={"id": token_hex(5)[:9]})
         return part
 
-    def _wait(self, failure: RequestFailed, left: int) -> float | None:
-        """None means that there is no point in another attempt."""
-        if not failure.retryable or not left:
-            return None
-        backoff = self.first_wait_seconds * 2.0 ** (MAX_ATTEMPTS - left - 1)
-        wait = backoff if failure.retry_after is None else failure.retry_after
-        return wait if wait <= self.max_wait_seconds else None
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """Turn what a reader raises for a malformed reply into a failure that is tried again."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise RequestFailed("its reply could not be read", "broken", accepted=True) from error
+
+
+def _usage(request: Request, reader: Reader) -> Usage | None:
+    """Return the usage. Writes to the cache last as long as was asked, unless it says otherwise."""
+    if reader.usage is None or request.cache_ttl != "1h":
+        return reader.usage
+    for_an_hour = max(0, reader.usage.cache_write_tokens - reader.five_minute_writes)
+    return reader.usage.model_copy(update={"cache_write_1h_tokens": for_an_hour})

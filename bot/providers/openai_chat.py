@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from bot.agent.messages import AssistantMessage, Message, Thinking, ToolResult, UserMessage
+from bot.providers.anthropic import cache_marker
 from bot.providers.efforts import effort
 from bot.providers.readers.openai_chat import ChatReader
 from bot.providers.readers.reader import Json, Reader
@@ -45,15 +46,14 @@ def body(request: Request) -> Json:
     if vendor not in _OWN_DIALECT and _DEEPSEEK.match(request.model):  # through a plain gateway
         vendor = "deepseek"
     limit = "max_tokens" if vendor in _OWN_DIALECT else "max_completion_tokens"
-    cached_on_request = vendor == "openrouter" and "anthropic/" in request.model
     return {
         **conversation(request, lambda message: _reply(message, vendor)),
         "stream_options": {"include_usage": True},
         **_thinking(request, vendor),
+        **cache_marker(request),
         **filled(
             **{limit: request.max_output_tokens},
             prompt_cache_key=vendor == "openai" and request.cache_key,
-            cache_control=cached_on_request and {"type": "ephemeral"},
         ),
     }
 

@@ -10,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import httpx
+from pydantic_core import to_json
 
 from bot.agent.messages import AssistantMessage, Message, Thinking, Usage
-from bot.agent.provider import Truncated
+from bot.agent.provider import ServerLimit
 from bot.providers.wire import Request
 
 OLLAMA_FINGERPRINT = "fp_ollama"
+OLLAMA_REMEDY = "Raise `OLLAMA_CONTEXT_LENGTH` on the Ollama server."
 
 _SMALLEST_CUT = 1024  # tokens: half of a window of 2,048
 _LOOKUP_SECONDS = 2
@@ -41,7 +43,7 @@ async def ollama_window(
 
 def find_truncation(
     request: Request, usage: Usage, *, provider: str, is_ollama: bool, window: int | None
-) -> Truncated | None:
+) -> ServerLimit | None:
     """Return an error if the server's count shows that it left out part of the request."""
     counted = usage.input_tokens
     if usage.cache_read_tokens > counted:  # this server counts the cached tokens apart
@@ -51,11 +53,11 @@ def find_truncation(
         return None
     earlier = (_earlier_count(message, request.model) for message in request.messages)
     remedy = (
-        "Raise `OLLAMA_CONTEXT_LENGTH` on the Ollama server."
+        OLLAMA_REMEDY
         if is_ollama
         else "Raise the server's context length (`OLLAMA_CONTEXT_LENGTH` for Ollama)."
     )
-    return Truncated(
+    return ServerLimit(
         message=f"{provider}/{request.model} read only {counted:,} tokens of a longer request, "
         f"so its reply was dropped. {remedy}",
         recoverable=False,
@@ -123,6 +125,20 @@ def _least_of(messages: Sequence[Message]) -> int:
         # Of a reply with both text and calls, some templates keep only one.
         least += min((least_tokens(each) for each in (text, arguments) if each), default=0)
     return least
+
+
+def likely_tokens(request: Request) -> int:
+    """Return the server's last count of the conversation, plus an estimate of what followed."""
+    size = 0
+    for message in reversed(request.messages):
+        if not isinstance(message, AssistantMessage):
+            size += len(message.content.encode())
+        elif message.usage and message.usage.input_tokens:
+            return message.usage.input_tokens + message.usage.output_tokens + size // 4
+        else:
+            size += len(message.text.encode()) + len(to_json(message.tool_calls))
+    tools = "".join(f"{tool.description}{tool.schema}" for tool in request.tools)
+    return (size + len(request.system.encode()) + len(tools)) // 4
 
 
 def least_tokens(text: str) -> int:

@@ -82,4 +82,5 @@ def subject(call: ToolCall) -> str:
 
 def retrying(retry: Retry) -> str:
     wait = duration(retry.delay_seconds)
-    return f"{retry.message} Trying again in {wait} ({retry.attempt} of {retry.max_attempts})."
+    why = retry.message.removesuffix(".")
+    return f"{why}. Trying again in {wait} ({retry.attempt} of {retry.max_attempts})."

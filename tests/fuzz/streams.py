@@ -87,7 +87,7 @@ def reply_check(api: str) -> Callable[[bytes], None]:
         """With each line as an event: nothing is raised, and a reply can be kept and sent back."""
         stream = b"".join(b"data: %b\n\n" % line for line in data.split(b"\n"))
         items = heard(api, [stream])
-        assert _without_ids(heard(api, cut_up(stream))) == _without_ids(items)
+        assert _without_chance(heard(api, cut_up(stream))) == _without_chance(items)
         assert isinstance(items[-1], AssistantMessage | Error | Retry)
         for reply in (item for item in items if isinstance(item, AssistantMessage)):
             entry = MessageEntry(message=reply)
@@ -100,6 +100,6 @@ def reply_check(api: str) -> Callable[[bytes], None]:
     return check
 
 
-def _without_ids(items: list[object]) -> str:
-    """A call that came with none gets a random one."""
-    return re.sub(r"id='[0-9a-f]{9}'", "", repr(items))
+def _without_chance(items: list[object]) -> str:
+    """A call that came with no id gets a random one, and a retry's wait is random too."""
+    return re.sub(r"id='[0-9a-f]{9}'|delay_seconds=[\d.e-]+", "", repr(items))

@@ -53,7 +53,8 @@ ROWS = {
         ("display", claude("adaptive", display="all"), claude("adaptive", display="omitted")),
         ("thinking.type", claude("adaptive", HAIKU), claude("disabled", HAIKU)),
         ("thinking.type", claude("disabled", OPUS), claude("adaptive", OPUS)),
-        ("thinking.type", claude("disabled", SONNET), claude("between_tools", SONNET)),
+        ("thinking.type", claude("disabled", SONNET), claude("adaptive", SONNET)),
+        ("thinking.type", claude("between_tools", SONNET), claude("adaptive", SONNET)),
         ("extra inputs", claude("disabled", block_binding={}) | BETA, claude("disabled") | BETA),
         ("needs the beta", claude("adaptive", block_binding={}), claude("adaptive")),
         (

@@ -1,4 +1,4 @@
-"""Checks the default model with one short request."""
+"""Checks each provider's command and headers, and the default model with one short request."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -14,7 +14,8 @@ from bot.agent.messages import AssistantMessage, UserMessage
 from bot.agent.signal import CancelSignal
 from bot.chat.platform import Unreachable
 from bot.problem import Problem
-from bot.providers.catalog import Model
+from bot.providers.access import KeyCommandFailed
+from bot.providers.catalog import Catalog, Model
 
 _SECONDS = 90  # a local server may have to load the model first
 
@@ -23,6 +24,14 @@ async def check_model(setup: Setup, *, personal: bool) -> AsyncGenerator[Finding
     """`personal` is for a set-up with no chat platform, where a subscription may be used."""
     async with httpx.AsyncClient() as client:
         catalog = catalog_of(setup, client, personal=personal)
+        for name, table in setup.settings.providers.items():
+            is_default = name == catalog.default.partition("/")[0]
+            if fault := await _access_fault(catalog, name):
+                if is_default:
+                    raise Problem(fault)
+                yield Finding("warning", fault)
+            elif table.api_key_command:
+                yield Finding("ok", f"`providers.{name}.api_key_command` prints a token.")
         model = catalog.find(catalog.default, thinking=setup.settings.thinking)
         await _greet(model)
     if model.is_fake:
@@ -30,6 +39,16 @@ async def check_model(setup: Setup, *, personal: bool) -> AsyncGenerator[Finding
         yield Finding("warning", text)
     else:
         yield Finding("ok", f"{model.name} answers.")
+
+
+async def _access_fault(catalog: Catalog, provider: str) -> str | None:
+    try:
+        await catalog.check_access(provider)
+    except KeyCommandFailed as failure:
+        return failure.for_operator
+    except Problem as problem:
+        return str(problem)
+    return None
 
 
 async def _greet(model: Model) -> None:

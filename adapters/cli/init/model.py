@@ -38,7 +38,7 @@ def _ask(interview: Interview) -> str:
     with_key = (
         f"{name}/{provider.default_model}"
         for name, provider in BUILT_IN.items()
-        if tables[name].api_key_env in base.variables
+        if tables[name].api_key_command or tables[name].api_key_env in base.variables
     )
     default = base.settings.model or next(with_key, None)
     if interview.can_ask:

@@ -16,11 +16,14 @@ from bot.problem import Problem
 def trusted(setup: Setup, given: str | None = None) -> Setup:
     """Settings say where keys and code are sent, so those of a stranger's repository don't count.
 
-    Whoever names the file, or one of its repositories, knows it.
+    Whoever names the file, or one of its repositories, knows it. For settings that run a command
+    on this machine, only the file's name will do, since any stranger can guess the repository's.
     """
     is_name = re.fullmatch(r"[\w.-]+", given or "") and not Path(given or "").exists()
     strangers = {Path.cwd(), checkout_around(Path.cwd())} - {user_config_path("forkbot")}
-    if setup.named or (is_name and given in setup.repos) or setup.file.parent not in strangers:
+    runs_a_command = any(table.api_key_command for table in setup.settings.providers.values())
+    is_known = setup.named or (is_name and given in setup.repos and not runs_a_command)
+    if is_known or setup.file.parent not in strangers:
         return setup
     remedy = f"If you trust it, name the settings: forkbot --config {os.path.relpath(setup.file)} …"
     if setup.file.exists() and standing(setup.file) == "tracked":

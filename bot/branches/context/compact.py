@@ -1,8 +1,12 @@
 """Puts a summary in the place of a branch's older turns. The log keeps them all."""
 
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
+from bot.agent.events import Retry
 from bot.agent.messages import ToolResult
+from bot.agent.provider import Provider, ProviderStream
 from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
 from bot.branches.context.recap import recap
@@ -19,6 +23,7 @@ from bot.sessions.entries import Compaction
 from bot.sessions.replay import replay
 
 _PRESUMED_WINDOW = 128_000
+_LONG_WAIT_SECONDS = 5
 _TOO_BIG = "The last tool output was too big for your window. Ask for less at a time."
 
 
@@ -52,6 +57,8 @@ async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
     context = replay(branch.path)
     ids, turns = [*context.turns], [*context.turns.values()]
     room = Room(window, fixed_tokens(branch))
+    provider = _TellingOfWaits(branch, summariser.model.provider)
+    summariser = replace(summariser, model=replace(summariser.model, provider=provider))
     while (cut := first_kept(context.summary or "", turns, room)) is not None:
         try:
             if summariser.model.is_fake:
@@ -70,6 +77,28 @@ async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
         branch.log.append(branch.name, Compaction(summary=masked, first_kept_id=first))
         return True
     return False
+
+
+@dataclass
+class _TellingOfWaits:
+    """Tells the thread, once, why a summary is slow. Its `retry` events reach no frontend."""
+
+    branch: Branch
+    provider: Provider
+    has_told: bool = False
+
+    async def stream_response(self, **request: Any) -> ProviderStream:
+        async with aclosing(self.provider.stream_response(**request)) as response:
+            async for item in response:
+                if isinstance(item, Retry):
+                    self._tell(item)
+                yield item
+
+    def _tell(self, retry: Retry) -> None:
+        if retry.delay_seconds >= _LONG_WAIT_SECONDS and not self.has_told:
+            self.has_told = True
+            notice = f"The summary has to wait for the model: {retry.message}."
+            self.branch.audience.tell(self.branch.secrets.mask(notice))
 
 
 def carry_over(parent: Branch, fork: Branch) -> None:

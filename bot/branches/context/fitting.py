@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
+import anyio.to_thread
+
 from bot.agent.events import Error, Retry
 from bot.agent.messages import Message
-from bot.agent.provider import Overflow, ProviderStream, Truncated
+from bot.agent.provider import Overflow, ProviderStream, ServerLimit
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.branches.branch import Branch
 from bot.branches.context.compact import compact, fixed_tokens
 from bot.coding.compaction import Room
-from bot.coding.cost import find_window
+from bot.coding.cost import find_window, price_rise_of
 from bot.coding.summary import Summariser
 from bot.coding.tokens import message_tokens, request_tokens
 from bot.problem import Problem
@@ -23,6 +25,7 @@ _LEAST_ROOM = 1000  # tokens; a refusal of less is not taken as the size of the 
 _SMALL_REQUEST = 4000  # tokens; below this, a summary is cheap enough to try in any case
 _STILL_TOO_LONG = "No summary makes it fit. Fork an earlier answer, or switch with `!model`."
 _SUMMARISED = "Older turns were summarised to fit the model's window."
+_CHEAPER = "Older turns were summarised, since this model costs much more above {:,} tokens."
 
 
 class Fitting:
@@ -71,8 +74,8 @@ class Fitting:
                 yield Error(message=f"{overflow.message} {reason}", recoverable=False)
                 return
             size = request_tokens(self._fixed, messages)
-            if isinstance(overflow, Truncated):
-                size = min(size, overflow.window)
+            if isinstance(overflow, ServerLimit):
+                size = min(size, overflow.window or size)
             refused = max(size, self._fixed + _LEAST_ROOM)
             window = self._window = min(self._window or refused, refused)
             shorter, reason = None, _STILL_TOO_LONG
@@ -85,7 +88,7 @@ class Fitting:
                     yield Error(message=f"{overflow.message} {reason}", recoverable=True)
                 return
             messages = shorter
-            if isinstance(overflow, Truncated):
+            if isinstance(overflow, ServerLimit):
                 self._branch.audience.tell(overflow.message)
             yield Retry(
                 attempt=attempt + 1,
@@ -139,7 +142,8 @@ class Fitting:
                 return None
         finally:
             branch.audience.show_summarising(False)
-        branch.audience.tell(_SUMMARISED)
+        is_for_price = window == await anyio.to_thread.run_sync(price_rise_of, self._model)
+        branch.audience.tell(_CHEAPER.format(window) if is_for_price else _SUMMARISED)
         messages = replay(branch.path).messages
         self._on_compaction(messages)
         return messages

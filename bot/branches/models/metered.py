@@ -3,12 +3,13 @@
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 from typing import Any
 
 import anyio.to_thread
 from pydantic_core import to_json
 
-from bot.agent.events import Error, MessageDelta, ThinkingDelta
+from bot.agent.events import Error, MessageDelta, Retry, ThinkingDelta
 from bot.agent.messages import AssistantMessage, Usage
 from bot.agent.provider import ProviderStream
 from bot.branches.branch import Branch
@@ -65,26 +66,43 @@ class _Metered:
     tab: Tab
 
     async def stream_response(self, **request: Any) -> ProviderStream:
-        try:
-            self.tab.check()
-        except Problem as problem:
-            yield Error(message=str(problem), recoverable=True)
+        if refusal := self._over_budget():
+            yield refusal
             return
-        streamed, unrecorded = 0, not request["signal"].cancelled
+        streamed = 0
+        # When the attempt that is not yet recorded began, or will begin after its wait.
+        began = inf if request["signal"].cancelled else -inf
         try:
             async with aclosing(self.model.provider.stream_response(**request)) as response:
                 async for item in response:
-                    unrecorded = isinstance(item, MessageDelta | ThinkingDelta)
-                    if isinstance(item, MessageDelta | ThinkingDelta):
-                        streamed += len(item.delta.encode())
-                    elif isinstance(item, AssistantMessage):
-                        await self._record(request, item, streamed)
-                        streamed = 0
+                    match item:
+                        case MessageDelta() | ThinkingDelta():
+                            streamed += len(item.delta.encode())
+                        case AssistantMessage():
+                            began = inf
+                            await self._record(request, item, streamed)
+                            streamed = 0
+                        case Retry():
+                            began = inf
+                            if refusal := self._over_budget():
+                                yield refusal
+                                return
+                        case Error():
+                            began = inf
                     yield item
+                    if isinstance(item, Retry) and not request["signal"].cancelled:
+                        began = anyio.current_time() + item.delay_seconds
         finally:
-            if unrecorded:  # it was stopped: the vendor may bill it, but reports nothing
+            if began < anyio.current_time():  # it was stopped: the vendor may bill it, unreported
                 aborted = AssistantMessage(content=(), stop_reason="aborted")
                 await self._record(request, aborted, streamed)
+
+    def _over_budget(self) -> Error | None:
+        try:
+            self.tab.check()
+        except Problem as problem:
+            return Error(message=str(problem), recoverable=True)
+        return None
 
     async def _record(
         self, request: dict[str, Any], reply: AssistantMessage, streamed: int
@@ -93,7 +111,11 @@ class _Metered:
         usage = counted = reply.usage or Usage()
         if not (usage.input_tokens or usage.cache_read_tokens):
             counted = _guess_usage(request, reply, streamed)
-        price = partial(cost_of, self.model, counted, reply.reported_cost, guessed=counted != usage)
+        elif reply.stop_reason == "error":  # the count may be from before the output
+            written = max(usage.output_tokens, streamed // BYTES_A_TOKEN)
+            counted = usage.model_copy(update={"output_tokens": written})
+        guessed = counted != usage or reply.stop_reason == "error"
+        price = partial(cost_of, self.model, counted, reply.reported_cost, guessed=guessed)
         with anyio.CancelScope(shield=True):
             cost = await anyio.to_thread.run_sync(price)
         spent = Spent(

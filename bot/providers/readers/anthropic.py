@@ -76,6 +76,8 @@ class AnthropicReader(Reader):
         self._counts.update({name: n for name, n in counts.items() if isinstance(n, int)})
         read = self._counts["cache_read_input_tokens"]
         written = self._counts["cache_creation_input_tokens"]
+        if lifetimes := counts.get("cache_creation"):
+            self.five_minute_writes = int(lifetimes.get("ephemeral_5m_input_tokens") or 0)
         self.cost = reported_cost(counts)
         self.usage = Usage(
             input_tokens=self._counts["input_tokens"] + read + written,

@@ -44,6 +44,8 @@ class Reader(ABC):
 
     def __init__(self) -> None:
         self.usage: Usage | None = None
+        self.five_minute_writes = 0
+        """The tokens that the server says it has cached for five minutes only."""
         self.cost: float | None = None
         """In dollars, if the server reports it."""
         self.fingerprint = ""

@@ -1,7 +1,8 @@
 import pytest
 
 from bot.agent.messages import Usage
-from bot.coding.cost import Estimate, cost_of, window_of
+from bot.coding.cost import Estimate, cost_of, find_window, window_of
+from bot.providers.built_in import BUILT_IN
 from bot.providers.catalog import Catalog
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.render.phrases import dollars, tokens
@@ -14,7 +15,7 @@ PROVIDERS = {
     "gateway": ProviderSettings(base_url="https://models.example.com/v1"),
     "work": ProviderSettings(api="anthropic", base_url="https://api.anthropic.com/v1"),
 }
-KEYS = dict.fromkeys(["ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY", "HF_TOKEN"], "k")
+KEYS = {provider.api_key_env: "k" for provider in BUILT_IN.values() if provider.api_key_env}
 
 
 def model(name, **settings):
@@ -96,3 +97,52 @@ def test_a_sum_says_if_a_part_is_unknown_or_estimated():
 def test_token_counts_are_rounded_as_people_say_them():
     counts = [999, 9_999, 42_400, 999_700, 1_050_000, 10_000_000]
     assert [*map(tokens, counts)] == ["999", "9,999", "42k", "1M", "1.05M", "10M"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("anthropic/claude-sonnet-5-6", {}, 0.05 + 0.16),  # $2.50 a million, and $4 for an hour
+        ("anthropic/claude-sonnet-5-6", {"cache_write_price": 5}, 0.1 + 0.32),
+        ("gateway/a", {"input_price": 1, "output_price": 1}, 0.02 + 0.08),
+    ],
+)
+def test_a_write_for_an_hour_costs_more(name, settings, expected):
+    usage = Usage(input_tokens=60_000, cache_write_tokens=60_000, cache_write_1h_tokens=40_000)
+    assert cost_of(model(name, **settings), usage) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("openai/gpt-6.2-sol", {}, 272_000),
+        ("openrouter/openai/gpt-5.6-sol", {}, 272_000),
+        ("anthropic/claude-haiku-5-5", {}, 100_000),
+        ("google/gemini-3.1-pro-preview", {}, 200_000),
+        ("anthropic/claude-sonnet-5-6", {}, 1_000_000),
+        ("openai/gpt-6.2-sol", {"window": 900_000}, 900_000),
+        ("openai/gpt-6.2-sol", {"input_price": 1}, 1_050_000),
+    ],
+)
+async def test_a_conversation_is_kept_below_a_rise_in_price(name, settings, expected):
+    assert await find_window(model(name, **settings)) == expected
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        (
+            "bedrock-runtime.us-east-1.amazonaws.com/anthropic/v1",
+            "global.anthropic.claude-sonnet-5-6",
+        ),
+        ("acme.services.ai.azure.com/anthropic/v1", "claude-sonnet-5-6"),
+        ("acme.openai.azure.com/openai/v1", "gpt-6.2-sol"),
+        (
+            "aiplatform.googleapis.com/v1/projects/a/locations/global/publishers/anthropic",
+            "claude-sonnet-5-6",
+        ),
+    ],
+)
+def test_a_model_in_a_cloud_has_its_listed_price(url, name):
+    found = Catalog({"cloud": ProviderSettings(base_url=f"https://{url}")}, {}, None)
+    assert cost_of(found.find(f"cloud/{name}"), USAGE) == pytest.approx(0.205)

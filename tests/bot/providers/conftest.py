@@ -50,7 +50,7 @@ def connect(server, client):
         catalog = Catalog(tables, env or server.env, client, models=models)
         model = catalog.find(name, thinking=thinking, cache_key=cache_key)
         server.models.add(model.vendor_name)
-        provider = replace(model.provider, first_wait_seconds=0.001, **tuning or {})
+        provider = replace(model.provider, first_wait_seconds=0.0001, **tuning or {})
         return Watched(provider=provider, model=model.vendor_name, **options)
 
     return connect

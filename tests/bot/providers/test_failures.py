@@ -1,13 +1,14 @@
 import json
 import socket
 
+import httpx
 import pytest
 
 from bot.agent.provider import Overflow
-from bot.providers.failures import RequestFailed
+from bot.providers.failures import RequestFailed, from_response, in_chunk
 from tests.bot.agent.scripted import user
 from tests.bot.providers.failing import failure
-from tests.standins.model import Call, CutCall, Fail, Raw, Say
+from tests.standins.model import Call, CutCall, Fail, Raw, Say, errors
 
 PAGE = [b"<!DOCTYPE html>\n<html><body>\n<h1>nginx</h1>\n</body></html>\n"]
 HTML = {"content-type": "text/html"}
@@ -63,7 +64,7 @@ async def test_an_unknown_model_is_named(server, connect, api):
     ],
 )
 async def test_a_web_page_is_not_quoted(server, connect, status, remedy):
-    server.script(*[Raw(PAGE, status, HTML)] * 5)
+    server.script(*[Raw(PAGE, status, HTML)] * 16)
     error = await failure(connect("google"))
     assert "<" not in error.message
     assert remedy in error.message
@@ -76,6 +77,7 @@ async def test_an_unreachable_server_points_at_its_address(connect, api):
         error = await failure(agent)
     assert "`providers.test.base_url`" in error.message
     assert error.recoverable
+    assert len(agent.of("retry")) == 4
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,7 @@ async def test_a_gateway_that_refuses_automatic_caching_gets_a_marker_instead(se
 
 def test_a_placeholder_key_is_not_hidden():
     error = RequestFailed("try `ollama pull qwen`", "model")
-    error.hide("ollama")
+    error.hide(["ollama"])
     assert "ollama pull" in error.describe()
 
 
@@ -157,7 +159,7 @@ async def test_a_request_beyond_the_window_is_an_overflow_at_once(server, connec
     ],
 )
 async def test_an_overflow_is_known_by_any_words(server, connect, status, words, overflow):
-    server.script(*[Fail(status, words)] * 5)
+    server.script(*[Fail(status, words)] * 16)
     assert isinstance(await failure(connect("openai-chat")), Overflow) == overflow
     assert len(server.requests) == 1 or not overflow
 
@@ -168,3 +170,99 @@ async def test_a_quoted_conversation_does_not_decide_the_cause(server, connect):
     error = await failure(connect("mistral"))
     assert "body.x: Not permitted" in error.message
     assert not isinstance(error, Overflow)
+
+
+def classed(status, words, **headers):
+    headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
+    body = json.dumps({"error": {"message": words}}).encode()
+    return from_response(httpx.Response(status, headers=headers), body)
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "cause"),
+    [
+        (429, "Your prepayment credits are depleted. Please go to AI Studio", "credit"),
+        (429, "Your project has exceeded its monthly spending cap.", "credit"),
+        (429, "enforced_spend_limit_reached", "credit"),
+        (429, "Rate limit exceeded: free-models-per-day", "credit"),
+        (429, "Too many tokens per day, please wait before trying again.", "credit"),
+        (429, "Your team has either used all available credits or reached its limit", "credit"),
+        (429, "Usage limit reached for 5 hour. Your limit will reset at 18:00", "credit"),
+        (400, "Budget has been exceeded! Current cost: 10.2, Max budget: 10", "credit"),
+        (403, "Key limit exceeded (monthly limit)", "credit"),
+        (402, "Prompt tokens limit exceeded: 14856 > 9376", "credit"),
+        (402, errors.credit_in_flight(None).message, "passing"),
+        (429, "Resource has been exhausted (e.g. check quota).", "passing"),
+        (429, "You exceeded your current quota, check your plan and billing details", "passing"),
+        (429, "Rate limit reached on requests per day (RPD). Please try again in 8s", "passing"),
+        (500, "no user query found in messages", "overflow"),
+        (500, "Jinja Exception: No user query found in messages.", "overflow"),
+        (500, "model requires more system memory (40 GiB) than is available (9 GiB)", "request"),
+        (500, "tools param requires --jinja flag", "request"),
+        (503, "Loading model", "passing"),
+    ],
+)
+def test_the_vendors_words_decide_the_cause(status, words, cause):
+    assert classed(status, words).cause == cause
+
+
+def test_headers_decide_where_the_words_do_not():
+    assert classed(402, "Payment required", retry_after=120).cause == "passing"
+    assert classed(429, "Rate limit", x_ratelimit_remaining_tokens_month=0).cause == "credit"
+    assert classed(429, "Rate limit", x_ratelimit_limit_req_minute=0).cause == "credit"
+
+
+def test_a_wait_is_read_in_minutes_and_from_openrouters_metadata():
+    assert classed(429, "Please try again in 7m12.5s.").retry_after == 432.5
+    assert classed(429, "Please retry after 6 seconds.").retry_after == 6
+    metadata = {"reason": "in_flight_budget_exhausted", "headers": {"Retry-After": "120"}}
+    failed = in_chunk({"error": {"code": 402, "message": "No.", "metadata": metadata}})
+    assert (failed.cause, failed.retry_after) == ("passing", 120)
+
+
+MISTRAL_LIMIT = {"x-ratelimit-limit-tokens-minute": "5000"}
+MISTRAL_FULL = MISTRAL_LIMIT | {"x-ratelimit-remaining-tokens-minute": "5000"}
+CLAUDE_LIMIT = {"anthropic-ratelimit-input-tokens-limit": "5000"}
+
+
+@pytest.mark.parametrize(
+    ("tokens", "words", "headers", "overflow"),
+    [
+        (6000, "", MISTRAL_LIMIT, True),
+        (4000, "", MISTRAL_LIMIT, False),
+        (4000, "", MISTRAL_FULL, True),
+        (4000, "", MISTRAL_FULL | {"x-ratelimit-remaining-req-minute": "0"}, False),
+        (100, "", MISTRAL_FULL, False),
+        (100, "", MISTRAL_LIMIT | {"x-ratelimit-tokens-query-cost": "5001"}, True),
+        (6000, "", MISTRAL_LIMIT | {"x-ratelimit-tokens-query-cost": "900"}, False),
+        (6000, "", {"x-ratelimit-limit-tokens": "5000"}, True),
+        (6000, "", {"x-ratelimit-limit-tokens": "-1"}, False),
+        (6000, "", CLAUDE_LIMIT | {"anthropic-ratelimit-input-tokens-remaining": "5000"}, True),
+        (6000, "", CLAUDE_LIMIT | {"anthropic-ratelimit-input-tokens-remaining": "10"}, False),
+        (6000, "Quota exceeded for metric: free_tier_input_token_count, limit: 5000", {}, True),
+        (4000, "Quota exceeded for metric: free_tier_input_token_count, limit: 5000", {}, False),
+    ],
+)
+async def test_a_request_above_the_minutes_budget_is_not_waited_for(
+    server, connect, tokens, words, headers, overflow
+):
+    server.script(Fail(429, words, headers=headers))
+    agent = connect("mistral")
+    assert await agent.run(user("word" * tokens)) == ("failed" if overflow else "finished")
+    for error in agent.of("error"):
+        assert isinstance(error, Overflow) and "5,000 tokens a minute" in error.message
+
+
+async def test_low_credit_shortens_only_the_replies_that_it_must(server, connect):
+    server.affordable, agent = 10_000, connect("openai-chat", "openrouter/m")
+    assert await agent.run(user("Go.")) == "finished"
+    server.affordable = None
+    await agent.run(user("I have added credit."))
+    assert [request.max_output for request in server.requests] == [9000, None]
+
+
+@pytest.mark.parametrize(("affordable", "requests"), [(300, 1), (10_000, 2)])
+async def test_credit_that_covers_no_reply_is_named(server, connect, affordable, requests):
+    server.respond = lambda request: errors.unaffordable(65_536, affordable)
+    assert "account's credit" in (await failure(connect("openai-chat", "openrouter/m"))).message
+    assert len(server.requests) == requests

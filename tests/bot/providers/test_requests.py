@@ -1,7 +1,7 @@
 import pytest
 
 from tests.bot.agent.scripted import user
-from tests.standins.model import Call, Say, Think
+from tests.standins.model import Call, Fail, Say, Think
 
 
 async def test_a_request_may_have_no_tools(server, connect, api):
@@ -62,7 +62,7 @@ async def test_any_text_will_do_as_a_cache_key(connect, api):
 
 async def test_claude_is_asked_to_cache_behind_openrouter(server, connect):
     await connect("openai-chat", "openrouter/anthropic/claude-opus-5.6", thinking="off").run()
-    assert server.requests[0].body["cache_control"] == {"type": "ephemeral"}
+    assert server.requests[0].body["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
     assert server.requests[0].body["reasoning"] == {"effort": "low"}
 
 
@@ -80,3 +80,77 @@ async def test_deepseek_takes_over_calls_that_another_model_made(server, connect
     await first.run(user("Go."))
     await connect("openai-chat", "test/deepseek-flash", messages=first.messages).run()
     assert server.requests[-1].body["messages"][2]["reasoning_content"] == ""
+
+
+@pytest.mark.parametrize(
+    ("model", "limit"),
+    [
+        ("claude-sonnet-5-6", 128_000),
+        ("claude-fable-5-2", 128_000),
+        ("claude-haiku-5-5", 128_000),
+        ("us.anthropic.claude-opus-4-6-v1", 128_000),
+        ("claude-haiku-4-5", 64_000),
+        ("claude-sonnet-4-20250514", 64_000),
+        ("claude-opus-4-1", 32_000),
+        ("claude-3-5-haiku-latest", 8192),
+        ("unheard-of", 32_000),
+    ],
+)
+async def test_claude_gets_all_the_output_that_it_allows(server, connect, model, limit):
+    await connect("anthropic", f"test/{model}").run(user("Go."))
+    assert (server.requests[0].max_output, server.refused) == (limit, [])
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"), [("claude-haiku-4-5", {}), ("claude-opus-5-6", {"window": 200_000})]
+)
+async def test_the_output_leaves_room_for_the_input(server, connect, model, settings):
+    server.window, server.output_shares_window = 200_000, True
+    await connect("anthropic", f"test/{model}", settings=settings).run(user("word" * 150_000))
+    assert 32_000 <= server.requests[0].max_output < 50_000 and server.overflows == []
+
+
+async def test_a_window_that_is_smaller_than_was_known_gets_less_output(server, connect):
+    server.window, server.output_shares_window = 100_000, True
+    agent = connect("anthropic", "test/claude-opus-5-6")
+    assert await agent.run(user("Go.")) == "finished"
+    [request] = server.requests
+    assert request.max_output == 100_000 - request.tokens
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "max_tokens: 32000 > 8192, which is the maximum allowed number of output tokens for m",
+        "The maximum tokens you requested exceeds the model limit of 8192",
+        "max_tokens is too large: 32000. This model supports at most 8192 completion tokens",
+        "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+        "`max_completion_tokens` must be less than or equal to `8192`",
+    ],
+)
+async def test_a_models_own_output_limit_is_learned(server, connect, words):
+    server.script(Fail(400, words))
+    agent = connect("anthropic")
+    await agent.run(user("Go."))
+    await agent.run(user("More."))
+    assert [request.max_output for request in server.requests] == [32_000, 8192, 8192]
+
+
+@pytest.mark.parametrize(("table", "ttl"), [({}, {"ttl": "1h"}), ({"cache_ttl": "5m"}, {})])
+async def test_claude_caches_for_an_hour_unless_told_otherwise(server, connect, table, ttl):
+    await connect("anthropic", table=table).run(user("Go."))
+    body = server.requests[0].body
+    assert (
+        body["cache_control"] == body["system"][0]["cache_control"] == {"type": "ephemeral"} | ttl
+    )
+
+
+async def test_a_question_that_is_asked_once_pays_for_no_cache(server, connect):
+    await connect("anthropic", tools=()).run(user("Summarise."))
+    assert "ephemeral" not in server.requests[0].text
+
+
+async def test_a_server_without_the_one_hour_cache_gets_the_short_one(server, connect):
+    server.script(Fail(400, "system.0.cache_control.ephemeral.ttl: Extra inputs are not permitted"))
+    assert await connect("anthropic").run(user("Go.")) == "finished"
+    assert server.requests[-1].body["cache_control"] == {"type": "ephemeral"}

@@ -1,12 +1,18 @@
 import asyncio
 import json
+import socket
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
-from itertools import repeat
 
+import httpx
 import pytest
 
-from tests.bot.agent.scripted import user
+from bot.providers.failures import RequestFailed
+from bot.providers.http import HttpProvider
+from bot.providers.retries import Retries
+from bot.providers.settings import ProviderSettings
+from tests.bot.agent.scripted import Watched, user
 from tests.bot.providers.failing import failure
 from tests.standins.model import Break, Call, Cut, Fail, Raw, Say
 
@@ -18,7 +24,7 @@ async def test_passing_failures_are_retried_when_the_server_says(server, connect
     agent.subscribe(lambda event: times.append(asyncio.get_running_loop().time()))
     assert await agent.run(user("Go.")) == "finished"
     retries = agent.of("retry")
-    assert [(r.attempt, r.delay_seconds) for r in retries] == [(2, 0.05), (3, 0.002), (4, 0.004)]
+    assert [retry.attempt for retry in retries] == [2, 3, 4] and retries[0].delay_seconds == 0.05
     assert retries[0].message == "Slow down (HTTP 429)"
     first = agent.types.index("retry")
     assert times[first + 1] - times[first] >= 0.049
@@ -41,11 +47,53 @@ async def test_a_stop_ends_a_long_wait_in_any_notation(server, connect, form):
     assert len(server.requests) == 1
 
 
-async def test_retries_end_after_five_attempts(server, connect, api):
-    server.script(*[Fail(503, retry_after="soon")] * 9)
-    error = await failure(connect(api))
+async def test_retries_end_after_sixteen_attempts(server, connect, api):
+    server.script(*[Fail(503, retry_after="soon")] * 20)
+    agent = connect(api)
+    error = await failure(agent)
     assert error.recoverable
     assert error.message.endswith("(HTTP 503). Ask again in a moment.")
+    assert len(server.requests) == 16
+    assert {retry.max_attempts for retry in agent.of("retry")} == {16}
+
+
+def waits(cause, retry_after=None, has_answered=False):
+    """Return the real waits between attempts that all fail alike."""
+    retries = Retries(HttpProvider.first_wait_seconds, HttpProvider.max_wait_seconds, has_answered)
+    failed = RequestFailed("", cause, retry_after=retry_after)
+    return list(iter(lambda: retries.wait_after(failed), None))
+
+
+def test_an_overload_is_waited_out_for_minutes_and_threads_drift_apart():
+    one, other = waits("passing"), waits("passing")
+    assert 400 < sum(one) < 600 and one[0] <= 0.5 and max(one) <= 60
+    assert one != other
+
+
+def test_the_servers_own_waits_neither_shorten_nor_stretch_the_minutes():
+    assert sum(waits("passing", retry_after=1)) > 400
+    assert waits("passing", retry_after=120) == [120] * 5
+
+
+def test_an_address_is_waited_for_only_if_it_has_answered_before():
+    assert sum(waits("unreachable")) <= 7.5
+    assert sum(waits("unreachable", has_answered=True)) > 400
+
+
+async def test_a_server_that_goes_away_in_mid_run_is_waited_for(server, connect):
+    agent = connect("anthropic")
+    await agent.run(user("Go."))
+    with socket.socket() as deaf:  # bound but not listening, so that the port stays ours
+        deaf.bind(("127.0.0.1", 0))
+        gone = ProviderSettings(base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}/v1")
+        later = Watched(provider=replace(agent.provider, table=gone), model="test-model")
+        await failure(later)
+    assert len(later.of("retry")) == 15
+
+
+async def test_a_reply_that_always_breaks_off_is_paid_for_five_times_at_most(server, connect, api):
+    server.respond = lambda request: Say("Half", Cut())
+    await failure(connect(api))
     assert len(server.requests) == 5
 
 
@@ -112,18 +160,37 @@ async def test_a_server_may_forbid_a_retry(server, connect):
     assert "gone (HTTP 500)" in (await failure(connect("anthropic"))).message
 
 
-@pytest.mark.parametrize(
-    "beat",
-    [
-        None,
-        b": keep-alive\n\n",
-        b'data: {"type": "ping", "choices": [{"delta": {"content": ""}}], "candidates": []}\n\n',
-    ],
-    ids=["silence", "comments", "pings"],
-)
-async def test_a_stream_that_makes_no_progress_is_given_up(server, connect, api, beat):
-    server.script(Raw(repeat(beat or asyncio.Event())))
-    agent = connect(api, tuning={"stall_seconds": 0.03})
-    agent.on_first("retry", agent.cancel)
-    assert await agent.run(user("Go.")) == "stopped"
-    assert agent.of("retry")[0].message == "its reply stalled"
+async def test_a_stall_is_tried_once_more(server, connect, api):
+    server.respond = lambda request: Say(asyncio.Event())
+    agent = connect(api, table={"timeout_seconds": 0.03})
+    assert "`providers.test.timeout_seconds`" in (await failure(agent)).message
+    [retry] = agent.of("retry")
+    assert (retry.message, retry.attempt, retry.max_attempts) == ("its reply stalled", 2, 2)
+
+
+class Paced(httpx.AsyncByteStream):
+    """A body whose chunks come ten minutes apart, by the event loop's clock."""
+
+    def __init__(self, chunks, monkeypatch):
+        self.chunks, self.skipped = chunks, 0
+        loop = asyncio.get_running_loop()
+        real = loop.time
+        monkeypatch.setattr(loop, "time", lambda: real() + self.skipped)
+
+    async def __aiter__(self):
+        for chunk in self.chunks:
+            self.skipped += 600
+            await asyncio.sleep(0.001)
+            yield chunk
+
+
+@pytest.mark.parametrize("ping", [b": keep-alive\n\n", b'data: {"type": "ping"}\n\n', b"\n"])
+@pytest.mark.parametrize(("count", "outcome"), [(6, "finished"), (13, "stopped")])
+async def test_pings_are_signs_of_life_for_two_hours(connect, monkeypatch, ping, count, outcome):
+    end = b'data: {"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"}]}\n\n'
+    body = Paced([*[ping] * count, end], monkeypatch)
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, stream=body))
+    async with httpx.AsyncClient(transport=transport, trust_env=False) as client:
+        agent = connect("openai-chat", tuning={"client": client})
+        agent.on_first("retry", agent.cancel)
+        assert await agent.run(user("Go.")) == outcome

@@ -25,7 +25,11 @@ def asked(body):
     ("api", "model", "expected"),  # default, off, low, medium, high, max
     [
         ("anthropic", "claude-opus-5-6", "adaptive low low medium high max"),
-        ("anthropic", "claude-sonnet-5-6", "adaptive between_tools low medium high max"),
+        ("anthropic", "claude-fable-5-2", "adaptive low low medium high max"),
+        ("anthropic", "claude-sonnet-5-6", "adaptive low low medium high max"),
+        ("anthropic", "global.anthropic.claude-sonnet-5-6", "adaptive low low medium high max"),
+        ("anthropic", "claude-sonnet-5-5", "adaptive between_tools low medium high max"),
+        ("anthropic", "claude-sonnet-5", "adaptive disabled low medium high max"),
         ("anthropic", "claude-haiku-5-5", "adaptive disabled low medium high max"),
         ("anthropic", "claude-haiku-4-5-20251001", "- - 2048 8192 16384 24000"),
         ("anthropic", "claude-3-5-haiku-latest", "- - - - - -"),
@@ -37,13 +41,18 @@ def asked(body):
         ("openai-chat", "gpt-oss:20b", "- low low medium high high"),
         ("openai-chat", "moonshotai/Kimi-K3", "- low low high high max"),
         ("openai-chat", "unheard-of", "- none low medium high high"),
-        ("google", "gemini-4-neon", "- LOW LOW MEDIUM HIGH HIGH"),
+        ("google", "gemini-4-neon", "- LOW LOW MEDIUM HIGH XHIGH"),
+        ("google", "gemini-4-hydrogen", "- LOW LOW MEDIUM HIGH XHIGH"),
+        ("google", "gemini-4-argon", "- LOW LOW MEDIUM HIGH HIGH"),
+        ("google", "gemini-3.8-flash", "- LOW LOW MEDIUM HIGH HIGH"),
         ("google", "gemini-3.5-flash", "- MINIMAL LOW MEDIUM HIGH HIGH"),
         ("google", "gemini-2.5-flash", "- 0 2048 8192 16384 24576"),
         ("google", "gemini-2.5-pro", "- 128 2048 8192 16384 24576"),
         ("google", "gemini-2.0-flash", "- - - - - -"),
         ("mistral", "mistral-medium-latest", "- none high high high high"),
         ("mistral", "mistral-large-4", "- low low medium high high"),
+        ("mistral", "mistral-5-flash", "- low low high high max"),
+        ("mistral", "zai-glm-5-4", "- low low high high max"),
         ("mistral", "codestral-latest", "- - - - - -"),
     ],
 )
@@ -51,6 +60,7 @@ async def test_each_level_is_the_nearest_that_a_model_takes(server, connect, api
     for level in THINKING_LEVELS:
         await connect(api, f"test/{model}", thinking=level).run(user("Go."))
     assert [asked(request.body) for request in server.requests] == expected.split()
+    assert server.refused == []
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(4000, "3000"), (1000, "-")])

@@ -4,7 +4,7 @@
 """
 
 from .ollama import Ollama
-from .replies import Break, Call, Cut, CutCall, Fail, Raw, Say, Think
+from .replies import Break, Call, Cut, CutCall, Fail, Pings, Raw, Say, Think
 from .request import Request
 from .standin import APIS, ModelStandin
 
@@ -17,6 +17,7 @@ __all__ = [
     "Fail",
     "ModelStandin",
     "Ollama",
+    "Pings",
     "Raw",
     "Request",
     "Say",

@@ -73,6 +73,8 @@ def _mistral(fail):
 
 
 def wrong_key(request, key):
+    if request.vertex:
+        return Fail(401, "Request had invalid authentication credentials.")
     if request.api == "google":
         return Fail(400, "API key not valid. Please pass a valid API key.", code="API_KEY_INVALID")
     return Fail(401, f"Incorrect API key provided: {key}")
@@ -110,3 +112,34 @@ def overflow(request, window):
             words = "Your input exceeds the context window of this model."
             code = "context_length_exceeded"
     return Fail(400, words, code=code)
+
+
+def no_workspace():
+    words = "anthropic-workspace-id is required when authenticating with an identity-linked API key"
+    return Fail(400, words)
+
+
+def no_room_for_output(request, window):
+    sizes = f"{request.tokens} + {request.max_output} > {window}"
+    return Fail(400, f"input length and `max_tokens` exceed context limit: {sizes}")
+
+
+def unaffordable(asked, affordable):
+    """OpenRouter's, for credit that does not cover the longest reply that was asked for."""
+    words = "This request requires more credits, or fewer max_tokens."
+    words += f" You requested up to {asked} tokens, but can only afford {affordable}."
+    return Fail(402, words)
+
+
+def credit_in_flight(seconds):
+    """OpenRouter's, for credit that is held back for other requests."""
+    words = "This request would exceed your available credits"
+    words += " given your current in-flight requests."
+    return Fail(402, words, retry_after=seconds)
+
+
+def over_the_minute(limit):
+    """Mistral's. Only the headers tell it from any other rate limit, and they give no wait."""
+    names = ("x-ratelimit-limit-tokens-minute", "x-ratelimit-remaining-tokens-minute")
+    headers = dict.fromkeys(names, str(limit))
+    return Fail(429, "Rate limit exceeded", code="rate_limited", headers=headers)

@@ -18,9 +18,17 @@ class Ollama:
     """A last message that is too long leaves half the window filled. Older versions fill it all."""
     lists_models: bool = True
     """Whether /api/ps can be reached, which gives the window of each model that is loaded."""
+    needs_a_prompt: bool = False
+    """Whether the model's template, like Qwen's, fails once every prompt has been dropped."""
+
+    def drops_every_prompt(self, request):
+        return not any(message["role"] == "user" for message in self._fit(request)[0])
 
     def count(self, request):
         """Return the tokens that the model reads: the system prompt and the latest messages."""
+        return self._fit(request)[1]
+
+    def _fit(self, request):
         system, *messages = request.body["messages"]
         for first in range(len(messages)):
             kept = Request(request.body)
@@ -31,5 +39,6 @@ class Ollama:
                     read_call(kept, call, set())
                 kept.also_read.append(message.get("reasoning_content", ""))
             if kept.tokens <= self.window:
-                return kept.tokens
-        return (self.window + _KEPT_AT_THE_START) // 2 if self.halves else self.window
+                return messages[first:], kept.tokens
+        cut = (self.window + _KEPT_AT_THE_START) // 2 if self.halves else self.window
+        return messages[-1:], cut

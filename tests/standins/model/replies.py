@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 
 class Say:
-    """A streamed reply. A piece is a str, Call, Think, Cut, Break, or an asyncio.Event to wait for.
+    """A streamed reply. A piece is a str, Call, Think, Pings, Cut, Break, or an Event to wait for.
 
     `stop` is "length" or "refusal" for a reply that does not end in the ordinary way.
     Mistral has no mark for a refusal, so there it looks like any other answer.
-    In chat completions, `usage` adds to or replaces the usual figures, and None leaves all out.
+    In chat completions and for Anthropic, `usage` adds to or replaces the usual figures.
+    In chat completions, None leaves all out.
     """
 
     def __init__(self, *pieces, stop=None, usage=()):
@@ -48,6 +49,14 @@ class Think:
     text: str
 
 
+@dataclass
+class Pings:
+    """For this long the model thinks, and the vendor only shows that it is still there."""
+
+    seconds: float
+    ping: bytes = b": keep-alive\n\n"
+
+
 class Cut:
     """The connection is dropped here."""
 
@@ -72,6 +81,7 @@ class Fail:
     message: str = ""
     retry_after: float | str | None = None
     code: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -13,6 +13,7 @@ class Request:
     model: str = ""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # names in any case
     codex: bool = False
+    vertex: bool = False
     system: str = ""
     prompts: list[str] = field(default_factory=list)
     answers: list[str] = field(default_factory=list)
@@ -25,6 +26,11 @@ class Request:
     def text(self):
         """Every string in the body, unescaped, tool arguments included."""
         return "\n".join(_strings(self.body))
+
+    @property
+    def max_output(self):
+        names = ("max_tokens", "max_completion_tokens")
+        return next(filter(None, map(self.body.get, names)), None)
 
     @property
     def tokens(self):

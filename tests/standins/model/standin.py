@@ -9,7 +9,7 @@ from http import HTTPStatus
 from aiohttp import web
 
 from . import errors, logins, rules, streams
-from .replies import Break, Cut, Fail, Raw, Say
+from .replies import Break, Cut, Fail, Pings, Raw, Say
 from .request import Request
 from .signatures import Signatures
 
@@ -21,6 +21,14 @@ _PATHS = {
     "mistral": "/mistral/chat/completions",
 }
 APIS = tuple(_PATHS)
+_VERTEX = "/projects/acme/locations/global/publishers"
+_OTHER_PATHS = (
+    ("openai-responses", "/codex/responses"),
+    ("anthropic", f"{_VERTEX}/anthropic/models/{{model}}:streamRawPredict"),
+    ("google", f"{_VERTEX}/google{_PATHS['google']}"),
+)
+_PING_SECONDS = 0.02
+_OPENROUTER_OUTPUT = 65_536  # what it holds credit for when a request sets no limit
 
 
 class ModelStandin:
@@ -34,8 +42,13 @@ class ModelStandin:
     def __init__(self):
         self.env = {"TEST_MODEL_KEY": logins.KEY}
         self.codex_login = logins.codex_login()
+        self.keys = {logins.KEY}
+        self.workspace = None  # what `anthropic-workspace-id` must be, for a key that needs it
         self.models = {"test-model"}
         self.window = None  # in tokens; with it, usage gives the real size, two fifths of it cached
+        self.output_shares_window = False  # as for older Claude models: `max_tokens` must fit too
+        self.tokens_a_minute = None  # the account's limit, which Mistral holds each request to
+        self.affordable = None  # the output tokens that the credit at OpenRouter covers
         self.ollama = None  # an Ollama, for chat completions that are cut to fit without an error
         self.takes_images = True
         self.respond = None  # from Request to reply, for when nothing is scripted
@@ -53,7 +66,7 @@ class ModelStandin:
     async def __aenter__(self):
         app = web.Application(client_max_size=32 * 2**20)
         app.on_response_prepare.append(_drop_default_type)
-        for api, path in [*_PATHS.items(), ("openai-responses", "/codex/responses")]:
+        for api, path in [*_PATHS.items(), *_OTHER_PATHS]:
             app.router.add_post(f"/v1{path}", partial(self._serve, api))
         app.router.add_get("/api/ps", self._loaded_models)
         self._runner = web.AppRunner(
@@ -71,6 +84,10 @@ class ModelStandin:
         """Mistral's path is the same as OpenAI's, so it has a base of its own."""
         return f"{self.url}/mistral" if api == "mistral" else self.url
 
+    def vertex_url(self, api):
+        """The base of a project on Vertex AI, which takes only a bearer token."""
+        return f"{self.url}{_VERTEX}/{api}"
+
     def settings(self, api, name="test"):
         """The TOML that makes this server the provider `name`."""
         return (
@@ -87,6 +104,7 @@ class ModelStandin:
 
     async def _serve(self, api, http):
         request = Request({}, api, headers=http.headers, codex=_is_codex(api, http))
+        request.vertex = _VERTEX in http.path
         match self._decide(request, http, await http.read()):
             case Fail() as fail:
                 return _failure(request, fail)
@@ -115,7 +133,9 @@ class ModelStandin:
 
     def _decide(self, request, http, content):
         try:
-            rules.admit(request, http, content, self.models, self._signatures)
+            rules.admit(request, http, content, self.models, self._signatures, self.keys)
+            if self.workspace and request.headers.get("anthropic-workspace-id") != self.workspace:
+                raise rules.Refusal(errors.no_workspace())
         except rules.Refusal as refusal:
             self.refused.append(f"{refusal.fail.status} {refusal.fail.message}")
             return refusal.fail
@@ -127,11 +147,26 @@ class ModelStandin:
             fail = errors.overflow(request, self.window)
             # Codex has sent its 200 by the time that it counts.
             return Say(Break(fail.message, fail.code)) if request.codex else fail
+        if fail := self._beyond_a_limit(request):
+            self.overflows.append(request)
+            return fail
         if request.system.startswith("You name chat threads"):
             self.title_requests.append(request)
             return Say(self.title)
         self.requests.append(request)
         return self._next_reply(request)
+
+    def _beyond_a_limit(self, request):
+        output = request.max_output or _OPENROUTER_OUTPUT
+        if self.output_shares_window and request.tokens + output > self.window:
+            return errors.no_room_for_output(request, self.window)
+        if self.tokens_a_minute and request.tokens > self.tokens_a_minute:
+            return errors.over_the_minute(self.tokens_a_minute)
+        if self.affordable and output > self.affordable:
+            return errors.unaffordable(output, self.affordable)
+        if self.ollama and self.ollama.needs_a_prompt and self.ollama.drops_every_prompt(request):
+            return Fail(500, "no user query found in messages")
+        return None
 
     def _next_reply(self, request):
         for prompt in reversed(request.prompts):
@@ -155,7 +190,7 @@ def _failure(request, fail):
     if not fail.message:
         words = "Overloaded" if fail.status == 529 else HTTPStatus(fail.status).phrase
         fail = replace(fail, message=words)
-    headers = {}
+    headers = dict(fail.headers)
     if fail.retry_after is not None and request.api != "google":  # Gemini's is in the body
         headers["retry-after"] = str(fail.retry_after)
     return web.json_response(errors.body(request, fail), status=fail.status, headers=headers)
@@ -175,6 +210,10 @@ async def _play(http, raw):
             match item:
                 case asyncio.Event():
                     await item.wait()
+                case Pings():
+                    for _ in range(round(item.seconds / _PING_SECONDS)):
+                        await response.write(item.ping)
+                        await asyncio.sleep(_PING_SECONDS)
                 case Cut():
                     http.transport.close()  # what was written is still delivered
                     break

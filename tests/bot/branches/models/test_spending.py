@@ -12,8 +12,9 @@ from bot.branches.describing import find_title
 from bot.branches.models.metered import costs
 from bot.branches.records import Spent
 from bot.coding.cost import Estimate
+from bot.problem import Problem
 from tests.bot.branches.vendors import ask, first_branch, name_of
-from tests.standins.model import Call, Cut, Fail, ModelStandin, Say
+from tests.standins.model import Break, Call, Cut, Fail, ModelStandin, Say
 
 REMOTE = '[providers.remote]\nbase_url = "http://models.example.com/v1"\n'
 REMOTE += 'api_key_env = "TEST_MODEL_KEY"\n'
@@ -127,3 +128,53 @@ async def test_a_request_that_is_cancelled_before_its_first_word_counts(server, 
             server.respond = lambda request: scope.cancel() or Say(asyncio.Event())
             await compact_now(branch, CancelSignal())
         assert len(charges(branch)) == 2 and charges(branch)[1] > 0
+
+
+CLAUDE = f'[models."{name_of("anthropic")}"]\ninput_price = 1000\noutput_price = 1000\n'
+
+
+async def test_a_failed_attempt_counts_as_the_vendor_had_counted_it(tmp_path, server):
+    server.script(Say(Break()), Say("word" * 50, Cut()), Say("Done."))
+    async with first_branch(tmp_path, server, "anthropic", CLAUDE) as branch:
+        await ask(branch, "go")
+        estimates = Estimate(pytest.approx(0.101)), Estimate(pytest.approx(0.15))
+        assert costs(branch) == (*estimates, pytest.approx(0.12))
+
+
+async def test_a_stall_counts_before_its_first_word(server, remote):
+    server.respond = lambda request: Say(asyncio.Event())
+    async with remote(f"timeout_seconds = 0.05\n{PRICED}") as branch:
+        assert (await ask(branch, "go"))[-1].outcome == "failed"
+        assert [cost.dollars > 0.0005 for cost in costs(branch)] == [True, True]
+
+
+async def test_retries_end_at_the_budget(tmp_path, server):
+    server.respond = lambda request: Say(Break())
+    tables = f"{CLAUDE}[limits]\nrun_dollars = 0.1\n"
+    async with first_branch(tmp_path, server, "anthropic", tables) as branch:
+        [error] = (event for event in await ask(branch, "go") if event.type == "error")
+        assert "limit of $0.10" in error.message and len(server.requests) == 1
+
+
+async def test_a_stop_is_free_during_a_wait_but_not_during_the_next_attempt(server, remote):
+    async with remote(PRICED) as branch:
+        server.script(Fail(429, retry_after=200))
+        await ask(branch, "go", react=lambda run, event: event.type == "retry" and run.stop())
+        assert charges(branch) == []
+
+        runs = []
+        server.script(Fail(429, retry_after=0))
+        server.respond = lambda request: runs[0].stop() or Say(asyncio.Event())
+        await ask(branch, "again", react=lambda run, event: runs.append(run))
+        assert len(charges(branch)) == 1
+
+
+async def test_a_summary_that_has_to_wait_says_why(tmp_path, server):
+    async with first_branch(tmp_path, server, "anthropic") as branch:
+        server.script(Say("A long answer. " * 300), Fail(529, retry_after=200))
+        await ask(branch, "go")
+        signal, told = CancelSignal(), []
+        branch.audience.tell = lambda text: (told.append(text), signal.cancel())
+        with pytest.raises(Problem, match="nothing was lost"):
+            await compact_now(branch, signal)
+        assert told == ["The summary has to wait for the model: Overloaded (HTTP 529)."]

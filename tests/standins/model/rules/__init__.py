@@ -17,15 +17,17 @@ _READERS = {
 }
 
 
-def admit(request, http, content, models, signatures):
-    key = _key(request.api, http.headers)
-    if key != (logins.CODEX_TOKEN if request.codex else logins.KEY):
+def admit(request, http, content, models, signatures, keys):
+    key = logins.bearer(http.headers) if request.vertex else _key(request.api, http.headers)
+    if key not in ({logins.CODEX_TOKEN} if request.codex else keys):
         raise Refusal(errors.wrong_key(request, key))
     try:
         request.body = body = json.loads(content.decode(), parse_constant=_no_constant)
         json.dumps(body, ensure_ascii=False).encode()  # half a surrogate pair is refused
         if request.api == "google":
             request.model, streamed = http.match_info["model"], http.query.get("alt") == "sse"
+        elif request.vertex:
+            request.model, streamed = http.match_info["model"], body["stream"] is True
         else:
             request.model, streamed = body["model"], body["stream"] is True
         if request.model not in models:

@@ -26,14 +26,25 @@ _THINKING_FIELDS = {
     "disabled": "type",
 }
 _MAGIC = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+_MOST_OUTPUT = {
+    r"claude-3-5": 8192,
+    r"claude-opus-4-(1|2025)": 32_000,
+    r"claude-\w+-4-(5|2025)": 64_000,
+    r"claude-": 128_000,
+}
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 def read(request, signatures):
     body = request.body
-    require(request.headers.get("anthropic-version"), "anthropic-version: header is required")
-    only(body, _FIELDS, "body")
+    if request.vertex:
+        require(body["anthropic_version"] == "vertex-2023-10-16", "anthropic_version: is invalid")
+        only(body, _FIELDS.replace("model", "anthropic_version"), "body")
+    else:
+        require(request.headers.get("anthropic-version"), "anthropic-version: header is required")
+        only(body, _FIELDS, "body")
     require(body["max_tokens"] >= 1, "max_tokens: must be at least 1")
+    _check_output_limit(request)
     _check_thinking(request)
     system = listed(body.get("system") or [])
     request.system = "".join(_text(block) for block in system)
@@ -45,11 +56,28 @@ def read(request, signatures):
     marked = [body, *system, *body.get("tools", []), *blocks]
     count = sum(bool(each.get("cache_control")) for each in marked)
     require(count <= 4, f"a maximum of 4 blocks with cache_control may be provided, found {count}")
+    _check_lifetimes([*body.get("tools", []), *system, *blocks, body])
     for role, turn in turns:
         for block in turn:
             _read_block(request, role, block)
     _check_calls(turns)
     _check_signatures(request, turns, signatures)
+
+
+def _check_output_limit(request):
+    asked = request.body["max_tokens"]
+    most = next((n for name, n in _MOST_OUTPUT.items() if re.match(name, request.model)), asked)
+    words = "which is the maximum allowed number of output tokens"
+    require(asked <= most, f"max_tokens: {asked} > {most}, {words} for {request.model}")
+
+
+def _check_lifetimes(in_order):
+    markers = [each["cache_control"] for each in in_order if each.get("cache_control")]
+    for marker in markers:
+        only(marker, "type ttl", "cache_control")
+        one_of(marker, "ttl", ("5m", "1h"))
+    lifetimes = [marker.get("ttl", "5m") for marker in markers]
+    require(lifetimes == sorted(lifetimes), "a ttl='1h' block must not come after a ttl='5m' one")
 
 
 def _check_thinking(request):
@@ -63,9 +91,9 @@ def _check_thinking(request):
     modes = tuple(_THINKING_FIELDS)
     if budgets_only:
         modes = ("enabled", "disabled")
-    elif re.match(r"claude-opus-5-[5-9]", request.model):
+    elif re.match(r"claude-(opus-5-[5-9]|sonnet-5-[6-9]|fable)", request.model):
         modes = ("adaptive",)
-    elif re.match(r"claude-sonnet-5-[5-9]", request.model):
+    elif re.match(r"claude-sonnet-5-5", request.model):
         modes = ("adaptive", "between_tools")
     require(thinking["type"] in modes, f"thinking.type: this model takes one of {modes}")
     only(thinking, _THINKING_FIELDS[thinking["type"]], "thinking")

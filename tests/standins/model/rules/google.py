@@ -54,7 +54,10 @@ def _check_thinking(request):
     require(not both, "only one of thinkingLevel and thinkingBudget can be set")
     if request.model.startswith("gemini-4-neon"):
         require("thinkingBudget" not in config, "thinkingBudget is not supported for this model")
+    if request.model.startswith("gemini-4"):
         levels = levels[1:]
+    if request.model.startswith(("gemini-4-neon", "gemini-4-hydrogen")):
+        levels += ("XHIGH",)
     if "thinkingLevel" in config:
         require(not request.model.startswith("gemini-2"), "this model has no thinkingLevel")
         require(config["thinkingLevel"].upper() in levels, f"thinkingLevel: takes one of {levels}")

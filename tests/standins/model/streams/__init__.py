@@ -5,9 +5,10 @@ Its `broken` gives the payloads that stand for a Break.
 """
 
 import json
+from dataclasses import replace
 from itertools import count
 
-from ..replies import Break
+from ..replies import Break, Pings
 from . import anthropic, google, mistral, openai_chat, openai_responses
 from .reply import Reply
 
@@ -26,6 +27,8 @@ def write(reply):
     """The reply as bytes, gates and cuts."""
     api, numbers = reply.request.api, count()
     for event in _until_broken(_VENDORS[api], reply):
+        if isinstance(event, Pings) and api == "anthropic":  # the others send comments
+            event = replace(event, ping=_frame(api, {"type": "ping"}, 0))
         yield _frame(api, event, next(numbers)) if isinstance(event, dict) else event
     if api in ("openai-chat", "mistral"):
         yield b"data: [DONE]\n\n"

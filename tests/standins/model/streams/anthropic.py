@@ -14,7 +14,11 @@ def events(reply):
         "cache_read_input_tokens": reply.cached,
         "cache_creation_input_tokens": 0,
         "output_tokens": 1,
-    }
+    } | dict(reply.say.usage or ())
+    ttl = reply.request.body.get("cache_control", {}).get("ttl", "5m")
+    written = {f"ephemeral_{ttl}_input_tokens": usage["cache_creation_input_tokens"]}
+    nothing = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0}
+    usage.setdefault("cache_creation", nothing | written)
     message = {"id": f"msg_{reply.number}", "type": "message", "role": "assistant", "content": []}
     message |= {"model": reply.request.model, "usage": usage}
     yield {"type": "message_start", "message": message}
