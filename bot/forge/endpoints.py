@@ -60,10 +60,14 @@ class Endpoints:
         return await self.ask(shape, method, path, what, data)
 
     async def present_name(self) -> str:
-        api, what = self.api(), f"the repository {self.name}"
+        return (await self.details()).full_name
+
+    async def details(self) -> payloads.RepositoryDetails:
+        """Read the repository, and take on its new name if it has moved."""
+        api, shape, what = self.api(), payloads.RepositoryDetails, f"the repository {self.name}"
         try:
-            found = await api.ask(payloads.Repository, "GET", f"/repos/{self.name}", what)
+            found = await api.ask(shape, "GET", f"/repos/{self.name}", what)
         except Moved as moved:
-            found = await api.ask(payloads.Repository, "GET", moved.location, what)
+            found = await api.ask(shape, "GET", moved.location, what)
         self.name = found.full_name
-        return self.name
+        return found

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import httpx
 
+from bot.forge import payloads
 from bot.forge.addresses import repository_name
 from bot.forge.endpoints import Endpoints
+from bot.forge.failures import Forbidden, Missing
 from bot.forge.repository import Repository
 from bot.forge.settings import GitHubSettings
 
@@ -23,6 +25,7 @@ class GitHub:
         self.has_token = self._token is not None
         self._client = client
         self._repositories: dict[str, Repository] = {}
+        self._account: payloads.Account | None = None
 
     def repository(self, url: str) -> Repository | None:
         """None unless the git address is on this server. Nothing is asked of the server yet."""
@@ -32,6 +35,21 @@ class GitHub:
             endpoints = Endpoints(name, lambda: self._api)
             self._repositories[name.lower()] = Repository(name, self.settings, endpoints)
         return self._repositories[name.lower()]
+
+    async def commit_author(self, url: str) -> str | None:
+        """Return who commits for a repository are by: the setting, or else the token's account.
+
+        The account's no-reply address links commits to it, and gives no private address away.
+        """
+        if self.settings.commit_author or not (self.has_token and self.repository(url)):
+            return self.settings.commit_author
+        try:
+            account = self._account = self._account or await self._api.ask(
+                payloads.Account, "GET", "/user", "the token's account"
+            )
+        except (Forbidden, Missing):  # an app's token has none
+            return None
+        return f"{account.login} <{account.id}+{account.login}@users.noreply.{self.settings.host}>"
 
     @cached_property
     def _api(self) -> "Api":

@@ -55,6 +55,17 @@ class Repository(Payload):
     full_name: str
 
 
+class RepositoryDetails(Repository):
+    default_branch: str
+    source: Repository | None = None
+    """Of a fork, the root of its network."""
+
+
+class Account(Payload):
+    id: int
+    login: str
+
+
 class Permission(Payload):
     permission: str
 

@@ -1,10 +1,13 @@
 """Reading, opening and editing pull requests."""
 
+from contextlib import suppress
+
 from bot.forge import payloads
 from bot.forge.endpoints import Endpoints
 from bot.forge.excerpts import shortened
-from bot.forge.failures import Invalid
+from bot.forge.failures import Forbidden, Invalid, Missing
 from bot.forge.items import Pull
+from bot.problem import Problem
 
 MAX_TITLE = 256
 MAX_BODY = 65_536
@@ -56,6 +59,8 @@ async def create(
             return pull
         try:
             made = await endpoints.ask(payloads.Pull, "POST", "pulls", "a new pull request", data)
+        except (Forbidden, Missing) as denial:
+            raise _explained(denial, endpoints, head) from None
         except Invalid as refusal:
             words = str(refusal).lower()
             if "already exists" in words and (pull := await find(endpoints, head, branch)):
@@ -66,6 +71,35 @@ async def create(
             data = conceded
         else:
             return plain(made)
+
+
+async def require_right_to_open(endpoints: Endpoints, head: Endpoints) -> None:
+    """Raise a `Problem` unless the token may open pull requests from `head`. None is opened.
+
+    A repository's `permissions` describe the account, and say nothing of a fine-grained token. So
+    this asks for a pull request from a branch into itself. GitHub refuses that as invalid, but only
+    once the token has passed.
+    """
+    try:
+        base, fork = await endpoints.details(), await head.details()
+        if (base.source or base).full_name != (fork.source or fork).full_name:
+            raise Problem(f"{fork.full_name} is no fork of {base.full_name}. Check `push_url`.")
+        data = {"title": "forkbot doctor", "head": base.default_branch, "base": base.default_branch}
+        with suppress(Invalid):
+            await endpoints.ask(payloads.Pull, "POST", "pulls", "a new pull request", data)
+    except (Forbidden, Missing) as denial:
+        raise _explained(denial, endpoints, head.name) from None
+
+
+def _explained(denial: Problem, endpoints: Endpoints, head: str) -> Problem:
+    """Return the denial, with another remedy if no permission could mend it."""
+    owners = {name.partition("/")[0].lower() for name in (endpoints.name, head)}
+    if len(owners) == 1 or not (endpoints.api().oauth_token or "").startswith("github_pat_"):
+        return denial
+    return Problem(
+        f"A fine-grained token serves one owner only, so it cannot open a pull request from {head} "
+        f"to {endpoints.name}. Use a classic token, or a fork that has the same owner."
+    )
 
 
 async def update(endpoints: Endpoints, number: int, title: str | None, body: str | None) -> Pull:

@@ -36,8 +36,14 @@ class Repository:
         self, head: "Repository", branch: str, *, base: str, title: str, body: str
     ) -> Pull:
         """A draft where the plan has drafts. One that is open already is returned unchanged."""
-        name = await head._endpoints.present_name()
+        name = await head.present_name()
         return await pulls.create(self._endpoints, name, branch, base, title, body)
+
+    async def present_name(self) -> str:
+        return await self._endpoints.present_name()
+
+    async def require_right_to_open_pulls(self, head: "Repository") -> None:
+        await pulls.require_right_to_open(self._endpoints, head._endpoints)
 
     async def update_pull(
         self, number: int, *, title: str | None = None, body: str | None = None

@@ -1,10 +1,22 @@
 """The `[github]` table. It loads without the client library."""
 
+import re
+from collections.abc import Mapping
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from bot.settings import Table
+
+
+def _is_identity(text: str) -> str:
+    if not (text.isprintable() and re.fullmatch(r"[^<>\s][^<>]* <[^<>\s@]+@[^<>\s@]+>", text)):
+        raise ValueError('must be a name and an address, such as "Ada Park <ada@example.com>"')
+    return text
+
+
+Identity = Annotated[str, AfterValidator(_is_identity)]
 
 
 class GitHubSettings(Table):
@@ -14,6 +26,10 @@ class GitHubSettings(Table):
     """Needed only if the API is not where such a server usually has it."""
     poll_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
     """How often an open pull request is asked for news."""
+    commit_author: Identity | None = None
+    """The author and committer of what is pushed to any remote, in place of the token's account."""
+    co_authors: Mapping[str, Identity] = {}
+    """By their ids in chat, the people whose addresses may be published in commits."""
 
     @field_validator("url", "api_url")
     @classmethod

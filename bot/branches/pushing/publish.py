@@ -14,6 +14,7 @@ from bot.branches.sandbox import files
 from bot.coding.describing import WriteUp
 from bot.problem import Problem
 from bot.sessions.entries import new_id
+from bot.workspace.publishing.packer import UNATTRIBUTED, Authorship
 from bot.workspace.publishing.publisher import Diverged, Preview, Publisher
 
 _SLUG = 40  # characters
@@ -27,13 +28,6 @@ def new_git_branch(title: str) -> str:
     return f"forkbot/{slug or 'change'}-{new_id()[:6]}"
 
 
-def askers(branch: Branch) -> list[str]:
-    """All whose prompts led here, in the order in which they first spoke."""
-    said = branch.log.tree.everything.records(Accepted).items()
-    heard = (each for key, each in said if key in branch.path.sources and not each.background)
-    return [*dict.fromkeys(each.speaker for each in heard if each.speaker)]
-
-
 async def preview(branch: Branch, aim: Aim) -> Preview:
     """For this and what follows, the caller holds the branch's `busy`."""
     with _telling_the_model(branch):
@@ -41,11 +35,16 @@ async def preview(branch: Branch, aim: Aim) -> Preview:
 
 
 async def pack(
-    branch: Branch, aim: Aim, words: WriteUp, title: str | None, replacement: str | None
+    branch: Branch,
+    aim: Aim,
+    words: WriteUp,
+    title: str | None,
+    replacement: str | None,
+    authorship: Authorship = UNATTRIBUTED,
 ) -> tuple[str, tuple[str, ...]]:
     """Commit what is uncommitted. Returns the entry of what is ready to push, and any caveats."""
     with _telling_the_model(branch):
-        parcel = await _publisher(branch, aim).pack(words.commit)
+        parcel = await _publisher(branch, aim).pack(words.commit, authorship)
     for text in (*parcel.notes, *([_MERGED] if parcel.merged else [])):
         note(branch, text)
     packed = Packed(

@@ -12,6 +12,7 @@ from bot.chat.desk import Desk
 from bot.chat.jobs.duties import GIVEN_UP, Duty
 from bot.chat.jobs.jobs import Pushing
 from bot.chat.limits import Urgency
+from bot.chat.pulls.authorship import authorship
 from bot.chat.pulls.proposals import offer_description
 from bot.chat.pulls.pull_request import Edits, Pulls, Whereabouts
 from bot.chat.pulls.pushable import earlier_words, had_a_say, is_as_at, proposal_to_open
@@ -125,13 +126,14 @@ class Publication:
             packed = where.packed.model_copy(update={"title": title, "replacement": replacement})
             return await self._announce(pulls, where, packed, preview.notes, pushed=False)
 
+        authors = await authorship(self._desk.github, branch)
         words = await self._words(where, preview.summary)
         if title:
             commit = title if where.is_new else words.commit
             words = words.model_copy(update={"title": title, "commit": commit})
         name = publish.new_git_branch(words.title) if where.is_new else where.aim.git_branch
         aim = replace(where.aim, git_branch=name, base=preview.base)
-        entry, notes = await publish.pack(branch, aim, words, title, replacement)
+        entry, notes = await publish.pack(branch, aim, words, title, replacement, authors)
         notes = (*dict.fromkeys([*preview.notes, *notes]),)
         if ci_files := branch.own(Packed)[entry].ci_files:
             question = (

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from bot.branches.pushing import publish
 from bot.branches.pushing.destination import Aim, addresses, last_pushed
 from bot.branches.pushing.records import Packed, Unfollowed
 from bot.branches.pushing.status import starting_pull
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
+from bot.chat.pulls.authorship import contributors, plain_name
 from bot.chat.pulls.proposals import is_unedited
 from bot.chat.pulls.records import Following, Proposed
 from bot.chat.threads.thread import Thread
@@ -98,7 +98,7 @@ class Pulls:
         repository, head = self._repository, self._head
         assert repository and head
         platform = self._desk.platform
-        askers = [*dict.fromkeys([*publish.askers(self._branch), asker.name])]
+        askers = [*dict.fromkeys([*contributors(self._branch).values(), plain_name(asker.name)])]
         credit = askers, platform.name.capitalize(), platform.link(self._thread.place)
         if pull is None:
             title = pull_title(packed.title or packed.words.title)

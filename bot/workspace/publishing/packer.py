@@ -5,6 +5,7 @@ It reads the model's repository, so its word counts for nothing: the outbox chec
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Annotated
 
 import anyio
@@ -24,6 +25,18 @@ _PACKER_SECONDS = 600
 _Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 
 
+@dataclass(frozen=True)
+class Authorship:
+    """What the commits that were made in a sandbox get before they are pushed."""
+
+    author: str | None = None
+    """As `Name <address>`, and the committer too. None keeps the sandbox's placeholder."""
+    trailers: tuple[str, ...] = ()
+
+
+UNATTRIBUTED = Authorship()
+
+
 class Draft(Frozen):
     head: _Commit
     commit: _Commit
@@ -38,6 +51,7 @@ class Packer:
     def __init__(self, folders: Folders, channel: Channel) -> None:
         self._folders = folders
         self._channel = channel
+        self._attribution: JsonObject = {}
 
     @classmethod
     @asynccontextmanager
@@ -54,22 +68,32 @@ class Packer:
             await packer._ask({"type": "begin", "shallow": folders.mirror.shallow().decode()}, pack)
             yield packer
 
+    def attribute(self, to: Authorship, *, upstream: Sequence[str], pushed: Sequence[str]) -> None:
+        """Set whom drafts, merges and replays are by, and the tips of what must stay as it is."""
+        self._attribution = {
+            "author": to.author,
+            "trailers": [*to.trailers],
+            "start": self._folders.start.commit,
+            "upstream": [*upstream],
+            "pushed": [*pushed],
+        }
+
     async def head(self) -> str:
         return _draft(await self._ask({"type": "head"})).head
 
     async def draft(self, message: str, *, base: str, tip: str | None) -> Draft:
         ends: JsonObject = {"start": self._folders.start.commit, "base": base, "tip": tip}
         leftovers = await Changes(self._folders).leftovers()
-        return _draft(await self._ask({"type": "draft", "message": message, **ends}, leftovers))
+        return await self._make({"type": "draft", "message": message, **ends}, leftovers)
 
     async def merge(self, commit: str, theirs: str, message: str) -> Draft:
         sides: JsonObject = {"commit": commit, "theirs": theirs}
-        return _draft(await self._ask({"type": "merge", "message": message, **sides}))
+        return await self._make({"type": "merge", "message": message, **sides})
 
     async def replay(self, commit: str, base: str, merged: str, message: str) -> Draft:
         """The message is for work that cannot be replayed commit by commit."""
         ends: JsonObject = {"commit": commit, "base": base, "merged": merged}
-        return _draft(await self._ask({"type": "replay", "message": message, **ends}))
+        return await self._make({"type": "replay", "message": message, **ends})
 
     async def export(self, commit: str, without: Sequence[str]) -> bytes:
         revisions = [commit, *(f"^{known}" for known in without)]
@@ -94,6 +118,9 @@ class Packer:
 
     async def name(self, ref: str, commit: str) -> None:
         await self._change({"type": "name", "ref": ref, "commit": commit})
+
+    async def _make(self, request: JsonObject, body: bytes = b"") -> Draft:
+        return _draft(await self._ask(request | {"attribution": self._attribution}, body))
 
     async def _change(self, request: JsonObject) -> None:
         """Killed halfway, git would leave its locks in the clone, and only some files changed."""

@@ -57,7 +57,12 @@ class Preparation:
         outbox, base = self.standing.outbox, self.standing.base
         draft = await self.draft(message)
         fork = await self._fork(draft.commit)
-        await self.refuse_taken_back(draft.commit)
+        try:
+            await self.refuse_taken_back(draft.commit)
+        except Problem:
+            # The remedy should name the clone's own commits, and not their attributed copies.
+            await self.refuse_taken_back(await self.head())
+            raise
         commit = await self._replay(draft.commit, message)
         if commit != draft.commit:
             fork = await self._fork(commit)

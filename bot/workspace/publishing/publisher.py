@@ -18,7 +18,7 @@ from bot.workspace.publishing.ci_files import changed_ci
 from bot.workspace.publishing.others_commits import GuestBook
 from bot.workspace.publishing.outbox import Outbox
 from bot.workspace.publishing.ownership import PREFIX, Standing, survey
-from bot.workspace.publishing.packer import Packer
+from bot.workspace.publishing.packer import UNATTRIBUTED, Authorship, Packer
 from bot.workspace.publishing.preparation import Diverged, Preparation
 from bot.workspace.sandbox.channel import Refused
 from bot.workspace.sandbox.protocol import SandboxEnded
@@ -101,9 +101,12 @@ class Publisher:
             notes = await caveats(clone, work, self._base, await standing.foreign(work.commit))
         return Preview(standing.base, summary, published, notes)
 
-    async def pack(self, message: str) -> Parcel:
+    async def pack(self, message: str, authorship: Authorship = UNATTRIBUTED) -> Parcel:
         await self._mirror.refresh()
-        async with self._standing() as standing, self._prepare(standing, writable=True) as clone:
+        async with (
+            self._standing() as standing,
+            self._prepare(standing, authorship, writable=True) as clone,
+        ):
             work = await clone.work(message)
             await clone.commit(work.draft, work.commit)
             foreign = await standing.foreign(work.commit)
@@ -177,7 +180,9 @@ class Publisher:
             raise Problem(f"Could not prepare the push ({cause}). Nothing is lost.") from None
 
     @asynccontextmanager
-    async def _prepare(self, standing: Standing, *, writable: bool) -> AsyncIterator[Preparation]:
+    async def _prepare(
+        self, standing: Standing, authorship: Authorship = UNATTRIBUTED, *, writable: bool
+    ) -> AsyncIterator[Preparation]:
         workspace, merged = self._workspace, None
         if self._merged:
             # Its branch is often deleted, and it may end in a commit that the clone never got.
@@ -185,6 +190,8 @@ class Publisher:
         pack = await self._outbox.pack(standing.tip)
         check = partial(self._refuse_taken_back, standing, merged)
         async with Packer.open(workspace.folders, pack, writable=writable) as packer:
+            pushed = [commit for commit in (standing.tip, merged) if commit]
+            packer.attribute(authorship, upstream=standing.upstream, pushed=pushed)
             yield Preparation(
                 workspace, packer, standing, self._secrets, self._branch, merged, check
             )

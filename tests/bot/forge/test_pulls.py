@@ -1,8 +1,13 @@
+from zlib import crc32
+
 import anyio
 import pytest
 
 from bot.forge.failures import Invalid
+from bot.forge.github import GitHub
 from bot.forge.items import Pull
+from bot.forge.settings import GitHubSettings
+from bot.problem import Problem
 from tests.standins.github.branches import push
 
 
@@ -85,3 +90,51 @@ async def test_a_renamed_repository_is_followed_and_remembered(github, connect, 
     assert github.requests == [("GET", "/repos/emca/store/pulls/1", 200)]
     unaware = connect().repository(shop.url)
     assert (await opened(unaware)).title == "New"
+
+
+async def test_commits_are_by_the_setting_or_by_the_accounts_no_reply_address(github, connect):
+    url, forge = github.repo.url, connect()
+    assert await connect(None).commit_author(url) is None
+    assert await forge.commit_author("https://example.com/acme/shop") is None
+    github.fail_once(403, "Resource not accessible by integration", at="/user")
+    assert await forge.commit_author(url) is None
+    github.fail_once(502, "Bad Gateway", at="/user")
+    with pytest.raises(Problem, match="Try again"):
+        await forge.commit_author(url)
+    address = f"{crc32(b'forkbot-operator')}+forkbot-operator@users.noreply.127.0.0.1"
+    assert await forge.commit_author(url) == f"forkbot-operator <{address}>"
+
+    chosen = GitHub(GitHubSettings(commit_author="Shop Bot <bot@example.com>"), None, None)
+    assert await chosen.commit_author("/srv/shop") == "Shop Bot <bot@example.com>"
+
+
+@pytest.mark.parametrize("text", ["Ada", "ada@example.com", "<a@example.com>", "A\nB <a@b.c>"])
+def test_an_author_needs_a_name_and_an_address_on_one_line(text):
+    for table in ({"commit_author": text}, {"co_authors": {"U1": text}}):
+        with pytest.raises(ValueError, match="a name and an address"):
+            GitHubSettings(**table)
+
+
+async def test_the_right_to_open_a_pull_request_is_tried_without_opening_one(github, forge, shop):
+    fork = forge.repository(github.fork("acme/shop", "acme-bot/shop"))
+    stranger = forge.repository(github.host("acme-bot/blog", github.repo.folder))
+    for head in (shop, fork):
+        await shop.require_right_to_open_pulls(head)
+        assert "No commits between main and main" in github.refused.pop()
+    with pytest.raises(Problem, match="acme-bot/blog is no fork of acme/shop"):
+        await shop.require_right_to_open_pulls(stranger)
+    github.deny("pull_requests=write")
+    with pytest.raises(Problem, match='"Pull requests: write"'):
+        await shop.require_right_to_open_pulls(shop)
+    assert github.pulls == []
+
+
+async def test_a_fine_grained_token_cannot_serve_a_fork_of_another_owner(github, connect):
+    github.use_fine_grained_token("acme-bot")
+    github.repo.public, forge = True, connect(github.token)
+    shop, fork = map(forge.repository, (github.repo.url, github.fork("acme/shop", "acme-bot/shop")))
+    push(github.repos["acme-bot/shop"], "fix")
+    with pytest.raises(Problem, match="serves one owner only"):
+        await shop.require_right_to_open_pulls(fork)
+    with pytest.raises(Problem, match="serves one owner only"):
+        await shop.open_pull(fork, "fix", base="main", title="Fix", body="")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bot.workspace.publishing.packer import Authorship
 from bot.workspace.publishing.publisher import Destination
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
@@ -14,6 +15,7 @@ class Author:
         self.workspaces, self.workspace = workspaces, workspace
         self.destination = Destination(url, push_url, BRANCH, base)
         self.ours = set()
+        self.authorship = Authorship("shop-bot <bot@example.com>", ("Requested-by: Alice",))
 
     @property
     def publisher(self):
@@ -25,7 +27,7 @@ class Author:
 
     async def publish(self, script="true"):
         await self.sh(script)
-        parcel = await self.publisher.pack("Fix it")
+        parcel = await self.publisher.pack("Fix it", self.authorship)
         await self.publisher.push(parcel.commit)
         self.ours.update(parcel.new)
         return parcel

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from ..git import TOKEN
 from . import check_routes, topic_routes  # noqa: F401 (they fill ROUTES)
 from .description import description
 from .replies import Listing, Reply, error, only
 from .routes import ROUTES, Call
 
 PREFIX = "/api/v3"
-_NEVER_ANONYMOUS = ("/permission", "/logs")
+_NEVER_ANONYMOUS = ("/permission", "/logs", "/user")
 
 
 class Request(NamedTuple):
@@ -32,7 +31,7 @@ class Api:
         self.app = web.Application()
         for method, path in ROUTES:
             by_id = path.replace("/repos/{owner}/{repo}", "/repositories/{id}")
-            for address in (path, by_id):
+            for address in {path, by_id}:
                 self.app.router.add_route(method, PREFIX + address, self._handler(path))
         self.app.router.add_route("*", "/{rest:.*}", self._handler(None))
 
@@ -65,11 +64,16 @@ class Api:
     def _answer(self, request, path, body):
         self._check_form(request, path, body)
         has_token = self._admit(request)
-        repo = self._repository(request, has_token)
+        repo = None if path == "/user" else self._repository(request, has_token)
         handler, permissions = ROUTES[request.method, path]
         if not has_token and (request.method != "GET" or path.endswith(_NEVER_ANONYMOUS)):
             raise error(401, "Requires authentication")
-        if all({one, one.partition("=")[0]} & self._github.denied for one in permissions):
+        is_denied = all({one, one.partition("=")[0]} & self._github.denied for one in permissions)
+        if repo and has_token and self._github.token_owner not in (None, repo.owner):
+            if not repo.public:
+                raise error(404, "Not Found")
+            is_denied = request.method != "GET"
+        if permissions and is_denied:
             accepted = {"X-Accepted-GitHub-Permissions": "; ".join(permissions)}
             raise error(403, "Resource not accessible by personal access token", accepted)
         match handler(Call(self._github, repo, request.match_info, request.query, body)):
@@ -97,7 +101,9 @@ class Api:
     def _admit(self, request):
         github, login = self._github, request.headers.get("Authorization")
         scheme, _, token = (login or "").partition(" ")
-        is_good = scheme.lower() in ("token", "bearer") and token == github.git.token == TOKEN
+        is_good = (
+            scheme.lower() in ("token", "bearer") and token == github.git.token == github.token
+        )
         if login and not is_good:
             raise error(401, "Bad credentials")
         for end in [end for end in github.before if request.path.endswith(end)]:

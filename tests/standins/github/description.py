@@ -33,7 +33,7 @@ class Description:
         operation, faults = self._operations[method, path], []
         for place, given in (("path", variables), ("query", query)):
             described = {
-                p["name"]: p["schema"] for p in operation["parameters"] if p["in"] == place
+                p["name"]: p["schema"] for p in operation.get("parameters", ()) if p["in"] == place
             }
             for name, text in given.items():
                 if name not in described:
@@ -88,7 +88,9 @@ def _resolver(whole):
                 return {"anyOf": [resolved(rest), {"enum": [None], "nullable": True}]}
             case dict():
                 closed = {"additionalProperties": False} if node.get("properties") else {}
-                return closed | {k: resolved(v) for k, v in node.items() if k != "examples"}
+                # A discriminator names schemas by reference. `oneOf` tells them apart without it.
+                unused = ("examples", "discriminator")
+                return closed | {k: resolved(v) for k, v in node.items() if k not in unused}
             case list():
                 return [resolved(item) for item in node]
         return node

@@ -1,4 +1,4 @@
-"""The table of endpoints under /repos/{owner}/{repo}, with the permissions that open each."""
+"""The table of endpoints, with the permissions that open each."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ ROUTES = {}
 @dataclass
 class Call:
     github: object
-    repo: Repo
+    repo: Repo | None
     variables: dict
     query: dict
     body: dict | None
@@ -44,9 +44,9 @@ class Call:
         return self.find((check for check in self.github.checks if check.run), "job_id")
 
 
-def route(path, *permissions, method="GET"):
+def route(path, *permissions, method="GET", under="/repos/{owner}/{repo}"):
     def add(handler):
-        ROUTES[method, f"/repos/{{owner}}/{{repo}}{path}"] = (handler, permissions)
+        ROUTES[method, under + path] = (handler, permissions)
         return handler
 
     return add

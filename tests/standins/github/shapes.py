@@ -49,6 +49,18 @@ def user(login):
     }
 
 
+def account(login):
+    return {
+        **user(login),
+        **each("bio blog company hireable location", None),
+        **each("followers following public_gists public_repos", 0),
+        **each("created_at updated_at", "2020-01-01T00:00:00Z"),
+        "user_view_type": "public",
+        "name": "Olive Operator",
+        "email": "olive@example.com",
+    }
+
+
 def minimal_repository(repo):
     return {
         **node(repo.id, repo.url),
@@ -77,9 +89,14 @@ def repository(repo):
 
 
 def full_repository(repo):
-    return (
-        repository(repo) | each("network_count subscribers_count", 0) | {"has_discussions": False}
-    )
+    return {
+        **repository(repo),
+        **each("network_count subscribers_count", 0),
+        **(each("parent source", repository(repo.parent)) if repo.parent else {}),
+        "has_discussions": False,
+        # They are the account's, whatever a fine-grained token may do.
+        "permissions": each("admin pull push", True),
+    }
 
 
 def _topic(topic):

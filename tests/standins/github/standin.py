@@ -30,7 +30,8 @@ class GitHubStandin:
 
     def __init__(self, folder):
         self.git = GitServer(folder)
-        self.env = {"GITHUB_TOKEN": TOKEN}
+        self.token = TOKEN
+        self.token_owner = None  # the one owner that a fine-grained token serves
         self.writers = {"carol"}
         self.has_drafts = True
         self.fork_collab = True  # whether a fork's branch can be opened to the maintainers
@@ -56,6 +57,10 @@ class GitHubStandin:
 
     def settings(self):
         return f'[github]\nurl = "{self.git.url}"\napi_url = "{self.api_url}"\npoll_seconds = 0.2\n'
+
+    @property
+    def env(self):
+        return {"GITHUB_TOKEN": self.token}
 
     @property
     def repo(self):
@@ -186,7 +191,12 @@ class GitHubStandin:
         self.git.token = "ghp_nobody_has_this_one"
 
     def renew_token(self):
-        self.git.token = TOKEN
+        self.git.token = self.token
+
+    def use_fine_grained_token(self, owner):
+        self.token = self.git.token = "github_pat_standin0123456789_abcdefghijklmnopqrstuvwxyz"
+        self.token_owner = owner
+        self.deny("checks")
 
     def exhaust_rate_limit(self, seconds):
         self.limited_until = time.time() + seconds

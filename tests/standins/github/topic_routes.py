@@ -1,9 +1,14 @@
-"""The endpoints for a repository, its issues and its pull requests."""
+"""The endpoints for the token's account, a repository, its issues and its pull requests."""
 
 from . import shapes
 from .replies import Listing, Reply, error, invalid
 from .routes import route
 from .world import OWNER_OF_TOKEN, Pull
+
+
+@route("/user", under="")
+def account(call):
+    return shapes.account(OWNER_OF_TOKEN)
 
 
 @route("", "metadata=read")

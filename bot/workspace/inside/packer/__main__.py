@@ -6,6 +6,7 @@ import sys
 
 from ..frames import Door, Header
 from . import clone, packs
+from .attribution import Attribution
 from .drafting import draft
 from .replaying import merge, replay
 from .unready import Unready
@@ -37,9 +38,11 @@ def respond(request: Header, body: bytes) -> Header:
         case "draft":
             return draft(request, {os.fsdecode(path) for path in body.split(b"\0") if path})
         case "merge":
-            return merge(request["commit"], request["theirs"], request["message"])
+            merged = merge(request["commit"], request["theirs"], request["message"])
+            return attributed(merged, request)
         case "replay":
-            return replay(request["commit"], request["base"], request["merged"], request["message"])
+            ends = request["commit"], request["base"], request["merged"]
+            return attributed(replay(*ends, request["message"]), request)
         case "name":
             clone.name(request["ref"], request["commit"])
         case "commit":
@@ -47,6 +50,10 @@ def respond(request: Header, body: bytes) -> Header:
         case "check_out":
             clone.check_out(request["head"], request["commit"])
     return {}
+
+
+def attributed(made: Header, request: Header) -> Header:
+    return made | {"commit": Attribution(request["attribution"]).apply(made["commit"])}
 
 
 def export(door: Door, revisions: list[str]) -> None:

@@ -9,6 +9,7 @@ from ..differ.scanning import scan
 from ..differ.snapshots import Snapshot
 from ..frames import Header
 from ..places import WORKSPACE
+from .attribution import Attribution
 from .clone import finished_head
 from .unready import MOST_NAMED, Unready, named
 
@@ -31,16 +32,18 @@ def draft(request: Header, leftovers: set[str]) -> Header:
     index("update-index", "-z", "--index-info", given=corrections)
     tree = index("write-tree")
     drafted = {"head": head, "left_out": _left_out(head, tree, leftovers)}
+    attribution = Attribution(request["attribution"])
+    parent = attribution.apply(head)
     if not (changed := git.records("diff-tree", "-r", "--name-only", head, tree)):
-        return drafted | {"commit": head}
+        return drafted | {"commit": parent}
     _, found, _ = git.attempt("grep", "-lIz", "-e", _ADOPTED_CONFLICT, tree)
     if marked := {name.removeprefix(f"{tree}:") for name in found.split("\0")} & {*changed}:
         raise Unready(f"{named(sorted(marked))} still has a conflict. Ask the agent to resolve it.")
 
     # After an undo, the work that was pushed as a commit can be uncommitted again.
-    pushed = git("log", "--format=%H %T %P", tip, f"^{head}").splitlines() if tip else []
-    twin = next((row[:40] for row in pushed if row[41:] == f"{tree} {head}"), None)
-    return drafted | {"commit": twin or commit(tree, request["message"], head)}
+    pushed = git("log", "--format=%H %T %P", tip, f"^{parent}").splitlines() if tip else []
+    twin = next((row[:40] for row in pushed if row[41:] == f"{tree} {parent}"), None)
+    return drafted | {"commit": twin or attribution.apply(commit(tree, request["message"], parent))}
 
 
 def commit(tree: str, message: str, *parents: str, **author: str) -> str:

@@ -36,7 +36,7 @@ async def test_work_is_previewed_committed_and_pushed(author, source, data_dir):
     assert files(source) == [".gitignore", "app.py", "nested/file", "numbers"]
     assert parcel.new == tuple(source.git("rev-list", "--reverse", f"{start}..{BRANCH}").split())
     assert (parcel.base, parcel.ci_files, parcel.merged) == ("main", (), 0)
-    assert source.git("log", "-1", "--format=%an: %s", BRANCH) == "forkbot: Fix it"
+    assert source.git("log", "-1", "--format=%an: %s", BRANCH) == "shop-bot: Fix it"
     assert source.git("tag") == ""
     assert await author.sh("git status -s; git rev-parse HEAD") == parcel.commit
     assert (await author.publisher.preview()).published

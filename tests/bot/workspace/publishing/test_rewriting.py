@@ -79,7 +79,7 @@ async def test_a_rebase_keeps_anothers_commit_as_theirs(author, source):
 
     parcel = await author.publish()
     assert (parcel.merged, len(parcel.new), parcel.notes) == (0, 1, ())
-    assert source.git("log", "--format=%an", f"main..{BRANCH}").split() == ["Ada", "forkbot"]
+    assert source.git("log", "--format=%an", f"main..{BRANCH}").split() == ["Ada", "shop-bot"]
     assert (await author.publish("git reset -q --hard HEAD~; touch b")).merged == 1
     assert "ada" in files(source)
 

@@ -1,0 +1,77 @@
+"""Who the pushed commits are by."""
+
+from dataclasses import replace
+
+from bot.workspace.publishing.packer import Authorship
+from tests.bot.workspace.published import BRANCH, push_as_ada
+
+BOT = "shop-bot <bot@example.com>"
+COMMIT = "echo 1 > {0}; git add .; git commit -qm {0}"
+OTHERS = Authorship("renamed <new@example.com>", ("Requested-by: Alice", "Requested-by: Bob"))
+
+
+def log(source, fields):
+    return source.git("log", "--reverse", f"--format={fields}", f"main..{BRANCH}").splitlines()
+
+
+async def test_the_agents_commits_and_the_draft_are_attributed_and_others_are_not(author, source):
+    signed = "echo 1 > a; git add .; git commit -qsm a -m 'Note: it is no trailer.\nAt all.'"
+    borrowed = f"{COMMIT.format('b')} --author='Ada <ada@example.com>'"
+    parcel = await author.publish(f"{signed}; {borrowed}; echo 1 > c")
+    assert log(source, "%an <%ae>") == [BOT, "Ada <ada@example.com>", BOT]
+    assert log(source, "%cn <%ce>") == [BOT] * 3
+    trailers = [f"Signed-off-by: {BOT};Requested-by: Alice", "", "Requested-by: Alice"]
+    assert log(source, "%(trailers:separator=;)") == trailers
+    assert await author.sh("git status --short; git rev-parse HEAD") == parcel.commit
+
+
+async def test_a_second_push_is_a_fast_forward_though_the_credits_changed(author, source):
+    first = await author.publish(COMMIT.format("a"))
+    author.authorship = OTHERS
+    await author.publish(COMMIT.format("b"))
+    assert log(source, "%H")[0] == first.commit
+    assert log(source, "%an %(trailers:valueonly,separator=+)") == [
+        "shop-bot Alice",
+        "renamed Alice+Bob",
+    ]
+
+
+async def test_a_clone_from_before_the_push_goes_on_from_the_pushed_copies(author, source):
+    before = await author.sh(f"{COMMIT.format('a')} -s; git rev-parse HEAD")
+    first = await author.publish("echo 1 > b")
+    author.authorship = OTHERS
+    await author.sh(f"git reset -q {before}")
+    assert (await author.publisher.preview()).published
+
+    theirs = push_as_ada(source, {"a": "2\n"})
+    assert await author.publisher.catch_up("Keep it") == 1
+    parcel = await author.publish(COMMIT.format("c"))
+    assert log(source, "%H")[1:] == [first.commit, theirs, parcel.commit]
+    assert parcel.notes == ()
+
+
+async def test_what_was_pushed_under_the_placeholder_stays_as_it_is(author, source):
+    wanted, author.authorship = author.authorship, Authorship()
+    first = await author.publish(COMMIT.format("a"))
+    author.authorship = wanted
+    await author.publish(COMMIT.format("b"))
+    assert log(source, "%H")[0] == first.commit
+    assert log(source, "%ae") == ["forkbot@localhost", "bot@example.com"]
+
+
+async def test_merges_and_replays_are_attributed_too(author, source):
+    await author.publish(COMMIT.format("a"))
+    push_as_ada(source, {"theirs": "1\n"})
+    merged = await author.publish("echo 1 > b")
+    assert sorted(log(source, "%ae %ce")) == [
+        "ada@example.com ada@example.com",
+        *["bot@example.com bot@example.com"] * 3,
+    ]
+    source.git("merge", "--squash", merged.commit)
+    source.git("commit", "-m", "Squashed")
+    source.git("branch", "--move", BRANCH, "forkbot/earlier")
+    author.destination = replace(author.destination, merged=merged.commit)
+    await author.publish(COMMIT.format("c"))
+    assert log(source, "%s %ae %ce %(trailers:separator=;)") == [
+        "c bot@example.com bot@example.com Requested-by: Alice"
+    ]
