@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from adapters.cli.checkout import ask_git
+from adapters.cli.checkout import ask_git, has_uncommitted_changes
 from adapters.cli.settings.loading import Setup
 from bot.branches.repos import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL, with_built_in
@@ -22,16 +22,17 @@ _OFFLINE = (
 
 async def welcome(setup: Setup, repo: str, model: str) -> list[Block]:
     """Git may take a while in a large checkout, and other threads stream meanwhile."""
-    about_repo = await anyio.to_thread.run_sync(_about_repo, setup.repos[repo])
-    return about_repo + parse_plain(setup.left_out or "") + _about_model(setup, model)
+    about_repo = await anyio.to_thread.run_sync(_about_repo, setup, setup.repos[repo])
+    notes = parse_plain(setup.mirrors_note) + parse_plain(setup.left_out or "")
+    return about_repo + notes + _about_model(setup, model)
 
 
-def _about_repo(repo: RepoSettings) -> list[Block]:
+def _about_repo(setup: Setup, repo: RepoSettings) -> list[Block]:
     folder = Path(repo.url) if is_local(repo.url) else None
     git_branch = folder and ask_git(folder, "branch", "--show-current")
     source = f"`{public_url(repo.url)}`" + (f" at `{git_branch}`" if git_branch else "")
     blocks = parse_plain(f"Each thread works in a sandbox, on its own clone of {source}.")
-    if folder and ask_git(folder, "status", "--porcelain"):
+    if folder and has_uncommitted_changes(folder, [setup.file, setup.env_file, setup.data_dir]):
         blocks.append(Paragraph((Span(_UNCOMMITTED, bold=True),)))
     return blocks
 
