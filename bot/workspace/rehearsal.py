@@ -37,7 +37,11 @@ class Rehearsal(Outfitter):
         data_dir: Path,
         variables: Mapping[str, str],
         hidden: Sequence[Path],
+        *,
+        allow_private: bool = False,
     ) -> None:
+        """Its sandboxes reach any public host, and with `allow_private` private ones too."""
+        self._allow_private = allow_private
         self.visits: list[Visit] = []
         """Each connection that its sandboxes have asked for."""
         self._settings, self._data_dir, self._variables = settings, data_dir, variables
@@ -81,7 +85,8 @@ class Rehearsal(Outfitter):
 
     def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
         """The visits tell of each refusal, so the notes do not."""
-        return watched(super()._gate(outfit, Notes()), self.visits)
+        gate = super()._gate(outfit, Notes())
+        return watched(gate, self.visits, allow_private=self._allow_private)
 
 
 def nearest_existing(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """`forkbot doctor`, `--version` and `--help`."""
 
 import asyncio
+import json
 import re
 import shlex
 import signal
@@ -122,7 +123,7 @@ async def test_a_trial_lists_the_hosts_of_each_command_and_leaves_nothing(bot):
         commands = {
             "setup": f"{get(index)} && touch installed",
             "start": f"{get(service)} && touch /tmp/started",
-            "check": f"{get(unlisted)}; {get('cdn.example.com')}; ls installed /tmp/started",
+            "check": f"{get(unlisted)}; {get('cdn.invalid')}; ls installed /tmp/started",
         }
         table = "".join(f"{key} = '''{command} '''\n" for key, command in commands.items())
         bot.configure(f'{SHOP_TABLE}{table}allow_hosts = ["{index}", "{service}"]')
@@ -132,9 +133,23 @@ async def test_a_trial_lists_the_hosts_of_each_command_and_leaves_nothing(bot):
     assert result.status == 0, result.out
     reached = [text for text in marked(result, "✓") if "reached" in text]
     assert reached == [f"`setup` reached {index}", f"`start` reached {service}"]
-    line = f'allow_hosts = ["{index}", "{service}", "{unlisted}", "cdn.example.com"]'
-    assert_each_holds(marked(result, "!"), [f"was refused {unlisted}, cdn.example.com", line])
+    line = f'allow_hosts = ["{index}", "{service}", "{unlisted}", "cdn.invalid"]'
+    warnings = [f"was refused {unlisted}", "would be refused cdn.invalid", "no answer from cdn"]
+    assert_each_holds(marked(result, "!"), [*warnings, line, "--allow-private"])
     assert set(bot.folder.iterdir()) == before
+
+
+async def test_a_trial_names_the_hosts_that_come_after_a_refused_one(bot):
+    make_repo(bot.folder / "shop")
+    async with a_site() as index, a_site() as files, a_site() as service:
+        commands = f"setup = '''{get(index)} && {get(files)}'''\ncheck = '''{get(service)}'''"
+        bot.configure(SHOP_TABLE + commands)
+        wary = await bot.run("doctor", "--repo", "shop")
+        whole = await bot.run("doctor", "--repo", "shop", "--allow-private")
+
+    assert f"allow_hosts = {json.dumps(sorted([index, service]))}" in wary.out
+    assert f"allow_hosts = {json.dumps(sorted([index, files, service]))}" in whole.out
+    assert (wary.status, whole.status) == (1, 0)
 
 
 @pytest.mark.slow

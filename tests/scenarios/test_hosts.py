@@ -2,11 +2,18 @@
 
 import pytest
 
-from tests.scenarios.team import bash, one_platform
+from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
 
 _GET = "import sys, urllib.request; urllib.request.urlopen('http://' + sys.argv[1])"
 FETCH = f'for host in {{}}; do python3 -c "{_GET}" $host 2>&1 | tail -1; done'
+COMPANY_DNS = """
+import socket
+real = socket.getaddrinfo
+def getaddrinfo(name, *rest, **options):
+    return real("127.0.0.2" if name == "packages.example.com" else name, *rest, **options)
+socket.getaddrinfo = getaddrinfo
+"""
 
 
 async def asked(team, hosts):
@@ -57,3 +64,30 @@ async def test_a_racer_waits_for_its_host_and_goes_on_while_the_parent_is_left_a
     assert len(team.model.requests) == 5
     await team.chat.click(team.chat.alice, board, "Adopt 1")
     assert await team.look(thread, 3, "ls one two") == "one\ntwo\n"
+
+
+async def test_a_private_host_is_never_called_allowed_and_the_thread_gets_the_setting(team):
+    names = team.bot.folder / "names"
+    names.mkdir()
+    (names / "sitecustomize.py").write_text(COMPANY_DNS)
+    team.bot.env["PYTHONPATH"] = str(names)
+    await team.start(repos=f'{SHOP_TABLE}allow_hosts = ["gone.invalid"]')
+    thread, question = await asked(team, "packages.example.com wiki.internal:8080 gone.invalid")
+    answer = await team.answer(thread, 1)
+    assert '`allow_hosts = ["gone.invalid", "wiki.internal:8080"]` under' in answer.text
+    assert "`gone.invalid` is allowed, but the sandbox cannot reach it" in answer.text
+
+    await team.chat.click(team.chat.alice, question, "Allow for this session")
+    await team.until(lambda: "cannot allow `packages.example.com`" in question.text)
+    setting = '`allow_hosts = ["gone.invalid", "packages.example.com"]` under `[repos.shop]`'
+    assert setting in question.text and "allowed" not in question.text
+    assert "403" in await team.look(thread, 2, FETCH.format("packages.example.com"))
+    assert setting in (await team.answer(thread, 2)).text
+    assert "I allowed" not in "".join(team.model.requests[-1].prompts)
+
+
+@one_platform
+async def test_the_thread_hears_of_hosts_beyond_its_last_question(team):
+    await team.start()
+    thread, _ = await asked(team, " ".join(f"h{number}.invalid" for number in range(26)))
+    await team.post(thread, "and any further ones are refused")

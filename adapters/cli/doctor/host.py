@@ -39,9 +39,10 @@ async def check_sandbox(setup: Setup) -> AsyncGenerator[Finding, None]:
         yield await check_toolchain(rehearsal, folder.expanduser())
 
 
-def rehearsal_of(setup: Setup) -> Rehearsal:
+def rehearsal_of(setup: Setup, *, allow_private: bool = False) -> Rehearsal:
     """Raises a `Problem` for a toolchain, a proxy or a CA bundle that `serve` would refuse."""
-    return Rehearsal(setup.settings.sandbox, setup.data_dir, setup.variables, setup.secret_files)
+    sandbox, hidden = setup.settings.sandbox, setup.secret_files
+    return Rehearsal(sandbox, setup.data_dir, setup.variables, hidden, allow_private=allow_private)
 
 
 async def check_toolchain(rehearsal: Rehearsal, folder: Path) -> Finding:

@@ -10,7 +10,6 @@ from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
 from bot.render.phrases import duration
-from bot.workspace.gate.hosts import Target
 from bot.workspace.gate.watching import Visit
 from bot.workspace.sandbox.last_lines import last_lines
 from bot.workspace.workspace import Workspace
@@ -19,14 +18,15 @@ Busy = Callable[[str], None]
 
 _CHECK_SECONDS = 1800
 _LOG_LINES = 15
-_USUAL_PORTS = (80, 443)
 
 
-async def try_repository(setup: Setup, name: str, busy: Busy) -> AsyncGenerator[Finding, None]:
+async def try_repository(
+    setup: Setup, name: str, busy: Busy, *, allow_private: bool
+) -> AsyncGenerator[Finding, None]:
     if (repo := setup.repos.get(name)) is None:
         known = f"It has {', '.join(setup.repos)}." if setup.repos else "`forkbot init` adds one."
         raise Problem(f"{setup.file} has no repository `{name}`. {known}")
-    rehearsal, refused = rehearsal_of(setup), list[Target]()
+    rehearsal = rehearsal_of(setup, allow_private=allow_private)
 
     def show(progress: str | None) -> None:
         busy(progress or "cloning")
@@ -50,13 +50,21 @@ async def try_repository(setup: Setup, name: str, busy: Busy) -> AsyncGenerator[
             passed = f"`{key}` took {duration(seconds)}." if command else f"It has no `{key}`."
             for finding in (*(troubles or [Finding("ok", passed)]), *_hosts(key, visits)):
                 yield finding
-            refused += [visit.target for visit in visits if visit.outcome == "refused"]
-            if key == "setup" and troubles:
+            # For want of a host it goes on, since the other commands may want further ones.
+            if key == "setup" and troubles and not any(visit.blocked for visit in visits):
                 break
-    if refused:
-        line = json.dumps([*repo.allow_hosts, *_names(refused)])
+        for note in workspace.folders.notes():
+            yield Finding("warning", note)
+    if unlisted := _names(visit for visit in rehearsal.visits if visit.needs_listing):
+        line = json.dumps([*repo.allow_hosts, *unlisted])
         text = f"To let the refused hosts through, put this under [repos.{name}]:"
         yield Finding("warning", f"{text}\nallow_hosts = {line}")
+    if not allow_private and any(visit.blocked for visit in rehearsal.visits):
+        yield Finding(
+            "warning",
+            "A command that is refused a private host may stop before it tries others. To list "
+            "them all, run this again with --allow-private.",
+        )
 
 
 class _Steps:
@@ -102,22 +110,19 @@ class _Steps:
 
 
 def _hosts(key: str, visits: list[Visit]) -> Iterator[Finding]:
-    def with_outcome(outcome: str) -> str:
-        return ", ".join(_names(visit.target for visit in visits if visit.outcome == outcome))
+    def named(is_meant: Callable[[Visit], bool]) -> str:
+        return ", ".join(_names(filter(is_meant, visits)))
 
-    if hosts := with_outcome("reached"):
+    if hosts := named(lambda visit: not (visit.needs_listing or visit.unreachable)):
         yield Finding("ok", f"`{key}` reached {hosts}")
-    if hosts := with_outcome("refused"):
+    if hosts := named(lambda visit: visit.blocked):
         yield Finding("warning", f"`{key}` was refused {hosts}")
-    if hosts := with_outcome("unreachable"):
+    if hosts := named(lambda visit: visit.needs_listing and not visit.blocked):
+        yield Finding("warning", f"In a thread, `{key}` would be refused {hosts}")
+    if hosts := named(lambda visit: visit.unreachable):
         remedy = "Check the names, and this machine's network."
         yield Finding("warning", f"`{key}` got no answer from {hosts}. {remedy}")
 
 
-def _names(targets: Iterable[Target]) -> list[str]:
-    """As `allow_hosts` takes them."""
-    names = (
-        str(target).rpartition(":")[0] if target.port in _USUAL_PORTS else str(target)
-        for target in targets
-    )
-    return sorted(set(names))
+def _names(visits: Iterable[Visit]) -> list[str]:
+    return sorted({visit.target.entry for visit in visits})

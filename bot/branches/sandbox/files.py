@@ -14,7 +14,7 @@ from bot.branches.records import Answer, Base, Changed, Checkpoint, Moved
 from bot.branches.repos import RepoSettings
 from bot.branches.sandbox import power_cuts
 from bot.branches.sandbox.errands import attend
-from bot.branches.sandbox.grants import permit
+from bot.branches.sandbox.grants import RefusalReporter, permit
 from bot.branches.services import Services
 from bot.problem import Problem, explain
 from bot.sessions.entries import Entry, Leaf, MessageEntry
@@ -53,6 +53,7 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
     outfit = replace(
         repo.outfit(name, services.variables),
         permit=partial(permit, branch, base),
+        on_refusal=RefusalReporter(branch).report,
         lend=services.operator.mounts,
         attend=partial(attend, branch, url_of(branch, base)),
     )

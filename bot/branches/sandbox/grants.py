@@ -1,12 +1,20 @@
-"""Which hosts a branch's sandbox may reach, beyond those that the operator listed."""
+"""Which hosts a branch's sandbox may reach, and what its thread is told of the others."""
 
+import json
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from bot.branches.branch import Branch
 from bot.branches.records import Base, Grant, standing_grant
 from bot.problem import Problem
 from bot.sessions.log import SessionLog
+from bot.workspace.gate.hosts import as_address
+from bot.workspace.gate.refusals import PrivateAddress, Refusal, Unreachable
+from bot.workspace.git.urls import public_url
 from bot.workspace.running.outfit import Verdict
+
+_MOST_REPORTED = 5  # hosts, for one sandbox
 
 
 async def permit(branch: Branch, base: Base, host: str) -> Verdict:
@@ -23,3 +31,45 @@ async def permit(branch: Branch, base: Base, host: str) -> Verdict:
 def _verdict(log: SessionLog, host: str) -> str | None:
     grants = reversed(log.tree.everything.records(Grant).values())
     return next((grant.verdict for grant in grants if grant.host == host), None)
+
+
+class RefusalReporter:
+    """Tells the thread of the refusals that no question there can mend, once for each host."""
+
+    def __init__(self, branch: Branch) -> None:
+        self._branch = branch
+        self._reported: set[str] = set()
+
+    def report(self, refusal: Refusal) -> None:
+        if not isinstance(refusal, PrivateAddress | Unreachable):
+            return
+        entry = refusal.target.entry
+        if entry in self._reported or len(self._reported) > _MOST_REPORTED:
+            return
+        self._reported.add(entry)
+        if len(self._reported) > _MOST_REPORTED:
+            text = "The sandbox could not reach further hosts, which are not named here."
+        elif isinstance(refusal, Unreachable):
+            text = f"`{entry}` is allowed, but the sandbox cannot reach it: {refusal.why}."
+        else:
+            text = f"The sandbox was refused `{entry}`, because its address is private."
+            address = as_address(refusal.target.host)
+            if not (address and address.is_link_local):  # a cloud's credentials are served there
+                text += f" {how_to_list(self._branch, [entry])}"
+        self._branch.audience.tell(self._branch.secrets.mask(text))
+
+
+def how_to_list(branch: Branch, entries: Sequence[str]) -> str:
+    """Return a sentence with the setting that lets the branch's sandbox reach these hosts."""
+    name, repo = branch.target.repo, branch.repo
+    # A repository that was given on the command line is named by its address, and has no table.
+    if name and repo and name != public_url(repo.url):
+        key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name)
+        table, listed = f"repos.{key}", repo.allow_hosts
+    else:
+        table, listed = "sandbox", branch.services.workspaces.settings.allow_hosts
+    line = f"allow_hosts = {json.dumps([*dict.fromkeys([*listed, *entries])])}"
+    return (
+        f"If it should be reached, the operator must put `{line}` under `[{table}]` in "
+        "forkbot.toml, and restart forkbot."
+    )

@@ -24,24 +24,36 @@ class HostQuestions:
         self._branch = branch
         self._questions: list[list[str]] = []
         self._gathering = False
+        self._has_overflowed = False
         self.wanted_here: set[str] = set()
         """By the thread's own branch, and not only by its racers."""
 
     def start_afresh(self) -> None:
         """A question that was never answered is asked again in the next run."""
         self._questions = self._questions[-1:] if self._gathering else []
+        self._has_overflowed = False
 
     def ask(self, host: str, act: Act) -> bool:
         if any(host in question for question in self._questions):
             return True
         if not self._gathering or len(self._questions[-1]) == _MOST_HOSTS:
             if len(self._questions) == _MOST_QUESTIONS:
+                self._report_overflow(host, act)
                 return False
             self._questions.append([])
             self._gathering = True
             self._desk.later(act, partial(self._post, self._questions[-1], act))
         self._questions[-1].append(host)
         return True
+
+    def _report_overflow(self, host: str, act: Act) -> None:
+        if not self._has_overflowed:
+            self._has_overflowed = True
+            text = (
+                f"This run has asked its {_MOST_QUESTIONS} questions about hosts, so "
+                f"{naming([host])} and any further ones are refused. The next run asks again."
+            )
+            self._desk.tell(self._branch, act, self._branch.secrets.mask(text))
 
     async def _post(self, question: list[str], act: Act) -> None:
         await anyio.sleep(_TOGETHER)
