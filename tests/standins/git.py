@@ -1,5 +1,7 @@
-"""`git http-backend` on loopback, behind a token."""
+"""`git http-backend` and Git LFS's batch API on loopback, behind a token."""
 
+import hashlib
+import json
 import os
 import subprocess
 from base64 import b64decode
@@ -20,6 +22,8 @@ class GitServer:
         self.moves_strangers = True  # or only those that have the token
         self.passwords = []  # every one that was offered
         self.requests = []  # (method, path, status)
+        self.lfs = {}  # the content of Git LFS files, by its SHA-256
+        self.lfs_is_full = False
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -57,6 +61,8 @@ class _Handler(BaseHTTPRequestHandler):
         if git.read_only and "git-receive-pack" in self.path:
             denial = b"Write access to repository not granted."
             return self._reply(403, ["Content-Type: text/plain"], denial)
+        if "/info/lfs/" in path:
+            return self._lfs(path, body)
         variables = {
             "PATH": os.environ["PATH"],
             "GIT_PROJECT_ROOT": str(git.root),
@@ -77,7 +83,27 @@ class _Handler(BaseHTTPRequestHandler):
         status = next((int(line[8:11]) for line in lines if line.startswith("Status: ")), 200)
         return self._reply(status, [line for line in lines if line[:8] != "Status: "], content)
 
-    do_POST = do_GET  # noqa: N815
+    do_POST = do_PUT = do_GET  # noqa: N815
+
+    def _lfs(self, path, body):
+        """As git-lfs's docs/api/batch.md and basic-transfers.md describe it."""
+        git, (folder, _, name) = self.server.git, path.rpartition("/")
+        if self.command == "PUT":
+            assert hashlib.sha256(body).hexdigest() == name
+            git.lfs[name] = body
+            return self._reply(200, [], b"")
+        if self.command == "GET":
+            return self._reply(200, ["Content-Type: application/octet-stream"], git.lfs[name])
+        request, kind = json.loads(body), ["Content-Type: application/vnd.git-lfs+json"]
+        operation = request["operation"]
+        if operation == "upload" and git.lfs_is_full:
+            return self._reply(507, kind, b'{"message": "This repository is over its data quota."}')
+        for each in request["objects"]:
+            if (each["oid"] in git.lfs) == (operation == "download"):
+                each["actions"] = {operation: {"href": f"{git.url}{folder}/{each['oid']}"}}
+            elif operation == "download":
+                each["error"] = {"code": 404, "message": "Object does not exist on the server"}
+        return self._reply(200, kind, json.dumps({"objects": request["objects"]}).encode())
 
     def _body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":

@@ -136,6 +136,7 @@ class Lifecycle:
             await workspace.prepare()
             for note in workspace.folders.notes() if first else ():
                 workspace.tell(note)
+                workspace.notes.add(f"[{note}]")
 
     async def conclude(self, *, capped: bool = False) -> None:
         """Record the answer, unless the work is paused."""

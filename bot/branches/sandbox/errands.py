@@ -4,7 +4,7 @@ from bot.branches.branch import Branch
 from bot.branches.pushing.destination import observe_remote
 from bot.branches.secrets import record_committed
 from bot.problem import Problem
-from bot.workspace.running.errands import Errand, Fetch, Propose, Send
+from bot.workspace.running.errands import Errand, Fetch, FetchLfs, Propose, Send
 
 
 async def attend(branch: Branch, url: str, errand: Errand) -> str:
@@ -16,6 +16,10 @@ async def attend(branch: Branch, url: str, errand: Errand) -> str:
             await observe_remote(branch)
             await _search_fetched(branch, url)
             return ""
+        case FetchLfs():
+            assert branch.workspace, "only a running sandbox sends errands"
+            why = await branch.workspace.folders.mirror.fetch_lfs(errand.pointers)
+            return secrets.mask(f"The reason: {why}.") if why else ""
         case Send():
             if any(value.encode() in errand.data for value in secrets.values):
                 raise Problem("That file holds one of the operator's secrets, so it was not sent.")

@@ -24,7 +24,9 @@ _HELPER = (
 )
 # GitHub answers 404 for a private repository that the token does not cover.
 _REFUSAL = re.compile(
-    r"^fatal: (Authentication failed|repository '.*' not found|.* returned error: 40[134])", re.M
+    r"^fatal: (Authentication failed|repository '.*' not found|.* returned error: 40[134])"
+    r"|^batch response: (Auth|Bad credentials|Repository or object not found)",  # git-lfs
+    re.M,
 )
 _NO_LOGIN = "fatal: could not read "
 _MOST_QUOTED = 1200

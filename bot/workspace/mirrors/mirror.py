@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Container, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Container, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,9 @@ from bot.workspace.git.logins import Login
 from bot.workspace.git.remote import Remote
 from bot.workspace.git.trees import Tracked, held_in, tracked
 from bot.workspace.host.locks import file_lock
+from bot.workspace.inside.lfs import Pointer
 from bot.workspace.mirrors.downloads import Downloads, FetchFailed, Request, ShowCloning
+from bot.workspace.mirrors.lfs import LfsStore
 from bot.workspace.mirrors.submodule_fetching import Submodules
 from bot.workspace.mirrors.submodules_and_lfs import Extras
 from bot.workspace.sandbox.protocol import Mount
@@ -43,7 +45,7 @@ class Start:
 
 class Mirror:
     def __init__(self, folder: Path, url: str, logins: Sequence[Login] = ()) -> None:
-        remote = Remote(url, logins)
+        remote = self._remote = Remote(url, logins)
         # Without the credentials, so that a new token finds the objects that old clones need.
         self._name = remote.url
         self._logins = logins
@@ -65,7 +67,8 @@ class Mirror:
                 f"The mirror of {self._name} is gone from the data folder. "
                 "Start a new thread on that repository to fetch it again."
             )
-        return [Mount(self._path / name, f"/mirror/{name}") for name in ("objects", "refs")]
+        (self._path / "lfs").mkdir(exist_ok=True)
+        return [Mount(self._path / name, f"/mirror/{name}") for name in ("objects", "refs", "lfs")]
 
     def shallow(self) -> bytes:
         """The commits at which the history of a shallow source stops."""
@@ -168,11 +171,15 @@ class Mirror:
         return await held_in(partial(git, self._path, anonymous=True), commit, values)
 
     async def extras(self, commit: str, listed: Container[str]) -> Extras:
-        """Fetch the submodules of a fetched commit, as far as that is allowed and works."""
+        """Fetch a commit's submodules and Git LFS content, as far as that is allowed and works."""
         async with self._submodules(listed) as submodules:
-            extras = Extras(submodules)
+            extras = Extras(submodules, self._remote)
             await extras.gather(commit, self._name)
         return extras
+
+    async def fetch_lfs(self, pointers: Collection[Pointer]) -> str | None:
+        """Fetch Git LFS content. Returns why some of it is missing, if it is."""
+        return await LfsStore(self._path).fetch(pointers, self._remote)
 
     async def has_submodule_commit(
         self, declaring: str, listed: Container[str], path: str, pinned: str

@@ -10,7 +10,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem, explain
 from bot.workspace.inside.helper.desk import MAX_FILE, MOST_AT_ONCE
-from bot.workspace.running.errands import Attend, Errand, Fetch, Propose, Send
+from bot.workspace.inside.lfs import Pointer
+from bot.workspace.running.errands import Attend, Errand, Fetch, FetchLfs, Propose, Send
 from bot.workspace.sandbox.channel import Call, Channel
 from bot.workspace.sandbox.protocol import SandboxEnded
 
@@ -40,8 +41,12 @@ class _Fetch(_Request):
     pull: int | None = Field(gt=0, lt=1 << 31)
 
 
-_REQUEST: TypeAdapter[_Send | _Propose | _Fetch] = TypeAdapter(
-    Annotated[_Send | _Propose | _Fetch, Field(discriminator="type")]
+class _FetchLfs(_Request):
+    type: Literal["fetch_lfs"]
+
+
+_REQUEST: TypeAdapter[_Send | _Propose | _Fetch | _FetchLfs] = TypeAdapter(
+    Annotated[_Send | _Propose | _Fetch | _FetchLfs, Field(discriminator="type")]
 )
 
 
@@ -105,6 +110,8 @@ def _parse(body: bytes) -> Errand:
             return Propose(" ".join(title.replace("\0", "").split()), description.replace("\0", ""))
         case _Fetch(pull=pull):
             return Fetch(pull)
+        case _FetchLfs():
+            return FetchLfs(tuple(filter(None, map(Pointer.parse, data.split(b"\0")))))
 
 
 def _file_name(path: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from bot.problem import Problem
+from bot.workspace.inside.lfs import Pointer
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,14 @@ class Fetch:
     """A pull request whose head is wanted too."""
 
 
-Errand = Send | Propose | Fetch
+@dataclass(frozen=True)
+class FetchLfs:
+    """Git is checking out Git LFS files whose content the mirror lacks."""
+
+    pointers: tuple[Pointer, ...]
+
+
+Errand = Send | Propose | Fetch | FetchLfs
 
 Attend = Callable[[Errand], Awaitable[str]]
 """The command prints what this returns. A `Problem` makes it fail, with that text."""

@@ -3,11 +3,12 @@
 import os
 import re
 from collections import defaultdict
+from pathlib import Path
 
-from .. import worktree
+from .. import lfs, worktree
 from ..places import WORKSPACE
 from ..worktree import Edits, File
-from .repository import ABSENT, SUBMODULE, Difference, Git, git
+from .repository import ABSENT, GIT_DIR, SUBMODULE, Difference, Git, git
 from .snapshots import Snapshot
 
 _OUR_LABEL = "this thread"
@@ -106,6 +107,7 @@ class Merge:
             file = file._replace(data=marked)
         replacing = change.old_mode != ABSENT and path not in self._ours.left_out
         if side := self._side(path):
+            file = _with_lfs_content(file)
             original = self._original(path)
             obstacle = worktree.obstacle(original, replacing=False) or original
             path = self._beside(obstacle, side) + original.removeprefix(obstacle)
@@ -132,3 +134,10 @@ class Merge:
 
     def _original(self, path: str) -> str:
         return path.rpartition("~")[0] if self._side(path) else path
+
+
+def _with_lfs_content(copy: File) -> File:
+    """A copy's name has lost the attribute by which git would have replaced a pointer."""
+    pointer = lfs.Pointer.parse(copy.data)
+    content = pointer and lfs.find(pointer, GIT_DIR)
+    return copy._replace(data=Path(content).read_bytes()) if content else copy

@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from ..descriptors import open_without_waiting
 from ..hashing import blob_id
+from ..lfs import LONGEST_POINTER, Pointer
 from ..mending import ASIDE
 from ..places import WORKSPACE
 from .repository import ABSENT, GIT_DIR, SUBMODULE, Difference, Git, put_file
@@ -153,7 +154,11 @@ class _Checkout:
         status = self._status(difference.path)
         if not status or status.st_size <= _MAX_FILE or difference.old_mode == SUBMODULE:
             return False
-        return status.st_size != int(self.git("cat-file", "-s", difference.old_blob))
+        size = int(self.git("cat-file", "-s", difference.old_blob))
+        if size < LONGEST_POINTER:
+            pointer = Pointer.parse(self.git.feed(b"", "cat-file", "blob", difference.old_blob))
+            size = pointer.size if pointer else size
+        return status.st_size != size
 
     def _has_same_bytes(self, difference: Difference, status: os.stat_result) -> bool:
         """Git calls an untouched file changed if it was committed against its attributes."""

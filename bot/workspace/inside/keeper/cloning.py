@@ -9,7 +9,7 @@ from . import cache
 from .survey import Folder, after_a_tick, survey
 
 # With any of these attributes, a file may differ from its blob.
-_UNCONVERTED = [":(attr:!ident !working-tree-encoding)", ":(exclude,attr:eol=crlf)"]
+_UNCONVERTED = [":(attr:!filter !ident !working-tree-encoding)", ":(exclude,attr:eol=crlf)"]
 
 
 def clone(branch: str, commit: str, shallow: str, submodules: list[dict[str, str]]) -> None:

@@ -7,7 +7,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from .. import worktree
+from .. import lfs, worktree
 from ..frames import Header
 from ..hookless import git
 from ..places import MIRROR, WORKSPACE
@@ -36,6 +36,9 @@ def move(old: Header, new: Header, shallow: str) -> None:
             add_submodule(**submodule)
     if after.keys() - before.keys():
         absorb_submodules()
+    if os.listdir(f"{MIRROR}/lfs"):
+        for repository in filter(_is_repository, [WORKSPACE, *after]):
+            _fill_in_pointers(repository)
 
 
 def _submodules(checkout: Header) -> dict[str, dict[str, str]]:
@@ -58,8 +61,7 @@ def _move_files(repository: str, old: str, new: str) -> None:
     git(repository, "update-ref", "--no-deref", "HEAD", new)
     if old == new:
         return
-    index = git(repository, "rev-parse", "--path-format=absolute", "--git-path", "index")
-    places = scratch.variables(repository, os.fsdecode(index).removesuffix("\n"))
+    places = _places(repository)
 
     def changed(kinds: str) -> bytes:
         options = ["-r", "-z", "--name-only", "--no-renames", f"--diff-filter={kinds}"]
@@ -72,6 +74,25 @@ def _move_files(repository: str, old: str, new: str) -> None:
     git(repository, "read-tree", "--reset", new, env=places)
     options = ["--force", "--index", "-z", "--stdin"]
     git(repository, "checkout-index", *options, env=places, given=changed("AMT"))
+
+
+def _fill_in_pointers(repository: str) -> None:
+    """Check out the Git LFS content that has reached the mirror since `setup` ran."""
+    places, stale = _places(repository), b""
+    for name in git(repository, "ls-files", "-z", ":(attr:filter=lfs)", env=places).split(b"\0"):
+        path = f"{repository}/{os.fsdecode(name)}"
+        if os.path.realpath(path) == path and os.path.isfile(path):
+            with open(path, "rb") as file:
+                pointer = lfs.Pointer.parse(file.read(lfs.LONGEST_POINTER))
+            if pointer and lfs.find(pointer):
+                os.unlink(path)
+                stale += name + b"\0"
+    git(repository, "checkout-index", "--index", "-z", "--stdin", env=places, given=stale)
+
+
+def _places(repository: str) -> dict[str, str]:
+    index = git(repository, "rev-parse", "--path-format=absolute", "--git-path", "index")
+    return scratch.variables(repository, os.fsdecode(index).removesuffix("\n"))
 
 
 def _update_refs() -> None:

@@ -8,8 +8,6 @@ from bot.workspace.checkpoints.changes import Changes
 from tests.bot.workspace.fixtures import DESCRIBE, Repository, save, sh
 from tests.bot.workspace.upstream import head, library, link
 
-POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
-
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
@@ -112,14 +110,3 @@ async def test_a_private_submodule_needs_the_operators_word(source, open_branch,
 
     allowed = await open_branch("allowed", url=url, submodules=[f"http://{server}/private"])
     assert await sh(allowed, "cat lib/name; ! grep -r s3cret .git") == "private"
-
-
-async def test_git_lfs_is_refused_by_name(source, open_branch):
-    rules = "*.png filter=lfs diff=lfs merge=lfs -text\n"
-    source.commit({".gitattributes": rules, "a.png": POINTER, "b.png": POINTER, "c.png": "c" * 200})
-    workspace = await open_branch("trunk")
-    fork = await open_branch("fork", await save(workspace))
-    assert await sh(fork, "git status -s; cat a.png") == POINTER.strip()
-    assert fork.folders.notes() == [
-        "Git LFS content is not fetched: these 2 files are pointers: `a.png`, `b.png`."
-    ]

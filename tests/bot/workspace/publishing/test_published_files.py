@@ -1,9 +1,9 @@
-"""Files that `setup` wrote, that hold a secret already, or that belong in Git LFS."""
+"""Files that `setup` wrote, or that hold a secret already."""
 
 import pytest
 
 from bot.problem import Problem
-from tests.bot.workspace.published import BRANCH, SECRET, Author, files
+from tests.bot.workspace.published import BRANCH, SECRET, Author
 
 
 async def test_what_setup_left_stays_behind_unless_it_is_tracked_and_committed(
@@ -31,17 +31,3 @@ async def test_a_value_that_upstream_holds_is_no_reason_to_refuse_a_push(author,
     source.commit({"compose.yml": f"password: {SECRET}\n"})
     await author.publish(f"git pull -q; git add copy; git commit -qm 'Use {SECRET}'")
     assert source.git("show", f"{BRANCH}:copy") == SECRET
-
-
-async def test_a_file_for_lfs_may_be_moved_but_not_written(author, source):
-    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n"
-    source.commit({"art/.gitattributes": "*.png filter=lfs -text\n", "art/old.png": pointer})
-    await author.publish("git pull -q; mv art/old.png art/a.png; echo x > plain.png")
-    assert "art/a.png" in files(source)
-    for script, path in [
-        ("echo x > art/a.png", "art/a.png"),
-        ("git checkout -q art; echo x > art/b.png; git add .; git commit -qm B; rm art/b.png", "b"),
-    ]:
-        await author.sh(script)
-        with pytest.raises(Problem, match=f"{path}.*` belongs in Git LFS"):
-            await author.publisher.pack("Fix it")

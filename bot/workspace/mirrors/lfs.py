@@ -1,0 +1,179 @@
+"""Git LFS on the host: finds a commit's pointers, and moves their content with git-lfs.
+
+git-lfs runs in a scratch repository that holds nothing but the wanted pointers. So it cannot read
+a repository's `.lfsconfig`, which could send it, and the bot's credentials, to any server.
+"""
+
+import posixpath
+import re
+import shutil
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from functools import partial
+from pathlib import Path
+
+from bot.workspace.git.bare import create
+from bot.workspace.git.command import GitFailed, as_lines, git
+from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
+from bot.workspace.git.trees import Tracked
+from bot.workspace.git.urls import is_local
+from bot.workspace.host.durability import sync_folder
+from bot.workspace.host.erasing import erase
+from bot.workspace.host.locks import file_lock
+from bot.workspace.inside.lfs import LONGEST_POINTER, Pointer
+from bot.workspace.mirrors.downloads import SILENCE_SECONDS
+from bot.workspace.wording import plain
+
+MOST_BYTES = 1 << 30
+"""The most content that is fetched for one commit, or for one git command in a sandbox."""
+NOT_INSTALLED = "git-lfs is not installed on forkbot's host"
+
+_SHORTEST_POINTER = 120
+# git-lfs would offer a refused password for ever. Git runs in a process group of its own.
+_STOP_IF_REFUSED = (
+    '!f() { test "$1" = erase || return 0; '
+    'echo "batch response: Authentication failed" >&2; kill 0; }; f'
+)
+_SETTINGS = {
+    "credential.helper": _STOP_IF_REFUSED,
+    "lfs.storage": "lfs",  # relative, since a local remote reads it too
+    "lfs.dialtimeout": SILENCE_SECONDS,
+    "lfs.tlstimeout": SILENCE_SECONDS,
+    "lfs.transfer.maxretries": 1,
+    "lfs.locksverify": "false",
+    "lfs.allowincompletepush": "false",
+    "lfs.fetchrecentalways": "false",
+}
+
+RunGit = Callable[..., Awaitable[bytes]]
+
+
+def is_installed() -> bool:
+    return shutil.which("git-lfs") is not None
+
+
+async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointer]:
+    """Return a tree's pointers by their paths. It has none unless its attributes name LFS."""
+    files = [entry for entry in tree if entry.is_file]
+    rules = [file.id for file in files if posixpath.basename(file.path) == ".gitattributes"]
+    if not rules or b"filter=lfs" not in await git(
+        repository, "cat-file", "--batch", stdin=as_lines(rules)
+    ):
+        return {}
+    pointers = await pointers_among(partial(git, repository), (file.id for file in files))
+    return {file.path: pointers[file.id] for file in files if file.id in pointers}
+
+
+async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, Pointer]:
+    """Return the git objects that are pointers, by their ids."""
+    listing = await run_git("cat-file", "--batch-check", "--buffer", stdin=as_lines(objects))
+    sizes = re.findall(r"(\w{40}) blob (\d+)\n", listing.decode())
+    small = (blob for blob, size in sizes if _SHORTEST_POINTER <= int(size) < LONGEST_POINTER)
+    contents = await run_git("cat-file", "--batch", "--buffer", stdin=as_lines(small))
+    pointers = {}
+    for header in re.finditer(rb"(?m)^([0-9a-f]{40}) blob (\d+)\n(?=version )", contents):
+        if pointer := Pointer.parse(contents[header.end() : header.end() + int(header[2])]):
+            pointers[header[1].decode()] = pointer
+    return pointers
+
+
+class LfsStore:
+    """The `lfs` folder of a mirror or an outbox."""
+
+    def __init__(self, repository: Path) -> None:
+        self._repository = repository
+        self._scratch = repository / "lfs-scratch.git"
+        self._lock = repository.with_suffix(".lfs.lock")
+
+    def has(self, pointer: Pointer) -> bool:
+        return (self._repository / pointer.path).is_file()
+
+    def put(self, pointer: Pointer, content: bytes) -> None:
+        path = self._repository / pointer.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+    async def fetch(self, pointers: Collection[Pointer], remote: Remote) -> str | None:
+        """Download what the store lacks, smallest first. Returns why some is missing, if it is."""
+        if all(map(self.has, pointers)):
+            return None
+        if not is_installed():
+            return NOT_INSTALLED
+        why = f"forkbot fetches at most {MOST_BYTES >> 20:,} MB at a time"
+        async with file_lock(self._lock):
+            wanted = [each for each in _smallest(pointers, MOST_BYTES) if not self.has(each)]
+            if sum(each.size for each in wanted) > shutil.disk_usage(self._repository).free // 4:
+                return "it would take over a quarter of the free disk"
+            try:
+                if wanted:
+                    await self._download(wanted, remote)
+            except GitFailed as error:
+                why = f"it cannot be fetched from {remote.url} ({_gist(error)})"
+        return None if all(map(self.has, pointers)) else why
+
+    async def upload(self, pointers: Collection[Pointer], remote: Remote) -> None:
+        """Raises `GitFailed` unless the remote has all of their content afterwards."""
+        async with file_lock(self._lock):
+            await self._new_scratch()
+            (self._scratch / "lfs").symlink_to("../lfs")
+            settings = _options(remote)
+            command = ["lfs", "push", "--object-id", "origin", *(each.oid for each in pointers)]
+            await remote.write(self._scratch, *settings, *command, timeout=TRANSFER_SECONDS)
+
+    async def _download(self, pointers: Collection[Pointer], remote: Remote) -> None:
+        """An object enters the store only once it is whole and on the disk."""
+        await self._new_scratch()
+        await git(self._scratch, "fast-import", "--quiet", stdin=_commit_of(pointers))
+        settings = _options(remote)
+        command = ["lfs", "fetch", "--include=", "--exclude=", "origin", "wanted"]
+        failure = None
+        try:
+            await remote.read(self._scratch, *settings, *command, timeout=TRANSFER_SECONDS)
+        except GitFailed as error:  # the server may lack only some
+            failure = error
+        await sync_folder(self._scratch)
+        for pointer in pointers:
+            if (arrived := self._scratch / pointer.path).exists():
+                (self._repository / pointer.path).parent.mkdir(parents=True, exist_ok=True)
+                arrived.replace(self._repository / pointer.path)
+        await erase(self._scratch)
+        if failure:
+            raise failure
+
+    async def _new_scratch(self) -> None:
+        await erase(self._scratch)
+        await create(self._scratch)
+
+
+def _smallest(pointers: Iterable[Pointer], room: int) -> list[Pointer]:
+    fitting = []
+    for pointer in sorted(set(pointers), key=lambda each: (each.size, each.oid)):
+        if (room := room - pointer.size) >= 0:
+            fitting.append(pointer)
+    return fitting
+
+
+def _commit_of(pointers: Iterable[Pointer]) -> bytes:
+    """Return the input for `git fast-import` that puts the pointers on the branch `wanted`."""
+    commit = b"commit refs/heads/wanted\ncommitter forkbot <> 0 +0000\ndata 0\n"
+    files = (
+        b"M 100644 inline %s\ndata %d\n%s" % (each.oid.encode(), len(each.blob), each.blob)
+        for each in pointers
+    )
+    return commit + b"".join(files)
+
+
+def _options(remote: Remote) -> list[str]:
+    url = f"file://{remote.url}" if is_local(remote.url) else remote.url
+    settings = {**_SETTINGS, "remote.origin.url": url}
+    # Without `-C`, git-lfs would look for `.lfsconfig` in the folder that the bot was started in.
+    return [
+        "-C",
+        "/",
+        *(word for item in settings.items() for word in ("-c", "{}={}".format(*item))),
+    ]
+
+
+def _gist(error: GitFailed) -> str:
+    """Return git-lfs's first complaint, without an object's id or a signed address's query."""
+    first = error.said.strip().partition("\n")[0]
+    return plain(re.sub(r"\[[0-9a-f]{64}\] |\?\S+", "", first)).rstrip(".")
