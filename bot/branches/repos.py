@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import Field, field_validator
 
-from bot.problem import Problem
 from bot.settings import Table, VariableName, quoted
-from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.running.outfit import Outfit, Setup
+from bot.workspace.settings import AllowedHosts
 
 
 class RepoSettings(Table):
@@ -24,7 +23,7 @@ class RepoSettings(Table):
     """Installs what the work needs. It runs once, and each thread starts from a copy."""
     start: str | None = None
     """Brings up services, each time that a sandbox starts."""
-    allow_hosts: tuple[str, ...] = ()
+    allow_hosts: AllowedHosts = ()
     env: tuple[VariableName, ...] = ()
     """The names of the operator's variables that every sandbox gets."""
     setup_env: tuple[VariableName, ...] = ()
@@ -58,13 +57,3 @@ class RepoSettings(Table):
                     "123456789012345678. The id is the last part of the channel's link."
                 )
         return ids
-
-    @field_validator("allow_hosts")
-    @classmethod
-    def _are_hosts(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
-        for entry in entries:
-            try:
-                HostPattern.parse(entry)
-            except Problem as problem:
-                raise ValueError(str(problem).replace(f"`{entry}`", quoted(entry))) from None
-        return entries

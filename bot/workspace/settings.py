@@ -2,12 +2,16 @@
 
 import re
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
+from bot.problem import Problem
 from bot.settings import Table, quoted
+from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.limits.host_capacity import disk_size, memory_size
 from bot.workspace.limits.quotas import MB, Limits
+from bot.workspace.package_mirrors import MirrorSettings
 
 _MOST = 1 << 32
 _AMPLE_DISK_MB = 20_480
@@ -20,11 +24,28 @@ _OWN_VARIABLES = {
 }
 
 
+def _checked_hosts(entries: tuple[str, ...]) -> tuple[str, ...]:
+    for entry in entries:
+        try:
+            HostPattern.parse(entry)
+        except Problem as problem:
+            raise ValueError(str(problem).replace(f"`{entry}`", quoted(entry))) from None
+    return entries
+
+
+AllowedHosts = Annotated[tuple[str, ...], AfterValidator(_checked_hosts)]
+
+
 class SandboxSettings(Table):
     toolchains: tuple[Path, ...] = ()
     """Folders that the tools see read-only, at their own paths. Each one's `bin` is on PATH."""
     env: dict[str, str] = {}  # noqa: RUF012
     """Variables for every command. They are not masked, so they are no place for secrets."""
+    mirrors: MirrorSettings = MirrorSettings()
+    allow_hosts: AllowedHosts = ()
+    """For every repository, besides its own."""
+    ca_files: tuple[Path, ...] = ()
+    """PEM files with further certificate authorities."""
     memory_mb: int | None = Field(default=None, ge=32, le=_MOST)
     """For one sandbox's processes and temporary files. Unset, it is 3/4 of what the bot has."""
     processes: int = Field(default=4096, ge=16, le=_MOST)
@@ -35,6 +56,11 @@ class SandboxSettings(Table):
     """What one command may print, with all that it leaves in the background."""
     keep_free_mb: int = Field(default=2048, ge=0, le=_MOST)
     """What sandboxes must leave free on the data folder's disk, up to a tenth of its size."""
+
+    @property
+    def listed_hosts(self) -> list[str]:
+        """The hosts that every sandbox may reach, as entries of `allow_hosts`."""
+        return [*self.allow_hosts, *self.mirrors.hosts]
 
     def limits(self, data_dir: Path) -> Limits:
         return Limits(

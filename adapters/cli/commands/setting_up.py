@@ -34,6 +34,10 @@ def init(
         list[str] | None,
         _option("NAME", "Mount pyenv, nvm, uv, rustup, all or none. Repeatable."),
     ] = None,
+    mirrors: Annotated[
+        bool | None,
+        typer.Option(help="Use this machine's package mirrors. Alone, it skips the other steps."),
+    ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace values that the files have already.")
     ] = False,
@@ -60,6 +64,7 @@ def init(
         model=model,
         base_url=base_url,
         toolchains=toolchain or [],
+        mirrors=mirrors,
         overwrite=overwrite,
         verify=not no_verify,
     )
@@ -73,6 +78,10 @@ def doctor(
         str | None,
         _option("NAME", "Instead, run its setup, start and check, and list the hosts they reach."),
     ] = None,
+    allow_private: Annotated[
+        bool,
+        typer.Option("--allow-private", help="With --repo, let them reach private hosts too."),
+    ] = False,
 ) -> None:
     """Check each part of the set-up, and say how to mend it. Exit status 1 if one fails.
 
@@ -82,4 +91,4 @@ def doctor(
 
     from adapters.cli.doctor.rounds import make_rounds
 
-    exit_after(lambda: anyio.run(make_rounds, context.obj, repo))
+    exit_after(lambda: anyio.run(make_rounds, context.obj, repo, allow_private))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from adapters.cli.doctor import host, model, platforms, repositories, settings
+from adapters.cli.doctor import host, mirrors, model, platforms, repositories, settings
 from adapters.cli.doctor.trial import try_repository
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.screen import Screen
@@ -21,11 +21,11 @@ from bot.problem import Problem
 Check = AsyncGenerator[Finding, None]
 
 
-async def make_rounds(config: Path | None, repo: str | None) -> bool:
+async def make_rounds(config: Path | None, repo: str | None, allow_private: bool) -> bool:
     screen, levels = Screen(), Counter[str]()
     async with anyio.create_task_group() as signals:
         await signals.start(on_interrupt, signals.cancel_scope.cancel, signal.SIGHUP)
-        for title, check in _checks(config, repo, screen):
+        for title, check in _checks(config, repo, allow_private, screen):
             screen.heading(title)
             screen.busy("checking")
             async for finding in _to_its_end(check):
@@ -40,7 +40,9 @@ async def make_rounds(config: Path | None, repo: str | None) -> bool:
     return False
 
 
-def _checks(config: Path | None, repo: str | None, screen: Screen) -> Iterator[tuple[str, Check]]:
+def _checks(
+    config: Path | None, repo: str | None, allow_private: bool, screen: Screen
+) -> Iterator[tuple[str, Check]]:
     try:
         setup, doubts = settings.load_with_doubts(config)
         setup = trusted(setup)
@@ -54,11 +56,13 @@ def _checks(config: Path | None, repo: str | None, screen: Screen) -> Iterator[t
         yield "Settings", settings.check_settings(setup, doubts)
         yield from _every_part(setup)
     else:
-        yield f"Repository {repo}", try_repository(setup, repo, screen.busy)
+        trial = try_repository(setup, repo, screen.busy, allow_private=allow_private)
+        yield f"Repository {repo}", trial
 
 
 def _every_part(setup: Setup) -> Iterator[tuple[str, Check]]:
     yield "Sandbox", host.check_sandbox(setup)
+    yield "Package mirrors", mirrors.check_mirrors(setup)
     yield "Disk", host.check_disk(setup)
     for name in setup.repos:
         yield f"Repository {name}", repositories.check_repository(setup, name)

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from adapters.cli.init import model, platforms, repository, saving, toolchains
+from adapters.cli.init import mirrors, model, platforms, repository, saving, toolchains
 from adapters.cli.init.draft import Draft
 from adapters.cli.init.interview import Flags, Interview
 from adapters.cli.logs import LogSettings, start_logging
@@ -24,13 +24,17 @@ def guide(config: Path | None, flags: Flags) -> bool:
     interview = Interview(flags, draft, screen)
     start_logging(LogSettings(level="error"), screen.secrets)
     screen.say(f"This sets up {draft.base.file} and the .env beside it.")
+    steps = [
+        ("Chat platform", platforms.set_up),
+        ("Repository", repository.set_up),
+        ("Model", model.set_up),
+        ("Sandbox", toolchains.set_up),
+        ("Package mirrors", mirrors.set_up),
+    ]
+    if flags.has_only_mirrors and draft.base.file.exists():
+        steps = steps[-1:]
     try:
-        for title, step in (
-            ("Chat platform", platforms.set_up),
-            ("Repository", repository.set_up),
-            ("Model", model.set_up),
-            ("Sandbox", toolchains.set_up),
-        ):
+        for title, step in steps:
             screen.say()
             screen.heading(title)
             step(interview)

@@ -30,8 +30,14 @@ class Flags:
     model: str | None
     base_url: str | None
     toolchains: list[str]
+    mirrors: bool | None
     overwrite: bool
     verify: bool
+
+    @property
+    def has_only_mirrors(self) -> bool:
+        given = {name for name, value in vars(self).items() if value}
+        return given - {"overwrite", "verify"} == {"mirrors"}
 
 
 class Interview:

@@ -7,7 +7,9 @@ from io import BufferedReader
 
 from ..descriptors import open_without_waiting
 from ..frames import Header
+from ..places import HOME
 
+GRADLE_INIT_SCRIPT = "/forkbot/mirrors/init.gradle"
 _BLOCK = 1 << 16
 _WORTH_COUNTING = 64 << 20
 
@@ -73,3 +75,11 @@ def _count_lines(file: BufferedReader) -> int:
 def _skip_lines(file: BufferedReader, count: int) -> None:
     while count and (piece := file.readline(_BLOCK)):
         count -= piece.endswith(b"\n")
+
+
+def link_gradle_script() -> None:
+    """Have Gradle use the operator's mirror. It reads init scripts only from the home folder."""
+    if os.path.exists(GRADLE_INIT_SCRIPT):
+        with suppress(OSError):  # the link is there already, or the agent has put something else
+            os.makedirs(f"{HOME}/.gradle/init.d", exist_ok=True)
+            os.symlink(GRADLE_INIT_SCRIPT, f"{HOME}/.gradle/init.d/forkbot.gradle")
