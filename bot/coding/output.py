@@ -17,6 +17,7 @@ MARGIN = 8_000
 _ROOM = MAX_BYTES - 500  # the rest is for notes
 _PROGRESS_LINES = 5
 _PROGRESS_WIDTH = 200
+_COLOURS = re.compile(r"\x1b\[[0-9;:]*[mK]")
 
 
 def excerpt_of(text: str, skip_lines: int, max_bytes: int) -> Excerpt:
@@ -32,7 +33,7 @@ def excerpt_of(text: str, skip_lines: int, max_bytes: int) -> Excerpt:
 def page(excerpt: Excerpt, offset: int, limit: int, mask: Mask) -> str:
     """Whole lines of a file from `offset` on, and how to get the next ones."""
     text = excerpt.body.decode("utf-8-sig", errors="backslashreplace")
-    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
+    lines = [_with_secrets_whole(line, mask) for line in re.findall(r"[^\n]*\n|[^\n]+", text)]
     if not lines:
         if offset == 1:
             return "[The file is empty.]"
@@ -61,6 +62,12 @@ def page(excerpt: Excerpt, offset: int, limit: int, mask: Mask) -> str:
     return f"{shown}\n[Lines {offset}-{last}{total}. Go on with offset={last + 1}.]"
 
 
+def _with_secrets_whole(line: str, mask: Mask) -> str:
+    """Take the colours out of a log's line if they split a secret, so that it can be masked."""
+    plain = _COLOURS.sub("", line)
+    return plain if plain != line and mask(plain) != _COLOURS.sub("", mask(line)) else line
+
+
 def head_and_tail(printed: Printed, mask: Mask) -> str:
     """All that a command printed, or its two ends with a note between them."""
     head, tail = _as_text(printed.head, mask), _as_text(printed.tail, mask)
@@ -77,9 +84,10 @@ def _note_on_cut(printed: Printed, line: int) -> str:
     if printed.saved_path is None:
         advice = "To see more, send the output to a file and read or grep that."
     else:
-        part = "All of it is" if printed.saved_size == total else "Only the first {:,} are"
+        size = printed.saved_size
+        part = "All of it is" if size == total else f"Only the first {size:,} are"
         advice = (
-            f"{part.format(printed.saved_size)} in {printed.saved_path} while this sandbox runs. "
+            f"{part} in {printed.saved_path} while this sandbox runs. "
             f"Use grep on that, or read it from offset={line}."
         )
     return f"[The middle is cut: the command printed {total:,} bytes. {advice}]"

@@ -114,7 +114,7 @@ async def test_cut_output_is_whole_in_the_file_that_the_result_names(call):
 async def test_saved_output_is_bounded_and_the_newest_is_kept(call):
     for number in range(5):
         content = (await call("bash", command=f"yes {number}{'x' * 99} | head -c 17M")).content
-    path = re.search(r"Only the first 16,777,216 are in (\S+)", content)[1]
+    path = re.search(r"Only the first 16,777,211 are in (\S+)", content)[1]
     listed = (await call("bash", command="ls /var/tmp/forkbot-output/*")).content.split()
     assert len(listed) == 4
     assert path in listed

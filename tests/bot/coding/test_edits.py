@@ -1,8 +1,11 @@
+import re
+from itertools import takewhile
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.coding.edits import apply_edits
+from bot.coding.edits import apply_edits, changed_lines
 from bot.problem import Problem
 
 
@@ -53,3 +56,18 @@ def test_only_the_match_changes_in_any_mix_of_line_ends(before, inner, after, ne
     assert edited.startswith(before)
     assert edited.endswith(after)
     assert edited.replace("\r\n", "\n") == f"{before}{new}{after}".replace("\r\n", "\n")
+
+
+@given(TEXT, TEXT, TEXT, TEXT, TEXT)
+def test_the_changed_lines_are_where_the_diff_says(before, between, after, one, two):
+    body, edits = f"{before}<{between}>{after}", [("<", one), (">", two)]
+    texts = (body, apply_edits(body, edits))
+    old, new = (text.replace("\r\n", "\n").split("\n") for text in texts)
+    diff = [*takewhile(lambda line: line[0] != "[", changed_lines(body, edits, str))]
+    assert diff
+    for line in diff:
+        if header := re.fullmatch(r"@@ -(\d+),\d+ \+(\d+),\d+ @@", line):
+            old_lines, new_lines = iter(old[int(header[1]) - 1 :]), iter(new[int(header[2]) - 1 :])
+            continue
+        assert line[0] == "+" or next(old_lines) == line[1:]
+        assert line[0] == "-" or next(new_lines) == line[1:]

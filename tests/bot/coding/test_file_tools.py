@@ -149,6 +149,11 @@ async def test_edit_refuses_a_file_that_it_cannot_hold(call, folder):
     assert (folder / "huge").stat().st_size == 5 + (16 << 20)
 
 
+async def test_read_masks_a_secret_that_colours_split_and_keeps_other_colours(call, folder, secret):
+    (folder / "log").write_text(f"\x1b[31m\x1b[K{secret[:7]}\x1b[m{secret[7:]}\n\x1b[1mbold\n")
+    assert await call("read", path="log") == Output("[secret]\n\x1b[1mbold\n")
+
+
 async def test_results_and_failures_are_masked(call, secret):
     assert await call("write", path=secret, content=secret) == Output("Wrote 48 bytes to [secret].")
     assert await call("read", path=secret) == Output("[secret]")

@@ -48,6 +48,8 @@ class Capture:
     def save(self) -> Header:
         """Write the output to a file if the bot may have to cut it, and describe that file."""
         data = (self._start + os.fsencode(self.terminal.screen))[:_MAX_SAVED_FILE]
+        if len(data) == _MAX_SAVED_FILE:  # a cut within a line could split a secret
+            data = data[: data.rfind(b"\n") + 1] or data
         if len(data) < _WORTH_SAVING:
             return {}
         # Named for its content, so that a call that is repeated gets the very same result.
