@@ -48,16 +48,19 @@ def _description(branch: Branch) -> str:
     services, repo = branch.services, branch.repo or RepoSettings(url="unknown")
     programs, sandbox = services.workspaces.programs, services.workspaces.settings
     variables = {*sandbox.env, *(name for name in repo.env if name in services.variables)}
+    hosts = dict.fromkeys([*repo.allow_hosts, *sandbox.listed_hosts])
     lines = [
         f"Programs on PATH include: {_listed(name for name in programs if programs[name])}.",
         f"The operator has not installed: {_listed(n for n in programs if not programs[n])}.",
         f"The operator has set these variables: {_listed(sorted(variables))}.",
-        f"You may reach these hosts without asking: {_listed(repo.allow_hosts)}.",
+        f"You may reach these hosts without asking: {_listed(hosts)}.",
         f"The project's `start` runs whenever your sandbox starts: {_quoted(branch, repo.start)}. "
         f"It has worked unless a tool result says otherwise. Its output is in {LOG}."
         if repo.start
         else "No service is started for you.",
     ]
+    if sandbox.mirrors.addresses:
+        lines.append(f"Package managers are set up to use: {_listed(sandbox.mirrors.addresses)}.")
     return branch.secrets.mask("\n- ".join([_HEADING, *lines]))
 
 
