@@ -10,7 +10,7 @@ from functools import cache
 from importlib import resources
 
 from bot.workspace.gate import background, jvm
-from bot.workspace.gate.hosts import HostPattern, Target, as_address
+from bot.workspace.gate.hosts import HostPattern, Target, is_loopback
 from bot.workspace.inside.helper import relay
 from bot.workspace.sandbox.protocol import Plan
 from bot.workspace.sandbox.system import HOSTNAME, PROGRAMS
@@ -71,10 +71,6 @@ def explain_direct_connection(output: bytes) -> str | None:
 
 def _on_loopback(allowed: Sequence[HostPattern]) -> list[Target]:
     """Return the listed servers on the host's loopback, for which clients skip any proxy."""
-
-    def is_loopback(host: str) -> bool:
-        return address.is_loopback if (address := as_address(host)) else host == "localhost"
-
     exact = (entry for entry in allowed if is_loopback(entry.host) and not entry.wildcard)
     return [Target(entry.host, entry.port) for entry in exact if entry.port]
 

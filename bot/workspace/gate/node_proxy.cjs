@@ -4,7 +4,7 @@
 // warning in later versions, and does not reach a library that has its own agent. Every client
 // calls Socket.connect, so that is replaced here. TLS takes over a socket before it connects, which
 // leaves no moment to talk to a proxy on it. So the socket is connected to a one-off loopback
-// server, which joins it to the proxy.
+// server, which joins it to the proxy. The syntax here must suit versions as old as 12.
 "use strict";
 const net = require("net");
 
@@ -56,7 +56,7 @@ net.Socket.prototype.connect = function (...args) {
 
 // A caller with a `lookup` of its own decides for itself where a name leads.
 function isRemote(options) {
-  const { host, port, path, lookup } = options ?? {};
+  const { host, port, path, lookup } = options || {};
   const isName = typeof host === "string" && /^[\w.:-]+$/.test(host);
   return isName && !LOCAL.test(host) && port > 0 && port < 65536 && !path && !lookup;
 }

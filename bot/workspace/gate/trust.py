@@ -1,9 +1,10 @@
 """The operator's certificate authorities, for the programs in a sandbox and for the gate."""
 
+import os
 import re
 import ssl
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,12 +37,13 @@ _DEBIANS_PUBLIC_AUTHORITIES = Path("/usr/share/ca-certificates/mozilla")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
-def bundle(variables: Mapping[str, str]) -> bytes | None:
+def bundle(variables: Mapping[str, str], files: Sequence[Path] = ()) -> bytes | None:
     """Return the operator's authorities followed by the system's, or None if all are public.
 
     Node.js, requests, uv and others bring their own list, and miss what a company adds to a host.
     """
     named = [_read(name, variables[name]) for name in VARIABLES if variables.get(name)]
+    named += [_read("sandbox.ca_files", os.path.expanduser(path)) for path in files]  # noqa: PTH111
     system = _system_bundle()
     if not named and _public_authorities().issuperset(certificates(system)):
         return None

@@ -31,9 +31,10 @@ class Outfitter:
     ) -> None:
         self.limits = settings.limits(data_dir)
         self._env = settings.env
+        self._mirrors, self._listed_hosts = settings.mirrors, settings.listed_hosts
         self._toolchains = toolchains.checked(settings.toolchains, hidden)
         self._upstream = Upstream.named_in(variables)
-        self._authorities = trust.bundle(variables)
+        self._authorities = trust.bundle(variables, settings.ca_files)
         self._named_bundles = [name for name in trust.VARIABLES if name in variables]
         self._resolve = resolve
 
@@ -43,18 +44,18 @@ class Outfitter:
         async def launch_outfitted(plan: Plan) -> Sandbox:
             plan = self._furnished(plan, outfit)
             plan = clients.configured(plan, gate.rules.allowed, self._authorities)
-            return await launch_behind(gate, launch, plan)
+            return await launch_behind(gate, launch, self._mirrors.configured(plan))
 
         return launch_outfitted
 
     def describe(self) -> str:
-        """Changes when the plain variables do, or a toolchain is swapped or upgraded in place."""
+        """Changes with the plain variables, the mirrors, and a toolchain's place or version."""
         places = [python(), *self._toolchains, *(folder / "bin" for folder in self._toolchains)]
         times = [(str(path.resolve()), path.stat().st_mtime_ns) for path in places if path.exists()]
-        return ascii((times, sorted(self._env.items())))
+        return ascii((times, sorted(self._env.items()), *self._mirrors.addresses))
 
     def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
-        allowed = [HostPattern.parse(entry) for entry in outfit.allow_hosts]
+        allowed = [HostPattern.parse(entry) for entry in (*outfit.allow_hosts, *self._listed_hosts)]
         rules = Rules(allowed, outfit.permit, self._upstream, self._resolve)
         return Gate(rules, notes.add, self._authorities, outfit.on_refusal)
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from bot.workspace import inside
 from bot.workspace.inside.places import APPLY_PATCH, GIT_SHIM, INDEXES_REFRESHED
 from bot.workspace.sandbox.protocol import HOME, WORKSPACE, Program
-from bot.workspace.sandbox.system import COMMAND, GITCONFIG, PROGRAMS, python, search_path
+from bot.workspace.sandbox.system import COMMAND, PROGRAMS, gitconfig, python, search_path
 
 _PACKAGES: dict[Program, tuple[str, ...]] = {
     "helper": ("helper", "command"),
@@ -64,7 +64,7 @@ def command_files() -> dict[str, bytes]:
     texts = {
         COMMAND: f'#!/bin/sh\nexec {launcher} "$@"\n',
         APPLY_PATCH: f'#!/bin/sh\nexec {patcher} "$@"\n',
-        "/etc/gitconfig": GITCONFIG + "".join(includes),
+        "/etc/gitconfig": gitconfig() + "".join(includes),
         settings: _CLONE_SETTINGS,
     }
     return {path: text.encode() for path, text in texts.items()}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import bot
+from bot.workspace.inside import lfs
 from bot.workspace.inside.places import GIT_SHIM
 from bot.workspace.sandbox.protocol import HOME, Mount, Program
 
@@ -13,7 +14,7 @@ USER_ID = 1000
 HOSTNAME = "sandbox"
 PROGRAMS = "/forkbot"
 COMMAND = f"{PROGRAMS}/bin/forkbot"
-GITCONFIG = "[user]\nname = forkbot\nemail = forkbot@localhost\n[init]\ndefaultBranch = main\n"
+_GITCONFIG = "[user]\nname = forkbot\nemail = forkbot@localhost\n[init]\ndefaultBranch = main\n"
 SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64 << 20}
 """The folders in memory, with their sizes."""
 
@@ -39,7 +40,6 @@ _OWN_ETC = {
     "hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n",
     "host.conf": "multi on\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-    "gitconfig": GITCONFIG,
     # Debian's launcher fails without a file here, and Chromium's own sandbox needs a namespace.
     "chromium.d/forkbot": 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"\n',
 }
@@ -102,7 +102,12 @@ def mounts(program: Program, toolchains: Sequence[Path] = ()) -> list[Mount]:
 
 
 def files() -> dict[str, bytes]:
-    return {f"/etc/{name}": text.encode() for name, text in _OWN_ETC.items()}
+    texts = {**_OWN_ETC, "gitconfig": gitconfig()}
+    return {f"/etc/{name}": text.encode() for name, text in texts.items()}
+
+
+def gitconfig() -> str:
+    return _GITCONFIG + lfs.git_settings(str(python()), PROGRAMS)
 
 
 def own_folders() -> list[Path]:

@@ -15,6 +15,7 @@ def main() -> None:
     # The kernel spares process 1 every signal from inside that it has no handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     relay.start()
+    files.link_gradle_script()
     door = Door()
     shell = Shell(door)
     while True:
