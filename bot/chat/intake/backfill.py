@@ -52,7 +52,7 @@ class _Sweeper:
         """Returns False if another try may fetch more."""
         async with anyio.create_task_group() as tasks:
             for thread in self._intake.threads_at_work():
-                reread = partial(self._intake.reread, thread)
+                reread = partial(self._intake.reread, thread.branch)
                 tasks.start_soon(self._trying, thread.place.channel, reread)
             await self._trying(None, partial(self._start_channels, tasks))
         if self._failures:

@@ -5,13 +5,15 @@ the work, and the new text is then taken like a new message.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 import anyio
 
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Answer, RunStarted, ShellBegun, Withdrawn
+from bot.branches.running.story import shell_runs
 from bot.chat.commands.run import shell_command
 from bot.chat.commands.table import Invoked, parse_command
 from bot.chat.desk import Desk
@@ -24,7 +26,7 @@ from bot.chat.jobs.jobs import Asker, Asking, Compacting, Job, Pushing, Racing, 
 from bot.chat.prompts import prompts
 from bot.chat.prompts.hearing import Heard, hear_talk
 from bot.chat.prompts.options import Options, split_options
-from bot.chat.records import Begun, Obeyed, Retracted, Stopping, address
+from bot.chat.records import Begun, Bound, Obeyed, Retracted, Stopping, address
 from bot.chat.threads.lookup import Threads
 from bot.chat.threads.thread import Thread
 from bot.problem import Problem
@@ -38,6 +40,7 @@ _COMMAND_STOPPED = "{name} edited this command after it began, so I stopped it. 
 _SECONDS_TO_END = 30
 _RECENT = timedelta(minutes=15)
 _MOST_REREAD = 10  # messages of talk in one thread
+_State = Literal["pending", "running", "cut short"]
 
 
 @dataclass(frozen=True)
@@ -46,46 +49,43 @@ class _Copy:
 
     entry: str
     said: Accepted
-    is_sent: bool
-    """Whether the model has it, in a run that is still going on."""
+    state: _State
+    """The model has it unless it is pending. A run that stopped or failed was cut short."""
+
+    @property
+    def is_sent(self) -> bool:
+        return self.state != "pending"
 
 
 async def follow_edit(request: Request, edit: Edited) -> bool:
     """Apply an edit. Return whether its text is now to be taken as a new message."""
-    is_addressed = edit.to_bot or parse_command(edit.text) is not None
     message = _Message(request.desk, request.threads, request.thread, edit)
-    if message.has_seen(edit):
+    if message.is_closed() or message.has_seen(edit):
         return False
     if edit.declined:  # its new text is unknown, but the old one no longer holds
-        message.withdraw(_REPLACED, edit.edited)
-        await request.thread.branch.commit()
+        await message.withdraw(_REPLACED, edit.edited)
         return False
+    is_addressed = edit.to_bot or parse_command(edit.text) is not None
+    if is_addressed and message.was_never_obeyed():
+        await message.withdraw(_REPLACED, edit.edited)
+        return message.is_talk or is_recent(edit)
+
     if message.is_prompt or message.is_talk:
-        task = message.task_in(edit)
-        is_promoted = message.is_talk and is_addressed and not message.lead
-        if task is not None and not is_promoted:
+        if (task := message.task_in(edit)) is not None:
             await _reword(request, message, edit, task)
             return False
-    elif shell := message.shell:
-        if _command_in(edit) == shell.said.text:
-            return False
-        if message.shell_has_begun():
-            message.withdraw(_COMMAND_STOPPED, for_good=True)
-            await request.thread.branch.commit()
-            return False
-    elif message.race_is_answered():
+    elif message.race_is_answered() or (message.shell and message.shell == _command_in(edit)):
         return False
-    message.withdraw(_REPLACED, edit.edited)
-    await request.thread.branch.commit()
+    if message.shell_has_begun():
+        await message.withdraw(_COMMAND_STOPPED, None)
+    else:
+        await message.withdraw(_REPLACED, None if message.was_cut_short else edit.edited)
     await message.wait_until_ended()
-    return message.is_open_again() or (
-        is_addressed and is_recent(edit) and message.was_never_obeyed()
-    )
+    return message.is_open_again()
 
 
 async def follow_deletion(desk: Desk, threads: Threads, thread: Thread, gone: Deleted) -> None:
-    _Message(desk, threads, thread, gone).withdraw(_DELETED, for_good=True)
-    await thread.branch.commit()
+    await _Message(desk, threads, thread, gone).withdraw(_DELETED, None)
 
 
 async def _reword(request: Request, message: "_Message", edit: Edited, task: str) -> None:
@@ -99,12 +99,10 @@ async def _reword(request: Request, message: "_Message", edit: Edited, task: str
             prompts.require_size(request, task)
             heard = (await prompts.gather(desk, branch, edit, Options(), task)).heard
     except Problem:
-        message.withdraw(_REPLACED, edit.edited)
+        await message.withdraw(_REPLACED, None if message.was_cut_short else edit.edited)
         raise
-    else:
-        message.reword(edit, heard)
-    finally:
-        await branch.commit()
+    message.reword(edit, heard)
+    await branch.commit()
 
 
 class _Message:
@@ -121,27 +119,37 @@ class _Message:
         self._post = change.post
         self._origin = origin_of(desk, change.place, change.post)
         self.copies = self._open_copies()
-        said = [copy.said for copies in self.copies.values() for copy in copies]
-        asked = [each for each in said if not each.background]
-        self.is_prompt, self.is_talk = bool(asked), bool(said) and not asked
-        self.lead = (asked or said)[-1].lead if said else ""
         self._commands = self._open_commands()
-        self.is_talk &= not self._commands
-        self.shell = next((j for j in self._commands.values() if isinstance(j, Shelling)), None)
+        copies = [copy for each in self.copies.values() for copy in each]
+        asked = [copy for copy in copies if not copy.said.background]
+        self.is_prompt = bool(asked)
+        self.is_talk = bool(copies) and not (asked or self._commands)
+        self.was_cut_short = any(copy.state == "cut short" for copy in asked) and all(
+            copy.state != "running" for copy in asked
+        )
+        self._lead = (asked or copies)[-1].said.lead if copies else ""
+        self._shells = [job.said for job in self._commands.values() if isinstance(job, Shelling)]
+
+    @property
+    def shell(self) -> str | None:
+        """The shell command that it asks for, unless that has ended."""
+        return self._shells[-1].text if self._shells else None
+
+    def is_closed(self) -> bool:
+        """Whether its work was withdrawn for good, as by a deletion."""
+        return any(each.edited is None for each in self._retractions())
 
     def has_seen(self, edit: Edited) -> bool:
-        """Whether the log has this version of the message or a later one, or its deletion."""
-        retractions = self._retractions()
-        said = [*self._accepted().values(), *([self.shell.said] if self.shell else [])]
-        times = [each.edited for each in said] + [each.edited for each in retractions]
-        is_gone = any(each.edited is None for each in retractions)
-        return is_gone or any(time and edit.edited and time >= edit.edited for time in times)
+        """Whether the log has this version of the message or a later one."""
+        times = [each.edited for each in (*self._accepted().values(), *self._shells)]
+        times += [each.edited for each in self._retractions()]
+        return any(time and edit.edited and time >= edit.edited for time in times)
 
     def task_in(self, edit: Edited) -> str | None:
         """Return the new wording, or None if the message now asks for another kind of work."""
-        if not edit.text.startswith(self.lead):
+        if not edit.text.startswith(self._lead):
             return None
-        task = edit.text.removeprefix(self.lead)
+        task = edit.text.removeprefix(self._lead)
         if not (task.strip() or edit.attachments):
             return None
         is_command = parse_command(task) or says_stop(edit)
@@ -160,7 +168,7 @@ class _Message:
 
     def is_open_again(self) -> bool:
         """Whether an edit withdrew its work, and nothing has been done for it since."""
-        return isinstance(self._last_decision(), Retracted)
+        return isinstance(self._last_decision(), Retracted) and not self.is_closed()
 
     def was_never_obeyed(self) -> bool:
         return self._last_decision() is None
@@ -170,8 +178,7 @@ class _Message:
         copies = self._open_copies()
         # A run may have ended while the new wording was read. The edit came in time for it.
         for branch in self.copies.keys() - copies.keys() if self.is_prompt else ():
-            if _was_finished(branch):
-                copies[branch] = [_Copy(c.entry, c.said, True) for c in self.copies[branch]]
+            copies[branch] = [replace(copy, state="running") for copy in self.copies[branch]]
         with self._log.together():
             changed = [each for each in copies if self._reword_in(each, copies[each], edit, heard)]
             if changed and heard.notes and self.is_prompt:
@@ -179,28 +186,31 @@ class _Message:
         for branch in changed:
             self._steer(branch)
             thread = self._threads.of(branch)
-            if thread and thread.run and any(copy.is_sent for copy in copies[branch]):
+            if thread and thread.run and any(copy.state == "running" for copy in copies[branch]):
                 thread.stage.show(Note(_REWORDED.format(name=edit.author.name)))
 
-    def withdraw(
-        self, note: str, edited: datetime | None = None, *, for_good: bool = False
-    ) -> None:
-        """Take the message from the model, end its jobs, and tell the thread with `note`."""
+    async def withdraw(self, note: str, edited: datetime | None) -> None:
+        """Take the message from the model, end its jobs, and tell the thread with `note`.
+
+        `edited` is the time of the edit that does so, or None to withdraw it for good.
+        """
         copies, commands = self._open_copies(), self._open_commands()
-        said = [copy.said for each in copies.values() for copy in each]
-        asker = self._asker([each for each in said if not each.background], commands)
+        if not (copies or commands):
+            return
+        every = [copy for each in copies.values() for copy in each]
+        asker = self._asker(every, commands)
         jobs = {branch: dict[str, Job](self._asks_in(branch)) for branch in copies}
         jobs[self._thread.branch] = {**jobs.get(self._thread.branch, {}), **commands}
         with self._log.together():
             for branch in copies:
                 self._withdraw_from(branch, copies[branch])
-            if asker or any(each.origin == self._origin for each in said if each.lead):
-                time = None if for_good else edited
-                self._thread.branch.record(Retracted(origin=self._origin, edited=time))
+            if commands or any(copy.said.lead or not copy.said.background for copy in every):
+                self._thread.branch.record(Retracted(origin=self._origin, edited=edited))
             if asker:
                 self._end(jobs, asker, note.format(name=asker.person.name))
         for branch in copies:
             self._steer(branch)
+        await self._thread.branch.commit()
 
     async def wait_until_ended(self) -> None:
         """A thread has room for one race and one summary, so the withdrawn one must end first."""
@@ -224,7 +234,7 @@ class _Message:
         else:
             place = {"replaces": old.replaces or latest.entry}
         entry = branch.accept(old.model_copy(update=update | place))
-        if asks or (latest.is_sent and self._threads.of(branch)):
+        if asks or (latest.state == "running" and self._threads.of(branch)):
             job = Asking(prompt=entry, queued=is_queued, background=background)
             self._desk.duties.owe(branch, edit, job)
         return True
@@ -264,17 +274,26 @@ class _Message:
             if racer.branch is branch:
                 racer.run.steer()
 
-    def _asker(self, asked: list[Accepted], commands: dict[str, Job]) -> Asker | None:
-        """Return who asked for the work, or None if the message asks for none."""
+    def _asker(self, copies: list[_Copy], commands: dict[str, Job]) -> Asker | None:
+        """Return who asked for the work, or None if none waits or runs."""
         for owed in unsettled(self._thread.branch).values():
             if owed.name in commands:
                 return owed.asker
+        asked = (c.said for c in copies if not (c.said.background or c.state == "cut short"))
         people = (Person(said.speaker_id or "", said.speaker or "") for said in asked)
         return next((Asker(place=self._thread.place, person=each) for each in people), None)
 
     def _accepted(self) -> dict[str, Accepted]:
-        said = self._log.tree.everything.records(Accepted).items()
-        return {key: each for key, each in said if self._origin in (each.origin, each.copy_of)}
+        """Return each wording and copy since the work was last withdrawn, oldest first."""
+        everything = self._log.tree.everything
+        said, retractions = everything.records(Accepted), everything.records(Retracted)
+        found: dict[str, Accepted] = {}
+        for entry in everything:
+            if entry.id in retractions and retractions[entry.id].origin == self._origin:
+                found = {}
+            elif (each := said.get(entry.id)) and self._origin in (each.origin, each.copy_of):
+                found[entry.id] = each
+        return found
 
     def _retractions(self) -> list[Retracted]:
         retractions = self._thread.branch.own(Retracted).values()
@@ -295,9 +314,9 @@ class _Message:
         for entry, said in self._accepted().items():
             branch = self._thread.branch.relative(self._log.tree.entries[entry].branch)
             if entry in branch.pending:
-                copies[branch].append(_Copy(entry, said, is_sent=False))
-            elif not said.background and entry in _sent_in_open_run(branch):
-                copies[branch].append(_Copy(entry, said, is_sent=True))
+                copies[branch].append(_Copy(entry, said, "pending"))
+            elif not said.background and (state := _unanswered(branch).get(entry)):
+                copies[branch].append(_Copy(entry, said, state))
         return dict(copies)
 
     def _asks_in(self, branch: Branch) -> dict[str, Asking]:
@@ -329,9 +348,8 @@ def is_recent(edit: Edited) -> bool:
     return edit.edited is not None and datetime.now(UTC) - edit.edited < _RECENT
 
 
-def unfinished_messages(thread: Thread) -> list[tuple[Place, str]]:
-    """Return the messages that a thread's unsettled work comes from, then its latest talk."""
-    branch, place = thread.branch, thread.place
+def unfinished_messages(branch: Branch) -> list[tuple[Place, str]]:
+    """Return the messages that a branch's unsettled work comes from, then its latest talk."""
     jobs = (Asking, Shelling, Racing, Pushing, Compacting)
     askers = (owed.asker for owed in unsettled(branch).values() if isinstance(owed.job, jobs))
     found = {asker.post: asker.place for asker in askers if asker.post}
@@ -339,8 +357,9 @@ def unfinished_messages(thread: Thread) -> list[tuple[Place, str]]:
     obeyed = {each.origin for each in branch.own(Obeyed).values()}
     posted = (said for said in branch.pending.values() if said.lead or said.origin not in obeyed)
     talk = [said.origin for said in posted if said.background and said.origin]
-    for origin in talk[-_MOST_REREAD:] if found else ():
-        found.setdefault(origin.rpartition(":")[2], place)
+    if found and (bound := branch.own_entries.latest(Bound)):
+        for origin in talk[-_MOST_REREAD:]:
+            found.setdefault(origin.rpartition(":")[2], bound.place)
     return [(place, post) for post, place in found.items()]
 
 
@@ -359,21 +378,21 @@ def _open_jobs(branch: Branch) -> dict[str, Job]:
     return {owed.name: owed.job for owed in unsettled(branch).values() if owed.name not in over}
 
 
-def _sent_in_open_run(branch: Branch) -> set[str]:
-    """Return the entries that the model got in a run that is neither answered nor stopped."""
-    sent = set[str]()
-    for entry in reversed(branch.own_entries):
-        if Answer.is_kind_of(entry):
-            break
-        if isinstance(entry, MessageEntry):
-            sent.update(entry.sources)
+def _unanswered(branch: Branch) -> dict[str, _State]:
+    """Return the entries that the model has got since it last finished an answer."""
+    answers, by_shell = branch.answers, shell_runs(branch)
     run = next(reversed(branch.own(RunStarted)), None)
-    return set() if any(each.work == run for each in branch.own(Stopping).values()) else sent
-
-
-def _was_finished(branch: Branch) -> bool:
-    answer = branch.own_entries.latest(Answer)
-    return answer is not None and answer.outcome == "finished"
+    is_stopping = any(each.work == run for each in branch.own(Stopping).values())
+    state: _State = "cut short" if is_stopping else "running"
+    sent: dict[str, _State] = {}
+    for entry in reversed(branch.path):
+        if answer := answers.get(entry.id):
+            if answer.outcome == "finished" and answer.run not in by_shell:
+                break
+            state = "cut short"
+        elif isinstance(entry, MessageEntry):
+            sent |= dict.fromkeys(entry.sources, state)
+    return sent
 
 
 def _accept_unknown(branch: Branch, background: list[Accepted]) -> tuple[str, ...]:

@@ -21,8 +21,8 @@ class Gap:
     since: datetime
     read: set[Place] = field(default_factory=set)
     """The threads, and the channels with all their threads, that have been read since then."""
-    reread: set[Place] = field(default_factory=set)
-    """The threads whose unfinished work has been checked for edits since then."""
+    reread: set[str] = field(default_factory=set)
+    """The branches whose unfinished work has been checked for edits since then."""
 
     def is_open_in(self, thread: Place) -> bool:
         return thread.thread is not None and self.read.isdisjoint({thread, Place(thread.channel)})

@@ -7,6 +7,7 @@ from functools import partial
 
 import anyio
 
+from bot.branches.branch import Branch
 from bot.branches.records import Accepted
 from bot.branches.running.corrections import edit_in_progress
 from bot.chat.desk import Desk
@@ -91,23 +92,23 @@ class Intake:
     def threads_at_work(self) -> list[Thread]:
         return [thread for thread in self._threads.in_memory() if thread.is_at_work]
 
-    async def reread(self, thread: Thread) -> None:
-        """Look for missed edits to the work that is not done. Raises what the platform does."""
-        desk, gap = self._desk, self._gaps.open
-        if gap and thread.place in gap.reread:
-            return
-        async with self._lanes["reread", thread.place]:
-            messages = unfinished_messages(thread)
-            with ExitStack() as holds:
-                for place, post in messages:
-                    holds.enter_context(
-                        edit_in_progress(desk.services, origin_of(desk, place, post))
-                    )
+    async def reread(self, branch: Branch) -> None:
+        """Look for missed edits to a branch's unfinished work, which waits meanwhile.
+
+        Raises what the platform does.
+        """
+        desk, gap, messages = self._desk, self._gaps.open, unfinished_messages(branch)
+        with ExitStack() as holds:
+            for place, post in messages:
+                holds.enter_context(edit_in_progress(desk.services, origin_of(desk, place, post)))
+            async with self._lanes[branch]:
+                if gap and branch.name in gap.reread:
+                    return
                 for place, post in messages:
                     if change := await desk.outbox.read(partial(desk.platform.reread, place, post)):
                         await self.receive(change)
-        if gap:
-            gap.reread.add(thread.place)
+                if gap:
+                    gap.reread.add(branch.name)
 
     async def _take_in_turn(self, act: Incoming | Deleted, duty: Duty[Job] | None = None) -> None:
         lane, patience = self._lanes[_lane_of(act)], _STOP_WAITS if self._is_stop(act) else None

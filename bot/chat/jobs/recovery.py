@@ -56,6 +56,8 @@ class Recovery:
             )
         log.info("Taking up: %s.", ", ".join(duty.job.type for duty in duties))
         desk.services.meter.count("recoveries", len(duties), platform=desk.platform.name)
+        if duties:
+            desk.later(duties[0].act, partial(self._reread, branch))
         if duties and (thread := self.threads.of(branch)):
             thread.stage.caught_up = anyio.Event()
             desk.later(duties[0].act, partial(self._catch_up, thread))
@@ -75,14 +77,16 @@ class Recovery:
         if isinstance(job, Asking | Shelling) and asker.post:
             desk.later(duty.act, partial(desk.outbox.receipt, asker.place, asker.post))
 
+    async def _reread(self, branch: Branch) -> None:
+        with self.desk.shutdown.scope(), suppress(Exception):  # the sweep tries again
+            await self.intake.reread(branch)
+
     async def _catch_up(self, thread: Thread) -> None:
         """Work waits only so long for what was said meanwhile, but the reading goes on."""
         caught_up = thread.stage.caught_up
 
         async def read() -> None:
             with suppress(Exception):  # the sweep tries again, and reports it
-                await self.intake.reread(thread)
-            with suppress(Exception):
                 await self.intake.catch_up(thread.place)
             caught_up.set()
 
