@@ -7,10 +7,14 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import NamedTuple, NoReturn
 
+import anyio.to_thread
+
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.git.command import as_lines
 from bot.workspace.git.trees import Tracked, held_in
+from bot.workspace.inside.lfs import LONGEST_POINTER, Pointer
+from bot.workspace.mirrors import lfs
 from bot.workspace.publishing import path_rules
 from bot.workspace.publishing.ownership import Standing
 from bot.workspace.wording import plain
@@ -18,11 +22,13 @@ from bot.workspace.wording import plain
 _MAX_OBJECT = 100 << 20
 _MAX_TOTAL = 500 << 20
 _BATCH = 16 << 20
-_POINTER = b"version https://git-lfs"
 _REWRITE = "Ask the agent to take it out, of every unpushed commit too."
 
 IsPublic = Callable[[str, str], Awaitable[bool]]
 """Whether the submodule at a path has a commit."""
+
+ExportLfs = Callable[[Pointer], Awaitable[bytes | None]]
+"""Returns a Git LFS file's content from the workspace, if it is there."""
 
 _Written = dict[str, dict[str, bool]]
 """The paths in which each commit differs from all its parents, and whether each is new."""
@@ -41,6 +47,7 @@ class Inspection:
         self._outbox = standing.outbox
         self._commit = commit
         self._secrets = secrets
+        self._lfs_bytes = 0
         self._unsearched: set[str] = set()
         """The remote's commits that have not been searched for the secrets yet."""
 
@@ -56,7 +63,7 @@ class Inspection:
             self._refuse(largest.path, f"makes the new commits too big to push. {_REWRITE}")
         return objects
 
-    async def run(self, start: str, is_public: IsPublic) -> None:
+    async def run(self, start: str, is_public: IsPublic, export_lfs: ExportLfs) -> None:
         """`start` is the commit that the session began on."""
         standing = self._standing
         written = await self._written(await self._outbox.walk(self._commit, standing.public))
@@ -72,7 +79,7 @@ class Inspection:
             added = {path for path, is_new in paths.items() if is_new} - known_paths
             if ignored := await path_rules.ignored(self._outbox, tree, added):
                 self._refuse(ignored[0], f"is ignored, but was added by force. {_REWRITE}")
-            await self._find_lfs(tree, paths, known)
+            await self._take_lfs(tree, paths, known, export_lfs)
         await self._find_unfetchable(known, is_public)
 
     async def _find_secret_names(self, written: _Written) -> None:
@@ -105,17 +112,33 @@ class Inspection:
             self._secrets = Secrets(set(self._secrets.values) - public)
         return False
 
-    async def _find_lfs(
-        self, tree: list[Tracked], paths: Collection[str], known: set[Tracked]
+    async def _take_lfs(
+        self, tree: list[Tracked], paths: Collection[str], known: set[Tracked], export: ExportLfs
     ) -> None:
-        """No filter runs, and nothing uploads what a new pointer stands for."""
+        """Check the content of each new Git LFS pointer, and keep it in the outbox for the push."""
         files = {e.path: e.id for e in tree if e.path in paths and e.is_file}
         for path in await path_rules.in_lfs(self._outbox, tree, files):
             places = {entry.path for entry in known if entry.id == files[path]}
-            start = await self._outbox.git("cat-file", "blob", files[path], max_bytes=len(_POINTER))
-            is_moved_pointer = places and start == _POINTER
-            if start and path not in places and not is_moved_pointer:
-                self._refuse(path, f"belongs in Git LFS, which forkbot cannot push to. {_REWRITE}")
+            blob = await self._outbox.git(
+                "cat-file", "blob", files[path], max_bytes=LONGEST_POINTER
+            )
+            pointer = Pointer.parse(blob)
+            if not blob or path in places or (pointer and places):
+                continue
+            if pointer is None:
+                self._refuse(path, f"belongs in Git LFS, but is no pointer in a commit. {_REWRITE}")
+            if not lfs.is_installed():
+                self._refuse(path, f"belongs in Git LFS, and {lfs.NOT_INSTALLED}.")
+            if any(entry.path == ".lfsconfig" for entry in tree):
+                self._refuse(path, "belongs in Git LFS, and forkbot does not follow `.lfsconfig`.")
+            self._lfs_bytes += pointer.size
+            if pointer.size > _MAX_OBJECT or self._lfs_bytes > _MAX_TOTAL:
+                self._refuse(path, f"makes the new commits too big to push. {_REWRITE}")
+            if (content := await export(pointer)) is None:
+                self._refuse(path, f"is a Git LFS pointer whose content is missing. {_REWRITE}")
+            if await self._has_secret(content):
+                self._refuse(path, f"holds a secret value. {_REWRITE}")
+            await anyio.to_thread.run_sync(self._outbox.lfs.put, pointer, content)
 
     async def _find_unfetchable(self, known: set[Tracked], is_public: IsPublic) -> None:
         for entry in await self._outbox.tracked(self._commit):

@@ -17,6 +17,7 @@ from bot.workspace.git.trees import Tracked, parse_tree
 from bot.workspace.host.durability import sync_folder
 from bot.workspace.host.locks import file_lock
 from bot.workspace.mirrors import pack_salvage
+from bot.workspace.mirrors.lfs import LfsStore, pointers_among, pointers_in
 from bot.workspace.mirrors.mirror import Mirror
 
 _SECONDS = 300
@@ -36,6 +37,8 @@ class Outbox:
         self._mirror = mirror
         self._remote = remote
         self._ref = f"refs/heads/{branch}"
+        self.lfs = LfsStore(path)
+        """The content of the Git LFS files that have passed the checks."""
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
@@ -121,6 +124,18 @@ class Outbox:
         (tip,) = await self.lines("rev-parse", "--verify", _TIP)
         await self.pin("seen", tip)
         return tip
+
+    async def fetch_lfs(self, commit: str) -> None:
+        """Bring a commit's Git LFS content into the mirror, as far as that works."""
+        pointers = await pointers_in(self._path, await self.tracked(commit))
+        await self._mirror.fetch_lfs(pointers.values())
+
+    async def push_lfs(self, commit: str, public: Iterable[str]) -> None:
+        """Upload the content of the Git LFS files that a commit adds to the `public` ones."""
+        objects = (line[:40] for line in await self.walk(commit, public, "--objects"))
+        pointers = (await pointers_among(self.git, objects)).values()
+        if kept := [pointer for pointer in pointers if self.lfs.has(pointer)]:
+            await self.lfs.upload(kept, self._remote)
 
     async def push(self, commit: str, tip: str | None) -> None:
         """It fails unless the remote branch is still at `tip`."""

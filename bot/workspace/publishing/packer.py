@@ -3,6 +3,7 @@
 It reads the model's repository, so its word counts for nothing: the outbox checks what it sends.
 """
 
+import hashlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
 from bot.workspace.checkpoints.changes import Changes
 from bot.workspace.checkpoints.folders import Folders
+from bot.workspace.inside.lfs import Pointer
 from bot.workspace.sandbox.channel import Channel, Data
 from bot.workspace.sandbox.protocol import WORKSPACE, Mount, Plan, SandboxEnded
 
@@ -97,7 +99,16 @@ class Packer:
 
     async def export(self, commit: str, without: Sequence[str]) -> bytes:
         revisions = [commit, *(f"^{known}" for known in without)]
-        await self._channel.send({"type": "export", "revisions": [*revisions]})
+        return await self._export({"type": "export", "revisions": [*revisions]})
+
+    async def export_lfs(self, pointer: Pointer) -> bytes | None:
+        """Return the content that a pointer stands for, or None if the workspace lacks it."""
+        content = await self._export({"type": "export_lfs", "pointer": [*pointer]})
+        digest = await anyio.to_thread.run_sync(hashlib.sha256, content)
+        return content if (digest.hexdigest(), len(content)) == pointer else None
+
+    async def _export(self, request: JsonObject) -> bytes:
+        await self._channel.send(request)
         pack = bytearray()
         while piece := (await self._channel.receive(Data, patience=_PACKER_SECONDS)).body:
             pack += piece

@@ -82,6 +82,7 @@ class Preparation:
         if replayed != draft.commit:
             standing = self.standing
             await self.packer.name(f"refs/remotes/origin/{standing.base}", standing.base_commit)
+            await standing.outbox.fetch_lfs(standing.base_commit)
             try:
                 await self.packer.check_out(Draft(head=draft.commit, commit=replayed))
             except Refused as reason:
@@ -97,6 +98,7 @@ class Preparation:
                 f"onto it: ask the agent to go back to `{ref}`, merge `origin/{base}`, and add its "
                 "unpushed work again."
             )
+        await self.standing.outbox.fetch_lfs(theirs)
         try:
             merge = await self.packer.merge(
                 commit, theirs, f"Merge what was pushed to {self.branch}"
@@ -163,4 +165,5 @@ class Preparation:
     async def _inspect(self, commit: str) -> None:
         folders, listed = self.workspace.folders, self.workspace.outfit.submodules
         is_public = partial(folders.mirror.has_submodule_commit, self.standing.base_commit, listed)
-        await Inspection(self.standing, commit, self.secrets).run(folders.start.commit, is_public)
+        inspection = Inspection(self.standing, commit, self.secrets)
+        await inspection.run(folders.start.commit, is_public, self.packer.export_lfs)

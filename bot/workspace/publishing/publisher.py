@@ -152,6 +152,7 @@ class Publisher:
                     raise Diverged(f"{text} Ask again, and their commits are merged in.", ref)
                 failure = f"Cannot push `{self._branch}` to {self._url}"
                 with explained_as(failure, self._secrets.mask):
+                    await self._outbox.push_lfs(commit, standing.public)
                     try:
                         await self._outbox.push(commit, standing.tip)
                         return

@@ -4,6 +4,8 @@ import json
 import os
 import sys
 
+from .. import lfs
+from ..differ.repository import GIT_DIR
 from ..frames import Door, Header
 from . import clone, packs
 from .attribution import Attribution
@@ -20,7 +22,9 @@ def main() -> None:
         request, body = door.receive()
         try:
             if request["type"] == "export":
-                export(door, request["revisions"])
+                export(door, packs.pack(request["revisions"]))
+            elif request["type"] == "export_lfs":
+                export(door, lfs.find(lfs.Pointer(*request["pointer"]), GIT_DIR) or os.devnull)
             else:
                 door.send({"type": "data"}, json.dumps(respond(request, body)).encode())
         except Unready as reason:
@@ -56,10 +60,10 @@ def attributed(made: Header, request: Header) -> Header:
     return made | {"commit": Attribution(request["attribution"]).apply(made["commit"])}
 
 
-def export(door: Door, revisions: list[str]) -> None:
-    """In pieces, of which the last is empty."""
-    with open(packs.pack(revisions), "rb") as pack:
-        while piece := pack.read(_PIECE):
+def export(door: Door, path: str) -> None:
+    """Send a file in pieces, of which the last is empty."""
+    with open(path, "rb") as file:
+        while piece := file.read(_PIECE):
             door.send({"type": "data"}, piece)
     door.send({"type": "data"})
 

@@ -1,4 +1,4 @@
-"""Reads and moves the model's own repository, without its hooks and filters."""
+"""Reads and moves the model's own repository, without its own hooks and filters."""
 
 import os
 from contextlib import suppress
@@ -79,15 +79,21 @@ def _hand_over(tip: str) -> None:
 
 
 def _git(*arguments: str, given: bytes = b"") -> str:
-    env = _CLONE | _no_filters()
+    env = _CLONE | _own_filters()
     return os.fsdecode(hookless.git(WORKSPACE, *arguments, given=given, env=env)).rstrip("\n")
 
 
 @cache
-def _no_filters() -> dict[str, str]:
-    keys = hookless.git(WORKSPACE, "config", "-z", "--name-only", "--list", env=_CLONE).split(b"\0")
-    filters = [os.fsdecode(key) for key in keys if key.startswith(b"filter.")]
-    env = {"GIT_CONFIG_COUNT": str(len(filters))}
-    for number, key in enumerate(filters):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ""}
+def _own_filters() -> dict[str, str]:
+    """Return the variables that turn off the clone's filters, and keep the sandbox's for LFS."""
+
+    def filters(*scope: str) -> dict[str, str]:
+        listed = hookless.git(WORKSPACE, "config", *scope, "-z", "--list", env=_CLONE)
+        rows = os.fsdecode(listed).split("\0")
+        return dict(row.partition("\n")[::2] for row in rows if row.startswith("filter."))
+
+    settings = dict.fromkeys(filters(), "") | filters("--system")
+    env = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings.items()):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return env
