@@ -14,39 +14,47 @@ from bot.problem import Problem
 
 _PATH = "Relative to /workspace, or absolute"
 
-_CHANGES_THE_MEANING = re.compile(
-    r"""(is|use|as|no)?(
-        dryrun|preview|check(only)?|validateonly|simulate|append|prepend|insert.*|position
-      | mode|permissions|executable|encoding|base64|binary|regexp?|pattern|flags
-      | ignorecase|caseinsensitive|count|occurrences?|index|nth|(max)?replacements
-      | lines?(numbers?)?|(start|end)(line)?|range|offset|tail|after|before|delete
-      | (old|new)(text|string|str).+|command|stdin|input|env|background|user|sudo|host|container
-      | createonly|ifnotexists|exclusive|cwd|workdir|dir(ectory)?
+# Keys that no tool has, and without which a call would do something else. They are compared in
+# lower case, with no `_` or `-`.
+_CHANGES_THE_ACTION = re.compile(
+    r"""(is|use|as)?(
+        dryrun|preview|check(only)?|validateonly|simulate|append|prepend|insert.*|delete
+      | mode|permissions|executable|encoding|base64|binary|regexp?|createonly|ifnotexists
+      | (old|new)(text|string|str).+|position|after|before
+      | command|stdin|input|env|user|sudo|host|container|cwd|workdir|dir(ectory)?
     )""",
     re.VERBOSE,
 )
-"""Keys that a tool does not have, and without which a call would do something else."""
+_CHANGES_THE_PLACE = re.compile(
+    r"""pattern|ignorecase|caseinsensitive|count|occurrences?|index|nth|maxreplacements
+      | lines?(numbers?|range)?|(start|end)(line)?|range|offset|tail""",
+    re.VERBOSE,
+)
 _USUAL_VALUES = {
     "mode": ("w", "write", "overwrite", "rewrite", "replace", "text"),
     "encoding": ("utf-8", "utf8"),
-    "count": ("1",),
 }
-_ON_BY_DEFAULT = ("overwrite", "casesensitive", "matchcase")
 
 # Some servers turn an argument that looks like a number into one.
 _Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 
 class Arguments(Frozen):
+    @property
+    def has_one_place(self) -> bool:
+        """Whether the call can apply in one place only, so that hints about where add nothing."""
+        return False
+
     @classmethod
     def parse(cls, arguments: JsonObject) -> tuple[Self, list[str]]:
         """Return the checked arguments, and the unknown keys that were left out of them."""
-        ignored: list[str] = []
+        unknown: list[tuple[str, JsonValue]] = []
         try:
             given = translated_arguments(cls.__name__.lower(), arguments)
             if isinstance(edits := given.get("edits"), list):
-                given["edits"] = [_known(Replacement, edit, ignored) for edit in edits]
-            return cls.model_validate(_known(cls, given, ignored)), ignored
+                given["edits"] = [_known(Replacement, edit, unknown) for edit in edits]
+            call = cls.model_validate(_known(cls, given, unknown))
+            return call, _ignorable(unknown, has_one_place=call.has_one_place)
         except Problem as problem:
             faults = [str(problem)]
         except ValidationError as error:
@@ -102,29 +110,42 @@ class Edit(Arguments):
     edits: list[Replacement] = Field(min_length=1)
     in_order: SkipJsonSchema[bool] = False  # each edit sees the result of those before it
 
+    @property
+    def has_one_place(self) -> bool:
+        return all(e.old and not (e.replace_all or e.expected_replacements) for e in self.edits)
+
 
 class Bash(Arguments):
     command: str = Field(min_length=1)
     timeout: float = Field(default=120, ge=0.1, le=MAX_TIMEOUT, description="In seconds")
 
 
-def _known(model: type[BaseModel], given: JsonValue, ignored: list[str]) -> JsonObject:
-    """Return the keys that are fields of the model, and add the others to `ignored`."""
+def _known(
+    model: type[BaseModel], given: JsonValue, unknown: list[tuple[str, JsonValue]]
+) -> JsonObject:
+    """Return the items that are fields of the model, and add the others to `unknown`."""
     assert isinstance(given, dict)
     fields = {field.alias or name for name, field in model.model_fields.items()}
-    for key in sorted(given.keys() - fields):
-        word, value = re.sub(r"[_-]", "", key).lower(), str(given[key]).lower()
-        is_off = value in ("", "false", "0", "[]", "{}")
-        if word in _ON_BY_DEFAULT:
+    unknown += [(key, value) for key, value in given.items() if key not in fields]
+    return {key: value for key, value in given.items() if key in fields}
+
+
+def _ignorable(unknown: list[tuple[str, JsonValue]], *, has_one_place: bool) -> list[str]:
+    """Return the unknown keys that hold something. Raise a `Problem` if one of them matters."""
+    keys = []
+    for key, given in unknown:
+        word, value = re.sub(r"[_-]", "", key).lower(), str(given).lower()
+        if word == "overwrite":
             matters = value == "false"
+        elif value in ("", "false", "0", "[]", "{}", *_USUAL_VALUES.get(word, ())):
+            continue
         else:
-            is_usual = is_off or value in _USUAL_VALUES.get(word, ())
-            matters = not is_usual and bool(_CHANGES_THE_MEANING.fullmatch(word))
+            moves = not has_one_place and _CHANGES_THE_PLACE.fullmatch(word)
+            matters = bool(moves or _CHANGES_THE_ACTION.fullmatch(word))
         if matters:
             raise Problem(f"This tool has no {key}, and would do something else without it.")
-        if not is_off and key not in ignored:
-            ignored.append(key)
-    return {key: value for key, value in given.items() if key in fields}
+        keys.append(key)
+    return [*dict.fromkeys(keys)]
 
 
 def _place(location: tuple[int | str, ...]) -> str:

@@ -43,11 +43,11 @@ _READ = _spellings(
     end_line="line_end to_line",
     view_range="line_range",
 )
-_WRITE = _spellings(path=_PATH, content="contents file_text file_content text")
+_WRITE = _spellings(path=_PATH, content="contents file_text file_content new_content text")
 _REPLACEMENT = _spellings(
     path=f"{_PATH} in_file",
-    oldText="old_string old_str old search find",
-    newText="new_string new_str new replace replacement",
+    oldText="old_string old_str old_content old search find",
+    newText="new_string new_str new_content new replace replacement",
     replace_all="allow_multiple all global",
     expected_replacements="",
     after_line="",
@@ -81,13 +81,13 @@ _UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 def translated(call: ToolCall) -> ToolCall:
     """Return a call as it runs. What cannot be translated is left for the tool to refuse."""
     # Some models add a namespace, as in `functions.bash`, or a token of their chat template.
-    name = _key(re.split("[.:]", call.name.partition("<|")[0])[-1])
-    if name not in _TOOLS:
+    name = re.split("[.:]", call.name.partition("<|")[0])[-1]
+    tool, arguments = _TOOLS.get(_key(name)), call.arguments
+    if tool is None:
         return call
-    tool, arguments = _TOOLS[name], call.arguments
     if arguments is not None:
         with suppress(Problem):
-            tool, arguments = _by_name(name, call.name, _unwrapped(arguments))
+            tool, arguments = _by_name(name, _unwrapped(arguments))
             arguments = translated_arguments(tool, arguments)
     return call.model_copy(update={"name": tool, "arguments": arguments})
 
@@ -114,12 +114,16 @@ def _unwrapped(arguments: JsonObject) -> JsonObject:
     return arguments
 
 
-def _by_name(name: str, written: str, given: JsonObject) -> tuple[str, JsonObject]:
+def _by_name(written: str, given: JsonObject) -> tuple[str, JsonObject]:
     """Translate what depends on the name by which a tool was called."""
+    name = _key(written)
     tool = _TOOLS[name]
     if tool == "bash" and written != "bash" and name != "executecommand":  # Cline's takes seconds
         with suppress(Problem):
             given = given | {"timeout": _seconds(given.get("timeout"), milliseconds_from=1000)}
+    rest = {key: value for key, value in given.items() if key != "command"}
+    if (tool, given.get("command")) in (("read", "view"), ("write", "create")):
+        return tool, rest
     if tool != "edit":
         return tool, given
     if "patch" in name or any(_is_patch(given.get(key)) for key in ("input", "patch", "diff")):
@@ -129,9 +133,7 @@ def _by_name(name: str, written: str, given: JsonObject) -> tuple[str, JsonObjec
     if name == "editor" and "command" not in given:  # Cline's, which counts from the line below
         if given.get("insert_line") is None:
             return tool, {"oldText": ""} | _renamed(given, _EDIT)
-        return tool, _insertion(given, lines_above=-1)
-
-    rest = {key: value for key, value in given.items() if key != "command"}
+        return tool, _insertion(given, shift=-1)
     match given.get("command"):  # Anthropic's text editor
         case "view":
             return "read", rest
@@ -149,10 +151,10 @@ def _deletes(given: JsonObject) -> bool:
     return {key for key, value in given.items() if value is not None} == {"path", "old_str"}
 
 
-def _insertion(given: JsonObject, lines_above: int = 0) -> JsonObject:
+def _insertion(given: JsonObject, shift: int = 0) -> JsonObject:
     given = _renamed(given, _EDIT | _spellings(newText="insert_text"))
     line = _integer("insert_line", given.pop("insert_line", None))
-    return {"oldText": "", **given, "after_line": line + lines_above}
+    return {"oldText": "", **given, "after_line": line + shift}
 
 
 def _is_patch(value: JsonValue) -> bool:
@@ -257,6 +259,8 @@ def _edit(given: JsonObject) -> JsonObject:
         replacements.append(for_all | edit)
     if any(at_top.values()) and for_all | at_top not in replacements:
         replacements.append(for_all | at_top)
+    if not replacements and "command" in call:
+        raise Problem(f"This tool has no command {call['command']}.")
     return call | {"edits": replacements}
 
 

@@ -4,7 +4,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -104,6 +103,8 @@ def _next_line(text: str, position: int) -> int:
 
 
 def _hunks(old: list[str], new: list[str], old_line: int, new_line: int) -> Iterator[str]:
+    from difflib import SequenceMatcher  # an idle bot does without it
+
     comparison = SequenceMatcher(None, old[:_COMPARED_LINES], new[:_COMPARED_LINES])
     is_partial = max(len(old), len(new)) > _COMPARED_LINES
     groups = [*comparison.get_grouped_opcodes(1)]

@@ -97,6 +97,14 @@ def test_modes_and_links_are_kept(here):
         assert (here / name).stat().st_mode & 0o777 == 0o750
 
 
+def test_a_file_that_replaces_a_link_does_not_go_to_its_target(here):
+    (here / "target").write_text("a\n")
+    (here / "link").symlink_to("target")
+    with pytest.raises(PatchError, match="a link that this patch removes"):
+        apply(parse(patch("*** Delete File: link", "*** Add File: link", "+b")))
+    assert (here / "link").read_text() == "a\n"
+
+
 @pytest.mark.parametrize(
     ("last", "reason"),
     [

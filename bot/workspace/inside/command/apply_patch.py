@@ -217,6 +217,8 @@ class Plan:
     def _load(self, name: str) -> str:
         """Note what a file holds before the patch, and return its real path."""
         path = os.path.realpath(os.path.expanduser(name))
+        if os.path.abspath(os.path.expanduser(name)) in self._links:
+            raise PatchError("It is a link that this patch removes. Do that in a patch of its own.")
         if name.endswith("/") or (os.path.exists(path) and not os.path.isfile(path)):
             raise PatchError(f"{name} is not a regular file.")
         if path not in self.before:
@@ -231,7 +233,7 @@ class Plan:
         raise PatchError("No such file.")
 
     def _remove(self, name: str) -> None:
-        if os.path.islink(link := os.path.expanduser(name)):
+        if os.path.islink(link := os.path.abspath(os.path.expanduser(name))):
             self._links.append(link)
         else:
             self._existing(path := self._load(name))

@@ -91,6 +91,13 @@ async def test_a_failure_is_told_once_and_leaves_a_plain_clone(thread):
     assert len(workspace.told) == 1
 
 
+async def test_the_log_is_what_a_terminal_would_show(thread):
+    command = r'printf "WARNING\n$TOKEN\rok\n"; printf "\r\033[1m%d" $(seq 30000); exit 1'
+    workspace = await thread(Setup(command, {"TOKEN": TOKEN}))
+    await workspace.prepare()
+    assert "```\nWARNING\nok\n30000\n```" in workspace.told[0]
+
+
 async def test_a_failure_is_shared_for_a_while_and_then_tried_again(thread, push):
     async def failure(**how):
         workspace = await thread(Setup(f"{RUN_ID}; cat ~/run; false", **how))
