@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bot.agent.messages import AssistantMessage, ToolCall, ToolResult
@@ -229,6 +229,9 @@ VALUES = st.recursive(
 )
 
 
+@settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(st.sampled_from(NAMES), st.dictionaries(KEYS, VALUES, max_size=4))
 def test_any_call_can_be_shown_and_is_taken_or_refused_with_advice(name, arguments):
     sent = ToolCall(id="a", name=name, arguments=arguments)

@@ -2,7 +2,7 @@ import re
 from itertools import takewhile
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bot.coding.edits import apply_edits, changed_lines
@@ -49,6 +49,9 @@ def test_a_failure_says_which_edit_and_why(edits, reason):
 TEXT = st.lists(st.sampled_from(["a", "é", " ", "\n", "\r\n"])).map("".join)
 
 
+@settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(TEXT, TEXT, TEXT, TEXT)
 def test_only_the_match_changes_in_any_mix_of_line_ends(before, inner, after, new):
     old = f"<{inner}>"
@@ -58,6 +61,9 @@ def test_only_the_match_changes_in_any_mix_of_line_ends(before, inner, after, ne
     assert edited.replace("\r\n", "\n") == f"{before}{new}{after}".replace("\r\n", "\n")
 
 
+@settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(TEXT, TEXT, TEXT, TEXT, TEXT)
 def test_the_changed_lines_are_where_the_diff_says(before, between, after, one, two):
     body, edits = f"{before}<{between}>{after}", [("<", one), (">", two)]

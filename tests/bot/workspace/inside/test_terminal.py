@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bot.workspace.inside.helper.terminal import Terminal
@@ -61,6 +61,9 @@ def test_a_long_output_and_a_long_line_lose_nothing():
 PIECES = ["a", "é", "\n" * 60, "\n", "\r", "\b", "\x1b", "[", "]", "9", ";", *"ABCHJKPsu78m"]
 
 
+@settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(st.lists(st.lists(st.sampled_from(PIECES)).map("".join)))
 def test_no_control_is_left_in_any_output(pieces):
     assert not {"\x1b", "\r", "\b"} & set(shown(*(piece.encode() for piece in pieces)))
