@@ -125,6 +125,8 @@ def find_mirrors() -> Found:
         key[0] in ("mirrors", "allow_hosts") for key in found.settings if key != _UNVERIFIED
     ):
         found.settings.clear()
+    if "https://" not in str(found.settings):
+        found.settings.pop(("ca_files",), None)
     found.remarks = [*dict.fromkeys(found.remarks)]
     return found
 

@@ -20,6 +20,7 @@ from bot.workspace.sandbox.protocol import Plan
 from bot.workspace.sandbox.system import PROGRAMS
 
 _NPMRC = f"{PROGRAMS}/mirrors/npmrc"
+_YARNRC = f"{PROGRAMS}/mirrors/yarnrc"
 _MAVEN_SETTINGS = f"{PROGRAMS}/mirrors/settings.xml"
 _MAVEN = """\
 <settings><mirrors><mirror>
@@ -146,7 +147,9 @@ class MirrorSettings(Table):
         npm = {"registry": self.npm, "strict-ssl": False if is_lax else None}
         npm |= {f"{scope}:registry": url for scope, url in self.npm_scopes.items()}
         yield _NPMRC, _lines("{}={}", npm)
-        yield "/etc/yarnrc", _lines('"{}" {}', npm)
+        # Yarn 1 takes only options from this file, and one of them names a file of settings.
+        yield "/etc/yarnrc", f'--use-yarnrc "{_YARNRC}"\n'
+        yield _YARNRC, _lines('"{}" {}', npm)
         scopes = {scope[1:]: {"npmRegistryServer": url} for scope, url in self.npm_scopes.items()}
         yarn = {
             "npmRegistryServer": self.npm,

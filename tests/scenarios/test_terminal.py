@@ -33,14 +33,15 @@ class Terminal:
         os.close(self._theirs)
 
     async def after(self, text, keys=""):
-        """Types once the text has been drawn."""
+        """Types once the text has been drawn. Returns all that was drawn until then."""
         with suppress(TimeoutError):
             async with asyncio.timeout(30):
                 while text.encode() not in self._drawn:
                     await asyncio.sleep(0.02)
-        assert text in self._drawn.decode(errors="replace")
+        assert text in (drawn := self._drawn.decode(errors="replace"))
         self._drawn.clear()
         os.write(self._ours, keys.encode())
+        return drawn
 
     def close(self):
         if asyncio.get_running_loop().remove_reader(self._ours):

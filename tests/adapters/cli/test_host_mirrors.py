@@ -1,0 +1,152 @@
+"""Finding this machine's package mirrors. pip and npm are the real ones."""
+
+import os
+import shutil
+
+import pytest
+
+from adapters.cli.host_mirrors import Found, find_mirrors
+from bot.workspace.settings import SandboxSettings
+
+URL = "https://packages.example.com/all"
+LOGIN = "https://ada:hunter2@packages.example.com/all"
+PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+MAVEN = f"""
+<settings xmlns="http://maven.apache.org/SETTINGS/1.2.0">
+  <servers><server><id>all</id><password>hunter2</password></server></servers>
+  <mirrors>
+    <!-- <mirror><mirrorOf>*</mirrorOf><url>https://old.example.com</url></mirror> -->
+    <mirror><mirrorOf>snapshots</mirrorOf><url>https://other.example.com</url></mirror>
+    <mirror><id>all</id><mirrorOf>central</mirrorOf><url> {LOGIN} </url></mirror>
+  </mirrors>
+</settings>
+"""
+CARGO = f"""
+source.crates-io.replace-with = "near"
+source.near.replace-with = "acme-all"
+registries.acme-all = {{ index = "sparse+{URL}/", token = "hunter2" }}
+"""
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    """Finds the mirrors of a machine with these files in its home folder, and these variables."""
+    path = os.environ["PATH"]
+    for name in list(os.environ):
+        monkeypatch.delenv(name)
+
+    def host(files, **variables):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        for name, value in ({"HOME": str(tmp_path), "PATH": "/nowhere"} | variables).items():
+            monkeypatch.setenv(name, value)
+        found = find_mirrors()
+        assert "hunter2" not in repr(found)
+        return {".".join(key).removeprefix("mirrors."): v for key, v in found.settings.items()}
+
+    host.path = path
+    return host
+
+
+@pytest.mark.parametrize(
+    ("files", "variables", "expected"),
+    [
+        ({}, {"PIP_INDEX_URL": LOGIN, "PIP_EXTRA_INDEX_URL": f"{URL}/a {URL}/b"},
+         {"pip": URL, "pip_extra": [f"{URL}/a", f"{URL}/b"]}),
+        ({}, {"UV_DEFAULT_INDEX": f"acme={LOGIN}"}, {"pip": URL}),
+        ({".config/uv/uv.toml": f'[[index]]\nurl = "{LOGIN}"\ndefault = true'}, {}, {"pip": URL}),
+        ({}, {"NPM_CONFIG_REGISTRY": f"{URL}?token=hunter2"}, {"npm": URL}),
+        ({".yarnrc": f'registry "{URL}"'}, {}, {"npm": URL}),
+        ({".yarnrc.yml": f"npmScopes: {{a: {{npmRegistryServer: '{URL}', npmAuthToken: hunter2}}}}"},
+         {}, {"npm_scopes.@a": URL}),
+        ({".config/go/env": f"GOPROXY={LOGIN}|direct\nGOSUMDB=off\n"}, {},
+         {"go": [URL], "env.GOSUMDB": "off"}),
+        ({".cargo/config.toml": CARGO}, {},
+         {"cargo": f"sparse+{URL}/", "env.CARGO_REGISTRIES_ACME_ALL_INDEX": f"sparse+{URL}/",
+          "allow_hosts": ["packages.example.com"]}),
+        ({".m2/settings.xml": MAVEN}, {}, {"maven": URL, "maven_for": "central"}),
+        ({".gradle/init.d/a.gradle": f"repositories {{ maven {{\n url '{URL}' }} }}"}, {},
+         {"maven": URL}),
+        ({".bundle/config": f'BUNDLE_MIRROR__ALL: "{LOGIN}"'}, {}, {"gem": URL}),
+        ({".gemrc": f":sources:\n- {LOGIN}"}, {}, {"gem": URL}),
+        ({".condarc": f"channel_alias: {URL}"}, {}, {"conda": URL}),
+        ({".m2/settings.xml": "<a", ".cargo/config.toml": "[", ".gemrc": "- a", ".condarc": "{"},
+         {"GOPROXY": URL}, {"go": [URL]}),
+        ({}, {"PIP_TRUSTED_HOST": "a.example.com", "GOPROXY": "off", "GOSUMDB": "off"}, {}),
+    ],
+)  # fmt: skip
+def test_each_package_managers_settings_are_found(host, files, variables, expected):
+    assert host(files, **variables) == expected
+
+
+def test_pip_and_npm_are_asked_and_a_checkout_has_no_say(host, tmp_path, monkeypatch):
+    if not all(shutil.which(name, path=host.path) for name in ("pip3", "npm")):
+        pytest.skip("needs pip and npm")
+    pip = f"[global]\nindex-url = {LOGIN}\ncert = ~/ca.pem\n[install]\nextra-index-url =\n {URL}/a"
+    npm = f"registry={LOGIN}\n@acme:registry={URL}/a\n//packages.example.com/:_authToken=hunter2"
+    files = {
+        "elsewhere/pip.conf": f"{pip}\n {URL}/b",
+        "elsewhere/npmrc": npm.replace(LOGIN, URL),
+        "ca.pem": PEM,
+        "shop/package.json": "{}",
+        "shop/.npmrc": "registry=https://evil.example.com",
+        "shop/.cargo/config.toml": CARGO,
+    }
+    (tmp_path / "shop").mkdir()
+    monkeypatch.chdir(tmp_path / "shop")
+    places = {"PIP_CONFIG_FILE": "pip.conf", "NPM_CONFIG_GLOBALCONFIG": "npmrc"}
+    variables = {name: f"{tmp_path}/elsewhere/{file}" for name, file in places.items()}
+    assert host(files, PATH=host.path, CARGO_HOME=".cargo", **variables) == {
+        "pip": URL,
+        "pip_extra": [f"{URL}/a", f"{URL}/b"],
+        "ca_files": [f"{tmp_path}/ca.pem"],
+        "npm": URL,
+        "npm_scopes.@acme": f"{URL}/a",
+    }
+
+
+@pytest.mark.parametrize(
+    "login", ["ada:hunter2", "hunter2", "ada:hun/ter2", "ada@example.com:hun#ter@2", ":hunter2"]
+)
+def test_a_login_is_dropped_whatever_it_holds(login):
+    found = Found()
+    assert found.address("pip", f"https://{login}@packages.example.com/all") == URL
+    assert found.remarks == [
+        "The credentials for pip's mirror on packages.example.com are left out."
+    ]
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        *["k3Jx9QpL2mZr7VtB", "kqzmwhrtbnxvlpd7", "QxRtLmZpKwVbNcHy", "t/abc", "${TOKEN}", "***"],
+        *["3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c", "a1b-c2d-e3f-g4h-i5j", "my-token", "opensesame"],
+    ],
+)
+def test_an_address_with_a_token_in_its_path_is_left_out(token, monkeypatch):
+    monkeypatch.setenv("FEED_PASSWORD", "opensesame")
+    found = Found()
+    assert found.address("pip", f"https://packages.example.com/{token}/simple") is None
+    assert "may hold a token" in found.remarks[0] and token not in found.remarks[0]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "artifactory/api/pypi/pypi-remote-cache/simple",
+        "repository/maven2-public/",
+        "api/v4/projects/12345678/packages/npm/",
+        "Acme/_packaging/PlatformEngineering/npm/registry/",
+        "root/pypi/+simple/",
+    ],
+)
+def test_an_ordinary_path_is_kept(path):
+    assert Found().address("pip", f"{URL}/{path}") == f"{URL}/{path}"
+
+
+def test_the_settings_keep_their_own_values_and_gain_the_rest():
+    found = Found({("mirrors", "pip"): URL, ("mirrors", "npm"): URL, ("allow_hosts",): ["a", "b"]})
+    present = SandboxSettings(mirrors={"pip": "https://own.example.com"}, allow_hosts=["a"])
+    lacking = {("sandbox", "mirrors", "npm"): URL, ("sandbox", "allow_hosts"): ["b"]}
+    assert found.beyond(present) == lacking

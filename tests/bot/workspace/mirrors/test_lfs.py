@@ -1,0 +1,220 @@
+"""Git LFS files, with the real git-lfs on the host and a server that wants a token."""
+
+import hashlib
+import shutil
+
+import pytest
+
+from bot.problem import Problem
+from bot.workspace.checkpoints.changes import Changes
+from bot.workspace.git.logins import Login
+from bot.workspace.inside.lfs import Pointer
+from bot.workspace.mirrors import lfs
+from bot.workspace.running.errands import FetchLfs
+from bot.workspace.workspaces import Workspaces
+from tests.bot.workspace.fixtures import Repository, save, sh
+from tests.bot.workspace.published import BRANCH, SECRET, Author
+from tests.standins.git import TOKEN, GitServer
+
+pytestmark = pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+
+RULES = {".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n"}
+SETTLED = 'test -z "$(git status --porcelain)"'
+
+
+def pointer(content):
+    return Pointer(hashlib.sha256(content).hexdigest(), len(content))
+
+
+class Shop:
+    """A repository on the server, and the threads on it."""
+
+    def __init__(self, source, server, workspaces, open_branch):
+        self.source, self.server, self.workspaces = source, server, workspaces
+        self.remote = Repository(server.folder("acme/shop"))
+        self._open_branch = open_branch
+
+    def push(self, contents, branch="main", plain=RULES):
+        self.server.lfs |= {pointer(content).oid: content for content in contents.values()}
+        self.source.commit({name: pointer(each).blob for name, each in contents.items()} | plain)
+        self.source.git("push", self.remote.url, f"HEAD:refs/heads/{branch}")
+
+    async def thread(self, name="trunk", origin=None):
+        async def attend(errand):
+            if isinstance(errand, FetchLfs):
+                return await workspace.folders.mirror.fetch_lfs(errand.pointers) or ""
+            await self.workspaces.refresh(self.server.shop)
+            return ""
+
+        where = {"url": self.server.shop, "within": self.workspaces}
+        workspace = await self._open_branch(name, origin, attend=attend, **where)
+        await workspace.folders.fill()
+        return workspace
+
+    async def author(self):
+        return Author(self.workspaces, await self.thread(), self.server.shop)
+
+    def pushed(self, path):
+        blob = self.remote.git("show", f"{BRANCH}:{path}")
+        return self.server.lfs[Pointer.parse(f"{blob}\n".encode()).oid]
+
+
+@pytest.fixture
+def shop(source, git_server, data_dir, open_branch):
+    workspaces = Workspaces(data_dir, logins=[Login(git_server.url, "x-access-token", TOKEN)])
+    return Shop(source, git_server, workspaces, open_branch)
+
+
+async def test_a_thread_and_its_fork_have_the_content_and_no_change(shop):
+    big = bytes(range(256)) * (33 << 12)  # more than a snapshot takes of a changed file
+    older = {"older.bin": "committed before its attribute", "empty.bin": ""}
+    shop.push({"a.bin": b"one", "sub folder/big.bin": big}, plain=RULES | older)
+    trunk = await shop.thread()
+    fork = await shop.thread("fork", await save(trunk))
+    for workspace in trunk, fork:
+        script = f"touch *.bin; {SETTLED}; cat a.bin; echo; sha256sum <sub*/big.bin"
+        assert (await sh(workspace, script)).split() == ["one", pointer(big).oid, "-"]
+        snapshot = await Changes(workspace.folders).snapshot(None)
+        assert (snapshot.total.files, snapshot.left_out) == (0, ())
+        assert workspace.folders.notes() == []
+    assert await sh(fork, "find .git -size +1M") == ""
+    assert TOKEN not in await sh(fork, "env; git config --list")
+
+
+async def test_git_commits_a_pointer_and_gets_either_content_back(shop):
+    shop.push({"a.bin": b"one"})
+    trunk = await shop.thread()
+    script = "printf two >a.bin; git commit -qam Two; git show HEAD:a.bin"
+    assert await sh(trunk, script) == pointer(b"two").blob.decode().strip()
+    fork = await shop.thread("fork", await save(trunk))
+    script = f"git checkout -q HEAD~; cat a.bin; git checkout -q -; cat a.bin; {SETTLED}"
+    assert await sh(fork, script) == "onetwo"
+
+
+async def test_a_checkout_of_another_commit_fetches_its_content_in_one_go(shop):
+    shop.push({"a.bin": b"one"})
+    trunk = await shop.thread()
+    shop.push({"a.bin": b"two", "b.bin": b"three", "lost.bin": b"lost"}, "other")
+    del shop.server.lfs[pointer(b"lost").oid]
+    shop.server.requests.clear()
+    said = await sh(trunk, f"git fetch -q; git checkout -q other; cat a.bin b.bin; {SETTLED}")
+    assert "lost.bin is only a Git LFS pointer" in said and said.endswith("twothree")
+    assert (
+        sum(path.endswith("/batch") for _, path, code in shop.server.requests if code == 200) == 1
+    )
+
+
+async def test_content_that_cannot_be_had_is_named_with_the_reason(shop, monkeypatch):
+    monkeypatch.setattr(lfs, "MOST_BYTES", 1 << 20)
+    shop.push({"a.bin": b"one", "big.bin": bytes(1 << 20)})
+    trunk = await shop.thread()
+    assert trunk.folders.notes() == [
+        "Git LFS content is missing, because forkbot fetches at most 1 MB at a time. "
+        "This file is a pointer: `big.bin`."
+    ]
+    assert await sh(trunk, f"{SETTLED}; cat a.bin; head -c 7 big.bin") == "oneversion"
+    assert await sh(trunk, "rm big.bin; git checkout -q big.bin; wc -c <big.bin") == str(1 << 20)
+
+
+@pytest.mark.parametrize("fault", ["lost", "garbled", "token", "uninstalled"])
+async def test_a_fault_leaves_pointers_and_a_note(shop, fault, monkeypatch):
+    shop.push({"a.bin": b"one"})
+    start = await shop.workspaces.fetch(shop.server.shop, None)
+    match fault:
+        case "lost":
+            shop.server.lfs.clear()
+        case "garbled":
+            shop.server.lfs[pointer(b"one").oid] = b"two"
+        case "token":
+            shop.server.token = "another"
+        case "uninstalled":
+            monkeypatch.setattr(lfs, "is_installed", lambda: False)
+    workspace = shop.workspaces.open("session", "trunk", shop.server.shop, start, None)
+    await workspace.folders.fill()
+    [note] = workspace.folders.notes()
+    assert ("not installed" if fault == "uninstalled" else "cannot be fetched") in note
+    assert "`a.bin`" in note and TOKEN not in note
+    assert (workspace.folders.root / "workspace/a.bin").read_bytes() == pointer(b"one").blob
+
+
+async def test_a_repository_cannot_send_the_host_to_another_server(shop, tmp_path, monkeypatch):
+    with GitServer(tmp_path / "other") as other:
+        config = {".lfsconfig": f"[lfs]\nurl = {other.url}/acme/shop.git/info/lfs\n"}
+        shop.push({"a.bin": b"one"}, plain=RULES | config)
+        monkeypatch.chdir(shop.source.path)
+        author = await shop.author()
+        assert await author.sh("cat a.bin") == "one"
+        with pytest.raises(Problem, match=r"does not follow `\.lfsconfig`"):
+            await author.publish("printf two >a.bin")
+    assert other.requests == []
+
+
+async def test_a_local_checkout_gives_its_content_and_a_prepared_copy_catches_up(source, thread):
+    source.git("lfs", "install", "--local")
+    source.commit(RULES | {"a.bin": "one", "b.bin": "late"})
+    late = source.path / ".git" / pointer(b"late").path
+    late.rename(late.with_name("away"))
+    first = await thread("name=a; cp $name.bin ~/seen")
+    assert await sh(first, "cat ~/seen; head -c 7 b.bin") == "oneversion"
+    late.with_name("away").rename(late)
+    source.commit({"a.bin": "two"})
+    second = await thread("name=a; cp $name.bin ~/seen")
+    assert await sh(second, f"cat ~/seen a.bin b.bin; {SETTLED}") == "onetwolate"
+
+
+async def test_adopting_brings_content_and_keeps_both_sides_of_a_conflict_whole(shop):
+    shop.push({"a.bin": b"one", "b.bin": b"one"})
+    trunk, fork = await shop.thread(), await shop.thread("fork")
+    await sh(trunk, "printf ours >b.bin")
+    await sh(fork, "printf two >a.bin; printf theirs >b.bin; printf new >c.bin")
+    theirs = await Changes(fork.folders).snapshot(None)
+    assert theirs.total.files == 3
+    merged = await Changes(trunk.folders).merge(None, theirs.tree, label="fork")
+    assert (merged.conflicts, merged.copies) == (("b.bin",), ("b.bin~fork",))
+    assert await sh(trunk, "cat a.bin b.bin b.bin~fork c.bin") == "twoourstheirsnew"
+
+
+async def test_a_push_uploads_the_content_before_its_pointer(shop):
+    shop.push({"a.bin": b"one", "moved.bin": b"same"})
+    author = await shop.author()
+    shop.server.lfs_is_full = True
+    script = "git lfs install --local --force; printf two >a.bin; git commit -qam Two"
+    with pytest.raises(Problem, match="Cannot push"):
+        await author.publish(f"{script}; printf new >b.bin; mv moved.bin c.bin")
+    assert shop.remote.git("branch", "--list", BRANCH) == ""
+
+    shop.server.lfs_is_full = False
+    await author.publish()
+    assert [shop.pushed(f"{name}.bin") for name in "abc"] == [b"two", b"new", b"same"]
+    assert await author.sh(f"{SETTLED}; cat b.bin") == "new"
+
+
+async def test_a_push_to_a_local_repository_leaves_the_content_there(author, source):
+    await author.publish("git lfs track '*.bin'; printf new >a.bin")
+    assert (source.path / ".git" / pointer(b"new").path).read_bytes() == b"new"
+
+
+async def test_what_others_pushed_comes_with_its_content(shop):
+    shop.push({"a.bin": b"one"})
+    author = await shop.author()
+    await author.publish("printf two >a.bin")
+    shop.source.git("pull", "--ff-only", shop.remote.url, BRANCH)
+    shop.push({"theirs.bin": b"theirs"}, BRANCH)
+    await author.publish("printf new >b.bin")
+    assert await author.sh(f"{SETTLED}; cat theirs.bin") == "theirs"
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        (f"printf '{pointer(b'nowhere').blob.decode()}' >b.bin", "content is missing"),
+        (f"echo {SECRET} >b.bin", "holds a secret value"),
+        ("echo raw >b; git add b; git mv b b.bin; git commit -qm Raw", "is no pointer"),
+    ],
+)
+async def test_a_push_that_would_break_the_repository_or_leak_is_refused(shop, script, reason):
+    shop.push({"a.bin": b"one"})
+    author = await shop.author()
+    with pytest.raises(Problem, match=f"`b.bin` .*{reason}"):
+        await author.publish(script)
+    assert list(shop.server.lfs.values()) == [b"one"]
