@@ -128,7 +128,8 @@ def check_runs(bot, work, posts, witness):
 
 
 def check_forks_and_undos(bot, work, posts):
-    roots = [post.text for post in posts if post.text.startswith("Fork of")]
+    # The first line links to the parent by its title, which may be another fork's task.
+    roots = [post.text.partition("\n")[2] for post in posts if post.text.startswith("Fork of")]
     assert [sum(task in text for text in roots) for task in work.forks] == [1] * len(work.forks)
     assert sum(" forked " in post.text for post in posts) == len(work.forks)
     undone = sum("took the conversation and the files back" in post.text for post in posts)
@@ -187,7 +188,7 @@ def check_pushes(bot, work, posts, github):
         if any(GIVEN_UP in text for text in told):  # it may have got any distance
             continue
         successes = [text for text in told if "⚠️" not in text]
-        assert successes and all(f"#{pulls[name].number}," in text for text in successes)
+        assert successes and all(f"#{pulls[name].number}:" in text for text in successes)
         assert pulls[name].commit == last_pushed[thread]
         assert 1 <= len(git(remote, "reflog", name).splitlines()) <= len(successes)
         trees = git(remote, "log", "--format=%T", name).split()

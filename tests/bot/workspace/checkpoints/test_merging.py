@@ -63,7 +63,8 @@ async def test_a_text_conflict_has_labelled_markers_and_its_own_line_ends(worksp
     )
     assert (merged.conflicts, merged.copies) == (("app.py",), ())
     lines = ["<<<<<<< this thread", "ours", "=======", "theirs", ">>>>>>> fork 2"]
-    assert await sh(workspace, "cat app.py") == "\r\n".join(lines)
+    written = (workspace.folders.root / "workspace/app.py").read_bytes().decode()
+    assert written == "".join(f"{line}\r\n" for line in lines)
 
 
 async def test_conflicts_without_markers_lose_neither_side(workspace, adopt):
@@ -117,6 +118,17 @@ async def test_huge_files_are_named_and_left_alone(workspace, adopt):
     assert merged.conflicts == ("app.py", "dump", "grown")
     script = "stat -c %s app.py; cat grown app.py~fork-2"
     assert await sh(workspace, script) == f"{40 << 20}\nsmall\ntwo"
+
+
+async def test_a_replacement_names_the_huge_files_that_it_cannot_drop(workspace, open_branch):
+    await workspace.folders.fill()
+    fork = await copy_of(workspace, open_branch)
+    await sh(workspace, "truncate -s 40M dump; echo ours > app.py; touch extra")
+    await sh(fork, "echo theirs > app.py")
+    theirs = await Changes(fork.folders).snapshot(None)
+    merged = await Changes(workspace.folders).replace(theirs.tree, label="fork")
+    assert merged.conflicts == ("dump",)
+    assert await sh(workspace, "test ! -e extra; ls dump; cat app.py") == "dump\ntheirs"
 
 
 SUBMODULE = """
