@@ -91,10 +91,11 @@ def make_certificate(path):
         """
         return subprocess.run(command.split(), check=True, capture_output=True).stdout
 
+    names = f"IP:{ADDRESS},IP:192.0.2.1,DNS:packages.example.com,DNS:index.example.com"
     path.write_bytes(authority := issue("-subj /CN=authority -addext keyUsage=keyCertSign"))
     server = issue(f"""
         -subj /CN=server -CA {path} -CAkey {path} -addext basicConstraints=CA:FALSE
-        -addext subjectAltName=IP:{ADDRESS},DNS:packages.example.com,DNS:index.example.com
+        -addext subjectAltName={names}
     """)
     path.write_bytes(server + authority[authority.index(b"-----BEGIN CERTIFICATE") :])
     return path

@@ -262,6 +262,18 @@ async def test_node_sends_plain_http_to_a_company_proxy_that_allows_no_tunnel(co
     assert await sh(workspace, f"{command} http://{INDEX}/") == "hellohello"
 
 
+async def test_node_checks_a_certificate_against_the_address_that_it_asked_for(
+    company, serve, certificate
+):
+    proxy = serve()
+    proxy.tunnels_to = serve(certificate)
+    addresses, variables = ["192.0.2.1", "192.0.2.2"], {"HTTPS_PROXY": proxy.url}
+    workspace = await company("node", allow_hosts=addresses, variables=variables)
+    command = await write_client(workspace, "node")
+    printed = await sh(workspace, f"! {command} https://192.0.2.1/ https://192.0.2.2/")
+    assert printed.startswith("hellohello") and "ERR_TLS_CERT_ALTNAME_INVALID" in printed
+
+
 async def test_node_passes_large_bodies_and_gets_a_refusal_as_an_error(company, serve, certificate):
     workspace = await company("node")
     program = f"""
