@@ -1,5 +1,6 @@
 """What every reader does."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from math import inf, isfinite
@@ -72,8 +73,13 @@ class Reader(ABC):
     def parse_arguments(self, raw: str) -> JsonObject | None:
         if not raw.strip():
             return None if self.stop_reason() == "length" else {}
+        if raw.lstrip().startswith("*** Begin Patch"):  # elsewhere, apply_patch takes no JSON
+            return {"input": raw}
         try:
-            arguments = from_json(raw, allow_inf_nan=False)
-        except ValueError:
+            # Models leave raw line ends in strings, and some servers encode the object twice.
+            value = json.loads(raw, strict=False)
+            value = json.loads(value, strict=False) if isinstance(value, str) else value
+            arguments = from_json(json.dumps(value), allow_inf_nan=False)
+        except (ValueError, RecursionError):
             return None
         return arguments if isinstance(arguments, dict) and is_storable(arguments) else None
