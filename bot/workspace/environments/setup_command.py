@@ -4,6 +4,7 @@ from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.checkpoints.keeper import Keeper
 from bot.workspace.environments.shared_work import Show
+from bot.workspace.gate.clients import explain_direct_connection
 from bot.workspace.limits.quotas import Limits
 from bot.workspace.running.notes import Notes
 from bot.workspace.running.outfit import Outfit, Setup
@@ -48,6 +49,8 @@ async def run_setup(
     if printed.code == 0:
         return
 
+    if note := explain_direct_connection(printed.body):
+        refusals.add(note)
     what = _failure(printed, setup, limits)
     log = last_lines(printed, secrets, _LOG_LINES)
     ending = f"The end of its log:\n```\n{log}\n```" if log else "It printed nothing."
