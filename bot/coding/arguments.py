@@ -20,7 +20,7 @@ _CHANGES_THE_ACTION = re.compile(
     r"""(is|use|as)?(
         dryrun|preview|check(only)?|validateonly|simulate|append|prepend|insert.*|delete
       | mode|permissions|executable|encoding|base64|binary|regexp?|createonly|ifnotexists
-      | (old|new)(text|string|str).+|position|after|before
+      | (old|new)(text|string|str).+|edits|position|after|before
       | command|stdin|input|env|user|sudo|host|container|cwd|workdir|dir(ectory)?
     )""",
     re.VERBOSE,
@@ -51,7 +51,7 @@ class Arguments(Frozen):
         unknown: list[tuple[str, JsonValue]] = []
         try:
             given = translated_arguments(cls.__name__.lower(), arguments)
-            if isinstance(edits := given.get("edits"), list):
+            if cls is Edit and isinstance(edits := given.get("edits"), list):
                 given["edits"] = [_known(Replacement, edit, unknown) for edit in edits]
             call = cls.model_validate(_known(cls, given, unknown))
             return call, _ignorable(unknown, has_one_place=call.has_one_place)

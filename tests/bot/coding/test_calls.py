@@ -103,6 +103,7 @@ async def test_a_call_that_is_unclear_or_asks_for_more_does_not_run(run, folder)
         ("write", {"path": "f", "content": "eA==", "encoding": "base64"}, "no encoding"),
         ("write", {"path": "f", "content": "x", "overwrite": False}, "no overwrite"),
         ("write", {"path": "f", "file_path": "g", "content": "x"}, "path and file_path"),
+        ("write", {"path": "f", "content": "x", "edits": [None]}, "no edits"),
         ("write", {"path": "f", "content": "x", "start_line": 2}, "no start_line"),
         ("edit", {"path": "f", **EDIT, "replace_all": True, "end_line": 2}, "no end_line"),
         ("edit", {"path": "f", **EDIT, "dryRun": True}, "no dryRun"),
