@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import re
 import time
@@ -11,15 +12,18 @@ import anyio
 import pytest
 from pydantic import ValidationError
 
+from adapters.cli.logs import TextLines
 from bot.problem import Problem
 from bot.providers import access
 from bot.providers.access import KeyCommand, KeyCommandFailed, header_secrets, key_header
 from bot.providers.catalog import Catalog
+from bot.providers.codex import CodexLogin
 from bot.providers.settings import ProviderSettings
 from bot.secrets import IssuedTokens, Secrets
 from tests.bot.agent.scripted import user
 from tests.bot.providers.failing import failure
 from tests.standins.model import Call, Fail, Say, Think
+from tests.standins.model.logins import CODEX_TOKEN, codex_login
 
 COUNTING = "echo >> runs; echo ya29.token-number-$(wc -l < runs)"
 
@@ -190,3 +194,12 @@ async def test_a_stop_ends_all_that_the_command_started(tmp_path):
 def test_a_command_stands_for_a_built_in_providers_key():
     catalog = Catalog({"google": ProviderSettings(api_key_command="vault")}, {}, None)
     assert catalog.find(catalog.default).name == "google/gemini-4-neon"
+
+
+async def test_a_codex_login_that_was_renewed_after_the_start_is_masked_in_the_log(tmp_path):
+    issued = IssuedTokens()
+    formatter = TextLines(Secrets(issued=issued))
+    (tmp_path / "auth.json").write_text(codex_login())
+    await CodexLogin(tmp_path / "auth.json", issued).read()
+    line = formatter.format(logging.makeLogRecord({"msg": f"Sent {CODEX_TOKEN}"}))
+    assert line.endswith("Sent [secret]")

@@ -154,3 +154,16 @@ async def test_a_server_without_the_one_hour_cache_gets_the_short_one(server, co
     server.script(Fail(400, "system.0.cache_control.ephemeral.ttl: Extra inputs are not permitted"))
     assert await connect("anthropic").run(user("Go.")) == "finished"
     assert server.requests[-1].body["cache_control"] == {"type": "ephemeral"}
+
+
+@pytest.mark.parametrize(
+    ("lifetimes", "for_an_hour"), [(None, 900), ({"ephemeral_5m_input_tokens": 600}, 300)]
+)
+async def test_writes_last_an_hour_unless_the_server_says_less(
+    server, connect, lifetimes, for_an_hour
+):
+    usage = {"cache_creation_input_tokens": 900, "cache_creation": lifetimes}
+    server.script(Say("Done.", usage=usage))
+    agent = connect("anthropic")
+    await agent.run(user("Go."))
+    assert agent.messages[-1].usage.cache_write_1h_tokens == for_an_hour
