@@ -154,8 +154,8 @@ def _token_budget(headers: httpx.Headers, detail: str) -> TokenBudget | None:
         if limit := number(name.format("limit")):
             other_limit = any("remaining" in each and number(each) == 0 for each in headers)
             is_untouched = number(name.format("remaining")) == limit and not other_limit
-            if name == _CLAUDE_TOKEN_HEADER and not is_untouched:
-                return None  # Claude does not count what it reads from its cache
+            if name == _CLAUDE_TOKEN_HEADER:  # it does not count what it reads from its cache
+                return TokenBudget(limit) if is_untouched else None
             return TokenBudget(limit, is_untouched, number("x-ratelimit-tokens-query-cost"))
     quota = _GEMINI_TOKEN_QUOTA.search(detail)
     return TokenBudget(int(quota[1])) if quota else None

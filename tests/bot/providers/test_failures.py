@@ -238,6 +238,7 @@ CLAUDE_LIMIT = {"anthropic-ratelimit-input-tokens-limit": "5000"}
         (6000, "", {"x-ratelimit-limit-tokens": "5000"}, True),
         (6000, "", {"x-ratelimit-limit-tokens": "-1"}, False),
         (6000, "", CLAUDE_LIMIT | {"anthropic-ratelimit-input-tokens-remaining": "5000"}, True),
+        (4000, "", CLAUDE_LIMIT | {"anthropic-ratelimit-input-tokens-remaining": "5000"}, False),
         (6000, "", CLAUDE_LIMIT | {"anthropic-ratelimit-input-tokens-remaining": "10"}, False),
         (6000, "Quota exceeded for metric: free_tier_input_token_count, limit: 5000", {}, True),
         (4000, "Quota exceeded for metric: free_tier_input_token_count, limit: 5000", {}, False),
