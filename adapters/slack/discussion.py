@@ -23,8 +23,7 @@ async def discussion(api: Api, me: Identity, said: Said, most: int) -> list[Post
     for posted in thread:
         messages.append(posted)
         for forward in posted.forwards:
-            is_new = forward.ts not in seen or forward.ts == posted.ts  # a preview has no time
-            if is_new and not me.wrote(forward.user, forward.bot):
+            if forward.ts not in seen and not me.wrote(forward.user, forward.bot):
                 seen.add(forward.ts)
                 messages.append(forward)
     return messages

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from adapters.slack.block_text import block_text, lines, link
@@ -42,15 +43,14 @@ def read_posted(message: Mapping[str, Any]) -> Posted:
     bot = message.get("bot_id") or ("app" if message.get("subtype") == "bot_message" else "")
     profile = message.get("bot_profile") or message.get("user_profile") or {}
     text, blocks = message.get("text") or "", message.get("blocks") or []
+    # An app writes its own attachments, so the author that one names proves nothing.
+    cards = message.get("attachments") or ()
     return Posted(
         ts=message["ts"],
         user=message.get("user") or "",
         bot=bot,
         name=message.get("username") or profile.get("display_name") or profile.get("name") or "",
-        # An app writes its own attachments, so the author that one names proves nothing.
-        markup=_markup(text, blocks, message.get("attachments") or ())
-        if bot
-        else read_typed(message),
+        markup=_markup(text, blocks, cards) if bot else read_typed(message),
         files=read_files(message),
         forwards=() if bot else read_forwards(message),
     )
@@ -73,15 +73,17 @@ def read_typed(message: Mapping[str, Any]) -> str:
 
 def read_forwards(message: Mapping[str, Any]) -> tuple[Posted, ...]:
     """Return the parts of a person's message that someone else wrote."""
-    ts = message["ts"]
+    # A part with no `ts` of its own gets the message's with more digits. With the same one, it
+    # would pass for the message itself, and be given the message's new text at an edit.
+    stamps = (f"{message['ts']}{number}" for number in count(1))
     attachments = [each for each in message.get("attachments") or () if not _is_pasted(each)]
     shown = [
-        _forward(each, ts) if _is_forward(each) else _preview(each, ts) for each in attachments
+        (_forward if _is_forward(each) else _preview)(each, next(stamps)) for each in attachments
     ]
     shown += [
-        Posted(ts=ts, user=file["user"], bot="", name="", markup="", files=(read_file(file),))
-        for file in message.get("files") or ()
-        if is_anothers_clip(file, message)
+        Posted(ts=next(stamps), user=f["user"], bot="", name="", markup="", files=(read_file(f),))
+        for f in message.get("files") or ()
+        if is_anothers_clip(f, message)
     ]
     return tuple(shown)
 

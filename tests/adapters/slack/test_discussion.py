@@ -8,7 +8,7 @@ from adapters.slack import history, remarks
 from bot.chat.incoming import Person, Place, Said
 from bot.chat.platform import Refused
 from bot.render.page import Page
-from tests.standins.slack.apps import ALERTS_BOT
+from tests.standins.slack.apps import ALERTS_BOT, link_preview
 
 
 @pytest.fixture
@@ -149,3 +149,11 @@ async def test_threads_have_no_titles_and_none_is_private(slack, platform, root)
     await platform.rename(place, "A title")
     assert (await platform.is_private(place), slack.title(root.id)) == (False, None)
     assert slack.methods_called == set()
+
+
+async def test_each_preview_follows_its_message_as_a_remark_of_its_own(slack, root, before):
+    root.extra["attachments"] = [link_preview("https://example.com", text) for text in "ab"]
+    found = await before(await slack.say(slack.bob, "why?", thread=root.id, mention=True))
+    authors = [(remark.author.name, remark.text) for remark in found]
+    assert authors == [("Alice", "root"), ("Sentry", "a"), ("Sentry", "b")]
+    assert len({remark.post for remark in found}) == 3
