@@ -33,9 +33,10 @@ _HOSTS = [
         clients2.google.com android.clients.google.com mtalk.google.com update.googleapis.com
         clientservices.googleapis.com content-autofill.googleapis.com
         optimizationguide-pa.googleapis.com passwordsleakcheck-pa.googleapis.com
-        *.telemetry.mozilla.org *.services.mozilla.com detectportal.firefox.com aus5.mozilla.org
+        incoming.telemetry.mozilla.org firefox.settings.services.mozilla.com aus5.mozilla.org
+        detectportal.firefox.com
         telemetry.nextjs.org telemetry.nuxt.com telemetry.astro.build telemetry.vercel.com
-        checkpoint.prisma.io checkpoint-api.hashicorp.com sparrow.cloudflare.com scarf.sh
+        checkpoint.prisma.io checkpoint-api.hashicorp.com sparrow.cloudflare.com
     """.split()  # noqa: SIM905
 ]
 
