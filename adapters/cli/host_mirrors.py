@@ -44,7 +44,7 @@ _TOKEN_IN_PATH = re.compile(
 )
 _UNVERIFIED = ("mirrors", "unverified")
 _GO_VARIABLES = ("GOSUMDB", "GONOSUMDB", "GOPRIVATE", "GONOPROXY", "GOINSECURE")
-_MALFORMED = (OSError, ValueError, TypeError, AttributeError, LookupError, SyntaxError)
+_MALFORMED = (RuntimeError, ValueError, TypeError, AttributeError, LookupError, SyntaxError)
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Found:
             has_token = _holds_token(parts.path)
             address = None if has_token else checked_address(bare)
         except ValueError:
-            self.remarks.append(f"One of {tool}'s sources is no web address, so it is left out.")
+            self.remarks.append(f"One of {tool}'s sources is left out, as it is no web address.")
             return None
         if has_token:
             self.remarks.append(

@@ -40,7 +40,7 @@ class Rehearsal(Outfitter):
         *,
         allow_private: bool = False,
     ) -> None:
-        """Its sandboxes reach any public host, and with `allow_private` private ones too."""
+        """Its workspaces reach any public host, and with `allow_private` private ones too."""
         self._allow_private = allow_private
         self.visits: list[Visit] = []
         """Each connection that its sandboxes have asked for."""
@@ -49,8 +49,11 @@ class Rehearsal(Outfitter):
         super().__init__(settings, data_dir, variables, self._hidden, look_up)
 
     async def run(self, command: str, seconds: float) -> Printed:
-        """In an empty folder, with the toolchains and no network."""
-        launch = self.outfitted(partial(bubblewrap.launch, hidden=self._hidden), Outfit(), Notes())
+        """In an empty folder, with the toolchains, and no hosts but those of `[sandbox]`."""
+        strict = Outfitter(self._settings, self._data_dir, self._variables, self._hidden, look_up)
+        launch = strict.outfitted(
+            partial(bubblewrap.launch, hidden=self._hidden), Outfit(), Notes()
+        )
         with TemporaryDirectory() as folder:
             plan = Plan("helper", [Mount(Path(folder), WORKSPACE)])
             async with Channel.for_a_while(launch, plan) as helper:

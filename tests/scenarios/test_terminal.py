@@ -38,7 +38,8 @@ class Terminal:
             async with asyncio.timeout(30):
                 while text.encode() not in self._drawn:
                     await asyncio.sleep(0.02)
-        assert text in (drawn := self._drawn.decode(errors="replace"))
+        drawn = self._drawn.decode(errors="replace")
+        assert text in drawn
         self._drawn.clear()
         os.write(self._ours, keys.encode())
         return drawn

@@ -58,7 +58,7 @@ def host(tmp_path, monkeypatch):
         ({".config/uv/uv.toml": f'[[index]]\nurl = "{LOGIN}"\ndefault = true'}, {}, {"pip": URL}),
         ({}, {"NPM_CONFIG_REGISTRY": f"{URL}?token=hunter2"}, {"npm": URL}),
         ({".yarnrc": f'registry "{URL}"'}, {}, {"npm": URL}),
-        ({".yarnrc.yml": f"npmScopes: {{a: {{npmRegistryServer: '{URL}', npmAuthToken: hunter2}}}}"},
+        ({".yarnrc.yml": f"npmScopes: {{a: {{npmRegistryServer: {URL}, npmAuthToken: hunter2}}}}"},
          {}, {"npm_scopes.@a": URL}),
         ({".config/go/env": f"GOPROXY={LOGIN}|direct\nGOSUMDB=off\n"}, {},
          {"go": [URL], "env.GOSUMDB": "off"}),

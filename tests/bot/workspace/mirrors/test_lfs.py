@@ -162,6 +162,31 @@ async def test_a_local_checkout_gives_its_content_and_a_prepared_copy_catches_up
     assert await sh(second, f"cat ~/seen a.bin b.bin; {SETTLED}") == "onetwolate"
 
 
+async def test_a_pull_request_and_a_setup_that_calls_git_lfs_get_their_content(source, thread):
+    source.git("lfs", "install", "--local")
+    source.commit(RULES | {"a.bin": "one"})
+    source.git("switch", "--detach")
+    source.git("update-ref", "refs/pull/7/head", source.commit({"a.bin": "two", "b.bin": "new"}))
+    source.git("switch", "main")
+    workspace = await thread("git lfs install && git lfs pull", "refs/pull/7/head")
+    script = f"cat a.bin b.bin; {SETTLED}; git switch -q --detach origin/main; cat a.bin"
+    assert (await sh(workspace, script), workspace.told) == ("twonewone", [])
+
+
+async def test_a_submodule_gets_its_content_only_if_it_is_listed(source, open_branch, tmp_path):
+    art = Repository.create(tmp_path / "art")
+    art.git("lfs", "install", "--local")
+    art.commit(RULES | {"a.bin": "one"})
+    source.git("-c", "protocol.file.allow=always", "submodule", "add", art.url, "art")
+    source.commit({})
+    unlisted = await open_branch("unlisted")
+    assert await sh(unlisted, "head -c 7 art/a.bin") == "version"
+    assert "in `submodules`. This file is a pointer: `art/a.bin`" in unlisted.folders.notes()[0]
+    listed = await open_branch("listed", submodules=[art.url])
+    assert await sh(listed, f"{SETTLED}; cat art/a.bin") == "one"
+    assert (await Changes(listed.folders).snapshot(None)).left_out == ()
+
+
 async def test_adopting_brings_content_and_keeps_both_sides_of_a_conflict_whole(shop):
     shop.push({"a.bin": b"one", "b.bin": b"one"})
     trunk, fork = await shop.thread(), await shop.thread("fork")
