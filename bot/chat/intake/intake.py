@@ -185,7 +185,7 @@ class Intake:
             return
         request = Request(self._desk, self._threads, act, thread, duty)
         try:
-            if await self._is_dealt_with(request) or not self._admission.admits(act, thread):
+            if await self._apply_or_skip(request) or not self._admission.admits(act, thread):
                 await request.abandon()
                 return
             if self._desk.closing and not isinstance(act, Said):
@@ -200,8 +200,11 @@ class Intake:
         if isinstance(act, Clicked):
             self._clicked.add(_press_of(act))
 
-    async def _is_dealt_with(self, request: Request) -> bool:
-        """A double click, an act that was carried out before, or an edit that needs no more."""
+    async def _apply_or_skip(self, request: Request) -> bool:
+        """Apply an edit to the work that it concerns. Return whether the act needs no more.
+
+        That is also so for a double click, and for an act that was carried out before a restart.
+        """
         act = request.act
         if isinstance(act, Edited) and request.here:
             return not await follow_edit(request, act)

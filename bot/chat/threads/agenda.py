@@ -65,8 +65,8 @@ class Agenda:
         try:
             await self._stage.caught_up.wait()
             while self.waiting:
+                await self._wait_for_edits()
                 async with self._branch.busy:
-                    await self._wait_for_edits()
                     if ask := self.waiting.pop():
                         await self._desk.attend(ask.act, partial(self._run, ask))
                         self.waiting.drop_taken()
