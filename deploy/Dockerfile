@@ -5,8 +5,8 @@ FROM debian:13-slim
 ARG PACKAGES=""
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        bubblewrap ca-certificates curl git libseccomp2 make openssh-client python3-venv tini \
-        $PACKAGES \
+        bubblewrap ca-certificates curl git git-lfs libseccomp2 make openssh-client python3-venv \
+        tini $PACKAGES \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/forkbot

@@ -19,11 +19,12 @@ from functools import cache
 from tempfile import NamedTemporaryFile, SpooledTemporaryFile
 from typing import IO, NamedTuple
 
-from .places import GIT_SHIM, MIRROR, WORKSPACE
+from .places import MIRROR, WORKSPACE
 
 LONGEST_POINTER = 1024
 _VERSION = b"version https://git-lfs.github.com/spec/v1\n"
 _POINTER = re.compile(re.escape(_VERSION) + rb"oid sha256:([0-9a-f]{64})\nsize ([1-9][0-9]*)\n")
+_COMMAND = "/forkbot/bin/forkbot"  # only the tools' sandbox has it
 _PACKET = 65516
 _IN_MEMORY = 32 << 20
 
@@ -162,13 +163,11 @@ class _Smudger:
 
 def _fetch(pointers: Iterable[Pointer]) -> str:
     """Ask the bot to bring content into the mirror. Returns why some of it did not come."""
-    if not os.path.exists(GIT_SHIM):  # only the tools' sandbox can ask
+    if not os.path.exists(_COMMAND):
         return ""
-    from .command.asking import ask
-
-    with suppress(OSError):
-        return ask({"type": "fetch_lfs"}, b"\0".join(each.blob for each in pointers))[1]
-    return ""
+    wanted = b"\0".join(each.blob for each in pointers)
+    result = subprocess.run([_COMMAND, "git-lfs-fetch"], input=wanted, capture_output=True)
+    return result.stdout.decode(errors="replace").strip()
 
 
 def _has_size(path: str, size: int) -> bool:

@@ -34,6 +34,8 @@ def main() -> None:
                 origin.upload_pack(repository)
             case ["git-receive-pack", _]:
                 sys.exit(origin.NO_PUSH)
+            case ["git-lfs-fetch"]:
+                print(ask({"type": "fetch_lfs"}, sys.stdin.buffer.read())[1])
             case words:
                 arguments = _parser().parse_args(words or ["--help"])
                 print(arguments.run(arguments))
