@@ -46,7 +46,7 @@ async def test_a_bug_report_becomes_a_green_pull_request(github, team):
     assert model.requests[1].results == [LOG.decode()]
     assert any(b"OK" in post.files.get("result.txt", b"") for post in chat.posts(thread))
 
-    await team.reply(thread, "nice, lunch?")  # they talk on, and it starts no run
+    await team.reply(thread, "nice, lunch?", user=chat.bob)  # talk, which starts no run
     model.script(Say(WRITE_UP.format("Count the first price in a total")))
     await chat.click(chat.bob, answer, "Pull request")
     await chat.click(chat.bob, answer, "Pull request")

@@ -28,12 +28,6 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
     repo = branch.repo
     if not (repo and (repository := desk.github.repository(repo.url))):
         return
-    linked = repositories_referred_to(heard.said.text, desk.github.settings)
-    if others := [name for name in linked if name.lower() != repository.name.lower()]:
-        note = f"This thread works on `{branch.target.repo}`, so links into {naming(others)} "
-        note += "are not read."
-        heard.notes.append(desk.services.secrets.mask(note))
-        heard.background.append(Accepted(speaker=None, text=note, background=True))
 
     def named_in(texts: Iterable[str]) -> list[Reference]:
         return [*dict.fromkeys(each for text in texts for each in repository.references(text))]
@@ -46,7 +40,9 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
         origin = [f"#{number}"] if (number := starting_pull(branch)) else []
     references = named_in([*origin, *pointing_texts(said)])
     of_discussion = named_in([*origin, *pointing_texts(discussed)])
-    requested = named_in([*origin, *(each.text for each in said if not each.background)])
+    prompts = [each.text for each in said if not each.background]
+    requested = named_in([*origin, *prompts])
+    _tell_of_other_repositories(desk, repository.name, prompts, heard)
     deadline = anyio.current_time() + _PATIENCE
     for reference in references[:_MOST]:
         background = heard.discussion if reference in of_discussion else heard.background
@@ -62,6 +58,15 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
             background.append(Accepted(speaker=None, text=note, background=True))
     if more := references[_MOST:]:
         heard.notes.append(f"I read {_MOST} things on GitHub for one prompt, so not {more[0]}.")
+
+
+def _tell_of_other_repositories(desk: Desk, own: str, prompts: list[str], heard: Heard) -> None:
+    """Tell the thread and the model of linked issues and the like that are not read."""
+    linked = repositories_referred_to("\n".join(prompts), desk.github.settings)
+    if others := [name for name in linked if name.lower() != own.lower()]:
+        note = f"This thread works on `{own}`, so links into {naming(others)} are not read."
+        heard.notes.append(desk.services.secrets.mask(note))
+        heard.background.append(Accepted(speaker=None, text=note, background=True))
 
 
 def from_github(passage: Passage, *, requested: bool = False) -> Accepted:
