@@ -206,7 +206,9 @@ class Branch:
     def accept(self, said: Accepted) -> str:
         text = self.secrets.mask(said.text).encode(errors="replace").decode()
         first_prompt = not (said.background or self.prompted or self.own(Titled))
-        entry = self.record(said.model_copy(update={"text": text}))
+        entry = self.record(
+            said.model_copy(update={"text": text, "lead": self.secrets.mask(said.lead)})
+        )
         if first_prompt:
             self.name_after(text or " ".join(file.name for file in said.files))
         return entry

@@ -79,7 +79,8 @@ async def shell(request: Request) -> None:
         echo = [desk.quote(act)] if here and isinstance(act, Commanded) else []
         if lines := [*echo, *prompt.heard.notes]:
             request.reply("\n".join(lines))
-        request.owe(Shelling(said=prompt.heard.said.model_copy(update={"text": command})))
+        said = prompt.heard.said.model_copy(update={"text": command, "lead": "!sh "})
+        request.owe(Shelling(said=said))
 
 
 def shell_command(text: str) -> str:

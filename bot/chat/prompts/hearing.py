@@ -51,7 +51,7 @@ def accepted(desk: Desk, act: Incoming, text: str, *, background: bool = False) 
         speaker_id=act.author.id,
         text=text,
         background=background,
-        lead=desk.services.secrets.mask(lead),
+        lead=lead,
         edited=said.edited if said else None,
     )
 
