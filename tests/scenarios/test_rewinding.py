@@ -145,7 +145,8 @@ async def test_what_a_discussion_links_is_given_again_from_the_start(github, tea
 
 
 async def test_what_came_before_a_repository_was_picked_is_given_again(github, team):
-    thread = await discussed(team, github, tables='[repos.other]\nurl = "shop"')
+    twin = f'[repos.other]\nurl = "{github.git.url}/acme/shop"'  # so that no link can choose
+    thread = await discussed(team, github, tables=twin)
     await team.reply(thread, "fix this", mention=True)
     await team.post(thread, "Which repository?")
     await team.received(await team.reply(thread, "!aside only with coupons"))
