@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 from xml.etree import ElementTree
@@ -312,8 +313,8 @@ def _ask(programs: list[str], *arguments: str) -> str:
     program = next(filter(None, map(shutil.which, programs)), None)
     if program is None or not Path(program).is_absolute():
         return ""
-    quiet = {"npm_config_update_notifier": "false", "npm_config_logs_max": "0"}
-    with suppress(OSError, subprocess.TimeoutExpired):
+    with suppress(OSError, subprocess.TimeoutExpired), TemporaryDirectory() as cache:
+        quiet = {"npm_config_update_notifier": "false", "npm_config_cache": cache}  # for its log
         return subprocess.run(
             [program, *arguments],
             cwd="/",

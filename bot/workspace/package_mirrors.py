@@ -106,6 +106,10 @@ class MirrorSettings(Table):
         """As entries of `allow_hosts`."""
         return sorted({target_of(url).entry for url in self.addresses})
 
+    def is_unverified(self, url: str) -> bool:
+        target = target_of(url)
+        return target.host in self.unverified or str(target) in self.unverified
+
     def configured(self, plan: Plan) -> Plan:
         """Return the plan with the mirrors' settings. The variables that it has already win."""
         files = dict(plan.files)
@@ -143,7 +147,7 @@ class MirrorSettings(Table):
     def _node_files(self) -> Iterator[tuple[str, str]]:
         if not (registries := [*filter(None, [self.npm]), *self.npm_scopes.values()]):
             return
-        is_lax = any(urlsplit(url).netloc in self.unverified for url in registries)
+        is_lax = any(map(self.is_unverified, registries))
         npm = {"registry": self.npm, "strict-ssl": False if is_lax else None}
         npm |= {f"{scope}:registry": url for scope, url in self.npm_scopes.items()}
         yield _NPMRC, _lines("{}={}", npm)

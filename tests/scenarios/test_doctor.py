@@ -144,11 +144,13 @@ async def test_a_trial_names_the_hosts_that_come_after_a_refused_one(bot):
     async with a_site() as index, a_site() as files, a_site() as service:
         commands = f"setup = '''{get(index)} && {get(files)}'''\ncheck = '''{get(service)}'''"
         bot.configure(SHOP_TABLE + commands)
+        bot.env["PIP_INDEX_URL"] = f"http://{index}"
         wary = await bot.run("doctor", "--repo", "shop")
         whole = await bot.run("doctor", "--repo", "shop", "--allow-private")
 
     assert f"allow_hosts = {json.dumps(sorted([index, service]))}" in wary.out
     assert f"allow_hosts = {json.dumps(sorted([index, files, service]))}" in whole.out
+    assert "`forkbot init --mirrors` adds them" in wary.out
     assert (wary.status, whole.status) == (1, 0)
 
 

@@ -15,12 +15,13 @@ from adapters.cli.init.editing import Key, Value
 from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.workspace.gate import trust
-from bot.workspace.gate.hosts import HostPattern
+from bot.workspace.gate.hosts import HostPattern, is_loopback
 from bot.workspace.package_mirrors import MirrorSettings, target_of
 
 _SECONDS = 10
 _MOST_READ = 64 << 10
 _MOST_HOPS = 4
+_LOWEST_FORWARDED = 1024
 _DOWNLOAD = re.compile(r'href="([^"#]+\.(?:whl|tar\.gz))|"(?:tarball|dl)"\s*:\s*"([^"{]+)')
 
 
@@ -34,8 +35,7 @@ class Survey:
 async def check_mirrors(setup: Setup) -> AsyncGenerator[Finding, None]:
     found = await anyio.to_thread.run_sync(find_mirrors)
     if lacking := found.beyond(setup.settings.sandbox):
-        text = "This machine has mirror settings that the sandbox lacks."
-        yield Finding("warning", f"{text} `forkbot init --mirrors` adds them:\n{shown(lacking)}")
+        yield offer(lacking)
     for remark in found.remarks if lacking or not found.settings else ():
         yield Finding("warning", remark)
     survey = await try_mirrors(setup)
@@ -49,6 +49,11 @@ async def check_mirrors(setup: Setup) -> AsyncGenerator[Finding, None]:
         yield Finding("warning", f"{text}\nallow_hosts = {line}")
 
 
+def offer(lacking: Mapping[Key, Value]) -> Finding:
+    text = "This machine has mirror settings that the sandbox lacks."
+    return Finding("warning", f"{text} `forkbot init --mirrors` adds them:\n{shown(lacking)}")
+
+
 def shown(settings: Mapping[Key, Value]) -> str:
     return "\n".join(f"{'.'.join(key)} = {json.dumps(value)}" for key, value in settings.items())
 
@@ -58,8 +63,13 @@ async def try_mirrors(setup: Setup) -> Survey:
     sandbox, survey = setup.settings.sandbox, Survey()
     listed = [HostPattern.parse(entry) for entry in sandbox.listed_hosts]
     for name, base, path in _samples(sandbox.mirrors):
+        if is_loopback((target := target_of(base)).host) and target.port < _LOWEST_FORWARDED:
+            text = f"No sandbox can reach the {name} mirror on {target}."
+            remedy = f"Serve it on port {_LOWEST_FORWARDED} or above, or under this machine's name."
+            survey.findings.append(Finding("warning", f"{text} {remedy}"))
+            continue
         verify = trust.context(trust.bundle(setup.variables, sandbox.ca_files))
-        is_lax = target_of(base).entry in sandbox.mirrors.unverified
+        is_lax = sandbox.mirrors.is_unverified(base)
         async with httpx.AsyncClient(verify=not is_lax and verify, timeout=_SECONDS) as client:
             url = f"{base.removeprefix('sparse+').rstrip('/')}/{path}"
             finding, further = await _follow(client, f"The {name} mirror", url, listed)

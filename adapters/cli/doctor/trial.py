@@ -5,7 +5,11 @@ import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
+import anyio.to_thread
+
 from adapters.cli.doctor.host import rehearsal_of
+from adapters.cli.doctor.mirrors import offer
+from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.settings.loading import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
@@ -59,6 +63,10 @@ async def try_repository(
         line = json.dumps([*repo.allow_hosts, *unlisted])
         text = f"To let the refused hosts through, put this under [repos.{name}]:"
         yield Finding("warning", f"{text}\nallow_hosts = {line}")
+    if any(visit.needs_listing or visit.unreachable for visit in rehearsal.visits):
+        found = await anyio.to_thread.run_sync(find_mirrors)
+        if lacking := found.beyond(setup.settings.sandbox):
+            yield offer(lacking)
     if not allow_private and any(visit.blocked for visit in rehearsal.visits):
         yield Finding(
             "warning",

@@ -5,8 +5,11 @@ import shutil
 
 import pytest
 
+from adapters.cli.doctor.mirrors import try_mirrors
 from adapters.cli.host_mirrors import Found, find_mirrors
+from adapters.cli.settings.loading import load
 from bot.workspace.settings import SandboxSettings
+from tests.bot.workspace.gate.servers import Handler, Site, make_certificate
 
 URL = "https://packages.example.com/all"
 LOGIN = "https://ada:hunter2@packages.example.com/all"
@@ -150,3 +153,20 @@ def test_the_settings_keep_their_own_values_and_gain_the_rest():
     present = SandboxSettings(mirrors={"pip": "https://own.example.com"}, allow_hosts=["a"])
     lacking = {("sandbox", "mirrors", "npm"): URL, ("sandbox", "allow_hosts"): ["b"]}
     assert found.beyond(present) == lacking
+
+
+@pytest.mark.parametrize(
+    ("fault", "warning"),
+    [("login", "wants a login (401)"), ("authority", "ca_files"), ("port", "port 1024 or above")],
+)
+async def test_a_mirror_that_no_sandbox_could_use_is_named(tmp_path, monkeypatch, fault, warning):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(Handler, "do_GET", lambda handler: handler.answer(401, b""))
+    site = Site(make_certificate(tmp_path / "ca.pem") if fault == "authority" else None)
+    url = "http://localhost" if fault == "port" else site.url
+    (tmp_path / "forkbot.toml").write_text(f'sandbox.mirrors.npm = "{url}"')
+    try:
+        [finding] = (await try_mirrors(load(tmp_path / "forkbot.toml"))).findings
+    finally:
+        site.stop()
+    assert finding.level == "warning" and warning in finding.text
