@@ -38,10 +38,10 @@ class Rehearsal(Outfitter):
         variables: Mapping[str, str],
         hidden: Sequence[Path],
         *,
-        allow_private: bool = False,
+        allow_unlisted: bool = False,
     ) -> None:
-        """Its workspaces reach any public host, and with `allow_private` private ones too."""
-        self._allow_private = allow_private
+        """With `allow_unlisted`, its sandboxes reach hosts that a thread would be refused."""
+        self._allow_unlisted = allow_unlisted
         self.visits: list[Visit] = []
         """Each connection that its sandboxes have asked for."""
         self._settings, self._data_dir, self._variables = settings, data_dir, variables
@@ -50,10 +50,7 @@ class Rehearsal(Outfitter):
 
     async def run(self, command: str, seconds: float) -> Printed:
         """In an empty folder, with the toolchains, and no hosts but those of `[sandbox]`."""
-        strict = Outfitter(self._settings, self._data_dir, self._variables, self._hidden, look_up)
-        launch = strict.outfitted(
-            partial(bubblewrap.launch, hidden=self._hidden), Outfit(), Notes()
-        )
+        launch = self.outfitted(partial(bubblewrap.launch, hidden=self._hidden), Outfit(), Notes())
         with TemporaryDirectory() as folder:
             plan = Plan("helper", [Mount(Path(folder), WORKSPACE)])
             async with Channel.for_a_while(launch, plan) as helper:
@@ -89,7 +86,7 @@ class Rehearsal(Outfitter):
     def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
         """The visits tell of each refusal, so the notes do not."""
         gate = super()._gate(outfit, Notes())
-        return watched(gate, self.visits, allow_private=self._allow_private)
+        return watched(gate, self.visits, allow_unlisted=self._allow_unlisted)
 
 
 def nearest_existing(path: Path) -> Path:

@@ -134,8 +134,8 @@ async def test_a_trial_lists_the_hosts_of_each_command_and_leaves_nothing(bot):
     reached = [text for text in marked(result, "✓") if "reached" in text]
     assert reached == [f"`setup` reached {index}", f"`start` reached {service}"]
     line = f'allow_hosts = ["{index}", "{service}", "{unlisted}", "cdn.invalid"]'
-    warnings = [f"was refused {unlisted}", "would be refused cdn.invalid", "no answer from cdn"]
-    assert_each_holds(marked(result, "!"), [*warnings, line, "--allow-private"])
+    warnings = [f"was refused {unlisted}, cdn.invalid", line, "--allow-unlisted"]
+    assert_each_holds(marked(result, "!"), warnings)
     assert set(bot.folder.iterdir()) == before
 
 
@@ -146,11 +146,13 @@ async def test_a_trial_names_the_hosts_that_come_after_a_refused_one(bot):
         bot.configure(SHOP_TABLE + commands)
         bot.env["PIP_INDEX_URL"] = f"http://{index}"
         wary = await bot.run("doctor", "--repo", "shop")
-        whole = await bot.run("doctor", "--repo", "shop", "--allow-private")
+        whole = await bot.run("doctor", "--repo", "shop", "--allow-unlisted")
 
     assert f"allow_hosts = {json.dumps(sorted([index, service]))}" in wary.out
     assert f"allow_hosts = {json.dumps(sorted([index, files, service]))}" in whole.out
     assert "`forkbot init --mirrors` adds them" in wary.out
+    assert f"In a thread, `check` would be refused {service}" in whole.out
+    assert "--allow-unlisted" not in whole.out
     assert (wary.status, whole.status) == (1, 0)
 
 

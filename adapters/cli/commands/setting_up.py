@@ -78,9 +78,9 @@ def doctor(
         str | None,
         _option("NAME", "Instead, run its setup, start and check, and list the hosts they reach."),
     ] = None,
-    allow_private: Annotated[
+    allow_unlisted: Annotated[
         bool,
-        typer.Option("--allow-private", help="With --repo, let them reach private hosts too."),
+        typer.Option("--allow-unlisted", help="With --repo, let them reach unlisted hosts too."),
     ] = False,
 ) -> None:
     """Check each part of the set-up, and say how to mend it. Exit status 1 if one fails.
@@ -91,4 +91,4 @@ def doctor(
 
     from adapters.cli.doctor.rounds import make_rounds
 
-    exit_after(lambda: anyio.run(make_rounds, context.obj, repo, allow_private))
+    exit_after(lambda: anyio.run(make_rounds, context.obj, repo, allow_unlisted))

@@ -39,10 +39,12 @@ async def check_sandbox(setup: Setup) -> AsyncGenerator[Finding, None]:
         yield await check_toolchain(rehearsal, folder.expanduser())
 
 
-def rehearsal_of(setup: Setup, *, allow_private: bool = False) -> Rehearsal:
+def rehearsal_of(setup: Setup, *, allow_unlisted: bool = False) -> Rehearsal:
     """Raises a `Problem` for a toolchain, a proxy or a CA bundle that `serve` would refuse."""
     sandbox, hidden = setup.settings.sandbox, setup.secret_files
-    return Rehearsal(sandbox, setup.data_dir, setup.variables, hidden, allow_private=allow_private)
+    return Rehearsal(
+        sandbox, setup.data_dir, setup.variables, hidden, allow_unlisted=allow_unlisted
+    )
 
 
 async def check_toolchain(rehearsal: Rehearsal, folder: Path) -> Finding:

@@ -21,11 +21,11 @@ from bot.problem import Problem
 Check = AsyncGenerator[Finding, None]
 
 
-async def make_rounds(config: Path | None, repo: str | None, allow_private: bool) -> bool:
+async def make_rounds(config: Path | None, repo: str | None, allow_unlisted: bool) -> bool:
     screen, levels = Screen(), Counter[str]()
     async with anyio.create_task_group() as signals:
         await signals.start(on_interrupt, signals.cancel_scope.cancel, signal.SIGHUP)
-        for title, check in _checks(config, repo, allow_private, screen):
+        for title, check in _checks(config, repo, allow_unlisted, screen):
             screen.heading(title)
             screen.busy("checking")
             async for finding in _to_its_end(check):
@@ -41,7 +41,7 @@ async def make_rounds(config: Path | None, repo: str | None, allow_private: bool
 
 
 def _checks(
-    config: Path | None, repo: str | None, allow_private: bool, screen: Screen
+    config: Path | None, repo: str | None, allow_unlisted: bool, screen: Screen
 ) -> Iterator[tuple[str, Check]]:
     try:
         setup, doubts = settings.load_with_doubts(config)
@@ -56,7 +56,7 @@ def _checks(
         yield "Settings", settings.check_settings(setup, doubts)
         yield from _every_part(setup)
     else:
-        trial = try_repository(setup, repo, screen.busy, allow_private=allow_private)
+        trial = try_repository(setup, repo, screen.busy, allow_unlisted=allow_unlisted)
         yield f"Repository {repo}", trial
 
 

@@ -25,12 +25,12 @@ _LOG_LINES = 15
 
 
 async def try_repository(
-    setup: Setup, name: str, busy: Busy, *, allow_private: bool
+    setup: Setup, name: str, busy: Busy, *, allow_unlisted: bool
 ) -> AsyncGenerator[Finding, None]:
     if (repo := setup.repos.get(name)) is None:
         known = f"It has {', '.join(setup.repos)}." if setup.repos else "`forkbot init` adds one."
         raise Problem(f"{setup.file} has no repository `{name}`. {known}")
-    rehearsal = rehearsal_of(setup, allow_private=allow_private)
+    rehearsal = rehearsal_of(setup, allow_unlisted=allow_unlisted)
 
     def show(progress: str | None) -> None:
         busy(progress or "cloning")
@@ -55,7 +55,7 @@ async def try_repository(
             for finding in (*(troubles or [Finding("ok", passed)]), *_hosts(key, visits)):
                 yield finding
             # For want of a host it goes on, since the other commands may want further ones.
-            if key == "setup" and troubles and not any(visit.blocked for visit in visits):
+            if key == "setup" and troubles and not _any_refused(visits):
                 break
         for note in workspace.folders.notes():
             yield Finding("warning", note)
@@ -63,15 +63,16 @@ async def try_repository(
         line = json.dumps([*repo.allow_hosts, *unlisted])
         text = f"To let the refused hosts through, put this under [repos.{name}]:"
         yield Finding("warning", f"{text}\nallow_hosts = {line}")
-    if any(visit.needs_listing or visit.unreachable for visit in rehearsal.visits):
+    if any(visit.needs_listing or visit.outcome == "unreachable" for visit in rehearsal.visits):
         found = await anyio.to_thread.run_sync(find_mirrors)
         if lacking := found.beyond(setup.settings.sandbox):
             yield offer(lacking)
-    if not allow_private and any(visit.blocked for visit in rehearsal.visits):
+    if not allow_unlisted and _any_refused(rehearsal.visits):
         yield Finding(
             "warning",
-            "A command that is refused a private host may stop before it tries others. To list "
-            "them all, run this again with --allow-private.",
+            "A command that is refused a host may stop before it tries others. To list them all, "
+            "run this again with --allow-unlisted. The commands can then send the source and "
+            "their secrets to any host.",
         )
 
 
@@ -121,15 +122,19 @@ def _hosts(key: str, visits: list[Visit]) -> Iterator[Finding]:
     def named(is_meant: Callable[[Visit], bool]) -> str:
         return ", ".join(_names(filter(is_meant, visits)))
 
-    if hosts := named(lambda visit: not (visit.needs_listing or visit.unreachable)):
+    if hosts := named(lambda visit: visit.outcome == "reached" and not visit.needs_listing):
         yield Finding("ok", f"`{key}` reached {hosts}")
-    if hosts := named(lambda visit: visit.blocked):
+    if hosts := named(lambda visit: visit.outcome == "refused"):
         yield Finding("warning", f"`{key}` was refused {hosts}")
-    if hosts := named(lambda visit: visit.needs_listing and not visit.blocked):
+    if hosts := named(lambda visit: visit.needs_listing and visit.outcome != "refused"):
         yield Finding("warning", f"In a thread, `{key}` would be refused {hosts}")
-    if hosts := named(lambda visit: visit.unreachable):
+    if hosts := named(lambda visit: visit.outcome == "unreachable"):
         remedy = "Check the names, and this machine's network."
         yield Finding("warning", f"`{key}` got no answer from {hosts}. {remedy}")
+
+
+def _any_refused(visits: Iterable[Visit]) -> bool:
+    return any(visit.outcome == "refused" for visit in visits)
 
 
 def _names(visits: Iterable[Visit]) -> list[str]:

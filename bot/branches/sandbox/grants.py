@@ -9,7 +9,7 @@ from bot.branches.branch import Branch
 from bot.branches.records import Base, Grant, standing_grant
 from bot.problem import Problem
 from bot.sessions.log import SessionLog
-from bot.workspace.gate.hosts import as_address
+from bot.workspace.gate.hosts import as_address, is_metadata
 from bot.workspace.gate.refusals import PrivateAddress, Refusal, Unreachable
 from bot.workspace.git.urls import public_url
 from bot.workspace.running.outfit import Verdict
@@ -54,7 +54,7 @@ class RefusalReporter:
         else:
             text = f"The sandbox was refused `{entry}`, because its address is private."
             address = as_address(refusal.target.host)
-            if not (address and address.is_link_local):  # a cloud's credentials are served there
+            if not (address and is_metadata(address)):
                 text += f" {how_to_list(self._branch, [entry])}"
         self._branch.audience.tell(self._branch.secrets.mask(text))
 

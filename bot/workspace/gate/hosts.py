@@ -20,6 +20,9 @@ _NOT_QUITE_GLOBAL = (
     IPv4Network("192.0.0.0/24"),  # reserved, though older Pythons call most of it global
     IPv4Network("168.63.129.16/32"),  # Azure's service for each virtual machine
 )
+_METADATA_SERVERS = {  # those of AWS, Google, Azure and Alibaba that are not link-local
+    *map(ip_address, ["fd00:ec2::254", "fd20:ce::254", "168.63.129.16", "100.100.100.200"])
+}
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,13 @@ def is_public(address: Address) -> bool:
         return address in _GLOBAL_UNICAST and address.is_global
     special = address.is_multicast or any(address in network for network in _NOT_QUITE_GLOBAL)
     return address.is_global and not special
+
+
+def is_metadata(address: Address) -> bool:
+    """Whether a cloud may serve a machine's credentials there, as at any link-local address."""
+    if isinstance(address, IPv6Address) and (inner := _ipv4_within(address)):
+        return is_metadata(inner)
+    return address.is_link_local or address in _METADATA_SERVERS
 
 
 def is_loopback(host: str) -> bool:
