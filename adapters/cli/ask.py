@@ -5,7 +5,6 @@ import sys
 import anyio
 
 from adapters.cli.commands.working import Output
-from adapters.cli.host_mirrors import with_host_mirrors
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.outputs import Console, renderer_for
 from adapters.cli.repository import given_or_only
@@ -34,9 +33,6 @@ async def ask(
         raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
     if repo or not session:
         repo, setup = given_or_only(setup, repo)
-    setup = with_host_mirrors(setup)
-    if setup.mirrors_note:
-        print(setup.mirrors_note, file=sys.stderr)
     start_logging(LogSettings(level="warning"), secrets_of(setup))
     async with open_services(setup, personal=True) as services:
         if model or not session:

@@ -10,7 +10,6 @@ from functools import partial
 import anyio
 from anyio.abc import TaskStatus
 
-from adapters.cli.host_mirrors import with_host_mirrors
 from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
 from adapters.cli.repository import given_or_here
@@ -48,7 +47,6 @@ async def chat(setup: Setup, repo: str | None = None, model: str | None = None) 
 async def chat_through(show: Show, setup: Setup, repo: str | None, model: str | None) -> bool:
     """Each repository is a channel, with threads of its own."""
     name, setup = given_or_here(trusted(of_the_checkout(setup), repo), repo)
-    setup = with_host_mirrors(setup)
     source = public_url(setup.repos[name].url)
     channel = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
     settings = setup.settings.model_copy(update={"model": model or setup.settings.model})

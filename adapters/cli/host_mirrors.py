@@ -3,15 +3,15 @@
 Only the user's and the machine's settings are read, never a project's. No credential is kept.
 """
 
+import configparser
 import os
 import re
 import shutil
 import subprocess
 import tomllib
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,10 +21,9 @@ from xml.etree import ElementTree
 import platformdirs
 import yaml
 
-from adapters.cli.init.draft import Draft
 from adapters.cli.init.editing import Key, Value
-from adapters.cli.settings.loading import Setup
 from bot.secrets import SHORTEST
+from bot.workspace.gate import trust
 from bot.workspace.package_mirrors import checked_address, target_of
 from bot.workspace.settings import SandboxSettings
 
@@ -45,7 +44,17 @@ _TOKEN_IN_PATH = re.compile(
 )
 _UNVERIFIED = ("mirrors", "unverified")
 _GO_VARIABLES = ("GOSUMDB", "GONOSUMDB", "GOPRIVATE", "GONOPROXY", "GOINSECURE")
-_MALFORMED = (RuntimeError, ValueError, TypeError, AttributeError, LookupError, SyntaxError)
+_MALFORMED = (
+    *(RuntimeError, ValueError, TypeError, AttributeError, LookupError, SyntaxError),
+    *(yaml.YAMLError, configparser.Error),
+)
+_DEFAULT_QUESTIONS = {
+    "pip": "pip3 --isolated install --help",
+    "npm": f"npm config get registry --userconfig {os.devnull} --globalconfig {os.devnull}/none",
+    "go": "go env GOPROXY",
+    "gem": "ruby -e puts(Gem.default_sources)",
+}
+"""The commands by which package managers name the registry that they use with no settings."""
 
 
 @dataclass
@@ -57,15 +66,17 @@ class Found:
 
     def mirror(self, tool: str, url: str | None, *key: str) -> None:
         """Note the mirror for a key of `[sandbox.mirrors]`, unless that has one already."""
-        if ("mirrors", *key) not in self.settings and (address := self.address(tool, url)):
+        if not url or ("mirrors", *key) in self.settings or _is_default(url, key[0]):
+            return
+        if address := self.address(tool, url):
             self.settings["mirrors", *key] = address
 
     def mirrors(self, tool: str, urls: Iterable[str], key: str) -> None:
         self.add(("mirrors", key), [self.address(tool, url) for url in urls])
 
     def authority(self, path: str | None) -> None:
-        if path and b"-----BEGIN CERTIFICATE-----" in _text(Path(path).expanduser()).encode():
-            self.add(("ca_files",), [str(Path("/", Path(path).expanduser()))])
+        if path and trust.adds_authority(_text(file := Path(path).expanduser()).encode()):
+            self.add(("ca_files",), [str(Path("/", file))])
 
     def add(self, key: Key, values: Iterable[str | None]) -> None:
         if listed := [*dict.fromkeys(filter(None, [*self.settings.get(key, ()), *values]))]:
@@ -109,18 +120,10 @@ class Found:
 
 
 def find_mirrors() -> Found:
-    """pip and npm are asked, since they have many places for settings. That takes a moment."""
-    with ThreadPoolExecutor() as pool:
-        pip = pool.submit(_ask, ["pip3", "pip"], "config", "list")
-        npm = pool.submit(_ask, ["npm"], "config", "list")
+    """Read each package manager's settings. Some programs are run, so this takes a moment."""
     found = Found()
-    readers: list[Callable[[Found], None]] = [
-        lambda found: _pip(found, pip.result()),
-        lambda found: _npm(found, npm.result()),
-        *(_uv, _yarn, _go, _cargo, _maven, _gradle, _bundler, _gem, _conda),
-    ]
-    for read in readers:
-        with suppress(*_MALFORMED, yaml.YAMLError):  # its own tool could not use it either
+    for read in _pip, _npm, _uv, _yarn, _go, _cargo, _maven, _gradle, _ruby, _conda:
+        with suppress(*_MALFORMED):  # its own tool could not use it either
             read(found)
     if not any(
         key[0] in ("mirrors", "allow_hosts") for key in found.settings if key != _UNVERIFIED
@@ -132,28 +135,21 @@ def find_mirrors() -> Found:
     return found
 
 
-def with_host_mirrors(setup: Setup) -> Setup:
-    """For the operator's own terminal: with no settings file, this machine's mirrors are used."""
-    if setup.file.exists():
-        return setup
-    found = find_mirrors()
-    lacking = found.beyond(setup.settings.sandbox)
-    settings = Draft(setup, lacking).setup.settings if lacking else setup.settings
-    if hosts := settings.sandbox.listed_hosts:
-        found.remarks.insert(
-            0, f"The sandbox uses this machine's package mirrors: {', '.join(hosts)}."
-        )
-    return replace(setup, settings=settings, mirrors_note=" ".join(found.remarks))
-
-
-def _pip(found: Found, listing: str) -> None:
-    rows = re.findall(r"(?m)^(\S+?)\.([\w-]+)=['\"](.*)['\"]$", listing)
-    values = {
-        key: value.replace("\\n", " ").strip()
-        for wanted in ("global", "install")
-        for section, key, value in rows
-        if section == wanted
-    }
+def _pip(found: Found) -> None:
+    """Read pip's files in its own order, since a host may have pip only in virtual environments."""
+    own = _path("PIP_CONFIG_FILE", "")
+    folders = [*reversed(list(platformdirs.PlatformDirs("pip").iter_config_paths()))]
+    folders[-1:-1] = Path("/etc"), Path("~/.pip").expanduser()
+    if own.is_file():
+        del folders[-2:]  # it replaces the user's
+    if program := shutil.which("pip3"):
+        folders.append(Path(program).parent.parent)
+    values: dict[str, str] = {}
+    parser = configparser.RawConfigParser()
+    for file in () if own == Path(os.devnull) else (*(each / "pip.conf" for each in folders), own):
+        parser.read_string(_text(file))
+    for section in filter(parser.has_section, ("global", "install")):
+        values |= {key.replace("_", "-"): value for key, value in parser.items(section)}
     for key in ("index-url", "extra-index-url", "trusted-host", "cert"):
         values[key] = os.environ.get(f"PIP_{key.upper().replace('-', '_')}") or values.get(key, "")
     found.mirror("pip", values["index-url"], "pip")
@@ -183,12 +179,12 @@ def _uv(found: Found) -> None:
             found.mirrors("uv", table.get("extra-index-url", ()), "pip_extra")
 
 
-def _npm(found: Found, listing: str) -> None:
+def _npm(found: Found) -> None:
     """pnpm and Yarn 1 read npm's settings too, also on a machine that has no npm."""
     files = Path("~/.npmrc").expanduser(), platformdirs.user_config_path("pnpm") / "rc"
     values = {
         key: value.strip("\"'")
-        for text in (*map(_text, files), listing)
+        for text in (*map(_text, files), _ask("npm config list", os.environ))
         for key, value in re.findall(r"(?m)^[ \t]*([\w@.:~-]+)[ \t]*=[ \t]*(\S+)", text)
     }
     for name, value in os.environ.items():
@@ -224,7 +220,9 @@ def _node_registries(found: Found, tool: str, values: dict[str, Any]) -> None:
 def _go(found: Found) -> None:
     saved = _text(_path("GOENV", platformdirs.user_config_path("go") / "env"))
     values = dict(re.findall(r"(?m)^(\w+)=(.*)", saved)) | dict(os.environ)
-    found.mirrors("Go", re.split("[,|]", values.get("GOPROXY", "")), "go")
+    proxies = [each for each in re.split("[,|]", values.get("GOPROXY", "")) if "://" in each]
+    if not all(_is_default(url, "go") for url in proxies):
+        found.mirrors("Go", proxies, "go")
     for name in _GO_VARIABLES:
         if (value := values.get(name)) and "://" not in value:
             found.settings["env", name] = value
@@ -273,20 +271,28 @@ def _gradle(found: Found) -> None:
             found.mirror("Gradle", url[1], "maven")
 
 
-def _bundler(found: Found) -> None:
-    settings = _yaml(_path("BUNDLE_USER_CONFIG", "~/.bundle/config")) | dict(os.environ)
-    for name, url in settings.items():
-        if re.fullmatch(r"BUNDLE_MIRROR__(ALL|(HTTPS?://)?RUBYGEMS__ORG/?)", name):
-            found.mirror("Bundler", url, "gem")
-    found.authority(settings.get("BUNDLE_SSL_CA_CERT"))
-
-
-def _gem(found: Found) -> None:
+def _ruby(found: Found) -> None:
+    """Bundler names the source that a mirror replaces. gem's list does so by lacking the default."""
+    bundler = _yaml(_path("BUNDLE_USER_CONFIG", "~/.bundle/config")) | dict(os.environ)
+    default = _default_host("gem")
+    for name, url in bundler.items():
+        if source := re.fullmatch(r"BUNDLE_MIRROR__(?:HTTPS?://)?(\w+)/?", name):
+            host = source[1].lower().replace("___", "-").replace("__", ".")
+            if host in ("all", default or host):
+                _gem_mirror(found, url, host)
+    found.authority(bundler.get("BUNDLE_SSL_CA_CERT"))
     own = _path("GEMRC", "~/.gemrc"), platformdirs.user_config_path("gem") / "gemrc"
     for settings in map(_yaml, [*own, Path("/etc/gemrc")]):
-        for url in settings.get(":sources", ()):
-            if "//rubygems.org" not in url:
-                found.mirror("gem", url, "gem")
+        sources = settings.get(":sources")
+        if sources and not any(_is_default(url, "gem") for url in sources):
+            _gem_mirror(found, sources[0], default or "all")
+
+
+def _gem_mirror(found: Found, url: str, replaced: str) -> None:
+    if ("mirrors", "gem") not in found.settings:
+        found.mirror("gem", url, "gem")
+        if replaced != "all" and ("mirrors", "gem") in found.settings:
+            found.settings["mirrors", "gem_for"] = replaced
 
 
 def _conda(found: Found) -> None:
@@ -308,9 +314,24 @@ def _expanded(text: str) -> str:
     return re.sub(r"\$\{env\.(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)
 
 
-def _ask(programs: list[str], *arguments: str) -> str:
-    """Run the first program that is installed. In the root folder it finds no project."""
-    program = next(filter(None, map(shutil.which, programs)), None)
+def _is_default(url: str, key: str) -> bool:
+    """Return whether an address is only the registry that its tool would use anyway."""
+    host = key in _DEFAULT_QUESTIONS and _default_host(key)
+    return bool(host and re.match(rf"https://{re.escape(host)}(/|$)", url))
+
+
+def _default_host(key: str) -> str | None:
+    """Ask a package manager for the host of its default registry, if it is installed."""
+    env = {n: v for n, v in os.environ.items() if not re.match("(?i)npm_config_|GOPROXY", n)}
+    env |= {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "999", "GOENV": "off"}
+    named = re.search(r"(?:^|\(default )https://([\w.-]+)", _ask(_DEFAULT_QUESTIONS[key], env))
+    return named[1] if named else None
+
+
+def _ask(command: str, env: Mapping[str, str]) -> str:
+    """Return a program's output, if it is installed. In the root folder it finds no project."""
+    name, *arguments = command.split()
+    program = shutil.which(name)
     if program is None or not Path(program).is_absolute():
         return ""
     with suppress(OSError, subprocess.TimeoutExpired), TemporaryDirectory() as cache:
@@ -318,7 +339,7 @@ def _ask(programs: list[str], *arguments: str) -> str:
         return subprocess.run(
             [program, *arguments],
             cwd="/",
-            env=os.environ | quiet,
+            env={**env, **quiet},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

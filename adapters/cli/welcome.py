@@ -23,8 +23,7 @@ _OFFLINE = (
 async def welcome(setup: Setup, repo: str, model: str) -> list[Block]:
     """Git may take a while in a large checkout, and other threads stream meanwhile."""
     about_repo = await anyio.to_thread.run_sync(_about_repo, setup, setup.repos[repo])
-    notes = parse_plain(setup.mirrors_note) + parse_plain(setup.left_out or "")
-    return about_repo + notes + _about_model(setup, model)
+    return about_repo + parse_plain(setup.left_out or "") + _about_model(setup, model)
 
 
 def _about_repo(setup: Setup, repo: RepoSettings) -> list[Block]:

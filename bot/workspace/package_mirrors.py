@@ -92,6 +92,8 @@ class MirrorSettings(Table):
     """The repositories that it stands in for, as in Maven's `mirrorOf`."""
     gem: Address | None = None
     """Also for Bundler."""
+    gem_for: Host = "all"
+    """The host of the source that it stands in for in Bundler."""
     conda: Address | None = None
     unverified: tuple[Host, ...] = ()
     """The hosts whose certificates pip, uv, npm and Yarn do not check."""
@@ -115,13 +117,14 @@ class MirrorSettings(Table):
         files = dict(plan.files)
         for path, text in (*self._python_files(), *self._node_files(), *self._other_files()):
             files[path] = files.get(path, b"") + text.encode()
+        gem_source = self.gem_for.upper().replace(".", "__").replace("-", "___")
         variables = {
             "PIPENV_PYPI_MIRROR": self.pip,
             "PDM_PYPI_URL": self.pip,
             "NPM_CONFIG_GLOBALCONFIG": _NPMRC in files and _NPMRC,
             "COREPACK_NPM_REGISTRY": self.npm and self.npm.rstrip("/"),
             "GOPROXY": self.go and ",".join([*self.go, "direct"]),
-            "BUNDLE_MIRROR__RUBYGEMS__ORG": self.gem,
+            f"BUNDLE_MIRROR__{gem_source}": self.gem,
         }
         env = {name: value for name, value in variables.items() if value}
         return replace(plan, files=files, env={**env, **plan.env})

@@ -48,18 +48,20 @@ async def test_init_carries_the_mirror_in_and_the_first_prompt_installs(bot, ser
     assert f"✓ The pip mirror on {index.host} answers." in after.out and "lacks" not in after.out
 
 
-async def test_with_no_settings_the_hosts_mirror_is_used_and_init_can_add_it_later(bot, serve):
-    index = serve()
+async def test_with_no_settings_the_hosts_mirror_is_used_only_after_init(bot, serve):
+    shop, index = make_repo(bot.folder / "shop"), serve()
     index.pages = indexes.python(index.url)
-    bot.env["PIP_INDEX_URL"] = index.url
-    shop = make_repo(bot.folder / "shop")
-    answer = await bot.run("ask", f"$ {INSTALL}; {TEST}", cwd=shop)
-    assert "INSTALLED" in answer.out and f"package mirrors: {index.host}" in answer.err
+    nothing = await bot.run("init", "--mirrors", cwd=shop, stdin=DEVNULL)
+    assert nothing.status == 0 and not (shop / "forkbot.toml").exists()
 
-    bot.configure("")
-    assert (await bot.run("init", "--mirrors", stdin=DEVNULL)).status == 0
-    settings = tomllib.loads((bot.folder / "forkbot.toml").read_text())
-    assert settings == {"data_dir": "data", "sandbox": {"mirrors": {"pip": index.url}}}
+    bot.env["PIP_INDEX_URL"] = index.url
+    unasked = await bot.run("ask", f"$ curl -s {index.url}/greeting/", cwd=shop)
+    assert "its address is private" in unasked.err and index.requests == []
+
+    assert (await bot.run("init", "--mirrors", cwd=shop, stdin=DEVNULL)).status == 0
+    settings = tomllib.loads((shop / "forkbot.toml").read_text())
+    assert settings == {"sandbox": {"mirrors": {"pip": index.url}}}
+    assert "INSTALLED" in (await bot.run("ask", f"$ {INSTALL}; {TEST}", cwd=shop)).out
 
 
 async def test_what_init_wrote_is_no_uncommitted_change(bot, model):

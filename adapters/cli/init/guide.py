@@ -31,7 +31,7 @@ def guide(config: Path | None, flags: Flags) -> bool:
         ("Sandbox", toolchains.set_up),
         ("Package mirrors", mirrors.set_up),
     ]
-    if flags.has_only_mirrors and draft.base.file.exists():
+    if flags.has_only_mirrors:
         steps = steps[-1:]
     try:
         for title, step in steps:
@@ -46,6 +46,9 @@ def guide(config: Path | None, flags: Flags) -> bool:
         screen.clear()
         raise Problem(f"{screen.safe(str(problem))}\n{_UNTOUCHED}") from None
     screen.say()
+    if flags.has_only_mirrors and not draft.settings:
+        screen.say(_UNTOUCHED)
+        return True
     for deed in saving.save(draft):
         screen.say(deed)
     screen.say()

@@ -72,8 +72,6 @@ class Setup:
     """Whether the operator gave the file, rather than forkbot finding it."""
     left_out: str | None = None
     """What was found and is not used, and why."""
-    mirrors_note: str = ""
-    """Which of this machine's package mirrors are used although no settings name them."""
     issued: IssuedTokens = field(default_factory=IssuedTokens, compare=False)
     """The tokens that providers obtain later. Every mask that is made from this shares them."""
 

@@ -51,6 +51,11 @@ def bundle(variables: Mapping[str, str], files: Sequence[Path] = ()) -> bytes | 
     return b"\n".join(dict.fromkeys(blocks)) + b"\n"
 
 
+def adds_authority(pem: bytes) -> bool:
+    """Return whether PEM text has a certificate that is neither public nor the system's."""
+    return bool({*certificates(pem)} - {*certificates(_system_bundle())} - _public_authorities())
+
+
 def certificates(pem: bytes) -> list[bytes]:
     """Return the certificates in PEM text, as DER. A block that is not Base64 is left out."""
     found = []

@@ -1,7 +1,10 @@
-"""Finding this machine's package mirrors. pip and npm are the real ones."""
+"""Finding this machine's package mirrors. The programs that are asked are the real ones."""
 
 import os
+import re
 import shutil
+import ssl
+import subprocess
 
 import pytest
 
@@ -57,6 +60,7 @@ def host(tmp_path, monkeypatch):
     [
         ({}, {"PIP_INDEX_URL": LOGIN, "PIP_EXTRA_INDEX_URL": f"{URL}/a {URL}/b"},
          {"pip": URL, "pip_extra": [f"{URL}/a", f"{URL}/b"]}),
+        ({".pip/pip.conf": f"[global]\nindex_url: {LOGIN}/a%20b"}, {}, {"pip": f"{URL}/a%20b"}),
         ({}, {"UV_DEFAULT_INDEX": f"acme={LOGIN}"}, {"pip": URL}),
         ({".config/uv/uv.toml": f'[[index]]\nurl = "{LOGIN}"\ndefault = true'}, {}, {"pip": URL}),
         ({}, {"NPM_CONFIG_REGISTRY": f"{URL}?token=hunter2"}, {"npm": URL}),
@@ -72,6 +76,8 @@ def host(tmp_path, monkeypatch):
         ({".gradle/init.d/a.gradle": f"repositories {{ maven {{\n url '{URL}' }} }}"}, {},
          {"maven": URL}),
         ({".bundle/config": f'BUNDLE_MIRROR__ALL: "{LOGIN}"'}, {}, {"gem": URL}),
+        ({".bundle/config": f'BUNDLE_MIRROR__HTTPS://MY___GEMS__EXAMPLE__COM/: "{URL}"'}, {},
+         {"gem": URL, "gem_for": "my-gems.example.com"}),
         ({".gemrc": f":sources:\n- {LOGIN}"}, {}, {"gem": URL}),
         ({".condarc": f"channel_alias: {URL}"}, {}, {"conda": URL}),
         ({".m2/settings.xml": "<a", ".cargo/config.toml": "[", ".gemrc": "- a", ".condarc": "{"},
@@ -83,7 +89,9 @@ def test_each_package_managers_settings_are_found(host, files, variables, expect
     assert host(files, **variables) == expected
 
 
-def test_pip_and_npm_are_asked_and_a_checkout_has_no_say(host, tmp_path, monkeypatch):
+def test_pip_and_npm_may_keep_their_settings_elsewhere_and_a_checkout_has_no_say(
+    host, tmp_path, monkeypatch
+):
     if not all(shutil.which(name, path=host.path) for name in ("pip3", "npm")):
         pytest.skip("needs pip and npm")
     pip = f"[global]\nindex-url = {LOGIN}\ncert = ~/ca.pem\n[install]\nextra-index-url =\n {URL}/a"
@@ -107,6 +115,27 @@ def test_pip_and_npm_are_asked_and_a_checkout_has_no_say(host, tmp_path, monkeyp
         "npm": URL,
         "npm_scopes.@acme": f"{URL}/a",
     }
+
+
+def test_a_default_registry_and_the_systems_authorities_are_no_mirror(host, tmp_path):
+    questions = ["pip3 install --help", "npm config get registry", "go env GOPROXY", "gem sources"]
+    if not all(shutil.which(each.split()[0], path=host.path) for each in questions):
+        pytest.skip("needs pip, npm, Go and gem")
+    env = {"PATH": host.path, "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
+    env |= {"NPM_CONFIG_GLOBALCONFIG": os.devnull, "COLUMNS": "999"}
+    pip, npm, go, gem = (
+        re.search(r"(?m)(?:^|\(default )(https://[^\s),]+)", answer)[1]
+        for answer in (subprocess.check_output(q.split(), env=env, text=True) for q in questions)
+    )
+    files = {
+        "pip.conf": f"[global]\nindex-url = {pip}/\ncert = {ssl.get_default_verify_paths().cafile}",
+        ".npmrc": f"registry={npm.rstrip('/')}",
+        ".gemrc": f":sources: [{gem}, {URL}]",
+    }
+    variables = {"PIP_CONFIG_FILE": f"{tmp_path}/pip.conf", "GOPROXY": f"{go},direct"}
+    assert host(files, PATH=host.path, **variables) == {}
+    found = host({".gemrc": f":sources: [{URL}]"}, PATH=host.path)
+    assert found == {"gem": URL, "gem_for": gem.split("/")[2]}
 
 
 @pytest.mark.parametrize(

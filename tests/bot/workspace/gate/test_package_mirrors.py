@@ -87,6 +87,16 @@ async def test_a_package_manager_uses_its_mirror_even_over_plain_http(outfitted,
 
 
 @pytest.mark.slow
+async def test_bundler_takes_only_the_named_source_from_its_mirror(outfitted):
+    mirrors = {"gem": "https://a.example.com/", "gem_for": "my-gems.example.com"}
+    workspace = await outfitted(sandbox={"mirrors": mirrors})
+    await require(workspace, "bundle")
+    sources = "https://my-gems.example.com/ https://own.example.com/"
+    script = f"ruby -rbundler -e 'ARGV.each {{ puts Bundler.settings.mirror_for(_1) }}' {sources}"
+    assert await sh(workspace, script) == "https://a.example.com/\nhttps://own.example.com/"
+
+
+@pytest.mark.slow
 async def test_a_mirror_may_have_an_authority_of_its_own(outfitted, serve, certificate):
     assert await installs(outfitted, serve(certificate), "npm", ca_files=[certificate])
 
