@@ -45,6 +45,24 @@ async def test_commits_are_by_the_account_and_credit_those_whose_work_stayed(git
 
 
 @one_platform
+async def test_commit_author_mends_a_push_that_an_author_rule_refused(github, team):
+    await team.start_on(github)
+    remote, settings = github.repo.folder, team.bot.folder / "forkbot.toml"
+    hook = remote / "hooks" / "pre-receive"
+    hook.write_text("#!/bin/sh\nread old new ref\n! git log --format=%ae%ce $new | grep noreply\n")
+    hook.chmod(0o755)
+    team.model.script(bash("echo 1 > one"))
+    thread = await team.answered("add one")
+    assert "I did not push" in (await team.result(thread, "!pr")).text
+
+    chosen = '[github]\ncommit_author = "Shop <shop@example.com>"\n'
+    settings.write_text(settings.read_text().replace("[github]\n", chosen))
+    await team.restart()
+    assert "opened draft pull request" in (await team.result(thread, "!pr")).text
+    assert git(remote, "log", "--format=%an %cn", f"main..{github.pulls[0].head}") == "Shop Shop"
+
+
+@one_platform
 async def test_doctor_finds_a_token_that_may_push_but_not_open_a_pull_request(github, team):
     github.use_fine_grained_token("acme")
     github.deny("pull_requests=write")

@@ -58,6 +58,7 @@ async def pack(
         title=title,
         replacement=replacement,
         merged=aim.merged,
+        author=authorship.author,
     )
     entry = branch.record(packed)
     await branch.commit()

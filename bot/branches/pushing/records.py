@@ -23,6 +23,8 @@ class Packed(Record):
     """The entry of a proposal whose title and description a person has confirmed."""
     merged: str | None = None
     """The head of the branch's earlier pull request, whose work it leaves out."""
+    author: str | None = None
+    """Who its new commits are by, unless that is the sandbox's placeholder."""
 
 
 class Pushed(Record):

@@ -7,6 +7,7 @@ from itertools import takewhile
 from bot.branches.branch import Branch
 from bot.branches.history.adopt import Replaced
 from bot.branches.pushing.destination import addresses
+from bot.branches.pushing.records import Packed
 from bot.branches.records import Accepted
 from bot.forge.github import GitHub
 from bot.sessions.entries import BranchSummary
@@ -29,7 +30,9 @@ async def authorship(github: GitHub, branch: Branch) -> Authorship:
         f"Co-authored-by: {known[person]}" if person in known else f"Requested-by: {name}"
         for person, name in contributors(branch).items()
     )
-    return Authorship(await github.commit_author(url), (*dict.fromkeys(trailers),))
+    author = await github.commit_author(url)
+    former = {packed.author for packed in branch.own(Packed).values()} - {author}
+    return Authorship(author, (*dict.fromkeys(trailers),), (*filter(None, former),))
 
 
 def contributors(branch: Branch) -> dict[str, str]:

@@ -34,6 +34,8 @@ class Authorship:
     author: str | None = None
     """As `Name <address>`, and the committer too. None keeps the sandbox's placeholder."""
     trailers: tuple[str, ...] = ()
+    former_authors: tuple[str, ...] = ()
+    """Those of earlier tries. They are replaced too, since the remote may have refused them."""
 
 
 UNATTRIBUTED = Authorship()
@@ -74,6 +76,7 @@ class Packer:
         """Set whom drafts, merges and replays are by, and the tips of what must stay as it is."""
         self._attribution = {
             "author": to.author,
+            "former_authors": [*to.former_authors],
             "trailers": [*to.trailers],
             "start": self._folders.start.commit,
             "upstream": [*upstream],

@@ -191,7 +191,7 @@ class Publisher:
         pack = await self._outbox.pack(standing.tip)
         check = partial(self._refuse_taken_back, standing, merged)
         async with Packer.open(workspace.folders, pack, writable=writable) as packer:
-            pushed = [commit for commit in (standing.tip, merged) if commit]
+            pushed = [commit for commit in (standing.tip, merged, standing.base_commit) if commit]
             packer.attribute(authorship, upstream=standing.upstream, pushed=pushed)
             yield Preparation(
                 workspace, packer, standing, self._secrets, self._branch, merged, check

@@ -12,33 +12,34 @@ from typing import NamedTuple
 from ..differ.repository import git
 from ..frames import Header
 
-PLACEHOLDER = b"forkbot <forkbot@localhost>"
-
-_HEADER_END = re.compile(rb"\n(?! )")
+_PLACEHOLDER_ADDRESS = b"<forkbot@localhost>"
+_FORMAT = "--format=%P%n%T%n%an <%ae>%n%ad%n%cn <%ce>%n%cd%n%B"
 _ENDS_IN_TRAILERS = re.compile(rb"\n\n(?:[\w-]+: .*\n(?:[ \t].*\n)*)+\Z")
-_CREDIT = re.compile(rb"^(?:Requested|Co-authored|Signed-off)-by: .*", re.MULTILINE)
+_SIGNER = re.compile(rb"(?<=^Signed-off-by: ).*", re.MULTILINE)
+_CREDIT = re.compile(rb"^(?:Requested|Co-authored)-by: .*", re.MULTILINE)
 
 
 class _Commit(NamedTuple):
-    tree: bytes
     parents: tuple[bytes, ...]
+    tree: bytes
     author: bytes
     author_date: bytes
     committer: bytes
     committer_date: bytes
-    encoding: tuple[bytes, ...]
     message: bytes
 
     @property
     def essence(self) -> tuple[object, ...]:
         """Return what attribution leaves as it is."""
-        words = _CREDIT.sub(b"", self.message).split()
+        words = _SIGNER.sub(b"", _CREDIT.sub(b"", self.message)).split()
         return self.tree, self.parents, self.author_date, self.committer_date, words
 
 
 class Attribution:
     def __init__(self, terms: Header) -> None:
-        self._author: bytes = terms["author"].encode() if terms["author"] else PLACEHOLDER
+        author = terms["author"]
+        self._author: bytes = author.encode() if author else b"forkbot " + _PLACEHOLDER_ADDRESS
+        self._former: list[bytes] = [each.encode() for each in terms["former_authors"]]
         self._trailers: list[bytes] = [line.encode() for line in terms["trailers"]]
         self._start: str = terms["start"]
         self._pushed: list[str] = terms["pushed"]
@@ -51,29 +52,32 @@ class Attribution:
         for name in git.feed(revisions, "rev-list", "--topo-order", "--reverse", "--stdin").split():
             old = _read(name)
             new = old._replace(parents=tuple(copies.get(each, each) for each in old.parents))
-            if new != old or PLACEHOLDER in (old.author, old.committer):
+            if new != old or any(map(self._is_provisional, (old.author, old.committer))):
                 new = self._attributed(new)
                 copies[name] = self._pushed_copy(new) or (name if new == old else _write(new))
         return copies.get(tip.encode(), tip.encode()).decode()
 
+    def _is_provisional(self, person: bytes) -> bool:
+        return person.endswith(_PLACEHOLDER_ADDRESS) or person in self._former
+
+    def _real(self, person: bytes) -> bytes:
+        return self._author if self._is_provisional(person) else person
+
     def _attributed(self, commit: _Commit) -> _Commit:
         """Return it without the placeholder. Another person's commit keeps author and message."""
-        if commit.committer == PLACEHOLDER:
-            commit = commit._replace(committer=self._author)
-        if commit.author not in (PLACEHOLDER, self._author):
-            return commit
-        signed = b"\nSigned-off-by: "
-        message = commit.message.replace(signed + PLACEHOLDER, signed + self._author)
-        message = message.rstrip() + b"\n"
+        author, committer = self._real(commit.author), self._real(commit.committer)
+        if author != self._author:
+            return commit._replace(committer=committer)
+        message = _SIGNER.sub(lambda signer: self._real(signer[0]), commit.message).rstrip() + b"\n"
         if missing := [line for line in self._trailers if line not in message.split(b"\n")]:
             gap = b"" if _ENDS_IN_TRAILERS.search(message) else b"\n"
             message += gap + b"".join(line + b"\n" for line in missing)
-        return commit._replace(author=self._author, message=message)
+        return commit._replace(author=author, committer=committer, message=message)
 
     def _pushed_copy(self, commit: _Commit) -> bytes | None:
-        """Return the copy that was pushed before an undo brought the original back.
+        """Return the copy that was pushed, if an undo or a fork has brought the original back.
 
-        Its credits may differ from today's, and a second copy would take a force-push.
+        Its credits may differ from today's, and a second copy would need a force-push or conflict.
         """
         candidates = self._pushed_by_tree[commit.tree]
         return next((name for name in candidates if _read(name).essence == commit.essence), None)
@@ -88,30 +92,18 @@ class Attribution:
 
 
 def _read(name: bytes) -> _Commit:
-    """Parse a commit, leaving out any signature, which would not hold for a copy."""
-    head, _, message = git.feed(b"", "cat-file", "commit", name.decode()).partition(b"\n\n")
-    headers = defaultdict(list)
-    for header in _HEADER_END.split(head):
-        key, _, value = header.partition(b" ")
-        headers[key].append(value)
-    author, author_date = _person_and_date(b"".join(headers[b"author"]))
-    committer, committer_date = _person_and_date(b"".join(headers[b"committer"]))
-    tree, parents, encoding = headers[b"tree"][0], (*headers[b"parent"],), (*headers[b"encoding"],)
-    return _Commit(tree, parents, author, author_date, committer, committer_date, encoding, message)
-
-
-def _person_and_date(header: bytes) -> tuple[bytes, bytes]:
-    person, bracket, date = header.rpartition(b">")
-    return person + bracket, date
+    """Return a commit in UTF-8, without any signature, which would not hold for a copy."""
+    text = git.feed(b"", "log", "-1", "--encoding=UTF-8", "--date=raw", _FORMAT, name.decode())
+    parents, *fields = text.removesuffix(b"\n").split(b"\n", 6)
+    return _Commit((*parents.split(),), *fields)
 
 
 def _write(commit: _Commit) -> bytes:
     lines = [
         b"tree " + commit.tree,
         *(b"parent " + parent for parent in commit.parents),
-        b"author " + commit.author + commit.author_date,
-        b"committer " + commit.committer + commit.committer_date,
-        *(b"encoding " + encoding for encoding in commit.encoding),
+        b"author %s %s" % (commit.author, commit.author_date),
+        b"committer %s %s" % (commit.committer, commit.committer_date),
         b"",
         commit.message,
     ]

@@ -75,3 +75,55 @@ async def test_merges_and_replays_are_attributed_too(author, source):
     assert log(source, "%s %ae %ce %(trailers:separator=;)") == [
         "c bot@example.com bot@example.com Requested-by: Alice"
     ]
+
+
+async def test_a_fork_goes_on_from_the_copies_that_its_parent_got_merged(author, source):
+    shared = await author.sh(f"{COMMIT.format('a')}; git rev-parse HEAD")
+    parents = await author.publish()
+    source.git("merge", "--no-ff", "-m", "Merged", BRANCH)
+    source.git("branch", "--delete", BRANCH)
+    author.authorship, author.ours = OTHERS, set()
+    await author.publish(f"git reset -q {shared}; echo 2 > a")
+    assert log(source, "%P") == [parents.commit]
+
+
+async def test_unusual_commits_keep_their_words_and_get_the_author(author, source):
+    latin = r"git -c i18n.commitEncoding=latin1 commit -q --allow-empty -m $'Caf\xe9'"
+    renamed = "git -c user.name=Agent commit -qs --allow-empty -m Renamed"
+    author.authorship = Authorship(BOT, ("Requested-by: Zoë",))
+    await author.publish(f"{latin}; {renamed}; echo 1 > a")
+    assert set(log(source, "%an <%ae>%n%cn <%ce>")) == {BOT}
+    assert log(source, "%s|%(trailers:separator=;)") == [
+        "Café|Requested-by: Zoë",
+        f"Renamed|Signed-off-by: {BOT};Requested-by: Zoë",
+        "Fix it|Requested-by: Zoë",
+    ]
+
+
+async def test_a_sign_off_that_is_added_to_a_pushed_commit_is_pushed(author, source):
+    await author.publish(COMMIT.format("a"))
+    same_second = "GIT_COMMITTER_DATE=$(git log -1 --format=%cI)"
+    await author.publish(f"{same_second} git commit -qs --amend --no-edit")
+    assert log(source, "%(trailers:key=Signed-off-by,valueonly,separator=;)") == [BOT]
+
+
+async def test_a_rebase_or_a_pick_changes_only_what_is_not_on_the_remote(author, source):
+    await author.publish(COMMIT.format("a"))
+    source.git("switch", "-c", "feature")
+    picked = source.commit({"feature": "1\n"})
+    source.git("switch", "main")
+    newer = source.commit({"newer": "1\n"})
+    rebased = await author.publish(
+        f"git fetch -q; git rebase origin/main; git cherry-pick {picked}"
+    )
+    assert log(source, "%P")[0] == newer
+    third = await author.publish(f"git merge -q --no-edit origin/feature; {COMMIT.format('b')}")
+    assert source.git("rev-parse", f"{third.commit}~2", f"{third.commit}~^2").split() == [
+        rebased.commit,
+        picked,
+    ]
+    assert sorted(log(source, "%ae %ce %(trailers:valueonly,separator=;)|")) == [
+        "ada@example.com ada@example.com |",
+        "ada@example.com bot@example.com |",
+        *["bot@example.com bot@example.com Alice|"] * 3,
+    ]

@@ -1,0 +1,59 @@
+"""Whose work is in a branch's files after adoptions, races and undos."""
+
+import pytest
+
+from bot.branches.branch import Branch
+from bot.branches.history.adopt import adopt
+from bot.branches.history.fork import fork
+from bot.branches.history.race import line_up, starting_line
+from bot.branches.history.undo import undo
+from bot.branches.records import Accepted, Target, Withdrawn
+from bot.branches.running.run import Run
+from bot.branches.sandbox import files
+from bot.chat.pulls.authorship import contributors
+
+
+def wish(name):
+    return Accepted(speaker=name, text=f"$ touch {name}")
+
+
+async def work(branch, *names):
+    for name in names:
+        branch.accept(wish(name))
+    await Run(branch).work(lambda event: None)
+    await files.save_answer(branch)
+
+
+@pytest.fixture
+async def parent(services):
+    branch = Branch.create(services)
+    branch.record(Target(repo="shop"))
+    await work(branch, "alice")
+    return branch
+
+
+async def test_taking_a_forks_files_drops_the_credit_for_what_they_replace(parent):
+    rival, earlier = await fork(parent, 1), await fork(parent, 1)
+    await work(rival, "bob")
+    await work(earlier, "carol")
+    await work(parent, "dave")
+    await adopt(earlier, 2)
+    await adopt(rival, 2, replace=True)
+    assert [*contributors(parent)] == ["alice", "bob"]
+    await undo(parent)
+    assert [*contributors(parent)] == ["alice", "carol", "dave"]
+
+
+async def test_a_race_counts_once_a_racer_is_adopted(parent):
+    [racer] = line_up(parent, await starting_line(parent), [parent.model], wish("bob"))
+    await work(racer)
+    assert [*contributors(parent)] == ["alice"]
+    await adopt(racer, 2)
+    assert [*contributors(parent)] == ["alice", "bob"]
+
+
+async def test_talk_and_a_prompt_that_was_deleted_in_time_do_not_count(parent):
+    parent.accept(Accepted(speaker="bob", text="Nice", background=True))
+    parent.record(Withdrawn(entry=parent.accept(wish("carol"))))
+    await work(parent, "dave", "erin")
+    assert [*contributors(parent)] == ["alice", "dave", "erin"]
