@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from cachetools import LRUCache
@@ -34,6 +34,7 @@ _ENDINGS: dict[str, tuple[str, Remedy]] = {
 _TIME_LIMIT = re.compile(r".*exceeded the maximum execution time.*")
 _FAIL_FAST = re.compile(r"was canceled because .* failed")
 _OTHER_CAUSE = re.compile(r"(The run was canceled by|Canceling since|The job was not acquired).*")
+_FIRST_WORD = re.compile(r"^\W*\w+")  # the jobs of a matrix have names such as `test (3.12)`
 _WIND_DOWN = timedelta(minutes=5)  # how long Actions gives a job that it has cancelled
 
 
@@ -59,9 +60,10 @@ class Checks:
     async def failures(self, commit: str) -> list[Failure]:
         # A fine-grained token cannot be allowed to read checks, and a run that fails to start
         # makes none. So Actions is asked as well, and what both know of is kept once.
+        seen_jobs: set[int] = set()
         found = [
-            *await self._denials.read("actions", lambda: self._of_actions(commit)),
-            *await self._denials.read("checks", lambda: self._of_checks(commit)),
+            *await self._denials.read("actions", lambda: self._of_actions(commit, seen_jobs)),
+            *await self._denials.read("checks", lambda: self._of_checks(commit, seen_jobs)),
             *await self._denials.read("statuses", lambda: self._of_statuses(commit)),
         ]
         return list({failure.key: failure for failure in found}.values())
@@ -112,10 +114,7 @@ class Checks:
         # A job that had not started has no annotation, so the cause is taken from any of them.
         known = _OTHER_CAUSE.search("\n".join(causes.values()))
         for job, cause in causes.items():
-            if _FAIL_FAST.search(cause) or any(
-                other.failed and _is_just_after(job.completed_at, other.completed_at)
-                for other in ended
-            ):
+            if _FAIL_FAST.search(cause) or any(_fails_fast(other, job) for other in ended):
                 continue
             if known:
                 found.append(replace(of_job(job), summary=known[0]))
@@ -123,7 +122,8 @@ class Checks:
                 found.append(replace(of_job(job), how="timed out or was cancelled", remedy="fix"))
         return found
 
-    async def _of_actions(self, commit: str) -> list[Failure]:
+    async def _of_actions(self, commit: str, seen_jobs: set[int]) -> list[Failure]:
+        """Return what the commit's runs tell of, and add their jobs to `seen_jobs`."""
         runs = await self._endpoints.pages(
             payloads.Run, "actions/runs", "the Actions runs", head_sha=commit
         )
@@ -133,6 +133,7 @@ class Checks:
             if run.conclusion in ("success", "skipped"):
                 continue
             jobs, is_superseded = await self.jobs(run.id), _is_superseded(run, runs)
+            seen_jobs.update(job.id for job in jobs)
             found += await self.of_jobs(jobs, is_superseded=is_superseded)
             if any(each.status == "waiting" for each in (run, *jobs)):
                 found += await self._of_environments(run)
@@ -153,7 +154,7 @@ class Checks:
             return [_wait(f"{_run_key(run)}:waiting", run)]
         return waits
 
-    async def _of_checks(self, commit: str) -> list[Failure]:
+    async def _of_checks(self, commit: str, seen_jobs: set[int]) -> list[Failure]:
         path = f"commits/{commit}/check-runs"
         checks = await self._endpoints.pages(payloads.CheckRun, path, "the checks")
         found = [
@@ -162,11 +163,10 @@ class Checks:
             if check.conclusion in _ENDINGS
             and not (check.is_of_actions and check.conclusion == "cancelled")
         ]
-        if self._denials.reason("actions"):  # otherwise its runs say more about these jobs
-            jobs = [check for check in checks if check.is_of_actions]
-            waits = [_wait(f"check:{j.id}:waiting", j) for j in jobs if j.status == "waiting"]
-            return [*await self.of_jobs(jobs), *waits, *found]
-        return found
+        # A job's run says more about why it waits or was cancelled.
+        jobs = [check for check in checks if check.is_of_actions and check.id not in seen_jobs]
+        waits = [_wait(f"check:{job.id}:waiting", job) for job in jobs if job.status == "waiting"]
+        return [*await self.of_jobs(jobs), *waits, *found]
 
     async def _of_statuses(self, commit: str) -> list[Failure]:
         path = f"commits/{commit}/status"
@@ -246,5 +246,9 @@ def _is_superseded(run: payloads.Run, runs: list[payloads.Run]) -> bool:
     )
 
 
-def _is_just_after(moment: datetime | None, cause: datetime | None) -> bool:
-    return bool(moment and cause and cause <= moment <= cause + _WIND_DOWN)
+def _fails_fast(job: payloads.Job, cancelled: payloads.Job) -> bool:
+    """Return whether a job's failure seems to have cancelled another job of its matrix."""
+    failure, end = job.completed_at, cancelled.completed_at
+    are_siblings = _FIRST_WORD.findall(job.name) == _FIRST_WORD.findall(cancelled.name)
+    is_just_after = failure and end and failure <= end <= failure + _WIND_DOWN
+    return bool(job.failed and are_siblings and is_just_after)

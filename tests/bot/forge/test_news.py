@@ -79,6 +79,23 @@ async def test_the_jobs_that_a_failure_cancels_are_not_told(github, number, poll
     assert told(await poll()) == {("3.11", "failed", "fix")}
 
 
+async def test_a_job_that_is_cancelled_just_after_an_unrelated_failure_is_told(
+    github, number, poll
+):
+    github.deny("checks")
+    run = github.start_run("CI", number)
+    github.add_job(run, "lint", "boom")
+    github.cancel_job(run, "tests", "test_hangs ...")
+    assert ("tests", "timed out or was cancelled", "fix") in told(await poll())
+
+
+async def test_a_cancelled_check_is_told_though_no_run_lists_it(github, number, poll):
+    run = github.start_run("CI", number)
+    github.cancel_job(run, "tests", "test_hangs ...")
+    github.runs.remove(run)
+    assert told(await poll()) == {("tests", "timed out or was cancelled", "fix")}
+
+
 @pytest.mark.parametrize(
     "cause",
     [
