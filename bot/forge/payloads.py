@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Generic, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 T = TypeVar("T")
 
@@ -55,8 +55,16 @@ class Repository(Payload):
     full_name: str
 
 
+class Rights(Payload):
+    """Those of the token's account. An app has no account, and is given none of them."""
+
+    pull: bool = False
+    push: bool = False
+
+
 class RepositoryDetails(Repository):
     default_branch: str
+    permissions: Rights = Field(default_factory=Rights)
     source: Repository | None = None
     """Of a fork, the root of its network."""
 

@@ -1,6 +1,6 @@
 """Reading, opening and editing pull requests."""
 
-from contextlib import suppress
+import re
 
 from bot.forge import payloads
 from bot.forge.endpoints import Endpoints
@@ -11,6 +11,8 @@ from bot.problem import Problem
 
 MAX_TITLE = 256
 MAX_BODY = 65_536
+# The second is for a repository that has no branch yet.
+_NOTHING_TO_PULL = re.compile(r"no (commits|changes) between|`(base|head)` is invalid", re.I)
 
 _CONCESSIONS = {
     "draft pull requests are not supported": "draft",
@@ -76,19 +78,30 @@ async def create(
 async def require_right_to_open(endpoints: Endpoints, head: Endpoints) -> None:
     """Raise a `Problem` unless the token may open pull requests from `head`. None is opened.
 
-    A repository's `permissions` describe the account, and say nothing of a fine-grained token. So
-    this asks for a pull request from a branch into itself. GitHub refuses that as invalid, but only
-    once the token has passed.
+    A repository's `permissions` describe the account, and no read tells what a fine-grained token
+    may do. So this asks for a pull request from a branch into itself. GitHub refuses that as
+    invalid, but only once the token has passed.
     """
     try:
         base, fork = await endpoints.details(), await head.details()
         if (base.source or base).full_name != (fork.source or fork).full_name:
             raise Problem(f"{fork.full_name} is no fork of {base.full_name}. Check `push_url`.")
+        if fork.permissions.pull and not fork.permissions.push:
+            raise Problem(
+                f"The token's account may not write to {fork.full_name}. "
+                "Give it write access, or set `push_url` to a fork that it may write to."
+            )
         data = {"title": "forkbot doctor", "head": base.default_branch, "base": base.default_branch}
-        with suppress(Invalid):
-            await endpoints.ask(payloads.Pull, "POST", "pulls", "a new pull request", data)
+        made = await endpoints.ask(payloads.Pull, "POST", "pulls", "a new pull request", data)
     except (Forbidden, Missing) as denial:
         raise _explained(denial, endpoints, head.name) from None
+    except Invalid as refusal:
+        # The account may write to its fork alone, and the branch of this request is not there.
+        needs_its_fork = fork != base and "must be a collaborator" in str(refusal)
+        if not (needs_its_fork or _NOTHING_TO_PULL.search(str(refusal))):
+            raise
+    else:
+        raise Problem(f"The server accepted an empty one, unlike GitHub. Close {made.html_url}.")
 
 
 def _explained(denial: Problem, endpoints: Endpoints, head: str) -> Problem:

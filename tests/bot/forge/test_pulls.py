@@ -129,6 +129,26 @@ async def test_the_right_to_open_a_pull_request_is_tried_without_opening_one(git
     assert github.pulls == []
 
 
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [(405, "Read-only mirror"), (400, "Bad Request"), (422, "not all refs are readable")],
+)
+async def test_another_refusal_does_not_pass_for_that_right(github, shop, status, words):
+    github.fail_once(status, words, at="/pulls")
+    with pytest.raises(Problem, match=words):
+        await shop.require_right_to_open_pulls(shop)
+    github.refused.clear()
+
+
+async def test_an_account_that_may_only_read_needs_a_fork(github, forge, shop):
+    fork = forge.repository(github.fork("acme/shop", "acme-bot/shop"))
+    github.repo.writable = False
+    await shop.require_right_to_open_pulls(fork)
+    assert "must be a collaborator" in github.refused.pop()
+    with pytest.raises(Problem, match="may not write to acme/shop"):
+        await shop.require_right_to_open_pulls(shop)
+
+
 async def test_a_fine_grained_token_cannot_serve_a_fork_of_another_owner(github, connect):
     github.use_fine_grained_token("acme-bot")
     github.repo.public, forge = True, connect(github.token)

@@ -95,7 +95,7 @@ def full_repository(repo):
         **(each("parent source", repository(repo.parent)) if repo.parent else {}),
         "has_discussions": False,
         # They are the account's, whatever a fine-grained token may do.
-        "permissions": each("admin pull push", True),
+        "permissions": each("admin push", repo.writable) | {"pull": True},
     }
 
 

@@ -59,6 +59,8 @@ def create_pull(call):
     network = [call.repo, *(repo for repo in github.repos.values() if repo.parent is call.repo)]
     heads = (repo for repo in network if repo.owner == (owner or call.repo.owner))
     head = next((repo for repo in heads if body.get("head_repo") in (None, repo.name)), None)
+    if head and not head.writable:
+        raise invalid(resource="Issue", code="custom", message="must be a collaborator")
     if body.get("draft") and not github.has_drafts:
         raise error(422, "Draft pull requests are not supported in this repository.")
     if head is not call.repo and not github.fork_collab and body.get("maintainer_can_modify", True):

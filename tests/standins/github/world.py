@@ -35,6 +35,7 @@ class Repo(Thing):
     folder: Path
     public: bool = False
     parent: "Repo | None" = None
+    writable: bool = True  # by the token's account, as far as the API is concerned
 
     @property
     def owner(self):
