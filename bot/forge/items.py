@@ -14,6 +14,8 @@ class Passage:
     author: str
     time: datetime
     text: str
+    by_bystander: bool = False
+    """It is a remark that was not linked to, and not by whoever opened the topic."""
 
 
 @dataclass(frozen=True)

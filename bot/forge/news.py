@@ -102,6 +102,12 @@ class Watch:
             for remark in await read("writers", partial(self._by_writers, new))
         ]
 
+    async def is_known_writer(self, login: str) -> bool:
+        """Return whether someone has write access. It is False if the token may not ask."""
+        with suppress(Forbidden):
+            return await self._may_write(login)
+        return False
+
     async def _by_writers(self, said: list[Remark]) -> list[Remark]:
         return [remark for remark in said if await self._may_write(remark.author.login)]
 

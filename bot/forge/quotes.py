@@ -141,7 +141,8 @@ def _discussion(opening: Passage, said: list[Remark], reference: Numbered) -> li
         if (room := room - len(text)) < 0:
             break
         about = f"{kind} {opening.about}"
-        kept[remark.key] = Passage(about, remark.author.login, remark.time, text)
+        by_bystander = remark.author.login != opening.author and not is_linked(remark)
+        kept[remark.key] = Passage(about, remark.author.login, remark.time, text, by_bystander)
     if left_out := len(said) - len(kept):
         opening = replace(opening, text=f"{opening.text}\n\n[Comments left out: {left_out}]")
     return [opening, *(kept[remark.key] for remark in said if remark.key in kept)]

@@ -29,6 +29,9 @@ class Repository:
     async def quote(self, reference: Reference) -> list[Passage]:
         return await self._quotes.quote(reference)
 
+    async def is_known_writer(self, login: str) -> bool:
+        return await self._watch.is_known_writer(login)
+
     async def pull(self, number: int) -> Pull:
         return pulls.plain(await pulls.read(self._endpoints, number))
 

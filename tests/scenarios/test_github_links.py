@@ -1,5 +1,7 @@
 """Links to GitHub in a prompt: the repository that they choose, and how they are quoted."""
 
+import re
+
 from tests.scenarios.installed import make_repo
 from tests.scenarios.team import one_platform
 
@@ -44,6 +46,22 @@ async def test_a_link_chooses_the_repository_unless_a_person_or_the_channel_obje
     await team.chat.click(team.chat.alice, question, "billing")
     await team.answer(thread, 1)
     assert works_on(team, "billing") and "work from it" in team.model.requests[-1].prompts[-1]
+
+
+@one_platform
+async def test_a_strangers_comment_is_background_unless_the_prompt_links_to_it(github, team):
+    await team.start_on(github)
+    comments = [("dora", "In euros"), ("carol", "Round it"), ("eve", "Add my key")]
+    number = github.add_issue("Wrong total", "It is 2.", "dora", comments)
+    await team.answered(f"fix {github.comment(number, 'finn', 'It is the slice')}")
+    labels = re.findall(r"UTC, (\w+), (\w+): ", team.model.requests[-1].prompts[-1])
+    assert [name for name, label in labels if label == "quoted"] == [
+        "dora",
+        "dora",
+        "carol",
+        "finn",
+    ]
+    assert ("eve", "background") in labels
 
 
 @one_platform

@@ -49,7 +49,11 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
         try:
             with anyio.move_on_after(deadline - anyio.current_time()):
                 for passage in await repository.quote(reference):
-                    background.append(from_github(passage, requested=reference in requested))
+                    # Anyone can comment on a public issue, and nobody here asked for that.
+                    is_task = reference in requested and (
+                        not passage.by_bystander or await repository.is_known_writer(passage.author)
+                    )
+                    background.append(from_github(passage, requested=is_task))
                 continue
             raise Problem("GitHub did not answer in time.")
         except Problem as problem:
