@@ -8,7 +8,7 @@ import aiohttp
 import anyio
 import discord
 
-from adapters.discord.failures import ANSWERS, WRONG_TOKEN
+from adapters.discord.failures import WRONG_TOKEN, cause
 from adapters.discord.invite import PERMISSIONS, invite_link
 from adapters.discord.proxy import connect_to, network_advice
 from adapters.discord.settings import DiscordSettings
@@ -122,8 +122,7 @@ async def _logged_in(settings: DiscordSettings, token: str) -> AsyncIterator[dis
     except discord.LoginFailure:
         raise Problem(WRONG_TOKEN) from None
     except (discord.HTTPException, aiohttp.ClientError, OSError) as error:
-        reason = f"status {error.status}" if isinstance(error, ANSWERS) else error
         raise Unreachable(
-            f"Cannot reach Discord at {settings.api_url} ({str(reason) or 'no answer'}). "
+            f"Cannot reach Discord at {settings.api_url} ({cause(error)}). "
             + network_advice("api_url", settings.api_url)
         ) from None

@@ -10,7 +10,7 @@ import yarl
 from anyio.abc import TaskStatus
 
 from adapters.discord.client import Client
-from adapters.discord.failures import ANSWERS, CONNECTION_ERRORS, WRONG_TOKEN
+from adapters.discord.failures import ANSWERS, CONNECTION_ERRORS, WRONG_TOKEN, cause
 from adapters.discord.gateway import DROPS, Gateway
 from adapters.discord.proxy import connect_to, network_advice
 from adapters.discord.settings import DiscordSettings
@@ -100,10 +100,9 @@ async def _until_turned_away(gateway: Gateway, settings: DiscordSettings) -> Pro
 
 def _unreachable(key: str, url: str, error: Exception) -> Problem:
     if isinstance(error, ANSWERS):
-        reason, may_pass = f"status {error.status}", error.status == 429 or error.status >= 500
+        may_pass = error.status == 429 or error.status >= 500
     else:
-        reason = str(error) if isinstance(error, CONNECTION_ERRORS) else "it hung up"
         may_pass = not isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError)
     return (Unreachable if may_pass else Problem)(
-        f"Cannot reach Discord at {url} ({reason or 'no answer'}). {network_advice(key, url)}"
+        f"Cannot reach Discord at {url} ({cause(error)}). {network_advice(key, url)}"
     )

@@ -10,7 +10,7 @@ from bot.chat.platform import RateLimited, Refused, Unavailable
 
 CONNECTION_ERRORS = (aiohttp.ClientError, OSError)
 ANSWERS = (discord.HTTPException, aiohttp.ClientResponseError)
-"""The errors that have a status. The second is a proxy's, and its text may hold a password."""
+"""The errors that have a status."""
 WRONG_TOKEN = (
     "Discord does not accept DISCORD_TOKEN. At https://discord.com/developers/applications, "
     "open the application's Bot page, reset the token and copy the new one."
@@ -42,9 +42,16 @@ def failure(error: Exception, channel: object, needs: Sequence[str]) -> Exceptio
             return Unavailable(f"Discord answered {error.status}")
         case discord.HTTPException():
             return Refused(_remedy(error, channel, needs))
-        case aiohttp.ClientHttpProxyError():
-            return Unavailable(f"the proxy answered {error.status}")
-    return Unavailable(f"cannot reach Discord: {error!r}")
+    return Unavailable(f"cannot reach Discord: {cause(error)}")
+
+
+def cause(error: Exception) -> str:
+    """Say why Discord was not reached. aiohttp's own words may hold the password of a proxy."""
+    if isinstance(error, ANSWERS):
+        return f"status {error.status}"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "an address is not valid"
+    return (str(error) or "no answer") if isinstance(error, CONNECTION_ERRORS) else "it hung up"
 
 
 def lacking(channel: object, needs: Sequence[str] = ()) -> list[str]:

@@ -15,7 +15,7 @@ import discord
 from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 
 from adapters.discord.client import Client
-from adapters.discord.failures import ANSWERS, CONNECTION_ERRORS
+from adapters.discord.failures import CONNECTION_ERRORS, cause
 
 log = logging.getLogger(__name__)
 
@@ -117,8 +117,8 @@ class Gateway:
         if not isinstance(error, (*DROPS, discord.ConnectionClosed)):
             log.error("Could not read an event from Discord. Reconnecting.", exc_info=error)
         elif self._failures == 1:  # Discord often asks for a reconnection, which is no outage.
-            cause = f"status {error.status}" if isinstance(error, ANSWERS) else repr(error)
-            log.warning("Lost the connection to Discord (%s). Trying until it is back.", cause)
+            why = error if isinstance(error, discord.ConnectionClosed) else cause(error)
+            log.warning("Lost the connection to Discord (%s). Trying until it is back.", why)
 
 
 def _patience(socket: DiscordWebSocket) -> float:

@@ -144,5 +144,9 @@ def _reaching(what: str, seconds: int = TIMEOUT) -> Iterator[None]:
         yield
     except TimeoutError:
         raise Unavailable(f"{what} gave no answer in {seconds} s") from None
+    except aiohttp.ClientHttpProxyError as error:  # its text, like the next, may hold a password
+        raise Unavailable(f"{what} failed: the proxy answered {error.status}") from None
+    except aiohttp.InvalidURL:
+        raise Unavailable(f"{what} failed: its address or the proxy's is not valid") from None
     except (aiohttp.ClientError, OSError) as error:
         raise Unavailable(f"{what} failed: {error}") from None

@@ -1,12 +1,17 @@
 """Which of the calls to Discord go through the proxy that the environment names."""
 
+import anyio
 import pytest
+from discord.http import Route
 
 from adapters.discord.checkup import check_application
 from adapters.discord.proxy import proxy_for
 from adapters.discord.settings import DiscordSettings
-from bot.chat.platform import Unreachable
-from tests.standins.discord.proxy import ForwardProxy
+from bot.chat.incoming import Place
+from bot.chat.platform import Unavailable, Unreachable
+from bot.problem import Problem
+from bot.render.page import Page
+from tests.standins.discord.proxy import PASSWORD, ForwardProxy
 
 PROXY = "http://proxy.example.com:3128"
 REST, GATEWAY = "https://discord.com/api/v10", "wss://gateway-us-east1-b.discord.gg/?v=10"
@@ -46,3 +51,24 @@ async def test_a_proxy_that_refuses_is_named_without_its_password(discord, monke
         with pytest.raises(Unreachable, match=r"status 407.*HTTPS_PROXY") as raised:
             await check_application(settings, discord.env["DISCORD_TOKEN"])
     assert "wrong" not in str(raised.value)
+
+
+async def test_a_tunnel_that_fails_does_not_show_the_proxys_password(discord, running, monkeypatch):
+    async with ForwardProxy(discord.address) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        async with running() as platform:
+            # The stand-in speaks no TLS, which fails as an inspecting proxy's certificate does.
+            monkeypatch.setattr(Route, "BASE", discord.api_url.replace("http", "https"))
+            with pytest.raises(Unavailable, match="Cannot connect") as raised:
+                await platform.post(Place(discord.channel), Page("hello"), "key")
+    assert PASSWORD not in str(raised.value)
+
+
+async def test_a_malformed_proxy_is_named_without_its_password(discord, new_platform, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://bot:{PASSWORD}@127.0.0.1:port")
+    settings = DiscordSettings(api_url=discord.api_url)
+    with pytest.raises(Problem, match=r"not valid.*HTTPS_PROXY") as checked:
+        await check_application(settings, discord.env["DISCORD_TOKEN"])
+    with pytest.raises(Problem, match=r"not valid.*HTTPS_PROXY") as served:
+        await new_platform().listen(None, task_status=anyio.TASK_STATUS_IGNORED)
+    assert PASSWORD not in f"{checked.value} {served.value}"

@@ -1,5 +1,7 @@
 """What the bot sends, and what it makes of Slack's refusals."""
 
+from urllib.parse import urlsplit
+
 import pytest
 
 from adapters.slack.failures import failure
@@ -8,6 +10,7 @@ from bot.chat.incoming import Person, Place
 from bot.chat.limits import Urgency
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.render.page import Button, Page
+from tests.standins.discord.proxy import ForwardProxy
 from tests.standins.slack.markup import emoji
 from tests.standins.slack.rates import Rates
 
@@ -194,3 +197,14 @@ def test_spending_the_limits_in_full_draws_no_429_despite_delays(call, method):
     rates = Rates()
     arrivals = [max(at, 1) for at in sent]  # the first burst is a second late
     assert not any(rates.admit(method, "C1", at) for at in arrivals)
+
+
+@pytest.mark.parametrize("spoil", [("s3cret", "s3cret-wrong"), ("127.0.0.1:", "127.0.0.1:port")])
+async def test_a_proxys_password_is_not_shown(slack, make_platform, hasty, monkeypatch, spoil):
+    url = slack.api_url.replace("http", "https")
+    async with ForwardProxy(urlsplit(slack.api_url).netloc) as proxy:
+        monkeypatch.delenv("no_proxy")
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url.replace(*spoil))
+        with pytest.raises(Unavailable, match="proxy") as raised:
+            await make_platform(api_url=url).post(Place(slack.channel), HELLO, "key")
+    assert "s3cret" not in str(raised.value)

@@ -26,14 +26,18 @@ class ForwardProxy:
     async def _serve(self, reader, writer):
         with suppress(OSError, asyncio.IncompleteReadError):
             head = await reader.readuntil(b"\r\n\r\n")
-            url = urlsplit(head.split()[1].decode())
-            if url.netloc == self._address and b64encode(f"bot:{PASSWORD}".encode()) in head:
+            method, target = head.decode().split()[:2]
+            url = urlsplit(f"//{target}" if method == "CONNECT" else target)
+            if url.netloc != self._address or b64encode(f"bot:{PASSWORD}".encode()) not in head:
+                writer.write(b"HTTP/1.1 407 Login needed\r\nContent-Length: 0\r\n\r\n")
+            elif method == "CONNECT":
+                writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                await self._relay(b"", reader, writer)
+            else:
                 self.paths.append(url.path)
                 await self._relay(
                     head.replace(f"{url.scheme}://{url.netloc}".encode(), b"", 1), reader, writer
                 )
-            else:
-                writer.write(b"HTTP/1.1 407 Login needed\r\nContent-Length: 0\r\n\r\n")
         writer.close()
 
     async def _relay(self, head, reader, writer):
