@@ -1,6 +1,7 @@
 """Hands live payloads to the chat layer, each thread's in order."""
 
 import logging
+from contextlib import AsyncExitStack
 
 import anyio
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 CONFIRM_SECONDS = 30.0
 HOLD_SECONDS = 900.0
 PAUSE_SECONDS = 2.0
+STOP_SECONDS = 3.0  # for the messages before it, one of which may be waiting for a transcript
 
 _UNCONFIRMED = "I did not act on that: Slack would not confirm your access. {remedy}"
 _TRY_AGAIN = _UNCONFIRMED.format(remedy="If it was for me, please try again.")
@@ -50,8 +52,11 @@ class Intake:
             root = f"edits of {payload.ts}"  # a correction must not wait behind a slow message
         elif isinstance(payload, Message):
             self._twins.note(payload)  # before the lane, in which its twin may be waiting for it
+        is_stop = isinstance(payload, Click) and (payload.action or "").startswith("stop:")
         try:
-            async with self._lanes[channel, root]:
+            async with AsyncExitStack() as turn:
+                with anyio.move_on_after(STOP_SECONDS if is_stop else None):
+                    await turn.enter_async_context(self._lanes[channel, root])
                 act = await self._outlast_outage(payload, arrived)
             # Nothing waits between the lane and this call, so the next in line cannot overtake it.
             if act:
@@ -65,7 +70,7 @@ class Intake:
         """What can be neither confirmed nor declined is held, or it would vanish unremarked."""
         while not self._whispers.was_declined(payload):
             try:
-                return await self._confirm(payload, arrived + CONFIRM_SECONDS)
+                return await self._confirm(payload, arrived)
             except (Unavailable, RateLimited) as error:
                 if anyio.current_time() > arrived + HOLD_SECONDS:
                     raise
@@ -73,9 +78,9 @@ class Intake:
             await anyio.sleep(wait)
         return None
 
-    async def _confirm(self, payload: Payload, deadline: float) -> Incoming | None:
+    async def _confirm(self, payload: Payload, arrived: float) -> Incoming | None:
         if isinstance(payload, Message) and not payload.is_edit:
-            payload = await self._twins.fuller(payload)
+            payload = await self._twins.fuller(payload, arrived)
         try:
             if act := await self._translator.act(payload):
                 return act
@@ -83,7 +88,7 @@ class Intake:
             reason = absence(payload.place.channel, name, self._me.name)
         except (Refused, Unavailable, RateLimited) as error:
             refused = isinstance(error, Refused)
-            if not refused and anyio.current_time() < deadline:
+            if not refused and anyio.current_time() < arrived + CONFIRM_SECONDS:
                 raise
             log.warning("Could not check %s in %s: %s", payload.user, payload.place.channel, error)
             reason = _UNCONFIRMED.format(remedy=error) if refused else _TRY_AGAIN

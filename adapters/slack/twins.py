@@ -39,24 +39,25 @@ class Twins:
                     self._previews[channel, message["ts"]] = read_forwards(message)
                     self._wake()
 
-    async def fuller(self, message: Message) -> Message:
+    async def fuller(self, message: Message, arrived: float) -> Message:
+        """The waits count from `arrived`, so those of a thread's queued messages do not add up."""
         key = message.place.channel, message.ts
         if message.echo and not (message.files or message.forwards):
-            await self._wait(lambda: key in self._messages, PATIENCE)
+            await self._wait(lambda: key in self._messages, arrived + PATIENCE)
             message = self._messages.get(key, message)
         links = len(outward_links(message.markup, message.place))
 
         def shown() -> tuple[Posted, ...]:
             return max(message.forwards, self._previews.get(key, ()), key=len)
 
-        await self._wait(lambda: len(shown()) >= links, PREVIEW_SECONDS)
+        await self._wait(lambda: len(shown()) >= links, arrived + PREVIEW_SECONDS)
         return replace(message, forwards=shown())
 
     def _wake(self) -> None:
         self._arrival.set()
         self._arrival = anyio.Event()
 
-    async def _wait(self, has_come: Callable[[], bool], seconds: float) -> None:
-        with anyio.move_on_after(seconds):
+    async def _wait(self, has_come: Callable[[], bool], deadline: float) -> None:
+        with anyio.CancelScope(deadline=deadline):
             while not has_come():
                 await self._arrival.wait()
