@@ -32,7 +32,9 @@ _LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{1,20}")
 _PLACE_IN_DISCORD = re.compile(r"https://discord\.com/channels/\d+/\d+(?:/\d+)?")
 _BROADCAST_IN_ADDRESS = re.compile(r"(?<=@)(?:e(?=veryone)|h(?=ere))")
 # In a masked link's label no escape works, and an emoji or an address undoes the whole link.
-_LABEL = re.compile(r"(?:[^\W_]|[ #.,;!?'\"‘’“”()/+=%&…-]|:(?= ))+")
+_LABEL = re.compile(
+    r"(?:[^\W_]|[ #.,;!?'\"‘’“”()/+=%&…-]|:(?= )|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))+"
+)
 
 
 class DiscordDialect:

@@ -30,7 +30,9 @@ def test_a_title_is_the_label_on_slack_and_stays_text(title, label):
     assert written(SlackDialect(), title) == f"See <https://example.com/a?b&amp;c|{label}>."
 
 
-@pytest.mark.parametrize("title", ["Fork: fix the total (#12)", "Größe prüfen…", "修复 main.rs"])
+@pytest.mark.parametrize(
+    "title", ["Fork: fix the total (#12)", "Größe prüfen…", "修复 main.rs", "Fix test_the_sum"]
+)
 def test_a_plain_title_is_the_label_on_discord(title):
     assert written(DiscordDialect(), title) == f"See [{title}](<{URL}>)."
 
