@@ -179,8 +179,9 @@ def _heading(sides: _Sides, *, replace: bool) -> str:
         return (
             "A person chose the files of a fork of this thread in place of this thread's. "
             f"What this thread had changed since the fork was dropped from /workspace: {paths}. "
-            "The fork's changes are there instead, uncommitted. Your commits, and files that git "
-            "ignores, such as installed packages, are as they were."
+            "The fork's changes are there instead, uncommitted. Files that git ignores, such as "
+            "installed packages, are as they were. So are your commits and git's index, which may "
+            "still hold what was dropped: run `git add -A` before you commit."
         )
     heading = (
         "The changes of a fork of this thread were merged into /workspace, uncommitted. "
