@@ -20,7 +20,7 @@ _CHANGES_THE_ACTION = re.compile(
     r"""(is|use|as)?(
         dryrun|preview|check(only)?|validateonly|simulate|append|prepend|insert.*|delete
       | mode|permissions|executable|encoding|base64|binary|regexp?|createonly|ifnotexists
-      | (old|new)(text|string|str).+|edits|position|after|before
+      | old(text|string|str).*\d|edits|position|after|before
       | command|stdin|input|env|user|sudo|host|container|cwd|workdir|dir(ectory)?
     )""",
     re.VERBOSE,
@@ -31,7 +31,7 @@ _CHANGES_THE_PLACE = re.compile(
     re.VERBOSE,
 )
 _USUAL_VALUES = {
-    "mode": ("w", "write", "overwrite", "rewrite", "replace", "text"),
+    "mode": ("w", "write", "overwrite", "rewrite", "replace", "text", "exact", "sync"),
     "encoding": ("utf-8", "utf8"),
 }
 
@@ -41,9 +41,9 @@ _Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) i
 
 class Arguments(Frozen):
     @property
-    def has_one_place(self) -> bool:
-        """Whether the call can apply in one place only, so that hints about where add nothing."""
-        return False
+    def may_ignore_place(self) -> bool:
+        """Whether no harm comes of ignoring a key that names lines or occurrences."""
+        return True
 
     @classmethod
     def parse(cls, arguments: JsonObject) -> tuple[Self, list[str]]:
@@ -54,7 +54,7 @@ class Arguments(Frozen):
             if cls is Edit and isinstance(edits := given.get("edits"), list):
                 given["edits"] = [_known(Replacement, edit, unknown) for edit in edits]
             call = cls.model_validate(_known(cls, given, unknown))
-            return call, _ignorable(unknown, has_one_place=call.has_one_place)
+            return call, _ignorable(unknown, may_ignore_place=call.may_ignore_place)
         except Problem as problem:
             faults = [str(problem)]
         except ValidationError as error:
@@ -95,6 +95,10 @@ class Write(Arguments):
     path: str = Field(min_length=1, description=_PATH)
     content: _Text = Field(description="The whole file")
 
+    @property
+    def may_ignore_place(self) -> bool:
+        return False
+
 
 class Replacement(Frozen):
     old: _Text = Field(alias="oldText", description="Exact text that occurs once in the file")
@@ -111,7 +115,7 @@ class Edit(Arguments):
     in_order: SkipJsonSchema[bool] = False  # each edit sees the result of those before it
 
     @property
-    def has_one_place(self) -> bool:
+    def may_ignore_place(self) -> bool:
         return all(e.old and not (e.replace_all or e.expected_replacements) for e in self.edits)
 
 
@@ -130,7 +134,7 @@ def _known(
     return {key: value for key, value in given.items() if key in fields}
 
 
-def _ignorable(unknown: list[tuple[str, JsonValue]], *, has_one_place: bool) -> list[str]:
+def _ignorable(unknown: list[tuple[str, JsonValue]], *, may_ignore_place: bool) -> list[str]:
     """Return the unknown keys that hold something. Raise a `Problem` if one of them matters."""
     keys = []
     for key, given in unknown:
@@ -140,7 +144,7 @@ def _ignorable(unknown: list[tuple[str, JsonValue]], *, has_one_place: bool) -> 
         elif value in ("", "false", "0", "[]", "{}", *_USUAL_VALUES.get(word, ())):
             continue
         else:
-            moves = not has_one_place and _CHANGES_THE_PLACE.fullmatch(word)
+            moves = not may_ignore_place and _CHANGES_THE_PLACE.fullmatch(word)
             matters = bool(moves or _CHANGES_THE_ACTION.fullmatch(word))
         if matters:
             raise Problem(f"This tool has no {key}, and would do something else without it.")

@@ -28,19 +28,20 @@ def _key(word: str) -> str:
 
 
 _TOOLS = _spellings(
-    read="read_file read_files view view_file view_image open_file",
+    read="read_file read_files read_text_file view view_file view_image open_file",
     write="write_file write_to_file create create_file",
     edit="""edit_file multi_edit replace replace_in_file search_replace str_replace editor
-        str_replace_editor str_replace_based_edit_tool text_editor apply_patch patch""",
+        str_replace_editor str_replace_based_edit_tool text_editor file_editor str_replace_file
+        replace_string_in_file multi_replace_string_in_file apply_patch patch""",
     bash="""sh shell shell_command local_shell exec exec_command execute_bash execute_command
-        run_command run_commands run_shell_command run_terminal_cmd terminal""",
+        run_command run_commands run_shell_command run_terminal_cmd run_in_terminal terminal""",
 )
 _PATH = "file_path file file_name absolute_path target_file"
 _READ = _spellings(
     path=f"{_PATH} paths files file_paths",
-    offset="start_line line_start from_line",
-    limit="max_lines num_lines line_count head",
-    end_line="line_end to_line",
+    offset="start start_line line_start from_line line_offset",
+    limit="max_lines num_lines n_lines line_count head",
+    end_line="end line_end to_line",
     view_range="line_range",
 )
 _WRITE = _spellings(path=_PATH, content="contents file_text file_content new_content text")
@@ -52,7 +53,7 @@ _REPLACEMENT = _spellings(
     expected_replacements="",
     after_line="",
 )
-_EDIT = _REPLACEMENT | _spellings(edits="replacements changes", diff="")
+_EDIT = _REPLACEMENT | _spellings(edits="edit replacements changes", diff="")
 _BASH = _spellings(
     command="cmd script",
     commands="",
@@ -62,18 +63,20 @@ _BASH = _spellings(
     timeout_ms="timeout_millis",
     workdir="cwd dir dir_path directory working_dir working_directory",
     env="environment",
-    background="run_in_background is_background",
+    background="run_in_background is_background async",
 )
 _PATCH = _spellings(patch="input patch_text diff content", workdir="cwd")
 _WRAPPERS = ("arguments", "parameters", "input", "args", "action")
 _WITHOUT_EFFECT = _spellings(
-    description="""explanation instruction justification reason task_progress requires_approval
-        sandbox_permissions prefix_rule login yield_time_ms max_output_tokens max_output_length"""
+    description="""explanation goal instruction justification reason task_progress
+        requires_approval security_risk sandbox_permissions prefix_rule login yield_time_ms
+        max_output_tokens max_output_length"""
 )
 """Remarks for people, requests for approval, and hints that change nothing here."""
 _SEARCH_AND_REPLACE = re.compile(
     r"^[-<]{3,} SEARCH>?\n(.*?)^={3,}\n(.*?)^[+>]{3,} REPLACE>?$", re.MULTILINE | re.DOTALL
 )
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 _DURATION = re.compile(r"\s*(-?\d+(?:\.\d+)?)\s*(?:(ms|milli|s|m|h)[a-z]*)?\s*", re.IGNORECASE)
 _UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -104,6 +107,11 @@ def translated_arguments(tool: str, arguments: JsonObject) -> JsonObject:
         "bash": _bash,
     }
     return translators[tool](arguments)
+
+
+def patched_files(text: str) -> list[str]:
+    """Return the files that a patch for `apply_patch` in the text names."""
+    return _PATCHED_FILE.findall(text)
 
 
 def _unwrapped(arguments: JsonObject) -> JsonObject:

@@ -1,16 +1,14 @@
 """What a compaction keeps as it is, and what it hands over to be summarised."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from bot.agent.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
-from bot.coding.calls import translated
+from bot.coding.calls import patched_files, translated
 from bot.coding.tokens import abridged, message_tokens, text_tokens
 
 _SMALLEST_ROOM = 400
-_PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,7 @@ def _paths(call: ToolCall) -> list[str]:
     """Return the file that a call names, or the files of a patch in its command."""
     match call.name, call.arguments:
         case "bash", {"command": str(command)}:
-            return _PATCHED_FILE.findall(command) if "apply_patch" in command else []
+            return patched_files(command) if "apply_patch" in command else []
         case _, {"path": str(path)}:
             return [path]
     return []

@@ -2,9 +2,11 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator
 
 from bot.agent.messages import JsonObject
+from bot.coding.calls import patched_files
 
 _MOST = 200
 _LONGEST_PATH = 1024
@@ -31,7 +33,7 @@ def places(arguments: JsonObject) -> list[str]:
 
 def _in_command(command: str) -> Iterator[str]:
     folders, program = [""], None  # the working folder of each open subshell
-    for token in _TOKEN.findall(_HERE_DOCUMENT.sub(r"\2", command)):
+    for token in _TOKEN.findall(_HERE_DOCUMENT.sub(_as_words, command)):
         if token in ";&|()`\n":
             program = None
             if token == "(":
@@ -48,8 +50,13 @@ def _in_command(command: str) -> Iterator[str]:
                 continue
         if word.startswith("-"):
             word = word.partition("=")[2]
-        if word:
-            path = word if word.startswith("~") else posixpath.join(folders[-1], word)
+        for name in filter(None, patched_files(word) or [word]):
+            path = name if name.startswith("~") else posixpath.join(folders[-1], name)
             if program in ("cd", "pushd"):
                 folders[-1] = path
             yield path
+
+
+def _as_words(here_document: re.Match[str]) -> str:
+    """Return the files of a here-document that is a patch, and the rest of the command's line."""
+    return f" {shlex.join(patched_files(here_document[0]))} {here_document[2]}"

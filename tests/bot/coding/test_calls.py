@@ -50,7 +50,12 @@ async def test_every_plain_way_to_change_a_file_runs(run, folder):
             ("edit", {"path": "f", "edits": [json.dumps(EDIT)]}),
             ("edit", {"path": "f", "edits": [EDIT | {"requireUnique": True, "newText2": ""}]}),
             ("edit", {"path": "f", "edits": [EDIT | {"line": 1, "matchCase": False}]}),
+            ("edit", {"path": "f", "edits": [EDIT | {"newText_x": "x", "mode": "exact"}]}),
+            ("edit", {"path": "f", "edits": [EDIT | {"oldText_unique": True}]}),
             ("edit", {"edits": [EDIT | {"path": "f"}]}),
+            ("replace_string_in_file", {"filePath": "f", "oldString": "one", "newString": "1"}),
+            ("multi_replace_string_in_file", {"replacements": [{"filePath": "f", **flat}]}),
+            ("StrReplaceFile", {"path": "f", "edit": {"old": "one", "new": "1"}}),
             ("edit", {"path": "f", "edits": None, "oldText": "one", "newText": 1}),
             ("edit", {"path": "f", "edits": [EDIT], **EDIT}),
             ("edit", {"path": "f", "edits": [EDIT], "oldText": "", "newText": ""}),
@@ -142,6 +147,7 @@ async def test_a_command_gets_its_folder_its_variables_and_its_words(run, folder
             "$ b\n/home/sandbox\n",
         ),
         ("exec_command", {"cmd": "pwd", "yield_time_ms": 1000, "login": False}, "/workspace\n"),
+        ("run_in_terminal", {"command": "echo a", "goal": "Greet", "mode": "sync"}, "a\n"),
         ("run_commands", {"commands": ["cd /; false", "pwd"]}, "/workspace\n\n[Exit code 1.]"),
         ("run_commands", {"commands": [{"command": "echo", "args": ["*"]}]}, "*\n"),
         (
@@ -151,6 +157,11 @@ async def test_a_command_gets_its_folder_its_variables_and_its_words(run, folder
         ),
     ]:
         assert (await run(name, arguments)).content == printed
+
+
+async def test_a_read_with_an_unknown_way_to_name_lines_runs_and_says_so(run):
+    result = await run("read", {"path": "f", "lines": "2-3"})
+    assert result.ok and result.content.startswith(BEFORE) and "no effect: lines" in result.content
 
 
 async def test_a_command_for_the_background_returns_at_once_and_names_its_log(run, call):
@@ -189,6 +200,8 @@ def test_a_time_out_becomes_seconds(name, arguments, seconds):
         ("read", {"filePath": "f", "offset": None, "limit": 0}, {}),
         ("Read", {"file_path": "f", "offset": 2.0}, {"offset": 2}),
         ("read_file", {"path": "f", "start_line": 2, "end_line": 3}, {"offset": 2, "limit": 2}),
+        ("read", {"path": "f", "start": 2, "end": 3}, {"offset": 2, "limit": 2}),
+        ("ReadFile", {"path": "f", "line_offset": 2, "n_lines": 3}, {"offset": 2, "limit": 3}),
         ("read_files", {"files": [{"path": "f", "end_line": 3}]}, {"limit": 3}),
         ("view", {"path": "f", "view_range": "[2, 2]"}, {"offset": 2, "limit": 1}),
         ("text_editor", {"command": "view", "path": "f", "view_range": [2, -1]}, {"offset": 2}),

@@ -15,6 +15,8 @@ from bot.coding.knowledge.places import places
         ('git commit -m "fix api; tidy web"', ["commit", "fix api; tidy web"]),
         ("cat <<'END' > api/a\nsee web\nEND\nls docs", ["api/a", "docs"]),
         ("cat > a <<END\nsee web", ["a"]),
+        ("cd a; apply_patch <<E\n*** Add File: v2/b c\n+see web\nE", ["a", "a/v2/b c"]),
+        ("apply_patch '*** Update File: a/b\n*** Move to: c/d\n'; cd e", ["a/b", "c/d", "e"]),
         ("if true; then cd api; fi; ls 'v2", ["api", "api/v2"]),
     ],
 )
