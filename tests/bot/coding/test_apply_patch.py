@@ -23,7 +23,7 @@ async def test_it_is_on_the_path_and_takes_an_argument_or_its_input(call, folder
         "*** Update File: app.py", "-print('one')", "+print('é')", "*** Add File: a/b", "+"
     )
     result = await call("bash", command=form.format(text=text, quoted=shlex.quote(text)))
-    assert result.content == "Success. Updated the following files:\nM app.py\nA a/b\n"
+    assert result.content == "Success. Updated the following files:\nA a/b\nM app.py\n"
     assert (folder / "app.py").read_text() == "print('é')\n"
     assert (folder / "a/b").read_text() == "\n"
 
@@ -55,7 +55,13 @@ TWICE = b"def a():\n  x\n  y\ndef b():\n  x\n  y\n"
     [
         (b"a\r\nb\r\n", [" a", "-b", "+c", "+d"], b"a\r\nc\r\nd\r\n"),
         (b"a\r\nb\rc\nd\r\n", [" b", "+x", " c"], b"a\r\nb\rx\r\nc\nd\r\n"),
-        (b"a\nb", ["-a", "+c", " b"], b"c\nb"),
+        (b"a\nb", ["-a", "+c", " b"], b"c\nb\n"),
+        (b"a\r\nb", ["-a", "+c"], b"c\r\nb\r\n"),
+        (b"a\nb\n", ["@@", "+last", "@@", " a", "-b"], b"a\nlast\n"),
+        (b"a\nb\n", [" a", "-b", "+c", " "], b"a\nc\n"),
+        (b"a\nb\n", ["-b", "+c", " ", "*** End of File"], b"a\nc\n"),
+        (b"}\na\n}\n\nb\n", ["+x", " }", ""], b"}\na\nx\n}\n\nb\n"),
+        (b"a\n\nb\n", ["+x", " "], b"a\nx\n\nb\n"),
         (b"a\nb", ["-b", "+c"], b"a\nc\n"),
         (b"a", ["+b"], b"a\nb\n"),
         (b"", ["@@", "+a"], b"a\n"),

@@ -68,6 +68,19 @@ class Hunk:
     lines: list[str] = field(default_factory=list)
     """Each starts with a space, `-` or `+`."""
     at_end: bool = False
+    blanks_below: int = 0
+    """The blank lines that ended it. They may be context, or only set the sections apart."""
+
+    @property
+    def old(self) -> list[str]:
+        """The lines that the file must have."""
+        return [line[1:] for line in self.lines if not line.startswith("+")]
+
+    def take_off_blanks(self) -> None:
+        """A line of one space stays if the hunk has no other context."""
+        while self.lines[-1:] == [""] or (self.lines[-1:] == [" "] and any(self.old)):
+            self.lines.pop()
+            self.blanks_below += 1
 
 
 @dataclass
@@ -100,8 +113,10 @@ def main() -> None:
     except PatchError as error:
         sys.exit(f"apply_patch: {error}")
     print("Success. Updated the following files:")
-    for each in operations:
-        print("M" if each.action == "Update" else each.action[0], each.move_to or each.path)
+    for action, letter in (("Add", "A"), ("Update", "M"), ("Delete", "D")):
+        for each in operations:
+            if each.action == action:
+                print(letter, each.move_to or each.path)
 
 
 def parse(patch: str) -> list[Operation]:
@@ -122,8 +137,7 @@ def parse(patch: str) -> list[Operation]:
         raise PatchError("The patch names no file.")
     for operation in operations:
         for hunk in operation.hunks:
-            while hunk.lines[-1:] == [""]:  # blank lines that only set the sections apart
-                hunk.lines.pop()
+            hunk.take_off_blanks()
         operation.hunks = [hunk for hunk in operation.hunks if hunk.lines]
         if operation.action == "Update" and not (operation.hunks or operation.move_to):
             raise PatchError(f"The update of {operation.path} has no lines.")
@@ -140,7 +154,7 @@ def _add_line(operation: Operation, line: str) -> None:
     if not hunks or (line.startswith("@@") and hunks[-1].lines):
         hunks.append(Hunk())
     if line.startswith("@@"):
-        hunks[-1].anchors.append(line[2:].removeprefix(" "))
+        hunks[-1].anchors += [line[2:].removeprefix(" ")] if line[2:].strip() else []
     elif line.rstrip() == "*** End of File":
         hunks[-1].at_end = True
     elif line[:1] not in ("+", "-", " ", ""):
@@ -263,9 +277,11 @@ class Text:
         self._encoding = _BOMS[self._bom]
         self._text = file.data[len(self._bom) :].decode(self._encoding, "surrogateescape")
         self.is_legacy = bool(re.search("[\0\udc80-\udcff]|\x1b\\$B", self._text))
-        self.lines: list[str] = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", self._text)
         ends: list[str] = re.findall(r"\r\n?|\n", self._text) or ["\n"]
         self.usual_end = Counter(ends).most_common(1)[0][0]
+        self.lines: list[str] = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", self._text)
+        if self.lines and not self._text.endswith(("\r", "\n")):  # Codex's cases require this
+            self.lines[-1] += self.usual_end
 
     def with_lines(self, lines: list[str], hunks: list[Hunk]) -> File:
         text = "".join(lines)
@@ -291,13 +307,12 @@ def _replaced(old: File | None, hunks: list[Hunk]) -> File:
 
 def _updated(file: File, hunks: list[Hunk]) -> File:
     text, result, done = Text(file), list[str](), 0
-    for hunk in hunks:
+    # A hunk that has nothing to find adds to the end of the file, wherever it stands in the patch.
+    for hunk in sorted(hunks, key=lambda hunk: not (hunk.old or hunk.anchors)):
         at = _locate(hunk, text, done)
         result += text.lines[done:at]
         for line in hunk.lines:
             if line.startswith("+"):
-                if result and not result[-1].endswith(("\n", "\r")):
-                    result[-1] += text.usual_end
                 result.append(line[1:] + text.usual_end)
             else:
                 result += [] if line.startswith("-") else [text.lines[at]]
@@ -308,21 +323,20 @@ def _updated(file: File, hunks: list[Hunk]) -> File:
 
 def _locate(hunk: Hunk, text: Text, start: int) -> int:
     """Return the index of the first line, from `start` on, at which a hunk fits."""
-    lines, floor = text.lines, start
-    old = [line[1:] for line in hunk.lines if not line.startswith("+")]
+    lines, floor, old = text.lines, start, hunk.old
     if not old and any(map(_LINE_NUMBERS.match, hunk.anchors)):
         raise PatchError("Line numbers are not used. Give a hunk some lines of context.")
-    anchors = [each for each in hunk.anchors if each.strip() and not _LINE_NUMBERS.match(each)]
+    anchors = [each for each in hunk.anchors if not _LINE_NUMBERS.match(each)]
     for anchor in anchors:
         start = _find_anchor(anchor, lines, start, floor)
     if not old:
         return start if anchors and not hunk.at_end else len(lines)
-    if hunk.at_end:
-        start = max(start, len(lines) - len(old))
     # A hunk may repeat its anchor as its first line.
     for first in (start, max(floor, start - 1)) if anchors else (start,):
-        for index in _matches(old, lines, first):
-            return index
+        for wanted in (old + [""] * hunk.blanks_below, old):
+            earliest = max(first, len(lines) - len(wanted)) if hunk.at_end else first
+            for index in _matches(wanted, lines, earliest):
+                return index
     where = "at its end" if hunk.at_end else f"after line {start}" if start else "in it"
     advice = " It is not UTF-8, so edit may do better." if text.is_legacy else ""
     raise PatchError("\n".join([f"These lines are not {where}.{advice}", *old[:20]]))
