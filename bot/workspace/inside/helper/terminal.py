@@ -15,15 +15,17 @@ _SHORTEST_SECRET = 8  # the bot masks nothing shorter
 _FARTHEST_MOVE = 500
 _LONGEST_SEQUENCE = 1 << 16
 
+_FOLLOWED = r"(?:[0-9;]*[A-HJKPX`dfsu]|\?1049[hl])"
+"""The control sequences that move the cursor, erase, or switch screens."""
 # Titles, links and pictures; colours and modes; character sets; and controls that show nothing.
 # A string that is never closed ends with its line, so that a stray escape cannot hide the rest.
 _INVISIBLE = re.compile(
     r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"
-    r"|\x1b\[(?![0-9;]*[A-HJKPX`dfsu])[0-?]*[ -/]*[@-~]"
+    rf"|\x1b\[(?!{_FOLLOWED})[0-?]*[ -/]*[@-~]"
     r"|\x1b(?![\[78DEMc])[ -/]*[0-~]"
     r"|[\x01-\x07\x0e-\x1a\x1c-\x1f\x7f]"
 )
-_MOVEMENT = re.compile(r"(\x1b\[[0-9;]*[A-HJKPX`dfsu]|\x1b[78DEMc]?|[\r\b\v\f])")
+_MOVEMENT = re.compile(rf"(\x1b\[{_FOLLOWED}|\x1b[78DEMc]?|[\r\b\v\f])")
 _UNFINISHED = re.compile(r"\x1b(?:[\]PX^_][^\x07\x1b\n]*\x1b?|\[[0-?]*[ -/]*|[ -/]*)\Z")
 _CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f]")
 
@@ -39,6 +41,7 @@ class Terminal:
         self._lines = [""]
         self._row = self._column = 0
         self._saved = (0, 0)
+        self._is_full_screen = False
 
     @property
     def screen(self) -> str:
@@ -60,7 +63,10 @@ class Terminal:
         pieces = _MOVEMENT.split(_INVISIBLE.sub("", text).replace("\r\n", "\n"))
         self._print(pieces[0])
         for movement, piece in zip(pieces[1::2], pieces[2::2], strict=True):
-            self._move(movement)
+            if movement.startswith("\x1b[?"):
+                self._switch_screen(full=movement.endswith("h"))
+            else:
+                self._move(movement)
             self._print(piece)
 
     def _print(self, text: str) -> None:
@@ -103,6 +109,14 @@ class Terminal:
             while (at := line.find(secret, max(0, start - reach), end + reach)) >= 0:
                 line = line[:at] + " " * len(secret) + line[at + len(secret) :]
         self._lines[self._row] = line[:start].ljust(start) + text + line[end:].rstrip(" ")
+
+    def _switch_screen(self, *, full: bool) -> None:
+        """A full-screen program draws over nothing that came before, and leaves nothing behind."""
+        if full and not self._is_full_screen:
+            self._scroll(self._row)
+        elif self._is_full_screen and not full:
+            self._lines, self._row, self._column = [""], 0, 0
+        self._is_full_screen = full
 
     def _move(self, sequence: str) -> None:
         """Move the cursor, or erase."""
