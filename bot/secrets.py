@@ -136,4 +136,5 @@ def _spellings(secret: str) -> list[str]:
             data = plain.encode(errors="replace")
             spellings += [plain, quote(data), quote(data, safe=""), quote_plus(data)]
             spellings.append(json.dumps(plain)[1:-1])
+            spellings.append(plain.replace("\r\n", "\n"))  # as a command's output is shown
     return spellings

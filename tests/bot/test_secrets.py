@@ -59,6 +59,7 @@ KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7"
         (f'{{"private_key": "-----BEGIN KEY-----\\n{KEY_LINE}\\n"}}', KEY_LINE),
         (f"-----BEGIN KEY-----\n{KEY_LINE}\n-----END KEY-----", KEY_LINE),
         ("Bearer tr0ub4dor", "tr0ub4dor"),
+        ("tr0ub\r\n4dor", "tr0ub\n4dor"),
         ("tr0ub/4dor !", "tr0ub%2F4dor+%21"),
         ('tr0ub"4dor', 'tr0ub\\"4dor'),
     ],
