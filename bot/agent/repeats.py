@@ -10,6 +10,8 @@ _LONGEST_CYCLE = 8
 _TELL_AT, _END_AT = 3, 12
 _TELL_AT_WHILE_WAITING, _END_AT_WHILE_WAITING = 5, 60
 _WAITS = re.compile(r"\bsleep[ (]+[\d.$]")
+_TIMING = re.compile(r"(?<![\d.])\d+(\.\d+ ?(s|secs?|seconds)|(\.\d+)? ?ms)\b")
+"""How long something took, which differs even when a test fails in the very same way."""
 
 
 class RepeatGuard:
@@ -27,7 +29,8 @@ class RepeatGuard:
     def noted(self, call: ToolCall, result: ToolResult) -> ToolResult:
         """Count a call, and return its result, with a note for the model if it is a repeat."""
         arguments = json.dumps(call.arguments, sort_keys=True)
-        step = hash((call.name, arguments, result.ok, result.content, result.images))
+        content = _TIMING.sub("", result.content)
+        step = hash((call.name, arguments, result.ok, content, result.images))
         for index, (earlier, _) in enumerate(self._recent):
             self._repeated[index] = self._repeated[index] + 1 if earlier == step else 0
         self._recent.appendleft((step, bool(_WAITS.search(arguments.replace("\\n", " ")))))

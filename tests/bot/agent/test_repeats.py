@@ -52,6 +52,18 @@ async def test_a_result_that_changes_is_no_repeat():
     assert noted(agent) == []
 
 
+@pytest.mark.parametrize("text", ["1 failed in 0.{}s", "x ({} ms)", "real 0m1.{}s", "Time: 2.{} s"])
+async def test_a_result_that_differs_only_in_how_long_it_took_is_a_repeat(text):
+    numbers = count()
+
+    @tool
+    async def same(arguments):
+        yield Output(text.format(next(numbers)))
+
+    agent = Watched(*[turn("a")] * 30, says("Done."), tools=[same])
+    assert await agent.run(user("Go.")) == "failed"
+
+
 async def test_the_model_gets_to_read_a_note_before_the_run_ends():
     agent = Watched(turn(*"a" * 20), says("Done."), tools=[same])
     assert await agent.run(user("Go.")) == "finished"
