@@ -40,8 +40,10 @@ _EDIT = (
 )
 _BASH = (
     "Run a command in a new bash shell in /workspace, with no input. It returns stdout and stderr "
-    "together; of more than 50 KB, the start and the end. A process started with & runs on between "
-    "calls: send its output to a file to see it later."
+    "together, as a terminal would show them: to see carriage returns or other control characters, "
+    "pipe through cat -v. Of more than 50 KB, it returns the start, the end and the name of a file "
+    "with all of it. A process started with & runs on between calls: send its output to a file to "
+    "see it later."
 )
 
 

@@ -20,7 +20,8 @@ def at_start(branch: Branch, repo: RepoSettings) -> str:
     """Describe the sandbox for the system prompt. Only a session's start runs `setup`."""
     setup = (
         f"The project's `setup` runs before your first command: {_quoted(branch, repo.setup)}. "
-        "It has worked unless a tool result says otherwise, so do not repeat it."
+        "It has worked unless a tool result says otherwise, so do not repeat it. "
+        "Only its files remain: no process, exported variable or activated environment."
         if repo.setup
         else "The project has no `setup`, so none of its dependencies was installed for you."
     )
@@ -53,7 +54,7 @@ def _description(branch: Branch) -> str:
         f"Programs on PATH include: {_listed(name for name in programs if programs[name])}.",
         f"The operator has not installed: {_listed(n for n in programs if not programs[n])}.",
         f"The operator has set these variables: {_listed(sorted(variables))}.",
-        f"You may reach these hosts without asking: {_listed(hosts)}.",
+        f"The operator lets you reach these hosts without asking: {_listed(hosts)}.",
         f"The project's `start` runs whenever your sandbox starts: {_quoted(branch, repo.start)}. "
         f"It has worked unless a tool result says otherwise. Its output is in {LOG}."
         if repo.start
