@@ -16,7 +16,7 @@ _MOST_TRIED = 1000
 _MENTION = re.compile(r"""(?<![^\s(\["'*_:,])@((?:\\ |[^\s\0])+)""")
 _AFTER_THE_PATH = re.compile(r"""[#,;)\]"'*`。，、）].*""")
 _CODE_SPAN = re.compile(r"`[^`]*`")
-_FENCE = re.compile(r"\s*(```|~~~)")
+_FENCE = re.compile(r"\s*(`{3,}[^`]*$|~~~)")
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ __all__ = ["project"]
         ),
         ({"AGENTS.md": "@CLAUDE.md", "CLAUDE.md": "One.\n@AGENTS.md"}, "md\nOne.\n@AGENTS.md"),
         ({"AGENTS.md": "@ada\n@../x\n```\n@a\n```", "a": "No."}, "\n@ada\n@../x\n```\n@a\n```"),
+        ({"AGENTS.md": "```make test```\n@a.md", "a.md": "One."}, "```\nOne."),
         ({"agents.md": "One."}, "agents.md\nOne."),
         ({"CLAUDE.md": "@docs\\a.md\r\n", "docs/a.md": "One."}, "md\nOne."),
         ({"AGENTS.md": "é" + "€" * 200_000}, "[AGENTS.md goes on. Read the rest with `read`.]"),
