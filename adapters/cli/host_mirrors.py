@@ -272,7 +272,7 @@ def _gradle(found: Found) -> None:
 
 
 def _ruby(found: Found) -> None:
-    """Bundler names the source that a mirror replaces. gem's list does so by lacking the default."""
+    """gem has a mirror if its sources lack the default one. Bundler names what is replaced."""
     bundler = _yaml(_path("BUNDLE_USER_CONFIG", "~/.bundle/config")) | dict(os.environ)
     default = _default_host("gem")
     for name, url in bundler.items():

@@ -6,7 +6,7 @@ import os
 import subprocess
 from base64 import b64decode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from threading import Event, Thread
 
 TOKEN = "ghp_standin0123456789abcdefghijklmnopqrs"
 
@@ -24,6 +24,8 @@ class GitServer:
         self.requests = []  # (method, path, status)
         self.lfs = {}  # the content of Git LFS files, by its SHA-256
         self.lfs_is_full = False
+        self.lfs_hanging = set()  # the content whose download never begins
+        self.hung, self.closing = Event(), Event()
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -33,6 +35,7 @@ class GitServer:
         return self
 
     def __exit__(self, *exception):
+        self.closing.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -92,6 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
             assert hashlib.sha256(body).hexdigest() == name
             git.lfs[name] = body
             return self._reply(200, [], b"")
+        if name in git.lfs_hanging:
+            git.hung.set()
+            return git.closing.wait()
         if self.command == "GET":
             return self._reply(200, ["Content-Type: application/octet-stream"], git.lfs[name])
         request, kind = json.loads(body), ["Content-Type: application/vnd.git-lfs+json"]

@@ -15,15 +15,17 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from tempfile import NamedTemporaryFile, SpooledTemporaryFile
 from typing import IO, NamedTuple
 
 from .places import MIRROR, WORKSPACE
 
 LONGEST_POINTER = 1024
-_VERSION = b"version https://git-lfs.github.com/spec/v1\n"
-_POINTER = re.compile(re.escape(_VERSION) + rb"oid sha256:([0-9a-f]{64})\nsize ([1-9][0-9]*)\n")
+MOST_BYTES = 1 << 30
+"""The most content that is fetched for one commit, or for one git command in a sandbox."""
+VERSION = b"version https://git-lfs.github.com/spec/v1"
+_POINTER = re.compile(re.escape(VERSION) + rb"\noid sha256:([0-9a-f]{64})\nsize ([1-9][0-9]*)\n")
 _COMMAND = "/forkbot/bin/forkbot"  # only the tools' sandbox has it
 _PACKET = 65516
 _IN_MEMORY = 32 << 20
@@ -40,7 +42,7 @@ class Pointer(NamedTuple):
 
     @property
     def blob(self) -> bytes:
-        return _VERSION + f"oid sha256:{self.oid}\nsize {self.size}\n".encode()
+        return VERSION + f"\noid sha256:{self.oid}\nsize {self.size}\n".encode()
 
     @property
     def path(self) -> str:
@@ -50,13 +52,31 @@ class Pointer(NamedTuple):
 
 def git_settings(python: str, programs: str) -> str:
     """Return the lines for /etc/gitconfig. `programs` is the folder above this package."""
-    code = f"import sys; sys.path[:0] = [{programs!r}]; import inside.lfs; inside.lfs.serve()"
-    command = json.dumps(shlex.join([python, "-ISB", "-Xutf8", "-c", code]), ensure_ascii=False)
-    return (
-        f'[filter "lfs"]\nprocess = {command}\nrequired = true\n'
-        '[merge "lfs"]\ndriver = false\n'  # or conflict markers would be put into a pointer
-        "[lfs]\nskipDownloadErrors = true\n"  # for git-lfs, should someone install its filter
-    )
+
+    def command(function: str) -> str:
+        code = (
+            f"import sys; sys.path[:0] = [{programs!r}]; from inside import lfs; lfs.{function}()"
+        )
+        return shlex.join([python, "-ISB", "-Xutf8", "-c", code])
+
+    quoted = partial(json.dumps, ensure_ascii=False)
+    return f"""\
+[filter "lfs"]
+process = {quoted(f"exec {command('serve')}")}
+required = true
+clean = git-lfs clean -- %f  # git prefers `process`, but `git lfs pull` looks for this
+[merge "lfs"]
+driver = false  # or conflict markers would be put into a pointer
+[lfs]
+skipDownloadErrors = true
+[lfs "file://{MIRROR}"]
+standaloneTransferAgent = forkbot
+[lfs "customtransfer.forkbot"]
+path = env
+args = {quoted(command("transfer"))}
+concurrent = false
+direction = download
+"""
 
 
 def find(pointer: Pointer, *git_dirs: str) -> str | None:
@@ -89,6 +109,29 @@ def serve() -> None:
                 _write_fields("status=success")
 
 
+def transfer() -> None:
+    """Serve git-lfs's own downloads, as the agent that its docs/custom-transfers.md describes.
+
+    That makes `git lfs pull` work, and checkouts after `git lfs install` has replaced the filter.
+    """
+    room = MOST_BYTES
+    for request in map(json.loads, sys.stdin):
+        if request["event"] == "init":
+            print("{}", flush=True)
+        elif request["event"] == "download":
+            pointer = Pointer(request["oid"], request["size"])
+            why = "It is too much for one command."
+            if not find(pointer) and pointer.size <= room:
+                room -= pointer.size
+                why = _fetch([pointer])
+            reply: dict[str, object] = {"event": "complete", "oid": pointer.oid}
+            if source := find(pointer):  # git-lfs moves the file that it is given
+                reply["path"] = shutil.copyfile(source, f"{_git_dir()}/lfs/{pointer.oid}.part")
+            else:
+                reply["error"] = {"code": 404, "message": f"The content is missing. {why}"}
+            print(json.dumps(reply), flush=True)
+
+
 def _clean(path: str) -> None:
     with SpooledTemporaryFile(_IN_MEMORY, dir=_git_dir()) as content:
         digest = hashlib.sha256()
@@ -97,7 +140,7 @@ def _clean(path: str) -> None:
             content.write(packet)
         pointer = Pointer(digest.hexdigest(), content.tell())
         content.seek(0)
-        is_pointer = pointer.size < LONGEST_POINTER and content.read().startswith(_VERSION)
+        is_pointer = pointer.size < LONGEST_POINTER and content.read().startswith(VERSION)
         if _has_size(f"{MIRROR}/{pointer.path}", pointer.size):
             _reply(io.BytesIO(pointer.blob))
         elif is_pointer or not pointer.size or _is_committed_as_it_is(path, content):
@@ -109,6 +152,9 @@ def _clean(path: str) -> None:
 
 def _is_committed_as_it_is(path: str, content: IO[bytes]) -> bool:
     """Return whether the index has this very content, as when it is older than its attribute."""
+    with suppress(OSError), open(f"/proc/{os.getppid()}/cmdline", "rb") as command:
+        if b"--renormalize" in command.read().split(b"\0"):  # git is asked to convert such files
+            return False
     digest = hashlib.sha1(b"blob %d\0" % content.seek(0, os.SEEK_END), usedforsecurity=False)
     content.seek(0)
     while piece := content.read(_PACKET):

@@ -4,12 +4,18 @@ git-lfs runs in a scratch repository that holds nothing but the wanted pointers.
 a repository's `.lfsconfig`, which could send it, and the bot's credentials, to any server.
 """
 
+import os
 import posixpath
 import re
 import shutil
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+
+import anyio
+import anyio.to_thread
 
 from bot.workspace.git.bare import create
 from bot.workspace.git.command import GitFailed, as_lines, git
@@ -19,15 +25,16 @@ from bot.workspace.git.urls import is_local
 from bot.workspace.host.durability import sync_folder
 from bot.workspace.host.erasing import erase
 from bot.workspace.host.locks import file_lock
-from bot.workspace.inside.lfs import LONGEST_POINTER, Pointer
-from bot.workspace.mirrors.downloads import SILENCE_SECONDS
+from bot.workspace.inside.lfs import LONGEST_POINTER, MOST_BYTES, VERSION, Pointer
 from bot.workspace.wording import plain
 
-MOST_BYTES = 1 << 30
-"""The most content that is fetched for one commit, or for one git command in a sandbox."""
+SILENCE_SECONDS = 20
+"""How long a download waits for a server that sends nothing."""
 NOT_INSTALLED = "git-lfs is not installed on forkbot's host"
 
+_SKIPPED_SECONDS = 60
 _SHORTEST_POINTER = 120
+_OIDS_AT_ONCE = 1000  # on one command line
 # git-lfs would offer a refused password for ever. Git runs in a process group of its own.
 _STOP_IF_REFUSED = (
     '!f() { test "$1" = erase || return 0; '
@@ -36,8 +43,6 @@ _STOP_IF_REFUSED = (
 _SETTINGS = {
     "credential.helper": _STOP_IF_REFUSED,
     "lfs.storage": "lfs",  # relative, since a local remote reads it too
-    "lfs.dialtimeout": SILENCE_SECONDS,
-    "lfs.tlstimeout": SILENCE_SECONDS,
     "lfs.transfer.maxretries": 1,
     "lfs.locksverify": "false",
     "lfs.allowincompletepush": "false",
@@ -51,7 +56,20 @@ def is_installed() -> bool:
     return shutil.which("git-lfs") is not None
 
 
-async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointer]:
+async def is_elsewhere(repository: Path, commit: str, url: str) -> bool:
+    """Return whether a commit's `.lfsconfig` names another server than that of the repository.
+
+    A local repository keeps the content itself, wherever its owner pushes it.
+    """
+    if is_local(url):
+        return False
+    query = ["-z", "--no-includes", f"--blob={commit}:.lfsconfig", "--get-regexp", r"url$"]
+    rows = await git(repository, "config", *query, anonymous=True, codes=(0, 1))
+    named = (row.partition("\n")[2] for row in os.fsdecode(rows).split("\0") if row)
+    return any(_host_and_path(each) != _host_and_path(url) for each in named)
+
+
+async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointer | None]:
     """Return a tree's pointers by their paths. It has none unless its attributes name LFS."""
     files = [entry for entry in tree if entry.is_file]
     rules = [file.id for file in files if posixpath.basename(file.path) == ".gitattributes"]
@@ -63,17 +81,17 @@ async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointe
     return {file.path: pointers[file.id] for file in files if file.id in pointers}
 
 
-async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, Pointer]:
-    """Return the git objects that are pointers, by their ids."""
+async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, Pointer | None]:
+    """Return the git objects that are pointers, by their ids. One in an unusual form is None."""
     listing = await run_git("cat-file", "--batch-check", "--buffer", stdin=as_lines(objects))
     sizes = re.findall(r"(\w{40}) blob (\d+)\n", listing.decode())
     small = (blob for blob, size in sizes if _SHORTEST_POINTER <= int(size) < LONGEST_POINTER)
     contents = await run_git("cat-file", "--batch", "--buffer", stdin=as_lines(small))
-    pointers = {}
-    for header in re.finditer(rb"(?m)^([0-9a-f]{40}) blob (\d+)\n(?=version )", contents):
-        if pointer := Pointer.parse(contents[header.end() : header.end() + int(header[2])]):
-            pointers[header[1].decode()] = pointer
-    return pointers
+    headers = re.finditer(rb"(?m)^([0-9a-f]{40}) blob (\d+)\n(?=%s)" % re.escape(VERSION), contents)
+    return {
+        header[1].decode(): Pointer.parse(contents[header.end() : header.end() + int(header[2])])
+        for header in headers
+    }
 
 
 class LfsStore:
@@ -83,13 +101,17 @@ class LfsStore:
         self._repository = repository
         self._scratch = repository / "lfs-scratch.git"
         self._lock = repository.with_suffix(".lfs.lock")
+        self._silent_until: dict[str, float] = {}
+        """When each server that hung is asked again, by its address."""
 
     def has(self, pointer: Pointer) -> bool:
-        return (self._repository / pointer.path).is_file()
+        path = self._repository / pointer.path
+        return path.is_file() and path.stat().st_size == pointer.size
 
     def put(self, pointer: Pointer, content: bytes) -> None:
         path = self._repository / pointer.path
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # a local remote's copy may be a hard link to it
         path.write_bytes(content)
 
     async def fetch(self, pointers: Collection[Pointer], remote: Remote) -> str | None:
@@ -99,8 +121,11 @@ class LfsStore:
         if not is_installed():
             return NOT_INSTALLED
         why = f"forkbot fetches at most {MOST_BYTES >> 20:,} MB at a time"
+        fitting = _smallest(pointers, MOST_BYTES)
+        if all(map(self.has, fitting)):
+            return why
         async with file_lock(self._lock):
-            wanted = [each for each in _smallest(pointers, MOST_BYTES) if not self.has(each)]
+            wanted = [each for each in fitting if not self.has(each)]
             if sum(each.size for each in wanted) > shutil.disk_usage(self._repository).free // 4:
                 return "it would take over a quarter of the free disk"
             try:
@@ -112,36 +137,78 @@ class LfsStore:
 
     async def upload(self, pointers: Collection[Pointer], remote: Remote) -> None:
         """Raises `GitFailed` unless the remote has all of their content afterwards."""
+        oids = [each.oid for each in pointers]
+        command = [*_options(remote), "lfs", "push", "--object-id", "origin"]
         async with file_lock(self._lock):
             await self._new_scratch()
             (self._scratch / "lfs").symlink_to("../lfs")
-            settings = _options(remote)
-            command = ["lfs", "push", "--object-id", "origin", *(each.oid for each in pointers)]
-            await remote.write(self._scratch, *settings, *command, timeout=TRANSFER_SECONDS)
+            for first in range(0, len(oids), _OIDS_AT_ONCE):
+                batch = oids[first : first + _OIDS_AT_ONCE]
+                await remote.write(self._scratch, *command, *batch, timeout=TRANSFER_SECONDS)
 
     async def _download(self, pointers: Collection[Pointer], remote: Remote) -> None:
-        """An object enters the store only once it is whole and on the disk."""
+        """Keep whatever arrives, also if the server lacks the rest or the caller is stopped."""
+        silent = GitFailed("the server sent nothing for too long")
+        if time.monotonic() < self._silent_until.get(remote.url, 0):
+            raise silent
         await self._new_scratch()
         await git(self._scratch, "fast-import", "--quiet", stdin=_commit_of(pointers))
-        settings = _options(remote)
-        command = ["lfs", "fetch", "--include=", "--exclude=", "origin", "wanted"]
-        failure = None
+        options = ["--include=", "--exclude=", "origin", "wanted"]
+        command = [*_options(remote), "lfs", "fetch", *options]
+        failure: GitFailed | None = silent
         try:
-            await remote.read(self._scratch, *settings, *command, timeout=TRANSFER_SECONDS)
-        except GitFailed as error:  # the server may lack only some
-            failure = error
+            async with anyio.create_task_group() as group:
+                group.start_soon(_cancel_when_idle, self._scratch / "lfs", group.cancel_scope)
+                try:
+                    await remote.read(self._scratch, *command, timeout=TRANSFER_SECONDS)
+                    failure = None
+                except GitFailed as error:
+                    failure = error
+                group.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._keep(pointers)
+        if failure is silent:
+            self._silent_until[remote.url] = time.monotonic() + _SKIPPED_SECONDS
+        if failure:
+            raise failure
+
+    async def _keep(self, pointers: Collection[Pointer]) -> None:
+        """An object enters the store only once it is whole and on the disk."""
         await sync_folder(self._scratch)
         for pointer in pointers:
             if (arrived := self._scratch / pointer.path).exists():
                 (self._repository / pointer.path).parent.mkdir(parents=True, exist_ok=True)
                 arrived.replace(self._repository / pointer.path)
         await erase(self._scratch)
-        if failure:
-            raise failure
 
     async def _new_scratch(self) -> None:
         await erase(self._scratch)
         await create(self._scratch)
+
+
+async def _cancel_when_idle(folder: Path, scope: anyio.CancelScope) -> None:
+    """Cancel a download once its folder stops growing. git-lfs times out file by file."""
+    before, now = None, 0
+    while now != before:
+        await anyio.sleep(SILENCE_SECONDS)
+        before, now = now, await anyio.to_thread.run_sync(_size_of, folder)
+    scope.cancel()
+
+
+def _size_of(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).stat().st_size
+    return size
+
+
+def _host_and_path(url: str) -> str:
+    """Return what a repository's addresses for HTTPS, SSH and LFS have in common."""
+    bare = re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?(/info/lfs)?/?$", "", url)
+    return bare.replace(":", "/").lower()
 
 
 def _smallest(pointers: Iterable[Pointer], room: int) -> list[Pointer]:
@@ -163,7 +230,7 @@ def _commit_of(pointers: Iterable[Pointer]) -> bytes:
 
 
 def _options(remote: Remote) -> list[str]:
-    url = f"file://{remote.url}" if is_local(remote.url) else remote.url
+    url = Path(remote.url).as_uri() if is_local(remote.url) else remote.url
     settings = {**_SETTINGS, "remote.origin.url": url}
     # Without `-C`, git-lfs would look for `.lfsconfig` in the folder that the bot was started in.
     return [

@@ -52,6 +52,7 @@ class Mirror:
         slug = re.sub(r"[^\w-]", "-", Path(self._name).stem, flags=re.ASCII)[:40]
         self._path = folder / f"{slug}-{hashlib.sha256(self._name.encode()).hexdigest()[:12]}.git"
         self._downloads = Downloads(self._path, remote)
+        self._lfs = LfsStore(self._path)
         self.objects = self._path / "objects"
         self._starting = anyio.Lock()
         self._default: tuple[float, Start] | None = None
@@ -173,13 +174,14 @@ class Mirror:
     async def extras(self, commit: str, listed: Container[str]) -> Extras:
         """Fetch a commit's submodules and Git LFS content, as far as that is allowed and works."""
         async with self._submodules(listed) as submodules:
-            extras = Extras(submodules, self._remote)
+            extras = Extras(submodules)
             await extras.gather(commit, self._name)
+        await extras.fetch_lfs(self._lfs, self._remote)
         return extras
 
     async def fetch_lfs(self, pointers: Collection[Pointer]) -> str | None:
         """Fetch Git LFS content. Returns why some of it is missing, if it is."""
-        return await LfsStore(self._path).fetch(pointers, self._remote)
+        return await self._lfs.fetch(pointers, self._remote)
 
     async def has_submodule_commit(
         self, declaring: str, listed: Container[str], path: str, pinned: str

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple, NoReturn
 
 import anyio.to_thread
@@ -13,7 +13,7 @@ from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.git.command import as_lines
 from bot.workspace.git.trees import Tracked, held_in
-from bot.workspace.inside.lfs import LONGEST_POINTER, Pointer
+from bot.workspace.inside.lfs import Pointer
 from bot.workspace.mirrors import lfs
 from bot.workspace.publishing import path_rules
 from bot.workspace.publishing.ownership import Standing
@@ -21,6 +21,7 @@ from bot.workspace.wording import plain
 
 _MAX_OBJECT = 100 << 20
 _MAX_TOTAL = 500 << 20
+_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _BATCH = 16 << 20
 _REWRITE = "Ask the agent to take it out, of every unpushed commit too."
 
@@ -47,7 +48,6 @@ class Inspection:
         self._outbox = standing.outbox
         self._commit = commit
         self._secrets = secrets
-        self._lfs_bytes = 0
         self._unsearched: set[str] = set()
         """The remote's commits that have not been searched for the secrets yet."""
 
@@ -74,12 +74,17 @@ class Inspection:
 
         known = {entry for commit in earlier for entry in await self._outbox.tracked(commit)}
         known_paths = {entry.path for entry in known}
+        new_files: set[Tracked] = set()
+        in_lfs: set[Tracked] = set()
         for commit, paths in written.items():
             tree = await self._outbox.tracked(commit)
             added = {path for path, is_new in paths.items() if is_new} - known_paths
             if ignored := await path_rules.ignored(self._outbox, tree, added):
                 self._refuse(ignored[0], f"is ignored, but was added by force. {_REWRITE}")
-            await self._take_lfs(tree, paths, known, export_lfs)
+            files = {e.path: e for e in tree if e.path in paths and e.is_file}
+            new_files.update(files.values())
+            in_lfs.update(files[p] for p in await path_rules.in_lfs(self._outbox, tree, files))
+        await self._take_lfs(new_files, in_lfs, known, export_lfs)
         await self._find_unfetchable(known, is_public)
 
     async def _find_secret_names(self, written: _Written) -> None:
@@ -113,32 +118,38 @@ class Inspection:
         return False
 
     async def _take_lfs(
-        self, tree: list[Tracked], paths: Collection[str], known: set[Tracked], export: ExportLfs
+        self, files: set[Tracked], in_lfs: set[Tracked], known: set[Tracked], export: ExportLfs
     ) -> None:
-        """Check the content of each new Git LFS pointer, and keep it in the outbox for the push."""
-        files = {e.path: e.id for e in tree if e.path in paths and e.is_file}
-        for path in await path_rules.in_lfs(self._outbox, tree, files):
-            places = {entry.path for entry in known if entry.id == files[path]}
-            blob = await self._outbox.git(
-                "cat-file", "blob", files[path], max_bytes=LONGEST_POINTER
-            )
-            pointer = Pointer.parse(blob)
-            if not blob or path in places or (pointer and places):
+        """Check the content of each new Git LFS pointer, and keep it in the outbox for the push.
+
+        A pointer counts without an attribute too, since the clone may have rules that its commit
+        lacks. Only if the workspace has no content for such a one is it a file like any other.
+        """
+        pointers = await lfs.pointers_among(self._outbox.git, {file.id for file in files})
+        settled = {_EMPTY_BLOB, *(entry.id for entry in known if entry.id in pointers)}
+        places = {(entry.path, entry.id) for entry in known}
+        taken, room = list[str](), _MAX_TOTAL
+        for file in sorted(files, key=lambda file: file.path):
+            path, pointer = file.path, pointers.get(file.id)
+            if file.id in settled or (path, file.id) in places:
                 continue
-            if pointer is None:
-                self._refuse(path, f"belongs in Git LFS, but is no pointer in a commit. {_REWRITE}")
-            if not lfs.is_installed():
-                self._refuse(path, f"belongs in Git LFS, and {lfs.NOT_INSTALLED}.")
-            if any(entry.path == ".lfsconfig" for entry in tree):
-                self._refuse(path, "belongs in Git LFS, and forkbot does not follow `.lfsconfig`.")
-            self._lfs_bytes += pointer.size
-            if pointer.size > _MAX_OBJECT or self._lfs_bytes > _MAX_TOTAL:
+            if pointer and pointer.size > min(_MAX_OBJECT, room):
                 self._refuse(path, f"makes the new commits too big to push. {_REWRITE}")
-            if (content := await export(pointer)) is None:
+            if pointer and (content := await export(pointer)):
+                if await self._has_secret(content):
+                    self._refuse(path, f"holds a secret value. {_REWRITE}")
+                await anyio.to_thread.run_sync(self._outbox.lfs.put, pointer, content)
+                settled.add(file.id)
+                taken.append(path)
+                room -= pointer.size
+            elif file in in_lfs and pointer:
                 self._refuse(path, f"is a Git LFS pointer whose content is missing. {_REWRITE}")
-            if await self._has_secret(content):
-                self._refuse(path, f"holds a secret value. {_REWRITE}")
-            await anyio.to_thread.run_sync(self._outbox.lfs.put, pointer, content)
+            elif file in in_lfs:
+                self._refuse(path, f"belongs in Git LFS, but is no pointer in a commit. {_REWRITE}")
+        if taken and not lfs.is_installed():
+            self._refuse(taken[0], f"belongs in Git LFS, and {lfs.NOT_INSTALLED}.")
+        if taken and await self._outbox.is_lfs_elsewhere(self._commit):
+            self._refuse(taken[0], "belongs in Git LFS, and `.lfsconfig` names another server.")
 
     async def _find_unfetchable(self, known: set[Tracked], is_public: IsPublic) -> None:
         for entry in await self._outbox.tracked(self._commit):

@@ -17,7 +17,7 @@ from bot.workspace.git.trees import Tracked, parse_tree
 from bot.workspace.host.durability import sync_folder
 from bot.workspace.host.locks import file_lock
 from bot.workspace.mirrors import pack_salvage
-from bot.workspace.mirrors.lfs import LfsStore, pointers_among, pointers_in
+from bot.workspace.mirrors.lfs import LfsStore, is_elsewhere, pointers_among, pointers_in
 from bot.workspace.mirrors.mirror import Mirror
 
 _SECONDS = 300
@@ -128,13 +128,17 @@ class Outbox:
     async def fetch_lfs(self, commit: str) -> None:
         """Bring a commit's Git LFS content into the mirror, as far as that works."""
         pointers = await pointers_in(self._path, await self.tracked(commit))
-        await self._mirror.fetch_lfs(pointers.values())
+        await self._mirror.fetch_lfs([*filter(None, pointers.values())])
+
+    async def is_lfs_elsewhere(self, commit: str) -> bool:
+        """Return whether a commit's clones would look for Git LFS content on another server."""
+        return await is_elsewhere(self._path, commit, self._remote.url)
 
     async def push_lfs(self, commit: str, public: Iterable[str]) -> None:
         """Upload the content of the Git LFS files that a commit adds to the `public` ones."""
         objects = (line[:40] for line in await self.walk(commit, public, "--objects"))
         pointers = (await pointers_among(self.git, objects)).values()
-        if kept := [pointer for pointer in pointers if self.lfs.has(pointer)]:
+        if kept := [pointer for pointer in pointers if pointer and self.lfs.has(pointer)]:
             await self.lfs.upload(kept, self._remote)
 
     async def push(self, commit: str, tip: str | None) -> None:

@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from .. import lfs
+from ..places import MIRROR
 from . import snapshots
 from .baselines import Baselines
 from .merging import Merge
-from .repository import ABSENT, SUBMODULE, SYMLINK, git
+from .repository import ABSENT, GIT_DIR, SUBMODULE, SYMLINK, Git, git
 from .snapshots import Snapshot
 
 _MAX_LISTED = 1000
@@ -38,12 +40,13 @@ def diff(
 ) -> tuple[Answer, bytes]:
     upstream = [] if old.upstream == new.upstream else baselines.upstream_of(new)
     old = baselines.rebased(old, new)
-    files, patch = _files(old.tree, new.tree), _patch(old.tree, new.tree)
+    tree = _with_lfs_content(old.tree, new.tree)
+    files, patch = _files(old.tree, new.tree), _patch(old.tree, tree)
     answer = {
         "size": _size(files),
         "files": files[:_MAX_LISTED],
         "patch": None if patch is None else "",  # its bytes follow the JSON
-        "has_secret": bool(patch and secrets) and _has_secret(old.tree, new.tree, secrets),
+        "has_secret": bool(patch and secrets) and _has_secret(old.tree, tree, secrets),
         "left_out": _names(new.left_out_since(old))[:_MAX_LISTED],
         "upstream": upstream,
     }
@@ -85,6 +88,25 @@ def _files(old: str, new: str) -> list[Answer]:
 def _size(files: list[Answer]) -> Answer:
     lines = {kind: sum(file[kind] for file in files) for kind in ("added", "removed")}
     return {"files": len(files), **lines}
+
+
+def _with_lfs_content(old: str, new: str) -> str:
+    """Return `new` with the content in place of each changed pointer that no server can fill."""
+    if not os.path.isdir(f"{GIT_DIR}/lfs"):
+        return new
+    entries = []
+    for change in git.differences("diff-tree", "-r", "--text", "-G^oid sha256:", old, new):
+        if change.new_mode.startswith("100"):
+            pointer = lfs.Pointer.parse(git.feed(b"", "cat-file", "blob", change.new_blob))
+            if (content := pointer and lfs.find(pointer, GIT_DIR)) and not content.startswith(
+                MIRROR
+            ):
+                blob = git("hash-object", "-w", "--no-filters", content)
+                entries.append(f"{change.new_mode} {blob}\t{change.path}")
+    index = Git(GIT_INDEX_FILE="/tmp/lfs-index")
+    index("read-tree", new)
+    index("update-index", "-z", "--index-info", given=entries)
+    return index("write-tree")
 
 
 def _patch(old: str, new: str) -> bytes | None:

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 
+import anyio
 import pytest
 
 from bot.problem import Problem
@@ -12,7 +13,7 @@ from bot.workspace.inside.lfs import Pointer
 from bot.workspace.mirrors import lfs
 from bot.workspace.running.errands import FetchLfs
 from bot.workspace.workspaces import Workspaces
-from tests.bot.workspace.fixtures import Repository, save, sh
+from tests.bot.workspace.fixtures import Repository, save, sh, until
 from tests.bot.workspace.published import BRANCH, SECRET, Author
 from tests.standins.git import TOKEN, GitServer
 
@@ -144,9 +145,104 @@ async def test_a_repository_cannot_send_the_host_to_another_server(shop, tmp_pat
         monkeypatch.chdir(shop.source.path)
         author = await shop.author()
         assert await author.sh("cat a.bin") == "one"
-        with pytest.raises(Problem, match=r"does not follow `\.lfsconfig`"):
+        with pytest.raises(Problem, match=r"`\.lfsconfig` names another server"):
             await author.publish("printf two >a.bin")
     assert other.requests == []
+
+
+@pytest.mark.parametrize(
+    ("config", "elsewhere"),
+    [
+        ("[lfs]\nfetchexclude = docs\nlocksverify = false", False),
+        ("[lfs]\nurl = https://git.example.com/acme/shop.git/info/lfs/", False),
+        ("[lfs]\nurl = ssh://git@git.example.com/Acme/shop", False),
+        ("[lfs]\nurl = https://git.example.com/acme/art.git/info/lfs", True),
+        ("[LFS]\npushURL = https://lfs.example.com", True),
+        ('[remote "origin"]\nlfsurl = https://lfs.example.com', True),
+        ("[lfs", False),
+    ],
+)
+async def test_only_an_lfsconfig_that_names_another_server_counts(source, config, elsewhere):
+    commit = source.commit({".lfsconfig": config})
+    for url in "https://git.example.com/acme/shop", "git@git.example.com:acme/shop.git":
+        assert await lfs.is_elsewhere(source.path / ".git", commit, url) == elsewhere
+    assert not await lfs.is_elsewhere(source.path / ".git", commit, source.url)
+
+
+async def test_a_hanging_server_is_given_up_once_and_holds_up_no_other_commit(shop, monkeypatch):
+    shop.push({"a.bin": b"one"})
+    mirror = (await shop.thread()).folders.mirror
+    whole = await mirror.default()
+    shop.push({"b.bin": b"two"})
+    shop.server.lfs_hanging = {pointer(b"two").oid}
+    start = await shop.workspaces.fetch(shop.server.shop, None)
+
+    async def wait_in_vain():
+        await mirror.extras(start.commit, ())
+        pytest.fail("the other commit had to wait for this")
+
+    monkeypatch.setattr(lfs, "SILENCE_SECONDS", 600)
+    async with anyio.create_task_group() as group:
+        group.start_soon(wait_in_vain)
+        await until(shop.server.hung.is_set)
+        assert (await mirror.extras(whole.commit, ())).notes == []
+        group.cancel_scope.cancel()
+
+    monkeypatch.setattr(lfs, "SILENCE_SECONDS", 0.1)
+    [note] = (await mirror.extras(start.commit, ())).notes
+    assert "sent nothing" in note and "`b.bin`" in note
+    monkeypatch.setattr(lfs, "SILENCE_SECONDS", 600)
+    shop.server.lfs_hanging = set()
+    assert (await mirror.extras(start.commit, ())).notes == [note]
+
+
+async def test_a_pointer_in_an_unusual_form_is_named(shop):
+    shop.push({}, plain=RULES | {"a.bin": pointer(b"one").blob.replace(b"\n", b"\r\n")})
+    assert "`a.bin`" in (await shop.thread()).folders.notes()[0]
+
+
+async def test_a_patch_carries_the_content_to_a_checkout_with_git_lfs(tmp_path, open_branch):
+    source = Repository.create(tmp_path / "my shop #1 100%41 é?")  # no plain part of an address
+    source.git("lfs", "install", "--local")
+    source.commit(RULES | {"a.bin": "one", "moved.bin": "same"})
+    trunk = await open_branch("trunk", url=source.url)
+    assert await sh(trunk, "cat a.bin") == "one"
+    await sh(trunk, r"printf two >a.bin; printf 'new\0' >b.bin; mv moved.bin c.bin")
+    changes = Changes(trunk.folders)
+    diff = await changes.diff(None, (await changes.snapshot(None)).tree)
+    (patch := source.path.with_name("patch")).write_bytes(diff.patch)
+    source.git("apply", patch)
+    assert [(source.path / f"{n}.bin").read_text() for n in "abc"] == ["two", "new\0", "same"]
+
+
+async def test_a_local_repository_gets_the_content_of_new_and_converted_files(author, source):
+    convert = "git lfs track '*.py'; git add --renormalize .; git commit -qm Convert"
+    await author.publish(f"{convert}; printf new >new.py")
+    for name, content in ("app.py", b"print('one')\n"), ("new.py", b"new"):
+        assert source.git("show", f"{BRANCH}:{name}") == pointer(content).blob.decode().strip()
+        assert (source.path / ".git" / pointer(content).path).read_bytes() == content
+
+
+async def test_a_pointer_is_never_pushed_without_the_content_that_the_clone_has(shop):
+    author = await shop.author()
+    await author.publish(f"""
+        git lfs track '*.bin'; printf early >a.bin; git add a.bin; git commit -qm 'Without its rule'
+        echo '*.dat filter=lfs' >.git/info/attributes; printf private >b.dat; git add b.dat
+        git commit -qm 'With a rule that stays here'; printf '{pointer(b"x").blob.decode()}' >sample
+        printf '[lfs]\\nlocksverify = false' >.lfsconfig
+    """)
+    assert shop.pushed("a.bin") == b"early" and b"private" in shop.server.lfs.values()
+
+
+async def test_git_lfs_itself_fetches_what_is_missing(shop):
+    shop.push({"a.bin": b"one", "lost.bin": b"lost"})
+    late, shop.server.lfs = shop.server.lfs, {}
+    trunk = await shop.thread()
+    shop.server.lfs[pointer(b"one").oid] = late[pointer(b"one").oid]
+    said = await sh(trunk, f"git lfs pull || echo failed; {SETTLED}; cat a.bin")
+    assert "content is missing" in said and said.endswith("failed\none")
+    shop.push({"b.bin": b"two"})
+    assert (await sh(trunk, "git lfs install; git pull -q; cat b.bin")).endswith("two")
 
 
 async def test_a_local_checkout_gives_its_content_and_a_prepared_copy_catches_up(source, thread):
@@ -214,11 +310,6 @@ async def test_a_push_uploads_the_content_before_its_pointer(shop):
     assert await author.sh(f"{SETTLED}; cat b.bin") == "new"
 
 
-async def test_a_push_to_a_local_repository_leaves_the_content_there(author, source):
-    await author.publish("git lfs track '*.bin'; printf new >a.bin")
-    assert (source.path / ".git" / pointer(b"new").path).read_bytes() == b"new"
-
-
 async def test_what_others_pushed_comes_with_its_content(shop):
     shop.push({"a.bin": b"one"})
     author = await shop.author()
@@ -229,17 +320,14 @@ async def test_what_others_pushed_comes_with_its_content(shop):
     assert await author.sh(f"{SETTLED}; cat theirs.bin") == "theirs"
 
 
-@pytest.mark.parametrize(
-    ("script", "reason"),
-    [
-        (f"printf '{pointer(b'nowhere').blob.decode()}' >b.bin", "content is missing"),
-        (f"echo {SECRET} >b.bin", "holds a secret value"),
-        ("echo raw >b; git add b; git mv b b.bin; git commit -qm Raw", "is no pointer"),
-    ],
-)
-async def test_a_push_that_would_break_the_repository_or_leak_is_refused(shop, script, reason):
+async def test_a_push_that_would_break_the_repository_or_leak_is_refused(shop):
     shop.push({"a.bin": b"one"})
     author = await shop.author()
-    with pytest.raises(Problem, match=f"`b.bin` .*{reason}"):
-        await author.publish(script)
+    for script, reason in (
+        (f"printf '{pointer(b'nowhere').blob.decode()}' >b.bin", "content is missing"),
+        (f"echo {SECRET} >b.bin", "holds a secret value"),
+        ("rm b.bin; echo raw >b; git add b; git mv b b.bin; git commit -qm Raw", "is no pointer"),
+    ):
+        with pytest.raises(Problem, match=f"`b.bin` .*{reason}"):
+            await author.publish(script)
     assert list(shop.server.lfs.values()) == [b"one"]
