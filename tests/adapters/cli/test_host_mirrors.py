@@ -121,8 +121,13 @@ def test_a_default_registry_and_the_systems_authorities_are_no_mirror(host, tmp_
     questions = ["pip3 install --help", "npm config get registry", "go env GOPROXY", "gem sources"]
     if not all(shutil.which(each.split()[0], path=host.path) for each in questions):
         pytest.skip("needs pip, npm, Go and gem")
-    env = {"PATH": host.path, "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
-    env |= {"NPM_CONFIG_GLOBALCONFIG": os.devnull, "COLUMNS": "999"}
+    env = {
+        "PATH": host.path,
+        "HOME": str(tmp_path),
+        "PIP_CONFIG_FILE": os.devnull,
+        "COLUMNS": "999",
+    }
+    env |= {"NPM_CONFIG_GLOBALCONFIG": os.devnull, "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
     pip, npm, go, gem = (
         re.search(r"(?m)(?:^|\(default )(https://[^\s),]+)", answer)[1]
         for answer in (subprocess.check_output(q.split(), env=env, text=True) for q in questions)
