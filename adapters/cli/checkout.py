@@ -19,7 +19,7 @@ def standing(file: Path) -> Literal["tracked", "ignored", "exposed", "outside"]:
             return "outside"
         # Git will not look into another user's checkout, so that user's file may be part of it.
         return "tracked" if file.exists() and file.stat().st_uid != os.geteuid() else "exposed"
-    if ask_git(file.parent, "ls-files", "--", file.name):
+    if ask_git(file.parent, "ls-files", "--", f":(icase){file.name}"):  # as on a Windows drive
         return "tracked"
     return "ignored" if ask_git(file.parent, "check-ignore", "--", file.name) else "exposed"
 
