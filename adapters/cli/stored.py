@@ -2,6 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -10,10 +11,13 @@ from adapters.cli.settings.loading import Setup
 from adapters.terminal.archive import FOLDER, forget
 from adapters.terminal.platform import name_of
 from bot.branches.sandbox import idle
-from bot.chat.records import Bound
+from bot.chat.intake.inbox import note_deleted_session
+from bot.chat.records import Bound, Obeyed
 from bot.render.phrases import count, inert
-from bot.sessions.entries import Custom
+from bot.sessions.entries import Custom, Record
 from bot.sessions.store import SessionStore, open_store
+
+R = TypeVar("R", bound=Record)
 
 
 async def list_sessions(setup: Setup, search: str) -> bool:
@@ -38,9 +42,11 @@ async def reindex(setup: Setup) -> bool:
 
 async def delete(setup: Setup, start_of_id: str) -> bool:
     logs = (setup.data_dir / "sessions").glob("*.jsonl")
-    named = (log for log in logs if start_of_id and log.name.startswith(start_of_id))
-    threads = [thread for log in named for thread in _terminal_threads(log)]
+    named = [log for log in logs if start_of_id and log.name.startswith(start_of_id)]
+    threads = [t for t in _records(named, Bound) if t.platform == name_of(t.place.channel)]
+    obeyed = [] if threads else _records(named, Obeyed)  # the terminal has no edits
     print(f"Deleted session {await idle.delete(setup.data_dir, start_of_id)}.")
+    note_deleted_session(setup.data_dir / "inbox", (each.origin for each in obeyed))
     try:
         async with _store(setup) as store:  # opening it drops the session from the index
             await store.index.scrub()
@@ -50,15 +56,16 @@ async def delete(setup: Setup, start_of_id: str) -> bool:
     return True
 
 
-def _terminal_threads(log: Path) -> list[Bound]:
-    """Return the threads whose posts the data folder holds. Damaged lines are passed over."""
-    threads = []
-    with log.open("rb") as lines:
-        for line in lines:
-            with suppress(ValidationError):
-                if (entry := Custom.model_validate_json(line)).kind == Bound.kind:
-                    threads.append(Bound.model_validate(entry.data))
-    return [each for each in threads if each.platform == name_of(each.place.channel)]
+def _records(logs: list[Path], kind: type[R]) -> list[R]:
+    """Return the records of one kind. Damaged lines are passed over."""
+    records = []
+    for log in logs:
+        with log.open("rb") as lines:
+            for line in lines:
+                with suppress(ValidationError):
+                    if (entry := Custom.model_validate_json(line)).kind == kind.kind:
+                        records.append(kind.model_validate(entry.data))
+    return records
 
 
 def _store(setup: Setup) -> AbstractAsyncContextManager[SessionStore]:

@@ -102,8 +102,9 @@ def parse_deletion(body: Mapping[str, Any], bot: str) -> Deleted | None:
     """A message that holds a thread is not removed, but changed into a tombstone."""
     match event := body.get("event") or {}:
         case {"subtype": "message_deleted", "channel": channel, "deleted_ts": ts}:
-            previous = {**(event.get("previous_message") or {}), "ts": ts}
-            message = parse_stored(previous, channel, bot)
+            if not (previous := event.get("previous_message")):  # Slack's reference has none
+                return Deleted(Place(channel), ts)
+            message = parse_stored({**previous, "ts": ts}, channel, bot)
             return Deleted(message.place, ts) if message else None
         case {"channel": channel, "message": {"subtype": "tombstone", "ts": ts}}:
             return Deleted(Place(channel), ts)

@@ -192,10 +192,18 @@ class Branch:
 
     @property
     def pending(self) -> dict[str, Accepted]:
-        """Return what was said that no model has been given yet. It outlasts an undo."""
+        """Return what was said that no model has been given yet.
+
+        It outlasts an undo, unless it corrects a message that the undo took back.
+        """
         done = self.own_entries.sources | {each.entry for each in self.own(Withdrawn).values()}
         said = _in_order(self.own(Accepted), without=done).items()
-        return {key: each for key, each in said if each.belongs_to != "files"}
+        return {
+            key: each
+            for key, each in said
+            if each.belongs_to != "files"
+            and (each.original is None or each.original in self.path.sources)
+        }
 
     @property
     def pending_notes(self) -> dict[str, Accepted]:

@@ -74,6 +74,8 @@ class Accepted(Record):
     """The withdrawn entry whose place it takes among those that are pending."""
     corrects: str | None = None
     """The wording that the model already has. With no `text` or files, the message was deleted."""
+    original: str | None = None
+    """The entry of that wording. The correction lapses if an undo takes it back."""
 
     @model_validator(mode="before")
     @classmethod

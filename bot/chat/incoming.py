@@ -93,6 +93,7 @@ class Deleted:
     """A message is gone. Discord does not say who wrote it, or who deleted it."""
 
     place: Place
+    """Without a thread if the platform does not name one."""
     post: str
 
 

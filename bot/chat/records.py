@@ -78,6 +78,10 @@ class Obeyed(Record):
 
     kind = "obeyed"
     origin: str
+    edited: datetime | None = None
+    """When the message was edited to say what was carried out."""
+    blank: bool = False
+    """The message was only a mention, so an edit may still add its task."""
 
     def key(self) -> str:
         return self.origin

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.scenarios.team import bash
+from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Call, Say
 
 
@@ -130,6 +130,17 @@ async def test_under_an_alert_the_askers_next_message_is_heard_until_someone_mut
     await team.reply(thread, "sum up", mention=True)
     await team.answer(thread, 3)
     assert "> only talk" in team.model.requests[-1].prompts[-1]
+
+
+@one_platform
+async def test_the_reply_to_a_question_is_heard_while_setup_still_runs(team):
+    chat = team.chat
+    await team.start(repos=f'{SHOP_TABLE}setup = "sleep 314"\n')
+    thread = await chat.open_thread(await chat.alert("Checkout is down", {"Errors": 512}))
+    team.model.script(Say("Which region?"))
+    await team.reply(thread, "have a look", mention=True)
+    await team.until(lambda: "Which region?" in team.bot.stored())
+    await team.received(await team.reply(thread, "the west"))  # talk gets no receipt
 
 
 async def test_help_a_typo_and_an_idle_stop_start_no_run_but_other_words_do(team):

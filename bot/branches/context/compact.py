@@ -1,6 +1,6 @@
 """Puts a summary in the place of a branch's older turns. The log keeps them all."""
 
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,7 +40,11 @@ async def compact_now(
     branch: Branch, signal: CancelSignal, focus: str = "", payer: str | None = None
 ) -> tuple[int, int]:
     """Between runs. Returns the tokens before and after."""
-    async with branch.changing():
+    async with AsyncExitStack() as turn:
+        with signal.scope():  # the run before it may be long
+            await turn.enter_async_context(branch.changing())
+        if signal.cancelled:
+            raise Problem("It was stopped.")
         with suppress(Problem):  # first, so that a fork of the last answer sees everything
             await files.save_answer(branch)
         model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer))

@@ -51,7 +51,8 @@ def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted)
         carry_over(parent, branch)
         branch.use_model(model)
         for key, said in parent.pending.items():
-            if said.background and key not in parent.discussion:  # that goes along by itself
+            is_for_racers = said.background or said.corrects is not None
+            if is_for_racers and key not in parent.discussion:  # that goes along by itself
                 branch.accept(said)
         branch.accept(prompt)
     return branches

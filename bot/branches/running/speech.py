@@ -33,24 +33,21 @@ def _passage(said: Accepted, shown: Container[str]) -> str:
     # People choose their own names, so one must not be able to close the heading.
     name = " ".join(re.sub(r"[\[\]]", " ", said.speaker).split())
     heading, text = f"{said.time:%Y-%m-%d %H:%M} UTC, {name}", said.text
-    if said.corrects is not None:
-        text = _correction(said.corrects, said)
-    elif said.background:
+    if said.corrects is not None and not (text or said.files):
+        text = f"[They have taken this message back, so do not act on it]\n{quoted(said.corrects)}"
+        return f"[{heading}]\n{text}"
+    if said.background:
         about = f"{said.about}, " if said.about else ""
         label = f"background: {about}{_BACKGROUND[said.source]}"
         label = f"quoted: {about}{_REQUESTED}" if said.requested else label
         heading, text = f"{heading}, {label}", quoted(text)
+    if said.corrects is not None:
+        text = (
+            "[They have edited this message, so do not act on its old wording]\n"
+            f"{quoted(said.corrects)}\n[It now says]\n{text}"
+        )
     lines = [f"[{heading}]", text, *(f"[{_naming(file, shown)}]" for file in said.files)]
     return "\n".join(filter(None, lines))
-
-
-def _correction(old: str, new: Accepted) -> str:
-    if not (new.text or new.files):
-        return f"[They have taken this message back, so do not act on it]\n{quoted(old)}"
-    return (
-        f"[They have edited this message, so do not act on its old wording]\n{quoted(old)}\n"
-        f"[It now says]\n{new.text}"
-    )
 
 
 def _naming(file: Attached, shown: Container[str]) -> str:

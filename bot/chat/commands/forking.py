@@ -67,7 +67,8 @@ async def continue_here(request: Request, click: Clicked, entry: str) -> None:
             child.stop("The prompt went back to the thread that this one was forked from.")
         for background in _first_background(child.branch) if child else ():
             parent.branch.accept(background)
-        copy = {"origin": origin, "copy_of": said.origin, "replaces": None, "corrects": None}
+        copy = dict.fromkeys(("replaces", "corrects", "original"))
+        copy |= {"origin": origin, "copy_of": said.origin}
         prompt = parent.branch.accept(said.model_copy(update=copy))
         parent.meet(click.author, addressed=True)
         request.owe(Asking(prompt=prompt))

@@ -56,6 +56,11 @@ class _Copy:
     def is_sent(self) -> bool:
         return self.state != "pending"
 
+    @property
+    def is_request(self) -> bool:
+        """Whether it is a prompt or an `!aside`, and not overheard or quoted."""
+        return bool(self.said.lead) or not self.said.background
+
 
 async def follow_edit(request: Request, edit: Edited) -> bool:
     """Apply an edit. Return whether its text is now to be taken as a new message."""
@@ -74,13 +79,15 @@ async def follow_edit(request: Request, edit: Edited) -> bool:
         if (task := message.task_in(edit)) is not None:
             await _reword(request, message, edit, task)
             return False
-    elif message.race_is_answered() or (message.shell and message.shell == _command_in(edit)):
+    elif message.race_is_answered() or _command_in(edit) in message.shell_commands:
         return False
     if message.shell_has_begun():
         await message.withdraw(_COMMAND_STOPPED, None)
     else:
         await message.withdraw(_REPLACED, None if message.was_cut_short else edit.edited)
     await message.wait_until_ended()
+    if says_stop(edit) and not request.thread.is_at_work:
+        return False  # the withdrawal has stopped it, and "stop" must not start another run
     return message.is_open_again()
 
 
@@ -124,16 +131,14 @@ class _Message:
         asked = [copy for copy in copies if not copy.said.background]
         self.is_prompt = bool(asked)
         self.is_talk = bool(copies) and not (asked or self._commands)
-        self.was_cut_short = any(copy.state == "cut short" for copy in asked) and all(
-            copy.state != "running" for copy in asked
-        )
+        states = {copy.state for copy in asked}
+        has_reply = any(self._branch_of(entry).under_way for entry in self._accepted())
+        self.was_cut_short = has_reply and "cut short" in states and "running" not in states
+        """A model began on it, and its run stopped or failed. No edit starts that run again."""
+        self.shell_commands = [
+            job.said.text for job in self._commands.values() if isinstance(job, Shelling)
+        ]
         self._lead = (asked or copies)[-1].said.lead if copies else ""
-        self._shells = [job.said for job in self._commands.values() if isinstance(job, Shelling)]
-
-    @property
-    def shell(self) -> str | None:
-        """The shell command that it asks for, unless that has ended."""
-        return self._shells[-1].text if self._shells else None
 
     def is_closed(self) -> bool:
         """Whether its work was withdrawn for good, as by a deletion."""
@@ -141,7 +146,9 @@ class _Message:
 
     def has_seen(self, edit: Edited) -> bool:
         """Whether the log has this version of the message or a later one."""
-        times = [each.edited for each in (*self._accepted().values(), *self._shells)]
+        obeyed = self._log.tree.everything.records(Obeyed).values()
+        times = [each.edited for each in obeyed if each.origin == self._origin]
+        times += [each.edited for each in self._accepted().values()]
         times += [each.edited for each in self._retractions()]
         return any(time and edit.edited and time >= edit.edited for time in times)
 
@@ -204,7 +211,7 @@ class _Message:
         with self._log.together():
             for branch in copies:
                 self._withdraw_from(branch, copies[branch])
-            if commands or any(copy.said.lead or not copy.said.background for copy in every):
+            if commands or any(copy.is_request for copy in every):
                 self._thread.branch.record(Retracted(origin=self._origin, edited=edited))
             if asker:
                 self._end(jobs, asker, note.format(name=asker.person.name))
@@ -220,7 +227,9 @@ class _Message:
 
     def _reword_in(self, branch: Branch, copies: list[_Copy], edit: Edited, heard: Heard) -> bool:
         """Return whether the wording has changed."""
-        latest, new = copies[-1], heard.said
+        # A reply may have quoted a prompt, and then the prompt is the copy to correct.
+        latest = ([copy for copy in copies if not copy.said.background] or copies)[-1]
+        new = heard.said
         old, is_talk = latest.said, latest.said.background
         if (old.text, old.files) == (branch.secrets.mask(new.text), new.files):
             return False
@@ -230,23 +239,28 @@ class _Message:
         background = () if is_talk else _accept_unknown(branch, heard.background)
         update = {"text": new.text, "files": new.files, "edited": edit.edited}
         if latest.is_sent:
-            place = {"corrects": old.text, "replaces": None, "time": new.time}
+            update |= {"corrects": old.text, "original": latest.entry}
+            update |= {"replaces": None, "time": new.time}
         else:
-            place = {"replaces": old.replaces or latest.entry}
-        entry = branch.accept(old.model_copy(update=update | place))
-        if asks or (latest.state == "running" and self._threads.of(branch)):
+            update |= {"replaces": old.replaces or latest.entry}
+        entry = branch.accept(old.model_copy(update=update))
+        if asks or (latest.state == "running" and not is_talk and self._threads.of(branch)):
             job = Asking(prompt=entry, queued=is_queued, background=background)
             self._desk.duties.owe(branch, edit, job)
         return True
 
     def _withdraw_from(self, branch: Branch, copies: list[_Copy]) -> None:
         self._withdraw_pending(branch, copies)
-        if sent := [copy.said for copy in copies if copy.is_sent]:
+        if sent := [copy for copy in copies if copy.is_sent]:
+            for copy in sent:
+                if copy.said.background:  # or an undo would give a first discussion again
+                    branch.record(Withdrawn(entry=copy.entry))
             notice = Accepted(
-                speaker=sent[-1].speaker,
-                speaker_id=sent[-1].speaker_id,
+                speaker=sent[-1].said.speaker,
+                speaker_id=sent[-1].said.speaker_id,
                 text="",
-                corrects=sent[-1].text,
+                corrects=sent[-1].said.text,
+                original=sent[-1].entry,
                 background=True,
                 belongs_to="prompt",
             )
@@ -303,8 +317,9 @@ class _Message:
         """Return the latest record that took the message as a request, or withdrew it."""
         everything = self._log.tree.everything
         asked = {key: said for key, said in self._accepted().items() if not said.background}
+        obeyed = {key: each for key, each in everything.records(Obeyed).items() if not each.blank}
         records: dict[str, Accepted | Obeyed | Retracted]
-        records = {**everything.records(Obeyed), **everything.records(Retracted), **asked}
+        records = {**obeyed, **everything.records(Retracted), **asked}
         found = (records.get(entry.id) for entry in reversed(everything))
         return next((each for each in found if each and each.origin == self._origin), None)
 
@@ -312,12 +327,15 @@ class _Message:
         """Return the copies that can still be changed, oldest first."""
         copies = defaultdict[Branch, list[_Copy]](list)
         for entry, said in self._accepted().items():
-            branch = self._thread.branch.relative(self._log.tree.entries[entry].branch)
+            branch = self._branch_of(entry)
             if entry in branch.pending:
                 copies[branch].append(_Copy(entry, said, "pending"))
-            elif not said.background and (state := _unanswered(branch).get(entry)):
+            elif (state := _unanswered(branch).get(entry)) and _can_correct(branch, entry, said):
                 copies[branch].append(_Copy(entry, said, state))
         return dict(copies)
+
+    def _branch_of(self, entry: str) -> Branch:
+        return self._thread.branch.relative(self._log.tree.entries[entry].branch)
 
     def _asks_in(self, branch: Branch) -> dict[str, Asking]:
         """Return the unsettled jobs for any wording of the prompt, by name."""
@@ -368,6 +386,17 @@ def _command_in(edit: Edited) -> str | None:
     if isinstance(found, Invoked) and found.command.name == "sh":
         return shell_command(found.text)
     return None
+
+
+def _can_correct(branch: Branch, entry: str, said: Accepted) -> bool:
+    """Whether the model is to hear of a change to a message that it already has.
+
+    A stranger must not be able to reach into a run, and a `!sh` that it was told of has ended.
+    """
+    if not said.background:
+        return True
+    is_withdrawn = Withdrawn(entry=entry) in branch.own(Withdrawn).values()
+    return said.source == "user" and not (is_withdrawn or said.text.startswith("!sh "))
 
 
 def _open_jobs(branch: Branch) -> dict[str, Job]:

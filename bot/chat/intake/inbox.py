@@ -7,6 +7,7 @@ outside any thread must not be acted on when it is fetched again.
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +19,13 @@ log = logging.getLogger(__name__)
 
 OVERLAP = 120  # seconds, for messages on their way and for clocks that differ
 _TIDY_AT = 1000  # lines
+_DELETED = "deleted"
+
+
+def note_deleted_session(folder: Path, origins: Iterable[str]) -> None:
+    """Keep the ids of the messages that a deleted session obeyed, so that no edit reruns one."""
+    with suppress(OSError), (folder / _DELETED).open("a") as file:  # no folder, no platform
+        file.writelines(f"{origin}\n" for origin in origins)
 
 
 class Inbox:
@@ -53,6 +61,11 @@ class Inbox:
 
     def is_done(self, origin: str) -> bool:
         return ("done", origin) in self._counts
+
+    def was_in_deleted_session(self, origin: str) -> bool:
+        with suppress(FileNotFoundError), self._path.with_name(_DELETED).open() as lines:
+            return f"{origin}\n" in lines
+        return False
 
     def begin(self, origin: str) -> int:
         """Returns how often that has been begun."""

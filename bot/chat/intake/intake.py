@@ -93,22 +93,16 @@ class Intake:
         return [thread for thread in self._threads.in_memory() if thread.is_at_work]
 
     async def reread(self, branch: Branch) -> None:
-        """Look for missed edits to a branch's unfinished work, which waits meanwhile.
-
-        Raises what the platform does.
-        """
-        desk, gap, messages = self._desk, self._gaps.open, unfinished_messages(branch)
-        with ExitStack() as holds:
-            for place, post in messages:
-                holds.enter_context(edit_in_progress(desk.services, origin_of(desk, place, post)))
-            async with self._lanes[branch]:
-                if gap and branch.name in gap.reread:
-                    return
-                for place, post in messages:
-                    if change := await desk.outbox.read(partial(desk.platform.reread, place, post)):
-                        await self.receive(change)
-                if gap:
-                    gap.reread.add(branch.name)
+        """Look for missed edits to a branch's unfinished work. Raises what the platform does."""
+        desk, gap = self._desk, self._gaps.open
+        async with self._lanes[branch]:
+            if gap and branch.name in gap.reread:
+                return
+            for place, post in unfinished_messages(branch):
+                if change := await desk.outbox.read(partial(desk.platform.reread, place, post)):
+                    await self.receive(change)
+            if gap:
+                gap.reread.add(branch.name)
 
     async def _take_in_turn(self, act: Incoming | Deleted, duty: Duty[Job] | None = None) -> None:
         lane, patience = self._lanes[_lane_of(act)], _STOP_WAITS if self._is_stop(act) else None
@@ -149,16 +143,18 @@ class Intake:
                 await self._take_once(Edited(**vars(said)))
 
     async def _take_deletion(self, gone: Deleted) -> None:
-        desk = self._desk
+        desk, threads = self._desk, self._threads
         if desk.closing:  # the next start finds it
             return
-        self._inbox.finish(origin_of(desk, gone.place, gone.post))
-        if thread := await self._threads.find(_lane_of(gone)):
-            await follow_deletion(desk, self._threads, thread, gone)
+        self._inbox.finish(origin := origin_of(desk, gone.place, gone.post))
+        if thread := await threads.find(_lane_of(gone)) or await threads.that_took(origin):
+            await follow_deletion(desk, threads, thread, gone)
 
     async def _take_once(self, act: Incoming, duty: Duty[Job] | None = None) -> None:
         desk, is_message = self._desk, isinstance(act, Said)
-        origin = self._version_of(act) if isinstance(act, Edited) else desk.origin(act)
+        origin = desk.origin(act)
+        if isinstance(act, Edited):
+            origin = f"{origin} {act.edited}"
         if desk.closing and (duty or is_message):  # the next start finds it
             return
         if not self._delivered.is_first(origin) or self._inbox.is_done(origin):
@@ -173,11 +169,10 @@ class Intake:
             await desk.attend(act, partial(self._admit_and_obey, act, duty, tries))
         if is_message:
             self._inbox.finish(origin)
-        if type(act) is Said and act.edited:
-            self._inbox.finish(self._version_of(act))
-
-    def _version_of(self, said: Said) -> str:
-        return f"{self._desk.origin(said)} {said.edited}"
+        if isinstance(act, Said) and act.edited:
+            # Slack's history gives the time of the same edit in whole seconds.
+            for edited in {act.edited, act.edited.replace(microsecond=0)}:
+                self._inbox.finish(f"{desk.origin(act)} {edited}")
 
     async def _admit_and_obey(self, act: Incoming, duty: Duty[Job] | None, tries: int) -> None:
         thread = await self._threads.find(_lane_of(act) if isinstance(act, Edited) else act.place)
@@ -205,17 +200,18 @@ class Intake:
 
         That is also so for a double click, and for an act that was carried out before a restart.
         """
-        act = request.act
+        act, origin = request.act, self._desk.origin(request.act)
         if isinstance(act, Edited) and request.here:
-            return not await follow_edit(request, act)
+            return not await follow_edit(request, act) or self._inbox.was_in_deleted_session(origin)
         if isinstance(act, Said) and act.declined:
             return True
-        if isinstance(act, Edited) and not is_recent(act):
+        if isinstance(act, Edited) and (
+            not is_recent(act) or self._inbox.was_in_deleted_session(origin)
+        ):
             return True
         if isinstance(act, Clicked) and _press_of(act) in self._clicked:
             return True
-        index = self._desk.services.store.index
-        return await index.has_any((Accepted, Obeyed), self._desk.origin(act))
+        return await self._desk.services.store.index.has_any((Accepted, Obeyed), origin)
 
 
 def _lane_of(act: Incoming | Deleted) -> Place:

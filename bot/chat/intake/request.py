@@ -122,7 +122,9 @@ class Request:
         if self._concluded:
             return
         desk, act = self.desk, self.act
-        self._obeyed = branch.record(Obeyed(origin=desk.origin(act)))
+        edited = act.edited if isinstance(act, Said) else None
+        blank = isinstance(act, Said) and not (act.text.strip() or act.attachments)
+        self._obeyed = branch.record(Obeyed(origin=desk.origin(act), edited=edited, blank=blank))
         if self._duty:
             self._duty.settle()
         if self.here is None:

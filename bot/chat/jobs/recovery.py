@@ -1,7 +1,7 @@
 """After a restart: takes up every job that was still owed."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,9 +9,11 @@ import anyio
 
 from bot.branches.branch import Branch
 from bot.branches.records import Withdrawn
+from bot.branches.running.corrections import edit_in_progress
 from bot.chat.desk import Desk
 from bot.chat.incoming import Act, Clicked, Commanded
 from bot.chat.intake.admission import require_access
+from bot.chat.intake.edits import origin_of, unfinished_messages
 from bot.chat.intake.intake import Intake
 from bot.chat.jobs.dispatch import Dispatch
 from bot.chat.jobs.duties import Duty, unsettled
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _NO_LONGER = "{name} may no longer ask for this here, so I have stopped it."
 _WAIT_FOR_A_STOP = 5  # seconds
+_WAIT_FOR_EDITS = 30  # seconds
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,13 @@ class Recovery:
             desk.later(duty.act, partial(desk.outbox.receipt, asker.place, asker.post))
 
     async def _reread(self, branch: Branch) -> None:
-        with self.desk.shutdown.scope(), suppress(Exception):  # the sweep tries again
-            await self.intake.reread(branch)
+        """Hold work back while its messages are read again. The sweep reads any that are left."""
+        desk = self.desk
+        with desk.shutdown.scope(), ExitStack() as holds:
+            for place, post in unfinished_messages(branch):
+                holds.enter_context(edit_in_progress(desk.services, origin_of(desk, place, post)))
+            with anyio.move_on_after(_WAIT_FOR_EDITS), suppress(Exception):
+                await self.intake.reread(branch)
 
     async def _catch_up(self, thread: Thread) -> None:
         """Work waits only so long for what was said meanwhile, but the reading goes on."""

@@ -79,6 +79,7 @@ class Publication:
         try:
             with self._signal.scope():
                 await self._thread.stage.caught_up.wait()
+                await self._thread.agenda.wait_for_edits()
                 async with self._branch.busy:
                     outcome = await self._step()
         except Exception as error:

@@ -65,7 +65,7 @@ class Agenda:
         try:
             await self._stage.caught_up.wait()
             while self.waiting:
-                await self._wait_for_edits()
+                await self.wait_for_edits()
                 async with self._branch.busy:
                     if ask := self.waiting.pop():
                         await self._desk.attend(ask.act, partial(self._run, ask))
@@ -73,7 +73,7 @@ class Agenda:
         finally:
             self._working = False
 
-    async def _wait_for_edits(self) -> None:
+    async def wait_for_edits(self) -> None:
         """An edit may withdraw a job and owe another in its place, which nothing may overtake."""
         obeyed = {each.origin for each in self._branch.own(Obeyed).values()}
         await wait_for_edits(self._desk.services, obeyed)

@@ -5,12 +5,13 @@ from weakref import WeakValueDictionary
 import anyio
 
 from bot.branches.branch import Branch
+from bot.branches.records import Accepted
 from bot.chat.desk import Desk
 from bot.chat.incoming import Place
 from bot.chat.jobs.duties import Duty
 from bot.chat.jobs.jobs import Opening
 from bot.chat.lanes import Lanes
-from bot.chat.records import Bound, address
+from bot.chat.records import Bound, Obeyed, address
 from bot.chat.threads.thread import Thread
 
 
@@ -36,6 +37,12 @@ class Threads:
         async with self.opening_in(place.channel):
             return self._live.get(place) or await self._load(place)
 
+    async def that_took(self, origin: str) -> Thread | None:
+        """Return the thread that has obeyed or overheard a message."""
+        index = self._desk.services.store.index
+        found = await index.locate(Obeyed, origin) or await index.locate(Accepted, origin)
+        return await self._open(*found) if found else None
+
     def of(self, branch: Branch) -> Thread | None:
         if (bound := branch.own_entries.latest(Bound)) is None:
             return None
@@ -59,12 +66,12 @@ class Threads:
         return list(self._live.values())
 
     async def _load(self, place: Place) -> Thread | None:
-        services = self._desk.services
         key = address(self._desk.platform.name, place.channel, place.thread)
-        found = await services.store.index.locate(Bound, key)
-        if found is None:
-            return None
-        session, name = found
+        found = await self._desk.services.store.index.locate(Bound, key)
+        return await self._open(*found) if found else None
+
+    async def _open(self, session: str, name: str) -> Thread | None:
+        services = self._desk.services
         return self.of(Branch.of(services, await services.store.open(session), name))
 
 

@@ -6,6 +6,7 @@ from itertools import dropwhile
 from bot.agent.signal import CancelSignal
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Answer
+from bot.branches.running.story import is_answer
 from bot.chat.desk import Desk
 from bot.chat.incoming import Person
 from bot.chat.jobs.jobs import Compacting, Job, Pushing, Racing
@@ -66,11 +67,13 @@ class Thread:
             if isinstance(entry, MessageEntry):
                 sent = (said[key] for key in entry.sources if key in said)
                 is_asking |= any(s.speaker_id == person.id and not s.background for s in sent)
-            elif Answer.is_kind_of(entry):
+            # A reply shows before its `Answer` is recorded, which may wait for a long `setup`.
+            is_reply = isinstance(entry, MessageEntry) and is_answer(entry.message)
+            if is_reply or Answer.is_kind_of(entry):
                 is_due, is_asking = is_due or is_asking, False
             elif (new := said.get(entry.id)) and new.origin and new.speaker_id == person.id:
                 is_command = new.background and new.lead.startswith("!")
-                is_due &= bool(is_command or new.replaces)
+                is_due &= bool(is_command or new.replaces or new.original)
         return is_due
 
     def meet(self, person: Person, *, addressed: bool) -> None:
