@@ -10,7 +10,7 @@ from functools import cache
 from importlib import resources
 
 from bot.workspace.gate import background, jvm
-from bot.workspace.gate.hosts import HostPattern, Target, is_loopback
+from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.inside.helper import relay
 from bot.workspace.sandbox.protocol import Plan
 from bot.workspace.sandbox.system import HOSTNAME, PROGRAMS
@@ -38,6 +38,7 @@ _REMEDIES = {
     "node": f"Keep `--require={_NODE_SCRIPT}` in NODE_OPTIONS.",
     "aiohttp": "Give aiohttp's ClientSession `trust_env=True`.",
 }
+_UNREAD_SCRIPT = re.compile(rb"resource: '%b'" % _NODE_SCRIPT.encode())
 
 
 def configured(plan: Plan, allowed: Sequence[HostPattern], authorities: bytes | None) -> Plan:
@@ -47,7 +48,9 @@ def configured(plan: Plan, allowed: Sequence[HostPattern], authorities: bytes | 
         env[name] = f"{options} {env.get(name, '')}".strip()
     files = {
         _NODE_SCRIPT: _node_script(),
-        relay.FORWARDED: "\n".join(map(str, _on_loopback(allowed))).encode(),
+        relay.FORWARDED: "\n".join(
+            str(each.forwarded) for each in allowed if each.forwarded
+        ).encode(),
         **jvm.MAVEN_FILES,
         **background.browser_files(authorities),
     }
@@ -56,7 +59,12 @@ def configured(plan: Plan, allowed: Sequence[HostPattern], authorities: bytes | 
 
 
 def explain_direct_connection(output: bytes) -> str | None:
-    """Return a note for the model if a command's output shows a program that skipped the gate."""
+    """Return a note for the model if a command's output shows a program that missed the gate."""
+    if _UNREAD_SCRIPT.search(output):
+        return (
+            f"[Network: with permissions on, this Node.js needs `--allow-fs-read={_NODE_SCRIPT}`, "
+            "the script by which it uses the proxy. If it needs no network, empty NODE_OPTIONS.]"
+        )
     failures = list(_DIRECT_FAILURE.finditer(output))
     if not failures:
         return None
@@ -67,12 +75,6 @@ def explain_direct_connection(output: bytes) -> str | None:
         "DNS and no route out, even to allowed hosts: the only way is the HTTP proxy at "
         f"127.0.0.1:{relay.PORT}. {remedy}]"
     )
-
-
-def _on_loopback(allowed: Sequence[HostPattern]) -> list[Target]:
-    """Return the listed servers on the host's loopback, for which clients skip any proxy."""
-    exact = (entry for entry in allowed if is_loopback(entry.host) and not entry.wildcard)
-    return [Target(entry.host, entry.port) for entry in exact if entry.port]
 
 
 @cache

@@ -12,6 +12,7 @@ _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::(?P<p
 _LABEL = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _LONGEST_NAME = 253
+_LOWEST_OPEN_PORT = 1024
 _PRIVATE_SUFFIXES = (".localhost", ".localdomain", ".local", ".internal", ".home.arpa")
 
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
@@ -72,6 +73,20 @@ class HostPattern:
     def matches(self, target: Target) -> bool:
         named = target.host.endswith(f".{self.host}") if self.wildcard else target.host == self.host
         return named and self.port in (None, target.port)
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host) and not self.wildcard
+
+    @property
+    def forwarded(self) -> Target | None:
+        """The server on the host's loopback that takes the same address inside each sandbox.
+
+        Clients skip any proxy for loopback, and no sandbox can listen on a port below 1024.
+        """
+        if self.is_loopback and self.port and self.port >= _LOWEST_OPEN_PORT:
+            return Target(self.host, self.port)
+        return None
 
 
 def as_address(host: str) -> Address | None:

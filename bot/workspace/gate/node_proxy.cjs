@@ -6,89 +6,121 @@
 // leaves no moment to talk to a proxy on it. So the socket is connected to a one-off loopback
 // server, which joins it to the proxy. The syntax here must suit versions as old as 12.
 "use strict";
-const net = require("net");
+const dns = require("dns");
+const { Socket, createServer, isIP, isIPv6 } = require("net"); // before any test mocks them
 
-const PROXY = { host: "127.0.0.1", port: PROXY_PORT, allowHalfOpen: true, noDelay: true };
+const PROXY = { host: "127.0.0.1", port: PROXY_PORT };
+const RELAYING = { allowHalfOpen: true, noDelay: true };
 const LOCAL = /^((.*[.-])?localhost\.?|sandbox|(::ffff:)?127\.[\d.]+|0|0\.0\.0\.0|[0:]+:1?)$/i;
-const connect = net.Socket.prototype.connect;
+const connect = Socket.prototype.connect;
+const systemLookup = dns.lookup;
 
-net.Socket.prototype.connect = function (...args) {
+Socket.prototype.connect = function (...args) {
   const words = args.flat();
   const options = typeof words[0] === "object" ? words[0] : { port: words[0], host: words[1] };
   if (!isRemote(options)) return connect.apply(this, args);
+  const connected = words.find((word) => typeof word === "function");
+  const ownLookup = options.lookup || dns.lookup;
+  if (isIP(options.host) ? !options.lookup : ownLookup === systemLookup) {
+    return connect.call(this, redirected(this, options), connected);
+  }
 
+  // A program's own look-up decides, as mocks such as nock rely on that, unless it finds no DNS.
+  const lookup = (name, hints, done) =>
+    ownLookup(name, hints, (error, ...answer) => {
+      const isUnknown = error && (error.syscall || error.code === "ENOTFOUND");
+      if (isUnknown && this.connecting) connect.call(this, redirected(this, options));
+      else done(error, ...answer);
+    });
+  return connect.call(this, { ...options, lookup }, connected);
+};
+
+function isRemote(options) {
+  const { host, port, path } = options || {};
+  const isName = typeof host === "string" && /^[\w.:-]+$/.test(host);
+  return isName && !LOCAL.test(host) && port > 0 && port < 65536 && !path;
+}
+
+// Returns the options by which a socket reaches the same server through the proxy.
+function redirected(socket, options) {
   const { host, port } = options;
-  const target = net.isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
-  const entrance = net.createServer({ allowHalfOpen: true, noDelay: true });
-  entrance.listen({ port: 0, exclusive: true }).unref();
-  this.once("close", () => entrance.close());
-
-  // The look-up waits for the proxy, so a refusal is an error of the socket that never connected.
-  const lookup = (_name, _options, done) => {
-    const proxy = net.connect(PROXY);
-    const abandon = () => proxy.destroy();
-    this.once("close", abandon);
-    const failed = (error) => done(error);
-    const opened = () => {
-      proxy.off("error", failed).on("error", () => {});
-      entrance.once("connection", (client) => {
-        entrance.close();
-        this.off("close", abandon);
-        // Only the program's own socket may keep it running.
-        join(client.unref(), proxy.unref(), Number(port) === 80 ? `http://${target}` : null);
-      });
-      done(null, "127.0.0.1", 4);
-    };
-    proxy.once("error", failed);
-    // A company's proxy commonly refuses a tunnel to port 80.
-    if (Number(port) === 80) proxy.once("connect", opened);
-    else openTunnel(proxy, target, opened);
+  const target = isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
+  const isPlainHttp = Number(port) === 80;
+  const entrance = createServer(RELAYING).listen({ port: 0, exclusive: true }).unref();
+  const fail = (error) => socket.destroy(error);
+  const far = new Socket(RELAYING).on("error", fail).on("refusal", fail);
+  const abandon = () => {
+    entrance.close();
+    far.destroy();
   };
-  const redirected = {
+  socket.once("close", abandon);
+
+  entrance.once("connection", (near) => {
+    entrance.close();
+    socket.off("close", abandon);
+    // Only the program's own socket may keep it running.
+    near.unref().on("error", () => far.destroy());
+    far.unref().off("error", fail).on("error", () => near.destroy());
+    if (isPlainHttp) joinPlainHttp(near, far, target);
+    else near.pipe(far).pipe(near);
+  });
+  // The look-up waits for the proxy, so a refusal is an error of the socket that never connected.
+  const lookup = (_name, _hints, done) => {
+    const ready = () => done(null, "127.0.0.1", 4);
+    connect.call(far, PROXY, isPlainHttp ? ready : () => openTunnel(far, target, ready));
+  };
+  return {
     ...options,
-    host: net.isIP(host) ? "localhost" : host, // an address would skip the look-up
+    host: isIP(host) ? "localhost" : host, // an address would skip the look-up
     port: entrance.address().port,
     autoSelectFamily: false,
     lookup,
   };
-  return connect.call(this, redirected, words.find((word) => typeof word === "function"));
-};
-
-// A caller with a `lookup` of its own decides for itself where a name leads.
-function isRemote(options) {
-  const { host, port, path, lookup } = options || {};
-  const isName = typeof host === "string" && /^[\w.:-]+$/.test(host);
-  return isName && !LOCAL.test(host) && port > 0 && port < 65536 && !path && !lookup;
 }
 
-function openTunnel(proxy, target, opened) {
-  const refuse = (reason) => {
-    const error = new Error(`The sandbox's proxy did not connect to ${target}: ${reason}`);
-    proxy.destroy(Object.assign(error, { code: "ECONNREFUSED" }));
-  };
-  const ended = () => refuse("it hung up");
-  let reply = "";
-  proxy.write(`CONNECT ${target} HTTP/1.1\r\nHost: ${target}\r\n\r\n`);
-  proxy.once("end", ended).on("data", function read(data) {
-    reply += data.toString("latin1");
-    const end = reply.indexOf("\r\n\r\n");
-    if (end < 0) return;
-    proxy.off("end", ended).off("data", read).pause();
-    if (!reply.startsWith("HTTP/1.1 200")) return refuse(reply.slice(9, reply.indexOf("\r")));
-    proxy.unshift(Buffer.from(reply.slice(end + 4), "latin1"));
-    opened();
+// A company's proxy commonly refuses a tunnel to port 80, so only a WebSocket gets one.
+function joinPlainHttp(near, far, target) {
+  near.once("end", () => far.end());
+  far.once("end", () => near.end());
+  near.once("data", (data) => {
+    const request = data.toString("latin1");
+    near.pause();
+    if (/\r\nupgrade:/i.test(request.split("\r\n\r\n")[0])) {
+      near.unshift(data);
+      return openTunnel(far, target, () => near.pipe(far).pipe(near));
+    }
+    far.write(request.replace(/^(\S+) \//, `$1 http://${target}/`), "latin1");
+    near.pipe(far);
+    readAnswer(far, target, (head) => {
+      near.write(head, "latin1");
+      far.pipe(near);
+    });
   });
 }
 
-// With an origin, the client speaks plain HTTP, and its request line gets the whole URL.
-function join(client, proxy, origin) {
-  client.on("error", () => proxy.destroy());
-  proxy.on("error", () => client.destroy());
-  proxy.pipe(client);
-  if (!origin) return client.pipe(proxy);
-  client.once("end", () => proxy.end());
-  client.once("data", (head) => {
-    proxy.write(head.toString("latin1").replace(/^(\S+) \//, `$1 ${origin}/`), "latin1");
-    client.pipe(proxy);
+function openTunnel(far, target, opened) {
+  far.write(`CONNECT ${target} HTTP/1.1\r\nHost: ${target}\r\n\r\n`);
+  readAnswer(far, target, opened);
+}
+
+// Takes an answer's head off the socket. If the proxy itself says no, `far` emits "refusal".
+function readAnswer(far, target, answered) {
+  const refuse = (reason) => {
+    const error = new Error(`The sandbox's proxy did not connect to ${target}: ${reason}`);
+    // Tests of a failure expect this code for a name that leads nowhere.
+    error.code = reason.startsWith("403") ? "ENOTFOUND" : "ECONNREFUSED";
+    far.destroy().emit("refusal", error);
+  };
+  const ended = () => refuse("it hung up");
+  let answer = "";
+  far.once("end", ended).on("data", function read(data) {
+    answer += data.toString("latin1");
+    const end = answer.indexOf("\r\n\r\n");
+    if (end < 0) return;
+    far.off("end", ended).off("data", read).pause();
+    const head = answer.slice(0, end + 4);
+    if (head.includes("\r\nProxy-Status:")) return refuse(head.slice(9, head.indexOf("\r")));
+    far.unshift(Buffer.from(answer.slice(head.length), "latin1"));
+    answered(head);
   });
 }

@@ -117,6 +117,7 @@ class _Connection:
 async def _answer(client: Peer, refusal: Refusal) -> None:
     status, body = refusal.status, f"{refusal}\n".encode()
     headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % len(body)), CLOSE]
+    headers.append((b"Proxy-Status", b"forkbot"))  # RFC 9209. A server's own is not passed on
     await client.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
     await client.send(h11.Data(body), h11.EndOfMessage())
 
