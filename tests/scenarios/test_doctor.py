@@ -117,6 +117,13 @@ async def test_a_host_with_no_bubblewrap_and_no_place_for_data(bot):
     assert_each_holds(marked(result, "✗"), ["apt install bubblewrap", "another `data_dir`"])
 
 
+async def test_a_loopback_entry_that_leads_nowhere_draws_a_warning(bot):
+    bot.configure('[sandbox]\nallow_hosts = ["localhost", "127.0.0.2:80", "localhost:3141"]')
+    result = await bot.run("doctor")
+    warnings = [text for text in marked(result, "!") if "in allow_hosts" in text]
+    assert_each_holds(warnings, ["`localhost` in", "`127.0.0.2:80` in"])
+
+
 async def test_a_trial_lists_the_hosts_of_each_command_and_leaves_nothing(bot):
     make_repo(bot.folder / "shop")
     async with a_site() as index, a_site() as service, a_site() as unlisted:

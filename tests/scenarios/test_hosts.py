@@ -81,6 +81,7 @@ async def test_a_private_host_is_never_called_allowed_and_the_thread_gets_the_se
     await team.until(lambda: "cannot allow `packages.example.com`" in question.text)
     setting = '`allow_hosts = ["gone.invalid", "packages.example.com"]` under `[repos.shop]`'
     assert setting in question.text and "allowed" not in question.text
+    assert "`forkbot init --mirrors` writes" in question.text
     assert "403" in await team.look(thread, 2, FETCH.format("packages.example.com"))
     assert setting in (await team.answer(thread, 2)).text
     assert "I allowed" not in "".join(team.model.requests[-1].prompts)

@@ -12,6 +12,7 @@ from adapters.cli.settings.loading import Setup, load
 from adapters.cli.wiring import in_use
 from adapters.findings import Finding
 from bot.problem import Problem
+from bot.workspace.gate.hosts import HostPattern
 
 
 def load_with_doubts(config: Path | None) -> tuple[Setup, list[Finding]]:
@@ -38,6 +39,12 @@ async def check_settings(setup: Setup, doubts: list[Finding]) -> AsyncGenerator[
         yield Finding("warning", setup.left_out)
     for doubt in doubts:
         yield doubt
+    for entry in _useless_loopback_entries(setup):
+        text = (
+            f"`{entry}` in allow_hosts does not lead to this machine, since programs skip the "
+            "proxy for loopback. Give it a port of 1024 or above, as in `localhost:3141`."
+        )
+        yield Finding("warning", text)
     if (file := setup.env_file).is_file():
         if file.stat().st_mode & stat.S_IROTH:
             yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")
@@ -54,3 +61,10 @@ async def check_settings(setup: Setup, doubts: list[Finding]) -> AsyncGenerator[
         text = "No repository is set up, so `serve` cannot start. `forkbot init` adds one."
         yield Finding("failure", text)
     setup.operator.check()
+
+
+def _useless_loopback_entries(setup: Setup) -> list[str]:
+    entries = [entry for repo in setup.repos.values() for entry in repo.allow_hosts]
+    entries += setup.settings.sandbox.listed_hosts
+    patterns = {entry: HostPattern.parse(entry) for entry in entries}
+    return [entry for entry, each in patterns.items() if each.is_loopback and not each.forwarded]

@@ -71,5 +71,6 @@ def how_to_list(branch: Branch, entries: Sequence[str]) -> str:
     line = f"allow_hosts = {json.dumps([*dict.fromkeys([*listed, *entries])])}"
     return (
         f"If it should be reached, the operator must put `{line}` under `[{table}]` in "
-        "forkbot.toml, and restart forkbot."
+        "forkbot.toml, and restart forkbot. If it is one of this machine's package mirrors, "
+        "`forkbot init --mirrors` writes the settings."
     )

@@ -12,6 +12,7 @@ from bot.problem import Problem
 from bot.workspace.gate.hosts import Target, as_address
 
 _PORTS = {"http": 80, "https": 443}
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")  # a proxy would take these to mean itself
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Upstream:
         return cls(tunnels, plain, re.findall(r"[^,\s]+", value("NO_PROXY").lower()))
 
     def proxy_for(self, target: Target, *, tunnel: bool) -> Proxy | None:
-        if any(_covers(entry, target) for entry in self.exceptions):
+        if any(_covers(entry, target) for entry in (*_THIS_MACHINE, *self.exceptions)):
             return None
         return self.for_tunnels if tunnel else self.for_plain_http
 

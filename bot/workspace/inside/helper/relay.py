@@ -23,7 +23,7 @@ def start() -> None:
     with suppress(FileNotFoundError), open(FORWARDED) as forwarded:
         for target in forwarded.read().split():
             host, _, port = target.rpartition(":")
-            with suppress(OSError):  # a port below 1024, or one that is listed twice
+            with suppress(OSError):  # it is listed twice, or this host has no IPv6
                 _listen(host.strip("[]"), int(port), places, target)
 
 

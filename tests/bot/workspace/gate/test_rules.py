@@ -157,6 +157,12 @@ async def test_no_proxy_sends_a_host_around_the_upstream_proxy(no_proxy, host, d
     assert await judge.route(host) == (PUBLIC if direct else "proxy.example.com:3128")
 
 
+@pytest.mark.parametrize("entry", ["localhost:3141", "127.0.0.1:3141", "[::1]:3141"])
+async def test_a_listed_server_on_this_machine_is_not_sought_on_the_upstream_proxys(entry):
+    judge = Judge(entry, addresses=["127.0.0.1"], variables=PROXY)
+    assert await judge.route(entry) in ("127.0.0.1", "::1")
+
+
 @pytest.mark.parametrize("url", ["socks5://me:hunter2@example.com", "http://me:hunter2@:80"])
 def test_an_unusable_upstream_proxy_is_named_without_its_password(url):
     with pytest.raises(Problem, match="HTTP_PROXY") as raised:
