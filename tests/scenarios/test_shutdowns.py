@@ -144,6 +144,8 @@ async def test_a_summary_and_a_reload_still_wait_for_the_run_that_was_cut_off(te
     await team.post(thread, "I will reload")
     await getattr(team.bot, ending)()
 
+    if ending == "shut_down":  # the run also waits until its message has been read again
+        team.chat.fail_next("conversations.replies", 500, times=14)
     await team.resume()
     await team.settled()
     owed = {each["data"]["job"]["type"]: each["key"] for each in team.bot.recorded("owed")}

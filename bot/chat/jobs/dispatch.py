@@ -78,10 +78,10 @@ class Dispatch:
             case jobs.Compacting():
                 signal = thread.compacting = CancelSignal()
                 compact = partial(model.do_compact, desk, thread, duty, signal)
-                self._start_between_runs(thread, duty, compact)
+                self._start_between_runs(thread, duty, compact, signal)
             case jobs.Reloading():
                 reload = partial(knowledge.do_reload, desk, thread, duty)
-                self._start_between_runs(thread, duty, reload)
+                self._start_between_runs(thread, duty, reload, CancelSignal())
 
     def _start(self, duty: Duty[Any], work: Task) -> None:
         """For work that has its job settled, by live posts or a report.
@@ -107,12 +107,19 @@ class Dispatch:
 
         self._start(duty, finish)
 
-    def _start_between_runs(self, thread: Thread, duty: Duty[Any], work: Task) -> None:
-        """Start work that changes the conversation, and so must not overtake a paused run."""
+    def _start_between_runs(
+        self, thread: Thread, duty: Duty[Any], work: Task, signal: CancelSignal
+    ) -> None:
+        """Start work that changes the conversation, and so must not overtake a paused run.
+
+        It waits for the same things as that run does, unless `signal` stops it.
+        """
 
         async def in_turn() -> None:
             with self._desk.shutdown.scope():
-                await thread.stage.caught_up.wait()
+                with signal.scope():
+                    await thread.stage.caught_up.wait()
+                    await thread.agenda.wait_for_edits()
                 await work()
 
         self._start(duty, in_turn)
