@@ -17,7 +17,7 @@ from bot.branches.models.choices import Choices
 from bot.branches.models.ledger import Ledger
 from bot.branches.sandbox.idle import close_all
 from bot.branches.services import Services
-from bot.providers.access import header_secrets
+from bot.providers.access import Shell, header_secrets
 from bot.providers.built_in import BUILT_IN
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.codex import CodexLogin
@@ -26,6 +26,7 @@ from bot.sessions.store import open_store
 from bot.workspace.workspaces import Workspaces
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
+_BOTS_TOKENS = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN")
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 
@@ -47,7 +48,7 @@ def secrets_of(setup: Setup) -> Secrets:
     vendor_keys = [key for name, key in keys.items() if name not in own_servers]
     # A vendor's usual variable may be set although the provider takes its key from elsewhere.
     vendor_keys += [each.api_key_env for name, each in BUILT_IN.items() if not keys[name]]
-    credentials = values_of([*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN", *vendor_keys])
+    credentials = values_of([*_BOTS_TOKENS, *vendor_keys])
     credentials += CodexLogin.locate(variables).secrets()
 
     lent = [name for repo in repos for name in (*repo.env, *repo.setup_env)]
@@ -62,6 +63,7 @@ def secrets_of(setup: Setup) -> Secrets:
 
 def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Catalog:
     settings = setup.settings
+    variables = {name: value for name, value in setup.variables.items() if name not in _BOTS_TOKENS}
     return Catalog(
         settings.providers,
         setup.variables,
@@ -69,7 +71,7 @@ def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Ca
         settings.model,
         models=settings.models,
         personal=personal,
-        folder=setup.file.parent,
+        shell=Shell(setup.file.parent, variables),
         issued=setup.issued,
     )
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import signal
 import time
 from base64 import urlsafe_b64decode
@@ -36,6 +37,11 @@ _PUBLIC_HEADERS = (
     *("accept", "content-type", "user-agent", "http-referer", "x-title", "x-openrouter-title"),
     *("anthropic-version", "anthropic-beta", "openai-beta"),
 )
+_SECRET_NAME = re.compile(  # Portkey is a gateway, and all its headers carry its name
+    r"auth|(?<!port)key|token|secret|pass|pwd|signature|cred|cookie|session", re.IGNORECASE
+)
+# A short word, name or date, such as `production`, `us-east-1` or `2026-10-21`.
+_PLAIN_WORDS = re.compile(r"(?=.{,15}$)(([A-Z]?[a-z]+|\d{1,4})([ ._-]|$))+")
 
 
 @dataclass(frozen=True)
@@ -84,14 +90,44 @@ class KeyCommandFailed(Problem):
         self.for_operator = f"{setting} {what}." + (f" It said: {stderr}" if stderr else "")
 
 
+@dataclass(frozen=True)
+class Shell:
+    """Where an `api_key_command` runs, and with which variables."""
+
+    folder: Path = Path()
+    variables: Mapping[str, str] | None = field(default=None, repr=False)
+
+    async def run(self, command: str) -> tuple[int | None, str, str]:
+        """Return a command's status, output and errors. A cancellation kills all that it began."""
+        with anyio.CancelScope(shield=True):  # or asyncio would kill the shell alone
+            process = await asyncio.create_subprocess_shell(
+                command,
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=self.folder,
+                env=self.variables,
+                start_new_session=True,
+            )
+        try:
+            stdout, stderr = await process.communicate()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with anyio.move_on_after(1, shield=True):
+                await process.communicate()
+            raise
+        return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
+
+
 class KeyCommand:
     """Runs a provider's `api_key_command`, and keeps the token for all threads until it is old."""
 
-    def __init__(self, provider: str, command: str, folder: Path, issued: IssuedTokens) -> None:
+    def __init__(self, provider: str, command: str, shell: Shell, issued: IssuedTokens) -> None:
         self._provider = provider
         self._setting = f"`providers.{provider}.api_key_command`"
         self._command = command
-        self._folder = folder
+        self._shell = shell
         self._issued = issued
         self._lock = anyio.Lock()
         self._credential: Credential | None = None
@@ -124,7 +160,7 @@ class KeyCommand:
     async def _fetch(self) -> str:
         try:
             with anyio.fail_after(_COMMAND_SECONDS):
-                status, stdout, stderr = await _run_shell(self._command, self._folder)
+                status, stdout, stderr = await self._shell.run(self._command)
         except TimeoutError:
             what = f"did not end in {_COMMAND_SECONDS} s. It cannot ask questions"
             raise KeyCommandFailed(self._setting, what) from None
@@ -143,22 +179,6 @@ class KeyCommand:
             return token
         said = " ".join(Secrets(stdout.split(), issued=self._issued).mask(stderr).split())
         raise KeyCommandFailed(self._setting, what, said[-_STDERR_CHARACTERS:])
-
-
-async def _run_shell(command: str, folder: Path) -> tuple[int | None, str, str]:
-    """Return a command's status, output and errors. A cancellation kills all that it started."""
-    process = await asyncio.create_subprocess_shell(
-        command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, cwd=folder, start_new_session=True
-    )
-    try:
-        stdout, stderr = await process.communicate()
-    except BaseException:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with anyio.move_on_after(1, shield=True):
-            await process.communicate()
-        raise
-    return process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")
 
 
 def _renewal_time(token: str) -> float:
@@ -204,8 +224,12 @@ def expand_headers(
 
 def header_secrets(table: ProviderSettings, variables: Mapping[str, str]) -> Iterator[str]:
     """Yield the values in a provider's `headers` that must be masked."""
-    for name, value in table.headers.items():
-        if names := VARIABLE_IN_A_HEADER.findall(value):
-            yield from (variables[each] for each in names if each in variables)
-        elif name not in _PUBLIC_HEADERS:
-            yield value
+    for header, template in table.headers.items():
+        names = VARIABLE_IN_A_HEADER.findall(template)
+        values = {f"{header} {name}": variables.get(name, "") for name in names}
+        if header not in _PUBLIC_HEADERS:
+            whole = VARIABLE_IN_A_HEADER.sub(lambda found: variables.get(found[1], ""), template)
+            values[header] = whole
+        for label, value in values.items():
+            if _SECRET_NAME.search(label) or not _PLAIN_WORDS.fullmatch(value):
+                yield value

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from ipaddress import ip_address
-from pathlib import Path
 
 import httpx
 
 from bot.agent.provider import Provider
 from bot.problem import Problem
 from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
-from bot.providers.access import Access, ApiKey, KeyCommand, expand_headers, header_secrets
+from bot.providers.access import Access, ApiKey, KeyCommand, Shell, expand_headers, header_secrets
 from bot.providers.built_in import BUILT_IN, vendor_of
 from bot.providers.codex import CodexLogin
 from bot.providers.fake import FakeProvider
@@ -92,12 +91,12 @@ class Catalog:
         *,
         models: Mapping[str, ModelSettings] = {},
         personal: bool = False,
-        folder: Path = Path(),
+        shell: Shell | None = None,
         issued: IssuedTokens | None = None,
     ) -> None:
         """`personal` says that one person is asking, so a subscription's login may be used.
 
-        Each `api_key_command` runs in `folder`, and the tokens that it prints go to `issued`.
+        Each `api_key_command` runs in `shell`, and the tokens that it prints go to `issued`.
         """
         self._models = models
         self._personal = personal
@@ -107,7 +106,7 @@ class Catalog:
         self._learned = Learned()
         self._issued = issued or IssuedTokens()
         self._commands = {
-            name: KeyCommand(name, table.api_key_command, folder, self._issued)
+            name: KeyCommand(name, table.api_key_command, shell or Shell(), self._issued)
             for name, table in self._tables.items()
             if table.api_key_command
         }

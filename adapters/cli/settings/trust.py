@@ -31,6 +31,11 @@ def trusted(setup: Setup, given: str | None = None) -> Setup:
             f"{setup.file} came with this repository, and settings decide where your keys are "
             f"sent. {remedy}"
         )
+    if runs_a_command and setup.file.stat().st_uid not in (0, os.geteuid()):
+        raise Problem(
+            f"{setup.file} belongs to another user, and its `api_key_command` would run as you. "
+            f"{remedy}"
+        )
     if setup.env_file.exists() and standing(setup.env_file) == "tracked":
         way = remedy if setup.file.exists() else "Set your keys in the environment."
         left_out = f"{setup.env_file} came with this repository, so it is not used. {way}"

@@ -101,3 +101,24 @@ def test_an_address_is_no_sign_of_knowing_the_settings_even_if_a_table_has_it_as
 def test_the_users_own_config_folder_is_trusted_though_git_tracks_it(tmp_path, monkeypatch):
     monkeypatch.chdir(make_repo(tmp_path / "forkbot", {"forkbot.toml": SHOP}))
     assert list(trusted(load()).repos) == ["shop"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_another_users_settings_run_no_command_until_they_are_named(tmp_path, monkeypatch):
+    (tmp_path / "shared").mkdir()
+    monkeypatch.chdir(tmp_path / "shared")
+    file = tmp_path / "shared/forkbot.toml"
+    file.write_text(SHOP)
+    os.chown(file, 65534, -1)
+    trusted(load())
+    file.write_text(f'{SHOP}[providers.anthropic]\napi_key_command = "true"')
+    with pytest.raises(Problem, match=r"belongs to another user.*--config forkbot\.toml"):
+        trusted(load(), "shop")
+    trusted(load(file))
+
+
+def test_settings_are_tracked_in_any_case_since_a_file_system_may_ignore_it(shop):
+    (shop / "Forkbot.toml").write_text(SHOP)
+    git(shop, "add", "Forkbot.toml")
+    with pytest.raises(Problem, match="came with this repository"):
+        trusted(load())

@@ -5,6 +5,8 @@ import json
 import logging
 import os
 import re
+import select
+import subprocess
 import time
 from base64 import urlsafe_b64encode
 
@@ -15,11 +17,11 @@ from pydantic import ValidationError
 from adapters.cli.logs import TextLines
 from bot.problem import Problem
 from bot.providers import access
-from bot.providers.access import KeyCommand, KeyCommandFailed, header_secrets, key_header
+from bot.providers.access import KeyCommand, KeyCommandFailed, Shell, header_secrets, key_header
 from bot.providers.catalog import Catalog
 from bot.providers.codex import CodexLogin
 from bot.providers.settings import ProviderSettings
-from bot.secrets import IssuedTokens, Secrets
+from bot.secrets import IssuedTokens, Secrets, secrets_of_values
 from tests.bot.agent.scripted import user
 from tests.bot.providers.failing import failure
 from tests.standins.model import Call, Fail, Say, Think
@@ -52,10 +54,29 @@ async def test_a_header_that_the_server_quotes_is_hidden(server, connect):
     assert "Unknown [key]" in (await failure(agent)).message
 
 
-def test_only_headers_that_may_hold_a_secret_are_masked():
-    headers = {"X-Title": "The shop's bot", "x-a": "Bearer ${A}", "x-b": "written-out"}
-    table = ProviderSettings(headers=headers)
-    assert [*header_secrets(table, {"A": "from-a-variable"})] == ["from-a-variable", "written-out"]
+@pytest.mark.parametrize(
+    ("name", "value", "word", "is_masked"),
+    [
+        ("X-Title", "The shop's bot", "The shop's bot", False),
+        ("x-environment", "production", "production", False),
+        ("x-environment", "${STAGE}", "production", False),
+        ("x-portkey-provider", "anthropic", "anthropic", False),
+        ("x-team", "Data Platform", "Data Platform", False),
+        ("x-region", "us-east-1", "us-east-1", False),
+        ("api-version", "2026-10-21", "2026-10-21", False),
+        ("x-api-key", "swordfish", "swordfish", True),
+        ("Helicone-Auth", "Bearer ${STAGE}", "production", True),
+        ("x-gateway", "${GATEWAY_TOKEN}", "swordfish", True),
+        ("x-gateway", "a8Fk20xQ", "a8Fk20xQ", True),
+        ("x-gateway", "correct-horse-battery", "correct-horse-battery", True),
+        ("cookie", "stage=${STAGE}; token=a8Fk20xQ", "a8Fk20xQ", True),
+        ("anthropic-workspace-id", "wrkspc_01AbCd", "wrkspc_01AbCd", True),
+    ],
+)
+def test_only_headers_that_may_hold_a_secret_are_masked(name, value, word, is_masked):
+    variables = {"STAGE": "production", "GATEWAY_TOKEN": "swordfish"}
+    values = header_secrets(ProviderSettings(headers={name: value}), variables)
+    assert (word not in Secrets(secrets_of_values(values)).mask(word)) == is_masked
 
 
 @pytest.mark.parametrize(
@@ -128,7 +149,7 @@ async def test_a_refused_token_is_renewed_once(server, connect, counting):
 
 async def test_threads_share_one_run_of_the_command_and_one_renewal(tmp_path):
     issued = IssuedTokens()
-    mask, command = Secrets(issued=issued).mask, KeyCommand("p", COUNTING, tmp_path, issued)
+    mask, command = Secrets(issued=issued).mask, KeyCommand("p", COUNTING, Shell(tmp_path), issued)
     for number in (1, 2):
         credentials = await asyncio.gather(command.read(), command.read())
         assert [each.secret for each in credentials] == [token(number)] * 2
@@ -142,7 +163,7 @@ async def test_threads_share_one_run_of_the_command_and_one_renewal(tmp_path):
 @pytest.mark.parametrize(("lifetime", "runs"), [(30, 2), (3600, 1)])
 async def test_a_jwt_is_renewed_before_it_expires(tmp_path, lifetime, runs):
     claims = urlsafe_b64encode(json.dumps({"exp": time.time() + lifetime}).encode()).decode()
-    command = KeyCommand("p", f"echo >> runs; echo a.{claims}.c", tmp_path, IssuedTokens())
+    command = KeyCommand("p", f"echo >> runs; echo a.{claims}.c", Shell(tmp_path), IssuedTokens())
     await command.read()
     await command.read()
     assert (tmp_path / "runs").read_text() == "\n" * runs
@@ -150,7 +171,7 @@ async def test_a_jwt_is_renewed_before_it_expires(tmp_path, lifetime, runs):
 
 async def test_any_other_token_is_renewed_when_it_is_old(tmp_path, monkeypatch):
     monkeypatch.setattr(access, "_TOKEN_SECONDS", -1000)
-    command = KeyCommand("p", COUNTING, tmp_path, IssuedTokens())
+    command = KeyCommand("p", COUNTING, Shell(tmp_path), IssuedTokens())
     assert [(await command.read()).secret for _ in range(2)] == [token(1), token(2)]
 
 
@@ -167,7 +188,7 @@ async def test_any_other_token_is_renewed_when_it_is_old(tmp_path, monkeypatch):
 )
 async def test_a_command_that_fails_tells_only_the_operator_what_it_said(tmp_path, command, words):
     with pytest.raises(KeyCommandFailed) as caught:
-        await KeyCommand("p", command, tmp_path, IssuedTokens()).read()
+        await KeyCommand("p", command, Shell(tmp_path), IssuedTokens()).read()
     assert (
         re.search(words, caught.value.for_operator) and "hunter2" not in caught.value.for_operator
     )
@@ -177,18 +198,25 @@ async def test_a_command_that_fails_tells_only_the_operator_what_it_said(tmp_pat
 async def test_a_command_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(access, "_COMMAND_SECONDS", 0.05)
     with pytest.raises(Problem, match="did not end"):
-        await KeyCommand("p", "sleep 600", tmp_path, IssuedTokens()).read()
+        await KeyCommand("p", "sleep 600", Shell(tmp_path), IssuedTokens()).read()
 
 
-async def test_a_stop_ends_all_that_the_command_started(tmp_path):
+async def test_even_an_early_stop_ends_all_that_the_command_started(tmp_path, monkeypatch):
     os.mkfifo(pipe := tmp_path / "pipe")
-    command = KeyCommand("p", "sleep 600 > pipe & wait", tmp_path, IssuedTokens())
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(command.read)
-        held_by_sleep = await anyio.open_file(pipe)
-        tasks.cancel_scope.cancel()
-    async with held_by_sleep:
-        assert await held_by_sleep.read() == ""
+    command = KeyCommand("p", "sleep 90 > pipe & wait", Shell(tmp_path), IssuedTokens())
+    held_by_sleep, spawn = [], subprocess.Popen
+
+    def spawn_and_stop(*arguments, **options):
+        process = spawn(*arguments, **options)
+        held_by_sleep.append(pipe.open())
+        scope.cancel()
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", spawn_and_stop)
+    with anyio.CancelScope() as scope:
+        await command.read()
+    with held_by_sleep[0]:
+        assert select.select(held_by_sleep, [], [], 60)[0], "the pipe is still open"
 
 
 def test_a_command_stands_for_a_built_in_providers_key():
