@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _ASSUMED_PRICES = {"input_mtok": Decimal(5), "output_mtok": Decimal(25)}
 _ONE_HOUR = "cache_write_1h_mtok"
 _STEEP_RISE = Decimal("1.5")  # a smaller one is not worth what a summary loses
+_LEAST_TIER = 64_000  # tokens; within less, a coding task would be summarised all the time
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,12 @@ def price_rise_of(model: Model) -> int | None:
 
     if model.settings.window or model.settings.input_price is not None or model.by_subscription:
         return None
-    price = _listed_prices(_listing(model), with_cache=False).get("input_mtok")
+    listing = _listing(model) or _makers_listing(model)
+    price = _listed_prices(listing, with_cache=False).get("input_mtok")
     if not isinstance(price, TieredPrices):
         return None
     steep = (tier.start for tier in price.tiers if tier.price >= price.base * _STEEP_RISE)
-    return next(steep, None)
+    return next((start for start in steep if start >= _LEAST_TIER), None)
 
 
 def window_of(model: Model) -> int | None:
@@ -152,4 +154,14 @@ def _listing(model: Model) -> "ModelInfo | None":
     for by_name, by_address in ((provider, None), (None, model.base_url)):
         with suppress(LookupError):
             return get_snapshot().find_provider_model(name, None, by_name, by_address)[1]
+    return None
+
+
+def _makers_listing(model: Model) -> "ModelInfo | None":
+    """Find a model by its name alone. A gateway's prices may differ, but its tiers do not."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    with suppress(LookupError):
+        name = model.name.rpartition("/")[2]
+        return get_snapshot().find_provider_model(name, None, None, None)[1]
     return None

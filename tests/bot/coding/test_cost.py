@@ -117,6 +117,11 @@ def test_a_write_for_an_hour_costs_more(name, settings, expected):
     [
         ("openai/gpt-6.2-sol", {}, 272_000),
         ("openrouter/openai/gpt-5.6-sol", {}, 272_000),
+        ("openrouter/openai/gpt-6.2-sol", {}, 272_000),  # only OpenAI's own list has it
+        ("gateway/gpt-6.2-sol", {}, 272_000),
+        ("gateway/anthropic/claude-haiku-5-5", {}, 100_000),
+        ("gateway/a", {}, None),
+        ("openrouter/qwen/qwen3-coder-flash", {}, 128_000),  # not its first rise, at 32,000
         ("anthropic/claude-haiku-5-5", {}, 100_000),
         ("google/gemini-3.1-pro-preview", {}, 200_000),
         ("anthropic/claude-sonnet-5-6", {}, 1_000_000),
