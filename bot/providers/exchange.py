@@ -16,6 +16,7 @@ _AFTER_STOP_SECONDS = 30  # usage or an error may still follow a stop reason
 _AFTER_END_SECONDS = 0.25  # a body that is read to its end leaves the connection fit for reuse
 _ERROR_BYTES = 2**20
 _ONLY_PINGS_SECONDS = 7200  # longer than the longest output takes, so the model is gone
+_DROPPED = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 
 
 async def exchange(
@@ -38,7 +39,8 @@ async def exchange(
     except httpx.RequestError as error:
         if not reader.finish:
             detail, accepted = str(error) or type(error).__name__, response is not None
-            cause: Cause = "broken" if accepted else "unreachable"
+            dropped = isinstance(error, _DROPPED)
+            cause: Cause = "broken" if accepted else "passing" if dropped else "unreachable"
             raise RequestFailed(detail, cause, accepted=accepted) from None
     if not reader.finish:
         if response and "html" in response.headers.get("content-type", ""):

@@ -15,8 +15,8 @@ from bot.providers.readers.reader import Json
 from bot.secrets import Secrets
 
 Cause = Literal[
-    "passing",  # an overload or a rate limit
-    "unreachable",  # no response began
+    "passing",  # an overload, a rate limit, or a connection that was dropped before any response
+    "unreachable",  # no connection was made
     "broken",  # a response began, and was cut or of no use
     "stalled",
     "blocked",
@@ -71,26 +71,37 @@ _KINDS = {
 _DELAY = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?(?:ms|[hms]))+)")
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 # The headers of a limit of tokens a minute, with `limit` or `remaining` for the braces.
-_TOKEN_HEADERS = ("x-ratelimit-{}-tokens-minute", "x-ratelimit-{}-tokens")
+_TOKEN_HEADERS = (
+    *("x-ratelimit-{}-tokens-minute", "x-ratelimit-{}-tokens"),
+    *("x-ratelimitbysize-{}-minute", "ratelimitbysize-{}"),  # Mistral's older names
+)
 _CLAUDE_TOKEN_HEADER = "anthropic-ratelimit-input-tokens-{}"
 _GEMINI_TOKEN_QUOTA = re.compile(r"input_token_count, limit: (\d+)")
+_MISTRAL_RATE_LIMIT = re.compile(r"\brate_limited\b|tokens rate limit exceeded")
+_FITS_ANY_BUDGET = 8000  # tokens
+_CUT_OFF_SECONDS = 55  # many gateways end a silent request after a minute
 
 
 @dataclass(frozen=True)
 class TokenBudget:
     """An account's limit of tokens a minute, as a refusal describes it."""
 
-    limit: int
+    limit: int | None
     is_untouched: bool = False
     """Whether the request was refused although none of the limit had been used."""
     charge: int | None = None
     """The server's count of the refused request."""
 
-    def is_too_small_for(self, estimate: int) -> bool:
-        """Return whether no wait can make room for a request of about `estimate` tokens."""
-        if self.charge is not None:
+    def is_too_small_for(self, estimate: int, *, has_refilled: bool) -> bool:
+        """Return whether no wait can make room for a request of about `estimate` tokens.
+
+        `has_refilled` says that the request has already waited for a minute.
+        """
+        if self.limit is None:
+            return has_refilled and estimate > _FITS_ANY_BUDGET
+        if self.charge:
             return self.charge > self.limit
-        return estimate > (self.limit // 2 if self.is_untouched else self.limit)
+        return estimate > (self.limit // 2 if self.is_untouched or has_refilled else self.limit)
 
 
 @dataclass(eq=False)
@@ -109,6 +120,12 @@ class RequestFailed(Exception):
     @property
     def retryable(self) -> bool:
         return self.cause in ("passing", "unreachable", "broken", "stalled")
+
+    def note_duration(self, seconds: float) -> None:
+        """Take a late failure for a reply that was cut off while the model worked in silence."""
+        is_cut = self.status in (None, 408, 500, 502, 504, 524)
+        if self.cause == "passing" and is_cut and seconds >= _CUT_OFF_SECONDS:
+            self.cause, self.accepted = "broken", True
 
     def hide(self, secrets: Iterable[str]) -> None:
         """Some servers quote the key that they were sent."""
@@ -135,7 +152,7 @@ def from_response(response: httpx.Response, content: bytes) -> RequestFailed:
         cause = "credit"
     elif cause == "passing" and headers.get("x-should-retry") == "false":
         cause = "request"
-    budget = _token_budget(headers, detail) if status == 429 and cause == "passing" else None
+    budget = _token_budget(headers, body) if status == 429 and cause == "passing" else None
     return RequestFailed(detail, cause, status, _body_wait(body) if wait is None else wait, budget)
 
 
@@ -145,20 +162,23 @@ def _is_used_up(headers: httpx.Headers) -> bool:
     return any(headers.get(f"x-ratelimit-{name}") == "0" for name in names)
 
 
-def _token_budget(headers: httpx.Headers, detail: str) -> TokenBudget | None:
+def _token_budget(headers: httpx.Headers, body: object) -> TokenBudget | None:
     def number(name: str) -> int | None:
         found = re.fullmatch(r"[0-9]{1,15}", headers.get(name, ""))
         return int(found[0]) if found else None
 
+    other_limit = any("remaining" in each and number(each) == 0 for each in headers)
+    charge = next((number(each) for each in headers if each.endswith("-query-cost")), None)
     for name in (*_TOKEN_HEADERS, _CLAUDE_TOKEN_HEADER):
         if limit := number(name.format("limit")):
-            other_limit = any("remaining" in each and number(each) == 0 for each in headers)
             is_untouched = number(name.format("remaining")) == limit and not other_limit
             if name == _CLAUDE_TOKEN_HEADER:  # it does not count what it reads from its cache
                 return TokenBudget(limit) if is_untouched else None
-            return TokenBudget(limit, is_untouched, number("x-ratelimit-tokens-query-cost"))
-    quota = _GEMINI_TOKEN_QUOTA.search(detail)
-    return TokenBudget(int(quota[1])) if quota else None
+            return TokenBudget(limit, is_untouched, charge)
+    said = " ".join(_strings(body)).lower()
+    if quota := _GEMINI_TOKEN_QUOTA.search(said):
+        return TokenBudget(int(quota[1]))
+    return TokenBudget(None) if _MISTRAL_RATE_LIMIT.search(said) and not other_limit else None
 
 
 def _web_page(response: httpx.Response) -> RequestFailed:

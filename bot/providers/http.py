@@ -132,7 +132,9 @@ class HttpProvider:
                 return
             except RequestFailed as error:
                 failure = error
-            if failure.budget and failure.budget.is_too_small_for(likely_tokens(request)):
+            if failure.budget and failure.budget.is_too_small_for(
+                likely_tokens(request), has_refilled=retries.has_waited_a_minute
+            ):
                 failure.cause = "overflow"
             message, wait, left = failure.describe(), 0.0, 1
             was_renewed, is_renewed = is_renewed, False
@@ -163,7 +165,7 @@ class HttpProvider:
 
     async def _last_word(self, failure: RequestFailed, model: str) -> Error:
         error = last_word(failure, self.name, model, self.access)
-        if isinstance(error, ServerLimit) and not error.window:
+        if isinstance(error, ServerLimit) and not failure.budget:  # so it is Ollama's
             return error.model_copy(update={"window": await self.ask_window(model)})
         return error
 
@@ -211,7 +213,7 @@ class HttpProvider:
             json=self.wire.body(request),
             timeout=_TIMEOUT,
         )
-        reader, streamed = self.wire.reader(), []
+        reader, streamed, began = self.wire.reader(), [], anyio.current_time()
         try:
             with _reading():
                 deltas = exchange(self.client, post, reader, self.table.timeout_seconds)
@@ -223,6 +225,7 @@ class HttpProvider:
                 content = tuple(map(self._stamped, reader.parts()))
         except RequestFailed as failure:
             failure.hide([credential.secret, *self.secrets])
+            failure.note_duration(anyio.current_time() - began)
             if failure.accepted or reader.progress or reader.usage:  # the vendor may bill it
                 yield AssistantMessage(
                     content=(Text(text="".join(streamed)),) if streamed else (),

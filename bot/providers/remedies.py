@@ -29,12 +29,12 @@ def _remedy(failure: RequestFailed, provider: str, access: Access) -> str:
             return "Ask again when the other runs have ended, or add credit to the account."
         case "passing" if failure.status == 429:
             return "Ask again in a moment. If only a long thread gets this, try `!compact`."
-        case "passing":
+        case "passing" if failure.status:
             return "Ask again in a moment."
         case "stalled":
             setting = f"`providers.{provider}.timeout_seconds`"
             return f"Ask again. If the model needs longer to think, raise {setting}."
-        case "unreachable" | "broken":
+        case "passing" | "unreachable" | "broken":
             return f"Ask again in a moment, or check the network and {base_url}."
         case "blocked":
             return f"Check {base_url}, and any proxy or firewall on the way."
@@ -44,6 +44,8 @@ def _remedy(failure: RequestFailed, provider: str, access: Access) -> str:
             return "Check the account's credit and spending limit, or switch with `!model`."
         case "model":
             return f"Check the model's name and {base_url}, or switch with `!model`."
+        case "overflow" if failure.budget and not failure.budget.limit:
+            return "The request seems larger than the account's limit of tokens a minute."
         case "overflow" if failure.budget:
             limit = f"{failure.budget.limit:,} tokens a minute"
             return f"The request is larger than the account's limit of {limit}."

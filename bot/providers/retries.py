@@ -7,7 +7,7 @@ from bot.providers.failures import Cause, RequestFailed
 
 _MANY_ATTEMPTS = 16  # about eight minutes, which outlasts most overloads
 _FEW_ATTEMPTS = 5  # about seven seconds
-_LONGEST_BACKOFF = 120  # times the first wait
+_LONGEST_BACKOFF = 120  # times the first wait, which makes a minute
 
 
 @dataclass
@@ -35,6 +35,10 @@ class Retries:
             wait = asked if failures < _FEW_ATTEMPTS else max(asked, wait)
         self._waited += wait
         return wait if self._waited <= self.max_wait_seconds else None
+
+    @property
+    def has_waited_a_minute(self) -> bool:
+        return self._waited >= self.first_wait_seconds * _LONGEST_BACKOFF
 
     def attempts_left(self) -> int:
         """Return how many attempts may follow, if they all fail like the latest."""

@@ -75,6 +75,18 @@ async def test_a_repositorys_own_settings_run_no_command(bot, model, arguments):
     assert git(checkout, "status", "--porcelain") == ""
 
 
+async def test_a_command_has_the_variables_of_the_settings_but_no_chat_token(bot, model):
+    make_repo(bot.folder / "shop")
+    table = model.settings("anthropic").replace('api_key_env = "TEST_MODEL_KEY"', "")
+    table += "api_key_command = 'echo $VAULT_TOKEN$SLACK_BOT_TOKEN$GITHUB_TOKEN'\n"
+    table += 'headers = { x-stage = "production" }\n'
+    bot.configure(f'model = "test/test-model"\n{table}{SHOP_TABLE}', VAULT_TOKEN="sk-from-vault")
+    bot.env |= {"SLACK_BOT_TOKEN": "xoxb-0123456789", "GITHUB_TOKEN": "ghp_0123456789"}
+    model.keys = {"sk-from-vault"}
+    assert (await bot.run("ask", "mend production")).status == 0
+    assert "mend production" in model.requests[0].text
+
+
 async def test_pings_outlast_the_time_out(bot, model, configure):
     configure("anthropic/claude-sonnet-5-6", "timeout_seconds = 5")
     model.respond = lambda request: Say(Pings(6), "I have thought it over.")
@@ -99,6 +111,20 @@ async def test_an_overload_is_waited_out_in_sight_until_someone_stops_it(team):
     assert len(team.model.requests) == 5
 
 
+@one_platform
+async def test_a_wait_holds_up_no_restart_and_loses_no_edit(team):
+    await team.start()
+    team.model.script(Fail(529, retry_after=300))
+    said = await team.chat.say(team.chat.alice, "delete prices.py", mention=True)
+    await team.post(said.id, "Trying again in 5 min")
+    await team.chat.edit(said, "do NOT delete prices.py", mention=True)
+    await team.post(said.id, "edited their message")
+    await team.restart()
+    await team.answer(said.id, 1)
+    _, resumed = team.model.requests
+    assert "do NOT delete" in resumed.prompts[-1] and len(spent(team.bot)) == 1
+
+
 async def test_openrouter_is_waited_for_and_asked_for_less(bot, model, configure):
     configure("openrouter/anthropic/claude-sonnet-5.6")
     model.affordable = 20_000
@@ -119,7 +145,7 @@ async def test_geminis_depleted_credits_are_named_at_once(bot, model, configure)
     ("name", "words"),
     [
         ("mistral/mistral-large-4", "6,000 tokens a minute"),
-        ("ollama/qwen", "OLLAMA_CONTEXT_LENGTH"),
+        ("local/qwen", "OLLAMA_CONTEXT_LENGTH"),  # neither its name nor its port says Ollama
     ],
 )
 async def test_a_request_that_no_wait_makes_fit_is_summarised(bot, model, configure, name, words):

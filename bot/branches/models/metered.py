@@ -22,6 +22,10 @@ from bot.problem import Problem
 from bot.providers.catalog import Model
 from bot.providers.thinking import THINKING_LEVELS, ThinkingLevel
 
+# What a model is assumed to write in a minute, and in all, when the vendor never reports it.
+_TOKENS_A_MINUTE = 3000
+_MOST_OUTPUT_TOKENS = 128_000
+
 
 def check_model(services: Services, name: str) -> None:
     """Only the vendor knows whether the model exists."""
@@ -71,7 +75,7 @@ class _Metered:
             return
         streamed = 0
         # When the attempt that is not yet recorded began, or will begin after its wait.
-        began = inf if request["signal"].cancelled else -inf
+        began = inf if request["signal"].cancelled else anyio.current_time()
         try:
             async with aclosing(self.model.provider.stream_response(**request)) as response:
                 async for item in response:
@@ -79,8 +83,8 @@ class _Metered:
                         case MessageDelta() | ThinkingDelta():
                             streamed += len(item.delta.encode())
                         case AssistantMessage():
-                            began = inf
-                            await self._record(request, item, streamed)
+                            seconds, began = anyio.current_time() - began, inf
+                            await self._record(request, item, streamed, seconds)
                             streamed = 0
                         case Retry():
                             began = inf
@@ -93,9 +97,10 @@ class _Metered:
                     if isinstance(item, Retry) and not request["signal"].cancelled:
                         began = anyio.current_time() + item.delay_seconds
         finally:
-            if began < anyio.current_time():  # it was stopped: the vendor may bill it, unreported
+            seconds = anyio.current_time() - began
+            if seconds >= 0:  # it was stopped: the vendor may bill it, unreported
                 aborted = AssistantMessage(content=(), stop_reason="aborted")
-                await self._record(request, aborted, streamed)
+                await self._record(request, aborted, streamed, seconds)
 
     def _over_budget(self) -> Error | None:
         try:
@@ -105,15 +110,17 @@ class _Metered:
         return None
 
     async def _record(
-        self, request: dict[str, Any], reply: AssistantMessage, streamed: int
+        self, request: dict[str, Any], reply: AssistantMessage, streamed: int, seconds: float
     ) -> None:
         """Record what a reply cost. `streamed` is the bytes of its text and its thinking."""
         usage = counted = reply.usage or Usage()
         if not (usage.input_tokens or usage.cache_read_tokens):
             counted = _guess_usage(request, reply, streamed)
-        elif reply.stop_reason == "error":  # the count may be from before the output
-            written = max(usage.output_tokens, streamed // BYTES_A_TOKEN)
-            counted = usage.model_copy(update={"output_tokens": written})
+        if reply.stop_reason in ("error", "aborted"):  # any count may be from before the output
+            most = self.model.settings.max_output_tokens or _MOST_OUTPUT_TOKENS
+            unseen = min(int(max(seconds, 0) // 60) * _TOKENS_A_MINUTE, most)
+            written = max(counted.output_tokens, streamed // BYTES_A_TOKEN, unseen)
+            counted = counted.model_copy(update={"output_tokens": written})
         guessed = counted != usage or reply.stop_reason == "error"
         price = partial(cost_of, self.model, counted, reply.reported_cost, guessed=guessed)
         with anyio.CancelScope(shield=True):

@@ -152,7 +152,7 @@ async def test_a_request_beyond_the_window_is_an_overflow_at_once(server, connec
         (422, "`inputs` tokens + `max_new_tokens` must be <= 10", True),
         (429, "The input token count exceeds the maximum number of tokens allowed 10", True),
         (429, "This would exceed the rate limit of 30,000 input tokens per minute", False),
-        (429, "Quota exceeded for metric: generate_content_input_token_count, limit: 10", False),
+        (429, "Quota exceeded for metric: generate_content_input_token_count, limit: 900", False),
         (429, "Too many tokens, please wait before trying again.", False),
         (413, "Request too large for model m on tokens per minute (TPM): Limit 6000", True),
         (400, "max_tokens: 9 > 8, which is the maximum allowed number of output tokens", False),
@@ -235,6 +235,9 @@ CLAUDE_LIMIT = {"anthropic-ratelimit-input-tokens-limit": "5000"}
         (100, "", MISTRAL_FULL, False),
         (100, "", MISTRAL_LIMIT | {"x-ratelimit-tokens-query-cost": "5001"}, True),
         (6000, "", MISTRAL_LIMIT | {"x-ratelimit-tokens-query-cost": "900"}, False),
+        (6000, "", MISTRAL_LIMIT | {"x-ratelimit-tokens-query-cost": "0"}, True),
+        (6000, "", {"x-ratelimitbysize-limit-minute": "5000"}, True),
+        (100, "", {"ratelimitbysize-limit": "5000", "ratelimitbysize-query-cost": "5001"}, True),
         (6000, "", {"x-ratelimit-limit-tokens": "5000"}, True),
         (6000, "", {"x-ratelimit-limit-tokens": "-1"}, False),
         (6000, "", CLAUDE_LIMIT | {"anthropic-ratelimit-input-tokens-remaining": "5000"}, True),
@@ -252,6 +255,31 @@ async def test_a_request_above_the_minutes_budget_is_not_waited_for(
     assert await agent.run(user("word" * tokens)) == ("failed" if overflow else "finished")
     for error in agent.of("error"):
         assert isinstance(error, Overflow) and "5,000 tokens a minute" in error.message
+
+
+NONE_LEFT = MISTRAL_LIMIT | {"x-ratelimit-remaining-tokens-minute": "0"}
+
+
+@pytest.mark.parametrize(
+    ("tokens", "refusal", "overflow"),
+    [
+        (20_000, errors.over_the_minute(), True),
+        (20_000, Fail(429, "Tokens rate limit exceeded"), True),
+        (4500, Fail(429, headers=NONE_LEFT), True),  # the vendor counts more than the estimate
+        (1000, Fail(429, headers=NONE_LEFT), False),
+        (1000, errors.over_the_minute(), False),
+        (20_000, Fail(429, "Service tier capacity exceeded for this model."), False),
+        (20_000, Fail(429, code="rate_limited", headers={"x-ratelimit-remaining-req": "0"}), False),
+    ],
+)
+async def test_a_large_request_that_a_minutes_wait_does_not_let_in_is_too_large(
+    server, connect, tokens, refusal, overflow
+):
+    server.respond = lambda request: refusal
+    error = await failure(connect("mistral"), "word" * tokens)
+    assert isinstance(error, Overflow) == overflow
+    assert len(server.requests) in ((8, 9) if overflow else (16,))
+    assert ("tokens a minute" in error.message) == overflow
 
 
 async def test_low_credit_shortens_only_the_replies_that_it_must(server, connect):

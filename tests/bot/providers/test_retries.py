@@ -8,12 +8,15 @@ from email.utils import format_datetime
 import httpx
 import pytest
 
+from bot.agent.events import Retry
+from bot.agent.messages import AssistantMessage
+from bot.agent.signal import CancelSignal
 from bot.providers.failures import RequestFailed
 from bot.providers.http import HttpProvider
 from bot.providers.retries import Retries
 from bot.providers.settings import ProviderSettings
 from tests.bot.agent.scripted import Watched, user
-from tests.bot.providers.failing import failure
+from tests.bot.providers.failing import SkippingClock, failure
 from tests.standins.model import Break, Call, Cut, Fail, Raw, Say
 
 
@@ -168,29 +171,61 @@ async def test_a_stall_is_tried_once_more(server, connect, api):
     assert (retry.message, retry.attempt, retry.max_attempts) == ("its reply stalled", 2, 2)
 
 
+@pytest.fixture
+async def clock(monkeypatch):
+    return SkippingClock(monkeypatch)
+
+
 class Paced(httpx.AsyncByteStream):
     """A body whose chunks come ten minutes apart, by the event loop's clock."""
 
-    def __init__(self, chunks, monkeypatch):
-        self.chunks, self.skipped = chunks, 0
-        loop = asyncio.get_running_loop()
-        real = loop.time
-        monkeypatch.setattr(loop, "time", lambda: real() + self.skipped)
+    def __init__(self, chunks, clock):
+        self.chunks, self.clock = chunks, clock
 
     async def __aiter__(self):
         for chunk in self.chunks:
-            self.skipped += 600
+            self.clock.skip(600)
             await asyncio.sleep(0.001)
             yield chunk
 
 
 @pytest.mark.parametrize("ping", [b": keep-alive\n\n", b'data: {"type": "ping"}\n\n', b"\n"])
 @pytest.mark.parametrize(("count", "outcome"), [(6, "finished"), (13, "stopped")])
-async def test_pings_are_signs_of_life_for_two_hours(connect, monkeypatch, ping, count, outcome):
+async def test_pings_are_signs_of_life_for_two_hours(connect, clock, ping, count, outcome):
     end = b'data: {"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"}]}\n\n'
-    body = Paced([*[ping] * count, end], monkeypatch)
+    body = Paced([*[ping] * count, end], clock)
     transport = httpx.MockTransport(lambda request: httpx.Response(200, stream=body))
     async with httpx.AsyncClient(transport=transport, trust_env=False) as client:
         agent = connect("openai-chat", tuning={"client": client})
         agent.on_first("retry", agent.cancel)
         assert await agent.run(user("Go.")) == outcome
+
+
+@pytest.mark.parametrize(
+    ("ending", "seconds", "attempts", "is_billed"),
+    [
+        (504, 300, 5, True),
+        (httpx.RemoteProtocolError("Server disconnected"), 300, 5, True),
+        (429, 300, 16, False),
+        (504, 0, 16, False),
+        (httpx.ReadError("Connection reset"), 0, 16, False),
+        (httpx.ConnectError("Connection refused"), 0, 5, False),
+    ],
+)
+async def test_silent_thinking_that_a_gateway_cuts_off_is_no_free_overload(
+    connect, clock, ending, seconds, attempts, is_billed
+):
+    def respond(request):
+        clock.skip(seconds)
+        if isinstance(ending, Exception):
+            raise ending
+        return httpx.Response(ending)
+
+    async with httpx.AsyncClient(transport=httpx.MockTransport(respond), trust_env=False) as client:
+        provider = connect("openai-chat", tuning={"client": client}).provider
+        response = provider.stream_response(
+            model="m", system="", messages=[user("Go.")], tools=(), signal=CancelSignal()
+        )
+        kinds = [type(item) async for item in response]
+    assert kinds.count(Retry) == attempts - 1
+    assert kinds.count(AssistantMessage) == attempts * is_billed

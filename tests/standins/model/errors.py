@@ -138,8 +138,11 @@ def credit_in_flight(seconds):
     return Fail(402, words, retry_after=seconds)
 
 
-def over_the_minute(limit):
-    """Mistral's. Only the headers tell it from any other rate limit, and they give no wait."""
+def over_the_minute(limit=None):
+    """Mistral's. Only the headers tell it from any other rate limit, and they give no wait.
+
+    With no `limit` it has none, as behind a gateway.
+    """
     names = ("x-ratelimit-limit-tokens-minute", "x-ratelimit-remaining-tokens-minute")
-    headers = dict.fromkeys(names, str(limit))
+    headers = dict.fromkeys(names, str(limit)) if limit else {}
     return Fail(429, "Rate limit exceeded", code="rate_limited", headers=headers)

@@ -14,6 +14,7 @@ from bot.branches.records import Spent
 from bot.coding.cost import Estimate
 from bot.problem import Problem
 from tests.bot.branches.vendors import ask, first_branch, name_of
+from tests.bot.providers.failing import SkippingClock
 from tests.standins.model import Break, Call, Cut, Fail, ModelStandin, Say
 
 REMOTE = '[providers.remote]\nbase_url = "http://models.example.com/v1"\n'
@@ -146,6 +147,22 @@ async def test_a_stall_counts_before_its_first_word(server, remote):
     async with remote(f"timeout_seconds = 0.05\n{PRICED}") as branch:
         assert (await ask(branch, "go"))[-1].outcome == "failed"
         assert [cost.dollars > 0.0005 for cost in costs(branch)] == [True, True]
+
+
+@pytest.mark.parametrize(("minutes", "tokens"), [(10, 30_000), (100, 128_000)])
+async def test_silent_thinking_counts_by_its_time(tmp_path, server, monkeypatch, minutes, tokens):
+    clock, gate = SkippingClock(monkeypatch), asyncio.Event()
+
+    def think(run, event):
+        if event.type == "message_delta" and not gate.is_set():
+            clock.skip(minutes * 60)
+            gate.set()
+
+    async with first_branch(tmp_path, server, "anthropic", CLAUDE) as branch:
+        await ask(branch, "clone first, so that no time-out is running")
+        server.script(Say("Hm", gate, Cut()))
+        await ask(branch, "think", react=think)
+        assert costs(branch)[1].dollars == pytest.approx(tokens / 1000, abs=3.2)
 
 
 async def test_retries_end_at_the_budget(tmp_path, server):
