@@ -31,6 +31,9 @@ class Audience(Protocol):
     def ask_about(self, host: str) -> bool:
         """Ask whether the sandbox may reach a host. False if nobody can be asked."""
 
+    def tell_of_host(self, text: str) -> None:
+        """Say why the sandbox cannot reach a host. The text may end with a setting to copy."""
+
     async def take(self, offer: Send | Propose) -> str:
         """Take what the agent hands over, and return the reply. A `Problem` tells it why not."""
 
@@ -58,6 +61,9 @@ class Nobody:
 
     def ask_about(self, host: str) -> bool:
         return False
+
+    def tell_of_host(self, text: str) -> None:
+        self.tell(text)
 
     async def take(self, offer: Send | Propose) -> str:
         raise Problem("There is no thread here to post in. Say it in your answer instead.")

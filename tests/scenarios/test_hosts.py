@@ -66,6 +66,21 @@ async def test_a_racer_waits_for_its_host_and_goes_on_while_the_parent_is_left_a
     assert await team.look(thread, 3, "ls one two") == "one\ntwo\n"
 
 
+@pytest.mark.slow
+@one_platform
+async def test_a_host_that_racers_are_refused_gets_one_post_with_the_whole_setting(team):
+    await team.start()
+    thread = await team.answered("hello")
+    command = "curl -s -o /dev/null http://wiki.internal"
+    team.model.script(bash(command), Say("It is refused."))
+    await team.reply(thread, f"!race test/test-model fake/offline -- $ {command}")
+    board = await team.post(thread, "It is refused.")
+    await team.until(lambda: "Stop" not in board.buttons)
+    told = await team.post(thread, "and restart forkbot")
+    assert '`allow_hosts = ["wiki.internal"]`' in told.text
+    assert [post for post in team.chat.posts(thread) if "was refused" in post.text] == [told]
+
+
 async def test_a_private_host_is_never_called_allowed_and_the_thread_gets_the_setting(team):
     names = team.bot.folder / "names"
     names.mkdir()

@@ -56,7 +56,7 @@ class RefusalReporter:
             address = as_address(refusal.target.host)
             if not (address and is_metadata(address)):
                 text += f" {how_to_list(self._branch, [entry])}"
-        self._branch.audience.tell(self._branch.secrets.mask(text))
+        self._branch.audience.tell_of_host(self._branch.secrets.mask(text))
 
 
 def how_to_list(branch: Branch, entries: Sequence[str]) -> str:

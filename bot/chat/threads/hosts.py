@@ -25,12 +25,14 @@ class HostQuestions:
         self._questions: list[list[str]] = []
         self._gathering = False
         self._has_overflowed = False
+        self._told: set[str] = set()
         self.wanted_here: set[str] = set()
         """By the thread's own branch, and not only by its racers."""
 
     def start_afresh(self) -> None:
         """A question that was never answered is asked again in the next run."""
         self._questions = self._questions[-1:] if self._gathering else []
+        self._told.clear()
         self._has_overflowed = False
 
     def ask(self, host: str, act: Act) -> bool:
@@ -45,6 +47,12 @@ class HostQuestions:
             self._desk.later(act, partial(self._post, self._questions[-1], act))
         self._questions[-1].append(host)
         return True
+
+    def tell(self, text: str, act: Act) -> None:
+        """Post a refusal once, however many racers meet it."""
+        if text not in self._told:
+            self._told.add(text)
+            self._desk.tell(self._branch, act, text)
 
     def _report_overflow(self, host: str, act: Act) -> None:
         if not self._has_overflowed:

@@ -87,9 +87,10 @@ class Race:
         duty = self._duty
         started = anyio.current_time() - duty.seconds_owed
         ask = partial(self._stage.hosts.ask, act=duty.act)
+        report = partial(self._stage.hosts.tell, act=duty.act)
 
         async def run_one(racer: Racer, lane: Lane) -> None:
-            await _Trackside(racer, lane, posts, self._notes, ask).follow(duty.after_crash)
+            await _Trackside(racer, lane, posts, self._notes, ask, report).follow(duty.after_crash)
             lane.done, self._seconds = True, anyio.current_time() - started
             posts.changed()
 
@@ -108,6 +109,7 @@ class _Trackside(Viewers):
     notes: Sequence[str]
     """The whole race's."""
     ask: Callable[[str], bool]
+    report: Callable[[str], None]
     has_given_up: bool = False
 
     async def follow(self, after_crash: bool) -> None:
@@ -136,6 +138,9 @@ class _Trackside(Viewers):
         if asked := self.ask(host):
             self.racer.awaited.add(host)
         return asked
+
+    def tell_of_host(self, text: str) -> None:
+        self.report(text)  # the board shows only the start of a lane's latest note
 
     def _on_event(self, event: Event) -> None:
         if not isinstance(event, events.AgentStart):
