@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from bot.branches.branch import Branch
 from bot.branches.repos import RepoSettings
 from bot.sessions.replay import replay
+from bot.workspace.gate.hosts import HostPattern
 from bot.workspace.running.start_command import LOG
 
 _HEADING = "# Your machine"
@@ -60,6 +61,11 @@ def _description(branch: Branch) -> str:
         if repo.start
         else "No service is started for you.",
     ]
+    if forwarded := [entry for entry in hosts if HostPattern.parse(entry).forwarded]:
+        lines.append(
+            "These are servers outside your sandbox, and your own servers cannot take their ports: "
+            f"{_listed(forwarded)}."
+        )
     if sandbox.mirrors.addresses:
         lines.append(f"Package managers are set up to use: {_listed(sandbox.mirrors.addresses)}.")
     return branch.secrets.mask("\n- ".join([_HEADING, *lines]))
