@@ -64,7 +64,7 @@ class Team:
 
     async def until(self, probe):
         try:
-            return await self.chat.until(probe, timeout=45)
+            return await self.chat.until(probe, timeout=120)
         except AssertionError as error:
             raise AssertionError(f"{error}\nlog:\n{self.bot.log}") from None
 

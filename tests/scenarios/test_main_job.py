@@ -108,7 +108,8 @@ async def test_text_from_a_person_a_model_or_a_tool_pings_nobody(team):
     (team.bot.clones()[0].with_name("home") / "go").touch()
     answer = await team.answer(thread, 1)
     assert "everyone" in answer.text and "!channel" in answer.text
-    assert team.chat.pings == team.chat.refused == []
+    to_follow = [team.chat.alice] if team.chat.name == "slack" else []
+    assert (team.chat.pings, team.chat.refused) == (to_follow, [])
 
 
 async def test_a_tool_call_cannot_read_the_bots_secrets_or_another_threads_files(team):

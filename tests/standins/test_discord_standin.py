@@ -9,6 +9,7 @@ import discord as sdk
 import pytest
 import yarl
 
+from adapters.discord.limits import Bucket
 from tests.standins.chat import BOT
 from tests.standins.discord import DiscordStandin
 
@@ -21,6 +22,7 @@ async def discord(monkeypatch):
         gateway = yarl.URL(standin.gateway_url)
         monkeypatch.setattr(sdk.http.Route, "BASE", standin.api_url)
         monkeypatch.setattr(sdk.gateway.DiscordWebSocket, "DEFAULT_GATEWAY", gateway)
+        monkeypatch.setattr(sdk.http, "Ratelimit", Bucket)  # the SDK's own refuses a second thread
         yield standin
 
 
