@@ -18,12 +18,14 @@ from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 from xml.etree import ElementTree
 
+import anyio
 import platformdirs
 import yaml
 
 from adapters.cli.init.editing import Key, Value
 from bot.secrets import SHORTEST
 from bot.workspace.gate import trust
+from bot.workspace.gate.rules import Resolve, has_private_address, look_up
 from bot.workspace.package_mirrors import checked_address, target_of
 from bot.workspace.settings import SandboxSettings
 
@@ -55,6 +57,8 @@ _DEFAULT_QUESTIONS = {
     "gem": "ruby -e puts(Gem.default_sources)",
 }
 """The commands by which package managers name the registry that they use with no settings."""
+_OFFLINE = {"pip": "PIP_NO_INDEX=1", "npm": "npm_config_offline=true", "go": "GOPROXY=off"}
+"""With such a variable, a package manager uses no registry."""
 
 
 @dataclass
@@ -119,12 +123,13 @@ class Found:
         return lacking
 
 
-def find_mirrors() -> Found:
+def find_mirrors(resolve: Resolve = look_up) -> Found:
     """Read each package manager's settings. Some programs are run, so this takes a moment."""
     found = Found()
     for read in _pip, _npm, _uv, _yarn, _go, _cargo, _maven, _gradle, _ruby, _conda:
         with suppress(*_MALFORMED):  # its own tool could not use it either
             read(found)
+    _add_private_defaults(found, resolve)
     if not any(
         key[0] in ("mirrors", "allow_hosts") for key in found.settings if key != _UNVERIFIED
     ):
@@ -133,6 +138,20 @@ def find_mirrors() -> Found:
         found.settings.pop(("ca_files",), None)
     found.remarks = [*dict.fromkeys(found.remarks)]
     return found
+
+
+def _add_private_defaults(found: Found, resolve: Resolve) -> None:
+    """Add each default registry whose name leads to a private address, which sandboxes refuse.
+
+    That is how a company puts a mirror in its place with no setting on any machine.
+    """
+    for key, switch in _OFFLINE.items():
+        name, value = switch.split("=")
+        is_offline = os.environ.get(name) == value
+        if is_offline or ("mirrors", key) in found.settings or not (url := _default_url(key)):
+            continue
+        if anyio.run(has_private_address, target_of(url).host, resolve):
+            found.settings["mirrors", key] = [url] if key == "go" else url
 
 
 def _pip(found: Found) -> None:
@@ -321,10 +340,15 @@ def _is_default(url: str, key: str) -> bool:
 
 
 def _default_host(key: str) -> str | None:
-    """Ask a package manager for the host of its default registry, if it is installed."""
+    url = _default_url(key)
+    return url and target_of(url).host
+
+
+def _default_url(key: str) -> str | None:
+    """Ask a package manager for the address of its default registry, if it is installed."""
     env = {n: v for n, v in os.environ.items() if not re.match("(?i)npm_config_|GOPROXY", n)}
     env |= {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "999", "GOENV": "off"}
-    named = re.search(r"(?:^|\(default )https://([\w.-]+)", _ask(_DEFAULT_QUESTIONS[key], env))
+    named = re.search(r"(?:^|\(default )(https://[^\s),]+)", _ask(_DEFAULT_QUESTIONS[key], env))
     return named[1] if named else None
 
 

@@ -50,6 +50,8 @@ class Installed:
         self.folder = folder
         self.data = folder / "data"
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder / "home")}
+        # Or `init` and `doctor` would look up the names of the public registries.
+        self.env |= {"PIP_NO_INDEX": "1", "npm_config_offline": "true", "GOPROXY": "off"}
         self.server = None
         self._log = folder / "serve.log"
 

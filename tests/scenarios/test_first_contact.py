@@ -64,6 +64,17 @@ async def test_with_no_settings_the_hosts_mirror_is_used_only_after_init(bot, se
     assert "INSTALLED" in (await bot.run("ask", f"$ {INSTALL}; {TEST}", cwd=shop)).out
 
 
+async def test_a_default_registry_at_a_private_address_is_offered_too(bot, serve, certificate):
+    index = serve(certificate)
+    (pip := bot.folder / "pip3").write_text(f"#!/bin/sh\necho '(default {index.url})'")
+    pip.chmod(0o755)
+    bot.env |= {"PATH": f"{bot.folder}:{bot.env['PATH']}", "PIP_NO_INDEX": ""}
+    bot.configure("")
+    assert (await bot.run("init", "--mirrors", stdin=DEVNULL)).status == 0
+    settings = tomllib.loads((bot.folder / "forkbot.toml").read_text())
+    assert settings["sandbox"]["mirrors"] == {"pip": index.url}
+
+
 async def test_what_init_wrote_is_no_uncommitted_change(bot, model):
     shop = make_repo(bot.folder / "shop", {".gitignore": "build/"})
     (shop / "forkbot.toml").write_text(model.settings("anthropic"))

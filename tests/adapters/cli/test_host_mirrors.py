@@ -5,6 +5,7 @@ import re
 import shutil
 import ssl
 import subprocess
+from ipaddress import ip_address
 
 import pytest
 
@@ -41,17 +42,20 @@ def host(tmp_path, monkeypatch):
     for name in list(os.environ):
         monkeypatch.delenv(name)
 
+    async def resolve(name):
+        return [ip_address(host.address)]
+
     def host(files, **variables):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         for name, value in ({"HOME": str(tmp_path), "PATH": "/nowhere"} | variables).items():
             monkeypatch.setenv(name, value)
-        found = find_mirrors()
+        found = find_mirrors(resolve)
         assert "hunter2" not in repr(found)
         return {".".join(key).removeprefix("mirrors."): v for key, v in found.settings.items()}
 
-    host.path = path
+    host.path, host.address = path, "8.8.8.8"
     return host
 
 
@@ -141,6 +145,10 @@ def test_a_default_registry_and_the_systems_authorities_are_no_mirror(host, tmp_
     assert host(files, PATH=host.path, **variables) == {}
     found = host({".gemrc": f":sources: [{URL}]"}, PATH=host.path)
     assert found == {"gem": URL, "gem_for": gem.split("/")[2]}
+
+    host.address = "10.0.0.7"  # as when a company's name server leads them to its own mirror
+    assert host(files, PATH=host.path, **variables) == {"pip": pip, "npm": npm, "go": [go]}
+    assert host(files, PATH=host.path, **variables, PIP_NO_INDEX="1").keys() == {"npm", "go"}
 
 
 @pytest.mark.parametrize(
