@@ -128,17 +128,21 @@ def _least_of(messages: Sequence[Message]) -> int:
 
 
 def likely_tokens(request: Request) -> int:
-    """Return the server's last count of the conversation, plus an estimate of what followed."""
-    size = 0
-    for message in reversed(request.messages):
-        if not isinstance(message, AssistantMessage):
-            size += len(message.content.encode())
-        elif message.usage and message.usage.input_tokens:
-            return message.usage.input_tokens + message.usage.output_tokens + size // 4
-        else:
-            size += len(message.text.encode()) + len(to_json(message.tool_calls))
+    """Return the server's last count plus an estimate of what followed, or an estimate of all.
+
+    The larger counts, since some servers leave out what their cache held.
+    """
     tools = "".join(f"{tool.description}{tool.schema}" for tool in request.tools)
-    return (size + len(request.system.encode()) + len(tools)) // 4
+    estimated = counted = len((request.system + tools).encode()) // 4
+    for message in request.messages:
+        if isinstance(message, AssistantMessage):
+            size = (len(message.text.encode()) + len(to_json(message.tool_calls))) // 4
+        else:
+            size = len(message.content.encode()) // 4
+        estimated, counted = estimated + size, counted + size
+        if isinstance(message, AssistantMessage) and message.usage:
+            counted = message.usage.input_tokens + message.usage.output_tokens
+    return max(estimated, counted)
 
 
 def least_tokens(text: str) -> int:

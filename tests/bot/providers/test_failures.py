@@ -282,6 +282,13 @@ async def test_a_large_request_that_a_minutes_wait_does_not_let_in_is_too_large(
     assert ("tokens a minute" in error.message) == overflow
 
 
+async def test_a_servers_low_count_does_not_hide_a_large_request(server, connect):
+    server.script(Say("word" * 6000), Fail(429, headers=MISTRAL_LIMIT))
+    agent = connect("mistral")
+    await agent.run(user("Go."))
+    assert isinstance(await failure(agent), Overflow)
+
+
 async def test_low_credit_shortens_only_the_replies_that_it_must(server, connect):
     server.affordable, agent = 10_000, connect("openai-chat", "openrouter/m")
     assert await agent.run(user("Go.")) == "finished"
