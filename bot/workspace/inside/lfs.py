@@ -110,7 +110,7 @@ def serve() -> None:
 
 
 def transfer() -> None:
-    """Serve git-lfs's own downloads, as the agent that its docs/custom-transfers.md describes.
+    """Serve git-lfs's own downloads, as a custom transfer agent.
 
     That makes `git lfs pull` work, and checkouts after `git lfs install` has replaced the filter.
     """
