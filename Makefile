@@ -50,6 +50,14 @@ bubblewrap:
 # With this file at hand, the tests hold the GitHub stand-in and its client to GitHub's own word.
 github-description: $(GITHUB_DESCRIPTION)
 
+# Package managers that Debian lacks, for the tests of the sandbox's proxy.
+.toolchains/installed:
+	$(PYTHON) -m venv .toolchains/python
+	.toolchains/python/bin/pip install --quiet --disable-pip-version-check 'uv>=0.9' 'poetry==2.*'
+	npm install --silent --global --prefix .toolchains pnpm@10 yarn@1
+	ln -sf ../python/bin/uv ../python/bin/poetry .toolchains/bin
+	@touch $@
+
 .venv/octokit-openapi-%.json: | $(BIN)/pip
 	cd .venv && npm pack --silent --fetch-retries=0 --fetch-timeout=30000 @octokit/openapi@$*
 	tar -xzOf $(@:.json=.tgz) package/generated/api.github.com.json > $@.part
