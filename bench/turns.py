@@ -16,7 +16,7 @@ from bench.instant import TURNS_A_RUN, WINDOW, InstantChat, InstantModel
 from bench.repository import generate
 from bot.chat.access import Access
 from bot.chat.incoming import Person, Place, Said
-from bot.chat.serving import serve
+from bot.chat.serving import Shutdown, serve
 from bot.forge.github import GitHub
 from bot.providers.catalog import Catalog
 from bot.render.page import Page
@@ -91,7 +91,7 @@ async def _compare(chat: InstantChat, model: InstantModel) -> tuple[list[Lap], l
 
 
 async def targets() -> Report:
-    chat, model, stop = InstantChat(), InstantModel(), anyio.Event()
+    chat, model, stop = InstantChat(), InstantModel(), Shutdown()
     with TemporaryDirectory(prefix="forkbot-bench-") as folder:
         generate(Path(folder, "source.git"), 100)
         Path(folder, "forkbot.toml").write_text(_SETTINGS)
@@ -105,7 +105,7 @@ async def targets() -> Report:
             tasks.start_soon(serve, chat, Access(), services, github, stop)
             await anyio.wait_all_tasks_blocked()
             short, long = map(_averaged, await _compare(chat, model))
-            stop.set()
+            stop.quit()
     for turns, lap in ((_SHORT, short), (_LONG, long)):
         times = f"{lap.to_text:.1f} ms a turn, {lap.to_checkpoint:.1f} ms with the checkpoint"
         print(f"  at {turns:5,} turns, {lap.tokens:,.0f} tokens: {times}")
