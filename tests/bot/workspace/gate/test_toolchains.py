@@ -1,6 +1,6 @@
 """Each language's HTTP clients and package managers work through the gate, with no settings.
 
-`.ci/run` installs them. To try other versions, list their folders in FORKBOT_TOOLCHAINS, as in PATH.
+`.ci/run` installs them. For other versions, list their folders in FORKBOT_TOOLCHAINS, as in PATH.
 """
 
 import os
