@@ -48,3 +48,10 @@ async def test_behind_a_proxy_all_of_a_prompt_reaches_the_model(team):
     assert "The bot is forkbot" in doctor.out and PASSWORD not in doctor.out + team.bot.log
     assert {"download", "ack", "whisper", "channels"} < set(chat.calls)
     assert "/gateway" in proxy.paths and len(proxy.paths) == len(chat.calls) + 1
+
+
+async def test_a_channel_that_the_bot_cannot_see_is_not_called_by_its_placeholder(team):
+    unseen = team.chat.add_channel(deny=["view_channel"])
+    await team.start()
+    await team.answered(f"as in <#{unseen}>")
+    assert team.model.requests[0].prompts[-1].endswith(f"as in <#{unseen}>")
