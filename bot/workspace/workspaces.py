@@ -20,9 +20,10 @@ from bot.workspace.remedies import require_recent
 from bot.workspace.running.notes import Notes
 from bot.workspace.running.outfit import Outfit
 from bot.workspace.running.outfitter import Outfitter
-from bot.workspace.sandbox import bubblewrap, toolchains
+from bot.workspace.sandbox import bubblewrap
 from bot.workspace.sandbox.channel import Channel, Refused
 from bot.workspace.sandbox.protocol import WORKSPACE, Launch, Mount, Plan
+from bot.workspace.sandbox.toolchains import main_programs
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.small_files import Shelf
 from bot.workspace.workspace import Workspace
@@ -56,7 +57,7 @@ class Workspaces:
         self._launch: Launch = partial(bubblewrap.launch, hidden=hidden)
         self._outfitter = Outfitter(sandbox, self._data_dir, variables, hidden, resolve)
         self.limits = self._outfitter.limits
-        self.programs = toolchains.main_programs(toolchains.checked(sandbox.toolchains, hidden))
+        self.programs = main_programs(self._outfitter.toolchains)
         """Whether a sandbox has each of the common programs."""
         self.settings = sandbox
 

@@ -1,6 +1,6 @@
 """Brings a fork's changes into its parent, merged with the parent's own or in their place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Reversible, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -47,6 +47,11 @@ def parent_of(fork: Branch) -> Branch:
     if fork.forked is None:
         raise Problem("This thread is no fork, so it has no parent. Use `!adopt` inside a fork.")
     return fork.relative(fork.forked.parent)
+
+
+def since_replacement(path: Reversible[Entry]) -> list[Entry]:
+    """Return the entries whose work no adoption has dropped from the files, newest first."""
+    return [*takewhile(lambda entry: not Replaced.is_kind_of(entry), reversed(path))]
 
 
 async def rival_paths(fork: Branch, number: int) -> list[str]:
@@ -138,8 +143,7 @@ def _divergence(parent: Branch, fork: Branch, source: str) -> tuple[list[Entry],
     undone since the fork, so the point of the fork will not do.
     """
     tree, own = fork.log.tree, fork.own(Answer)
-    # What was adopted before a replacement is no longer in the files.
-    lasting = [*takewhile(lambda entry: not Replaced.is_kind_of(entry), reversed(parent.path))]
+    lasting = since_replacement(parent.path)
     adopted = [entry.from_id for entry in reversed(lasting) if isinstance(entry, BranchSummary)]
     had = {entry.id for path in ([*parent.path], *map(tree.path_to, adopted)) for entry in path}
     theirs = tree.path_to(source)

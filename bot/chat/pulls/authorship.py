@@ -2,10 +2,9 @@
 
 import re
 import string
-from itertools import takewhile
 
 from bot.branches.branch import Branch
-from bot.branches.history.adopt import Replaced
+from bot.branches.history.adopt import since_replacement
 from bot.branches.pushing.destination import addresses
 from bot.branches.pushing.records import Packed
 from bot.branches.records import Accepted
@@ -61,8 +60,7 @@ def _sources(branch: Branch) -> set[str]:
     tree, sources, visited = branch.log.tree, set[str](), set[str]()
     paths = [[*branch.path]]
     while paths:
-        # An adoption that took the fork's files dropped all that came before it.
-        lasting = [*takewhile(lambda entry: not Replaced.is_kind_of(entry), reversed(paths.pop()))]
+        lasting = since_replacement(paths.pop())
         sources |= Trail(lasting).sources
         # Adopting a fork again takes back what it has undone since, so only the last time counts.
         for answer in (entry.from_id for entry in lasting if isinstance(entry, BranchSummary)):

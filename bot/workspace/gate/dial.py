@@ -27,7 +27,7 @@ async def dial(target: Target, route: Route, authorities: bytes | None) -> ByteS
             stream = await _first_to_answer(route, target.port)
     if stream is None:
         who = "the operator's proxy" if isinstance(route, Proxy) else "it"
-        raise refusals.unreachable(target, f"connecting to {who} failed")
+        raise refusals.Unreachable(target, f"connecting to {who} failed")
     return stream
 
 
@@ -38,9 +38,9 @@ async def start_tls(stream: ByteStream, target: Target, authorities: bytes | Non
             stream, hostname=target.host, ssl_context=context, standard_compatible=False
         )
     except ssl.SSLCertVerificationError:
-        raise refusals.unreachable(target, "its certificate is not trusted") from None
+        raise refusals.Unreachable(target, "its certificate is not trusted") from None
     except (anyio.EndOfStream, *BROKEN):
-        raise refusals.unreachable(target, "the TLS handshake failed") from None
+        raise refusals.Unreachable(target, "the TLS handshake failed") from None
 
 
 async def _dial_proxy(proxy: Proxy, authorities: bytes | None) -> ByteStream:

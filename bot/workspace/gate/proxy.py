@@ -178,7 +178,7 @@ async def _response(server: Peer, client: Peer, target: Target) -> h11.Response:
                 await client.send(h11.InformationalResponse(status_code=100, headers=[]))
         if isinstance(event, h11.Response):
             return event
-    raise refusals.unreachable(target, "no valid HTTP answer came back")
+    raise refusals.Unreachable(target, "no valid HTTP answer came back")
 
 
 def _is_from_the_proxy(response: h11.Response) -> bool:
@@ -188,4 +188,4 @@ def _is_from_the_proxy(response: h11.Response) -> bool:
 
 
 def _refused_upstream(target: Target, response: h11.Response) -> Refusal:
-    return refusals.unreachable(target, f"the operator's proxy answered {response.status_code}")
+    return refusals.Unreachable(target, f"the operator's proxy answered {response.status_code}")

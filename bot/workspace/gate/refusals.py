@@ -46,10 +46,6 @@ def denied(host: str) -> Refusal:
     )
 
 
-def unreachable(target: Target, why: str) -> Refusal:
-    return Unreachable(target, why)
-
-
 def malformed(why: str) -> Refusal:
     return Refusal(HTTPStatus.BAD_REQUEST, f"the proxy refused a request: {why}.")
 

@@ -72,7 +72,7 @@ class Rules:
         if not may_be_private and not all(map(is_public, addresses)):
             raise refusals.PrivateAddress(target)
         if not proxy and not addresses:
-            raise refusals.unreachable(target, "the name does not resolve")
+            raise refusals.Unreachable(target, "the name does not resolve")
         return proxy or addresses
 
     async def require_permission(self, target: Target) -> None:

@@ -32,7 +32,7 @@ class Outfitter:
         self.limits = settings.limits(data_dir)
         self._env = settings.env
         self._mirrors, self._listed_hosts = settings.mirrors, settings.listed_hosts
-        self._toolchains = toolchains.checked(settings.toolchains, hidden)
+        self.toolchains = toolchains.checked(settings.toolchains, hidden)
         self._upstream = Upstream.named_in(variables)
         self._authorities = trust.bundle(variables, settings.ca_files)
         self._named_bundles = [name for name in trust.VARIABLES if name in variables]
@@ -50,7 +50,7 @@ class Outfitter:
 
     def describe(self) -> str:
         """Changes with the plain variables, the mirrors, and a toolchain's place or version."""
-        places = [python(), *self._toolchains, *(folder / "bin" for folder in self._toolchains)]
+        places = [python(), *self.toolchains, *(folder / "bin" for folder in self.toolchains)]
         times = [(str(path.resolve()), path.stat().st_mtime_ns) for path in places if path.exists()]
         return ascii((times, sorted(self._env.items()), *self._mirrors.addresses))
 
@@ -67,4 +67,4 @@ class Outfitter:
             env = dict.fromkeys(trust.VARIABLES, _BUNDLE) | env
             env |= dict.fromkeys(self._named_bundles, _BUNDLE)  # `env` may pass on the host's path
             files[_BUNDLE] = self._authorities
-        return replace(plan, env=env, files=files, toolchains=self._toolchains)
+        return replace(plan, env=env, files=files, toolchains=self.toolchains)
