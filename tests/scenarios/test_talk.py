@@ -139,7 +139,8 @@ async def test_the_reply_to_a_question_is_heard_while_setup_still_runs(team):
     thread = await chat.open_thread(await chat.alert("Checkout is down", {"Errors": 512}))
     team.model.script(Say("Which region?"))
     await team.reply(thread, "have a look", mention=True)
-    await team.until(lambda: "Which region?" in team.bot.stored())
+    # The text alone is stored sooner, with the post that streams it.
+    await team.until(lambda: '"role":"assistant"' in team.bot.stored())
     await team.received(await team.reply(thread, "the west"))  # talk gets no receipt
 
 
