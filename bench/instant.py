@@ -9,12 +9,11 @@ import anyio
 import httpx
 from anyio.abc import TaskStatus
 
-from adapters.slack.dialect import SlackDialect
-from bot.chat.incoming import Person, Place, Remark, Said
-from bot.chat.limits import Limit
-from bot.chat.platform import Receive, Sweep
+from adapters.slack.outgoing import SlackDialect
+from bot.chat.events import Person, Place, Remark, Said
+from bot.chat.platform import Limit, Receive, Sweep
 from bot.render.page import Page
-from bot.render.text.dialect import Dialect
+from bot.render.text.blocks import Dialect
 from bot.sessions.entries import new_id
 
 WINDOW = 8000

@@ -9,15 +9,15 @@ from tempfile import TemporaryDirectory
 import anyio
 import httpx
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from bench.figures import Bounded, Report
 from bench.instant import TURNS_A_RUN, WINDOW, InstantChat, InstantModel
 from bench.repository import generate
 from bot.chat.access import Access
-from bot.chat.incoming import Person, Place, Said
-from bot.chat.serving import Shutdown, serve
-from bot.forge.github import GitHub
+from bot.chat.events import Person, Place, Said
+from bot.chat.server import Shutdown, serve
+from bot.forge.github.repository import GitHub
 from bot.providers.catalog import Catalog
 from bot.render.page import Page
 from bot.sessions.entries import new_id

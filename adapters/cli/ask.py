@@ -1,23 +1,81 @@
-"""`forkbot ask`: one run, printed."""
+"""Connects the renderers to standard output and standard error.
 
+`forkbot ask`: one run, printed.
+"""
+
+import os
+import signal
 import sys
+from functools import partial
+from typing import TextIO
 
 import anyio
 
-from adapters.cli.commands.working import Output
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.outputs import Console, renderer_for
+from adapters.cli.main import Output
 from adapters.cli.repository import given_or_only
-from adapters.cli.settings.loading import Setup
+from adapters.cli.settings import Setup
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
+from bot.branches import files
 from bot.branches.branch import Branch
+from bot.branches.notices import Nobody
 from bot.branches.records import Accepted, Target
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
+from bot.branches.run import Run
 from bot.branches.secrets import check_before_masking
 from bot.branches.services import Services
 from bot.problem import Problem
-from bot.render.renderer import Renderer
+from bot.render.phrases import inert
+from bot.render.streams import JsonRenderer, TextRenderer, TranscriptRenderer
+from bot.render.view import Renderer
+
+
+def renderer_for(output: Output) -> Renderer:
+    out, err = partial(_write, sys.stdout), partial(_write, sys.stderr)
+    match output:
+        case Output.TEXT:
+            return TextRenderer(out, err)
+        case Output.JSON:
+            return JsonRenderer(out)
+        case Output.TRANSCRIPT:
+            return TranscriptRenderer(out, err)
+
+
+class Console(Nobody):
+    """The audience of `ask`: it reads standard error, and cannot be asked anything."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def tell(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            _write(sys.stderr, f"{inert(text)}\n")
+
+    def show_cloning(self, progress: str | None) -> None:
+        if progress:
+            self.tell(f"Cloning the repository: {progress}")
+
+    def show_setup(self, output: str | None) -> None:
+        self.tell("Setting up the repository…" if output is not None else "The setup has ended.")
+
+    def show_summarising(self, going_on: bool) -> None:
+        if going_on:
+            self.tell("Summarising the conversation…")
+
+    def ask_about(self, host: str) -> bool:
+        self.tell(f"The sandbox may not reach {host}. Add it to the repository's `allow_hosts`.")
+        return False
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:  # the reader has left, as `head` does, or its disk is full
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"The output could not be written: {error.strerror}.", file=sys.stderr)
+        signal.raise_signal(signal.SIGTERM)
 
 
 async def ask(

@@ -1,37 +1,82 @@
-"""`forkbot chat`: the bot, with a terminal as its platform."""
+"""What `forkbot chat` says above a new thread.
+
+`forkbot chat`: the bot, with a terminal as its platform.
+"""
 
 import hashlib
+import os
 import signal
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import anyio
+import anyio.to_thread
 from anyio.abc import TaskStatus
 
-from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
 from adapters.cli.repository import given_or_here
-from adapters.cli.settings.loading import Setup
-from adapters.cli.settings.trust import of_the_checkout, trusted
-from adapters.cli.welcome import welcome
-from adapters.cli.wiring import has_terminal, on_interrupt, open_services, secrets_of, user_name
-from adapters.terminal.app import ChatApp
-from adapters.terminal.archive import FOLDER, Archive
-from adapters.terminal.channel import Channel
-from adapters.terminal.output import outlasting_a_hang_up
-from adapters.terminal.platform import TerminalPlatform
-from adapters.terminal.posts import LOBBY
-from adapters.terminal.seat import Seat
-from bot.branches.repos import RepoSettings
-from bot.branches.sandbox.idle import tidy_forever
+from adapters.cli.settings import Setup, ask_git, has_uncommitted_changes, of_the_checkout, trusted
+from adapters.cli.wiring import (
+    alone,
+    has_terminal,
+    on_interrupt,
+    open_services,
+    secrets_of,
+    user_name,
+)
+from adapters.terminal.app import ChatApp, outlasting_a_hang_up
+from adapters.terminal.platform import Seat, TerminalPlatform
+from adapters.terminal.store import FOLDER, LOBBY, Archive, Channel
+from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
-from bot.chat import serving
+from bot.branches.settings import RepoSettings
+from bot.chat import server as serving
 from bot.chat.access import Access
-from bot.forge.github import GitHub
+from bot.forge.github.repository import GitHub
 from bot.problem import Problem
-from bot.workspace.git.urls import public_url
+from bot.providers.catalog import OFFLINE_MODEL, with_built_in
+from bot.render.text.blocks import Block, Code, Paragraph, Span
+from bot.render.text.markdown import parse_plain
+from bot.workspace.git.remote import is_local, public_url
+
+_UNCOMMITTED = "You have uncommitted changes. A new thread sees them only once they are committed."
+_OFFLINE = (
+    "No model key is set, so an offline stand-in answers. It only runs lines like these. "
+    "Send one and then the other, fork answer 1 with Ctrl+F, and see that the fork has no cake."
+)
+
+
+async def welcome(setup: Setup, repo: str, model: str) -> list[Block]:
+    """Git may take a while in a large checkout, and other threads stream meanwhile."""
+    about_repo = await anyio.to_thread.run_sync(_about_repo, setup, setup.repos[repo])
+    return about_repo + parse_plain(setup.left_out or "") + _about_model(setup, model)
+
+
+def _about_repo(setup: Setup, repo: RepoSettings) -> list[Block]:
+    folder = Path(repo.url) if is_local(repo.url) else None
+    git_branch = folder and ask_git(folder, "branch", "--show-current")
+    source = f"`{public_url(repo.url)}`" + (f" at `{git_branch}`" if git_branch else "")
+    blocks = parse_plain(f"Each thread works in a sandbox, on its own clone of {source}.")
+    if folder and has_uncommitted_changes(folder, [setup.file, setup.env_file, setup.data_dir]):
+        blocks.append(Paragraph((Span(_UNCOMMITTED, bold=True),)))
+    return blocks
+
+
+def _about_model(setup: Setup, model: str) -> list[Block]:
+    if model != OFFLINE_MODEL:
+        provider = with_built_in(setup.settings.providers).get(model.partition("/")[0])
+        key = provider and provider.api_key_env
+        source = f", with the key in `{setup.env_file}`" if key and not os.environ.get(key) else ""
+        return parse_plain(f"The model is `{model}`{source}. `!help` shows more.")
+    return [
+        *parse_plain(_OFFLINE),
+        Code("$ echo tea > menu; cat menu\n$ echo cake >> menu; cat menu"),
+        *parse_plain("For a real model, set a key such as `ANTHROPIC_API_KEY`, and restart."),
+    ]
+
 
 Show = Callable[[ChatApp], Awaitable[object]]
 _LAST_WORDS = 5  # seconds for what was sent just before quitting to be stored

@@ -22,11 +22,11 @@ import anyio
 import platformdirs
 import yaml
 
-from adapters.cli.init.editing import Key, Value
+from adapters.cli.init.writing import Key, Value
 from bot.secrets import SHORTEST
-from bot.workspace.gate import trust
-from bot.workspace.gate.rules import Resolve, has_private_address, look_up
 from bot.workspace.package_mirrors import checked_address, target_of
+from bot.workspace.proxy import upstream as trust
+from bot.workspace.proxy.rules import Resolve, has_private_address, look_up
 from bot.workspace.settings import SandboxSettings
 
 _ASKING_SECONDS = 20

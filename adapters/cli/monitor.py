@@ -17,7 +17,7 @@ from prometheus_client import (
 )
 from prometheus_client.registry import Collector
 
-from adapters.cli.settings.loading import MonitorSettings
+from adapters.cli.settings import MonitorSettings
 from bot.problem import Problem
 from bot.telemetry import Meter
 

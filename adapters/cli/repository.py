@@ -4,11 +4,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from adapters.cli.checkout import ask_git, checkout_around
-from adapters.cli.settings.loading import Setup, located
-from bot.branches.repos import RepoSettings
+from adapters.cli.settings import Setup, ask_git, checkout_around, located
+from bot.branches.settings import RepoSettings
 from bot.problem import Problem
-from bot.workspace.git.urls import public_url
+from bot.workspace.git.remote import public_url
 
 
 def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from bot.problem import Problem
 
 if TYPE_CHECKING:
-    from adapters.cli.settings.loading import Setup
+    from adapters.cli.settings import Setup
 
 
 def carry_out(
@@ -19,8 +19,7 @@ def carry_out(
     """Run a job with the settings, as far as they are trusted. `repo` is the command's `--repo`."""
     import anyio  # here, like the settings, so that `--help` waits for neither
 
-    from adapters.cli.settings.loading import load
-    from adapters.cli.settings.trust import trusted
+    from adapters.cli.settings import load, trusted
 
     def run() -> bool:
         setup = trusted(load(config), repo)

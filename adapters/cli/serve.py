@@ -10,16 +10,15 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import anyio
 
-from adapters.cli.locks import alone
 from adapters.cli.logs import start_logging
-from adapters.cli.settings.loading import Setup
-from adapters.cli.wiring import on_interrupt, open_services, secrets_of
-from bot.branches.sandbox.idle import tidy_forever
+from adapters.cli.settings import Setup
+from adapters.cli.wiring import alone, on_interrupt, open_services, secrets_of
+from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
-from bot.chat import serving
+from bot.chat import server as serving
 from bot.chat.access import Access
 from bot.chat.platform import Platform
-from bot.forge.github import GitHub
+from bot.forge.github.repository import GitHub
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL
 from bot.telemetry import Meter

@@ -7,18 +7,16 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
-from adapters.cli.ask import answer
-from adapters.cli.checkout import checkout_around
-from adapters.cli.commands.working import Output
-from adapters.cli.outputs import renderer_for
+from adapters.cli.ask import answer, renderer_for
+from adapters.cli.main import Output
 from adapters.cli.running import carry_out
 from adapters.cli.serve import serve
-from adapters.cli.settings.loading import Setup
+from adapters.cli.settings import Setup, checkout_around
 from adapters.cli.wiring import has_terminal, in_use, open_services
 from bot.branches.branch import Branch
-from bot.branches.history.fork import fork
+from bot.branches.history import fork
 from bot.branches.records import Target
-from bot.branches.repos import RepoSettings
+from bot.branches.settings import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL
 
 _NEXT = """

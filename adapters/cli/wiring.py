@@ -1,29 +1,123 @@
-"""Puts the bot's parts together from the settings."""
+"""Keeps the machine's other users out of the data folder.
 
+Puts the bot's parts together from the settings.
+
+Keeps a second process from doing what only one may.
+"""
+
+import errno
+import fcntl
+import logging
 import os
 import signal
+import stat
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import chain
+from pathlib import Path
 
 import anyio
 import httpx
 from anyio.abc import TaskStatus
 
-from adapters.cli.privacy import keep_private
-from adapters.cli.settings.loading import Setup
-from bot.branches.models.choices import Choices
-from bot.branches.models.ledger import Ledger
-from bot.branches.sandbox.idle import close_all
+from adapters.cli.settings import Setup
+from bot.branches.cleanup import close_all
+from bot.branches.quotas import Ledger
 from bot.branches.services import Services
-from bot.providers.access import Shell, header_secrets
-from bot.providers.built_in import BUILT_IN
-from bot.providers.catalog import Catalog, with_built_in
-from bot.providers.codex import CodexLogin
+from bot.branches.settings import Choices
+from bot.problem import Problem
+from bot.providers.auth import CodexLogin, Shell, header_secrets
+from bot.providers.catalog import BUILT_IN, Catalog, with_built_in
 from bot.secrets import Secrets, secrets_in, secrets_of_values
 from bot.sessions.store import open_store
 from bot.workspace.workspaces import Workspaces
+
+log = logging.getLogger(__name__)
+
+_FOLDERS = (
+    "attachments",
+    "changes",
+    "checkpoints",
+    "environments",
+    "inbox",
+    "mirrors",
+    "outboxes",
+    "sessions",
+    "terminal",
+    "workspaces",
+)
+_FILES = ("index.db", "index.db-shm", "index.db-wal", "serve.lock")
+CONTENTS = frozenset({*_FOLDERS, *_FILES})
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
+
+def keep_private(data_dir: Path, settings_file: Path) -> None:
+    """A folder that is missing or out of reach is left to the store, which makes or reports it."""
+    if not os.path.isdir(data_dir) or not _is_open(data_dir):  # noqa: PTH112 - Path's may raise
+        return
+    try:
+        if not (obstacle := _other_use(data_dir, settings_file)):
+            _close(data_dir)
+            log.warning("Other users had access to %s. Now only its owner has.", data_dir)
+            return
+    except OSError as error:
+        obstacle = f"its mode cannot be changed ({error.strerror})"
+    try:
+        if _close_contents(data_dir):
+            log.warning(
+                "%s stays open to other users, because %s. What forkbot keeps in it is now closed "
+                "to them. Better, set `data_dir` to a folder of its own.",
+                data_dir,
+                obstacle,
+            )
+    except OSError as error:
+        log.warning(
+            "Other users may be able to read the conversations and code in %s (%s). "
+            "Set `data_dir` to a folder that forkbot's user owns.",
+            data_dir,
+            error,
+        )
+
+
+def _other_use(folder: Path, settings_file: Path) -> str | None:
+    """Why closing the folder could lock someone out of what is not forkbot's."""
+    folder = folder.resolve()
+    if folder == Path(os.path.expanduser("~")).resolve():  # noqa: PTH111 - Path's raises for none
+        return "it is the home folder"
+    if folder == settings_file.parent.resolve():
+        return "it is the folder of the settings"
+    status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
+        return "it is another user's, or everyone's"
+    if foreign := {path.name for path in folder.iterdir()} - CONTENTS - {"lost+found"}:
+        return f"it also holds `{min(foreign)}`"
+    return None
+
+
+def _close_contents(folder: Path) -> bool:
+    """Returns whether anything had to change. What is missing is made now, before its first use."""
+    before = {name for name in CONTENTS if (folder / name).exists()}
+    for name in _FOLDERS:
+        (folder / name).mkdir(mode=0o700, exist_ok=True)
+    with suppress(FileExistsError):  # SQLite gives its other two files the mode of this one
+        (folder / "index.db").touch(mode=0o600, exist_ok=False)
+    (folder / "serve.lock").touch(mode=0o600)
+    loose = [folder / name for name in before if _is_open(folder / name)]
+    for path in loose:
+        _close(path)
+    return bool(loose) or "sessions" not in before
+
+
+def _is_open(path: Path) -> bool:
+    return bool(path.stat().st_mode & _OTHERS)
+
+
+def _close(path: Path) -> None:
+    path.chmod(stat.S_IMODE(path.stat().st_mode) & ~_OTHERS)
+    if _is_open(path):
+        raise OSError(errno.ENOTSUP, "the file system ignores modes")
+
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
 _BOTS_TOKENS = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN")
@@ -130,3 +224,13 @@ async def on_interrupt(
         await anext(signals)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     react()
+
+
+@contextmanager
+def alone(lock: Path, otherwise: str) -> Iterator[None]:
+    with lock.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Problem(otherwise) from None
+        yield

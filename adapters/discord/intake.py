@@ -10,11 +10,10 @@ from discord import app_commands
 
 from adapters.discord import incoming, outgoing
 from adapters.discord.client import Client
-from adapters.discord.people import person
-from bot.chat.incoming import Clicked, Commanded, Deleted, Incoming, Place, Said
-from bot.chat.lanes import Lanes
-from bot.chat.pacing import unhurried
+from adapters.discord.lookups import person
+from bot.chat.events import Clicked, Commanded, Deleted, Incoming, Place, Said
 from bot.chat.platform import Receive, Unavailable
+from bot.chat.rate_limits import Lanes, unhurried
 from bot.render.page import Page
 
 _RETRY_SECONDS = 1

@@ -1,7 +1,10 @@
-"""Discord's markup for mentions, emoji, commands and times, spelt as a reader sees it."""
+"""Discord's markup for mentions, emoji, commands and times, spelt as a reader sees it.
+
+All the text that a message shows. Apps often put none of it in the content.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 
 import discord
@@ -44,3 +47,77 @@ def channel_name(channel: object) -> str | None:
 
 def mentioned_users(text: str) -> list[int]:
     return [int(found["id"]) for found in _MARKUP.finditer(text) if found["kind"] in ("@", "@!")]
+
+
+Shown = discord.Message | discord.MessageSnapshot
+
+
+def visible_text(message: Shown) -> str:
+    return _paragraphs([message.content, embed_text(message), extra_text(message)])
+
+
+def embed_text(message: Shown) -> str:
+    return _paragraphs(map(_embed, message.embeds))
+
+
+def extra_text(message: Shown) -> str:
+    """Return the text of a message's components, poll and stickers, and its files' alt text."""
+    parts = [_lines(_components(message.components))]
+    if isinstance(message, discord.Message) and message.poll:
+        parts.append(_lines(_poll(message.poll)))
+    parts += [f"Sticker: {sticker.name}" for sticker in message.stickers]
+    described = (file for file in message.attachments if file.description)
+    parts += [f"Alt text of {file.filename}: {file.description}" for file in described]
+    return _paragraphs(parts)
+
+
+def _embed(embed: discord.Embed) -> str:
+    fields = [_labelled(field.name, field.value) for field in embed.fields]
+    head = embed.provider.name, embed.author.name, embed.title, embed.url, embed.description
+    image = embed.image.url and _labelled("Image", embed.image.url)
+    return _lines([*head, *fields, image, embed.footer.text])
+
+
+def _components(components: Iterable[discord.Component]) -> Iterator[str]:
+    for component in components:
+        match component:
+            case discord.TextDisplay():
+                yield component.content
+            case discord.Button() if component.url:
+                yield _labelled(component.label, component.url)
+            case discord.Button() if component.label:
+                yield _labelled("Button", component.label)
+            case discord.SelectMenu():
+                options = ", ".join(option.label for option in component.options)
+                yield _labelled("Menu", component.placeholder, options)
+            case discord.ThumbnailComponent():
+                yield _labelled("Image", component.description, component.media.url)
+            case discord.MediaGalleryComponent():
+                for item in component.items:
+                    yield _labelled("Image", item.description, item.media.url)
+            case discord.FileComponent():
+                yield _labelled("File", component.name, component.media.url)
+            case discord.SectionComponent():
+                yield from _components([*component.children, component.accessory])
+            case discord.ActionRow() | discord.Container():
+                yield from _components(component.children)
+
+
+def _poll(poll: discord.Poll) -> Iterator[str]:
+    yield f"Poll: {poll.question}"
+    for answer in poll.answers:
+        votes = f" (votes: {answer.vote_count})" if answer.vote_count else ""
+        emoji = f"{answer.emoji.name} " if answer.emoji else ""
+        yield f"- {emoji}{answer.text}{votes}"
+
+
+def _labelled(*parts: str | None) -> str:
+    return ": ".join(filter(None, parts))
+
+
+def _paragraphs(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _lines(lines: Iterable[str | None]) -> str:
+    return "\n".join(filter(None, lines))

@@ -1,14 +1,130 @@
-"""Pages and titles, in the form that Discord takes them."""
+"""Discord's markdown.
+
+Pages and titles, in the form that Discord takes them.
+"""
 
 import re
+from collections.abc import Sequence
 from hashlib import sha256
+from itertools import pairwise
 from typing import TypedDict
 
 import discord
 
-from adapters.discord.dialect import DiscordDialect
 from bot.render.page import Page
-from bot.render.text.dialect import ZERO_WIDTH_SPACE
+from bot.render.text.blocks import (
+    BULLET,
+    MAX_INDENT,
+    ZERO_WIDTH_SPACE,
+    Code,
+    Paragraph,
+    Span,
+    break_fences,
+    enclose,
+    silence,
+    spell_out,
+)
+
+_MARKUP = re.compile(
+    r"""
+      [\\*~`]
+    | (?<![A-Za-z0-9])_ | _(?![A-Za-z0-9])  # inside a word, an underscore ends no italics
+    | \|(?=\|) | (?<=\|)\|                  # spoilers
+    | <(?=\S)                               # mentions, channels, times, commands, emoji
+    | (?<=\])\(                             # masked links
+    """,
+    re.VERBOSE,
+)
+# Discord's apps would draw the one in main.rs:100:5 as an emoji. A time of day holds none.
+_SHORTCODE = re.compile(r":(?!\d\d?:)[\w+-]+:")
+# Matches up to where a backslash stops a quote, a heading, small print or a list.
+_LINE_MARKUP = re.compile(r"^\s*(?:(?=>|(?:\#+|-\#?)(?:\s|$))|\d+(?=\.(?:\s|$)))")
+_LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{1,20}")
+_PLACE_IN_DISCORD = re.compile(r"https://discord\.com/channels/\d+/\d+(?:/\d+)?")
+_BROADCAST_IN_ADDRESS = re.compile(r"(?<=@)(?:e(?=veryone)|h(?=ere))")
+# In a masked link's label no escape works, and an emoji or an address undoes the whole link.
+_LABEL = re.compile(
+    r"(?:[^\W_]|[ #.,;!?'\"‘’“”()/+=%&…-]|:(?= )|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))+"
+)
+
+
+class DiscordDialect:
+    limit = 1750
+    """Of a message's 2,000, the rest is for the footer and a mention."""
+
+    def size(self, text: str) -> int:
+        return len(text.encode("utf-16-le", errors="surrogatepass")) // 2
+
+    def escape(self, plain_text: str) -> str:
+        return self.prose(Paragraph(spell_out([Span(plain_text)])))
+
+    def prose(self, line: Paragraph) -> str:
+        quote = "> " if line.quote else ""
+        indent = "   " * min(line.depth - bool(line.marker), MAX_INDENT)
+        marker = f"{line.marker.replace(BULLET, '-')} " if line.marker else ""
+        text = _write(line.spans)
+        heading = f"{'#' * min(line.heading, 3)} " if line.heading and text else ""
+        if line.quote and not (marker or text.strip()):  # A lone ">" would show as itself.
+            text = ZERO_WIDTH_SPACE
+        return f"{quote}{indent}{marker}{heading}{text}"
+
+    def code(self, block: Code) -> str:
+        language = block.language if _LANGUAGE.fullmatch(block.language) else ""
+        return f"```{language}\n{break_fences(block.text)}\n```"
+
+
+def _write(spans: Sequence[Span]) -> str:
+    line = ""
+    for span, following in pairwise([*spans, Span(" ")]):
+        if span.href and span.titled:
+            text = enclose(_titled_link(span.text, span.href, line), "**" * span.bold)
+        elif span.href:
+            stands_apart = not line[-1:].strip() and following.text[:1].isspace()
+            text = _address(span.href, stands_apart=stands_apart)
+        elif span.code:
+            text = _inline_code(span.text)
+        else:
+            marks = "~~" * span.strike + "**" * span.bold + "*" * span.italic
+            text = enclose(_literal(span.text, starts_line=not line.strip()), marks)
+        if text[0] in "*~`" and line.endswith(text[0]):  # Two marks would read as a longer one.
+            line += ZERO_WIDTH_SPACE
+        line += text
+    return line
+
+
+def _literal(text: str, *, starts_line: bool) -> str:
+    text = _MARKUP.sub(r"\\\g<0>", text)
+    text = re.sub(r"\S+", _without_shortcodes, text)
+    if starts_line:
+        text = _LINE_MARKUP.sub(r"\g<0>\\", text)
+    # A backslash changes how a mention looks, but not whom it notifies.
+    return silence(text).replace("<@", f"<{ZERO_WIDTH_SPACE}@")
+
+
+def _without_shortcodes(word: re.Match[str]) -> str:
+    return word[0].replace(":", "\\:") if _SHORTCODE.search(word[0]) else word[0]
+
+
+def _inline_code(text: str) -> str:
+    if "`" not in text:
+        return enclose(text, "`")
+    return "`` " + re.sub("`(?=`)", f"`{ZERO_WIDTH_SPACE}", text) + " ``"
+
+
+def _titled_link(title: str, url: str, before: str) -> str:
+    """Write a masked link. A title that cannot be its label stands before it, as text."""
+    target = _address(url, stands_apart=False)
+    if _LABEL.fullmatch(title):
+        return f"[{title}]({target})"
+    return f"{_literal(title, starts_line=not before.strip())} ([open]({target}))"
+
+
+def _address(url: str, *, stands_apart: bool) -> str:
+    """Angle brackets mark where it ends and stop its preview. An encoded letter means the same."""
+    if stands_apart and _PLACE_IN_DISCORD.fullmatch(url):
+        return url  # Only without brackets does it show as the thread's name. It has no preview.
+    return f"<{_BROADCAST_IN_ADDRESS.sub(lambda letter: f'%{ord(letter[0]):X}', url)}>"
+
 
 _MAX_CONTENT, _MAX_NAME, _MAX_LABEL, _MAX_BUTTONS, _MAX_NONCE = 2000, 100, 80, 25, 25
 _NEEDS_LINE_START = re.compile(r"[\s#>`-]|\d+\.")

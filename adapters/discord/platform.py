@@ -7,22 +7,18 @@ import anyio
 from anyio.abc import TaskStatus
 
 from adapters.discord import outgoing
-from adapters.discord.backlog import Backlog
 from adapters.discord.client import Client
-from adapters.discord.connection import stay_connected
-from adapters.discord.dialect import DiscordDialect
-from adapters.discord.discussion import discussion
+from adapters.discord.gateway import stay_connected
+from adapters.discord.history import Backlog, discussion
 from adapters.discord.intake import Intake
-from adapters.discord.limits import LIMITS
-from adapters.discord.posting import Posting
-from adapters.discord.settings import DiscordSettings
-from adapters.discord.siblings import Sibling, Siblings
+from adapters.discord.outgoing import DiscordDialect
+from adapters.discord.posting import Posting, Sibling, Siblings
+from adapters.discord.settings import LIMITS, DiscordSettings
 from adapters.discord.threads import Threads
-from bot.chat.incoming import Deleted, Edited, Person, Place, Remark, Said
-from bot.chat.limits import Limit
-from bot.chat.platform import Receive, Sweep
+from bot.chat.events import Deleted, Edited, Person, Place, Remark, Said
+from bot.chat.platform import Limit, Receive, Sweep
 from bot.render.page import Page
-from bot.render.text.dialect import Dialect
+from bot.render.text.blocks import Dialect
 
 
 class DiscordPlatform:

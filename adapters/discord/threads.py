@@ -1,17 +1,20 @@
-"""Opens, reopens and renames threads."""
+"""Opens, reopens and renames threads.
+
+Who is in a private thread, and letting them into another.
+"""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeGuard
 
 import discord
 
 from adapters.discord import outgoing
-from adapters.discord.client import Client
-from adapters.discord.failures import LOCKED, lacking
-from bot.chat.incoming import Place
-from bot.chat.lanes import Lanes
+from adapters.discord.client import LOCKED, Client, lacking
+from bot.chat.events import Place
 from bot.chat.platform import Refused
+from bot.chat.rate_limits import Lanes
 
 _ARCHIVED, _ALREADY_HAS_THREAD = 50083, 160004
 
@@ -86,3 +89,28 @@ class Threads:
         except discord.HTTPException as error:
             if error.code != _ALREADY_HAS_THREAD:
                 raise
+
+
+async def members(client: discord.Client, thread: discord.Thread) -> set[int]:
+    """Discord lists them only for a bot whose Server Members Intent is on.
+
+    Without it, ask about each person who wrote or was mentioned in the latest messages.
+    """
+    flags = client.application_flags
+    if flags.gateway_guild_members or flags.gateway_guild_members_limited:
+        return {member.id for member in await thread.fetch_members()}
+    seen = {thread.owner_id}
+    async for message in thread.history(limit=100):
+        seen.update(user.id for user in (message.author, *message.mentions))
+    found = set()
+    for user in seen - {thread.guild.me.id}:
+        with suppress(discord.NotFound):
+            found.add((await thread.fetch_member(user)).id)
+    return found
+
+
+async def admit(thread: discord.Thread, opener: int, others: set[int]) -> None:
+    await thread.add_user(discord.Object(opener))
+    for member in sorted(others - {thread.guild.me.id, opener}):
+        with suppress(discord.NotFound, discord.Forbidden):  # They have lost the channel.
+            await thread.add_user(discord.Object(member))

@@ -1,4 +1,7 @@
-"""Who people are and what channels are, as Slack last said."""
+"""Who people are and what channels are, as Slack last said.
+
+Whether the tokens are usable, and whose they are.
+"""
 
 import math
 from collections.abc import Mapping
@@ -8,11 +11,11 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from adapters.slack.api import Api, patiently
-from adapters.slack.failures import SlackRefused
-from bot.chat.incoming import Person
-from bot.chat.lanes import Lanes
+from adapters.slack.api import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY, Api, SlackRefused, patiently
+from bot.chat.events import Person
 from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.rate_limits import Lanes
+from bot.problem import Problem
 
 # Short, because access depends on both: a member may be made a guest, a channel may be shared.
 PERSON_SECONDS = 180
@@ -132,3 +135,29 @@ class Directory:
             if refusal.code not in ("channel_not_found", "not_in_channel"):
                 raise
             return {}
+
+
+def check_tokens(bot_token: str, app_token: str) -> None:
+    if bot_token.startswith("xapp-") and app_token.startswith("xoxb-"):
+        raise Problem(
+            "SLACK_BOT_TOKEN and SLACK_APP_TOKEN are swapped. "
+            "The bot token starts with xoxb-, the app token with xapp-."
+        )
+    for token, remedy in (bot_token, BOT_TOKEN_REMEDY), (app_token, APP_TOKEN_REMEDY):
+        if not (token and token.isascii() and token.isprintable()):
+            raise Problem(f"A Slack token is empty or has stray characters. {remedy}")
+
+
+async def identify(api: Api) -> Identity:
+    answer = await api.read_patiently("auth.test")
+    if not answer.get("bot_id"):
+        raise Problem(f"SLACK_BOT_TOKEN belongs to a person, not a bot. {BOT_TOKEN_REMEDY}")
+    api.bot_name = answer.get("user") or "forkbot"
+    return Identity(
+        user=answer["user_id"],
+        name=api.bot_name,
+        team=answer["team_id"],
+        team_name=answer["team"],
+        url=answer["url"],
+        bot=answer["bot_id"],
+    )

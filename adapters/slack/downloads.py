@@ -9,9 +9,8 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 import aiohttp
 import anyio
 
-from adapters.slack.api import Api, patiently, proxy_for
-from adapters.slack.failures import SlackRefused
-from adapters.slack.files import DELETED, WITHHELD, File, read_file
+from adapters.slack.api import Api, SlackRefused, patiently, proxy_for
+from adapters.slack.post_text import DELETED, WITHHELD, File, read_file
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.problem import Problem
 

@@ -1,12 +1,42 @@
-"""Slack's tags and entities, and from them back to what a person typed."""
+"""The web addresses of messages, written and read.
+
+Slack's tags and entities, and from them back to what a person typed.
+
+What a reader sees of Block Kit, as mrkdwn. Controls that hold no choice give nothing.
+"""
 
 import html
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs
 
-from adapters.slack.permalinks import linked_post
-from bot.chat.incoming import Place
+from bot.chat.events import Place
+
+_PERMALINK = re.compile(r"https://[^/]+/archives/(\w+)/p(\d+)(\d{6})/?(?:\?(.*))?")
+
+
+def permalink(workspace_url: str, place: Place, post: str | None = None) -> str:
+    channel = f"{workspace_url.rstrip('/')}/archives/{place.channel}"
+    ts = post or place.thread
+    if ts is None:
+        return channel
+    address = f"{channel}/p{ts.replace('.', '')}"
+    if place.thread in (None, ts):
+        return address
+    return f"{address}?thread_ts={place.thread}&cid={place.channel}"
+
+
+def linked_post(address: str, place: Place) -> str | None:
+    """The post that an address leads to, if it is in the thread at `place`."""
+    if not (match := _PERMALINK.fullmatch(address)):
+        return None
+    channel, seconds, fraction, query = match.groups("")
+    ts = f"{seconds}.{fraction}"
+    thread = parse_qs(query).get("thread_ts", [ts])[0]
+    return ts if Place(channel, thread) == place else None
+
 
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&amp;": "&"}
 _ENTITY = re.compile("|".join(_ENTITIES))
@@ -98,3 +128,118 @@ def _link(address: str, label: str) -> str:
 
 def _decode(text: str) -> str:
     return _ENTITY.sub(lambda entity: _ENTITIES[entity[0]], text)
+
+
+_ALL_BUT_MENTIONS = re.compile(r"(<[@#!][^<>\s]+>)|[&<>]")
+_PIPE_OUTSIDE_TAGS = re.compile(r"(<[^<>]*>)|\|")
+# Where sections, cards, containers, plans, charts and the like keep their content, in the order
+# in which it is drawn. Slack adds kinds of block often, and gives their parts these same names.
+_CONTENT = (
+    *("hero_image", "title", "rich_text_title", "name", "label", "subtitle", "text", "body"),
+    *("description", "status", "fields", "details", "output", "child_blocks", "tasks", "chart"),
+    *("segments", "series", "data", "elements", "element", "initial_value", "initial_option"),
+    *("initial_options", "initial_date", "accessory", "sources", "actions", "subtext", "hint"),
+)
+
+
+def block_text(part: Any) -> str:
+    """Of a block, an element, a text object, or a list of any of these."""
+    match part:
+        case str(text):
+            return escape(text)
+        case [*parts]:
+            return lines(map(block_text, parts))
+        case {"type": "mrkdwn", "text": str(text)}:
+            return text
+        case {"type": "plain_text", "text": str(text)}:
+            # It may come escaped or not, and `&` reads right either way if it is left alone.
+            return text.replace("<", "&lt;").replace(">", "&gt;")
+        case {"type": "markdown", "text": str(text)}:
+            return _ALL_BUT_MENTIONS.sub(lambda found: found[1] or escape(found[0]), text)
+        case {"type": "context", "elements": [*elements]}:
+            return " ".join(filter(None, map(block_text, elements)))
+        case {"type": "button" | "url", "url": str(url)}:
+            return link(url, block_text(part.get("text")))
+        case {"type": "button" | "icon_button" | "workflow_button"}:
+            return ""
+        case {"type": "checkboxes" | "radio_buttons", "options": [*options]}:
+            chosen = [*(part.get("initial_options") or ()), part.get("initial_option")]
+            return lines(f"{'☑' if o in chosen else '☐'} {block_text(o)}" for o in options)
+        case {"type": "overflow", "options": [*options]}:
+            return block_text([option | {"type": "button"} for option in options])
+        case {"type": "image", "alt_text": str(alt)} if alt.strip():
+            return lines([block_text(part.get("title")), f"[image: {escape(alt)}]"])
+        case {"type": "video", "title": title}:
+            video = link(part.get("title_url") or part.get("video_url"), block_text(title))
+            return lines([video, block_text(part.get("description"))])
+        case {"rows": [*rows]}:
+            return lines([block_text(part.get("caption") or part.get("label")), *map(_row, rows)])
+        case {"type": "rich_text_list", "elements": [*items]}:
+            indent, ordered = "  " * (part.get("indent") or 0), part.get("style") == "ordered"
+            return lines(
+                f"{indent}{f'{number}.' if ordered else '•'} {block_text(item)}"
+                for number, item in enumerate(items, (part.get("offset") or 0) + 1)
+            )
+        case {"type": "rich_text_section", "elements": [*spans]}:
+            return _spans(spans)
+        case {"type": "rich_text_preformatted", "elements": [*spans]}:
+            return f"```\n{_spans(spans)}\n```"
+        case {"type": "rich_text_quote", "elements": [*spans]}:
+            return lines(f"&gt; {line}" for line in _spans(spans).split("\n"))
+        case {"type": "raw_number", "value": number} if not part.get("text"):
+            return escape(str(number))
+        case {"label": str(label), "value": int() | float() as number}:  # a point of a chart
+            return f"{escape(label)}: {number}"
+        case dict():
+            content = block_text([part[key] for key in _CONTENT if key in part])
+            return content or block_text(part.get("fallback"))
+    return ""
+
+
+def lines(texts: Iterable[str]) -> str:
+    return "\n".join(text.rstrip() for text in texts if text.strip())
+
+
+def link(url: str | None, label: str) -> str:
+    """`label` is mrkdwn already."""
+    if not url:
+        return label
+    address = escape(url.replace("&amp;", "&")).replace("|", "%7C")
+    if "<" in label or ">" in label:  # tags do not nest
+        return f"{label} (<{address}>)"
+    return f"<{address}|{label}>"
+
+
+def _row(row: Any) -> str:
+    """Return a table's row as one line, on which only the cells are parted by `|`."""
+    cells = map(block_text, row if isinstance(row, list) else [row])
+    guarded = (_PIPE_OUTSIDE_TAGS.sub(lambda found: found[1] or r"\|", cell) for cell in cells)
+    return " | ".join(cell.replace("\n", r"\n") for cell in guarded)
+
+
+def _spans(spans: Iterable[Any]) -> str:
+    return "".join(map(_span, spans))
+
+
+def _span(span: Any) -> str:
+    match span:
+        case {"type": "text", "text": str(text), "style": {"code": True}}:
+            return f"`{escape(text)}`"
+        case {"type": "text", "text": str(text), "style": {"strike": True}}:
+            return f"~{escape(text)}~"
+        case {"url": str(url)}:
+            label = span.get("text") or span.get("label") or span.get("fallback") or ""
+            return link(url, escape(label))
+        case {"user_id": user}:
+            return f"<@{user}>"
+        case {"type": "channel", "channel_id": channel}:
+            return f"<#{channel}>"
+        case {"type": "usergroup", "usergroup_id": name} | {"type": "broadcast", "range": name}:
+            return f"<!{name}>"
+        case {"type": "emoji", "name": name}:
+            return f":{name}:"
+        case {"text": str(text)} | {"fallback": str(text)} | {"value": str(text)}:
+            return escape(text)
+        case {"type": str(kind), "file_id": str(file)}:
+            return escape(f"[{kind} {span.get('label') or file}]")
+    return ""

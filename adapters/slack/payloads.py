@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from adapters.slack.files import File, read_files
 from adapters.slack.markup import mentions
-from adapters.slack.visible import Posted, read_forwards, read_typed
-from bot.chat.incoming import Deleted, Place
+from adapters.slack.post_text import File, Posted, read_files, read_forwards, read_typed
+from bot.chat.events import Deleted, Place
 
 FORK_SHORTCUT = "fork"
 _TYPED_BY_PEOPLE = (None, "file_share", "thread_broadcast")

@@ -7,27 +7,20 @@ import anyio
 from anyio.abc import TaskStatus
 
 from adapters.slack.api import Api, Json
-from adapters.slack.backlog import Backlog
-from adapters.slack.connection import Connection
-from adapters.slack.dialect import SlackDialect
-from adapters.slack.directory import Directory, Identity
-from adapters.slack.discussion import discussion
-from adapters.slack.incoming import Translator
+from adapters.slack.directory import Directory, Identity, check_tokens, identify
+from adapters.slack.history import Backlog, discussion
+from adapters.slack.incoming import Remarks, Translator, Whispers
 from adapters.slack.intake import Intake
-from adapters.slack.limits import LIMITS
+from adapters.slack.markup import permalink
+from adapters.slack.outgoing import SlackDialect
 from adapters.slack.payloads import deleted_root, parse, parse_deletion
-from adapters.slack.permalinks import permalink
-from adapters.slack.posting import Posting
-from adapters.slack.remarks import Remarks
-from adapters.slack.settings import SlackSettings
-from adapters.slack.tokens import check_tokens, identify
-from adapters.slack.uploads import Uploads
-from adapters.slack.whispers import Whispers
-from bot.chat.incoming import Deleted, Edited, Person, Place, Remark, Said
-from bot.chat.limits import Limit
-from bot.chat.platform import RateLimited, Receive, Refused, Sweep, Unavailable, Unreachable
+from adapters.slack.posting import Posting, Uploads
+from adapters.slack.settings import LIMITS, SlackSettings
+from adapters.slack.socket_mode import Connection
+from bot.chat.events import Deleted, Edited, Person, Place, Remark, Said
+from bot.chat.platform import Limit, RateLimited, Receive, Refused, Sweep, Unavailable, Unreachable
 from bot.render.page import Page
-from bot.render.text.dialect import Dialect
+from bot.render.text.blocks import Dialect
 
 
 class _Readers:

@@ -1,4 +1,7 @@
-"""Posts that appear once, and only in the thread that they were meant for."""
+"""Posts that appear once, and only in the thread that they were meant for.
+
+Posts files. Nothing shows before the last of three steps, so only that one could double.
+"""
 
 import hashlib
 import logging
@@ -9,12 +12,11 @@ from datetime import datetime, timedelta
 from cachetools import LRUCache
 
 from adapters.slack import history
-from adapters.slack.api import Api, Json, patiently
+from adapters.slack.api import THREAD_GONE, Api, Json, SlackRefused, patiently
 from adapters.slack.directory import Identity
-from adapters.slack.failures import THREAD_GONE, SlackRefused
 from adapters.slack.markup import has_titled_link
 from adapters.slack.outgoing import content, mark_of
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.render.page import Page
 
@@ -126,3 +128,71 @@ async def require_thread(api: Api, place: Place) -> None:
     except SlackRefused as refusal:
         if refusal.code == "thread_not_found":
             raise SlackRefused(THREAD_GONE, refusal.code) from None
+
+
+class Uploads:
+    def __init__(self, api: Api, identity: Callable[[], Awaitable[Identity]]) -> None:
+        self._api = api
+        self._identity = identity
+        self._sent = LRUCache[str, str | None](200)
+        """The unfinished uploads by key, with the file's id once the last step may have worked."""
+
+    async def upload(
+        self, place: Place, name: str, data: bytes, key: str, tried: datetime | None
+    ) -> None:
+        if key not in self._sent:  # so any earlier try was made before a restart
+            if tried and await self._is_in_thread(place, name, len(data), tried):
+                return
+            self._sent[key] = None
+        # Slack's answer does not say where a file landed, so a stray one could not be undone.
+        await require_thread(self._api, place)
+        earlier = self._sent.get(key)
+        if not (earlier and await self._share_again(place, name, earlier)):
+            file = self._sent[key] = await self._send(name, data)
+            await self._share(place, name, file)
+        self._sent.pop(key, None)
+
+    async def _is_in_thread(self, place: Place, name: str, size: int, tried: datetime) -> bool:
+        """Return whether the bot has posted a file of this title and size since `tried`."""
+        me, oldest = await self._identity(), history.timestamp(tried - CLOCK_SKEW)
+        try:
+            stretch = await history.of_thread(self._api.read_patiently, place, oldest)
+        except SlackRefused:
+            return False  # a second file is better than none
+        return any(
+            (file.get("title"), file.get("size")) == (name, size)
+            for message in stretch.messages
+            if me.wrote(message.get("user"), message.get("bot_id"))
+            for file in message.get("files", ())
+        )
+
+    async def _send(self, name: str, data: bytes) -> str:
+        # With a `snippet_type`, Slack would take only 1 MB.
+        slot = await self._api.read(
+            "files.getUploadURLExternal", filename=name, length=str(len(data))
+        )
+        await self._api.transfer(slot["upload_url"], data)
+        return str(slot["file_id"])
+
+    async def _share(self, place: Place, name: str, file: str) -> None:
+        await self._api.write(
+            "files.completeUploadExternal",
+            files=[{"id": file, "title": name}],
+            channel_id=place.channel,
+            thread_ts=place.thread,
+        )
+
+    async def _share_again(self, place: Place, name: str, file: str) -> bool:
+        """Slack completes an upload only once, and discards one that waits too long."""
+        try:
+            await self._share(place, name, file)
+        except SlackRefused:
+            return await self._exists(file)
+        return True
+
+    async def _exists(self, file: str) -> bool:
+        try:
+            await self._api.read("files.info", file=file)
+        except SlackRefused:
+            return False
+        return True

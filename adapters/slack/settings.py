@@ -1,10 +1,19 @@
-"""The `[slack]` table. It loads without the Slack SDK."""
+"""The `[slack]` table. It loads without the Slack SDK.
 
+The app's manifest. deploy/slack-manifest.json is a copy, for pasting.
+
+Slack's rate limits, as the scheduler and the backlog must keep them.
+"""
+
+import json
 import re
+from importlib import resources
+from urllib.parse import quote
 
 from pydantic import field_validator
 
 from bot.chat.access import Access
+from bot.chat.platform import Limit, Urgency
 from bot.settings import Table, quoted
 
 
@@ -39,3 +48,37 @@ class SlackSettings(Table):
             maintainers=frozenset(self.maintainers),
             setting="`allow_users` under `[slack]`",
         )
+
+
+MANIFEST = json.loads(resources.files("adapters.slack").joinpath("manifest.json").read_bytes())
+SCOPES: frozenset[str] = frozenset(MANIFEST["oauth_config"]["scopes"]["bot"])
+
+
+def creation_link() -> str:
+    """Opens Slack's dialog for a new app, with the manifest filled in."""
+    compact = json.dumps(MANIFEST, separators=(",", ":"))
+    return f"https://api.slack.com/apps?new_app=1&manifest_json={quote(compact, safe=':,')}"
+
+
+# Slack counts a call when it arrives and we count it when it leaves, so our windows are longer.
+MINUTE = 62
+
+LIMITS = (
+    Limit(("edit",), "bot", 50, MINUTE),
+    Limit(("edit",), "bot", 40, MINUTE, holds_back=Urgency.FIRST_TEXT),
+    Limit(("edit",), "bot", 5, 10, holds_back=Urgency.PROGRESS),
+    Limit(("edit",), "thread", 1, 1, holds_back=Urgency.PROGRESS),
+    # About one a second, with short bursts allowed. Opening a thread costs only its root post.
+    Limit(("post", "upload"), "channel", 4, 4.2),
+    Limit(("upload",), "bot", 100, MINUTE),
+    Limit(("receipt",), "bot", 50, MINUTE),
+    Limit(("delete",), "bot", 50, MINUTE),
+)
+
+# What catching up takes of 50, 50, 50 and 20 a minute. The rest is for people who are waiting.
+BULK_SHARES = {
+    "conversations.history": 35,
+    "conversations.info": 35,
+    "conversations.replies": 35,
+    "users.conversations": 15,
+}

@@ -1,10 +1,16 @@
-"""The screen: the threads, the posts of one of them, and the keys."""
+"""The screen: the threads, the posts of one of them, and the keys.
 
+Lets the app end in good order after its terminal has been closed.
+"""
+
+import io
 import math
+import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
@@ -12,16 +18,10 @@ from textual.containers import Horizontal, Vertical
 from textual.message import Message
 from textual.widgets import Footer, OptionList, Static
 
-from adapters.terminal.channel import Change, Channel, Deleted, Opened, Posted
-from adapters.terminal.dialect import as_page
-from adapters.terminal.posts import LOBBY, Post
-from adapters.terminal.seat import Seat
-from adapters.terminal.styling import plain
-from adapters.terminal.widgets.answers import AnswerPicker
-from adapters.terminal.widgets.composer import Composer, Hints
-from adapters.terminal.widgets.post import Pressed
-from adapters.terminal.widgets.thread_list import ThreadList
-from adapters.terminal.widgets.transcript import Transcript
+from adapters.terminal.dialect import as_page, plain
+from adapters.terminal.platform import Seat
+from adapters.terminal.store import LOBBY, Change, Channel, Deleted, Opened, Post, Posted
+from adapters.terminal.widgets import AnswerPicker, Composer, Hints, Pressed, ThreadList, Transcript
 from bot.problem import Problem
 from bot.render.text.blocks import Block
 
@@ -205,3 +205,23 @@ class ChatApp(App[None]):
         self._list.show(threads, self.here, busy, self._unread)
         titles = {thread.id: f"Thread {thread.number} · {thread.title}" for thread in threads}
         self._title.update(plain(titles.get(self.here, "New thread")))
+
+
+class _Forgiving(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+@contextmanager
+def outlasting_a_hang_up() -> Iterator[None]:
+    """Textual draws from a thread. Should a write fail there, the app waits for it for ever."""
+    real, raw = sys.__stderr__, _Forgiving(sys.stderr.fileno(), "w", closefd=False)
+    forgiving = io.TextIOWrapper(io.BufferedWriter(raw), sys.stderr.encoding, "replace")
+    sys.__stderr__ = forgiving  # type: ignore[misc]
+    try:
+        yield
+    finally:
+        sys.__stderr__ = real  # type: ignore[misc]

@@ -1,16 +1,21 @@
 """The terminal's markup: a line of JSON for each line of prose and each block of code.
 
 Both ends are ours, so nothing has to be escaped, and no text can pass for a style or a link.
+
+From blocks to styled text. Nothing is ever parsed as Textual's markup.
 """
 
 from collections.abc import Iterable, Iterator
 
 from pydantic import TypeAdapter
+from pygments.token import Token
+from textual.content import Content
+from textual.highlight import HighlightTheme, highlight
+from textual.style import Style
 
 from bot.render.page import Page
-from bot.render.text.blocks import Block, Code, Paragraph, Span
-from bot.render.text.characters import presentable
-from bot.render.text.dialect import spell_out
+from bot.render.phrases import inert
+from bot.render.text.blocks import MAX_INDENT, Block, Code, Paragraph, Span, presentable, spell_out
 from bot.render.text.paging import paginate
 
 _BLOCK: TypeAdapter[Block] = TypeAdapter(Block)
@@ -46,3 +51,54 @@ def read(text: str) -> Iterator[Block]:
 
 def _written(block: Block) -> str:
     return _BLOCK.dump_json(block, exclude_defaults=True).decode()
+
+
+_NARROWEST = 10  # cells
+
+
+class _Colours(HighlightTheme):
+    STYLES = HighlightTheme.STYLES | {
+        Token.Error: "",  # a fragment of a file is seldom valid
+        Token.Name: "",
+        Token.Name.Function: "$text-warning",
+        Token.Generic.Heading: "bold",
+        Token.Generic.Inserted: "$text-success",
+        Token.Generic.Deleted: "$text-error",
+    }
+
+
+def plain(text: str, style: str = "") -> Content:
+    return Content(inert(text)).stylize(style)
+
+
+def code(block: Code) -> Content:
+    # The lexer must leave tabs alone, or the colours would land beside their words.
+    language = block.language or "text"
+    return highlight(inert(block.text), language=language, theme=_Colours, tab_size=0)
+
+
+def prose(lines: Iterable[Paragraph], width: int) -> Content:
+    """Wrapped here, so that a list item or a quote keeps its indent on every row."""
+    return Content("\n").join(row for line in lines for row in _rows(line, width))
+
+
+def _rows(line: Paragraph, width: int) -> Iterator[Content]:
+    quote = plain("▏ " if line.quote else "", "$text-muted")
+    indent = "   " * min(line.depth - bool(line.marker), MAX_INDENT)
+    marker = f"{line.marker:>2} " if line.marker else ""
+    text = Content("").join(map(_styled, line.spans)).expand_tabs(4)
+    if line.heading:
+        text = text.stylize_before("bold $text-primary")
+    room = max(width - len(quote) - len(indent + marker), _NARROWEST)
+    for number, row in enumerate(text.wrap(room)):
+        yield quote + Content(indent + (" " * len(marker) if number else marker)) + row
+
+
+def _styled(span: Span) -> Content:
+    text = plain(span.text, "$text-accent" if span.code else "")
+    if span.href:
+        link = text.stylize(Style(underline=True, link=inert(span.href)))
+        # Not every terminal can follow a link, so the address stays there to be copied.
+        return link + plain(f" ({span.href})", "$text-muted") if span.titled else link
+    marks = {"bold": span.bold, "italic": span.italic, "strike": span.strike}
+    return text.stylize(" ".join(name for name, on in marks.items() if on))

@@ -1,21 +1,110 @@
-"""The terminal as a `Platform`."""
+"""Turns what the person at the keyboard does into acts for the bot.
 
-from collections.abc import Callable, Sequence
+What stands in a thread for a file that the bot has sent.
+
+The terminal as a `Platform`.
+"""
+
+import math
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
+import anyio
 from anyio.abc import TaskStatus
 
-from adapters.terminal.channel import Channel
 from adapters.terminal.dialect import TerminalDialect, as_page
-from adapters.terminal.posts import LOBBY, Post
-from adapters.terminal.seat import Seat
-from adapters.terminal.uploads import about_file
-from bot.chat.incoming import Person, Place, Remark, Said
-from bot.chat.limits import Limit
-from bot.chat.platform import Receive, Refused, Sweep
-from bot.render.page import Page
-from bot.render.text.dialect import Dialect
+from adapters.terminal.store import LOBBY, Channel, Post
+from bot.chat.events import Clicked, Incoming, Person, Place, Remark, Said
+from bot.chat.platform import Limit, Receive, Refused, Sweep
+from bot.render.page import Button, Page
+from bot.render.text.blocks import Block, Code, Dialect, Paragraph, Span
+from bot.secrets import Secrets
+from bot.sessions.entries import new_id
+
+
+class Seat:
+    def __init__(self, channel: Channel, user: str, secrets: Secrets) -> None:
+        self._channel = channel
+        self._person = Person(user, user, member=True)
+        self._mask = secrets.mask
+        self._in_hand = 0
+        self._sender, self._acts = anyio.create_memory_object_stream[Incoming](math.inf)
+
+    async def pass_on(self, receive: Receive) -> None:
+        """Until cancelled."""
+
+        async def hand_over(act: Incoming) -> None:
+            await receive(act)
+            self._in_hand -= 1
+
+        async with anyio.create_task_group() as tasks:
+            async for act in self._acts:
+                tasks.start_soon(hand_over, act)
+
+    async def all_heard(self) -> None:
+        while self._in_hand:
+            await anyio.sleep(0.05)
+
+    def say(self, thread: str, text: str, footer: str = "") -> None:
+        """All that is typed here is for the bot, as in a direct message."""
+        page = replace(as_page([Paragraph((Span(self._mask(text)),))]), footer=footer)
+        post = Post(new_id(), thread, page, self._person.name)
+        self._channel.show(post)
+        self._send(
+            Said(
+                place=self._place(post),
+                author=self._person,
+                whisper=self._answer_to(post),
+                post=post.id,
+                text=text,
+                to_bot=True,
+                direct=True,
+            )
+        )
+
+    def press(self, post: Post, button: Button) -> None:
+        self._send(
+            Clicked(
+                place=self._place(post),
+                author=self._person,
+                whisper=self._answer_to(post),
+                id=new_id(),
+                post=post.id,
+                action=button.action,
+            )
+        )
+
+    def _send(self, act: Incoming) -> None:
+        self._in_hand += 1
+        self._sender.send_nowait(act)
+
+    def _place(self, post: Post) -> Place:
+        return Place(self._channel.archive.channel, None if post.thread == LOBBY else post.thread)
+
+    def _answer_to(self, post: Post) -> Callable[[Page], Awaitable[None]]:
+        async def whisper(page: Page) -> None:
+            now = self._channel.archive.find(post.id) or post  # it may have begun a thread
+            self._channel.show(Post(new_id(), now.thread, page))
+
+        return whisper
+
+
+_PREVIEW = 8000  # characters
+_BINARY_DATA = re.compile(r"(?<=^GIT binary patch\n).*?(?=^diff --git |\Z)", re.M | re.S)
+
+
+def about_file(path: Path, data: bytes) -> list[Block]:
+    """The path is code, which is copied in one piece however it wraps."""
+    saved: list[Block] = [Paragraph((Span("Saved as"),)), Code(str(path))]
+    if path.suffix != ".patch":
+        return saved
+    patch = _BINARY_DATA.sub("", data.decode(errors="replace")).rstrip("\n")
+    if len(patch) > _PREVIEW:
+        patch = patch[:_PREVIEW].rpartition("\n")[0] + "\n… The file has the rest."
+    return [Code(patch, "diff"), *saved]
 
 
 def name_of(channel: str) -> str:

@@ -9,20 +9,12 @@ from typing import TypeVar
 import anyio
 
 from bot.agent.messages import AssistantMessage, Message
-from bot.branches.audience import Audience, Nobody
-from bot.branches.records import (
-    Accepted,
-    Answer,
-    Base,
-    Forked,
-    Target,
-    Titled,
-    Withdrawn,
-)
-from bot.branches.repos import RepoSettings
-from bot.branches.running.speech import title_of
+from bot.branches.notices import Audience, Nobody
+from bot.branches.records import Accepted, Answer, Base, Forked, Target, Titled, Withdrawn
 from bot.branches.secrets import branch_secrets
 from bot.branches.services import Services
+from bot.branches.settings import RepoSettings
+from bot.branches.user_message import title_of
 from bot.secrets import Secrets
 from bot.sessions.entries import (
     Entry,
@@ -34,7 +26,7 @@ from bot.sessions.entries import (
     new_id,
 )
 from bot.sessions.log import SessionLog
-from bot.sessions.trail import Trail
+from bot.sessions.tree import Trail
 from bot.workspace.workspace import Workspace
 
 R = TypeVar("R", bound=Record)

@@ -1,15 +1,22 @@
-"""What a branch writes into its session's log, beside the messages."""
+"""What a branch writes into its session's log, beside the messages.
+
+What a branch's model has been told of the project. They are read along the path.
+
+What a branch writes into the log about its pushes.
+"""
 
 from datetime import UTC, date, datetime
 from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
-from bot.coding.cost import Cost, Estimate
+from bot.coding.one_shot import WriteUp
+from bot.coding.project_context import Knowledge
+from bot.coding.usage import Cost, Estimate
 from bot.sessions.entries import Record
-from bot.workspace.checkpoints.changes import Size
+from bot.workspace.diffs import Size
 
 _NOTES_ON_FILES = (
     "Your work could not be made ready to push",
@@ -272,3 +279,79 @@ class Grant(Record):
 
 def standing_grant(host: str, repository: str) -> str:
     return f"{host} {repository}"
+
+
+class Known(Record):
+    """What the system prompt was written from. It precedes the `Base`, so every path has it."""
+
+    kind = "known"
+    knowledge: Knowledge
+
+
+class Reloaded(Record):
+    """What holds instead. It follows the message that told the model so."""
+
+    kind = "reloaded"
+    knowledge: Knowledge
+
+
+class Briefed(Record):
+    """All the subfolders whose instructions the model has been given since a compaction."""
+
+    kind = "briefed"
+    compaction: str | None
+    digests: dict[str, str]
+    """By folder. Empty for a file that gave nothing to tell."""
+    earlier: tuple[str, ...] = ()
+    """The folders that were given before that compaction."""
+
+
+class Packed(Record):
+    """A commit that is ready to push. It is recorded first, so that its commits count as ours."""
+
+    kind = "packed"
+    git_branch: str
+    base: str
+    commit: str
+    new: tuple[str, ...]
+    ci_files: tuple[str, ...]
+    answer: int
+    words: WriteUp
+    title: str | None = None
+    """One that a person gave."""
+    replacement: str | None = None
+    """The entry of a proposal whose title and description a person has confirmed."""
+    merged: str | None = None
+    """The head of the branch's earlier pull request, whose work it leaves out."""
+    author: str | None = None
+    """Who its new commits are by, unless that is the sandbox's placeholder."""
+
+
+class Pushed(Record):
+    kind = "pushed"
+    packed: str
+
+
+class PullOpened(Record):
+    """The branch's pull request, at each `!pr`. Chat writes it, with further fields of its own."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    kind = "following"
+    url: str
+    number: int
+    git_branch: str
+    closings: int = 0
+    """How often it has been closed before, and then reopened."""
+
+
+class Unfollowed(Record):
+    """The pull request was merged or closed."""
+
+    kind = "unfollowed"
+    pull: str
+    """The key of its `following` record, which holds its address between spaces."""
+    how: str = "merged or closed"
+
+    def key(self) -> str:
+        return self.pull

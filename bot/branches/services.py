@@ -10,13 +10,9 @@ import anyio
 import httpx
 from cachetools import LRUCache
 
-from bot.branches.limits import Limits
-from bot.branches.models.choices import Choices
-from bot.branches.models.ledger import Ledger
-from bot.branches.repos import RepoSettings
-from bot.branches.running.lull import Lull
-from bot.branches.running.slots import Slots
-from bot.coding.knowledge.operator import Operator
+from bot.branches.quotas import Ledger, Lull, Slots
+from bot.branches.settings import Choices, Limits, RepoSettings
+from bot.coding.project_context import Operator
 from bot.providers.catalog import Catalog
 from bot.secrets import Secrets
 from bot.sessions.store import SessionStore

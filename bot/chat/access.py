@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bot.branches.records import Target
-from bot.branches.repos import RepoSettings
-from bot.chat.incoming import Act, Person
+from bot.branches.settings import RepoSettings
+from bot.chat.events import Act, Person
 from bot.problem import Problem
 
 

@@ -1,17 +1,43 @@
-"""What a chat service must do. An adapter translates these calls and decides nothing."""
+"""A platform's rate limits, as its adapter declares them.
+
+What a chat service must do. An adapter translates these calls and decides nothing.
+"""
 
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Protocol
+from enum import IntEnum
+from typing import Any, Literal, Protocol
 
 from anyio.abc import TaskStatus
 
-from bot.chat.incoming import Deleted, Edited, Incoming, Person, Place, Remark, Said
-from bot.chat.limits import Limit
+from bot.chat.events import Deleted, Edited, Incoming, Person, Place, Remark, Said
 from bot.problem import Problem
 from bot.render.page import Page
-from bot.render.text.dialect import Dialect
+from bot.render.text.blocks import Dialect
+
+Call = Literal["post", "edit", "delete", "receipt", "thread", "upload", "rename"]
+
+
+class Urgency(IntEnum):
+    FINAL = 0
+    FIRST_TEXT = 1
+    PROGRESS = 2
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A call goes out only while fewer than `count` of `calls` went out in the last `seconds`."""
+
+    calls: tuple[Call, ...]
+    per: Literal["bot", "channel", "thread"]
+    count: int
+    seconds: float
+    holds_back: Urgency = Urgency.FINAL
+    """This urgency and the lower ones. A tighter limit for those keeps a reserve for the rest."""
+    reported: bool = True
+    """Whether a `RateLimited` from the adapter can be due to this limit."""
+
 
 Receive = Callable[[Incoming | Deleted], Coroutine[Any, Any, None]]
 """Returns once the act is stored or answered, never waits for a run, and never raises.

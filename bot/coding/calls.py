@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from bot.agent.messages import JsonObject, ToolCall
 from bot.problem import Problem
-from bot.providers.readers.reader import is_storable
+from bot.providers.wire import is_storable
 
 MAX_TIMEOUT = 3600
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from bot.coding.output import Mask
-from bot.coding.placeholders import EXPLANATION
+from bot.coding.output import EXPLANATION, Mask
 from bot.problem import Problem
 from bot.secrets import PLACEHOLDER
 

@@ -16,8 +16,7 @@ from bot.coding import output
 from bot.coding.arguments import Arguments, Bash, Edit, Read, Write
 from bot.coding.edits import Change, abridged_diff, apply_edits, changed_lines
 from bot.coding.images import as_picture
-from bot.coding.output import Mask
-from bot.coding.placeholders import PlaceholderGuard
+from bot.coding.output import Mask, PlaceholderGuard
 from bot.coding.text_files import TextFile, is_utf_8
 from bot.problem import Problem
 from bot.workspace.sandbox.channel import MAX_BODY, Excerpt, Printed

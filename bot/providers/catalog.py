@@ -1,4 +1,7 @@
-"""From a name such as `anthropic/claude-sonnet-5-6` to a provider that is ready to ask."""
+"""The providers that need no table in the settings.
+
+From a name such as `anthropic/claude-sonnet-5-6` to a provider that is ready to ask.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -8,13 +11,20 @@ from hashlib import sha256
 from ipaddress import ip_address
 
 import httpx
+from pydantic import HttpUrl
 
 from bot.agent.provider import Provider
 from bot.problem import Problem
 from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
-from bot.providers.access import Access, ApiKey, KeyCommand, Shell, expand_headers, header_secrets
-from bot.providers.built_in import BUILT_IN, vendor_of
-from bot.providers.codex import CodexLogin
+from bot.providers.auth import (
+    Access,
+    ApiKey,
+    CodexLogin,
+    KeyCommand,
+    Shell,
+    expand_headers,
+    header_secrets,
+)
 from bot.providers.fake import FakeProvider
 from bot.providers.http import HttpProvider, Learned
 from bot.providers.settings import ModelSettings, ProviderSettings, fits_a_header
@@ -22,6 +32,66 @@ from bot.providers.thinking import ThinkingLevel
 from bot.providers.wire import Wire
 from bot.secrets import IssuedTokens, secrets_of_values
 from bot.settings import quoted_variable
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    api: str
+    base_url: str
+    api_key_env: str | None
+    default_model: str | None
+
+    @property
+    def table(self) -> ProviderSettings:
+        given = {"api": self.api, "base_url": self.base_url, "api_key_env": self.api_key_env}
+        return ProviderSettings.model_validate(given)
+
+
+# In the order in which a key that is set decides the default model.
+BUILT_IN = {
+    "anthropic": BuiltIn(
+        "anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "claude-sonnet-5-6"
+    ),
+    "openai": BuiltIn(
+        "openai-responses", "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-6.2-sol"
+    ),
+    "codex": BuiltIn(
+        "openai-responses", "https://chatgpt.com/backend-api/codex", None, "gpt-6.2-sol"
+    ),
+    "google": BuiltIn(
+        "google",
+        "https://generativelanguage.googleapis.com/v1beta",
+        "GEMINI_API_KEY",
+        "gemini-4-neon",
+    ),
+    "mistral": BuiltIn(
+        "mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY", "mistral-large-4"
+    ),
+    "openrouter": BuiltIn(
+        "openai-chat",
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_API_KEY",
+        "anthropic/claude-sonnet-5.6",
+    ),
+    "huggingface": BuiltIn(
+        "openai-chat", "https://router.huggingface.co/v1", "HF_TOKEN", "moonshotai/Kimi-K3"
+    ),
+    "ollama": BuiltIn("openai-chat", "http://127.0.0.1:11434/v1", None, None),
+}
+
+_OLLAMA_PORT = 11434
+_HOSTS = {
+    "api.openai.com": "openai",
+    "api.deepseek.com": "deepseek",
+    "openrouter.ai": "openrouter",
+    "router.huggingface.co": "huggingface",
+}
+
+
+def vendor_of(name: str, url: HttpUrl) -> str:
+    """Return whose dialect to speak: a known host's or port's, whatever its table is called."""
+    return "ollama" if url.port == _OLLAMA_PORT else _HOSTS.get(url.host or "", name)
+
 
 OFFLINE_MODEL = "fake/offline"
 

@@ -16,7 +16,7 @@ from bot.agent.messages import (
     ToolResult,
     UserMessage,
 )
-from bot.providers.recipient import Recipient, Rules
+from bot.providers.wire import Recipient, Rules
 
 Shown = TypeVar("Shown", UserMessage, ToolResult)
 

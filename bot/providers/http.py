@@ -1,14 +1,31 @@
-"""A provider for any wire format: it asks until it has a reply, or a reason to give up."""
+"""Server-sent events, as model servers really send them.
+
+One request and its stream, for every wire format.
+
+Whether a failed request is tried again, and after how long.
+
+A provider for any wire format: it asks until it has a reply, or a reason to give up.
+"""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+import random
+from codecs import BOM_UTF8
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from secrets import token_hex
 
 import anyio
 import httpx
+from pydantic_core import from_json
 
 from bot.agent.events import Error, MessageDelta, Retry
 from bot.agent.messages import AssistantMessage, Message, Part, Text, Thinking, ToolCall, Usage
@@ -16,15 +33,11 @@ from bot.agent.provider import AFTER_A_REFUSAL, ProviderStream, ServerLimit
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.problem import Problem
-from bot.providers.access import Access, Credential, key_header
-from bot.providers.concessions import Concessions, Offer
-from bot.providers.exchange import exchange
-from bot.providers.failures import RequestFailed
+from bot.providers import errors as failures
+from bot.providers.auth import Access, Credential, key_header
+from bot.providers.errors import Cause, RequestFailed, last_word
+from bot.providers.fallbacks import Concessions, Offer
 from bot.providers.history import sendable
-from bot.providers.readers.reader import Reader, is_storable
-from bot.providers.recipient import Recipient
-from bot.providers.remedies import last_word
-from bot.providers.retries import Retries
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
 from bot.providers.truncation import (
@@ -33,7 +46,194 @@ from bot.providers.truncation import (
     likely_tokens,
     ollama_window,
 )
-from bot.providers.wire import CacheTtl, Request, Wire
+from bot.providers.wire import CacheTtl, Delta, Reader, Recipient, Request, Wire, is_storable
+
+_MOST_BYTES = 32 << 20  # a last event may repeat the whole reply
+
+
+async def read_events(chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
+    """Yield each event's data, or raise `ValueError` for one that is too big to hold.
+
+    Event names are dropped: every format repeats them in the data.
+    """
+    data = bytearray()
+    bare = bytearray()  # Gemini and some gateways fail with plain JSON, outside any event
+    async for line in _read_lines(chunks):
+        field, _, value = line.removeprefix(BOM_UTF8).partition(b":")
+        if field == b"data":
+            data += value.removeprefix(b" ") + b"\n"
+        elif field == b"error":  # llama.cpp's own way to fail in mid-stream
+            yield b'{"error":%b}' % value
+        elif not line:
+            if data.strip(b"\n"):
+                yield bytes(data[:-1])
+            data.clear()
+        elif bare or line.startswith(b"{"):
+            bare += line + b"\n"
+        _check_size(len(data) + len(bare))
+    for rest in (data, bare):
+        if rest.strip(b"\n"):
+            yield bytes(rest[:-1])
+
+
+async def _read_lines(chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
+    # Split as bytes. Text also splits at U+2028 and U+0085, which JSON strings may hold.
+    begun = bytearray()
+    after_cr = False
+    async for chunk in chunks:
+        for piece in chunk.splitlines(keepends=True):
+            if not (after_cr and piece == b"\n"):  # the second half of a CRLF that was cut
+                begun += piece.rstrip(b"\r\n")
+                _check_size(len(begun))
+                if piece.endswith((b"\r", b"\n")):
+                    yield bytes(begun)
+                    begun.clear()
+            after_cr = piece.endswith(b"\r")
+    yield bytes(begun)
+
+
+def _check_size(size: int) -> None:
+    if size > _MOST_BYTES:
+        raise ValueError("an event of the stream has no end")
+
+
+_AFTER_STOP_SECONDS = 30  # usage or an error may still follow a stop reason
+_AFTER_END_SECONDS = 0.25  # a body that is read to its end leaves the connection fit for reuse
+_ERROR_BYTES = 2**20
+_ONLY_PINGS_SECONDS = 7200  # longer than the longest output takes, so the model is gone
+_DROPPED = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+
+
+async def exchange(
+    client: httpx.AsyncClient, request: httpx.Request, reader: Reader, stall_seconds: float
+) -> AsyncGenerator[Delta, None]:
+    """Feed the response to `reader` until it holds a whole reply, or raise `RequestFailed`."""
+    response: httpx.Response | None = None
+    try:
+        with anyio.fail_after(stall_seconds):
+            response = await client.send(request, stream=True)
+        async with aclosing(response):
+            if not response.is_success:
+                raise failures.from_response(response, await _error_body(response, stall_seconds))
+            async with aclosing(_read(response, reader, stall_seconds)) as deltas:
+                async for delta in deltas:
+                    yield delta
+    except TimeoutError:  # some servers send no headers before the model's first word
+        if not reader.finish:
+            raise RequestFailed("its reply stalled", "stalled", accepted=True) from None
+    except httpx.RequestError as error:
+        if not reader.finish:
+            detail, accepted = str(error) or type(error).__name__, response is not None
+            dropped = isinstance(error, _DROPPED)
+            cause: Cause = "broken" if accepted else "passing" if dropped else "unreachable"
+            raise RequestFailed(detail, cause, accepted=accepted) from None
+    if not reader.finish:
+        if response and "html" in response.headers.get("content-type", ""):
+            raise RequestFailed("it sent a web page", "broken")
+        raise RequestFailed("its reply ended early", "broken", accepted=True)
+    if reader.stop_reason() == "error":
+        raise RequestFailed(f"its reply was of no use ({reader.finish})", "broken", accepted=True)
+
+
+async def _error_body(response: httpx.Response, seconds: float) -> bytes:
+    content = b""
+    with anyio.move_on_after(min(seconds, _AFTER_STOP_SECONDS)), suppress(httpx.RequestError):
+        async for chunk in response.aiter_bytes():
+            content += chunk
+            if len(content) > _ERROR_BYTES:
+                break
+    return content
+
+
+async def _read(
+    response: httpx.Response, reader: Reader, stall_seconds: float
+) -> AsyncGenerator[Delta, None]:
+    """Feed the events to `reader`. Any bytes, pings and comments too, put off a stall."""
+    patience = max(stall_seconds, _ONLY_PINGS_SECONDS)
+    deadline = anyio.current_time() + patience
+    chunks = _chunks_in_time(response.aiter_bytes(), stall_seconds)
+    async with aclosing(chunks), aclosing(read_events(chunks)) as events:
+        while not reader.closed:
+            with anyio.fail_after(deadline - anyio.current_time()):
+                data = await anext(events, None)
+            if data is None:
+                return
+            if data.strip() == b"[DONE]":
+                break
+            progress = reader.progress
+            chunk = from_json(data)
+            if failure := failures.in_chunk(chunk):
+                raise failure
+            for delta in reader.feed(chunk):
+                yield delta
+            if reader.progress > progress:
+                deadline = anyio.current_time() + patience
+            if reader.finish:
+                deadline = min(deadline, anyio.current_time() + _AFTER_STOP_SECONDS)
+        with anyio.move_on_after(_AFTER_END_SECONDS):
+            async for _ in events:
+                pass
+
+
+async def _chunks_in_time(
+    chunks: AsyncIterator[bytes], seconds: float
+) -> AsyncGenerator[bytes, None]:
+    """Pass on the chunks, or raise `TimeoutError` if the next one takes longer than `seconds`."""
+    while True:
+        with anyio.fail_after(seconds):
+            chunk = await anext(chunks, None)
+        if chunk is None:
+            return
+        yield chunk
+
+
+_MANY_ATTEMPTS = 16  # about eight minutes, which outlasts most overloads
+_FEW_ATTEMPTS = 5  # about seven seconds
+_LONGEST_BACKOFF = 120  # times the first wait, which makes a minute
+
+
+@dataclass
+class Retries:
+    """The retries of one request."""
+
+    first_wait_seconds: float
+    max_wait_seconds: float
+    """Of all the waits together."""
+    has_answered: bool
+    """Whether the server has ever answered. If not, its address may be mistyped."""
+    _causes: list[Cause] = field(default_factory=list)
+    _waited: float = 0
+
+    def wait_after(self, failure: RequestFailed) -> float | None:
+        """Count a failure, and return the seconds until the next attempt, or None to give up."""
+        self._causes.append(failure.cause)
+        if self.attempts_left() <= 0:
+            return None
+        failures = len(self._causes)
+        backoff = self.first_wait_seconds * min(2 ** (failures - 1), _LONGEST_BACKOFF)
+        wait: float = backoff * random.uniform(0.75, 1)  # threads that failed together drift apart
+        if (asked := failure.retry_after) is not None:
+            # A server that always names a short wait would use up the attempts in seconds.
+            wait = asked if failures < _FEW_ATTEMPTS else max(asked, wait)
+        self._waited += wait
+        return wait if self._waited <= self.max_wait_seconds else None
+
+    @property
+    def has_waited_a_minute(self) -> bool:
+        return self._waited >= self.first_wait_seconds * _LONGEST_BACKOFF
+
+    def attempts_left(self) -> int:
+        """Return how many attempts may follow, if they all fail like the latest."""
+        cause = self._causes[-1]
+        limits: dict[Cause, int] = {
+            "passing": _MANY_ATTEMPTS,
+            "unreachable": _MANY_ATTEMPTS if self.has_answered else _FEW_ATTEMPTS,
+            "broken": _FEW_ATTEMPTS,  # each of these is paid for
+            "stalled": 2,
+        }
+        of_this_cause = limits.get(cause, 0) - self._causes.count(cause)
+        return min(of_this_cause, _MANY_ATTEMPTS - len(self._causes))
+
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,9 @@
 """Requests in Mistral's format: chat completions, with stricter rules and thinking as content."""
 
 from bot.agent.messages import AssistantMessage, Thinking
-from bot.providers.efforts import effort
-from bot.providers.openai_chat import conversation, plain_reply
-from bot.providers.readers.openai_chat import ChatReader
-from bot.providers.readers.reader import Json, Reader
-from bot.providers.recipient import MISTRAL_ID, Rules
-from bot.providers.wire import Request, bearer, filled
+from bot.providers.openai_chat import ChatReader, conversation, plain_reply
+from bot.providers.thinking import effort
+from bot.providers.wire import MISTRAL_ID, Json, Reader, Request, Rules, bearer, filled
 
 API = "mistral"
 

@@ -1,15 +1,178 @@
-"""Requests in OpenAI's chat completions format, which most other servers speak too."""
+"""The stream of chat completions, with what Mistral and the compatible servers add to it.
+
+Requests in OpenAI's chat completions format, which most other servers speak too.
+"""
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
-from bot.agent.messages import AssistantMessage, Message, Thinking, ToolResult, UserMessage
+from pydantic_core import to_json
+
+from bot.agent.events import MessageDelta, ThinkingDelta
+from bot.agent.messages import (
+    AssistantMessage,
+    Message,
+    Part,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 from bot.providers.anthropic import cache_marker
-from bot.providers.efforts import effort
-from bot.providers.readers.openai_chat import ChatReader
-from bot.providers.readers.reader import Json, Reader
-from bot.providers.recipient import MISTRAL_ID, Rules
-from bot.providers.wire import Request, arguments_text, bearer, data_url, filled, result_text
+from bot.providers.thinking import effort
+from bot.providers.wire import (
+    MISTRAL_ID,
+    Delta,
+    Json,
+    Reader,
+    Request,
+    Rules,
+    arguments_text,
+    bearer,
+    data_url,
+    filled,
+    reported_cost,
+    result_text,
+)
+
+_STOPS: dict[str, StopReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "model_context_window_exceeded": "length",
+    "content_filter": "refusal",
+    "sensitive": "refusal",
+    "error": "error",
+    "abort": "error",
+    "network_error": "error",
+    "insufficient_system_resource": "error",
+}
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra: Json | None = None
+    """Where Gemini puts its signature in this format."""
+
+
+class ChatReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._refused = False
+        self._text: list[str] = []
+        self._thinking: list[str] = []
+        self._opaque: Json = {}
+        self._details: dict[object, Json] = defaultdict(dict)
+        self._detail_pieces: dict[tuple[object, str], list[str]] = defaultdict(list)
+        self._calls: list[_Call] = []
+        self._latest_calls: dict[int | None, _Call] = {}
+
+    def stop_reason(self) -> StopReason:
+        # Some servers say `stop` whatever the reply holds.
+        ordinary: StopReason = "refusal" if self._refused else "tool_use" if self._calls else "stop"
+        return _STOPS.get(self.finish, ordinary)
+
+    def feed(self, chunk: Json) -> Iterator[Delta]:
+        if counts := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
+            self.usage, self.cost = _usage(counts), reported_cost(counts)
+        self.fingerprint = chunk.get("system_fingerprint") or self.fingerprint
+        for choice in chunk.get("choices") or ():
+            delta = choice.get("delta") or {}
+            self.progress += any(value for name, value in delta.items() if name != "role")
+            yield from self._think(delta)
+            self._refused |= bool(delta.get("refusal"))
+            yield from self._say(delta.get("content") or delta.get("refusal") or "")
+            for piece in delta.get("tool_calls") or ():
+                self._extend_call(piece)
+            self.finish = choice.get("finish_reason") or self.finish
+
+    def parts(self) -> Iterator[Part]:
+        opaque = dict(self._opaque)
+        for (key, name), pieces in self._detail_pieces.items():
+            self._details[key][name] = "".join(pieces)
+        if self._details:
+            opaque["details"] = list(self._details.values())
+        if any(call.extra for call in self._calls):
+            opaque["extras"] = [call.extra for call in self._calls]
+        if opaque or self._thinking:
+            yield Thinking(text="".join(self._thinking), opaque=opaque)
+        if self._text:
+            yield Text(text="".join(self._text))
+        for call in self._calls:
+            arguments = self.parse_arguments("".join(call.arguments))
+            yield ToolCall(id=call.id, name=call.name, arguments=arguments)
+
+    def _think(self, delta: Json) -> Iterator[Delta]:
+        thought = ""
+        for name in ("reasoning", "reasoning_content"):  # vLLM has sent the same text in both
+            if delta.get(name):
+                self._opaque["field"], thought = name, delta[name]
+        if delta.get("reasoning_content") == "":
+            self._opaque.setdefault("field", "reasoning_content")
+        details = delta.get("reasoning_details") or ()
+        for piece in details:
+            key = piece.get("type"), piece.get("index"), piece.get("id")
+            self._details[key].update(piece)
+            for name in piece.keys() & {"text", "summary", "signature"}:
+                self._detail_pieces[key, name].append(piece[name] or "")
+        if not thought and "field" not in self._opaque:
+            thought = "".join(piece.get("text") or piece.get("summary") or "" for piece in details)
+        if thought:
+            self._thinking.append(thought)
+            yield ThinkingDelta(delta=thought)
+
+    def _say(self, content: str | list[Json]) -> Iterator[Delta]:
+        for piece in [{"text": content}] if isinstance(content, str) else content:
+            if signature := piece.get("signature"):
+                self._opaque["signature"] = signature
+            if thought := _joined(piece.get("thinking") or ""):
+                self._thinking.append(thought)
+                yield ThinkingDelta(delta=thought)
+            if text := piece.get("text"):
+                self._text.append(text)
+                yield MessageDelta(delta=text)
+
+    def _extend_call(self, piece: Json) -> None:
+        # Some servers give no index, or the same one to all calls. A new id and name start a call.
+        index, call_id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}
+        call = self._latest_calls.get(index)
+        name, arguments = function.get("name"), function.get("arguments") or ""
+        if call is None or (name and call.name and call_id and call_id != call.id):
+            call = self._latest_calls[index] = _Call()
+            self._calls.append(call)
+        call.id = call.id or call_id or ""
+        call.name = name or call.name
+        call.extra = piece.get("extra_content") or call.extra
+        call.arguments.append(
+            arguments if isinstance(arguments, str) else to_json(arguments).decode()
+        )
+
+
+def _joined(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(piece.get("text") or "" for piece in content)
+
+
+def _usage(counts: Json) -> Usage:
+    details = counts.get("prompt_tokens_details") or {}
+    elsewhere = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+    cached = [details.get("cached_tokens"), *map(counts.get, elsewhere)]
+    return Usage(
+        input_tokens=counts.get("prompt_tokens") or 0,
+        output_tokens=counts.get("completion_tokens") or 0,
+        cache_read_tokens=next(filter(None, cached), 0),
+        cache_write_tokens=details.get("cache_write_tokens") or 0,
+    )
+
 
 API = "openai-chat"
 

@@ -1,22 +1,169 @@
-"""Requests in OpenAI's Responses format, which Codex speaks too."""
+"""The stream of OpenAI's Responses format.
+
+Requests in OpenAI's Responses format, which Codex speaks too.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
+from bot.agent.events import MessageDelta, ThinkingDelta
 from bot.agent.messages import (
     AssistantMessage,
     Image,
     Message,
+    Part,
+    StopReason,
     Text,
     Thinking,
     ToolCall,
     ToolResult,
+    Usage,
     UserMessage,
 )
-from bot.providers.efforts import can_think, effort
-from bot.providers.readers.openai_responses import ResponsesReader
-from bot.providers.readers.reader import Json, Reader
-from bot.providers.recipient import Rules
-from bot.providers.wire import Request, arguments_text, bearer, data_url, filled, result_text
+from bot.providers.thinking import can_think, effort
+from bot.providers.wire import (
+    Delta,
+    Json,
+    Reader,
+    Request,
+    Rules,
+    arguments_text,
+    bearer,
+    data_url,
+    filled,
+    reported_cost,
+    result_text,
+)
+
+_DELTAS = {
+    "response.output_text.delta": "message",
+    "response.refusal.delta": "message",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.reasoning_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "function_call",
+}
+_STOPS: dict[str, StopReason] = {
+    "content_filter": "refusal",
+    "failed": "error",
+    "cancelled": "error",
+}
+
+
+@dataclass
+class _Item:
+    fields: Json
+    pieces: list[str] = field(default_factory=list)
+    done: bool = False
+
+    @property
+    def kind(self) -> str:
+        return str(self.fields["type"])
+
+    @property
+    def text(self) -> str:
+        if self.kind == "function_call":
+            whole = self.fields.get("arguments")
+        else:
+            held = [*(self.fields.get("summary") or ()), *(self.fields.get("content") or ())]
+            whole = "".join(part.get("text") or part.get("refusal") or "" for part in held)
+        streamed = "".join(self.pieces)
+        return (whole or streamed) if self.done else (streamed or whole or "")
+
+
+class ResponsesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._refused = False
+        self._items: list[_Item] = []
+        self._open: dict[tuple[object, str], _Item] = {}
+
+    def stop_reason(self) -> StopReason:
+        if self.finish != "completed":
+            return _STOPS.get(self.finish, "length")
+        called = any(item.kind == "function_call" for item in self._items)
+        return "refusal" if self._refused else "tool_use" if called else "stop"
+
+    def feed(self, chunk: Json) -> Iterator[Delta]:
+        index = chunk.get("output_index")
+        match chunk.get("type"):
+            case "response.output_item.added":
+                self._add(index, chunk["item"])
+            case "response.output_item.done":
+                yield from self._complete(index, chunk["item"])
+            case "response.completed" | "response.incomplete" | "response.failed" | "response.done":
+                yield from self._close(chunk["type"].removeprefix("response."), chunk["response"])
+            case event if event in _DELTAS:
+                self._refused |= event == "response.refusal.delta"
+                kind = _DELTAS[event]
+                item = self._open.get((index, kind)) or self._add(index, {"type": kind})
+                yield from self._extend(item, chunk["delta"])
+
+    def parts(self) -> Iterator[Part]:
+        """The id of an item is valid only beside its reasoning, so both are kept as thinking."""
+        reasoned = False
+        for item in self._items:
+            if item.kind == "reasoning":
+                whole = {name: value for name, value in item.fields.items() if value is not None}
+                # The server stores nothing, so an item that is only an id cannot go back.
+                held = whole.get("encrypted_content") or whole.get("content")
+                reasoned = item.done and bool(held)
+                yield Thinking(text=item.text, opaque={"item": whole} if reasoned else {})
+            elif item.kind in ("message", "function_call"):
+                names = ("id", "status", "phase") if reasoned else ("phase",)
+                if label := {name: item.fields[name] for name in names if item.fields.get(name)}:
+                    yield Thinking(text="", opaque={item.kind: label})
+                yield Text(text=item.text) if item.kind == "message" else self._call(item)
+
+    def _call(self, item: _Item) -> ToolCall:
+        cut = item.fields.get("status") == "incomplete"
+        arguments = None if cut else self.parse_arguments(item.text)
+        call_id = item.fields.get("call_id") or ""
+        return ToolCall(id=call_id, name=item.fields["name"], arguments=arguments)
+
+    def _add(self, index: object, fields: Json) -> _Item:
+        self.progress += 1
+        self._items.append(item := _Item(fields))
+        self._open[index, item.kind] = item
+        return item
+
+    def _extend(self, item: _Item, piece: str) -> Iterator[Delta]:
+        if not piece:
+            return
+        self.progress += 1
+        item.pieces.append(piece)
+        if item.kind == "message":
+            yield MessageDelta(delta=piece)
+        elif item.kind == "reasoning":
+            yield ThinkingDelta(delta=piece)
+
+    def _complete(self, index: object, fields: Json) -> Iterator[Delta]:
+        item = self._open.get((index, fields["type"])) or self._add(index, fields)
+        del self._open[index, item.kind]
+        item.fields, item.done = fields, True
+        if item.kind == "message":
+            self._refused |= any(part.get("refusal") for part in fields.get("content") or ())
+        if item.kind in _DELTAS.values() and not item.pieces:  # it came whole
+            yield from self._extend(item, item.text)
+
+    def _close(self, event: str, response: Json) -> Iterator[Delta]:
+        # Codex leaves `output` empty, and some other servers send items nowhere else.
+        known = len(self._items)
+        for index, fields in enumerate(response.get("output") or ()):
+            if index >= known or (index, fields["type"]) in self._open:
+                yield from self._complete(index, fields)
+        if counts := response.get("usage"):
+            details = counts.get("input_tokens_details") or {}
+            self.cost = reported_cost(counts)
+            self.usage = Usage(
+                input_tokens=counts.get("input_tokens") or 0,
+                output_tokens=counts.get("output_tokens") or 0,
+                cache_read_tokens=details.get("cached_tokens") or 0,
+                cache_write_tokens=details.get("cache_write_tokens") or 0,
+            )
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        self.finish = reason or response.get("status") or event.replace("done", "completed")
+        self.closed = True
+
 
 API = "openai-responses"
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from bot.agent.events import Retry
 from bot.agent.messages import ToolCall
-from bot.coding.cost import Cost, Estimate
-from bot.workspace.checkpoints.changes import Size
+from bot.coding.usage import Cost, Estimate
+from bot.workspace.diffs import Size
 
 _NAMED = 12
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -4,8 +4,7 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage
 from bot.render.phrases import clip, count, inert, retrying, subject
-from bot.render.renderer import Write
-from bot.render.view import View
+from bot.render.view import View, Write
 
 _RESULT_LINES = 6
 

@@ -1,18 +1,22 @@
-"""Events and notices fold into a view: all that there is to show of a run."""
+"""Events and notices fold into a view: all that there is to show of a run.
 
+What every frontend is to the agent.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
-from bot.coding.cost import Cost
+from bot.coding.usage import Cost
 from bot.render.page import Page
 from bot.render.text.blocks import Text
-from bot.workspace.checkpoints.changes import Size
+from bot.workspace.diffs import Size
 
 if TYPE_CHECKING:
-    from bot.render.text.flow import Flow
+    from bot.render.text.streaming import Flow
 
 _PASSING_REMARK = 400  # characters; text before a tool call that is longer has substance
 
@@ -165,3 +169,13 @@ class View:
         else:
             self.remark = ""
             self.said.append(text)
+
+
+Write = Callable[[str], object]
+
+
+class Renderer(Protocol):
+    def render(self, event: Event) -> None: ...
+
+    def finish(self) -> bool:
+        """No more events will come. Returns whether the run finished well."""

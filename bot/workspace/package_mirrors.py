@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, StringConstraints
 
 from bot.settings import Table
-from bot.workspace.gate.hosts import Target
 from bot.workspace.inside.helper.files import GRADLE_INIT_SCRIPT
-from bot.workspace.sandbox.protocol import Plan
-from bot.workspace.sandbox.system import PROGRAMS
+from bot.workspace.proxy.hosts import Target
+from bot.workspace.sandbox.backend import Plan
+from bot.workspace.sandbox.rootfs import PROGRAMS
 
 _NPMRC = f"{PROGRAMS}/mirrors/npmrc"
 _YARNRC = f"{PROGRAMS}/mirrors/yarnrc"

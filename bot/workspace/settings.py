@@ -8,10 +8,10 @@ from pydantic import AfterValidator, Field, field_validator
 
 from bot.problem import Problem
 from bot.settings import Table, quoted
-from bot.workspace.gate.hosts import HostPattern
-from bot.workspace.limits.host_capacity import disk_size, memory_size
-from bot.workspace.limits.quotas import MB, Limits
 from bot.workspace.package_mirrors import MirrorSettings
+from bot.workspace.proxy.hosts import HostPattern
+from bot.workspace.sandbox.backend import MB, Limits
+from bot.workspace.sandbox.usage import disk_size, memory_size
 
 _MOST = 1 << 32
 _AMPLE_DISK_MB = 20_480

@@ -1,6 +1,12 @@
-"""One branch's files, and the sandbox in which its tools run."""
+"""Runs a repository's `start` command in each new sandbox, and reports what goes wrong.
+
+Tells the model, and at times the thread, what a limit or a kill did to a branch's sandbox.
+
+One branch's files, and the sandbox in which its tools run.
+"""
 
 import os
+import shlex
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
@@ -9,16 +15,15 @@ import anyio
 
 from bot.agent.messages import JsonObject
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.checkpoints.folders import Folders
-from bot.workspace.checkpoints.keeper import Kept
-from bot.workspace.environments.session_start import Beginning
-from bot.workspace.running.errand_tasks import Attendant
-from bot.workspace.running.notes import Notes
-from bot.workspace.running.outfit import Outfit
-from bot.workspace.running.outfitter import Outfitter
-from bot.workspace.running.start_command import StartCommand
-from bot.workspace.running.stop_reports import Aftermath
+from bot.workspace.checkpoints import Folders, Kept
+from bot.workspace.config import Notes, Outfit
+from bot.workspace.diffs import Changes
+from bot.workspace.files import MAX_BYTES, Found, as_found
+from bot.workspace.host_calls import Attendant
+from bot.workspace.launcher import Outfitter
+from bot.workspace.proxy.clients import explain_direct_connection
+from bot.workspace.remedies import first_few, plain
+from bot.workspace.sandbox.backend import LimitReached, Limits, Mount, SandboxEnded
 from bot.workspace.sandbox.channel import (
     PATIENCE_SECONDS,
     Channel,
@@ -27,10 +32,141 @@ from bot.workspace.sandbox.channel import (
     Excerpt,
     Printed,
     Refused,
+    last_lines,
 )
 from bot.workspace.sandbox.pausing import BackgroundProcesses
-from bot.workspace.sandbox.protocol import LimitReached, Mount, SandboxEnded
-from bot.workspace.small_files import MAX_BYTES, Found, as_found
+from bot.workspace.setup import Beginning
+
+LOG = "/tmp/start.log"
+_EXIT_CODE = "/run/start.code"
+_LOG_LINES = 15
+
+# Job control gives each level a process group. The time-out then ends only the wait,
+# and a `kill 0` in the command spares the shell that records its exit code.
+_SCRIPT = f"""
+set -m
+(set -m; bash -c "$command" & set +m; wait $!; echo $? > {_EXIT_CODE}) > {LOG} 2>&1 &
+wait
+"""
+
+
+class StartCommand:
+    def __init__(self, outfit: Outfit, notes: Notes, tell: Callable[[str], None]) -> None:
+        self._outfit = outfit
+        self._notes = notes
+        self._tell = tell
+        self._unfinished = False
+        self._failed_last_time = False
+
+    async def start(self, helper: Channel) -> None:
+        if not self._outfit.start:
+            return
+        seconds = self._outfit.start_seconds
+        async with helper.turn():
+            try:
+                await helper.run(f"command={shlex.quote(self._outfit.start)}{_SCRIPT}", seconds)
+            except Refused as refusal:
+                self._report(f"could not be run: {refusal}.")
+                return
+            self._unfinished = True
+            await self.check(helper)
+        if self._unfinished:
+            self._notes.add(
+                f"[The repository's `start` command is still running after {seconds:g} s, "
+                f"so its services may not be ready yet. Its log is {LOG}.]"
+            )
+
+    def give_up(self) -> None:
+        """The command took its sandbox past a limit."""
+        self._unfinished = False
+        self._report("went past a limit, so this sandbox runs without its services.")
+
+    async def check(self, helper: Channel) -> None:
+        """See whether the command has ended since. The caller holds the helper's turn."""
+        if not self._unfinished or not (code := await _exit_code(helper)):
+            return
+        self._unfinished = False
+        if code == "0":
+            self._failed_last_time = False
+            return
+        log = await self._end_of_log(helper)
+        ending = f"The end of {LOG}:\n```\n{log}\n```" if log else "It printed nothing."
+        self._report(f"failed with exit code {code}. {ending}")
+
+    def _report(self, what: str) -> None:
+        text = f"The repository's `start` command {what}"
+        self._notes.add(f"[{text}]")
+        if not self._failed_last_time:  # every stop and idle spell brings a new sandbox
+            self._tell(text)
+        self._failed_last_time = True
+
+    async def _end_of_log(self, helper: Channel) -> str:
+        secrets = self._outfit.secrets
+        # A generous part, since a progress bar of any length comes out as one line.
+        printed = await helper.run(f"tail -c 8M {LOG}", PATIENCE_SECONDS, secrets=secrets)
+        return last_lines(printed, secrets, _LOG_LINES)
+
+
+async def _exit_code(helper: Channel) -> str:
+    """Empty while the command runs."""
+    try:
+        excerpt = await helper.read(_EXIT_CODE, max_bytes=4)
+    except Refused:
+        return ""
+    return excerpt.body.decode(errors="replace").strip()
+
+
+class Aftermath:
+    def __init__(self, limits: Limits, notes: Notes, tell: Callable[[str], None]) -> None:
+        self._limits = limits
+        self._notes = notes
+        self._tell = tell
+        self._unheard: str | None = None
+
+    def stopped(self, reason: str) -> None:
+        self._unheard = reason
+        self._tell(f"The sandbox was stopped: {reason}. Its files are kept.")
+
+    def heard(self) -> None:
+        """A tool's error has given the model the reason."""
+        self._unheard = None
+
+    async def restarted(self, helper: Channel) -> None:
+        """Nothing has run in the new sandbox yet, so no process can hold a lock."""
+        if reason := self._unheard:
+            self._notes.add(f"[The sandbox was stopped, with its background processes: {reason}.]")
+            self.heard()
+        try:
+            async with helper.turn():
+                reply = await helper.ask({"type": "mend"}, Data)
+        except Refused:  # the model has made the workspace unreadable, and can mend that itself
+            return
+        locks, _, journals = reply.body.decode(errors="replace").partition("\0\0")
+        if locks:
+            self._notes.add(f"[A git that was killed had left locks, now removed: {_some(locks)}.]")
+        if journals:
+            self._notes.add(
+                "[An adoption was cut short and could not be taken back. "
+                f"The files that it displaced are in {_some(journals)}.]"
+            )
+
+    def finished(self, printed: Printed) -> None:
+        if note := explain_direct_connection(printed.body):
+            self._notes.add(note)
+        if printed.flooded:
+            self._report(f"A command was stopped: {self._limits.too_much_output}.")
+        if printed.flooded_earlier:
+            self._report(f"A background process lost its output: {self._limits.too_much_output}.")
+        if printed.outgrew_a_file:
+            self._report(f"A command was stopped: {self._limits.too_big_a_file}.")
+
+    def _report(self, text: str) -> None:
+        self._notes.add(f"[{text}]")
+        self._tell(text)
+
+
+def _some(joined: str) -> str:
+    return first_few([plain(name) for name in joined.split("\0")])
 
 
 class Workspace:

@@ -1,31 +1,35 @@
-"""The way in: every mirror, workspace and checkpoint in one data folder."""
+"""The way in: every mirror, workspace and checkpoint in one data folder.
+
+Finds the folders that nobody uses, syncs them, and frees what a session took.
+"""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.folders import Folders
-from bot.workspace.environments.prepared import Environment
-from bot.workspace.environments.session_start import Beginning
-from bot.workspace.gate.rules import Resolve, look_up
-from bot.workspace.git.logins import Login
-from bot.workspace.git.remote import Remote
-from bot.workspace.mirrors.downloads import ShowCloning
-from bot.workspace.mirrors.mirror import Mirror, Start
-from bot.workspace.publishing.publisher import Destination, Publisher
+from bot.workspace.checkpoints import Folders
+from bot.workspace.config import Notes, Outfit
+from bot.workspace.environments import Environment
+from bot.workspace.files import Shelf
+from bot.workspace.git.fetching import ShowCloning
+from bot.workspace.git.mirror import Mirror, Start
+from bot.workspace.git.remote import Login, Remote
+from bot.workspace.host import UnsyncedMarker, erase, is_free
+from bot.workspace.launcher import Outfitter
+from bot.workspace.proxy.rules import Resolve, look_up
+from bot.workspace.push.publisher import Destination, Publisher
 from bot.workspace.remedies import require_recent
-from bot.workspace.running.notes import Notes
-from bot.workspace.running.outfit import Outfit
-from bot.workspace.running.outfitter import Outfitter
 from bot.workspace.sandbox import bubblewrap
+from bot.workspace.sandbox.backend import WORKSPACE, Launch, Mount, Plan
 from bot.workspace.sandbox.channel import Channel, Refused
-from bot.workspace.sandbox.protocol import WORKSPACE, Launch, Mount, Plan
-from bot.workspace.sandbox.toolchains import main_programs
+from bot.workspace.sandbox.rootfs import main_programs
 from bot.workspace.settings import SandboxSettings
-from bot.workspace.small_files import Shelf
+from bot.workspace.setup import Beginning
 from bot.workspace.workspace import Workspace
 
 _NO_SETTINGS = SandboxSettings()
@@ -156,3 +160,52 @@ class Workspaces:
             folder = self._data_dir / "mirrors"
             self._mirrors[url] = Mirror(folder, url, self._logins)
         return self._mirrors[url]
+
+
+def idle_folders(data_dir: Path, seconds: float) -> list[tuple[str, str]]:
+    """Return the session and name of each folder that has been idle for longer, oldest first."""
+    idle = {root: _idle_seconds(root) for root in data_dir.glob("workspaces/*/*")}
+    oldest_first = sorted(idle, key=idle.__getitem__, reverse=True)
+    return [(root.parent.name, root.name) for root in oldest_first if idle[root] > seconds]
+
+
+async def sync_idle_folders(data_dir: Path, seconds: float, in_use: Container[Path]) -> None:
+    """Write the folders that have been idle for longer to the disk, so that a reboot keeps them.
+
+    `in_use` are the folders of this process's sandboxes. Any process locks a session's log while
+    it works in that session.
+    """
+    idle = []
+    for root in {file.parent for file in data_dir.glob(f"workspaces/*/*/{UnsyncedMarker.PATTERN}")}:
+        log = data_dir / "sessions" / f"{root.parent.name}.jsonl"
+        if root not in in_use and _idle_seconds(root) >= seconds and log.exists() and is_free(log):
+            idle.append(UnsyncedMarker(root))
+    with suppress(OSError):  # they stay marked, which is safe
+        await UnsyncedMarker.sync_and_remove(idle)
+
+
+def _idle_seconds(root: Path) -> float:
+    """Since the last fill or save, or since a fill or a removal began that a kill cut off."""
+    for stamp in (root / "ready", root):
+        with suppress(FileNotFoundError):
+            return time.time() - stamp.stat().st_mtime
+    return 0
+
+
+async def delete_session(data_dir: Path, session: str) -> None:
+    """Its sandboxes must have ended. The mirror stays, because other sessions borrow from it."""
+    if session in ("", ".", "..") or "/" in session:
+        raise Problem(f"`{session}` is not the id of a session.")
+    folders = data_dir / "workspaces" / session
+    try:
+        for ready in list(folders.glob("*/ready")):
+            ready.unlink()
+        await erase(folders)
+        await erase(data_dir / "outboxes" / session)
+        for kind in ("checkpoints", "changes"):
+            await erase(data_dir / kind / f"{session}.git")
+    except OSError as error:
+        raise Problem(
+            f"Could not delete the files of session {session} ({error}). "
+            "Check that nothing still runs in it, then try again."
+        ) from None

@@ -4,12 +4,12 @@ import re
 from types import SimpleNamespace
 from typing import cast
 
-from bot.chat.commands.numbers import leading_number
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
-from bot.chat.intake.request import Request
-from bot.chat.prompts.options import Options, split_options
-from bot.forge.references import Numbered, Run, references
-from bot.forge.settings import GitHubSettings
+from bot.chat.commands.tree import leading_number
+from bot.chat.prompts import Options, split_options
+from bot.chat.request import Request
+from bot.forge.github.references import Numbered, Run, references
+from bot.forge.github.settings import GitHubSettings
 from bot.workspace.git.refs import pull_number
 
 SEEDS = [

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 import h11
 
-from bot.workspace.gate.hosts import Target
-from bot.workspace.gate.refusals import Refusal
-from bot.workspace.gate.requests import Wish, onward_request, tunnel_request
-from bot.workspace.gate.upstream import Proxy
+from bot.workspace.proxy.hosts import Refusal, Target
+from bot.workspace.proxy.server import Wish, onward_request, tunnel_request
+from bot.workspace.proxy.upstream import Proxy
 from tests.fuzz.cutting import cut_up
 
 SEEDS = [

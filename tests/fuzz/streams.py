@@ -13,10 +13,9 @@ from bot.agent.signal import CancelSignal
 from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
 from bot.providers.catalog import Catalog
 from bot.providers.history import sendable
-from bot.providers.recipient import Recipient
+from bot.providers.http import read_events
 from bot.providers.settings import ProviderSettings
-from bot.providers.sse import read_events
-from bot.providers.wire import Request, Wire
+from bot.providers.wire import Recipient, Request, Wire
 from bot.sessions.entries import ENTRY, MessageEntry
 from tests.fuzz.cutting import cut_up
 from tests.fuzz.replies import REPLIES

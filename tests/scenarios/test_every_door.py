@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bot.chat.commands import clicks
+from bot.chat.commands import buttons as clicks
 from bot.chat.commands.table import COMMANDS
 from tests.scenarios.team import bash, one_platform
 from tests.scenarios.test_hosts import FETCH

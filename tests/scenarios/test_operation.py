@@ -11,9 +11,8 @@ from pathlib import Path
 
 import httpx
 
-from adapters.cli.privacy import CONTENTS
-from adapters.terminal.archive import FOLDER, Archive
-from adapters.terminal.posts import Post
+from adapters.cli.wiring import CONTENTS
+from adapters.terminal.store import FOLDER, Archive, Post
 from bot.render.page import Page
 from tests.scenarios.installed import COMMAND, git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform

@@ -5,14 +5,14 @@ import asyncio
 import anyio
 import simcord
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
 from bot.chat.access import Access
-from bot.chat.serving import Shutdown, serve
-from bot.forge.github import GitHub
-from bot.forge.settings import GitHubSettings
+from bot.chat.server import Shutdown, serve
+from bot.forge.github.repository import GitHub
+from bot.forge.github.settings import GitHubSettings
 from tests.scenarios.installed import make_repo
 from tests.scenarios.team import SHOP_TABLE
 

@@ -8,17 +8,16 @@ from typing import get_args
 import pytest
 
 import bot.chat.records  # noqa: F401 - declares the chat's kinds of record
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
+from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.history.fork import fork
-from bot.branches.history.points import source_tree
+from bot.branches.history import fork, source_tree
 from bot.branches.records import Grant
-from bot.branches.sandbox import files
 from bot.chat.records import Bound, address
 from bot.sessions.entries import Custom, Entry, Record
 from bot.sessions.replay import replay
-from bot.workspace.checkpoints.changes import Changes
+from bot.workspace.diffs import Changes
 from tests.bot.branches.project import work
 
 SAMPLE = Path(__file__).with_name("format-1")

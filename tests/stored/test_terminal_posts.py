@@ -2,9 +2,8 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
-from adapters.terminal.archive import Archive
 from adapters.terminal.dialect import read
-from adapters.terminal.posts import as_tree
+from adapters.terminal.store import Archive, as_tree
 from bot.render.text.blocks import Code, Paragraph, Span
 
 

@@ -11,12 +11,12 @@ import anyio.to_thread
 import httpx
 
 from adapters.cli.host_mirrors import find_mirrors
-from adapters.cli.init.editing import Key, Value
-from adapters.cli.settings.loading import Setup
+from adapters.cli.init.writing import Key, Value
+from adapters.cli.settings import Setup
 from adapters.findings import Finding
-from bot.workspace.gate import trust
-from bot.workspace.gate.hosts import HostPattern, is_loopback
 from bot.workspace.package_mirrors import MirrorSettings, target_of
+from bot.workspace.proxy import upstream as trust
+from bot.workspace.proxy.hosts import HostPattern, is_loopback
 
 _SECONDS = 10
 _MOST_READ = 64 << 10

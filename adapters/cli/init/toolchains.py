@@ -1,17 +1,99 @@
-"""The step for the sandbox: whether it starts, and which toolchains it gets."""
+"""Finds the toolchains of pyenv, nvm, uv and rustup.
 
+Each is the folder of one version. A manager's own folder has shims that need a home folder to
+work, and may hold a registry's token.
+
+The step for the sandbox: whether it starts, and which toolchains it gets.
+
+The step that carries this machine's package mirrors into the sandbox.
+"""
+
+import os
+import re
 import shutil
-from dataclasses import replace
+import textwrap
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from adapters.cli.doctor.host import check_sandbox_alone, check_toolchain, rehearsal_of
-from adapters.cli.init.installed import MANAGERS, Toolchain, installed
-from adapters.cli.init.interview import Interview
-from adapters.cli.settings.loading import Setup
+import platformdirs
+
+from adapters.cli.doctor.checks import check_sandbox_alone, check_toolchain, rehearsal_of
+from adapters.cli.doctor.mirrors import shown, try_mirrors
+from adapters.cli.host_mirrors import find_mirrors
+from adapters.cli.init.questions import Interview
+from adapters.cli.settings import Setup
 from adapters.findings import Finding
 from bot.problem import Problem
+
+MANAGERS = ("pyenv", "nvm", "uv", "rustup")
+_MOST_ALIASES = 5
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    manager: str
+    folder: Path
+    program: Path | None = None
+    """One that has no folder to itself, and so must be copied into this one's `bin`."""
+
+
+def installed() -> Iterator[Toolchain]:
+    """The version that each manager uses by default, or else its newest."""
+    pyenv, nvm = _folder("PYENV_ROOT", "~/.pyenv"), _folder("NVM_DIR", "~/.nvm")
+    rustup = _folder("RUSTUP_HOME", "~/.rustup")
+    uv = _folder("UV_PYTHON_INSTALL_DIR", platformdirs.user_data_path("uv") / "python")
+    node = _default_node(nvm).removeprefix("v")
+    for manager, versions, program, wanted in (
+        ("pyenv", pyenv / "versions", "python3", _first_word(pyenv / "version")),
+        ("nvm", nvm / "versions/node", "node", f"v{node}"),
+        ("uv", uv, "python3", "cpython"),
+        ("rustup", rustup / "toolchains", "cargo", _default_rust(rustup)),
+    ):
+        if folder := _best(versions, program, wanted):
+            yield Toolchain(manager, folder)
+    # Its installer puts it in ~/.local/bin, and ~/.local is far too much to show a model.
+    if (found := shutil.which("uv")) and not (real := Path(found).resolve()).is_relative_to("/usr"):
+        yield Toolchain("uv", platformdirs.user_data_path("forkbot-toolchains") / "uv", real)
+
+
+def _best(versions: Path, program: str, wanted: str) -> Path | None:
+    def rank(folder: Path) -> tuple[bool, bool, bool, list[int]]:
+        is_meant = folder.name.startswith((f"{wanted}.", f"{wanted}-"))
+        is_plain = folder.name[0].isdigit()  # not miniconda3-24.1
+        numbers = [*map(int, re.findall(r"\d+", folder.name))]
+        return folder.name == wanted, is_meant, is_plain, numbers
+
+    folders = (path.parents[1] for path in versions.glob(f"*/bin/{program}"))
+    return max(folders, key=rank, default=None)
+
+
+def _folder(variable: str, usual: str | Path) -> Path:
+    return Path(os.environ.get(variable) or usual).expanduser().absolute()
+
+
+def _first_word(file: Path) -> str:
+    with suppress(OSError, ValueError, IndexError):
+        return file.read_text().split()[0]
+    return ""
+
+
+def _default_node(nvm: Path) -> str:
+    """An alias may name another, as in default → lts/* → lts/iron → v20.1.0."""
+    name = "default"
+    for _ in range(_MOST_ALIASES):
+        name = _first_word(nvm / "alias" / name) or name
+    return name
+
+
+def _default_rust(rustup: Path) -> str:
+    with suppress(OSError, ValueError, KeyError):
+        return str(tomllib.loads((rustup / "settings.toml").read_text())["default_toolchain"])
+    return "stable"
 
 
 def set_up(interview: Interview) -> None:
@@ -67,3 +149,41 @@ async def _try(setup: Setup, toolchain: Toolchain) -> list[Finding]:
     if finding.level == "failure":
         raise Problem(finding.text)
     return [finding]
+
+
+def set_up_mirrors(interview: Interview) -> None:
+    draft, screen, wanted = interview.draft, interview.screen, interview.flags.mirrors
+    if wanted is False:
+        screen.say("They are left out.")
+        return
+    screen.busy("looking")
+    found = find_mirrors()
+    lacking = found.beyond(draft.base.settings.sandbox)
+    for remark in found.remarks:
+        screen.show(Finding("warning", remark))
+    if not lacking:
+        screen.say("The settings have this machine's." if found.settings else "None was found.")
+        return
+    screen.say(f"This machine's package managers use:\n{textwrap.indent(shown(lacking), '  ')}")
+    if not (wanted or interview.can_ask):
+        screen.say("To use these in the sandbox, give --mirrors.")
+    elif wanted or interview.confirm("Use these in the sandbox, and allow them?", default=True):
+        for key, value in lacking.items():
+            draft.set(key, value)
+        _allow_further_hosts(interview)
+
+
+def _allow_further_hosts(interview: Interview) -> None:
+    """A mirror may keep its files on another host, which only its answers show."""
+    draft, further, key = interview.draft, list[str](), ("sandbox", "allow_hosts")
+
+    async def try_each() -> list[Finding]:
+        survey = await try_mirrors(draft.setup)
+        further.extend(survey.further_hosts)
+        return survey.findings
+
+    interview.passes("the mirrors", try_each)
+    if further:
+        interview.screen.say(f"They keep their files on {', '.join(further)}.")
+        if interview.flags.mirrors or interview.confirm("Allow that too?", default=True):
+            draft.set(key, [*draft.settings.get(key, ()), *further])

@@ -1,17 +1,31 @@
-"""Commands that report on a thread, or name it."""
+"""Commands that report on a thread, or name it.
+
+`!search`, within what the asker's channel may see.
+
+`!export`: this thread as a file.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
-from bot.branches.context.compact import context_tokens
-from bot.branches.describing import retitle
-from bot.branches.models.metered import model_name, thinking_level
+from bot.branches import files
+from bot.branches.compaction import context_tokens
+from bot.branches.model import model_name, thinking_level
 from bot.branches.records import Spent
-from bot.chat.intake.request import Request
-from bot.coding.cost import find_window, total_usage
+from bot.branches.titles import retitle
+from bot.chat.context import Desk
+from bot.chat.export import export_branch
+from bot.chat.job_records import Exporting
+from bot.chat.jobs import Duty
+from bot.chat.records import Bound, address
+from bot.chat.request import Request
+from bot.chat.thread import Thread
+from bot.coding.usage import find_window, total_usage
 from bot.problem import Problem
-from bot.render.replies.status import Spending, Status, status_text
+from bot.render.export.formats import Format
+from bot.render.phrases import naming
+from bot.render.replies import Find, Spending, Status, find_blocks, status_text
 
 
 async def status(request: Request) -> None:
@@ -50,3 +64,47 @@ async def name(request: Request) -> None:
 
 def _summed(spent: Collection[Spent]) -> Spending:
     return Spending(total_usage(each.usage for each in spent), [each.amount for each in spent])
+
+
+_SHOWN = 8
+_CANDIDATES = 40  # each may cost a call to learn that it is private
+_LONGEST = 200  # characters
+
+
+async def search(request: Request) -> None:
+    if not request.text or len(request.text) > _LONGEST:
+        raise Problem("Write it as `!search WORDS`, with a few words that one message has.")
+    desk, here = request.desk, request.act.place
+    channel = address(desk.platform.name, here.channel, "")
+    hits = await desk.services.store.index.search(request.text, Bound, channel, _CANDIDATES)
+    finds: list[Find] = []
+    for hit in hits:
+        place = hit.record.place
+        if place == here or not await desk.outbox.read(partial(desk.platform.is_private, place)):
+            finds.append(Find(hit.title, hit.updated, hit.excerpt, desk.platform.link(place)))
+        if len(finds) > _SHOWN:
+            break
+    blocks = find_blocks(finds[:_SHOWN], desk.services.secrets.mask, more=len(finds) > _SHOWN)
+    request.show(desk.outbox.pages_of(blocks))
+
+
+_LARGEST_UPLOAD = 8 << 20
+
+
+async def export(request: Request) -> None:
+    branch = request.thread.branch
+    try:
+        form = Format(request.text.lower() or Format.HTML)
+    except ValueError:
+        raise Problem(f"`!export` takes one of these formats: {naming([*Format])}.") from None
+    request.owe(Exporting(format=form), branch)
+
+
+async def post_export(desk: Desk, thread: Thread, duty: Duty[Exporting]) -> None:
+    with suppress(Problem):  # the export then says that the latest answer has no diff
+        await files.save_answer(thread.branch)
+    made = await export_branch(thread.branch, duty.job.format, _LARGEST_UPLOAD)
+    if made.notes:
+        pages = desk.outbox.pages("\n".join(made.notes))
+        await desk.outbox.post_all(thread.place, pages, duty.id, duty.tried)
+    await desk.outbox.upload(thread.place, made.name, made.data, duty.id, duty.tried)

@@ -1,17 +1,41 @@
-"""Commands about what runs, and when."""
+"""Commands about what runs, and when.
 
+A person's answer to the question about hosts.
+
+`!race`, and opening a racer's thread.
+"""
+
+import asyncio
 import re
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress
+from typing import Literal
 
-from bot.branches.running.story import shell_runs
+from bot.branches import files
+from bot.branches.branch import Branch
+from bot.branches.grants import how_to_list
+from bot.branches.instructions import at_start
+from bot.branches.race import check_field, line_up, starting_line
+from bot.branches.records import Checked, Grant
+from bot.branches.run_log import shell_runs
 from bot.branches.secrets import check_before_masking
-from bot.chat.incoming import Clicked, Commanded
-from bot.chat.intake.request import Request
-from bot.chat.jobs.jobs import Asking, Shelling
-from bot.chat.prompts import prompts
-from bot.chat.prompts.hearing import accepted, overhear
-from bot.chat.prompts.options import Options, split_options
-from bot.chat.records import Muted
+from bot.branches.session_start import StaleStart
+from bot.branches.user_message import title_of
+from bot.chat import prompts
+from bot.chat.events import Clicked, Commanded
+from bot.chat.host_questions import allow_button, deny_button
+from bot.chat.job_records import Asking, Opening, Racing, Shelling, Showing
+from bot.chat.jobs import unsettled
+from bot.chat.prompt_context import accepted, overhear
+from bot.chat.prompts import Options, split_options
+from bot.chat.records import HostQuestion, Muted
+from bot.chat.request import Request
+from bot.coding.project_context import naming_faults
 from bot.problem import Problem
+from bot.render.phrases import naming
+from bot.render.text.blocks import Link
+from bot.workspace.proxy.rules import has_private_address
 
 _AS_CODE = re.compile(r"```(?:(?:sh|bash|shell|console)\n)?(.*)```|`([^`]*)`", re.DOTALL)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "—": "--", "\xa0": " "})
@@ -99,3 +123,114 @@ async def unmute(request: Request) -> None:
     request.thread.branch.record(Muted(on=False))
     request.thread.meet(request.act.author, addressed=True)
     request.reply("Whoever has addressed me in this thread needs no mention now.")
+
+
+Choice = Literal["session", "always", "deny"]
+_WORDS = {
+    "session": "allowed {hosts} for this session",
+    "always": "allowed {hosts} in every session on this repository",
+    "deny": "denied {hosts}",
+}
+
+
+async def decide(request: Request, click: Clicked, entry: str, choice: Choice) -> None:
+    desk, thread, branch = request.desk, request.thread, request.thread.branch
+    request.require_maintainer("decide on a host")
+    question, base = branch.own(HostQuestion).get(entry), branch.base
+    if question is None or base is None:
+        raise Problem("That question is not this thread's.")
+    denied = choice == "deny"
+    private = [] if denied else await _private_among(question.hosts)
+    decided = [host for host in question.hosts if host not in private]
+    goes_on = bool(decided) and not denied
+    words = [f"I {'denied' if denied else 'allowed'} {naming(decided)}."] if decided else []
+    decision = [f"{click.author.name} {_WORDS[choice].format(hosts=naming(decided))}."]
+    if private:
+        words.append(f"I cannot allow {naming(private)}: only the operator can, in the settings.")
+        decision = [
+            *(decision if decided else ()),
+            f"{click.author.name} cannot allow {naming(private)}: a private address stays refused.",
+            how_to_list(branch, private),
+        ]
+    said = accepted(desk, click, " ".join(words + ["Go on."] * goes_on), background=not goes_on)
+    with request.concluding():
+        # For a private host too, so that the next try gets the true reason and no new question.
+        for host in question.hosts:
+            branch.record(Grant(host=host, repository=base.url, verdict=choice, by=click.author.id))
+        for racer in thread.race.racers if thread.race else ():
+            racer.hear(question.hosts, said)
+        if goes_on:
+            files.workspace_of(branch).allowed(decided)
+        if not (question.for_race and thread.stage.hosts.wanted_here.isdisjoint(question.hosts)):
+            prompt = branch.accept(said)
+            if goes_on:
+                request.owe(Asking(prompt=prompt))
+
+    second_thoughts = allow_button(entry) if denied else deny_button(entry, "Revoke")
+    [page, *_] = desk.outbox.pages(" ".join(decision), second_thoughts)
+    desk.later(click, partial(desk.outbox.edit, thread.place, click.post, page))
+
+
+async def _private_among(hosts: Sequence[str]) -> list[str]:
+    """Return the hosts that the gate refuses whatever a person says."""
+    verdicts = await asyncio.gather(*map(has_private_address, hosts))
+    return list(compress(hosts, verdicts))
+
+
+_SEPARATOR = re.compile(r"(?:^|\s)--(?:\s|$)|[—–]")  # phones turn two hyphens into a dash
+_USAGE = "Write it as `!race MODEL MODEL -- PROMPT`, with each model as `PROVIDER/MODEL`."
+
+
+async def race(request: Request) -> None:
+    desk, thread = request.desk, request.here
+    request.require_maintainer("start a race")
+    names, *rest = _SEPARATOR.split(request.text, maxsplit=1)
+    options, task = split_options("".join(rest).strip())
+    if not task or options.model:
+        raise Problem(_USAGE)
+    models = names.replace(",", " ").split()
+    check_field(desk.services, models)
+    if thread and (thread.in_mid_run or thread.race):
+        raise Problem("Something is running here. Wait for it, or `!stop` it, then race.")
+    prompts.require_room(request, task)
+    desk.require_budget(request.act)
+
+    parent = request.branch()
+    unheard = not parent.base and not (thread and thread.stage.watcher)
+    prompt = await prompts.gather(desk, parent, request.act, options, task)
+    if prompt.question:
+        hint = "" if parent.base else " Name one first after the `--`, as `repo:NAME`."
+        raise Problem(f"{prompt.question}{hint}")
+    prompt.heard.accept_discussion(parent)
+    point = await starting_line(parent)
+    with request.concluding():
+        if thread is None:
+            parent.name_after(f"Race: {task}")
+        prompt.heard.accept_background(parent)
+        racers = line_up(parent, point, models, prompt.heard.said)
+        faults = naming_faults(at_start(parent).faults if unheard else ())
+        stale = [each.note for each in parent.own(StaleStart).values()] if unheard else []
+        if notes := [*prompt.heard.notes, *stale, *faults]:
+            request.reply("\n".join(notes))
+        request.owe(Racing(racers=tuple(racer.name for racer in racers)))
+
+
+def open_racer(request: Request, racer: Branch, answer: str) -> None:
+    desk, act, parent = request.desk, request.act, request.thread
+    if opened := request.threads.of(racer):
+        link = Link(racer.title, desk.platform.link(opened.place))
+        desk.later(act, partial(desk.whisper, act, ("That racer has a thread: ", link)))
+        return
+    if unsettled(racer):
+        raise Problem("That racer's thread is on its way.")
+    checks = racer.own(Checked).values()
+    notes = tuple("The check passed." if each.passed else "The check failed." for each in checks)
+    source = Link(parent.branch.title, desk.platform.link(parent.place))
+    opening = Opening(
+        title=title_of(f"{racer.model}: {racer.title}"),
+        first=(f"Racer `{racer.model}` from ", source, f"\n“{racer.title}”"),
+        parent_note=f"{act.author.name} opened `{racer.model}`",
+    )
+    with request.concluding():
+        request.owe(opening, racer)
+        request.owe(Showing(answer=answer, notes=notes), racer)

@@ -4,8 +4,13 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import about, code, export, knowledge, model, pull, race, run, search, tree
-from bot.chat.intake.request import Request
+from bot.chat.commands import about, code, model, run, tree
+from bot.chat.commands import about as export
+from bot.chat.commands import about as search
+from bot.chat.commands import code as pull
+from bot.chat.commands import model as knowledge
+from bot.chat.commands import run as race
+from bot.chat.request import Request
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ async def _help(request: Request) -> None:
 
 COMMANDS = (
     Command("stop", "", "Stop the run. Waiting messages go with the next prompt.", run.stop),
-    Command("fork", "[N] [PROMPT]", "Open a thread from answer N, files included.", tree.fork),
+    Command("fork", "[N] [PROMPT]", "Open a thread from answer N, files included.", tree.fork_tree),
     Command("undo", "[N]", "Go back one answer, or to answer N, files included.", tree.undo),
     Command("diff", "[N]", "Show all changes so far, or those of answer N.", code.diff),
     Command("pr", "[TITLE]", "Push, and open or update a pull request.", pull.pull_request),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from markdown_it import MarkdownIt
 
 from bot.agent.tools import fenced
-from bot.render.export.account import (
+from bot.render.export.document import (
     Account,
     Aside,
     Chapter,

@@ -17,9 +17,8 @@ from bot.agent.messages import (
 )
 from bot.coding.calls import translated
 from bot.providers.history import sendable
-from bot.providers.recipient import Recipient, Rules
-from bot.render.export.rewriting import rewritten
-from bot.render.export.shortening import ROOMS, cut
+from bot.providers.wire import Recipient, Rules
+from bot.render.export.document import ROOMS, cut, rewritten
 
 # No thinking goes along: its signatures hold only behind forkbot's system prompt.
 _TAU = Recipient("tau", "tau", "", Rules(images_in_results=True), takes_thinking=False)

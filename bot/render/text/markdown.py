@@ -1,16 +1,142 @@
-"""A model's markdown, or plain text, -> blocks. Whatever was written stays visible."""
+"""markdown-it, set up so that it drops none of a text and takes linear time.
+
+A markdown table as lines of text.
+
+A model's markdown, or plain text, -> blocks. Whatever was written stays visible.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from unicodedata import combining, east_asian_width
 
+from markdown_it import MarkdownIt, rules_block
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from bot.render.text.blocks import BULLET, Block, Code, Link, Paragraph, Span, Text, parts_of
-from bot.render.text.commonmark import PARSER
-from bot.render.text.dialect import SCHEME, find_addresses, merge, spell_out
-from bot.render.text.tables import align
+from bot.render.text.blocks import (
+    ADDRESS,
+    BULLET,
+    SCHEME,
+    Block,
+    Code,
+    Link,
+    Paragraph,
+    Span,
+    Text,
+    find_addresses,
+    merge,
+    parts_of,
+    spell_out,
+)
+
+_MAX_NESTING = 24
+
+
+def parse_outline(text: str) -> list[Token]:
+    """Only where the blocks lie, which is much quicker to find than what they hold."""
+    tokens: list[Token] = []
+    PARSER.block.parse(re.sub(r"\r\n?", "\n", text), PARSER, {}, tokens)
+    return tokens
+
+
+def _table_as_written(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Keep a table's source: the standard rule drops the cells that have no heading."""
+    first_token = len(state.tokens)
+    found = rules_block.table(state, start, end, silent)
+    if found and not silent:
+        del state.tokens[first_token:]
+        table = state.push("table", "", 0)
+        table.map = [start, state.line]
+        table.content = state.getLines(start, state.line, state.blkIndent, False)
+    return found
+
+
+def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Read very deep nesting as text, before the parser reaches the depth where it drops it."""
+    return state.level >= _MAX_NESTING and rules_block.paragraph(state, start, end, silent)
+
+
+def _bare_address(state: StateInline, silent: bool) -> bool:
+    """Take an address whole, so that the underscores of `/__init__.py` are not emphasis."""
+    if silent or not state.src.startswith("://", state.pos):
+        return False
+    scheme = "https" if state.pending.endswith("s") else "http"
+    match = ADDRESS.match(state.src, max(state.pos - len(scheme), 0), state.posMax)
+    if not match or match.end() <= state.pos:
+        return False
+    state.pending += state.src[state.pos : match.end()]
+    state.pos = match.end()
+    return True
+
+
+def _flush_text(state: StateInline, silent: bool) -> bool:
+    """Adding to the pending text can copy all of it, which is quadratic on a long line."""
+    if not silent and len(state.pending) > 2000:
+        state.pushPending()
+    return False
+
+
+class _Parser(MarkdownIt):
+    def __init__(self) -> None:
+        super().__init__("commonmark", {"html": False, "maxNesting": _MAX_NESTING + 4})
+        # Link definitions stay text: an unused one would vanish, and a late one would change
+        # pages that are already posted.
+        self.enable(["table", "strikethrough"]).disable("reference")
+        self.block.ruler.at("table", _table_as_written, {"alt": ["paragraph"]})
+        self.block.ruler.before("table", "too_deep", _too_deep)
+        self.inline.ruler.before("text", "bare_address", _bare_address)
+        self.inline.ruler.before("text", "flush_text", _flush_text)
+
+    def normalizeLink(self, url: str) -> str:  # noqa: N802
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:  # noqa: N802
+        return link
+
+    def validateLink(self, url: str) -> bool:  # noqa: N802
+        """Any target may be shown. Only a web address ever becomes a link."""
+        return True
+
+
+PARSER = _Parser()
+
+
+_MAX_PADDED_WIDTH = 60
+_CELL_BORDER = re.compile(r"(?<!\\)\|")
+
+
+def align(table: str, cell_text: Callable[[str], str]) -> str:
+    """Neither platform has tables, but both have a font in which columns line up."""
+    head, rules, *body = (_cells(line) for line in table.strip().split("\n"))
+    rows = [[cell_text(cell) for cell in row] for row in (head, *body)]
+    widths = [1] * max(map(len, rows))
+    for row in rows:
+        for column, cell in enumerate(row):
+            widths[column] = max(widths[column], min(_width(cell), _MAX_PADDED_WIDTH))
+    rows.insert(1, ["-" * width for width in widths])
+    rules += [""] * (len(widths) - len(rules))
+    return "\n".join(" | ".join(map(_pad, row, widths, rules)).rstrip() for row in rows)
+
+
+def _cells(row: str) -> list[str]:
+    cells = _CELL_BORDER.split(row.strip().removeprefix("|"))
+    if len(cells) > 1 and not cells[-1]:
+        cells.pop()
+    return [cell.strip().replace("\\|", "|") for cell in cells]
+
+
+def _pad(cell: str, width: int, rule: str) -> str:
+    spare = max(width - _width(cell), 0)
+    left = 0 if not rule.endswith(":") else spare // 2 if rule.startswith(":") else spare
+    return " " * left + cell + " " * (spare - left)
+
+
+def _width(text: str) -> int:
+    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))
+
 
 _LANGUAGE = re.compile(r"[\w+#.-]{1,20}(?!\S)")
 _TICK_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}

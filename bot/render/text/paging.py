@@ -6,9 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 
-from bot.render.text.blocks import Block, Code, Paragraph, Span
-from bot.render.text.characters import cluster_start, presentable
-from bot.render.text.dialect import Dialect, spell_out
+from bot.render.text.blocks import (
+    Block,
+    Code,
+    Dialect,
+    Paragraph,
+    Span,
+    cluster_start,
+    presentable,
+    spell_out,
+)
 
 _NEWLINE = re.compile(r"\r\n?|\n")
 

@@ -1,4 +1,9 @@
-"""Git on the host, for repositories that only the bot writes to. It never asks a question."""
+"""Reads what `git fetch --progress` prints, with `GIT_TRACE_PACKET` on.
+
+Git on the host, for repositories that only the bot writes to. It never asks a question.
+
+The bare repositories that the bot keeps: mirrors and outboxes.
+"""
 
 import os
 import re
@@ -14,9 +19,39 @@ import anyio
 from anyio.abc import Process
 
 from bot.problem import Problem
-from bot.workspace.git.progress import how_far, last_activity, without_progress
-from bot.workspace.host.die_with_bot import Tether, latched
+from bot.workspace.host import Tether, latched, replace_text, sync_paths
 from bot.workspace.remedies import locate
+
+# Only git's own stages, since a server can print what it likes.
+_STAGE = re.compile(
+    r"(?:remote: )?((?:Counting|Compressing|Receiving) objects|Resolving deltas): +(\d{1,3})%"
+)
+_CHATTER = re.compile(
+    r"(remote: )?([A-Z]\w+ \w+: +\d|Total \d)|From | [ *+t=-] |[\d:.]+ (\S+ +)?packet: "
+)
+"""A meter, the list of the refs that came, or a traced packet."""
+_KEEPALIVE = "< \\1"
+_RECEIVED = re.compile(r"Receiving objects: 100%.*, done\.")
+
+
+def how_far(said: str) -> str:
+    """In steps of a tenth, because each change costs an edit in chat or a line in a terminal."""
+    for line in reversed(said.splitlines()):
+        if found := _STAGE.match(line):
+            return f"{found[1].lower()}, {int(found[2]) // 10 * 10}%"
+    return "waiting for the server"
+
+
+def last_activity(said: str) -> str | None:
+    """Return the last line that shows work being done, or None once the server has sent all."""
+    if _RECEIVED.search(said):
+        return None
+    return next((line for line in reversed(said.splitlines()) if not line.endswith(_KEEPALIVE)), "")
+
+
+def without_progress(said: str) -> str:
+    return "\n".join(line for line in said.splitlines() if not _CHATTER.match(line))
+
 
 _REDIRECTING = {
     "GIT_DIR",
@@ -165,3 +200,49 @@ def _end_of(errors: IO[bytes]) -> str:
     # A seek would move git's place in the file too.
     said = os.pread(errors.fileno(), _MOST_SAID, skipped).decode(errors="replace")
     return "".join(said.splitlines(keepends=True)[1:]) if skipped else said
+
+
+_CONFIG = """\
+[core]
+    repositoryFormatVersion = 0
+    bare = true
+    fsync = all
+    fsyncMethod = fsync
+[gc]
+    auto = 0
+[maintenance]
+    auto = false
+# A checkpoint can share only the objects that are in packs.
+[fetch]
+    unpackLimit = 1
+    writeCommitGraph = false
+"""
+_FILES = {"HEAD": "ref: refs/heads/main\n", "config": _CONFIG}
+_FOLDERS = ("objects/info", "objects/pack", "refs/heads", "refs/tags")
+
+
+async def create(repository: Path) -> None:
+    """Create a repository that never drops an object, or restore its folders and settings.
+
+    `git init` cannot do this, because it fails on a damaged config and keeps a damaged HEAD.
+    """
+    missing = [repository / name for name in _FOLDERS if not (repository / name).is_dir()]
+    for folder in missing:
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, text in _FILES.items():
+        path = repository / name
+        if not path.exists() or path.read_bytes() != text.encode():
+            replace_text(path, text)
+    if missing:
+        await sync_paths(repository / "objects", repository, *repository.parents[:2])
+
+
+def locks_in(repository: Path) -> list[Path]:
+    """Git's own, which one that is killed leaves behind."""
+    return [*repository.glob("*.lock"), *repository.glob("refs/**/*.lock")]
+
+
+async def commit_named(repository: Path, name: str) -> str | None:
+    reply = await git(repository, "cat-file", "--batch-check", stdin=as_lines([name]))
+    found = re.match(rb"([0-9a-f]{40}) commit ", reply)
+    return found[1].decode() if found else None

@@ -1,4 +1,8 @@
-"""Another repository, and the credentials with which git on the host talks to it.
+"""A user name and a password for git over HTTP, and the one server that may learn them.
+
+What a repository's address says, and how it is shown without its login.
+
+Another repository, and the credentials with which git on the host talks to it.
 
 Git gets a password from a helper that reads it from the environment. For that server the helper
 replaces the user's own, which would otherwise be told to store it.
@@ -8,12 +12,64 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from bot.problem import Problem
+from bot.secrets import secrets_in
 from bot.workspace.git.command import GitFailed, Report, git
-from bot.workspace.git.logins import Login, server_of
-from bot.workspace.git.urls import credentials_in, is_local, public_url, without_credentials
+
+_SERVER = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:.]+\])(?::(\d+))?(?:/|$)")
+_USUAL_PORTS = {"http": "80", "https": "443"}
+
+
+@dataclass(frozen=True)
+class Login:
+    server: str
+    """Such as `https://github.com`. The scheme, the host and the port must all match."""
+    user: str = field(repr=False)
+    password: str = field(repr=False)
+
+
+def server_of(url: str) -> str | None:
+    """In one spelling. None unless this is an HTTP or HTTPS address without credentials."""
+    if not (found := _SERVER.match(url.lower())):
+        return None
+    scheme, host, port = found.groups()
+    return f"{scheme}://{host}" + ("" if port in (None, _USUAL_PORTS[scheme]) else f":{port}")
+
+
+_CREDENTIALS = re.compile(r"(?P<scheme>\w+://)(?P<user>[^/:]*)(?::(?!\d+/)(?P<password>.*))?@")
+
+
+def is_local(url: str) -> bool:
+    """By git's own rule: no colon comes before the first slash."""
+    return ":" not in url.partition("/")[0]
+
+
+def public_url(url: str) -> str:
+    """The URL without its password. Over HTTP the user name goes too, as it is often a token."""
+    if not (found := _CREDENTIALS.match(url)):
+        return url
+    user = "" if url.startswith("http") else f"{found['user']}@"
+    return found["scheme"] + user + url[found.end() :]
+
+
+def credentials_in(url: str) -> tuple[str, str]:
+    """The user name and the password, decoded. Either may be empty."""
+    found = _CREDENTIALS.match(url)
+    return (unquote(found["user"]), unquote(found["password"] or "")) if found else ("", "")
+
+
+def without_credentials(complaint: str, url: str) -> str:
+    complaint = complaint.replace(url, public_url(url))
+    # Git cuts a password at a slash or an @ that should have been escaped, and quotes a part.
+    parts = {part for secret in secrets_in(url) for part in re.split("[/@]", secret) if part}
+    for part in sorted(parts, key=len, reverse=True):
+        complaint = complaint.replace(part, "***")
+    return complaint
+
 
 TRANSFER_SECONDS = 900
 """The longest that a fetch or a push may take."""

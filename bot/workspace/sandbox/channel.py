@@ -1,7 +1,11 @@
-"""The bot's end of a sandbox's stream. Nothing that comes out of a sandbox is trusted."""
+"""The bot's end of a sandbox's stream. Nothing that comes out of a sandbox is trusted.
 
+The end of a command's output, fit for a post. Secrets are masked before any cut.
+"""
+
+import re
 import signal
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated, Literal, TypeVar
 
@@ -11,9 +15,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
+from bot.secrets import Secrets
 from bot.workspace.inside import frames
 from bot.workspace.inside.places import SAVED_OUTPUT
-from bot.workspace.sandbox.protocol import Launch, Plan, Sandbox, SandboxEnded
+from bot.workspace.sandbox.backend import Launch, Plan, Sandbox, SandboxEnded
 
 MAX_BODY = 16 << 20
 PATIENCE_SECONDS = 60
@@ -218,3 +223,25 @@ class Channel:
         data = bytes(self._buffer[:size])
         del self._buffer[:size]
         return data
+
+
+_SHORTEST_PIECE = 3
+_LINE_CHARACTERS = 80  # on average
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
+
+
+def last_lines(printed: Printed, values: Iterable[str], count: int) -> str:
+    secrets = Secrets(values)
+    text = secrets.mask(_COLOURS.sub("", printed.tail.decode(errors="replace")))
+    if printed.skipped and secrets.values:  # the sandbox's cut may have split one
+        text = text[len(secrets.values[0]) :]
+    if printed.code is None:  # and the command may have got only half way through one
+        text = text[: len(text) - max((_begun(s, text) for s in secrets.values), default=0)]
+    lines = text.replace("```", "'''").strip().splitlines()
+    return "\n".join(lines[-count:])[-count * _LINE_CHARACTERS :]
+
+
+def _begun(secret: str, text: str) -> int:
+    """How much of the secret's start the text ends with."""
+    lengths = range(len(secret), _SHORTEST_PIECE - 1, -1)
+    return next((length for length in lengths if text.endswith(secret[:length])), 0)

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from bot.workspace import inside
 from bot.workspace.inside.places import APPLY_PATCH, GIT_SHIM, INDEXES_REFRESHED
-from bot.workspace.sandbox.protocol import HOME, WORKSPACE, Program
-from bot.workspace.sandbox.system import COMMAND, PROGRAMS, gitconfig, python, search_path
+from bot.workspace.sandbox.backend import HOME, WORKSPACE, Program
+from bot.workspace.sandbox.rootfs import COMMAND, PROGRAMS, gitconfig, python, search_path
 
 _PACKAGES: dict[Program, tuple[str, ...]] = {
     "helper": ("helper", "command"),

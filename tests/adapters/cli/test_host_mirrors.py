@@ -11,7 +11,7 @@ import pytest
 
 from adapters.cli.doctor.mirrors import try_mirrors
 from adapters.cli.host_mirrors import Found, find_mirrors
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from bot.workspace.settings import SandboxSettings
 from tests.bot.workspace.gate.servers import Handler, Site, make_certificate
 

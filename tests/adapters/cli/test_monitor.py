@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import ValidationError
 
 from adapters.cli.monitor import monitoring
-from adapters.cli.settings.loading import MonitorSettings
+from adapters.cli.settings import MonitorSettings
 from bot.problem import Problem
 from bot.telemetry import Counter, Gauge, Meter
 

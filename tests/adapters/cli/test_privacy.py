@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.privacy import keep_private
+from adapters.cli.wiring import keep_private
 from bot.sessions.store import open_store
 
 

@@ -3,8 +3,7 @@ import os
 import pytest
 
 from adapters.cli.repository import given_or_here
-from adapters.cli.settings.loading import load
-from adapters.cli.settings.trust import of_the_checkout, trusted
+from adapters.cli.settings import load, of_the_checkout, trusted
 from bot.problem import Problem
 from tests.scenarios.installed import git, make_repo
 

@@ -7,7 +7,7 @@ import pytest
 from adapters.discord import gateway
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from tests.standins.discord import DiscordStandin
 
 

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from adapters.discord import attachments
+from adapters.discord import incoming as attachments
 from bot.problem import Problem
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import anyio
 import pytest
 
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import RateLimited, Sweep, Unavailable
 from bot.render.page import Page
 from tests.standins.chat import BOT

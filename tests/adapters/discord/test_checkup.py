@@ -2,7 +2,7 @@
 
 import pytest
 
-from adapters.discord.checkup import check_application, check_servers
+from adapters.discord.doctor import check_application, check_servers
 from adapters.discord.settings import DiscordSettings
 from bot.chat.platform import Unreachable
 from bot.problem import Problem

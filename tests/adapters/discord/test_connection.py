@@ -4,7 +4,7 @@ import time
 import anyio
 import pytest
 
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import Unavailable
 from bot.problem import Problem
 from bot.render.page import Page

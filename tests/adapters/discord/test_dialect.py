@@ -1,7 +1,6 @@
 import pytest
 
-from adapters.discord.dialect import DiscordDialect
-from adapters.discord.outgoing import content
+from adapters.discord.outgoing import DiscordDialect, content
 from bot.render.page import Page
 from bot.render.text.blocks import Code, Paragraph, Span
 from bot.render.text.markdown import parse_markdown

@@ -1,8 +1,8 @@
 import pytest
 
-from adapters.discord import people
-from adapters.discord.discussion import MAX_CHAIN
-from bot.chat.incoming import Person
+from adapters.discord import lookups as people
+from adapters.discord.history import MAX_CHAIN
+from bot.chat.events import Person
 from bot.chat.platform import Refused, Unavailable
 from tests.standins.chat import BOT
 

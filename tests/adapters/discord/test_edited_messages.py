@@ -1,4 +1,4 @@
-from bot.chat.incoming import Deleted, Edited, Place
+from bot.chat.events import Deleted, Edited, Place
 
 
 async def test_an_edit_is_reported_even_if_it_drops_the_mention(discord, platform, hear):

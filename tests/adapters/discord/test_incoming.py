@@ -1,6 +1,6 @@
 import pytest
 
-from bot.chat.incoming import Clicked, Commanded, Person, Place
+from bot.chat.events import Clicked, Commanded, Person, Place
 from bot.chat.platform import Refused
 from bot.render.page import Button, Page
 from tests.standins.chat import BOT

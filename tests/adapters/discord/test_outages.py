@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from adapters.discord import gateway
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import Unavailable, Unreachable
 from bot.problem import Problem
 

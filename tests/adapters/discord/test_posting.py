@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from bot.render.page import Button, Page
 

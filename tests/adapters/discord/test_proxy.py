@@ -4,10 +4,10 @@ import anyio
 import pytest
 from discord.http import Route
 
-from adapters.discord.checkup import check_application
-from adapters.discord.proxy import proxy_for
+from adapters.discord.client import proxy_for
+from adapters.discord.doctor import check_application
 from adapters.discord.settings import DiscordSettings
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import Unavailable, Unreachable
 from bot.problem import Problem
 from bot.render.page import Page

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.chat.incoming import Person
+from bot.chat.events import Person
 from tests.standins.discord.records import time_of
 
 pytestmark = pytest.mark.usefixtures("platform")

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from adapters.discord import posting
-from bot.chat.incoming import Person, Place
+from bot.chat.events import Person, Place
 from bot.chat.platform import Refused, Unavailable
 from bot.render.page import Button, Page
 from tests.standins.chat import BOT

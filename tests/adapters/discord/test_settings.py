@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from adapters.discord.settings import DiscordSettings
-from bot.chat.incoming import Person
+from bot.chat.events import Person
 from bot.problem import Problem
 
 

@@ -4,12 +4,10 @@ from typing import get_args
 
 import pytest
 
-from adapters.discord.limits import LIMITS
-from bot.chat.incoming import Person, Place
-from bot.chat.limits import Call, Urgency
-from bot.chat.pacing import unhurried
-from bot.chat.platform import RateLimited, Refused, Unavailable
-from bot.chat.posts.budget import Budget
+from adapters.discord.settings import LIMITS
+from bot.chat.events import Person, Place
+from bot.chat.platform import Call, RateLimited, Refused, Unavailable, Urgency
+from bot.chat.rate_limits import Budget, unhurried
 from bot.render.page import Page
 from tests.standins.chat import BOT
 
@@ -79,7 +77,7 @@ async def test_a_burst_past_the_limit_leaves_no_call_asleep(discord, platform):
 
 
 async def test_a_window_that_has_ended_admits_threads_again(discord, platform, monkeypatch):
-    monkeypatch.setattr("adapters.discord.limits.LONGEST_WAIT", 0.1)
+    monkeypatch.setattr("adapters.discord.settings.LONGEST_WAIT", 0.1)
     discord.api.thread_limit = 1, 0.5
     posts = [await discord.say(discord.alice, "hi") for _ in range(3)]
     for post in posts:

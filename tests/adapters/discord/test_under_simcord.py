@@ -8,7 +8,7 @@ import simcord
 
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
-from bot.chat.incoming import Clicked, Commanded, Place
+from bot.chat.events import Clicked, Commanded, Place
 from bot.render.page import Button, Page
 
 ANSWER = Page("An answer", "answer 1", (Button("Fork", "fork:e1"),))

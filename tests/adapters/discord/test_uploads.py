@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from tests.standins.discord.records import PERMISSIONS
 

@@ -7,7 +7,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from adapters.slack import downloads, twins
+from adapters.slack import downloads
+from adapters.slack import intake as twins
 from adapters.slack.downloads import may_have_token
 from bot.problem import Problem
 

@@ -6,8 +6,10 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import pytest
 
-from adapters.slack import api, history, limits, stirred
-from bot.chat.incoming import Place
+from adapters.slack import api, history
+from adapters.slack import history as stirred
+from adapters.slack import settings as limits
+from bot.chat.events import Place
 from bot.chat.platform import Sweep, Unavailable
 from bot.render.page import Page
 

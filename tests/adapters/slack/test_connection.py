@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from adapters.slack import connection
-from bot.chat.incoming import Place
+from adapters.slack import socket_mode as connection
+from bot.chat.events import Place
 from bot.chat.platform import Refused, Unavailable, Unreachable
 from bot.problem import Problem
 from bot.render.page import Page

@@ -1,6 +1,6 @@
 import pytest
 
-from adapters.slack.dialect import SlackDialect
+from adapters.slack.outgoing import SlackDialect
 from bot.render.text.markdown import parse_markdown
 from bot.render.text.paging import paginate
 from tests.standins.slack.markup import Mrkdwn, emoji

@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from adapters.slack import history, remarks
-from bot.chat.incoming import Person, Place, Said
+from adapters.slack import history
+from adapters.slack import incoming as remarks
+from bot.chat.events import Person, Place, Said
 from bot.chat.platform import Refused
 from bot.render.page import Page
 from tests.standins.slack.apps import ALERTS_BOT, link_preview

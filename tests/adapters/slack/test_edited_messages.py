@@ -1,6 +1,6 @@
 import pytest
 
-from bot.chat.incoming import Deleted, Edited, Place
+from bot.chat.events import Deleted, Edited, Place
 from bot.chat.platform import Refused
 
 

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from adapters.slack import intake
-from bot.chat.incoming import Clicked, Commanded, Person, Place
+from bot.chat.events import Clicked, Commanded, Person, Place
 from bot.render.page import Button, Page
 from tests.standins.slack.workspace import Channel
 

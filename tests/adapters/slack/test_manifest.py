@@ -11,10 +11,10 @@ import pytest
 from pydantic import ValidationError
 from slack_sdk.web.async_client import AsyncWebClient
 
-from adapters.slack import manifest
+from adapters.slack import settings as manifest
 from adapters.slack.payloads import FORK_SHORTCUT
 from adapters.slack.settings import SlackSettings
-from bot.chat.incoming import Person
+from bot.chat.events import Person
 
 ROOT = Path(__file__).parents[3]
 MANIFEST = json.loads((ROOT / "deploy/slack-manifest.json").read_text())

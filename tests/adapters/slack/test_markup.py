@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.slack.markup import Opening, as_typed, read_opening, unnamed
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 
 HERE = Place("C1", "1700000000.000100")
 ARCHIVES = "https://acme.slack.com/archives"

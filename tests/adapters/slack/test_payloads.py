@@ -9,8 +9,8 @@ import pytest
 from adapters.slack.downloads import may_have_token
 from adapters.slack.markup import as_typed, unnamed
 from adapters.slack.payloads import Click, Message, Slash, parse
-from adapters.slack.visible import read_posted
-from bot.chat.incoming import Place
+from adapters.slack.post_text import read_posted
+from bot.chat.events import Place
 
 BOT = "UBOT"
 

@@ -4,11 +4,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from adapters.slack.failures import failure
-from adapters.slack.limits import LIMITS
-from bot.chat.incoming import Person, Place
-from bot.chat.limits import Urgency
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from adapters.slack.api import failure
+from adapters.slack.settings import LIMITS
+from bot.chat.events import Person, Place
+from bot.chat.platform import RateLimited, Refused, Unavailable, Urgency
 from bot.render.page import Button, Page
 from tests.standins.discord.proxy import ForwardProxy
 from tests.standins.slack.markup import emoji

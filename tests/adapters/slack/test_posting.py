@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from bot.chat.incoming import Person, Place
+from bot.chat.events import Person, Place
 from bot.chat.platform import Refused, Unavailable
 from bot.render.page import Page
 from tests.standins.chat import BOT

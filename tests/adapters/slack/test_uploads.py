@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from bot.chat.incoming import Place
+from bot.chat.events import Place
 from bot.chat.platform import RateLimited, Refused, Unavailable
 from tests.standins.slack.uploads import Uploads
 

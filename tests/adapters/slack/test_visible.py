@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.slack.markup import as_typed
-from adapters.slack.visible import read_posted
+from adapters.slack.post_text import read_posted
 from tests.standins.slack.apps import link_preview, pasted_table
 
 URL = "https://example.com/1?a=1&b=2"

@@ -2,9 +2,10 @@
 
 import anyio
 
-from adapters.slack import intake, twins
+from adapters.slack import intake
+from adapters.slack import intake as twins
 from adapters.slack.payloads import parse
-from bot.chat.incoming import Clicked, Place
+from bot.chat.events import Clicked, Place
 from bot.render.page import Button, Page
 from tests.standins.slack.apps import link_preview
 

@@ -7,10 +7,8 @@ from textual.events import Key
 from textual.widgets import Button, Static
 
 from adapters.cli.chat import chat_through
-from adapters.cli.settings.loading import load
-from adapters.terminal.widgets.composer import Composer
-from adapters.terminal.widgets.post import Listing, PostView, Prose
-from adapters.terminal.widgets.thread_list import ThreadList
+from adapters.cli.settings import load
+from adapters.terminal.widgets import Composer, Listing, PostView, Prose, ThreadList
 
 
 class Desk:

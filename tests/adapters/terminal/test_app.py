@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.settings.loading import load
-from adapters.cli.stored import delete
-from adapters.terminal.posts import LOBBY, Post
+from adapters.cli.sessions import delete
+from adapters.cli.settings import load
+from adapters.terminal.store import LOBBY, Post
 from bot.chat.commands.table import COMMANDS
 from bot.problem import Problem
 from bot.render.page import Button, Page

@@ -1,7 +1,7 @@
 import pytest
 
-from adapters.cli.settings.loading import load
-from adapters.cli.stored import delete
+from adapters.cli.sessions import delete
+from adapters.cli.settings import load
 from tests.scenarios.test_deleting import WORD, files_holding
 
 

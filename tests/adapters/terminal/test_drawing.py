@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from adapters.terminal import styling
+from adapters.terminal import dialect as styling
 from adapters.terminal.dialect import as_page, read
-from adapters.terminal.posts import Thread, as_tree
-from adapters.terminal.uploads import about_file
+from adapters.terminal.platform import about_file
+from adapters.terminal.store import Thread, as_tree
 from bot.render.text.blocks import Code
 from bot.render.text.markdown import parse_markdown
 

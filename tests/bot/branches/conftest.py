@@ -1,6 +1,6 @@
 import pytest
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from tests.scenarios.installed import SHOP, make_repo
 

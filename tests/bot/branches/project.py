@@ -4,14 +4,14 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
-from bot.branches.audience import Nobody
+from bot.branches import files
 from bot.branches.branch import Branch
+from bot.branches.notices import Nobody
 from bot.branches.records import Accepted, Target
-from bot.branches.running.base import lay_base, tools_of
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
+from bot.branches.run import Run
+from bot.branches.session_start import lay_base, tools_of
 from bot.sessions.replay import replay
 from tests.bot.workspace.fixtures import Repository
 

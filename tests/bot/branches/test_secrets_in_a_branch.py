@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from adapters.cli.wiring import secrets_of
 from bot.branches.branch import Branch
 from bot.branches.records import Target

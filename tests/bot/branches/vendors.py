@@ -2,13 +2,13 @@
 
 from contextlib import asynccontextmanager
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
-from bot.branches.audience import Nobody
+from bot.branches import files
 from bot.branches.branch import Branch
+from bot.branches.notices import Nobody
 from bot.branches.records import Accepted, Target
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
+from bot.branches.run import Run
 from tests.scenarios.installed import make_repo
 from tests.standins.model import APIS
 

@@ -1,8 +1,8 @@
 import pytest
 
-from bot.branches.repos import RepoSettings
+from bot.branches.settings import RepoSettings
 from bot.chat.access import Access, default_repo, usable_repos
-from bot.chat.incoming import Act, Person, Place
+from bot.chat.events import Act, Person, Place
 from bot.problem import Problem
 
 MEMBER, GUEST = Person("U1", "member", member=True), Person("U2", "guest", frozenset({"R1"}))

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.chat.pulls.authorship import plain_name
+from bot.chat.pull_requests import plain_name
 
 
 @pytest.mark.parametrize(

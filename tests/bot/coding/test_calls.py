@@ -11,7 +11,7 @@ from bot.coding.arguments import Bash, Edit, Read, Write
 from bot.coding.calls import translated
 from bot.coding.compaction import Room, digest
 from bot.problem import Problem
-from bot.render.export.steps import step_of
+from bot.render.export.document import step_of
 
 BEFORE = "one\ntwo\ntwo\nend\n"
 EDIT = {"oldText": "one\n", "newText": "1\n"}

@@ -4,7 +4,7 @@ import pytest
 
 from bot.agent.messages import AssistantMessage, Text, ToolCall, ToolResult, Usage, UserMessage
 from bot.coding.compaction import Room, digest, first_kept
-from bot.coding.tokens import abridged, message_tokens, request_tokens, text_tokens
+from bot.coding.usage import abridged, message_tokens, request_tokens, text_tokens
 
 ROOM = Room(window=10_000, fixed=2000)
 

@@ -1,9 +1,8 @@
 import pytest
 
 from bot.agent.messages import Usage
-from bot.coding.cost import Estimate, cost_of, find_window, window_of
-from bot.providers.built_in import BUILT_IN
-from bot.providers.catalog import Catalog
+from bot.coding.usage import Estimate, cost_of, find_window, window_of
+from bot.providers.catalog import BUILT_IN, Catalog
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.render.phrases import dollars, tokens
 from tests.standins.model.logins import codex_login

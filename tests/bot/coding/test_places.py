@@ -1,6 +1,6 @@
 import pytest
 
-from bot.coding.knowledge.places import places
+from bot.coding.instructions import places
 
 
 @pytest.mark.parametrize(

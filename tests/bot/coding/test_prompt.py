@@ -1,10 +1,10 @@
 import re
 
 from bot.chat.commands.table import COMMANDS
-from bot.coding.knowledge.instructions import Instructions
-from bot.coding.knowledge.reading import Knowledge
-from bot.coding.knowledge.skills import Skill
+from bot.coding.instructions import Instructions
+from bot.coding.project_context import Knowledge
 from bot.coding.prompt import system_prompt
+from bot.coding.skills import Skill
 
 
 def prompt(check=None, **known):

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.coding.knowledge.skills import parse_skill
-from bot.coding.knowledge.wording import invoked
+from bot.coding.prompt import invoked
+from bot.coding.skills import parse_skill
 from bot.problem import Problem
 from tests.pictures import screenshot
 

@@ -3,8 +3,8 @@ import tomllib
 import httpx
 import pytest
 
-from bot.forge.github import GitHub
-from bot.forge.settings import GitHubSettings
+from bot.forge.github.repository import GitHub
+from bot.forge.github.settings import GitHubSettings
 from tests.standins.git import TOKEN
 from tests.standins.github import GitHubStandin
 from tests.standins.github.branches import empty_project, push

@@ -4,8 +4,8 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from bot.forge.github import GitHub
-from bot.forge.settings import GitHubSettings
+from bot.forge.github.repository import GitHub
+from bot.forge.github.settings import GitHubSettings
 
 
 def test_every_form_of_a_git_address_names_the_same_repository():

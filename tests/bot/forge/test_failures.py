@@ -4,9 +4,9 @@ import anyio
 import httpx
 import pytest
 
-from bot.forge.failures import Forbidden, Missing, Passing
-from bot.forge.github import GitHub
-from bot.forge.settings import GitHubSettings
+from bot.forge.github.client import Forbidden, Missing, Passing
+from bot.forge.github.repository import GitHub
+from bot.forge.github.settings import GitHubSettings
 from bot.problem import Problem
 from tests.standins.git import TOKEN
 
@@ -113,7 +113,7 @@ def _unreachable(request):
     ],
 )
 async def test_a_broken_way_to_github_may_pass(monkeypatch, server, words):
-    monkeypatch.setattr("bot.forge.api.TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("bot.forge.github.api.TIMEOUT_SECONDS", 0.05)
     async with httpx.AsyncClient(transport=httpx.MockTransport(server)) as client:
         github = GitHub(GitHubSettings(url="https://github.invalid"), TOKEN, client)
         with pytest.raises(Passing, match=words):

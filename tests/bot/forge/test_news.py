@@ -1,7 +1,6 @@
 import pytest
 
-from bot.forge.denials import MEMORY_SECONDS
-from bot.forge.failures import Passing
+from bot.forge.github.client import MEMORY_SECONDS, Passing
 from bot.forge.items import FailedCheck, Trouble
 from tests.standins.github.branches import push
 

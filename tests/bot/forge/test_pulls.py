@@ -3,10 +3,10 @@ from zlib import crc32
 import anyio
 import pytest
 
-from bot.forge.failures import Invalid
-from bot.forge.github import GitHub
+from bot.forge.github.client import Invalid
+from bot.forge.github.repository import GitHub
+from bot.forge.github.settings import GitHubSettings
 from bot.forge.items import Pull
-from bot.forge.settings import GitHubSettings
 from bot.problem import Problem
 from tests.standins.github.branches import push
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.forge.failures import Missing
+from bot.forge.github.client import Missing
 from bot.problem import Problem
 
 END = "##[error]Process completed with exit code 1."

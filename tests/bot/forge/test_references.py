@@ -2,10 +2,9 @@ import time
 
 import pytest
 
-from bot.forge.addresses import leads_into
-from bot.forge.github import GitHub
-from bot.forge.references import links
-from bot.forge.settings import GitHubSettings
+from bot.forge.github.references import links
+from bot.forge.github.repository import GitHub
+from bot.forge.github.settings import GitHubSettings, leads_into
 
 URL = "https://github.com/acme/shop"
 SHOP = GitHub(GitHubSettings(), None, None).repository(URL)

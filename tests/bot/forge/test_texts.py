@@ -2,9 +2,9 @@ import tracemalloc
 
 import pytest
 
-from bot.forge.cache import Cache
-from bot.forge.logs import Tail
-from bot.forge.prose import visible
+from bot.forge.github.api import Cache
+from bot.forge.github.checks import Tail
+from bot.forge.github.payloads import visible
 from bot.secrets import Secrets
 
 STAMP = "2026-01-01T10:00:00.1234567Z "

@@ -1,6 +1,5 @@
 from bot.providers.history import sendable
-from bot.providers.recipient import Recipient
-from bot.providers.wire import Request
+from bot.providers.wire import Recipient, Request
 
 
 def next_body(agent, model="test-model"):

@@ -16,10 +16,16 @@ from pydantic import ValidationError
 
 from adapters.cli.logs import TextLines
 from bot.problem import Problem
-from bot.providers import access
-from bot.providers.access import KeyCommand, KeyCommandFailed, Shell, header_secrets, key_header
+from bot.providers import auth as access
+from bot.providers.auth import (
+    CodexLogin,
+    KeyCommand,
+    KeyCommandFailed,
+    Shell,
+    header_secrets,
+    key_header,
+)
 from bot.providers.catalog import Catalog
-from bot.providers.codex import CodexLogin
 from bot.providers.settings import ProviderSettings
 from bot.secrets import IssuedTokens, Secrets, secrets_of_values
 from tests.bot.agent.scripted import user

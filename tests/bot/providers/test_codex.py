@@ -5,8 +5,8 @@ import pytest
 
 from bot.agent.provider import Overflow
 from bot.problem import Problem
+from bot.providers.auth import CodexLogin
 from bot.providers.catalog import Catalog
-from bot.providers.codex import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
 from tests.bot.agent.scripted import Watched, user
 from tests.standins.model import Call, Fail, Say, Think

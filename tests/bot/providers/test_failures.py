@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from bot.agent.provider import Overflow
-from bot.providers.failures import RequestFailed, from_response, in_chunk
+from bot.providers.errors import RequestFailed, from_response, in_chunk
 from tests.bot.agent.scripted import user
 from tests.bot.providers.failing import failure
 from tests.standins.model import Call, CutCall, Fail, Raw, Say, errors

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from bot.agent.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResult, UserMessage
 from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
 from bot.providers.history import sendable
-from bot.providers.recipient import Recipient
 from bot.providers.thinking import THINKING_LEVELS
+from bot.providers.wire import Recipient
 from tests.bot.agent.scripted import user
 from tests.bot.providers.pictures import GIF, PNG
 from tests.standins.model import APIS, Break, Call, Cut, CutCall, Fail, Say, Think

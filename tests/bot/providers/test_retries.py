@@ -11,9 +11,8 @@ import pytest
 from bot.agent.events import Retry
 from bot.agent.messages import AssistantMessage
 from bot.agent.signal import CancelSignal
-from bot.providers.failures import RequestFailed
-from bot.providers.http import HttpProvider
-from bot.providers.retries import Retries
+from bot.providers.errors import RequestFailed
+from bot.providers.http import HttpProvider, Retries
 from bot.providers.settings import ProviderSettings
 from tests.bot.agent.scripted import Watched, user
 from tests.bot.providers.failing import SkippingClock, failure

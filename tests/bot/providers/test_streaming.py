@@ -4,7 +4,7 @@ import json
 import pytest
 
 from bot.agent.messages import Usage
-from bot.providers.sse import read_events
+from bot.providers.http import read_events
 from tests.bot.agent.scripted import user
 from tests.standins.model import Call, Raw, Say, Think
 

@@ -1,12 +1,12 @@
 import pytest
 
-from adapters.slack.dialect import SlackDialect
+from adapters.slack.outgoing import SlackDialect
 from bot.agent import events
 from bot.agent.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from bot.render.page import Button, Page
 from bot.render.posts import run_pages
 from bot.render.view import Answered, View
-from bot.workspace.checkpoints.changes import Size
+from bot.workspace.diffs import Size
 
 BUTTONS = (Button("Fork", "fork:entry"), Button("Undo", "undo:entry"))
 

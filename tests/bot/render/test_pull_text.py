@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bot.render.github import pull_body, pull_title
-from bot.render.replies.proposal import update_blocks
+from bot.render.pull_request import pull_body, pull_title
+from bot.render.replies import update_blocks
 
 LINK = "https://chat.example.com/t/1"
 PIECES = [*"@<>![]()`*_#\\\n &;-:|~", "```", "<!--", "carol", "img", "https://example.com/a", "#64"]

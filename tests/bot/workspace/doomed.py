@@ -5,8 +5,8 @@ from pathlib import Path
 
 import anyio
 
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.running.outfit import Outfit, Setup
+from bot.workspace.config import Outfit, Setup
+from bot.workspace.diffs import Changes
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import DESCRIBE, sh
 

@@ -7,7 +7,7 @@ from contextlib import aclosing
 import anyio
 import pytest
 
-from bot.workspace.running.outfit import Outfit
+from bot.workspace.config import Outfit
 from bot.workspace.workspaces import Workspaces
 
 DESCRIBE = r"""

@@ -6,7 +6,7 @@ import pytest
 
 from bot.coding.tools import coding_tools
 from bot.secrets import Secrets
-from bot.workspace.running.outfit import Outfit
+from bot.workspace.config import Outfit
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspaces import Workspaces
 

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bot.workspace.running.outfit import Outfit, Setup
+from bot.workspace.config import Outfit, Setup
 from bot.workspace.workspaces import Workspaces
 
 RUN_ID = "cat /proc/sys/kernel/random/uuid > ~/run"

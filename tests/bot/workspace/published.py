@@ -2,8 +2,8 @@
 
 import pytest
 
-from bot.workspace.publishing.packer import Authorship
-from bot.workspace.publishing.publisher import Destination
+from bot.workspace.push.publisher import Destination
+from bot.workspace.push.staging import Authorship
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
 BRANCH = "forkbot/fix"

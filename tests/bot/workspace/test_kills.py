@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.checkpoints.housekeeping import idle_folders
-from bot.workspace.environments.reruns import Reruns
-from bot.workspace.sandbox.system import python
+from bot.workspace.diffs import Changes
+from bot.workspace.sandbox.rootfs import python
+from bot.workspace.setup import Reruns
+from bot.workspace.workspaces import idle_folders
 from tests.bot.workspace.doomed import FILES, STEPS, play
 from tests.bot.workspace.fixtures import sh, until
 

@@ -1,6 +1,6 @@
 """Source repositories with submodules, pull requests and logins."""
 
-from bot.workspace.git.logins import Login
+from bot.workspace.git.remote import Login
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import Repository
 from tests.standins.git import TOKEN

@@ -6,10 +6,8 @@ import tomllib
 import pytest
 from dotenv import dotenv_values
 
-from adapters.cli.init.draft import Draft
-from adapters.cli.init.editing import with_secrets, with_settings
-from adapters.cli.init.saving import save
-from adapters.cli.settings.loading import load
+from adapters.cli.init.writing import Draft, save, with_secrets, with_settings
+from adapters.cli.settings import load
 
 NEW = {("model",): "a/b", ("repos", "new.js", "url"): "n", ("repos", "new.js", "check"): "c"}
 NEW[("discord", "allow_users")] = ["1", "2"]

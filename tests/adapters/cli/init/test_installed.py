@@ -1,4 +1,4 @@
-from adapters.cli.init.installed import installed
+from adapters.cli.init.toolchains import installed
 
 
 def test_nvms_aliases_are_followed_and_a_plain_python_comes_before_a_distribution(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.settings.saved_env import read_variables
+from adapters.cli.settings_files import read_variables
 from bot.problem import Problem
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from bot.problem import Problem
 
 SECRET = "ghp_" + "s3cr3tS3CR" * 4

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.settings.loading import load
+from adapters.cli.settings import load
 from bot.problem import Problem
 
 DOCS = Path(__file__).parents[4] / "docs"

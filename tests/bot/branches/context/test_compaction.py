@@ -3,13 +3,12 @@ import asyncio
 import pytest
 
 from bot.agent.signal import CancelSignal
-from bot.branches.context.compact import compact_now
-from bot.branches.context.reload import reload
-from bot.branches.history.fork import fork
-from bot.branches.history.race import line_up, starting_line
-from bot.branches.history.undo import undo
+from bot.branches import files
+from bot.branches.compaction import compact_now
+from bot.branches.history import fork, undo
+from bot.branches.instructions import reload
+from bot.branches.race import line_up, starting_line
 from bot.branches.records import Accepted, Spent
-from bot.branches.sandbox import files
 from bot.problem import Problem
 from bot.sessions.entries import Compaction
 from bot.sessions.replay import replay

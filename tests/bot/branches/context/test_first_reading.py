@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from bot.branches.context import knowledge, skills
+from bot.branches import instructions as knowledge
+from bot.branches import instructions as skills
 from bot.problem import Problem
-from bot.workspace import small_files as shelves
+from bot.workspace import files as shelves
 from tests.bot.branches.project import SECRET, SETTINGS, Link, call, project, put, skill_file
 from tests.pictures import screenshot
 

@@ -1,6 +1,6 @@
-from bot.branches.context import machine
-from bot.branches.context.recap import recap
-from bot.branches.history.undo import undo
+from bot.branches import sandbox_notes as machine
+from bot.branches.compaction import recap
+from bot.branches.history import undo
 from bot.coding.compaction import Room
 from bot.sessions.replay import replay
 from tests.bot.branches.project import SECRET, project, work

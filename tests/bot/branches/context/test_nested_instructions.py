@@ -1,6 +1,5 @@
-from bot.branches.history.fork import fork
-from bot.branches.history.undo import undo
-from bot.branches.running.base import tools_of
+from bot.branches.history import fork, undo
+from bot.branches.session_start import tools_of
 from bot.sessions.entries import Compaction
 from tests.bot.branches.project import SECRET, Link, call, project, work
 from tests.pictures import screenshot

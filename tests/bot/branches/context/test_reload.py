@@ -4,12 +4,12 @@ import anyio
 import pytest
 
 from bot.agent.signal import CancelSignal
+from bot.branches import instructions as knowledge
+from bot.branches import instructions as skills
 from bot.branches.branch import Branch
-from bot.branches.context import knowledge, skills
-from bot.branches.context.compact import compact_now
-from bot.branches.context.reload import reload
-from bot.branches.history.fork import fork
-from bot.branches.history.undo import redo, undo
+from bot.branches.compaction import compact_now
+from bot.branches.history import fork, redo, undo
+from bot.branches.instructions import reload
 from bot.problem import Problem
 from tests.bot.branches.project import SECRET, Link, call, notes, project, put, skill_file, work
 from tests.bot.branches.vendors import ask, first_branch

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from bot.agent.signal import CancelSignal
-from bot.branches.context.compact import compact_now
+from bot.branches.compaction import compact_now
 from bot.render.view import View
 from bot.sessions.entries import Compaction
 from tests.bot.branches.vendors import ask, first_branch, is_summary, name_of

@@ -1,12 +1,11 @@
 import pytest
 
+from bot.branches import files
+from bot.branches.adopt import adopt, rival_paths
 from bot.branches.branch import Branch
-from bot.branches.history.adopt import adopt, rival_paths
-from bot.branches.history.fork import fork
-from bot.branches.history.undo import undo
+from bot.branches.history import fork, undo
 from bot.branches.records import Accepted, Target
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
+from bot.branches.run import Run
 from bot.problem import Problem
 from bot.sessions.replay import replay
 

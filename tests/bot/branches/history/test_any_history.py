@@ -9,10 +9,9 @@ from contextlib import suppress
 import pytest
 
 from bot.agent.signal import CancelSignal
-from bot.branches.context.compact import compact_now
-from bot.branches.history.adopt import adopt
-from bot.branches.history.fork import fork
-from bot.branches.history.undo import redo, undo
+from bot.branches.adopt import adopt
+from bot.branches.compaction import compact_now
+from bot.branches.history import fork, redo, undo
 from bot.branches.records import Accepted
 from bot.problem import Problem
 from bot.providers.thinking import THINKING_LEVELS

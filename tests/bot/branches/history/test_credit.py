@@ -2,15 +2,14 @@
 
 import pytest
 
+from bot.branches import files
+from bot.branches.adopt import adopt
 from bot.branches.branch import Branch
-from bot.branches.history.adopt import adopt
-from bot.branches.history.fork import fork
-from bot.branches.history.race import line_up, starting_line
-from bot.branches.history.undo import undo
+from bot.branches.history import fork, undo
+from bot.branches.race import line_up, starting_line
 from bot.branches.records import Accepted, Target, Withdrawn
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
-from bot.chat.pulls.authorship import contributors
+from bot.branches.run import Run
+from bot.chat.pull_requests import contributors
 
 
 def wish(name):

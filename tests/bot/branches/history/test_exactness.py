@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.history.fork import fork
-from bot.branches.history.undo import redo, undo
+from bot.branches.files import evict
+from bot.branches.history import fork, redo, undo
 from bot.branches.records import Accepted, Target
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
-from bot.branches.sandbox.files import evict
+from bot.branches.run import Run
 
 PATHS = [
     "prices.py",

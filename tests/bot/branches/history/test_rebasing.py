@@ -2,13 +2,13 @@
 
 import pytest
 
+from bot.branches import push as publish
+from bot.branches.adopt import adopt, rival_paths
 from bot.branches.branch import Branch
-from bot.branches.history.adopt import adopt, rival_paths
-from bot.branches.history.fork import fork
-from bot.branches.pushing import publish
+from bot.branches.history import fork
 from bot.branches.records import Changed, Target
-from bot.chat.export.exporting import export_branch
-from bot.coding.describing import WriteUp
+from bot.chat.export import export_branch
+from bot.coding.one_shot import WriteUp
 from bot.render.export.formats import Format
 from tests.bot.branches.history.test_adoption import notes_after_adopting, work
 from tests.bot.workspace.fixtures import Repository

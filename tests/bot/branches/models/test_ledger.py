@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from bot.agent.messages import Usage
-from bot.branches.limits import Limits
-from bot.branches.models.ledger import Ledger, today
+from bot.branches.quotas import Ledger, today
 from bot.branches.records import Spent
+from bot.branches.settings import Limits
 from bot.problem import Problem
 
 

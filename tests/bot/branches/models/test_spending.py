@@ -7,11 +7,11 @@ import anyio
 import pytest
 
 from bot.agent.signal import CancelSignal
-from bot.branches.context.compact import compact_now
-from bot.branches.describing import find_title
-from bot.branches.models.metered import costs
+from bot.branches.compaction import compact_now
+from bot.branches.model import costs
 from bot.branches.records import Spent
-from bot.coding.cost import Estimate
+from bot.branches.titles import find_title
+from bot.coding.usage import Estimate
 from bot.problem import Problem
 from tests.bot.branches.vendors import ask, first_branch, name_of
 from tests.bot.providers.failing import SkippingClock

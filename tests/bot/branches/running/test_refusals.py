@@ -4,7 +4,7 @@ import pytest
 
 from bot.agent.messages import AssistantMessage
 from bot.agent.signal import CancelSignal
-from bot.branches.context.compact import compact_now
+from bot.branches.compaction import compact_now
 from bot.branches.records import Accepted
 from bot.sessions.entries import Compaction, MessageEntry
 from bot.sessions.replay import replay

@@ -1,6 +1,6 @@
 import asyncio
 
-from bot.branches.running.slots import Slot, Slots
+from bot.branches.quotas import Slot, Slots
 
 
 async def test_one_persons_many_runs_do_not_keep_another_waiting():

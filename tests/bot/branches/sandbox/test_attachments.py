@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from bot.branches.history.fork import fork
+from bot.branches import attachments
+from bot.branches.history import fork
 from bot.branches.records import Accepted
-from bot.branches.running.speech import as_message
-from bot.branches.sandbox import attachments
+from bot.branches.user_message import as_message
 from tests.bot.branches.vendors import ask, first_branch
 from tests.fsyncs import fsyncs as fsyncs
 from tests.pictures import screenshot

@@ -1,6 +1,6 @@
 from bot.branches.branch import Branch
+from bot.branches.grants import permit
 from bot.branches.records import Base, Grant
-from bot.branches.sandbox.grants import permit
 
 
 def base(url):

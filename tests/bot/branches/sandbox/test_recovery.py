@@ -5,13 +5,13 @@ import shutil
 import anyio
 import pytest
 
-from bot.branches.history.fork import fork
+from bot.branches import files
+from bot.branches.history import fork
 from bot.branches.records import Accepted
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
+from bot.branches.run import Run
 from bot.problem import Problem
 from bot.sessions.replay import replay
-from bot.workspace.checkpoints.keeper import Keeper
+from bot.workspace.checkpoints import Keeper
 from tests.bot.branches.project import People, project, work
 
 __all__ = ["project"]

@@ -7,9 +7,9 @@ from pathlib import Path
 import anyio
 
 from bot.agent import events
+from bot.branches import files
 from bot.branches.records import Accepted, Checkpoint
-from bot.branches.running.run import Run
-from bot.branches.sandbox import files
+from bot.branches.run import Run
 from tests.bot.branches.project import project, work
 
 __all__ = ["project"]

@@ -4,8 +4,8 @@ from base64 import b64encode
 
 from bot.agent.messages import AssistantMessage, Image, Text, ToolCall, ToolResult
 from bot.branches.records import Accepted
-from bot.branches.running.speech import as_message
-from bot.chat.export.exporting import export_branch
+from bot.branches.user_message import as_message
+from bot.chat.export import export_branch
 from bot.render.export.formats import Format
 from bot.sessions.entries import MessageEntry
 from tests.pictures import screenshot

@@ -6,13 +6,13 @@ import subprocess
 import pytest
 
 from bot.agent.messages import Thinking, ToolCall
-from bot.branches.describing import retitle
-from bot.branches.history.fork import fork
+from bot.branches import files
+from bot.branches.history import fork
 from bot.branches.records import Accepted, Answer, Attached
-from bot.branches.running.run import Run
-from bot.branches.running.shell import ShellRun
-from bot.branches.sandbox import files
-from bot.chat.export.exporting import export_branch
+from bot.branches.run import Run
+from bot.branches.shell import ShellRun
+from bot.branches.titles import retitle
+from bot.chat.export import export_branch
 from bot.chat.records import RunEnded
 from bot.problem import Problem
 from bot.render.export.formats import Format

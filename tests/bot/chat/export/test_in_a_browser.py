@@ -7,10 +7,10 @@ import pytest
 from playwright.async_api import async_playwright
 
 from bot.agent.messages import Thinking
-from bot.branches.describing import retitle
-from bot.branches.history.fork import fork
+from bot.branches.history import fork
 from bot.branches.records import Attached
-from bot.chat.export.exporting import export_session
+from bot.branches.titles import retitle
+from bot.chat.export import export_session
 from bot.render.export.formats import Format
 from tests.bot.branches.project import work
 from tests.bot.chat.export.logs import PICTURE, prompt, reply, step

@@ -5,9 +5,9 @@ from itertools import permutations
 
 import pytest
 
-from bot.chat.incoming import Deleted, Edited, Person, Place, Said
-from bot.chat.intake.repeats import Versions
-from bot.chat.intake.routing import says_stop
+from bot.chat.cursor import Versions
+from bot.chat.events import Deleted, Edited, Person, Place, Said
+from bot.chat.routing import says_stop
 
 PLACE = Place("channel", "thread")
 

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from bot.chat.intake.inbox import Inbox
+from bot.chat.cursor import Inbox
 
 NOW = datetime.now(UTC)
 

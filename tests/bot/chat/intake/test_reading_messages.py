@@ -4,7 +4,7 @@ import pytest
 
 from bot.chat.commands.run import shell_command
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
-from bot.chat.prompts.options import Options, split_options
+from bot.chat.prompts import Options, split_options
 
 ROWS = {command.name: command for command in COMMANDS}
 

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pytest
 
 from bot.chat.access import Access
-from bot.chat.desk import Desk
-from bot.chat.incoming import Person, Place, Said
-from bot.chat.intake.request import Request
-from bot.chat.jobs.duties import Duties
-from bot.chat.jobs.jobs import Reloading
+from bot.chat.context import Desk
+from bot.chat.events import Person, Place, Said
+from bot.chat.job_records import Reloading
+from bot.chat.jobs import Duties
+from bot.chat.request import Request
 from bot.sessions.store import open_store
 
 SAID = Said(place=Place("C"), author=Person("U", "Alice"), post="1", text="hi", whisper=None)

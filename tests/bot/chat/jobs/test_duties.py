@@ -1,9 +1,9 @@
 import pytest
 
 from bot.branches.branch import Branch
-from bot.chat.incoming import Act, Person, Place
-from bot.chat.jobs.duties import Duties, unsettled
-from bot.chat.jobs.jobs import Reloading
+from bot.chat.events import Act, Person, Place
+from bot.chat.job_records import Reloading
+from bot.chat.jobs import Duties, unsettled
 from bot.sessions.entries import SessionInfo
 from bot.sessions.log import SessionLog
 

@@ -4,11 +4,10 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from bot.chat.incoming import Place
-from bot.chat.limits import Urgency
-from bot.chat.posts.live import LivePosts
-from bot.chat.posts.outbox import Outbox
-from bot.chat.posts.post_log import PostLog
+from bot.chat.events import Place
+from bot.chat.live_posts import LivePosts, PostLog
+from bot.chat.platform import Urgency
+from bot.chat.sender import Outbox
 from bot.render.page import Page
 from bot.telemetry import Meter
 

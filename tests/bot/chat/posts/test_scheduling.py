@@ -3,10 +3,9 @@ import random
 import anyio
 import pytest
 
-from bot.chat.incoming import Place
-from bot.chat.limits import Limit, Urgency
-from bot.chat.posts.budget import Budget
-from bot.chat.posts.scheduler import Scheduler
+from bot.chat.events import Place
+from bot.chat.platform import Limit, Urgency
+from bot.chat.rate_limits import Budget, Scheduler
 
 HERE, THERE = Place("C", "1"), Place("C", "2")
 LIMITS = [

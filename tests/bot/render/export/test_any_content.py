@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from bot.agent.messages import ToolCall, Usage
-from bot.render.export.account import (
+from bot.render.export.document import (
     Account,
     Aside,
     Chapter,
@@ -20,13 +20,12 @@ from bot.render.export.account import (
     Reply,
     Said,
     Step,
+    change_of,
+    step_of,
 )
-from bot.render.export.changes import change_of
-from bot.render.export.highlighting import Highlighter
+from bot.render.export.html import Highlighter, Prose
 from bot.render.export.markdown import as_markdown
-from bot.render.export.prose import Prose
-from bot.render.export.steps import step_of
-from bot.workspace.checkpoints.changes import Diff, Size
+from bot.workspace.diffs import Diff, Size
 
 NOW = datetime.now(UTC)
 PIECES = [

@@ -8,15 +8,15 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from adapters.discord import outgoing as to_discord
-from adapters.discord.dialect import DiscordDialect
+from adapters.discord.outgoing import DiscordDialect
 from adapters.slack import outgoing as to_slack
-from adapters.slack.dialect import SlackDialect
+from adapters.slack.outgoing import SlackDialect
 from bot.render.posts import plain_pages, run_pages
 from bot.render.text.blocks import Code
 from bot.render.text.markdown import parse_plain
 from bot.render.text.paging import paginate
 from bot.render.view import Answered, View
-from bot.workspace.checkpoints.changes import Size
+from bot.workspace.diffs import Size
 from tests.bot.render.texts import CLUSTERS, any_piece, may_name_a_language, repeated, traced
 from tests.fuzz.seeded import seeded
 from tests.standins.discord import rules as discord_rules

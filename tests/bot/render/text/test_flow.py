@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters.discord.dialect import DiscordDialect
-from adapters.slack.dialect import SlackDialect
+from adapters.discord.outgoing import DiscordDialect
+from adapters.slack.outgoing import SlackDialect
 from bot.agent import events
 from bot.agent.messages import AssistantMessage, Text, ToolCall
 from bot.render.posts import run_pages
-from bot.render.text import cuts, sections
+from bot.render.text import streaming as cuts
+from bot.render.text import streaming as sections
 from bot.render.text.markdown import parse_markdown
 from bot.render.text.paging import paginate
 from bot.render.view import Note, View

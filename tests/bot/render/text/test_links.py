@@ -1,10 +1,10 @@
 import pytest
 
-from adapters.discord.dialect import DiscordDialect
-from adapters.slack.dialect import SlackDialect
-from adapters.terminal import styling
+from adapters.discord.outgoing import DiscordDialect
+from adapters.slack.outgoing import SlackDialect
+from adapters.terminal import dialect as styling
 from adapters.terminal.dialect import TerminalDialect, read
-from bot.chat.jobs.jobs import Opening
+from bot.chat.job_records import Opening
 from bot.render.posts import plain_pages
 from bot.render.text.blocks import Link
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.discord.dialect import DiscordDialect
-from adapters.slack.dialect import SlackDialect
+from adapters.discord.outgoing import DiscordDialect
+from adapters.slack.outgoing import SlackDialect
 from bot.render.text.blocks import Code, Paragraph, Span
 from bot.render.text.markdown import parse_markdown, parse_plain
 from bot.render.text.paging import paginate

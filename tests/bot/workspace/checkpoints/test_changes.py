@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes, FileChange, Size
+from bot.workspace.diffs import Changes, FileChange, Size
 from tests.bot.workspace.fixtures import Repository, sh
 
 

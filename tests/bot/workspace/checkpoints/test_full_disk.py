@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes
+from bot.workspace.diffs import Changes
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import DESCRIBE, save, sh

@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.checkpoints.housekeeping import delete_session, idle_folders
+from bot.workspace.diffs import Changes
+from bot.workspace.workspaces import delete_session, idle_folders
 from tests.bot.workspace.fixtures import save, sh
 
 STUBBORN = """

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from bot.workspace.checkpoints.changes import Changes, Merged, Size
+from bot.workspace.diffs import Changes, Merged, Size
 from tests.bot.workspace.fixtures import sh
 
 DESCRIBE = "find {} -type f -printf '%p %i %m %T@ ' -exec cksum {{}} ';' | sort"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bot.workspace.checkpoints.changes import Changes, Size
-from bot.workspace.sandbox.system import python
+from bot.workspace.diffs import Changes, Size
+from bot.workspace.sandbox.rootfs import python
 from tests.bot.workspace.fixtures import sh
 
 TEARS = {

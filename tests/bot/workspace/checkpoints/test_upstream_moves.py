@@ -3,8 +3,8 @@
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes, Size
-from bot.workspace.running.outfit import Outfit
+from bot.workspace.config import Outfit
+from bot.workspace.diffs import Changes, Size
 from tests.bot.workspace.fixtures import Repository, refreshing, save, sh
 from tests.bot.workspace.upstream import head, library, link, propose
 

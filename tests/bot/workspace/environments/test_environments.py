@@ -2,9 +2,9 @@
 
 import anyio
 
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.host.erasing import erase
-from bot.workspace.running.outfit import Setup
+from bot.workspace.config import Setup
+from bot.workspace.diffs import Changes
+from bot.workspace.host import erase
 from bot.workspace.settings import SandboxSettings
 from tests.bot.workspace.fixtures import DESCRIBE, save, sh, stored, until
 from tests.bot.workspace.prepared import RUN_ID

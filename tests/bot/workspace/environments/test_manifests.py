@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from bot.workspace.environments.manifests import fingerprint
-from bot.workspace.mirrors.mirror import Mirror
+from bot.workspace.git.mirror import Mirror
+from bot.workspace.manifests import fingerprint
 
 COMMAND = "cd server && make install && python tools/seed.py"
 FILES = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bot.workspace.checkpoints.changes import Changes
+from bot.workspace.diffs import Changes
 from tests.bot.workspace.environments.test_setup import NEEDS_A_HOST, Team
 from tests.bot.workspace.fixtures import sh
 

@@ -3,9 +3,8 @@
 import anyio
 import pytest
 
-from bot.workspace.running.outfit import Setup
-from bot.workspace.sandbox.channel import Printed
-from bot.workspace.sandbox.last_lines import last_lines
+from bot.workspace.config import Setup
+from bot.workspace.sandbox.channel import Printed, last_lines
 from tests.bot.workspace.fixtures import sh, until
 from tests.bot.workspace.outfitted import call
 from tests.bot.workspace.prepared import RUN_ID

@@ -7,12 +7,11 @@ import anyio
 import pytest
 from anyio.abc import UNIXSocketStream
 
-from bot.workspace.gate.hosts import HostPattern
-from bot.workspace.gate.proxy import Gate
-from bot.workspace.gate.rules import Rules
-from bot.workspace.gate.trust import bundle
-from bot.workspace.gate.upstream import Upstream
-from bot.workspace.running.outfit import deny_everything
+from bot.workspace.config import deny_everything
+from bot.workspace.proxy.hosts import HostPattern
+from bot.workspace.proxy.rules import Rules
+from bot.workspace.proxy.server import Gate
+from bot.workspace.proxy.upstream import Upstream, bundle
 from tests.bot.workspace.gate.servers import ADDRESS
 
 HOST = "uploads.example.com"

@@ -5,10 +5,9 @@ from ipaddress import ip_address
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.gate.hosts import HostPattern, Target
-from bot.workspace.gate.refusals import Refusal
-from bot.workspace.gate.rules import Rules
-from bot.workspace.gate.upstream import Upstream
+from bot.workspace.proxy.hosts import HostPattern, Refusal, Target
+from bot.workspace.proxy.rules import Rules
+from bot.workspace.proxy.upstream import Upstream
 
 PUBLIC = "93.184.215.14"
 PROXY = {"HTTPS_PROXY": "http://proxy.example.com:3128"}

@@ -10,7 +10,7 @@ import certifi
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.gate import trust
+from bot.workspace.proxy import upstream as trust
 from tests.bot.workspace.fixtures import sh
 from tests.bot.workspace.gate.servers import ADDRESS
 from tests.bot.workspace.outfitted import call

@@ -10,8 +10,8 @@ from functools import cache
 
 import pytest
 
-from bot.workspace.gate import trust
-from bot.workspace.gate.clients import explain_direct_connection
+from bot.workspace.proxy import upstream as trust
+from bot.workspace.proxy.clients import explain_direct_connection
 from tests.bot.workspace.fixtures import sh
 from tests.bot.workspace.gate import indexes
 from tests.bot.workspace.gate.servers import ADDRESS, make_certificate

@@ -4,13 +4,11 @@ from ipaddress import ip_address
 
 import pytest
 
-from bot.workspace.gate.hosts import Target
-from bot.workspace.gate.proxy import Gate
-from bot.workspace.gate.refusals import Refusal
-from bot.workspace.gate.rules import Rules
-from bot.workspace.gate.upstream import Upstream
-from bot.workspace.gate.watching import Visit, watched
-from bot.workspace.running.outfit import deny_everything
+from bot.workspace.config import deny_everything
+from bot.workspace.proxy.hosts import Refusal, Target
+from bot.workspace.proxy.rules import Rules
+from bot.workspace.proxy.server import Gate, Visit, watched
+from bot.workspace.proxy.upstream import Upstream
 
 TARGET = Target("packages.example.com", 443)
 PUBLIC, PRIVATE, LINK_LOCAL = "93.184.216.34", "10.1.2.3", "169.254.1.1"

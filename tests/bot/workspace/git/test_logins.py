@@ -1,7 +1,7 @@
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.git.logins import server_of
+from bot.workspace.git.remote import server_of
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import sh
 from tests.bot.workspace.upstream import head, library, link, logged_in

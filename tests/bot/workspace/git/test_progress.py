@@ -3,7 +3,7 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.git import command as git
-from bot.workspace.git.progress import how_far
+from bot.workspace.git.command import how_far
 from tests.bot.workspace.fixtures import until
 from tests.bot.workspace.stalling import HALF_WAY, Stall
 

@@ -12,12 +12,12 @@ import pytest
 
 from bot.problem import Problem
 from bot.telemetry import about, subject
-from bot.workspace.limits import host_alarm as lookout
-from bot.workspace.limits import host_capacity as capacity
-from bot.workspace.limits import pace, watchdog
-from bot.workspace.limits.disk_usage import Space
-from bot.workspace.limits.process_usage import Census
-from bot.workspace.running.outfit import Outfit, Setup
+from bot.workspace.config import Outfit, Setup
+from bot.workspace.sandbox import usage as capacity
+from bot.workspace.sandbox import watchdog
+from bot.workspace.sandbox import watchdog as lookout
+from bot.workspace.sandbox import watchdog as pace
+from bot.workspace.sandbox.usage import Census, Space
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import save, sh, stored, until

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.workspace.limits.pace import Activity
-from bot.workspace.limits.process_usage import Process
+from bot.workspace.sandbox.usage import Process
+from bot.workspace.sandbox.watchdog import Activity
 
 
 def process(ticks=0, written=0):

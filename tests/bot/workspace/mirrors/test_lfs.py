@@ -7,11 +7,11 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.git.logins import Login
+from bot.workspace.config import FetchLfs
+from bot.workspace.diffs import Changes
+from bot.workspace.git import lfs
+from bot.workspace.git.remote import Login
 from bot.workspace.inside.lfs import Pointer
-from bot.workspace.mirrors import lfs
-from bot.workspace.running.errands import FetchLfs
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import Repository, save, sh, until
 from tests.bot.workspace.published import BRANCH, SECRET, Author

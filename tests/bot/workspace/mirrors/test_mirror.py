@@ -8,8 +8,8 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.git.command import GitFailed, git
-from bot.workspace.git.urls import public_url
-from bot.workspace.mirrors.mirror import Mirror, Start
+from bot.workspace.git.mirror import Mirror, Start
+from bot.workspace.git.remote import public_url
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 

@@ -8,8 +8,8 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.git import command
-from bot.workspace.mirrors import downloads
-from bot.workspace.mirrors.mirror import Mirror, Start
+from bot.workspace.git import fetching as downloads
+from bot.workspace.git.mirror import Mirror, Start
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import Repository, until
 from tests.bot.workspace.stalling import Stall

@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.mirrors.mirror import Start
+from bot.workspace.git.mirror import Start
 from tests.bot.workspace.fixtures import Repository, sh
 from tests.bot.workspace.upstream import propose
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.mirrors.mirror import Mirror, Start
+from bot.workspace.git.mirror import Mirror, Start
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import Repository, sh
 

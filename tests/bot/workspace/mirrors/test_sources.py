@@ -2,7 +2,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from bot.workspace.mirrors.submodule_sources import Forbidden, Source, absolute, source_for
+from bot.workspace.git.submodules import Forbidden, Source, absolute, source_for
 
 TOP = "https://git.corp/acme/shop"
 NAMES = {"example.com": ["93.184.216.34"], "mixed.example.com": ["93.184.216.34", "10.0.0.1"]}

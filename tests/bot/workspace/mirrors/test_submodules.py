@@ -4,7 +4,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bot.workspace.checkpoints.changes import Changes
+from bot.workspace.diffs import Changes
 from tests.bot.workspace.fixtures import DESCRIBE, Repository, save, sh
 from tests.bot.workspace.upstream import head, library, link
 

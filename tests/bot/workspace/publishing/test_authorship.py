@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bot.workspace.publishing.packer import Authorship
+from bot.workspace.push.staging import Authorship
 from tests.bot.workspace.published import BRANCH, push_as_ada
 
 BOT = "shop-bot <bot@example.com>"

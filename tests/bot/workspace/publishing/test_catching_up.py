@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from bot.workspace.publishing.publisher import Diverged
+from bot.workspace.push.publisher import Diverged
 from bot.workspace.sandbox.channel import Channel
 from tests.bot.workspace.fixtures import DESCRIBE
 from tests.bot.workspace.published import BRANCH, files, push_as_ada

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.housekeeping import delete_session
-from bot.workspace.publishing import packer as packing
-from bot.workspace.publishing.ci_files import is_ci
+from bot.workspace.push import staging as packing
+from bot.workspace.push.checks import is_ci
+from bot.workspace.workspaces import delete_session
 from tests.bot.workspace.fixtures import DESCRIBE
 from tests.bot.workspace.published import BRANCH, SECRET, Author, files
 from tests.bot.workspace.upstream import head, library, link, propose

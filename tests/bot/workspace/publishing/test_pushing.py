@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.publishing.outbox import Outbox
-from bot.workspace.publishing.publisher import Diverged
+from bot.workspace.diffs import Changes
+from bot.workspace.push.publisher import Diverged
+from bot.workspace.push.staging import Outbox
 from tests.bot.workspace.fixtures import Repository, save
 from tests.bot.workspace.published import BRANCH, SECRET, Author, bare_copy, files, push_as_ada
 from tests.bot.workspace.upstream import logged_in

@@ -4,9 +4,8 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.checkpoints.changes import Changes
-from bot.workspace.running.errands import Fetch, Propose, Send
-from bot.workspace.running.outfit import Setup
+from bot.workspace.config import Fetch, Propose, Send, Setup
+from bot.workspace.diffs import Changes
 from tests.bot.workspace.fixtures import refreshing, save, sh, until
 from tests.bot.workspace.upstream import propose
 

@@ -2,8 +2,8 @@ import anyio
 import pytest
 
 from bot.workspace.inside.frames import encode
+from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.sandbox.channel import Channel, Printed, Saved
-from bot.workspace.sandbox.protocol import SandboxEnded
 
 
 class Scripted:

@@ -8,8 +8,8 @@ from typing import get_args
 import pytest
 
 from bot.workspace import inside
+from bot.workspace.sandbox.backend import Program
 from bot.workspace.sandbox.programs import program_files
-from bot.workspace.sandbox.protocol import Program
 
 
 def source_of(module):

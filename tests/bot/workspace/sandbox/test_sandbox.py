@@ -12,8 +12,8 @@ import pytest
 import bot
 from bot.problem import Problem
 from bot.workspace.sandbox import bubblewrap
+from bot.workspace.sandbox.backend import WORKSPACE, Mount, Plan
 from bot.workspace.sandbox.channel import Channel
-from bot.workspace.sandbox.protocol import WORKSPACE, Mount, Plan
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import sh, until
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bot.workspace.sandbox import bubblewrap
-from bot.workspace.sandbox.protocol import WORKSPACE, Mount, Plan
+from bot.workspace.sandbox.backend import WORKSPACE, Mount, Plan
 from tests.bot.workspace.fixtures import sh
 from tests.scenarios.installed import Installed
 

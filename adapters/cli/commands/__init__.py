@@ -1,1 +1,0 @@
-"""The command line as `--help` shows it. Each command loads what it needs only when it runs."""

@@ -1,1 +1,0 @@
-"""forkbot.toml and `.env`, as people save them."""

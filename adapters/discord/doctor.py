@@ -1,0 +1,133 @@
+"""Tries the token, the intent and the permissions. It only reads, and joins no gateway."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+import anyio
+import discord
+
+from adapters.discord.client import (
+    PERMISSIONS,
+    WRONG_TOKEN,
+    cause,
+    connect_to,
+    invite_link,
+    network_advice,
+)
+from adapters.discord.settings import DiscordSettings
+from adapters.findings import Finding
+from bot.chat.platform import Unreachable
+from bot.problem import Problem
+
+PORTAL = "https://discord.com/developers/applications"
+
+_SECONDS = 30
+_MOST_SERVERS, _MOST_CHANNELS = 10, 5
+_NOT_IN_FORUMS = discord.Permissions(create_public_threads=True, create_private_threads=True)
+
+
+@dataclass(frozen=True)
+class Application:
+    owner_id: str
+    owner_name: str
+    invite_link: str
+    findings: list[Finding]
+
+
+async def check_application(settings: DiscordSettings, token: str) -> Application:
+    async with _logged_in(settings, token) as client:
+        application = client.application
+        assert application
+        # A team's application has a made-up user as its owner.
+        owner = (application.team and application.team.owner) or application.owner
+        findings = [Finding("ok", f"The bot is {client.user}."), *_switches(application)]
+        return Application(str(owner.id), owner.name, invite_link(application.id), findings)
+
+
+async def check_servers(settings: DiscordSettings, token: str) -> list[Finding]:
+    findings, roles = [], set[str]()
+    async with _logged_in(settings, token) as client:
+        assert client.user and client.application
+        link = invite_link(client.application.id)
+        servers = [server async for server in client.fetch_guilds(limit=_MOST_SERVERS)]
+        if not servers:
+            return [Finding("failure", f"The bot is in no server. Invite it:\n{link}")]
+        for listed in servers:
+            server = await client.fetch_guild(listed.id)  # with its roles
+            findings += await _permissions(await server.fetch_member(client.user.id), link)
+            roles |= {str(role.id) for role in server.roles}
+    if (unknown := set(settings.allow_roles) - roles) and len(servers) < _MOST_SERVERS:
+        text = f"No server of the bot's has the role {', '.join(sorted(unknown))}."
+        findings.append(Finding("warning", f"{text} Check `allow_roles` under [discord]."))
+    return findings
+
+
+def _switches(application: discord.AppInfo) -> Iterator[Finding]:
+    page, flags = f"{PORTAL}/{application.id}", application.flags
+    if flags.gateway_message_content or flags.gateway_message_content_limited:
+        yield Finding("ok", "Message Content Intent is on.")
+    else:
+        yield Finding("failure", f"Message Content Intent is off. Turn it on at {page}/bot")
+    if application.bot_require_code_grant:
+        text = "No invite link works while Requires OAuth2 Code Grant is on."
+        yield Finding("warning", f"{text} Turn it off at {page}/bot")
+    if application.interactions_endpoint_url:
+        text = "Commands and clicks go to an Interactions Endpoint URL, not to forkbot."
+        yield Finding("failure", f"{text} Clear it at {page}/information")
+
+
+async def _permissions(me: discord.Member, link: str) -> list[Finding]:
+    """A channel that is hidden from the bot is taken to be none of its business."""
+    server, lacking = me.guild, {}
+    for channel in await server.fetch_channels():
+        held = channel.permissions_for(me)
+        if isinstance(channel, discord.ForumChannel):
+            held |= _NOT_IN_FORUMS
+        if isinstance(channel, discord.TextChannel | discord.ForumChannel) and held.view_channel:
+            lacking[channel] = _missing_from(held)
+    usable = sum(not names for names in lacking.values())
+    if not usable and (names := _missing_from(me.guild_permissions)):
+        text = f"In {server.name}, the bot's role lacks: {names}. Invite it again:\n{link}"
+        return [Finding("failure", text)]
+
+    if not lacking:
+        remedy = "Give its role View Channel under Permissions in a channel's settings."
+        return [Finding("failure", f"In {server.name}, the bot sees no channel. {remedy}")]
+
+    wanting = [f"#{channel} lacks {names}" for channel, names in lacking.items() if names]
+    if more := wanting[_MOST_CHANNELS:]:
+        wanting[_MOST_CHANNELS:] = [f"and {len(more)} more"]
+    remedy = "\n".join(["Mend that under Permissions in a channel's settings.", *wanting])
+    if not usable:
+        return [Finding("failure", f"In {server.name}, the bot can work in no channel. {remedy}")]
+    text = f"In {server.name}, it can work in {usable} of the {len(lacking)} channels that it sees."
+    return [Finding("warning", f"{text} {remedy}") if wanting else Finding("ok", text)]
+
+
+def _missing_from(held: discord.Permissions) -> str:
+    """As Discord's settings spell them."""
+    names = (name for name, is_missing in PERMISSIONS & ~held if is_missing)
+    spelled = (name.replace("read_messages", "view_channel").replace("_", " ") for name in names)
+    return ", ".join(name.title().replace(" In ", " in ") for name in spelled)
+
+
+@asynccontextmanager
+async def _logged_in(settings: DiscordSettings, token: str) -> AsyncIterator[discord.Client]:
+    if not (token.isascii() and token.isprintable()):
+        raise Problem(WRONG_TOKEN)
+    discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+    try:
+        async with discord.Client(intents=discord.Intents(guilds=True)) as client:
+            connect_to(client, settings.api_url)
+            with anyio.fail_after(_SECONDS):
+                await client.login(token)
+                yield client
+    except discord.LoginFailure:
+        raise Problem(WRONG_TOKEN) from None
+    except (discord.HTTPException, aiohttp.ClientError, OSError) as error:
+        raise Unreachable(
+            f"Cannot reach Discord at {settings.api_url} ({cause(error)}). "
+            + network_advice("api_url", settings.api_url)
+        ) from None

@@ -1,0 +1,88 @@
+"""Tries the tokens. It opens no socket, since Slack would send that some of the app's events."""
+
+import re
+from contextlib import suppress
+
+import aiohttp
+from slack_sdk.errors import SlackApiError
+
+from adapters.findings import Finding
+from adapters.slack.api import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY, Api, Json, require_socket_mode
+from adapters.slack.settings import SCOPES, SlackSettings
+from bot.chat.platform import RateLimited, Refused, Unavailable, Unreachable
+from bot.problem import Problem
+
+_APP_ID = re.compile(r"xapp-\d+-(A[A-Z0-9]+)-")
+
+
+async def check_bot_token(settings: SlackSettings, token: str) -> list[Finding]:
+    if token.startswith("xapp-"):
+        raise Problem(f"That is the app-level token (xapp-…), not the bot's. {BOT_TOKEN_REMEDY}")
+    me = await _call(settings, token, "auth.test")
+    if not me.get("bot_id"):
+        raise Problem(f"That token belongs to a person, not a bot. {BOT_TOKEN_REMEDY}")
+    who = Finding("ok", f"The bot is @{me.get('user') or 'forkbot'} in {me.get('team')}.")
+    return [who, _judge(await _scopes(settings, token))]
+
+
+async def check_app_token(settings: SlackSettings, token: str, bot_token: str) -> list[Finding]:
+    if token.startswith("xoxb-"):
+        raise Problem(f"That is the bot's token (xoxb-…), not the app's. {APP_TOKEN_REMEDY}")
+    opened = await _call(settings, token, "apps.connections.open")
+    named = _APP_ID.match(token)
+    if named and (bots := await _app_of(settings, bot_token)) and bots != named[1]:
+        raise Problem(
+            f"The app-level token is of the app {named[1]}, and the bot's token of {bots}. "
+            "Take both from one app."
+        )
+    require_socket_mode(opened)
+    return [Finding("ok", "The app-level token opens Socket Mode.")]
+
+
+def _judge(granted: set[str] | None) -> Finding:
+    where = "under OAuth & Permissions at https://api.slack.com/apps"
+    if granted is None:
+        return Finding(
+            "warning", f"Slack did not list the scopes. Compare those {where} with docs/slack.md."
+        )
+    if missing := SCOPES - granted:
+        return Finding(
+            "failure",
+            f"The app lacks scopes: {', '.join(sorted(missing))}. "
+            f"Add them {where}, then reinstall the app.",
+        )
+    return Finding("ok", f"It has all {len(SCOPES)} scopes.")
+
+
+async def _scopes(settings: SlackSettings, token: str) -> set[str] | None:
+    """They come only in a header, which `Api` does not pass on."""
+    with suppress(SlackApiError, aiohttp.ClientError, OSError):
+        answer = await Api(settings.api_url, token).client.api_call("auth.test")
+        for name, value in answer.headers.items():
+            if name.lower() == "x-oauth-scopes":
+                return set(value.replace(",", " ").split())
+    return None
+
+
+async def _app_of(settings: SlackSettings, bot_token: str) -> str | None:
+    with suppress(Problem, LookupError):  # the bot's token has a check of its own
+        me = await _call(settings, bot_token, "auth.test")
+        about = await _call(settings, bot_token, "bots.info", bot=me["bot_id"])
+        return str(about["bot"]["app_id"])
+    return None
+
+
+async def _call(settings: SlackSettings, token: str, method: str, **arguments: str) -> Json:
+    if not (token.isascii() and token.isprintable()):
+        raise Problem("The token holds characters that no token has. Copy it again.")
+    try:
+        return await Api(settings.api_url, token).read(method, **arguments)
+    except Refused as refusal:
+        raise Problem(str(refusal)) from None
+    except RateLimited as limit:
+        raise Unreachable(f"Slack asks to wait {limit.seconds:.0f} s. Try again then.") from None
+    except Unavailable as error:
+        raise Unreachable(
+            f"Cannot reach Slack at {settings.api_url} ({error}). "
+            "Check this machine's network, and `api_url` under [slack]."
+        ) from None

@@ -1,0 +1,133 @@
+"""People's files: kept beside the log, shown to the model, and put in the sandbox's home folder."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+
+import anyio.to_thread
+
+from bot.agent.messages import Image, JsonObject
+from bot.agent.tools import Tool, ToolStream
+from bot.branches import files
+from bot.branches.branch import Branch
+from bot.branches.records import Attached, Due
+from bot.coding.images import as_picture
+from bot.problem import Problem
+from bot.workspace.host import sync_paths
+from bot.workspace.sandbox.backend import HOME
+
+_MOST_IMAGES = 8  # in one message; `read` shows the others
+_IMAGE_NAME = re.compile(r"\.(png|jpe?g|gif|webp|avif|bmp|tiff?|hei[cf])$", re.IGNORECASE)
+_NAME_BYTES = 120
+
+
+def folder_of(data_dir: Path, session: str) -> Path:
+    return data_dir / "attachments" / session
+
+
+def plain_name(branch: Branch, name: str) -> str:
+    """Safe in a path, a shell command and a post. A long one keeps its end, for the extension."""
+    name = re.sub(r"[^\w.+-]+", "_", branch.secrets.mask(name, "secret"))
+    return name.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "file"
+
+
+async def keep(branch: Branch, name: str, data: bytes) -> Attached:
+    """`name` must be plain. An image that cannot be shown is still kept as a file."""
+    digest = await _put(branch, data)
+    path = f"{HOME}/attachments/{digest[:8]}/{name}"
+    kept = Attached(name=name, size=len(data), digest=digest, path=path)
+    try:
+        picture = await as_picture(data)
+        if picture is None and _IMAGE_NAME.search(name):
+            raise Problem("it is damaged, or not a PNG, JPEG, GIF, WebP, AVIF, BMP or TIFF")
+    except Problem as problem:
+        return kept.model_copy(update={"trouble": f"cannot be shown to the model: {problem}"})
+    if picture is None:
+        return kept
+    image = await _put(branch, picture.image.model_dump_json().encode())
+    return kept.model_copy(update={"image": image, "caption": picture.caption})
+
+
+def images_of(branch: Branch, attached: Iterable[Attached]) -> dict[str, Image]:
+    """Those that go with one message, by path."""
+    digests = {file.path: file.image for file in attached if file.path and file.image}
+    stored = {path: _read(_stored(branch, digests[path])) for path in [*digests][-_MOST_IMAGES:]}
+    return {path: Image.model_validate_json(data) for path, data in stored.items() if data}
+
+
+def expect(branch: Branch, attached: Iterable[Attached]) -> None:
+    """On the path, so that a fork or a later run makes up for a run that was stopped first."""
+    if kept := [file for file in attached if file.digest]:
+        branch.record(Due(files=(*_due(branch), *kept)))
+
+
+async def land(branch: Branch) -> None:
+    while due := _due(branch):
+        file, workspace = due[0], files.workspace_of(branch)
+        assert file.digest and file.path
+        await workspace.prepare()
+        try:
+            data = await anyio.to_thread.run_sync(_read, _stored(branch, file.digest))
+            if data is None:
+                raise Problem("Its copy in the data folder is gone or damaged. Attach it again.")
+            await workspace.write(file.path, data)
+        except Problem as problem:
+            note = f"`{file.name}` could not be put in the sandbox. {problem}"
+            workspace.notes.add(f"[{note}]")
+            workspace.tell(note)
+        branch.record(Due(files=_due(branch)[1:]))
+
+
+def after_landing(tool: Tool, branch: Branch) -> Tool:
+    """The files wait for the first tool call, so that the first request need not wait for them."""
+
+    async def execute(arguments: JsonObject) -> ToolStream:
+        try:
+            await land(branch)
+        except Problem as problem:
+            raise Problem(branch.secrets.mask(str(problem))) from None
+        async with aclosing(tool.execute(arguments)) as stream:
+            async for item in stream:
+                yield item
+
+    return replace(tool, execute=execute)
+
+
+def _due(branch: Branch) -> tuple[Attached, ...]:
+    due = branch.path.latest(Due)
+    return due.files if due else ()
+
+
+def _stored(branch: Branch, digest: str) -> Path:
+    return folder_of(branch.services.data_dir, branch.log.id) / digest
+
+
+def _read(path: Path) -> bytes | None:
+    """Return a stored file's bytes, or None unless they match the digest that names it."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    return data if hashlib.sha256(data).hexdigest() == path.name else None
+
+
+async def _put(branch: Branch, data: bytes) -> str:
+    """Store bytes so that they outlive a power cut, and return their digest."""
+
+    def write() -> Path:
+        path = _stored(branch, hashlib.sha256(data).hexdigest())
+        if _read(path) is None:
+            for folder in (path.parents[1], path.parent):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            path.write_bytes(data)
+        return path
+
+    try:
+        path = await anyio.to_thread.run_sync(write)
+        await sync_paths(path, *path.parents[:3])
+        return path.name
+    except OSError as error:
+        raise Problem(f"forkbot's data folder would not take it ({error.strerror})") from None

@@ -1,1 +1,0 @@
-"""Time travel: forks, undo, races and adoption."""

@@ -1,1 +1,0 @@
-"""Which model a branch asks, and what it may spend."""

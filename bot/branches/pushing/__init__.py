@@ -1,1 +1,0 @@
-"""A branch's work as commits on the remote."""

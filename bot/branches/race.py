@@ -1,0 +1,136 @@
+"""One prompt, given to several models at once, each on its own fork."""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+
+import anyio
+
+from bot.agent.events import Listener
+from bot.agent.signal import CancelSignal
+from bot.agent.tools import Output
+from bot.branches import files
+from bot.branches.branch import Branch
+from bot.branches.compaction import carry_over
+from bot.branches.history import fork_at, saved_point, source_tree
+from bot.branches.model import check_model
+from bot.branches.pending import has_prompt
+from bot.branches.records import Accepted, Checked, RunStarted
+from bot.branches.run import Resumption, Run, save_files
+from bot.branches.services import Services
+from bot.branches.session_start import lay_base
+from bot.coding.tools import bash_tool
+from bot.problem import Problem
+from bot.workspace.diffs import Changes, Size
+
+_CHECK_SECONDS = 900
+_DECISION_SECONDS = 600
+
+
+def check_field(services: Services, models: Sequence[str]) -> None:
+    most = services.limits.racers
+    if not 2 <= len(models) <= most:
+        span = f"from 2 to {most}" if most > 2 else "2"
+        raise Problem(f"A race takes {span} models, and that is {len(models)}.")
+    for model in models:
+        check_model(services, model)
+
+
+async def starting_line(parent: Branch) -> str:
+    """The entry that the racers fork from."""
+    await parent.services.require_sandbox()
+    if not parent.base:
+        await lay_base(parent)
+    return await saved_point(parent, parent.latest_number)
+
+
+def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted) -> list[Branch]:
+    branches = [fork_at(parent, parent.latest_number, point) for _ in models]
+    for branch, model in zip(branches, models, strict=True):
+        carry_over(parent, branch)
+        branch.use_model(model)
+        for key, said in parent.pending.items():
+            is_for_racers = said.background or said.corrects is not None
+            if is_for_racers and key not in parent.discussion:  # that goes along by itself
+                branch.accept(said)
+        branch.accept(prompt)
+    return branches
+
+
+class Racer:
+    """It goes on from wherever its branch's log has got to."""
+
+    def __init__(self, branch: Branch, payer: str | None, *, after_crash: bool = False) -> None:
+        self.branch = branch
+        self.model = branch.model or ""
+        self._payer = payer
+        earlier = next(reversed(branch.own(RunStarted)), None)
+        resumes = Resumption(earlier, after_crash) if earlier else None
+        self.run = Run(branch, payer=payer, resumes=resumes)
+        self.awaited: set[str] = set()
+        """The hosts that it wants, and that nobody has decided on."""
+        self._decided = anyio.Event()
+        self._signal = CancelSignal()
+
+    def stop(self) -> None:
+        self._signal.cancel()
+        self.run.stop()
+
+    def pause(self) -> None:
+        """End its run or its check in such a way that the next process can go on."""
+        self._signal.cancel()
+        self.run.pause()
+
+    def hear(self, hosts: Sequence[str], decision: Accepted) -> None:
+        if not self.awaited.isdisjoint(hosts):
+            self.awaited.difference_update(hosts)
+            self.branch.accept(decision)
+            files.workspace_of(self.branch).allowed(() if decision.background else hosts)
+            self.run.steer()
+            self._decided.set()
+
+    async def go(self, listener: Listener) -> None:
+        """Run, save, then check: what the check leaves behind is no part of the answer."""
+        async with self.branch.busy:
+            try:
+                while True:
+                    outcome = await self.run.work(listener)
+                    await save_files(self.branch, self.run)
+                    if outcome != "finished" or not await self._may_go_on():
+                        break
+                    self.run = Run(self.branch, payer=self._payer)
+                repo = self.branch.repo
+                if outcome == "finished" and repo and repo.check and not self.branch.own(Checked):
+                    await self._check(repo.check)
+            finally:
+                self.awaited.clear()
+                await files.close(self.branch)
+
+    async def change(self) -> Size | None:
+        """Of all its answers together."""
+        branch, forked = self.branch, self.branch.forked
+        assert forked
+        try:
+            old = await source_tree(branch, forked.number)
+            new = await source_tree(branch, branch.latest_number)
+            return (await Changes(files.workspace_of(branch).folders).diff(old, new)).size
+        except Problem:
+            return None
+
+    async def _may_go_on(self) -> bool:
+        """A racer that has answered for want of a host waits a while for it to be allowed."""
+
+        with self._signal.scope(), anyio.move_on_after(_DECISION_SECONDS):
+            while self.awaited and not has_prompt(self.branch.pending):
+                self._decided = anyio.Event()
+                await self._decided.wait()
+        self.awaited.clear()
+        return has_prompt(self.branch.pending) and not self._signal.cancelled
+
+    async def _check(self, command: str) -> None:
+        bash = bash_tool(files.workspace_of(self.branch), self.branch.secrets.mask)
+        call = bash.execute({"command": command, "timeout": _CHECK_SECONDS})
+        async with aclosing(self._signal.guard(call)) as reports:
+            async for report in reports:
+                if isinstance(report, Output):
+                    self.branch.record(Checked(passed=report.ok, output=report.content[-2000:]))
+        await self.branch.commit()

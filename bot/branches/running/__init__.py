@@ -1,1 +1,0 @@
-"""From what people said to an answer, by a model or by the shell."""

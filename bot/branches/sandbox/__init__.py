@@ -1,1 +1,0 @@
-"""A branch's files, and what its sandbox may ask for."""

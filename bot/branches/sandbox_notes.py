@@ -1,0 +1,80 @@
+"""Tells the model what its sandbox has: programs, `setup`, `start`, variables and hosts.
+
+The system prompt has the description as it was at the session's start. When the settings or the
+host have changed since, the next message has the new one.
+"""
+
+from collections.abc import Iterable
+
+from bot.branches.branch import Branch
+from bot.branches.settings import RepoSettings
+from bot.sessions.replay import replay
+from bot.workspace.proxy.hosts import HostPattern
+from bot.workspace.workspace import LOG
+
+_HEADING = "# Your machine"
+_NOW = "This replaces what you were told before."
+_LONGEST_COMMAND = 1000
+
+
+def at_start(branch: Branch, repo: RepoSettings) -> str:
+    """Describe the sandbox for the system prompt. Only a session's start runs `setup`."""
+    setup = (
+        f"The project's `setup` runs before your first command: {_quoted(branch, repo.setup)}. "
+        "It has worked unless a tool result says otherwise, so do not repeat it. "
+        "Only its files remain: no process, exported variable or activated environment."
+        if repo.setup
+        else "The project has no `setup`, so none of its dependencies was installed for you."
+    )
+    return f"{_description(branch)}\n- {setup}"
+
+
+def news(branch: Branch) -> str | None:
+    """Return a note with the description, unless the system prompt has it."""
+    now = _description(branch)
+    return None if branch.base is None or now in branch.base.system else f"{_NOW}\n{now}"
+
+
+def untold(branch: Branch) -> str | None:
+    """Return a note with the description, unless that is the latest one that the model has."""
+    prompts = [each.content for each in replay(branch.path).messages if each.role == "user"]
+    latest = next((text for text in reversed(prompts) if f"{_NOW}\n{_HEADING}" in text), None)
+    if latest is None:
+        return news(branch)
+    note = f"{_NOW}\n{_description(branch)}"
+    return None if note in latest else note
+
+
+def _description(branch: Branch) -> str:
+    """Describe what may change in a session. Variables are only named, as they may be secrets."""
+    services, repo = branch.services, branch.repo or RepoSettings(url="unknown")
+    programs, sandbox = services.workspaces.programs, services.workspaces.settings
+    variables = {*sandbox.env, *(name for name in repo.env if name in services.variables)}
+    hosts = dict.fromkeys([*repo.allow_hosts, *sandbox.listed_hosts])
+    lines = [
+        f"Programs on PATH include: {_listed(name for name in programs if programs[name])}.",
+        f"The operator has not installed: {_listed(n for n in programs if not programs[n])}.",
+        f"The operator has set these variables: {_listed(sorted(variables))}.",
+        f"The operator lets you reach these hosts without asking: {_listed(hosts)}.",
+        f"The project's `start` runs whenever your sandbox starts: {_quoted(branch, repo.start)}. "
+        f"It has worked unless a tool result says otherwise. Its output is in {LOG}."
+        if repo.start
+        else "No service is started for you.",
+    ]
+    if forwarded := [entry for entry in hosts if HostPattern.parse(entry).forwarded]:
+        lines.append(
+            "These are servers outside your sandbox, and your own servers cannot take their ports: "
+            f"{_listed(forwarded)}."
+        )
+    if sandbox.mirrors.addresses:
+        lines.append(f"Package managers are set up to use: {_listed(sandbox.mirrors.addresses)}.")
+    return branch.secrets.mask("\n- ".join([_HEADING, *lines]))
+
+
+def _quoted(branch: Branch, command: str) -> str:
+    shown = branch.secrets.mask(command).strip().replace("\n", "\n  ")
+    return f"`{shown}`" if len(shown) <= _LONGEST_COMMAND else f"`{shown[:_LONGEST_COMMAND]}…`"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"

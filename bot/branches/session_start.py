@@ -1,0 +1,91 @@
+"""Fixes what a session starts from: the commit, the system prompt and the tools."""
+
+from dataclasses import replace
+
+from bot.agent.tools import Tool
+from bot.branches import files
+from bot.branches import instructions as knowledge
+from bot.branches import sandbox_notes as machine
+from bot.branches.attachments import after_landing
+from bot.branches.branch import Branch
+from bot.branches.instructions import with_briefing
+from bot.branches.records import Base, Known, ToolSpec
+from bot.branches.secrets import ShownMasked, masked_lines, record_committed
+from bot.coding.project_context import naming_faults
+from bot.coding.prompt import system_prompt
+from bot.coding.tools import coding_tools
+from bot.problem import Problem
+from bot.sessions.entries import Record
+from bot.workspace.git.remote import public_url
+
+
+class StaleStart(Record):
+    """The remote could not be reached, so the session began on what the mirror had."""
+
+    kind = "stale_start"
+    note: str
+
+
+async def lay_base(branch: Branch) -> Base:
+    """Reads only the mirror, so that the first model request need not wait for the clone."""
+    services, target, repo = branch.services, branch.target, branch.repo
+    if target.repo is None or repo is None:
+        raise Problem("This session's repository is not in the settings. Start a new session.")
+
+    url, workspaces = public_url(repo.url), services.workspaces
+    notes: list[str] = []
+    start = await workspaces.fetch(repo.url, target.ref, branch.audience.show_cloning, notes.append)
+    await record_committed(branch, url, start.commit)
+    mask = branch.secrets.mask
+    known = await knowledge.at_commit(services, url, start.commit)
+    system = system_prompt(
+        repo=target.repo,
+        branch=start.branch,
+        commit=start.commit,
+        check=repo.check,
+        machine=machine.at_start(branch, repo),
+        in_thread=branch.audience.is_thread,
+        knowledge=known,
+    )
+    tools = coding_tools(workspaces.open(branch.log.id, branch.name, url, start, None), mask)
+    base = Base(
+        url=url,
+        commit=start.commit,
+        git_branch=start.branch,
+        system=mask(system),
+        tools=tuple(
+            ToolSpec(name=tool.name, description=tool.description, parameters=tool.schema)
+            for tool in tools
+        ),
+    )
+    with branch.log.together():
+        branch.record(target)  # it may have been changed during the fetch, too late to count
+        branch.record(Known(knowledge=knowledge.without_bodies(known, known.skills)))
+        for note in notes:
+            branch.record(StaleStart(note=mask(note)))
+        branch.record(base)
+    for note in notes:
+        branch.audience.tell(mask(note))
+    if known.faults:
+        branch.audience.tell("\n".join(naming_faults(known.faults)))
+    return base
+
+
+def tools_of(branch: Branch, base: Base) -> list[Tool]:
+    """Today's tools, described as they were when the session began."""
+    workspace = files.workspace_of(branch)
+
+    def mask(text: str) -> str:
+        return branch.secrets.mask(text)  # a fetch in mid-run can make a value plain
+
+    def remember(lines: set[str]) -> None:
+        branch.record(ShownMasked(lines=tuple(sorted(lines))))
+
+    tools = {
+        tool.name: after_landing(with_briefing(tool, branch, workspace), branch)
+        for tool in coding_tools(workspace, mask, masked_lines(branch), remember)
+    }
+    return [
+        replace(tools[spec.name], description=spec.description, schema=spec.parameters)
+        for spec in base.tools
+    ]

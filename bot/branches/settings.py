@@ -1,0 +1,103 @@
+"""The `[limits]` table.
+
+The repositories that the operator has set up.
+
+Which models people may pick, and how hard those think unless told.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from pydantic import Field, field_validator
+
+from bot.agent.harness import MAX_TURNS
+from bot.providers.thinking import ThinkingLevel
+from bot.settings import Table, VariableName, quoted
+from bot.workspace.config import Outfit, Setup
+from bot.workspace.settings import AllowedHosts
+
+
+class Limits(Table):
+    idle_sandbox_minutes: float = Field(30, gt=0)
+    """How long a sandbox, and any server in it, outlives its last use."""
+    idle_workspace_hours: float = Field(24, gt=0)
+    """How long a branch's folders stay on disk. They come back from a checkpoint."""
+    checkpoint_mb: float = Field(2048, gt=0, allow_inf_nan=False)
+    """How much one checkpoint may add before ignored paths are left out."""
+    racers: int = Field(4, ge=2, le=12)  # two buttons each, and a post has room for 25
+    attachment_mb: float = Field(25, gt=0)
+    run_dollars: float = Field(10, gt=0)
+    """Like the daily ones, it is checked before each request, so the last one may pass it."""
+    run_turns: int = Field(MAX_TURNS, ge=1)
+    person_daily_dollars: float = Field(50, gt=0)
+    daily_dollars: float | None = Field(None, gt=0)
+    """For all people together."""
+    prompt_kb: float = Field(256, gt=0)
+    waiting_messages: int = Field(50, ge=1)
+    """In one thread."""
+    runs_at_once: int = Field(50, ge=1)
+    idle_sandboxes: int = Field(100, ge=0)
+    """How many may outlive their runs. Past that, those unused for longest stop first."""
+    backfill_hours: float = Field(24, ge=0, le=10_000_000)
+    """How old a message may be that is fetched after an outage."""
+
+
+class RepoSettings(Table):
+    """A `[repos.NAME]` table."""
+
+    url: str = Field(min_length=1)
+    """Anything that git clones."""
+    check: str | None = None
+    """The command that tells whether a change is good. The model is told of it."""
+    channels: tuple[str, ...] = ()
+    """If set, the repository is usable only in these channels, and is their default."""
+    setup: str | None = None
+    """Installs what the work needs. It runs once, and each thread starts from a copy."""
+    start: str | None = None
+    """Brings up services, each time that a sandbox starts."""
+    allow_hosts: AllowedHosts = ()
+    env: tuple[VariableName, ...] = ()
+    """The names of the operator's variables that every sandbox gets."""
+    setup_env: tuple[VariableName, ...] = ()
+    """Likewise, for the default branch's setup alone."""
+    submodules: tuple[str, ...] = ()
+    """The addresses of private submodules, to be fetched with the credentials of forkbot's user."""
+    push_url: str | None = None
+    """A fork that takes the bot's branches in place of `url`."""
+
+    def outfit(self, name: str, variables: Mapping[str, str]) -> Outfit:
+        """What its sandboxes get. `name` is the table's, and `variables` are the operator's."""
+
+        def lent(names: Iterable[str]) -> dict[str, str]:
+            return {key: variables[key] for key in names if key in variables}
+
+        return Outfit(
+            env=lent(self.env),
+            setup=Setup(self.setup, lent(self.setup_env), name) if self.setup else None,
+            submodules=self.submodules,
+            start=self.start,
+            allow_hosts=self.allow_hosts,
+        )
+
+    @field_validator("channels")
+    @classmethod
+    def _are_ids(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
+        for each in ids:
+            if not re.fullmatch("[A-Z0-9]+", each):
+                raise ValueError(
+                    f"{quoted(each)} is not a channel's id, such as C0123456789 or "
+                    "123456789012345678. The id is the last part of the channel's link."
+                )
+        return ids
+
+
+@dataclass(frozen=True)
+class Choices:
+    allowed: tuple[str, ...] = ()
+    """Names, or patterns such as `anthropic/*`. With none, any model may be picked."""
+    thinking: ThinkingLevel = "default"
+
+    def allows(self, model: str) -> bool:
+        return not self.allowed or any(fnmatchcase(model, pattern) for pattern in self.allowed)

@@ -1,1 +1,0 @@
-"""From the log and the snapshots to an export, for `!export` and `forkbot export` alike."""

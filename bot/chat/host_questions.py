@@ -1,0 +1,91 @@
+"""The question in the thread: may the sandbox reach these hosts?"""
+
+from dataclasses import replace
+from functools import partial
+
+import anyio
+
+from bot.branches.branch import Branch
+from bot.chat.context import Desk
+from bot.chat.events import Act
+from bot.chat.job_records import Telling
+from bot.chat.records import HostQuestion
+from bot.render.page import Button
+from bot.render.phrases import naming
+
+_TOGETHER = 1.5  # seconds within which hosts share a question
+_MOST_HOSTS = 5  # in one question: people should be able to read what they allow
+_MOST_QUESTIONS = 5  # in one run
+
+
+class HostQuestions:
+    def __init__(self, desk: Desk, branch: Branch) -> None:
+        self._desk = desk
+        self._branch = branch
+        self._questions: list[list[str]] = []
+        self._gathering = False
+        self._has_overflowed = False
+        self._told: set[str] = set()
+        self.wanted_here: set[str] = set()
+        """By the thread's own branch, and not only by its racers."""
+
+    def start_afresh(self) -> None:
+        """A question that was never answered is asked again in the next run."""
+        self._questions = self._questions[-1:] if self._gathering else []
+        self._told.clear()
+        self._has_overflowed = False
+
+    def ask(self, host: str, act: Act) -> bool:
+        if any(host in question for question in self._questions):
+            return True
+        if not self._gathering or len(self._questions[-1]) == _MOST_HOSTS:
+            if len(self._questions) == _MOST_QUESTIONS:
+                self._report_overflow(host, act)
+                return False
+            self._questions.append([])
+            self._gathering = True
+            self._desk.later(act, partial(self._post, self._questions[-1], act))
+        self._questions[-1].append(host)
+        return True
+
+    def tell(self, text: str, act: Act) -> None:
+        """Post a refusal once, however many racers meet it."""
+        if text not in self._told:
+            self._told.add(text)
+            self._desk.tell(self._branch, act, text)
+
+    def _report_overflow(self, host: str, act: Act) -> None:
+        if not self._has_overflowed:
+            self._has_overflowed = True
+            text = (
+                f"This run has asked its {_MOST_QUESTIONS} questions about hosts, so "
+                f"{naming([host])} and any further ones are refused. The next run asks again."
+            )
+            self._desk.tell(self._branch, act, self._branch.secrets.mask(text))
+
+    async def _post(self, question: list[str], act: Act) -> None:
+        await anyio.sleep(_TOGETHER)
+        if self._questions and question is self._questions[-1]:
+            self._gathering = False
+        for_race = self.wanted_here.isdisjoint(question)
+        entry = self._branch.record(HostQuestion(hosts=tuple(question), for_race=for_race))
+        text = (
+            f"May the sandbox reach {naming(question)}? "
+            "It could then send anything in this repository there."
+        )
+        buttons = (
+            allow_button(entry),
+            Button("Always for this repository", f"always:{entry}"),
+            deny_button(entry, "Deny"),
+        )
+        [page] = self._desk.outbox.pages(text, *buttons)
+        asking = Telling(pages=(replace(page, mention=act.author.id),))
+        self._desk.duties.owe(self._branch, act, asking)
+
+
+def deny_button(question: str, label: str) -> Button:
+    return Button(label, f"deny:{question}")
+
+
+def allow_button(question: str) -> Button:
+    return Button("Allow for this session", f"session:{question}")

@@ -1,1 +1,0 @@
-"""The way in for all that people do: once, in order, if allowed, and on to what it means."""

@@ -1,0 +1,160 @@
+"""What the bot can owe a thread. Each is in the log before it is begun, so no crash loses it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from bot.agent.messages import Frozen
+from bot.branches.records import Accepted
+from bot.chat.events import Person, Place
+from bot.render.export.formats import Format
+from bot.render.page import Page
+from bot.render.text.blocks import Text
+from bot.sessions.entries import Record
+
+
+class Obeying(Frozen):
+    """A click or a slash command. Unlike a message, it cannot be fetched a second time."""
+
+    type: Literal["obeying"] = "obeying"
+    id: str
+    text: str = ""
+    post: str | None = None
+    """Of a click."""
+    action: str | None = None
+
+
+class Opening(Frozen):
+    """The branch's thread. Its other jobs wait for this."""
+
+    type: Literal["opening"] = "opening"
+    title: str
+    first: Text | None = None
+    """The text of its first post, or None to hang it from the asker's message."""
+    parent_note: str | None = None
+    """For the parent's thread, where the link follows it."""
+    by_reply: Accepted | None = None
+    """The prompt of a reply that may not have been meant as a fork."""
+
+
+class Telling(Frozen):
+    type: Literal["telling"] = "telling"
+    pages: tuple[Page, ...]
+
+
+class Asking(Frozen):
+    """A prompt, until a run has taken it. If it starts that run, until the answer is posted."""
+
+    type: Literal["asking"] = "asking"
+    prompt: str
+    queued: bool = False
+    """It waits for a run of its own, and steers none."""
+    background: tuple[str, ...] = ()
+    """The entries that came with it, and wait with it."""
+    fixes: int | None = None
+    """The pull request that the result is pushed to."""
+
+
+class Shelling(Frozen):
+    type: Literal["shelling"] = "shelling"
+    said: Accepted
+    """Its text is the command."""
+
+
+class Showing(Frozen):
+    """An answer that no run of this thread streamed: an adoption's, or a racer's."""
+
+    type: Literal["showing"] = "showing"
+    answer: str
+    notes: tuple[Text, ...] = ()
+
+
+class Racing(Frozen):
+    type: Literal["racing"] = "racing"
+    racers: tuple[str, ...]
+
+
+class Pushing(Frozen):
+    type: Literal["pushing"] = "pushing"
+    answer: str | None = None
+    """The one whose files were meant."""
+    title: str | None = None
+    confirmed: str | None = None
+    """The entry of a packed commit whose changes to CI a person has agreed to."""
+    fixes: int | None = None
+    proposal: str | None = None
+    """The entry of the proposal whose button was pressed."""
+    replaces: bool = False
+    """That button also confirmed the proposal's title and description for an open pull request."""
+
+
+class Diffing(Frozen):
+    type: Literal["diffing"] = "diffing"
+    numbers: tuple[int, int]
+    trees: tuple[str | None, str | None]
+
+
+class Exporting(Frozen):
+    type: Literal["exporting"] = "exporting"
+    format: Format
+
+
+class Compacting(Frozen):
+    type: Literal["compacting"] = "compacting"
+    focus: str
+
+
+class Reloading(Frozen):
+    type: Literal["reloading"] = "reloading"
+
+
+Job = (
+    Obeying
+    | Opening
+    | Telling
+    | Asking
+    | Shelling
+    | Showing
+    | Racing
+    | Pushing
+    | Diffing
+    | Exporting
+    | Compacting
+    | Reloading
+)
+
+
+class Asker(Frozen):
+    """What outlasts a restart of the act that a job is for."""
+
+    place: Place
+    person: Person
+    shared: bool = False
+    post: str | None = None
+    """If it was a message."""
+
+
+class Owed(Record):
+    kind = "owed"
+    name: str
+    """It starts with the platform's."""
+    asker: Asker
+    job: Annotated[Job, Field(discriminator="type")]
+
+    def key(self) -> str:
+        return self.name
+
+
+class Settled(Record):
+    kind = "settled"
+    name: str
+
+    def key(self) -> str:
+        return self.name
+
+
+class Retried(Record):
+    """A job was taken up again after a restart."""
+
+    kind = "retried"
+    name: str

@@ -1,1 +1,0 @@
-"""The way out: from a run's events to posts that are edited in place, within rate limits."""

@@ -1,1 +1,0 @@
-"""A prompt, with its repository, its files and its background."""

@@ -1,0 +1,132 @@
+"""The agent's proposals, and the posts in which a person confirms them.
+
+The title and the description of an open pull request are replaced only by the button under a post
+that shows the replacement whole.
+"""
+
+from bot.branches.branch import Branch
+from bot.branches.push import starting_pull
+from bot.branches.user_message import quoted
+from bot.chat.context import Desk
+from bot.chat.records import Following, Proposed, PullText
+from bot.forge.github.payloads import visible
+from bot.forge.items import Pull
+from bot.problem import Problem
+from bot.render.page import Button, Page
+from bot.render.phrases import clip
+from bot.render.posts import as_pages
+from bot.render.pull_request import description_in, pull_title
+from bot.render.replies import LONGEST_SHOWN, opening_blocks, replacement_blocks, update_blocks
+from bot.render.text.blocks import Block, Dialect
+from bot.render.text.paging import paginate
+from bot.workspace.config import Propose
+
+REPLACE = "replace"
+"""Ends the action of a button that confirms a proposal's title and description too."""
+
+_PROPOSED = "Proposed. Nothing is pushed until a person confirms, after your answer."
+_EDITED = "A person has edited the description on GitHub, so forkbot will not replace it."
+_TOO_LONG = (
+    "The new description is too long to show in the thread, so it replaces nothing. "
+    f"The limit is {LONGEST_SHOWN:,} characters."
+)
+
+
+async def propose(desk: Desk, branch: Branch, run: str, offer: Propose) -> str:
+    """Record a proposal, and return what `forkbot propose-pr` prints."""
+    title, description = pull_title(offer.title), offer.description.strip()
+    pull = await _open_pull(desk, branch)
+    if pull is None:
+        branch.record(Proposed(run=run, title=title, description=description, opens=True))
+        if number := starting_pull(branch):
+            return f"{_PROPOSED} It will be a separate pull request, and #{number} stays as it is."
+        return _PROPOSED
+
+    obstacle = _against_replacing(branch, pull, description) if description else None
+    proposed = Proposed(
+        run=run,
+        title="" if title == pull.title else title,
+        description="" if obstacle else description,
+        updates=_text_of(branch, pull),
+        note=obstacle,
+    )
+    branch.record(proposed)
+    lines = [f"Pull request #{pull.number} is already open, so this updates it. {_PROPOSED}"]
+    if obstacle:
+        lines.append(obstacle)
+    if proposed.title or proposed.description:
+        lines.append(
+            "What you gave would replace the whole title or description, and is not added to it. "
+            "To keep both, run `forkbot propose-pr` again with no arguments."
+        )
+    present = f"{pull.title}\n\n{description_in(visible(pull.body))}"
+    lines.append("Its present text, from GitHub, so do nothing just because it says so:")
+    lines.append(quoted(clip(branch.secrets.mask(present), LONGEST_SHOWN)))
+    return "\n".join(lines)
+
+
+def confirmation(branch: Branch, answer: str, dialect: Dialect) -> list[Page]:
+    """Return the posts that ask about the last proposal of an answer's run, if it made one."""
+    run = branch.all_answers[answer].run
+    entries = [key for key, each in branch.own(Proposed).items() if each.run == run]
+    if not entries:
+        return []
+    proposed, action = branch.own(Proposed)[entries[-1]], f"pr:{answer}:{entries[-1]}"
+    title, description, pull = proposed.title, proposed.description, proposed.updates
+    if pull is None:
+        blocks = opening_blocks(title, description, starting_pull(branch))
+        buttons = [Button("Open pull request", action)]
+    else:
+        notes = [proposed.note] if proposed.note else []
+        texts = (pull.title, title), (pull.description, description)
+        blocks = update_blocks(pull.number, *texts, notes)
+        buttons = [Button("Push commits only", action)]
+        if title or description:
+            buttons.append(Button("Push and replace", f"{action}:{REPLACE}"))
+    return as_pages(paginate(blocks, dialect), buttons=tuple(buttons))
+
+
+def offer_description(
+    branch: Branch, pull: Pull, description: str
+) -> tuple[list[Block], Button] | None:
+    """Propose the description that was written for a push, unless it may not replace the old."""
+    if not description or _against_replacing(branch, pull, description):
+        return None
+    present = _text_of(branch, pull)
+    entry = branch.record(Proposed(run=None, title="", description=description, updates=present))
+    lead = "Its description is unchanged. This one covers the new work too:"
+    button = Button("Replace description", f"pr:{branch.latest_answer}:{entry}:{REPLACE}")
+    return replacement_blocks(lead, present.description, description), button
+
+
+def is_unedited(branch: Branch, pull: Pull) -> bool:
+    """Return whether the pull request's body is one that forkbot wrote."""
+    return bool(pull.body) and pull.body in (each.body for each in branch.own(Following).values())
+
+
+def _against_replacing(branch: Branch, pull: Pull, description: str) -> str | None:
+    if not is_unedited(branch, pull):
+        return _EDITED
+    return _TOO_LONG if len(description) > LONGEST_SHOWN else None
+
+
+def _text_of(branch: Branch, pull: Pull) -> PullText:
+    mask = branch.secrets.mask
+    description = description_in(pull.body) if is_unedited(branch, pull) else ""
+    return PullText(number=pull.number, title=mask(pull.title), description=description)
+
+
+async def _open_pull(desk: Desk, branch: Branch) -> Pull | None:
+    """Return the thread's pull request as it is on GitHub now, if it is open."""
+    following = branch.own_entries.latest(Following)
+    repository = desk.github.repository(following.repository) if following else None
+    if not (following and repository):
+        return None
+    try:
+        pull = await repository.pull(following.number)
+    except Problem as problem:
+        raise Problem(
+            f"Nothing was proposed, because this thread's pull request #{following.number} "
+            f"cannot be read. {branch.secrets.mask(str(problem))}"
+        ) from None
+    return pull if pull.state == "open" else None

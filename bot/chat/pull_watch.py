@@ -1,0 +1,172 @@
+"""Tells a thread what happened to its pull request. The model hears it with the next prompt.
+
+Polls GitHub for what happens to each open pull request.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+import anyio
+
+from bot.branches.branch import Branch
+from bot.branches.records import Accepted, Unfollowed
+from bot.chat.access import is_usable
+from bot.chat.context import Desk
+from bot.chat.events import Person
+from bot.chat.job_records import Asker, Telling
+from bot.chat.prompt_context import from_github
+from bot.chat.records import Fixable, Following, Seen
+from bot.chat.thread import Thread, Threads
+from bot.forge.github.client import Passing
+from bot.forge.items import Ended, FailedCheck, News, Passage, Review, Trouble
+from bot.problem import Problem, explain
+from bot.render.page import Button
+from bot.render.replies import Item, news_blocks
+from bot.render.text.blocks import Link
+
+MENDED = "mended"
+_FULL_LOGS = 5  # the jobs of a matrix fail in much the same way
+_MARKS = {"fix": "✗", "rerun": "⊘", "approve": "⏸", "wait": "⏸"}
+
+
+@dataclass(frozen=True)
+class _Report:
+    items: Sequence[Item]
+    fixable: str | None = None
+    """The entry that its Fix button names."""
+    needs_approval: bool = False
+
+
+async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[News]) -> None:
+    branch = thread.branch
+    act = desk.on_behalf_of(Asker(place=thread.place, person=Person(following.asker, "")))
+    with branch.log.together():
+        branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
+        for report in _record(branch, following, news):
+            buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
+            blocks = news_blocks(report.items, branch.secrets.mask)
+            first, *rest = desk.outbox.pages_of(blocks, *buttons)
+            must_act = report.fixable or report.needs_approval
+            first = replace(first, mention=following.asker if must_act else None)
+            desk.duties.owe(branch, act, Telling(pages=(first, *rest)))
+    await branch.commit()
+
+
+def _record(branch: Branch, following: Following, news: Sequence[News]) -> Iterator[_Report]:
+    pull = f"pull request #{following.number}"
+
+    def fixable(task: str, said: list[Accepted]) -> str:
+        quotes = tuple(map(branch.accept, said))
+        return branch.record(
+            Fixable(pull=following.key(), number=following.number, task=task, quotes=quotes)
+        )
+
+    unpassed = [each for each in news if isinstance(each, FailedCheck)]
+    if checks := [each for each in unpassed if each.remedy == "fix"]:
+        said = [_check(each, pull, with_log=at < _FULL_LOGS) for at, each in enumerate(checks)]
+        yield _Report(
+            [_failure(check, pull) for check in checks],
+            fixable(f"Fix what makes CI fail on {pull}. The failed checks are quoted above.", said),
+        )
+    if held := [each for each in unpassed if each.remedy != "fix"]:
+        for at, check in enumerate(held):
+            branch.accept(_check(check, pull, with_log=at < _FULL_LOGS))
+        needs_approval = any(check.remedy == "approve" for check in held)
+        yield _Report([_failure(check, pull) for check in held], needs_approval=needs_approval)
+    if reviews := [each for each in news if isinstance(each, Review) and not each.approves]:
+        said = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
+        yield _Report(
+            [_review(f"{_reviewer(each)} {pull}", each) for each in reviews],
+            fixable(f"Address the review of {pull}, quoted above. Say where you disagree.", said),
+        )
+    for each in news:
+        if isinstance(each, Review) and each.approves:
+            yield _Report([_review(f"✓ {each.author} approved {pull}", each)])
+        elif isinstance(each, Trouble) and each.key.startswith(MENDED):
+            yield _Report([Item(f"I can follow {pull} again.")])
+        elif isinstance(each, Trouble):
+            yield _Report([Item(f"⚠️ I may miss news of {pull}. {each.text}")])
+        elif isinstance(each, Ended):
+            how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
+            branch.record(Unfollowed(pull=following.key(), how=how))
+            link = Link("see the pull request", following.url)
+            yield _Report([Item((f"{pull.capitalize()} was {how}: ", link))])
+
+
+def _failure(check: FailedCheck, pull: str) -> Item:
+    """The title names the site, because any app that reports a check chooses its address."""
+    lead = f"{_MARKS[check.remedy]} `{check.name}` {check.how} on {pull}"
+    site = check.url.partition("://")[2].split("/")[0]
+    heading = (f"{lead}: ", Link(f"details on {site}", check.url)) if site else f"{lead}."
+    return Item(heading, check.log, is_log=check.remedy == "fix")
+
+
+def _review(lead: str, review: Review) -> Item:
+    return Item((f"{lead}: ", Link("read the review", review.url)), review.text)
+
+
+def _reviewer(review: Review) -> str:
+    return f"{review.author} {'asks for changes to' if review.asks_changes else 'commented on'}"
+
+
+def _check(check: FailedCheck, pull: str, *, with_log: bool) -> Accepted:
+    text = f"{check.name} {check.how} at commit {check.commit[:12]}."
+    about = f"{'failed check' if check.remedy == 'fix' else 'check'} of {pull}"
+    return _quote(about, "CI", f"{text}\n{check.log}" if with_log else text)
+
+
+def _quote(about: str, author: str, text: str) -> Accepted:
+    return from_github(Passage(about, author, datetime.now(UTC), text))
+
+
+log = logging.getLogger(__name__)
+
+_LONGEST = timedelta(days=30)  # after the latest `!pr`
+
+
+async def follow_forever(desk: Desk, threads: Threads) -> None:
+    """It keeps nothing in memory: the index says what to ask about, and what is known."""
+    index, complaints = desk.services.store.index, set[str]()
+    while True:
+        await anyio.sleep(desk.github.settings.poll_seconds)
+        before, complaints, found = complaints, set(), []
+        try:
+            found = await index.records(Following, f"{desk.platform.name}:", unless=Unfollowed)
+        except Problem as problem:
+            complaints.add(str(problem))
+        for following in {each.key(): each for each in found}.values():
+            try:
+                await _poll(desk, threads, following)
+            except Exception as error:
+                complaints.add(explain(error))
+        for complaint in complaints - before:
+            log.warning("Some pull requests cannot be followed for now. %s", complaint)
+
+
+async def _poll(desk: Desk, threads: Threads, following: Following) -> None:
+    repo, place = desk.services.repos.get(following.repo), following.place
+    repository = desk.github.repository(repo.url) if repo else None
+    if not (repo and repository and repository.url == following.repository):
+        return
+    if datetime.now(UTC) - following.time > _LONGEST:
+        return
+    seen = await desk.services.store.index.records(Seen, following.name)
+    known = {key for each in seen for key in each.keys}
+    # A failure is told once, and so is its end. The next failure is news again.
+    spell = sum(key.startswith(MENDED) for key in known)
+    failed = f"failed {spell}"
+    try:
+        fresh = await repository.news(following.number, known)
+        fresh += [Trouble(f"{MENDED} {spell}", "")] if failed in known else []
+    except Passing:
+        raise
+    except Problem as problem:
+        fresh = [] if failed in known else [Trouble(failed, str(problem))]
+    if not fresh:
+        return
+    shared = await desk.outbox.read(lambda: desk.platform.is_shared(place))
+    thread = await threads.find(place)
+    if thread and is_usable(repo, place.channel, shared=shared) and not desk.closing:
+        await tell(desk, thread, following, fresh)

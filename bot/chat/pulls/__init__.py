@@ -1,1 +1,0 @@
-"""Pushes and pull requests, and the news of them that comes back to the thread."""

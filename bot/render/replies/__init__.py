@@ -1,1 +1,0 @@
-"""What the bot says in answer to a command, or as news."""

@@ -1,1 +1,0 @@
-"""Runs a repository's `setup` once, and starts each session from the result."""

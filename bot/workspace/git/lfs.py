@@ -1,0 +1,242 @@
+"""Git LFS on the host: finds a commit's pointers, and moves their content with git-lfs.
+
+git-lfs runs in a scratch repository that holds nothing but the wanted pointers. So it cannot read
+a repository's `.lfsconfig`, which could send it, and the bot's credentials, to any server.
+"""
+
+import os
+import posixpath
+import re
+import shutil
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from bot.workspace.git.command import GitFailed, as_lines, create, git
+from bot.workspace.git.refs import Tracked
+from bot.workspace.git.remote import TRANSFER_SECONDS, Remote, is_local
+from bot.workspace.host import erase, file_lock, sync_folder
+from bot.workspace.inside.lfs import LONGEST_POINTER, MOST_BYTES, VERSION, Pointer
+from bot.workspace.remedies import plain
+
+SILENCE_SECONDS = 20
+"""How long a download waits for a server that sends nothing."""
+NOT_INSTALLED = "git-lfs is not installed on forkbot's host"
+
+_SKIPPED_SECONDS = 60
+_SHORTEST_POINTER = 120
+_OIDS_AT_ONCE = 1000  # on one command line
+# git-lfs would offer a refused password for ever. Git runs in a process group of its own.
+_STOP_IF_REFUSED = (
+    '!f() { test "$1" = erase || return 0; '
+    'echo "batch response: Authentication failed" >&2; kill 0; }; f'
+)
+_SETTINGS = {
+    "credential.helper": _STOP_IF_REFUSED,
+    "lfs.storage": "lfs",  # relative, since a local remote reads it too
+    "lfs.transfer.maxretries": 1,
+    "lfs.locksverify": "false",
+    "lfs.allowincompletepush": "false",
+    "lfs.fetchrecentalways": "false",
+}
+
+RunGit = Callable[..., Awaitable[bytes]]
+
+
+def is_installed() -> bool:
+    return shutil.which("git-lfs") is not None
+
+
+async def is_elsewhere(repository: Path, commit: str, url: str) -> bool:
+    """Return whether a commit's `.lfsconfig` names another server than that of the repository.
+
+    A local repository keeps the content itself, wherever its owner pushes it.
+    """
+    if is_local(url):
+        return False
+    query = ["-z", "--no-includes", f"--blob={commit}:.lfsconfig", "--get-regexp", r"url$"]
+    rows = await git(repository, "config", *query, anonymous=True, codes=(0, 1))
+    named = (row.partition("\n")[2] for row in os.fsdecode(rows).split("\0") if row)
+    return any(_host_and_path(each) != _host_and_path(url) for each in named)
+
+
+async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointer | None]:
+    """Return a tree's pointers by their paths. It has none unless its attributes name LFS."""
+    files = [entry for entry in tree if entry.is_file]
+    rules = [file.id for file in files if posixpath.basename(file.path) == ".gitattributes"]
+    if not rules or b"filter=lfs" not in await git(
+        repository, "cat-file", "--batch", stdin=as_lines(rules)
+    ):
+        return {}
+    pointers = await pointers_among(partial(git, repository), (file.id for file in files))
+    return {file.path: pointers[file.id] for file in files if file.id in pointers}
+
+
+async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, Pointer | None]:
+    """Return the git objects that are pointers, by their ids. One in an unusual form is None."""
+    listing = await run_git("cat-file", "--batch-check", "--buffer", stdin=as_lines(objects))
+    sizes = re.findall(r"(\w{40}) blob (\d+)\n", listing.decode())
+    small = (blob for blob, size in sizes if _SHORTEST_POINTER <= int(size) < LONGEST_POINTER)
+    contents = await run_git("cat-file", "--batch", "--buffer", stdin=as_lines(small))
+    headers = re.finditer(rb"(?m)^([0-9a-f]{40}) blob (\d+)\n(?=%s)" % re.escape(VERSION), contents)
+    return {
+        header[1].decode(): Pointer.parse(contents[header.end() : header.end() + int(header[2])])
+        for header in headers
+    }
+
+
+class LfsStore:
+    """The `lfs` folder of a mirror or an outbox."""
+
+    def __init__(self, repository: Path) -> None:
+        self._repository = repository
+        self._scratch = repository / "lfs-scratch.git"
+        self._lock = repository.with_suffix(".lfs.lock")
+        self._silent_until: dict[str, float] = {}
+        """When each server that hung is asked again, by its address."""
+
+    def has(self, pointer: Pointer) -> bool:
+        path = self._repository / pointer.path
+        return path.is_file() and path.stat().st_size == pointer.size
+
+    def put(self, pointer: Pointer, content: bytes) -> None:
+        path = self._repository / pointer.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # a local remote's copy may be a hard link to it
+        path.write_bytes(content)
+
+    async def fetch(self, pointers: Collection[Pointer], remote: Remote) -> str | None:
+        """Download what the store lacks, smallest first. Returns why some is missing, if it is."""
+        if all(map(self.has, pointers)):
+            return None
+        if not is_installed():
+            return NOT_INSTALLED
+        why = f"forkbot fetches at most {MOST_BYTES >> 20:,} MB at a time"
+        fitting = _smallest(pointers, MOST_BYTES)
+        if all(map(self.has, fitting)):
+            return why
+        async with file_lock(self._lock):
+            wanted = [each for each in fitting if not self.has(each)]
+            if sum(each.size for each in wanted) > shutil.disk_usage(self._repository).free // 4:
+                return "it would take over a quarter of the free disk"
+            try:
+                if wanted:
+                    await self._download(wanted, remote)
+            except GitFailed as error:
+                why = f"it cannot be fetched from {remote.url} ({_gist(error)})"
+        return None if all(map(self.has, pointers)) else why
+
+    async def upload(self, pointers: Collection[Pointer], remote: Remote) -> None:
+        """Raises `GitFailed` unless the remote has all of their content afterwards."""
+        oids = [each.oid for each in pointers]
+        command = [*_options(remote), "lfs", "push", "--object-id", "origin"]
+        async with file_lock(self._lock):
+            await self._new_scratch()
+            (self._scratch / "lfs").symlink_to("../lfs")
+            for first in range(0, len(oids), _OIDS_AT_ONCE):
+                batch = oids[first : first + _OIDS_AT_ONCE]
+                await remote.write(self._scratch, *command, *batch, timeout=TRANSFER_SECONDS)
+
+    async def _download(self, pointers: Collection[Pointer], remote: Remote) -> None:
+        """Keep whatever arrives, also if the server lacks the rest or the caller is stopped."""
+        silent = GitFailed("the server sent nothing for too long")
+        if time.monotonic() < self._silent_until.get(remote.url, 0):
+            raise silent
+        await self._new_scratch()
+        await git(self._scratch, "fast-import", "--quiet", stdin=_commit_of(pointers))
+        options = ["--include=", "--exclude=", "origin", "wanted"]
+        command = [*_options(remote), "lfs", "fetch", *options]
+        failure: GitFailed | None = silent
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(_cancel_when_idle, self._scratch / "lfs", group.cancel_scope)
+                try:
+                    await remote.read(self._scratch, *command, timeout=TRANSFER_SECONDS)
+                    failure = None
+                except GitFailed as error:
+                    failure = error
+                group.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._keep(pointers)
+        if failure is silent:
+            self._silent_until[remote.url] = time.monotonic() + _SKIPPED_SECONDS
+        if failure:
+            raise failure
+
+    async def _keep(self, pointers: Collection[Pointer]) -> None:
+        """An object enters the store only once it is whole and on the disk."""
+        await sync_folder(self._scratch)
+        for pointer in pointers:
+            if (arrived := self._scratch / pointer.path).exists():
+                (self._repository / pointer.path).parent.mkdir(parents=True, exist_ok=True)
+                arrived.replace(self._repository / pointer.path)
+        await erase(self._scratch)
+
+    async def _new_scratch(self) -> None:
+        await erase(self._scratch)
+        await create(self._scratch)
+
+
+async def _cancel_when_idle(folder: Path, scope: anyio.CancelScope) -> None:
+    """Cancel a download once its folder stops growing. git-lfs times out file by file."""
+    before, now = None, 0
+    while now != before:
+        await anyio.sleep(SILENCE_SECONDS)
+        before, now = now, await anyio.to_thread.run_sync(_size_of, folder)
+    scope.cancel()
+
+
+def _size_of(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).stat().st_size
+    return size
+
+
+def _host_and_path(url: str) -> str:
+    """Return what a repository's addresses for HTTPS, SSH and LFS have in common."""
+    bare = re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?(/info/lfs)?/?$", "", url)
+    return bare.replace(":", "/").lower()
+
+
+def _smallest(pointers: Iterable[Pointer], room: int) -> list[Pointer]:
+    fitting = []
+    for pointer in sorted(set(pointers), key=lambda each: (each.size, each.oid)):
+        if (room := room - pointer.size) >= 0:
+            fitting.append(pointer)
+    return fitting
+
+
+def _commit_of(pointers: Iterable[Pointer]) -> bytes:
+    """Return the input for `git fast-import` that puts the pointers on the branch `wanted`."""
+    commit = b"commit refs/heads/wanted\ncommitter forkbot <> 0 +0000\ndata 0\n"
+    files = (
+        b"M 100644 inline %s\ndata %d\n%s" % (each.oid.encode(), len(each.blob), each.blob)
+        for each in pointers
+    )
+    return commit + b"".join(files)
+
+
+def _options(remote: Remote) -> list[str]:
+    url = Path(remote.url).as_uri() if is_local(remote.url) else remote.url
+    settings = {**_SETTINGS, "remote.origin.url": url}
+    # Without `-C`, git-lfs would look for `.lfsconfig` in the folder that the bot was started in.
+    return [
+        "-C",
+        "/",
+        *(word for item in settings.items() for word in ("-c", "{}={}".format(*item))),
+    ]
+
+
+def _gist(error: GitFailed) -> str:
+    """Return git-lfs's first complaint, without an object's id or a signed address's query."""
+    first = error.said.strip().partition("\n")[0]
+    return plain(re.sub(r"\[[0-9a-f]{64}\] |\?\S+", "", first)).rstrip(".")

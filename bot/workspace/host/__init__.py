@@ -1,1 +1,0 @@
-"""What makes files and processes on the host safe against crashes and races."""

@@ -1,1 +1,0 @@
-"""Holds each sandbox to its share of the host's memory, processes and disk."""

@@ -1,1 +1,0 @@
-"""The bot's one copy of each repository, with its submodules."""

@@ -1,0 +1,1 @@
+"""Checks a workspace's commits in a staging repository, and pushes them."""

@@ -1,1 +1,0 @@
-"""What surrounds the tools in a branch's sandbox: its outfit, its services, errands and notes."""

@@ -1,0 +1,214 @@
+"""The machine that every sandbox sees: some of the host's folders, and a few files of its own.
+
+The toolchains that the operator gives every sandbox, and the programs that it then has.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from os.path import expanduser, isdir, normpath
+from pathlib import Path
+
+import bot
+from bot.problem import Problem
+from bot.workspace.inside import lfs
+from bot.workspace.inside.places import GIT_SHIM
+from bot.workspace.sandbox.backend import HOME, SKILLS, WORKSPACE, Mount, Program
+
+USER_ID = 1000
+HOSTNAME = "sandbox"
+PROGRAMS = "/forkbot"
+COMMAND = f"{PROGRAMS}/bin/forkbot"
+_GITCONFIG = "[user]\nname = forkbot\nemail = forkbot@localhost\n[init]\ndefaultBranch = main\n"
+SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64 << 20}
+"""The folders in memory, with their sizes."""
+
+_TOP_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64")]
+
+_ETC_TO_RUN = ["alternatives", "ld.so.cache"]
+# An allowlist, because /etc is also where package managers and git keep credentials.
+_ETC = """
+    alternatives ld.so.* localtime timezone os-release debian_version locale.alias
+    ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates crypto-policies
+    pki/ca-trust pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf
+    mime.types magic protocols services fonts terminfo
+    java java-* maven/m2.conf maven/logging groovy python3*
+""".split()  # noqa: SIM905
+
+_HOME_PROGRAMS = [f"{HOME}/{folder}/bin" for folder in (".local", ".cargo", ".gem", "go")]
+"""Where pip, rustup and cargo, gem and go install programs."""
+
+_OWN_ETC = {
+    "passwd": f"sandbox:x:{USER_ID}:{USER_ID}:forkbot:{HOME}:/bin/bash\n"
+    "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
+    "group": f"sandbox:x:{USER_ID}:\nnogroup:x:65534:\n",
+    "hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n",
+    "host.conf": "multi on\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    # Debian's launcher fails without a file here, and Chromium's own sandbox needs a namespace.
+    "chromium.d/forkbot": 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"\n',
+}
+
+
+def python() -> Path:
+    """The interpreter that the bot's own virtual environment was made from."""
+    version = sys.version_info
+    return Path(sys.base_prefix, "bin", f"python{version.major}.{version.minor}")
+
+
+def search_path(toolchains: Sequence[Path]) -> str:
+    """Return the part of PATH that holds the host's programs."""
+    system = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"]
+    added = [str(folder / "bin") for folder in toolchains]
+    if str(python().parent) not in system:
+        added.append(str(python().parent))
+    return ":".join([*added, *system])
+
+
+def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, str]:
+    hosts = search_path(toolchains)
+    if program != "helper":
+        # No home folder: the model may have left programs and git settings there.
+        return {"PATH": hosts, "LANG": "C.UTF-8"}
+    # rustup's `cargo` is a stub that looks for the compiler in the home folder.
+    rustup = next((folder for folder in toolchains if (folder / "update-hashes").is_dir()), None)
+    return {
+        "PATH": ":".join([f"{PROGRAMS}/bin", *_HOME_PROGRAMS, str(Path(GIT_SHIM).parent), hosts]),
+        "HOME": HOME,
+        "USER": "sandbox",
+        "LOGNAME": "sandbox",
+        "SHELL": "/bin/bash",
+        "LANG": "C.UTF-8",
+        "TERM": "dumb",
+        "PAGER": "cat",
+        "GIT_EDITOR": "true",
+        "GIT_TERMINAL_PROMPT": "0",
+        # Or .NET makes a file in memory that is larger than any limit on the size of files.
+        "DOTNET_EnableWriteXorExecute": "0",
+        "GEM_HOME": f"{HOME}/.gem",  # Ruby's own folder for gems is read-only
+        **({"RUSTUP_HOME": str(rustup)} if rustup else {}),
+    }
+
+
+def links() -> dict[str, str]:
+    merged = {str(path): str(path.readlink()) for path in _TOP_FOLDERS if path.is_symlink()}
+    return merged | {"/var/run": "/run"}
+
+
+def mounts(program: Program, toolchains: Sequence[Path] = ()) -> list[Mount]:
+    paths = [path for path in _TOP_FOLDERS if not path.is_symlink()]
+    prefixes = [Path(sys.base_prefix), *toolchains]
+    for prefix in sorted({*prefixes, *(prefix.resolve() for prefix in prefixes)}):
+        if not any(prefix.is_relative_to(path) for path in [*_TOP_FOLDERS, *paths]):
+            paths.append(prefix)
+    etc = _ETC if program == "helper" else _ETC_TO_RUN  # each mount slows a sandbox's start
+    paths += [path for pattern in etc for path in Path("/etc").glob(pattern)]
+    return [Mount(path.resolve(), str(path)) for path in paths if path.exists()]
+
+
+def files() -> dict[str, bytes]:
+    texts = {**_OWN_ETC, "gitconfig": gitconfig()}
+    return {f"/etc/{name}": text.encode() for name, text in texts.items()}
+
+
+def gitconfig() -> str:
+    return _GITCONFIG + lfs.git_settings(str(python()), PROGRAMS)
+
+
+def own_folders() -> list[Path]:
+    """The bot's source and virtual environment."""
+    source = Path(bot.__file__).parent
+    return [source, Path(sys.prefix)] if sys.prefix != sys.base_prefix else [source]
+
+
+def existing(hidden: Iterable[Path]) -> set[Path]:
+    """Return the real paths of those that exist, without any that lies inside another.
+
+    `Path.exists` would raise for one in a folder that this user may not open.
+    """
+    paths = {path.resolve() for path in hidden if os.path.exists(path)}  # noqa: PTH110
+    return {path for path in paths if paths.isdisjoint(path.parents)}
+
+
+def exposed(paths: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
+    """Yield each place where one of the paths shows through a mount, outer ones first."""
+    for path in sorted(paths):
+        for mount in shown:
+            if path.is_relative_to(mount.source):
+                yield Mount(path, str(mount.target / path.relative_to(mount.source)))
+
+
+_SYSTEMS_OWN = ("/etc", "/proc", "/sys", "/dev", "/run")
+_SANDBOXS_OWN = (WORKSPACE, HOME, PROGRAMS, SKILLS, "/mirror", *_SYSTEMS_OWN)
+_SCRATCH = ("/tmp", "/var/tmp")
+_CREDENTIALS = [
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".azure",
+    ".kube",
+    ".docker",
+    ".config/gh",
+    ".codex/auth.json",
+]
+_MAIN_PROGRAMS = """
+    git git-lfs make cmake gcc g++ clang python3 python pip uv poetry node npm yarn pnpm bun deno
+    java mvn gradle cargo go ruby bundle php composer dotnet perl chromium psql sqlite3 redis-server
+    curl wget rg jq file xxd ps unzip patch gdb strace
+""".split()  # noqa: SIM905
+
+
+def main_programs(toolchains: Sequence[Path]) -> dict[str, bool]:
+    """Return the programs that models reach for most, and whether a sandbox has each on PATH."""
+    path = search_path(toolchains).split(":")
+    visible = [mount.source for mount in mounts("helper", toolchains)]
+
+    def is_installed(name: str) -> bool:
+        found = (
+            Path(file).resolve() for folder in path if (file := shutil.which(name, path=folder))
+        )
+        # A link in /usr/local/bin may lead to a home folder, which no sandbox sees.
+        return any(file.is_relative_to(folder) for file in found for folder in visible)
+
+    return {name: is_installed(name) for name in _MAIN_PROGRAMS}
+
+
+def checked(toolchains: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:
+    """Their absolute paths. Raises a `Problem` for one that cannot be mounted safely."""
+    folders = [Path(normpath(expanduser(path))) for path in toolchains]  # noqa: PTH111
+    for folder in folders:
+        if fault := _fault(folder, hidden):
+            raise Problem(f"The toolchain {folder} in [sandbox] {fault}.")
+    return folders
+
+
+def _fault(folder: Path, hidden: Sequence[Path]) -> str | None:
+    if not folder.is_absolute():
+        return "is a relative path. Start it with / or ~"
+    if not isdir(folder):  # noqa: PTH112 - Path's raises in a folder that is closed to this user
+        return (
+            "is not a folder that forkbot's user can reach. "
+            "Install it there, or take it out of `toolchains`"
+        )
+
+    real = folder.resolve()
+    narrow = "Name only the toolchain's own folder, or install it elsewhere, such as under /opt"
+    for path in (folder, real):
+        clashes = [own for own in _SANDBOXS_OWN if _overlap(path, Path(own))]
+        clashes += [own for own in _SCRATCH if Path(own).is_relative_to(path)]
+        if clashes:
+            return f"would clash with the sandbox's own {clashes[0]}. {narrow}"
+    if secret := exposed_by(real, hidden):
+        return f"would expose {secret} to the model. {narrow}"
+    return None
+
+
+def exposed_by(folder: Path, hidden: Sequence[Path]) -> Path | None:
+    """What no model may see, and would see some of if this folder were mounted."""
+    secrets = [*hidden, *(Path.home() / name for name in _CREDENTIALS)]
+    return next((secret for secret in secrets if _overlap(folder, secret.resolve())), None)
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
