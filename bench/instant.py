@@ -10,8 +10,8 @@ import httpx
 from anyio.abc import TaskStatus
 
 from adapters.slack.outgoing import SlackDialect
-from bot.chat.events import Person, Place, Remark, Said
-from bot.chat.platform import Limit, Receive, Sweep
+from bot.chat.events import MessageEvent, Person, Place, QuotedMessage
+from bot.chat.platform import ChannelActivity, RateLimit, Receive
 from bot.render.page import Page
 from bot.render.text.blocks import Dialect
 from bot.sessions.entries import new_id
@@ -24,7 +24,7 @@ _TEXT = "a line of the file\n" * 50
 class InstantChat:
     name = "instant"
     dialect: Dialect = SlackDialect()
-    limits: Sequence[Limit] = ()
+    limits: Sequence[RateLimit] = ()
     frame_seconds = 1.0
     start_hint = fork_hint = ""
     receive: Receive
@@ -33,7 +33,7 @@ class InstantChat:
         self._show, self.shown = anyio.create_memory_object_stream[Page](math.inf)
 
     @property
-    def heard_at(self) -> datetime:
+    def last_alive_at(self) -> datetime:
         return datetime.now(UTC)
 
     async def listen(
@@ -51,10 +51,12 @@ class InstantChat:
     async def channels(self) -> list[str]:
         return []
 
-    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
-        return Sweep((), ())
+    async def fetch_activity(
+        self, channel: str, since: datetime, known: Sequence[Place]
+    ) -> ChannelActivity:
+        return ChannelActivity((), ())
 
-    async def missed(self, thread: Place, since: datetime) -> list[Said]:
+    async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
         return []
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
@@ -67,16 +69,16 @@ class InstantChat:
     async def delete(self, place: Place, post: str) -> None:
         pass
 
-    async def receipt(self, place: Place, post: str) -> None:
+    async def mark_received(self, place: Place, post: str) -> None:
         pass
 
     async def upload(self, place: Place, name: str, data: bytes, key: str) -> None:
         pass
 
-    async def thread_under(self, place: Place, post: str, title: str) -> Place:
+    async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
         return Place(place.channel, post)
 
-    async def thread_beside(
+    async def open_thread_beside(
         self,
         place: Place,
         title: str,
@@ -87,7 +89,7 @@ class InstantChat:
     ) -> Place:
         return Place(place.channel, new_id())
 
-    async def discussion(self, said: Said, most: int) -> list[Remark]:
+    async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
         return []
 
     async def rename(self, place: Place, title: str) -> None:

@@ -15,7 +15,7 @@ from bench.figures import Bounded, Report
 from bench.instant import TURNS_A_RUN, WINDOW, InstantChat, InstantModel
 from bench.repository import generate
 from bot.chat.access import Access
-from bot.chat.events import Person, Place, Said
+from bot.chat.events import MessageEvent, Person, Place
 from bot.chat.server import Shutdown, serve
 from bot.forge.github.repository import GitHub
 from bot.providers.catalog import Catalog
@@ -49,13 +49,13 @@ class Talk:
 
     async def run(self) -> Lap:
         person = Person("alice", "alice", member=True)
-        said = Said(
+        said = MessageEvent(
             place=self._place,
             author=person,
             post=new_id(),
             text="Go on.",
             to_bot=True,
-            whisper=_fail,
+            reply_ephemeral=_fail,
         )
         began, moments = time.perf_counter(), []
         await self._chat.receive(said)

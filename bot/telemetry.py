@@ -17,7 +17,7 @@ subject: ContextVar[Mapping[str, str]] = ContextVar("subject", default=MappingPr
 
 
 @contextmanager
-def about(**ids: str | None) -> Iterator[None]:
+def log_context(**ids: str | None) -> Iterator[None]:
     """Adds ids to each log line of this block, and of the tasks that it starts."""
     token = subject.set({**subject.get(), **{name: each for name, each in ids.items() if each}})
     try:

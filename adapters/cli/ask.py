@@ -14,11 +14,11 @@ import anyio
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.main import Output
 from adapters.cli.repository import given_or_only
-from adapters.cli.settings import Setup
+from adapters.cli.settings import Config
 from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.notices import Nobody
+from bot.branches.notices import NullObserver
 from bot.branches.records import Accepted, Target
 from bot.branches.run import Run
 from bot.branches.secrets import check_before_masking
@@ -40,7 +40,7 @@ def renderer_for(output: Output) -> Renderer:
             return TranscriptRenderer(out, err)
 
 
-class Console(Nobody):
+class Console(NullObserver):
     """The audience of `ask`: it reads standard error, and cannot be asked anything."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ def _write(stream: TextIO, text: str) -> None:
 
 
 async def ask(
-    setup: Setup,
+    setup: Config,
     prompt: str,
     *,
     repo: str | None,

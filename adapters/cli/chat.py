@@ -18,7 +18,7 @@ from anyio.abc import TaskStatus
 
 from adapters.cli.logs import start_logging
 from adapters.cli.repository import given_or_here
-from adapters.cli.settings import Setup, ask_git, has_uncommitted_changes, of_the_checkout, trusted
+from adapters.cli.settings import Config, ask_git, has_uncommitted_changes, of_the_checkout, trusted
 from adapters.cli.wiring import (
     alone,
     has_terminal,
@@ -49,13 +49,13 @@ _OFFLINE = (
 )
 
 
-async def welcome(setup: Setup, repo: str, model: str) -> list[Block]:
+async def welcome(setup: Config, repo: str, model: str) -> list[Block]:
     """Git may take a while in a large checkout, and other threads stream meanwhile."""
     about_repo = await anyio.to_thread.run_sync(_about_repo, setup, setup.repos[repo])
     return about_repo + parse_plain(setup.left_out or "") + _about_model(setup, model)
 
 
-def _about_repo(setup: Setup, repo: RepoSettings) -> list[Block]:
+def _about_repo(setup: Config, repo: RepoSettings) -> list[Block]:
     folder = Path(repo.url) if is_local(repo.url) else None
     git_branch = folder and ask_git(folder, "branch", "--show-current")
     source = f"`{public_url(repo.url)}`" + (f" at `{git_branch}`" if git_branch else "")
@@ -65,7 +65,7 @@ def _about_repo(setup: Setup, repo: RepoSettings) -> list[Block]:
     return blocks
 
 
-def _about_model(setup: Setup, model: str) -> list[Block]:
+def _about_model(setup: Config, model: str) -> list[Block]:
     if model != OFFLINE_MODEL:
         provider = with_built_in(setup.settings.providers).get(model.partition("/")[0])
         key = provider and provider.api_key_env
@@ -82,14 +82,14 @@ Show = Callable[[ChatApp], Awaitable[object]]
 _LAST_WORDS = 5  # seconds for what was sent just before quitting to be stored
 
 
-async def chat(setup: Setup, repo: str | None = None, model: str | None = None) -> bool:
+async def chat(setup: Config, repo: str | None = None, model: str | None = None) -> bool:
     if not has_terminal():
         raise Problem('`forkbot chat` needs a terminal. Without one, try: forkbot ask "PROMPT"')
     with outlasting_a_hang_up():
         return await chat_through(ChatApp.run_async, setup, repo, model)
 
 
-async def chat_through(show: Show, setup: Setup, repo: str | None, model: str | None) -> bool:
+async def chat_through(show: Show, setup: Config, repo: str | None, model: str | None) -> bool:
     """Each repository is a channel, with threads of its own."""
     name, setup = given_or_here(trusted(of_the_checkout(setup), repo), repo)
     source = public_url(setup.repos[name].url)
@@ -121,7 +121,7 @@ def _with_default(
 
 
 async def _serve_and_show(
-    show: Show, setup: Setup, name: str, services: Services, channel: Channel
+    show: Show, setup: Config, name: str, services: Services, channel: Channel
 ) -> bool:
     greet = partial(welcome, setup, name, services.models.find(services.models.default).name)
     shutdown, seat = serving.Shutdown(), Seat(channel, user_name(), services.secrets)

@@ -101,9 +101,9 @@ def doctor(
     """
     import anyio
 
-    from adapters.cli.doctor.run import make_rounds
+    from adapters.cli.doctor.run import run_checks
 
-    exit_after(lambda: anyio.run(make_rounds, context.obj, repo, allow_unlisted))
+    exit_after(lambda: anyio.run(run_checks, context.obj, repo, allow_unlisted))
 
 
 app_stored = typer.Typer()

@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from adapters.cli.settings import Setup, ask_git, checkout_around, located
+from adapters.cli.settings import Config, ask_git, checkout_around, located
 from bot.branches.settings import RepoSettings
 from bot.problem import Problem
 from bot.workspace.git.remote import public_url
 
 
-def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
+def given_or_only(setup: Config, given: str | None) -> tuple[str, Config]:
     """A repository's name, and settings that have it."""
     known = ", ".join(setup.repos)
     if given and given in setup.repos:
@@ -31,7 +31,7 @@ def given_or_only(setup: Setup, given: str | None) -> tuple[str, Setup]:
     return name, replace(setup, repos={**setup.repos, name: RepoSettings(url=url)})
 
 
-def given_or_here(setup: Setup, given: str | None) -> tuple[str, Setup]:
+def given_or_here(setup: Config, given: str | None) -> tuple[str, Config]:
     """Likewise, but the repository that one is in comes before those of the settings."""
     here = None if given else checkout_around(Path.cwd())
     if here is None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from bot.problem import Problem
 
 if TYPE_CHECKING:
-    from adapters.cli.settings import Setup
+    from adapters.cli.settings import Config
 
 
 def carry_out(
-    config: Path | None, job: Callable[["Setup"], Awaitable[bool]], repo: str | None = None
+    config: Path | None, job: Callable[["Config"], Awaitable[bool]], repo: str | None = None
 ) -> None:
     """Run a job with the settings, as far as they are trusted. `repo` is the command's `--repo`."""
     import anyio  # here, like the settings, so that `--help` waits for neither

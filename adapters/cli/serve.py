@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 import anyio
 
 from adapters.cli.logs import start_logging
-from adapters.cli.settings import Setup
+from adapters.cli.settings import Config
 from adapters.cli.wiring import alone, on_interrupt, open_services, secrets_of
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
@@ -32,7 +32,7 @@ _COLLECTION_SECONDS = 60
 _EXIT_SECONDS = serving.GRACE_SECONDS + 2  # which keeps a shutdown within the documented 15
 
 
-async def serve(setup: Setup) -> bool:
+async def serve(setup: Config) -> bool:
     """Returns False if a platform turned the bot away. The others serve on until stopped."""
     start_logging(setup.settings.log, secrets_of(setup))
     platforms = list(_platforms(setup))
@@ -100,7 +100,7 @@ def _exit_in(seconds: float, succeeded: Callable[[], bool]) -> None:
     timer.start()
 
 
-def _platforms(setup: Setup) -> Iterator[tuple[Platform, Access]]:
+def _platforms(setup: Config) -> Iterator[tuple[Platform, Access]]:
     """Each SDK is loaded only if it is used."""
     settings, variables = setup.settings, setup.variables
     match variables.get("SLACK_BOT_TOKEN"), variables.get("SLACK_APP_TOKEN"):
@@ -130,7 +130,9 @@ def _allow_open_files() -> None:
         )
 
 
-def _monitor(setup: Setup, meter: Meter, platforms: list[str]) -> AbstractAsyncContextManager[None]:
+def _monitor(
+    setup: Config, meter: Meter, platforms: list[str]
+) -> AbstractAsyncContextManager[None]:
     if setup.settings.monitor.port is None:
         return nullcontext()
     from adapters.cli.monitor import monitoring

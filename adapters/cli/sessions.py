@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from adapters.cli.settings import Setup
+from adapters.cli.settings import Config
 from adapters.cli.wiring import keep_private, open_services
 from adapters.terminal.platform import name_of
 from adapters.terminal.store import FOLDER, forget
@@ -18,7 +18,7 @@ from bot.branches import cleanup as idle
 from bot.branches.branch import Branch
 from bot.chat.cursor import note_deleted_session
 from bot.chat.export import export_branch, export_session
-from bot.chat.records import Bound, Obeyed
+from bot.chat.records import EventHandled, ThreadBound
 from bot.problem import Problem
 from bot.render.export.formats import Format
 from bot.render.phrases import count, dotted, inert, point
@@ -28,7 +28,7 @@ from bot.sessions.store import SessionStore, open_store
 R = TypeVar("R", bound=Record)
 
 
-async def list_sessions(setup: Setup, search: str) -> bool:
+async def list_sessions(setup: Config, search: str) -> bool:
     async with _store(setup) as store:
         summaries = await store.index.summaries(search)
     if not summaries:
@@ -41,18 +41,18 @@ async def list_sessions(setup: Setup, search: str) -> bool:
     return True
 
 
-async def reindex(setup: Setup) -> bool:
+async def reindex(setup: Config) -> bool:
     async with _store(setup) as store:
         print(f"Indexed {count(await store.index.rebuild(), 'session')}.")
         await store.index.scrub()
     return True
 
 
-async def delete(setup: Setup, start_of_id: str) -> bool:
+async def delete(setup: Config, start_of_id: str) -> bool:
     logs = (setup.data_dir / "sessions").glob("*.jsonl")
     named = [log for log in logs if start_of_id and log.name.startswith(start_of_id)]
-    threads = [t for t in _records(named, Bound) if t.platform == name_of(t.place.channel)]
-    obeyed = [] if threads else _records(named, Obeyed)  # the terminal has no edits
+    threads = [t for t in _records(named, ThreadBound) if t.platform == name_of(t.place.channel)]
+    obeyed = [] if threads else _records(named, EventHandled)  # the terminal has no edits
     print(f"Deleted session {await idle.delete(setup.data_dir, start_of_id)}.")
     note_deleted_session(setup.data_dir / "inbox", (each.origin for each in obeyed))
     try:
@@ -76,12 +76,12 @@ def _records(logs: list[Path], kind: type[R]) -> list[R]:
     return records
 
 
-def _store(setup: Setup) -> AbstractAsyncContextManager[SessionStore]:
+def _store(setup: Config) -> AbstractAsyncContextManager[SessionStore]:
     keep_private(setup.data_dir, setup.file)
     return open_store(setup.data_dir)
 
 
-async def export(setup: Setup, start_of_id: str, form: Format, branch: str | None) -> bool:
+async def export(setup: Config, start_of_id: str, form: Format, branch: str | None) -> bool:
     async with open_services(setup, personal=True) as services:
         log = await services.store.open(services.store.resolve(start_of_id))
         branches = [Branch.of(services, log, name) for name in log.tree.heads]

@@ -32,7 +32,7 @@ from adapters.cli.settings_files import (
 from adapters.discord.settings import DiscordSettings
 from adapters.slack.settings import SlackSettings
 from bot.branches.settings import Limits, RepoSettings
-from bot.coding.project_context import KnowledgeSettings, Operator
+from bot.coding.project_context import KnowledgeSettings, OperatorFiles
 from bot.forge.github.settings import GitHubSettings
 from bot.problem import Problem
 from bot.providers.auth import CodexLogin
@@ -74,7 +74,7 @@ class Settings(Table):
 
 
 @dataclass(frozen=True)
-class Setup:
+class Config:
     """The settings, with their paths resolved, and the variables that hold the secrets."""
 
     settings: Settings
@@ -105,17 +105,19 @@ class Setup:
         return [Login(self.settings.github.url, "x-access-token", token)] if token else []
 
     @property
-    def operator(self) -> Operator:
+    def operator(self) -> OperatorFiles:
         """Links stay as they are, since the operator may point them elsewhere before a reload."""
         table, folder = self.settings.knowledge, self.file.parent
-        return Operator(
+        return OperatorFiles(
             instructions_file=_placed(table.instructions, folder) if table.instructions else None,
             skills_folder=_placed(table.skills, folder) if table.skills else None,
             hidden=(*self.secret_files, self.data_dir),
         )
 
 
-def load(given: Path | None = None, *, may_be_new: bool = False, near: Path | None = None) -> Setup:
+def load(
+    given: Path | None = None, *, may_be_new: bool = False, near: Path | None = None
+) -> Config:
     """`near` takes the place of the current folder."""
     named = given or os.environ.get("FORKBOT_CONFIG")
     file = _named(named, may_be_new=may_be_new) if named else _usual(near or Path.cwd())
@@ -134,7 +136,7 @@ def load(given: Path | None = None, *, may_be_new: bool = False, near: Path | No
                 f"`repos.{name}` asks for {', '.join(map(quoted_variable, unset))}. Set that in "
                 f"the environment or in {folder / '.env'}, or take it off the list."
             )
-    return Setup(settings, file, data_dir, repos, variables, bool(named))
+    return Config(settings, file, data_dir, repos, variables, bool(named))
 
 
 def located(url: str, folder: Path) -> str:
@@ -261,7 +263,7 @@ def ask_git(folder: Path, *arguments: str) -> str:
     return result.stdout.strip() if result.returncode == 0 else ""
 
 
-def trusted(setup: Setup, given: str | None = None) -> Setup:
+def trusted(setup: Config, given: str | None = None) -> Config:
     """Settings say where keys and code are sent, so those of a stranger's repository don't count.
 
     Whoever names the file, or one of its repositories, knows it. For settings that run a command
@@ -295,7 +297,7 @@ def trusted(setup: Setup, given: str | None = None) -> Setup:
     return setup
 
 
-def of_the_checkout(setup: Setup) -> Setup:
+def of_the_checkout(setup: Config) -> Config:
     """The settings are those at its top, from any subfolder.
 
     With none, a `.env` there is the project's own, and its proxy and certificates are not for us.

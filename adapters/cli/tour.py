@@ -11,7 +11,7 @@ from adapters.cli.ask import answer, renderer_for
 from adapters.cli.main import Output
 from adapters.cli.running import carry_out
 from adapters.cli.serve import serve
-from adapters.cli.settings import Setup, checkout_around
+from adapters.cli.settings import Config, checkout_around
 from adapters.cli.wiring import has_terminal, in_use, open_services
 from bot.branches.branch import Branch
 from bot.branches.history import fork
@@ -24,7 +24,7 @@ To work on your own code, run .venv/bin/forkbot chat in its repository.
 To connect Slack or Discord, run .venv/bin/forkbot init here, and then make run."""
 
 
-async def serve_or_tour(setup: Setup) -> bool:
+async def serve_or_tour(setup: Config) -> bool:
     if in_use(setup):
         return await serve(setup)
     if has_terminal() and (setup.repos or checkout_around(Path.cwd())):
@@ -40,7 +40,7 @@ async def serve_or_tour(setup: Setup) -> bool:
     return went_well
 
 
-async def _tour(setup: Setup) -> bool:
+async def _tour(setup: Config) -> bool:
     async with open_services(setup) as services:
         thread = Branch.create(services)
         thread.record(Target(repo="shop"))

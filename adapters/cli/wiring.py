@@ -21,11 +21,11 @@ import anyio
 import httpx
 from anyio.abc import TaskStatus
 
-from adapters.cli.settings import Setup
+from adapters.cli.settings import Config
 from bot.branches.cleanup import close_all
-from bot.branches.quotas import Ledger
+from bot.branches.quotas import SpendingLedger
 from bot.branches.services import Services
-from bot.branches.settings import Choices
+from bot.branches.settings import ModelChoices
 from bot.problem import Problem
 from bot.providers.auth import CodexLogin, Shell, header_secrets
 from bot.providers.catalog import BUILT_IN, Catalog, with_built_in
@@ -124,12 +124,12 @@ _BOTS_TOKENS = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN")
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 
-def in_use(setup: Setup) -> list[str]:
+def in_use(setup: Config) -> list[str]:
     """The platforms that have a token set."""
     return [name for name, tokens in CHAT_TOKENS.items() if setup.variables.keys() & tokens]
 
 
-def secrets_of(setup: Setup) -> Secrets:
+def secrets_of(setup: Config) -> Secrets:
     """Return every secret that the settings and the variables hold."""
     variables, repos, tables = setup.variables, setup.repos.values(), setup.settings.providers
 
@@ -155,7 +155,7 @@ def secrets_of(setup: Setup) -> Secrets:
     return Secrets(values, credentials, setup.issued)
 
 
-def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Catalog:
+def catalog_of(setup: Config, client: httpx.AsyncClient, *, personal: bool) -> Catalog:
     settings = setup.settings
     variables = {name: value for name, value in setup.variables.items() if name not in _BOTS_TOKENS}
     return Catalog(
@@ -171,7 +171,7 @@ def catalog_of(setup: Setup, client: httpx.AsyncClient, *, personal: bool) -> Ca
 
 
 @asynccontextmanager
-async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterator[Services]:
+async def open_services(setup: Config, *, personal: bool = False) -> AsyncIterator[Services]:
     """`personal` is for the operator's own terminal: any model, a subscription's too."""
     setup.operator.check()
     keep_private(setup.data_dir, setup.file)
@@ -192,12 +192,12 @@ async def open_services(setup: Setup, *, personal: bool = False) -> AsyncIterato
             workspaces=workspaces,
             models=catalog_of(setup, client, personal=personal),
             http=client,
-            choices=Choices(() if personal else settings.allow_models, settings.thinking),
+            choices=ModelChoices(() if personal else settings.allow_models, settings.thinking),
             repos=setup.repos,
             secrets=secrets_of(setup),
             variables=setup.variables,
             limits=settings.limits,
-            ledger=await Ledger.of_today(settings.limits, store.index),
+            ledger=await SpendingLedger.of_today(settings.limits, store.index),
             data_dir=setup.data_dir,
             operator=setup.operator,
         )

@@ -27,10 +27,10 @@ import discord
 from discord import app_commands
 from discord.http import HTTPClient
 
+from adapters.discord.limits import LONGEST_WAIT, Bucket
 from adapters.discord.markup import channel_name
-from adapters.discord.settings import LONGEST_WAIT, Bucket
 from bot.chat.events import Place
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 
 CONNECTION_ERRORS = (aiohttp.ClientError, OSError)
 ANSWERS = (discord.HTTPException, aiohttp.ClientResponseError)
@@ -63,10 +63,10 @@ def failure(error: Exception, channel: object, needs: Sequence[str]) -> Exceptio
         case discord.HTTPException(status=429):
             return RateLimited(float(error.response.headers.get("Retry-After", _BAN_SECONDS)))
         case discord.HTTPException() if error.status >= 500:
-            return Unavailable(f"Discord answered {error.status}")
+            return PlatformUnavailable(f"Discord answered {error.status}")
         case discord.HTTPException():
-            return Refused(_remedy(error, channel, needs))
-    return Unavailable(f"cannot reach Discord: {cause(error)}")
+            return PlatformRefused(_remedy(error, channel, needs))
+    return PlatformUnavailable(f"cannot reach Discord: {cause(error)}")
 
 
 def cause(error: Exception) -> str:
@@ -88,7 +88,7 @@ def lacking(channel: object, needs: Sequence[str] = ()) -> list[str]:
 
 def require(channel: object, needs: Sequence[str]) -> None:
     if wanted := lacking(channel, needs):
-        raise Refused(_ask_for(wanted, channel))
+        raise PlatformRefused(_ask_for(wanted, channel))
 
 
 def _remedy(error: discord.HTTPException, channel: object, needs: Sequence[str]) -> str:
@@ -127,7 +127,7 @@ def without_thread_retries() -> aiohttp.TraceConfig:
     async def check(_: object, __: object, end: aiohttp.TraceRequestEndParams) -> None:
         if end.method == "POST" and end.url.name == "threads" and end.response.status >= 500:
             end.response.close()
-            raise Unavailable(f"Discord answered {end.response.status}")
+            raise PlatformUnavailable(f"Discord answered {end.response.status}")
 
     trace = aiohttp.TraceConfig()
     trace.on_request_end.append(check)
@@ -148,13 +148,13 @@ class Calls:
         global rate limit would leave discord.py blocking every later call.
         """
         if self._client.user is None or self._client.is_closed():
-            raise Unavailable("not connected to Discord")
+            raise PlatformUnavailable("not connected to Discord")
         task = asyncio.create_task(self._translating(call, place, needs))
         self._running.add(task)
         task.add_done_callback(self._forget)
         await asyncio.wait([task])
         if task.cancelled():
-            raise Unavailable("the connection to Discord was closed")
+            raise PlatformUnavailable("the connection to Discord was closed")
         return task.result()
 
     def abandon(self) -> None:
@@ -184,7 +184,7 @@ class Pulse:
         self._settled.set()
 
     @property
-    def heard_at(self) -> datetime | None:
+    def last_alive_at(self) -> datetime | None:
         return next(iter(self._holds.values()), self._latest)
 
     def beat(self) -> None:
@@ -274,7 +274,7 @@ class Client(discord.Client):
         """An archived thread is not in the cache."""
         found = self.get_channel(channel) or await self.fetch_channel(channel)
         if isinstance(found, discord.abc.PrivateChannel):
-            raise Refused("forkbot works in servers only.")
+            raise PlatformRefused("forkbot works in servers only.")
         return found
 
     def holder(self, place: Place, post: str | None = None) -> discord.PartialMessageable:
@@ -296,7 +296,7 @@ class Client(discord.Client):
             self._under_way.add(scope)
             try:
                 yield
-            except (Refused, Unavailable, RateLimited) as error:
+            except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
                 log.warning("Could not handle a %s from Discord: %s", what, error)
             finally:
                 self._under_way.discard(scope)

@@ -18,7 +18,7 @@ from adapters.discord.client import (
 )
 from adapters.discord.settings import DiscordSettings
 from adapters.findings import Finding
-from bot.chat.platform import Unreachable
+from bot.chat.platform import PlatformUnreachable
 from bot.problem import Problem
 
 PORTAL = "https://discord.com/developers/applications"
@@ -127,7 +127,7 @@ async def _logged_in(settings: DiscordSettings, token: str) -> AsyncIterator[dis
     except discord.LoginFailure:
         raise Problem(WRONG_TOKEN) from None
     except (discord.HTTPException, aiohttp.ClientError, OSError) as error:
-        raise Unreachable(
+        raise PlatformUnreachable(
             f"Cannot reach Discord at {settings.api_url} ({cause(error)}). "
             + network_advice("api_url", settings.api_url)
         ) from None

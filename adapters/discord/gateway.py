@@ -30,7 +30,7 @@ from adapters.discord.client import (
     network_advice,
 )
 from adapters.discord.settings import DiscordSettings
-from bot.chat.platform import Unreachable
+from bot.chat.platform import PlatformUnreachable
 from bot.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -204,7 +204,7 @@ async def _log_in(client: Client, settings: DiscordSettings, token: str) -> None
     except discord.LoginFailure:
         raise Problem(WRONG_TOKEN) from None
     except discord.RateLimited as error:
-        raise Unreachable(f"Discord asks to wait {error.retry_after:.0f} s.") from None
+        raise PlatformUnreachable(f"Discord asks to wait {error.retry_after:.0f} s.") from None
     except (discord.HTTPException, *CONNECTION_ERRORS) as error:
         raise _unreachable("api_url", settings.api_url, error) from None
 
@@ -231,6 +231,6 @@ def _unreachable(key: str, url: str, error: Exception) -> Problem:
         may_pass = error.status == 429 or error.status >= 500
     else:
         may_pass = not isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError)
-    return (Unreachable if may_pass else Problem)(
+    return (PlatformUnreachable if may_pass else Problem)(
         f"Cannot reach Discord at {url} ({cause(error)}). {network_advice(key, url)}"
     )

@@ -18,9 +18,9 @@ from adapters.discord import lookups as listings
 from adapters.discord import lookups as replies
 from adapters.discord.client import Client, require
 from adapters.discord.lookups import MAX_LOOKUPS, Parent
-from bot.chat.events import Deleted, Edited, Place, Remark, Said
-from bot.chat.platform import Sweep, Unavailable
-from bot.chat.rate_limits import Lanes, Pace
+from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place, QuotedMessage
+from bot.chat.platform import ChannelActivity, PlatformUnavailable
+from bot.chat.rate_limits import KeyedLock, Pace
 
 T = TypeVar("T")
 
@@ -38,16 +38,16 @@ class Backlog:
         self._members = TTLCache[tuple[int, int], discord.User | discord.Member](
             math.inf, _MEMBER_SECONDS
         )
-        self._lanes = Lanes()
+        self._lanes = KeyedLock()
 
     async def channels(self) -> list[str]:
         await self._until_settled()
         return [str(each.id) for each in self._client.get_all_channels() if _readable(each)]
 
-    async def sweep(self, channel: str, since: datetime) -> Sweep:
+    async def fetch_activity(self, channel: str, since: datetime) -> ChannelActivity:
         place, first = Place(channel), discord.utils.time_snowflake(since)
         if not (parent := await self._parent(place)):
-            return Sweep((), ())
+            return ChannelActivity((), ())
         said = []
         if isinstance(parent, discord.TextChannel) and (parent.last_message_id or 0) >= first:
             said = await self._said_since(parent, place, first)
@@ -57,9 +57,9 @@ class Backlog:
             threads += await self._read(partial(listing, parent, since), place) or []
         threads += parent.threads
         stirred = {t.id for t in threads if max(t.id, t.last_message_id or 0) >= first}
-        return Sweep(said, [Place(channel, str(thread)) for thread in sorted(stirred)])
+        return ChannelActivity(said, [Place(channel, str(thread)) for thread in sorted(stirred)])
 
-    async def missed(self, place: Place, since: datetime) -> list[Said]:
+    async def fetch_messages(self, place: Place, since: datetime) -> list[MessageEvent]:
         if not place.thread or not (parent := await self._parent(place)):
             return []
         thread, first = int(place.thread), discord.utils.time_snowflake(since)
@@ -74,17 +74,17 @@ class Backlog:
             said += await self._said_since(self._client.holder(place), place, first)
         return said
 
-    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
-        async def fetch() -> discord.Message | Deleted:
+    async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
+        async def fetch() -> discord.Message | DeletionEvent:
             try:
                 return await self._client.holder(place, post).fetch_message(int(post))
             except discord.NotFound:
-                return Deleted(place, post)
+                return DeletionEvent(place, post)
 
         parent = await self._parent(place)
         message = await self._read(fetch, place) if parent else None
         if not (parent and isinstance(message, discord.Message)):
-            return message if isinstance(message, Deleted) else None
+            return message if isinstance(message, DeletionEvent) else None
         if not incoming.is_edited(message):
             return None
         await self._complete(message, parent.guild, place)
@@ -94,7 +94,7 @@ class Backlog:
         if self._client.user and not self._client.is_closed():
             await self._client.pulse.settled()
         if not self._client.user or self._client.is_closed():
-            raise Unavailable("not connected to Discord")
+            raise PlatformUnavailable("not connected to Discord")
 
     async def _parent(self, place: Place) -> Parent | None:
         await self._until_settled()
@@ -102,7 +102,7 @@ class Backlog:
 
     async def _said_since(
         self, holder: discord.abc.Messageable, place: Place, first: int
-    ) -> list[Said]:
+    ) -> list[MessageEvent]:
         messages = self._messages(holder, place, first)
         return [said async for each in messages if (said := await self._hear(each, place))]
 
@@ -120,7 +120,7 @@ class Backlog:
                 return
             last = page[-1].id
 
-    async def _hear(self, message: discord.Message, place: Place) -> Said | None:
+    async def _hear(self, message: discord.Message, place: Place) -> MessageEvent | None:
         guild = message.guild
         if guild is None or not incoming.may_matter(message, guild, place):
             return None
@@ -175,7 +175,7 @@ _MAX_SKIPPED = 200
 _NEEDS = ["read_message_history"]
 
 
-async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
+async def discussion(client: Client, said: MessageEvent, most: int) -> list[QuotedMessage]:
     place, post, calls = said.place, int(said.post), client.calls
     is_reply = said.reply_to or any(quote.post != said.post for quote in said.quotes)
     if said.post == place.thread or not (place.thread or is_reply):
@@ -185,7 +185,7 @@ async def discussion(client: Client, said: Said, most: int) -> list[Remark]:
     channel = await calls.make(partial(client.find_channel, int(place.channel)), place)
     guild = channel.guild
     if guild.unavailable:
-        raise Unavailable("Discord has not announced this server yet")
+        raise PlatformUnavailable("Discord has not announced this server yet")
     holder = client.holder(place)
     if place.thread:
         read = partial(_in_thread, holder, client.holder(place, place.thread), guild, post, most)

@@ -23,8 +23,8 @@ from adapters.discord import markup, posting
 from adapters.discord.client import CONNECTION_ERRORS, Calls, Client, proxy_for
 from adapters.discord.lookups import person
 from adapters.discord.markup import Shown, embed_text, extra_text, visible_text
-from bot.chat.events import Attachment, Edited, Person, Place, Remark, Said
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.events import Attachment, EditEvent, MessageEvent, Person, Place, QuotedMessage
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.problem import Problem
 
 MAX_PASTE_BYTES = 200_000
@@ -114,7 +114,7 @@ def forwarded(message: discord.Message) -> list[Source]:
 
 def beside_text(
     message: discord.Message, guild: discord.Guild, names: Mapping[int, str]
-) -> list[Remark]:
+) -> list[QuotedMessage]:
     """Return what a person's message shows besides its text and files.
 
     It is quoted, so that it cannot become part of a command.
@@ -122,7 +122,7 @@ def beside_text(
     parts = (_PREVIEW, embed_text(message)), (people.person(message.author), extra_text(message))
     post, time = str(message.id), message.created_at
     return [
-        Remark(post=post, author=author, time=time, text=markup.spelt(text, guild, names))
+        QuotedMessage(post=post, author=author, time=time, text=markup.spelt(text, guild, names))
         for author, text in parts
         if text
     ]
@@ -136,7 +136,7 @@ async def remarks(
     present: Sequence[discord.User | discord.Member] = (),
     *,
     ask: bool = True,
-) -> list[Remark]:
+) -> list[QuotedMessage]:
     """One for each source that shows anything, in the same order.
 
     `present` came with a message. Discord is asked about the others, unless `ask` is off.
@@ -153,11 +153,11 @@ async def remarks(
         members |= await people.look_up(calls, guild, place, unknown)
     names |= {user: member.name for user, member in members.items()}
 
-    async def remark(source: Source) -> Remark:
+    async def remark(source: Source) -> QuotedMessage:
         shown, user = source.shown, _account(source)
         text = markup.spelt(visible_text(shown), guild, names)
         text, attachments = await with_paste(text, shown.attachments)
-        return Remark(
+        return QuotedMessage(
             post=str(source.post),
             author=members.get(user, source.author) if user else source.author,
             time=shown.created_at,
@@ -211,7 +211,7 @@ def may_matter(message: discord.Message, guild: discord.Guild, place: Place) -> 
 
 async def said(
     client: Client, message: discord.Message, guild: discord.Guild, place: Place
-) -> Said | None:
+) -> MessageEvent | None:
     """None for a message that the chat layer has no use for."""
     return await _said(client, message, guild, place) if may_matter(message, guild, place) else None
 
@@ -223,15 +223,15 @@ def is_edited(message: discord.Message) -> bool:
 
 async def edited(
     client: Client, message: discord.Message, guild: discord.Guild, place: Place
-) -> Edited | None:
+) -> EditEvent | None:
     """It may matter even without a mention, since the edit may have removed one."""
     found = await _said(client, message, guild, place)
-    return Edited(**vars(found)) if found else None
+    return EditEvent(**vars(found)) if found else None
 
 
 async def _said(
     client: Client, message: discord.Message, guild: discord.Guild, place: Place
-) -> Said | None:
+) -> MessageEvent | None:
     names = {user.id: user.display_name for user in message.mentions}
     text, files = await with_paste(as_typed(message.content, guild, names), message.attachments)
     to_bot = mentions_bot(message, guild)
@@ -252,10 +252,10 @@ async def _said(
     # What people quote to each other never reaches the model, so it is worth no request.
     present, ask = [message.author, *message.mentions], to_bot or not to_other
     quotes = await remarks(client.calls, guild, place, quoted, present, ask=ask)
-    return Said(
+    return MessageEvent(
         place=place,
         author=person(message.author),
-        whisper=partial(posting.reply, client, place, message),
+        reply_ephemeral=partial(posting.reply, client, place, message),
         post=str(message.id),
         text=text,
         to_bot=to_bot,
@@ -284,7 +284,9 @@ async def _replied_to(
     client: Client, message: discord.Message, place: Place
 ) -> discord.Message | None:
     if replies.target_id(message) and not replies.resolved(message):
-        with suppress(Refused, Unavailable, RateLimited):  # The message still counts without it.
+        with suppress(
+            PlatformRefused, PlatformUnavailable, RateLimited
+        ):  # The message still counts without it.
             return await client.calls.make(partial(replies.target, message), place)
     return replies.resolved(message)
 

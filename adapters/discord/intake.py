@@ -11,13 +11,22 @@ from discord import app_commands
 from adapters.discord import incoming, outgoing
 from adapters.discord.client import Client
 from adapters.discord.lookups import person
-from bot.chat.events import Clicked, Commanded, Deleted, Incoming, Place, Said
-from bot.chat.platform import Receive, Unavailable
-from bot.chat.rate_limits import Lanes, unhurried
+from bot.chat.events import (
+    ButtonEvent,
+    DeletionEvent,
+    MessageEvent,
+    Place,
+    SlashCommandEvent,
+    UserEvent,
+)
+from bot.chat.platform import PlatformUnavailable, Receive
+from bot.chat.rate_limits import KeyedLock, retry_on_rate_limit
 from bot.render.page import Page
 
 _RETRY_SECONDS = 1
-_Translate = Callable[[Client, discord.Message, discord.Guild, Place], Awaitable[Said | None]]
+_Translate = Callable[
+    [Client, discord.Message, discord.Guild, Place], Awaitable[MessageEvent | None]
+]
 
 
 class Intake:
@@ -26,7 +35,7 @@ class Intake:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._lanes = Lanes()
+        self._lanes = KeyedLock()
         client.event(self.on_message)
         client.event(self.on_raw_message_edit)
         client.event(self.on_raw_message_delete)
@@ -56,7 +65,7 @@ class Intake:
             place = await self._place_of(client.get_partial_messageable(channel))
             async with anyio.create_task_group() as tasks:
                 for post in posts:
-                    tasks.start_soon(self.receive, Deleted(place, str(post)))
+                    tasks.start_soon(self.receive, DeletionEvent(place, str(post)))
 
     async def _pass_on(
         self, message: discord.Message, translate: _Translate, lane: Hashable
@@ -77,7 +86,7 @@ class Intake:
         if interaction.type is discord.InteractionType.component and interaction.message:
             action = cast(dict[str, str], interaction.data)["custom_id"]
             post = str(interaction.message.id)
-            await self._interact(interaction, partial(Clicked, post=post, action=action))
+            await self._interact(interaction, partial(ButtonEvent, post=post, action=action))
 
     def _offer_commands(self, tree: app_commands.CommandTree[Client]) -> None:
         @tree.command(name="forkbot", description="Start a coding session in a new thread")
@@ -85,14 +94,16 @@ class Intake:
         async def command(interaction: discord.Interaction, prompt: str = "") -> None:
             if guild := interaction.guild:
                 text = incoming.as_typed(prompt, guild, incoming.named_users(interaction))
-                await self._interact(interaction, partial(Commanded, text=text))
+                await self._interact(interaction, partial(SlashCommandEvent, text=text))
 
         @tree.context_menu(name="Fork from here")
         async def menu(interaction: discord.Interaction, message: discord.Message) -> None:
-            await self._interact(interaction, partial(Clicked, post=str(message.id), action=None))
+            await self._interact(
+                interaction, partial(ButtonEvent, post=str(message.id), action=None)
+            )
 
     async def _interact(
-        self, interaction: discord.Interaction, act: Callable[..., Incoming]
+        self, interaction: discord.Interaction, act: Callable[..., UserEvent]
     ) -> None:
         if interaction.guild is None or interaction.channel is None:
             return
@@ -112,7 +123,7 @@ class Intake:
             await self._client.pulse.settled()
             author = person(interaction.user)
             await self.receive(
-                act(place=place, author=author, whisper=whisper, id=str(interaction.id))
+                act(place=place, author=author, reply_ephemeral=whisper, id=str(interaction.id))
             )
             if thinking:
                 await calls.make(interaction.delete_original_response, place)
@@ -124,8 +135,8 @@ class Intake:
         find = partial(self._client.find_channel, holder.id)
         while True:  # The gateway does not send a message twice.
             try:
-                channel = await unhurried(lambda: self._client.calls.make(find, unknown))
-            except Unavailable:
+                channel = await retry_on_rate_limit(lambda: self._client.calls.make(find, unknown))
+            except PlatformUnavailable:
                 await anyio.sleep(_RETRY_SECONDS)
             else:
                 return incoming.place_of(channel)

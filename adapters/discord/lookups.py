@@ -15,7 +15,7 @@ import discord
 
 from adapters.discord.client import Calls
 from bot.chat.events import Person, Place
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 
 MAX_LOOKUPS = 30
 _LOOKUP_SECONDS = 10
@@ -37,7 +37,7 @@ async def look_up(
     found: dict[int, Person] = {}
     with anyio.move_on_after(_LOOKUP_SECONDS), suppress(RateLimited):
         for user in list(dict.fromkeys(users))[:MAX_LOOKUPS]:
-            with suppress(Refused, Unavailable):
+            with suppress(PlatformRefused, PlatformUnavailable):
                 found[user] = person(await calls.make(partial(guild.fetch_member, user), place))
     return found
 

@@ -11,12 +11,13 @@ from adapters.discord.client import Client
 from adapters.discord.gateway import stay_connected
 from adapters.discord.history import Backlog, discussion
 from adapters.discord.intake import Intake
+from adapters.discord.limits import LIMITS
 from adapters.discord.outgoing import DiscordDialect
 from adapters.discord.posting import Posting, Sibling, Siblings
-from adapters.discord.settings import LIMITS, DiscordSettings
+from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
-from bot.chat.events import Deleted, Edited, Person, Place, Remark, Said
-from bot.chat.platform import Limit, Receive, Sweep
+from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Person, Place, QuotedMessage
+from bot.chat.platform import ChannelActivity, RateLimit, Receive
 from bot.render.page import Page
 from bot.render.text.blocks import Dialect
 
@@ -27,7 +28,7 @@ class DiscordPlatform:
     start_hint = "Mention me with a task, or use `/forkbot`."
     fork_hint = "Reply to an earlier answer to fork from it."
     dialect: Dialect = DiscordDialect()
-    limits: Sequence[Limit] = LIMITS
+    limits: Sequence[RateLimit] = LIMITS
 
     def __init__(self, settings: DiscordSettings, token: str) -> None:
         self._settings = settings
@@ -35,8 +36,8 @@ class DiscordPlatform:
         self._take_new_client()
 
     @property
-    def heard_at(self) -> datetime | None:
-        return self.client.pulse.heard_at
+    def last_alive_at(self) -> datetime | None:
+        return self.client.pulse.last_alive_at
 
     async def listen(
         self,
@@ -53,15 +54,17 @@ class DiscordPlatform:
     async def channels(self) -> list[str]:
         return await self._backlog.channels()
 
-    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
+    async def fetch_activity(
+        self, channel: str, since: datetime, known: Sequence[Place]
+    ) -> ChannelActivity:
         """Discord lists a channel's threads with their last messages, so `known` adds nothing."""
-        return await self._backlog.sweep(channel, since)
+        return await self._backlog.fetch_activity(channel, since)
 
-    async def missed(self, thread: Place, since: datetime) -> list[Said]:
-        return await self._backlog.missed(thread, since)
+    async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
+        return await self._backlog.fetch_messages(thread, since)
 
-    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
-        return await self._backlog.reread(place, post)
+    async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
+        return await self._backlog.fetch_message(place, post)
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
         return await self._posting.post(place, page, key, tried)
@@ -72,18 +75,18 @@ class DiscordPlatform:
     async def delete(self, place: Place, post: str) -> None:
         await self._posting.delete(place, post)
 
-    async def receipt(self, place: Place, post: str) -> None:
-        await self._posting.receipt(place, post)
+    async def mark_received(self, place: Place, post: str) -> None:
+        await self._posting.mark_received(place, post)
 
     async def upload(
         self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
     ) -> None:
         await self._posting.upload(place, name, data, key, tried)
 
-    async def thread_under(self, place: Place, post: str, title: str) -> Place:
+    async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
         return place if place.thread else await self._threads.under(place, post, title)
 
-    async def thread_beside(
+    async def open_thread_beside(
         self,
         place: Place,
         title: str,
@@ -95,7 +98,7 @@ class DiscordPlatform:
         new = Sibling(outgoing.thread_name(title), first, int(opener.id), key, tried)
         return await self._siblings.open(place, new)
 
-    async def discussion(self, said: Said, most: int) -> list[Remark]:
+    async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
         return await discussion(self.client, said, most)
 
     async def rename(self, place: Place, title: str) -> None:

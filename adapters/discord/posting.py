@@ -23,8 +23,8 @@ from adapters.discord.client import Client
 from adapters.discord.lookups import Parent
 from adapters.discord.threads import Threads
 from bot.chat.events import Place
-from bot.chat.platform import Refused
-from bot.chat.rate_limits import Lanes
+from bot.chat.platform import PlatformRefused
+from bot.chat.rate_limits import KeyedLock
 from bot.render.page import Page
 
 _SKEW = timedelta(seconds=10)
@@ -129,7 +129,7 @@ class Posting:
     def __init__(self, client: Client, threads: Threads) -> None:
         self._client = client
         self._threads = threads
-        self._tries, self._edits = Lanes(), Lanes()
+        self._tries, self._edits = KeyedLock(), KeyedLock()
         # So that one key never takes another's post that reads the same.
         self._keys = LRUCache[int, str](1000)
 
@@ -158,7 +158,7 @@ class Posting:
 
         await self._client.calls.make(delete, place)
 
-    async def receipt(self, place: Place, post: str) -> None:
+    async def mark_received(self, place: Place, post: str) -> None:
         message = self._message(place, post)
         react = partial(message.add_reaction, _RECEIPT)
         await self._client.calls.make(
@@ -240,7 +240,7 @@ class Siblings:
         self._client = client
         self._posting = posting
         self._threads = threads
-        self._lanes = Lanes()
+        self._lanes = KeyedLock()
         # Each key's first step. It spares a search, and keeps a search from another key's thread.
         self._begun = LRUCache[str, int](1000)
 
@@ -252,7 +252,7 @@ class Siblings:
             start = partial(self._in_forum, parent, origin)
             needs = ["send_messages"]
         elif not isinstance(parent, discord.TextChannel):
-            raise Refused("Discord allows no thread here. Use a text channel or a forum.")
+            raise PlatformRefused("Discord allows no thread here. Use a text channel or a forum.")
         elif isinstance(origin, discord.Thread) and origin.is_private():
             start = partial(self._in_private, parent, origin)
             needs = ["create_private_threads", "send_messages_in_threads"]

@@ -1,15 +1,8 @@
-"""The `[discord]` table. It imports no SDK, so that reading the settings stays quick.
+"""The `[discord]` table. It imports no SDK, so that reading the settings stays quick."""
 
-Discord's rate limits: those that the scheduler keeps, and those that only headers announce.
-"""
-
-import aiohttp
-import discord
-from discord.http import Ratelimit
 from pydantic import field_validator
 
 from bot.chat.access import Access
-from bot.chat.platform import Limit, Urgency
 from bot.problem import Problem
 from bot.settings import Table, quoted
 
@@ -48,48 +41,3 @@ class DiscordSettings(Table):
             maintainers=frozenset(self.maintainers),
             setting="allow_users or allow_roles under [discord]",
         )
-
-
-LIMITS = (
-    # Discord's window is 5 s. The rest allows for requests that travel at different speeds.
-    Limit(("post", "edit", "upload"), "thread", 5, 5.25),
-    Limit(("post", "edit", "upload"), "thread", 3, 5, holds_back=Urgency.PROGRESS),
-    Limit(
-        ("post", "edit", "delete", "receipt", "thread", "upload", "rename"),
-        "bot",
-        45,
-        1,
-        reported=False,  # discord.py sleeps through the global limit's 429
-    ),
-    Limit(("rename",), "thread", 2, 605),
-)
-LONGEST_WAIT = 30
-"""The least that discord.py takes. It raises for a longer 429 instead of sleeping."""
-
-
-class Bucket(Ratelimit):
-    """Replaces discord.py's bucket, so that a long window holds up calls only once it is used up.
-
-    New threads have such a window: 50 in 300 s. With a `max_ratelimit_timeout`, discord.py refuses
-    every call in it after the first. Without one, a call that succeeded sleeps until the reset if
-    it was the last, or one of a large burst.
-    """
-
-    def __init__(self, max_ratelimit_timeout: float | None) -> None:
-        super().__init__(max_ratelimit_timeout=None)
-        self._is_long = False
-        self._empty_until = 0.0
-
-    def update(self, response: aiohttp.ClientResponse, *, use_clock: bool = False) -> None:
-        super().update(response, use_clock=use_clock)
-        self._is_long |= self.reset_after > LONGEST_WAIT
-        if self._is_long:
-            if response.headers["X-RateLimit-Remaining"] == "0":
-                self._empty_until = self._loop.time() + self.reset_after
-            # This leaves discord.py no window to sleep through.
-            self.reset()  # type: ignore[no-untyped-call]
-
-    async def acquire(self) -> None:
-        if (wait := self._empty_until - self._loop.time()) > 0:
-            raise discord.RateLimited(wait)
-        await super().acquire()

@@ -13,8 +13,8 @@ import discord
 from adapters.discord import outgoing
 from adapters.discord.client import LOCKED, Client, lacking
 from bot.chat.events import Place
-from bot.chat.platform import Refused
-from bot.chat.rate_limits import Lanes
+from bot.chat.platform import PlatformRefused
+from bot.chat.rate_limits import KeyedLock
 
 _ARCHIVED, _ALREADY_HAS_THREAD = 50083, 160004
 
@@ -22,7 +22,7 @@ _ARCHIVED, _ALREADY_HAS_THREAD = 50083, 160004
 class Threads:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._lanes = Lanes()
+        self._lanes = KeyedLock()
 
     async def under(self, place: Place, post: str, title: str) -> Place:
         start = partial(
@@ -42,7 +42,7 @@ class Threads:
         found = await self._client.fetch_channel(thread)
         if isinstance(found, discord.Thread) and found.archived:
             if found.locked:
-                raise Refused(LOCKED)
+                raise PlatformRefused(LOCKED)
             await found.edit(archived=False)
         await call()
 

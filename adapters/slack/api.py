@@ -18,7 +18,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 from slack_sdk.webhook.async_client import AsyncWebhookClient
 
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 
 INVITE = "I am not in this channel. Add me with `/invite @{bot}`, then try again."
 _NOT_IN_CONVERSATION = (
@@ -71,7 +71,7 @@ APP_TOKEN_REMEDY = (
 )
 
 
-class SlackRefused(Refused):
+class SlackRefused(PlatformRefused):
     def __init__(self, text: str, code: str = "") -> None:
         super().__init__(text)
         self.code = code
@@ -106,7 +106,7 @@ def failure(
         return RateLimited(_retry_after(headers))
     reason = code or f"HTTP {status}"
     if status >= 500 or status == 408 or code in _PASSING:
-        return Unavailable(f"{method} failed with {reason}")
+        return PlatformUnavailable(f"{method} failed with {reason}")
     if code in ("not_in_channel", "channel_not_found"):
         return SlackRefused(INVITE.format(bot=bot), code)
     remedy = _remedy(method, code, body)
@@ -165,7 +165,7 @@ class Api:
         return await self._call(method, params=arguments)
 
     async def read_patiently(self, method: str, **arguments: str) -> Json:
-        return await patiently(lambda: self.read(method, **arguments))
+        return await with_retries(lambda: self.read(method, **arguments))
 
     async def write(self, method: str, **arguments: object) -> Json:
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -220,7 +220,7 @@ class Api:
 
     def _failure(self, method: str, answer: object) -> Exception:
         if not isinstance(answer, AsyncSlackResponse):
-            return Unavailable(f"the answer to {method} was unreadable")
+            return PlatformUnavailable(f"the answer to {method} was unreadable")
         body = answer.data if isinstance(answer.data, dict) else {}
         return failure(method, answer.status_code, answer.headers, body, self.bot_name)
 
@@ -239,13 +239,13 @@ def proxy_for(url: str) -> str | None:
     return None if not proxy or proxy_bypass(urlsplit(url).netloc) else proxy
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(call: Callable[[], Awaitable[T]]) -> T:
     """Try a few times, for the calls that the chat layer's scheduler does not make."""
     deadline = anyio.current_time() + _PATIENCE
     for pause in _PAUSES:
         try:
             return await call()
-        except (RateLimited, Unavailable) as error:
+        except (RateLimited, PlatformUnavailable) as error:
             wait = error.seconds if isinstance(error, RateLimited) else pause
             if anyio.current_time() + wait > deadline:
                 raise
@@ -258,10 +258,12 @@ def _reaching(what: str, seconds: int = TIMEOUT) -> Iterator[None]:
     try:
         yield
     except TimeoutError:
-        raise Unavailable(f"{what} gave no answer in {seconds} s") from None
+        raise PlatformUnavailable(f"{what} gave no answer in {seconds} s") from None
     except aiohttp.ClientHttpProxyError as error:  # its text, like the next, may hold a password
-        raise Unavailable(f"{what} failed: the proxy answered {error.status}") from None
+        raise PlatformUnavailable(f"{what} failed: the proxy answered {error.status}") from None
     except aiohttp.InvalidURL:
-        raise Unavailable(f"{what} failed: its address or the proxy's is not valid") from None
+        raise PlatformUnavailable(
+            f"{what} failed: its address or the proxy's is not valid"
+        ) from None
     except (aiohttp.ClientError, OSError) as error:
-        raise Unavailable(f"{what} failed: {error}") from None
+        raise PlatformUnavailable(f"{what} failed: {error}") from None

@@ -11,10 +11,10 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from adapters.slack.api import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY, Api, SlackRefused, patiently
+from adapters.slack.api import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY, Api, SlackRefused, with_retries
 from bot.chat.events import Person
-from bot.chat.platform import RateLimited, Refused, Unavailable
-from bot.chat.rate_limits import Lanes
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
+from bot.chat.rate_limits import KeyedLock
 from bot.problem import Problem
 
 # Short, because access depends on both: a member may be made a guest, a channel may be shared.
@@ -59,11 +59,11 @@ class Directory:
         self._people = TTLCache[str, Person](math.inf, PERSON_SECONDS)
         self._shared = TTLCache[str, bool](math.inf, SHARED_SECONDS)
         self._channel_names = TTLCache[str, str](math.inf, CHANNEL_NAME_SECONDS)
-        self._asking = Lanes()  # a burst from one person or channel costs one call
+        self._asking = KeyedLock()  # a burst from one person or channel costs one call
 
     async def person(self, user: str) -> Person:
         """Raises if Slack will not say: a guess would admit or turn away the wrong person."""
-        return await patiently(lambda: self._person(user))
+        return await with_retries(lambda: self._person(user))
 
     async def app(self, bot: str) -> Person:
         """For a webhook, whose posts may carry no name."""
@@ -75,7 +75,7 @@ class Directory:
 
     async def is_shared(self, channel: str) -> bool | None:
         """Whether another organisation is in it. None if the bot is not. Raises if unknown."""
-        return await patiently(lambda: self._is_shared(channel))
+        return await with_retries(lambda: self._is_shared(channel))
 
     def note_shared(self, channel: str, shared: bool) -> None:
         """Events say it too, and are more recent than any look-up."""
@@ -84,9 +84,9 @@ class Directory:
     async def names(self, targets: list[str]) -> dict[str, str]:
         """Of users (`@U…`) and channels (`#C…`), as far as Slack gives them at the first try."""
         names = {}
-        with suppress(RateLimited, Unavailable):
+        with suppress(RateLimited, PlatformUnavailable):
             for target in targets:
-                with suppress(Refused):
+                with suppress(PlatformRefused):
                     names[target] = await self._name(target[0], target[1:])
         return names
 

@@ -9,7 +9,7 @@ from slack_sdk.errors import SlackApiError
 from adapters.findings import Finding
 from adapters.slack.api import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY, Api, Json, require_socket_mode
 from adapters.slack.settings import SCOPES, SlackSettings
-from bot.chat.platform import RateLimited, Refused, Unavailable, Unreachable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, PlatformUnreachable, RateLimited
 from bot.problem import Problem
 
 _APP_ID = re.compile(r"xapp-\d+-(A[A-Z0-9]+)-")
@@ -77,12 +77,14 @@ async def _call(settings: SlackSettings, token: str, method: str, **arguments: s
         raise Problem("The token holds characters that no token has. Copy it again.")
     try:
         return await Api(settings.api_url, token).read(method, **arguments)
-    except Refused as refusal:
+    except PlatformRefused as refusal:
         raise Problem(str(refusal)) from None
     except RateLimited as limit:
-        raise Unreachable(f"Slack asks to wait {limit.seconds:.0f} s. Try again then.") from None
-    except Unavailable as error:
-        raise Unreachable(
+        raise PlatformUnreachable(
+            f"Slack asks to wait {limit.seconds:.0f} s. Try again then."
+        ) from None
+    except PlatformUnavailable as error:
+        raise PlatformUnreachable(
             f"Cannot reach Slack at {settings.api_url} ({error}). "
             "Check this machine's network, and `api_url` under [slack]."
         ) from None

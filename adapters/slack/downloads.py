@@ -9,9 +9,9 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 import aiohttp
 import anyio
 
-from adapters.slack.api import Api, SlackRefused, patiently, proxy_for
+from adapters.slack.api import Api, SlackRefused, proxy_for, with_retries
 from adapters.slack.post_text import DELETED, WITHHELD, File, read_file
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.problem import Problem
 
 SECONDS = 30
@@ -46,7 +46,7 @@ class Downloads:
     async def complete(self, file: File) -> File:
         """With its name and size, if Slack gives them at the first try. If not, `fetch` asks."""
         if file.thin:
-            with suppress(Refused, Unavailable, RateLimited):
+            with suppress(PlatformRefused, PlatformUnavailable, RateLimited):
                 return await self._describe(file)
         return file
 
@@ -58,7 +58,7 @@ class Downloads:
             cause = f"Slack did not deliver it within {SECONDS} s."
         except SlackRefused as refusal:
             cause = _REFUSALS.get(refusal.code, str(refusal))
-        except (RateLimited, Unavailable):
+        except (RateLimited, PlatformUnavailable):
             cause = "Slack is not answering. Try again later."
         except (aiohttp.ClientError, OSError, ValueError) as error:
             # Only its type: the error's own text can hold a signed address.
@@ -67,7 +67,10 @@ class Downloads:
 
     async def transcript(self, clip: File, deadline: float) -> str:
         """Return what is said in a clip, or as much as Slack has written down by the deadline."""
-        with anyio.CancelScope(deadline=deadline), suppress(Problem, Unavailable, RateLimited):
+        with (
+            anyio.CancelScope(deadline=deadline),
+            suppress(Problem, PlatformUnavailable, RateLimited),
+        ):
             while clip.transcript and clip.transcript.pending:  # as when it was just recorded
                 await anyio.sleep(POLL_SECONDS)
                 clip = await self._describe(clip)
@@ -82,7 +85,7 @@ class Downloads:
 
     async def _fetch(self, file: File, limit: int) -> bytes:
         if file.thin:
-            file = await patiently(lambda: self._describe(file))
+            file = await with_retries(lambda: self._describe(file))
         if file.unreadable or not file.url:
             raise Problem(file.unreadable or "Slack offers no download of it.")
         if file.external or not may_have_token(file.url, self._api_url):
@@ -91,7 +94,7 @@ class Downloads:
         is_page = served_as_html or data[:14].lower() == b"<!doctype html"
         if is_page and len(data) != file.size:
             # The sign-in page comes with status 200. Only the Web API tells it from a real page.
-            await patiently(lambda: self._describe(file))
+            await with_retries(lambda: self._describe(file))
             if served_as_html and not file.html:
                 raise Problem("Slack sent a web page in its place.")
         return data

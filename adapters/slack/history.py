@@ -19,14 +19,14 @@ from typing import Protocol
 
 from adapters.slack.api import GONE, Api, Json, SlackRefused
 from adapters.slack.directory import Identity
-from adapters.slack.incoming import Translator, Whispers
+from adapters.slack.incoming import EphemeralReplies, Translator
 from adapters.slack.markup import mentions
 from adapters.slack.payloads import Message, is_direct, parse_reread, parse_stored
 from adapters.slack.post_text import Posted, read_posted
 from adapters.slack.settings import BULK_SHARES, MINUTE
-from bot.chat.events import Deleted, Edited, Place, Said
-from bot.chat.platform import Sweep
-from bot.chat.rate_limits import Pace, unhurried
+from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
+from bot.chat.platform import ChannelActivity
+from bot.chat.rate_limits import Pace, retry_on_rate_limit
 
 PAGES = 10
 CHANNEL_PAGE = 500
@@ -37,7 +37,7 @@ class Read(Protocol):
 
 
 @dataclass(frozen=True)
-class Stretch:
+class History:
     messages: list[Json]
     """Oldest first."""
     whole: bool
@@ -58,7 +58,7 @@ def next_cursor(page: Json) -> str:
 
 async def of_channel(
     read: Read, channel: str, oldest: Decimal, enough: Enough | None = None
-) -> Stretch:
+) -> History:
     """Read from the newest message backwards."""
     # Given `oldest` alone, Slack would start from that end.
     latest = timestamp(datetime.now(UTC) + timedelta(days=1))
@@ -66,12 +66,12 @@ async def of_channel(
     return await _pages(read, "conversations.history", arguments | _since(oldest), enough)
 
 
-async def of_thread(read: Read, thread: Place, oldest: Decimal) -> Stretch:
+async def of_thread(read: Read, thread: Place, oldest: Decimal) -> History:
     """The root comes with it, however old."""
     return await _replies(read, thread, _since(oldest))
 
 
-async def of_thread_before(read: Read, thread: Place, latest: str) -> Stretch:
+async def of_thread_before(read: Read, thread: Place, latest: str) -> History:
     return await _replies(read, thread, {"latest": latest})
 
 
@@ -86,14 +86,14 @@ def _since(oldest: Decimal) -> dict[str, str]:
     return {"oldest": str(max(oldest, Decimal(0))), "inclusive": "true"}
 
 
-async def _replies(read: Read, thread: Place, span: dict[str, str]) -> Stretch:
+async def _replies(read: Read, thread: Place, span: dict[str, str]) -> History:
     arguments = {"channel": thread.channel, "ts": thread.thread or "", "limit": "1000"}
     return await _pages(read, "conversations.replies", arguments | span, None)
 
 
 async def _pages(
     read: Read, method: str, arguments: dict[str, str], enough: Enough | None
-) -> Stretch:
+) -> History:
     messages: dict[Decimal, Json] = {}  # each page of a thread may repeat the root
     for count in range(1, PAGES + 1):
         page = await read(method, **arguments)
@@ -102,7 +102,7 @@ async def _pages(
         if not cursor or (enough and enough(count, page["messages"])):
             break
         arguments = arguments | {"cursor": cursor}
-    return Stretch([messages[ts] for ts in sorted(messages)], whole=not cursor)
+    return History([messages[ts] for ts in sorted(messages)], whole=not cursor)
 
 
 KNOWN_BEYOND = 20
@@ -111,7 +111,7 @@ OTHERS_THREADS = 100
 
 
 @dataclass(frozen=True)
-class Stirred:
+class ActiveThreads:
     """By `ts`, the one with the latest reply first."""
 
     own: list[str]
@@ -120,8 +120,8 @@ class Stirred:
 
 
 def stirred_threads(
-    me: Identity, channel: str, stretch: Stretch, start: Decimal, known: list[str]
-) -> Stirred:
+    me: Identity, channel: str, stretch: History, start: Decimal, known: list[str]
+) -> ActiveThreads:
     latest = _latest_replies(stretch)
     new = [ts for ts in sorted(latest, key=latest.__getitem__, reverse=True) if latest[ts] >= start]
     roots = (message for message in stretch.messages if message.get("latest_reply"))
@@ -129,7 +129,7 @@ def stirred_threads(
     seen = (Decimal(message["ts"]) for message in stretch.messages)
     reach = Decimal(0) if stretch.whole else min(seen, default=Decimal("Infinity"))
     beyond = [ts for ts in known if Decimal(ts) < reach and ts not in new]
-    return Stirred(
+    return ActiveThreads(
         own=[ts for ts in new if ts in own] + beyond[:KNOWN_BEYOND],
         others=[ts for ts in new if ts not in own][:OTHERS_THREADS],
     )
@@ -144,7 +144,7 @@ def takes_part(me: Identity, channel: str, root: Json) -> bool:
     )
 
 
-def _latest_replies(stretch: Stretch) -> dict[str, Decimal]:
+def _latest_replies(stretch: History) -> dict[str, Decimal]:
     latest: dict[str, Decimal] = {}
     for message in stretch.messages:
         root = message.get("thread_ts") or message["ts"]
@@ -163,7 +163,9 @@ CHANNEL_PAGES = 20
 
 
 class Backlog:
-    def __init__(self, api: Api, me: Identity, translator: Translator, whispers: Whispers) -> None:
+    def __init__(
+        self, api: Api, me: Identity, translator: Translator, whispers: EphemeralReplies
+    ) -> None:
         self._api = api
         self._me = me
         self._translator = translator
@@ -184,7 +186,9 @@ class Backlog:
             arguments["cursor"] = cursor
         return found
 
-    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
+    async def fetch_activity(
+        self, channel: str, since: datetime, known: Sequence[Place]
+    ) -> ChannelActivity:
         start, roots = timestamp(since), [place.thread for place in known if place.thread]
         with _unless_gone():
             stretch = await self._look_back(channel, start, roots)
@@ -193,10 +197,10 @@ class Backlog:
             threads = [Place(channel, ts) for ts in stirred.own + stirred.others]
             new = [m for m in self._new(channel, stretch, start) if m.place.thread is None]
             if (new or threads) and (shared := await self._is_shared(channel)) is not None:
-                return Sweep(await self._complete(new, shared), threads)
-        return Sweep([], [])
+                return ChannelActivity(await self._complete(new, shared), threads)
+        return ChannelActivity([], [])
 
-    async def missed(self, thread: Place, since: datetime) -> list[Said]:
+    async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
         start = timestamp(since)
         with _unless_gone():
             stretch = await of_thread(self._read, thread, start)
@@ -209,7 +213,7 @@ class Backlog:
                 return await self._complete(new, shared)
         return []
 
-    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
+    async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
         try:
             stored = await of_message(self._read, place, post)
         except SlackRefused as refusal:
@@ -217,14 +221,14 @@ class Backlog:
                 raise
             stored = None
         if stored is None or stored.get("subtype") == "tombstone":
-            return Deleted(place, post)
+            return DeletionEvent(place, post)
         message = parse_reread(stored, place.channel, self._me.user)
         if message is None or (shared := await self._is_shared(place.channel)) is None:
             return None
         [said] = await self._complete([message], shared)
-        return Edited(**vars(said))
+        return EditEvent(**vars(said))
 
-    async def _look_back(self, channel: str, start: Decimal, roots: list[str]) -> Stretch:
+    async def _look_back(self, channel: str, start: Decimal, roots: list[str]) -> History:
         """Slack lists a thread by the time of its root, however new its replies are."""
 
         def passes_start(messages: list[Json]) -> bool:
@@ -240,7 +244,7 @@ class Backlog:
             log.warning("Channel %s has more new messages than are fetched", channel)
         return stretch
 
-    def _is_others(self, thread: Place, stretch: Stretch) -> bool:
+    def _is_others(self, thread: Place, stretch: History) -> bool:
         """The bot may have joined in since the sweep."""
         return thread.thread in self._others.get(thread.channel, ()) and not any(
             takes_part(self._me, thread.channel, message)
@@ -248,7 +252,7 @@ class Backlog:
             if message["ts"] == thread.thread
         )
 
-    def _new(self, channel: str, stretch: Stretch, start: Decimal) -> list[Message]:
+    def _new(self, channel: str, stretch: History, start: Decimal) -> list[Message]:
         recent = (each for each in stretch.messages if Decimal(each["ts"]) >= start)
         parsed = (parse_stored(each, channel, self._me.user) for each in recent)
         return [each for each in parsed if each and not self._whispers.was_declined(each)]
@@ -258,8 +262,11 @@ class Backlog:
         info = (await self._read("conversations.info", channel=channel))["channel"]
         return None if info.get("is_archived") else bool(info.get("is_ext_shared"))
 
-    async def _complete(self, messages: Iterable[Message], shared: bool) -> list[Said]:
-        return [await unhurried(partial(self._translator.said, each, shared)) for each in messages]
+    async def _complete(self, messages: Iterable[Message], shared: bool) -> list[MessageEvent]:
+        return [
+            await retry_on_rate_limit(partial(self._translator.said, each, shared))
+            for each in messages
+        ]
 
     async def _read(self, method: str, **arguments: str) -> Json:
         return await self._paces[method].make(
@@ -280,7 +287,7 @@ def _unless_gone() -> Iterator[None]:
 _WRITTEN = ("", "bot_message", "file_share", "me_message", "thread_broadcast")
 
 
-async def discussion(api: Api, me: Identity, said: Said, most: int) -> list[Posted]:
+async def discussion(api: Api, me: Identity, said: MessageEvent, most: int) -> list[Posted]:
     """What someone forwarded follows their message, under the name of its own author."""
     if said.place.thread is None:
         return []

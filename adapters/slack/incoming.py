@@ -13,7 +13,7 @@ from functools import partial
 import anyio
 from cachetools import LRUCache
 
-from adapters.slack.api import Api, patiently
+from adapters.slack.api import Api, with_retries
 from adapters.slack.directory import Directory, Identity
 from adapters.slack.downloads import Downloads
 from adapters.slack.markup import Opening, as_typed, read_opening, unnamed
@@ -22,16 +22,16 @@ from adapters.slack.payloads import Click, Message, Payload, Slash, is_direct
 from adapters.slack.post_text import File, Posted
 from bot.chat.events import (
     Attachment,
-    Clicked,
-    Commanded,
-    Edited,
-    Incoming,
+    ButtonEvent,
+    EditEvent,
+    MessageEvent,
     Person,
     Place,
-    Remark,
-    Said,
+    QuotedMessage,
+    SlashCommandEvent,
+    UserEvent,
 )
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.render.page import Page
 
 NAMES_AT_A_TIME = 20  # each may cost a call, from the budget that checks on authors need
@@ -45,7 +45,7 @@ class Remarks:
         self._directory = directory
         self._downloads = Downloads(api)
 
-    async def complete(self, messages: Sequence[Posted]) -> list[Remark]:
+    async def complete(self, messages: Sequence[Posted]) -> list[QuotedMessage]:
         if not messages:
             return []
         authors = await self._authors(messages)
@@ -63,11 +63,13 @@ class Remarks:
                 author = _author(posted, authors)
                 time = datetime.fromtimestamp(float(posted.ts), UTC)
                 remarks.append(
-                    Remark(post=posted.ts, author=author, time=time, text=text, attachments=files)
+                    QuotedMessage(
+                        post=posted.ts, author=author, time=time, text=text, attachments=files
+                    )
                 )
         return remarks
 
-    async def quotes(self, forwards: Iterable[Posted], place: Place) -> tuple[Remark, ...]:
+    async def quotes(self, forwards: Iterable[Posted], place: Place) -> tuple[QuotedMessage, ...]:
         quoted = [each for each in forwards if not (self._is_own(each) and each.is_in(place))]
         return tuple(await self.complete(quoted))
 
@@ -102,7 +104,7 @@ class Remarks:
         found = {}
 
         async def look_up(key: str, bot: bool) -> None:
-            with suppress(Refused, Unavailable, RateLimited):
+            with suppress(PlatformRefused, PlatformUnavailable, RateLimited):
                 found[key] = await (self._directory.app if bot else self._directory.person)(key)
 
         wanted = {(_author_id(m), bool(m.bot)) for m in messages if not (m.bot and m.name)}
@@ -127,26 +129,26 @@ def _author(posted: Posted, known: Mapping[str, Person]) -> Person:
     return Person(key, posted.name or key or "someone", bot=bool(posted.bot))
 
 
-class Whispers:
+class EphemeralReplies:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._declined = LRUCache[tuple[str, str], bool](1000)
 
-    async def whisper(self, payload: Payload, page: Page) -> None:
+    async def reply_ephemeral(self, payload: Payload, page: Page) -> None:
         if isinstance(payload, Slash):
             await self._respond(payload.response_url, page)
             return
         # No thread for a top-level post: nobody is shown a thread that has no reply yet.
         where = {"channel": payload.place.channel, "thread_ts": payload.place.thread}
         arguments = where | content(page) | {"user": payload.user}
-        await patiently(lambda: self._api.write("chat.postEphemeral", **arguments))
+        await with_retries(lambda: self._api.write("chat.postEphemeral", **arguments))
 
     async def decline(self, payload: Payload, page: Page) -> None:
         """A response URL works where the bot is not, and while the Web API fails."""
         if isinstance(payload, Click) and payload.response_url:
             await self._respond(payload.response_url, page)
         else:
-            await self.whisper(payload, page)
+            await self.reply_ephemeral(payload, page)
         self._declined[_identity(payload)] = True
 
     def was_declined(self, payload: Payload) -> bool:
@@ -154,7 +156,7 @@ class Whispers:
         return _identity(payload) in self._declined
 
     async def _respond(self, url: str, page: Page) -> None:
-        await patiently(lambda: self._api.respond(url, content(page)))
+        await with_retries(lambda: self._api.respond(url, content(page)))
 
 
 def _identity(payload: Payload) -> tuple[str, str]:
@@ -163,14 +165,14 @@ def _identity(payload: Payload) -> tuple[str, str]:
 
 class Translator:
     def __init__(
-        self, me: Identity, directory: Directory, remarks: Remarks, whispers: Whispers
+        self, me: Identity, directory: Directory, remarks: Remarks, whispers: EphemeralReplies
     ) -> None:
         self._me = me
         self._directory = directory
         self._remarks = remarks
         self._whispers = whispers
 
-    async def act(self, payload: Payload) -> Incoming | None:
+    async def act(self, payload: Payload) -> UserEvent | None:
         """None if the bot is not in the channel."""
         if (shared := await self._is_shared(payload)) is None:
             return None
@@ -182,15 +184,15 @@ class Translator:
             case Click():
                 return await self._clicked(payload, shared)
 
-    async def said(self, message: Message, shared: bool) -> Said:
+    async def said(self, message: Message, shared: bool) -> MessageEvent:
         author = await self._directory.person(message.user)
         opening, text = await self._typed(message)
         text, attachments = await self._remarks.with_files(text, message.files)
-        return (Edited if message.is_edit else Said)(
+        return (EditEvent if message.is_edit else MessageEvent)(
             place=message.place,
             author=author,
             shared=shared,
-            whisper=partial(self._whispers.whisper, message),
+            reply_ephemeral=partial(self._whispers.reply_ephemeral, message),
             post=message.ts,
             text=text,
             to_bot=message.to_bot,
@@ -202,35 +204,35 @@ class Translator:
             edited=message.edited,
         )
 
-    def as_declined(self, message: Message) -> Said:
-        return (Edited if message.is_edit else Said)(
+    def as_declined(self, message: Message) -> MessageEvent:
+        return (EditEvent if message.is_edit else MessageEvent)(
             place=message.place,
             author=Person(message.user, ""),
-            whisper=partial(self._whispers.whisper, message),
+            reply_ephemeral=partial(self._whispers.reply_ephemeral, message),
             post=message.ts,
             text="",
             declined=True,
             edited=message.edited,
         )
 
-    async def _commanded(self, slash: Slash, shared: bool) -> Commanded:
+    async def _commanded(self, slash: Slash, shared: bool) -> SlashCommandEvent:
         author = await self._directory.person(slash.user)
         _, text = await self._typed(slash)
-        return Commanded(
+        return SlashCommandEvent(
             place=slash.place,
             author=author,
             shared=shared,
-            whisper=partial(self._whispers.whisper, slash),
+            reply_ephemeral=partial(self._whispers.reply_ephemeral, slash),
             id=slash.id,
             text=text,
         )
 
-    async def _clicked(self, click: Click, shared: bool) -> Clicked:
-        return Clicked(
+    async def _clicked(self, click: Click, shared: bool) -> ButtonEvent:
+        return ButtonEvent(
             place=click.place,
             author=await self._directory.person(click.user),
             shared=shared,
-            whisper=partial(self._whispers.whisper, click),
+            reply_ephemeral=partial(self._whispers.reply_ephemeral, click),
             id=click.id,
             post=click.ts,
             action=click.action,

@@ -16,14 +16,14 @@ from cachetools import LRUCache
 
 from adapters.slack.api import Json, absence
 from adapters.slack.directory import Identity
-from adapters.slack.incoming import Translator, Whispers
+from adapters.slack.incoming import EphemeralReplies, Translator
 from adapters.slack.markup import outward_links
 from adapters.slack.outgoing import SlackDialect
 from adapters.slack.payloads import Click, Message, Payload, Slash
 from adapters.slack.post_text import Posted, read_forwards
-from bot.chat.events import Incoming
-from bot.chat.platform import RateLimited, Receive, Refused, Unavailable
-from bot.chat.rate_limits import Lanes
+from bot.chat.events import UserEvent
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited, Receive
+from bot.chat.rate_limits import KeyedLock
 from bot.render.posts import plain_pages
 
 PATIENCE = 1
@@ -87,14 +87,14 @@ _TRY_AGAIN = _UNCONFIRMED.format(remedy="If it was for me, please try again.")
 
 class Intake:
     def __init__(
-        self, me: Identity, translator: Translator, whispers: Whispers, receive: Receive
+        self, me: Identity, translator: Translator, whispers: EphemeralReplies, receive: Receive
     ) -> None:
         self._me = me
         self._translator = translator
         self._whispers = whispers
         self._receive = receive
         self._twins = Twins()
-        self._lanes = Lanes()
+        self._lanes = KeyedLock()
 
     def note_previews(self, body: Json) -> None:
         """Pass on the link previews in an event, which a message may be waiting for."""
@@ -117,24 +117,24 @@ class Intake:
             # Nothing waits between the lane and this call, so the next in line cannot overtake it.
             if act:
                 await self._receive(act)
-        except (Refused, Unavailable, RateLimited) as error:
+        except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
             log.warning("Could not answer %s in %s: %s", payload.user, channel, error)
         except Exception:
             log.exception("Failed on a payload from %s in %s", payload.user, channel)
 
-    async def _outlast_outage(self, payload: Payload, arrived: float) -> Incoming | None:
+    async def _outlast_outage(self, payload: Payload, arrived: float) -> UserEvent | None:
         """What can be neither confirmed nor declined is held, or it would vanish unremarked."""
         while not self._whispers.was_declined(payload):
             try:
                 return await self._confirm(payload, arrived)
-            except (Unavailable, RateLimited) as error:
+            except (PlatformUnavailable, RateLimited) as error:
                 if anyio.current_time() > arrived + HOLD_SECONDS:
                     raise
                 wait = error.seconds if isinstance(error, RateLimited) else PAUSE_SECONDS
             await anyio.sleep(wait)
         return None
 
-    async def _confirm(self, payload: Payload, arrived: float) -> Incoming | None:
+    async def _confirm(self, payload: Payload, arrived: float) -> UserEvent | None:
         if isinstance(payload, Message) and not payload.is_edit:
             payload = await self._twins.fuller(payload, arrived)
         try:
@@ -142,8 +142,8 @@ class Intake:
                 return act
             name = payload.channel_name if isinstance(payload, Slash | Click) else ""
             reason = absence(payload.place.channel, name, self._me.name)
-        except (Refused, Unavailable, RateLimited) as error:
-            refused = isinstance(error, Refused)
+        except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
+            refused = isinstance(error, PlatformRefused)
             if not refused and anyio.current_time() < arrived + CONFIRM_SECONDS:
                 raise
             log.warning("Could not check %s in %s: %s", payload.user, payload.place.channel, error)

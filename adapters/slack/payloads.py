@@ -7,7 +7,7 @@ from typing import Any
 
 from adapters.slack.markup import mentions
 from adapters.slack.post_text import File, Posted, read_files, read_forwards, read_typed
-from bot.chat.events import Deleted, Place
+from bot.chat.events import DeletionEvent, Place
 
 FORK_SHORTCUT = "fork"
 _TYPED_BY_PEOPLE = (None, "file_share", "thread_broadcast")
@@ -97,16 +97,16 @@ def parse_reread(message: Mapping[str, Any], channel: str, bot: str) -> Message 
     return replace(typed, is_edit=True) if typed and typed.edited else None
 
 
-def parse_deletion(body: Mapping[str, Any], bot: str) -> Deleted | None:
+def parse_deletion(body: Mapping[str, Any], bot: str) -> DeletionEvent | None:
     """A message that holds a thread is not removed, but changed into a tombstone."""
     match event := body.get("event") or {}:
         case {"subtype": "message_deleted", "channel": channel, "deleted_ts": ts}:
             if not (previous := event.get("previous_message")):  # Slack's reference has none
-                return Deleted(Place(channel), ts)
+                return DeletionEvent(Place(channel), ts)
             message = parse_stored({**previous, "ts": ts}, channel, bot)
-            return Deleted(message.place, ts) if message else None
+            return DeletionEvent(message.place, ts) if message else None
         case {"channel": channel, "message": {"subtype": "tombstone", "ts": ts}}:
-            return Deleted(Place(channel), ts)
+            return DeletionEvent(Place(channel), ts)
     return None
 
 

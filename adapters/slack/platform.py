@@ -9,7 +9,7 @@ from anyio.abc import TaskStatus
 from adapters.slack.api import Api, Json
 from adapters.slack.directory import Directory, Identity, check_tokens, identify
 from adapters.slack.history import Backlog, discussion
-from adapters.slack.incoming import Remarks, Translator, Whispers
+from adapters.slack.incoming import EphemeralReplies, Remarks, Translator
 from adapters.slack.intake import Intake
 from adapters.slack.markup import permalink
 from adapters.slack.outgoing import SlackDialect
@@ -17,8 +17,16 @@ from adapters.slack.payloads import deleted_root, parse, parse_deletion
 from adapters.slack.posting import Posting, Uploads
 from adapters.slack.settings import LIMITS, SlackSettings
 from adapters.slack.socket_mode import Connection
-from bot.chat.events import Deleted, Edited, Person, Place, Remark, Said
-from bot.chat.platform import Limit, RateLimited, Receive, Refused, Sweep, Unavailable, Unreachable
+from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Person, Place, QuotedMessage
+from bot.chat.platform import (
+    ChannelActivity,
+    PlatformRefused,
+    PlatformUnavailable,
+    PlatformUnreachable,
+    RateLimit,
+    RateLimited,
+    Receive,
+)
 from bot.render.page import Page
 from bot.render.text.blocks import Dialect
 
@@ -30,7 +38,7 @@ class _Readers:
         self.me = me
         self.directory = Directory(api, me)
         self.remarks = Remarks(api, me, self.directory)
-        self.whispers = Whispers(api)
+        self.whispers = EphemeralReplies(api)
         self.translator = Translator(me, self.directory, self.remarks, self.whispers)
         self.backlog = Backlog(api, me, self.translator, self.whispers)
 
@@ -38,7 +46,7 @@ class _Readers:
 class SlackPlatform:
     name = "slack"
     dialect: Dialect = SlackDialect()
-    limits: Sequence[Limit] = LIMITS
+    limits: Sequence[RateLimit] = LIMITS
     frame_seconds = 1.0
     start_hint = "Mention me with a task, or use `/forkbot`."
     fork_hint = "To fork an earlier answer, copy its link and start your reply with it."
@@ -54,8 +62,8 @@ class SlackPlatform:
         self._connection: Connection | None = None
 
     @property
-    def heard_at(self) -> datetime | None:
-        return self._connection.heard_at if self._connection else None
+    def last_alive_at(self) -> datetime | None:
+        return self._connection.last_alive_at if self._connection else None
 
     async def listen(
         self,
@@ -68,8 +76,8 @@ class SlackPlatform:
         try:
             async with self._api.pooled():
                 await self._listen(receive, connected, task_status)
-        except (Unavailable, RateLimited) as error:
-            raise Unreachable(
+        except (PlatformUnavailable, RateLimited) as error:
+            raise PlatformUnreachable(
                 f"Could not connect to Slack at {self._api_url}: {error}. "
                 "Check the network, any proxy, and `api_url` under `[slack]`."
             ) from None
@@ -77,14 +85,16 @@ class SlackPlatform:
     async def channels(self) -> list[str]:
         return await (await self._readers()).backlog.channels()
 
-    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
-        return await (await self._readers()).backlog.sweep(channel, since, known)
+    async def fetch_activity(
+        self, channel: str, since: datetime, known: Sequence[Place]
+    ) -> ChannelActivity:
+        return await (await self._readers()).backlog.fetch_activity(channel, since, known)
 
-    async def missed(self, thread: Place, since: datetime) -> list[Said]:
-        return await (await self._readers()).backlog.missed(thread, since)
+    async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
+        return await (await self._readers()).backlog.fetch_messages(thread, since)
 
-    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
-        return await (await self._readers()).backlog.reread(place, post)
+    async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
+        return await (await self._readers()).backlog.fetch_message(place, post)
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
         return await self._posting.post(place, page, key, tried)
@@ -95,18 +105,18 @@ class SlackPlatform:
     async def delete(self, place: Place, post: str) -> None:
         await self._posting.delete(place.channel, post)
 
-    async def receipt(self, place: Place, post: str) -> None:
-        await self._posting.receipt(place.channel, post)
+    async def mark_received(self, place: Place, post: str) -> None:
+        await self._posting.mark_received(place.channel, post)
 
     async def upload(
         self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
     ) -> None:
         await self._uploads.upload(place, name, data, key, tried)
 
-    async def thread_under(self, place: Place, post: str, title: str) -> Place:
+    async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
         return Place(place.channel, place.thread or post)
 
-    async def thread_beside(
+    async def open_thread_beside(
         self,
         place: Place,
         title: str,
@@ -118,7 +128,7 @@ class SlackPlatform:
         root = await self._posting.post(Place(place.channel), first, key, tried, opener.id)
         return Place(place.channel, root)
 
-    async def discussion(self, said: Said, most: int) -> list[Remark]:
+    async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
         readers = await self._readers()
         return await readers.remarks.complete(await discussion(self._api, readers.me, said, most))
 
@@ -162,14 +172,14 @@ class SlackPlatform:
 
         def greeted() -> None:
             connected()
-            if connection.heard_at is None:
+            if connection.last_alive_at is None:
                 task_status.started(f"@{me.name} in {me.team_name}")
 
         connection = self._connection = Connection(self._api_url, self._app_token, deliver)
         async with anyio.create_task_group() as tasks:
             try:
                 await connection.keep_open(greeted)
-            except (Refused, Unavailable, RateLimited) as error:
+            except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
                 ended = error  # raised outside, where the task group cannot wrap it
                 tasks.cancel_scope.cancel()
         raise ended

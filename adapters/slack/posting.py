@@ -12,12 +12,12 @@ from datetime import datetime, timedelta
 from cachetools import LRUCache
 
 from adapters.slack import history
-from adapters.slack.api import THREAD_GONE, Api, Json, SlackRefused, patiently
+from adapters.slack.api import THREAD_GONE, Api, Json, SlackRefused, with_retries
 from adapters.slack.directory import Identity
 from adapters.slack.markup import has_titled_link
 from adapters.slack.outgoing import content, mark_of
 from bot.chat.events import Place
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.render.page import Page
 
 log = logging.getLogger(__name__)
@@ -55,14 +55,14 @@ class Posting:
     async def edit(self, place: Place, post: str, page: Page) -> None:
         """The mark stays, for a crash that comes before the post's id is on disk."""
         if has_titled_link(page.text):
-            raise Refused("An edit cannot turn off the preview of a titled link.")
+            raise PlatformRefused("An edit cannot turn off the preview of a titled link.")
         arguments = content(page, self._marks.get((place.channel, post)))
         await self._api.write("chat.update", channel=place.channel, ts=post, **arguments)
 
     async def delete(self, channel: str, post: str) -> None:
         await self._api.write_unless("message_not_found", "chat.delete", channel=channel, ts=post)
 
-    async def receipt(self, channel: str, post: str) -> None:
+    async def mark_received(self, channel: str, post: str) -> None:
         await self._api.write_unless(
             "already_reacted", "reactions.add", channel=channel, timestamp=post, name="eyes"
         )
@@ -111,10 +111,10 @@ class Posting:
 
     async def _withdraw(self, channel: str, ts: str) -> None:
         try:
-            await patiently(lambda: self.delete(channel, ts))
+            await with_retries(lambda: self.delete(channel, ts))
         except RateLimited as error:
             # A 429 would tell the caller that nothing was posted, and no next try would look.
-            raise Unavailable(f"chat.delete was {error}") from None
+            raise PlatformUnavailable(f"chat.delete was {error}") from None
 
 
 async def require_thread(api: Api, place: Place) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from pydantic import field_validator
 
 from bot.chat.access import Access
-from bot.chat.platform import Limit, Urgency
+from bot.chat.platform import RateLimit, Urgency
 from bot.settings import Table, quoted
 
 
@@ -64,15 +64,15 @@ def creation_link() -> str:
 MINUTE = 62
 
 LIMITS = (
-    Limit(("edit",), "bot", 50, MINUTE),
-    Limit(("edit",), "bot", 40, MINUTE, holds_back=Urgency.FIRST_TEXT),
-    Limit(("edit",), "bot", 5, 10, holds_back=Urgency.PROGRESS),
-    Limit(("edit",), "thread", 1, 1, holds_back=Urgency.PROGRESS),
+    RateLimit(("edit",), "bot", 50, MINUTE),
+    RateLimit(("edit",), "bot", 40, MINUTE, holds_back=Urgency.FIRST_TEXT),
+    RateLimit(("edit",), "bot", 5, 10, holds_back=Urgency.PROGRESS),
+    RateLimit(("edit",), "thread", 1, 1, holds_back=Urgency.PROGRESS),
     # About one a second, with short bursts allowed. Opening a thread costs only its root post.
-    Limit(("post", "upload"), "channel", 4, 4.2),
-    Limit(("upload",), "bot", 100, MINUTE),
-    Limit(("receipt",), "bot", 50, MINUTE),
-    Limit(("delete",), "bot", 50, MINUTE),
+    RateLimit(("post", "upload"), "channel", 4, 4.2),
+    RateLimit(("upload",), "bot", 100, MINUTE),
+    RateLimit(("receipt",), "bot", 50, MINUTE),
+    RateLimit(("delete",), "bot", 50, MINUTE),
 )
 
 # What catching up takes of 50, 50, 50 and 20 a minute. The rest is for people who are waiting.

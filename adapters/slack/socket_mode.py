@@ -26,13 +26,13 @@ from adapters.slack.api import (
     Api,
     Json,
     SlackRefused,
-    patiently,
     proxy_for,
     require_socket_mode,
     web_client,
+    with_retries,
 )
 from adapters.slack.payloads import FORK_SHORTCUT
-from bot.chat.platform import RateLimited, Unavailable
+from bot.chat.platform import PlatformUnavailable, RateLimited
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class Connection:
     """`deliver` gets each payload in the order of arrival, and must not wait."""
 
     def __init__(self, api_url: str, app_token: str, deliver: Callable[[Json], None]) -> None:
-        self.heard_at: datetime | None = None
+        self.last_alive_at: datetime | None = None
         self._api = Api(api_url, app_token)
         self._envelopes = Envelopes(api_url, deliver)
         self._greeted_at: float | None = None
@@ -107,7 +107,7 @@ class Connection:
         async with anyio.create_task_group() as tasks:
             try:
                 await self._reconnect_forever(connected, tasks)
-            except (SlackRefused, Unavailable, RateLimited) as error:
+            except (SlackRefused, PlatformUnavailable, RateLimited) as error:
                 ended = error  # raised outside, where the task group cannot wrap it
                 tasks.cancel_scope.cancel()
         raise ended
@@ -122,8 +122,8 @@ class Connection:
                     await self._read(socket, connected)
                     self._overlap = anyio.CancelScope()
                     tasks.start_soon(self._read_old, socket, closer.pop_all(), self._overlap)
-            except (SlackRefused, Unavailable, RateLimited) as error:
-                if self.heard_at is None or _is_final(error):
+            except (SlackRefused, PlatformUnavailable, RateLimited) as error:
+                if self.last_alive_at is None or _is_final(error):
                     raise
                 log.warning("Not connected to Slack, and trying again: %s", error)
                 if isinstance(error, RateLimited):
@@ -141,7 +141,7 @@ class Connection:
             require_socket_mode(answer)
             return str(answer["url"])
 
-        return await (ask() if self.heard_at else patiently(ask))
+        return await (ask() if self.last_alive_at else with_retries(ask))
 
     @asynccontextmanager
     async def _socket(self, url: str) -> AsyncIterator[ClientWebSocketResponse]:
@@ -153,7 +153,7 @@ class Connection:
             yield socket
         except (aiohttp.ClientError, OSError) as error:
             # The error's text may hold the address, which is a credential.
-            raise Unavailable(f"its WebSocket failed with {type(error).__name__}") from None
+            raise PlatformUnavailable(f"its WebSocket failed with {type(error).__name__}") from None
         finally:
             with anyio.CancelScope(shield=True):
                 with anyio.move_on_after(_CLOSE_SECONDS):  # a dead peer never confirms
@@ -168,14 +168,14 @@ class Connection:
             body = _body(frame)
             if body.get("type") == "disconnect":
                 if self._greeted_at is None:
-                    raise Unavailable(f"it closed the WebSocket ({body.get('reason')})")
+                    raise PlatformUnavailable(f"it closed the WebSocket ({body.get('reason')})")
                 return
             if self._greeted_at is None and body:
                 self._greeted_at = anyio.current_time()
                 self._overlap.deadline = self._greeted_at + _OVERLAP_SECONDS
                 connected()
             if self._greeted_at is not None:
-                self.heard_at = datetime.now(UTC)
+                self.last_alive_at = datetime.now(UTC)
             await self._answer(socket, frame, body)
 
     async def _read_old(
@@ -185,7 +185,7 @@ class Connection:
 
         Slack never sends a command or a click twice, so any gap between the two would lose them.
         """
-        with suppress(Unavailable), overlap:
+        with suppress(PlatformUnavailable), overlap:
             async with closer:
                 while True:
                     frame = await _next_frame(socket)
@@ -210,9 +210,9 @@ async def _next_frame(socket: ClientWebSocketResponse) -> aiohttp.WSMessage:
         except TimeoutError:
             continue
         if frame.type in (WSMsgType.CLOSE, WSMsgType.CLOSING, WSMsgType.CLOSED, WSMsgType.ERROR):
-            raise Unavailable("its WebSocket closed")
+            raise PlatformUnavailable("its WebSocket closed")
         return frame
-    raise Unavailable(f"its WebSocket was silent for {DEADLINE_SECONDS:g} s")
+    raise PlatformUnavailable(f"its WebSocket was silent for {DEADLINE_SECONDS:g} s")
 
 
 def _body(frame: aiohttp.WSMessage) -> Json:

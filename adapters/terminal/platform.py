@@ -17,8 +17,8 @@ from anyio.abc import TaskStatus
 
 from adapters.terminal.dialect import TerminalDialect, as_page
 from adapters.terminal.store import LOBBY, Channel, Post
-from bot.chat.events import Clicked, Incoming, Person, Place, Remark, Said
-from bot.chat.platform import Limit, Receive, Refused, Sweep
+from bot.chat.events import ButtonEvent, MessageEvent, Person, Place, QuotedMessage, UserEvent
+from bot.chat.platform import ChannelActivity, PlatformRefused, RateLimit, Receive
 from bot.render.page import Button, Page
 from bot.render.text.blocks import Block, Code, Dialect, Paragraph, Span
 from bot.secrets import Secrets
@@ -31,12 +31,12 @@ class Seat:
         self._person = Person(user, user, member=True)
         self._mask = secrets.mask
         self._in_hand = 0
-        self._sender, self._acts = anyio.create_memory_object_stream[Incoming](math.inf)
+        self._sender, self._acts = anyio.create_memory_object_stream[UserEvent](math.inf)
 
     async def pass_on(self, receive: Receive) -> None:
         """Until cancelled."""
 
-        async def hand_over(act: Incoming) -> None:
+        async def hand_over(act: UserEvent) -> None:
             await receive(act)
             self._in_hand -= 1
 
@@ -54,10 +54,10 @@ class Seat:
         post = Post(new_id(), thread, page, self._person.name)
         self._channel.show(post)
         self._send(
-            Said(
+            MessageEvent(
                 place=self._place(post),
                 author=self._person,
-                whisper=self._answer_to(post),
+                reply_ephemeral=self._answer_to(post),
                 post=post.id,
                 text=text,
                 to_bot=True,
@@ -67,17 +67,17 @@ class Seat:
 
     def press(self, post: Post, button: Button) -> None:
         self._send(
-            Clicked(
+            ButtonEvent(
                 place=self._place(post),
                 author=self._person,
-                whisper=self._answer_to(post),
+                reply_ephemeral=self._answer_to(post),
                 id=new_id(),
                 post=post.id,
                 action=button.action,
             )
         )
 
-    def _send(self, act: Incoming) -> None:
+    def _send(self, act: UserEvent) -> None:
         self._in_hand += 1
         self._sender.send_nowait(act)
 
@@ -114,7 +114,7 @@ def name_of(channel: str) -> str:
 
 class TerminalPlatform:
     dialect: Dialect = TerminalDialect()
-    limits: Sequence[Limit] = ()
+    limits: Sequence[RateLimit] = ()
     frame_seconds = 0.1
     start_hint = "Write a task under “New thread”."
     fork_hint = "To fork, press Ctrl+F and choose an answer."
@@ -126,7 +126,7 @@ class TerminalPlatform:
         self._seat = seat
 
     @property
-    def heard_at(self) -> datetime:
+    def last_alive_at(self) -> datetime:
         return datetime.now(UTC)
 
     async def listen(
@@ -145,16 +145,18 @@ class TerminalPlatform:
     async def channels(self) -> list[str]:
         return [self._archive.channel]
 
-    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
-        return Sweep(said=(), threads=())
+    async def fetch_activity(
+        self, channel: str, since: datetime, known: Sequence[Place]
+    ) -> ChannelActivity:
+        return ChannelActivity(said=(), threads=())
 
-    async def missed(self, thread: Place, since: datetime) -> list[Said]:
+    async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
         return []
 
-    async def reread(self, place: Place, post: str) -> None:
+    async def fetch_message(self, place: Place, post: str) -> None:
         """Nothing that was typed here can be edited."""
 
-    async def discussion(self, said: Said, most: int) -> list[Remark]:
+    async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
         return []
 
     async def is_private(self, place: Place) -> bool:
@@ -173,7 +175,7 @@ class TerminalPlatform:
     async def delete(self, place: Place, post: str) -> None:
         self._channel.delete(self._find(post))
 
-    async def receipt(self, place: Place, post: str) -> None:
+    async def mark_received(self, place: Place, post: str) -> None:
         self._channel.show(replace(self._find(post), received=True))
 
     async def upload(
@@ -182,11 +184,11 @@ class TerminalPlatform:
         path = self._archive.keep_file(place.thread or LOBBY, key, name, data)
         await self.post(place, as_page(about_file(path, data)), f"{key}.file")
 
-    async def thread_under(self, place: Place, post: str, title: str) -> Place:
+    async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
         self._channel.open_thread(self._find(post), title)
         return Place(place.channel, post)
 
-    async def thread_beside(
+    async def open_thread_beside(
         self,
         place: Place,
         title: str,
@@ -208,4 +210,4 @@ class TerminalPlatform:
     def _find(self, post: str) -> Post:
         if found := self._archive.find(post):
             return found
-        raise Refused("That post has been deleted.")
+        raise PlatformRefused("That post has been deleted.")

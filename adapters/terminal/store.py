@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from bot.chat.events import Place
-from bot.chat.platform import Refused
+from bot.chat.platform import PlatformRefused
 from bot.render.page import Button, Page
 
 LOBBY = ""
@@ -160,9 +160,11 @@ class Archive:
         except sqlite3.DatabaseError as error:
             is_damaged = not isinstance(error, sqlite3.OperationalError)
             remedy = " Move it aside. `forkbot export` still has every session." * is_damaged
-            raise Refused(f"The threads in {self._file} cannot be kept: {error}.{remedy}") from None
+            raise PlatformRefused(
+                f"The threads in {self._file} cannot be kept: {error}.{remedy}"
+            ) from None
         except OSError as error:
-            raise Refused(f"The threads in {self._file} cannot be kept: {error}.") from None
+            raise PlatformRefused(f"The threads in {self._file} cannot be kept: {error}.") from None
 
 
 def forget(folder: Path, place: Place) -> None:

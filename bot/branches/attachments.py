@@ -13,7 +13,7 @@ from bot.agent.messages import Image, JsonObject
 from bot.agent.tools import Tool, ToolStream
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.records import Attached, Due
+from bot.branches.records import Attached, PendingAttachments
 from bot.coding.images import as_picture
 from bot.problem import Problem
 from bot.workspace.host import sync_paths
@@ -61,10 +61,10 @@ def images_of(branch: Branch, attached: Iterable[Attached]) -> dict[str, Image]:
 def expect(branch: Branch, attached: Iterable[Attached]) -> None:
     """On the path, so that a fork or a later run makes up for a run that was stopped first."""
     if kept := [file for file in attached if file.digest]:
-        branch.record(Due(files=(*_due(branch), *kept)))
+        branch.record(PendingAttachments(files=(*_due(branch), *kept)))
 
 
-async def land(branch: Branch) -> None:
+async def copy_to_sandbox(branch: Branch) -> None:
     while due := _due(branch):
         file, workspace = due[0], files.workspace_of(branch)
         assert file.digest and file.path
@@ -78,7 +78,7 @@ async def land(branch: Branch) -> None:
             note = f"`{file.name}` could not be put in the sandbox. {problem}"
             workspace.notes.add(f"[{note}]")
             workspace.tell(note)
-        branch.record(Due(files=_due(branch)[1:]))
+        branch.record(PendingAttachments(files=_due(branch)[1:]))
 
 
 def after_landing(tool: Tool, branch: Branch) -> Tool:
@@ -86,7 +86,7 @@ def after_landing(tool: Tool, branch: Branch) -> Tool:
 
     async def execute(arguments: JsonObject) -> ToolStream:
         try:
-            await land(branch)
+            await copy_to_sandbox(branch)
         except Problem as problem:
             raise Problem(branch.secrets.mask(str(problem))) from None
         async with aclosing(tool.execute(arguments)) as stream:
@@ -97,7 +97,7 @@ def after_landing(tool: Tool, branch: Branch) -> Tool:
 
 
 def _due(branch: Branch) -> tuple[Attached, ...]:
-    due = branch.path.latest(Due)
+    due = branch.path.latest(PendingAttachments)
     return due.files if due else ()
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 import anyio
 
 from bot.agent.messages import AssistantMessage, Message
-from bot.branches.notices import Audience, Nobody
+from bot.branches.notices import BranchObserver, NullObserver
 from bot.branches.records import Accepted, Answer, Base, Forked, Target, Titled, Withdrawn
 from bot.branches.secrets import branch_secrets
 from bot.branches.services import Services
@@ -26,7 +26,7 @@ from bot.sessions.entries import (
     new_id,
 )
 from bot.sessions.log import SessionLog
-from bot.sessions.tree import Trail
+from bot.sessions.tree import EntryList
 from bot.workspace.workspace import Workspace
 
 R = TypeVar("R", bound=Record)
@@ -39,7 +39,7 @@ class Branch:
         self.services = services
         self.log = log
         self.name = name
-        self.audience: Audience = Nobody()
+        self.audience: BranchObserver = NullObserver()
         self.workspace: Workspace | None = None
         """Opened and closed by `files`."""
         self.busy = anyio.Lock()
@@ -60,18 +60,18 @@ class Branch:
         return Branch.of(self.services, self.log, name)
 
     @property
-    def path(self) -> Trail:
+    def path(self) -> EntryList:
         return self.log.tree.path(self.name)
 
     @property
-    def own_entries(self) -> Trail:
+    def own_entries(self) -> EntryList:
         return self.log.tree.written_by(self.name)
 
     @cached_property
-    def inheritance(self) -> Trail:
+    def inheritance(self) -> EntryList:
         """The path to where it was forked off."""
         fork_point = next(iter(self.own_entries)).parent_id
-        return Trail(self.log.tree.path_to(fork_point) if fork_point else ())
+        return EntryList(self.log.tree.path_to(fork_point) if fork_point else ())
 
     def own(self, kind: type[R]) -> dict[str, R]:
         """This branch's records of a kind, without those that it inherits, by entry id."""
@@ -102,7 +102,7 @@ class Branch:
     @property
     def discussion(self) -> dict[str, Accepted]:
         """Return the background that the session began in. Every path leads through it."""
-        before_start = Trail(takewhile(lambda entry: not Base.is_kind_of(entry), self.path))
+        before_start = EntryList(takewhile(lambda entry: not Base.is_kind_of(entry), self.path))
         withdrawn = {each.entry for each in self.log.tree.everything.records(Withdrawn).values()}
         said = _in_order(before_start.records(Accepted), without=withdrawn).items()
         return {key: each for key, each in said if each.background and each.belongs_to == "thread"}

@@ -9,7 +9,7 @@ from bot.branches.branch import Branch
 from bot.branches.services import Services
 from bot.sessions.store import deleting
 from bot.workspace.host import erase
-from bot.workspace.sandbox.usage import Room
+from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.workspaces import delete_session, idle_folders, sync_idle_folders
 
 _ROOM_SECONDS = 1
@@ -44,7 +44,7 @@ async def _tidy_idle_forever(services: Services) -> None:
 async def _keep_room_forever(services: Services) -> None:
     """Evict workspaces before the disk gets so low that a sandbox which writes is stopped."""
     while True:
-        room = Room.at(services.data_dir, services.workspaces.limits.keep_free)
+        room = DiskSpace.at(services.data_dir, services.workspaces.limits.keep_free)
         if not room.is_short:
             await anyio.sleep(_ROOM_SECONDS)
         elif not await files.evict_oldest(services, sparing_processes=not room.is_low):

@@ -24,9 +24,9 @@ from bot.branches import sandbox_notes as machine
 from bot.branches.branch import Branch
 from bot.branches.model import model_name, model_of
 from bot.branches.push import push_status
-from bot.branches.quotas import Tab
+from bot.branches.quotas import RunBudget
 from bot.branches.records import Answer
-from bot.coding.compaction import Room, Summariser, digest, first_kept, unread_from
+from bot.coding.compaction import ContextBudget, Summariser, digest, first_kept, unread_from
 from bot.coding.one_shot import TooLong
 from bot.coding.prompt import in_brief
 from bot.coding.usage import (
@@ -43,7 +43,9 @@ from bot.sessions.entries import Compaction, MessageEntry
 from bot.sessions.replay import replay, without_refused
 
 
-def recap(branch: Branch, summary: str, room: Room, kept: Collection[str], spare: int) -> str:
+def recap(
+    branch: Branch, summary: str, room: ContextBudget, kept: Collection[str], spare: int
+) -> str:
     """`kept` are the entries that stay, and `spare` the tokens that they leave for this."""
     task = {key: prompt for key, prompt in _task(branch).items() if key not in kept}
     parts = [digest(summary, _past(branch, {*kept, *task}), room)]
@@ -99,7 +101,7 @@ async def compact_now(
             raise Problem("It was stopped.")
         with suppress(Problem):  # first, so that a fork of the last answer sees everything
             await files.save_answer(branch)
-        model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer))
+        model = model_of(branch, model_name(branch), RunBudget(branch.services.ledger, payer))
         before = context_tokens(branch)
         window = await find_window(model) or _PRESUMED_WINDOW
         if not await compact(branch, Summariser(model, signal, focus), window):
@@ -112,7 +114,7 @@ async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
     """False if that cannot help. Nothing is recorded unless there is a whole summary."""
     context = replay(branch.path)
     ids, turns = [*context.turns], [*context.turns.values()]
-    room = Room(window, fixed_tokens(branch))
+    room = ContextBudget(window, fixed_tokens(branch))
     provider = _TellingOfWaits(branch, summariser.model.provider)
     summariser = replace(summariser, model=replace(summariser.model, provider=provider))
     while (cut := first_kept(context.summary or "", turns, room)) is not None:
@@ -121,7 +123,7 @@ async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
                 raise Problem("The offline model cannot write one.")
             summary = await summariser.summarise(context.summary or "", turns[:cut], room)
         except TooLong as refused:  # so the window is smaller than was thought
-            room = Room(min(refused.tokens * 3 // 2, room.window * 3 // 4), room.fixed)
+            room = ContextBudget(min(refused.tokens * 3 // 2, room.window * 3 // 4), room.fixed)
             continue
         except Problem as problem:
             raise Problem(f"There is no summary, and nothing was lost. {problem}") from None
@@ -173,7 +175,7 @@ _SUMMARISED = "Older turns were summarised to fit the model's window."
 _CHEAPER = "Older turns were summarised, since this model costs much more above {:,} tokens."
 
 
-class Fitting:
+class AutoCompactingProvider:
     """Compacts the branch when the window is nearly full, or when the vendor says that it is."""
 
     def __init__(
@@ -268,7 +270,7 @@ class Fitting:
             self._window = min(filter(None, known), default=None)
             self._looked_up = True
         window, size = self._window, request_tokens(self._fixed, messages)
-        if not window or size < Room(window, self._fixed).nearly_full:
+        if not window or size < ContextBudget(window, self._fixed).nearly_full:
             return None
         try:
             return await self._compact(window, signal)

@@ -21,9 +21,9 @@ from bot.branches.records import (
     Base,
     Changed,
     Checkpoint,
-    Due,
     Moved,
     Packed,
+    PendingAttachments,
     ShellBegun,
 )
 from bot.branches.services import Services
@@ -31,7 +31,7 @@ from bot.branches.settings import RepoSettings
 from bot.coding.calls import translated
 from bot.problem import Problem, explain
 from bot.sessions.entries import BranchSummary, Entry, Leaf, MessageEntry
-from bot.sessions.tree import Trail
+from bot.sessions.tree import EntryList
 from bot.workspace.checkpoints import Folders
 from bot.workspace.diffs import Changes, Pushes, Size
 from bot.workspace.git.mirror import Start
@@ -76,11 +76,11 @@ async def loss_report(branch: Branch, folders: Folders) -> str | None:
     return report
 
 
-def _split_at_checkpoint(branch: Branch) -> tuple[Trail, Trail]:
+def _split_at_checkpoint(branch: Branch) -> tuple[EntryList, EntryList]:
     """Return the branch's path up to its latest checkpoint, and the rest."""
     path = [*branch.path]
     end = max((at for at, entry in enumerate(path, 1) if Checkpoint.is_kind_of(entry)), default=0)
-    return Trail(path[:end]), Trail(path[end:])
+    return EntryList(path[:end]), EntryList(path[end:])
 
 
 def _may_change_files(entry: Entry) -> bool:
@@ -94,9 +94,9 @@ def _may_change_files(entry: Entry) -> bool:
 def _expect_attachments_again(branch: Branch) -> None:
     """Those that were put in the home folder after the checkpoint are gone from it."""
     saved, unsaved = _split_at_checkpoint(branch)
-    records = [saved.latest(Due), *unsaved.records(Due).values()]
+    records = [saved.latest(PendingAttachments), *unsaved.records(PendingAttachments).values()]
     if files := {file.path: file for due in records if due for file in due.files}:
-        branch.record(Due(files=tuple(files.values())))
+        branch.record(PendingAttachments(files=tuple(files.values())))
 
 
 log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ def url_of(branch: Branch, base: Base) -> str:
 
 def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry]) -> Workspace:
     """If the folder is not there, it is filled as it was at the end of the path."""
-    services, origin = branch.services, Trail(path).latest(Checkpoint)
+    services, origin = branch.services, EntryList(path).latest(Checkpoint)
     name = branch.target.repo or ""
     repo = branch.repo or RepoSettings(url=base.url)
     mask = branch.secrets.mask
@@ -259,7 +259,7 @@ def missing_note(branch: Branch) -> str | None:
             break
         if isinstance(entry, Leaf) and entry.parent_id:
             origin = branch.log.tree.entries[entry.parent_id]
-            return left_out_note(Trail([origin]).latest(Checkpoint))
+            return left_out_note(EntryList([origin]).latest(Checkpoint))
     return None
 
 

@@ -14,7 +14,7 @@ from bot.branches.branch import Branch, has_reply
 from bot.branches.records import Answer, Base, Changed, Checkpoint, Forked, Moved, Shelved
 from bot.problem import Problem
 from bot.sessions.entries import Entry, Leaf, MessageEntry, new_id
-from bot.sessions.tree import Trail
+from bot.sessions.tree import EntryList
 
 
 def answer_entry(branch: Branch, number: int) -> str:
@@ -32,7 +32,7 @@ def answer_entry(branch: Branch, number: int) -> str:
 
 
 def last_number(path: Iterable[Entry]) -> int:
-    answer = Trail(path).latest(Answer)
+    answer = EntryList(path).latest(Answer)
     return answer.number if answer else 0
 
 
@@ -128,7 +128,7 @@ async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing
     present = await files.save_present(branch)
     old = files.workspace_of(branch).folders
     path, leaf = branch.log.tree.path_to(target), Leaf(parent_id=target)
-    origin = Trail(path).latest(Checkpoint)
+    origin = EntryList(path).latest(Checkpoint)
     if origin and origin.files:  # the start can wait: it may need a long setup
         await files.open_workspace(branch, base, folder, path).folders.fill()
     model, thinking = branch.model, branch.thinking

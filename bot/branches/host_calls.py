@@ -4,10 +4,10 @@ from bot.branches.branch import Branch
 from bot.branches.push_target import observe_remote
 from bot.branches.secrets import record_committed
 from bot.problem import Problem
-from bot.workspace.config import Errand, Fetch, FetchLfs, Propose, Send
+from bot.workspace.config import Fetch, FetchLfs, HostCall, Propose, Send
 
 
-async def attend(branch: Branch, url: str, errand: Errand) -> str:
+async def attend(branch: Branch, url: str, errand: HostCall) -> str:
     """`url` is the repository's address as the settings have it, with any password."""
     secrets = branch.secrets
     match errand:

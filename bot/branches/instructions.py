@@ -17,11 +17,15 @@ from bot.agent.messages import JsonObject, UserMessage
 from bot.agent.tools import Output, Tool, ToolStream
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.records import Briefed, Known, Reloaded
+from bot.branches.records import (
+    NestedInstructionsGiven,
+    ProjectContextLoaded,
+    ProjectContextReloaded,
+)
 from bot.branches.secrets import commit_secrets
 from bot.branches.services import Services
 from bot.coding.instructions import NAMES, Fault, Instructions, places, read_instructions
-from bot.coding.project_context import Change, Knowledge, changes, read_knowledge
+from bot.coding.project_context import Change, ProjectContext, changes, read_knowledge
 from bot.coding.prompt import for_folder, news, reminder
 from bot.coding.skills import FOLDERS, Skill, parse_skill
 from bot.problem import Problem
@@ -31,39 +35,39 @@ from bot.workspace.sandbox.backend import SKILLS, WORKSPACE
 from bot.workspace.workspace import Workspace
 
 
-async def at_commit(services: Services, url: str, commit: str) -> Knowledge:
+async def at_commit(services: Services, url: str, commit: str) -> ProjectContext:
     shelf = services.workspaces.shelf(url, commit)
     secrets = await commit_secrets(services, url, commit)
     return await read_knowledge(shelf, services.operator, secrets.mask)
 
 
-def at_start(branch: Branch) -> Knowledge:
-    record = branch.path.latest(Known)
-    return record.knowledge if record else Knowledge()
+def at_start(branch: Branch) -> ProjectContext:
+    record = branch.path.latest(ProjectContextLoaded)
+    return record.knowledge if record else ProjectContext()
 
 
-def known(branch: Branch) -> Knowledge:
-    record = branch.path.latest(Reloaded)
+def known(branch: Branch) -> ProjectContext:
+    record = branch.path.latest(ProjectContextReloaded)
     return record.knowledge if record else at_start(branch)
 
 
 def standing(branch: Branch) -> str:
     """What messages have told the model that must outlive a compaction. Empty if nothing."""
-    record = branch.path.latest(Reloaded)
+    record = branch.path.latest(ProjectContextReloaded)
     return news(at_start(branch), record.knowledge) if record else ""
 
 
-def learn(branch: Branch, knowledge: Knowledge, outdated_folders: Sequence[str] = ()) -> None:
+def learn(branch: Branch, knowledge: ProjectContext, outdated_folders: Sequence[str] = ()) -> None:
     """Between runs. A message that waited for the next prompt would outlast an undo."""
     before = known(branch)
     if text := news(before, knowledge, outdated_folders):
         message = UserMessage(content=f"[forkbot: {text}]")
         branch.log.append(branch.name, MessageEntry(message=message))
     if knowledge != before:
-        branch.record(Reloaded(knowledge=knowledge))
+        branch.record(ProjectContextReloaded(knowledge=knowledge))
 
 
-def without_bodies(knowledge: Knowledge, at_hand: Iterable[Skill]) -> Knowledge:
+def without_bodies(knowledge: ProjectContext, at_hand: Iterable[Skill]) -> ProjectContext:
     """For the log, which need not repeat the skills that can be read again without a sandbox."""
     same = {(skill.path, skill.digest) for skill in at_hand}
     skills = tuple(
@@ -79,7 +83,7 @@ _MAX_REPEATED = 4000
 _NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *FOLDERS)
 
 
-def with_briefing(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:
+def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:
     async def execute(arguments: JsonObject) -> ToolStream:
         digests: dict[str, str] = {}
         async with aclosing(tool.execute(arguments)) as stream:
@@ -113,7 +117,7 @@ def forget(branch: Branch, folders: list[str]) -> None:
 
 def forgotten_by(parent: Branch, fork: Branch) -> list[str]:
     """What a reload has found outdated since the answer that the fork starts from."""
-    briefed = parent.path.latest(Briefed)
+    briefed = parent.path.latest(NestedInstructionsGiven)
     return [folder for folder in _given(fork) if briefed and folder not in briefed.digests]
 
 
@@ -150,12 +154,12 @@ async def _read(
 
 
 def _given(branch: Branch) -> dict[str, str]:
-    briefed = branch.path.latest(Briefed)
+    briefed = branch.path.latest(NestedInstructionsGiven)
     return briefed.digests if briefed and briefed.compaction == _compaction(branch) else {}
 
 
 def _earlier(branch: Branch) -> tuple[str, ...]:
-    briefed = branch.path.latest(Briefed)
+    briefed = branch.path.latest(NestedInstructionsGiven)
     if briefed and briefed.compaction != _compaction(branch):
         return tuple(sorted({*briefed.earlier, *briefed.digests}))
     return briefed.earlier if briefed else ()
@@ -163,7 +167,9 @@ def _earlier(branch: Branch) -> tuple[str, ...]:
 
 def _record(branch: Branch, digests: dict[str, str]) -> None:
     earlier = _earlier(branch)
-    branch.record(Briefed(compaction=_compaction(branch), digests=digests, earlier=earlier))
+    branch.record(
+        NestedInstructionsGiven(compaction=_compaction(branch), digests=digests, earlier=earlier)
+    )
 
 
 def _compaction(branch: Branch) -> str | None:
@@ -206,7 +212,7 @@ async def reload(branch: Branch) -> Reload:
 _ECHO = 70  # characters
 
 
-async def before_a_run(services: Services, repo: str, ref: str | None) -> Knowledge:
+async def before_a_run(services: Services, repo: str, ref: str | None) -> ProjectContext:
     """What a session would start with."""
     url = services.repos[repo].url
     # An old mirror will do for a list. The run that follows tells the thread of its age.
@@ -214,7 +220,7 @@ async def before_a_run(services: Services, repo: str, ref: str | None) -> Knowle
     return await at_commit(services, public_url(url), start.commit)
 
 
-def named(known: Knowledge, name: str) -> Skill:
+def named(known: ProjectContext, name: str) -> Skill:
     """By its own name or else its folder's, in any letter case."""
     wanted = name.strip("`\"'/,.:").lower()
     by_folder = {posixpath.basename(skill.folder).lower(): skill for skill in known.skills}

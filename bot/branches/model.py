@@ -13,7 +13,7 @@ from bot.agent.events import Error, MessageDelta, Retry, ThinkingDelta
 from bot.agent.messages import AssistantMessage, Usage
 from bot.agent.provider import ProviderStream
 from bot.branches.branch import Branch
-from bot.branches.quotas import Tab, today
+from bot.branches.quotas import RunBudget, today
 from bot.branches.records import Spent
 from bot.branches.services import Services
 from bot.coding.usage import BYTES_A_TOKEN, Cost, Estimate, cost_of, request_tokens, text_tokens
@@ -52,7 +52,9 @@ def thinking_level(branch: Branch) -> ThinkingLevel:
     return next(chosen, branch.services.choices.thinking)
 
 
-def model_of(branch: Branch, name: str, tab: Tab, thinking: ThinkingLevel | None = None) -> Model:
+def model_of(
+    branch: Branch, name: str, tab: RunBudget, thinking: ThinkingLevel | None = None
+) -> Model:
     """The whole session has one cache key, so that a fork finds its parent's cache."""
     _require_allowed(branch.services, name)
     models, level = branch.services.models, thinking or thinking_level(branch)
@@ -66,7 +68,7 @@ class _Metered:
 
     branch: Branch
     model: Model
-    tab: Tab
+    tab: RunBudget
 
     async def stream_response(self, **request: Any) -> ProviderStream:
         if refusal := self._over_budget():

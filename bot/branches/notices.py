@@ -6,7 +6,7 @@ from bot.problem import Problem
 from bot.workspace.config import Propose, Send
 
 
-class Audience(Protocol):
+class BranchObserver(Protocol):
     is_thread: bool
     """Whether they have a thread, with its commands, buttons and attachments."""
 
@@ -38,7 +38,7 @@ class Audience(Protocol):
         """Take what the agent hands over, and return the reply. A `Problem` tells it why not."""
 
 
-class Nobody:
+class NullObserver:
     is_thread = False
 
     def tell(self, text: str) -> None:

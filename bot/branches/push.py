@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.push_target import Aim, last_pushed, publisher
+from bot.branches.push_target import PushTarget, last_pushed, publisher
 from bot.branches.records import Accepted, Packed, PullOpened, Pushed, Unfollowed
 from bot.branches.user_message import quoted
 from bot.coding.one_shot import WriteUp
@@ -35,7 +35,7 @@ def new_git_branch(title: str) -> str:
     return f"forkbot/{slug or 'change'}-{new_id()[:6]}"
 
 
-async def preview(branch: Branch, aim: Aim) -> Preview:
+async def preview(branch: Branch, aim: PushTarget) -> Preview:
     """For this and what follows, the caller holds the branch's `busy`."""
     with _telling_the_model(branch):
         return await _publisher(branch, aim).preview()
@@ -43,7 +43,7 @@ async def preview(branch: Branch, aim: Aim) -> Preview:
 
 async def pack(
     branch: Branch,
-    aim: Aim,
+    aim: PushTarget,
     words: WriteUp,
     title: str | None,
     replacement: str | None,
@@ -74,7 +74,7 @@ async def pack(
 
 async def push(branch: Branch, entry: str) -> None:
     packed = branch.own(Packed)[entry]
-    await _publisher(branch, Aim.of(packed)).push(packed.commit)
+    await _publisher(branch, PushTarget.of(packed)).push(packed.commit)
     branch.record(Pushed(packed=entry))
     note(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
     await branch.commit()
@@ -84,7 +84,7 @@ async def catch_up(branch: Branch) -> None:
     """Bring in what others have pushed, so that the agent sees what CI and reviewers saw."""
     if packed := last_pushed(branch):
         with suppress(Problem), _telling_the_model(branch):
-            if await _publisher(branch, Aim.of(packed)).catch_up("Keep the work so far"):
+            if await _publisher(branch, PushTarget.of(packed)).catch_up("Keep the work so far"):
                 note(branch, _MERGED)
 
 
@@ -110,7 +110,7 @@ def _telling_the_model(branch: Branch) -> Iterator[None]:
         raise
 
 
-def _publisher(branch: Branch, aim: Aim) -> Publisher:
+def _publisher(branch: Branch, aim: PushTarget) -> Publisher:
     return publisher(branch, files.workspace_of(branch), aim)
 
 

@@ -16,14 +16,14 @@ _OBSERVE_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Aim:
+class PushTarget:
     git_branch: str
     base: str | None
     merged: str | None = None
     """The head of the thread's earlier pull request, which was merged."""
 
     @classmethod
-    def of(cls, packed: Packed) -> "Aim":
+    def of(cls, packed: Packed) -> "PushTarget":
         return cls(packed.git_branch, packed.base, packed.merged)
 
 
@@ -46,7 +46,7 @@ def last_pushed(branch: Branch) -> Packed | None:
     return branch.own(Packed)[pushed.packed] if pushed else None
 
 
-def publisher(branch: Branch, workspace: Workspace, aim: Aim) -> Publisher:
+def publisher(branch: Branch, workspace: Workspace, aim: PushTarget) -> Publisher:
     services, (url, push_url) = branch.services, addresses(branch)
     ours = {commit for packed in branch.own(Packed).values() for commit in packed.new}
     destination = Destination(url, push_url, aim.git_branch, aim.base, aim.merged)
@@ -60,4 +60,4 @@ async def observe_remote(branch: Branch) -> None:
     """
     if (packed := last_pushed(branch)) and branch.workspace:
         with anyio.move_on_after(_OBSERVE_SECONDS), suppress(Problem):
-            await publisher(branch, branch.workspace, Aim.of(packed)).observe()
+            await publisher(branch, branch.workspace, PushTarget.of(packed)).observe()

@@ -24,7 +24,7 @@ _TOMORROW = "It starts afresh at 00:00 UTC. The operator can raise `limits.{sett
 _ESTIMATED = " The sum includes an estimate. The operator can set prices in `[models]`."
 
 
-class Ledger:
+class SpendingLedger:
     """Counts what people in chat spend. One `serve` owns a data folder, so memory will do."""
 
     def __init__(self, limits: Limits, earlier: Iterable[Spent] = ()) -> None:
@@ -36,7 +36,7 @@ class Ledger:
             self.add(spent)
 
     @classmethod
-    async def of_today(cls, limits: Limits, index: Index) -> "Ledger":
+    async def of_today(cls, limits: Limits, index: Index) -> "SpendingLedger":
         return cls(limits, await index.records(Spent, today().isoformat()))
 
     def add(self, spent: Spent) -> None:
@@ -63,10 +63,10 @@ class Ledger:
 
 
 @dataclass
-class Tab:
+class RunBudget:
     """What one run, or one request between runs, has come to, and who pays."""
 
-    ledger: Ledger
+    ledger: SpendingLedger
     payer: str | None
     """None in the operator's terminal, which has no daily budget."""
     run: str | None = None
@@ -95,7 +95,7 @@ def today() -> date:
 
 
 @dataclass(eq=False)
-class Slot:
+class RunSlot:
     person: str | None
     show_place: Callable[[int | None], None]
     """Gets its place in the line, from 1, and None when its turn has come."""
@@ -104,14 +104,14 @@ class Slot:
     granted: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Slots:
+class RunSlots:
     def __init__(self, size: int) -> None:
-        self.going: list[Slot] = []
-        self.waiting: list[Slot] = []
+        self.going: list[RunSlot] = []
+        self.waiting: list[RunSlot] = []
         self._size = size
         self._round = 0
 
-    async def take(self, slot: Slot) -> None:
+    async def take(self, slot: RunSlot) -> None:
         """Each person has one run in a round. `give_up` must follow, also if this is cancelled."""
         own = (each.round for each in (*self.going, *self.waiting) if each.person == slot.person)
         slot.round = max(self._round, max(own, default=-1) + 1)
@@ -119,7 +119,7 @@ class Slots:
         self._move_up()
         await slot.granted.wait()
 
-    def give_up(self, slot: Slot) -> None:
+    def give_up(self, slot: RunSlot) -> None:
         for slots in (self.going, self.waiting):
             if slot in slots:
                 slots.remove(slot)
@@ -141,7 +141,7 @@ _QUIET = 0.03  # seconds
 _LONGEST = 1.0
 
 
-class Lull:
+class IdleGate:
     def __init__(self) -> None:
         self._busy = 0
         self._last = 0.0

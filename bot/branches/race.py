@@ -17,7 +17,7 @@ from bot.branches.pending import has_prompt
 from bot.branches.records import Accepted, Checked, RunStarted
 from bot.branches.run import Resumption, Run, save_files
 from bot.branches.services import Services
-from bot.branches.session_start import lay_base
+from bot.branches.session_start import start_session
 from bot.coding.tools import bash_tool
 from bot.problem import Problem
 from bot.workspace.diffs import Changes, Size
@@ -39,7 +39,7 @@ async def starting_line(parent: Branch) -> str:
     """The entry that the racers fork from."""
     await parent.services.require_sandbox()
     if not parent.base:
-        await lay_base(parent)
+        await start_session(parent)
     return await saved_point(parent, parent.latest_number)
 
 

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field, model_validator
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
 from bot.coding.one_shot import WriteUp
-from bot.coding.project_context import Knowledge
+from bot.coding.project_context import ProjectContext
 from bot.coding.usage import Cost, Estimate
 from bot.sessions.entries import Record
 from bot.workspace.diffs import Size
@@ -107,7 +107,7 @@ class Withdrawn(Record):
     entry: str
 
 
-class Due(Record):
+class PendingAttachments(Record):
     """The attachments that the model has heard of and the home folder lacks. The latest counts."""
 
     kind = "due"
@@ -281,21 +281,21 @@ def standing_grant(host: str, repository: str) -> str:
     return f"{host} {repository}"
 
 
-class Known(Record):
+class ProjectContextLoaded(Record):
     """What the system prompt was written from. It precedes the `Base`, so every path has it."""
 
     kind = "known"
-    knowledge: Knowledge
+    knowledge: ProjectContext
 
 
-class Reloaded(Record):
+class ProjectContextReloaded(Record):
     """What holds instead. It follows the message that told the model so."""
 
     kind = "reloaded"
-    knowledge: Knowledge
+    knowledge: ProjectContext
 
 
-class Briefed(Record):
+class NestedInstructionsGiven(Record):
     """All the subfolders whose instructions the model has been given since a compaction."""
 
     kind = "briefed"

@@ -19,12 +19,12 @@ from bot.agent.signal import CancelSignal
 from bot.branches import attachments, corrections, files, pending
 from bot.branches import run_log as story
 from bot.branches.branch import Branch, is_reply
-from bot.branches.compaction import Fitting
+from bot.branches.compaction import AutoCompactingProvider
 from bot.branches.model import model_name, model_of
-from bot.branches.quotas import Slot, Tab
+from bot.branches.quotas import RunBudget, RunSlot
 from bot.branches.records import Accepted, Answer, Base, Resumed, RunStarted, Spent
 from bot.branches.secrets import record_committed
-from bot.branches.session_start import lay_base, tools_of
+from bot.branches.session_start import start_session, tools_of
 from bot.coding.calls import translated
 from bot.problem import Problem, explain
 from bot.sessions.entries import MessageEntry
@@ -95,7 +95,7 @@ class Lifecycle:
         self._branch = branch
         self._resumes = resumes
         self._stop = stop
-        self._slot = Slot(payer, lambda place: branch.audience.show_place(place))
+        self._slot = RunSlot(payer, lambda place: branch.audience.show_place(place))
         self._started = anyio.current_time()
         if resumes and (entry := branch.answer_to(self.id)):
             self.is_answered, self.outcome = True, branch.own(Answer)[entry].outcome
@@ -137,7 +137,7 @@ class Lifecycle:
                 await files.save_answer(self._branch)
             if base := self._branch.base:  # the settings may have new secrets since it was laid
                 await record_committed(self._branch, base.url, base.commit)
-            return base or await lay_base(self._branch)
+            return base or await start_session(self._branch)
 
     async def prepare_workspace(self) -> None:
         first = not self._branch.answers
@@ -155,7 +155,7 @@ class Lifecycle:
         branch = self._branch
         if not self.signal.cancelled:
             with self.signal.scope(), self.catching():
-                await attachments.land(branch)
+                await attachments.copy_to_sandbox(branch)
         if self.is_paused:
             return
         with self.catching():
@@ -221,7 +221,7 @@ class Run:
         self._model_before = branch.model
         spent = branch.own(Spent).values() if resumes else ()
         dollars = sum(each.charge for each in spent if each.run == self.id)
-        self._tab = Tab(branch.services.ledger, payer, self.id, dollars)
+        self._tab = RunBudget(branch.services.ledger, payer, self.id, dollars)
         self._is_reserved = is_reserved
         self._before_asking = None if self._earlier else before_asking
         self._harness: Harness | None = None
@@ -293,7 +293,7 @@ class Run:
             harness.messages[:] = messages
 
         harness = Harness(
-            provider=Fitting(branch, model, on_compaction=shorten),
+            provider=AutoCompactingProvider(branch, model, on_compaction=shorten),
             model=model.vendor_name,
             system=base.system,
             tools=[

@@ -10,9 +10,9 @@ import anyio
 import httpx
 from cachetools import LRUCache
 
-from bot.branches.quotas import Ledger, Lull, Slots
-from bot.branches.settings import Choices, Limits, RepoSettings
-from bot.coding.project_context import Operator
+from bot.branches.quotas import IdleGate, RunSlots, SpendingLedger
+from bot.branches.settings import Limits, ModelChoices, RepoSettings
+from bot.coding.project_context import OperatorFiles
 from bot.providers.catalog import Catalog
 from bot.secrets import Secrets
 from bot.sessions.store import SessionStore
@@ -29,16 +29,16 @@ class Services:
     workspaces: Workspaces
     models: Catalog
     http: httpx.AsyncClient
-    choices: Choices
+    choices: ModelChoices
     repos: Mapping[str, RepoSettings]
     secrets: Secrets
     variables: Mapping[str, str]
     """The operator's, of which a sandbox gets those that its repository names."""
     limits: Limits
-    ledger: Ledger
+    ledger: SpendingLedger
     data_dir: Path
-    operator: Operator = field(default_factory=Operator)
-    lull: Lull = field(default_factory=Lull)
+    operator: OperatorFiles = field(default_factory=OperatorFiles)
+    lull: IdleGate = field(default_factory=IdleGate)
     meter: Meter = field(default_factory=Meter)
     branches: WeakValueDictionary[tuple[str, str], "Branch"] = field(
         default_factory=WeakValueDictionary
@@ -52,7 +52,7 @@ class Services:
     _sandbox_works: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self.slots = Slots(self.limits.runs_at_once)
+        self.slots = RunSlots(self.limits.runs_at_once)
         self.making_room = anyio.Lock()
         """Held while a workspace is evicted because the disk is short of room."""
         self.meter.watch("runs_going", lambda: len(self.slots.going))

@@ -8,8 +8,8 @@ from bot.branches import instructions as knowledge
 from bot.branches import sandbox_notes as machine
 from bot.branches.attachments import after_landing
 from bot.branches.branch import Branch
-from bot.branches.instructions import with_briefing
-from bot.branches.records import Base, Known, ToolSpec
+from bot.branches.instructions import with_nested_instructions
+from bot.branches.records import Base, ProjectContextLoaded, ToolSpec
 from bot.branches.secrets import ShownMasked, masked_lines, record_committed
 from bot.coding.project_context import naming_faults
 from bot.coding.prompt import system_prompt
@@ -26,7 +26,7 @@ class StaleStart(Record):
     note: str
 
 
-async def lay_base(branch: Branch) -> Base:
+async def start_session(branch: Branch) -> Base:
     """Reads only the mirror, so that the first model request need not wait for the clone."""
     services, target, repo = branch.services, branch.target, branch.repo
     if target.repo is None or repo is None:
@@ -60,7 +60,7 @@ async def lay_base(branch: Branch) -> Base:
     )
     with branch.log.together():
         branch.record(target)  # it may have been changed during the fetch, too late to count
-        branch.record(Known(knowledge=knowledge.without_bodies(known, known.skills)))
+        branch.record(ProjectContextLoaded(knowledge=knowledge.without_bodies(known, known.skills)))
         for note in notes:
             branch.record(StaleStart(note=mask(note)))
         branch.record(base)
@@ -82,7 +82,7 @@ def tools_of(branch: Branch, base: Base) -> list[Tool]:
         branch.record(ShownMasked(lines=tuple(sorted(lines))))
 
     tools = {
-        tool.name: after_landing(with_briefing(tool, branch, workspace), branch)
+        tool.name: after_landing(with_nested_instructions(tool, branch, workspace), branch)
         for tool in coding_tools(workspace, mask, masked_lines(branch), remember)
     }
     return [

@@ -15,7 +15,7 @@ from pydantic import Field, field_validator
 from bot.agent.harness import MAX_TURNS
 from bot.providers.thinking import ThinkingLevel
 from bot.settings import Table, VariableName, quoted
-from bot.workspace.config import Outfit, Setup
+from bot.workspace.config import SandboxConfig, SetupCommand
 from bot.workspace.settings import AllowedHosts
 
 
@@ -67,15 +67,15 @@ class RepoSettings(Table):
     push_url: str | None = None
     """A fork that takes the bot's branches in place of `url`."""
 
-    def outfit(self, name: str, variables: Mapping[str, str]) -> Outfit:
+    def outfit(self, name: str, variables: Mapping[str, str]) -> SandboxConfig:
         """What its sandboxes get. `name` is the table's, and `variables` are the operator's."""
 
         def lent(names: Iterable[str]) -> dict[str, str]:
             return {key: variables[key] for key in names if key in variables}
 
-        return Outfit(
+        return SandboxConfig(
             env=lent(self.env),
-            setup=Setup(self.setup, lent(self.setup_env), name) if self.setup else None,
+            setup=SetupCommand(self.setup, lent(self.setup_env), name) if self.setup else None,
             submodules=self.submodules,
             start=self.start,
             allow_hosts=self.allow_hosts,
@@ -94,7 +94,7 @@ class RepoSettings(Table):
 
 
 @dataclass(frozen=True)
-class Choices:
+class ModelChoices:
     allowed: tuple[str, ...] = ()
     """Names, or patterns such as `anthropic/*`. With none, any model may be picked."""
     thinking: ThinkingLevel = "default"

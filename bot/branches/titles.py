@@ -8,7 +8,7 @@ import anyio
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches.branch import Branch
 from bot.branches.model import model_name, model_of
-from bot.branches.quotas import Tab
+from bot.branches.quotas import RunBudget
 from bot.branches.records import Accepted, Answer, Titled
 from bot.branches.run_log import shell_runs
 from bot.branches.user_message import title_of
@@ -66,7 +66,9 @@ async def write_up(branch: Branch, payer: str, change: str, earlier: WriteUp | N
 
 
 def _writer(branch: Branch, payer: str) -> Model:
-    model = model_of(branch, model_name(branch), Tab(branch.services.ledger, payer), "default")
+    model = model_of(
+        branch, model_name(branch), RunBudget(branch.services.ledger, payer), "default"
+    )
     if model.is_fake:
         raise Problem("The offline model cannot write that.")
     return model

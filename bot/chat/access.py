@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bot.branches.records import Target
 from bot.branches.settings import RepoSettings
-from bot.chat.events import Act, Person
+from bot.chat.events import ChatEvent, Person
 from bot.problem import Problem
 
 
@@ -34,7 +34,7 @@ def is_usable(repo: RepoSettings, channel: str, *, shared: bool) -> bool:
     return channel in repo.channels or not (repo.channels or shared)
 
 
-def usable_repos(repos: Mapping[str, RepoSettings], act: Act) -> list[str]:
+def usable_repos(repos: Mapping[str, RepoSettings], act: ChatEvent) -> list[str]:
     """The repositories that may be worked on where something was said. Never none."""
     channel = act.place.channel
     usable = [name for name, repo in repos.items() if is_usable(repo, channel, shared=act.shared)]
@@ -48,7 +48,7 @@ def usable_repos(repos: Mapping[str, RepoSettings], act: Act) -> list[str]:
     raise Problem(f"{reason} The operator can add `{channel}` to a repository's `channels`.")
 
 
-def default_repo(repos: Mapping[str, RepoSettings], act: Act) -> str | None:
+def default_repo(repos: Mapping[str, RepoSettings], act: ChatEvent) -> str | None:
     """The channel's own repository, or the only one. None if that leaves a choice."""
     usable = usable_repos(repos, act)
     likely = [name for name in usable if repos[name].channels] or usable
@@ -56,7 +56,7 @@ def default_repo(repos: Mapping[str, RepoSettings], act: Act) -> str | None:
 
 
 def pick_repo(
-    repos: Mapping[str, RepoSettings], act: Act, target: Target, named: str | None
+    repos: Mapping[str, RepoSettings], act: ChatEvent, target: Target, named: str | None
 ) -> tuple[str | None, str | None]:
     """The name that is meant, and the usable repository that has it."""
     # Once a name has been turned down, the default will not do: they meant something else.

@@ -6,12 +6,12 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from bot.chat.context import Desk, Task
-from bot.chat.cursor import Gap, Gaps
+from bot.chat.context import ChatContext, Task
+from bot.chat.cursor import MissedRange, MissedRanges
 from bot.chat.events import Place
 from bot.chat.intake import Intake
-from bot.chat.platform import RateLimited, Unavailable
-from bot.chat.records import Bound, address
+from bot.chat.platform import PlatformUnavailable, RateLimited
+from bot.chat.records import ThreadBound, address
 from bot.chat.sender import TimedOut
 from bot.problem import explain
 
@@ -23,13 +23,17 @@ _KNOWN_THREADS = 2000  # of one channel
 _CHANNELS_AT_ONCE = 4
 
 
-async def backfill_forever(desk: Desk, intake: Intake, gaps: Gaps) -> None:
+async def backfill_forever(desk: ChatContext, intake: Intake, gaps: MissedRanges) -> None:
     pause = _TICK
     while not desk.closing:
         gap = gaps.open
         if gap is None:
             gaps.advance()
-        elif await _Sweeper(desk, intake, gap).sweep() and gaps.open is gap and not desk.closing:
+        elif (
+            await _Sweeper(desk, intake, gap).fetch_activity()
+            and gaps.open is gap
+            and not desk.closing
+        ):
             gaps.open = None
             log.info("Caught up with %s.", desk.platform.name.capitalize())
         with anyio.move_on_after(pause):
@@ -41,18 +45,18 @@ async def backfill_forever(desk: Desk, intake: Intake, gaps: Gaps) -> None:
 class _Sweeper:
     """One try at all the channels in which a gap is still open."""
 
-    def __init__(self, desk: Desk, intake: Intake, gap: Gap) -> None:
+    def __init__(self, desk: ChatContext, intake: Intake, gap: MissedRange) -> None:
         self._desk = desk
         self._intake = intake
         self._gap = gap
         self._at_once = anyio.Semaphore(_CHANNELS_AT_ONCE)
         self._failures: dict[str | None, Exception] = {}  # by channel; None for the list of them
 
-    async def sweep(self) -> bool:
+    async def fetch_activity(self) -> bool:
         """Returns False if another try may fetch more."""
         async with anyio.create_task_group() as tasks:
             for thread in self._intake.threads_at_work():
-                reread = partial(self._intake.reread, thread.branch)
+                reread = partial(self._intake.fetch_message, thread.branch)
                 tasks.start_soon(self._trying, thread.place.channel, reread)
             await self._trying(None, partial(self._start_channels, tasks))
         if self._failures:
@@ -67,9 +71,11 @@ class _Sweeper:
 
     async def _sweep_channel(self, channel: str) -> None:
         platform, index = self._desk.platform, self._desk.services.store.index
-        known = await index.latest(Bound, address(platform.name, channel, ""), _KNOWN_THREADS)
+        known = await index.latest(ThreadBound, address(platform.name, channel, ""), _KNOWN_THREADS)
         async with self._at_once:
-            sweep = await platform.sweep(channel, self._gap.since, [each.place for each in known])
+            sweep = await platform.fetch_activity(
+                channel, self._gap.since, [each.place for each in known]
+            )
         async with anyio.create_task_group() as places:
             for said in sweep.said:
                 places.start_soon(self._trying, channel, partial(self._intake.receive, said))
@@ -81,7 +87,7 @@ class _Sweeper:
     async def _trying(self, channel: str | None, work: Task) -> None:
         try:
             await work()
-        except (Unavailable, RateLimited, TimedOut) as error:
+        except (PlatformUnavailable, RateLimited, TimedOut) as error:
             self._failures[channel] = error
         except Exception as error:  # another try would fare no better
             log.warning("Some missed messages cannot be fetched. %s", explain(error))

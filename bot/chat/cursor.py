@@ -22,8 +22,8 @@ from pathlib import Path
 import anyio
 from cachetools import TTLCache
 
-from bot.chat.context import Desk
-from bot.chat.events import Deleted, Edited, Place, Said
+from bot.chat.context import ChatContext
+from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
 from bot.workspace.host import replace_text, sync_paths
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def note_deleted_session(folder: Path, origins: Iterable[str]) -> None:
         file.writelines(f"{origin}\n" for origin in origins)
 
 
-class Inbox:
+class ReadCursor:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._cursor = path.with_suffix(".since")
@@ -126,22 +126,22 @@ def _written(line: tuple[float, str, str]) -> str:
 
 
 @dataclass(eq=False)
-class Gap:
+class MissedRange:
     since: datetime
     read: set[Place] = field(default_factory=set)
     """The threads, and the channels with all their threads, that have been read since then."""
-    reread: set[str] = field(default_factory=set)
+    fetch_message: set[str] = field(default_factory=set)
     """The branches whose unfinished work has been checked for edits since then."""
 
     def is_open_in(self, thread: Place) -> bool:
         return thread.thread is not None and self.read.isdisjoint({thread, Place(thread.channel)})
 
 
-class Gaps:
+class MissedRanges:
     """Each connection opens a gap, which takes the place of any that is still open."""
 
-    def __init__(self, desk: Desk, inbox: Inbox) -> None:
-        self.open: Gap | None = None
+    def __init__(self, desk: ChatContext, inbox: ReadCursor) -> None:
+        self.open: MissedRange | None = None
         self._desk = desk
         self._inbox = inbox
         self._opened = anyio.Event()
@@ -156,20 +156,22 @@ class Gaps:
         if since < oldest < now:
             log.warning("Messages from before %s UTC are not fetched.", f"{oldest:%F %R}")
         if oldest < now:
-            self.open = Gap(max(since, oldest))
+            self.open = MissedRange(max(since, oldest))
             self._opened.set()
             self._opened = anyio.Event()
 
-    async def wait_for_another(self, known: Gap | None) -> None:
+    async def wait_for_another(self, known: MissedRange | None) -> None:
         while self.open in (None, known):
             await self._opened.wait()
 
-    async def missed(self, thread: Place) -> list[Said]:
+    async def fetch_messages(self, thread: Place) -> list[MessageEvent]:
         """What must be dealt with before a thread's next message. The caller has its turn there."""
         gap = self.open
         if not (gap and gap.is_open_in(thread)):
             return []
-        said = await self._desk.outbox.read(partial(self._desk.platform.missed, thread, gap.since))
+        said = await self._desk.outbox.read(
+            partial(self._desk.platform.fetch_messages, thread, gap.since)
+        )
         gap.read.add(thread)
         return said
 
@@ -184,7 +186,7 @@ class Gaps:
 
     def advance(self) -> None:
         """With no gap open: the next one need not reach back past what is heard and dealt with."""
-        if heard := self._desk.platform.heard_at:
+        if heard := self._desk.platform.last_alive_at:
             self._advance_to(min([heard, *self._in_hand]))
 
     def _advance_to(self, heard: datetime) -> None:
@@ -198,7 +200,7 @@ _VERSIONS = 1000
 _LATEST_RETRY = 900  # seconds; Slack tries an event again for five minutes
 
 
-class Recent:
+class SeenSet:
     def __init__(self, seconds: float = math.inf) -> None:
         self._keys = TTLCache[Hashable, None](_REMEMBERED, seconds)
 
@@ -219,16 +221,16 @@ class Versions:
     """The latest edit or deletion of each message, which may arrive before an earlier version."""
 
     def __init__(self) -> None:
-        self._changes = TTLCache[str, Edited | Deleted](_VERSIONS, _LATEST_RETRY)
+        self._changes = TTLCache[str, EditEvent | DeletionEvent](_VERSIONS, _LATEST_RETRY)
 
-    def note(self, origin: str, change: Edited | Deleted) -> None:
-        if isinstance(change, Deleted) or self.latest(origin, change) is change:
+    def note(self, origin: str, change: EditEvent | DeletionEvent) -> None:
+        if isinstance(change, DeletionEvent) or self.latest(origin, change) is change:
             self._changes[origin] = change
 
-    def latest(self, origin: str, said: Said) -> Said | None:
+    def latest(self, origin: str, said: MessageEvent) -> MessageEvent | None:
         """Return the message as it reads now, or None if it is deleted."""
         known = self._changes.get(origin)
-        if isinstance(known, Deleted):
+        if isinstance(known, DeletionEvent):
             return None
         if known and known.edited and not (said.edited and said.edited >= known.edited):
             return said if said.declined else type(said)(**vars(known))

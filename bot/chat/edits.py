@@ -17,13 +17,28 @@ from bot.branches.run_log import shell_runs
 from bot.chat import prompts
 from bot.chat.commands.run import shell_command
 from bot.chat.commands.table import Invoked, parse_command
-from bot.chat.context import Desk
-from bot.chat.events import Deleted, Edited, Person, Place
-from bot.chat.job_records import Asker, Asking, Compacting, Job, Pushing, Racing, Shelling
-from bot.chat.jobs import unsettled
-from bot.chat.prompt_context import Heard, hear_talk
+from bot.chat.context import ChatContext
+from bot.chat.events import DeletionEvent, EditEvent, Person, Place
+from bot.chat.job_records import (
+    CompactConversation,
+    JobSpec,
+    PushCommits,
+    Requester,
+    RunPrompt,
+    RunRace,
+    RunShell,
+)
+from bot.chat.jobs import unfinished_jobs
+from bot.chat.prompt_context import PromptContext, hear_talk
 from bot.chat.prompts import Options, split_options
-from bot.chat.records import Begun, Bound, Obeyed, Retracted, Stopping, address
+from bot.chat.records import (
+    EventHandled,
+    JobRunStarted,
+    Retracted,
+    StopRequested,
+    ThreadBound,
+    address,
+)
 from bot.chat.request import Request
 from bot.chat.routing import require_access, says_stop
 from bot.chat.thread import Thread, Threads
@@ -60,7 +75,7 @@ class _Copy:
         return bool(self.said.lead) or not self.said.background
 
 
-async def follow_edit(request: Request, edit: Edited) -> bool:
+async def follow_edit(request: Request, edit: EditEvent) -> bool:
     """Apply an edit. Return whether its text is now to be taken as a new message."""
     message = _Message(request.desk, request.threads, request.thread, edit)
     if message.is_closed() or message.has_seen(edit):
@@ -89,11 +104,13 @@ async def follow_edit(request: Request, edit: Edited) -> bool:
     return message.is_open_again()
 
 
-async def follow_deletion(desk: Desk, threads: Threads, thread: Thread, gone: Deleted) -> None:
+async def follow_deletion(
+    desk: ChatContext, threads: Threads, thread: Thread, gone: DeletionEvent
+) -> None:
     await _Message(desk, threads, thread, gone).withdraw(_DELETED, None)
 
 
-async def _reword(request: Request, message: "_Message", edit: Edited, task: str) -> None:
+async def _reword(request: Request, message: "_Message", edit: EditEvent, task: str) -> None:
     """If the new wording is refused, the old one does not hold either."""
     desk, branch = request.desk, next(iter(message.copies))
     try:
@@ -114,7 +131,7 @@ class _Message:
     """What a session holds of one chat message, and what is still to be done for it."""
 
     def __init__(
-        self, desk: Desk, threads: Threads, thread: Thread, change: Edited | Deleted
+        self, desk: ChatContext, threads: Threads, thread: Thread, change: EditEvent | DeletionEvent
     ) -> None:
         """`thread` is the one that the message is in. Its prompt may have gone to a fork."""
         self._desk = desk
@@ -134,7 +151,7 @@ class _Message:
         self.was_cut_short = has_reply and "cut short" in states and "running" not in states
         """A model began on it, and its run stopped or failed. No edit starts that run again."""
         self.shell_commands = [
-            job.said.text for job in self._commands.values() if isinstance(job, Shelling)
+            job.said.text for job in self._commands.values() if isinstance(job, RunShell)
         ]
         self._lead = (asked or copies)[-1].said.lead if copies else ""
 
@@ -142,15 +159,15 @@ class _Message:
         """Whether its work was withdrawn for good, as by a deletion."""
         return any(each.edited is None for each in self._retractions())
 
-    def has_seen(self, edit: Edited) -> bool:
+    def has_seen(self, edit: EditEvent) -> bool:
         """Whether the log has this version of the message or a later one."""
-        obeyed = self._log.tree.everything.records(Obeyed).values()
+        obeyed = self._log.tree.everything.records(EventHandled).values()
         times = [each.edited for each in obeyed if each.origin == self._origin]
         times += [each.edited for each in self._accepted().values()]
         times += [each.edited for each in self._retractions()]
         return any(time and edit.edited and time >= edit.edited for time in times)
 
-    def task_in(self, edit: Edited) -> str | None:
+    def task_in(self, edit: EditEvent) -> str | None:
         """Return the new wording, or None if the message now asks for another kind of work."""
         if not edit.text.startswith(self._lead):
             return None
@@ -164,12 +181,14 @@ class _Message:
 
     def shell_has_begun(self) -> bool:
         branch = self._thread.branch
-        runs = {each.run for each in branch.own(Begun).values() if each.name in self._commands}
+        runs = {
+            each.run for each in branch.own(JobRunStarted).values() if each.name in self._commands
+        }
         return any(each.run in runs for each in branch.own(ShellBegun).values())
 
     def race_is_answered(self) -> bool:
         """Whether it began a race in which only the checks are left."""
-        return not self.is_prompt and any(isinstance(j, Racing) for j in self._commands.values())
+        return not self.is_prompt and any(isinstance(j, RunRace) for j in self._commands.values())
 
     def is_open_again(self) -> bool:
         """Whether an edit withdrew its work, and nothing has been done for it since."""
@@ -178,7 +197,7 @@ class _Message:
     def was_never_obeyed(self) -> bool:
         return self._last_decision() is None
 
-    def reword(self, edit: Edited, heard: Heard) -> None:
+    def reword(self, edit: EditEvent, heard: PromptContext) -> None:
         """Store the new wording wherever the message still is, now that it has been read."""
         copies = self._open_copies()
         # A run may have ended while the new wording was read. The edit came in time for it.
@@ -204,7 +223,7 @@ class _Message:
             return
         every = [copy for each in copies.values() for copy in each]
         asker = self._asker(every, commands)
-        jobs = {branch: dict[str, Job](self._asks_in(branch)) for branch in copies}
+        jobs = {branch: dict[str, JobSpec](self._asks_in(branch)) for branch in copies}
         jobs[self._thread.branch] = {**jobs.get(self._thread.branch, {}), **commands}
         with self._log.together():
             for branch in copies:
@@ -220,10 +239,12 @@ class _Message:
     async def wait_until_ended(self) -> None:
         """A thread has room for one race and one summary, so the withdrawn one must end first."""
         with anyio.move_on_after(_SECONDS_TO_END):
-            while any(not isinstance(job, Shelling) for job in self._open_commands().values()):
+            while any(not isinstance(job, RunShell) for job in self._open_commands().values()):
                 await anyio.sleep(0.05)
 
-    def _reword_in(self, branch: Branch, copies: list[_Copy], edit: Edited, heard: Heard) -> bool:
+    def _reword_in(
+        self, branch: Branch, copies: list[_Copy], edit: EditEvent, heard: PromptContext
+    ) -> bool:
         """Return whether the wording has changed."""
         # A reply may have quoted a prompt, and then the prompt is the copy to correct.
         latest = ([copy for copy in copies if not copy.said.background] or copies)[-1]
@@ -243,7 +264,7 @@ class _Message:
             update |= {"replaces": old.replaces or latest.entry}
         entry = branch.accept(old.model_copy(update=update))
         if asks or (latest.state == "running" and not is_talk and self._threads.of(branch)):
-            job = Asking(prompt=entry, queued=is_queued, background=background)
+            job = RunPrompt(prompt=entry, queued=is_queued, background=background)
             self._desk.duties.owe(branch, edit, job)
         return True
 
@@ -271,7 +292,7 @@ class _Message:
         for entry in branch.pending.keys() & entries:
             branch.record(Withdrawn(entry=entry))
 
-    def _end(self, jobs: dict[Branch, dict[str, Job]], asker: Asker, note: str) -> None:
+    def _end(self, jobs: dict[Branch, dict[str, JobSpec]], asker: Requester, note: str) -> None:
         """A run that is stopped shows the note in its own post."""
         threads = {branch: self._threads.of(branch) for branch in jobs}
         shown = [each.withdraw(jobs[branch], note) for branch, each in threads.items() if each]
@@ -286,14 +307,14 @@ class _Message:
             if racer.branch is branch:
                 racer.run.steer()
 
-    def _asker(self, copies: list[_Copy], commands: dict[str, Job]) -> Asker | None:
+    def _asker(self, copies: list[_Copy], commands: dict[str, JobSpec]) -> Requester | None:
         """Return who asked for the work, or None if none waits or runs."""
-        for owed in unsettled(self._thread.branch).values():
+        for owed in unfinished_jobs(self._thread.branch).values():
             if owed.name in commands:
                 return owed.asker
         asked = (c.said for c in copies if not (c.said.background or c.state == "cut short"))
         people = (Person(said.speaker_id or "", said.speaker or "") for said in asked)
-        return next((Asker(place=self._thread.place, person=each) for each in people), None)
+        return next((Requester(place=self._thread.place, person=each) for each in people), None)
 
     def _accepted(self) -> dict[str, Accepted]:
         """Return each wording and copy since the work was last withdrawn, oldest first."""
@@ -315,8 +336,10 @@ class _Message:
         """Return the latest record that took the message as a request, or withdrew it."""
         everything = self._log.tree.everything
         asked = {key: said for key, said in self._accepted().items() if not said.background}
-        obeyed = {key: each for key, each in everything.records(Obeyed).items() if not each.blank}
-        records: dict[str, Accepted | Obeyed | Retracted]
+        obeyed = {
+            key: each for key, each in everything.records(EventHandled).items() if not each.blank
+        }
+        records: dict[str, Accepted | EventHandled | Retracted]
         records = {**obeyed, **everything.records(Retracted), **asked}
         found = (records.get(entry.id) for entry in reversed(everything))
         return next((each for each in found if each and each.origin == self._origin), None)
@@ -335,51 +358,51 @@ class _Message:
     def _branch_of(self, entry: str) -> Branch:
         return self._thread.branch.relative(self._log.tree.entries[entry].branch)
 
-    def _asks_in(self, branch: Branch) -> dict[str, Asking]:
+    def _asks_in(self, branch: Branch) -> dict[str, RunPrompt]:
         """Return the unsettled jobs for any wording of the prompt, by name."""
         entries, jobs = self._accepted(), _open_jobs(branch).items()
-        return {name: j for name, j in jobs if isinstance(j, Asking) and j.prompt in entries}
+        return {name: j for name, j in jobs if isinstance(j, RunPrompt) and j.prompt in entries}
 
-    def _waiting_asks(self, branch: Branch) -> list[Asking]:
-        begun = {each.name for each in branch.own(Begun).values()}
+    def _waiting_asks(self, branch: Branch) -> list[RunPrompt]:
+        begun = {each.name for each in branch.own(JobRunStarted).values()}
         return [job for name, job in self._asks_in(branch).items() if name not in begun]
 
-    def _open_commands(self) -> dict[str, Job]:
+    def _open_commands(self) -> dict[str, JobSpec]:
         """Return the jobs of the message's command that can still be stopped, by name."""
         thread, jobs = self._thread, _open_jobs(self._thread.branch)
-        kinds = {Shelling: True, Racing: thread.race, Pushing: thread.pushes}
-        going = kinds | {Compacting: thread.compacting}
-        own = (o for o in unsettled(thread.branch).values() if o.asker.post == self._post)
+        kinds = {RunShell: True, RunRace: thread.race, PushCommits: thread.pushes}
+        going = kinds | {CompactConversation: thread.compacting}
+        own = (o for o in unfinished_jobs(thread.branch).values() if o.asker.post == self._post)
         return {
             each.name: each.job for each in own if each.name in jobs and going.get(type(each.job))
         }
 
 
-def origin_of(desk: Desk, place: Place, post: str) -> str:
+def origin_of(desk: ChatContext, place: Place, post: str) -> str:
     return address(desk.platform.name, place.channel, post)
 
 
-def is_recent(edit: Edited) -> bool:
+def is_recent(edit: EditEvent) -> bool:
     """Whether it is new enough to start work. Discord repeats an old edit with a pin."""
     return edit.edited is not None and datetime.now(UTC) - edit.edited < _RECENT
 
 
 def unfinished_messages(branch: Branch) -> list[tuple[Place, str]]:
     """Return the messages that a branch's unsettled work comes from, then its latest talk."""
-    jobs = (Asking, Shelling, Racing, Pushing, Compacting)
-    askers = (owed.asker for owed in unsettled(branch).values() if isinstance(owed.job, jobs))
+    jobs = (RunPrompt, RunShell, RunRace, PushCommits, CompactConversation)
+    askers = (owed.asker for owed in unfinished_jobs(branch).values() if isinstance(owed.job, jobs))
     found = {asker.post: asker.place for asker in askers if asker.post}
     # An aside that has no lead came by the slash command, and so is no post.
-    obeyed = {each.origin for each in branch.own(Obeyed).values()}
+    obeyed = {each.origin for each in branch.own(EventHandled).values()}
     posted = (said for said in branch.pending.values() if said.lead or said.origin not in obeyed)
     talk = [said.origin for said in posted if said.background and said.origin]
-    if found and (bound := branch.own_entries.latest(Bound)):
+    if found and (bound := branch.own_entries.latest(ThreadBound)):
         for origin in talk[-_MOST_REREAD:]:
             found.setdefault(origin.rpartition(":")[2], bound.place)
     return [(place, post) for post, place in found.items()]
 
 
-def _command_in(edit: Edited) -> str | None:
+def _command_in(edit: EditEvent) -> str | None:
     found = parse_command(edit.text)
     if isinstance(found, Invoked) and found.command.name == "sh":
         return shell_command(found.text)
@@ -397,19 +420,21 @@ def _can_correct(branch: Branch, entry: str, said: Accepted) -> bool:
     return said.source == "user" and not (is_withdrawn or said.text.startswith("!sh "))
 
 
-def _open_jobs(branch: Branch) -> dict[str, Job]:
+def _open_jobs(branch: Branch) -> dict[str, JobSpec]:
     """Return the unsettled jobs by name, without those whose run is answered or stopped."""
     ended = {each.run for each in branch.own(Answer).values()}
-    ended |= {each.work for each in branch.own(Stopping).values()}
-    over = {each.name for each in branch.own(Begun).values() if each.run in ended}
-    return {owed.name: owed.job for owed in unsettled(branch).values() if owed.name not in over}
+    ended |= {each.work for each in branch.own(StopRequested).values()}
+    over = {each.name for each in branch.own(JobRunStarted).values() if each.run in ended}
+    return {
+        owed.name: owed.job for owed in unfinished_jobs(branch).values() if owed.name not in over
+    }
 
 
 def _unanswered(branch: Branch) -> dict[str, _State]:
     """Return the entries that the model has got since it last finished an answer."""
     answers, by_shell = branch.answers, shell_runs(branch)
     run = next(reversed(branch.own(RunStarted)), None)
-    is_stopping = any(each.work == run for each in branch.own(Stopping).values())
+    is_stopping = any(each.work == run for each in branch.own(StopRequested).values())
     state: _State = "cut short" if is_stopping else "running"
     sent: dict[str, _State] = {}
     for entry in reversed(branch.path):

@@ -35,7 +35,7 @@ class Attachment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Remark:
+class QuotedMessage:
     """A message that was not written to the bot, and that it may quote to the model."""
 
     post: str
@@ -47,17 +47,17 @@ class Remark:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Act:
+class ChatEvent:
     place: Place
     author: Person
     shared: bool = False
     """Whether another organisation is in this channel."""
-    whisper: Callable[[Page], Awaitable[None]] = field(compare=False, repr=False)
+    reply_ephemeral: Callable[[Page], Awaitable[None]] = field(compare=False, repr=False)
     """Answers the author alone where the platform can, even in a channel that the bot is not in."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Said(Act):
+class MessageEvent(ChatEvent):
     """A message."""
 
     post: str
@@ -74,14 +74,14 @@ class Said(Act):
     reply_to: str | None = None
     """The post of this thread that it replies to, or starts with a link to."""
     attachments: tuple[Attachment, ...] = ()
-    quotes: tuple[Remark, ...] = ()
+    quotes: tuple[QuotedMessage, ...] = ()
     """What it forwards or replies to, unless that is a post of the bot's own in this thread."""
     edited: datetime | None = None
     """When its author last changed it, by the platform's clock."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Edited(Said):
+class EditEvent(MessageEvent):
     """A message whose author has changed it, as it reads now.
 
     It may come twice, after a later edit, or before the message itself.
@@ -89,7 +89,7 @@ class Edited(Said):
 
 
 @dataclass(frozen=True)
-class Deleted:
+class DeletionEvent:
     """A message is gone. Discord does not say who wrote it, or who deleted it."""
 
     place: Place
@@ -98,7 +98,7 @@ class Deleted:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Commanded(Act):
+class SlashCommandEvent(ChatEvent):
     """The `/forkbot` command, which leaves no post behind."""
 
     id: str
@@ -106,7 +106,7 @@ class Commanded(Act):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clicked(Act):
+class ButtonEvent(ChatEvent):
     """A button, or the message menu's "Fork from here"."""
 
     id: str
@@ -116,4 +116,4 @@ class Clicked(Act):
     """The button's action. None for the menu."""
 
 
-Incoming = Said | Commanded | Clicked
+UserEvent = MessageEvent | SlashCommandEvent | ButtonEvent

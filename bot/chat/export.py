@@ -19,7 +19,7 @@ from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import changes_at, last_number
 from bot.branches.records import Accepted, Answer, Changed, Checked, RunStarted, ShellEnded, Spent
-from bot.chat.records import Bound, RunEnded
+from bot.chat.records import RunEnded, ThreadBound
 from bot.coding.usage import total_usage
 from bot.problem import Problem
 from bot.render.export import document as shortening
@@ -50,7 +50,7 @@ from bot.render.phrases import extent, inert, naming, point, showable
 from bot.render.replies import patch_base
 from bot.sessions.entries import BranchSummary, Compaction, Custom, Entry, Leaf, MessageEntry
 from bot.sessions.replay import replay
-from bot.sessions.tree import Trail, Tree
+from bot.sessions.tree import EntryList, Tree
 from bot.workspace.diffs import Changes, Diff, Size
 
 
@@ -142,7 +142,9 @@ class Transcript:
     def _read_prompt(self, sources: tuple[str, ...], message: UserMessage) -> None:
         """Only a message says which of the things that were said belong to this path."""
         first = len(self._items)
-        for said in Trail(self._tree.entries[key] for key in sources).records(Accepted).values():
+        for said in (
+            EntryList(self._tree.entries[key] for key in sources).records(Accepted).values()
+        ):
             self.hear(said, "during the run" if self._under_way else None)
         for at in reversed(range(first, len(self._items))):
             if isinstance(item := self._items[at], Said) and item.files:
@@ -204,7 +206,7 @@ def _origin(branch: Branch) -> Origin | None:
     if not (forked := branch.forked):
         return None
     # A racer runs before it has a thread. A fork's runs wait for theirs.
-    unhoused = takewhile(lambda entry: not Bound.is_kind_of(entry), branch.own_entries)
+    unhoused = takewhile(lambda entry: not ThreadBound.is_kind_of(entry), branch.own_entries)
     answer = next(reversed(branch.inheritance.records(Answer)), None)
     return Origin(forked.parent, forked.number, answer, any(map(RunStarted.is_kind_of, unhoused)))
 
@@ -257,7 +259,7 @@ class _Chronicler:
                     before = entry.id
                 case Leaf(parent_id=str(target)):
                     path = tree.path_to(target)
-                    answer = next(reversed(Trail(path).records(Answer)), None)
+                    answer = next(reversed(EntryList(path).records(Answer)), None)
                     if answer != before and entry is not entries[0]:
                         transcript.mark(f"Back to {point(last_number(path))}, with the files")
                         yield Passage(transcript.take())

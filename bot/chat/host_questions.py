@@ -6,9 +6,9 @@ from functools import partial
 import anyio
 
 from bot.branches.branch import Branch
-from bot.chat.context import Desk
-from bot.chat.events import Act
-from bot.chat.job_records import Telling
+from bot.chat.context import ChatContext
+from bot.chat.events import ChatEvent
+from bot.chat.job_records import PostMessage
 from bot.chat.records import HostQuestion
 from bot.render.page import Button
 from bot.render.phrases import naming
@@ -19,7 +19,7 @@ _MOST_QUESTIONS = 5  # in one run
 
 
 class HostQuestions:
-    def __init__(self, desk: Desk, branch: Branch) -> None:
+    def __init__(self, desk: ChatContext, branch: Branch) -> None:
         self._desk = desk
         self._branch = branch
         self._questions: list[list[str]] = []
@@ -35,7 +35,7 @@ class HostQuestions:
         self._told.clear()
         self._has_overflowed = False
 
-    def ask(self, host: str, act: Act) -> bool:
+    def ask(self, host: str, act: ChatEvent) -> bool:
         if any(host in question for question in self._questions):
             return True
         if not self._gathering or len(self._questions[-1]) == _MOST_HOSTS:
@@ -48,13 +48,13 @@ class HostQuestions:
         self._questions[-1].append(host)
         return True
 
-    def tell(self, text: str, act: Act) -> None:
+    def tell(self, text: str, act: ChatEvent) -> None:
         """Post a refusal once, however many racers meet it."""
         if text not in self._told:
             self._told.add(text)
             self._desk.tell(self._branch, act, text)
 
-    def _report_overflow(self, host: str, act: Act) -> None:
+    def _report_overflow(self, host: str, act: ChatEvent) -> None:
         if not self._has_overflowed:
             self._has_overflowed = True
             text = (
@@ -63,7 +63,7 @@ class HostQuestions:
             )
             self._desk.tell(self._branch, act, self._branch.secrets.mask(text))
 
-    async def _post(self, question: list[str], act: Act) -> None:
+    async def _post(self, question: list[str], act: ChatEvent) -> None:
         await anyio.sleep(_TOGETHER)
         if self._questions and question is self._questions[-1]:
             self._gathering = False
@@ -79,7 +79,7 @@ class HostQuestions:
             deny_button(entry, "Deny"),
         )
         [page] = self._desk.outbox.pages(text, *buttons)
-        asking = Telling(pages=(replace(page, mention=act.author.id),))
+        asking = PostMessage(pages=(replace(page, mention=act.author.id),))
         self._desk.duties.owe(self._branch, act, asking)
 
 

@@ -13,7 +13,7 @@ from bot.render.text.blocks import Text
 from bot.sessions.entries import Record
 
 
-class Obeying(Frozen):
+class HandleEvent(Frozen):
     """A click or a slash command. Unlike a message, it cannot be fetched a second time."""
 
     type: Literal["obeying"] = "obeying"
@@ -24,7 +24,7 @@ class Obeying(Frozen):
     action: str | None = None
 
 
-class Opening(Frozen):
+class OpenThread(Frozen):
     """The branch's thread. Its other jobs wait for this."""
 
     type: Literal["opening"] = "opening"
@@ -37,12 +37,12 @@ class Opening(Frozen):
     """The prompt of a reply that may not have been meant as a fork."""
 
 
-class Telling(Frozen):
+class PostMessage(Frozen):
     type: Literal["telling"] = "telling"
     pages: tuple[Page, ...]
 
 
-class Asking(Frozen):
+class RunPrompt(Frozen):
     """A prompt, until a run has taken it. If it starts that run, until the answer is posted."""
 
     type: Literal["asking"] = "asking"
@@ -55,13 +55,13 @@ class Asking(Frozen):
     """The pull request that the result is pushed to."""
 
 
-class Shelling(Frozen):
+class RunShell(Frozen):
     type: Literal["shelling"] = "shelling"
     said: Accepted
     """Its text is the command."""
 
 
-class Showing(Frozen):
+class PostAnswer(Frozen):
     """An answer that no run of this thread streamed: an adoption's, or a racer's."""
 
     type: Literal["showing"] = "showing"
@@ -69,12 +69,12 @@ class Showing(Frozen):
     notes: tuple[Text, ...] = ()
 
 
-class Racing(Frozen):
+class RunRace(Frozen):
     type: Literal["racing"] = "racing"
     racers: tuple[str, ...]
 
 
-class Pushing(Frozen):
+class PushCommits(Frozen):
     type: Literal["pushing"] = "pushing"
     answer: str | None = None
     """The one whose files were meant."""
@@ -88,43 +88,43 @@ class Pushing(Frozen):
     """That button also confirmed the proposal's title and description for an open pull request."""
 
 
-class Diffing(Frozen):
+class PostDiff(Frozen):
     type: Literal["diffing"] = "diffing"
     numbers: tuple[int, int]
     trees: tuple[str | None, str | None]
 
 
-class Exporting(Frozen):
+class PostExport(Frozen):
     type: Literal["exporting"] = "exporting"
     format: Format
 
 
-class Compacting(Frozen):
+class CompactConversation(Frozen):
     type: Literal["compacting"] = "compacting"
     focus: str
 
 
-class Reloading(Frozen):
+class ReloadInstructions(Frozen):
     type: Literal["reloading"] = "reloading"
 
 
-Job = (
-    Obeying
-    | Opening
-    | Telling
-    | Asking
-    | Shelling
-    | Showing
-    | Racing
-    | Pushing
-    | Diffing
-    | Exporting
-    | Compacting
-    | Reloading
+JobSpec = (
+    HandleEvent
+    | OpenThread
+    | PostMessage
+    | RunPrompt
+    | RunShell
+    | PostAnswer
+    | RunRace
+    | PushCommits
+    | PostDiff
+    | PostExport
+    | CompactConversation
+    | ReloadInstructions
 )
 
 
-class Asker(Frozen):
+class Requester(Frozen):
     """What outlasts a restart of the act that a job is for."""
 
     place: Place
@@ -134,18 +134,18 @@ class Asker(Frozen):
     """If it was a message."""
 
 
-class Owed(Record):
+class JobQueued(Record):
     kind = "owed"
     name: str
     """It starts with the platform's."""
-    asker: Asker
-    job: Annotated[Job, Field(discriminator="type")]
+    asker: Requester
+    job: Annotated[JobSpec, Field(discriminator="type")]
 
     def key(self) -> str:
         return self.name
 
 
-class Settled(Record):
+class JobDone(Record):
     kind = "settled"
     name: str
 
@@ -153,7 +153,7 @@ class Settled(Record):
         return self.name
 
 
-class Retried(Record):
+class JobRetried(Record):
     """A job was taken up again after a restart."""
 
     kind = "retried"

@@ -17,9 +17,9 @@ import anyio
 
 from bot.branches.branch import Branch
 from bot.chat.events import Place
-from bot.chat.platform import Call, RateLimited, Refused, Unavailable, Urgency
+from bot.chat.platform import CallKind, PlatformRefused, PlatformUnavailable, RateLimited, Urgency
 from bot.chat.records import Posted, Sending
-from bot.chat.sender import Outbox
+from bot.chat.sender import Sender
 from bot.problem import Problem
 from bot.render.page import Page
 from bot.sessions.entries import Record, new_id
@@ -79,7 +79,7 @@ class PostLog:
 
 @dataclass(frozen=True)
 class Change:
-    call: Call
+    call: CallKind
     index: int
     page: Page
     is_final: bool
@@ -164,7 +164,7 @@ class Subject(Protocol):
 class LivePosts:
     """The one owner of some posts. Their subject changes at will, and `deliver` catches up."""
 
-    def __init__(self, outbox: Outbox, place: Place, subject: Subject, post_log: PostLog) -> None:
+    def __init__(self, outbox: Sender, place: Place, subject: Subject, post_log: PostLog) -> None:
         self._outbox = outbox
         self._place = place
         self._subject = subject
@@ -202,7 +202,7 @@ class LivePosts:
         self._shown.take_over(earlier)
 
     async def deliver(self) -> None:
-        """Returns once all is shown. Raises `Refused` if the thread takes no posts."""
+        """Returns once all is shown. Raises `PlatformRefused` if the thread takes no posts."""
         try:
             await self._keep_up()
         finally:
@@ -247,7 +247,7 @@ class LivePosts:
         waited = _LONGEST_WAIT_TO_EDIT if self._edit_is_late else 0
         return delay("edit") + waited > delay("post") + _LONGEST_WAIT_TO_EDIT
 
-    async def _send(self, call: Call) -> None:
+    async def _send(self, call: CallKind) -> None:
         urgency = self._call_urgency()
         with anyio.CancelScope() as wait:  # left early when there is something more urgent to show
             self._waiting = (urgency, wait)
@@ -291,7 +291,7 @@ class LivePosts:
         attempt = partial(self._outbox.platform.post, self._place, page, key)
         try:
             post = await self._outbox.send_once("post", self._place, attempt, has_turn=True)
-        except Refused:
+        except PlatformRefused:
             if not self._shown.outdated:
                 raise
             post = self._shown.outdated.pop(0)  # it would be left saying that it is working
@@ -309,18 +309,20 @@ class LivePosts:
             self._failed_edits = 0
         except RateLimited as limited:
             self._outbox.scheduler.pause("edit", self._place, limited.seconds)
-        except Unavailable as error:
+        except PlatformUnavailable as error:
             log.warning("An edit failed: %s", error)
             self._failed_edits += 1
             if self._subject.urgency == Urgency.FINAL and self._failed_edits >= _TRIES_TO_EDIT:
                 self._shown.retire(change.index)
             await anyio.sleep(_RETRY)
-        except Refused as refusal:  # the post is gone or too old, or the page needs a new one
+        except (
+            PlatformRefused
+        ) as refusal:  # the post is gone or too old, or the page needs a new one
             log.info("An edit was refused, so a new post follows: %s", refusal)
             self._shown.retire(change.index)
 
     async def _delete(self, post: str) -> None:
         try:
             await self._outbox.delete(self._place, post)
-        except Refused as refusal:
+        except PlatformRefused as refusal:
             log.warning("An outdated post could not be deleted: %s", refusal)

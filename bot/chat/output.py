@@ -20,16 +20,16 @@ from bot.branches.attachments import plain_name
 from bot.branches.branch import Branch
 from bot.branches.history import changes_at
 from bot.branches.model import costs
-from bot.branches.notices import Nobody
-from bot.chat.context import Desk
-from bot.chat.events import Act, Place
+from bot.branches.notices import NullObserver
+from bot.chat.context import ChatContext
+from bot.chat.events import ChatEvent, Place
 from bot.chat.host_questions import HostQuestions
-from bot.chat.job_records import Job
-from bot.chat.jobs import Duty
+from bot.chat.job_records import JobSpec
+from bot.chat.jobs import Job
 from bot.chat.live_posts import LivePosts, PostLog, Subject
 from bot.chat.platform import Urgency
 from bot.chat.proposals import confirmation, propose
-from bot.chat.records import RunEnded, Stopping
+from bot.chat.records import RunEnded, StopRequested
 from bot.problem import Problem
 from bot.render.page import Page
 from bot.render.posts import run_pages
@@ -108,7 +108,7 @@ class Delivery:
 
 def _answered(branch: Branch, entry: str, dialect: Dialect) -> Answered:
     answer, changed = branch.all_answers[entry], changes_at(branch, entry)
-    stops = (each for each in branch.own(Stopping).values() if each.work == answer.run)
+    stops = (each for each in branch.own(StopRequested).values() if each.work == answer.run)
     shut_down = answer.outcome == "stopped" and any(each.shutdown for each in stops)
     return Answered(
         answer.number,
@@ -121,7 +121,7 @@ def _answered(branch: Branch, entry: str, dialect: Dialect) -> Answered:
     )
 
 
-class Viewers(Nobody, ABC):
+class Viewers(NullObserver, ABC):
     is_thread = True
 
     @abstractmethod
@@ -147,14 +147,14 @@ _MOST_FILES = 10  # in one run
 _UPLOAD_SECONDS = 60
 
 
-class Stage(Viewers):
-    def __init__(self, desk: Desk, branch: Branch, place: Place, thread: object) -> None:
+class ThreadOutput(Viewers):
+    def __init__(self, desk: ChatContext, branch: Branch, place: Place, thread: object) -> None:
         self.hosts = HostQuestions(desk, branch)
         self.place = place
         self.caught_up = anyio.Event()
         """Work waits for this after a restart, since someone may have said `!stop` meanwhile."""
         self.caught_up.set()
-        self.watcher: Act | None = None
+        self.watcher: ChatEvent | None = None
         """The latest act that set work going."""
         self._thread = thread  # threads are held weakly, and this one must outlast its posts
         self._desk = desk
@@ -194,7 +194,7 @@ class Stage(Viewers):
 
     @contextmanager
     def run_in_progress(
-        self, duty: Duty[Job], run: str, stop: Callable[[], None]
+        self, duty: Job[JobSpec], run: str, stop: Callable[[], None]
     ) -> Iterator[Delivery]:
         """For a run in progress, which gets the branch's notices, questions and files too."""
         with self.run_posts(duty, run, stop) as delivery:
@@ -208,7 +208,7 @@ class Stage(Viewers):
 
     @contextmanager
     def run_posts(
-        self, duty: Duty[Job], run: str, stop: Callable[[], None] = lambda: None
+        self, duty: Job[JobSpec], run: str, stop: Callable[[], None] = lambda: None
     ) -> Iterator[Delivery]:
         subject = RunSubject(run, duty.act.author.id, self._desk.platform.dialect)
         with self.live_posts(subject, duty, run, stop=stop) as posts:
@@ -218,7 +218,7 @@ class Stage(Viewers):
     def live_posts(
         self,
         subject: Subject,
-        duty: Duty[Job],
+        duty: Job[JobSpec],
         name: str,
         *,
         stop: Callable[[], None] = lambda: None,

@@ -11,12 +11,20 @@ from typing import Any, Literal, Protocol
 
 from anyio.abc import TaskStatus
 
-from bot.chat.events import Deleted, Edited, Incoming, Person, Place, Remark, Said
+from bot.chat.events import (
+    DeletionEvent,
+    EditEvent,
+    MessageEvent,
+    Person,
+    Place,
+    QuotedMessage,
+    UserEvent,
+)
 from bot.problem import Problem
 from bot.render.page import Page
 from bot.render.text.blocks import Dialect
 
-Call = Literal["post", "edit", "delete", "receipt", "thread", "upload", "rename"]
+CallKind = Literal["post", "edit", "delete", "receipt", "thread", "upload", "rename"]
 
 
 class Urgency(IntEnum):
@@ -26,10 +34,10 @@ class Urgency(IntEnum):
 
 
 @dataclass(frozen=True)
-class Limit:
+class RateLimit:
     """A call goes out only while fewer than `count` of `calls` went out in the last `seconds`."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[CallKind, ...]
     per: Literal["bot", "channel", "thread"]
     count: int
     seconds: float
@@ -39,22 +47,22 @@ class Limit:
     """Whether a `RateLimited` from the adapter can be due to this limit."""
 
 
-Receive = Callable[[Incoming | Deleted], Coroutine[Any, Any, None]]
+Receive = Callable[[UserEvent | DeletionEvent], Coroutine[Any, Any, None]]
 """Returns once the act is stored or answered, never waits for a run, and never raises.
 
 A thread's acts are handled in the order of the calls.
 """
 
 
-class Refused(Problem):
+class PlatformRefused(Problem):
     """The platform will not do this, however often it is asked. The text has the remedy."""
 
 
-class Unreachable(Problem):
+class PlatformUnreachable(Problem):
     """`listen` could not connect, for a cause that may pass. It may be called again."""
 
 
-class Unavailable(Exception):
+class PlatformUnavailable(Exception):
     """A server error or a lost connection. The call may work later."""
 
 
@@ -65,21 +73,25 @@ class RateLimited(Exception):
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ChannelActivity:
     """What has happened in one channel since some time."""
 
-    said: Sequence[Said]
+    said: Sequence[MessageEvent]
     """At the top level, oldest first."""
     threads: Sequence[Place]
     """Those that may have new messages."""
 
 
 class Platform(Protocol):
-    """Each call may raise `Refused`, `Unavailable` or `RateLimited`, and nothing of its SDK's."""
+    """A chat service, as its adapter presents it.
+
+    Each call may raise `PlatformRefused`, `PlatformUnavailable` or `RateLimited`, and no exception
+    of the service's SDK.
+    """
 
     name: str
     dialect: Dialect
-    limits: Sequence[Limit]
+    limits: Sequence[RateLimit]
     frame_seconds: float
     """The least time between two edits of a post in progress."""
     start_hint: str
@@ -88,7 +100,7 @@ class Platform(Protocol):
     """How to fork an earlier answer here, likewise."""
 
     @property
-    def heard_at(self) -> datetime | None:
+    def last_alive_at(self) -> datetime | None:
         """When the connection was last known to work, by a frame or the answer to a ping."""
 
     async def listen(
@@ -108,13 +120,15 @@ class Platform(Protocol):
     async def channels(self) -> list[str]:
         """All in which the bot can be spoken to."""
 
-    async def sweep(self, channel: str, since: datetime, known: Sequence[Place]) -> Sweep:
+    async def fetch_activity(
+        self, channel: str, since: datetime, known: Sequence[Place]
+    ) -> ChannelActivity:
         """`known` are the bot's own threads there, the latest in use first."""
 
-    async def missed(self, thread: Place, since: datetime) -> list[Said]:
+    async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
         """Oldest first, as `receive` would have got them. The post that it hangs from counts."""
 
-    async def reread(self, place: Place, post: str) -> Edited | Deleted | None:
+    async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
         """Look a person's message up again. None if it was never edited."""
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
@@ -127,7 +141,7 @@ class Platform(Protocol):
 
     async def delete(self, place: Place, post: str) -> None: ...
 
-    async def receipt(self, place: Place, post: str) -> None:
+    async def mark_received(self, place: Place, post: str) -> None:
         """Show a person that their message arrived."""
 
     async def upload(
@@ -135,10 +149,10 @@ class Platform(Protocol):
     ) -> None:
         """Post a file of at most 8 MB, once. `key` and `tried` are as for `post`."""
 
-    async def thread_under(self, place: Place, post: str, title: str) -> Place:
+    async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
         """The thread of a top-level post, opened if need be."""
 
-    async def thread_beside(
+    async def open_thread_beside(
         self,
         place: Place,
         title: str,
@@ -152,7 +166,7 @@ class Platform(Protocol):
         As with `post`, a later try takes up what an earlier one has made.
         """
 
-    async def discussion(self, said: Said, most: int) -> list[Remark]:
+    async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
         """What led up to a message, oldest first, without the bot's own posts.
 
         In a thread that is its first post and the latest `most` before this one. At the top level

@@ -14,10 +14,10 @@ from bot.branches import attachments
 from bot.branches.branch import Branch
 from bot.branches.push import starting_pull
 from bot.branches.records import Accepted, Attached
-from bot.chat.context import Desk
-from bot.chat.events import Attachment, Incoming, Remark, Said
-from bot.chat.platform import Refused
-from bot.chat.records import Bound, Muted, address
+from bot.chat.context import ChatContext
+from bot.chat.events import Attachment, MessageEvent, QuotedMessage, UserEvent
+from bot.chat.platform import PlatformRefused
+from bot.chat.records import Muted, ThreadBound, address
 from bot.coding.usage import abridged, text_tokens
 from bot.forge.github.references import Reference, repositories_referred_to
 from bot.forge.items import Passage
@@ -65,7 +65,7 @@ _MENTIONS_ONLY = (
 
 
 @dataclass
-class Heard:
+class PromptContext:
     said: Accepted
     discussion: list[Accepted] = field(default_factory=list)
     """What a new session begins in, with what that links to on GitHub."""
@@ -84,8 +84,8 @@ class Heard:
         return tuple(map(branch.accept, own))
 
 
-def accepted(desk: Desk, act: Incoming, text: str, *, background: bool = False) -> Accepted:
-    said = act if isinstance(act, Said) else None
+def accepted(desk: ChatContext, act: UserEvent, text: str, *, background: bool = False) -> Accepted:
+    said = act if isinstance(act, MessageEvent) else None
     lead = said.text.removesuffix(text) if said and said.text.endswith(text) else ""
     return Accepted(
         origin=desk.origin(act),
@@ -98,12 +98,14 @@ def accepted(desk: Desk, act: Incoming, text: str, *, background: bool = False) 
     )
 
 
-async def hear(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
+async def collect_context(
+    desk: ChatContext, branch: Branch, act: UserEvent, text: str
+) -> PromptContext:
     """Nothing is accepted yet. Whatever cannot be read is named, and the rest goes through."""
-    heard = Heard(accepted(desk, act, text))
-    if not isinstance(act, Said):
+    heard = PromptContext(accepted(desk, act, text))
+    if not isinstance(act, MessageEvent):
         return heard
-    is_new = not (branch.forked or branch.own(Bound))
+    is_new = not (branch.forked or branch.own(ThreadBound))
     earlier = await _discussion(desk, branch, act, heard) if is_new else []
     quotes = [quote for quote in act.quotes if quote.post not in {each.post for each in earlier}]
     remarks = _within_bounds([*earlier, *quotes], heard)
@@ -117,7 +119,7 @@ async def hear(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
     if left := len(first) + len(later) + len(act.attachments) - len(kept):
         heard.notes.append(f"There are too many files, so I left out {left} of them.")
 
-    def files_of(message: Said | Remark) -> tuple[Attached, ...]:
+    def files_of(message: MessageEvent | QuotedMessage) -> tuple[Attached, ...]:
         return tuple(kept.get(id(file)) or left_out(branch, file) for file in message.attachments)
 
     heard.said = heard.said.model_copy(update={"files": files_of(act)})
@@ -127,14 +129,16 @@ async def hear(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
     return heard
 
 
-async def hear_talk(desk: Desk, branch: Branch, act: Incoming, text: str) -> Heard:
+async def hear_talk(desk: ChatContext, branch: Branch, act: UserEvent, text: str) -> PromptContext:
     """Like `hear`, for a message that starts no run."""
-    if isinstance(act, Said) and act.to_other:  # the model has, or must not have, what they answer
+    if (
+        isinstance(act, MessageEvent) and act.to_other
+    ):  # the model has, or must not have, what they answer
         act = replace(act, quotes=())
-    return await hear(desk, branch, act, abridged(text, _REMARK_TOKENS))
+    return await collect_context(desk, branch, act, abridged(text, _REMARK_TOKENS))
 
 
-async def overhear(desk: Desk, branch: Branch, act: Incoming, text: str) -> None:
+async def store_background(desk: ChatContext, branch: Branch, act: UserEvent, text: str) -> None:
     """Keep a message that starts no run. Only the model learns of a file that could not be read."""
     heard = await hear_talk(desk, branch, act, text)
     with branch.log.together():
@@ -144,12 +148,14 @@ async def overhear(desk: Desk, branch: Branch, act: Incoming, text: str) -> None
             branch.accept(heard.said.model_copy(update={"background": True}))
 
 
-async def _discussion(desk: Desk, branch: Branch, said: Said, heard: Heard) -> list[Remark]:
+async def _discussion(
+    desk: ChatContext, branch: Branch, said: MessageEvent, heard: PromptContext
+) -> list[QuotedMessage]:
     try:
         remarks = await desk.outbox.read(lambda: desk.platform.discussion(said, _MOST_REMARKS))
         if not remarks:
             return []
-    except Refused as refusal:
+    except PlatformRefused as refusal:
         heard.notes.append(f"I could not read what was said before. {refusal}")
         heard.background.append(_note("What was said before this could not be read."))
         remarks = []
@@ -159,7 +165,7 @@ async def _discussion(desk: Desk, branch: Branch, said: Said, heard: Heard) -> l
     return remarks
 
 
-def _within_bounds(remarks: Sequence[Remark], heard: Heard) -> list[Remark]:
+def _within_bounds(remarks: Sequence[QuotedMessage], heard: PromptContext) -> list[QuotedMessage]:
     """The first says what it is all about, and the latest where it stands."""
     cut = [replace(each, text=abridged(each.text, _REMARK_TOKENS)) for each in remarks]
     kept = [each for each in cut if each.text.strip() or each.attachments]
@@ -171,7 +177,9 @@ def _within_bounds(remarks: Sequence[Remark], heard: Heard) -> list[Remark]:
     return kept
 
 
-def _quoted(desk: Desk, said: Said, remark: Remark, files: tuple[Attached, ...]) -> Accepted:
+def _quoted(
+    desk: ChatContext, said: MessageEvent, remark: QuotedMessage, files: tuple[Attached, ...]
+) -> Accepted:
     author = remark.author
     return Accepted(
         speaker=author.name,
@@ -193,7 +201,9 @@ _MOST = 5
 _PATIENCE = 30  # seconds for them all
 
 
-async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool) -> None:
+async def look_up(
+    desk: ChatContext, branch: Branch, heard: PromptContext, *, newly_aimed: bool
+) -> None:
     """Add what the prompt and its background name on GitHub to what was heard.
 
     What the discussion links to, and the pull request of `pr:`, join the discussion, so that they
@@ -238,7 +248,9 @@ async def look_up(desk: Desk, branch: Branch, heard: Heard, *, newly_aimed: bool
         heard.notes.append(f"I read {_MOST} things on GitHub for one prompt, so not {more[0]}.")
 
 
-def _tell_of_other_repositories(desk: Desk, own: str, prompts: list[str], heard: Heard) -> None:
+def _tell_of_other_repositories(
+    desk: ChatContext, own: str, prompts: list[str], heard: PromptContext
+) -> None:
     """Tell the thread and the model of linked issues and the like that are not read."""
     linked = repositories_referred_to("\n".join(prompts), desk.github.settings)
     if others := [name for name in linked if name.lower() != own.lower()]:

@@ -14,10 +14,10 @@ from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Target
 from bot.branches.secrets import check_before_masking
 from bot.chat.access import default_repo, pick_repo, usable_repos
-from bot.chat.context import Desk
-from bot.chat.events import Commanded, Incoming
-from bot.chat.job_records import Asking
-from bot.chat.prompt_context import Heard, hear, look_up, pointing_texts
+from bot.chat.context import ChatContext
+from bot.chat.events import SlashCommandEvent, UserEvent
+from bot.chat.job_records import RunPrompt
+from bot.chat.prompt_context import PromptContext, collect_context, look_up, pointing_texts
 from bot.chat.request import Request
 from bot.forge.github.references import links
 from bot.forge.github.settings import leads_into
@@ -62,7 +62,9 @@ _MOST_BUTTONS = 5
 _LONGEST_LABEL = 70  # characters
 
 
-def aim(desk: Desk, branch: Branch, act: Incoming, options: Options, heard: Heard) -> None:
+def select_repo(
+    desk: ChatContext, branch: Branch, act: UserEvent, options: Options, heard: PromptContext
+) -> None:
     """Record the repository and the ref, or raise what stands in the way."""
     repos, target = desk.services.repos, branch.target
     if branch.base:
@@ -95,7 +97,7 @@ def which_repo(unknown: str | None) -> str:
 
 
 def with_choices(
-    desk: Desk, branch: Branch, act: Incoming, question: str
+    desk: ChatContext, branch: Branch, act: UserEvent, question: str
 ) -> tuple[str, list[Button]]:
     """A question with the ways to answer it, unless the thread already has its clone."""
     if branch.base:
@@ -107,7 +109,7 @@ def with_choices(
     return f"{question} Reply with one of {replies}.", buttons[:_MOST_BUTTONS]
 
 
-def _repo_of_pull(desk: Desk, act: Incoming, options: Options) -> str:
+def _repo_of_pull(desk: ChatContext, act: UserEvent, options: Options) -> str:
     """Return the repository of `pr:LINK`, whatever the channel's is."""
     if not (names := _repos_at(desk, act, [options.pull_of or ""])):
         raise Problem(f"That pull request is in {options.pull_of}, which is not set up here.")
@@ -115,7 +117,9 @@ def _repo_of_pull(desk: Desk, act: Incoming, options: Options) -> str:
     return next((name for name in preferred if name and name in names), names[0])
 
 
-def _linked_repos(desk: Desk, branch: Branch, act: Incoming, heard: Heard) -> list[str]:
+def _linked_repos(
+    desk: ChatContext, branch: Branch, act: UserEvent, heard: PromptContext
+) -> list[str]:
     """Return the usable repositories that the prompt links into, or else its background does."""
     repos, settings = desk.services.repos, desk.github.settings
     default = None if branch.target.unsure else default_repo(repos, act)
@@ -133,7 +137,7 @@ def _linked_repos(desk: Desk, branch: Branch, act: Incoming, heard: Heard) -> li
     return [default] if default and default in names and not are_rivals else names
 
 
-def _repos_at(desk: Desk, act: Incoming, addresses: list[str]) -> list[str]:
+def _repos_at(desk: ChatContext, act: UserEvent, addresses: list[str]) -> list[str]:
     """Return the usable repositories that any of the web addresses leads into."""
     repos = desk.services.repos
     return [
@@ -151,7 +155,7 @@ _GREETING = (
 
 @dataclass(frozen=True)
 class Prompt:
-    heard: Heard
+    heard: PromptContext
     options: Options
     question: str | None
     """What must be settled before it can run."""
@@ -193,7 +197,7 @@ async def submit(
     with request.concluding():
         if here:
             here.meet(act.author, addressed=True)
-        if here and isinstance(act, Commanded):
+        if here and isinstance(act, SlashCommandEvent):
             request.reply(desk.quote(act))
         store(desk, branch, act, prompt, queued=queued)
     if here and branch.title != title:
@@ -209,11 +213,13 @@ def split(branch: Branch, text: str) -> tuple[Options, str]:
     return options, text if retries_kept_prompt else task
 
 
-async def gather(desk: Desk, branch: Branch, act: Incoming, options: Options, task: str) -> Prompt:
+async def gather(
+    desk: ChatContext, branch: Branch, act: UserEvent, options: Options, task: str
+) -> Prompt:
     """All the waiting is done here, so that `store` can be one write."""
-    heard, before = await hear(desk, branch, act, task), branch.target
+    heard, before = await collect_context(desk, branch, act, task), branch.target
     try:
-        aim(desk, branch, act, options, heard)
+        select_repo(desk, branch, act, options, heard)
     except Problem as problem:
         return Prompt(heard, options, str(problem))
     newly_aimed = (branch.target.repo, branch.target.ref) != (before.repo, before.ref)
@@ -224,7 +230,7 @@ async def gather(desk: Desk, branch: Branch, act: Incoming, options: Options, ta
 
 
 def store(
-    desk: Desk, branch: Branch, act: Incoming, prompt: Prompt, *, queued: bool = False
+    desk: ChatContext, branch: Branch, act: UserEvent, prompt: Prompt, *, queued: bool = False
 ) -> None:
     """Record it, and owe the thread its notes and its run."""
     branch.use_model(prompt.options.model)
@@ -238,7 +244,7 @@ def store(
     if lines:
         desk.tell(branch, act, "\n".join(lines), *buttons)
     if entry and not prompt.question:
-        desk.duties.owe(branch, act, Asking(prompt=entry, queued=queued, background=background))
+        desk.duties.owe(branch, act, RunPrompt(prompt=entry, queued=queued, background=background))
 
 
 def require_size(request: Request, text: str) -> None:

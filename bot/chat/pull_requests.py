@@ -20,13 +20,13 @@ from bot.branches.adopt import since_replacement
 from bot.branches.branch import Branch
 from bot.branches.history import changes_at
 from bot.branches.push import starting_pull
-from bot.branches.push_target import Aim, addresses, last_pushed
+from bot.branches.push_target import PushTarget, addresses, last_pushed
 from bot.branches.records import Accepted, Changed, Packed, Pushed, Unfollowed
 from bot.branches.titles import write_up
-from bot.chat.context import Desk
+from bot.chat.context import ChatContext
 from bot.chat.events import Person
-from bot.chat.job_records import Asking, Owed, Pushing, Shelling, Showing
-from bot.chat.jobs import GIVEN_UP, Duty
+from bot.chat.job_records import JobQueued, PostAnswer, PushCommits, RunPrompt, RunShell
+from bot.chat.jobs import GIVEN_UP, Job
 from bot.chat.platform import Urgency
 from bot.chat.proposals import is_unedited, offer_description
 from bot.chat.records import Following, Proposed, PushEnded
@@ -41,7 +41,7 @@ from bot.render.pull_request import description_in, pull_body, pull_title, with_
 from bot.render.text.blocks import Link, Text, masked, parts_of
 from bot.render.text.markdown import parse_plain
 from bot.sessions.entries import BranchSummary
-from bot.sessions.tree import Trail
+from bot.sessions.tree import EntryList
 from bot.workspace.git.remote import public_url
 from bot.workspace.push.staging import Authorship
 
@@ -93,7 +93,7 @@ def _sources(branch: Branch) -> set[str]:
     paths = [[*branch.path]]
     while paths:
         lasting = since_replacement(paths.pop())
-        sources |= Trail(lasting).sources
+        sources |= EntryList(lasting).sources
         # Adopting a fork again takes back what it has undone since, so only the last time counts.
         for answer in (entry.from_id for entry in lasting if isinstance(entry, BranchSummary)):
             if (fork := tree.entries[answer].branch) not in visited:
@@ -107,8 +107,8 @@ def _is_command(said: Accepted) -> bool:
 
 
 @dataclass(frozen=True)
-class Whereabouts:
-    aim: Aim
+class PullState:
+    aim: PushTarget
     is_new: bool = False
     """The branch has no name yet: there has been none, or its pull request is over."""
     packed: Packed | None = None
@@ -127,7 +127,7 @@ class Edits:
 
 
 class Pulls:
-    def __init__(self, desk: Desk, thread: Thread) -> None:
+    def __init__(self, desk: ChatContext, thread: Thread) -> None:
         self._desk = desk
         self._thread = thread
         self._branch = thread.branch
@@ -140,21 +140,23 @@ class Pulls:
     def on_github(self) -> bool:
         return bool(self._repository and self._head)
 
-    async def whereabouts(self) -> Whereabouts:
+    async def whereabouts(self) -> PullState:
         branch, unnamed = self._branch, f"forkbot/thread-{self._branch.name}"
         packed = branch.own_entries.latest(Packed)
         following = branch.own_entries.latest(Following)
         if packed is None:
-            return Whereabouts(Aim(unnamed, await self._first_base()), is_new=True)
+            return PullState(PushTarget(unnamed, await self._first_base()), is_new=True)
         pushed = last_pushed(branch)
         pushed = pushed if pushed and pushed.git_branch == packed.git_branch else None
         if not (self._repository and following and following.git_branch == packed.git_branch):
-            return Whereabouts(Aim.of(packed), packed=pushed)
+            return PullState(PushTarget.of(packed), packed=pushed)
         pull = await self._repository.pull(following.number)
         if pull.state == "open":
-            return Whereabouts(replace(Aim.of(packed), base=pull.base), packed=pushed, pull=pull)
+            return PullState(
+                replace(PushTarget.of(packed), base=pull.base), packed=pushed, pull=pull
+            )
         merged = pull.commit if pull.state == "merged" else packed.merged
-        return Whereabouts(Aim(unnamed, pull.base, merged), is_new=True)
+        return PullState(PushTarget(unnamed, pull.base, merged), is_new=True)
 
     def edits(self, packed: Packed, pull: Pull) -> Edits:
         """Return what people asked to change, but for a text that has changed since they saw it."""
@@ -260,13 +262,13 @@ def require_unpushed(branch: Branch, entry: str) -> None:
 def had_a_say(branch: Branch) -> list[Person]:
     """All whose prompts, commands and adoptions have gone into the work since the last push."""
     last = next(reversed(branch.own(Pushed)), None)
-    since = Trail(takewhile(lambda entry: entry.id != last, reversed(branch.own_entries)))
-    recent = since.records(Owed)
+    since = EntryList(takewhile(lambda entry: entry.id != last, reversed(branch.own_entries)))
+    recent = since.records(JobQueued)
     return [
         owed.asker.person
-        for key, owed in branch.own(Owed).items()
-        if (isinstance(owed.job, Asking) and owed.job.prompt in since.sources)
-        or (isinstance(owed.job, Shelling | Showing) and key in recent)
+        for key, owed in branch.own(JobQueued).items()
+        if (isinstance(owed.job, RunPrompt) and owed.job.prompt in since.sources)
+        or (isinstance(owed.job, RunShell | PostAnswer) and key in recent)
     ]
 
 
@@ -305,11 +307,11 @@ class _Bulletin:
         return self.shown
 
 
-class Publication:
+class PushJob:
     """Each step can be done again, so one that a crash cut off simply starts over."""
 
     def __init__(
-        self, desk: Desk, thread: Thread, duty: Duty[Pushing], signal: CancelSignal
+        self, desk: ChatContext, thread: Thread, duty: Job[PushCommits], signal: CancelSignal
     ) -> None:
         self._desk = desk
         self._thread = thread
@@ -376,14 +378,14 @@ class Publication:
             return self._pages(f"{obstacle}, so I have not pushed it.", button)
         return await self._publish(pulls, where)
 
-    def _against_pushing_a_fix(self, where: Whereabouts) -> str | None:
+    def _against_pushing_a_fix(self, where: PullState) -> str | None:
         if where.pull is None or where.pull.number != self._duty.job.fixes:
             return "The pull request for that fix is over"
         if not all(map(self._desk.access.trusts, had_a_say(self._branch))):
             return "Someone who may not push had a say in this work"
         return None
 
-    async def _publish(self, pulls: Pulls, where: Whereabouts) -> list[Page]:
+    async def _publish(self, pulls: Pulls, where: PullState) -> list[Page]:
         branch, job = self._branch, self._duty.job
         title, replacement = job.title, job.proposal if job.replaces else None
         preview = await publish.preview(branch, where.aim)
@@ -408,7 +410,7 @@ class Publication:
             return self._pages(question, Button("Push it", f"push:{entry}"), notes=notes)
         return await self._push(pulls, where, entry, notes)
 
-    async def _words(self, where: Whereabouts, change: str) -> WriteUp:
+    async def _words(self, where: PullState, change: str) -> WriteUp:
         """Return the write-up. What the agent proposed for a new pull request takes precedence."""
         branch, given = self._branch, {}
         if where.pull is None and (proposed := proposal_to_open(branch, self._duty.job.proposal)):
@@ -422,7 +424,7 @@ class Publication:
         return words.model_copy(update=given)
 
     async def _push(
-        self, pulls: Pulls, where: Whereabouts, entry: str, notes: Sequence[str] = ()
+        self, pulls: Pulls, where: PullState, entry: str, notes: Sequence[str] = ()
     ) -> list[Page]:
         await publish.push(self._branch, entry)
         packed = self._branch.own(Packed)[entry]
@@ -431,7 +433,7 @@ class Publication:
     async def _announce(
         self,
         pulls: Pulls,
-        where: Whereabouts,
+        where: PullState,
         packed: Packed,
         notes: Sequence[str],
         *,
@@ -467,7 +469,7 @@ class Publication:
             return self._desk.outbox.pages_of([*lead, *blocks], button)
         return self._pages(told, notes=notes)
 
-    def _has_new_description(self, where: Whereabouts, packed: Packed) -> bool:
+    def _has_new_description(self, where: PullState, packed: Packed) -> bool:
         """Return whether to offer the push's write-up. One who confirmed a proposal has chosen."""
         if self._duty.job.proposal or packed.replacement or where.packed is None:
             return False

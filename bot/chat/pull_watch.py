@@ -13,13 +13,13 @@ import anyio
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Unfollowed
 from bot.chat.access import is_usable
-from bot.chat.context import Desk
+from bot.chat.context import ChatContext
 from bot.chat.events import Person
-from bot.chat.job_records import Asker, Telling
+from bot.chat.job_records import PostMessage, Requester
 from bot.chat.prompt_context import from_github
 from bot.chat.records import Fixable, Following, Seen
 from bot.chat.thread import Thread, Threads
-from bot.forge.github.client import Passing
+from bot.forge.github.client import TransientError
 from bot.forge.items import Ended, FailedCheck, News, Passage, Review, Trouble
 from bot.problem import Problem, explain
 from bot.render.page import Button
@@ -39,9 +39,11 @@ class _Report:
     needs_approval: bool = False
 
 
-async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[News]) -> None:
+async def tell(
+    desk: ChatContext, thread: Thread, following: Following, news: Sequence[News]
+) -> None:
     branch = thread.branch
-    act = desk.on_behalf_of(Asker(place=thread.place, person=Person(following.asker, "")))
+    act = desk.on_behalf_of(Requester(place=thread.place, person=Person(following.asker, "")))
     with branch.log.together():
         branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
         for report in _record(branch, following, news):
@@ -50,7 +52,7 @@ async def tell(desk: Desk, thread: Thread, following: Following, news: Sequence[
             first, *rest = desk.outbox.pages_of(blocks, *buttons)
             must_act = report.fixable or report.needs_approval
             first = replace(first, mention=following.asker if must_act else None)
-            desk.duties.owe(branch, act, Telling(pages=(first, *rest)))
+            desk.duties.owe(branch, act, PostMessage(pages=(first, *rest)))
     await branch.commit()
 
 
@@ -126,7 +128,7 @@ log = logging.getLogger(__name__)
 _LONGEST = timedelta(days=30)  # after the latest `!pr`
 
 
-async def follow_forever(desk: Desk, threads: Threads) -> None:
+async def follow_forever(desk: ChatContext, threads: Threads) -> None:
     """It keeps nothing in memory: the index says what to ask about, and what is known."""
     index, complaints = desk.services.store.index, set[str]()
     while True:
@@ -145,7 +147,7 @@ async def follow_forever(desk: Desk, threads: Threads) -> None:
             log.warning("Some pull requests cannot be followed for now. %s", complaint)
 
 
-async def _poll(desk: Desk, threads: Threads, following: Following) -> None:
+async def _poll(desk: ChatContext, threads: Threads, following: Following) -> None:
     repo, place = desk.services.repos.get(following.repo), following.place
     repository = desk.github.repository(repo.url) if repo else None
     if not (repo and repository and repository.url == following.repository):
@@ -160,7 +162,7 @@ async def _poll(desk: Desk, threads: Threads, following: Following) -> None:
     try:
         fresh = await repository.news(following.number, known)
         fresh += [Trouble(f"{MENDED} {spell}", "")] if failed in known else []
-    except Passing:
+    except TransientError:
         raise
     except Problem as problem:
         fresh = [] if failed in known else [Trouble(failed, str(problem))]

@@ -12,11 +12,11 @@ from bot.branches import run_log as story
 from bot.branches.model import costs
 from bot.branches.race import Racer
 from bot.branches.records import Answer, Checked
-from bot.chat.context import Desk
-from bot.chat.job_records import Racing
-from bot.chat.jobs import GIVEN_UP, MOST_TRIES, Duty
+from bot.chat.context import ChatContext
+from bot.chat.job_records import RunRace
+from bot.chat.jobs import GIVEN_UP, MOST_TRIES, Job
 from bot.chat.live_posts import LivePosts
-from bot.chat.output import Stage, Viewers
+from bot.chat.output import ThreadOutput, Viewers
 from bot.chat.platform import Urgency
 from bot.problem import explain
 from bot.render.page import Page
@@ -27,7 +27,7 @@ _PAUSED = "forkbot was shut down. This goes on once it is back."
 
 
 class Race:
-    def __init__(self, desk: Desk, stage: Stage, duty: Duty[Racing]) -> None:
+    def __init__(self, desk: ChatContext, stage: ThreadOutput, duty: Job[RunRace]) -> None:
         asker = duty.act.author.id
         self.id = duty.id
         branches = map(duty.branch.relative, duty.job.racers)

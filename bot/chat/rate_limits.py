@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from bot.chat.events import Place
-from bot.chat.platform import Call, Limit, RateLimited, Urgency
+from bot.chat.platform import CallKind, RateLimit, RateLimited, Urgency
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Pace:
             await self._take_turn()
             return await call()
 
-        return await unhurried(in_turn)
+        return await retry_on_rate_limit(in_turn)
 
     async def _take_turn(self) -> None:
         async with self._line:
@@ -44,7 +44,7 @@ class Pace:
             self._tries.append(anyio.current_time())
 
 
-async def unhurried(call: Callable[[], Awaitable[T]]) -> T:
+async def retry_on_rate_limit(call: Callable[[], Awaitable[T]]) -> T:
     """Wait out every 429, however long."""
     while True:
         try:
@@ -53,7 +53,7 @@ async def unhurried(call: Callable[[], Awaitable[T]]) -> T:
             await anyio.sleep(limited.seconds)
 
 
-class Lanes:
+class KeyedLock:
     """`async with lanes[key]` admits tasks one at a time, in the order that they asked."""
 
     def __init__(self) -> None:
@@ -63,13 +63,13 @@ class Lanes:
         return self._locks.setdefault(key, anyio.Lock())
 
 
-class Budget:
-    def __init__(self, limits: Sequence[Limit]) -> None:
+class RateLimiter:
+    def __init__(self, limits: Sequence[RateLimit]) -> None:
         self._limits = limits
-        self._spent: dict[tuple[Limit, Hashable], deque[float]] = {}
-        self._paused: dict[tuple[Call, Hashable], float] = {}
+        self._spent: dict[tuple[RateLimit, Hashable], deque[float]] = {}
+        self._paused: dict[tuple[CallKind, Hashable], float] = {}
 
-    def delay(self, call: Call, place: Place, urgency: Urgency, now: float) -> float:
+    def delay(self, call: CallKind, place: Place, urgency: Urgency, now: float) -> float:
         """The seconds until such a call may go out."""
         free_at = [now, self._paused.get(self._pause_key(call, place), now)]
         for limit in self._limits_on(call):
@@ -78,12 +78,12 @@ class Budget:
                 free_at.append(times[0] + limit.seconds)
         return max(free_at) - now
 
-    def spend(self, call: Call, place: Place, now: float) -> None:
+    def spend(self, call: CallKind, place: Place, now: float) -> None:
         for limit in self._limits_on(call):
             key = (limit, _scope(limit, place))
             self._spent.setdefault(key, deque(maxlen=limit.count)).append(now)
 
-    def pause(self, call: Call, place: Place, until: float) -> None:
+    def pause(self, call: CallKind, place: Place, until: float) -> None:
         """Obey a 429."""
         self._paused[self._pause_key(call, place)] = until
 
@@ -95,10 +95,10 @@ class Budget:
             if times[-1] + limit.seconds > now
         }
 
-    def _limits_on(self, call: Call) -> list[Limit]:
+    def _limits_on(self, call: CallKind) -> list[RateLimit]:
         return [limit for limit in self._limits if call in limit.calls]
 
-    def _pause_key(self, call: Call, place: Place) -> tuple[Call, Hashable]:
+    def _pause_key(self, call: CallKind, place: Place) -> tuple[CallKind, Hashable]:
         # A 429 does not say whom it is for. The limit with the longest window is the likeliest.
         # Failing that, it pauses one channel. Any other that it concerns gets a 429 of its own.
         reported = (limit for limit in self._limits_on(call) if limit.reported)
@@ -106,13 +106,13 @@ class Budget:
         return call, _scope(limit, place) if limit else place.channel
 
 
-def _scope(limit: Limit, place: Place) -> Hashable:
+def _scope(limit: RateLimit, place: Place) -> Hashable:
     return {"bot": None, "channel": place.channel, "thread": place}[limit.per]
 
 
 @dataclass(eq=False)
 class _Ticket:
-    call: Call
+    call: CallKind
     place: Place
     urgency: Urgency
     granted: anyio.Event = field(default_factory=anyio.Event)
@@ -124,18 +124,18 @@ class Scheduler:
     It hands out turns, not frames. A post draws its frame once it has a turn, so none is stale.
     """
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: RateLimiter) -> None:
         self._budget = budget
         self._waiting: list[_Ticket] = []
         self._arrival = anyio.Event()
 
-    def delay(self, call: Call, place: Place, urgency: Urgency) -> float:
+    def delay(self, call: CallKind, place: Place, urgency: Urgency) -> float:
         return self._budget.delay(call, place, urgency, anyio.current_time())
 
-    def pause(self, call: Call, place: Place, seconds: float) -> None:
+    def pause(self, call: CallKind, place: Place, seconds: float) -> None:
         self._budget.pause(call, place, anyio.current_time() + seconds)
 
-    async def turn(self, call: Call, place: Place, urgency: Urgency) -> None:
+    async def turn(self, call: CallKind, place: Place, urgency: Urgency) -> None:
         ticket = _Ticket(call, place, urgency)
         self._waiting.append(ticket)
         self._arrival.set()

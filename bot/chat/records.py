@@ -22,7 +22,7 @@ def address(platform: str, channel: str, name: str | None) -> str:
     return f"{platform}:{channel}:{name}"
 
 
-class Bound(Record):
+class ThreadBound(Record):
     """The branch's thread."""
 
     kind = "thread"
@@ -51,7 +51,7 @@ class Posted(Record):
     """It is to be deleted."""
 
 
-class Begun(Record):
+class JobRunStarted(Record):
     """The run that a job started."""
 
     kind = "begun"
@@ -59,7 +59,7 @@ class Begun(Record):
     run: str
 
 
-class Stopping(Record):
+class StopRequested(Record):
     """A run or a race is not to go on, whatever happens before it has ended."""
 
     kind = "stopping"
@@ -79,7 +79,7 @@ class RunEnded(Record):
     seconds: float = 0
 
 
-class Obeyed(Record):
+class EventHandled(Record):
     """A command or a click that was carried out, so that a second delivery of it is known."""
 
     kind = "obeyed"
@@ -102,7 +102,7 @@ class Retracted(Record):
     """None if no later edit can bring it back, as after a deletion."""
 
 
-class Met(Record):
+class Participant(Record):
     """Someone has addressed the bot in this thread, or else has been told how to."""
 
     kind = "met"

@@ -6,11 +6,11 @@ from functools import partial
 
 from bot.branches.branch import Branch
 from bot.branches.cleanup import discard
-from bot.chat.context import Desk
-from bot.chat.events import Clicked, Commanded, Incoming, Said
-from bot.chat.job_records import Job, Obeying, Opening, Telling
-from bot.chat.jobs import Duty
-from bot.chat.records import Obeyed
+from bot.chat.context import ChatContext
+from bot.chat.events import ButtonEvent, MessageEvent, SlashCommandEvent, UserEvent
+from bot.chat.job_records import HandleEvent, JobSpec, OpenThread, PostMessage
+from bot.chat.jobs import Job
+from bot.chat.records import EventHandled
 from bot.chat.thread import Thread, Threads
 from bot.problem import Problem
 from bot.render.page import Page
@@ -22,11 +22,11 @@ class Request:
 
     def __init__(
         self,
-        desk: Desk,
+        desk: ChatContext,
         threads: Threads,
-        act: Incoming,
+        act: UserEvent,
         here: Thread | None,
-        duty: Duty[Job] | None,
+        duty: Job[JobSpec] | None,
     ) -> None:
         """`duty` is the act's own job, if a restart has found one."""
         self.desk = desk
@@ -61,12 +61,12 @@ class Request:
     def keep_act(self) -> None:
         """Put a click or a slash command in the log, if there is one: it is not sent again."""
         act = self.act
-        if isinstance(act, Said) or self._duty or self._branch is None:
+        if isinstance(act, MessageEvent) or self._duty or self._branch is None:
             return
-        if isinstance(act, Clicked):
-            job = Obeying(id=act.id, post=act.post, action=act.action)
+        if isinstance(act, ButtonEvent):
+            job = HandleEvent(id=act.id, post=act.post, action=act.action)
         else:
-            job = Obeying(id=act.id, text=self._branch.secrets.mask(act.text))
+            job = HandleEvent(id=act.id, text=self._branch.secrets.mask(act.text))
         with suppress(Problem):  # on a full disk, Stop must still work
             self._duty = self.desk.duties.owe(self._branch, act, job)
 
@@ -78,7 +78,7 @@ class Request:
             yield
             self._conclude(branch)
 
-    def owe(self, job: Job, branch: Branch | None = None) -> None:
+    def owe(self, job: JobSpec, branch: Branch | None = None) -> None:
         with self.concluding():
             self.desk.duties.owe(branch or self.branch(), self.act, job)
 
@@ -103,7 +103,7 @@ class Request:
     def show(self, pages: list[Page]) -> None:
         """For all to see in the bot's own threads. Elsewhere, for the asker alone."""
         if self._branch:
-            self.owe(Telling(pages=tuple(pages)))
+            self.owe(PostMessage(pages=tuple(pages)))
         else:
             self.desk.later(self.act, partial(self.desk.whisper_pages, self.act, pages))
 
@@ -121,11 +121,13 @@ class Request:
         if self._concluded:
             return
         desk, act = self.desk, self.act
-        edited = act.edited if isinstance(act, Said) else None
-        blank = isinstance(act, Said) and not (act.text.strip() or act.attachments)
-        self._obeyed = branch.record(Obeyed(origin=desk.origin(act), edited=edited, blank=blank))
+        edited = act.edited if isinstance(act, MessageEvent) else None
+        blank = isinstance(act, MessageEvent) and not (act.text.strip() or act.attachments)
+        self._obeyed = branch.record(
+            EventHandled(origin=desk.origin(act), edited=edited, blank=blank)
+        )
         if self._duty:
             self._duty.settle()
         if self.here is None:
-            first = desk.quote(act) if isinstance(act, Commanded) else None
-            desk.duties.owe(branch, act, Opening(title=branch.title or "forkbot", first=first))
+            first = desk.quote(act) if isinstance(act, SlashCommandEvent) else None
+            desk.duties.owe(branch, act, OpenThread(title=branch.title or "forkbot", first=first))

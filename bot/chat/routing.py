@@ -16,10 +16,10 @@ from bot.chat.commands.buttons import press
 from bot.chat.commands.run import stop
 from bot.chat.commands.table import Invoked, Mistyped, parse_command
 from bot.chat.commands.tree import fork_by_reply
-from bot.chat.context import Desk
-from bot.chat.cursor import Recent
-from bot.chat.events import Act, Clicked, Commanded, Incoming, Said
-from bot.chat.prompt_context import overhear
+from bot.chat.context import ChatContext
+from bot.chat.cursor import SeenSet
+from bot.chat.events import ButtonEvent, ChatEvent, MessageEvent, SlashCommandEvent, UserEvent
+from bot.chat.prompt_context import store_background
 from bot.chat.prompts import Options, split_options
 from bot.chat.records import is_muted
 from bot.chat.request import Request
@@ -46,7 +46,7 @@ class Meaning(Enum):
     UNADDRESSED = auto()
 
 
-def says_stop(said: Said) -> bool:
+def says_stop(said: MessageEvent) -> bool:
     """Whether a message is only "stop" or the like, whatever its case and punctuation."""
     if said.to_other or said.attachments or len(said.text) > _LONGEST_STOP:
         return False
@@ -54,7 +54,7 @@ def says_stop(said: Said) -> bool:
     return bool(_STOP.fullmatch(" ".join(_NOT_WORDS.sub(" ", text.lower()).split())))
 
 
-def meaning_of(said: Said, thread: Thread) -> Meaning:
+def meaning_of(said: MessageEvent, thread: Thread) -> Meaning:
     if says_stop(said) and thread.is_at_work:
         return Meaning.STOP
     only_forwards = said.quotes and not (said.text or said.attachments or said.to_bot)
@@ -74,28 +74,28 @@ def meaning_of(said: Said, thread: Thread) -> Meaning:
 _MENTION_ME = "If that was meant for me, mention me. After that you need no mention in this thread."
 
 
-def is_stop(act: Incoming, thread: Thread | None) -> bool:
-    if isinstance(act, Clicked):
+def is_stop(act: UserEvent, thread: Thread | None) -> bool:
+    if isinstance(act, ButtonEvent):
         return (act.action or "").startswith("stop:")
-    if isinstance(act, Said) and thread and says_stop(act):
+    if isinstance(act, MessageEvent) and thread and says_stop(act):
         return thread.is_at_work
     command = parse_command(act.text)
     return isinstance(command, Invoked) and command.command.name == "stop"
 
 
-async def obey(request: Request) -> None:
+async def handle_event(request: Request) -> None:
     act, thread = request.act, request.here
     request.keep_act()
-    command = None if isinstance(act, Clicked) else _command_in(act)
-    if thread and (command or isinstance(act, Clicked)):  # it may find out that files were lost
+    command = None if isinstance(act, ButtonEvent) else _command_in(act)
+    if thread and (command or isinstance(act, ButtonEvent)):  # it may find out that files were lost
         thread.stage.watcher = thread.stage.watcher or act
-    if isinstance(act, Clicked):
+    if isinstance(act, ButtonEvent):
         await press(request, act)
     elif command:
         await _run_command(request, command)
-    elif isinstance(act, Commanded) and not act.text.strip():
+    elif isinstance(act, SlashCommandEvent) and not act.text.strip():
         raise Problem("Give me a task, such as `/forkbot fix the failing test`.")
-    elif thread is None or isinstance(act, Commanded):
+    elif thread is None or isinstance(act, SlashCommandEvent):
         await prompts.take(request, act.text)
     else:
         match meaning := meaning_of(act, thread):
@@ -111,8 +111,8 @@ async def obey(request: Request) -> None:
     await request.finish()
 
 
-def _command_in(act: Said | Commanded) -> Invoked | Mistyped | None:
-    asks_help = isinstance(act, Commanded) and act.text.strip().lower() == "help"
+def _command_in(act: MessageEvent | SlashCommandEvent) -> Invoked | Mistyped | None:
+    asks_help = isinstance(act, SlashCommandEvent) and act.text.strip().lower() == "help"
     return parse_command("!help" if asks_help else act.text)
 
 
@@ -120,18 +120,18 @@ async def _run_command(request: Request, found: Invoked | Mistyped) -> None:
     if isinstance(found, Mistyped):
         raise Problem(f"Did you mean `{found.command.usage}`? I did nothing with that message.")
     act = request.act
-    if request.here and isinstance(act, Said) and act.to_bot:
+    if request.here and isinstance(act, MessageEvent) and act.to_bot:
         request.here.meet(act.author, addressed=True)
     request.text = found.text
     await found.command.obey(request)
 
 
-async def _overhear(request: Request, said: Said, meaning: Meaning) -> None:
+async def _overhear(request: Request, said: MessageEvent, meaning: Meaning) -> None:
     desk, thread = request.desk, request.thread
-    await overhear(desk, thread.branch, said, said.text)
+    await store_background(desk, thread.branch, said, said.text)
     if meaning is Meaning.UNADDRESSED and not thread.has_met(said.author):
         thread.meet(said.author, addressed=False)
-        desk.later(said, partial(desk.whisper, said, _MENTION_ME))
+        desk.later(said, partial(desk.reply_ephemeral, said, _MENTION_ME))
     await thread.branch.commit()
 
 
@@ -139,16 +139,16 @@ _DAY = 24 * 3600  # a private message does not last, so a later try gets the rea
 
 
 class Admission:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: ChatContext) -> None:
         self._desk = desk
-        self._told = Recent(_DAY)
+        self._told = SeenSet(_DAY)
 
-    def admits(self, act: Incoming, thread: Thread | None) -> bool:
+    def admits(self, act: UserEvent, thread: Thread | None) -> bool:
         """Raises the reason for a refusal, once, and not to those who only talk to each other."""
         try:
             require_access(self._desk, act, thread.branch if thread else None)
         except Problem as refusal:
-            way = (act.post, act.action) if isinstance(act, Clicked) else type(act).__name__
+            way = (act.post, act.action) if isinstance(act, ButtonEvent) else type(act).__name__
             occasion = (act.author.id, act.place, way, str(refusal))
             if _is_for_bot(act, thread) and self._told.is_first(occasion):
                 raise
@@ -156,7 +156,7 @@ class Admission:
         return True
 
 
-def require_access(desk: Desk, act: Act, branch: Branch | None) -> None:
+def require_access(desk: ChatContext, act: ChatEvent, branch: Branch | None) -> None:
     if not desk.access.admits(act.author):
         raise Problem(
             "You may not use forkbot here. "
@@ -170,8 +170,8 @@ def require_access(desk: Desk, act: Act, branch: Branch | None) -> None:
         )
 
 
-def _is_for_bot(act: Incoming, thread: Thread | None) -> bool:
-    if not isinstance(act, Said) or act.to_bot or parse_command(act.text):
+def _is_for_bot(act: UserEvent, thread: Thread | None) -> bool:
+    if not isinstance(act, MessageEvent) or act.to_bot or parse_command(act.text):
         return True
     for_bot = (Meaning.STOP, Meaning.PROMPT, Meaning.FORK)
     return thread is not None and meaning_of(act, thread) in for_bot

@@ -21,24 +21,24 @@ from bot.branches.run import Resumption, Run, Work, save_files
 from bot.branches.run_log import tries_of
 from bot.branches.shell import ShellRun
 from bot.branches.titles import find_title, lacks_title
-from bot.chat.context import Desk
-from bot.chat.job_records import Asking, Job, Owed, Pushing, Shelling
-from bot.chat.jobs import GIVEN_UP, MOST_TRIES, Duty
-from bot.chat.output import Delivery, Stage
-from bot.chat.records import Begun, Obeyed, Stopping, is_muted
+from bot.chat.context import ChatContext
+from bot.chat.job_records import JobQueued, JobSpec, PushCommits, RunPrompt, RunShell
+from bot.chat.jobs import GIVEN_UP, MOST_TRIES, Job
+from bot.chat.output import Delivery, ThreadOutput
+from bot.chat.records import EventHandled, JobRunStarted, StopRequested, is_muted
 from bot.problem import Problem
 from bot.render.phrases import count, naming
 from bot.render.view import Note
 from bot.sessions.entries import Leaf
-from bot.telemetry import about
+from bot.telemetry import log_context
 
-Ask = Duty[Asking | Shelling]
+Ask = Job[RunPrompt | RunShell]
 
 
-def is_taken(duty: Duty[Job], pending: Container[str]) -> bool:
+def is_taken(duty: Job[JobSpec], pending: Container[str]) -> bool:
     """Whether it is a prompt that went to a run which another prompt started."""
     job = duty.job
-    return isinstance(job, Asking) and job.prompt not in pending and not duty.earlier_run
+    return isinstance(job, RunPrompt) and job.prompt not in pending and not duty.earlier_run
 
 
 def is_overtaken(ask: Ask) -> bool:
@@ -72,7 +72,7 @@ class WaitingAsks:
     def add(self, ask: Ask) -> None:
         """One that a crash cut off goes first, and an edited message keeps its place."""
         places: dict[str, int] = {}
-        for at, owed in enumerate(self._branch.own(Owed).values()):
+        for at, owed in enumerate(self._branch.own(JobQueued).values()):
             places.setdefault(owed.asker.post or owed.name, at)
         self._asks.append(ask)
         self._asks.sort(key=lambda a: (not a.earlier_run, places[a.asker.post or a.name]))
@@ -83,7 +83,7 @@ class WaitingAsks:
 
     def stop(self, note: str) -> None:
         unbegun = (ask.job for ask in self._asks if not ask.earlier_run)
-        self._skipped_commands += [job.said.text for job in unbegun if isinstance(job, Shelling)]
+        self._skipped_commands += [job.said.text for job in unbegun if isinstance(job, RunShell)]
         self.withdraw({ask.name for ask in self._asks}, note)
 
     def withdraw(self, names: Container[str], note: str) -> bool:
@@ -91,7 +91,7 @@ class WaitingAsks:
         asks = [ask for ask in self._asks if ask.name in names]
         runs = [run for ask in asks if (run := ask.earlier_run)]
         for run in runs:  # it keeps its turn, since it has a post to finish
-            self._branch.record(Stopping(work=run, note=note))
+            self._branch.record(StopRequested(work=run, note=note))
         self._drop([ask for ask in asks if not ask.earlier_run])
         return bool(runs)
 
@@ -111,7 +111,7 @@ class WaitingAsks:
 
     def leftovers(self) -> list[str]:
         """What was dropped, in words."""
-        asked = {ask.job.prompt for ask in self._asks if isinstance(ask.job, Asking)}
+        asked = {ask.job.prompt for ask in self._asks if isinstance(ask.job, RunPrompt)}
         pending = self._branch.pending.items()
         held = sum(not said.background and key not in asked for key, said in pending)
         notes = [f"I am holding {count(held, 'message')} for the next prompt."] if held else []
@@ -120,9 +120,9 @@ class WaitingAsks:
             self._skipped_commands = []
         return notes
 
-    def _queued(self) -> dict[Ask, Asking]:
+    def _queued(self) -> dict[Ask, RunPrompt]:
         return {
-            ask: ask.job for ask in self._asks if isinstance(ask.job, Asking) and ask.job.queued
+            ask: ask.job for ask in self._asks if isinstance(ask.job, RunPrompt) and ask.job.queued
         }
 
     def _drop(self, asks: list[Ask]) -> None:
@@ -139,7 +139,9 @@ _RESUMED = "forkbot was restarted during this run."
 
 
 class ThreadRun:
-    def __init__(self, desk: Desk, stage: Stage, ask: Ask, waiting: WaitingAsks) -> None:
+    def __init__(
+        self, desk: ChatContext, stage: ThreadOutput, ask: Ask, waiting: WaitingAsks
+    ) -> None:
         self.has_ended = False
         self.job_name = ask.name
         self._desk = desk
@@ -153,14 +155,14 @@ class ThreadRun:
         with self._branch.log.together():
             self._work = self._new_work()
             if self._resumes is None:
-                self._branch.record(Begun(name=ask.name, run=self._work.id))
+                self._branch.record(JobRunStarted(name=ask.name, run=self._work.id))
         self.id = self._work.id
 
     async def carry_out(self) -> None:
         """The caller holds the branch's `busy`. The ask is settled once its posts are final."""
         branch = self._branch
         with (
-            about(session=branch.log.id, run=self.id),
+            log_context(session=branch.log.id, run=self.id),
             branch.log.writing(),
             self._stage.run_in_progress(self._ask, self.id, self._work.stop) as delivery,
         ):
@@ -185,14 +187,14 @@ class ThreadRun:
         self._work.stop()
         self._stop_note = note
         with suppress(Problem):  # on a full disk, above all, it must stop
-            self._branch.record(Stopping(work=self.id, note=note, shutdown=self._desk.closing))
+            self._branch.record(StopRequested(work=self.id, note=note, shutdown=self._desk.closing))
 
     def pause(self) -> None:
         self._work.pause()
 
     def _new_work(self) -> Work:
         branch, job, payer = self._branch, self._ask.job, self._ask.act.author.id
-        if isinstance(job, Shelling):
+        if isinstance(job, RunShell):
             return ShellRun(branch, job.said, payer=payer, resumes=self._resumes)
         return Run(
             branch,
@@ -258,7 +260,7 @@ class ThreadRun:
     def _after_failure(self) -> list[str]:
         branch = self._branch
         leftovers = self._waiting.leftovers() if self._waiting.drop_queued() else []
-        if branch.under_way or isinstance(self._ask.job, Shelling):
+        if branch.under_way or isinstance(self._ask.job, RunShell):
             return leftovers
         how = "Mention me" if is_muted(branch) else "Reply"
         options = "`model:NAME`" if branch.base else "`repo:`, `branch:` or `model:`"
@@ -266,8 +268,8 @@ class ThreadRun:
 
     def _push_any_fix(self) -> None:
         branch, job = self._branch, self._ask.job
-        if isinstance(job, Asking) and job.fixes:
-            push = Pushing(answer=branch.answer_to(self.id), fixes=job.fixes)
+        if isinstance(job, RunPrompt) and job.fixes:
+            push = PushCommits(answer=branch.answer_to(self.id), fixes=job.fixes)
             self._desk.duties.owe(branch, self._ask.act, push)
 
     async def _name_thread(self) -> None:
@@ -275,8 +277,8 @@ class ThreadRun:
             await self._desk.outbox.rename(self._stage.place, self._branch.title)
 
 
-class Agenda:
-    def __init__(self, desk: Desk, branch: Branch, stage: Stage) -> None:
+class RunQueue:
+    def __init__(self, desk: ChatContext, branch: Branch, stage: ThreadOutput) -> None:
         self.waiting = WaitingAsks(branch)
         self.has_paused_work = False
         """Whether a shutdown has left a run or a prompt to the next start."""
@@ -338,7 +340,7 @@ class Agenda:
 
     async def wait_for_edits(self) -> None:
         """An edit may withdraw a job and owe another in its place, which nothing may overtake."""
-        obeyed = {each.origin for each in self._branch.own(Obeyed).values()}
+        obeyed = {each.origin for each in self._branch.own(EventHandled).values()}
         await wait_for_edits(self._desk.services, obeyed)
 
     async def _run(self, ask: Ask) -> None:

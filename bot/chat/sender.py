@@ -11,8 +11,15 @@ from typing import TypeVar
 import anyio
 
 from bot.chat.events import Place
-from bot.chat.platform import Call, Platform, RateLimited, Refused, Unavailable, Urgency
-from bot.chat.rate_limits import Budget, Scheduler
+from bot.chat.platform import (
+    CallKind,
+    Platform,
+    PlatformRefused,
+    PlatformUnavailable,
+    RateLimited,
+    Urgency,
+)
+from bot.chat.rate_limits import RateLimiter, Scheduler
 from bot.render.page import Button, Page
 from bot.render.posts import as_pages, plain_pages
 from bot.render.text.blocks import Block, Text
@@ -25,17 +32,21 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _PATIENCE_TO_READ = 30  # seconds
 _EDIT_HORIZON = 45  # seconds within which every live post should be able to show its end
-_RESULTS = ((RateLimited, "rate_limited"), (Unavailable, "unavailable"), (Refused, "refused"))
+_RESULTS = (
+    (RateLimited, "rate_limited"),
+    (PlatformUnavailable, "unavailable"),
+    (PlatformRefused, "refused"),
+)
 
 
-class TimedOut(Refused):
+class TimedOut(PlatformRefused):
     """To the person who waited, it is a refusal. Another try may well work."""
 
 
-class Outbox:
+class Sender:
     def __init__(self, platform: Platform, meter: Meter) -> None:
         self.platform = platform
-        self.scheduler = Scheduler(Budget(platform.limits))
+        self.scheduler = Scheduler(RateLimiter(platform.limits))
         self.unfinished: set[object] = set()
         """The live posts that are up, and have yet to show their end."""
         shared = [each for each in platform.limits if each.per == "bot" and "edit" in each.calls]
@@ -43,13 +54,13 @@ class Outbox:
         self.edits_at_hand = min(rates, default=math.inf) * _EDIT_HORIZON
         self._meter = meter
 
-    async def send(self, call: Call, place: Place, attempt: Callable[[], Awaitable[T]]) -> T:
-        """For a call that may be made twice. It outlasts any outage, and raises only `Refused`."""
+    async def send(self, call: CallKind, place: Place, attempt: Callable[[], Awaitable[T]]) -> T:
+        """For a call that may be made twice. It outlasts any outage, but not a refusal."""
         return await self.send_once(call, place, lambda tried: attempt())
 
     async def send_once(
         self,
-        call: Call,
+        call: CallKind,
         place: Place,
         attempt: Callable[[datetime | None], Awaitable[T]],
         tried: datetime | None = None,
@@ -68,31 +79,31 @@ class Outbox:
             except RateLimited as limited:
                 log.warning("%s: %s %s", self.platform.name, call, limited)
                 self.scheduler.pause(call, place, limited.seconds)
-            except Unavailable as error:
+            except PlatformUnavailable as error:
                 log.warning("%s: %s failed: %s", self.platform.name, call, error)
                 tried = tried or now
                 await anyio.sleep(backoff)
                 backoff = min(backoff * 2, 30)
 
     @contextmanager
-    def counting(self, call: Call) -> Iterator[None]:
+    def counting(self, call: CallKind) -> Iterator[None]:
         count = partial(self._meter.count, "platform_calls", platform=self.platform.name, call=call)
         try:
             yield
-        except (RateLimited, Unavailable, Refused) as error:
+        except (RateLimited, PlatformUnavailable, PlatformRefused) as error:
             count(result=next(name for kind, name in _RESULTS if isinstance(error, kind)))
             raise
         count(result="ok")
 
     async def read(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """A look-up that a person waits for, so it has little patience. Raises only `Refused`."""
+        """A look-up that a person waits for, so it has little patience."""
         with anyio.move_on_after(_PATIENCE_TO_READ):
             while True:
                 try:
                     return await attempt()
                 except RateLimited as limited:
                     await anyio.sleep(limited.seconds)
-                except Unavailable:
+                except PlatformUnavailable:
                     await anyio.sleep(2)
         raise TimedOut(f"{self.platform.name.capitalize()} did not answer in time.")
 
@@ -130,14 +141,14 @@ class Outbox:
     async def delete(self, place: Place, post: str) -> None:
         await self.send("delete", place, partial(self.platform.delete, place, post))
 
-    async def receipt(self, place: Place, post: str) -> None:
+    async def mark_received(self, place: Place, post: str) -> None:
         try:
-            await self.send("receipt", place, partial(self.platform.receipt, place, post))
-        except Refused as refusal:  # the answer matters more, and may well get through
+            await self.send("receipt", place, partial(self.platform.mark_received, place, post))
+        except PlatformRefused as refusal:  # the answer matters more, and may well get through
             log.warning("%s: no receipt: %s", self.platform.name, refusal)
 
     async def rename(self, place: Place, title: str) -> None:
         try:
             await self.send("rename", place, partial(self.platform.rename, place, title))
-        except Refused as refusal:
+        except PlatformRefused as refusal:
             log.warning("%s: a thread keeps its name: %s", self.platform.name, refusal)

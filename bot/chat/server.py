@@ -29,38 +29,49 @@ from bot.chat.backfill import backfill_forever
 from bot.chat.commands import about as export
 from bot.chat.commands import code, model
 from bot.chat.commands import model as knowledge
-from bot.chat.context import Desk, Task
-from bot.chat.cursor import Gaps, Inbox
+from bot.chat.context import ChatContext, Task
+from bot.chat.cursor import MissedRanges, ReadCursor
 from bot.chat.edits import origin_of, unfinished_messages
-from bot.chat.events import Act, Clicked, Commanded
+from bot.chat.events import ButtonEvent, ChatEvent, SlashCommandEvent
 from bot.chat.intake import Intake
-from bot.chat.job_records import Asking, Job, Obeying, Owed, Pushing, Racing, Settled, Shelling
-from bot.chat.jobs import GIVEN_UP, Duties, Duty, unsettled
-from bot.chat.platform import Platform, Unreachable
+from bot.chat.job_records import (
+    HandleEvent,
+    JobDone,
+    JobQueued,
+    JobSpec,
+    PushCommits,
+    RunPrompt,
+    RunRace,
+    RunShell,
+)
+from bot.chat.jobs import GIVEN_UP, Job, JobQueue, unfinished_jobs
+from bot.chat.platform import Platform, PlatformUnreachable
 from bot.chat.pull_watch import follow_forever
-from bot.chat.records import Posted, Stopping
+from bot.chat.records import Posted, StopRequested
 from bot.chat.routing import require_access
 from bot.chat.runs import is_overtaken, is_taken
-from bot.chat.sender import Outbox
+from bot.chat.sender import Sender
 from bot.chat.thread import Thread, Threads, open_thread
 from bot.forge.github.repository import GitHub
 from bot.problem import Problem, explain
-from bot.telemetry import about
+from bot.telemetry import log_context
 
 
 class Dispatch:
-    def __init__(self, desk: Desk, threads: Threads) -> None:
+    def __init__(self, desk: ChatContext, threads: Threads) -> None:
         self._desk = desk
         self._threads = threads
-        self._unhoused: dict[Branch, list[Duty[Any]]] = {}  # until their thread is open
+        self._unhoused: dict[Branch, list[Job[Any]]] = {}  # until their thread is open
 
-    def begin(self, duty: Duty[Any]) -> None:
+    def begin(self, duty: Job[Any]) -> None:
         """Whatever a job must do before the thread's next act, it does before this returns."""
-        if isinstance(duty.job, jobs.Obeying):  # intake is at work on it
+        if isinstance(duty.job, jobs.HandleEvent):  # intake is at work on it
             return
         thread = self._threads.of(duty.branch)
-        with about(session=duty.branch.log.id, thread=thread.place.thread if thread else None):
-            if isinstance(duty.job, jobs.Opening):
+        with log_context(
+            session=duty.branch.log.id, thread=thread.place.thread if thread else None
+        ):
+            if isinstance(duty.job, jobs.OpenThread):
                 self._unhoused.setdefault(duty.branch, [])
                 self._threads.expect(duty)
                 self._desk.later(duty.act, partial(self._open, duty))
@@ -69,49 +80,49 @@ class Dispatch:
             else:
                 self._begin_in(thread, duty)
 
-    def _begin_in(self, thread: Thread, duty: Duty[Any]) -> None:
+    def _begin_in(self, thread: Thread, duty: Job[Any]) -> None:
         """A race, a push or a summary makes the thread busy at once, so that `!stop` finds it."""
         desk = self._desk
         match duty.job:
-            case jobs.Asking() | jobs.Shelling() if ending := retelling.ending_of(duty):
+            case jobs.RunPrompt() | jobs.RunShell() if ending := retelling.ending_of(duty):
                 self._start(duty, partial(retelling.show_run, thread, duty, ending))
-            case jobs.Asking() | jobs.Shelling() if is_overtaken(duty):
+            case jobs.RunPrompt() | jobs.RunShell() if is_overtaken(duty):
                 duty.settle()
-            case jobs.Asking() | jobs.Shelling():
+            case jobs.RunPrompt() | jobs.RunShell():
                 thread.agenda.add(duty)
-            case jobs.Telling():
+            case jobs.PostMessage():
                 self._start_and_settle(duty, partial(self._tell, thread, duty))
-            case jobs.Showing():
+            case jobs.PostAnswer():
                 self._start(duty, partial(retelling.show_answer, thread, duty))
-            case jobs.Racing():
+            case jobs.RunRace():
                 race = thread.race = racing.Race(desk, thread.stage, duty)
                 self._start(duty, partial(_hold_race, thread, race))
-            case jobs.Pushing():
+            case jobs.PushCommits():
                 signal = thread.pushes[duty.id] = CancelSignal()
-                self._start(duty, publishing.Publication(desk, thread, duty, signal).carry_out)
+                self._start(duty, publishing.PushJob(desk, thread, duty, signal).carry_out)
             case _:
                 self._try_in(thread, duty)
 
-    def _try_in(self, thread: Thread, duty: Duty[Any]) -> None:
+    def _try_in(self, thread: Thread, duty: Job[Any]) -> None:
         """For the jobs that do not count their own tries."""
         desk = self._desk
         if not duty.try_again():
             self._start(duty, _give_up)
             return
         match duty.job:
-            case jobs.Diffing():
+            case jobs.PostDiff():
                 self._start_and_settle(duty, partial(code.post_diff, desk, thread, duty))
-            case jobs.Exporting():
+            case jobs.PostExport():
                 self._start_and_settle(duty, partial(export.post_export, desk, thread, duty))
-            case jobs.Compacting():
+            case jobs.CompactConversation():
                 signal = thread.compacting = CancelSignal()
                 compact = partial(model.do_compact, desk, thread, duty, signal)
                 self._start_between_runs(thread, duty, compact, signal)
-            case jobs.Reloading():
+            case jobs.ReloadInstructions():
                 reload = partial(knowledge.do_reload, desk, thread, duty)
                 self._start_between_runs(thread, duty, reload, CancelSignal())
 
-    def _start(self, duty: Duty[Any], work: Task) -> None:
+    def _start(self, duty: Job[Any], work: Task) -> None:
         """For work that has its job settled, by live posts or a report.
 
         A job that fails is over too. One that a shutdown cuts off stays owed.
@@ -126,7 +137,7 @@ class Dispatch:
 
         self._desk.later(duty.act, attempt)
 
-    def _start_and_settle(self, duty: Duty[Any], work: Task) -> None:
+    def _start_and_settle(self, duty: Job[Any], work: Task) -> None:
         """For work that is done when it returns."""
 
         async def finish() -> None:
@@ -136,7 +147,7 @@ class Dispatch:
         self._start(duty, finish)
 
     def _start_between_runs(
-        self, thread: Thread, duty: Duty[Any], work: Task, signal: CancelSignal
+        self, thread: Thread, duty: Job[Any], work: Task, signal: CancelSignal
     ) -> None:
         """Start work that changes the conversation, and so must not overtake a paused run.
 
@@ -152,7 +163,7 @@ class Dispatch:
 
         self._start(duty, in_turn)
 
-    async def _open(self, duty: Duty[jobs.Opening]) -> None:
+    async def _open(self, duty: Job[jobs.OpenThread]) -> None:
         try:
             await open_thread(self._desk, self._threads, duty)
         except Exception:
@@ -166,7 +177,7 @@ class Dispatch:
         await self._desk.services.lull.wait()
         await duty.branch.commit()
 
-    async def _tell(self, thread: Thread, duty: Duty[jobs.Telling]) -> None:
+    async def _tell(self, thread: Thread, duty: Job[jobs.PostMessage]) -> None:
         posts = await self._desk.outbox.post_all(thread.place, duty.job.pages, duty.id, duty.tried)
         for post in posts if duty.job.pages[-1].buttons else ():  # a reply to it needs no mention
             thread.branch.record(Posted(run=duty.id, post=post))
@@ -192,7 +203,7 @@ _WAIT_FOR_EDITS = 30  # seconds
 
 @dataclass(frozen=True)
 class Recovery:
-    desk: Desk
+    desk: ChatContext
     threads: Threads
     intake: Intake
     dispatch: Dispatch
@@ -201,20 +212,18 @@ class Recovery:
     async def take_up_all(self) -> None:
         """Returns once all are begun. A session that cannot be opened holds up no other."""
         services, prefix = self.desk.services, f"{self.desk.platform.name}:"
-        for session, name in await services.store.index.holders(Owed, prefix, unless=Settled):
-            with about(session=session):
+        for session, name in await services.store.index.holders(JobQueued, prefix, unless=JobDone):
+            with log_context(session=session):
                 try:
                     self._take_up(Branch.of(services, await services.store.open(session), name))
                 except Exception as error:
                     log.error("Unfinished work cannot be taken up. %s", explain(error))
 
     def _take_up(self, branch: Branch) -> None:
-        desk, duties = self.desk, list[Duty[Job]]()
-        for entry, owed in unsettled(branch).items():
+        desk, duties = self.desk, list[Job[JobSpec]]()
+        for entry, owed in unfinished_jobs(branch).items():
             act, time = desk.on_behalf_of(owed.asker), branch.log.tree.entries[entry].time
-            duties.append(
-                Duty(branch, owed.name, owed.job, owed.asker, act, time, self.after_crash)
-            )
+            duties.append(Job(branch, owed.name, owed.job, owed.asker, act, time, self.after_crash))
         log.info("Taking up: %s.", ", ".join(duty.job.type for duty in duties))
         desk.services.meter.count("recoveries", len(duties), platform=desk.platform.name)
         if duties:
@@ -229,14 +238,14 @@ class Recovery:
                     continue
             self._begin(duty)
 
-    def _begin(self, duty: Duty[Job]) -> None:
+    def _begin(self, duty: Job[JobSpec]) -> None:
         desk, job, asker = self.desk, duty.job, duty.asker
-        if isinstance(job, Obeying):
+        if isinstance(job, HandleEvent):
             self.intake.resume(_as_it_was(duty.act, job), duty)
             return
         self.dispatch.begin(duty)
-        if isinstance(job, Asking | Shelling) and asker.post:
-            desk.later(duty.act, partial(desk.outbox.receipt, asker.place, asker.post))
+        if isinstance(job, RunPrompt | RunShell) and asker.post:
+            desk.later(duty.act, partial(desk.outbox.mark_received, asker.place, asker.post))
 
     async def _reread(self, branch: Branch) -> None:
         """Hold work back while its messages are read again. The sweep reads any that are left."""
@@ -245,7 +254,7 @@ class Recovery:
             for place, post in unfinished_messages(branch):
                 holds.enter_context(edit_in_progress(desk.services, origin_of(desk, place, post)))
             with anyio.move_on_after(_WAIT_FOR_EDITS), suppress(Exception):
-                await self.intake.reread(branch)
+                await self.intake.fetch_message(branch)
 
     async def _catch_up(self, thread: Thread) -> None:
         """Work waits only so long for what was said meanwhile, but the reading goes on."""
@@ -263,9 +272,9 @@ class Recovery:
             caught_up.set()
 
 
-def _is_forbidden(desk: Desk, duty: Duty[Job]) -> bool:
+def _is_forbidden(desk: ChatContext, duty: Job[JobSpec]) -> bool:
     """By the settings as they are now."""
-    if not isinstance(duty.job, Asking | Shelling | Racing | Pushing):
+    if not isinstance(duty.job, RunPrompt | RunShell | RunRace | PushCommits):
         return False
     if is_taken(duty, duty.branch.pending):  # it has steered someone else's run, which goes on
         return False
@@ -273,24 +282,24 @@ def _is_forbidden(desk: Desk, duty: Duty[Job]) -> bool:
         require_access(desk, duty.act, duty.branch)
     except Problem:
         return True
-    return not (isinstance(duty.job, Asking) or desk.access.trusts(duty.asker.person))
+    return not (isinstance(duty.job, RunPrompt) or desk.access.trusts(duty.asker.person))
 
 
-def _call_off(desk: Desk, duty: Duty[Job]) -> None:
+def _call_off(desk: ChatContext, duty: Job[JobSpec]) -> None:
     branch, note = duty.branch, _NO_LONGER.format(name=duty.asker.person.name)
     with branch.log.together():
-        if isinstance(duty.job, Asking):
+        if isinstance(duty.job, RunPrompt):
             branch.record(Withdrawn(entry=duty.job.prompt))
         if work := duty.work:
-            branch.record(Stopping(work=work, note=note))
+            branch.record(StopRequested(work=work, note=note))
         else:
             desk.report(duty, note)
 
 
-def _as_it_was(act: Act, job: Obeying) -> Clicked | Commanded:
+def _as_it_was(act: ChatEvent, job: HandleEvent) -> ButtonEvent | SlashCommandEvent:
     if job.post is None:
-        return Commanded(**vars(act), id=job.id, text=job.text)
-    return Clicked(**vars(act), id=job.id, post=job.post, action=job.action)
+        return SlashCommandEvent(**vars(act), id=job.id, text=job.text)
+    return ButtonEvent(**vars(act), id=job.id, post=job.post, action=job.action)
 
 
 GRACE_SECONDS = 12
@@ -329,7 +338,7 @@ async def serve(
         ended.set()
 
     services.meter.watch("connected", partial(_is_connected, platform), platform=platform.name)
-    with about(platform=platform.name):
+    with log_context(platform=platform.name):
         async with anyio.create_task_group() as lifelines:  # they outlast the work that needs them
             async with anyio.create_task_group() as work:
                 server = _Server(platform, access, services, github, work)
@@ -355,12 +364,12 @@ class _Server:
         github: GitHub,
         work: TaskGroup,
     ) -> None:
-        outbox, duties = Outbox(platform, services.meter), Duties(platform.name, self._begin)
-        self.desk = Desk(platform, access, services, github, outbox, duties, work)
+        outbox, duties = Sender(platform, services.meter), JobQueue(platform.name, self._begin)
+        self.desk = ChatContext(platform, access, services, github, outbox, duties, work)
         self._threads = Threads(self.desk)
         self._dispatch = Dispatch(self.desk, self._threads)
-        self._inbox = Inbox(services.data_dir / "inbox" / platform.name)
-        self._gaps = Gaps(self.desk, self._inbox)
+        self._inbox = ReadCursor(services.data_dir / "inbox" / platform.name)
+        self._gaps = MissedRanges(self.desk, self._inbox)
         self._intake = Intake(self.desk, self._threads, self._inbox, self._gaps)
 
     async def listen(self) -> None:
@@ -387,7 +396,7 @@ class _Server:
                     thread.stop(_QUIT)
             thread.pause()
 
-    def _begin(self, duty: Duty[Job]) -> None:
+    def _begin(self, duty: Job[JobSpec]) -> None:
         """Jobs owe further jobs, so the desk needs the dispatch that is built on it."""
         self._dispatch.begin(duty)
 
@@ -397,7 +406,7 @@ class _Server:
         while True:
             try:
                 return await connection.start(listen, self._intake.receive, self._gaps.connected)
-            except Unreachable as problem:
+            except PlatformUnreachable as problem:
                 if not has_ever_worked:  # the address is more likely wrong than down
                     raise
                 log.warning("%s Trying again in %d s.", problem, pause)
@@ -406,5 +415,5 @@ class _Server:
 
 
 def _is_connected(platform: Platform) -> float:
-    heard = platform.heard_at
+    heard = platform.last_alive_at
     return bool(heard and datetime.now(UTC) - heard < _SILENCE)

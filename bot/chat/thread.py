@@ -21,27 +21,34 @@ from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Answer
 from bot.branches.run_log import is_answer
-from bot.chat.context import Desk
-from bot.chat.events import Act, Person, Place
-from bot.chat.job_records import Compacting, Job, Opening, Pushing, Racing, Showing
-from bot.chat.jobs import Duty
-from bot.chat.output import Stage
+from bot.chat.context import ChatContext
+from bot.chat.events import ChatEvent, Person, Place
+from bot.chat.job_records import (
+    CompactConversation,
+    JobSpec,
+    OpenThread,
+    PostAnswer,
+    PushCommits,
+    RunRace,
+)
+from bot.chat.jobs import Job
+from bot.chat.output import ThreadOutput
 from bot.chat.platform import RateLimited, Urgency
 from bot.chat.races import Race
-from bot.chat.rate_limits import Lanes
+from bot.chat.rate_limits import KeyedLock
 from bot.chat.records import (
-    Bound,
+    EventHandled,
     ForkedByReply,
-    Met,
     Muted,
-    Obeyed,
+    Participant,
     Posted,
     RunEnded,
-    Stopping,
+    StopRequested,
+    ThreadBound,
     address,
     is_muted,
 )
-from bot.chat.runs import Agenda, Ask, ThreadRun
+from bot.chat.runs import Ask, RunQueue, ThreadRun
 from bot.problem import Problem
 from bot.render.page import Button
 from bot.render.phrases import duration
@@ -50,12 +57,12 @@ from bot.sessions.entries import MessageEntry
 
 
 class Thread:
-    def __init__(self, desk: Desk, branch: Branch, bound: Bound) -> None:
+    def __init__(self, desk: ChatContext, branch: Branch, bound: ThreadBound) -> None:
         self.branch = branch
         self.bound = bound
         self.place = bound.place
-        self.stage = branch.audience = Stage(desk, branch, bound.place, self)
-        self.agenda = Agenda(desk, branch, self.stage)
+        self.stage = branch.audience = ThreadOutput(desk, branch, bound.place, self)
+        self.agenda = RunQueue(desk, branch, self.stage)
         self.race: Race | None = None
         self.compacting: CancelSignal | None = None
         self.pushes: dict[str, CancelSignal] = {}
@@ -76,17 +83,17 @@ class Thread:
         return bool(self.in_mid_run or self.race or self.pushes)
 
     def has_met(self, person: Person) -> bool:
-        return any(met.user == person.id for met in self.branch.own(Met).values())
+        return any(met.user == person.id for met in self.branch.own(Participant).values())
 
     def listens_to(self, person: Person) -> bool:
         """Whether they need no mention here."""
         if is_muted(self.branch):
             return self._started_muted() and self._awaits_reply_of(person)
-        return Met(user=person.id, addressed=True) in self.branch.own(Met).values()
+        return Participant(user=person.id, addressed=True) in self.branch.own(Participant).values()
 
     def _started_muted(self) -> bool:
         """Whether the bot muted itself, which it does before it binds the thread."""
-        since = dropwhile(lambda entry: not Bound.is_kind_of(entry), self.branch.own_entries)
+        since = dropwhile(lambda entry: not ThreadBound.is_kind_of(entry), self.branch.own_entries)
         return not any(map(Muted.is_kind_of, since))
 
     def _awaits_reply_of(self, person: Person) -> bool:
@@ -108,8 +115,8 @@ class Thread:
         return is_due
 
     def meet(self, person: Person, *, addressed: bool) -> None:
-        met = Met(user=person.id, addressed=addressed)
-        if met not in self.branch.own(Met).values():
+        met = Participant(user=person.id, addressed=addressed)
+        if met not in self.branch.own(Participant).values():
             self.branch.record(met)
 
     def run_of(self, post: str | None) -> str | None:
@@ -128,21 +135,21 @@ class Thread:
             signal.cancel()
         self.agenda.stop(note)
         for work in (*self.pushes, *([self.race.id] if self.race else [])):
-            self.branch.record(Stopping(work=work, note=note))
+            self.branch.record(StopRequested(work=work, note=note))
         return had_work
 
-    def withdraw(self, jobs: Mapping[str, Job], note: str) -> bool:
+    def withdraw(self, jobs: Mapping[str, JobSpec], note: str) -> bool:
         """Stop only these jobs, given by name. Return whether a run's post will show the note."""
         for name, job in jobs.items():
             work = name.partition(":")[2]
-            if isinstance(job, Racing) and self.race:
+            if isinstance(job, RunRace) and self.race:
                 self.race.stop()
-            elif isinstance(job, Compacting) and self.compacting:
+            elif isinstance(job, CompactConversation) and self.compacting:
                 self.compacting.cancel()
             elif work in self.pushes:
                 self.pushes[work].cancel()
-            if isinstance(job, Racing | Pushing):
-                self.branch.record(Stopping(work=work, note=note))
+            if isinstance(job, RunRace | PushCommits):
+                self.branch.record(StopRequested(work=work, note=note))
         return self.agenda.withdraw(jobs, note)
 
     def pause(self) -> None:
@@ -157,10 +164,10 @@ class Thread:
 class Threads:
     """A thread stays in memory only while something is at work on it."""
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: ChatContext) -> None:
         self._desk = desk
         self._live: WeakValueDictionary[Place, Thread] = WeakValueDictionary()
-        self._opening = Lanes()
+        self._opening = KeyedLock()
         self._expected: dict[Place, anyio.Event] = {}
 
     async def find(self, place: Place) -> Thread | None:
@@ -179,11 +186,11 @@ class Threads:
     async def that_took(self, origin: str) -> Thread | None:
         """Return the thread that has obeyed or overheard a message."""
         index = self._desk.services.store.index
-        found = await index.locate(Obeyed, origin) or await index.locate(Accepted, origin)
+        found = await index.locate(EventHandled, origin) or await index.locate(Accepted, origin)
         return await self._open(*found) if found else None
 
     def of(self, branch: Branch) -> Thread | None:
-        if (bound := branch.own_entries.latest(Bound)) is None:
+        if (bound := branch.own_entries.latest(ThreadBound)) is None:
             return None
         if (thread := self._live.get(bound.place)) is None:
             thread = self._live[bound.place] = Thread(self._desk, branch, bound)
@@ -193,11 +200,11 @@ class Threads:
         """Held while a thread whose id is not yet known is being opened."""
         return self._opening[channel]
 
-    def expect(self, duty: Duty[Opening]) -> None:
+    def expect(self, duty: Job[OpenThread]) -> None:
         if place := _foreseen(duty):
             self._expected[place] = anyio.Event()
 
-    def stop_expecting(self, duty: Duty[Opening]) -> None:
+    def stop_expecting(self, duty: Job[OpenThread]) -> None:
         if (place := _foreseen(duty)) and (opened := self._expected.pop(place, None)):
             opened.set()
 
@@ -206,7 +213,7 @@ class Threads:
 
     async def _load(self, place: Place) -> Thread | None:
         key = address(self._desk.platform.name, place.channel, place.thread)
-        found = await self._desk.services.store.index.locate(Bound, key)
+        found = await self._desk.services.store.index.locate(ThreadBound, key)
         return await self._open(*found) if found else None
 
     async def _open(self, session: str, name: str) -> Thread | None:
@@ -214,7 +221,7 @@ class Threads:
         return self.of(Branch.of(services, await services.store.open(session), name))
 
 
-def _foreseen(duty: Duty[Opening]) -> Place | None:
+def _foreseen(duty: Job[OpenThread]) -> Place | None:
     """A thread takes its id from the post that it hangs from."""
     place = duty.asker.place
     return None if duty.job.first else Place(place.channel, place.thread or duty.asker.post)
@@ -223,7 +230,7 @@ def _foreseen(duty: Duty[Opening]) -> Place | None:
 _NOTICEABLE = 10  # seconds
 
 
-async def open_thread(desk: Desk, threads: Threads, duty: Duty[Opening]) -> None:
+async def open_thread(desk: ChatContext, threads: Threads, duty: Job[OpenThread]) -> None:
     job, act, platform = duty.job, duty.act, desk.platform
     if job.first is None and act.place.thread:
         return _bind(desk, threads, duty, act.place)
@@ -232,11 +239,11 @@ async def open_thread(desk: Desk, threads: Threads, duty: Duty[Opening]) -> None
         try:
             if job.first is None:
                 assert duty.asker.post
-                place = await platform.thread_under(act.place, duty.asker.post, job.title)
+                place = await platform.open_thread_under(act.place, duty.asker.post, job.title)
                 return _bind(desk, threads, duty, place)
             first = desk.outbox.pages(job.first)[0]
             async with threads.opening_in(act.place.channel):
-                place = await platform.thread_beside(
+                place = await platform.open_thread_beside(
                     act.place, job.title, first, act.author, duty.id, tried
                 )
                 return _bind(desk, threads, duty, place)
@@ -250,10 +257,10 @@ async def open_thread(desk: Desk, threads: Threads, duty: Duty[Opening]) -> None
     return await desk.outbox.send_once("thread", act.place, attempt, duty.tried)
 
 
-def _bind(desk: Desk, threads: Threads, duty: Duty[Opening], place: Place) -> None:
+def _bind(desk: ChatContext, threads: Threads, duty: Job[OpenThread], place: Place) -> None:
     branch, job, act = duty.branch, duty.job, duty.act
     with branch.log.together():
-        branch.record(Bound(platform=desk.platform.name, place=place, opener=act.author.id))
+        branch.record(ThreadBound(platform=desk.platform.name, place=place, opener=act.author.id))
         duty.settle()
         thread = threads.of(branch)
         assert thread
@@ -267,14 +274,14 @@ def _bind(desk: Desk, threads: Threads, duty: Duty[Opening], place: Place) -> No
             desk.tell(parent, act, (f"{job.parent_note}: ", link), *buttons)
 
 
-def _announce_delay(desk: Desk, act: Act, seconds: float) -> None:
+def _announce_delay(desk: ChatContext, act: ChatEvent, seconds: float) -> None:
     if seconds < _NOTICEABLE:
         return
     text = (
         f"{desk.platform.name.capitalize()} is holding back new threads for about "
         f"{duration(seconds)}. I have kept this, and will open the thread then."
     )
-    desk.later(act, partial(desk.whisper, act, text))
+    desk.later(act, partial(desk.reply_ephemeral, act, text))
 
 
 def ending_of(ask: Ask) -> RunEnded | None:
@@ -284,7 +291,7 @@ def ending_of(ask: Ask) -> RunEnded | None:
     return next((each for each in endings if each.run == run), None)
 
 
-async def show_run(thread: Thread, duty: Duty[Job], ending: RunEnded) -> None:
+async def show_run(thread: Thread, duty: Job[JobSpec], ending: RunEnded) -> None:
     with thread.stage.run_posts(duty, ending.run) as delivery:
         delivery.retell_to_the_end(ending)
         if thread.branch.answer_to(ending.run):
@@ -292,14 +299,14 @@ async def show_run(thread: Thread, duty: Duty[Job], ending: RunEnded) -> None:
             delivery.show_answer()
 
 
-async def show_answer(thread: Thread, duty: Duty[Showing]) -> None:
+async def show_answer(thread: Thread, duty: Job[PostAnswer]) -> None:
     await _save(thread, duty)  # first, so that its post has the size of the change
     answer = thread.branch.all_answers[duty.job.answer]
     ending = RunEnded(run=answer.run, outcome=answer.outcome, notes=duty.job.notes)
     await show_run(thread, duty, ending)
 
 
-async def _save(thread: Thread, duty: Duty[Job]) -> None:
+async def _save(thread: Thread, duty: Job[JobSpec]) -> None:
     thread.stage.watcher = thread.stage.watcher or duty.act  # saving may find that files were lost
     with suppress(Problem):  # the next run, fork or undo tries again
         if duty.try_again():

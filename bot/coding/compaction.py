@@ -22,7 +22,7 @@ _SMALLEST_ROOM = 400
 
 
 @dataclass(frozen=True)
-class Room:
+class ContextBudget:
     """How a window is shared out, in tokens."""
 
     window: int
@@ -54,7 +54,7 @@ class Room:
         return min(1000, self.free // 30)
 
 
-def first_kept(summary: str, turns: Sequence[Message], room: Room) -> int | None:
+def first_kept(summary: str, turns: Sequence[Message], room: ContextBudget) -> int | None:
     """Where the recent turns begin, never between a call and its result.
 
     None if no summary could make enough room.
@@ -88,7 +88,7 @@ def _stands_alone(turn: Message) -> bool:
     return turn.stop_reason != "refusal" if turn.role == "assistant" else turn.role == "user"
 
 
-def digest(summary: str, past: Sequence[Message], room: Room) -> str:
+def digest(summary: str, past: Sequence[Message], room: ContextBudget) -> str:
     """A model's summary, with what is known exactly and so is not left to it."""
     prompts = [message.content for message in past if isinstance(message, UserMessage)]
     sections = {
@@ -99,7 +99,7 @@ def digest(summary: str, past: Sequence[Message], room: Room) -> str:
     return "\n\n".join(f"# {title}\n{text}" for title, text in sections.items() if text)
 
 
-def _quoted(prompts: Sequence[str], room: Room) -> list[str]:
+def _quoted(prompts: Sequence[str], room: ContextBudget) -> list[str]:
     quotes: list[str] = []
     left = room.prompts
     for prompt in [*prompts[:1], *prompts[:0:-1]]:
@@ -160,7 +160,7 @@ class Summariser:
     signal: CancelSignal
     focus: str = ""
 
-    async def summarise(self, notes: str, turns: Iterable[Message], room: Room) -> str:
+    async def summarise(self, notes: str, turns: Iterable[Message], room: ContextBudget) -> str:
         system = _SYSTEM.format(words=room.summary * 3 // 5)
         if self.focus:
             system += f"\nThe team adds: {abridged(self.focus, room.summary)}"

@@ -22,7 +22,7 @@ from bot.coding.calls import patched_files
 from bot.coding.output import Mask
 from bot.coding.text_files import TextFile
 from bot.problem import Problem
-from bot.workspace.files import Found, Listing, Shelf, Unreadable
+from bot.workspace.files import FileReader, Found, Listing, Unreadable
 from bot.workspace.remedies import plain
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
@@ -91,7 +91,7 @@ class _Mention:
 class Imports:
     """Expands the instructions of one folder, and gives the text of each file at most once."""
 
-    def __init__(self, shelf: Shelf, folder: str, mask: Mask) -> None:
+    def __init__(self, shelf: FileReader, folder: str, mask: Mask) -> None:
         self.faults: list[Fault] = []
         self.given: set[str] = set()
         """The paths whose text has been given."""
@@ -229,7 +229,7 @@ class _File:
 
 
 async def read_instructions(
-    shelf: Shelf, folder: str, mask: Mask, limit: int = MAX_CHARACTERS
+    shelf: FileReader, folder: str, mask: Mask, limit: int = MAX_CHARACTERS
 ) -> tuple[Instructions | None, list[Fault]]:
     files, faults = await _read_files(shelf, folder, mask)
     imports = Imports(shelf, folder, mask)
@@ -259,7 +259,9 @@ async def read_instructions(
     return instructions, [*faults, *imports.faults]
 
 
-async def _read_files(shelf: Shelf, folder: str, mask: Mask) -> tuple[list[_File], list[Fault]]:
+async def _read_files(
+    shelf: FileReader, folder: str, mask: Mask
+) -> tuple[list[_File], list[Fault]]:
     """Return the folder's main files and then its rule files, but none that is blank."""
     names = [*_MAIN_FILES, *(() if folder else (*_OTHER_CASES, *_MISNAMED)), *_OTHER_MAIN_FILES]
     paths = [posixpath.join(folder, name) for name in (*names, *_RULES)]
@@ -289,7 +291,7 @@ async def _read_files(shelf: Shelf, folder: str, mask: Mask) -> tuple[list[_File
 
 
 async def _rule_files(
-    shelf: Shelf, level: dict[str, Found]
+    shelf: FileReader, level: dict[str, Found]
 ) -> tuple[dict[str, Found], list[Fault]]:
     """Return the files of `level`, and the Markdown files in its folders."""
     files: dict[str, Found] = {}
@@ -316,7 +318,7 @@ def _rule(path: str, text: str) -> _File:
     """Work out from a rule file's front matter when the rule applies."""
     if not text.startswith("---"):
         return _File(path, text)
-    from bot.coding.skills import split  # loads the YAML library
+    from bot.coding.front_matter import split  # loads the YAML library
 
     try:
         fields, body = split(text)

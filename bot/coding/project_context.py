@@ -29,7 +29,7 @@ from bot.coding.output import Mask
 from bot.coding.skills import FOLDERS, Skill, find_skills, parse_skill
 from bot.problem import Problem
 from bot.settings import Table
-from bot.workspace.files import Found, Shelf, on_host
+from bot.workspace.files import FileReader, Found, on_host
 from bot.workspace.sandbox.backend import SKILLS, WORKSPACE, Mount
 from bot.workspace.sandbox.rootfs import exposed_by
 
@@ -44,7 +44,7 @@ class KnowledgeSettings(Table):
 
 
 @dataclass(frozen=True)
-class Operator:
+class OperatorFiles:
     """Reads the files anew each time, so that a change needs no restart."""
 
     instructions_file: Path | None = None
@@ -130,7 +130,7 @@ _MOST_SKILLS = 200
 _FAULTS_NAMED = 10
 
 
-class Knowledge(Frozen):
+class ProjectContext(Frozen):
     operator: Instructions | None = None
     project: Instructions | None = None
     skills: tuple[Skill, ...] = ()
@@ -139,7 +139,9 @@ class Knowledge(Frozen):
     """The skills that lost their name to another. That is often meant, so it is no fault."""
 
 
-async def read_knowledge(repository: Shelf, operator: Operator, mask: Mask) -> Knowledge:
+async def read_knowledge(
+    repository: FileReader, operator: OperatorFiles, mask: Mask
+) -> ProjectContext:
     project, project_faults = await read_instructions(repository, "", mask)
     own, own_faults = await operator.instructions(mask)
     paths, path_faults = await find_skills(repository, FOLDERS)
@@ -148,7 +150,7 @@ async def read_knowledge(repository: Shelf, operator: Operator, mask: Mask) -> K
     lent, lent_faults = await operator.skill_files()
     skills, broken, outranked = await anyio.to_thread.run_sync(_ranked, files | lent, mask)
     faults = (*project_faults, *own_faults, *path_faults, *lent_faults, *broken)
-    return Knowledge(
+    return ProjectContext(
         operator=own,
         project=project,
         skills=tuple(skills),
@@ -197,7 +199,7 @@ class Change:
     """As it is now or, if it is gone, as it was."""
 
 
-def changes(old: Knowledge, new: Knowledge) -> list[Change]:
+def changes(old: ProjectContext, new: ProjectContext) -> list[Change]:
     return [
         *_between(old.operator, new.operator),
         *_between(old.project, new.project),

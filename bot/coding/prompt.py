@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bot.coding.instructions import Instructions
-from bot.coding.project_context import Knowledge, skill_changes
+from bot.coding.project_context import ProjectContext, skill_changes
 from bot.coding.skills import Skill
 from bot.coding.usage import abridged
 
@@ -19,7 +19,7 @@ _ABOUT_SKILLS = (
 )
 
 
-def sections(knowledge: Knowledge) -> Iterator[str]:
+def sections(knowledge: ProjectContext) -> Iterator[str]:
     """For the system prompt. The operator's come first: they are the same for every repository."""
     if knowledge.operator:
         yield f"# The operator's instructions\n{knowledge.operator.text}"
@@ -29,7 +29,7 @@ def sections(knowledge: Knowledge) -> Iterator[str]:
         yield f"# The project's instructions, from {project.path}\n{project.text}"
 
 
-def news(old: Knowledge, new: Knowledge, folders: Sequence[str] = ()) -> str:
+def news(old: ProjectContext, new: ProjectContext, folders: Sequence[str] = ()) -> str:
     """What a model that knows `old` must be told. Empty if nothing."""
     parts = [
         *_replacement("The operator's instructions", old.operator, new.operator),
@@ -52,7 +52,7 @@ def news(old: Knowledge, new: Knowledge, folders: Sequence[str] = ()) -> str:
     return "\n\n".join([heading, *parts]) if parts else ""
 
 
-def in_brief(old: Knowledge, new: Knowledge, tokens: int) -> str:
+def in_brief(old: ProjectContext, new: ProjectContext, tokens: int) -> str:
     """The news, for a window that has no room for all of it."""
     if not new.project or new.project == old.project:
         return abridged(news(old, new), tokens)
@@ -87,7 +87,7 @@ def invoked(skill: Skill, text: str) -> str:
     )
 
 
-def _listed(knowledge: Knowledge) -> list[Skill]:
+def _listed(knowledge: ProjectContext) -> list[Skill]:
     return [skill for skill in knowledge.skills if skill.listed]
 
 
@@ -187,7 +187,7 @@ def system_prompt(
     check: str | None,
     machine: str,
     in_thread: bool,
-    knowledge: Knowledge,
+    knowledge: ProjectContext,
 ) -> str:
     role = _ROLE.format(
         repo=repo,

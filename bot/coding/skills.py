@@ -1,21 +1,14 @@
-"""Skills in the Agent Skills format: finding them on a shelf, and reading one.
+"""Skills in the Agent Skills format: finding them on a shelf, and reading one."""
 
-The YAML at the top of a skill or a rule file, read as its author meant it.
-"""
-
-import json
 import posixpath
 import re
 from collections.abc import Sequence
 
-import yaml
-from yaml.reader import ReaderError
-
 from bot.agent.messages import Frozen
-from bot.coding.instructions import Fault, digest, one_line, text_of
+from bot.coding.instructions import Fault, digest, text_of
 from bot.coding.output import Mask
 from bot.problem import Problem
-from bot.workspace.files import DANGLING, Found, Listing, Shelf, Unreadable
+from bot.workspace.files import DANGLING, FileReader, Found, Listing, Unreadable
 
 FOLDERS = tuple(
     f".{agent}/skills"
@@ -45,7 +38,7 @@ class Skill(Frozen):
         return posixpath.dirname(self.path)
 
 
-async def find_skills(shelf: Shelf, roots: Sequence[str]) -> tuple[list[str], list[Fault]]:
+async def find_skills(shelf: FileReader, roots: Sequence[str]) -> tuple[list[str], list[Fault]]:
     """The path of each SKILL.md, in the order of the roots. The shelf is asked once a level."""
     files: list[str] = []
     faults: list[Fault] = []
@@ -81,6 +74,8 @@ async def find_skills(shelf: Shelf, roots: Sequence[str]) -> tuple[list[str], li
 
 def parse_skill(path: str, found: Found, mask: Mask) -> Skill:
     """Raises what is wrong. A name that only breaks the format's rules of style is accepted."""
+    from bot.coding.front_matter import split  # loads the YAML library
+
     # loads the YAML library
 
     text = text_of(found, mask)
@@ -116,78 +111,3 @@ def _subfolders(folder: str, listing: Listing) -> list[str]:
         for name in listing.names
         if name.endswith("/") and not name.startswith(".") and name != "node_modules/"
     ]
-
-
-_MAX_CHARACTERS = 20_000
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
-_ENTRY = re.compile(r"^([\w-]+):((?:[ \t].*)?(?:\n+[ \t].*)*)$", re.MULTILINE)
-_SURELY_PLAIN = re.compile(r"\w[^:#]*")
-_CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
-
-
-def split(text: str) -> tuple[dict[str, str], str]:
-    """Return the fields as text, by lower-case key, and the body. Raises what is wrong."""
-    opening = _OPENING.match(text)
-    if opening is None:
-        raise Problem("it does not start with front matter between two lines of `---`")
-    closing = _CLOSING.search(text, opening.end())
-    if closing is None:
-        raise Problem("its front matter has no closing line of `---`")
-    if closing.start() > _MAX_CHARACTERS:
-        raise Problem(f"its front matter is over {_MAX_CHARACTERS:,} characters")
-
-    header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
-    header = header.expandtabs(2).replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        fields = _load(_ENTRY.sub(_as_meant, header)) or {}
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-        raise Problem(f"its front matter is not valid YAML{_whereabouts(error)}") from None
-    if not isinstance(fields, dict):
-        raise Problem("its front matter is not made of `key: value` lines")
-    texts = {key.lower(): one_line(_as_text(value)) for key, value in fields.items()}
-    return texts, text[closing.end() :].strip()
-
-
-def _as_text(value: object) -> str:
-    """Return a string as it is, the strings of a list with commas between, and nothing else."""
-    items = value if isinstance(value, list) else [value]
-    return ", ".join(item for item in items if isinstance(item, str))
-
-
-def _load(source: str) -> object:
-    """Every scalar stays a string, so that `name: 2048` and `name: no` are names."""
-    return yaml.load(source, yaml.BaseLoader)
-
-
-def _as_meant(entry: re.Match[str]) -> str:
-    """Quotes the prose that other agents accept bare, such as `Use when: it fails`."""
-    key, value = entry[1], entry[2].strip()
-    if not _is_bare_prose(key, value, entry[0]):
-        return entry[0]
-    quoted = json.dumps(one_line(value), ensure_ascii=False)
-    return f"{key}: {quoted}" + "\n" * entry[0].count("\n")
-
-
-def _is_bare_prose(key: str, value: str, entry: str) -> bool:
-    if not value or value[0] in "|>#" or _SURELY_PLAIN.fullmatch(value):
-        return False
-    if value[0] in _CLOSERS and _CLOSERS[value[0]] not in value[1:]:
-        return False
-    try:
-        alone = _load(entry)
-    except yaml.YAMLError:
-        return True
-    if key.lower() != "description" or not isinstance(alone, dict):
-        return False
-    # YAML would drop `!word` as a tag, `&word` as an anchor, and all from `#12` on as a comment.
-    loses_words = value[0] not in _CLOSERS and re.search(r"^[!&]|\s#\S", value) is not None
-    return loses_words or not isinstance(alone.get(key), str)
-
-
-def _whereabouts(error: Exception) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and (
-        mark := error.context_mark or error.problem_mark
-    ):
-        return f" at line {mark.line + 1} ({one_line(error.problem or '')[:100]})"
-    return " (it holds a control character)" if isinstance(error, ReaderError) else ""

@@ -57,7 +57,7 @@ class Credential:
     """What goes with it, beside the header for the key."""
 
 
-class Access(Protocol):
+class Auth(Protocol):
     async def read(self) -> Credential:
         """Called for every request. Raises `Problem` if there is none to send."""
 

@@ -17,8 +17,8 @@ from bot.agent.provider import Provider
 from bot.problem import Problem
 from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
 from bot.providers.auth import (
-    Access,
     ApiKey,
+    Auth,
     CodexLogin,
     KeyCommand,
     Shell,
@@ -239,7 +239,7 @@ class Catalog:
             ask_window=partial(http.ask_window, model) if http.vendor == "ollama" else None,
         )
 
-    def _access(self, name: str, provider: str, variable: str | None) -> Access:
+    def _access(self, name: str, provider: str, variable: str | None) -> Auth:
         if provider in self._commands:
             return self._commands[provider]
         if provider == "codex" and not variable:

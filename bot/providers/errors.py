@@ -16,7 +16,7 @@ from pydantic_core import from_json
 
 from bot.agent.events import Error
 from bot.agent.provider import Overflow, ServerLimit
-from bot.providers.auth import Access
+from bot.providers.auth import Auth
 from bot.providers.truncation import OLLAMA_REMEDY
 from bot.providers.wire import Json
 from bot.secrets import Secrets
@@ -289,7 +289,7 @@ def _seconds(duration: str) -> float:
     return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
 
 
-def last_word(failure: RequestFailed, provider: str, model: str, access: Access) -> Error:
+def final_error(failure: RequestFailed, provider: str, model: str, access: Auth) -> Error:
     remedy = _remedy(failure, provider, access)
     message = f"{provider}/{model} failed: {failure.describe()}. {remedy}"
     if failure.cause == "overflow" and remedy:
@@ -299,7 +299,7 @@ def last_word(failure: RequestFailed, provider: str, model: str, access: Access)
     return kind(message=message.rstrip(), recoverable=failure.retryable)
 
 
-def _remedy(failure: RequestFailed, provider: str, access: Access) -> str:
+def _remedy(failure: RequestFailed, provider: str, access: Auth) -> str:
     base_url = f"`providers.{provider}.base_url`"
     if "anthropic-workspace-id" in failure.detail:
         header = 'headers = { anthropic-workspace-id = "wrkspc_…" }'

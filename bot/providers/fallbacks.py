@@ -44,12 +44,12 @@ _LEAST_AFFORDABLE = 1024  # tokens; a shorter reply would be cut off, and still 
 _LEAST_ROOM = 8192  # tokens; with less, a summary is the better cure
 _NEARER: dict[ThinkingLevel, ThinkingLevel] = {"off": "low", "max": "high"}
 
-Offer = tuple[str, "Concessions"]
+Offer = tuple[str, "Fallbacks"]
 """What is given up, in words for people, and all that is conceded then."""
 
 
 @dataclass(frozen=True)
-class Concessions:
+class Fallbacks:
     levels: frozenset[ThinkingLevel] = frozenset()
     """The thinking levels that were refused."""
     extras: frozenset[Extra] = frozenset()
@@ -158,7 +158,7 @@ class Concessions:
             fewer, replays_refused=self.replays_refused + 1
         )
 
-    def _withholding(self, marks: Iterable[int]) -> "Concessions":
+    def _withholding(self, marks: Iterable[int]) -> "Fallbacks":
         return replace(self, withheld=self.withheld.union(marks))
 
 

@@ -16,7 +16,7 @@ from bot.agent.messages import (
     ToolResult,
     UserMessage,
 )
-from bot.providers.wire import Recipient, Rules
+from bot.providers.wire import ModelCapabilities, Rules
 
 Shown = TypeVar("Shown", UserMessage, ToolResult)
 
@@ -27,7 +27,7 @@ _GO_ON = UserMessage(content="(Go on.)")
 _RECEIVED = AssistantMessage(content=(Text(text="(Received.)"),), stop_reason="stop")
 
 
-def sendable(messages: Sequence[Message], to: Recipient) -> list[Message]:
+def sendable(messages: Sequence[Message], to: ModelCapabilities) -> list[Message]:
     """Leave out failed replies and what `to` cannot read, answer each call, and order the roles.
 
     Going on from a request only adds to it, which keeps caches warm and signatures valid.
@@ -99,7 +99,7 @@ def _answers(
     return answers
 
 
-def _legible(message: Shown, to: Recipient) -> Shown:
+def _legible(message: Shown, to: ModelCapabilities) -> Shown:
     if message.content.strip() and not message.images:
         return message
     images = tuple(image for image in message.images if to.sees(image, message))
@@ -109,7 +109,9 @@ def _legible(message: Shown, to: Recipient) -> Shown:
     return message.model_copy(update={"content": content, "images": images})
 
 
-def _readable(reply: AssistantMessage, to: Recipient, ids: set[str]) -> AssistantMessage | None:
+def _readable(
+    reply: AssistantMessage, to: ModelCapabilities, ids: set[str]
+) -> AssistantMessage | None:
     if reply.stop_reason in ("error", "aborted", "refusal"):
         return None
     parts: list[Part] = []

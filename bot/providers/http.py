@@ -34,9 +34,9 @@ from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.problem import Problem
 from bot.providers import errors as failures
-from bot.providers.auth import Access, Credential, key_header
-from bot.providers.errors import Cause, RequestFailed, last_word
-from bot.providers.fallbacks import Concessions, Offer
+from bot.providers.auth import Auth, Credential, key_header
+from bot.providers.errors import Cause, RequestFailed, final_error
+from bot.providers.fallbacks import Fallbacks, Offer
 from bot.providers.history import sendable
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
@@ -46,7 +46,15 @@ from bot.providers.truncation import (
     likely_tokens,
     ollama_window,
 )
-from bot.providers.wire import CacheTtl, Delta, Reader, Recipient, Request, Wire, is_storable
+from bot.providers.wire import (
+    CacheTtl,
+    Delta,
+    ModelCapabilities,
+    Reader,
+    Request,
+    Wire,
+    is_storable,
+)
 
 _MOST_BYTES = 32 << 20  # a last event may repeat the whole reply
 
@@ -244,7 +252,7 @@ _TIMEOUT = httpx.Timeout(None, connect=10)  # `exchange` times the rest
 class Learned:
     """What earlier requests have shown."""
 
-    concessions: dict[tuple[str, str, str], Concessions] = field(default_factory=dict)
+    concessions: dict[tuple[str, str, str], Fallbacks] = field(default_factory=dict)
     """What has worked, by provider, model and cache key."""
     answered: set[str] = field(default_factory=set)
     """The providers that have sent a reply, so their addresses are right."""
@@ -260,7 +268,7 @@ class HttpProvider:
     secrets: Sequence[str] = field(repr=False)
     """Those in `headers`."""
     client: httpx.AsyncClient
-    access: Access
+    access: Auth
     vendor: str
     settings: ModelSettings
     thinking: ThinkingLevel
@@ -313,7 +321,7 @@ class HttpProvider:
     async def _retrying(self, wanted: Request) -> ProviderStream:
         model = wanted.model
         topic = (self.name, model, self.cache_key)
-        conceded = self.learned.concessions.get(topic, Concessions())
+        conceded = self.learned.concessions.get(topic, Fallbacks())
         has_answered = self.name in self.learned.answered
         retries = Retries(self.first_wait_seconds, self.max_wait_seconds, has_answered)
         is_renewed = False
@@ -358,20 +366,20 @@ class HttpProvider:
             )
             await anyio.sleep(wait)
 
-    def _learn(self, topic: tuple[str, str, str], conceded: Concessions) -> None:
+    def _learn(self, topic: tuple[str, str, str], conceded: Fallbacks) -> None:
         self.learned.answered.add(self.name)
-        if (lasting := replace(conceded, output_room=None)) != Concessions():
+        if (lasting := replace(conceded, output_room=None)) != Fallbacks():
             self.learned.concessions[topic] = lasting
 
     async def _last_word(self, failure: RequestFailed, model: str) -> Error:
-        error = last_word(failure, self.name, model, self.access)
+        error = final_error(failure, self.name, model, self.access)
         if isinstance(error, ServerLimit) and not failure.budget:  # so it is Ollama's
             return error.model_copy(update={"window": await self.ask_window(model)})
         return error
 
-    def _fitted(self, wanted: Request, conceded: Concessions) -> Request:
+    def _fitted(self, wanted: Request, conceded: Fallbacks) -> Request:
         """With only what this model can read, and without what it has refused."""
-        recipient = Recipient(
+        recipient = ModelCapabilities(
             provider=self.name,
             api=self.wire.API,
             model=wanted.model,
@@ -391,7 +399,7 @@ class HttpProvider:
         )
 
     def _concession(
-        self, failure: RequestFailed, wanted: Request, conceded: Concessions
+        self, failure: RequestFailed, wanted: Request, conceded: Fallbacks
     ) -> Offer | None:
         """The likeliest that would change the request."""
         for how, further in conceded.further(failure, self.thinking, wanted.messages):

@@ -53,7 +53,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Recipient:
+class ModelCapabilities:
     provider: str
     api: str
     model: str

@@ -22,7 +22,7 @@ from datetime import datetime
 
 from bot.agent.messages import Usage
 from bot.coding.instructions import Fault
-from bot.coding.project_context import Change, Knowledge, naming_faults
+from bot.coding.project_context import Change, ProjectContext, naming_faults
 from bot.coding.skills import FOLDERS, Skill
 from bot.coding.usage import Cost
 from bot.render.page import Button, Page
@@ -185,7 +185,7 @@ _DESCRIBED = 30
 _DESCRIPTION_WIDTH = 120
 
 
-def skill_list(knowledge: Knowledge) -> str:
+def skill_list(knowledge: ProjectContext) -> str:
     first, rest = knowledge.skills[:_DESCRIBED], knowledge.skills[_DESCRIBED:]
     lines = [
         "Run a skill with `!skill NAME [TEXT]`."

@@ -13,7 +13,7 @@ E = TypeVar("E", bound=BaseEntry)
 R = TypeVar("R", bound=Record)
 
 
-class Trail:
+class EntryList:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self._entries: list[Entry] = []
         self._by_type: dict[type, list[Entry]] = defaultdict(list)
@@ -60,10 +60,10 @@ class Tree:
         self.entries: dict[str, Entry] = {}
         self.heads: dict[str, str] = {}
         """Where each branch points, oldest branch first."""
-        self.everything = Trail()
+        self.everything = EntryList()
         """In file order."""
-        self._written: dict[str, Trail] = defaultdict(Trail)
-        self._paths: dict[str, Trail] = {}
+        self._written: dict[str, EntryList] = defaultdict(EntryList)
+        self._paths: dict[str, EntryList] = {}
 
     def check(self, entry: Entry) -> None:
         if entry.id in self.entries:
@@ -82,10 +82,10 @@ class Tree:
         self.everything.add(entry)
         self._written[entry.branch].add(entry)
 
-    def path(self, branch: str) -> Trail:
+    def path(self, branch: str) -> EntryList:
         """From the root to where the branch points: the past as that branch knows it."""
         if branch not in self._paths:
-            self._paths[branch] = Trail(self.path_to(self.heads[branch]))
+            self._paths[branch] = EntryList(self.path_to(self.heads[branch]))
         return self._paths[branch]
 
     def path_to(self, entry_id: str) -> list[Entry]:
@@ -96,6 +96,6 @@ class Tree:
             cursor = path[-1].parent_id
         return path[::-1]
 
-    def written_by(self, branch: str) -> Trail:
+    def written_by(self, branch: str) -> EntryList:
         """The branch's own entries in file order: the facts that moving a leaf does not rewind."""
         return self._written[branch]

@@ -1,205 +1,31 @@
-"""What the bot asks of the keeper, the sandbox that fills a pair of folders and saves them.
-
-A branch's two folders on disk. Only sandboxes look inside them: the keeper fills and saves.
+"""A branch's two folders on disk. Only sandboxes look inside them: the keeper fills and saves.
 
 Checkpoints are synced to the disk, and the folders are not. If a power cut may have lost some of
 their writes, they are restored before anything uses them.
 """
 
-import os
 import secrets
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from bot.agent.messages import Frozen, JsonObject
+from bot.agent.messages import Frozen
 from bot.problem import Problem
+from bot.workspace.checkpointer import Checkpointer, SavedCheckpoint
 from bot.workspace.git.command import GitFailed
 from bot.workspace.git.mirror import Mirror, Start
-from bot.workspace.git.submodules import Submodule
-from bot.workspace.host import UnsyncedMarker, erase, file_lock, sync_folder
+from bot.workspace.host import UnsyncedMarker, erase, file_lock
 from bot.workspace.sandbox.backend import (
-    HOME,
-    WORKSPACE,
-    Guard,
     Launch,
-    Limits,
-    Mount,
-    Plan,
     SandboxEnded,
+    SandboxLimits,
 )
-from bot.workspace.sandbox.channel import Channel, Data, Done, R, Saved
 from bot.workspace.sandbox.pausing import BackgroundProcesses
-from bot.workspace.sandbox.programs import command_files
-from bot.workspace.sandbox.usage import Room
-
-_KEEPER_SECONDS = 1800
-_CONTENTS = ("workspace", "home", "cache")
-
-
-@dataclass(frozen=True)
-class Kept:
-    files: str
-    """The checkpoint's id."""
-    left_out: tuple[str, ...]
-    """What did not fit the budget, largest first. Paths in the home folder begin with `~/`."""
-
-
-class Template(Frozen):
-    """A pair of folders that no longer changes, and whose checkpoint every session can borrow."""
-
-    checkpoint: str
-    start: Start
-    submodules: tuple[Submodule, ...]
-
-
-@dataclass(frozen=True)
-class Keeper:
-    """It takes no lock, and does not know whether the folders are whole."""
-
-    root: Path
-    store: Path
-    mirror: Mirror
-    start: Start
-    launch: Launch
-
-    def plan_for_tools(self, limits: Limits, on_stop: Callable[[str], None]) -> Plan:
-        files = self._mirror_head() | command_files()
-        if shallow := self.mirror.shallow():
-            files["/mirror/shallow"] = shallow
-        (self.root / "cache").mkdir(exist_ok=True)
-        guard = Guard(limits, self.measure, self.root / "cache/overfull", on_stop)
-        return Plan("helper", self._mounts(writable=True), files, guard=guard)
-
-    async def measure(self) -> int:
-        """How many bytes of the disk the folders take."""
-        return int((await self._ask(self._mounts(writable=False), Data, {"type": "measure"})).body)
-
-    async def erase(self) -> None:
-        for name in _CONTENTS:
-            await erase(self.root / name)
-
-    async def clone(self, submodules: Sequence[Submodule]) -> None:
-        await self._fill({"type": "clone", **_checkout(self.start, submodules)})
-
-    async def restore(self, checkpoint: str) -> None:
-        stores = self._stores(self.store, writable=True)  # it may have to be repaired
-        await self._fill({"type": "restore", "checkpoint": checkpoint}, *stores)
-
-    async def copy(self, root: Path, template: Template, submodules: Sequence[Submodule]) -> None:
-        """Copy the template that is at `root`, and move the copy to this keeper's start."""
-        request: JsonObject = {
-            "type": "copy",
-            "checkpoint": template.checkpoint,
-            "old": _checkout(template.start, template.submodules),
-            "new": _checkout(self.start, submodules),
-        }
-        originals = [
-            Mount(root / "workspace", f"/template{WORKSPACE}"),
-            Mount(root / "home", f"/template{HOME}"),
-        ]
-        await self._fill(request, *originals, *self._stores(self.mirror.prepared))
-
-    async def save(
-        self,
-        budget: int = sys.maxsize,
-        disk: int = sys.maxsize,
-        processes: BackgroundProcesses | None = None,
-    ) -> Kept:
-        """Take a checkpoint of one instant, and return once it is on the disk.
-
-        Folders that take more than `disk` lose their largest new files, of whatever kind.
-        `processes` are paused while the last changes are read.
-        """
-        commit = self.start.commit
-        request: JsonObject = {"type": "save", "budget": budget, "disk": disk, "commit": commit}
-        mounts = [*self._mounts(writable=False), *self._stores(self.store, writable=True)]
-        async with self._open(mounts) as keeper:
-            if processes and processes.ids():
-                request["mapped"] = [*await processes.mapped_inodes()]
-                await keeper.ask(request, Done, patience=_KEEPER_SECONDS)
-                async with processes.paused():
-                    paused: JsonObject = {"mapped": [*await processes.mapped_inodes()]}
-                    await keeper.ask(paused, Done, patience=_KEEPER_SECONDS)
-            else:
-                await keeper.send(request | {"mapped": None})
-            saved = await keeper.receive(Saved, patience=_KEEPER_SECONDS)
-        await sync_folder(self.store)
-        paths = saved.body.decode(errors="backslashreplace").split("\0")
-        return Kept(saved.checkpoint, tuple(shortened(path) for path in paths if path))
-
-    async def discard_saved(self, old: Path, checkpoint: str | None) -> None:
-        """Delete what a checkpoint has from `old`, which holds a workspace and a home folder."""
-        request: JsonObject = {"type": "discard_saved", "old": "/old", "checkpoint": checkpoint}
-        stores = self._stores(self.store, writable=True)
-        await self._ask([Mount(old, "/old", True), *stores, *self.mirror.mounts()], Done, request)
-
-    async def salvage(self, old: Path, name: str) -> list[str]:
-        """Move the files in `old` that the folders lack to `~/NAME`, and return their paths.
-
-        `old` must lie in the root. Some of it may stay.
-        """
-        places = {"old": f"/folders/{old.name}", "destination": f"/folders/home/{name}"}
-        request: JsonObject = {"type": "salvage", "restored": "/folders", **places}
-        # One mount for all of them, since a rename cannot cross mounts.
-        kept = await self._ask([Mount(self.root, "/folders", writable=True)], Data, request)
-        return [path for path in kept.body.decode(errors="backslashreplace").split("\0") if path]
-
-    async def search(self, values: Iterable[str]) -> list[str]:
-        """The first few paths whose name, content or link target holds one of the values."""
-        wanted = b"\0".join(map(os.fsencode, values))
-        found = await self._ask(self._mounts(writable=False), Data, {"type": "search"}, wanted)
-        return [os.fsdecode(path) for path in found.body.split(b"\0") if path]
-
-    async def _fill(self, request: JsonObject, *sources: Mount) -> None:
-        await self.erase()  # an earlier attempt may have been stopped half way
-        for name in _CONTENTS:
-            (self.root / name).mkdir()
-        mounts = [*self._mounts(writable=True), *sources]
-        await self._ask(mounts, Done, request, self.mirror.shallow())
-
-    async def _ask(
-        self, mounts: list[Mount], expected: type[R], request: JsonObject, body: bytes = b""
-    ) -> R:
-        async with self._open(mounts) as keeper:
-            return await keeper.ask(request, expected, body, patience=_KEEPER_SECONDS)
-
-    def _open(self, mounts: list[Mount]) -> AbstractAsyncContextManager[Channel]:
-        cache = Mount(self.root / "cache", "/cache", writable=True)
-        cache.source.mkdir(exist_ok=True)
-        plan = Plan("keeper", [*mounts, cache], self._mirror_head(), ignores_modes=True)
-        return Channel.for_a_while(self.launch, plan)
-
-    def _mounts(self, *, writable: bool) -> list[Mount]:
-        return [
-            Mount(self.root / "workspace", WORKSPACE, writable),
-            Mount(self.root / "home", HOME, writable),
-            *self.mirror.mounts(),
-        ]
-
-    def _stores(self, store: Path, *, writable: bool = False) -> list[Mount]:
-        mounts = [Mount(store, "/store", writable)]
-        lent = self.mirror.prepared / "objects"
-        if store != self.mirror.prepared and lent.exists():
-            mounts.append(Mount(lent, "/prepared/objects"))
-        return mounts
-
-    def _mirror_head(self) -> dict[str, bytes]:
-        return {"/mirror/HEAD": f"ref: refs/heads/{self.start.branch}\n".encode()}
-
-
-def shortened(path: str) -> str:
-    return f"~{path[len(HOME) :]}" if path.startswith(HOME) else path.removeprefix(f"{WORKSPACE}/")
-
-
-def _checkout(start: Start, submodules: Sequence[Submodule]) -> JsonObject:
-    return {**asdict(start), "submodules": [asdict(submodule) for submodule in submodules]}
-
+from bot.workspace.sandbox.usage import DiskSpace
 
 _DISK_FULL = ("No space left on device", "Disk quota exceeded", "Out of diskspace")
 _MAKE_ROOM = "Nothing is lost. Make room, for instance with `forkbot delete`, then try again."
@@ -240,13 +66,13 @@ class Folders:
     launch: Launch
     budget: int
     """How many bytes a checkpoint may add before ignored paths are left out."""
-    limits: Limits
+    limits: SandboxLimits
     evict_another: Callable[[], Awaitable[bool]] = _evict_nothing
     """Frees the room of one idle workspace. Returns False if there is none."""
 
     @property
-    def keeper(self) -> Keeper:
-        return Keeper(self.root, self.store, self.mirror, self.start, self.launch)
+    def keeper(self) -> Checkpointer:
+        return Checkpointer(self.root, self.store, self.mirror, self.start, self.launch)
 
     async def fill(self) -> None:
         """Make the folders whole and fit for writing: from the origin, unless they are there."""
@@ -254,7 +80,7 @@ class Folders:
         if not (self._is_ready() and self._marker.is_set) or self._marker.writes_may_be_lost:
             await self._making_room(self._fill)
 
-    async def save(self, processes: BackgroundProcesses | None = None) -> Kept | None:
+    async def save(self, processes: BackgroundProcesses | None = None) -> SavedCheckpoint | None:
         """Take a checkpoint. Folders that are not filled have nothing to save."""
         await self.recover()
         return await self._making_room(lambda: self._save(processes)) if self._is_ready() else None
@@ -381,7 +207,7 @@ class Folders:
         self._recovery.write_text(recovery.model_dump_json(), "utf-8")
         await erase(self._set_aside)
 
-    async def _save(self, processes: BackgroundProcesses | None) -> Kept | None:
+    async def _save(self, processes: BackgroundProcesses | None) -> SavedCheckpoint | None:
         with explained("save a checkpoint"):
             async with file_lock(self._lock):
                 if not self._is_ready():
@@ -391,10 +217,10 @@ class Folders:
                 return kept
 
     async def _require_room(self) -> None:
-        if not Room.at(self.root, self.limits.keep_free).is_low:
+        if not DiskSpace.at(self.root, self.limits.keep_free).is_low:
             return
         await self.keeper.erase()  # half an earlier attempt may be what takes the room
-        if Room.at(self.root, self.limits.keep_free).is_low:
+        if DiskSpace.at(self.root, self.limits.keep_free).is_low:
             raise DiskFull(
                 "Could not make a workspace: the disk that holds forkbot's data folder has less "
                 f"room than `sandbox.keep_free_mb`. {_MAKE_ROOM}"

@@ -42,13 +42,13 @@ class FetchLfs:
     pointers: tuple[Pointer, ...]
 
 
-Errand = Send | Propose | Fetch | FetchLfs
+HostCall = Send | Propose | Fetch | FetchLfs
 
-Attend = Callable[[Errand], Awaitable[str]]
+Attend = Callable[[HostCall], Awaitable[str]]
 """The command prints what this returns. A `Problem` makes it fail, with that text."""
 
 
-async def attend_to_nothing(errand: Errand) -> str:
+async def attend_to_nothing(errand: HostCall) -> str:
     raise Problem("Nobody is there to do that.")
 
 
@@ -71,7 +71,7 @@ async def lend_nothing() -> Sequence[Mount]:
 
 
 @dataclass(frozen=True)
-class Setup:
+class SetupCommand:
     command: str
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Secrets that only the run on the default branch gets."""
@@ -88,7 +88,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Outfit:
+class SandboxConfig:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Variables for every command. They may be secrets."""
     start: str | None = None
@@ -101,7 +101,7 @@ class Outfit:
     """Hears of each connection that the gate turns down."""
     start_seconds: float = 20
     """How long the tools wait for `start`. After that it runs on beside them."""
-    setup: Setup | None = None
+    setup: SetupCommand | None = None
     submodules: Sequence[str] = ()
     """The addresses of those that may be fetched with the operator's credentials."""
     lend: Callable[[], Awaitable[Sequence[Mount]]] = lend_nothing

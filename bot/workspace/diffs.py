@@ -14,8 +14,8 @@ from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem
 from bot.workspace.checkpoints import Folders, explained
 from bot.workspace.host import sync_folder
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, Plan, SandboxEnded
-from bot.workspace.sandbox.channel import Channel, Data, Refused
+from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxEnded, SandboxSpec
+from bot.workspace.sandbox.channel import Channel, Data, RequestRefused
 
 _DIFFER_SECONDS = 600
 _SHALLOW = "/mirror/shallow"
@@ -152,7 +152,7 @@ class Changes:
             try:
                 answer, _, rest = (await self._run_differ(request, *mounts)).partition(b"\n")
                 return expected.model_validate_json(answer), rest
-            except Refused as refusal:
+            except RequestRefused as refusal:
                 raise Problem(f"Could not {action}: {refusal}") from None
             except ValidationError:
                 raise SandboxEnded("a garbled reply") from None
@@ -166,7 +166,7 @@ class Changes:
         # With a HEAD, git takes the mirror's objects and refs for a repository.
         files = {"/mirror/HEAD": b"ref: refs/heads/unused\n", _SHALLOW: folders.mirror.shallow()}
         env = {"GIT_SHALLOW_FILE": _SHALLOW}
-        plan = Plan("differ", [*mounts, *shared], files, ignores_modes=True, env=env)
+        plan = SandboxSpec("differ", [*mounts, *shared], files, ignores_modes=True, env=env)
         start = {"commit": folders.start.commit, "git_branch": folders.start.branch}
         request = {**request, **start, "branch": folders.root.name}
         async with Channel.for_a_while(folders.launch, plan) as differ:

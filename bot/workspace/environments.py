@@ -19,23 +19,23 @@ from pydantic import ValidationError
 from bot.agent.messages import Frozen
 from bot.problem import Problem
 from bot.secrets import Secrets
-from bot.workspace.checkpoints import Keeper, Template, shortened
-from bot.workspace.config import Notes, Outfit, Setup, allow_everything
+from bot.workspace.checkpointer import Checkpointer, Template, shortened
+from bot.workspace.config import Notes, SandboxConfig, SetupCommand, allow_everything
 from bot.workspace.git.mirror import Mirror, Start
 from bot.workspace.host import file_lock, mount_id, replace_text, sync_paths
-from bot.workspace.launcher import Outfitter
+from bot.workspace.launcher import SandboxLauncher
 from bot.workspace.manifests import fingerprint
 from bot.workspace.proxy.clients import explain_direct_connection
 from bot.workspace.remedies import paths_named
-from bot.workspace.sandbox.backend import Launch, Limits, SandboxEnded
-from bot.workspace.sandbox.channel import Channel, Printed, Refused, last_lines
+from bot.workspace.sandbox.backend import Launch, SandboxEnded, SandboxLimits
+from bot.workspace.sandbox.channel import Channel, Printed, RequestRefused, last_lines
 
 Show = Callable[[str], None]
 
 R = TypeVar("R", bound=Frozen)
 
 
-class Turns:
+class SingleFlight:
     """All of it goes through files in one folder, so it works across processes."""
 
     def __init__(self, folder: Path) -> None:
@@ -90,7 +90,11 @@ class SetupFailed(Problem):
 
 
 async def run_setup(
-    setup: Setup, keeper: Keeper, outfitter: Outfitter, outfit: Outfit, show: Show
+    setup: SetupCommand,
+    keeper: Checkpointer,
+    outfitter: SandboxLauncher,
+    outfit: SandboxConfig,
+    show: Show,
 ) -> None:
     """It gets the variables and the hosts of `outfit`, and no others."""
     secrets, refusals = [*outfit.secrets, *setup.secrets], Notes()
@@ -112,7 +116,7 @@ async def run_setup(
                 secrets=secrets,
                 on_progress=progress,
             )
-        except (Refused, SandboxEnded) as error:
+        except (RequestRefused, SandboxEnded) as error:
             raise SetupFailed(mask(f"could not be run to its end ({error}).")) from None
     if printed.code == 0:
         return
@@ -125,7 +129,7 @@ async def run_setup(
     raise SetupFailed(mask("\n".join([f"{what} {ending}", *refusals.take()[:3]])))
 
 
-def _failure(printed: Printed, setup: Setup, limits: Limits) -> str:
+def _failure(printed: Printed, setup: SetupCommand, limits: SandboxLimits) -> str:
     if printed.flooded:
         return f"was stopped: {limits.too_much_output}."
     if printed.outgrew_a_file:
@@ -154,9 +158,9 @@ class Environment:
     root: Path
     mirror: Mirror
     launch: Launch
-    outfitter: Outfitter
-    outfit: Outfit
-    setup: Setup
+    outfitter: SandboxLauncher
+    outfit: SandboxConfig
+    setup: SetupCommand
 
     @asynccontextmanager
     async def held(self, show: Show) -> AsyncIterator[tuple[Template, str]]:
@@ -165,7 +169,7 @@ class Environment:
         Raises `SetupFailed`.
         """
         async with AsyncExitStack() as holding:
-            async with Turns(self.root).take(show) as show_all:
+            async with SingleFlight(self.root).take(show) as show_all:
                 attempt = await self._up_to_date(show_all)
                 await holding.enter_async_context(file_lock(self._copying, shared=True))
             if isinstance(attempt.outcome, _Failure):
@@ -177,7 +181,7 @@ class Environment:
         return self.root / "copying.lock"
 
     async def _up_to_date(self, show: Show) -> _Attempt:
-        turns, start = Turns(self.root), await self.mirror.default()
+        turns, start = SingleFlight(self.root), await self.mirror.default()
         recipe = self._recipe()
         manifests = await fingerprint(self.mirror, start.commit, self.setup.command)
         last = turns.result(_Attempt)
@@ -225,7 +229,9 @@ class Environment:
         """
         if isinstance(outcome, _Failure):
             return None
-        keeper = Keeper(self.root, self.mirror.prepared, self.mirror, outcome.start, self.launch)
+        keeper = Checkpointer(
+            self.root, self.mirror.prepared, self.mirror, outcome.start, self.launch
+        )
         try:
             await keeper.restore(outcome.checkpoint)
         except SandboxEnded:
@@ -233,7 +239,7 @@ class Environment:
         return outcome
 
     async def _make(self, start: Start, show: Show) -> Template:
-        keeper = Keeper(self.root, self.mirror.prepared, self.mirror, start, self.launch)
+        keeper = Checkpointer(self.root, self.mirror.prepared, self.mirror, start, self.launch)
         env = {**self.outfit.env, **self.setup.env}
         trusted = replace(self.outfit, env=env, permit=allow_everything)
         try:
@@ -253,7 +259,7 @@ class Environment:
             raise
         return Template(checkpoint=kept.files, start=start, submodules=tuple(extras.submodules))
 
-    async def _refuse_leaks(self, keeper: Keeper, secrets: list[str]) -> None:
+    async def _refuse_leaks(self, keeper: Checkpointer, secrets: list[str]) -> None:
         if secrets and (paths := await keeper.search(secrets)):
             mask = Secrets([*secrets, *self.outfit.secrets]).mask
             names = paths_named([shortened(mask(path)) for path in paths])

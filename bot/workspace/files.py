@@ -33,7 +33,7 @@ class Unreadable:
 DANGLING = Unreadable(LEADS_NOWHERE)
 
 Found = bytes | Listing | Unreadable | None
-Shelf = Callable[[Sequence[str]], Awaitable[list[Found]]]
+FileReader = Callable[[Sequence[str]], Awaitable[list[Found]]]
 """Says what is at each of some relative paths, following links. None stands for nothing."""
 
 
@@ -49,7 +49,7 @@ def as_found(looked: bytes) -> Found:
     return None
 
 
-def remembering(shelf: Shelf) -> Shelf:
+def remembering(shelf: FileReader) -> FileReader:
     """For one whose files never change."""
     known: dict[str, Found] = {}
     reading = anyio.Lock(fast_acquire=True)

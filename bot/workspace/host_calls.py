@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem, explain
-from bot.workspace.config import Attend, Errand, Fetch, FetchLfs, Propose, Send
+from bot.workspace.config import Attend, Fetch, FetchLfs, HostCall, Propose, Send
 from bot.workspace.inside.helper.desk import MAX_FILE, MOST_AT_ONCE
 from bot.workspace.inside.lfs import Pointer
 from bot.workspace.sandbox.backend import SandboxEnded
@@ -50,7 +50,7 @@ _REQUEST: TypeAdapter[_Send | _Propose | _Fetch | _FetchLfs] = TypeAdapter(
 )
 
 
-class Attendant:
+class HostCallHandler:
     """Owns a task for each errand. A task group cannot, because its caller yields meanwhile."""
 
     def __init__(self, helper: Channel, attend: Attend) -> None:
@@ -91,7 +91,7 @@ class Attendant:
                     await self._helper.send(answer, text.encode(errors="replace")[:_MAX_ANSWER])
 
 
-def _parse(body: bytes) -> Errand:
+def _parse(body: bytes) -> HostCall:
     line, _, data = body.partition(b"\n")
     try:
         request = _REQUEST.validate_json(line)

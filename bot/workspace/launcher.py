@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bot.workspace.config import Notes, Outfit
+from bot.workspace.config import Notes, SandboxConfig
 from bot.workspace.proxy import clients
 from bot.workspace.proxy import upstream as trust
 from bot.workspace.proxy.hosts import HostPattern
 from bot.workspace.proxy.rules import Resolve, Rules
-from bot.workspace.proxy.server import Gate
+from bot.workspace.proxy.server import EgressProxy
 from bot.workspace.proxy.upstream import Upstream
 from bot.workspace.sandbox import rootfs as toolchains
-from bot.workspace.sandbox.backend import Launch, Plan, Sandbox
+from bot.workspace.sandbox.backend import Launch, Sandbox, SandboxSpec
 from bot.workspace.sandbox.network import launch_behind
 from bot.workspace.sandbox.rootfs import PROGRAMS, python
 from bot.workspace.settings import SandboxSettings
@@ -20,7 +20,7 @@ from bot.workspace.settings import SandboxSettings
 _BUNDLE = f"{PROGRAMS}/authorities.pem"
 
 
-class Outfitter:
+class SandboxLauncher:
     def __init__(
         self,
         settings: SandboxSettings,
@@ -38,10 +38,10 @@ class Outfitter:
         self._named_bundles = [name for name in trust.VARIABLES if name in variables]
         self._resolve = resolve
 
-    def outfitted(self, launch: Launch, outfit: Outfit, notes: Notes) -> Launch:
+    def outfitted(self, launch: Launch, outfit: SandboxConfig, notes: Notes) -> Launch:
         gate = self._gate(outfit, notes)
 
-        async def launch_outfitted(plan: Plan) -> Sandbox:
+        async def launch_outfitted(plan: SandboxSpec) -> Sandbox:
             plan = self._furnished(plan, outfit)
             plan = clients.configured(plan, gate.rules.allowed, self._authorities)
             return await launch_behind(gate, launch, self._mirrors.configured(plan))
@@ -54,12 +54,12 @@ class Outfitter:
         times = [(str(path.resolve()), path.stat().st_mtime_ns) for path in places if path.exists()]
         return ascii((times, sorted(self._env.items()), *self._mirrors.addresses))
 
-    def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
+    def _gate(self, outfit: SandboxConfig, notes: Notes) -> EgressProxy:
         allowed = [HostPattern.parse(entry) for entry in (*outfit.allow_hosts, *self._listed_hosts)]
         rules = Rules(allowed, outfit.permit, self._upstream, self._resolve)
-        return Gate(rules, notes.add, self._authorities, outfit.on_refusal)
+        return EgressProxy(rules, notes.add, self._authorities, outfit.on_refusal)
 
-    def _furnished(self, plan: Plan, outfit: Outfit) -> Plan:
+    def _furnished(self, plan: SandboxSpec, outfit: SandboxConfig) -> SandboxSpec:
         env, files = {**plan.env, **self._env, **outfit.env}, dict(plan.files)
         for name in ("PATH", "HOME"):  # the host's would name folders that are not there
             env.pop(name, None)

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, StringConstraints
 from bot.settings import Table
 from bot.workspace.inside.helper.files import GRADLE_INIT_SCRIPT
 from bot.workspace.proxy.hosts import Target
-from bot.workspace.sandbox.backend import Plan
+from bot.workspace.sandbox.backend import SandboxSpec
 from bot.workspace.sandbox.rootfs import PROGRAMS
 
 _NPMRC = f"{PROGRAMS}/mirrors/npmrc"
@@ -112,7 +112,7 @@ class MirrorSettings(Table):
         target = target_of(url)
         return target.host in self.unverified or str(target) in self.unverified
 
-    def configured(self, plan: Plan) -> Plan:
+    def configured(self, plan: SandboxSpec) -> SandboxSpec:
         """Return the plan with the mirrors' settings. The variables that it has already win."""
         files = dict(plan.files)
         for path, text in (*self._python_files(), *self._node_files(), *self._other_files()):

@@ -10,7 +10,7 @@ from bot.problem import Problem
 from bot.settings import Table, quoted
 from bot.workspace.package_mirrors import MirrorSettings
 from bot.workspace.proxy.hosts import HostPattern
-from bot.workspace.sandbox.backend import MB, Limits
+from bot.workspace.sandbox.backend import MB, SandboxLimits
 from bot.workspace.sandbox.usage import disk_size, memory_size
 
 _MOST = 1 << 32
@@ -62,8 +62,8 @@ class SandboxSettings(Table):
         """The hosts that every sandbox may reach, as entries of `allow_hosts`."""
         return [*self.allow_hosts, *self.mirrors.hosts]
 
-    def limits(self, data_dir: Path) -> Limits:
-        return Limits(
+    def limits(self, data_dir: Path) -> SandboxLimits:
+        return SandboxLimits(
             memory=self.memory_mb * MB if self.memory_mb else memory_size() * 3 // 4,
             processes=self.processes,
             disk=(self.disk_mb or _default_disk_mb(data_dir)) * MB,

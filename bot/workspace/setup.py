@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bot.agent.messages import Frozen
-from bot.workspace.checkpoints import Folders, Keeper, explained, is_disk_full
-from bot.workspace.config import Outfit, Verdict
+from bot.workspace.checkpointer import Checkpointer
+from bot.workspace.checkpoints import Folders, explained, is_disk_full
+from bot.workspace.config import SandboxConfig, Verdict
 from bot.workspace.diffs import Changes
-from bot.workspace.environments import Environment, SetupFailed, Show, Turns, run_setup
+from bot.workspace.environments import Environment, SetupFailed, Show, SingleFlight, run_setup
 from bot.workspace.git.submodules import Submodule
 from bot.workspace.manifests import fingerprint
 from bot.workspace.sandbox.backend import SandboxEnded
@@ -83,15 +84,15 @@ class _Made(Frozen):
     trouble: str | None = None
 
 
-class Beginning:
+class SessionSetup:
     """Serves one branch. `folder` is its session's, and `environment` None without a `setup`."""
 
     def __init__(
-        self, folder: Path, branch: str, outfit: Outfit, environment: Environment | None
+        self, folder: Path, branch: str, outfit: SandboxConfig, environment: Environment | None
     ) -> None:
         self.tell: Callable[[str], None] = lambda text: None
         self.show: Callable[[str | None], None] = lambda output: None
-        self._turns = Turns(folder)
+        self._turns = SingleFlight(folder)
         self._reruns = Reruns(folder, branch)
         self._outfit = outfit
         self._environment = environment
@@ -127,7 +128,7 @@ class Beginning:
     def is_rerun_due(self) -> bool:
         return self._environment is not None and self._reruns.due
 
-    async def rerun(self, keeper: Keeper) -> None:
+    async def rerun(self, keeper: Checkpointer) -> None:
         with explained("run `setup` again"), self._showing() as show:
             if trouble := await self._run_privately(keeper, show):
                 self._report(trouble, to_thread=True)
@@ -165,7 +166,7 @@ class Beginning:
         folders.keep_notes(extras.notes)
         return extras.submodules
 
-    async def _run_privately(self, keeper: Keeper, show: Show) -> str | None:
+    async def _run_privately(self, keeper: Checkpointer, show: Show) -> str | None:
         """With no more than the agent has. Returns what went wrong."""
         assert self._environment
         setup, outfitter = self._environment.setup, self._environment.outfitter

@@ -11,24 +11,24 @@ from tempfile import TemporaryDirectory, mkdtemp
 import anyio
 
 from bot.problem import Problem
-from bot.workspace.config import Notes, Outfit
+from bot.workspace.config import Notes, SandboxConfig
 from bot.workspace.environments import Environment
 from bot.workspace.git.fetching import ShowCloning
 from bot.workspace.git.remote import Login
 from bot.workspace.host import erase
-from bot.workspace.launcher import Outfitter
+from bot.workspace.launcher import SandboxLauncher
 from bot.workspace.proxy.rules import look_up
-from bot.workspace.proxy.server import Gate, Visit, watched
+from bot.workspace.proxy.server import EgressProxy, Visit, watched
 from bot.workspace.sandbox import bubblewrap
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, Plan, SandboxEnded
-from bot.workspace.sandbox.channel import Channel, Printed, Refused
+from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxEnded, SandboxSpec
+from bot.workspace.sandbox.channel import Channel, Printed, RequestRefused
 from bot.workspace.settings import SandboxSettings
-from bot.workspace.setup import Beginning
+from bot.workspace.setup import SessionSetup
 from bot.workspace.workspace import Workspace
 from bot.workspace.workspaces import Workspaces
 
 
-class Rehearsal(Outfitter):
+class TrialWorkspace(SandboxLauncher):
     def __init__(
         self,
         settings: SandboxSettings,
@@ -48,18 +48,20 @@ class Rehearsal(Outfitter):
 
     async def run(self, command: str, seconds: float) -> Printed:
         """In an empty folder, with the toolchains, and no hosts but those of `[sandbox]`."""
-        launch = self.outfitted(partial(bubblewrap.launch, hidden=self._hidden), Outfit(), Notes())
+        launch = self.outfitted(
+            partial(bubblewrap.launch, hidden=self._hidden), SandboxConfig(), Notes()
+        )
         with TemporaryDirectory() as folder:
-            plan = Plan("helper", [Mount(Path(folder), WORKSPACE)])
+            plan = SandboxSpec("helper", [Mount(Path(folder), WORKSPACE)])
             async with Channel.for_a_while(launch, plan) as helper:
                 try:
                     return await helper.run(command, seconds)
-                except (Refused, SandboxEnded) as error:
+                except (RequestRefused, SandboxEnded) as error:
                     raise Problem(f"The sandbox could not run `{command}` ({error}).") from None
 
     @asynccontextmanager
     async def workspace(
-        self, url: str, outfit: Outfit, logins: Sequence[Login], show: ShowCloning
+        self, url: str, outfit: SandboxConfig, logins: Sequence[Login], show: ShowCloning
     ) -> AsyncIterator[Workspace]:
         """On the default branch. It has a mirror of its own, so `setup` really runs."""
         async with _scratch(self._data_dir) as root:
@@ -73,7 +75,7 @@ class Rehearsal(Outfitter):
                 environment = Environment(
                     root / "environment", folders.mirror, folders.launch, self, outfit, outfit.setup
                 )
-            beginning = Beginning(folders.store / "start", "main", outfit, environment)
+            beginning = SessionSetup(folders.store / "start", "main", outfit, environment)
             workspace = Workspace(replace(folders, begin=beginning.fill), beginning, self, outfit)
             try:
                 yield workspace
@@ -81,7 +83,7 @@ class Rehearsal(Outfitter):
                 with anyio.CancelScope(shield=True):
                     await workspace.close()
 
-    def _gate(self, outfit: Outfit, notes: Notes) -> Gate:
+    def _gate(self, outfit: SandboxConfig, notes: Notes) -> EgressProxy:
         """The visits tell of each refusal, so the notes do not."""
         gate = super()._gate(outfit, Notes())
         return watched(gate, self.visits, allow_unlisted=self._allow_unlisted)

@@ -15,15 +15,16 @@ import anyio
 
 from bot.agent.messages import JsonObject
 from bot.problem import Problem
-from bot.workspace.checkpoints import Folders, Kept
-from bot.workspace.config import Notes, Outfit
+from bot.workspace.checkpointer import SavedCheckpoint
+from bot.workspace.checkpoints import Folders
+from bot.workspace.config import Notes, SandboxConfig
 from bot.workspace.diffs import Changes
 from bot.workspace.files import MAX_BYTES, Found, as_found
-from bot.workspace.host_calls import Attendant
-from bot.workspace.launcher import Outfitter
+from bot.workspace.host_calls import HostCallHandler
+from bot.workspace.launcher import SandboxLauncher
 from bot.workspace.proxy.clients import explain_direct_connection
 from bot.workspace.remedies import first_few, plain
-from bot.workspace.sandbox.backend import LimitReached, Limits, Mount, SandboxEnded
+from bot.workspace.sandbox.backend import LimitReached, Mount, SandboxEnded, SandboxLimits
 from bot.workspace.sandbox.channel import (
     PATIENCE_SECONDS,
     Channel,
@@ -31,11 +32,11 @@ from bot.workspace.sandbox.channel import (
     Done,
     Excerpt,
     Printed,
-    Refused,
+    RequestRefused,
     last_lines,
 )
 from bot.workspace.sandbox.pausing import BackgroundProcesses
-from bot.workspace.setup import Beginning
+from bot.workspace.setup import SessionSetup
 
 LOG = "/tmp/start.log"
 _EXIT_CODE = "/run/start.code"
@@ -51,7 +52,7 @@ wait
 
 
 class StartCommand:
-    def __init__(self, outfit: Outfit, notes: Notes, tell: Callable[[str], None]) -> None:
+    def __init__(self, outfit: SandboxConfig, notes: Notes, tell: Callable[[str], None]) -> None:
         self._outfit = outfit
         self._notes = notes
         self._tell = tell
@@ -65,7 +66,7 @@ class StartCommand:
         async with helper.turn():
             try:
                 await helper.run(f"command={shlex.quote(self._outfit.start)}{_SCRIPT}", seconds)
-            except Refused as refusal:
+            except RequestRefused as refusal:
                 self._report(f"could not be run: {refusal}.")
                 return
             self._unfinished = True
@@ -111,13 +112,13 @@ async def _exit_code(helper: Channel) -> str:
     """Empty while the command runs."""
     try:
         excerpt = await helper.read(_EXIT_CODE, max_bytes=4)
-    except Refused:
+    except RequestRefused:
         return ""
     return excerpt.body.decode(errors="replace").strip()
 
 
-class Aftermath:
-    def __init__(self, limits: Limits, notes: Notes, tell: Callable[[str], None]) -> None:
+class StopReporter:
+    def __init__(self, limits: SandboxLimits, notes: Notes, tell: Callable[[str], None]) -> None:
         self._limits = limits
         self._notes = notes
         self._tell = tell
@@ -139,7 +140,9 @@ class Aftermath:
         try:
             async with helper.turn():
                 reply = await helper.ask({"type": "mend"}, Data)
-        except Refused:  # the model has made the workspace unreadable, and can mend that itself
+        except (
+            RequestRefused
+        ):  # the model has made the workspace unreadable, and can mend that itself
             return
         locks, _, journals = reply.body.decode(errors="replace").partition("\0\0")
         if locks:
@@ -173,7 +176,11 @@ class Workspace:
     """An operation that is cancelled kills the sandbox, and the next one starts another."""
 
     def __init__(
-        self, folders: Folders, beginning: Beginning, outfitter: Outfitter, outfit: Outfit
+        self,
+        folders: Folders,
+        beginning: SessionSetup,
+        outfitter: SandboxLauncher,
+        outfit: SandboxConfig,
     ) -> None:
         self.folders = folders
         self.outfit = outfit
@@ -188,7 +195,7 @@ class Workspace:
         beginning.show = lambda output: self.show_setup(output)
         self._launch = outfitter.outfitted(folders.launch, outfit, self.notes)
         self._start_command = StartCommand(outfit, self.notes, lambda text: self.tell(text))
-        self._aftermath = Aftermath(folders.limits, self.notes, lambda text: self.tell(text))
+        self._aftermath = StopReporter(folders.limits, self.notes, lambda text: self.tell(text))
         self._lent: dict[Mount, int] = {}
         self._helper: Channel | None = None
         self._starting = anyio.Lock()
@@ -221,7 +228,7 @@ class Workspace:
         if self._helper:
             await self._helper.sandbox.kill()
 
-    async def save(self) -> Kept | None:
+    async def save(self) -> SavedCheckpoint | None:
         """Take a checkpoint of one instant. Returns None if the files were never put in place."""
         return await self.folders.save(self._background)
 
@@ -258,7 +265,7 @@ class Workspace:
     async def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
         """Yields the output so far a few times a second, and once more when it has finished."""
         async with AsyncExitStack() as after_turn, self._turn("run the command") as helper:
-            attendant = Attendant(helper, self.outfit.attend)
+            attendant = HostCallHandler(helper, self.outfit.attend)
             after_turn.push_async_callback(attendant.leave)
             request: JsonObject = {"type": "run", "command": command, "timeout": timeout}
             request |= {"errands": True, "max_output": self.folders.limits.output}
@@ -322,7 +329,7 @@ def _by_inode(mounts: Iterable[Mount]) -> dict[Mount, int]:
 def _explained(action: str) -> Iterator[None]:
     try:
         yield
-    except Refused as refusal:
+    except RequestRefused as refusal:
         raise Problem(f"Cannot {action}: {refusal}.") from None
     except SandboxEnded as end:
         raise Problem(

@@ -13,27 +13,27 @@ from tempfile import TemporaryDirectory
 
 from bot.problem import Problem
 from bot.workspace.checkpoints import Folders
-from bot.workspace.config import Notes, Outfit
+from bot.workspace.config import Notes, SandboxConfig
 from bot.workspace.environments import Environment
-from bot.workspace.files import Shelf
+from bot.workspace.files import FileReader
 from bot.workspace.git.fetching import ShowCloning
 from bot.workspace.git.mirror import Mirror, Start
 from bot.workspace.git.remote import Login, Remote
 from bot.workspace.host import UnsyncedMarker, erase, is_free
-from bot.workspace.launcher import Outfitter
+from bot.workspace.launcher import SandboxLauncher
 from bot.workspace.proxy.rules import Resolve, look_up
 from bot.workspace.push.publisher import Destination, Publisher
 from bot.workspace.remedies import require_recent
 from bot.workspace.sandbox import bubblewrap
-from bot.workspace.sandbox.backend import WORKSPACE, Launch, Mount, Plan
-from bot.workspace.sandbox.channel import Channel, Refused
+from bot.workspace.sandbox.backend import WORKSPACE, Launch, Mount, SandboxSpec
+from bot.workspace.sandbox.channel import Channel, RequestRefused
 from bot.workspace.sandbox.rootfs import main_programs
 from bot.workspace.settings import SandboxSettings
-from bot.workspace.setup import Beginning
+from bot.workspace.setup import SessionSetup
 from bot.workspace.workspace import Workspace
 
 _NO_SETTINGS = SandboxSettings()
-_NO_OUTFIT = Outfit()
+_NO_OUTFIT = SandboxConfig()
 
 
 class Workspaces:
@@ -59,7 +59,7 @@ class Workspaces:
         self._mirrors: dict[str, Mirror] = {}
         hidden = [self._data_dir, *hidden]
         self._launch: Launch = partial(bubblewrap.launch, hidden=hidden)
-        self._outfitter = Outfitter(sandbox, self._data_dir, variables, hidden, resolve)
+        self._outfitter = SandboxLauncher(sandbox, self._data_dir, variables, hidden, resolve)
         self.limits = self._outfitter.limits
         self.programs = main_programs(self._outfitter.toolchains)
         """Whether a sandbox has each of the common programs."""
@@ -70,12 +70,12 @@ class Workspaces:
         await require_recent("bwrap")
         await require_recent("git")
         with TemporaryDirectory() as folder:
-            plan = Plan("helper", [Mount(Path(folder), WORKSPACE)], ignores_modes=True)
+            plan = SandboxSpec("helper", [Mount(Path(folder), WORKSPACE)], ignores_modes=True)
             launch = self._outfitter.outfitted(self._launch, _NO_OUTFIT, Notes())
             async with Channel.for_a_while(launch, plan) as helper:
                 try:
                     works = (await helper.run("git version", 30)).code == 0
-                except Refused:
+                except RequestRefused:
                     works = False
         if not works:
             raise Problem(
@@ -105,7 +105,7 @@ class Workspaces:
         """Return the values that the files of a fetched commit hold."""
         return await self._mirror(url).held_in(commit, values)
 
-    def shelf(self, url: str, commit: str) -> Shelf:
+    def shelf(self, url: str, commit: str) -> FileReader:
         """The files of a fetched commit."""
         return self._mirror(url).shelf(commit)
 
@@ -116,11 +116,11 @@ class Workspaces:
         url: str,
         start: Start,
         origin: str | None,
-        outfit: Outfit = _NO_OUTFIT,
+        outfit: SandboxConfig = _NO_OUTFIT,
     ) -> Workspace:
         """`origin` is the checkpoint that a fork starts from, or None for the session's start."""
         mirror, store = self._mirror(url), self._data_dir / "checkpoints" / f"{session}.git"
-        beginning = Beginning(store / "start", branch, outfit, self._environment(mirror, outfit))
+        beginning = SessionSetup(store / "start", branch, outfit, self._environment(mirror, outfit))
         folders = Folders(
             root=self._data_dir / "workspaces" / session / branch,
             store=store,
@@ -148,7 +148,7 @@ class Workspaces:
         mirror = self._mirror(destination.url)
         return Publisher(folder, workspace, mirror, remote, destination, ours, secrets)
 
-    def _environment(self, mirror: Mirror, outfit: Outfit) -> Environment | None:
+    def _environment(self, mirror: Mirror, outfit: SandboxConfig) -> Environment | None:
         if outfit.setup is None:
             return None
         table = hashlib.sha256(outfit.setup.name.encode()).hexdigest()[:8]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import h11
 
 from bot.workspace.proxy.hosts import Refusal, Target
-from bot.workspace.proxy.server import Wish, onward_request, tunnel_request
+from bot.workspace.proxy.server import ProxyRequest, onward_request, tunnel_request
 from bot.workspace.proxy.upstream import Proxy
 from tests.fuzz.cutting import cut_up
 
@@ -30,19 +30,19 @@ def check(data: bytes) -> None:
     if request is None:
         return
     try:
-        wish = Wish.of(request)
+        wish = ProxyRequest.of(request)
     except Refusal as refusal:
         assert refusal.status == 400
         return
     assert Target.parse(str(wish.target)) == wish.target
     if wish.path is None:
-        assert Wish.of(_as_received(tunnel_request(wish.target, _PROXY))) == wish
+        assert ProxyRequest.of(_as_received(tunnel_request(wish.target, _PROXY))) == wish
         return
     for proxy in [None] if wish.tls else [None, _PROXY]:  # the upstream proxy gets only a tunnel
         onward = _as_received(onward_request(request, wish, proxy))
         headers = dict(onward.headers)
         assert Target.parse(headers[b"host"].decode(), 443 if wish.tls else 80) == wish.target
-        assert (Wish.of(onward) == wish) if proxy else (onward.target.decode() == wish.path)
+        assert (ProxyRequest.of(onward) == wish) if proxy else (onward.target.decode() == wish.path)
         for_proxy = [value for name, value in onward.headers if name.startswith(b"proxy-")]
         assert for_proxy == ([b"ours"] if proxy else [])
         assert not (b"content-length" in headers and b"transfer-encoding" in headers)

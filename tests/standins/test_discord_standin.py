@@ -9,7 +9,7 @@ import discord as sdk
 import pytest
 import yarl
 
-from adapters.discord.settings import Bucket
+from adapters.discord.limits import Bucket
 from tests.standins.chat import BOT
 from tests.standins.discord import DiscordStandin
 

@@ -14,7 +14,7 @@ from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import fork, source_tree
 from bot.branches.records import Grant
-from bot.chat.records import Bound, address
+from bot.chat.records import ThreadBound, address
 from bot.sessions.entries import Custom, Entry, Record
 from bot.sessions.replay import replay
 from bot.workspace.diffs import Changes
@@ -72,7 +72,7 @@ async def test_the_index_is_rebuilt(services, caplog):
     [summary] = await index.summaries("slice")
     assert (summary.id, summary.title, summary.branches) == (SESSION, "write a menu", 4)
     thread = address("slack", "C0000000001", "1798716638.000071")
-    assert await index.locate(Bound, thread) == (SESSION, FORK)
+    assert await index.locate(ThreadBound, thread) == (SESSION, FORK)
     assert [(g.host, g.verdict) for g in await index.records(Grant, "")] == [
         ("a.invalid", "always")
     ]

@@ -22,15 +22,15 @@ from tempfile import TemporaryDirectory
 import anyio
 import httpx
 
-from adapters.cli.settings import Setup, load, standing
+from adapters.cli.settings import Config, load, standing
 from adapters.cli.wiring import CHAT_TOKENS, catalog_of, in_use
 from adapters.findings import Finding
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.agent.signal import CancelSignal
 from bot.branches.settings import RepoSettings
-from bot.chat.platform import Unreachable
-from bot.forge.github.client import Passing
+from bot.chat.platform import PlatformUnreachable
+from bot.forge.github.client import TransientError
 from bot.forge.github.repository import GitHub
 from bot.forge.github.settings import repository_name
 from bot.problem import Problem
@@ -42,12 +42,12 @@ from bot.workspace.git.fetching import CHECK_THE_ADDRESS
 from bot.workspace.git.remote import LoginRefused, Remote, is_local
 from bot.workspace.proxy.hosts import HostPattern
 from bot.workspace.sandbox.channel import last_lines
-from bot.workspace.sandbox.usage import Room
-from bot.workspace.trial import Rehearsal, nearest_existing
+from bot.workspace.sandbox.usage import DiskSpace
+from bot.workspace.trial import TrialWorkspace, nearest_existing
 from bot.workspace.workspaces import Workspaces
 
 
-def load_with_doubts(config: Path | None) -> tuple[Setup, list[Finding]]:
+def load_with_doubts(config: Path | None) -> tuple[Config, list[Finding]]:
     """What reading the files would log becomes findings."""
     logged, root = BufferingHandler(capacity=sys.maxsize), logging.getLogger()
     root.addHandler(logged)
@@ -62,7 +62,7 @@ async def unreadable(problem: Problem) -> AsyncGenerator[Finding, None]:
     yield Finding("warning", "Only the sandbox can be checked until that is mended.")
 
 
-async def check_settings(setup: Setup, doubts: list[Finding]) -> AsyncGenerator[Finding, None]:
+async def check_settings(setup: Config, doubts: list[Finding]) -> AsyncGenerator[Finding, None]:
     if setup.file.exists():
         yield Finding("ok", f"{setup.file} is valid.")
     else:
@@ -95,7 +95,7 @@ async def check_settings(setup: Setup, doubts: list[Finding]) -> AsyncGenerator[
     setup.operator.check()
 
 
-def _useless_loopback_entries(setup: Setup) -> list[str]:
+def _useless_loopback_entries(setup: Config) -> list[str]:
     entries = [entry for repo in setup.repos.values() for entry in repo.allow_hosts]
     entries += setup.settings.sandbox.listed_hosts
     patterns = {entry: HostPattern.parse(entry) for entry in entries}
@@ -120,7 +120,7 @@ async def check_sandbox_alone() -> AsyncGenerator[Finding, None]:
     yield Finding("ok", "It starts, and runs bash and git.")
 
 
-async def check_sandbox(setup: Setup) -> AsyncGenerator[Finding, None]:
+async def check_sandbox(setup: Config) -> AsyncGenerator[Finding, None]:
     async for finding in check_sandbox_alone():
         yield finding
     rehearsal = rehearsal_of(setup)
@@ -128,15 +128,15 @@ async def check_sandbox(setup: Setup) -> AsyncGenerator[Finding, None]:
         yield await check_toolchain(rehearsal, folder.expanduser())
 
 
-def rehearsal_of(setup: Setup, *, allow_unlisted: bool = False) -> Rehearsal:
+def rehearsal_of(setup: Config, *, allow_unlisted: bool = False) -> TrialWorkspace:
     """Raises a `Problem` for a toolchain, a proxy or a CA bundle that `serve` would refuse."""
     sandbox, hidden = setup.settings.sandbox, setup.secret_files
-    return Rehearsal(
+    return TrialWorkspace(
         sandbox, setup.data_dir, setup.variables, hidden, allow_unlisted=allow_unlisted
     )
 
 
-async def check_toolchain(rehearsal: Rehearsal, folder: Path) -> Finding:
+async def check_toolchain(rehearsal: TrialWorkspace, folder: Path) -> Finding:
     """Runs a well-known program of the toolchain by its bare name, as the model would."""
     if not (folder / "bin").is_dir():
         return Finding("warning", f"{folder} has no `bin`, so it adds nothing to PATH.")
@@ -157,12 +157,12 @@ async def check_toolchain(rehearsal: Rehearsal, folder: Path) -> Finding:
     return Finding("ok", f"`{program}` runs in the sandbox: {' '.join(version.splitlines()[:1])}")
 
 
-async def check_disk(setup: Setup) -> AsyncGenerator[Finding, None]:
+async def check_disk(setup: Config) -> AsyncGenerator[Finding, None]:
     data_dir = setup.data_dir
     try:
         folder = nearest_existing(data_dir)
         with TemporaryDirectory(dir=folder):
-            room = Room.at(folder, setup.settings.sandbox.limits(data_dir).keep_free)
+            room = DiskSpace.at(folder, setup.settings.sandbox.limits(data_dir).keep_free)
     except OSError as error:
         raise Problem(
             f"Cannot write to {data_dir} ({error.strerror}). "
@@ -182,7 +182,7 @@ async def check_disk(setup: Setup) -> AsyncGenerator[Finding, None]:
 _SECONDS = 90  # a local server may have to load the model first
 
 
-async def check_model(setup: Setup, *, personal: bool) -> AsyncGenerator[Finding, None]:
+async def check_model(setup: Config, *, personal: bool) -> AsyncGenerator[Finding, None]:
     """`personal` is for a set-up with no chat platform, where a subscription may be used."""
     async with httpx.AsyncClient() as client:
         catalog = catalog_of(setup, client, personal=personal)
@@ -214,7 +214,7 @@ async def _access_fault(catalog: Catalog, provider: str) -> str | None:
 
 
 async def _greet(model: Model) -> None:
-    """Raises `Unreachable` for what may pass, without waiting for the retries."""
+    """Raises `PlatformUnreachable` for what may pass, without waiting for the retries."""
     response = model.provider.stream_response(
         model=model.vendor_name,
         system="This is a test of the connection.",
@@ -230,16 +230,16 @@ async def _greet(model: Model) -> None:
                     case AssistantMessage() if event.stop_reason != "error":
                         return
                     case Error():
-                        raise (Unreachable if event.recoverable else Problem)(event.message)
+                        raise (PlatformUnreachable if event.recoverable else Problem)(event.message)
                     case Retry() if event.delay_seconds:  # with no delay, it is asked another way
                         reason = event.message
                         break
-    raise Unreachable(
+    raise PlatformUnreachable(
         f"{model.name} failed: {reason}. Try again, or check that {model.base_url} can be reached."
     )
 
 
-async def check_slack(setup: Setup) -> AsyncGenerator[Finding, None]:
+async def check_slack(setup: Config) -> AsyncGenerator[Finding, None]:
     from adapters.slack.doctor import check_app_token, check_bot_token
 
     if unset := [name for name in CHAT_TOKENS["slack"] if name not in setup.variables]:
@@ -252,7 +252,7 @@ async def check_slack(setup: Setup) -> AsyncGenerator[Finding, None]:
         yield finding
 
 
-async def check_discord(setup: Setup) -> AsyncGenerator[Finding, None]:
+async def check_discord(setup: Config) -> AsyncGenerator[Finding, None]:
     from adapters.discord.doctor import check_application, check_servers
 
     settings, token = setup.settings.discord, setup.variables["DISCORD_TOKEN"]
@@ -276,7 +276,7 @@ async def _found(check: Awaitable[list[Finding]]) -> list[Finding]:
 _SECONDS_REPOSITORIES = 30
 
 
-async def check_repository(setup: Setup, name: str) -> AsyncGenerator[Finding, None]:
+async def check_repository(setup: Config, name: str) -> AsyncGenerator[Finding, None]:
     repo = setup.repos[name]
     yield await check_fetch(setup, repo.url)
     yield await check_push(setup, repo.push_url or repo.url)
@@ -288,7 +288,7 @@ async def check_repository(setup: Setup, name: str) -> AsyncGenerator[Finding, N
         yield await check_author(setup, repo.url)
 
 
-async def check_fetch(setup: Setup, url: str) -> Finding:
+async def check_fetch(setup: Config, url: str) -> Finding:
     remote = Remote(url, setup.logins)
     try:
         with TemporaryDirectory() as folder:
@@ -304,7 +304,7 @@ async def check_fetch(setup: Setup, url: str) -> Finding:
     return Finding("ok", f"git can fetch {remote.url}")
 
 
-async def check_push(setup: Setup, url: str) -> Finding:
+async def check_push(setup: Config, url: str) -> Finding:
     """A dry run asks the server for the right to push, and then sends nothing."""
     if is_local(url) and not os.access(_git_folder(Path(url)), os.W_OK):  # git would not notice
         remedy = "It must be a repository that forkbot's user may write to."
@@ -328,7 +328,7 @@ def _git_folder(repository: Path) -> Path:
     return repository / ".git" if (repository / ".git").is_dir() else repository
 
 
-async def check_github(setup: Setup, url: str) -> Finding:
+async def check_github(setup: Config, url: str) -> Finding:
     async with _connected(setup) as github:
         if not (github.has_token and (repository := github.repository(url))):
             text = f"`!pr` cannot open a pull request. Set GITHUB_TOKEN in {setup.env_file}."
@@ -336,21 +336,21 @@ async def check_github(setup: Setup, url: str) -> Finding:
         return Finding("ok", f"GitHub accepts GITHUB_TOKEN for {await repository.present_name()}.")
 
 
-async def check_pull_requests(setup: Setup, repo: RepoSettings) -> Finding:
+async def check_pull_requests(setup: Config, repo: RepoSettings) -> Finding:
     async with _connected(setup) as github:
         base, head = github.repository(repo.url), github.repository(repo.push_url or repo.url)
         try:
             if not (base and head):
                 raise Problem(f"`push_url` is not on {github.settings.url}.")
             await base.require_right_to_open_pulls(head)
-        except Passing:
+        except TransientError:
             raise
         except Problem as problem:
             return Finding("warning", f"`!pr` cannot open a pull request. {problem}")
         return Finding("ok", f"GITHUB_TOKEN may open pull requests in {base.name}.")
 
 
-async def check_author(setup: Setup, url: str) -> Finding:
+async def check_author(setup: Config, url: str) -> Finding:
     async with _connected(setup) as github:
         if author := await github.commit_author(url):
             return Finding("ok", f"Commits are by {author}.")
@@ -359,9 +359,9 @@ async def check_author(setup: Setup, url: str) -> Finding:
 
 
 @asynccontextmanager
-async def _connected(setup: Setup) -> AsyncIterator[GitHub]:
+async def _connected(setup: Config) -> AsyncIterator[GitHub]:
     async with httpx.AsyncClient() as client:
         try:
             yield GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), client)
-        except Passing as problem:
-            raise Unreachable(str(problem)) from None
+        except TransientError as problem:
+            raise PlatformUnreachable(str(problem)) from None

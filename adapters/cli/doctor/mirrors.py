@@ -12,7 +12,7 @@ import httpx
 
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.init.writing import Key, Value
-from adapters.cli.settings import Setup
+from adapters.cli.settings import Config
 from adapters.findings import Finding
 from bot.workspace.package_mirrors import MirrorSettings, target_of
 from bot.workspace.proxy import upstream as trust
@@ -32,7 +32,7 @@ class Survey:
     """Those to which the mirrors send their clients, and that the settings do not list."""
 
 
-async def check_mirrors(setup: Setup) -> AsyncGenerator[Finding, None]:
+async def check_mirrors(setup: Config) -> AsyncGenerator[Finding, None]:
     found = await anyio.to_thread.run_sync(find_mirrors)
     if lacking := found.beyond(setup.settings.sandbox):
         yield offer(lacking)
@@ -58,7 +58,7 @@ def shown(settings: Mapping[Key, Value]) -> str:
     return "\n".join(f"{'.'.join(key)} = {json.dumps(value)}" for key, value in settings.items())
 
 
-async def try_mirrors(setup: Setup) -> Survey:
+async def try_mirrors(setup: Config) -> Survey:
     """Ask each mirror for a well-known package, with no login, as a sandbox would."""
     sandbox, survey = setup.settings.sandbox, Survey()
     listed = [HostPattern.parse(entry) for entry in sandbox.listed_hosts]

@@ -25,7 +25,7 @@ from adapters.cli.doctor.checks import rehearsal_of
 from adapters.cli.doctor.mirrors import offer
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.settings import Setup, trusted
+from adapters.cli.settings import Config, trusted
 from adapters.cli.wiring import in_use, on_interrupt, secrets_of
 from adapters.findings import Finding
 from bot.problem import Problem
@@ -41,7 +41,7 @@ _LOG_LINES = 15
 
 
 async def try_repository(
-    setup: Setup, name: str, busy: Busy, *, allow_unlisted: bool
+    setup: Config, name: str, busy: Busy, *, allow_unlisted: bool
 ) -> AsyncGenerator[Finding, None]:
     if (repo := setup.repos.get(name)) is None:
         known = f"It has {', '.join(setup.repos)}." if setup.repos else "`forkbot init` adds one."
@@ -160,7 +160,7 @@ def _names(visits: Iterable[Visit]) -> list[str]:
 Check = AsyncGenerator[Finding, None]
 
 
-async def make_rounds(config: Path | None, repo: str | None, allow_unlisted: bool) -> bool:
+async def run_checks(config: Path | None, repo: str | None, allow_unlisted: bool) -> bool:
     screen, levels = Screen(), Counter[str]()
     async with anyio.create_task_group() as signals:
         await signals.start(on_interrupt, signals.cancel_scope.cancel, signal.SIGHUP)
@@ -199,7 +199,7 @@ def _checks(
         yield f"Repository {repo}", trial
 
 
-def _every_part(setup: Setup) -> Iterator[tuple[str, Check]]:
+def _every_part(setup: Config) -> Iterator[tuple[str, Check]]:
     yield "Sandbox", host.check_sandbox(setup)
     yield "Package mirrors", mirrors.check_mirrors(setup)
     yield "Disk", host.check_disk(setup)

@@ -18,7 +18,7 @@ from adapters.cli.init.writing import Draft, Key, require_fit_for_secrets
 from adapters.cli.settings_files import saved_variables
 from adapters.cli.wiring import secrets_of
 from adapters.findings import Finding
-from bot.chat.platform import Unreachable
+from bot.chat.platform import PlatformUnreachable
 from bot.problem import Problem
 from bot.render.phrases import inert
 from bot.secrets import Secrets, secrets_in
@@ -92,7 +92,7 @@ class Interview:
         self.screen.busy(f"trying {what}")
         try:
             findings = anyio.run(check)
-        except Unreachable as problem:
+        except PlatformUnreachable as problem:
             findings = [Finding("warning", f"{problem} Going on with {what} untried.")]
         except Problem as problem:
             way_out = "" if self.can_ask else f"\nTo take {what} as it is, give --no-verify."

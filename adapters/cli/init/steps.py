@@ -24,7 +24,7 @@ from adapters.cli.init import writing as saving
 from adapters.cli.init.questions import Flags, Interview, at_hand, keep, obtain, pasted
 from adapters.cli.init.writing import Draft, require_fit_for_secrets
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.settings import Setup, ask_git, load, located, trusted
+from adapters.cli.settings import Config, ask_git, load, located, trusted
 from adapters.cli.wiring import in_use
 from adapters.findings import Finding
 from bot.forge.github.settings import repository_name
@@ -127,7 +127,7 @@ def _is_usable_model(interview: Interview, provider: str) -> bool:
     return choice == "keep"
 
 
-async def _try(setup: Setup) -> list[Finding]:
+async def _try(setup: Config) -> list[Finding]:
     return [finding async for finding in check_model(setup, personal=not in_use(setup))]
 
 

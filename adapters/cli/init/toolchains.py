@@ -26,7 +26,7 @@ from adapters.cli.doctor.checks import check_sandbox_alone, check_toolchain, reh
 from adapters.cli.doctor.mirrors import shown, try_mirrors
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.init.questions import Interview
-from adapters.cli.settings import Setup
+from adapters.cli.settings import Config
 from adapters.findings import Finding
 from bot.problem import Problem
 
@@ -137,7 +137,7 @@ def _is_wanted(interview: Interview, toolchain: Toolchain) -> bool:
     return False
 
 
-async def _try(setup: Setup, toolchain: Toolchain) -> list[Finding]:
+async def _try(setup: Config, toolchain: Toolchain) -> list[Finding]:
     with TemporaryDirectory() as stage:
         folder = Path(stage) if toolchain.program else toolchain.folder
         if toolchain.program:

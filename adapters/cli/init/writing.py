@@ -24,7 +24,7 @@ from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from tomlkit.items import InlineTable
 
-from adapters.cli.settings import Settings, Setup, located, standing
+from adapters.cli.settings import Config, Settings, located, standing
 from adapters.cli.settings_files import read_text
 from bot.problem import Problem
 from bot.secrets import secrets_in
@@ -95,7 +95,7 @@ def _assignment(name: str, value: str) -> str:
 
 @dataclass
 class Draft:
-    base: Setup
+    base: Config
     """What there was before."""
     settings: dict[Key, Value] = field(default_factory=dict)
     """A list adds to the one in the file."""
@@ -104,7 +104,7 @@ class Draft:
     """Programs to be copied, by where they go."""
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> Config:
         """Raises a `Problem` if an answer is not valid as a setting."""
         base = self.base
         try:

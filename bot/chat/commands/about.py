@@ -14,11 +14,11 @@ from bot.branches.compaction import context_tokens
 from bot.branches.model import model_name, thinking_level
 from bot.branches.records import Spent
 from bot.branches.titles import retitle
-from bot.chat.context import Desk
+from bot.chat.context import ChatContext
 from bot.chat.export import export_branch
-from bot.chat.job_records import Exporting
-from bot.chat.jobs import Duty
-from bot.chat.records import Bound, address
+from bot.chat.job_records import PostExport
+from bot.chat.jobs import Job
+from bot.chat.records import ThreadBound, address
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.coding.usage import find_window, total_usage
@@ -76,7 +76,7 @@ async def search(request: Request) -> None:
         raise Problem("Write it as `!search WORDS`, with a few words that one message has.")
     desk, here = request.desk, request.act.place
     channel = address(desk.platform.name, here.channel, "")
-    hits = await desk.services.store.index.search(request.text, Bound, channel, _CANDIDATES)
+    hits = await desk.services.store.index.search(request.text, ThreadBound, channel, _CANDIDATES)
     finds: list[Find] = []
     for hit in hits:
         place = hit.record.place
@@ -97,10 +97,10 @@ async def export(request: Request) -> None:
         form = Format(request.text.lower() or Format.HTML)
     except ValueError:
         raise Problem(f"`!export` takes one of these formats: {naming([*Format])}.") from None
-    request.owe(Exporting(format=form), branch)
+    request.owe(PostExport(format=form), branch)
 
 
-async def post_export(desk: Desk, thread: Thread, duty: Duty[Exporting]) -> None:
+async def post_export(desk: ChatContext, thread: Thread, duty: Job[PostExport]) -> None:
     with suppress(Problem):  # the export then says that the latest answer has no diff
         await files.save_answer(thread.branch)
     made = await export_branch(thread.branch, duty.job.format, _LARGEST_UPLOAD)

@@ -9,7 +9,7 @@ from bot.chat.commands import code as pull
 from bot.chat.commands import run as race
 from bot.chat.commands.run import decide
 from bot.chat.commands.tree import continue_here, fork_thread
-from bot.chat.events import Clicked
+from bot.chat.events import ButtonEvent
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.problem import Problem
@@ -17,7 +17,7 @@ from bot.problem import Problem
 _NOT_AN_ANSWER = "Only my finished answers can be forked. Pick one of those."
 
 
-async def press(request: Request, click: Clicked) -> None:
+async def press(request: Request, click: ButtonEvent) -> None:
     thread = request.here
     if thread is None:
         raise Problem("forkbot no longer has this session." if click.action else _NOT_AN_ANSWER)
@@ -65,7 +65,7 @@ async def press(request: Request, click: Clicked) -> None:
             raise Problem("This version of forkbot does not know that button.")
 
 
-def _number(thread: Thread, click: Clicked, entry: str) -> int:
+def _number(thread: Thread, click: ButtonEvent, entry: str) -> int:
     answer = thread.branch.all_answers.get(entry) or thread.answer_of(click.post)
     if answer is None:
         raise Problem(_NOT_AN_ANSWER)
@@ -89,7 +89,7 @@ def _fork(thread: Thread, name: str) -> Branch:
     raise Problem("That fork is not this thread's.")
 
 
-async def _pick_repo(request: Request, click: Clicked, name: str) -> None:
+async def _pick_repo(request: Request, click: ButtonEvent, name: str) -> None:
     desk, thread = request.desk, request.thread
     if thread.run or thread.branch.base:
         raise Problem(f"This thread already works on `{thread.branch.target.repo}`.")

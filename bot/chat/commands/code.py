@@ -8,10 +8,10 @@ from bot.branches.branch import Branch
 from bot.branches.history import number_before, source_tree
 from bot.branches.records import Accepted, Unfollowed, Withdrawn
 from bot.chat.commands.tree import only_number
-from bot.chat.context import Desk
-from bot.chat.events import Clicked
-from bot.chat.job_records import Asking, Diffing, Pushing
-from bot.chat.jobs import Duty
+from bot.chat.context import ChatContext
+from bot.chat.events import ButtonEvent
+from bot.chat.job_records import PostDiff, PushCommits, RunPrompt
+from bot.chat.jobs import Job
 from bot.chat.prompt_context import accepted
 from bot.chat.proposals import REPLACE
 from bot.chat.pull_requests import is_as_at, require_unpushed
@@ -35,10 +35,10 @@ async def show_diff(request: Request, number: int | None) -> None:
         (0, branch.latest_number) if number is None else (number_before(branch, number), number)
     )
     trees = await source_tree(branch, old), await source_tree(branch, new)
-    request.owe(Diffing(numbers=(old, new), trees=trees))
+    request.owe(PostDiff(numbers=(old, new), trees=trees))
 
 
-async def post_diff(desk: Desk, thread: Thread, duty: Duty[Diffing]) -> None:
+async def post_diff(desk: ChatContext, thread: Thread, duty: Job[PostDiff]) -> None:
     secrets, (old, new) = thread.branch.secrets, duty.job.numbers
     changes = Changes(files.workspace_of(thread.branch).folders)
     found = await changes.diff(*duty.job.trees, secrets.values)
@@ -58,7 +58,7 @@ _FIX_RULES = "Do not commit or push: that is done for you once you have answered
 async def pull_request(request: Request) -> None:
     _require_pushable(request)
     title = request.thread.branch.secrets.mask(" ".join(request.text.split()))
-    request.owe(Pushing(answer=request.thread.branch.latest_answer, title=title or None))
+    request.owe(PushCommits(answer=request.thread.branch.latest_answer, title=title or None))
 
 
 def from_answer(request: Request, subject: str) -> None:
@@ -73,16 +73,18 @@ def from_answer(request: Request, subject: str) -> None:
             "The files have changed since that answer. `!pr` takes them as they are now. "
             "For that answer's, fork it first."
         )
-    request.owe(Pushing(answer=branch.latest_answer, proposal=proposal, replaces=REPLACE in rest))
+    request.owe(
+        PushCommits(answer=branch.latest_answer, proposal=proposal, replaces=REPLACE in rest)
+    )
 
 
 def confirm(request: Request, entry: str) -> None:
     _require_pushable(request)
     require_unpushed(request.thread.branch, entry)
-    request.owe(Pushing(confirmed=entry))
+    request.owe(PushCommits(confirmed=entry))
 
 
-async def fix(request: Request, click: Clicked, entry: str) -> None:
+async def fix(request: Request, click: ButtonEvent, entry: str) -> None:
     """Hands a failed check or a review to the agent, and pushes what it makes of that."""
     desk, thread, branch = request.desk, request.thread, request.thread.branch
     request.require_maintainer("have a fix pushed")
@@ -99,7 +101,7 @@ async def fix(request: Request, click: Clicked, entry: str) -> None:
         prompt = branch.accept(said.model_copy(update={"origin": origin}))
         thread.meet(click.author, addressed=True)
         request.reply(f"{click.author.name} asked me to fix that and push. I start {when}.")
-        request.owe(Asking(prompt=prompt, queued=True, background=quotes, fixes=fixable.number))
+        request.owe(RunPrompt(prompt=prompt, queued=True, background=quotes, fixes=fixable.number))
 
 
 def _quote_as_requested(branch: Branch, entry: str) -> str:

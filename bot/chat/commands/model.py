@@ -14,13 +14,13 @@ from bot.branches.model import check_model, model_name, on_offer, thinking_level
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
-from bot.chat.context import Desk
-from bot.chat.job_records import Compacting, Reloading
-from bot.chat.jobs import Duty
+from bot.chat.context import ChatContext
+from bot.chat.job_records import CompactConversation, ReloadInstructions
+from bot.chat.jobs import Job
 from bot.chat.prompts import Options, split_options, which_repo
 from bot.chat.request import Request
 from bot.chat.thread import Thread
-from bot.coding.project_context import Knowledge
+from bot.coding.project_context import ProjectContext
 from bot.coding.prompt import invoked
 from bot.problem import Problem
 from bot.providers.thinking import THINKING_LEVELS
@@ -74,11 +74,11 @@ async def compact(request: Request) -> None:
     when = " once this run has ended" if thread.in_mid_run else ""
     with request.concluding():
         request.reply(f"I will summarise the older turns{when}.")
-        request.owe(Compacting(focus=request.thread.branch.secrets.mask(request.text)))
+        request.owe(CompactConversation(focus=request.thread.branch.secrets.mask(request.text)))
 
 
 async def do_compact(
-    desk: Desk, thread: Thread, duty: Duty[Compacting], signal: CancelSignal
+    desk: ChatContext, thread: Thread, duty: Job[CompactConversation], signal: CancelSignal
 ) -> None:
     asker = duty.act.author
     try:
@@ -114,10 +114,10 @@ async def reload(request: Request) -> None:
     with request.concluding():
         if thread.in_mid_run:
             request.reply("I will reload the instructions and skills once this run has ended.")
-        request.owe(Reloading())
+        request.owe(ReloadInstructions())
 
 
-async def do_reload(desk: Desk, thread: Thread, duty: Duty[Reloading]) -> None:
+async def do_reload(desk: ChatContext, thread: Thread, duty: Job[ReloadInstructions]) -> None:
     thread.stage.watcher = duty.act
     found = await reloading.reload(thread.branch)
     name = duty.act.author.name
@@ -137,7 +137,7 @@ def _given(options: Options) -> dict[str, str]:
     return {key: value for key, value in asdict(options).items() if value}
 
 
-async def _knowledge(request: Request, options: Options) -> Knowledge:
+async def _knowledge(request: Request, options: Options) -> ProjectContext:
     """Makes no session, so that a mere list or a mistyped name leaves nothing behind."""
     services, here = request.desk.services, request.here
     if here and here.branch.base:

@@ -23,11 +23,11 @@ from bot.branches.secrets import check_before_masking
 from bot.branches.session_start import StaleStart
 from bot.branches.user_message import title_of
 from bot.chat import prompts
-from bot.chat.events import Clicked, Commanded
+from bot.chat.events import ButtonEvent, SlashCommandEvent
 from bot.chat.host_questions import allow_button, deny_button
-from bot.chat.job_records import Asking, Opening, Racing, Shelling, Showing
-from bot.chat.jobs import unsettled
-from bot.chat.prompt_context import accepted, overhear
+from bot.chat.job_records import OpenThread, PostAnswer, RunPrompt, RunRace, RunShell
+from bot.chat.jobs import unfinished_jobs
+from bot.chat.prompt_context import accepted, store_background
 from bot.chat.prompts import Options, split_options
 from bot.chat.records import HostQuestion, Muted
 from bot.chat.request import Request
@@ -53,7 +53,7 @@ async def stop(request: Request) -> None:
 
 
 async def aside(request: Request) -> None:
-    await overhear(request.desk, request.thread.branch, request.act, request.text)
+    await store_background(request.desk, request.thread.branch, request.act, request.text)
 
 
 async def queue(request: Request) -> None:
@@ -64,7 +64,7 @@ async def queue(request: Request) -> None:
     await prompts.take(request, request.text, queued=True)
 
 
-def go_on(request: Request, click: Clicked, answer: str) -> None:
+def go_on(request: Request, click: ButtonEvent, answer: str) -> None:
     """The Continue button: a new run, with a new allowance."""
     thread, branch = request.thread, request.thread.branch
     by_shell = shell_runs(branch)
@@ -74,7 +74,7 @@ def go_on(request: Request, click: Clicked, answer: str) -> None:
     request.desk.require_budget(click)
     with request.concluding():
         said = accepted(request.desk, click, "Go on with what you were doing.")
-        request.owe(Asking(prompt=branch.accept(said)))
+        request.owe(RunPrompt(prompt=branch.accept(said)))
 
 
 async def shell(request: Request) -> None:
@@ -100,11 +100,11 @@ async def shell(request: Request) -> None:
         prompt.heard.accept_background(branch)
         if not branch.title:
             branch.name_after(f"$ {command}")
-        echo = [desk.quote(act)] if here and isinstance(act, Commanded) else []
+        echo = [desk.quote(act)] if here and isinstance(act, SlashCommandEvent) else []
         if lines := [*echo, *prompt.heard.notes]:
             request.reply("\n".join(lines))
         said = prompt.heard.said.model_copy(update={"text": command, "lead": "!sh "})
-        request.owe(Shelling(said=said))
+        request.owe(RunShell(said=said))
 
 
 def shell_command(text: str) -> str:
@@ -133,7 +133,7 @@ _WORDS = {
 }
 
 
-async def decide(request: Request, click: Clicked, entry: str, choice: Choice) -> None:
+async def decide(request: Request, click: ButtonEvent, entry: str, choice: Choice) -> None:
     desk, thread, branch = request.desk, request.thread, request.thread.branch
     request.require_maintainer("decide on a host")
     question, base = branch.own(HostQuestion).get(entry), branch.base
@@ -164,7 +164,7 @@ async def decide(request: Request, click: Clicked, entry: str, choice: Choice) -
         if not (question.for_race and thread.stage.hosts.wanted_here.isdisjoint(question.hosts)):
             prompt = branch.accept(said)
             if goes_on:
-                request.owe(Asking(prompt=prompt))
+                request.owe(RunPrompt(prompt=prompt))
 
     second_thoughts = allow_button(entry) if denied else deny_button(entry, "Revoke")
     [page, *_] = desk.outbox.pages(" ".join(decision), second_thoughts)
@@ -212,25 +212,25 @@ async def race(request: Request) -> None:
         stale = [each.note for each in parent.own(StaleStart).values()] if unheard else []
         if notes := [*prompt.heard.notes, *stale, *faults]:
             request.reply("\n".join(notes))
-        request.owe(Racing(racers=tuple(racer.name for racer in racers)))
+        request.owe(RunRace(racers=tuple(racer.name for racer in racers)))
 
 
 def open_racer(request: Request, racer: Branch, answer: str) -> None:
     desk, act, parent = request.desk, request.act, request.thread
     if opened := request.threads.of(racer):
         link = Link(racer.title, desk.platform.link(opened.place))
-        desk.later(act, partial(desk.whisper, act, ("That racer has a thread: ", link)))
+        desk.later(act, partial(desk.reply_ephemeral, act, ("That racer has a thread: ", link)))
         return
-    if unsettled(racer):
+    if unfinished_jobs(racer):
         raise Problem("That racer's thread is on its way.")
     checks = racer.own(Checked).values()
     notes = tuple("The check passed." if each.passed else "The check failed." for each in checks)
     source = Link(parent.branch.title, desk.platform.link(parent.place))
-    opening = Opening(
+    opening = OpenThread(
         title=title_of(f"{racer.model}: {racer.title}"),
         first=(f"Racer `{racer.model}` from ", source, f"\n“{racer.title}”"),
         parent_note=f"{act.author.name} opened `{racer.model}`",
     )
     with request.concluding():
         request.owe(opening, racer)
-        request.owe(Showing(answer=answer, notes=notes), racer)
+        request.owe(PostAnswer(answer=answer, notes=notes), racer)

@@ -18,9 +18,9 @@ from bot.branches.model import costs
 from bot.branches.records import Accepted, Changed, RunStarted
 from bot.branches.user_message import title_of
 from bot.chat import prompts
-from bot.chat.events import Clicked, Said
-from bot.chat.job_records import Asking, Opening, Showing
-from bot.chat.records import Bound, ForkedByReply, Posted, Retracted
+from bot.chat.events import ButtonEvent, MessageEvent
+from bot.chat.job_records import OpenThread, PostAnswer, RunPrompt
+from bot.chat.records import ForkedByReply, Posted, Retracted, ThreadBound
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.problem import Problem
@@ -48,7 +48,7 @@ async def fork_thread(
         what = (
             f"“{branch.title}”" if branch.prompted else "Reply in this thread to go on from there."
         )
-        opening = Opening(
+        opening = OpenThread(
             title=title_of(f"Fork: {branch.title}"),
             first=(f"Fork of {point(number)} by {act.author.name}: ", source, f"\n{what}"),
             parent_note=f"{act.author.name} forked {point(number)}",
@@ -57,13 +57,13 @@ async def fork_thread(
         request.owe(opening, branch)
 
 
-async def fork_by_reply(request: Request, reply: Said) -> None:
+async def fork_by_reply(request: Request, reply: MessageEvent) -> None:
     answer = request.thread.answer_of(reply.reply_to)
     assert answer, "only a reply to an answer means a fork"
     await fork_thread(request, answer.number, reply.text, by_reply=True)
 
 
-async def continue_here(request: Request, click: Clicked, entry: str) -> None:
+async def continue_here(request: Request, click: ButtonEvent, entry: str) -> None:
     """The reply was not meant as a fork: stop that, and give its prompt to this thread."""
     desk, parent = request.desk, request.thread
     forked, origin = parent.branch.own(ForkedByReply).get(entry), f"here:{entry}"
@@ -82,7 +82,7 @@ async def continue_here(request: Request, click: Clicked, entry: str) -> None:
         copy |= {"origin": origin, "copy_of": said.origin}
         prompt = parent.branch.accept(said.model_copy(update=copy))
         parent.meet(click.author, addressed=True)
-        request.owe(Asking(prompt=prompt))
+        request.owe(RunPrompt(prompt=prompt))
     [page] = desk.outbox.pages("Continuing here instead of in the fork.")
     desk.later(click, partial(desk.outbox.edit, parent.place, click.post, page))
 
@@ -115,7 +115,7 @@ def leading_number(request: Request) -> tuple[int | None, str]:
     if given := _NUMBER.match(request.text):
         return int(given[1]), request.text[given.end() :]
     act = request.act
-    answer = request.thread.answer_of(act.reply_to) if isinstance(act, Said) else None
+    answer = request.thread.answer_of(act.reply_to) if isinstance(act, MessageEvent) else None
     return answer.number if answer else None, request.text
 
 
@@ -227,7 +227,7 @@ async def adopt_into(
             notes.append(f"{heading}: {naming(conflicts)}. Ask me to resolve that, or `!undo`.")
         if copies := adopted.copies:
             notes.append(f"The side that could not stay in place is in {naming(copies)}.")
-        request.owe(Showing(answer=adopted.answer, notes=tuple(notes)), parent.branch)
+        request.owe(PostAnswer(answer=adopted.answer, notes=tuple(notes)), parent.branch)
         if parent is not request.here:
             request.reply(("Adopted into ", Link(parent.branch.title, link(parent.place))))
 
@@ -262,18 +262,18 @@ def _claim_parent(request: Request, branch: Branch) -> Thread:
 
 def _name(request: Request, branch: Branch) -> Link | str:
     """Name a fork by a link to its thread, or a racer without a thread by its model."""
-    if bound := branch.own_entries.latest(Bound):
+    if bound := branch.own_entries.latest(ThreadBound):
         return Link(branch.title, request.desk.platform.link(bound.place))
     return f"“{branch.title}” from `{branch.model}`"
 
 
 def _has_begun(branch: Branch) -> bool:
     """A fork whose thread could not be opened has not."""
-    return bool(branch.own(Bound)) or bool(branch.own(RunStarted))
+    return bool(branch.own(ThreadBound)) or bool(branch.own(RunStarted))
 
 
 def _twig(request: Request, branch: Branch) -> Twig:
-    forked, bound = branch.forked, branch.own_entries.latest(Bound)
+    forked, bound = branch.forked, branch.own_entries.latest(ThreadBound)
     changed = branch.path.latest(Changed)
     inherited = forked and branch.relative(forked.parent).model == branch.model
     return Twig(

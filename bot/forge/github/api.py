@@ -16,7 +16,7 @@ from gidgethub import GitHubException
 from gidgethub.abc import GitHubAPI
 from pydantic import BaseModel
 
-from bot.forge.github.client import NO_TOKEN, Passing, RateLimited, failure
+from bot.forge.github.client import NO_TOKEN, RateLimited, TransientError, failure
 from bot.problem import Problem
 from bot.secrets import Secrets
 
@@ -90,7 +90,7 @@ class Api(GitHubAPI):
         except _Unsuccessful as answer:
             raise self._failure(answer, what) from None
         except (ValueError, LookupError, GitHubException):
-            raise Passing(
+            raise TransientError(
                 f"GitHub's answer about {what} could not be read. "
                 "If that goes on, check `api_url` in [github], and any proxy on the way."
             ) from None
@@ -109,7 +109,7 @@ class Api(GitHubAPI):
                 )
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
             cause = self.secrets.mask(str(error)) or type(error).__name__
-            raise Passing(
+            raise TransientError(
                 f"GitHub could not be reached at {self.base_url} ({cause}). "
                 "Try again in a moment, or check the network."
             ) from None

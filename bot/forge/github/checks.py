@@ -15,7 +15,7 @@ import httpx
 from cachetools import LRUCache
 
 from bot.forge.github import payloads
-from bot.forge.github.client import Denials, Endpoints, Missing, Moved, Passing, RateLimited
+from bot.forge.github.client import Denials, Endpoints, Missing, Moved, RateLimited, TransientError
 from bot.forge.github.payloads import Payload, last_lines, shortened, visible
 from bot.forge.items import Remedy, Trouble
 from bot.problem import Problem
@@ -96,7 +96,7 @@ async def _download(endpoints: Endpoints, url: str) -> str:
                     if tail.complete:
                         break
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-        raise Passing(f"GitHub's log storage failed ({type(error).__name__}).") from None
+        raise TransientError(f"GitHub's log storage failed ({type(error).__name__}).") from None
     return tail.text(api.secrets)
 
 

@@ -24,11 +24,11 @@ NO_TOKEN = "Set GITHUB_TOKEN in forkbot's environment or its `.env`, and restart
 _LONGEST_WAIT = 3600  # the primary limit's window; a longer wait comes of a wrong clock
 
 
-class Passing(Problem):
+class TransientError(Problem):
     """It may pass by itself: a rate limit, an outage, the network."""
 
 
-class RateLimited(Passing):
+class RateLimited(TransientError):
     def __init__(self, until: float) -> None:
         self.until = until
         minutes = max(1, math.ceil((until - time.time()) / 60))
@@ -66,7 +66,9 @@ def failure(response: httpx.Response, text: str, what: str, strikes: int) -> Pro
     if status in (403, 429) and (wait := _wait(response, words, strikes)) is not None:
         return RateLimited(time.time() + min(max(wait, 1), _LONGEST_WAIT))
     if status >= 500 or status == 408:
-        return Passing(f"GitHub failed to answer ({status}: {words}). Try again in a moment.")
+        return TransientError(
+            f"GitHub failed to answer ({status}: {words}). Try again in a moment."
+        )
     if status in (401, 403) and not has_token:
         return Forbidden(f"GitHub needs a token for {what}. {NO_TOKEN}")
     match status:

@@ -17,11 +17,11 @@ from bot.agent.messages import (
 )
 from bot.coding.calls import translated
 from bot.providers.history import sendable
-from bot.providers.wire import Recipient, Rules
+from bot.providers.wire import ModelCapabilities, Rules
 from bot.render.export.document import ROOMS, cut, rewritten
 
 # No thinking goes along: its signatures hold only behind forkbot's system prompt.
-_TAU = Recipient("tau", "tau", "", Rules(images_in_results=True), takes_thinking=False)
+_TAU = ModelCapabilities("tau", "tau", "", Rules(images_in_results=True), takes_thinking=False)
 _MOVED = UserMessage(
     content="[forkbot: This conversation has moved from a chat thread to a terminal. What was "
     "/workspace is now the current directory, which may lack the changes made so far: check. "

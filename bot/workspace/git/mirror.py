@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 
 from bot.problem import Problem
-from bot.workspace.files import Shelf, in_commit, remembering
+from bot.workspace.files import FileReader, in_commit, remembering
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed, commit_named, git
 from bot.workspace.git.fetching import Downloads, FetchFailed, Request, ShowCloning
@@ -54,7 +54,7 @@ class Mirror:
         self._starting = anyio.Lock()
         self._default: tuple[float, Start] | None = None
         self._retry_at = 0.0
-        self._shelf: tuple[str, Shelf] | None = None
+        self._shelf: tuple[str, FileReader] | None = None
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
         """The checkpoint store of its prepared environments, which sessions borrow from too."""
@@ -191,7 +191,7 @@ class Mirror:
         [found] = await in_commit(self._path, commit, [path])
         return found if isinstance(found, bytes) else None
 
-    def shelf(self, commit: str) -> Shelf:
+    def shelf(self, commit: str) -> FileReader:
         if self._shelf is None or self._shelf[0] != commit:
             self._shelf = commit, remembering(partial(in_commit, self._path, commit))
         return self._shelf[1]

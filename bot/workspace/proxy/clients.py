@@ -28,7 +28,7 @@ from pathlib import Path
 from bot.workspace.inside.helper import relay
 from bot.workspace.proxy import upstream as trust
 from bot.workspace.proxy.hosts import HostPattern, Target
-from bot.workspace.sandbox.backend import Plan
+from bot.workspace.sandbox.backend import SandboxSpec
 from bot.workspace.sandbox.rootfs import HOSTNAME, PROGRAMS, search_path
 
 OPT_OUTS = {
@@ -189,7 +189,9 @@ _REMEDIES = {
 _UNREAD_SCRIPT = re.compile(rb"resource: '%b'" % _NODE_SCRIPT.encode())
 
 
-def configured(plan: Plan, allowed: Sequence[HostPattern], authorities: bytes | None) -> Plan:
+def configured(
+    plan: SandboxSpec, allowed: Sequence[HostPattern], authorities: bytes | None
+) -> SandboxSpec:
     """Return the plan with the variables and files that lead its programs to the gate."""
     env = OPT_OUTS | dict(plan.env) | _PROXY_VARIABLES
     for name, options in _LEADING_OPTIONS.items():

@@ -155,7 +155,7 @@ _FOR_ONE_HOP = {b"connection", b"host", b"keep-alive", b"te", b"trailer", b"upgr
 
 
 @dataclass(frozen=True)
-class Wish:
+class ProxyRequest:
     target: Target
     path: str | None
     """With the query. A tunnel has none."""
@@ -163,7 +163,7 @@ class Wish:
     """Whether the gate must make the TLS connection. axios and BusyBox's wget leave that to it."""
 
     @classmethod
-    def of(cls, request: h11.Request) -> "Wish":
+    def of(cls, request: h11.Request) -> "ProxyRequest":
         if request.method.upper() == b"TRACE":
             # The operator's proxy would echo its credentials.
             raise refusals.malformed("TRACE is not supported")
@@ -183,7 +183,7 @@ def tunnel_request(target: Target, proxy: Proxy) -> h11.Request:
     return h11.Request(method="CONNECT", target=str(target), headers=headers)
 
 
-def onward_request(request: h11.Request, wish: Wish, proxy: Proxy | None) -> h11.Request:
+def onward_request(request: h11.Request, wish: ProxyRequest, proxy: Proxy | None) -> h11.Request:
     """It names the host that was checked, whatever the sandbox's own Host header said."""
     host = str(wish.target).removesuffix(":443" if wish.tls else ":80")
     headers = [(b"Host", host.encode()), *onward_headers(request), CLOSE]
@@ -209,7 +209,7 @@ Flow = Callable[[], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class Gate:
+class EgressProxy:
     rules: Rules
     note: Callable[[str], None]
     """Gets each refusal too, because clients hide the body of a refused CONNECT."""
@@ -242,7 +242,7 @@ class Gate:
             raise refusals.malformed("it is not valid HTTP, or its headers are too long") from None
         if not isinstance(request, h11.Request):
             return
-        wish = Wish.of(request)
+        wish = ProxyRequest.of(request)
         is_listed = any(pattern.matches(wish.target) for pattern in self.rules.allowed)
         if is_background(wish.target) and not is_listed:
             reason = f"{wish.target.host} serves telemetry or updates, and is not in allow_hosts."
@@ -275,7 +275,7 @@ class Gate:
 class _Connection:
     """Cancels a connection's scope once it falls silent, or its host is no longer allowed."""
 
-    def __init__(self, gate: Gate, scope: anyio.CancelScope) -> None:
+    def __init__(self, gate: EgressProxy, scope: anyio.CancelScope) -> None:
         self._gate = gate
         self._scope = scope
         self._target: Target | None = None
@@ -387,7 +387,7 @@ class Visit:
 _visit = ContextVar[Visit]("visit")  # each connection has a task of its own
 
 
-def watched(gate: Gate, visits: list[Visit], *, allow_unlisted: bool) -> Gate:
+def watched(gate: EgressProxy, visits: list[Visit], *, allow_unlisted: bool) -> EgressProxy:
     class Watched(Rules):
         async def route(self, target: Target, *, tunnel: bool) -> Route:
             visits.append(visit := Visit(target))

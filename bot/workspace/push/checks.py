@@ -22,22 +22,22 @@ from bot.workspace.git import lfs
 from bot.workspace.git.command import as_lines
 from bot.workspace.git.refs import Tracked, held_in
 from bot.workspace.inside.lfs import Pointer
-from bot.workspace.push.remote_branch import Standing
-from bot.workspace.push.staging import Outbox
+from bot.workspace.push.remote_branch import RemoteBranchState
+from bot.workspace.push.staging import StagingRepo
 from bot.workspace.remedies import plain
 
 
-async def ignored(outbox: Outbox, tree: list[Tracked], paths: Collection[str]) -> list[str]:
+async def ignored(outbox: StagingRepo, tree: list[Tracked], paths: Collection[str]) -> list[str]:
     return await _ask(outbox, tree, ".gitignore", paths, "check-ignore", "--no-index")
 
 
-async def in_lfs(outbox: Outbox, tree: list[Tracked], paths: Collection[str]) -> list[str]:
+async def in_lfs(outbox: StagingRepo, tree: list[Tracked], paths: Collection[str]) -> list[str]:
     said = await _ask(outbox, tree, ".gitattributes", paths, "check-attr", "filter")
     return [path for path, value in zip(said[::3], said[2::3], strict=True) if value == "lfs"]
 
 
 async def _ask(
-    outbox: Outbox, tree: list[Tracked], name: str, paths: Collection[str], *command: str
+    outbox: StagingRepo, tree: list[Tracked], name: str, paths: Collection[str], *command: str
 ) -> list[str]:
     folders = {folder for path in paths for folder in PurePosixPath(path).parents}
     files = [entry for entry in tree if entry.path.endswith(name) and _applies(entry, folders)]
@@ -85,7 +85,7 @@ class _Object(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, standing: Standing, commit: str, secrets: Secrets) -> None:
+    def __init__(self, standing: RemoteBranchState, commit: str, secrets: Secrets) -> None:
         self._standing = standing
         self._outbox = standing.outbox
         self._commit = commit
@@ -255,7 +255,7 @@ def is_ci(path: str) -> bool:
     return bool(_CONFIGURATION.search(path))
 
 
-async def changed_ci(standing: Standing, commit: str) -> list[str]:
+async def changed_ci(standing: RemoteBranchState, commit: str) -> list[str]:
     """Those that differ from the remote branch, and not just as merging upstream makes them."""
     outbox, tips = standing.outbox, [standing.tip] if standing.tip else []
 

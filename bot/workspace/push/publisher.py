@@ -19,11 +19,11 @@ from bot.workspace.git.command import GitFailed
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.remote import Remote, explained_as
 from bot.workspace.push.checks import Inspection, changed_ci
-from bot.workspace.push.remote_branch import PREFIX, GuestBook, Standing, survey
-from bot.workspace.push.staging import UNATTRIBUTED, Authorship, Draft, Outbox, Packer
+from bot.workspace.push.remote_branch import PREFIX, ForeignCommitLog, RemoteBranchState, survey
+from bot.workspace.push.staging import UNATTRIBUTED, Authorship, Draft, Packer, StagingRepo
 from bot.workspace.remedies import commits_named, paths_named
 from bot.workspace.sandbox.backend import SandboxEnded
-from bot.workspace.sandbox.channel import Refused
+from bot.workspace.sandbox.channel import RequestRefused
 from bot.workspace.workspace import Workspace
 
 
@@ -48,7 +48,7 @@ class Work:
 class Preparation:
     workspace: Workspace
     packer: Packer
-    standing: Standing
+    standing: RemoteBranchState
     secrets: Secrets
     branch: str
     merged: str | None
@@ -98,7 +98,7 @@ class Preparation:
             await standing.outbox.fetch_lfs(standing.base_commit)
             try:
                 await self.packer.check_out(Draft(head=draft.commit, commit=replayed))
-            except Refused as reason:
+            except RequestRefused as reason:
                 raise await self._unreplayable(draft.commit, reason) from None
 
     async def merge(self, commit: str, foreign: list[str]) -> str:
@@ -119,7 +119,7 @@ class Preparation:
             await self._take_in(merge.commit)
             await self._inspect(merge.commit)
             await self.packer.check_out(merge)
-        except Refused as reason:
+        except RequestRefused as reason:
             raise Diverged(
                 f"Someone else pushed commits to `{self.branch}` that cannot be merged as they "
                 f"are ({self.secrets.mask(str(reason))}). Ask the agent to merge `{ref}`.",
@@ -143,12 +143,12 @@ class Preparation:
             return commit
         try:
             replay = await self.packer.replay(commit, base, self.merged, message)
-        except Refused as reason:
+        except RequestRefused as reason:
             raise await self._unreplayable(commit, reason) from None
         await self._take_in(replay.commit)
         return replay.commit
 
-    async def _unreplayable(self, commit: str, reason: Refused) -> Problem:
+    async def _unreplayable(self, commit: str, reason: RequestRefused) -> Problem:
         base = self.standing.base
         cut = await self._last_merged(commit) or await self._fork(commit)
         return Problem(
@@ -208,7 +208,7 @@ async def caveats(
     return tuple(said)
 
 
-__all__ = ["Destination", "Diverged", "Parcel", "Preview", "Publisher"]
+__all__ = ["Destination", "Diverged", "PreparedPush", "Preview", "Publisher"]
 
 _MAX_PATCH = 40_000
 _TRIES = 3
@@ -236,7 +236,7 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PreparedPush:
     commit: str
     base: str
     new: tuple[str, ...]
@@ -265,8 +265,8 @@ class Publisher:
         if not (branch.startswith(PREFIX) and refs.is_branch_name(branch)):
             raise Problem(f"forkbot pushes only to branches named `{PREFIX}…`, not to `{branch}`.")
         key = hashlib.sha256(ascii((remote.url, branch)).encode()).hexdigest()[:16]
-        self._outbox = Outbox(folder / f"{key}.git", mirror, remote, branch)
-        self._guests = GuestBook(folder / f"{key}.guests", branch)
+        self._outbox = StagingRepo(folder / f"{key}.git", mirror, remote, branch)
+        self._guests = ForeignCommitLog(folder / f"{key}.guests", branch)
         self._workspace, self._mirror, self._url = workspace, mirror, remote.url
         self._base, self._ours = destination.base, frozenset(ours)
         self._merged, self._secrets = destination.merged, Secrets(secrets)
@@ -285,7 +285,7 @@ class Publisher:
             notes = await caveats(clone, work, self._base, await standing.foreign(work.commit))
         return Preview(standing.base, summary, published, notes)
 
-    async def pack(self, message: str, authorship: Authorship = UNATTRIBUTED) -> Parcel:
+    async def pack(self, message: str, authorship: Authorship = UNATTRIBUTED) -> PreparedPush:
         await self._mirror.refresh()
         async with (
             self._standing() as standing,
@@ -299,7 +299,7 @@ class Publisher:
             new = await self._guests.without_copies(standing, await standing.new(commit))
             ci_files = await changed_ci(standing, commit)
             await standing.remember(commit)
-        return Parcel(commit, standing.base, tuple(new), tuple(ci_files), len(foreign), notes)
+        return PreparedPush(commit, standing.base, tuple(new), tuple(ci_files), len(foreign), notes)
 
     async def catch_up(self, message: str) -> int:
         """Merge the commits that others pushed and the clone lacks. Returns how many."""
@@ -344,21 +344,23 @@ class Publisher:
                         if not (tries_left and "(stale info)" in error.said):
                             raise
 
-    async def _refuse_taken_back(self, standing: Standing, merged: str | None, commit: str) -> None:
+    async def _refuse_taken_back(
+        self, standing: RemoteBranchState, merged: str | None, commit: str
+    ) -> None:
         await self._guests.refuse_taken_back(standing, commit, await self._mirror.tips(), merged)
 
     @asynccontextmanager
-    async def _standing(self) -> AsyncIterator[Standing]:
+    async def _standing(self) -> AsyncIterator[RemoteBranchState]:
         mask = self._secrets.mask
         try:
             async with self._outbox.held():
                 with explained_as(f"Cannot reach {self._url}", mask):
                     tip = await self._outbox.fetch_tip()
                 base, commit, upstream = await survey(self._mirror, self._base, self._branch)
-                standing = Standing(self._outbox, base, commit, upstream, tip, self._ours)
+                standing = RemoteBranchState(self._outbox, base, commit, upstream, tip, self._ours)
                 await self._guests.record(standing)
                 yield standing
-        except Refused as reason:
+        except RequestRefused as reason:
             raise Problem(mask(str(reason))) from None
         except (GitFailed, SandboxEnded, OSError) as error:
             cause = " ".join(mask(str(error)).split())
@@ -366,7 +368,7 @@ class Publisher:
 
     @asynccontextmanager
     async def _prepare(
-        self, standing: Standing, authorship: Authorship = UNATTRIBUTED, *, writable: bool
+        self, standing: RemoteBranchState, authorship: Authorship = UNATTRIBUTED, *, writable: bool
     ) -> AsyncIterator[Preparation]:
         workspace, merged = self._workspace, None
         if self._merged:

@@ -20,7 +20,7 @@ from bot.problem import Problem
 from bot.workspace.git.command import as_lines
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.host import sync_paths
-from bot.workspace.push.staging import Outbox
+from bot.workspace.push.staging import StagingRepo
 from bot.workspace.remedies import commits_named
 
 # The message is indented and a patch's lines are marked, so neither can pass for a heading.
@@ -52,7 +52,7 @@ class Patch(Frozen):
         return self.is_merge and not self.change
 
 
-async def patches(outbox: Outbox, commits: Collection[str]) -> list[Patch]:
+async def patches(outbox: StagingRepo, commits: Collection[str]) -> list[Patch]:
     """In the order given."""
     if not commits:
         return []
@@ -97,8 +97,8 @@ async def survey(mirror: Mirror, base: str | None, branch: str) -> tuple[str, st
 
 
 @dataclass(frozen=True)
-class Standing:
-    outbox: Outbox
+class RemoteBranchState:
+    outbox: StagingRepo
     base: str
     """The name of the branch that the work is for."""
     base_commit: str
@@ -209,14 +209,14 @@ class _Page(Frozen):
     """Those that the branch had when it was last seen."""
 
 
-class GuestBook:
+class ForeignCommitLog:
     """Each branch has a page, which is written only while its outbox is held."""
 
     def __init__(self, path: Path, branch: str) -> None:
         self._path = path
         self._branch = branch
 
-    async def record(self, standing: Standing) -> None:
+    async def record(self, standing: RemoteBranchState) -> None:
         if standing.tip is None:
             return
         present = await standing.others()
@@ -230,7 +230,7 @@ class GuestBook:
             draft.replace(self._path)
             await sync_paths(self._path.parent)
 
-    async def without_copies(self, standing: Standing, commits: list[str]) -> list[str]:
+    async def without_copies(self, standing: RemoteBranchState, commits: list[str]) -> list[str]:
         """Another's commit stays theirs after a rebase, so that no later push may drop it."""
         guests = [guest for page in self._pages() for guest in page.guests]
         theirs = {guest.work for guest in guests if not guest.is_plain_merge}
@@ -239,7 +239,7 @@ class GuestBook:
         return [commit for commit in commits if commit not in copies]
 
     async def refuse_taken_back(
-        self, standing: Standing, commit: str, tips: Mapping[str, str], merged: str | None
+        self, standing: RemoteBranchState, commit: str, tips: Mapping[str, str], merged: str | None
     ) -> None:
         """`tips` are the mirror's, and `merged` is where the thread's earlier branch ended."""
         for page in self._pages():
@@ -266,7 +266,9 @@ def _read(path: Path) -> _Page | None:
         return None
 
 
-async def _refuse(standing: Standing, commit: str, page: _Page, present: list[Patch]) -> None:
+async def _refuse(
+    standing: RemoteBranchState, commit: str, page: _Page, present: list[Patch]
+) -> None:
     kept = {patch.whole for patch in present}
     gone = [guest for guest in page.guests if guest.whole not in kept and not guest.is_plain_merge]
     if not gone:

@@ -32,7 +32,7 @@ from bot.workspace.git.refs import Tracked, parse_tree
 from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
 from bot.workspace.host import file_lock, sync_folder
 from bot.workspace.inside.lfs import Pointer
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, Plan, SandboxEnded
+from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxEnded, SandboxSpec
 from bot.workspace.sandbox.channel import Channel, Data
 
 _SECONDS = 300
@@ -46,7 +46,7 @@ Pin = Literal["parcels", "seen", "brought", "revived"]
 undone ones that a merge has brought back since the last parcel."""
 
 
-class Outbox:
+class StagingRepo:
     def __init__(self, path: Path, mirror: Mirror, remote: Remote, branch: str) -> None:
         self._path = path
         self._mirror = mirror
@@ -250,7 +250,7 @@ class Packer:
         await folders.fill()
         mounts = [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()]
         env = {"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"}
-        plan = Plan("packer", mounts, ignores_modes=True, env=env)
+        plan = SandboxSpec("packer", mounts, ignores_modes=True, env=env)
         async with Channel.for_a_while(folders.launch, plan) as channel:
             packer = cls(folders, channel)
             await packer._ask({"type": "begin", "shallow": folders.mirror.shallow().decode()}, pack)

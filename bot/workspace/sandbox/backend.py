@@ -15,7 +15,7 @@ MB = 1 << 20
 
 
 @dataclass(frozen=True)
-class Limits:
+class SandboxLimits:
     """Sizes are in bytes."""
 
     memory: int
@@ -65,7 +65,7 @@ class Limits:
 class Guard:
     """What it takes to hold one sandbox to its limits."""
 
-    limits: Limits
+    limits: SandboxLimits
     measure: Callable[[], Awaitable[int]]
     """How much of the disk its folders take."""
     overfull: Path
@@ -93,7 +93,7 @@ class Mount:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SandboxSpec:
     """What one sandbox runs, and what it sees besides the system."""
 
     program: Program
@@ -137,5 +137,5 @@ class Sandbox(Protocol):
         """End every process in it. This works in a cancelled scope, and more than once."""
 
 
-Launch = Callable[[Plan], Awaitable[Sandbox]]
+Launch = Callable[[SandboxSpec], Awaitable[Sandbox]]
 """Returns once the program has written something. Raises a `Problem` with the remedy."""

@@ -29,7 +29,14 @@ from bot.workspace.host import Tether
 from bot.workspace.inside.places import APPLY_PATCH, GIT_SHIM
 from bot.workspace.remedies import locate, remedy
 from bot.workspace.sandbox import rootfs as system
-from bot.workspace.sandbox.backend import Guard, LimitReached, Mount, Plan, Sandbox, SandboxEnded
+from bot.workspace.sandbox.backend import (
+    Guard,
+    LimitReached,
+    Mount,
+    Sandbox,
+    SandboxEnded,
+    SandboxSpec,
+)
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.programs import command_line, git_shim, program_files
 from bot.workspace.sandbox.watchdog import Watchdog, restrain
@@ -39,7 +46,7 @@ _END_SECONDS = 5
 _GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
-class Confined:
+class BubblewrapSandbox:
     def __init__(self, process: Process) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process = process
@@ -187,7 +194,7 @@ def compiled_filter() -> bytes:
 _PARENT = ["/bin/sh", "-c", '"$@"; exit', "sh"]
 
 
-async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
+async def launch(plan: SandboxSpec, *, hidden: Sequence[Path]) -> Sandbox:
     with ExitStack() as stack:
 
         def descriptor(content: bytes) -> int:
@@ -222,7 +229,7 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
                 pass_fds=[info.fileno(), variables, seccomp, *copies.values(), *covers.values()],
                 start_new_session=True,
             )
-        sandbox = Confined(process)
+        sandbox = BubblewrapSandbox(process)
         try:
             await sandbox.wait_until_started(info, plan.guard)
         except BaseException:
@@ -231,7 +238,7 @@ async def launch(plan: Plan, *, hidden: Sequence[Path]) -> Sandbox:
     return sandbox
 
 
-def _variables(plan: Plan) -> bytes:
+def _variables(plan: SandboxSpec) -> bytes:
     """The options that set them, each word ended by a NUL."""
     words = []
     for name, value in {**system.environment(plan.program, plan.toolchains), **plan.env}.items():
@@ -242,7 +249,7 @@ def _variables(plan: Plan) -> bytes:
 
 
 def _options(
-    plan: Plan,
+    plan: SandboxSpec,
     shown: Sequence[Mount],
     copies: Mapping[str, int],
     covers: Mapping[str, int],

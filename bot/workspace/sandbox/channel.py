@@ -18,7 +18,7 @@ from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.inside import frames
 from bot.workspace.inside.places import SAVED_OUTPUT
-from bot.workspace.sandbox.backend import Launch, Plan, Sandbox, SandboxEnded
+from bot.workspace.sandbox.backend import Launch, Sandbox, SandboxEnded, SandboxSpec
 
 MAX_BODY = 16 << 20
 PATIENCE_SECONDS = 60
@@ -102,7 +102,7 @@ class _Refusal(Reply):
     reason: str
 
 
-class Refused(Problem):
+class RequestRefused(Problem):
     """The sandbox could not do what was asked, and is ready for the next request."""
 
 
@@ -122,7 +122,7 @@ class Channel:
         self._turn = anyio.Semaphore(1)
 
     @classmethod
-    async def open(cls, launch: Launch, plan: Plan) -> "Channel":
+    async def open(cls, launch: Launch, plan: SandboxSpec) -> "Channel":
         channel = cls(await launch(plan))
         try:
             await channel.receive(Done, patience=10)
@@ -133,7 +133,7 @@ class Channel:
 
     @classmethod
     @asynccontextmanager
-    async def for_a_while(cls, launch: Launch, plan: Plan) -> AsyncIterator["Channel"]:
+    async def for_a_while(cls, launch: Launch, plan: SandboxSpec) -> AsyncIterator["Channel"]:
         """To a sandbox that ends with the block."""
         channel = await cls.open(launch, plan)
         try:
@@ -147,7 +147,7 @@ class Channel:
         async with self._turn:
             try:
                 yield
-            except Refused:
+            except RequestRefused:
                 raise
             except BaseException:
                 await self.sandbox.kill()
@@ -178,7 +178,7 @@ class Channel:
                 on_call(reply)
                 await checkpoint()
             if isinstance(reply, _Refusal):
-                raise Refused(reply.reason)
+                raise RequestRefused(reply.reason)
             if not isinstance(reply, expected):
                 raise SandboxEnded("it sent the wrong kind of reply")
             return reply

@@ -12,8 +12,8 @@ from anyio.abc import ByteStream, SocketListener
 
 from bot.problem import Problem
 from bot.workspace.inside.helper import relay
-from bot.workspace.proxy.server import Gate
-from bot.workspace.sandbox.backend import Launch, Mount, Plan, Sandbox
+from bot.workspace.proxy.server import EgressProxy
+from bot.workspace.sandbox.backend import Launch, Mount, Sandbox, SandboxSpec
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _RECOVERY_SECONDS = 0.5
 
 
-async def launch_behind(gate: Gate, launch: Launch, plan: Plan) -> Sandbox:
+async def launch_behind(gate: EgressProxy, launch: Launch, plan: SandboxSpec) -> Sandbox:
     # A mount keeps the socket alive, so its name goes as soon as the sandbox has started.
     # No other process can then find it, and a crash leaves nothing behind.
     try:
@@ -55,7 +55,7 @@ async def _listen(path: Path) -> SocketListener:
 class _GatedSandbox:
     """Owns the gate's task, in whose group every connection lives. `kill` ends them all."""
 
-    def __init__(self, sandbox: Sandbox, gate: Gate, listener: SocketListener) -> None:
+    def __init__(self, sandbox: Sandbox, gate: EgressProxy, listener: SocketListener) -> None:
         self._sandbox = sandbox
         self._gate = gate
         self._connections = 0

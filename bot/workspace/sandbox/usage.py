@@ -40,14 +40,14 @@ class Process(NamedTuple):
     """Its parent's folder, if it has done so little since its fork that it may be a `vfork`."""
 
 
-class Nameless(NamedTuple):
+class UnlinkedFiles(NamedTuple):
     """The bytes in open files that no folder lists."""
 
     in_memory: int = 0
     on_disk: int = 0
 
 
-class Census:
+class ProcessScanner:
     def __init__(self, first_process: int) -> None:
         # The sandbox's own /proc lists exactly its processes, and nothing inside can remount it.
         self._root = f"/proc/{first_process}/root"
@@ -70,7 +70,7 @@ class Census:
             for disk in disks
         )
 
-    def nameless(self, processes: Iterable[Process]) -> Nameless:
+    def nameless(self, processes: Iterable[Process]) -> UnlinkedFiles:
         files: dict[tuple[int, int], int] = {}
         for process in processes:
             with suppress(OSError):
@@ -82,7 +82,7 @@ class Census:
         disk, *counted = (os.stat(self._root + path).st_dev for path in (WORKSPACE, *SCRATCH))
         sizes = [(device, size) for (device, _), size in files.items() if device not in counted]
         on_disk = sum(size for device, size in sizes if device == disk)
-        return Nameless(sum(size for _, size in sizes) - on_disk, on_disk)
+        return UnlinkedFiles(sum(size for _, size in sizes) - on_disk, on_disk)
 
 
 def memory(processes: Iterable[Process], in_files: int) -> int:
@@ -151,7 +151,7 @@ _MOST_SLACK = 16 * MB
 _TICKS_UNMEASURED = 30 * os.sysconf("SC_CLK_TCK")
 
 
-class Room(NamedTuple):
+class DiskSpace(NamedTuple):
     free: int
     inodes: int
     is_low: bool
@@ -160,7 +160,7 @@ class Room(NamedTuple):
     """Less than twice the reserve is free, so idle workspaces should go."""
 
     @classmethod
-    def at(cls, folder: Path, keep_free: int) -> "Room":
+    def at(cls, folder: Path, keep_free: int) -> "DiskSpace":
         disk = os.statvfs(folder)
         free, reserve = disk.f_bavail, min(keep_free // disk.f_frsize, disk.f_blocks // 10)
 
@@ -170,7 +170,7 @@ class Room(NamedTuple):
 
         return cls(free * disk.f_frsize, disk.f_favail, is_below(1), is_below(2))
 
-    def lost_since(self, earlier: "Room") -> int:
+    def lost_since(self, earlier: "DiskSpace") -> int:
         return max(earlier.free - self.free, (earlier.inodes - self.inodes) * _LEAST_FOR_A_FILE, 0)
 
 
@@ -229,8 +229,8 @@ class Space:
         self._guard.overfull.touch()
         self._guard.overfull.write_text(str(await self._guard.measure()))
 
-    def _look(self) -> Room:
-        return Room.at(self._guard.overfull.parent, self._limits.keep_free)
+    def _look(self) -> DiskSpace:
+        return DiskSpace.at(self._guard.overfull.parent, self._limits.keep_free)
 
 
 _MEMBERSHIPS = Path("/proc/self/cgroup")

@@ -22,8 +22,8 @@ from anyio.lowlevel import RunVar
 
 from bot.problem import Problem
 from bot.telemetry import subject
-from bot.workspace.sandbox.backend import MB, Guard, Limits
-from bot.workspace.sandbox.usage import Census, Nameless, Process, Space, memory
+from bot.workspace.sandbox.backend import MB, Guard, SandboxLimits
+from bot.workspace.sandbox.usage import Process, ProcessScanner, Space, UnlinkedFiles, memory
 
 _SECONDS = 1
 _ALARMING = (256 * MB, 256 * MB, 256)
@@ -84,7 +84,7 @@ _COUNTS_BY_NAMESPACE = (5, 14)
 """An older kernel counts every process of the bot's user against one sandbox's limit."""
 
 
-def restrain(process: int, limits: Limits) -> None:
+def restrain(process: int, limits: SandboxLimits) -> None:
     """Address space has no limit: sanitizers, JVMs and browsers reserve terabytes of it."""
     _lower(process, resource.RLIMIT_FSIZE, limits.disk)
     if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= _COUNTS_BY_NAMESPACE:
@@ -168,9 +168,9 @@ class Watchdog:
         """Why it stopped the sandbox."""
         self._guard, self._limits, self._end = guard, guard.limits, end
         self._first_process = first_process
-        self._census, self._space = Census(first_process), Space(guard)
+        self._census, self._space = ProcessScanner(first_process), Space(guard)
         self._processes: list[Process] = []
-        self._nameless = Nameless()
+        self._nameless = UnlinkedFiles()
         self._was_over_memory = False
         self._asked, self._stirred = anyio.Event(), anyio.Event()
         # Its own, so that no other work of the bot's keeps it waiting for a thread.
@@ -269,13 +269,13 @@ class Watchdog:
             if len(self._processes) > 1:
                 self._nameless = await self._in_thread(self._count_nameless)
             else:
-                self._nameless = Nameless()
+                self._nameless = UnlinkedFiles()
             if self._space.is_in_doubt and (reason := await self._measure()):
                 return reason
             rest = _REST_FOR_WORK * (anyio.current_time() - began)
             await anyio.sleep(min(rest, _MOST_REST_SECONDS))
 
-    def _count_nameless(self) -> Nameless:
+    def _count_nameless(self) -> UnlinkedFiles:
         return self._census.nameless(self._processes)
 
     async def _measure(self) -> str | None:

@@ -8,7 +8,7 @@ import pytest
 
 from adapters.cli.logs import JsonLines, TextLines
 from bot.secrets import Secrets
-from bot.telemetry import about
+from bot.telemetry import log_context
 
 FORGED = "x\n2026-01-01 00:00:00 INFO forged\r\x1b[2J\x85\u2028\u202e\v\0"
 
@@ -21,7 +21,7 @@ def line(form, message, *arguments, error=None, secrets=()):
 
 
 def test_a_line_carries_the_ids_of_its_block_and_no_others():
-    with about(platform="slack", thread=None), about(session="abc"):
+    with log_context(platform="slack", thread=None), log_context(session="abc"):
         text, data = line(TextLines, "Hello %s.", "Zoë"), line(JsonLines, "Hello %s.", "Zoë")
     assert re.fullmatch(
         r"2026-03-0\d [\d:]{8} WARNING Hello Zoë. \[platform=slack session=abc]", text
@@ -38,7 +38,7 @@ def test_a_line_carries_the_ids_of_its_block_and_no_others():
 
 
 def test_no_message_id_or_error_forges_a_line():
-    with about(channel=FORGED):
+    with log_context(channel=FORGED):
         text = line(TextLines, "%s", FORGED, error=ValueError(FORGED))
         data = line(JsonLines, "%s", FORGED, error=ValueError(FORGED))
     escaped = r"2026-01-01 00:00:00 INFO forged\r\x1b[2J\x85\u2028\u202e\x0b\x00"
@@ -58,7 +58,7 @@ def test_no_message_id_or_error_forges_a_line():
 def test_a_secret_is_masked_however_it_is_quoted(form, secret):
     quoted = f"{secret} {secret!r} {json.dumps(secret)} {[secret + chr(34)]}"
     error = ExceptionGroup("group", [ValueError(secret), KeyError(secret)])
-    with about(thread=secret):
+    with log_context(thread=secret):
         written = line(form, "%s", quoted, error=error, secrets=[secret])
     assert "hunter2" not in written and "KeyError" in written
     assert "[secret]" in line(form, "%d is no number", secret, secrets=[secret])

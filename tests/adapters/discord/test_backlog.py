@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from bot.chat.events import Place
-from bot.chat.platform import RateLimited, Sweep, Unavailable
+from bot.chat.platform import ChannelActivity, PlatformUnavailable, RateLimited
 from bot.render.page import Page
 from tests.standins.chat import BOT
 from tests.standins.discord.records import time_of
@@ -19,8 +19,10 @@ async def a_moment_later():
 async def everything(platform, since):
     found = {}
     for channel in await platform.channels():
-        sweep = await platform.sweep(channel, since, [])
-        inside = [said for place in sweep.threads for said in await platform.missed(place, since)]
+        sweep = await platform.fetch_activity(channel, since, [])
+        inside = [
+            said for place in sweep.threads for said in await platform.fetch_messages(place, since)
+        ]
         found |= {said.post: said for said in (*sweep.said, *inside)}
     return [found[post] for post in sorted(found)]
 
@@ -48,7 +50,7 @@ async def test_what_is_fetched_equals_what_was_heard(discord, thread, running, h
         assert fetched == sorted(heard, key=lambda said: said.post)
         assert (fetched[0].text, discord.role in fetched[0].author.roles) == ("ask @Bobby", True)
         assert await fetched[0].attachments[0].fetch(9) == b"1"
-        await fetched[0].whisper(Page("Noted."))
+        await fetched[0].reply_ephemeral(Page("Noted."))
     assert (discord.told(alice), discord.refused) == (["Noted."], [])
 
 
@@ -60,7 +62,7 @@ async def test_a_sweep_pages_from_since_and_looks_up_only_who_mentions_it(discor
         await discord.say(discord.bob, str(number))
     await discord.say(discord.alice, "last", mention=True)
     async with running() as platform:
-        sweep = await platform.sweep(discord.channel, time_of(first.id), [])
+        sweep = await platform.fetch_activity(discord.channel, time_of(first.id), [])
     assert [said.text for said in sweep.said] == ["first", "last"]
     assert (discord.calls.count("history"), discord.calls.count("person")) == (3, 1)
 
@@ -70,8 +72,10 @@ async def test_quiet_channels_and_threads_are_not_read(discord, thread, running)
     since = await a_moment_later()
     async with running() as platform:
         discord.calls.clear()
-        assert await platform.sweep(discord.channel, since, [thread]) == Sweep([], [])
-        assert await platform.missed(thread, since) == []
+        assert await platform.fetch_activity(discord.channel, since, [thread]) == ChannelActivity(
+            [], []
+        )
+        assert await platform.fetch_messages(thread, since) == []
     assert discord.calls == ["archived", "archived"]
 
 
@@ -101,7 +105,7 @@ async def test_a_long_archive_is_read_only_as_far_as_it_must_be(discord, running
     await discord.say(discord.alice, "hi", thread=private)
     await discord.archive(private)
     async with running() as platform:
-        sweep = await platform.sweep(discord.channel, since, [])
+        sweep = await platform.fetch_activity(discord.channel, since, [])
     assert (sweep.threads, discord.calls.count("archived")) == (
         [Place(discord.channel, private)],
         3,
@@ -114,7 +118,7 @@ async def test_the_post_that_a_thread_hangs_from_counts(discord, running):
     place = Place(discord.channel, await discord.open_thread(root))
     await discord.say(discord.bob, "please", thread=root.id)
     async with running() as platform:
-        missed = [(said.place, said.text) for said in await platform.missed(place, since)]
+        missed = [(said.place, said.text) for said in await platform.fetch_messages(place, since)]
     assert missed == [(Place(discord.channel), "fix it"), (place, "please")]
 
 
@@ -128,9 +132,9 @@ async def test_what_is_gone_or_forbidden_gives_nothing(discord, thread, running)
     async with running() as platform:
         assert await platform.channels() == [discord.channel]
         for channel in *closed, "1":
-            assert await platform.sweep(channel, since, []) == Sweep((), ())
+            assert await platform.fetch_activity(channel, since, []) == ChannelActivity((), ())
         for place in thread, Place(discord.channel, uninvited), Place("1", "2"):
-            assert await platform.missed(place, since) == []
+            assert await platform.fetch_messages(place, since) == []
 
 
 async def test_someone_who_has_left_has_no_roles(discord, running):
@@ -146,13 +150,13 @@ async def test_a_server_error_is_raised_and_a_rate_limit_is_waited_out(discord, 
     post = await discord.say(discord.alice, "hi", mention=True)
     async with running() as platform:
         discord.fail_next(call, 503)
-        with pytest.raises(Unavailable):
+        with pytest.raises(PlatformUnavailable):
             await everything(platform, time_of(post.id))
     async with running() as platform:
         platform.client.http.max_ratelimit_timeout = 0.01  # so that the SDK does not do the waiting
         discord.fail_next("receipt", 429, retry_after=0.05)
         with pytest.raises(RateLimited):
-            await platform.receipt(Place(discord.channel), post.id)
+            await platform.mark_received(Place(discord.channel), post.id)
         discord.fail_next(call, 429, retry_after=0.05)
         [said] = await everything(platform, time_of(post.id))
     assert discord.role in said.author.roles
@@ -165,6 +169,6 @@ async def test_many_threads_at_once_draw_no_429_and_one_look_up(discord, running
         await discord.say(discord.alice, "hi", thread=place.thread)
     async with running() as platform, anyio.create_task_group() as tasks:
         for place in places:
-            tasks.start_soon(platform.missed, place, since)
+            tasks.start_soon(platform.fetch_messages, place, since)
     assert (discord.calls.count("history"), discord.calls.count("person")) == (52, 1)
     assert discord.refused == []

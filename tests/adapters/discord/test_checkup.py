@@ -4,7 +4,7 @@ import pytest
 
 from adapters.discord.doctor import check_application, check_servers
 from adapters.discord.settings import DiscordSettings
-from bot.chat.platform import Unreachable
+from bot.chat.platform import PlatformUnreachable
 from bot.problem import Problem
 from tests.standins.discord import DiscordStandin
 from tests.standins.discord.api import TOKEN
@@ -61,4 +61,4 @@ async def test_an_interactions_url_would_take_the_clicks(service):
 async def test_a_wrong_token_is_not_taken_for_an_outage(service):
     with pytest.raises(Problem, match="does not accept") as raised:
         await check_application(DiscordSettings(api_url=service.api_url), "wrong")
-    assert not isinstance(raised.value, Unreachable)
+    assert not isinstance(raised.value, PlatformUnreachable)

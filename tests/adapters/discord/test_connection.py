@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from bot.chat.events import Place
-from bot.chat.platform import Unavailable
+from bot.chat.platform import PlatformUnavailable
 from bot.problem import Problem
 from bot.render.page import Page
 from tests.standins.discord import DiscordStandin
@@ -93,7 +93,7 @@ async def test_closing_waits_for_no_call_and_no_handler(discord, running):
             left.set()
 
     async def post(platform):
-        with pytest.raises(Unavailable):
+        with pytest.raises(PlatformUnavailable):
             await platform.post(place, Page("held up"), "key")
 
     discord.fail_next("post", 429, retry_after=25)

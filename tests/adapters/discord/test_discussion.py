@@ -3,7 +3,7 @@ import pytest
 from adapters.discord import lookups as people
 from adapters.discord.history import MAX_CHAIN
 from bot.chat.events import Person
-from bot.chat.platform import Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable
 from tests.standins.chat import BOT
 
 
@@ -135,11 +135,11 @@ async def test_without_the_permission_it_is_refused_by_name(discord, platform, a
     channel = discord.add_channel(deny=["read_message_history"])
     root = await discord.say(discord.bob, "it broke", channel=channel)
     for said in await ask(reply_to=root), await ask(thread=await discord.open_thread(root)):
-        with pytest.raises(Refused, match=r"#channel-2\..*role: Read Message History\.$"):
+        with pytest.raises(PlatformRefused, match=r"#channel-2\..*role: Read Message History\.$"):
             await platform.discussion(said, 50)
 
 
 async def test_a_server_error_is_not_taken_for_silence(discord, platform, thread, ask):
     discord.fail_next("history", 503)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.discussion(await ask(thread=thread.thread), 50)

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.chat.events import Clicked, Commanded, Person, Place
-from bot.chat.platform import Refused
+from bot.chat.events import ButtonEvent, Person, Place, SlashCommandEvent
+from bot.chat.platform import PlatformRefused
 from bot.render.page import Button, Page
 from tests.standins.chat import BOT
 
@@ -90,21 +90,21 @@ async def test_a_long_paste_is_the_text_and_is_not_overtaken(discord, platform, 
 
 async def test_a_whisper_to_a_message_is_a_reply_that_pings_nobody(discord, platform, hear):
     said = await hear(discord.say(discord.mallory, "hi", mention=True))
-    await said.whisper(Page("Not for you."))
+    await said.reply_ephemeral(Page("Not for you."))
     assert (discord.told(discord.mallory), discord.pings) == (["Not for you."], [])
 
 
 async def test_a_whisper_in_a_closed_channel_is_refused(discord, platform, hear):
     closed = discord.add_channel(bot_can_post=False)
     said = await hear(discord.say(discord.alice, "hi", channel=closed, mention=True))
-    with pytest.raises(Refused, match="Send Messages"):
-        await said.whisper(Page("Hello."))
+    with pytest.raises(PlatformRefused, match="Send Messages"):
+        await said.reply_ephemeral(Page("Hello."))
 
 
 async def test_a_command_leaves_nothing_behind(discord, platform, thread, hear):
     text = f"ask {discord.mention(discord.bob)}"
     act = await hear(discord.slash(discord.alice, text, thread=thread.thread))
-    assert isinstance(act, Commanded)
+    assert isinstance(act, SlashCommandEvent)
     assert (act.place, act.text, act.author.id) == (thread, "ask @Bob", discord.alice)
     assert discord.role in act.author.roles
     await discord.until(lambda: not discord.thinking())
@@ -114,7 +114,7 @@ async def test_a_command_leaves_nothing_behind(discord, platform, thread, hear):
 async def test_a_command_is_acknowledged_first_and_keeps_its_whisper(discord, running, heard):
     async def receive(act):
         heard.append(discord.thinking())
-        await act.whisper(ANSWER)
+        await act.reply_ephemeral(ANSWER)
         heard.append(act)
 
     async with running(receive):
@@ -133,8 +133,8 @@ async def test_a_button_works_after_a_restart_and_its_post_stays(discord, runnin
         assert before.client.persistent_views == []
     async with running():
         act = await hear(discord.click(discord.bob, discord.posts(thread.thread)[0], "Fork"))
-        await act.whisper(Page("Forked."))
-    assert isinstance(act, Clicked)
+        await act.reply_ephemeral(Page("Forked."))
+    assert isinstance(act, ButtonEvent)
     assert (act.place, act.post, act.action) == (thread, post, "fork:e1")
     assert discord.whispers == [(discord.bob, "Forked.")]
     assert [p.author for p in discord.posts(thread.thread)] == [BOT]
@@ -142,6 +142,6 @@ async def test_a_button_works_after_a_restart_and_its_post_stays(discord, runnin
 
 async def test_the_menu_is_a_click_without_an_action(discord, thread, answer, hear):
     act = await hear(discord.menu(discord.alice, answer))
-    assert (type(act), act.place, act.post, act.action) == (Clicked, thread, answer.id, None)
+    assert (type(act), act.place, act.post, act.action) == (ButtonEvent, thread, answer.id, None)
     await discord.until(lambda: not discord.thinking())
     assert not answer.deleted

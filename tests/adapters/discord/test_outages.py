@@ -5,7 +5,7 @@ import pytest
 
 from adapters.discord import gateway
 from bot.chat.events import Place
-from bot.chat.platform import Unavailable, Unreachable
+from bot.chat.platform import PlatformUnavailable, PlatformUnreachable
 from bot.problem import Problem
 
 
@@ -23,10 +23,10 @@ def now():
 async def test_a_failed_first_connection_can_be_tried_again(discord, new_platform, call, status):
     platform = new_platform()
     discord.fail_next(call, status, retry_after=60)
-    with pytest.raises(Unreachable):
+    with pytest.raises(PlatformUnreachable):
         await platform.listen(ignore)
-    assert platform.heard_at is None
-    with pytest.raises(Unavailable):
+    assert platform.last_alive_at is None
+    with pytest.raises(PlatformUnavailable):
         await platform.channels()
     async with anyio.create_task_group() as tasks:
         assert await tasks.start(platform.listen, ignore) == "forkbot"
@@ -38,7 +38,7 @@ async def test_an_address_that_is_no_gateway_is_not_worth_another_try(discord, n
     discord.fail_next("gateway", 404)
     with pytest.raises(Problem, match=r"status 404.*gateway_url") as caught:
         await new_platform().listen(ignore)
-    assert not isinstance(caught.value, Unreachable)
+    assert not isinstance(caught.value, PlatformUnreachable)
 
 
 async def test_a_new_session_is_announced_before_its_messages_and_a_resume_is_not(
@@ -50,11 +50,11 @@ async def test_a_new_session_is_announced_before_its_messages_and_a_resume_is_no
         events.append(said.text)
 
     def connected():
-        events.append((platform.heard_at, platform.link(Place(discord.channel))))
+        events.append((platform.last_alive_at, platform.link(Place(discord.channel))))
 
     async with anyio.create_task_group() as tasks:
         await tasks.start(platform.listen, receive, connected)
-        assert began < platform.heard_at <= now()
+        assert began < platform.last_alive_at <= now()
         await discord.drop_connections()
         await discord.say(discord.alice, "replayed", mention=True)
         await discord.until(lambda: "replayed" in events)
@@ -64,7 +64,7 @@ async def test_a_new_session_is_announced_before_its_messages_and_a_resume_is_no
         await discord.connected()
         await discord.say(discord.alice, "new", mention=True)
         await discord.until(lambda: "new" in events)
-        assert platform.heard_at > lost
+        assert platform.last_alive_at > lost
         tasks.cancel_scope.cancel()
     link = f"https://discord.com/channels/{discord.guild_id}/{discord.channel}"
     before = events[2][0]
@@ -76,16 +76,16 @@ async def test_heartbeats_move_heard_at_but_not_ahead_of_a_replay(discord, runni
     discord.heartbeat_interval = 0.1
     async with running() as platform:
         quiet = now()
-        await discord.until(lambda: platform.heard_at > quiet)
+        await discord.until(lambda: platform.last_alive_at > quiet)
         discord.gateway.stalling = True
         await discord.drop_connections()
         lost = now()
         await discord.say(discord.alice, "hi", mention=True)
         await anyio.sleep(0.3)
-        assert (platform.heard_at < lost, heard) == (True, [])
+        assert (platform.last_alive_at < lost, heard) == (True, [])
         discord.gateway.stalling = False
         await discord.drop_connections()
-        await discord.until(lambda: platform.heard_at > lost)
+        await discord.until(lambda: platform.last_alive_at > lost)
         assert [said.text for said in heard] == ["hi"]
 
 
@@ -101,9 +101,9 @@ async def test_heard_at_stays_before_a_message_until_it_is_stored(discord, runni
         sent = now()
         await discord.say(discord.alice, "hi", mention=True)
         await entered.wait()
-        assert platform.heard_at < sent
+        assert platform.last_alive_at < sent
         stored.set()
-        await discord.until(lambda: platform.heard_at > sent)
+        await discord.until(lambda: platform.last_alive_at > sent)
 
 
 async def test_a_half_open_socket_is_closed_and_replaced(discord, running, hear):

@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from bot.chat.events import Place
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.render.page import Button, Page
 
 SITE = "https://example.com/a"
@@ -80,8 +80,8 @@ async def test_receipts_and_links_find_a_threads_first_post(discord, platform, t
     forum = discord.add_forum()
     first = await discord.forum_post(discord.alice, forum, "help")
     await discord.until(lambda: platform.client.get_channel(int(forum)))
-    await platform.receipt(thread, thread.thread)
-    await platform.receipt(Place(forum, first.id), first.id)
+    await platform.mark_received(thread, thread.thread)
+    await platform.mark_received(Place(forum, first.id), first.id)
     assert [post.reactions for post in discord.all_posts] == [["👀"], ["👀"]]
     server = f"https://discord.com/channels/{discord.guild_id}"
     assert platform.link(thread) == f"{server}/{thread.thread}"
@@ -94,7 +94,7 @@ async def test_deleting_twice_is_harmless_but_an_edit_is_then_refused(discord, p
     await platform.delete(thread, post)
     await platform.delete(thread, post)
     assert discord.posts(thread.thread) == []
-    with pytest.raises(Refused, match="no longer exists"):
+    with pytest.raises(PlatformRefused, match="no longer exists"):
         await platform.edit(thread, post, Page("Again."))
 
 
@@ -102,13 +102,13 @@ async def test_a_refusal_names_only_the_missing_permission(discord, running):
     channel = discord.add_channel(deny=["send_messages_in_threads"])
     place = Place(channel, await discord.start_thread(discord.alice, channel))
     async with running() as platform:
-        with pytest.raises(Refused, match=r"#channel-2.*role: Send Messages in Threads\.$"):
+        with pytest.raises(PlatformRefused, match=r"#channel-2.*role: Send Messages in Threads\.$"):
             await platform.post(place, Page("Hello."), "key")
 
 
 async def test_server_errors_and_long_limits_are_left_to_the_caller(discord, platform, thread):
     discord.fail_next("post", 503)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.post(thread, Page("Hello."), "key")
     discord.fail_next("post", 429, retry_after=45)
     with pytest.raises(RateLimited) as caught:

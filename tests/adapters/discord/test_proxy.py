@@ -8,7 +8,7 @@ from adapters.discord.client import proxy_for
 from adapters.discord.doctor import check_application
 from adapters.discord.settings import DiscordSettings
 from bot.chat.events import Place
-from bot.chat.platform import Unavailable, Unreachable
+from bot.chat.platform import PlatformUnavailable, PlatformUnreachable
 from bot.problem import Problem
 from bot.render.page import Page
 from tests.standins.discord.proxy import PASSWORD, ForwardProxy
@@ -48,7 +48,7 @@ async def test_a_proxy_that_refuses_is_named_without_its_password(discord, monke
     settings = DiscordSettings(api_url=discord.api_url.replace("http", scheme))
     async with ForwardProxy(discord.address) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", proxy.url.replace("s3cret", "wrong"))
-        with pytest.raises(Unreachable, match=r"status 407.*HTTPS_PROXY") as raised:
+        with pytest.raises(PlatformUnreachable, match=r"status 407.*HTTPS_PROXY") as raised:
             await check_application(settings, discord.env["DISCORD_TOKEN"])
     assert "wrong" not in str(raised.value)
 
@@ -59,7 +59,7 @@ async def test_a_tunnel_that_fails_does_not_show_the_proxys_password(discord, ru
         async with running() as platform:
             # The stand-in speaks no TLS, which fails as an inspecting proxy's certificate does.
             monkeypatch.setattr(Route, "BASE", discord.api_url.replace("http", "https"))
-            with pytest.raises(Unavailable, match="Cannot connect") as raised:
+            with pytest.raises(PlatformUnavailable, match="Cannot connect") as raised:
                 await platform.post(Place(discord.channel), Page("hello"), "key")
     assert PASSWORD not in str(raised.value)
 

@@ -7,7 +7,7 @@ import pytest
 
 from adapters.discord import posting
 from bot.chat.events import Person, Place
-from bot.chat.platform import Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable
 from bot.render.page import Button, Page
 from tests.standins.chat import BOT
 
@@ -45,7 +45,9 @@ async def origin(request, discord):
 @pytest.fixture
 def fork(discord, origin):
     def fork(platform, tried=None, key="key", title="A fork", page=PAGE):
-        return platform.thread_beside(origin, title, page, Person(discord.bob, "Bob"), key, tried)
+        return platform.open_thread_beside(
+            origin, title, page, Person(discord.bob, "Bob"), key, tried
+        )
 
     return fork
 
@@ -57,7 +59,7 @@ async def test_a_post_whose_reply_was_lost_is_found(discord, running, thread, la
         await platform.post(thread, Page(PAGE.text, PAGE.footer, (Button("Fork", "e0"),)), "other")
         await discord.say(discord.alice, "Done. \n\n-# answer 1", thread=thread.thread)
         discord.lose_next_reply("post")
-        with pytest.raises(Unavailable):
+        with pytest.raises(PlatformUnavailable):
             await platform.post(thread, PAGE, "key")
     if late:
         later()
@@ -95,7 +97,7 @@ async def test_a_half_made_fork_is_finished_after_a_restart(
     else:
         discord.lose_next_reply("post" if fault == "post" and not in_forum else "thread")
     async with running() as platform:
-        with pytest.raises(Unavailable):
+        with pytest.raises(PlatformUnavailable):
             await fork(platform)
     if fault == "archived":
         await discord.archive(discord.threads()[-1])
@@ -123,15 +125,15 @@ async def test_another_forks_thread_is_not_taken(discord, running, origin, fork,
 async def test_a_thread_under_a_post_survives_a_lost_reply(discord, platform):
     post, top = await discord.say(discord.alice, "hi"), Place(discord.channel)
     discord.lose_next_reply("thread")
-    with pytest.raises(Unavailable):
-        await platform.thread_under(top, post.id, "A title")
-    assert (await platform.thread_under(top, post.id, "A title")).thread == post.id
+    with pytest.raises(PlatformUnavailable):
+        await platform.open_thread_under(top, post.id, "A title")
+    assert (await platform.open_thread_under(top, post.id, "A title")).thread == post.id
     assert discord.threads() == [post.id]
 
 
 async def test_an_upload_survives_a_lost_reply(discord, platform, thread):
     discord.lose_next_reply("upload")
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.upload(thread, "a.patch", b"+a", "key")
     await platform.upload(thread, "a.patch", b"+a", "key")
     assert [each.files for each in own_posts(discord)] == [{"a.patch": b"+a"}]
@@ -150,7 +152,7 @@ async def test_an_upload_is_found_once_its_nonce_is_forgotten(discord, platform,
 async def test_an_edit_whose_reply_was_lost_is_reported_as_unsure(discord, platform, thread):
     post = await platform.post(thread, PAGE, "key")
     discord.lose_next_reply("edit")
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.edit(thread, post, Page("New."))
     assert [each.text for each in own_posts(discord)] == ["New."]
 
@@ -163,7 +165,7 @@ async def test_an_archived_thread_takes_posts_edits_and_receipts(discord, platfo
     await discord.archive(thread.thread)
     await platform.edit(thread, post, Page("three"))
     await discord.archive(thread.thread)
-    await platform.receipt(thread, post)
+    await platform.mark_received(thread, post)
     [shown] = own_posts(discord)
     assert (shown.versions, shown.reactions) == (["one", "two", "three"], ["👀"])
 
@@ -176,8 +178,8 @@ async def test_a_locked_or_deleted_thread_refuses(discord, platform, thread, lat
     else:
         await discord.remove_thread(thread.thread)
     later()
-    with pytest.raises(Refused, match=remedy):
+    with pytest.raises(PlatformRefused, match=remedy):
         await platform.edit(thread, post, Page("New."))
     for tried in None, now():
-        with pytest.raises(Refused, match=remedy):
+        with pytest.raises(PlatformRefused, match=remedy):
             await platform.post(thread, Page("New."), "other", tried)

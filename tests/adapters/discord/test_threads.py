@@ -4,10 +4,10 @@ from typing import get_args
 
 import pytest
 
-from adapters.discord.settings import LIMITS
+from adapters.discord.limits import LIMITS
 from bot.chat.events import Person, Place
-from bot.chat.platform import Call, RateLimited, Refused, Unavailable, Urgency
-from bot.chat.rate_limits import Budget, unhurried
+from bot.chat.platform import CallKind, PlatformRefused, PlatformUnavailable, RateLimited, Urgency
+from bot.chat.rate_limits import RateLimiter, retry_on_rate_limit
 from bot.render.page import Page
 from tests.standins.chat import BOT
 
@@ -17,7 +17,7 @@ FIRST = Page("Forked from https://example.com/a")
 @pytest.fixture
 def fork(discord):
     def fork(platform, place, key="key"):
-        return platform.thread_beside(place, "A fork", FIRST, Person(discord.bob, "Bob"), key)
+        return platform.open_thread_beside(place, "A fork", FIRST, Person(discord.bob, "Bob"), key)
 
     return fork
 
@@ -38,14 +38,14 @@ def own_posts(discord):
 )
 async def test_a_thread_opens_under_a_post_with_a_name_that_fits(discord, platform, title, name):
     post = await discord.say(discord.alice, "hi")
-    place = await platform.thread_under(Place(discord.channel), post.id, title)
+    place = await platform.open_thread_under(Place(discord.channel), post.id, title)
     assert place == Place(discord.channel, post.id)
     assert discord.thread(post.id).name == name
 
 
 async def open_under_new_posts(discord, platform, count, channel=None):
     posts = [await discord.say(discord.alice, "hi", channel=channel) for _ in range(count)]
-    opening = (platform.thread_under(Place(post.channel), post.id, "t") for post in posts)
+    opening = (platform.open_thread_under(Place(post.channel), post.id, "t") for post in posts)
     return await asyncio.wait_for(asyncio.gather(*opening), 60)
 
 
@@ -81,17 +81,19 @@ async def test_a_window_that_has_ended_admits_threads_again(discord, platform, m
     discord.api.thread_limit = 1, 0.5
     posts = [await discord.say(discord.alice, "hi") for _ in range(3)]
     for post in posts:
-        await unhurried(partial(platform.thread_under, Place(post.channel), post.id, "t"))
+        await retry_on_rate_limit(
+            partial(platform.open_thread_under, Place(post.channel), post.id, "t")
+        )
     assert len(discord.threads()) == 3
 
 
-@pytest.mark.parametrize("call", get_args(Call))
+@pytest.mark.parametrize("call", get_args(CallKind))
 def test_a_long_429_pauses_one_kind_of_call_in_one_channel_at_most(call):
-    budget, here = Budget(LIMITS), Place("1", "2")
+    budget, here = RateLimiter(LIMITS), Place("1", "2")
     budget.pause(call, here, until=300)
     paused = [
         (kind, place)
-        for kind in get_args(Call)
+        for kind in get_args(CallKind)
         for place in (here, Place("3"), Place("3", "4"))
         if budget.delay(kind, place, Urgency.FINAL, 0)
     ]
@@ -118,7 +120,7 @@ async def test_each_new_thread_has_its_channels_archive_time_and_each_fork_its_o
 
 async def test_the_opener_is_added_at_the_next_try(discord, platform, thread, fork):
     discord.fail_next("invite", 503)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await fork(platform, thread)
     place = await fork(platform, thread)
     assert own_posts(discord) == [(place.thread, None)]
@@ -133,7 +135,7 @@ async def test_a_public_fork_opens_though_its_opener_has_left(discord, platform,
 async def test_a_channel_that_the_bot_cannot_see_is_not_called_hidden(discord, running, hear):
     hidden = discord.add_channel(deny=["view_channel"])
     async with running() as platform:
-        with pytest.raises(Refused, match=r"permission in this channel\..* View Channel"):
+        with pytest.raises(PlatformRefused, match=r"permission in this channel\..* View Channel"):
             await platform.post(Place(hidden), FIRST, "key")
         said = await hear(discord.say(discord.alice, f"see <#{hidden}>", mention=True))
         assert await platform.channels() == [discord.channel]
@@ -143,7 +145,7 @@ async def test_a_channel_that_the_bot_cannot_see_is_not_called_hidden(discord, r
 async def test_a_post_that_has_a_thread_keeps_it(discord, thread, running):
     await discord.archive(thread.thread)
     async with running() as platform:
-        assert await platform.thread_under(Place(thread.channel), thread.thread, "t") == thread
+        assert await platform.open_thread_under(Place(thread.channel), thread.thread, "t") == thread
     assert discord.threads() == [thread.thread]
 
 
@@ -170,7 +172,7 @@ async def test_a_retry_after_a_long_limit_doubles_nothing(discord, platform, thr
 async def test_a_refused_fork_leaves_no_post(discord, running, fork):
     place = Place(discord.add_channel(deny=["create_public_threads"]))
     async with running() as platform:
-        with pytest.raises(Refused, match=r"role: Create Public Threads\."):
+        with pytest.raises(PlatformRefused, match=r"role: Create Public Threads\."):
             await fork(platform, place)
     assert own_posts(discord) == []
 
@@ -198,7 +200,7 @@ async def test_without_the_member_list_it_takes_those_seen_who_are_still_in(
 
 async def test_a_private_fork_that_failed_halfway_is_finished(discord, private, platform, fork):
     discord.fail_next("post", 503)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await fork(platform, private)
     place = await fork(platform, private)
     assert discord.threads() == [private.thread, place.thread]
@@ -227,7 +229,7 @@ async def test_its_own_thread_is_renamed_twice_in_ten_minutes(discord, platform,
 
 
 async def test_the_budget_holds_back_a_third_rename_in_that_thread_only(new_platform):
-    budget, place = Budget(new_platform().limits), Place("1", "2")
+    budget, place = RateLimiter(new_platform().limits), Place("1", "2")
     for now in 0, 1:
         assert budget.delay("rename", place, Urgency.FINAL, now) == 0
         budget.spend("rename", place, now)

@@ -8,7 +8,7 @@ import simcord
 
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
-from bot.chat.events import Clicked, Commanded, Place
+from bot.chat.events import ButtonEvent, Place, SlashCommandEvent
 from bot.render.page import Button, Page
 
 ANSWER = Page("An answer", "answer 1", (Button("Fork", "fork:e1"),))
@@ -22,7 +22,7 @@ async def simulated(whisper=None):
     async def receive(act):
         heard.append(act)
         if whisper:
-            await act.whisper(whisper)
+            await act.reply_ephemeral(whisper)
 
     platform.intake.receive = receive
     async with simcord.run(platform.client) as env:
@@ -43,8 +43,8 @@ async def test_a_mention_becomes_a_thread_and_a_reply_a_sibling():
         assert (said.text, said.to_bot) == ("fix it", True)
         assert str(sim.role.id) in said.author.roles
 
-        place = await platform.thread_under(said.place, said.post, "Fix it")
-        await platform.receipt(place, said.post)
+        place = await platform.open_thread_under(said.place, said.post, "Fix it")
+        await platform.mark_received(place, said.post)
         post = await platform.post(place, Page("Working"), "key")
         await platform.edit(place, post, ANSWER)
         [thread] = sim.channel.threads
@@ -53,7 +53,9 @@ async def test_a_mention_becomes_a_thread_and_a_reply_a_sibling():
 
         await sim.alice.send(thread, "another way", reply_to=thread.last_message)
         assert (heard[-1].place, heard[-1].reply_to) == (place, post)
-        fork = await platform.thread_beside(place, "Another way", Page("Fork"), said.author, "f")
+        fork = await platform.open_thread_beside(
+            place, "Another way", Page("Fork"), said.author, "f"
+        )
         assert [str(each.id) for each in sim.channel.threads] == [place.thread, fork.thread]
 
 
@@ -66,7 +68,7 @@ async def test_commands_clicks_and_the_menu_are_answered_in_private():
             await sim.alice.click(message, label="Fork"),
             await sim.alice.context_menu(sim.channel, "Fork from here", message),
         ]
-        assert [type(act) for act in heard] == [Commanded, Clicked, Clicked]
+        assert [type(act) for act in heard] == [SlashCommandEvent, ButtonEvent, ButtonEvent]
         assert heard[0].text == "fix it"
         assert [(act.post, act.action) for act in heard[1:]] == [(post, "fork:e1"), (post, None)]
         for result in results:
@@ -77,7 +79,7 @@ async def test_commands_clicks_and_the_menu_are_answered_in_private():
 async def test_a_discussion_is_read_with_roles_and_its_thread_is_renamed():
     async with simulated() as (platform, heard, sim):
         root = await sim.alice.send(sim.channel, "it is broken")
-        place = await platform.thread_under(Place(str(sim.channel.id)), str(root.id), "Bug")
+        place = await platform.open_thread_under(Place(str(sim.channel.id)), str(root.id), "Bug")
         [thread] = sim.channel.threads
         await sim.alice.send(thread, "since Monday")
         await platform.post(place, ANSWER, "key")
@@ -94,10 +96,10 @@ async def test_a_discussion_is_read_with_roles_and_its_thread_is_renamed():
 async def test_what_is_fetched_equals_what_was_heard():
     async with simulated() as (platform, heard, sim):
         await sim.alice.send(sim.channel, f"{sim.bot} fix it")
-        place = await platform.thread_under(heard[0].place, heard[0].post, "Fix it")
+        place = await platform.open_thread_under(heard[0].place, heard[0].post, "Fix it")
         await sim.alice.send(sim.channel.threads[0], "and test it")
         since = datetime(2020, 1, 1, tzinfo=UTC)
         assert await platform.channels() == [place.channel]
-        sweep = await platform.sweep(place.channel, since, [])
+        sweep = await platform.fetch_activity(place.channel, since, [])
         assert (sweep.said, sweep.threads) == (heard[:1], [place])
-        assert await platform.missed(place, since) == heard
+        assert await platform.fetch_messages(place, since) == heard

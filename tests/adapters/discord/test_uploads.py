@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from bot.chat.events import Place
-from bot.chat.platform import RateLimited, Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from tests.standins.discord.records import PERMISSIONS
 
 PATCH = b"+@everyone caf\xe9\r\n\x00"
@@ -28,18 +28,18 @@ async def test_a_refusal_names_the_missing_permission(discord, running):
     channel = discord.add_channel(deny=["attach_files"])
     place = Place(channel, await discord.start_thread(discord.alice, channel))
     async with running() as platform:
-        with pytest.raises(Refused, match=r"role: Attach Files\.$"):
+        with pytest.raises(PlatformRefused, match=r"role: Attach Files\.$"):
             await platform.upload(place, "a.patch", PATCH, "key")
 
 
 async def test_a_file_over_the_servers_limit_is_refused(platform, thread):
-    with pytest.raises(Refused, match="larger than this server allows"):
+    with pytest.raises(PlatformRefused, match="larger than this server allows"):
         await platform.upload(thread, "a.patch", bytes((10 << 20) + 1), "key")
 
 
 async def test_after_faults_the_whole_file_is_sent_again(discord, platform, thread):
     discord.fail_next("upload", 503)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.upload(thread, "a.patch", PATCH, "key")
     discord.fail_next("upload", 429, retry_after=45)
     with pytest.raises(RateLimited, match="45 s"):

@@ -10,7 +10,7 @@ from adapters.slack import api, history
 from adapters.slack import history as stirred
 from adapters.slack import settings as limits
 from bot.chat.events import Place
-from bot.chat.platform import Sweep, Unavailable
+from bot.chat.platform import ChannelActivity, PlatformUnavailable
 from bot.render.page import Page
 
 DAY = 24 * 3600
@@ -61,13 +61,13 @@ async def test_what_is_fetched_equals_what_came_live(slack, platform, inbox, sin
     await slack.say(slack.alice, "for all", thread=root.id, subtype="thread_broadcast")
     live = list({said.post: said for said in await inbox.take(4 if direct else 5)}.values())
 
-    assert await platform.sweep(channel, since, []) == Sweep(live[:1], [thread])
-    fetched = await platform.missed(thread, since)
+    assert await platform.fetch_activity(channel, since, []) == ChannelActivity(live[:1], [thread])
+    fetched = await platform.fetch_messages(thread, since)
     assert fetched == live
     assert texts(fetched) == ["a < b", "again", "@Bob see", "for all"]
     assert (fetched[0].shared, fetched[0].direct) == (kind == "shared", direct)
     assert await fetched[0].attachments[0].fetch(10) == b"a"
-    await fetched[1].whisper(Page("Only for you."))
+    await fetched[1].reply_ephemeral(Page("Only for you."))
     assert slack.whispers == [(slack.alice, "Only for you.")]
 
 
@@ -75,8 +75,8 @@ async def test_a_message_counts_from_its_very_microsecond_with_its_present_text(
     _, first, second = [await slack.say(slack.alice, text, mention=True) for text in "abc"]
     await slack.edit(second, f"{slack.mention('bot')} changed")
     since = datetime.fromtimestamp(float(first.id), UTC)
-    assert texts((await platform.sweep(slack.channel, since, [])).said) == ["b", "changed"]
-    assert texts(await platform.missed(Place(slack.channel, first.id), since)) == ["b"]
+    assert texts((await platform.fetch_activity(slack.channel, since, [])).said) == ["b", "changed"]
+    assert texts(await platform.fetch_messages(Place(slack.channel, first.id), since)) == ["b"]
 
 
 async def test_only_threads_with_new_replies_are_named(slack, platform, since, old_thread):
@@ -85,13 +85,13 @@ async def test_only_threads_with_new_replies_are_named(slack, platform, since, o
     recent, quiet = await old_thread(days=6, mention=False), await old_thread()
     for thread in ancient, recent:
         await slack.say(slack.bob, "new", thread=thread.thread, mention=True)
-    sweep = await platform.sweep(slack.channel, since, [quiet, ancient])
-    assert sweep == Sweep([], [ancient, recent])
+    sweep = await platform.fetch_activity(slack.channel, since, [quiet, ancient])
+    assert sweep == ChannelActivity([], [ancient, recent])
     assert slack.calls["conversations.history"] == 1
-    assert texts(await platform.missed(ancient, since)) == ["new"]
+    assert texts(await platform.fetch_messages(ancient, since)) == ["new"]
 
     await slack.say(slack.bob, "look", thread=forgotten.thread, subtype="thread_broadcast")
-    assert (await platform.sweep(slack.channel, since, [])).threads == [forgotten, recent]
+    assert (await platform.fetch_activity(slack.channel, since, [])).threads == [forgotten, recent]
 
 
 async def test_talk_that_cannot_concern_the_bot_costs_no_look_up(
@@ -100,15 +100,15 @@ async def test_talk_that_cannot_concern_the_bot_costs_no_look_up(
     thread = await old_thread(mention=False)
     await slack.say(slack.bob, "lunch?")
     await slack.say(slack.bob, "before", thread=thread.thread)
-    assert await platform.sweep(slack.channel, since, []) == Sweep([], [thread])
-    assert await platform.missed(thread, since) == []
+    assert await platform.fetch_activity(slack.channel, since, []) == ChannelActivity([], [thread])
+    assert await platform.fetch_messages(thread, since) == []
     assert slack.calls["users.info"] == 0
 
     await slack.say(slack.alice, "help", thread=thread.thread, mention=True)
     await slack.say(slack.alice, "after", thread=thread.thread)
-    assert texts(await platform.missed(thread, since)) == ["help", "after"]
-    await platform.sweep(slack.channel, since, [thread])
-    assert texts(await platform.missed(thread, since)) == ["before", "help", "after"]
+    assert texts(await platform.fetch_messages(thread, since)) == ["help", "after"]
+    await platform.fetch_activity(slack.channel, since, [thread])
+    assert texts(await platform.fetch_messages(thread, since)) == ["before", "help", "after"]
 
 
 async def test_the_latest_known_threads_beyond_the_search_are_named_unseen(
@@ -117,7 +117,7 @@ async def test_the_latest_known_threads_beyond_the_search_are_named_unseen(
     monkeypatch.setattr(stirred, "KNOWN_BEYOND", 2)
     slack.items_in_a_page = 1
     threads = [await old_thread() for _ in range(6)]
-    assert (await platform.sweep(slack.channel, since, threads)).threads == threads[:2]
+    assert (await platform.fetch_activity(slack.channel, since, threads)).threads == threads[:2]
     assert slack.calls["conversations.history"] == 3
 
 
@@ -125,7 +125,7 @@ async def test_a_flood_is_read_to_a_bound_and_its_latest_are_kept(slack, platfor
     slack.items_in_a_page = 1
     for number in range(history.PAGES + 2):
         await slack.say(slack.alice, str(number), mention=True)
-    sweep = await platform.sweep(slack.channel, since, [])
+    sweep = await platform.fetch_activity(slack.channel, since, [])
     assert texts(sweep.said) == [str(number) for number in range(2, 12)]
     assert "more new messages than are fetched" in caplog.text
 
@@ -143,8 +143,8 @@ async def test_what_is_gone_gives_nothing(slack, platform, since, how):
         channels[slack.channel] = replace(
             channels[slack.channel], has_bot=False, private=how != "left"
         )
-    assert await platform.sweep(slack.channel, since, [thread]) == Sweep([], [])
-    assert await platform.missed(thread, since) == []
+    assert await platform.fetch_activity(slack.channel, since, [thread]) == ChannelActivity([], [])
+    assert await platform.fetch_messages(thread, since) == []
 
 
 async def test_rate_limits_are_waited_out_and_an_outage_is_raised(slack, platform, since, hasty):
@@ -152,20 +152,20 @@ async def test_rate_limits_are_waited_out_and_an_outage_is_raised(slack, platfor
     for call in "users.conversations", "history", "conversations.info", "users.info":
         slack.fail_next(call, 429, retry_after=0, times=len(api._PAUSES) + 3)
     assert await platform.channels() == [slack.channel]
-    assert texts((await platform.sweep(slack.channel, since, [])).said) == ["go"]
+    assert texts((await platform.fetch_activity(slack.channel, since, [])).said) == ["go"]
     slack.fail_next("history", 503, times=4)
-    with pytest.raises(Unavailable):
-        await platform.sweep(slack.channel, since, [])
+    with pytest.raises(PlatformUnavailable):
+        await platform.fetch_activity(slack.channel, since, [])
 
 
 async def test_catching_up_leaves_room_for_reading_a_discussion(slack, platform, since, old_thread):
     thread = await old_thread()
     await slack.say(slack.bob, "why?", thread=thread.thread, mention=True)
-    [said] = await platform.missed(thread, since)
+    [said] = await platform.fetch_messages(thread, since)
     share = limits.BULK_SHARES["conversations.replies"]
     async with anyio.create_task_group() as tasks:
         for _ in range(60):
-            tasks.start_soon(platform.missed, thread, since)
+            tasks.start_soon(platform.fetch_messages, thread, since)
         await slack.until(lambda: slack.calls["conversations.info"] >= share)
         assert texts(await platform.discussion(said, 5))[-1] == "an old reply"
         tasks.cancel_scope.cancel()

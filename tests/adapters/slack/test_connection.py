@@ -12,7 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from adapters.slack import socket_mode as connection
 from bot.chat.events import Place
-from bot.chat.platform import Refused, Unavailable, Unreachable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, PlatformUnreachable
 from bot.problem import Problem
 from bot.render.page import Page
 
@@ -67,18 +67,18 @@ async def test_a_wrong_token_is_a_problem_with_a_remedy(make_platform, caplog, t
 async def test_an_unreachable_api_is_a_problem(make_platform, closed_port, caplog, hasty):
     platform = make_platform(api_url=closed_port)
     assert f"Could not connect to Slack at {closed_port}" in await problem(platform, caplog)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.post(Place("C1"), Page("hello"), "k")
 
 
 @pytest.mark.parametrize(
     ("status", "kind", "raised"),
     [
-        (200, "text/plain", Refused),
-        (200, "text/html", Refused),
-        (404, "text/plain", Refused),
-        (503, "text/plain", Unavailable),
-        (200, "application/json", Unavailable),
+        (200, "text/plain", PlatformRefused),
+        (200, "text/html", PlatformRefused),
+        (404, "text/plain", PlatformRefused),
+        (503, "text/plain", PlatformUnavailable),
+        (200, "application/json", PlatformUnavailable),
     ],
 )
 async def test_an_answer_that_is_not_slacks_raises_nothing_of_the_sdks(
@@ -96,7 +96,7 @@ async def test_no_proxy_is_obeyed(slack, make_platform, closed_port, monkeypatch
     monkeypatch.setenv("HTTPS_PROXY", closed_port)
 
     async def answer(act):
-        await act.whisper(Page("direct"))
+        await act.reply_ephemeral(Page("direct"))
 
     async with anyio.create_task_group() as tasks:
         await tasks.start(make_platform().listen, answer)
@@ -109,9 +109,9 @@ async def test_no_proxy_is_obeyed(slack, make_platform, closed_port, monkeypatch
 @pytest.mark.parametrize("method", ["auth.test", "apps.connections.open"])
 async def test_listening_can_be_tried_again_after_an_outage(slack, platform, hasty, method, status):
     slack.fail_next(method, status, retry_after=0, times=4)
-    with pytest.raises(Unreachable):
+    with pytest.raises(PlatformUnreachable):
         await platform.listen(ignore)
-    assert platform.heard_at is None
+    assert platform.last_alive_at is None
     async with anyio.create_task_group() as tasks:
         assert await tasks.start(platform.listen, ignore) == "@forkbot in Acme"
         tasks.cancel_scope.cancel()
@@ -119,7 +119,7 @@ async def test_listening_can_be_tried_again_after_an_outage(slack, platform, has
 
 async def test_a_socket_that_will_not_open_is_unreachable(slack, platform, closed_port):
     slack.address = closed_port.removeprefix("http://").rstrip("/")
-    with pytest.raises(Unreachable, match="WebSocket"):
+    with pytest.raises(PlatformUnreachable, match="WebSocket"):
         await platform.listen(ignore)
 
 
@@ -132,13 +132,15 @@ def quick(monkeypatch):
 async def test_a_half_open_socket_is_closed_and_replaced(quick, slack, platform):
     heard = []
     async with anyio.create_task_group() as tasks:
-        await tasks.start(platform.listen, ignore, lambda: heard.append(platform.heard_at))
-        greeted = platform.heard_at
-        await slack.until(lambda: platform.heard_at > greeted, timeout=5)  # by a pong
+        await tasks.start(platform.listen, ignore, lambda: heard.append(platform.last_alive_at))
+        greeted = platform.last_alive_at
+        await slack.until(lambda: platform.last_alive_at > greeted, timeout=5)  # by a pong
         slack.go_silent()
         await anyio.sleep(0.05)
-        last = platform.heard_at
-        await slack.until(lambda: platform.heard_at > last and slack.sockets.count == 1, timeout=5)
+        last = platform.last_alive_at
+        await slack.until(
+            lambda: platform.last_alive_at > last and slack.sockets.count == 1, timeout=5
+        )
         tasks.cancel_scope.cancel()
     assert heard == [None, last]
 
@@ -202,5 +204,5 @@ async def test_a_token_that_is_turned_away_at_a_reconnect_ends_the_retries(
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(revoke)
-        with anyio.fail_after(5), pytest.raises(Refused, match="SLACK_APP_TOKEN"):
+        with anyio.fail_after(5), pytest.raises(PlatformRefused, match="SLACK_APP_TOKEN"):
             await platform.listen(ignore)

@@ -6,8 +6,8 @@ import pytest
 
 from adapters.slack import history
 from adapters.slack import incoming as remarks
-from bot.chat.events import Person, Place, Said
-from bot.chat.platform import Refused
+from bot.chat.events import MessageEvent, Person, Place
+from bot.chat.platform import PlatformRefused
 from bot.render.page import Page
 from tests.standins.slack.apps import ALERTS_BOT, link_preview
 
@@ -16,7 +16,7 @@ from tests.standins.slack.apps import ALERTS_BOT, link_preview
 def before(slack, platform):
     async def before(post, most=50):
         place, author = Place(post.channel, post.thread), Person(post.author, "")
-        said = Said(place=place, author=author, whisper=None, post=post.id, text="")
+        said = MessageEvent(place=place, author=author, reply_ephemeral=None, post=post.id, text="")
         return await platform.discussion(said, most)
 
     return before
@@ -101,7 +101,7 @@ async def test_apps_are_named_and_never_taken_for_members(slack, before, root):
 
 async def test_a_missing_scope_is_named(slack, before, root):
     slack.can_read_threads = False
-    with pytest.raises(Refused, match="Add the scope channels:history"):
+    with pytest.raises(PlatformRefused, match="Add the scope channels:history"):
         await before(await slack.say(slack.bob, "hi", thread=root.id))
 
 

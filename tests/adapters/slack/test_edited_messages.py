@@ -1,7 +1,7 @@
 import pytest
 
-from bot.chat.events import Deleted, Edited, Place
-from bot.chat.platform import Refused
+from bot.chat.events import DeletionEvent, EditEvent, Place
+from bot.chat.platform import PlatformRefused
 
 
 async def test_two_edits_in_a_second_keep_their_order_and_may_drop_the_mention(slack, inbox):
@@ -10,7 +10,7 @@ async def test_two_edits_in_a_second_keep_their_order_and_may_drop_the_mention(s
     await slack.edit(post, "two", mention=True)
     await slack.edit(post, "three")
     two, three = await inbox.take(2)
-    assert (type(two), two.post, two.place) == (Edited, post.id, Place(slack.channel))
+    assert (type(two), two.post, two.place) == (EditEvent, post.id, Place(slack.channel))
     assert [(each.text, each.to_bot) for each in (two, three)] == [("two", True), ("three", False)]
     assert two.edited < three.edited
 
@@ -31,8 +31,8 @@ async def test_a_reply_is_deleted_and_a_root_becomes_a_tombstone(slack, inbox):
     await slack.delete(reply)
     await slack.delete(root)
     assert await inbox.take(2) == [
-        Deleted(Place(slack.channel, root.id), reply.id),
-        Deleted(Place(slack.channel), root.id),
+        DeletionEvent(Place(slack.channel, root.id), reply.id),
+        DeletionEvent(Place(slack.channel), root.id),
     ]
 
 
@@ -43,14 +43,14 @@ async def test_a_message_is_reread_as_it_is_now(slack, platform):
     await slack.edit(changed, "new")
     for post in gone, alone, root:
         await slack.delete(post)
-    assert await platform.reread(thread, same.id) is None
-    assert (await platform.reread(thread, changed.id)).text == "new"
+    assert await platform.fetch_message(thread, same.id) is None
+    assert (await platform.fetch_message(thread, changed.id)).text == "new"
     for place, post in (thread, gone), (top, alone), (top, root):
-        assert await platform.reread(place, post.id) == Deleted(place, post.id)
+        assert await platform.fetch_message(place, post.id) == DeletionEvent(place, post.id)
 
 
 async def test_a_message_that_may_not_be_read_does_not_count_as_deleted(slack, platform):
     post = await slack.say(slack.alice, "a", mention=True)
     slack.can_read_threads = False
-    with pytest.raises(Refused):
-        await platform.reread(Place(slack.channel), post.id)
+    with pytest.raises(PlatformRefused):
+        await platform.fetch_message(Place(slack.channel), post.id)

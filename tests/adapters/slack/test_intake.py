@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from adapters.slack import intake
-from bot.chat.events import Clicked, Commanded, Person, Place
+from bot.chat.events import ButtonEvent, Person, Place, SlashCommandEvent
 from bot.render.page import Button, Page
 from tests.standins.slack.workspace import Channel
 
@@ -122,7 +122,7 @@ async def test_a_click_does_not_wait_for_the_work_on_an_earlier_message(slack, p
         await slack.click(slack.bob, slack.workspace.find(root), "Fork")
         await slack.until(lambda: len(begun) == 2, timeout=5)
         tasks.cancel_scope.cancel()
-    assert begun == ["Said", "Clicked"]
+    assert begun == ["MessageEvent", "ButtonEvent"]
 
 
 async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(
@@ -138,7 +138,7 @@ async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(
     first, second = await inbox.take(2)
     assert (first.declined, first.text, second.declined, second.text) == (True, "", False, "second")
     assert len(slack.whispers) == 1
-    assert (await platform.sweep(slack.channel, since, [])).said == []
+    assert (await platform.fetch_activity(slack.channel, since, [])).said == []
 
 
 async def test_a_name_that_cannot_be_found_does_not_lose_the_message(slack, inbox, root):
@@ -165,9 +165,9 @@ async def test_a_channel_that_cannot_be_checked_starts_nothing(slack, inbox, imp
 async def test_a_slash_command_is_answered_through_its_response_url(slack, inbox):
     await slack.slash(slack.alice, "is a < b?")
     [command] = await inbox.take()
-    assert isinstance(command, Commanded)
+    assert isinstance(command, SlashCommandEvent)
     assert (command.place, command.text) == (Place(slack.channel), "is a < b?")
-    await command.whisper(Page("Only for you."))
+    await command.reply_ephemeral(Page("Only for you."))
     assert slack.whispers == [(slack.alice, "Only for you.")]
     assert "chat.postEphemeral" not in slack.methods_called
 
@@ -196,7 +196,7 @@ async def test_buttons_and_the_menu_arrive_as_clicks(slack, inbox, answer):
     await slack.click(slack.mallory, answer, "Fork")
     await slack.menu(slack.bob, answer)
     button, menu = await inbox.take(2)
-    assert isinstance(button, Clicked)
+    assert isinstance(button, ButtonEvent)
     assert (button.action, button.author.member) == ("fork:e1", False)
     assert (menu.action, menu.author.id) == (None, slack.bob)
     assert button.place == menu.place == Place(slack.channel, answer.thread)
@@ -213,10 +213,10 @@ async def test_a_click_on_a_root_is_top_level_even_when_it_has_replies(slack, in
 async def test_whispers_are_seen_at_the_top_level_and_in_threads(slack, inbox):
     post = await slack.say(slack.alice, "hi", mention=True)
     top, _ = await inbox.take(2)
-    await top.whisper(Page("one"))
+    await top.reply_ephemeral(Page("one"))
     await slack.say(slack.bob, "hi", thread=post.id)
     [reply] = await inbox.take()
-    await reply.whisper(Page("two"))
+    await reply.reply_ephemeral(Page("two"))
     assert slack.whispers == [(slack.alice, "one"), (slack.bob, "two")]
     assert slack.refused == []
 

@@ -7,7 +7,7 @@ import pytest
 from adapters.slack.api import failure
 from adapters.slack.settings import LIMITS
 from bot.chat.events import Person, Place
-from bot.chat.platform import RateLimited, Refused, Unavailable, Urgency
+from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited, Urgency
 from bot.render.page import Button, Page
 from tests.standins.discord.proxy import ForwardProxy
 from tests.standins.slack.markup import emoji
@@ -88,7 +88,7 @@ async def test_no_part_of_a_post_shows_an_emoji(send):
 
 async def test_a_titled_link_is_never_edited_in(slack, platform, send):
     post = await send(HELLO)
-    with pytest.raises(Refused, match="preview"):
+    with pytest.raises(PlatformRefused, match="preview"):
         await platform.edit(Place(slack.channel), post.id, Page("<https://example.com/1|Fix it>"))
     assert (post.text, slack.unfurls) == ("hello", [])
 
@@ -119,19 +119,23 @@ async def test_a_mention_does_not_break_a_leading_quote(send):
 async def test_receipts_and_deletions_can_be_repeated(slack, platform, send):
     asked, post = await slack.say(slack.alice, "hi"), await send(HELLO)
     for _ in range(2):
-        await platform.receipt(Place(slack.channel), asked.id)
+        await platform.mark_received(Place(slack.channel), asked.id)
         await platform.delete(Place(slack.channel), post.id)
     assert (asked.reactions, post.deleted) == (["eyes"], True)
 
 
 async def test_a_thread_under_a_post_needs_no_call(slack, platform):
-    assert await platform.thread_under(Place("C1"), "1.000002", "title") == Place("C1", "1.000002")
+    assert await platform.open_thread_under(Place("C1"), "1.000002", "title") == Place(
+        "C1", "1.000002"
+    )
     assert slack.methods_called == set()
 
 
 async def test_a_thread_beside_another_has_its_own_root_and_links(slack, platform, inbox, send):
     parent = Place(slack.channel, (await send(HELLO)).id)
-    fork = await platform.thread_beside(parent, "title", Page("Forked"), Person("U1", "A"), "k")
+    fork = await platform.open_thread_beside(
+        parent, "title", Page("Forked"), Person("U1", "A"), "k"
+    )
     root, reply = slack.workspace.find(fork.thread), await send(HELLO, fork)
     assert (root.text, root.thread, root.channel) == ("Forked\ncc <@U1>", None, slack.channel)
     assert reply.thread == root.id
@@ -148,24 +152,28 @@ async def test_a_rate_limit_carries_its_wait(slack, send):
 
 async def test_a_server_error_is_not_retried_behind_the_schedulers_back(slack, send):
     slack.fail_next("post", 502)
-    with pytest.raises(Unavailable, match="502"):
+    with pytest.raises(PlatformUnavailable, match="502"):
         await send(HELLO)
     assert slack.all_posts == []
 
 
 @pytest.mark.parametrize("private", [False, True])
 async def test_a_channel_without_the_bot_is_refused_with_the_remedy(slack, send, private):
-    with pytest.raises(Refused, match="/invite @forkbot"):
+    with pytest.raises(PlatformRefused, match="/invite @forkbot"):
         await send(HELLO, Place(slack.add_channel(bot_can_post=False, private=private)))
 
 
 @pytest.mark.parametrize(
     ("body", "kind", "text"),
     [
-        ({"error": "missing_scope", "needed": "reactions:write"}, Refused, "scope reactions:write"),
-        ({"error": "token_revoked"}, Refused, "SLACK_BOT_TOKEN"),
-        ({"error": "never_seen"}, Refused, "never_seen"),
-        ({"error": "internal_error"}, Unavailable, "internal_error"),
+        (
+            {"error": "missing_scope", "needed": "reactions:write"},
+            PlatformRefused,
+            "scope reactions:write",
+        ),
+        ({"error": "token_revoked"}, PlatformRefused, "SLACK_BOT_TOKEN"),
+        ({"error": "never_seen"}, PlatformRefused, "never_seen"),
+        ({"error": "internal_error"}, PlatformUnavailable, "internal_error"),
         ({"error": "rate_limited"}, RateLimited, "5 s"),
     ],
 )
@@ -204,6 +212,6 @@ async def test_a_proxys_password_is_not_shown(slack, make_platform, hasty, monke
     async with ForwardProxy(urlsplit(slack.api_url).netloc) as proxy:
         monkeypatch.delenv("no_proxy")
         monkeypatch.setenv("HTTPS_PROXY", proxy.url.replace(*spoil))
-        with pytest.raises(Unavailable, match="proxy") as raised:
+        with pytest.raises(PlatformUnavailable, match="proxy") as raised:
             await make_platform(api_url=url).post(Place(slack.channel), HELLO, "key")
     assert "s3cret" not in str(raised.value)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from bot.chat.events import Person, Place
-from bot.chat.platform import Refused, Unavailable
+from bot.chat.platform import PlatformRefused, PlatformUnavailable
 from bot.render.page import Page
 from tests.standins.chat import BOT
 
@@ -28,7 +28,7 @@ async def test_a_post_whose_reply_was_lost_is_found_after_a_restart(
     slack.replies_in_a_page = 1
     other = await platform.post(thread, HELLO, "other")
     slack.lose_next_reply("post")
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.post(thread, HELLO, "key")
     found = await make_platform().post(thread, HELLO, "key", tried)
     assert [post.id for post in slack.posts(thread.thread)] == [other, found]
@@ -37,7 +37,7 @@ async def test_a_post_whose_reply_was_lost_is_found_after_a_restart(
 
 async def test_a_try_that_did_not_get_through_is_made_again(slack, platform, thread, tried):
     slack.fail_next("post", 503)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.post(thread, HELLO, "key")
     post = await platform.post(thread, HELLO, "key", tried)
     assert [each.id for each in slack.posts(thread.thread)] == [post]
@@ -58,15 +58,15 @@ async def test_someone_elses_post_with_the_key_does_not_count(slack, platform, t
 async def test_a_thread_whose_reply_was_lost_is_opened_once(slack, platform, thread, tried):
     fork = thread, "title", Page("Forked"), Person("U1", "A"), "key"
     slack.lose_next_reply("thread")
-    with pytest.raises(Unavailable):
-        await platform.thread_beside(*fork)
-    place = await platform.thread_beside(*fork, tried)
+    with pytest.raises(PlatformUnavailable):
+        await platform.open_thread_beside(*fork)
+    place = await platform.open_thread_beside(*fork, tried)
     assert [post.id for post in slack.posts(None)] == [place.thread]
 
 
 async def test_nothing_is_posted_while_the_look_fails(slack, platform, thread, tried, hasty):
     slack.fail_next("history", 503, times=4)
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.post(thread, HELLO, "key", tried)
     assert slack.posts(thread.thread) == []
 
@@ -82,7 +82,7 @@ async def test_a_post_that_falls_into_the_channel_is_deleted_and_is_the_last(
 ):
     await slack.remove_thread(thread.thread)
     for key in "one", "two":
-        with pytest.raises(Refused, match="thread has been deleted"):
+        with pytest.raises(PlatformRefused, match="thread has been deleted"):
             await platform.post(thread, HELLO, key)
     assert [post.deleted for post in slack.all_posts if post.author == BOT] == [True]
 
@@ -90,9 +90,9 @@ async def test_a_post_that_falls_into_the_channel_is_deleted_and_is_the_last(
 async def test_a_stray_post_whose_reply_was_lost_is_deleted_too(slack, platform, thread, tried):
     await slack.remove_thread(thread.thread)
     slack.lose_next_reply("post")
-    with pytest.raises(Unavailable):
+    with pytest.raises(PlatformUnavailable):
         await platform.post(thread, HELLO, "key")
-    with pytest.raises(Refused, match="thread has been deleted"):
+    with pytest.raises(PlatformRefused, match="thread has been deleted"):
         await platform.post(thread, HELLO, "key", tried)
     assert [post.deleted for post in slack.all_posts if post.author == BOT] == [True]
 
@@ -100,7 +100,7 @@ async def test_a_stray_post_whose_reply_was_lost_is_deleted_too(slack, platform,
 async def test_a_deletion_that_the_bot_saw_prevents_the_post(slack, platform, inbox, thread):
     await slack.remove_thread(thread.thread)
     await slack.slash(slack.alice, "acknowledged after the deletion")
-    with pytest.raises(Refused, match="thread has been deleted"):
+    with pytest.raises(PlatformRefused, match="thread has been deleted"):
         await platform.post(thread, HELLO, "key")
     assert slack.calls["chat.postMessage"] == 0
 

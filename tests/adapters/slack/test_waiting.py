@@ -5,7 +5,7 @@ import anyio
 from adapters.slack import intake
 from adapters.slack import intake as twins
 from adapters.slack.payloads import parse
-from bot.chat.events import Clicked, Place
+from bot.chat.events import ButtonEvent, Place
 from bot.render.page import Button, Page
 from tests.standins.slack.apps import link_preview
 
@@ -45,4 +45,4 @@ async def test_the_stop_button_does_not_wait_for_a_slow_message(
     await slack.say(slack.bob, f"see {URL}", thread=root.id)
     await slack.click(slack.alice, post, "Stop")
     [act] = await inbox.take()
-    assert isinstance(act, Clicked)
+    assert isinstance(act, ButtonEvent)

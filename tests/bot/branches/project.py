@@ -8,10 +8,10 @@ from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.notices import Nobody
+from bot.branches.notices import NullObserver
 from bot.branches.records import Accepted, Target
 from bot.branches.run import Run
-from bot.branches.session_start import lay_base, tools_of
+from bot.branches.session_start import start_session, tools_of
 from bot.sessions.replay import replay
 from tests.bot.workspace.fixtures import Repository
 
@@ -31,7 +31,7 @@ class Link(str):
     pass
 
 
-class People(Nobody):
+class People(NullObserver):
     def __init__(self):
         self.heard = []
 
@@ -75,7 +75,7 @@ class Project:
         branch = Branch.create(self.services)
         branch.audience = People()
         branch.record(Target(repo="shop"))
-        await lay_base(branch)
+        await start_session(branch)
         return branch
 
     async def restart(self, branch):

@@ -6,7 +6,7 @@ from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.notices import Nobody
+from bot.branches.notices import NullObserver
 from bot.branches.records import Accepted, Target
 from bot.branches.run import Run
 from tests.scenarios.installed import make_repo
@@ -21,7 +21,7 @@ def is_summary(request):
     return not request.tools
 
 
-class Listeners(Nobody):
+class Listeners(NullObserver):
     def __init__(self):
         self.told = []
 

@@ -2,7 +2,7 @@ import pytest
 
 from bot.branches.settings import RepoSettings
 from bot.chat.access import Access, default_repo, usable_repos
-from bot.chat.events import Act, Person, Place
+from bot.chat.events import ChatEvent, Person, Place
 from bot.problem import Problem
 
 MEMBER, GUEST = Person("U1", "member", member=True), Person("U2", "guest", frozenset({"R1"}))
@@ -10,7 +10,7 @@ REPOS = {"open": RepoSettings(url="a"), "kept": RepoSettings(url="b", channels=[
 
 
 def act(channel, shared=False):
-    return Act(place=Place(channel), author=MEMBER, shared=shared, whisper=None)
+    return ChatEvent(place=Place(channel), author=MEMBER, shared=shared, reply_ephemeral=None)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bot.agent.messages import AssistantMessage, ToolCall, ToolResult
 from bot.coding.arguments import Bash, Edit, Read, Write
 from bot.coding.calls import translated
-from bot.coding.compaction import Room, digest
+from bot.coding.compaction import ContextBudget, digest
 from bot.problem import Problem
 from bot.render.export.document import step_of
 
@@ -224,7 +224,7 @@ def test_compaction_and_exports_show_the_tool_that_ran():
     ]
     results = [ToolResult(tool_call_id=c.id, name=c.name, ok=True, content="") for c in calls]
     past = [AssistantMessage(content=calls, stop_reason="tool_use"), *results]
-    summary = digest("", past, Room(window=10_000, fixed=0))
+    summary = digest("", past, ContextBudget(window=10_000, fixed=0))
     assert summary.endswith("Written or edited: f, g\nOnly read: seen")
     [pane] = step_of(calls[1]).panes
     assert pane.text == "-one\n+1"

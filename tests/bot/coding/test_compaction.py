@@ -3,10 +3,10 @@ import random
 import pytest
 
 from bot.agent.messages import AssistantMessage, Text, ToolCall, ToolResult, Usage, UserMessage
-from bot.coding.compaction import Room, digest, first_kept
+from bot.coding.compaction import ContextBudget, digest, first_kept
 from bot.coding.usage import abridged, message_tokens, request_tokens, text_tokens
 
-ROOM = Room(window=10_000, fixed=2000)
+ROOM = ContextBudget(window=10_000, fixed=2000)
 
 
 def words(tokens):
@@ -50,7 +50,10 @@ def test_nothing_is_summarised_where_that_cannot_help():
     assert first_kept("", [], ROOM) is None
     assert first_kept("short", [prompt(words(7000))], ROOM) is None
     assert first_kept("", [prompt("hello"), reply("hi"), prompt(words(9000))], ROOM) is None
-    assert first_kept("", [prompt("hello"), reply("hi")], Room(window=2100, fixed=2000)) is None
+    assert (
+        first_kept("", [prompt("hello"), reply("hi")], ContextBudget(window=2100, fixed=2000))
+        is None
+    )
 
 
 def test_a_summary_that_was_written_for_a_larger_window_is_itself_summarised():

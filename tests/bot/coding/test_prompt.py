@@ -2,13 +2,13 @@ import re
 
 from bot.chat.commands.table import COMMANDS
 from bot.coding.instructions import Instructions
-from bot.coding.project_context import Knowledge
+from bot.coding.project_context import ProjectContext
 from bot.coding.prompt import system_prompt
 from bot.coding.skills import Skill
 
 
 def prompt(check=None, **known):
-    knowledge = Knowledge(**known)
+    knowledge = ProjectContext(**known)
     facts = {"repo": "shop", "branch": "main", "commit": "0", "machine": "", "in_thread": True}
     return system_prompt(**facts, check=check, knowledge=knowledge)
 

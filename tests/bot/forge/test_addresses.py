@@ -67,9 +67,9 @@ def test_bad_settings_are_refused(values, complaint):
 def test_the_library_is_not_loaded_until_github_is_asked():
     script = """
 import sys
-from bot.forge.settings import GitHubSettings
+from bot.forge.github.settings import GitHubSettings
 assert "httpx" not in sys.modules
-from bot.forge.github import GitHub
+from bot.forge.github.repository import GitHub
 GitHub(GitHubSettings(), "token", None).repository("git@github.com:a/b").references("#1")
 assert "gidgethub" not in sys.modules
 """

@@ -4,7 +4,7 @@ import anyio
 import httpx
 import pytest
 
-from bot.forge.github.client import Forbidden, Missing, Passing
+from bot.forge.github.client import Forbidden, Missing, TransientError
 from bot.forge.github.repository import GitHub
 from bot.forge.github.settings import GitHubSettings
 from bot.problem import Problem
@@ -23,7 +23,7 @@ async def test_each_refusal_names_cause_and_remedy(github, shop):
         (404, {"X-OAuth-Scopes": ""}, Missing, "scope `repo`"),
         (404, {"X-OAuth-Scopes": "repo"}, Missing, "pull request #7 in acme/shop, or hides it"),
         (410, {}, Missing, "no longer has"),
-        (502, {}, Passing, "502: No [secret]"),
+        (502, {}, TransientError, "502: No [secret]"),
     ]:
         github.fail_once(status, f"No {TOKEN}", headers)
         with pytest.raises(Problem) as raised:
@@ -58,11 +58,11 @@ async def test_nothing_is_asked_until_a_rate_limit_ends(
         github.exhaust_rate_limit(seconds)
     else:
         github.fail_once(403, "You have exceeded a secondary rate limit.", secondary)
-    with pytest.raises(Passing, match=rf"until \d\d:\d\d:\d\d UTC. Try again in {words}"):
+    with pytest.raises(TransientError, match=rf"until \d\d:\d\d:\d\d UTC. Try again in {words}"):
         await shop.pull(number)
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + seconds - 10)
-    with pytest.raises(Passing):
+    with pytest.raises(TransientError):
         await shop.pull(number)
     assert len(github.requests) == 1
     monkeypatch.setattr(time, "time", lambda: now + seconds + 2)
@@ -116,5 +116,5 @@ async def test_a_broken_way_to_github_may_pass(monkeypatch, server, words):
     monkeypatch.setattr("bot.forge.github.api.TIMEOUT_SECONDS", 0.05)
     async with httpx.AsyncClient(transport=httpx.MockTransport(server)) as client:
         github = GitHub(GitHubSettings(url="https://github.invalid"), TOKEN, client)
-        with pytest.raises(Passing, match=words):
+        with pytest.raises(TransientError, match=words):
             await github.repository("git@github.invalid:acme/shop").pull(1)

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.forge.github.client import MEMORY_SECONDS, Passing
+from bot.forge.github.client import MEMORY_SECONDS, TransientError
 from bot.forge.items import FailedCheck, Trouble
 from tests.standins.github.branches import push
 
@@ -220,7 +220,7 @@ async def test_a_log_that_cannot_be_had_leaves_the_reason(github, number, poll):
 async def test_a_rate_limit_at_the_log_puts_the_news_off(github, number, poll):
     github.fail_check(number, "tests", "boom")
     github.fail_once(429, "Slow down", at="/logs")
-    with pytest.raises(Passing, match="rate limit"):
+    with pytest.raises(TransientError, match="rate limit"):
         await poll()
 
 

@@ -9,7 +9,7 @@ from bot.agent.messages import AssistantMessage, Text, Thinking, ToolCall, ToolR
 from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
 from bot.providers.history import sendable
 from bot.providers.thinking import THINKING_LEVELS
-from bot.providers.wire import Recipient
+from bot.providers.wire import ModelCapabilities
 from tests.bot.agent.scripted import user
 from tests.bot.providers.pictures import GIF, PNG
 from tests.standins.model import APIS, Break, Call, Cut, CutCall, Fail, Say, Think
@@ -47,7 +47,7 @@ wires = st.sampled_from([anthropic, google, mistral, openai_chat, openai_respons
 
 
 def recipient(wire):
-    return Recipient("test", wire.API, "test-model", wire.rules("test-model"))
+    return ModelCapabilities("test", wire.API, "test-model", wire.rules("test-model"))
 
 
 @quick

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio
 
-from bot.workspace.config import Outfit, Setup
+from bot.workspace.config import SandboxConfig, SetupCommand
 from bot.workspace.diffs import Changes
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import DESCRIBE, sh
@@ -16,7 +16,10 @@ FILES = 40
 
 async def play(data_dir, url, session, attempt, step=lambda name: None):
     """Each attempt at a session must work, wherever the one before was killed."""
-    workspaces, outfit = Workspaces(data_dir), Outfit(setup=Setup("cp package.json ~/installed"))
+    workspaces, outfit = (
+        Workspaces(data_dir),
+        SandboxConfig(setup=SetupCommand("cp package.json ~/installed")),
+    )
     step("fetch")
     start = await workspaces.fetch(url, "main")
     trunk = workspaces.open(session, "trunk", url, start, None, outfit)

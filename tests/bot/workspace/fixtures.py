@@ -7,7 +7,7 @@ from contextlib import aclosing
 import anyio
 import pytest
 
-from bot.workspace.config import Outfit
+from bot.workspace.config import SandboxConfig
 from bot.workspace.workspaces import Workspaces
 
 DESCRIBE = r"""
@@ -73,7 +73,7 @@ async def open_branch(workspaces, source):
 
     async def open_branch(name, origin=None, *, url=source.url, within=workspaces, **outfit):
         start = await within.fetch(url, None)
-        opened.append(within.open("session", name, url, start, origin, Outfit(**outfit)))
+        opened.append(within.open("session", name, url, start, origin, SandboxConfig(**outfit)))
         return opened[-1]
 
     yield open_branch

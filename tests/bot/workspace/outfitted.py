@@ -6,7 +6,7 @@ import pytest
 
 from bot.coding.tools import coding_tools
 from bot.secrets import Secrets
-from bot.workspace.config import Outfit
+from bot.workspace.config import SandboxConfig
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspaces import Workspaces
 
@@ -27,7 +27,9 @@ async def outfitted(data_dir, source):
         )
         start = await workspaces.fetch(source.url, None)
         name = f"branch-{len(opened)}"
-        opened.append(workspaces.open("session", name, source.url, start, None, Outfit(**outfit)))
+        opened.append(
+            workspaces.open("session", name, source.url, start, None, SandboxConfig(**outfit))
+        )
         return opened[-1]
 
     yield outfitted

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bot.workspace.config import Outfit, Setup
+from bot.workspace.config import SandboxConfig, SetupCommand
 from bot.workspace.workspaces import Workspaces
 
 RUN_ID = "cat /proc/sys/kernel/random/uuid > ~/run"
@@ -24,11 +24,11 @@ async def thread(data_dir, source):
             return []
 
         workspaces = Workspaces(data_dir, resolve=resolve, **options or {})
-        setup = Setup(setup) if isinstance(setup, str) else setup
+        setup = SetupCommand(setup) if isinstance(setup, str) else setup
         name = f"thread-{len(opened)}"
         session = of.folders.store.stem if of else name
         start = of.folders.start if of else await workspaces.fetch(source.url, ref)
-        outfit = Outfit(setup=setup, **outfit)
+        outfit = SandboxConfig(setup=setup, **outfit)
         workspace = workspaces.open(session, name, source.url, start, origin, outfit)
         workspace.told, workspace.shown = [], []
         workspace.tell, workspace.show_setup = workspace.told.append, workspace.shown.append

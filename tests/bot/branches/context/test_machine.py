@@ -1,7 +1,7 @@
 from bot.branches import sandbox_notes as machine
 from bot.branches.compaction import recap
 from bot.branches.history import undo
-from bot.coding.compaction import Room
+from bot.coding.compaction import ContextBudget
 from bot.sessions.replay import replay
 from tests.bot.branches.project import SECRET, project, work
 
@@ -25,7 +25,7 @@ async def test_a_change_is_told_once_and_again_if_the_model_has_lost_it(project)
     assert await hosts_told(branch) is None
     configure(branch, allow_hosts=("a.example.com",))
     assert [await hosts_told(branch), await hosts_told(branch)] == ["a.example.com", None]
-    assert "a.example.com" in recap(branch, "So far.", Room(100_000, 0), (), 10_000)
+    assert "a.example.com" in recap(branch, "So far.", ContextBudget(100_000, 0), (), 10_000)
     await undo(branch, 1)
     assert await hosts_told(branch) == "a.example.com"
     configure(branch, allow_hosts=())

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from bot.agent.messages import Usage
-from bot.branches.quotas import Ledger, today
+from bot.branches.quotas import SpendingLedger, today
 from bot.branches.records import Spent
 from bot.branches.settings import Limits
 from bot.problem import Problem
@@ -15,7 +15,9 @@ def spent(cost, payer="alice", days_ago=0):
 
 
 def test_a_person_has_fifty_dollars_for_each_day():
-    ledger = Ledger(Limits(), [spent(99, days_ago=1), spent(99, "bob"), spent(49.5), spent(None)])
+    ledger = SpendingLedger(
+        Limits(), [spent(99, days_ago=1), spent(99, "bob"), spent(49.5), spent(None)]
+    )
     ledger.check("alice")
     ledger.add(spent(0.5))
     with pytest.raises(Problem, match=r"budget of \$50.00 for today"):

@@ -1,13 +1,13 @@
 import asyncio
 
-from bot.branches.quotas import Slot, Slots
+from bot.branches.quotas import RunSlot, RunSlots
 
 
 async def test_one_persons_many_runs_do_not_keep_another_waiting():
-    slots, places, began = Slots(2), {}, []
+    slots, places, began = RunSlots(2), {}, []
 
     async def run(name):
-        slot = everyone[name] = Slot(name[0], lambda place: places.update({name: place}))
+        slot = everyone[name] = RunSlot(name[0], lambda place: places.update({name: place}))
         await slots.take(slot)
         began.append(name)
 

@@ -11,7 +11,7 @@ from bot.branches.records import Accepted
 from bot.branches.run import Run
 from bot.problem import Problem
 from bot.sessions.replay import replay
-from bot.workspace.checkpoints import Keeper
+from bot.workspace.checkpointer import Checkpointer
 from tests.bot.branches.project import People, project, work
 
 __all__ = ["project"]
@@ -63,7 +63,7 @@ async def test_a_recovery_that_is_cut_off_loses_no_salvaged_file(project, monkey
     await work(branch, "true")
     branch, clone = await cut_power(project, branch)
     (clone / "draft").write_text("unsaved\n")
-    original = getattr(Keeper, step)
+    original = getattr(Checkpointer, step)
 
     async def then_stop(*arguments):
         await original(*arguments)
@@ -71,7 +71,7 @@ async def test_a_recovery_that_is_cut_off_loses_no_salvaged_file(project, monkey
         await anyio.sleep_forever()
 
     with monkeypatch.context() as patch, anyio.CancelScope() as scope:
-        patch.setattr(Keeper, step, then_stop)
+        patch.setattr(Checkpointer, step, then_stop)
         await files.save_answer(branch)
     assert await work(branch, "find ~ -name draft -exec cat {} +") == "unsaved\n"
     [report] = branch.audience.heard
@@ -99,7 +99,7 @@ async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
         await anyio.sleep(0.05)
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(Keeper, "save", full)
+    monkeypatch.setattr(Checkpointer, "save", full)
     with anyio.fail_after(60):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(files.evict_oldest, branch.services)

@@ -6,18 +6,20 @@ from itertools import permutations
 import pytest
 
 from bot.chat.cursor import Versions
-from bot.chat.events import Deleted, Edited, Person, Place, Said
+from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Person, Place
 from bot.chat.routing import says_stop
 
 PLACE = Place("channel", "thread")
 
 
-def message(text, kind=Said, **more):
-    return kind(place=PLACE, author=Person("U1", "Ada"), whisper=None, post="1", text=text, **more)
+def message(text, kind=MessageEvent, **more):
+    return kind(
+        place=PLACE, author=Person("U1", "Ada"), reply_ephemeral=None, post="1", text=text, **more
+    )
 
 
 def edit(text, second):
-    return message(text, Edited, edited=datetime.fromtimestamp(second, UTC))
+    return message(text, EditEvent, edited=datetime.fromtimestamp(second, UTC))
 
 
 @pytest.mark.parametrize(
@@ -60,13 +62,13 @@ def test_the_latest_edit_counts_in_whatever_order_they_come(edits):
     for each in edits:
         versions.note("origin", each)
     late = versions.latest("origin", message("a"))
-    assert (type(late), late.text) == (Said, "d")
+    assert (type(late), late.text) == (MessageEvent, "d")
     assert {versions.latest("origin", each).text for each in edits} == {"d"}
 
 
 def test_nothing_brings_a_deleted_message_back():
     versions = Versions()
-    versions.note("origin", Deleted(PLACE, "1"))
+    versions.note("origin", DeletionEvent(PLACE, "1"))
     versions.note("origin", edit("b", 1))
     assert versions.latest("origin", message("a")) is None
     assert versions.latest("other", message("a")).text == "a"

@@ -7,7 +7,7 @@ import pytest
 from bot.chat.events import Place
 from bot.chat.live_posts import LivePosts, PostLog
 from bot.chat.platform import Urgency
-from bot.chat.sender import Outbox
+from bot.chat.sender import Sender
 from bot.render.page import Page
 from bot.telemetry import Meter
 
@@ -44,7 +44,7 @@ async def test_a_footer_that_changes_while_the_answer_is_sent_never_posts_it_twi
     platform = SimpleNamespace(
         name="chat", limits=(), frame_seconds=1, post=post, edit=edit, delete=delete
     )
-    outbox, branch = Outbox(platform, Meter()), SimpleNamespace(record=lambda record: "key")
+    outbox, branch = Sender(platform, Meter()), SimpleNamespace(record=lambda record: "key")
     posts = LivePosts(outbox, HERE, subject, PostLog(branch, "run"))
     outbox.scheduler.pause("edit", HERE, 300)
     async with anyio.create_task_group() as background:

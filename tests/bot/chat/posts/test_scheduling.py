@@ -4,19 +4,19 @@ import anyio
 import pytest
 
 from bot.chat.events import Place
-from bot.chat.platform import Limit, Urgency
-from bot.chat.rate_limits import Budget, Scheduler
+from bot.chat.platform import RateLimit, Urgency
+from bot.chat.rate_limits import RateLimiter, Scheduler
 
 HERE, THERE = Place("C", "1"), Place("C", "2")
 LIMITS = [
-    Limit(("edit",), "bot", 5, 60),
-    Limit(("edit",), "bot", 3, 60, holds_back=Urgency.PROGRESS),
-    Limit(("post",), "thread", 1, 1),
+    RateLimit(("edit",), "bot", 5, 60),
+    RateLimit(("edit",), "bot", 3, 60, holds_back=Urgency.PROGRESS),
+    RateLimit(("post",), "thread", 1, 1),
 ]
 
 
 def test_a_burst_goes_out_at_once_and_leaves_a_reserve_for_final_text():
-    budget = Budget(LIMITS)
+    budget = RateLimiter(LIMITS)
     for _ in range(3):
         assert budget.delay("edit", HERE, Urgency.PROGRESS, now=10) == 0
         budget.spend("edit", HERE, now=10)
@@ -28,7 +28,7 @@ def test_a_burst_goes_out_at_once_and_leaves_a_reserve_for_final_text():
 
 
 def test_a_429_pauses_that_call_for_those_who_share_its_limit():
-    budget = Budget(LIMITS)
+    budget = RateLimiter(LIMITS)
     budget.pause("post", HERE, until=30)
     budget.pause("edit", HERE, until=40)
     delays = [budget.delay(c, p, Urgency.FINAL, 0) for c in ("post", "edit") for p in (HERE, THERE)]
@@ -37,7 +37,7 @@ def test_a_429_pauses_that_call_for_those_who_share_its_limit():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_window_ever_holds_more_calls_than_its_limit(seed):
-    rng, budget, now, sent = random.Random(seed), Budget(LIMITS), 0, []
+    rng, budget, now, sent = random.Random(seed), RateLimiter(LIMITS), 0, []
     for _ in range(200):
         place = rng.choice([HERE, THERE])
         now += rng.choice([0, 0, 1, 45])
@@ -49,7 +49,7 @@ def test_no_window_ever_holds_more_calls_than_its_limit(seed):
 
 
 async def test_final_text_goes_first_then_first_text_then_progress_in_order_of_arrival():
-    scheduler, served = Scheduler(Budget([Limit(("edit",), "bot", 1, 0.01)])), []
+    scheduler, served = Scheduler(RateLimiter([RateLimit(("edit",), "bot", 1, 0.01)])), []
 
     async def wait(name, urgency):
         await scheduler.turn("edit", Place("C", name), urgency)

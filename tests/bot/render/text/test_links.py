@@ -4,7 +4,7 @@ from adapters.discord.outgoing import DiscordDialect
 from adapters.slack.outgoing import SlackDialect
 from adapters.terminal import dialect as styling
 from adapters.terminal.dialect import TerminalDialect, read
-from bot.chat.job_records import Opening
+from bot.chat.job_records import OpenThread
 from bot.render.posts import plain_pages
 from bot.render.text.blocks import Link
 
@@ -66,5 +66,5 @@ def test_no_string_makes_a_titled_link(text):
 
 @pytest.mark.parametrize("first", ["plain", ("Fork of ", Link("Fix it", URL))])
 def test_a_link_outlasts_a_restart(first):
-    stored = Opening(title="a", first=first).model_dump_json()
-    assert Opening.model_validate_json(stored).first == first
+    stored = OpenThread(title="a", first=first).model_dump_json()
+    assert OpenThread.model_validate_json(stored).first == first

@@ -3,7 +3,7 @@
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.config import Outfit
+from bot.workspace.config import SandboxConfig
 from bot.workspace.diffs import Changes, Size
 from tests.bot.workspace.fixtures import Repository, refreshing, save, sh
 from tests.bot.workspace.upstream import head, library, link, propose
@@ -56,7 +56,7 @@ def source(source):
 
 @pytest.fixture
 async def open_branch(workspaces, source):
-    outfit, opened = Outfit(attend=refreshing(workspaces, source.url)), []
+    outfit, opened = SandboxConfig(attend=refreshing(workspaces, source.url)), []
 
     async def open_branch(name, start, origin=None, url=source.url):
         opened.append(workspaces.open("session", name, url, start, origin, outfit))

@@ -2,7 +2,7 @@
 
 import anyio
 
-from bot.workspace.config import Setup
+from bot.workspace.config import SetupCommand
 from bot.workspace.diffs import Changes
 from bot.workspace.host import erase
 from bot.workspace.settings import SandboxSettings
@@ -87,7 +87,7 @@ async def test_it_is_renewed_by_a_manifest_the_command_or_a_toolchain(
 
 
 async def test_two_tables_on_one_address_keep_their_own(thread):
-    ours, theirs = Setup(RUN_ID, name="shop"), Setup(f"{RUN_ID};", name="shop-docs")
+    ours, theirs = SetupCommand(RUN_ID, name="shop"), SetupCommand(f"{RUN_ID};", name="shop-docs")
     first, other, again = [await sh(await thread(s), "cat ~/run") for s in (ours, theirs, ours)]
     assert first == again != other
 

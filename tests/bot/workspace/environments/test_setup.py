@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from bot.workspace.config import Setup
+from bot.workspace.config import SetupCommand
 from bot.workspace.sandbox.channel import Printed, last_lines
 from tests.bot.workspace.fixtures import sh, until
 from tests.bot.workspace.outfitted import call
@@ -31,7 +31,7 @@ class Team:
 
 async def test_only_the_default_branch_gets_setup_env_and_hosts_unasked(thread, push):
     report = f'echo "$(cat requirements.txt) $KEY ${{#TOKEN}} $({FETCH} | grep -o "[45]0.")"'
-    setup, team = Setup(f"{report} >> ~/runs", {"TOKEN": TOKEN}), Team()
+    setup, team = SetupCommand(f"{report} >> ~/runs", {"TOKEN": TOKEN}), Team()
     push({"requirements.txt": "main"})
     push({"requirements.txt": "pushed"}, "feature")
     pushed = await thread(setup, "feature", env={"KEY": "key"}, permit=team.permit)
@@ -92,14 +92,14 @@ async def test_a_failure_is_told_once_and_leaves_a_plain_clone(thread):
 
 async def test_the_log_is_what_a_terminal_would_show(thread):
     command = r'printf "WARNING\n$TOKEN\rok\n"; printf "\r\033[1m%d" $(seq 30000); exit 1'
-    workspace = await thread(Setup(command, {"TOKEN": TOKEN}))
+    workspace = await thread(SetupCommand(command, {"TOKEN": TOKEN}))
     await workspace.prepare()
     assert "```\nWARNING\nok\n30000\n```" in workspace.told[0]
 
 
 async def test_a_failure_is_shared_for_a_while_and_then_tried_again(thread, push):
     async def failure(**how):
-        workspace = await thread(Setup(f"{RUN_ID}; cat ~/run; false", **how))
+        workspace = await thread(SetupCommand(f"{RUN_ID}; cat ~/run; false", **how))
         await workspace.prepare()
         return workspace.told[0]
 
@@ -111,7 +111,7 @@ async def test_a_failure_is_shared_for_a_while_and_then_tried_again(thread, push
 
 
 async def test_a_setup_that_runs_too_long_is_stopped(thread):
-    workspace = await thread(Setup("sleep 600", seconds=0.2))
+    workspace = await thread(SetupCommand("sleep 600", seconds=0.2))
     assert await sh(workspace, "echo works") == "works"
     assert "time limit of 0.2 s" in workspace.told[0]
 
@@ -133,7 +133,7 @@ async def test_a_setup_that_leaves_a_secret_fails_and_nothing_of_it_is_kept(thre
     ln -s "/$TOKEN" link; echo "$TOKEN" > ~/.netrc; chmod 000 ~/.netrc
     truncate -s $((8 * 1024 * 1024 - 5)) big; echo "$TOKEN" >> big
     """
-    workspace = await thread(Setup(command, {"TOKEN": TOKEN, "SHORT": "1"}))
+    workspace = await thread(SetupCommand(command, {"TOKEN": TOKEN, "SHORT": "1"}))
     result = await call(workspace, "bash", command="ls . ~")
     [told] = workspace.told
     assert "`.git/config`, `big`, `link`, `name-[secret]`, `~/.netrc`" in told
@@ -160,7 +160,7 @@ def test_a_log_shows_no_part_of_a_secret(body, details, shown):
 
 async def test_a_password_in_an_address_is_a_secret_of_its_own(thread):
     index = {"INDEX": "https://ci:pass%2Fword-1234@index.example.com/simple"}
-    workspace = await thread(Setup("echo ci pass/word-1234 | tee ~/.netrc", index))
+    workspace = await thread(SetupCommand("echo ci pass/word-1234 | tee ~/.netrc", index))
     assert await sh(workspace, "ls -A ~") == ""
     assert "/.netrc`" in workspace.told[0]
 
@@ -168,15 +168,15 @@ async def test_a_password_in_an_address_is_a_secret_of_its_own(thread):
 async def test_a_value_that_the_commit_holds_is_no_leak_but_another_beside_it_is(thread, push):
     env = {"INDEX": "https://index.example.com/simple", "TOKEN": TOKEN}
     push({"uv.lock": env["INDEX"]})
-    clean = await thread(Setup("echo $INDEX > ~/used", env))
+    clean = await thread(SetupCommand("echo $INDEX > ~/used", env))
     assert await sh(clean, "cat ~/used") == env["INDEX"] and clean.told == []
-    leaky = await thread(Setup("echo $TOKEN >> uv.lock", env))
+    leaky = await thread(SetupCommand("echo $TOKEN >> uv.lock", env))
     assert await sh(leaky, "cat uv.lock") == env["INDEX"] and "uv.lock" in leaky.told[0]
 
 
 async def test_a_mended_token_is_tried_at_once(thread):
     for token in ("wrong-token", "right-token"):
-        workspace = await thread(Setup("test ${TOKEN%-*} = right", {"TOKEN": token}))
+        workspace = await thread(SetupCommand("test ${TOKEN%-*} = right", {"TOKEN": token}))
         await workspace.prepare()
         assert bool(workspace.told) == (token == "wrong-token")
 

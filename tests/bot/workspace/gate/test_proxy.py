@@ -10,7 +10,7 @@ from anyio.abc import UNIXSocketStream
 from bot.workspace.config import deny_everything
 from bot.workspace.proxy.hosts import HostPattern
 from bot.workspace.proxy.rules import Rules
-from bot.workspace.proxy.server import Gate
+from bot.workspace.proxy.server import EgressProxy
 from bot.workspace.proxy.upstream import Upstream, bundle
 from tests.bot.workspace.gate.servers import ADDRESS
 
@@ -30,7 +30,7 @@ async def exchange(request, *listed, variables=None, addresses=(), **limits):
         ours.sendall(request.encode())
         async with await UNIXSocketStream.from_socket(theirs) as stream:
             with anyio.fail_after(60):
-                await Gate(rules, lambda note: None, **limits).serve(stream)
+                await EgressProxy(rules, lambda note: None, **limits).serve(stream)
         return ours.recv(1 << 16).decode()
 
 
@@ -138,7 +138,7 @@ async def test_an_open_tunnel_carries_nothing_once_its_host_is_revoked(serve, ve
     near, far = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
     with anyio.fail_after(60):
         async with near, far, anyio.create_task_group() as group:
-            group.start_soon(Gate(rules, notes.append, recheck_seconds=0).serve, far)
+            group.start_soon(EgressProxy(rules, notes.append, recheck_seconds=0).serve, far)
             await near.send(f"CONNECT {HOST}:443 HTTP/1.0\r\n\r\n".encode())
             assert (await near.receive()).startswith(b"HTTP/1.1 200")
             verdicts.append(verdict)

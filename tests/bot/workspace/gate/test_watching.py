@@ -7,7 +7,7 @@ import pytest
 from bot.workspace.config import deny_everything
 from bot.workspace.proxy.hosts import Refusal, Target
 from bot.workspace.proxy.rules import Rules
-from bot.workspace.proxy.server import Gate, Visit, watched
+from bot.workspace.proxy.server import EgressProxy, Visit, watched
 from bot.workspace.proxy.upstream import Upstream
 
 TARGET = Target("packages.example.com", 443)
@@ -21,7 +21,7 @@ def trial(*answers, allow_unlisted):
     async def resolve(name):
         return [unused.pop(0)]
 
-    gate = Gate(Rules([], deny_everything, Upstream(), resolve), print)
+    gate = EgressProxy(Rules([], deny_everything, Upstream(), resolve), print)
     return watched(gate, visits, allow_unlisted=allow_unlisted).rules, visits, unused
 
 

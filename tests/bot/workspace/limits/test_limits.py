@@ -11,13 +11,13 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.telemetry import about, subject
-from bot.workspace.config import Outfit, Setup
+from bot.telemetry import log_context, subject
+from bot.workspace.config import SandboxConfig, SetupCommand
 from bot.workspace.sandbox import usage as capacity
 from bot.workspace.sandbox import watchdog
 from bot.workspace.sandbox import watchdog as lookout
 from bot.workspace.sandbox import watchdog as pace
-from bot.workspace.sandbox.usage import Census, Space
+from bot.workspace.sandbox.usage import ProcessScanner, Space
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import save, sh, stored, until
@@ -60,7 +60,9 @@ async def limited(data_dir, source):
         settings = SandboxSettings(memory_mb=48, processes=32, disk_mb=8, output_mb=1)
         workspaces = Workspaces(data_dir, sandbox=settings)
         start, name = await workspaces.fetch(source.url, None), f"branch-{len(opened)}"
-        workspace = workspaces.open("session", name, source.url, start, origin, Outfit(**outfit))
+        workspace = workspaces.open(
+            "session", name, source.url, start, origin, SandboxConfig(**outfit)
+        )
         workspace.told = []
         workspace.tell = workspace.told.append
         opened.append(workspace)
@@ -135,7 +137,7 @@ async def test_threads_that_run_commands_are_not_stopped_below_the_limit(limited
 async def test_one_look_past_the_memory_limit_stops_nothing(limited, monkeypatch):
     readings = [1 << 30, 0, 1 << 30, 0]
     monkeypatch.setattr(pace, "QUIET_SECONDS", pace.BUSY_SECONDS)
-    monkeypatch.setattr(Census, "scratch", lambda census: 1 << 30)
+    monkeypatch.setattr(ProcessScanner, "scratch", lambda census: 1 << 30)
     monkeypatch.setattr(watchdog, "memory", lambda *_: readings.pop(0) if readings else 0)
     workspace = await limited()
     await sh(workspace, "true")
@@ -162,7 +164,7 @@ async def test_a_stop_is_not_logged_under_the_run_that_started_the_sandbox(limit
     subjects = []
     monkeypatch.setattr(watchdog.log, "warning", lambda *_: subjects.append(subject.get()))
     workspace = await limited()
-    with about(session="session", run="first"):
+    with log_context(session="session", run="first"):
         await sh(workspace, "true")
         assert subject.get()["run"] == "first"
     await bash(workspace, TREE)
@@ -263,14 +265,14 @@ async def test_a_runaway_start_leaves_the_tools_working(limited):
     ("command", "limit"), [(TREE, PROCESSES), ("yes | head -c 99M", OUTPUT)], ids=["tree", "yes"]
 )
 async def test_a_runaway_setup_fails_with_the_limit(limited, command, limit):
-    workspace = await limited(setup=Setup(command))
+    workspace = await limited(setup=SetupCommand(command))
     assert limit in await bash(workspace, "true")
     assert [limit in text for text in workspace.told] == [True]
 
 
 async def test_a_sandbox_with_nothing_running_is_left_alone(limited, monkeypatch):
-    looks, ids = [], Census.ids
-    monkeypatch.setattr(Census, "ids", lambda census: looks.append(1) or ids(census))
+    looks, ids = [], ProcessScanner.ids
+    monkeypatch.setattr(ProcessScanner, "ids", lambda census: looks.append(1) or ids(census))
     await sh(await limited(), "true")
     await until(lambda: looks)
     await anyio.sleep(1.5)

@@ -7,7 +7,7 @@ import pytest
 from bot.problem import Problem
 from bot.workspace.diffs import Changes
 from bot.workspace.push.publisher import Diverged
-from bot.workspace.push.staging import Outbox
+from bot.workspace.push.staging import StagingRepo
 from tests.bot.workspace.fixtures import Repository, save
 from tests.bot.workspace.published import BRANCH, SECRET, Author, bare_copy, files, push_as_ada
 from tests.bot.workspace.upstream import logged_in
@@ -69,13 +69,13 @@ async def test_a_conflict_in_a_fork_is_left_to_the_agent(author, source, tmp_pat
 async def test_a_commit_that_arrives_at_the_last_moment_is_kept(author, source, monkeypatch):
     await author.publish("touch a")
     await author.sh("git commit -q --amend -m Better")
-    parcel, push, theirs = await author.publisher.pack("Fix it"), Outbox.push, []
+    parcel, push, theirs = await author.publisher.pack("Fix it"), StagingRepo.push, []
 
     async def overtaken(*arguments):
         theirs.append(push_as_ada(source, {"ada": "ada"}))
         await push(*arguments)
 
-    monkeypatch.setattr(Outbox, "push", overtaken)
+    monkeypatch.setattr(StagingRepo, "push", overtaken)
     with pytest.raises(Diverged, match="has just pushed") as late:
         await author.publisher.push(parcel.commit)
     assert [source.git("rev-parse", BRANCH)] == theirs

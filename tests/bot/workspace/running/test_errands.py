@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.config import Fetch, Propose, Send, Setup
+from bot.workspace.config import Fetch, Propose, Send, SetupCommand
 from bot.workspace.diffs import Changes
 from tests.bot.workspace.fixtures import refreshing, save, sh, until
 from tests.bot.workspace.upstream import propose
@@ -126,7 +126,7 @@ async def test_a_slow_errand_yields_to_the_end_of_its_command_and_to_a_stop(atte
 
 async def test_outside_a_tool_call_nobody_listens_but_git_still_fetches(thread):
     calls = "forkbot propose-pr 2>> ~/said; git fetch 2>> ~/said"
-    workspace = await thread(Setup(calls), start=calls)
+    workspace = await thread(SetupCommand(calls), start=calls)
     later = f"(until [ -e go ]; do sleep .01; done; set +e; {calls}; touch over) &"
     await sh(workspace, later)
     (workspace.folders.root / "workspace/go").touch()

@@ -12,7 +12,7 @@ import pytest
 import bot
 from bot.problem import Problem
 from bot.workspace.sandbox import bubblewrap
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, Plan
+from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxSpec
 from bot.workspace.sandbox.channel import Channel
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import sh, until
@@ -124,7 +124,7 @@ async def test_a_hidden_file_stays_hidden_when_an_editor_replaces_it(tmp_path):
     for name in ("etc/.env", "etc/data/log", "etc/public", "new"):
         (shown / name).write_text(f"{name}\n")
     (shown / "etc/link").symlink_to(".env")
-    plan = Plan("helper", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
+    plan = SandboxSpec("helper", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
     launch = partial(bubblewrap.launch, hidden=[env, shown / "etc/data"])
     async with Channel.for_a_while(launch, plan) as helper:
         (shown / "new").replace(env)

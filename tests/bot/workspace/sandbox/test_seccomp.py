@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bot.workspace.sandbox import bubblewrap
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, Plan
+from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxSpec
 from tests.bot.workspace.fixtures import sh
 from tests.scenarios.installed import Installed
 
@@ -97,7 +97,7 @@ async def test_calls_of_the_x32_abi_fail(workspace):
 
 @pytest.mark.parametrize("program", ["helper", "keeper", "differ", "packer"])
 async def test_every_kind_of_sandbox_has_the_filter(program, tmp_path):
-    sandbox = await bubblewrap.launch(Plan(program, [Mount(tmp_path, WORKSPACE)]), hidden=[])
+    sandbox = await bubblewrap.launch(SandboxSpec(program, [Mount(tmp_path, WORKSPACE)]), hidden=[])
     try:
         assert filters(sandbox._first_process) == filters("self") + 1
     finally:
