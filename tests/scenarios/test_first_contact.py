@@ -6,8 +6,8 @@ from subprocess import DEVNULL
 
 import pytest
 
-from tests.bot.workspace.gate import indexes
-from tests.bot.workspace.gate.conftest import certificate, serve
+from tests.bot.workspace.proxy import indexes
+from tests.bot.workspace.proxy.conftest import certificate, serve
 from tests.scenarios.installed import COMMAND, git, make_repo
 from tests.scenarios.keyboard import at_a_terminal
 from tests.scenarios.team import bash, one_platform

@@ -6,9 +6,9 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from tests.bot.workspace.gate import indexes
-from tests.bot.workspace.gate.conftest import certificate, serve
-from tests.bot.workspace.gate.test_toolchains import INDEX, MAVEN
+from tests.bot.workspace.proxy import indexes
+from tests.bot.workspace.proxy.conftest import certificate, serve
+from tests.bot.workspace.proxy.test_toolchains import INDEX, MAVEN
 from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE, one_platform
 from tests.standins.model import Call, Say

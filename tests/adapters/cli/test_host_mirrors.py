@@ -13,7 +13,7 @@ from adapters.cli.doctor.mirrors import try_mirrors
 from adapters.cli.host_mirrors import Found, find_mirrors
 from adapters.cli.settings import load
 from bot.workspace.settings import SandboxSettings
-from tests.bot.workspace.gate.servers import Handler, Site, make_certificate
+from tests.bot.workspace.proxy.servers import Handler, Site, make_certificate
 
 URL = "https://packages.example.com/all"
 LOGIN = "https://ada:hunter2@packages.example.com/all"

@@ -13,9 +13,9 @@ import pytest
 from bot.workspace.proxy import upstream as trust
 from bot.workspace.proxy.clients import explain_direct_connection
 from tests.bot.workspace.fixtures import sh
-from tests.bot.workspace.gate import indexes
-from tests.bot.workspace.gate.servers import ADDRESS, make_certificate
 from tests.bot.workspace.outfitted import call
+from tests.bot.workspace.proxy import indexes
+from tests.bot.workspace.proxy.servers import ADDRESS, make_certificate
 from tests.bot.workspace.sandbox.test_developer_tools import require
 
 pytestmark = pytest.mark.slow

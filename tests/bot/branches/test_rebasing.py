@@ -10,7 +10,7 @@ from bot.branches.records import Changed, Target
 from bot.chat.export import export_branch
 from bot.coding.one_shot import WriteUp
 from bot.render.export.formats import Format
-from tests.bot.branches.history.test_adoption import notes_after_adopting, work
+from tests.bot.branches.test_adoption import notes_after_adopting, work
 from tests.bot.workspace.fixtures import Repository
 from tests.bot.workspace.published import BRANCH, push_as_ada
 

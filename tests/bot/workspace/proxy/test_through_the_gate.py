@@ -12,8 +12,8 @@ import pytest
 from bot.problem import Problem
 from bot.workspace.proxy import upstream as trust
 from tests.bot.workspace.fixtures import sh
-from tests.bot.workspace.gate.servers import ADDRESS
 from tests.bot.workspace.outfitted import call
+from tests.bot.workspace.proxy.servers import ADDRESS
 
 
 def needs(program):

@@ -3,8 +3,8 @@
 import pytest
 
 from bot.workspace.diffs import Changes
-from tests.bot.workspace.environments.test_setup import NEEDS_A_HOST, Team
 from tests.bot.workspace.fixtures import sh
+from tests.bot.workspace.test_setup import NEEDS_A_HOST, Team
 
 SETUP = f"{NEEDS_A_HOST.strip()} && cat requirements.txt > lock || ! grep more requirements.txt"
 

@@ -85,12 +85,12 @@ def test_a_full_disk_is_named_and_loses_nothing(scenario, source, data_dir):
     program = [
         sys.executable,
         "-m",
-        "tests.bot.workspace.checkpoints.test_full_disk",
+        "tests.bot.workspace.test_full_disk",
         scenario.__name__,
     ]
     result = subprocess.run(
         [*small_disk, *program, source.url, data_dir],
-        cwd=Path(__file__).parents[4],
+        cwd=Path(__file__).parents[3],
         capture_output=True,
         text=True,
     )

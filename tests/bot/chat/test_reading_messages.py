@@ -30,7 +30,7 @@ def test_anything_else_is_a_prompt(text):
 
 
 def test_the_manual_lists_each_command_as_the_table_has_it():
-    manual = (Path(__file__).parents[4] / "docs/using.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/using.md").read_text()
     assert [
         row.name for row in COMMANDS if f"| `{row.usage}` | {row.summary} |" not in manual
     ] == []

@@ -12,7 +12,7 @@ from bot.workspace.proxy.hosts import HostPattern
 from bot.workspace.proxy.rules import Rules
 from bot.workspace.proxy.server import EgressProxy
 from bot.workspace.proxy.upstream import Upstream, bundle
-from tests.bot.workspace.gate.servers import ADDRESS
+from tests.bot.workspace.proxy.servers import ADDRESS
 
 HOST = "uploads.example.com"
 

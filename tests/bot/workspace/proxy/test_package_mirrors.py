@@ -5,9 +5,9 @@ from pydantic import ValidationError
 
 from bot.workspace.package_mirrors import MirrorSettings
 from tests.bot.workspace.fixtures import sh
-from tests.bot.workspace.gate import indexes
-from tests.bot.workspace.gate.servers import ADDRESS
-from tests.bot.workspace.gate.test_toolchains import IMPORT, INDEX, REQUIRE, by_name, toolchains
+from tests.bot.workspace.proxy import indexes
+from tests.bot.workspace.proxy.servers import ADDRESS
+from tests.bot.workspace.proxy.test_toolchains import IMPORT, INDEX, REQUIRE, by_name, toolchains
 from tests.bot.workspace.sandbox.test_developer_tools import require
 
 PARENT = "<groupId>com.example</groupId><artifactId>greeting</artifactId><version>1.0</version>"

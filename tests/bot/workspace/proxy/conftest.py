@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from tests.bot.workspace.gate.servers import Site, make_certificate
 from tests.bot.workspace.outfitted import outfitted
+from tests.bot.workspace.proxy.servers import Site, make_certificate
 
 __all__ = ["outfitted"]
 

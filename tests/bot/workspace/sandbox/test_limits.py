@@ -293,7 +293,13 @@ async def test_quiet_sandboxes_are_looked_at_when_the_host_loses_much(tmp_path, 
 def test_a_writer_is_stopped_before_the_hosts_disk_is_full(source, data_dir):
     data_dir.mkdir()
     small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(64 << 20), "--tmpfs", data_dir]
-    program = [sys.executable, "-m", "tests.bot.workspace.limits.test_limits", source.url, data_dir]
+    program = [
+        sys.executable,
+        "-m",
+        "tests.bot.workspace.sandbox.test_limits",
+        source.url,
+        data_dir,
+    ]
     root = Path(__file__).parents[4]
     result = subprocess.run([*small_disk, *program], cwd=root, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -7,7 +7,7 @@ import pytest
 from adapters.cli.settings import load
 from bot.problem import Problem
 
-DOCS = Path(__file__).parents[4] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 @pytest.fixture

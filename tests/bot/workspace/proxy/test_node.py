@@ -3,7 +3,7 @@
 import pytest
 
 from tests.bot.workspace.fixtures import sh
-from tests.bot.workspace.gate.servers import ADDRESS
+from tests.bot.workspace.proxy.servers import ADDRESS
 from tests.bot.workspace.sandbox.test_developer_tools import require
 
 pytestmark = pytest.mark.slow
