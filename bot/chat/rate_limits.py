@@ -9,15 +9,16 @@ Shares one platform's budget among all its threads.
 
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
 
 from bot.chat.events import Place
-from bot.chat.platform import CallKind, RateLimit, RateLimited, Urgency
+from bot.chat.platform import CallKind, PlatformUnavailable, RateLimit, RateLimited, Urgency
 
 T = TypeVar("T")
 
@@ -44,13 +45,33 @@ class Pace:
             self._tries.append(anyio.current_time())
 
 
-async def retry_on_rate_limit(call: Callable[[], Awaitable[T]]) -> T:
-    """Wait out every 429, however long."""
-    while True:
+async def retry(
+    call: Callable[[], Awaitable[T]],
+    pauses: Iterable[float],
+    *,
+    within: float = math.inf,
+    on: tuple[type[Exception], ...] = (RateLimited, PlatformUnavailable),
+) -> T:
+    """Make a call to a platform, and try again after each of `pauses` while it fails.
+
+    A 429 names its own pause. The last failure is raised when no pause is left, or when the next
+    try would begin more than `within` seconds after the first.
+    """
+    deadline = anyio.current_time() + within
+    for pause in pauses:
         try:
             return await call()
-        except RateLimited as limited:
-            await anyio.sleep(limited.seconds)
+        except on as error:
+            wait = error.seconds if isinstance(error, RateLimited) else pause
+            if anyio.current_time() + wait > deadline:
+                raise
+        await anyio.sleep(wait)
+    return await call()
+
+
+async def retry_on_rate_limit(call: Callable[[], Awaitable[T]]) -> T:
+    """Make a call, and wait out every 429, however long."""
+    return await retry(call, repeat(0), on=(RateLimited,))
 
 
 class KeyedLock:
