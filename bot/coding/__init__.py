@@ -1,1 +1,1 @@
-"""What makes the agent a coding agent: its tools, its prompt, and the secrets it never sees."""
+"""Makes the agent a coding agent: tools, system prompt, instructions, compaction and cost."""

@@ -1,4 +1,8 @@
-"""What each tool accepts: the schema that a model is shown, and the check of what it sends."""
+"""Defines each tool's arguments: the schema that the model sees, and the check of what it sends.
+
+A subclass of `Arguments` has its tool's name. The subclasses have no docstrings, because pydantic
+would put those in the schema.
+"""
 
 import re
 from functools import cache
@@ -8,14 +12,14 @@ from pydantic import BaseModel, BeforeValidator, Field, JsonValue, ValidationErr
 from pydantic.json_schema import SkipJsonSchema
 
 from bot.agent.messages import Frozen, JsonObject
-from bot.coding.calls import MAX_TIMEOUT, translated_arguments
+from bot.coding.calls import MAX_TIMEOUT, translate_arguments
 from bot.coding.output import MAX_LINES
 from bot.problem import Problem
 
-_PATH = "Relative to /workspace, or absolute"
+_PATH_DESCRIPTION = "Relative to /workspace, or absolute"
 
-# Keys that no tool has, and without which a call would do something else. They are compared in
-# lower case, with no `_` or `-`.
+# These keys belong to other agents' tools. Ignoring one would change what the call does, so the
+# call is refused. Keys are compared in lower case, with no `_` or `-`.
 _CHANGES_THE_ACTION = re.compile(
     r"""(is|use|as)?(
         dryrun|preview|check(only)?|validateonly|simulate|append|prepend|insert.*|delete
@@ -25,12 +29,14 @@ _CHANGES_THE_ACTION = re.compile(
     )""",
     re.VERBOSE,
 )
-_CHANGES_THE_PLACE = re.compile(
+# These keys limit a call to some lines or occurrences, which matters only to some calls.
+_SELECTS_LINES = re.compile(
     r"""pattern|ignorecase|caseinsensitive|count|occurrences?|index|nth|maxreplacements
       | lines?(numbers?|range)?|(start|end)(line)?|range|offset|tail""",
     re.VERBOSE,
 )
-_USUAL_VALUES = {
+# These values ask for what the tools do anyway.
+_HARMLESS_VALUES = {
     "mode": ("w", "write", "overwrite", "rewrite", "replace", "text", "exact", "sync"),
     "encoding": ("utf-8", "utf8"),
 }
@@ -40,36 +46,44 @@ _Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) i
 
 
 class Arguments(Frozen):
+    """The validated arguments of one tool call."""
+
     @property
-    def may_ignore_place(self) -> bool:
-        """Whether no harm comes of ignoring a key that names lines or occurrences."""
+    def may_ignore_line_keys(self) -> bool:
+        """Whether it is harmless to ignore an unknown key that selects lines or occurrences."""
         return True
 
     @classmethod
     def parse(cls, arguments: JsonObject) -> tuple[Self, list[str]]:
-        """Return the checked arguments, and the unknown keys that were left out of them."""
+        """Return the validated arguments, and the unknown keys that were ignored.
+
+        Raises a `Problem` that tells the model what is wrong and which arguments the tool takes.
+        """
         unknown: list[tuple[str, JsonValue]] = []
         try:
-            given = translated_arguments(cls.__name__.lower(), arguments)
+            given = translate_arguments(cls.__name__.lower(), arguments)
             if cls is Edit and isinstance(edits := given.get("edits"), list):
-                given["edits"] = [_known(Replacement, edit, unknown) for edit in edits]
-            call = cls.model_validate(_known(cls, given, unknown))
-            return call, _ignorable(unknown, may_ignore_place=call.may_ignore_place)
+                given["edits"] = [_known_fields(Replacement, edit, unknown) for edit in edits]
+            call = cls.model_validate(_known_fields(cls, given, unknown))
+            return call, _ignorable_keys(unknown, may_ignore_line_keys=call.may_ignore_line_keys)
         except Problem as problem:
-            faults = [str(problem)]
+            errors = [str(problem)]
         except ValidationError as error:
-            faults = [f"{_place(fault['loc'])}: {fault['msg']}." for fault in error.errors()]
+            errors = [f"{_field_path(each['loc'])}: {each['msg']}." for each in error.errors()]
         schema: dict[str, Any] = cls.plain_schema()
         names = ", ".join(
             name if name in schema["required"] else f"{name} (optional)"
             for name in schema["properties"]
         )
-        raise Problem(f"Nothing ran. {' '.join(faults[:5])} The arguments: {names}.")
+        raise Problem(f"Nothing ran. {' '.join(errors[:5])} The arguments: {names}.")
 
     @classmethod
     @cache
     def plain_schema(cls) -> JsonObject:
-        """Without references, which some vendors refuse, or titles, which only cost tokens."""
+        """Return the JSON schema without references or titles.
+
+        Some vendors refuse references, and titles only cost tokens.
+        """
         schema = cls.model_json_schema()
         definitions = schema.pop("$defs", {})
 
@@ -86,36 +100,36 @@ class Arguments(Frozen):
 
 
 class Read(Arguments):
-    path: str = Field(min_length=1, description=_PATH)
+    path: str = Field(min_length=1, description=_PATH_DESCRIPTION)
     offset: int = Field(default=1, ge=1, description="The first line to show, counted from 1")
     limit: int = Field(default=MAX_LINES, ge=1, description="How many lines to show at most")
 
 
 class Write(Arguments):
-    path: str = Field(min_length=1, description=_PATH)
+    path: str = Field(min_length=1, description=_PATH_DESCRIPTION)
     content: _Text = Field(description="The whole file")
 
     @property
-    def may_ignore_place(self) -> bool:
+    def may_ignore_line_keys(self) -> bool:
         return False
 
 
 class Replacement(Frozen):
     old: _Text = Field(alias="oldText", description="Exact text that occurs once in the file")
     new: _Text = Field(alias="newText", description="What takes its place")
-    # No model is shown the fields below. They serve the calls that other agents' tools take.
+    # The schema hides the fields below. Only calls meant for other agents' tools set them.
     replace_all: SkipJsonSchema[bool] = False
     expected_replacements: SkipJsonSchema[int | None] = Field(None, ge=1)
     after_line: SkipJsonSchema[int | None] = Field(None, ge=0)
 
 
 class Edit(Arguments):
-    path: str = Field(min_length=1, description=_PATH)
+    path: str = Field(min_length=1, description=_PATH_DESCRIPTION)
     edits: list[Replacement] = Field(min_length=1)
     in_order: SkipJsonSchema[bool] = False  # each edit sees the result of those before it
 
     @property
-    def may_ignore_place(self) -> bool:
+    def may_ignore_line_keys(self) -> bool:
         return all(e.old and not (e.replace_all or e.expected_replacements) for e in self.edits)
 
 
@@ -124,7 +138,7 @@ class Bash(Arguments):
     timeout: float = Field(default=120, ge=0.1, le=MAX_TIMEOUT, description="In seconds")
 
 
-def _known(
+def _known_fields(
     model: type[BaseModel], given: JsonValue, unknown: list[tuple[str, JsonValue]]
 ) -> JsonObject:
     """Return the items that are fields of the model, and add the others to `unknown`."""
@@ -134,24 +148,27 @@ def _known(
     return {key: value for key, value in given.items() if key in fields}
 
 
-def _ignorable(unknown: list[tuple[str, JsonValue]], *, may_ignore_place: bool) -> list[str]:
-    """Return the unknown keys that hold something. Raise a `Problem` if one of them matters."""
+def _ignorable_keys(
+    unknown: list[tuple[str, JsonValue]], *, may_ignore_line_keys: bool
+) -> list[str]:
+    """Return the unknown keys that have a value, or raise a `Problem` if one cannot be ignored."""
     keys = []
     for key, given in unknown:
         word, value = re.sub(r"[_-]", "", key).lower(), str(given).lower()
         if word == "overwrite":
             matters = value == "false"
-        elif value in ("", "false", "0", "[]", "{}", *_USUAL_VALUES.get(word, ())):
+        elif value in ("", "false", "0", "[]", "{}", *_HARMLESS_VALUES.get(word, ())):
             continue
         else:
-            moves = not may_ignore_place and _CHANGES_THE_PLACE.fullmatch(word)
-            matters = bool(moves or _CHANGES_THE_ACTION.fullmatch(word))
+            selects_lines = not may_ignore_line_keys and _SELECTS_LINES.fullmatch(word)
+            matters = bool(selects_lines or _CHANGES_THE_ACTION.fullmatch(word))
         if matters:
             raise Problem(f"This tool has no {key}, and would do something else without it.")
         keys.append(key)
     return [*dict.fromkeys(keys)]
 
 
-def _place(location: tuple[int | str, ...]) -> str:
+def _field_path(location: tuple[int | str, ...]) -> str:
+    """Format the location of a validation error, such as `edits[0].oldText`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
     return "".join(steps).removeprefix(".")

@@ -1,6 +1,7 @@
 """Translates the tool calls that models learnt from other agents into calls of the four tools.
 
-The conversation keeps each call as the model wrote it. A translation is used to run and to show it.
+The conversation keeps each call as the model wrote it. The translation is only used to run the call
+and to show it.
 """
 
 import json
@@ -16,18 +17,21 @@ from bot.problem import Problem
 from bot.providers.wire import is_storable
 
 MAX_TIMEOUT = 3600
+"""The longest time-out of a command, in seconds."""
 
 
 def _spellings(**others: str) -> dict[str, str]:
-    """Map each name, and the other words for it, to that name."""
-    return {_key(word): name for name, words in others.items() for word in (name, *words.split())}
+    """Map each keyword, and the space-separated synonyms in its value, to that keyword."""
+    return {
+        _normalised(word): name for name, words in others.items() for word in (name, *words.split())
+    }
 
 
-def _key(word: str) -> str:
+def _normalised(word: str) -> str:
     return re.sub(r"[\s_-]", "", word).lower()
 
 
-_TOOLS = _spellings(
+_TOOL_NAMES = _spellings(
     read="read_file read_files read_text_file view view_file view_image open_file",
     write="write_file write_to_file create create_file",
     edit="""edit_file multi_edit replace replace_in_file search_replace str_replace editor
@@ -36,25 +40,27 @@ _TOOLS = _spellings(
     bash="""sh shell shell_command local_shell exec exec_command execute_bash execute_command
         run_command run_commands run_shell_command run_terminal_cmd run_in_terminal terminal""",
 )
-_PATH = "file_path file file_name absolute_path target_file"
-_READ = _spellings(
-    path=f"{_PATH} paths files file_paths",
+_PATH_SPELLINGS = "file_path file file_name absolute_path target_file"
+_READ_KEYS = _spellings(
+    path=f"{_PATH_SPELLINGS} paths files file_paths",
     offset="start start_line line_start from_line line_offset",
     limit="max_lines num_lines n_lines line_count head",
     end_line="end line_end to_line",
     view_range="line_range",
 )
-_WRITE = _spellings(path=_PATH, content="contents file_text file_content new_content text")
-_REPLACEMENT = _spellings(
-    path=f"{_PATH} in_file",
+_WRITE_KEYS = _spellings(
+    path=_PATH_SPELLINGS, content="contents file_text file_content new_content text"
+)
+_REPLACEMENT_KEYS = _spellings(
+    path=f"{_PATH_SPELLINGS} in_file",
     oldText="old_string old_str old_content old search find",
     newText="new_string new_str new_content new replace replacement",
     replace_all="allow_multiple all global",
     expected_replacements="",
     after_line="",
 )
-_EDIT = _REPLACEMENT | _spellings(edits="edit replacements changes", diff="")
-_BASH = _spellings(
+_EDIT_KEYS = _REPLACEMENT_KEYS | _spellings(edits="edit replacements changes", diff="")
+_BASH_KEYS = _spellings(
     command="cmd script",
     commands="",
     args="",
@@ -65,68 +71,70 @@ _BASH = _spellings(
     env="environment",
     background="run_in_background is_background async",
 )
-_PATCH = _spellings(patch="input patch_text diff content", workdir="cwd")
-_WRAPPERS = ("arguments", "parameters", "input", "args", "action")
-_WITHOUT_EFFECT = _spellings(
+_PATCH_KEYS = _spellings(patch="input patch_text diff content", workdir="cwd")
+_WRAPPER_KEYS = ("arguments", "parameters", "input", "args", "action")
+_IGNORED_KEYS = _spellings(
     description="""explanation goal instruction justification reason task_progress
         requires_approval security_risk sandbox_permissions prefix_rule login yield_time_ms
         max_output_tokens max_output_length"""
 )
-"""Remarks for people, requests for approval, and hints that change nothing here."""
+"""Keys that hold remarks for people, requests for approval, or hints that change nothing here."""
 _SEARCH_AND_REPLACE = re.compile(
     r"^[-<]{3,} SEARCH>?\n(.*?)^={3,}\n(.*?)^[+>]{3,} REPLACE>?$", re.MULTILINE | re.DOTALL
 )
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 _DURATION = re.compile(r"\s*(-?\d+(?:\.\d+)?)\s*(?:(ms|milli|s|m|h)[a-z]*)?\s*", re.IGNORECASE)
-_UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
+_SECONDS_PER_UNIT = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def translated(call: ToolCall) -> ToolCall:
-    """Return a call as it runs. What cannot be translated is left for the tool to refuse."""
+    """Return the call as it runs. What cannot be translated is left for the tool to refuse."""
     # Some models add a namespace, as in `functions.bash`, or a token of their chat template.
     name = re.split("[.:]", call.name.partition("<|")[0])[-1]
-    tool, arguments = _TOOLS.get(_key(name)), call.arguments
+    tool, arguments = _TOOL_NAMES.get(_normalised(name)), call.arguments
     if tool is None:
         return call
     if arguments is not None:
         with suppress(Problem):
-            tool, arguments = _by_name(name, _unwrapped(arguments))
-            arguments = translated_arguments(tool, arguments)
+            tool, arguments = _translate_by_tool_name(name, _unwrap(arguments))
+            arguments = translate_arguments(tool, arguments)
     return call.model_copy(update={"name": tool, "arguments": arguments})
 
 
-def translated_arguments(tool: str, arguments: JsonObject) -> JsonObject:
+def translate_arguments(tool: str, arguments: JsonObject) -> JsonObject:
     """Return the arguments under the tool's own names, or raise a `Problem` if they are ambiguous.
 
-    Unknown keys stay. Translating twice is the same as translating once.
+    Unknown keys are kept. Translating twice gives the same result as translating once.
     """
     translators: dict[str, Callable[[JsonObject], JsonObject]] = {
-        "read": _read,
-        "write": lambda given: _renamed(given, _WRITE),
-        "edit": _edit,
-        "bash": _bash,
+        "read": _translate_read,
+        "write": lambda given: _rename_keys(given, _WRITE_KEYS),
+        "edit": _translate_edit,
+        "bash": _translate_bash,
     }
     return translators[tool](arguments)
 
 
 def patched_files(text: str) -> list[str]:
-    """Return the files that a patch for `apply_patch` in the text names."""
+    """Return the files named by any `apply_patch` patch in the text."""
     return _PATCHED_FILE.findall(text)
 
 
-def _unwrapped(arguments: JsonObject) -> JsonObject:
+def _unwrap(arguments: JsonObject) -> JsonObject:
+    """Return the inner object of arguments such as `{"input": {...}}`, or else the arguments."""
     if len(arguments) == 1:
         [(key, value)] = arguments.items()
-        if key in _WRAPPERS and isinstance(inner := _decoded(value), dict):
+        if key in _WRAPPER_KEYS and isinstance(inner := _decode_json(value), dict):
             return inner
     return arguments
 
 
-def _by_name(written: str, given: JsonObject) -> tuple[str, JsonObject]:
-    """Translate what depends on the name by which a tool was called."""
-    name = _key(written)
-    tool = _TOOLS[name]
-    if tool == "bash" and written != "bash" and name != "executecommand":  # Cline's takes seconds
+def _translate_by_tool_name(written: str, given: JsonObject) -> tuple[str, JsonObject]:
+    """Return the tool to run and its arguments, where those depend on the name that was called."""
+    name = _normalised(written)
+    tool = _TOOL_NAMES[name]
+    if tool == "bash" and written != "bash" and name != "executecommand":
+        # Other agents' shell tools take milliseconds, except for Cline's `execute_command`.
         with suppress(Problem):
             given = given | {"timeout": _seconds(given.get("timeout"), milliseconds_from=1000)}
     rest = {key: value for key, value in given.items() if key != "command"}
@@ -138,9 +146,9 @@ def _by_name(written: str, given: JsonObject) -> tuple[str, JsonObject]:
         return "bash", _patch_command(given)
     if name == "multiedit":
         return tool, given | {"in_order": True}
-    if name == "editor" and "command" not in given:  # Cline's, which counts from the line below
+    if name == "editor" and "command" not in given:  # Cline's, which inserts above the line
         if given.get("insert_line") is None:
-            return tool, {"oldText": ""} | _renamed(given, _EDIT)
+            return tool, {"oldText": ""} | _rename_keys(given, _EDIT_KEYS)
         return tool, _insertion(given, shift=-1)
     match given.get("command"):  # Anthropic's text editor
         case "view":
@@ -148,19 +156,20 @@ def _by_name(written: str, given: JsonObject) -> tuple[str, JsonObject]:
         case "create":
             return "write", rest
         case "str_replace":
-            return tool, rest | {"new_str": ""} if _deletes(rest) else rest
+            return tool, rest | {"new_str": ""} if _is_deletion(rest) else rest
         case "insert":
             return tool, _insertion(rest)
     return tool, given
 
 
-def _deletes(given: JsonObject) -> bool:
-    """Whether a `str_replace` has nothing but the old text, which that tool then deletes."""
+def _is_deletion(given: JsonObject) -> bool:
+    """Return whether a `str_replace` gives only the old text, which that tool then deletes."""
     return {key for key, value in given.items() if value is not None} == {"path", "old_str"}
 
 
 def _insertion(given: JsonObject, shift: int = 0) -> JsonObject:
-    given = _renamed(given, _EDIT | _spellings(newText="insert_text"))
+    """Translate a call that inserts text. `shift` is added to its line number."""
+    given = _rename_keys(given, _EDIT_KEYS | _spellings(newText="insert_text"))
     line = _integer("insert_line", given.pop("insert_line", None))
     return {"oldText": "", **given, "after_line": line + shift}
 
@@ -170,62 +179,30 @@ def _is_patch(value: JsonValue) -> bool:
 
 
 def _patch_command(given: JsonObject) -> JsonObject:
-    rest = _renamed(given, _PATCH)
+    """Translate a patch into the arguments of a `bash` call that runs `apply_patch`."""
+    rest = _rename_keys(given, _PATCH_KEYS)
     patch = rest.pop("patch", None)
     if patch is None and _is_patch(rest.get("command")):
         patch = rest.pop("command")
-    if patch is None:  # the command then runs as it is, or explains the format
+    if patch is None:  # the given command runs as it is, or `apply_patch` explains its format
         return {"command": "apply_patch", **rest}
-    end = "PATCH"
-    while end in str(patch):
-        end += "_"
-    return rest | {"command": f"apply_patch <<'{end}'\n{str(patch).rstrip()}\n{end}"}
+    delimiter = "PATCH"
+    while delimiter in str(patch):
+        delimiter += "_"
+    return rest | {"command": f"apply_patch <<'{delimiter}'\n{str(patch).rstrip()}\n{delimiter}"}
 
 
-def _renamed(given: JsonObject, names: Mapping[str, str]) -> JsonObject:
-    """Rename the known keys, and drop those that are null or that never have an effect."""
-    result: JsonObject = {}
-    sources: dict[str, str] = {}
-    for key, value in given.items():
-        if value is None or _key(key) in _WITHOUT_EFFECT:
-            continue
-        name = names.get(_key(key), key)
-        if result.get(name, "") == "":
-            result[name], sources[name] = value, key
-        elif value not in ("", result[name]):
-            raise Problem(f"{sources[name]} and {key} mean the same, but differ. Give one of them.")
-    return result
-
-
-def _decoded(value: JsonValue) -> JsonValue:
-    """Return the list or the object that a string holds as JSON, or else the value itself."""
-    decoded = value
-    with suppress(ValueError, RecursionError):
-        while isinstance(decoded, str):
-            decoded = json.loads(decoded, strict=False)  # which allows raw line ends in strings
-        if isinstance(decoded, list | dict) and is_storable(decoded):
-            json.dumps(decoded, ensure_ascii=False).encode()  # refuses half a surrogate pair
-            return decoded
-    return value
-
-
-def _integer(name: str, value: JsonValue) -> int:
-    if not re.fullmatch(r"\s*-?\d{1,18}(\.0*)?\s*", str(value)):
-        raise Problem(f"{name} must be a whole number.")
-    return int(str(value).partition(".")[0])
-
-
-def _read(given: JsonObject) -> JsonObject:
-    call = _renamed(given, _READ)
+def _translate_read(given: JsonObject) -> JsonObject:
+    call = _rename_keys(given, _READ_KEYS)
     if isinstance(paths := call.get("path"), list):
         if len(paths) != 1:
             raise Problem("read takes one file. Make a call for each.")
         file = paths[0] if isinstance(paths[0], dict) else {"path": paths[0]}
         del call["path"]
-        call = _renamed(call | file, _READ)
-    match _decoded(call.pop("view_range", None)):
+        call = _rename_keys(call | file, _READ_KEYS)
+    match _decode_json(call.pop("view_range", None)):
         case [first, last]:
-            call = _renamed(call | {"start_line": first, "line_end": last}, _READ)
+            call = _rename_keys(call | {"start_line": first, "line_end": last}, _READ_KEYS)
         case None | [] | "":
             pass
         case _:
@@ -246,50 +223,46 @@ def _read(given: JsonObject) -> JsonObject:
     return {**call, **numbers}
 
 
-def _edit(given: JsonObject) -> JsonObject:
-    call = _renamed(given, _EDIT)
-    listed = _decoded(call.pop("edits", []))
+def _translate_edit(given: JsonObject) -> JsonObject:
+    call = _rename_keys(given, _EDIT_KEYS)
+    listed = _decode_json(call.pop("edits", []))
     if isinstance(listed, str) and listed.strip():
         raise Problem("edits is a string that is not valid JSON. Send a list of objects.")
-    edits = [*map(_decoded, listed)] if isinstance(listed, list) else [listed] if listed else []
+    edits = [*map(_decode_json, listed)] if isinstance(listed, list) else [listed] if listed else []
     if diff := call.pop("diff", None):
-        edits += _blocks(str(diff))
-    at_top = _taken(call, "oldText", "newText", "after_line")
-    for_all = _taken(call, "replace_all", "expected_replacements")
+        edits += _search_and_replace_edits(str(diff))
+    top_level_edit = _pop_keys(call, "oldText", "newText", "after_line")
+    shared_options = _pop_keys(call, "replace_all", "expected_replacements")
 
     replacements: list[JsonValue] = []
     for edit in edits:
         if not isinstance(edit, dict):
             raise Problem("Each of edits must be an object with oldText and newText.")
-        edit = _renamed(edit, _REPLACEMENT)
+        edit = _rename_keys(edit, _REPLACEMENT_KEYS)
         if isinstance(path := edit.pop("path", None), str) and _is_other_file(path, call):
             raise Problem("The edits name more than one file. Make a call for each.")
-        replacements.append(for_all | edit)
-    if any(at_top.values()) and for_all | at_top not in replacements:
-        replacements.append(for_all | at_top)
+        replacements.append(shared_options | edit)
+    if any(top_level_edit.values()) and shared_options | top_level_edit not in replacements:
+        replacements.append(shared_options | top_level_edit)
     if not replacements and "command" in call:
         raise Problem(f"This tool has no command {call['command']}.")
     return call | {"edits": replacements}
 
 
-def _taken(call: JsonObject, *keys: str) -> JsonObject:
-    return {key: call.pop(key) for key in keys if key in call}
-
-
 def _is_other_file(path: str, call: JsonObject) -> bool:
-    """Whether an edit names a file that is not the call's. A call with none takes the edit's."""
+    """Return whether an edit's path differs from the call's. A call with no path gets this one."""
     return bool(path) and call.setdefault("path", path) != path
 
 
-def _blocks(diff: str) -> list[JsonValue]:
+def _search_and_replace_edits(diff: str) -> list[JsonValue]:
     """Return the edits in Cline's SEARCH and REPLACE blocks."""
     if _SEARCH_AND_REPLACE.sub("", diff).strip("`\n "):
         raise Problem("diff is not made of whole SEARCH and REPLACE blocks.")
     return [{"oldText": old, "newText": new} for old, new in _SEARCH_AND_REPLACE.findall(diff)]
 
 
-def _bash(given: JsonObject) -> JsonObject:
-    call = _renamed(given, _BASH)
+def _translate_bash(given: JsonObject) -> JsonObject:
+    call = _rename_keys(given, _BASH_KEYS)
     timeouts = {
         _seconds(call.pop("timeout", None), milliseconds_from=MAX_TIMEOUT + 1),
         _seconds(call.pop("timeout_seconds", None)),
@@ -297,9 +270,9 @@ def _bash(given: JsonObject) -> JsonObject:
     } - {None}
     if len(timeouts) > 1:
         raise Problem("The call has two different time-outs. Give one, in seconds.")
-    if not (script := _script(call)):
+    if not (script := _pop_script(call)):
         raise Problem("command is missing.")
-    call["command"] = _in_context(script, call)
+    call["command"] = _apply_shell_options(script, call)
     if timeouts:
         call["timeout"] = timeouts.pop()
     return call
@@ -308,7 +281,7 @@ def _bash(given: JsonObject) -> JsonObject:
 def _seconds(value: JsonValue, unit: str = "s", milliseconds_from: int = 0) -> float | None:
     """Return a time-out within the allowed range, or None for the default.
 
-    With `milliseconds_from`, a round number of at least that size is taken for milliseconds.
+    With `milliseconds_from`, a round number of at least that size is read as milliseconds.
     """
     if value in (None, ""):
         return None
@@ -317,14 +290,14 @@ def _seconds(value: JsonValue, unit: str = "s", milliseconds_from: int = 0) -> f
     number = float(duration[1])
     if 0 < milliseconds_from <= number and number % 500 == 0:
         unit = "ms"
-    seconds = min(max(number * _UNITS[(duration[2] or unit).lower()], 0.1), MAX_TIMEOUT)
+    seconds = min(max(number * _SECONDS_PER_UNIT[(duration[2] or unit).lower()], 0.1), MAX_TIMEOUT)
     return None if number <= 0 else int(seconds) if seconds % 1 == 0 else round(seconds, 3)
 
 
-def _script(call: JsonObject) -> str:
-    """Take a command, with any `args`, or a list of `commands` out of a call."""
-    command, commands = call.pop("command", None), _decoded(call.pop("commands", None))
-    if args := _decoded(call.pop("args", None)):
+def _pop_script(call: JsonObject) -> str:
+    """Remove `command`, `args` and `commands` from a call, and return them as one script."""
+    command, commands = call.pop("command", None), _decode_json(call.pop("commands", None))
+    if args := _decode_json(call.pop("args", None)):
         if not isinstance(args, list):
             raise Problem("args must be a list. Or put the whole line in command.")
         command = [command, *args] if command else args
@@ -334,7 +307,7 @@ def _script(call: JsonObject) -> str:
         raise Problem("Give command or commands, not both.")
     scripts = []
     for each in commands if isinstance(commands, list) else [commands]:
-        inner = _bash(each if isinstance(each, dict) else {"command": each})
+        inner = _translate_bash(each if isinstance(each, dict) else {"command": each})
         if len(inner) > 1:
             raise Problem("Each of commands must be a string.")
         scripts.append(str(inner["command"]))
@@ -345,7 +318,7 @@ def _script(call: JsonObject) -> str:
 
 def _command_line(command: JsonValue) -> str:
     """Return a command, or a program with its arguments, as a line for bash."""
-    words = _decoded(command)
+    words = _decode_json(command)
     if not isinstance(words, list) or not all(isinstance(word, str | int) for word in words):
         if not isinstance(command, str | None):
             raise Problem("command must be a string.")
@@ -358,14 +331,14 @@ def _command_line(command: JsonValue) -> str:
     return shlex.join(argv)
 
 
-def _in_context(script: str, call: JsonObject) -> str:
-    """Take the folder, the variables and `background` out of a call, and put them in its script."""
+def _apply_shell_options(script: str, call: JsonObject) -> str:
+    """Remove `background`, `env` and `workdir` from a call, and build them into its script."""
     if str(call.pop("background", "")).lower() in ("true", "1"):
         script = (
             "log=$(mktemp /tmp/background-XXXX.log); "
             f'{{ {script}\n}} > "$log" 2>&1 & echo "It runs as process $!. Its output goes to $log"'
         )
-    if isinstance(variables := _decoded(call.get("env")), dict):
+    if isinstance(variables := _decode_json(call.get("env")), dict):
         del call["env"]
         settings = [f"{name}={value}" for name, value in variables.items() if value is not None]
         script = f"export {shlex.join(settings)} || exit; {script}" if settings else script
@@ -374,3 +347,40 @@ def _in_context(script: str, call: JsonObject) -> str:
         return script
     home = "~/" if f"{folder}/".startswith("~/") else ""
     return f"cd {home}{shlex.quote(folder[len(home) :] or '.')} || exit; {script}"
+
+
+def _rename_keys(given: JsonObject, names: Mapping[str, str]) -> JsonObject:
+    """Rename the known keys, and drop those that are null or that never have an effect."""
+    result: JsonObject = {}
+    sources: dict[str, str] = {}
+    for key, value in given.items():
+        if value is None or _normalised(key) in _IGNORED_KEYS:
+            continue
+        name = names.get(_normalised(key), key)
+        if result.get(name, "") == "":
+            result[name], sources[name] = value, key
+        elif value not in ("", result[name]):
+            raise Problem(f"{sources[name]} and {key} mean the same, but differ. Give one of them.")
+    return result
+
+
+def _pop_keys(call: JsonObject, *keys: str) -> JsonObject:
+    return {key: call.pop(key) for key in keys if key in call}
+
+
+def _decode_json(value: JsonValue) -> JsonValue:
+    """Return the list or the object that a string holds as JSON, or else the value itself."""
+    decoded = value
+    with suppress(ValueError, RecursionError):
+        while isinstance(decoded, str):
+            decoded = json.loads(decoded, strict=False)  # which allows raw line ends in strings
+        if isinstance(decoded, list | dict) and is_storable(decoded):
+            json.dumps(decoded, ensure_ascii=False).encode()  # refuses half a surrogate pair
+            return decoded
+    return value
+
+
+def _integer(name: str, value: JsonValue) -> int:
+    if not re.fullmatch(r"\s*-?\d{1,18}(\.0*)?\s*", str(value)):
+        raise Problem(f"{name} must be a whole number.")
+    return int(str(value).partition(".")[0])

@@ -1,8 +1,7 @@
-"""The `[knowledge]` table, and the operator's files that it names.
+"""Gathers the instructions and skills that apply to a whole repository, and compares two readings.
 
-Reads all the instructions and skills that hold for a repository as a whole.
-
-How one reading of the instructions and skills differs from another.
+They come from the repository itself, and from the operator's files that the `[knowledge]` table
+names.
 """
 
 import os
@@ -21,9 +20,9 @@ from bot.coding.instructions import (
     MAX_CHARACTERS,
     Fault,
     Instructions,
-    garbled,
+    decode_text,
+    encoding_faults,
     read_instructions,
-    text_of,
 )
 from bot.coding.output import Mask
 from bot.coding.skills import FOLDERS, Skill, find_skills, parse_skill
@@ -33,7 +32,11 @@ from bot.workspace.files import FileReader, Found, on_host
 from bot.workspace.sandbox.backend import SKILLS, WORKSPACE, Mount
 from bot.workspace.sandbox.rootfs import exposed_by
 
-_SETTING = "knowledge.instructions"
+_INSTRUCTIONS_KEY = "knowledge.instructions"
+_MAX_SKILLS = 200
+_MAX_FAULTS_SHOWN = 10
+
+ChangeKind = Literal["new", "changed", "gone"]
 
 
 class KnowledgeSettings(Table):
@@ -43,20 +46,35 @@ class KnowledgeSettings(Table):
     """A folder of skills for every repository."""
 
 
+class ProjectContext(Frozen):
+    """One reading of the operator's instructions, the repository's, and the skills of both."""
+
+    operator: Instructions | None = None
+    project: Instructions | None = None
+    skills: tuple[Skill, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    outranked: tuple[Fault, ...] = ()
+    """The skills hidden by an earlier one of the same name, which is often on purpose."""
+
+
 @dataclass(frozen=True)
 class OperatorFiles:
-    """Reads the files anew each time, so that a change needs no restart."""
+    """The operator's instructions and skills on the host.
+
+    The files are read anew each time, so that a change needs no restart.
+    """
 
     instructions_file: Path | None = None
     skills_folder: Path | None = None
     hidden: Sequence[Path] = ()
-    """What no skill's folder may hold or lie in."""
+    """Private paths, which no skill's folder may contain or lie in."""
 
     def check(self) -> None:
+        """Raise a `Problem` if a path cannot be read, or if the skills overlap a hidden path."""
         file, folder = self.instructions_file, self.skills_folder
         if file and not (os.access(file, os.R_OK) and file.is_file()):
             raise Problem(
-                f"`{_SETTING}` names {file}, which is not a file that forkbot can read. "
+                f"`{_INSTRUCTIONS_KEY}` names {file}, which is not a file that forkbot can read. "
                 "Create it, or mend the setting."
             )
         if folder and not (os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()):
@@ -71,52 +89,58 @@ class OperatorFiles:
             )
 
     async def instructions(self, mask: Mask) -> tuple[Instructions | None, list[Fault]]:
+        """Return the operator's instructions, if there are any, and what was skipped."""
         if (file := self.instructions_file) is None:
             return None, []
         [found] = await on_host(file.parent, [file.name])
         try:
-            text = text_of(found, mask)
+            text = decode_text(found, mask)
         except Problem as problem:
-            return None, [Fault(path=_SETTING, reason=str(problem))]
+            return None, [Fault(path=_INSTRUCTIONS_KEY, reason=str(problem))]
         if not text.strip():
             return None, []
-        instructions = Instructions.of(_SETTING, text, MAX_CHARACTERS, "The rest is cut.")
-        return instructions, garbled(_SETTING, found)
+        instructions = Instructions.from_text(
+            _INSTRUCTIONS_KEY, text, MAX_CHARACTERS, "The rest is cut."
+        )
+        return instructions, encoding_faults(_INSTRUCTIONS_KEY, found)
 
     async def skill_files(self) -> tuple[dict[str, Found], list[Fault]]:
-        """Each SKILL.md, by its path in the sandbox."""
+        """Return the content of each SKILL.md by its path in the sandbox, and what was skipped."""
         if self.skills_folder is None:
             return {}, []
-        files, faults = await self._find(self.skills_folder)
+        files, faults = await self._find_skills(self.skills_folder)
         contents = await on_host(self.skills_folder, [*files])
         return {f"{SKILLS}/{f}": found for f, found in zip(files, contents, strict=True)}, faults
 
     async def mounts(self) -> list[Mount]:
-        """One for each skill, so that links are followed and nothing beside the skills shows."""
+        """Return the mounts that put the skills in a sandbox.
+
+        Each skill has its own, so that links are followed and nothing beside the skills shows.
+        """
         if self.skills_folder is None:
             return []
-        files, _ = await self._find(self.skills_folder)
+        files, _ = await self._find_skills(self.skills_folder)
         return [Mount(real, str(Path(SKILLS, file).parent)) for file, real in files.items()]
 
-    async def _find(self, root: Path) -> tuple[dict[str, Path], list[Fault]]:
-        """The real folder of each SKILL.md that a sandbox may see."""
+    async def _find_skills(self, root: Path) -> tuple[dict[str, Path], list[Fault]]:
+        """Return the real folder of each SKILL.md that a sandbox may see, and what was skipped."""
         files, faults = await find_skills(partial(on_host, root), [""])
         usable = {}
 
-        def vet() -> None:
+        def check_folders() -> None:
             for file in files:
                 real = (root / file).parent.resolve()
-                if reason := self._objection(real, real / Path(file).name):
+                if reason := self._reason_to_skip(real, real / Path(file).name):
                     faults.append(Fault(path=file, reason=reason))
                 else:
                     usable[file] = real
 
-        await anyio.to_thread.run_sync(vet)
+        await anyio.to_thread.run_sync(check_folders)
         if not root.is_dir():
             faults.append(Fault(path="", reason="the folder in `knowledge.skills` is gone"))
         return usable, [Fault(path=str(Path(SKILLS, f.path)), reason=f.reason) for f in faults]
 
-    def _objection(self, folder: Path, file: Path) -> str | None:
+    def _reason_to_skip(self, folder: Path, file: Path) -> str | None:
         if exposed_by(folder, self.hidden):
             return "its folder overlaps forkbot's settings, its data or a store of credentials"
         if file.is_symlink() and (
@@ -126,32 +150,22 @@ class OperatorFiles:
         return None
 
 
-_MOST_SKILLS = 200
-_FAULTS_NAMED = 10
-
-
-class ProjectContext(Frozen):
-    operator: Instructions | None = None
-    project: Instructions | None = None
-    skills: tuple[Skill, ...] = ()
-    faults: tuple[Fault, ...] = ()
-    outranked: tuple[Fault, ...] = ()
-    """The skills that lost their name to another. That is often meant, so it is no fault."""
-
-
 async def read_knowledge(
     repository: FileReader, operator: OperatorFiles, mask: Mask
 ) -> ProjectContext:
+    """Read all the instructions and skills. The repository's skills outrank the operator's."""
     project, project_faults = await read_instructions(repository, "", mask)
-    own, own_faults = await operator.instructions(mask)
+    operator_instructions, operator_faults = await operator.instructions(mask)
     paths, path_faults = await find_skills(repository, FOLDERS)
     contents = zip(paths, await repository(paths), strict=True)
     files = {f"{WORKSPACE}/{path}": found for path, found in contents}
-    lent, lent_faults = await operator.skill_files()
-    skills, broken, outranked = await anyio.to_thread.run_sync(_ranked, files | lent, mask)
-    faults = (*project_faults, *own_faults, *path_faults, *lent_faults, *broken)
+    operator_skills, operator_skill_faults = await operator.skill_files()
+    skills, broken, outranked = await anyio.to_thread.run_sync(
+        _parse_skills, files | operator_skills, mask
+    )
+    faults = (*project_faults, *operator_faults, *path_faults, *operator_skill_faults, *broken)
     return ProjectContext(
-        operator=own,
+        operator=operator_instructions,
         project=project,
         skills=tuple(skills),
         faults=tuple(Fault(path=mask(f.path), reason=mask(f.reason)) for f in faults),
@@ -159,23 +173,20 @@ async def read_knowledge(
     )
 
 
-def naming_faults(faults: Sequence[Fault]) -> list[str]:
-    more = len(faults) - _FAULTS_NAMED
-    return [*map(str, faults[:_FAULTS_NAMED]), *([f"Skipped {more} more."] if more > 0 else [])]
-
-
-def _ranked(files: Mapping[str, Found], mask: Mask) -> tuple[list[Skill], list[Fault], list[Fault]]:
-    """The skills, the broken files, and the skills whose name an earlier one has."""
+def _parse_skills(
+    files: Mapping[str, Found], mask: Mask
+) -> tuple[list[Skill], list[Fault], list[Fault]]:
+    """Return the skills, the broken files, and the skills whose name an earlier one has."""
     skills: dict[str, Skill] = {}
     broken, outranked, seen = [], [], set()
     for path, found in files.items():
         shown = mask(path.removeprefix(f"{WORKSPACE}/"))
-        twin = posixpath.basename(posixpath.dirname(path)), repr(found)
-        if twin in seen:  # by way of a link, or a copy
+        identity = posixpath.basename(posixpath.dirname(path)), repr(found)
+        if identity in seen:  # the same skill again, through a link or as a copy
             continue
-        seen.add(twin)
-        if len(skills) == _MOST_SKILLS:
-            reason = f"it and those after it are past the limit of {_MOST_SKILLS} skills"
+        seen.add(identity)
+        if len(skills) == _MAX_SKILLS:
+            reason = f"it and those after it are past the limit of {_MAX_SKILLS} skills"
             broken.append(Fault(path=shown, reason=reason))
             break
         try:
@@ -183,36 +194,43 @@ def _ranked(files: Mapping[str, Found], mask: Mask) -> tuple[list[Skill], list[F
         except Problem as problem:
             broken.append(Fault(path=shown, reason=str(problem)))
             continue
-        broken += garbled(shown, found)
+        broken += encoding_faults(shown, found)
         if skills.setdefault(skill.name.lower(), skill).digest != skill.digest:
             outranked.append(Fault(path=shown, reason=f"another `{skill.name}` comes first"))
     return [skills[name] for name in sorted(skills)], broken, outranked
 
 
-How = Literal["new", "changed", "gone"]
+def naming_faults(faults: Sequence[Fault]) -> list[str]:
+    """Return a line for each of the first few skipped files, and one that counts the rest."""
+    more = len(faults) - _MAX_FAULTS_SHOWN
+    return [*map(str, faults[:_MAX_FAULTS_SHOWN]), *([f"Skipped {more} more."] if more > 0 else [])]
 
 
 @dataclass(frozen=True)
 class Change:
-    how: How
+    """One difference between two readings of the project context."""
+
+    how: ChangeKind
     what: Instructions | Skill
-    """As it is now or, if it is gone, as it was."""
+    """The instructions or the skill as it is now or, if it is gone, as it was."""
 
 
 def changes(old: ProjectContext, new: ProjectContext) -> list[Change]:
+    """Return the instructions and skills that are new, changed or gone."""
     return [
-        *_between(old.operator, new.operator),
-        *_between(old.project, new.project),
+        *_compare(old.operator, new.operator),
+        *_compare(old.project, new.project),
         *skill_changes(old.skills, new.skills),
     ]
 
 
 def skill_changes(old: Iterable[Skill], new: Iterable[Skill]) -> list[Change]:
+    """Return the skills that are new, changed or gone, sorted by name."""
     was, now = ({skill.name: skill for skill in skills} for skills in (old, new))
-    return [c for name in sorted(was | now) for c in _between(was.get(name), now.get(name))]
+    return [c for name in sorted(was | now) for c in _compare(was.get(name), now.get(name))]
 
 
-def _between(old: Instructions | Skill | None, new: Instructions | Skill | None) -> list[Change]:
+def _compare(old: Instructions | Skill | None, new: Instructions | Skill | None) -> list[Change]:
     if old and new:
         return [] if (old.path, old.digest) == (new.path, new.digest) else [Change("changed", new)]
     if new:

@@ -1,6 +1,6 @@
-"""How instructions and skills are put to the model.
+"""Words what the model is told: the system prompt, and later notes on instructions and skills.
 
-The system prompt. It is written once for a session, so later changes travel in messages.
+The system prompt is written once for a session, so every later change travels in a message.
 """
 
 import re
@@ -10,103 +10,6 @@ from bot.coding.instructions import Instructions
 from bot.coding.project_context import ProjectContext, skill_changes
 from bot.coding.skills import Skill
 from bot.coding.usage import abridged
-
-_ALL_DESCRIPTIONS = 40_000  # characters
-_ARGUMENTS = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?")
-_ABOUT_SKILLS = (
-    "A skill holds instructions for one kind of task. When a task fits a description below, first "
-    "`read` that file, then follow it. Paths in it are relative to its folder."
-)
-
-
-def sections(knowledge: ProjectContext) -> Iterator[str]:
-    """For the system prompt. The operator's come first: they are the same for every repository."""
-    if knowledge.operator:
-        yield f"# The operator's instructions\n{knowledge.operator.text}"
-    if skills := _listed(knowledge):
-        yield f"# Skills\n{_ABOUT_SKILLS}\n{_catalogue(skills)}"
-    if project := knowledge.project:
-        yield f"# The project's instructions, from {project.path}\n{project.text}"
-
-
-def news(old: ProjectContext, new: ProjectContext, folders: Sequence[str] = ()) -> str:
-    """What a model that knows `old` must be told. Empty if nothing."""
-    parts = [
-        *_replacement("The operator's instructions", old.operator, new.operator),
-        *_replacement("The project's instructions", old.project, new.project),
-    ]
-    changed = skill_changes(_listed(old), _listed(new))
-    if now := [c.what for c in changed if c.how != "gone" and isinstance(c.what, Skill)]:
-        parts.append(
-            f"These skills are new or changed, even if you have read one before. {_ABOUT_SKILLS}\n"
-            + _catalogue(now)
-        )
-    if gone := [c.what.name for c in changed if c.how == "gone" and isinstance(c.what, Skill)]:
-        parts.append(f"These skills are gone. Do not use them: {', '.join(gone)}")
-    if folders:
-        parts.append(
-            "The instructions that you were given for these folders no longer hold. Any new ones "
-            f"come with a tool result when you next work there: {', '.join(folders)}"
-        )
-    heading = "The instructions and skills were read again. This overrides the system prompt."
-    return "\n\n".join([heading, *parts]) if parts else ""
-
-
-def in_brief(old: ProjectContext, new: ProjectContext, tokens: int) -> str:
-    """The news, for a window that has no room for all of it."""
-    if not new.project or new.project == old.project:
-        return abridged(news(old, new), tokens)
-    rest = abridged(news(old, new.model_copy(update={"project": old.project})), tokens)
-    return (
-        f"The project's instructions in the system prompt are out of date. Read {new.project.path} "
-        f"before you go on.\n\n{rest}"
-    ).rstrip()
-
-
-def reminder(folder: str, instructions: Instructions) -> str:
-    return (
-        f"[forkbot: {instructions.path} holds the project's instructions for {folder}/. "
-        "If you no longer see them, read it before you change anything there.]"
-    )
-
-
-def for_folder(folder: str, instructions: Instructions) -> str:
-    return (
-        f"[forkbot: The project's instructions for {folder}/ and all below it, from "
-        f"{instructions.path}. There they win over more general ones. Follow them, and mend what "
-        f"you have just done if it breaks them.]\n{_tagged(instructions.text)}"
-    )
-
-
-def invoked(skill: Skill, text: str) -> str:
-    words = dict(enumerate(text.split()))
-    body = _ARGUMENTS.sub(lambda m: words.get(int(m[1]), "") if m[1] else text, skill.body or "")
-    return (
-        f"This is the skill {skill.name}, from {skill.path}. Paths in it are relative to "
-        f"{skill.folder}.\n{_tagged(body)}"
-    )
-
-
-def _listed(knowledge: ProjectContext) -> list[Skill]:
-    return [skill for skill in knowledge.skills if skill.listed]
-
-
-def _catalogue(skills: Sequence[Skill]) -> str:
-    width = max(len(skill.description) for skill in skills)
-    while sum(min(len(skill.description), width) for skill in skills) > _ALL_DESCRIPTIONS:
-        width -= 10
-    return "\n".join(f"- {s.name} ({s.path}): {s.description[:width]}" for s in skills)
-
-
-def _replacement(title: str, old: Instructions | None, new: Instructions | None) -> list[str]:
-    if new and (old is None or old.digest != new.digest):
-        return [f"{title} are now these, in place of any before:\n{_tagged(new.text)}"]
-    return [f"{title} are gone, and no longer hold."] if old and not new else []
-
-
-def _tagged(text: str) -> str:
-    return f"<instructions>\n{text}\n</instructions>"
-
 
 _ROLE = """\
 You are forkbot, a coding agent that a team talks to in a chat thread. You work in /workspace, \
@@ -177,6 +80,13 @@ files), `!fork`, `!race`, `!model` and `!stop`. `!help` lists the rest."""
 _WITHOUT_A_THREAD = """\
 - This conversation has no thread: your answer is printed by `forkbot ask`. So you cannot post a \
 file or propose a pull request, and nobody can be asked to allow a host."""
+_ABOUT_SKILLS = (
+    "A skill holds instructions for one kind of task. When a task fits a description below, first "
+    "`read` that file, then follow it. Paths in it are relative to its folder."
+)
+
+_MAX_CATALOGUE_CHARACTERS = 40_000  # of all the skills' descriptions together
+_ARGUMENTS = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?")
 
 
 def system_prompt(
@@ -189,6 +99,11 @@ def system_prompt(
     in_thread: bool,
     knowledge: ProjectContext,
 ) -> str:
+    """Return the system prompt for a new session.
+
+    `check` is the project's own test command, and `machine` describes the sandbox. `in_thread` is
+    false under `forkbot ask`.
+    """
     role = _ROLE.format(
         repo=repo,
         branch=branch,
@@ -197,4 +112,109 @@ def system_prompt(
         machine=machine,
         abilities=_IN_A_THREAD if in_thread else _WITHOUT_A_THREAD,
     )
-    return "\n\n".join([role, *sections(knowledge)])
+    return "\n\n".join([role, *_context_sections(knowledge)])
+
+
+def _context_sections(context: ProjectContext) -> Iterator[str]:
+    """Yield the system prompt's sections on instructions and skills.
+
+    The operator's instructions come first, because they are the same for every repository.
+    """
+    if context.operator:
+        yield f"# The operator's instructions\n{context.operator.text}"
+    if skills := _listed_skills(context):
+        yield f"# Skills\n{_ABOUT_SKILLS}\n{_catalogue(skills)}"
+    if project := context.project:
+        yield f"# The project's instructions, from {project.path}\n{project.text}"
+
+
+def news(old: ProjectContext, new: ProjectContext, folders: Sequence[str] = ()) -> str:
+    """Return the note that brings a model from `old` to `new`, or "" if there is nothing to say.
+
+    `folders` are the subfolders whose instructions no longer hold.
+    """
+    parts = [
+        *_instructions_update("The operator's instructions", old.operator, new.operator),
+        *_instructions_update("The project's instructions", old.project, new.project),
+    ]
+    changed = skill_changes(_listed_skills(old), _listed_skills(new))
+    if now := [c.what for c in changed if c.how != "gone" and isinstance(c.what, Skill)]:
+        parts.append(
+            f"These skills are new or changed, even if you have read one before. {_ABOUT_SKILLS}\n"
+            + _catalogue(now)
+        )
+    if gone := [c.what.name for c in changed if c.how == "gone" and isinstance(c.what, Skill)]:
+        parts.append(f"These skills are gone. Do not use them: {', '.join(gone)}")
+    if folders:
+        parts.append(
+            "The instructions that you were given for these folders no longer hold. Any new ones "
+            f"come with a tool result when you next work there: {', '.join(folders)}"
+        )
+    heading = "The instructions and skills were read again. This overrides the system prompt."
+    return "\n\n".join([heading, *parts]) if parts else ""
+
+
+def in_brief(old: ProjectContext, new: ProjectContext, tokens: int) -> str:
+    """Return a short form of `context_update`, for a window that has no room for all of it.
+
+    The update is cut to `tokens`, and changed project instructions are named instead of quoted.
+    """
+    if not new.project or new.project == old.project:
+        return abridged(news(old, new), tokens)
+    rest = abridged(news(old, new.model_copy(update={"project": old.project})), tokens)
+    return (
+        f"The project's instructions in the system prompt are out of date. Read {new.project.path} "
+        f"before you go on.\n\n{rest}"
+    ).rstrip()
+
+
+def for_folder(folder: str, instructions: Instructions) -> str:
+    """Return the note that gives the model a subfolder's instructions."""
+    return (
+        f"[forkbot: The project's instructions for {folder}/ and all below it, from "
+        f"{instructions.path}. There they win over more general ones. Follow them, and mend what "
+        f"you have just done if it breaks them.]\n{_tagged(instructions.text)}"
+    )
+
+
+def reminder(folder: str, instructions: Instructions) -> str:
+    """Return a note that names the file with a subfolder's instructions, without quoting it."""
+    return (
+        f"[forkbot: {instructions.path} holds the project's instructions for {folder}/. "
+        "If you no longer see them, read it before you change anything there.]"
+    )
+
+
+def invoked(skill: Skill, text: str) -> str:
+    """Return the prompt for a skill that a person runs, with `text` in place of `$ARGUMENTS`."""
+    words = dict(enumerate(text.split()))
+    body = _ARGUMENTS.sub(lambda m: words.get(int(m[1]), "") if m[1] else text, skill.body or "")
+    return (
+        f"This is the skill {skill.name}, from {skill.path}. Paths in it are relative to "
+        f"{skill.folder}.\n{_tagged(body)}"
+    )
+
+
+def _listed_skills(context: ProjectContext) -> list[Skill]:
+    return [skill for skill in context.skills if skill.listed]
+
+
+def _catalogue(skills: Sequence[Skill]) -> str:
+    """List the skills, one to a line. If they do not all fit, the longest descriptions are cut."""
+    width = max(len(skill.description) for skill in skills)
+    while sum(min(len(skill.description), width) for skill in skills) > _MAX_CATALOGUE_CHARACTERS:
+        width -= 10
+    return "\n".join(f"- {s.name} ({s.path}): {s.description[:width]}" for s in skills)
+
+
+def _instructions_update(
+    title: str, old: Instructions | None, new: Instructions | None
+) -> list[str]:
+    """Return the paragraph that replaces or withdraws instructions, if they have changed."""
+    if new and (old is None or old.digest != new.digest):
+        return [f"{title} are now these, in place of any before:\n{_tagged(new.text)}"]
+    return [f"{title} are gone, and no longer hold."] if old and not new else []
+
+
+def _tagged(text: str) -> str:
+    return f"<instructions>\n{text}\n</instructions>"

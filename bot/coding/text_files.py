@@ -1,4 +1,4 @@
-"""Turns a file's bytes into text, and changed text back into the form in which it is stored."""
+"""Decodes text files, and encodes changed text with the file's own encoding and line ends."""
 
 import codecs
 import re
@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from bot.problem import Problem
 
 _BOM = "\ufeff"
-_BIG_ENDIAN = (codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# That of Python, Ruby and Emacs in the first two lines, or that of XML.
-_DECLARATION = re.compile(r"""(?:.*\n)?[ \t]*(?:#|<\?xml).*?coding[:=][ \t"']*([\w.-]+)""")
+_BIG_ENDIAN_BOMS = (codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# Python, Ruby, Emacs and XML declare a file's encoding in its first two lines.
+_ENCODING_DECLARATION = re.compile(r"""(?:.*\n)?[ \t]*(?:#|<\?xml).*?coding[:=][ \t"']*([\w.-]+)""")
 _LINE = re.compile(r"(.*?)(\r?\n)")
 
 
 @dataclass(frozen=True)
 class TextFile:
-    """A file's text with its encoding. A byte that is invalid there is kept as a surrogate."""
+    """A file's bytes, with their encoding and text. An invalid byte is kept as a surrogate."""
 
     data: bytes
     encoding: str
@@ -27,7 +27,7 @@ class TextFile:
     @classmethod
     def decode(cls, data: bytes) -> "TextFile | None":
         """Return the text that the bytes hold, or None if they are binary."""
-        encoding = _encoding_of(data)
+        encoding = _detect_encoding(data)
         try:
             text = data.decode(encoding, "surrogateescape")
         except UnicodeDecodeError:
@@ -37,13 +37,16 @@ class TextFile:
 
     @property
     def is_guess(self) -> bool:
-        """Whether the encoding is a legacy one, which no file states."""
+        """Whether the encoding is a legacy one, which can only be guessed from the bytes."""
         return not self.encoding.startswith("utf")
 
     def encode(self, text: str) -> bytes:
-        """Return new text as bytes in this file's encoding, with its BOM."""
+        """Return new text as bytes in this file's encoding, with its BOM.
+
+        Raises a `Problem` if the result could mix two encodings.
+        """
         is_first_beyond_ascii = not self.is_guess and self.data.isascii() and not text.isascii()
-        if is_first_beyond_ascii and (declared := _declared_legacy(text)):
+        if is_first_beyond_ascii and (declared := _declared_legacy_encoding(text)):
             raise Problem(
                 f"It declares the encoding {declared}, so UTF-8 cannot be added. Write an "
                 "escape for each character beyond ASCII, or use bash with iconv."
@@ -90,28 +93,28 @@ def is_utf_8(data: bytes) -> bool:
     return b"\0" not in data and 2 * stray <= len(valid) - len(valid.encode("ascii", "ignore"))
 
 
-def _declared_legacy(text: str) -> str | None:
+def _declared_legacy_encoding(text: str) -> str | None:
     """Return the encoding that a text declares for itself, unless that is UTF-8."""
-    if declaration := _DECLARATION.match(text):
+    if declaration := _ENCODING_DECLARATION.match(text):
         with suppress(LookupError):  # a heading such as "# Vibe coding: a guide"
             name = codecs.lookup(declaration[1]).name
             return None if name.startswith("utf-8") else name
     return None
 
 
-def _encoding_of(data: bytes) -> str:
+def _detect_encoding(data: bytes) -> str:
     if is_utf_8(data):
         return "utf-8"
-    import chardet  # most sessions never need it
+    import chardet  # imported late, because most sessions never need it
 
     # In source code, the many ASCII lines would outweigh the few that show the encoding.
-    telling = (line for line in data.split(b"\n") if not line.isascii() or b"\x1b" in line)
+    evidence = (line for line in data.split(b"\n") if not line.isascii() or b"\x1b" in line)
     encoding = chardet.detect(
-        data if b"\0" in data else b"\n".join(telling),
+        data if b"\0" in data else b"\n".join(evidence),
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         prefer_superset=True,
         compat_names=False,
     )["encoding"]
     if encoding in ("utf-16", "utf-32"):  # these codecs would write the host's byte order
-        return f"{encoding}-be" if data.startswith(_BIG_ENDIAN) else f"{encoding}-le"
+        return f"{encoding}-be" if data.startswith(_BIG_ENDIAN_BOMS) else f"{encoding}-le"
     return (encoding or "ascii").removesuffix("-sig")

@@ -20,7 +20,7 @@ PATCH = "*** Begin Patch\n*** Update File: f\n@@\n-one\n+1\n*** End Patch\n"
 BLOCK = "------- SEARCH\none\n=======\n1\n+++++++ REPLACE"
 
 
-def as_run(name, arguments):
+def translate(name, arguments):
     call = translated(ToolCall(id="a", name=name, arguments=arguments))
     assert translated(call) == call
     return call.name, call.arguments
@@ -30,7 +30,7 @@ def as_run(name, arguments):
 def run(call, folder):
     async def run(name, arguments):
         (folder / "f").write_text(BEFORE)
-        tool, arguments = as_run(name, arguments)
+        tool, arguments = translate(name, arguments)
         return await call(tool, **arguments)
 
     return run
@@ -189,7 +189,7 @@ async def test_a_command_for_the_background_returns_at_once_and_names_its_log(ru
     ],
 )
 def test_a_time_out_becomes_seconds(name, arguments, seconds):
-    tool, arguments = as_run(name, {"command": "ls", **arguments})
+    tool, arguments = translate(name, {"command": "ls", **arguments})
     assert (tool, arguments.get("timeout")) == ("bash", seconds)
 
 
@@ -209,11 +209,11 @@ def test_a_time_out_becomes_seconds(name, arguments, seconds):
     ],
 )
 def test_a_range_of_lines_becomes_an_offset_and_a_limit(name, arguments, part):
-    assert as_run(name, arguments) == ("read", {"path": "f", **part})
+    assert translate(name, arguments) == ("read", {"path": "f", **part})
 
 
 def test_a_tool_that_is_none_of_the_four_stays_unknown():
-    assert as_run("Grep", {"pattern": "a"}) == ("Grep", {"pattern": "a"})
+    assert translate("Grep", {"pattern": "a"}) == ("Grep", {"pattern": "a"})
 
 
 def test_compaction_and_exports_show_the_tool_that_ran():

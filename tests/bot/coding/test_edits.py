@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bot.coding.edits import apply_edits, changed_lines
+from bot.coding.edits import TextEdit, apply_edits, diff_of_edits
 from bot.problem import Problem
 
 
@@ -26,7 +26,7 @@ from bot.problem import Problem
     ],
 )
 def test_edits_keep_everything_else(before, edits, after):
-    assert apply_edits(before, edits) == after
+    assert apply_edits(before, [TextEdit(*edit) for edit in edits]) == after
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_edits_keep_everything_else(before, edits, after):
 )
 def test_a_failure_says_which_edit_and_why(edits, reason):
     with pytest.raises(Problem, match=reason):
-        apply_edits("one\n\ttwo\naaa caf\xe9", edits)
+        apply_edits("one\n\ttwo\naaa caf\xe9", [TextEdit(*edit) for edit in edits])
 
 
 TEXT = st.lists(st.sampled_from(["a", "é", " ", "\n", "\r\n"])).map("".join)
@@ -55,7 +55,7 @@ TEXT = st.lists(st.sampled_from(["a", "é", " ", "\n", "\r\n"])).map("".join)
 @given(TEXT, TEXT, TEXT, TEXT)
 def test_only_the_match_changes_in_any_mix_of_line_ends(before, inner, after, new):
     old = f"<{inner}>"
-    edited = apply_edits(f"{before}{old}{after}", [(old, new)])
+    edited = apply_edits(f"{before}{old}{after}", [TextEdit(old, new)])
     assert edited.startswith(before)
     assert edited.endswith(after)
     assert edited.replace("\r\n", "\n") == f"{before}{new}{after}".replace("\r\n", "\n")
@@ -66,10 +66,10 @@ def test_only_the_match_changes_in_any_mix_of_line_ends(before, inner, after, ne
 )
 @given(TEXT, TEXT, TEXT, TEXT, TEXT)
 def test_the_changed_lines_are_where_the_diff_says(before, between, after, one, two):
-    body, edits = f"{before}<{between}>{after}", [("<", one), (">", two)]
+    body, edits = f"{before}<{between}>{after}", [TextEdit("<", one), TextEdit(">", two)]
     texts = (body, apply_edits(body, edits))
     old, new = (text.replace("\r\n", "\n").split("\n") for text in texts)
-    diff = [*takewhile(lambda line: line[0] != "[", changed_lines(body, edits, str))]
+    diff = [*takewhile(lambda line: line[0] != "[", diff_of_edits(body, edits, str))]
     assert diff
     for line in diff:
         if header := re.fullmatch(r"@@ -(\d+),\d+ \+(\d+),\d+ @@", line):

@@ -61,7 +61,7 @@ async def test_sixteen_bits_of_grey_are_not_all_white():
 async def test_noise_comes_within_every_vendors_limit():
     noise = Image.frombytes("RGB", (1700, 1700), random.Random(1).randbytes(3 * 1700**2))
     picture = await as_picture(saved(noise, "BMP"))
-    assert picture.shown == (1568, 1568) and len(picture.image.data) <= 800_000
+    assert picture.shown_size == (1568, 1568) and len(picture.image.data) <= 800_000
 
 
 @pytest.mark.parametrize("data", [b"", b"<html>Sign in</html>", b"BMW sales were up\n" * 9])
@@ -116,18 +116,18 @@ async def test_a_long_screenshot_keeps_its_top_and_its_bottom():
 
 
 async def test_images_are_decoded_one_at_a_time(monkeypatch):
-    story, convert = [], images._convert
+    events, convert = [], images._convert
 
     def watched(data):
-        story.append("start")
+        events.append("start")
         time.sleep(0.01)
-        story.append(convert(data).size)
+        events.append(convert(data).size)
 
     monkeypatch.setattr(images, "_convert", watched)
     async with anyio.create_task_group() as tasks:
         for _ in range(3):
             tasks.start_soon(as_picture, screenshot((3, 2)))
-    assert story == ["start", (3, 2)] * 3
+    assert events == ["start", (3, 2)] * 3
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP", "AVIF", "BMP", "TIFF"])

@@ -7,10 +7,10 @@ from bot.coding.prompt import system_prompt
 from bot.coding.skills import Skill
 
 
-def prompt(check=None, **known):
-    knowledge = ProjectContext(**known)
+def prompt(check=None, **fields):
+    context = ProjectContext(**fields)
     facts = {"repo": "shop", "branch": "main", "commit": "0", "machine": "", "in_thread": True}
-    return system_prompt(**facts, check=check, knowledge=knowledge)
+    return system_prompt(**facts, check=check, knowledge=context)
 
 
 def test_every_command_that_the_model_is_told_of_exists():

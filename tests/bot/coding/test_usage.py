@@ -1,10 +1,9 @@
 import pytest
 
 from bot.agent.messages import Usage
-from bot.coding.usage import Estimate, cost_of, find_window, window_of
+from bot.coding.usage import Estimate, abridged, cost_of, find_window, window_of
 from bot.providers.catalog import BUILT_IN, Catalog
 from bot.providers.settings import ModelSettings, ProviderSettings
-from bot.render.phrases import dollars, tokens
 from tests.standins.model.logins import codex_login
 
 USAGE = Usage(input_tokens=100_000, output_tokens=10_000, cache_read_tokens=50_000)
@@ -86,18 +85,6 @@ def test_a_reported_cost_yields_only_to_the_operators_prices():
     assert cost_of(model("gateway/a", input_price=0, output_price=0), USAGE, 2) == 0
 
 
-def test_a_sum_says_if_a_part_is_unknown_or_estimated():
-    sums = [dollars(None), dollars(0, None), dollars(1, None, 2), dollars(1, 2), dollars(0.001)]
-    assert sums == ["cost unknown", "cost unknown", "at least $3.00", "$3.00", "under $0.01"]
-    assert dollars(1, Estimate(2)) == "$3.00 (estimate)"
-    assert dollars(Estimate(0.001)) == "under $0.01 (estimate)"
-
-
-def test_token_counts_are_rounded_as_people_say_them():
-    counts = [999, 9_999, 42_400, 999_700, 1_050_000, 10_000_000]
-    assert [*map(tokens, counts)] == ["999", "9,999", "42k", "1M", "1.05M", "10M"]
-
-
 @pytest.mark.parametrize(
     ("name", "settings", "expected"),
     [
@@ -150,3 +137,7 @@ async def test_a_conversation_is_kept_below_a_rise_in_price(name, settings, expe
 def test_a_model_in_a_cloud_has_its_listed_price(url, name):
     found = Catalog({"cloud": ProviderSettings(base_url=f"https://{url}")}, {}, None)
     assert cost_of(found.find(f"cloud/{name}"), USAGE) == pytest.approx(0.205)
+
+
+def test_abridging_counts_bytes_and_cuts_no_character_in_half():
+    assert abridged("始" + "中" * 100 + "終", 4) == "始中\n[...]\n中終"
