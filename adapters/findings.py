@@ -1,11 +1,17 @@
-"""What a check of the set-up has found. A check that cannot go on raises a `Problem` instead."""
+"""The results of `doctor`'s and `init`'s checks. A check that cannot go on raises a `Problem`."""
 
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One result of a check. The text of a warning or a failure ends with the remedy."""
+
     level: Literal["ok", "warning", "failure"]
     text: str
-    """Unless all is well, it ends with the remedy."""
+
+
+Findings = AsyncGenerator[Finding, None]
+"""A check that yields each result as soon as it has it."""

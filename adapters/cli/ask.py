@@ -1,7 +1,4 @@
-"""Connects the renderers to standard output and standard error.
-
-`forkbot ask`: one run, printed.
-"""
+"""`forkbot ask`: does one run, and prints it to standard output and standard error."""
 
 import os
 import signal
@@ -11,11 +8,11 @@ from typing import TextIO
 
 import anyio
 
+from adapters.cli.checkout import repo_for_ask
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.main import Output
-from adapters.cli.repository import given_or_only
+from adapters.cli.running import OutputFormat, on_interrupt, user_name
 from adapters.cli.settings import Config
-from adapters.cli.wiring import on_interrupt, open_services, secrets_of, user_name
+from adapters.cli.wiring import open_services, secrets_of
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.notices import NullObserver
@@ -29,26 +26,89 @@ from bot.render.streams import JsonRenderer, TextRenderer, TranscriptRenderer
 from bot.render.view import Renderer
 
 
-def renderer_for(output: Output) -> Renderer:
+async def ask(
+    config: Config,
+    prompt: str,
+    *,
+    repo: str | None,
+    model: str | None,
+    session: str | None,
+    output: OutputFormat,
+) -> bool:
+    """Run a prompt in a new session or a stored one, and return whether the run finished."""
+    if not prompt.strip():
+        raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
+    if repo or not session:
+        repo, config = repo_for_ask(config, repo)
+    start_logging(LogSettings(level="warning"), secrets_of(config))
+    async with open_services(config, personal=True) as services:
+        if model or not session:
+            services.models.find(model or services.models.default)  # Fail before storing anything.
+        branch = await _first_branch(services, session) if session else Branch.create(services)
+        with branch.log.writing():
+            if repo and not branch.base:
+                branch.record(Target(repo=repo))
+            elif repo and repo != branch.target.repo:
+                raise Problem(f"That session works on `{branch.target.repo}`. Leave out --repo.")
+            finished = await run_prompt(branch, prompt, output, model)
+    if output is not OutputFormat.JSON and branch.answers:
+        print(f"To go on: forkbot ask --session {branch.log.id} PROMPT", file=sys.stderr)
+    return finished
+
+
+async def run_prompt(
+    branch: Branch, prompt: str, output: OutputFormat, model: str | None = None
+) -> bool:
+    """Run a prompt on a branch, print the run, and return whether it finished.
+
+    Ctrl-C stops the run. Either way, the sandbox is stopped and the answer's files are saved.
+    """
+    await check_before_masking(branch, prompt)
+    branch.accept(Accepted(speaker=user_name(), text=prompt))
+    await branch.commit()
+    renderer = _renderer_for(output)
+    run, branch.audience = Run(branch, model), _StderrObserver()
+    async with anyio.create_task_group() as signals:
+        await signals.start(on_interrupt, run.stop)
+        await run.work(renderer.render)
+        signals.cancel_scope.cancel()
+    finished = renderer.finish()
+    await files.close(branch)
+    try:
+        await files.save_answer(branch)
+    except Problem as problem:
+        if finished:  # A run that failed has already printed the cause.
+            branch.audience.tell(f"This answer may not be forkable. {problem}")
+    return finished
+
+
+async def _first_branch(services: Services, id_prefix: str) -> Branch:
+    log = await services.store.open(services.store.resolve(id_prefix))
+    if not log.tree.heads:
+        raise Problem(f"Session {log.id} is empty. Start a new one.")
+    return Branch.of(services, log, next(iter(log.tree.heads)))
+
+
+def _renderer_for(output: OutputFormat) -> Renderer:
     out, err = partial(_write, sys.stdout), partial(_write, sys.stderr)
     match output:
-        case Output.TEXT:
+        case OutputFormat.TEXT:
             return TextRenderer(out, err)
-        case Output.JSON:
+        case OutputFormat.JSON:
             return JsonRenderer(out)
-        case Output.TRANSCRIPT:
+        case OutputFormat.TRANSCRIPT:
             return TranscriptRenderer(out, err)
 
 
-class Console(NullObserver):
-    """The audience of `ask`: it reads standard error, and cannot be asked anything."""
+class _StderrObserver(NullObserver):
+    """Prints each of a branch's notices once, to standard error. It cannot ask questions."""
 
     def __init__(self) -> None:
-        self._told: set[str] = set()
+        self._printed: set[str] = set()
 
     def tell(self, text: str) -> None:
-        if text not in self._told:
-            self._told.add(text)
+        if text not in self._printed:
+            self._printed.add(text)
             _write(sys.stderr, f"{inert(text)}\n")
 
     def show_cloning(self, progress: str | None) -> None:
@@ -68,66 +128,12 @@ class Console(NullObserver):
 
 
 def _write(stream: TextIO, text: str) -> None:
+    """Write and flush. If that fails, discard all further output and stop the run."""
     try:
         stream.write(text)
         stream.flush()
-    except OSError as error:  # the reader has left, as `head` does, or its disk is full
+    except OSError as error:  # The reader has left, as `head` does, or the disk is full.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if not isinstance(error, BrokenPipeError):
             print(f"The output could not be written: {error.strerror}.", file=sys.stderr)
         signal.raise_signal(signal.SIGTERM)
-
-
-async def ask(
-    setup: Config,
-    prompt: str,
-    *,
-    repo: str | None,
-    model: str | None,
-    session: str | None,
-    output: Output,
-) -> bool:
-    if not prompt.strip():
-        raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
-    if repo or not session:
-        repo, setup = given_or_only(setup, repo)
-    start_logging(LogSettings(level="warning"), secrets_of(setup))
-    async with open_services(setup, personal=True) as services:
-        if model or not session:
-            services.models.find(model or services.models.default)
-        branch = await _resume(services, session) if session else Branch.create(services)
-        with branch.log.writing():
-            if repo and not branch.base:
-                branch.record(Target(repo=repo))
-            elif repo and repo != branch.target.repo:
-                raise Problem(f"That session works on `{branch.target.repo}`. Leave out --repo.")
-            finished = await answer(branch, prompt, renderer_for(output), model)
-    if output is not Output.JSON and branch.answers:
-        print(f"To go on: forkbot ask --session {branch.log.id} PROMPT", file=sys.stderr)
-    return finished
-
-
-async def answer(branch: Branch, prompt: str, renderer: Renderer, model: str | None = None) -> bool:
-    await check_before_masking(branch, prompt)
-    branch.accept(Accepted(speaker=user_name(), text=prompt))
-    await branch.commit()
-    run, branch.audience = Run(branch, model), Console()
-    async with anyio.create_task_group() as signals:
-        await signals.start(on_interrupt, run.stop)
-        await run.work(renderer.render)
-        signals.cancel_scope.cancel()
-    finished = renderer.finish()
-    await files.close(branch)
-    try:
-        await files.save_answer(branch)
-    except Problem as problem:
-        if finished:  # or else the cause has been given
-            branch.audience.tell(f"This answer may not be forkable. {problem}")
-    return finished
-
-
-async def _resume(services: Services, start_of_id: str) -> Branch:
-    log = await services.store.open(services.store.resolve(start_of_id))
-    if not log.tree.heads:
-        raise Problem(f"Session {log.id} is empty. Start a new one.")
-    return Branch.of(services, log, next(iter(log.tree.heads)))

@@ -16,17 +16,18 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskStatus
 
-from adapters.cli.logs import start_logging
-from adapters.cli.repository import given_or_here
-from adapters.cli.settings import Config, ask_git, has_uncommitted_changes, of_the_checkout, trusted
-from adapters.cli.wiring import (
-    alone,
-    has_terminal,
-    on_interrupt,
-    open_services,
-    secrets_of,
-    user_name,
+from adapters.cli.checkout import (
+    checkout_config,
+    git_output,
+    has_uncommitted_changes,
+    repo_for_chat,
+    trusted_config,
 )
+from adapters.cli.data_dir import exclusive_lock
+from adapters.cli.logs import start_logging
+from adapters.cli.running import has_terminal, on_interrupt, user_name
+from adapters.cli.settings import Config
+from adapters.cli.wiring import open_services, secrets_of
 from adapters.terminal.app import ChatApp, outlasting_a_hang_up
 from adapters.terminal.platform import Seat, TerminalPlatform
 from adapters.terminal.store import FOLDER, LOBBY, Archive, Channel
@@ -52,12 +53,12 @@ _OFFLINE = (
 async def welcome(setup: Config, repo: str, model: str) -> list[Block]:
     """Git may take a while in a large checkout, and other threads stream meanwhile."""
     about_repo = await anyio.to_thread.run_sync(_about_repo, setup, setup.repos[repo])
-    return about_repo + parse_plain(setup.left_out or "") + _about_model(setup, model)
+    return about_repo + parse_plain(setup.ignored_env_notice or "") + _about_model(setup, model)
 
 
 def _about_repo(setup: Config, repo: RepoSettings) -> list[Block]:
     folder = Path(repo.url) if is_local(repo.url) else None
-    git_branch = folder and ask_git(folder, "branch", "--show-current")
+    git_branch = folder and git_output(folder, "branch", "--show-current")
     source = f"`{public_url(repo.url)}`" + (f" at `{git_branch}`" if git_branch else "")
     blocks = parse_plain(f"Each thread works in a sandbox, on its own clone of {source}.")
     if folder and has_uncommitted_changes(folder, [setup.file, setup.env_file, setup.data_dir]):
@@ -91,7 +92,7 @@ async def chat(setup: Config, repo: str | None = None, model: str | None = None)
 
 async def chat_through(show: Show, setup: Config, repo: str | None, model: str | None) -> bool:
     """Each repository is a channel, with threads of its own."""
-    name, setup = given_or_here(trusted(of_the_checkout(setup), repo), repo)
+    name, setup = repo_for_chat(trusted_config(checkout_config(setup), repo), repo)
     source = public_url(setup.repos[name].url)
     channel = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
     settings = setup.settings.model_copy(update={"model": model or setup.settings.model})
@@ -101,7 +102,10 @@ async def chat_through(show: Show, setup: Config, repo: str | None, model: str |
     async with open_services(setup, personal=True) as services:
         services.models.find(services.models.default)
         await services.require_sandbox()
-        with closing(Archive(folder, channel)) as archive, alone(log.with_suffix(".lock"), taken):
+        with (
+            closing(Archive(folder, channel)) as archive,
+            exclusive_lock(log.with_suffix(".lock"), taken),
+        ):
             archive.threads()  # a damaged file is better named before the screen is drawn
             start_logging(settings.log, secrets_of(setup), log)
             if not await _serve_and_show(show, setup, name, services, Channel(archive)):

@@ -1,4 +1,4 @@
-"""What `init` and `doctor` print. No secret and no control character gets through."""
+"""The output of `init` and `doctor`, with secrets masked and control characters removed."""
 
 import os
 import shutil
@@ -12,51 +12,54 @@ from bot.render.phrases import one_line, showable
 from bot.secrets import Secrets
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗", "red")}
-_WIDEST = 100
+_MAX_WIDTH = 100
 _ERASE_LINE = "\r\x1b[K"
 
 
-class Screen:
+class Console:
+    """Prints headings, text, findings and a status line to standard output."""
+
     def __init__(self) -> None:
         self.secrets = Secrets()
         self._is_terminal = sys.stdout.isatty()
 
-    def heading(self, text: str) -> None:
-        self._print(typer.style(self.safe(text), bold=True))
+    def print(self, text: str = "") -> None:
+        self._write(self._wrap(text, indent=""))
 
-    def say(self, text: str = "") -> None:
-        self._print(self._wrapped(text, indent=""))
+    def print_heading(self, text: str) -> None:
+        self._write(typer.style(self.sanitize(text), bold=True))
 
-    def show(self, finding: Finding) -> None:
+    def print_finding(self, finding: Finding) -> None:
         mark, colour = _MARKS[finding.level]
-        text = self._wrapped(finding.text, indent="    ").lstrip()
-        self._print(f"  {typer.style(mark, fg=colour)} {text}")
+        text = self._wrap(finding.text, indent="    ").lstrip()
+        self._write(f"  {typer.style(mark, fg=colour)} {text}")
 
-    def busy(self, text: str) -> None:
-        """On a terminal, until the next line takes its place."""
+    def show_status(self, text: str) -> None:
+        """Show a line of progress that the next output replaces. Only a terminal gets it."""
         if self._is_terminal:
-            line = one_line(self.safe(text))[: shutil.get_terminal_size().columns - 8]
+            line = one_line(self.sanitize(text))[: shutil.get_terminal_size().columns - 8]
             typer.echo(f"{_ERASE_LINE}  … {line}", nl=False)
 
-    def clear(self) -> None:
+    def clear_status(self) -> None:
         if self._is_terminal:
             typer.echo(_ERASE_LINE, nl=False)
 
-    def safe(self, text: str) -> str:
+    def sanitize(self, text: str) -> str:
+        """Return the text with its secrets masked and without control characters."""
         return showable(text, self.secrets.mask)
 
-    def _print(self, text: str) -> None:
-        self.clear()
+    def _write(self, text: str) -> None:
+        self.clear_status()
         try:
             typer.echo(text)
-        except BrokenPipeError:  # the reader has left, as `head` does, and the work goes on
+        except BrokenPipeError:  # The reader has left, as `head` does, but the work goes on.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
-    def _wrapped(self, text: str, indent: str) -> str:
-        """Only prose is wrapped, so that a link or a setting can be copied whole."""
-        first, *rest = self.safe(text).split("\n")
+    def _wrap(self, text: str, indent: str) -> str:
+        """Wrap the first line only. Later lines hold links and settings, which people copy."""
+        first, *rest = self.sanitize(text).split("\n")
         lines = [first]
         if self._is_terminal:
-            width = min(shutil.get_terminal_size().columns - 1, _WIDEST) - len(indent)
+            width = min(shutil.get_terminal_size().columns - 1, _MAX_WIDTH) - len(indent)
             lines = textwrap.wrap(first, width, break_long_words=False, break_on_hyphens=False)
         return textwrap.indent("\n".join([*lines, *rest]), indent)

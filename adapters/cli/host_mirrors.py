@@ -62,7 +62,7 @@ _OFFLINE = {"pip": "PIP_NO_INDEX=1", "npm": "npm_config_offline=true", "go": "GO
 
 
 @dataclass
-class Found:
+class HostMirrors:
     settings: dict[Key, Value] = field(default_factory=dict)
     """By their keys under `[sandbox]`."""
     remarks: list[str] = field(default_factory=list)
@@ -109,7 +109,7 @@ class Found:
             self.remarks.append(f"The credentials for {tool}'s mirror on {server} are left out.")
         return address
 
-    def beyond(self, sandbox: SandboxSettings) -> dict[Key, Value]:
+    def missing_from(self, sandbox: SandboxSettings) -> dict[Key, Value]:
         """Return the settings that forkbot.toml lacks, by their whole keys. Its own values stay."""
         present, lacking = sandbox.model_dump(mode="json", exclude_unset=True), {}
         for key, value in self.settings.items():
@@ -123,9 +123,9 @@ class Found:
         return lacking
 
 
-def find_mirrors(resolve: Resolve = look_up) -> Found:
+def find_mirrors(resolve: Resolve = look_up) -> HostMirrors:
     """Read each package manager's settings. Some programs are run, so this takes a moment."""
-    found = Found()
+    found = HostMirrors()
     for read in _pip, _npm, _uv, _yarn, _go, _cargo, _maven, _gradle, _ruby, _conda:
         with suppress(*_MALFORMED):  # its own tool could not use it either
             read(found)
@@ -140,7 +140,7 @@ def find_mirrors(resolve: Resolve = look_up) -> Found:
     return found
 
 
-def _add_private_defaults(found: Found, resolve: Resolve) -> None:
+def _add_private_defaults(found: HostMirrors, resolve: Resolve) -> None:
     """Add each default registry whose name leads to a private address, which sandboxes refuse.
 
     That is how a company puts a mirror in its place with no setting on any machine.
@@ -154,7 +154,7 @@ def _add_private_defaults(found: Found, resolve: Resolve) -> None:
             found.settings["mirrors", key] = [url] if key == "go" else url
 
 
-def _pip(found: Found) -> None:
+def _pip(found: HostMirrors) -> None:
     """Read pip's files in its own order, since a host may have pip only in virtual environments."""
     own = _path("PIP_CONFIG_FILE", "")
     folders = [*reversed(list(platformdirs.PlatformDirs("pip").iter_config_paths()))]
@@ -177,7 +177,7 @@ def _pip(found: Found) -> None:
     found.authority(values["cert"])
 
 
-def _uv(found: Found) -> None:
+def _uv(found: HostMirrors) -> None:
     def url_of(named: str) -> str:
         return re.sub(r"^[\w.-]+=", "", named)
 
@@ -198,7 +198,7 @@ def _uv(found: Found) -> None:
             found.mirrors("uv", table.get("extra-index-url", ()), "pip_extra")
 
 
-def _npm(found: Found) -> None:
+def _npm(found: HostMirrors) -> None:
     """pnpm and Yarn 1 read npm's settings too, also on a machine that has no npm."""
     files = Path("~/.npmrc").expanduser(), platformdirs.user_config_path("pnpm") / "rc"
     values = {
@@ -214,7 +214,7 @@ def _npm(found: Found) -> None:
     found.mirror("Corepack", os.environ.get("COREPACK_NPM_REGISTRY"), "npm")
 
 
-def _yarn(found: Found) -> None:
+def _yarn(found: HostMirrors) -> None:
     for name in ("YARN_NPM_REGISTRY_SERVER", "YARN_REGISTRY"):
         found.mirror("Yarn", os.environ.get(name), "npm")
     classic = re.findall(r'(?m)^"?([^"\s]+)"? +"?([^"\s]+)', _text(Path("~/.yarnrc").expanduser()))
@@ -227,7 +227,7 @@ def _yarn(found: Found) -> None:
     found.authority(settings.get("httpsCaFilePath") or dict(classic).get("cafile"))
 
 
-def _node_registries(found: Found, tool: str, values: dict[str, Any]) -> None:
+def _node_registries(found: HostMirrors, tool: str, values: dict[str, Any]) -> None:
     found.mirror(tool, values.get("registry"), "npm")
     for key, url in values.items():
         if scope := re.fullmatch(r"(@[\w.~-]+):registry", key):
@@ -236,7 +236,7 @@ def _node_registries(found: Found, tool: str, values: dict[str, Any]) -> None:
         found.add(_UNVERIFIED, [urlsplit(str(url)).netloc])
 
 
-def _go(found: Found) -> None:
+def _go(found: HostMirrors) -> None:
     saved = _text(_path("GOENV", platformdirs.user_config_path("go") / "env"))
     values = dict(re.findall(r"(?m)^(\w+)=(.*)", saved)) | dict(os.environ)
     proxies = [each for each in re.split("[,|]", values.get("GOPROXY", "")) if "://" in each]
@@ -247,7 +247,7 @@ def _go(found: Found) -> None:
             found.settings["env", name] = value
 
 
-def _cargo(found: Found) -> None:
+def _cargo(found: HostMirrors) -> None:
     home = _path("CARGO_HOME", "~/.cargo")
     settings = tomllib.loads(_text(home / "config") or _text(home / "config.toml"))
     sources, name = settings.get("source", {}), "crates-io"
@@ -267,7 +267,7 @@ def _cargo(found: Found) -> None:
     found.authority(settings.get("http", {}).get("cainfo"))
 
 
-def _maven(found: Found) -> None:
+def _maven(found: HostMirrors) -> None:
     files = [Path("~/.m2/settings.xml").expanduser()]
     if program := shutil.which("mvn"):
         files.append(Path(program).resolve().parents[1] / "conf/settings.xml")
@@ -281,7 +281,7 @@ def _maven(found: Found) -> None:
                     found.settings["mirrors", "maven_for"] = stands_for
 
 
-def _gradle(found: Found) -> None:
+def _gradle(found: HostMirrors) -> None:
     """Its init scripts are programs, so this takes the first `maven { url … }` in them."""
     home = _path("GRADLE_USER_HOME", "~/.gradle")
     for script in sorted([*home.glob("init.gradle*"), *home.glob("init.d/*.gradle*")]):
@@ -290,7 +290,7 @@ def _gradle(found: Found) -> None:
             found.mirror("Gradle", url[1], "maven")
 
 
-def _ruby(found: Found) -> None:
+def _ruby(found: HostMirrors) -> None:
     """gem has a mirror if its sources lack the default one. Bundler names what is replaced."""
     bundler = _yaml(_path("BUNDLE_USER_CONFIG", "~/.bundle/config")) | dict(os.environ)
     default = _default_host("gem")
@@ -307,14 +307,14 @@ def _ruby(found: Found) -> None:
             _gem_mirror(found, sources[0], default or "all")
 
 
-def _gem_mirror(found: Found, url: str, replaced: str) -> None:
+def _gem_mirror(found: HostMirrors, url: str, replaced: str) -> None:
     if ("mirrors", "gem") not in found.settings:
         found.mirror("gem", url, "gem")
         if replaced != "all" and ("mirrors", "gem") in found.settings:
             found.settings["mirrors", "gem_for"] = replaced
 
 
-def _conda(found: Found) -> None:
+def _conda(found: HostMirrors) -> None:
     settings = _yaml(_path("CONDARC", "~/.condarc"))
     alias = os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
     found.mirror("conda", alias, "conda")

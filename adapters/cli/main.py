@@ -9,13 +9,12 @@ The `forkbot` command, and the options that come before a subcommand.
 
 import re
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from adapters.cli.running import carry_out, exit_after
+from adapters.cli.running import OutputFormat, run_and_exit, run_with_config
 from bot.render.export.formats import Format
 
 app_setting_up = typer.Typer()
@@ -80,7 +79,7 @@ def init(
         overwrite=overwrite,
         verify=not no_verify,
     )
-    exit_after(lambda: guide(context.obj, flags))
+    run_and_exit(lambda: guide(context.obj, flags))
 
 
 @app_setting_up.command()
@@ -103,7 +102,7 @@ def doctor(
 
     from adapters.cli.doctor.run import run_checks
 
-    exit_after(lambda: anyio.run(run_checks, context.obj, repo, allow_unlisted))
+    run_and_exit(lambda: anyio.run(run_checks, context.obj, repo, allow_unlisted))
 
 
 app_stored = typer.Typer()
@@ -120,7 +119,7 @@ def sessions(
     """List the stored sessions, latest first."""
     from adapters.cli.sessions import list_sessions
 
-    carry_out(context.obj, lambda setup: list_sessions(setup, search))
+    run_with_config(context.obj, lambda setup: list_sessions(setup, search))
 
 
 @app_stored.command()
@@ -146,7 +145,7 @@ def export(
     """Write a session to standard output."""
     from adapters.cli.sessions import export
 
-    carry_out(context.obj, lambda setup: export(setup, session, form, branch))
+    run_with_config(context.obj, lambda setup: export(setup, session, form, branch))
 
 
 @app_stored.command()
@@ -154,7 +153,7 @@ def reindex(context: typer.Context) -> None:
     """Rebuild the SQLite index from the session logs."""
     from adapters.cli.sessions import reindex
 
-    carry_out(context.obj, reindex)
+    run_with_config(context.obj, reindex)
 
 
 @app_stored.command()
@@ -162,17 +161,11 @@ def delete(context: typer.Context, session: Session) -> None:
     """Delete a session for good: its log, its clones and its checkpoints."""
     from adapters.cli.sessions import delete
 
-    carry_out(context.obj, lambda setup: delete(setup, session))
+    run_with_config(context.obj, lambda setup: delete(setup, session))
 
 
 app_working = typer.Typer()
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="PROVIDER/MODEL.")]
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    TRANSCRIPT = "transcript"
 
 
 @app_working.command()
@@ -194,7 +187,7 @@ def chat(
     """
     from adapters.cli.chat import chat
 
-    carry_out(context.obj, lambda setup: chat(setup, repo, model), repo)
+    run_with_config(context.obj, lambda setup: chat(setup, repo, model), repo)
 
 
 @app_working.command()
@@ -202,7 +195,7 @@ def serve(context: typer.Context) -> None:
     """Connect to each platform whose tokens are set."""
     from adapters.cli.serve import serve
 
-    carry_out(context.obj, serve)
+    run_with_config(context.obj, serve)
 
 
 @app_working.command()
@@ -221,14 +214,15 @@ def ask(
         str | None, typer.Option(metavar="ID", help="Go on with this session.")
     ] = None,
     output: Annotated[
-        Output | None, typer.Option(help="Otherwise transcript on a terminal, and text elsewhere.")
+        OutputFormat | None,
+        typer.Option(help="Otherwise transcript on a terminal, and text elsewhere."),
     ] = None,
 ) -> None:
     """Do one run on a clone of a repository. Exit status 1 unless it finished."""
     from adapters.cli.ask import ask
 
-    chosen = output or (Output.TRANSCRIPT if sys.stdout.isatty() else Output.TEXT)
-    carry_out(
+    chosen = output or (OutputFormat.TRANSCRIPT if sys.stdout.isatty() else OutputFormat.TEXT)
+    run_with_config(
         context.obj,
         lambda setup: ask(setup, prompt, repo=repo, model=model, session=session, output=chosen),
         repo,

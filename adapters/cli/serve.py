@@ -10,9 +10,11 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import anyio
 
+from adapters.cli.data_dir import exclusive_lock
 from adapters.cli.logs import start_logging
+from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config
-from adapters.cli.wiring import alone, on_interrupt, open_services, secrets_of
+from adapters.cli.wiring import open_services, secrets_of
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
 from bot.chat import server as serving
@@ -59,7 +61,7 @@ async def serve(setup: Config) -> bool:
             _exit_in(_EXIT_SECONDS, lambda: all(results))
             shutdown.pause()
 
-        with alone(setup.data_dir / "serve.lock", taken):
+        with exclusive_lock(setup.data_dir / "serve.lock", taken):
             monitor = _monitor(setup, services.meter, [platform.name for platform, _ in platforms])
             await _take_stock(services)
             async with monitor, anyio.create_task_group() as chores:

@@ -1,6 +1,6 @@
-"""`forkbot sessions`, `forkbot reindex` and `forkbot delete`.
+"""The commands for stored sessions: `sessions`, `export`, `reindex` and `delete`.
 
-`forkbot export`. It only reads the session, so it works beside `serve`.
+All of them work while `forkbot serve` is running.
 """
 
 import sys
@@ -10,11 +10,12 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from adapters.cli.data_dir import make_private
 from adapters.cli.settings import Config
-from adapters.cli.wiring import keep_private, open_services
+from adapters.cli.wiring import open_services
 from adapters.terminal.platform import name_of
 from adapters.terminal.store import FOLDER, forget
-from bot.branches import cleanup as idle
+from bot.branches import cleanup
 from bot.branches.branch import Branch
 from bot.chat.cursor import note_deleted_session
 from bot.chat.export import export_branch, export_session
@@ -28,11 +29,12 @@ from bot.sessions.store import SessionStore, open_store
 R = TypeVar("R", bound=Record)
 
 
-async def list_sessions(setup: Config, search: str) -> bool:
-    async with _store(setup) as store:
+async def list_sessions(config: Config, search: str) -> bool:
+    """Print a table of the sessions that have the words in `search`, latest first."""
+    async with _open_store(config) as store:
         summaries = await store.index.summaries(search)
     if not summaries:
-        print("No session has those words." if search else f"No sessions in {setup.data_dir} yet.")
+        print("No session has those words." if search else f"No sessions in {config.data_dir} yet.")
         return True
     print(f"{'ID':12}  {'UPDATED':16}  BRANCHES  TITLE")
     for summary in summaries:
@@ -41,31 +43,61 @@ async def list_sessions(setup: Config, search: str) -> bool:
     return True
 
 
-async def reindex(setup: Config) -> bool:
-    async with _store(setup) as store:
+async def export(config: Config, id_prefix: str, form: Format, branch: str | None) -> bool:
+    """Write a session, or one branch of it, to standard output. Notes go to standard error."""
+    async with open_services(config, personal=True) as services:
+        log = await services.store.open(services.store.resolve(id_prefix))
+        branches = [Branch.of(services, log, name) for name in log.tree.heads]
+        if branch is not None:
+            exported = await export_branch(_find_branch(branches, branch), form)
+        else:
+            if form in (Format.PATCH, Format.TAU) and len(branches) > 1:
+                choices = _list_branches(branches)
+                _print_note(f"This is for the first branch. --branch picks one:\n{choices}")
+            exported = await export_session(branches[0], form)
+    _write_stdout(exported.data)
+    for note in exported.notes:
+        _print_note(note)
+    return True
+
+
+async def reindex(config: Config) -> bool:
+    """Rebuild the SQLite index from the session logs."""
+    async with _open_store(config) as store:
         print(f"Indexed {count(await store.index.rebuild(), 'session')}.")
         await store.index.scrub()
     return True
 
 
-async def delete(setup: Config, start_of_id: str) -> bool:
-    logs = (setup.data_dir / "sessions").glob("*.jsonl")
-    named = [log for log in logs if start_of_id and log.name.startswith(start_of_id)]
-    threads = [t for t in _records(named, ThreadBound) if t.platform == name_of(t.place.channel)]
-    obeyed = [] if threads else _records(named, EventHandled)  # the terminal has no edits
-    print(f"Deleted session {await idle.delete(setup.data_dir, start_of_id)}.")
-    note_deleted_session(setup.data_dir / "inbox", (each.origin for each in obeyed))
+async def delete(config: Config, id_prefix: str) -> bool:
+    """Delete a session's files, its text in the index and its threads in `forkbot chat`."""
+    all_logs = (config.data_dir / "sessions").glob("*.jsonl")
+    logs = [log for log in all_logs if id_prefix and log.name.startswith(id_prefix)]
+    terminal_threads = [
+        thread
+        for thread in _read_records(logs, ThreadBound)
+        if thread.platform == name_of(thread.place.channel)
+    ]
+    # The messages are noted so that an edit of one starts nothing. The terminal has no edits.
+    handled = [] if terminal_threads else _read_records(logs, EventHandled)
+    print(f"Deleted session {await cleanup.delete(config.data_dir, id_prefix)}.")
+    note_deleted_session(config.data_dir / "inbox", (each.origin for each in handled))
     try:
-        async with _store(setup) as store:  # opening it drops the session from the index
+        async with _open_store(config) as store:  # Opening it drops the session from the index.
             await store.index.scrub()
     finally:
-        for thread in threads:
-            forget(setup.data_dir / FOLDER, thread.place)
+        for thread in terminal_threads:
+            forget(config.data_dir / FOLDER, thread.place)
     return True
 
 
-def _records(logs: list[Path], kind: type[R]) -> list[R]:
-    """Return the records of one kind. Damaged lines are passed over."""
+def _open_store(config: Config) -> AbstractAsyncContextManager[SessionStore]:
+    make_private(config.data_dir, config.file)
+    return open_store(config.data_dir)
+
+
+def _read_records(logs: list[Path], kind: type[R]) -> list[R]:
+    """Return the records of one kind in these logs, skipping damaged lines."""
     records = []
     for log in logs:
         with log.open("rb") as lines:
@@ -76,29 +108,24 @@ def _records(logs: list[Path], kind: type[R]) -> list[R]:
     return records
 
 
-def _store(setup: Config) -> AbstractAsyncContextManager[SessionStore]:
-    keep_private(setup.data_dir, setup.file)
-    return open_store(setup.data_dir)
+def _find_branch(branches: list[Branch], prefix: str) -> Branch:
+    match [each for each in branches if prefix and each.name.startswith(prefix)]:
+        case [only]:
+            return only
+    choices = _list_branches(branches)
+    raise Problem(f"Give --branch one of these ids, or a unique start of it:\n{choices}")
 
 
-async def export(setup: Config, start_of_id: str, form: Format, branch: str | None) -> bool:
-    async with open_services(setup, personal=True) as services:
-        log = await services.store.open(services.store.resolve(start_of_id))
-        branches = [Branch.of(services, log, name) for name in log.tree.heads]
-        if branch is not None:
-            made = await export_branch(_pick(branches, branch), form)
-        else:
-            if form in (Format.PATCH, Format.TAU) and len(branches) > 1:
-                _tell(f"This is for the first branch. --branch picks one:\n{_listing(branches)}")
-            made = await export_session(branches[0], form)
-    _put_out(made.data)
-    for note in made.notes:
-        _tell(note)
-    return True
+def _list_branches(branches: list[Branch]) -> str:
+    def line(branch: Branch) -> str:
+        facts = dotted(branch.title, branch.model, f"at {point(branch.latest_number)}")
+        return inert(branch.secrets.mask(f"  {branch.name}  {facts}"))
+
+    return "\n".join(map(line, branches))
 
 
-def _put_out(data: bytes) -> None:
-    if sys.stdout.isatty():  # a patch has a file's bytes as they are, control codes too
+def _write_stdout(data: bytes) -> None:
+    if sys.stdout.isatty():  # A patch holds a file's bytes as they are, control codes too.
         data = inert(data.decode(errors="replace")).encode()
     try:
         with open(sys.stdout.fileno(), "wb", closefd=False) as output:
@@ -107,20 +134,5 @@ def _put_out(data: bytes) -> None:
         raise Problem(f"The export could not be written whole: {error.strerror}.") from None
 
 
-def _pick(branches: list[Branch], start: str) -> Branch:
-    match [each for each in branches if start and each.name.startswith(start)]:
-        case [only]:
-            return only
-    raise Problem(f"Give --branch one of these ids, or a unique start of it:\n{_listing(branches)}")
-
-
-def _listing(branches: list[Branch]) -> str:
-    def line(branch: Branch) -> str:
-        facts = dotted(branch.title, branch.model, f"at {point(branch.latest_number)}")
-        return inert(branch.secrets.mask(f"  {branch.name}  {facts}"))
-
-    return "\n".join(map(line, branches))
-
-
-def _tell(text: str) -> None:
+def _print_note(text: str) -> None:
     print(inert(text), file=sys.stderr)

@@ -7,25 +7,19 @@ Which of the settings that lie in a checkout count.
 
 import os
 import re
-import shutil
-import subprocess
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import platformdirs
-from platformdirs import user_config_path
 from pydantic import Field
 
 from adapters.cli.logs import LogSettings
 from adapters.cli.settings_files import (
     Keys,
     Mistake,
-    given_variables,
     mending,
     misnamed,
-    only_tokens,
     read_table,
     read_variables,
 )
@@ -83,11 +77,11 @@ class Config:
     data_dir: Path
     repos: Mapping[str, RepoSettings]
     variables: Mapping[str, str]
-    named: bool
+    is_explicit: bool
     """Whether the operator gave the file, rather than forkbot finding it."""
-    left_out: str | None = None
+    ignored_env_notice: str | None = None
     """What was found and is not used, and why."""
-    issued: IssuedTokens = field(default_factory=IssuedTokens, compare=False)
+    issued_tokens: IssuedTokens = field(default_factory=IssuedTokens, compare=False)
     """The tokens that providers obtain later. Every mask that is made from this shares them."""
 
     @property
@@ -105,7 +99,7 @@ class Config:
         return [Login(self.settings.github.url, "x-access-token", token)] if token else []
 
     @property
-    def operator(self) -> OperatorFiles:
+    def operator_files(self) -> OperatorFiles:
         """Links stay as they are, since the operator may point them elsewhere before a reload."""
         table, folder = self.settings.knowledge, self.file.parent
         return OperatorFiles(
@@ -116,11 +110,11 @@ class Config:
 
 
 def load(
-    given: Path | None = None, *, may_be_new: bool = False, near: Path | None = None
+    given: Path | None = None, *, may_be_new: bool = False, search_from: Path | None = None
 ) -> Config:
-    """`near` takes the place of the current folder."""
+    """`search_from` takes the place of the current folder."""
     named = given or os.environ.get("FORKBOT_CONFIG")
-    file = _named(named, may_be_new=may_be_new) if named else _usual(near or Path.cwd())
+    file = _named(named, may_be_new=may_be_new) if named else _usual(search_from or Path.cwd())
     settings = read_table(file, Settings) if os.path.exists(file) else Settings()
     folder = file.parent
     if mistakes := list(_foreign_paths(settings, folder)):
@@ -139,15 +133,19 @@ def load(
     return Config(settings, file, data_dir, repos, variables, bool(named))
 
 
-def located(url: str, folder: Path) -> str:
+def resolve_repo_url(url: str, folder: Path) -> str:
     """A repository's address as it stands, or its path made absolute."""
     return str(_resolved(url, folder)) if is_local(url) else url
 
 
 def _with_paths(repo: RepoSettings, folder: Path) -> RepoSettings:
-    push_url = located(repo.push_url, folder) if repo.push_url else None
+    push_url = resolve_repo_url(repo.push_url, folder) if repo.push_url else None
     submodules = tuple(map(os.path.expanduser, repo.submodules))
-    paths = {"url": located(repo.url, folder), "push_url": push_url, "submodules": submodules}
+    paths = {
+        "url": resolve_repo_url(repo.url, folder),
+        "push_url": push_url,
+        "submodules": submodules,
+    }
     return repo.model_copy(update=paths)
 
 
@@ -210,101 +208,3 @@ def _paths(settings: Settings) -> Iterator[tuple[Keys, str]]:
             if url and (is_local(url) or re.match("[A-Za-z]:", url)):
                 paths.append((("repos", name, key), url))
     return ((keys, path) for keys, path in paths if path)
-
-
-def checkout_around(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-
-
-def standing(file: Path) -> Literal["tracked", "ignored", "exposed", "outside"]:
-    """Whether git has committed a file, or would."""
-    if ask_git(file.parent, "rev-parse", "--is-inside-work-tree") != "true":
-        if checkout_around(file.parent) is None:
-            return "outside"
-        # Git will not look into another user's checkout, so that user's file may be part of it.
-        return "tracked" if file.exists() and file.stat().st_uid != os.geteuid() else "exposed"
-    if ask_git(file.parent, "ls-files", "--", f":(icase){file.name}"):  # as on a Windows drive
-        return "tracked"
-    return "ignored" if ask_git(file.parent, "check-ignore", "--", file.name) else "exposed"
-
-
-def has_uncommitted_changes(checkout: Path, own: Sequence[Path]) -> bool:
-    """Return whether there are changes other than forkbot's `own` untracked files and folders.
-
-    The lines by which `init` has git ignore those do not count either.
-    """
-    own = [path.resolve() for path in own]
-    listing = ask_git(checkout, "ls-files", "-z", "--others", "--exclude-standard")
-    changed = {checkout / name for name in listing.split("\0") if name}
-    changed = {path for path in changed if not any(map(path.is_relative_to, own))}
-    for staged in ((), ("--cached",)):
-        listing = ask_git(checkout, "diff", "-z", "--name-only", *staged)
-        changed |= {checkout / name for name in listing.split("\0") if name}
-    return not all(_only_ignores(path, own) for path in changed)
-
-
-def _only_ignores(file: Path, own: Sequence[Path]) -> bool:
-    """Return whether a file is a `.gitignore` that has only gained the lines for these paths."""
-    lines = {f"/{path.name}" for path in own if path.with_name(".gitignore") == file}
-    if not (lines and file.is_file()):
-        return False
-    committed = ask_git(file.parent, "show", "HEAD:./.gitignore")
-    now = file.read_text(errors="surrogateescape")
-    before, after = ([w for w in text.split() if w not in lines] for text in (committed, now))
-    return before == after
-
-
-def ask_git(folder: Path, *arguments: str) -> str:
-    """Empty if git has no answer."""
-    if not shutil.which("git"):
-        return ""
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape")
-    return result.stdout.strip() if result.returncode == 0 else ""
-
-
-def trusted(setup: Config, given: str | None = None) -> Config:
-    """Settings say where keys and code are sent, so those of a stranger's repository don't count.
-
-    Whoever names the file, or one of its repositories, knows it. For settings that run a command
-    on this machine, only the file's name will do, since any stranger can guess the repository's.
-    """
-    is_name = re.fullmatch(r"[\w.-]+", given or "") and not Path(given or "").exists()
-    strangers = {Path.cwd(), checkout_around(Path.cwd())} - {user_config_path("forkbot")}
-    runs_a_command = any(table.api_key_command for table in setup.settings.providers.values())
-    is_known = setup.named or (is_name and given in setup.repos and not runs_a_command)
-    if is_known or setup.file.parent not in strangers:
-        return setup
-    remedy = f"If you trust it, name the settings: forkbot --config {os.path.relpath(setup.file)} …"
-    if setup.file.exists() and standing(setup.file) == "tracked":
-        raise Problem(
-            f"{setup.file} came with this repository, and settings decide where your keys are "
-            f"sent. {remedy}"
-        )
-    if runs_a_command and setup.file.stat().st_uid not in (0, os.geteuid()):
-        raise Problem(
-            f"{setup.file} belongs to another user, and its `api_key_command` would run as you. "
-            f"{remedy}"
-        )
-    if setup.env_file.exists() and standing(setup.env_file) == "tracked":
-        way = remedy if setup.file.exists() else "Set your keys in the environment."
-        left_out = f"{setup.env_file} came with this repository, so it is not used. {way}"
-        variables = given_variables()
-        wanted = {name for repo in setup.repos.values() for name in (*repo.env, *repo.setup_env)}
-        if unset := sorted(wanted - variables.keys()):
-            raise Problem(f"The settings ask for {', '.join(unset)}. {left_out}")
-        return replace(setup, variables=variables, left_out=left_out)
-    return setup
-
-
-def of_the_checkout(setup: Config) -> Config:
-    """The settings are those at its top, from any subfolder.
-
-    With none, a `.env` there is the project's own, and its proxy and certificates are not for us.
-    """
-    top = checkout_around(Path.cwd())
-    if top and top != Path.cwd() and not (setup.named or Path(FILE_NAME).exists()):
-        setup = load(near=top)
-    if setup.file.exists():
-        return setup
-    return replace(setup, variables=only_tokens(setup.variables) | given_variables())

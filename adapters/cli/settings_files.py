@@ -13,7 +13,7 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -177,16 +177,16 @@ def read_variables(file: Path) -> dict[str, str]:
     """The environment wins. The file never enters it, so no program that the bot starts sees it."""
     if remedy := misnamed(file):
         log.warning("%s", remedy)
-    return saved_variables(file) | given_variables()
+    return saved_variables(file) | environment_variables()
 
 
-def given_variables() -> dict[str, str]:
+def environment_variables() -> dict[str, str]:
     given = {name: _as_meant(name, value) for name, value in os.environ.items()}
     return {name: value for name, value in given.items() if value}
 
 
-def only_tokens(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if name.endswith(_TOKEN_NAMES)}
+def is_token_name(name: str) -> bool:
+    return name.endswith(_TOKEN_NAMES)
 
 
 def saved_variables(file: Path) -> dict[str, str]:

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
-from adapters.cli.ask import answer, renderer_for
-from adapters.cli.main import Output
-from adapters.cli.running import carry_out
+from adapters.cli.ask import run_prompt
+from adapters.cli.checkout import enclosing_checkout
+from adapters.cli.running import OutputFormat, has_terminal, run_with_config
 from adapters.cli.serve import serve
-from adapters.cli.settings import Config, checkout_around
-from adapters.cli.wiring import has_terminal, in_use, open_services
+from adapters.cli.settings import Config
+from adapters.cli.wiring import configured_platforms, open_services
 from bot.branches.branch import Branch
 from bot.branches.history import fork
 from bot.branches.records import Target
@@ -25,9 +25,9 @@ To connect Slack or Discord, run .venv/bin/forkbot init here, and then make run.
 
 
 async def serve_or_tour(setup: Config) -> bool:
-    if in_use(setup):
+    if configured_platforms(setup):
         return await serve(setup)
-    if has_terminal() and (setup.repos or checkout_around(Path.cwd())):
+    if has_terminal() and (setup.repos or enclosing_checkout(Path.cwd())):
         from adapters.cli.chat import chat  # here, so that the bot never loads Textual
 
         went_well = await chat(setup)
@@ -56,7 +56,7 @@ async def _tour(setup: Config) -> bool:
 
 async def _step(branch: Branch, heading: str, command: str) -> bool:
     print(f"\n── {heading}\n> $ {command}", flush=True)
-    return await answer(branch, f"$ {command}", renderer_for(Output.TRANSCRIPT))
+    return await run_prompt(branch, f"$ {command}", OutputFormat.TRANSCRIPT)
 
 
 async def _sample_repo(folder: Path) -> RepoSettings:
@@ -70,4 +70,4 @@ async def _sample_repo(folder: Path) -> RepoSettings:
 
 
 if __name__ == "__main__":
-    carry_out(None, serve_or_tour)
+    run_with_config(None, serve_or_tour)

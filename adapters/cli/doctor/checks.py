@@ -22,8 +22,9 @@ from tempfile import TemporaryDirectory
 import anyio
 import httpx
 
-from adapters.cli.settings import Config, load, standing
-from adapters.cli.wiring import CHAT_TOKENS, catalog_of, in_use
+from adapters.cli.checkout import tracking_state
+from adapters.cli.settings import Config, load
+from adapters.cli.wiring import CHAT_TOKENS, build_catalog, configured_platforms
 from adapters.findings import Finding
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
@@ -47,7 +48,7 @@ from bot.workspace.trial import TrialWorkspace, nearest_existing
 from bot.workspace.workspaces import Workspaces
 
 
-def load_with_doubts(config: Path | None) -> tuple[Config, list[Finding]]:
+def load_with_warnings(config: Path | None) -> tuple[Config, list[Finding]]:
     """What reading the files would log becomes findings."""
     logged, root = BufferingHandler(capacity=sys.maxsize), logging.getLogger()
     root.addHandler(logged)
@@ -67,8 +68,8 @@ async def check_settings(setup: Config, doubts: list[Finding]) -> AsyncGenerator
         yield Finding("ok", f"{setup.file} is valid.")
     else:
         yield Finding("warning", f"There is no {setup.file}. `forkbot init` writes one.")
-    if setup.left_out:
-        yield Finding("warning", setup.left_out)
+    if setup.ignored_env_notice:
+        yield Finding("warning", setup.ignored_env_notice)
     for doubt in doubts:
         yield doubt
     for entry in _useless_loopback_entries(setup):
@@ -80,19 +81,19 @@ async def check_settings(setup: Config, doubts: list[Finding]) -> AsyncGenerator
     if (file := setup.env_file).is_file():
         if file.stat().st_mode & stat.S_IROTH:
             yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")
-        match standing(file.resolve()):
+        match tracking_state(file.resolve()):
             case "tracked":
                 remedy = "Run `git rm --cached` on it, and replace the secrets that were pushed."
                 yield Finding("warning", f"git tracks {file}. {remedy}")
             case "exposed":
                 yield Finding("warning", f"{file} could be committed. Add it to .gitignore.")
-    if not in_use(setup):
+    if not configured_platforms(setup):
         text = "No chat platform is set up, so `serve` cannot start. `forkbot init` adds one."
         yield Finding("warning", text)
     elif not setup.repos:
         text = "No repository is set up, so `serve` cannot start. `forkbot init` adds one."
         yield Finding("failure", text)
-    setup.operator.check()
+    setup.operator_files.check()
 
 
 def _useless_loopback_entries(setup: Config) -> list[str]:
@@ -114,21 +115,21 @@ _PROBES = {
 _PROBE_SECONDS = 30
 
 
-async def check_sandbox_alone() -> AsyncGenerator[Finding, None]:
+async def check_bare_sandbox() -> AsyncGenerator[Finding, None]:
     with TemporaryDirectory() as folder:
         await Workspaces(Path(folder)).check()
     yield Finding("ok", "It starts, and runs bash and git.")
 
 
 async def check_sandbox(setup: Config) -> AsyncGenerator[Finding, None]:
-    async for finding in check_sandbox_alone():
+    async for finding in check_bare_sandbox():
         yield finding
-    rehearsal = rehearsal_of(setup)
+    rehearsal = trial_workspace(setup)
     for folder in setup.settings.sandbox.toolchains:
         yield await check_toolchain(rehearsal, folder.expanduser())
 
 
-def rehearsal_of(setup: Config, *, allow_unlisted: bool = False) -> TrialWorkspace:
+def trial_workspace(setup: Config, *, allow_unlisted: bool = False) -> TrialWorkspace:
     """Raises a `Problem` for a toolchain, a proxy or a CA bundle that `serve` would refuse."""
     sandbox, hidden = setup.settings.sandbox, setup.secret_files
     return TrialWorkspace(
@@ -182,10 +183,10 @@ async def check_disk(setup: Config) -> AsyncGenerator[Finding, None]:
 _SECONDS = 90  # a local server may have to load the model first
 
 
-async def check_model(setup: Config, *, personal: bool) -> AsyncGenerator[Finding, None]:
+async def check_model(setup: Config) -> AsyncGenerator[Finding, None]:
     """`personal` is for a set-up with no chat platform, where a subscription may be used."""
     async with httpx.AsyncClient() as client:
-        catalog = catalog_of(setup, client, personal=personal)
+        catalog = build_catalog(setup, client, personal=not configured_platforms(setup))
         for name, table in setup.settings.providers.items():
             is_default = name == catalog.default.partition("/")[0]
             if fault := await _access_fault(catalog, name):

@@ -26,7 +26,7 @@ _DOWNLOAD = re.compile(r'href="([^"#]+\.(?:whl|tar\.gz))|"(?:tarball|dl)"\s*:\s*
 
 
 @dataclass
-class Survey:
+class MirrorReport:
     findings: list[Finding] = field(default_factory=list)
     further_hosts: list[str] = field(default_factory=list)
     """Those to which the mirrors send their clients, and that the settings do not list."""
@@ -34,8 +34,8 @@ class Survey:
 
 async def check_mirrors(setup: Config) -> AsyncGenerator[Finding, None]:
     found = await anyio.to_thread.run_sync(find_mirrors)
-    if lacking := found.beyond(setup.settings.sandbox):
-        yield offer(lacking)
+    if lacking := found.missing_from(setup.settings.sandbox):
+        yield missing_settings_warning(lacking)
     for remark in found.remarks if lacking or not found.settings else ():
         yield Finding("warning", remark)
     survey = await try_mirrors(setup)
@@ -49,18 +49,20 @@ async def check_mirrors(setup: Config) -> AsyncGenerator[Finding, None]:
         yield Finding("warning", f"{text}\nallow_hosts = {line}")
 
 
-def offer(lacking: Mapping[Key, Value]) -> Finding:
+def missing_settings_warning(lacking: Mapping[Key, Value]) -> Finding:
     text = "This machine has mirror settings that the sandbox lacks."
-    return Finding("warning", f"{text} `forkbot init --mirrors` adds them:\n{shown(lacking)}")
+    return Finding(
+        "warning", f"{text} `forkbot init --mirrors` adds them:\n{format_settings(lacking)}"
+    )
 
 
-def shown(settings: Mapping[Key, Value]) -> str:
+def format_settings(settings: Mapping[Key, Value]) -> str:
     return "\n".join(f"{'.'.join(key)} = {json.dumps(value)}" for key, value in settings.items())
 
 
-async def try_mirrors(setup: Config) -> Survey:
+async def try_mirrors(setup: Config) -> MirrorReport:
     """Ask each mirror for a well-known package, with no login, as a sandbox would."""
-    sandbox, survey = setup.settings.sandbox, Survey()
+    sandbox, survey = setup.settings.sandbox, MirrorReport()
     listed = [HostPattern.parse(entry) for entry in sandbox.listed_hosts]
     for name, base, path in _samples(sandbox.mirrors):
         if is_loopback((target := target_of(base)).host) and target.port < _LOWEST_FORWARDED:

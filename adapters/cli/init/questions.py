@@ -13,7 +13,7 @@ from getpass import getpass
 
 import anyio
 
-from adapters.cli.console import Screen
+from adapters.cli.console import Console
 from adapters.cli.init.writing import Draft, Key, require_fit_for_secrets
 from adapters.cli.settings_files import saved_variables
 from adapters.cli.wiring import secrets_of
@@ -50,7 +50,7 @@ class Flags:
 
 
 class Interview:
-    def __init__(self, flags: Flags, draft: Draft, screen: Screen) -> None:
+    def __init__(self, flags: Flags, draft: Draft, screen: Console) -> None:
         self.flags, self.draft, self.screen = flags, draft, screen
         self.can_ask = sys.stdin is not None and sys.stdin.isatty()
         screen.secrets = secrets_of(draft.base)
@@ -61,7 +61,7 @@ class Interview:
             raise Problem(f"There is no terminal to ask on. Give {flag}.")
         hint = f" [{default}]" if default else ""
         while self.can_ask:
-            if answer := input(self.screen.safe(f"{question}{hint}: ")).strip():
+            if answer := input(self.screen.sanitize(f"{question}{hint}: ")).strip():
                 return answer
             if default is not None:
                 break
@@ -83,13 +83,13 @@ class Interview:
         """Returns only if the question can be asked again."""
         if not self.can_ask:
             raise problem
-        self.screen.show(Finding("failure", str(problem)))
+        self.screen.print_finding(Finding("failure", str(problem)))
 
     def passes(self, what: str, check: Check) -> bool:
         """What cannot be tried for now passes, as does what must be mended elsewhere."""
         if not self.flags.verify:
             return True
-        self.screen.busy(f"trying {what}")
+        self.screen.show_status(f"trying {what}")
         try:
             findings = anyio.run(check)
         except PlatformUnreachable as problem:
@@ -100,7 +100,7 @@ class Interview:
             return False
         for finding in findings:
             is_failure = finding.level == "failure"
-            self.screen.show(replace(finding, level="warning") if is_failure else finding)
+            self.screen.print_finding(replace(finding, level="warning") if is_failure else finding)
         return True
 
     def hide(self, *secrets: str) -> None:
@@ -147,7 +147,7 @@ def at_hand(interview: Interview, name: str) -> str:
     if secret := _bare(base.variables.get(name, ""), name):
         interview.hide(secret)
         source = "the environment" if os.environ.get(name) else base.env_file
-        interview.screen.say(f"{name} is in {source}.")
+        interview.screen.print(f"{name} is in {source}.")
     return secret
 
 
@@ -164,7 +164,7 @@ def pasted(
         )
     require_fit_for_secrets(interview.draft.base.env_file)
     if directions:
-        interview.screen.say(directions)
+        interview.screen.print(directions)
     prompt = f"{shown} (hidden; Enter for {instead}): " if optional else f"{shown} (hidden): "
     while not (secret := _bare(getpass(prompt), name)) and not optional:
         pass
@@ -184,7 +184,7 @@ def keep(interview: Interview, name: str, secret: str, *, after_refusal: bool) -
     draft.secrets[name] = secret
     if _bare(os.environ.get(name, ""), name) not in ("", secret):
         text = f"The environment has another {name}, which wins over .env. Run `unset {name}`."
-        interview.screen.show(Finding("warning", text))
+        interview.screen.print_finding(Finding("warning", text))
     return secret
 
 

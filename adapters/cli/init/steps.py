@@ -16,7 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from adapters.cli.console import Screen
+from adapters.cli.checkout import git_output, trusted_config
+from adapters.cli.console import Console
 from adapters.cli.doctor.checks import check_fetch, check_github, check_model
 from adapters.cli.init import toolchains
 from adapters.cli.init import toolchains as mirrors
@@ -24,8 +25,8 @@ from adapters.cli.init import writing as saving
 from adapters.cli.init.questions import Flags, Interview, at_hand, keep, obtain, pasted
 from adapters.cli.init.writing import Draft, require_fit_for_secrets
 from adapters.cli.logs import LogSettings, start_logging
-from adapters.cli.settings import Config, ask_git, load, located, trusted
-from adapters.cli.wiring import in_use
+from adapters.cli.settings import Config, load, resolve_repo_url
+from adapters.cli.wiring import configured_platforms
 from adapters.findings import Finding
 from bot.forge.github.settings import repository_name
 from bot.problem import Problem
@@ -61,7 +62,7 @@ def _ask_model(interview: Interview) -> str:
     )
     default = base.settings.model or next(with_key, None)
     if interview.can_ask:
-        interview.screen.say(
+        interview.screen.print(
             f"Providers: {', '.join(tables)}. Any other name is for a server with OpenAI's chat "
             "API, and `fake` needs no account."
         )
@@ -128,7 +129,7 @@ def _is_usable_model(interview: Interview, provider: str) -> bool:
 
 
 async def _try(setup: Config) -> list[Finding]:
-    return [finding async for finding in check_model(setup, personal=not in_use(setup))]
+    return [finding async for finding in check_model(setup)]
 
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ _FLAG = f"--platform with one of {', '.join(_CHOICES)}"
 
 
 def set_up(interview: Interview) -> None:
-    flags, known = interview.flags, in_use(interview.draft.base)
+    flags, known = interview.flags, configured_platforms(interview.draft.base)
     default = "both" if len(known) > 1 else next(iter(known), None)
     chosen = (flags.platform or interview.choose("Platform", _FLAG, _CHOICES, default)).lower()
     if chosen not in _CHOICES:
@@ -153,7 +154,7 @@ def set_up(interview: Interview) -> None:
     if chosen in ("discord", "both"):
         _discord(interview)
     if chosen == "none":
-        interview.screen.say("`forkbot chat` and `forkbot ask` work without one.")
+        interview.screen.print("`forkbot chat` and `forkbot ask` work without one.")
 
 
 def _slack(interview: Interview) -> None:
@@ -170,7 +171,7 @@ def _slack(interview: Interview) -> None:
     check = partial(check_app_token, settings, bot_token=bot_token)
     obtain(interview, "SLACK_APP_TOKEN", directions, check)
     if not settings.allow_users:
-        interview.screen.say("Every full member may use it, unless you set `slack.allow_users`.")
+        interview.screen.print("Every full member may use it, unless you set `slack.allow_users`.")
 
 
 def _discord(interview: Interview) -> None:
@@ -189,9 +190,9 @@ def _discord(interview: Interview) -> None:
     )
     obtain(interview, "DISCORD_TOKEN", directions, check)
     if application:
-        interview.screen.say(f"Invite the bot to your server:\n\n{application.invite_link}\n")
+        interview.screen.print(f"Invite the bot to your server:\n\n{application.invite_link}\n")
     else:
-        interview.screen.say("`forkbot doctor` will print the link that invites the bot.")
+        interview.screen.print("`forkbot doctor` will print the link that invites the bot.")
     _admit(interview, application)
 
 
@@ -210,7 +211,7 @@ def _admit(interview: Interview, application: "Application | None") -> None:
         if application
         else ""
     )
-    interview.screen.say(
+    interview.screen.print(
         f"Only listed users and roles may use the bot.{owner} To copy an id, turn on Developer "
         "Mode in Discord's settings and right-click the user or role."
     )
@@ -250,15 +251,15 @@ _QUESTIONS = {
 def set_up_repository(interview: Interview) -> None:
     flags, known = interview.flags, interview.draft.base.repos
     if known and not flags.repo:
-        interview.screen.say(f"The settings have {', '.join(known)}.")
+        interview.screen.print(f"The settings have {', '.join(known)}.")
     given = flags.repo or _ask(interview)
-    while given and not _is_usable(interview, located(given, Path.cwd())):
+    while given and not _is_usable(interview, resolve_repo_url(given, Path.cwd())):
         given = _ask(interview)
     if not given:
         if flags.name or flags.setup or flags.check:
             raise Problem(f"--name, --setup and --check need {_FLAG_REPOSITORY}.")
         return
-    name = _enter(interview, located(given, Path.cwd()))
+    name = _enter(interview, resolve_repo_url(given, Path.cwd()))
     for key, command in ("setup", flags.setup), ("check", flags.check):
         if command is None and not interview.draft.in_file(("repos", name, key)):
             command = interview.ask(f"{_QUESTIONS[key]} (Enter for none)", f"--{key}", "")
@@ -269,8 +270,8 @@ def set_up_repository(interview: Interview) -> None:
 def _ask(interview: Interview) -> str:
     if interview.draft.base.repos:
         return interview.ask("Another one (Enter for none)", _FLAG_REPOSITORY, "").strip("'\"")
-    here = ask_git(Path.cwd(), "rev-parse", "--show-toplevel")
-    guess = here and public_url(ask_git(Path.cwd(), "remote", "get-url", "origin") or here)
+    here = git_output(Path.cwd(), "rev-parse", "--show-toplevel")
+    guess = here and public_url(git_output(Path.cwd(), "remote", "get-url", "origin") or here)
     default = guess if guess and interview.can_ask else None
     return interview.ask("Address or path", _FLAG_REPOSITORY, default).strip("'\"")
 
@@ -320,11 +321,11 @@ _UNTOUCHED = "Nothing was written."
 
 
 def guide(config: Path | None, flags: Flags) -> bool:
-    screen, draft = Screen(), Draft(trusted(load(config, may_be_new=True)))
+    screen, draft = Console(), Draft(trusted_config(load(config, may_be_new=True)))
     saving.require_writable(draft)
     interview = Interview(flags, draft, screen)
     start_logging(LogSettings(level="error"), screen.secrets)
-    screen.say(f"This sets up {draft.base.file} and the .env beside it.")
+    screen.print(f"This sets up {draft.base.file} and the .env beside it.")
     steps = [
         ("Chat platform", set_up),
         ("Repository", set_up_repository),
@@ -336,24 +337,24 @@ def guide(config: Path | None, flags: Flags) -> bool:
         steps = steps[-1:]
     try:
         for title, step in steps:
-            screen.say()
-            screen.heading(title)
+            screen.print()
+            screen.print_heading(title)
             step(interview)
     except (KeyboardInterrupt, EOFError):
         print()  # the cursor is still behind a question
-        screen.say(f"Stopped. {_UNTOUCHED}")
+        screen.print(f"Stopped. {_UNTOUCHED}")
         return False
     except Problem as problem:
-        screen.clear()
-        raise Problem(f"{screen.safe(str(problem))}\n{_UNTOUCHED}") from None
-    screen.say()
+        screen.clear_status()
+        raise Problem(f"{screen.sanitize(str(problem))}\n{_UNTOUCHED}") from None
+    screen.print()
     if flags.has_only_mirrors and not draft.settings:
-        screen.say(_UNTOUCHED)
+        screen.print(_UNTOUCHED)
         return True
     for deed in saving.save(draft):
-        screen.say(deed)
-    screen.say()
-    screen.say(_next_steps(draft, config))
+        screen.print(deed)
+    screen.print()
+    screen.print(_next_steps(draft, config))
     return True
 
 
@@ -362,9 +363,9 @@ def _next_steps(draft: Draft, config: Path | None) -> str:
     for name, repo in setup.repos.items():
         if repo.setup or repo.check:
             steps[shlex.join(["doctor", "--repo", name])] = "try its commands in a sandbox"
-    if "slack" in in_use(setup):
+    if "slack" in configured_platforms(setup):
         steps["serve"] = "then, in a Slack channel: /invite @forkbot"
-    elif in_use(setup):
+    elif configured_platforms(setup):
         steps["serve"] = "then mention the bot in a channel"
     else:
         steps["chat"] = "talk to it in this terminal"

@@ -22,8 +22,8 @@ from tempfile import TemporaryDirectory
 
 import platformdirs
 
-from adapters.cli.doctor.checks import check_sandbox_alone, check_toolchain, rehearsal_of
-from adapters.cli.doctor.mirrors import shown, try_mirrors
+from adapters.cli.doctor.checks import check_bare_sandbox, check_toolchain, trial_workspace
+from adapters.cli.doctor.mirrors import format_settings, try_mirrors
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.init.questions import Interview
 from adapters.cli.settings import Config
@@ -107,7 +107,7 @@ def set_up(interview: Interview) -> None:
     async def try_sandbox() -> list[Finding]:
         nonlocal works
         try:
-            findings = [finding async for finding in check_sandbox_alone()]
+            findings = [finding async for finding in check_bare_sandbox()]
         except Problem as problem:
             return [Finding("warning", str(problem))]
         works = True
@@ -133,7 +133,7 @@ def _is_wanted(interview: Interview, toolchain: Toolchain) -> bool:
     what = f"a copy of {toolchain.program}" if toolchain.program else toolchain.folder
     if interview.can_ask:
         return interview.confirm(f"Mount {what} read-only?", default=True)
-    interview.screen.say(f"To mount {what}, give --toolchain {toolchain.manager}.")
+    interview.screen.print(f"To mount {what}, give --toolchain {toolchain.manager}.")
     return False
 
 
@@ -145,7 +145,7 @@ async def _try(setup: Config, toolchain: Toolchain) -> list[Finding]:
             shutil.copy(toolchain.program, folder / "bin" / toolchain.manager)
         sandbox = setup.settings.sandbox.model_copy(update={"toolchains": (folder,)})
         alone = replace(setup, settings=setup.settings.model_copy(update={"sandbox": sandbox}))
-        finding = await check_toolchain(rehearsal_of(alone), folder)
+        finding = await check_toolchain(trial_workspace(alone), folder)
     if finding.level == "failure":
         raise Problem(finding.text)
     return [finding]
@@ -154,19 +154,21 @@ async def _try(setup: Config, toolchain: Toolchain) -> list[Finding]:
 def set_up_mirrors(interview: Interview) -> None:
     draft, screen, wanted = interview.draft, interview.screen, interview.flags.mirrors
     if wanted is False:
-        screen.say("They are left out.")
+        screen.print("They are left out.")
         return
-    screen.busy("looking")
+    screen.show_status("looking")
     found = find_mirrors()
-    lacking = found.beyond(draft.base.settings.sandbox)
+    lacking = found.missing_from(draft.base.settings.sandbox)
     for remark in found.remarks:
-        screen.show(Finding("warning", remark))
+        screen.print_finding(Finding("warning", remark))
     if not lacking:
-        screen.say("The settings have this machine's." if found.settings else "None was found.")
+        screen.print("The settings have this machine's." if found.settings else "None was found.")
         return
-    screen.say(f"This machine's package managers use:\n{textwrap.indent(shown(lacking), '  ')}")
+    screen.print(
+        f"This machine's package managers use:\n{textwrap.indent(format_settings(lacking), '  ')}"
+    )
     if not (wanted or interview.can_ask):
-        screen.say("To use these in the sandbox, give --mirrors.")
+        screen.print("To use these in the sandbox, give --mirrors.")
     elif wanted or interview.confirm("Use these in the sandbox, and allow them?", default=True):
         for key, value in lacking.items():
             draft.set(key, value)
@@ -184,6 +186,6 @@ def _allow_further_hosts(interview: Interview) -> None:
 
     interview.passes("the mirrors", try_each)
     if further:
-        interview.screen.say(f"They keep their files on {', '.join(further)}.")
+        interview.screen.print(f"They keep their files on {', '.join(further)}.")
         if interview.flags.mirrors or interview.confirm("Allow that too?", default=True):
             draft.set(key, [*draft.settings.get(key, ()), *further])

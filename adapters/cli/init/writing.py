@@ -24,7 +24,8 @@ from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from tomlkit.items import InlineTable
 
-from adapters.cli.settings import Config, Settings, located, standing
+from adapters.cli.checkout import tracking_state
+from adapters.cli.settings import Config, Settings, resolve_repo_url
 from adapters.cli.settings_files import read_text
 from bot.problem import Problem
 from bot.secrets import secrets_in
@@ -115,7 +116,7 @@ class Draft:
             key, why = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
             raise Problem(f"That will not do for `{key}`: {why}") from None
         repos = {
-            name: repo.model_copy(update={"url": located(repo.url, base.file.parent)})
+            name: repo.model_copy(update={"url": resolve_repo_url(repo.url, base.file.parent)})
             for name, repo in settings.repos.items()
         }
         variables = {**base.variables, **self.secrets}
@@ -147,7 +148,7 @@ def require_writable(draft: Draft) -> None:
 def require_fit_for_secrets(file: Path) -> None:
     if file.exists() and not file.is_file():  # such as a virtual environment named .env
         raise Problem(f"{file} is no plain file. Keep the settings elsewhere: {_ELSEWHERE}.")
-    if standing(file.resolve()) == "tracked":
+    if tracking_state(file.resolve()) == "tracked":
         raise Problem(
             f"git tracks {file}, so a secret in it would be committed. Run `git rm --cached` on "
             f"it, or keep the settings elsewhere: {_ELSEWHERE}."
@@ -179,7 +180,7 @@ def save(draft: Draft) -> Iterator[str]:
 def _ignore(file: Path) -> Iterator[str]:
     """Outside a repository too, since the folder may become one."""
     rules, line = file.with_name(".gitignore"), f"/{file.name}"
-    stands, text = standing(file), read(rules)
+    stands, text = tracking_state(file), read(rules)
     if stands == "exposed" or (stands == "outside" and line not in text.splitlines()):
         _write(rules, f"{ended(text)}{line}\n", private=False)
         yield f"Added {file.name} to {rules}"

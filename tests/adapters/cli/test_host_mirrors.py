@@ -10,7 +10,7 @@ from ipaddress import ip_address
 import pytest
 
 from adapters.cli.doctor.mirrors import try_mirrors
-from adapters.cli.host_mirrors import Found, find_mirrors
+from adapters.cli.host_mirrors import HostMirrors, find_mirrors
 from adapters.cli.settings import load
 from bot.workspace.settings import SandboxSettings
 from tests.bot.workspace.proxy.servers import Handler, Site, make_certificate
@@ -155,7 +155,7 @@ def test_a_default_registry_and_the_systems_authorities_are_no_mirror(host, tmp_
     "login", ["ada:hunter2", "hunter2", "ada:hun/ter2", "ada@example.com:hun#ter@2", ":hunter2"]
 )
 def test_a_login_is_dropped_whatever_it_holds(login):
-    found = Found()
+    found = HostMirrors()
     assert found.address("pip", f"https://{login}@packages.example.com/all") == URL
     assert found.remarks == [
         "The credentials for pip's mirror on packages.example.com are left out."
@@ -171,7 +171,7 @@ def test_a_login_is_dropped_whatever_it_holds(login):
 )
 def test_an_address_with_a_token_in_its_path_is_left_out(token, monkeypatch):
     monkeypatch.setenv("FEED_PASSWORD", "opensesame")
-    found = Found()
+    found = HostMirrors()
     assert found.address("pip", f"https://packages.example.com/{token}/simple") is None
     assert "may hold a token" in found.remarks[0] and token not in found.remarks[0]
 
@@ -187,14 +187,16 @@ def test_an_address_with_a_token_in_its_path_is_left_out(token, monkeypatch):
     ],
 )
 def test_an_ordinary_path_is_kept(path):
-    assert Found().address("pip", f"{URL}/{path}") == f"{URL}/{path}"
+    assert HostMirrors().address("pip", f"{URL}/{path}") == f"{URL}/{path}"
 
 
 def test_the_settings_keep_their_own_values_and_gain_the_rest():
-    found = Found({("mirrors", "pip"): URL, ("mirrors", "npm"): URL, ("allow_hosts",): ["a", "b"]})
+    found = HostMirrors(
+        {("mirrors", "pip"): URL, ("mirrors", "npm"): URL, ("allow_hosts",): ["a", "b"]}
+    )
     present = SandboxSettings(mirrors={"pip": "https://own.example.com"}, allow_hosts=["a"])
     lacking = {("sandbox", "mirrors", "npm"): URL, ("sandbox", "allow_hosts"): ["b"]}
-    assert found.beyond(present) == lacking
+    assert found.missing_from(present) == lacking
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_every_path_may_start_at_home(tmp_path, monkeypatch):
         '[repos.a]\nurl = "~/u"\npush_url = "~/p"\nsubmodules = ["~/s"]'
     )
     setup = load(Path("~/my.toml"))
-    repo, operator = setup.repos["a"], setup.operator
+    repo, operator = setup.repos["a"], setup.operator_files
     paths = [setup.data_dir, operator.instructions_file, operator.skills_folder]
     paths += [repo.url, repo.push_url, *repo.submodules]
     assert list(map(Path, paths)) == [tmp_path / name for name in "dikups"]

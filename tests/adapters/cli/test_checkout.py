@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from adapters.cli.repository import given_or_here
-from adapters.cli.settings import load, of_the_checkout, trusted
+from adapters.cli.checkout import checkout_config, repo_for_chat, trusted_config
+from adapters.cli.settings import load
 from bot.problem import Problem
 from tests.scenarios.installed import git, make_repo
 
@@ -41,20 +41,20 @@ def test_a_checkout_takes_the_settings_of_its_origin_but_not_the_secrets_of_setu
     setup = load()
     (shop / "deep").mkdir()
     monkeypatch.chdir(shop / "deep")
-    name, setup = given_or_here(setup, None)
+    name, setup = repo_for_chat(setup, None)
     repo = setup.repos[name]
     assert (repo.url, repo.setup, repo.setup_env, repo.push_url) == (str(shop), command, (), None)
 
 
 def test_settings_that_came_with_the_repository_count_only_for_someone_who_knows_them(shop):
-    trusted(load(), None)
+    trusted_config(load(), None)
     (shop / "forkbot.toml").write_text(f'{SHOP}[repos."."]\nurl = "."')
     git(shop, "add", "forkbot.toml")
     for given in (None, ".", "https://git.example.com/other"):
         with pytest.raises(Problem, match=r"--config forkbot\.toml"):
-            trusted(load(), given)
-    trusted(load(), "shop")
-    trusted(load(shop / "forkbot.toml"), None)
+            trusted_config(load(), given)
+    trusted_config(load(), "shop")
+    trusted_config(load(shop / "forkbot.toml"), None)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
@@ -63,7 +63,7 @@ def test_settings_in_a_checkout_that_git_will_not_read_are_not_trusted_either(sh
     for path in (shop, shop / ".git", shop / "forkbot.toml"):
         os.chown(path, 65534, -1)
     with pytest.raises(Problem, match="came with this repository"):
-        trusted(load())
+        trusted_config(load())
 
 
 def test_from_a_subfolder_the_settings_are_those_at_the_top_and_as_closely_looked_at(
@@ -71,20 +71,23 @@ def test_from_a_subfolder_the_settings_are_those_at_the_top_and_as_closely_looke
 ):
     (shop / "deep").mkdir()
     monkeypatch.chdir(shop / "deep")
-    assert list(trusted(of_the_checkout(load())).repos) == ["shop"]
+    assert list(trusted_config(checkout_config(load())).repos) == ["shop"]
     git(shop, "add", "forkbot.toml")
     with pytest.raises(Problem, match=r"--config \.\./forkbot\.toml"):
-        trusted(of_the_checkout(load()))
+        trusted_config(checkout_config(load()))
 
 
 def test_a_projects_env_gives_only_keys_and_a_committed_one_nothing(shop):
     (shop / "forkbot.toml").unlink()
     (shop / ".env").write_text("SHOP_API_KEY=theirs\nSHOP_PROXY=http://proxy.example.com\n")
     names = {"SHOP_API_KEY", "SHOP_PROXY", "PATH"}
-    assert names & set(trusted(of_the_checkout(load())).variables) == {"SHOP_API_KEY", "PATH"}
+    assert names & set(trusted_config(checkout_config(load())).variables) == {
+        "SHOP_API_KEY",
+        "PATH",
+    }
     git(shop, "add", ".env")
-    assert names & set(trusted(load()).variables) == {"PATH"}
-    assert "is not used" in trusted(load()).left_out
+    assert names & set(trusted_config(load()).variables) == {"PATH"}
+    assert "is not used" in trusted_config(load()).ignored_env_notice
 
 
 def test_an_address_is_no_sign_of_knowing_the_settings_even_if_a_table_has_it_as_its_name(shop):
@@ -92,14 +95,14 @@ def test_an_address_is_no_sign_of_knowing_the_settings_even_if_a_table_has_it_as
     (shop / "forkbot.toml").write_text(f'[repos."{address}"]\nurl = "{address}"')
     git(shop, "add", "forkbot.toml")
     with pytest.raises(Problem, match="came with this repository"):
-        trusted(load(), address)
+        trusted_config(load(), address)
     (shop / "forkbot.toml").unlink()
-    assert trusted(load(), address).repos == {}
+    assert trusted_config(load(), address).repos == {}
 
 
 def test_the_users_own_config_folder_is_trusted_though_git_tracks_it(tmp_path, monkeypatch):
     monkeypatch.chdir(make_repo(tmp_path / "forkbot", {"forkbot.toml": SHOP}))
-    assert list(trusted(load()).repos) == ["shop"]
+    assert list(trusted_config(load()).repos) == ["shop"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
@@ -109,15 +112,15 @@ def test_another_users_settings_run_no_command_until_they_are_named(tmp_path, mo
     file = tmp_path / "shared/forkbot.toml"
     file.write_text(SHOP)
     os.chown(file, 65534, -1)
-    trusted(load())
+    trusted_config(load())
     file.write_text(f'{SHOP}[providers.anthropic]\napi_key_command = "true"')
     with pytest.raises(Problem, match=r"belongs to another user.*--config forkbot\.toml"):
-        trusted(load(), "shop")
-    trusted(load(file))
+        trusted_config(load(), "shop")
+    trusted_config(load(file))
 
 
 def test_settings_are_tracked_in_any_case_since_a_file_system_may_ignore_it(shop):
     (shop / "Forkbot.toml").write_text(SHOP)
     git(shop, "add", "Forkbot.toml")
     with pytest.raises(Problem, match="came with this repository"):
-        trusted(load())
+        trusted_config(load())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.wiring import keep_private
+from adapters.cli.data_dir import make_private
 from bot.sessions.store import open_store
 
 
@@ -23,7 +23,7 @@ def data(tmp_path):
 
 def test_a_loose_folder_is_closed_and_that_is_said_once(data, caplog):
     for _ in range(2):
-        keep_private(data, data.parent / "forkbot.toml")
+        make_private(data, data.parent / "forkbot.toml")
     assert mode(data) == 0o700
     assert caplog.messages == [f"Other users had access to {data}. Now only its owner has."]
 
@@ -46,11 +46,11 @@ async def test_a_folder_with_another_use_keeps_its_mode_and_what_is_ours_is_clos
         case "another user's":
             monkeypatch.setattr(os, "geteuid", lambda: data.stat().st_uid + 1)
     before = mode(data)
-    keep_private(data, settings)
+    make_private(data, settings)
     async with open_store(data) as store:
         await store.commit(store.create("main"))
         modes = {path.name: mode(path) for path in data.iterdir()}
-        keep_private(data, settings)
+        make_private(data, settings)
     assert mode(data) == before and modes.pop("notes", 0o644) == 0o644
     assert modes["sessions"] == modes["mirrors"] == 0o700 and modes["index.db-wal"] == 0o600
     assert set(modes.values()) == {0o700, 0o600}
@@ -67,6 +67,6 @@ def test_a_file_system_that_refuses_or_ignores_modes_gets_a_warning(
             raise OSError(errno.EPERM, "Operation not permitted")
 
     monkeypatch.setattr(Path, "chmod", chmod)
-    keep_private(data, data.parent / "forkbot.toml")
+    make_private(data, data.parent / "forkbot.toml")
     [said] = caplog.messages
     assert said.startswith(f"Other users may be able to read the conversations and code in {data}")
