@@ -1,24 +1,23 @@
-"""What an operator can see from outside: whom a log line is about, and some running figures."""
+"""What an operator can see from outside: the ids on each log line, and the metrics."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Literal
 
-Counter = Literal[
+CounterName = Literal[
     "acts", "runs", "recoveries", "platform_calls", "tokens", "dollars", "estimated_dollars"
 ]
-Gauge = Literal["connected", "runs_going", "runs_waiting", "sandboxes"]
-Labels = tuple[tuple[str, str], ...]
+GaugeName = Literal["connected", "runs_going", "runs_waiting", "sandboxes"]
 
-subject: ContextVar[Mapping[str, str]] = ContextVar("subject", default=MappingProxyType({}))
+subject: ContextVar[Mapping[str, str]] = ContextVar("log_ids", default=MappingProxyType({}))
+"""The ids, such as the session's and the thread's, that the current task's log lines carry."""
 
 
 @contextmanager
 def log_context(**ids: str | None) -> Iterator[None]:
-    """Adds ids to each log line of this block, and of the tasks that it starts."""
+    """Add ids to each log line of this block, and of the tasks that it starts."""
     token = subject.set({**subject.get(), **{name: each for name, each in ids.items() if each}})
     try:
         yield
@@ -27,12 +26,14 @@ def log_context(**ids: str | None) -> Iterator[None]:
 
 
 class Meter:
-    def __init__(self) -> None:
-        self.counts: dict[tuple[Counter, Labels], float] = defaultdict(float)
-        self.gauges: dict[tuple[Gauge, Labels], Callable[[], float]] = {}
+    """The interface for reporting metrics. This base class discards them.
 
-    def count(self, name: Counter, amount: float = 1, **labels: str) -> None:
-        self.counts[name, tuple(sorted(labels.items()))] += amount
+    With a `monitor.port`, `serve` uses `PrometheusMeter` instead. Only that subclass imports
+    prometheus_client, so a bot that nobody monitors does not hold the library in memory.
+    """
 
-    def watch(self, name: Gauge, read: Callable[[], float], **labels: str) -> None:
-        self.gauges[name, tuple(sorted(labels.items()))] = read
+    def count(self, name: CounterName, amount: float = 1, **labels: str) -> None:
+        """Add to a counter. Every call for one counter must give the same label names."""
+
+    def watch(self, name: GaugeName, read: Callable[[], float], **labels: str) -> None:
+        """Register the function that gives a gauge's value whenever the metrics are read."""

@@ -1,9 +1,12 @@
-"""`/healthz` and `/metrics`. The event loop answers both, so a stuck loop answers neither."""
+"""Serves `/healthz` and `/metrics`. The event loop answers both, so a stuck loop answers neither.
+
+`serve` imports this module only if `monitor.port` is set.
+"""
 
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -11,15 +14,16 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
     CollectorRegistry,
-    Metric,
+    Counter,
+    Gauge,
     ProcessCollector,
+    disable_created_metrics,
     generate_latest,
 )
-from prometheus_client.registry import Collector
 
 from adapters.cli.settings import MonitorSettings
 from bot.problem import Problem
-from bot.telemetry import Meter
+from bot.telemetry import CounterName, GaugeName, Meter
 
 log = logging.getLogger(__name__)
 # aiohttp logs a traceback for each garbled request, and a port scanner sends many.
@@ -27,7 +31,7 @@ log.addFilter(
     lambda line: not (line.exc_info and isinstance(line.exc_info[1], HttpProcessingError))
 )
 
-_MEANINGS = {
+_HELP: dict[CounterName | GaugeName, str] = {
     "acts": "Messages, clicks and commands that came in.",
     "runs": "Runs that ended.",
     "recoveries": "Work that was taken up again after a restart.",
@@ -42,42 +46,48 @@ _MEANINGS = {
 }
 
 
-class _Figures(Collector):
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
+class PrometheusMeter(Meter):
+    """Keeps the metrics in a Prometheus registry. Each one is created at its first use."""
 
-    def collect(self) -> Iterator[Metric]:
-        counts, gauges = self._meter.counts, self._meter.gauges
-        rows = [("counter", "_total", *key, value) for key, value in counts.items()]
-        readings = [("gauge", "", *key, read()) for key, read in gauges.items()]
-        families: dict[str, Metric] = {}
-        for kind, suffix, name, labels, value in (*rows, *readings):
-            if name not in families:
-                families[name] = Metric(f"forkbot_{name}", _MEANINGS.get(name, name), kind)
-            families[name].add_sample(f"forkbot_{name}{suffix}", dict(labels), value)
-        yield from families.values()
+    def __init__(self) -> None:
+        # Otherwise each counter would come with a `_created` series.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._counters: dict[CounterName, Counter] = {}
+        self._gauges: dict[GaugeName, Gauge] = {}
+
+    def count(self, name: CounterName, amount: float = 1, **labels: str) -> None:
+        if (counter := self._counters.get(name)) is None:
+            counter = Counter(name, _HELP[name], labels, "forkbot", registry=self.registry)
+            self._counters[name] = counter
+        # A counter raises for a negative amount, and a vendor's odd figure must not end a run.
+        (counter.labels(**labels) if labels else counter).inc(max(amount, 0))
+
+    def watch(self, name: GaugeName, read: Callable[[], float], **labels: str) -> None:
+        if (gauge := self._gauges.get(name)) is None:
+            gauge = Gauge(name, _HELP[name], labels, "forkbot", registry=self.registry)
+            self._gauges[name] = gauge
+        (gauge.labels(**labels) if labels else gauge).set_function(read)
+
+    def is_connected(self, platform: str) -> bool:
+        return bool(self.registry.get_sample_value("forkbot_connected", {"platform": platform}))
 
 
 @asynccontextmanager
 async def monitoring(
-    settings: MonitorSettings, meter: Meter, platforms: Sequence[str]
+    settings: MonitorSettings, meter: PrometheusMeter, platforms: Sequence[str]
 ) -> AsyncIterator[None]:
-    registry = CollectorRegistry()
-    registry.register(_Figures(meter))
-    ProcessCollector(registry=registry)
-
-    def is_connected(platform: str) -> bool:
-        read = meter.gauges.get(("connected", (("platform", platform),)))
-        return bool(read and read())
+    """Serve both endpoints during the block. The bot is healthy if all `platforms` are up."""
 
     async def health(request: web.Request) -> web.Response:
-        if missing := [name for name in platforms if not is_connected(name)]:
+        if missing := [name for name in platforms if not meter.is_connected(name)]:
             return web.Response(status=503, text=f"not connected: {', '.join(missing)}\n")
         return web.Response(text="ok\n")
 
     async def metrics(request: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        return web.Response(body=generate_latest(registry), headers=headers)
+        return web.Response(body=generate_latest(meter.registry), headers=headers)
 
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/metrics", metrics)])

@@ -1,4 +1,4 @@
-"""`forkbot serve`: every platform whose tokens are set."""
+"""`forkbot serve`: runs the bot on every chat platform whose tokens are set."""
 
 import gc
 import logging
@@ -13,11 +13,11 @@ import anyio
 from adapters.cli.data_dir import exclusive_lock
 from adapters.cli.logs import start_logging
 from adapters.cli.running import on_interrupt
-from adapters.cli.settings import Config
+from adapters.cli.settings import Config, MonitorSettings
 from adapters.cli.wiring import open_services, secrets_of
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
-from bot.chat import server as serving
+from bot.chat import server
 from bot.chat.access import Access
 from bot.chat.platform import Platform
 from bot.forge.github.repository import GitHub
@@ -28,50 +28,53 @@ from bot.telemetry import Meter
 log = logging.getLogger(__name__)
 
 # Sandboxes inherit the limit, and some programs walk through every possible descriptor.
-_OPEN_FILES = 65536
+_MAX_OPEN_FILES = 65536
 _FEW_OPEN_FILES = 4096
 _COLLECTION_SECONDS = 60
-_EXIT_SECONDS = serving.GRACE_SECONDS + 2  # which keeps a shutdown within the documented 15
+_EXIT_SECONDS = server.GRACE_SECONDS + 2  # The manual promises a shutdown within 15 seconds.
 
 
-async def serve(setup: Config) -> bool:
-    """Returns False if a platform turned the bot away. The others serve on until stopped."""
-    start_logging(setup.settings.log, secrets_of(setup))
-    platforms = list(_platforms(setup))
+async def serve(config: Config) -> bool:
+    """Serve until Ctrl-C or SIGTERM, and return False if a platform rejected the bot.
+
+    The other platforms keep running after such a rejection.
+    """
+    start_logging(config.settings.log, secrets_of(config))
+    platforms = list(_create_platforms(config))
     if not platforms:
         raise Problem(
             "No chat platform is set up. Put `SLACK_BOT_TOKEN` and `SLACK_APP_TOKEN`, or "
-            f"`DISCORD_TOKEN`, in the environment or in {setup.env_file}."
+            f"`DISCORD_TOKEN`, in the environment or in {config.env_file}."
         )
-    if not setup.repos:
+    if not config.repos:
         raise Problem(
-            f"No repository is set up. Add one to {setup.file}:\n"
+            f"No repository is set up. Add one to {config.file}:\n"
             '  [repos.shop]\n  url = "https://git.example.com/acme/shop"'
         )
-    _allow_open_files()
-    shutdown, results = serving.Shutdown(), list[bool]()
-    taken = f"Another `forkbot serve` is using {setup.data_dir}. Stop it, or change `data_dir`."
-    async with open_services(setup) as services:
-        github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
+    _raise_open_file_limit()
+    shutdown, results = server.Shutdown(), list[bool]()
+    in_use = f"Another `forkbot serve` is using {config.data_dir}. Stop it, or change `data_dir`."
+    meter, monitor = _create_monitor(config.settings.monitor, [each.name for each, _ in platforms])
+    async with open_services(config, meter=meter) as services:
+        github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), services.http)
 
         async def serve_one(platform: Platform, access: Access) -> None:
-            results.append(await serving.serve(platform, access, services, github, shutdown))
+            results.append(await server.serve(platform, access, services, github, shutdown))
 
         def shut_down() -> None:
             _exit_in(_EXIT_SECONDS, lambda: all(results))
             shutdown.pause()
 
-        with exclusive_lock(setup.data_dir / "serve.lock", taken):
-            monitor = _monitor(setup, services.meter, [platform.name for platform, _ in platforms])
-            await _take_stock(services)
-            async with monitor, anyio.create_task_group() as chores:
-                await chores.start(on_interrupt, shut_down)
-                chores.start_soon(tidy_forever, services)
-                chores.start_soon(_collect_garbage_forever)
+        with exclusive_lock(config.data_dir / "serve.lock", in_use):
+            await _check_at_start(services)
+            async with monitor, anyio.create_task_group() as background:
+                await background.start(on_interrupt, shut_down)
+                background.start_soon(tidy_forever, services)
+                background.start_soon(_collect_garbage_forever)
                 async with anyio.create_task_group() as servers:
                     for platform, access in platforms:
                         servers.start_soon(serve_one, platform, access)
-                chores.cancel_scope.cancel()
+                background.cancel_scope.cancel()
     return all(results)
 
 
@@ -102,9 +105,9 @@ def _exit_in(seconds: float, succeeded: Callable[[], bool]) -> None:
     timer.start()
 
 
-def _platforms(setup: Config) -> Iterator[tuple[Platform, Access]]:
-    """Each SDK is loaded only if it is used."""
-    settings, variables = setup.settings, setup.variables
+def _create_platforms(config: Config) -> Iterator[tuple[Platform, Access]]:
+    """Yield each platform that has tokens, with its access rules. Only its SDK is imported."""
+    settings, variables = config.settings, config.variables
     match variables.get("SLACK_BOT_TOKEN"), variables.get("SLACK_APP_TOKEN"):
         case str(bot_token), str(app_token):
             from adapters.slack.platform import SlackPlatform
@@ -120,10 +123,11 @@ def _platforms(setup: Config) -> Iterator[tuple[Platform, Access]]:
         yield DiscordPlatform(settings.discord, token), settings.discord.access()
 
 
-def _allow_open_files() -> None:
+def _raise_open_file_limit() -> None:
+    """Raise the soft limit on open files, and warn if the hard limit is low."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # Linux refuses any change while `hard` is above `fs.nr_open`
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    with suppress(ValueError):  # Linux refuses any change while `hard` is above `fs.nr_open`.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_OPEN_FILES)), hard))
     if hard < _FEW_OPEN_FILES:
         log.warning(
             "forkbot may open only %d files, too few for many threads at once. Raise the hard "
@@ -132,17 +136,20 @@ def _allow_open_files() -> None:
         )
 
 
-def _monitor(
-    setup: Config, meter: Meter, platforms: list[str]
-) -> AbstractAsyncContextManager[None]:
-    if setup.settings.monitor.port is None:
-        return nullcontext()
-    from adapters.cli.monitor import monitoring
+def _create_monitor(
+    settings: MonitorSettings, platforms: list[str]
+) -> tuple[Meter, AbstractAsyncContextManager[None]]:
+    """Return the meter, and a context manager that serves its metrics if a port is set."""
+    if settings.port is None:
+        return Meter(), nullcontext()
+    from adapters.cli.monitor import PrometheusMeter, monitoring
 
-    return monitoring(setup.settings.monitor, meter, platforms)
+    meter = PrometheusMeter()
+    return meter, monitoring(settings, meter, platforms)
 
 
-async def _take_stock(services: Services) -> None:
+async def _check_at_start(services: Services) -> None:
+    """Log the model and the repositories, and what would keep prompts from being answered."""
     model = services.models.find(services.models.default).name
     log.info("Model: %s. Repositories: %s.", model, ", ".join(services.repos))
     if model == OFFLINE_MODEL:

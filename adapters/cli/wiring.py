@@ -17,6 +17,7 @@ from bot.providers.auth import CodexLogin, Shell, header_secrets
 from bot.providers.catalog import BUILT_IN, Catalog, with_built_in
 from bot.secrets import Secrets, secrets_in, secrets_of_values
 from bot.sessions.store import open_store
+from bot.telemetry import Meter
 from bot.workspace.workspaces import Workspaces
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
@@ -26,7 +27,9 @@ _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 
 @asynccontextmanager
-async def open_services(config: Config, *, personal: bool = False) -> AsyncIterator[Services]:
+async def open_services(
+    config: Config, *, personal: bool = False, meter: Meter | None = None
+) -> AsyncIterator[Services]:
     """Open everything that branches need, and close it all on leaving.
 
     `personal` is for the operator's own terminal, where any model may be used, even one that is
@@ -59,6 +62,7 @@ async def open_services(config: Config, *, personal: bool = False) -> AsyncItera
             ledger=await SpendingLedger.of_today(settings.limits, store.index),
             data_dir=config.data_dir,
             operator=config.operator_files,
+            meter=meter or Meter(),
         )
         try:
             yield services

@@ -1,6 +1,8 @@
 import asyncio
 import re
 import socket
+import subprocess
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -9,15 +11,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import ValidationError
 
-from adapters.cli.monitor import monitoring
+from adapters.cli.monitor import PrometheusMeter, monitoring
 from adapters.cli.settings import MonitorSettings
 from bot.problem import Problem
-from bot.telemetry import Counter, Gauge, Meter
+from bot.telemetry import CounterName, GaugeName
 
 
 @pytest.fixture
 def meter():
-    return Meter()
+    return PrometheusMeter()
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ async def client(meter, free_tcp_port):
         yield client
 
 
-async def figures(client):
+async def read_metrics(client):
     families = text_string_to_metric_families((await client.get("/metrics")).text)
     return {(s.name, *s.labels.values()): (f.type, s.value) for f in families for s in f.samples}
 
@@ -56,7 +58,7 @@ async def test_metrics_are_the_meters_and_the_processes_own(client, meter):
     meter.count("runs", outcome="finished")
     meter.watch("runs_going", lambda: len(going))
     going.pop()
-    found = await figures(client)
+    found = await read_metrics(client)
     assert {key: value for key, value in found.items() if key[0].startswith("forkbot_")} == {
         ("forkbot_runs_total", "finished"): ("counter", 2),
         ("forkbot_runs_total", 'odd "\n'): ("counter", 1),
@@ -66,13 +68,30 @@ async def test_metrics_are_the_meters_and_the_processes_own(client, meter):
     assert found["process_resident_memory_bytes",][1] > 10e6
 
 
+async def test_a_negative_amount_counts_as_nothing(client, meter):
+    meter.count("dollars", 2)
+    meter.count("dollars", -1)
+    assert (await read_metrics(client))["forkbot_dollars_total",] == ("counter", 2)
+
+
+def test_without_a_port_prometheus_client_is_not_loaded():
+    program = """
+import sys
+from adapters.cli import serve
+meter, _ = serve._create_monitor(serve.MonitorSettings(), [])
+meter.count("runs", outcome="finished")
+assert "prometheus_client" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 async def test_the_manual_lists_every_metric(client, meter):
-    for name in get_args(Counter):
+    for name in get_args(CounterName):
         meter.count(name)
-    for name in get_args(Gauge):
+    for name in get_args(GaugeName):
         meter.watch(name, lambda: 0)
     manual = (Path(__file__).parents[3] / "docs/operating.md").read_text()
-    served = {name for name, *_ in await figures(client) if name.startswith("forkbot_")}
+    served = {name for name, *_ in await read_metrics(client) if name.startswith("forkbot_")}
     assert served == set(re.findall(r"`(forkbot_\w+)`", manual))
 
 
