@@ -1,1 +1,1 @@
-"""From events to what people read. Nothing here does I/O."""
+"""Turns events and stored data into what people read. Nothing here does I/O."""

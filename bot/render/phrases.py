@@ -1,4 +1,4 @@
-"""Short wordings that the chat and the terminal share."""
+"""Short phrases and text helpers that posts, exports and the terminal share."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,21 +8,23 @@ from bot.agent.messages import ToolCall
 from bot.coding.usage import Cost, Estimate
 from bot.workspace.diffs import Size
 
-_NAMED = 12
+_MAX_NAMES = 12
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 file" or "2 files"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
+    """Return a duration such as "41 s" or "1 min 5 s"."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 def dollars(*costs: Cost) -> str:
-    """Return the sum of the costs in words, which say if any part is estimated or unknown."""
+    """Return the sum of the costs, such as "$3.00", saying if any part is estimated or unknown."""
     estimates = [cost.dollars for cost in costs if isinstance(cost, Estimate)]
     total = sum(estimates) + sum(cost for cost in costs if isinstance(cost, int | float))
     mark = " (estimate)" if estimates else ""
@@ -32,55 +34,67 @@ def dollars(*costs: Cost) -> str:
 
 
 def tokens(number: int) -> str:
+    """Return a rounded number of tokens, such as "9,999", "42k" or "1.05M"."""
     if number >= 999_500:
         return f"{number / 1e6:.2f}".rstrip("0").rstrip(".") + "M"
     return f"{number / 1000:.0f}k" if number >= 10_000 else f"{number:,}"
 
 
 def extent(size: Size) -> str:
+    """Return the size of a change: its number of files, and the lines added and removed."""
     return (
         f"{count(size.files, 'file')} +{size.added} −{size.removed}" if size.files else "no change"
     )
 
 
 def naming(names: Sequence[str]) -> str:
-    shown = ", ".join(f"`{clip(name, 260)}`" for name in names[:_NAMED])
-    return shown if len(names) <= _NAMED else f"{shown} and {len(names) - _NAMED} more"
+    """List the first few names in backticks, and count the rest."""
+    shown = ", ".join(f"`{clip(name, 260)}`" for name in names[:_MAX_NAMES])
+    return shown if len(names) <= _MAX_NAMES else f"{shown} and {len(names) - _MAX_NAMES} more"
 
 
 def point(number: int) -> str:
+    """Return "answer N", or "the start" for 0."""
     return f"answer {number}" if number else "the start"
 
 
 def dotted(*parts: str | None) -> str:
+    """Join the parts that are not empty with middle dots."""
     return " · ".join(filter(None, parts))
 
 
 def clip(text: str, width: int) -> str:
+    """Shorten the text to `width` characters, ending with an ellipsis if it was longer."""
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def one_line(text: str) -> str:
+    """Replace each run of whitespace with one space."""
     return " ".join(text.split())
 
 
 def inert(text: str) -> str:
-    """Without colour codes and other controls: a model's or a file's text drives no terminal."""
+    """Remove colour codes and control characters, so that the text cannot drive a terminal."""
     return _CONTROLS.sub("", text)
 
 
 def showable(text: str, mask: Callable[[str], str]) -> str:
-    """Masked twice: taking out controls can break up a secret, and it can bring one together."""
+    """Return the text without secrets or control characters.
+
+    It is masked before and after, because removing controls can both break up a secret and bring
+    one together.
+    """
     return mask(inert(mask(text)))
 
 
 def subject(call: ToolCall) -> str:
-    """The path or the command of a call, on one line."""
+    """Return the command or the path of a tool call, on one short line."""
     arguments = call.arguments or {}
     return clip(one_line(str(arguments.get("command") or arguments.get("path") or "")), 80)
 
 
 def retrying(retry: Retry) -> str:
+    """Return why a request failed, and when it is tried again."""
     wait = duration(retry.delay_seconds)
     why = retry.message.removesuffix(".")
     return f"{why}. Trying again in {wait} ({retry.attempt} of {retry.max_attempts})."

@@ -1,7 +1,4 @@
-"""What a run is doing now, as it shows under the model's text.
-
-From a view to the posts that show it.
-"""
+"""Lays out a run's view as posts: the model's text, the progress, the footer and the buttons."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,78 +21,41 @@ from bot.render.text.paging import LastPage, paginate
 from bot.render.text.streaming import Flow
 from bot.render.view import Answered, Step, View
 
+LONG_RUN_SECONDS = 60
+"""After this long the person who asked has looked away, so the end of the run mentions them."""
+
 _RECENT_STEPS = 3
 _OUTPUT_LINES = 3
 
 
-def progress_blocks(view: View, now: float) -> Iterator[Block]:
-    recent = view.steps[-_RECENT_STEPS:]
-    lines = [_step_line(step, now) for step in recent]
-    if earlier := view.steps[:-_RECENT_STEPS]:
-        lines.insert(0, [Span(_summary(earlier))])
-    if view.thinking:
-        lines.append([Span("⏳ Thinking…")])
-    if lines:
-        yield Paragraph(tuple(span for line in lines for span in (Span("\n"), *line))[1:])
-    if recent and recent[-1].ok is None:
-        yield tail(recent[-1].output)
-    if view.cloning:
-        yield from parse_plain(f"⏳ Cloning the repository: {view.cloning}")
-    if view.setup is not None:
-        yield from parse_plain("⏳ Setting up the repository…")
-        yield tail(view.setup)
-    if view.place:
-        yield from parse_plain(f"⏳ Waiting for a turn: number {view.place} in line")
-    if view.summarising:
-        yield from parse_plain("⏳ Summarising the conversation…")
-    if view.retry:
-        yield from parse_plain(f"⏳ {retrying(view.retry)}")
-    if view.queued:
-        yield from parse_plain(f"{count(view.queued, 'message')} waiting for the next turn")
-
-
-def tail(output: str) -> Code:
-    lines = [shown for line in output.splitlines() if (shown := inert(line)).strip()]
-    return Code("\n".join(clip(line, 100) for line in lines[-_OUTPUT_LINES:]))
-
-
-def _summary(earlier: Sequence[Step]) -> str:
-    steps, failed = count(len(earlier), "earlier step"), sum(not step.ok for step in earlier)
-    return f"… {steps}, {failed} failed" if failed else f"✓ {steps}"
-
-
-def _step_line(step: Step, now: float) -> list[Span]:
-    mark = {True: "✓", False: "✗", None: "⏳"}[step.ok]
-    spans = [Span(f"{mark} {clip(step.call.name, 30)} ")]
-    if what := subject(step.call):
-        spans.append(Span(what, code=True))
-    if step.ok is None and (seconds := (now - step.started) // 5 * 5):  # each tick costs an edit
-        spans.append(Span(f" · {duration(seconds)}"))
-    return spans
-
-
-LONG_RUN = 60  # seconds after which the asker has looked away
-
-
-def plain_pages(text: Text, dialect: Dialect, *buttons: Button) -> list[Page]:
-    """One of forkbot's own messages."""
-    return as_pages(paginate(parse_plain(text), dialect), buttons=buttons)
-
-
 def run_pages(view: View, dialect: Dialect, *, run: str, asker: str, now: float) -> list[Page]:
-    """Never none: even a run with nothing to say has a post."""
+    """Return the pages that show a run as it stands at `now`. There is always at least one.
+
+    `run` is the id for the Stop button, and `asker` is the user to mention when that is needed.
+    """
     if view.flow is None or view.flow.dialect is not dialect:
         view.flow = Flow(dialect)
     full, last = view.flow.pages(view.texts)
     return full + _last_pages(view, last, dialect, run=run, asker=asker, now=now)
 
 
+def plain_pages(text: Text, dialect: Dialect, *buttons: Button) -> list[Page]:
+    """Return the pages for one of forkbot's own messages."""
+    return as_pages(paginate(parse_plain(text), dialect), buttons=buttons)
+
+
+def as_pages(texts: list[str], footer: str = "", buttons: tuple[Button, ...] = ()) -> list[Page]:
+    """Return a page for each text, with the footer and the buttons on the last."""
+    return [*map(Page, texts[:-1]), *(Page(text, footer, buttons) for text in texts[-1:])]
+
+
 def _last_pages(
-    view: View, said: LastPage, dialect: Dialect, *, run: str, asker: str, now: float
+    view: View, last: LastPage, dialect: Dialect, *, run: str, asker: str, now: float
 ) -> list[Page]:
+    """Return the last page of the model's text with the progress or the outcome added to it."""
     notes = [block for note in view.notes for block in parse_plain(note)]
     if view.outcome is None:
-        texts = paginate([*notes, *progress_blocks(view, now)], dialect, said)
+        texts = paginate([*notes, *_progress_blocks(view, now)], dialect, last)
         stop = Button("Stop", f"stop:{run}")
         return as_pages(texts or [dialect.escape("⏳ Working…")], buttons=(stop,))
 
@@ -104,27 +64,23 @@ def _last_pages(
     if view.error:
         texts = paginate([*parse_plain(f"⚠️ {view.error}"), *notes], dialect)
         error, *rest = as_pages(texts, footer, buttons)
-        return [*as_pages(paginate([], dialect, said)), replace(error, mention=asker), *rest]
-    silence = "Stopped." if view.outcome == "stopped" else "The model ended without a word."
-    texts = paginate(notes, dialect, said) or [dialect.escape(silence)]
+        return [*as_pages(paginate([], dialect, last)), replace(error, mention=asker), *rest]
+    placeholder = "Stopped." if view.outcome == "stopped" else "The model ended without a word."
+    texts = paginate(notes, dialect, last) or [dialect.escape(placeholder)]
     pages = as_pages(texts, footer, buttons)
     if view.outcome == "finished" and view.answer:
-        pages += _summons(view.answer, view.ended - view.started, dialect, asker)
+        pages += _mention_pages(view.answer, view.ended - view.started, dialect, asker)
     return pages
 
 
-def _summons(answer: Answered, seconds: float, dialect: Dialect, asker: str) -> list[Page]:
-    """A post that calls the asker back, if there is cause."""
+def _mention_pages(answer: Answered, seconds: float, dialect: Dialect, asker: str) -> list[Page]:
+    """Return new posts that mention the asker, if they must confirm or have waited long."""
     if answer.confirmation:
         first, *rest = answer.confirmation
         return [replace(first, mention=asker), *rest]
-    if seconds > LONG_RUN:
+    if seconds > LONG_RUN_SECONDS:
         return [Page(dialect.escape(f"Answer {answer.number} is ready."), mention=asker)]
     return []
-
-
-def as_pages(texts: list[str], footer: str = "", buttons: tuple[Button, ...] = ()) -> list[Page]:
-    return [*map(Page, texts[:-1]), *(Page(text, footer, buttons) for text in texts[-1:])]
 
 
 def _footer(view: View) -> str:
@@ -153,3 +109,51 @@ def _buttons(answer: Answered | None) -> tuple[Button, ...]:
         ("Pull request", "pr", changed),
     )
     return tuple(Button(label, f"{action}:{answer.entry}") for label, action, on in offered if on)
+
+
+def _progress_blocks(view: View, now: float) -> Iterator[Block]:
+    """Yield what the run is doing now, which shows under the model's text."""
+    recent = view.steps[-_RECENT_STEPS:]
+    lines = [_step_line(step, now) for step in recent]
+    if earlier := view.steps[:-_RECENT_STEPS]:
+        lines.insert(0, [Span(_earlier_steps_line(earlier))])
+    if view.thinking:
+        lines.append([Span("⏳ Thinking…")])
+    if lines:
+        yield Paragraph(tuple(span for line in lines for span in (Span("\n"), *line))[1:])
+    if recent and recent[-1].ok is None:
+        yield output_tail(recent[-1].output)
+    if view.cloning:
+        yield from parse_plain(f"⏳ Cloning the repository: {view.cloning}")
+    if view.setup is not None:
+        yield from parse_plain("⏳ Setting up the repository…")
+        yield output_tail(view.setup)
+    if view.place:
+        yield from parse_plain(f"⏳ Waiting for a turn: number {view.place} in line")
+    if view.summarising:
+        yield from parse_plain("⏳ Summarising the conversation…")
+    if view.retry:
+        yield from parse_plain(f"⏳ {retrying(view.retry)}")
+    if view.queued:
+        yield from parse_plain(f"{count(view.queued, 'message')} waiting for the next turn")
+
+
+def output_tail(output: str) -> Code:
+    """Return the last few lines of a command's output as a code block."""
+    lines = [shown for line in output.splitlines() if (shown := inert(line)).strip()]
+    return Code("\n".join(clip(line, 100) for line in lines[-_OUTPUT_LINES:]))
+
+
+def _earlier_steps_line(earlier: Sequence[Step]) -> str:
+    steps, failed = count(len(earlier), "earlier step"), sum(not step.ok for step in earlier)
+    return f"… {steps}, {failed} failed" if failed else f"✓ {steps}"
+
+
+def _step_line(step: Step, now: float) -> list[Span]:
+    mark = {True: "✓", False: "✗", None: "⏳"}[step.ok]
+    spans = [Span(f"{mark} {clip(step.call.name, 30)} ")]
+    if detail := subject(step.call):
+        spans.append(Span(detail, code=True))
+    if step.ok is None and (seconds := (now - step.started) // 5 * 5):  # every change costs an edit
+        spans.append(Span(f" · {duration(seconds)}"))
+    return spans

@@ -1,4 +1,7 @@
-"""A pull request's text. Like a post, it pings nobody, loads nothing and hides nothing."""
+"""Writes a pull request's title and body.
+
+Like a post, the text pings nobody, loads nothing and hides nothing.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ from bot.render.phrases import clip, inert, one_line
 from bot.render.text.blocks import (
     BULLET,
     MAX_INDENT,
-    SCHEME,
+    URL_SCHEME,
     ZERO_WIDTH_SPACE,
     Code,
     Paragraph,
@@ -21,12 +24,14 @@ from bot.render.text.paging import paginate
 _MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 _LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
 _MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[A-Za-z0-9])")
-_LONGEST_TITLE = 200
+_MAX_TITLE_LENGTH = 200
 _RULE = "---\n\n"  # between the description and the credit
 _SIGNATURE = ", and written by forkbot."
 
 
 class GitHubDialect:
+    """The `Dialect` of GitHub's Markdown."""
+
     limit = 30_000
 
     def size(self, text: str) -> int:
@@ -39,19 +44,24 @@ class GitHubDialect:
         indent = "    " * min(line.depth - bool(line.marker), MAX_INDENT)
         marker = f"{line.marker.replace(BULLET, '-')} " if line.marker else ""
         heading = f"{'#' * line.heading} " if line.heading else ""
-        text = "".join(_write(span, first=not at) for at, span in enumerate(line.spans))
+        text = "".join(_write_span(span, first=not at) for at, span in enumerate(line.spans))
         return f"{'> ' * line.quote}{indent}{marker}{heading}{text}"
 
     def code(self, block: Code) -> str:
-        fence = max("```", _longer_than_any_in(block.text), key=len)
+        fence = max("```", _backticks_around(block.text), key=len)
         return f"{fence}{block.language}\n{block.text}\n{fence}"
 
 
 def pull_title(text: str) -> str:
-    return _silent(clip(one_line(inert(text)), _LONGEST_TITLE))
+    """Return the text as a title: one short line that mentions nobody."""
+    return _defuse_mentions(clip(one_line(inert(text)), _MAX_TITLE_LENGTH))
 
 
 def pull_body(description: str, askers: Sequence[str], platform: str, link: str) -> str:
+    """Return the description as safe Markdown, above a line that credits the people who asked.
+
+    `link` is the address of the thread on `platform`. A description is cut after its first page.
+    """
     pages = paginate(parse_markdown(description), GitHubDialect())
     return "\n\n".join([*pages[:1], f"{_RULE}{_credit(askers, platform, link)}"])
 
@@ -71,24 +81,27 @@ def _credit(askers: Sequence[str], platform: str, link: str) -> str:
     dialect = GitHubDialect()
     names = " and ".join(filter(None, [", ".join(askers[:-1]), *askers[-1:]]))
     credit = dialect.escape(one_line(f"Asked for by {names}"))
-    where = f" in [this {platform} thread]({link})" if SCHEME.match(link) else ""
+    where = f" in [this {platform} thread]({link})" if URL_SCHEME.match(link) else ""
     return f"{credit}{where}{_SIGNATURE}"
 
 
-def _write(span: Span, *, first: bool) -> str:
+def _write_span(span: Span, *, first: bool) -> str:
     if span.href:
         return f"<{span.href}>"
     if span.code:
-        marks, room = _longer_than_any_in(span.text), " " * ("`" in span.text)
-        return f"{marks}{room}{span.text}{room}{marks}"
+        marks, padding = _backticks_around(span.text), " " * ("`" in span.text)
+        return f"{marks}{padding}{span.text}{padding}{marks}"
     text = _MARKUP.sub(r"\\\g<0>", span.text)
     text = _LINE_MARKUP.sub(r"\g<0>\\", text) if first else text
-    return enclose(_silent(text), "~~" * span.strike + "**" * span.bold + "*" * span.italic)
+    return enclose(
+        _defuse_mentions(text), "~~" * span.strike + "**" * span.bold + "*" * span.italic
+    )
 
 
-def _silent(text: str) -> str:
+def _defuse_mentions(text: str) -> str:
     return _MENTION.sub(f"@{ZERO_WIDTH_SPACE}", text)
 
 
-def _longer_than_any_in(code: str) -> str:
+def _backticks_around(code: str) -> str:
+    """Return a run of backticks that is longer than any in the code."""
     return "`" + max(["", *re.findall("`+", code)], key=len)

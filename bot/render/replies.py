@@ -1,18 +1,6 @@
-"""The one post that compares the models in a race.
+"""Words forkbot's own replies: for a race, for commands, and about pull requests.
 
-A diff as a list of files.
-
-What a search found.
-
-The list of skills, and what a reload found, as plain text for people.
-
-Failed checks and reviews, in short.
-
-A session's branches as a tree.
-
-The question that shows what a proposed pull request, or an update of one, will change.
-
-Where a thread stands.
+Each function takes plain data, and returns text, blocks or pages.
 """
 
 import re
@@ -39,7 +27,7 @@ from bot.render.phrases import (
     point,
     tokens,
 )
-from bot.render.posts import LONG_RUN, as_pages, tail
+from bot.render.posts import LONG_RUN_SECONDS, as_pages, output_tail
 from bot.render.text.blocks import (
     Block,
     Code,
@@ -56,91 +44,224 @@ from bot.render.text.paging import paginate
 from bot.render.view import View
 from bot.workspace.diffs import Diff, Size
 
-_GIST_SOURCE = 1000  # characters
+LONGEST_SHOWN = 6000  # characters of a description
+
+_MAX_RACER_REPLY = 1000  # characters that are parsed for a racer's one-line summary
+_MAX_DIFF_FILES = 20
+_MAX_SKILLS_DESCRIBED = 30
+_MAX_SKILL_DESCRIPTION = 120
+_MAX_NEWS_ITEMS = 8
+_MAX_NEWS_WITH_TEXT = 2
+_MAX_LOG_LINES = 12
+_MAX_QUOTE = 600  # characters
+_SPACES = re.compile(r"\s+")
+_CLOSING_KEYWORD = re.compile(
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +"
+    r"((?:[\w.-]+/[\w.-]+)?#\d+|https?://\S+/issues/\d+)",
+    re.IGNORECASE,
+)
+# Races
 
 
 @dataclass
 class Lane:
+    """What the post of a race shows of one racer."""
+
     model: str
     awaited: Collection[str]
-    """The hosts that it has asked for."""
+    """The hosts that the racer has asked to reach."""
     view: View = field(default_factory=View)
     done: bool = False
-    """The check is over too."""
+    """Whether both the run and its check are over."""
     paused: bool = False
-    """A shutdown has cut it off, and it goes on after the restart."""
+    """Whether a shutdown has cut the racer off. It goes on after the restart."""
     passed: bool | None = None
+    """Whether the check passed, or None if none has run."""
     check_output: str = ""
 
 
 def board_pages(
-    title: str, lanes: Sequence[Lane], dialect: Dialect, *, race: str, asker: str, seconds: float
+    title: str, racers: Sequence[Lane], dialect: Dialect, *, race: str, asker: str, seconds: float
 ) -> list[Page]:
+    """Return the post that compares the models in a race.
+
+    When a long race ends, a further post mentions `asker`.
+    """
     blocks: list[Block] = [*parse_plain(f"Race: {title}")]
     buttons = []
-    for number, lane in enumerate(lanes, 1):
-        blocks += _lane(number, lane)
-        if lane.done and not lane.paused and (answer := lane.view.answer):
+    for number, racer in enumerate(racers, 1):
+        blocks += _racer_blocks(number, racer)
+        if racer.done and not racer.paused and (answer := racer.view.answer):
             buttons.append(Button(f"Open {number}", f"open:{answer.entry}"))
-            if lane.view.outcome == "finished" or (answer.change and answer.change.files):
+            if racer.view.outcome == "finished" or (answer.change and answer.change.files):
                 buttons.append(Button(f"Adopt {number}", f"adopt:{answer.entry}"))
-    over = all(lane.done for lane in lanes)
+    over = all(racer.done for racer in racers)
     if not over:
         buttons.append(Button("Stop", f"stop:{race}"))
     pages = as_pages(paginate(blocks, dialect), buttons=tuple(buttons))
-    if over and seconds > LONG_RUN and not any(lane.paused for lane in lanes):
+    if over and seconds > LONG_RUN_SECONDS and not any(racer.paused for racer in racers):
         pages.append(Page(dialect.escape("The race is over."), mention=asker))
     return pages
 
 
-def _lane(number: int, lane: Lane) -> Iterator[Block]:
-    view, answer = lane.view, lane.view.answer
+def _racer_blocks(number: int, racer: Lane) -> Iterator[Block]:
+    view, answer = racer.view, racer.view.answer
     figures = [count(len(view.steps), "step")] if view.steps and not answer else []
     if answer:
         size = extent(answer.change) if answer.change else ""
         figures = [size, duration(answer.seconds), dollars(*answer.costs)]
-    summary = f" {dotted(_standing(lane), *figures)}"
-    yield Paragraph((Span(f"{number}: "), Span(clip(lane.model, 60), code=True), Span(summary)))
-    said = view.texts[-1][:_GIST_SOURCE] if view.outcome and view.texts else ""
-    gist = view.error or as_line(parse_markdown(said))
+    summary = f" {dotted(_racer_state(racer), *figures)}"
+    yield Paragraph((Span(f"{number}: "), Span(clip(racer.model, 60), code=True), Span(summary)))
+    reply = view.texts[-1][:_MAX_RACER_REPLY] if view.outcome and view.texts else ""
+    gist = view.error or as_line(parse_markdown(reply))
     note = as_line(parse_plain(view.notes[-1])) if view.notes else ""
     for line in filter(None, [gist, note]):
         yield Paragraph((Span(clip(one_line(line), 200)),), quote=True, tight=True)
-    if lane.passed is False:
-        yield tail(lane.check_output)
+    if racer.passed is False:
+        yield output_tail(racer.check_output)
 
 
-def _standing(lane: Lane) -> str:
-    if lane.paused:
+def _racer_state(racer: Lane) -> str:
+    if racer.paused:
         return "paused"
-    match lane.view.outcome:
-        case None if lane.view.place:
-            return f"⏳ number {lane.view.place} in line"
+    match racer.view.outcome:
+        case None if racer.view.place:
+            return f"⏳ number {racer.view.place} in line"
         case None:
-            return "⏳ working" if lane.view.setup is None else "⏳ setting up"
+            return "⏳ working" if racer.view.setup is None else "⏳ setting up"
         case "failed":
             return "⚠️ failed"
         case "stopped":
             return "stopped"
-        case "finished" if not lane.done:
-            return "⏳ waiting to hear about a host" if lane.awaited else "⏳ checking"
-    return {True: "✓ check passed", False: "✗ check failed", None: "not checked"}[lane.passed]
+        case "finished" if not racer.done:
+            return "⏳ waiting to hear about a host" if racer.awaited else "⏳ checking"
+    return {True: "✓ check passed", False: "✗ check failed", None: "not checked"}[racer.passed]
 
 
-_FILES_LISTED = 20
+# Commands
+
+
+@dataclass(frozen=True)
+class Spending:
+    usage: Usage
+    costs: Sequence[Cost]
+
+
+@dataclass(frozen=True)
+class Status:
+    """What `!status` shows of a thread."""
+
+    repo: str | None
+    start: tuple[str, str] | None
+    """The git branch and the commit that the session started on. None before the first run."""
+    answer: int
+    running: bool
+    model: str
+    thinking: str
+    context: int
+    """The size of the conversation, in tokens."""
+    window: int | None
+    thread: Spending
+    session: Spending
+    branches: int
+    asker: str
+    today: Cost
+    """What the asker has spent today, in all threads."""
+    budget: float
+
+
+def status_text(status: Status) -> str:
+    repo = f"`{status.repo}`" if status.repo else "not picked yet"
+    if status.start:
+        repo += f", from `{status.start[0]}` at `{status.start[1][:7]}`"
+    used = f"about {tokens(status.context)} tokens; the window is unknown"
+    if window := status.window:
+        used = f"about {tokens(status.context)} of {tokens(window)} tokens"
+        used += f" ({status.context / window:.0%})"
+    lines = [
+        f"Repository: {repo}",
+        dotted(f"At {point(status.answer)}", "running" if status.running else None),
+        dotted(f"Model: `{status.model}`", f"thinking {status.thinking}"),
+        f"Context: {used}",
+        f"This thread: {_spending_text(status.thread)}",
+        f"The session, with {count(status.branches - 1, 'fork')}: {_spending_text(status.session)}",
+        f"{status.asker} today: {dollars(status.today)} of {dollars(status.budget)}",
+    ]
+    return "\n".join(lines)
+
+
+def _spending_text(spending: Spending) -> str:
+    usage = spending.usage
+    share = usage.cache_read_tokens / usage.input_tokens if usage.input_tokens else 0
+    return dotted(
+        f"{tokens(usage.input_tokens)} tokens in, {share:.0%} from the cache",
+        f"{tokens(usage.output_tokens)} out",
+        dollars(*spending.costs),
+    )
+
+
+@dataclass(frozen=True)
+class Twig:
+    """One branch in the tree of a session."""
+
+    name: str
+    parent: str | None
+    forked_at: int
+    """The number of the parent's answer at which the branch starts."""
+    title: str
+    model: str | None
+    """The branch's model, if it differs from the parent's."""
+    at: int
+    """The number of the branch's latest answer."""
+    size: Size | None
+    costs: Sequence[Cost]
+    link: str | None
+    """The address of the branch's thread, if it has one."""
+
+
+def tree_blocks(nodes: Sequence[Twig], here: str) -> list[Block]:
+    """Draw a session's branches as a tree, and mark the one named `here`."""
+
+    def subtree(parent: str | None, indent: str) -> Iterator[Block]:
+        children = [node for node in nodes if node.parent == parent]
+        for node in children:
+            connector, child_indent = (
+                ("└ ", "\u2003") if node is children[-1] else ("├ ", "│\u2002")
+            )
+            if parent is None:
+                connector = child_indent = ""
+            yield Paragraph((Span(indent + connector), *_node_spans(node, here)), tight=True)
+            yield from subtree(node.name, indent + child_indent)
+
+    return list(subtree(None, ""))
+
+
+def _node_spans(node: Twig, here: str) -> list[Span]:
+    origin = f"from {point(node.forked_at)}: " if node.parent else ""
+    title, is_here = clip(node.title, 40), node.name == here
+    name = link_span(Link(title, node.link)) if node.link and not is_here else Span(f"“{title}”")
+    facts = dotted(
+        node.model,
+        f"at {point(node.at)}",
+        extent(node.size) if node.size else None,
+        dollars(*node.costs),
+        "← here" if is_here else None if node.link else "no thread",
+    )
+    return [Span(origin), name, Span(f" · {facts}")]
 
 
 def diff_blocks(diff: Diff, old: int, new: int, mask: Callable[[str], str]) -> list[Block]:
-    span = f"From {point(old)} to {point(new)}: {extent(diff.size)}."
+    """List the files that changed from answer `old` to answer `new`, for `!diff`."""
+    heading = f"From {point(old)} to {point(new)}: {extent(diff.size)}."
     rows = [
         ("binary" if file.binary else f"+{file.added} −{file.removed}", mask(file.path))
-        for file in diff.files[:_FILES_LISTED]
+        for file in diff.files[:_MAX_DIFF_FILES]
     ]
     width = max((len(size) for size, _ in rows), default=0)
     lines = [f"{size:{width}}  {clip(inert(one_line(path)), 100)}" for size, path in rows]
     if more := diff.size.files - len(rows):
         lines.append(f"and {count(more, 'more file')}")
-    blocks = [*parse_plain(span), Code("\n".join(lines))]
+    blocks = [*parse_plain(heading), Code("\n".join(lines))]
     if diff.upstream:
         blocks += parse_plain(
             f"Upstream's changes are left out. The work now builds on {patch_base(diff.upstream)}."
@@ -162,51 +283,52 @@ def patch_base(commits: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Find:
+    """A thread that a search found."""
+
     title: str
     updated: datetime
     excerpt: str
     link: str
 
 
-def find_blocks(finds: Sequence[Find], mask: Callable[[str], str], *, more: bool) -> list[Block]:
-    if not finds:
+def find_blocks(results: Sequence[Find], mask: Callable[[str], str], *, more: bool) -> list[Block]:
+    """List the threads that a search found. `more` says that there are others."""
+    if not results:
         return parse_plain("No thread of mine in this channel has those words in one message.")
     blocks: list[Block] = []
-    for find in finds:
-        title = replace(link_span(Link(mask(find.title), find.link)), bold=True)
-        blocks.append(Paragraph((title, Span(f" · {find.updated:%Y-%m-%d}"))))
-        if (excerpt := one_line(find.excerpt)) != find.title:
+    for result in results:
+        title = replace(link_span(Link(mask(result.title), result.link)), bold=True)
+        blocks.append(Paragraph((title, Span(f" · {result.updated:%Y-%m-%d}"))))
+        if (excerpt := one_line(result.excerpt)) != result.title:
             shown = Span(clip(inert(mask(excerpt)), 200))
             blocks.append(Paragraph((shown,), quote=True, tight=True))
     return blocks + parse_plain("There are more. Add a word to narrow it down." if more else "")
 
 
-_DESCRIBED = 30
-_DESCRIPTION_WIDTH = 120
-
-
-def skill_list(knowledge: ProjectContext) -> str:
-    first, rest = knowledge.skills[:_DESCRIBED], knowledge.skills[_DESCRIBED:]
+def skill_list(context: ProjectContext) -> str:
+    """List the skills, and the files that were skipped."""
+    first, rest = context.skills[:_MAX_SKILLS_DESCRIBED], context.skills[_MAX_SKILLS_DESCRIBED:]
     lines = [
         "Run a skill with `!skill NAME [TEXT]`."
         if first
         else f"There is no skill here. One is a `NAME/SKILL.md` in any of {naming(FOLDERS)}.",
-        *(f"`{skill.name}` {clip(skill.description, _DESCRIPTION_WIDTH)}" for skill in first),
+        *(f"`{skill.name}` {clip(skill.description, _MAX_SKILL_DESCRIPTION)}" for skill in first),
     ]
     if rest:
         lines.append(f"Also: {', '.join(f'`{skill.name}`' for skill in rest)}.")
-    return inert("\n".join([*lines, *naming_faults([*knowledge.faults, *knowledge.outranked])]))
+    return inert("\n".join([*lines, *naming_faults([*context.faults, *context.outranked])]))
 
 
 def reload_report(
     person: str, changes: Sequence[Change], folders: Sequence[str], faults: Sequence[Fault]
 ) -> str:
+    """Report what `!reload` found. `folders` are the subfolders whose instructions changed."""
     lines = []
     for how in ("new", "changed", "gone"):
-        things = [change.what for change in changes if change.how == how]
-        if paths := [thing.path for thing in things if not isinstance(thing, Skill)]:
+        items = [change.what for change in changes if change.how == how]
+        if paths := [item.path for item in items if not isinstance(item, Skill)]:
             lines.append(f"Instructions {how}: {naming(paths)}.")
-        if names := [thing.name for thing in things if isinstance(thing, Skill)]:
+        if names := [item.name for item in items if isinstance(item, Skill)]:
             lines.append(f"Skills {how}: {naming(names)}.")
     if folders:
         lines.append(f"Instructions changed in: {naming([f'{folder}/' for folder in folders])}.")
@@ -215,86 +337,36 @@ def reload_report(
     return inert("\n".join([heading, *lines, *naming_faults(faults)]))
 
 
-_WITH_TEXT = 2
-_LISTED = 8
-_LOG_LINES = 12
-_QUOTE = 600  # characters
-_SPACES = re.compile(r"\s+")
+# Pull requests
 
 
 @dataclass(frozen=True)
 class Item:
+    """One piece of news about a pull request, such as a failed check or a review."""
+
     heading: Text
     text: str = ""
     is_log: bool = False
+    """Whether `text` is a log, which is shown by its last lines."""
 
 
 def news_blocks(items: Sequence[Item], mask: Callable[[str], str]) -> list[Block]:
+    """List news about a pull request. Only the first items show their text."""
     blocks: list[Block] = []
-    for number, item in enumerate(items[:_LISTED]):
+    for number, item in enumerate(items[:_MAX_NEWS_ITEMS]):
         blocks += parse_plain(masked(item.heading, lambda part: _SPACES.sub(" ", mask(part))))
-        text = inert(mask(item.text)).strip() if number < _WITH_TEXT else ""
+        text = inert(mask(item.text)).strip() if number < _MAX_NEWS_WITH_TEXT else ""
         if item.is_log:
-            lines = text.splitlines()[-_LOG_LINES:]
+            lines = text.splitlines()[-_MAX_LOG_LINES:]
             blocks.append(Code("\n".join(clip(line, 110) for line in lines)))
         elif text:
-            blocks.append(Paragraph((Span(clip(text, _QUOTE)),), quote=True, tight=True))
-    more = len(items) - _LISTED
+            blocks.append(Paragraph((Span(clip(text, _MAX_QUOTE)),), quote=True, tight=True))
+    more = len(items) - _MAX_NEWS_ITEMS
     return blocks + parse_plain(f"And {more} more." if more > 0 else "")
 
 
-@dataclass(frozen=True)
-class Twig:
-    name: str
-    parent: str | None
-    forked_at: int
-    title: str
-    model: str | None
-    """Only where it differs from the parent's."""
-    at: int
-    size: Size | None
-    costs: Sequence[Cost]
-    link: str | None
-
-
-def tree_blocks(twigs: Sequence[Twig], here: str) -> list[Block]:
-    def grow(parent: str | None, indent: str) -> Iterator[Block]:
-        children = [twig for twig in twigs if twig.parent == parent]
-        for twig in children:
-            joint, onward = ("└ ", "\u2003") if twig is children[-1] else ("├ ", "│\u2002")
-            if parent is None:
-                joint = onward = ""
-            yield Paragraph((Span(indent + joint), *_describe(twig, here)), tight=True)
-            yield from grow(twig.name, indent + onward)
-
-    return list(grow(None, ""))
-
-
-def _describe(twig: Twig, here: str) -> list[Span]:
-    origin = f"from {point(twig.forked_at)}: " if twig.parent else ""
-    title, is_here = clip(twig.title, 40), twig.name == here
-    name = link_span(Link(title, twig.link)) if twig.link and not is_here else Span(f"“{title}”")
-    facts = dotted(
-        twig.model,
-        f"at {point(twig.at)}",
-        extent(twig.size) if twig.size else None,
-        dollars(*twig.costs),
-        "← here" if is_here else None if twig.link else "no thread",
-    )
-    return [Span(origin), name, Span(f" · {facts}")]
-
-
-LONGEST_SHOWN = 6000  # characters of a description
-
-_CLOSING_KEYWORD = re.compile(
-    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +"
-    r"((?:[\w.-]+/[\w.-]+)?#\d+|https?://\S+/issues/\d+)",
-    re.IGNORECASE,
-)
-
-
 def opening_blocks(title: str, description: str, beside: int | None) -> list[Block]:
-    """Show a new pull request. `beside` is the one that the thread started from."""
+    """Show a proposed new pull request. `beside` is the one that the thread started from."""
     lines = [f"The agent proposes a pull request{f': “{title}”' if title else '.'}"]
     if beside:
         lines.append(f"It is a separate one, and #{beside} stays as it is.")
@@ -304,7 +376,11 @@ def opening_blocks(title: str, description: str, beside: int | None) -> list[Blo
 def update_blocks(
     number: int, titles: tuple[str, str], descriptions: tuple[str, str], notes: Sequence[str]
 ) -> list[Block]:
-    """Show an update. Each pair is the present text and its replacement, which may be empty."""
+    """Show a proposed update of a pull request.
+
+    Each pair is the present text and its replacement. An empty replacement leaves the text as it
+    is.
+    """
     (old_title, title), (old_description, description) = titles, descriptions
     lines = [f"The agent proposes to push its work to pull request #{number}, “{old_title}”."]
     if title:
@@ -334,59 +410,3 @@ def _literal(text: str) -> Paragraph:
 def _quoted(text: str) -> list[Block]:
     text = inert(text).strip()
     return [Paragraph((Span(text),), quote=True, tight=True)] if text else []
-
-
-@dataclass(frozen=True)
-class Spending:
-    usage: Usage
-    costs: Sequence[Cost]
-
-
-@dataclass(frozen=True)
-class Status:
-    repo: str | None
-    start: tuple[str, str] | None
-    """The git branch and the commit. None before the first run."""
-    answer: int
-    running: bool
-    model: str
-    thinking: str
-    context: int
-    window: int | None
-    thread: Spending
-    session: Spending
-    branches: int
-    asker: str
-    today: Cost
-    """What the asker has spent, in all threads."""
-    budget: float
-
-
-def status_text(status: Status) -> str:
-    repo = f"`{status.repo}`" if status.repo else "not picked yet"
-    if status.start:
-        repo += f", from `{status.start[0]}` at `{status.start[1][:7]}`"
-    used = f"about {tokens(status.context)} tokens; the window is unknown"
-    if window := status.window:
-        used = f"about {tokens(status.context)} of {tokens(window)} tokens"
-        used += f" ({status.context / window:.0%})"
-    lines = [
-        f"Repository: {repo}",
-        dotted(f"At {point(status.answer)}", "running" if status.running else None),
-        dotted(f"Model: `{status.model}`", f"thinking {status.thinking}"),
-        f"Context: {used}",
-        f"This thread: {_spent(status.thread)}",
-        f"The session, with {count(status.branches - 1, 'fork')}: {_spent(status.session)}",
-        f"{status.asker} today: {dollars(status.today)} of {dollars(status.budget)}",
-    ]
-    return "\n".join(lines)
-
-
-def _spent(spending: Spending) -> str:
-    usage = spending.usage
-    share = usage.cache_read_tokens / usage.input_tokens if usage.input_tokens else 0
-    return dotted(
-        f"{tokens(usage.input_tokens)} tokens in, {share:.0%} from the cache",
-        f"{tokens(usage.output_tokens)} out",
-        dollars(*spending.costs),
-    )

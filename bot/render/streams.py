@@ -1,4 +1,4 @@
-"""The three outputs for a terminal or a pipe."""
+"""The three renderers of `forkbot ask`, which write a run to a terminal or a pipe."""
 
 from bot.agent import events
 from bot.agent.events import Event
@@ -10,7 +10,7 @@ _RESULT_LINES = 6
 
 
 class TextRenderer:
-    """The answer alone, once it is whole."""
+    """Writes only the answer, once the run has ended."""
 
     def __init__(self, out: Write, err: Write) -> None:
         self._out, self._err = out, err
@@ -30,7 +30,7 @@ class TextRenderer:
 
 
 class JsonRenderer:
-    """One event a line."""
+    """Writes each event as one line of JSON."""
 
     def __init__(self, out: Write) -> None:
         self._out = out
@@ -45,7 +45,7 @@ class JsonRenderer:
 
 
 class TranscriptRenderer:
-    """Text as it streams, and each tool call with the end of its result."""
+    """Writes the text as it streams, and each tool call with the end of its result."""
 
     def __init__(self, out: Write, err: Write) -> None:
         self._out, self._err = out, err

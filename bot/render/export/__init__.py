@@ -1,1 +1,1 @@
-"""A session as a file to keep: a web page, Markdown, or a session of Tau."""
+"""Writes a session as a file: a web page, Markdown, or a session for the Tau agent."""

@@ -1,12 +1,7 @@
-"""An account of a session, for people to read. Its texts are masked, and hold no controls.
+"""Defines the document that the HTML and Markdown exports show, and builds and shortens its parts.
 
-Changes every text in a message, to mask it or to cut it.
-
-Ever shorter versions of an account, for an upload that has to fit.
-
-A diff, file by file.
-
-A tool call and its result, laid out for reading.
+A document holds branches, a branch holds runs, and a run holds items. The templates tell items
+apart by their `kind`. Every text is already masked, and has no control characters.
 """
 
 import ast
@@ -15,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import ClassVar
 
 from pydantic import JsonValue
 
@@ -25,14 +21,32 @@ from bot.coding.usage import Cost
 from bot.render.phrases import count, dollars, dotted, duration, point, subject, tokens
 from bot.workspace.diffs import Diff, Size
 
+TEXT_LIMITS = (1_000_000, 10_000, 1_000)
+"""The characters left to each output, file or diff, in ever shorter versions of an export.
+
+The first limit is so high that little but the images is lost.
+"""
+_PROSE_FACTOR = 20  # a prompt or a reply may be this many times longer
+_MAX_FILES = 300
+# In characters. Nobody reads more, and the `patch` format has everything.
+_MAX_FILE_DIFF = 100_000
+_MAX_ANSWER_DIFF = 500_000
+_MODES = {"100644": "not executable", "100755": "executable", "120000": "link"}
+
+Rewrite = Callable[[str], str]
+"""Changes a text, for example by masking or cutting it."""
+
 
 @dataclass(frozen=True)
 class Said:
+    """A message from a person, or a quoted one."""
+
+    kind: ClassVar = "message"
     speaker: str
     time: datetime
     text: str
     manner: str | None = None
-    """How it differs from a plain prompt, in a few words."""
+    """How it differs from a plain prompt, such as "during the run"."""
     background: bool = False
     files: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
@@ -40,32 +54,40 @@ class Said:
 
 @dataclass(frozen=True)
 class Reply:
+    """What forkbot replied, in Markdown."""
+
+    kind: ClassVar = "reply"
     text: str
-    """In Markdown."""
 
 
 @dataclass(frozen=True)
 class Pane:
+    """A piece of code, output or diff within a tool call."""
+
     text: str
     file: str = ""
-    """A name that tells its language."""
+    """A file name, from which its language is guessed."""
     is_diff: bool = False
 
 
 @dataclass(frozen=True)
 class Step:
+    """A tool call with its result."""
+
+    kind: ClassVar = "tool_call"
     tool: str
     subject: str
     ok: bool | None
-    """None without a result."""
-    panes: tuple[Pane, ...]
+    """Whether the call worked, or None if it has no result."""
+    snippets: tuple[Pane, ...]
     images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
 class Aside:
-    """What few will want to read: thinking, a summary, or forkbot's note to the model."""
+    """Text that few will want to read: thinking, a summary, or forkbot's note to the model."""
 
+    kind: ClassVar = "collapsed"
     heading: str
     text: str
 
@@ -74,6 +96,7 @@ class Aside:
 class Mark:
     """Something that happened, in forkbot's words."""
 
+    kind: ClassVar = "notice"
     text: str
 
 
@@ -82,15 +105,20 @@ Item = Said | Reply | Step | Aside | Mark
 
 @dataclass(frozen=True)
 class FileDiff:
+    """The change of one file."""
+
     path: str
     added: int
     removed: int
     remark: str = ""
+    """What else happened to the file, such as "new" or "executable"."""
     hunks: str = ""
 
 
 @dataclass(frozen=True)
 class Change:
+    """The files that one answer changed, with notes on what is left out."""
+
     size: Size | None = None
     files: tuple[FileDiff, ...] = ()
     notes: tuple[str, ...] = ()
@@ -98,6 +126,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Ending:
+    """How a run ended, what it cost and what it changed."""
+
     entry: str
     number: int
     outcome: Outcome
@@ -111,13 +141,14 @@ class Ending:
 
 @dataclass(frozen=True)
 class Passage:
-    """What led to one answer. Without an ending, what led to none."""
+    """The items that led to one answer. Without an `ending`, they led to none."""
 
     items: tuple[Item, ...]
     ending: Ending | None = None
 
     @property
     def facts(self) -> str:
+        """The number of steps, the time, the models and the cost, on one line."""
         assert self.ending
         ending, steps = self.ending, sum(isinstance(item, Step) for item in self.items)
         return dotted(
@@ -130,10 +161,12 @@ class Passage:
 
 @dataclass(frozen=True)
 class Origin:
+    """The answer of the parent branch at which a fork or a racer starts."""
+
     parent: str
     number: int
     answer: str | None
-    """Its entry, or None for the start."""
+    """That answer's entry, or None for the start."""
     is_racer: bool
 
     def __str__(self) -> str:
@@ -142,31 +175,34 @@ class Origin:
 
 @dataclass(frozen=True)
 class Chapter:
-    """A branch."""
+    """One branch, with its runs."""
 
     name: str
     title: str
     origin: Origin | None
-    """None if the chapter starts at the root."""
+    """None if the runs start at the root of the session."""
     model: str | None
     size: Size | None
     costs: tuple[Cost, ...]
     check: Step | None
+    """The result of the check, if the branch ran one as a racer."""
     passages: tuple[Passage, ...]
 
 
 @dataclass(frozen=True)
 class Account:
+    """A whole session, or one branch of it, for people to read."""
+
     session: str
     repo: str | None
     start: str | None
-    """The git branch and the commit."""
+    """The git branch and the commit that the session started on."""
     began: datetime
     usage: Usage
     chapters: tuple[Chapter, ...]
     """A parent comes before its forks."""
     shortened: str | None = None
-    """What was left out to make it fit."""
+    """What was left out to make the export fit an upload."""
 
     @property
     def title(self) -> str:
@@ -174,12 +210,13 @@ class Account:
 
     @property
     def facts(self) -> dict[str, str]:
-        costs = [cost for chapter in self.chapters for cost in chapter.costs]
+        """The facts for the top of the export, by their labels."""
+        costs = [cost for branch in self.chapters for cost in branch.costs]
         read, written = tokens(self.usage.input_tokens), tokens(self.usage.output_tokens)
         facts = {
             "Repository": self.repo,
             "Start": self.start,
-            "Began": moment(self.began),
+            "Began": format_time(self.began),
             "Cost": dollars(*costs).removeprefix("cost "),
             "Tokens": f"{read} in, {written} out",
         }
@@ -192,117 +229,62 @@ class Account:
         return [each for each in self.chapters if each.origin and each.origin.answer == answer]
 
 
-def moment(time: datetime) -> str:
+def format_time(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
-Rewrite = Callable[[str], str]
+# Tool calls
 
 
-def rewritten(message: Message, rewrite: Rewrite) -> Message:
-    if isinstance(message, AssistantMessage):
-        parts = tuple(_part(part, rewrite) for part in message.content)
-        return message.model_copy(update={"content": parts})
-    return message.model_copy(update={"content": rewrite(message.content)})
+def step_of(call: ToolCall) -> Step:
+    """Lay out a tool call for reading, with every argument shown and no result yet."""
+    call = translated(call)
+    arguments = dict(call.arguments or {})
+    path, snippets = str(arguments.pop("path", "")), []
+    match call.name, arguments:
+        case "bash", {"command": str(command), **arguments}:
+            snippets = [Pane(command, "command.sh")]
+        case "write", {"content": str(content), **arguments}:
+            snippets = [Pane(content, path)]
+        case "edit", {"edits": list(edits), **arguments}:
+            snippets = [_edit_snippet(edit, path) for edit in edits]
+    if path and path != subject(call):  # the subject shows only a part of it
+        arguments = {"path": path, **arguments}
+    return Step(
+        call.name,
+        subject(call),
+        None,
+        (*snippets, *([_json_snippet(arguments)] if arguments else [])),
+    )
 
 
-def _part(part: Part, rewrite: Rewrite) -> Part:
-    if isinstance(part, ToolCall):
-        arguments = _value(part.arguments, rewrite)
-        return part.model_copy(update={"name": rewrite(part.name), "arguments": arguments})
-    return part.model_copy(update={"text": rewrite(part.text)})
+def with_result(step: Step, result: ToolResult) -> Step:
+    snippets = (*step.snippets, Pane(result.content)) if result.content.strip() else step.snippets
+    return replace(step, ok=result.ok, snippets=snippets, images=result.images)
 
 
-def _value(value: JsonValue, rewrite: Rewrite) -> JsonValue:
-    match value:
-        case str():
-            return rewrite(value)
-        case list():
-            return [_value(each, rewrite) for each in value]
-        case dict():
-            return {rewrite(key): _value(each, rewrite) for key, each in value.items()}
-    return value
-
-
-ROOMS = (1_000_000, 10_000, 1_000)
-"""In characters, for each output, file or diff. The first costs little but the images."""
-_PROSE = 20  # how many times more room a prompt or a reply gets
-
-
-def versions(account: Account) -> Iterator[Account]:
-    """The whole one comes first."""
-    yield account
-    whole = account.chapters
-    for room in ROOMS:
-        chapters = tuple(
-            replace(chapter, passages=tuple(_passage(each, room) for each in chapter.passages))
-            for chapter in whole
-        )
-        lost = f"images are left out, and tool calls and diffs are cut at {room:,} characters"
-        account = replace(account, chapters=chapters, shortened=lost)
-        yield account
-    while any(passage.items for chapter in account.chapters for passage in chapter.passages):
-        chapters = tuple(
-            replace(chapter, passages=_later_half(chapter.passages)) for chapter in account.chapters
-        )
-        account = replace(account, chapters=chapters)
-        yield replace(account, shortened=f"the conversation's start is missing, {lost}")
-
-
-def cut(text: str, room: int) -> str:
-    """Both ends stay: one says what it is, and the other how it went."""
-    if len(text) <= room:
-        return text
-    start, end = text[: room // 2], text[-room // 2 :]
-    return f"{start}\n[… {len(text) - room:,} characters left out …]\n{end}"
-
-
-def cut_hunks(hunks: str, room: int) -> str:
-    """A line that starts with a backslash is a remark, in a diff."""
-    if len(hunks) <= room:
-        return hunks
-    kept = hunks[: hunks.rfind("\n", 0, room) + 1]
-    return f"{kept}\\ The rest is left out."
-
-
-def _passage(passage: Passage, room: int) -> Passage:
-    ending = passage.ending
-    if ending:
-        files = tuple(replace(f, hunks=cut_hunks(f.hunks, room)) for f in ending.change.files)
-        ending = replace(ending, change=replace(ending.change, files=files))
-    return Passage(tuple(_item(item, room) for item in passage.items), ending)
-
-
-def _item(item: Item, room: int) -> Item:
-    match item:
-        case Said():
-            return replace(item, text=cut(item.text, room * _PROSE), images=())
-        case Reply():
-            return Reply(cut(item.text, room * _PROSE))
-        case Aside():
-            return replace(item, text=cut(item.text, room))
-        case Step():
-            panes = (
-                replace(pane, text=(cut_hunks if pane.is_diff else cut)(pane.text, room))
-                for pane in item.panes
+def _edit_snippet(edit: JsonValue, path: str) -> Pane:
+    match edit:
+        case {"oldText": str(old), "newText": str(new)}:
+            return Pane(
+                "\n".join([*_diff_lines("-", old), *_diff_lines("+", new)]), path, is_diff=True
             )
-            return replace(item, panes=tuple(panes), images=())
-    return item
+    return _json_snippet(edit)
 
 
-def _later_half(passages: tuple[Passage, ...]) -> tuple[Passage, ...]:
-    if len(passages) != 1:
-        return passages[len(passages) // 2 :]
-    items = passages[0].items
-    return (replace(passages[0], items=items[(len(items) + 1) // 2 :]),)
+def _diff_lines(sign: str, text: str) -> list[str]:
+    return [sign + line for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-_MOST_FILES = 300
-_FILE_ROOM, _ANSWER_ROOM = 100_000, 500_000  # characters; nobody reads more, and `patch` has all
-_MODES = {"100644": "not executable", "100755": "executable", "120000": "link"}
+def _json_snippet(value: JsonValue) -> Pane:
+    return Pane(json.dumps(value, ensure_ascii=False), "arguments.json")
+
+
+# Diffs
 
 
 def change_of(diff: Diff, clean: Rewrite) -> Change:
+    """Split a diff into files, cut to a readable size. `clean` masks each text."""
     notes = []
     if diff.has_secret:
         notes.append("A changed file holds a secret, so the lines are left out.")
@@ -312,22 +294,23 @@ def change_of(diff: Diff, clean: Rewrite) -> Change:
         files = [FileDiff(f.path, f.added, f.removed, "binary" * f.binary) for f in diff.files]
     else:
         sections = re.split(r"(?m)^diff --git ", diff.patch.decode(errors="replace"))
-        files = [*map(_file, sections[1 : _MOST_FILES + 1])]
-    if (more := diff.size.files - _MOST_FILES) > 0:
+        files = [*map(_parse_file_diff, sections[1 : _MAX_FILES + 1])]
+    if (more := diff.size.files - _MAX_FILES) > 0:
         notes.append(f"And {count(more, 'more file')}.")
     if diff.left_out:
         notes.append(clean(f"Changed, but not fit for a diff: {', '.join(diff.left_out)}."))
 
-    room, shown = _ANSWER_ROOM, []
-    for file in files[:_MOST_FILES]:
+    remaining, shown = _MAX_ANSWER_DIFF, []
+    for file in files[:_MAX_FILES]:
         # A change of line endings alone would otherwise look like no change.
-        hunks = cut_hunks(clean(file.hunks.replace("\r", "␍")), min(room, _FILE_ROOM))
+        hunks = _cut_hunks(clean(file.hunks.replace("\r", "␍")), min(remaining, _MAX_FILE_DIFF))
         shown.append(replace(file, path=clean(file.path), remark=clean(file.remark), hunks=hunks))
-        room = max(room - len(hunks), 0)
+        remaining = max(remaining - len(hunks), 0)
     return Change(diff.size, tuple(shown), tuple(notes))
 
 
-def _file(section: str) -> FileDiff:
+def _parse_file_diff(section: str) -> FileDiff:
+    """Parse one file's part of a git patch, from just after `diff --git`."""
     head, start, rest = section.partition("\n@@")
     names = head.partition("\n")[0]  # "a/PATH b/PATH", unless the file was renamed
     facts = dict(re.findall(r"(?m)^(rename \w+|\w+ file mode|new mode|GIT binary) (.*)", head))
@@ -349,45 +332,108 @@ def _file(section: str) -> FileDiff:
 
 
 def _unquoted(name: str) -> str:
-    """Git writes an unusual name as a C string, which is also a Python one."""
+    """Decode a file name that git wrote as a C string, which is also a valid Python literal."""
     if not name.startswith('"'):
         return name
     return bytes(ast.literal_eval(f"b{name}")).decode(errors="backslashreplace")
 
 
-def step_of(call: ToolCall) -> Step:
-    call = translated(call)
-    arguments = dict(call.arguments or {})
-    path, panes = str(arguments.pop("path", "")), []
-    match call.name, arguments:
-        case "bash", {"command": str(command), **arguments}:
-            panes = [Pane(command, "command.sh")]
-        case "write", {"content": str(content), **arguments}:
-            panes = [Pane(content, path)]
-        case "edit", {"edits": list(edits), **arguments}:
-            panes = [_edit(edit, path) for edit in edits]
-    if path and path != subject(call):  # it was clipped there
-        arguments = {"path": path, **arguments}
-    return Step(
-        call.name, subject(call), None, (*panes, *([_json(arguments)] if arguments else []))
-    )
+# Masking and shortening
 
 
-def with_result(step: Step, result: ToolResult) -> Step:
-    panes = (*step.panes, Pane(result.content)) if result.content.strip() else step.panes
-    return replace(step, ok=result.ok, panes=panes, images=result.images)
+def rewritten(message: Message, rewrite: Rewrite) -> Message:
+    """Return the message with every text in it rewritten, the arguments of tool calls included."""
+    if isinstance(message, AssistantMessage):
+        parts = tuple(_rewrite_part(part, rewrite) for part in message.content)
+        return message.model_copy(update={"content": parts})
+    return message.model_copy(update={"content": rewrite(message.content)})
 
 
-def _edit(edit: JsonValue, path: str) -> Pane:
-    match edit:
-        case {"oldText": str(old), "newText": str(new)}:
-            return Pane("\n".join([*_marked("-", old), *_marked("+", new)]), path, is_diff=True)
-    return _json(edit)
+def _rewrite_part(part: Part, rewrite: Rewrite) -> Part:
+    if isinstance(part, ToolCall):
+        arguments = _rewrite_json(part.arguments, rewrite)
+        return part.model_copy(update={"name": rewrite(part.name), "arguments": arguments})
+    return part.model_copy(update={"text": rewrite(part.text)})
 
 
-def _marked(sign: str, text: str) -> list[str]:
-    return [sign + line for line in text.removesuffix("\n").split("\n")] if text else []
+def _rewrite_json(value: JsonValue, rewrite: Rewrite) -> JsonValue:
+    match value:
+        case str():
+            return rewrite(value)
+        case list():
+            return [_rewrite_json(each, rewrite) for each in value]
+        case dict():
+            return {rewrite(key): _rewrite_json(each, rewrite) for key, each in value.items()}
+    return value
 
 
-def _json(value: JsonValue) -> Pane:
-    return Pane(json.dumps(value, ensure_ascii=False), "arguments.json")
+def versions(document: Account) -> Iterator[Account]:
+    """Yield the whole document and then ever shorter versions, for an upload that has to fit."""
+    yield document
+    whole = document.chapters
+    for limit in TEXT_LIMITS:
+        branches = tuple(
+            replace(branch, passages=tuple(_shorten_run(each, limit) for each in branch.passages))
+            for branch in whole
+        )
+        omitted = f"images are left out, and tool calls and diffs are cut at {limit:,} characters"
+        document = replace(document, chapters=branches, shortened=omitted)
+        yield document
+    while any(run.items for branch in document.chapters for run in branch.passages):
+        branches = tuple(
+            replace(branch, passages=_later_half(branch.passages)) for branch in document.chapters
+        )
+        document = replace(document, chapters=branches)
+        yield replace(document, shortened=f"the conversation's start is missing, {omitted}")
+
+
+def cut_middle(text: str, limit: int) -> str:
+    """Cut the middle out of a long text. The start says what it is, and the end how it went."""
+    if len(text) <= limit:
+        return text
+    start, end = text[: limit // 2], text[-limit // 2 :]
+    return f"{start}\n[… {len(text) - limit:,} characters left out …]\n{end}"
+
+
+def _cut_hunks(hunks: str, limit: int) -> str:
+    """Cut a long diff after a whole line, and add a remark, which in a diff starts with `\\`."""
+    if len(hunks) <= limit:
+        return hunks
+    kept = hunks[: hunks.rfind("\n", 0, limit) + 1]
+    return f"{kept}\\ The rest is left out."
+
+
+def _shorten_run(run: Passage, limit: int) -> Passage:
+    ending = run.ending
+    if ending:
+        files = tuple(replace(f, hunks=_cut_hunks(f.hunks, limit)) for f in ending.change.files)
+        ending = replace(ending, change=replace(ending.change, files=files))
+    return Passage(tuple(_shorten_item(item, limit) for item in run.items), ending)
+
+
+def _shorten_item(item: Item, limit: int) -> Item:
+    match item:
+        case Said():
+            return replace(item, text=cut_middle(item.text, limit * _PROSE_FACTOR), images=())
+        case Reply():
+            return Reply(cut_middle(item.text, limit * _PROSE_FACTOR))
+        case Aside():
+            return replace(item, text=cut_middle(item.text, limit))
+        case Step():
+            snippets = (
+                replace(
+                    snippet,
+                    text=(_cut_hunks if snippet.is_diff else cut_middle)(snippet.text, limit),
+                )
+                for snippet in item.snippets
+            )
+            return replace(item, snippets=tuple(snippets), images=())
+    return item
+
+
+def _later_half(runs: tuple[Passage, ...]) -> tuple[Passage, ...]:
+    """Return the later half of the runs or, if there is only one, of its items."""
+    if len(runs) != 1:
+        return runs[len(runs) // 2 :]
+    items = runs[0].items
+    return (replace(runs[0], items=items[(len(items) + 1) // 2 :]),)

@@ -1,4 +1,4 @@
-"""The formats. `forkbot --help` lists them, so this imports nothing that is slow."""
+"""Names the export formats. `forkbot --help` lists them, so this imports nothing slow."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""An account as Markdown, in which no text can leave its block or become HTML."""
+"""Writes an export as Markdown, in which no text can leave its block or become HTML."""
 
 import re
 from collections.abc import Iterator
@@ -15,118 +15,122 @@ from bot.render.export.document import (
     Reply,
     Said,
     Step,
-    moment,
+    format_time,
 )
 from bot.render.phrases import count, dollars, dotted, extent, one_line
 
 _PARSER = MarkdownIt("commonmark", {"html": False})
-_LIVE = re.compile(r"<\S|!\[|\]:|\]\((?!https?://)")
-"""What may be HTML, an image, a definition for the whole file, or a link that is not to the web."""
+_UNSAFE = re.compile(r"<\S|!\[|\]:|\]\((?!https?://)")
+"""Matches what may be HTML, an image, a link definition, or a link that is not to the web."""
 _MARKUP = re.compile(r"[\\`*_\[\]<>#|~&$]")
 _SIGNS = {True: "✓", False: "✗", None: "…"}
 
 
-def as_markdown(account: Account) -> Iterator[str]:
-    return (f"{block}\n\n" for block in _blocks(account))
+def as_markdown(document: Account) -> Iterator[str]:
+    """Yield the Markdown block by block, so that the caller can stop once it is too big."""
+    return (f"{block}\n\n" for block in _blocks(document))
 
 
-def _blocks(account: Account) -> Iterator[str]:
-    yield f"# {_plain(account.title)}"
-    facts = {"Session": account.session, **account.facts}
-    yield "\n".join(f"- {name}: {_plain(value)}" for name, value in facts.items())
-    if account.shortened:
-        yield f"**Shortened to fit an upload: {account.shortened}.**"
-    if many := len(account.chapters) > 1:
+def _blocks(document: Account) -> Iterator[str]:
+    yield f"# {_escaped(document.title)}"
+    facts = {"Session": document.session, **document.facts}
+    yield "\n".join(f"- {name}: {_escaped(value)}" for name, value in facts.items())
+    if document.shortened:
+        yield f"**Shortened to fit an upload: {document.shortened}.**"
+    if has_forks := len(document.chapters) > 1:
         yield "## Branches"
-        yield "\n".join(_tree(account, account.chapters[0]))
-    for chapter in account.chapters:
-        if many:
-            yield f"## {_plain(chapter.title)}"
-            yield _facts(chapter)
-        for passage in chapter.passages:
-            yield from _passage(passage)
-        if chapter.check:
-            yield from _item(chapter.check)
+        yield "\n".join(_tree(document, document.chapters[0]))
+    for branch in document.chapters:
+        if has_forks:
+            yield f"## {_escaped(branch.title)}"
+            yield _branch_facts(branch)
+        for run in branch.passages:
+            yield from _run_blocks(run)
+        if branch.check:
+            yield from _item_blocks(branch.check)
 
 
-def _tree(account: Account, chapter: Chapter, indent: str = "") -> Iterator[str]:
-    yield f"{indent}- “{_plain(chapter.title)}” · {_facts(chapter)}"
-    for fork in account.forks_of(chapter.name):
-        yield from _tree(account, fork, f"{indent}  ")
+def _tree(document: Account, branch: Chapter, indent: str = "") -> Iterator[str]:
+    yield f"{indent}- “{_escaped(branch.title)}” · {_branch_facts(branch)}"
+    for fork in document.forks_of(branch.name):
+        yield from _tree(document, fork, f"{indent}  ")
 
 
-def _facts(chapter: Chapter) -> str:
-    origin, size = chapter.origin, chapter.size
+def _branch_facts(branch: Chapter) -> str:
+    origin, size = branch.origin, branch.size
     return dotted(
-        f"Branch {chapter.name}",
+        f"Branch {branch.name}",
         f"{origin} of {origin.parent}" if origin else None,
-        _plain(chapter.model or ""),
+        _escaped(branch.model or ""),
         extent(size) if size else None,
-        dollars(*chapter.costs),
+        dollars(*branch.costs),
     )
 
 
-def _passage(passage: Passage) -> Iterator[str]:
-    ending = passage.ending
+def _run_blocks(run: Passage) -> Iterator[str]:
+    ending = run.ending
     if ending:
         state = [ending.outcome] * (ending.outcome != "finished") + ["undone"] * ending.undone
         yield f"### {dotted(f'Answer {ending.number}', *state)}"
-    for item in passage.items:
-        yield from _item(item)
+    for item in run.items:
+        yield from _item_blocks(item)
     if ending:
         change = ending.change
         if ending.error:
             yield fenced(ending.error)
         for file in change.files:
             size = f"+{file.added} −{file.removed}"
-            yield f"Changed: {_plain(dotted(file.path, file.remark, size))}"
+            yield f"Changed: {_escaped(dotted(file.path, file.remark, size))}"
             if file.hunks:
                 yield _diff(file.hunks)
-        yield from map(_plain, change.notes)
-        if facts := dotted(extent(change.size) if change.size else None, passage.facts):
-            yield f"*{_plain(facts)}*"
+        yield from map(_escaped, change.notes)
+        if facts := dotted(extent(change.size) if change.size else None, run.facts):
+            yield f"*{_escaped(facts)}*"
         yield "---"
 
 
-def _item(item: Item) -> Iterator[str]:
+def _item_blocks(item: Item) -> Iterator[str]:
     match item:
         case Said():
             yield dotted(
-                f"**{_plain(item.speaker)}**", moment(item.time), _plain(item.manner or "")
+                f"**{_escaped(item.speaker)}**", format_time(item.time), _escaped(item.manner or "")
             )
             yield _quoted(item.text)
             if item.files:
-                yield f"Attached: {_plain(', '.join(item.files))}"
+                yield f"Attached: {_escaped(', '.join(item.files))}"
         case Reply():
             yield "**forkbot**"
             yield _quoted(item.text)
         case Step():
             subject = "" if item.tool == "bash" else item.subject  # the command follows, whole
-            yield f"{_SIGNS[item.ok]} **{_plain(item.tool)}** {_plain(subject)}".rstrip()
-            yield from (_diff(p.text) if p.is_diff else fenced(p.text) for p in item.panes)
+            yield f"{_SIGNS[item.ok]} **{_escaped(item.tool)}** {_escaped(subject)}".rstrip()
+            yield from (_diff(p.text) if p.is_diff else fenced(p.text) for p in item.snippets)
             if item.images:
                 yield f"*With {count(len(item.images), 'image')}.*"
         case Aside():
             yield f"*{item.heading}*"
             yield _quoted(item.text)
         case _:
-            yield f"*{_plain(item.text)}*"
+            yield f"*{_escaped(item.text)}*"
 
 
 def _quoted(text: str) -> str:
-    """A quote ends whatever is left open in it. Text that is not harmless there gets a fence."""
+    """Return the text as a quote, which closes whatever markup the text leaves open.
+
+    Text that would be unsafe even in a quote is returned as a code block.
+    """
     lines = [f"> {line}" for line in text.strip("\n").split("\n")]
     tokens = _PARSER.parse("\n".join(lines))
     # Viewers may disagree on where a fence ends if it is within a list.
     fences = [t.map for t in tokens if t.type == "fence" and t.level == 1 and t.map]
     code = {number for start, end in fences for number in range(start + 1, end)}
-    is_live = any(_LIVE.search(line) for number, line in enumerate(lines) if number not in code)
-    return fenced(text) if is_live else "\n".join(lines)
+    is_unsafe = any(_UNSAFE.search(line) for number, line in enumerate(lines) if number not in code)
+    return fenced(text) if is_unsafe else "\n".join(lines)
 
 
 def _diff(hunks: str) -> str:
     return fenced(hunks).replace("\n", "diff\n", 1)
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text))

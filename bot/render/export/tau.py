@@ -1,4 +1,4 @@
-"""A branch as a session file of Tau 0.4.8, a terminal agent with the same four tools."""
+"""Writes a branch as a session file of Tau 0.4.8, a terminal agent with the same four tools."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,11 +18,11 @@ from bot.agent.messages import (
 from bot.coding.calls import translated
 from bot.providers.history import sendable
 from bot.providers.wire import ModelCapabilities, Rules
-from bot.render.export.document import ROOMS, cut, rewritten
+from bot.render.export.document import TEXT_LIMITS, cut_middle, rewritten
 
-# No thinking goes along: its signatures hold only behind forkbot's system prompt.
+# Thinking is left out, because its signatures are valid only after forkbot's system prompt.
 _TAU = ModelCapabilities("tau", "tau", "", Rules(images_in_results=True), takes_thinking=False)
-_MOVED = UserMessage(
+_MOVED_NOTE = UserMessage(
     content="[forkbot: This conversation has moved from a chat thread to a terminal. What was "
     "/workspace is now the current directory, which may lack the changes made so far: check. "
     "There is no sandbox any more, and no `forkbot` command.]"
@@ -31,51 +31,59 @@ _MOVED = UserMessage(
 
 @dataclass(frozen=True)
 class Handover:
+    """The conversation of one branch, for Tau to continue."""
+
     title: str
     time: datetime
     earlier: Sequence[Message]
-    """What the summary stands for. Tau keeps it, and sends the model none of it."""
+    """The turns that the summary stands for. Tau keeps them, but does not send them."""
     summary: str | None
     turns: Sequence[Message]
     shortened: str | None = None
+    """What was left out to make the export fit an upload."""
 
 
-def versions(handover: Handover) -> Iterator[Handover]:
-    """The whole one, then ever shorter ones."""
-    yield handover
-    yield replace(handover, earlier=(), shortened="the turns before its summary are left out")
-    for room in ROOMS:
-        turns = [_blind(rewritten(each, partial(cut, room=room))) for each in handover.turns]
-        lost = f"images and summarised turns are left out, and texts are cut at {room:,} characters"
-        yield replace(handover, earlier=(), turns=turns, shortened=lost)
+def versions(session: Handover) -> Iterator[Handover]:
+    """Yield the whole session and then ever shorter versions, for an upload that has to fit."""
+    yield session
+    yield replace(session, earlier=(), shortened="the turns before its summary are left out")
+    for limit in TEXT_LIMITS:
+        turns = [
+            _without_images(rewritten(each, partial(cut_middle, limit=limit)))
+            for each in session.turns
+        ]
+        omitted = (
+            f"images and summarised turns are left out, and texts are cut at {limit:,} characters"
+        )
+        yield replace(session, earlier=(), turns=turns, shortened=omitted)
 
 
-def as_tau(handover: Handover) -> Iterator[str]:
-    """Each line is the child of the one before, and Tau goes on from the last."""
-    time, parent = handover.time.timestamp(), None
-    for number, entry in enumerate(_entries(handover, time)):
-        place = {"id": f"forkbot-{number}", "parent_id": parent, "timestamp": time}
-        yield json.dumps(place | entry) + "\n"
+def as_tau(session: Handover) -> Iterator[str]:
+    """Yield the file's lines. Each is the child of the one before, and Tau resumes at the last."""
+    time, parent = session.time.timestamp(), None
+    for number, entry in enumerate(_entries(session, time)):
+        header = {"id": f"forkbot-{number}", "parent_id": parent, "timestamp": time}
+        yield json.dumps(header | entry) + "\n"
         parent = f"forkbot-{number}"
 
 
-def _entries(handover: Handover, time: float) -> Iterator[JsonObject]:
-    def told(messages: Sequence[Message]) -> Iterator[JsonObject]:
+def _entries(session: Handover, time: float) -> Iterator[JsonObject]:
+    def message_entries(messages: Sequence[Message]) -> Iterator[JsonObject]:
         for message in messages:
             yield {
                 "type": "message",
                 "message": _message(message) | {"timestamp": int(time * 1000)},
             }
 
-    yield {"type": "session_info", "created_at": time, "title": handover.title}
-    if handover.earlier:
-        yield from told(sendable(handover.earlier, _TAU))
-    if handover.summary is None:
-        yield from told(sendable([*handover.turns, _MOVED], _TAU))
-    else:  # which Tau puts to the model as a prompt
-        yield {"type": "compaction", "summary": handover.summary}
-        opening = UserMessage(content=handover.summary)
-        yield from told(sendable([opening, *handover.turns, _MOVED], _TAU)[1:])
+    yield {"type": "session_info", "created_at": time, "title": session.title}
+    if session.earlier:
+        yield from message_entries(sendable(session.earlier, _TAU))
+    if session.summary is None:
+        yield from message_entries(sendable([*session.turns, _MOVED_NOTE], _TAU))
+    else:  # Tau sends the summary to the model as a prompt
+        yield {"type": "compaction", "summary": session.summary}
+        opening = UserMessage(content=session.summary)
+        yield from message_entries(sendable([opening, *session.turns, _MOVED_NOTE], _TAU)[1:])
 
 
 def _message(message: Message) -> JsonObject:
@@ -107,6 +115,6 @@ def _part(part: Text | ToolCall) -> JsonObject:
     return {"type": "toolCall", "id": call.id, "name": call.name, "arguments": call.arguments or {}}
 
 
-def _blind(message: Message) -> Message:
+def _without_images(message: Message) -> Message:
     is_reply = isinstance(message, AssistantMessage)
     return message if is_reply else message.model_copy(update={"images": ()})

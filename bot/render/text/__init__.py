@@ -1,1 +1,1 @@
-"""From markdown to pages that fit a platform."""
+"""Parses Markdown into blocks, and lays the blocks out as pages that fit a platform."""

@@ -1,8 +1,7 @@
-"""Formatted text that belongs to no platform: what parsing yields and paging takes.
+"""Defines formatted text that belongs to no platform, and the `Dialect` that writes it for one.
 
-What paging asks of a platform's markup, and the rules that all platforms share.
-
-Characters that a post cannot carry, and those that no cut may part.
+Parsing yields blocks of spans, and paging hands them to a dialect. The functions here are the rules
+that all dialects share. `Link`, `Span`, `Paragraph` and `Code` are stored as JSON.
 """
 
 import re
@@ -13,31 +12,28 @@ from typing import Protocol
 from unicodedata import category
 from urllib.parse import quote
 
+BULLET = "•"
+ZERO_WIDTH_SPACE = "\u200b"
+MAX_INDENT = 8
+"""Deeper lists are indented no further, so that a line always has room for text."""
 
-@dataclass(frozen=True)
-class Link:
-    """A link that shows its title in place of its address.
+URL_SCHEME = re.compile(r"(?ai:https?)://(?=.)")
+_URL_CHARACTER = r"(?:[^\s<>|`\"\\*()\[\]“”‘’…—，。、；：！？（）]|\*(?!\*))"
+ADDRESS = re.compile(
+    # Brackets belong to an address only in pairs, and punctuation at its end to the sentence.
+    rf"{URL_SCHEME.pattern}(?:{_URL_CHARACTER}|[(\[]{_URL_CHARACTER}*+[)\]])+"
+    r"(?<![.,;:!?'*_~])"
+)
+_UNSAFE_IN_URL = re.compile(r"[\s<>|`\\]")
+_BROADCAST = re.compile(r"@(?=everyone|here|channel)", re.IGNORECASE)
 
-    The address must be one that forkbot chose. The title may be anyone's text, and stays text.
-    """
-
-    title: str
-    address: str
-
-
-Text = str | tuple[str | Link, ...]
-"""One of forkbot's own messages. No string can pass for a titled link, whoever wrote it."""
-
-
-def parts_of(text: Text) -> tuple[str | Link, ...]:
-    return (text,) if isinstance(text, str) else text
-
-
-def masked(text: Text, mask: Callable[[str], str]) -> tuple[str | Link, ...]:
-    return tuple(
-        mask(part) if isinstance(part, str) else Link(mask(part.title), mask(part.address))
-        for part in parts_of(text)
-    )
+_UNSENDABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
+_CONTROL_PICTURES = 0x2400
+_JOINER = "\u200d"
+# Joiners, the vowels and endings of Hangul, skin tones, and the tags of regional flags.
+_TRAILING = re.compile("[\u200c\u200d\u1160-\u11ff\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]")
+_FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
+_MAX_CLUSTER_LENGTH = 32
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Span:
     strike: bool = False
     href: str | None = None
     titled: bool = False
-    """Whether it is a `Link`, whose text hides its `href`. A model's links never are."""
+    """Whether it comes from a `Link`, whose text hides its `href`. A model's links never do."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Paragraph:
 
     spans: tuple[Span, ...]
     heading: int = 0
-    """The level, from 1. Body text has 0."""
+    """The heading's level, from 1. Body text has 0."""
     quote: bool = False
     depth: int = 0
     """How many lists enclose it."""
@@ -69,61 +65,80 @@ class Paragraph:
     tight: bool = False
     """Whether it follows the block before it without an empty line."""
     continues: bool = False
-    """Whether it is the next lines of the block before it."""
+    """Whether it holds the next lines of the block before it."""
 
 
 @dataclass(frozen=True)
 class Code:
+    """A block of code."""
+
     text: str
     language: str = ""
     continues: bool = False
+    """Whether it holds the next lines of the block before it."""
 
 
 Block = Paragraph | Code
 
-BULLET = "•"
-
-
-def as_line(blocks: Iterable[Block]) -> str:
-    """Only the words."""
-    texts = (
-        block.text if isinstance(block, Code) else "".join(span.text for span in block.spans)
-        for block in blocks
-    )
-    return " ".join(word for text in texts for word in text.split())
-
-
-ZERO_WIDTH_SPACE = "\u200b"
-MAX_INDENT = 8
-"""Deeper lists are indented no further, so that a line always has room for text."""
-
-SCHEME = re.compile(r"(?ai:https?)://(?=.)")
-_ADDRESS_CHARACTER = r"(?:[^\s<>|`\"\\*()\[\]“”‘’…—，。、；：！？（）]|\*(?!\*))"
-ADDRESS = re.compile(
-    # Brackets belong to an address only in pairs, and punctuation at its end to the sentence.
-    rf"{SCHEME.pattern}(?:{_ADDRESS_CHARACTER}|[(\[]{_ADDRESS_CHARACTER}*+[)\]])+"
-    r"(?<![.,;:!?'*_~])"
-)
-_UNSAFE_IN_ADDRESS = re.compile(r"[\s<>|`\\]")
-_BROADCAST = re.compile(r"@(?=everyone|here|channel)", re.IGNORECASE)
-
 
 class Dialect(Protocol):
+    """A platform's markup and size limit, which is all that paging needs to know of it."""
+
     @property
     def limit(self) -> int:
         """The most that a page may hold, as `size` counts it."""
 
     def size(self, text: str) -> int:
-        """At least one for each character, and the sum of the sizes of its parts."""
+        """Return the size of a text as the platform counts it.
+
+        Each character must count at least one, and a text's size must be the sum of its parts'.
+        """
 
     def escape(self, plain_text: str) -> str:
-        """One line of plain text, written so that it shows as it is and pings nobody."""
+        """Write one line of plain text so that it shows as it is and pings nobody."""
 
     def prose(self, line: Paragraph) -> str:
-        """A paragraph of one line, whose spans have been through `spell_out`."""
+        """Write a paragraph of one line, whose spans have been through `spell_out_links`."""
 
     def code(self, block: Code) -> str:
-        """A block with both its fences."""
+        """Write a block of code, with both its fences."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link that shows its title in place of its address.
+
+    The address must be one that forkbot chose. The title may be anyone's text, and is never markup.
+    """
+
+    title: str
+    address: str
+
+
+Text = str | tuple[str | Link, ...]
+"""One of forkbot's own messages. Only a `Link` becomes a titled link, so no string can forge one.
+"""
+
+
+def parts_of(text: Text) -> tuple[str | Link, ...]:
+    return (text,) if isinstance(text, str) else text
+
+
+def masked(text: Text, mask: Callable[[str], str]) -> tuple[str | Link, ...]:
+    """Return the parts of a message with secrets masked, in its links too."""
+    return tuple(
+        mask(part) if isinstance(part, str) else Link(mask(part.title), mask(part.address))
+        for part in parts_of(text)
+    )
+
+
+def as_line(blocks: Iterable[Block]) -> str:
+    """Return the words of the blocks on one line, without any formatting."""
+    texts = (
+        block.text if isinstance(block, Code) else "".join(span.text for span in block.spans)
+        for block in blocks
+    )
+    return " ".join(word for text in texts for word in text.split())
 
 
 def spell_out(spans: Iterable[Span]) -> tuple[Span, ...]:
@@ -135,25 +150,47 @@ def spell_out(spans: Iterable[Span]) -> tuple[Span, ...]:
     shown: list[Span] = []
     for (href, titled), group in groupby(spans, key=lambda span: (span.href, span.titled)):
         run = [Span(span.text, code=True) if span.code else span for span in group]
-        if not href or (titled and SCHEME.match(href)):
+        if not href or (titled and URL_SCHEME.match(href)):
             shown += run
         elif titled:  # a place without a web address, such as the terminal's "thread 2"
             shown += [Span(f"{href}, “{span.text}”", bold=span.bold) for span in run]
         else:
-            shown += _link([replace(span, href=None) for span in run], href)
-    found = (part for span in merge(shown) for part in find_addresses(span))
-    return tuple(_address(span, span.href) if span.href else span for span in found)
+            shown += _label_and_url([replace(span, href=None) for span in run], href)
+    found = (part for span in merge(shown) for part in link_bare_urls(span))
+    return tuple(_with_safe_url(span, span.href) if span.href else span for span in found)
+
+
+def _label_and_url(label: list[Span], href: str) -> list[Span]:
+    """Return `label (address)`, or only one of the two if the label adds nothing."""
+    text = "".join(span.text for span in label).strip()
+    is_web = URL_SCHEME.match(href)
+    target = Span(href, href=href if is_web else None)
+    if not text:
+        return [target]
+    if text in (href, href.partition("://")[2], href.removeprefix("mailto:")):
+        return [target] if is_web else label
+    return [*label, Span(" ("), target, Span(")")]
+
+
+def _with_safe_url(link: Span, href: str) -> Span:
+    scheme, _, rest = href.partition("://")
+    url = f"{scheme.lower()}://{_UNSAFE_IN_URL.sub(lambda match: quote(match[0]), rest)}"
+    return replace(link, href=url) if link.titled else Span(url, href=url)
 
 
 def merge(spans: Iterable[Span]) -> Iterator[Span]:
-    """Join neighbours of one style, so that no markup can hide by lying across two of them."""
+    """Join neighbouring spans of one style, so that markup cannot hide across two of them."""
     for _, group in groupby((span for span in spans if span.text), key=_style):
         first, *rest = group
         yield replace(first, text=first.text + "".join(s.text for s in rest)) if rest else first
 
 
-def find_addresses(span: Span) -> Iterator[Span]:
-    """The span in parts, with each bare address as a link."""
+def _style(span: Span) -> tuple[object, ...]:
+    return span.code, span.bold, span.italic, span.strike, span.href, span.titled
+
+
+def link_bare_urls(span: Span) -> Iterator[Span]:
+    """Split a span so that each bare web address in it is a link."""
     position = 0
     if not span.code and not span.href:
         for match in ADDRESS.finditer(span.text):
@@ -166,16 +203,20 @@ def find_addresses(span: Span) -> Iterator[Span]:
 
 
 def silence(text: str) -> str:
+    """Break up @everyone, @here and @channel, so that they notify nobody."""
     return _BROADCAST.sub(f"@{ZERO_WIDTH_SPACE}", text)
 
 
 def break_fences(code: str) -> str:
-    """Neither platform has a longer fence, or an escape that works inside one."""
+    """Break up runs of three backticks, so that code cannot close its own block.
+
+    Neither Slack nor Discord has a longer fence, or an escape that works inside one.
+    """
     return re.sub("`(?=``)", f"`{ZERO_WIDTH_SPACE}", code)
 
 
 def enclose(text: str, marks: str) -> str:
-    """Put marks around text. They work only where they touch it, so spaces stay outside."""
+    """Put marks around text, leaving its outer spaces outside. Marks work only beside a word."""
     core = text.strip()
     if not core:
         return text
@@ -183,51 +224,28 @@ def enclose(text: str, marks: str) -> str:
     return f"{before}{marks}{core}{marks[::-1]}{after}"
 
 
-def _link(label: list[Span], href: str) -> list[Span]:
-    text = "".join(span.text for span in label).strip()
-    is_web = SCHEME.match(href)
-    target = Span(href, href=href if is_web else None)
-    if not text:
-        return [target]
-    if text in (href, href.partition("://")[2], href.removeprefix("mailto:")):
-        return [target] if is_web else label
-    return [*label, Span(" ("), target, Span(")")]
-
-
-def _address(link: Span, href: str) -> Span:
-    scheme, _, rest = href.partition("://")
-    url = f"{scheme.lower()}://{_UNSAFE_IN_ADDRESS.sub(lambda match: quote(match[0]), rest)}"
-    return replace(link, href=url) if link.titled else Span(url, href=url)
-
-
-def _style(span: Span) -> tuple[object, ...]:
-    return span.code, span.bold, span.italic, span.strike, span.href, span.titled
-
-
-_UNFIT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
-_CONTROL_PICTURES = 0x2400
-_JOINER = "\u200d"
-# Joiners, the vowels and endings of Hangul, skin tones, and the tags of regional flags.
-_TRAILING = re.compile("[\u200c\u200d\u1160-\u11ff\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]")
-_FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
-_LONGEST_CLUSTER = 32
-
-
 def presentable(text: str) -> str:
-    """A control character takes six in JSON, which Slack counts, and a surrogate cannot be sent."""
-    return _UNFIT.sub(
-        lambda unfit: chr(_CONTROL_PICTURES + ord(unfit[0])) if unfit[0] < " " else "\ufffd", text
+    """Replace control characters with their symbols, and surrogates with U+FFFD.
+
+    A control character takes six characters in JSON, which Slack counts, and a surrogate cannot be
+    sent at all.
+    """
+    return _UNSENDABLE.sub(
+        lambda match: chr(_CONTROL_PICTURES + ord(match[0])) if match[0] < " " else "\ufffd", text
     )
 
 
 def cluster_start(text: str, start: int, end: int) -> int:
-    """The last place up to `end`, and after `start`, that is not within an emoji or a syllable."""
-    places = range(min(end, len(text) - 1), max(start, end - _LONGEST_CLUSTER), -1)
-    return next((place for place in places if not _is_joined(text, start, place)), end)
+    """Return the last position after `start`, up to `end`, that splits no emoji or syllable.
+
+    If there is none nearby, the result is `end`.
+    """
+    positions = range(min(end, len(text) - 1), max(start, end - _MAX_CLUSTER_LENGTH), -1)
+    return next((position for position in positions if not _is_joined(text, start, position)), end)
 
 
-def _is_joined(text: str, start: int, place: int) -> bool:
-    before, after = text[start:place], text[place]
+def _is_joined(text: str, start: int, position: int) -> bool:
+    before, after = text[start:position], text[position]
     if after in _FLAG_LETTERS:
         return (len(before) - len(before.rstrip(_FLAG_LETTERS))) % 2 == 1
     return before[-1] == _JOINER or category(after)[0] == "M" or bool(_TRAILING.match(after))

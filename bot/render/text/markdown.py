@@ -1,13 +1,8 @@
-"""markdown-it, set up so that it drops none of a text and takes linear time.
-
-A markdown table as lines of text.
-
-A model's markdown, or plain text, -> blocks. Whatever was written stays visible.
-"""
+"""Parses a model's Markdown, or plain text, into blocks. Whatever was written stays visible."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from unicodedata import combining, east_asian_width
 
@@ -19,148 +14,53 @@ from markdown_it.token import Token
 from bot.render.text.blocks import (
     ADDRESS,
     BULLET,
-    SCHEME,
+    URL_SCHEME,
     Block,
     Code,
     Link,
     Paragraph,
     Span,
     Text,
-    find_addresses,
+    link_bare_urls,
     merge,
     parts_of,
     spell_out,
 )
 
 _MAX_NESTING = 24
-
-
-def parse_outline(text: str) -> list[Token]:
-    """Only where the blocks lie, which is much quicker to find than what they hold."""
-    tokens: list[Token] = []
-    PARSER.block.parse(re.sub(r"\r\n?", "\n", text), PARSER, {}, tokens)
-    return tokens
-
-
-def _table_as_written(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Keep a table's source: the standard rule drops the cells that have no heading."""
-    first_token = len(state.tokens)
-    found = rules_block.table(state, start, end, silent)
-    if found and not silent:
-        del state.tokens[first_token:]
-        table = state.push("table", "", 0)
-        table.map = [start, state.line]
-        table.content = state.getLines(start, state.line, state.blkIndent, False)
-    return found
-
-
-def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Read very deep nesting as text, before the parser reaches the depth where it drops it."""
-    return state.level >= _MAX_NESTING and rules_block.paragraph(state, start, end, silent)
-
-
-def _bare_address(state: StateInline, silent: bool) -> bool:
-    """Take an address whole, so that the underscores of `/__init__.py` are not emphasis."""
-    if silent or not state.src.startswith("://", state.pos):
-        return False
-    scheme = "https" if state.pending.endswith("s") else "http"
-    match = ADDRESS.match(state.src, max(state.pos - len(scheme), 0), state.posMax)
-    if not match or match.end() <= state.pos:
-        return False
-    state.pending += state.src[state.pos : match.end()]
-    state.pos = match.end()
-    return True
-
-
-def _flush_text(state: StateInline, silent: bool) -> bool:
-    """Adding to the pending text can copy all of it, which is quadratic on a long line."""
-    if not silent and len(state.pending) > 2000:
-        state.pushPending()
-    return False
-
-
-class _Parser(MarkdownIt):
-    def __init__(self) -> None:
-        super().__init__("commonmark", {"html": False, "maxNesting": _MAX_NESTING + 4})
-        # Link definitions stay text: an unused one would vanish, and a late one would change
-        # pages that are already posted.
-        self.enable(["table", "strikethrough"]).disable("reference")
-        self.block.ruler.at("table", _table_as_written, {"alt": ["paragraph"]})
-        self.block.ruler.before("table", "too_deep", _too_deep)
-        self.inline.ruler.before("text", "bare_address", _bare_address)
-        self.inline.ruler.before("text", "flush_text", _flush_text)
-
-    def normalizeLink(self, url: str) -> str:  # noqa: N802
-        return url
-
-    def normalizeLinkText(self, link: str) -> str:  # noqa: N802
-        return link
-
-    def validateLink(self, url: str) -> bool:  # noqa: N802
-        """Any target may be shown. Only a web address ever becomes a link."""
-        return True
-
-
-PARSER = _Parser()
-
-
 _MAX_PADDED_WIDTH = 60
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
-
-
-def align(table: str, cell_text: Callable[[str], str]) -> str:
-    """Neither platform has tables, but both have a font in which columns line up."""
-    head, rules, *body = (_cells(line) for line in table.strip().split("\n"))
-    rows = [[cell_text(cell) for cell in row] for row in (head, *body)]
-    widths = [1] * max(map(len, rows))
-    for row in rows:
-        for column, cell in enumerate(row):
-            widths[column] = max(widths[column], min(_width(cell), _MAX_PADDED_WIDTH))
-    rows.insert(1, ["-" * width for width in widths])
-    rules += [""] * (len(widths) - len(rules))
-    return "\n".join(" | ".join(map(_pad, row, widths, rules)).rstrip() for row in rows)
-
-
-def _cells(row: str) -> list[str]:
-    cells = _CELL_BORDER.split(row.strip().removeprefix("|"))
-    if len(cells) > 1 and not cells[-1]:
-        cells.pop()
-    return [cell.strip().replace("\\|", "|") for cell in cells]
-
-
-def _pad(cell: str, width: int, rule: str) -> str:
-    spare = max(width - _width(cell), 0)
-    left = 0 if not rule.endswith(":") else spare // 2 if rule.startswith(":") else spare
-    return " " * left + cell + " " * (spare - left)
-
-
-def _width(text: str) -> int:
-    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))
-
-
 _LANGUAGE = re.compile(r"[\w+#.-]{1,20}(?!\S)")
 _TICK_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 def parse_markdown(text: str, first_number: int | None = None) -> list[Block]:
-    """CommonMark with tables and strikethrough. It may stop anywhere, as a stream does.
+    """Parse CommonMark with tables and strikethrough. The text may stop anywhere, as a stream does.
 
     With `first_number`, the text starts at a later item of a list, which counts on from there.
     """
-    return list(_blocks(PARSER.parse(text), first_number))
-
-
-def language_of(fence_info: str) -> str:
-    return match[0] if (match := _LANGUAGE.match(fence_info.strip())) else ""
+    return list(_blocks(_PARSER.parse(text), first_number))
 
 
 def parse_plain(text: Text) -> list[Block]:
-    """Literal text, except for `backtick` spans, bare addresses and `Link`s."""
+    """Parse text that is literal, except for `backtick` spans, bare addresses and `Link`s."""
     parts = parts_of(text.strip("\n") if isinstance(text, str) else text)
     if not any(isinstance(part, Link) or part.strip() for part in parts):
         return []
     return [Paragraph(tuple(span for part in parts for span in _plain_spans(part)))]
+
+
+def parse_outline(text: str) -> list[Token]:
+    """Return only the block tokens of a text, which is much quicker than a full parse."""
+    tokens: list[Token] = []
+    _PARSER.block.parse(re.sub(r"\r\n?", "\n", text), _PARSER, {}, tokens)
+    return tokens
+
+
+def language_of(fence_info: str) -> str:
+    """Return the language that follows an opening fence, or "" if there is none."""
+    return match[0] if (match := _LANGUAGE.match(fence_info.strip())) else ""
 
 
 def link_span(link: Link) -> Span:
@@ -173,12 +73,12 @@ def _plain_spans(part: str | Link) -> Iterator[Span]:
         yield link_span(part)
         return
     for index, piece in enumerate(_BACKTICKED.split(part)):
-        yield from find_addresses(Span(piece, code=index % 2 == 1))
+        yield from link_bare_urls(Span(piece, code=index % 2 == 1))
 
 
 def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block]:
-    """Flatten the tree: each paragraph notes what encloses it."""
-    numbers: list[int | None] = []  # For each open list, its least next number, if it has any.
+    """Flatten the tokens into blocks. Each paragraph records the lists and quotes around it."""
+    numbers: list[int | None] = []  # each open list's least next number, or None for bullets
     quotes = heading = 0
     marker = ""
     tight = first_number is not None
@@ -216,7 +116,11 @@ def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block
             case "hr":
                 yield paragraph(Span("───"))
             case "table":
-                yield Code(align(token.content, _cell_text))
+                yield Code(
+                    _align_table(
+                        token.content,
+                    )
+                )
             case "fence" | "code_block":
                 language = language_of(token.info)
                 if caption := token.info.strip().removeprefix(language).strip():
@@ -225,19 +129,21 @@ def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block
 
 
 def _spans(inline: Token) -> list[Span]:
-    spans = merge(_styled(inline.children or [], Counter(), None))
-    return [part for span in spans for part in find_addresses(span)]
+    spans = merge(_styled_spans(inline.children or [], Counter(), None))
+    return [part for span in spans for part in link_bare_urls(span)]
 
 
 def _with_tick_box(item: list[Span]) -> list[Span]:
-    """No platform draws the boxes of a task list."""
+    """Replace the `[ ]` or `[x]` of a task list with a symbol, since no platform draws them."""
     match item:
         case [Span(text, code=False, href=None) as first, *rest] if text[:4] in _TICK_BOXES:
             return [replace(first, text=_TICK_BOXES[text[:4]] + text[4:]), *rest]
     return item
 
 
-def _styled(tokens: Sequence[Token], inside: Counter[str], href: str | None) -> Iterator[Span]:
+def _styled_spans(
+    tokens: Sequence[Token], inside: Counter[str], href: str | None
+) -> Iterator[Span]:
     def span(text: str, *, code: bool = False) -> Span:
         return Span(text, code, inside["strong"] > 0, inside["em"] > 0, inside["s"] > 0, href)
 
@@ -259,7 +165,7 @@ def _styled(tokens: Sequence[Token], inside: Counter[str], href: str | None) -> 
                 yield title(link)
             case "image":
                 source = str(token.attrs["src"])
-                label = list(_styled(token.children or [], inside, source or None))
+                label = list(_styled_spans(token.children or [], inside, source or None))
                 yield from label or [replace(span(source), href=source or None)]
                 yield title(token)
                 if href:
@@ -273,8 +179,105 @@ def _styled(tokens: Sequence[Token], inside: Counter[str], href: str | None) -> 
 
 
 def _leads_to_web(link: Token) -> bool:
-    return SCHEME.match(str(link.attrs["href"])) is not None
+    return URL_SCHEME.match(str(link.attrs["href"])) is not None
+
+
+def _align_table(table: str) -> str:
+    """Return a Markdown table as lines with aligned columns, for a code block.
+
+    Neither Slack nor Discord has tables, but both have a font in which columns line up.
+    """
+    head, rules, *body = (_cells(line) for line in table.strip().split("\n"))
+    rows = [[_cell_text(cell) for cell in row] for row in (head, *body)]
+    widths = [1] * max(map(len, rows))
+    for row in rows:
+        for column, cell in enumerate(row):
+            widths[column] = max(widths[column], min(_width(cell), _MAX_PADDED_WIDTH))
+    rows.insert(1, ["-" * width for width in widths])
+    rules += [""] * (len(widths) - len(rules))
+    return "\n".join(" | ".join(map(_pad, row, widths, rules)).rstrip() for row in rows)
+
+
+def _cells(row: str) -> list[str]:
+    cells = _CELL_BORDER.split(row.strip().removeprefix("|"))
+    if len(cells) > 1 and not cells[-1]:
+        cells.pop()
+    return [cell.strip().replace("\\|", "|") for cell in cells]
 
 
 def _cell_text(cell: str) -> str:
-    return "".join(span.text for span in spell_out(_spans(PARSER.parseInline(cell)[0])))
+    return "".join(span.text for span in spell_out(_spans(_PARSER.parseInline(cell)[0])))
+
+
+def _pad(cell: str, width: int, rule: str) -> str:
+    spare = max(width - _width(cell), 0)
+    left = 0 if not rule.endswith(":") else spare // 2 if rule.startswith(":") else spare
+    return " " * left + cell + " " * (spare - left)
+
+
+def _width(text: str) -> int:
+    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))
+
+
+class _Parser(MarkdownIt):
+    """markdown-it, set up so that it drops none of a text and takes linear time."""
+
+    def __init__(self) -> None:
+        super().__init__("commonmark", {"html": False, "maxNesting": _MAX_NESTING + 4})
+        # Link definitions stay text: an unused one would vanish, and a late one would change
+        # pages that are already posted.
+        self.enable(["table", "strikethrough"]).disable("reference")
+        self.block.ruler.at("table", _table_as_written, {"alt": ["paragraph"]})
+        self.block.ruler.before("table", "too_deep", _too_deep)
+        self.inline.ruler.before("text", "bare_address", _bare_url)
+        self.inline.ruler.before("text", "flush_text", _flush_text)
+
+    def normalizeLink(self, url: str) -> str:  # noqa: N802
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:  # noqa: N802
+        return link
+
+    def validateLink(self, url: str) -> bool:  # noqa: N802
+        """Accept every target, so that it is shown. Only a web address ever becomes a link."""
+        return True
+
+
+def _table_as_written(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Keep a table's source, because the standard rule drops cells that have no heading."""
+    first_token = len(state.tokens)
+    found = rules_block.table(state, start, end, silent)
+    if found and not silent:
+        del state.tokens[first_token:]
+        table = state.push("table", "", 0)
+        table.map = [start, state.line]
+        table.content = state.getLines(start, state.line, state.blkIndent, False)
+    return found
+
+
+def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Read very deep nesting as text, before the parser reaches the depth where it drops it."""
+    return state.level >= _MAX_NESTING and rules_block.paragraph(state, start, end, silent)
+
+
+def _bare_url(state: StateInline, silent: bool) -> bool:
+    """Read an address whole, so that the underscores of `/__init__.py` are not emphasis."""
+    if silent or not state.src.startswith("://", state.pos):
+        return False
+    scheme = "https" if state.pending.endswith("s") else "http"
+    match = ADDRESS.match(state.src, max(state.pos - len(scheme), 0), state.posMax)
+    if not match or match.end() <= state.pos:
+        return False
+    state.pending += state.src[state.pos : match.end()]
+    state.pos = match.end()
+    return True
+
+
+def _flush_text(state: StateInline, silent: bool) -> bool:
+    """Flush long pending text. Adding to it can copy all of it, which takes quadratic time."""
+    if not silent and len(state.pending) > 2000:
+        state.pushPending()
+    return False
+
+
+_PARSER = _Parser()

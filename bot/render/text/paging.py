@@ -1,4 +1,4 @@
-"""Blocks -> the texts of as many posts as they need."""
+"""Writes blocks in a dialect, as the texts of as many posts as they need."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -22,15 +22,18 @@ _NEWLINE = re.compile(r"\r\n?|\n")
 
 @dataclass(frozen=True)
 class LastPage:
-    """The only page that further blocks can change."""
+    """The page that is still being filled, and the only one that further blocks can change."""
 
     text: str = ""
     lines: tuple[str, ...] = ()
-    """If it holds just the end of a long block, those lines, for a block that continues it."""
+    """Its lines, if it holds only the end of a long block, so that the block can be continued."""
 
 
 def paginate(blocks: Iterable[Block], dialect: Dialect, after: LastPage | None = None) -> list[str]:
-    """Each page is within the dialect's limit, and its markup is complete in itself."""
+    """Return the text of each page, starting with the content of `after`.
+
+    Each page is within the dialect's limit, and its markup is complete in itself.
+    """
     full, last = add_blocks(after or LastPage(), blocks, dialect)
     return [*full, last.text] if last.text else full
 
@@ -38,22 +41,22 @@ def paginate(blocks: Iterable[Block], dialect: Dialect, after: LastPage | None =
 def add_blocks(
     last: LastPage, blocks: Iterable[Block], dialect: Dialect
 ) -> tuple[list[str], LastPage]:
-    """The pages that the blocks fill, and the new last one.
+    """Add blocks after the last page, and return the pages that are full and the new last one.
 
     A block that does not fit after the one before starts a new page, even if it must be split
     anyway. A block that grows while it streams thus moves once, and never back.
     """
     full: list[str] = []
     for block in blocks:
-        begun = last.lines if block.continues else ()
+        earlier_lines = last.lines if block.continues else ()
         if isinstance(block, Code):
-            parts = _code(block, begun, dialect)
+            parts = _code_pages(block, earlier_lines, dialect)
         else:
-            parts = _prose(block, begun, dialect)
+            parts = _prose_pages(block, earlier_lines, dialect)
         if not parts:
             last = LastPage(last.text)
             continue
-        if last.text and not begun:
+        if last.text and not earlier_lines:
             gap = "\n" if isinstance(block, Paragraph) and block.tight else "\n\n"
             joined = last.text + gap + parts[0].text
             if len(parts) == 1 and dialect.size(joined) <= dialect.limit:
@@ -65,40 +68,42 @@ def add_blocks(
     return full, last
 
 
-def _code(block: Code, begun: tuple[str, ...], dialect: Dialect) -> list[LastPage]:
-    """The block in parts of at most a page, each with fences of its own."""
-    if not block.text.strip() and not begun:
+def _code_pages(block: Code, earlier_lines: tuple[str, ...], dialect: Dialect) -> list[LastPage]:
+    """Split a code block into parts of at most a page, each with fences of its own."""
+    if not block.text.strip() and not earlier_lines:
         return []
 
     def fenced(text: str) -> str:
         return dialect.code(Code(text, block.language))
 
     fences = dialect.size(fenced(""))
-    room = dialect.limit - fences
+    limit = dialect.limit - fences
 
     def size(text: str) -> int:
         return dialect.size(fenced(text)) - fences
 
     def wrap(line: str) -> Iterator[str]:
-        cuts = _cut(line, room, lambda start, end: size(line[start:end]))
+        cuts = _fitting_ranges(line, limit, lambda start, end: size(line[start:end]))
         return (line[start:end] for start, end in cuts)
 
     lines = (piece for line in presentable(block.text).split("\n") for piece in wrap(line))
-    parts = _pack(chain(begun, lines), room, size)
+    parts = _pack(chain(earlier_lines, lines), limit, size)
     return [LastPage(fenced("\n".join(part)), part) for part in parts]
 
 
-def _prose(block: Paragraph, begun: tuple[str, ...], dialect: Dialect) -> list[LastPage]:
-    """The paragraph in parts of at most a page."""
+def _prose_pages(
+    block: Paragraph, earlier_lines: tuple[str, ...], dialect: Dialect
+) -> list[LastPage]:
+    """Split a paragraph into parts of at most a page."""
     lines: list[str] = []
-    for spans in _lines(spell_out(map(_presentable, block.spans))):
+    for spans in _lines(spell_out(map(_sendable_span, block.spans))):
         lines += _wrap(replace(block, spans=spans, marker="" if lines else block.marker), dialect)
-    parts = _pack(chain(begun, lines), dialect.limit, dialect.size)
+    parts = _pack(chain(earlier_lines, lines), dialect.limit, dialect.size)
     pages = (LastPage("\n".join(part).strip("\n"), part) for part in parts)
     return [page for page in pages if page.text.strip()]
 
 
-def _presentable(span: Span) -> Span:
+def _sendable_span(span: Span) -> Span:
     text, href = presentable(span.text), span.href and presentable(span.href)
     return span if (text, href) == (span.text, span.href) else replace(span, text=text, href=href)
 
@@ -116,7 +121,7 @@ def _lines(spans: Iterable[Span]) -> Iterator[tuple[Span, ...]]:
 
 
 def _wrap(line: Paragraph, dialect: Dialect) -> list[str]:
-    """Write a line in pieces of at most a page. Cutting comes first, so no markup is ever cut."""
+    """Write a line in pieces of at most a page. It is cut before markup is added, never after."""
     if dialect.size(whole := dialect.prose(line).rstrip()) <= dialect.limit:
         return [whole]
 
@@ -139,38 +144,42 @@ def _wrap(line: Paragraph, dialect: Dialect) -> list[str]:
         return dialect.prose(replace(line, spans=tuple(piece), marker=marker)).rstrip()
 
     text = "".join(span.text for span in spans)
-    cuts = _cut(text, dialect.limit, lambda start, end: dialect.size(write(start, end)))
+    cuts = _fitting_ranges(text, dialect.limit, lambda start, end: dialect.size(write(start, end)))
     return [write(start, end) for start, end in cuts]
 
 
-def _cut(text: str, room: int, size: Callable[[int, int], int]) -> Iterator[tuple[int, int]]:
-    """Ranges of the text that fit once written, each ending after a word where one can.
+def _fitting_ranges(
+    text: str, limit: int, size: Callable[[int, int], int]
+) -> Iterator[tuple[int, int]]:
+    """Yield ranges of the text that fit once written, each ending after a word if it can.
 
-    No range longer than `room` is ever measured, which keeps the time linear.
+    No range longer than `limit` is ever measured, which keeps the time linear.
     """
     start = 0
-    while len(text) - start > room or size(start, len(text)) > room:
-        end, too_far = start + 1, min(start + room, len(text)) + 1
+    while len(text) - start > limit or size(start, len(text)) > limit:
+        end, too_far = start + 1, min(start + limit, len(text)) + 1
         while too_far - end > 1:
             middle = (end + too_far) // 2
-            end, too_far = (middle, too_far) if size(start, middle) <= room else (end, middle)
+            end, too_far = (middle, too_far) if size(start, middle) <= limit else (end, middle)
         after_word = max(text.rfind(space, start, end) for space in " \t") + 1
-        if text[start:after_word].strip() and size(start, after_word) <= room:
+        if text[start:after_word].strip() and size(start, after_word) <= limit:
             end = after_word
-        elif size(start, whole := cluster_start(text, start, end)) <= room:
+        elif size(start, whole := cluster_start(text, start, end)) <= limit:
             end = whole
         yield start, end
         start = end
     yield start, len(text)
 
 
-def _pack(lines: Iterable[str], room: int, size: Callable[[str], int]) -> Iterator[tuple[str, ...]]:
-    """Take as many lines as fit, again and again."""
+def _pack(
+    lines: Iterable[str], limit: int, size: Callable[[str], int]
+) -> Iterator[tuple[str, ...]]:
+    """Yield the lines in groups that each fit within `limit`."""
     part: list[str] = []
     used = 0
     for line in lines:
         needed = size(line)
-        while part and used + needed > room:
+        while part and used + needed > limit:
             end = _natural_end(part) if line else len(part)
             yield tuple(part[:end])
             part = part[end:]
@@ -181,6 +190,10 @@ def _pack(lines: Iterable[str], room: int, size: Callable[[str], int]) -> Iterat
 
 
 def _natural_end(lines: Sequence[str]) -> int:
-    """After an empty line in the last third if there is one, so that a function stays whole."""
+    """Return how many lines to keep on a full page.
+
+    The page ends after an empty line in its last third if there is one, so that a function stays
+    whole.
+    """
     ends = range(len(lines), len(lines) * 2 // 3, -1)
     return next((end for end in ends if not lines[end - 1].strip()), len(lines))

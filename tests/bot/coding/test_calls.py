@@ -226,8 +226,8 @@ def test_compaction_and_exports_show_the_tool_that_ran():
     past = [AssistantMessage(content=calls, stop_reason="tool_use"), *results]
     summary = digest("", past, ContextBudget(window=10_000, fixed=0))
     assert summary.endswith("Written or edited: f, g\nOnly read: seen")
-    [pane] = step_of(calls[1]).panes
-    assert pane.text == "-one\n+1"
+    [snippet] = step_of(calls[1]).snippets
+    assert snippet.text == "-one\n+1"
 
 
 NAMES = ["read", "write", "edit", "bash", "Bash", "editor", "apply_patch", "MultiEdit"]

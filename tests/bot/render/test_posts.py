@@ -110,5 +110,5 @@ def test_text_that_shows_as_nothing_still_leaves_a_post_with_its_buttons(text):
 
 def test_a_short_reply_to_someone_who_steered_is_kept():
     asked = events.MessageEnd(message=UserMessage(content="is it reversible?"))
-    story = [asked, *step("a", said="Hm."), asked, *step("b", said="It is."), reply("Done.")]
-    assert pages(*story, *end())[0].text == "It is.\n\nDone."
+    items = [asked, *step("a", said="Hm."), asked, *step("b", said="It is."), reply("Done.")]
+    assert pages(*items, *end())[0].text == "It is.\n\nDone."

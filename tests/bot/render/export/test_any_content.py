@@ -23,7 +23,7 @@ from bot.render.export.document import (
     change_of,
     step_of,
 )
-from bot.render.export.html import Highlighter, Prose
+from bot.render.export.html import Highlighter, SafeMarkdown
 from bot.render.export.markdown import as_markdown
 from bot.workspace.diffs import Diff, Size
 
@@ -67,9 +67,9 @@ VIEWER.validateLink = lambda url: True
 def markdown(text):
     step = Step(text, text, True, (Pane(text), Pane(text, is_diff=True)))
     items = (Said(text, NOW, text, text, files=(text,)), step, Aside("A", text), Mark(f"a{text}"))
-    passage = Passage((*items, Reply(text), Mark("The end")))
-    chapter = Chapter("b", text, None, text, None, (), None, (passage,))
-    return "".join(as_markdown(Account("s", text, text, NOW, Usage(), (chapter,))))
+    run = Passage((*items, Reply(text), Mark("The end")))
+    branch = Chapter("b", text, None, text, None, (), None, (run,))
+    return "".join(as_markdown(Account("s", text, text, NOW, Usage(), (branch,))))
 
 
 @given(texts)
@@ -92,12 +92,12 @@ def test_an_ordinary_answer_stays_markdown():
 @given(texts)
 @settings(max_examples=60, deadline=None)
 def test_an_answer_brings_no_markup_of_its_own_into_a_page(text):
-    assert not re.search("<(script|img|a |!)", Prose(Highlighter()).as_html(text))
+    assert not re.search("<(script|img|a |!)", SafeMarkdown(Highlighter()).as_html(text))
 
 
 @pytest.mark.parametrize("text", [">" * 200 + " deep", "[note]: deep", "```raw\ndeep <b>\n```"])
 def test_a_page_loses_no_words(text):
-    assert "deep" in Prose(Highlighter()).as_html(text)
+    assert "deep" in SafeMarkdown(Highlighter()).as_html(text)
 
 
 @pytest.mark.parametrize("file", ["a.py", "a.md", "a.html", "a.unknown"])
@@ -140,4 +140,4 @@ def test_a_huge_diff_is_cut_and_its_counts_stay_right():
 )
 def test_a_step_shows_every_argument_whatever_its_shape(name, arguments):
     step = step_of(ToolCall(id="1", name=name, arguments=arguments))
-    assert any("4711" in pane.text for pane in step.panes)
+    assert any("4711" in snippet.text for snippet in step.snippets)

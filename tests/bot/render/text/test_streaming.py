@@ -12,8 +12,7 @@ from adapters.slack.outgoing import SlackDialect
 from bot.agent import events
 from bot.agent.messages import AssistantMessage, Text, ToolCall
 from bot.render.posts import run_pages
-from bot.render.text import streaming as cuts
-from bot.render.text import streaming as sections
+from bot.render.text import streaming
 from bot.render.text.markdown import parse_markdown
 from bot.render.text.paging import paginate
 from bot.render.view import Note, View
@@ -57,17 +56,17 @@ def huge(kind, size):
     return head + unit * (size // len(unit))
 
 
-def small_windows(longest_block):
+def small_windows(max_block):
     """So that a short text is cut many times."""
     patch = pytest.MonkeyPatch()
-    patch.setattr(cuts, "FIRST_WINDOW", 32)
-    patch.setattr(cuts, "LONGEST_BLOCK", longest_block)
+    patch.setattr(streaming, "FIRST_WINDOW", 32)
+    patch.setattr(streaming, "MAX_BLOCK", max_block)
     return patch
 
 
 @seeded(40)
 @given(
-    story=st.lists(
+    steps=st.lists(
         repeated(any_piece(), times=(1, 1, 30), runs=3)
         | st.sampled_from(["retry", "reply", "remark", "note", "dialect"]),
         min_size=2,
@@ -75,11 +74,11 @@ def small_windows(longest_block):
     ),
     outcome=st.sampled_from(["finished", "stopped", "failed"]),
 )
-def test_each_frame_has_the_pages_that_a_fresh_view_has(story, outcome):
+def test_each_frame_has_the_pages_that_a_fresh_view_has(steps, outcome):
     view, dialect, call = View(), SLACK, ToolCall(id="a", name="bash", arguments={})
     patch = small_windows(128)
     try:
-        for step in [*story, "end"]:
+        for step in [*steps, "end"]:
             match step:
                 case "retry":
                     item = events.Retry(attempt=2, max_attempts=5, delay_seconds=0, message="Cut")
@@ -105,8 +104,8 @@ def test_each_frame_has_the_pages_that_a_fresh_view_has(story, outcome):
 def test_cuts_between_blocks_change_nothing(text):
     patch = small_windows(10**6)
     try:
-        reader = sections.Sections()
-        assert [*reader.settle(text), *reader.rest(text)] == parse_markdown(text)
+        parser = streaming.IncrementalParser()
+        assert [*parser.new_final_blocks(text), *parser.open_blocks(text)] == parse_markdown(text)
     finally:
         patch.undo()
 
@@ -152,7 +151,7 @@ def test_a_frame_reads_only_the_end_of_a_huge_text(kind, monkeypatch):
         read.append(len(source))
         return parse_markdown(source, number)
 
-    monkeypatch.setattr(sections, "parse_markdown", parse)
+    monkeypatch.setattr(streaming, "parse_markdown", parse)
     assert pages(view) == before and read == []
     view.fold(events.MessageDelta(delta="more"), 0)
     assert "more" in pages(view)[-1].text
