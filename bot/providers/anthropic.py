@@ -1,7 +1,4 @@
-"""The stream of Anthropic's Messages format.
-
-Requests in Anthropic's Messages format.
-"""
+"""Anthropic's Messages format: the request, the streamed reply, and the variant for Vertex AI."""
 
 import re
 from collections import defaultdict
@@ -24,10 +21,35 @@ from bot.agent.messages import (
     UserMessage,
 )
 from bot.providers.thinking import can_think, effort
-from bot.providers.truncation import likely_tokens
-from bot.providers.wire import Delta, Json, Reader, Request, Rules, bearer, filled, reported_cost
+from bot.providers.wire import (
+    Delta,
+    Json,
+    Reader,
+    Request,
+    Rules,
+    bearer,
+    estimate_input_tokens,
+    non_empty,
+    reported_cost,
+)
 
-_STOPS: dict[str, StopReason] = {
+API = "anthropic"
+
+_ADAPTIVE_THINKING = re.compile(r"claude-([a-z]+-(4[-.][6-9]\b|[5-9])|fable|mythos)")
+# In tokens. The output includes thinking. The first pattern that matches counts.
+_OUTPUT_AND_WINDOW_LIMITS = {
+    _ADAPTIVE_THINKING.pattern: (128_000, 1_000_000),
+    r"claude-(opus-4[-.]5|sonnet-4|haiku-4|3[-.]7)": (64_000, 200_000),
+    r"claude-3[-.]5": (8192, 200_000),
+    r"claude-3": (4096, 200_000),
+}
+_DEFAULT_LIMITS = (32_000, 200_000)
+_MIN_OUTPUT_TOKENS = 32_000  # a `window` may be set far below the real one, to save money
+_THINKING_BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "max": 24_000}
+_MIN_THINKING_BUDGET = 1024
+_OFF_IS_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.]5\b")
+_CACHE_LOOKBACK_BLOCKS = 20
+_STOP_REASONS: dict[str, StopReason] = {
     "tool_use": "tool_use",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -36,7 +58,151 @@ _STOPS: dict[str, StopReason] = {
 }
 
 
+def rules(model: str) -> Rules:
+    return Rules(images_in_results=True, thinking_bound=True, family="claude-")
+
+
+def path(model: str) -> str:
+    return "messages"
+
+
+def headers(request: Request, key: str) -> dict[str, str]:
+    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+
+
+def body(request: Request) -> Json:
+    limit, marker = _output_limit(request), cache_marker(request)
+    # A marker of its own keeps the system prompt cached when a summary replaces the messages.
+    system = {"type": "text", "text": request.system, **marker}
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+        for tool in request.tools
+    ]
+    turns = _turns(request.messages, marker)
+    automatic = "automatic caching" not in request.refused_features
+    if not automatic:  # a gateway to Bedrock or Vertex may refuse it
+        turns[-1]["content"][-1].update(marker)
+    return {
+        "model": request.model,
+        "stream": True,
+        "max_tokens": limit,
+        **(marker if automatic else {}),
+        **_thinking_fields(request, limit),
+        **non_empty(system=request.system.strip() and [system], tools=tools),
+        "messages": turns,
+    }
+
+
+def cache_marker(request: Request) -> Json:
+    """Return the field that asks Claude to cache, or nothing for a request that is not cached."""
+    if request.cache_ttl is None:
+        return {}
+    return {"cache_control": non_empty(type="ephemeral", ttl=request.cache_ttl == "1h" and "1h")}
+
+
+def _output_limit(request: Request) -> int:
+    """Return all the output that the model allows, as far as its window has room for it."""
+    known = (
+        limits
+        for pattern, limits in _OUTPUT_AND_WINDOW_LIMITS.items()
+        if re.search(pattern, request.model)
+    )
+    allowed, window = next(known, _DEFAULT_LIMITS)
+    room = (request.window or window) - estimate_input_tokens(request) * 11 // 10
+    return min(request.max_output_tokens or allowed, max(room, _MIN_OUTPUT_TOKENS))
+
+
+def _thinking_fields(request: Request, limit: int) -> Json:
+    if request.thinking is None or not can_think(request.model):
+        return {}
+    chosen = effort(request.model, request.thinking)
+    if not _ADAPTIVE_THINKING.search(request.model):
+        budget = min(_THINKING_BUDGETS.get(chosen or "", 0), limit * 3 // 4)
+        if budget < _MIN_THINKING_BUDGET or not _may_start_thinking(request):
+            return {}
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+    if chosen == "none":
+        least = "between_tools" if _OFF_IS_BETWEEN_TOOLS.search(request.model) else "disabled"
+        return {"thinking": {"type": least}}
+    # Without `display`, the notes that newer models write between calls come back blank.
+    thinking = {"type": "adaptive", "display": "summarized"}
+    return non_empty(thinking=thinking, output_config=non_empty(effort=chosen))
+
+
+def _may_start_thinking(request: Request) -> bool:
+    """Return whether a thinking budget may be sent with this request.
+
+    A round of tool calls that began without thinking must also end without it.
+    """
+    opening: AssistantMessage | None = None
+    for message in reversed(request.messages):
+        if isinstance(message, AssistantMessage):
+            if not message.tool_calls:
+                break
+            opening = message
+    if opening is None:
+        return True
+    return opening.model == request.model and "thinking" in _message_blocks(opening)[0]["type"]
+
+
+def _turns(messages: Sequence[Message], marker: Json) -> list[Json]:
+    """Group the messages into alternating user and assistant turns."""
+    turns: list[Json] = [
+        {
+            "role": "assistant" if from_model else "user",
+            "content": [block for message in turn for block in _message_blocks(message)],
+        }
+        for from_model, turn in groupby(messages, lambda message: message.role == "assistant")
+    ]
+    # After many parallel calls, the end of the previous request is too far back to be found.
+    if (
+        len(turns) > 2
+        and sum(len(turn["content"]) for turn in turns[-2:]) >= _CACHE_LOOKBACK_BLOCKS
+    ):
+        turns[-3]["content"][-1].update(marker)
+    return turns
+
+
+def _message_blocks(message: Message) -> list[Json]:
+    match message:
+        case UserMessage():
+            return _content(message.content, message.images)
+        case AssistantMessage():
+            blocks = map(_reply_block, message.content)
+            return [block for block in blocks if block["type"] != "thinking" or block["signature"]]
+        case ToolResult():
+            text, images = message.content, message.images
+            result = {"content": _content(text, images) if images else text}
+            call = {"tool_use_id": message.tool_call_id, "is_error": not message.ok}
+            return [{"type": "tool_result", **call, **result}]
+
+
+def _content(text: str, images: Sequence[Image]) -> list[Json]:
+    sources = ({"type": "base64", **image.model_dump()} for image in images)
+    return [{"type": "text", "text": text}, *({"type": "image", "source": s} for s in sources)]
+
+
+def _reply_block(part: Part) -> Json:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Thinking() if "data" in part.opaque:
+            return {"type": "redacted_thinking", "data": part.opaque["data"]}
+        case Thinking():
+            signature = part.opaque.get("signature")
+            return {"type": "thinking", "thinking": part.text, "signature": signature}
+        case ToolCall():
+            arguments = part.arguments or {}
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
+
+
+def reader() -> Reader:
+    return AnthropicReader()
+
+
 class AnthropicReader(Reader):
+    """Assembles a reply from content blocks, each of which starts and then grows by deltas."""
+
     def __init__(self) -> None:
         super().__init__()
         self._counts: dict[str, int] = defaultdict(int)
@@ -44,23 +210,25 @@ class AnthropicReader(Reader):
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
 
     def stop_reason(self) -> StopReason:
-        return _STOPS.get(self.finish, "stop")
+        return _STOP_REASONS.get(self.finish_reason, "stop")
 
     def feed(self, chunk: Json) -> Iterator[Delta]:
         match chunk.get("type"):
             case "message_start":
-                self._count(chunk["message"].get("usage"))
+                self._read_usage(chunk["message"].get("usage"))
             case "content_block_start":
                 self.progress += 1
                 self._starts[chunk["index"]] = chunk["content_block"]
-                yield from self._extend(chunk["index"], chunk["content_block"])
+                yield from self._extend_block(chunk["index"], chunk["content_block"])
             case "content_block_delta":
-                yield from self._extend(chunk["index"], chunk["delta"])
+                yield from self._extend_block(chunk["index"], chunk["delta"])
             case "message_delta":
-                self._count(chunk.get("usage"))
-                self.finish = chunk["delta"].get("stop_reason") or self.finish
+                self._read_usage(chunk.get("usage"))
+                self.finish_reason = chunk["delta"].get("stop_reason") or self.finish_reason
                 details = chunk["delta"].get("stop_details") or {}
-                self.explanation = str(details.get("explanation") or self.explanation)
+                self.refusal_explanation = str(
+                    details.get("explanation") or self.refusal_explanation
+                )
             case "message_stop":
                 self.closed = True
 
@@ -80,7 +248,7 @@ class AnthropicReader(Reader):
                     arguments = start.get("input") or streamed
                     yield ToolCall(id=start["id"], name=start["name"], arguments=arguments)
 
-    def _extend(self, index: int, fields: Json) -> Iterator[Delta]:
+    def _extend_block(self, index: int, fields: Json) -> Iterator[Delta]:
         for name in ("text", "thinking", "signature", "partial_json"):
             if piece := fields.get(name):
                 self.progress += 1
@@ -90,7 +258,7 @@ class AnthropicReader(Reader):
         if thinking := fields.get("thinking"):
             yield ThinkingDelta(delta=thinking)
 
-    def _count(self, counts: Json | None) -> None:
+    def _read_usage(self, counts: Json | None) -> None:
         if not counts:
             return
         self._counts.update({name: n for name, n in counts.items() if isinstance(n, int)})
@@ -105,62 +273,6 @@ class AnthropicReader(Reader):
             cache_read_tokens=read,
             cache_write_tokens=written,
         )
-
-
-API = "anthropic"
-
-_ADAPTIVE = re.compile(r"claude-([a-z]+-(4[-.][6-9]\b|[5-9])|fable|mythos)")
-# The most output, thinking included, and the window. The first match counts.
-_LIMITS = {
-    _ADAPTIVE.pattern: (128_000, 1_000_000),
-    r"claude-(opus-4[-.]5|sonnet-4|haiku-4|3[-.]7)": (64_000, 200_000),
-    r"claude-3[-.]5": (8192, 200_000),
-    r"claude-3": (4096, 200_000),
-}
-_USUAL_LIMITS = (32_000, 200_000)
-_LEAST_OUTPUT_TOKENS = 32_000  # a `window` may be set far below the real one, to save money
-_BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "max": 24_000}
-_LEAST_BUDGET = 1024
-_OFF_IS_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.]5\b")
-_CACHE_LOOKS_BACK = 20  # blocks
-
-
-def rules(model: str) -> Rules:
-    return Rules(images_in_results=True, thinking_bound=True, family="claude-")
-
-
-def path(model: str) -> str:
-    return "messages"
-
-
-def headers(request: Request, key: str) -> dict[str, str]:
-    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-
-
-def reader() -> Reader:
-    return AnthropicReader()
-
-
-def body(request: Request) -> Json:
-    limit, marker = _output_limit(request), cache_marker(request)
-    # A marker of its own keeps the system prompt cached when a summary replaces the messages.
-    system = {"type": "text", "text": request.system, **marker}
-    tools = [
-        {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
-        for tool in request.tools
-    ]
-    turns, automatic = _turns(request.messages, marker), "automatic caching" not in request.unwanted
-    if not automatic:  # as behind a gateway to Bedrock or Vertex
-        turns[-1]["content"][-1].update(marker)
-    return {
-        "model": request.model,
-        "stream": True,
-        "max_tokens": limit,
-        **(marker if automatic else {}),
-        **_thinking(request, limit),
-        **filled(system=request.system.strip() and [system], tools=tools),
-        "messages": turns,
-    }
 
 
 class OnVertex:
@@ -179,95 +291,3 @@ class OnVertex:
     def body(self, request: Request) -> Json:
         fields = {name: value for name, value in body(request).items() if name != "model"}
         return {"anthropic_version": "vertex-2023-10-16", **fields}
-
-
-def cache_marker(request: Request) -> Json:
-    """Return the field that asks Claude to cache, or nothing for a request that is not cached."""
-    if request.cache_ttl is None:
-        return {}
-    return {"cache_control": filled(type="ephemeral", ttl=request.cache_ttl == "1h" and "1h")}
-
-
-def _output_limit(request: Request) -> int:
-    """Return all the output that the model allows, as far as its window has room for it."""
-    known = (limits for pattern, limits in _LIMITS.items() if re.search(pattern, request.model))
-    allowed, window = next(known, _USUAL_LIMITS)
-    room = (request.window or window) - likely_tokens(request) * 11 // 10
-    return min(request.max_output_tokens or allowed, max(room, _LEAST_OUTPUT_TOKENS))
-
-
-def _thinking(request: Request, limit: int) -> Json:
-    if request.thinking is None or not can_think(request.model):
-        return {}
-    chosen = effort(request.model, request.thinking)
-    if not _ADAPTIVE.search(request.model):
-        budget = min(_BUDGETS.get(chosen or "", 0), limit * 3 // 4)
-        if budget < _LEAST_BUDGET or not _may_start_thinking(request):
-            return {}
-        return {"thinking": {"type": "enabled", "budget_tokens": budget}}
-    if chosen == "none":
-        least = "between_tools" if _OFF_IS_BETWEEN_TOOLS.search(request.model) else "disabled"
-        return {"thinking": {"type": least}}
-    # Without `display`, the notes that newer models write between calls come back blank.
-    thinking = {"type": "adaptive", "display": "summarized"}
-    return filled(thinking=thinking, output_config=filled(effort=chosen))
-
-
-def _may_start_thinking(request: Request) -> bool:
-    """With a budget, a round of tool calls that began without thinking must end without it."""
-    opening: AssistantMessage | None = None
-    for message in reversed(request.messages):
-        if isinstance(message, AssistantMessage):
-            if not message.tool_calls:
-                break
-            opening = message
-    if opening is None:
-        return True
-    return opening.model == request.model and "thinking" in _blocks(opening)[0]["type"]
-
-
-def _turns(messages: Sequence[Message], marker: Json) -> list[Json]:
-    turns: list[Json] = [
-        {
-            "role": "assistant" if from_model else "user",
-            "content": [block for message in turn for block in _blocks(message)],
-        }
-        for from_model, turn in groupby(messages, lambda message: message.role == "assistant")
-    ]
-    # After many parallel calls, the end of the previous request is too far back to be found.
-    if len(turns) > 2 and sum(len(turn["content"]) for turn in turns[-2:]) >= _CACHE_LOOKS_BACK:
-        turns[-3]["content"][-1].update(marker)
-    return turns
-
-
-def _blocks(message: Message) -> list[Json]:
-    match message:
-        case UserMessage():
-            return _content(message.content, message.images)
-        case AssistantMessage():
-            blocks = map(_block, message.content)
-            return [block for block in blocks if block["type"] != "thinking" or block["signature"]]
-        case ToolResult():
-            text, images = message.content, message.images
-            result = {"content": _content(text, images) if images else text}
-            call = {"tool_use_id": message.tool_call_id, "is_error": not message.ok}
-            return [{"type": "tool_result", **call, **result}]
-
-
-def _content(text: str, images: Sequence[Image]) -> list[Json]:
-    sources = ({"type": "base64", **image.model_dump()} for image in images)
-    return [{"type": "text", "text": text}, *({"type": "image", "source": s} for s in sources)]
-
-
-def _block(part: Part) -> Json:
-    match part:
-        case Text():
-            return {"type": "text", "text": part.text}
-        case Thinking() if "data" in part.opaque:
-            return {"type": "redacted_thinking", "data": part.opaque["data"]}
-        case Thinking():
-            signature = part.opaque.get("signature")
-            return {"type": "thinking", "thinking": part.text, "signature": signature}
-        case ToolCall():
-            arguments = part.arguments or {}
-            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}

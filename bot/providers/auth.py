@@ -1,8 +1,6 @@
-"""How a request proves who sends it: a key, a command's token, and the operator's headers.
+"""Authenticates requests with an API key, a command's token or the Codex CLI's login.
 
-The login that the Codex CLI has stored.
-
-It is only ever read. A refresh token works once, so using it would sign the CLI out.
+The operator's own `headers` are expanded here too, since they may also hold secrets.
 """
 
 import asyncio
@@ -33,7 +31,7 @@ log = logging.getLogger(__name__)
 _COMMAND_SECONDS = 60
 _TOKEN_SECONDS = 1800  # the clouds' tokens last an hour or more, and a refusal renews one sooner
 _EXPIRY_MARGIN_SECONDS = 60
-_LONGEST_TOKEN = 16_384
+_MAX_TOKEN_LENGTH = 16_384
 _STDERR_CHARACTERS = 500
 # Keys of Anthropic and of gateways, of Google, and of Bedrock. They are not OAuth tokens.
 _KEY_PREFIXES = ("sk-", "AIza", "AQ.", "ABSK", "bedrock-api-key-")
@@ -52,25 +50,31 @@ _PLAIN_WORDS = re.compile(r"(?=.{,15}$)(([A-Z]?[a-z]+|\d{1,4})([ ._-]|$))+")
 
 @dataclass(frozen=True)
 class Credential:
+    """A key or a token to send with a request."""
+
     secret: str = field(repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
-    """What goes with it, beside the header for the key."""
+    """The headers that go with the secret, besides the one that carries it."""
 
 
 class Auth(Protocol):
+    """A source of credentials for one provider."""
+
     async def read(self) -> Credential:
-        """Called for every request. Raises `Problem` if there is none to send."""
+        """Return the credential for the next request, or raise `Problem` if there is none."""
 
     def discard(self, refused: Credential) -> bool:
-        """Forget a credential that the server refused. Returns whether another may be had."""
+        """Forget a credential that the server refused, and return whether another may be had."""
 
     @property
     def remedy(self) -> str:
-        """What to do when the server refuses it."""
+        """The advice for people when the server refuses the credential."""
 
 
 @dataclass(frozen=True)
 class ApiKey:
+    """A fixed key from an environment variable. It is empty for a server that needs none."""
+
     provider: str
     variable: str | None
     value: str = field(repr=False)
@@ -89,7 +93,10 @@ class ApiKey:
 
 
 class KeyCommandFailed(Problem):
-    """Its text is fit for a thread. What the command said is for the operator alone."""
+    """An `api_key_command` gave no token.
+
+    The message is safe to show in a thread. Only `for_operator` quotes the command's errors.
+    """
 
     def __init__(self, setting: str, what: str, stderr: str = "") -> None:
         super().__init__(f"{setting} {what}. `forkbot doctor` tries it, and shows its errors.")
@@ -98,14 +105,14 @@ class KeyCommandFailed(Problem):
 
 @dataclass(frozen=True)
 class Shell:
-    """Where an `api_key_command` runs, and with which variables."""
+    """Runs an `api_key_command` in a given folder, with given environment variables."""
 
     folder: Path = Path()
     variables: Mapping[str, str] | None = field(default=None, repr=False)
 
     async def run(self, command: str) -> tuple[int | None, str, str]:
-        """Return a command's status, output and errors. A cancellation kills all that it began."""
-        with anyio.CancelScope(shield=True):  # or asyncio would kill the shell alone
+        """Return a command's status, output and errors. Cancelling kills its process group."""
+        with anyio.CancelScope(shield=True):  # on a cancellation here, asyncio kills only the shell
             process = await asyncio.create_subprocess_shell(
                 command,
                 stdin=DEVNULL,
@@ -152,7 +159,7 @@ class KeyCommand:
             return self._credential
 
     def discard(self, refused: Credential) -> bool:
-        if refused is self._credential:  # or another thread has renewed it already
+        if refused is self._credential:  # otherwise another thread has renewed it already
             self._credential = None
         return True
 
@@ -179,12 +186,12 @@ class KeyCommand:
             what = "printed nothing"
         elif " " in token or '"' in token or not fits_a_header(token):
             what = "must print the token alone, with no other text, quotes or JSON"
-        elif len(token) > _LONGEST_TOKEN:
+        elif len(token) > _MAX_TOKEN_LENGTH:
             what = "printed more than a header can hold"
         else:
             return token
-        said = " ".join(Secrets(stdout.split(), issued=self._issued).mask(stderr).split())
-        raise KeyCommandFailed(self._setting, what, said[-_STDERR_CHARACTERS:])
+        masked = " ".join(Secrets(stdout.split(), issued=self._issued).mask(stderr).split())
+        raise KeyCommandFailed(self._setting, what, masked[-_STDERR_CHARACTERS:])
 
 
 def _renewal_time(token: str) -> float:
@@ -194,6 +201,109 @@ def _renewal_time(token: str) -> float:
         claims = from_json(urlsafe_b64decode(token.split(".")[1] + "=="))
         return min(latest, float(claims["exp"]) - _EXPIRY_MARGIN_SECONDS)
     return latest
+
+
+class _CodexAccount(BaseModel):
+    chatgpt_account_id: str | None = None
+
+
+class _CodexClaims(BaseModel):
+    exp: float | None = None
+    account: _CodexAccount = Field(
+        default_factory=_CodexAccount, alias="https://api.openai.com/auth"
+    )
+
+
+class _CodexTokens(BaseModel):
+    access_token: str
+    refresh_token: str | None = None
+    id_token: str | None = None
+    account_id: str | None = None
+
+
+class _CodexAuthFile(BaseModel):
+    tokens: _CodexTokens | None = None
+
+
+@dataclass(frozen=True)
+class CodexLogin:
+    """The ChatGPT login that the Codex CLI has stored.
+
+    forkbot only reads the file. A refresh token works once, so using it would sign the CLI out.
+    """
+
+    file: Path
+    issued: IssuedTokens = field(default_factory=IssuedTokens)
+    """Receives the tokens to mask at each request, since the CLI renews them while forkbot runs."""
+
+    @classmethod
+    def locate(cls, variables: Mapping[str, str]) -> "CodexLogin":
+        """Return the login in `CODEX_HOME` or `~/.codex`, whether or not its file exists."""
+        folder = variables.get("CODEX_HOME") or "~/.codex"
+        return cls(Path(os.path.expanduser(folder), "auth.json"))  # noqa: PTH111 - Path's may raise
+
+    @property
+    def remedy(self) -> str:
+        return "Run `codex login`, and ask again."
+
+    async def read(self) -> Credential:
+        for token in self.secrets():
+            self.issued.add(token)
+        return self.credential()
+
+    def discard(self, refused: Credential) -> bool:
+        return False
+
+    def credential(self) -> Credential:
+        """Read the login's token, or raise `Problem` if it is missing, damaged or expired."""
+        tokens = self._tokens()
+        token = tokens.access_token.strip()
+        claims = _codex_claims(token)
+        if claims.exp is not None and claims.exp <= time.time():
+            raise Problem(
+                "The Codex login has expired. Use `codex` once, which renews it, or run "
+                "`codex login`. Then ask again."
+            )
+        account = tokens.account_id or claims.account.chatgpt_account_id
+        if not token or not fits_a_header(f"{token}{account}"):
+            raise Problem(f"The Codex login in {self.file} is damaged. {self.remedy}")
+        return Credential(token, {"chatgpt-account-id": account} if account else {})
+
+    def secrets(self) -> list[str]:
+        """Return the login's tokens, for masking. A login that cannot be read has none."""
+        try:
+            tokens = self._tokens()
+        except Problem:
+            return []
+        held = tokens.access_token, tokens.refresh_token, tokens.id_token
+        return [token.strip() for token in held if token]
+
+    def _tokens(self) -> _CodexTokens:
+        try:
+            tokens = _CodexAuthFile.model_validate_json(self.file.read_bytes()).tokens
+        except FileNotFoundError:
+            raise Problem(
+                f"There is no Codex login in {self.file}. Run `codex login`, with "
+                '`cli_auth_credentials_store = "file"` in its settings if it uses a keyring.'
+            ) from None
+        except OSError as error:
+            raise Problem(f"{self.file} cannot be read: {error.strerror}.") from None
+        except ValueError:  # the error's text would quote the file
+            raise Problem(f"The Codex login in {self.file} is damaged. {self.remedy}") from None
+        if tokens is None:
+            raise Problem(
+                "Codex is not signed in with ChatGPT. Run `codex login`, or use an `openai/` "
+                "model with `OPENAI_API_KEY`."
+            )
+        return tokens
+
+
+def _codex_claims(token: str) -> _CodexClaims:
+    """Return a token's claims, or none if it cannot be decoded, which leaves it to the server."""
+    try:
+        return _CodexClaims.model_validate_json(urlsafe_b64decode(token.split(".")[1] + "=="))
+    except (IndexError, ValueError):
+        return _CodexClaims()
 
 
 def key_header(table: ProviderSettings, key: str) -> dict[str, str] | None:
@@ -239,97 +349,3 @@ def header_secrets(table: ProviderSettings, variables: Mapping[str, str]) -> Ite
         for label, value in values.items():
             if _SECRET_NAME.search(label) or not _PLAIN_WORDS.fullmatch(value):
                 yield value
-
-
-class _Account(BaseModel):
-    chatgpt_account_id: str | None = None
-
-
-class _Claims(BaseModel):
-    exp: float | None = None
-    account: _Account = Field(default_factory=_Account, alias="https://api.openai.com/auth")
-
-
-class _Tokens(BaseModel):
-    access_token: str
-    refresh_token: str | None = None
-    id_token: str | None = None
-    account_id: str | None = None
-
-
-class _File(BaseModel):
-    tokens: _Tokens | None = None
-
-
-@dataclass(frozen=True)
-class CodexLogin:
-    file: Path
-    issued: IssuedTokens = field(default_factory=IssuedTokens)
-    """Gets the tokens at each request, since the Codex CLI renews them while forkbot runs."""
-
-    @classmethod
-    def locate(cls, variables: Mapping[str, str]) -> "CodexLogin":
-        folder = variables.get("CODEX_HOME") or "~/.codex"
-        return cls(Path(os.path.expanduser(folder), "auth.json"))  # noqa: PTH111 - Path's may raise
-
-    @property
-    def remedy(self) -> str:
-        return "Run `codex login`, and ask again."
-
-    async def read(self) -> Credential:
-        for token in self.secrets():
-            self.issued.add(token)
-        return self.credential()
-
-    def discard(self, refused: Credential) -> bool:
-        return False
-
-    def credential(self) -> Credential:
-        tokens = self._tokens()
-        token = tokens.access_token.strip()
-        claims = _claims(token)
-        if claims.exp is not None and claims.exp <= time.time():
-            raise Problem(
-                "The Codex login has expired. Use `codex` once, which renews it, or run "
-                "`codex login`. Then ask again."
-            )
-        account = tokens.account_id or claims.account.chatgpt_account_id
-        if not token or not fits_a_header(f"{token}{account}"):
-            raise Problem(f"The Codex login in {self.file} is damaged. {self.remedy}")
-        return Credential(token, {"chatgpt-account-id": account} if account else {})
-
-    def secrets(self) -> list[str]:
-        """To mask. Without a login that can be read, there are none."""
-        try:
-            tokens = self._tokens()
-        except Problem:
-            return []
-        held = tokens.access_token, tokens.refresh_token, tokens.id_token
-        return [token.strip() for token in held if token]
-
-    def _tokens(self) -> _Tokens:
-        try:
-            tokens = _File.model_validate_json(self.file.read_bytes()).tokens
-        except FileNotFoundError:
-            raise Problem(
-                f"There is no Codex login in {self.file}. Run `codex login`, with "
-                '`cli_auth_credentials_store = "file"` in its settings if it uses a keyring.'
-            ) from None
-        except OSError as error:
-            raise Problem(f"{self.file} cannot be read: {error.strerror}.") from None
-        except ValueError:  # its text would quote the file
-            raise Problem(f"The Codex login in {self.file} is damaged. {self.remedy}") from None
-        if tokens is None:
-            raise Problem(
-                "Codex is not signed in with ChatGPT. Run `codex login`, or use an `openai/` "
-                "model with `OPENAI_API_KEY`."
-            )
-        return tokens
-
-
-def _claims(token: str) -> _Claims:
-    """The server judges a token that cannot be read here."""
-    try:
-        return _Claims.model_validate_json(urlsafe_b64decode(token.split(".")[1] + "=="))
-    except (IndexError, ValueError):
-        return _Claims()

@@ -1,7 +1,4 @@
-"""The providers that need no table in the settings.
-
-From a name such as `anthropic/claude-sonnet-5-6` to a provider that is ready to ask.
-"""
+"""Turns a model's name, such as `anthropic/claude-sonnet-5-6`, into a provider that is ready."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -15,7 +12,7 @@ from pydantic import HttpUrl
 
 from bot.agent.provider import Provider
 from bot.problem import Problem
-from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
+from bot.providers import anthropic
 from bot.providers.auth import (
     ApiKey,
     Auth,
@@ -26,61 +23,24 @@ from bot.providers.auth import (
     header_secrets,
 )
 from bot.providers.fake import FakeProvider
-from bot.providers.http import HttpProvider, Learned
-from bot.providers.settings import ModelSettings, ProviderSettings, fits_a_header
+from bot.providers.http_provider import HttpProvider, RequestMemory
+from bot.providers.settings import BUILT_IN as BUILT_IN
+from bot.providers.settings import WIRES, ModelSettings, ProviderSettings, fits_a_header
 from bot.providers.thinking import ThinkingLevel
 from bot.providers.wire import Wire
 from bot.secrets import IssuedTokens, secrets_of_values
 from bot.settings import quoted_variable
 
+OFFLINE_MODEL = "fake/offline"
 
-@dataclass(frozen=True)
-class BuiltIn:
-    api: str
-    base_url: str
-    api_key_env: str | None
-    default_model: str | None
-
-    @property
-    def table(self) -> ProviderSettings:
-        given = {"api": self.api, "base_url": self.base_url, "api_key_env": self.api_key_env}
-        return ProviderSettings.model_validate(given)
-
-
-# In the order in which a key that is set decides the default model.
-BUILT_IN = {
-    "anthropic": BuiltIn(
-        "anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "claude-sonnet-5-6"
-    ),
-    "openai": BuiltIn(
-        "openai-responses", "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-6.2-sol"
-    ),
-    "codex": BuiltIn(
-        "openai-responses", "https://chatgpt.com/backend-api/codex", None, "gpt-6.2-sol"
-    ),
-    "google": BuiltIn(
-        "google",
-        "https://generativelanguage.googleapis.com/v1beta",
-        "GEMINI_API_KEY",
-        "gemini-4-neon",
-    ),
-    "mistral": BuiltIn(
-        "mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY", "mistral-large-4"
-    ),
-    "openrouter": BuiltIn(
-        "openai-chat",
-        "https://openrouter.ai/api/v1",
-        "OPENROUTER_API_KEY",
-        "anthropic/claude-sonnet-5.6",
-    ),
-    "huggingface": BuiltIn(
-        "openai-chat", "https://router.huggingface.co/v1", "HF_TOKEN", "moonshotai/Kimi-K3"
-    ),
-    "ollama": BuiltIn("openai-chat", "http://127.0.0.1:11434/v1", None, None),
+_DEFAULT_MODELS = {
+    name: f"{name}/{provider.default_model}"
+    for name, provider in BUILT_IN.items()
+    if provider.default_model
 }
-
+_MAX_CACHE_KEY_LENGTH = 64
 _OLLAMA_PORT = 11434
-_HOSTS = {
+_VENDOR_BY_HOST = {
     "api.openai.com": "openai",
     "api.deepseek.com": "deepseek",
     "openrouter.ai": "openrouter",
@@ -88,46 +48,18 @@ _HOSTS = {
 }
 
 
-def vendor_of(name: str, url: HttpUrl) -> str:
-    """Return whose dialect to speak: a known host's or port's, whatever its table is called."""
-    return "ollama" if url.port == _OLLAMA_PORT else _HOSTS.get(url.host or "", name)
-
-
-OFFLINE_MODEL = "fake/offline"
-
-_FORMATS: tuple[Wire, ...] = (anthropic, google, mistral, openai_chat, openai_responses)
-_WIRES = {wire.API: wire for wire in _FORMATS}
-_LONGEST_CACHE_KEY = 64
-_DEFAULT_MODELS = {
-    name: f"{name}/{provider.default_model}"
-    for name, provider in BUILT_IN.items()
-    if provider.default_model
-}
-
-
-def with_built_in(tables: Mapping[str, ProviderSettings]) -> dict[str, ProviderSettings]:
-    merged = {name: provider.table for name, provider in BUILT_IN.items()}
-    for name, table in tables.items():
-        given = {key: getattr(table, key) for key in table.model_fields_set}
-        if table.api_key_command:
-            given["api_key_env"] = None
-        merged[name] = merged.get(name, table).model_copy(update=given)
-    return merged
-
-
-def _wire_for(table: ProviderSettings) -> Wire:
-    is_vertex = str(table.base_url).rstrip("/").endswith("/publishers/anthropic")
-    return anthropic.OnVertex() if is_vertex and table.api == anthropic.API else _WIRES[table.api]
-
-
 @dataclass(frozen=True)
 class Model:
+    """A model that can be asked: its provider, and what the settings say about it."""
+
     name: str
     """PROVIDER/MODEL, as people write it."""
     provider: Provider
     settings: ModelSettings
     base_url: str | None = None
+    """The server's address, or None for the fake provider."""
     by_subscription: bool = False
+    """Whether a subscription pays for the model, so that requests have no price."""
     ask_window: Callable[[], Awaitable[int | None]] | None = None
     """Asks the server for the model's window, where the server's own settings decide it."""
 
@@ -137,6 +69,7 @@ class Model:
 
     @property
     def is_on_loopback(self) -> bool:
+        """Whether the server runs on this machine."""
         host = httpx.URL(self.base_url or "").host
         try:
             address = ip_address(host)
@@ -146,6 +79,7 @@ class Model:
 
     @property
     def vendor_name(self) -> str:
+        """The model's name at its vendor: `name` without the provider."""
         return self.name.partition("/")[2]
 
 
@@ -164,8 +98,9 @@ class Catalog:
         shell: Shell | None = None,
         issued: IssuedTokens | None = None,
     ) -> None:
-        """`personal` says that one person is asking, so a subscription's login may be used.
+        """Without a `default`, the first built-in provider that has a key gives the default model.
 
+        `personal` says that one person is asking, so a subscription's login may be used.
         Each `api_key_command` runs in `shell`, and the tokens that it prints go to `issued`.
         """
         self._models = models
@@ -173,7 +108,7 @@ class Catalog:
         self._tables = with_built_in(tables)
         self._variables = variables
         self._client = client
-        self._learned = Learned()
+        self._memory = RequestMemory()
         self._issued = issued or IssuedTokens()
         self._commands = {
             name: KeyCommand(name, table.api_key_command, shell or Shell(), self._issued)
@@ -188,7 +123,7 @@ class Catalog:
         self.default = default or next(with_key, OFFLINE_MODEL)
 
     def suggestions(self) -> list[str]:
-        """The default, the default model of each usable provider, and those in the settings."""
+        """Return the default model, each usable provider's default, and those in the settings."""
         usable = []
         for name in _DEFAULT_MODELS.values():
             with suppress(Problem):
@@ -202,6 +137,10 @@ class Catalog:
             await self._commands[provider].read()
 
     def find(self, name: str, *, thinking: ThinkingLevel = "default", cache_key: str = "") -> Model:
+        """Return the model with this name, or raise a `Problem` that says why it is unusable.
+
+        Requests with the same `cache_key` are sent to the same cache, where the vendor allows that.
+        """
         settings = self._models.get(name, ModelSettings())
         provider, _, model = name.partition("/")
         if provider == "fake":
@@ -214,32 +153,35 @@ class Catalog:
             )
         if table.base_url is None:
             raise Problem(f"`{name}` has no address. Set `providers.{provider}.base_url`.")
-        if len(cache_key) > _LONGEST_CACHE_KEY or not fits_a_header(cache_key):
+        if len(cache_key) > _MAX_CACHE_KEY_LENGTH or not fits_a_header(cache_key):
             cache_key = sha256(cache_key.encode()).hexdigest()
-        http = HttpProvider(
+        http_provider = HttpProvider(
             name=provider,
             wire=_wire_for(table),
             table=table,
             headers=expand_headers(provider, table, self._variables),
             secrets=secrets_of_values(header_secrets(table, self._variables)),
             client=self._client,
-            access=self._access(name, provider, table.api_key_env),
-            vendor=vendor_of(provider, table.base_url),
+            auth=self._auth(name, provider, table.api_key_env),
+            vendor=_vendor_of(provider, table.base_url),
             settings=settings,
             thinking=thinking,
             cache_key=cache_key,
-            learned=self._learned,
+            memory=self._memory,
         )
         return Model(
             name,
-            http,
+            http_provider,
             settings,
             str(table.base_url),
-            by_subscription=isinstance(http.access, CodexLogin),
-            ask_window=partial(http.ask_window, model) if http.vendor == "ollama" else None,
+            by_subscription=isinstance(http_provider.auth, CodexLogin),
+            ask_window=partial(http_provider.ask_window, model)
+            if http_provider.vendor == "ollama"
+            else None,
         )
 
-    def _access(self, name: str, provider: str, variable: str | None) -> Auth:
+    def _auth(self, name: str, provider: str, variable: str | None) -> Auth:
+        """Return the source of credentials for the model `name`, or raise `Problem`."""
         if provider in self._commands:
             return self._commands[provider]
         if provider == "codex" and not variable:
@@ -261,3 +203,25 @@ class Catalog:
         if not fits_a_header(key):
             raise Problem(f"`{variable}` holds characters that no key has. Copy it again.")
         return ApiKey(provider, variable, key)
+
+
+def with_built_in(tables: Mapping[str, ProviderSettings]) -> dict[str, ProviderSettings]:
+    """Return the built-in providers' tables, with the operator's `tables` merged over them."""
+    merged = {name: provider.settings() for name, provider in BUILT_IN.items()}
+    for name, table in tables.items():
+        given = {key: getattr(table, key) for key in table.model_fields_set}
+        if table.api_key_command:
+            given["api_key_env"] = None
+        merged[name] = merged.get(name, table).model_copy(update=given)
+    return merged
+
+
+def _wire_for(table: ProviderSettings) -> Wire:
+    """Return a provider's wire format. Claude on Vertex AI is recognised by its address."""
+    is_vertex = str(table.base_url).rstrip("/").endswith("/publishers/anthropic")
+    return anthropic.OnVertex() if is_vertex and table.api == anthropic.API else WIRES[table.api]
+
+
+def _vendor_of(name: str, url: HttpUrl) -> str:
+    """Return whose dialect to speak: a known host's or port's, whatever its table is called."""
+    return "ollama" if url.port == _OLLAMA_PORT else _VENDOR_BY_HOST.get(url.host or "", name)

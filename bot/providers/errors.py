@@ -1,6 +1,6 @@
-"""Why a request failed, as far as the status, the headers and the vendor's words tell.
+"""Classifies a failed request, and words the error that people see when no attempt is left.
 
-What people are told when a request has failed for good.
+The cause is read from the status, the headers and the vendor's own message.
 """
 
 import re
@@ -22,25 +22,25 @@ from bot.providers.wire import Json
 from bot.secrets import Secrets
 
 Cause = Literal[
-    "passing",  # an overload, a rate limit, or a connection that was dropped before any response
+    "transient",  # an overload, a rate limit, or a connection dropped before any response
     "unreachable",  # no connection was made
     "broken",  # a response began, and was cut or of no use
-    "stalled",
-    "blocked",
-    "key",
-    "credit",
-    "model",
-    "overflow",
-    "request",
+    "stalled",  # the server went silent for too long
+    "blocked",  # a proxy or a firewall refused the request with a web page
+    "key",  # the credential was refused
+    "credit",  # the account has no credit or quota left
+    "model",  # the model or the address is unknown
+    "overflow",  # the request is too large for the window, or for the tokens a minute
+    "request",  # anything else that a retry cannot mend
 ]
 
 OLLAMA_DROPPED_THE_PROMPT = "no user query found"
 
-# The first match counts, whatever the status: servers disagree on those.
-_SIGNS: tuple[tuple[Cause, str], ...] = (
+# The first pattern that matches counts, whatever the status, since servers disagree on statuses.
+_CAUSE_BY_WORDS: tuple[tuple[Cause, str], ...] = (
     # OpenRouter holds credit back for each open request, and releases it afterwards.
-    ("passing", r"in_flight_budget_exhausted|current in-flight requests"),
-    ("passing", r"per day \((rpd|tpd)\).{0,200}try again in"),  # these refill all day long
+    ("transient", r"in_flight_budget_exhausted|current in-flight requests"),
+    ("transient", r"per day \((rpd|tpd)\).{0,200}try again in"),  # these refill all day long
     ("credit", r"insufficient.(quota|balance|credits)|usage_(limit_|not_included)|credit balance"),
     ("credit", r"billing_(error|hard_limit|not_active|disabled)|api usage limits|limit: 0\b"),
     ("credit", r"credits (are|have been) (depleted|exhausted)|used all available credits"),
@@ -57,7 +57,7 @@ _SIGNS: tuple[tuple[Cause, str], ...] = (
     ("overflow", r"input token count.{0,20} exceeds|exceeds the maximum number of tokens"),
     ("overflow", r"request too large.{0,200}tokens per min"),  # no wait makes it fit
     ("request", r"requires moderation|was flagged|guardrail"),
-    ("passing", r"rate.?limit|tokens per min|too many requests|throttl"),
+    ("transient", r"rate.?limit|tokens per min|too many requests|throttl"),
     ("overflow", r"(exceed|longer than|greater than|overflow).{0,60}context.(len|win|size|limit)"),
     ("overflow", r"context.(length|window|size).{0,40}exceed|exceeded model token limit"),
     ("overflow", r"reduce the length of the messages|range of input length|maximum model length"),
@@ -66,9 +66,15 @@ _SIGNS: tuple[tuple[Cause, str], ...] = (
     ("model", r"model_not_(found|supported)|(invalid|unknown|not a valid) model\b"),
     ("model", r"model is not supported when|model not exist|supported api model names"),
 )
-_STATUSES: dict[int, Cause] = {401: "key", 402: "credit", 403: "key", 404: "model", 413: "overflow"}
+_CAUSE_BY_STATUS: dict[int, Cause] = {
+    401: "key",
+    402: "credit",
+    403: "key",
+    404: "model",
+    413: "overflow",
+}
 # An error in a stream has no status, only a type or a code.
-_KINDS = {
+_STATUS_BY_ERROR_TYPE = {
     r"rate_limit": 429,
     r"authentication": 401,
     r"permission": 403,
@@ -85,19 +91,19 @@ _TOKEN_HEADERS = (
 _CLAUDE_TOKEN_HEADER = "anthropic-ratelimit-input-tokens-{}"
 _GEMINI_TOKEN_QUOTA = re.compile(r"input_token_count, limit: (\d+)")
 _MISTRAL_RATE_LIMIT = re.compile(r"\brate_limited\b|tokens rate limit exceeded")
-_FITS_ANY_BUDGET = 8000  # tokens
+_FITS_ANY_TOKEN_LIMIT = 8000  # tokens
 _CUT_OFF_SECONDS = 55  # many gateways end a silent request after a minute
 
 
 @dataclass(frozen=True)
-class TokenBudget:
+class TokenRateLimit:
     """An account's limit of tokens a minute, as a refusal describes it."""
 
     limit: int | None
     is_untouched: bool = False
     """Whether the request was refused although none of the limit had been used."""
     charge: int | None = None
-    """The server's count of the refused request."""
+    """How many tokens the server counted in the refused request."""
 
     def is_too_small_for(self, estimate: int, *, has_refilled: bool) -> bool:
         """Return whether no wait can make room for a request of about `estimate` tokens.
@@ -105,7 +111,7 @@ class TokenBudget:
         `has_refilled` says that the request has already waited for a minute.
         """
         if self.limit is None:
-            return has_refilled and estimate > _FITS_ANY_BUDGET
+            return has_refilled and estimate > _FITS_ANY_TOKEN_LIMIT
         if self.charge:
             return self.charge > self.limit
         return estimate > (self.limit // 2 if self.is_untouched or has_refilled else self.limit)
@@ -113,11 +119,14 @@ class TokenBudget:
 
 @dataclass(eq=False)
 class RequestFailed(Exception):
+    """One failed attempt at a request. Its `cause` decides whether another follows."""
+
     detail: str
     cause: Cause
     status: int | None = None
     retry_after: float | None = None
-    budget: TokenBudget | None = None
+    """How many seconds the server asked to wait."""
+    token_limit: TokenRateLimit | None = None
     accepted: bool = False
     """Whether the vendor took the request on without refusing it, and so may bill it."""
 
@@ -126,23 +135,25 @@ class RequestFailed(Exception):
 
     @property
     def retryable(self) -> bool:
-        return self.cause in ("passing", "unreachable", "broken", "stalled")
+        return self.cause in ("transient", "unreachable", "broken", "stalled")
 
-    def note_duration(self, seconds: float) -> None:
-        """Take a late failure for a reply that was cut off while the model worked in silence."""
+    def reclassify_if_cut_off(self, seconds: float) -> None:
+        """Count a late failure as a reply that a gateway cut off while the model was silent."""
         is_cut = self.status in (None, 408, 500, 502, 504, 524)
-        if self.cause == "passing" and is_cut and seconds >= _CUT_OFF_SECONDS:
+        if self.cause == "transient" and is_cut and seconds >= _CUT_OFF_SECONDS:
             self.cause, self.accepted = "broken", True
 
-    def hide(self, secrets: Iterable[str]) -> None:
-        """Some servers quote the key that they were sent."""
+    def mask_secrets(self, secrets: Iterable[str]) -> None:
+        """Mask secrets in the detail, since some servers quote the key that they were sent."""
         self.detail = Secrets(secrets).mask(self.detail, "[key]")
 
     def describe(self) -> str:
+        """Return the detail as one short line with no full stop."""
         return " ".join(self.detail.split())[:480].rstrip(".")
 
 
-def from_response(response: httpx.Response, content: bytes) -> RequestFailed:
+def failure_from_response(response: httpx.Response, content: bytes) -> RequestFailed:
+    """Classify a response that has an error status, given its body in `content`."""
     body: object
     status, headers = response.status_code, response.headers
     try:
@@ -150,56 +161,23 @@ def from_response(response: httpx.Response, content: bytes) -> RequestFailed:
     except ValueError:
         body = content.decode(errors="replace")
         if "<" in body:  # a proxy's or a firewall's page, whose status says nothing of the key
-            return _web_page(response)
-    detail = f"{_vendor_words(body) or response.reason_phrase} (HTTP {status})"
-    cause, wait = _cause(status, body), _header_wait(headers)
+            return _failure_from_web_page(response)
+    detail = f"{_vendor_message(body) or response.reason_phrase} (HTTP {status})"
+    cause, wait = _classify(status, body), _header_wait(headers)
     if status == 402 and wait is not None:
-        cause = "passing"
-    elif cause == "passing" and status == 429 and _is_used_up(headers):
+        cause = "transient"
+    elif cause == "transient" and status == 429 and _is_plan_used_up(headers):
         cause = "credit"
-    elif cause == "passing" and headers.get("x-should-retry") == "false":
+    elif cause == "transient" and headers.get("x-should-retry") == "false":
         cause = "request"
-    budget = _token_budget(headers, body) if status == 429 and cause == "passing" else None
-    return RequestFailed(detail, cause, status, _body_wait(body) if wait is None else wait, budget)
-
-
-def _is_used_up(headers: httpx.Headers) -> bool:
-    """Return whether Mistral's headers show a used-up month, or a plan without the model."""
-    names = ("remaining-tokens-month", "limit-req-minute", "limit-tokens-minute")
-    return any(headers.get(f"x-ratelimit-{name}") == "0" for name in names)
-
-
-def _token_budget(headers: httpx.Headers, body: object) -> TokenBudget | None:
-    def number(name: str) -> int | None:
-        found = re.fullmatch(r"[0-9]{1,15}", headers.get(name, ""))
-        return int(found[0]) if found else None
-
-    other_limit = any("remaining" in each and number(each) == 0 for each in headers)
-    charge = next((number(each) for each in headers if each.endswith("-query-cost")), None)
-    for name in (*_TOKEN_HEADERS, _CLAUDE_TOKEN_HEADER):
-        if limit := number(name.format("limit")):
-            is_untouched = number(name.format("remaining")) == limit and not other_limit
-            if name == _CLAUDE_TOKEN_HEADER:  # it does not count what it reads from its cache
-                return TokenBudget(limit) if is_untouched else None
-            return TokenBudget(limit, is_untouched, charge)
-    said = " ".join(_strings(body)).lower()
-    if quota := _GEMINI_TOKEN_QUOTA.search(said):
-        return TokenBudget(int(quota[1]))
-    return TokenBudget(None) if _MISTRAL_RATE_LIMIT.search(said) and not other_limit else None
-
-
-def _web_page(response: httpx.Response) -> RequestFailed:
-    status = response.status_code
-    cause = _cause(status, "")
-    detail = f"it sent a web page, {response.reason_phrase} (HTTP {status})"
-    blocked = cause in ("key", "credit")
+    token_limit = _token_limit(headers, body) if status == 429 and cause == "transient" else None
     return RequestFailed(
-        detail, "blocked" if blocked else cause, status, _header_wait(response.headers)
+        detail, cause, status, _body_wait(body) if wait is None else wait, token_limit
     )
 
 
-def in_chunk(chunk: Json) -> RequestFailed | None:
-    """A failure that follows a 200, in the stream."""
+def failure_in_chunk(chunk: Json) -> RequestFailed | None:
+    """Return the failure that a chunk of a stream reports after a status of 200, if any."""
     error: object
     match chunk:
         case {"error": error} | {"response": {"error": error}} if error:
@@ -210,61 +188,105 @@ def in_chunk(chunk: Json) -> RequestFailed | None:
             error = chunk
         case _:
             return None
-    status = _status(error)
-    detail = _vendor_words(error) or str(error)
-    return RequestFailed(detail, _cause(status, error), status, _body_wait(error))
+    status = _implied_status(error)
+    detail = _vendor_message(error) or str(error)
+    return RequestFailed(detail, _classify(status, error), status, _body_wait(error))
 
 
-def _status(error: object) -> int:
+def _failure_from_web_page(response: httpx.Response) -> RequestFailed:
+    status = response.status_code
+    cause = _classify(status, "")
+    detail = f"it sent a web page, {response.reason_phrase} (HTTP {status})"
+    blocked = cause in ("key", "credit")
+    return RequestFailed(
+        detail, "blocked" if blocked else cause, status, _header_wait(response.headers)
+    )
+
+
+def _classify(status: int, body: object) -> Cause:
+    text = " ".join(_strings(body)).lower()
+    for cause, pattern in _CAUSE_BY_WORDS:
+        if re.search(pattern, text):
+            return cause
+    if status in (408, 409, 429) or status >= 500:
+        return "transient"
+    if 300 <= status < 400 or status == 405:  # a wrong address, like many a 404
+        return "model"
+    return _CAUSE_BY_STATUS.get(status, "request")
+
+
+def _implied_status(error: object) -> int:
+    """Return the HTTP status that an error inside a stream stands for."""
     fields = error if isinstance(error, dict) else {}
     for name in ("code", "status_code", "status", "raw_status_code"):
         if re.fullmatch(r"[45]\d\d", str(fields.get(name))):
             return int(fields[name])
     kind = f"{fields.get('type')} {fields.get('code')}".lower()
-    return next((status for sign, status in _KINDS.items() if re.search(sign, kind)), 500)
+    return next(
+        (status for pattern, status in _STATUS_BY_ERROR_TYPE.items() if re.search(pattern, kind)),
+        500,
+    )
 
 
-def _cause(status: int, body: object) -> Cause:
-    said = " ".join(_strings(body)).lower()
-    for cause, sign in _SIGNS:
-        if re.search(sign, said):
-            return cause
-    if status in (408, 409, 429) or status >= 500:
-        return "passing"
-    if 300 <= status < 400 or status == 405:  # a wrong address, like many a 404
-        return "model"
-    return _STATUSES.get(status, "request")
+def _is_plan_used_up(headers: httpx.Headers) -> bool:
+    """Return whether Mistral's headers show a used-up month, or a plan without the model."""
+    names = ("remaining-tokens-month", "limit-req-minute", "limit-tokens-minute")
+    return any(headers.get(f"x-ratelimit-{name}") == "0" for name in names)
+
+
+def _token_limit(headers: httpx.Headers, body: object) -> TokenRateLimit | None:
+    """Return the limit of tokens a minute that a 429 describes, if it describes one."""
+
+    def number(name: str) -> int | None:
+        found = re.fullmatch(r"[0-9]{1,15}", headers.get(name, ""))
+        return int(found[0]) if found else None
+
+    other_limit = any("remaining" in each and number(each) == 0 for each in headers)
+    charge = next((number(each) for each in headers if each.endswith("-query-cost")), None)
+    for name in (*_TOKEN_HEADERS, _CLAUDE_TOKEN_HEADER):
+        if limit := number(name.format("limit")):
+            is_untouched = number(name.format("remaining")) == limit and not other_limit
+            if name == _CLAUDE_TOKEN_HEADER:  # it does not count what it reads from its cache
+                return TokenRateLimit(limit) if is_untouched else None
+            return TokenRateLimit(limit, is_untouched, charge)
+    text = " ".join(_strings(body)).lower()
+    if quota := _GEMINI_TOKEN_QUOTA.search(text):
+        return TokenRateLimit(int(quota[1]))
+    return TokenRateLimit(None) if _MISTRAL_RATE_LIMIT.search(text) and not other_limit else None
 
 
 def _strings(body: object) -> Iterator[str]:
+    """Yield every string in an error's body."""
     match body:
         case str():
             yield body
         case list():
             for each in body:
                 yield from _strings(each)
-        case dict():  # these two quote the conversation, where any words may stand
+        case dict():  # two fields quote the conversation, which may hold any words
             quotes = ("input", "failed_generation")
             yield from _strings([value for name, value in body.items() if name not in quotes])
 
 
-def _vendor_words(body: object) -> str:
+def _vendor_message(body: object) -> str:
+    """Return the message in an error's body, in whichever shape the vendor sends it."""
     match body:
         case {"message": str(message), "metadata": {"raw": str(upstream)}}:
             return f"{message}: {upstream}"
         case {"msg": str(message), "loc": list(place)}:
             return f"{'.'.join(map(str, place))}: {message}"
         case {"error": dict(inner)}:
-            return _vendor_words(inner)
+            return _vendor_message(inner)
         case dict():
-            found = (_vendor_words(body.get(name)) for name in ("message", "error", "detail"))
+            found = (_vendor_message(body.get(name)) for name in ("message", "error", "detail"))
             return next(filter(None, found), "")
         case list():
-            return "; ".join(filter(None, map(_vendor_words, body)))
+            return "; ".join(filter(None, map(_vendor_message, body)))
     return body if isinstance(body, str) else ""
 
 
 def _header_wait(headers: httpx.Headers) -> float | None:
+    """Return the seconds that a response's headers ask to wait, if they do."""
     with suppress(KeyError, ValueError):
         return max(0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
@@ -275,8 +297,11 @@ def _header_wait(headers: httpx.Headers) -> float | None:
 
 
 def _body_wait(body: object) -> float | None:
-    """Gemini rounds its `retryDelay` down, and gives the exact time in words, as OpenAI does."""
-    found = _DELAY.findall(_vendor_words(body).lower())
+    """Return the longest wait that an error's body asks for, in seconds, if it asks for one.
+
+    Gemini rounds its `retryDelay` down, and gives the exact time in its message, as OpenAI does.
+    """
+    found = _DELAY.findall(_vendor_message(body).lower())
     found += re.findall(r"'retryDelay': '(\d+(?:\.\d+)?s)'", repr(body))
     # OpenRouter repeats the header in the body, which is all that an error in a stream has.
     found += (f"{seconds}s" for seconds in re.findall(r"'Retry-After': '(\d+)'", repr(body)))
@@ -289,47 +314,48 @@ def _seconds(duration: str) -> float:
     return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
 
 
-def final_error(failure: RequestFailed, provider: str, model: str, access: Auth) -> Error:
-    remedy = _remedy(failure, provider, access)
+def final_error(failure: RequestFailed, provider: str, model: str, auth: Auth) -> Error:
+    """Return the error that ends a request for good, with advice on what to do."""
+    remedy = _remedy(failure, provider, auth)
     message = f"{provider}/{model} failed: {failure.describe()}. {remedy}"
     if failure.cause == "overflow" and remedy:
-        window = failure.budget.limit if failure.budget else None
+        window = failure.token_limit.limit if failure.token_limit else None
         return ServerLimit(message=message, recoverable=False, window=window)
     kind = Overflow if failure.cause == "overflow" else Error
     return kind(message=message.rstrip(), recoverable=failure.retryable)
 
 
-def _remedy(failure: RequestFailed, provider: str, access: Auth) -> str:
+def _remedy(failure: RequestFailed, provider: str, auth: Auth) -> str:
     base_url = f"`providers.{provider}.base_url`"
     if "anthropic-workspace-id" in failure.detail:
         header = 'headers = { anthropic-workspace-id = "wrkspc_…" }'
         return f"Name the key's workspace in `[providers.{provider}]`: `{header}`."
     match failure.cause:
-        case "passing" if failure.retry_after and failure.retry_after >= 120:
+        case "transient" if failure.retry_after and failure.retry_after >= 120:
             return f"Ask again in {failure.retry_after / 60:.0f} minutes."
-        case "passing" if failure.status == 402:
+        case "transient" if failure.status == 402:
             return "Ask again when the other runs have ended, or add credit to the account."
-        case "passing" if failure.status == 429:
+        case "transient" if failure.status == 429:
             return "Ask again in a moment. If only a long thread gets this, try `!compact`."
-        case "passing" if failure.status:
+        case "transient" if failure.status:
             return "Ask again in a moment."
         case "stalled":
             setting = f"`providers.{provider}.timeout_seconds`"
             return f"Ask again. If the model needs longer to think, raise {setting}."
-        case "passing" | "unreachable" | "broken":
+        case "transient" | "unreachable" | "broken":
             return f"Ask again in a moment, or check the network and {base_url}."
         case "blocked":
             return f"Check {base_url}, and any proxy or firewall on the way."
         case "key":
-            return access.remedy
+            return auth.remedy
         case "credit":
             return "Check the account's credit and spending limit, or switch with `!model`."
         case "model":
             return f"Check the model's name and {base_url}, or switch with `!model`."
-        case "overflow" if failure.budget and not failure.budget.limit:
+        case "overflow" if failure.token_limit and not failure.token_limit.limit:
             return "The request seems larger than the account's limit of tokens a minute."
-        case "overflow" if failure.budget:
-            limit = f"{failure.budget.limit:,} tokens a minute"
+        case "overflow" if failure.token_limit:
+            limit = f"{failure.token_limit.limit:,} tokens a minute"
             return f"The request is larger than the account's limit of {limit}."
         case "overflow" if OLLAMA_DROPPED_THE_PROMPT in failure.detail.lower():
             return f"The model's window is too small for the conversation. {OLLAMA_REMEDY}"

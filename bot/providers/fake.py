@@ -35,7 +35,7 @@ class FakeProvider:
         tools: Sequence[Tool],
         signal: CancelSignal,
     ) -> ProviderStream:
-        events = _improvise(messages) if self._script is None else self._script.popleft()
+        events = _offline_reply(messages) if self._script is None else self._script.popleft()
         return signal.guard(_play(events))
 
 
@@ -45,16 +45,19 @@ async def _play(events: Sequence[ProviderEvent]) -> ProviderStream:
         yield event
 
 
-def _improvise(messages: Sequence[Message]) -> list[ProviderEvent]:
-    fresh = [*takewhile(lambda message: message.role != "assistant", reversed(messages))][::-1]
-    prompt = "\n".join(message.content for message in fresh if isinstance(message, UserMessage))
+def _offline_reply(messages: Sequence[Message]) -> list[ProviderEvent]:
+    """Call `bash` for each `$ ` line of the new prompts, or else show the results and a notice."""
+    unanswered = [*takewhile(lambda message: message.role != "assistant", reversed(messages))][::-1]
+    prompt = "\n".join(
+        message.content for message in unanswered if isinstance(message, UserMessage)
+    )
     calls = tuple(
         ToolCall(id=f"call_{len(messages)}_{number}", name="bash", arguments={"command": command})
         for number, command in enumerate(re.findall(r"^\$ (.*\S)", prompt, re.MULTILINE))
     )
     if calls:
         return [AssistantMessage(content=calls, stop_reason="tool_use")]
-    outputs = [fenced(message.content) for message in fresh if isinstance(message, ToolResult)]
+    outputs = [fenced(message.content) for message in unanswered if isinstance(message, ToolResult)]
     text = "\n\n".join([*outputs, _DISCLAIMER])
     deltas = [MessageDelta(delta=line) for line in text.splitlines(keepends=True)]
     return [*deltas, AssistantMessage(content=(Text(text=text),), stop_reason="stop")]

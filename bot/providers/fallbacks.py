@@ -1,4 +1,8 @@
-"""What to give up when a vendor refuses part of a request, so that no thread is stuck on it."""
+"""Finds a simpler request to try after a vendor's refusal, so that no thread is stuck on it.
+
+A fallback asks for less output, or does without some images, the earlier thinking, a thinking level
+or an optional feature. The vendor's error message suggests which.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,21 +12,21 @@ from math import ceil
 from bot.agent.messages import AssistantMessage, Message, Thinking
 from bot.providers.errors import RequestFailed
 from bot.providers.thinking import ThinkingLevel
-from bot.providers.wire import Extra, image_mark, thinking_mark
+from bot.providers.wire import OptionalFeature, image_hash, thinking_hash
 
-_IMAGES = re.compile(r"image|(?<![\w-])vision\b|multi-?modal|mmproj", re.IGNORECASE)
+_ABOUT_IMAGES = re.compile(r"image|(?<![\w-])vision\b|multi-?modal|mmproj", re.IGNORECASE)
 _TOO_MANY_IMAGES = re.compile(
     r"too (many images|much media)|(number|count|total size) of (input )?images"
     r"|(at most|up to|more than|maximum of|limit of) \d+ image|total image size",
     re.IGNORECASE,
 )
 _TOO_MANY_BYTES = re.compile(r"request exceeds the maximum size|payload size", re.IGNORECASE)
-_REPLAY = re.compile(
+_ABOUT_REPLAYED_THINKING = re.compile(
     r"signature|encrypted.content|reasoning_(content|details)|\bitem\b|thinking.{0,30}block",
     re.IGNORECASE,
 )
-_EFFORT = re.compile(r"think|thought|reasoning|effort|budget|output_config", re.IGNORECASE)
-_EXTRAS: dict[Extra, str] = {
+_ABOUT_EFFORT = re.compile(r"think|thought|reasoning|effort|budget|output_config", re.IGNORECASE)
+_FEATURE_PATTERNS: dict[OptionalFeature, str] = {
     "thinking summaries": "summar",
     "the one-hour cache": r"\bttl\b",
     "automatic caching": "cache_control",
@@ -40,135 +44,154 @@ _NO_ROOM_FOR_OUTPUT = (
     r"context length is (?P<window>\d+) tokens.{0,80}\((?P<input>\d+) in the messages",
     r"context length is (?P<window>\d+) tokens and your request has (?P<input>\d+) input",
 )
-_LEAST_AFFORDABLE = 1024  # tokens; a shorter reply would be cut off, and still be paid for
-_LEAST_ROOM = 8192  # tokens; with less, a summary is the better cure
-_NEARER: dict[ThinkingLevel, ThinkingLevel] = {"off": "low", "max": "high"}
+_MIN_AFFORDABLE_TOKENS = 1024  # a shorter reply would be cut off, and still be paid for
+_MIN_ROOM_TOKENS = 8192  # with less, a summary is the better cure
+_NEXT_BEST_LEVEL: dict[ThinkingLevel, ThinkingLevel] = {"off": "low", "max": "high"}
 
-Offer = tuple[str, "Fallbacks"]
-"""What is given up, in words for people, and all that is conceded then."""
+Candidate = tuple[str, "Fallbacks"]
+"""A fallback to try: its description for people, and all the fallbacks in force with it."""
 
 
 @dataclass(frozen=True)
 class Fallbacks:
-    levels: frozenset[ThinkingLevel] = frozenset()
-    """The thinking levels that were refused."""
-    extras: frozenset[Extra] = frozenset()
+    """The parts of a request that are given up because the server has refused them."""
+
+    refused_levels: frozenset[ThinkingLevel] = frozenset()
+    refused_features: frozenset[OptionalFeature] = frozenset()
     withheld: frozenset[int] = frozenset()
-    """Single images and thinking parts, so that later ones are still sent."""
+    """The hashes of single images and thinking parts to leave out. Later ones are still sent."""
     replays_refused: int = 0
+    """How often the server has refused the thinking of earlier replies."""
     output_limit: int | None = None
-    """The most output tokens that the model takes."""
+    """The most output tokens that the model allows."""
     output_room: int | None = None
-    """The most that the credit or the window has room for. Only this request is held to it."""
+    """The most output tokens that the credit or the window has room for, in this request only."""
 
     def max_output(self, wanted: int | None) -> int | None:
+        """Return the lowest of `wanted` and the known limits on output, if there is any."""
         return min(filter(None, (wanted, self.output_limit, self.output_room)), default=None)
 
     @property
     def takes_thinking(self) -> bool:
-        """One refusal may be of a stale signature. A second shows that it takes none back."""
+        """Whether earlier thinking may still be sent back.
+
+        One refusal may be of a stale signature. A second shows that the server accepts none.
+        """
         return self.replays_refused < 2
 
     def level(self, wanted: ThinkingLevel) -> ThinkingLevel | None:
-        options = (wanted, _NEARER.get(wanted, wanted))
-        return next((level for level in options if level not in self.levels), None)
+        """Return `wanted` or the next best level, or None if both have been refused."""
+        options = (wanted, _NEXT_BEST_LEVEL.get(wanted, wanted))
+        return next((level for level in options if level not in self.refused_levels), None)
 
-    def further(
+    def candidates(
         self, failure: RequestFailed, wanted: ThinkingLevel, messages: Sequence[Message]
-    ) -> Iterator[Offer]:
-        """What might mend the failure, likeliest first."""
-        words = str(failure)
-        yield from self._with_less_output(words)
-        if _TOO_MANY_IMAGES.search(words) or self._images_weigh_too_much(failure, messages):
+    ) -> Iterator[Candidate]:
+        """Yield the fallbacks that might mend a failure, the likeliest first."""
+        detail = str(failure)
+        yield from self._with_less_output(detail)
+        if _TOO_MANY_IMAGES.search(detail) or self._images_are_too_large(failure, messages):
             yield from self._without_oldest_images(messages)
-        if failure.cause == "overflow":  # whose words may count the images
+        if failure.cause == "overflow":  # its message may mention images only to count them
             return
         # OpenRouter refuses an image with 404, and llama.cpp with 500.
-        if failure.status in (400, 404, 415, 422, 500) and _IMAGES.search(words):
+        if failure.status in (400, 404, 415, 422, 500) and _ABOUT_IMAGES.search(detail):
             yield from self._without_images(messages)
         if failure.cause != "request":
             return
-        for extra, sign in _EXTRAS.items():
-            if re.search(sign, words.lower()):
-                yield f"without {extra}", replace(self, extras=self.extras | {extra})
-        if _REPLAY.search(words):
+        for feature, pattern in _FEATURE_PATTERNS.items():
+            if re.search(pattern, detail.lower()):
+                refused = self.refused_features | {feature}
+                yield f"without {feature}", replace(self, refused_features=refused)
+        if _ABOUT_REPLAYED_THINKING.search(detail):
             yield self._without_thinking(messages)
-        if _EFFORT.search(words):
+        if _ABOUT_EFFORT.search(detail):
             yield from self._other_levels(wanted)
-            yield self._without_thinking(messages)  # words about thinking may mean either
+            yield self._without_thinking(messages)  # the message may be about either
         yield from self._without_images(messages)  # many servers only say that the content is bad
 
-    def _with_less_output(self, words: str) -> Iterator[Offer]:
-        if found := _OUTPUT_LIMIT.search(words):
+    def _with_less_output(self, detail: str) -> Iterator[Candidate]:
+        if found := _OUTPUT_LIMIT.search(detail):
             less = replace(self, output_limit=int(found[1]))
         else:
-            less = replace(self, output_room=_output_room(words))
+            less = replace(self, output_room=_output_room(detail))
         before, after = self.max_output(None), less.max_output(None)
         if after and (before is None or after < before):
             yield f"for at most {after:,} tokens of output", less
 
-    def _other_levels(self, wanted: ThinkingLevel) -> Iterator[Offer]:
+    def _other_levels(self, wanted: ThinkingLevel) -> Iterator[Candidate]:
         lowered = self
         while level := lowered.level(wanted):
-            lowered = replace(lowered, levels=lowered.levels | {level})
+            lowered = replace(lowered, refused_levels=lowered.refused_levels | {level})
             yield "with another thinking level", lowered
 
-    def _without_images(self, messages: Sequence[Message]) -> Iterator[Offer]:
+    def _without_images(self, messages: Sequence[Message]) -> Iterator[Candidate]:
         old, new = self._images_sent(messages)
         yield "without the new images", self._withholding(new)
         yield "without images", self._withholding(old | new)
 
-    def _without_oldest_images(self, messages: Sequence[Message]) -> Iterator[Offer]:
-        """Many at once, because each change to earlier messages costs the vendor's cache."""
-        old, new = self._images_sent(messages)
-        marks = [*(mark for mark in old if mark not in new), *new]
-        earlier = len(marks) - len(new)
-        fewest = min(earlier, ceil(len(marks) / 2)) or len(marks) // 4 or 1
-        for count in range(fewest, len(marks) + 1):
-            yield "without the oldest images", self._withholding(marks[:count])
+    def _without_oldest_images(self, messages: Sequence[Message]) -> Iterator[Candidate]:
+        """Yield fallbacks that drop more and more of the oldest images.
 
-    def _images_weigh_too_much(self, failure: RequestFailed, messages: Sequence[Message]) -> bool:
-        """Groq answers 413 for tokens too, and where text is most of a request, a summary helps."""
-        words = str(failure)
-        if "token" in words.lower() or not (failure.status == 413 or _TOO_MANY_BYTES.search(words)):
+        The first drops many at once, because each change to earlier messages loses the vendor's
+        cache.
+        """
+        old, new = self._images_sent(messages)
+        hashes = [*(key for key in old if key not in new), *new]
+        earlier = len(hashes) - len(new)
+        fewest = min(earlier, ceil(len(hashes) / 2)) or len(hashes) // 4 or 1
+        for count in range(fewest, len(hashes) + 1):
+            yield "without the oldest images", self._withholding(hashes[:count])
+
+    def _images_are_too_large(self, failure: RequestFailed, messages: Sequence[Message]) -> bool:
+        """Return whether a request was refused for its bytes, and images are most of them.
+
+        Groq answers 413 for too many tokens as well. Where text is most of a request, a summary
+        helps more.
+        """
+        detail = str(failure)
+        is_too_large = failure.status == 413 or _TOO_MANY_BYTES.search(detail)
+        if not is_too_large or "token" in detail.lower():
             return False
         old, new = self._images_sent(messages)
         texts = (m.text if isinstance(m, AssistantMessage) else m.content for m in messages)
         return sum((old | new).values()) > sum(map(len, texts))
 
     def _images_sent(self, messages: Sequence[Message]) -> tuple[dict[int, int], dict[int, int]]:
-        """The size of each by its mark, oldest first: those that were answered, and the rest."""
+        """Return the images that the model has answered, and those that it has not yet.
+
+        Each maps an image's hash to its size, oldest first. Withheld images are in neither.
+        """
         old: dict[int, int] = {}
         new: dict[int, int] = {}
         for message in messages:
             if not isinstance(message, AssistantMessage):
                 for image in message.images:
-                    if (mark := image_mark(image, message)) not in self.withheld:
-                        new[mark] = len(image.data)
+                    if (key := image_hash(image, message)) not in self.withheld:
+                        new[key] = len(image.data)
             elif message.stop_reason not in ("error", "aborted"):
                 old.update(new)
                 new = {}
         return old, new
 
-    def _without_thinking(self, messages: Sequence[Message]) -> Offer:
+    def _without_thinking(self, messages: Sequence[Message]) -> Candidate:
         replies = (message for message in messages if isinstance(message, AssistantMessage))
         parts = (part for reply in replies for part in reply.content if isinstance(part, Thinking))
-        fewer = self._withholding(map(thinking_mark, parts))
-        return "without the earlier thinking", replace(
-            fewer, replays_refused=self.replays_refused + 1
-        )
+        fewer = self._withholding(map(thinking_hash, parts))
+        counted = replace(fewer, replays_refused=self.replays_refused + 1)
+        return "without the earlier thinking", counted
 
-    def _withholding(self, marks: Iterable[int]) -> "Fallbacks":
-        return replace(self, withheld=self.withheld.union(marks))
+    def _withholding(self, hashes: Iterable[int]) -> "Fallbacks":
+        return replace(self, withheld=self.withheld.union(hashes))
 
 
-def _output_room(words: str) -> int | None:
+def _output_room(detail: str) -> int | None:
     """Return the output tokens that a refusal leaves room for, if a useful reply fits in them."""
-    if found := _AFFORDABLE.search(words):
+    if found := _AFFORDABLE.search(detail):
         room = int(found[1]) * 9 // 10  # other threads spend meanwhile
-        return room if room >= _LEAST_AFFORDABLE else None
+        return room if room >= _MIN_AFFORDABLE_TOKENS else None
     for pattern in _NO_ROOM_FOR_OUTPUT:
-        if found := re.search(pattern, words):
+        if found := re.search(pattern, detail):
             room = int(found["window"]) - int(found["input"])
-            return room if room >= _LEAST_ROOM else None
+            return room if room >= _MIN_ROOM_TOKENS else None
     return None

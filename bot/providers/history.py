@@ -1,4 +1,4 @@
-"""From what happened to what a vendor accepts."""
+"""Repairs a stored conversation, so that a vendor accepts it whatever happened in it."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from bot.agent.messages import (
 )
 from bot.providers.wire import ModelCapabilities, Rules
 
-Shown = TypeVar("Shown", UserMessage, ToolResult)
+InputMessage = TypeVar("InputMessage", UserMessage, ToolResult)
 
 _NOT_IN_A_NAME = re.compile(r"^[^A-Za-z_]|[^A-Za-z0-9_-]")
 _NO_RESULT = "Interrupted, with no result. Check what happened before you repeat this call."
@@ -27,29 +27,35 @@ _GO_ON = UserMessage(content="(Go on.)")
 _RECEIVED = AssistantMessage(content=(Text(text="(Received.)"),), stop_reason="stop")
 
 
-def sendable(messages: Sequence[Message], to: ModelCapabilities) -> list[Message]:
-    """Leave out failed replies and what `to` cannot read, answer each call, and order the roles.
+def sendable(messages: Sequence[Message], model: ModelCapabilities) -> list[Message]:
+    """Return the messages in a form that `model` accepts.
 
-    Going on from a request only adds to it, which keeps caches warm and signatures valid.
+    Failed replies and whatever the model cannot read are left out, each tool call gets one result,
+    and the roles come in an order that the format allows.
+
+    When the conversation grows, the result only grows too, which keeps the vendor's cache warm and
+    its signatures valid.
     """
     history: list[Message] = []
-    ids: set[str] = set()
-    for message, results in _steps(messages):
+    used_ids: set[str] = set()
+    for message, results in _pair_with_results(messages):
         if isinstance(message, UserMessage):
-            _add_prompt(history, _legible(message, to), to.rules)
+            _add_prompt(history, _sendable_input(message, model), model.rules)
             continue
-        _hand_over(history)
-        if reply := _readable(message, to, ids):
+        _ensure_model_is_next(history)
+        if reply := _sendable_reply(message, model, used_ids):
             history.append(reply)
-            legible = [_legible(result, to) for result in results]
-            _add_results(history, _answers(message.tool_calls, reply.tool_calls, legible), to.rules)
-    _hand_over(history)
+            cleaned = [_sendable_input(result, model) for result in results]
+            matched = _match_results(message.tool_calls, reply.tool_calls, cleaned)
+            _add_results(history, matched, model.rules)
+    _ensure_model_is_next(history)
     return history
 
 
-def _steps(
+def _pair_with_results(
     messages: Sequence[Message],
 ) -> list[tuple[UserMessage | AssistantMessage, list[ToolResult]]]:
+    """Pair each prompt or reply with the tool results that follow it."""
     steps: list[tuple[UserMessage | AssistantMessage, list[ToolResult]]] = []
     for message in messages:
         if not isinstance(message, ToolResult):
@@ -59,13 +65,14 @@ def _steps(
     return steps
 
 
-def _hand_over(history: list[Message]) -> None:
-    """A model speaks neither first nor twice in a row."""
+def _ensure_model_is_next(history: list[Message]) -> None:
+    """Add a filler prompt where the model would otherwise speak first, or twice in a row."""
     if not history or isinstance(history[-1], AssistantMessage):
         history.append(_GO_ON)
 
 
 def _add_prompt(history: list[Message], prompt: UserMessage, rules: Rules) -> None:
+    """Append a prompt, after a filler reply if the format needs one before it."""
     may_follow = {"tool": rules.user_after_results, "user": rules.user_after_user}
     if history and not may_follow.get(history[-1].role, True):
         history.append(_RECEIVED)
@@ -73,6 +80,7 @@ def _add_prompt(history: list[Message], prompt: UserMessage, rules: Rules) -> No
 
 
 def _add_results(history: list[Message], results: list[ToolResult], rules: Rules) -> None:
+    """Append tool results, moving any images that they may not hold into a prompt after them."""
     moved: list[Image] = []
     for result in results:
         if result.images and not (rules.images_in_results and result.ok):
@@ -84,34 +92,37 @@ def _add_results(history: list[Message], results: list[ToolResult], rules: Rules
         _add_prompt(history, prompt, rules)
 
 
-def _answers(
+def _match_results(
     stored: list[ToolCall], sent: list[ToolCall], results: list[ToolResult]
 ) -> list[ToolResult]:
-    answers = []
+    """Return one result for each call, in order, with the id and name of the call as sent."""
+    matched = []
     for before, call in zip(stored, sent, strict=True):
         result = next((each for each in results if each.tool_call_id == before.id), None)
         if result:
             results.remove(result)  # two calls may share an id
-        answer = result or ToolResult.failed(call, _NO_RESULT)
-        if (answer.tool_call_id, answer.name) != (call.id, call.name):
-            answer = answer.model_copy(update={"tool_call_id": call.id, "name": call.name})
-        answers.append(answer)
-    return answers
+        result = result or ToolResult.failed(call, _NO_RESULT)
+        if (result.tool_call_id, result.name) != (call.id, call.name):
+            result = result.model_copy(update={"tool_call_id": call.id, "name": call.name})
+        matched.append(result)
+    return matched
 
 
-def _legible(message: Shown, to: ModelCapabilities) -> Shown:
+def _sendable_input(message: InputMessage, model: ModelCapabilities) -> InputMessage:
+    """Replace the images that the model cannot read with a note, and never leave the text blank."""
     if message.content.strip() and not message.images:
         return message
-    images = tuple(image for image in message.images if to.sees(image, message))
+    images = tuple(image for image in message.images if model.accepts_image(image, message))
     lines = [message.content] if message.content.strip() else []
     lines += [_NO_IMAGE] * (len(message.images) - len(images))
     content = "\n".join(lines) or ("(image)" if images else "(empty)")
     return message.model_copy(update={"content": content, "images": images})
 
 
-def _readable(
-    reply: AssistantMessage, to: ModelCapabilities, ids: set[str]
+def _sendable_reply(
+    reply: AssistantMessage, model: ModelCapabilities, used_ids: set[str]
 ) -> AssistantMessage | None:
+    """Return the parts of a reply that may be sent back, or None to leave the reply out."""
     if reply.stop_reason in ("error", "aborted", "refusal"):
         return None
     parts: list[Part] = []
@@ -119,31 +130,34 @@ def _readable(
     for part in reply.content:
         match part:
             case ToolCall():
-                parts.append(call := _portable(part, to.rules, ids))
+                parts.append(call := _sendable_call(part, model.rules, used_ids))
                 changed |= call != part or call.arguments is None
             case Text() if part.text.strip():
                 parts.append(part)
             case Text():
                 changed |= bool(part.text)
-            case Thinking() if to.signed(part, reply) and not (changed and to.rules.thinking_bound):
+            case Thinking() if changed and model.rules.thinking_bound:
+                pass  # its signature covers a part that had to be changed
+            case Thinking() if model.can_replay(part, reply):
                 parts.append(part)
     if all(isinstance(part, Thinking) for part in parts):
         return None
-    while isinstance(parts[-1], Thinking) and not to.rules.thinking_last:
+    while isinstance(parts[-1], Thinking) and not model.rules.thinking_last:
         parts.pop()
     content = tuple(parts)
     return reply if content == reply.content else reply.model_copy(update={"content": content})
 
 
-def _portable(call: ToolCall, rules: Rules, taken: set[str]) -> ToolCall:
-    """Ids can be another vendor's, hold punctuation, or repeat in every turn.
+def _sendable_call(call: ToolCall, rules: Rules, used_ids: set[str]) -> ToolCall:
+    """Return a call with a valid name and a valid, unique id, and add the id to `used_ids`.
 
-    And a model can make up any name for a tool, even one that its vendor refuses to read back.
+    Stored ids can be another vendor's, hold punctuation, or repeat in every turn. And a model can
+    make up any name for a tool, even one that its vendor refuses to read back.
     """
     name, call_id = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed", call.id
-    while call_id in taken or not rules.call_id.fullmatch(call_id):
-        call_id = sha256(f"{len(taken)}:{call_id}".encode()).hexdigest()[:9]
-    taken.add(call_id)
+    while call_id in used_ids or not rules.call_id.fullmatch(call_id):
+        call_id = sha256(f"{len(used_ids)}:{call_id}".encode()).hexdigest()[:9]
+    used_ids.add(call_id)
     if (call_id, name) == (call.id, call.name):
         return call
     return call.model_copy(update={"id": call_id, "name": name})

@@ -1,8 +1,6 @@
-"""How hard a model thinks, on one scale for every vendor.
+"""One scale of thinking levels for every vendor, and the efforts that each model accepts.
 
-Which efforts each model accepts, and the nearest of them to a thinking level.
-
-A model that is missing or wrong here costs a refused request: see `concessions`.
+A model that is missing or wrong here costs only one refused request: see `fallbacks`.
 """
 
 import re
@@ -14,12 +12,11 @@ ThinkingLevel = Literal["default", "off", "low", "medium", "high", "max"]
 
 THINKING_LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 
-
-_SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_EFFORT_SCALE = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _USUAL = "low medium high"
 
-# The first match counts. No efforts: the model cannot think.
-_ACCEPTED = {
+# The first pattern that matches counts. A model with no efforts cannot think.
+_EFFORTS_BY_MODEL = {
     r"claude-(instant|2|3-(?!7))": "",
     r"claude-(opus-(5[-.][5-9]\b|[6-9])|fable|mythos)": f"{_USUAL} max",
     r"claude-sonnet-(5[-.][6-9]\b|[6-9])": f"{_USUAL} max",
@@ -53,26 +50,34 @@ _ACCEPTED = {
 }
 
 
-@lru_cache(maxsize=256)
-def _accepted(model: str) -> tuple[str, ...] | None:
-    """None for an unknown model. A gateway may put a vendor's name before the model's."""
-    for pattern, efforts in _ACCEPTED.items():
-        if re.search(rf"(?:^|[/.:])(?:{pattern})", model.lower()):
-            return tuple(efforts.split())
-    return None
+def effort(model: str, level: ThinkingLevel | None, unknown: str = f"none {_USUAL}") -> str | None:
+    """Return the model's nearest effort to a thinking level, or None to leave it to the vendor.
+
+    `unknown` holds the efforts to assume for a model that is not listed.
+    """
+    if level in (None, "default") or not can_think(model):
+        return None
+    efforts = _accepted_efforts(model) or unknown.split()
+    if level == "off":
+        return efforts[0]
+    wanted = _EFFORT_SCALE.index(level)
+    thinking = [each for each in reversed(efforts) if each not in ("none", "minimal")]
+    return min(thinking, key=lambda each: abs(_EFFORT_SCALE.index(each) - wanted))
 
 
 def can_think(model: str) -> bool:
-    return _accepted(model) != ()
+    """Return whether a model can think. One that is not listed is assumed to."""
+    return _accepted_efforts(model) != ()
 
 
-def effort(model: str, level: ThinkingLevel | None, unknown: str = f"none {_USUAL}") -> str | None:
-    """None leaves it to the vendor. `unknown` is what to expect of a model that is not listed."""
-    if level in (None, "default") or not can_think(model):
-        return None
-    efforts = _accepted(model) or unknown.split()
-    if level == "off":
-        return efforts[0]
-    wanted = _SCALE.index(level)
-    thinking = [each for each in reversed(efforts) if each not in ("none", "minimal")]
-    return min(thinking, key=lambda each: abs(_SCALE.index(each) - wanted))
+@lru_cache(maxsize=256)
+def _accepted_efforts(model: str) -> tuple[str, ...] | None:
+    """Return the efforts that a model accepts, or None if it is not listed.
+
+    The pattern may match after a prefix, since a gateway may put a vendor's name before the
+    model's.
+    """
+    for pattern, efforts in _EFFORTS_BY_MODEL.items():
+        if re.search(rf"(?:^|[/.:])(?:{pattern})", model.lower()):
+            return tuple(efforts.split())
+    return None

@@ -1,4 +1,4 @@
-"""Notices that a server read only part of a request, although it reported no error.
+"""Detects that a server read only part of a request, although it reported no error.
 
 Ollama drops the oldest messages until the rest fits its window, and cuts the last one if that is
 too long by itself. The only sign is its count of the input, which covers what it kept, cached
@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import httpx
-from pydantic_core import to_json
 
 from bot.agent.messages import AssistantMessage, Message, Thinking, Usage
 from bot.agent.provider import ServerLimit
@@ -19,7 +18,7 @@ from bot.providers.wire import Request
 OLLAMA_FINGERPRINT = "fp_ollama"
 OLLAMA_REMEDY = "Raise `OLLAMA_CONTEXT_LENGTH` on the Ollama server."
 
-_SMALLEST_CUT = 1024  # tokens: half of a window of 2,048
+_MIN_TOKENS_AFTER_A_CUT = 1024  # tokens: half of a window of 2,048
 _LOOKUP_SECONDS = 2
 _IDEOGRAPH = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
 # Tokenisers keep digits apart from signs, and hardly ever put more than four in a token.
@@ -27,7 +26,7 @@ _PART_OF_A_NUMBER = re.compile(r"[0-9]{1,4}|(?<=[0-9])[,.;:-](?=[0-9])")
 _WORD_OR_SIGNS = re.compile(r"\w{1,16}|[^\w\s]{1,80}")
 
 
-async def ollama_window(
+async def fetch_ollama_window(
     client: httpx.AsyncClient, base_url: str, headers: Mapping[str, str], model: str
 ) -> int | None:
     """Return the window with which Ollama has loaded a model, or None if it does not say."""
@@ -48,7 +47,11 @@ def find_truncation(
     counted = usage.input_tokens
     if usage.cache_read_tokens > counted:  # this server counts the cached tokens apart
         counted += usage.cache_read_tokens
-    was_cut = _ollama_cut(request, counted, window) if is_ollama else _other_cut(request, counted)
+    was_cut = (
+        _was_cut_by_ollama(request, counted, window)
+        if is_ollama
+        else _was_cut_by_other_server(request, counted)
+    )
     if not was_cut:
         return None
     earlier = (_earlier_count(message, request.model) for message in request.messages)
@@ -65,40 +68,47 @@ def find_truncation(
     )
 
 
-def _ollama_cut(request: Request, counted: int, window: int | None) -> bool:
+def _was_cut_by_ollama(request: Request, counted: int, window: int | None) -> bool:
     if window and counted >= window:
         return True
-    always_kept = least_tokens(request.system) + _least_of(request.messages[-1:])
-    return min(always_kept, _SMALLEST_CUT) <= counted < _least_by_earlier_counts(request)
+    always_kept = _min_tokens(request.system) + _min_message_tokens(request.messages[-1:])
+    return min(always_kept, _MIN_TOKENS_AFTER_A_CUT) <= counted < _min_request_tokens(request)
 
 
-def _other_cut(request: Request, counted: int) -> bool:
-    """Some gateways report a small, fixed figure, or count only what their cache did not hold."""
+def _was_cut_by_other_server(request: Request, counted: int) -> bool:
+    """Return whether the count is too small for the request, and has no harmless explanation.
+
+    Some gateways report a small, fixed figure, or count only what their cache did not hold.
+    """
     messages = request.messages
     replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-    new = _least_of(messages[replies[-1] :]) if replies else 0
+    new = _min_message_tokens(messages[replies[-1] :]) if replies else 0
     if new <= counted <= 2 * new:
         return False
-    return _SMALLEST_CUT <= counted < least_tokens(request.system) + _least_of(messages)
+    return (
+        _MIN_TOKENS_AFTER_A_CUT
+        <= counted
+        < _min_tokens(request.system) + _min_message_tokens(messages)
+    )
 
 
-def _least_by_earlier_counts(request: Request) -> int:
+def _min_request_tokens(request: Request) -> int:
     """Return the fewest tokens that the request can have, given that requests only grow.
 
     Chat templates shorten a request in two ways. They leave out the thinking from before the
     latest prompt, and some list the tools only when a prompt comes last.
     """
-    least, thinking, previous_role = least_tokens(request.system), 0, ""
+    minimum, thinking, previous_role = _min_tokens(request.system), 0, ""
     for message in request.messages:
         if previous_role == request.messages[-1].role:
-            least = max(least, _earlier_count(message, request.model))
-        least += _least_of([message])
+            minimum = max(minimum, _earlier_count(message, request.model))
+        minimum += _min_message_tokens([message])
         if isinstance(message, AssistantMessage) and message.usage and _has_thinking(message):
             thinking += message.usage.output_tokens
         elif message.role == "user":
-            least, thinking = least - thinking, 0
+            minimum, thinking = minimum - thinking, 0
         previous_role = message.role
-    return max(least, least_tokens(request.system) + _least_of(request.messages))
+    return max(minimum, _min_tokens(request.system) + _min_message_tokens(request.messages))
 
 
 def _earlier_count(message: Message, model: str) -> int:
@@ -112,40 +122,22 @@ def _has_thinking(reply: AssistantMessage) -> bool:
     return "</think>" in reply.text or any(isinstance(part, Thinking) for part in reply.content)
 
 
-def _least_of(messages: Sequence[Message]) -> int:
+def _min_message_tokens(messages: Sequence[Message]) -> int:
     """Return the fewest tokens in the messages. Images and thinking may take none."""
-    least = 0
+    minimum = 0
     for message in messages:
         if not isinstance(message, AssistantMessage):
-            least += least_tokens(message.content)
+            minimum += _min_tokens(message.content)
             continue
         text = message.text.rpartition("</think>")[2]
         calls = (call.arguments or {} for call in message.tool_calls)
         arguments = " ".join(str(value) for call in calls for value in call.values())
         # Of a reply with both text and calls, some templates keep only one.
-        least += min((least_tokens(each) for each in (text, arguments) if each), default=0)
-    return least
+        minimum += min((_min_tokens(each) for each in (text, arguments) if each), default=0)
+    return minimum
 
 
-def likely_tokens(request: Request) -> int:
-    """Return the server's last count plus an estimate of what followed, or an estimate of all.
-
-    The larger counts, since some servers leave out what their cache held.
-    """
-    tools = "".join(f"{tool.description}{tool.schema}" for tool in request.tools)
-    estimated = counted = len((request.system + tools).encode()) // 4
-    for message in request.messages:
-        if isinstance(message, AssistantMessage):
-            size = (len(message.text.encode()) + len(to_json(message.tool_calls))) // 4
-        else:
-            size = len(message.content.encode()) // 4
-        estimated, counted = estimated + size, counted + size
-        if isinstance(message, AssistantMessage) and message.usage:
-            counted = message.usage.input_tokens + message.usage.output_tokens
-    return max(estimated, counted)
-
-
-def least_tokens(text: str) -> int:
+def _min_tokens(text: str) -> int:
     """Return a number of tokens that even a frugal tokeniser reaches for this text."""
     rest, ideographs = _IDEOGRAPH.subn(" ", text)
     rest, numbers = _PART_OF_A_NUMBER.subn("", rest)

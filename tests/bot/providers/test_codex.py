@@ -101,7 +101,7 @@ async def test_a_refused_token_is_never_shown(file, agent):
     file.write_text(login(expires=2**40))
     assert await agent.run(user("Go.")) == "failed"
     assert agent.of("error")[0].message.endswith("(HTTP 401). Run `codex login`, and ask again.")
-    assert "secret" not in repr(agent.events) + repr(await agent.provider.access.read())
+    assert "secret" not in repr(agent.events) + repr(await agent.provider.auth.read())
 
 
 def test_every_token_is_a_secret_even_in_a_login_that_has_expired(tmp_path):

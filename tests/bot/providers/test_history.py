@@ -11,7 +11,7 @@ from bot.providers.history import sendable
 from bot.providers.thinking import THINKING_LEVELS
 from bot.providers.wire import ModelCapabilities
 from tests.bot.agent.scripted import user
-from tests.bot.providers.pictures import GIF, PNG
+from tests.bot.providers.failing import GIF, PNG
 from tests.standins.model import APIS, Break, Call, Cut, CutCall, Fail, Say, Think
 
 quick = settings(
@@ -46,7 +46,7 @@ histories = st.lists(replies | results | prompts, max_size=10)
 wires = st.sampled_from([anthropic, google, mistral, openai_chat, openai_responses])
 
 
-def recipient(wire):
+def capabilities(wire):
     return ModelCapabilities("test", wire.API, "test-model", wire.rules("test-model"))
 
 
@@ -62,12 +62,12 @@ async def test_no_stored_history_is_refused(server, connect, history):
 @settings(quick, max_examples=80)
 @given(wire=wires, before=histories, reply=replies, after=histories)
 def test_what_is_sent_only_grows(wire, before, reply, after):
-    earlier = sendable(before, recipient(wire))
-    later = sendable([*before, reply, *after], recipient(wire))
+    earlier = sendable(before, capabilities(wire))
+    later = sendable([*before, reply, *after], capabilities(wire))
     assert later[: len(earlier)] == earlier
 
 
-mishaps = st.sampled_from(
+scripted_replies = st.sampled_from(
     [
         Say(Think("Hm."), "Two.", Call("echo", n=1), Call("echo", n=2)),
         Say(Think("Hm."), Call("no such.tool")),
@@ -84,7 +84,9 @@ mishaps = st.sampled_from(
     ]
 )
 choices = st.tuples(st.sampled_from(APIS), st.sampled_from(THINKING_LEVELS))
-runs = st.tuples(choices, st.lists(mishaps, max_size=3), st.integers(0, 25), st.integers(0, 25))
+runs = st.tuples(
+    choices, st.lists(scripted_replies, max_size=3), st.integers(0, 25), st.integers(0, 25)
+)
 serials = count()  # the examples share one server, so each prompt needs a marker of its own
 
 
@@ -173,7 +175,7 @@ def test_results_go_in_the_order_of_their_calls_and_strays_are_left_out():
     a, b, c = (ToolCall(id=name, name="echo", arguments={}) for name in "abc")
     reply = AssistantMessage(content=(a, b), stop_reason="tool_use")
     results = [ToolResult.failed(call, call.id) for call in (c, b, a)]
-    sent = sendable([user("Go."), reply, *results], recipient(anthropic))
+    sent = sendable([user("Go."), reply, *results], capabilities(anthropic))
     assert [result.content for result in sent[2:]] == ["a", "b"]
 
 
@@ -182,4 +184,4 @@ def test_no_reply_is_sent_that_ends_in_thinking():
     reply = AssistantMessage(
         content=content, stop_reason="length", api="anthropic", model="test-model"
     )
-    assert sendable([user("Go."), reply], recipient(anthropic))[1].content == content[:1]
+    assert sendable([user("Go."), reply], capabilities(anthropic))[1].content == content[:1]

@@ -4,7 +4,7 @@ import pytest
 
 from bot.agent.messages import AssistantMessage, Image, ToolCall, ToolResult, UserMessage
 from tests.bot.agent.scripted import user
-from tests.bot.providers.pictures import GIF, OTHER_PNG, PNG
+from tests.bot.providers.failing import GIF, OTHER_PNG, PNG
 from tests.standins.model import Fail, Say
 
 
@@ -81,7 +81,7 @@ async def test_an_overflow_that_counts_images_is_still_an_overflow(server, conne
 
 
 @pytest.mark.parametrize("words", ["Provisioned capacity is out", "llama3.2-vision has crashed"])
-async def test_a_passing_fault_costs_no_image(server, connect, words):
+async def test_a_transient_fault_costs_no_image(server, connect, words):
     server.script(Fail(500, words))
     await connect("openai-chat").run(showing(PNG))
     assert server.requests[-1].images == [PNG.data]
@@ -140,8 +140,8 @@ async def test_an_image_that_made_room_is_seen_when_it_is_read_again(server, con
         )
 
     cap(server, 2, Fail(400, "Too many images provided."))
-    story = [user("Go."), *reading("a", PNG), *reading("b", OTHER_PNG), *reading("c", PNG)]
-    await connect("mistral", messages=story).run()
+    history = [user("Go."), *reading("a", PNG), *reading("b", OTHER_PNG), *reading("c", PNG)]
+    await connect("mistral", messages=history).run()
     assert server.requests[-1].images == [PNG.data]
 
 

@@ -6,21 +6,21 @@ import pytest
 
 from bot.agent.messages import Usage
 from tests.bot.agent.scripted import user
-from tests.bot.providers.bodies import next_body
+from tests.bot.providers.failing import next_body
 from tests.standins.model import Raw
 
-MESSAGE = {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]}
+BARE_MESSAGE = {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]}
 
 
 @pytest.fixture
-def hear(server, connect):
-    async def hear(api, *chunks):
+def reply_with(server, connect):
+    async def reply_with(api, *chunks):
         server.script(Raw([f"data: {json.dumps(chunk)}\r\n\r\n".encode() for chunk in chunks]))
         agent = connect(api, max_turns=1, tuning={"max_wait_seconds": 0})
         await agent.run(user("Go."))
         return agent
 
-    return hear
+    return reply_with
 
 
 def gemini(*parts, **ending):
@@ -39,7 +39,7 @@ def chat(finish=None, **delta):
     return {"choices": [{"delta": delta, "finish_reason": finish}]}
 
 
-async def test_gemini_gets_each_signature_back_on_its_part(hear):
+async def test_gemini_gets_each_signature_back_on_its_part(reply_with):
     parts = [
         {"text": "Hm.", "thought": True, "thoughtSignature": "one"},
         {"text": "So.", "thoughtSignature": "two"},
@@ -47,13 +47,13 @@ async def test_gemini_gets_each_signature_back_on_its_part(hear):
         {"functionCall": {"id": "b", "name": "echo", "args": {}}},
         {"text": "", "thoughtSignature": "four"},
     ]
-    agent = await hear("google", *map(gemini, parts), gemini(finishReason="STOP"))
+    agent = await reply_with("google", *map(gemini, parts), gemini(finishReason="STOP"))
     assert next_body(agent)["contents"][1]["parts"] == parts
 
 
-async def test_calls_without_ids_get_their_own(hear):
+async def test_calls_without_ids_get_their_own(reply_with):
     call = {"functionCall": {"name": "echo"}}
-    agent = await hear("google", gemini(call, call, finishReason="STOP"))
+    agent = await reply_with("google", gemini(call, call, finishReason="STOP"))
     assert len({start.tool_call.id for start in agent.of("tool_execution_start")}) == 2
 
 
@@ -69,11 +69,11 @@ async def test_calls_without_ids_get_their_own(hear):
         ("openai-chat", {"choices": [{"finish_reason": "stop", "error": "Lost"}]}, "error"),
         ("openai-responses", ended("incomplete"), "length"),
         ("openai-responses", ended("failed", error=None), "error"),
-        ("openai-responses", ended("done", output=[MESSAGE]), "stop"),
+        ("openai-responses", ended("done", output=[BARE_MESSAGE]), "stop"),
     ],
 )
-async def test_each_ending_has_its_meaning(hear, api, chunk, stop):
-    assert (await hear(api, chunk)).messages[1].stop_reason == stop
+async def test_each_ending_has_its_meaning(reply_with, api, chunk, stop):
+    assert (await reply_with(api, chunk)).messages[1].stop_reason == stop
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,8 @@ async def test_each_ending_has_its_meaning(hear, api, chunk, stop):
         ended("failed", error={"code": "insufficient_quota", "message": "No more"}),
     ],
 )
-async def test_a_lack_of_credit_may_follow_a_200(hear, chunk):
-    [error] = (await hear("openai-responses", chunk)).of("error")
+async def test_a_lack_of_credit_may_follow_a_200(reply_with, chunk):
+    [error] = (await reply_with("openai-responses", chunk)).of("error")
     assert "No more. Check the account's credit" in error.message
 
 
@@ -96,43 +96,43 @@ CALL = {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "echo", 
 
 
 @pytest.mark.parametrize("streamed", [True, False])
-async def test_items_go_back_as_given_wherever_they_came(hear, streamed):
+async def test_items_go_back_as_given_wherever_they_came(reply_with, streamed):
     items = [REASONING, MESSAGE, CALL]
     events = [done(index, **item) for index, item in enumerate(items)] if streamed else []
-    agent = await hear("openai-responses", *events, ended(output=[] if streamed else items))
+    agent = await reply_with("openai-responses", *events, ended(output=[] if streamed else items))
     assert next_body(agent)["input"][1:4] == items
     assert [event.delta for event in agent.of("message_delta")] == ["So."]
 
 
-async def test_reasoning_that_cannot_go_back_takes_the_ids_with_it(hear):
+async def test_reasoning_that_cannot_go_back_takes_the_ids_with_it(reply_with):
     items = [REASONING | {"encrypted_content": None}, MESSAGE, CALL]
-    agent = await hear("openai-responses", ended(output=items))
+    agent = await reply_with("openai-responses", ended(output=items))
     said, call = next_body(agent)["input"][1:3]
     assert said == {"type": "message", "role": "assistant", "content": "So.", "phase": "commentary"}
     assert "id" not in call
 
 
-async def test_a_call_marked_incomplete_has_no_arguments(hear):
-    agent = await hear("openai-responses", done(0, **CALL, status="incomplete"), ended())
+async def test_a_call_marked_incomplete_has_no_arguments(reply_with):
+    agent = await reply_with("openai-responses", done(0, **CALL, status="incomplete"), ended())
     assert agent.messages[1].tool_calls[0].arguments is None
 
 
-async def test_mistrals_thinking_goes_back_as_one_chunk(hear):
+async def test_mistrals_thinking_goes_back_as_one_chunk(reply_with):
     def thinking(text, **more):
         return {"type": "thinking", "thinking": [{"type": "text", "text": text}], **more}
 
     text = {"type": "text", "text": "4"}
     chunks = [chat(content=[thinking("2+")]), chat(content=[thinking("2", signature="s"), text])]
-    agent = await hear("mistral", *chunks, chat("stop", content=""))
+    agent = await reply_with("mistral", *chunks, chat("stop", content=""))
     assert next_body(agent)["messages"][1]["content"] == [thinking("2+2", signature="s"), text]
 
 
-async def test_signatures_that_a_gateway_passes_on_go_back(hear):
+async def test_signatures_that_a_gateway_passes_on_go_back(reply_with):
     extra = {"google": {"thought_signature": "g"}}
     call = {"id": "a", "function": {"name": "echo", "arguments": "{}"}, "extra_content": extra}
     pieces = [{"text": "H"}, {"text": "m."}, {"signature": "s"}]
     chunks = [chat(reasoning_details=[{"type": "reasoning.text"} | piece]) for piece in pieces]
-    agent = await hear("openai-chat", *chunks, chat("stop", tool_calls=[call]))
+    agent = await reply_with("openai-chat", *chunks, chat("stop", tool_calls=[call]))
     sent = next_body(agent)["messages"][1]
     assert sent["reasoning_details"] == [
         {"type": "reasoning.text", "text": "Hm.", "signature": "s"}
@@ -141,7 +141,7 @@ async def test_signatures_that_a_gateway_passes_on_go_back(hear):
     assert "".join(event.delta for event in agent.of("thinking_delta")) == "Hm."
 
 
-async def test_redacted_thinking_goes_back_untouched(hear):
+async def test_redacted_thinking_goes_back_untouched(reply_with):
     block = {"type": "redacted_thinking", "data": "sealed"}
     blocks = [block, {"type": "text", "text": "So."}]
     starts = [
@@ -149,14 +149,14 @@ async def test_redacted_thinking_goes_back_untouched(hear):
         for index, each in enumerate(blocks)
     ]
     stop = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}
-    agent = await hear("anthropic", *starts, stop)
+    agent = await reply_with("anthropic", *starts, stop)
     assert next_body(agent)["messages"][1]["content"] == blocks
 
 
-async def test_cache_writes_are_counted(hear):
+async def test_cache_writes_are_counted(reply_with):
     details = {"cached_tokens": 3, "cache_write_tokens": 4}
     usage = {"input_tokens": 9, "output_tokens": 2, "input_tokens_details": details}
-    agent = await hear("openai-responses", ended(usage=usage))
+    agent = await reply_with("openai-responses", ended(usage=usage))
     assert agent.messages[1].usage == Usage(
         input_tokens=9, output_tokens=2, cache_read_tokens=3, cache_write_tokens=4
     )

@@ -12,14 +12,14 @@ from bot.agent.events import Retry
 from bot.agent.messages import AssistantMessage
 from bot.agent.signal import CancelSignal
 from bot.providers.errors import RequestFailed
-from bot.providers.http import HttpProvider, Retries
+from bot.providers.http_provider import HttpProvider, RetryPolicy
 from bot.providers.settings import ProviderSettings
 from tests.bot.agent.scripted import Watched, user
-from tests.bot.providers.failing import SkippingClock, failure
+from tests.bot.providers.failing import SkippingClock, run_to_failure
 from tests.standins.model import Break, Call, Cut, Fail, Raw, Say
 
 
-async def test_passing_failures_are_retried_when_the_server_says(server, connect, api):
+async def test_transient_failures_are_retried_when_the_server_says(server, connect, api):
     server.script(Fail(429, "Slow down", retry_after=0.05), Fail(529), Fail(500), Say("Done."))
     agent = connect(api)
     times = []
@@ -52,7 +52,7 @@ async def test_a_stop_ends_a_long_wait_in_any_notation(server, connect, form):
 async def test_retries_end_after_sixteen_attempts(server, connect, api):
     server.script(*[Fail(503, retry_after="soon")] * 20)
     agent = connect(api)
-    error = await failure(agent)
+    error = await run_to_failure(agent)
     assert error.recoverable
     assert error.message.endswith("(HTTP 503). Ask again in a moment.")
     assert len(server.requests) == 16
@@ -61,20 +61,22 @@ async def test_retries_end_after_sixteen_attempts(server, connect, api):
 
 def waits(cause, retry_after=None, has_answered=False):
     """Return the real waits between attempts that all fail alike."""
-    retries = Retries(HttpProvider.first_wait_seconds, HttpProvider.max_wait_seconds, has_answered)
+    retries = RetryPolicy(
+        HttpProvider.first_wait_seconds, HttpProvider.max_wait_seconds, has_answered
+    )
     failed = RequestFailed("", cause, retry_after=retry_after)
     return list(iter(lambda: retries.wait_after(failed), None))
 
 
 def test_an_overload_is_waited_out_for_minutes_and_threads_drift_apart():
-    one, other = waits("passing"), waits("passing")
+    one, other = waits("transient"), waits("transient")
     assert 400 < sum(one) < 600 and one[0] <= 0.5 and max(one) <= 60
     assert one != other
 
 
 def test_the_servers_own_waits_neither_shorten_nor_stretch_the_minutes():
-    assert sum(waits("passing", retry_after=1)) > 400
-    assert waits("passing", retry_after=120) == [120] * 5
+    assert sum(waits("transient", retry_after=1)) > 400
+    assert waits("transient", retry_after=120) == [120] * 5
 
 
 def test_an_address_is_waited_for_only_if_it_has_answered_before():
@@ -85,17 +87,17 @@ def test_an_address_is_waited_for_only_if_it_has_answered_before():
 async def test_a_server_that_goes_away_in_mid_run_is_waited_for(server, connect):
     agent = connect("anthropic")
     await agent.run(user("Go."))
-    with socket.socket() as deaf:  # bound but not listening, so that the port stays ours
-        deaf.bind(("127.0.0.1", 0))
-        gone = ProviderSettings(base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}/v1")
+    with socket.socket() as unlistened:  # bound but not listening, so that the port stays ours
+        unlistened.bind(("127.0.0.1", 0))
+        gone = ProviderSettings(base_url=f"http://127.0.0.1:{unlistened.getsockname()[1]}/v1")
         later = Watched(provider=replace(agent.provider, table=gone), model="test-model")
-        await failure(later)
+        await run_to_failure(later)
     assert len(later.of("retry")) == 15
 
 
 async def test_a_reply_that_always_breaks_off_is_paid_for_five_times_at_most(server, connect, api):
     server.respond = lambda request: Say("Half", Cut())
-    await failure(connect(api))
+    await run_to_failure(connect(api))
     assert len(server.requests) == 5
 
 
@@ -154,18 +156,18 @@ async def test_a_daily_quota_is_not_waited_for(server, connect):
     details = [{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}, {"retryDelay": "9s"}]
     body = {"error": {"message": "Quota exceeded", "details": details}}
     server.script(Raw([json.dumps(body).encode()], 429, {}))
-    assert "spending limit" in (await failure(connect("google"))).message
+    assert "spending limit" in (await run_to_failure(connect("google"))).message
 
 
 async def test_a_server_may_forbid_a_retry(server, connect):
     server.script(Raw([b"gone"], 500, {"x-should-retry": "false"}))
-    assert "gone (HTTP 500)" in (await failure(connect("anthropic"))).message
+    assert "gone (HTTP 500)" in (await run_to_failure(connect("anthropic"))).message
 
 
 async def test_a_stall_is_tried_once_more(server, connect, api):
     server.respond = lambda request: Say(asyncio.Event())
     agent = connect(api, table={"timeout_seconds": 0.03})
-    assert "`providers.test.timeout_seconds`" in (await failure(agent)).message
+    assert "`providers.test.timeout_seconds`" in (await run_to_failure(agent)).message
     [retry] = agent.of("retry")
     assert (retry.message, retry.attempt, retry.max_attempts) == ("its reply stalled", 2, 2)
 

@@ -24,10 +24,10 @@ async def test_text_streams_in_pieces_and_arrives_whole(server, connect, api):
 
 
 async def test_text_is_shown_before_the_reply_ends(server, connect, api):
-    gate = asyncio.Event()
-    server.script(Say("Early ", gate, "late."))
+    resume = asyncio.Event()
+    server.script(Say("Early ", resume, "late."))
     agent = connect(api, tools=[])
-    agent.on_first("message_delta", gate.set)
+    agent.on_first("message_delta", resume.set)
     await agent.run(user("Hi."))
     assert agent.said[-1] == "Early late."
 

@@ -7,7 +7,7 @@ from tests.bot.agent.scripted import echo, user
 from tests.standins.model import Call, Fail, Say, Think
 
 
-def asked(body):
+def thinking_asked_for(body):
     """The request's thinking in a word, or a dash if it leaves that to the vendor."""
     claude = body.get("thinking", {})
     gemini = body.get("generationConfig", {}).get("thinkingConfig", {})
@@ -59,7 +59,7 @@ def asked(body):
 async def test_each_level_is_the_nearest_that_a_model_takes(server, connect, api, model, expected):
     for level in THINKING_LEVELS:
         await connect(api, f"test/{model}", thinking=level).run(user("Go."))
-    assert [asked(request.body) for request in server.requests] == expected.split()
+    assert [thinking_asked_for(request.body) for request in server.requests] == expected.split()
     assert server.refused == []
 
 
@@ -67,7 +67,7 @@ async def test_each_level_is_the_nearest_that_a_model_takes(server, connect, api
 async def test_a_budget_leaves_room_for_the_answer(server, connect, limit, expected):
     agent = connect("anthropic", thinking="max", settings={"max_output_tokens": limit})
     assert await agent.run(user("Go.")) == "finished"
-    assert asked(server.requests[0].body) == expected
+    assert thinking_asked_for(server.requests[0].body) == expected
 
 
 def test_deepseek_has_its_own_switch():
@@ -82,17 +82,22 @@ async def test_a_refused_level_gives_way_and_is_not_asked_for_again(server, conn
     agent = connect("openai-responses", thinking="off")
     assert await agent.run(user("Go.")) == "finished"
     assert await agent.run(user("More.")) == "finished"
-    assert [asked(request.body) for request in server.requests] == ["none", "low", "-", "-"]
+    assert [thinking_asked_for(request.body) for request in server.requests] == [
+        "none",
+        "low",
+        "-",
+        "-",
+    ]
     assert "reasoning" not in server.requests[-1].body
     assert agent.of("retry")[0].message.endswith("Asking again with another thinking level")
 
 
-async def test_a_concession_that_did_not_help_is_forgotten(server, connect, api):
+async def test_a_fallback_that_did_not_help_is_forgotten(server, connect, api):
     server.script(*[Fail(400, "Thinking is not supported")] * 2)
     agent = connect(api, thinking="high")
     assert await agent.run(user("Go.")) == "failed"
     assert await agent.run(user("More.")) == "finished"
-    first, second, third = (asked(request.body) for request in server.requests)
+    first, second, third = (thinking_asked_for(request.body) for request in server.requests)
     assert first == third != second == "-"
 
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from adapters.cli.logs import TextLines
 from bot.problem import Problem
-from bot.providers import auth as access
+from bot.providers import auth
 from bot.providers.auth import (
     CodexLogin,
     KeyCommand,
@@ -29,7 +29,7 @@ from bot.providers.catalog import Catalog
 from bot.providers.settings import ProviderSettings
 from bot.secrets import IssuedTokens, Secrets, secrets_of_values
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import failure
+from tests.bot.providers.failing import run_to_failure
 from tests.standins.model import Call, Fail, Say, Think
 from tests.standins.model.logins import CODEX_TOKEN, codex_login
 
@@ -57,7 +57,7 @@ async def test_headers_go_with_each_request_and_replace_the_usual_ones(server, c
 async def test_a_header_that_the_server_quotes_is_hidden(server, connect):
     server.script(Fail(400, "Unknown tenant-0123456789"))
     agent = connect("anthropic", table={"headers": {"x-tenant": "tenant-0123456789"}})
-    assert "Unknown [key]" in (await failure(agent)).message
+    assert "Unknown [key]" in (await run_to_failure(agent)).message
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ async def test_a_refused_token_is_renewed_once(server, connect, counting):
     server.keys, agent = {token(2)}, connect("openai-responses", table=counting)
     assert await agent.run(user("Go.")) == "finished"
     server.keys = set()
-    error = await failure(agent)
+    error = await run_to_failure(agent)
     assert "`providers.test.api_key_command`" in error.message and len(server.refused) == 3
     assert "token-number" not in repr(agent.events)
 
@@ -176,7 +176,7 @@ async def test_a_jwt_is_renewed_before_it_expires(tmp_path, lifetime, runs):
 
 
 async def test_any_other_token_is_renewed_when_it_is_old(tmp_path, monkeypatch):
-    monkeypatch.setattr(access, "_TOKEN_SECONDS", -1000)
+    monkeypatch.setattr(auth, "_TOKEN_SECONDS", -1000)
     command = KeyCommand("p", COUNTING, Shell(tmp_path), IssuedTokens())
     assert [(await command.read()).secret for _ in range(2)] == [token(1), token(2)]
 
@@ -202,7 +202,7 @@ async def test_a_command_that_fails_tells_only_the_operator_what_it_said(tmp_pat
 
 
 async def test_a_command_that_hangs_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(access, "_COMMAND_SECONDS", 0.05)
+    monkeypatch.setattr(auth, "_COMMAND_SECONDS", 0.05)
     with pytest.raises(Problem, match="did not end"):
         await KeyCommand("p", "sleep 600", Shell(tmp_path), IssuedTokens()).read()
 

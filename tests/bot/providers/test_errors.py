@@ -5,9 +5,9 @@ import httpx
 import pytest
 
 from bot.agent.provider import Overflow
-from bot.providers.errors import RequestFailed, from_response, in_chunk
+from bot.providers.errors import RequestFailed, failure_from_response, failure_in_chunk
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import failure
+from tests.bot.providers.failing import run_to_failure
 from tests.standins.model import Call, CutCall, Fail, Raw, Say, errors
 
 PAGE = [b"<!DOCTYPE html>\n<html><body>\n<h1>nginx</h1>\n</body></html>\n"]
@@ -15,7 +15,7 @@ HTML = {"content-type": "text/html"}
 
 
 async def test_a_wrong_key_is_named_but_never_shown(server, connect, api):
-    error = await failure(connect(api, env={"TEST_MODEL_KEY": "sk-wrong-0123456789"}))
+    error = await run_to_failure(connect(api, env={"TEST_MODEL_KEY": "sk-wrong-0123456789"}))
     assert "Check `TEST_MODEL_KEY`" in error.message
     assert not error.recoverable
     assert len(server.refused) == 1
@@ -28,7 +28,7 @@ async def test_a_quoted_key_is_hidden_in_retries_and_in_long_messages(server, co
     keys = "x" * shift + key * 500
     server.script(Fail(429, f"Limit for\n{keys}"), Fail(400, keys))
     agent = connect(api)
-    await failure(agent)
+    await run_to_failure(agent)
     for event in (*agent.of("retry"), *agent.of("error")):
         assert "[key]" in event.message and key[:3] not in event.message
 
@@ -39,14 +39,14 @@ async def test_a_key_pasted_with_white_space_works(server, connect, api):
 
 
 async def test_a_server_that_wants_a_key_says_where_to_name_one(connect, api):
-    error = await failure(connect(api, table={"api_key_env": None}))
+    error = await run_to_failure(connect(api, table={"api_key_env": None}))
     assert "`providers.test.api_key_env`" in error.message
 
 
 async def test_an_unknown_model_is_named(server, connect, api):
     agent = connect(api, name="test/org/typo")
     server.models.remove("org/typo")
-    error = await failure(agent)
+    error = await run_to_failure(agent)
     assert error.message.startswith("test/org/typo failed")
     assert "Check the model's name" in error.message
     assert len(server.refused) == 1
@@ -65,16 +65,18 @@ async def test_an_unknown_model_is_named(server, connect, api):
 )
 async def test_a_web_page_is_not_quoted(server, connect, status, remedy):
     server.script(*[Raw(PAGE, status, HTML)] * 16)
-    error = await failure(connect("google"))
+    error = await run_to_failure(connect("google"))
     assert "<" not in error.message
     assert remedy in error.message
 
 
 async def test_an_unreachable_server_points_at_its_address(connect, api):
-    with socket.socket() as deaf:  # bound but not listening, so that the port stays ours
-        deaf.bind(("127.0.0.1", 0))
-        agent = connect(api, table={"base_url": f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"})
-        error = await failure(agent)
+    with socket.socket() as unlistened:  # bound but not listening, so that the port stays ours
+        unlistened.bind(("127.0.0.1", 0))
+        agent = connect(
+            api, table={"base_url": f"http://127.0.0.1:{unlistened.getsockname()[1]}/v1"}
+        )
+        error = await run_to_failure(agent)
     assert "`providers.test.base_url`" in error.message
     assert error.recoverable
     assert len(agent.of("retry")) == 4
@@ -94,7 +96,7 @@ async def test_an_unreachable_server_points_at_its_address(connect, api):
 async def test_what_a_retry_cannot_mend_fails_at_once(server, connect, api, reply, remedy):
     server.script(reply)
     agent = connect(api)
-    assert remedy in (await failure(agent)).message
+    assert remedy in (await run_to_failure(agent)).message
     assert len(server.requests) == 1
     assert agent.of("tool_execution_start") == []
     assert await agent.run(user("Again.")) == "finished"
@@ -104,7 +106,7 @@ async def test_what_a_retry_cannot_mend_fails_at_once(server, connect, api, repl
 async def test_a_refusal_fails_the_run_and_is_not_sent_again(server, connect, api):
     server.script(Say("No.", Call("echo", n=1), stop="refusal"))
     agent = connect(api)
-    assert "other words" in (await failure(agent)).message
+    assert "other words" in (await run_to_failure(agent)).message
     assert await agent.run(user("Again.")) == "finished"
     assert (server.requests[-1].answers, server.requests[-1].results) == ([], [])
 
@@ -115,7 +117,7 @@ async def test_the_reason_for_a_refusal_is_shown(server, connect):
         [b"data: %b\n\n" % json.dumps({"type": "message_delta", "delta": delta}).encode()]
     )
     server.script(refusal)
-    assert "(It could do harm)" in (await failure(connect("anthropic"))).message
+    assert "(It could do harm)" in (await run_to_failure(connect("anthropic"))).message
 
 
 async def test_a_gateway_that_refuses_automatic_caching_gets_a_marker_instead(server, connect):
@@ -127,13 +129,13 @@ async def test_a_gateway_that_refuses_automatic_caching_gets_a_marker_instead(se
 
 def test_a_placeholder_key_is_not_hidden():
     error = RequestFailed("try `ollama pull qwen`", "model")
-    error.hide(["ollama"])
+    error.mask_secrets(["ollama"])
     assert "ollama pull" in error.describe()
 
 
 async def test_a_request_beyond_the_window_is_an_overflow_at_once(server, connect, api):
     server.window = 5
-    error = await failure(connect(api))
+    error = await run_to_failure(connect(api))
     assert isinstance(error, Overflow)
     assert len(server.overflows) == 1
 
@@ -160,22 +162,22 @@ async def test_a_request_beyond_the_window_is_an_overflow_at_once(server, connec
 )
 async def test_an_overflow_is_known_by_any_words(server, connect, status, words, overflow):
     server.script(*[Fail(status, words)] * 16)
-    assert isinstance(await failure(connect("openai-chat")), Overflow) == overflow
+    assert isinstance(await run_to_failure(connect("openai-chat")), Overflow) == overflow
     assert len(server.requests) == 1 or not overflow
 
 
 async def test_a_quoted_conversation_does_not_decide_the_cause(server, connect):
     finding = {"loc": ["body", "x"], "msg": "Not permitted", "input": "prompt is too long"}
     server.script(Raw([json.dumps({"detail": [finding]}).encode()], 422, {}))
-    error = await failure(connect("mistral"))
+    error = await run_to_failure(connect("mistral"))
     assert "body.x: Not permitted" in error.message
     assert not isinstance(error, Overflow)
 
 
-def classed(status, words, **headers):
+def classify(status, words, **headers):
     headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
     body = json.dumps({"error": {"message": words}}).encode()
-    return from_response(httpx.Response(status, headers=headers), body)
+    return failure_from_response(httpx.Response(status, headers=headers), body)
 
 
 @pytest.mark.parametrize(
@@ -191,33 +193,33 @@ def classed(status, words, **headers):
         (400, "Budget has been exceeded! Current cost: 10.2, Max budget: 10", "credit"),
         (403, "Key limit exceeded (monthly limit)", "credit"),
         (402, "Prompt tokens limit exceeded: 14856 > 9376", "credit"),
-        (402, errors.credit_in_flight(None).message, "passing"),
-        (429, "Resource has been exhausted (e.g. check quota).", "passing"),
-        (429, "You exceeded your current quota, check your plan and billing details", "passing"),
-        (429, "Rate limit reached on requests per day (RPD). Please try again in 8s", "passing"),
+        (402, errors.credit_in_flight(None).message, "transient"),
+        (429, "Resource has been exhausted (e.g. check quota).", "transient"),
+        (429, "You exceeded your current quota, check your plan and billing details", "transient"),
+        (429, "Rate limit reached on requests per day (RPD). Please try again in 8s", "transient"),
         (500, "no user query found in messages", "overflow"),
         (500, "Jinja Exception: No user query found in messages.", "overflow"),
         (500, "model requires more system memory (40 GiB) than is available (9 GiB)", "request"),
         (500, "tools param requires --jinja flag", "request"),
-        (503, "Loading model", "passing"),
+        (503, "Loading model", "transient"),
     ],
 )
 def test_the_vendors_words_decide_the_cause(status, words, cause):
-    assert classed(status, words).cause == cause
+    assert classify(status, words).cause == cause
 
 
 def test_headers_decide_where_the_words_do_not():
-    assert classed(402, "Payment required", retry_after=120).cause == "passing"
-    assert classed(429, "Rate limit", x_ratelimit_remaining_tokens_month=0).cause == "credit"
-    assert classed(429, "Rate limit", x_ratelimit_limit_req_minute=0).cause == "credit"
+    assert classify(402, "Payment required", retry_after=120).cause == "transient"
+    assert classify(429, "Rate limit", x_ratelimit_remaining_tokens_month=0).cause == "credit"
+    assert classify(429, "Rate limit", x_ratelimit_limit_req_minute=0).cause == "credit"
 
 
 def test_a_wait_is_read_in_minutes_and_from_openrouters_metadata():
-    assert classed(429, "Please try again in 7m12.5s.").retry_after == 432.5
-    assert classed(429, "Please retry after 6 seconds.").retry_after == 6
+    assert classify(429, "Please try again in 7m12.5s.").retry_after == 432.5
+    assert classify(429, "Please retry after 6 seconds.").retry_after == 6
     metadata = {"reason": "in_flight_budget_exhausted", "headers": {"Retry-After": "120"}}
-    failed = in_chunk({"error": {"code": 402, "message": "No.", "metadata": metadata}})
-    assert (failed.cause, failed.retry_after) == ("passing", 120)
+    failed = failure_in_chunk({"error": {"code": 402, "message": "No.", "metadata": metadata}})
+    assert (failed.cause, failed.retry_after) == ("transient", 120)
 
 
 MISTRAL_LIMIT = {"x-ratelimit-limit-tokens-minute": "5000"}
@@ -276,7 +278,7 @@ async def test_a_large_request_that_a_minutes_wait_does_not_let_in_is_too_large(
     server, connect, tokens, refusal, overflow
 ):
     server.respond = lambda request: refusal
-    error = await failure(connect("mistral"), "word" * tokens)
+    error = await run_to_failure(connect("mistral"), "word" * tokens)
     assert isinstance(error, Overflow) == overflow
     assert len(server.requests) in ((8, 9) if overflow else (16,))
     assert ("tokens a minute" in error.message) == overflow
@@ -286,7 +288,7 @@ async def test_a_servers_low_count_does_not_hide_a_large_request(server, connect
     server.script(Say("word" * 6000), Fail(429, headers=MISTRAL_LIMIT))
     agent = connect("mistral")
     await agent.run(user("Go."))
-    assert isinstance(await failure(agent), Overflow)
+    assert isinstance(await run_to_failure(agent), Overflow)
 
 
 async def test_low_credit_shortens_only_the_replies_that_it_must(server, connect):
@@ -300,5 +302,7 @@ async def test_low_credit_shortens_only_the_replies_that_it_must(server, connect
 @pytest.mark.parametrize(("affordable", "requests"), [(300, 1), (10_000, 2)])
 async def test_credit_that_covers_no_reply_is_named(server, connect, affordable, requests):
     server.respond = lambda request: errors.unaffordable(65_536, affordable)
-    assert "account's credit" in (await failure(connect("openai-chat", "openrouter/m"))).message
+    assert (
+        "account's credit" in (await run_to_failure(connect("openai-chat", "openrouter/m"))).message
+    )
     assert len(server.requests) == requests

@@ -1,4 +1,4 @@
-"""Arguments that are not quite JSON, and how failures are marked."""
+"""What all formats share: reading arguments that are not quite JSON, and marking failures."""
 
 import json
 
