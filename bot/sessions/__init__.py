@@ -1,1 +1,1 @@
-"""Sessions: an append-only tree of entries in a JSONL file, and its SQLite mirror."""
+"""Sessions: each an append-only tree of entries in a JSONL file, with one SQLite index of all."""

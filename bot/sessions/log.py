@@ -1,4 +1,8 @@
-"""One session's JSONL file, which is the truth about it."""
+"""Reads and appends to one session's JSONL file, which is the source of truth for the session.
+
+Entries can be written as a batch, of which a crash keeps all or none. Each line of a batch but the
+last starts with a space, so a reader can tell when a batch is incomplete.
+"""
 
 import fcntl
 import logging
@@ -19,60 +23,11 @@ from bot.sessions.tree import Tree
 log = logging.getLogger(__name__)
 
 E = TypeVar("E", bound=BaseEntry)
-_GOES_ON = b" "
-"""Starts each line of a batch but the last."""
-
-
-def read_entries(path: Path, offset: int) -> Iterator[tuple[Entry, int]]:
-    """Each line of each whole batch from a byte offset on, with the offset after it."""
-    batch = []
-    with path.open("rb") as file:
-        file.seek(offset)
-        for line in file:  # bytes, so that only LF ends a line
-            if not line.endswith(b"\n"):  # being written, or torn by a crash
-                return
-            try:
-                if offset == 0 and from_json(line)["format"] > FORMAT:
-                    raise Problem(f"A newer forkbot wrote session {path.stem}. Upgrade to open it.")
-                entry = ENTRY.validate_json(line)
-            except (ValueError, LookupError, TypeError) as error:
-                raise _damaged(path, offset) from error
-            offset += len(line)
-            batch.append((entry, offset))
-            if not line.startswith(_GOES_ON):
-                yield from batch
-                batch = []
-
-
-def _damaged(path: Path, offset: int) -> Problem:
-    return Problem(
-        f"`sessions/{path.name}` is damaged at byte {offset}. "
-        "Mend that line or restore the file from a backup. Other sessions are not affected."
-    )
-
-
-def claim(file: BinaryIO, session_id: str) -> None:
-    """Be the log's only writer until the file is closed."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise Problem(
-            f"Another forkbot process is working in session {session_id}. "
-            "Try again when its run has ended."
-        ) from None
-
-
-@dataclass
-class _Batch:
-    lines: list[bytes] = field(default_factory=list)
-    afterwards: list[Callable[[], None]] = field(default_factory=list)
-
-    def joined(self) -> bytes:
-        return b"".join([*(_GOES_ON + line for line in self.lines[:-1]), *self.lines[-1:]])
+_BATCH_CONTINUES = b" "
 
 
 class SessionLog:
-    """Owns the file and the tree read from it. A file lock admits one writing process at a time."""
+    """One session's file, and the tree read from it. Only one process may write at a time."""
 
     def __init__(self, path: Path) -> None:
         self.id = path.stem
@@ -84,7 +39,7 @@ class SessionLog:
         self._batch: _Batch | None = None
 
     def refresh(self) -> None:
-        """Take in what other processes have appended."""
+        """Read the entries that other processes have appended."""
         self._check_still_there()
         for entry, end in read_entries(self.path, self._size):
             try:
@@ -95,8 +50,8 @@ class SessionLog:
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:
-        """Keep other processes from writing. Tasks of this process share the lock."""
-        file = self._file = self._file or self._lock()
+        """Hold the write lock during the block. Tasks of this process share the lock."""
+        file = self._file = self._file or self._open_for_writing()
         self._writers += 1
         try:
             yield file
@@ -108,9 +63,10 @@ class SessionLog:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """A crash keeps all of the block's entries, or none.
+        """Write the entries that the block appends as one batch, so a crash keeps all or none.
 
-        It must not wait. If it fails, none is kept.
+        The block must not await, or other tasks' entries would join the batch. If it raises, none
+        of its entries is kept. A nested block joins the outer one.
         """
         if self._batch is not None:
             yield
@@ -127,18 +83,26 @@ class SessionLog:
                 raise
             finally:
                 self._batch = None
-        for action in batch.afterwards:
+        for action in batch.callbacks:
             action()
 
     def once_written(self, action: Callable[[], None]) -> None:
-        """Act on what was appended: at once, or when `together` has kept it, or else never."""
+        """Call `action` once the entries appended so far are in the file.
+
+        Outside `together` that is at once. Inside, it is when the batch has been written, and never
+        if the batch fails.
+        """
         if self._batch is None:
             action()
         else:
-            self._batch.afterwards.append(action)
+            self._batch.callbacks.append(action)
 
     def append(self, branch: str, entry: E) -> E:
-        """Add an entry where the branch points. It outlives the process; see also `sync`."""
+        """Append an entry to a branch, and return it with its `branch` and `parent_id` set.
+
+        Once written, the entry survives a crash of the process. To survive a power cut, it needs
+        `sync`.
+        """
         with self.writing() as file:
             parent = entry.parent_id if isinstance(entry, Leaf) else self.tree.heads.get(branch)
             entry = entry.model_copy(update={"branch": branch, "parent_id": parent})
@@ -153,7 +117,7 @@ class SessionLog:
         return entry
 
     async def sync(self) -> None:
-        """Make what was appended outlive a power cut."""
+        """Flush the log to the disk, so that its entries survive a power cut."""
         await anyio.to_thread.run_sync(_fsync, self.path, self.path.parent)
 
     def _write(self, file: BinaryIO, lines: bytes) -> None:
@@ -170,26 +134,26 @@ class SessionLog:
         self._size += len(lines)
 
     def _check_still_there(self) -> None:
-        """Appending to a log that lost entries would leave lines whose parents are missing."""
+        """Raise `Problem` if the file has lost entries, since new ones would lack their parents."""
         if self._size and (not self.path.exists() or self.path.stat().st_size < self._size):
             raise Problem(
                 f"`sessions/{self.path.name}` was removed or shortened while it was in use. "
                 "Start forkbot again, or start a new thread."
             )
 
-    def _lock(self) -> BinaryIO:
+    def _open_for_writing(self) -> BinaryIO:
         self._check_still_there()
         file = self.path.open("a+b", buffering=0)
         try:
-            claim(file, self.id)
+            lock_for_writing(file, self.id)
             self.refresh()
-            self._mend_last_line(file)
+            self._repair_last_line(file)
         except BaseException:
             file.close()
             raise
         return file
 
-    def _mend_last_line(self, file: BinaryIO) -> None:
+    def _repair_last_line(self, file: BinaryIO) -> None:
         """Finish a last line that lacks only its LF, or drop a torn one with its batch."""
         file.seek(self._size)
         if tail := file.read():
@@ -200,6 +164,57 @@ class SessionLog:
             if file.seek(0, os.SEEK_END) > self._size:
                 log.warning("The torn end of `sessions/%s` was dropped.", self.path.name)
                 file.truncate(self._size)
+
+
+@dataclass
+class _Batch:
+    lines: list[bytes] = field(default_factory=list)
+    callbacks: list[Callable[[], None]] = field(default_factory=list)
+
+    def joined(self) -> bytes:
+        return b"".join([*(_BATCH_CONTINUES + line for line in self.lines[:-1]), *self.lines[-1:]])
+
+
+def read_entries(path: Path, offset: int) -> Iterator[tuple[Entry, int]]:
+    """Yield the entries from a byte offset on, each with the offset that follows it.
+
+    An incomplete line or batch at the end is skipped. Raise `Problem` for a damaged line.
+    """
+    batch = []
+    with path.open("rb") as file:
+        file.seek(offset)
+        for line in file:  # bytes, so that only LF ends a line
+            if not line.endswith(b"\n"):  # being written, or torn by a crash
+                return
+            try:
+                if offset == 0 and from_json(line)["format"] > FORMAT:
+                    raise Problem(f"A newer forkbot wrote session {path.stem}. Upgrade to open it.")
+                entry = ENTRY.validate_json(line)
+            except (ValueError, LookupError, TypeError) as error:
+                raise _damaged(path, offset) from error
+            offset += len(line)
+            batch.append((entry, offset))
+            if not line.startswith(_BATCH_CONTINUES):
+                yield from batch
+                batch = []
+
+
+def lock_for_writing(file: BinaryIO, session_id: str) -> None:
+    """Become the log's only writer until the file is closed, or raise `Problem` if it has one."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Problem(
+            f"Another forkbot process is working in session {session_id}. "
+            "Try again when its run has ended."
+        ) from None
+
+
+def _damaged(path: Path, offset: int) -> Problem:
+    return Problem(
+        f"`sessions/{path.name}` is damaged at byte {offset}. "
+        "Mend that line or restore the file from a backup. Other sessions are not affected."
+    )
 
 
 def _fsync(*paths: Path) -> None:

@@ -1,4 +1,4 @@
-"""All the sessions of one data folder."""
+"""Creates, opens and deletes the sessions of one data folder."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -10,11 +10,11 @@ import anyio.to_thread
 from bot.problem import Problem
 from bot.sessions.entries import SessionInfo, new_id
 from bot.sessions.index import Index, open_index
-from bot.sessions.log import SessionLog, claim
+from bot.sessions.log import SessionLog, lock_for_writing
 
 
 class SessionStore:
-    """Hands out one `SessionLog` for each session, for as long as anyone uses it."""
+    """The sessions' logs and their index. All users of a session share one `SessionLog`."""
 
     def __init__(self, folder: Path, index: Index) -> None:
         self.index = index
@@ -28,6 +28,7 @@ class SessionStore:
         return session
 
     async def open(self, session_id: str) -> SessionLog:
+        """Return a session's log, up to date with its file, or raise `Problem` if it is gone."""
         if session := self._open.get(session_id):
             session.refresh()
             return session
@@ -41,40 +42,18 @@ class SessionStore:
         return self._open.setdefault(session_id, session)
 
     async def commit(self, session: SessionLog) -> None:
-        """Make a session's new entries durable, then findable."""
+        """Flush a session's new entries to the disk, then add them to the index."""
         await session.sync()
         await self.index.catch_up(session.path)
 
-    def resolve(self, start_of_id: str) -> str:
-        return _log_named(self._folder, start_of_id).stem
-
-
-def _log_named(folder: Path, start_of_id: str) -> Path:
-    start = start_of_id.removesuffix(".jsonl")
-    match [path for path in folder.glob("*.jsonl") if start and path.stem.startswith(start)]:
-        case [only]:
-            return only
-        case []:
-            raise Problem(f"There is no session `{start_of_id}`. See `forkbot sessions`.")
-        case several:
-            raise Problem(f"`{start_of_id}` starts {len(several)} sessions' ids. Give more.")
-
-
-@contextmanager
-def deleting(data_dir: Path, start_of_id: str) -> Iterator[str]:
-    """Keep writers out of a session during the block, then delete its log.
-
-    It writes nothing and reads no entry, so it works on a full disk and on a damaged log.
-    """
-    path = _log_named(data_dir / "sessions", start_of_id)
-    with path.open("rb") as file:
-        claim(file, path.stem)
-        yield path.stem
-        path.unlink()
+    def resolve(self, id_prefix: str) -> str:
+        """Return the id of the only session that starts with `id_prefix`, or raise `Problem`."""
+        return _find_log(self._folder, id_prefix).stem
 
 
 @asynccontextmanager
 async def open_store(data_dir: Path) -> AsyncIterator[SessionStore]:
+    """Open the store in a data folder, creating the folder and the index if they are missing."""
     folder = data_dir / "sessions"
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -83,3 +62,27 @@ async def open_store(data_dir: Path) -> AsyncIterator[SessionStore]:
         raise Problem(f"{data_dir} cannot be used: {error.strerror}. Set `data_dir`.") from error
     async with open_index(data_dir / "index.db", folder) as index:
         yield SessionStore(folder, index)
+
+
+@contextmanager
+def deleting(data_dir: Path, id_prefix: str) -> Iterator[str]:
+    """Yield a session's id and keep writers out during the block, then delete its log.
+
+    It writes nothing and reads no entry, so it works on a full disk and on a damaged log.
+    """
+    path = _find_log(data_dir / "sessions", id_prefix)
+    with path.open("rb") as file:
+        lock_for_writing(file, path.stem)
+        yield path.stem
+        path.unlink()
+
+
+def _find_log(folder: Path, id_prefix: str) -> Path:
+    prefix = id_prefix.removesuffix(".jsonl")
+    match [path for path in folder.glob("*.jsonl") if prefix and path.stem.startswith(prefix)]:
+        case [only]:
+            return only
+        case []:
+            raise Problem(f"There is no session `{id_prefix}`. See `forkbot sessions`.")
+        case several:
+            raise Problem(f"`{id_prefix}` starts {len(several)} sessions' ids. Give more.")

@@ -24,12 +24,12 @@ def answer(text):
 
 
 def reread(session):
-    """The session as another process finds it."""
+    """Return the session as another process would read it."""
     other = SessionLog(session.path)
     other.refresh()
     return other
 
 
-def said(session, branch="main"):
+def replayed_texts(session, branch="main"):
     messages = replay(session.tree.path(branch)).messages
     return [m.text if m.role == "assistant" else m.content for m in messages]

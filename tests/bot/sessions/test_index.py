@@ -26,7 +26,7 @@ async def found(store, search=""):
 
 @pytest.fixture
 async def closed(tmp_path):
-    """A session in a store that nobody has open."""
+    """Return a session in a store that nobody has open."""
     async with open_store(tmp_path) as store:
         return await fill(store)
 
@@ -77,9 +77,9 @@ def change_version(path):
         db.executescript("DROP TABLE records; PRAGMA user_version = 99")
 
 
-@pytest.mark.parametrize("harm", [delete, overwrite, truncate, spoil_later_pages, change_version])
-async def test_a_harmed_index_is_rebuilt(tmp_path, closed, harm):
-    harm(tmp_path / "index.db")
+@pytest.mark.parametrize("damage", [delete, overwrite, truncate, spoil_later_pages, change_version])
+async def test_a_damaged_index_is_rebuilt(tmp_path, closed, damage):
+    damage(tmp_path / "index.db")
     async with open_store(tmp_path) as store:
         assert await store.index.locate(Bound, "t1") == (closed.id, "fork")
         assert await found(store, "login") == [closed.id]

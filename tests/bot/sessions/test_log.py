@@ -7,7 +7,7 @@ import pytest
 from bot.problem import Problem
 from bot.sessions import entries
 from bot.sessions.log import SessionLog
-from tests.bot.sessions.samples import Bound, answer, prompt, reread, said
+from tests.bot.sessions.samples import Bound, answer, prompt, replayed_texts, reread
 
 HOLD_THE_LOCK = """
 import pathlib, sys
@@ -66,7 +66,7 @@ def test_no_character_ends_a_line_early(session):
     text = "a\u2028b\u2029c\u0085d\re\nf\x00g\x0b\x0c\x1c🙂"
     session.append("main", prompt(text))
     session.append("main", prompt("half \ud83d"))
-    assert said(reread(session)) == [text, "half \ufffd"]
+    assert replayed_texts(reread(session)) == [text, "half \ufffd"]
 
 
 def test_a_last_line_torn_anywhere_is_dropped_by_the_next_writer(session):
@@ -79,14 +79,14 @@ def test_a_last_line_torn_anywhere_is_dropped_by_the_next_writer(session):
         survivor = reread(session)
         assert session.path.stat().st_size == end, "a reader must leave a writer's line alone"
         survivor.append("main", prompt("new"))
-        assert said(reread(session)) == ["kept", "new"]
+        assert replayed_texts(reread(session)) == ["kept", "new"]
 
 
 def test_a_last_line_that_lacks_only_its_end_is_kept(session):
     session.append("main", prompt("whole"))
     session.path.write_bytes(session.path.read_bytes()[:-1])
     reread(session).append("main", prompt("new"))
-    assert said(reread(session)) == ["whole", "new"]
+    assert replayed_texts(reread(session)) == ["whole", "new"]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_an_entry_that_breaks_the_tree_never_reaches_the_file(session):
     for wrong in (entry, entries.Leaf(parent_id="missing")):
         with pytest.raises(ValueError, match=r"twice|missing"):
             session.append("main", wrong)
-    assert said(reread(session)) == ["once"]
+    assert replayed_texts(reread(session)) == ["once"]
 
 
 def test_a_log_that_was_restored_or_removed_in_use_gets_no_orphans(session):
@@ -142,7 +142,7 @@ def test_one_process_writes_at_a_time_and_its_death_frees_the_log(session, pytes
         theirs = [*reread(session).tree.path("main")][-1]
         other.kill()
     assert session.append("main", prompt("mine")).parent_id == theirs.id
-    assert said(reread(session)) == ["mine"]
+    assert replayed_texts(reread(session)) == ["mine"]
 
 
 def test_the_lock_lasts_until_its_last_holder_leaves(session):

@@ -3,7 +3,7 @@ import random
 from bot.agent.messages import Text
 from bot.sessions.entries import BranchSummary, Compaction, Leaf, ModelChange, ThinkingLevelChange
 from bot.sessions.replay import replay
-from tests.bot.sessions.samples import Bound, answer, prompt, reread, said
+from tests.bot.sessions.samples import Bound, answer, prompt, replayed_texts, reread
 
 
 def add(session, *entries, branch="main"):
@@ -20,8 +20,8 @@ def test_a_fork_shares_the_past_and_nothing_after_it(session):
     add(session, Leaf(parent_id=point.id), prompt("other"), branch="fork")
     add(session, answer("two"))
     for log in (session, reread(session)):
-        assert said(log) == ["1", "one", "2", "two"]
-        assert said(log, "fork") == ["1", "one", "other"]
+        assert replayed_texts(log) == ["1", "one", "2", "two"]
+        assert replayed_texts(log, "fork") == ["1", "one", "other"]
         main, fork = map(log.tree.path, log.tree.heads)
         assert (main.last(ModelChange).model, fork.last(ModelChange).model) == ("a/new", "a/old")
         assert main.last(ThinkingLevelChange) and not fork.last(ThinkingLevelChange)
@@ -30,21 +30,21 @@ def test_a_fork_shares_the_past_and_nothing_after_it(session):
 def test_moving_a_leaf_rewinds_the_context_but_not_the_facts(session):
     point, _, end = add(session, prompt("1"), Bound(thread="t").as_entry(), prompt("2"))
     add(session, Leaf(parent_id=point.id))
-    assert said(session) == ["1"]
+    assert replayed_texts(session) == ["1"]
     assert session.tree.path("main").latest(Bound) is None
     assert list(session.tree.written_by("main").records(Bound).values()) == [Bound(thread="t")]
     add(session, Leaf(parent_id=end.id))
-    assert said(reread(session)) == ["1", "2"]
+    assert replayed_texts(reread(session)) == ["1", "2"]
 
 
 def test_a_compaction_replaces_messages_only_on_its_own_path(session):
     _, point, kept, _ = add(session, prompt("1"), answer("one"), prompt("2"), answer("two"))
     add(session, Compaction(summary="S", first_kept_id=kept.id), prompt("3"))
     add(session, Leaf(parent_id=point.id), branch="fork")
-    assert said(reread(session)) == [summary("S"), "2", "two", "3"]
-    assert said(reread(session), "fork") == ["1", "one"]
+    assert replayed_texts(reread(session)) == [summary("S"), "2", "two", "3"]
+    assert replayed_texts(reread(session), "fork") == ["1", "one"]
     add(session, Compaction(summary="All"))
-    assert said(session) == [summary("All")]
+    assert replayed_texts(session) == [summary("All")]
 
 
 def test_thinking_from_before_a_compaction_is_not_replayed(session):
@@ -60,15 +60,15 @@ def test_a_compaction_may_keep_from_any_entry_and_replaces_the_one_before(sessio
         session, prompt("1"), ModelChange(model="a/b"), prompt("2"), prompt("3")
     )
     add(session, Compaction(summary="A", first_kept_id=mark.id))
-    assert said(session) == [summary("A"), "2", "3"]
+    assert replayed_texts(session) == [summary("A"), "2", "3"]
     add(session, prompt("4"), Compaction(summary="B", first_kept_id=third.id))
-    assert said(session) == [summary("B"), "3", "4"]
+    assert replayed_texts(session) == [summary("B"), "3", "4"]
 
 
 def test_a_summary_of_another_branch_reaches_the_model(session):
     [first] = add(session, prompt("1"))
     add(session, BranchSummary(summary="Tabs failed.", from_id=first.id))
-    assert said(session) == ["1", "[From another branch]\nTabs failed."]
+    assert replayed_texts(session) == ["1", "[From another branch]\nTabs failed."]
 
 
 def test_a_path_that_grew_entry_by_entry_equals_one_that_is_walked_afresh(session):

@@ -4,14 +4,14 @@ import pytest
 
 from bot.problem import Problem
 from bot.sessions.store import open_store
-from tests.bot.sessions.samples import prompt, reread, said
+from tests.bot.sessions.samples import prompt, replayed_texts, reread
 
 
 async def test_everyone_in_a_process_shares_one_log_that_is_up_to_date(store):
     session = store.create("main")
     reread(session).append("main", prompt("from elsewhere"))
     assert await store.open(session.id) is session
-    assert said(session) == ["from elsewhere"]
+    assert replayed_texts(session) == ["from elsewhere"]
 
 
 async def test_a_session_outlives_its_store(tmp_path):
@@ -20,7 +20,7 @@ async def test_a_session_outlives_its_store(tmp_path):
         session.append("main", prompt("Hi."))
         await store.commit(session)
     async with open_store(tmp_path / "data") as store:
-        assert said(await store.open(session.id)) == ["Hi."]
+        assert replayed_texts(await store.open(session.id)) == ["Hi."]
     assert stat.S_IMODE((tmp_path / "data").stat().st_mode) == 0o700
 
 
