@@ -13,7 +13,7 @@ class Problem(Exception):
 
 
 def explain(error: Exception) -> str:
-    """What to tell a person. A bug's traceback goes to the log instead."""
+    """Return the message to show a person for an error. A bug's traceback goes to the log."""
     if isinstance(error, Problem):
         return str(error)
     log.error("Unexpected error", exc_info=error)

@@ -9,9 +9,9 @@ from urllib.parse import quote, quote_plus, unquote
 PLACEHOLDER = "[secret]"
 SHORTEST = 8  # a local server's key may be "none", and that word is no secret
 
-_SHORTEST_TOKEN = 20
-_MOST_ISSUED = 1000  # weeks of renewals, so that a token has expired long before it is forgotten
-_LONGEST_NAME = 15  # of a user or a setting; anything longer may be a token or a passphrase
+_MIN_TOKEN_LENGTH = 20
+_MAX_ISSUED = 1000  # weeks of renewals, so that a token has expired long before it is forgotten
+_MAX_NAME_LENGTH = 15  # a longer name of a user or a setting may be a token or a passphrase
 _WORDS = re.compile(r"[a-z_-]+")
 # What follows the colon is a port if it is a number, and so not a password.
 _LOGIN = r"(?P<user>[^/:?]*)(?:@|:(?!\d+[/?,])(?=(?P<rest>.*@)))"
@@ -31,13 +31,14 @@ class IssuedTokens:
 
     def __init__(self) -> None:
         self.values: tuple[str, ...] = ()
-        """The latest comes last. Worker threads read it, so it is replaced and never changed."""
+        """The tokens, latest last. Worker threads read the tuple, so it is replaced whole."""
 
     def add(self, token: str) -> None:
+        """Remember a token in each spelling that a program may print."""
         if len(token) >= SHORTEST:
             spellings = dict.fromkeys(_spellings(token))
             others = (value for value in self.values if value not in spellings)
-            self.values = (*others, *spellings)[-_MOST_ISSUED:]
+            self.values = (*others, *spellings)[-_MAX_ISSUED:]
 
 
 class Secrets:
@@ -66,9 +67,10 @@ class Secrets:
         """Every secret, the longest first."""
         return sorted(self._values.union(self.issued.values), key=len, reverse=True)
 
-    def mask(self, text: str, stand_in: str = PLACEHOLDER) -> str:
+    def mask(self, text: str, placeholder: str = PLACEHOLDER) -> str:
+        """Return the text with every secret replaced by `placeholder`."""
         for value in self.values:
-            text = text.replace(value, stand_in)
+            text = text.replace(value, placeholder)
         return text
 
 
@@ -95,9 +97,9 @@ def _login_secrets(address: str) -> Iterator[str]:
         passwords = [rest[: at.start()] for at in re.finditer("@", rest)]
         scheme = re.split(r"[^\w+]", address[: login.start()])[-1]
         is_web, is_alone = scheme.endswith(("http", "https")), not any(passwords[:1])
-        if is_web and (is_alone or len(user) >= _SHORTEST_TOKEN):
+        if is_web and (is_alone or len(user) >= _MIN_TOKEN_LENGTH):
             yield user  # a token often stands in place of the user's name
-        elif is_alone and len(user) > _LONGEST_NAME and not _WORDS.fullmatch(user):
+        elif is_alone and len(user) > _MAX_NAME_LENGTH and not _WORDS.fullmatch(user):
             yield user
         for password in filter(None, passwords):
             # Such a password would match ordinary words, as `postgres` does.
@@ -120,7 +122,7 @@ def _field_secrets(text: str) -> Iterator[str]:
             yield from (value, unescaped, *_LINE_OF_A_KEY.findall(unescaped))
         elif "=" in field["equals"]:
             value = re.split(r"[&#\s]" if field["before"] else separator, rest, maxsplit=1)[0]
-            is_word = len(value) <= _LONGEST_NAME and _WORDS.fullmatch(value)
+            is_word = len(value) <= _MAX_NAME_LENGTH and _WORDS.fullmatch(value)
             is_setting = is_word and field["name"].lower().endswith(("key", "auth"))
             if value and (is_setting or len(value) < SHORTEST):  # such as `sort_key=created_at`
                 yield field["name"] + field["equals"] + value

@@ -11,15 +11,21 @@ Outcome = Literal["finished", "stopped", "failed"]
 
 
 class AgentStart(Frozen):
+    """A run has begun. This is always its first event."""
+
     type: Literal["agent_start"] = "agent_start"
 
 
 class AgentEnd(Frozen):
+    """A run has ended. This is always its last event."""
+
     type: Literal["agent_end"] = "agent_end"
     outcome: Outcome
 
 
 class TurnStart(Frozen):
+    """A turn has begun: any waiting prompts, one reply of the model, and the reply's tool calls."""
+
     type: Literal["turn_start"] = "turn_start"
     turn: int
 
@@ -35,16 +41,22 @@ class MessageStart(Frozen):
 
 
 class MessageDelta(Frozen):
+    """The next piece of the reply's text."""
+
     type: Literal["message_delta"] = "message_delta"
     delta: str
 
 
 class ThinkingDelta(Frozen):
+    """The next piece of the model's thinking."""
+
     type: Literal["thinking_delta"] = "thinking_delta"
     delta: str
 
 
 class MessageEnd(Frozen):
+    """A message is complete, and has joined the conversation."""
+
     type: Literal["message_end"] = "message_end"
     message: Message
 
@@ -77,12 +89,16 @@ class Retry(Frozen):
 
 
 class QueueUpdate(Frozen):
+    """The queues have changed. The fields hold the text of each prompt that still waits."""
+
     type: Literal["queue_update"] = "queue_update"
     steering: tuple[str, ...]
     follow_up: tuple[str, ...]
 
 
 class Error(Frozen):
+    """The run has failed. `message` is written for people."""
+
     type: Literal["error"] = "error"
     message: str
     recoverable: bool
@@ -108,4 +124,4 @@ Event = Annotated[
 ]
 
 Listener = Callable[[Event], None]
-"""Synchronous on purpose: a listener cannot make the loop wait for a slow network."""
+"""Receives each event. It is synchronous, so the loop never waits for a slow network."""

@@ -1,4 +1,4 @@
-"""The state around the loop."""
+"""The harness, which holds a conversation's state and runs the stateless loop over it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import aclosing
@@ -62,10 +62,12 @@ class Harness:
         self._announce_queues()
 
     def cancel(self) -> None:
+        """Stop the run that is in progress, if there is one."""
         if self._signal:
             self._signal.cancel()
 
     async def run(self, *prompts: UserMessage) -> Outcome:
+        """Run the loop on these prompts until it ends, sending each event to the listeners."""
         if self._signal:
             raise RuntimeError("A run is in progress: steer it, or queue a follow-up.")
         opening, held = list(prompts), len(self._steering)
@@ -98,6 +100,7 @@ class Harness:
         return event.outcome
 
     def _take_queued(self, *, answered: bool) -> list[UserMessage]:
+        """Remove and return all steering, or else one follow-up if the model has answered."""
         taken, self._steering = self._steering, []
         if answered and not taken and self._follow_ups:
             taken = [self._follow_ups.pop(0)]

@@ -32,7 +32,10 @@ _CUT_SHORT = {
 
 class TakeWaiting(Protocol):
     def __call__(self, *, answered: bool) -> Sequence[UserMessage]:
-        """Hand over the prompts that join the conversation now. Some wait until it is answered."""
+        """Remove and return the waiting prompts that should join the conversation now.
+
+        `answered` says that the model has given its answer, which is what follow-ups wait for.
+        """
 
 
 async def run_loop(
@@ -199,6 +202,7 @@ async def _execute(
 
 
 def _reason(error: BaseException) -> str:
+    """Return an exception's text for the model to read."""
     if isinstance(error, BaseExceptionGroup):  # its own text only counts what is in it
         return "\n".join(map(_reason, error.exceptions))
     return str(error) or type(error).__name__

@@ -9,12 +9,14 @@ StopReason = Literal["stop", "tool_use", "length", "refusal", "error", "aborted"
 
 
 class Frozen(BaseModel):
+    """The base of messages, events and log entries: immutable, and with no unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     @field_validator("*")
     @classmethod
     def _mend_text(cls, value: object) -> object:
-        """Half a surrogate pair, as in an undecodable file name, can be neither stored nor sent."""
+        """Replace lone surrogates, as in an undecodable file name, which JSON cannot carry."""
         if isinstance(value, str) and not value.isascii():
             return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return value
@@ -26,6 +28,8 @@ class Text(Frozen):
 
 
 class Thinking(Frozen):
+    """The model's reasoning, as far as the vendor shows it."""
+
     type: Literal["thinking"] = "thinking"
     text: str
     opaque: JsonObject = {}
@@ -43,6 +47,8 @@ Part = Text | Thinking | ToolCall
 
 
 class Usage(Frozen):
+    """The tokens of one request and its reply."""
+
     input_tokens: int = 0
     """All input, the cached part included."""
     output_tokens: int = 0
@@ -55,7 +61,7 @@ class Usage(Frozen):
 class Image(Frozen):
     media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
     data: str
-    """In base64."""
+    """The image's bytes in base64."""
 
 
 class UserMessage(Frozen):
@@ -74,10 +80,10 @@ class AssistantMessage(Frozen):
     stop_reason: StopReason
     usage: Usage | None = None
     api: str = ""
-    """The wire format and the model that wrote this: reasoning is valid only for them."""
+    """The wire format that carried this reply. Its thinking is valid only for this and `model`."""
     model: str = ""
     reported_cost: float | None = Field(None, exclude=True)
-    """In dollars, if the server gave it. It is stored with the spending, not with the message."""
+    """The cost in dollars, if the server gave it. It is stored with the spending, not here."""
 
     @property
     def text(self) -> str:

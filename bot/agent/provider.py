@@ -18,13 +18,13 @@ class Overflow(Error):
 
 
 class ServerLimit(Overflow):
-    """The messages pass a limit that the operator can raise, so people should hear of it.
+    """The messages pass a limit that the operator can raise, so people should be told of it.
 
-    It is the window with which the server runs the model, or the account's tokens a minute.
+    The limit is the window with which the server runs the model, or the account's tokens a minute.
     """
 
     window: int | None = Field(exclude=True)
-    """In tokens, if it is known. The real limit is at least this large."""
+    """The limit in tokens, if it is known. The real limit is at least this large."""
 
 
 ProviderEvent = MessageDelta | ThinkingDelta | Retry | AssistantMessage | Error
@@ -32,6 +32,8 @@ ProviderStream = AsyncGenerator[ProviderEvent, None]
 
 
 class Provider(Protocol):
+    """A source of model replies."""
+
     def stream_response(
         self,
         *,

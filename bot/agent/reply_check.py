@@ -13,6 +13,8 @@ from bot.agent.tools import Tool
 
 @dataclass(frozen=True)
 class Defect:
+    """What is wrong with a reply, in words for people and for the model."""
+
     cause: str
     """What people are told."""
     remedy: str

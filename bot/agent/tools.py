@@ -1,4 +1,4 @@
-"""What a tool is."""
+"""What a tool is, and what it yields while it runs."""
 
 import re
 from collections.abc import AsyncGenerator, Callable
@@ -16,7 +16,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Output:
-    """What the model gets to read."""
+    """A tool's final output, which the model reads."""
 
     content: str
     ok: bool = True
@@ -28,6 +28,8 @@ ToolStream = AsyncGenerator[Progress | Output, None]
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that the model may call. `schema` is the JSON Schema of its arguments."""
+
     name: str
     description: str
     schema: JsonObject
@@ -36,6 +38,6 @@ class Tool:
 
 
 def fenced(output: str) -> str:
-    """A tool's output as a Markdown block that nothing in it can close."""
+    """Return a tool's output as a Markdown code block that nothing in the output can close."""
     fence = "`" + max(["``", *re.findall("`+", output)], key=len)
     return f"{fence}\n{output.rstrip()}\n{fence}"
