@@ -1,4 +1,4 @@
-"""Which files of a commit decide what `setup` installs. They are read from the mirror."""
+"""Fingerprints the files of a commit that decide what the `setup` command installs."""
 
 import fnmatch
 import hashlib
@@ -35,7 +35,7 @@ _PATTERNS = {
     "Podfile *.cabal cabal.project* stack.yaml package.yaml *.opam dune-project Project.toml "
     "Manifest.toml DESCRIPTION cpanfile* *.rockspec build.zig.zon",
 }
-_RUNNERS = {
+_TASK_RUNNERS = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
     "just": ("justfile", "Justfile", ".justfile"),
     "task": ("Taskfile.yml", "Taskfile.yaml"),
@@ -46,37 +46,34 @@ _RUNNERS = {
 _SCRIPT_ENDINGS = (".sh", ".bash", ".mk", ".just")
 _REQUIREMENTS = re.compile(r"(requirements|constraints).*\.(txt|in)$")
 _INCLUSION = re.compile(r"(?:--requirement|--constraint|-[rc])[ \t=]*(\S+)")
-_MOST_READ = 50
+_MAX_FILES_READ = 50
 
-_Read = Callable[[str], Awaitable[bytes | None]]
+_ReadFile = Callable[[str], Awaitable[bytes | None]]
 
-
-def _any_of(patterns: list[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE)
-
-
-_ALL = " ".join(_PATTERNS.values()).split()
-_BY_NAME = _any_of([pattern for pattern in _ALL if "/" not in pattern])
-_BY_FOLDER = _any_of([f"*/{pattern}" for pattern in _ALL if "/" in pattern])
+_GLOBS = " ".join(_PATTERNS.values()).split()
+_BY_NAME = re.compile("|".join(fnmatch.translate(p) for p in _GLOBS if "/" not in p), re.I)
+_BY_FOLDER = re.compile("|".join(fnmatch.translate(f"*/{p}") for p in _GLOBS if "/" in p), re.I)
 
 
 async def fingerprint(mirror: Mirror, commit: str, command: str) -> str:
-    """The same for two commits on which the command should install the same."""
+    """Return a digest that is equal for two commits on which the command installs the same."""
     files, read = await mirror.tracked(commit), partial(mirror.read, commit)
     manifests = await anyio.to_thread.run_sync(lambda: set(filter(_is_manifest, files)))
-    inputs = manifests | await _included(manifests, files, read)
-    inputs |= await _scripts(command, files, read)
+    inputs = manifests | await _included_requirements(manifests, files, read)
+    inputs |= await _command_inputs(command, files, read)
     return hashlib.sha256(ascii(sorted(inputs)).encode()).hexdigest()
 
 
 def _is_manifest(file: Tracked) -> bool:
-    """A submodule counts as a whole, whatever manifests it holds."""
+    """Return whether a file is a manifest. A submodule counts as one, whatever it holds."""
     known = _BY_NAME.match(posixpath.basename(file.path)) or _BY_FOLDER.match(f"/{file.path}")
     return bool(known) or file.is_submodule
 
 
-async def _included(manifests: set[Tracked], files: list[Tracked], read: _Read) -> set[Tracked]:
-    """What pip's requirements files pull in with `-r` and `-c`, under any name."""
+async def _included_requirements(
+    manifests: set[Tracked], files: list[Tracked], read: _ReadFile
+) -> set[Tracked]:
+    """Return the files, of any name, that pip's requirements files include with `-r` or `-c`."""
     by_path = {file.path: file for file in files}
 
     def included_by(path: str, text: str) -> set[Tracked]:
@@ -85,34 +82,37 @@ async def _included(manifests: set[Tracked], files: list[Tracked], read: _Read) 
         return {by_path[each] for each in paths if each in by_path}
 
     requirements = {file for file in manifests if _REQUIREMENTS.search(file.path)}
-    return await _reached(requirements, included_by, read)
+    return await _reachable(requirements, included_by, read)
 
 
-async def _scripts(command: str, files: list[Tracked], read: _Read) -> set[Tracked]:
-    """Every file that the command names, and the scripts that those name in turn."""
+async def _command_inputs(command: str, files: list[Tracked], read: _ReadFile) -> set[Tracked]:
+    """Return every file that the command names, and the scripts that those name in turn."""
     by_name = defaultdict(list)
     for file in files:
         by_name[posixpath.basename(file.path)].append(file)
 
     def named_in(text: str) -> set[Tracked]:
-        """In any folder, because a script may change into one or put a variable before a name."""
+        """Match names in any folder, since a script may `cd` or put a variable before a name."""
         words = {posixpath.basename(word) for word in re.findall(r"[\w.+@/-]+", text)}
-        names = words.union(*(_RUNNERS.get(word, ()) for word in words))
+        names = words.union(*(_TASK_RUNNERS.get(word, ()) for word in words))
         return {file for name in names for file in by_name.get(name, ())}
 
     def called_by(path: str, text: str) -> set[Tracked]:
-        """Only scripts, or a Makefile would make an input of every source file that it names."""
+        """Follow only scripts, or every source file that a Makefile names would be an input."""
         return set(filter(_is_script, named_in(text)))
 
-    return await _reached(named_in(command), called_by, read)
+    return await _reachable(named_in(command), called_by, read)
 
 
-async def _reached(
-    first: set[Tracked], leads_to: Callable[[str, str], set[Tracked]], read: _Read
+async def _reachable(
+    first: set[Tracked], leads_to: Callable[[str, str], set[Tracked]], read: _ReadFile
 ) -> set[Tracked]:
-    """Breadth first. `leads_to` gets the path and the text of each file."""
+    """Return `first` and the files that it leads to, searching breadth first.
+
+    `leads_to` is given the path and the text of each file.
+    """
     found, unread = set(first), sorted(first)
-    for _ in range(_MOST_READ):
+    for _ in range(_MAX_FILES_READ):
         if not unread:
             break
         path = unread.pop(0).path
@@ -124,5 +124,5 @@ async def _reached(
 
 def _is_script(file: Tracked) -> bool:
     name = posixpath.basename(file.path)
-    is_recipe = any(name in names for names in _RUNNERS.values())
+    is_recipe = any(name in names for names in _TASK_RUNNERS.values())
     return is_recipe or file.is_executable or name.endswith(_SCRIPT_ENDINGS)

@@ -1,6 +1,6 @@
 """The `[sandbox.mirrors]` table, and the files that point each package manager at its mirror.
 
-They are the package managers' machine-wide settings, so a project's own settings still win.
+The files are the package managers' machine-wide settings, so a project's own settings still win.
 """
 
 import json
@@ -22,13 +22,13 @@ from bot.workspace.sandbox.rootfs import PROGRAMS
 _NPMRC = f"{PROGRAMS}/mirrors/npmrc"
 _YARNRC = f"{PROGRAMS}/mirrors/yarnrc"
 _MAVEN_SETTINGS = f"{PROGRAMS}/mirrors/settings.xml"
-_MAVEN = """\
+_MAVEN_TEMPLATE = """\
 <settings><mirrors><mirror>
   <id>forkbot</id><mirrorOf>{of}</mirrorOf><url>{url}</url>
 </mirror></mirrors></settings>
 """
 # The mirror replaces Maven Central, and is tried before the plugin portal.
-_GRADLE = """\
+_GRADLE_TEMPLATE = """\
 def aim = {{ repository ->
     repository.url = '{url}'
     if (repository.hasProperty('allowInsecureProtocol')) repository.allowInsecureProtocol = true
@@ -55,7 +55,7 @@ settingsEvaluated {{ settings ->
 
 
 def target_of(url: str) -> Target:
-    """Return the server of a web address. Raises `ValueError` for anything else."""
+    """Return the server of a web address. Raise `ValueError` for anything else."""
     parts = urlsplit(url.removeprefix("sparse+"))
     if parts.scheme not in ("http", "https"):
         raise ValueError("must begin with https:// or http://")
@@ -63,7 +63,7 @@ def target_of(url: str) -> Target:
 
 
 def checked_address(url: str) -> str:
-    """Raises `ValueError` without quoting the address, which may hold a token."""
+    """Return a valid mirror address. The `ValueError` omits the address, which may hold a token."""
     if re.search(r"://[^/]*@|\?", url):
         raise ValueError("must have no login and no query, because the model can read it")
     if not re.fullmatch(r"[\w.:/@%+~=\[\]-]+", url, re.ASCII):
@@ -72,30 +72,30 @@ def checked_address(url: str) -> str:
     return url
 
 
-Address = Annotated[str, AfterValidator(checked_address)]
-Scope = Annotated[str, StringConstraints(pattern=r"^@[\w.~-]+$")]
-Host = Annotated[str, StringConstraints(pattern=r"^[\w.:\[\]-]+$")]
+_Url = Annotated[str, AfterValidator(checked_address)]
+_NpmScope = Annotated[str, StringConstraints(pattern=r"^@[\w.~-]+$")]
+_Host = Annotated[str, StringConstraints(pattern=r"^[\w.:\[\]-]+$")]
 
 
 class MirrorSettings(Table):
-    pip: Address | None = None
+    pip: _Url | None = None
     """Also for uv, Pipenv and PDM."""
-    pip_extra: tuple[Address, ...] = ()
-    npm: Address | None = None
+    pip_extra: tuple[_Url, ...] = ()
+    npm: _Url | None = None
     """Also for Yarn, pnpm and Corepack."""
-    npm_scopes: dict[Scope, Address] = {}  # noqa: RUF012
-    go: tuple[Address, ...] = ()
-    cargo: Address | None = None
-    maven: Address | None = None
+    npm_scopes: dict[_NpmScope, _Url] = {}  # noqa: RUF012
+    go: tuple[_Url, ...] = ()
+    cargo: _Url | None = None
+    maven: _Url | None = None
     """Also for Gradle."""
     maven_for: str = "*"
-    """The repositories that it stands in for, as in Maven's `mirrorOf`."""
-    gem: Address | None = None
+    """The repositories that the Maven mirror replaces, as in Maven's `mirrorOf`."""
+    gem: _Url | None = None
     """Also for Bundler."""
-    gem_for: Host = "all"
-    """The host of the source that it stands in for in Bundler."""
-    conda: Address | None = None
-    unverified: tuple[Host, ...] = ()
+    gem_for: _Host = "all"
+    """The host of the source that the gem mirror replaces in Bundler."""
+    conda: _Url | None = None
+    unverified: tuple[_Host, ...] = ()
     """The hosts whose certificates pip, uv, npm and Yarn do not check."""
 
     @property
@@ -105,16 +105,17 @@ class MirrorSettings(Table):
 
     @property
     def hosts(self) -> list[str]:
-        """As entries of `allow_hosts`."""
+        """The mirrors' hosts, as entries of `allow_hosts`."""
         return sorted({target_of(url).entry for url in self.addresses})
 
     def is_unverified(self, url: str) -> bool:
+        """Return whether the operator has turned off certificate checks for a URL's host."""
         target = target_of(url)
         return target.host in self.unverified or str(target) in self.unverified
 
-    def configured(self, plan: SandboxSpec) -> SandboxSpec:
-        """Return the plan with the mirrors' settings. The variables that it has already win."""
-        files = dict(plan.files)
+    def configured(self, spec: SandboxSpec) -> SandboxSpec:
+        """Return the spec with the mirrors' files and variables. Its own variables win."""
+        files = dict(spec.files)
         for path, text in (*self._python_files(), *self._node_files(), *self._other_files()):
             files[path] = files.get(path, b"") + text.encode()
         gem_source = self.gem_for.upper().replace(".", "__").replace("-", "___")
@@ -127,7 +128,7 @@ class MirrorSettings(Table):
             f"BUNDLE_MIRROR__{gem_source}": self.gem,
         }
         env = {name: value for name, value in variables.items() if value}
-        return replace(plan, files=files, env={**env, **plan.env})
+        return replace(spec, files=files, env={**env, **spec.env})
 
     def _python_files(self) -> Iterator[tuple[str, str]]:
         if not (indexes := [*filter(None, [self.pip]), *self.pip_extra]):
@@ -145,18 +146,18 @@ class MirrorSettings(Table):
             "extra-index-url": self.pip_extra,
             "allow-insecure-host": self.unverified,
         }
-        yield "/etc/uv/uv.toml", _lines("{} = {}", uv)
+        yield "/etc/uv/uv.toml", _format_settings("{} = {}", uv)
 
     def _node_files(self) -> Iterator[tuple[str, str]]:
         if not (registries := [*filter(None, [self.npm]), *self.npm_scopes.values()]):
             return
-        is_lax = any(map(self.is_unverified, registries))
-        npm = {"registry": self.npm, "strict-ssl": False if is_lax else None}
+        skips_verification = any(map(self.is_unverified, registries))
+        npm = {"registry": self.npm, "strict-ssl": False if skips_verification else None}
         npm |= {f"{scope}:registry": url for scope, url in self.npm_scopes.items()}
-        yield _NPMRC, _lines("{}={}", npm)
+        yield _NPMRC, _format_settings("{}={}", npm)
         # Yarn 1 takes only options from this file, and one of them names a file of settings.
         yield "/etc/yarnrc", f'--use-yarnrc "{_YARNRC}"\n'
-        yield _YARNRC, _lines('"{}" {}', npm)
+        yield _YARNRC, _format_settings('"{}" {}', npm)
         scopes = {scope[1:]: {"npmRegistryServer": url} for scope, url in self.npm_scopes.items()}
         yarn = {
             "npmRegistryServer": self.npm,
@@ -164,16 +165,19 @@ class MirrorSettings(Table):
             "unsafeHttpWhitelist": [urlsplit(url).hostname for url in _plain_http(registries)],
             "enableStrictSsl": npm["strict-ssl"],
         }
-        yield "/.yarnrc.yml", _lines("{}: {}", yarn)  # Yarn 2 and later look in every folder above
+        yield (
+            "/.yarnrc.yml",
+            _format_settings("{}: {}", yarn),
+        )  # Yarn 2 and later look in every folder above
 
     def _other_files(self) -> Iterator[tuple[str, str]]:
         if self.cargo:  # cargo looks in every folder above the project
             replacing = '[source.crates-io]\nreplace-with = "forkbot"\n'
             yield "/.cargo/config.toml", f'{replacing}[source.forkbot]\nregistry = "{self.cargo}"\n'
         if self.maven:
-            yield _MAVEN_SETTINGS, _MAVEN.format(of=escape(self.maven_for), url=self.maven)
+            yield _MAVEN_SETTINGS, _MAVEN_TEMPLATE.format(of=escape(self.maven_for), url=self.maven)
             yield "/etc/mavenrc", f'set -- "$@" --global-settings {_MAVEN_SETTINGS}\n'
-            yield GRADLE_INIT_SCRIPT, _GRADLE.format(url=self.maven)
+            yield GRADLE_INIT_SCRIPT, _GRADLE_TEMPLATE.format(url=self.maven)
         if self.gem:
             yield "/etc/gemrc", f':sources: ["{self.gem}"]\n'
         if self.conda:
@@ -184,7 +188,7 @@ def _plain_http(urls: Sequence[str]) -> list[str]:
     return [url for url in urls if url.startswith("http:")]
 
 
-def _lines(layout: str, settings: Mapping[str, object]) -> str:
+def _format_settings(layout: str, settings: Mapping[str, object]) -> str:
     """Lay out the settings that have a value. TOML, YAML and npm all read a value in JSON."""
     given = {key: value for key, value in settings.items() if value or value is False}
     return "".join(f"{layout.format(key, json.dumps(value))}\n" for key, value in given.items())

@@ -1,1 +1,1 @@
-"""Git on the host: the command, remotes and their credentials, and what a commit holds."""
+"""Git on the host: the command, remotes and their credentials, and the repositories' mirrors."""

@@ -28,7 +28,7 @@ SILENCE_SECONDS = 20
 """How long a download waits for a server that sends nothing."""
 NOT_INSTALLED = "git-lfs is not installed on forkbot's host"
 
-_SKIPPED_SECONDS = 60
+_SKIP_SILENT_SECONDS = 60
 _SHORTEST_POINTER = 120
 _OIDS_AT_ONCE = 1000  # on one command line
 # git-lfs would offer a refused password for ever. Git runs in a process group of its own.
@@ -46,9 +46,11 @@ _SETTINGS = {
 }
 
 RunGit = Callable[..., Awaitable[bytes]]
+"""Runs git in some repository, as `git` does once its first argument is bound."""
 
 
 def is_installed() -> bool:
+    """Return whether the host has git-lfs."""
     return shutil.which("git-lfs") is not None
 
 
@@ -66,7 +68,7 @@ async def is_elsewhere(repository: Path, commit: str, url: str) -> bool:
 
 
 async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointer | None]:
-    """Return a tree's pointers by their paths. It has none unless its attributes name LFS."""
+    """Return a tree's pointers by path, or none at all unless its attributes name LFS."""
     files = [entry for entry in tree if entry.is_file]
     rules = [file.id for file in files if posixpath.basename(file.path) == ".gitattributes"]
     if not rules or b"filter=lfs" not in await git(
@@ -91,7 +93,7 @@ async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, P
 
 
 class LfsStore:
-    """The `lfs` folder of a mirror or an outbox."""
+    """The Git LFS content of a mirror or a staging repository, in its `lfs` folder."""
 
     def __init__(self, repository: Path) -> None:
         self._repository = repository
@@ -111,15 +113,15 @@ class LfsStore:
         path.write_bytes(content)
 
     async def fetch(self, pointers: Collection[Pointer], remote: Remote) -> str | None:
-        """Download what the store lacks, smallest first. Returns why some is missing, if it is."""
+        """Download what the store lacks, smallest first. Return why any is still missing."""
         if all(map(self.has, pointers)):
             return None
         if not is_installed():
             return NOT_INSTALLED
-        why = f"forkbot fetches at most {MOST_BYTES >> 20:,} MB at a time"
-        fitting = _smallest(pointers, MOST_BYTES)
+        reason = f"forkbot fetches at most {MOST_BYTES >> 20:,} MB at a time"
+        fitting = _smallest_that_fit(pointers, MOST_BYTES)
         if all(map(self.has, fitting)):
-            return why
+            return reason
         async with file_lock(self._lock):
             wanted = [each for each in fitting if not self.has(each)]
             if sum(each.size for each in wanted) > shutil.disk_usage(self._repository).free // 4:
@@ -128,29 +130,29 @@ class LfsStore:
                 if wanted:
                     await self._download(wanted, remote)
             except GitFailed as error:
-                why = f"it cannot be fetched from {remote.url} ({_gist(error)})"
-        return None if all(map(self.has, pointers)) else why
+                reason = f"it cannot be fetched from {remote.url} ({_first_error(error)})"
+        return None if all(map(self.has, pointers)) else reason
 
     async def upload(self, pointers: Collection[Pointer], remote: Remote) -> None:
-        """Raises `GitFailed` unless the remote has all of their content afterwards."""
+        """Upload the pointers' content. Raise `GitFailed` unless the remote then has all of it."""
         oids = [each.oid for each in pointers]
-        command = [*_options(remote), "lfs", "push", "--object-id", "origin"]
+        command = [*_git_options(remote), "lfs", "push", "--object-id", "origin"]
         async with file_lock(self._lock):
-            await self._new_scratch()
+            await self._reset_scratch()
             (self._scratch / "lfs").symlink_to("../lfs")
             for first in range(0, len(oids), _OIDS_AT_ONCE):
                 batch = oids[first : first + _OIDS_AT_ONCE]
                 await remote.write(self._scratch, *command, *batch, timeout=TRANSFER_SECONDS)
 
     async def _download(self, pointers: Collection[Pointer], remote: Remote) -> None:
-        """Keep whatever arrives, also if the server lacks the rest or the caller is stopped."""
+        """Download content, and keep what arrives even if the rest fails or is cancelled."""
         silent = GitFailed("the server sent nothing for too long")
         if time.monotonic() < self._silent_until.get(remote.url, 0):
             raise silent
-        await self._new_scratch()
-        await git(self._scratch, "fast-import", "--quiet", stdin=_commit_of(pointers))
+        await self._reset_scratch()
+        await git(self._scratch, "fast-import", "--quiet", stdin=_fast_import_stream(pointers))
         options = ["--include=", "--exclude=", "origin", "wanted"]
-        command = [*_options(remote), "lfs", "fetch", *options]
+        command = [*_git_options(remote), "lfs", "fetch", *options]
         failure: GitFailed | None = silent
         try:
             async with anyio.create_task_group() as group:
@@ -163,14 +165,14 @@ class LfsStore:
                 group.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
-                await self._keep(pointers)
+                await self._store_downloads(pointers)
         if failure is silent:
-            self._silent_until[remote.url] = time.monotonic() + _SKIPPED_SECONDS
+            self._silent_until[remote.url] = time.monotonic() + _SKIP_SILENT_SECONDS
         if failure:
             raise failure
 
-    async def _keep(self, pointers: Collection[Pointer]) -> None:
-        """An object enters the store only once it is whole and on the disk."""
+    async def _store_downloads(self, pointers: Collection[Pointer]) -> None:
+        """Move the complete downloads into the store, once they are safely on the disk."""
         await sync_folder(self._scratch)
         for pointer in pointers:
             if (arrived := self._scratch / pointer.path).exists():
@@ -178,7 +180,7 @@ class LfsStore:
                 arrived.replace(self._repository / pointer.path)
         await erase(self._scratch)
 
-    async def _new_scratch(self) -> None:
+    async def _reset_scratch(self) -> None:
         await erase(self._scratch)
         await create(self._scratch)
 
@@ -207,15 +209,16 @@ def _host_and_path(url: str) -> str:
     return bare.replace(":", "/").lower()
 
 
-def _smallest(pointers: Iterable[Pointer], room: int) -> list[Pointer]:
+def _smallest_that_fit(pointers: Iterable[Pointer], max_bytes: int) -> list[Pointer]:
+    """Return the smallest pointers whose content fits in `max_bytes` together."""
     fitting = []
     for pointer in sorted(set(pointers), key=lambda each: (each.size, each.oid)):
-        if (room := room - pointer.size) >= 0:
+        if (max_bytes := max_bytes - pointer.size) >= 0:
             fitting.append(pointer)
     return fitting
 
 
-def _commit_of(pointers: Iterable[Pointer]) -> bytes:
+def _fast_import_stream(pointers: Iterable[Pointer]) -> bytes:
     """Return the input for `git fast-import` that puts the pointers on the branch `wanted`."""
     commit = b"commit refs/heads/wanted\ncommitter forkbot <> 0 +0000\ndata 0\n"
     files = (
@@ -225,7 +228,7 @@ def _commit_of(pointers: Iterable[Pointer]) -> bytes:
     return commit + b"".join(files)
 
 
-def _options(remote: Remote) -> list[str]:
+def _git_options(remote: Remote) -> list[str]:
     url = Path(remote.url).as_uri() if is_local(remote.url) else remote.url
     settings = {**_SETTINGS, "remote.origin.url": url}
     # Without `-C`, git-lfs would look for `.lfsconfig` in the folder that the bot was started in.
@@ -236,7 +239,7 @@ def _options(remote: Remote) -> list[str]:
     ]
 
 
-def _gist(error: GitFailed) -> str:
+def _first_error(error: GitFailed) -> str:
     """Return git-lfs's first complaint, without an object's id or a signed address's query."""
     first = error.said.strip().partition("\n")[0]
     return plain(re.sub(r"\[[0-9a-f]{64}\] |\?\S+", "", first)).rstrip(".")

@@ -1,7 +1,4 @@
-"""What the names of refs stand for.
-
-What a commit tracks, and which values its files hold.
-"""
+"""Refs and trees: what a ref's name stands for, and which files a commit tracks."""
 
 import os
 import re
@@ -14,42 +11,46 @@ from bot.workspace.git.command import as_lines, git
 
 DETACHED = "refs/upstream/HEAD"
 """Where a mirror keeps the HEAD of a source that is on no branch."""
+_TREE_ROW = re.compile(r"(\d+) \w+ (\w+)\t([^\0]+)\0")
 
 
-def is_plain(name: str) -> bool:
-    """Whether git reads it as a name, and not as an expression or an option."""
+def is_plain_name(name: str) -> bool:
+    """Return whether git reads the text as a name, and not as an expression or an option."""
     return not re.search(r"[\0- ~^:?*\[\\]|\.\.|@\{|^-", name)
 
 
 def is_branch_name(name: str) -> bool:
-    return is_plain(name) and not re.search(r"(^|/)([./]|$)|\.lock(/|$)|\.$|\x7f", name)
+    """Return whether git accepts the name for a branch."""
+    return is_plain_name(name) and not re.search(r"(^|/)([./]|$)|\.lock(/|$)|\.$|\x7f", name)
 
 
-def meanings(ref: str) -> list[str]:
-    """What a person may mean by it, the likeliest first."""
-    if not is_plain(ref):
+def candidates(ref: str) -> list[str]:
+    """Return the full names that a person may mean by a ref, the likeliest first."""
+    if not is_plain_name(ref):
         return []
     literal = [ref] if re.fullmatch(r"refs/.+|[0-9a-fA-F]{4,40}", ref) else []
     return [f"refs/heads/{ref}", f"refs/tags/{ref}", *literal]
 
 
 def pull_ref(number: int) -> str:
+    """Return the ref of a pull request's head."""
     return f"refs/pull/{number}/head"
 
 
 def pull_number(ref: str) -> int | None:
+    """Return the number of the pull request whose head a ref is, if it is one."""
     found = re.fullmatch(r"refs/pull/([1-9][0-9]{0,9})/head", ref)
     return int(found[1]) if found else None
 
 
-def listed(listing: str) -> dict[str, str]:
+def parse_listing(listing: str) -> dict[str, str]:
     """Return the id of each ref, from the output of `ls-remote` or `show-ref`."""
     rows = re.findall(r"^([0-9a-f]{40})[\t ](refs/[^^\n]+)$", listing, re.MULTILINE)
     return {name: target for target, name in rows}
 
 
 def default_ref(listing: str) -> str | None:
-    """What a clone should start on, by the output of `ls-remote --symref`."""
+    """Return the ref that a clone should start on, from the output of `ls-remote --symref`."""
     rows = [line.partition("\t") for line in listing.split("\n")]
     targets = {name: value for value, _, name in reversed(rows)}  # a symref's line comes first
     branches = sorted(name for name in targets if name.startswith("refs/heads/"))
@@ -62,8 +63,8 @@ def default_ref(listing: str) -> str | None:
     return branches[0] if branches else None
 
 
-def branch_for(name: str, commit: str) -> str:
-    """The local branch of a clone that starts on this ref."""
+def local_branch_for(name: str, commit: str) -> str:
+    """Return the name of the local branch of a clone that starts on this ref."""
     if name.startswith("refs/heads/"):
         return name.removeprefix("refs/heads/")
     if name.startswith("refs/tags/"):
@@ -73,11 +74,12 @@ def branch_for(name: str, commit: str) -> str:
     return f"from-{commit[:7]}"
 
 
-_ROW = re.compile(r"(\d+) \w+ (\w+)\t([^\0]+)\0")
-
-
 class Tracked(NamedTuple):
-    """Stored fingerprints hash its `repr`: any change to that outdates every environment."""
+    """A file, a symbolic link or a submodule in a commit's tree.
+
+    Stored fingerprints hash its `repr`, so renaming the class or a field outdates every prepared
+    environment.
+    """
 
     mode: str
     id: str
@@ -97,13 +99,14 @@ class Tracked(NamedTuple):
 
 
 async def tracked(repository: Path, commit: str) -> list[Tracked]:
+    """Return every entry of a commit's tree, at any depth."""
     return parse_tree(await git(repository, "ls-tree", "-r", "-z", commit))
 
 
-async def held_in(
+async def values_in_commit(
     run_git: Callable[..., Awaitable[bytes]], commit: str, values: Iterable[str]
 ) -> set[str]:
-    """Return the values that occur in a commit's files, or in the names of those.
+    """Return the values that occur in the contents or the names of a commit's files.
 
     Git searches line by line, so a value of several lines counts if all its longer lines occur.
     """
@@ -118,5 +121,5 @@ async def held_in(
 
 
 def parse_tree(listing: bytes) -> list[Tracked]:
-    """The output of `ls-tree -r -z`."""
-    return [Tracked(*row) for row in _ROW.findall(os.fsdecode(listing))]
+    """Parse the output of `ls-tree -r -z`."""
+    return [Tracked(*row) for row in _TREE_ROW.findall(os.fsdecode(listing))]

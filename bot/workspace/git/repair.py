@@ -1,15 +1,13 @@
-"""Verifies a mirror's packs, and rescues the good objects of a damaged one.
+"""Finds and repairs the damage that a power cut, a bad disk or a careless copy did to a mirror.
 
-Git distrusts a whole pack for one bad byte at its end, and the remote may no longer have what is
-in it. So a damaged pack moves to `salvage/NAME`, a repository of its own, from which its good
-objects are packed again. What is left of it is kept in `damaged/`.
+A repair has two halves. `MirrorRepair.check` needs no network: it removes what is damaged and keeps
+every good object. If history is missing after that, it also sets all refs aside, because git never
+fetches what a ref claims to have. The next fetch then brings everything, and `MirrorRepair.finish`
+restores the pinned commits.
 
-Finds and repairs what a power cut, a bad disk or a careless copy did to a mirror.
-
-A repair has two halves. `check` needs no network: it takes out what is damaged and keeps every
-good object. If history is missing after that, it also sets all refs aside, because git never
-fetches what a ref claims to have. The next fetch then brings everything, and `finish` puts the
-pinned commits back.
+Git distrusts a whole pack for one bad byte at its end, and the remote may no longer have what is in
+it. So a damaged pack moves to `salvage/NAME`, a repository of its own, from which its good objects
+are packed again. What is left of it is kept in `damaged/`.
 """
 
 import hashlib
@@ -31,117 +29,23 @@ from bot.workspace.git.command import GitFailed, as_lines, create, git
 from bot.workspace.git.remote import TRANSFER_SECONDS
 from bot.workspace.host import replace_text, sync_paths
 
-_CHECKSUM = 20  # bytes, at the end of a pack and of each of its indexes
-_NO_BASE = "0" * 40
-
-
-def is_sound(path: Path) -> bool:
-    """Return whether a file of a pack matches its checksum, and the pack has both its halves."""
-    has_both = all(path.with_suffix(suffix).exists() for suffix in (".pack", ".idx"))
-    return has_both and (path.suffix not in (".pack", ".idx", ".rev") or _matches_checksum(path))
-
-
-def take_out(mirror: Path, damaged: Path) -> None:
-    """Move all files of that file's pack out of git's sight."""
-    folder = mirror / "salvage" / damaged.stem / "objects/pack"
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in damaged.parent.glob(f"{damaged.stem}.*"):
-        path.replace(folder / path.name)
-
-
-async def put_back(mirror: Path) -> None:
-    """Give the mirror the good objects of each pack that was taken out."""
-    for scratch in mirror.glob("salvage/*"):
-        pack = scratch / "objects/pack" / f"{scratch.name}.pack"
-        if pack.exists():
-            await create(scratch)
-            if good := await _good_objects(scratch, pack):
-                command = ["pack-objects", "--quiet", str(mirror / "objects/pack/pack")]
-                await git(scratch, *command, stdin=as_lines(good), timeout=TRANSFER_SECONDS)
-                await sync_paths(mirror / "objects/pack")
-            (mirror / "damaged").mkdir(exist_ok=True)
-            pack.replace(mirror / "damaged" / pack.name)
-        await anyio.to_thread.run_sync(shutil.rmtree, scratch)
-
-
-async def _good_objects(scratch: Path, pack: Path) -> list[str]:
-    index = pack.with_suffix(".idx")
-    pack.with_suffix(".rev").unlink(missing_ok=True)
-    if not (index.exists() and await anyio.to_thread.run_sync(_matches_checksum, index)):
-        index.unlink(missing_ok=True)
-        try:
-            await git(scratch, "index-pack", str(pack), timeout=TRANSFER_SECONDS)
-        except GitFailed:
-            return await _unpack_until_damage(scratch, pack)
-    listing = await git(scratch, "show-index", stdin=index.read_bytes())
-    intact = await anyio.to_thread.run_sync(_make_readable, pack, listing.decode())
-    query = "--batch-check=%(objectname) %(deltabase)"
-    rows = await git(scratch, "cat-file", query, stdin=as_lines(intact), timeout=TRANSFER_SECONDS)
-    bases = dict(row.split() for row in rows.decode().splitlines())
-
-    def is_whole(name: str) -> bool:
-        while name in bases:
-            name = bases[name]
-        return name == _NO_BASE
-
-    return [name for name in intact if is_whole(name)]
-
-
-def _make_readable(pack: Path, listing: str) -> list[str]:
-    """Restore a pack's two ends from its index, and return the objects whose CRC still matches."""
-    entries = sorted(
-        (int(offset), name, int(crc.strip("()"), 16))
-        for offset, name, crc in map(str.split, listing.splitlines())
-    )
-    checksum = pack.with_suffix(".idx").read_bytes()[-2 * _CHECKSUM : -_CHECKSUM]
-    pack.chmod(0o600)
-    with pack.open("r+b") as file:
-        size = os.fstat(file.fileno()).st_size
-        offsets = [*(offset for offset, _, _ in entries), size - _CHECKSUM]
-        intact = [
-            name
-            for (_, name, crc), (start, end) in zip(entries, pairwise(offsets), strict=True)
-            if zlib.crc32(os.pread(file.fileno(), max(0, end - start), start)) == crc
-        ]
-        file.write(b"PACK" + (2).to_bytes(4) + len(entries).to_bytes(4))
-        file.seek(max(size - _CHECKSUM, *(offset + 1 for offset, _, _ in entries)))
-        file.write(checksum)
-    return intact
-
-
-async def _unpack_until_damage(scratch: Path, pack: Path) -> list[str]:
-    """Without an index, a pack can only be read from its start."""
-    with suppress(GitFailed):
-        command = ["-c", "core.fsync=none", "unpack-objects", "-q", "-r"]
-        await git(scratch, *command, stdin=pack.read_bytes(), timeout=TRANSFER_SECONDS)
-    listing = await git(scratch, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)")
-    return listing.decode().split()
-
-
-def _matches_checksum(path: Path) -> bool:
-    digest, left = hashlib.sha1(usedforsecurity=False), path.stat().st_size - _CHECKSUM
-    with path.open("rb") as file:
-        while left > 0 and (chunk := file.read(min(left, 1 << 20))):
-            digest.update(chunk)
-            left -= len(chunk)
-        return file.read() == digest.digest()
-
-
 log = logging.getLogger(__name__)
 
-_ID = re.compile(r"[0-9a-f]{40}")
+_CHECKSUM_BYTES = 20  # at the end of a pack and of each of its indexes
+_NO_BASE = "0" * 40
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}")
 _PIN = re.compile(r"refs/(?:bases|submodules/\w+/pinned)/([0-9a-f]{40})")
 """A ref that is named after its commit."""
-_HISTORY = ("objects/pack/pack-*", "objects/[0-9a-f][0-9a-f]/[0-9a-f]*", "shallow")
+_HISTORY_FILES = ("objects/pack/pack-*", "objects/[0-9a-f][0-9a-f]/[0-9a-f]*", "shallow")
 
 
-class Repair:
-    """The caller holds the mirror's lock."""
+class MirrorRepair:
+    """Checks and repairs one mirror. The caller must hold the mirror's lock."""
 
     def __init__(self, mirror: Path) -> None:
         self._mirror = mirror
         self._verified = mirror / "verified.json"
-        """The size and times of each file of history that passed, so that none is read twice."""
+        """The size and times of each verified file, so that none is read twice."""
         self._set_aside = mirror / "refs-set-aside"
         self._lost_refs = mirror / "refs-lost"
 
@@ -151,19 +55,19 @@ class Repair:
         return self._set_aside.exists()
 
     @property
-    def lost_refs(self) -> bool:
+    def has_lost_refs(self) -> bool:
         """Whether an unreadable ref was deleted since the last fetch."""
         return self._lost_refs.exists()
 
     async def check(self) -> dict[str, str]:
-        """Create or repair the mirror, and return its refs. A sound one costs one git command."""
+        """Create or repair the mirror, and return its refs. An intact one costs one git command."""
         await create(self._mirror)
         verified, present = self._read_verified(), self._inventory()
         changed = [name for name in present if present[name] != (verified or {}).get(name)]
         tips = await self._readable_refs()
         may_have_gaps = verified is None or verified.keys() - present or "shallow" in changed
         if tips is None or may_have_gaps or await self._damaged(changed):
-            await self._mend(changed)
+            await self._repair(changed)
             return await self._readable_refs() or {}
         if changed:
             replace_text(self._verified, json.dumps(present))
@@ -171,14 +75,14 @@ class Repair:
 
     async def check_everything(self) -> bool:
         """Verify every file afresh, and return whether anything had to be repaired."""
-        return await self._mend(self._inventory())
+        return await self._repair(self._inventory())
 
     async def finish(self, fetch_commit: Callable[[str], Awaitable[None]]) -> None:
-        """After the branches were fetched, fetch what else is missing and put the pins back."""
+        """Fetch what is still missing after the branches were fetched, and restore the pins."""
         self._lost_refs.unlink(missing_ok=True)
         if not self.is_pending:
             return
-        former = refs.listed(_text_of(self._set_aside))
+        former = refs.parse_listing(_read_text(self._set_aside))
         own = {former[name] for name in former if not name.startswith("refs/submodules/")}
         for commit in await self._incomplete(sorted(own)):
             await fetch_commit(commit)
@@ -190,18 +94,19 @@ class Repair:
         if lost:
             log.warning("%s still lacks parts of %s.", self._mirror, ", ".join(sorted(lost)))
 
-    async def _mend(self, suspects: Iterable[str]) -> bool:
+    async def _repair(self, suspects: Iterable[str]) -> bool:
+        """Repair the damaged files among `suspects` and the refs. Return whether any was amiss."""
         self._verified.unlink(missing_ok=True)  # so that a repair that is cut off begins again
         damaged = await self._damaged(suspects)
         for path in damaged:
             log.warning("%s is damaged, and is being repaired.", path)
             if path.parent.name == "pack":
-                take_out(self._mirror, path)
-            elif path.name == "shallow" and (commits := _ID.findall(_text_of(path))):
+                _quarantine_pack(self._mirror, path)
+            elif path.name == "shallow" and (commits := _OBJECT_ID.findall(_read_text(path))):
                 replace_text(path, as_lines(commits).decode())
             else:
                 path.unlink()
-        await put_back(self._mirror)
+        await _salvage_packs(self._mirror)
         tips = await self._readable_refs()
         if tips is None:
             tips = self._drop_unreadable_refs()
@@ -211,11 +116,16 @@ class Repair:
         return bool(damaged) or is_incomplete
 
     def _inventory(self) -> dict[str, list[int]]:
-        paths = (path for pattern in _HISTORY for path in self._mirror.glob(pattern))
+        """Return the size and times of each file that holds history, by its relative path."""
+        paths = (path for pattern in _HISTORY_FILES for path in self._mirror.glob(pattern))
         statuses = {path: path.stat() for path in paths if path.suffix != ".keep"}
         return {
-            str(path.relative_to(self._mirror)): [it.st_size, it.st_mtime_ns, it.st_ctime_ns]
-            for path, it in statuses.items()
+            str(path.relative_to(self._mirror)): [
+                status.st_size,
+                status.st_mtime_ns,
+                status.st_ctime_ns,
+            ]
+            for path, status in statuses.items()
         }
 
     def _read_verified(self) -> dict[str, list[int]] | None:
@@ -226,7 +136,7 @@ class Repair:
 
     async def _damaged(self, names: Iterable[str]) -> list[Path]:
         paths = [self._mirror / name for name in names]
-        return [path for path in paths if not await anyio.to_thread.run_sync(_is_sound, path)]
+        return [path for path in paths if not await anyio.to_thread.run_sync(_is_intact, path)]
 
     async def _readable_refs(self) -> dict[str, str] | None:
         """Return the refs, or None if one is garbled or its object is missing."""
@@ -234,25 +144,25 @@ class Repair:
             listing = await git(self._mirror, "show-ref", codes=(0, 1))
         except GitFailed:
             return None
-        return refs.listed(listing.decode(errors="replace"))
+        return refs.parse_listing(listing.decode(errors="replace"))
 
     def _drop_unreadable_refs(self) -> dict[str, str]:
-        """Read the refs without git. A garbled pin is rewritten, and any other is deleted."""
+        """Read and return the refs without git. Rewrite garbled pins and delete other bad refs."""
         self._lost_refs.touch()
         packed = self._mirror / "packed-refs"
-        tips = refs.listed(_text_of(packed)) if packed.exists() else {}
+        tips = refs.parse_listing(_read_text(packed)) if packed.exists() else {}
         packed.unlink(missing_ok=True)
         for name, path in self._ref_files().items():
-            target = _text_of(path).removesuffix("\n")
+            target = _read_text(path).removesuffix("\n")
             if pin := _PIN.fullmatch(name):
                 target = pin[1]
-            if _ID.fullmatch(target) and target.strip("0") and refs.is_branch_name(name):
+            if _OBJECT_ID.fullmatch(target) and target.strip("0") and refs.is_branch_name(name):
                 tips[name] = target
             else:
                 path.unlink()
         for name, target in tips.items():
             path = self._mirror / name
-            if not path.exists() or _text_of(path) != f"{target}\n":
+            if not path.exists() or _read_text(path) != f"{target}\n":
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(f"{target}\n")
         return tips
@@ -262,8 +172,9 @@ class Repair:
         return {str(path.relative_to(self._mirror)): path for path in paths}
 
     async def _set_refs_aside(self, tips: dict[str, str]) -> None:
+        """Move all refs into a list that git does not read, so that a fetch brings everything."""
         log.warning("%s lacks objects, which will be fetched again.", self._mirror)
-        earlier = refs.listed(_text_of(self._set_aside)) if self.is_pending else {}
+        earlier = refs.parse_listing(_read_text(self._set_aside)) if self.is_pending else {}
         rows = (f"{target} {name}\n" for name, target in (earlier | tips).items())
         replace_text(self._set_aside, "".join(rows).encode(errors="replace").decode())
         await sync_paths(self._set_aside, self._mirror)
@@ -291,9 +202,10 @@ class Repair:
         return [*targets]
 
 
-def _is_sound(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
+    """Verify one file of history: the list of shallow commits, part of a pack, or an object."""
     if path.name == "shallow":
-        return bool(re.fullmatch(r"([0-9a-f]{40}\n)+", _text_of(path)))
+        return bool(re.fullmatch(r"([0-9a-f]{40}\n)+", _read_text(path)))
     if path.parent.name == "pack":
         return is_sound(path)
     try:
@@ -303,5 +215,98 @@ def _is_sound(path: Path) -> bool:
     return hashlib.sha1(content, usedforsecurity=False).hexdigest() == path.parent.name + path.name
 
 
-def _text_of(path: Path) -> str:
+def is_sound(path: Path) -> bool:
+    """Return whether a pack's file matches its checksum, and both pack and index exist."""
+    has_both = all(path.with_suffix(suffix).exists() for suffix in (".pack", ".idx"))
+    return has_both and (path.suffix not in (".pack", ".idx", ".rev") or _matches_checksum(path))
+
+
+def _quarantine_pack(mirror: Path, damaged: Path) -> None:
+    """Move all files of a damaged pack to `salvage/`, where the mirror's git does not see them."""
+    folder = mirror / "salvage" / damaged.stem / "objects/pack"
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in damaged.parent.glob(f"{damaged.stem}.*"):
+        path.replace(folder / path.name)
+
+
+async def _salvage_packs(mirror: Path) -> None:
+    """Repack the good objects of each quarantined pack into the mirror."""
+    for scratch in mirror.glob("salvage/*"):
+        pack = scratch / "objects/pack" / f"{scratch.name}.pack"
+        if pack.exists():
+            await create(scratch)
+            if good := await _good_objects(scratch, pack):
+                command = ["pack-objects", "--quiet", str(mirror / "objects/pack/pack")]
+                await git(scratch, *command, stdin=as_lines(good), timeout=TRANSFER_SECONDS)
+                await sync_paths(mirror / "objects/pack")
+            (mirror / "damaged").mkdir(exist_ok=True)
+            pack.replace(mirror / "damaged" / pack.name)
+        await anyio.to_thread.run_sync(shutil.rmtree, scratch)
+
+
+async def _good_objects(scratch: Path, pack: Path) -> list[str]:
+    """Return the objects of a damaged pack that can still be read."""
+    index = pack.with_suffix(".idx")
+    pack.with_suffix(".rev").unlink(missing_ok=True)
+    if not (index.exists() and await anyio.to_thread.run_sync(_matches_checksum, index)):
+        index.unlink(missing_ok=True)
+        try:
+            await git(scratch, "index-pack", str(pack), timeout=TRANSFER_SECONDS)
+        except GitFailed:
+            return await _unpack_until_damage(scratch, pack)
+    listing = await git(scratch, "show-index", stdin=index.read_bytes())
+    intact = await anyio.to_thread.run_sync(_make_readable, pack, listing.decode())
+    query = "--batch-check=%(objectname) %(deltabase)"
+    rows = await git(scratch, "cat-file", query, stdin=as_lines(intact), timeout=TRANSFER_SECONDS)
+    bases = dict(row.split() for row in rows.decode().splitlines())
+
+    def has_intact_bases(name: str) -> bool:
+        while name in bases:
+            name = bases[name]
+        return name == _NO_BASE
+
+    return [name for name in intact if has_intact_bases(name)]
+
+
+def _make_readable(pack: Path, listing: str) -> list[str]:
+    """Restore a pack's two ends from its index, and return the objects whose CRC still matches."""
+    entries = sorted(
+        (int(offset), name, int(crc.strip("()"), 16))
+        for offset, name, crc in map(str.split, listing.splitlines())
+    )
+    checksum = pack.with_suffix(".idx").read_bytes()[-2 * _CHECKSUM_BYTES : -_CHECKSUM_BYTES]
+    pack.chmod(0o600)
+    with pack.open("r+b") as file:
+        size = os.fstat(file.fileno()).st_size
+        offsets = [*(offset for offset, _, _ in entries), size - _CHECKSUM_BYTES]
+        intact = [
+            name
+            for (_, name, crc), (start, end) in zip(entries, pairwise(offsets), strict=True)
+            if zlib.crc32(os.pread(file.fileno(), max(0, end - start), start)) == crc
+        ]
+        file.write(b"PACK" + (2).to_bytes(4) + len(entries).to_bytes(4))
+        file.seek(max(size - _CHECKSUM_BYTES, *(offset + 1 for offset, _, _ in entries)))
+        file.write(checksum)
+    return intact
+
+
+async def _unpack_until_damage(scratch: Path, pack: Path) -> list[str]:
+    """Unpack objects up to the damage and return them. With no index, a pack is read in order."""
+    with suppress(GitFailed):
+        command = ["-c", "core.fsync=none", "unpack-objects", "-q", "-r"]
+        await git(scratch, *command, stdin=pack.read_bytes(), timeout=TRANSFER_SECONDS)
+    listing = await git(scratch, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)")
+    return listing.decode().split()
+
+
+def _matches_checksum(path: Path) -> bool:
+    digest, left = hashlib.sha1(usedforsecurity=False), path.stat().st_size - _CHECKSUM_BYTES
+    with path.open("rb") as file:
+        while left > 0 and (chunk := file.read(min(left, 1 << 20))):
+            digest.update(chunk)
+            left -= len(chunk)
+        return file.read() == digest.digest()
+
+
+def _read_text(path: Path) -> str:
     return path.read_text("utf-8", "replace")

@@ -1,6 +1,6 @@
-"""Host names and addresses: one spelling for each, and which of them are public.
+"""Network destinations: their canonical spelling, which are public, and why one is refused.
 
-Each way in which the gate turns a request down, in words for the model.
+The refusals are worded for the model, which reads them in the output of its commands.
 """
 
 import re
@@ -16,7 +16,7 @@ _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::(?P<p
 _LABEL = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _LONGEST_NAME = 253
-_LOWEST_OPEN_PORT = 1024
+_LOWEST_UNPRIVILEGED_PORT = 1024
 _PRIVATE_SUFFIXES = (".localhost", ".localdomain", ".local", ".internal", ".home.arpa")
 
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
@@ -32,12 +32,15 @@ _METADATA_SERVERS = {  # those of AWS, Google, Azure and Alibaba that are not li
 
 @dataclass(frozen=True)
 class Target:
+    """A host and a port that a sandbox connects to, in canonical spelling."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, authority: str, default_port: int | None = None) -> "Target":
-        host, port = _split(authority)
+        """Parse `HOST:PORT`, or a bare host if there is a default port. Raise `ValueError`."""
+        host, port = _split_authority(authority)
         if not (port := port or default_port):
             raise ValueError("it names no port")
         return cls(host, port)
@@ -62,9 +65,10 @@ class HostPattern:
 
     @classmethod
     def parse(cls, entry: str) -> "HostPattern":
+        """Parse an entry. Raise a `Problem` that says how to write one, if it is not valid."""
         wildcard = entry.startswith("*.")
         try:
-            host, port = _split(entry.removeprefix("*."))
+            host, port = _split_authority(entry.removeprefix("*."))
             if wildcard and as_address(host):
                 raise ValueError("an address has no subdomains")
         except ValueError as error:
@@ -88,12 +92,13 @@ class HostPattern:
 
         Clients skip any proxy for loopback, and no sandbox can listen on a port below 1024.
         """
-        if self.is_loopback and self.port and self.port >= _LOWEST_OPEN_PORT:
+        if self.is_loopback and self.port and self.port >= _LOWEST_UNPRIVILEGED_PORT:
             return Target(self.host, self.port)
         return None
 
 
 def as_address(host: str) -> Address | None:
+    """Return the host as an IP address, or None if it is a name."""
     try:
         return ip_address(host)
     except ValueError:
@@ -101,6 +106,7 @@ def as_address(host: str) -> Address | None:
 
 
 def is_public(address: Address) -> bool:
+    """Return whether an address is on the public internet, also if IPv6 wraps an IPv4 one."""
     if isinstance(address, IPv6Address):
         if inner := _ipv4_within(address):
             return is_public(inner)
@@ -110,7 +116,7 @@ def is_public(address: Address) -> bool:
 
 
 def is_metadata(address: Address) -> bool:
-    """Whether a cloud may serve a machine's credentials there, as at any link-local address."""
+    """Return whether a cloud may serve a machine's credentials at this address."""
     if isinstance(address, IPv6Address) and (inner := _ipv4_within(address)):
         return is_metadata(inner)
     return address.is_link_local or address in _METADATA_SERVERS
@@ -121,7 +127,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_plainly_private(host: str) -> bool:
-    """Whether that shows without a look-up."""
+    """Return whether a host is known to be private without a DNS look-up."""
     if address := as_address(host):
         return not is_public(address)
     return "." not in host or host.endswith(_PRIVATE_SUFFIXES)
@@ -133,18 +139,18 @@ def _ipv4_within(address: IPv6Address) -> IPv4Address | None:
     return address.ipv4_mapped or address.sixtofour
 
 
-def _split(authority: str) -> tuple[str, int | None]:
+def _split_authority(authority: str) -> tuple[str, int | None]:
     found = _AUTHORITY.fullmatch(authority.lower()) if authority.isascii() else None
     if not found:
         raise ValueError("it is not an ASCII host name or an address")
     port = int(found["port"]) if found["port"] else None
     if port is not None and not 0 < port < 1 << 16:
         raise ValueError("its port is out of range")
-    host = str(IPv6Address(found["ipv6"])) if found["ipv6"] else _name(found["name"])
+    host = str(IPv6Address(found["ipv6"])) if found["ipv6"] else _checked_name(found["name"])
     return host, port
 
 
-def _name(text: str) -> str:
+def _checked_name(text: str) -> str:
     name = text.removesuffix(".")
     labels = name.split(".")
     if len(name) > _LONGEST_NAME or not all(map(_LABEL.fullmatch, labels)):
@@ -156,13 +162,15 @@ def _name(text: str) -> str:
 
 
 class Refusal(Exception):
+    """The proxy does not serve a request. The client gets the status and the message."""
+
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(f"[Network: {reason}]")
         self.status = status
 
 
 class PrivateAddress(Refusal):
-    """Only a setting can allow the target. A person's answer in the thread cannot."""
+    """The target has a private address. Only a setting can allow it, not an answer in chat."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(
@@ -174,6 +182,8 @@ class PrivateAddress(Refusal):
 
 
 class Unreachable(Refusal):
+    """The target is allowed, but the proxy could not connect to it."""
+
     def __init__(self, target: Target, why: str) -> None:
         reason = f"{target} is allowed but cannot be reached: {why}."
         super().__init__(HTTPStatus.BAD_GATEWAY, reason)
@@ -181,6 +191,7 @@ class Unreachable(Refusal):
 
 
 def pending(host: str) -> Refusal:
+    """Return the refusal for a host about which the team has been asked."""
     return Refusal(
         HTTPStatus.FORBIDDEN,
         f"approval to reach {host} is pending; the team was asked in the thread. "
@@ -189,6 +200,7 @@ def pending(host: str) -> Refusal:
 
 
 def denied(host: str) -> Refusal:
+    """Return the refusal for a host to which access is denied."""
     return Refusal(
         HTTPStatus.FORBIDDEN,
         f"access to {host} is denied. Do not look for a way around that. "
@@ -197,11 +209,13 @@ def denied(host: str) -> Refusal:
 
 
 def malformed(why: str) -> Refusal:
+    """Return the refusal for a request that the proxy does not accept as it is written."""
     return Refusal(HTTPStatus.BAD_REQUEST, f"the proxy refused a request: {why}.")
 
 
-def crowded(most: int) -> Refusal:
+def crowded(limit: int) -> Refusal:
+    """Return the refusal for a sandbox that has too many connections open."""
     return Refusal(
         HTTPStatus.SERVICE_UNAVAILABLE,
-        f"at most {most} connections can be open at once. Run fewer downloads in parallel.",
+        f"at most {limit} connections can be open at once. Run fewer downloads in parallel.",
     )

@@ -16,10 +16,10 @@ const connect = Socket.prototype.connect;
 const systemLookup = dns.lookup;
 
 Socket.prototype.connect = function (...args) {
-  const words = args.flat();
-  const options = typeof words[0] === "object" ? words[0] : { port: words[0], host: words[1] };
+  const flat = args.flat();
+  const options = typeof flat[0] === "object" ? flat[0] : { port: flat[0], host: flat[1] };
   if (!isRemote(options)) return connect.apply(this, args);
-  const connected = words.find((word) => typeof word === "function");
+  const connected = flat.find((arg) => typeof arg === "function");
   const ownLookup = options.lookup || dns.lookup;
   if (isIP(options.host) ? !options.lookup : ownLookup === systemLookup) {
     return connect.call(this, redirected(this, options), connected);
@@ -46,17 +46,17 @@ function redirected(socket, options) {
   const { host, port } = options;
   const target = isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
   const isPlainHttp = Number(port) === 80;
-  const entrance = createServer(RELAYING).listen({ port: 0, exclusive: true }).unref();
+  const bridge = createServer(RELAYING).listen({ port: 0, exclusive: true }).unref();
   const fail = (error) => socket.destroy(error);
   const far = new Socket(RELAYING).on("error", fail).on("refusal", fail);
   const abandon = () => {
-    entrance.close();
+    bridge.close();
     far.destroy();
   };
   socket.once("close", abandon);
 
-  entrance.once("connection", (near) => {
-    entrance.close();
+  bridge.once("connection", (near) => {
+    bridge.close();
     socket.off("close", abandon);
     // Only the program's own socket may keep it running.
     near.unref().on("error", () => far.destroy());
@@ -72,7 +72,7 @@ function redirected(socket, options) {
   return {
     ...options,
     host: isIP(host) ? "localhost" : host, // an address would skip the look-up
-    port: entrance.address().port,
+    port: bridge.address().port,
     autoSelectFamily: false,
     lookup,
   };
@@ -103,7 +103,7 @@ function openTunnel(far, target, opened) {
   readAnswer(far, target, opened);
 }
 
-// Takes an answer's head off the socket. If the proxy itself says no, `far` emits "refusal".
+// Reads a response's head from the socket. If the proxy itself refuses, `far` emits "refusal".
 function readAnswer(far, target, answered) {
   const refuse = (reason) => {
     const error = new Error(`The sandbox's proxy did not connect to ${target}: ${reason}`);

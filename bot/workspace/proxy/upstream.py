@@ -1,6 +1,6 @@
-"""The operator's own proxy, through which the gate goes where the environment names one.
+"""The operator's own network: a proxy to go through, and certificate authorities to trust.
 
-The operator's certificate authorities, for the programs in a sandbox and for the gate.
+The egress proxy uses both. The programs in a sandbox get the authorities too.
 """
 
 import os
@@ -19,68 +19,8 @@ import certifi
 from bot.problem import Problem
 from bot.workspace.proxy.hosts import Target, as_address
 
-_PORTS = {"http": 80, "https": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")  # a proxy would take these to mean itself
-
-
-@dataclass(frozen=True)
-class Proxy:
-    target: Target
-    tls: bool
-    credentials: Sequence[tuple[bytes, bytes]] = field(repr=False)
-    """As headers."""
-
-
-@dataclass(frozen=True)
-class Upstream:
-    for_tunnels: Proxy | None = None
-    for_plain_http: Proxy | None = None
-    exceptions: Sequence[str] = ()
-
-    @classmethod
-    def named_in(cls, variables: Mapping[str, str]) -> "Upstream":
-        def value(name: str) -> str:
-            return (variables.get(name.lower()) or variables.get(name, "")).strip()
-
-        tunnels, plain = (_proxy(name, value(name)) for name in ("HTTPS_PROXY", "HTTP_PROXY"))
-        return cls(tunnels, plain, re.findall(r"[^,\s]+", value("NO_PROXY").lower()))
-
-    def proxy_for(self, target: Target, *, tunnel: bool) -> Proxy | None:
-        if any(_covers(entry, target) for entry in (*_THIS_MACHINE, *self.exceptions)):
-            return None
-        return self.for_tunnels if tunnel else self.for_plain_http
-
-
-def _proxy(variable: str, url: str) -> Proxy | None:
-    if not url:
-        return None
-    try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        target = Target.parse(parts.netloc.rpartition("@")[2], _PORTS[parts.scheme])
-    except (KeyError, ValueError):
-        # Without the value, which may hold a password.
-        raise Problem(
-            f"{variable} is not a proxy that forkbot can use. Write it like "
-            "`http://user:password@proxy.example.com:3128`, with the password percent-encoded. "
-            "SOCKS is not supported."
-        ) from None
-    credentials = []
-    if parts.username is not None:
-        login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-        credentials.append((b"Proxy-Authorization", b"Basic " + b64encode(login)))
-    return Proxy(target, parts.scheme == "https", credentials)
-
-
-def _covers(entry: str, target: Target) -> bool:
-    """An entry of NO_PROXY is `*`, a network, or a domain with its subdomains and maybe a port."""
-    if entry == "*":
-        return True
-    if address := as_address(target.host):
-        with suppress(ValueError):
-            return address in ip_network(entry.strip("[]"), strict=False)
-    suffix = "." + entry.lstrip("*.")
-    return f".{target.host}".endswith(suffix) or f".{target}".endswith(suffix)
-
 
 VARIABLES = (
     "SSL_CERT_FILE",
@@ -94,7 +34,7 @@ VARIABLES = (
     "AWS_CA_BUNDLE",
     "DENO_CERT",
 )
-"""Any one of them names a bundle to the bot. A sandbox gets them all."""
+"""The variables that name a certificate bundle. The bot reads each, and a sandbox gets all."""
 
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -107,13 +47,48 @@ _DEBIANS_PUBLIC_AUTHORITIES = Path("/usr/share/ca-certificates/mozilla")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
+@dataclass(frozen=True)
+class Proxy:
+    """One of the operator's proxies."""
+
+    target: Target
+    tls: bool
+    credentials: Sequence[tuple[bytes, bytes]] = field(repr=False)
+    """The login, as the headers to send."""
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """The proxies that HTTPS_PROXY and HTTP_PROXY name, and the exceptions in NO_PROXY."""
+
+    for_tunnels: Proxy | None = None
+    for_plain_http: Proxy | None = None
+    exceptions: Sequence[str] = ()
+
+    @classmethod
+    def named_in(cls, variables: Mapping[str, str]) -> "Upstream":
+        """Read the proxies from environment variables. A lower-case name takes precedence."""
+
+        def value(name: str) -> str:
+            return (variables.get(name.lower()) or variables.get(name, "")).strip()
+
+        tunnels, plain = (_parse_proxy(name, value(name)) for name in ("HTTPS_PROXY", "HTTP_PROXY"))
+        return cls(tunnels, plain, re.findall(r"[^,\s]+", value("NO_PROXY").lower()))
+
+    def proxy_for(self, target: Target, *, tunnel: bool) -> Proxy | None:
+        """Return the proxy through which to reach a target, or None to connect directly."""
+        if any(_no_proxy_covers(entry, target) for entry in (*_THIS_MACHINE, *self.exceptions)):
+            return None
+        return self.for_tunnels if tunnel else self.for_plain_http
+
+
 def bundle(variables: Mapping[str, str], files: Sequence[Path] = ()) -> bytes | None:
     """Return the operator's authorities followed by the system's, or None if all are public.
 
     Node.js, requests, uv and others bring their own list, and miss what a company adds to a host.
     """
-    named = [_read(name, variables[name]) for name in VARIABLES if variables.get(name)]
-    named += [_read("sandbox.ca_files", os.path.expanduser(path)) for path in files]  # noqa: PTH111
+    named = [_read_pem(name, variables[name]) for name in VARIABLES if variables.get(name)]
+    named += [_read_pem("sandbox.ca_files", os.path.expanduser(path)) for path in files]  # noqa: PTH111
     system = _system_bundle()
     if not named and _public_authorities().issuperset(certificates(system)):
         return None
@@ -136,10 +111,45 @@ def certificates(pem: bytes) -> list[bytes]:
 
 
 def context(authorities: bytes | None) -> ssl.SSLContext:
+    """Return a TLS context that trusts these authorities, or else the system's."""
     return ssl.create_default_context(cadata=authorities.decode() if authorities else None)
 
 
-def _read(variable: str, path: str) -> bytes:
+def _parse_proxy(variable: str, url: str) -> Proxy | None:
+    if not url:
+        return None
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        target = Target.parse(parts.netloc.rpartition("@")[2], _DEFAULT_PORTS[parts.scheme])
+    except (KeyError, ValueError):
+        # The message leaves out the value, which may hold a password.
+        raise Problem(
+            f"{variable} is not a proxy that forkbot can use. Write it like "
+            "`http://user:password@proxy.example.com:3128`, with the password percent-encoded. "
+            "SOCKS is not supported."
+        ) from None
+    credentials = []
+    if parts.username is not None:
+        login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+        credentials.append((b"Proxy-Authorization", b"Basic " + b64encode(login)))
+    return Proxy(target, parts.scheme == "https", credentials)
+
+
+def _no_proxy_covers(entry: str, target: Target) -> bool:
+    """Return whether an entry of NO_PROXY applies to a target.
+
+    An entry is `*`, a network, or a domain with its subdomains and perhaps a port.
+    """
+    if entry == "*":
+        return True
+    if address := as_address(target.host):
+        with suppress(ValueError):
+            return address in ip_network(entry.strip("[]"), strict=False)
+    suffix = "." + entry.lstrip("*.")
+    return f".{target.host}".endswith(suffix) or f".{target}".endswith(suffix)
+
+
+def _read_pem(variable: str, path: str) -> bytes:
     remedy = "Point it at a file of PEM certificates, or unset it."
     try:
         content = Path(path).read_bytes()

@@ -1,10 +1,9 @@
-"""What a commit changes, in a form that is the same for its copy after a rebase.
+"""Works out whose commits a remote branch has: upstream's, this thread's, or other people's.
 
-Whose commits are whose: upstream's, this thread's, or those that others pushed to its branch.
-
-Remembers the commits that others pushed to a session's branches, and which they took back.
-
-A clone keeps what it has merged, and hands it on to forks and to the thread's next branch.
+A push must not drop what others pushed to the branch, nor bring back what they removed from it. A
+clone keeps what it has merged and passes it on to forks and to the thread's next branch, so the
+foreign commits are logged for the whole session. Commits are compared by what they change, which
+recognises a copy after a rebase.
 """
 
 import hashlib
@@ -24,50 +23,313 @@ from bot.workspace.push.staging import StagingRepo
 from bot.workspace.remedies import commits_named
 
 # The message is indented and a patch's lines are marked, so neither can pass for a heading.
-_FORMAT = "--format=commit %H %P%n%an <%ae>%n%w(0,1,1)%B"
+_LOG_FORMAT = "--format=commit %H %P%n%an <%ae>%n%w(0,1,1)%B"
 _POSITIONS = re.compile(rb"^index .*\n(?=--- )|^@@ .*\n", re.MULTILINE)
 _NEW_FILE = re.compile(rb"^diff (.*)\nnew file mode \d+\nindex 0+\.\.(\w+)\n(?:---|Binary)", re.M)
 
+PREFIX = "forkbot/"
+"""Begins the name of every branch that forkbot pushes."""
 
-class Patch(Frozen):
+_MAX_NAMED = 5
+
+
+async def survey(mirror: Mirror, base: str | None, branch: str) -> tuple[str, str, list[str]]:
+    """Return the base branch's name, its commit, and all of upstream's tips.
+
+    The base is the first that exists of `base`, the default branch, `main` and `master`, other than
+    the `branch` that is pushed.
+    """
+    tips, default = await mirror.tips(), await mirror.default()
+    tips.setdefault(f"refs/heads/{default.branch}", default.commit)
+    upstream = {to for name, to in tips.items() if not name.startswith(f"refs/heads/{PREFIX}")}
+    # The default of a local repository is whatever is checked out, and that may be our branch.
+    for name in filter(None, (base, default.branch, "main", "master")):
+        if name != branch and (commit := tips.get(f"refs/heads/{name}")):
+            return name, commit, sorted({commit, *upstream})
+    raise Problem(f"`{branch}` is the repository's default branch. Make another one that.")
+
+
+class _Patch(Frozen):
+    """What a commit changes, in a form that is the same for its copy after a rebase."""
+
     commit: str
     author: str
     change: str
-    """Like git's patch id, but white space counts. Of a merge, only what was done by hand."""
+    """A digest like git's patch id, but white space counts. For a merge, of manual edits only."""
     message: str
     new_files: frozenset[str]
-    """A digest of the path and content of each, unless it is empty."""
+    """A digest of the path and content of each added file that is not empty."""
     is_merge: bool
 
     @property
-    def work(self) -> tuple[str, str]:
+    def change_key(self) -> tuple[str, str]:
+        """Equal for commits by one author that make the same change."""
         return self.author, self.change
 
     @property
-    def whole(self) -> tuple[str, str, str]:
+    def full_key(self) -> tuple[str, str, str]:
+        """Equal for such commits only if their messages match too."""
         return self.author, self.change, self.message
 
     @property
     def is_plain_merge(self) -> bool:
+        """Whether this is a merge without manual edits."""
         return self.is_merge and not self.change
 
 
-async def patches(outbox: StagingRepo, commits: Collection[str]) -> list[Patch]:
-    """In the order given."""
+@dataclass(frozen=True)
+class RemoteBranchState:
+    """The remote branch at one moment, and what pushing a given commit would do to it."""
+
+    outbox: StagingRepo
+    base: str
+    """The name of the branch that the work is for."""
+    base_commit: str
+    upstream: list[str]
+    """The tips of people's branches and tags. Not of pull requests, which anyone can open."""
+    tip: str | None
+    """The remote branch's commit, or None if the branch does not exist."""
+    ours: Collection[str]
+    """The commits that count as this thread's own."""
+
+    @property
+    def public(self) -> list[str]:
+        """The tips whose history the remote has already."""
+        return [*self.upstream, self.tip] if self.tip else self.upstream
+
+    async def others(self, *beyond: str) -> list[str]:
+        """Return the branch's commits that are not ours, upstream's or reachable from `beyond`."""
+        if self.tip is None:
+            return []
+        excluded = [*beyond, self.base_commit, *await self.outbox.pinned("brought")]
+        return [
+            each for each in await self.outbox.walk(self.tip, excluded) if each not in self.ours
+        ]
+
+    async def foreign(self, commit: str) -> list[str]:
+        """Return other people's commits that pushing `commit` would drop from the branch."""
+        lost = await _read_patches(self.outbox, await self.others(commit))
+        return await self._without_equivalent(commit, lost) if lost else []
+
+    async def undone(self, commit: str, foreign: list[str]) -> list[str]:
+        """Return our commits that `commit` lacks, and that merging `foreign` would bring back."""
+        if not foreign:
+            return []
+        excluded = [commit, self.base_commit]
+        merged = await self.outbox.walk(await self.to_merge(foreign), excluded, "--no-merges")
+        return [each for each in merged if each in self.ours]
+
+    async def is_rebased(self, commit: str, theirs: str) -> bool:
+        """Return whether `commit` has left our commits in `theirs` behind for a newer base."""
+        excluded = [self.base_commit, *await self.outbox.pinned("brought")]
+        pushed = await self.outbox.walk(theirs, excluded)
+        shares_none = len(pushed) == len(await self.outbox.walk(theirs, [commit, *excluded]))
+        has_ours = any(each in self.ours for each in pushed)
+        return has_ours and shares_none and await self._has_more_of_base(commit, theirs)
+
+    async def to_merge(self, foreign: list[str]) -> str:
+        """Return the commit to merge in order to get the foreign ones.
+
+        That is the newest of them if it contains the rest, since the tip may also bring back work
+        of ours that was undone.
+        """
+        assert self.tip
+        rest = await self.outbox.walk(self.tip, [foreign[0], self.base_commit])
+        return foreign[0] if set(rest).isdisjoint(foreign) else self.tip
+
+    async def is_published(self, commit: str) -> bool:
+        """Return whether the branch has `commit` already, with no later work of ours to drop."""
+        if self.tip is None or await self.outbox.walk(commit, [self.tip]):
+            return False
+        foreign = await self.foreign(commit)
+        return self.tip == (await self.to_merge(foreign) if foreign else commit)
+
+    async def new(self, commit: str) -> list[str]:
+        """Return our commits that pushing `commit` would add, oldest first.
+
+        Another person's commit stays theirs, even if the push recreates a deleted branch.
+        """
+        added = await self.outbox.walk(commit, self.public)
+        unseen = set(await self.outbox.walk(commit, self.public + await self.outbox.pinned("seen")))
+        return [each for each in reversed(added) if each in unseen or each in self.ours]
+
+    async def forks(self, commit: str) -> list[str]:
+        """Return the newest of upstream's commits that `commit` contains."""
+        walked = await self.outbox.walk(commit, self.upstream, "--boundary")
+        ends = [line[1:] for line in walked if line.startswith("-")] if walked else [commit]
+        return await self.outbox.lines("merge-base", "--independent", *ends) if ends else []
+
+    async def remember(self, commit: str) -> None:
+        """Pin a commit that has passed the checks, and the upstream commits that it brings.
+
+        A later push may then drop those, even if upstream no longer has them either.
+        """
+        for fork in await self.forks(commit):
+            if await self.outbox.walk(fork, [self.tip], "--max-count=1"):
+                await self.outbox.pin("brought", fork)
+        await self.outbox.pin("parcels", commit)
+        await self.outbox.unpin("revived")
+
+    async def _without_equivalent(self, commit: str, lost: list[_Patch]) -> list[str]:
+        """Return the commits in `lost` that have no rebased equivalent in `commit`.
+
+        Each equivalent stands for one commit only.
+        """
+        walk, pinned = self.outbox.walk, self.outbox.pinned
+        authors = [f"--author={author}" for author in {patch.author for patch in lost}]
+        copies = await _read_patches(self.outbox, await walk(commit, [self.tip], "-F", *authors))
+        unseen = set(await walk(commit, await pinned("seen"))) if copies else set()
+        missing = []
+        for patch in lost:
+            if patch.is_plain_merge:
+                if await self._has_more_of_base(patch.commit, commit):
+                    missing.append(patch.commit)
+                continue
+            matches = [copy for copy in copies if copy.change_key == patch.change_key]
+            # If the branch had our version first, the other person rewrote it, and theirs counts.
+            if matches and await walk(patch.commit, await pinned("parcels"), "--max-count=1"):
+                matches = [copy for copy in matches if copy.commit in unseen]
+            if matches:
+                copies.remove(matches[0])
+            else:
+                missing.append(patch.commit)
+        return missing
+
+    async def _has_more_of_base(self, commit: str, than: str) -> bool:
+        """Return whether `commit` contains commits of the base branch that `than` lacks."""
+        more = await self.outbox.walk(commit, [than])
+        return len(more) > len(await self.outbox.walk(commit, [than, self.base_commit]))
+
+
+class _BranchRecord(Frozen):
+    """The stored file of one branch. `guests` holds every foreign commit ever seen on it."""
+
+    branch: str
+    guests: tuple[_Patch, ...] = ()
+    present: frozenset[str] = frozenset()
+    """The foreign commits that the branch had when it was last seen."""
+
+
+class ForeignCommitLog:
+    """Remembers the commits that others pushed to a session's branches, and which they removed.
+
+    Each branch has a file, which is written only while its staging repository is locked.
+    """
+
+    def __init__(self, path: Path, branch: str) -> None:
+        self._path = path
+        self._branch = branch
+
+    async def record(self, state: RemoteBranchState) -> None:
+        """Log the foreign commits that the remote branch has now."""
+        if state.tip is None:
+            return
+        present = await state.others()
+        foreign = [patch for patch in self._own_record().guests if patch.commit not in state.ours]
+        unread = set(present) - {patch.commit for patch in foreign}
+        foreign += await _read_patches(state.outbox, unread)
+        record = _BranchRecord(
+            branch=self._branch, guests=tuple(foreign), present=frozenset(present)
+        )
+        if record != self._own_record():
+            draft = self._path.with_suffix(".draft")
+            draft.write_text(record.model_dump_json(), "utf-8")
+            await sync_paths(draft)  # or a power cut could lose the earlier record too
+            draft.replace(self._path)
+            await sync_paths(self._path.parent)
+
+    async def without_copies(self, state: RemoteBranchState, commits: list[str]) -> list[str]:
+        """Return the commits that are not rebased copies of foreign ones.
+
+        Another person's commit stays theirs after a rebase, so that no later push may drop it.
+        """
+        foreign = [patch for record in self._all_records() for patch in record.guests]
+        theirs = {patch.change_key for patch in foreign if not patch.is_plain_merge}
+        unclaimed = [commit for commit in commits if commit not in state.ours] if theirs else []
+        patches = await _read_patches(state.outbox, unclaimed)
+        copies = {patch.commit for patch in patches if patch.change_key in theirs}
+        return [commit for commit in commits if commit not in copies]
+
+    async def refuse_taken_back(
+        self, state: RemoteBranchState, commit: str, tips: Mapping[str, str], merged: str | None
+    ) -> None:
+        """Raise a `Problem` if pushing `commit` would restore a removed foreign commit.
+
+        `tips` are the mirror's, and `merged` is where the thread's earlier branch ended.
+        """
+        for record in self._all_records():
+            present = [patch for patch in record.guests if patch.commit in record.present]
+            tip = tips.get(f"refs/heads/{record.branch}", merged)
+            if record.branch != self._branch and tip:
+                commits = await state.outbox.walk(tip, [state.base_commit])
+                present = await _read_patches(state.outbox, commits)
+            await _refuse_if_restored(state, commit, record, present)
+
+    def _own_record(self) -> _BranchRecord:
+        return _read_record(self._path) or _BranchRecord(branch=self._branch)
+
+    def _all_records(self) -> list[_BranchRecord]:
+        records = map(_read_record, sorted(self._path.parent.glob(f"*{self._path.suffix}")))
+        return [record for record in records if record and record.guests]
+
+
+def _read_record(path: Path) -> _BranchRecord | None:
+    """Return a branch's record, or None if its file is missing or torn."""
+    try:
+        return _BranchRecord.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+async def _refuse_if_restored(
+    state: RemoteBranchState, commit: str, record: _BranchRecord, present: list[_Patch]
+) -> None:
+    """Raise a `Problem` if the push has the change, or a new file, of a commit that was removed."""
+    kept = {patch.full_key for patch in present}
+    removed = [
+        patch for patch in record.guests if patch.full_key not in kept and not patch.is_plain_merge
+    ]
+    if not removed:
+        return
+    commits = await state.outbox.walk(commit, [state.tip, state.base_commit])
+    outgoing = [p for p in await _read_patches(state.outbox, commits) if p.full_key not in kept]
+    removed_changes = {patch.change_key for patch in removed}
+    restored = [patch.commit[:12] for patch in outgoing if patch.change_key in removed_changes]
+    if found := restored[:_MAX_NAMED]:
+        names = commits_named(found)
+        drops = (f"git rebase --onto {name}^ {name} --rebase-merges --autostash" for name in found)
+        raise Problem(
+            f"Someone removed {names} from `{record.branch}` by a force-push, and this push would "
+            f"bring that back. Ask the agent to drop it with `{' && '.join(drops)}`."
+        )
+    files = {file for patch in outgoing for file in patch.new_files}
+    files.difference_update(*(patch.new_files for patch in present))
+    for patch in removed:
+        if patch.new_files & files:
+            name = patch.commit[:12]
+            raise Problem(
+                f"Someone removed `{name}` from `{record.branch}` by a force-push, and this push "
+                f"would bring back a file that it added (see `git show --stat {name}`). "
+                "Ask the agent to take that file out, of every unpushed commit too."
+            )
+
+
+async def _read_patches(staging: StagingRepo, commits: Collection[str]) -> list[_Patch]:
+    """Return the patch of each commit, in the order given."""
     if not commits:
         return []
     options = ["--no-walk=unsorted", "--patch", "--remerge-diff", "--full-index", "--no-renames"]
     query = as_lines(commits)
-    log = await outbox.git("log", *options, "--no-mailmap", _FORMAT, "--stdin", stdin=query)
-    return [_parse(entry) for entry in re.split(rb"(?m)^commit ", log)[1:]]
+    log = await staging.git("log", *options, "--no-mailmap", _LOG_FORMAT, "--stdin", stdin=query)
+    return [_parse_patch(entry) for entry in re.split(rb"(?m)^commit ", log)[1:]]
 
 
-def _parse(entry: bytes) -> Patch:
+def _parse_patch(entry: bytes) -> _Patch:
     ids, author, rest = entry.split(b"\n", 2)
     commit, *parents = ids.decode().split()
     message, *_ = re.split(rb"(?m)^diff", rest, maxsplit=1)
     diff = rest[len(message) :]
-    return Patch(
+    return _Patch(
         commit=commit,
         author=author.decode(errors="replace"),
         change=_digest(_POSITIONS.sub(b"@@\n", diff).rstrip(b"\n")) if diff else "",
@@ -79,217 +341,3 @@ def _parse(entry: bytes) -> Patch:
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-PREFIX = "forkbot/"
-
-
-async def survey(mirror: Mirror, base: str | None, branch: str) -> tuple[str, str, list[str]]:
-    """The name of the base, its commit, and all of upstream's tips."""
-    tips, default = await mirror.tips(), await mirror.default()
-    tips.setdefault(f"refs/heads/{default.branch}", default.commit)
-    upstream = {to for name, to in tips.items() if not name.startswith(f"refs/heads/{PREFIX}")}
-    # The default of a local repository is whatever is checked out, and that may be our branch.
-    for name in filter(None, (base, default.branch, "main", "master")):
-        if name != branch and (commit := tips.get(f"refs/heads/{name}")):
-            return name, commit, sorted({commit, *upstream})
-    raise Problem(f"`{branch}` is the repository's default branch. Make another one that.")
-
-
-@dataclass(frozen=True)
-class RemoteBranchState:
-    outbox: StagingRepo
-    base: str
-    """The name of the branch that the work is for."""
-    base_commit: str
-    upstream: list[str]
-    """The tips of people's branches and tags. Not of pull requests, which anyone can open."""
-    tip: str | None
-    """Of the remote branch."""
-    ours: Collection[str]
-
-    @property
-    def public(self) -> list[str]:
-        return [*self.upstream, self.tip] if self.tip else self.upstream
-
-    async def others(self, *beyond: str) -> list[str]:
-        """The commits of the remote branch that are neither ours nor upstream's."""
-        if self.tip is None:
-            return []
-        spare = [*beyond, self.base_commit, *await self.outbox.pinned("brought")]
-        return [each for each in await self.outbox.walk(self.tip, spare) if each not in self.ours]
-
-    async def foreign(self, commit: str) -> list[str]:
-        """What pushing it would drop from the remote branch, though it is not ours to drop."""
-        lost = await patches(self.outbox, await self.others(commit))
-        return await self._lacking(commit, lost) if lost else []
-
-    async def undone(self, commit: str, foreign: list[str]) -> list[str]:
-        """Our commits that it no longer has, and that merging the foreign ones brings back."""
-        if not foreign:
-            return []
-        spare = [commit, self.base_commit]
-        merged = await self.outbox.walk(await self.to_merge(foreign), spare, "--no-merges")
-        return [each for each in merged if each in self.ours]
-
-    async def is_rebased(self, commit: str, theirs: str) -> bool:
-        """Whether it has left our pushed commits behind for a newer base."""
-        spare = [self.base_commit, *await self.outbox.pinned("brought")]
-        pushed = await self.outbox.walk(theirs, spare)
-        shares_none = len(pushed) == len(await self.outbox.walk(theirs, [commit, *spare]))
-        has_ours = any(each in self.ours for each in pushed)
-        return has_ours and shares_none and await self._has_more_of_base(commit, theirs)
-
-    async def to_merge(self, foreign: list[str]) -> str:
-        """If it can be helped not the tip, which would bring back our work that was undone."""
-        assert self.tip
-        rest = await self.outbox.walk(self.tip, [foreign[0], self.base_commit])
-        return foreign[0] if set(rest).isdisjoint(foreign) else self.tip
-
-    async def is_published(self, commit: str) -> bool:
-        if self.tip is None or await self.outbox.walk(commit, [self.tip]):
-            return False
-        foreign = await self.foreign(commit)
-        return self.tip == (await self.to_merge(foreign) if foreign else commit)
-
-    async def new(self, commit: str) -> list[str]:
-        """Oldest first. Another's commit stays theirs even if we make a deleted branch again."""
-        added = await self.outbox.walk(commit, self.public)
-        unseen = set(await self.outbox.walk(commit, self.public + await self.outbox.pinned("seen")))
-        return [each for each in reversed(added) if each in unseen or each in self.ours]
-
-    async def forks(self, commit: str) -> list[str]:
-        """The newest of upstream's commits that it holds."""
-        walked = await self.outbox.walk(commit, self.upstream, "--boundary")
-        ends = [line[1:] for line in walked if line.startswith("-")] if walked else [commit]
-        return await self.outbox.lines("merge-base", "--independent", *ends) if ends else []
-
-    async def remember(self, commit: str) -> None:
-        """What it takes from upstream may be dropped later, even if upstream has done so too."""
-        for fork in await self.forks(commit):
-            if await self.outbox.walk(fork, [self.tip], "--max-count=1"):
-                await self.outbox.pin("brought", fork)
-        await self.outbox.pin("parcels", commit)
-        await self.outbox.unpin("revived")
-
-    async def _lacking(self, commit: str, lost: list[Patch]) -> list[str]:
-        """Those for which it has no copy. A copy stands for one commit only."""
-        walk, pinned = self.outbox.walk, self.outbox.pinned
-        authors = [f"--author={author}" for author in {patch.author for patch in lost}]
-        copies = await patches(self.outbox, await walk(commit, [self.tip], "-F", *authors))
-        unseen = set(await walk(commit, await pinned("seen"))) if copies else set()
-        lacking = []
-        for patch in lost:
-            if patch.is_plain_merge:
-                if await self._has_more_of_base(patch.commit, commit):
-                    lacking.append(patch.commit)
-                continue
-            twins = [copy for copy in copies if copy.work == patch.work]
-            # If the branch had ours before theirs, it was they who rewrote it, and theirs counts.
-            if twins and await walk(patch.commit, await pinned("parcels"), "--max-count=1"):
-                twins = [copy for copy in twins if copy.commit in unseen]
-            if twins:
-                copies.remove(twins[0])
-            else:
-                lacking.append(patch.commit)
-        return lacking
-
-    async def _has_more_of_base(self, commit: str, than: str) -> bool:
-        more = await self.outbox.walk(commit, [than])
-        return len(more) > len(await self.outbox.walk(commit, [than, self.base_commit]))
-
-
-_MOST_NAMED = 5
-
-
-class _Page(Frozen):
-    branch: str
-    guests: tuple[Patch, ...] = ()
-    present: frozenset[str] = frozenset()
-    """Those that the branch had when it was last seen."""
-
-
-class ForeignCommitLog:
-    """Each branch has a page, which is written only while its outbox is held."""
-
-    def __init__(self, path: Path, branch: str) -> None:
-        self._path = path
-        self._branch = branch
-
-    async def record(self, standing: RemoteBranchState) -> None:
-        if standing.tip is None:
-            return
-        present = await standing.others()
-        guests = [guest for guest in self._own().guests if guest.commit not in standing.ours]
-        guests += await patches(standing.outbox, {*present} - {guest.commit for guest in guests})
-        page = _Page(branch=self._branch, guests=tuple(guests), present=frozenset(present))
-        if page != self._own():
-            draft = self._path.with_suffix(".draft")
-            draft.write_text(page.model_dump_json(), "utf-8")
-            await sync_paths(draft)  # or a power cut could take the earlier page too
-            draft.replace(self._path)
-            await sync_paths(self._path.parent)
-
-    async def without_copies(self, standing: RemoteBranchState, commits: list[str]) -> list[str]:
-        """Another's commit stays theirs after a rebase, so that no later push may drop it."""
-        guests = [guest for page in self._pages() for guest in page.guests]
-        theirs = {guest.work for guest in guests if not guest.is_plain_merge}
-        unclaimed = [commit for commit in commits if commit not in standing.ours] if theirs else []
-        copies = {p.commit for p in await patches(standing.outbox, unclaimed) if p.work in theirs}
-        return [commit for commit in commits if commit not in copies]
-
-    async def refuse_taken_back(
-        self, standing: RemoteBranchState, commit: str, tips: Mapping[str, str], merged: str | None
-    ) -> None:
-        """`tips` are the mirror's, and `merged` is where the thread's earlier branch ended."""
-        for page in self._pages():
-            present = [guest for guest in page.guests if guest.commit in page.present]
-            tip = tips.get(f"refs/heads/{page.branch}", merged)
-            if page.branch != self._branch and tip:
-                commits = await standing.outbox.walk(tip, [standing.base_commit])
-                present = await patches(standing.outbox, commits)
-            await _refuse(standing, commit, page, present)
-
-    def _own(self) -> _Page:
-        return _read(self._path) or _Page(branch=self._branch)
-
-    def _pages(self) -> list[_Page]:
-        pages = map(_read, sorted(self._path.parent.glob(f"*{self._path.suffix}")))
-        return [page for page in pages if page and page.guests]
-
-
-def _read(path: Path) -> _Page | None:
-    """Return the page, or None if it is missing or torn."""
-    try:
-        return _Page.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, ValidationError):
-        return None
-
-
-async def _refuse(
-    standing: RemoteBranchState, commit: str, page: _Page, present: list[Patch]
-) -> None:
-    kept = {patch.whole for patch in present}
-    gone = [guest for guest in page.guests if guest.whole not in kept and not guest.is_plain_merge]
-    if not gone:
-        return
-    commits = await standing.outbox.walk(commit, [standing.tip, standing.base_commit])
-    outgoing = [p for p in await patches(standing.outbox, commits) if p.whole not in kept]
-    works = {guest.work for guest in gone}
-    if found := [patch.commit[:12] for patch in outgoing if patch.work in works][:_MOST_NAMED]:
-        names = commits_named(found)
-        drops = (f"git rebase --onto {name}^ {name} --rebase-merges --autostash" for name in found)
-        raise Problem(
-            f"Someone removed {names} from `{page.branch}` by a force-push, and this push would "
-            f"bring that back. Ask the agent to drop it with `{' && '.join(drops)}`."
-        )
-    files = {file for patch in outgoing for file in patch.new_files}
-    files.difference_update(*(patch.new_files for patch in present))
-    for guest in gone:
-        if guest.new_files & files:
-            name = guest.commit[:12]
-            raise Problem(
-                f"Someone removed `{name}` from `{page.branch}` by a force-push, and this push "
-                f"would bring back a file that it added (see `git show --stat {name}`). "
-                "Ask the agent to take that file out, of every unpushed commit too."
-            )

@@ -1,4 +1,4 @@
-"""Pauses a sandbox's processes from the host, so that its files stand still."""
+"""Pauses a sandbox's processes from the host, so that its files do not change meanwhile."""
 
 import os
 import re
@@ -10,8 +10,8 @@ from pathlib import Path
 
 import anyio
 
-_PATIENCE_SECONDS = 2
-_AT_REST = b"TtZX"  # stopped, stopped by a debugger, or ended
+_STOP_TIMEOUT_SECONDS = 2
+_NOT_RUNNING = b"TtZX"  # stopped, stopped by a debugger, or ended
 _SHARED_AND_WRITABLE = re.compile(rb"(?m)^\S+ .w.s \S+ \S+ (\d+)")
 
 
@@ -23,18 +23,19 @@ class BackgroundProcesses:
         self._proc = Path(f"/proc/{first_process}/root/proc")
 
     def ids(self) -> list[int]:
+        """Return the processes' ids, as the sandbox numbers them."""
         try:
             return [int(each.name) for each in self._proc.glob("[0-9]*") if each.name != "1"]
         except OSError:  # the sandbox has ended
             return []
 
     async def mapped_inodes(self) -> list[int]:
-        """Return the files that can be written through memory, which leaves their times alone."""
+        """Return the inodes of files that are mapped writable. Such writes change no times."""
         return await anyio.to_thread.run_sync(self._mapped_inodes)
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Stop every process for the block. One that was stopped before stays so."""
+        """Stop every process during the block. One that was stopped before stays stopped."""
         signalled: dict[int, None] = {}
         try:
             await anyio.to_thread.run_sync(self._stop_all, signalled)
@@ -48,7 +49,7 @@ class BackgroundProcesses:
 
         A shell that saw its child stop would suspend that job for good.
         """
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
         while running := self._running():
             is_late = time.monotonic() > deadline  # one of them is stuck in the kernel
             for process, parent in running.items():
@@ -60,14 +61,14 @@ class BackgroundProcesses:
             time.sleep(0.001)
 
     def _running(self) -> dict[int, int]:
-        """Return the parent of each process that has a thread which is not at rest."""
+        """Return the parent of each process that has a running thread."""
         running, seen = {}, set[int]()
         while unseen := set(self.ids()) - seen:  # one may have forked just before it stopped
             seen |= unseen
             for process in unseen:
                 for status in self._read_all(f"{process}/task/*/stat"):
                     state, parent = status.rpartition(b")")[2].split()[:2]
-                    if state not in _AT_REST:
+                    if state not in _NOT_RUNNING:
                         running[process] = int(parent)
             if running:
                 break

@@ -1,6 +1,6 @@
-"""The machine that every sandbox sees: some of the host's folders, and a few files of its own.
+"""The root file system of every sandbox: some of the host's folders, and a few files of its own.
 
-The toolchains that the operator gives every sandbox, and the programs that it then has.
+The operator's toolchains are mounted too, once they have been checked to expose no secret.
 """
 
 import os
@@ -26,7 +26,7 @@ SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64
 
 _TOP_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64")]
 
-_ETC_TO_RUN = ["alternatives", "ld.so.cache"]
+_MINIMAL_ETC = ["alternatives", "ld.so.cache"]
 # An allowlist, because /etc is also where package managers and git keep credentials.
 _ETC = """
     alternatives ld.so.* localtime timezone os-release debian_version locale.alias
@@ -50,9 +50,28 @@ _OWN_ETC = {
     "chromium.d/forkbot": 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"\n',
 }
 
+_SYSTEM_FOLDERS = ("/etc", "/proc", "/sys", "/dev", "/run")
+_RESERVED_FOLDERS = (WORKSPACE, HOME, PROGRAMS, SKILLS, "/mirror", *_SYSTEM_FOLDERS)
+_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
+_CREDENTIALS = [
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".azure",
+    ".kube",
+    ".docker",
+    ".config/gh",
+    ".codex/auth.json",
+]
+_MAIN_PROGRAMS = """
+    git git-lfs make cmake gcc g++ clang python3 python pip uv poetry node npm yarn pnpm bun deno
+    java mvn gradle cargo go ruby bundle php composer dotnet perl chromium psql sqlite3 redis-server
+    curl wget rg jq file xxd ps unzip patch gdb strace
+""".split()  # noqa: SIM905
+
 
 def python() -> Path:
-    """The interpreter that the bot's own virtual environment was made from."""
+    """Return the interpreter that the bot's own virtual environment was made from."""
     version = sys.version_info
     return Path(sys.base_prefix, "bin", f"python{version.major}.{version.minor}")
 
@@ -67,14 +86,17 @@ def search_path(toolchains: Sequence[Path]) -> str:
 
 
 def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, str]:
-    hosts = search_path(toolchains)
+    """Return the environment variables of a sandbox that runs this program."""
+    host_path = search_path(toolchains)
     if program != "helper":
         # No home folder: the model may have left programs and git settings there.
-        return {"PATH": hosts, "LANG": "C.UTF-8"}
+        return {"PATH": host_path, "LANG": "C.UTF-8"}
     # rustup's `cargo` is a stub that looks for the compiler in the home folder.
     rustup = next((folder for folder in toolchains if (folder / "update-hashes").is_dir()), None)
     return {
-        "PATH": ":".join([f"{PROGRAMS}/bin", *_HOME_PROGRAMS, str(Path(GIT_SHIM).parent), hosts]),
+        "PATH": ":".join(
+            [f"{PROGRAMS}/bin", *_HOME_PROGRAMS, str(Path(GIT_SHIM).parent), host_path]
+        ),
         "HOME": HOME,
         "USER": "sandbox",
         "LOGNAME": "sandbox",
@@ -92,38 +114,42 @@ def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, 
 
 
 def links() -> dict[str, str]:
+    """Return the symbolic links to create in a sandbox, each with its target."""
     merged = {str(path): str(path.readlink()) for path in _TOP_FOLDERS if path.is_symlink()}
     return merged | {"/var/run": "/run"}
 
 
 def mounts(program: Program, toolchains: Sequence[Path] = ()) -> list[Mount]:
+    """Return the host's folders and files that a sandbox sees, all read-only."""
     paths = [path for path in _TOP_FOLDERS if not path.is_symlink()]
     prefixes = [Path(sys.base_prefix), *toolchains]
     for prefix in sorted({*prefixes, *(prefix.resolve() for prefix in prefixes)}):
         if not any(prefix.is_relative_to(path) for path in [*_TOP_FOLDERS, *paths]):
             paths.append(prefix)
-    etc = _ETC if program == "helper" else _ETC_TO_RUN  # each mount slows a sandbox's start
+    etc = _ETC if program == "helper" else _MINIMAL_ETC  # each mount slows a sandbox's start
     paths += [path for pattern in etc for path in Path("/etc").glob(pattern)]
     return [Mount(path.resolve(), str(path)) for path in paths if path.exists()]
 
 
 def files() -> dict[str, bytes]:
+    """Return the contents of the sandbox's own files in /etc, by path."""
     texts = {**_OWN_ETC, "gitconfig": gitconfig()}
     return {f"/etc/{name}": text.encode() for name, text in texts.items()}
 
 
 def gitconfig() -> str:
+    """Return the text of the sandbox's /etc/gitconfig."""
     return _GITCONFIG + lfs.git_settings(str(python()), PROGRAMS)
 
 
 def own_folders() -> list[Path]:
-    """The bot's source and virtual environment."""
+    """Return the folders of the bot's source and of its virtual environment."""
     source = Path(bot.__file__).parent
     return [source, Path(sys.prefix)] if sys.prefix != sys.base_prefix else [source]
 
 
 def existing(hidden: Iterable[Path]) -> set[Path]:
-    """Return the real paths of those that exist, without any that lies inside another.
+    """Return the real paths of the hidden paths that exist, without any that lies inside another.
 
     `Path.exists` would raise for one in a folder that this user may not open.
     """
@@ -137,26 +163,6 @@ def exposed(paths: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
         for mount in shown:
             if path.is_relative_to(mount.source):
                 yield Mount(path, str(mount.target / path.relative_to(mount.source)))
-
-
-_SYSTEMS_OWN = ("/etc", "/proc", "/sys", "/dev", "/run")
-_SANDBOXS_OWN = (WORKSPACE, HOME, PROGRAMS, SKILLS, "/mirror", *_SYSTEMS_OWN)
-_SCRATCH = ("/tmp", "/var/tmp")
-_CREDENTIALS = [
-    ".ssh",
-    ".gnupg",
-    ".aws",
-    ".azure",
-    ".kube",
-    ".docker",
-    ".config/gh",
-    ".codex/auth.json",
-]
-_MAIN_PROGRAMS = """
-    git git-lfs make cmake gcc g++ clang python3 python pip uv poetry node npm yarn pnpm bun deno
-    java mvn gradle cargo go ruby bundle php composer dotnet perl chromium psql sqlite3 redis-server
-    curl wget rg jq file xxd ps unzip patch gdb strace
-""".split()  # noqa: SIM905
 
 
 def main_programs(toolchains: Sequence[Path]) -> dict[str, bool]:
@@ -175,15 +181,16 @@ def main_programs(toolchains: Sequence[Path]) -> dict[str, bool]:
 
 
 def checked(toolchains: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:
-    """Their absolute paths. Raises a `Problem` for one that cannot be mounted safely."""
+    """Return the toolchains' absolute paths. Raise a `Problem` if one is unsafe to mount."""
     folders = [Path(normpath(expanduser(path))) for path in toolchains]  # noqa: PTH111
     for folder in folders:
-        if fault := _fault(folder, hidden):
+        if fault := _toolchain_fault(folder, hidden):
             raise Problem(f"The toolchain {folder} in [sandbox] {fault}.")
     return folders
 
 
-def _fault(folder: Path, hidden: Sequence[Path]) -> str | None:
+def _toolchain_fault(folder: Path, hidden: Sequence[Path]) -> str | None:
+    """Return why a toolchain cannot be mounted, as the rest of a sentence, or None."""
     if not folder.is_absolute():
         return "is a relative path. Start it with / or ~"
     if not isdir(folder):  # noqa: PTH112 - Path's raises in a folder that is closed to this user
@@ -195,8 +202,8 @@ def _fault(folder: Path, hidden: Sequence[Path]) -> str | None:
     real = folder.resolve()
     narrow = "Name only the toolchain's own folder, or install it elsewhere, such as under /opt"
     for path in (folder, real):
-        clashes = [own for own in _SANDBOXS_OWN if _overlap(path, Path(own))]
-        clashes += [own for own in _SCRATCH if Path(own).is_relative_to(path)]
+        clashes = [own for own in _RESERVED_FOLDERS if _overlap(path, Path(own))]
+        clashes += [own for own in _TEMPORARY_FOLDERS if Path(own).is_relative_to(path)]
         if clashes:
             return f"would clash with the sandbox's own {clashes[0]}. {narrow}"
     if secret := exposed_by(real, hidden):
@@ -205,7 +212,7 @@ def _fault(folder: Path, hidden: Sequence[Path]) -> str | None:
 
 
 def exposed_by(folder: Path, hidden: Sequence[Path]) -> Path | None:
-    """What no model may see, and would see some of if this folder were mounted."""
+    """Return a hidden path or a store of credentials that mounting this folder would expose."""
     secrets = [*hidden, *(Path.home() / name for name in _CREDENTIALS)]
     return next((secret for secret in secrets if _overlap(folder, secret.resolve())), None)
 

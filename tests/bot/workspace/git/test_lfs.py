@@ -20,7 +20,7 @@ from tests.standins.git import TOKEN, GitServer
 pytestmark = pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
 
 RULES = {".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n"}
-SETTLED = 'test -z "$(git status --porcelain)"'
+IS_CLEAN = 'test -z "$(git status --porcelain)"'
 
 
 def pointer(content):
@@ -41,9 +41,9 @@ class Shop:
         self.source.git("push", self.remote.url, f"HEAD:refs/heads/{branch}")
 
     async def thread(self, name="trunk", origin=None):
-        async def attend(errand):
-            if isinstance(errand, FetchLfs):
-                return await workspace.folders.mirror.fetch_lfs(errand.pointers) or ""
+        async def attend(call):
+            if isinstance(call, FetchLfs):
+                return await workspace.folders.mirror.fetch_lfs(call.pointers) or ""
             await self.workspaces.refresh(self.server.shop)
             return ""
 
@@ -73,7 +73,7 @@ async def test_a_thread_and_its_fork_have_the_content_and_no_change(shop):
     trunk = await shop.thread()
     fork = await shop.thread("fork", await save(trunk))
     for workspace in trunk, fork:
-        script = f"touch *.bin; {SETTLED}; cat a.bin; echo; sha256sum <sub*/big.bin"
+        script = f"touch *.bin; {IS_CLEAN}; cat a.bin; echo; sha256sum <sub*/big.bin"
         assert (await sh(workspace, script)).split() == ["one", pointer(big).oid, "-"]
         snapshot = await Changes(workspace.folders).snapshot(None)
         assert (snapshot.total.files, snapshot.left_out) == (0, ())
@@ -88,7 +88,7 @@ async def test_git_commits_a_pointer_and_gets_either_content_back(shop):
     script = "printf two >a.bin; git commit -qam Two; git show HEAD:a.bin"
     assert await sh(trunk, script) == pointer(b"two").blob.decode().strip()
     fork = await shop.thread("fork", await save(trunk))
-    script = f"git checkout -q HEAD~; cat a.bin; git checkout -q -; cat a.bin; {SETTLED}"
+    script = f"git checkout -q HEAD~; cat a.bin; git checkout -q -; cat a.bin; {IS_CLEAN}"
     assert await sh(fork, script) == "onetwo"
 
 
@@ -98,7 +98,7 @@ async def test_a_checkout_of_another_commit_fetches_its_content_in_one_go(shop):
     shop.push({"a.bin": b"two", "b.bin": b"three", "lost.bin": b"lost"}, "other")
     del shop.server.lfs[pointer(b"lost").oid]
     shop.server.requests.clear()
-    said = await sh(trunk, f"git fetch -q; git checkout -q other; cat a.bin b.bin; {SETTLED}")
+    said = await sh(trunk, f"git fetch -q; git checkout -q other; cat a.bin b.bin; {IS_CLEAN}")
     assert "lost.bin is only a Git LFS pointer" in said and said.endswith("twothree")
     assert (
         sum(path.endswith("/batch") for _, path, code in shop.server.requests if code == 200) == 1
@@ -113,7 +113,7 @@ async def test_content_that_cannot_be_had_is_named_with_the_reason(shop, monkeyp
         "Git LFS content is missing, because forkbot fetches at most 1 MB at a time. "
         "This file is a pointer: `big.bin`."
     ]
-    assert await sh(trunk, f"{SETTLED}; cat a.bin; head -c 7 big.bin") == "oneversion"
+    assert await sh(trunk, f"{IS_CLEAN}; cat a.bin; head -c 7 big.bin") == "oneversion"
     assert await sh(trunk, "rm big.bin; git checkout -q big.bin; wc -c <big.bin") == str(1 << 20)
 
 
@@ -239,7 +239,7 @@ async def test_git_lfs_itself_fetches_what_is_missing(shop):
     late, shop.server.lfs = shop.server.lfs, {}
     trunk = await shop.thread()
     shop.server.lfs[pointer(b"one").oid] = late[pointer(b"one").oid]
-    said = await sh(trunk, f"git lfs pull || echo failed; {SETTLED}; cat a.bin")
+    said = await sh(trunk, f"git lfs pull || echo failed; {IS_CLEAN}; cat a.bin")
     assert "content is missing" in said and said.endswith("failed\none")
     shop.push({"b.bin": b"two"})
     assert (await sh(trunk, "git lfs install; git pull -q; cat b.bin")).endswith("two")
@@ -255,7 +255,7 @@ async def test_a_local_checkout_gives_its_content_and_a_prepared_copy_catches_up
     late.with_name("away").rename(late)
     source.commit({"a.bin": "two"})
     second = await thread("name=a; cp $name.bin ~/seen")
-    assert await sh(second, f"cat ~/seen a.bin b.bin; {SETTLED}") == "onetwolate"
+    assert await sh(second, f"cat ~/seen a.bin b.bin; {IS_CLEAN}") == "onetwolate"
 
 
 async def test_a_pull_request_and_a_setup_that_calls_git_lfs_get_their_content(source, thread):
@@ -265,7 +265,7 @@ async def test_a_pull_request_and_a_setup_that_calls_git_lfs_get_their_content(s
     source.git("update-ref", "refs/pull/7/head", source.commit({"a.bin": "two", "b.bin": "new"}))
     source.git("switch", "main")
     workspace = await thread("git lfs install && git lfs pull", "refs/pull/7/head")
-    script = f"cat a.bin b.bin; {SETTLED}; git switch -q --detach origin/main; cat a.bin"
+    script = f"cat a.bin b.bin; {IS_CLEAN}; git switch -q --detach origin/main; cat a.bin"
     assert (await sh(workspace, script), workspace.told) == ("twonewone", [])
 
 
@@ -279,7 +279,7 @@ async def test_a_submodule_gets_its_content_only_if_it_is_listed(source, open_br
     assert await sh(unlisted, "head -c 7 art/a.bin") == "version"
     assert "in `submodules`. This file is a pointer: `art/a.bin`" in unlisted.folders.notes()[0]
     listed = await open_branch("listed", submodules=[art.url])
-    assert await sh(listed, f"{SETTLED}; cat art/a.bin") == "one"
+    assert await sh(listed, f"{IS_CLEAN}; cat art/a.bin") == "one"
     assert (await Changes(listed.folders).snapshot(None)).left_out == ()
 
 
@@ -307,7 +307,7 @@ async def test_a_push_uploads_the_content_before_its_pointer(shop):
     shop.server.lfs_is_full = False
     await author.publish()
     assert [shop.pushed(f"{name}.bin") for name in "abc"] == [b"two", b"new", b"same"]
-    assert await author.sh(f"{SETTLED}; cat b.bin") == "new"
+    assert await author.sh(f"{IS_CLEAN}; cat b.bin") == "new"
 
 
 async def test_what_others_pushed_comes_with_its_content(shop):
@@ -317,7 +317,7 @@ async def test_what_others_pushed_comes_with_its_content(shop):
     shop.source.git("pull", "--ff-only", shop.remote.url, BRANCH)
     shop.push({"theirs.bin": b"theirs"}, BRANCH)
     await author.publish("printf new >b.bin")
-    assert await author.sh(f"{SETTLED}; cat theirs.bin") == "theirs"
+    assert await author.sh(f"{IS_CLEAN}; cat theirs.bin") == "theirs"
 
 
 async def test_a_push_that_would_break_the_repository_or_leak_is_refused(shop):

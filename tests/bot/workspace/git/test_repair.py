@@ -44,7 +44,7 @@ def mirror_in(data_dir):
     return Repository(next(data_dir.glob("mirrors/*.git")))
 
 
-def assert_whole(mirror, *commits):
+def assert_intact(mirror, *commits):
     mirror.git("--git-dir=.", "fsck", "--full")
     mirror.git("--git-dir=.", "rev-list", "--objects", "--all", *commits)
 
@@ -64,7 +64,7 @@ async def test_a_thread_starts_on_a_damaged_mirror(mirror, source, data_dir, fil
     damage(mirror.path.glob(files), how)
     commit = source.commit({"app.py": "three"})
     assert await Workspaces(data_dir).fetch(source.url, None) == Start(commit, "main")
-    assert_whole(mirror, "v1")
+    assert_intact(mirror, "v1")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ async def test_stray_files_are_cleared_while_the_bot_runs(
     (mirror.path / name).write_bytes(content)
     start = await workspaces.fetch(source.url, "main")
     assert start.commit == source.git("rev-parse", "HEAD")
-    assert_whole(mirror)
+    assert_intact(mirror)
     assert mirror.git("rev-parse", "--is-shallow-repository") == "false"
 
 
@@ -101,7 +101,7 @@ async def test_a_torn_loose_object_is_fetched_again(mirror, workspaces, source, 
     blob = mirror.git("hash-object", "-w", str(source.path / "app.py"))
     damage([mirror.path / "objects" / blob[:2] / blob[2:]], how)
     await workspaces.fetch(source.url, "main")
-    assert_whole(mirror, commit, kept)
+    assert_intact(mirror, commit, kept)
 
 
 async def test_an_old_pack_that_is_gone_is_fetched_again(workspaces, source, data_dir):
@@ -113,7 +113,7 @@ async def test_an_old_pack_that_is_gone_is_fetched_again(workspaces, source, dat
     shutil.rmtree(mirror.path / "refs/bases")  # so that every ref still finds its commit
     damage(first_pack, "gone")
     await workspaces.fetch(source.url, "main")
-    assert_whole(mirror)
+    assert_intact(mirror)
 
 
 @pytest.mark.parametrize("how", ["holed", "halved"])
@@ -127,7 +127,7 @@ async def test_good_objects_that_the_remote_has_lost_are_kept(workspaces, source
     damage(mirror_in(data_dir).path.glob("objects/pack/*.pack"), how)
 
     await workspaces.fetch(source.url, "main")
-    assert_whole(mirror_in(data_dir))
+    assert_intact(mirror_in(data_dir))
     reader = Mirror(data_dir / "mirrors", source.url)
     kept = [name for name, data in noise.items() if await reader.read(commit, name) == data]
     assert len(kept) == {"holed": 19, "halved": 9}[how]
@@ -139,7 +139,7 @@ async def test_a_base_that_no_branch_holds_is_fetched_again(mirror, workspaces, 
     source.git("reset", "--hard", "HEAD~")
     damage(mirror.path.glob("objects/pack/*"), "empty")
     await workspaces.fetch(source.url, "main")
-    assert_whole(mirror, f"refs/bases/{base}")
+    assert_intact(mirror, f"refs/bases/{base}")
 
 
 async def test_a_repair_goes_on_once_the_remote_is_back(mirror, workspaces, source, tmp_path):
@@ -149,7 +149,7 @@ async def test_a_repair_goes_on_once_the_remote_is_back(mirror, workspaces, sour
         await workspaces.fetch(source.url, "main")
     (tmp_path / "away").rename(source.path)
     await workspaces.fetch(source.url, "main")
-    assert_whole(mirror, "v1")
+    assert_intact(mirror, "v1")
 
 
 @pytest.mark.parametrize("how", ["empty", "garbled", "gone"])
@@ -176,7 +176,7 @@ async def test_a_half_made_mirror_gives_a_working_clone(mirror, open_branch, dat
 async def test_old_threads_get_a_repair_without_a_new_start(mirror, source, data_dir):
     damage(mirror.path.glob("objects/pack/*"), "halved")
     await Mirror(data_dir / "mirrors", source.url).repair()
-    assert_whole(mirror, "main", "v1")
+    assert_intact(mirror, "main", "v1")
 
 
 async def test_a_fetch_is_synced_and_an_idle_one_costs_no_sync(
@@ -209,7 +209,7 @@ async def test_an_old_thread_gets_lost_refs_back(mirror, source, data_dir, files
     restarted = Mirror(data_dir / "mirrors", source.url)
     await restarted.repair()
     assert await restarted.default() == Start(source.git("rev-parse", "HEAD"), "main")
-    assert_whole(mirror, "v1")
+    assert_intact(mirror, "v1")
 
 
 async def test_an_old_thread_does_not_ask_a_failing_remote_at_every_step(
@@ -224,7 +224,7 @@ async def test_an_old_thread_does_not_ask_a_failing_remote_at_every_step(
     assert trace.read_text().count("git ls-remote") == 1
     (tmp_path / "away").rename(source.path)
     await Mirror(data_dir / "mirrors", source.url).repair()
-    assert_whole(mirror, "v1")
+    assert_intact(mirror, "v1")
 
 
 async def test_the_refs_of_a_first_clone_are_synced(workspaces, source, data_dir, monkeypatch):

@@ -1,12 +1,19 @@
+"""Submodules in a clone, and which addresses they may be fetched from."""
+
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 
 import pytest
 
 from bot.workspace.diffs import Changes
+from bot.workspace.git.submodules import SubmoduleRefused, SubmoduleSource, absolute_url, source_for
 from tests.bot.workspace.fixtures import DESCRIBE, Repository, save, sh
 from tests.bot.workspace.upstream import head, library, link
+
+REPOSITORY = "https://git.corp/acme/shop"
+DNS = {"example.com": ["93.184.216.34"], "mixed.example.com": ["93.184.216.34", "10.0.0.1"]}
 
 
 @pytest.fixture
@@ -32,6 +39,15 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+async def source_of(url, parent_url=REPOSITORY, listed=()):
+    async def resolve(name):
+        return [ip_address(address) for address in DNS.get(name, [])]
+
+    return await source_for(
+        url, parent_url=parent_url, repository_url=REPOSITORY, listed=listed, resolve=resolve
+    )
 
 
 async def test_nested_submodules_work_in_a_clone_and_its_fork(source, open_branch, tmp_path):
@@ -110,3 +126,77 @@ async def test_a_private_submodule_needs_the_operators_word(source, open_branch,
 
     allowed = await open_branch("allowed", url=url, submodules=[f"http://{server}/private"])
     assert await sh(allowed, "cat lib/name; ! grep -r s3cret .git") == "private"
+
+
+@pytest.mark.parametrize(
+    ("url", "parent_url", "expected"),
+    [
+        ("../lib.git", REPOSITORY, "https://git.corp/acme/lib.git"),
+        ("./lib", f"{REPOSITORY}/", f"{REPOSITORY}/lib"),
+        ("../../../../example.com/lib", REPOSITORY, "https://git.corp/example.com/lib"),
+        ("../../other/lib", "git@git.corp:acme/shop", "git@git.corp:other/lib"),
+        ("../lib", "/srv/shop", "/srv/lib"),
+        ("../lib", "file:///srv/shop", "file:///srv/lib"),
+        ("https://token@example.com/lib", REPOSITORY, "https://example.com/lib"),
+    ],
+)
+def test_an_address_is_relative_to_its_parent_and_never_leaves_that_server(
+    url, parent_url, expected
+):
+    assert absolute_url(url, parent_url) == expected
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://example.com/lib",
+        "http://example.com/lib",
+        "git://example.com/lib",
+        "git@example.com:lib",
+        "ssh://git@example.com/lib",
+    ],
+)
+async def test_a_public_host_is_asked_over_https_at_the_checked_address(url):
+    assert await source_of(url) == SubmoduleSource(
+        "https://example.com/lib", anonymous=True, curl_resolve="example.com:443:93.184.216.34"
+    )
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "/srv/secret",
+        "secret",
+        "file:///srv/secret",
+        "ext::sh -c true",
+        "fd::3",
+        "--upload-pack=true",
+        "ftp://example.com/lib",
+        "https://example.com:8443/lib",
+        "https://git.corp:8443/lib",
+        "http://git.corp/lib",
+        "https://localhost/lib",
+        "https://10.0.0.1/lib",
+        "https://0x7f.1/lib",
+        "https://[::1]/lib",
+        "https://mixed.example.com/lib",
+        "https://unknown.example.com/lib",
+        "https://git.corp\\@example.com/lib",
+    ],
+)
+async def test_any_other_address_is_refused(url):
+    with pytest.raises(SubmoduleRefused):
+        await source_of(url)
+
+
+async def test_credentials_go_only_to_what_the_operator_lists():
+    url = "https://git.corp/acme/payroll"
+    assert await source_of(url) == SubmoduleSource(url, anonymous=True)
+    assert await source_of(url, listed=[url]) == SubmoduleSource(url, anonymous=False)
+
+
+async def test_a_local_repository_may_name_only_its_neighbours():
+    assert (await source_of("/srv/lib", parent_url="/srv/shop")).url == "/srv/lib"
+    for url in ("/srv/data/mirrors/other.git", "/srv/../etc", "/srv/.."):
+        with pytest.raises(SubmoduleRefused):
+            await source_of(url, parent_url="/srv/shop")

@@ -1,4 +1,4 @@
-"""Threads that start together, just after a push, or while the remote hangs or refuses."""
+"""Fetches that run together, just after a push, or while the remote is slow, hangs or refuses."""
 
 import os
 import time
@@ -7,12 +7,12 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.git import command
-from bot.workspace.git import fetching as downloads
+from bot.workspace.git import command, fetching
+from bot.workspace.git.command import describe_progress
 from bot.workspace.git.mirror import Mirror, Start
 from bot.workspace.workspaces import Workspaces
-from tests.bot.workspace.fixtures import Repository, until
-from tests.bot.workspace.stalling import Stall
+from tests.bot.workspace.fixtures import Repository, sh, until
+from tests.bot.workspace.stalling import HALF_WAY, Stall
 from tests.bot.workspace.upstream import propose
 
 
@@ -21,15 +21,15 @@ class SshServer:
 
     def __init__(self, folder, program):
         self.log, self._script = folder / "calls", folder / "script"
-        self.first_runs("")
+        self.run_first("")
         program("ssh", f'echo >> {self.log}; . {self._script}; eval "git ${{2#git-}}"')
 
-    def first_runs(self, script):
+    def run_first(self, script):
         self._script.write_text(script)
         self.log.write_text("")
 
     def hang(self):
-        self.first_runs("exec sleep 600")
+        self.run_first("exec sleep 600")
 
     @property
     def calls(self):
@@ -40,7 +40,7 @@ class SshServer:
 def server(tmp_path, program, user_config, monkeypatch):
     monkeypatch.setenv("GIT_SSH_VARIANT", "simple")
     monkeypatch.setattr(command, "_REPORT_SECONDS", 0.05)
-    monkeypatch.setattr(downloads, "SILENCE_SECONDS", 2, raising=False)
+    monkeypatch.setattr(fetching, "SILENCE_SECONDS", 2)
     return SshServer(tmp_path, program)
 
 
@@ -50,12 +50,12 @@ def url(source, server):
 
 
 async def start_together(workspaces, url, refs):
-    """What each thread starts on, or its problem, and what the threads were told."""
-    results, told = [], []
+    """Start threads at once. Return each one's start or problem, and all warnings."""
+    results, warnings = [], []
 
     async def start(within, ref):
         try:
-            results.append(await within.fetch(url, ref, tell=told.append))
+            results.append(await within.fetch(url, ref, tell=warnings.append))
         except Problem as problem:
             results.append(problem)
 
@@ -63,7 +63,13 @@ async def start_together(workspaces, url, refs):
         async with anyio.create_task_group() as group:
             for within, ref in zip(workspaces, refs, strict=True):
                 group.start_soon(start, within, ref)
-    return results, told
+    return results, warnings
+
+
+@pytest.fixture
+def stall(source, tmp_path, user_config, monkeypatch):
+    monkeypatch.setattr(command, "_REPORT_SECONDS", 0.01)
+    return Stall(source, tmp_path / "gitconfig")
 
 
 async def test_a_thread_has_what_was_pushed_just_before_it(workspaces, source):
@@ -79,7 +85,7 @@ async def test_a_fetch_that_began_before_the_push_does_not_count(
     source.commit({})
     source.git("clone", "--bare", ".", str(tmp_path / "before"))
     go_on = tmp_path / "go-on"
-    server.first_runs(
+    server.run_first(
         f"if [ $(wc -l < {server.log}) -le 2 ]; then\n"
         f"  until [ -e {go_on} ]; do sleep 0.02; done; exec git upload-pack {tmp_path}/before\nfi"
     )
@@ -93,9 +99,9 @@ async def test_a_fetch_that_began_before_the_push_does_not_count(
 
 async def test_threads_that_start_together_share_a_fetch(workspaces, source, server, url):
     first = await workspaces.fetch(url, None)
-    server.first_runs("")
-    starts, told = await start_together([workspaces] * 6, url, [None, "main"] * 3)
-    assert (starts, told) == ([first] * 6, [])
+    server.run_first("")
+    starts, warnings = await start_together([workspaces] * 6, url, [None, "main"] * 3)
+    assert (starts, warnings) == ([first] * 6, [])
     assert server.calls <= 2
 
 
@@ -107,11 +113,11 @@ async def test_five_threads_share_one_short_try_and_learn_the_mirrors_age(
     os.utime(next(data_dir.glob("mirrors/*/last-fetch")), (time.time() - 3 * 3600,) * 2)
     server.hang()
     bots = [workspaces] * 5 if processes == 1 else [Workspaces(data_dir) for _ in range(5)]
-    starts, told = await start_together(bots, url, [None, None, None, "main", "main"])
+    starts, warnings = await start_together(bots, url, [None, None, None, "main", "main"])
     assert starts == [first] * 5
     assert server.calls == 1
-    assert len(told) == 5
-    assert all("no answer for 2 seconds" in text and "3 hours ago" in text for text in told)
+    assert len(warnings) == 5
+    assert all("no answer for 2 seconds" in text and "3 hours ago" in text for text in warnings)
 
 
 async def test_a_refusal_starts_from_the_mirror_until_the_remote_is_back(
@@ -119,13 +125,13 @@ async def test_a_refusal_starts_from_the_mirror_until_the_remote_is_back(
 ):
     first = await workspaces.fetch(url, None)
     pushed = source.commit({})
-    server.first_runs("echo 'Connection refused' >&2; exit 255")
-    starts, [told] = await start_together([workspaces], url, [None])
+    server.run_first("echo 'Connection refused' >&2; exit 255")
+    starts, [warnings] = await start_together([workspaces], url, [None])
     assert starts == [first]
-    assert "(Connection refused" in told and "less than a minute ago" in told
+    assert "(Connection refused" in warnings and "less than a minute ago" in warnings
     with pytest.raises(Problem, match="Connection refused"):  # nobody could be told
         await workspaces.fetch(url, None)
-    server.first_runs("")
+    server.run_first("")
     assert await start_together([workspaces], url, [None]) == ([Start(pushed, "main")], [])
 
 
@@ -134,40 +140,40 @@ async def test_what_the_mirror_lacks_fails_with_the_cause(workspaces, source, se
     pull = await workspaces.fetch(url, "refs/pull/12/head")
     server.hang()
     refs = ["new", "refs/pull/13/head", "refs/pull/12/head"]
-    results, told = await start_together([workspaces] * 3, url, refs)
+    results, warnings = await start_together([workspaces] * 3, url, refs)
     assert [result for result in results if "no answer for" not in str(result)] == [pull]
-    assert (len(told), server.calls) == (1, 1)
+    assert (len(warnings), server.calls) == (1, 1)
 
 
 async def test_threads_share_the_failure_of_a_first_clone(workspaces, server, url):
-    server.first_runs("sleep 0.5; echo 'Connection timed out' >&2; exit 255")
-    problems, told = await start_together([workspaces] * 5, url, [None] * 5)
+    server.run_first("sleep 0.5; echo 'Connection timed out' >&2; exit 255")
+    problems, warnings = await start_together([workspaces] * 5, url, [None] * 5)
     assert all("Connection timed out" in str(problem) for problem in problems)
-    assert (told, server.calls) == ([], 1)
+    assert (warnings, server.calls) == ([], 1)
 
 
 async def test_a_first_clone_may_be_silent_for_longer(workspaces, source, server, url):
-    server.first_runs(f"test $(wc -l < {server.log}) != 1 || sleep 2.5")
-    starts, told = await start_together([workspaces] * 2, url, [None] * 2)
-    assert (starts, told) == ([Start(source.git("rev-parse", "HEAD"), "main")] * 2, [])
+    server.run_first(f"test $(wc -l < {server.log}) != 1 || sleep 2.5")
+    starts, warnings = await start_together([workspaces] * 2, url, [None] * 2)
+    assert (starts, warnings) == ([Start(source.git("rev-parse", "HEAD"), "main")] * 2, [])
 
 
 async def test_a_slow_fetch_that_makes_progress_is_awaited(workspaces, source, server, url):
     await workspaces.fetch(url, None)
     pushed = source.commit({})
-    server.first_runs(
+    server.run_first(
         f"test $(wc -l < {server.log}) = 1 || "
         "for n in 1 2 3 4 5 6; do echo Counting objects: $n >&2; sleep 0.5; done"
     )
-    starts, told = await start_together([workspaces] * 2, url, [None, "main"])
-    assert (starts, told) == ([Start(pushed, "main")] * 2, [])
+    starts, warnings = await start_together([workspaces] * 2, url, [None, "main"])
+    assert (starts, warnings) == ([Start(pushed, "main")] * 2, [])
 
 
 async def test_a_transfer_that_stops_half_way_is_a_hang(workspaces, source, server, url, tmp_path):
     first = await workspaces.fetch(url, None)
     Stall(source, tmp_path / "gitconfig")
-    starts, told = await start_together([workspaces] * 2, url, [None] * 2)
-    assert (starts, len(told)) == ([first] * 2, 2)
+    starts, warnings = await start_together([workspaces] * 2, url, [None] * 2)
+    assert (starts, len(warnings)) == ([first] * 2, 2)
 
 
 async def test_a_start_does_not_wait_behind_an_agents_hanging_fetch(
@@ -178,11 +184,11 @@ async def test_a_start_does_not_wait_behind_an_agents_hanging_fetch(
     async with anyio.create_task_group() as group:
         group.start_soon(workspaces.refresh, url)
         await until(lambda: server.calls)
-        starts, told = await start_together([workspaces] * 2, url, [None, "main"])
+        starts, warnings = await start_together([workspaces] * 2, url, [None, "main"])
         with anyio.fail_after(20):
             assert await Mirror(data_dir / "mirrors", url).default() == first
         group.cancel_scope.cancel()
-    assert (starts, len(told), server.calls) == ([first] * 2, 2, 1)
+    assert (starts, len(warnings), server.calls) == ([first] * 2, 2, 1)
 
 
 @pytest.mark.parametrize("remote_hangs_too", [True, False])
@@ -214,3 +220,87 @@ async def test_an_agents_fetch_has_what_was_pushed_just_before_it(workspaces, so
     pushed = source.commit({})
     await workspaces.refresh(source.url)
     assert (await Mirror(data_dir / "mirrors", source.url).default()).commit == pushed
+
+
+async def test_refreshes_that_come_together_share_a_fetch(
+    workspaces, source, data_dir, tmp_path, monkeypatch
+):
+    await workspaces.fetch(source.url, None)
+    mirror = Repository(next(data_dir.glob("mirrors/*.git")))
+    second, proposed = source.commit({}), propose(source, 12, {"app.py": "proposed"})
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "commands"))
+    async with anyio.create_task_group() as group:
+        for pull in (None, None, 12, 12):
+            group.start_soon(workspaces.refresh, source.url, pull)
+    assert mirror.git("rev-parse", "main", "pull/12/head").split() == [second, proposed]
+    assert (tmp_path / "commands").read_text().count("built-in: git fetch") == 2
+
+    third = source.commit({})
+    await workspaces.refresh(source.url)
+    assert mirror.git("rev-parse", "main") == third
+
+
+async def test_a_session_starts_on_the_newest_head_of_a_pull_request(workspaces, source):
+    for text in ("first", "rewritten"):
+        commit = propose(source, 12, {"app.py": text})
+        start = await workspaces.fetch(source.url, "refs/pull/12/head")
+        assert start == Start(commit, "pr-12")
+    workspace = workspaces.open("session", "trunk", source.url, start, None)
+    try:
+        assert await sh(workspace, "git status -sb; cat app.py") == "## pr-12\nrewritten"
+    finally:
+        await workspace.close()
+    with pytest.raises(Problem, match=r"has no pull request 13\. Check the number"):
+        await workspaces.fetch(source.url, "refs/pull/13/head")
+
+
+async def test_all_who_wait_for_a_first_clone_see_how_far_it_is(workspaces, source, stall):
+    first, second, later = [], [], []
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(workspaces.fetch, source.url, None, first.append)
+        await until(lambda: HALF_WAY in first)
+        tasks.start_soon(workspaces.fetch, source.url, "main", second.append)
+        await until(lambda: HALF_WAY in second)
+        stall.go_on()
+    source.commit({"app.py": "two"})
+    await workspaces.fetch(source.url, "main", later.append)
+
+    assert first.count(HALF_WAY) == 1
+    assert first[-1] is None and second[-1] is None
+    assert later == []
+
+
+async def test_a_quick_clone_shows_nothing(workspaces, source, monkeypatch):
+    monkeypatch.setattr(command, "_REPORT_SECONDS", 60)  # quick on any machine
+    shown = []
+    await workspaces.fetch(source.url, None, shown.append)
+    assert shown == []
+
+
+async def test_a_clone_that_breaks_off_gives_the_cause_without_the_meters(
+    workspaces, source, stall
+):
+    shown = []
+
+    def show(progress):
+        shown.append(progress)
+        if progress == HALF_WAY:
+            stall.fail()
+
+    with pytest.raises(Problem, match="git-pack-objects died") as raised:
+        await workspaces.fetch(source.url, None, show)
+    assert "%" not in str(raised.value)
+    assert shown[-1] is None
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        ("", "waiting for the server"),
+        ("remote: Click <here>: 50%\n", "waiting for the server"),
+        ("remote: Counting objects:   9% (9/100)   \r", "counting objects, 0%"),
+        ("Receiving objects: 100% (3/3), done.\nResolving deltas:  79%", "resolving deltas, 70%"),
+    ],
+)
+def test_progress_is_the_last_of_gits_own_meters(said, expected):
+    assert describe_progress(said) == expected
