@@ -1,4 +1,7 @@
-"""Tries the tokens. It opens no socket, since Slack would send that some of the app's events."""
+"""Checks Slack's two tokens, for `forkbot doctor` and `forkbot init`.
+
+It opens no socket, because Slack would send some of the app's events to that socket.
+"""
 
 import re
 from contextlib import suppress
@@ -7,7 +10,13 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 
 from adapters.findings import Finding
-from adapters.slack.api import APP_TOKEN_REMEDY, BOT_TOKEN_REMEDY, Api, Json, require_socket_mode
+from adapters.slack.api import (
+    APP_TOKEN_REMEDY,
+    BOT_TOKEN_REMEDY,
+    Json,
+    SlackApi,
+    require_socket_mode,
+)
 from adapters.slack.settings import SCOPES, SlackSettings
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, PlatformUnreachable, RateLimited
 from bot.problem import Problem
@@ -16,30 +25,32 @@ _APP_ID = re.compile(r"xapp-\d+-(A[A-Z0-9]+)-")
 
 
 async def check_bot_token(settings: SlackSettings, token: str) -> list[Finding]:
+    """Report whose the bot token is and which scopes it lacks. Raises if it is unusable."""
     if token.startswith("xapp-"):
         raise Problem(f"That is the app-level token (xapp-…), not the bot's. {BOT_TOKEN_REMEDY}")
     me = await _call(settings, token, "auth.test")
     if not me.get("bot_id"):
         raise Problem(f"That token belongs to a person, not a bot. {BOT_TOKEN_REMEDY}")
     who = Finding("ok", f"The bot is @{me.get('user') or 'forkbot'} in {me.get('team')}.")
-    return [who, _judge(await _scopes(settings, token))]
+    return [who, _check_scopes(await _granted_scopes(settings, token))]
 
 
 async def check_app_token(settings: SlackSettings, token: str, bot_token: str) -> list[Finding]:
+    """Check that the app-level token opens Socket Mode, and belongs to the bot's app."""
     if token.startswith("xoxb-"):
         raise Problem(f"That is the bot's token (xoxb-…), not the app's. {APP_TOKEN_REMEDY}")
     opened = await _call(settings, token, "apps.connections.open")
     named = _APP_ID.match(token)
-    if named and (bots := await _app_of(settings, bot_token)) and bots != named[1]:
+    if named and (bots_app := await _app_id_of(settings, bot_token)) and bots_app != named[1]:
         raise Problem(
-            f"The app-level token is of the app {named[1]}, and the bot's token of {bots}. "
+            f"The app-level token is of the app {named[1]}, and the bot's token of {bots_app}. "
             "Take both from one app."
         )
     require_socket_mode(opened)
     return [Finding("ok", "The app-level token opens Socket Mode.")]
 
 
-def _judge(granted: set[str] | None) -> Finding:
+def _check_scopes(granted: set[str] | None) -> Finding:
     where = "under OAuth & Permissions at https://api.slack.com/apps"
     if granted is None:
         return Finding(
@@ -54,17 +65,17 @@ def _judge(granted: set[str] | None) -> Finding:
     return Finding("ok", f"It has all {len(SCOPES)} scopes.")
 
 
-async def _scopes(settings: SlackSettings, token: str) -> set[str] | None:
-    """They come only in a header, which `Api` does not pass on."""
+async def _granted_scopes(settings: SlackSettings, token: str) -> set[str] | None:
+    """Return the token's scopes. They come only in a header, which `SlackApi` does not pass on."""
     with suppress(SlackApiError, aiohttp.ClientError, OSError):
-        answer = await Api(settings.api_url, token).client.api_call("auth.test")
-        for name, value in answer.headers.items():
+        response = await SlackApi(settings.api_url, token).client.api_call("auth.test")
+        for name, value in response.headers.items():
             if name.lower() == "x-oauth-scopes":
                 return set(value.replace(",", " ").split())
     return None
 
 
-async def _app_of(settings: SlackSettings, bot_token: str) -> str | None:
+async def _app_id_of(settings: SlackSettings, bot_token: str) -> str | None:
     with suppress(Problem, LookupError):  # the bot's token has a check of its own
         me = await _call(settings, bot_token, "auth.test")
         about = await _call(settings, bot_token, "bots.info", bot=me["bot_id"])
@@ -73,10 +84,11 @@ async def _app_of(settings: SlackSettings, bot_token: str) -> str | None:
 
 
 async def _call(settings: SlackSettings, token: str, method: str, **arguments: str) -> Json:
+    """Call a method once, and turn any failure into a `Problem` with its remedy."""
     if not (token.isascii() and token.isprintable()):
         raise Problem("The token holds characters that no token has. Copy it again.")
     try:
-        return await Api(settings.api_url, token).read(method, **arguments)
+        return await SlackApi(settings.api_url, token).read(method, **arguments)
     except PlatformRefused as refusal:
         raise Problem(str(refusal)) from None
     except RateLimited as limit:

@@ -1,11 +1,4 @@
-"""Reads what Slack keeps: a channel's messages and a thread's, in pages.
-
-Which threads of a channel may have new replies, going by its history.
-
-What was said while the bot was away.
-
-Reads what was said in a thread before a message.
-"""
+"""Reads Slack's history: the messages that the bot missed, and what led up to a message."""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -17,171 +10,92 @@ from functools import partial
 from itertools import dropwhile
 from typing import Protocol
 
-from adapters.slack.api import GONE, Api, Json, SlackRefused
-from adapters.slack.directory import Identity
-from adapters.slack.incoming import EphemeralReplies, Translator
+from adapters.slack.api import GONE_ERRORS, Json, SlackApi, SlackRefused
+from adapters.slack.directory import BotIdentity
+from adapters.slack.incoming import EphemeralReplies, PayloadTranslator
+from adapters.slack.limits import BACKFILL_SHARES, MINUTE
 from adapters.slack.markup import mentions
-from adapters.slack.payloads import Message, is_direct, parse_reread, parse_stored
-from adapters.slack.post_text import Posted, read_posted
-from adapters.slack.settings import BULK_SHARES, MINUTE
+from adapters.slack.message_content import MessageContent, parse_content
+from adapters.slack.payloads import MessagePayload, is_direct, parse_fetched, parse_fetched_edit
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
 from bot.chat.platform import ChannelActivity
 from bot.chat.rate_limits import Pace, retry_on_rate_limit
 
-PAGES = 10
-CHANNEL_PAGE = 500
+log = logging.getLogger(__name__)
+
+MAX_PAGES = 10  # of one channel or thread
+CHANNEL_PAGE_SIZE = 500
+
+StopPaging = Callable[[int, list[Json]], bool]
+"""Says whether to stop, given the number of pages read and the messages of the last one."""
+
+MAX_OLD_THREADS = 20
+"""How many of the bot's threads count although the history that was read does not reach them."""
+MAX_OTHER_THREADS = 100
+"""How many threads in which the bot has no part are searched for a mention."""
+
+LOOK_BACK_SECONDS = 7 * 24 * 3600
+LOOK_BACK_PAGES = 3
+MAX_CHANNEL_LIST_PAGES = 20
+
+# Any other subtype is a notice: a join, a new topic, the tombstone of a deleted root.
+_WRITTEN_SUBTYPES = ("", "bot_message", "file_share", "me_message", "thread_broadcast")
 
 
-class Read(Protocol):
+class ReadMethod(Protocol):
+    """Calls a method of the Web API, as `SlackApi.read` does."""
+
     def __call__(self, method: str, **arguments: str) -> Awaitable[Json]: ...
 
 
 @dataclass(frozen=True)
-class History:
+class FetchedMessages:
+    """The messages of a channel or a thread, from at most `MAX_PAGES` pages."""
+
     messages: list[Json]
     """Oldest first."""
-    whole: bool
+    is_complete: bool
     """False if pages were left unread."""
-
-
-Enough = Callable[[int, list[Json]], bool]
-"""Given the number of pages read and the last of them, whether to stop."""
-
-
-def timestamp(time: datetime) -> Decimal:
-    return Decimal(f"{time.timestamp():.6f}")
-
-
-def next_cursor(page: Json) -> str:
-    return (page.get("response_metadata") or {}).get("next_cursor") or ""
-
-
-async def of_channel(
-    read: Read, channel: str, oldest: Decimal, enough: Enough | None = None
-) -> History:
-    """Read from the newest message backwards."""
-    # Given `oldest` alone, Slack would start from that end.
-    latest = timestamp(datetime.now(UTC) + timedelta(days=1))
-    arguments = {"channel": channel, "latest": str(latest), "limit": str(CHANNEL_PAGE)}
-    return await _pages(read, "conversations.history", arguments | _since(oldest), enough)
-
-
-async def of_thread(read: Read, thread: Place, oldest: Decimal) -> History:
-    """The root comes with it, however old."""
-    return await _replies(read, thread, _since(oldest))
-
-
-async def of_thread_before(read: Read, thread: Place, latest: str) -> History:
-    return await _replies(read, thread, {"latest": latest})
-
-
-async def of_message(read: Read, place: Place, ts: str) -> Json | None:
-    """Return one message, or None if its thread no longer has it."""
-    span = {"oldest": ts, "latest": ts, "inclusive": "true"}
-    stretch = await _replies(read, Place(place.channel, place.thread or ts), span)
-    return next((message for message in stretch.messages if message["ts"] == ts), None)
-
-
-def _since(oldest: Decimal) -> dict[str, str]:
-    return {"oldest": str(max(oldest, Decimal(0))), "inclusive": "true"}
-
-
-async def _replies(read: Read, thread: Place, span: dict[str, str]) -> History:
-    arguments = {"channel": thread.channel, "ts": thread.thread or "", "limit": "1000"}
-    return await _pages(read, "conversations.replies", arguments | span, None)
-
-
-async def _pages(
-    read: Read, method: str, arguments: dict[str, str], enough: Enough | None
-) -> History:
-    messages: dict[Decimal, Json] = {}  # each page of a thread may repeat the root
-    for count in range(1, PAGES + 1):
-        page = await read(method, **arguments)
-        messages |= {Decimal(message["ts"]): message for message in page["messages"]}
-        cursor = next_cursor(page)
-        if not cursor or (enough and enough(count, page["messages"])):
-            break
-        arguments = arguments | {"cursor": cursor}
-    return History([messages[ts] for ts in sorted(messages)], whole=not cursor)
-
-
-KNOWN_BEYOND = 20
-"""How many of the bot's threads count although the history that was read does not reach them."""
-OTHERS_THREADS = 100
 
 
 @dataclass(frozen=True)
 class ActiveThreads:
-    """By `ts`, the one with the latest reply first."""
+    """The `ts` of threads that may have new replies, the one with the latest reply first."""
 
     own: list[str]
+    """The threads in which the bot takes part."""
     others: list[str]
-    """Those in which the bot has had no part."""
 
 
-def stirred_threads(
-    me: Identity, channel: str, stretch: History, start: Decimal, known: list[str]
-) -> ActiveThreads:
-    latest = _latest_replies(stretch)
-    new = [ts for ts in sorted(latest, key=latest.__getitem__, reverse=True) if latest[ts] >= start]
-    roots = (message for message in stretch.messages if message.get("latest_reply"))
-    own = {*known, *(root["ts"] for root in roots if takes_part(me, channel, root))}
-    seen = (Decimal(message["ts"]) for message in stretch.messages)
-    reach = Decimal(0) if stretch.whole else min(seen, default=Decimal("Infinity"))
-    beyond = [ts for ts in known if Decimal(ts) < reach and ts not in new]
-    return ActiveThreads(
-        own=[ts for ts in new if ts in own] + beyond[:KNOWN_BEYOND],
-        others=[ts for ts in new if ts not in own][:OTHERS_THREADS],
-    )
+class SlackHistory:
+    """Fetches what the bot missed while it was away, within a share of the rate limits.
 
+    The public methods are those of `Platform`.
+    """
 
-def takes_part(me: Identity, channel: str, root: Json) -> bool:
-    return (
-        is_direct(channel)
-        or me.wrote(root.get("user"), root.get("bot_id"))
-        or me.user in (root.get("reply_users") or ())
-        or mentions(root.get("text") or "", me.user)
-    )
-
-
-def _latest_replies(stretch: History) -> dict[str, Decimal]:
-    latest: dict[str, Decimal] = {}
-    for message in stretch.messages:
-        root = message.get("thread_ts") or message["ts"]
-        if root != message["ts"]:  # also sent to the channel, so its root may be far older
-            latest[root] = max(latest.get(root, Decimal(0)), Decimal(message["ts"]))
-        elif message.get("latest_reply"):
-            latest[root] = Decimal(message["latest_reply"])
-    return latest
-
-
-log = logging.getLogger(__name__)
-
-LOOK_BACK_SECONDS = 7 * 24 * 3600
-LOOK_BACK_PAGES = 3
-CHANNEL_PAGES = 20
-
-
-class Backlog:
     def __init__(
-        self, api: Api, me: Identity, translator: Translator, whispers: EphemeralReplies
+        self,
+        api: SlackApi,
+        me: BotIdentity,
+        translator: PayloadTranslator,
+        ephemeral: EphemeralReplies,
     ) -> None:
         self._api = api
         self._me = me
         self._translator = translator
-        self._whispers = whispers
-        self._paces = {method: Pace(share, MINUTE) for method, share in BULK_SHARES.items()}
-        self._others: dict[str, list[str]] = {}
-        """By channel: the threads of its last sweep in which the bot had no part."""
+        self._ephemeral = ephemeral
+        self._paces = {method: Pace(share, MINUTE) for method, share in BACKFILL_SHARES.items()}
+        self._other_threads: dict[str, list[str]] = {}
+        """By channel, the threads without the bot that the last `fetch_activity` found."""
 
     async def channels(self) -> list[str]:
         found: list[str] = []
         kinds = "public_channel,private_channel,mpim,im"
         arguments = {"types": kinds, "exclude_archived": "true", "limit": "999"}
-        for _ in range(CHANNEL_PAGES):
+        for _ in range(MAX_CHANNEL_LIST_PAGES):
             page = await self._read("users.conversations", **arguments)
             found += [each["id"] for each in page["channels"] if not each.get("is_user_deleted")]
-            if not (cursor := next_cursor(page)):
+            if not (cursor := _next_cursor(page)):
                 break
             arguments["cursor"] = cursor
         return found
@@ -190,135 +104,250 @@ class Backlog:
         self, channel: str, since: datetime, known: Sequence[Place]
     ) -> ChannelActivity:
         start, roots = timestamp(since), [place.thread for place in known if place.thread]
-        with _unless_gone():
-            stretch = await self._look_back(channel, start, roots)
-            stirred = stirred_threads(self._me, channel, stretch, start, roots)
-            self._others[channel] = stirred.others
-            threads = [Place(channel, ts) for ts in stirred.own + stirred.others]
-            new = [m for m in self._new(channel, stretch, start) if m.place.thread is None]
+        with _ignoring_deleted_places():
+            fetched = await self._look_back(channel, start, roots)
+            active = _active_threads(self._me, channel, fetched, start, roots)
+            self._other_threads[channel] = active.others
+            threads = [Place(channel, ts) for ts in active.own + active.others]
+            new = [m for m in self._parse_since(channel, fetched, start) if m.place.thread is None]
             if (new or threads) and (shared := await self._is_shared(channel)) is not None:
-                return ChannelActivity(await self._complete(new, shared), threads)
+                return ChannelActivity(await self._to_events(new, shared), threads)
         return ChannelActivity([], [])
 
     async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
         start = timestamp(since)
-        with _unless_gone():
-            stretch = await of_thread(self._read, thread, start)
-            if not stretch.whole:
+        with _ignoring_deleted_places():
+            fetched = await read_thread(self._read, thread, start)
+            if not fetched.is_complete:
                 log.warning("Thread %s has more new replies than are fetched", thread.thread)
-            new = self._new(thread.channel, stretch, start)
-            if self._is_others(thread, stretch):
+            new = self._parse_since(thread.channel, fetched, start)
+            if self._is_other_thread(thread, fetched):
                 new = list(dropwhile(lambda message: not message.to_bot, new))
             if new and (shared := await self._is_shared(thread.channel)) is not None:
-                return await self._complete(new, shared)
+                return await self._to_events(new, shared)
         return []
 
     async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
         try:
-            stored = await of_message(self._read, place, post)
+            found = await _read_message(self._read, place, post)
         except SlackRefused as refusal:
             if refusal.code != "thread_not_found":
                 raise
-            stored = None
-        if stored is None or stored.get("subtype") == "tombstone":
+            found = None
+        if found is None or found.get("subtype") == "tombstone":
             return DeletionEvent(place, post)
-        message = parse_reread(stored, place.channel, self._me.user)
+        message = parse_fetched_edit(found, place.channel, self._me.user)
         if message is None or (shared := await self._is_shared(place.channel)) is None:
             return None
-        [said] = await self._complete([message], shared)
-        return EditEvent(**vars(said))
+        [event] = await self._to_events([message], shared)
+        return EditEvent(**vars(event))
 
-    async def _look_back(self, channel: str, start: Decimal, roots: list[str]) -> History:
-        """Slack lists a thread by the time of its root, however new its replies are."""
+    async def _look_back(self, channel: str, start: Decimal, roots: list[str]) -> FetchedMessages:
+        """Read a channel to well before `start`, to find old threads that have new replies.
+
+        Slack lists a thread by the time of its root, however new its replies are.
+        """
 
         def passes_start(messages: list[Json]) -> bool:
             return any(Decimal(message["ts"]) < start for message in messages)
 
-        stretch = await of_channel(
+        fetched = await read_channel(
             self._read,
             channel,
             min([start - LOOK_BACK_SECONDS, *map(Decimal, roots)]),
             lambda pages, last: pages >= LOOK_BACK_PAGES and passes_start(last),
         )
-        if not (stretch.whole or passes_start(stretch.messages)):
+        if not (fetched.is_complete or passes_start(fetched.messages)):
             log.warning("Channel %s has more new messages than are fetched", channel)
-        return stretch
+        return fetched
 
-    def _is_others(self, thread: Place, stretch: History) -> bool:
-        """The bot may have joined in since the sweep."""
-        return thread.thread in self._others.get(thread.channel, ()) and not any(
-            takes_part(self._me, thread.channel, message)
-            for message in stretch.messages
+    def _is_other_thread(self, thread: Place, fetched: FetchedMessages) -> bool:
+        """Return whether the bot has no part in a thread, even since `fetch_activity` looked."""
+        return thread.thread in self._other_threads.get(thread.channel, ()) and not any(
+            _bot_takes_part(self._me, thread.channel, message)
+            for message in fetched.messages
             if message["ts"] == thread.thread
         )
 
-    def _new(self, channel: str, stretch: History, start: Decimal) -> list[Message]:
-        recent = (each for each in stretch.messages if Decimal(each["ts"]) >= start)
-        parsed = (parse_stored(each, channel, self._me.user) for each in recent)
-        return [each for each in parsed if each and not self._whispers.was_declined(each)]
+    def _parse_since(
+        self, channel: str, fetched: FetchedMessages, start: Decimal
+    ) -> list[MessagePayload]:
+        """Return the messages since `start` that concern the bot, and that it has not declined."""
+        recent = (each for each in fetched.messages if Decimal(each["ts"]) >= start)
+        parsed = (parse_fetched(each, channel, self._me.user) for each in recent)
+        return [each for each in parsed if each and not self._ephemeral.was_declined(each)]
 
     async def _is_shared(self, channel: str) -> bool | None:
-        """None for an archived channel, whose history Slack still gives."""
+        """Return whether another organisation is in the channel.
+
+        Returns None for an archived channel, whose history Slack still gives.
+        """
         info = (await self._read("conversations.info", channel=channel))["channel"]
         return None if info.get("is_archived") else bool(info.get("is_ext_shared"))
 
-    async def _complete(self, messages: Iterable[Message], shared: bool) -> list[MessageEvent]:
+    async def _to_events(
+        self, messages: Iterable[MessagePayload], shared: bool
+    ) -> list[MessageEvent]:
         return [
-            await retry_on_rate_limit(partial(self._translator.said, each, shared))
+            await retry_on_rate_limit(partial(self._translator.message_event, each, shared))
             for each in messages
         ]
 
     async def _read(self, method: str, **arguments: str) -> Json:
         return await self._paces[method].make(
-            partial(self._api.read_patiently, method, **arguments)
+            partial(self._api.read_with_retries, method, **arguments)
         )
 
 
+def _active_threads(
+    me: BotIdentity, channel: str, fetched: FetchedMessages, start: Decimal, known: list[str]
+) -> ActiveThreads:
+    """Find the threads that may have replies since `start`, going by the channel's history.
+
+    `known` are the threads that the chat layer knows as the bot's own.
+    """
+    latest = _latest_replies(fetched)
+    new = [ts for ts in sorted(latest, key=latest.__getitem__, reverse=True) if latest[ts] >= start]
+    roots = (message for message in fetched.messages if message.get("latest_reply"))
+    own = {*known, *(root["ts"] for root in roots if _bot_takes_part(me, channel, root))}
+    seen = (Decimal(message["ts"]) for message in fetched.messages)
+    reach = Decimal(0) if fetched.is_complete else min(seen, default=Decimal("Infinity"))
+    old = [ts for ts in known if Decimal(ts) < reach and ts not in new]
+    return ActiveThreads(
+        own=[ts for ts in new if ts in own] + old[:MAX_OLD_THREADS],
+        others=[ts for ts in new if ts not in own][:MAX_OTHER_THREADS],
+    )
+
+
+def _bot_takes_part(me: BotIdentity, channel: str, root: Json) -> bool:
+    return (
+        is_direct(channel)
+        or me.wrote(root.get("user"), root.get("bot_id"))
+        or me.user in (root.get("reply_users") or ())
+        or mentions(root.get("text") or "", me.user)
+    )
+
+
+def _latest_replies(fetched: FetchedMessages) -> dict[str, Decimal]:
+    """Return the time of each thread's latest reply, by the `ts` of its root."""
+    latest: dict[str, Decimal] = {}
+    for message in fetched.messages:
+        root = message.get("thread_ts") or message["ts"]
+        if root != message["ts"]:  # also sent to the channel, so its root may be far older
+            latest[root] = max(latest.get(root, Decimal(0)), Decimal(message["ts"]))
+        elif message.get("latest_reply"):
+            latest[root] = Decimal(message["latest_reply"])
+    return latest
+
+
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def _ignoring_deleted_places() -> Iterator[None]:
     try:
         yield
     except SlackRefused as refusal:
-        if refusal.code not in GONE:
+        if refusal.code not in GONE_ERRORS:
             raise
 
 
-# Any other subtype is a notice: a join, a new topic, the tombstone of a deleted root.
-_WRITTEN = ("", "bot_message", "file_share", "me_message", "thread_broadcast")
+async def read_discussion(
+    api: SlackApi, me: BotIdentity, event: MessageEvent, most: int
+) -> list[MessageContent]:
+    """Return the earlier messages of an event's thread, oldest first.
 
-
-async def discussion(api: Api, me: Identity, said: MessageEvent, most: int) -> list[Posted]:
-    """What someone forwarded follows their message, under the name of its own author."""
-    if said.place.thread is None:
+    What someone forwarded follows their message, under the name of its own author.
+    """
+    if event.place.thread is None:
         return []
-    thread = await _earlier(api, me, said.place, said.post, most)
-    seen = {posted.ts for posted in thread}
+    thread = await _earlier_in_thread(api, me, event.place, event.post, most)
+    seen = {content.ts for content in thread}
     messages = []
-    for posted in thread:
-        messages.append(posted)
-        for forward in posted.forwards:
+    for content in thread:
+        messages.append(content)
+        for forward in content.forwards:
             if forward.ts not in seen and not me.wrote(forward.user, forward.bot):
                 seen.add(forward.ts)
                 messages.append(forward)
     return messages
 
 
-async def _earlier(api: Api, me: Identity, place: Place, before: str, most: int) -> list[Posted]:
-    """The root and the latest `most` replies, oldest first, of those that others wrote."""
+async def _earlier_in_thread(
+    api: SlackApi, me: BotIdentity, place: Place, before: str, most: int
+) -> list[MessageContent]:
+    """Return the root and the latest `most` replies, oldest first, without the bot's own."""
     try:
-        stretch = await of_thread_before(api.read_patiently, place, before)
+        fetched = await _read_thread_before(api.read_with_retries, place, before)
     except SlackRefused as refusal:
         if refusal.code != "thread_not_found":
             raise
         return []
     written = [
         message
-        for message in stretch.messages
+        for message in fetched.messages
         # If the end was not reached, replies from the middle would pass for the latest.
-        if (stretch.whole or message["ts"] == place.thread)
+        if (fetched.is_complete or message["ts"] == place.thread)
         and Decimal(message["ts"]) < Decimal(before)
-        and (message.get("subtype") or "") in _WRITTEN
+        and (message.get("subtype") or "") in _WRITTEN_SUBTYPES
         and not me.wrote(message.get("user"), message.get("bot_id"))
     ]
     first = len(written) - most
-    return [read_posted(m) for n, m in enumerate(written) if n >= first or m["ts"] == place.thread]
+    return [
+        parse_content(m) for n, m in enumerate(written) if n >= first or m["ts"] == place.thread
+    ]
+
+
+def timestamp(time: datetime) -> Decimal:
+    """Return a time as a Slack `ts`."""
+    return Decimal(f"{time.timestamp():.6f}")
+
+
+async def read_channel(
+    read: ReadMethod, channel: str, oldest: Decimal, should_stop: StopPaging | None = None
+) -> FetchedMessages:
+    """Read a channel from its newest message back to `oldest`."""
+    # Given `oldest` alone, Slack would start from that end.
+    latest = timestamp(datetime.now(UTC) + timedelta(days=1))
+    arguments = {"channel": channel, "latest": str(latest), "limit": str(CHANNEL_PAGE_SIZE)}
+    return await _read_pages(read, "conversations.history", arguments | _since(oldest), should_stop)
+
+
+async def read_thread(read: ReadMethod, thread: Place, oldest: Decimal) -> FetchedMessages:
+    """Read a thread's replies since `oldest`. The root comes with them, however old it is."""
+    return await _read_replies(read, thread, _since(oldest))
+
+
+async def _read_thread_before(read: ReadMethod, thread: Place, latest: str) -> FetchedMessages:
+    return await _read_replies(read, thread, {"latest": latest})
+
+
+async def _read_message(read: ReadMethod, place: Place, ts: str) -> Json | None:
+    """Return one message, or None if its thread no longer has it."""
+    span = {"oldest": ts, "latest": ts, "inclusive": "true"}
+    fetched = await _read_replies(read, Place(place.channel, place.thread or ts), span)
+    return next((message for message in fetched.messages if message["ts"] == ts), None)
+
+
+def _since(oldest: Decimal) -> dict[str, str]:
+    return {"oldest": str(max(oldest, Decimal(0))), "inclusive": "true"}
+
+
+async def _read_replies(read: ReadMethod, thread: Place, span: dict[str, str]) -> FetchedMessages:
+    arguments = {"channel": thread.channel, "ts": thread.thread or "", "limit": "1000"}
+    return await _read_pages(read, "conversations.replies", arguments | span, None)
+
+
+async def _read_pages(
+    read: ReadMethod, method: str, arguments: dict[str, str], should_stop: StopPaging | None
+) -> FetchedMessages:
+    messages: dict[Decimal, Json] = {}  # each page of a thread may repeat the root
+    for count in range(1, MAX_PAGES + 1):
+        page = await read(method, **arguments)
+        messages |= {Decimal(message["ts"]): message for message in page["messages"]}
+        cursor = _next_cursor(page)
+        if not cursor or (should_stop and should_stop(count, page["messages"])):
+            break
+        arguments = arguments | {"cursor": cursor}
+    return FetchedMessages([messages[ts] for ts in sorted(messages)], is_complete=not cursor)
+
+
+def _next_cursor(page: Json) -> str:
+    return (page.get("response_metadata") or {}).get("next_cursor") or ""

@@ -1,8 +1,7 @@
-"""Completes messages with their authors, names and files, for the chat layer to quote.
+"""Turns parsed payloads into the chat layer's events, whether they came live or were fetched.
 
-Answers that only the author of a payload sees.
-
-Completes a payload with what it leaves out, whether it came live or from the history.
+A payload holds only ids, so this looks up authors, names and files. It also gives each event its
+way to reply to the author alone.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,13 +12,19 @@ from functools import partial
 import anyio
 from cachetools import LRUCache
 
-from adapters.slack.api import Api, with_retries
-from adapters.slack.directory import Directory, Identity
-from adapters.slack.downloads import Downloads
-from adapters.slack.markup import Opening, as_typed, read_opening, unnamed
-from adapters.slack.outgoing import content
-from adapters.slack.payloads import Click, Message, Payload, Slash, is_direct
-from adapters.slack.post_text import File, Posted
+from adapters.slack import outgoing
+from adapters.slack.api import SlackApi, with_retries
+from adapters.slack.directory import BotIdentity, SlackDirectory
+from adapters.slack.downloads import SlackDownloads
+from adapters.slack.markup import LeadingTags, parse_leading_tags, to_plain_text, unnamed_targets
+from adapters.slack.message_content import MessageContent, SlackFile
+from adapters.slack.payloads import (
+    ButtonPayload,
+    MessagePayload,
+    SlackPayload,
+    SlashCommandPayload,
+    is_direct,
+)
 from bot.chat.events import (
     Attachment,
     ButtonEvent,
@@ -34,47 +39,53 @@ from bot.chat.events import (
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.render.page import Page
 
-NAMES_AT_A_TIME = 20  # each may cost a call, from the budget that checks on authors need
+MAX_NAME_LOOKUPS = 20  # each may cost a call, from the budget that checks on authors need
 LOOK_UP_SECONDS = 5
 TRANSCRIPT_SECONDS = 20
 
 
-class Remarks:
-    def __init__(self, api: Api, me: Identity, directory: Directory) -> None:
+class Quoter:
+    """Turns the content of messages into `QuotedMessage`s, with their authors, names and files."""
+
+    def __init__(self, api: SlackApi, me: BotIdentity, directory: SlackDirectory) -> None:
         self._me = me
         self._directory = directory
-        self._downloads = Downloads(api)
+        self._downloads = SlackDownloads(api)
 
-    async def complete(self, messages: Sequence[Posted]) -> list[QuotedMessage]:
+    async def quote(self, messages: Sequence[MessageContent]) -> list[QuotedMessage]:
+        """Return a quote of each message that shows anything. A slow look-up is given up."""
         if not messages:
             return []
         authors = await self._authors(messages)
         names = {f"@{person.id}": person.name for person in authors.values()}
-        mentioned = unnamed("\n".join(posted.markup for posted in reversed(messages)))
+        mentioned = unnamed_targets("\n".join(content.markup for content in reversed(messages)))
         with anyio.move_on_after(LOOK_UP_SECONDS):
             unknown = [target for target in mentioned if target not in names]
-            names |= await self._directory.names(unknown[:NAMES_AT_A_TIME])
-        remarks = []
+            names |= await self._directory.names(unknown[:MAX_NAME_LOOKUPS])
+        quotes = []
         deadline = anyio.current_time() + LOOK_UP_SECONDS
-        for posted in messages:
-            text = as_typed(posted.markup, names)
-            text, files = await self.with_files(text, posted.files, deadline)
+        for content in messages:
+            text = to_plain_text(content.markup, names)
+            text, files = await self.with_files(text, content.files, deadline)
             if text or files:
-                author = _author(posted, authors)
-                time = datetime.fromtimestamp(float(posted.ts), UTC)
-                remarks.append(
+                author = _author(content, authors)
+                time = datetime.fromtimestamp(float(content.ts), UTC)
+                quotes.append(
                     QuotedMessage(
-                        post=posted.ts, author=author, time=time, text=text, attachments=files
+                        post=content.ts, author=author, time=time, text=text, attachments=files
                     )
                 )
-        return remarks
+        return quotes
 
-    async def quotes(self, forwards: Iterable[Posted], place: Place) -> tuple[QuotedMessage, ...]:
+    async def quote_forwards(
+        self, forwards: Iterable[MessageContent], place: Place
+    ) -> tuple[QuotedMessage, ...]:
+        """Quote what a message forwards, except the bot's own posts in the thread at `place`."""
         quoted = [each for each in forwards if not (self._is_own(each) and each.is_in(place))]
-        return tuple(await self.complete(quoted))
+        return tuple(await self.quote(quoted))
 
     async def with_files(
-        self, text: str, files: Iterable[File], deadline: float | None = None
+        self, text: str, files: Iterable[SlackFile], deadline: float | None = None
     ) -> tuple[str, tuple[Attachment, ...]]:
         """Return the text and the attachments of a message that has these files.
 
@@ -96,11 +107,11 @@ class Remarks:
                 text = f"{text}\n{file.name} ({file.url})".strip()
         return text, tuple(attachments)
 
-    def _is_own(self, posted: Posted) -> bool:
-        return self._me.wrote(posted.user, posted.bot)
+    def _is_own(self, content: MessageContent) -> bool:
+        return self._me.wrote(content.user, content.bot)
 
-    async def _authors(self, messages: Sequence[Posted]) -> dict[str, Person]:
-        """By id, as far as Slack says in time who they are."""
+    async def _authors(self, messages: Sequence[MessageContent]) -> dict[str, Person]:
+        """Return the authors by id, as far as Slack says in time who they are."""
         found = {}
 
         async def look_up(key: str, bot: bool) -> None:
@@ -116,135 +127,155 @@ class Remarks:
         return found
 
 
-def _author_id(posted: Posted) -> str:
+def _author_id(content: MessageContent) -> str:
     # An app can post with a person's token, and must not be taken for that person.
-    return posted.bot or posted.user
+    return content.bot or content.user
 
 
-def _author(posted: Posted, known: Mapping[str, Person]) -> Person:
-    key = _author_id(posted)
+def _author(content: MessageContent, known: Mapping[str, Person]) -> Person:
+    key = _author_id(content)
     # One webhook can sign each post with another name.
-    if (person := known.get(key)) and not (posted.name and (posted.bot or person.name == key)):
+    if (person := known.get(key)) and not (content.name and (content.bot or person.name == key)):
         return person
-    return Person(key, posted.name or key or "someone", bot=bool(posted.bot))
+    return Person(key, content.name or key or "someone", bot=bool(content.bot))
 
 
 class EphemeralReplies:
-    def __init__(self, api: Api) -> None:
+    """Sends replies that only a payload's author sees, and remembers the declined payloads."""
+
+    def __init__(self, api: SlackApi) -> None:
         self._api = api
         self._declined = LRUCache[tuple[str, str], bool](1000)
 
-    async def reply_ephemeral(self, payload: Payload, page: Page) -> None:
-        if isinstance(payload, Slash):
+    async def reply_ephemeral(self, payload: SlackPayload, page: Page) -> None:
+        if isinstance(payload, SlashCommandPayload):
             await self._respond(payload.response_url, page)
             return
         # No thread for a top-level post: nobody is shown a thread that has no reply yet.
         where = {"channel": payload.place.channel, "thread_ts": payload.place.thread}
-        arguments = where | content(page) | {"user": payload.user}
+        arguments = where | outgoing.content(page) | {"user": payload.user}
         await with_retries(lambda: self._api.write("chat.postEphemeral", **arguments))
 
-    async def decline(self, payload: Payload, page: Page) -> None:
-        """A response URL works where the bot is not, and while the Web API fails."""
-        if isinstance(payload, Click) and payload.response_url:
+    async def decline(self, payload: SlackPayload, page: Page) -> None:
+        """Tell the author that a payload is not acted on, and remember that it was declined.
+
+        A click is answered at its response URL, which works where the bot is not a member, and
+        while the Web API fails.
+        """
+        if isinstance(payload, ButtonPayload) and payload.response_url:
             await self._respond(payload.response_url, page)
         else:
             await self.reply_ephemeral(payload, page)
-        self._declined[_identity(payload)] = True
+        self._declined[_payload_key(payload)] = True
 
-    def was_declined(self, payload: Payload) -> bool:
-        """Once its author is asked to send it again, no copy may count, live or fetched."""
-        return _identity(payload) in self._declined
+    def was_declined(self, payload: SlackPayload) -> bool:
+        """Return whether this payload, or another copy of it, was declined.
+
+        Once its author has been asked to send it again, no copy may count, live or fetched.
+        """
+        return _payload_key(payload) in self._declined
 
     async def _respond(self, url: str, page: Page) -> None:
-        await with_retries(lambda: self._api.respond(url, content(page)))
+        await with_retries(lambda: self._api.respond(url, outgoing.content(page)))
 
 
-def _identity(payload: Payload) -> tuple[str, str]:
-    return payload.place.channel, payload.ts if isinstance(payload, Message) else payload.id
+def _payload_key(payload: SlackPayload) -> tuple[str, str]:
+    return payload.place.channel, payload.ts if isinstance(payload, MessagePayload) else payload.id
 
 
-class Translator:
+class PayloadTranslator:
+    """Builds the chat layer's event for a payload."""
+
     def __init__(
-        self, me: Identity, directory: Directory, remarks: Remarks, whispers: EphemeralReplies
+        self,
+        me: BotIdentity,
+        directory: SlackDirectory,
+        quoter: Quoter,
+        ephemeral: EphemeralReplies,
     ) -> None:
         self._me = me
         self._directory = directory
-        self._remarks = remarks
-        self._whispers = whispers
+        self._quoter = quoter
+        self._ephemeral = ephemeral
 
-    async def act(self, payload: Payload) -> UserEvent | None:
-        """None if the bot is not in the channel."""
+    async def to_event(self, payload: SlackPayload) -> UserEvent | None:
+        """Return the event for a payload, or None if the bot is not in its channel."""
         if (shared := await self._is_shared(payload)) is None:
             return None
         match payload:
-            case Message():
-                return await self.said(payload, shared)
-            case Slash():
-                return await self._commanded(payload, shared)
-            case Click():
-                return await self._clicked(payload, shared)
+            case MessagePayload():
+                return await self.message_event(payload, shared)
+            case SlashCommandPayload():
+                return await self._command_event(payload, shared)
+            case ButtonPayload():
+                return await self._button_event(payload, shared)
 
-    async def said(self, message: Message, shared: bool) -> MessageEvent:
+    async def message_event(self, message: MessagePayload, shared: bool) -> MessageEvent:
+        """Return the event for a message or an edit, with its author, files and quotes."""
         author = await self._directory.person(message.user)
-        opening, text = await self._typed(message)
-        text, attachments = await self._remarks.with_files(text, message.files)
+        tags, text = await self._plain_text(message)
+        text, attachments = await self._quoter.with_files(text, message.files)
         return (EditEvent if message.is_edit else MessageEvent)(
             place=message.place,
             author=author,
             shared=shared,
-            reply_ephemeral=partial(self._whispers.reply_ephemeral, message),
+            reply_ephemeral=partial(self._ephemeral.reply_ephemeral, message),
             post=message.ts,
             text=text,
             to_bot=message.to_bot,
             direct=is_direct(message.place.channel),
-            to_other=opening.to_other,
-            reply_to=opening.reply_to,
+            to_other=tags.to_other,
+            reply_to=tags.reply_to,
             attachments=attachments,
-            quotes=await self._remarks.quotes(message.forwards, message.place),
+            quotes=await self._quoter.quote_forwards(message.forwards, message.place),
             edited=message.edited,
         )
 
-    def as_declined(self, message: Message) -> MessageEvent:
+    def declined_event(self, message: MessagePayload) -> MessageEvent:
+        """Return an empty event, so that the chat layer records the message as declined."""
         return (EditEvent if message.is_edit else MessageEvent)(
             place=message.place,
             author=Person(message.user, ""),
-            reply_ephemeral=partial(self._whispers.reply_ephemeral, message),
+            reply_ephemeral=partial(self._ephemeral.reply_ephemeral, message),
             post=message.ts,
             text="",
             declined=True,
             edited=message.edited,
         )
 
-    async def _commanded(self, slash: Slash, shared: bool) -> SlashCommandEvent:
-        author = await self._directory.person(slash.user)
-        _, text = await self._typed(slash)
+    async def _command_event(self, command: SlashCommandPayload, shared: bool) -> SlashCommandEvent:
+        author = await self._directory.person(command.user)
+        _, text = await self._plain_text(command)
         return SlashCommandEvent(
-            place=slash.place,
+            place=command.place,
             author=author,
             shared=shared,
-            reply_ephemeral=partial(self._whispers.reply_ephemeral, slash),
-            id=slash.id,
+            reply_ephemeral=partial(self._ephemeral.reply_ephemeral, command),
+            id=command.id,
             text=text,
         )
 
-    async def _clicked(self, click: Click, shared: bool) -> ButtonEvent:
+    async def _button_event(self, click: ButtonPayload, shared: bool) -> ButtonEvent:
         return ButtonEvent(
             place=click.place,
             author=await self._directory.person(click.user),
             shared=shared,
-            reply_ephemeral=partial(self._whispers.reply_ephemeral, click),
+            reply_ephemeral=partial(self._ephemeral.reply_ephemeral, click),
             id=click.id,
             post=click.ts,
             action=click.action,
         )
 
-    async def _is_shared(self, payload: Payload) -> bool | None:
-        if isinstance(payload, Message) and payload.shared is not None:
+    async def _is_shared(self, payload: SlackPayload) -> bool | None:
+        if isinstance(payload, MessagePayload) and payload.shared is not None:
             self._directory.note_shared(payload.place.channel, payload.shared)
             return payload.shared
         return await self._directory.is_shared(payload.place.channel)
 
-    async def _typed(self, payload: Message | Slash) -> tuple[Opening, str]:
-        opening = read_opening(payload.markup, self._me.user, payload.place)
-        names = await self._directory.names(unnamed(opening.rest)[:NAMES_AT_A_TIME])
-        return opening, as_typed(opening.rest, names)
+    async def _plain_text(
+        self, payload: MessagePayload | SlashCommandPayload
+    ) -> tuple[LeadingTags, str]:
+        """Return a payload's leading tags, and the rest of its text as it was typed."""
+        tags = parse_leading_tags(payload.markup, self._me.user, payload.place)
+        names = await self._directory.names(unnamed_targets(tags.rest)[:MAX_NAME_LOOKUPS])
+        return tags, to_plain_text(tags.rest, names)

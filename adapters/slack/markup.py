@@ -1,9 +1,4 @@
-"""The web addresses of messages, written and read.
-
-Slack's tags and entities, and from them back to what a person typed.
-
-What a reader sees of Block Kit, as mrkdwn. Controls that hold no choice give nothing.
-"""
+"""Reads Slack's markup: permalinks, the tags and entities of mrkdwn, and Block Kit."""
 
 import html
 import re
@@ -16,8 +11,38 @@ from bot.chat.events import Place
 
 _PERMALINK = re.compile(r"https://[^/]+/archives/(\w+)/p(\d+)(\d{6})/?(?:\?(.*))?")
 
+_ENTITIES = {"&lt;": "<", "&gt;": ">", "&amp;": "&"}
+_ENTITY = re.compile("|".join(_ENTITIES))
+_TAG = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+_LEADING_TAG = re.compile(rf"\s*{_TAG.pattern}(?:[:,](?=\s|$))?")
+_ADDRESSES_SOMEONE = re.compile(r"<(?:@|!(?:subteam|here|channel|everyone))")
+
+_ALL_BUT_MENTIONS = re.compile(r"(<[@#!][^<>\s]+>)|[&<>]")
+_PIPE_OUTSIDE_TAGS = re.compile(r"(<[^<>]*>)|\|")
+# Where sections, cards, containers, plans, charts and the like keep their content, in the order
+# in which it is drawn. Slack adds kinds of block often, and gives their parts these same names.
+_CONTENT_KEYS = (
+    *("hero_image", "title", "rich_text_title", "name", "label", "subtitle", "text", "body"),
+    *("description", "status", "fields", "details", "output", "child_blocks", "tasks", "chart"),
+    *("segments", "series", "data", "elements", "element", "initial_value", "initial_option"),
+    *("initial_options", "initial_date", "accessory", "sources", "actions", "subtext", "hint"),
+)
+
+
+@dataclass(frozen=True)
+class LeadingTags:
+    """What the tags at the start of a message say."""
+
+    rest: str
+    """The markup without the mention of the bot and the link into this thread."""
+    reply_to: str | None
+    """The post of this thread that the message starts with a link to."""
+    to_other: bool
+    """Whether the message starts with a mention of someone other than the bot."""
+
 
 def permalink(workspace_url: str, place: Place, post: str | None = None) -> str:
+    """Return the web address of a channel, a thread or a post."""
     channel = f"{workspace_url.rstrip('/')}/archives/{place.channel}"
     ts = post or place.thread
     if ts is None:
@@ -29,7 +54,7 @@ def permalink(workspace_url: str, place: Place, post: str | None = None) -> str:
 
 
 def linked_post(address: str, place: Place) -> str | None:
-    """The post that an address leads to, if it is in the thread at `place`."""
+    """Return the post that an address leads to, if it is in the thread at `place`."""
     if not (match := _PERMALINK.fullmatch(address)):
         return None
     channel, seconds, fraction, query = match.groups("")
@@ -38,27 +63,13 @@ def linked_post(address: str, place: Place) -> str | None:
     return ts if Place(channel, thread) == place else None
 
 
-_ENTITIES = {"&lt;": "<", "&gt;": ">", "&amp;": "&"}
-_ENTITY = re.compile("|".join(_ENTITIES))
-_TAG = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
-_LEADING_TAG = re.compile(rf"\s*{_TAG.pattern}(?:[:,](?=\s|$))?")
-_ADDRESSES_SOMEONE = re.compile(r"<(?:@|!(?:subteam|here|channel|everyone))")
-
-
-@dataclass(frozen=True)
-class Opening:
-    """What a message's first tags say, and the markup that is left without them."""
-
-    rest: str
-    reply_to: str | None
-    to_other: bool
-
-
 def escape(text: str) -> str:
+    """Escape the three characters that mrkdwn reserves: `&`, `<` and `>`."""
     return html.escape(text, quote=False)
 
 
 def mentions(markup: str, user: str) -> bool:
+    """Return whether the markup mentions this user."""
     return any(target == f"@{user}" for target, _ in _TAG.findall(markup))
 
 
@@ -67,7 +78,7 @@ def has_titled_link(markup: str) -> bool:
     return any(label not in target for target, label in _TAG.findall(markup))
 
 
-def outward_links(markup: str, place: Place) -> set[str]:
+def external_links(markup: str, place: Place) -> set[str]:
     """Return the addresses that someone pasted, but for those of posts in the thread at `place`."""
     return {
         target
@@ -78,7 +89,7 @@ def outward_links(markup: str, place: Place) -> set[str]:
     }
 
 
-def read_opening(markup: str, bot: str, place: Place) -> Opening:
+def parse_leading_tags(markup: str, bot: str, place: Place) -> LeadingTags:
     """Take off a mention of the bot and a link into this thread, in either order."""
     reply_to, addressed = None, False
     while tag := _LEADING_TAG.match(markup):
@@ -90,17 +101,20 @@ def read_opening(markup: str, bot: str, place: Place) -> Opening:
             break
         markup = markup[tag.end() :]
     rest = markup.strip()
-    return Opening(rest, reply_to, not addressed and bool(_ADDRESSES_SOMEONE.match(rest)))
+    return LeadingTags(rest, reply_to, not addressed and bool(_ADDRESSES_SOMEONE.match(rest)))
 
 
-def unnamed(markup: str) -> list[str]:
-    """The users (`@U…`) and channels (`#C…`) whose names the markup does not give."""
+def unnamed_targets(markup: str) -> list[str]:
+    """Return the users (`@U…`) and channels (`#C…`) whose names the markup does not give."""
     bare = (target for target, label in _TAG.findall(markup) if not label)
     return list(dict.fromkeys(target for target in bare if target[0] in "@#"))
 
 
-def as_typed(markup: str, names: Mapping[str, str]) -> str:
-    """`names` is keyed as `unnamed` gives them. Whoever is not in it keeps their id."""
+def to_plain_text(markup: str, names: Mapping[str, str]) -> str:
+    """Return the markup as a person would have typed it, without tags or entities.
+
+    `names` has the keys that `unnamed_targets` gives. A user or channel not in it keeps its id.
+    """
 
     def resolve(tag: re.Match[str]) -> str:
         target, label = tag[1], tag[2] or ""
@@ -112,12 +126,12 @@ def as_typed(markup: str, names: Mapping[str, str]) -> str:
             case "!":
                 return label or f"@{target[1:].removeprefix('subteam^')}"
             case _:
-                return _link(target, label)
+                return _plain_link(target, label)
 
     return _decode(_TAG.sub(resolve, markup))
 
 
-def _link(address: str, label: str) -> str:
+def _plain_link(address: str, label: str) -> str:
     # Slack makes links of bare words such as setup.py and git@example.com.
     if address in (f"http://{label}", f"mailto:{label}") or (label and address.startswith("tel:")):
         return label
@@ -130,25 +144,16 @@ def _decode(text: str) -> str:
     return _ENTITY.sub(lambda entity: _ENTITIES[entity[0]], text)
 
 
-_ALL_BUT_MENTIONS = re.compile(r"(<[@#!][^<>\s]+>)|[&<>]")
-_PIPE_OUTSIDE_TAGS = re.compile(r"(<[^<>]*>)|\|")
-# Where sections, cards, containers, plans, charts and the like keep their content, in the order
-# in which it is drawn. Slack adds kinds of block often, and gives their parts these same names.
-_CONTENT = (
-    *("hero_image", "title", "rich_text_title", "name", "label", "subtitle", "text", "body"),
-    *("description", "status", "fields", "details", "output", "child_blocks", "tasks", "chart"),
-    *("segments", "series", "data", "elements", "element", "initial_value", "initial_option"),
-    *("initial_options", "initial_date", "accessory", "sources", "actions", "subtext", "hint"),
-)
-
-
 def block_text(part: Any) -> str:
-    """Of a block, an element, a text object, or a list of any of these."""
+    """Return what a reader sees of a block, an element, a text object or a list of those.
+
+    The result is mrkdwn. A control that holds no choice gives nothing.
+    """
     match part:
         case str(text):
             return escape(text)
         case [*parts]:
-            return lines(map(block_text, parts))
+            return join_lines(map(block_text, parts))
         case {"type": "mrkdwn", "text": str(text)}:
             return text
         case {"type": "plain_text", "text": str(text)}:
@@ -164,19 +169,21 @@ def block_text(part: Any) -> str:
             return ""
         case {"type": "checkboxes" | "radio_buttons", "options": [*options]}:
             chosen = [*(part.get("initial_options") or ()), part.get("initial_option")]
-            return lines(f"{'☑' if o in chosen else '☐'} {block_text(o)}" for o in options)
+            return join_lines(f"{'☑' if o in chosen else '☐'} {block_text(o)}" for o in options)
         case {"type": "overflow", "options": [*options]}:
             return block_text([option | {"type": "button"} for option in options])
         case {"type": "image", "alt_text": str(alt)} if alt.strip():
-            return lines([block_text(part.get("title")), f"[image: {escape(alt)}]"])
+            return join_lines([block_text(part.get("title")), f"[image: {escape(alt)}]"])
         case {"type": "video", "title": title}:
             video = link(part.get("title_url") or part.get("video_url"), block_text(title))
-            return lines([video, block_text(part.get("description"))])
+            return join_lines([video, block_text(part.get("description"))])
         case {"rows": [*rows]}:
-            return lines([block_text(part.get("caption") or part.get("label")), *map(_row, rows)])
+            return join_lines(
+                [block_text(part.get("caption") or part.get("label")), *map(_row, rows)]
+            )
         case {"type": "rich_text_list", "elements": [*items]}:
             indent, ordered = "  " * (part.get("indent") or 0), part.get("style") == "ordered"
-            return lines(
+            return join_lines(
                 f"{indent}{f'{number}.' if ordered else '•'} {block_text(item)}"
                 for number, item in enumerate(items, (part.get("offset") or 0) + 1)
             )
@@ -185,23 +192,24 @@ def block_text(part: Any) -> str:
         case {"type": "rich_text_preformatted", "elements": [*spans]}:
             return f"```\n{_spans(spans)}\n```"
         case {"type": "rich_text_quote", "elements": [*spans]}:
-            return lines(f"&gt; {line}" for line in _spans(spans).split("\n"))
+            return join_lines(f"&gt; {line}" for line in _spans(spans).split("\n"))
         case {"type": "raw_number", "value": number} if not part.get("text"):
             return escape(str(number))
         case {"label": str(label), "value": int() | float() as number}:  # a point of a chart
             return f"{escape(label)}: {number}"
         case dict():
-            content = block_text([part[key] for key in _CONTENT if key in part])
+            content = block_text([part[key] for key in _CONTENT_KEYS if key in part])
             return content or block_text(part.get("fallback"))
     return ""
 
 
-def lines(texts: Iterable[str]) -> str:
+def join_lines(texts: Iterable[str]) -> str:
+    """Join the texts with line breaks, leaving out the blank ones."""
     return "\n".join(text.rstrip() for text in texts if text.strip())
 
 
 def link(url: str | None, label: str) -> str:
-    """`label` is mrkdwn already."""
+    """Return a link in mrkdwn, or only the label if there is no address. `label` is mrkdwn."""
     if not url:
         return label
     address = escape(url.replace("&amp;", "&")).replace("|", "%7C")

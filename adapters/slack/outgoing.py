@@ -1,14 +1,11 @@
-"""Slack's mrkdwn, for text objects that are sent with `verbatim: true`.
-
-A page as the arguments of a Slack message.
-"""
+"""Writes what the bot sends to Slack: text as mrkdwn, and a page as a message's blocks."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from adapters.slack.markup import as_typed, escape
+from adapters.slack.markup import escape, to_plain_text
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
 from bot.render.text.blocks import (
@@ -35,8 +32,20 @@ _MARK_AT_EDGE = re.compile(f"{_OPENING.pattern}|{_CLOSING.pattern}")
 # Outside code, Slack draws `:100:` as an emoji even within a word. A workspace can add any name.
 _EMOJI_START = re.compile(r":(?=[\w+'-]+:)")
 
+SECTION_CHARACTERS = 3000
+BUTTONS_IN_A_ROW = 25
+LABEL_CHARACTERS = 75
+FOOTER_CHARACTERS = 500  # escaping can make five of one, and a context holds 3,000
+FALLBACK_BYTES = 4000  # the most that chat.update takes
+
+_LABELLED_LINK = re.compile(r"<[^<>|]+\|([^<>]*)>")
+_SCHEME_OR_FENCE = re.compile(r"https?://|```", re.IGNORECASE)
+_CUT_ENTITY = re.compile(r"&\w*$")
+
 
 class SlackDialect:
+    """Slack's mrkdwn, for text objects that are sent with `verbatim: true`."""
+
     limit = 3000
 
     def size(self, text: str) -> int:
@@ -49,9 +58,9 @@ class SlackDialect:
         spans = line.spans
         if line.heading:
             spans = tuple(merge(s if s.code or s.href else replace(s, bold=True) for s in spans))
-        text = _write(spans, guarded=set())
-        if guarded := _live_marks(text):
-            text = _write(spans, guarded)
+        text = _write_spans(spans, guarded=set())
+        if guarded := _paired_marks(text):
+            text = _write_spans(spans, guarded)
         if text.lstrip().startswith("&gt;"):  # Even escaped, it would start a quote.
             text = _SOFT_HYPHEN + text
         indent = "    " * min(line.depth - bool(line.marker), MAX_INDENT)
@@ -68,8 +77,8 @@ def break_emoji(text: str) -> str:
     return _EMOJI_START.sub(f":{ZERO_WIDTH_SPACE}", text)
 
 
-def _live_marks(line: str) -> set[str]:
-    """The marks that have a partner on this line. Without one, a mark is only a character."""
+def _paired_marks(line: str) -> set[str]:
+    """Return the marks that have a partner on this line. A lone mark is only a character."""
     last_closing = {mark[0]: mark.start() for mark in _CLOSING.finditer(line)}
     live = {
         mark[0] for mark in _OPENING.finditer(line) if mark.end() < last_closing.get(mark[0], 0)
@@ -77,30 +86,31 @@ def _live_marks(line: str) -> set[str]:
     return live | {"`"} if line.count("`") > 1 else live
 
 
-def _write(spans: Sequence[Span], guarded: set[str]) -> str:
+def _write_spans(spans: Sequence[Span], guarded: set[str]) -> str:
+    """Write spans as mrkdwn, defusing the `guarded` marks wherever the text itself has them."""
     line = ""
     after_mark = False
     for span in spans:
         marks = "`" if span.code else "*" * span.bold + "_" * span.italic + "~" * span.strike
-        text = enclose(_content(span, guarded), marks)
+        text = enclose(_span_text(span, guarded), marks)
         left, right = line[-1:] or " ", text[0]
-        if (marks and _smothers(left, right)) or (after_mark and _smothers(right, left)):
+        if (marks and _disables_mark(left, right)) or (after_mark and _disables_mark(right, left)):
             line += ZERO_WIDTH_SPACE
         line += text
         after_mark = bool(marks)
     return line
 
 
-def _smothers(neighbour: str, mark: str) -> bool:
-    """Whether a neighbour would keep a mark from working, as a letter or another mark does."""
+def _disables_mark(neighbour: str, mark: str) -> bool:
+    """Return whether a neighbour keeps a mark from working, as a letter or another mark does."""
     return not mark.isspace() and (neighbour.isalnum() or neighbour in "*_~`")
 
 
-def _content(span: Span, guarded: set[str]) -> str:
+def _span_text(span: Span, guarded: set[str]) -> str:
     if span.href and span.titled:
-        return f"<{escape(span.href)}|{_content(Span(span.text), guarded)}>"
+        return f"<{escape(span.href)}|{_span_text(Span(span.text), guarded)}>"
     if span.href:
-        return _address(span.href, guarded)
+        return _bare_link(span.href, guarded)
     text = span.text
     if span.code or "`" in guarded:
         text = text.replace("`", _FALSE_BACKTICK)
@@ -113,44 +123,36 @@ def _content(span: Span, guarded: set[str]) -> str:
     return escape(silence(_MARK_AT_EDGE.sub(guard, break_emoji(text))))
 
 
-def _address(url: str, guarded: set[str]) -> str:
+def _bare_link(url: str, guarded: set[str]) -> str:
     """Write a link with part of its address as the label, the one form that never unfurls.
 
     An invisible space would spoil that, so the label ends where the name of an emoji could begin.
     """
     label, space, rest = break_emoji(url.partition("://")[2]).partition(ZERO_WIDTH_SPACE)
-    return f"<{escape(url)}|{escape(label)}>{space}{_content(Span(rest), guarded)}"
+    return f"<{escape(url)}|{escape(label)}>{space}{_span_text(Span(rest), guarded)}"
 
 
-SECTION_CHARACTERS = 3000
-BUTTONS_IN_A_ROW = 25
-LABEL_CHARACTERS = 75
-FOOTER_CHARACTERS = 500  # escaping can make five of one, and a context holds 3,000
-FALLBACK_BYTES = 4000  # the most that chat.update takes
+def content(page: Page, marker: str | None = None, follower: str | None = None) -> dict[str, Any]:
+    """Return a page as the arguments of a post, an edit or an ephemeral message.
 
-_LABELLED_LINK = re.compile(r"<[^<>|]+\|([^<>]*)>")
-_SCHEME_OR_FENCE = re.compile(r"https?://|```", re.IGNORECASE)
-_CUT_ENTITY = re.compile(r"&\w*$")
-
-
-def content(page: Page, mark: str | None = None, follower: str | None = None) -> dict[str, Any]:
-    """For a post, an edit and a whisper alike. Only the bot sees the `mark`.
-
-    `follower` is mentioned at the end, which is the only way to make someone follow a thread.
+    `marker` becomes the id of the first block, which only the bot sees. `follower` is mentioned at
+    the end, which is the only way to make someone follow a thread.
     """
     texts = [*_texts(page), *([f"cc <@{follower}>"] if follower else [])]
-    blocks = [*map(_section, texts), *_footer(page.footer), *_rows(page.buttons)]
+    blocks = [*map(_section, texts), *_footer(page.footer), *_button_rows(page.buttons)]
     blocks = blocks or [_section("…")]
-    if mark:
-        blocks[0]["block_id"] = mark
+    if marker:
+        blocks[0]["block_id"] = marker
     return {"blocks": blocks, "text": _fallback(page), "parse": "none"}
 
 
-def mark_of(message: dict[str, Any]) -> str | None:
+def marker_of(message: dict[str, Any]) -> str | None:
+    """Return the marker that `content` put in a message."""
     return next((block.get("block_id") for block in message.get("blocks") or ()), None)
 
 
 def _texts(page: Page) -> list[str]:
+    """Return the text of each section, with the page's mention at the start."""
     texts = [page.text] if page.text.strip() else []
     if page.mention is None:
         return texts
@@ -176,7 +178,7 @@ def _mrkdwn(text: str) -> dict[str, Any]:
     return {"type": "mrkdwn", "text": text, "verbatim": True}
 
 
-def _rows(buttons: tuple[Button, ...]) -> Iterator[dict[str, Any]]:
+def _button_rows(buttons: tuple[Button, ...]) -> Iterator[dict[str, Any]]:
     elements = [
         {
             "type": "button",
@@ -199,7 +201,7 @@ def _fallback(page: Page) -> str:
 
     It has no tags, and no address that an edit could unfurl.
     """
-    plain = as_typed(_LABELLED_LINK.sub(r"\1", page.text), {})
+    plain = to_plain_text(_LABELLED_LINK.sub(r"\1", page.text), {})
     lines = _SCHEME_OR_FENCE.sub(" ", f"{plain}\n{page.footer}").splitlines()
     words = "\n".join(" ".join(line.split()) for line in lines if line.strip())
     text = escape(silence(break_emoji(words)))

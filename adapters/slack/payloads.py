@@ -1,4 +1,4 @@
-"""What Slack sends, parsed once. Nothing here looks anything up."""
+"""Parses the payloads that Slack sends into typed values. Nothing here looks anything up."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from adapters.slack.markup import mentions
-from adapters.slack.post_text import File, Posted, read_files, read_forwards, read_typed
+from adapters.slack.message_content import (
+    MessageContent,
+    SlackFile,
+    parse_files,
+    parse_forwards,
+    typed_markup,
+)
 from bot.chat.events import DeletionEvent, Place
 
 FORK_SHORTCUT = "fork"
@@ -14,25 +20,29 @@ _TYPED_BY_PEOPLE = (None, "file_share", "thread_broadcast")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Message:
+class MessagePayload:
+    """A message that a person wrote or edited."""
+
     place: Place
     user: str
     ts: str
     markup: str
-    files: tuple[File, ...]
-    forwards: tuple[Posted, ...]
+    files: tuple[SlackFile, ...]
+    forwards: tuple[MessageContent, ...]
     to_bot: bool
     shared: bool | None
-    """None if the event does not say."""
-    echo: bool = field(compare=False)
-    """It came as `app_mention`, which repeats a `message` event."""
+    """Whether another organisation is in the channel. None if the event does not say."""
+    is_app_mention: bool = field(compare=False)
+    """Whether it came as `app_mention`, which repeats a `message` event."""
     edited: datetime | None = None
     is_edit: bool = False
-    """It tells of an edit, and not of a new message."""
+    """Whether it reports an edit rather than a new message."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Slash:
+class SlashCommandPayload:
+    """A use of `/forkbot`."""
+
     place: Place
     user: str
     id: str
@@ -42,7 +52,9 @@ class Slash:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Click:
+class ButtonPayload:
+    """A click on a button, or on the message menu's shortcut, which has no `action`."""
+
     place: Place
     user: str
     id: str
@@ -52,20 +64,20 @@ class Click:
     channel_name: str = ""
 
 
-Payload = Message | Slash | Click
+SlackPayload = MessagePayload | SlashCommandPayload | ButtonPayload
 
 
-def parse(body: Mapping[str, Any], bot: str) -> Payload | None:
-    """None for whatever is no concern of the bot's."""
+def parse_payload(body: Mapping[str, Any], bot: str) -> SlackPayload | None:
+    """Parse a live payload. Return None if it is no concern of the bot's."""
     match body:
         case {"event": {"subtype": "message_changed", "message": dict()} as event}:
-            return _edit(event, bot, body.get("is_ext_shared_channel"))
+            return _parse_edit(event, bot, body.get("is_ext_shared_channel"))
         case {"event": {"type": "app_mention", "edited": dict()}}:
             return None  # it repeats a `message_changed` event
         case {"event": {"type": "message" | "app_mention"} as event}:
-            return _for_bot(_typed(event, bot, body.get("is_ext_shared_channel")))
+            return _if_for_bot(_parse_message(event, bot, body.get("is_ext_shared_channel")))
         case {"command": str()}:
-            return Slash(
+            return SlashCommandPayload(
                 place=Place(body["channel_id"]),
                 user=body["user_id"],
                 id=body["trigger_id"],
@@ -79,31 +91,34 @@ def parse(body: Mapping[str, Any], bot: str) -> Payload | None:
             "container": {"message_ts": str(ts)} as container,
         }:
             thread = container.get("thread_ts") or body.get("message", {}).get("thread_ts")
-            return _click(body, ts, thread, action)
+            return _parse_click(body, ts, thread, action)
         case {"type": "message_action", "callback_id": name, "message": message}:
             if name == FORK_SHORTCUT:
-                return _click(body, message["ts"], message.get("thread_ts"), None)
+                return _parse_click(body, message["ts"], message.get("thread_ts"), None)
     return None
 
 
-def parse_stored(message: Mapping[str, Any], channel: str, bot: str) -> Message | None:
-    """A message from the history, as if it were sent now with its present text."""
-    return _for_bot(_typed(_as_event(message, channel), bot, None))
+def parse_fetched(message: Mapping[str, Any], channel: str, bot: str) -> MessagePayload | None:
+    """Parse a message from the history, as if it were sent now with its present text."""
+    return _if_for_bot(_parse_message(_as_event(message, channel), bot, None))
 
 
-def parse_reread(message: Mapping[str, Any], channel: str, bot: str) -> Message | None:
-    """A message from the history as its latest edit, or None if it has had none."""
-    typed = _typed(_as_event(message, channel), bot, None)
+def parse_fetched_edit(message: Mapping[str, Any], channel: str, bot: str) -> MessagePayload | None:
+    """Parse a message from the history as its latest edit. Return None if it has had none."""
+    typed = _parse_message(_as_event(message, channel), bot, None)
     return replace(typed, is_edit=True) if typed and typed.edited else None
 
 
 def parse_deletion(body: Mapping[str, Any], bot: str) -> DeletionEvent | None:
-    """A message that holds a thread is not removed, but changed into a tombstone."""
+    """Parse the deletion of a message. Return None for any other payload.
+
+    A message that holds a thread is not removed, but changed into a tombstone.
+    """
     match event := body.get("event") or {}:
         case {"subtype": "message_deleted", "channel": channel, "deleted_ts": ts}:
             if not (previous := event.get("previous_message")):  # Slack's reference has none
                 return DeletionEvent(Place(channel), ts)
-            message = parse_stored({**previous, "ts": ts}, channel, bot)
+            message = parse_fetched({**previous, "ts": ts}, channel, bot)
             return DeletionEvent(message.place, ts) if message else None
         case {"channel": channel, "message": {"subtype": "tombstone", "ts": ts}}:
             return DeletionEvent(Place(channel), ts)
@@ -111,7 +126,7 @@ def parse_deletion(body: Mapping[str, Any], bot: str) -> DeletionEvent | None:
 
 
 def deleted_root(body: Mapping[str, Any]) -> Place | None:
-    """The thread that a deleted message had, or could have had."""
+    """Return the thread that a deleted message had, or could have had."""
     match body:
         case {"event": {"subtype": "message_deleted", "channel": channel, "deleted_ts": ts}}:
             return Place(channel, ts)
@@ -119,6 +134,7 @@ def deleted_root(body: Mapping[str, Any]) -> Place | None:
 
 
 def is_direct(channel: str) -> bool:
+    """Return whether a channel is a direct conversation."""
     return channel.startswith("D")  # how Slack's ids mark a direct conversation
 
 
@@ -127,12 +143,15 @@ def _as_event(message: Mapping[str, Any], channel: str) -> Mapping[str, Any]:
     return {**message, "type": "message", "channel": channel, "channel_type": kind}
 
 
-def _edit(event: Mapping[str, Any], bot: str, shared: bool | None) -> Message | None:
-    """An unfurl, a pin and a reply to a thread send `message_changed` too, with the same text."""
+def _parse_edit(event: Mapping[str, Any], bot: str, shared: bool | None) -> MessagePayload | None:
+    """Parse a `message_changed` event, if it is a person's edit that concerns the bot.
+
+    An unfurl, a pin and a reply to a thread send that event too, with the same text.
+    """
     new, old = event["message"], event.get("previous_message") or {}
     if not new.get("edited") or all(new.get(key) == old.get(key) for key in ("text", "edited")):
         return None
-    message = _typed(_as_event(new, event["channel"]), bot, shared)
+    message = _parse_message(_as_event(new, event["channel"]), bot, shared)
     was_for_bot = mentions(old.get("text") or "", bot)
     if not (message and (message.to_bot or was_for_bot or new.get("thread_ts"))):
         return None
@@ -140,30 +159,32 @@ def _edit(event: Mapping[str, Any], bot: str, shared: bool | None) -> Message | 
     return replace(message, edited=_time(event["ts"]), is_edit=True)
 
 
-def _for_bot(message: Message | None) -> Message | None:
+def _if_for_bot(message: MessagePayload | None) -> MessagePayload | None:
     return message if message and (message.place.thread or message.to_bot) else None
 
 
-def _typed(event: Mapping[str, Any], bot: str, shared: bool | None) -> Message | None:
-    """None unless a person typed it."""
+def _parse_message(
+    event: Mapping[str, Any], bot: str, shared: bool | None
+) -> MessagePayload | None:
+    """Parse a message event. Return None unless a person typed the message."""
     user = event.get("user")
     if not user or user == bot or event.get("bot_id"):
         return None
     if (event.get("subtype") or None) not in _TYPED_BY_PEOPLE:
         return None
-    markup = read_typed(event)
+    markup = typed_markup(event)
     place = _place(event["channel"], event["ts"], event.get("thread_ts"))
     to_bot = event.get("channel_type") == "im" or mentions(markup, bot)
-    return Message(
+    return MessagePayload(
         place=place,
         user=user,
         ts=event["ts"],
         markup=markup,
-        files=read_files(event),
-        forwards=read_forwards(event),
+        files=parse_files(event),
+        forwards=parse_forwards(event),
         to_bot=to_bot,
         shared=shared,
-        echo=event["type"] == "app_mention",
+        is_app_mention=event["type"] == "app_mention",
         edited=_time(edited["ts"]) if (edited := event.get("edited")) else None,
     )
 
@@ -172,8 +193,10 @@ def _time(ts: str) -> datetime:
     return datetime.fromtimestamp(float(ts), UTC)
 
 
-def _click(body: Mapping[str, Any], ts: str, thread: str | None, action: str | None) -> Click:
-    return Click(
+def _parse_click(
+    body: Mapping[str, Any], ts: str, thread: str | None, action: str | None
+) -> ButtonPayload:
+    return ButtonPayload(
         place=_place(body["channel"]["id"], ts, thread),
         user=body["user"]["id"],
         id=body["trigger_id"],

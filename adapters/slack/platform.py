@@ -1,4 +1,8 @@
-"""Slack as a chat platform."""
+"""Slack as a `Platform`.
+
+A payload travels from `socket_mode` through `payloads` (parsing), `intake` (ordering) and
+`incoming` (look-ups) to the chat layer. A page travels through `posting` and `outgoing`.
+"""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -6,17 +10,18 @@ from datetime import datetime
 import anyio
 from anyio.abc import TaskStatus
 
-from adapters.slack.api import Api, Json
-from adapters.slack.directory import Directory, Identity, check_tokens, identify
-from adapters.slack.history import Backlog, discussion
-from adapters.slack.incoming import EphemeralReplies, Remarks, Translator
-from adapters.slack.intake import Intake
+from adapters.slack.api import Json, SlackApi
+from adapters.slack.directory import BotIdentity, SlackDirectory, check_tokens, identify
+from adapters.slack.history import SlackHistory, read_discussion
+from adapters.slack.incoming import EphemeralReplies, PayloadTranslator, Quoter
+from adapters.slack.intake import SlackIntake
+from adapters.slack.limits import LIMITS
 from adapters.slack.markup import permalink
 from adapters.slack.outgoing import SlackDialect
-from adapters.slack.payloads import deleted_root, parse, parse_deletion
-from adapters.slack.posting import Posting, Uploads
-from adapters.slack.settings import LIMITS, SlackSettings
-from adapters.slack.socket_mode import Connection
+from adapters.slack.payloads import deleted_root, parse_deletion, parse_payload
+from adapters.slack.posting import SlackPosts, SlackUploads
+from adapters.slack.settings import SlackSettings
+from adapters.slack.socket_mode import SocketModeConnection
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Person, Place, QuotedMessage
 from bot.chat.platform import (
     ChannelActivity,
@@ -31,19 +36,23 @@ from bot.render.page import Page
 from bot.render.text.blocks import Dialect
 
 
-class _Readers:
-    """The parts that must know who the bot is."""
+class _Parts:
+    """The parts of the adapter. They are built once auth.test has said who the bot is."""
 
-    def __init__(self, api: Api, me: Identity) -> None:
+    def __init__(self, api: SlackApi, me: BotIdentity) -> None:
         self.me = me
-        self.directory = Directory(api, me)
-        self.remarks = Remarks(api, me, self.directory)
-        self.whispers = EphemeralReplies(api)
-        self.translator = Translator(me, self.directory, self.remarks, self.whispers)
-        self.backlog = Backlog(api, me, self.translator, self.whispers)
+        self.directory = SlackDirectory(api, me)
+        self.quoter = Quoter(api, me, self.directory)
+        self.ephemeral = EphemeralReplies(api)
+        self.translator = PayloadTranslator(me, self.directory, self.quoter, self.ephemeral)
+        self.history = SlackHistory(api, me, self.translator, self.ephemeral)
+        self.posts = SlackPosts(api, me)
+        self.uploads = SlackUploads(api, me)
 
 
 class SlackPlatform:
+    """Implements `Platform` for Slack. The protocol documents each method."""
+
     name = "slack"
     dialect: Dialect = SlackDialect()
     limits: Sequence[RateLimit] = LIMITS
@@ -55,11 +64,9 @@ class SlackPlatform:
         self._api_url = settings.api_url
         self._bot_token = bot_token.strip()
         self._app_token = app_token.strip()
-        self._api = Api(settings.api_url, self._bot_token)
-        self._posting = Posting(self._api, self._identity)
-        self._uploads = Uploads(self._api, self._identity)
-        self._known: _Readers | None = None
-        self._connection: Connection | None = None
+        self._api = SlackApi(settings.api_url, self._bot_token)
+        self._built_parts: _Parts | None = None
+        self._connection: SocketModeConnection | None = None
 
     @property
     def last_alive_at(self) -> datetime | None:
@@ -83,35 +90,44 @@ class SlackPlatform:
             ) from None
 
     async def channels(self) -> list[str]:
-        return await (await self._readers()).backlog.channels()
+        parts = await self._parts()
+        return await parts.history.channels()
 
     async def fetch_activity(
         self, channel: str, since: datetime, known: Sequence[Place]
     ) -> ChannelActivity:
-        return await (await self._readers()).backlog.fetch_activity(channel, since, known)
+        parts = await self._parts()
+        return await parts.history.fetch_activity(channel, since, known)
 
     async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
-        return await (await self._readers()).backlog.fetch_messages(thread, since)
+        parts = await self._parts()
+        return await parts.history.fetch_messages(thread, since)
 
     async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
-        return await (await self._readers()).backlog.fetch_message(place, post)
+        parts = await self._parts()
+        return await parts.history.fetch_message(place, post)
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
-        return await self._posting.post(place, page, key, tried)
+        parts = await self._parts()
+        return await parts.posts.post(place, page, key, tried)
 
     async def edit(self, place: Place, post: str, page: Page) -> None:
-        await self._posting.edit(place, post, page)
+        parts = await self._parts()
+        await parts.posts.edit(place, post, page)
 
     async def delete(self, place: Place, post: str) -> None:
-        await self._posting.delete(place.channel, post)
+        parts = await self._parts()
+        await parts.posts.delete(place.channel, post)
 
     async def mark_received(self, place: Place, post: str) -> None:
-        await self._posting.mark_received(place.channel, post)
+        parts = await self._parts()
+        await parts.posts.mark_received(place.channel, post)
 
     async def upload(
         self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
     ) -> None:
-        await self._uploads.upload(place, name, data, key, tried)
+        parts = await self._parts()
+        await parts.uploads.upload(place, name, data, key, tried)
 
     async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
         return Place(place.channel, place.thread or post)
@@ -125,60 +141,63 @@ class SlackPlatform:
         key: str,
         tried: datetime | None = None,
     ) -> Place:
-        root = await self._posting.post(Place(place.channel), first, key, tried, opener.id)
+        parts = await self._parts()
+        root = await parts.posts.post(Place(place.channel), first, key, tried, opener.id)
         return Place(place.channel, root)
 
     async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
-        readers = await self._readers()
-        return await readers.remarks.complete(await discussion(self._api, readers.me, said, most))
+        parts = await self._parts()
+        return await parts.quoter.quote(await read_discussion(self._api, parts.me, said, most))
 
     async def rename(self, place: Place, title: str) -> None:
-        """Slack's threads have no titles."""
+        """Do nothing, because Slack's threads have no titles."""
 
     async def is_private(self, place: Place) -> bool:
         return False
 
     async def is_shared(self, place: Place) -> bool:
-        directory = (await self._readers()).directory
-        return await directory.is_shared(place.channel) is not False
+        parts = await self._parts()
+        return await parts.directory.is_shared(place.channel) is not False
 
     def link(self, place: Place, post: str | None = None) -> str:
-        return permalink(self._known.me.url if self._known else "https://slack.com/", place, post)
+        workspace_url = self._built_parts.me.url if self._built_parts else "https://slack.com/"
+        return permalink(workspace_url, place, post)
 
-    async def _identity(self) -> Identity:
-        return (await self._readers()).me
-
-    async def _readers(self) -> _Readers:
-        if self._known is None:
+    async def _parts(self) -> _Parts:
+        """Return the adapter's parts, asking Slack who the bot is on the first call."""
+        if self._built_parts is None:
             me = await identify(self._api)
-            self._known = self._known or _Readers(self._api, me)  # another caller may be quicker
-        return self._known
+            if self._built_parts is None:  # another caller may have been quicker
+                self._built_parts = _Parts(self._api, me)
+        return self._built_parts
 
     async def _listen(
         self, receive: Receive, connected: Callable[[], None], task_status: TaskStatus[str]
     ) -> None:
-        readers = await self._readers()
-        me = readers.me
-        intake = Intake(me, readers.translator, readers.whispers, receive)
+        parts = await self._parts()
+        me = parts.me
+        intake = SlackIntake(me, parts.translator, parts.ephemeral, receive)
 
         def deliver(body: Json) -> None:
             intake.note_previews(body)
-            if payload := parse(body, me.user):
-                tasks.start_soon(intake.take, payload)
-            elif gone := parse_deletion(body, me.user):
-                tasks.start_soon(receive, gone)
+            if payload := parse_payload(body, me.user):
+                tasks.start_soon(intake.handle, payload)
+            elif deletion := parse_deletion(body, me.user):
+                tasks.start_soon(receive, deletion)
             if thread := deleted_root(body):
-                self._posting.doubt(thread)
+                parts.posts.mark_maybe_deleted(thread)
 
-        def greeted() -> None:
+        def on_connected() -> None:
             connected()
             if connection.last_alive_at is None:
                 task_status.started(f"@{me.name} in {me.team_name}")
 
-        connection = self._connection = Connection(self._api_url, self._app_token, deliver)
+        connection = self._connection = SocketModeConnection(
+            self._api_url, self._app_token, deliver
+        )
         async with anyio.create_task_group() as tasks:
             try:
-                await connection.keep_open(greeted)
+                await connection.keep_open(on_connected)
             except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
                 ended = error  # raised outside, where the task group cannot wrap it
                 tasks.cancel_scope.cancel()

@@ -1,8 +1,7 @@
-"""The `[slack]` table. It loads without the Slack SDK.
+"""The `[slack]` table of the settings, and the app's manifest.
 
-The app's manifest. deploy/slack-manifest.json is a copy, for pasting.
-
-Slack's rate limits, as the scheduler and the backlog must keep them.
+This module imports no SDK, so that reading the settings stays quick. deploy/slack-manifest.json is
+a copy of the manifest, for pasting.
 """
 
 import json
@@ -13,8 +12,10 @@ from urllib.parse import quote
 from pydantic import field_validator
 
 from bot.chat.access import Access
-from bot.chat.platform import RateLimit, Urgency
 from bot.settings import Table, quoted
+
+MANIFEST = json.loads(resources.files("adapters.slack").joinpath("manifest.json").read_bytes())
+SCOPES: frozenset[str] = frozenset(MANIFEST["oauth_config"]["scopes"]["bot"])
 
 
 class SlackSettings(Table):
@@ -43,6 +44,7 @@ class SlackSettings(Table):
         return url
 
     def access(self) -> Access:
+        """Return who may use the bot on Slack."""
         return Access(
             allowed=frozenset(self.allow_users),
             maintainers=frozenset(self.maintainers),
@@ -50,35 +52,7 @@ class SlackSettings(Table):
         )
 
 
-MANIFEST = json.loads(resources.files("adapters.slack").joinpath("manifest.json").read_bytes())
-SCOPES: frozenset[str] = frozenset(MANIFEST["oauth_config"]["scopes"]["bot"])
-
-
 def creation_link() -> str:
-    """Opens Slack's dialog for a new app, with the manifest filled in."""
+    """Return a link that opens Slack's dialog for a new app, with the manifest filled in."""
     compact = json.dumps(MANIFEST, separators=(",", ":"))
     return f"https://api.slack.com/apps?new_app=1&manifest_json={quote(compact, safe=':,')}"
-
-
-# Slack counts a call when it arrives and we count it when it leaves, so our windows are longer.
-MINUTE = 62
-
-LIMITS = (
-    RateLimit(("edit",), "bot", 50, MINUTE),
-    RateLimit(("edit",), "bot", 40, MINUTE, holds_back=Urgency.FIRST_TEXT),
-    RateLimit(("edit",), "bot", 5, 10, holds_back=Urgency.PROGRESS),
-    RateLimit(("edit",), "thread", 1, 1, holds_back=Urgency.PROGRESS),
-    # About one a second, with short bursts allowed. Opening a thread costs only its root post.
-    RateLimit(("post", "upload"), "channel", 4, 4.2),
-    RateLimit(("upload",), "bot", 100, MINUTE),
-    RateLimit(("receipt",), "bot", 50, MINUTE),
-    RateLimit(("delete",), "bot", 50, MINUTE),
-)
-
-# What catching up takes of 50, 50, 50 and 20 a minute. The rest is for people who are waiting.
-BULK_SHARES = {
-    "conversations.history": 35,
-    "conversations.info": 35,
-    "conversations.replies": 35,
-    "users.conversations": 15,
-}

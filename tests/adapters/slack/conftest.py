@@ -15,9 +15,9 @@ async def slack(monkeypatch):
 
 
 @pytest.fixture
-def hasty(monkeypatch):
+def no_retry_pauses(monkeypatch):
     """No pause between the tries at one call."""
-    monkeypatch.setattr("adapters.slack.api._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("adapters.slack.api._RETRY_PAUSES", (0, 0, 0))
 
 
 @pytest.fixture
@@ -42,19 +42,19 @@ def platform(make_platform):
 @dataclass
 class Inbox:
     slack: SlackStandin
-    acts: list = field(default_factory=list)
+    events: list = field(default_factory=list)
     connections: int = 0
 
     def connected(self):
         self.connections += 1
 
-    async def receive(self, act):
-        self.acts.append(act)
+    async def receive(self, event):
+        self.events.append(event)
 
-    async def take(self, count=1):
-        """Wait for this many acts, and take all that have come."""
-        await self.slack.until(lambda: len(self.acts) >= count, timeout=10)
-        taken, self.acts = self.acts, []
+    async def wait_for(self, count=1):
+        """Wait for this many events, then remove and return all that have come."""
+        await self.slack.until(lambda: len(self.events) >= count, timeout=10)
+        taken, self.events = self.events, []
         return taken
 
 

@@ -7,8 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from adapters.slack import downloads
-from adapters.slack import intake as twins
+from adapters.slack import downloads, intake
 from adapters.slack.downloads import may_have_token
 from bot.problem import Problem
 
@@ -20,9 +19,9 @@ PAGE = b"<!DOCTYPE html><html><body>A report</body></html>"
 def attach(slack, inbox):
     async def attach(name="app.log", data=LOG):
         await slack.say(slack.alice, "", channel=slack.direct(slack.alice), files={name: data})
-        [said] = await inbox.take()
-        assert said.text == ""
-        return said.attachments[0]
+        [event] = await inbox.wait_for()
+        assert event.text == ""
+        return event.attachments[0]
 
     return attach
 
@@ -33,11 +32,11 @@ def describe(slack, inbox):
 
     async def describe(**file):
         post = await slack.say(slack.alice, "see", channel=slack.direct(slack.alice))
-        await inbox.take()
+        await inbox.wait_for()
         body = copy.deepcopy(post.events[0])
         body["event"]["files"] = [{"id": "F1"} | file]
         await slack.send_envelope("events_api", body)
-        return (await inbox.take())[0]
+        return (await inbox.wait_for())[0]
 
     return describe
 
@@ -77,7 +76,7 @@ async def test_a_thin_file_is_looked_up_and_a_failed_look_up_is_made_good(slack,
 
     async def send():
         await slack.say(slack.outsider, "look", thread=root.id, files={"a.log": b"boom"})
-        return (await inbox.take())[0].attachments[0]
+        return (await inbox.wait_for())[0].attachments[0]
 
     file = await send()
     assert (file.name, file.size, await file.fetch(10)) == ("a.log", 4, b"boom")
@@ -100,14 +99,14 @@ async def test_a_file_that_cannot_be_had_gives_the_cause(describe):
 
 async def test_an_external_file_becomes_a_link(describe):
     url = "https://docs.example.com/d/1?a=1&b=2"
-    said = await describe(name="Plan", mode="external", is_external=True, url_private=url)
-    assert (said.text, said.attachments) == (f"see\nPlan ({url})", ())
+    event = await describe(name="Plan", mode="external", is_external=True, url_private=url)
+    assert (event.text, event.attachments) == (f"see\nPlan ({url})", ())
 
 
 async def test_a_snippet_without_a_name_goes_by_its_title(slack, describe):
     stored = slack.files.info(slack.files.add("-.txt", b"x = 1", thin=False).id)
-    said = await describe(**stored | {"mode": "snippet", "name": "", "title": "Untitled"})
-    assert [(file.name, await file.fetch(9)) for file in said.attachments] == [
+    event = await describe(**stored | {"mode": "snippet", "name": "", "title": "Untitled"})
+    assert [(file.name, await file.fetch(9)) for file in event.attachments] == [
         ("Untitled", b"x = 1")
     ]
 
@@ -137,11 +136,11 @@ async def test_another_host_never_gets_the_token_and_cannot_stall(
     file = await attach()
     [stored] = slack.files.by_id.values()
     async with RawTestServer(elsewhere) as server:
-        said = await describe(name="a.log", url_private_download=str(server.make_url("/a")))
-        assert (await cause(said.attachments[0]), tokens) == ("it is kept outside Slack.", [])
+        event = await describe(name="a.log", url_private_download=str(server.make_url("/a")))
+        assert (await cause(event.attachments[0]), tokens) == ("it is kept outside Slack.", [])
         stored.moved_to = str(server.make_url("/signed"))
         assert (await file.fetch(10), tokens) == (b"moved", [None])
-        monkeypatch.setattr(downloads, "SECONDS", 0.05)
+        monkeypatch.setattr(downloads, "DOWNLOAD_SECONDS", 0.05)
         stored.moved_to = str(server.make_url("/slow"))
         assert await cause(file) == "Slack did not deliver it within 0.05 s."
         done.set()
@@ -165,9 +164,9 @@ def test_which_addresses_may_have_the_token(url, allowed):
     assert may_have_token(url, "https://proxy.example.com:8443/api/") is allowed
 
 
-async def test_the_files_of_a_mention_arrive_whichever_twin_comes_first(slack, inbox, monkeypatch):
+async def test_the_files_of_a_mention_arrive_whichever_event_comes_first(slack, inbox, monkeypatch):
     post = await slack.say(slack.alice, "fix", mention=True, files={"a.log": b"boom"})
-    await inbox.take(2)
+    await inbox.wait_for(2)
 
     async def replay(ts, *order):
         message, mention = copy.deepcopy(post.events)
@@ -175,11 +174,13 @@ async def test_the_files_of_a_mention_arrive_whichever_twin_comes_first(slack, i
         for body in ({"message": message, "mention": mention}[name] for name in order):
             body["event"]["ts"] = ts
             await slack.send_envelope("events_api", body)
-        return [[file.name for file in said.attachments] for said in await inbox.take(len(order))]
+        return [
+            [file.name for file in event.attachments] for event in await inbox.wait_for(len(order))
+        ]
 
     assert await replay("1.1", "mention", "message") == [["a.log"], ["a.log"]]
     assert await replay("1.2", "message", "mention") == [["a.log"], ["a.log"]]
-    monkeypatch.setattr(twins, "PATIENCE", 0.01)
+    monkeypatch.setattr(intake, "DUPLICATE_SECONDS", 0.01)
     assert await replay("1.3", "mention") == [[]]
 
 
@@ -223,14 +224,16 @@ async def test_a_clip_is_waited_for_and_its_words_join_the_text(
     clip, subtitles = (slack.files.add(n, vtt or b"", thin=False) for n in ("a.m4a", "a.vtt"))
     subtitles.deleted, url = not vtt, slack.files.info(subtitles.id)["url_private"]
     clip.extra = {"subtype": "slack_audio", "user": slack.alice, "vtt": url} | later
-    said = await describe(**slack.files.info(clip.id) | {"transcription": {"status": "processing"}})
-    assert said.text == f"see\n[transcript of a.m4a]\n{words}"
-    assert [file.name for file in said.attachments] == ["a.m4a"]
+    event = await describe(
+        **slack.files.info(clip.id) | {"transcription": {"status": "processing"}}
+    )
+    assert event.text == f"see\n[transcript of a.m4a]\n{words}"
+    assert [file.name for file in event.attachments] == ["a.m4a"]
 
 
 async def test_someone_elses_clip_is_quoted_under_their_name(slack, describe):
     clip = slack.files.info(slack.files.add("a.mp4", b"", thin=False).id) | transcribed("Push it.")
-    said = await describe(**clip | {"subtype": "slack_video", "user": slack.guest})
-    [quote] = said.quotes
-    assert (said.text, said.attachments, quote.author.name) == ("see", (), "Grace")
+    event = await describe(**clip | {"subtype": "slack_video", "user": slack.guest})
+    [quote] = event.quotes
+    assert (event.text, event.attachments, quote.author.name) == ("see", (), "Grace")
     assert quote.text == "[transcript of a.mp4]\nPush it."

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.slack.api import Api
-from adapters.slack.directory import Directory, Identity, read_person
+from adapters.slack.api import SlackApi
+from adapters.slack.directory import BotIdentity, SlackDirectory, parse_person
 from tests.standins.slack.workspace import BOT_ID, BOT_USER, TEAM, URL
 
 
@@ -32,23 +32,23 @@ def grid(*teams, organisation="E1"):
     ],
 )
 def test_only_full_members_of_our_workspace_are_members(user, member):
-    assert read_person({"id": "U1", "team_id": "T1"} | user, "T1").member is member
+    assert parse_person({"id": "U1", "team_id": "T1"} | user, "T1").member is member
 
 
 def test_an_app_installed_for_an_organisation_counts_all_its_workspaces():
-    assert read_person({"id": "U1"} | grid("T2"), "E1").member
-    assert not read_person({"id": "U1"} | grid("T3", organisation="E2"), "E1").member
+    assert parse_person({"id": "U1"} | grid("T2"), "E1").member
+    assert not parse_person({"id": "U1"} | grid("T3", organisation="E2"), "E1").member
 
 
 def test_a_person_without_a_display_name_goes_by_their_real_one():
     user = {"id": "U1", "name": "ada", "profile": {"display_name": "", "real_name": "Ada L"}}
-    assert read_person(user, "T1").name == "Ada L"
+    assert parse_person(user, "T1").name == "Ada L"
 
 
 @pytest.fixture
 def directory(clock, slack):
-    me = Identity(BOT_USER, "forkbot", TEAM, "Acme", URL, BOT_ID)
-    return Directory(Api(slack.api_url, slack.env["SLACK_BOT_TOKEN"]), me)
+    me = BotIdentity(BOT_USER, "forkbot", TEAM, "Acme", URL, BOT_ID)
+    return SlackDirectory(SlackApi(slack.api_url, slack.env["SLACK_BOT_TOKEN"]), me)
 
 
 async def test_changes_of_access_show_within_three_minutes(slack, directory, clock):

@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from adapters.slack import history
-from adapters.slack import incoming as remarks
+from adapters.slack import history, incoming
 from bot.chat.events import MessageEvent, Person, Place
 from bot.chat.platform import PlatformRefused
 from bot.render.page import Page
@@ -16,8 +15,10 @@ from tests.standins.slack.apps import ALERTS_BOT, link_preview
 def before(slack, platform):
     async def before(post, most=50):
         place, author = Place(post.channel, post.thread), Person(post.author, "")
-        said = MessageEvent(place=place, author=author, reply_ephemeral=None, post=post.id, text="")
-        return await platform.discussion(said, most)
+        event = MessageEvent(
+            place=place, author=author, reply_ephemeral=None, post=post.id, text=""
+        )
+        return await platform.discussion(event, most)
 
     return before
 
@@ -39,7 +40,7 @@ async def test_a_discussion_has_its_authors_text_and_files(slack, platform, befo
     await slack.say(slack.bob, "too late", thread=thread)
 
     found = await before(asked)
-    assert [(remark.author, remark.text) for remark in found] == [
+    assert [(quote.author, quote.text) for quote in found] == [
         (Person(ALERTS_BOT, "Sentry", bot=True), "KeyError in <cart>\nLevel: error\nEvents: 12"),
         (Person(slack.bob, "Bob", member=True), "@Alice a<b?"),
         (Person(slack.guest, "Grace"), ""),
@@ -58,12 +59,12 @@ async def test_the_root_and_the_latest_replies_are_kept_across_pages(
     posts = [await slack.say(slack.bob, str(number), thread=root.id) for number in range(9)]
 
     async def texts(most):
-        return [remark.text for remark in await before(posts[-1], most)]
+        return [quote.text for quote in await before(posts[-1], most)]
 
     assert await texts(4) == ["root", "4", "5", "6", "7"]
     assert await texts(8) == await texts(9) == ["root", *"01234567"]
     assert await texts(0) == ["root"]
-    monkeypatch.setattr(history, "PAGES", 2)
+    monkeypatch.setattr(history, "MAX_PAGES", 2)
     assert await texts(4) == ["root"]
 
 
@@ -81,10 +82,10 @@ async def test_the_top_level_and_deleted_posts_give_nothing(slack, before, root)
 async def test_an_author_who_cannot_be_checked_is_not_a_member(
     slack, before, root, status, monkeypatch
 ):
-    monkeypatch.setattr(remarks, "LOOK_UP_SECONDS", 0.2)
+    monkeypatch.setattr(incoming, "LOOK_UP_SECONDS", 0.2)
     slack.fail_next("users.info", status, retry_after=30)
-    [remark] = await before(await slack.say(slack.bob, "hi", thread=root.id))
-    assert (remark.author, remark.text) == (Person(slack.alice, slack.alice), "root")
+    [quote] = await before(await slack.say(slack.bob, "hi", thread=root.id))
+    assert (quote.author, quote.text) == (Person(slack.alice, slack.alice), "root")
 
 
 async def test_apps_are_named_and_never_taken_for_members(slack, before, root):
@@ -92,7 +93,7 @@ async def test_apps_are_named_and_never_taken_for_members(slack, before, root):
         post = await slack.say(slack.alice, "posted with her token", thread=root.id)
         post.extra = {"bot_id": ALERTS_BOT} | extra
     found = await before(await slack.say(slack.bob, "hi", thread=root.id))
-    assert [remark.author for remark in found[1:]] == [
+    assert [quote.author for quote in found[1:]] == [
         Person(ALERTS_BOT, "Sentry", bot=True),
         Person(ALERTS_BOT, "Deploys", bot=True),
         Person("B0GONE", "B0GONE", bot=True),
@@ -121,9 +122,9 @@ async def test_a_forwarded_message_is_quoted_without_reading_its_channel(slack, 
     hidden = slack.add_channel(bot_can_post=False, private=True)
     report = await slack.say(slack.guest, "a < b", channel=hidden, files={"a.log": b"boom"})
     await slack.say(slack.alice, "", thread=root.id, forward=report)
-    [said] = await inbox.take()
-    [quote] = said.quotes
-    assert (said.text, said.attachments) == ("", ())
+    [event] = await inbox.wait_for()
+    [quote] = event.quotes
+    assert (event.text, event.attachments) == ("", ())
     assert (quote.post, quote.text) == (report.id, "a < b")
     assert quote.author == Person(slack.guest, "Grace")
     assert await quote.attachments[0].fetch(10) == b"boom"
@@ -134,7 +135,7 @@ async def test_the_bots_own_post_is_quoted_only_from_another_thread(slack, platf
     for thread in root.id, None:
         ts = await platform.post(Place(slack.channel, thread), Page("Done."), "key")
         await slack.say(slack.alice, "again", thread=root.id, forward=slack.workspace.find(ts))
-    here, elsewhere = await inbox.take(2)
+    here, elsewhere = await inbox.wait_for(2)
     assert here.quotes == ()
     assert [(quote.text, quote.author.bot) for quote in elsewhere.quotes] == [("Done.", True)]
 
@@ -142,7 +143,7 @@ async def test_the_bots_own_post_is_quoted_only_from_another_thread(slack, platf
 async def test_an_app_that_mentions_the_bot_starts_nothing(slack, inbox, root):
     await slack.alert("Down", {}, thread=root.id, mention=True)
     await slack.say(slack.alice, "after", thread=root.id)
-    assert [said.text for said in await inbox.take()] == ["after"]
+    assert [event.text for event in await inbox.wait_for()] == ["after"]
 
 
 async def test_threads_have_no_titles_and_none_is_private(slack, platform, root):
@@ -152,9 +153,9 @@ async def test_threads_have_no_titles_and_none_is_private(slack, platform, root)
     assert slack.methods_called == set()
 
 
-async def test_each_preview_follows_its_message_as_a_remark_of_its_own(slack, root, before):
+async def test_each_preview_follows_its_message_as_a_quote_of_its_own(slack, root, before):
     root.extra["attachments"] = [link_preview("https://example.com", text) for text in "ab"]
     found = await before(await slack.say(slack.bob, "why?", thread=root.id, mention=True))
-    authors = [(remark.author.name, remark.text) for remark in found]
+    authors = [(quote.author.name, quote.text) for quote in found]
     assert authors == [("Alice", "root"), ("Sentry", "a"), ("Sentry", "b")]
-    assert len({remark.post for remark in found}) == 3
+    assert len({quote.post for quote in found}) == 3

@@ -11,7 +11,7 @@ import pytest
 from pydantic import ValidationError
 from slack_sdk.web.async_client import AsyncWebClient
 
-from adapters.slack import settings as manifest
+from adapters.slack import settings
 from adapters.slack.payloads import FORK_SHORTCUT
 from adapters.slack.settings import SlackSettings
 from bot.chat.events import Person
@@ -68,7 +68,7 @@ def events_read():
 
 
 def test_the_copy_for_pasting_is_the_one_that_init_links_to():
-    assert MANIFEST == manifest.MANIFEST
+    assert MANIFEST == settings.MANIFEST
 
 
 def test_the_scopes_are_exactly_those_that_calls_and_events_need():
@@ -80,7 +80,7 @@ def test_it_subscribes_to_exactly_the_events_that_the_code_reads():
     assert {event.partition(".")[0] for event in EVENTS} == set(events_read())
 
 
-def test_it_hears_every_kind_of_conversation_over_a_socket():
+def test_it_subscribes_to_every_kind_of_conversation_over_a_socket():
     assert {f"message.{kind}" for kind in KINDS} <= set(EVENTS)
     assert MANIFEST["settings"]["socket_mode_enabled"]
     assert MANIFEST["settings"]["interactivity"]["is_enabled"]

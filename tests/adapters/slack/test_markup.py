@@ -2,7 +2,7 @@
 
 import pytest
 
-from adapters.slack.markup import Opening, as_typed, read_opening, unnamed
+from adapters.slack.markup import LeadingTags, parse_leading_tags, to_plain_text, unnamed_targets
 from bot.chat.events import Place
 
 HERE = Place("C1", "1700000000.000100")
@@ -29,35 +29,35 @@ ANSWER_TS = "1700000009.000200"
     ],
 )
 def test_markup_becomes_what_was_typed(markup, typed):
-    assert as_typed(markup, {"@U1": "R&amp;D", "#C1": "dev"}) == typed
+    assert to_plain_text(markup, {"@U1": "R&amp;D", "#C1": "dev"}) == typed
 
 
 def test_only_missing_names_are_looked_up_and_each_once():
-    assert unnamed("<@U1> <#C1|> <@U1> <#C2|ops> <!here> <https://a.io>") == ["@U1", "#C1"]
+    assert unnamed_targets("<@U1> <#C1|> <@U1> <#C2|ops> <!here> <https://a.io>") == ["@U1", "#C1"]
 
 
 @pytest.mark.parametrize(
     ("markup", "opening"),
     [
-        (" <@UBOT>:\u00a0!stop", Opening("!stop", None, False)),
-        ("<@UBOT|forkbot>", Opening("", None, False)),
-        ("<@UBOT>:tada:", Opening(":tada:", None, False)),
-        ("ask <@UBOT>", Opening("ask <@UBOT>", None, False)),
-        ("<@U1> look", Opening("<@U1> look", None, True)),
-        ("<!here> look", Opening("<!here> look", None, True)),
-        ("<@UBOT> <@U1> wrote it", Opening("<@U1> wrote it", None, False)),
-        (f"<@UBOT> {ANSWER} again", Opening("again", ANSWER_TS, False)),
-        (f"{ANSWER}\n<@UBOT> again", Opening("again", ANSWER_TS, False)),
-        (f"{ANSWER[:-1]}|this one>", Opening("", ANSWER_TS, False)),
-        (f"{ANSWER} {ANSWER}", Opening(ANSWER, ANSWER_TS, False)),
-        (f"<{ARCHIVES}/C1/p1700000000000100> hm", Opening("hm", HERE.thread, False)),
-        (f"see {ANSWER}", Opening(f"see {ANSWER}", None, False)),
+        (" <@UBOT>:\u00a0!stop", LeadingTags("!stop", None, False)),
+        ("<@UBOT|forkbot>", LeadingTags("", None, False)),
+        ("<@UBOT>:tada:", LeadingTags(":tada:", None, False)),
+        ("ask <@UBOT>", LeadingTags("ask <@UBOT>", None, False)),
+        ("<@U1> look", LeadingTags("<@U1> look", None, True)),
+        ("<!here> look", LeadingTags("<!here> look", None, True)),
+        ("<@UBOT> <@U1> wrote it", LeadingTags("<@U1> wrote it", None, False)),
+        (f"<@UBOT> {ANSWER} again", LeadingTags("again", ANSWER_TS, False)),
+        (f"{ANSWER}\n<@UBOT> again", LeadingTags("again", ANSWER_TS, False)),
+        (f"{ANSWER[:-1]}|this one>", LeadingTags("", ANSWER_TS, False)),
+        (f"{ANSWER} {ANSWER}", LeadingTags(ANSWER, ANSWER_TS, False)),
+        (f"<{ARCHIVES}/C1/p1700000000000100> hm", LeadingTags("hm", HERE.thread, False)),
+        (f"see {ANSWER}", LeadingTags(f"see {ANSWER}", None, False)),
     ],
 )
 def test_the_opening_is_taken_off(markup, opening):
-    assert read_opening(markup, "UBOT", HERE) == opening
+    assert parse_leading_tags(markup, "UBOT", HERE) == opening
 
 
 @pytest.mark.parametrize("place", [Place("C1"), Place("C1", "1.000001"), Place("C2", HERE.thread)])
 def test_a_link_to_another_thread_stays_in_the_text(place):
-    assert read_opening(ANSWER, "UBOT", place) == Opening(ANSWER, None, False)
+    assert parse_leading_tags(ANSWER, "UBOT", place) == LeadingTags(ANSWER, None, False)

@@ -7,9 +7,14 @@ from pathlib import Path
 import pytest
 
 from adapters.slack.downloads import may_have_token
-from adapters.slack.markup import as_typed, unnamed
-from adapters.slack.payloads import Click, Message, Slash, parse
-from adapters.slack.post_text import read_posted
+from adapters.slack.markup import to_plain_text, unnamed_targets
+from adapters.slack.message_content import parse_content
+from adapters.slack.payloads import (
+    ButtonPayload,
+    MessagePayload,
+    SlashCommandPayload,
+    parse_payload,
+)
 from bot.chat.events import Place
 
 BOT = "UBOT"
@@ -50,22 +55,22 @@ def press(**container):
     ],
 )
 def test_what_is_not_for_the_bot_is_dropped(body):
-    assert parse(body, BOT) is None
+    assert parse_payload(body, BOT) is None
 
 
 def test_the_two_events_of_a_mention_with_a_file_parse_alike():
     files = [{"name": "a.png"}, {"id": "F2", "file_access": "check_file_info"}]
-    message = parse(event(subtype="file_share", channel_type="channel", files=files), BOT)
-    assert message == parse(event(type="app_mention", files=files), BOT)
+    message = parse_payload(event(subtype="file_share", channel_type="channel", files=files), BOT)
+    assert message == parse_payload(event(type="app_mention", files=files), BOT)
     assert [file.name for file in message.files] == ["a.png", "F2"]
 
 
 def test_an_event_that_does_not_say_is_not_taken_for_unshared():
-    assert parse(event(), BOT).shared is None
+    assert parse_payload(event(), BOT).shared is None
 
 
-def test_a_click_on_a_whisper_has_a_thread_and_a_stable_id():
-    click = parse(press(thread_ts="1.0", is_ephemeral=True), BOT)
+def test_a_click_on_an_ephemeral_reply_has_a_thread_and_a_stable_id():
+    click = parse_payload(press(thread_ts="1.0", is_ephemeral=True), BOT)
     assert (click.place, click.id, click.action) == (Place("C1", "1.0"), "t1", "stop")
 
 
@@ -79,7 +84,7 @@ def recorded():
 def test_a_recorded_conversation_yields_only_what_the_person_said(recorded):
     bodies = recorded("recorded/mention-reply-edit-sequence")
     bot = recorded("recorded/dm")["botUserId"]
-    message, mention, reply = filter(None, (parse(body, bot) for body in bodies))
+    message, mention, reply = filter(None, (parse_payload(body, bot) for body in bodies))
     assert message == mention
     assert (message.to_bot, message.place.thread, message.shared) == (True, None, False)
     assert (reply.to_bot, reply.place.thread) == (False, message.ts)
@@ -88,33 +93,36 @@ def test_a_recorded_conversation_yields_only_what_the_person_said(recorded):
 def test_recorded_direct_messages_files_and_channel_names(recorded):
     def read(name, key):
         file = recorded(f"recorded/{name}")
-        return parse(file[key], file["botUserId"])
+        return parse_payload(file[key], file["botUserId"])
 
     assert read("dm", "dmMessage").to_bot
     mention = read("streaming", "aiMentionWithFile")
     [file] = mention.files
-    assert (mention.echo, file.name, file.size) == (True, "image.png", 214244)
+    assert (mention.is_app_mention, file.name, file.size) == (True, "image.png", 214244)
     assert file.url.endswith("/download/image.png")
     assert may_have_token(file.url, "https://slack.com/api/")
-    assert [tag[0] for tag in unnamed(read("channel-mention", "mention").markup)] == ["@", "#"]
+    assert [tag[0] for tag in unnamed_targets(read("channel-mention", "mention").markup)] == [
+        "@",
+        "#",
+    ]
 
 
 def test_recorded_blocks_are_read_once(recorded):
-    prompt = read_posted(recorded("recorded/streaming")["promptMessage"]["event"])
+    prompt = parse_content(recorded("recorded/streaming")["promptMessage"]["event"])
     assert prompt.markup == "Which option should I use?\nSelect an option to continue:"
     typed = recorded("recorded/channel-mention")["mention"]["event"]
     for message in typed, typed | {"text": ""}, typed | {"bot_id": "B1"}:
-        assert as_typed(read_posted(message).markup, {}) == as_typed(typed["text"], {})
+        assert to_plain_text(parse_content(message).markup, {}) == to_plain_text(typed["text"], {})
 
 
 def test_recorded_commands_and_clicks(recorded):
     body = recorded("recorded/slash-commands")["slashCommandWithArgs"]
-    slash = parse(body, BOT)
-    assert isinstance(slash, Slash)
+    slash = parse_payload(body, BOT)
+    assert isinstance(slash, SlashCommandPayload)
     assert (slash.place, slash.markup) == (Place(body["channel_id"]), body["text"])
 
     body = recorded("recorded/streaming")["buttonAction"]
-    click = parse(body, BOT)
+    click = parse_payload(body, BOT)
     assert (click.ts, click.place.thread) == (body["message"]["ts"], body["message"]["thread_ts"])
     assert click.action == body["actions"][0]["value"]
 
@@ -123,25 +131,25 @@ def test_recorded_commands_and_clicks(recorded):
     "name",
     ["actions-reactions", "channel-mention", "dm", "member-joined-channel", "modals", "streaming"],
 )
-def test_every_recorded_payload_parses_and_each_mention_is_heard(recorded, name):
+def test_every_recorded_payload_parses_and_each_mention_is_received(recorded, name):
     file = recorded(f"recorded/{name}")
     for key, body in file.items():
         if isinstance(body, dict):
-            payload = parse(body, file["botUserId"])
+            payload = parse_payload(body, file["botUserId"])
             assert "mention" not in key.lower() or payload.to_bot
 
 
 @pytest.mark.parametrize(
     ("shape", "kind"),
     [
-        ("MessageFileShare", Message),
-        ("MessageThreadBroadcast", Message),
+        ("MessageFileShare", MessagePayload),
+        ("MessageThreadBroadcast", MessagePayload),
         ("MessageBot", type(None)),
         ("MessageDeleted", type(None)),
-        ("MessageShortcut", Click),
+        ("MessageShortcut", ButtonPayload),
     ],
 )
 def test_published_shapes_have_the_fields_that_are_read(recorded, shape, kind):
     body = recorded(f"shapes/{shape}Payload") | {"callback_id": "fork"}
     body.get("event", {}).update(user="U1", thread_ts="1.0")
-    assert isinstance(parse(body, BOT), kind)
+    assert isinstance(parse_payload(body, BOT), kind)

@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from adapters.slack.api import failure
-from adapters.slack.settings import LIMITS
+from adapters.slack.api import translate_error
+from adapters.slack.limits import LIMITS
 from bot.chat.events import Person, Place
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited, Urgency
 from bot.render.page import Button, Page
@@ -38,7 +38,7 @@ async def test_each_of_25_buttons_on_a_full_page_reports_its_own_action(slack, i
     assert post.buttons == [button.label for button in buttons]
     for button in buttons:
         await slack.click(slack.alice, post, button.label)
-        [click] = await inbox.take()
+        [click] = await inbox.wait_for()
         assert (click.post, click.action) == (post.id, button.action)
     assert slack.refused == []
 
@@ -47,7 +47,7 @@ async def test_an_edit_drops_both_mention_and_buttons(slack, platform, inbox, se
     post = await send(Page("Allow it?", buttons=(Button("Allow", "yes"),), mention=slack.bob))
     assert post.text == f"{slack.mention(slack.bob)} Allow it?"
     await slack.click(slack.bob, post, "Allow")
-    assert [click.action for click in await inbox.take()] == ["yes"]
+    assert [click.action for click in await inbox.wait_for()] == ["yes"]
     await platform.edit(Place(slack.channel), post.id, Page("Allowed."))
     assert (post.text, post.buttons) == ("Allowed.", [])
     assert (slack.pings, slack.refused) == ([slack.bob], [])
@@ -178,7 +178,7 @@ async def test_a_channel_without_the_bot_is_refused_with_the_remedy(slack, send,
     ],
 )
 def test_an_error_in_a_200_answer_counts(body, kind, text):
-    error = failure("reactions.add", 200, {}, body, "forkbot")
+    error = translate_error("reactions.add", 200, {}, body, "forkbot")
     assert isinstance(error, kind)
     assert text in str(error)
 
@@ -207,7 +207,9 @@ def test_spending_the_limits_in_full_draws_no_429_despite_delays(call, method):
 
 
 @pytest.mark.parametrize("spoil", [("s3cret", "s3cret-wrong"), ("127.0.0.1:", "127.0.0.1:port")])
-async def test_a_proxys_password_is_not_shown(slack, make_platform, hasty, monkeypatch, spoil):
+async def test_a_proxys_password_is_not_shown(
+    slack, make_platform, no_retry_pauses, monkeypatch, spoil
+):
     url = slack.api_url.replace("http", "https")
     async with ForwardProxy(urlsplit(slack.api_url).netloc) as proxy:
         monkeypatch.delenv("no_proxy")

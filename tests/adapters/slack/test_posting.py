@@ -64,7 +64,9 @@ async def test_a_thread_whose_reply_was_lost_is_opened_once(slack, platform, thr
     assert [post.id for post in slack.posts(None)] == [place.thread]
 
 
-async def test_nothing_is_posted_while_the_look_fails(slack, platform, thread, tried, hasty):
+async def test_nothing_is_posted_while_the_look_fails(
+    slack, platform, thread, tried, no_retry_pauses
+):
     slack.fail_next("history", 503, times=4)
     with pytest.raises(PlatformUnavailable):
         await platform.post(thread, HELLO, "key", tried)

@@ -23,10 +23,10 @@ async def test_a_file_arrives_whole_with_no_text_or_ping(slack, platform, thread
     assert (slack.pings, slack.refused) == ([], [])
 
 
-async def test_the_bot_does_not_hear_its_own_file(slack, platform, inbox, thread):
+async def test_the_bot_does_not_receive_its_own_file(slack, platform, inbox, thread):
     await platform.upload(thread, "a.patch", PATCH, "key")
     await slack.say(slack.alice, "thanks", thread=thread.thread)
-    assert [act.text for act in await inbox.take()] == ["thanks"]
+    assert [event.text for event in await inbox.wait_for()] == ["thanks"]
 
 
 @pytest.mark.parametrize("step", STEPS)

@@ -6,9 +6,7 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import pytest
 
-from adapters.slack import api, history
-from adapters.slack import history as stirred
-from adapters.slack import settings as limits
+from adapters.slack import api, history, limits
 from bot.chat.events import Place
 from bot.chat.platform import ChannelActivity, PlatformUnavailable
 from bot.render.page import Page
@@ -34,7 +32,7 @@ def old_thread(slack):
 
 
 def texts(messages):
-    return [said.text for said in messages]
+    return [event.text for event in messages]
 
 
 async def test_channels_are_those_that_the_bot_can_be_spoken_to_in(slack, platform):
@@ -59,7 +57,7 @@ async def test_what_is_fetched_equals_what_came_live(slack, platform, inbox, sin
     await slack.say(slack.alice, "again", reply_to=answer)
     await slack.say(slack.guest, f"{slack.mention(slack.bob)} see", thread=root.id, forward=quoted)
     await slack.say(slack.alice, "for all", thread=root.id, subtype="thread_broadcast")
-    live = list({said.post: said for said in await inbox.take(4 if direct else 5)}.values())
+    live = list({event.post: event for event in await inbox.wait_for(4 if direct else 5)}.values())
 
     assert await platform.fetch_activity(channel, since, []) == ChannelActivity(live[:1], [thread])
     fetched = await platform.fetch_messages(thread, since)
@@ -85,8 +83,8 @@ async def test_only_threads_with_new_replies_are_named(slack, platform, since, o
     recent, quiet = await old_thread(days=6, mention=False), await old_thread()
     for thread in ancient, recent:
         await slack.say(slack.bob, "new", thread=thread.thread, mention=True)
-    sweep = await platform.fetch_activity(slack.channel, since, [quiet, ancient])
-    assert sweep == ChannelActivity([], [ancient, recent])
+    activity = await platform.fetch_activity(slack.channel, since, [quiet, ancient])
+    assert activity == ChannelActivity([], [ancient, recent])
     assert slack.calls["conversations.history"] == 1
     assert texts(await platform.fetch_messages(ancient, since)) == ["new"]
 
@@ -114,7 +112,7 @@ async def test_talk_that_cannot_concern_the_bot_costs_no_look_up(
 async def test_the_latest_known_threads_beyond_the_search_are_named_unseen(
     slack, platform, since, old_thread, monkeypatch
 ):
-    monkeypatch.setattr(stirred, "KNOWN_BEYOND", 2)
+    monkeypatch.setattr(history, "MAX_OLD_THREADS", 2)
     slack.items_in_a_page = 1
     threads = [await old_thread() for _ in range(6)]
     assert (await platform.fetch_activity(slack.channel, since, threads)).threads == threads[:2]
@@ -123,10 +121,10 @@ async def test_the_latest_known_threads_beyond_the_search_are_named_unseen(
 
 async def test_a_flood_is_read_to_a_bound_and_its_latest_are_kept(slack, platform, since, caplog):
     slack.items_in_a_page = 1
-    for number in range(history.PAGES + 2):
+    for number in range(history.MAX_PAGES + 2):
         await slack.say(slack.alice, str(number), mention=True)
-    sweep = await platform.fetch_activity(slack.channel, since, [])
-    assert texts(sweep.said) == [str(number) for number in range(2, 12)]
+    activity = await platform.fetch_activity(slack.channel, since, [])
+    assert texts(activity.said) == [str(number) for number in range(2, 12)]
     assert "more new messages than are fetched" in caplog.text
 
 
@@ -147,10 +145,12 @@ async def test_what_is_gone_gives_nothing(slack, platform, since, how):
     assert await platform.fetch_messages(thread, since) == []
 
 
-async def test_rate_limits_are_waited_out_and_an_outage_is_raised(slack, platform, since, hasty):
+async def test_rate_limits_are_waited_out_and_an_outage_is_raised(
+    slack, platform, since, no_retry_pauses
+):
     await slack.say(slack.alice, "go", mention=True)
     for call in "users.conversations", "history", "conversations.info", "users.info":
-        slack.fail_next(call, 429, retry_after=0, times=len(api._PAUSES) + 3)
+        slack.fail_next(call, 429, retry_after=0, times=len(api._RETRY_PAUSES) + 3)
     assert await platform.channels() == [slack.channel]
     assert texts((await platform.fetch_activity(slack.channel, since, [])).said) == ["go"]
     slack.fail_next("history", 503, times=4)
@@ -161,12 +161,12 @@ async def test_rate_limits_are_waited_out_and_an_outage_is_raised(slack, platfor
 async def test_catching_up_leaves_room_for_reading_a_discussion(slack, platform, since, old_thread):
     thread = await old_thread()
     await slack.say(slack.bob, "why?", thread=thread.thread, mention=True)
-    [said] = await platform.fetch_messages(thread, since)
-    share = limits.BULK_SHARES["conversations.replies"]
+    [event] = await platform.fetch_messages(thread, since)
+    share = limits.BACKFILL_SHARES["conversations.replies"]
     async with anyio.create_task_group() as tasks:
         for _ in range(60):
             tasks.start_soon(platform.fetch_messages, thread, since)
         await slack.until(lambda: slack.calls["conversations.info"] >= share)
-        assert texts(await platform.discussion(said, 5))[-1] == "an old reply"
+        assert texts(await platform.discussion(event, 5))[-1] == "an old reply"
         tasks.cancel_scope.cancel()
     assert (slack.calls["conversations.replies"], slack.refused) == (share + 1, [])

@@ -10,14 +10,14 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from adapters.slack import socket_mode as connection
+from adapters.slack import socket_mode
 from bot.chat.events import Place
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, PlatformUnreachable
 from bot.problem import Problem
 from bot.render.page import Page
 
 
-async def ignore(act):
+async def ignore(event):
     pass
 
 
@@ -64,7 +64,7 @@ async def test_a_wrong_token_is_a_problem_with_a_remedy(make_platform, caplog, t
     assert not any(token and token in text for token in tokens.values())
 
 
-async def test_an_unreachable_api_is_a_problem(make_platform, closed_port, caplog, hasty):
+async def test_an_unreachable_api_is_a_problem(make_platform, closed_port, caplog, no_retry_pauses):
     platform = make_platform(api_url=closed_port)
     assert f"Could not connect to Slack at {closed_port}" in await problem(platform, caplog)
     with pytest.raises(PlatformUnavailable):
@@ -95,8 +95,8 @@ async def test_an_answer_that_is_not_slacks_raises_nothing_of_the_sdks(
 async def test_no_proxy_is_obeyed(slack, make_platform, closed_port, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", closed_port)
 
-    async def answer(act):
-        await act.reply_ephemeral(Page("direct"))
+    async def answer(event):
+        await event.reply_ephemeral(Page("direct"))
 
     async with anyio.create_task_group() as tasks:
         await tasks.start(make_platform().listen, answer)
@@ -107,7 +107,9 @@ async def test_no_proxy_is_obeyed(slack, make_platform, closed_port, monkeypatch
 
 @pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize("method", ["auth.test", "apps.connections.open"])
-async def test_listening_can_be_tried_again_after_an_outage(slack, platform, hasty, method, status):
+async def test_listening_can_be_tried_again_after_an_outage(
+    slack, platform, no_retry_pauses, method, status
+):
     slack.fail_next(method, status, retry_after=0, times=4)
     with pytest.raises(PlatformUnreachable):
         await platform.listen(ignore)
@@ -125,33 +127,40 @@ async def test_a_socket_that_will_not_open_is_unreachable(slack, platform, close
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(connection, "DEADLINE_SECONDS", 0.4)
-    monkeypatch.setattr(connection, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(socket_mode, "DEADLINE_SECONDS", 0.4)
+    monkeypatch.setattr(socket_mode, "FIRST_PAUSE", 0.01)
 
 
-async def test_a_half_open_socket_is_closed_and_replaced(quick, slack, platform):
-    heard = []
+async def test_a_half_open_socket_is_closed_and_replaced(quick, slack, platform, monkeypatch):
+    at_request, at_connect = [], []  # `last_alive_at` as each socket is asked for, and announced
+    request_url = socket_mode.SocketModeConnection._request_url
+
+    def noting(connection):
+        at_request.append(connection.last_alive_at)
+        return request_url(connection)
+
+    monkeypatch.setattr(socket_mode.SocketModeConnection, "_request_url", noting)
     async with anyio.create_task_group() as tasks:
-        await tasks.start(platform.listen, ignore, lambda: heard.append(platform.last_alive_at))
+        await tasks.start(
+            platform.listen, ignore, lambda: at_connect.append(platform.last_alive_at)
+        )
         greeted = platform.last_alive_at
         await slack.until(lambda: platform.last_alive_at > greeted, timeout=5)  # by a pong
         slack.go_silent()
-        await anyio.sleep(0.05)
-        last = platform.last_alive_at
-        await slack.until(
-            lambda: platform.last_alive_at > last and slack.sockets.count == 1, timeout=5
-        )
+        await slack.until(lambda: len(at_connect) == 2 and slack.sockets.count == 1, timeout=5)
         tasks.cancel_scope.cancel()
-    assert heard == [None, last]
+    last = at_request[1]
+    assert at_connect == [None, last]
+    assert platform.last_alive_at > last
 
 
 async def test_many_breaks_leak_no_socket(quick, slack, inbox, monkeypatch):
-    monkeypatch.setattr(connection, "LONGEST_PAUSE", 0.01)
+    monkeypatch.setattr(socket_mode, "LONGEST_PAUSE", 0.01)
     for count in range(2, 14):
         await (slack.sockets.warn("refresh_requested") if count % 2 else slack.drop_connections())
         await slack.until(lambda count=count: inbox.connections == count, timeout=5)
     await slack.say(slack.alice, "still there?", channel=slack.direct(slack.alice))
-    assert [said.text for said in await inbox.take()] == ["still there?"]
+    assert [event.text for event in await inbox.wait_for()] == ["still there?"]
     await slack.until(lambda: slack.sockets.count == 1)
     assert slack.refused == []
 
@@ -165,7 +174,7 @@ async def test_a_socket_is_read_until_the_next_one_is_open(slack, inbox, reason)
     slack.sockets.turned_on = True
     assert slack.sockets.newest() is old
     await slack.slash(slack.alice, "in between")
-    assert [command.text for command in await inbox.take()] == ["in between"]
+    assert [command.text for command in await inbox.wait_for()] == ["in between"]
     await slack.until(lambda: old.closed)
     assert (inbox.connections, slack.sockets.newest() is None) == (2, False)
 

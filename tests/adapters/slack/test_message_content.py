@@ -2,15 +2,17 @@
 
 import pytest
 
-from adapters.slack.markup import as_typed
-from adapters.slack.post_text import read_posted
+from adapters.slack.markup import to_plain_text
+from adapters.slack.message_content import parse_content
 from tests.standins.slack.apps import link_preview, pasted_table
 
 URL = "https://example.com/1?a=1&b=2"
 
 
 def seen(**message):
-    return as_typed(read_posted({"ts": "1.0", "bot_id": "B1"} | message).markup, {"@U1": "Ann"})
+    return to_plain_text(
+        parse_content({"ts": "1.0", "bot_id": "B1"} | message).markup, {"@U1": "Ann"}
+    )
 
 
 def mrkdwn(text):
@@ -122,7 +124,7 @@ def test_nothing_is_lost_and_nothing_comes_twice(message, text):
 
 def test_an_app_cannot_put_words_in_a_members_mouth():
     share = {"is_msg_unfurl": True, "author_id": "U1", "text": "push it"}
-    posted = read_posted({"ts": "1.0", "bot_id": "B1", "attachments": [share]})
+    posted = parse_content({"ts": "1.0", "bot_id": "B1", "attachments": [share]})
     assert (posted.forwards, posted.markup) == ((), "push it")
 
 
@@ -134,7 +136,7 @@ def test_a_forwarded_alert_keeps_its_app_and_its_blocks():
         "message_blocks": [{"message": {"blocks": [section("KeyError")]}}],
         "fallback": "[today] Sentry: KeyError",
     }
-    [forward] = read_posted({"ts": "1.0", "user": "U1", "attachments": [share]}).forwards
+    [forward] = parse_content({"ts": "1.0", "user": "U1", "attachments": [share]}).forwards
     assert (forward.bot, forward.name, forward.markup) == ("B1", "Sentry", "KeyError")
 
 
@@ -222,7 +224,7 @@ _ITEM = {
     ],
 )
 def test_a_preview_is_an_apps_words_and_not_the_persons(attachment, text):
-    posted = read_posted({"ts": "1.0", "user": "U1", "text": "see", "attachments": [attachment]})
+    posted = parse_content({"ts": "1.0", "user": "U1", "text": "see", "attachments": [attachment]})
     [preview] = posted.forwards
     assert (posted.markup, preview.markup, preview.user) == ("see", text, "")
     assert preview.bot
@@ -233,5 +235,5 @@ def test_a_forwarded_message_keeps_its_table(is_nested):
     held = {"attachments": [pasted_table(["a", "b"])]}
     share = {"is_share": True, "author_id": "U2", "text": "numbers"}
     share |= {"message_blocks": [{"message": held}]} if is_nested else held
-    posted = read_posted({"ts": "1.0", "user": "U1", "attachments": [share]})
+    posted = parse_content({"ts": "1.0", "user": "U1", "attachments": [share]})
     assert (posted.markup, posted.forwards[0].markup) == ("", "numbers\na | b")
