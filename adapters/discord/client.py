@@ -1,15 +1,4 @@
-"""Discord's errors, as the three that a platform may raise, each refusal with its remedy.
-
-Runs REST calls to their end, and turns the SDK's errors into the platform protocol's.
-
-Up to when the bot has heard everything, and whether it knows its servers yet.
-
-The discord.py client: what it asks Discord for, the channels it knows, and its end.
-
-The permissions that the bot needs, and the link that grants them.
-
-Sends all traffic to Discord through `HTTPS_PROXY`, which discord.py does not read.
-"""
+"""The discord.py client as forkbot sets it up: its REST calls, their errors, and its proxy."""
 
 import asyncio
 import logging
@@ -23,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import anyio
+import anyio.lowlevel
 import discord
 from discord import app_commands
 from discord.http import HTTPClient
@@ -32,15 +22,24 @@ from adapters.discord.markup import channel_name
 from bot.chat.events import Place
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 
+if TYPE_CHECKING:
+    from discord.abc import PrivateChannel
+    from discord.guild import GuildChannel
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
 CONNECTION_ERRORS = (aiohttp.ClientError, OSError)
-ANSWERS = (discord.HTTPException, aiohttp.ClientResponseError)
+STATUS_ERRORS = (discord.HTTPException, aiohttp.ClientResponseError)
 """The errors that have a status."""
 WRONG_TOKEN = (
     "Discord does not accept DISCORD_TOKEN. At https://discord.com/developers/applications, "
     "open the application's Bot page, reset the token and copy the new one."
 )
-LOCKED = "This thread is locked. Ask a moderator to unlock it."
-_BAN_SECONDS = 60
+_LOCKED = "This thread is locked. Ask a moderator to unlock it."
+_ARCHIVED = 50083
+_BAN_SECONDS = 60  # for a 429 that names no wait
 _REMEDIES = {
     10003: "That channel or thread no longer exists. Start again in another.",
     10008: "That message no longer exists.",
@@ -49,103 +48,136 @@ _REMEDIES = {
     40067: "This forum needs a tag on every post. Add one to this post and try again.",
     50008: "A forum holds only posts. Start one, and mention forkbot in it.",
     50024: "Discord allows no thread here. Use a text channel or a forum.",
-    50083: "This thread is archived. Send a message in it to reopen it.",
-    160005: LOCKED,
+    _ARCHIVED: "This thread is archived. Send a message in it to reopen it.",
+    160005: _LOCKED,
     160006: "This server has as many active threads as Discord allows. Close some.",
 }
 
 
-def failure(error: Exception, channel: object, needs: Sequence[str]) -> Exception:
-    """`channel` is None if the bot cannot see it. `needs` are the permissions of the call."""
-    match error:
-        case discord.RateLimited():
-            return RateLimited(error.retry_after)
-        case discord.HTTPException(status=429):
-            return RateLimited(float(error.response.headers.get("Retry-After", _BAN_SECONDS)))
-        case discord.HTTPException() if error.status >= 500:
-            return PlatformUnavailable(f"Discord answered {error.status}")
-        case discord.HTTPException():
-            return PlatformRefused(_remedy(error, channel, needs))
-    return PlatformUnavailable(f"cannot reach Discord: {cause(error)}")
+class DiscordClient(discord.Client):
+    """A discord.py client that pings nobody, caches no messages, and ends its tasks on closing."""
+
+    def __init__(self) -> None:
+        discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+        discord.http.Ratelimit = Bucket  # type: ignore[misc]
+        super().__init__(
+            intents=discord.Intents(guilds=True, guild_messages=True, message_content=True),
+            allowed_mentions=discord.AllowedMentions.none(),
+            max_ratelimit_timeout=LONGEST_WAIT,
+            max_messages=None,
+            http_trace=_without_thread_retries(),
+        )
+        self.calls = RestCalls(self)
+        self.liveness = Liveness()
+        self._kept_channels: dict[int, GuildChannel] = {}
+        self._handler_scopes: set[anyio.CancelScope] = set()
+        self.tree = app_commands.CommandTree(
+            self,
+            allowed_contexts=app_commands.AppCommandContext(guild=True),
+            allowed_installs=app_commands.AppInstallationType(guild=True),
+        )
+
+    async def setup_hook(self) -> None:
+        """Register the commands with Discord. discord.py calls this after logging in."""
+        try:
+            await self.tree.sync()
+        except (discord.HTTPException, discord.RateLimited) as error:
+            log.warning("Could not register /forkbot with Discord; mentions still work: %s", error)
+
+    async def close(self) -> None:
+        """End the event handlers and the REST calls that are under way, then disconnect."""
+        for handler in self._handler_scopes:
+            handler.cancel()
+        self.liveness.release_waiters()
+        await self.calls.close()
+        await super().close()
+
+    def keep_channels(self) -> None:
+        """Keep the known channels available until `release_channels`.
+
+        A new session empties the cache until Discord has announced the servers again.
+        """
+        self._kept_channels |= {channel.id: channel for channel in self.get_all_channels()}
+
+    def release_channels(self) -> None:
+        self._kept_channels = {}
+
+    def get_channel(
+        self, channel: int, /
+    ) -> "GuildChannel | discord.Thread | PrivateChannel | None":
+        return super().get_channel(channel) or self._kept_channels.get(channel)
+
+    async def find_channel(self, channel: int) -> discord.abc.GuildChannel | discord.Thread:
+        """Return a channel or thread, fetching it if need be. An archived thread is not cached."""
+        found = self.get_channel(channel) or await self.fetch_channel(channel)
+        if isinstance(found, discord.abc.PrivateChannel):
+            raise PlatformRefused("forkbot works in servers only.")
+        return found
+
+    def messageable(self, place: Place, post: str | None = None) -> discord.PartialMessageable:
+        """Return the channel or thread that holds the messages of a place, or this one post.
+
+        A thread has the id of the post that it hangs from, which stays in the channel. Only a forum
+        keeps that post in the thread.
+        """
+        channel = self.get_channel(int(place.channel))
+        guild = channel.guild.id if isinstance(channel, discord.abc.GuildChannel) else None
+        is_starter = post == place.thread and not isinstance(channel, discord.ForumChannel)
+        container = place.channel if is_starter or place.thread is None else place.thread
+        return self.get_partial_messageable(int(container), guild_id=guild)
+
+    async def retry_if_archived(self, thread: int, call: Callable[[], Awaitable[object]]) -> None:
+        """Make a call in a thread. If the thread is archived, reopen it and call again.
+
+        A new post reopens an archived thread by itself, but nothing else does.
+        """
+        try:
+            await call()
+            return
+        except discord.HTTPException as error:
+            if error.code != _ARCHIVED:
+                raise
+        found = await self.fetch_channel(thread)
+        if isinstance(found, discord.Thread) and found.archived:
+            if found.locked:
+                raise PlatformRefused(_LOCKED)
+            await found.edit(archived=False)
+        await call()
+
+    @contextmanager
+    def handling(self, what: str) -> Iterator[None]:
+        """Run the handler of an event until it ends or the client closes, and log its failure.
+
+        discord.py starts a task for each event and forgets it, so nothing else would end that task.
+        """
+        with anyio.CancelScope() as scope:
+            self._handler_scopes.add(scope)
+            try:
+                yield
+            except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
+                log.warning("Could not handle a %s from Discord: %s", what, error)
+            finally:
+                self._handler_scopes.discard(scope)
 
 
-def cause(error: Exception) -> str:
-    """Say why Discord was not reached. aiohttp's own words may hold the password of a proxy."""
-    if isinstance(error, ANSWERS):
-        return f"status {error.status}"
-    if isinstance(error, aiohttp.InvalidURL):
-        return "an address is not valid"
-    return (str(error) or "no answer") if isinstance(error, CONNECTION_ERRORS) else "it hung up"
+class RestCalls:
+    """Runs each REST call in a task of its own, and owns those tasks until they end.
 
+    A call must outlive a cancelled caller: cancelling one that waits out a global rate limit would
+    leave discord.py blocking every later call. Only `close` cancels a call.
+    """
 
-def lacking(channel: object, needs: Sequence[str] = ()) -> list[str]:
-    """The permissions that the bot is known to lack there, without a request."""
-    if not isinstance(channel, discord.abc.GuildChannel):
-        return []
-    held = channel.permissions_for(channel.guild.me)
-    return [name for name in ("view_channel", *needs) if not getattr(held, name)]
-
-
-def require(channel: object, needs: Sequence[str]) -> None:
-    if wanted := lacking(channel, needs):
-        raise PlatformRefused(_ask_for(wanted, channel))
-
-
-def _remedy(error: discord.HTTPException, channel: object, needs: Sequence[str]) -> str:
-    if error.code in _REMEDIES:
-        return _REMEDIES[error.code]
-    if error.status == 401:
-        return WRONG_TOKEN
-    if error.status != 403:
-        return f"Discord refused: {error.text or error.status}"
-    if wanted := lacking(channel, needs) if channel else ["view_channel", *needs]:
-        return _ask_for(wanted, channel)
-    return (
-        f"Discord refused in {_where(channel)}: {error.text}. "
-        "If this is a private thread, mention forkbot in it to let it in."
-    )
-
-
-def _ask_for(wanted: Sequence[str], channel: object) -> str:
-    names = ", ".join(name.replace("_", " ").title().replace(" In ", " in ") for name in wanted)
-    return (
-        f"forkbot lacks a permission in {_where(channel)}. "
-        f"In the channel's settings, under Permissions, give its role: {names}."
-    )
-
-
-def _where(channel: object) -> str:
-    return channel_name(channel) or "this channel"
-
-
-T = TypeVar("T")
-
-
-def without_thread_retries() -> aiohttp.TraceConfig:
-    """discord.py repeats a request after a 5xx, though the first may have opened a thread."""
-
-    async def check(_: object, __: object, end: aiohttp.TraceRequestEndParams) -> None:
-        if end.method == "POST" and end.url.name == "threads" and end.response.status >= 500:
-            end.response.close()
-            raise PlatformUnavailable(f"Discord answered {end.response.status}")
-
-    trace = aiohttp.TraceConfig()
-    trace.on_request_end.append(check)
-    return trace
-
-
-class Calls:
     def __init__(self, client: discord.Client) -> None:
         self._client = client
+        # A task group would need a host task, and a client can be connected without `listen`.
         self._running: set[asyncio.Task[object]] = set()
 
     async def make(
         self, call: Callable[[], Awaitable[T]], place: Place, needs: Sequence[str] = ()
     ) -> T:
-        """`needs` names the permissions that the call takes in `place`, as discord.py does.
+        """Make a call, and raise only the errors of `Platform`. A cancelled caller leaves at once.
 
-        A cancelled caller leaves at once, but the call goes on: cancelling one that waits out a
-        global rate limit would leave discord.py blocking every later call.
+        `needs` names the permissions that the call takes in `place`, as discord.py spells them.
         """
         if self._client.user is None or self._client.is_closed():
             raise PlatformUnavailable("not connected to Discord")
@@ -157,10 +189,16 @@ class Calls:
             raise PlatformUnavailable("the connection to Discord was closed")
         return task.result()
 
-    def abandon(self) -> None:
-        """For when the client closes, after which no later call can be harmed."""
-        for task in self._running:
-            task.cancel()
+    async def close(self) -> None:
+        """Cancel the calls that are still running, and wait until they have ended.
+
+        The client is closing, so there is no later call that this could block.
+        """
+        while self._running:
+            # Cancel again each time, because discord.py may sleep as a call leaves its bucket.
+            for task in self._running:
+                task.cancel()
+            await anyio.lowlevel.checkpoint()
 
     def _forget(self, task: asyncio.Task[object]) -> None:
         self._running.discard(task)
@@ -173,26 +211,35 @@ class Calls:
         try:
             return await call()
         except (discord.RateLimited, discord.HTTPException, *CONNECTION_ERRORS) as error:
-            raise failure(error, self._client.get_channel(int(place.channel)), needs) from error
+            raise _translate_error(
+                error, self._client.get_channel(int(place.channel)), needs
+            ) from error
 
 
-class Pulse:
+class Liveness:
+    """Tracks up to when the bot has received everything, and whether its session is ready.
+
+    After a crash, the chat layer fetches what was written since `last_alive_at`. That time must
+    therefore not pass a message that is not yet stored.
+    """
+
     def __init__(self) -> None:
         self._latest: datetime | None = None
         self._holds: dict[object, datetime | None] = {}
-        self._settled = asyncio.Event()
-        self._settled.set()
+        self._ready = asyncio.Event()
+        self._ready.set()
 
     @property
     def last_alive_at(self) -> datetime | None:
+        """The time that the oldest hold keeps, or else when the gateway was last known to work."""
         return next(iter(self._holds.values()), self._latest)
 
-    def beat(self) -> None:
+    def mark_alive(self) -> None:
         self._latest = datetime.now(UTC)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """Keep `heard_at` before a message that a crash could still lose."""
+        """Keep `last_alive_at` before a message that a crash could still lose."""
         hold = object()
         self._holds[hold] = self._latest
         try:
@@ -200,131 +247,41 @@ class Pulse:
         finally:
             del self._holds[hold]
 
-    def unsettle(self) -> None:
-        """A new session starts with no servers, and with a gap that nobody has been told of."""
-        self._holds.setdefault(self, self._latest)
-        self._settled.clear()
+    def begin_session(self) -> None:
+        """Hold `last_alive_at`, and make `wait_until_ready` wait, until `mark_ready`.
 
-    def settle(self) -> None:
-        self._holds.pop(self, None)
-        self._settled.set()
-
-    def abandon(self) -> None:
-        """Free those who wait for a session that will never settle."""
-        self._settled.set()
-
-    async def settled(self) -> None:
-        await self._settled.wait()
-
-
-if TYPE_CHECKING:
-    from discord.abc import PrivateChannel
-    from discord.guild import GuildChannel
-
-log = logging.getLogger(__name__)
-
-
-class Client(discord.Client):
-    def __init__(self) -> None:
-        discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
-        discord.http.Ratelimit = Bucket  # type: ignore[misc]
-        super().__init__(
-            intents=discord.Intents(guilds=True, guild_messages=True, message_content=True),
-            allowed_mentions=discord.AllowedMentions.none(),
-            max_ratelimit_timeout=LONGEST_WAIT,
-            max_messages=None,
-            http_trace=without_thread_retries(),
-        )
-        self.calls = Calls(self)
-        self.pulse = Pulse()
-        self._kept: dict[int, GuildChannel] = {}
-        self._under_way: set[anyio.CancelScope] = set()
-        self.tree = app_commands.CommandTree(
-            self,
-            allowed_contexts=app_commands.AppCommandContext(guild=True),
-            allowed_installs=app_commands.AppInstallationType(guild=True),
-        )
-
-    async def setup_hook(self) -> None:
-        try:
-            await self.tree.sync()
-        except (discord.HTTPException, discord.RateLimited) as error:
-            log.warning("Could not register /forkbot with Discord; mentions still work: %s", error)
-
-    async def close(self) -> None:
-        for handler in self._under_way:
-            handler.cancel()
-        self.calls.abandon()
-        self.pulse.abandon()
-        await super().close()
-
-    def keep_channels(self) -> None:
-        """A new session empties the cache until Discord has announced the servers again."""
-        self._kept |= {channel.id: channel for channel in self.get_all_channels()}
-
-    def release_channels(self) -> None:
-        self._kept = {}
-
-    def get_channel(
-        self, channel: int, /
-    ) -> "GuildChannel | discord.Thread | PrivateChannel | None":
-        return super().get_channel(channel) or self._kept.get(channel)
-
-    async def find_channel(self, channel: int) -> discord.abc.GuildChannel | discord.Thread:
-        """An archived thread is not in the cache."""
-        found = self.get_channel(channel) or await self.fetch_channel(channel)
-        if isinstance(found, discord.abc.PrivateChannel):
-            raise PlatformRefused("forkbot works in servers only.")
-        return found
-
-    def holder(self, place: Place, post: str | None = None) -> discord.PartialMessageable:
-        """Where the messages of a place are, or that one of them.
-
-        A thread has the id of the post that it hangs from, which stays in the channel. Only a
-        forum keeps it in the thread.
+        A new session starts with no servers, and with a gap not yet reported to the chat layer.
         """
-        channel = self.get_channel(int(place.channel))
-        guild = channel.guild.id if isinstance(channel, discord.abc.GuildChannel) else None
-        is_starter = post == place.thread and not isinstance(channel, discord.ForumChannel)
-        holder = place.channel if is_starter or place.thread is None else place.thread
-        return self.get_partial_messageable(int(holder), guild_id=guild)
+        self._holds.setdefault(self, self._latest)
+        self._ready.clear()
 
-    @contextmanager
-    def handling(self, what: str) -> Iterator[None]:
-        """discord.py starts a task for each event and forgets it. This ends them on closing."""
-        with anyio.CancelScope() as scope:
-            self._under_way.add(scope)
-            try:
-                yield
-            except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
-                log.warning("Could not handle a %s from Discord: %s", what, error)
-            finally:
-                self._under_way.discard(scope)
+    def mark_ready(self) -> None:
+        """Note that the servers are known, and that the chat layer has been told of the gap."""
+        self._holds.pop(self, None)
+        self._ready.set()
+
+    def release_waiters(self) -> None:
+        """Free the tasks that wait for a session that will never be ready."""
+        self._ready.set()
+
+    async def wait_until_ready(self) -> None:
+        await self._ready.wait()
 
 
-PERMISSIONS = discord.Permissions(
-    view_channel=True,
-    send_messages=True,
-    send_messages_in_threads=True,
-    create_public_threads=True,
-    create_private_threads=True,
-    read_message_history=True,
-    add_reactions=True,
-    attach_files=True,
-)
+def _without_thread_retries() -> aiohttp.TraceConfig:
+    """Return a hook that raises at a 5xx to a request for a new thread.
 
+    discord.py would repeat the request, though the first may have opened a thread.
+    """
 
-def invite_link(application: int) -> str:
-    scopes = ("bot", "applications.commands")
-    return discord.utils.oauth_url(application, permissions=PERMISSIONS, scopes=scopes)
+    async def check(_: object, __: object, end: aiohttp.TraceRequestEndParams) -> None:
+        if end.method == "POST" and end.url.name == "threads" and end.response.status >= 500:
+            end.response.close()
+            raise PlatformUnavailable(f"Discord answered {end.response.status}")
 
-
-def proxy_for(url: str) -> str | None:
-    """Return the proxy that the environment names, unless `NO_PROXY` exempts the address."""
-    proxy = getproxies().get("https")
-    if not proxy or proxy_bypass(urlsplit(url).netloc):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    trace = aiohttp.TraceConfig()
+    trace.on_request_end.append(check)
+    return trace
 
 
 def connect_to(client: discord.Client, api_url: str) -> None:
@@ -341,7 +298,86 @@ def connect_to(client: discord.Client, api_url: str) -> None:
     client.http.ws_connect = ws_connect  # type: ignore[method-assign]
 
 
+def proxy_for(url: str) -> str | None:
+    """Return the proxy in HTTPS_PROXY, unless NO_PROXY exempts the address.
+
+    discord.py reads neither variable. The Slack adapter's `proxy_for` differs because it follows
+    Slack's SDK, which also falls back on HTTP_PROXY.
+    """
+    proxy = getproxies().get("https")
+    if not proxy or proxy_bypass(urlsplit(url).netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 def network_advice(key: str, url: str) -> str:
     """Say what to check when the address under a key of the settings cannot be reached."""
     route = "the proxy in HTTPS_PROXY" if proxy_for(url) else "this machine's network"
     return f"Check {route}, and `{key}` under [discord]."
+
+
+def describe_error(error: Exception) -> str:
+    """Say why Discord was not reached. aiohttp's own words may hold the password of a proxy."""
+    if isinstance(error, STATUS_ERRORS):
+        return f"status {error.status}"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "an address is not valid"
+    return (str(error) or "no answer") if isinstance(error, CONNECTION_ERRORS) else "it hung up"
+
+
+def missing_permissions(channel: object, needs: Sequence[str] = ()) -> list[str]:
+    """Return the permissions that the bot is known to lack in a channel, without a request."""
+    if not isinstance(channel, discord.abc.GuildChannel):
+        return []
+    held = channel.permissions_for(channel.guild.me)
+    return [name for name in ("view_channel", *needs) if not getattr(held, name)]
+
+
+def require_permissions(channel: object, needs: Sequence[str]) -> None:
+    """Raise `PlatformRefused`, with the remedy, if the bot is known to lack a permission."""
+    if missing := missing_permissions(channel, needs):
+        raise PlatformRefused(_permission_remedy(missing, channel))
+
+
+def _translate_error(error: Exception, channel: object, needs: Sequence[str]) -> Exception:
+    """Return the `Platform` error for an error of the SDK's, with the remedy for a refusal.
+
+    `channel` is None if the bot cannot see it. `needs` are the permissions that the call takes.
+    """
+    match error:
+        case discord.RateLimited():
+            return RateLimited(error.retry_after)
+        case discord.HTTPException(status=429):
+            return RateLimited(float(error.response.headers.get("Retry-After", _BAN_SECONDS)))
+        case discord.HTTPException() if error.status >= 500:
+            return PlatformUnavailable(f"Discord answered {error.status}")
+        case discord.HTTPException():
+            return PlatformRefused(_remedy(error, channel, needs))
+    return PlatformUnavailable(f"cannot reach Discord: {describe_error(error)}")
+
+
+def _remedy(error: discord.HTTPException, channel: object, needs: Sequence[str]) -> str:
+    if error.code in _REMEDIES:
+        return _REMEDIES[error.code]
+    if error.status == 401:
+        return WRONG_TOKEN
+    if error.status != 403:
+        return f"Discord refused: {error.text or error.status}"
+    if missing := missing_permissions(channel, needs) if channel else ["view_channel", *needs]:
+        return _permission_remedy(missing, channel)
+    return (
+        f"Discord refused in {_where(channel)}: {error.text}. "
+        "If this is a private thread, mention forkbot in it to let it in."
+    )
+
+
+def _permission_remedy(missing: Sequence[str], channel: object) -> str:
+    names = ", ".join(name.replace("_", " ").title().replace(" In ", " in ") for name in missing)
+    return (
+        f"forkbot lacks a permission in {_where(channel)}. "
+        f"In the channel's settings, under Permissions, give its role: {names}."
+    )
+
+
+def _where(channel: object) -> str:
+    return channel_name(channel) or "this channel"

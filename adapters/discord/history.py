@@ -1,7 +1,4 @@
-"""What people said while the bot could not hear, as it would have heard it.
-
-Reads what was said before a message.
-"""
+"""Reads Discord's history: the messages that the bot missed, and what led up to a message."""
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,145 +9,164 @@ from typing import TypeVar
 import discord
 from cachetools import TTLCache
 
-from adapters.discord import incoming
-from adapters.discord import incoming as remarks
-from adapters.discord import lookups as listings
-from adapters.discord import lookups as replies
-from adapters.discord.client import Client, require
-from adapters.discord.lookups import MAX_LOOKUPS, Parent
+from adapters.discord import incoming, lookups
+from adapters.discord.client import DiscordClient, require_permissions
+from adapters.discord.lookups import MAX_LOOKUPS, ThreadParent
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place, QuotedMessage
 from bot.chat.platform import ChannelActivity, PlatformUnavailable
 from bot.chat.rate_limits import KeyedLock, Pace
 
 T = TypeVar("T")
 
-_PAGE = 100
+_PAGE_SIZE = 100
 _READS_A_SECOND = 25
 """Half of what Discord allows a bot, so that answers still get through."""
 _MEMBER_SECONDS = 10
-"""Enough for one person's messages in many threads. A change of roles goes unannounced."""
+"""How long a member is cached: enough for one person's messages in many threads.
+
+It is short because Discord does not announce a change of roles.
+"""
+
+MAX_CHAIN = 10
+"""How many messages of a chain of replies are read."""
+_MAX_SKIPPED = 200
+"""How many notices and posts of the bot's own to read past."""
+_HISTORY_PERMISSIONS = ["read_message_history"]
 
 
-class Backlog:
-    def __init__(self, client: Client) -> None:
+class DiscordHistory:
+    """Fetches what the bot missed while it was away, within a share of the rate limit.
+
+    The public methods are those of `Platform`.
+    """
+
+    def __init__(self, client: DiscordClient) -> None:
         self._client = client
         self._pace = Pace(_READS_A_SECOND, seconds=1)
         self._members = TTLCache[tuple[int, int], discord.User | discord.Member](
             math.inf, _MEMBER_SECONDS
         )
-        self._lanes = KeyedLock()
+        self._locks = KeyedLock()
 
     async def channels(self) -> list[str]:
-        await self._until_settled()
+        await self._until_connected()
         return [str(each.id) for each in self._client.get_all_channels() if _readable(each)]
 
     async def fetch_activity(self, channel: str, since: datetime) -> ChannelActivity:
         place, first = Place(channel), discord.utils.time_snowflake(since)
-        if not (parent := await self._parent(place)):
+        if not (parent := await self._readable_parent(place)):
             return ChannelActivity((), ())
-        said = []
+        events = []
         if isinstance(parent, discord.TextChannel) and (parent.last_message_id or 0) >= first:
-            said = await self._said_since(parent, place, first)
-        # The active ones count twice: one may be archived or reopened while the lists are read.
+            events = await self._events_since(parent, place, first)
+        # Take the active threads before and after, as one may be archived or reopened meanwhile.
         threads = parent.threads
-        for listing in listings.public, listings.private:
+        for listing in lookups.archived_public_threads, lookups.archived_private_threads:
             threads += await self._read(partial(listing, parent, since), place) or []
         threads += parent.threads
-        stirred = {t.id for t in threads if max(t.id, t.last_message_id or 0) >= first}
-        return ChannelActivity(said, [Place(channel, str(thread)) for thread in sorted(stirred)])
+        active = {t.id for t in threads if max(t.id, t.last_message_id or 0) >= first}
+        return ChannelActivity(events, [Place(channel, str(thread)) for thread in sorted(active)])
 
     async def fetch_messages(self, place: Place, since: datetime) -> list[MessageEvent]:
-        if not place.thread or not (parent := await self._parent(place)):
+        if not place.thread or not (parent := await self._readable_parent(place)):
             return []
         thread, first = int(place.thread), discord.utils.time_snowflake(since)
-        said, active = [], parent.guild.get_thread(thread)
-        may_hang = isinstance(parent, discord.TextChannel) and not (active and active.is_private())
-        if may_hang and thread >= first:
-            top, home = Place(place.channel), self._client.holder(place, place.thread)
-            starter = await self._read(partial(home.fetch_message, thread), top)
-            if starter and (heard := await self._hear(starter, top)):
-                said.append(heard)
+        events, active = [], parent.guild.get_thread(thread)
+        is_private = active and active.is_private()
+        if isinstance(parent, discord.TextChannel) and not is_private and thread >= first:
+            # The post that the thread hangs from is new too, and is kept in the channel.
+            top = Place(place.channel)
+            starter_channel = self._client.messageable(place, place.thread)
+            starter = await self._read(partial(starter_channel.fetch_message, thread), top)
+            if starter and (event := await self._to_event(starter, top)):
+                events.append(event)
         if not active or (active.last_message_id or thread) >= first:
-            said += await self._said_since(self._client.holder(place), place, first)
-        return said
+            events += await self._events_since(self._client.messageable(place), place, first)
+        return events
 
     async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
         async def fetch() -> discord.Message | DeletionEvent:
             try:
-                return await self._client.holder(place, post).fetch_message(int(post))
+                return await self._client.messageable(place, post).fetch_message(int(post))
             except discord.NotFound:
                 return DeletionEvent(place, post)
 
-        parent = await self._parent(place)
+        parent = await self._readable_parent(place)
         message = await self._read(fetch, place) if parent else None
         if not (parent and isinstance(message, discord.Message)):
             return message if isinstance(message, DeletionEvent) else None
         if not incoming.is_edited(message):
             return None
-        await self._complete(message, parent.guild, place)
-        return await incoming.edited(self._client, message, parent.guild, place)
+        await self._add_member_details(message, parent.guild, place)
+        return await incoming.edit_event(self._client, message, parent.guild, place)
 
-    async def _until_settled(self) -> None:
+    async def _until_connected(self) -> None:
         if self._client.user and not self._client.is_closed():
-            await self._client.pulse.settled()
+            await self._client.liveness.wait_until_ready()
         if not self._client.user or self._client.is_closed():
             raise PlatformUnavailable("not connected to Discord")
 
-    async def _parent(self, place: Place) -> Parent | None:
-        await self._until_settled()
+    async def _readable_parent(self, place: Place) -> ThreadParent | None:
+        await self._until_connected()
         return _readable(self._client.get_channel(int(place.channel)))
 
-    async def _said_since(
-        self, holder: discord.abc.Messageable, place: Place, first: int
+    async def _events_since(
+        self, messageable: discord.abc.Messageable, place: Place, first: int
     ) -> list[MessageEvent]:
-        messages = self._messages(holder, place, first)
-        return [said async for each in messages if (said := await self._hear(each, place))]
+        messages = self._messages(messageable, place, first)
+        return [event async for each in messages if (event := await self._to_event(each, place))]
 
     async def _messages(
-        self, holder: discord.abc.Messageable, place: Place, first: int
+        self, messageable: discord.abc.Messageable, place: Place, first: int
     ) -> AsyncIterator[discord.Message]:
         async def page_after(post: int) -> list[discord.Message]:
-            return [each async for each in holder.history(limit=_PAGE, after=discord.Object(post))]
+            history = messageable.history(limit=_PAGE_SIZE, after=discord.Object(post))
+            return [each async for each in history]
 
         last = max(first - 1, 0)
         while page := await self._read(partial(page_after, last), place):
             for message in page:
                 yield message
-            if len(page) < _PAGE:
+            if len(page) < _PAGE_SIZE:
                 return
             last = page[-1].id
 
-    async def _hear(self, message: discord.Message, place: Place) -> MessageEvent | None:
+    async def _to_event(self, message: discord.Message, place: Place) -> MessageEvent | None:
         guild = message.guild
-        if guild is None or not incoming.may_matter(message, guild, place):
+        if guild is None or not incoming.may_concern_bot(message, guild, place):
             return None
-        await self._complete(message, guild, place)
-        return await incoming.said(self._client, message, guild, place)
+        await self._add_member_details(message, guild, place)
+        return await incoming.message_event(self._client, message, guild, place)
 
-    async def _complete(self, message: discord.Message, guild: discord.Guild, place: Place) -> None:
-        """Put back what only the gateway sends: who people are in the server."""
+    async def _add_member_details(
+        self, message: discord.Message, guild: discord.Guild, place: Place
+    ) -> None:
+        """Add what only the gateway sends: the roles and names of people, and a reply's target."""
         message.author = await self._member(guild, message.author, place)
         named = message.mentions[:MAX_LOOKUPS]
         message.mentions[:MAX_LOOKUPS] = [await self._member(guild, each, place) for each in named]
         reference = message.reference
         if reference and not reference.resolved and incoming.mentions_bot(message, guild):
-            reference.resolved = await self._read(partial(replies.target, message), place)
+            reference.resolved = await self._read(partial(lookups.fetch_replied_to, message), place)
 
     async def _member(
         self, guild: discord.Guild, user: discord.User | discord.Member, place: Place
     ) -> discord.User | discord.Member:
-        """A failure is raised: to go on without their roles would turn their prompt away."""
+        """Return a user as a member of the server, or unchanged if they have left it.
+
+        A failure is raised, because to go on without their roles would turn their prompt away.
+        """
         if isinstance(user, discord.Member):
             return user
         key = guild.id, user.id
-        async with self._lanes[key]:
+        async with self._locks[key]:
             if (member := self._members.get(key)) is None:
                 fetched = await self._read(partial(guild.fetch_member, user.id), place)
                 member = self._members[key] = fetched or user
             return member
 
     async def _read(self, call: Callable[[], Awaitable[T]], place: Place) -> T | None:
-        """None for what is gone or forbidden."""
+        """Make a paced call. Return None if what it asks for is gone or forbidden."""
 
         async def read() -> T | None:
             try:
@@ -161,88 +177,88 @@ class Backlog:
         return await self._pace.make(partial(self._client.calls.make, read, place))
 
 
-def _readable(channel: object) -> Parent | None:
-    if isinstance(channel, Parent):
+def _readable(channel: object) -> ThreadParent | None:
+    """Return the channel if it can hold threads and the bot may read its history."""
+    if isinstance(channel, ThreadParent):
         held = channel.permissions_for(channel.guild.me)
         if held.view_channel and held.read_message_history:
             return channel
     return None
 
 
-MAX_CHAIN = 10
-_MAX_SKIPPED = 200
-"""How many notices and posts of the bot's own to read past."""
-_NEEDS = ["read_message_history"]
-
-
-async def discussion(client: Client, said: MessageEvent, most: int) -> list[QuotedMessage]:
-    place, post, calls = said.place, int(said.post), client.calls
-    is_reply = said.reply_to or any(quote.post != said.post for quote in said.quotes)
-    if said.post == place.thread or not (place.thread or is_reply):
+async def read_discussion(
+    client: DiscordClient, event: MessageEvent, most: int
+) -> list[QuotedMessage]:
+    """Return what led up to a message: its thread so far, or the chain that it replies to."""
+    place, post, calls = event.place, int(event.post), client.calls
+    is_reply = event.reply_to or any(quote.post != event.post for quote in event.quotes)
+    if event.post == place.thread or not (place.thread or is_reply):
         return []
     # Without the permission, Discord lists no messages and reports no error.
-    require(client.get_channel(int(place.channel)), _NEEDS)
+    require_permissions(client.get_channel(int(place.channel)), _HISTORY_PERMISSIONS)
     channel = await calls.make(partial(client.find_channel, int(place.channel)), place)
     guild = channel.guild
     if guild.unavailable:
         raise PlatformUnavailable("Discord has not announced this server yet")
-    holder = client.holder(place)
+    messageable = client.messageable(place)
     if place.thread:
-        read = partial(_in_thread, holder, client.holder(place, place.thread), guild, post, most)
+        starter_channel = client.messageable(place, place.thread)
+        read = partial(_earlier_in_thread, messageable, starter_channel, guild, post, most)
     else:
-        read = partial(_chain, holder, post)
-    messages = await calls.make(read, place, _NEEDS)
-    quotable = [message for message in messages if remarks.is_quotable(message, guild)]
-    quoted = [source for message in quotable for source in remarks.sources(message)]
-    return await remarks.remarks(calls, guild, place, quoted)
+        read = partial(_reply_chain, messageable, post)
+    messages = await calls.make(read, place, _HISTORY_PERMISSIONS)
+    quotable = [message for message in messages if incoming.is_quotable(message, guild)]
+    quoted = [source for message in quotable for source in incoming.quote_sources(message)]
+    return await incoming.quote(calls, guild, place, quoted)
 
 
-async def _in_thread(
+async def _earlier_in_thread(
     thread: discord.PartialMessageable,
-    starters_home: discord.PartialMessageable,
+    starter_channel: discord.PartialMessageable,
     guild: discord.Guild,
     before: int,
     most: int,
 ) -> list[discord.Message]:
-    """Its first message that can be quoted, and the latest."""
-    starter = await replies.fetch(starters_home, thread.id)
-    first = starter if starter and remarks.is_quotable(starter, guild) else None
-    latest, cut = await _latest(thread, guild, before, most)
-    if cut and not first:
-        first = await _oldest(thread, guild, latest[0].id if latest else before)
+    """Return a thread's first quotable message and its latest `most`, oldest first."""
+    starter = await lookups.fetch_message(starter_channel, thread.id)
+    first = starter if starter and incoming.is_quotable(starter, guild) else None
+    latest, has_older = await _latest_quotable(thread, guild, before, most)
+    if has_older and not first:
+        first = await _oldest_quotable(thread, guild, latest[0].id if latest else before)
     return [first, *latest] if first else latest
 
 
-async def _latest(
+async def _latest_quotable(
     thread: discord.PartialMessageable, guild: discord.Guild, before: int, most: int
 ) -> tuple[list[discord.Message], bool]:
-    """Also whether there may be older ones."""
+    """Return the latest `most` quotable messages, and whether there may be older ones."""
     found: list[discord.Message] = []
     read, limit = 0, most + _MAX_SKIPPED
     async for message in thread.history(limit=limit, before=discord.Object(before)):
         read += 1
-        if message.id != thread.id and remarks.is_quotable(message, guild):
+        if message.id != thread.id and incoming.is_quotable(message, guild):
             found.append(message)
         if len(found) >= most:
             return found[:most][::-1], True
     return found[::-1], read == limit
 
 
-async def _oldest(
+async def _oldest_quotable(
     thread: discord.PartialMessageable, guild: discord.Guild, before: int
 ) -> discord.Message | None:
     async for message in thread.history(limit=_MAX_SKIPPED, after=thread):
         if message.id >= before:
             break
-        if remarks.is_quotable(message, guild):
+        if incoming.is_quotable(message, guild):
             return message
     return None
 
 
-async def _chain(channel: discord.PartialMessageable, post: int) -> list[discord.Message]:
+async def _reply_chain(channel: discord.PartialMessageable, post: int) -> list[discord.Message]:
+    """Return the messages that a post replies to, directly or not, oldest first."""
     found: list[discord.Message] = []
-    message = await replies.fetch(channel, post)
+    message = await lookups.fetch_message(channel, post)
     while message and len(found) < MAX_CHAIN:
-        if message := await replies.target(message):
+        if message := await lookups.fetch_replied_to(message):
             found.append(message)
     return found[::-1]

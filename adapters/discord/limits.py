@@ -20,7 +20,7 @@ LIMITS = (
     RateLimit(("rename",), "thread", 2, 605),
 )
 LONGEST_WAIT = 30
-"""The least that discord.py takes. It raises for a longer 429 instead of sleeping."""
+"""The seconds of a 429 beyond which discord.py raises instead of sleeping. It accepts no less."""
 
 
 class Bucket(Ratelimit):

@@ -1,7 +1,4 @@
-"""Discord's markup for mentions, emoji, commands and times, spelt as a reader sees it.
-
-All the text that a message shows. Apps often put none of it in the content.
-"""
+"""Reads what a Discord message shows as plain text: its markup, embeds and components."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,9 +18,14 @@ _MARKUP = re.compile(
 _HIDDEN = "___hidden___"
 """The gateway's name for each channel that the bot cannot see. discord.py drops its flag."""
 
+AnyMessage = discord.Message | discord.MessageSnapshot
 
-def spelt(text: str, guild: discord.Guild, names: Mapping[int, str]) -> str:
-    """`Message.clean_content` will not do: it alters any `@here`, even in code."""
+
+def to_plain_text(text: str, guild: discord.Guild, names: Mapping[int, str]) -> str:
+    """Return a text with its mentions, emoji, commands and times as a reader sees them.
+
+    `Message.clean_content` will not do, because it alters any `@here`, even in code.
+    """
 
     def spell(markup: re.Match[str]) -> str:
         if markup["time"]:
@@ -49,18 +51,16 @@ def mentioned_users(text: str) -> list[int]:
     return [int(found["id"]) for found in _MARKUP.finditer(text) if found["kind"] in ("@", "@!")]
 
 
-Shown = discord.Message | discord.MessageSnapshot
-
-
-def visible_text(message: Shown) -> str:
+def visible_text(message: AnyMessage) -> str:
+    """Return all the text that a message shows. Apps often put none of it in the content."""
     return _paragraphs([message.content, embed_text(message), extra_text(message)])
 
 
-def embed_text(message: Shown) -> str:
+def embed_text(message: AnyMessage) -> str:
     return _paragraphs(map(_embed, message.embeds))
 
 
-def extra_text(message: Shown) -> str:
+def extra_text(message: AnyMessage) -> str:
     """Return the text of a message's components, poll and stickers, and its files' alt text."""
     parts = [_lines(_components(message.components))]
     if isinstance(message, discord.Message) and message.poll:

@@ -1,7 +1,4 @@
-"""Discord's markdown.
-
-Pages and titles, in the form that Discord takes them.
-"""
+"""Writes what the bot sends to Discord: text as its markdown, and pages and titles to fit."""
 
 import re
 from collections.abc import Sequence
@@ -47,10 +44,16 @@ _LABEL = re.compile(
     r"(?:[^\W_]|[ #.,;!?'\"‘’“”()/+=%&…-]|:(?= )|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))+"
 )
 
+_MAX_CONTENT, _MAX_NAME, _MAX_LABEL, _MAX_BUTTONS, _MAX_NONCE = 2000, 100, 80, 25, 25
+_NEEDS_LINE_START = re.compile(r"[\s#>`-]|\d+\.")
+_LIST_OR_QUOTE = re.compile(r" |> |- |\d+\. ")
+
 
 class DiscordDialect:
+    """Discord's markdown."""
+
     limit = 1750
-    """Of a message's 2,000, the rest is for the footer and a mention."""
+    """A message holds 2,000 characters. The rest is for the footer and a mention."""
 
     def size(self, text: str) -> int:
         return len(text.encode("utf-16-le", errors="surrogatepass")) // 2
@@ -62,7 +65,7 @@ class DiscordDialect:
         quote = "> " if line.quote else ""
         indent = "   " * min(line.depth - bool(line.marker), MAX_INDENT)
         marker = f"{line.marker.replace(BULLET, '-')} " if line.marker else ""
-        text = _write(line.spans)
+        text = _write_spans(line.spans)
         heading = f"{'#' * min(line.heading, 3)} " if line.heading and text else ""
         if line.quote and not (marker or text.strip()):  # A lone ">" would show as itself.
             text = ZERO_WIDTH_SPACE
@@ -73,14 +76,17 @@ class DiscordDialect:
         return f"```{language}\n{break_fences(block.text)}\n```"
 
 
-def _write(spans: Sequence[Span]) -> str:
+_DIALECT = DiscordDialect()
+
+
+def _write_spans(spans: Sequence[Span]) -> str:
     line = ""
     for span, following in pairwise([*spans, Span(" ")]):
         if span.href and span.titled:
             text = enclose(_titled_link(span.text, span.href, line), "**" * span.bold)
         elif span.href:
             stands_apart = not line[-1:].strip() and following.text[:1].isspace()
-            text = _address(span.href, stands_apart=stands_apart)
+            text = _bare_link(span.href, stands_apart=stands_apart)
         elif span.code:
             text = _inline_code(span.text)
         else:
@@ -93,6 +99,7 @@ def _write(spans: Sequence[Span]) -> str:
 
 
 def _literal(text: str, *, starts_line: bool) -> str:
+    """Escape a text so that it shows as itself and notifies nobody."""
     text = _MARKUP.sub(r"\\\g<0>", text)
     text = re.sub(r"\S+", _without_shortcodes, text)
     if starts_line:
@@ -113,23 +120,20 @@ def _inline_code(text: str) -> str:
 
 def _titled_link(title: str, url: str, before: str) -> str:
     """Write a masked link. A title that cannot be its label stands before it, as text."""
-    target = _address(url, stands_apart=False)
+    target = _bare_link(url, stands_apart=False)
     if _LABEL.fullmatch(title):
         return f"[{title}]({target})"
     return f"{_literal(title, starts_line=not before.strip())} ([open]({target}))"
 
 
-def _address(url: str, *, stands_apart: bool) -> str:
-    """Angle brackets mark where it ends and stop its preview. An encoded letter means the same."""
+def _bare_link(url: str, *, stands_apart: bool) -> str:
+    """Write an address in angle brackets, which mark its end and stop its preview.
+
+    A letter of any `@everyone` or `@here` in it is percent-encoded, which means the same address.
+    """
     if stands_apart and _PLACE_IN_DISCORD.fullmatch(url):
         return url  # Only without brackets does it show as the thread's name. It has no preview.
     return f"<{_BROADCAST_IN_ADDRESS.sub(lambda letter: f'%{ord(letter[0]):X}', url)}>"
-
-
-_MAX_CONTENT, _MAX_NAME, _MAX_LABEL, _MAX_BUTTONS, _MAX_NONCE = 2000, 100, 80, 25, 25
-_NEEDS_LINE_START = re.compile(r"[\s#>`-]|\d+\.")
-_LIST_OR_QUOTE = re.compile(r" |> |- |\d+\. ")
-_DIALECT = DiscordDialect()
 
 
 class NewMessage(TypedDict):
@@ -142,6 +146,7 @@ class NewMessage(TypedDict):
 
 
 def new_message(page: Page) -> NewMessage:
+    """Return the arguments that send a page. Only the person in its `mention` is notified."""
     allowed = discord.AllowedMentions.none()
     if page.mention:
         allowed.users = [discord.Object(page.mention)]
@@ -151,6 +156,7 @@ def new_message(page: Page) -> NewMessage:
 
 
 def content(page: Page) -> str:
+    """Return a page's mention, text and footer as one text. The footer is cut to fit."""
     text = page.text
     if page.mention:
         gap = "\n" if _NEEDS_LINE_START.match(text) else " "
@@ -167,6 +173,7 @@ def content(page: Page) -> str:
 
 
 def buttons(page: Page) -> discord.ui.View:
+    """Return a page's buttons as a view."""
     view = discord.ui.View(timeout=None)
     for button in page.buttons[:_MAX_BUTTONS]:
         label = _shorten(button.label, _MAX_LABEL)
@@ -178,19 +185,25 @@ def buttons(page: Page) -> discord.ui.View:
 
 
 def actions(page: Page) -> list[str]:
+    """Return the actions of the buttons that `buttons` shows."""
     return [button.action for button in page.buttons[:_MAX_BUTTONS]]
 
 
 def nonce(key: str) -> str:
-    """For a few minutes, Discord answers a repeated nonce with the earlier message."""
+    """Return the nonce for a post's key.
+
+    For a few minutes, Discord answers a repeated nonce with the earlier message.
+    """
     return sha256(key.encode()).hexdigest()[:_MAX_NONCE]
 
 
 def thread_name(title: str) -> str:
+    """Return a title as the name of a thread: one line that fits, and is never empty."""
     return _shorten(" ".join(title.split()), _MAX_NAME) or "forkbot"
 
 
 def _shorten(text: str, units: int) -> str:
+    """Cut a text to this many UTF-16 code units, in which Discord counts a thread's name."""
     encoded = text.encode("utf-16-le", errors="ignore")
     if len(encoded) <= 2 * units:
         return encoded.decode("utf-16-le")

@@ -1,4 +1,7 @@
-"""The `[discord]` table. It imports no SDK, so that reading the settings stays quick."""
+"""The `[discord]` table of the settings.
+
+This module imports no SDK, so that reading the settings stays quick.
+"""
 
 from pydantic import field_validator
 
@@ -31,6 +34,7 @@ class DiscordSettings(Table):
         return ids
 
     def access(self) -> Access:
+        """Return who may use the bot on Discord. Raises if the settings allow nobody."""
         if not self.allow_users and not self.allow_roles:
             raise Problem(
                 "Nobody may use forkbot on Discord yet. Under [discord] in forkbot.toml, add "

@@ -24,7 +24,7 @@ def quick_reconnection(monkeypatch):
 
 
 @pytest.fixture
-def heard():
+def received():
     return []
 
 
@@ -38,9 +38,9 @@ def new_platform(discord):
 
 
 @pytest.fixture
-def running(new_platform, heard):
-    async def note(act):
-        heard.append(act)
+def running(new_platform, received):
+    async def note(event):
+        received.append(event)
 
     @asynccontextmanager
     async def running(receive=note, *connected):
@@ -67,13 +67,13 @@ async def thread(discord):
 
 
 @pytest.fixture
-def hear(discord, heard):
-    """Do something, and return the one act that reaches the bot."""
+def receive_one(discord, received):
+    """Do something, and return the one event that reaches the bot."""
 
-    async def hear(action):
+    async def receive_one(action):
         await action
-        await discord.until(lambda: heard, timeout=5)
-        assert len(heard) == 1
-        return heard.pop()
+        await discord.until(lambda: received, timeout=5)
+        assert len(received) == 1
+        return received.pop()
 
-    return hear
+    return receive_one

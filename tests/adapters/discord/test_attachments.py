@@ -1,13 +1,15 @@
 import anyio
 import pytest
 
-from adapters.discord import incoming as attachments
+from adapters.discord import incoming
 from bot.problem import Problem
 
 
 @pytest.fixture
-def send(discord, platform, thread, hear):
-    return lambda files: hear(discord.say(discord.alice, "", thread=thread.thread, files=files))
+def send(discord, platform, thread, receive_one):
+    return lambda files: receive_one(
+        discord.say(discord.alice, "", thread=thread.thread, files=files)
+    )
 
 
 async def cause(attachment):
@@ -18,9 +20,9 @@ async def cause(attachment):
 
 async def test_a_file_alone_is_reported_and_read_no_further_than_asked(discord, send):
     data = bytes(range(256)) * 4096
-    said = await send({"shot.png": data, "empty.log": b""})
-    shot, empty = said.attachments
-    assert (said.text, shot.name, shot.size) == ("", "shot.png", len(data))
+    event = await send({"shot.png": data, "empty.log": b""})
+    shot, empty = event.attachments
+    assert (event.text, shot.name, shot.size) == ("", "shot.png", len(data))
     assert "download" not in discord.calls
     assert await shot.fetch(len(data)) == data
     assert await shot.fetch(10) == data[:11]
@@ -34,11 +36,11 @@ async def test_a_failed_download_gives_its_cause(discord, send, monkeypatch):
     assert await cause(log) == "Discord no longer has it"
     discord.refuse_downloads()
     assert await cause(log) == "Discord answered with status 403"
-    monkeypatch.setattr(attachments, "DOWNLOAD_SECONDS", 0)
+    monkeypatch.setattr(incoming, "DOWNLOAD_SECONDS", 0)
     assert await cause(log) == "the download took more than 0 s"
 
 
-async def test_a_download_that_breaks_off_is_not_taken_for_the_file(discord, platform, hear):
+async def test_a_download_that_breaks_off_is_not_taken_for_the_file(discord, platform, receive_one):
     async def break_off(stream):
         async with stream:
             await stream.receive()
@@ -47,21 +49,23 @@ async def test_a_download_that_breaks_off_is_not_taken_for_the_file(discord, pla
     listener = await anyio.create_tcp_listener(local_host="127.0.0.1")
     url = f"http://127.0.0.1:{listener.extra(anyio.abc.SocketAttribute.local_port)}/app.log"
     upload = {"id": "1", "filename": "app.log", "size": 50, "url": url, "proxy_url": url}
-    said = await hear(discord.say(discord.alice, "", mention=True, extra={"attachments": [upload]}))
+    event = await receive_one(
+        discord.say(discord.alice, "", mention=True, extra={"attachments": [upload]})
+    )
     async with listener, anyio.create_task_group() as tasks:
         tasks.start_soon(listener.serve, break_off)
-        assert await cause(said.attachments[0]) == "the connection to Discord failed"
+        assert await cause(event.attachments[0]) == "the connection to Discord failed"
         tasks.cancel_scope.cancel()
 
 
 async def test_a_paste_is_the_text_without_its_byte_order_mark(send):
-    said = await send({"message.txt": "\ufefffix é".encode(), "app.log": b"boom"})
-    assert (said.text, [each.name for each in said.attachments]) == ("fix é", ["app.log"])
+    event = await send({"message.txt": "\ufefffix é".encode(), "app.log": b"boom"})
+    assert (event.text, [each.name for each in event.attachments]) == ("fix é", ["app.log"])
 
 
 async def test_a_paste_that_is_too_big_or_unreadable_stays_an_attachment(discord, send):
     discord.fail_next("download", 503)
-    for data in b"unlucky", b"x" * (attachments.MAX_PASTE_BYTES + 1), "wide".encode("utf-16"):
-        said = await send({"message.txt": data})
-        [paste] = said.attachments
-        assert (said.text, paste.name, await paste.fetch(1 << 20)) == ("", "message.txt", data)
+    for data in b"unlucky", b"x" * (incoming.MAX_PASTE_BYTES + 1), "wide".encode("utf-16"):
+        event = await send({"message.txt": data})
+        [paste] = event.attachments
+        assert (event.text, paste.name, await paste.fetch(1 << 20)) == ("", "message.txt", data)

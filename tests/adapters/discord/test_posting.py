@@ -1,11 +1,18 @@
+import re
+from pathlib import Path
+
 import anyio
 import pytest
 
 from bot.chat.events import Place
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.render.page import Button, Page
+from tests.standins.discord.records import PERMISSIONS
 
 SITE = "https://example.com/a"
+
+
+PATCH = b"+@everyone caf\xe9\r\n\x00"
 
 
 async def test_a_page_has_small_print_and_buttons_until_an_edit_drops_them(
@@ -20,23 +27,23 @@ async def test_a_page_has_small_print_and_buttons_until_an_edit_drops_them(
     assert (shown.text, shown.buttons) == ("Undone.", [])
 
 
-async def test_each_of_25_buttons_reports_its_own_action(discord, platform, thread, hear):
+async def test_each_of_25_buttons_reports_its_own_action(discord, platform, thread, receive_one):
     buttons = tuple(Button(f"{'Adopt ' * 12}{n}", f"{'a' * 77}:{n}") for n in range(25))
     await platform.post(thread, Page("Pick one.", buttons=buttons), "key")
     [post] = discord.posts(thread.thread)
     assert post.buttons == [button.label for button in buttons]
     for button in buttons:
-        click = await hear(discord.click(discord.alice, post, button.label))
+        click = await receive_one(discord.click(discord.alice, post, button.label))
         assert (click.post, click.action) == (post.id, button.action)
     assert discord.refused == []
 
 
-async def test_an_edit_drops_both_mention_and_buttons(discord, platform, thread, hear):
+async def test_an_edit_drops_both_mention_and_buttons(discord, platform, thread, receive_one):
     page = Page("Allow it?", buttons=(Button("Allow", "yes"),), mention=discord.bob)
     await platform.post(thread, page, "key")
     [post] = discord.posts(thread.thread)
     assert post.text == f"{discord.mention(discord.bob)} Allow it?"
-    assert (await hear(discord.click(discord.bob, post, "Allow"))).action == "yes"
+    assert (await receive_one(discord.click(discord.bob, post, "Allow"))).action == "yes"
     await platform.edit(thread, post.id, Page("Allowed."))
     assert (post.text, post.buttons) == ("Allowed.", [])
     assert (discord.pings, discord.refused) == ([discord.bob], [])
@@ -137,3 +144,51 @@ async def test_a_burst_past_the_bucket_draws_no_429(discord, platform, thread):
     for frame in "12345":
         await platform.edit(thread, post, Page(frame))
     assert (discord.all_posts[-1].versions, discord.refused) == (list("012345"), [])
+
+
+@pytest.mark.parametrize("data", [PATCH, bytes(range(256)) * (1 << 15)], ids=["small", "8 MiB"])
+async def test_a_file_arrives_whole_with_no_text_or_ping(discord, platform, thread, data):
+    await platform.upload(thread, "a.patch", data, "key")
+    [post] = discord.posts(thread.thread)
+    assert (post.text, post.files) == ("", {"a.patch": data})
+    assert (discord.pings, discord.refused) == ([], [])
+
+
+async def test_one_key_makes_one_upload(discord, platform, thread):
+    for key in "first", "first", "second":
+        await platform.upload(thread, "a.patch", PATCH, key)
+    assert len(discord.posts(thread.thread)) == 2
+
+
+async def test_a_refusal_names_the_missing_permission(discord, running):
+    channel = discord.add_channel(deny=["attach_files"])
+    place = Place(channel, await discord.start_thread(discord.alice, channel))
+    async with running() as platform:
+        with pytest.raises(PlatformRefused, match=r"role: Attach Files\.$"):
+            await platform.upload(place, "a.patch", PATCH, "key")
+
+
+async def test_a_file_over_the_servers_limit_is_refused(platform, thread):
+    with pytest.raises(PlatformRefused, match="larger than this server allows"):
+        await platform.upload(thread, "a.patch", bytes((10 << 20) + 1), "key")
+
+
+async def test_after_faults_the_whole_file_is_sent_again(discord, platform, thread):
+    discord.fail_next("upload", 503)
+    with pytest.raises(PlatformUnavailable):
+        await platform.upload(thread, "a.patch", PATCH, "key")
+    discord.fail_next("upload", 429, retry_after=45)
+    with pytest.raises(RateLimited, match="45 s"):
+        await platform.upload(thread, "a.patch", PATCH, "key")
+    discord.fail_next("upload", 429, retry_after=0.05)
+    await platform.upload(thread, "a.patch", PATCH, "key")
+    assert [post.files for post in discord.posts(thread.thread)] == [{"a.patch": PATCH}]
+
+
+async def test_uploads_count_wherever_posts_do(platform):
+    assert all("upload" in limit.calls for limit in platform.limits if "post" in limit.calls)
+
+
+def test_the_invite_address_grants_exactly_the_permissions_in_use():
+    docs = (Path(__file__).parents[3] / "docs/discord.md").read_text()
+    assert re.findall(r"permissions=(\d+)", docs) == [str(sum(PERMISSIONS.values()))]

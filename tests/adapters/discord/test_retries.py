@@ -69,14 +69,18 @@ async def test_a_post_whose_reply_was_lost_is_found(discord, running, thread, la
     assert discord.calls.count("history") == late
 
 
-async def test_a_post_that_never_arrived_is_made_beside_its_twin(discord, platform, thread, later):
+async def test_a_post_that_never_arrived_is_made_beside_an_identical_one(
+    discord, platform, thread, later
+):
     later()
     first = await platform.post(thread, PAGE, "one")
     second = await platform.post(thread, PAGE, "two", now())
     assert [each.id for each in own_posts(discord)] == [first, second]
 
 
-async def test_a_twin_from_before_the_try_is_passed_over(discord, running, thread, later):
+async def test_an_identical_post_from_before_the_try_is_passed_over(
+    discord, running, thread, later
+):
     async with running() as platform:
         await platform.post(thread, PAGE, "one")
         await anyio.sleep(0.02)  # an id holds only whole milliseconds

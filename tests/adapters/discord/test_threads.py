@@ -77,7 +77,7 @@ async def test_a_burst_past_the_limit_leaves_no_call_asleep(discord, platform):
 
 
 async def test_a_window_that_has_ended_admits_threads_again(discord, platform, monkeypatch):
-    monkeypatch.setattr("adapters.discord.settings.LONGEST_WAIT", 0.1)
+    monkeypatch.setattr("adapters.discord.limits.LONGEST_WAIT", 0.1)
     discord.api.thread_limit = 1, 0.5
     posts = [await discord.say(discord.alice, "hi") for _ in range(3)]
     for post in posts:
@@ -132,14 +132,16 @@ async def test_a_public_fork_opens_though_its_opener_has_left(discord, platform,
     assert discord.thread((await fork(platform, thread)).thread).members == {BOT}
 
 
-async def test_a_channel_that_the_bot_cannot_see_is_not_called_hidden(discord, running, hear):
+async def test_a_channel_that_the_bot_cannot_see_is_not_called_hidden(
+    discord, running, receive_one
+):
     hidden = discord.add_channel(deny=["view_channel"])
     async with running() as platform:
         with pytest.raises(PlatformRefused, match=r"permission in this channel\..* View Channel"):
             await platform.post(Place(hidden), FIRST, "key")
-        said = await hear(discord.say(discord.alice, f"see <#{hidden}>", mention=True))
+        event = await receive_one(discord.say(discord.alice, f"see <#{hidden}>", mention=True))
         assert await platform.channels() == [discord.channel]
-    assert said.text == f"see <#{hidden}>"
+    assert event.text == f"see <#{hidden}>"
 
 
 async def test_a_post_that_has_a_thread_keeps_it(discord, thread, running):

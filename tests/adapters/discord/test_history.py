@@ -19,15 +19,17 @@ async def a_moment_later():
 async def everything(platform, since):
     found = {}
     for channel in await platform.channels():
-        sweep = await platform.fetch_activity(channel, since, [])
+        activity = await platform.fetch_activity(channel, since, [])
         inside = [
-            said for place in sweep.threads for said in await platform.fetch_messages(place, since)
+            event
+            for place in activity.threads
+            for event in await platform.fetch_messages(place, since)
         ]
-        found |= {said.post: said for said in (*sweep.said, *inside)}
+        found |= {event.post: event for event in (*activity.said, *inside)}
     return [found[post] for post in sorted(found)]
 
 
-async def test_what_is_fetched_equals_what_was_heard(discord, thread, running, heard):
+async def test_what_is_fetched_equals_what_was_received(discord, thread, running, received):
     alice, bob, inside = discord.alice, discord.bob, thread.thread
     discord.guild.users[bob].nick = "Bobby"
     forum, since = discord.add_forum(), await a_moment_later()
@@ -44,17 +46,17 @@ async def test_what_is_fetched_equals_what_was_heard(discord, thread, running, h
         await discord.system_message(bob, inside, "A new name")
         await discord.say(bob, "psst", thread=await discord.private_thread(bob))
         await discord.forum_post(bob, forum, "help", mention=True)
-        await discord.until(lambda: len(heard) == 8)
+        await discord.until(lambda: len(received) == 8)
     async with running() as platform:
         fetched = await everything(platform, since)
-        assert fetched == sorted(heard, key=lambda said: said.post)
+        assert fetched == sorted(received, key=lambda event: event.post)
         assert (fetched[0].text, discord.role in fetched[0].author.roles) == ("ask @Bobby", True)
         assert await fetched[0].attachments[0].fetch(9) == b"1"
         await fetched[0].reply_ephemeral(Page("Noted."))
     assert (discord.told(alice), discord.refused) == (["Noted."], [])
 
 
-async def test_a_sweep_pages_from_since_and_looks_up_only_who_mentions_it(discord, running):
+async def test_fetch_activity_pages_from_since_and_looks_up_only_who_mentions_it(discord, running):
     await discord.say(discord.alice, "before", mention=True)
     await a_moment_later()
     first = await discord.say(discord.alice, "first", mention=True)
@@ -62,8 +64,8 @@ async def test_a_sweep_pages_from_since_and_looks_up_only_who_mentions_it(discor
         await discord.say(discord.bob, str(number))
     await discord.say(discord.alice, "last", mention=True)
     async with running() as platform:
-        sweep = await platform.fetch_activity(discord.channel, time_of(first.id), [])
-    assert [said.text for said in sweep.said] == ["first", "last"]
+        activity = await platform.fetch_activity(discord.channel, time_of(first.id), [])
+    assert [event.text for event in activity.said] == ["first", "last"]
     assert (discord.calls.count("history"), discord.calls.count("person")) == (3, 1)
 
 
@@ -92,7 +94,7 @@ async def test_threads_that_were_archived_meanwhile_are_read(discord, running):
         await discord.say(alice, text, thread=thread)
         await discord.archive(thread)
     async with running() as platform:
-        texts = [said.text for said in await everything(platform, since)]
+        texts = [event.text for event in await everything(platform, since)]
     assert (texts, discord.refused) == (["public", "private", "forum"], [])
 
 
@@ -105,8 +107,8 @@ async def test_a_long_archive_is_read_only_as_far_as_it_must_be(discord, running
     await discord.say(discord.alice, "hi", thread=private)
     await discord.archive(private)
     async with running() as platform:
-        sweep = await platform.fetch_activity(discord.channel, since, [])
-    assert (sweep.threads, discord.calls.count("archived")) == (
+        activity = await platform.fetch_activity(discord.channel, since, [])
+    assert (activity.threads, discord.calls.count("archived")) == (
         [Place(discord.channel, private)],
         3,
     )
@@ -118,7 +120,9 @@ async def test_the_post_that_a_thread_hangs_from_counts(discord, running):
     place = Place(discord.channel, await discord.open_thread(root))
     await discord.say(discord.bob, "please", thread=root.id)
     async with running() as platform:
-        missed = [(said.place, said.text) for said in await platform.fetch_messages(place, since)]
+        missed = [
+            (event.place, event.text) for event in await platform.fetch_messages(place, since)
+        ]
     assert missed == [(Place(discord.channel), "fix it"), (place, "please")]
 
 
@@ -141,8 +145,8 @@ async def test_someone_who_has_left_has_no_roles(discord, running):
     post = await discord.say(discord.alice, "hi", mention=True)
     discord.guild.users[discord.alice].member = False
     async with running() as platform:
-        [said] = await everything(platform, time_of(post.id))
-    assert (said.author.name, said.author.roles) == ("Alice", frozenset())
+        [event] = await everything(platform, time_of(post.id))
+    assert (event.author.name, event.author.roles) == ("Alice", frozenset())
 
 
 @pytest.mark.parametrize("call", ["history", "person", "archived"])
@@ -158,8 +162,8 @@ async def test_a_server_error_is_raised_and_a_rate_limit_is_waited_out(discord, 
         with pytest.raises(RateLimited):
             await platform.mark_received(Place(discord.channel), post.id)
         discord.fail_next(call, 429, retry_after=0.05)
-        [said] = await everything(platform, time_of(post.id))
-    assert discord.role in said.author.roles
+        [event] = await everything(platform, time_of(post.id))
+    assert discord.role in event.author.roles
 
 
 async def test_many_threads_at_once_draw_no_429_and_one_look_up(discord, running):
