@@ -1,7 +1,4 @@
-"""The screen: the threads, the posts of one of them, and the keys.
-
-Lets the app end in good order after its terminal has been closed.
-"""
+"""The Textual app of `forkbot chat`: the list of threads, one thread's posts, and the keys."""
 
 import io
 import math
@@ -20,20 +17,43 @@ from textual.widgets import Footer, OptionList, Static
 
 from adapters.terminal.dialect import as_page, plain
 from adapters.terminal.platform import Seat
-from adapters.terminal.store import LOBBY, Change, Channel, Deleted, Opened, Post, Posted
-from adapters.terminal.widgets import AnswerPicker, Composer, Hints, Pressed, ThreadList, Transcript
+from adapters.terminal.store import (
+    LOBBY,
+    Channel,
+    ChannelChange,
+    Post,
+    PostDeleted,
+    PostShown,
+    ThreadOpened,
+)
+from adapters.terminal.widgets import (
+    AnswerPicker,
+    Composer,
+    Hints,
+    PostButtonPressed,
+    PostList,
+    ThreadList,
+)
 from bot.problem import Problem
 from bot.render.text.blocks import Block
 
-_TWICE = 2  # seconds
+_DOUBLE_PRESS_SECONDS = 2
 
 
 @dataclass
-class Announced(Message):
-    change: Change
+class ChannelChanged(Message):
+    """Carries a change of the channel into the app's own queue of messages."""
+
+    change: ChannelChange
 
 
 class ChatApp(App[None]):
+    """Draws a channel, and passes what the person types and presses to the `TerminalUser`.
+
+    `welcome` gives the greeting above a new thread. `leave` winds the bot down, after which whoever
+    runs the app ends it.
+    """
+
     TITLE = "forkbot"
     CSS_PATH = "app.tcss"
     AUTO_FOCUS = "Composer"
@@ -51,49 +71,50 @@ class ChatApp(App[None]):
     def __init__(
         self,
         channel: Channel,
-        seat: Seat,
+        user: Seat,
         *,
         welcome: Callable[[], Awaitable[list[Block]]],
         leave: Callable[[], object],
     ) -> None:
-        """`leave` winds the bot down. Whoever runs the app ends it after that."""
         super().__init__()
         self.here = LOBBY
+        """The id of the thread in view."""
         self._channel = channel
-        self._archive = channel.archive
-        self._seat = seat
+        self._store = channel.store
+        self._user = user
         self._welcome = welcome
         self._greeting = Post("welcome", LOBBY, as_page([]))
         self._leave = leave
         self._stoppable: dict[str, Post] = {}  # the posts that have a Stop button
         self._unread: set[str] = set()
         self._drafts: dict[str, str] = {}
-        self._interrupted = -math.inf
-        self._list, self._title = ThreadList(), Static(id="title")
-        self._transcript, self._hints, self._composer = Transcript(), Hints(), Composer(self._say)
+        self._interrupted_at = -math.inf
+        self._thread_list, self._title = ThreadList(), Static(id="title")
+        self._post_list, self._hints, self._composer = PostList(), Hints(), Composer(self._send)
 
     def compose(self) -> ComposeResult:
-        thread = Vertical(self._title, self._transcript, self._hints, self._composer)
-        yield Horizontal(self._list, thread)
+        thread = Vertical(self._title, self._post_list, self._hints, self._composer)
+        yield Horizontal(self._thread_list, thread)
         yield Footer()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Turn off every key but those that quit while the answer picker is open."""
         return not isinstance(self.screen, AnswerPicker) or action in ("quit", "help_quit")
 
     async def on_mount(self) -> None:
-        self._channel.listeners.append(lambda change: self.post_message(Announced(change)))
+        self._channel.listeners.append(lambda change: self.post_message(ChannelChanged(change)))
         await self._draw_thread()
 
-    async def on_announced(self, event: Announced) -> None:
+    async def on_channel_changed(self, event: ChannelChanged) -> None:
         match event.change:
-            case Posted(post):
+            case PostShown(post):
                 await self._show(post)
-            case Deleted(post):
+            case PostDeleted(post):
                 self._stoppable.pop(post.id, None)
-                await self._transcript.drop(post)
+                await self._post_list.drop(post)
                 self._list_threads()
-            case Opened(thread, parent) if parent == self.here:
-                self.here = thread  # with whatever is being typed
+            case ThreadOpened(thread, parent) if parent == self.here:
+                self.here = thread  # and whatever is being typed moves there too
                 await self._draw_thread()
             case _:
                 self._list_threads()
@@ -101,69 +122,70 @@ class ChatApp(App[None]):
     def on_text_area_changed(self) -> None:
         self._hints.show(self._composer.text)
 
-    def on_pressed(self, event: Pressed) -> None:
-        self._seat.press(event.post, event.button)
+    def on_post_button_pressed(self, event: PostButtonPressed) -> None:
+        self._user.press(event.post, event.button)
         self._composer.focus()
-        self._transcript.anchor()
+        self._post_list.anchor()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self._go_to(self._list.order[event.option_index])
+        self._go_to(self._thread_list.order[event.option_index])
 
     def action_new_thread(self) -> None:
-        self._composer.call_later(self._go_to, LOBBY)  # after the keys that it has yet to take
+        # Queue it behind the keys that the composer has yet to handle.
+        self._composer.call_later(self._go_to, LOBBY)
 
     def action_threads(self) -> None:
-        self.set_focus(self._list)  # at once, for the keys that follow
+        self.set_focus(self._thread_list)  # at once, for the keys that follow
 
     def action_fork(self) -> None:
         def fork(answer: Post | None) -> None:
             if answer and (button := answer.button("fork")):
-                self._seat.press(answer, button)
+                self._user.press(answer, button)
 
-        posts = self._archive.posts(self.here)
+        posts = self._store.posts(self.here)
         if any(post.button("fork") for post in posts):
             self.push_screen(AnswerPicker(posts), fork)
         else:
             self.notify("There is no answer to fork here yet.")
 
     def action_stop(self) -> None:
-        """Away from the composer, the key only leads back there."""
+        """Stop this thread's run. Away from the composer, the key only leads back there."""
         if not self._composer.has_focus:
             self._composer.focus()
             self._list_threads()
             return
         for post in self._stoppable.values():
             if post.thread == self.here and (button := post.button("stop")):
-                self._seat.press(post, button)
+                self._user.press(post, button)
 
     def action_page(self, direction: int) -> None:
         if direction < 0:
-            self._transcript.scroll_page_up(animate=False)
+            self._post_list.scroll_page_up(animate=False)
         else:
-            self._transcript.scroll_page_down(animate=False)
+            self._post_list.scroll_page_down(animate=False)
 
     def action_help_quit(self) -> None:
-        """Ctrl+C, with nothing selected to copy."""
-        before, self._interrupted = self._interrupted, time.monotonic()
-        if self._interrupted - before < _TWICE:
+        """Quit at a second Ctrl+C. Textual calls this when nothing is selected to copy."""
+        before, self._interrupted_at = self._interrupted_at, time.monotonic()
+        if self._interrupted_at - before < _DOUBLE_PRESS_SECONDS:
             self.call_later(self.action_quit)
         else:
-            self.notify("Press Ctrl+C again to quit.", timeout=_TWICE)
+            self.notify("Press Ctrl+C again to quit.", timeout=_DOUBLE_PRESS_SECONDS)
 
     async def action_quit(self) -> None:
         self.notify("Stopping, and saving the files…")
-        self._composer.call_later(self._leave)  # as for a new thread
+        self._composer.call_later(self._leave)  # after the keys that it has yet to handle
 
-    def _say(self, text: str) -> None:
+    def _send(self, text: str) -> None:
         is_running = any(post.thread == self.here for post in self._stoppable.values())
         try:
-            if self.here not in (LOBBY, *(thread.id for thread in self._archive.threads())):
+            if self.here not in (LOBBY, *(thread.id for thread in self._store.threads())):
                 raise Problem("This thread has been deleted.")
-            self._seat.say(self.here, text, "sent during the run above" * is_running)
+            self._user.say(self.here, text, "sent during the run above" * is_running)
         except Problem as problem:
             self._composer.fill(text)
             self.notify(str(problem), severity="error", markup=False)
-        self._transcript.anchor()
+        self._post_list.anchor()
 
     def _go_to(self, thread: str) -> None:
         self._drafts[self.here], self.here = self._composer.text, thread
@@ -174,16 +196,16 @@ class ChatApp(App[None]):
     async def _draw_thread(self) -> None:
         self._unread.discard(self.here)
         self._list_threads()
-        posts = self._archive.posts(self.here)
+        posts = self._store.posts(self.here)
         if self.here == LOBBY:
             posts.insert(0, self._greeting)
-            self.run_worker(self._greet_afresh(), exclusive=True)
-        await self._transcript.open(posts)
+            self.run_worker(self._refresh_greeting(), exclusive=True)
+        await self._post_list.open(posts)
 
-    async def _greet_afresh(self) -> None:
+    async def _refresh_greeting(self) -> None:
         self._greeting = replace(self._greeting, page=as_page(await self._welcome()))
         if self.here == LOBBY:
-            self.post_message(Announced(Posted(self._greeting)))
+            self.post_message(ChannelChanged(PostShown(self._greeting)))
 
     async def _show(self, post: Post) -> None:
         marks = set(self._stoppable), set(self._unread)
@@ -193,21 +215,21 @@ class ChatApp(App[None]):
         if post.page.mention:
             self.bell()
         if post.thread == self.here:
-            await self._transcript.show(post)
+            await self._post_list.show(post)
         elif post.author is None:
             self._unread.add(post.thread)
         if marks != (set(self._stoppable), self._unread):
             self._list_threads()
 
     def _list_threads(self) -> None:
-        threads = self._archive.threads()
+        threads = self._store.threads()
         busy = {post.thread for post in self._stoppable.values()}
-        self._list.show(threads, self.here, busy, self._unread)
+        self._thread_list.show(threads, self.here, busy, self._unread)
         titles = {thread.id: f"Thread {thread.number} · {thread.title}" for thread in threads}
         self._title.update(plain(titles.get(self.here, "New thread")))
 
 
-class _Forgiving(io.FileIO):
+class _ErrorIgnoringFile(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -217,10 +239,13 @@ class _Forgiving(io.FileIO):
 
 @contextmanager
 def outlasting_a_hang_up() -> Iterator[None]:
-    """Textual draws from a thread. Should a write fail there, the app waits for it for ever."""
-    real, raw = sys.__stderr__, _Forgiving(sys.stderr.fileno(), "w", closefd=False)
-    forgiving = io.TextIOWrapper(io.BufferedWriter(raw), sys.stderr.encoding, "replace")
-    sys.__stderr__ = forgiving  # type: ignore[misc]
+    """Ignore failed writes to the terminal, so that the app can end after its window is closed.
+
+    Textual draws from a thread. Should a write fail there, the app would wait for it for ever.
+    """
+    real, raw = sys.__stderr__, _ErrorIgnoringFile(sys.stderr.fileno(), "w", closefd=False)
+    stream = io.TextIOWrapper(io.BufferedWriter(raw), sys.stderr.encoding, "replace")
+    sys.__stderr__ = stream  # type: ignore[misc]
     try:
         yield
     finally:

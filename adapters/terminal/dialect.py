@@ -1,8 +1,8 @@
-"""The terminal's markup: a line of JSON for each line of prose and each block of code.
+"""The terminal's markup, and how it is drawn.
 
-Both ends are ours, so nothing has to be escaped, and no text can pass for a style or a link.
-
-From blocks to styled text. Nothing is ever parsed as Textual's markup.
+A page holds one line of JSON for each line of prose and each block of code. Both ends are ours, so
+nothing has to be escaped, and no text can pass for a style or a link. Nothing is ever parsed as
+Textual's markup.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,8 +20,12 @@ from bot.render.text.paging import paginate
 
 _BLOCK: TypeAdapter[Block] = TypeAdapter(Block)
 
+_MIN_WIDTH = 10  # cells
+
 
 class TerminalDialect:
+    """Writes each block as a line of JSON."""
+
     limit = 16_000
     """A post is drawn anew at each edit, which this keeps quick."""
 
@@ -32,28 +36,25 @@ class TerminalDialect:
         return self.prose(Paragraph(spell_out([Span(presentable(plain_text))])))
 
     def prose(self, line: Paragraph) -> str:
-        return _written(line) if line.spans or line.marker else ""
+        return _to_json(line) if line.spans or line.marker else ""
 
     def code(self, block: Code) -> str:
-        return _written(block)
+        return _to_json(block)
 
 
 def as_page(blocks: Iterable[Block]) -> Page:
-    """For the posts that the terminal makes itself, which are never edited and so have no limit."""
+    """Return blocks as one page, for a post of the terminal's own. Such a post has no limit."""
     return Page("\n\n".join(paginate(blocks, TerminalDialect())))
 
 
 def read(text: str) -> Iterator[Block]:
-    """A page's blocks. An empty line comes as a paragraph without spans."""
+    """Yield the blocks of a page's text. An empty line comes as a paragraph without spans."""
     for line in text.split("\n"):
         yield _BLOCK.validate_json(line) if line else Paragraph(())
 
 
-def _written(block: Block) -> str:
+def _to_json(block: Block) -> str:
     return _BLOCK.dump_json(block, exclude_defaults=True).decode()
-
-
-_NARROWEST = 10  # cells
 
 
 class _Colours(HighlightTheme):
@@ -63,22 +64,24 @@ class _Colours(HighlightTheme):
         Token.Name.Function: "$text-warning",
         Token.Generic.Heading: "bold",
         Token.Generic.Inserted: "$text-success",
-        Token.Generic.Deleted: "$text-error",
+        Token.Generic.PostDeleted: "$text-error",
     }
 
 
 def plain(text: str, style: str = "") -> Content:
+    """Return text in one style, with no character that could control the terminal."""
     return Content(inert(text)).stylize(style)
 
 
 def code(block: Code) -> Content:
+    """Return a block of code with its syntax highlighted."""
     # The lexer must leave tabs alone, or the colours would land beside their words.
     language = block.language or "text"
     return highlight(inert(block.text), language=language, theme=_Colours, tab_size=0)
 
 
 def prose(lines: Iterable[Paragraph], width: int) -> Content:
-    """Wrapped here, so that a list item or a quote keeps its indent on every row."""
+    """Return styled lines, wrapped so that a list item or a quote keeps its indent on every row."""
     return Content("\n").join(row for line in lines for row in _rows(line, width))
 
 
@@ -89,7 +92,7 @@ def _rows(line: Paragraph, width: int) -> Iterator[Content]:
     text = Content("").join(map(_styled, line.spans)).expand_tabs(4)
     if line.heading:
         text = text.stylize_before("bold $text-primary")
-    room = max(width - len(quote) - len(indent + marker), _NARROWEST)
+    room = max(width - len(quote) - len(indent + marker), _MIN_WIDTH)
     for number, row in enumerate(text.wrap(room)):
         yield quote + Content(indent + (" " * len(marker) if number else marker)) + row
 

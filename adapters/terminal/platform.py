@@ -1,9 +1,4 @@
-"""Turns what the person at the keyboard does into acts for the bot.
-
-What stands in a thread for a file that the bot has sent.
-
-The terminal as a `Platform`.
-"""
+"""The terminal as a `Platform`, and the one person who uses it."""
 
 import math
 import re
@@ -24,32 +19,38 @@ from bot.render.text.blocks import Block, Code, Dialect, Paragraph, Span
 from bot.secrets import Secrets
 from bot.sessions.entries import new_id
 
+_PREVIEW_CHARACTERS = 8000
+_BINARY_DATA = re.compile(r"(?<=^GIT binary patch\n).*?(?=^diff --git |\Z)", re.M | re.S)
+
 
 class Seat:
+    """The person at the keyboard. Turns what they type and press into the chat layer's events."""
+
     def __init__(self, channel: Channel, user: str, secrets: Secrets) -> None:
         self._channel = channel
         self._person = Person(user, user, member=True)
         self._mask = secrets.mask
-        self._in_hand = 0
-        self._sender, self._acts = anyio.create_memory_object_stream[UserEvent](math.inf)
+        self._pending = 0
+        self._sender, self._events = anyio.create_memory_object_stream[UserEvent](math.inf)
 
-    async def pass_on(self, receive: Receive) -> None:
-        """Until cancelled."""
+    async def deliver_events(self, receive: Receive) -> None:
+        """Pass each event to the chat layer, until cancelled."""
 
-        async def hand_over(act: UserEvent) -> None:
-            await receive(act)
-            self._in_hand -= 1
+        async def deliver(event: UserEvent) -> None:
+            await receive(event)
+            self._pending -= 1
 
         async with anyio.create_task_group() as tasks:
-            async for act in self._acts:
-                tasks.start_soon(hand_over, act)
+            async for event in self._events:
+                tasks.start_soon(deliver, event)
 
     async def all_heard(self) -> None:
-        while self._in_hand:
+        """Wait until the chat layer has stored or answered every event so far."""
+        while self._pending:
             await anyio.sleep(0.05)
 
     def say(self, thread: str, text: str, footer: str = "") -> None:
-        """All that is typed here is for the bot, as in a direct message."""
+        """Show a typed message and send it. All of them are for the bot, as in a direct message."""
         page = replace(as_page([Paragraph((Span(self._mask(text)),))]), footer=footer)
         post = Post(new_id(), thread, page, self._person.name)
         self._channel.show(post)
@@ -57,7 +58,7 @@ class Seat:
             MessageEvent(
                 place=self._place(post),
                 author=self._person,
-                reply_ephemeral=self._answer_to(post),
+                reply_ephemeral=self._ephemeral_reply_to(post),
                 post=post.id,
                 text=text,
                 to_bot=True,
@@ -66,64 +67,47 @@ class Seat:
         )
 
     def press(self, post: Post, button: Button) -> None:
+        """Send a click on one of a post's buttons."""
         self._send(
             ButtonEvent(
                 place=self._place(post),
                 author=self._person,
-                reply_ephemeral=self._answer_to(post),
+                reply_ephemeral=self._ephemeral_reply_to(post),
                 id=new_id(),
                 post=post.id,
                 action=button.action,
             )
         )
 
-    def _send(self, act: UserEvent) -> None:
-        self._in_hand += 1
-        self._sender.send_nowait(act)
+    def _send(self, event: UserEvent) -> None:
+        self._pending += 1
+        self._sender.send_nowait(event)
 
     def _place(self, post: Post) -> Place:
-        return Place(self._channel.archive.channel, None if post.thread == LOBBY else post.thread)
+        return Place(self._channel.store.channel, None if post.thread == LOBBY else post.thread)
 
-    def _answer_to(self, post: Post) -> Callable[[Page], Awaitable[None]]:
-        async def whisper(page: Page) -> None:
-            now = self._channel.archive.find(post.id) or post  # it may have begun a thread
-            self._channel.show(Post(new_id(), now.thread, page))
+    def _ephemeral_reply_to(self, post: Post) -> Callable[[Page], Awaitable[None]]:
+        async def reply_ephemeral(page: Page) -> None:
+            current = self._channel.store.find(post.id) or post  # it may have begun a thread
+            self._channel.show(Post(new_id(), current.thread, page))
 
-        return whisper
-
-
-_PREVIEW = 8000  # characters
-_BINARY_DATA = re.compile(r"(?<=^GIT binary patch\n).*?(?=^diff --git |\Z)", re.M | re.S)
-
-
-def about_file(path: Path, data: bytes) -> list[Block]:
-    """The path is code, which is copied in one piece however it wraps."""
-    saved: list[Block] = [Paragraph((Span("Saved as"),)), Code(str(path))]
-    if path.suffix != ".patch":
-        return saved
-    patch = _BINARY_DATA.sub("", data.decode(errors="replace")).rstrip("\n")
-    if len(patch) > _PREVIEW:
-        patch = patch[:_PREVIEW].rpartition("\n")[0] + "\n… The file has the rest."
-    return [Code(patch, "diff"), *saved]
-
-
-def name_of(channel: str) -> str:
-    """Each channel has a process of its own, which must take up no other's unfinished work."""
-    return f"terminal-{channel}"
+        return reply_ephemeral
 
 
 class TerminalPlatform:
+    """Implements `Platform` on a channel that the app draws. The protocol documents each method."""
+
     dialect: Dialect = TerminalDialect()
     limits: Sequence[RateLimit] = ()
     frame_seconds = 0.1
     start_hint = "Write a task under “New thread”."
     fork_hint = "To fork, press Ctrl+F and choose an answer."
 
-    def __init__(self, channel: Channel, seat: Seat) -> None:
-        self.name = name_of(channel.archive.channel)
+    def __init__(self, channel: Channel, user: Seat) -> None:
+        self.name = name_of(channel.store.channel)
         self._channel = channel
-        self._archive = channel.archive
-        self._seat = seat
+        self._store = channel.store
+        self._user = user
 
     @property
     def last_alive_at(self) -> datetime:
@@ -138,12 +122,12 @@ class TerminalPlatform:
     ) -> None:
         connected()
         task_status.started("forkbot")
-        await self._seat.pass_on(receive)
+        await self._user.deliver_events(receive)
 
     # Nobody can write here while the bot is down, or to anyone but the bot.
 
     async def channels(self) -> list[str]:
-        return [self._archive.channel]
+        return [self._store.channel]
 
     async def fetch_activity(
         self, channel: str, since: datetime, known: Sequence[Place]
@@ -154,7 +138,7 @@ class TerminalPlatform:
         return []
 
     async def fetch_message(self, place: Place, post: str) -> None:
-        """Nothing that was typed here can be edited."""
+        """Return None, because nothing that was typed here can be edited."""
 
     async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
         return []
@@ -181,8 +165,8 @@ class TerminalPlatform:
     async def upload(
         self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
     ) -> None:
-        path = self._archive.keep_file(place.thread or LOBBY, key, name, data)
-        await self.post(place, as_page(about_file(path, data)), f"{key}.file")
+        path = self._store.keep_file(place.thread or LOBBY, key, name, data)
+        await self.post(place, as_page(describe_file(path, data)), f"{key}.file")
 
     async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
         self._channel.open_thread(self._find(post), title)
@@ -204,10 +188,32 @@ class TerminalPlatform:
         self._channel.rename(place.thread or LOBBY, title)
 
     def link(self, place: Place, post: str | None = None) -> str:
-        numbers = {thread.id: thread.number for thread in self._archive.threads()}
+        numbers = {thread.id: thread.number for thread in self._store.threads()}
         return f"thread {numbers.get(place.thread or LOBBY, '(gone)')}"
 
     def _find(self, post: str) -> Post:
-        if found := self._archive.find(post):
+        if found := self._store.find(post):
             return found
         raise PlatformRefused("That post has been deleted.")
+
+
+def name_of(channel: str) -> str:
+    """Return the platform name of a channel.
+
+    Each channel has a process of its own, which must not take up another's unfinished jobs.
+    """
+    return f"terminal-{channel}"
+
+
+def describe_file(path: Path, data: bytes) -> list[Block]:
+    """Return the post that stands for an uploaded file: its path, after a preview of a patch.
+
+    The path is code, which is copied in one piece however it wraps.
+    """
+    saved: list[Block] = [Paragraph((Span("Saved as"),)), Code(str(path))]
+    if path.suffix != ".patch":
+        return saved
+    patch = _BINARY_DATA.sub("", data.decode(errors="replace")).rstrip("\n")
+    if len(patch) > _PREVIEW_CHARACTERS:
+        patch = patch[:_PREVIEW_CHARACTERS].rpartition("\n")[0] + "\n… The file has the rest."
+    return [Code(patch, "diff"), *saved]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.adapters.terminal.sitting import Desk
+from tests.adapters.terminal.driver import TerminalSetup
 from tests.scenarios.installed import make_repo
 from tests.standins.model import ModelStandin
 
@@ -16,7 +16,7 @@ async def model():
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch, caplog):
+def terminal(tmp_path, monkeypatch, caplog):
     """In a repository, with an empty home folder. No test may leave an error in the log."""
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home"), "USER": "ada"}
     for name in list(os.environ):
@@ -27,6 +27,6 @@ def desk(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     for package in ("adapters", "bot"):
         caplog.set_level(logging.INFO, package)  # this puts their levels back afterwards
-    yield Desk(tmp_path)
+    yield TerminalSetup(tmp_path)
     logging.captureWarnings(False)
     assert [each for each in caplog.get_records("call") if each.levelno >= logging.ERROR] == []

@@ -21,9 +21,9 @@ def log_with_the_word(data_dir):
 
 
 @pytest.mark.slow
-async def test_a_session_is_gone_from_every_file_while_the_chat_is_open(desk):
+async def test_a_session_is_gone_from_every_file_while_the_chat_is_open(terminal):
     data_dir = load().data_dir
-    async with desk.open() as ada:
+    async with terminal.open() as ada:
         await note_and_fork(ada)
         await delete(load(), log_with_the_word(data_dir).stem)
         assert files_holding(WORD, data_dir) == []
@@ -31,9 +31,9 @@ async def test_a_session_is_gone_from_every_file_while_the_chat_is_open(desk):
 
 
 @pytest.mark.slow
-async def test_the_posts_of_a_session_with_a_damaged_log_go_too(desk):
+async def test_the_posts_of_a_session_with_a_damaged_log_go_too(terminal):
     data_dir = load().data_dir
-    async with desk.open() as ada:
+    async with terminal.open() as ada:
         await note_and_fork(ada)
     log = log_with_the_word(data_dir)
     log.write_bytes(b"\0" * 20 + log.read_bytes()[20:])

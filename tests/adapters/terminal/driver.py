@@ -1,4 +1,4 @@
-"""A person at `forkbot chat`: Textual's pilot, with the whole bot behind it."""
+"""Drives `forkbot chat` as a person would, through Textual's pilot, with the whole bot behind."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -8,10 +8,12 @@ from textual.widgets import Button, Static
 
 from adapters.cli.chat import chat_through
 from adapters.cli.settings import load
-from adapters.terminal.widgets import Composer, Listing, PostView, Prose, ThreadList
+from adapters.terminal.widgets import CodeView, Composer, PostView, ProseView, ThreadList
 
 
-class Desk:
+class TerminalSetup:
+    """A repository and settings in which the chat can be opened."""
+
     def __init__(self, folder):
         self.folder = folder
         self.shop = folder / "shop"
@@ -24,27 +26,29 @@ class Desk:
 
     @asynccontextmanager
     async def open(self, repo=None, size=(80, 24)):
-        seated, done = asyncio.Future(), asyncio.Event()
+        started, done = asyncio.Future(), asyncio.Event()
 
-        async def sit(pilot):
+        async def drive(pilot):
             await pilot.pause()
-            seated.set_result(pilot)
+            started.set_result(pilot)
             await done.wait()
             pilot.app.exit()
 
         async def show(app):
-            await app.run_async(headless=True, size=size, auto_pilot=sit)
+            await app.run_async(headless=True, size=size, auto_pilot=drive)
 
         chat = asyncio.create_task(chat_through(show, load(self.config), repo, None))
-        await asyncio.wait([seated, chat], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([started, chat], return_when=asyncio.FIRST_COMPLETED)
         try:
-            yield Sitting(seated.result() if seated.done() else chat.result())
+            yield ChatDriver(started.result() if started.done() else chat.result())
         finally:
             done.set()
             await chat
 
 
-class Sitting:
+class ChatDriver:
+    """Types, clicks and reads the screen of an open chat."""
+
     def __init__(self, pilot):
         self.pilot = pilot
         self.app = pilot.app
@@ -52,7 +56,7 @@ class Sitting:
         self.area = self.app.query_one(Composer)
 
     async def say(self, text, until=None):
-        """Returns the posts that have come since."""
+        """Send a message, and return the text of the posts that have come since."""
         before = len(self.posts())
         self.area.insert(text)
         await self.press("enter")
@@ -61,7 +65,7 @@ class Sitting:
         return "\n".join(self.posts()[before + 1 :])
 
     def burst(self, *keys):
-        """The pilot would wait after each."""
+        """Press keys without the pause that the pilot makes after each."""
         for key in keys:
             self.app.post_message(Key(key, key if len(key) == 1 else None))
 
@@ -87,9 +91,9 @@ class Sitting:
             raise AssertionError("\n---\n".join([*self.threads(), *self.posts()])) from None
 
     def posts(self):
-        """Each as it is drawn, but with no line wrapped."""
+        """Return the text of each post as it is drawn, but with no line wrapped."""
         return [
-            "\n".join(filter(None, map(_words, view.query("Prose, Static, Button"))))
+            "\n".join(filter(None, map(_words, view.query("ProseView, Static, Button"))))
             for view in self.app.screen_stack[0].query(PostView)
         ]
 
@@ -104,8 +108,8 @@ class Sitting:
 
 def _words(widget):
     match widget:
-        case Prose():
+        case ProseView():
             return "\n".join("".join(span.text for span in line.spans) for line in widget.section)
-        case Listing() | Static():
+        case CodeView() | Static():
             return str(widget.content)
     return f"[{widget.label}]"
