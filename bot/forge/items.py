@@ -1,21 +1,24 @@
-"""What GitHub holds, as far as forkbot cares. Anyone may have written any text in it."""
+"""The plain data that the rest of forkbot gets from a forge. Its text may come from anyone."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+Remedy = Literal["fix", "approve", "rerun", "wait"]
+"""What a check that has not passed calls for. The agent can help only with `fix`."""
+
 
 @dataclass(frozen=True)
 class Passage:
-    """Something to quote to the model."""
+    """A text from the forge, to be quoted to the model."""
 
     about: str
-    """Such as `issue #12` or `comment on pull request #7`. It holds nobody's own words."""
+    """Such as `issue #12` or `comment on pull request #7`. It never holds a user's own text."""
     author: str
     time: datetime
     text: str
     by_bystander: bool = False
-    """It is a remark that was not linked to, and not by whoever opened the topic."""
+    """Whether this is a comment that was neither linked to nor written by the topic's author."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,7 @@ class Pull:
     """The branch's name, in this repository or in a fork."""
     from_fork: bool
     commit: str
-    """Its head."""
-
-
-Remedy = Literal["fix", "approve", "rerun", "wait"]
-"""What a check that has not passed calls for. The agent can help only with the first."""
+    """The commit at the tip of `head`."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +47,15 @@ class FailedCheck:
     url: str
     commit: str
     log: str
-    """The end of it, or else what the check says of itself, or why there is neither."""
+    """The end of the log, or else the check's own summary, or else why there is neither."""
     how: str = "failed"
-    """Words that follow its name, such as `timed out`. They hold nobody's own words."""
+    """Words to follow the name, such as `timed out`. They never hold text that a user wrote."""
     remedy: Remedy = "fix"
 
 
 @dataclass(frozen=True)
 class Review:
-    """What one person with write access wrote in one go."""
+    """A review or a comment by a person with write access."""
 
     key: str
     author: str
@@ -65,11 +64,13 @@ class Review:
     """Each comment on a line comes with its file and line."""
     asks_changes: bool
     approves: bool
-    """An approval with no comments on lines, so with nothing to fix."""
+    """Whether this is an approval with no comments on lines, so with nothing to fix."""
 
 
 @dataclass(frozen=True)
 class Ended:
+    """The pull request was merged or closed."""
+
     key: str
     merged: bool
     by: str | None
@@ -77,11 +78,12 @@ class Ended:
 
 @dataclass(frozen=True)
 class Trouble:
-    """One source of news cannot be read, for want of a permission. The others still are."""
+    """One source of news cannot be read, because the token lacks a permission. The others can."""
 
     key: str
     text: str
-    """What goes unheard, why, and what to do."""
+    """What forkbot cannot see, why, and what to do about it."""
 
 
 News = FailedCheck | Review | Ended | Trouble
+"""Something that happened to a pull request. Its `key` lets a caller report it only once."""

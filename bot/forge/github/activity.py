@@ -1,4 +1,4 @@
-"""What has happened to a pull request since the last look."""
+"""Finds what has happened to a pull request: failed checks, reviews, comments and its end."""
 
 import math
 from collections.abc import Container
@@ -9,30 +9,39 @@ from urllib.parse import quote
 from cachetools import TTLCache
 
 from bot.forge.github import payloads, pulls
-from bot.forge.github import pulls as remarks
-from bot.forge.github.checks import Checks
-from bot.forge.github.client import MEMORY_SECONDS, Denials, Endpoints, Forbidden, Missing
+from bot.forge.github.checks import CheckReader
+from bot.forge.github.client import (
+    ACCESS_CACHE_SECONDS,
+    AccessDenied,
+    DenialCache,
+    NotFound,
+    RepositoryClient,
+)
 from bot.forge.github.payloads import shortened
-from bot.forge.github.pulls import Remark
+from bot.forge.github.pulls import DiscussionEntry
 from bot.forge.items import Ended, FailedCheck, News, Review, Trouble
 
-MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
-MAX_REVIEW_CHARACTERS = 20_000
-_UNSEEN = {
+_MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
+_MAX_REVIEW_CHARACTERS = 20_000
+_LOST_WITHOUT = {
     "comments": "Comments go unseen.",
     "reviews": "Reviews go unseen.",
     "writers": "Reviews and comments are held back, as forkbot cannot tell who has write access.",
 }
+"""What the thread misses when the token is denied each source."""
 
 
-class Watch:
-    def __init__(self, endpoints: Endpoints, checks: Checks) -> None:
-        self._endpoints = endpoints
+class ActivityReader:
+    """Reads the news of one repository's pull requests."""
+
+    def __init__(self, client: RepositoryClient, checks: CheckReader) -> None:
+        self._client = client
         self._checks = checks
-        self._denials = Denials()
-        self._writers = TTLCache[str, bool](math.inf, MEMORY_SECONDS)
+        self._denials = DenialCache()
+        self._writers = TTLCache[str, bool](math.inf, ACCESS_CACHE_SECONDS)
 
-    async def news(self, pull: payloads.Pull, known: Container[str]) -> list[News]:
+    async def news(self, pull: payloads.PullDetails, known: Container[str]) -> list[News]:
+        """Return the news whose keys are not `known`. After the end, only the end is news."""
         if pull.state != "open":
             key = f"ended:{pull.number}:{pull.merged_at or pull.closed_at}"
             if key in known:
@@ -40,26 +49,28 @@ class Watch:
             return [Ended(key, merged=bool(pull.merged_at), by=await self._ended_by(pull))]
         # The logs come last, so that a failure elsewhere wastes no download.
         reviews = await self._reviews(pull, known)
-        failed = await self._failed(pull, known)
+        failed = await self._failed_checks(pull, known)
         troubles = self._checks.troubles() + [
             Trouble(f"trouble:{source}", f"{loss} {reason}")
-            for source, loss in _UNSEEN.items()
+            for source, loss in _LOST_WITHOUT.items()
             if (reason := self._denials.reason(source))
         ]
         return [*failed, *reviews, *(trouble for trouble in troubles if trouble.key not in known)]
 
-    async def _ended_by(self, pull: payloads.Pull) -> str | None:
+    async def _ended_by(self, pull: payloads.PullDetails) -> str | None:
         user = pull.merged_by
         if not pull.merged_at:
-            with suppress(Forbidden, Missing):
+            with suppress(AccessDenied, NotFound):
                 path, what = f"issues/{pull.number}", f"#{pull.number}"
-                user = (await self._endpoints.get(payloads.Issue, path, what)).closed_by
+                user = (await self._client.get(payloads.Issue, path, what)).closed_by
         return user.login if user else None
 
-    async def _failed(self, pull: payloads.Pull, known: Container[str]) -> list[FailedCheck]:
+    async def _failed_checks(
+        self, pull: payloads.PullDetails, known: Container[str]
+    ) -> list[FailedCheck]:
         commit = pull.head.sha
         new = [each for each in await self._checks.failures(commit) if each.key not in known]
-        to_fix = [each for each in new if each.remedy == "fix"][:MAX_FAILURES]
+        to_fix = [each for each in new if each.remedy == "fix"][:_MAX_FAILURES]
         checks = [
             FailedCheck(
                 key=failure.key,
@@ -74,48 +85,49 @@ class Watch:
             if failure in to_fix or failure.remedy != "fix"
         ]
         # A push during this poll may be the very reason that they were cancelled.
-        if checks and (await pulls.read(self._endpoints, pull.number)).head.sha != commit:
+        if checks and (await pulls.read(self._client, pull.number)).head.sha != commit:
             return []
         return checks
 
-    async def _reviews(self, pull: payloads.Pull, known: Container[str]) -> list[Review]:
+    async def _reviews(self, pull: payloads.PullDetails, known: Container[str]) -> list[Review]:
+        """Return the new reviews and comments of people with write access, oldest first."""
         read = self._denials.read
-        said = await read("comments", partial(remarks.comments, self._endpoints, pull))
-        said += await read("reviews", partial(remarks.reviews, self._endpoints, pull.number))
+        entries = await read("comments", partial(pulls.comments, self._client, pull))
+        entries += await read("reviews", partial(pulls.reviews, self._client, pull.number))
         new = [
-            remark
-            for remark in sorted(said, key=lambda remark: remark.time)
-            if remark.key not in known
-            and remark.author.type != "Bot"
-            and remark.verdict != "DISMISSED"
+            entry
+            for entry in sorted(entries, key=lambda entry: entry.time)
+            if entry.key not in known
+            and entry.author.type != "Bot"
+            and entry.verdict != "DISMISSED"
         ]
         return [
             Review(
-                key=remark.key,
-                author=remark.author.login,
-                url=remark.url,
-                text=shortened(remark.text, MAX_REVIEW_CHARACTERS),
-                asks_changes=remark.verdict == "CHANGES_REQUESTED",
-                approves=remark.verdict == "APPROVED" and not remark.parts,
+                key=entry.key,
+                author=entry.author.login,
+                url=entry.url,
+                text=shortened(entry.text, _MAX_REVIEW_CHARACTERS),
+                asks_changes=entry.verdict == "CHANGES_REQUESTED",
+                approves=entry.verdict == "APPROVED" and not entry.line_urls,
             )
-            for remark in await read("writers", partial(self._by_writers, new))
+            for entry in await read("writers", partial(self._by_writers, new))
         ]
 
     async def is_known_writer(self, login: str) -> bool:
         """Return whether someone has write access. It is False if the token may not ask."""
-        with suppress(Forbidden):
+        with suppress(AccessDenied):
             return await self._may_write(login)
         return False
 
-    async def _by_writers(self, said: list[Remark]) -> list[Remark]:
-        return [remark for remark in said if await self._may_write(remark.author.login)]
+    async def _by_writers(self, entries: list[DiscussionEntry]) -> list[DiscussionEntry]:
+        return [entry for entry in entries if await self._may_write(entry.author.login)]
 
     async def _may_write(self, login: str) -> bool:
-        """`author_association` will not do: a member or a collaborator may only read."""
-        if (may := self._writers.get(login)) is None:
+        """Ask for a person's permission. `author_association` also covers those who only read."""
+        if (may_write := self._writers.get(login)) is None:
             path, level = f"collaborators/{quote(login, safe='')}/permission", "none"
-            with suppress(Missing):  # not a user any more
-                found = await self._endpoints.get(payloads.Permission, path, "people's roles")
-                level = found.permission
-            may = self._writers[login] = level in ("admin", "maintain", "write")
-        return may
+            with suppress(NotFound):  # not a user any more
+                model = payloads.CollaboratorPermission
+                level = (await self._client.get(model, path, "people's roles")).permission
+            may_write = self._writers[login] = level in ("admin", "maintain", "write")
+        return may_write

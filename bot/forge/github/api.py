@@ -1,94 +1,100 @@
-"""What GitHub last answered at each address, so that asking again costs no rate limit.
+"""Sends requests to GitHub's API through gidgethub, and turns each refusal into a remedy.
 
-gidgethub on the bot's HTTP client: the one place from which the token is sent.
+This is the only place from which the token is sent. The module is imported on the first request, so
+that a bot that never asks GitHub does not load gidgethub.
 """
 
 import json
 import time
 import zlib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import anyio
 import httpx
+from cachetools import LRUCache
 from gidgethub import GitHubException
 from gidgethub.abc import GitHubAPI
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from bot.forge.github.client import NO_TOKEN, RateLimited, TransientError, failure
+from bot.forge.github.client import (
+    AccessDenied,
+    GitHubRateLimited,
+    InvalidRequest,
+    NotFound,
+    Redirected,
+    TransientError,
+)
+from bot.forge.github.payloads import ErrorBody
 from bot.problem import Problem
 from bot.secrets import Secrets
 
-Entry = tuple[str | None, str | None, Any, str | None]
-"""gidgethub's: the ETag, the time of the last change, the data and the next page."""
-
-
-class Cache(MutableMapping[str, Entry]):
-    """Drops what was used longest ago. Entries are packed, as most of one is repeated addresses."""
-
-    def __init__(self, max_bytes: int = 4_000_000) -> None:
-        self._packed: dict[str, bytes] = {}
-        self._room = max_bytes
-
-    def __getitem__(self, url: str) -> Entry:
-        self._packed[url] = self._packed.pop(url)
-        etag, modified, data, more = json.loads(zlib.decompress(self._packed[url]))
-        return etag, modified, data, more
-
-    def __setitem__(self, url: str, entry: Entry) -> None:
-        if url in self._packed:
-            del self[url]
-        self._packed[url] = zlib.compress(json.dumps(entry).encode())
-        self._room -= len(url) + len(self._packed[url])
-        while self._room < 0:
-            del self[next(iter(self._packed))]
-
-    def __delitem__(self, url: str) -> None:
-        self._room += len(url) + len(self._packed.pop(url))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(list(self._packed))
-
-    def __len__(self) -> int:
-        return len(self._packed)
-
+_CacheEntry = tuple[str | None, str | None, Any, str | None]
+"""What gidgethub caches: the ETag, the time of the last change, the data and the next page."""
 
 T = TypeVar("T", bound=BaseModel)
 Method = Literal["GET", "POST", "PATCH"]
 
 TIMEOUT_SECONDS = 30.0  # GitHub itself gives up on a request after ten
+_CACHE_BYTES = 4_000_000
+_LONGEST_WAIT = 3600  # the primary limit's window; a longer wait means that a clock is wrong
+_NO_TOKEN = "Set GITHUB_TOKEN in forkbot's environment or its `.env`, and restart forkbot."
 
 
 @dataclass
-class _Unsuccessful(Exception):
-    """Carries a response out through gidgethub, whose own errors drop what a remedy needs."""
+class _ErrorResponse(Exception):
+    """Carries a failed response through gidgethub, whose own errors drop what a remedy needs."""
 
     response: httpx.Response
     text: str
 
 
-class Api(GitHubAPI):
-    """Not gidgethub's own class for httpx, which passes no time-out and prefers another httpx."""
+class ResponseCache(LRUCache[str, Any]):
+    """Keeps GitHub's last response for each URL, so that asking again costs no rate limit.
+
+    Entries are compressed, because most of a response is repeated URLs. The responses for one pull
+    request take about 10 kB this way, and about 250 kB as Python objects.
+    """
+
+    def __init__(self, max_bytes: int = _CACHE_BYTES) -> None:
+        super().__init__(max_bytes, getsizeof=len)
+
+    def __getitem__(self, url: str) -> _CacheEntry:
+        return tuple(json.loads(zlib.decompress(super().__getitem__(url))))
+
+    def __setitem__(self, url: str, entry: _CacheEntry) -> None:
+        with suppress(ValueError):  # the entry is larger than the whole cache
+            super().__setitem__(url, zlib.compress(json.dumps(entry).encode()))
+
+
+class ApiClient(GitHubAPI):
+    """gidgethub on the bot's HTTP client, with rate limits respected and the token masked.
+
+    gidgethub's own class for httpx does not fit: it passes no time-out and prefers another httpx.
+    """
 
     def __init__(self, url: str, token: str | None, client: httpx.AsyncClient) -> None:
-        super().__init__("forkbot", oauth_token=token, cache=Cache(), base_url=url)
+        super().__init__("forkbot", oauth_token=token, cache=ResponseCache(), base_url=url)
         self.client = client
         self.secrets = Secrets([token or ""])
-        self._quiet_until = 0.0
-        self._strikes = 0
+        self._rate_limited_until = 0.0
+        self._rate_limit_streak = 0
 
-    async def ask(self, shape: type[T], method: Method, url: str, what: str, data: Any = None) -> T:
-        """`what` names the thing for a person, should it fail."""
+    async def request(
+        self, model: type[T], method: Method, url: str, what: str, data: Any = None
+    ) -> T:
+        """Send a request and parse the response as `model`. `what` names the thing in errors."""
         if self.oauth_token is None and method != "GET":
-            raise Problem(f"forkbot needs a GitHub token for {what}. {NO_TOKEN}")
+            raise Problem(f"forkbot needs a GitHub token for {what}. {_NO_TOKEN}")
         try:
             if method == "GET":
-                return shape.model_validate(await self.getitem(url))
+                return model.model_validate(await self.getitem(url))
             send = self.post if method == "POST" else self.patch
-            return shape.model_validate(await send(url, data=data))
-        except _Unsuccessful as answer:
-            raise self._failure(answer, what) from None
+            return model.model_validate(await send(url, data=data))
+        except _ErrorResponse as error:
+            raise self._error(error, what) from None
         except (ValueError, LookupError, GitHubException):
             raise TransientError(
                 f"GitHub's answer about {what} could not be read. "
@@ -101,7 +107,7 @@ class Api(GitHubAPI):
     async def _request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
     ) -> tuple[int, Mapping[str, str], bytes]:
-        self._check(url)
+        self._check_before_sending(url)
         try:
             with anyio.fail_after(TIMEOUT_SECONDS):
                 response = await self.client.request(
@@ -115,18 +121,19 @@ class Api(GitHubAPI):
             ) from None
         text = self.secrets.mask(response.content.decode(errors="replace"))
         if not (response.is_success or response.status_code == 304):
-            raise _Unsuccessful(response, text)
-        self._strikes = 0
+            raise _ErrorResponse(response, text)
+        self._rate_limit_streak = 0
         return response.status_code, response.headers, text.encode()
 
-    def _failure(self, answer: _Unsuccessful, what: str) -> Problem:
-        problem = failure(answer.response, answer.text, what, self._strikes)
-        if isinstance(problem, RateLimited):
-            self._quiet_until = max(self._quiet_until, problem.until)
-            self._strikes += 1
+    def _error(self, error: _ErrorResponse, what: str) -> Problem:
+        """Return the `Problem` for a failed response, and remember a rate limit."""
+        problem = _error_for(error.response, error.text, what, self._rate_limit_streak)
+        if isinstance(problem, GitHubRateLimited):
+            self._rate_limited_until = max(self._rate_limited_until, problem.until)
+            self._rate_limit_streak += 1
         return problem
 
-    def _check(self, url: str) -> None:
+    def _check_before_sending(self, url: str) -> None:
         token = self.oauth_token
         if not url.startswith(f"{self.base_url}/"):
             raise Problem(
@@ -135,5 +142,98 @@ class Api(GitHubAPI):
             )
         if token and not (token.isascii() and token.isprintable()):
             raise Problem("GITHUB_TOKEN holds characters that no token has. Paste it again.")
-        if time.time() < self._quiet_until:  # GitHub may ban a client that goes on asking
-            raise RateLimited(self._quiet_until)
+        if time.time() < self._rate_limited_until:  # GitHub may ban a client that goes on asking
+            raise GitHubRateLimited(self._rate_limited_until)
+
+
+def _error_for(response: httpx.Response, text: str, what: str, streak: int) -> Problem:
+    """Return the `Problem` that explains a failed response and says what to do.
+
+    `streak` counts the rate limits that were met in a row before this response.
+    """
+    status, headers = response.status_code, response.headers
+    reason = _error_message(text, response)
+    has_token = "authorization" in response.request.headers
+    if status < 400:
+        return Redirected(response)
+    if status in (403, 429) and (wait := _rate_limit_wait(response, reason, streak)) is not None:
+        return GitHubRateLimited(time.time() + min(max(wait, 1), _LONGEST_WAIT))
+    if status >= 500 or status == 408:
+        return TransientError(
+            f"GitHub failed to answer ({status}: {reason}). Try again in a moment."
+        )
+    if status in (401, 403) and not has_token:
+        return AccessDenied(f"GitHub needs a token for {what}. {_NO_TOKEN}")
+    match status:
+        case 401:
+            return Problem(
+                f"GitHub refused the token ({reason}): it has expired, was revoked or is mistyped. "
+                "Put a new one in GITHUB_TOKEN, and restart forkbot."
+            )
+        case 403:
+            remedy = _access_remedy(headers) or "Check what the token and its account may do there."
+            return AccessDenied(f"GitHub denied access to {what} ({reason}). {remedy}")
+        case 404 if has_token:
+            remedy = _scope_remedy(headers) or "Check that the token has access to the repository."
+            return NotFound(f"GitHub did not find {what}, or hides it from the token. {remedy}")
+        case 404:
+            return NotFound(f"GitHub did not find {what}. If it is private: {_NO_TOKEN}")
+        case 410:
+            return NotFound(f"GitHub no longer has {what} ({reason}).")
+    return InvalidRequest(
+        f"GitHub refused the request for {what}: {reason}. Mend that and try again."
+    )
+
+
+def _error_message(text: str, response: httpx.Response) -> str:
+    """Return GitHub's own error message on one line, or else the HTTP reason phrase."""
+    try:
+        reason = str(ErrorBody.model_validate_json(text))
+    except ValidationError:  # such as a proxy's error page
+        reason = ""
+    return " ".join(reason.split())[:500].rstrip(".") or response.reason_phrase
+
+
+def _rate_limit_wait(response: httpx.Response, reason: str, streak: int) -> float | None:
+    """Return the seconds to wait if this is a rate limit. The order follows GitHub's advice."""
+    after, reset = (response.headers.get(name, "") for name in ("retry-after", "x-ratelimit-reset"))
+    if after.isdecimal():
+        return int(after)
+    if response.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+        return int(reset) - time.time()
+    if response.status_code == 429 or "rate limit" in reason.lower():
+        return 60 * 2.0 ** min(streak, 6)
+    return None
+
+
+def _access_remedy(headers: httpx.Headers) -> str | None:
+    """Return what the token needs, if the headers of a 403 say so."""
+    if (sso := headers.get("x-github-sso", "")).startswith("required"):
+        # The address in this header is good for an hour, for the token's owner alone.
+        organisation = sso.partition("/orgs/")[2].partition("/")[0] or "the organisation"
+        return f"Authorise the token for {organisation}'s single sign-on, in the token's settings."
+    accepted = headers.get("x-accepted-github-permissions", "")
+    if "=" in accepted and "allows_permissionless_access" not in accepted:
+        choices = [" and ".join(map(_permission, one.split(","))) for one in accepted.split(";")]
+        return f"Give the token the permission {' or '.join(choices)} for this repository."
+    return _scope_remedy(headers)
+
+
+def _permission(pair: str) -> str:
+    """Spell a `name=level` pair as the token's settings page does."""
+    name, _, level = pair.strip().partition("=")
+    name = "commit statuses" if name == "statuses" else name.replace("_", " ")
+    return f'"{name.capitalize()}: {level}"'
+
+
+def _scope_remedy(headers: httpx.Headers) -> str | None:
+    """Return which scope a classic token needs, if it lacks one."""
+    if "x-oauth-scopes" not in headers:  # only a classic token has scopes
+        return None
+    held, accepted = (
+        set(headers.get(name, "").replace(",", " ").split())
+        for name in ("x-oauth-scopes", "x-accepted-oauth-scopes")
+    )
+    if ("repo" in held and not accepted) or held & accepted:
+        return None
+    return f"Give the token the scope `{'` or `'.join(sorted(accepted or {'repo'}))}`."

@@ -1,6 +1,6 @@
-"""The part of a job's log that says why it failed.
+"""Finds a commit's checks that did not pass, and the part of each log that says why.
 
-The checks of a commit that did not pass: of Actions, of other apps, and commit statuses.
+There are three sources: the runs of GitHub Actions, the checks of other apps, and commit statuses.
 """
 
 import re
@@ -15,94 +15,35 @@ import httpx
 from cachetools import LRUCache
 
 from bot.forge.github import payloads
-from bot.forge.github.client import Denials, Endpoints, Missing, Moved, RateLimited, TransientError
+from bot.forge.github.client import (
+    DenialCache,
+    GitHubRateLimited,
+    NotFound,
+    Redirected,
+    RepositoryClient,
+    TransientError,
+)
 from bot.forge.github.payloads import Payload, last_lines, shortened, visible
 from bot.forge.items import Remedy, Trouble
 from bot.problem import Problem
 from bot.secrets import Secrets
 
-MAX_LINES = 60
-MAX_CHARACTERS = 6000
-TIMEOUT_SECONDS = 60.0
+_MAX_LINES = 60
+_MAX_CHARACTERS = 6000
+_DOWNLOAD_SECONDS = 60.0
 _LINE_CHARACTERS = 500
 _LINE_BYTES = 8000  # room for colour codes, and for a secret that the cut would split
 
-_STAMP = r"\ufeff?(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?"
+_TIMESTAMP = r"\ufeff?(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?"
 _NOISE = re.compile(
-    rf"^{_STAMP}(?:##\[(?:group|endgroup|command)\])?"
+    rf"^{_TIMESTAMP}(?:##\[(?:group|endgroup|command)\])?"
     r"|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b\x0c\x0e-\x1f]"
 )
 _CLEAN_UP = (b"Post job cleanup.", b"Cleaning up orphan processes")
 
-
-class Tail:
-    """Takes a log of any size in pieces, and keeps the lines that lead up to its last error."""
-
-    def __init__(self) -> None:
-        self._recent: deque[bytes] = deque(maxlen=MAX_LINES)
-        self._unfinished = b""
-        self._to_error: list[bytes] = []
-        self._to_clean_up: list[bytes] = []
-        self.complete = False
-
-    def feed(self, piece: bytes) -> None:
-        *lines, rest = (self._unfinished + piece).split(b"\n")
-        self._unfinished = rest[:_LINE_BYTES]
-        for line in lines:
-            if self.complete:
-                return
-            self._take(line[:_LINE_BYTES].rstrip())
-
-    def _take(self, line: bytes) -> None:
-        if line.endswith(_CLEAN_UP):
-            self._to_clean_up = self._to_clean_up or list(self._recent)
-            self.complete = bool(self._to_error)  # later errors are the failure's aftermath
-        if line:
-            self._recent.append(line)
-        if b"##[error]" in line[:50]:
-            self._to_error = list(self._recent)
-
-    def text(self, secrets: Secrets) -> str:
-        self.feed(b"\n")
-        lines = []
-        for raw in self._to_error or self._to_clean_up or self._recent:
-            line = secrets.mask(_NOISE.sub("", raw.decode(errors="replace")))
-            line = line.rpartition("\r")[2]  # a progress bar's last state
-            lines.append(line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}…")
-        return last_lines("\n".join(filter(None, lines)), MAX_CHARACTERS)
-
-
-async def log_end(endpoints: Endpoints, job: int) -> str:
-    try:
-        await endpoints.get(Payload, f"actions/jobs/{job}/logs", "the job's log")
-    except Moved as moved:
-        return await _download(endpoints, moved.location)
-    raise Missing("GitHub did not say where the log is.")
-
-
-async def _download(endpoints: Endpoints, url: str) -> str:
-    """The address is signed, so it needs no token, and it stays out of every message."""
-    api, tail = endpoints.api(), Tail()
-    if not url.startswith(("https://", api.base_url.partition("//")[0])):
-        raise Problem("GitHub keeps the log at an address that is not secure.")
-    plain = {"accept-encoding": "identity"}  # a packed piece may unpack to any size
-    try:
-        with anyio.fail_after(TIMEOUT_SECONDS):
-            async with api.client.stream("GET", url, headers=plain, timeout=None) as response:
-                if not response.is_success:
-                    raise Missing(f"GitHub's log storage answered {response.status_code}.")
-                async for piece in response.aiter_bytes():
-                    tail.feed(piece)
-                    if tail.complete:
-                        break
-    except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-        raise TransientError(f"GitHub's log storage failed ({type(error).__name__}).") from None
-    return tail.text(api.secrets)
-
-
 NO_JOBS = "The run failed before any job did. Often its workflow file is not valid."
 
-_ENDINGS: dict[str, tuple[str, Remedy]] = {
+_CONCLUSIONS: dict[str, tuple[str, Remedy]] = {
     "failure": ("failed", "fix"),
     "timed_out": ("timed out", "fix"),
     "startup_failure": ("could not start", "fix"),
@@ -110,7 +51,7 @@ _ENDINGS: dict[str, tuple[str, Remedy]] = {
     "stale": ("went stale without a result", "rerun"),
     "action_required": ("needs someone to act", "approve"),
 }
-"""Each conclusion that is no pass, in words, with what it calls for."""
+"""Each conclusion that is not a pass: its wording, and what it calls for."""
 
 # Actions gives every job that it stops the same conclusion. Only an annotation says why.
 _TIME_LIMIT = re.compile(r".*exceeded the maximum execution time.*")
@@ -121,7 +62,7 @@ _WIND_DOWN = timedelta(minutes=5)  # how long Actions gives a job that it has ca
 
 
 @dataclass(frozen=True)
-class Failure:
+class CheckFailure:
     """A check that failed, was stopped or is held up. Its log has not been fetched."""
 
     key: str
@@ -133,24 +74,28 @@ class Failure:
     remedy: Remedy = "fix"
 
 
-class Checks:
-    def __init__(self, endpoints: Endpoints) -> None:
-        self._endpoints = endpoints
-        self._denials = Denials()
+class CheckReader:
+    """Reads one repository's failed checks and their logs."""
+
+    def __init__(self, client: RepositoryClient) -> None:
+        self._client = client
+        self._denials = DenialCache()
         self._annotations = LRUCache[int, str](1024)
 
-    async def failures(self, commit: str) -> list[Failure]:
+    async def failures(self, commit: str) -> list[CheckFailure]:
+        """Return a commit's checks that failed, were stopped or are held up, once each."""
         # A fine-grained token cannot be allowed to read checks, and a run that fails to start
         # makes none. So Actions is asked as well, and what both know of is kept once.
         seen_jobs: set[int] = set()
         found = [
-            *await self._denials.read("actions", lambda: self._of_actions(commit, seen_jobs)),
-            *await self._denials.read("checks", lambda: self._of_checks(commit, seen_jobs)),
-            *await self._denials.read("statuses", lambda: self._of_statuses(commit)),
+            *await self._denials.read("actions", lambda: self._actions_failures(commit, seen_jobs)),
+            *await self._denials.read("checks", lambda: self._check_failures(commit, seen_jobs)),
+            *await self._denials.read("statuses", lambda: self._status_failures(commit)),
         ]
         return list({failure.key: failure for failure in found}.values())
 
     def troubles(self) -> list[Trouble]:
+        """Return the sources of checks that the token was recently denied."""
         troubles = []
         if (reason := self._denials.reason("actions")) and self._denials.reason("checks"):
             troubles.append(Trouble("trouble:checks", f"Failed checks go unseen. {reason}"))
@@ -159,35 +104,37 @@ class Checks:
             troubles.append(Trouble("trouble:statuses", text))
         return troubles
 
-    async def log(self, failure: Failure) -> str:
+    async def log(self, failure: CheckFailure) -> str:
         """Return the end of the log, or else what the check says, or why there is neither."""
         if failure.job is None:
             return failure.summary or "The check left no log on GitHub."
         log, reason = "", "The job's log is empty."
         try:
-            log = await log_end(self._endpoints, failure.job)
-        except RateLimited:  # better late than without its log
+            log = await _read_log_tail(self._client, failure.job)
+        except GitHubRateLimited:  # it is better to report the failure later, with its log
             raise
         except Problem as problem:
             reason = f"The log could not be read. {problem}"
         if log:
             return "\n".join(filter(None, [log, failure.summary]))
         # A job that never ran, for an unpaid bill or a rejected deployment, has only annotations.
-        return failure.summary or await self._errors_of(failure.job) or reason
+        return failure.summary or await self._annotation_errors(failure.job) or reason
 
-    async def jobs(self, run: int, attempt: int | None = None) -> list[payloads.Job]:
+    async def jobs(self, run: int, attempt: int | None = None) -> list[payloads.WorkflowJob]:
+        """Return the jobs of a run's attempt, by default its latest."""
         path = f"{run_path(run, attempt)}/jobs"
-        return await self._endpoints.pages(payloads.Job, path, f"the jobs of run {run}")
+        return await self._client.get_all(payloads.WorkflowJob, path, f"the jobs of run {run}")
 
-    async def of_jobs(
-        self, jobs: Sequence[payloads.Job], *, is_superseded: bool = False
-    ) -> list[Failure]:
+    async def job_failures(
+        self, jobs: Sequence[payloads.WorkflowJob], *, is_superseded: bool = False
+    ) -> list[CheckFailure]:
         """Return the jobs that did not pass, without those that were cancelled for another."""
-        ended = [job for job in jobs if job.conclusion in _ENDINGS]
-        found = [of_job(job) for job in ended if job.conclusion != "cancelled"]
-        causes = {j: await self._errors_of(j.id) for j in ended if j.conclusion == "cancelled"}
+        ended = [job for job in jobs if job.conclusion in _CONCLUSIONS]
+        found = [job_failure(job) for job in ended if job.conclusion != "cancelled"]
+        cancelled = [job for job in ended if job.conclusion == "cancelled"]
+        causes = {job: await self._annotation_errors(job.id) for job in cancelled}
         timed_out = [
-            replace(of_job(job), how="timed out", remedy="fix", summary=limit[0])
+            replace(job_failure(job), how="timed out", remedy="fix", summary=limit[0])
             for job, cause in causes.items()
             if (limit := _TIME_LIMIT.search(cause))
         ]
@@ -199,15 +146,16 @@ class Checks:
             if _FAIL_FAST.search(cause) or any(_fails_fast(other, job) for other in ended):
                 continue
             if known:
-                found.append(replace(of_job(job), summary=known[0]))
+                found.append(replace(job_failure(job), summary=known[0]))
             else:
-                found.append(replace(of_job(job), how="timed out or was cancelled", remedy="fix"))
+                how = "timed out or was cancelled"
+                found.append(replace(job_failure(job), how=how, remedy="fix"))
         return found
 
-    async def _of_actions(self, commit: str, seen_jobs: set[int]) -> list[Failure]:
-        """Return what the commit's runs tell of, and add their jobs to `seen_jobs`."""
-        runs = await self._endpoints.pages(
-            payloads.Run, "actions/runs", "the Actions runs", head_sha=commit
+    async def _actions_failures(self, commit: str, seen_jobs: set[int]) -> list[CheckFailure]:
+        """Return the failures in the commit's runs, and add their jobs to `seen_jobs`."""
+        runs = await self._client.get_all(
+            payloads.WorkflowRun, "actions/runs", "the Actions runs", head_sha=commit
         )
         found = []
         for run in runs:
@@ -216,99 +164,108 @@ class Checks:
                 continue
             jobs, is_superseded = await self.jobs(run.id), _is_superseded(run, runs)
             seen_jobs.update(job.id for job in jobs)
-            found += await self.of_jobs(jobs, is_superseded=is_superseded)
+            found += await self.job_failures(jobs, is_superseded=is_superseded)
             if any(each.status == "waiting" for each in (run, *jobs)):
-                found += await self._of_environments(run)
-            is_explained = is_superseded or any(job.conclusion in _ENDINGS for job in jobs)
-            if run.result in _ENDINGS and not is_explained:
-                found.append(_of_run(run))
+                found += await self._deployment_waits(run)
+            is_explained = is_superseded or any(job.conclusion in _CONCLUSIONS for job in jobs)
+            if run.result in _CONCLUSIONS and not is_explained:
+                found.append(_run_failure(run))
         return found
 
-    async def _of_environments(self, run: payloads.Run) -> list[Failure]:
+    async def _deployment_waits(self, run: payloads.WorkflowRun) -> list[CheckFailure]:
         path = f"actions/runs/{run.id}/pending_deployments"
 
-        async def pending() -> list[payloads.Deployment]:
-            page = payloads.Page[payloads.Deployment]
-            return (await self._endpoints.get(page, path, f"what run {run.id} waits for")).items
+        async def pending() -> list[payloads.PendingDeployment]:
+            page = payloads.ListPage[payloads.PendingDeployment]
+            return (await self._client.get(page, path, f"what run {run.id} waits for")).items
 
-        waits = [_wait_for(run, each) for each in await self._denials.read("deployments", pending)]
+        deployments = await self._denials.read("deployments", pending)
         if self._denials.reason("deployments"):
-            return [_wait(f"{_run_key(run)}:waiting", run)]
-        return waits
+            return [_waiting_check(f"{_run_key(run)}:waiting", run)]
+        return [_waiting_deployment(run, each) for each in deployments]
 
-    async def _of_checks(self, commit: str, seen_jobs: set[int]) -> list[Failure]:
+    async def _check_failures(self, commit: str, seen_jobs: set[int]) -> list[CheckFailure]:
         path = f"commits/{commit}/check-runs"
-        checks = await self._endpoints.pages(payloads.CheckRun, path, "the checks")
+        checks = await self._client.get_all(payloads.CheckRun, path, "the checks")
         found = [
-            of_check(check)
+            check_failure(check)
             for check in checks
-            if check.conclusion in _ENDINGS
-            and not (check.is_of_actions and check.conclusion == "cancelled")
+            if check.conclusion in _CONCLUSIONS
+            and not (check.is_from_actions and check.conclusion == "cancelled")
         ]
         # A job's run says more about why it waits or was cancelled.
-        jobs = [check for check in checks if check.is_of_actions and check.id not in seen_jobs]
-        waits = [_wait(f"check:{job.id}:waiting", job) for job in jobs if job.status == "waiting"]
-        return [*await self.of_jobs(jobs), *waits, *found]
+        jobs = [check for check in checks if check.is_from_actions and check.id not in seen_jobs]
+        waiting = [job for job in jobs if job.status == "waiting"]
+        waits = [_waiting_check(f"check:{job.id}:waiting", job) for job in waiting]
+        return [*await self.job_failures(jobs), *waits, *found]
 
-    async def _of_statuses(self, commit: str) -> list[Failure]:
+    async def _status_failures(self, commit: str) -> list[CheckFailure]:
         path = f"commits/{commit}/status"
+        statuses = await self._client.get_all(payloads.CommitStatus, path, "the commit statuses")
         return [
-            Failure(f"status:{status.id}", status.context, status.target_url, status.description)
-            for status in await self._endpoints.pages(payloads.Status, path, "the commit statuses")
-            if status.state in ("failure", "error")
+            CheckFailure(f"status:{each.id}", each.context, each.target_url, each.description)
+            for each in statuses
+            if each.state in ("failure", "error")
         ]
 
-    async def _errors_of(self, job: int) -> str:
+    async def _annotation_errors(self, job: int) -> str:
         """Return the errors among an ended job's annotations, if the token may read checks."""
         if job not in self._annotations:
             path, what = f"check-runs/{job}/annotations", f"the annotations of job {job}"
-            fetch = partial(self._endpoints.pages, payloads.Annotation, path, what)
+            fetch = partial(self._client.get_all, payloads.CheckAnnotation, path, what)
             notes = await self._denials.read("annotations", fetch)
             errors = (note.message for note in notes if note.annotation_level == "failure")
-            self._annotations[job] = shortened("\n".join(errors), MAX_CHARACTERS)
+            self._annotations[job] = shortened("\n".join(errors), _MAX_CHARACTERS)
         return self._annotations[job]
 
 
 def run_path(run: int, attempt: int | None) -> str:
+    """Return the API path of a run, or of one of its attempts."""
     return f"actions/runs/{run}" + (f"/attempts/{attempt}" if attempt else "")
 
 
-def of_job(job: payloads.Job) -> Failure:
-    how, remedy = _ENDINGS.get(job.conclusion, _ENDINGS["failure"])
-    return Failure(f"check:{job.id}", job.name, job.html_url, job=job.id, how=how, remedy=remedy)
+def job_failure(job: payloads.WorkflowJob) -> CheckFailure:
+    """Describe a job that did not pass."""
+    how, remedy = _CONCLUSIONS.get(job.conclusion, _CONCLUSIONS["failure"])
+    return CheckFailure(
+        f"check:{job.id}", job.name, job.html_url, job=job.id, how=how, remedy=remedy
+    )
 
 
-def of_check(check: payloads.CheckRun) -> Failure:
-    said = (check.output.title, check.output.summary, check.output.text)
-    summary = shortened("\n".join(filter(None, map(visible, said))), MAX_CHARACTERS)
-    failure = replace(of_job(check), summary=summary)
-    if check.is_of_actions:
+def check_failure(check: payloads.CheckRun) -> CheckFailure:
+    """Describe a check that did not pass, with the summary that it gives of itself."""
+    texts = (check.output.title, check.output.summary, check.output.text)
+    summary = shortened("\n".join(filter(None, map(visible, texts))), _MAX_CHARACTERS)
+    failure = replace(job_failure(check), summary=summary)
+    if check.is_from_actions:
         return failure
     # Another app may run a check again under the same id.
     return replace(failure, key=f"check:{check.id}:{check.completed_at}", job=None)
 
 
-def _of_run(run: payloads.Run) -> Failure:
+def _run_failure(run: payloads.WorkflowRun) -> CheckFailure:
     """Describe a run that did not pass, though none of its jobs says so."""
-    key, (how, remedy) = _run_key(run), _ENDINGS[run.result]
+    key, (how, remedy) = _run_key(run), _CONCLUSIONS[run.result]
     if run.result == "action_required":  # once approved, the same attempt may still fail
         key, how = f"{key}:approval", "waits for a maintainer's approval to run"
     summary = NO_JOBS if run.result in ("failure", "startup_failure") else ""
-    return Failure(key, run.name or "workflow", run.html_url, summary, how=how, remedy=remedy)
+    return CheckFailure(key, run.name or "workflow", run.html_url, summary, how=how, remedy=remedy)
 
 
-def _run_key(run: payloads.Run) -> str:
+def _run_key(run: payloads.WorkflowRun) -> str:
     return f"run:{run.id}:{run.run_attempt}"
 
 
-def _wait(key: str, waiting: payloads.Outcome) -> Failure:
+def _waiting_check(key: str, waiting: payloads.CiResult) -> CheckFailure:
     name, how = waiting.name or "workflow", "waits for an environment's protection rules"
-    return Failure(key, name, waiting.html_url, how=how, remedy="wait")
+    return CheckFailure(key, name, waiting.html_url, how=how, remedy="wait")
 
 
-def _wait_for(run: payloads.Run, deployment: payloads.Deployment) -> Failure:
+def _waiting_deployment(
+    run: payloads.WorkflowRun, deployment: payloads.PendingDeployment
+) -> CheckFailure:
     environment = deployment.environment.name
-    wait = _wait(f"{_run_key(run)}:waiting:{environment}", run)
+    wait = _waiting_check(f"{_run_key(run)}:waiting:{environment}", run)
     wait = replace(wait, summary=f"Environment: {environment}")
     if deployment.reviewers:
         return replace(wait, how="waits for approval to deploy", remedy="approve")
@@ -317,7 +274,7 @@ def _wait_for(run: payloads.Run, deployment: payloads.Deployment) -> Failure:
     return wait
 
 
-def _is_superseded(run: payloads.Run, runs: list[payloads.Run]) -> bool:
+def _is_superseded(run: payloads.WorkflowRun, runs: list[payloads.WorkflowRun]) -> bool:
     """Return whether another run of the same workflow explains why this one is cancelled."""
     return run.conclusion in ("cancelled", "") and any(  # it has none while its jobs wind down
         (other.workflow_id, other.name) == (run.workflow_id, run.name)
@@ -328,9 +285,76 @@ def _is_superseded(run: payloads.Run, runs: list[payloads.Run]) -> bool:
     )
 
 
-def _fails_fast(job: payloads.Job, cancelled: payloads.Job) -> bool:
+def _fails_fast(job: payloads.WorkflowJob, cancelled: payloads.WorkflowJob) -> bool:
     """Return whether a job's failure seems to have cancelled another job of its matrix."""
     failure, end = job.completed_at, cancelled.completed_at
     are_siblings = _FIRST_WORD.findall(job.name) == _FIRST_WORD.findall(cancelled.name)
     is_just_after = failure and end and failure <= end <= failure + _WIND_DOWN
     return bool(job.failed and are_siblings and is_just_after)
+
+
+class LogTail:
+    """Reads a log of any size in pieces, and keeps the lines that lead up to its last error."""
+
+    def __init__(self) -> None:
+        self._recent: deque[bytes] = deque(maxlen=_MAX_LINES)
+        self._unfinished = b""
+        self._to_error: list[bytes] = []
+        self._to_clean_up: list[bytes] = []
+        self.is_complete = False
+
+    def feed(self, piece: bytes) -> None:
+        """Add the next piece of the log. Once `is_complete` is set, the rest is not needed."""
+        *lines, rest = (self._unfinished + piece).split(b"\n")
+        self._unfinished = rest[:_LINE_BYTES]
+        for line in lines:
+            if self.is_complete:
+                return
+            self._add_line(line[:_LINE_BYTES].rstrip())
+
+    def _add_line(self, line: bytes) -> None:
+        if line.endswith(_CLEAN_UP):
+            self._to_clean_up = self._to_clean_up or list(self._recent)
+            self.is_complete = bool(self._to_error)  # later errors are the failure's aftermath
+        if line:
+            self._recent.append(line)
+        if b"##[error]" in line[:50]:
+            self._to_error = list(self._recent)
+
+    def text(self, secrets: Secrets) -> str:
+        """Return the kept lines without time stamps, colour codes and secrets."""
+        self.feed(b"\n")
+        lines = []
+        for raw in self._to_error or self._to_clean_up or self._recent:
+            line = secrets.mask(_NOISE.sub("", raw.decode(errors="replace")))
+            line = line.rpartition("\r")[2]  # a progress bar's last state
+            lines.append(line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}…")
+        return last_lines("\n".join(filter(None, lines)), _MAX_CHARACTERS)
+
+
+async def _read_log_tail(client: RepositoryClient, job: int) -> str:
+    try:
+        await client.get(Payload, f"actions/jobs/{job}/logs", "the job's log")
+    except Redirected as moved:
+        return await _download_log(client, moved.location)
+    raise NotFound("GitHub did not say where the log is.")
+
+
+async def _download_log(client: RepositoryClient, url: str) -> str:
+    """Download a log's end. Its URL is signed, so it needs no token and is never shown."""
+    api, tail = client.api(), LogTail()
+    if not url.startswith(("https://", api.base_url.partition("//")[0])):
+        raise Problem("GitHub keeps the log at an address that is not secure.")
+    headers = {"accept-encoding": "identity"}  # a gzip piece can unpack to any size
+    try:
+        with anyio.fail_after(_DOWNLOAD_SECONDS):
+            async with api.client.stream("GET", url, headers=headers, timeout=None) as response:
+                if not response.is_success:
+                    raise NotFound(f"GitHub's log storage answered {response.status_code}.")
+                async for piece in response.aiter_bytes():
+                    tail.feed(piece)
+                    if tail.is_complete:
+                        break
+    except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+        raise TransientError(f"GitHub's log storage failed ({type(error).__name__}).") from None
+    return tail.text(api.secrets)

@@ -1,8 +1,6 @@
-"""The parts of GitHub's answers that forkbot reads. Enterprise Server leaves some fields out.
+"""The parts of GitHub's responses that forkbot reads, and helpers for the text in them.
 
-What people see of the markdown on GitHub.
-
-Long text, cut to a number of characters.
+Many fields have defaults, because Enterprise Server leaves some out.
 """
 
 from datetime import datetime
@@ -14,21 +12,27 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 T = TypeVar("T")
 
+_GAP = "\n[…]\n"
+
 
 class Payload(BaseModel):
+    """The base of every response model. It ignores the fields that it does not declare."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class User(Payload):
+class GitHubUser(Payload):
     login: str = "ghost"  # GitHub's name for a deleted account
     type: str = "User"
 
 
-Text = Annotated[str, BeforeValidator(lambda text: text or "")]
-Author = Annotated[User, BeforeValidator(lambda user: user or {})]
+_Text = Annotated[str, BeforeValidator(lambda text: text or "")]
+_Author = Annotated[GitHubUser, BeforeValidator(lambda user: user or {})]
 
 
-class Page(Payload, Generic[T]):
+class ListPage(Payload, Generic[T]):
+    """One page of a list, which GitHub sends either bare or under a key of an object."""
+
     items: list[T]
 
     @model_validator(mode="before")
@@ -40,143 +44,161 @@ class Page(Payload, Generic[T]):
         return {"items": data}
 
 
-class Fault(Payload):
-    message: Text = ""
-    field: Text = ""
-    code: Text = ""
+class FieldError(Payload):
+    """One entry of an error's `errors`."""
+
+    message: _Text = ""
+    field: _Text = ""
+    code: _Text = ""
 
     def __str__(self) -> str:
         return self.message or f"`{self.field}` is {self.code.replace('_field', '')}"
 
 
-class Complaint(Payload):
-    message: Text = ""
-    errors: list[Fault | str] | str = []
+class ErrorBody(Payload):
+    """The body of a failed response."""
+
+    message: _Text = ""
+    errors: list[FieldError | str] | str = []
 
     def __str__(self) -> str:
-        faults = self.errors if isinstance(self.errors, str) else "; ".join(map(str, self.errors))
-        return f"{self.message}: {faults}" if faults else self.message
+        details = self.errors if isinstance(self.errors, str) else "; ".join(map(str, self.errors))
+        return f"{self.message}: {details}" if details else self.message
 
 
-class Repository(Payload):
+class RepositoryName(Payload):
+    """A repository as other objects refer to it."""
+
     full_name: str
 
 
-class Rights(Payload):
-    """Those of the token's account. An app has no account, and is given none of them."""
+class RepositoryPermissions(Payload):
+    """What the token's account may do. An app has no account, so both are false for it."""
 
     pull: bool = False
     push: bool = False
 
 
-class RepositoryDetails(Repository):
+class RepositoryDetails(RepositoryName):
     default_branch: str
-    permissions: Rights = Field(default_factory=Rights)
-    source: Repository | None = None
-    """Of a fork, the root of its network."""
+    permissions: RepositoryPermissions = Field(default_factory=RepositoryPermissions)
+    source: RepositoryName | None = None
+    """For a fork, the repository at the root of its network."""
 
 
-class Account(Payload):
+class TokenAccount(Payload):
+    """The account that the token belongs to."""
+
     id: int
     login: str
 
 
-class Permission(Payload):
+class CollaboratorPermission(Payload):
     permission: str
 
 
-class Label(Payload):
-    name: Text = ""
+class IssueLabel(Payload):
+    name: _Text = ""
 
 
-class Topic(Payload):
+class IssueOrPull(Payload):
     """What an issue and a pull request have in common."""
 
     number: int
     html_url: str
     title: str
-    body: Text = ""
+    body: _Text = ""
     state: str
-    user: Author
-    labels: list[Label | str]
+    user: _Author
+    labels: list[IssueLabel | str]
     created_at: datetime
     closed_at: datetime | None
     comments: int = 0
 
 
-class Issue(Topic):
-    state_reason: Text = ""
-    closed_by: User | None = None
+class Issue(IssueOrPull):
+    state_reason: _Text = ""
+    closed_by: GitHubUser | None = None
     pull_request: Payload | None = None
 
 
-class Tip(Payload):
+class PullBranch(Payload):
+    """The head or the base of a pull request."""
+
     ref: str
     sha: str
-    repo: Repository | None
+    repo: RepositoryName | None
     """None once a fork is deleted."""
 
 
-class Pull(Topic):
+class PullDetails(IssueOrPull):
     draft: bool = False
-    head: Tip
-    base: Tip
+    head: PullBranch
+    base: PullBranch
     merged_at: datetime | None
-    merged_by: User | None = None
+    merged_by: GitHubUser | None = None
     changed_files: int = 0
 
 
-class File(Payload):
+class PullFile(Payload):
+    """A file that a pull request changes."""
+
     filename: str
     status: str
     additions: int
     deletions: int
 
 
-class Comment(Payload):
+class IssueComment(Payload):
+    """A comment under an issue or a pull request."""
+
     id: int
     html_url: str
-    user: Author
-    body: Text = ""
+    user: _Author
+    body: _Text = ""
     created_at: datetime
     minimized: Payload | None = None
 
 
-class LineComment(Comment):
+class LineComment(IssueComment):
+    """A review's comment on a line or a file."""
+
     pull_request_review_id: int | None
     path: str
     start_line: int | None = None
     line: int | None = None
     original_line: int | None = None
-    side: Text = ""
+    side: _Text = ""
 
 
-class Review(Payload):
+class ReviewDetails(Payload):
     id: int
     html_url: str
-    user: Author
-    body: Text
+    user: _Author
+    body: _Text
     state: str
     submitted_at: datetime | None = None
 
 
-class Output(Payload):
-    title: Text = ""
-    summary: Text = ""
-    text: Text = ""
+class CheckOutput(Payload):
+    title: _Text = ""
+    summary: _Text = ""
+    text: _Text = ""
 
 
-class App(Payload):
-    slug: Text = ""
+class CheckApp(Payload):
+    slug: _Text = ""
 
 
-class Outcome(Payload):
+class CiResult(Payload):
+    """What a workflow run, a job and a check run have in common."""
+
     id: int
-    name: Text = ""
-    html_url: Text
+    name: _Text = ""
+    html_url: _Text
     head_sha: str
-    status: Text
-    conclusion: Text
+    status: _Text
+    conclusion: _Text
 
     @property
     def result(self) -> str:
@@ -187,57 +209,62 @@ class Outcome(Payload):
         return self.conclusion in ("failure", "timed_out", "startup_failure")
 
 
-class Job(Outcome):
+class WorkflowJob(CiResult):
     started_at: datetime | None
     completed_at: datetime | None
 
 
-class CheckRun(Job):
-    app: App | None
-    output: Output
+class CheckRun(WorkflowJob):
+    """A check. Each job of Actions has one with the same id, and other apps make their own."""
+
+    app: CheckApp | None
+    output: CheckOutput
 
     @property
-    def is_of_actions(self) -> bool:
+    def is_from_actions(self) -> bool:
         return self.app is not None and self.app.slug == "github-actions"
 
 
-class Annotation(Payload):
-    annotation_level: Text
-    message: Text
+class CheckAnnotation(Payload):
+    annotation_level: _Text
+    message: _Text
 
 
-class Run(Outcome):
-    head_branch: Text
+class WorkflowRun(CiResult):
+    head_branch: _Text
     workflow_id: int
     run_attempt: int = 1
-    actor: User | None = None
+    actor: GitHubUser | None = None
     created_at: datetime
     updated_at: datetime
 
 
-class Environment(Payload):
-    name: Text = ""
+class DeploymentEnvironment(Payload):
+    name: _Text = ""
 
 
-class Deployment(Payload):
-    """One that an environment's protection rules hold up."""
+class PendingDeployment(Payload):
+    """A deployment that an environment's protection rules hold up."""
 
-    environment: Environment
+    environment: DeploymentEnvironment
     wait_timer: int
     """In minutes."""
     reviewers: list[Payload]
 
 
-class Status(Payload):
+class CommitStatus(Payload):
     id: int
     state: str
     context: str
-    description: Text
-    target_url: Text
+    description: _Text
+    target_url: _Text
 
 
 def visible(markdown: str) -> str:
-    """Without HTML comments, where words for a model could hide. In a code block they show."""
+    """Return markdown without the HTML comments that GitHub hides, where a prompt could lurk.
+
+    A comment in a code block is shown on the page, so it stays.
+    """
     text = markdown.replace("\r\n", "\n").replace("\r", "\n")
     if "<!--" not in text:
         return text.strip()
@@ -260,11 +287,8 @@ def visible(markdown: str) -> str:
     return "".join([*kept, text[position:]]).strip()
 
 
-_GAP = "\n[…]\n"
-
-
 def shortened(text: str, limit: int) -> str:
-    """The middle goes, since a trace ends in its error and a description in its credits."""
+    """Cut the middle out of a long text. A trace ends in its error, a description in credits."""
     if len(text) <= limit:
         return text
     end = limit // 4
@@ -272,6 +296,7 @@ def shortened(text: str, limit: int) -> str:
 
 
 def last_lines(text: str, limit: int) -> str:
+    """Return the whole lines at the end that fit in `limit`, or else the last line's end."""
     if len(text) <= limit:
         return text
     return text[-limit - 1 :].partition("\n")[2] or text[-limit:]

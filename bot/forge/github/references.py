@@ -1,7 +1,4 @@
-"""Finds the links in a text, and the issues, pull requests and CI runs that it names.
-
-An issue, a pull request or a CI run as passages of a bounded size.
-"""
+"""Finds the issues, pull requests and CI runs that a text refers to, and quotes them."""
 
 import re
 from collections.abc import Iterator
@@ -9,47 +6,19 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from bot.forge.github import payloads, pulls
-from bot.forge.github import pulls as remarks
-from bot.forge.github.checks import NO_JOBS, Checks, Failure, of_check, of_job, run_path
-from bot.forge.github.client import Endpoints, Forbidden, Missing
+from bot.forge.github.checks import (
+    NO_JOBS,
+    CheckFailure,
+    CheckReader,
+    check_failure,
+    job_failure,
+    run_path,
+)
+from bot.forge.github.client import AccessDenied, NotFound, RepositoryClient
 from bot.forge.github.payloads import last_lines, shortened, visible
-from bot.forge.github.pulls import Remark
+from bot.forge.github.pulls import DiscussionEntry
 from bot.forge.github.settings import GitHubSettings, on_server
 from bot.forge.items import Passage
-
-
-@dataclass(frozen=True)
-class Numbered:
-    """An issue or a pull request. Only GitHub knows which."""
-
-    number: int
-    anchor: str = field(default="", compare=False)
-    """The comment that a link points at."""
-
-    def __str__(self) -> str:
-        return f"#{self.number}"
-
-
-@dataclass(frozen=True)
-class Run:
-    id: int
-    attempt: int | None = None
-
-    def __str__(self) -> str:
-        return f"run {self.id}" + (f", attempt {self.attempt}" if self.attempt else "")
-
-
-@dataclass(frozen=True)
-class Job:
-    """A job of Actions or another app's check. A job has the id of its check."""
-
-    id: int
-
-    def __str__(self) -> str:
-        return f"job {self.id}"
-
-
-Reference = Numbered | Run | Job
 
 # In chat, a fence may open and close in the middle of a line.
 _FENCED = re.compile(r"(`{3,}|~{3,}).*?(?:\1|\Z)", re.S)
@@ -80,12 +49,57 @@ _JOB = re.compile(rf"(?:actions/runs/\d+/(?:attempts/\d+/)?job|runs)/{_ID}")
 _RUN = re.compile(rf"actions/runs/{_ID}(?:/attempts/{_ID})?")
 _CHECK_IN_QUERY = re.compile(rf"\bcheck_run_id={_ID}")
 
+_MAX_CHARACTERS = 20_000
+_MAX_BODY_CHARACTERS = 8000
+_MAX_COMMENT_CHARACTERS = 4000
+_MAX_LIST_CHARACTERS = 2500
+_MAX_COMMENTS = 30
+_MAX_LOGS = 6
+_ACTIONS = "GitHub Actions"
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """A reference to an issue or a pull request. Only GitHub knows which of the two it is."""
+
+    number: int
+    anchor: str = field(default="", compare=False)
+    """The comment that a link points at."""
+
+    def __str__(self) -> str:
+        return f"#{self.number}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A reference to a run of GitHub Actions, or to one attempt of it."""
+
+    id: int
+    attempt: int | None = None
+
+    def __str__(self) -> str:
+        return f"run {self.id}" + (f", attempt {self.attempt}" if self.attempt else "")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A reference to a job of Actions or another app's check. A job has the id of its check."""
+
+    id: int
+
+    def __str__(self) -> str:
+        return f"job {self.id}"
+
+
+Reference = Numbered | Run | Job
+
 
 def references(text: str, name: str, settings: GitHubSettings) -> list[Reference]:
+    """Return what a text names or links to in the repository `name`, in order and once each."""
     found: list[Reference | None] = []
     for mention in _mentions(text):
         if mention["link"]:
-            found.append(_linked(_address(mention), name, settings))
+            found.append(_linked_reference(_address(mention), name, settings))
         elif (mention["repository"] or name).lower() == name.lower():
             found.append(Numbered(int(mention["number"])))
     return list(dict.fromkeys(filter(None, found)))
@@ -113,6 +127,7 @@ def repositories_referred_to(text: str, settings: GitHubSettings) -> list[str]:
 
 
 def _mentions(text: str) -> Iterator[re.Match[str]]:
+    """Find the links and numbers in a text, outside code fences, stack traces and colours."""
     frames = _ANY_FRAME if _FIRST_FRAME.search(text) else _PLAIN_FRAME
     for noise in (_FENCED, frames, _COLOUR, _LINK_LABEL):
         text = noise.sub("\n", text)
@@ -125,12 +140,13 @@ def _address(mention: re.Match[str]) -> str:
 
 
 def _linked_repository(url: str, settings: GitHubSettings) -> str | None:
+    """Return OWNER/NAME if a URL leads to an issue, a pull request or a CI run."""
     parts = on_server(url, settings)
     name = "/".join(parts.path.split("/")[1:3]) if parts else ""
-    return name if name and _linked(url, name, settings) else None
+    return name if name and _linked_reference(url, name, settings) else None
 
 
-def _linked(url: str, name: str, settings: GitHubSettings) -> Reference | None:
+def _linked_reference(url: str, name: str, settings: GitHubSettings) -> Reference | None:
     parts = on_server(url, settings)
     prefix = f"/{name.lower()}/"
     if not parts or not parts.path.lower().startswith(prefix):
@@ -145,136 +161,139 @@ def _linked(url: str, name: str, settings: GitHubSettings) -> Reference | None:
     return None
 
 
-MAX_CHARACTERS = 20_000
-_BODY = 8000
-_REMARK = 4000
-_LIST = 2500
-_MAX_REMARKS = 30
-_MAX_LOGS = 6
-_CI = "GitHub Actions"
+class ReferenceQuoter:
+    """Reads what a reference points to, as texts of a bounded total size."""
 
-
-class Quotes:
-    def __init__(self, endpoints: Endpoints, checks: Checks) -> None:
-        self._endpoints = endpoints
+    def __init__(self, client: RepositoryClient, checks: CheckReader) -> None:
+        self._client = client
         self._checks = checks
 
     async def quote(self, reference: Reference) -> list[Passage]:
         match reference:
             case Numbered():
-                return await self._numbered(reference)
+                return await self._quote_numbered(reference)
             case Run():
-                return await self._run(reference)
+                return await self._quote_run(reference)
             case Job():
-                return [await self._job(reference)]
+                return [await self._quote_job(reference)]
 
-    async def _numbered(self, reference: Numbered) -> list[Passage]:
+    async def _quote_numbered(self, reference: Numbered) -> list[Passage]:
         number = reference.number
         try:
-            issue = await self._endpoints.get(payloads.Issue, f"issues/{number}", str(reference))
-        except Forbidden as denial:  # a token may read pull requests and no issues
+            issue = await self._client.get(payloads.Issue, f"issues/{number}", str(reference))
+        except AccessDenied as denial:  # a token may read pull requests and no issues
             try:
-                return await self._pull(reference)
-            except Missing:
+                return await self._quote_pull(reference)
+            except NotFound:
                 raise denial from None
         if issue.pull_request:
-            return await self._pull(reference)
+            return await self._quote_pull(reference)
         state = f"{issue.state} ({issue.state_reason})" if issue.state_reason else issue.state
-        opening = _opening(f"issue {reference}", issue, [f"State: {state}"])
-        return _discussion(opening, await remarks.comments(self._endpoints, issue), reference)
+        description = _quote_description(f"issue {reference}", issue, [f"State: {state}"])
+        return _with_comments(description, await pulls.comments(self._client, issue), reference)
 
-    async def _pull(self, reference: Numbered) -> list[Passage]:
-        found = await pulls.read(self._endpoints, reference.number)
-        pull, path = pulls.plain(found), f"pulls/{reference.number}/files"
-        files = await self._endpoints.pages(payloads.File, path, f"the files of {reference}")
+    async def _quote_pull(self, reference: Numbered) -> list[Passage]:
+        found = await pulls.read(self._client, reference.number)
+        pull, path = pulls.from_payload(found), f"pulls/{reference.number}/files"
+        files = await self._client.get_all(payloads.PullFile, path, f"the files of {reference}")
         changes = [f"{f.filename} ({f.status}, +{f.additions} -{f.deletions})" for f in files]
-        failed = list(map(_named, await self._checks.failures(found.head.sha)))
+        failed = list(map(_failure_name, await self._checks.failures(found.head.sha)))
         facts = [
             f"State: {pull.state}{' (draft)' if pull.draft else ''}",
             f"Branches: {pull.head}{' (of a fork)' if pull.from_fork else ''} into {pull.base}",
-            _listed(f"Changed files ({found.changed_files})", changes),
-            _listed("Failed checks", failed),
+            _list_line(f"Changed files ({found.changed_files})", changes),
+            _list_line("Failed checks", failed),
             *(trouble.text for trouble in self._checks.troubles()),
         ]
-        said = await remarks.comments(self._endpoints, found)
-        said += await remarks.reviews(self._endpoints, reference.number)
-        return _discussion(_opening(f"pull request {reference}", found, facts), said, reference)
+        entries = await pulls.comments(self._client, found)
+        entries += await pulls.reviews(self._client, reference.number)
+        description = _quote_description(f"pull request {reference}", found, facts)
+        return _with_comments(description, entries, reference)
 
-    async def _run(self, reference: Run) -> list[Passage]:
+    async def _quote_run(self, reference: Run) -> list[Passage]:
         path = run_path(reference.id, reference.attempt)
-        run = await self._endpoints.get(payloads.Run, path, str(reference))
+        run = await self._client.get(payloads.WorkflowRun, path, str(reference))
         jobs = await self._checks.jobs(run.id, reference.attempt)
-        failed = await self._checks.of_jobs(jobs)
+        failed = await self._checks.job_failures(jobs)
         facts = [
-            _outcome(run),
+            _result_lines(run),
             f"Branch: {run.head_branch}",
-            _listed("Failed jobs", list(map(_named, failed))),
+            _list_line("Failed jobs", list(map(_failure_name, failed))),
             NO_JOBS if run.failed and not jobs else "",
         ]
-        text, author = "\n".join(filter(None, facts)), run.actor.login if run.actor else _CI
+        text = "\n".join(filter(None, facts))
+        author = run.actor.login if run.actor else _ACTIONS
         passages = [Passage(f"CI {reference}", author, run.created_at, text)]
         by_id = {job.id: job for job in jobs}
         for failure in failed[:_MAX_LOGS]:
-            share = (MAX_CHARACTERS - len(text)) // min(len(failed), _MAX_LOGS)
-            passages.append(await self._logged(by_id[failure.job or 0], failure, share))
+            share = (_MAX_CHARACTERS - len(text)) // min(len(failed), _MAX_LOGS)
+            passages.append(await self._quote_log(by_id[failure.job or 0], failure, share))
         return passages
 
-    async def _job(self, reference: Job) -> Passage:
-        get, what = self._endpoints.get, str(reference)
+    async def _quote_job(self, reference: Job) -> Passage:
+        get, what = self._client.get, str(reference)
         try:
-            job = await get(payloads.Job, f"actions/jobs/{reference.id}", what)
-        except (Missing, Forbidden) as problem:
+            job = await get(payloads.WorkflowJob, f"actions/jobs/{reference.id}", what)
+        except (NotFound, AccessDenied) as problem:
             try:
                 check = await get(payloads.CheckRun, f"check-runs/{reference.id}", what)
-            except (Missing, Forbidden):
+            except (NotFound, AccessDenied):
                 raise problem from None
-            passage = await self._logged(check, of_check(check), MAX_CHARACTERS)
+            passage = await self._quote_log(check, check_failure(check), _MAX_CHARACTERS)
             return replace(passage, author=check.app.slug if check.app else "ghost")
-        [failure] = await self._checks.of_jobs([job]) or [of_job(job)]
-        return await self._logged(job, failure, MAX_CHARACTERS)
+        [failure] = await self._checks.job_failures([job]) or [job_failure(job)]
+        return await self._quote_log(job, failure, _MAX_CHARACTERS)
 
-    async def _logged(self, job: payloads.Job, failure: Failure, limit: int) -> Passage:
-        heading = f"{_outcome(job)}\n\n"
+    async def _quote_log(
+        self, job: payloads.WorkflowJob, failure: CheckFailure, limit: int
+    ) -> Passage:
+        heading = f"{_result_lines(job)}\n\n"
         log = last_lines(await self._checks.log(failure), limit - len(heading))
-        return Passage(f"CI job {job.id}", _CI, job.started_at or datetime.now(UTC), heading + log)
+        time = job.started_at or datetime.now(UTC)
+        return Passage(f"CI job {job.id}", _ACTIONS, time, heading + log)
 
 
-def _outcome(outcome: payloads.Outcome) -> str:
-    return f"Name: {outcome.name[:200]}\nResult: {outcome.result}\nCommit: {outcome.head_sha}"
+def _result_lines(result: payloads.CiResult) -> str:
+    return f"Name: {result.name[:200]}\nResult: {result.result}\nCommit: {result.head_sha}"
 
 
-def _named(failure: Failure) -> str:
+def _failure_name(failure: CheckFailure) -> str:
     return failure.name if failure.how == "failed" else f"{failure.name} ({failure.how})"
 
 
-def _listed(heading: str, items: list[str]) -> str:
-    return shortened(f"{heading}: {', '.join(items)}", _LIST) if items else ""
+def _list_line(heading: str, items: list[str]) -> str:
+    return shortened(f"{heading}: {', '.join(items)}", _MAX_LIST_CHARACTERS) if items else ""
 
 
-def _opening(about: str, topic: payloads.Topic, facts: list[str]) -> Passage:
+def _quote_description(about: str, topic: payloads.IssueOrPull, facts: list[str]) -> Passage:
     labels = [label if isinstance(label, str) else label.name for label in topic.labels]
-    heading = "\n".join(filter(None, [f"Title: {topic.title}", *facts, _listed("Labels", labels)]))
-    text = f"{heading}\n\n{shortened(visible(topic.body), _BODY)}"
+    lines = [f"Title: {topic.title}", *facts, _list_line("Labels", labels)]
+    heading = "\n".join(filter(None, lines))
+    text = f"{heading}\n\n{shortened(visible(topic.body), _MAX_BODY_CHARACTERS)}"
     return Passage(about, topic.user.login, topic.created_at, text.strip())
 
 
-def _discussion(opening: Passage, said: list[Remark], reference: Numbered) -> list[Passage]:
-    """The remark that was linked to, and as many of the latest as fit."""
+def _with_comments(
+    description: Passage, entries: list[DiscussionEntry], reference: Numbered
+) -> list[Passage]:
+    """Return the description, the comment that was linked to, and the latest that fit."""
 
-    def is_linked(remark: Remark) -> bool:
-        return any(url.endswith(f"#{reference.anchor}") for url in (remark.url, *remark.parts))
+    def is_linked(entry: DiscussionEntry) -> bool:
+        return any(url.endswith(f"#{reference.anchor}") for url in (entry.url, *entry.line_urls))
 
-    said = sorted(said, key=lambda remark: remark.time)
-    room, kept = MAX_CHARACTERS - len(opening.text), {}
-    for remark in sorted(said, key=is_linked)[::-1][:_MAX_REMARKS]:
-        verdict = (remark.verdict or "").lower().replace("_", " ")
+    entries = sorted(entries, key=lambda entry: entry.time)
+    characters_left, kept = _MAX_CHARACTERS - len(description.text), {}
+    for entry in sorted(entries, key=is_linked)[::-1][:_MAX_COMMENTS]:
+        verdict = (entry.verdict or "").lower().replace("_", " ")
         kind = f"review ({verdict}) of" if verdict else "comment on"
-        text = shortened(remark.text, _REMARK)
-        if (room := room - len(text)) < 0:
+        text = shortened(entry.text, _MAX_COMMENT_CHARACTERS)
+        if (characters_left := characters_left - len(text)) < 0:
             break
-        about = f"{kind} {opening.about}"
-        by_bystander = remark.author.login != opening.author and not is_linked(remark)
-        kept[remark.key] = Passage(about, remark.author.login, remark.time, text, by_bystander)
-    if left_out := len(said) - len(kept):
-        opening = replace(opening, text=f"{opening.text}\n\n[Comments left out: {left_out}]")
-    return [opening, *(kept[remark.key] for remark in said if remark.key in kept)]
+        about = f"{kind} {description.about}"
+        by_bystander = entry.author.login != description.author and not is_linked(entry)
+        kept[entry.key] = Passage(about, entry.author.login, entry.time, text, by_bystander)
+    if left_out := len(entries) - len(kept):
+        description = replace(
+            description, text=f"{description.text}\n\n[Comments left out: {left_out}]"
+        )
+    return [description, *(kept[entry.key] for entry in entries if entry.key in kept)]

@@ -1,6 +1,6 @@
-"""One repository on GitHub. Whatever goes wrong with it is a `Problem`.
+"""The entry point to GitHub: the server, and each repository on it.
 
-One GitHub server, and the repositories on it.
+Whatever goes wrong is raised as a `Problem`.
 """
 
 from collections.abc import Container
@@ -10,103 +10,114 @@ from typing import TYPE_CHECKING
 import httpx
 
 from bot.forge.github import payloads, pulls
-from bot.forge.github.activity import Watch
-from bot.forge.github.checks import Checks
-from bot.forge.github.client import Endpoints, Forbidden, Missing
-from bot.forge.github.references import Quotes, Reference, references
+from bot.forge.github.activity import ActivityReader
+from bot.forge.github.checks import CheckReader
+from bot.forge.github.client import AccessDenied, NotFound, RepositoryClient
+from bot.forge.github.references import Reference, ReferenceQuoter, references
 from bot.forge.github.settings import GitHubSettings, repository_name
 from bot.forge.items import News, Passage, Pull
 
+if TYPE_CHECKING:
+    from bot.forge.github.api import ApiClient
+
 
 class Repository:
-    def __init__(self, name: str, settings: GitHubSettings, endpoints: Endpoints) -> None:
+    """One repository's issues, pull requests and checks."""
+
+    def __init__(self, name: str, settings: GitHubSettings, client: RepositoryClient) -> None:
         self.name = name
         self.url = f"{settings.url}/{name}"
         self._settings = settings
-        self._endpoints = endpoints
-        checks = Checks(endpoints)
-        self._quotes = Quotes(endpoints, checks)
-        self._watch = Watch(endpoints, checks)
+        self._client = client
+        checks = CheckReader(client)
+        self._quoter = ReferenceQuoter(client, checks)
+        self._activity = ActivityReader(client, checks)
 
     def references(self, text: str) -> list[Reference]:
-        """What the text names or links in this repository, in order and once each."""
+        """Return what a text names or links to in this repository, in order and once each."""
         return references(text, self.name, self._settings)
 
     async def quote(self, reference: Reference) -> list[Passage]:
-        return await self._quotes.quote(reference)
+        """Return an issue, a pull request or a CI run as texts of a bounded total size."""
+        return await self._quoter.quote(reference)
 
     async def is_known_writer(self, login: str) -> bool:
-        return await self._watch.is_known_writer(login)
+        """Return whether someone has write access. It is False if the token may not ask."""
+        return await self._activity.is_known_writer(login)
 
     async def pull(self, number: int) -> Pull:
-        return pulls.plain(await pulls.read(self._endpoints, number))
+        """Return a pull request as it is now."""
+        return pulls.from_payload(await pulls.read(self._client, number))
 
     async def open_pull(
         self, head: "Repository", branch: str, *, base: str, title: str, body: str
     ) -> Pull:
-        """A draft where the plan has drafts. One that is open already is returned unchanged."""
+        """Open a pull request from a branch of `head`, as a draft if the repository has drafts.
+
+        If one is open already, it is returned unchanged.
+        """
         name = await head.present_name()
-        return await pulls.create(self._endpoints, name, branch, base, title, body)
+        return await pulls.create(self._client, name, branch, base, title, body)
 
     async def present_name(self) -> str:
-        return await self._endpoints.present_name()
+        """Ask GitHub for the repository's current OWNER/NAME."""
+        return await self._client.present_name()
 
     async def require_right_to_open_pulls(self, head: "Repository") -> None:
-        await pulls.require_right_to_open(self._endpoints, head._endpoints)
+        """Raise a `Problem` unless the token may open pull requests from `head`."""
+        await pulls.require_right_to_open(self._client, head._client)
 
     async def update_pull(
         self, number: int, *, title: str | None = None, body: str | None = None
     ) -> Pull:
-        return await pulls.update(self._endpoints, number, title, body)
+        """Change a pull request's title or body. None leaves one as it is."""
+        return await pulls.update(self._client, number, title, body)
 
     async def news(self, number: int, known: Container[str]) -> list[News]:
-        """What has no key in `known`. Of a pull request that has ended, only that."""
-        return await self._watch.news(await pulls.read(self._endpoints, number), known)
-
-
-if TYPE_CHECKING:
-    from bot.forge.github.api import Api
+        """Return a pull request's news whose keys are not `known`. After its end, only that."""
+        return await self._activity.news(await pulls.read(self._client, number), known)
 
 
 class GitHub:
+    """One GitHub server, with the token for it."""
+
     def __init__(
         self, settings: GitHubSettings, token: str | None, client: httpx.AsyncClient
     ) -> None:
         self.settings = settings
         self._token = (token or "").strip() or None
         self.has_token = self._token is not None
-        self._client = client
+        self._http = client
         self._repositories: dict[str, Repository] = {}
-        self._account: payloads.Account | None = None
+        self._account: payloads.TokenAccount | None = None
 
     def repository(self, url: str) -> Repository | None:
-        """None unless the git address is on this server. Nothing is asked of the server yet."""
+        """Return the repository at a git address, if it is on this server. This sends nothing."""
         if not (name := repository_name(url, self.settings)):
             return None
         if name.lower() not in self._repositories:
-            endpoints = Endpoints(name, lambda: self._api)
-            self._repositories[name.lower()] = Repository(name, self.settings, endpoints)
+            client = RepositoryClient(name, lambda: self._api)
+            self._repositories[name.lower()] = Repository(name, self.settings, client)
         return self._repositories[name.lower()]
 
     async def commit_author(self, url: str) -> str | None:
-        """Return who commits for a repository are by: the setting, or else the token's account.
+        """Return the author for a repository's commits: the setting, or the token's account.
 
         The account's no-reply address links commits to it, and gives no private address away.
         """
         if self.settings.commit_author or not (self.has_token and self.repository(url)):
             return self.settings.commit_author
         try:
-            account = self._account = self._account or await self._api.ask(
-                payloads.Account, "GET", "/user", "the token's account"
+            account = self._account = self._account or await self._api.request(
+                payloads.TokenAccount, "GET", "/user", "the token's account"
             )
-        except (Forbidden, Missing):  # an app's token has none
+        except (AccessDenied, NotFound):  # an app's token has no account
             return None
         return f"{account.login} <{account.id}+{account.login}@users.noreply.{self.settings.host}>"
 
     @cached_property
-    def _api(self) -> "Api":
-        from bot.forge.github.api import (
-            Api,  # a bot that never asks GitHub need not hold its library
-        )
+    def _api(self) -> "ApiClient":
+        # Imported here, so that a bot that never asks GitHub does not load gidgethub.
+        from bot.forge.github.api import ApiClient
 
-        return Api(self.settings.api, self._token, self._client)
+        return ApiClient(self.settings.api, self._token, self._http)

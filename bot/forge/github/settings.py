@@ -1,6 +1,6 @@
-"""The `[github]` table. It loads without the client library.
+"""The `[github]` table, and which addresses are on that server and which repository they name.
 
-Whether an address is on the GitHub server, and which repository it names or leads into.
+This module loads without any HTTP library.
 """
 
 import re
@@ -12,14 +12,18 @@ from pydantic import AfterValidator, Field, field_validator
 
 from bot.settings import Table
 
+_SCP = re.compile(r"(?:[^/@]+@)?(?P<host>[^/:@]+):(?!//)(?P<path>.*)")
+_NAME = re.compile(r"/*([\w-][\w.-]*/(?!\.{1,2}(?:\.git)?/*$)[\w.-]+?)(?:\.git)?/*", re.A | re.I)
+_WEB_PORTS = (None, 80, 443)
 
-def _is_identity(text: str) -> str:
+
+def _checked_identity(text: str) -> str:
     if not (text.isprintable() and re.fullmatch(r"[^<>\s][^<>]* <[^<>\s@]+@[^<>\s@]+>", text)):
         raise ValueError('must be a name and an address, such as "Ada Park <ada@example.com>"')
     return text
 
 
-Identity = Annotated[str, AfterValidator(_is_identity)]
+_Identity = Annotated[str, AfterValidator(_checked_identity)]
 
 
 class GitHubSettings(Table):
@@ -29,10 +33,10 @@ class GitHubSettings(Table):
     """Needed only if the API is not where such a server usually has it."""
     poll_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
     """How often an open pull request is asked for news."""
-    commit_author: Identity | None = None
+    commit_author: _Identity | None = None
     """The author and committer of what is pushed to any remote, in place of the token's account."""
-    co_authors: Mapping[str, Identity] = {}
-    """By their ids in chat, the people whose addresses may be published in commits."""
+    co_authors: Mapping[str, _Identity] = {}
+    """The people whose addresses may be published in commits, by their ids in chat."""
 
     @field_validator("url", "api_url")
     @classmethod
@@ -59,6 +63,7 @@ class GitHubSettings(Table):
 
     @property
     def api(self) -> str:
+        """The base URL of the server's API."""
         host = self.host
         if self.api_url:
             return self.api_url
@@ -68,21 +73,19 @@ class GitHubSettings(Table):
 
     @property
     def host(self) -> str:
+        """The server's host name, without `www.`."""
         return (urlsplit(self.url).hostname or "").removeprefix("www.")
 
 
-_SCP = re.compile(r"(?:[^/@]+@)?(?P<host>[^/:@]+):(?!//)(?P<path>.*)")
-_NAME = re.compile(r"/*([\w-][\w.-]*/(?!\.{1,2}(?:\.git)?/*$)[\w.-]+?)(?:\.git)?/*", re.A | re.I)
-_WEB_PORTS = (None, 80, 443)
-
-
 def repository_name(git_url: str, settings: GitHubSettings) -> str | None:
+    """Return OWNER/NAME if a git address is a repository on the configured server."""
     parts = on_server(_with_scheme(git_url), settings)
     found = _NAME.fullmatch(parts.path) if parts else None
     return found[1] if found else None
 
 
 def on_server(url: str, settings: GitHubSettings) -> SplitResult | None:
+    """Return a URL's parts if it is on the configured server, over the web or SSH."""
     try:
         parts = urlsplit(url)
         port = parts.port
@@ -114,5 +117,6 @@ def leads_into(link: str, git_url: str) -> bool:
 
 
 def _with_scheme(git_url: str) -> str:
+    """Rewrite an address such as `git@host:path` as an `ssh://` URL."""
     scp = _SCP.fullmatch(git_url)
     return f"ssh://{scp['host']}/{scp['path']}" if scp else git_url

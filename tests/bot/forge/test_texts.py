@@ -2,8 +2,7 @@ import tracemalloc
 
 import pytest
 
-from bot.forge.github.api import Cache
-from bot.forge.github.checks import Tail
+from bot.forge.github.checks import LogTail
 from bot.forge.github.payloads import visible
 from bot.secrets import Secrets
 
@@ -11,7 +10,7 @@ STAMP = "2026-01-01T10:00:00.1234567Z "
 
 
 def end_of(*lines, piece=7):
-    log, tail = "".join(f"{STAMP}{line}\r\n" for line in lines).encode(), Tail()
+    log, tail = "".join(f"{STAMP}{line}\r\n" for line in lines).encode(), LogTail()
     for start in range(0, len(log), piece):
         tail.feed(log[start : start + piece])
     return tail.text(Secrets(["ghp_secret"]))
@@ -33,7 +32,7 @@ def test_a_log_is_cut_to_whole_lines():
 
 
 def test_an_endless_line_takes_no_memory():
-    tail, piece = Tail(), b"x" * 65_536
+    tail, piece = LogTail(), b"x" * 65_536
     tracemalloc.start()
     for _ in range(300):
         tail.feed(piece)
@@ -54,11 +53,3 @@ def test_an_endless_line_takes_no_memory():
 )
 def test_html_comments_go_where_the_page_hides_them(markdown, seen):
     assert visible(markdown) == seen
-
-
-def test_the_cache_drops_what_was_used_longest_ago():
-    cache, entry = Cache(max_bytes=100), ("etag", None, {"a": 1}, None)
-    cache["a"] = cache["b"] = cache["b"] = entry
-    assert cache["a"] == entry
-    cache["c"] = entry
-    assert list(cache) == ["a", "c"]

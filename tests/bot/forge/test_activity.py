@@ -1,6 +1,6 @@
 import pytest
 
-from bot.forge.github.client import MEMORY_SECONDS, TransientError
+from bot.forge.github.client import ACCESS_CACHE_SECONDS, TransientError
 from bot.forge.items import FailedCheck, Trouble
 from tests.standins.github.branches import push
 
@@ -17,7 +17,7 @@ def poll(shop, number):
     return poll
 
 
-async def test_a_failure_is_told_once_and_again_if_it_ran_again(github, number, poll):
+async def test_a_failure_is_reported_once_and_again_if_it_ran_again(github, number, poll):
     job = github.fail_check(number, "tests", "\x1b[31mFAILED\x1b[0m test_total")
     log = (
         "Run make test\nmake test\nFAILED test_total\n##[error]Process completed with exit code 1."
@@ -45,7 +45,7 @@ async def test_only_failures_of_the_present_head_count(github, number, poll):
     assert "workflow file" in news["broken workflow"].log
 
 
-def told(news):
+def summary(news):
     return {(each.name, each.how, each.remedy) for each in news}
 
 
@@ -53,46 +53,46 @@ def told(news):
     ("denied", "how"),
     [("issues", "timed out"), ("actions", "timed out"), ("checks", "timed out or was cancelled")],
 )
-async def test_a_time_out_is_told_though_other_jobs_failed(github, number, poll, denied, how):
+async def test_a_time_out_is_reported_though_other_jobs_failed(github, number, poll, denied, how):
     github.deny(denied)
     run = github.start_run("CI", number)
     github.add_job(run, "lint", "boom")
-    assert told(await poll()) == {("lint", "failed", "fix")}
+    assert summary(await poll()) == {("lint", "failed", "fix")}
     github.time_out_job(run, "tests", "test_hangs ...")
     github.add_job(run, "all green", "tests did not pass")
     news = await poll()
-    assert told(news) == {("tests", how, "fix"), ("all green", "failed", "fix")}
+    assert summary(news) == {("tests", how, "fix"), ("all green", "failed", "fix")}
     [log] = [each.log for each in news if each.name == "tests"]
     assert ("test_hangs" in log, "30m0s" in log) == (denied != "actions", denied != "checks")
     assert await poll() == []
 
 
 @pytest.mark.parametrize("denied", ["issues", "actions", "checks"])
-async def test_the_jobs_that_a_failure_cancels_are_not_told(github, number, poll, denied):
+async def test_the_jobs_that_a_failure_cancels_are_not_reported(github, number, poll, denied):
     github.deny(denied)
     run = github.start_run("CI", number)
     github.add_job(run, "3.11", "boom")
     cause = 'The strategy configuration was canceled because "test._3_11" failed'
     github.cancel_job(run, "3.12", cause=cause)
     github.cancel_job(run, "3.13", log=None)
-    assert told(await poll()) == {("3.11", "failed", "fix")}
+    assert summary(await poll()) == {("3.11", "failed", "fix")}
 
 
-async def test_a_job_that_is_cancelled_just_after_an_unrelated_failure_is_told(
+async def test_a_job_that_is_cancelled_just_after_an_unrelated_failure_is_reported(
     github, number, poll
 ):
     github.deny("checks")
     run = github.start_run("CI", number)
     github.add_job(run, "lint", "boom")
     github.cancel_job(run, "tests", "test_hangs ...")
-    assert ("tests", "timed out or was cancelled", "fix") in told(await poll())
+    assert ("tests", "timed out or was cancelled", "fix") in summary(await poll())
 
 
-async def test_a_cancelled_check_is_told_though_no_run_lists_it(github, number, poll):
+async def test_a_cancelled_check_is_reported_though_no_run_lists_it(github, number, poll):
     run = github.start_run("CI", number)
     github.cancel_job(run, "tests", "test_hangs ...")
     github.runs.remove(run)
-    assert told(await poll()) == {("tests", "timed out or was cancelled", "fix")}
+    assert summary(await poll()) == {("tests", "timed out or was cancelled", "fix")}
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ async def test_a_cancelled_check_is_told_though_no_run_lists_it(github, number, 
         "Canceling since a higher priority waiting request for pages exists",
     ],
 )
-async def test_a_cancelled_run_is_told_at_once_with_its_cause(github, number, poll, cause):
+async def test_a_cancelled_run_is_reported_at_once_with_its_cause(github, number, poll, cause):
     run = github.start_run("CI", number)
     github.cancel_job(run, "started", cause=cause)
     for n in range(11):
@@ -148,9 +148,11 @@ async def test_a_run_that_a_push_cancels_during_the_poll_is_silent(github, numbe
         ("stale", "went stale without a result", "rerun"),
     ],
 )
-async def test_a_run_that_ends_without_jobs_is_told_once(github, number, poll, ending, how, remedy):
+async def test_a_run_that_ends_without_jobs_is_reported_once(
+    github, number, poll, ending, how, remedy
+):
     github.start_run("CI", number, ending)
-    assert told(await poll()) == {("CI", how, remedy)}
+    assert summary(await poll()) == {("CI", how, remedy)}
     assert await poll() == []
 
 
@@ -158,15 +160,15 @@ async def test_a_run_that_was_approved_may_still_fail_to_start(github, number, p
     run = github.start_run("CI", number, "action_required")
     await poll()
     run.ending = "startup_failure"
-    assert told(await poll()) == {("CI", "could not start", "fix")}
+    assert summary(await poll()) == {("CI", "could not start", "fix")}
 
 
-async def test_each_environment_that_holds_a_run_up_is_told_once(github, number, poll):
-    run, heard = github.start_run("Deploy", number), []
+async def test_each_environment_that_holds_a_run_up_is_reported_once(github, number, poll):
+    run, reported = github.start_run("Deploy", number), []
     for name, rules in {"qa": {"wait_timer": 15}, "eu": {"reviewers": ["carol"]}, "us": {}}.items():
         github.hold_job(run, name, name, **rules)
-        heard += [(each.how, each.remedy, each.log) for each in await poll()]
-    assert heard == [
+        reported += [(each.how, each.remedy, each.log) for each in await poll()]
+    assert reported == [
         ("waits for a timer of 15 min to deploy", "wait", "Environment: qa"),
         ("waits for approval to deploy", "approve", "Environment: eu"),
         ("waits for an environment's protection rules", "wait", "Environment: us"),
@@ -176,10 +178,12 @@ async def test_each_environment_that_holds_a_run_up_is_told_once(github, number,
     assert [(each.name, each.log) for each in await poll()] == [("eu", rejected.errors[0])]
 
 
-async def test_a_wait_is_told_though_its_environment_cannot_be_read(github, number, poll):
+async def test_a_wait_is_reported_though_its_environment_cannot_be_read(github, number, poll):
     github.hold_job(github.start_run("Deploy", number), "preview", "qa")
     github.fail_once(404, "Not Found", at="/pending_deployments")
-    assert told(await poll()) == {("Deploy", "waits for an environment's protection rules", "wait")}
+    assert summary(await poll()) == {
+        ("Deploy", "waits for an environment's protection rules", "wait")
+    }
 
 
 async def test_another_apps_check_may_end_without_failing(github, number, poll):
@@ -191,7 +195,7 @@ async def test_another_apps_check_may_end_without_failing(github, number, poll):
     ]
 
 
-async def test_a_fine_grained_token_hears_through_actions_and_polls_free(github, number, poll):
+async def test_a_fine_grained_token_reads_through_actions_and_polls_free(github, number, poll):
     github.deny("checks")
     run = github.start_run("CI", number)
     github.add_job(run, "slow", "", conclusion=None)
@@ -217,7 +221,7 @@ async def test_a_log_that_cannot_be_had_leaves_the_reason(github, number, poll):
     assert '"Actions: read"' in failed.log
 
 
-async def test_a_rate_limit_at_the_log_puts_the_news_off(github, number, poll):
+async def test_a_rate_limit_at_the_log_defers_the_news(github, number, poll):
     github.fail_check(number, "tests", "boom")
     github.fail_once(429, "Slow down", at="/logs")
     with pytest.raises(TransientError, match="rate limit"):
@@ -231,7 +235,7 @@ async def test_a_large_matrix_comes_over_two_polls(github, number, poll):
     assert [len(await poll()), len(await poll())] == [10, 1]
 
 
-async def test_only_people_with_write_access_are_heard(github, number, poll):
+async def test_only_people_with_write_access_are_reported(github, number, poll):
     github.writers |= {"forkbot-operator", "lint[bot]"}
     lines = [("cart.py", 1, "Use a sum<!-- x -->"), ("tax.py", None, "Drop this file")]
     github.review(number, "carol", "Two things", state="CHANGES_REQUESTED", lines=lines)
@@ -254,11 +258,11 @@ async def test_write_access_is_asked_again_after_some_minutes(clock, github, num
     assert await poll() == []
     github.writers.add("dave")
     assert await poll() == []
-    clock[0] += MEMORY_SECONDS
+    clock[0] += ACCESS_CACHE_SECONDS
     assert [each.author for each in await poll()] == ["dave"]
 
 
-async def test_a_comment_after_a_full_page_is_heard(github, number, poll):
+async def test_a_comment_after_a_full_page_is_reported(github, number, poll):
     for _ in range(100):
         github.comment(number, "lint[bot]", "Beep")
     assert await poll() == []
@@ -266,7 +270,7 @@ async def test_a_comment_after_a_full_page_is_heard(github, number, poll):
     assert [each.url for each in await poll()] == [url]
 
 
-async def test_missing_permissions_are_told_once_and_hide_nothing_else(github, number, poll):
+async def test_missing_permissions_are_reported_once_and_hide_nothing_else(github, number, poll):
     for permission in ("checks", "actions", "statuses"):
         github.deny(permission)
     github.comment(number, "carol", "Rename it")
@@ -278,7 +282,7 @@ async def test_missing_permissions_are_told_once_and_hide_nothing_else(github, n
     assert await poll() == []
 
 
-async def test_nobody_is_heard_while_write_access_cannot_be_told(github, number, poll):
+async def test_nobody_is_reported_while_write_access_cannot_be_reported(github, number, poll):
     github.fail_once(403, "Must have push access to view collaborator permission.", at="/permis")
     github.comment(number, "carol", "Rename it")
     github.fail_check(number, "tests", "boom")

@@ -1,14 +1,25 @@
+"""GitHub's refusals and rate limits, and the cache of its responses."""
+
 import time
 
 import anyio
 import httpx
 import pytest
 
-from bot.forge.github.client import Forbidden, Missing, TransientError
+from bot.forge.github.api import ResponseCache
+from bot.forge.github.client import AccessDenied, NotFound, TransientError
 from bot.forge.github.repository import GitHub
 from bot.forge.github.settings import GitHubSettings
 from bot.problem import Problem
 from tests.standins.git import TOKEN
+
+
+async def _silent(request):
+    await anyio.sleep_forever()
+
+
+def _unreachable(request):
+    raise httpx.ConnectError("No route")
 
 
 async def test_each_refusal_names_cause_and_remedy(github, shop):
@@ -17,12 +28,12 @@ async def test_each_refusal_names_cause_and_remedy(github, shop):
     either = {"X-Accepted-GitHub-Permissions": "pull_requests=read,contents=read; issues=read"}
     for status, headers, kind, words in [
         (401, {}, Problem, "Put a new one in GITHUB_TOKEN"),
-        (403, {"X-GitHub-SSO": sso}, Forbidden, "for acme's single sign-on"),
-        (403, scopes, Forbidden, "scope `public_repo` or `repo`"),
-        (403, either, Forbidden, '"Pull requests: read" and "Contents: read" or "Issues: read"'),
-        (404, {"X-OAuth-Scopes": ""}, Missing, "scope `repo`"),
-        (404, {"X-OAuth-Scopes": "repo"}, Missing, "pull request #7 in acme/shop, or hides it"),
-        (410, {}, Missing, "no longer has"),
+        (403, {"X-GitHub-SSO": sso}, AccessDenied, "for acme's single sign-on"),
+        (403, scopes, AccessDenied, "scope `public_repo` or `repo`"),
+        (403, either, AccessDenied, '"Pull requests: read" and "Contents: read" or "Issues: read"'),
+        (404, {"X-OAuth-Scopes": ""}, NotFound, "scope `repo`"),
+        (404, {"X-OAuth-Scopes": "repo"}, NotFound, "pull request #7 in acme/shop, or hides it"),
+        (410, {}, NotFound, "no longer has"),
         (502, {}, TransientError, "502: No [secret]"),
     ]:
         github.fail_once(status, f"No {TOKEN}", headers)
@@ -43,7 +54,7 @@ async def test_a_renewed_token_works_again(github, shop, number):
 
 async def test_a_token_that_only_reads_is_told_what_it_lacks(github, shop, number):
     github.deny("pull_requests=write")
-    with pytest.raises(Forbidden, match='"Pull requests: write"'):
+    with pytest.raises(AccessDenied, match='"Pull requests: write"'):
         await shop.update_pull(number, title="New")
 
 
@@ -73,7 +84,7 @@ async def test_without_a_token_only_public_things_are_read(github, connect, numb
     forge = connect(" ")
     shop = forge.repository(github.repo.url)
     assert not forge.has_token
-    with pytest.raises(Missing, match="If it is private: Set GITHUB_TOKEN"):
+    with pytest.raises(NotFound, match="If it is private: Set GITHUB_TOKEN"):
         await shop.pull(number)
     github.repo.public = True
     assert (await shop.pull(number)).title == "Mend the total"
@@ -94,14 +105,6 @@ async def test_a_redirect_to_another_host_is_not_followed(github, shop):
         await shop.pull(1)
 
 
-async def _silent(request):
-    await anyio.sleep_forever()
-
-
-def _unreachable(request):
-    raise httpx.ConnectError("No route")
-
-
 @pytest.mark.parametrize(
     ("server", "words"),
     [
@@ -118,3 +121,18 @@ async def test_a_broken_way_to_github_may_pass(monkeypatch, server, words):
         github = GitHub(GitHubSettings(url="https://github.invalid"), TOKEN, client)
         with pytest.raises(TransientError, match=words):
             await github.repository("git@github.invalid:acme/shop").pull(1)
+
+
+def test_the_cache_drops_what_was_used_longest_ago():
+    cache, entry = ResponseCache(max_bytes=80), ("etag", None, {"a": 1}, None)
+    cache["a"] = cache["b"] = cache["b"] = entry
+    assert cache["a"] == entry
+    cache["c"] = entry
+    assert list(cache) == ["a", "c"]
+
+
+def test_a_response_larger_than_the_cache_is_left_out():
+    cache = ResponseCache(max_bytes=100)
+    cache["small"] = ("etag", None, {"a": 1}, None)
+    cache["large"] = ("etag", None, list(range(1000)), None)
+    assert list(cache) == ["small"]
