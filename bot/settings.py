@@ -1,4 +1,4 @@
-"""The base of every table in forkbot.toml, and the kinds of value that several tables hold.
+"""The base class of every table in forkbot.toml, and the kinds of value that several tables hold.
 
 Each package declares its own table. No message here quotes what could be a misplaced secret.
 """
@@ -16,16 +16,12 @@ from pydantic import (
     model_validator,
 )
 
-_SHORTER_THAN_SECRETS = 26
-
-
-class UnknownKey(ValueError):
-    def __init__(self, key: str, nearest: str) -> None:
-        super().__init__(f"unknown key {quoted(key)}; the nearest valid one is `{nearest}`")
-        self.key = key
+_SHORTEST_LIKELY_SECRET = 26
 
 
 class Table(BaseModel):
+    """A table of forkbot.toml. An unknown key is refused, with the nearest valid one."""
+
     # People type Discord ids as numbers.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
@@ -35,15 +31,16 @@ class Table(BaseModel):
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 [nearest] = get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0)
-                raise UnknownKey(key, nearest)
+                raise ValueError(f"unknown key {quoted(key)}; the nearest valid one is `{nearest}`")
         return values
 
     @field_validator("*", mode="before")
     @classmethod
-    def _as_meant(cls, value: object, info: ValidationInfo) -> object:
+    def _check_kind(cls, value: object, info: ValidationInfo) -> object:
+        """Refuse a misplaced boolean, and accept a single entry in place of a list."""
         kind = cls.model_fields[info.field_name or ""].annotation
         if isinstance(value, bool):
-            if bool not in (kind, *get_args(kind)):  # or `true` would be the number 1
+            if bool not in (kind, *get_args(kind)):  # pydantic would read `true` as the number 1.
                 raise ValueError("cannot be true or false. Give it a value, or remove the line")
         elif get_origin(kind) is tuple and _is_one_entry(value):
             return (value,)
@@ -55,18 +52,19 @@ def _is_one_entry(value: object) -> bool:
 
 
 def quoted(text: str) -> str:
-    """For a message about what someone typed."""
-    if len(text) < _SHORTER_THAN_SECRETS and text.isprintable() and not re.search("=|:.*@", text):
+    """Return typed text in backticks for a message, or only its length if it could be a secret."""
+    is_short = len(text) < _SHORTEST_LIKELY_SECRET
+    if is_short and text.isprintable() and not re.search("=|:.*@", text):
         return f"`{text}`"
     return f"({len(text)} characters, not shown)"
 
 
 def quoted_variable(name: str) -> str:
-    """Of one that is not set, which may be a key that was pasted in place of its name."""
+    """Quote the name of an unset variable, unless it could be a key pasted in place of a name."""
     return f"`{name}`" if name.isupper() and "_" in name else quoted(name)
 
 
-def _variable_name(name: str) -> str:
+def _check_variable_name(name: str) -> str:
     if not re.fullmatch(r"[\w.]*", name):
         raise ValueError(
             "must be a variable's name, such as MY_KEY, with no `$` and no value. "
@@ -75,4 +73,5 @@ def _variable_name(name: str) -> str:
     return name
 
 
-VariableName = Annotated[str, AfterValidator(_variable_name)]
+VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+"""A setting that names an environment variable, and must not hold its value."""

@@ -1,7 +1,4 @@
-"""What `forkbot chat` says above a new thread.
-
-`forkbot chat`: the bot, with a terminal as its platform.
-"""
+"""`forkbot chat`: runs the bot with this terminal as its platform."""
 
 import hashlib
 import os
@@ -34,7 +31,7 @@ from adapters.terminal.store import FOLDER, LOBBY, Archive, Channel
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
-from bot.chat import server as serving
+from bot.chat import server
 from bot.chat.access import Access
 from bot.forge.github.repository import GitHub
 from bot.problem import Problem
@@ -43,97 +40,76 @@ from bot.render.text.blocks import Block, Code, Paragraph, Span
 from bot.render.text.markdown import parse_plain
 from bot.workspace.git.remote import is_local, public_url
 
-_UNCOMMITTED = "You have uncommitted changes. A new thread sees them only once they are committed."
-_OFFLINE = (
+_UNCOMMITTED_NOTE = (
+    "You have uncommitted changes. A new thread sees them only once they are committed."
+)
+_OFFLINE_NOTE = (
     "No model key is set, so an offline stand-in answers. It only runs lines like these. "
     "Send one and then the other, fork answer 1 with Ctrl+F, and see that the fork has no cake."
 )
+_QUIT_SECONDS = 5
+"""How long quitting waits for the messages that were just sent to be stored."""
+
+RunApp = Callable[[ChatApp], Awaitable[object]]
+"""Runs the Textual app until it exits. Tests pass one that needs no terminal."""
 
 
-async def welcome(setup: Config, repo: str, model: str) -> list[Block]:
-    """Git may take a while in a large checkout, and other threads stream meanwhile."""
-    about_repo = await anyio.to_thread.run_sync(_about_repo, setup, setup.repos[repo])
-    return about_repo + parse_plain(setup.ignored_env_notice or "") + _about_model(setup, model)
-
-
-def _about_repo(setup: Config, repo: RepoSettings) -> list[Block]:
-    folder = Path(repo.url) if is_local(repo.url) else None
-    git_branch = folder and git_output(folder, "branch", "--show-current")
-    source = f"`{public_url(repo.url)}`" + (f" at `{git_branch}`" if git_branch else "")
-    blocks = parse_plain(f"Each thread works in a sandbox, on its own clone of {source}.")
-    if folder and has_uncommitted_changes(folder, [setup.file, setup.env_file, setup.data_dir]):
-        blocks.append(Paragraph((Span(_UNCOMMITTED, bold=True),)))
-    return blocks
-
-
-def _about_model(setup: Config, model: str) -> list[Block]:
-    if model != OFFLINE_MODEL:
-        provider = with_built_in(setup.settings.providers).get(model.partition("/")[0])
-        key = provider and provider.api_key_env
-        source = f", with the key in `{setup.env_file}`" if key and not os.environ.get(key) else ""
-        return parse_plain(f"The model is `{model}`{source}. `!help` shows more.")
-    return [
-        *parse_plain(_OFFLINE),
-        Code("$ echo tea > menu; cat menu\n$ echo cake >> menu; cat menu"),
-        *parse_plain("For a real model, set a key such as `ANTHROPIC_API_KEY`, and restart."),
-    ]
-
-
-Show = Callable[[ChatApp], Awaitable[object]]
-_LAST_WORDS = 5  # seconds for what was sent just before quitting to be stored
-
-
-async def chat(setup: Config, repo: str | None = None, model: str | None = None) -> bool:
+async def chat(config: Config, repo: str | None = None, model: str | None = None) -> bool:
+    """Open the chat in this terminal, until the person quits."""
     if not has_terminal():
         raise Problem('`forkbot chat` needs a terminal. Without one, try: forkbot ask "PROMPT"')
     with outlasting_a_hang_up():
-        return await chat_through(ChatApp.run_async, setup, repo, model)
+        return await chat_through(ChatApp.run_async, config, repo, model)
 
 
-async def chat_through(show: Show, setup: Config, repo: str | None, model: str | None) -> bool:
-    """Each repository is a channel, with threads of its own."""
-    name, setup = repo_for_chat(trusted_config(checkout_config(setup), repo), repo)
-    source = public_url(setup.repos[name].url)
+async def chat_through(
+    run_app: RunApp, config: Config, repo: str | None, model: str | None
+) -> bool:
+    """Run the bot and, through `run_app`, its app. Each repository is a channel of its own."""
+    name, config = repo_for_chat(trusted_config(checkout_config(config), repo), repo)
+    source = public_url(config.repos[name].url)
     channel = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
-    settings = setup.settings.model_copy(update={"model": model or setup.settings.model})
-    setup = replace(setup, repos=_with_default(setup.repos, name, channel), settings=settings)
-    folder = setup.data_dir / FOLDER
-    log, taken = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
-    async with open_services(setup, personal=True) as services:
-        services.models.find(services.models.default)
+    settings = config.settings.model_copy(update={"model": model or config.settings.model})
+    repos = _with_default_repo(config.repos, name, channel)
+    config = replace(config, repos=repos, settings=settings)
+    folder = config.data_dir / FOLDER
+    log, in_use = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
+    async with open_services(config, personal=True) as services:
+        services.models.find(services.models.default)  # This raises for an unusable model.
         await services.require_sandbox()
         with (
             closing(Archive(folder, channel)) as archive,
-            exclusive_lock(log.with_suffix(".lock"), taken),
+            exclusive_lock(log.with_suffix(".lock"), in_use),
         ):
-            archive.threads()  # a damaged file is better named before the screen is drawn
-            start_logging(settings.log, secrets_of(setup), log)
-            if not await _serve_and_show(show, setup, name, services, Channel(archive)):
+            archive.threads()  # This reports a damaged file before the screen is drawn.
+            start_logging(settings.log, secrets_of(config), log)
+            if not await _run_bot_and_app(run_app, config, name, services, Channel(archive)):
                 raise Problem(f"forkbot chat has failed. Its log is {log}.")
             archive.clear(LOBBY)
     return True
 
 
-def _with_default(
+def _with_default_repo(
     repos: Mapping[str, RepoSettings], default: str, channel: str
 ) -> dict[str, RepoSettings]:
-    """The operator may use them all. One that lists a channel is its default."""
+    """Return the repositories, all open to this channel, with `default` as the channel's own."""
     return {
         name: repo.model_copy(update={"channels": (channel,) if name == default else ()})
         for name, repo in repos.items()
     }
 
 
-async def _serve_and_show(
-    show: Show, setup: Config, name: str, services: Services, channel: Channel
+async def _run_bot_and_app(
+    run_app: RunApp, config: Config, name: str, services: Services, channel: Channel
 ) -> bool:
-    greet = partial(welcome, setup, name, services.models.find(services.models.default).name)
-    shutdown, seat = serving.Shutdown(), Seat(channel, user_name(), services.secrets)
-    github = GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), services.http)
+    """Run the bot and the app until either one ends, and return whether both ended well."""
+    welcome = partial(_welcome, config, name, services.models.find(services.models.default).name)
+    shutdown, seat = server.Shutdown(), Seat(channel, user_name(), services.secrets)
+    github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), services.http)
     platform = TerminalPlatform(channel, seat)
 
     async def leave() -> None:
-        with anyio.move_on_after(_LAST_WORDS):
+        with anyio.move_on_after(_QUIT_SECONDS):
             await seat.all_heard()
         shutdown.quit()
 
@@ -144,18 +120,49 @@ async def _serve_and_show(
                 shutdown.quit()
 
     async def serve(app: ChatApp) -> None:
-        served = await serving.serve(platform, Access(), services, github, shutdown)
+        served = await server.serve(platform, Access(), services, github, shutdown)
         app.exit(return_code=0 if served else 1)
 
-    async with anyio.create_task_group() as chores:
-        await chores.start(on_interrupt, shutdown.pause)
-        await chores.start(quit_on_hang_up)
-        chores.start_soon(tidy_forever, services)
-        app = ChatApp(channel, seat, welcome=greet, leave=partial(chores.start_soon, leave))
+    async with anyio.create_task_group() as background:
+        await background.start(on_interrupt, shutdown.pause)
+        await background.start(quit_on_hang_up)
+        background.start_soon(tidy_forever, services)
+        app = ChatApp(channel, seat, welcome=welcome, leave=partial(background.start_soon, leave))
         async with anyio.create_task_group() as bot:
             bot.start_soon(serve, app)
-            await show(app)
+            await run_app(app)
             failed = app.return_code
             shutdown.quit()
-        chores.cancel_scope.cancel()
+        background.cancel_scope.cancel()
     return not failed
+
+
+async def _welcome(config: Config, repo: str, model: str) -> list[Block]:
+    """Return the text above a new thread, which names the repository and the model."""
+    # Git may take a while in a large checkout, and other threads must keep streaming.
+    about_repo = await anyio.to_thread.run_sync(_describe_repo, config, config.repos[repo])
+    about_env = parse_plain(config.ignored_env_notice or "")
+    return about_repo + about_env + _describe_model(config, model)
+
+
+def _describe_repo(config: Config, repo: RepoSettings) -> list[Block]:
+    folder = Path(repo.url) if is_local(repo.url) else None
+    git_branch = folder and git_output(folder, "branch", "--show-current")
+    source = f"`{public_url(repo.url)}`" + (f" at `{git_branch}`" if git_branch else "")
+    blocks = parse_plain(f"Each thread works in a sandbox, on its own clone of {source}.")
+    if folder and has_uncommitted_changes(folder, [config.file, config.env_file, config.data_dir]):
+        blocks.append(Paragraph((Span(_UNCOMMITTED_NOTE, bold=True),)))
+    return blocks
+
+
+def _describe_model(config: Config, model: str) -> list[Block]:
+    if model != OFFLINE_MODEL:
+        provider = with_built_in(config.settings.providers).get(model.partition("/")[0])
+        key = provider and provider.api_key_env
+        source = f", with the key in `{config.env_file}`" if key and not os.environ.get(key) else ""
+        return parse_plain(f"The model is `{model}`{source}. `!help` shows more.")
+    return [
+        *parse_plain(_OFFLINE_NOTE),
+        Code("$ echo tea > menu; cat menu\n$ echo cake >> menu; cat menu"),
+        *parse_plain("For a real model, set a key such as `ANTHROPIC_API_KEY`, and restart."),
+    ]

@@ -18,10 +18,11 @@ import platformdirs
 from adapters.cli.settings import (
     FILE_NAME,
     Config,
+    environment_variables,
+    is_token_name,
     load,
     resolve_repo_url,
 )
-from adapters.cli.settings_files import environment_variables, is_token_name
 from bot.branches.settings import RepoSettings
 from bot.problem import Problem
 from bot.workspace.git.remote import public_url

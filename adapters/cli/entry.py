@@ -1,4 +1,4 @@
-"""Where the `forkbot` command starts."""
+"""The entry point of the `forkbot` command."""
 
 import gc
 
@@ -6,12 +6,14 @@ from adapters.cli.needs_linux import require_linux
 
 
 def main() -> None:
+    """Check the platform, and only then import and run the command line."""
     require_linux()
-    # Imports make much that lasts and little garbage. `exit_after` resumes collecting after them.
+    # Imports create many lasting objects and little garbage, so collecting would only slow the
+    # start. `run_and_exit` turns the collector on again.
     gc.disable()
     from adapters.cli.main import app
 
     try:
         app()
     finally:
-        gc.freeze()  # or Python would search it all once more as it exits
+        gc.freeze()  # Otherwise Python would search every object once more as it exits.

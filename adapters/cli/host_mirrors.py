@@ -22,15 +22,16 @@ import anyio
 import platformdirs
 import yaml
 
-from adapters.cli.init.writing import Key, Value
+from adapters.cli.settings import SettingKey, SettingValue
 from bot.secrets import SHORTEST
 from bot.workspace.package_mirrors import checked_address, target_of
-from bot.workspace.proxy import upstream as trust
+from bot.workspace.proxy import upstream
 from bot.workspace.proxy.rules import Resolve, has_private_address, look_up
 from bot.workspace.settings import SandboxSettings
 
-_ASKING_SECONDS = 20
+_COMMAND_TIMEOUT_SECONDS = 20
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|AUTH", re.IGNORECASE)
+# What suggests that the path of a mirror's address holds a token.
 _TOKEN_IN_PATH = re.compile(
     r"""/(t|token|priv)/                          # as conda's servers and packagecloud mark one
     | (?i:token|secret) | /(gh[a-z]_|glpat-|npm_\w{20}|pypi-\w{20})
@@ -46,48 +47,58 @@ _TOKEN_IN_PATH = re.compile(
 )
 _UNVERIFIED = ("mirrors", "unverified")
 _GO_VARIABLES = ("GOSUMDB", "GONOSUMDB", "GOPRIVATE", "GONOPROXY", "GOINSECURE")
-_MALFORMED = (
+_PARSE_ERRORS = (
     *(RuntimeError, ValueError, TypeError, AttributeError, LookupError, SyntaxError),
     *(yaml.YAMLError, configparser.Error),
 )
-_DEFAULT_QUESTIONS = {
+_DEFAULT_REGISTRY_COMMANDS = {
     "pip": "pip3 --isolated install --help",
     "npm": f"npm config get registry --userconfig {os.devnull} --globalconfig {os.devnull}/none",
     "go": "go env GOPROXY",
     "gem": "ruby -e puts(Gem.default_sources)",
 }
 """The commands by which package managers name the registry that they use with no settings."""
-_OFFLINE = {"pip": "PIP_NO_INDEX=1", "npm": "npm_config_offline=true", "go": "GOPROXY=off"}
+_OFFLINE_VARIABLES = {
+    "pip": ("PIP_NO_INDEX", "1"),
+    "npm": ("npm_config_offline", "true"),
+    "go": ("GOPROXY", "off"),
+}
 """With such a variable, a package manager uses no registry."""
 
 
 @dataclass
 class HostMirrors:
-    settings: dict[Key, Value] = field(default_factory=dict)
-    """By their keys under `[sandbox]`."""
-    remarks: list[str] = field(default_factory=list)
-    """What was left out, as sentences."""
+    """The mirror settings that were found. For each key, the first tool that has one wins."""
 
-    def mirror(self, tool: str, url: str | None, *key: str) -> None:
-        """Note the mirror for a key of `[sandbox.mirrors]`, unless that has one already."""
-        if not url or ("mirrors", *key) in self.settings or _is_default(url, key[0]):
+    settings: dict[SettingKey, SettingValue] = field(default_factory=dict)
+    """The settings, with keys that are relative to `[sandbox]`."""
+    warnings: list[str] = field(default_factory=list)
+    """A sentence for each address or credential that was left out."""
+    _default_urls: dict[str, str | None] = field(default_factory=dict, init=False, repr=False)
+
+    def set_mirror(self, tool: str, url: str | None, *key: str) -> None:
+        """Set a key of `[sandbox.mirrors]`, unless it is set or `url` is the default registry."""
+        if not url or ("mirrors", *key) in self.settings or self.is_default(url, key[0]):
             return
-        if address := self.address(tool, url):
+        if address := self.safe_address(tool, url):
             self.settings["mirrors", *key] = address
 
-    def mirrors(self, tool: str, urls: Iterable[str], key: str) -> None:
-        self.add(("mirrors", key), [self.address(tool, url) for url in urls])
+    def add_mirrors(self, tool: str, urls: Iterable[str], key: str) -> None:
+        """Add addresses to a list in `[sandbox.mirrors]`."""
+        self.add(("mirrors", key), [self.safe_address(tool, url) for url in urls])
 
-    def authority(self, path: str | None) -> None:
-        if path and trust.adds_authority(_text(file := Path(path).expanduser()).encode()):
+    def add_ca_file(self, path: str | None) -> None:
+        """Add a PEM file to `ca_files`, if it has an authority that the system lacks."""
+        if path and upstream.adds_authority(_read_text(file := Path(path).expanduser()).encode()):
             self.add(("ca_files",), [str(Path("/", file))])
 
-    def add(self, key: Key, values: Iterable[str | None]) -> None:
+    def add(self, key: SettingKey, values: Iterable[str | None]) -> None:
+        """Extend a list setting, leaving out repeats and empty values."""
         if listed := [*dict.fromkeys(filter(None, [*self.settings.get(key, ()), *values]))]:
             self.settings[key] = listed
 
-    def address(self, tool: str, url: str | None) -> str | None:
-        """Return the address without its credentials, or None if it cannot be carried in."""
+    def safe_address(self, tool: str, url: str | None) -> str | None:
+        """Return the address without its credentials, or None if it is unfit for a sandbox."""
         if not url or "://" not in url:
             return None
         try:
@@ -98,45 +109,71 @@ class HostMirrors:
             has_token = _holds_token(parts.path)
             address = None if has_token else checked_address(bare)
         except ValueError:
-            self.remarks.append(f"One of {tool}'s sources is left out, as it is no web address.")
+            self.warnings.append(f"One of {tool}'s sources is left out, as it is no web address.")
             return None
         if has_token:
-            self.remarks.append(
+            self.warnings.append(
                 f"{tool}'s mirror on {server} is left out, because its path may hold a token. "
                 "If it does not, put it under [sandbox.mirrors] yourself."
             )
         elif bare != url.strip():
-            self.remarks.append(f"The credentials for {tool}'s mirror on {server} are left out.")
+            self.warnings.append(f"The credentials for {tool}'s mirror on {server} are left out.")
         return address
 
-    def missing_from(self, sandbox: SandboxSettings) -> dict[Key, Value]:
-        """Return the settings that forkbot.toml lacks, by their whole keys. Its own values stay."""
-        present, lacking = sandbox.model_dump(mode="json", exclude_unset=True), {}
+    def default_url(self, key: str) -> str | None:
+        """Return a package manager's default registry, if known. Its program is run only once."""
+        if key in _DEFAULT_REGISTRY_COMMANDS and key not in self._default_urls:
+            self._default_urls[key] = _ask_default_url(key)
+        return self._default_urls.get(key)
+
+    def default_host(self, key: str) -> str | None:
+        url = self.default_url(key)
+        return url and target_of(url).host
+
+    def is_default(self, url: str, key: str) -> bool:
+        """Return whether an address is only the registry that its tool would use anyway."""
+        host = self.default_host(key)
+        return bool(host and re.match(rf"https://{re.escape(host)}(/|$)", url))
+
+    def missing_from(self, sandbox: SandboxSettings) -> dict[SettingKey, SettingValue]:
+        """Return the settings that `sandbox` lacks, by their full keys. It keeps its own values."""
+        present, missing = sandbox.model_dump(mode="json", exclude_unset=True), {}
         for key, value in self.settings.items():
             have: Any = present
             for name in key:
                 have = (have or {}).get(name)
             if have is None:
-                lacking["sandbox", *key] = value
+                missing["sandbox", *key] = value
             elif len(key) == 1 and (more := [each for each in value if each not in have]):
-                lacking["sandbox", *key] = more
-        return lacking
+                missing["sandbox", *key] = more
+        return missing
 
 
 def find_mirrors(resolve: Resolve = look_up) -> HostMirrors:
     """Read each package manager's settings. Some programs are run, so this takes a moment."""
     found = HostMirrors()
-    for read in _pip, _npm, _uv, _yarn, _go, _cargo, _maven, _gradle, _ruby, _conda:
-        with suppress(*_MALFORMED):  # its own tool could not use it either
+    for read in (
+        _read_pip,
+        _read_npm,
+        _read_uv,
+        _read_yarn,
+        _read_go,
+        _read_cargo,
+        _read_maven,
+        _read_gradle,
+        _read_ruby,
+        _read_conda,
+    ):
+        with suppress(*_PARSE_ERRORS):  # The file's own tool could not use it either.
             read(found)
     _add_private_defaults(found, resolve)
-    if not any(
-        key[0] in ("mirrors", "allow_hosts") for key in found.settings if key != _UNVERIFIED
-    ):
+    # Variables, certificates and unverified hosts matter only together with a mirror.
+    groups = {key[0] for key in found.settings if key != _UNVERIFIED}
+    if groups.isdisjoint({"mirrors", "allow_hosts"}):
         found.settings.clear()
     if "https://" not in str(found.settings):
         found.settings.pop(("ca_files",), None)
-    found.remarks = [*dict.fromkeys(found.remarks)]
+    found.warnings = [*dict.fromkeys(found.warnings)]
     return found
 
 
@@ -145,221 +182,220 @@ def _add_private_defaults(found: HostMirrors, resolve: Resolve) -> None:
 
     That is how a company puts a mirror in its place with no setting on any machine.
     """
-    for key, switch in _OFFLINE.items():
-        name, value = switch.split("=")
+    for key, (name, value) in _OFFLINE_VARIABLES.items():
         is_offline = os.environ.get(name) == value
-        if is_offline or ("mirrors", key) in found.settings or not (url := _default_url(key)):
+        if is_offline or ("mirrors", key) in found.settings or not (url := found.default_url(key)):
             continue
         if anyio.run(has_private_address, target_of(url).host, resolve):
             found.settings["mirrors", key] = [url] if key == "go" else url
 
 
-def _pip(found: HostMirrors) -> None:
+def _read_pip(found: HostMirrors) -> None:
     """Read pip's files in its own order, since a host may have pip only in virtual environments."""
-    own = _path("PIP_CONFIG_FILE", "")
+    own = _path_from_env("PIP_CONFIG_FILE", "")
     folders = [*reversed(list(platformdirs.PlatformDirs("pip").iter_config_paths()))]
     folders[-1:-1] = Path("/etc"), Path("~/.pip").expanduser()
     if own.is_file():
-        del folders[-2:]  # it replaces the user's
+        del folders[-2:]  # That file replaces the user's own.
     if program := shutil.which("pip3"):
         folders.append(Path(program).parent.parent)
     values: dict[str, str] = {}
     parser = configparser.RawConfigParser()
     for file in () if own == Path(os.devnull) else (*(each / "pip.conf" for each in folders), own):
-        parser.read_string(_text(file))
+        parser.read_string(_read_text(file))
     for section in filter(parser.has_section, ("global", "install")):
         values |= {key.replace("_", "-"): value for key, value in parser.items(section)}
     for key in ("index-url", "extra-index-url", "trusted-host", "cert"):
         values[key] = os.environ.get(f"PIP_{key.upper().replace('-', '_')}") or values.get(key, "")
-    found.mirror("pip", values["index-url"], "pip")
-    found.mirrors("pip", values["extra-index-url"].split(), "pip_extra")
+    found.set_mirror("pip", values["index-url"], "pip")
+    found.add_mirrors("pip", values["extra-index-url"].split(), "pip_extra")
     found.add(_UNVERIFIED, re.findall(r"(?<!\S)[\w.:-]+(?!\S)", values["trusted-host"]))
-    found.authority(values["cert"])
+    found.add_ca_file(values["cert"])
 
 
-def _uv(found: HostMirrors) -> None:
+def _read_uv(found: HostMirrors) -> None:
+    """Read uv's files and variables, and the variables of Pipenv and PDM."""
+
     def url_of(named: str) -> str:
         return re.sub(r"^[\w.-]+=", "", named)
 
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIPENV_PYPI_MIRROR", "PDM_PYPI_URL"):
-        found.mirror("uv", url_of(os.environ.get(name, "")), "pip")
+        found.set_mirror("uv", url_of(os.environ.get(name, "")), "pip")
     for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
-        found.mirrors("uv", map(url_of, os.environ.get(name, "").split()), "pip_extra")
-    own = _path("UV_CONFIG_FILE", platformdirs.user_config_path("uv") / "uv.toml")
+        found.add_mirrors("uv", map(url_of, os.environ.get(name, "").split()), "pip_extra")
+    own = _path_from_env("UV_CONFIG_FILE", platformdirs.user_config_path("uv") / "uv.toml")
     for file in own, Path("/etc/uv/uv.toml"):
-        settings = tomllib.loads(_text(file))
+        settings = tomllib.loads(_read_text(file))
         for index in settings.get("index", ()):
             if index.get("default"):
-                found.mirror("uv", index["url"], "pip")
+                found.set_mirror("uv", index["url"], "pip")
             elif not index.get("explicit"):
-                found.mirrors("uv", [index["url"]], "pip_extra")
+                found.add_mirrors("uv", [index["url"]], "pip_extra")
         for table in settings, settings.get("pip", {}):
-            found.mirror("uv", table.get("index-url"), "pip")
-            found.mirrors("uv", table.get("extra-index-url", ()), "pip_extra")
+            found.set_mirror("uv", table.get("index-url"), "pip")
+            found.add_mirrors("uv", table.get("extra-index-url", ()), "pip_extra")
 
 
-def _npm(found: HostMirrors) -> None:
-    """pnpm and Yarn 1 read npm's settings too, also on a machine that has no npm."""
+def _read_npm(found: HostMirrors) -> None:
+    """Read npm's settings, which pnpm and Yarn 1 use too, even on a machine with no npm."""
     files = Path("~/.npmrc").expanduser(), platformdirs.user_config_path("pnpm") / "rc"
     values = {
         key: value.strip("\"'")
-        for text in (*map(_text, files), _ask("npm config list", os.environ))
+        for text in (*map(_read_text, files), _command_output("npm config list", os.environ))
         for key, value in re.findall(r"(?m)^[ \t]*([\w@.:~-]+)[ \t]*=[ \t]*(\S+)", text)
     }
     for name, value in os.environ.items():
         if name.lower().startswith("npm_config_") and value:
             values[name.lower().removeprefix("npm_config_").replace("_", "-")] = value
-    _node_registries(found, "npm", values)
-    found.authority(values.get("cafile"))
-    found.mirror("Corepack", os.environ.get("COREPACK_NPM_REGISTRY"), "npm")
+    _add_node_registries(found, "npm", values)
+    found.add_ca_file(values.get("cafile"))
+    found.set_mirror("Corepack", os.environ.get("COREPACK_NPM_REGISTRY"), "npm")
 
 
-def _yarn(found: HostMirrors) -> None:
+def _read_yarn(found: HostMirrors) -> None:
     for name in ("YARN_NPM_REGISTRY_SERVER", "YARN_REGISTRY"):
-        found.mirror("Yarn", os.environ.get(name), "npm")
-    classic = re.findall(r'(?m)^"?([^"\s]+)"? +"?([^"\s]+)', _text(Path("~/.yarnrc").expanduser()))
-    _node_registries(found, "Yarn", dict(classic))
-    settings = _yaml(Path("~/.yarnrc.yml").expanduser())
+        found.set_mirror("Yarn", os.environ.get(name), "npm")
+    yarnrc = _read_text(Path("~/.yarnrc").expanduser())
+    classic = dict(re.findall(r'(?m)^"?([^"\s]+)"? +"?([^"\s]+)', yarnrc))
+    _add_node_registries(found, "Yarn", classic)
+    settings = _read_yaml(Path("~/.yarnrc.yml").expanduser())
     values = {"registry": settings.get("npmRegistryServer")}
     for scope, table in settings.get("npmScopes", {}).items():
         values[f"@{scope}:registry"] = table.get("npmRegistryServer")
-    _node_registries(found, "Yarn", values)
-    found.authority(settings.get("httpsCaFilePath") or dict(classic).get("cafile"))
+    _add_node_registries(found, "Yarn", values)
+    found.add_ca_file(settings.get("httpsCaFilePath") or classic.get("cafile"))
 
 
-def _node_registries(found: HostMirrors, tool: str, values: dict[str, Any]) -> None:
-    found.mirror(tool, values.get("registry"), "npm")
+def _add_node_registries(found: HostMirrors, tool: str, values: dict[str, Any]) -> None:
+    """Add the main registry and the scoped ones, from settings with npm's names."""
+    found.set_mirror(tool, values.get("registry"), "npm")
     for key, url in values.items():
         if scope := re.fullmatch(r"(@[\w.~-]+):registry", key):
-            found.mirror(tool, url, "npm_scopes", scope[1])
+            found.set_mirror(tool, url, "npm_scopes", scope[1])
     if values.get("strict-ssl") == "false" and (url := found.settings.get(("mirrors", "npm"))):
         found.add(_UNVERIFIED, [urlsplit(str(url)).netloc])
 
 
-def _go(found: HostMirrors) -> None:
-    saved = _text(_path("GOENV", platformdirs.user_config_path("go") / "env"))
+def _read_go(found: HostMirrors) -> None:
+    saved = _read_text(_path_from_env("GOENV", platformdirs.user_config_path("go") / "env"))
     values = dict(re.findall(r"(?m)^(\w+)=(.*)", saved)) | dict(os.environ)
     proxies = [each for each in re.split("[,|]", values.get("GOPROXY", "")) if "://" in each]
-    if not all(_is_default(url, "go") for url in proxies):
-        found.mirrors("Go", proxies, "go")
+    if not all(found.is_default(url, "go") for url in proxies):
+        found.add_mirrors("Go", proxies, "go")
     for name in _GO_VARIABLES:
         if (value := values.get(name)) and "://" not in value:
             found.settings["env", name] = value
 
 
-def _cargo(found: HostMirrors) -> None:
-    home = _path("CARGO_HOME", "~/.cargo")
-    settings = tomllib.loads(_text(home / "config") or _text(home / "config.toml"))
+def _read_cargo(found: HostMirrors) -> None:
+    """Read what replaces crates.io, and pass each named registry on as a variable."""
+    home = _path_from_env("CARGO_HOME", "~/.cargo")
+    settings = tomllib.loads(_read_text(home / "config") or _read_text(home / "config.toml"))
     sources, name = settings.get("source", {}), "crates-io"
     indexes = {name: table.get("index") for name, table in settings.get("registries", {}).items()}
-    for _ in sources:  # a replacement may be replaced in turn
+    for _ in sources:  # A replacement may be replaced in turn.
         name = sources.get(name, {}).get("replace-with", name)
-    found.mirror("cargo", sources.get(name, {}).get("registry") or indexes.get(name), "cargo")
+    found.set_mirror("cargo", sources.get(name, {}).get("registry") or indexes.get(name), "cargo")
     variables = {
         f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}_INDEX": url
         for name, url in indexes.items()
     }
     for variable, url in (variables | dict(os.environ)).items():
         is_index = re.fullmatch(r"CARGO_REGISTRIES_\w+_INDEX", variable)
-        if is_index and (address := found.address("cargo", url)):
+        if is_index and (address := found.safe_address("cargo", url)):
             found.settings["env", variable] = address
             found.add(("allow_hosts",), [target_of(address).entry])
-    found.authority(settings.get("http", {}).get("cainfo"))
+    found.add_ca_file(settings.get("http", {}).get("cainfo"))
 
 
-def _maven(found: HostMirrors) -> None:
+def _read_maven(found: HostMirrors) -> None:
+    """Read the first mirror that stands for Maven Central."""
     files = [Path("~/.m2/settings.xml").expanduser()]
     if program := shutil.which("mvn"):
         files.append(Path(program).resolve().parents[1] / "conf/settings.xml")
-    for text in filter(None, map(_text, files)):
+    for text in filter(None, map(_read_text, files)):
         for mirror in ElementTree.fromstring(text.strip()).findall("{*}mirrors/{*}mirror"):
             stands_for = re.sub(r"\s", "", mirror.findtext("{*}mirrorOf", ""))
             is_for_central = {"*", "external:*", "central"} & {*stands_for.split(",")}
             if is_for_central and ("mirrors", "maven") not in found.settings:
-                found.mirror("Maven", _expanded(mirror.findtext("{*}url", "")), "maven")
+                url = _expand_maven_variables(mirror.findtext("{*}url", ""))
+                found.set_mirror("Maven", url, "maven")
                 if stands_for != "*" and ("mirrors", "maven") in found.settings:
                     found.settings["mirrors", "maven_for"] = stands_for
 
 
-def _gradle(found: HostMirrors) -> None:
-    """Its init scripts are programs, so this takes the first `maven { url … }` in them."""
-    home = _path("GRADLE_USER_HOME", "~/.gradle")
+def _read_gradle(found: HostMirrors) -> None:
+    """Read the first `maven { url … }` in Gradle's init scripts, without running them."""
+    home = _path_from_env("GRADLE_USER_HOME", "~/.gradle")
     for script in sorted([*home.glob("init.gradle*"), *home.glob("init.d/*.gradle*")]):
-        code = re.sub(r"(?m)^\s*//.*", "", _text(script))
+        code = re.sub(r"(?m)^\s*//.*", "", _read_text(script))
         if url := re.search(r"""\bmaven\s*[{(][^}]*?["'](https?://[^"']+)""", code):
-            found.mirror("Gradle", url[1], "maven")
+            found.set_mirror("Gradle", url[1], "maven")
 
 
-def _ruby(found: HostMirrors) -> None:
-    """gem has a mirror if its sources lack the default one. Bundler names what is replaced."""
-    bundler = _yaml(_path("BUNDLE_USER_CONFIG", "~/.bundle/config")) | dict(os.environ)
-    default = _default_host("gem")
+def _read_ruby(found: HostMirrors) -> None:
+    """Read Bundler's mirror for the default source, or gem's sources if they lack that source."""
+    bundler_file = _path_from_env("BUNDLE_USER_CONFIG", "~/.bundle/config")
+    bundler = _read_yaml(bundler_file) | dict(os.environ)
     for name, url in bundler.items():
         if source := re.fullmatch(r"BUNDLE_MIRROR__(?:HTTPS?://)?(\w+)/?", name):
             host = source[1].lower().replace("___", "-").replace("__", ".")
-            if host in ("all", default or host):
-                _gem_mirror(found, url, host)
-    found.authority(bundler.get("BUNDLE_SSL_CA_CERT"))
-    own = _path("GEMRC", "~/.gemrc"), platformdirs.user_config_path("gem") / "gemrc"
-    for settings in map(_yaml, [*own, Path("/etc/gemrc")]):
+            if host in ("all", found.default_host("gem") or host):
+                _set_gem_mirror(found, url, host)
+    found.add_ca_file(bundler.get("BUNDLE_SSL_CA_CERT"))
+    own = _path_from_env("GEMRC", "~/.gemrc"), platformdirs.user_config_path("gem") / "gemrc"
+    for settings in map(_read_yaml, [*own, Path("/etc/gemrc")]):
         sources = settings.get(":sources")
-        if sources and not any(_is_default(url, "gem") for url in sources):
-            _gem_mirror(found, sources[0], default or "all")
+        if sources and not any(found.is_default(url, "gem") for url in sources):
+            _set_gem_mirror(found, sources[0], found.default_host("gem") or "all")
 
 
-def _gem_mirror(found: HostMirrors, url: str, replaced: str) -> None:
+def _set_gem_mirror(found: HostMirrors, url: str, replaced: str) -> None:
+    """Set the first gem mirror that is found, with the host that it stands for."""
     if ("mirrors", "gem") not in found.settings:
-        found.mirror("gem", url, "gem")
+        found.set_mirror("gem", url, "gem")
         if replaced != "all" and ("mirrors", "gem") in found.settings:
             found.settings["mirrors", "gem_for"] = replaced
 
 
-def _conda(found: HostMirrors) -> None:
-    settings = _yaml(_path("CONDARC", "~/.condarc"))
+def _read_conda(found: HostMirrors) -> None:
+    settings = _read_yaml(_path_from_env("CONDARC", "~/.condarc"))
     alias = os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
-    found.mirror("conda", alias, "conda")
+    found.set_mirror("conda", alias, "conda")
     if isinstance(authority := settings.get("ssl_verify"), str):
-        found.authority(authority)
+        found.add_ca_file(authority)
 
 
 def _holds_token(path: str) -> bool:
+    """Return whether a URL's path holds a secret of the environment, or what looks like one."""
     secrets = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
     is_known = any(value in unquote(path) for value in secrets if len(value) >= SHORTEST)
     return is_known or _TOKEN_IN_PATH.search(path) is not None
 
 
-def _expanded(text: str) -> str:
+def _expand_maven_variables(text: str) -> str:
     """Replace Maven's `${env.NAME}`."""
     return re.sub(r"\$\{env\.(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)
 
 
-def _is_default(url: str, key: str) -> bool:
-    """Return whether an address is only the registry that its tool would use anyway."""
-    host = key in _DEFAULT_QUESTIONS and _default_host(key)
-    return bool(host and re.match(rf"https://{re.escape(host)}(/|$)", url))
-
-
-def _default_host(key: str) -> str | None:
-    url = _default_url(key)
-    return url and target_of(url).host
-
-
-def _default_url(key: str) -> str | None:
+def _ask_default_url(key: str) -> str | None:
     """Ask a package manager for the address of its default registry, if it is installed."""
     env = {n: v for n, v in os.environ.items() if not re.match("(?i)npm_config_|GOPROXY", n)}
     env |= {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "999", "GOENV": "off"}
-    named = re.search(r"(?:^|\(default )(https://[^\s),]+)", _ask(_DEFAULT_QUESTIONS[key], env))
+    output = _command_output(_DEFAULT_REGISTRY_COMMANDS[key], env)
+    named = re.search(r"(?:^|\(default )(https://[^\s),]+)", output)
     return named[1] if named else None
 
 
-def _ask(command: str, env: Mapping[str, str]) -> str:
-    """Return a program's output, if it is installed. In the root folder it finds no project."""
+def _command_output(command: str, env: Mapping[str, str]) -> str:
+    """Return a program's output, or "" if it cannot run. It runs in `/`, to find no project."""
     name, *arguments = command.split()
     program = shutil.which(name)
     if program is None or not Path(program).is_absolute():
         return ""
     with suppress(OSError, subprocess.TimeoutExpired), TemporaryDirectory() as cache:
-        quiet = {"npm_config_update_notifier": "false", "npm_config_cache": cache}  # for its log
+        # npm would look for updates, and write a log into the user's cache.
+        quiet = {"npm_config_update_notifier": "false", "npm_config_cache": cache}
         return subprocess.run(
             [program, *arguments],
             cwd="/",
@@ -368,21 +404,21 @@ def _ask(command: str, env: Mapping[str, str]) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_ASKING_SECONDS,
+            timeout=_COMMAND_TIMEOUT_SECONDS,
         ).stdout
     return ""
 
 
-def _path(variable: str, usual: str | Path) -> Path:
-    """A relative path is taken from the root folder, and so never from a checkout."""
+def _path_from_env(variable: str, usual: str | Path) -> Path:
+    """Return the path in a variable, or the usual one. A relative path starts at `/`, not here."""
     return Path("/", Path(os.environ.get(variable) or usual).expanduser())
 
 
-def _text(file: Path) -> str:
+def _read_text(file: Path) -> str:
     with suppress(OSError):
         return Path("/", file).read_text("utf-8-sig", errors="replace")
     return ""
 
 
-def _yaml(file: Path) -> dict[str, Any]:
-    return yaml.safe_load(_text(file)) or {}
+def _read_yaml(file: Path) -> dict[str, Any]:
+    return yaml.safe_load(_read_text(file)) or {}

@@ -1,14 +1,12 @@
-"""The commands that set forkbot up, and check on that.
+"""The `forkbot` command: its subcommands, their options and their help.
 
-The commands for stored sessions.
-
-The commands that put the agent to work.
-
-The `forkbot` command, and the options that come before a subcommand.
+A subcommand's docstring is its `--help` text. Each one imports its implementation when it is
+called, so that `--help` stays fast.
 """
 
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,14 +15,130 @@ import typer
 from adapters.cli.running import OutputFormat, run_and_exit, run_with_config
 from bot.render.export.formats import Format
 
-app_setting_up = typer.Typer()
+# The \b keeps the lines of its paragraph as they are.
+_FIRST_STEPS = """\b
+First steps:
+  forkbot chat     try it in this terminal, on the repository that you are in
+  forkbot init     set it up for Slack or Discord
+  forkbot doctor   check that set-up
+  forkbot serve    run the bot
+
+`forkbot COMMAND --help` gives a command's options.
+"""
+
+SessionArgument = Annotated[str, typer.Argument(metavar="ID", help="Or a unique start of it.")]
+ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="PROVIDER/MODEL.")]
+
+app = typer.Typer(
+    epilog=_FIRST_STEPS,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Loading rich would double the time that `--help` takes.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _command(function: Callable[..., None]) -> Callable[..., None]:
+    """Register a subcommand, with its whole first sentence as its summary.
+
+    Typer wraps a summary that it is given, but cuts off a long one that it takes from a docstring.
+    """
+    summary = re.split(r"(?<=\.)\s", function.__doc__ or "")[0]
+    return app.command(short_help=summary)(function)
 
 
 def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-@app_setting_up.command()
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"forkbot {version('forkbot')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    context: typer.Context,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The settings. Otherwise $FORKBOT_CONFIG, ./forkbot.toml or your config folder.",
+        ),
+    ] = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A coding agent for Slack and Discord. Reply to an answer to fork it."""
+    context.obj = config
+
+
+@_command
+def chat(
+    context: typer.Context,
+    repo: Annotated[
+        str | None,
+        _option(
+            "NAME_OR_URL",
+            "Otherwise the one you are in or, outside any, the only one in the settings.",
+        ),
+    ] = None,
+    model: ModelOption = None,
+) -> None:
+    """Talk to the agent here, with threads and forks.
+
+    It works on clones of the git repository that you are in, and needs no settings and no chat
+    account. Without a model's key, an offline stand-in answers.
+    """
+    from adapters.cli.chat import chat
+
+    run_with_config(context.obj, lambda config: chat(config, repo, model), repo)
+
+
+@_command
+def serve(context: typer.Context) -> None:
+    """Connect to each platform whose tokens are set."""
+    from adapters.cli.serve import serve
+
+    run_with_config(context.obj, serve)
+
+
+@_command
+def ask(
+    context: typer.Context,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to do.")],
+    repo: Annotated[
+        str | None,
+        _option(
+            "NAME_OR_URL",
+            "Otherwise the only one in the settings or, with none there, the one you are in.",
+        ),
+    ] = None,
+    model: ModelOption = None,
+    session: Annotated[str | None, _option("ID", "Go on with this session.")] = None,
+    output: Annotated[
+        OutputFormat | None,
+        typer.Option(help="Otherwise transcript on a terminal, and text elsewhere."),
+    ] = None,
+) -> None:
+    """Do one run on a clone of a repository. Exit status 1 unless it finished."""
+    from adapters.cli.ask import ask
+
+    chosen = output or (OutputFormat.TRANSCRIPT if sys.stdout.isatty() else OutputFormat.TEXT)
+    run_with_config(
+        context.obj,
+        lambda config: ask(config, prompt, repo=repo, model=model, session=session, output=chosen),
+        repo,
+    )
+
+
+@_command
 def init(
     context: typer.Context,
     platform: Annotated[str | None, _option("NAME", "slack, discord, both or none.")] = None,
@@ -61,10 +175,10 @@ def init(
     Each option takes the place of a question. So does each secret that is in the environment:
     SLACK_BOT_TOKEN, SLACK_APP_TOKEN, DISCORD_TOKEN, GITHUB_TOKEN and the model's key.
     """
-    from adapters.cli.init.questions import Flags
-    from adapters.cli.init.steps import guide
+    from adapters.cli.init.questions import InitOptions
+    from adapters.cli.init.steps import run_init
 
-    flags = Flags(
+    options = InitOptions(
         platform=platform,
         allow_users=allow_user or [],
         allow_roles=allow_role or [],
@@ -79,10 +193,10 @@ def init(
         overwrite=overwrite,
         verify=not no_verify,
     )
-    run_and_exit(lambda: guide(context.obj, flags))
+    run_and_exit(lambda: run_init(context.obj, options))
 
 
-@app_setting_up.command()
+@_command
 def doctor(
     context: typer.Context,
     repo: Annotated[
@@ -105,27 +219,23 @@ def doctor(
     run_and_exit(lambda: anyio.run(run_checks, context.obj, repo, allow_unlisted))
 
 
-app_stored = typer.Typer()
-Session = Annotated[str, typer.Argument(metavar="ID", help="Or a unique start of it.")]
-
-
-@app_stored.command()
+@_command
 def sessions(
     context: typer.Context,
     search: Annotated[
-        str, typer.Option(metavar="WORDS", help="Only those with a message that has these words.")
+        str, _option("WORDS", "Only those with a message that has these words.")
     ] = "",
 ) -> None:
     """List the stored sessions, latest first."""
     from adapters.cli.sessions import list_sessions
 
-    run_with_config(context.obj, lambda setup: list_sessions(setup, search))
+    run_with_config(context.obj, lambda config: list_sessions(config, search))
 
 
-@app_stored.command()
+@_command
 def export(
     context: typer.Context,
-    session: Session,
+    session: SessionArgument,
     form: Annotated[
         Format,
         typer.Option(
@@ -136,19 +246,18 @@ def export(
     ] = Format.HTML,
     branch: Annotated[
         str | None,
-        typer.Option(
-            metavar="ID",
-            help="Only this branch. Otherwise html and markdown hold all, patch and tau the first.",
+        _option(
+            "ID", "Only this branch. Otherwise html and markdown hold all, patch and tau the first."
         ),
     ] = None,
 ) -> None:
     """Write a session to standard output."""
     from adapters.cli.sessions import export
 
-    run_with_config(context.obj, lambda setup: export(setup, session, form, branch))
+    run_with_config(context.obj, lambda config: export(config, session, form, branch))
 
 
-@app_stored.command()
+@_command
 def reindex(context: typer.Context) -> None:
     """Rebuild the SQLite index from the session logs."""
     from adapters.cli.sessions import reindex
@@ -156,126 +265,9 @@ def reindex(context: typer.Context) -> None:
     run_with_config(context.obj, reindex)
 
 
-@app_stored.command()
-def delete(context: typer.Context, session: Session) -> None:
+@_command
+def delete(context: typer.Context, session: SessionArgument) -> None:
     """Delete a session for good: its log, its clones and its checkpoints."""
     from adapters.cli.sessions import delete
 
-    run_with_config(context.obj, lambda setup: delete(setup, session))
-
-
-app_working = typer.Typer()
-Model = Annotated[str | None, typer.Option(metavar="NAME", help="PROVIDER/MODEL.")]
-
-
-@app_working.command()
-def chat(
-    context: typer.Context,
-    repo: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME_OR_URL",
-            help="Otherwise the one you are in or, outside any, the only one in the settings.",
-        ),
-    ] = None,
-    model: Model = None,
-) -> None:
-    """Talk to the agent here, with threads and forks.
-
-    It works on clones of the git repository that you are in, and needs no settings and no chat
-    account. Without a model's key, an offline stand-in answers.
-    """
-    from adapters.cli.chat import chat
-
-    run_with_config(context.obj, lambda setup: chat(setup, repo, model), repo)
-
-
-@app_working.command()
-def serve(context: typer.Context) -> None:
-    """Connect to each platform whose tokens are set."""
-    from adapters.cli.serve import serve
-
-    run_with_config(context.obj, serve)
-
-
-@app_working.command()
-def ask(
-    context: typer.Context,
-    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to do.")],
-    repo: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME_OR_URL",
-            help="Otherwise the only one in the settings or, with none there, the one you are in.",
-        ),
-    ] = None,
-    model: Model = None,
-    session: Annotated[
-        str | None, typer.Option(metavar="ID", help="Go on with this session.")
-    ] = None,
-    output: Annotated[
-        OutputFormat | None,
-        typer.Option(help="Otherwise transcript on a terminal, and text elsewhere."),
-    ] = None,
-) -> None:
-    """Do one run on a clone of a repository. Exit status 1 unless it finished."""
-    from adapters.cli.ask import ask
-
-    chosen = output or (OutputFormat.TRANSCRIPT if sys.stdout.isatty() else OutputFormat.TEXT)
-    run_with_config(
-        context.obj,
-        lambda setup: ask(setup, prompt, repo=repo, model=model, session=session, output=chosen),
-        repo,
-    )
-
-
-# The \b keeps the lines of its paragraph as they are.
-_FIRST_STEPS = """\b
-First steps:
-  forkbot chat     try it in this terminal, on the repository that you are in
-  forkbot init     set it up for Slack or Discord
-  forkbot doctor   check that set-up
-  forkbot serve    run the bot
-
-`forkbot COMMAND --help` gives a command's options.
-"""
-
-app = typer.Typer(
-    epilog=_FIRST_STEPS,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # loading rich would double the time that `--help` takes
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for group in (app_working, app_setting_up, app_stored):
-    app.add_typer(group)
-    for command in group.registered_commands:  # or a long summary is cut off, not wrapped
-        command.short_help = re.split(r"(?<=\.)\s", command.callback.__doc__ or "")[0]
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"forkbot {version('forkbot')}")
-        raise typer.Exit
-
-
-@app.callback()
-def main(
-    context: typer.Context,
-    config: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="The settings. Otherwise $FORKBOT_CONFIG, ./forkbot.toml or your config folder.",
-        ),
-    ] = None,
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """A coding agent for Slack and Discord. Reply to an answer to fork it."""
-    context.obj = config
+    run_with_config(context.obj, lambda config: delete(config, session))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 
 def require_linux() -> None:
+    """On any other system, exit with the steps for getting Linux."""
     if sys.platform != "linux":
-        # A file of its own, because `make run` prints it where there may be no Python.
+        # The text is a file because `make run` prints it too, where there may be no Python.
         sys.exit(Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").rstrip())

@@ -1,28 +1,24 @@
-"""Finds and reads forkbot.toml, and the `.env` beside it.
+"""Finds and reads forkbot.toml, the `.env` beside it and the environment.
 
-What git says of the operator's own checkout.
-
-Which of the settings that lie in a checkout count.
+No message here quotes a line or a value of `.env`, since any of them may be a secret.
 """
 
+import io
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 
 import platformdirs
-from pydantic import Field
+from dotenv.parser import Binding, parse_stream
+from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from adapters.cli.logs import LogSettings
-from adapters.cli.settings_files import (
-    Keys,
-    Mistake,
-    mending,
-    misnamed,
-    read_table,
-    read_variables,
-)
 from adapters.discord.settings import DiscordSettings
 from adapters.slack.settings import SlackSettings
 from bot.branches.settings import Limits, RepoSettings
@@ -35,21 +31,40 @@ from bot.providers.thinking import ThinkingLevel
 from bot.secrets import IssuedTokens
 from bot.settings import Table, quoted_variable
 from bot.workspace.git.remote import Login, is_local
+from bot.workspace.proxy import upstream
 from bot.workspace.settings import SandboxSettings
 
-# pathlib raises for `~typo`, and in a folder that is closed to this user, as after `sudo -u`.
-# ruff: noqa: PTH110, PTH111, PTH112
+# This module uses os.path, because pathlib raises for `~typo`, and in a folder that is closed to
+# this user, as after `sudo -u`.
+# ruff: noqa: PTH110, PTH111, PTH112, PTH113
 
+log = logging.getLogger(__name__)
 
 FILE_NAME = "forkbot.toml"
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_NOT_IN_A_TOKEN = re.compile(r"""[^!-~]|^["'`<$]|["',;]$""")
+# Where pydantic's message names a Python type, these name TOML's.
+_TYPE_ERRORS = {
+    "tuple_type": 'must be a [list], such as ["one", "two"]',
+    "model_type": "must be a table",
+    "dict_type": "must be a table",
+}
+
+SettingKey = tuple[str, ...]
+"""The path to a setting, such as `("repos", "shop", "url")`."""
+SettingValue = str | list[str]
 
 
 class MonitorSettings(Table):
+    """The `[monitor]` table: where `/healthz` and `/metrics` are served."""
+
     port: int | None = Field(default=None, ge=1, le=65535, strict=True)
-    host: str = Field(default="127.0.0.1", min_length=1)  # an empty one would be every address
+    host: str = Field(default="127.0.0.1", min_length=1)  # An empty host means every address.
 
 
 class Settings(Table):
+    """The whole of forkbot.toml, as it is written."""
+
     data_dir: str | None = None
     model: str | None = None
     thinking: ThinkingLevel = "default"
@@ -73,16 +88,17 @@ class Config:
 
     settings: Settings
     file: Path
-    """Where the settings are, or would be."""
+    """Where forkbot.toml is, or would be."""
     data_dir: Path
     repos: Mapping[str, RepoSettings]
     variables: Mapping[str, str]
+    """The variables of `.env` and of the environment."""
     is_explicit: bool
-    """Whether the operator gave the file, rather than forkbot finding it."""
+    """Whether the operator named the file, rather than forkbot finding it."""
     ignored_env_notice: str | None = None
-    """What was found and is not used, and why."""
+    """The explanation for the operator, if a `.env` was found but is not trusted."""
     issued_tokens: IssuedTokens = field(default_factory=IssuedTokens, compare=False)
-    """The tokens that providers obtain later. Every mask that is made from this shares them."""
+    """The tokens that providers obtain later. Every mask made from this config shares them."""
 
     @property
     def env_file(self) -> Path:
@@ -90,121 +106,199 @@ class Config:
 
     @property
     def secret_files(self) -> tuple[Path, ...]:
-        """No sandbox may see these."""
+        """The files that no sandbox may see."""
         return self.file, self.env_file, CodexLogin.locate(self.variables).file
 
     @property
     def logins(self) -> list[Login]:
+        """The credentials with which git fetches and pushes."""
         token = self.variables.get("GITHUB_TOKEN")
         return [Login(self.settings.github.url, "x-access-token", token)] if token else []
 
     @property
     def operator_files(self) -> OperatorFiles:
-        """Links stay as they are, since the operator may point them elsewhere before a reload."""
+        """The operator's instructions and skills.
+
+        Links are not resolved, because the operator may point them elsewhere before a `!reload`.
+        """
         table, folder = self.settings.knowledge, self.file.parent
         return OperatorFiles(
-            instructions_file=_placed(table.instructions, folder) if table.instructions else None,
-            skills_folder=_placed(table.skills, folder) if table.skills else None,
+            instructions_file=_expand(table.instructions, folder) if table.instructions else None,
+            skills_folder=_expand(table.skills, folder) if table.skills else None,
             hidden=(*self.secret_files, self.data_dir),
         )
 
 
 def load(
-    given: Path | None = None, *, may_be_new: bool = False, search_from: Path | None = None
+    config_file: Path | None = None, *, may_be_new: bool = False, search_from: Path | None = None
 ) -> Config:
-    """`search_from` takes the place of the current folder."""
-    named = given or os.environ.get("FORKBOT_CONFIG")
-    file = _named(named, may_be_new=may_be_new) if named else _usual(search_from or Path.cwd())
-    settings = read_table(file, Settings) if os.path.exists(file) else Settings()
+    """Read the settings and the variables, or raise a `Problem` that names each mistake.
+
+    The file is `config_file` or `$FORKBOT_CONFIG`, which must exist unless `may_be_new` is set.
+    Without either, it is looked for in `search_from` (by default the current folder), and then in
+    the user's config folder. If there is none, every setting has its default.
+    """
+    named = config_file or os.environ.get("FORKBOT_CONFIG")
+    file = _named_file(named, may_be_new) if named else _find_file(search_from or Path.cwd())
+    settings = _read_settings(file) if os.path.exists(file) else Settings()
     folder = file.parent
-    if mistakes := list(_foreign_paths(settings, folder)):
-        raise mending(file, mistakes)
-    data_dir = platformdirs.user_data_path("forkbot")
-    if settings.data_dir:
-        data_dir = _resolved(settings.data_dir, folder)
-    repos = {name: _with_paths(repo, folder) for name, repo in settings.repos.items()}
-    variables = read_variables(folder / ".env")
+    data_dir = _data_dir(settings.data_dir, folder)
+    repos = {name: _with_resolved_paths(repo, folder) for name, repo in settings.repos.items()}
+    # `.env` never enters the environment, so no program that the bot starts inherits its secrets.
+    variables = read_env_file(folder / ".env") | environment_variables()
     for name, repo in repos.items():
         if unset := [each for each in (*repo.env, *repo.setup_env) if each not in variables]:
             raise Problem(
                 f"`repos.{name}` asks for {', '.join(map(quoted_variable, unset))}. Set that in "
                 f"the environment or in {folder / '.env'}, or take it off the list."
             )
-    return Config(settings, file, data_dir, repos, variables, bool(named))
+    return Config(settings, file, data_dir, repos, variables, is_explicit=bool(named))
+
+
+def _named_file(name: Path | str, may_be_new: bool) -> Path:
+    file = _expand(str(name), Path()).absolute()
+    if os.path.isdir(file):
+        raise Problem(f"{file} is a folder. Name the file, such as {file / FILE_NAME}.")
+    if may_be_new or os.path.exists(file):
+        return file
+    is_closed = os.access(file.parent, os.F_OK) and not os.access(file.parent, os.X_OK)
+    hint = f", or forkbot's user (id {os.geteuid()}) may not open its folder" if is_closed else ""
+    raise Problem(f"There is no settings file at {file}{hint}.")
+
+
+def _find_file(folder: Path) -> Path:
+    candidates = (folder / FILE_NAME, platformdirs.user_config_path("forkbot") / FILE_NAME)
+    return next(filter(os.path.exists, candidates), candidates[0])
+
+
+def read_text(file: Path, errors: str = "strict") -> str:
+    """Return a UTF-8 file's text, without a BOM and with plain line ends."""
+    try:
+        return file.read_text(encoding="utf-8-sig", errors=errors)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise Problem(f"{file} is not UTF-8 text at line {line}. Save it again as UTF-8.") from None
+    except PermissionError:
+        raise Problem(
+            f"{file} cannot be read by forkbot's user, whose id is {os.geteuid()}. "
+            f"Make that user its owner: sudo chown {os.geteuid()} {file}"
+        ) from None
+    except OSError as error:
+        raise Problem(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def parse_settings(text: str) -> Settings:
+    """Parse the text of forkbot.toml. The errors of tomllib and pydantic are left to the caller."""
+    # A float would turn the version 3.10 into "3.1", and drop the last digits of an id.
+    return Settings.model_validate(tomllib.loads(text, parse_float=Decimal))
+
+
+def _read_settings(file: Path) -> Settings:
+    try:
+        return parse_settings(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise Problem(f"{file} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        mistakes = map(_describe_mistake, error.errors())
+        raise Problem("\n  ".join([f"{file} needs mending:", *mistakes])) from None
+
+
+def _describe_mistake(error: ErrorDetails) -> str:
+    """Return the key and what is wrong with it, without the value, which pydantic would quote."""
+    key = ".".join(part for part in error["loc"] if isinstance(part, str)) or "top level"
+    message = _TYPE_ERRORS.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}"
+
+
+def _data_dir(setting: str | None, folder: Path) -> Path:
+    """Return the data folder.
+
+    Any other path in the settings is refused where it is used, if it does not exist. This one is
+    created, so a `$HOME` in it would quietly become a new folder of that name.
+    """
+    if not setting:
+        return platformdirs.user_data_path("forkbot")
+    path = _expand(setting, folder)
+    first_name = os.path.expanduser(setting).partition("/")[0]
+    if not (re.fullmatch(r"[\w .-]*", first_name) or os.path.exists(path)):
+        raise Problem(
+            f"`data_dir` would be the new folder {str(path)!r}. If you mean that, create it first. "
+            "Otherwise write a Linux path with no variable in it, and ~/ for the home folder."
+        )
+    return path.resolve()
 
 
 def resolve_repo_url(url: str, folder: Path) -> str:
-    """A repository's address as it stands, or its path made absolute."""
-    return str(_resolved(url, folder)) if is_local(url) else url
+    """Return a repository's address as it is, or its path made absolute against `folder`."""
+    return str(_expand(url, folder).resolve()) if is_local(url) else url
 
 
-def _with_paths(repo: RepoSettings, folder: Path) -> RepoSettings:
-    push_url = resolve_repo_url(repo.push_url, folder) if repo.push_url else None
-    submodules = tuple(map(os.path.expanduser, repo.submodules))
+def _with_resolved_paths(repo: RepoSettings, folder: Path) -> RepoSettings:
     paths = {
         "url": resolve_repo_url(repo.url, folder),
-        "push_url": push_url,
-        "submodules": submodules,
+        "push_url": resolve_repo_url(repo.push_url, folder) if repo.push_url else None,
+        "submodules": tuple(map(os.path.expanduser, repo.submodules)),
     }
     return repo.model_copy(update=paths)
 
 
-def _resolved(path: str, folder: Path) -> Path:
-    return _placed(path, folder).resolve()
-
-
-def _placed(path: str, folder: Path) -> Path:
+def _expand(path: str, folder: Path) -> Path:
+    """Expand `~`, and take a relative path as relative to `folder`."""
     return folder / os.path.expanduser(path)
 
 
-def _named(name: Path | str, *, may_be_new: bool) -> Path:
-    file = _placed(str(name), Path()).absolute()
-    if os.path.isdir(file):
-        raise Problem(f"{file} is a folder. Name the file, such as {file / FILE_NAME}.")
-    if not (may_be_new or os.path.exists(file)):
-        raise Problem(misnamed(file) or f"There is no settings file at {file}{_closed(file)}.")
-    return file
+def read_env_file(file: Path) -> dict[str, str]:
+    """Return the variables that a `.env` file sets to a value, or none if there is no such file.
+
+    A bad line gets a warning and stops nothing, since the file may be another program's too.
+    """
+    if not os.path.isfile(file):
+        return {}
+    values: dict[str, str] = {}
+    for entry in parse_stream(io.StringIO(read_text(file))):
+        if entry.key and entry.value is not None and _VARIABLE_NAME.fullmatch(entry.key):
+            value = values[entry.key] = _clean_value(entry.key, entry.value)
+            if is_token_name(entry.key) and "\n" not in value and _NOT_IN_A_TOKEN.search(value):
+                log.warning(
+                    "Line %d of %s: %s has a space or a stray character. "
+                    "Paste the token alone, after the `=`.",
+                    _line_number(entry),
+                    file,
+                    entry.key,
+                )
+        elif entry.key or entry.error:
+            log.warning(
+                "Line %d of %s is skipped: it is not NAME=value in UTF-8, or its quote is not "
+                "closed, which also hides the lines up to the next quote.",
+                _line_number(entry),
+                file,
+            )
+    return {name: value for name, value in values.items() if value}
 
 
-def _usual(folder: Path) -> Path:
-    usual = (folder / FILE_NAME, platformdirs.user_config_path("forkbot") / FILE_NAME)
-    for file in usual:
-        if os.path.exists(file):
-            return file
-        if remedy := misnamed(file):
-            raise Problem(remedy)
-    return usual[0]
+def environment_variables() -> dict[str, str]:
+    """Return the process's variables that are not empty."""
+    values = {name: _clean_value(name, value) for name, value in os.environ.items()}
+    return {name: value for name, value in values.items() if value}
 
 
-def _closed(file: Path) -> str:
-    is_closed = os.access(file.parent, os.F_OK) and not os.access(file.parent, os.X_OK)
-    return f", or forkbot's user (id {os.geteuid()}) may not open its folder" if is_closed else ""
+def is_token_name(name: str) -> bool:
+    """Return whether a variable's name suggests that it holds a token or a key."""
+    return name.endswith(("_TOKEN", "_KEY"))
 
 
-def _foreign_paths(settings: Settings, folder: Path) -> Iterator[Mistake]:
-    """Those that are written for Windows or for a shell, and would name something else here."""
-    for keys, path in _paths(settings):
-        if os.path.lexists(_placed(path, folder)):
-            continue
-        if re.match(r"[A-Z]:/|[A-Za-z]:[\\\0-\x1f]", path):
-            yield Mistake(keys, "is a Windows path. In WSL, write C:\\code as /mnt/c/code")
-        elif re.search(r"[\\\0-\x1f]", path):
-            yield Mistake(keys, "has a backslash. Write / between folders")
-        elif re.match(r"\$[{A-Z]|%\w+%", path):
-            yield Mistake(keys, "starts with a variable, which is not expanded. Use ~ for home")
-        elif os.path.expanduser(path).startswith("~"):
-            yield Mistake(keys, "starts with no user's home folder. Write ~/ for forkbot's")
+def _clean_value(name: str, value: str) -> str:
+    """Strip spaces, expand `~` in the path of a CA bundle, and drop the quotes round a token."""
+    value = value.strip()
+    if name in upstream.VARIABLES:
+        return os.path.expanduser(value)
+    # `docker run --env-file` passes on the quotes of a `.env` as part of the value.
+    if is_token_name(name) and (quoted := re.fullmatch(r"""(["'])([\w.:/+=~-]*)\1""", value)):
+        return quoted[2]
+    return value
 
 
-def _paths(settings: Settings) -> Iterator[tuple[Keys, str]]:
-    paths: list[tuple[Keys, str | None]] = [
-        (("data_dir",), settings.data_dir),
-        (("knowledge", "instructions"), settings.knowledge.instructions),
-        (("knowledge", "skills"), settings.knowledge.skills),
-        *((("sandbox", "toolchains"), str(path)) for path in settings.sandbox.toolchains),
-    ]
-    for name, repo in settings.repos.items():
-        for key, url in (("url", repo.url), ("push_url", repo.push_url)):
-            if url and (is_local(url) or re.match("[A-Za-z]:", url)):
-                paths.append((("repos", name, key), url))
-    return ((keys, path) for keys, path in paths if path)
+def _line_number(entry: Binding) -> int:
+    """Return the line on which an entry starts. dotenv counts from the blank lines before it."""
+    text = entry.original.string
+    return entry.original.line + text.removesuffix(text.lstrip()).count("\n")

@@ -1,4 +1,4 @@
-"""What `make run` starts: the bot, else `forkbot chat`, else a tour with the offline model."""
+"""What `make run` starts: the bot, or `forkbot chat`, or a tour with the offline model."""
 
 import os
 from dataclasses import replace
@@ -19,53 +19,55 @@ from bot.branches.records import Target
 from bot.branches.settings import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL
 
-_NEXT = """
+_NEXT_STEPS = """
 To work on your own code, run .venv/bin/forkbot chat in its repository.
 To connect Slack or Discord, run .venv/bin/forkbot init here, and then make run."""
 
 
-async def serve_or_tour(setup: Config) -> bool:
-    if configured_platforms(setup):
-        return await serve(setup)
-    if has_terminal() and (setup.repos or enclosing_checkout(Path.cwd())):
-        from adapters.cli.chat import chat  # here, so that the bot never loads Textual
+async def serve_or_tour(config: Config) -> bool:
+    """Serve if a chat token is set. Otherwise open `chat` if that can run, or show the tour."""
+    if configured_platforms(config):
+        return await serve(config)
+    if has_terminal() and (config.repos or enclosing_checkout(Path.cwd())):
+        from adapters.cli.chat import chat  # Imported late, so that the bot never loads Textual.
 
-        went_well = await chat(setup)
+        succeeded = await chat(config)
     else:
         print("No chat tokens are set, so here is the same job on this machine, offline.")
         with TemporaryDirectory(prefix="forkbot-") as name:
-            repos = {"shop": await _sample_repo(Path(name, "shop"))}
-            went_well = await _tour(replace(setup, data_dir=Path(name, "data"), repos=repos))
-    print(_NEXT)
-    return went_well
+            repos = {"shop": await _create_sample_repo(Path(name, "shop"))}
+            succeeded = await _run_tour(replace(config, data_dir=Path(name, "data"), repos=repos))
+    print(_NEXT_STEPS)
+    return succeeded
 
 
-async def _tour(setup: Config) -> bool:
-    async with open_services(setup) as services:
+async def _run_tour(config: Config) -> bool:
+    """Change a file in two answers, and show that a fork of the first lacks the second change."""
+    async with open_services(config) as services:
         thread = Branch.create(services)
         thread.record(Target(repo="shop"))
         thread.use_model(OFFLINE_MODEL)
         return (
-            await _step(thread, "Answer 1, in a sandboxed clone", "echo tea >> menu; cat menu")
-            and await _step(
+            await _run_step(thread, "Answer 1, in a sandboxed clone", "echo tea >> menu; cat menu")
+            and await _run_step(
                 thread, "Answer 2 changes the file again", "echo cake >> menu; cat menu"
             )
-            and await _step(await fork(thread, 1), "A fork of answer 1 has no cake", "cat menu")
+            and await _run_step(await fork(thread, 1), "A fork of answer 1 has no cake", "cat menu")
         )
 
 
-async def _step(branch: Branch, heading: str, command: str) -> bool:
+async def _run_step(branch: Branch, heading: str, command: str) -> bool:
     print(f"\n── {heading}\n> $ {command}", flush=True)
     return await run_prompt(branch, f"$ {command}", OutputFormat.TRANSCRIPT)
 
 
-async def _sample_repo(folder: Path) -> RepoSettings:
+async def _create_sample_repo(folder: Path) -> RepoSettings:
     folder.mkdir()
     (folder / "menu").write_text("coffee\n")
     identity = ("-c", "user.name=forkbot", "-c", "user.email=forkbot@example.com")
-    plain = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
     for step in (("init", "-b", "main"), ("add", "menu"), ("commit", "-m", "Open the shop")):
-        await anyio.run_process(["git", *identity, *step], cwd=folder, env=plain)
+        await anyio.run_process(["git", *identity, *step], cwd=folder, env=env)
     return RepoSettings(url=str(folder))
 
 

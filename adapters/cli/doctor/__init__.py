@@ -1,1 +1,1 @@
-"""`forkbot doctor`. Each check yields findings, and `init` tries its answers with them too."""
+"""`forkbot doctor`. Each check yields findings. `init` verifies its answers with the same ones."""

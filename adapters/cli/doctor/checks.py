@@ -1,19 +1,13 @@
-"""Checks the settings and `.env` for what reading them does not catch.
+"""The checks of `forkbot doctor`: settings, sandbox, disk, repositories, model and platforms.
 
-Checks this machine: the sandbox, its toolchains and the disk.
-
-Checks each provider's command and headers, and the default model with one short request.
-
-Checks Slack and Discord. Each SDK is loaded only if it is used.
-
-Checks access to a repository, with git and through GitHub's API. It changes nothing there.
+They change nothing. A check returns or yields findings, and raises a `Problem` if it cannot go on.
 """
 
 import logging
 import os
 import stat
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, asynccontextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -25,7 +19,7 @@ import httpx
 from adapters.cli.checkout import tracking_state
 from adapters.cli.settings import Config, load
 from adapters.cli.wiring import CHAT_TOKENS, build_catalog, configured_platforms
-from adapters.findings import Finding
+from adapters.findings import Finding, Findings
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.agent.signal import CancelSignal
@@ -47,63 +41,7 @@ from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.trial import TrialWorkspace, nearest_existing
 from bot.workspace.workspaces import Workspaces
 
-
-def load_with_warnings(config: Path | None) -> tuple[Config, list[Finding]]:
-    """What reading the files would log becomes findings."""
-    logged, root = BufferingHandler(capacity=sys.maxsize), logging.getLogger()
-    root.addHandler(logged)
-    try:
-        return load(config), [Finding("warning", record.getMessage()) for record in logged.buffer]
-    finally:
-        root.removeHandler(logged)
-
-
-async def unreadable(problem: Problem) -> AsyncGenerator[Finding, None]:
-    yield Finding("failure", str(problem))
-    yield Finding("warning", "Only the sandbox can be checked until that is mended.")
-
-
-async def check_settings(setup: Config, doubts: list[Finding]) -> AsyncGenerator[Finding, None]:
-    if setup.file.exists():
-        yield Finding("ok", f"{setup.file} is valid.")
-    else:
-        yield Finding("warning", f"There is no {setup.file}. `forkbot init` writes one.")
-    if setup.ignored_env_notice:
-        yield Finding("warning", setup.ignored_env_notice)
-    for doubt in doubts:
-        yield doubt
-    for entry in _useless_loopback_entries(setup):
-        text = (
-            f"`{entry}` in allow_hosts does not lead to this machine, since programs skip the "
-            "proxy for loopback. Give it a port of 1024 or above, as in `localhost:3141`."
-        )
-        yield Finding("warning", text)
-    if (file := setup.env_file).is_file():
-        if file.stat().st_mode & stat.S_IROTH:
-            yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")
-        match tracking_state(file.resolve()):
-            case "tracked":
-                remedy = "Run `git rm --cached` on it, and replace the secrets that were pushed."
-                yield Finding("warning", f"git tracks {file}. {remedy}")
-            case "exposed":
-                yield Finding("warning", f"{file} could be committed. Add it to .gitignore.")
-    if not configured_platforms(setup):
-        text = "No chat platform is set up, so `serve` cannot start. `forkbot init` adds one."
-        yield Finding("warning", text)
-    elif not setup.repos:
-        text = "No repository is set up, so `serve` cannot start. `forkbot init` adds one."
-        yield Finding("failure", text)
-    setup.operator_files.check()
-
-
-def _useless_loopback_entries(setup: Config) -> list[str]:
-    entries = [entry for repo in setup.repos.values() for entry in repo.allow_hosts]
-    entries += setup.settings.sandbox.listed_hosts
-    patterns = {entry: HostPattern.parse(entry) for entry in entries}
-    return [entry for entry, each in patterns.items() if each.is_loopback and not each.forwarded]
-
-
-_PROBES = {
+_VERSION_COMMANDS = {
     "cargo": "cargo --version",
     "node": "node --version",
     "python3": "python3 --version",
@@ -112,39 +50,104 @@ _PROBES = {
     "java": "java -version",
     "ruby": "ruby --version",
 }
-_PROBE_SECONDS = 30
+_VERSION_TIMEOUT_SECONDS = 30
+_GIT_TIMEOUT_SECONDS = 30
+_MODEL_TIMEOUT_SECONDS = 90  # A local server may have to load the model first.
 
 
-async def check_bare_sandbox() -> AsyncGenerator[Finding, None]:
+def load_with_warnings(config_file: Path | None) -> tuple[Config, list[Finding]]:
+    """Load the settings, and return the warnings that this would log as findings."""
+    logged, root = BufferingHandler(capacity=sys.maxsize), logging.getLogger()
+    root.addHandler(logged)
+    try:
+        return load(config_file), [
+            Finding("warning", record.getMessage()) for record in logged.buffer
+        ]
+    finally:
+        root.removeHandler(logged)
+
+
+async def check_settings(config: Config, warnings: list[Finding]) -> Findings:
+    """Report what loading the settings does not catch, such as a `.env` that others can read."""
+    if config.file.exists():
+        yield Finding("ok", f"{config.file} is valid.")
+    else:
+        yield Finding("warning", f"There is no {config.file}. `forkbot init` writes one.")
+    if config.ignored_env_notice:
+        yield Finding("warning", config.ignored_env_notice)
+    for warning in warnings:
+        yield warning
+    for entry in _useless_loopback_entries(config):
+        text = (
+            f"`{entry}` in allow_hosts does not lead to this machine, since programs skip the "
+            "proxy for loopback. Give it a port of 1024 or above, as in `localhost:3141`."
+        )
+        yield Finding("warning", text)
+    if (file := config.env_file).is_file():
+        if file.stat().st_mode & stat.S_IROTH:
+            yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")
+        match tracking_state(file.resolve()):
+            case "tracked":
+                remedy = "Run `git rm --cached` on it, and replace the secrets that were pushed."
+                yield Finding("warning", f"git tracks {file}. {remedy}")
+            case "exposed":
+                yield Finding("warning", f"{file} could be committed. Add it to .gitignore.")
+    if not configured_platforms(config):
+        text = "No chat platform is set up, so `serve` cannot start. `forkbot init` adds one."
+        yield Finding("warning", text)
+    elif not config.repos:
+        text = "No repository is set up, so `serve` cannot start. `forkbot init` adds one."
+        yield Finding("failure", text)
+    config.operator_files.check()
+
+
+def _useless_loopback_entries(config: Config) -> list[str]:
+    """Return the allowed hosts that name this machine, but no port that can be forwarded."""
+    entries = [entry for repo in config.repos.values() for entry in repo.allow_hosts]
+    entries += config.settings.sandbox.listed_hosts
+    patterns = {entry: HostPattern.parse(entry) for entry in entries}
+    return [entry for entry, each in patterns.items() if each.is_loopback and not each.forwarded]
+
+
+async def check_bare_sandbox() -> Findings:
+    """Check that a sandbox starts with the default settings."""
     with TemporaryDirectory() as folder:
         await Workspaces(Path(folder)).check()
     yield Finding("ok", "It starts, and runs bash and git.")
 
 
-async def check_sandbox(setup: Config) -> AsyncGenerator[Finding, None]:
+async def check_sandbox(config: Config) -> Findings:
+    """Check that a sandbox starts, and that each toolchain works in it."""
     async for finding in check_bare_sandbox():
         yield finding
-    rehearsal = trial_workspace(setup)
-    for folder in setup.settings.sandbox.toolchains:
-        yield await check_toolchain(rehearsal, folder.expanduser())
+    trial = trial_workspace(config)
+    for folder in config.settings.sandbox.toolchains:
+        yield await check_toolchain(trial, folder.expanduser())
 
 
-def trial_workspace(setup: Config, *, allow_unlisted: bool = False) -> TrialWorkspace:
-    """Raises a `Problem` for a toolchain, a proxy or a CA bundle that `serve` would refuse."""
-    sandbox, hidden = setup.settings.sandbox, setup.secret_files
+def trial_workspace(config: Config, *, allow_unlisted: bool = False) -> TrialWorkspace:
+    """Return a launcher of throw-away sandboxes that are set up like a thread's.
+
+    A toolchain, a proxy or a CA bundle that `serve` would refuse raises a `Problem`.
+    """
+    sandbox, hidden = config.settings.sandbox, config.secret_files
     return TrialWorkspace(
-        sandbox, setup.data_dir, setup.variables, hidden, allow_unlisted=allow_unlisted
+        sandbox, config.data_dir, config.variables, hidden, allow_unlisted=allow_unlisted
     )
 
 
-async def check_toolchain(rehearsal: TrialWorkspace, folder: Path) -> Finding:
-    """Runs a well-known program of the toolchain by its bare name, as the model would."""
+async def check_toolchain(trial: TrialWorkspace, folder: Path) -> Finding:
+    """Run a well-known program of the toolchain by its bare name, as the model would."""
     if not (folder / "bin").is_dir():
         return Finding("warning", f"{folder} has no `bin`, so it adds nothing to PATH.")
-    program = next((name for name in _PROBES if os.path.lexists(folder / "bin" / name)), None)
+    program = next(
+        (name for name in _VERSION_COMMANDS if os.path.lexists(folder / "bin" / name)), None
+    )
     if program is None:
         return Finding("ok", f"{folder} is mounted.")
-    printed = await rehearsal.run(f"command -v {program} && {_PROBES[program]}", _PROBE_SECONDS)
+    printed = await trial.run(
+        f"command -v {program} && {_VERSION_COMMANDS[program]}", _VERSION_TIMEOUT_SECONDS
+    )
     found, _, version = printed.body.decode(errors="replace").strip().partition("\n")
     if printed.code != 0:
         return Finding(
@@ -158,21 +161,22 @@ async def check_toolchain(rehearsal: TrialWorkspace, folder: Path) -> Finding:
     return Finding("ok", f"`{program}` runs in the sandbox: {' '.join(version.splitlines()[:1])}")
 
 
-async def check_disk(setup: Config) -> AsyncGenerator[Finding, None]:
-    data_dir = setup.data_dir
+async def check_disk(config: Config) -> Findings:
+    """Check that the data folder is writable, has room, and lets programs run."""
+    data_dir = config.data_dir
     try:
         folder = nearest_existing(data_dir)
         with TemporaryDirectory(dir=folder):
-            room = DiskSpace.at(folder, setup.settings.sandbox.limits(data_dir).keep_free)
+            space = DiskSpace.at(folder, config.settings.sandbox.limits(data_dir).keep_free)
     except OSError as error:
         raise Problem(
             f"Cannot write to {data_dir} ({error.strerror}). "
             "Give it to the user that forkbot runs as, or set another `data_dir`."
         ) from None
-    free = f"{data_dir} has {room.free / 2**30:,.1f} GB free"
-    if room.is_low:
+    free = f"{data_dir} has {space.free / 2**30:,.1f} GB free"
+    if space.is_low:
         raise Problem(
-            f"{free} and {room.inodes:,} inodes, too little for a new workspace. "
+            f"{free} and {space.inodes:,} inodes, too little for a new workspace. "
             "Make room, set another `data_dir`, or lower `sandbox.keep_free_mb`."
         )
     if os.statvfs(folder).f_flag & os.ST_NOEXEC:
@@ -180,142 +184,45 @@ async def check_disk(setup: Config) -> AsyncGenerator[Finding, None]:
     yield Finding("ok", f"{free}.")
 
 
-_SECONDS = 90  # a local server may have to load the model first
-
-
-async def check_model(setup: Config) -> AsyncGenerator[Finding, None]:
-    """`personal` is for a set-up with no chat platform, where a subscription may be used."""
-    async with httpx.AsyncClient() as client:
-        catalog = build_catalog(setup, client, personal=not configured_platforms(setup))
-        for name, table in setup.settings.providers.items():
-            is_default = name == catalog.default.partition("/")[0]
-            if fault := await _access_fault(catalog, name):
-                if is_default:
-                    raise Problem(fault)
-                yield Finding("warning", fault)
-            elif table.api_key_command:
-                yield Finding("ok", f"`providers.{name}.api_key_command` prints a token.")
-        model = catalog.find(catalog.default, thinking=setup.settings.thinking)
-        await _greet(model)
-    if model.is_fake:
-        text = f"{model.name} is no real model. Set a vendor's key, or run `forkbot init`."
-        yield Finding("warning", text)
-    else:
-        yield Finding("ok", f"{model.name} answers.")
-
-
-async def _access_fault(catalog: Catalog, provider: str) -> str | None:
-    try:
-        await catalog.check_access(provider)
-    except KeyCommandFailed as failure:
-        return failure.for_operator
-    except Problem as problem:
-        return str(problem)
-    return None
-
-
-async def _greet(model: Model) -> None:
-    """Raises `PlatformUnreachable` for what may pass, without waiting for the retries."""
-    response = model.provider.stream_response(
-        model=model.vendor_name,
-        system="This is a test of the connection.",
-        messages=[UserMessage(content="Answer with the word OK.")],
-        tools=(),
-        signal=CancelSignal(),
-    )
-    reason = "it gave no answer"
-    with anyio.move_on_after(_SECONDS):
-        async with aclosing(response):
-            async for event in response:
-                match event:
-                    case AssistantMessage() if event.stop_reason != "error":
-                        return
-                    case Error():
-                        raise (PlatformUnreachable if event.recoverable else Problem)(event.message)
-                    case Retry() if event.delay_seconds:  # with no delay, it is asked another way
-                        reason = event.message
-                        break
-    raise PlatformUnreachable(
-        f"{model.name} failed: {reason}. Try again, or check that {model.base_url} can be reached."
-    )
-
-
-async def check_slack(setup: Config) -> AsyncGenerator[Finding, None]:
-    from adapters.slack.doctor import check_app_token, check_bot_token
-
-    if unset := [name for name in CHAT_TOKENS["slack"] if name not in setup.variables]:
-        raise Problem(f"{unset[0]} is not set. Put it in {setup.env_file}, or run `forkbot init`.")
-    settings = setup.settings.slack
-    bot_token, app_token = (setup.variables[name] for name in CHAT_TOKENS["slack"])
-    for finding in await _found(check_bot_token(settings, bot_token)):
-        yield finding
-    for finding in await _found(check_app_token(settings, app_token, bot_token)):
-        yield finding
-
-
-async def check_discord(setup: Config) -> AsyncGenerator[Finding, None]:
-    from adapters.discord.doctor import check_application, check_servers
-
-    settings, token = setup.settings.discord, setup.variables["DISCORD_TOKEN"]
-    try:
-        settings.access()
-    except Problem as problem:
-        yield Finding("failure", str(problem))
-    for finding in (await check_application(settings, token)).findings:
-        yield finding
-    for finding in await check_servers(settings, token):
-        yield finding
-
-
-async def _found(check: Awaitable[list[Finding]]) -> list[Finding]:
-    try:
-        return await check
-    except Problem as problem:
-        return [Finding("failure", str(problem))]
-
-
-_SECONDS_REPOSITORIES = 30
-
-
-async def check_repository(setup: Config, name: str) -> AsyncGenerator[Finding, None]:
-    repo = setup.repos[name]
-    yield await check_fetch(setup, repo.url)
-    yield await check_push(setup, repo.push_url or repo.url)
-    if repository_name(repo.url, setup.settings.github):
-        yield await check_github(setup, repo.url)
-        if setup.variables.get("GITHUB_TOKEN"):
-            yield await check_pull_requests(setup, repo)
+async def check_repository(config: Config, name: str) -> Findings:
+    """Check that a repository can be fetched and pushed to, and that `!pr` will work."""
+    repo = config.repos[name]
+    yield await check_fetch(config, repo.url)
+    yield await _check_push(config, repo.push_url or repo.url)
+    if repository_name(repo.url, config.settings.github):
+        yield await check_github(config, repo.url)
+        if config.variables.get("GITHUB_TOKEN"):
+            yield await _check_pull_requests(config, repo)
     if not is_local(repo.url):
-        yield await check_author(setup, repo.url)
+        yield await _check_author(config, repo.url)
 
 
-async def check_fetch(setup: Config, url: str) -> Finding:
-    remote = Remote(url, setup.logins)
+async def check_fetch(config: Config, url: str) -> Finding:
+    """Check that git can list a repository's refs, and that it has a default branch."""
+    remote = Remote(url, config.logins)
     try:
         with TemporaryDirectory() as folder:
             command = ("ls-remote", "--symref", "--", remote.url)
-            listing = await remote.read(Path(folder), *command, timeout=_SECONDS_REPOSITORIES)
+            listing = await remote.read(Path(folder), *command, timeout=_GIT_TIMEOUT_SECONDS)
     except GitFailed as error:
-        advice = CHECK_THE_ADDRESS
-        if isinstance(error, LoginRefused):
-            advice = error.advice
+        advice = error.advice if isinstance(error, LoginRefused) else CHECK_THE_ADDRESS
         raise Problem(f"Cannot fetch {remote.url} ({error}). {advice}") from None
     if refs.default_ref(listing.decode(errors="replace")) is None:
         raise Problem(f"{remote.url} has no branch yet. It needs a first commit.")
     return Finding("ok", f"git can fetch {remote.url}")
 
 
-async def check_push(setup: Config, url: str) -> Finding:
-    """A dry run asks the server for the right to push, and then sends nothing."""
-    if is_local(url) and not os.access(_git_folder(Path(url)), os.W_OK):  # git would not notice
+async def _check_push(config: Config, url: str) -> Finding:
+    """Check the right to push with a dry run, which asks the server and then sends nothing."""
+    if is_local(url) and not os.access(_git_folder(Path(url)), os.W_OK):  # A dry run misses this.
         remedy = "It must be a repository that forkbot's user may write to."
         return Finding("warning", f"`!pr` cannot push to {url}. {remedy}")
-    remote = Remote(url, setup.logins)
+    remote = Remote(url, config.logins)
     try:
         with TemporaryDirectory() as folder:
             await create(Path(folder))
             command = ("push", "--dry-run", "--", remote.url, ":refs/heads/forkbot/doctor")
-            await remote.write(Path(folder), *command, timeout=_SECONDS_REPOSITORIES)
+            await remote.write(Path(folder), *command, timeout=_GIT_TIMEOUT_SECONDS)
     except GitFailed as error:
         remedy = (
             'Give the token or key write access ("Contents: write" for a fine-grained token), '
@@ -329,16 +236,18 @@ def _git_folder(repository: Path) -> Path:
     return repository / ".git" if (repository / ".git").is_dir() else repository
 
 
-async def check_github(setup: Config, url: str) -> Finding:
-    async with _connected(setup) as github:
+async def check_github(config: Config, url: str) -> Finding:
+    """Check that GitHub's API accepts the token for a repository."""
+    async with _open_github(config) as github:
         if not (github.has_token and (repository := github.repository(url))):
-            text = f"`!pr` cannot open a pull request. Set GITHUB_TOKEN in {setup.env_file}."
+            text = f"`!pr` cannot open a pull request. Set GITHUB_TOKEN in {config.env_file}."
             return Finding("warning", text)
         return Finding("ok", f"GitHub accepts GITHUB_TOKEN for {await repository.present_name()}.")
 
 
-async def check_pull_requests(setup: Config, repo: RepoSettings) -> Finding:
-    async with _connected(setup) as github:
+async def _check_pull_requests(config: Config, repo: RepoSettings) -> Finding:
+    """Check that the token may open pull requests from the repository that is pushed to."""
+    async with _open_github(config) as github:
         base, head = github.repository(repo.url), github.repository(repo.push_url or repo.url)
         try:
             if not (base and head):
@@ -351,8 +260,9 @@ async def check_pull_requests(setup: Config, repo: RepoSettings) -> Finding:
         return Finding("ok", f"GITHUB_TOKEN may open pull requests in {base.name}.")
 
 
-async def check_author(setup: Config, url: str) -> Finding:
-    async with _connected(setup) as github:
+async def _check_author(config: Config, url: str) -> Finding:
+    """Report who will be the author of the bot's commits."""
+    async with _open_github(config) as github:
         if author := await github.commit_author(url):
             return Finding("ok", f"Commits are by {author}.")
     remedy = "If the remote has rules for authors, set `commit_author` in [github]."
@@ -360,9 +270,108 @@ async def check_author(setup: Config, url: str) -> Finding:
 
 
 @asynccontextmanager
-async def _connected(setup: Config) -> AsyncIterator[GitHub]:
+async def _open_github(config: Config) -> AsyncIterator[GitHub]:
+    """Yield a GitHub client, and turn its temporary errors into `PlatformUnreachable`."""
     async with httpx.AsyncClient() as client:
         try:
-            yield GitHub(setup.settings.github, setup.variables.get("GITHUB_TOKEN"), client)
+            yield GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
         except TransientError as problem:
             raise PlatformUnreachable(str(problem)) from None
+
+
+async def check_model(config: Config) -> Findings:
+    """Check each provider's key command and headers, and send the default model one request."""
+    async with httpx.AsyncClient() as client:
+        # With no chat platform, only the operator uses the bot, and a subscription is allowed.
+        catalog = build_catalog(config, client, personal=not configured_platforms(config))
+        for name, table in config.settings.providers.items():
+            is_default = name == catalog.default.partition("/")[0]
+            if error := await _access_error(catalog, name):
+                if is_default:
+                    raise Problem(error)
+                yield Finding("warning", error)
+            elif table.api_key_command:
+                yield Finding("ok", f"`providers.{name}.api_key_command` prints a token.")
+        model = catalog.find(catalog.default, thinking=config.settings.thinking)
+        await _send_test_request(model)
+    if model.is_fake:
+        text = f"{model.name} is no real model. Set a vendor's key, or run `forkbot init`."
+        yield Finding("warning", text)
+    else:
+        yield Finding("ok", f"{model.name} answers.")
+
+
+async def _access_error(catalog: Catalog, provider: str) -> str | None:
+    """Return why a provider's credentials cannot be had, or None if they can."""
+    try:
+        await catalog.check_access(provider)
+    except KeyCommandFailed as failure:
+        return failure.for_operator
+    except Problem as problem:
+        return str(problem)
+    return None
+
+
+async def _send_test_request(model: Model) -> None:
+    """Ask the model for one word, without waiting for any retries.
+
+    A failure that may be temporary raises `PlatformUnreachable`, and any other a plain `Problem`.
+    """
+    response = model.provider.stream_response(
+        model=model.vendor_name,
+        system="This is a test of the connection.",
+        messages=[UserMessage(content="Answer with the word OK.")],
+        tools=(),
+        signal=CancelSignal(),
+    )
+    reason = "it gave no answer"
+    with anyio.move_on_after(_MODEL_TIMEOUT_SECONDS):
+        async with aclosing(response):
+            async for event in response:
+                match event:
+                    case AssistantMessage() if event.stop_reason != "error":
+                        return
+                    case Error():
+                        raise (PlatformUnreachable if event.recoverable else Problem)(event.message)
+                    case Retry() if event.delay_seconds:  # No delay means a fallback, not a fault.
+                        reason = event.message
+                        break
+    raise PlatformUnreachable(
+        f"{model.name} failed: {reason}. Try again, or check that {model.base_url} can be reached."
+    )
+
+
+async def check_slack(config: Config) -> Findings:
+    """Check both of Slack's tokens. The SDK is imported only now."""
+    from adapters.slack.doctor import check_app_token, check_bot_token
+
+    if unset := [name for name in CHAT_TOKENS["slack"] if name not in config.variables]:
+        raise Problem(f"{unset[0]} is not set. Put it in {config.env_file}, or run `forkbot init`.")
+    settings = config.settings.slack
+    bot_token, app_token = (config.variables[name] for name in CHAT_TOKENS["slack"])
+    for finding in await _findings_or_failure(check_bot_token(settings, bot_token)):
+        yield finding
+    for finding in await _findings_or_failure(check_app_token(settings, app_token, bot_token)):
+        yield finding
+
+
+async def check_discord(config: Config) -> Findings:
+    """Check who may use the bot, its application and its servers. The SDK is imported only now."""
+    from adapters.discord.doctor import check_application, check_servers
+
+    settings, token = config.settings.discord, config.variables["DISCORD_TOKEN"]
+    try:
+        settings.access()
+    except Problem as problem:
+        yield Finding("failure", str(problem))
+    for finding in (await check_application(settings, token)).findings:
+        yield finding
+    for finding in await check_servers(settings, token):
+        yield finding
+
+
+async def _findings_or_failure(check: Awaitable[list[Finding]]) -> list[Finding]:
+    try:
+        return await check
+    except Problem as problem:
+        return [Finding("failure", str(problem))]

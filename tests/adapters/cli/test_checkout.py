@@ -38,11 +38,11 @@ def test_a_checkout_takes_the_settings_of_its_origin_but_not_the_secrets_of_setu
     shop, monkeypatch, origin, command
 ):
     git(shop, "remote", "add", "origin", origin)
-    setup = load()
+    config = load()
     (shop / "deep").mkdir()
     monkeypatch.chdir(shop / "deep")
-    name, setup = repo_for_chat(setup, None)
-    repo = setup.repos[name]
+    name, config = repo_for_chat(config, None)
+    repo = config.repos[name]
     assert (repo.url, repo.setup, repo.setup_env, repo.push_url) == (str(shop), command, (), None)
 
 

@@ -151,13 +151,23 @@ def test_a_default_registry_and_the_systems_authorities_are_no_mirror(host, tmp_
     assert host(files, PATH=host.path, **variables, PIP_NO_INDEX="1").keys() == {"npm", "go"}
 
 
+def test_a_package_manager_is_asked_for_its_default_registry_only_once(host, tmp_path):
+    go = tmp_path / "bin/go"
+    go.parent.mkdir()
+    go.write_text(f"#!/bin/sh\necho asked >> {tmp_path}/calls\necho https://go.example.com\n")
+    go.chmod(0o755)
+    proxies = "https://go.example.com/a,https://go.example.com/b"
+    assert host({}, PATH=str(go.parent), GOPROXY=proxies) == {}
+    assert (tmp_path / "calls").read_text() == "asked\n"
+
+
 @pytest.mark.parametrize(
     "login", ["ada:hunter2", "hunter2", "ada:hun/ter2", "ada@example.com:hun#ter@2", ":hunter2"]
 )
 def test_a_login_is_dropped_whatever_it_holds(login):
     found = HostMirrors()
-    assert found.address("pip", f"https://{login}@packages.example.com/all") == URL
-    assert found.remarks == [
+    assert found.safe_address("pip", f"https://{login}@packages.example.com/all") == URL
+    assert found.warnings == [
         "The credentials for pip's mirror on packages.example.com are left out."
     ]
 
@@ -172,8 +182,8 @@ def test_a_login_is_dropped_whatever_it_holds(login):
 def test_an_address_with_a_token_in_its_path_is_left_out(token, monkeypatch):
     monkeypatch.setenv("FEED_PASSWORD", "opensesame")
     found = HostMirrors()
-    assert found.address("pip", f"https://packages.example.com/{token}/simple") is None
-    assert "may hold a token" in found.remarks[0] and token not in found.remarks[0]
+    assert found.safe_address("pip", f"https://packages.example.com/{token}/simple") is None
+    assert "may hold a token" in found.warnings[0] and token not in found.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +197,7 @@ def test_an_address_with_a_token_in_its_path_is_left_out(token, monkeypatch):
     ],
 )
 def test_an_ordinary_path_is_kept(path):
-    assert HostMirrors().address("pip", f"{URL}/{path}") == f"{URL}/{path}"
+    assert HostMirrors().safe_address("pip", f"{URL}/{path}") == f"{URL}/{path}"
 
 
 def test_the_settings_keep_their_own_values_and_gain_the_rest():
@@ -195,8 +205,8 @@ def test_the_settings_keep_their_own_values_and_gain_the_rest():
         {("mirrors", "pip"): URL, ("mirrors", "npm"): URL, ("allow_hosts",): ["a", "b"]}
     )
     present = SandboxSettings(mirrors={"pip": "https://own.example.com"}, allow_hosts=["a"])
-    lacking = {("sandbox", "mirrors", "npm"): URL, ("sandbox", "allow_hosts"): ["b"]}
-    assert found.missing_from(present) == lacking
+    missing = {("sandbox", "mirrors", "npm"): URL, ("sandbox", "allow_hosts"): ["b"]}
+    assert found.missing_from(present) == missing
 
 
 @pytest.mark.parametrize(

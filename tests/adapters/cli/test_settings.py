@@ -22,17 +22,17 @@ def read(tmp_path):
 
 def test_the_example_in_the_manual_loads(read):
     example = re.search(r"```toml\n(.*?)```", (DOCS / "settings.md").read_text(), re.DOTALL)[1]
-    setup = read(example)
-    assert setup.repos["shop"].check == "make test"
-    assert setup.settings.providers["local"].api == "openai-chat"
+    config = read(example)
+    assert config.repos["shop"].check == "make test"
+    assert config.settings.providers["local"].api == "openai-chat"
 
 
 def test_paths_are_relative_to_the_file_and_addresses_stay_as_they_are(read, tmp_path):
     urls = ["../shop", "~/shop", "git@example.com:acme/shop", "https://example.com/shop", "./a:b"]
     tables = "".join(f'[repos.r{n}]\nurl = "{url}"\n' for n, url in enumerate(urls))
-    setup = read(f'data_dir = "data"\n{tables}')
-    assert setup.data_dir == tmp_path / "data"
-    assert [repo.url for repo in setup.repos.values()] == [
+    config = read(f'data_dir = "data"\n{tables}')
+    assert config.data_dir == tmp_path / "data"
+    assert [repo.url for repo in config.repos.values()] == [
         str(tmp_path.parent / "shop"),
         str(Path.home().resolve() / "shop"),
         *urls[2:4],
@@ -41,13 +41,13 @@ def test_paths_are_relative_to_the_file_and_addresses_stay_as_they_are(read, tmp
 
 
 def test_files_saved_on_windows_and_ids_typed_as_numbers_work(read):
-    setup = read(
+    config = read(
         "[discord]\r\nallow_roles = [123456789012345678]\r\n",
         'ONE="quoted$X"\r\nexport TWO = bare # note\r\n',
         encoding="utf-8-sig",
     )
-    assert setup.settings.discord.allow_roles == ("123456789012345678",)
-    assert (setup.variables["ONE"], setup.variables["TWO"]) == ("quoted$X", "bare")
+    assert config.settings.discord.allow_roles == ("123456789012345678",)
+    assert (config.variables["ONE"], config.variables["TWO"]) == ("quoted$X", "bare")
 
 
 def test_the_environment_wins_over_dotenv_which_never_enters_it(read, monkeypatch):
@@ -78,7 +78,7 @@ def test_the_file_is_found_by_variable_then_here_then_in_the_config_folder(tmp_p
     [
         ('modle = "a/b"', "unknown key `modle`; the nearest valid one is `model`"),
         ('[repos.shop]\nurl = "x"\nchanels = []', "repos.shop: unknown key `chanels`.*`channels`"),
-        ("[repos.shop]", "line 1, repos.shop.url: is required"),
+        ("[repos.shop]", "repos.shop.url: Field required"),
         ('[slack]\nallow_users = "U1, U2"', r"slack.allow_users: .*\[list\]"),
         ('[repos.a]\nurl = "x"\nallow_hosts = ["https://example.com/"]', "repos.a.allow_hosts"),
         ('[repos.a]\nurl = "x"\nsetup_env = ["NOT_SET"]', "`repos.a` asks for `NOT_SET`"),

@@ -1,7 +1,10 @@
+"""forkbot.toml as people type and save it."""
+
 from pathlib import Path
 
 import pytest
 
+from adapters.cli.doctor.checks import check_fetch, trial_workspace
 from adapters.cli.settings import load
 from bot.problem import Problem
 
@@ -19,8 +22,8 @@ def read(tmp_path):
 
 
 def test_a_script_saved_on_windows_reaches_the_shell_with_plain_line_ends(read):
-    setup = read('\ufeff[repos.a]\r\nurl = "a"\r\nstart = """\r\none\r\ntwo"""')
-    assert setup.repos["a"].start == "one\ntwo"
+    config = read('\ufeff[repos.a]\r\nurl = "a"\r\nstart = """\r\none\r\ntwo"""')
+    assert config.repos["a"].start == "one\ntwo"
 
 
 def test_one_entry_stands_for_its_list(read):
@@ -50,9 +53,9 @@ def test_every_path_may_start_at_home(tmp_path, monkeypatch):
         'data_dir = "~/d"\n[knowledge]\ninstructions = "~/i"\nskills = "~/k"\n'
         '[repos.a]\nurl = "~/u"\npush_url = "~/p"\nsubmodules = ["~/s"]'
     )
-    setup = load(Path("~/my.toml"))
-    repo, operator = setup.repos["a"], setup.operator_files
-    paths = [setup.data_dir, operator.instructions_file, operator.skills_folder]
+    config = load(Path("~/my.toml"))
+    repo, operator = config.repos["a"], config.operator_files
+    paths = [config.data_dir, operator.instructions_file, operator.skills_folder]
     paths += [repo.url, repo.push_url, *repo.submodules]
     assert list(map(Path, paths)) == [tmp_path / name for name in "dikups"]
 
@@ -65,43 +68,41 @@ def test_an_odd_path_that_exists_is_taken_as_it_stands(read, tmp_path):
 @pytest.mark.parametrize(
     ("toml", "message"),
     [
-        ("\nmodel = “a/b”", "line 2.*typographic quotes"),
-        ('model\xa0= "a/b"', "line 1.*invisible character"),
-        ('data_dir = "C:\\Users\\ada"', "line 1.*backslash starts an escape"),
-        ('model = "a/b"\nmodel = "c/d"\n', "line 2.*only once"),
-        (SHOP + SHOP, "line 3.*only once"),
-        ("model: a/b", 'line 1.*key = "value"'),
-        ("// note\n", "line 1.*starts with #"),
-        ("```toml\n", "line 1.*code fence"),
-        ("[models.a/b]\n", 'line 1.*"quotes" round a name'),
-        ("model = a/b # it’s quick\n", 'line 1.*needs "quotes"'),
-        ('allow_models = ["a/b",\n', "Close the quote or the bracket"),
+        ("\nmodel = “a/b”", "not valid TOML: Invalid value .at line 2, column 9"),
+        ('model\xa0= "a/b"', "not valid TOML: Expected '=' after a key.*line 1, column 6"),
+        ('data_dir = "C:\\Users\\ada"', "not valid TOML: Invalid hex value .at line 1"),
+        ('model = "a/b"\nmodel = "c/d"\n', "Cannot overwrite a value .at line 2"),
+        (SHOP + SHOP, "Cannot declare .* twice .at line 3"),
+        ("model: a/b", "Expected '=' after a key.*line 1"),
+        ("// note\n", "Invalid statement .at line 1"),
+        ("```toml\n", "Invalid statement .at line 1"),
+        ("[models.a/b]\n", "Expected ']'.*line 1, column 10"),
+        ("model = a/b # it’s quick\n", "Invalid value .at line 1, column 9"),
+        ('allow_models = ["a/b",\n', "not valid TOML: .*at end of document"),
         ("\n# caf\xe9".encode("cp1252"), "not UTF-8 text at line 2"),
         ('model = "a/b"'.encode("utf-16"), "not UTF-8 text at line 1"),
-        (b"\n" + 'model = "a/b"'.encode("utf-16-le"), "not UTF-8 text at line 2"),
-        ('data_dir = "C:\\temp"', "line 1, data_dir: is a Windows path.*/mnt/c/"),
-        ("[repos.a]\nurl = 'C:/code/a'", "line 2, repos.a.url: is a Windows path"),
-        ("[knowledge]\nskills = '..\\skills'", "line 2, knowledge.skills: has a backslash"),
-        ('data_dir = "data\\new"', "data_dir: has a backslash"),
-        ('[sandbox]\ntoolchains = ["$HOME/go"]', "line 2, sandbox.toolchains: .*Use ~"),
-        ('data_dir = "~data"', "no user's home folder"),
-        ("[discord]\n\nallow_users = [\n1,\n1.2e17,\n]", "line 3, discord.allow_users: .*digits"),
-        (SHOP + "channels = [123456789012345678.0]", "line 3.*not a channel's id"),
+        (b"\n" + 'model = "a/b"'.encode("utf-16-le"), "not valid TOML: .*line 2"),
+        ('data_dir = "C:\\temp"', "`data_dir` would be the new folder .*a Linux path"),
+        ('data_dir = "data\\new"', "`data_dir` would be the new folder .*a Linux path"),
+        ('data_dir = "$HOME/data"', "`data_dir` would be the new folder .*no variable"),
+        ('data_dir = "~data"', "`data_dir` would be the new folder .*~/ for the home"),
+        ("[discord]\n\nallow_users = [\n1,\n1.2e17,\n]", "discord.allow_users: .*digits"),
+        (SHOP + "channels = [123456789012345678.0]", "repos.shop.channels: .*not a channel's id"),
         (SHOP + 'channels = ["#general"]', "`#general` is not a channel's id"),
-        ('[slack]\nmaintainers = ["@ada"]', "line 2.*`@ada` is not a member id"),
+        ('[slack]\nmaintainers = ["@ada"]', "slack.maintainers: `@ada` is not a member id"),
         ('[slack]\nallow_users = ""', r"must be a \[list\]"),
-        ("[limits]\ndaily_dollars = true", "line 2.*cannot be true or false"),
-        ('[limits]\nrun_dollars = "$5"', "without a unit"),
+        ("[limits]\ndaily_dollars = true", "limits.daily_dollars: cannot be true or false"),
+        ('[limits]\nrun_dollars = "$5"', "limits.run_dollars: .*valid number"),
         ("[limits]\ncheckpoint_mb = inf", "finite"),
-        ("[sandbox]\nenv = { CI = true }", 'line 2, sandbox.env.CI: .*"quotes"'),
-        (SHOP + '\n# The model\nmodel = "a/b"', "line 5.*above the first"),
-        ('[repos.shop.js]\nurl = "a"', r'\[repos."one.two"\]'),
-        ('[[repos]]\nurl = "a"', r"line 1, repos: must be a table"),
-        ('[repos.a]\nurl = ""', "line 2, repos.a.url: is empty"),
+        ("[sandbox]\nenv = { CI = true }", "sandbox.env.CI: .*valid string"),
+        (SHOP + '\n# The model\nmodel = "a/b"', "repos.shop: unknown key `model`"),
+        ('[repos.shop.js]\nurl = "a"', "repos.shop: unknown key `js`"),
+        ('[[repos]]\nurl = "a"', "repos: must be a table"),
+        ('[repos.a]\nurl = ""', "repos.a.url: .*at least 1 character"),
         ("[SLACK]", "nearest valid one is `slack`"),
     ],
 )
-def test_the_ambiguous_gets_its_line_its_cause_and_its_remedy(read, toml, message):
+def test_a_mistake_gets_its_cause_and_its_line_or_key(read, toml, message):
     with pytest.raises(Problem, match=message):
         read(toml)
 
@@ -110,7 +111,7 @@ def test_the_ambiguous_gets_its_line_its_cause_and_its_remedy(read, toml, messag
     ("toml", "message"),
     [
         (f"GITHUB_TOKEN={SECRET}", "not valid TOML"),
-        (f'[github]\ntoken = "{SECRET}"', "A secret goes in .env"),
+        (f'[github]\ntoken = "{SECRET}"', "github: unknown key `token`"),
         (f"{SECRET} = 1", "unknown key"),
         (f'[providers.a]\napi_key_env = "sk-{SECRET}"', "The value goes in .env"),
         (f'{SHOP}env = ["{SECRET}"]', "asks for .44 characters, not shown"),
@@ -126,12 +127,20 @@ def test_a_misplaced_secret_is_not_shown(read, toml, message):
     assert "s3cr3t" not in str(raised.value)
 
 
-@pytest.mark.parametrize("given", [None, Path("forkbot.toml")])
-def test_a_name_that_notepad_lengthened_is_pointed_out(tmp_path, monkeypatch, given):
-    monkeypatch.chdir(tmp_path)
+def test_a_file_that_notepad_renamed_is_reported_as_missing(tmp_path):
     (tmp_path / "forkbot.toml.txt").touch()
-    with pytest.raises(Problem, match=r"forkbot.toml.txt is not read.*named forkbot.toml\.$"):
-        load(given)
+    with pytest.raises(Problem, match=r"There is no settings file at .*/forkbot.toml\.$"):
+        load(tmp_path / "forkbot.toml")
+
+
+async def test_a_path_written_for_windows_or_a_shell_is_named_where_it_is_used(read):
+    with pytest.raises(Problem, match=r"`knowledge.skills` names .*\.\.\\skills, which is not a"):
+        read("[knowledge]\nskills = '..\\skills'").operator_files.check()
+    with pytest.raises(Problem, match=r"\$HOME/go"):
+        trial_workspace(read('[sandbox]\ntoolchains = ["$HOME/go"]'))
+    config = read("[repos.a]\nurl = '..\\code\\a'")
+    with pytest.raises(Problem, match=r"Cannot fetch .*\.\.\\code\\a"):
+        await check_fetch(config, config.repos["a"].url)
 
 
 @pytest.mark.parametrize(("given", "message"), [(".", "is a folder"), ("~typo/a", "no settings")])

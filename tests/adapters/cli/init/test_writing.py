@@ -6,7 +6,7 @@ import tomllib
 import pytest
 from dotenv import dotenv_values
 
-from adapters.cli.init.writing import Draft, save, with_secrets, with_settings
+from adapters.cli.init.writing import ConfigDraft, save, with_secrets, with_settings
 from adapters.cli.settings import load
 
 NEW = {("model",): "a/b", ("repos", "new.js", "url"): "n", ("repos", "new.js", "check"): "c"}
@@ -48,9 +48,10 @@ def test_saving_keeps_links_line_ends_and_the_mode_of_the_settings(tmp_path):
     file, vault = tmp_path / "forkbot.toml", tmp_path / "vault"
     file.write_bytes(b"\xef\xbb\xbf# Mine.\r\n")
     file.chmod(0o640)
+    config = load(file)
     vault.write_bytes(b"A=1 # caf\xe9\r\n")
     (tmp_path / ".env").symlink_to(vault)
-    list(save(Draft(load(file), {("model",): "a/b"}, {"B": "2"})))
+    list(save(ConfigDraft(config, {("model",): "a/b"}, {"B": "2"})))
     assert file.read_bytes() == b'# Mine.\r\nmodel = "a/b"\r\n'
     assert vault.read_bytes() == b"A=1 # caf\xe9\r\nB=2\r\n"
     assert [path.stat().st_mode & 0o777 for path in (file, vault)] == [0o640, 0o600]

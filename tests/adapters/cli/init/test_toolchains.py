@@ -1,4 +1,4 @@
-from adapters.cli.init.toolchains import installed
+from adapters.cli.init.sandbox import find_toolchains
 
 
 def test_nvms_aliases_are_followed_and_a_plain_python_comes_before_a_distribution(
@@ -19,5 +19,5 @@ def test_nvms_aliases_are_followed_and_a_plain_python_comes_before_a_distributio
         (tmp_path / name).write_text(text)
     monkeypatch.setenv("NVM_DIR", str(tmp_path / "nvm"))
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
-    found = {each.manager: each.folder.name for each in installed()}
+    found = {each.manager: each.folder.name for each in find_toolchains()}
     assert (found["nvm"], found["pyenv"]) == ("v20.1.0", "3.12.1")
