@@ -14,6 +14,7 @@ from adapters.cli.wiring import open_services
 from bench.figures import Bounded, Report
 from bench.instant import TURNS_A_RUN, WINDOW, InstantChat, InstantModel
 from bench.repository import generate
+from bot.branches.branch import Branches
 from bot.chat.access import Access
 from bot.chat.events import MessageEvent, Person, Place
 from bot.chat.server import Shutdown, serve
@@ -102,7 +103,7 @@ async def targets() -> Report:
                 settings.providers, {}, client, settings.model, models=settings.models
             )
             github = GitHub(settings.github, None, client)
-            tasks.start_soon(serve, chat, Access(), services, github, stop)
+            tasks.start_soon(serve, chat, Access(), Branches(services), github, stop)
             await anyio.wait_all_tasks_blocked()
             short, long = map(_averaged, await _compare(chat, model))
             stop.quit()

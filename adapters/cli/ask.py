@@ -14,12 +14,13 @@ from adapters.cli.running import OutputFormat, on_interrupt, user_name
 from adapters.cli.settings import Config
 from adapters.cli.wiring import open_services, secrets_of
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
-from bot.branches.notices import NullObserver
+from bot.branches.observer import NullObserver
 from bot.branches.records import Accepted, Target
-from bot.branches.run import Run
 from bot.branches.secrets import check_before_masking
 from bot.branches.services import Services
+from bot.notices import Cloning, Note, Notice, SettingUp, Summarising
 from bot.problem import Problem
 from bot.render.phrases import inert
 from bot.render.streams import JsonRenderer, TextRenderer, TranscriptRenderer
@@ -67,10 +68,10 @@ async def run_prompt(
     branch.accept(Accepted(speaker=user_name(), text=prompt))
     await branch.commit()
     renderer = _renderer_for(output)
-    run, branch.audience = Run(branch, model), _StderrObserver()
+    run, branch.observer = AgentRun(branch, model=model), _StderrObserver()
     async with anyio.create_task_group() as signals:
         await signals.start(on_interrupt, run.stop)
-        await run.work(renderer.render)
+        await run.execute(renderer.render)
         signals.cancel_scope.cancel()
     finished = renderer.finish()
     await files.close(branch)
@@ -78,7 +79,7 @@ async def run_prompt(
         await files.save_answer(branch)
     except Problem as problem:
         if finished:  # A run that failed has already printed the cause.
-            branch.audience.tell(f"This answer may not be forkable. {problem}")
+            branch.notify(Note(f"This answer may not be forkable. {problem}"))
     return finished
 
 
@@ -106,25 +107,27 @@ class _StderrObserver(NullObserver):
     def __init__(self) -> None:
         self._printed: set[str] = set()
 
-    def tell(self, text: str) -> None:
+    def notify(self, notice: Notice) -> None:
+        match notice:
+            case Note():
+                self._print(notice.text)
+            case Cloning() if notice.text:
+                self._print(f"Cloning the repository: {notice.text}")
+            case SettingUp(text=None):
+                self._print("The setup has ended.")
+            case SettingUp():
+                self._print("Setting up the repository…")
+            case Summarising(going_on=True):
+                self._print("Summarising the conversation…")
+
+    def ask_about_host(self, host: str) -> bool:
+        self._print(f"The sandbox may not reach {host}. Add it to the repository's `allow_hosts`.")
+        return False
+
+    def _print(self, text: str) -> None:
         if text not in self._printed:
             self._printed.add(text)
             _write(sys.stderr, f"{inert(text)}\n")
-
-    def show_cloning(self, progress: str | None) -> None:
-        if progress:
-            self.tell(f"Cloning the repository: {progress}")
-
-    def show_setup(self, output: str | None) -> None:
-        self.tell("Setting up the repository…" if output is not None else "The setup has ended.")
-
-    def show_summarising(self, going_on: bool) -> None:
-        if going_on:
-            self.tell("Summarising the conversation…")
-
-    def ask_about(self, host: str) -> bool:
-        self.tell(f"The sandbox may not reach {host}. Add it to the repository's `allow_hosts`.")
-        return False
 
 
 def _write(stream: TextIO, text: str) -> None:

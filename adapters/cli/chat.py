@@ -28,6 +28,7 @@ from adapters.cli.wiring import open_services, secrets_of
 from adapters.terminal.app import ChatApp, outlasting_a_hang_up
 from adapters.terminal.platform import Seat, TerminalPlatform
 from adapters.terminal.store import FOLDER, LOBBY, Archive, Channel
+from bot.branches.branch import Branches
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
@@ -120,7 +121,7 @@ async def _run_bot_and_app(
                 shutdown.quit()
 
     async def serve(app: ChatApp) -> None:
-        served = await server.serve(platform, Access(), services, github, shutdown)
+        served = await server.serve(platform, Access(), Branches(services), github, shutdown)
         app.exit(return_code=0 if served else 1)
 
     async with anyio.create_task_group() as background:

@@ -15,6 +15,7 @@ from adapters.cli.logs import start_logging
 from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config, MonitorSettings
 from adapters.cli.wiring import open_services, secrets_of
+from bot.branches.branch import Branches
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
 from bot.chat import server
@@ -59,7 +60,9 @@ async def serve(config: Config) -> bool:
         github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), services.http)
 
         async def serve_one(platform: Platform, access: Access) -> None:
-            results.append(await server.serve(platform, access, services, github, shutdown))
+            results.append(
+                await server.serve(platform, access, Branches(services), github, shutdown)
+            )
 
         def shut_down() -> None:
             _exit_in(_EXIT_SECONDS, lambda: all(results))

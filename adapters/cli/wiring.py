@@ -14,7 +14,8 @@ from bot.branches.quotas import SpendingLedger
 from bot.branches.services import Services
 from bot.branches.settings import ModelChoices
 from bot.providers.auth import CodexLogin, Shell, header_secrets
-from bot.providers.catalog import BUILT_IN, Catalog, with_built_in
+from bot.providers.catalog import Catalog, with_built_in
+from bot.providers.settings import BUILT_IN
 from bot.secrets import Secrets, secrets_in, secrets_of_values
 from bot.sessions.store import open_store
 from bot.telemetry import Meter

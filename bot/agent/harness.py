@@ -51,6 +51,11 @@ class Harness:
         self._steering.append(message)
         self._announce_queues()
 
+    @property
+    def steering(self) -> Sequence[UserMessage]:
+        """The messages that wait for the model's next turn."""
+        return self._steering
+
     def clear_steering(self) -> None:
         """Take back the steering that the model has not been given yet."""
         self._steering = []
@@ -66,8 +71,11 @@ class Harness:
         if self._signal:
             self._signal.cancel()
 
-    async def run(self, *prompts: UserMessage) -> Outcome:
-        """Run the loop on these prompts until it ends, sending each event to the listeners."""
+    async def run(self, *prompts: UserMessage, signal: CancelSignal | None = None) -> Outcome:
+        """Run the loop on these prompts until it ends, sending each event to the listeners.
+
+        A caller that has a signal of its own passes it, so that one signal stops all its work.
+        """
         if self._signal:
             raise RuntimeError("A run is in progress: steer it, or queue a follow-up.")
         opening, held = list(prompts), len(self._steering)
@@ -78,7 +86,7 @@ class Harness:
             opening.clear()
             return taken
 
-        self._signal = CancelSignal()
+        self._signal = signal or CancelSignal()
         loop = run_loop(
             provider=self._provider,
             model=self._model,

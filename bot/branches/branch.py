@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import TypeVar
@@ -9,12 +10,22 @@ from typing import TypeVar
 import anyio
 
 from bot.agent.messages import AssistantMessage, Message
-from bot.branches.notices import BranchObserver, NullObserver
-from bot.branches.records import Accepted, Answer, Base, Forked, Target, Titled, Withdrawn
+from bot.branches.observer import BranchObserver, NullObserver
+from bot.branches.records import (
+    Accepted,
+    Answer,
+    Base,
+    Forked,
+    Target,
+    Titled,
+    Withdrawn,
+    with_secrets_masked,
+)
 from bot.branches.secrets import branch_secrets
 from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
 from bot.branches.user_message import title_of
+from bot.notices import Cloning, Note, Notice, SettingUp
 from bot.secrets import Secrets
 from bot.sessions.entries import (
     Entry,
@@ -39,7 +50,7 @@ class Branch:
         self.services = services
         self.log = log
         self.name = name
-        self.audience: BranchObserver = NullObserver()
+        self.observer: BranchObserver = NullObserver()
         self.workspace: Workspace | None = None
         """Opened and closed by `files`."""
         self.busy = anyio.Lock()
@@ -78,7 +89,14 @@ class Branch:
         return self.own_entries.records(kind)
 
     def record(self, record: Record) -> str:
-        return self.log.append(self.name, record.as_entry()).id
+        """Append a record, with the secrets in its free text masked. Return its entry's id."""
+        return self.log.append(self.name, with_secrets_masked(record, self.secrets).as_entry()).id
+
+    def notify(self, notice: Notice) -> None:
+        """Show a notice to the branch's observer, with any secret in it masked."""
+        if isinstance(notice, Note | Cloning | SettingUp) and notice.text:
+            notice = replace(notice, text=self.secrets.mask(notice.text))
+        self.observer.notify(notice)
 
     async def commit(self) -> None:
         await self.services.store.commit(self.log)
@@ -204,17 +222,29 @@ class Branch:
         return {key: each for key, each in said if each.belongs_to == "files" and key not in told}
 
     def accept(self, said: Accepted) -> str:
-        text = self.secrets.mask(said.text).encode(errors="replace").decode()
+        text = said.text.encode(errors="replace").decode()
         first_prompt = not (said.background or self.prompted or self.own(Titled))
-        entry = self.record(
-            said.model_copy(update={"text": text, "lead": self.secrets.mask(said.lead)})
-        )
+        entry = self.record(said.model_copy(update={"text": text}))
         if first_prompt:
             self.name_after(text or " ".join(file.name for file in said.files))
         return entry
 
     def name_after(self, text: str) -> None:
         self.log.append(self.name, Label(label=title_of(self.secrets.mask(text))))
+
+
+class Branches:
+    """Opens and creates the branches of one data folder."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.index = services.store.index
+
+    def create(self) -> Branch:
+        return Branch.create(self.services)
+
+    async def open(self, session: str, name: str) -> Branch:
+        return Branch.of(self.services, await self.services.store.open(session), name)
 
 
 def _in_order(said: dict[str, Accepted], *, without: Container[str]) -> dict[str, Accepted]:

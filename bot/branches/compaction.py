@@ -37,6 +37,7 @@ from bot.coding.usage import (
     request_tokens,
     text_tokens,
 )
+from bot.notices import Note, Summarising
 from bot.problem import Problem
 from bot.providers.catalog import Model
 from bot.sessions.entries import Compaction, MessageEntry
@@ -156,7 +157,7 @@ class _TellingOfWaits:
         if retry.delay_seconds >= _LONG_WAIT_SECONDS and not self.has_told:
             self.has_told = True
             notice = f"The summary has to wait for the model: {retry.message}."
-            self.branch.audience.tell(self.branch.secrets.mask(notice))
+            self.branch.notify(Note(notice))
 
 
 def carry_over(parent: Branch, fork: Branch) -> None:
@@ -236,7 +237,7 @@ class AutoCompactingProvider:
                 return
             messages = shorter
             if isinstance(overflow, ServerLimit):
-                self._branch.audience.tell(overflow.message)
+                self._branch.notify(Note(overflow.message))
             yield Retry(
                 attempt=attempt + 1,
                 max_attempts=_ATTEMPTS,
@@ -278,19 +279,19 @@ class AutoCompactingProvider:
             self._gave_up = True
             if not signal.cancelled:
                 notice = f"The model's window is nearly full. {problem}"
-                self._branch.audience.tell(self._branch.secrets.mask(notice))
+                self._branch.notify(Note(notice))
             return None
 
     async def _compact(self, window: int, signal: CancelSignal) -> list[Message] | None:
         branch = self._branch
-        branch.audience.show_summarising(True)
+        branch.notify(Summarising(True))
         try:
             if not await compact(branch, Summariser(self._model, signal), window):
                 return None
         finally:
-            branch.audience.show_summarising(False)
+            branch.notify(Summarising(False))
         is_for_price = window == await anyio.to_thread.run_sync(price_rise_of, self._model)
-        branch.audience.tell(_CHEAPER.format(window) if is_for_price else _SUMMARISED)
+        branch.notify(Note(_CHEAPER.format(window) if is_for_price else _SUMMARISED))
         messages = replay(branch.path).messages
         self._on_compaction(messages)
         return messages

@@ -29,6 +29,7 @@ from bot.branches.records import (
 from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
 from bot.coding.calls import translated
+from bot.notices import Announcement, Note, SettingUp
 from bot.problem import Problem, explain
 from bot.sessions.entries import BranchSummary, Entry, Leaf, MessageEntry
 from bot.sessions.tree import EntryList
@@ -47,7 +48,7 @@ async def recover(branch: Branch, folders: Folders) -> None:
         with branch.log.together():
             branch.accept(Accepted(speaker=None, text=report, background=True, belongs_to="files"))
             _expect_attachments_again(branch)
-            branch.audience.announce(report)
+            branch.notify(Announcement(report))
         await branch.commit()
     folders.forget_recovery()
 
@@ -122,7 +123,6 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
     services, origin = branch.services, EntryList(path).latest(Checkpoint)
     name = branch.target.repo or ""
     repo = branch.repo or RepoSettings(url=base.url)
-    mask = branch.secrets.mask
     outfit = replace(
         repo.outfit(name, services.variables),
         permit=partial(permit, branch, base),
@@ -135,8 +135,8 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
         branch.log.id, folder, url_of(branch, base), start, origin.files if origin else None, outfit
     )
     workspace.folders.evict_another = partial(evict_oldest, services)
-    workspace.tell = lambda text: branch.audience.tell(mask(text))
-    workspace.show_setup = lambda output: branch.audience.show_setup(output and mask(output))
+    workspace.tell = lambda text: branch.notify(Note(text))
+    workspace.show_setup = lambda output: branch.notify(SettingUp(output))
     return workspace
 
 
@@ -285,7 +285,7 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
         branch.record(checkpoint)
         await branch.commit()
     if answer and checkpoint.left_out != before.left_out and (note := left_out_note(checkpoint)):
-        branch.audience.tell(note)
+        branch.notify(Note(note))
     return checkpoint
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from bot.branches.branch import Branch
 from bot.branches.records import Base, Grant, standing_grant
+from bot.notices import HostRefused
 from bot.problem import Problem
 from bot.sessions.log import SessionLog
 from bot.workspace.config import Verdict
@@ -24,7 +25,7 @@ async def permit(branch: Branch, base: Base, host: str) -> Verdict:
         with suppress(Problem):  # a damaged log grants nothing
             if _verdict(await store.open(session), host) == "always":
                 return "allow"
-    return "pending" if branch.audience.ask_about(host) else "deny"
+    return "pending" if branch.observer.ask_about_host(host) else "deny"
 
 
 def _verdict(log: SessionLog, host: str) -> str | None:
@@ -55,7 +56,7 @@ class RefusalReporter:
             address = as_address(refusal.target.host)
             if not (address and is_metadata(address)):
                 text += f" {how_to_list(self._branch, [entry])}"
-        self._branch.audience.tell_of_host(self._branch.secrets.mask(text))
+        self._branch.notify(HostRefused(text))
 
 
 def how_to_list(branch: Branch, entries: Sequence[str]) -> str:

@@ -24,10 +24,10 @@ async def attend(branch: Branch, url: str, errand: HostCall) -> str:
             if any(value.encode() in errand.data for value in secrets.values):
                 raise Problem("That file holds one of the operator's secrets, so it was not sent.")
             name = secrets.mask(errand.name, "secret")
-            return await branch.audience.take(Send(name, errand.data))
+            return await branch.observer.accept_offer(Send(name, errand.data))
         case Propose():
             masked = Propose(secrets.mask(errand.title), secrets.mask(errand.description))
-            return await branch.audience.take(masked)
+            return await branch.observer.accept_offer(masked)
 
 
 async def _search_fetched(branch: Branch, url: str) -> None:

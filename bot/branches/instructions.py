@@ -28,6 +28,7 @@ from bot.coding.instructions import NAMES, Fault, Instructions, places, read_ins
 from bot.coding.project_context import Change, ProjectContext, changes, read_knowledge
 from bot.coding.prompt import for_folder, news, reminder
 from bot.coding.skills import FOLDERS, Skill, parse_skill
+from bot.notices import Note
 from bot.problem import Problem
 from bot.sessions.entries import Compaction, MessageEntry
 from bot.workspace.git.remote import public_url
@@ -136,7 +137,7 @@ async def _brief(
             break
         instructions, faults = await _read(branch, workspace, folder)
         for fault in faults:
-            branch.audience.tell(str(fault))
+            branch.notify(Note(str(fault)))
         digests[folder] = instructions.digest if instructions else ""
         general = known(branch).project
         if instructions and not (general and general.digest == instructions.digest):

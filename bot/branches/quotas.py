@@ -7,7 +7,7 @@ Lets work that can wait give way to prompts that are still on their way to the m
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -111,15 +111,15 @@ class RunSlots:
         self._size = size
         self._round = 0
 
-    async def take(self, slot: RunSlot) -> None:
-        """Each person has one run in a round. `give_up` must follow, also if this is cancelled."""
+    async def acquire(self, slot: RunSlot) -> None:
+        """Each person has one run in a round. `release` must follow, also if this is cancelled."""
         own = (each.round for each in (*self.going, *self.waiting) if each.person == slot.person)
         slot.round = max(self._round, max(own, default=-1) + 1)
         insort(self.waiting, slot, key=lambda each: each.round)
         self._move_up()
         await slot.granted.wait()
 
-    def give_up(self, slot: RunSlot) -> None:
+    def release(self, slot: RunSlot) -> None:
         for slots in (self.going, self.waiting):
             if slot in slots:
                 slots.remove(slot)
@@ -159,3 +159,28 @@ class IdleGate:
         with anyio.move_on_after(_LONGEST):
             while self._busy or anyio.current_time() - self._last < _QUIET:
                 await anyio.sleep(_QUIET)
+
+
+class PendingEdits:
+    """Holds back the work for a chat message while its edit or deletion is being stored."""
+
+    def __init__(self) -> None:
+        self._origins: dict[anyio.Event, str] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._origins)
+
+    @contextmanager
+    def hold(self, origin: str) -> Iterator[None]:
+        stored = anyio.Event()
+        self._origins[stored] = origin
+        try:
+            yield
+        finally:
+            del self._origins[stored]
+            stored.set()
+
+    async def wait_for(self, origins: Container[str | None]) -> None:
+        """Wait until none of these chat messages is held."""
+        while held := [stored for stored, origin in self._origins.items() if origin in origins]:
+            await held[0].wait()

@@ -6,16 +6,16 @@ from contextlib import aclosing
 import anyio
 
 from bot.agent.events import Listener
-from bot.agent.signal import CancelSignal
 from bot.agent.tools import Output
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
 from bot.branches.compaction import carry_over
 from bot.branches.history import fork_at, saved_point, source_tree
 from bot.branches.model import check_model
 from bot.branches.pending import has_prompt
 from bot.branches.records import Accepted, Checked, RunStarted
-from bot.branches.run import Resumption, Run, save_files
+from bot.branches.run import Resumption, StopSignal
 from bot.branches.services import Services
 from bot.branches.session_start import start_session
 from bot.coding.tools import bash_tool
@@ -57,52 +57,50 @@ def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted)
 
 
 class Racer:
-    """It goes on from wherever its branch's log has got to."""
+    """One model's part in a race. It goes on from wherever its branch's log has got to."""
 
-    def __init__(self, branch: Branch, payer: str | None, *, after_crash: bool = False) -> None:
+    def __init__(
+        self, branch: Branch, stop: StopSignal, payer: str | None, *, after_crash: bool = False
+    ) -> None:
         self.branch = branch
         self.model = branch.model or ""
+        self.awaited_hosts: set[str] = set()
+        """The hosts that it wants, and that nobody has decided on."""
         self._payer = payer
+        self._decided = anyio.Event()
+        self._signal = StopSignal(stop)
         earlier = next(reversed(branch.own(RunStarted)), None)
         resumes = Resumption(earlier, after_crash) if earlier else None
-        self.run = Run(branch, payer=payer, resumes=resumes)
-        self.awaited: set[str] = set()
-        """The hosts that it wants, and that nobody has decided on."""
-        self._decided = anyio.Event()
-        self._signal = CancelSignal()
+        self.run = AgentRun(branch, self._signal, payer=payer, resumes=resumes)
 
     def stop(self) -> None:
+        """Stop this racer alone."""
         self._signal.cancel()
-        self.run.stop()
 
-    def pause(self) -> None:
-        """End its run or its check in such a way that the next process can go on."""
-        self._signal.cancel()
-        self.run.pause()
-
-    def hear(self, hosts: Sequence[str], decision: Accepted) -> None:
-        if not self.awaited.isdisjoint(hosts):
-            self.awaited.difference_update(hosts)
+    def apply_host_decision(self, hosts: Sequence[str], decision: Accepted) -> None:
+        """Pass a person's decision on to the model, if this racer was waiting for it."""
+        if not self.awaited_hosts.isdisjoint(hosts):
+            self.awaited_hosts.difference_update(hosts)
             self.branch.accept(decision)
             files.workspace_of(self.branch).allowed(() if decision.background else hosts)
             self.run.steer()
             self._decided.set()
 
-    async def go(self, listener: Listener) -> None:
-        """Run, save, then check: what the check leaves behind is no part of the answer."""
+    async def execute(self, listener: Listener) -> None:
+        """Run, save, then check. What the check leaves behind is no part of the answer."""
         async with self.branch.busy:
             try:
                 while True:
-                    outcome = await self.run.work(listener)
-                    await save_files(self.branch, self.run)
+                    outcome = await self.run.execute(listener)
+                    await self.run.save_files()
                     if outcome != "finished" or not await self._may_go_on():
                         break
-                    self.run = Run(self.branch, payer=self._payer)
+                    self.run = AgentRun(self.branch, self._signal, payer=self._payer)
                 repo = self.branch.repo
                 if outcome == "finished" and repo and repo.check and not self.branch.own(Checked):
                     await self._check(repo.check)
             finally:
-                self.awaited.clear()
+                self.awaited_hosts.clear()
                 await files.close(self.branch)
 
     async def change(self) -> Size | None:
@@ -120,10 +118,10 @@ class Racer:
         """A racer that has answered for want of a host waits a while for it to be allowed."""
 
         with self._signal.scope(), anyio.move_on_after(_DECISION_SECONDS):
-            while self.awaited and not has_prompt(self.branch.pending):
+            while self.awaited_hosts and not has_prompt(self.branch.pending):
                 self._decided = anyio.Event()
                 await self._decided.wait()
-        self.awaited.clear()
+        self.awaited_hosts.clear()
         return has_prompt(self.branch.pending) and not self._signal.cancelled
 
     async def _check(self, command: str) -> None:

@@ -6,7 +6,7 @@ What a branch writes into the log about its pushes.
 """
 
 from datetime import UTC, date, datetime
-from typing import Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -15,6 +15,7 @@ from bot.agent.messages import Frozen, JsonObject, Usage
 from bot.coding.one_shot import WriteUp
 from bot.coding.project_context import ProjectContext
 from bot.coding.usage import Cost, Estimate
+from bot.secrets import Secrets
 from bot.sessions.entries import Record
 from bot.workspace.diffs import Size
 
@@ -28,6 +29,27 @@ _NOTES_ON_FILES = (
     "What `setup` did to",
     "Work that was undone or rewritten",
 )
+
+
+MASKED = "masked"
+"""Marks a field of free text, as in `Annotated[str, MASKED]`. `Branch.record` masks those.
+
+Other fields are left alone, since a secret's value may also be the name of a git branch.
+"""
+
+M = TypeVar("M", bound=Frozen)
+
+
+def with_secrets_masked(model: M, secrets: Secrets) -> M:
+    """Return a record, or a part of one, with the secrets in its `MASKED` fields replaced."""
+    fields = type(model).model_fields.items()
+    texts = {name: getattr(model, name) for name, field in fields if MASKED in field.metadata}
+    masked = {
+        name: tuple(map(secrets.mask, text)) if isinstance(text, tuple) else secrets.mask(text)
+        for name, text in texts.items()
+        if text
+    }
+    return model.model_copy(update=masked) if masked else model
 
 
 class Attached(Frozen):
@@ -54,7 +76,7 @@ class Accepted(Record):
     speaker: str | None
     """None for forkbot itself."""
     speaker_id: str | None = None
-    text: str
+    text: Annotated[str, MASKED]
     background: bool = False
     """It was not meant for the bot: it starts no run, and goes along with the next prompt."""
     source: Literal["user", "stranger", "app", "github"] = "user"
@@ -73,7 +95,7 @@ class Accepted(Record):
     """
     copy_of: str | None = None
     """Names the chat message that it quotes or repeats, so that it follows that message's edits."""
-    lead: str = ""
+    lead: Annotated[str, MASKED] = ""
     """The command and the options that came before `text` in the chat message."""
     edited: datetime | None = None
     """When the chat message was edited to say this."""
@@ -145,7 +167,7 @@ class Base(Record):
     url: str
     commit: str
     git_branch: str
-    system: str
+    system: Annotated[str, MASKED]
     tools: tuple[ToolSpec, ...]
 
 
@@ -232,7 +254,7 @@ class Checkpoint(Record):
     """None if it was taken between answers, before the folders were given up."""
     files: str | None
     """None for the start."""
-    left_out: tuple[str, ...] = ()
+    left_out: Annotated[tuple[str, ...], MASKED] = ()
 
 
 class Forked(Record):
@@ -314,7 +336,7 @@ class Packed(Record):
     base: str
     commit: str
     new: tuple[str, ...]
-    ci_files: tuple[str, ...]
+    ci_files: Annotated[tuple[str, ...], MASKED]
     answer: int
     words: WriteUp
     title: str | None = None

@@ -10,7 +10,7 @@ import anyio
 import httpx
 from cachetools import LRUCache
 
-from bot.branches.quotas import IdleGate, RunSlots, SpendingLedger
+from bot.branches.quotas import IdleGate, PendingEdits, RunSlots, SpendingLedger
 from bot.branches.settings import Limits, ModelChoices, RepoSettings
 from bot.coding.project_context import OperatorFiles
 from bot.providers.catalog import Catalog
@@ -38,7 +38,7 @@ class Services:
     ledger: SpendingLedger
     data_dir: Path
     operator: OperatorFiles = field(default_factory=OperatorFiles)
-    lull: IdleGate = field(default_factory=IdleGate)
+    idle: IdleGate = field(default_factory=IdleGate)
     meter: Meter = field(default_factory=Meter)
     branches: WeakValueDictionary[tuple[str, str], "Branch"] = field(
         default_factory=WeakValueDictionary
@@ -47,8 +47,7 @@ class Services:
     """The branches that may have a sandbox running, with the time of their last use."""
     committed_secrets: LRUCache[str, set[str]] = field(default_factory=lambda: LRUCache(256))
     """The secrets that each recently searched commit holds."""
-    edits_in_progress: dict[anyio.Event, str] = field(default_factory=dict)
-    """The chat messages whose edit has arrived, by the event that is set once it is stored."""
+    edits: PendingEdits = field(default_factory=PendingEdits)
     _sandbox_works: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Fixes what a session starts from: the commit, the system prompt and the tools."""
 
 from dataclasses import replace
+from typing import Annotated
 
 from bot.agent.tools import Tool
 from bot.branches import files
@@ -9,11 +10,12 @@ from bot.branches import sandbox_notes as machine
 from bot.branches.attachments import after_landing
 from bot.branches.branch import Branch
 from bot.branches.instructions import with_nested_instructions
-from bot.branches.records import Base, ProjectContextLoaded, ToolSpec
+from bot.branches.records import MASKED, Base, ProjectContextLoaded, ToolSpec
 from bot.branches.secrets import ShownMasked, masked_lines, record_committed
 from bot.coding.project_context import naming_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
+from bot.notices import Cloning, Note
 from bot.problem import Problem
 from bot.sessions.entries import Record
 from bot.workspace.git.remote import public_url
@@ -23,7 +25,7 @@ class StaleStart(Record):
     """The remote could not be reached, so the session began on what the mirror had."""
 
     kind = "stale_start"
-    note: str
+    note: Annotated[str, MASKED]
 
 
 async def start_session(branch: Branch) -> Base:
@@ -34,7 +36,9 @@ async def start_session(branch: Branch) -> Base:
 
     url, workspaces = public_url(repo.url), services.workspaces
     notes: list[str] = []
-    start = await workspaces.fetch(repo.url, target.ref, branch.audience.show_cloning, notes.append)
+    start = await workspaces.fetch(
+        repo.url, target.ref, lambda progress: branch.notify(Cloning(progress)), notes.append
+    )
     await record_committed(branch, url, start.commit)
     mask = branch.secrets.mask
     known = await knowledge.at_commit(services, url, start.commit)
@@ -44,7 +48,7 @@ async def start_session(branch: Branch) -> Base:
         commit=start.commit,
         check=repo.check,
         machine=machine.at_start(branch, repo),
-        in_thread=branch.audience.is_thread,
+        in_thread=branch.observer.is_thread,
         knowledge=known,
     )
     tools = coding_tools(workspaces.open(branch.log.id, branch.name, url, start, None), mask)
@@ -52,7 +56,7 @@ async def start_session(branch: Branch) -> Base:
         url=url,
         commit=start.commit,
         git_branch=start.branch,
-        system=mask(system),
+        system=system,
         tools=tuple(
             ToolSpec(name=tool.name, description=tool.description, parameters=tool.schema)
             for tool in tools
@@ -62,12 +66,12 @@ async def start_session(branch: Branch) -> Base:
         branch.record(target)  # it may have been changed during the fetch, too late to count
         branch.record(ProjectContextLoaded(knowledge=knowledge.without_bodies(known, known.skills)))
         for note in notes:
-            branch.record(StaleStart(note=mask(note)))
+            branch.record(StaleStart(note=note))
         branch.record(base)
     for note in notes:
-        branch.audience.tell(mask(note))
+        branch.notify(Note(note))
     if known.faults:
-        branch.audience.tell("\n".join(naming_faults(known.faults)))
+        branch.notify(Note("\n".join(naming_faults(known.faults))))
     return base
 
 

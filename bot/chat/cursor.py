@@ -22,8 +22,9 @@ from pathlib import Path
 import anyio
 from cachetools import TTLCache
 
-from bot.chat.context import ChatContext
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
+from bot.chat.sender import Sender
+from bot.chat.tasks import ChatTasks
 from bot.workspace.host import replace_text, sync_paths
 
 log = logging.getLogger(__name__)
@@ -130,7 +131,7 @@ class MissedRange:
     since: datetime
     read: set[Place] = field(default_factory=set)
     """The threads, and the channels with all their threads, that have been read since then."""
-    fetch_message: set[str] = field(default_factory=set)
+    checked_for_edits: set[str] = field(default_factory=set)
     """The branches whose unfinished work has been checked for edits since then."""
 
     def is_open_in(self, thread: Place) -> bool:
@@ -140,19 +141,22 @@ class MissedRange:
 class MissedRanges:
     """Each connection opens a gap, which takes the place of any that is still open."""
 
-    def __init__(self, desk: ChatContext, inbox: ReadCursor) -> None:
+    def __init__(self, sender: Sender, tasks: ChatTasks, cursor: ReadCursor, hours: float) -> None:
+        """`hours` is how far back a range may reach."""
         self.open: MissedRange | None = None
-        self._desk = desk
-        self._inbox = inbox
+        self._sender = sender
+        self._tasks = tasks
+        self._cursor = cursor
+        self._hours = hours
         self._opened = anyio.Event()
-        self._in_hand: list[datetime] = []
+        self._handling_since: list[datetime] = []
 
     def connected(self) -> None:
-        now, since = datetime.now(UTC), self._inbox.since
+        now, since = datetime.now(UTC), self._cursor.since
         if since is None:
             self._advance_to(now)
             return
-        oldest = now - timedelta(hours=self._desk.services.limits.backfill_hours)
+        oldest = now - timedelta(hours=self._hours)
         if since < oldest < now:
             log.warning("Messages from before %s UTC are not fetched.", f"{oldest:%F %R}")
         if oldest < now:
@@ -169,30 +173,29 @@ class MissedRanges:
         gap = self.open
         if not (gap and gap.is_open_in(thread)):
             return []
-        said = await self._desk.outbox.read(
-            partial(self._desk.platform.fetch_messages, thread, gap.since)
+        said = await self._sender.read(
+            partial(self._sender.platform.fetch_messages, thread, gap.since)
         )
         gap.read.add(thread)
         return said
 
     @contextmanager
-    def in_hand(self) -> Iterator[None]:
+    def handling(self) -> Iterator[None]:
         """If a crash cuts the block off, the next gap reaches back to its start."""
-        self._in_hand.append(began := datetime.now(UTC))
+        self._handling_since.append(began := datetime.now(UTC))
         try:
             yield
         finally:
-            self._in_hand.remove(began)
+            self._handling_since.remove(began)
 
     def advance(self) -> None:
         """With no gap open: the next one need not reach back past what is heard and dealt with."""
-        if heard := self._desk.platform.last_alive_at:
-            self._advance_to(min([heard, *self._in_hand]))
+        if heard := self._sender.platform.last_alive_at:
+            self._advance_to(min([heard, *self._handling_since]))
 
     def _advance_to(self, heard: datetime) -> None:
-        self._inbox.advance(heard)
-        if not self._desk.closed:
-            self._desk.tasks.start_soon(self._inbox.sync)
+        self._cursor.advance(heard)
+        self._tasks.start(self._cursor.sync)
 
 
 _REMEMBERED = 10_000

@@ -15,35 +15,36 @@ from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Answer, RunStarted, ShellBegun, Withdrawn
 from bot.branches.run_log import shell_runs
 from bot.chat import prompts
+from bot.chat.access import require_access
 from bot.chat.commands.run import shell_command
 from bot.chat.commands.table import Invoked, parse_command
-from bot.chat.context import ChatContext
 from bot.chat.events import DeletionEvent, EditEvent, Person, Place
 from bot.chat.job_records import (
     CompactConversation,
+    JobRunStarted,
     JobSpec,
     PushCommits,
     Requester,
     RunPrompt,
     RunRace,
     RunShell,
+    StopRequested,
 )
-from bot.chat.jobs import unfinished_jobs
-from bot.chat.prompt_context import PromptContext, hear_talk
+from bot.chat.jobs import Job, unfinished_jobs
+from bot.chat.prompt_context import PromptContext, collect_background
 from bot.chat.prompts import Options, split_options
 from bot.chat.records import (
     EventHandled,
-    JobRunStarted,
     Retracted,
-    StopRequested,
     ThreadBound,
-    address,
+    origin_of,
 )
 from bot.chat.request import Request
-from bot.chat.routing import require_access, says_stop
-from bot.chat.thread import Thread, Threads
+from bot.chat.routing import says_stop
+from bot.chat.thread import STOPPABLE, Thread
+from bot.chat.threads import Threads
+from bot.notices import Note
 from bot.problem import Problem
-from bot.render.view import Note
 from bot.sessions.entries import MessageEntry, Record
 
 _DELETED = "The message from {name} was deleted, so I have withdrawn that request."
@@ -75,9 +76,9 @@ class _Copy:
         return bool(self.said.lead) or not self.said.background
 
 
-async def follow_edit(request: Request, edit: EditEvent) -> bool:
+async def apply_edit(request: Request, edit: EditEvent) -> bool:
     """Apply an edit. Return whether its text is now to be taken as a new message."""
-    message = _Message(request.desk, request.threads, request.thread, edit)
+    message = _Message(request.threads, request.require_thread(), edit)
     if message.is_closed() or message.has_seen(edit):
         return False
     if edit.declined:  # its new text is unknown, but the old one no longer holds
@@ -99,47 +100,43 @@ async def follow_edit(request: Request, edit: EditEvent) -> bool:
     else:
         await message.withdraw(_REPLACED, None if message.was_cut_short else edit.edited)
     await message.wait_until_ended()
-    if says_stop(edit) and not request.thread.is_at_work:
+    if says_stop(edit) and not request.require_thread().has_work_to_stop:
         return False  # the withdrawal has stopped it, and "stop" must not start another run
     return message.is_open_again()
 
 
-async def follow_deletion(
-    desk: ChatContext, threads: Threads, thread: Thread, gone: DeletionEvent
-) -> None:
-    await _Message(desk, threads, thread, gone).withdraw(_DELETED, None)
+async def apply_deletion(threads: Threads, thread: Thread, deletion: DeletionEvent) -> None:
+    await _Message(threads, thread, deletion).withdraw(_DELETED, None)
 
 
 async def _reword(request: Request, message: "_Message", edit: EditEvent, task: str) -> None:
     """If the new wording is refused, the old one does not hold either."""
-    desk, branch = request.desk, next(iter(message.copies))
+    branch = next(iter(message.copies))
     try:
         if message.is_talk:
-            heard = await hear_talk(desk, branch, edit, task)
+            context = await collect_background(request, branch, task)
         else:
-            require_access(desk, edit, branch)
+            require_access(request.access, request.repos, edit, branch)
             prompts.require_size(request, task)
-            heard = (await prompts.gather(desk, branch, edit, Options(), task)).heard
+            context = (await prompts.gather(request, branch, Options(), task)).context
     except Problem:
         await message.withdraw(_REPLACED, None if message.was_cut_short else edit.edited)
         raise
-    message.reword(edit, heard)
+    message.reword(edit, context)
     await branch.commit()
 
 
 class _Message:
     """What a session holds of one chat message, and what is still to be done for it."""
 
-    def __init__(
-        self, desk: ChatContext, threads: Threads, thread: Thread, change: EditEvent | DeletionEvent
-    ) -> None:
+    def __init__(self, threads: Threads, thread: Thread, change: EditEvent | DeletionEvent) -> None:
         """`thread` is the one that the message is in. Its prompt may have gone to a fork."""
-        self._desk = desk
+        self._jobs = thread.jobs
         self._threads = threads
         self._thread = thread
         self._log = thread.branch.log
         self._post = change.post
-        self._origin = origin_of(desk, change.place, change.post)
+        self._origin = origin_of(thread.sender.platform.name, change)
         self.copies = self._open_copies()
         self._commands = self._open_commands()
         copies = [copy for each in self.copies.values() for copy in each]
@@ -197,21 +194,23 @@ class _Message:
     def was_never_obeyed(self) -> bool:
         return self._last_decision() is None
 
-    def reword(self, edit: EditEvent, heard: PromptContext) -> None:
+    def reword(self, edit: EditEvent, context: PromptContext) -> None:
         """Store the new wording wherever the message still is, now that it has been read."""
         copies = self._open_copies()
         # A run may have ended while the new wording was read. The edit came in time for it.
         for branch in self.copies.keys() - copies.keys() if self.is_prompt else ():
             copies[branch] = [replace(copy, state="running") for copy in self.copies[branch]]
         with self._log.together():
-            changed = [each for each in copies if self._reword_in(each, copies[each], edit, heard)]
-            if changed and heard.notes and self.is_prompt:
-                self._desk.tell(self._thread.branch, edit, "\n".join(heard.notes))
+            changed = [
+                each for each in copies if self._reword_in(each, copies[each], edit, context)
+            ]
+            if changed and context.notes and self.is_prompt:
+                self._jobs.post_message(self._thread.branch, edit, "\n".join(context.notes))
         for branch in changed:
             self._steer(branch)
             thread = self._threads.of(branch)
             if thread and thread.run and any(copy.state == "running" for copy in copies[branch]):
-                thread.stage.show(Note(_REWORDED.format(name=edit.author.name)))
+                branch.notify(Note(_REWORDED.format(name=edit.author.name)))
 
     async def withdraw(self, note: str, edited: datetime | None) -> None:
         """Take the message from the model, end its jobs, and tell the thread with `note`.
@@ -223,8 +222,8 @@ class _Message:
             return
         every = [copy for each in copies.values() for copy in each]
         asker = self._asker(every, commands)
-        jobs = {branch: dict[str, JobSpec](self._asks_in(branch)) for branch in copies}
-        jobs[self._thread.branch] = {**jobs.get(self._thread.branch, {}), **commands}
+        names = {*commands, *(name for branch in copies for name in self._asks_in(branch))}
+        jobs = [job for job in self._jobs.active(None, *STOPPABLE) if job.name in names]
         with self._log.together():
             for branch in copies:
                 self._withdraw_from(branch, copies[branch])
@@ -239,23 +238,26 @@ class _Message:
     async def wait_until_ended(self) -> None:
         """A thread has room for one race and one summary, so the withdrawn one must end first."""
         with anyio.move_on_after(_SECONDS_TO_END):
-            while any(not isinstance(job, RunShell) for job in self._open_commands().values()):
-                await anyio.sleep(0.05)
+            for job in self._jobs.active(
+                self._thread.branch, RunRace, PushCommits, CompactConversation
+            ):
+                if job.requester.post == self._post:
+                    await job.work_ended.wait()
 
     def _reword_in(
-        self, branch: Branch, copies: list[_Copy], edit: EditEvent, heard: PromptContext
+        self, branch: Branch, copies: list[_Copy], edit: EditEvent, context: PromptContext
     ) -> bool:
         """Return whether the wording has changed."""
         # A reply may have quoted a prompt, and then the prompt is the copy to correct.
         latest = ([copy for copy in copies if not copy.said.background] or copies)[-1]
-        new = heard.said
+        new = context.said
         old, is_talk = latest.said, latest.said.background
         if (old.text, old.files) == (branch.secrets.mask(new.text), new.files):
             return False
         asks = [job for job in self._asks_in(branch).values() if job.prompt == latest.entry]
         is_queued = any(job.queued for job in self._waiting_asks(branch) if job in asks)
         self._withdraw_pending(branch, copies)
-        background = () if is_talk else _accept_unknown(branch, heard.background)
+        background = () if is_talk else _accept_unknown(branch, context.background)
         update = {"text": new.text, "files": new.files, "edited": edit.edited}
         if latest.is_sent:
             update |= {"corrects": old.text, "original": latest.entry}
@@ -265,7 +267,7 @@ class _Message:
         entry = branch.accept(old.model_copy(update=update))
         if asks or (latest.state == "running" and not is_talk and self._threads.of(branch)):
             job = RunPrompt(prompt=entry, queued=is_queued, background=background)
-            self._desk.duties.owe(branch, edit, job)
+            self._jobs.enqueue(branch, edit, job)
         return True
 
     def _withdraw_from(self, branch: Branch, copies: list[_Copy]) -> None:
@@ -292,18 +294,17 @@ class _Message:
         for entry in branch.pending.keys() & entries:
             branch.record(Withdrawn(entry=entry))
 
-    def _end(self, jobs: dict[Branch, dict[str, JobSpec]], asker: Requester, note: str) -> None:
-        """A run that is stopped shows the note in its own post."""
-        threads = {branch: self._threads.of(branch) for branch in jobs}
-        shown = [each.withdraw(jobs[branch], note) for branch, each in threads.items() if each]
-        if not any(shown):
-            self._desk.tell(self._thread.branch, self._desk.on_behalf_of(asker), note)
+    def _end(self, jobs: list[Job[JobSpec]], asker: Requester, note: str) -> None:
+        """Stop the jobs. A run shows the note in its own post, and otherwise it gets a post."""
+        self._jobs.stop(jobs, note)
+        if not any(job.run_id for job in jobs):
+            self._jobs.post_message(self._thread.branch, asker, note)
 
     def _steer(self, branch: Branch) -> None:
-        thread, race = self._threads.of(branch), self._thread.race
+        thread = self._threads.of(branch)
         if thread and thread.run:
             thread.run.steer()
-        for racer in race.racers if race else ():
+        for racer in self._thread.racers:
             if racer.branch is branch:
                 racer.run.steer()
 
@@ -369,17 +370,10 @@ class _Message:
 
     def _open_commands(self) -> dict[str, JobSpec]:
         """Return the jobs of the message's command that can still be stopped, by name."""
-        thread, jobs = self._thread, _open_jobs(self._thread.branch)
-        kinds = {RunShell: True, RunRace: thread.race, PushCommits: thread.pushes}
-        going = kinds | {CompactConversation: thread.compacting}
-        own = (o for o in unfinished_jobs(thread.branch).values() if o.asker.post == self._post)
-        return {
-            each.name: each.job for each in own if each.name in jobs and going.get(type(each.job))
-        }
-
-
-def origin_of(desk: ChatContext, place: Place, post: str) -> str:
-    return address(desk.platform.name, place.channel, post)
+        branch = self._thread.branch
+        jobs = self._jobs.active(branch, RunShell, RunRace, PushCommits, CompactConversation)
+        own = (job for job in jobs if job.requester.post == self._post)
+        return {job.name: job.spec for job in own if job.name in _open_jobs(branch)}
 
 
 def is_recent(edit: EditEvent) -> bool:

@@ -198,7 +198,7 @@ def _account(branch: Branch, chapters: list[Chapter], spent: Iterable[Spent]) ->
         start=_clean(branch, f"{base.git_branch} at {base.commit[:12]}") if base else None,
         began=next(iter(branch.path)).time,
         usage=total_usage(each.usage for each in spent),
-        chapters=tuple(chapters),
+        branches=tuple(chapters),
     )
 
 
@@ -245,7 +245,7 @@ class _Chronicler:
             size=changed.total if changed else None,
             costs=tuple(each.amount for each in spent),
             check=check,
-            passages=tuple([each async for each in self._passages(entries) if each != Passage(())]),
+            runs=tuple([each async for each in self._passages(entries) if each != Passage(())]),
         )
 
     async def _passages(self, entries: list[Entry]) -> AsyncIterator[Passage]:

@@ -6,10 +6,12 @@ from functools import partial
 import anyio
 
 from bot.branches.branch import Branch
-from bot.chat.context import ChatContext
 from bot.chat.events import ChatEvent
 from bot.chat.job_records import PostMessage
+from bot.chat.jobs import JobRunner
 from bot.chat.records import HostQuestion
+from bot.chat.sender import Sender
+from bot.chat.tasks import ChatTasks
 from bot.render.page import Button
 from bot.render.phrases import naming
 
@@ -19,8 +21,10 @@ _MOST_QUESTIONS = 5  # in one run
 
 
 class HostQuestions:
-    def __init__(self, desk: ChatContext, branch: Branch) -> None:
-        self._desk = desk
+    def __init__(self, branch: Branch, sender: Sender, tasks: ChatTasks, jobs: JobRunner) -> None:
+        self._sender = sender
+        self._tasks = tasks
+        self._jobs = jobs
         self._branch = branch
         self._questions: list[list[str]] = []
         self._gathering = False
@@ -29,41 +33,41 @@ class HostQuestions:
         self.wanted_here: set[str] = set()
         """By the thread's own branch, and not only by its racers."""
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         """A question that was never answered is asked again in the next run."""
         self._questions = self._questions[-1:] if self._gathering else []
         self._told.clear()
         self._has_overflowed = False
 
-    def ask(self, host: str, act: ChatEvent) -> bool:
+    def ask(self, host: str, event: ChatEvent) -> bool:
         if any(host in question for question in self._questions):
             return True
         if not self._gathering or len(self._questions[-1]) == _MOST_HOSTS:
             if len(self._questions) == _MOST_QUESTIONS:
-                self._report_overflow(host, act)
+                self._report_overflow(host, event)
                 return False
             self._questions.append([])
             self._gathering = True
-            self._desk.later(act, partial(self._post, self._questions[-1], act))
+            self._tasks.spawn(event, partial(self._post, self._questions[-1], event))
         self._questions[-1].append(host)
         return True
 
-    def tell(self, text: str, act: ChatEvent) -> None:
+    def report_refusal(self, text: str, event: ChatEvent) -> None:
         """Post a refusal once, however many racers meet it."""
         if text not in self._told:
             self._told.add(text)
-            self._desk.tell(self._branch, act, text)
+            self._jobs.post_message(self._branch, event, text)
 
-    def _report_overflow(self, host: str, act: ChatEvent) -> None:
+    def _report_overflow(self, host: str, event: ChatEvent) -> None:
         if not self._has_overflowed:
             self._has_overflowed = True
             text = (
                 f"This run has asked its {_MOST_QUESTIONS} questions about hosts, so "
                 f"{naming([host])} and any further ones are refused. The next run asks again."
             )
-            self._desk.tell(self._branch, act, self._branch.secrets.mask(text))
+            self._jobs.post_message(self._branch, event, text)
 
-    async def _post(self, question: list[str], act: ChatEvent) -> None:
+    async def _post(self, question: list[str], event: ChatEvent) -> None:
         await anyio.sleep(_TOGETHER)
         if self._questions and question is self._questions[-1]:
             self._gathering = False
@@ -78,9 +82,9 @@ class HostQuestions:
             Button("Always for this repository", f"always:{entry}"),
             deny_button(entry, "Deny"),
         )
-        [page] = self._desk.outbox.pages(text, *buttons)
-        asking = PostMessage(pages=(replace(page, mention=act.author.id),))
-        self._desk.duties.owe(self._branch, act, asking)
+        [page] = self._sender.pages(self._branch.secrets, text, *buttons)
+        asking = PostMessage(pages=(replace(page, mention=event.author.id),))
+        self._jobs.enqueue(self._branch, event, asking)
 
 
 def deny_button(question: str, label: str) -> Button:

@@ -1,4 +1,4 @@
-"""The door for all that people do: once each, in order, and only from those who may."""
+"""The intake passes events to `routing`: each once, in its thread's order, if it is allowed."""
 
 import logging
 from collections.abc import Hashable
@@ -7,12 +7,11 @@ from functools import partial
 
 import anyio
 
-from bot.branches.branch import Branch
-from bot.branches.corrections import edit_in_progress
+from bot.branches.branch import Branch, Branches
 from bot.branches.records import Accepted
-from bot.chat.context import ChatContext
+from bot.chat.access import Access, require_access
 from bot.chat.cursor import MissedRanges, ReadCursor, SeenSet, Versions
-from bot.chat.edits import follow_deletion, follow_edit, is_recent, origin_of, unfinished_messages
+from bot.chat.edits import apply_deletion, apply_edit, is_recent, unfinished_messages
 from bot.chat.events import (
     ButtonEvent,
     DeletionEvent,
@@ -23,12 +22,15 @@ from bot.chat.events import (
     UserEvent,
 )
 from bot.chat.job_records import JobSpec
-from bot.chat.jobs import GIVEN_UP, MOST_TRIES, Job
+from bot.chat.jobs import Job, JobRunner, require_tries_left
 from bot.chat.rate_limits import KeyedLock
-from bot.chat.records import EventHandled
+from bot.chat.records import EventHandled, origin_of
 from bot.chat.request import Request
-from bot.chat.routing import Admission, handle_event, is_stop
-from bot.chat.thread import Thread, Threads
+from bot.chat.routing import handle_event, is_for_bot, is_stop
+from bot.chat.sender import Sender
+from bot.chat.tasks import ChatTasks
+from bot.chat.threads import Threads
+from bot.forge.github.repository import GitHub
 from bot.problem import Problem, explain
 from bot.telemetry import log_context
 
@@ -36,6 +38,7 @@ log = logging.getLogger(__name__)
 
 _DOUBLE_CLICK = 2  # seconds
 _STOP_WAITS = 2  # seconds, for the messages before it, whose files may be slow to come
+_REFUSAL_MEMORY = 24 * 3600  # an ephemeral reply does not last, so a later try gets it again
 _KINDS = {
     MessageEvent: "message",
     EditEvent: "edit",
@@ -46,196 +49,234 @@ _KINDS = {
 
 class Intake:
     def __init__(
-        self, desk: ChatContext, threads: Threads, inbox: ReadCursor, gaps: MissedRanges
+        self,
+        *,
+        sender: Sender,
+        tasks: ChatTasks,
+        jobs: JobRunner,
+        threads: Threads,
+        branches: Branches,
+        access: Access,
+        github: GitHub,
+        cursor: ReadCursor,
+        missed: MissedRanges,
     ) -> None:
         self.ready = anyio.Event()
-        """Set once the jobs from before a restart are begun, which new acts must follow."""
-        self._desk = desk
+        """Set once the jobs from before a restart have started, which new events must follow."""
+        self._new_request = partial(
+            Request,
+            sender=sender,
+            tasks=tasks,
+            jobs=jobs,
+            threads=threads,
+            branches=branches,
+            access=access,
+            github=github,
+        )
+        self._sender = sender
+        self._tasks = tasks
+        self._jobs = jobs
         self._threads = threads
-        self._inbox = inbox
-        self._gaps = gaps
-        self._admission = Admission(desk)
-        self._lanes = KeyedLock()
+        self._cursor = cursor
+        self._missed = missed
+        self._index = branches.index
+        services = branches.services
+        self._edits, self._idle, self._meter = services.edits, services.idle, services.meter
+        self._origin = partial(origin_of, sender.platform.name)
+        self._turns = KeyedLock()
         self._delivered = SeenSet()
         self._clicked = SeenSet(_DOUBLE_CLICK)
+        self._refused = SeenSet(_REFUSAL_MEMORY)
         self._versions = Versions()
 
-    async def receive(self, act: UserEvent | DeletionEvent) -> None:
-        """The work is the desk's and not the connection's, so that a shutdown lets it finish."""
+    async def receive(self, event: UserEvent | DeletionEvent) -> None:
+        """Handle an event from an adapter, in a task that a shutdown lets finish."""
         handled = anyio.Event()
 
         async def handle() -> None:
             try:
-                with self._gaps.in_hand():
+                with self._missed.handling():
                     await self.ready.wait()
-                    await self._take_in_turn(act)
+                    await self._handle_in_turn(event)
             except Exception as error:
                 log.warning("A message could not be handled. %s", explain(error))
             finally:
                 handled.set()
 
         with ExitStack() as holds:
-            if isinstance(act, EditEvent | DeletionEvent):
-                origin = origin_of(self._desk, act.place, act.post)
-                self._versions.note(origin, act)
-                holds.enter_context(edit_in_progress(self._desk.services, origin))
-            if not self._desk.closed:
-                self._desk.tasks.start_soon(handle)
+            if isinstance(event, EditEvent | DeletionEvent):
+                self._versions.note(self._origin(event), event)
+                holds.enter_context(self._edits.hold(self._origin(event)))
+            self._tasks.start(handle)
             await handled.wait()
 
-    def resume(self, act: ButtonEvent | SlashCommandEvent, duty: Job[JobSpec]) -> None:
-        """For an act that a crash cut off, and that the platform will not deliver again."""
-        self._desk.later(act, partial(self._take_in_turn, act, duty))
+    def resume(self, event: ButtonEvent | SlashCommandEvent, job: Job[JobSpec]) -> None:
+        """Handle an event that a restart cut off, and that the platform will not deliver again."""
+        self._tasks.spawn(event, partial(self._handle_in_turn, event, job))
 
     async def catch_up(self, thread: Place) -> None:
-        """Take what a thread has missed. Raises what the platform does."""
+        """Handle the messages that a thread has missed. Raises what the platform does."""
         await self.ready.wait()
-        async with self._lanes[thread]:
-            for said in await self._gaps.fetch_messages(thread):
-                await self._take_latest(said)
+        async with self._turns[thread]:
+            for message in await self._missed.fetch_messages(thread):
+                await self._handle_latest(message)
 
-    def threads_at_work(self) -> list[Thread]:
-        return [thread for thread in self._threads.in_memory() if thread.is_at_work]
-
-    async def fetch_message(self, branch: Branch) -> None:
+    async def catch_up_on_edits(self, branch: Branch) -> None:
         """Look for missed edits to a branch's unfinished work. Raises what the platform does."""
-        desk, gap = self._desk, self._gaps.open
-        async with self._lanes[branch]:
-            if gap and branch.name in gap.fetch_message:
+        missed, fetch = self._missed.open, self._sender.platform.fetch_message
+        async with self._turns[branch]:
+            if missed and branch.name in missed.checked_for_edits:
                 return
             for place, post in unfinished_messages(branch):
-                if change := await desk.outbox.read(
-                    partial(desk.platform.fetch_message, place, post)
-                ):
+                if change := await self._sender.read(partial(fetch, place, post)):
                     await self.receive(change)
-            if gap:
-                gap.fetch_message.add(branch.name)
+            if missed:
+                missed.checked_for_edits.add(branch.name)
 
-    async def _take_in_turn(
-        self, act: UserEvent | DeletionEvent, duty: Job[JobSpec] | None = None
+    async def _handle_in_turn(
+        self, event: UserEvent | DeletionEvent, job: Job[JobSpec] | None = None
     ) -> None:
-        lane, patience = self._lanes[_lane_of(act)], _STOP_WAITS if self._is_stop(act) else None
+        """Handle an event after those before it in its thread. A stop waits only briefly."""
+        turn = self._turns[_thread_place_of(event)]
+        patience = _STOP_WAITS if self._is_stop(event) else None
         with anyio.move_on_after(patience) as wait:
-            await lane.acquire()
+            await turn.acquire()
         if wait.cancelled_caught:
-            await self._take_latest(act, duty)
+            await self._handle_latest(event, job)
             return
         try:
-            for said in await self._missed_before(act, patience):
-                await self._take_latest(said)
-            await self._take_latest(act, duty)
+            for message in await self._missed_before(event, patience):
+                await self._handle_latest(message)
+            await self._handle_latest(event, job)
         finally:
-            lane.release()
+            turn.release()
 
-    def _is_stop(self, act: UserEvent | DeletionEvent) -> bool:
-        if isinstance(act, DeletionEvent | EditEvent):
+    def _is_stop(self, event: UserEvent | DeletionEvent) -> bool:
+        if isinstance(event, DeletionEvent | EditEvent):
             return False
-        threads = (each for each in self._threads.in_memory() if each.place == act.place)
-        return is_stop(act, next(threads, None))
+        threads = (each for each in self._threads.in_memory() if each.place == event.place)
+        return is_stop(event, next(threads, None))
 
     async def _missed_before(
-        self, act: UserEvent | DeletionEvent, patience: float | None
+        self, event: UserEvent | DeletionEvent, patience: float | None
     ) -> list[MessageEvent]:
-        """If they cannot be had, they come later with the sweep, which also says why."""
-        if isinstance(act, MessageEvent):
+        """Fetch a thread's missed messages. If that fails, the backfill gets them later."""
+        if isinstance(event, MessageEvent):
             with anyio.move_on_after(patience), suppress(Exception):
-                return await self._gaps.fetch_messages(act.place)
+                return await self._missed.fetch_messages(event.place)
         return []
 
-    async def _take_latest(
-        self, act: UserEvent | DeletionEvent, duty: Job[JobSpec] | None = None
+    async def _handle_latest(
+        self, event: UserEvent | DeletionEvent, job: Job[JobSpec] | None = None
     ) -> None:
-        """Take an act. For a message, take the latest version that has arrived."""
-        if isinstance(act, DeletionEvent):
-            await self._take_deletion(act)
-        elif not isinstance(act, MessageEvent):
-            await self._take_once(act, duty)
-        elif said := self._versions.latest(self._desk.origin(act), act):
-            await self._take_once(said)
-            if said.edited:  # a message that was fetched again may have changed meanwhile
-                await self._take_once(EditEvent(**vars(said)))
+        """Handle an event. For a message, that is the latest version that has arrived."""
+        if isinstance(event, DeletionEvent):
+            await self._handle_deletion(event)
+        elif not isinstance(event, MessageEvent):
+            await self._handle_once(event, job)
+        elif message := self._versions.latest(self._origin(event), event):
+            await self._handle_once(message)
+            if message.edited:  # a message that was fetched again may have changed meanwhile
+                await self._handle_once(EditEvent(**vars(message)))
 
-    async def _take_deletion(self, gone: DeletionEvent) -> None:
-        desk, threads = self._desk, self._threads
-        if desk.closing:  # the next start finds it
+    async def _handle_deletion(self, deletion: DeletionEvent) -> None:
+        if self._tasks.is_shutting_down:  # the next start finds it
             return
-        self._inbox.finish(origin := origin_of(desk, gone.place, gone.post))
-        if thread := await threads.find(_lane_of(gone)) or await threads.that_took(origin):
-            await follow_deletion(desk, threads, thread, gone)
+        threads, origin = self._threads, self._origin(deletion)
+        self._cursor.finish(origin)
+        thread = await threads.find(_thread_place_of(deletion))
+        if thread := thread or await threads.find_by_message(origin):
+            await apply_deletion(threads, thread, deletion)
 
-    async def _take_once(self, act: UserEvent, duty: Job[JobSpec] | None = None) -> None:
-        desk, is_message = self._desk, isinstance(act, MessageEvent)
-        origin = desk.origin(act)
-        if isinstance(act, EditEvent):
-            origin = f"{origin} {act.edited}"
-        if desk.closing and (duty or is_message):  # the next start finds it
+    async def _handle_once(self, event: UserEvent, job: Job[JobSpec] | None = None) -> None:
+        """Handle an event, unless it has been delivered before."""
+        is_message, origin = isinstance(event, MessageEvent), self._origin(event)
+        version = f"{origin} {event.edited}" if isinstance(event, EditEvent) else origin
+        if self._tasks.is_shutting_down and (job or is_message):  # the next start finds it
             return
-        if not self._delivered.is_first(origin) or self._inbox.is_done(origin):
+        if not self._delivered.is_first(version) or self._cursor.is_done(version):
             return
-        tries = 1
+        tries = self._cursor.begin(version) if is_message else 1
+        self._meter.count("acts", platform=self._sender.platform.name, kind=_KINDS[type(event)])
+        with log_context(channel=event.place.channel, thread=event.place.thread), self._idle.busy():
+            await self._tasks.run_reporting_errors(event, partial(self._handle, event, job, tries))
         if is_message:
-            tries = self._inbox.begin(origin)
-        elif duty:
-            tries = duty.count_try()
-        desk.services.meter.count("acts", platform=desk.platform.name, kind=_KINDS[type(act)])
-        with (
-            log_context(channel=act.place.channel, thread=act.place.thread),
-            desk.services.lull.busy(),
-        ):
-            await desk.attend(act, partial(self._admit_and_obey, act, duty, tries))
-        if is_message:
-            self._inbox.finish(origin)
-        if isinstance(act, MessageEvent) and act.edited:
+            self._cursor.finish(version)
+        if isinstance(event, MessageEvent) and event.edited:
             # Slack's history gives the time of the same edit in whole seconds.
-            for edited in {act.edited, act.edited.replace(microsecond=0)}:
-                self._inbox.finish(f"{desk.origin(act)} {edited}")
+            for edited in {event.edited, event.edited.replace(microsecond=0)}:
+                self._cursor.finish(f"{origin} {edited}")
 
-    async def _admit_and_obey(self, act: UserEvent, duty: Job[JobSpec] | None, tries: int) -> None:
-        thread = await self._threads.find(
-            _lane_of(act) if isinstance(act, EditEvent) else act.place
-        )
-        if isinstance(act, MessageEvent) and not (thread or act.to_bot):
+    async def _handle(self, event: UserEvent, job: Job[JobSpec] | None, tries: int) -> None:
+        place = _thread_place_of(event) if isinstance(event, EditEvent) else event.place
+        thread = await self._threads.find(place)
+        if isinstance(event, MessageEvent) and not (thread or event.to_bot):
             return
-        request = Request(self._desk, self._threads, act, thread, duty)
+        request = self._new_request(event=event, thread=thread, event_job=job)
         try:
-            if await self._apply_or_skip(request) or not self._admission.admits(act, thread):
+            if await self._apply_edit_or_skip(request) or not self._admits(request):
                 await request.abandon()
                 return
-            if self._desk.closing and not isinstance(act, MessageEvent):
+            if self._tasks.is_shutting_down and not isinstance(event, MessageEvent):
                 raise Problem("forkbot is shutting down. Try that again once it is back.")
-            if tries > MOST_TRIES:
-                raise Problem(GIVEN_UP)
+            if job:
+                self._jobs.begin_try(job)
+            require_tries_left(tries)
             with log_context(session=thread.branch.log.id if thread else None):
                 await handle_event(request)
         except Exception:
             await request.abandon()
             raise
-        if isinstance(act, ButtonEvent):
-            self._clicked.add(_press_of(act))
+        if isinstance(event, ButtonEvent):
+            self._clicked.add(_press_of(event))
 
-    async def _apply_or_skip(self, request: Request) -> bool:
-        """Apply an edit to the work that it concerns. Return whether the act needs no more.
+    async def _apply_edit_or_skip(self, request: Request) -> bool:
+        """Apply an edit to the work that it concerns. Return whether the event needs no more.
 
-        That is also so for a double click, and for an act that was carried out before a restart.
+        That is also so for a double click, and for an event that was handled before a restart.
         """
-        act, origin = request.act, self._desk.origin(request.act)
-        if isinstance(act, EditEvent) and request.here:
-            return not await follow_edit(request, act) or self._inbox.was_in_deleted_session(origin)
-        if isinstance(act, MessageEvent) and act.declined:
+        event, origin = request.event, request.origin
+        if isinstance(event, EditEvent) and request.thread:
+            is_new_request = await apply_edit(request, event)
+            return not is_new_request or self._cursor.was_in_deleted_session(origin)
+        if isinstance(event, MessageEvent) and event.declined:
             return True
-        if isinstance(act, EditEvent) and (
-            not is_recent(act) or self._inbox.was_in_deleted_session(origin)
+        if isinstance(event, EditEvent) and (
+            not is_recent(event) or self._cursor.was_in_deleted_session(origin)
         ):
             return True
-        if isinstance(act, ButtonEvent) and _press_of(act) in self._clicked:
+        if isinstance(event, ButtonEvent) and _press_of(event) in self._clicked:
             return True
-        return await self._desk.services.store.index.has_any((Accepted, EventHandled), origin)
+        return await self._index.has_any((Accepted, EventHandled), origin)
+
+    def _admits(self, request: Request) -> bool:
+        """Return whether the author may use the bot here.
+
+        The reason for a refusal is raised once, and not to people who only talk to each other.
+        """
+        event, thread = request.event, request.thread
+        try:
+            require_access(request.access, request.repos, event, thread.branch if thread else None)
+        except Problem as refusal:
+            way = (
+                (event.post, event.action)
+                if isinstance(event, ButtonEvent)
+                else _KINDS[type(event)]
+            )
+            occasion = (event.author.id, event.place, way, str(refusal))
+            if is_for_bot(event, thread) and self._refused.is_first(occasion):
+                raise
+            return False
+        return True
 
 
-def _lane_of(act: UserEvent | DeletionEvent) -> Place:
-    """A thread takes its id from its first post, so replies queue up behind that post."""
-    own = act.post if isinstance(act, MessageEvent | DeletionEvent) else act.id
-    return Place(act.place.channel, act.place.thread or own)
+def _thread_place_of(event: UserEvent | DeletionEvent) -> Place:
+    """Return the thread that an event is in, or that a top-level one may open.
+
+    A thread takes its id from its first post, so replies queue up behind that post.
+    """
+    own = event.post if isinstance(event, MessageEvent | DeletionEvent) else event.id
+    return Place(event.place.channel, event.place.thread or own)
 
 
 def _press_of(click: ButtonEvent) -> Hashable:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from bot.agent.messages import Frozen
-from bot.branches.records import Accepted
+from bot.branches.records import MASKED, Accepted
 from bot.chat.events import Person, Place
 from bot.render.export.formats import Format
 from bot.render.page import Page
@@ -18,7 +18,7 @@ class HandleEvent(Frozen):
 
     type: Literal["obeying"] = "obeying"
     id: str
-    text: str = ""
+    text: Annotated[str, MASKED] = ""
     post: str | None = None
     """Of a click."""
     action: str | None = None
@@ -78,7 +78,7 @@ class PushCommits(Frozen):
     type: Literal["pushing"] = "pushing"
     answer: str | None = None
     """The one whose files were meant."""
-    title: str | None = None
+    title: Annotated[str | None, MASKED] = None
     confirmed: str | None = None
     """The entry of a packed commit whose changes to CI a person has agreed to."""
     fixes: int | None = None
@@ -101,7 +101,7 @@ class PostExport(Frozen):
 
 class CompactConversation(Frozen):
     type: Literal["compacting"] = "compacting"
-    focus: str
+    focus: Annotated[str, MASKED]
 
 
 class ReloadInstructions(Frozen):
@@ -158,3 +158,20 @@ class JobRetried(Record):
 
     kind = "retried"
     name: str
+
+
+class JobRunStarted(Record):
+    """The run that a job started."""
+
+    kind = "begun"
+    name: str
+    run: str
+
+
+class StopRequested(Record):
+    """A job or its run is not to go on, whatever happens before it has ended."""
+
+    kind = "stopping"
+    work: str
+    note: str
+    shutdown: bool = False

@@ -164,8 +164,8 @@ class Subject(Protocol):
 class LivePosts:
     """The one owner of some posts. Their subject changes at will, and `deliver` catches up."""
 
-    def __init__(self, outbox: Sender, place: Place, subject: Subject, post_log: PostLog) -> None:
-        self._outbox = outbox
+    def __init__(self, sender: Sender, place: Place, subject: Subject, post_log: PostLog) -> None:
+        self._sender = sender
         self._place = place
         self._subject = subject
         self._post_log = post_log
@@ -196,7 +196,7 @@ class LivePosts:
         earlier = self._post_log.earlier()
         if earlier.unsure:
             page, key, tried = earlier.unsure
-            post = await self._outbox.post(self._place, page, key, tried)
+            post = await self._sender.post(self._place, page, key, tried)
             self._post_log.posted(key, post)
             earlier.shown[post] = page.mention
         self._shown.take_over(earlier)
@@ -206,7 +206,7 @@ class LivePosts:
         try:
             await self._keep_up()
         finally:
-            self._outbox.unfinished.discard(self)
+            self._sender.unfinished.discard(self)
 
     async def _keep_up(self) -> None:
         while True:
@@ -243,7 +243,7 @@ class LivePosts:
     def _out_of_edits(self) -> bool:
         if self._call_urgency() != Urgency.FINAL:
             return False
-        delay = partial(self._outbox.scheduler.delay, place=self._place, urgency=Urgency.FINAL)
+        delay = partial(self._sender.scheduler.delay, place=self._place, urgency=Urgency.FINAL)
         waited = _LONGEST_WAIT_TO_EDIT if self._edit_is_late else 0
         return delay("edit") + waited > delay("post") + _LONGEST_WAIT_TO_EDIT
 
@@ -252,12 +252,12 @@ class LivePosts:
         with anyio.CancelScope() as wait:  # left early when there is something more urgent to show
             self._waiting = (urgency, wait)
             if urgency == Urgency.PROGRESS:
-                await anyio.sleep(self._outbox.platform.frame_seconds)
+                await anyio.sleep(self._sender.platform.frame_seconds)
             elif self._is_placeholder():
                 await self._hold_back()
             elif urgency == Urgency.FINAL and call == "edit":
                 wait.deadline = anyio.current_time() + _LONGEST_WAIT_TO_EDIT
-            await self._outbox.scheduler.turn(call, self._place, urgency)
+            await self._sender.scheduler.turn(call, self._place, urgency)
         self._edit_is_late = wait.cancelled_caught and urgency == Urgency.FINAL
         change = None if wait.cancelled_caught else self._next_change()
         if change and change.call == call:
@@ -278,9 +278,9 @@ class LivePosts:
                 await anyio.sleep(_FIRST_PAUSE)
             finally:
                 self._pausing = False
-        unfinished = self._outbox.unfinished
+        unfinished = self._sender.unfinished
         while (
-            len(unfinished) >= self._outbox.edits_at_hand and anyio.current_time() < self._patience
+            len(unfinished) >= self._sender.edits_at_hand and anyio.current_time() < self._patience
         ):
             await anyio.sleep(_RETRY)
         unfinished.add(self)
@@ -288,14 +288,14 @@ class LivePosts:
     async def _post(self, change: Change) -> None:
         page = change.page
         key = self._post_log.sending(page)
-        attempt = partial(self._outbox.platform.post, self._place, page, key)
+        attempt = partial(self._sender.platform.post, self._place, page, key)
         try:
-            post = await self._outbox.send_once("post", self._place, attempt, has_turn=True)
+            post = await self._sender.send_once("post", self._place, attempt, has_turn=True)
         except PlatformRefused:
             if not self._shown.outdated:
                 raise
             post = self._shown.outdated.pop(0)  # it would be left saying that it is working
-            await self._outbox.edit(self._place, post, page)
+            await self._sender.edit(self._place, post, page)
         self._shown.apply(change, post)
         self._post_log.posted(key, post)
 
@@ -303,12 +303,12 @@ class LivePosts:
         """One try only: by the next one there may be a newer frame."""
         post = self._shown.post_at(change.index)
         try:
-            with self._outbox.counting("edit"):
-                await self._outbox.platform.edit(self._place, post, change.page)
+            with self._sender.counting("edit"):
+                await self._sender.platform.edit(self._place, post, change.page)
             self._shown.apply(change, post)
             self._failed_edits = 0
         except RateLimited as limited:
-            self._outbox.scheduler.pause("edit", self._place, limited.seconds)
+            self._sender.scheduler.pause("edit", self._place, limited.seconds)
         except PlatformUnavailable as error:
             log.warning("An edit failed: %s", error)
             self._failed_edits += 1
@@ -323,6 +323,6 @@ class LivePosts:
 
     async def _delete(self, post: str) -> None:
         try:
-            await self._outbox.delete(self._place, post)
+            await self._sender.delete(self._place, post)
         except PlatformRefused as refusal:
             log.warning("An outdated post could not be deleted: %s", refusal)

@@ -14,12 +14,14 @@ from bot.branches import attachments
 from bot.branches.branch import Branch
 from bot.branches.push import starting_pull
 from bot.branches.records import Accepted, Attached
-from bot.chat.context import ChatContext
-from bot.chat.events import Attachment, MessageEvent, QuotedMessage, UserEvent
+from bot.chat.events import Attachment, MessageEvent, QuotedMessage
 from bot.chat.platform import PlatformRefused
 from bot.chat.records import Muted, ThreadBound, address
+from bot.chat.request import Request
+from bot.chat.sender import Sender
 from bot.coding.usage import abridged, text_tokens
 from bot.forge.github.references import Reference, repositories_referred_to
+from bot.forge.github.repository import GitHub
 from bot.forge.items import Passage
 from bot.problem import Problem
 from bot.render.phrases import naming
@@ -84,88 +86,77 @@ class PromptContext:
         return tuple(map(branch.accept, own))
 
 
-def accepted(desk: ChatContext, act: UserEvent, text: str, *, background: bool = False) -> Accepted:
-    said = act if isinstance(act, MessageEvent) else None
-    lead = said.text.removesuffix(text) if said and said.text.endswith(text) else ""
-    return Accepted(
-        origin=desk.origin(act),
-        speaker=act.author.name,
-        speaker_id=act.author.id,
-        text=text,
-        background=background,
-        lead=lead,
-        edited=said.edited if said else None,
-    )
-
-
 async def collect_context(
-    desk: ChatContext, branch: Branch, act: UserEvent, text: str
+    request: Request, branch: Branch, text: str, *, with_quotes: bool = True
 ) -> PromptContext:
-    """Nothing is accepted yet. Whatever cannot be read is named, and the rest goes through."""
-    heard = PromptContext(accepted(desk, act, text))
-    if not isinstance(act, MessageEvent):
-        return heard
+    """Gather a message's files, its quotes and the discussion before it, but accept nothing yet.
+
+    Whatever cannot be read is named, and the rest goes through.
+    """
+    event, context = request.event, PromptContext(request.as_accepted(text))
+    if not isinstance(event, MessageEvent):
+        return context
     is_new = not (branch.forked or branch.own(ThreadBound))
-    earlier = await _discussion(desk, branch, act, heard) if is_new else []
-    quotes = [quote for quote in act.quotes if quote.post not in {each.post for each in earlier}]
-    remarks = _within_bounds([*earlier, *quotes], heard)
+    earlier = await _discussion(request.sender, branch, event, context) if is_new else []
+    known = {each.post for each in earlier}
+    quotes = [quote for quote in event.quotes if with_quotes and quote.post not in known]
+    remarks = _within_bounds([*earlier, *quotes], context)
 
     # The first message is the report, and the latest say where it stands.
     first = remarks[0].attachments if remarks else ()
     later = [file for remark in reversed(remarks[1:]) for file in remark.attachments]
-    discussed, own = [*first, *later][:_MOST_FILES], act.attachments[:_MOST_FILES]
+    discussed, own = [*first, *later][:_MOST_FILES], event.attachments[:_MOST_FILES]
     kept = await download_all(branch, [*discussed, *own])
-    heard.notes += [f"`{file.name}` {file.trouble}." for file in kept.values() if file.trouble]
-    if left := len(first) + len(later) + len(act.attachments) - len(kept):
-        heard.notes.append(f"There are too many files, so I left out {left} of them.")
+    context.notes += [f"`{file.name}` {file.trouble}." for file in kept.values() if file.trouble]
+    if left := len(first) + len(later) + len(event.attachments) - len(kept):
+        context.notes.append(f"There are too many files, so I left out {left} of them.")
 
     def files_of(message: MessageEvent | QuotedMessage) -> tuple[Attached, ...]:
         return tuple(kept.get(id(file)) or left_out(branch, file) for file in message.attachments)
 
-    heard.said = heard.said.model_copy(update={"files": files_of(act)})
-    heard.background += [_quoted(desk, act, remark, files_of(remark)) for remark in remarks]
+    context.said = context.said.model_copy(update={"files": files_of(event)})
+    context.background += [_quoted(request, remark, files_of(remark)) for remark in remarks]
     if is_new:
-        heard.discussion, heard.background = heard.background, []
-    return heard
+        context.discussion, context.background = context.background, []
+    return context
 
 
-async def hear_talk(desk: ChatContext, branch: Branch, act: UserEvent, text: str) -> PromptContext:
-    """Like `hear`, for a message that starts no run."""
-    if (
-        isinstance(act, MessageEvent) and act.to_other
-    ):  # the model has, or must not have, what they answer
-        act = replace(act, quotes=())
-    return await collect_context(desk, branch, act, abridged(text, _REMARK_TOKENS))
+async def collect_background(request: Request, branch: Branch, text: str) -> PromptContext:
+    """Like `collect_context`, for a message that starts no run."""
+    # The model either has, or must not have, what a message to another person replies to.
+    to_other = isinstance(request.event, MessageEvent) and request.event.to_other
+    text = abridged(text, _REMARK_TOKENS)
+    return await collect_context(request, branch, text, with_quotes=not to_other)
 
 
-async def store_background(desk: ChatContext, branch: Branch, act: UserEvent, text: str) -> None:
+async def store_background(request: Request, branch: Branch, text: str) -> None:
     """Keep a message that starts no run. Only the model learns of a file that could not be read."""
-    heard = await hear_talk(desk, branch, act, text)
+    context = await collect_background(request, branch, text)
     with branch.log.together():
-        for said in (*heard.discussion, *heard.background):
+        for said in (*context.discussion, *context.background):
             branch.accept(said)
-        if text.strip() or heard.said.files:
-            branch.accept(heard.said.model_copy(update={"background": True}))
+        if text.strip() or context.said.files:
+            branch.accept(context.said.model_copy(update={"background": True}))
 
 
 async def _discussion(
-    desk: ChatContext, branch: Branch, said: MessageEvent, heard: PromptContext
+    sender: Sender, branch: Branch, said: MessageEvent, context: PromptContext
 ) -> list[QuotedMessage]:
     try:
-        remarks = await desk.outbox.read(lambda: desk.platform.discussion(said, _MOST_REMARKS))
+        remarks = await sender.read(lambda: sender.platform.discussion(said, _MOST_REMARKS))
         if not remarks:
             return []
     except PlatformRefused as refusal:
-        heard.notes.append(f"I could not read what was said before. {refusal}")
-        heard.background.append(_note("What was said before this could not be read."))
+        context.notes.append(f"I could not read what was said before. {refusal}")
+        context.background.append(_note("What was said before this could not be read."))
         remarks = []
     if said.place.thread and not said.direct:
         branch.record(Muted(on=True))
-        heard.notes.append(_MENTIONS_ONLY)
+        context.notes.append(_MENTIONS_ONLY)
     return remarks
 
 
-def _within_bounds(remarks: Sequence[QuotedMessage], heard: PromptContext) -> list[QuotedMessage]:
+def _within_bounds(remarks: Sequence[QuotedMessage], context: PromptContext) -> list[QuotedMessage]:
     """The first says what it is all about, and the latest where it stands."""
     cut = [replace(each, text=abridged(each.text, _REMARK_TOKENS)) for each in remarks]
     kept = [each for each in cut if each.text.strip() or each.attachments]
@@ -173,23 +164,21 @@ def _within_bounds(remarks: Sequence[QuotedMessage], heard: PromptContext) -> li
     while sum(text_tokens(each.text) for each in kept) > _DISCUSSION_TOKENS:
         del kept[1]
     if len(kept) < whole or len(remarks) > _MOST_REMARKS:
-        heard.background.append(_note("This is the first message of the thread and the latest."))
+        context.background.append(_note("This is the first message of the thread and the latest."))
     return kept
 
 
-def _quoted(
-    desk: ChatContext, said: MessageEvent, remark: QuotedMessage, files: tuple[Attached, ...]
-) -> Accepted:
+def _quoted(request: Request, remark: QuotedMessage, files: tuple[Attached, ...]) -> Accepted:
     author = remark.author
     return Accepted(
         speaker=author.name,
         speaker_id=author.id,
         text=remark.text,
         background=True,
-        source="app" if author.bot else "user" if desk.access.admits(author) else "stranger",
+        source="app" if author.bot else "user" if request.access.admits(author) else "stranger",
         files=files,
         time=remark.time,
-        copy_of=address(desk.platform.name, said.place.channel, remark.post),
+        copy_of=address(request.platform.name, request.event.place.channel, remark.post),
     )
 
 
@@ -202,7 +191,7 @@ _PATIENCE = 30  # seconds for them all
 
 
 async def look_up(
-    desk: ChatContext, branch: Branch, heard: PromptContext, *, newly_aimed: bool
+    github: GitHub, branch: Branch, context: PromptContext, *, newly_aimed: bool
 ) -> None:
     """Add what the prompt and its background name on GitHub to what was heard.
 
@@ -210,14 +199,14 @@ async def look_up(
     are given again with it. What waited for a repository to be picked is looked up once one is.
     """
     repo = branch.repo
-    if not (repo and (repository := desk.github.repository(repo.url))):
+    if not (repo and (repository := github.repository(repo.url))):
         return
 
     def named_in(texts: Iterable[str]) -> list[Reference]:
         return [*dict.fromkeys(each for text in texts for each in repository.references(text))]
 
-    said = [heard.said, *reversed([*heard.discussion, *heard.background])]
-    discussed, origin = [*heard.discussion], []
+    said = [context.said, *reversed([*context.discussion, *context.background])]
+    discussed, origin = [*context.discussion], []
     if newly_aimed:
         said += branch.pending.values()
         discussed += branch.discussion.values()
@@ -226,10 +215,10 @@ async def look_up(
     of_discussion = named_in([*origin, *pointing_texts(discussed)])
     prompts = [each.text for each in said if not each.background]
     requested = named_in([*origin, *prompts])
-    _tell_of_other_repositories(desk, repository.name, prompts, heard)
+    _tell_of_other_repositories(github, repository.name, prompts, context)
     deadline = anyio.current_time() + _PATIENCE
     for reference in references[:_MOST]:
-        background = heard.discussion if reference in of_discussion else heard.background
+        background = context.discussion if reference in of_discussion else context.background
         try:
             with anyio.move_on_after(deadline - anyio.current_time()):
                 for passage in await repository.quote(reference):
@@ -242,21 +231,21 @@ async def look_up(
             raise Problem("GitHub did not answer in time.")
         except Problem as problem:
             note = f"{reference} could not be read. {problem}"
-            heard.notes.append(desk.services.secrets.mask(f"From GitHub, {note}"))
+            context.notes.append(f"From GitHub, {note}")
             background.append(Accepted(speaker=None, text=note, background=True))
     if more := references[_MOST:]:
-        heard.notes.append(f"I read {_MOST} things on GitHub for one prompt, so not {more[0]}.")
+        context.notes.append(f"I read {_MOST} things on GitHub for one prompt, so not {more[0]}.")
 
 
 def _tell_of_other_repositories(
-    desk: ChatContext, own: str, prompts: list[str], heard: PromptContext
+    github: GitHub, own: str, prompts: list[str], context: PromptContext
 ) -> None:
     """Tell the thread and the model of linked issues and the like that are not read."""
-    linked = repositories_referred_to("\n".join(prompts), desk.github.settings)
+    linked = repositories_referred_to("\n".join(prompts), github.settings)
     if others := [name for name in linked if name.lower() != own.lower()]:
         note = f"This thread works on `{own}`, so links into {naming(others)} are not read."
-        heard.notes.append(desk.services.secrets.mask(note))
-        heard.background.append(Accepted(speaker=None, text=note, background=True))
+        context.notes.append(note)
+        context.background.append(Accepted(speaker=None, text=note, background=True))
 
 
 def from_github(passage: Passage, *, requested: bool = False) -> Accepted:

@@ -7,9 +7,9 @@ that shows the replacement whole.
 from bot.branches.branch import Branch
 from bot.branches.push import starting_pull
 from bot.branches.user_message import quoted
-from bot.chat.context import ChatContext
 from bot.chat.records import Following, Proposed, PullText
 from bot.forge.github.payloads import visible
+from bot.forge.github.repository import GitHub
 from bot.forge.items import Pull
 from bot.problem import Problem
 from bot.render.page import Button, Page
@@ -32,10 +32,10 @@ _TOO_LONG = (
 )
 
 
-async def propose(desk: ChatContext, branch: Branch, run: str, offer: Propose) -> str:
+async def propose(github: GitHub, branch: Branch, run: str, offer: Propose) -> str:
     """Record a proposal, and return what `forkbot propose-pr` prints."""
     title, description = pull_title(offer.title), offer.description.strip()
-    pull = await _open_pull(desk, branch)
+    pull = await _open_pull(github, branch)
     if pull is None:
         branch.record(Proposed(run=run, title=title, description=description, opens=True))
         if number := starting_pull(branch):
@@ -116,10 +116,10 @@ def _text_of(branch: Branch, pull: Pull) -> PullText:
     return PullText(number=pull.number, title=mask(pull.title), description=description)
 
 
-async def _open_pull(desk: ChatContext, branch: Branch) -> Pull | None:
+async def _open_pull(github: GitHub, branch: Branch) -> Pull | None:
     """Return the thread's pull request as it is on GitHub now, if it is open."""
     following = branch.own_entries.latest(Following)
-    repository = desk.github.repository(following.repository) if following else None
+    repository = github.repository(following.repository) if following else None
     if not (following and repository):
         return None
     try:

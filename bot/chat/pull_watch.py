@@ -4,7 +4,7 @@ Polls GitHub for what happens to each open pull request.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
@@ -12,19 +12,23 @@ import anyio
 
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, Unfollowed
+from bot.branches.settings import RepoSettings
 from bot.chat.access import is_usable
-from bot.chat.context import ChatContext
 from bot.chat.events import Person
 from bot.chat.job_records import PostMessage, Requester
 from bot.chat.prompt_context import from_github
 from bot.chat.records import Fixable, Following, Seen
-from bot.chat.thread import Thread, Threads
+from bot.chat.sender import Sender
+from bot.chat.thread import Thread
+from bot.chat.threads import Threads
 from bot.forge.github.client import TransientError
+from bot.forge.github.repository import GitHub
 from bot.forge.items import Ended, FailedCheck, News, Passage, Review, Trouble
 from bot.problem import Problem, explain
 from bot.render.page import Button
 from bot.render.replies import Item, news_blocks
 from bot.render.text.blocks import Link
+from bot.sessions.index import Index
 
 MENDED = "mended"
 _FULL_LOGS = 5  # the jobs of a matrix fail in much the same way
@@ -39,20 +43,18 @@ class _Report:
     needs_approval: bool = False
 
 
-async def tell(
-    desk: ChatContext, thread: Thread, following: Following, news: Sequence[News]
-) -> None:
+async def _post_news(thread: Thread, following: Following, news: Sequence[News]) -> None:
     branch = thread.branch
-    act = desk.on_behalf_of(Requester(place=thread.place, person=Person(following.asker, "")))
+    requester = Requester(place=thread.place, person=Person(following.asker, ""))
     with branch.log.together():
         branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
         for report in _record(branch, following, news):
             buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
             blocks = news_blocks(report.items, branch.secrets.mask)
-            first, *rest = desk.outbox.pages_of(blocks, *buttons)
+            first, *rest = thread.sender.pages_of(blocks, *buttons)
             must_act = report.fixable or report.needs_approval
             first = replace(first, mention=following.asker if must_act else None)
-            desk.duties.owe(branch, act, PostMessage(pages=(first, *rest)))
+            thread.jobs.enqueue(branch, requester, PostMessage(pages=(first, *rest)))
     await branch.commit()
 
 
@@ -128,33 +130,46 @@ log = logging.getLogger(__name__)
 _LONGEST = timedelta(days=30)  # after the latest `!pr`
 
 
-async def follow_forever(desk: ChatContext, threads: Threads) -> None:
+async def watch_pull_requests(
+    github: GitHub,
+    sender: Sender,
+    threads: Threads,
+    index: Index,
+    repos: Mapping[str, RepoSettings],
+) -> None:
     """It keeps nothing in memory: the index says what to ask about, and what is known."""
-    index, complaints = desk.services.store.index, set[str]()
+    complaints = set[str]()
     while True:
-        await anyio.sleep(desk.github.settings.poll_seconds)
+        await anyio.sleep(github.settings.poll_seconds)
         before, complaints, found = complaints, set(), []
         try:
-            found = await index.records(Following, f"{desk.platform.name}:", unless=Unfollowed)
+            found = await index.records(Following, f"{sender.platform.name}:", unless=Unfollowed)
         except Problem as problem:
             complaints.add(str(problem))
         for following in {each.key(): each for each in found}.values():
             try:
-                await _poll(desk, threads, following)
+                await _poll(github, sender, threads, index, repos.get(following.repo), following)
             except Exception as error:
                 complaints.add(explain(error))
         for complaint in complaints - before:
             log.warning("Some pull requests cannot be followed for now. %s", complaint)
 
 
-async def _poll(desk: ChatContext, threads: Threads, following: Following) -> None:
-    repo, place = desk.services.repos.get(following.repo), following.place
-    repository = desk.github.repository(repo.url) if repo else None
+async def _poll(
+    github: GitHub,
+    sender: Sender,
+    threads: Threads,
+    index: Index,
+    repo: RepoSettings | None,
+    following: Following,
+) -> None:
+    place = following.place
+    repository = github.repository(repo.url) if repo else None
     if not (repo and repository and repository.url == following.repository):
         return
     if datetime.now(UTC) - following.time > _LONGEST:
         return
-    seen = await desk.services.store.index.records(Seen, following.name)
+    seen = await index.records(Seen, following.name)
     known = {key for each in seen for key in each.keys}
     # A failure is told once, and so is its end. The next failure is news again.
     spell = sum(key.startswith(MENDED) for key in known)
@@ -168,7 +183,11 @@ async def _poll(desk: ChatContext, threads: Threads, following: Following) -> No
         fresh = [] if failed in known else [Trouble(failed, str(problem))]
     if not fresh:
         return
-    shared = await desk.outbox.read(lambda: desk.platform.is_shared(place))
+    shared = await sender.read(lambda: sender.platform.is_shared(place))
     thread = await threads.find(place)
-    if thread and is_usable(repo, place.channel, shared=shared) and not desk.closing:
-        await tell(desk, thread, following, fresh)
+    if (
+        thread
+        and is_usable(repo, place.channel, shared=shared)
+        and not thread.tasks.is_shutting_down
+    ):
+        await _post_news(thread, following, fresh)

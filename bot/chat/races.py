@@ -1,152 +1,146 @@
-"""A race as its thread sees it: one live post for all the racers."""
+"""The job handler for a race, which shows all its racers in one live post."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import anyio
 
 from bot.agent import events
 from bot.agent.events import Event
-from bot.branches import run_log as story
 from bot.branches.model import costs
+from bot.branches.observer import NullObserver
 from bot.branches.race import Racer
 from bot.branches.records import Answer, Checked
-from bot.chat.context import ChatContext
+from bot.branches.run_log import events_of
 from bot.chat.job_records import RunRace
-from bot.chat.jobs import GIVEN_UP, MOST_TRIES, Job
+from bot.chat.jobs import GIVEN_UP, Deferred, Done, Job, JobResult
 from bot.chat.live_posts import LivePosts
-from bot.chat.output import ThreadOutput, Viewers
 from bot.chat.platform import Urgency
+from bot.chat.thread import Thread
+from bot.notices import HostRefused, Note, Notice
 from bot.problem import explain
 from bot.render.page import Page
 from bot.render.replies import Lane, board_pages
-from bot.render.view import Answered, Note, Notice, View
+from bot.render.text.blocks import Dialect
+from bot.render.view import Answered, View
 
 _PAUSED = "forkbot was shut down. This goes on once it is back."
 
 
-class Race:
-    def __init__(self, desk: ChatContext, stage: ThreadOutput, duty: Job[RunRace]) -> None:
-        asker = duty.act.author.id
-        self.id = duty.id
-        branches = map(duty.branch.relative, duty.job.racers)
-        self.racers = [Racer(branch, asker, after_crash=duty.after_crash) for branch in branches]
-        self._desk = desk
-        self._stage = stage
-        self._duty = duty
-        self._title = self.racers[0].branch.title
-        self._lanes = [Lane(racer.model, racer.awaited) for racer in self.racers]
-        self._seconds = 0.0
-        self._notes: list[str] = []
+async def run_race(thread: Thread, job: Job[RunRace]) -> JobResult:
+    """Run all the racers at once, each from wherever its branch's log has got to."""
+    payer = job.requester.person.id
+    thread.racers = [
+        Racer(job.branch.relative(name), job.signal, payer, after_crash=job.after_crash)
+        for name in job.spec.racers
+    ]
+    try:
+        return await _follow_racers(thread, job)
+    finally:
+        thread.racers = []
 
-    @property
-    def urgency(self) -> Urgency:
-        return Urgency.FINAL if all(lane.done for lane in self._lanes) else Urgency.PROGRESS
 
-    def pages(self) -> list[Page]:
-        dialect, asker = self._desk.platform.dialect, self._duty.act.author.id
-        return board_pages(
-            self._title, self._lanes, dialect, race=self.id, asker=asker, seconds=self._seconds
-        )
+async def _follow_racers(thread: Thread, job: Job[RunRace]) -> JobResult:
+    rows = [Lane(racer.model, racer.awaited_hosts) for racer in thread.racers]
+    board = _Board(job, thread.racers[0].branch.title, rows, thread.sender.platform.dialect)
+    thread.hosts.reset()
+    await thread.caught_up.wait()
+    started = anyio.current_time() - job.seconds_waited
 
-    async def carry_out(self) -> None:
-        stage, duty = self._stage, self._duty
-        stage.hosts.start_afresh()
-        await stage.caught_up.wait()
-        if note := duty.stop_note:
-            self.note(note)
-            self.stop()
-        elif self._desk.closing:
-            self.pause()
-        with stage.live_posts(self, duty, self.id, stop=self.stop, later_posts_wait=False) as posts:
-            await self._run_all(posts)
-            duty.is_put_off = any(lane.paused for lane in self._lanes)
+    async def follow(observer: _RacerObserver) -> None:
+        await observer.follow()
+        board.seconds = anyio.current_time() - started
+        posts.changed()
 
-    def stop(self) -> None:
-        for racer in self.racers:
-            racer.stop()
-
-    def pause(self) -> None:
-        """Leave the racers that are not done to the next start, unless the race was stopped."""
-        if self._duty.stop_note:
-            return
-        self.note(_PAUSED)
-        for racer, lane in zip(self.racers, self._lanes, strict=True):
-            lane.paused = not lane.done
-            racer.pause()
-
-    def note(self, text: str) -> None:
-        self._notes.append(text)
-        for lane in self._lanes:
-            if not lane.done:
-                lane.view.fold(Note(text), anyio.current_time())
-
-    async def _run_all(self, posts: LivePosts) -> None:
-        duty = self._duty
-        started = anyio.current_time() - duty.seconds_owed
-        ask = partial(self._stage.hosts.ask, act=duty.act)
-        report = partial(self._stage.hosts.tell, act=duty.act)
-
-        async def run_one(racer: Racer, lane: Lane) -> None:
-            await _Trackside(racer, lane, posts, self._notes, ask, report).follow(duty.after_crash)
-            lane.done, self._seconds = True, anyio.current_time() - started
-            posts.changed()
-
+    with thread.live_posts(job, job.id, board, stop=job.signal, later_posts_wait=False) as posts:
         async with anyio.create_task_group() as tasks:
-            for racer, lane in zip(self.racers, self._lanes, strict=True):
-                tasks.start_soon(run_one, racer, lane)
+            for racer, row in zip(thread.racers, rows, strict=True):
+                tasks.start_soon(follow, _RacerObserver(thread, job, racer, row, posts))
+    return Deferred() if any(row.paused for row in rows) else Done()
 
 
 @dataclass
-class _Trackside(Viewers):
-    """A racer has no thread. What it does goes on the board, and its questions to the parent."""
+class _Board:
+    """What the race's post shows."""
 
-    racer: Racer
-    lane: Lane
-    posts: LivePosts
-    notes: Sequence[str]
-    """The whole race's."""
-    ask: Callable[[str], bool]
-    report: Callable[[str], None]
-    has_given_up: bool = False
+    job: Job[RunRace]
+    title: str
+    rows: list[Lane]
+    dialect: Dialect
+    seconds: float = 0
 
-    async def follow(self, after_crash: bool) -> None:
-        racer, branch = self.racer, self.racer.branch
-        keeps_crashing = after_crash and story.tries_of(branch, racer.run.id) >= MOST_TRIES
-        if keeps_crashing and not branch.own(Answer):
-            self.has_given_up = True
+    @property
+    def urgency(self) -> Urgency:
+        return Urgency.FINAL if all(row.done for row in self.rows) else Urgency.PROGRESS
+
+    def pages(self) -> list[Page]:
+        race, requester = self.job.id, self.job.requester.person.id
+        return board_pages(
+            self.title, self.rows, self.dialect, race=race, asker=requester, seconds=self.seconds
+        )
+
+
+class _RacerObserver(NullObserver):
+    """Shows a racer, which has no thread, on the board. Its questions go to the parent's thread."""
+
+    is_thread = True
+
+    def __init__(
+        self, thread: Thread, job: Job[RunRace], racer: Racer, row: Lane, posts: LivePosts
+    ) -> None:
+        self._thread = thread
+        self._job = job
+        self._racer = racer
+        self._row = row
+        self._posts = posts
+        self._stopped_before_start = job.stop_note
+        branch = racer.branch
+        keeps_crashing = thread.jobs.run_keeps_crashing(job, branch, racer.run.id)
+        self._is_given_up = keeps_crashing and not branch.own(Answer)
+
+    async def follow(self) -> None:
+        """Run the racer, and fill in its row."""
+        racer, branch, row = self._racer, self._racer.branch, self._row
+        if self._is_given_up:
             racer.stop()
-        branch.audience = self
+        branch.observer = self
         try:
-            await racer.go(self._on_event)
+            await racer.execute(self._on_event)
         except Exception as error:  # the others race on
-            self.show(events.Error(message=explain(error), recoverable=False))
+            self._show(events.Error(message=explain(error), recoverable=False))
         if checked := branch.own_entries.latest(Checked):
-            self.lane.passed, self.lane.check_output = checked.passed, checked.output
+            row.passed, row.check_output = checked.passed, checked.output
         if answers := branch.own(Answer):
             entry, last = next(reversed(answers.items()))
             seconds = sum(answer.seconds for answer in answers.values())
-            self.show(Answered(last.number, entry, seconds, costs(branch), await racer.change()))
+            self._show(Answered(last.number, entry, seconds, costs(branch), await racer.change()))
+        if self._job.signal.is_pause:
+            row.paused = True
+            self._show(Note(_PAUSED))
+        row.done = True
 
-    def show(self, notice: Event | Notice) -> None:
-        self.lane.view.fold(notice, anyio.current_time())
-        self.posts.changed()
+    def notify(self, notice: Notice) -> None:
+        if isinstance(notice, HostRefused):  # the board shows only the start of a row's latest note
+            self._thread.hosts.report_refusal(notice.text, self._job.event)
+        else:
+            self._show(notice)
 
-    def ask_about(self, host: str) -> bool:
-        if asked := self.ask(host):
-            self.racer.awaited.add(host)
+    def ask_about_host(self, host: str) -> bool:
+        if asked := self._thread.hosts.ask(host, self._job.event):
+            self._racer.awaited_hosts.add(host)
         return asked
-
-    def tell_of_host(self, text: str) -> None:
-        self.report(text)  # the board shows only the start of a lane's latest note
 
     def _on_event(self, event: Event) -> None:
         if not isinstance(event, events.AgentStart):
-            self.show(event)
+            self._show(event)
             return
-        self.lane.view = View(notes=[*self.notes])  # a lane shows its racer's latest run
-        for each in (*story.events_of(self.racer.branch, self.racer.run.id), event):
-            self.show(each)
-        if self.has_given_up:
-            self.show(events.Error(message=GIVEN_UP, recoverable=True))
+        self._row.view = View()  # a row shows its racer's latest run
+        if self._stopped_before_start:
+            self._show(Note(self._stopped_before_start))
+        for each in (*events_of(self._racer.branch, self._racer.run.id), event):
+            self._show(each)
+        if self._is_given_up:
+            self._show(events.Error(message=GIVEN_UP, recoverable=True))
+
+    def _show(self, item: Event | Notice | Answered) -> None:
+        self._row.view.fold(item, anyio.current_time())
+        self._posts.changed()

@@ -11,7 +11,7 @@ from bot.agent.events import Outcome
 from bot.agent.messages import Frozen
 from bot.branches.branch import Branch
 from bot.branches.records import Accepted, PullOpened
-from bot.chat.events import Place
+from bot.chat.events import DeletionEvent, MessageEvent, Place, UserEvent
 from bot.render.page import Page
 from bot.render.text.blocks import Text
 from bot.sessions.entries import Record
@@ -20,6 +20,12 @@ from bot.sessions.entries import Record
 def address(platform: str, channel: str, name: str | None) -> str:
     """Names a thread, a post or a click among those of all platforms."""
     return f"{platform}:{channel}:{name}"
+
+
+def origin_of(platform: str, event: UserEvent | DeletionEvent) -> str:
+    """Return the address of the message, the click or the slash command that an event is about."""
+    name = event.post if isinstance(event, MessageEvent | DeletionEvent) else event.id
+    return address(platform, event.place.channel, name)
 
 
 class ThreadBound(Record):
@@ -49,23 +55,6 @@ class Posted(Record):
     sending: str | None = None
     outdated: bool = False
     """It is to be deleted."""
-
-
-class JobRunStarted(Record):
-    """The run that a job started."""
-
-    kind = "begun"
-    name: str
-    run: str
-
-
-class StopRequested(Record):
-    """A run or a race is not to go on, whatever happens before it has ended."""
-
-    kind = "stopping"
-    work: str
-    note: str
-    shutdown: bool = False
 
 
 class RunEnded(Record):

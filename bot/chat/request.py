@@ -1,133 +1,197 @@
-"""What a command, a click or a reply is given to work with."""
+"""`Request`: one admitted event, and what a command, a button or a prompt handles it with."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 
-from bot.branches.branch import Branch
+from bot.branches.branch import Branch, Branches
 from bot.branches.cleanup import discard
-from bot.chat.context import ChatContext
+from bot.branches.records import Accepted
+from bot.chat.access import Access
 from bot.chat.events import ButtonEvent, MessageEvent, SlashCommandEvent, UserEvent
 from bot.chat.job_records import HandleEvent, JobSpec, OpenThread, PostMessage
-from bot.chat.jobs import Job
-from bot.chat.records import EventHandled
-from bot.chat.thread import Thread, Threads
+from bot.chat.jobs import Job, JobRunner
+from bot.chat.records import EventHandled, origin_of
+from bot.chat.sender import Sender
+from bot.chat.tasks import ChatTasks
+from bot.chat.thread import Thread
+from bot.chat.threads import Threads
+from bot.forge.github.repository import GitHub
 from bot.problem import Problem
-from bot.render.page import Page
+from bot.render.page import Button, Page
+from bot.render.phrases import clip
 from bot.render.text.blocks import Text
 
+_LONGEST_ECHO = 600  # characters
 
+
+@dataclass(eq=False, kw_only=True)
 class Request:
-    """Until it is concluded, a restart handles its act again. Afterwards, only its jobs."""
+    """An event is handled once it is recorded as such, in one write with the jobs that it queued.
 
-    def __init__(
-        self,
-        desk: ChatContext,
-        threads: Threads,
-        act: UserEvent,
-        here: Thread | None,
-        duty: Job[JobSpec] | None,
-    ) -> None:
-        """`duty` is the act's own job, if a restart has found one."""
-        self.desk = desk
-        self.threads = threads
-        self.act = act
-        self.here = here
-        """The bot's thread that it happened in."""
-        self.text = ""
-        """What follows the command's name."""
-        self._duty = duty
-        self._branch = duty.branch if duty else here.branch if here else None
-        self._obeyed: str | None = None
+    Before that write, a restart handles the event again. After it, a restart runs only the jobs.
+    """
 
-    @property
-    def thread(self) -> Thread:
-        if self.here is None:
-            raise Problem(f"That works inside one of my threads. {self.desk.platform.start_hint}")
-        return self.here
+    event: UserEvent
+    thread: Thread | None
+    """The bot's thread that the event happened in."""
+    event_job: Job[JobSpec] | None = None
+    """The job that holds a click or a slash command until it is handled."""
+    text: str = ""
+    """What follows the command's name."""
 
-    @property
-    def _concluded(self) -> bool:
-        """By the log, which drops the record again if its step fails."""
-        return self._branch is not None and self._obeyed in self._branch.log.tree.entries
+    sender: Sender
+    tasks: ChatTasks
+    jobs: JobRunner
+    threads: Threads
+    branches: Branches
+    access: Access
+    github: GitHub
+
+    _branch: Branch | None = field(init=False)
+    _handled_entry: str | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        holder = self.event_job or self.thread
+        self._branch = holder.branch if holder else None
+        self.platform = self.sender.platform
+        self.origin = origin_of(self.platform.name, self.event)
+        services = self.branches.services
+        self.repos, self.limits, self.models = services.repos, services.limits, services.models
+        self._ledger, self._operator_secrets = services.ledger, services.secrets
+
+    # Where it happened
+
+    def require_thread(self) -> Thread:
+        if self.thread is None:
+            raise Problem(f"That works inside one of my threads. {self.platform.start_hint}")
+        return self.thread
 
     def branch(self) -> Branch:
-        """The thread's. Outside a thread, this starts a session."""
+        """Return the thread's branch. Outside a thread, this starts a session."""
         if self._branch is None:
-            self._branch = Branch.create(self.desk.services)
-            self.keep_act()
+            self._branch = self.branches.create()
+            self.store_event()
         return self._branch
 
-    def keep_act(self) -> None:
-        """Put a click or a slash command in the log, if there is one: it is not sent again."""
-        act = self.act
-        if isinstance(act, MessageEvent) or self._duty or self._branch is None:
-            return
-        if isinstance(act, ButtonEvent):
-            job = HandleEvent(id=act.id, post=act.post, action=act.action)
-        else:
-            job = HandleEvent(id=act.id, text=self._branch.secrets.mask(act.text))
-        with suppress(Problem):  # on a full disk, Stop must still work
-            self._duty = self.desk.duties.owe(self._branch, act, job)
+    def as_accepted(self, text: str, *, background: bool = False) -> Accepted:
+        """Return a text as a message from the event's author, ready for `Branch.accept`."""
+        message = self.event if isinstance(self.event, MessageEvent) else None
+        has_lead = message and message.text.endswith(text)
+        return Accepted(
+            origin=self.origin,
+            speaker=self.event.author.name,
+            speaker_id=self.event.author.id,
+            text=text,
+            background=background,
+            lead=message.text.removesuffix(text) if message and has_lead else "",
+            edited=message.edited if message else None,
+        )
 
-    @contextmanager
-    def concluding(self) -> Iterator[None]:
-        """Records the act as done, in one step with the block."""
-        branch = self.branch()
-        with branch.log.together():
-            yield
-            self._conclude(branch)
+    # Permissions
 
-    def owe(self, job: JobSpec, branch: Branch | None = None) -> None:
-        with self.concluding():
-            self.desk.duties.owe(branch or self.branch(), self.act, job)
-
-    async def finish(self) -> None:
-        """A message gets its receipt once it is on disk."""
-        if branch := self._branch:
-            with branch.log.together():
-                self._conclude(branch)
-            await branch.commit()
-            self.desk.acknowledge(self.act)
-
-    async def abandon(self) -> None:
-        """It failed or was turned away. A session that was started for it goes too."""
-        if self._branch and not (self.here or self._concluded):
-            await discard(self._branch)
-        elif self._duty:
-            self._duty.settle()
-
-    def reply(self, text: Text) -> None:
-        self.show(self.desk.outbox.pages(text))
-
-    def show(self, pages: list[Page]) -> None:
-        """For all to see in the bot's own threads. Elsewhere, for the asker alone."""
-        if self._branch:
-            self.owe(PostMessage(pages=tuple(pages)))
-        else:
-            self.desk.later(self.act, partial(self.desk.whisper_pages, self.act, pages))
+    def require_budget(self) -> None:
+        self._ledger.check(self.event.author.id)
 
     def require_maintainer(self, action: str) -> None:
-        if not self.desk.access.trusts(self.act.author):
+        if not self.access.trusts(self.event.author):
             raise Problem(f"Only a maintainer can {action}.")
 
     def require_owner(self, thread: Thread, action: str) -> None:
-        person = self.act.author
-        if person.id != thread.bound.opener and not self.desk.access.trusts(person):
+        person = self.event.author
+        if person.id != thread.opener and not self.access.trusts(person):
             raise Problem(f"Only a maintainer, or whoever started the thread, can {action}.")
 
-    def _conclude(self, branch: Branch) -> None:
-        """A new session is owed its thread."""
-        if self._concluded:
+    # Answering
+
+    def reply(self, text: Text, *buttons: Button) -> None:
+        """Answer for all to see in the bot's own threads, and elsewhere for the author alone."""
+        self.reply_with_pages(self._pages(text, *buttons))
+
+    def reply_with_pages(self, pages: list[Page]) -> None:
+        if self._branch:
+            self.enqueue(PostMessage(pages=tuple(pages)))
+        else:
+            self.tasks.spawn(
+                self.event, partial(self.tasks.reply_ephemeral_pages, self.event, pages)
+            )
+
+    def replace_clicked_post(self, click: ButtonEvent, text: Text, *buttons: Button) -> None:
+        """Edit the post whose button was pressed, without waiting for the platform."""
+        place, [page, *_] = self.require_thread().place, self._pages(text, *buttons)
+        self.tasks.spawn(click, partial(self.sender.edit, place, click.post, page))
+
+    def echo(self) -> str | None:
+        """Return a slash command as a line to post, since the command itself leaves no post."""
+        if not isinstance(self.event, SlashCommandEvent):
+            return None
+        text = clip(self._operator_secrets.mask(self.event.text), _LONGEST_ECHO)
+        return f"{self.event.author.name}: {text}"
+
+    def enqueue(self, spec: JobSpec, branch: Branch | None = None) -> None:
+        """Queue a job, and record the event as handled in the same write."""
+        with self.transaction():
+            self.jobs.enqueue(branch or self.branch(), self.event, spec)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Write all that the block records at once, together with the event's being handled."""
+        branch = self.branch()
+        with branch.log.together():
+            yield
+            self._record_handled(branch)
+
+    # For the intake
+
+    def store_event(self) -> None:
+        """Put a click or a slash command in the log, if there is one. Neither is sent again."""
+        event = self.event
+        if isinstance(event, MessageEvent) or self.event_job or self._branch is None:
             return
-        desk, act = self.desk, self.act
-        edited = act.edited if isinstance(act, MessageEvent) else None
-        blank = isinstance(act, MessageEvent) and not (act.text.strip() or act.attachments)
-        self._obeyed = branch.record(
-            EventHandled(origin=desk.origin(act), edited=edited, blank=blank)
-        )
-        if self._duty:
-            self._duty.settle()
-        if self.here is None:
-            first = desk.quote(act) if isinstance(act, SlashCommandEvent) else None
-            desk.duties.owe(branch, act, OpenThread(title=branch.title or "forkbot", first=first))
+        if isinstance(event, ButtonEvent):
+            spec = HandleEvent(id=event.id, post=event.post, action=event.action)
+        else:
+            spec = HandleEvent(id=event.id, text=event.text)
+        with suppress(Problem):  # on a full disk, Stop must still work
+            self.event_job = self.jobs.record_event(self._branch, event, spec)
+
+    async def finish(self) -> None:
+        """Record the event as handled. A message gets its receipt once that is on disk."""
+        if branch := self._branch:
+            with branch.log.together():
+                self._record_handled(branch)
+            await branch.commit()
+            if isinstance(message := self.event, MessageEvent):
+                mark = partial(self.sender.mark_received, message.place, message.post)
+                self.tasks.spawn(message, mark)
+
+    async def abandon(self) -> None:
+        """End an event that failed or was turned away. A session started for it is deleted."""
+        if self._branch and not (self.thread or self._is_handled()):
+            await discard(self._branch)
+        elif self.event_job:
+            self.jobs.complete(self.event_job)
+
+    def _pages(self, text: Text, *buttons: Button) -> list[Page]:
+        secrets = self._branch.secrets if self._branch else self._operator_secrets
+        return self.sender.pages(secrets, text, *buttons)
+
+    def _is_handled(self) -> bool:
+        """Ask the log, which drops the record again if its write fails."""
+        return self._branch is not None and self._handled_entry in self._branch.log.tree.entries
+
+    def _record_handled(self, branch: Branch) -> None:
+        """Record the event as handled, and queue the opening of a new session's thread."""
+        if self._is_handled():
+            return
+        event = self.event
+        edited = event.edited if isinstance(event, MessageEvent) else None
+        blank = isinstance(event, MessageEvent) and not (event.text.strip() or event.attachments)
+        handled = EventHandled(origin=self.origin, edited=edited, blank=blank)
+        self._handled_entry = branch.record(handled)
+        if self.event_job:
+            self.jobs.complete(self.event_job)
+        if self.thread is None:
+            opening = OpenThread(title=branch.title or "forkbot", first=self.echo())
+            self.jobs.enqueue(branch, event, opening)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from itertools import repeat
 from typing import TypeVar
 
 import anyio
@@ -19,11 +20,12 @@ from bot.chat.platform import (
     RateLimited,
     Urgency,
 )
-from bot.chat.rate_limits import RateLimiter, Scheduler
+from bot.chat.rate_limits import RateLimiter, Scheduler, retry
 from bot.render.page import Button, Page
 from bot.render.posts import as_pages, plain_pages
-from bot.render.text.blocks import Block, Text
+from bot.render.text.blocks import Block, Link, Text, parts_of
 from bot.render.text.paging import paginate
+from bot.secrets import Secrets
 from bot.sessions.entries import new_id
 from bot.telemetry import Meter
 
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _PATIENCE_TO_READ = 30  # seconds
+_PAUSE_TO_READ = 2  # seconds
 _EDIT_HORIZON = 45  # seconds within which every live post should be able to show its end
 _RESULTS = (
     (RateLimited, "rate_limited"),
@@ -98,17 +101,21 @@ class Sender:
     async def read(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A look-up that a person waits for, so it has little patience."""
         with anyio.move_on_after(_PATIENCE_TO_READ):
-            while True:
-                try:
-                    return await attempt()
-                except RateLimited as limited:
-                    await anyio.sleep(limited.seconds)
-                except PlatformUnavailable:
-                    await anyio.sleep(2)
+            return await retry(attempt, repeat(_PAUSE_TO_READ))
         raise TimedOut(f"{self.platform.name.capitalize()} did not answer in time.")
 
-    def pages(self, text: Text, *buttons: Button) -> list[Page]:
-        return plain_pages(text, self.platform.dialect, *buttons)
+    def pages(self, secrets: Secrets, text: Text, *buttons: Button) -> list[Page]:
+        """Return one of forkbot's own messages as pages. This is where its text is masked.
+
+        A link's address is left alone, or a secret that is also a host's name would break it.
+        """
+        masked = tuple(
+            secrets.mask(part)
+            if isinstance(part, str)
+            else Link(secrets.mask(part.title), part.address)
+            for part in parts_of(text)
+        )
+        return plain_pages(masked, self.platform.dialect, *buttons)
 
     def pages_of(self, blocks: list[Block], *buttons: Button) -> list[Page]:
         return as_pages(paginate(blocks, self.platform.dialect), buttons=buttons)

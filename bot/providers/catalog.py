@@ -24,8 +24,7 @@ from bot.providers.auth import (
 )
 from bot.providers.fake import FakeProvider
 from bot.providers.http_provider import HttpProvider, RequestMemory
-from bot.providers.settings import BUILT_IN as BUILT_IN
-from bot.providers.settings import WIRES, ModelSettings, ProviderSettings, fits_a_header
+from bot.providers.settings import BUILT_IN, WIRES, ModelSettings, ProviderSettings, fits_a_header
 from bot.providers.thinking import ThinkingLevel
 from bot.providers.wire import Wire
 from bot.secrets import IssuedTokens, secrets_of_values

@@ -1,7 +1,4 @@
-"""Events and notices fold into a view: all that there is to show of a run.
-
-What every frontend is to the agent.
-"""
+"""The view of a run: all that there is to show of it, folded from its events and notices."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +8,7 @@ from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
 from bot.coding.usage import Cost
+from bot.notices import Cloning, Note, Notice, SettingUp, Summarising, Waiting
 from bot.render.page import Page
 from bot.render.text.blocks import Text
 from bot.workspace.diffs import Size
@@ -33,40 +31,6 @@ class Answered:
     capped: bool = False
     confirmation: tuple[Page, ...] = ()
     """The posts that ask a person to confirm the pull request that the agent proposes."""
-
-
-@dataclass(frozen=True)
-class Cloning:
-    progress: str | None
-    """How far the repository's first fetch is. None once it is over."""
-
-
-@dataclass(frozen=True)
-class SettingUp:
-    output: str | None
-    """The latest lines of the repository's setup. None once it is over."""
-
-
-@dataclass(frozen=True)
-class Waiting:
-    place: int | None
-    """Among the runs that wait for their turn. None once that has come."""
-
-
-@dataclass(frozen=True)
-class Summarising:
-    going_on: bool
-
-
-@dataclass(frozen=True)
-class Note:
-    """A line from forkbot itself, in plain text."""
-
-    text: Text
-
-
-Notice = Answered | Cloning | SettingUp | Waiting | Summarising | Note
-"""What the agent does not know, and so cannot be an event."""
 
 
 @dataclass
@@ -110,7 +74,7 @@ class View:
         texts = (*self.said, self._streamed() or passing)
         return [text for text in texts if text and not text.isspace()]
 
-    def fold(self, item: Event | Notice, now: float) -> None:
+    def fold(self, item: Event | Notice | Answered, now: float) -> None:
         match item:
             case events.AgentStart():
                 self.started = now
@@ -141,15 +105,19 @@ class View:
             case Answered():
                 self.answer = item
             case Cloning():
-                self.cloning = item.progress
+                self.cloning = item.text
             case SettingUp():
-                self.setup = item.output
+                self.setup = item.text
             case Waiting():
                 self.place = item.place
             case Summarising():
                 self.summarising = item.going_on
-            case Note() if item.text not in self.notes:
-                self.notes.append(item.text)
+            case Note():
+                self.add_note(item.text)
+
+    def add_note(self, text: Text) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def _streamed(self) -> str:
         """Asked for after each delta. A string with no other reference grows without a copy."""

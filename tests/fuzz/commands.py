@@ -54,7 +54,7 @@ def _check_command(text: str) -> None:
 
 
 def _check_number(text: str) -> None:
-    number, rest = leading_number(cast(Request, SimpleNamespace(text=text, act=None)))
+    number, rest = leading_number(cast(Request, SimpleNamespace(text=text, event=None)))
     taken = text[: len(text) - len(rest)]
     assert taken + rest == text
     assert number == (int(taken.strip().strip("#:,.")) if taken else None)

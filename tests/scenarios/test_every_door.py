@@ -4,11 +4,10 @@ import asyncio
 import re
 from copy import copy
 from functools import partial
-from pathlib import Path
 
 import pytest
 
-from bot.chat.commands import buttons as clicks
+from bot.chat.commands import buttons
 from bot.chat.commands.table import COMMANDS
 from tests.scenarios.team import bash, one_platform
 from tests.scenarios.test_hosts import FETCH
@@ -72,9 +71,8 @@ LATER_BUTTONS = {  # those that only follow an undo or an adoption
 
 def test_the_tables_have_every_command_and_every_button():
     assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
-    cases = re.findall(r'case (".*"):', Path(clicks.__file__).read_text())
     actions = {action for action, _ in (BUTTONS | LATER_BUTTONS).values()}
-    assert actions == set(re.findall(r"\w+", " ".join(cases)))
+    assert actions == set(buttons.BUTTONS)
 
 
 class Doors:

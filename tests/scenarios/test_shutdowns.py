@@ -14,30 +14,30 @@ WITH_A_COMMAND_THAT_MEETS_THE_SHUTDOWN = """
 from pathlib import Path
 import anyio
 from adapters.cli.entry import main
-from bot.chat.intake import intake
+from bot.chat import intake
 
-async def obey_late(request, obey=intake.obey):
-    if request.act.text.startswith("!"):
+async def handle_late(request, handle=intake.handle_event):
+    if request.event.text.startswith("!"):
         Path("obeying").touch()
-        while not request.desk.closing or request.here.run:
+        while not request.tasks.is_shutting_down or request.thread.run:
             await anyio.sleep(0.01)
-    await obey(request)
+    await handle(request)
 
-intake.obey = obey_late
+intake.handle_event = handle_late
 main()
 """
 WITH_ENDLESS_ERASING = """
 import threading
 from pathlib import Path
 from adapters.cli.entry import main
-from bot.workspace.host import erasing
+from bot.workspace import host
 
 def erase_for_ever(path, *_):
     if path.exists():
         Path("erasing").touch()
         threading.Event().wait()
 
-erasing._erase = erase_for_ever
+host._erase = erase_for_ever
 main()
 """
 

@@ -9,6 +9,7 @@ from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
+from bot.branches.branch import Branches
 from bot.chat.access import Access
 from bot.chat.server import Shutdown, serve
 from bot.forge.github.repository import GitHub
@@ -59,7 +60,7 @@ async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
             Access(frozenset({str(role.id)})),
             GitHub(GitHubSettings(), None, services.http),
         )
-        tasks.start_soon(serve, platform, access, services, github, stop)
+        tasks.start_soon(serve, platform, access, Branches(services), github, stop)
         await anyio.wait_all_tasks_blocked()
 
         await alice.send(channel, f"{platform.client.user.mention} $ echo tea > menu")

@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 import bot
+from bot.chat.commands.buttons import BUTTONS
 from bot.sessions.entries import Entry, Record
 
 STORED = json.loads(Path(__file__).with_name("names.json").read_text())
@@ -59,3 +60,7 @@ def test_records_keep_their_kinds_and_fields():
     classes = record_classes()
     assert sorted(each.kind for each in classes) == sorted(STORED["records"])
     assert {each.kind: names_in(each) for each in classes} == STORED["records"]
+
+
+def test_buttons_keep_their_actions():
+    assert sorted(BUTTONS) == STORED["buttons"]

@@ -26,7 +26,8 @@ from adapters.cli.wiring import configured_platforms
 from adapters.findings import Finding
 from bot.forge.github.settings import repository_name
 from bot.problem import Problem
-from bot.providers.catalog import BUILT_IN, OFFLINE_MODEL, with_built_in
+from bot.providers.catalog import OFFLINE_MODEL, with_built_in
+from bot.providers.settings import BUILT_IN
 from bot.secrets import secrets_in
 from bot.workspace.git.remote import public_url
 

@@ -14,10 +14,9 @@ from bot.branches.compaction import context_tokens
 from bot.branches.model import model_name, thinking_level
 from bot.branches.records import Spent
 from bot.branches.titles import retitle
-from bot.chat.context import ChatContext
 from bot.chat.export import export_branch
 from bot.chat.job_records import PostExport
-from bot.chat.jobs import Job
+from bot.chat.jobs import Done, Job
 from bot.chat.records import ThreadBound, address
 from bot.chat.request import Request
 from bot.chat.thread import Thread
@@ -29,7 +28,7 @@ from bot.render.replies import Find, Spending, Status, find_blocks, status_text
 
 
 async def status(request: Request) -> None:
-    thread = request.thread
+    thread = request.require_thread()
     branch, tree = thread.branch, thread.branch.log.tree
     base, model, window = branch.base, model_name(branch), None
     with suppress(Problem):  # its provider or its key may be gone
@@ -46,20 +45,22 @@ async def status(request: Request) -> None:
         thread=_summed(branch.own(Spent).values()),
         session=_summed(tree.everything.records(Spent).values()),
         branches=len(tree.heads),
-        asker=request.act.author.name,
-        today=branch.services.ledger.spent_by(request.act.author.id),
+        asker=request.event.author.name,
+        today=branch.services.ledger.spent_by(request.event.author.id),
         budget=branch.services.limits.person_daily_dollars,
     )
     request.reply(status_text(report))
 
 
 async def name(request: Request) -> None:
-    desk, thread = request.desk, request.thread
+    thread = request.require_thread()
     if not request.text:
         raise Problem(f"This thread is “{thread.branch.title}”. Rename it with `!name TITLE`.")
     retitle(thread.branch, request.text)
-    request.reply(f"{request.act.author.name} named this thread “{thread.branch.title}”.")
-    desk.later(request.act, partial(desk.outbox.rename, thread.place, thread.branch.title))
+    request.reply(f"{request.event.author.name} named this thread “{thread.branch.title}”.")
+    request.tasks.spawn(
+        request.event, partial(request.sender.rename, thread.place, thread.branch.title)
+    )
 
 
 def _summed(spent: Collection[Spent]) -> Spending:
@@ -74,37 +75,42 @@ _LONGEST = 200  # characters
 async def search(request: Request) -> None:
     if not request.text or len(request.text) > _LONGEST:
         raise Problem("Write it as `!search WORDS`, with a few words that one message has.")
-    desk, here = request.desk, request.act.place
-    channel = address(desk.platform.name, here.channel, "")
-    hits = await desk.services.store.index.search(request.text, ThreadBound, channel, _CANDIDATES)
+    here = request.event.place
+    channel = address(request.platform.name, here.channel, "")
+    hits = await request.branches.index.search(request.text, ThreadBound, channel, _CANDIDATES)
     finds: list[Find] = []
     for hit in hits:
         place = hit.record.place
-        if place == here or not await desk.outbox.read(partial(desk.platform.is_private, place)):
-            finds.append(Find(hit.title, hit.updated, hit.excerpt, desk.platform.link(place)))
+        if place == here or not await request.sender.read(
+            partial(request.platform.is_private, place)
+        ):
+            finds.append(Find(hit.title, hit.updated, hit.excerpt, request.platform.link(place)))
         if len(finds) > _SHOWN:
             break
-    blocks = find_blocks(finds[:_SHOWN], desk.services.secrets.mask, more=len(finds) > _SHOWN)
-    request.show(desk.outbox.pages_of(blocks))
+    blocks = find_blocks(
+        finds[:_SHOWN], request.branches.services.secrets.mask, more=len(finds) > _SHOWN
+    )
+    request.reply_with_pages(request.sender.pages_of(blocks))
 
 
 _LARGEST_UPLOAD = 8 << 20
 
 
 async def export(request: Request) -> None:
-    branch = request.thread.branch
+    branch = request.require_thread().branch
     try:
         form = Format(request.text.lower() or Format.HTML)
     except ValueError:
         raise Problem(f"`!export` takes one of these formats: {naming([*Format])}.") from None
-    request.owe(PostExport(format=form), branch)
+    request.enqueue(PostExport(format=form), branch)
 
 
-async def post_export(desk: ChatContext, thread: Thread, duty: Job[PostExport]) -> None:
+async def post_export(thread: Thread, job: Job[PostExport]) -> Done:
     with suppress(Problem):  # the export then says that the latest answer has no diff
         await files.save_answer(thread.branch)
-    made = await export_branch(thread.branch, duty.job.format, _LARGEST_UPLOAD)
+    made = await export_branch(thread.branch, job.spec.format, _LARGEST_UPLOAD)
     if made.notes:
-        pages = desk.outbox.pages("\n".join(made.notes))
-        await desk.outbox.post_all(thread.place, pages, duty.id, duty.tried)
-    await desk.outbox.upload(thread.place, made.name, made.data, duty.id, duty.tried)
+        pages = thread.pages("\n".join(made.notes))
+        await thread.sender.post_all(thread.place, pages, job.id, job.tried)
+    await thread.sender.upload(thread.place, made.name, made.data, job.id, job.tried)
+    return Done()

@@ -8,11 +8,9 @@ from bot.branches.branch import Branch
 from bot.branches.history import number_before, source_tree
 from bot.branches.records import Accepted, Unfollowed, Withdrawn
 from bot.chat.commands.tree import only_number
-from bot.chat.context import ChatContext
 from bot.chat.events import ButtonEvent
 from bot.chat.job_records import PostDiff, PushCommits, RunPrompt
-from bot.chat.jobs import Job
-from bot.chat.prompt_context import accepted
+from bot.chat.jobs import Done, Job
 from bot.chat.proposals import REPLACE
 from bot.chat.pull_requests import is_as_at, require_unpushed
 from bot.chat.records import Fixable, Proposed
@@ -30,26 +28,27 @@ async def diff(request: Request) -> None:
 
 async def show_diff(request: Request, number: int | None) -> None:
     """What one answer changed or, without a number, all since the start."""
-    branch = request.thread.branch
+    branch = request.require_thread().branch
     old, new = (
         (0, branch.latest_number) if number is None else (number_before(branch, number), number)
     )
     trees = await source_tree(branch, old), await source_tree(branch, new)
-    request.owe(PostDiff(numbers=(old, new), trees=trees))
+    request.enqueue(PostDiff(numbers=(old, new), trees=trees))
 
 
-async def post_diff(desk: ChatContext, thread: Thread, duty: Job[PostDiff]) -> None:
-    secrets, (old, new) = thread.branch.secrets, duty.job.numbers
+async def post_diff(thread: Thread, job: Job[PostDiff]) -> Done:
+    secrets, (old, new) = thread.branch.secrets, job.spec.numbers
     changes = Changes(files.workspace_of(thread.branch).folders)
-    found = await changes.diff(*duty.job.trees, secrets.values)
+    found = await changes.diff(*job.spec.trees, secrets.values)
     blocks = diff_blocks(found, old, new, secrets.mask)
     if found.has_secret:
         blocks += parse_plain("A changed file holds a secret, so there is no patch.")
-    await desk.outbox.post_all(thread.place, desk.outbox.pages_of(blocks), duty.id, duty.tried)
+    await thread.sender.post_all(thread.place, thread.sender.pages_of(blocks), job.id, job.tried)
     if found.patch and not found.has_secret:
-        await desk.outbox.upload(
-            thread.place, f"answers-{old}-to-{new}.patch", found.patch, duty.id, duty.tried
+        await thread.sender.upload(
+            thread.place, f"answers-{old}-to-{new}.patch", found.patch, job.id, job.tried
         )
+    return Done()
 
 
 _FIX_RULES = "Do not commit or push: that is done for you once you have answered."
@@ -57,14 +56,16 @@ _FIX_RULES = "Do not commit or push: that is done for you once you have answered
 
 async def pull_request(request: Request) -> None:
     _require_pushable(request)
-    title = request.thread.branch.secrets.mask(" ".join(request.text.split()))
-    request.owe(PushCommits(answer=request.thread.branch.latest_answer, title=title or None))
+    title = " ".join(request.text.split())
+    request.enqueue(
+        PushCommits(answer=request.require_thread().branch.latest_answer, title=title or None)
+    )
 
 
-def from_answer(request: Request, subject: str) -> None:
+async def push_answer(request: Request, click: ButtonEvent, subject: str) -> None:
     """Push an answer's files. `subject` is its entry, and then any proposal's, after a colon."""
     _require_pushable(request)
-    branch, (answer, *rest) = request.thread.branch, subject.split(":")
+    branch, (answer, *rest) = request.require_thread().branch, subject.split(":")
     proposal = rest[0] if rest else None
     if proposal and proposal not in branch.own(Proposed):
         raise Problem("That proposal is not this thread's.")
@@ -73,35 +74,37 @@ def from_answer(request: Request, subject: str) -> None:
             "The files have changed since that answer. `!pr` takes them as they are now. "
             "For that answer's, fork it first."
         )
-    request.owe(
+    request.enqueue(
         PushCommits(answer=branch.latest_answer, proposal=proposal, replaces=REPLACE in rest)
     )
 
 
-def confirm(request: Request, entry: str) -> None:
+async def confirm_push(request: Request, click: ButtonEvent, entry: str) -> None:
     _require_pushable(request)
-    require_unpushed(request.thread.branch, entry)
-    request.owe(PushCommits(confirmed=entry))
+    require_unpushed(request.require_thread().branch, entry)
+    request.enqueue(PushCommits(confirmed=entry))
 
 
 async def fix(request: Request, click: ButtonEvent, entry: str) -> None:
     """Hands a failed check or a review to the agent, and pushes what it makes of that."""
-    desk, thread, branch = request.desk, request.thread, request.thread.branch
+    thread, branch = request.require_thread(), request.require_thread().branch
     request.require_maintainer("have a fix pushed")
     fixable, origin = branch.own(Fixable).get(entry), f"fix:{entry}"
-    if fixable is None or await desk.services.store.index.locate(Accepted, origin):
+    if fixable is None or await request.branches.index.locate(Accepted, origin):
         raise Problem("I have been given that already. Write here to go on, then `!pr`.")
     if any(each.pull == fixable.pull for each in branch.own(Unfollowed).values()):
         raise Problem("That pull request is over.")
-    desk.require_budget(click)
-    said = accepted(desk, click, f"{fixable.task} {_FIX_RULES}")
+    request.require_budget()
+    said = request.as_accepted(f"{fixable.task} {_FIX_RULES}")
     when = "once this run has ended" if thread.in_mid_run else "now"
-    with request.concluding():
+    with request.transaction():
         quotes = tuple(_quote_as_requested(branch, key) for key in fixable.quotes)
         prompt = branch.accept(said.model_copy(update={"origin": origin}))
-        thread.meet(click.author, addressed=True)
+        thread.add_participant(click.author, addressed=True)
         request.reply(f"{click.author.name} asked me to fix that and push. I start {when}.")
-        request.owe(RunPrompt(prompt=prompt, queued=True, background=quotes, fixes=fixable.number))
+        request.enqueue(
+            RunPrompt(prompt=prompt, queued=True, background=quotes, fixes=fixable.number)
+        )
 
 
 def _quote_as_requested(branch: Branch, entry: str) -> str:
@@ -113,9 +116,9 @@ def _quote_as_requested(branch: Branch, entry: str) -> str:
 
 
 def _require_pushable(request: Request) -> None:
-    thread = request.thread
+    thread = request.require_thread()
     request.require_maintainer("push")
     if thread.in_mid_run:
         raise Problem("This thread is in mid-run. Wait for its answer, or `!stop` it, then push.")
-    if thread.pushes:
+    if thread.is_busy_with(PushCommits):
         raise Problem("I am already pushing this thread's work.")

@@ -5,7 +5,6 @@ Commands about what the model knows of the project.
 
 from dataclasses import asdict
 
-from bot.agent.signal import CancelSignal
 from bot.branches import instructions as reloading
 from bot.branches import instructions as skills
 from bot.branches.compaction import compact_now
@@ -14,9 +13,8 @@ from bot.branches.model import check_model, model_name, on_offer, thinking_level
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
-from bot.chat.context import ChatContext
 from bot.chat.job_records import CompactConversation, ReloadInstructions
-from bot.chat.jobs import Job
+from bot.chat.jobs import Deferred, Done, Job, JobResult
 from bot.chat.prompts import Options, split_options, which_repo
 from bot.chat.request import Request
 from bot.chat.thread import Thread
@@ -31,24 +29,24 @@ _LONGEST_NAME = 200
 
 
 async def model(request: Request) -> None:
-    services, name = request.desk.services, request.text.strip("`").removeprefix("model:")
+    services, name = request.branches.services, request.text.strip("`").removeprefix("model:")
     if not name:
-        current = model_name(request.here.branch) if request.here else services.models.default
-        how = "Switch with `!model NAME`" if request.here else "Start a prompt with `model:NAME`"
+        current = model_name(request.thread.branch) if request.thread else services.models.default
+        how = "Switch with `!model NAME`" if request.thread else "Start a prompt with `model:NAME`"
         limited = "The choices are" if services.choices.allowed else "For example"
         request.reply(f"The model is `{current}`. {how}. {limited}: {naming(on_offer(services))}.")
         return
-    if request.here is None:
+    if request.thread is None:
         raise Problem("That works inside one of my threads. To start one, use `model:NAME PROMPT`.")
     if len(name.split()) > 1 or len(name) > _LONGEST_NAME or services.secrets.mask(name) != name:
         raise Problem("Write it as `!model PROVIDER/MODEL`, and your prompt in the next message.")
     check_model(services, name)
-    request.thread.branch.use_model(name)
+    request.require_thread().branch.use_model(name)
     _announce(request, f"switched to `{name}`")
 
 
 async def thinking(request: Request) -> None:
-    branch, level = request.thread.branch, request.text.strip("`").lower()
+    branch, level = request.require_thread().branch, request.text.strip("`").lower()
     levels = naming(THINKING_LEVELS)
     if not level:
         request.reply(f"Thinking is `{thinking_level(branch)}`. The levels are {levels}.")
@@ -60,38 +58,36 @@ async def thinking(request: Request) -> None:
 
 
 def _announce(request: Request, change: str) -> None:
-    when = ", from the next run on" if request.thread.run else ""
-    request.reply(f"{request.act.author.name} {change}{when}.")
+    when = ", from the next run on" if request.require_thread().run else ""
+    request.reply(f"{request.event.author.name} {change}{when}.")
 
 
 async def compact(request: Request) -> None:
-    thread = request.thread
-    if thread.compacting:
+    thread = request.require_thread()
+    if thread.is_busy_with(CompactConversation):
         raise Problem("A summary is already on its way.")
     if not thread.branch.base:
         raise Problem("There is nothing to summarise yet.")
-    request.desk.require_budget(request.act)
+    request.require_budget()
     when = " once this run has ended" if thread.in_mid_run else ""
-    with request.concluding():
+    with request.transaction():
         request.reply(f"I will summarise the older turns{when}.")
-        request.owe(CompactConversation(focus=request.thread.branch.secrets.mask(request.text)))
+        request.enqueue(CompactConversation(focus=request.text))
 
 
-async def do_compact(
-    desk: ChatContext, thread: Thread, duty: Job[CompactConversation], signal: CancelSignal
-) -> None:
-    asker = duty.act.author
+async def compact_conversation(thread: Thread, job: Job[CompactConversation]) -> JobResult:
+    """Summarise the older turns between runs, and report how that went."""
+    person = job.requester.person
+    with job.signal.scope():  # a run that a restart goes on with waits for the same, and is first
+        await thread.wait_until_current()
     try:
-        before, after = await compact_now(thread.branch, signal, duty.job.focus, asker.id)
-        report = (
-            f"{asker.name} had the older turns summarised: from about {tokens(before)} tokens to "
-            f"{tokens(after)}. A fork of any answer so far still sees them in full."
-        )
-    except Problem as problem:  # all have heard the promise
-        report = desk.services.secrets.mask(str(problem))
-    finally:
-        thread.compacting = None
-    desk.report(duty, report)
+        before, after = await compact_now(thread.branch, job.signal, job.spec.focus, person.id)
+    except Problem as problem:  # the summary was announced in the thread, so its failure is too
+        return Deferred() if job.signal.is_pause else Done(str(problem))
+    return Done(
+        f"{person.name} had the older turns summarised: from about {tokens(before)} tokens to "
+        f"{tokens(after)}. A fork of any answer so far still sees them in full."
+    )
 
 
 async def skill(request: Request) -> None:
@@ -101,8 +97,8 @@ async def skill(request: Request) -> None:
         request.reply(skill_list(knowledge))
         return
     chosen = skills.named(knowledge, name)
-    if request.here:
-        chosen = await skills.with_body(request.here.branch, chosen)
+    if request.thread:
+        chosen = await skills.with_body(request.thread.branch, chosen)
     task = f"Use the skill {chosen.name}. {text}".strip()
     prompts.require_room(request, task)
     preface = Accepted(speaker=None, text=invoked(chosen, text), background=True)
@@ -110,23 +106,27 @@ async def skill(request: Request) -> None:
 
 
 async def reload(request: Request) -> None:
-    thread = request.thread
-    with request.concluding():
+    thread = request.require_thread()
+    with request.transaction():
         if thread.in_mid_run:
             request.reply("I will reload the instructions and skills once this run has ended.")
-        request.owe(ReloadInstructions())
+        request.enqueue(ReloadInstructions())
 
 
-async def do_reload(desk: ChatContext, thread: Thread, duty: Job[ReloadInstructions]) -> None:
-    thread.stage.watcher = duty.act
-    found = await reloading.reload(thread.branch)
-    name = duty.act.author.name
-    desk.report(duty, reload_report(name, found.changes, found.folders, found.faults))
+async def reload_instructions(thread: Thread, job: Job[ReloadInstructions]) -> JobResult:
+    """Read the instructions and skills again between runs, and report what has changed."""
+    with job.signal.scope():
+        await thread.wait_until_current()
+        thread.last_requester = job.event
+        found = await reloading.reload(thread.branch)
+        name = job.requester.person.name
+        return Done(reload_report(name, found.changes, found.folders, found.faults))
+    return Deferred()
 
 
 def _arguments(request: Request) -> tuple[Options, str, str]:
     """In a first prompt, options may come before the skill's name or after it."""
-    may_choose = not (request.here and request.here.branch.under_way)
+    may_choose = not (request.thread and request.thread.branch.under_way)
     before, rest = split_options(request.text) if may_choose else (Options(), request.text)
     name, text = [*rest.split(maxsplit=1), "", ""][:2]
     after, text = split_options(text) if may_choose else (Options(), text)
@@ -139,12 +139,12 @@ def _given(options: Options) -> dict[str, str]:
 
 async def _knowledge(request: Request, options: Options) -> ProjectContext:
     """Makes no session, so that a mere list or a mistyped name leaves nothing behind."""
-    services, here = request.desk.services, request.here
+    services, here = request.branches.services, request.thread
     if here and here.branch.base:
         return known(here.branch)
     target = here.branch.target if here else Target()
-    wanted, repo = pick_repo(services.repos, request.act, target, options.repo)
+    wanted, repo = pick_repo(services.repos, request.event, target, options.repo)
     if repo is None:
-        choices = naming([f"repo:{name}" for name in usable_repos(services.repos, request.act)])
+        choices = naming([f"repo:{name}" for name in usable_repos(services.repos, request.event)])
         raise Problem(f"{which_repo(wanted)} Ask again with one of {choices} after `!skill`.")
     return await skills.before_a_run(services, repo, options.branch or target.ref)

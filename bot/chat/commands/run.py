@@ -23,11 +23,11 @@ from bot.branches.secrets import check_before_masking
 from bot.branches.session_start import StaleStart
 from bot.branches.user_message import title_of
 from bot.chat import prompts
-from bot.chat.events import ButtonEvent, SlashCommandEvent
+from bot.chat.events import ButtonEvent
 from bot.chat.host_questions import allow_button, deny_button
-from bot.chat.job_records import OpenThread, PostAnswer, RunPrompt, RunRace, RunShell
+from bot.chat.job_records import OpenThread, PostAnswer, PushCommits, RunPrompt, RunRace, RunShell
 from bot.chat.jobs import unfinished_jobs
-from bot.chat.prompt_context import accepted, store_background
+from bot.chat.prompt_context import store_background
 from bot.chat.prompts import Options, split_options
 from bot.chat.records import HostQuestion, Muted
 from bot.chat.request import Request
@@ -42,43 +42,47 @@ _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "�
 
 
 async def stop(request: Request) -> None:
-    thread, person = request.thread, request.act.author
+    thread, person = request.require_thread(), request.event.author
     request.require_owner(thread, "stop it")
-    note, run, has_post = f"Stopped by {person.name}.", thread.run, thread.race or thread.pushes
-    with request.concluding():
+    note, run, has_post = (
+        f"Stopped by {person.name}.",
+        thread.run,
+        thread.is_busy_with(RunRace, PushCommits),
+    )
+    with request.transaction():
         stopped = thread.stop(note)
-        leftovers = [] if run else thread.agenda.waiting.leftovers()  # a run's post has them
+        leftovers = [] if run else thread.queue.describe_leftovers()  # a run's post has them
         if leftovers or not (run or has_post):
             request.reply(" ".join([note if stopped else "Nothing is running.", *leftovers]))
 
 
 async def aside(request: Request) -> None:
-    await store_background(request.desk, request.thread.branch, request.act, request.text)
+    await store_background(request, request.require_thread().branch, request.text)
 
 
 async def queue(request: Request) -> None:
     if not request.text:
         raise Problem("Write it as `!queue TEXT`. That runs once this run has ended.")
-    if request.here and request.here.race:
+    if request.thread and request.thread.is_busy_with(RunRace):
         raise Problem("A race has no one end to go on from. Adopt or open a racer, then ask.")
-    await prompts.take(request, request.text, queued=True)
+    await prompts.handle_prompt(request, request.text, queued=True)
 
 
-def go_on(request: Request, click: ButtonEvent, answer: str) -> None:
+async def continue_run(request: Request, click: ButtonEvent, answer: str) -> None:
     """The Continue button: a new run, with a new allowance."""
-    thread, branch = request.thread, request.thread.branch
+    thread, branch = request.require_thread(), request.require_thread().branch
     by_shell = shell_runs(branch)
     by_model = [key for key, each in branch.answers.items() if each.run not in by_shell]
     if thread.in_mid_run or by_model[-1:] != [answer]:
         raise Problem("This thread has already gone on from there.")
-    request.desk.require_budget(click)
-    with request.concluding():
-        said = accepted(request.desk, click, "Go on with what you were doing.")
-        request.owe(RunPrompt(prompt=branch.accept(said)))
+    request.require_budget()
+    with request.transaction():
+        said = request.as_accepted("Go on with what you were doing.")
+        request.enqueue(RunPrompt(prompt=branch.accept(said)))
 
 
 async def shell(request: Request) -> None:
-    desk, act, here = request.desk, request.act, request.here
+    here = request.thread
     request.require_maintainer("use `!sh`")
     has_clone = here and here.branch.base
     options, text = (Options(), request.text) if has_clone else split_options(request.text)
@@ -86,7 +90,7 @@ async def shell(request: Request) -> None:
         raise Problem("Write it as `!sh COMMAND`, such as `!sh git status`.")
     prompts.require_room(request, command)
     branch = request.branch()
-    prompt = await prompts.gather(desk, branch, act, options, "")
+    prompt = await prompts.gather(request, branch, options, "")
     if prompt.question:
         raise Problem(f"{prompt.question} Name one after `!sh`, as `repo:NAME`.")
     await check_before_masking(branch, command)
@@ -95,16 +99,16 @@ async def shell(request: Request) -> None:
             "That command holds a secret, which I would have to store, so I did not run it. "
             "If the repository's `env` lists its variable, write `$NAME` instead."
         )
-    with request.concluding():
+    with request.transaction():
         branch.use_model(options.model)
-        prompt.heard.accept_background(branch)
+        prompt.context.accept_background(branch)
         if not branch.title:
             branch.name_after(f"$ {command}")
-        echo = [desk.quote(act)] if here and isinstance(act, SlashCommandEvent) else []
-        if lines := [*echo, *prompt.heard.notes]:
+        echo = request.echo() if here else None
+        if lines := [*filter(None, [echo]), *prompt.context.notes]:
             request.reply("\n".join(lines))
-        said = prompt.heard.said.model_copy(update={"text": command, "lead": "!sh "})
-        request.owe(RunShell(said=said))
+        said = prompt.context.said.model_copy(update={"text": command, "lead": "!sh "})
+        request.enqueue(RunShell(said=said))
 
 
 def shell_command(text: str) -> str:
@@ -115,13 +119,13 @@ def shell_command(text: str) -> str:
 
 
 async def mute(request: Request) -> None:
-    request.thread.branch.record(Muted(on=True))
+    request.require_thread().branch.record(Muted(on=True))
     request.reply("In this thread I now answer only mentions. `!unmute` changes that.")
 
 
 async def unmute(request: Request) -> None:
-    request.thread.branch.record(Muted(on=False))
-    request.thread.meet(request.act.author, addressed=True)
+    request.require_thread().branch.record(Muted(on=False))
+    request.require_thread().add_participant(request.event.author, addressed=True)
     request.reply("Whoever has addressed me in this thread needs no mention now.")
 
 
@@ -133,8 +137,8 @@ _WORDS = {
 }
 
 
-async def decide(request: Request, click: ButtonEvent, entry: str, choice: Choice) -> None:
-    desk, thread, branch = request.desk, request.thread, request.thread.branch
+async def decide_on_hosts(request: Request, click: ButtonEvent, entry: str, choice: Choice) -> None:
+    thread, branch = request.require_thread(), request.require_thread().branch
     request.require_maintainer("decide on a host")
     question, base = branch.own(HostQuestion).get(entry), branch.base
     if question is None or base is None:
@@ -152,23 +156,22 @@ async def decide(request: Request, click: ButtonEvent, entry: str, choice: Choic
             f"{click.author.name} cannot allow {naming(private)}: a private address stays refused.",
             how_to_list(branch, private),
         ]
-    said = accepted(desk, click, " ".join(words + ["Go on."] * goes_on), background=not goes_on)
-    with request.concluding():
+    said = request.as_accepted(" ".join(words + ["Go on."] * goes_on), background=not goes_on)
+    with request.transaction():
         # For a private host too, so that the next try gets the true reason and no new question.
         for host in question.hosts:
             branch.record(Grant(host=host, repository=base.url, verdict=choice, by=click.author.id))
-        for racer in thread.race.racers if thread.race else ():
-            racer.hear(question.hosts, said)
+        for racer in thread.racers:
+            racer.apply_host_decision(question.hosts, said)
         if goes_on:
             files.workspace_of(branch).allowed(decided)
-        if not (question.for_race and thread.stage.hosts.wanted_here.isdisjoint(question.hosts)):
+        if not (question.for_race and thread.hosts.wanted_here.isdisjoint(question.hosts)):
             prompt = branch.accept(said)
             if goes_on:
-                request.owe(RunPrompt(prompt=prompt))
+                request.enqueue(RunPrompt(prompt=prompt))
 
     second_thoughts = allow_button(entry) if denied else deny_button(entry, "Revoke")
-    [page, *_] = desk.outbox.pages(" ".join(decision), second_thoughts)
-    desk.later(click, partial(desk.outbox.edit, thread.place, click.post, page))
+    request.replace_clicked_post(click, " ".join(decision), second_thoughts)
 
 
 async def _private_among(hosts: Sequence[str]) -> list[str]:
@@ -182,55 +185,58 @@ _USAGE = "Write it as `!race MODEL MODEL -- PROMPT`, with each model as `PROVIDE
 
 
 async def race(request: Request) -> None:
-    desk, thread = request.desk, request.here
+    thread = request.thread
     request.require_maintainer("start a race")
     names, *rest = _SEPARATOR.split(request.text, maxsplit=1)
     options, task = split_options("".join(rest).strip())
     if not task or options.model:
         raise Problem(_USAGE)
     models = names.replace(",", " ").split()
-    check_field(desk.services, models)
-    if thread and (thread.in_mid_run or thread.race):
+    check_field(request.branches.services, models)
+    if thread and (thread.in_mid_run or thread.is_busy_with(RunRace)):
         raise Problem("Something is running here. Wait for it, or `!stop` it, then race.")
     prompts.require_room(request, task)
-    desk.require_budget(request.act)
+    request.require_budget()
 
     parent = request.branch()
-    unheard = not parent.base and not (thread and thread.stage.watcher)
-    prompt = await prompts.gather(desk, parent, request.act, options, task)
+    unheard = not parent.base and not (thread and thread.last_requester)
+    prompt = await prompts.gather(request, parent, options, task)
     if prompt.question:
         hint = "" if parent.base else " Name one first after the `--`, as `repo:NAME`."
         raise Problem(f"{prompt.question}{hint}")
-    prompt.heard.accept_discussion(parent)
+    prompt.context.accept_discussion(parent)
     point = await starting_line(parent)
-    with request.concluding():
+    with request.transaction():
         if thread is None:
             parent.name_after(f"Race: {task}")
-        prompt.heard.accept_background(parent)
-        racers = line_up(parent, point, models, prompt.heard.said)
+        prompt.context.accept_background(parent)
+        racers = line_up(parent, point, models, prompt.context.said)
         faults = naming_faults(at_start(parent).faults if unheard else ())
         stale = [each.note for each in parent.own(StaleStart).values()] if unheard else []
-        if notes := [*prompt.heard.notes, *stale, *faults]:
+        if notes := [*prompt.context.notes, *stale, *faults]:
             request.reply("\n".join(notes))
-        request.owe(RunRace(racers=tuple(racer.name for racer in racers)))
+        request.enqueue(RunRace(racers=tuple(racer.name for racer in racers)))
 
 
 def open_racer(request: Request, racer: Branch, answer: str) -> None:
-    desk, act, parent = request.desk, request.act, request.thread
+    event, parent = request.event, request.require_thread()
     if opened := request.threads.of(racer):
-        link = Link(racer.title, desk.platform.link(opened.place))
-        desk.later(act, partial(desk.reply_ephemeral, act, ("That racer has a thread: ", link)))
+        link = Link(racer.title, request.platform.link(opened.place))
+        request.tasks.spawn(
+            event,
+            partial(request.tasks.reply_ephemeral, event, ("That racer has a thread: ", link)),
+        )
         return
     if unfinished_jobs(racer):
         raise Problem("That racer's thread is on its way.")
     checks = racer.own(Checked).values()
     notes = tuple("The check passed." if each.passed else "The check failed." for each in checks)
-    source = Link(parent.branch.title, desk.platform.link(parent.place))
+    source = Link(parent.branch.title, request.platform.link(parent.place))
     opening = OpenThread(
         title=title_of(f"{racer.model}: {racer.title}"),
         first=(f"Racer `{racer.model}` from ", source, f"\n“{racer.title}”"),
-        parent_note=f"{act.author.name} opened `{racer.model}`",
+        parent_note=f"{event.author.name} opened `{racer.model}`",
     )
-    with request.concluding():
-        request.owe(opening, racer)
-        request.owe(PostAnswer(answer=answer, notes=notes), racer)
+    with request.transaction():
+        request.enqueue(opening, racer)
+        request.enqueue(PostAnswer(answer=answer, notes=notes), racer)

@@ -5,11 +5,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from bot.chat.commands import about, code, model, run, tree
-from bot.chat.commands import about as export
-from bot.chat.commands import about as search
-from bot.chat.commands import code as pull
-from bot.chat.commands import model as knowledge
-from bot.chat.commands import run as race
 from bot.chat.request import Request
 
 
@@ -18,7 +13,7 @@ class Command:
     name: str
     arguments: str
     summary: str
-    obey: Callable[[Request], Awaitable[None]]
+    handle: Callable[[Request], Awaitable[None]]
 
     @property
     def usage(self) -> str:
@@ -29,9 +24,9 @@ async def _help(request: Request) -> None:
     everything = request.text.lower() == "all"
     shown = COMMANDS if everything else COMMANDS[:_ESSENTIAL]
     lines = [
-        f"{request.desk.platform.start_hint} Each thread gets its own clone. "
+        f"{request.platform.start_hint} Each thread gets its own clone. "
         "Write in the thread to go on, or to steer me while I work.",
-        request.desk.platform.fork_hint,
+        request.platform.fork_hint,
         "A first prompt may begin with `repo:NAME`, `branch:REF`, `pr:NUMBER` and `model:NAME`.",
         "",
         *(f"`{row.usage}` {row.summary}" for row in shown),
@@ -42,11 +37,11 @@ async def _help(request: Request) -> None:
 
 COMMANDS = (
     Command("stop", "", "Stop the run. Waiting messages go with the next prompt.", run.stop),
-    Command("fork", "[N] [PROMPT]", "Open a thread from answer N, files included.", tree.fork_tree),
+    Command("fork", "[N] [PROMPT]", "Open a thread from answer N, files included.", tree.fork),
     Command("undo", "[N]", "Go back one answer, or to answer N, files included.", tree.undo),
     Command("diff", "[N]", "Show all changes so far, or those of answer N.", code.diff),
-    Command("pr", "[TITLE]", "Push, and open or update a pull request.", pull.pull_request),
-    Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", race.race),
+    Command("pr", "[TITLE]", "Push, and open or update a pull request.", code.pull_request),
+    Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", run.race),
     Command("redo", "", "Take back an undo, until the next run.", tree.redo),
     Command("adopt", "", "In a fork: merge its changes into its parent.", tree.adopt),
     Command("tree", "", "Show this session's threads and racers.", tree.tree),
@@ -54,15 +49,15 @@ COMMANDS = (
     Command("thinking", "[LEVEL]", "Show or set how hard the model thinks.", model.thinking),
     Command("compact", "[TEXT]", "Summarise older turns, minding what TEXT says.", model.compact),
     Command("status", "", "Show the model, the context, tokens and cost.", about.status),
-    Command("skill", "[NAME] [TEXT]", "List the skills, or run one.", knowledge.skill),
-    Command("reload", "", "Tell the model how instructions and skills changed.", knowledge.reload),
+    Command("skill", "[NAME] [TEXT]", "List the skills, or run one.", model.skill),
+    Command("reload", "", "Tell the model how instructions and skills changed.", model.reload),
     Command("queue", "TEXT", "Run this after the present run, not within it.", run.queue),
     Command("sh", "COMMAND", "Run a command in the sandbox, with no model.", run.shell),
     Command("mute", "", "Answer only mentions in this thread.", run.mute),
     Command("unmute", "", "Need no mention from those who have addressed me.", run.unmute),
     Command("name", "TITLE", "Give this thread a title.", about.name),
-    Command("search", "WORDS", "Find my threads in this channel.", search.search),
-    Command("export", "[FORMAT]", "Get this thread: html, markdown, patch or tau.", export.export),
+    Command("search", "WORDS", "Find my threads in this channel.", about.search),
+    Command("export", "[FORMAT]", "Get this thread: html, markdown, patch or tau.", about.export),
     Command("aside", "TEXT", "Say something here without starting a run.", run.aside),
     Command("help", "[all]", "Show the commands.", _help),
 )

@@ -186,7 +186,7 @@ class Chapter:
     costs: tuple[Cost, ...]
     check: Step | None
     """The result of the check, if the branch ran one as a racer."""
-    passages: tuple[Passage, ...]
+    runs: tuple[Passage, ...]
 
 
 @dataclass(frozen=True)
@@ -199,19 +199,19 @@ class Account:
     """The git branch and the commit that the session started on."""
     began: datetime
     usage: Usage
-    chapters: tuple[Chapter, ...]
+    branches: tuple[Chapter, ...]
     """A parent comes before its forks."""
     shortened: str | None = None
     """What was left out to make the export fit an upload."""
 
     @property
     def title(self) -> str:
-        return self.chapters[0].title
+        return self.branches[0].title
 
     @property
     def facts(self) -> dict[str, str]:
         """The facts for the top of the export, by their labels."""
-        costs = [cost for branch in self.chapters for cost in branch.costs]
+        costs = [cost for branch in self.branches for cost in branch.costs]
         read, written = tokens(self.usage.input_tokens), tokens(self.usage.output_tokens)
         facts = {
             "Repository": self.repo,
@@ -223,10 +223,10 @@ class Account:
         return {name: value for name, value in facts.items() if value}
 
     def forks_of(self, name: str) -> list[Chapter]:
-        return [each for each in self.chapters if each.origin and each.origin.parent == name]
+        return [each for each in self.branches if each.origin and each.origin.parent == name]
 
     def forks_at(self, answer: str) -> list[Chapter]:
-        return [each for each in self.chapters if each.origin and each.origin.answer == answer]
+        return [each for each in self.branches if each.origin and each.origin.answer == answer]
 
 
 def format_time(time: datetime) -> str:
@@ -370,20 +370,20 @@ def _rewrite_json(value: JsonValue, rewrite: Rewrite) -> JsonValue:
 def versions(document: Account) -> Iterator[Account]:
     """Yield the whole document and then ever shorter versions, for an upload that has to fit."""
     yield document
-    whole = document.chapters
+    whole = document.branches
     for limit in TEXT_LIMITS:
         branches = tuple(
-            replace(branch, passages=tuple(_shorten_run(each, limit) for each in branch.passages))
+            replace(branch, runs=tuple(_shorten_run(each, limit) for each in branch.runs))
             for branch in whole
         )
         omitted = f"images are left out, and tool calls and diffs are cut at {limit:,} characters"
-        document = replace(document, chapters=branches, shortened=omitted)
+        document = replace(document, branches=branches, shortened=omitted)
         yield document
-    while any(run.items for branch in document.chapters for run in branch.passages):
+    while any(run.items for branch in document.branches for run in branch.runs):
         branches = tuple(
-            replace(branch, passages=_later_half(branch.passages)) for branch in document.chapters
+            replace(branch, runs=_later_half(branch.runs)) for branch in document.branches
         )
-        document = replace(document, chapters=branches)
+        document = replace(document, branches=branches)
         yield replace(document, shortened=f"the conversation's start is missing, {omitted}")
 
 

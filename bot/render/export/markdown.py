@@ -37,14 +37,14 @@ def _blocks(document: Account) -> Iterator[str]:
     yield "\n".join(f"- {name}: {_escaped(value)}" for name, value in facts.items())
     if document.shortened:
         yield f"**Shortened to fit an upload: {document.shortened}.**"
-    if has_forks := len(document.chapters) > 1:
+    if has_forks := len(document.branches) > 1:
         yield "## Branches"
-        yield "\n".join(_tree(document, document.chapters[0]))
-    for branch in document.chapters:
+        yield "\n".join(_tree(document, document.branches[0]))
+    for branch in document.branches:
         if has_forks:
             yield f"## {_escaped(branch.title)}"
             yield _branch_facts(branch)
-        for run in branch.passages:
+        for run in branch.runs:
             yield from _run_blocks(run)
         if branch.check:
             yield from _item_blocks(branch.check)

@@ -7,11 +7,12 @@ import pytest
 from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
-from bot.branches.notices import NullObserver
+from bot.branches.observer import NullObserver
 from bot.branches.records import Accepted, Target
-from bot.branches.run import Run
 from bot.branches.session_start import start_session, tools_of
+from bot.notices import Note
 from bot.sessions.replay import replay
 from tests.bot.workspace.fixtures import Repository
 
@@ -35,8 +36,9 @@ class People(NullObserver):
     def __init__(self):
         self.heard = []
 
-    def tell(self, text):
-        self.heard.append(text)
+    def notify(self, notice):
+        if isinstance(notice, Note):
+            self.heard.append(notice.text)
 
 
 def skill_file(name, description="Does a thing.", body="Steps.", extra=""):
@@ -73,7 +75,7 @@ class Project:
         self.repository.commit({})
         await self.boot()
         branch = Branch.create(self.services)
-        branch.audience = People()
+        branch.observer = People()
         branch.record(Target(repo="shop"))
         await start_session(branch)
         return branch
@@ -94,7 +96,7 @@ async def project(tmp_path, monkeypatch):
 async def work(branch, command):
     """One answer. Returns the result that the model got."""
     branch.accept(Accepted(speaker="alice", text=f"$ {command}"))
-    assert await Run(branch).work(lambda event: None) == "finished"
+    assert await AgentRun(branch).execute(lambda event: None) == "finished"
     await files.save_answer(branch)
     return replay(branch.path).messages[-2].content
 

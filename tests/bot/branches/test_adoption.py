@@ -2,10 +2,10 @@ import pytest
 
 from bot.branches import files
 from bot.branches.adopt import adopt, rival_paths
+from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
 from bot.branches.history import fork, undo
 from bot.branches.records import Accepted, Target
-from bot.branches.run import Run
 from bot.problem import Problem
 from bot.sessions.replay import replay
 
@@ -14,7 +14,7 @@ async def work(branch, *commands):
     """One answer for each command. Returns what the last one printed."""
     for command in commands:
         branch.accept(Accepted(speaker="alice", text=f"$ {command}"))
-        await Run(branch).work(lambda event: None)
+        await AgentRun(branch).execute(lambda event: None)
         await files.save_answer(branch)
     return replay(branch.path).messages[-2].content
 

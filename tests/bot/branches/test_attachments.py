@@ -62,7 +62,7 @@ async def test_a_torn_file_is_named_as_lost_and_can_be_sent_again(tmp_path, tear
         server.script(Say(Call("bash", command=f"ls {file.path}")))
         await ask(branch, "look")
         assert "No such file" in server.requests[-1].results[0] and not server.requests[-1].images
-        assert "`shot.png` could not be put in the sandbox" in branch.audience.told[0]
+        assert "`shot.png` could not be put in the sandbox" in branch.observer.told[0]
 
         await attachments.keep(branch, "shot.png", picture)
         branch.accept(said)

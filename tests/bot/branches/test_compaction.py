@@ -48,7 +48,7 @@ async def test_a_long_run_is_compacted_on_the_way_and_goes_on(tmp_path, server, 
         spent = [each.usage.input_tokens for each in branch.own(Spent).values()]
     assert heard[-1].outcome == "finished" and not any(e.type == "error" for e in heard)
     assert len(server.overflows) == (0 if tables else 1)
-    assert "summarised" in branch.audience.told[0]
+    assert "summarised" in branch.observer.told[0]
     last = server.requests[-1]
     for kept in ("The notes.", "alice]\ncount the sheep", "Written or edited: plan.md"):
         assert kept in last.prompts[0]
@@ -88,7 +88,7 @@ async def test_a_failed_summary_loses_nothing(tmp_path, server, failure):
             await compact_now(branch, CancelSignal())
         while not server.overflows:
             heard = await ask(branch, "more")
-        assert "nearly full" in branch.audience.told[0], "runs went on while there was room"
+        assert "nearly full" in branch.observer.told[0], "runs went on while there was room"
         assert "nothing was lost" in heard[-3].message and branch.path.last(Compaction) is None
 
         server.respond, server.requests = lambda request: Say("Better."), []

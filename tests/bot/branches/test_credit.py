@@ -4,11 +4,11 @@ import pytest
 
 from bot.branches import files
 from bot.branches.adopt import adopt
+from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
 from bot.branches.history import fork, undo
 from bot.branches.race import line_up, starting_line
 from bot.branches.records import Accepted, Target, Withdrawn
-from bot.branches.run import Run
 from bot.chat.pull_requests import contributors
 
 
@@ -19,7 +19,7 @@ def wish(name):
 async def work(branch, *names):
     for name in names:
         branch.accept(wish(name))
-    await Run(branch).work(lambda event: None)
+    await AgentRun(branch).execute(lambda event: None)
     await files.save_answer(branch)
 
 

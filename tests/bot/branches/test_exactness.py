@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
 from bot.branches.files import evict
 from bot.branches.history import fork, redo, undo
 from bot.branches.records import Accepted, Target
-from bot.branches.run import Run
 
 PATHS = [
     "prices.py",
@@ -89,7 +89,7 @@ class World:
         await self.restored(branch)
         lines = "".join(f"$ {command(self.rng)}\n" for _ in range(5))
         branch.accept(Accepted(speaker="alice", text=lines))
-        assert await Run(branch).work(lambda event: None) == "finished"
+        assert await AgentRun(branch).execute(lambda event: None) == "finished"
         await files.save_answer(branch)
         self.now[branch] = self.answers[branch][branch.latest_number] = on_disk(branch)
         self.undone[branch] = []

@@ -8,14 +8,14 @@ def base(url):
 
 
 class Asked(list):
-    def ask_about(self, host):
+    def ask_about_host(self, host):
         self.append(host)
         return True
 
 
 async def test_a_grant_holds_for_its_session_or_for_its_repository_and_no_further(services):
     here, elsewhere = Branch.create(services), Branch.create(services)
-    here.audience = elsewhere.audience = asked = Asked()
+    here.observer = elsewhere.observer = asked = Asked()
     for host, verdict in [("once", "session"), ("ever", "always"), ("no", "deny")]:
         here.record(Grant(host=host, repository="shop", verdict=verdict, by="U1"))
     await here.commit()

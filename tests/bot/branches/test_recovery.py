@@ -6,9 +6,9 @@ import anyio
 import pytest
 
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.history import fork
 from bot.branches.records import Accepted
-from bot.branches.run import Run
 from bot.problem import Problem
 from bot.sessions.replay import replay
 from bot.workspace.checkpointer import Checkpointer
@@ -22,7 +22,7 @@ async def cut_power(project, branch):
     root = files.workspace_of(branch).folders.root
     await files.close(branch)
     branch = await project.restart(branch)
-    branch.audience = People()
+    branch.observer = People()
     (root / "unsynced-earlier-mount").touch()
     return branch, root / "workspace"
 
@@ -34,12 +34,12 @@ def reports(branch):
 async def test_a_fork_of_an_answer_whose_files_were_lost_is_told_so_too(project):
     branch = await project.start({"app.py": "1\n"})
     branch.accept(Accepted(speaker="alice", text="$ echo 2 > app.py"))
-    await Run(branch).work(lambda event: None)  # the cut comes before its checkpoint
+    await AgentRun(branch).execute(lambda event: None)  # the cut comes before its checkpoint
     branch, clone = await cut_power(project, branch)
     (clone / "app.py").write_text("")
 
     child = await fork(branch, 1)
-    [report] = branch.audience.heard
+    [report] = branch.observer.heard
     assert "as they were at the start" in report and "recovered" not in report
     for each in (branch, child):
         assert await work(each, "cat app.py") == "1\n"
@@ -54,7 +54,7 @@ async def test_damage_to_saved_files_is_repaired_in_silence(project):
     (clone / "three").unlink()
     shutil.rmtree(clone / ".git/objects")
     looked = await work(branch, "cat app.py three; git log -1 --format=%s; ls ~")
-    assert looked == "2\n3\nTwo\n" and branch.audience.heard == reports(branch) == []
+    assert looked == "2\n3\nTwo\n" and branch.observer.heard == reports(branch) == []
 
 
 @pytest.mark.parametrize("step", ["restore", "salvage"])
@@ -74,7 +74,7 @@ async def test_a_recovery_that_is_cut_off_loses_no_salvaged_file(project, monkey
         patch.setattr(Checkpointer, step, then_stop)
         await files.save_answer(branch)
     assert await work(branch, "find ~ -name draft -exec cat {} +") == "unsaved\n"
-    [report] = branch.audience.heard
+    [report] = branch.observer.heard
     assert "draft" in report and "answer 1" in report
 
 
@@ -83,9 +83,9 @@ async def test_a_folder_is_not_evicted_before_its_thread_has_heard_of_a_loss(pro
     await work(branch, "true")
     branch, clone = await cut_power(project, branch)
     (clone / "draft").write_text("unsaved\n")
-    assert not await files.evict(branch) and branch.audience.heard == []
+    assert not await files.evict(branch) and branch.observer.heard == []
     await work(branch, "true")
-    assert len(branch.audience.heard) == 1 and await files.evict(branch)
+    assert len(branch.observer.heard) == 1 and await files.evict(branch)
 
 
 async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
@@ -93,7 +93,7 @@ async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
 ):
     branch = await project.start({"app.py": "1\n"})
     branch.accept(Accepted(speaker="alice", text="$ echo 2 > app.py"))
-    await Run(branch).work(lambda event: None)
+    await AgentRun(branch).execute(lambda event: None)
 
     async def full(*arguments):
         await anyio.sleep(0.05)

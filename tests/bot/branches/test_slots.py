@@ -8,7 +8,7 @@ async def test_one_persons_many_runs_do_not_keep_another_waiting():
 
     async def run(name):
         slot = everyone[name] = RunSlot(name[0], lambda place: places.update({name: place}))
-        await slots.take(slot)
+        await slots.acquire(slot)
         began.append(name)
 
     everyone = {}
@@ -16,7 +16,7 @@ async def test_one_persons_many_runs_do_not_keep_another_waiting():
     await asyncio.sleep(0.01)
     assert places == {"b1": 1, "c1": 2, "a3": 3, "b2": 4, "a4": 5}
     for at in range(5):
-        slots.give_up(everyone[began[at]])
+        slots.release(everyone[began[at]])
         await asyncio.sleep(0.01)
         assert len(slots.going) == 2
     await asyncio.gather(*tasks)

@@ -191,7 +191,7 @@ async def test_a_summary_that_has_to_wait_says_why(tmp_path, server):
         server.script(Say("A long answer. " * 300), Fail(529, retry_after=200))
         await ask(branch, "go")
         signal, told = CancelSignal(), []
-        branch.audience.tell = lambda text: (told.append(text), signal.cancel())
+        branch.observer.notify = lambda note: (told.append(note.text), signal.cancel())
         with pytest.raises(Problem, match="nothing was lost"):
             await compact_now(branch, signal)
         assert told == ["The summary has to wait for the model: Overloaded (HTTP 529)."]

@@ -8,8 +8,8 @@ import anyio
 
 from bot.agent import events
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.records import Accepted, Checkpoint
-from bot.branches.run import Run
 from tests.bot.branches.project import project, work
 
 __all__ = ["project"]
@@ -26,7 +26,7 @@ async def test_the_text_of_an_answer_does_not_wait_for_a_disk_that_hangs(project
 
     branch.accept(Accepted(speaker="alice", text="hello"))
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(Run(branch).work, listen)
+        tasks.start_soon(AgentRun(branch).execute, listen)
         await text.wait()
         assert waits == [], "no sync has returned yet"
         disk.set()

@@ -68,7 +68,7 @@ async def test_the_reply_to_a_cut_request_is_dropped_and_the_run_goes_on(
     assert server.truncated and (view.outcome, view.texts) == ("finished", ["Done."])
     assert [step.ok for step in view.steps] == [True] * 10
     assert "count the sheep" in server.requests[-1].prompts[0]
-    assert "OLLAMA_CONTEXT_LENGTH" in branch.audience.told[1]
+    assert "OLLAMA_CONTEXT_LENGTH" in branch.observer.told[1]
 
 
 @pytest.mark.parametrize(

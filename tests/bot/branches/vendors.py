@@ -5,10 +5,11 @@ from contextlib import asynccontextmanager
 from adapters.cli.settings import load
 from adapters.cli.wiring import open_services
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
-from bot.branches.notices import NullObserver
+from bot.branches.observer import NullObserver
 from bot.branches.records import Accepted, Target
-from bot.branches.run import Run
+from bot.notices import Note
 from tests.scenarios.installed import make_repo
 from tests.standins.model import APIS
 
@@ -25,8 +26,9 @@ class Listeners(NullObserver):
     def __init__(self):
         self.told = []
 
-    def tell(self, text):
-        self.told.append(text)
+    def notify(self, notice):
+        if isinstance(notice, Note):
+            self.told.append(notice.text)
 
 
 @asynccontextmanager
@@ -41,14 +43,14 @@ async def first_branch(folder, server, api, tables=""):
     async with open_services(load(folder / "forkbot.toml")) as services:
         branch = Branch.create(services)
         branch.record(Target(repo="shop"))
-        branch.audience = Listeners()
+        branch.observer = Listeners()
         yield branch
 
 
 async def ask(branch, text, speaker="alice", react=lambda run, event: None):
     """One run. Returns its events."""
     branch.accept(Accepted(speaker=speaker, text=text))
-    run, heard = Run(branch), []
-    await run.work(lambda event: (heard.append(event), react(run, event)))
+    run, heard = AgentRun(branch), []
+    await run.execute(lambda event: (heard.append(event), react(run, event)))
     await files.save_answer(branch)
     return heard

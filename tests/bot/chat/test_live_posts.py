@@ -44,16 +44,16 @@ async def test_a_footer_that_changes_while_the_answer_is_sent_never_posts_it_twi
     platform = SimpleNamespace(
         name="chat", limits=(), frame_seconds=1, post=post, edit=edit, delete=delete
     )
-    outbox, branch = Sender(platform, Meter()), SimpleNamespace(record=lambda record: "key")
-    posts = LivePosts(outbox, HERE, subject, PostLog(branch, "run"))
-    outbox.scheduler.pause("edit", HERE, 300)
+    sender, branch = Sender(platform, Meter()), SimpleNamespace(record=lambda record: "key")
+    posts = LivePosts(sender, HERE, subject, PostLog(branch, "run"))
+    sender.scheduler.pause("edit", HERE, 300)
     async with anyio.create_task_group() as background:
-        background.start_soon(outbox.scheduler.run)
+        background.start_soon(sender.scheduler.run)
         async with anyio.create_task_group() as delivery:
             delivery.start_soon(posts.deliver)
             await anyio.wait_all_tasks_blocked()
             assert calls == [("post", page) for page in (answer, *later_pages)]
-            outbox.scheduler.pause("edit", HERE, 0)
-            await outbox.scheduler.turn("post", HERE, Urgency.FINAL)  # wakes the scheduler
+            sender.scheduler.pause("edit", HERE, 0)
+            await sender.scheduler.turn("post", HERE, Urgency.FINAL)  # wakes the scheduler
         background.cancel_scope.cancel()
     assert calls[1 + len(later_pages) :] == [("edit", with_size)]

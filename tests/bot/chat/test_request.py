@@ -1,29 +1,32 @@
-from types import SimpleNamespace
-
 import pytest
 
 from bot.chat.access import Access
-from bot.chat.context import ChatContext
 from bot.chat.events import MessageEvent, Person, Place
-from bot.chat.job_records import ReloadInstructions
-from bot.chat.jobs import JobQueue
+from bot.chat.job_records import JobSpec, ReloadInstructions
 from bot.chat.request import Request
-from bot.sessions.store import open_store
 
-SAID = MessageEvent(
+MESSAGE = MessageEvent(
     place=Place("C"), author=Person("U", "Alice"), post="1", text="hi", reply_ephemeral=None
 )
 
 
-async def test_a_new_session_goes_if_the_step_that_concludes_its_first_act_is_lost(tmp_path):
-    async with open_store(tmp_path) as store:
-        services, begun = SimpleNamespace(store=store, data_dir=tmp_path, branches={}), []
-        duties, platform = JobQueue("chat", begun.append), SimpleNamespace(name="chat")
-        desk = ChatContext(platform, Access(), services, None, None, duties, None)
-        request = Request(desk, None, SAID, here=None, duty=None)
-        with pytest.raises(ZeroDivisionError), request.concluding():
-            request.owe(ReloadInstructions())
-            raise ZeroDivisionError
-        assert request.branch().log.path.exists()
-        await request.abandon()
-    assert begun == [] and [*tmp_path.glob("sessions/*")] == []
+async def test_a_new_session_goes_if_the_write_that_handles_its_first_event_is_lost(
+    tmp_path, server, branches
+):
+    request = Request(
+        event=MESSAGE,
+        thread=None,
+        sender=server.sender,
+        tasks=server.tasks,
+        jobs=server.jobs,
+        threads=None,
+        branches=branches,
+        access=Access(),
+        github=None,
+    )
+    with pytest.raises(ZeroDivisionError), request.transaction():
+        request.enqueue(ReloadInstructions())
+        raise ZeroDivisionError
+    assert request.branch().log.path.exists()
+    await request.abandon()
+    assert server.jobs.active(None, JobSpec) == [] and [*tmp_path.glob("data/sessions/*")] == []

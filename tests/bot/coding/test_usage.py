@@ -2,8 +2,8 @@ import pytest
 
 from bot.agent.messages import Usage
 from bot.coding.usage import Estimate, abridged, cost_of, find_window, window_of
-from bot.providers.catalog import BUILT_IN, Catalog
-from bot.providers.settings import ModelSettings, ProviderSettings
+from bot.providers.catalog import Catalog
+from bot.providers.settings import BUILT_IN, ModelSettings, ProviderSettings
 from tests.standins.model.logins import codex_login
 
 USAGE = Usage(input_tokens=100_000, output_tokens=10_000, cache_read_tokens=50_000)

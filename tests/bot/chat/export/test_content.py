@@ -7,10 +7,10 @@ import pytest
 
 from bot.agent.messages import Thinking, ToolCall
 from bot.branches import files
+from bot.branches.agent_run import AgentRun
 from bot.branches.history import fork
 from bot.branches.records import Accepted, Answer, Attached
-from bot.branches.run import Run
-from bot.branches.shell import ShellRun
+from bot.branches.shell_run import ShellRun
 from bot.branches.titles import retitle
 from bot.chat.export import export_branch
 from bot.chat.records import RunEnded
@@ -24,7 +24,7 @@ from tests.scenarios.installed import git
 async def test_a_fork_holds_its_past_and_nothing_of_its_parent_or_its_sibling_since(project):
     parent = await project.start({})
     parent.accept(Accepted(speaker="alice", text="$ echo shared > note"))
-    await Run(parent).work(lambda event: None)
+    await AgentRun(parent).execute(lambda event: None)
     parent.accept(Accepted(speaker="bob", text="PRIVATE, said before the files were saved"))
     child, sibling = await fork(parent, 1), await fork(parent, 1)
     for other in (parent, sibling):
@@ -80,7 +80,7 @@ async def test_no_format_shows_a_secret(project):
 async def test_diffs_need_only_the_snapshots_and_the_transcript_not_even_those(project):
     branch = await project.start({})
     said = Accepted(speaker="alice", text="echo tea | tee menu")
-    await ShellRun(branch, said, payer=None).work(lambda event: None)
+    await ShellRun(branch, said, payer=None).execute(lambda event: None)
     assert "The changes at answer 1 have not been recorded" in await text_of(branch)
     await files.save_answer(branch)
     await files.close(branch)

@@ -1,16 +1,14 @@
-"""A person's own command in the sandbox. It makes an answer, and no model is asked."""
+"""The run of a person's own command, `!sh`. It makes an answer, and no model is asked."""
 
 from contextlib import aclosing
 
 from bot.agent import events
-from bot.agent.events import Listener, Outcome
 from bot.agent.messages import ToolCall, ToolResult, UserMessage
 from bot.agent.tools import Progress, fenced
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
-from bot.branches.corrections import wait_for_edits
 from bot.branches.records import Accepted, ShellBegun, ShellEnded
-from bot.branches.run import Lifecycle, Resumption
+from bot.branches.run import Resumption, Run, StopSignal
 from bot.branches.run_log import said_by_shell, shell_runs
 from bot.branches.user_message import as_message, quoted
 from bot.coding.tools import bash_tool
@@ -23,93 +21,80 @@ _STOPPED = "Stopped before it finished. It may have run in part."
 _INTERRUPTED = "forkbot went down before this finished. It may have run in part, or in full."
 
 
-class ShellRun:
-    """The text of `said` is the command. Until it has run, the model hears nothing of it."""
+class ShellRun(Run):
+    """Runs the text of an accepted message. The model learns of it only once it has run.
+
+    A command is never run a second time, even if a restart has cut it off.
+    """
 
     def __init__(
         self,
         branch: Branch,
         said: Accepted,
+        stop: StopSignal | None = None,
         *,
         payer: str | None,
         resumes: Resumption | None = None,
     ) -> None:
-        self._lifecycle = Lifecycle(branch, self.stop, payer, resumes)
-        self.id = self._lifecycle.id
-        self._branch = branch
+        super().__init__(branch, stop, payer, resumes)
         self._said = said
-        self.was_cut_off = self._has_begun()
+        self._has_begun = ShellBegun(run=self.id) in branch.own(ShellBegun).values()
 
-    async def work(self, listener: Listener) -> Outcome:
-        return await self._lifecycle.start_to_end(listener, self._reach_answer)
-
-    def steer(self) -> None:
-        """A prompt waits for the next run."""
-
-    def stop(self) -> None:
-        self._lifecycle.signal.cancel()
-
-    def pause(self) -> None:
-        """A command that has begun is stopped instead, since it is never run a second time."""
-        if self._has_begun():
-            self.stop()
-        else:
-            self._lifecycle.pause()
+    @property
+    def was_cut_off(self) -> bool:
+        return self._resumes is not None and self._has_begun
 
     @property
     def is_paused(self) -> bool:
-        return self._lifecycle.is_paused
-
-    def _has_begun(self) -> bool:
-        return ShellBegun(run=self.id) in self._branch.own(ShellBegun).values()
+        """A shutdown stops a command that has begun, since it cannot go on later."""
+        return super().is_paused and not self._has_begun
 
     async def _reach_answer(self) -> None:
-        lifecycle = self._lifecycle
         if self.was_cut_off:
-            with lifecycle.catching():
-                self._make_up()
-            await lifecycle.conclude()
+            with self._failing_on_error():
+                self._recover_result()
+            await self._record_answer()
             return
-        with lifecycle.signal.scope(), lifecycle.catching():
-            await lifecycle.wait_for_turn()
-            await lifecycle.base()
-            await lifecycle.prepare_workspace()
-            await wait_for_edits(self._branch.services, {self._said.origin})
-        if not lifecycle.signal.cancelled:
-            with lifecycle.catching():
-                await self._execute()
-            await lifecycle.conclude()
+        with self._signal.scope(), self._failing_on_error():
+            await self._wait_for_slot()
+            await self._ensure_base()
+            await self._prepare_workspace()
+            await self._branch.services.edits.wait_for({self._said.origin})
+        if not self._signal.cancelled:
+            with self._failing_on_error():
+                await self._run_command()
+            await self._record_answer()
 
-    def _make_up(self) -> None:
-        """It is never run a second time."""
+    def _recover_result(self) -> None:
         if ended := shell_runs(self._branch).get(self.id):
-            self._lifecycle.outcome = "finished" if ended.finished else "stopped"
+            self._outcome = "finished" if ended.finished else "stopped"
         else:
             self._report(_INTERRUPTED)
 
-    async def _execute(self) -> None:
-        branch, lifecycle, mask = self._branch, self._lifecycle, self._branch.secrets.mask
+    async def _run_command(self) -> None:
+        branch, mask = self._branch, self._branch.secrets.mask
         attachments.expect(branch, self._said.files)
         call = ToolCall(id=self.id, name="bash", arguments={"command": self._said.text})
-        lifecycle.listener(events.ToolExecutionStart(tool_call=call))
+        self._emit(events.ToolExecutionStart(tool_call=call))
         branch.record(ShellBegun(run=self.id))
+        self._has_begun = True
 
         tool = attachments.after_landing(bash_tool(files.workspace_of(branch), mask), branch)
         running = tool.execute({"command": self._said.text, "timeout": _SECONDS})
         result = ToolResult.failed(call, _STOPPED)
-        async with aclosing(lifecycle.signal.guard(running)) as reports:
+        async with aclosing(self._signal.guard(running)) as reports:
             async for report in reports:
                 if isinstance(report, Progress):
                     update = events.ToolExecutionUpdate(tool_call_id=call.id, output=report.output)
-                    lifecycle.listener(update)
+                    self._emit(update)
                 else:
                     result = result.model_copy(update={"ok": report.ok, "content": report.content})
-                    lifecycle.outcome = "finished"
-        lifecycle.listener(events.ToolExecutionEnd(result=result))
+                    self._outcome = "finished"
+        self._emit(events.ToolExecutionEnd(result=result))
         self._report(result.content)
 
     def _report(self, output: str) -> None:
-        branch, finished = self._branch, self._lifecycle.outcome == "finished"
+        branch, finished = self._branch, self._outcome == "finished"
         said = self._said.model_copy(update={"text": f"!sh {self._said.text}", "background": True})
         told = f"{as_message([said]).content}\n[It ran in your sandbox]\n{quoted(output)}"
         ended = ShellEnded(
@@ -119,4 +104,4 @@ class ShellRun:
             entry = MessageEntry(message=UserMessage(content=told), sources=(branch.accept(said),))
             branch.log.append(branch.name, entry)
             branch.record(ended)
-        self._lifecycle.listener(said_by_shell(ended))
+        self._emit(said_by_shell(ended))

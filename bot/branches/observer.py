@@ -1,0 +1,36 @@
+"""The observer of a branch: whoever is shown its notices, and can be asked about its sandbox."""
+
+from typing import Protocol
+
+from bot.notices import Notice
+from bot.problem import Problem
+from bot.workspace.config import Propose, Send
+
+
+class BranchObserver(Protocol):
+    is_thread: bool
+    """Whether the people have a chat thread, with its commands, buttons and attachments."""
+
+    def notify(self, notice: Notice) -> None:
+        """Show a notice. Callers use `Branch.notify`, which masks it first."""
+
+    def ask_about_host(self, host: str) -> bool:
+        """Ask whether the sandbox may reach a host. Return False if nobody can be asked."""
+
+    async def accept_offer(self, offer: Send | Propose) -> str:
+        """Take a file or a proposal from the agent, and return the reply, or raise a `Problem`."""
+
+
+class NullObserver:
+    """The observer of a branch that nobody is watching."""
+
+    is_thread = False
+
+    def notify(self, notice: Notice) -> None:
+        pass
+
+    def ask_about_host(self, host: str) -> bool:
+        return False
+
+    async def accept_offer(self, offer: Send | Propose) -> str:
+        raise Problem("There is no thread here to post in. Say it in your answer instead.")

@@ -1,0 +1,70 @@
+"""The table of job handlers. A new kind of job is a spec in `job_records.py` and a row here.
+
+`HandleEvent` has no row, because the intake handles events itself, in each thread's order.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from bot.chat.access import Access
+from bot.chat.commands import about, code, model
+from bot.chat.job_records import (
+    CompactConversation,
+    JobSpec,
+    OpenThread,
+    PostAnswer,
+    PostDiff,
+    PostExport,
+    PostMessage,
+    PushCommits,
+    ReloadInstructions,
+    RunPrompt,
+    RunRace,
+    RunShell,
+)
+from bot.chat.jobs import Done, Handler, Job, JobResult
+from bot.chat.push import push_commits
+from bot.chat.races import run_race
+from bot.chat.records import Posted
+from bot.chat.runs import post_answer, run_in_turn
+from bot.chat.thread import Thread
+from bot.chat.threads import Threads
+from bot.forge.github.repository import GitHub
+from bot.telemetry import log_context
+
+ThreadHandler = Callable[[Thread, Job[Any]], Awaitable[JobResult]]
+
+
+def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[JobSpec], Handler]:
+    def in_thread(handler: ThreadHandler, *, counts_try: bool = False) -> Handler:
+        return Handler(partial(_run_in_thread, threads, handler), counts_try)
+
+    return {
+        OpenThread: Handler(threads.open),
+        PostMessage: in_thread(_post_message),
+        RunPrompt: in_thread(run_in_turn),
+        RunShell: in_thread(run_in_turn),
+        PostAnswer: in_thread(post_answer),
+        RunRace: in_thread(run_race),
+        PushCommits: in_thread(partial(push_commits, access, github)),
+        PostDiff: in_thread(code.post_diff, counts_try=True),
+        PostExport: in_thread(about.post_export, counts_try=True),
+        CompactConversation: in_thread(model.compact_conversation, counts_try=True),
+        ReloadInstructions: in_thread(model.reload_instructions, counts_try=True),
+    }
+
+
+async def _run_in_thread(threads: Threads, handler: ThreadHandler, job: Job[JobSpec]) -> JobResult:
+    """Call a handler once the job's thread is open. If it cannot be opened, the job is over."""
+    if (thread := await threads.once_open(job.branch)) is None:
+        return Done()
+    with log_context(thread=thread.place.thread):
+        return await handler(thread, job)
+
+
+async def _post_message(thread: Thread, job: Job[PostMessage]) -> Done:
+    posts = await thread.sender.post_all(thread.place, job.spec.pages, job.id, job.tried)
+    for post in posts if job.spec.pages[-1].buttons else ():  # a reply to it needs no mention
+        thread.branch.record(Posted(run=job.id, post=post))
+    return Done()

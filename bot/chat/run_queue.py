@@ -1,0 +1,105 @@
+"""A thread's queue of prompts and `!sh` commands, which get their runs one after another.
+
+A prompt that arrives in mid-run is queued here like any other. The run in progress is also asked
+to take it as steering, and if it does so in time, the prompt needs no run of its own.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from bot.branches.branch import Branch
+from bot.chat.job_records import JobQueued, RunPrompt, RunShell
+from bot.chat.jobs import Job, JobRunner
+from bot.render.phrases import count, naming
+
+RunJob = Job[RunPrompt | RunShell]
+
+
+class RunQueue:
+    """Orders the runner's active prompts and shell commands of one branch. It keeps no list."""
+
+    def __init__(self, branch: Branch, jobs: JobRunner) -> None:
+        self._branch = branch
+        self._jobs = jobs
+        self._current: RunJob | None = None
+        self._skipped_commands: list[str] = []
+
+    @asynccontextmanager
+    async def turn(
+        self, job: RunJob, wait_until_current: Callable[[], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        """Wait until a job is first in the queue, and hold the branch's `busy` lock for the block.
+
+        The block also begins if the job was dropped meanwhile, or a job ahead was deferred.
+        """
+        while True:
+            if ahead := self._ahead_of(job):
+                await ahead[-1].work_ended.wait()
+                continue
+            await wait_until_current()
+            async with self._branch.busy:
+                if self._ahead_of(job):  # an edited message has taken its earlier place
+                    continue
+                self._current = job
+                try:
+                    yield
+                finally:
+                    self._current = None
+                return
+
+    def count_waiting(self) -> int:
+        """Return how many prompts and commands wait that no run has taken yet."""
+        return sum(not job.needs_no_run for job in self._waiting())
+
+    def reserves(self, entry: str) -> bool:
+        """Return whether an accepted message waits for a run of its own, as `!queue` asks."""
+        specs = (job.spec for job in self._wanting_own_run())
+        return any(entry == spec.prompt or entry in spec.background for spec in specs)
+
+    def note_skipped_commands(self) -> None:
+        """Remember the shell commands that a stop is about to drop, for `describe_leftovers`."""
+        unstarted = (job.spec for job in self._waiting() if not job.run_id)
+        self._skipped_commands += [
+            spec.said.text for spec in unstarted if isinstance(spec, RunShell)
+        ]
+
+    def drop_after_failure(self) -> bool:
+        """Drop the prompts that waited for a run to end well. Return whether there were any."""
+        dropped = self._wanting_own_run()
+        self._jobs.stop(dropped, "The run before it failed.")
+        return bool(dropped)
+
+    def describe_leftovers(self) -> list[str]:
+        """Return sentences on what was dropped. A dropped prompt goes along with the next one."""
+        queued = {job.spec.prompt for job in self._waiting() if isinstance(job.spec, RunPrompt)}
+        pending = self._branch.pending.items()
+        held = sum(not message.background and key not in queued for key, message in pending)
+        notes = [f"I am holding {count(held, 'message')} for the next prompt."] if held else []
+        if self._skipped_commands:
+            notes.append(f"I did not run {naming(self._skipped_commands)}.")
+            self._skipped_commands = []
+        return notes
+
+    def _waiting(self) -> list[RunJob]:
+        return [job for job in self._in_order() if job is not self._current]
+
+    def _wanting_own_run(self) -> list[Job[RunPrompt]]:
+        prompts = self._jobs.active(self._branch, RunPrompt)
+        return [job for job in prompts if job.spec.queued and job is not self._current]
+
+    def _ahead_of(self, job: RunJob) -> list[RunJob]:
+        queue = self._in_order()
+        ahead = queue[: queue.index(job)] if job in queue else []
+        return [each for each in ahead if not each.work_ended.is_set()]
+
+    def _in_order(self) -> list[RunJob]:
+        """Return the queue. A job that has a run goes first. An edited message keeps its place."""
+        queue: list[RunJob] = self._jobs.active(self._branch, RunPrompt, RunShell)
+        if len(queue) < 2:
+            return queue
+        places: dict[str, int] = {}
+        for at, queued in enumerate(self._branch.own(JobQueued).values()):
+            places.setdefault(queued.asker.post or queued.name, at)
+        return sorted(
+            queue, key=lambda job: (not job.run_id, places[job.requester.post or job.name])
+        )

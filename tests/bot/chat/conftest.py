@@ -1,0 +1,47 @@
+import anyio
+import pytest
+
+from adapters.cli.settings import load
+from adapters.cli.wiring import open_services
+from adapters.slack.platform import SlackPlatform
+from adapters.slack.settings import SlackSettings
+from bot.branches.branch import Branches
+from bot.chat.access import Access
+from bot.chat.server import ChatServer
+from bot.forge.github.repository import GitHub
+from bot.forge.github.settings import GitHubSettings
+from tests.scenarios.installed import make_repo
+from tests.standins.slack import SlackStandin
+
+SETTINGS = 'data_dir = "data"\nmodel = "fake/offline"\n[repos.shop]\nurl = "shop"\n'
+
+
+@pytest.fixture
+async def slack(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    async with SlackStandin() as standin:
+        yield standin
+
+
+@pytest.fixture
+async def branches(tmp_path):
+    make_repo(tmp_path / "shop")
+    (tmp_path / "forkbot.toml").write_text(SETTINGS)
+    (tmp_path / ".env").write_text("GITHUB_TOKEN=ghp_0123456789abcdef")
+    async with open_services(load(tmp_path / "forkbot.toml")) as services:
+        yield Branches(services)
+
+
+@pytest.fixture
+async def server(slack, branches):
+    """The chat layer, in this process and connected to the Slack stand-in."""
+    tokens = slack.env["SLACK_BOT_TOKEN"], slack.env["SLACK_APP_TOKEN"]
+    platform = SlackPlatform(SlackSettings(api_url=slack.api_url), *tokens)
+    github = GitHub(GitHubSettings(), None, branches.services.http)
+    async with anyio.create_task_group() as tasks:
+        server = ChatServer(platform, Access(), branches, github, tasks)
+        tasks.start_soon(server.sender.scheduler.run)
+        tasks.start_soon(server.listen)
+        await slack.connected()
+        yield server
+        tasks.cancel_scope.cancel()
