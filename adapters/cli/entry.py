@@ -1,8 +1,8 @@
 """The entry point of the `forkbot` command."""
 
 import gc
-
-from adapters.cli.needs_linux import require_linux
+import sys
+from pathlib import Path
 
 
 def main() -> None:
@@ -17,3 +17,10 @@ def main() -> None:
         app()
     finally:
         gc.freeze()  # Otherwise Python would search every object once more as it exits.
+
+
+def require_linux() -> None:
+    """On macOS and Windows, exit with the steps for getting Linux, before an import can fail."""
+    if sys.platform != "linux":
+        # The text is a file because `make run` prints it too, where there may be no Python.
+        sys.exit(Path(__file__).with_name("needs_linux.txt").read_text(encoding="utf-8").rstrip())

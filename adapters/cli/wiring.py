@@ -6,7 +6,6 @@ from itertools import chain
 
 import httpx
 
-from adapters.cli.data_dir import CONTENTS as CONTENTS
 from adapters.cli.data_dir import make_private
 from adapters.cli.settings import Config
 from bot.branches.cleanup import close_all

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.needs_linux import require_linux
+from adapters.cli.entry import require_linux
 
 ROOT = Path(__file__).parents[2]
 STEPS = (ROOT / "adapters/cli/needs_linux.txt").read_text().rstrip()

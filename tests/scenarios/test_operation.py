@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from adapters.cli.wiring import CONTENTS
+from adapters.cli.data_dir import CONTENTS
 from adapters.terminal.store import FOLDER, Archive, Post
 from bot.render.page import Page
 from tests.scenarios.installed import COMMAND, git
