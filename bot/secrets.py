@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus, unquote
 
 PLACEHOLDER = "[secret]"
-SHORTEST = 8  # a local server's key may be "none", and that word is no secret
+MIN_SECRET_LENGTH = 8  # a local server's key may be "none", and that word is no secret
 
 _MIN_TOKEN_LENGTH = 20
 _MAX_ISSUED = 1000  # weeks of renewals, so that a token has expired long before it is forgotten
@@ -35,14 +35,14 @@ class IssuedTokens:
 
     def add(self, token: str) -> None:
         """Remember a token in each spelling that a program may print."""
-        if len(token) >= SHORTEST:
+        if len(token) >= MIN_SECRET_LENGTH:
             spellings = dict.fromkeys(_spellings(token))
             others = (value for value in self.values if value not in spellings)
             self.values = (*others, *spellings)[-_MAX_ISSUED:]
 
 
 class Secrets:
-    """A set of values to mask. Those shorter than `SHORTEST` are left out.
+    """A set of values to mask. Those shorter than `MIN_SECRET_LENGTH` are left out.
 
     A token that is added to `issued` later is masked from then on.
     """
@@ -55,7 +55,9 @@ class Secrets:
     ) -> None:
         self.issued = issued or IssuedTokens()
         self._credentials = frozenset(credentials)
-        self._values = {value for value in (*values, *self._credentials) if len(value) >= SHORTEST}
+        self._values = {
+            value for value in (*values, *self._credentials) if len(value) >= MIN_SECRET_LENGTH
+        }
 
     @property
     def credentials(self) -> frozenset[str]:
@@ -103,7 +105,7 @@ def _login_secrets(address: str) -> Iterator[str]:
             yield user
         for password in filter(None, passwords):
             # Such a password would match ordinary words, as `postgres` does.
-            if len(unquote(password)) < SHORTEST or password == user or password in scheme:
+            if len(unquote(password)) < MIN_SECRET_LENGTH or password == user or password in scheme:
                 yield from (f":{password}@", f"{user}:{password}@")
             else:
                 yield password
@@ -124,7 +126,9 @@ def _field_secrets(text: str) -> Iterator[str]:
             value = re.split(r"[&#\s]" if field["before"] else separator, rest, maxsplit=1)[0]
             is_word = len(value) <= _MAX_NAME_LENGTH and _WORDS.fullmatch(value)
             is_setting = is_word and field["name"].lower().endswith(("key", "auth"))
-            if value and (is_setting or len(value) < SHORTEST):  # such as `sort_key=created_at`
+            if value and (
+                is_setting or len(value) < MIN_SECRET_LENGTH
+            ):  # such as `sort_key=created_at`
                 yield field["name"] + field["equals"] + value
             else:
                 yield value
@@ -134,7 +138,7 @@ def _spellings(secret: str) -> list[str]:
     """Return a secret as it is written, percent-decoded, percent-encoded and escaped for JSON."""
     spellings = [secret]
     for plain in (secret.strip(), unquote(secret)):
-        if len(plain) >= SHORTEST:
+        if len(plain) >= MIN_SECRET_LENGTH:
             data = plain.encode(errors="replace")
             spellings += [plain, quote(data), quote(data, safe=""), quote_plus(data)]
             spellings.append(json.dumps(plain)[1:-1])

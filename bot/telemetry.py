@@ -11,18 +11,18 @@ CounterName = Literal[
 ]
 GaugeName = Literal["connected", "runs_going", "runs_waiting", "sandboxes"]
 
-subject: ContextVar[Mapping[str, str]] = ContextVar("log_ids", default=MappingProxyType({}))
+log_ids: ContextVar[Mapping[str, str]] = ContextVar("log_ids", default=MappingProxyType({}))
 """The ids, such as the session's and the thread's, that the current task's log lines carry."""
 
 
 @contextmanager
 def log_context(**ids: str | None) -> Iterator[None]:
     """Add ids to each log line of this block, and of the tasks that it starts."""
-    token = subject.set({**subject.get(), **{name: each for name, each in ids.items() if each}})
+    token = log_ids.set({**log_ids.get(), **{name: each for name, each in ids.items() if each}})
     try:
         yield
     finally:
-        subject.reset(token)
+        log_ids.reset(token)
 
 
 class Meter:

@@ -22,7 +22,7 @@ from bot.branches.secrets import check_before_masking
 from bot.branches.services import Services
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising
 from bot.problem import Problem
-from bot.render.phrases import inert
+from bot.render.phrases import strip_controls
 from bot.render.streams import JsonRenderer, TextRenderer, TranscriptRenderer
 from bot.render.view import Renderer
 
@@ -127,7 +127,7 @@ class _StderrObserver(NullObserver):
     def _print(self, text: str) -> None:
         if text not in self._printed:
             self._printed.add(text)
-            _write(sys.stderr, f"{inert(text)}\n")
+            _write(sys.stderr, f"{strip_controls(text)}\n")
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -25,9 +25,9 @@ from adapters.cli.logs import start_logging
 from adapters.cli.running import has_terminal, on_interrupt, user_name
 from adapters.cli.settings import Config
 from adapters.cli.wiring import open_services, secrets_of
-from adapters.terminal.app import ChatApp, outlasting_a_hang_up
-from adapters.terminal.platform import Seat, TerminalPlatform
-from adapters.terminal.store import FOLDER, LOBBY, Archive, Channel
+from adapters.terminal.app import ChatApp, ignoring_terminal_errors
+from adapters.terminal.platform import TerminalPlatform, TerminalUser
+from adapters.terminal.store import FOLDER, LOBBY, PostStore, TerminalChannel
 from bot.branches.branch import Branches
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
@@ -59,7 +59,7 @@ async def chat(config: Config, repo: str | None = None, model: str | None = None
     """Open the chat in this terminal, until the person quits."""
     if not has_terminal():
         raise Problem('`forkbot chat` needs a terminal. Without one, try: forkbot ask "PROMPT"')
-    with outlasting_a_hang_up():
+    with ignoring_terminal_errors():
         return await chat_through(ChatApp.run_async, config, repo, model)
 
 
@@ -79,12 +79,14 @@ async def chat_through(
         services.models.find(services.models.default)  # This raises for an unusable model.
         await services.require_sandbox()
         with (
-            closing(Archive(folder, channel)) as archive,
+            closing(PostStore(folder, channel)) as archive,
             exclusive_lock(log.with_suffix(".lock"), in_use),
         ):
             archive.threads()  # This reports a damaged file before the screen is drawn.
             start_logging(settings.log, secrets_of(config), log)
-            if not await _run_bot_and_app(run_app, config, name, services, Channel(archive)):
+            if not await _run_bot_and_app(
+                run_app, config, name, services, TerminalChannel(archive)
+            ):
                 raise Problem(f"forkbot chat has failed. Its log is {log}.")
             archive.clear(LOBBY)
     return True
@@ -101,17 +103,17 @@ def _with_default_repo(
 
 
 async def _run_bot_and_app(
-    run_app: RunApp, config: Config, name: str, services: Services, channel: Channel
+    run_app: RunApp, config: Config, name: str, services: Services, channel: TerminalChannel
 ) -> bool:
     """Run the bot and the app until either one ends, and return whether both ended well."""
     welcome = partial(_welcome, config, name, services.models.find(services.models.default).name)
-    shutdown, seat = server.Shutdown(), Seat(channel, user_name(), services.secrets)
+    shutdown, seat = server.Shutdown(), TerminalUser(channel, user_name(), services.secrets)
     github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), services.http)
     platform = TerminalPlatform(channel, seat)
 
     async def leave() -> None:
         with anyio.move_on_after(_QUIT_SECONDS):
-            await seat.all_heard()
+            await seat.wait_until_delivered()
         shutdown.quit()
 
     async def quit_on_hang_up(task_status: TaskStatus[None]) -> None:

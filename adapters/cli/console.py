@@ -8,7 +8,7 @@ import textwrap
 import typer
 
 from adapters.findings import Finding
-from bot.render.phrases import one_line, showable
+from bot.render.phrases import mask_and_strip, one_line
 from bot.secrets import Secrets
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗", "red")}
@@ -46,7 +46,7 @@ class Console:
 
     def sanitize(self, text: str) -> str:
         """Return the text with its secrets masked and without control characters."""
-        return showable(text, self.secrets.mask)
+        return mask_and_strip(text, self.secrets.mask)
 
     def _write(self, text: str) -> None:
         self.clear_status()

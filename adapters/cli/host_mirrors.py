@@ -23,7 +23,7 @@ import platformdirs
 import yaml
 
 from adapters.cli.settings import SettingKey, SettingValue
-from bot.secrets import SHORTEST
+from bot.secrets import MIN_SECRET_LENGTH
 from bot.workspace.package_mirrors import checked_address, target_of
 from bot.workspace.proxy import upstream
 from bot.workspace.proxy.rules import Resolve, has_private_address, look_up
@@ -369,7 +369,7 @@ def _read_conda(found: HostMirrors) -> None:
 def _holds_token(path: str) -> bool:
     """Return whether a URL's path holds a secret of the environment, or what looks like one."""
     secrets = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-    is_known = any(value in unquote(path) for value in secrets if len(value) >= SHORTEST)
+    is_known = any(value in unquote(path) for value in secrets if len(value) >= MIN_SECRET_LENGTH)
     return is_known or _TOKEN_IN_PATH.search(path) is not None
 
 

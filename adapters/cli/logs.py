@@ -14,7 +14,7 @@ from typing import Literal
 
 from bot.secrets import Secrets
 from bot.settings import Table
-from bot.telemetry import subject
+from bot.telemetry import log_ids
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class _MaskingFormatter(logging.Formatter):
         self._mask = Secrets(spellings, issued=secrets.issued).mask
 
     def masked_ids(self) -> dict[str, str]:
-        return {name: self._mask(value) for name, value in subject.get().items()}
+        return {name: self._mask(value) for name, value in log_ids.get().items()}
 
     def masked_texts(self, record: logging.LogRecord) -> dict[str, str]:
         """Return the record's message and, if it has one, its traceback."""

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from adapters.cli.running import OutputFormat, run_and_exit, run_with_config
-from bot.render.export.formats import Format
+from bot.render.export.formats import ExportFormat
 
 # The \b keeps the lines of its paragraph as they are.
 _FIRST_STEPS = """\b
@@ -237,13 +237,13 @@ def export(
     context: typer.Context,
     session: SessionArgument,
     form: Annotated[
-        Format,
+        ExportFormat,
         typer.Option(
             "--format",
             case_sensitive=False,
             help="A page or a text to read, a patch for `git apply`, or a session for Tau.",
         ),
-    ] = Format.HTML,
+    ] = ExportFormat.HTML,
     branch: Annotated[
         str | None,
         _option(

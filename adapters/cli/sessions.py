@@ -13,16 +13,16 @@ from pydantic import ValidationError
 from adapters.cli.data_dir import make_private
 from adapters.cli.settings import Config
 from adapters.cli.wiring import open_services
-from adapters.terminal.platform import name_of
-from adapters.terminal.store import FOLDER, forget
+from adapters.terminal.platform import platform_name
+from adapters.terminal.store import FOLDER, delete_thread
 from bot.branches import cleanup
 from bot.branches.branch import Branch
 from bot.chat.cursor import note_deleted_session
 from bot.chat.export import export_branch, export_session
 from bot.chat.records import EventHandled, ThreadBound
 from bot.problem import Problem
-from bot.render.export.formats import Format
-from bot.render.phrases import count, dotted, inert, point
+from bot.render.export.formats import ExportFormat
+from bot.render.phrases import answer_label, count, dotted, strip_controls
 from bot.sessions.entries import Custom, Record
 from bot.sessions.store import SessionStore, open_store
 
@@ -39,11 +39,11 @@ async def list_sessions(config: Config, search: str) -> bool:
     print(f"{'ID':12}  {'UPDATED':16}  BRANCHES  TITLE")
     for summary in summaries:
         updated = f"{summary.updated.astimezone():%Y-%m-%d %H:%M}"
-        print(f"{summary.id:12}  {updated}  {summary.branches:8}  {inert(summary.title)}")
+        print(f"{summary.id:12}  {updated}  {summary.branches:8}  {strip_controls(summary.title)}")
     return True
 
 
-async def export(config: Config, id_prefix: str, form: Format, branch: str | None) -> bool:
+async def export(config: Config, id_prefix: str, form: ExportFormat, branch: str | None) -> bool:
     """Write a session, or one branch of it, to standard output. Notes go to standard error."""
     async with open_services(config, personal=True) as services:
         log = await services.store.open(services.store.resolve(id_prefix))
@@ -51,7 +51,7 @@ async def export(config: Config, id_prefix: str, form: Format, branch: str | Non
         if branch is not None:
             exported = await export_branch(_find_branch(branches, branch), form)
         else:
-            if form in (Format.PATCH, Format.TAU) and len(branches) > 1:
+            if form in (ExportFormat.PATCH, ExportFormat.TAU) and len(branches) > 1:
                 choices = _list_branches(branches)
                 _print_note(f"This is for the first branch. --branch picks one:\n{choices}")
             exported = await export_session(branches[0], form)
@@ -76,7 +76,7 @@ async def delete(config: Config, id_prefix: str) -> bool:
     terminal_threads = [
         thread
         for thread in _read_records(logs, ThreadBound)
-        if thread.platform == name_of(thread.place.channel)
+        if thread.platform == platform_name(thread.place.channel)
     ]
     # The messages are noted so that an edit of one starts nothing. The terminal has no edits.
     handled = [] if terminal_threads else _read_records(logs, EventHandled)
@@ -87,7 +87,7 @@ async def delete(config: Config, id_prefix: str) -> bool:
             await store.index.scrub()
     finally:
         for thread in terminal_threads:
-            forget(config.data_dir / FOLDER, thread.place)
+            delete_thread(config.data_dir / FOLDER, thread.place)
     return True
 
 
@@ -118,15 +118,15 @@ def _find_branch(branches: list[Branch], prefix: str) -> Branch:
 
 def _list_branches(branches: list[Branch]) -> str:
     def line(branch: Branch) -> str:
-        facts = dotted(branch.title, branch.model, f"at {point(branch.latest_number)}")
-        return inert(branch.secrets.mask(f"  {branch.name}  {facts}"))
+        facts = dotted(branch.title, branch.model, f"at {answer_label(branch.latest_number)}")
+        return strip_controls(branch.secrets.mask(f"  {branch.name}  {facts}"))
 
     return "\n".join(map(line, branches))
 
 
 def _write_stdout(data: bytes) -> None:
     if sys.stdout.isatty():  # A patch holds a file's bytes as they are, control codes too.
-        data = inert(data.decode(errors="replace")).encode()
+        data = strip_controls(data.decode(errors="replace")).encode()
     try:
         with open(sys.stdout.fileno(), "wb", closefd=False) as output:
             output.write(data)
@@ -135,4 +135,4 @@ def _write_stdout(data: bytes) -> None:
 
 
 def _print_note(text: str) -> None:
-    print(inert(text), file=sys.stderr)
+    print(strip_controls(text), file=sys.stderr)

@@ -12,7 +12,7 @@ from bot.branches.cleanup import close_all
 from bot.branches.quotas import SpendingLedger
 from bot.branches.services import Services
 from bot.branches.settings import ModelChoices
-from bot.providers.auth import CodexLogin, Shell, header_secrets
+from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.settings import BUILT_IN
 from bot.secrets import Secrets, secrets_in, secrets_of_values
@@ -81,7 +81,7 @@ def build_catalog(config: Config, client: httpx.AsyncClient, *, personal: bool) 
         settings.model,
         models=settings.models,
         personal=personal,
-        shell=Shell(config.file.parent, variables),
+        shell=KeyCommandShell(config.file.parent, variables),
         issued=config.issued_tokens,
     )
 

@@ -17,9 +17,9 @@ from bot.render.text.blocks import (
     Paragraph,
     Span,
     break_fences,
+    defuse_broadcasts,
     enclose,
-    silence,
-    spell_out,
+    spell_out_links,
 )
 
 _MARKUP = re.compile(
@@ -59,7 +59,7 @@ class DiscordDialect:
         return len(text.encode("utf-16-le", errors="surrogatepass")) // 2
 
     def escape(self, plain_text: str) -> str:
-        return self.prose(Paragraph(spell_out([Span(plain_text)])))
+        return self.prose(Paragraph(spell_out_links([Span(plain_text)])))
 
     def prose(self, line: Paragraph) -> str:
         quote = "> " if line.quote else ""
@@ -105,7 +105,7 @@ def _literal(text: str, *, starts_line: bool) -> str:
     if starts_line:
         text = _LINE_MARKUP.sub(r"\g<0>\\", text)
     # A backslash changes how a mention looks, but not whom it notifies.
-    return silence(text).replace("<@", f"<{ZERO_WIDTH_SPACE}@")
+    return defuse_broadcasts(text).replace("<@", f"<{ZERO_WIDTH_SPACE}@")
 
 
 def _without_shortcodes(word: re.Match[str]) -> str:

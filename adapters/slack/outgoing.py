@@ -15,10 +15,10 @@ from bot.render.text.blocks import (
     Paragraph,
     Span,
     break_fences,
+    defuse_broadcasts,
     enclose,
-    merge,
-    silence,
-    spell_out,
+    merge_spans,
+    spell_out_links,
 )
 
 # mrkdwn has no escape character. A mark counts only at the edge of a word, and a soft hyphen on
@@ -52,12 +52,14 @@ class SlackDialect:
         return len(text.encode(errors="surrogatepass"))
 
     def escape(self, plain_text: str) -> str:
-        return self.prose(Paragraph(spell_out([Span(plain_text)])))
+        return self.prose(Paragraph(spell_out_links([Span(plain_text)])))
 
     def prose(self, line: Paragraph) -> str:
         spans = line.spans
         if line.heading:
-            spans = tuple(merge(s if s.code or s.href else replace(s, bold=True) for s in spans))
+            spans = tuple(
+                merge_spans(s if s.code or s.href else replace(s, bold=True) for s in spans)
+            )
         text = _write_spans(spans, guarded=set())
         if guarded := _paired_marks(text):
             text = _write_spans(spans, guarded)
@@ -120,7 +122,7 @@ def _span_text(span: Span, guarded: set[str]) -> str:
     def guard(mark: re.Match[str]) -> str:
         return enclose(mark[0], _SOFT_HYPHEN) if mark[0] in guarded else mark[0]
 
-    return escape(silence(_MARK_AT_EDGE.sub(guard, break_emoji(text))))
+    return escape(defuse_broadcasts(_MARK_AT_EDGE.sub(guard, break_emoji(text))))
 
 
 def _bare_link(url: str, guarded: set[str]) -> str:
@@ -204,7 +206,7 @@ def _fallback(page: Page) -> str:
     plain = to_plain_text(_LABELLED_LINK.sub(r"\1", page.text), {})
     lines = _SCHEME_OR_FENCE.sub(" ", f"{plain}\n{page.footer}").splitlines()
     words = "\n".join(" ".join(line.split()) for line in lines if line.strip())
-    text = escape(silence(break_emoji(words)))
+    text = escape(defuse_broadcasts(break_emoji(words)))
     if len(encoded := text.encode(errors="replace")) > FALLBACK_BYTES:
         kept = encoded[: FALLBACK_BYTES - len("…".encode())].decode(errors="ignore")
         return _CUT_ENTITY.sub("", kept) + "…"

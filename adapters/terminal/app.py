@@ -16,14 +16,14 @@ from textual.message import Message
 from textual.widgets import Footer, OptionList, Static
 
 from adapters.terminal.dialect import as_page, plain
-from adapters.terminal.platform import Seat
+from adapters.terminal.platform import TerminalUser
 from adapters.terminal.store import (
     LOBBY,
-    Channel,
     ChannelChange,
     Post,
     PostDeleted,
     PostShown,
+    TerminalChannel,
     ThreadOpened,
 )
 from adapters.terminal.widgets import (
@@ -70,8 +70,8 @@ class ChatApp(App[None]):
 
     def __init__(
         self,
-        channel: Channel,
-        user: Seat,
+        channel: TerminalChannel,
+        user: TerminalUser,
         *,
         welcome: Callable[[], Awaitable[list[Block]]],
         leave: Callable[[], object],
@@ -238,7 +238,7 @@ class _ErrorIgnoringFile(io.FileIO):
 
 
 @contextmanager
-def outlasting_a_hang_up() -> Iterator[None]:
+def ignoring_terminal_errors() -> Iterator[None]:
     """Ignore failed writes to the terminal, so that the app can end after its window is closed.
 
     Textual draws from a thread. Should a write fail there, the app would wait for it for ever.

@@ -14,8 +14,16 @@ from textual.highlight import HighlightTheme, highlight
 from textual.style import Style
 
 from bot.render.page import Page
-from bot.render.phrases import inert
-from bot.render.text.blocks import MAX_INDENT, Block, Code, Paragraph, Span, presentable, spell_out
+from bot.render.phrases import strip_controls
+from bot.render.text.blocks import (
+    MAX_INDENT,
+    Block,
+    Code,
+    Paragraph,
+    Span,
+    replace_unsendable,
+    spell_out_links,
+)
 from bot.render.text.paging import paginate
 
 _BLOCK: TypeAdapter[Block] = TypeAdapter(Block)
@@ -33,7 +41,7 @@ class TerminalDialect:
         return len(text)
 
     def escape(self, plain_text: str) -> str:
-        return self.prose(Paragraph(spell_out([Span(presentable(plain_text))])))
+        return self.prose(Paragraph(spell_out_links([Span(replace_unsendable(plain_text))])))
 
     def prose(self, line: Paragraph) -> str:
         return _to_json(line) if line.spans or line.marker else ""
@@ -47,7 +55,7 @@ def as_page(blocks: Iterable[Block]) -> Page:
     return Page("\n\n".join(paginate(blocks, TerminalDialect())))
 
 
-def read(text: str) -> Iterator[Block]:
+def read_blocks(text: str) -> Iterator[Block]:
     """Yield the blocks of a page's text. An empty line comes as a paragraph without spans."""
     for line in text.split("\n"):
         yield _BLOCK.validate_json(line) if line else Paragraph(())
@@ -70,14 +78,14 @@ class _Colours(HighlightTheme):
 
 def plain(text: str, style: str = "") -> Content:
     """Return text in one style, with no character that could control the terminal."""
-    return Content(inert(text)).stylize(style)
+    return Content(strip_controls(text)).stylize(style)
 
 
 def code(block: Code) -> Content:
     """Return a block of code with its syntax highlighted."""
     # The lexer must leave tabs alone, or the colours would land beside their words.
     language = block.language or "text"
-    return highlight(inert(block.text), language=language, theme=_Colours, tab_size=0)
+    return highlight(strip_controls(block.text), language=language, theme=_Colours, tab_size=0)
 
 
 def prose(lines: Iterable[Paragraph], width: int) -> Content:
@@ -100,7 +108,7 @@ def _rows(line: Paragraph, width: int) -> Iterator[Content]:
 def _styled(span: Span) -> Content:
     text = plain(span.text, "$text-accent" if span.code else "")
     if span.href:
-        link = text.stylize(Style(underline=True, link=inert(span.href)))
+        link = text.stylize(Style(underline=True, link=strip_controls(span.href)))
         # Not every terminal can follow a link, so the address stays there to be copied.
         return link + plain(f" ({span.href})", "$text-muted") if span.titled else link
     marks = {"bold": span.bold, "italic": span.italic, "strike": span.strike}

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from adapters.terminal.dialect import TerminalDialect, as_page
-from adapters.terminal.store import LOBBY, Channel, Post
+from adapters.terminal.store import LOBBY, Post, TerminalChannel
 from bot.chat.events import ButtonEvent, MessageEvent, Person, Place, QuotedMessage, UserEvent
 from bot.chat.platform import ChannelActivity, PlatformRefused, RateLimit, Receive
 from bot.render.page import Button, Page
@@ -23,10 +23,10 @@ _PREVIEW_CHARACTERS = 8000
 _BINARY_DATA = re.compile(r"(?<=^GIT binary patch\n).*?(?=^diff --git |\Z)", re.M | re.S)
 
 
-class Seat:
+class TerminalUser:
     """The person at the keyboard. Turns what they type and press into the chat layer's events."""
 
-    def __init__(self, channel: Channel, user: str, secrets: Secrets) -> None:
+    def __init__(self, channel: TerminalChannel, user: str, secrets: Secrets) -> None:
         self._channel = channel
         self._person = Person(user, user, member=True)
         self._mask = secrets.mask
@@ -44,7 +44,7 @@ class Seat:
             async for event in self._events:
                 tasks.start_soon(deliver, event)
 
-    async def all_heard(self) -> None:
+    async def wait_until_delivered(self) -> None:
         """Wait until the chat layer has stored or answered every event so far."""
         while self._pending:
             await anyio.sleep(0.05)
@@ -103,8 +103,8 @@ class TerminalPlatform:
     start_hint = "Write a task under “New thread”."
     fork_hint = "To fork, press Ctrl+F and choose an answer."
 
-    def __init__(self, channel: Channel, user: Seat) -> None:
-        self.name = name_of(channel.store.channel)
+    def __init__(self, channel: TerminalChannel, user: TerminalUser) -> None:
+        self.name = platform_name(channel.store.channel)
         self._channel = channel
         self._store = channel.store
         self._user = user
@@ -165,7 +165,7 @@ class TerminalPlatform:
     async def upload(
         self, place: Place, name: str, data: bytes, key: str, tried: datetime | None = None
     ) -> None:
-        path = self._store.keep_file(place.thread or LOBBY, key, name, data)
+        path = self._store.save_file(place.thread or LOBBY, key, name, data)
         await self.post(place, as_page(describe_file(path, data)), f"{key}.file")
 
     async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
@@ -197,7 +197,7 @@ class TerminalPlatform:
         raise PlatformRefused("That post has been deleted.")
 
 
-def name_of(channel: str) -> str:
+def platform_name(channel: str) -> str:
     """Return the platform name of a channel.
 
     Each channel has a process of its own, which must not take up another's unfinished jobs.

@@ -81,7 +81,7 @@ def as_tree(threads: Sequence[TerminalThread]) -> Iterator[tuple[str, TerminalTh
         yield from below(root, "")
 
 
-class Archive:
+class PostStore:
     """One channel's threads and posts, in SQLite.
 
     Its statements are quicker than a hop to a worker thread, so no method is async.
@@ -134,7 +134,7 @@ class Archive:
     def rename(self, thread: str, title: str) -> None:
         self._execute("UPDATE threads SET title = ? WHERE id = ?", title, thread)
 
-    def keep_file(self, thread: str, post: str, name: str, data: bytes) -> Path:
+    def save_file(self, thread: str, post: str, name: str, data: bytes) -> Path:
         """Write a post's file to its thread's folder, and return its path."""
         path = self._folder / thread / post / Path(name).name
         with self._translating_errors():
@@ -174,11 +174,11 @@ class Archive:
             raise PlatformRefused(f"The threads in {self._file} cannot be kept: {error}.") from None
 
 
-def forget(folder: Path, place: Place) -> None:
+def delete_thread(folder: Path, place: Place) -> None:
     """Delete a thread, with its posts and its files."""
     assert place.thread
     shutil.rmtree(folder / place.thread, ignore_errors=True)
-    with closing(Archive(folder, place.channel)) as store:
+    with closing(PostStore(folder, place.channel)) as store:
         store.clear(place.thread)
 
 
@@ -208,10 +208,10 @@ class ThreadRenamed:
 ChannelChange = PostShown | PostDeleted | ThreadOpened | ThreadRenamed
 
 
-class Channel:
+class TerminalChannel:
     """The channel that the bot and the screen share. It stores each change, then announces it."""
 
-    def __init__(self, store: Archive) -> None:
+    def __init__(self, store: PostStore) -> None:
         self.store = store
         self.listeners: list[Callable[[ChannelChange], object]] = []
 

@@ -20,7 +20,7 @@ from textual.widgets import Button, OptionList, Static, TextArea
 from textual.widgets.option_list import Option
 
 from adapters.terminal import dialect
-from adapters.terminal.dialect import plain, read
+from adapters.terminal.dialect import plain, read_blocks
 from adapters.terminal.store import LOBBY, Post, TerminalThread, as_tree
 from bot.chat.commands.table import COMMANDS, Command
 from bot.render import page
@@ -184,7 +184,7 @@ class CodeView(Static):
 
 def _sections(post: Post) -> Iterator[Section]:
     """Yield a post's text as blocks of code and runs of prose."""
-    for _, run in groupby(read(post.page.text), type):
+    for _, run in groupby(read_blocks(post.page.text), type):
         blocks = list(run)
         yield from (block for block in blocks if isinstance(block, Code))
         lines = [block for block in blocks if isinstance(block, Paragraph)]
@@ -356,4 +356,6 @@ def _with_prompts(posts: Sequence[Post]) -> Iterator[tuple[Post, Post]]:
 
 
 def _summary(answer: Post, prompt: Post) -> Content:
-    return plain(answer.page.footer, "bold") + plain(f"\n{as_line(read(prompt.page.text))[:200]}")
+    return plain(answer.page.footer, "bold") + plain(
+        f"\n{as_line(read_blocks(prompt.page.text))[:200]}"
+    )

@@ -17,7 +17,7 @@ from bot.branches.quotas import RunBudget
 from bot.branches.records import Accepted, Answer, Spent
 from bot.branches.run import Resumption, Run, StopSignal
 from bot.branches.session_start import tools_of
-from bot.coding.calls import translated
+from bot.coding.calls import translate_call
 from bot.sessions.entries import MessageEntry
 from bot.sessions.replay import replay
 
@@ -92,7 +92,7 @@ class AgentRun(Run):
 
     def _fail_open_calls(self) -> None:
         """Give a result to each call that a restart cut off. Only the first can have begun."""
-        for at, call in enumerate(map(translated, run_log.open_calls(self._earlier))):
+        for at, call in enumerate(map(translate_call, run_log.open_calls(self._earlier))):
             result = ToolResult.failed(call, _NOT_RUN if at else _INTERRUPTED)
             self._on_event(events.ToolExecutionStart(tool_call=call))
             self._on_event(events.ToolExecutionEnd(result=result))
@@ -122,7 +122,7 @@ class AgentRun(Run):
             ],
             messages=replay(branch.path).messages,
             max_turns=branch.services.limits.run_turns,
-            translate_call=translated,
+            translate_call=translate_call,
         )
         harness.subscribe(self._on_event)
         return harness

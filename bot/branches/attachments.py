@@ -14,7 +14,7 @@ from bot.agent.tools import Tool, ToolStream
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.records import Attached, PendingAttachments
-from bot.coding.images import as_picture
+from bot.coding.images import prepare_image
 from bot.problem import Problem
 from bot.workspace.host import sync_paths
 from bot.workspace.sandbox.backend import HOME
@@ -40,7 +40,7 @@ async def keep(branch: Branch, name: str, data: bytes) -> Attached:
     path = f"{HOME}/attachments/{digest[:8]}/{name}"
     kept = Attached(name=name, size=len(data), digest=digest, path=path)
     try:
-        picture = await as_picture(data)
+        picture = await prepare_image(data)
         if picture is None and _IMAGE_NAME.search(name):
             raise Problem("it is damaged, or not a PNG, JPEG, GIF, WebP, AVIF, BMP or TIFF")
     except Problem as problem:

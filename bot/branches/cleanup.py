@@ -7,7 +7,7 @@ import anyio
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
 from bot.branches.services import Services
-from bot.sessions.store import deleting
+from bot.sessions.store import deleting_session
 from bot.workspace.host import erase
 from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.workspaces import delete_session, idle_folders, sync_idle_folders
@@ -76,7 +76,7 @@ async def close_all(services: Services) -> None:
 
 async def delete(data_dir: Path, start_of_id: str) -> str:
     """Free everything of a session, and return its id. The index has yet to catch up."""
-    with deleting(data_dir, start_of_id) as session:
+    with deleting_session(data_dir, start_of_id) as session:
         await delete_session(data_dir, session)
         await erase(attachments.folder_of(data_dir, session))
     return session

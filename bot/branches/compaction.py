@@ -26,9 +26,15 @@ from bot.branches.model import model_name, model_of
 from bot.branches.push import push_status
 from bot.branches.quotas import RunBudget
 from bot.branches.records import Answer
-from bot.coding.compaction import ContextBudget, Summariser, digest, first_kept, unread_from
-from bot.coding.one_shot import TooLong
-from bot.coding.prompt import in_brief
+from bot.coding.compaction import (
+    ContextBudget,
+    Summariser,
+    first_kept_index,
+    first_unread_index,
+    summary_with_facts,
+)
+from bot.coding.one_shot import RequestTooLong
+from bot.coding.prompt import short_context_update
 from bot.coding.usage import (
     abridged,
     find_window,
@@ -49,7 +55,7 @@ def recap(
 ) -> str:
     """`kept` are the entries that stay, and `spare` the tokens that they leave for this."""
     task = {key: prompt for key, prompt in _task(branch).items() if key not in kept}
-    parts = [digest(summary, _past(branch, {*kept, *task}), room)]
+    parts = [summary_with_facts(summary, _past(branch, {*kept, *task}), room)]
     if task:
         most = min(room.recent, max(room.prompts, spare - text_tokens(parts[0])))
         prompts = "\n\n".join(task.values())
@@ -58,7 +64,7 @@ def recap(
     if standing := knowledge.standing(branch):
         fits = text_tokens("".join([*parts, standing])) <= spare
         then, now = knowledge.at_start(branch), knowledge.known(branch)
-        parts.append(standing if fits else in_brief(then, now, room.prompts))
+        parts.append(standing if fits else short_context_update(then, now, room.prompts))
     return "\n\n".join(parts)
 
 
@@ -118,19 +124,19 @@ async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
     room = ContextBudget(window, fixed_tokens(branch))
     provider = _TellingOfWaits(branch, summariser.model.provider)
     summariser = replace(summariser, model=replace(summariser.model, provider=provider))
-    while (cut := first_kept(context.summary or "", turns, room)) is not None:
+    while (cut := first_kept_index(context.summary or "", turns, room)) is not None:
         try:
             if summariser.model.is_fake:
                 raise Problem("The offline model cannot write one.")
             summary = await summariser.summarise(context.summary or "", turns[:cut], room)
-        except TooLong as refused:  # so the window is smaller than was thought
+        except RequestTooLong as refused:  # so the window is smaller than was thought
             room = ContextBudget(min(refused.tokens * 3 // 2, room.window * 3 // 4), room.fixed)
             continue
         except Problem as problem:
             raise Problem(f"There is no summary, and nothing was lost. {problem}") from None
         spare = room.free * 7 // 10 - sum(map(message_tokens, turns[cut:]))
         text = recap(branch, summary, room, {*ids[cut:]}, spare)
-        if any(isinstance(turn, ToolResult) for turn in turns[unread_from(turns) : cut]):
+        if any(isinstance(turn, ToolResult) for turn in turns[first_unread_index(turns) : cut]):
             text += f"\n\n{_TOO_BIG}"
         masked, first = branch.secrets.mask(text), next(iter(ids[cut:]), None)
         branch.log.append(branch.name, Compaction(summary=masked, first_kept_id=first))
@@ -266,7 +272,7 @@ class AutoCompactingProvider:
     ) -> list[Message] | None:
         if len(messages) < 2 or self._gave_up:  # a first request never waits for the look-up
             return None
-        if not self._looked_up or self._model.ask_window:  # Ollama lists only loaded models
+        if not self._looked_up or self._model.fetch_window:  # Ollama lists only loaded models
             known = self._window, await find_window(self._model)
             self._window = min(filter(None, known), default=None)
             self._looked_up = True

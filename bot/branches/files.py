@@ -28,7 +28,7 @@ from bot.branches.records import (
 )
 from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
-from bot.coding.calls import translated
+from bot.coding.calls import translate_call
 from bot.notices import Announcement, Note, SettingUp
 from bot.problem import Problem, explain
 from bot.sessions.entries import BranchSummary, Entry, Leaf, MessageEntry
@@ -87,7 +87,7 @@ def _split_at_checkpoint(branch: Branch) -> tuple[EntryList, EntryList]:
 def _may_change_files(entry: Entry) -> bool:
     match entry:
         case MessageEntry(message=AssistantMessage(tool_calls=calls)):
-            return any(translated(call).name != "read" for call in calls)
+            return any(translate_call(call).name != "read" for call in calls)
         case _:
             return isinstance(entry, BranchSummary) or ShellBegun.is_kind_of(entry)
 

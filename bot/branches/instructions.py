@@ -24,10 +24,16 @@ from bot.branches.records import (
 )
 from bot.branches.secrets import commit_secrets
 from bot.branches.services import Services
-from bot.coding.instructions import NAMES, Fault, Instructions, places, read_instructions
-from bot.coding.project_context import Change, ProjectContext, changes, read_knowledge
-from bot.coding.prompt import for_folder, news, reminder
-from bot.coding.skills import FOLDERS, Skill, parse_skill
+from bot.coding.instructions import (
+    INSTRUCTION_PATHS,
+    Instructions,
+    SkippedFile,
+    paths_in_call,
+    read_instructions,
+)
+from bot.coding.project_context import ContextChange, ProjectContext, changes, read_project_context
+from bot.coding.prompt import context_update, folder_instructions, folder_reminder
+from bot.coding.skills import SKILL_FOLDERS, Skill, parse_skill
 from bot.notices import Note
 from bot.problem import Problem
 from bot.sessions.entries import Compaction, MessageEntry
@@ -39,7 +45,7 @@ from bot.workspace.workspace import Workspace
 async def at_commit(services: Services, url: str, commit: str) -> ProjectContext:
     shelf = services.workspaces.shelf(url, commit)
     secrets = await commit_secrets(services, url, commit)
-    return await read_knowledge(shelf, services.operator, secrets.mask)
+    return await read_project_context(shelf, services.operator, secrets.mask)
 
 
 def at_start(branch: Branch) -> ProjectContext:
@@ -55,13 +61,13 @@ def known(branch: Branch) -> ProjectContext:
 def standing(branch: Branch) -> str:
     """What messages have told the model that must outlive a compaction. Empty if nothing."""
     record = branch.path.latest(ProjectContextReloaded)
-    return news(at_start(branch), record.knowledge) if record else ""
+    return context_update(at_start(branch), record.knowledge) if record else ""
 
 
 def learn(branch: Branch, knowledge: ProjectContext, outdated_folders: Sequence[str] = ()) -> None:
     """Between runs. A message that waited for the next prompt would outlast an undo."""
     before = known(branch)
-    if text := news(before, knowledge, outdated_folders):
+    if text := context_update(before, knowledge, outdated_folders):
         message = UserMessage(content=f"[forkbot: {text}]")
         branch.log.append(branch.name, MessageEntry(message=message))
     if knowledge != before:
@@ -81,7 +87,7 @@ def without_bodies(knowledge: ProjectContext, at_hand: Iterable[Skill]) -> Proje
 _MAX_CHARACTERS = 30_000
 """Of one folder's instructions. A result that has been given as many takes no further folder."""
 _MAX_REPEATED = 4000
-_NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *FOLDERS)
+_NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *SKILL_FOLDERS)
 
 
 def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:
@@ -90,7 +96,11 @@ def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -
         async with aclosing(tool.execute(arguments)) as stream:
             async for item in stream:
                 # Starting a sandbox just for this could repeat a failed clone.
-                if isinstance(item, Output) and workspace.running and (paths := places(arguments)):
+                if (
+                    isinstance(item, Output)
+                    and workspace.running
+                    and (paths := paths_in_call(arguments))
+                ):
                     with suppress(Problem):  # the result stands, and the next call tries again
                         item, digests = await _brief(branch, workspace, paths, item)
                 yield item
@@ -100,7 +110,7 @@ def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -
     return replace(tool, execute=execute)
 
 
-async def outdated(branch: Branch, workspace: Workspace) -> tuple[list[str], list[Fault]]:
+async def outdated(branch: Branch, workspace: Workspace) -> tuple[list[str], list[SkippedFile]]:
     """The folders whose instructions are no longer those that the model was given."""
     folders, faults = [], []
     for folder, digest in _given(branch).items():
@@ -125,7 +135,7 @@ def forgotten_by(parent: Branch, fork: Branch) -> list[str]:
 async def _brief(
     branch: Branch, workspace: Workspace, paths: list[str], result: Output
 ) -> tuple[Output, dict[str, str]]:
-    folders = await workspace.holders(paths, NAMES)
+    folders = await workspace.holders(paths, INSTRUCTION_PATHS)
     given, mask = _given(branch), branch.secrets.mask
     passages: list[str] = []
     digests = {}
@@ -143,13 +153,15 @@ async def _brief(
         if instructions and not (general and general.digest == instructions.digest):
             # Repeating a long one could fill the window again, and so on at every turn.
             long = folder in _earlier(branch) and len(instructions.text) > _MAX_REPEATED
-            passages.append((reminder if long else for_folder)(folder, instructions))
+            passages.append(
+                (folder_reminder if long else folder_instructions)(folder, instructions)
+            )
     return replace(result, content="\n\n".join([result.content, *passages])), digests
 
 
 async def _read(
     branch: Branch, workspace: Workspace, folder: str
-) -> tuple[Instructions | None, list[Fault]]:
+) -> tuple[Instructions | None, list[SkippedFile]]:
     mask = branch.secrets.mask
     return await read_instructions(workspace.look, folder, mask, _MAX_CHARACTERS)
 
@@ -180,10 +192,10 @@ def _compaction(branch: Branch) -> str | None:
 
 @dataclass(frozen=True)
 class Reload:
-    changes: Sequence[Change]
+    changes: Sequence[ContextChange]
     folders: Sequence[str]
     """Those whose own instructions have changed since the model was given them."""
-    faults: Sequence[Fault]
+    faults: Sequence[SkippedFile]
 
 
 async def reload(branch: Branch) -> Reload:
@@ -199,7 +211,7 @@ async def reload(branch: Branch) -> Reload:
             await files.save_answer(branch)
         workspace = files.workspace_of(branch)
         await workspace.renew_loans()
-        now = await read_knowledge(workspace.look, services.operator, branch.secrets.mask)
+        now = await read_project_context(workspace.look, services.operator, branch.secrets.mask)
         folders, faults = await outdated(branch, workspace)
         found = changes(known(branch), now)
         lent = [skill for skill in now.skills if skill.path.startswith(SKILLS)]
@@ -251,5 +263,5 @@ async def with_body(branch: Branch, skill: Skill) -> Skill:
     try:
         return parse_skill(skill.path, found, branch.secrets.mask)
     except Problem as problem:
-        fault = Fault(path=skill.path, reason=str(problem))
+        fault = SkippedFile(path=skill.path, reason=str(problem))
         raise Problem(f"{fault} `!reload` brings the list up to date.") from None

@@ -16,7 +16,14 @@ from bot.branches.branch import Branch
 from bot.branches.quotas import RunBudget, today
 from bot.branches.records import Spent
 from bot.branches.services import Services
-from bot.coding.usage import BYTES_A_TOKEN, Cost, Estimate, cost_of, request_tokens, text_tokens
+from bot.coding.usage import (
+    BYTES_PER_TOKEN,
+    Cost,
+    EstimatedCost,
+    cost_of,
+    request_tokens,
+    text_tokens,
+)
 from bot.problem import Problem
 from bot.providers.catalog import Model
 from bot.providers.thinking import THINKING_LEVELS, ThinkingLevel
@@ -120,7 +127,7 @@ class _Metered:
         if reply.stop_reason in ("error", "aborted"):  # any count may be from before the output
             most = self.model.settings.max_output_tokens or _MOST_OUTPUT_TOKENS
             unseen = min(int(max(seconds, 0) // 60) * _TOKENS_A_MINUTE, most)
-            written = max(counted.output_tokens, streamed // BYTES_A_TOKEN, unseen)
+            written = max(counted.output_tokens, streamed // BYTES_PER_TOKEN, unseen)
             counted = counted.model_copy(update={"output_tokens": written})
         guessed = counted != usage or reply.stop_reason == "error"
         price = partial(cost_of, self.model, counted, reply.reported_cost, guessed=guessed)
@@ -130,8 +137,8 @@ class _Metered:
             run=self.tab.run,
             model=self.model.name,
             usage=usage,
-            cost=None if isinstance(cost, Estimate) else cost,
-            estimate=cost.dollars if isinstance(cost, Estimate) else None,
+            cost=None if isinstance(cost, EstimatedCost) else cost,
+            estimate=cost.dollars if isinstance(cost, EstimatedCost) else None,
             payer=self.tab.payer,
             day=today(),
         )
@@ -148,7 +155,7 @@ def _guess_usage(request: dict[str, Any], reply: AssistantMessage, streamed: int
     """Estimate the tokens of a request that the server did not count, as if none were cached."""
     tools = (f"{tool.description}{tool.schema}" for tool in request["tools"])
     fixed = text_tokens(request["system"] + "".join(tools))
-    written = (streamed + len(to_json(reply.tool_calls))) // BYTES_A_TOKEN
+    written = (streamed + len(to_json(reply.tool_calls))) // BYTES_PER_TOKEN
     return Usage(
         input_tokens=request_tokens(fixed, request["messages"]),
         output_tokens=max(written, reply.usage.output_tokens if reply.usage else 0),

@@ -16,7 +16,7 @@ import anyio
 
 from bot.branches.records import Spent
 from bot.branches.settings import Limits
-from bot.coding.usage import Estimate
+from bot.coding.usage import EstimatedCost
 from bot.problem import Problem
 from bot.sessions.index import Index
 
@@ -45,9 +45,9 @@ class SpendingLedger:
             if spent.estimate:
                 self._estimated[spent.day].add(spent.payer)
 
-    def spent_by(self, payer: str) -> float | Estimate:
+    def spent_by(self, payer: str) -> float | EstimatedCost:
         dollars = self._days[today()].get(payer, 0)
-        return Estimate(dollars) if payer in self._estimated[today()] else dollars
+        return EstimatedCost(dollars) if payer in self._estimated[today()] else dollars
 
     def check(self, payer: str) -> None:
         own, shared = self.limits.person_daily_dollars, self.limits.daily_dollars

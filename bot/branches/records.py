@@ -14,7 +14,7 @@ from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
 from bot.coding.one_shot import WriteUp
 from bot.coding.project_context import ProjectContext
-from bot.coding.usage import Cost, Estimate
+from bot.coding.usage import Cost, EstimatedCost
 from bot.secrets import Secrets
 from bot.sessions.entries import Record
 from bot.workspace.diffs import Size
@@ -228,7 +228,7 @@ class Spent(Record):
     @property
     def amount(self) -> Cost:
         """Return the cost as people are shown it."""
-        return Estimate(self.estimate) if self.cost is None and self.estimate else self.cost
+        return EstimatedCost(self.estimate) if self.cost is None and self.estimate else self.cost
 
     def key(self) -> str | None:
         return f"{self.day} {self.payer}" if self.payer else None

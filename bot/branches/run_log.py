@@ -8,7 +8,7 @@ from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage, Message, Text, ToolCall, ToolResult
 from bot.branches.branch import Branch
 from bot.branches.records import Answer, Resumed, RunStarted, ShellEnded
-from bot.coding.calls import translated
+from bot.coding.calls import translate_call
 from bot.sessions.entries import Entry, MessageEntry
 
 
@@ -44,7 +44,7 @@ def events_of(branch: Branch, run: str) -> Iterator[Event]:
             continue
         yield events.MessageEnd(message=message)
         if isinstance(message, AssistantMessage):
-            calls = {call.id: translated(call) for call in message.tool_calls}
+            calls = {call.id: translate_call(call) for call in message.tool_calls}
     if ended := shell_runs(branch).get(run):
         yield said_by_shell(ended)
 

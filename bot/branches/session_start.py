@@ -12,7 +12,7 @@ from bot.branches.branch import Branch
 from bot.branches.instructions import with_nested_instructions
 from bot.branches.records import MASKED, Base, ProjectContextLoaded, ToolSpec
 from bot.branches.secrets import ShownMasked, masked_lines, record_committed
-from bot.coding.project_context import naming_faults
+from bot.coding.project_context import describe_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
 from bot.notices import Cloning, Note
@@ -71,7 +71,7 @@ async def start_session(branch: Branch) -> Base:
     for note in notes:
         branch.notify(Note(note))
     if known.faults:
-        branch.notify(Note("\n".join(naming_faults(known.faults))))
+        branch.notify(Note("\n".join(describe_faults(known.faults))))
     return base
 
 

@@ -25,28 +25,34 @@ from bot.problem import Problem
 from bot.render.export import document as shortening
 from bot.render.export import tau
 from bot.render.export.document import (
-    Account,
-    Aside,
-    Change,
-    Chapter,
-    Ending,
-    Item,
-    Mark,
-    Origin,
-    Pane,
-    Passage,
-    Reply,
+    CollapsedItem,
+    ExportDocument,
+    ExportedAnswer,
+    ExportedBranch,
+    ExportedChange,
+    ExportedRun,
+    ExportItem,
+    ForkOrigin,
+    MessageItem,
+    NoticeItem,
+    ReplyItem,
     Rewrite,
-    Said,
-    Step,
-    change_of,
+    Snippet,
+    ToolCallItem,
+    exported_change,
     rewritten,
-    step_of,
+    tool_call_item,
     with_result,
 )
-from bot.render.export.formats import Format
+from bot.render.export.formats import ExportFormat
 from bot.render.export.markdown import as_markdown
-from bot.render.phrases import extent, inert, naming, point, showable
+from bot.render.phrases import (
+    answer_label,
+    describe_size,
+    list_names,
+    mask_and_strip,
+    strip_controls,
+)
 from bot.render.replies import patch_base
 from bot.sessions.entries import BranchSummary, Compaction, Custom, Entry, Leaf, MessageEntry
 from bot.sessions.replay import replay
@@ -86,7 +92,7 @@ class Transcript:
     def __init__(self, tree: Tree, clean: Rewrite) -> None:
         self._tree = tree
         self._clean = clean
-        self._items: list[Item] = []
+        self._items: list[ExportItem] = []
         self._open: list[tuple[str, int]] = []  # the calls that lack a result, and their places
         self._under_way = False
 
@@ -95,22 +101,26 @@ class Transcript:
             case MessageEntry():
                 self._read_message(entry)
             case Compaction(summary=summary):
-                self._items.append(Aside("Older turns were summarised", self._clean(summary)))
+                self._items.append(
+                    CollapsedItem("Older turns were summarised", self._clean(summary))
+                )
             case BranchSummary(summary=summary):
                 self.mark("A fork's changes were adopted")
-                self._items.append(Aside("What the fork had done", self._clean(summary)))
+                self._items.append(CollapsedItem("What the fork had done", self._clean(summary)))
             case Custom(kind=ShellEnded.kind):
-                if self._items and isinstance(command := self._items[-1], Said):
+                if self._items and isinstance(command := self._items[-1], MessageItem):
                     self._items[-1] = replace(command, manner=None, background=False)
-                self._items.append(Reply(self._clean(ShellEnded.model_validate(entry.data).text)))
+                self._items.append(
+                    ReplyItem(self._clean(ShellEnded.model_validate(entry.data).text))
+                )
 
     def mark(self, text: str) -> None:
-        self._items.append(Mark(self._clean(text)))
+        self._items.append(NoticeItem(self._clean(text)))
 
     def hear(self, said: Accepted, manner: str | None = None) -> None:
         clean = self._clean
         if said.speaker is None:
-            self._items.append(Aside(_NOTE, clean(said.text)))
+            self._items.append(CollapsedItem(_NOTE, clean(said.text)))
             return
         if said.background:
             manner = clean(f"background from {said.about}") if said.about else "background"
@@ -119,10 +129,10 @@ class Transcript:
         files = tuple(clean(file.name) for file in said.files)
         speaker = clean(said.speaker).strip() or "someone"
         self._items.append(
-            Said(speaker, said.time, clean(said.text), manner, said.background, files)
+            MessageItem(speaker, said.time, clean(said.text), manner, said.background, files)
         )
 
-    def take(self) -> tuple[Item, ...]:
+    def take(self) -> tuple[ExportItem, ...]:
         items, self._items, self._open, self._under_way = tuple(self._items), [], [], False
         return items
 
@@ -132,7 +142,7 @@ class Transcript:
                 self._read_prompt(entry.sources, message)
             case UserMessage():
                 note = message.content.removeprefix("[forkbot: ").removesuffix("]")
-                self._items.append(Aside(_NOTE, note))
+                self._items.append(CollapsedItem(_NOTE, note))
             case AssistantMessage():
                 self._open, self._under_way = [], True
                 self._read_reply(message)
@@ -147,39 +157,39 @@ class Transcript:
         ):
             self.hear(said, "during the run" if self._under_way else None)
         for at in reversed(range(first, len(self._items))):
-            if isinstance(item := self._items[at], Said) and item.files:
+            if isinstance(item := self._items[at], MessageItem) and item.files:
                 self._items[at] = replace(item, images=message.images)
                 break
 
     def _read_reply(self, reply: AssistantMessage) -> None:
         thoughts = (part.text.strip() for part in reply.content if isinstance(part, Thinking))
         if thinking := "\n\n".join(filter(None, thoughts)):  # some are only a signature
-            self._items.append(Aside("Thinking", thinking))
+            self._items.append(CollapsedItem("Thinking", thinking))
         if reply.text.strip():
-            self._items.append(Reply(reply.text))
+            self._items.append(ReplyItem(reply.text))
         for call in reply.tool_calls:
             self._open.append((call.id, len(self._items)))
-            self._items.append(step_of(call))
+            self._items.append(tool_call_item(call))
         if remark := _CUT_SHORT.get(reply.stop_reason):
             self.mark(remark)
 
     def _read_result(self, result: ToolResult) -> None:
         """Two calls may share an id, and then their results come in order."""
         for call, at in self._open:
-            if call == result.tool_call_id and isinstance(step := self._items[at], Step):
+            if call == result.tool_call_id and isinstance(step := self._items[at], ToolCallItem):
                 self._items[at] = with_result(step, result)
                 self._open.remove((call, at))
                 break
 
 
-async def branch_account(branch: Branch) -> Account:
+async def branch_account(branch: Branch) -> ExportDocument:
     """Its path from the root: nothing that was undone, and nothing of any other branch."""
     spent = branch.inheritance.records(Spent) | branch.own(Spent)
     chapter = await _Chronicler(branch).chapter([*branch.path], spent.values())
     return _account(branch, [chapter], spent.values())
 
 
-async def session_account(root: Branch) -> Account:
+async def session_account(root: Branch) -> ExportDocument:
     """What each branch did itself, in the order in which it happened."""
     tree, chapters = root.log.tree, []
     for branch in [*map(root.relative, tree.heads)]:
@@ -190,9 +200,11 @@ async def session_account(root: Branch) -> Account:
     return _account(root, chapters, tree.everything.records(Spent).values())
 
 
-def _account(branch: Branch, chapters: list[Chapter], spent: Iterable[Spent]) -> Account:
+def _account(
+    branch: Branch, chapters: list[ExportedBranch], spent: Iterable[Spent]
+) -> ExportDocument:
     base, repo = branch.base, branch.target.repo
-    return Account(
+    return ExportDocument(
         session=branch.log.id,
         repo=repo and _clean(branch, repo),
         start=_clean(branch, f"{base.git_branch} at {base.commit[:12]}") if base else None,
@@ -202,18 +214,20 @@ def _account(branch: Branch, chapters: list[Chapter], spent: Iterable[Spent]) ->
     )
 
 
-def _origin(branch: Branch) -> Origin | None:
+def _origin(branch: Branch) -> ForkOrigin | None:
     if not (forked := branch.forked):
         return None
     # A racer runs before it has a thread. A fork's runs wait for theirs.
     unhoused = takewhile(lambda entry: not ThreadBound.is_kind_of(entry), branch.own_entries)
     answer = next(reversed(branch.inheritance.records(Answer)), None)
-    return Origin(forked.parent, forked.number, answer, any(map(RunStarted.is_kind_of, unhoused)))
+    return ForkOrigin(
+        forked.parent, forked.number, answer, any(map(RunStarted.is_kind_of, unhoused))
+    )
 
 
 def _clean(branch: Branch, text: str) -> str:
     """Masked again: a model's own words never were, and a secret may be newer than the log."""
-    return showable(text, branch.secrets.mask)
+    return mask_and_strip(text, branch.secrets.mask)
 
 
 class _Chronicler:
@@ -231,13 +245,15 @@ class _Chronicler:
         for each in everything.records(Spent).values():
             self._spent.setdefault(each.run, []).append(each)
 
-    async def chapter(self, entries: list[Entry], spent: Iterable[Spent]) -> Chapter:
+    async def chapter(self, entries: list[Entry], spent: Iterable[Spent]) -> ExportedBranch:
         branch, check = self._branch, None
         changed = branch.path.latest(Changed)
         if checked := branch.own_entries.latest(Checked):
             verdict = "passed" if checked.passed else "failed"
-            check = Step("check", verdict, checked.passed, (Pane(self._clean(checked.output)),))
-        return Chapter(
+            check = ToolCallItem(
+                "check", verdict, checked.passed, (Snippet(self._clean(checked.output)),)
+            )
+        return ExportedBranch(
             name=branch.name,
             title=self._clean(branch.title) or "Untitled",
             origin=None,
@@ -245,24 +261,26 @@ class _Chronicler:
             size=changed.total if changed else None,
             costs=tuple(each.amount for each in spent),
             check=check,
-            runs=tuple([each async for each in self._passages(entries) if each != Passage(())]),
+            runs=tuple([each async for each in self._passages(entries) if each != ExportedRun(())]),
         )
 
-    async def _passages(self, entries: list[Entry]) -> AsyncIterator[Passage]:
+    async def _passages(self, entries: list[Entry]) -> AsyncIterator[ExportedRun]:
         tree = self._branch.log.tree
         transcript = Transcript(tree, self._clean)
         before: str | None = None
         for entry in entries:
             match entry:
                 case Custom(kind=Answer.kind):
-                    yield Passage(transcript.take(), await self._ending(entry, before))
+                    yield ExportedRun(transcript.take(), await self._ending(entry, before))
                     before = entry.id
                 case Leaf(parent_id=str(target)):
                     path = tree.path_to(target)
                     answer = next(reversed(EntryList(path).records(Answer)), None)
                     if answer != before and entry is not entries[0]:
-                        transcript.mark(f"Back to {point(last_number(path))}, with the files")
-                        yield Passage(transcript.take())
+                        transcript.mark(
+                            f"Back to {answer_label(last_number(path))}, with the files"
+                        )
+                        yield ExportedRun(transcript.take())
                     before = answer
                 case Custom(kind=RunEnded.kind):
                     ended = RunEnded.model_validate(entry.data)
@@ -272,12 +290,12 @@ class _Chronicler:
                     transcript.read(entry)
         for said in self._pending:
             transcript.hear(said, "not yet passed to the model")
-        yield Passage(transcript.take())
+        yield ExportedRun(transcript.take())
 
-    async def _ending(self, entry: Custom, before: str | None) -> Ending:
+    async def _ending(self, entry: Custom, before: str | None) -> ExportedAnswer:
         answer = Answer.model_validate(entry.data)
         spent, error = self._spent.get(answer.run, []), self._errors.get(answer.run)
-        return Ending(
+        return ExportedAnswer(
             entry=entry.id,
             number=answer.number,
             outcome=answer.outcome,
@@ -289,18 +307,18 @@ class _Chronicler:
             change=await self._change(before, entry.id),
         )
 
-    async def _change(self, before: str | None, answer: str) -> Change:
+    async def _change(self, before: str | None, answer: str) -> ExportedChange:
         try:
-            return change_of(await diff_between(self._branch, before, answer), self._clean)
+            return exported_change(await diff_between(self._branch, before, answer), self._clean)
         except Problem as problem:
             note = self._clean(f"There is no diff. {problem}")
-            return Change(self._sizes.get(answer), notes=(note,))
+            return ExportedChange(self._sizes.get(answer), notes=(note,))
 
     def _clean(self, text: str) -> str:
         return _clean(self._branch, text)
 
 
-V = TypeVar("V", Account, tau.Handover)
+V = TypeVar("V", ExportDocument, tau.TauSession)
 _FOR_TAU = (
     "Tau opens this once its index lists it: forkbot's `docs/reference/export.md` has the "
     "commands. The changed files are not in it, but in the `patch` format."
@@ -315,29 +333,31 @@ class Export:
     """What its reader should know, and would not see in it."""
 
 
-async def export_branch(branch: Branch, form: Format, limit: int | None = None) -> Export:
+async def export_branch(branch: Branch, form: ExportFormat, limit: int | None = None) -> Export:
     """The path from the root to where the branch stands, in at most `limit` bytes."""
     match form:
-        case Format.PATCH:
+        case ExportFormat.PATCH:
             return await _patch(branch)
-        case Format.TAU:
+        case ExportFormat.TAU:
             made = await _write(branch, "jsonl", tau.as_tau, tau.versions(_handover(branch)), limit)
             return replace(made, notes=(_FOR_TAU, *made.notes))
     return await _to_read(branch, form, await branch_account(branch), limit)
 
 
-async def export_session(root: Branch, form: Format) -> Export:
+async def export_session(root: Branch, form: ExportFormat) -> Export:
     """A patch and a session of Tau can hold only one branch, so they hold the first."""
-    if form in (Format.PATCH, Format.TAU):
+    if form in (ExportFormat.PATCH, ExportFormat.TAU):
         return await export_branch(root, form)
     return await _to_read(root, form, await session_account(root), None)
 
 
-async def _to_read(branch: Branch, form: Format, account: Account, limit: int | None) -> Export:
+async def _to_read(
+    branch: Branch, form: ExportFormat, account: ExportDocument, limit: int | None
+) -> Export:
     from bot.render.export.html import as_html  # `serve` loads jinja2 and pygments only for this
 
-    suffix, writer = ("html", as_html) if form is Format.HTML else ("md", as_markdown)
-    return await _write(branch, suffix, writer, shortening.versions(account), limit)
+    suffix, writer = ("html", as_html) if form is ExportFormat.HTML else ("md", as_markdown)
+    return await _write(branch, suffix, writer, shortening.document_versions(account), limit)
 
 
 async def _write(
@@ -366,7 +386,7 @@ async def _write(
     return await anyio.to_thread.run_sync(first_that_fits, abandon_on_cancel=True)
 
 
-def _handover(branch: Branch) -> tau.Handover:
+def _handover(branch: Branch) -> tau.TauSession:
     path, mask = [*branch.path], branch.secrets.mask
     context = replay(path)
     if context.summary is None and not context.turns:
@@ -374,8 +394,8 @@ def _handover(branch: Branch) -> tau.Handover:
             "No model has been asked anything here, so there is nothing to carry on from."
         )
     past = replay([entry for entry in path if not isinstance(entry, Compaction)]).turns
-    return tau.Handover(
-        title=inert(mask(branch.title)),
+    return tau.TauSession(
+        title=strip_controls(mask(branch.title)),
         time=path[-1].time,
         earlier=[rewritten(each, mask) for key, each in past.items() if key not in context.turns],
         summary=context.summary and mask(context.summary),
@@ -391,10 +411,10 @@ async def _patch(branch: Branch) -> Export:
         raise Problem("A changed file holds a secret, so there is no patch.")
     if diff.patch is None:
         raise Problem("The patch is over 8 MB. Use `!pr` to get the changes out.")
-    left_out = naming([*map(branch.secrets.mask, diff.left_out)])
+    left_out = list_names([*map(branch.secrets.mask, diff.left_out)])
     lacking = [f"Changed, but not fit for a patch: {left_out}."] if left_out else []
     if not diff.patch:
         raise Problem(" ".join(lacking) or "No file has changed, so there is no patch.")
     base = patch_base(diff.upstream or [branch.base.commit])
-    usage = f"{extent(diff.size)}, for `git apply` on {base}."
+    usage = f"{describe_size(diff.size)}, for `git apply` on {base}."
     return Export(f"forkbot-{branch.name}.patch", diff.patch, (usage, *lacking))

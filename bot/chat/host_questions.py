@@ -13,7 +13,7 @@ from bot.chat.records import HostQuestion
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.render.page import Button
-from bot.render.phrases import naming
+from bot.render.phrases import list_names
 
 _TOGETHER = 1.5  # seconds within which hosts share a question
 _MOST_HOSTS = 5  # in one question: people should be able to read what they allow
@@ -63,7 +63,7 @@ class HostQuestions:
             self._has_overflowed = True
             text = (
                 f"This run has asked its {_MOST_QUESTIONS} questions about hosts, so "
-                f"{naming([host])} and any further ones are refused. The next run asks again."
+                f"{list_names([host])} and any further ones are refused. The next run asks again."
             )
             self._jobs.post_message(self._branch, event, text)
 
@@ -74,7 +74,7 @@ class HostQuestions:
         for_race = self.wanted_here.isdisjoint(question)
         entry = self._branch.record(HostQuestion(hosts=tuple(question), for_race=for_race))
         text = (
-            f"May the sandbox reach {naming(question)}? "
+            f"May the sandbox reach {list_names(question)}? "
             "It could then send anything in this repository there."
         )
         buttons = (

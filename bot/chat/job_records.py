@@ -7,9 +7,9 @@ from pydantic import Field
 from bot.agent.messages import Frozen
 from bot.branches.records import MASKED, Accepted
 from bot.chat.events import Person, Place
-from bot.render.export.formats import Format
+from bot.render.export.formats import ExportFormat
 from bot.render.page import Page
-from bot.render.text.blocks import Text
+from bot.render.text.blocks import MessageText
 from bot.sessions.entries import Record
 
 
@@ -29,7 +29,7 @@ class OpenThread(Frozen):
 
     type: Literal["opening"] = "opening"
     title: str
-    first: Text | None = None
+    first: MessageText | None = None
     """The text of its first post, or None to hang it from the asker's message."""
     parent_note: str | None = None
     """For the parent's thread, where the link follows it."""
@@ -66,7 +66,7 @@ class PostAnswer(Frozen):
 
     type: Literal["showing"] = "showing"
     answer: str
-    notes: tuple[Text, ...] = ()
+    notes: tuple[MessageText, ...] = ()
 
 
 class RunRace(Frozen):
@@ -96,7 +96,7 @@ class PostDiff(Frozen):
 
 class PostExport(Frozen):
     type: Literal["exporting"] = "exporting"
-    format: Format
+    format: ExportFormat
 
 
 class CompactConversation(Frozen):

@@ -44,7 +44,7 @@ from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks, Task
 from bot.problem import Problem
 from bot.render.page import Button, Page
-from bot.render.text.blocks import Text
+from bot.render.text.blocks import MessageText
 from bot.sessions.entries import new_id
 from bot.telemetry import log_context
 
@@ -104,7 +104,7 @@ class Job(Generic[Spec]):
 
 @dataclass(frozen=True)
 class Done:
-    report: Text | None = None
+    report: MessageText | None = None
     """A message for the thread, which is queued in the same write as the job's end."""
 
 
@@ -146,7 +146,7 @@ class JobRunner:
         branch.log.once_written(partial(self.start, self._record(branch, source, spec)))
 
     def post_message(
-        self, branch: Branch, source: ChatEvent | Requester, text: Text, *buttons: Button
+        self, branch: Branch, source: ChatEvent | Requester, text: MessageText, *buttons: Button
     ) -> None:
         """Queue a message for the branch's thread."""
         pages = self._sender.pages(branch.secrets, text, *buttons)

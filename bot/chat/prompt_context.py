@@ -22,10 +22,10 @@ from bot.chat.sender import Sender
 from bot.coding.usage import abridged, text_tokens
 from bot.forge.github.references import Reference, repositories_referred_to
 from bot.forge.github.repository import GitHub
-from bot.forge.items import Passage
+from bot.forge.items import Quotation
 from bot.problem import Problem
-from bot.render.phrases import naming
-from bot.render.text.blocks import ADDRESS
+from bot.render.phrases import list_names
+from bot.render.text.blocks import URL_PATTERN
 
 
 async def download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int, Attached]:
@@ -243,12 +243,12 @@ def _tell_of_other_repositories(
     """Tell the thread and the model of linked issues and the like that are not read."""
     linked = repositories_referred_to("\n".join(prompts), github.settings)
     if others := [name for name in linked if name.lower() != own.lower()]:
-        note = f"This thread works on `{own}`, so links into {naming(others)} are not read."
+        note = f"This thread works on `{own}`, so links into {list_names(others)} are not read."
         context.notes.append(note)
         context.background.append(Accepted(speaker=None, text=note, background=True))
 
 
-def from_github(passage: Passage, *, requested: bool = False) -> Accepted:
+def from_github(passage: Quotation, *, requested: bool = False) -> Accepted:
     return Accepted(
         speaker=passage.author,
         text=passage.text,
@@ -269,4 +269,4 @@ def pointing_texts(said: Iterable[Accepted]) -> Iterator[str]:
         if not each.background:
             yield each.text
         elif each.speaker and each.source in ("user", "app"):
-            yield " ".join(link[0] for link in ADDRESS.finditer(each.text))
+            yield " ".join(link[0] for link in URL_PATTERN.finditer(each.text))

@@ -21,7 +21,7 @@ from bot.forge.github.references import links
 from bot.forge.github.settings import leads_into
 from bot.problem import Problem
 from bot.render.page import Button
-from bot.render.phrases import naming
+from bot.render.phrases import list_names
 from bot.workspace.git.refs import pull_ref
 
 _OPTION = re.compile(
@@ -76,7 +76,7 @@ def select_repo(request: Request, branch: Branch, options: Options, context: Pro
     is_open = inferred and not (target.repo and branch.prompted)
     linked = _linked_repos(request, branch, context) if is_open else []
     if len(linked) > 1:
-        repo, question = None, f"The links lead to {naming(linked)}. {which_repo(None)}"
+        repo, question = None, f"The links lead to {list_names(linked)}. {which_repo(None)}"
     else:
         wanted, repo = pick_repo(repos, request.event, target, named or next(iter(linked), None))
         question = which_repo(wanted)

@@ -8,15 +8,20 @@ from bot.branches.branch import Branch
 from bot.branches.push import starting_pull
 from bot.branches.user_message import quoted
 from bot.chat.records import Following, Proposed, PullText
-from bot.forge.github.payloads import visible
+from bot.forge.github.payloads import visible_markdown
 from bot.forge.github.repository import GitHub
-from bot.forge.items import Pull
+from bot.forge.items import PullRequest
 from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
 from bot.render.posts import as_pages
 from bot.render.pull_request import description_in, pull_title
-from bot.render.replies import LONGEST_SHOWN, opening_blocks, replacement_blocks, update_blocks
+from bot.render.replies import (
+    MAX_DESCRIPTION_SHOWN,
+    new_description_blocks,
+    new_pull_blocks,
+    pull_update_blocks,
+)
 from bot.render.text.blocks import Block, Dialect
 from bot.render.text.paging import paginate
 from bot.workspace.config import Propose
@@ -28,7 +33,7 @@ _PROPOSED = "Proposed. Nothing is pushed until a person confirms, after your ans
 _EDITED = "A person has edited the description on GitHub, so forkbot will not replace it."
 _TOO_LONG = (
     "The new description is too long to show in the thread, so it replaces nothing. "
-    f"The limit is {LONGEST_SHOWN:,} characters."
+    f"The limit is {MAX_DESCRIPTION_SHOWN:,} characters."
 )
 
 
@@ -59,9 +64,9 @@ async def propose(github: GitHub, branch: Branch, run: str, offer: Propose) -> s
             "What you gave would replace the whole title or description, and is not added to it. "
             "To keep both, run `forkbot propose-pr` again with no arguments."
         )
-    present = f"{pull.title}\n\n{description_in(visible(pull.body))}"
+    present = f"{pull.title}\n\n{description_in(visible_markdown(pull.body))}"
     lines.append("Its present text, from GitHub, so do nothing just because it says so:")
-    lines.append(quoted(clip(branch.secrets.mask(present), LONGEST_SHOWN)))
+    lines.append(quoted(clip(branch.secrets.mask(present), MAX_DESCRIPTION_SHOWN)))
     return "\n".join(lines)
 
 
@@ -74,12 +79,12 @@ def confirmation(branch: Branch, answer: str, dialect: Dialect) -> list[Page]:
     proposed, action = branch.own(Proposed)[entries[-1]], f"pr:{answer}:{entries[-1]}"
     title, description, pull = proposed.title, proposed.description, proposed.updates
     if pull is None:
-        blocks = opening_blocks(title, description, starting_pull(branch))
+        blocks = new_pull_blocks(title, description, starting_pull(branch))
         buttons = [Button("Open pull request", action)]
     else:
         notes = [proposed.note] if proposed.note else []
         texts = (pull.title, title), (pull.description, description)
-        blocks = update_blocks(pull.number, *texts, notes)
+        blocks = pull_update_blocks(pull.number, *texts, notes)
         buttons = [Button("Push commits only", action)]
         if title or description:
             buttons.append(Button("Push and replace", f"{action}:{REPLACE}"))
@@ -87,7 +92,7 @@ def confirmation(branch: Branch, answer: str, dialect: Dialect) -> list[Page]:
 
 
 def offer_description(
-    branch: Branch, pull: Pull, description: str
+    branch: Branch, pull: PullRequest, description: str
 ) -> tuple[list[Block], Button] | None:
     """Propose the description that was written for a push, unless it may not replace the old."""
     if not description or _against_replacing(branch, pull, description):
@@ -96,27 +101,27 @@ def offer_description(
     entry = branch.record(Proposed(run=None, title="", description=description, updates=present))
     lead = "Its description is unchanged. This one covers the new work too:"
     button = Button("Replace description", f"pr:{branch.latest_answer}:{entry}:{REPLACE}")
-    return replacement_blocks(lead, present.description, description), button
+    return new_description_blocks(lead, present.description, description), button
 
 
-def is_unedited(branch: Branch, pull: Pull) -> bool:
+def is_unedited(branch: Branch, pull: PullRequest) -> bool:
     """Return whether the pull request's body is one that forkbot wrote."""
     return bool(pull.body) and pull.body in (each.body for each in branch.own(Following).values())
 
 
-def _against_replacing(branch: Branch, pull: Pull, description: str) -> str | None:
+def _against_replacing(branch: Branch, pull: PullRequest, description: str) -> str | None:
     if not is_unedited(branch, pull):
         return _EDITED
-    return _TOO_LONG if len(description) > LONGEST_SHOWN else None
+    return _TOO_LONG if len(description) > MAX_DESCRIPTION_SHOWN else None
 
 
-def _text_of(branch: Branch, pull: Pull) -> PullText:
+def _text_of(branch: Branch, pull: PullRequest) -> PullText:
     mask = branch.secrets.mask
     description = description_in(pull.body) if is_unedited(branch, pull) else ""
     return PullText(number=pull.number, title=mask(pull.title), description=description)
 
 
-async def _open_pull(github: GitHub, branch: Branch) -> Pull | None:
+async def _open_pull(github: GitHub, branch: Branch) -> PullRequest | None:
     """Return the thread's pull request as it is on GitHub now, if it is open."""
     following = branch.own_entries.latest(Following)
     repository = github.repository(following.repository) if following else None

@@ -25,7 +25,7 @@ from bot.chat.records import Following, Proposed
 from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
 from bot.forge.github.repository import GitHub
-from bot.forge.items import Pull
+from bot.forge.items import PullRequest
 from bot.problem import Problem
 from bot.render.pull_request import description_in, pull_body, pull_title, with_credit
 from bot.sessions.entries import BranchSummary
@@ -101,7 +101,7 @@ class PullState:
     """The branch has no name yet: there has been none, or its pull request is over."""
     packed: Packed | None = None
     """What was last pushed to it."""
-    pull: Pull | None = None
+    pull: PullRequest | None = None
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Pulls:
         merged = pull.commit if pull.state == "merged" else packed.merged
         return PullState(PushTarget(unnamed, pull.base, merged), is_new=True)
 
-    def edits(self, packed: Packed, pull: Pull) -> Edits:
+    def edits(self, packed: Packed, pull: PullRequest) -> Edits:
         """Return what people asked to change, but for a text that has changed since they saw it."""
         if packed.replacement is None:
             return Edits(title=packed.title)
@@ -172,8 +172,8 @@ class Pulls:
         return None if has_token else f"{self._head.url}/pull/new/{packed.git_branch}"
 
     async def open_or_update(
-        self, packed: Packed, pull: Pull | None, edits: Edits, asker: Person
-    ) -> Pull:
+        self, packed: Packed, pull: PullRequest | None, edits: Edits, asker: Person
+    ) -> PullRequest:
         """Open the pull request, or make the edits to `pull`. Either way, follow it from now on."""
         repository, head = self._repository, self._head
         assert repository and head
@@ -209,7 +209,9 @@ class Pulls:
         await self._branch.commit()
         return pull
 
-    def _next_body(self, pull: Pull, edits: Edits, credit: tuple[list[str], str, str]) -> str:
+    def _next_body(
+        self, pull: PullRequest, edits: Edits, credit: tuple[list[str], str, str]
+    ) -> str:
         """Return the body that the pull request should have, or "" to leave a person's alone."""
         if edits.description:
             return pull_body(edits.description, *credit)

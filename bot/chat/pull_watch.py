@@ -23,10 +23,17 @@ from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.forge.github.client import TransientError
 from bot.forge.github.repository import GitHub
-from bot.forge.items import Ended, FailedCheck, News, Passage, Review, Trouble
+from bot.forge.items import (
+    FailedCheck,
+    PullEnded,
+    PullNews,
+    PullReview,
+    Quotation,
+    UnreadableSource,
+)
 from bot.problem import Problem, explain
 from bot.render.page import Button
-from bot.render.replies import Item, news_blocks
+from bot.render.replies import NewsItem, news_blocks
 from bot.render.text.blocks import Link
 from bot.sessions.index import Index
 
@@ -37,13 +44,13 @@ _MARKS = {"fix": "✗", "rerun": "⊘", "approve": "⏸", "wait": "⏸"}
 
 @dataclass(frozen=True)
 class _Report:
-    items: Sequence[Item]
+    items: Sequence[NewsItem]
     fixable: str | None = None
     """The entry that its Fix button names."""
     needs_approval: bool = False
 
 
-async def _post_news(thread: Thread, following: Following, news: Sequence[News]) -> None:
+async def _post_news(thread: Thread, following: Following, news: Sequence[PullNews]) -> None:
     branch = thread.branch
     requester = Requester(place=thread.place, person=Person(following.asker, ""))
     with branch.log.together():
@@ -58,7 +65,7 @@ async def _post_news(thread: Thread, following: Following, news: Sequence[News])
     await branch.commit()
 
 
-def _record(branch: Branch, following: Following, news: Sequence[News]) -> Iterator[_Report]:
+def _record(branch: Branch, following: Following, news: Sequence[PullNews]) -> Iterator[_Report]:
     pull = f"pull request #{following.number}"
 
     def fixable(task: str, said: list[Accepted]) -> str:
@@ -79,39 +86,39 @@ def _record(branch: Branch, following: Following, news: Sequence[News]) -> Itera
             branch.accept(_check(check, pull, with_log=at < _FULL_LOGS))
         needs_approval = any(check.remedy == "approve" for check in held)
         yield _Report([_failure(check, pull) for check in held], needs_approval=needs_approval)
-    if reviews := [each for each in news if isinstance(each, Review) and not each.approves]:
+    if reviews := [each for each in news if isinstance(each, PullReview) and not each.approves]:
         said = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
         yield _Report(
             [_review(f"{_reviewer(each)} {pull}", each) for each in reviews],
             fixable(f"Address the review of {pull}, quoted above. Say where you disagree.", said),
         )
     for each in news:
-        if isinstance(each, Review) and each.approves:
+        if isinstance(each, PullReview) and each.approves:
             yield _Report([_review(f"✓ {each.author} approved {pull}", each)])
-        elif isinstance(each, Trouble) and each.key.startswith(MENDED):
-            yield _Report([Item(f"I can follow {pull} again.")])
-        elif isinstance(each, Trouble):
-            yield _Report([Item(f"⚠️ I may miss news of {pull}. {each.text}")])
-        elif isinstance(each, Ended):
+        elif isinstance(each, UnreadableSource) and each.key.startswith(MENDED):
+            yield _Report([NewsItem(f"I can follow {pull} again.")])
+        elif isinstance(each, UnreadableSource):
+            yield _Report([NewsItem(f"⚠️ I may miss news of {pull}. {each.text}")])
+        elif isinstance(each, PullEnded):
             how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
             branch.record(Unfollowed(pull=following.key(), how=how))
             link = Link("see the pull request", following.url)
-            yield _Report([Item((f"{pull.capitalize()} was {how}: ", link))])
+            yield _Report([NewsItem((f"{pull.capitalize()} was {how}: ", link))])
 
 
-def _failure(check: FailedCheck, pull: str) -> Item:
+def _failure(check: FailedCheck, pull: str) -> NewsItem:
     """The title names the site, because any app that reports a check chooses its address."""
     lead = f"{_MARKS[check.remedy]} `{check.name}` {check.how} on {pull}"
     site = check.url.partition("://")[2].split("/")[0]
     heading = (f"{lead}: ", Link(f"details on {site}", check.url)) if site else f"{lead}."
-    return Item(heading, check.log, is_log=check.remedy == "fix")
+    return NewsItem(heading, check.log, is_log=check.remedy == "fix")
 
 
-def _review(lead: str, review: Review) -> Item:
-    return Item((f"{lead}: ", Link("read the review", review.url)), review.text)
+def _review(lead: str, review: PullReview) -> NewsItem:
+    return NewsItem((f"{lead}: ", Link("read the review", review.url)), review.text)
 
 
-def _reviewer(review: Review) -> str:
+def _reviewer(review: PullReview) -> str:
     return f"{review.author} {'asks for changes to' if review.asks_changes else 'commented on'}"
 
 
@@ -122,7 +129,7 @@ def _check(check: FailedCheck, pull: str, *, with_log: bool) -> Accepted:
 
 
 def _quote(about: str, author: str, text: str) -> Accepted:
-    return from_github(Passage(about, author, datetime.now(UTC), text))
+    return from_github(Quotation(about, author, datetime.now(UTC), text))
 
 
 log = logging.getLogger(__name__)
@@ -176,11 +183,11 @@ async def _poll(
     failed = f"failed {spell}"
     try:
         fresh = await repository.news(following.number, known)
-        fresh += [Trouble(f"{MENDED} {spell}", "")] if failed in known else []
+        fresh += [UnreadableSource(f"{MENDED} {spell}", "")] if failed in known else []
     except TransientError:
         raise
     except Problem as problem:
-        fresh = [] if failed in known else [Trouble(failed, str(problem))]
+        fresh = [] if failed in known else [UnreadableSource(failed, str(problem))]
     if not fresh:
         return
     shared = await sender.read(lambda: sender.platform.is_shared(place))

@@ -28,8 +28,8 @@ from bot.coding.one_shot import WriteUp
 from bot.forge.github.repository import GitHub
 from bot.problem import Problem, explain
 from bot.render.page import Button, Page
-from bot.render.phrases import naming
-from bot.render.text.blocks import Link, Text, masked, parts_of
+from bot.render.phrases import list_names
+from bot.render.text.blocks import Link, MessageText, mask_message, parts_of
 from bot.render.text.markdown import parse_plain
 
 _OVER = "Its pull request is over. `!pr` opens another."
@@ -144,7 +144,7 @@ class _Push:
         notes = (*dict.fromkeys([*preview.notes, *notes]),)
         if ci_files := branch.own(Packed)[entry].ci_files:
             question = (
-                f"Nothing is pushed yet. This changes CI configuration: {naming(ci_files)}. "
+                f"Nothing is pushed yet. This changes CI configuration: {list_names(ci_files)}. "
                 "Once pushed, it runs with the repository's secrets. `!diff` shows the change."
             )
             return self._pages(question, Button("Push it", f"push:{entry}"), notes=notes)
@@ -215,9 +215,9 @@ class _Push:
             return False
         return packed.words.description != where.packed.words.description
 
-    def _pages(self, text: Text, *buttons: Button, notes: Sequence[str] = ()) -> list[Page]:
+    def _pages(self, text: MessageText, *buttons: Button, notes: Sequence[str] = ()) -> list[Page]:
         return self._thread.pages(self._with_notes(text, notes), *buttons)
 
-    def _with_notes(self, text: Text, notes: Sequence[str]) -> Text:
+    def _with_notes(self, text: MessageText, notes: Sequence[str]) -> MessageText:
         whole = (*parts_of(text), *(f"\n{note}" for note in notes))
-        return masked(whole, self._branch.secrets.mask)
+        return mask_message(whole, self._branch.secrets.mask)

@@ -19,7 +19,7 @@ from bot.chat.thread import Thread
 from bot.notices import HostRefused, Note, Notice
 from bot.problem import explain
 from bot.render.page import Page
-from bot.render.replies import Lane, board_pages
+from bot.render.replies import RacerStatus, race_pages
 from bot.render.text.blocks import Dialect
 from bot.render.view import Answered, View
 
@@ -40,7 +40,7 @@ async def run_race(thread: Thread, job: Job[RunRace]) -> JobResult:
 
 
 async def _follow_racers(thread: Thread, job: Job[RunRace]) -> JobResult:
-    rows = [Lane(racer.model, racer.awaited_hosts) for racer in thread.racers]
+    rows = [RacerStatus(racer.model, racer.awaited_hosts) for racer in thread.racers]
     board = _Board(job, thread.racers[0].branch.title, rows, thread.sender.platform.dialect)
     thread.hosts.reset()
     await thread.caught_up.wait()
@@ -64,7 +64,7 @@ class _Board:
 
     job: Job[RunRace]
     title: str
-    rows: list[Lane]
+    rows: list[RacerStatus]
     dialect: Dialect
     seconds: float = 0
 
@@ -74,7 +74,7 @@ class _Board:
 
     def pages(self) -> list[Page]:
         race, requester = self.job.id, self.job.requester.person.id
-        return board_pages(
+        return race_pages(
             self.title, self.rows, self.dialect, race=race, asker=requester, seconds=self.seconds
         )
 
@@ -85,7 +85,7 @@ class _RacerObserver(NullObserver):
     is_thread = True
 
     def __init__(
-        self, thread: Thread, job: Job[RunRace], racer: Racer, row: Lane, posts: LivePosts
+        self, thread: Thread, job: Job[RunRace], racer: Racer, row: RacerStatus, posts: LivePosts
     ) -> None:
         self._thread = thread
         self._job = job

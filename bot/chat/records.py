@@ -13,7 +13,7 @@ from bot.branches.branch import Branch
 from bot.branches.records import Accepted, PullOpened
 from bot.chat.events import DeletionEvent, MessageEvent, Place, UserEvent
 from bot.render.page import Page
-from bot.render.text.blocks import Text
+from bot.render.text.blocks import MessageText
 from bot.sessions.entries import Record
 
 
@@ -64,7 +64,7 @@ class RunEnded(Record):
     run: str
     outcome: Outcome
     error: str | None = None
-    notes: tuple[Text, ...] = ()
+    notes: tuple[MessageText, ...] = ()
     seconds: float = 0
 
 

@@ -52,7 +52,9 @@ class Recovery:
     async def resume_all(self, *, after_crash: bool) -> None:
         """Start all unfinished jobs. A session that cannot be opened holds up no other."""
         prefix = f"{self.sender.platform.name}:"
-        for session, name in await self.branches.index.holders(JobQueued, prefix, unless=JobDone):
+        for session, name in await self.branches.index.branches_with(
+            JobQueued, prefix, unless=JobDone
+        ):
             with log_context(session=session):
                 try:
                     self._resume_branch(await self.branches.open(session, name), after_crash)

@@ -21,7 +21,7 @@ from bot.forge.github.repository import GitHub
 from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
-from bot.render.text.blocks import Text
+from bot.render.text.blocks import MessageText
 
 _LONGEST_ECHO = 600  # characters
 
@@ -105,7 +105,7 @@ class Request:
 
     # Answering
 
-    def reply(self, text: Text, *buttons: Button) -> None:
+    def reply(self, text: MessageText, *buttons: Button) -> None:
         """Answer for all to see in the bot's own threads, and elsewhere for the author alone."""
         self.reply_with_pages(self._pages(text, *buttons))
 
@@ -117,7 +117,7 @@ class Request:
                 self.event, partial(self.tasks.reply_ephemeral_pages, self.event, pages)
             )
 
-    def replace_clicked_post(self, click: ButtonEvent, text: Text, *buttons: Button) -> None:
+    def replace_clicked_post(self, click: ButtonEvent, text: MessageText, *buttons: Button) -> None:
         """Edit the post whose button was pressed, without waiting for the platform."""
         place, [page, *_] = self.require_thread().place, self._pages(text, *buttons)
         self.tasks.spawn(click, partial(self.sender.edit, place, click.post, page))
@@ -173,7 +173,7 @@ class Request:
         elif self.event_job:
             self.jobs.complete(self.event_job)
 
-    def _pages(self, text: Text, *buttons: Button) -> list[Page]:
+    def _pages(self, text: MessageText, *buttons: Button) -> list[Page]:
         secrets = self._branch.secrets if self._branch else self._operator_secrets
         return self.sender.pages(secrets, text, *buttons)
 

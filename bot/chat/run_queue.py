@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from bot.branches.branch import Branch
 from bot.chat.job_records import JobQueued, RunPrompt, RunShell
 from bot.chat.jobs import Job, JobRunner
-from bot.render.phrases import count, naming
+from bot.render.phrases import count, list_names
 
 RunJob = Job[RunPrompt | RunShell]
 
@@ -76,7 +76,7 @@ class RunQueue:
         held = sum(not message.background and key not in queued for key, message in pending)
         notes = [f"I am holding {count(held, 'message')} for the next prompt."] if held else []
         if self._skipped_commands:
-            notes.append(f"I did not run {naming(self._skipped_commands)}.")
+            notes.append(f"I did not run {list_names(self._skipped_commands)}.")
             self._skipped_commands = []
         return notes
 

@@ -23,7 +23,7 @@ from bot.chat.platform import (
 from bot.chat.rate_limits import RateLimiter, Scheduler, retry
 from bot.render.page import Button, Page
 from bot.render.posts import as_pages, plain_pages
-from bot.render.text.blocks import Block, Link, Text, parts_of
+from bot.render.text.blocks import Block, Link, MessageText, parts_of
 from bot.render.text.paging import paginate
 from bot.secrets import Secrets
 from bot.sessions.entries import new_id
@@ -104,7 +104,7 @@ class Sender:
             return await retry(attempt, repeat(_PAUSE_TO_READ))
         raise TimedOut(f"{self.platform.name.capitalize()} did not answer in time.")
 
-    def pages(self, secrets: Secrets, text: Text, *buttons: Button) -> list[Page]:
+    def pages(self, secrets: Secrets, text: MessageText, *buttons: Button) -> list[Page]:
         """Return one of forkbot's own messages as pages. This is where its text is masked.
 
         A link's address is left alone, or a secret that is also a host's name would break it.

@@ -14,7 +14,7 @@ from bot.chat.platform import PlatformUnavailable, RateLimited
 from bot.chat.sender import Sender
 from bot.problem import explain
 from bot.render.page import Page
-from bot.render.text.blocks import Text
+from bot.render.text.blocks import MessageText
 from bot.secrets import Secrets
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class ChatTasks:
             log.info("%s in %s: %s", self._sender.platform.name, event.place.channel, reason)
             await self.reply_ephemeral(event, reason)
 
-    async def reply_ephemeral(self, event: ChatEvent, text: Text) -> None:
+    async def reply_ephemeral(self, event: ChatEvent, text: MessageText) -> None:
         """Send a text to the event's author alone."""
         await self.reply_ephemeral_pages(event, self._sender.pages(self._secrets, text))
 

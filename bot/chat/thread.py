@@ -37,7 +37,7 @@ from bot.forge.github.repository import GitHub
 from bot.notices import Announcement, Note, Notice
 from bot.problem import Problem
 from bot.render.page import Button, Page
-from bot.render.text.blocks import Text
+from bot.render.text.blocks import MessageText
 from bot.sessions.entries import MessageEntry
 from bot.workspace.config import Propose, Send
 from bot.workspace.host import sync_paths
@@ -166,7 +166,7 @@ class Thread:
 
     # Posts
 
-    def pages(self, text: Text, *buttons: Button) -> list[Page]:
+    def pages(self, text: MessageText, *buttons: Button) -> list[Page]:
         """Return one of forkbot's own messages as pages, with the branch's secrets masked."""
         return self.sender.pages(self.branch.secrets, text, *buttons)
 

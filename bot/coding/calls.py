@@ -87,7 +87,7 @@ _DURATION = re.compile(r"\s*(-?\d+(?:\.\d+)?)\s*(?:(ms|milli|s|m|h)[a-z]*)?\s*",
 _SECONDS_PER_UNIT = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def translated(call: ToolCall) -> ToolCall:
+def translate_call(call: ToolCall) -> ToolCall:
     """Return the call as it runs. What cannot be translated is left for the tool to refuse."""
     # Some models add a namespace, as in `functions.bash`, or a token of their chat template.
     name = re.split("[.:]", call.name.partition("<|")[0])[-1]

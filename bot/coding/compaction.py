@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from bot.agent.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
 from bot.agent.signal import CancelSignal
-from bot.coding.calls import patched_files, translated
+from bot.coding.calls import patched_files, translate_call
 from bot.coding.one_shot import ask_once
 from bot.coding.usage import abridged, message_tokens, text_tokens
 from bot.providers.catalog import Model
@@ -66,7 +66,7 @@ class ContextBudget:
         return min(1000, self.free // 30)
 
 
-def first_kept(summary: str, turns: Sequence[Message], budget: ContextBudget) -> int | None:
+def first_kept_index(summary: str, turns: Sequence[Message], budget: ContextBudget) -> int | None:
     """Return the index of the first turn to keep, or None if no summary could make enough room.
 
     The cut never falls between a call and its result. `summary` is that of the last compaction.
@@ -79,7 +79,7 @@ def first_kept(summary: str, turns: Sequence[Message], budget: ContextBudget) ->
     if ends_with_prompt and tokens_from[-1] > budget.free:
         return None
     # The last turn and all that the model has yet to read stay if they can; a prompt always does.
-    unread = min(unread_from(turns), starts[-1])
+    unread = min(first_unread_index(turns), starts[-1])
     fitting = (
         start for start in starts if start >= unread and tokens_from[start] <= budget.free // 2
     )
@@ -89,7 +89,7 @@ def first_kept(summary: str, turns: Sequence[Message], budget: ContextBudget) ->
     return cut if cut or text_tokens(summary) > budget.free // 2 else None
 
 
-def unread_from(turns: Sequence[Message]) -> int:
+def first_unread_index(turns: Sequence[Message]) -> int:
     """Return the index where the turns start that the model has yet to answer.
 
     That is its last reply if the reply has tool calls, and otherwise the turn after it.
@@ -155,7 +155,7 @@ def _transcript_passages(turn: Message) -> Iterator[str]:
         case AssistantMessage():
             if turn.text.strip():
                 yield f"[the agent]\n{turn.text}"
-            for call in map(translated, turn.tool_calls):
+            for call in map(translate_call, turn.tool_calls):
                 arguments = abridged(to_json(call.arguments).decode(), _MAX_TOOL_TOKENS)
                 yield f"[the agent calls {call.name}]\n{arguments}"
         case ToolResult():
@@ -164,7 +164,7 @@ def _transcript_passages(turn: Message) -> Iterator[str]:
             yield "\n| ".join([heading, *lines])  # so that no output can pass for a speaker
 
 
-def digest(summary: str, past: Sequence[Message], budget: ContextBudget) -> str:
+def summary_with_facts(summary: str, past: Sequence[Message], budget: ContextBudget) -> str:
     """Return the model's summary, followed by people's prompts and the files that were used.
 
     Those are known exactly, so they are not left to the model.
@@ -219,4 +219,4 @@ def _successful_calls(past: Iterable[Message]) -> Iterator[ToolCall]:
         elif isinstance(message, ToolResult) and calls:
             call = calls.pop(0)
             if message.ok:
-                yield translated(call)
+                yield translate_call(call)

@@ -48,7 +48,7 @@ class PreparedImage:
         return f"{whole} pixels" if shown == whole else f"{whole} pixels, shown at {shown}"
 
 
-async def as_picture(data: bytes) -> PreparedImage | None:
+async def prepare_image(data: bytes) -> PreparedImage | None:
     """Return the bytes as an image for a model, or None if they are no image of a known format.
 
     Raises a `Problem` if the image is damaged or too large.

@@ -56,7 +56,7 @@ _RULE_PATHS = (
     ".kiro/steering",
 )
 """Rule files, and folders of rule files."""
-NAMES = (*_MAIN_FILES, *_OTHER_MAIN_FILES, *_RULE_PATHS)
+INSTRUCTION_PATHS = (*_MAIN_FILES, *_OTHER_MAIN_FILES, *_RULE_PATHS)
 """Where a folder may have instructions, relative to that folder."""
 
 MAX_CHARACTERS = 100_000
@@ -105,7 +105,7 @@ class Instructions(Frozen):
         return cls(path=path, text=kept, digest=text_digest(text))
 
 
-class Fault(Frozen):
+class SkippedFile(Frozen):
     """A file or a folder that was skipped, and why."""
 
     path: str
@@ -127,7 +127,7 @@ class _InstructionFile:
 
 async def read_instructions(
     reader: FileReader, folder: str, mask: Mask, limit: int = MAX_CHARACTERS
-) -> tuple[Instructions | None, list[Fault]]:
+) -> tuple[Instructions | None, list[SkippedFile]]:
     """Return a folder's instructions, if it has any, and the files that were skipped.
 
     The repository's root is the folder "". A file that applies only sometimes is only listed for
@@ -165,7 +165,7 @@ async def read_instructions(
 
 async def _read_files(
     reader: FileReader, folder: str, mask: Mask
-) -> tuple[list[_InstructionFile], list[Fault]]:
+) -> tuple[list[_InstructionFile], list[SkippedFile]]:
     """Return the folder's main files and then its rule files, but none that is blank."""
     names = [
         *_MAIN_FILES,
@@ -186,7 +186,7 @@ async def _read_files(
                 raise Problem("take the `.txt` off its name")
             text = decode_text(content, mask).strip()
         except Problem as problem:
-            faults.append(Fault(path=path, reason=str(problem)))
+            faults.append(SkippedFile(path=path, reason=str(problem)))
             continue
         faults += encoding_faults(path, content)
         if text and path in rules:
@@ -197,12 +197,12 @@ async def _read_files(
             files.append(
                 _InstructionFile(path, text, "for another agent, so it may repeat the above")
             )
-    return files, [Fault(path=mask(each.path), reason=each.reason) for each in faults]
+    return files, [SkippedFile(path=mask(each.path), reason=each.reason) for each in faults]
 
 
 async def _read_rule_files(
     reader: FileReader, level: dict[str, Found]
-) -> tuple[dict[str, Found], list[Fault]]:
+) -> tuple[dict[str, Found], list[SkippedFile]]:
     """Return the files of `level`, and the Markdown and text files below its folders."""
     files: dict[str, Found] = {}
     faults, remaining = [], _MAX_RULE_FILES
@@ -217,7 +217,7 @@ async def _read_rule_files(
         ]
         if len(deeper) > remaining:
             reason = f"it and those after it are past the limit of {_MAX_RULE_FILES} rule files"
-            faults.append(Fault(path=deeper[remaining], reason=reason))
+            faults.append(SkippedFile(path=deeper[remaining], reason=reason))
             del deeper[remaining:]
         remaining -= len(deeper)
         level = dict(zip(deeper, await reader(deeper), strict=True))
@@ -262,14 +262,14 @@ def decode_text(found: Found, mask: Mask) -> str:
     return mask(re.sub(r"\r\n?", "\n", _STRAY_BYTE.sub("\ufffd", file.text)))
 
 
-def encoding_faults(path: str, found: Found) -> list[Fault]:
+def encoding_faults(path: str, found: Found) -> list[SkippedFile]:
     """Report the bytes of a file that `decode_text` cannot decode, if there are any."""
     file = TextFile.decode(found) if isinstance(found, bytes) else None
     # The reader may have cut the file within its last character.
     if file and (stray := _STRAY_BYTE.search(file.text[:-3])):
         line = file.text.count("\n", 0, stray.start()) + 1
         reason = f"only its bytes that are not text, first in line {line}. Save it as UTF-8"
-        return [Fault(path=path, reason=reason)]
+        return [SkippedFile(path=path, reason=reason)]
     return []
 
 
@@ -291,7 +291,7 @@ class _ImportExpander:
     """Expands the `@path` imports in one folder's instructions, including each file only once."""
 
     def __init__(self, reader: FileReader, folder: str, mask: Mask) -> None:
-        self.faults: list[Fault] = []
+        self.faults: list[SkippedFile] = []
         self.included: set[str] = set()
         """The paths whose text is already in a result of `expand`."""
         self._reader, self._folder, self._mask = reader, folder, mask
@@ -332,7 +332,7 @@ class _ImportExpander:
                 self._texts[path] = decode_text(found, self._mask)
                 self.faults += encoding_faults(self._mask(path), found)
             except Problem as problem:
-                self.faults.append(Fault(path=self._mask(path), reason=str(problem)))
+                self.faults.append(SkippedFile(path=self._mask(path), reason=str(problem)))
         return [path for path in wanted if path in self._texts]
 
     def _inline_imports(self, path: str, appended: list[str]) -> str:
@@ -375,7 +375,7 @@ class _ImportExpander:
         return tuple(path for path in paths if path.partition("/")[0] not in (".", "..", "~"))
 
 
-def places(arguments: JsonObject) -> list[str]:
+def paths_in_call(arguments: JsonObject) -> list[str]:
     """Return the paths that a tool call may work on, as far as its arguments show.
 
     Any argument of a command counts as a path. One that is not a path does no harm, because it

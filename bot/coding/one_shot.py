@@ -38,7 +38,7 @@ _MAX_TITLE_LENGTH = 120
 _UNFINISHED = "The model refused to write it, or did not finish."
 
 
-class TooLong(Problem):
+class RequestTooLong(Problem):
     """The request did not fit the model's window. `tokens` is its estimated size."""
 
     def __init__(self, tokens: int) -> None:
@@ -68,7 +68,7 @@ async def ask_once(model: Model, system: str, request: str, signal: CancelSignal
         async for item in response:
             match item:
                 case Overflow():
-                    raise TooLong(text_tokens(system + request))
+                    raise RequestTooLong(text_tokens(system + request))
                 case Error():
                     raise Problem(item.message)
                 case AssistantMessage(stop_reason="stop") if item.text.strip():
@@ -95,7 +95,7 @@ async def write_up(model: Model, transcript: str, change: str) -> WriteUp:
         )
         try:
             reply = await ask_once(model, _WRITE_UP_PROMPT, request, CancelSignal())
-        except TooLong:
+        except RequestTooLong:
             continue
         header = _WRITE_UP_HEADER.search(reply + "\n")
         if header and (title := _strip_decoration(header["title"])):

@@ -18,14 +18,14 @@ from pydantic import Field
 from bot.agent.messages import Frozen
 from bot.coding.instructions import (
     MAX_CHARACTERS,
-    Fault,
     Instructions,
+    SkippedFile,
     decode_text,
     encoding_faults,
     read_instructions,
 )
 from bot.coding.output import Mask
-from bot.coding.skills import FOLDERS, Skill, find_skills, parse_skill
+from bot.coding.skills import SKILL_FOLDERS, Skill, find_skills, parse_skill
 from bot.problem import Problem
 from bot.settings import Table
 from bot.workspace.files import FileReader, Found, on_host
@@ -52,8 +52,8 @@ class ProjectContext(Frozen):
     operator: Instructions | None = None
     project: Instructions | None = None
     skills: tuple[Skill, ...] = ()
-    faults: tuple[Fault, ...] = ()
-    outranked: tuple[Fault, ...] = ()
+    faults: tuple[SkippedFile, ...] = ()
+    outranked: tuple[SkippedFile, ...] = ()
     """The skills hidden by an earlier one of the same name, which is often on purpose."""
 
 
@@ -88,7 +88,7 @@ class OperatorFiles:
                 "Give the skills a folder of their own."
             )
 
-    async def instructions(self, mask: Mask) -> tuple[Instructions | None, list[Fault]]:
+    async def instructions(self, mask: Mask) -> tuple[Instructions | None, list[SkippedFile]]:
         """Return the operator's instructions, if there are any, and what was skipped."""
         if (file := self.instructions_file) is None:
             return None, []
@@ -96,7 +96,7 @@ class OperatorFiles:
         try:
             text = decode_text(found, mask)
         except Problem as problem:
-            return None, [Fault(path=_INSTRUCTIONS_KEY, reason=str(problem))]
+            return None, [SkippedFile(path=_INSTRUCTIONS_KEY, reason=str(problem))]
         if not text.strip():
             return None, []
         instructions = Instructions.from_text(
@@ -104,7 +104,7 @@ class OperatorFiles:
         )
         return instructions, encoding_faults(_INSTRUCTIONS_KEY, found)
 
-    async def skill_files(self) -> tuple[dict[str, Found], list[Fault]]:
+    async def skill_files(self) -> tuple[dict[str, Found], list[SkippedFile]]:
         """Return the content of each SKILL.md by its path in the sandbox, and what was skipped."""
         if self.skills_folder is None:
             return {}, []
@@ -122,7 +122,7 @@ class OperatorFiles:
         files, _ = await self._find_skills(self.skills_folder)
         return [Mount(real, str(Path(SKILLS, file).parent)) for file, real in files.items()]
 
-    async def _find_skills(self, root: Path) -> tuple[dict[str, Path], list[Fault]]:
+    async def _find_skills(self, root: Path) -> tuple[dict[str, Path], list[SkippedFile]]:
         """Return the real folder of each SKILL.md that a sandbox may see, and what was skipped."""
         files, faults = await find_skills(partial(on_host, root), [""])
         usable = {}
@@ -131,14 +131,16 @@ class OperatorFiles:
             for file in files:
                 real = (root / file).parent.resolve()
                 if reason := self._reason_to_skip(real, real / Path(file).name):
-                    faults.append(Fault(path=file, reason=reason))
+                    faults.append(SkippedFile(path=file, reason=reason))
                 else:
                     usable[file] = real
 
         await anyio.to_thread.run_sync(check_folders)
         if not root.is_dir():
-            faults.append(Fault(path="", reason="the folder in `knowledge.skills` is gone"))
-        return usable, [Fault(path=str(Path(SKILLS, f.path)), reason=f.reason) for f in faults]
+            faults.append(SkippedFile(path="", reason="the folder in `knowledge.skills` is gone"))
+        return usable, [
+            SkippedFile(path=str(Path(SKILLS, f.path)), reason=f.reason) for f in faults
+        ]
 
     def _reason_to_skip(self, folder: Path, file: Path) -> str | None:
         if exposed_by(folder, self.hidden):
@@ -150,13 +152,13 @@ class OperatorFiles:
         return None
 
 
-async def read_knowledge(
+async def read_project_context(
     repository: FileReader, operator: OperatorFiles, mask: Mask
 ) -> ProjectContext:
     """Read all the instructions and skills. The repository's skills outrank the operator's."""
     project, project_faults = await read_instructions(repository, "", mask)
     operator_instructions, operator_faults = await operator.instructions(mask)
-    paths, path_faults = await find_skills(repository, FOLDERS)
+    paths, path_faults = await find_skills(repository, SKILL_FOLDERS)
     contents = zip(paths, await repository(paths), strict=True)
     files = {f"{WORKSPACE}/{path}": found for path, found in contents}
     operator_skills, operator_skill_faults = await operator.skill_files()
@@ -168,14 +170,14 @@ async def read_knowledge(
         operator=operator_instructions,
         project=project,
         skills=tuple(skills),
-        faults=tuple(Fault(path=mask(f.path), reason=mask(f.reason)) for f in faults),
+        faults=tuple(SkippedFile(path=mask(f.path), reason=mask(f.reason)) for f in faults),
         outranked=tuple(outranked),
     )
 
 
 def _parse_skills(
     files: Mapping[str, Found], mask: Mask
-) -> tuple[list[Skill], list[Fault], list[Fault]]:
+) -> tuple[list[Skill], list[SkippedFile], list[SkippedFile]]:
     """Return the skills, the broken files, and the skills whose name an earlier one has."""
     skills: dict[str, Skill] = {}
     broken, outranked, seen = [], [], set()
@@ -187,27 +189,27 @@ def _parse_skills(
         seen.add(identity)
         if len(skills) == _MAX_SKILLS:
             reason = f"it and those after it are past the limit of {_MAX_SKILLS} skills"
-            broken.append(Fault(path=shown, reason=reason))
+            broken.append(SkippedFile(path=shown, reason=reason))
             break
         try:
             skill = parse_skill(path, found, mask)
         except Problem as problem:
-            broken.append(Fault(path=shown, reason=str(problem)))
+            broken.append(SkippedFile(path=shown, reason=str(problem)))
             continue
         broken += encoding_faults(shown, found)
         if skills.setdefault(skill.name.lower(), skill).digest != skill.digest:
-            outranked.append(Fault(path=shown, reason=f"another `{skill.name}` comes first"))
+            outranked.append(SkippedFile(path=shown, reason=f"another `{skill.name}` comes first"))
     return [skills[name] for name in sorted(skills)], broken, outranked
 
 
-def naming_faults(faults: Sequence[Fault]) -> list[str]:
+def describe_faults(faults: Sequence[SkippedFile]) -> list[str]:
     """Return a line for each of the first few skipped files, and one that counts the rest."""
     more = len(faults) - _MAX_FAULTS_SHOWN
     return [*map(str, faults[:_MAX_FAULTS_SHOWN]), *([f"Skipped {more} more."] if more > 0 else [])]
 
 
 @dataclass(frozen=True)
-class Change:
+class ContextChange:
     """One difference between two readings of the project context."""
 
     how: ChangeKind
@@ -215,7 +217,7 @@ class Change:
     """The instructions or the skill as it is now or, if it is gone, as it was."""
 
 
-def changes(old: ProjectContext, new: ProjectContext) -> list[Change]:
+def changes(old: ProjectContext, new: ProjectContext) -> list[ContextChange]:
     """Return the instructions and skills that are new, changed or gone."""
     return [
         *_compare(old.operator, new.operator),
@@ -224,15 +226,21 @@ def changes(old: ProjectContext, new: ProjectContext) -> list[Change]:
     ]
 
 
-def skill_changes(old: Iterable[Skill], new: Iterable[Skill]) -> list[Change]:
+def skill_changes(old: Iterable[Skill], new: Iterable[Skill]) -> list[ContextChange]:
     """Return the skills that are new, changed or gone, sorted by name."""
     was, now = ({skill.name: skill for skill in skills} for skills in (old, new))
     return [c for name in sorted(was | now) for c in _compare(was.get(name), now.get(name))]
 
 
-def _compare(old: Instructions | Skill | None, new: Instructions | Skill | None) -> list[Change]:
+def _compare(
+    old: Instructions | Skill | None, new: Instructions | Skill | None
+) -> list[ContextChange]:
     if old and new:
-        return [] if (old.path, old.digest) == (new.path, new.digest) else [Change("changed", new)]
+        return (
+            []
+            if (old.path, old.digest) == (new.path, new.digest)
+            else [ContextChange("changed", new)]
+        )
     if new:
-        return [Change("new", new)]
-    return [Change("gone", old)] if old else []
+        return [ContextChange("new", new)]
+    return [ContextChange("gone", old)] if old else []

@@ -128,7 +128,7 @@ def _context_sections(context: ProjectContext) -> Iterator[str]:
         yield f"# The project's instructions, from {project.path}\n{project.text}"
 
 
-def news(old: ProjectContext, new: ProjectContext, folders: Sequence[str] = ()) -> str:
+def context_update(old: ProjectContext, new: ProjectContext, folders: Sequence[str] = ()) -> str:
     """Return the note that brings a model from `old` to `new`, or "" if there is nothing to say.
 
     `folders` are the subfolders whose instructions no longer hold.
@@ -154,21 +154,21 @@ def news(old: ProjectContext, new: ProjectContext, folders: Sequence[str] = ()) 
     return "\n\n".join([heading, *parts]) if parts else ""
 
 
-def in_brief(old: ProjectContext, new: ProjectContext, tokens: int) -> str:
+def short_context_update(old: ProjectContext, new: ProjectContext, tokens: int) -> str:
     """Return a short form of `context_update`, for a window that has no room for all of it.
 
     The update is cut to `tokens`, and changed project instructions are named instead of quoted.
     """
     if not new.project or new.project == old.project:
-        return abridged(news(old, new), tokens)
-    rest = abridged(news(old, new.model_copy(update={"project": old.project})), tokens)
+        return abridged(context_update(old, new), tokens)
+    rest = abridged(context_update(old, new.model_copy(update={"project": old.project})), tokens)
     return (
         f"The project's instructions in the system prompt are out of date. Read {new.project.path} "
         f"before you go on.\n\n{rest}"
     ).rstrip()
 
 
-def for_folder(folder: str, instructions: Instructions) -> str:
+def folder_instructions(folder: str, instructions: Instructions) -> str:
     """Return the note that gives the model a subfolder's instructions."""
     return (
         f"[forkbot: The project's instructions for {folder}/ and all below it, from "
@@ -177,7 +177,7 @@ def for_folder(folder: str, instructions: Instructions) -> str:
     )
 
 
-def reminder(folder: str, instructions: Instructions) -> str:
+def folder_reminder(folder: str, instructions: Instructions) -> str:
     """Return a note that names the file with a subfolder's instructions, without quoting it."""
     return (
         f"[forkbot: {instructions.path} holds the project's instructions for {folder}/. "
@@ -185,7 +185,7 @@ def reminder(folder: str, instructions: Instructions) -> str:
     )
 
 
-def invoked(skill: Skill, text: str) -> str:
+def skill_prompt(skill: Skill, text: str) -> str:
     """Return the prompt for a skill that a person runs, with `text` in place of `$ARGUMENTS`."""
     words = dict(enumerate(text.split()))
     body = _ARGUMENTS.sub(lambda m: words.get(int(m[1]), "") if m[1] else text, skill.body or "")

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 
 from bot.agent.messages import Frozen
-from bot.coding.instructions import Fault, decode_text, text_digest
+from bot.coding.instructions import SkippedFile, decode_text, text_digest
 from bot.coding.output import Mask
 from bot.problem import Problem
 from bot.workspace.files import DANGLING, FileReader, Found, Listing, Unreadable
 
-FOLDERS = tuple(
+SKILL_FOLDERS = tuple(
     f".{agent}/skills"
     for agent in ("agents", "claude", "tau", "codex", "cursor", "gemini", "github")
 )
@@ -41,13 +41,15 @@ class Skill(Frozen):
         return posixpath.dirname(self.path)
 
 
-async def find_skills(reader: FileReader, roots: Sequence[str]) -> tuple[list[str], list[Fault]]:
+async def find_skills(
+    reader: FileReader, roots: Sequence[str]
+) -> tuple[list[str], list[SkippedFile]]:
     """Return the path of each SKILL.md, in the order of `roots`, and what was skipped.
 
     The search is breadth-first, so that it calls the reader only once for each level.
     """
     files: list[str] = []
-    faults: list[Fault] = []
+    faults: list[SkippedFile] = []
     level, remaining = list(roots), _MAX_FOLDERS
     for depth in range(_MAX_DEPTH + 1):
         deeper = []
@@ -55,22 +57,26 @@ async def find_skills(reader: FileReader, roots: Sequence[str]) -> tuple[list[st
             if found == DANGLING and not depth:
                 continue  # a link to a folder with no skills yet, as git keeps no empty folder
             if isinstance(found, Unreadable):
-                faults.append(Fault(path=folder, reason=found.reason))
+                faults.append(SkippedFile(path=folder, reason=found.reason))
             elif found is None and depth:
-                faults.append(Fault(path=folder, reason="it is a submodule. `!reload` reads it"))
+                faults.append(
+                    SkippedFile(path=folder, reason="it is a submodule. `!reload` reads it")
+                )
             elif isinstance(found, Listing):
                 file = _skill_file(folder, found)
                 if file and depth:
                     files.append(file)
                     continue
                 if file:
-                    faults.append(Fault(path=file, reason="a skill needs a folder of its own"))
+                    faults.append(
+                        SkippedFile(path=file, reason="a skill needs a folder of its own")
+                    )
                 elif misnamed := _skill_file(folder, found, "skill.md.txt"):
-                    faults.append(Fault(path=misnamed, reason="take the `.txt` off its name"))
+                    faults.append(SkippedFile(path=misnamed, reason="take the `.txt` off its name"))
                 deeper += _subfolders(folder, found) if depth < _MAX_DEPTH else []
         if len(deeper) > remaining:
             reason = f"it and those after it are past the limit of {_MAX_FOLDERS:,} folders"
-            faults.append(Fault(path=deeper[remaining], reason=reason))
+            faults.append(SkippedFile(path=deeper[remaining], reason=reason))
         level = deeper[:remaining]
         remaining -= len(level)
         if not level:

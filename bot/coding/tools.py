@@ -15,7 +15,7 @@ from bot.agent.tools import Output, Progress, Tool, ToolStream
 from bot.coding import output
 from bot.coding.arguments import Arguments, Bash, Edit, Read, Write
 from bot.coding.edits import TextEdit, abridged_diff, apply_edits, diff_of_edits
-from bot.coding.images import as_picture
+from bot.coding.images import prepare_image
 from bot.coding.output import Mask, PlaceholderGuard
 from bot.coding.text_files import TextFile, is_utf_8
 from bot.problem import Problem
@@ -125,7 +125,7 @@ async def _read(workspace: Workspace, call: Read, guard: PlaceholderGuard) -> To
 async def _image_output(path: str, file: Excerpt, mask: Mask) -> Output | None:
     """Return a result that shows the file as an image, or None if it is not one."""
     try:
-        picture = await as_picture(file.body)
+        picture = await prepare_image(file.body)
     except Problem as problem:
         reason = f"it is over {MAX_BODY >> 20} MB" if file.more else problem
         raise Problem(f"{path} cannot be shown: {reason}.") from None

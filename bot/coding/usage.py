@@ -21,7 +21,7 @@ from bot.providers.catalog import Model
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-BYTES_A_TOKEN = 4
+BYTES_PER_TOKEN = 4
 _MESSAGE_OVERHEAD_TOKENS = 4  # a role and its markers
 _IMAGE_TOKENS = 1600
 
@@ -34,25 +34,25 @@ _MIN_TIER_TOKENS = 64_000  # below this, a coding task would be summarised all t
 
 
 @dataclass(frozen=True)
-class Estimate:
+class EstimatedCost:
     """A cost for which the price or the number of tokens had to be assumed."""
 
     dollars: float
 
 
-Cost = float | Estimate | None
+Cost = float | EstimatedCost | None
 """A cost in dollars. None means that a stored record gives it as unknown, not that it is free."""
 
 
 def text_tokens(text: str) -> int:
     """Estimate a text's tokens from its size. Only the vendor knows the exact number."""
-    return -(-len(text.encode()) // BYTES_A_TOKEN)
+    return -(-len(text.encode()) // BYTES_PER_TOKEN)
 
 
 def message_tokens(message: Message) -> int:
     """Estimate a message's tokens, with its tool calls and images."""
     if isinstance(message, AssistantMessage):
-        calls = len(to_json(message.tool_calls)) // BYTES_A_TOKEN
+        calls = len(to_json(message.tool_calls)) // BYTES_PER_TOKEN
         return _MESSAGE_OVERHEAD_TOKENS + text_tokens(message.text) + calls
     return (
         _MESSAGE_OVERHEAD_TOKENS
@@ -78,7 +78,7 @@ def request_tokens(fixed: int, messages: Sequence[Message]) -> int:
 
 def abridged(text: str, tokens: int) -> str:
     """Cut the middle out of a text that is longer than `tokens`."""
-    data, half = text.encode(), tokens * BYTES_A_TOKEN // 2
+    data, half = text.encode(), tokens * BYTES_PER_TOKEN // 2
     if len(data) <= 2 * half:
         return text
     return (data[:half] + b"\n[...]\n" + data[len(data) - half :]).decode(errors="ignore")
@@ -97,7 +97,7 @@ async def find_window(model: Model) -> int | None:
     """
     known = await anyio.to_thread.run_sync(window_of, model)
     price_rise = await anyio.to_thread.run_sync(price_rise_of, model)
-    served = await model.ask_window() if model.ask_window else None
+    served = await model.fetch_window() if model.fetch_window else None
     return min(filter(None, (known, price_rise, served)), default=None)
 
 
@@ -128,7 +128,7 @@ def price_rise_of(model: Model) -> int | None:
 
 def cost_of(
     model: Model, usage: Usage, reported: float | None = None, *, guessed: bool = False
-) -> float | Estimate:
+) -> float | EstimatedCost:
     """Return what a request cost, in dollars.
 
     `reported` is the server's own figure. `guessed` says that `usage` is not the server's count.
@@ -161,7 +161,7 @@ def cost_of(
         prices[_ONE_HOUR_CACHE_UNIT] = _one_hour_price(prices)
         prices.setdefault("cache_write_mtok", prices["input_mtok"])  # the library wants both
     dollars = float(ModelPrice(**prices).calc_price(counts)["total_price"])
-    return dollars if is_priced and not guessed else Estimate(dollars)
+    return dollars if is_priced and not guessed else EstimatedCost(dollars)
 
 
 def _one_hour_price(prices: dict[str, Any]) -> Any:

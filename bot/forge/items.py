@@ -9,7 +9,7 @@ Remedy = Literal["fix", "approve", "rerun", "wait"]
 
 
 @dataclass(frozen=True)
-class Passage:
+class Quotation:
     """A text from the forge, to be quoted to the model."""
 
     about: str
@@ -22,7 +22,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Pull:
+class PullRequest:
     number: int
     url: str
     title: str
@@ -54,7 +54,7 @@ class FailedCheck:
 
 
 @dataclass(frozen=True)
-class Review:
+class PullReview:
     """A review or a comment by a person with write access."""
 
     key: str
@@ -68,7 +68,7 @@ class Review:
 
 
 @dataclass(frozen=True)
-class Ended:
+class PullEnded:
     """The pull request was merged or closed."""
 
     key: str
@@ -77,7 +77,7 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class UnreadableSource:
     """One source of news cannot be read, because the token lacks a permission. The others can."""
 
     key: str
@@ -85,5 +85,5 @@ class Trouble:
     """What forkbot cannot see, why, and what to do about it."""
 
 
-News = FailedCheck | Review | Ended | Trouble
+PullNews = FailedCheck | PullReview | PullEnded | UnreadableSource
 """Something that happened to a pull request. Its `key` lets a caller report it only once."""

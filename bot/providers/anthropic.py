@@ -23,10 +23,10 @@ from bot.agent.messages import (
 from bot.providers.thinking import can_think, effort
 from bot.providers.wire import (
     Delta,
+    HistoryRules,
     Json,
+    ModelRequest,
     Reader,
-    Request,
-    Rules,
     bearer,
     estimate_input_tokens,
     non_empty,
@@ -58,19 +58,19 @@ _STOP_REASONS: dict[str, StopReason] = {
 }
 
 
-def rules(model: str) -> Rules:
-    return Rules(images_in_results=True, thinking_bound=True, family="claude-")
+def rules(model: str) -> HistoryRules:
+    return HistoryRules(images_in_results=True, thinking_bound=True, family="claude-")
 
 
 def path(model: str) -> str:
     return "messages"
 
 
-def headers(request: Request, key: str) -> dict[str, str]:
+def headers(request: ModelRequest, key: str) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
 
-def body(request: Request) -> Json:
+def body(request: ModelRequest) -> Json:
     limit, marker = _output_limit(request), cache_marker(request)
     # A marker of its own keeps the system prompt cached when a summary replaces the messages.
     system = {"type": "text", "text": request.system, **marker}
@@ -93,14 +93,14 @@ def body(request: Request) -> Json:
     }
 
 
-def cache_marker(request: Request) -> Json:
+def cache_marker(request: ModelRequest) -> Json:
     """Return the field that asks Claude to cache, or nothing for a request that is not cached."""
     if request.cache_ttl is None:
         return {}
     return {"cache_control": non_empty(type="ephemeral", ttl=request.cache_ttl == "1h" and "1h")}
 
 
-def _output_limit(request: Request) -> int:
+def _output_limit(request: ModelRequest) -> int:
     """Return all the output that the model allows, as far as its window has room for it."""
     known = (
         limits
@@ -112,7 +112,7 @@ def _output_limit(request: Request) -> int:
     return min(request.max_output_tokens or allowed, max(room, _MIN_OUTPUT_TOKENS))
 
 
-def _thinking_fields(request: Request, limit: int) -> Json:
+def _thinking_fields(request: ModelRequest, limit: int) -> Json:
     if request.thinking is None or not can_think(request.model):
         return {}
     chosen = effort(request.model, request.thinking)
@@ -129,7 +129,7 @@ def _thinking_fields(request: Request, limit: int) -> Json:
     return non_empty(thinking=thinking, output_config=non_empty(effort=chosen))
 
 
-def _may_start_thinking(request: Request) -> bool:
+def _may_start_thinking(request: ModelRequest) -> bool:
     """Return whether a thinking budget may be sent with this request.
 
     A round of tool calls that began without thinking must also end without it.
@@ -285,9 +285,9 @@ class OnVertex:
     def path(self, model: str) -> str:
         return f"models/{quote(model, safe='@')}:streamRawPredict"
 
-    def headers(self, request: Request, key: str) -> dict[str, str]:
+    def headers(self, request: ModelRequest, key: str) -> dict[str, str]:
         return bearer(key)
 
-    def body(self, request: Request) -> Json:
+    def body(self, request: ModelRequest) -> Json:
         fields = {name: value for name, value in body(request).items() if name != "model"}
         return {"anthropic_version": "vertex-2023-10-16", **fields}

@@ -104,7 +104,7 @@ class KeyCommandFailed(Problem):
 
 
 @dataclass(frozen=True)
-class Shell:
+class KeyCommandShell:
     """Runs an `api_key_command` in a given folder, with given environment variables."""
 
     folder: Path = Path()
@@ -136,7 +136,9 @@ class Shell:
 class KeyCommand:
     """Runs a provider's `api_key_command`, and keeps the token for all threads until it is old."""
 
-    def __init__(self, provider: str, command: str, shell: Shell, issued: IssuedTokens) -> None:
+    def __init__(
+        self, provider: str, command: str, shell: KeyCommandShell, issued: IssuedTokens
+    ) -> None:
         self._provider = provider
         self._setting = f"`providers.{provider}.api_key_command`"
         self._command = command

@@ -18,7 +18,7 @@ from bot.providers.auth import (
     Auth,
     CodexLogin,
     KeyCommand,
-    Shell,
+    KeyCommandShell,
     expand_headers,
     header_secrets,
 )
@@ -59,7 +59,7 @@ class Model:
     """The server's address, or None for the fake provider."""
     by_subscription: bool = False
     """Whether a subscription pays for the model, so that requests have no price."""
-    ask_window: Callable[[], Awaitable[int | None]] | None = None
+    fetch_window: Callable[[], Awaitable[int | None]] | None = None
     """Asks the server for the model's window, where the server's own settings decide it."""
 
     @property
@@ -94,7 +94,7 @@ class Catalog:
         *,
         models: Mapping[str, ModelSettings] = {},
         personal: bool = False,
-        shell: Shell | None = None,
+        shell: KeyCommandShell | None = None,
         issued: IssuedTokens | None = None,
     ) -> None:
         """Without a `default`, the first built-in provider that has a key gives the default model.
@@ -110,7 +110,7 @@ class Catalog:
         self._memory = RequestMemory()
         self._issued = issued or IssuedTokens()
         self._commands = {
-            name: KeyCommand(name, table.api_key_command, shell or Shell(), self._issued)
+            name: KeyCommand(name, table.api_key_command, shell or KeyCommandShell(), self._issued)
             for name, table in self._tables.items()
             if table.api_key_command
         }
@@ -174,7 +174,7 @@ class Catalog:
             settings,
             str(table.base_url),
             by_subscription=isinstance(http_provider.auth, CodexLogin),
-            ask_window=partial(http_provider.ask_window, model)
+            fetch_window=partial(http_provider.fetch_window, model)
             if http_provider.vendor == "ollama"
             else None,
         )

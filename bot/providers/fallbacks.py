@@ -72,7 +72,7 @@ class Fallbacks:
         return min(filter(None, (wanted, self.output_limit, self.output_room)), default=None)
 
     @property
-    def takes_thinking(self) -> bool:
+    def accepts_thinking(self) -> bool:
         """Whether earlier thinking may still be sent back.
 
         One refusal may be of a stale signature. A second shows that the server accepts none.

@@ -22,7 +22,7 @@ from bot.agent.messages import (
     UserMessage,
 )
 from bot.providers.thinking import can_think, effort
-from bot.providers.wire import Delta, Json, Reader, Request, Rules, non_empty
+from bot.providers.wire import Delta, HistoryRules, Json, ModelRequest, Reader, non_empty
 
 API = "google"
 
@@ -47,8 +47,8 @@ _REFUSAL_REASONS = (
 )
 
 
-def rules(model: str) -> Rules:
-    return Rules(
+def rules(model: str) -> HistoryRules:
+    return HistoryRules(
         user_after_results=False,
         images_in_results=not _BEFORE_GEMINI_3.search(model),
         unsupported_image_types=("image/gif",),
@@ -61,11 +61,11 @@ def path(model: str) -> str:
     return f"models/{name}:streamGenerateContent?alt=sse"
 
 
-def headers(request: Request, key: str) -> dict[str, str]:
+def headers(request: ModelRequest, key: str) -> dict[str, str]:
     return {"x-goog-api-key": key} if key else {}
 
 
-def body(request: Request) -> Json:
+def body(request: ModelRequest) -> Json:
     modern = not _BEFORE_GEMINI_3.search(request.model)
     contents = [
         {
@@ -89,7 +89,7 @@ def body(request: Request) -> Json:
     )
 
 
-def _thinking_config(request: Request, modern: bool) -> Json:
+def _thinking_config(request: ModelRequest, modern: bool) -> Json:
     if request.thinking is None or not can_think(request.model):
         return {}
     chosen = effort(request.model, request.thinking, unknown="low medium high")

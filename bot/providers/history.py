@@ -16,7 +16,7 @@ from bot.agent.messages import (
     ToolResult,
     UserMessage,
 )
-from bot.providers.wire import ModelCapabilities, Rules
+from bot.providers.wire import HistoryRules, ModelCapabilities
 
 InputMessage = TypeVar("InputMessage", UserMessage, ToolResult)
 
@@ -71,7 +71,7 @@ def _ensure_model_is_next(history: list[Message]) -> None:
         history.append(_GO_ON)
 
 
-def _add_prompt(history: list[Message], prompt: UserMessage, rules: Rules) -> None:
+def _add_prompt(history: list[Message], prompt: UserMessage, rules: HistoryRules) -> None:
     """Append a prompt, after a filler reply if the format needs one before it."""
     may_follow = {"tool": rules.user_after_results, "user": rules.user_after_user}
     if history and not may_follow.get(history[-1].role, True):
@@ -79,7 +79,7 @@ def _add_prompt(history: list[Message], prompt: UserMessage, rules: Rules) -> No
     history.append(prompt)
 
 
-def _add_results(history: list[Message], results: list[ToolResult], rules: Rules) -> None:
+def _add_results(history: list[Message], results: list[ToolResult], rules: HistoryRules) -> None:
     """Append tool results, moving any images that they may not hold into a prompt after them."""
     moved: list[Image] = []
     for result in results:
@@ -148,7 +148,7 @@ def _sendable_reply(
     return reply if content == reply.content else reply.model_copy(update={"content": content})
 
 
-def _sendable_call(call: ToolCall, rules: Rules, used_ids: set[str]) -> ToolCall:
+def _sendable_call(call: ToolCall, rules: HistoryRules, used_ids: set[str]) -> ToolCall:
     """Return a call with a valid name and a valid, unique id, and add the id to `used_ids`.
 
     Stored ids can be another vendor's, hold punctuation, or repeat in every turn. And a model can

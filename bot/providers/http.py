@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from bot.providers.errors import Cause, RequestFailed, failure_from_response, failure_in_chunk
 from bot.providers.wire import Delta, Reader
 
-_MOST_BYTES = 32 << 20  # a last event may repeat the whole reply
+_MAX_EVENT_BYTES = 32 << 20  # a last event may repeat the whole reply
 _MAX_ERROR_BYTES = 2**20
 _AFTER_STOP_SECONDS = 30  # usage or an error may still follow a stop reason
 _AFTER_END_SECONDS = 0.25  # a body that is read to its end leaves the connection fit for reuse
@@ -160,5 +160,5 @@ async def _read_lines(chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes, Non
 
 
 def _check_size(size: int) -> None:
-    if size > _MOST_BYTES:
+    if size > _MAX_EVENT_BYTES:
         raise ValueError("an event of the stream has no end")

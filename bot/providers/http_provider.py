@@ -28,8 +28,8 @@ from bot.providers.truncation import OLLAMA_FINGERPRINT, fetch_ollama_window, fi
 from bot.providers.wire import (
     CacheTtl,
     ModelCapabilities,
+    ModelRequest,
     Reader,
-    Request,
     Wire,
     estimate_input_tokens,
     is_storable,
@@ -91,7 +91,7 @@ class HttpProvider:
         tools: Sequence[Tool],
         signal: CancelSignal,
     ) -> ProviderStream:
-        wanted = Request(
+        wanted = ModelRequest(
             model=model,
             system=system,
             messages=messages,
@@ -105,9 +105,9 @@ class HttpProvider:
         )
         return signal.guard(self._stream_with_retries(wanted))
 
-    async def ask_window(self, model: str) -> int | None:
+    async def fetch_window(self, model: str) -> int | None:
         """Return the window with which the server, which must be Ollama, runs the model."""
-        headers = self._headers(Request(model, "", ()), await self.auth.read())
+        headers = self._headers(ModelRequest(model, "", ()), await self.auth.read())
         return await fetch_ollama_window(self.client, self.base_url, headers, model)
 
     def _cache_ttl(self, model: str, tools: Sequence[Tool]) -> CacheTtl | None:
@@ -121,7 +121,7 @@ class HttpProvider:
         )
         return self.table.cache_ttl if is_claude and tools else None
 
-    async def _stream_with_retries(self, wanted: Request) -> ProviderStream:
+    async def _stream_with_retries(self, wanted: ModelRequest) -> ProviderStream:
         """Make attempts until one succeeds, and yield the events of each.
 
         After a failure it tries a new token, or else a fallback, or else the same request after a
@@ -184,10 +184,10 @@ class HttpProvider:
     async def _final_error(self, failure: RequestFailed, model: str) -> Error:
         error = final_error(failure, self.name, model, self.auth)
         if isinstance(error, ServerLimit) and not failure.token_limit:  # so it is Ollama's window
-            return error.model_copy(update={"window": await self.ask_window(model)})
+            return error.model_copy(update={"window": await self.fetch_window(model)})
         return error
 
-    def _fit_to_model(self, wanted: Request, fallbacks: Fallbacks) -> Request:
+    def _fit_to_model(self, wanted: ModelRequest, fallbacks: Fallbacks) -> ModelRequest:
         """Return the request with only what the model can read, and without what it has refused."""
         capabilities = ModelCapabilities(
             provider=self.name,
@@ -196,7 +196,7 @@ class HttpProvider:
             rules=self.wire.rules(wanted.model),
             images=self.settings.images is not False,
             withheld=fallbacks.withheld,
-            takes_thinking=fallbacks.takes_thinking,
+            accepts_thinking=fallbacks.accepts_thinking,
         )
         hour_refused = wanted.cache_ttl and "the one-hour cache" in fallbacks.refused_features
         return replace(
@@ -209,7 +209,7 @@ class HttpProvider:
         )
 
     def _next_fallback(
-        self, failure: RequestFailed, wanted: Request, fallbacks: Fallbacks
+        self, failure: RequestFailed, wanted: ModelRequest, fallbacks: Fallbacks
     ) -> Candidate | None:
         """Return the likeliest fallback that really changes the request's body, if any does."""
         for description, candidate in fallbacks.candidates(failure, self.thinking, wanted.messages):
@@ -218,13 +218,13 @@ class HttpProvider:
                 return description, candidate
         return None
 
-    def _headers(self, request: Request, credential: Credential) -> dict[str, str]:
+    def _headers(self, request: ModelRequest, credential: Credential) -> dict[str, str]:
         """Return the format's headers and the credential's, with the operator's laid over them."""
         own = key_header(self.table, credential.secret)
         usual = self.wire.headers(request, "" if own else credential.secret)
         return {**usual, **(own or {}), **credential.headers, **self.headers}
 
-    async def _attempt(self, request: Request, credential: Credential) -> ProviderStream:
+    async def _attempt(self, request: ModelRequest, credential: Credential) -> ProviderStream:
         """Send the request once, and yield its deltas and its reply, or raise `RequestFailed`."""
         post = self.client.build_request(
             "POST",
@@ -275,11 +275,11 @@ class HttpProvider:
                 message=f"The model refused this ({why}). {AFTER_A_REFUSAL}", recoverable=True
             )
 
-    async def _find_truncation(self, request: Request, reader: Reader) -> ServerLimit | None:
+    async def _find_truncation(self, request: ModelRequest, reader: Reader) -> ServerLimit | None:
         if reader.usage is None:
             return None
         is_ollama = self.vendor == "ollama" or reader.fingerprint == OLLAMA_FINGERPRINT
-        window = await self.ask_window(request.model) if is_ollama else None
+        window = await self.fetch_window(request.model) if is_ollama else None
         return find_truncation(
             request, reader.usage, provider=self.name, is_ollama=is_ollama, window=window
         )
@@ -307,7 +307,7 @@ def _retry_if_malformed() -> Iterator[None]:
         raise RequestFailed("its reply could not be read", "broken", accepted=True) from error
 
 
-def _usage_with_cache_ttl(request: Request, reader: Reader) -> Usage | None:
+def _usage_with_cache_ttl(request: ModelRequest, reader: Reader) -> Usage | None:
     """Return the reader's usage, with the count of tokens that were cached for an hour.
 
     Writes to the cache last as long as was asked, unless the server says otherwise.

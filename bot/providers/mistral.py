@@ -3,24 +3,32 @@
 from bot.agent.messages import AssistantMessage, Thinking
 from bot.providers.openai_chat import ChatReader, common_body, reply_without_thinking
 from bot.providers.thinking import effort
-from bot.providers.wire import MISTRAL_CALL_ID, Json, Reader, Request, Rules, bearer, non_empty
+from bot.providers.wire import (
+    MISTRAL_CALL_ID,
+    HistoryRules,
+    Json,
+    ModelRequest,
+    Reader,
+    bearer,
+    non_empty,
+)
 
 API = "mistral"
 
 
-def rules(model: str) -> Rules:
-    return Rules(call_id=MISTRAL_CALL_ID, user_after_results=False)
+def rules(model: str) -> HistoryRules:
+    return HistoryRules(call_id=MISTRAL_CALL_ID, user_after_results=False)
 
 
 def path(model: str) -> str:
     return "chat/completions"
 
 
-def headers(request: Request, key: str) -> dict[str, str]:
+def headers(request: ModelRequest, key: str) -> dict[str, str]:
     return bearer(key) | ({"x-affinity": request.cache_key} if request.cache_key else {})
 
 
-def body(request: Request) -> Json:
+def body(request: ModelRequest) -> Json:
     return common_body(request, _encode_reply) | non_empty(
         max_tokens=request.max_output_tokens,
         prompt_cache_key=request.cache_key,

@@ -28,10 +28,10 @@ from bot.providers.thinking import effort
 from bot.providers.wire import (
     MISTRAL_CALL_ID,
     Delta,
+    HistoryRules,
     Json,
+    ModelRequest,
     Reader,
-    Request,
-    Rules,
     arguments_text,
     bearer,
     data_url,
@@ -62,23 +62,25 @@ _STOP_REASONS: dict[str, StopReason] = {
 }
 
 
-def rules(model: str) -> Rules:
+def rules(model: str) -> HistoryRules:
     if _STRICT_TEMPLATE.search(model):
-        return Rules(call_id=MISTRAL_CALL_ID, user_after_results=False, user_after_user=False)
-    return Rules()
+        return HistoryRules(
+            call_id=MISTRAL_CALL_ID, user_after_results=False, user_after_user=False
+        )
+    return HistoryRules()
 
 
 def path(model: str) -> str:
     return "chat/completions"
 
 
-def headers(request: Request, key: str) -> dict[str, str]:
+def headers(request: ModelRequest, key: str) -> dict[str, str]:
     # OpenRouter then keeps a session with one backend, and so with its cache.
     sticky = request.vendor == "openrouter" and request.cache_key
     return bearer(key) | ({"x-session-id": request.cache_key} if sticky else {})
 
 
-def body(request: Request) -> Json:
+def body(request: ModelRequest) -> Json:
     vendor = request.vendor
     if vendor not in _VENDORS_WITH_A_DIALECT and _DEEPSEEK.match(request.model):
         vendor = "deepseek"  # behind a gateway that passes the request on unchanged
@@ -95,7 +97,7 @@ def body(request: Request) -> Json:
     }
 
 
-def common_body(request: Request, encode_reply: Callable[[AssistantMessage], Json]) -> Json:
+def common_body(request: ModelRequest, encode_reply: Callable[[AssistantMessage], Json]) -> Json:
     """Return the fields that all dialects share.
 
     The dialects differ in how an earlier reply carries its thinking, so each gives `encode_reply`.
@@ -136,7 +138,7 @@ def reply_without_thinking(message: AssistantMessage) -> Json:
     return {"role": "assistant", "content": message.text, **non_empty(tool_calls=calls)}
 
 
-def _thinking_fields(request: Request, vendor: str) -> Json:
+def _thinking_fields(request: ModelRequest, vendor: str) -> Json:
     if request.thinking and request.tools and _TOOLS_EXCLUDE_REASONING.match(request.model):
         return {"reasoning_effort": "none"}
     chosen = effort(request.model, request.thinking)

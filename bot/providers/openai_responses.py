@@ -20,10 +20,10 @@ from bot.agent.messages import (
 from bot.providers.thinking import can_think, effort
 from bot.providers.wire import (
     Delta,
+    HistoryRules,
     Json,
+    ModelRequest,
     Reader,
-    Request,
-    Rules,
     arguments_text,
     bearer,
     data_url,
@@ -48,15 +48,15 @@ _STOP_REASONS: dict[str, StopReason] = {
 }
 
 
-def rules(model: str) -> Rules:
-    return Rules(images_in_results=True)
+def rules(model: str) -> HistoryRules:
+    return HistoryRules(images_in_results=True)
 
 
 def path(model: str) -> str:
     return "responses"
 
 
-def headers(request: Request, key: str) -> dict[str, str]:
+def headers(request: ModelRequest, key: str) -> dict[str, str]:
     if request.vendor != "codex":
         return bearer(key)
     session = {"session-id": request.cache_key} if request.cache_key else {}
@@ -64,7 +64,7 @@ def headers(request: Request, key: str) -> dict[str, str]:
     return bearer(key) | session | codex
 
 
-def body(request: Request) -> Json:
+def body(request: ModelRequest) -> Json:
     # GPT-6.2 and later read `instructions` after the input, where nothing of them can be cached.
     system = [{"role": "developer", "content": request.system}] if request.system else []
     tools = [
@@ -94,7 +94,7 @@ def body(request: Request) -> Json:
     }
 
 
-def _thinking_fields(request: Request) -> Json:
+def _thinking_fields(request: ModelRequest) -> Json:
     if request.thinking is None or not can_think(request.model):
         return {}
     chosen = effort(request.model, request.thinking)

@@ -13,7 +13,7 @@ import httpx
 
 from bot.agent.messages import AssistantMessage, Message, Thinking, Usage
 from bot.agent.provider import ServerLimit
-from bot.providers.wire import Request
+from bot.providers.wire import ModelRequest
 
 OLLAMA_FINGERPRINT = "fp_ollama"
 OLLAMA_REMEDY = "Raise `OLLAMA_CONTEXT_LENGTH` on the Ollama server."
@@ -41,7 +41,7 @@ async def fetch_ollama_window(
 
 
 def find_truncation(
-    request: Request, usage: Usage, *, provider: str, is_ollama: bool, window: int | None
+    request: ModelRequest, usage: Usage, *, provider: str, is_ollama: bool, window: int | None
 ) -> ServerLimit | None:
     """Return an error if the server's count shows that it left out part of the request."""
     counted = usage.input_tokens
@@ -68,14 +68,14 @@ def find_truncation(
     )
 
 
-def _was_cut_by_ollama(request: Request, counted: int, window: int | None) -> bool:
+def _was_cut_by_ollama(request: ModelRequest, counted: int, window: int | None) -> bool:
     if window and counted >= window:
         return True
     always_kept = _min_tokens(request.system) + _min_message_tokens(request.messages[-1:])
     return min(always_kept, _MIN_TOKENS_AFTER_A_CUT) <= counted < _min_request_tokens(request)
 
 
-def _was_cut_by_other_server(request: Request, counted: int) -> bool:
+def _was_cut_by_other_server(request: ModelRequest, counted: int) -> bool:
     """Return whether the count is too small for the request, and has no harmless explanation.
 
     Some gateways report a small, fixed figure, or count only what their cache did not hold.
@@ -92,7 +92,7 @@ def _was_cut_by_other_server(request: Request, counted: int) -> bool:
     )
 
 
-def _min_request_tokens(request: Request) -> int:
+def _min_request_tokens(request: ModelRequest) -> int:
     """Return the fewest tokens that the request can have, given that requests only grow.
 
     Chat templates shorten a request in two ways. They leave out the thinking from before the

@@ -42,7 +42,7 @@ _MAX_JSON_DEPTH = 100  # a session log can be read to a depth of 200, its own ne
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     """One request to a model, before a wire format has encoded it."""
 
     model: str
@@ -65,7 +65,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Rules:
+class HistoryRules:
     """What a format allows in a history. `history.sendable` makes a history obey these rules."""
 
     call_id: re.Pattern[str] = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -140,16 +140,16 @@ class Wire(Protocol):
     API: str
     """The format's name, as written in `providers.NAME.api` and stored with each reply."""
 
-    def rules(self, model: str) -> Rules:
+    def rules(self, model: str) -> HistoryRules:
         """Return what a history for this model may hold."""
 
     def path(self, model: str) -> str:
         """Return the request's path, relative to the provider's `base_url`."""
 
-    def headers(self, request: Request, key: str) -> dict[str, str]:
+    def headers(self, request: ModelRequest, key: str) -> dict[str, str]:
         """Return the request's headers. `key` is empty if it is absent or sent in another way."""
 
-    def body(self, request: Request) -> Json:
+    def body(self, request: ModelRequest) -> Json:
         """Return the request's JSON body, which asks for a streamed reply."""
 
     def reader(self) -> Reader:
@@ -163,11 +163,11 @@ class ModelCapabilities:
     provider: str
     api: str
     model: str
-    rules: Rules
+    rules: HistoryRules
     images: bool = True
     withheld: frozenset[int] = frozenset()
     """The hashes of the images and thinking parts that the model has refused."""
-    takes_thinking: bool = True
+    accepts_thinking: bool = True
 
     def accepts_image(self, image: Image, message: UserMessage | ToolResult) -> bool:
         readable = self.images and image.media_type not in self.rules.unsupported_image_types
@@ -182,7 +182,7 @@ class ModelCapabilities:
         family = self.rules.family
         related = family and reply.model.startswith(family) and self.model.startswith(family)
         return (
-            self.takes_thinking
+            self.accepts_thinking
             and reply.api == self.api
             and (reply.model == self.model or bool(related))
             and thinking.opaque.get("provider", self.provider) == self.provider
@@ -235,7 +235,7 @@ def result_text(result: ToolResult) -> str:
     return f"Failed: {result.content}"
 
 
-def estimate_input_tokens(request: Request) -> int:
+def estimate_input_tokens(request: ModelRequest) -> int:
     """Estimate the size of a request in tokens.
 
     One estimate is the server's last count plus the bytes that followed, and the other comes from

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from bot.agent.events import Retry
 from bot.agent.messages import ToolCall
-from bot.coding.usage import Cost, Estimate
+from bot.coding.usage import Cost, EstimatedCost
 from bot.workspace.diffs import Size
 
 _MAX_NAMES = 12
@@ -25,7 +25,7 @@ def duration(seconds: float) -> str:
 
 def dollars(*costs: Cost) -> str:
     """Return the sum of the costs, such as "$3.00", saying if any part is estimated or unknown."""
-    estimates = [cost.dollars for cost in costs if isinstance(cost, Estimate)]
+    estimates = [cost.dollars for cost in costs if isinstance(cost, EstimatedCost)]
     total = sum(estimates) + sum(cost for cost in costs if isinstance(cost, int | float))
     mark = " (estimate)" if estimates else ""
     if None in costs:
@@ -40,20 +40,20 @@ def tokens(number: int) -> str:
     return f"{number / 1000:.0f}k" if number >= 10_000 else f"{number:,}"
 
 
-def extent(size: Size) -> str:
+def describe_size(size: Size) -> str:
     """Return the size of a change: its number of files, and the lines added and removed."""
     return (
         f"{count(size.files, 'file')} +{size.added} −{size.removed}" if size.files else "no change"
     )
 
 
-def naming(names: Sequence[str]) -> str:
+def list_names(names: Sequence[str]) -> str:
     """List the first few names in backticks, and count the rest."""
     shown = ", ".join(f"`{clip(name, 260)}`" for name in names[:_MAX_NAMES])
     return shown if len(names) <= _MAX_NAMES else f"{shown} and {len(names) - _MAX_NAMES} more"
 
 
-def point(number: int) -> str:
+def answer_label(number: int) -> str:
     """Return "answer N", or "the start" for 0."""
     return f"answer {number}" if number else "the start"
 
@@ -73,18 +73,18 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def inert(text: str) -> str:
+def strip_controls(text: str) -> str:
     """Remove colour codes and control characters, so that the text cannot drive a terminal."""
     return _CONTROLS.sub("", text)
 
 
-def showable(text: str, mask: Callable[[str], str]) -> str:
+def mask_and_strip(text: str, mask: Callable[[str], str]) -> str:
     """Return the text without secrets or control characters.
 
     It is masked before and after, because removing controls can both break up a secret and bring
     one together.
     """
-    return mask(inert(mask(text)))
+    return mask(strip_controls(mask(text)))
 
 
 def subject(call: ToolCall) -> str:
@@ -93,7 +93,7 @@ def subject(call: ToolCall) -> str:
     return clip(one_line(str(arguments.get("command") or arguments.get("path") or "")), 80)
 
 
-def retrying(retry: Retry) -> str:
+def describe_retry(retry: Retry) -> str:
     """Return why a request failed, and when it is tried again."""
     wait = duration(retry.delay_seconds)
     why = retry.message.removesuffix(".")

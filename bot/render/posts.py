@@ -7,18 +7,18 @@ from bot.render.page import Button, Page
 from bot.render.phrases import (
     clip,
     count,
+    describe_retry,
+    describe_size,
     dollars,
     dotted,
     duration,
-    extent,
-    inert,
-    retrying,
+    strip_controls,
     subject,
 )
-from bot.render.text.blocks import Block, Code, Dialect, Paragraph, Span, Text
+from bot.render.text.blocks import Block, Code, Dialect, MessageText, Paragraph, Span
 from bot.render.text.markdown import parse_plain
 from bot.render.text.paging import LastPage, paginate
-from bot.render.text.streaming import Flow
+from bot.render.text.streaming import PageCache
 from bot.render.view import Answered, Step, View
 
 LONG_RUN_SECONDS = 60
@@ -33,13 +33,13 @@ def run_pages(view: View, dialect: Dialect, *, run: str, asker: str, now: float)
 
     `run` is the id for the Stop button, and `asker` is the user to mention when that is needed.
     """
-    if view.flow is None or view.flow.dialect is not dialect:
-        view.flow = Flow(dialect)
-    full, last = view.flow.pages(view.texts)
+    if view.page_cache is None or view.page_cache.dialect is not dialect:
+        view.page_cache = PageCache(dialect)
+    full, last = view.page_cache.pages(view.texts)
     return full + _last_pages(view, last, dialect, run=run, asker=asker, now=now)
 
 
-def plain_pages(text: Text, dialect: Dialect, *buttons: Button) -> list[Page]:
+def plain_pages(text: MessageText, dialect: Dialect, *buttons: Button) -> list[Page]:
     """Return the pages for one of forkbot's own messages."""
     return as_pages(paginate(parse_plain(text), dialect), buttons=buttons)
 
@@ -91,7 +91,7 @@ def _footer(view: View) -> str:
         f"answer {answer.number}",
         view.outcome if view.outcome != "finished" else None,
         count(len(view.steps), "step") if view.steps else None,
-        extent(answer.change) if answer.change and answer.change.files else None,
+        describe_size(answer.change) if answer.change and answer.change.files else None,
         duration(answer.seconds),
         dollars(*answer.costs) if any(cost != 0 for cost in answer.costs) else None,
     )
@@ -133,14 +133,14 @@ def _progress_blocks(view: View, now: float) -> Iterator[Block]:
     if view.summarising:
         yield from parse_plain("⏳ Summarising the conversation…")
     if view.retry:
-        yield from parse_plain(f"⏳ {retrying(view.retry)}")
+        yield from parse_plain(f"⏳ {describe_retry(view.retry)}")
     if view.queued:
         yield from parse_plain(f"{count(view.queued, 'message')} waiting for the next turn")
 
 
 def output_tail(output: str) -> Code:
     """Return the last few lines of a command's output as a code block."""
-    lines = [shown for line in output.splitlines() if (shown := inert(line)).strip()]
+    lines = [shown for line in output.splitlines() if (shown := strip_controls(line)).strip()]
     return Code("\n".join(clip(line, 100) for line in lines[-_OUTPUT_LINES:]))
 
 

@@ -6,7 +6,7 @@ Like a post, the text pings nobody, loads nothing and hides nothing.
 import re
 from collections.abc import Sequence
 
-from bot.render.phrases import clip, inert, one_line
+from bot.render.phrases import clip, one_line, strip_controls
 from bot.render.text.blocks import (
     BULLET,
     MAX_INDENT,
@@ -16,7 +16,7 @@ from bot.render.text.blocks import (
     Paragraph,
     Span,
     enclose,
-    spell_out,
+    spell_out_links,
 )
 from bot.render.text.markdown import parse_markdown
 from bot.render.text.paging import paginate
@@ -38,7 +38,7 @@ class GitHubDialect:
         return len(text)
 
     def escape(self, plain_text: str) -> str:
-        return self.prose(Paragraph(spell_out([Span(plain_text)])))
+        return self.prose(Paragraph(spell_out_links([Span(plain_text)])))
 
     def prose(self, line: Paragraph) -> str:
         indent = "    " * min(line.depth - bool(line.marker), MAX_INDENT)
@@ -54,7 +54,7 @@ class GitHubDialect:
 
 def pull_title(text: str) -> str:
     """Return the text as a title: one short line that mentions nobody."""
-    return _defuse_mentions(clip(one_line(inert(text)), _MAX_TITLE_LENGTH))
+    return _defuse_mentions(clip(one_line(strip_controls(text)), _MAX_TITLE_LENGTH))
 
 
 def pull_body(description: str, askers: Sequence[str], platform: str, link: str) -> str:

@@ -9,22 +9,22 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from bot.agent.messages import Usage
-from bot.coding.instructions import Fault
-from bot.coding.project_context import Change, ProjectContext, naming_faults
-from bot.coding.skills import FOLDERS, Skill
+from bot.coding.instructions import SkippedFile
+from bot.coding.project_context import ContextChange, ProjectContext, describe_faults
+from bot.coding.skills import SKILL_FOLDERS, Skill
 from bot.coding.usage import Cost
 from bot.render.page import Button, Page
 from bot.render.phrases import (
+    answer_label,
     clip,
     count,
+    describe_size,
     dollars,
     dotted,
     duration,
-    extent,
-    inert,
-    naming,
+    list_names,
     one_line,
-    point,
+    strip_controls,
     tokens,
 )
 from bot.render.posts import LONG_RUN_SECONDS, as_pages, output_tail
@@ -33,18 +33,18 @@ from bot.render.text.blocks import (
     Code,
     Dialect,
     Link,
+    MessageText,
     Paragraph,
     Span,
-    Text,
     as_line,
-    masked,
+    mask_message,
 )
 from bot.render.text.markdown import link_span, parse_markdown, parse_plain
 from bot.render.text.paging import paginate
 from bot.render.view import View
 from bot.workspace.diffs import Diff, Size
 
-LONGEST_SHOWN = 6000  # characters of a description
+MAX_DESCRIPTION_SHOWN = 6000  # characters of a description
 
 _MAX_RACER_REPLY = 1000  # characters that are parsed for a racer's one-line summary
 _MAX_DIFF_FILES = 20
@@ -64,7 +64,7 @@ _CLOSING_KEYWORD = re.compile(
 
 
 @dataclass
-class Lane:
+class RacerStatus:
     """What the post of a race shows of one racer."""
 
     model: str
@@ -80,8 +80,14 @@ class Lane:
     check_output: str = ""
 
 
-def board_pages(
-    title: str, racers: Sequence[Lane], dialect: Dialect, *, race: str, asker: str, seconds: float
+def race_pages(
+    title: str,
+    racers: Sequence[RacerStatus],
+    dialect: Dialect,
+    *,
+    race: str,
+    asker: str,
+    seconds: float,
 ) -> list[Page]:
     """Return the post that compares the models in a race.
 
@@ -104,11 +110,11 @@ def board_pages(
     return pages
 
 
-def _racer_blocks(number: int, racer: Lane) -> Iterator[Block]:
+def _racer_blocks(number: int, racer: RacerStatus) -> Iterator[Block]:
     view, answer = racer.view, racer.view.answer
     figures = [count(len(view.steps), "step")] if view.steps and not answer else []
     if answer:
-        size = extent(answer.change) if answer.change else ""
+        size = describe_size(answer.change) if answer.change else ""
         figures = [size, duration(answer.seconds), dollars(*answer.costs)]
     summary = f" {dotted(_racer_state(racer), *figures)}"
     yield Paragraph((Span(f"{number}: "), Span(clip(racer.model, 60), code=True), Span(summary)))
@@ -121,7 +127,7 @@ def _racer_blocks(number: int, racer: Lane) -> Iterator[Block]:
         yield output_tail(racer.check_output)
 
 
-def _racer_state(racer: Lane) -> str:
+def _racer_state(racer: RacerStatus) -> str:
     if racer.paused:
         return "paused"
     match racer.view.outcome:
@@ -148,7 +154,7 @@ class Spending:
 
 
 @dataclass(frozen=True)
-class Status:
+class ThreadStatus:
     """What `!status` shows of a thread."""
 
     repo: str | None
@@ -170,7 +176,7 @@ class Status:
     budget: float
 
 
-def status_text(status: Status) -> str:
+def status_text(status: ThreadStatus) -> str:
     repo = f"`{status.repo}`" if status.repo else "not picked yet"
     if status.start:
         repo += f", from `{status.start[0]}` at `{status.start[1][:7]}`"
@@ -180,7 +186,7 @@ def status_text(status: Status) -> str:
         used += f" ({status.context / window:.0%})"
     lines = [
         f"Repository: {repo}",
-        dotted(f"At {point(status.answer)}", "running" if status.running else None),
+        dotted(f"At {answer_label(status.answer)}", "running" if status.running else None),
         dotted(f"Model: `{status.model}`", f"thinking {status.thinking}"),
         f"Context: {used}",
         f"This thread: {_spending_text(status.thread)}",
@@ -201,7 +207,7 @@ def _spending_text(spending: Spending) -> str:
 
 
 @dataclass(frozen=True)
-class Twig:
+class TreeNode:
     """One branch in the tree of a session."""
 
     name: str
@@ -219,7 +225,7 @@ class Twig:
     """The address of the branch's thread, if it has one."""
 
 
-def tree_blocks(nodes: Sequence[Twig], here: str) -> list[Block]:
+def tree_blocks(nodes: Sequence[TreeNode], here: str) -> list[Block]:
     """Draw a session's branches as a tree, and mark the one named `here`."""
 
     def subtree(parent: str | None, indent: str) -> Iterator[Block]:
@@ -236,14 +242,14 @@ def tree_blocks(nodes: Sequence[Twig], here: str) -> list[Block]:
     return list(subtree(None, ""))
 
 
-def _node_spans(node: Twig, here: str) -> list[Span]:
-    origin = f"from {point(node.forked_at)}: " if node.parent else ""
+def _node_spans(node: TreeNode, here: str) -> list[Span]:
+    origin = f"from {answer_label(node.forked_at)}: " if node.parent else ""
     title, is_here = clip(node.title, 40), node.name == here
     name = link_span(Link(title, node.link)) if node.link and not is_here else Span(f"“{title}”")
     facts = dotted(
         node.model,
-        f"at {point(node.at)}",
-        extent(node.size) if node.size else None,
+        f"at {answer_label(node.at)}",
+        describe_size(node.size) if node.size else None,
         dollars(*node.costs),
         "← here" if is_here else None if node.link else "no thread",
     )
@@ -252,13 +258,13 @@ def _node_spans(node: Twig, here: str) -> list[Span]:
 
 def diff_blocks(diff: Diff, old: int, new: int, mask: Callable[[str], str]) -> list[Block]:
     """List the files that changed from answer `old` to answer `new`, for `!diff`."""
-    heading = f"From {point(old)} to {point(new)}: {extent(diff.size)}."
+    heading = f"From {answer_label(old)} to {answer_label(new)}: {describe_size(diff.size)}."
     rows = [
         ("binary" if file.binary else f"+{file.added} −{file.removed}", mask(file.path))
         for file in diff.files[:_MAX_DIFF_FILES]
     ]
     width = max((len(size) for size, _ in rows), default=0)
-    lines = [f"{size:{width}}  {clip(inert(one_line(path)), 100)}" for size, path in rows]
+    lines = [f"{size:{width}}  {clip(strip_controls(one_line(path)), 100)}" for size, path in rows]
     if more := diff.size.files - len(rows):
         lines.append(f"and {count(more, 'more file')}")
     blocks = [*parse_plain(heading), Code("\n".join(lines))]
@@ -268,7 +274,7 @@ def diff_blocks(diff: Diff, old: int, new: int, mask: Callable[[str], str]) -> l
         )
     if diff.left_out:
         blocks += parse_plain(
-            f"Changed, but not fit for a patch: {naming([*map(mask, diff.left_out)])}."
+            f"Changed, but not fit for a patch: {list_names([*map(mask, diff.left_out)])}."
         )
     if diff.patch is None:
         blocks += parse_plain("The patch is over 8 MB, too big to attach.")
@@ -282,7 +288,7 @@ def patch_base(commits: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Find:
+class SearchResult:
     """A thread that a search found."""
 
     title: str
@@ -291,7 +297,9 @@ class Find:
     link: str
 
 
-def find_blocks(results: Sequence[Find], mask: Callable[[str], str], *, more: bool) -> list[Block]:
+def search_result_blocks(
+    results: Sequence[SearchResult], mask: Callable[[str], str], *, more: bool
+) -> list[Block]:
     """List the threads that a search found. `more` says that there are others."""
     if not results:
         return parse_plain("No thread of mine in this channel has those words in one message.")
@@ -300,7 +308,7 @@ def find_blocks(results: Sequence[Find], mask: Callable[[str], str], *, more: bo
         title = replace(link_span(Link(mask(result.title), result.link)), bold=True)
         blocks.append(Paragraph((title, Span(f" · {result.updated:%Y-%m-%d}"))))
         if (excerpt := one_line(result.excerpt)) != result.title:
-            shown = Span(clip(inert(mask(excerpt)), 200))
+            shown = Span(clip(strip_controls(mask(excerpt)), 200))
             blocks.append(Paragraph((shown,), quote=True, tight=True))
     return blocks + parse_plain("There are more. Add a word to narrow it down." if more else "")
 
@@ -311,51 +319,59 @@ def skill_list(context: ProjectContext) -> str:
     lines = [
         "Run a skill with `!skill NAME [TEXT]`."
         if first
-        else f"There is no skill here. One is a `NAME/SKILL.md` in any of {naming(FOLDERS)}.",
+        else "There is no skill here. One is a `NAME/SKILL.md` in any of "
+        f"{list_names(SKILL_FOLDERS)}.",
         *(f"`{skill.name}` {clip(skill.description, _MAX_SKILL_DESCRIPTION)}" for skill in first),
     ]
     if rest:
         lines.append(f"Also: {', '.join(f'`{skill.name}`' for skill in rest)}.")
-    return inert("\n".join([*lines, *naming_faults([*context.faults, *context.outranked])]))
+    return strip_controls(
+        "\n".join([*lines, *describe_faults([*context.faults, *context.outranked])])
+    )
 
 
 def reload_report(
-    person: str, changes: Sequence[Change], folders: Sequence[str], faults: Sequence[Fault]
+    person: str,
+    changes: Sequence[ContextChange],
+    folders: Sequence[str],
+    faults: Sequence[SkippedFile],
 ) -> str:
     """Report what `!reload` found. `folders` are the subfolders whose instructions changed."""
     lines = []
     for how in ("new", "changed", "gone"):
         items = [change.what for change in changes if change.how == how]
         if paths := [item.path for item in items if not isinstance(item, Skill)]:
-            lines.append(f"Instructions {how}: {naming(paths)}.")
+            lines.append(f"Instructions {how}: {list_names(paths)}.")
         if names := [item.name for item in items if isinstance(item, Skill)]:
-            lines.append(f"Skills {how}: {naming(names)}.")
+            lines.append(f"Skills {how}: {list_names(names)}.")
     if folders:
-        lines.append(f"Instructions changed in: {naming([f'{folder}/' for folder in folders])}.")
+        lines.append(
+            f"Instructions changed in: {list_names([f'{folder}/' for folder in folders])}."
+        )
     outcome = "This holds from the next run on." if lines else "Nothing has changed."
     heading = f"{person} reloaded the instructions and skills. {outcome}"
-    return inert("\n".join([heading, *lines, *naming_faults(faults)]))
+    return strip_controls("\n".join([heading, *lines, *describe_faults(faults)]))
 
 
 # Pull requests
 
 
 @dataclass(frozen=True)
-class Item:
+class NewsItem:
     """One piece of news about a pull request, such as a failed check or a review."""
 
-    heading: Text
+    heading: MessageText
     text: str = ""
     is_log: bool = False
     """Whether `text` is a log, which is shown by its last lines."""
 
 
-def news_blocks(items: Sequence[Item], mask: Callable[[str], str]) -> list[Block]:
+def news_blocks(items: Sequence[NewsItem], mask: Callable[[str], str]) -> list[Block]:
     """List news about a pull request. Only the first items show their text."""
     blocks: list[Block] = []
     for number, item in enumerate(items[:_MAX_NEWS_ITEMS]):
-        blocks += parse_plain(masked(item.heading, lambda part: _SPACES.sub(" ", mask(part))))
-        text = inert(mask(item.text)).strip() if number < _MAX_NEWS_WITH_TEXT else ""
+        blocks += parse_plain(mask_message(item.heading, lambda part: _SPACES.sub(" ", mask(part))))
+        text = strip_controls(mask(item.text)).strip() if number < _MAX_NEWS_WITH_TEXT else ""
         if item.is_log:
             lines = text.splitlines()[-_MAX_LOG_LINES:]
             blocks.append(Code("\n".join(clip(line, 110) for line in lines)))
@@ -365,15 +381,15 @@ def news_blocks(items: Sequence[Item], mask: Callable[[str], str]) -> list[Block
     return blocks + parse_plain(f"And {more} more." if more > 0 else "")
 
 
-def opening_blocks(title: str, description: str, beside: int | None) -> list[Block]:
+def new_pull_blocks(title: str, description: str, beside: int | None) -> list[Block]:
     """Show a proposed new pull request. `beside` is the one that the thread started from."""
     lines = [f"The agent proposes a pull request{f': “{title}”' if title else '.'}"]
     if beside:
         lines.append(f"It is a separate one, and #{beside} stays as it is.")
-    return [_literal("\n".join(lines)), *_quoted(clip(description, LONGEST_SHOWN))]
+    return [_literal("\n".join(lines)), *_quoted(clip(description, MAX_DESCRIPTION_SHOWN))]
 
 
-def update_blocks(
+def pull_update_blocks(
     number: int, titles: tuple[str, str], descriptions: tuple[str, str], notes: Sequence[str]
 ) -> list[Block]:
     """Show a proposed update of a pull request.
@@ -391,22 +407,22 @@ def update_blocks(
     blocks: list[Block] = [_literal("\n".join([*lines, *notes]))]
     if description:
         lead = "It would also replace the whole description with this:"
-        blocks += replacement_blocks(lead, old_description, description)
+        blocks += new_description_blocks(lead, old_description, description)
     return blocks
 
 
-def replacement_blocks(lead: str, old: str, new: str) -> list[Block]:
+def new_description_blocks(lead: str, old: str, new: str) -> list[Block]:
     """Show a description whole, and name the issues that a merge would no longer close."""
     still_closed = {match[1] for match in _CLOSING_KEYWORD.finditer(new)}
     dropped = [match[0] for match in _CLOSING_KEYWORD.finditer(old) if match[1] not in still_closed]
-    warning = f"⚠️ That text drops {naming(dropped)}." if dropped else ""
+    warning = f"⚠️ That text drops {list_names(dropped)}." if dropped else ""
     return [_literal(lead), *_quoted(new), *parse_plain(warning)]
 
 
 def _literal(text: str) -> Paragraph:
-    return Paragraph((Span(inert(text)),))
+    return Paragraph((Span(strip_controls(text)),))
 
 
 def _quoted(text: str) -> list[Block]:
-    text = inert(text).strip()
+    text = strip_controls(text).strip()
     return [Paragraph((Span(text),), quote=True, tight=True)] if text else []

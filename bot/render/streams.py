@@ -3,7 +3,7 @@
 from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage
-from bot.render.phrases import clip, count, inert, retrying, subject
+from bot.render.phrases import clip, count, describe_retry, strip_controls, subject
 from bot.render.view import View, Write
 
 _RESULT_LINES = 6
@@ -21,9 +21,9 @@ class TextRenderer:
 
     def finish(self) -> bool:
         if texts := self._view.texts:
-            self._out(inert("\n\n".join(text.strip("\n") for text in texts)) + "\n")
+            self._out(strip_controls("\n\n".join(text.strip("\n") for text in texts)) + "\n")
         if self._view.outcome != "finished":
-            self._err(inert(self._view.error or "Stopped.") + "\n")
+            self._err(strip_controls(self._view.error or "Stopped.") + "\n")
         elif not texts:
             self._err("The model ended without a word.\n")
         return self._view.outcome == "finished"
@@ -55,7 +55,7 @@ class TranscriptRenderer:
     def render(self, event: Event) -> None:
         match event:
             case events.MessageDelta(delta=delta) if delta:
-                self._out(inert(delta))
+                self._out(strip_controls(delta))
                 self._mid_line = not delta.endswith("\n")
             case events.MessageEnd(message=AssistantMessage()):
                 self._end_line()
@@ -68,7 +68,7 @@ class TranscriptRenderer:
                 for line in lines:
                     self._line(self._out, f"  {'│' if result.ok else '✗'} {clip(line, 160)}")
             case events.Retry():
-                self._line(self._err, retrying(event))
+                self._line(self._err, describe_retry(event))
             case events.Error():
                 self._line(self._err, event.message)
             case events.AgentEnd(outcome=outcome):
@@ -82,7 +82,7 @@ class TranscriptRenderer:
 
     def _line(self, write: Write, text: str) -> None:
         self._end_line()
-        write(inert(text) + "\n")
+        write(strip_controls(text) + "\n")
 
     def _end_line(self) -> None:
         if self._mid_line:

@@ -10,11 +10,11 @@ from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
 from bot.coding.usage import Cost
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising, Waiting
 from bot.render.page import Page
-from bot.render.text.blocks import Text
+from bot.render.text.blocks import MessageText
 from bot.workspace.diffs import Size
 
 if TYPE_CHECKING:
-    from bot.render.text.streaming import Flow
+    from bot.render.text.streaming import PageCache
 
 _PASSING_REMARK = 400  # characters; text before a tool call that is longer has substance
 
@@ -64,8 +64,8 @@ class View:
     queued: int = 0
     error: str | None = None
     answer: Answered | None = None
-    notes: list[Text] = field(default_factory=list)
-    flow: "Flow | None" = field(default=None, repr=False, compare=False)
+    notes: list[MessageText] = field(default_factory=list)
+    page_cache: "PageCache | None" = field(default=None, repr=False, compare=False)
     """The pages of its texts as they last were, which saves making them all again."""
 
     @property
@@ -115,7 +115,7 @@ class View:
             case Note():
                 self.add_note(item.text)
 
-    def add_note(self, text: Text) -> None:
+    def add_note(self, text: MessageText) -> None:
         if text not in self.notes:
             self.notes.append(text)
 

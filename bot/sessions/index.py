@@ -137,7 +137,7 @@ class Index:
         rows = await self._rows(query, kind.kind, prefix, prefix, unless and unless.kind)
         return [kind.model_validate_json(data) for (data,) in rows]
 
-    async def holders(
+    async def branches_with(
         self, kind: type[Record], prefix: str, *, unless: type[Record]
     ) -> list[tuple[str, str]]:
         """Return the session and the branch of each match of `records`, without repeats."""

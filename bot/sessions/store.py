@@ -65,7 +65,7 @@ async def open_store(data_dir: Path) -> AsyncIterator[SessionStore]:
 
 
 @contextmanager
-def deleting(data_dir: Path, id_prefix: str) -> Iterator[str]:
+def deleting_session(data_dir: Path, id_prefix: str) -> Iterator[str]:
     """Yield a session's id and keep writers out during the block, then delete its log.
 
     It writes nothing and reads no entry, so it works on a full disk and on a damaged log.

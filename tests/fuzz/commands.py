@@ -8,7 +8,7 @@ from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
 from bot.chat.commands.tree import leading_number
 from bot.chat.prompts import Options, split_options
 from bot.chat.request import Request
-from bot.forge.github.references import Numbered, Run, references
+from bot.forge.github.references import IssueReference, RunReference, references
 from bot.forge.github.settings import GitHubSettings
 from bot.workspace.git.refs import pull_number
 
@@ -77,9 +77,9 @@ def _check_references(text: str) -> None:
     assert len(set(found)) == len(found)
     written = {int(digits) for digits in re.findall(r"\d{1,18}", text)}
     for reference in found:
-        number = reference.number if isinstance(reference, Numbered) else reference.id
+        number = reference.number if isinstance(reference, IssueReference) else reference.id
         assert number > 0 and (number in written or str(number) in text)
-        if isinstance(reference, Numbered):
+        if isinstance(reference, IssueReference):
             assert number >= 10**5 or references(str(reference), "a/b", _GITHUB) == [reference]
-        elif isinstance(reference, Run):
+        elif isinstance(reference, RunReference):
             assert "github.com" in text.lower()

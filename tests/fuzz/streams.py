@@ -15,7 +15,7 @@ from bot.providers.catalog import Catalog
 from bot.providers.history import sendable
 from bot.providers.http import read_events
 from bot.providers.settings import ProviderSettings
-from bot.providers.wire import ModelCapabilities, Request, Wire
+from bot.providers.wire import ModelCapabilities, ModelRequest, Wire
 from bot.sessions.entries import ENTRY, MessageEntry
 from tests.fuzz.cutting import cut_up
 from tests.fuzz.replies import REPLIES
@@ -93,7 +93,7 @@ def reply_check(api: str) -> Callable[[bytes], None]:
             assert ENTRY.validate_json(entry.model_dump_json()) == entry
             wire = WIRES[api]
             to = ModelCapabilities("test", api, "model", wire.rules("model"))
-            body = wire.body(Request("model", "", sendable([_PROMPT, reply, _PROMPT], to)))
+            body = wire.body(ModelRequest("model", "", sendable([_PROMPT, reply, _PROMPT], to)))
             json.dumps(body, allow_nan=False, ensure_ascii=False).encode()
 
     return check

@@ -46,7 +46,7 @@ def test_a_refusal_whose_explanation_is_no_text_is_still_a_refusal():
 
 @pytest.mark.parametrize("line", [b"%b", b"data: %b\n", b"{%b\n"])
 def test_an_event_without_an_end_is_given_up(line, monkeypatch):
-    monkeypatch.setattr("bot.providers.http._MOST_BYTES", 10_000)
+    monkeypatch.setattr("bot.providers.http._MAX_EVENT_BYTES", 10_000)
     with pytest.raises(ValueError, match="no end"):
         events_in(repeat(line % (b"x" * 99), 200))
 

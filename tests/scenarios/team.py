@@ -140,7 +140,7 @@ class Team:
         """What was said to one person alone, as far as the platform can do that."""
         if self.chat.name == "discord":
             return self.chat.told(user)
-        return [text for listener, text in self.chat.whispers if listener == user]
+        return [text for listener, text in self.chat.ephemeral_replies if listener == user]
 
     async def whisper(self, user, words):
         return await self.until(lambda: next((t for t in self.told(user) if words in t), None))

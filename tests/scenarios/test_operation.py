@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 
 from adapters.cli.data_dir import CONTENTS
-from adapters.terminal.store import FOLDER, Archive, Post
+from adapters.terminal.store import FOLDER, Post, PostStore
 from bot.render.page import Page
 from tests.scenarios.installed import COMMAND, git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
@@ -70,17 +70,17 @@ def test_a_backup_has_the_posts_and_files_of_a_chat_that_is_open(bot):
     backup, restored = bot.folder / "backup.tar", bot.folder / "restored"
     post = Post("p1", "t1", Page("Tea."), "ada")
     bot.data.mkdir()
-    with closing(Archive(bot.data / FOLDER, "shop")) as archive:
+    with closing(PostStore(bot.data / FOLDER, "shop")) as archive:
         archive.open_thread("t1", "", "A menu")
         archive.save(post)
-        saved = archive.keep_file("t1", "p1", "menu.patch", b"+tea\n").relative_to(bot.data)
+        saved = archive.save_file("t1", "p1", "menu.patch", b"+tea\n").relative_to(bot.data)
         before = set(bot.data.rglob("*"))
         follow_manual("Backup", bot, DATA=bot.data, BACKUP=backup)
         assert set(bot.data.rglob("*")) == before
 
     follow_manual("Restore", bot, DATA=restored, BACKUP=backup)
     assert (restored / saved).read_bytes() == b"+tea\n"
-    with closing(Archive(restored / FOLDER, "shop")) as archive:
+    with closing(PostStore(restored / FOLDER, "shop")) as archive:
         assert [thread.title for thread in archive.threads()] == ["A menu"]
         assert archive.posts("t1") == [post]
 

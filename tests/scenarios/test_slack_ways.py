@@ -41,7 +41,7 @@ async def test_a_command_outlasts_a_refresh_and_its_author_follows_the_thread(te
     await team.start()
     for conversation in COLLEAGUES, GROUP:
         await chat.slash(chat.bob, "fix it", channel=conversation)
-    await team.until(lambda: len(chat.whispers) == 2)
+    await team.until(lambda: len(chat.ephemeral_replies) == 2)
     assert all("Send me a direct message" in t and "/invite" not in t for t in team.told(chat.bob))
 
     chat.fail_next("apps.connections.open", 429, retry_after=3600)

@@ -42,7 +42,7 @@ class ChatStandin(ABC):
 
     def __init__(self):
         self.all_posts: list[Post] = []
-        self.whispers: list[tuple[str, str]] = []  # (user, text) shown to that user alone
+        self.ephemeral_replies: list[tuple[str, str]] = []  # (user, text) shown to that user alone
         self.pings: list[str] = []  # whom the bot's posts and edits mention live: id or "everyone"
         self.unfurls: list[str] = []  # addresses that the service would fetch for a preview
         self.refused: list[str] = []  # each request turned down, and why; faults asked for aside
@@ -66,7 +66,9 @@ class ChatStandin(ABC):
             f"[{p.thread}] {p.author}: {p.text[:400]!r} {[*p.buttons, *p.files]}"
             for p in self.all_posts
         ]
-        return "\n".join([*lines, f"whispers: {self.whispers}", f"refused: {self.refused}"])
+        return "\n".join(
+            [*lines, f"whispers: {self.ephemeral_replies}", f"refused: {self.refused}"]
+        )
 
     @abstractmethod
     def settings(self):

@@ -18,7 +18,7 @@ from adapters.cli.wiring import secrets_of
 from adapters.findings import Finding
 from bot.chat.platform import PlatformUnreachable
 from bot.problem import Problem
-from bot.render.phrases import inert
+from bot.render.phrases import strip_controls
 from bot.secrets import Secrets, secrets_in
 from bot.settings import quoted_variable
 
@@ -206,5 +206,5 @@ class Interview:
 
 def _bare_secret(text: str, name: str) -> str:
     """Strip what people copy along with a secret: spaces, quotes, and the `NAME=` before it."""
-    text = inert(text).strip(_SPACES_AND_QUOTES)
+    text = strip_controls(text).strip(_SPACES_AND_QUOTES)
     return re.sub(rf"^(export\s+)?{re.escape(name)}\s*=", "", text).strip(_SPACES_AND_QUOTES)

@@ -22,9 +22,15 @@ from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.coding.usage import find_window, total_usage
 from bot.problem import Problem
-from bot.render.export.formats import Format
-from bot.render.phrases import naming
-from bot.render.replies import Find, Spending, Status, find_blocks, status_text
+from bot.render.export.formats import ExportFormat
+from bot.render.phrases import list_names
+from bot.render.replies import (
+    SearchResult,
+    Spending,
+    ThreadStatus,
+    search_result_blocks,
+    status_text,
+)
 
 
 async def status(request: Request) -> None:
@@ -33,7 +39,7 @@ async def status(request: Request) -> None:
     base, model, window = branch.base, model_name(branch), None
     with suppress(Problem):  # its provider or its key may be gone
         window = await find_window(branch.services.models.find(model))
-    report = Status(
+    report = ThreadStatus(
         repo=branch.target.repo,
         start=(base.git_branch, base.commit) if base else None,
         answer=branch.latest_number,
@@ -78,16 +84,18 @@ async def search(request: Request) -> None:
     here = request.event.place
     channel = address(request.platform.name, here.channel, "")
     hits = await request.branches.index.search(request.text, ThreadBound, channel, _CANDIDATES)
-    finds: list[Find] = []
+    finds: list[SearchResult] = []
     for hit in hits:
         place = hit.record.place
         if place == here or not await request.sender.read(
             partial(request.platform.is_private, place)
         ):
-            finds.append(Find(hit.title, hit.updated, hit.excerpt, request.platform.link(place)))
+            finds.append(
+                SearchResult(hit.title, hit.updated, hit.excerpt, request.platform.link(place))
+            )
         if len(finds) > _SHOWN:
             break
-    blocks = find_blocks(
+    blocks = search_result_blocks(
         finds[:_SHOWN], request.branches.services.secrets.mask, more=len(finds) > _SHOWN
     )
     request.reply_with_pages(request.sender.pages_of(blocks))
@@ -99,9 +107,11 @@ _LARGEST_UPLOAD = 8 << 20
 async def export(request: Request) -> None:
     branch = request.require_thread().branch
     try:
-        form = Format(request.text.lower() or Format.HTML)
+        form = ExportFormat(request.text.lower() or ExportFormat.HTML)
     except ValueError:
-        raise Problem(f"`!export` takes one of these formats: {naming([*Format])}.") from None
+        raise Problem(
+            f"`!export` takes one of these formats: {list_names([*ExportFormat])}."
+        ) from None
     request.enqueue(PostExport(format=form), branch)
 
 

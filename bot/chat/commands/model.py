@@ -19,10 +19,10 @@ from bot.chat.prompts import Options, split_options, which_repo
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.coding.project_context import ProjectContext
-from bot.coding.prompt import invoked
+from bot.coding.prompt import skill_prompt
 from bot.problem import Problem
 from bot.providers.thinking import THINKING_LEVELS
-from bot.render.phrases import naming, tokens
+from bot.render.phrases import list_names, tokens
 from bot.render.replies import reload_report, skill_list
 
 _LONGEST_NAME = 200
@@ -34,7 +34,9 @@ async def model(request: Request) -> None:
         current = model_name(request.thread.branch) if request.thread else services.models.default
         how = "Switch with `!model NAME`" if request.thread else "Start a prompt with `model:NAME`"
         limited = "The choices are" if services.choices.allowed else "For example"
-        request.reply(f"The model is `{current}`. {how}. {limited}: {naming(on_offer(services))}.")
+        request.reply(
+            f"The model is `{current}`. {how}. {limited}: {list_names(on_offer(services))}."
+        )
         return
     if request.thread is None:
         raise Problem("That works inside one of my threads. To start one, use `model:NAME PROMPT`.")
@@ -47,7 +49,7 @@ async def model(request: Request) -> None:
 
 async def thinking(request: Request) -> None:
     branch, level = request.require_thread().branch, request.text.strip("`").lower()
-    levels = naming(THINKING_LEVELS)
+    levels = list_names(THINKING_LEVELS)
     if not level:
         request.reply(f"Thinking is `{thinking_level(branch)}`. The levels are {levels}.")
     elif level in THINKING_LEVELS:
@@ -101,7 +103,7 @@ async def skill(request: Request) -> None:
         chosen = await skills.with_body(request.thread.branch, chosen)
     task = f"Use the skill {chosen.name}. {text}".strip()
     prompts.require_room(request, task)
-    preface = Accepted(speaker=None, text=invoked(chosen, text), background=True)
+    preface = Accepted(speaker=None, text=skill_prompt(chosen, text), background=True)
     await prompts.submit(request, options, task, preface=preface)
 
 
@@ -145,6 +147,8 @@ async def _knowledge(request: Request, options: Options) -> ProjectContext:
     target = here.branch.target if here else Target()
     wanted, repo = pick_repo(services.repos, request.event, target, options.repo)
     if repo is None:
-        choices = naming([f"repo:{name}" for name in usable_repos(services.repos, request.event)])
+        choices = list_names(
+            [f"repo:{name}" for name in usable_repos(services.repos, request.event)]
+        )
         raise Problem(f"{which_repo(wanted)} Ask again with one of {choices} after `!skill`.")
     return await skills.before_a_run(services, repo, options.branch or target.ref)

@@ -31,9 +31,9 @@ from bot.chat.prompt_context import store_background
 from bot.chat.prompts import Options, split_options
 from bot.chat.records import HostQuestion, Muted
 from bot.chat.request import Request
-from bot.coding.project_context import naming_faults
+from bot.coding.project_context import describe_faults
 from bot.problem import Problem
-from bot.render.phrases import naming
+from bot.render.phrases import list_names
 from bot.render.text.blocks import Link
 from bot.workspace.proxy.rules import has_private_address
 
@@ -147,13 +147,16 @@ async def decide_on_hosts(request: Request, click: ButtonEvent, entry: str, choi
     private = [] if denied else await _private_among(question.hosts)
     decided = [host for host in question.hosts if host not in private]
     goes_on = bool(decided) and not denied
-    words = [f"I {'denied' if denied else 'allowed'} {naming(decided)}."] if decided else []
-    decision = [f"{click.author.name} {_WORDS[choice].format(hosts=naming(decided))}."]
+    words = [f"I {'denied' if denied else 'allowed'} {list_names(decided)}."] if decided else []
+    decision = [f"{click.author.name} {_WORDS[choice].format(hosts=list_names(decided))}."]
     if private:
-        words.append(f"I cannot allow {naming(private)}: only the operator can, in the settings.")
+        words.append(
+            f"I cannot allow {list_names(private)}: only the operator can, in the settings."
+        )
         decision = [
             *(decision if decided else ()),
-            f"{click.author.name} cannot allow {naming(private)}: a private address stays refused.",
+            f"{click.author.name} cannot allow {list_names(private)}: "
+            "a private address stays refused.",
             how_to_list(branch, private),
         ]
     said = request.as_accepted(" ".join(words + ["Go on."] * goes_on), background=not goes_on)
@@ -211,7 +214,7 @@ async def race(request: Request) -> None:
             parent.name_after(f"Race: {task}")
         prompt.context.accept_background(parent)
         racers = line_up(parent, point, models, prompt.context.said)
-        faults = naming_faults(at_start(parent).faults if unheard else ())
+        faults = describe_faults(at_start(parent).faults if unheard else ())
         stale = [each.note for each in parent.own(StaleStart).values()] if unheard else []
         if notes := [*prompt.context.notes, *stale, *faults]:
             request.reply("\n".join(notes))

@@ -24,9 +24,9 @@ from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.problem import Problem
 from bot.render.page import Button
-from bot.render.phrases import count, naming, point
-from bot.render.replies import Twig, tree_blocks
-from bot.render.text.blocks import Link, Text
+from bot.render.phrases import answer_label, count, list_names
+from bot.render.replies import TreeNode, tree_blocks
+from bot.render.text.blocks import Link, MessageText
 
 
 async def fork_thread(
@@ -49,8 +49,8 @@ async def fork_thread(
         )
         opening = OpenThread(
             title=title_of(f"Fork: {branch.title}"),
-            first=(f"Fork of {point(number)} by {event.author.name}: ", source, f"\n{what}"),
-            parent_note=f"{event.author.name} forked {point(number)}",
+            first=(f"Fork of {answer_label(number)} by {event.author.name}: ", source, f"\n{what}"),
+            parent_note=f"{event.author.name} forked {answer_label(number)}",
             by_reply=[*branch.own(Accepted).values()][-1] if by_reply and branch.prompted else None,
         )
         request.enqueue(opening, branch)
@@ -155,7 +155,7 @@ async def undo_answer(request: Request, entry: str) -> None:
     lost = sum(answer.number >= first for answer in branch.answers.values())
     text = (
         f"{request.event.author.name}, undoing answer {first} also takes back "
-        f"{count(lost - 1, 'later answer')}, with the files, and goes to {point(target)}."
+        f"{count(lost - 1, 'later answer')}, with the files, and goes to {answer_label(target)}."
     )
     button = Button(f"Undo {lost} answers", f"rewind:{target}:{latest}")
     request.reply(text, button)
@@ -168,7 +168,7 @@ async def go_back(request: Request, number: int | None, *, at: int | None = None
     def announce() -> None:
         text = (
             f"{request.event.author.name} took the conversation and the files back to "
-            f"{point(branch.latest_number)}. `!redo` reverses that, until the next run. "
+            f"{answer_label(branch.latest_number)}. `!redo` reverses that, until the next run. "
             f"{missing_note(branch) or ''}"
         )
         button = Button("Redo", f"redo:{history.last_undo(branch)}")
@@ -182,7 +182,7 @@ async def redo(request: Request, *, of: str | None = None) -> None:
     _claim(request, request.require_thread(), "redo")
 
     def announce() -> None:
-        where = point(branch.latest_number)
+        where = answer_label(branch.latest_number)
         request.reply(f"{name} brought the conversation and the files back to {where}.")
 
     await history.redo(branch, announce, of=of)
@@ -204,9 +204,9 @@ async def adopt_or_ask(request: Request, branch: Branch, number: int) -> None:
         return
     which = "this thread" if parent is request.thread else "the parent thread"
     text = (
-        f"How should I adopt {point(number)} of ",
+        f"How should I adopt {answer_label(number)} of ",
         _name(request, branch),
-        f"? Since the fork, {which} has changed {naming(paths)}. Taking the fork's files drops "
+        f"? Since the fork, {which} has changed {list_names(paths)}. Taking the fork's files drops "
         f"those changes, and merging keeps both. `!undo` in {which} takes either back.",
     )
     subject = f"{branch.name}:{number}:{onto}"
@@ -221,14 +221,16 @@ async def adopt_into(
     parent, link = _claim_parent(request, branch), request.platform.link
 
     def announce(adopted: adoption.Adoption) -> None:
-        notes: list[Text] = [(f"{request.event.author.name} adopted ", _name(request, branch))]
+        notes: list[MessageText] = [
+            (f"{request.event.author.name} adopted ", _name(request, branch))
+        ]
         if replace:
             notes.append("Its files took the place of this thread's changes since the fork.")
         if conflicts := adopted.conflicts:
             heading = count(len(conflicts), "conflict")
-            notes.append(f"{heading}: {naming(conflicts)}. Ask me to resolve that, or `!undo`.")
+            notes.append(f"{heading}: {list_names(conflicts)}. Ask me to resolve that, or `!undo`.")
         if copies := adopted.copies:
-            notes.append(f"The side that could not stay in place is in {naming(copies)}.")
+            notes.append(f"The side that could not stay in place is in {list_names(copies)}.")
         request.enqueue(PostAnswer(answer=adopted.answer, notes=tuple(notes)), parent.branch)
         if parent is not request.thread:
             request.reply(("Adopted into ", Link(parent.branch.title, link(parent.place))))
@@ -274,11 +276,11 @@ def _has_begun(branch: Branch) -> bool:
     return bool(branch.own(ThreadBound)) or bool(branch.own(RunStarted))
 
 
-def _twig(request: Request, branch: Branch) -> Twig:
+def _twig(request: Request, branch: Branch) -> TreeNode:
     forked, bound = branch.forked, branch.own_entries.latest(ThreadBound)
     changed = branch.path.latest(Changed)
     inherited = forked and branch.relative(forked.parent).model == branch.model
-    return Twig(
+    return TreeNode(
         name=branch.name,
         parent=forked.parent if forked else None,
         forked_at=forked.number if forked else 0,

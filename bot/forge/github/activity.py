@@ -19,7 +19,7 @@ from bot.forge.github.client import (
 )
 from bot.forge.github.payloads import shortened
 from bot.forge.github.pulls import DiscussionEntry
-from bot.forge.items import Ended, FailedCheck, News, Review, Trouble
+from bot.forge.items import FailedCheck, PullEnded, PullNews, PullReview, UnreadableSource
 
 _MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
 _MAX_REVIEW_CHARACTERS = 20_000
@@ -40,18 +40,18 @@ class ActivityReader:
         self._denials = DenialCache()
         self._writers = TTLCache[str, bool](math.inf, ACCESS_CACHE_SECONDS)
 
-    async def news(self, pull: payloads.PullDetails, known: Container[str]) -> list[News]:
+    async def news(self, pull: payloads.PullDetails, known: Container[str]) -> list[PullNews]:
         """Return the news whose keys are not `known`. After the end, only the end is news."""
         if pull.state != "open":
             key = f"ended:{pull.number}:{pull.merged_at or pull.closed_at}"
             if key in known:
                 return []
-            return [Ended(key, merged=bool(pull.merged_at), by=await self._ended_by(pull))]
+            return [PullEnded(key, merged=bool(pull.merged_at), by=await self._ended_by(pull))]
         # The logs come last, so that a failure elsewhere wastes no download.
         reviews = await self._reviews(pull, known)
         failed = await self._failed_checks(pull, known)
         troubles = self._checks.troubles() + [
-            Trouble(f"trouble:{source}", f"{loss} {reason}")
+            UnreadableSource(f"trouble:{source}", f"{loss} {reason}")
             for source, loss in _LOST_WITHOUT.items()
             if (reason := self._denials.reason(source))
         ]
@@ -89,7 +89,7 @@ class ActivityReader:
             return []
         return checks
 
-    async def _reviews(self, pull: payloads.PullDetails, known: Container[str]) -> list[Review]:
+    async def _reviews(self, pull: payloads.PullDetails, known: Container[str]) -> list[PullReview]:
         """Return the new reviews and comments of people with write access, oldest first."""
         read = self._denials.read
         entries = await read("comments", partial(pulls.comments, self._client, pull))
@@ -102,7 +102,7 @@ class ActivityReader:
             and entry.verdict != "DISMISSED"
         ]
         return [
-            Review(
+            PullReview(
                 key=entry.key,
                 author=entry.author.login,
                 url=entry.url,

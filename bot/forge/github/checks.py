@@ -23,8 +23,8 @@ from bot.forge.github.client import (
     RepositoryClient,
     TransientError,
 )
-from bot.forge.github.payloads import Payload, last_lines, shortened, visible
-from bot.forge.items import Remedy, Trouble
+from bot.forge.github.payloads import Payload, last_lines, shortened, visible_markdown
+from bot.forge.items import Remedy, UnreadableSource
 from bot.problem import Problem
 from bot.secrets import Secrets
 
@@ -94,14 +94,16 @@ class CheckReader:
         ]
         return list({failure.key: failure for failure in found}.values())
 
-    def troubles(self) -> list[Trouble]:
+    def troubles(self) -> list[UnreadableSource]:
         """Return the sources of checks that the token was recently denied."""
         troubles = []
         if (reason := self._denials.reason("actions")) and self._denials.reason("checks"):
-            troubles.append(Trouble("trouble:checks", f"Failed checks go unseen. {reason}"))
+            troubles.append(
+                UnreadableSource("trouble:checks", f"Failed checks go unseen. {reason}")
+            )
         if reason := self._denials.reason("statuses"):
             text = f"Failures that CI reports as commit statuses go unseen. {reason}"
-            troubles.append(Trouble("trouble:statuses", text))
+            troubles.append(UnreadableSource("trouble:statuses", text))
         return troubles
 
     async def log(self, failure: CheckFailure) -> str:
@@ -235,7 +237,7 @@ def job_failure(job: payloads.WorkflowJob) -> CheckFailure:
 def check_failure(check: payloads.CheckRun) -> CheckFailure:
     """Describe a check that did not pass, with the summary that it gives of itself."""
     texts = (check.output.title, check.output.summary, check.output.text)
-    summary = shortened("\n".join(filter(None, map(visible, texts))), _MAX_CHARACTERS)
+    summary = shortened("\n".join(filter(None, map(visible_markdown, texts))), _MAX_CHARACTERS)
     failure = replace(job_failure(check), summary=summary)
     if check.is_from_actions:
         return failure

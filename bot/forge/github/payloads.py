@@ -260,7 +260,7 @@ class CommitStatus(Payload):
     target_url: _Text
 
 
-def visible(markdown: str) -> str:
+def visible_markdown(markdown: str) -> str:
     """Return markdown without the HTML comments that GitHub hides, where a prompt could lurk.
 
     A comment in a code block is shown on the page, so it stays.

@@ -7,8 +7,8 @@ from datetime import datetime
 
 from bot.forge.github import payloads
 from bot.forge.github.client import AccessDenied, InvalidRequest, NotFound, RepositoryClient
-from bot.forge.github.payloads import shortened, visible
-from bot.forge.items import Pull
+from bot.forge.github.payloads import shortened, visible_markdown
+from bot.forge.items import PullRequest
 from bot.problem import Problem
 
 _MAX_TITLE = 256
@@ -39,8 +39,8 @@ class DiscussionEntry:
     """The addresses of a review's comments on lines."""
 
 
-def from_payload(pull: payloads.PullDetails) -> Pull:
-    return Pull(
+def from_payload(pull: payloads.PullDetails) -> PullRequest:
+    return PullRequest(
         number=pull.number,
         url=pull.html_url,
         title=pull.title,
@@ -58,7 +58,7 @@ async def read(client: RepositoryClient, number: int) -> payloads.PullDetails:
     return await client.get(payloads.PullDetails, f"pulls/{number}", f"pull request #{number}")
 
 
-async def find(client: RepositoryClient, head: str, branch: str) -> Pull | None:
+async def find(client: RepositoryClient, head: str, branch: str) -> PullRequest | None:
     """Return the open pull request from a branch of the repository `head`, if there is one."""
     label = _head_label(head, branch)
     for pull in await client.get_all(
@@ -72,7 +72,7 @@ async def find(client: RepositoryClient, head: str, branch: str) -> Pull | None:
 
 async def create(
     client: RepositoryClient, head: str, branch: str, base: str, title: str, body: str
-) -> Pull:
+) -> PullRequest:
     """Return the open pull request from a branch of `head`, opening one if there is none."""
     data = {"head": _head_label(head, branch), "base": base, "draft": True} | _text_fields(
         title, body
@@ -102,7 +102,7 @@ async def create(
 
 async def update(
     client: RepositoryClient, number: int, title: str | None, body: str | None
-) -> Pull:
+) -> PullRequest:
     """Change a pull request's title or body. None leaves one as it is."""
     if not (data := _text_fields(title, body)):
         return from_payload(await read(client, number))
@@ -151,7 +151,7 @@ async def comments(client: RepositoryClient, topic: payloads.IssueOrPull) -> lis
             f"comment:{comment.id}", comment.user, comment.created_at, comment.html_url, text
         )
         for comment in await client.get_all(payloads.IssueComment, path, what, total=topic.comments)
-        if not comment.minimized and (text := visible(comment.body))
+        if not comment.minimized and (text := visible_markdown(comment.body))
     ]
 
 
@@ -167,7 +167,7 @@ async def reviews(client: RepositoryClient, number: int) -> list[DiscussionEntry
     )
     by_review = defaultdict(list)
     for comment in reversed(newest_first):
-        if not comment.minimized and visible(comment.body):
+        if not comment.minimized and visible_markdown(comment.body):
             by_review[comment.pull_request_review_id].append(comment)
     entries = (_review_entry(review, by_review[review.id]) for review in submitted)
     return [entry for entry in entries if entry]
@@ -204,7 +204,10 @@ def _review_entry(
 ) -> DiscussionEntry | None:
     if review.state == "PENDING" or not review.submitted_at:  # the token's owner sees their own
         return None
-    texts = [visible(review.body), *(f"{_location(line)}: {visible(line.body)}" for line in lines)]
+    texts = [
+        visible_markdown(review.body),
+        *(f"{_location(line)}: {visible_markdown(line.body)}" for line in lines),
+    ]
     text = "\n\n".join(filter(None, texts))
     if not text and review.state != "CHANGES_REQUESTED":
         return None

@@ -15,10 +15,10 @@ from bot.forge.github.checks import (
     run_path,
 )
 from bot.forge.github.client import AccessDenied, NotFound, RepositoryClient
-from bot.forge.github.payloads import last_lines, shortened, visible
+from bot.forge.github.payloads import last_lines, shortened, visible_markdown
 from bot.forge.github.pulls import DiscussionEntry
 from bot.forge.github.settings import GitHubSettings, on_server
-from bot.forge.items import Passage
+from bot.forge.items import Quotation
 
 # In chat, a fence may open and close in the middle of a line.
 _FENCED = re.compile(r"(`{3,}|~{3,}).*?(?:\1|\Z)", re.S)
@@ -59,7 +59,7 @@ _ACTIONS = "GitHub Actions"
 
 
 @dataclass(frozen=True)
-class Numbered:
+class IssueReference:
     """A reference to an issue or a pull request. Only GitHub knows which of the two it is."""
 
     number: int
@@ -71,7 +71,7 @@ class Numbered:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunReference:
     """A reference to a run of GitHub Actions, or to one attempt of it."""
 
     id: int
@@ -82,7 +82,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Job:
+class JobReference:
     """A reference to a job of Actions or another app's check. A job has the id of its check."""
 
     id: int
@@ -91,7 +91,7 @@ class Job:
         return f"job {self.id}"
 
 
-Reference = Numbered | Run | Job
+Reference = IssueReference | RunReference | JobReference
 
 
 def references(text: str, name: str, settings: GitHubSettings) -> list[Reference]:
@@ -101,7 +101,7 @@ def references(text: str, name: str, settings: GitHubSettings) -> list[Reference
         if mention["link"]:
             found.append(_linked_reference(_address(mention), name, settings))
         elif (mention["repository"] or name).lower() == name.lower():
-            found.append(Numbered(int(mention["number"])))
+            found.append(IssueReference(int(mention["number"])))
     return list(dict.fromkeys(filter(None, found)))
 
 
@@ -153,11 +153,11 @@ def _linked_reference(url: str, name: str, settings: GitHubSettings) -> Referenc
         return None
     path = parts.path[len(prefix) :]
     if job := _JOB.match(path) or _CHECK_IN_QUERY.search(parts.query):
-        return Job(int(job[1]))
+        return JobReference(int(job[1]))
     if run := _RUN.match(path):
-        return Run(int(run[1]), int(run[2]) if run[2] else None)
+        return RunReference(int(run[1]), int(run[2]) if run[2] else None)
     if numbered := _NUMBERED.match(path):
-        return Numbered(int(numbered[1]), parts.fragment)
+        return IssueReference(int(numbered[1]), parts.fragment)
     return None
 
 
@@ -168,16 +168,16 @@ class ReferenceQuoter:
         self._client = client
         self._checks = checks
 
-    async def quote(self, reference: Reference) -> list[Passage]:
+    async def quote(self, reference: Reference) -> list[Quotation]:
         match reference:
-            case Numbered():
+            case IssueReference():
                 return await self._quote_numbered(reference)
-            case Run():
+            case RunReference():
                 return await self._quote_run(reference)
-            case Job():
+            case JobReference():
                 return [await self._quote_job(reference)]
 
-    async def _quote_numbered(self, reference: Numbered) -> list[Passage]:
+    async def _quote_numbered(self, reference: IssueReference) -> list[Quotation]:
         number = reference.number
         try:
             issue = await self._client.get(payloads.Issue, f"issues/{number}", str(reference))
@@ -192,7 +192,7 @@ class ReferenceQuoter:
         description = _quote_description(f"issue {reference}", issue, [f"State: {state}"])
         return _with_comments(description, await pulls.comments(self._client, issue), reference)
 
-    async def _quote_pull(self, reference: Numbered) -> list[Passage]:
+    async def _quote_pull(self, reference: IssueReference) -> list[Quotation]:
         found = await pulls.read(self._client, reference.number)
         pull, path = pulls.from_payload(found), f"pulls/{reference.number}/files"
         files = await self._client.get_all(payloads.PullFile, path, f"the files of {reference}")
@@ -210,7 +210,7 @@ class ReferenceQuoter:
         description = _quote_description(f"pull request {reference}", found, facts)
         return _with_comments(description, entries, reference)
 
-    async def _quote_run(self, reference: Run) -> list[Passage]:
+    async def _quote_run(self, reference: RunReference) -> list[Quotation]:
         path = run_path(reference.id, reference.attempt)
         run = await self._client.get(payloads.WorkflowRun, path, str(reference))
         jobs = await self._checks.jobs(run.id, reference.attempt)
@@ -223,14 +223,14 @@ class ReferenceQuoter:
         ]
         text = "\n".join(filter(None, facts))
         author = run.actor.login if run.actor else _ACTIONS
-        passages = [Passage(f"CI {reference}", author, run.created_at, text)]
+        passages = [Quotation(f"CI {reference}", author, run.created_at, text)]
         by_id = {job.id: job for job in jobs}
         for failure in failed[:_MAX_LOGS]:
             share = (_MAX_CHARACTERS - len(text)) // min(len(failed), _MAX_LOGS)
             passages.append(await self._quote_log(by_id[failure.job or 0], failure, share))
         return passages
 
-    async def _quote_job(self, reference: Job) -> Passage:
+    async def _quote_job(self, reference: JobReference) -> Quotation:
         get, what = self._client.get, str(reference)
         try:
             job = await get(payloads.WorkflowJob, f"actions/jobs/{reference.id}", what)
@@ -246,11 +246,11 @@ class ReferenceQuoter:
 
     async def _quote_log(
         self, job: payloads.WorkflowJob, failure: CheckFailure, limit: int
-    ) -> Passage:
+    ) -> Quotation:
         heading = f"{_result_lines(job)}\n\n"
         log = last_lines(await self._checks.log(failure), limit - len(heading))
         time = job.started_at or datetime.now(UTC)
-        return Passage(f"CI job {job.id}", _ACTIONS, time, heading + log)
+        return Quotation(f"CI job {job.id}", _ACTIONS, time, heading + log)
 
 
 def _result_lines(result: payloads.CiResult) -> str:
@@ -265,17 +265,17 @@ def _list_line(heading: str, items: list[str]) -> str:
     return shortened(f"{heading}: {', '.join(items)}", _MAX_LIST_CHARACTERS) if items else ""
 
 
-def _quote_description(about: str, topic: payloads.IssueOrPull, facts: list[str]) -> Passage:
+def _quote_description(about: str, topic: payloads.IssueOrPull, facts: list[str]) -> Quotation:
     labels = [label if isinstance(label, str) else label.name for label in topic.labels]
     lines = [f"Title: {topic.title}", *facts, _list_line("Labels", labels)]
     heading = "\n".join(filter(None, lines))
-    text = f"{heading}\n\n{shortened(visible(topic.body), _MAX_BODY_CHARACTERS)}"
-    return Passage(about, topic.user.login, topic.created_at, text.strip())
+    text = f"{heading}\n\n{shortened(visible_markdown(topic.body), _MAX_BODY_CHARACTERS)}"
+    return Quotation(about, topic.user.login, topic.created_at, text.strip())
 
 
 def _with_comments(
-    description: Passage, entries: list[DiscussionEntry], reference: Numbered
-) -> list[Passage]:
+    description: Quotation, entries: list[DiscussionEntry], reference: IssueReference
+) -> list[Quotation]:
     """Return the description, the comment that was linked to, and the latest that fit."""
 
     def is_linked(entry: DiscussionEntry) -> bool:
@@ -291,7 +291,7 @@ def _with_comments(
             break
         about = f"{kind} {description.about}"
         by_bystander = entry.author.login != description.author and not is_linked(entry)
-        kept[entry.key] = Passage(about, entry.author.login, entry.time, text, by_bystander)
+        kept[entry.key] = Quotation(about, entry.author.login, entry.time, text, by_bystander)
     if left_out := len(entries) - len(kept):
         description = replace(
             description, text=f"{description.text}\n\n[Comments left out: {left_out}]"

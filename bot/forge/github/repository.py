@@ -15,13 +15,13 @@ from bot.forge.github.checks import CheckReader
 from bot.forge.github.client import AccessDenied, NotFound, RepositoryClient
 from bot.forge.github.references import Reference, ReferenceQuoter, references
 from bot.forge.github.settings import GitHubSettings, repository_name
-from bot.forge.items import News, Passage, Pull
+from bot.forge.items import PullNews, PullRequest, Quotation
 
 if TYPE_CHECKING:
     from bot.forge.github.api import ApiClient
 
 
-class Repository:
+class GitHubRepository:
     """One repository's issues, pull requests and checks."""
 
     def __init__(self, name: str, settings: GitHubSettings, client: RepositoryClient) -> None:
@@ -37,7 +37,7 @@ class Repository:
         """Return what a text names or links to in this repository, in order and once each."""
         return references(text, self.name, self._settings)
 
-    async def quote(self, reference: Reference) -> list[Passage]:
+    async def quote(self, reference: Reference) -> list[Quotation]:
         """Return an issue, a pull request or a CI run as texts of a bounded total size."""
         return await self._quoter.quote(reference)
 
@@ -45,13 +45,13 @@ class Repository:
         """Return whether someone has write access. It is False if the token may not ask."""
         return await self._activity.is_known_writer(login)
 
-    async def pull(self, number: int) -> Pull:
+    async def pull(self, number: int) -> PullRequest:
         """Return a pull request as it is now."""
         return pulls.from_payload(await pulls.read(self._client, number))
 
     async def open_pull(
-        self, head: "Repository", branch: str, *, base: str, title: str, body: str
-    ) -> Pull:
+        self, head: "GitHubRepository", branch: str, *, base: str, title: str, body: str
+    ) -> PullRequest:
         """Open a pull request from a branch of `head`, as a draft if the repository has drafts.
 
         If one is open already, it is returned unchanged.
@@ -63,17 +63,17 @@ class Repository:
         """Ask GitHub for the repository's current OWNER/NAME."""
         return await self._client.present_name()
 
-    async def require_right_to_open_pulls(self, head: "Repository") -> None:
+    async def require_right_to_open_pulls(self, head: "GitHubRepository") -> None:
         """Raise a `Problem` unless the token may open pull requests from `head`."""
         await pulls.require_right_to_open(self._client, head._client)
 
     async def update_pull(
         self, number: int, *, title: str | None = None, body: str | None = None
-    ) -> Pull:
+    ) -> PullRequest:
         """Change a pull request's title or body. None leaves one as it is."""
         return await pulls.update(self._client, number, title, body)
 
-    async def news(self, number: int, known: Container[str]) -> list[News]:
+    async def news(self, number: int, known: Container[str]) -> list[PullNews]:
         """Return a pull request's news whose keys are not `known`. After its end, only that."""
         return await self._activity.news(await pulls.read(self._client, number), known)
 
@@ -88,16 +88,16 @@ class GitHub:
         self._token = (token or "").strip() or None
         self.has_token = self._token is not None
         self._http = client
-        self._repositories: dict[str, Repository] = {}
+        self._repositories: dict[str, GitHubRepository] = {}
         self._account: payloads.TokenAccount | None = None
 
-    def repository(self, url: str) -> Repository | None:
+    def repository(self, url: str) -> GitHubRepository | None:
         """Return the repository at a git address, if it is on this server. This sends nothing."""
         if not (name := repository_name(url, self.settings)):
             return None
         if name.lower() not in self._repositories:
             client = RepositoryClient(name, lambda: self._api)
-            self._repositories[name.lower()] = Repository(name, self.settings, client)
+            self._repositories[name.lower()] = GitHubRepository(name, self.settings, client)
         return self._repositories[name.lower()]
 
     async def commit_author(self, url: str) -> str | None:

@@ -16,9 +16,9 @@ from pydantic import JsonValue
 
 from bot.agent.events import Outcome
 from bot.agent.messages import AssistantMessage, Image, Message, Part, ToolCall, ToolResult, Usage
-from bot.coding.calls import translated
+from bot.coding.calls import translate_call
 from bot.coding.usage import Cost
-from bot.render.phrases import count, dollars, dotted, duration, point, subject, tokens
+from bot.render.phrases import answer_label, count, dollars, dotted, duration, subject, tokens
 from bot.workspace.diffs import Diff, Size
 
 TEXT_LIMITS = (1_000_000, 10_000, 1_000)
@@ -38,7 +38,7 @@ Rewrite = Callable[[str], str]
 
 
 @dataclass(frozen=True)
-class Said:
+class MessageItem:
     """A message from a person, or a quoted one."""
 
     kind: ClassVar = "message"
@@ -53,7 +53,7 @@ class Said:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ReplyItem:
     """What forkbot replied, in Markdown."""
 
     kind: ClassVar = "reply"
@@ -61,7 +61,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Pane:
+class Snippet:
     """A piece of code, output or diff within a tool call."""
 
     text: str
@@ -71,7 +71,7 @@ class Pane:
 
 
 @dataclass(frozen=True)
-class Step:
+class ToolCallItem:
     """A tool call with its result."""
 
     kind: ClassVar = "tool_call"
@@ -79,12 +79,12 @@ class Step:
     subject: str
     ok: bool | None
     """Whether the call worked, or None if it has no result."""
-    snippets: tuple[Pane, ...]
+    snippets: tuple[Snippet, ...]
     images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
-class Aside:
+class CollapsedItem:
     """Text that few will want to read: thinking, a summary, or forkbot's note to the model."""
 
     kind: ClassVar = "collapsed"
@@ -93,14 +93,14 @@ class Aside:
 
 
 @dataclass(frozen=True)
-class Mark:
+class NoticeItem:
     """Something that happened, in forkbot's words."""
 
     kind: ClassVar = "notice"
     text: str
 
 
-Item = Said | Reply | Step | Aside | Mark
+ExportItem = MessageItem | ReplyItem | ToolCallItem | CollapsedItem | NoticeItem
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class FileDiff:
 
 
 @dataclass(frozen=True)
-class Change:
+class ExportedChange:
     """The files that one answer changed, with notes on what is left out."""
 
     size: Size | None = None
@@ -125,7 +125,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Ending:
+class ExportedAnswer:
     """How a run ended, what it cost and what it changed."""
 
     entry: str
@@ -136,21 +136,21 @@ class Ending:
     models: tuple[str, ...]
     error: str | None
     undone: bool
-    change: Change
+    change: ExportedChange
 
 
 @dataclass(frozen=True)
-class Passage:
+class ExportedRun:
     """The items that led to one answer. Without an `ending`, they led to none."""
 
-    items: tuple[Item, ...]
-    ending: Ending | None = None
+    items: tuple[ExportItem, ...]
+    ending: ExportedAnswer | None = None
 
     @property
     def facts(self) -> str:
         """The number of steps, the time, the models and the cost, on one line."""
         assert self.ending
-        ending, steps = self.ending, sum(isinstance(item, Step) for item in self.items)
+        ending, steps = self.ending, sum(isinstance(item, ToolCallItem) for item in self.items)
         return dotted(
             count(steps, "step") if steps else None,
             duration(ending.seconds) if ending.seconds >= 0.5 else None,
@@ -160,7 +160,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Origin:
+class ForkOrigin:
     """The answer of the parent branch at which a fork or a racer starts."""
 
     parent: str
@@ -170,27 +170,27 @@ class Origin:
     is_racer: bool
 
     def __str__(self) -> str:
-        return f"{'racer' if self.is_racer else 'fork'} from {point(self.number)}"
+        return f"{'racer' if self.is_racer else 'fork'} from {answer_label(self.number)}"
 
 
 @dataclass(frozen=True)
-class Chapter:
+class ExportedBranch:
     """One branch, with its runs."""
 
     name: str
     title: str
-    origin: Origin | None
+    origin: ForkOrigin | None
     """None if the runs start at the root of the session."""
     model: str | None
     size: Size | None
     costs: tuple[Cost, ...]
-    check: Step | None
+    check: ToolCallItem | None
     """The result of the check, if the branch ran one as a racer."""
-    runs: tuple[Passage, ...]
+    runs: tuple[ExportedRun, ...]
 
 
 @dataclass(frozen=True)
-class Account:
+class ExportDocument:
     """A whole session, or one branch of it, for people to read."""
 
     session: str
@@ -199,7 +199,7 @@ class Account:
     """The git branch and the commit that the session started on."""
     began: datetime
     usage: Usage
-    branches: tuple[Chapter, ...]
+    branches: tuple[ExportedBranch, ...]
     """A parent comes before its forks."""
     shortened: str | None = None
     """What was left out to make the export fit an upload."""
@@ -222,10 +222,10 @@ class Account:
         }
         return {name: value for name, value in facts.items() if value}
 
-    def forks_of(self, name: str) -> list[Chapter]:
+    def forks_of(self, name: str) -> list[ExportedBranch]:
         return [each for each in self.branches if each.origin and each.origin.parent == name]
 
-    def forks_at(self, answer: str) -> list[Chapter]:
+    def forks_at(self, answer: str) -> list[ExportedBranch]:
         return [each for each in self.branches if each.origin and each.origin.answer == answer]
 
 
@@ -236,21 +236,21 @@ def format_time(time: datetime) -> str:
 # Tool calls
 
 
-def step_of(call: ToolCall) -> Step:
+def tool_call_item(call: ToolCall) -> ToolCallItem:
     """Lay out a tool call for reading, with every argument shown and no result yet."""
-    call = translated(call)
+    call = translate_call(call)
     arguments = dict(call.arguments or {})
     path, snippets = str(arguments.pop("path", "")), []
     match call.name, arguments:
         case "bash", {"command": str(command), **arguments}:
-            snippets = [Pane(command, "command.sh")]
+            snippets = [Snippet(command, "command.sh")]
         case "write", {"content": str(content), **arguments}:
-            snippets = [Pane(content, path)]
+            snippets = [Snippet(content, path)]
         case "edit", {"edits": list(edits), **arguments}:
             snippets = [_edit_snippet(edit, path) for edit in edits]
     if path and path != subject(call):  # the subject shows only a part of it
         arguments = {"path": path, **arguments}
-    return Step(
+    return ToolCallItem(
         call.name,
         subject(call),
         None,
@@ -258,15 +258,17 @@ def step_of(call: ToolCall) -> Step:
     )
 
 
-def with_result(step: Step, result: ToolResult) -> Step:
-    snippets = (*step.snippets, Pane(result.content)) if result.content.strip() else step.snippets
+def with_result(step: ToolCallItem, result: ToolResult) -> ToolCallItem:
+    snippets = (
+        (*step.snippets, Snippet(result.content)) if result.content.strip() else step.snippets
+    )
     return replace(step, ok=result.ok, snippets=snippets, images=result.images)
 
 
-def _edit_snippet(edit: JsonValue, path: str) -> Pane:
+def _edit_snippet(edit: JsonValue, path: str) -> Snippet:
     match edit:
         case {"oldText": str(old), "newText": str(new)}:
-            return Pane(
+            return Snippet(
                 "\n".join([*_diff_lines("-", old), *_diff_lines("+", new)]), path, is_diff=True
             )
     return _json_snippet(edit)
@@ -276,14 +278,14 @@ def _diff_lines(sign: str, text: str) -> list[str]:
     return [sign + line for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-def _json_snippet(value: JsonValue) -> Pane:
-    return Pane(json.dumps(value, ensure_ascii=False), "arguments.json")
+def _json_snippet(value: JsonValue) -> Snippet:
+    return Snippet(json.dumps(value, ensure_ascii=False), "arguments.json")
 
 
 # Diffs
 
 
-def change_of(diff: Diff, clean: Rewrite) -> Change:
+def exported_change(diff: Diff, clean: Rewrite) -> ExportedChange:
     """Split a diff into files, cut to a readable size. `clean` masks each text."""
     notes = []
     if diff.has_secret:
@@ -306,7 +308,7 @@ def change_of(diff: Diff, clean: Rewrite) -> Change:
         hunks = _cut_hunks(clean(file.hunks.replace("\r", "␍")), min(remaining, _MAX_FILE_DIFF))
         shown.append(replace(file, path=clean(file.path), remark=clean(file.remark), hunks=hunks))
         remaining = max(remaining - len(hunks), 0)
-    return Change(diff.size, tuple(shown), tuple(notes))
+    return ExportedChange(diff.size, tuple(shown), tuple(notes))
 
 
 def _parse_file_diff(section: str) -> FileDiff:
@@ -367,7 +369,7 @@ def _rewrite_json(value: JsonValue, rewrite: Rewrite) -> JsonValue:
     return value
 
 
-def versions(document: Account) -> Iterator[Account]:
+def document_versions(document: ExportDocument) -> Iterator[ExportDocument]:
     """Yield the whole document and then ever shorter versions, for an upload that has to fit."""
     yield document
     whole = document.branches
@@ -403,23 +405,23 @@ def _cut_hunks(hunks: str, limit: int) -> str:
     return f"{kept}\\ The rest is left out."
 
 
-def _shorten_run(run: Passage, limit: int) -> Passage:
+def _shorten_run(run: ExportedRun, limit: int) -> ExportedRun:
     ending = run.ending
     if ending:
         files = tuple(replace(f, hunks=_cut_hunks(f.hunks, limit)) for f in ending.change.files)
         ending = replace(ending, change=replace(ending.change, files=files))
-    return Passage(tuple(_shorten_item(item, limit) for item in run.items), ending)
+    return ExportedRun(tuple(_shorten_item(item, limit) for item in run.items), ending)
 
 
-def _shorten_item(item: Item, limit: int) -> Item:
+def _shorten_item(item: ExportItem, limit: int) -> ExportItem:
     match item:
-        case Said():
+        case MessageItem():
             return replace(item, text=cut_middle(item.text, limit * _PROSE_FACTOR), images=())
-        case Reply():
-            return Reply(cut_middle(item.text, limit * _PROSE_FACTOR))
-        case Aside():
+        case ReplyItem():
+            return ReplyItem(cut_middle(item.text, limit * _PROSE_FACTOR))
+        case CollapsedItem():
             return replace(item, text=cut_middle(item.text, limit))
-        case Step():
+        case ToolCallItem():
             snippets = (
                 replace(
                     snippet,
@@ -431,7 +433,7 @@ def _shorten_item(item: Item, limit: int) -> Item:
     return item
 
 
-def _later_half(runs: tuple[Passage, ...]) -> tuple[Passage, ...]:
+def _later_half(runs: tuple[ExportedRun, ...]) -> tuple[ExportedRun, ...]:
     """Return the later half of the runs or, if there is only one, of its items."""
     if len(runs) != 1:
         return runs[len(runs) // 2 :]

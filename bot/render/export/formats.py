@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     HTML = "html"
     MARKDOWN = "markdown"
     PATCH = "patch"

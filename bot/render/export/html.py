@@ -23,7 +23,7 @@ from pygments.lexers import find_lexer_class_for_filename, get_lexer_by_name
 from pygments.util import ClassNotFound
 
 from bot.render import phrases
-from bot.render.export.document import Account, format_time
+from bot.render.export.document import ExportDocument, format_time
 
 _PACKAGE = "bot.render.export"
 _MAX_NESTING = 40
@@ -36,7 +36,7 @@ _HUNK_HEADER = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 _ROW_KINDS = {"+": "added", "-": "removed", " ": "same"}
 
 
-def as_html(document: Account) -> Iterator[str]:
+def as_html(document: ExportDocument) -> Iterator[str]:
     """Yield the web page in pieces, so that the caller can stop once it is too big."""
     style = files(_PACKAGE).joinpath("templates/page.css").read_text("utf-8")
     highlighter = Highlighter(is_shortened=bool(document.shortened))

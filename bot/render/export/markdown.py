@@ -7,17 +7,17 @@ from markdown_it import MarkdownIt
 
 from bot.agent.tools import fenced
 from bot.render.export.document import (
-    Account,
-    Aside,
-    Chapter,
-    Item,
-    Passage,
-    Reply,
-    Said,
-    Step,
+    CollapsedItem,
+    ExportDocument,
+    ExportedBranch,
+    ExportedRun,
+    ExportItem,
+    MessageItem,
+    ReplyItem,
+    ToolCallItem,
     format_time,
 )
-from bot.render.phrases import count, dollars, dotted, extent, one_line
+from bot.render.phrases import count, describe_size, dollars, dotted, one_line
 
 _PARSER = MarkdownIt("commonmark", {"html": False})
 _UNSAFE = re.compile(r"<\S|!\[|\]:|\]\((?!https?://)")
@@ -26,12 +26,12 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>#|~&$]")
 _SIGNS = {True: "✓", False: "✗", None: "…"}
 
 
-def as_markdown(document: Account) -> Iterator[str]:
+def as_markdown(document: ExportDocument) -> Iterator[str]:
     """Yield the Markdown block by block, so that the caller can stop once it is too big."""
     return (f"{block}\n\n" for block in _blocks(document))
 
 
-def _blocks(document: Account) -> Iterator[str]:
+def _blocks(document: ExportDocument) -> Iterator[str]:
     yield f"# {_escaped(document.title)}"
     facts = {"Session": document.session, **document.facts}
     yield "\n".join(f"- {name}: {_escaped(value)}" for name, value in facts.items())
@@ -50,24 +50,24 @@ def _blocks(document: Account) -> Iterator[str]:
             yield from _item_blocks(branch.check)
 
 
-def _tree(document: Account, branch: Chapter, indent: str = "") -> Iterator[str]:
+def _tree(document: ExportDocument, branch: ExportedBranch, indent: str = "") -> Iterator[str]:
     yield f"{indent}- “{_escaped(branch.title)}” · {_branch_facts(branch)}"
     for fork in document.forks_of(branch.name):
         yield from _tree(document, fork, f"{indent}  ")
 
 
-def _branch_facts(branch: Chapter) -> str:
+def _branch_facts(branch: ExportedBranch) -> str:
     origin, size = branch.origin, branch.size
     return dotted(
         f"Branch {branch.name}",
         f"{origin} of {origin.parent}" if origin else None,
         _escaped(branch.model or ""),
-        extent(size) if size else None,
+        describe_size(size) if size else None,
         dollars(*branch.costs),
     )
 
 
-def _run_blocks(run: Passage) -> Iterator[str]:
+def _run_blocks(run: ExportedRun) -> Iterator[str]:
     ending = run.ending
     if ending:
         state = [ending.outcome] * (ending.outcome != "finished") + ["undone"] * ending.undone
@@ -84,30 +84,30 @@ def _run_blocks(run: Passage) -> Iterator[str]:
             if file.hunks:
                 yield _diff(file.hunks)
         yield from map(_escaped, change.notes)
-        if facts := dotted(extent(change.size) if change.size else None, run.facts):
+        if facts := dotted(describe_size(change.size) if change.size else None, run.facts):
             yield f"*{_escaped(facts)}*"
         yield "---"
 
 
-def _item_blocks(item: Item) -> Iterator[str]:
+def _item_blocks(item: ExportItem) -> Iterator[str]:
     match item:
-        case Said():
+        case MessageItem():
             yield dotted(
                 f"**{_escaped(item.speaker)}**", format_time(item.time), _escaped(item.manner or "")
             )
             yield _quoted(item.text)
             if item.files:
                 yield f"Attached: {_escaped(', '.join(item.files))}"
-        case Reply():
+        case ReplyItem():
             yield "**forkbot**"
             yield _quoted(item.text)
-        case Step():
+        case ToolCallItem():
             subject = "" if item.tool == "bash" else item.subject  # the command follows, whole
             yield f"{_SIGNS[item.ok]} **{_escaped(item.tool)}** {_escaped(subject)}".rstrip()
             yield from (_diff(p.text) if p.is_diff else fenced(p.text) for p in item.snippets)
             if item.images:
                 yield f"*With {count(len(item.images), 'image')}.*"
-        case Aside():
+        case CollapsedItem():
             yield f"*{item.heading}*"
             yield _quoted(item.text)
         case _:

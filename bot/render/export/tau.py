@@ -15,13 +15,15 @@ from bot.agent.messages import (
     ToolResult,
     UserMessage,
 )
-from bot.coding.calls import translated
+from bot.coding.calls import translate_call
 from bot.providers.history import sendable
-from bot.providers.wire import ModelCapabilities, Rules
+from bot.providers.wire import HistoryRules, ModelCapabilities
 from bot.render.export.document import TEXT_LIMITS, cut_middle, rewritten
 
 # Thinking is left out, because its signatures are valid only after forkbot's system prompt.
-_TAU = ModelCapabilities("tau", "tau", "", Rules(images_in_results=True), takes_thinking=False)
+_TAU = ModelCapabilities(
+    "tau", "tau", "", HistoryRules(images_in_results=True), accepts_thinking=False
+)
 _MOVED_NOTE = UserMessage(
     content="[forkbot: This conversation has moved from a chat thread to a terminal. What was "
     "/workspace is now the current directory, which may lack the changes made so far: check. "
@@ -30,7 +32,7 @@ _MOVED_NOTE = UserMessage(
 
 
 @dataclass(frozen=True)
-class Handover:
+class TauSession:
     """The conversation of one branch, for Tau to continue."""
 
     title: str
@@ -43,7 +45,7 @@ class Handover:
     """What was left out to make the export fit an upload."""
 
 
-def versions(session: Handover) -> Iterator[Handover]:
+def versions(session: TauSession) -> Iterator[TauSession]:
     """Yield the whole session and then ever shorter versions, for an upload that has to fit."""
     yield session
     yield replace(session, earlier=(), shortened="the turns before its summary are left out")
@@ -58,7 +60,7 @@ def versions(session: Handover) -> Iterator[Handover]:
         yield replace(session, earlier=(), turns=turns, shortened=omitted)
 
 
-def as_tau(session: Handover) -> Iterator[str]:
+def as_tau(session: TauSession) -> Iterator[str]:
     """Yield the file's lines. Each is the child of the one before, and Tau resumes at the last."""
     time, parent = session.time.timestamp(), None
     for number, entry in enumerate(_entries(session, time)):
@@ -67,7 +69,7 @@ def as_tau(session: Handover) -> Iterator[str]:
         parent = f"forkbot-{number}"
 
 
-def _entries(session: Handover, time: float) -> Iterator[JsonObject]:
+def _entries(session: TauSession, time: float) -> Iterator[JsonObject]:
     def message_entries(messages: Sequence[Message]) -> Iterator[JsonObject]:
         for message in messages:
             yield {
@@ -111,7 +113,7 @@ def _message(message: Message) -> JsonObject:
 def _part(part: Text | ToolCall) -> JsonObject:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
-    call = translated(part)
+    call = translate_call(part)
     return {"type": "toolCall", "id": call.id, "name": call.name, "arguments": call.arguments or {}}
 
 

@@ -19,7 +19,7 @@ MAX_INDENT = 8
 
 URL_SCHEME = re.compile(r"(?ai:https?)://(?=.)")
 _URL_CHARACTER = r"(?:[^\s<>|`\"\\*()\[\]“”‘’…—，。、；：！？（）]|\*(?!\*))"
-ADDRESS = re.compile(
+URL_PATTERN = re.compile(
     # Brackets belong to an address only in pairs, and punctuation at its end to the sentence.
     rf"{URL_SCHEME.pattern}(?:{_URL_CHARACTER}|[(\[]{_URL_CHARACTER}*+[)\]])+"
     r"(?<![.,;:!?'*_~])"
@@ -115,16 +115,16 @@ class Link:
     address: str
 
 
-Text = str | tuple[str | Link, ...]
+MessageText = str | tuple[str | Link, ...]
 """One of forkbot's own messages. Only a `Link` becomes a titled link, so no string can forge one.
 """
 
 
-def parts_of(text: Text) -> tuple[str | Link, ...]:
+def parts_of(text: MessageText) -> tuple[str | Link, ...]:
     return (text,) if isinstance(text, str) else text
 
 
-def masked(text: Text, mask: Callable[[str], str]) -> tuple[str | Link, ...]:
+def mask_message(text: MessageText, mask: Callable[[str], str]) -> tuple[str | Link, ...]:
     """Return the parts of a message with secrets masked, in its links too."""
     return tuple(
         mask(part) if isinstance(part, str) else Link(mask(part.title), mask(part.address))
@@ -141,7 +141,7 @@ def as_line(blocks: Iterable[Block]) -> str:
     return " ".join(word for text in texts for word in text.split())
 
 
-def spell_out(spans: Iterable[Span]) -> tuple[Span, ...]:
+def spell_out_links(spans: Iterable[Span]) -> tuple[Span, ...]:
     """Turn each link but forkbot's own into `label (address)`, so a reader sees where it leads.
 
     Afterwards a span is one of four things: a titled link to a web address, a web address that is
@@ -156,7 +156,7 @@ def spell_out(spans: Iterable[Span]) -> tuple[Span, ...]:
             shown += [Span(f"{href}, “{span.text}”", bold=span.bold) for span in run]
         else:
             shown += _label_and_url([replace(span, href=None) for span in run], href)
-    found = (part for span in merge(shown) for part in link_bare_urls(span))
+    found = (part for span in merge_spans(shown) for part in link_bare_urls(span))
     return tuple(_with_safe_url(span, span.href) if span.href else span for span in found)
 
 
@@ -178,7 +178,7 @@ def _with_safe_url(link: Span, href: str) -> Span:
     return replace(link, href=url) if link.titled else Span(url, href=url)
 
 
-def merge(spans: Iterable[Span]) -> Iterator[Span]:
+def merge_spans(spans: Iterable[Span]) -> Iterator[Span]:
     """Join neighbouring spans of one style, so that markup cannot hide across two of them."""
     for _, group in groupby((span for span in spans if span.text), key=_style):
         first, *rest = group
@@ -193,7 +193,7 @@ def link_bare_urls(span: Span) -> Iterator[Span]:
     """Split a span so that each bare web address in it is a link."""
     position = 0
     if not span.code and not span.href:
-        for match in ADDRESS.finditer(span.text):
+        for match in URL_PATTERN.finditer(span.text):
             if match.start() > position:
                 yield replace(span, text=span.text[position : match.start()])
             yield replace(span, text=match[0], href=match[0])
@@ -202,7 +202,7 @@ def link_bare_urls(span: Span) -> Iterator[Span]:
         yield replace(span, text=span.text[position:]) if position else span
 
 
-def silence(text: str) -> str:
+def defuse_broadcasts(text: str) -> str:
     """Break up @everyone, @here and @channel, so that they notify nobody."""
     return _BROADCAST.sub(f"@{ZERO_WIDTH_SPACE}", text)
 
@@ -224,7 +224,7 @@ def enclose(text: str, marks: str) -> str:
     return f"{before}{marks}{core}{marks[::-1]}{after}"
 
 
-def presentable(text: str) -> str:
+def replace_unsendable(text: str) -> str:
     """Replace control characters with their symbols, and surrogates with U+FFFD.
 
     A control character takes six characters in JSON, which Slack counts, and a surrogate cannot be

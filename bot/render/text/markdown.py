@@ -12,19 +12,19 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from bot.render.text.blocks import (
-    ADDRESS,
     BULLET,
+    URL_PATTERN,
     URL_SCHEME,
     Block,
     Code,
     Link,
+    MessageText,
     Paragraph,
     Span,
-    Text,
     link_bare_urls,
-    merge,
+    merge_spans,
     parts_of,
-    spell_out,
+    spell_out_links,
 )
 
 _MAX_NESTING = 24
@@ -43,7 +43,7 @@ def parse_markdown(text: str, first_number: int | None = None) -> list[Block]:
     return list(_blocks(_PARSER.parse(text), first_number))
 
 
-def parse_plain(text: Text) -> list[Block]:
+def parse_plain(text: MessageText) -> list[Block]:
     """Parse text that is literal, except for `backtick` spans, bare addresses and `Link`s."""
     parts = parts_of(text.strip("\n") if isinstance(text, str) else text)
     if not any(isinstance(part, Link) or part.strip() for part in parts):
@@ -129,7 +129,7 @@ def _blocks(tokens: Sequence[Token], first_number: int | None) -> Iterator[Block
 
 
 def _spans(inline: Token) -> list[Span]:
-    spans = merge(_styled_spans(inline.children or [], Counter(), None))
+    spans = merge_spans(_styled_spans(inline.children or [], Counter(), None))
     return [part for span in spans for part in link_bare_urls(span)]
 
 
@@ -206,7 +206,7 @@ def _cells(row: str) -> list[str]:
 
 
 def _cell_text(cell: str) -> str:
-    return "".join(span.text for span in spell_out(_spans(_PARSER.parseInline(cell)[0])))
+    return "".join(span.text for span in spell_out_links(_spans(_PARSER.parseInline(cell)[0])))
 
 
 def _pad(cell: str, width: int, rule: str) -> str:
@@ -265,7 +265,7 @@ def _bare_url(state: StateInline, silent: bool) -> bool:
     if silent or not state.src.startswith("://", state.pos):
         return False
     scheme = "https" if state.pending.endswith("s") else "http"
-    match = ADDRESS.match(state.src, max(state.pos - len(scheme), 0), state.posMax)
+    match = URL_PATTERN.match(state.src, max(state.pos - len(scheme), 0), state.posMax)
     if not match or match.end() <= state.pos:
         return False
     state.pending += state.src[state.pos : match.end()]

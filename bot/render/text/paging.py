@@ -13,8 +13,8 @@ from bot.render.text.blocks import (
     Paragraph,
     Span,
     cluster_start,
-    presentable,
-    spell_out,
+    replace_unsendable,
+    spell_out_links,
 )
 
 _NEWLINE = re.compile(r"\r\n?|\n")
@@ -86,7 +86,7 @@ def _code_pages(block: Code, earlier_lines: tuple[str, ...], dialect: Dialect) -
         cuts = _fitting_ranges(line, limit, lambda start, end: size(line[start:end]))
         return (line[start:end] for start, end in cuts)
 
-    lines = (piece for line in presentable(block.text).split("\n") for piece in wrap(line))
+    lines = (piece for line in replace_unsendable(block.text).split("\n") for piece in wrap(line))
     parts = _pack(chain(earlier_lines, lines), limit, size)
     return [LastPage(fenced("\n".join(part)), part) for part in parts]
 
@@ -96,7 +96,7 @@ def _prose_pages(
 ) -> list[LastPage]:
     """Split a paragraph into parts of at most a page."""
     lines: list[str] = []
-    for spans in _lines(spell_out(map(_sendable_span, block.spans))):
+    for spans in _lines(spell_out_links(map(_sendable_span, block.spans))):
         lines += _wrap(replace(block, spans=spans, marker="" if lines else block.marker), dialect)
     parts = _pack(chain(earlier_lines, lines), dialect.limit, dialect.size)
     pages = (LastPage("\n".join(part).strip("\n"), part) for part in parts)
@@ -104,7 +104,7 @@ def _prose_pages(
 
 
 def _sendable_span(span: Span) -> Span:
-    text, href = presentable(span.text), span.href and presentable(span.href)
+    text, href = replace_unsendable(span.text), span.href and replace_unsendable(span.href)
     return span if (text, href) == (span.text, span.href) else replace(span, text=text, href=href)
 
 

@@ -31,7 +31,7 @@ _MARGIN = re.compile(r"(?:[ \t>]|(?:[-+*]|[0-9]{1,9}[.)])(?=[ \t]))*")
 """Matches a line's indentation, with the marks of its quotes and list items."""
 
 
-class Flow:
+class PageCache:
     """Keeps the pages of a run's replies from one frame to the next.
 
     The pages depend only on the texts of the latest call, never on those given before.

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from bot.secrets import SHORTEST
+from bot.secrets import MIN_SECRET_LENGTH
 from bot.workspace.git.command import as_lines, git
 
 DETACHED = "refs/upstream/HEAD"
@@ -110,7 +110,7 @@ async def values_in_commit(
 
     Git searches line by line, so a value of several lines counts if all its longer lines occur.
     """
-    lines = {value: re.findall(f".{{{SHORTEST},}}", value) for value in values}
+    lines = {value: re.findall(f".{{{MIN_SECRET_LENGTH},}}", value) for value in values}
     if not (patterns := {line for each in lines.values() for line in each}):
         return set()
     search = ["grep", "--fixed-strings", "--text", "--only-matching", "-h", "-f", "-", commit]

@@ -21,7 +21,7 @@ import anyio
 from anyio.lowlevel import RunVar
 
 from bot.problem import Problem
-from bot.telemetry import subject
+from bot.telemetry import log_ids
 from bot.workspace.sandbox.backend import MB, Guard, SandboxLimits
 from bot.workspace.sandbox.usage import Process, ProcessScanner, Space, UnlinkedFiles, memory
 
@@ -193,7 +193,7 @@ class Watchdog:
 
     async def _run(self) -> None:
         # The sandbox outlives the run that started it.
-        subject.set({name: each for name, each in subject.get().items() if name != "run"})
+        log_ids.set({name: each for name, each in log_ids.get().items() if name != "run"})
         with self._watching:
             async with anyio.create_task_group() as watches:
                 watches.start_soon(self._keep_up, self._watch_processes)

@@ -118,7 +118,7 @@ async def test_a_command_leaves_nothing_behind(discord, platform, thread, receiv
     assert (event.place, event.text, event.author.id) == (thread, "ask @Bob", discord.alice)
     assert discord.role in event.author.roles
     await discord.until(lambda: not discord.thinking())
-    assert (discord.whispers, discord.refused) == ([], [])
+    assert (discord.ephemeral_replies, discord.refused) == ([], [])
 
 
 async def test_a_command_is_acknowledged_first_and_keeps_its_reply(discord, running, received):
@@ -133,7 +133,7 @@ async def test_a_command_is_acknowledged_first_and_keeps_its_reply(discord, runn
         await discord.click(discord.bob, discord.ephemeral_posts[0], "Fork")
         await discord.until(lambda: len(received) == 4)
     assert (received[0], received[3].action) == ([discord.bob], "fork:e1")
-    assert discord.whispers == [(discord.bob, "An answer")] * 2
+    assert discord.ephemeral_replies == [(discord.bob, "An answer")] * 2
     assert "dismiss" not in discord.calls
 
 
@@ -150,7 +150,7 @@ async def test_a_button_works_after_a_restart_and_its_post_stays(
         await event.reply_ephemeral(Page("Forked."))
     assert isinstance(event, ButtonEvent)
     assert (event.place, event.post, event.action) == (thread, post, "fork:e1")
-    assert discord.whispers == [(discord.bob, "Forked.")]
+    assert discord.ephemeral_replies == [(discord.bob, "Forked.")]
     assert [p.author for p in discord.posts(thread.thread)] == [BOT]
 
 

@@ -66,7 +66,7 @@ async def test_what_is_fetched_equals_what_came_live(slack, platform, inbox, sin
     assert (fetched[0].shared, fetched[0].direct) == (kind == "shared", direct)
     assert await fetched[0].attachments[0].fetch(10) == b"a"
     await fetched[1].reply_ephemeral(Page("Only for you."))
-    assert slack.whispers == [(slack.alice, "Only for you.")]
+    assert slack.ephemeral_replies == [(slack.alice, "Only for you.")]
 
 
 async def test_a_message_counts_from_its_very_microsecond_with_its_present_text(slack, platform):

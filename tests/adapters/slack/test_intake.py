@@ -105,7 +105,7 @@ async def test_an_author_is_confirmed_once_a_short_outage_ends(
     slack.fail_next("users.info", 503, times=10)
     await slack.say(slack.alice, "hello", channel=slack.direct(slack.alice))
     assert [event.text for event in await inbox.wait_for()] == ["hello"]
-    assert slack.whispers == []
+    assert slack.ephemeral_replies == []
 
 
 async def test_a_message_that_cannot_even_be_declined_is_held(slack, inbox, quick_decline):
@@ -138,13 +138,13 @@ async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(
     since = datetime.now(UTC)
     slack.fail_next("users.info", 503, times=4)
     post = await slack.say(slack.alice, "first", mention=True)
-    [(user, text)] = await slack.until(lambda: slack.whispers)
+    [(user, text)] = await slack.until(lambda: slack.ephemeral_replies)
     assert user == slack.alice
     assert "try again" in text
     await slack.say(slack.alice, "second", thread=post.id)
     first, second = await inbox.wait_for(2)
     assert (first.declined, first.text, second.declined, second.text) == (True, "", False, "second")
-    assert len(slack.whispers) == 1
+    assert len(slack.ephemeral_replies) == 1
     assert (await platform.fetch_activity(slack.channel, since, [])).said == []
 
 
@@ -164,7 +164,7 @@ async def test_a_shared_channel_is_marked_on_commands_and_messages(slack, inbox)
 async def test_a_channel_that_cannot_be_checked_starts_nothing(slack, inbox, quick_decline):
     slack.fail_next("conversations.info", 429, retry_after=0, times=4)
     await slack.slash(slack.alice, "go")
-    [(_, text)] = await slack.until(lambda: slack.whispers)
+    [(_, text)] = await slack.until(lambda: slack.ephemeral_replies)
     assert "try again" in text
     assert inbox.events == []
 
@@ -175,7 +175,7 @@ async def test_a_slash_command_is_answered_through_its_response_url(slack, inbox
     assert isinstance(command, SlashCommandEvent)
     assert (command.place, command.text) == (Place(slack.channel), "is a < b?")
     await command.reply_ephemeral(Page("Only for you."))
-    assert slack.whispers == [(slack.alice, "Only for you.")]
+    assert slack.ephemeral_replies == [(slack.alice, "Only for you.")]
     assert "chat.postEphemeral" not in slack.methods_called
 
 
@@ -190,8 +190,8 @@ async def test_a_channel_without_the_bot_asks_for_an_invitation(slack, inbox, pr
     channel = slack.add_channel(bot_can_post=False, private=private)
     await slack.slash(slack.alice, "go", channel=channel)
     await slack.menu(slack.bob, await slack.say(slack.bob, "hm", channel=channel))
-    await slack.until(lambda: len(slack.whispers) == 2)
-    assert all("`/invite @forkbot`" in text for _, text in slack.whispers)
+    await slack.until(lambda: len(slack.ephemeral_replies) == 2)
+    assert all("`/invite @forkbot`" in text for _, text in slack.ephemeral_replies)
     assert inbox.events == []
 
     slack.workspace.channels[channel] = Channel(channel)
@@ -224,7 +224,7 @@ async def test_ephemeral_replies_are_seen_at_the_top_level_and_in_threads(slack,
     await slack.say(slack.bob, "hi", thread=post.id)
     [reply] = await inbox.wait_for()
     await reply.reply_ephemeral(Page("two"))
-    assert slack.whispers == [(slack.alice, "one"), (slack.bob, "two")]
+    assert slack.ephemeral_replies == [(slack.alice, "one"), (slack.bob, "two")]
     assert slack.refused == []
 
 

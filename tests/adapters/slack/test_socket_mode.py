@@ -101,7 +101,9 @@ async def test_no_proxy_is_obeyed(slack, make_platform, closed_port, monkeypatch
     async with anyio.create_task_group() as tasks:
         await tasks.start(make_platform().listen, answer)
         await slack.slash(slack.alice, "hi")
-        assert await slack.until(lambda: slack.whispers, timeout=5) == [(slack.alice, "direct")]
+        assert await slack.until(lambda: slack.ephemeral_replies, timeout=5) == [
+            (slack.alice, "direct")
+        ]
         tasks.cancel_scope.cancel()
 
 

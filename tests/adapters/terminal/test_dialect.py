@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from adapters.terminal import dialect
-from adapters.terminal.dialect import as_page, read
+from adapters.terminal.dialect import as_page, read_blocks
 from adapters.terminal.platform import describe_file
 from adapters.terminal.store import TerminalThread, as_tree
 from bot.render.text.blocks import Code
@@ -12,7 +12,7 @@ def test_list_items_and_quotes_keep_their_indent_when_they_wrap():
     page = as_page(
         parse_markdown("1. one two three four\n   - five six seven\n\n> eight nine ten a")
     )
-    rows = dialect.prose(read(page.text), 16).plain.split("\n")
+    rows = dialect.prose(read_blocks(page.text), 16).plain.split("\n")
     assert [row.rstrip() for row in rows] == [
         "1. one two three",
         "   four",
@@ -26,7 +26,7 @@ def test_list_items_and_quotes_keep_their_indent_when_they_wrap():
 
 def test_code_comes_back_as_it_was_written():
     block = Code('```\n{"spans": []}\n\n\t\u2028 \\n', "md")
-    assert list(read(as_page([block]).text)) == [block]
+    assert list(read_blocks(as_page([block]).text)) == [block]
 
 
 def test_colours_stay_on_their_words_after_a_tab():

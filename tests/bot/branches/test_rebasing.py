@@ -9,7 +9,7 @@ from bot.branches.history import fork
 from bot.branches.records import Changed, Target
 from bot.chat.export import export_branch
 from bot.coding.one_shot import WriteUp
-from bot.render.export.formats import Format
+from bot.render.export.formats import ExportFormat
 from tests.bot.branches.test_adoption import notes_after_adopting, work
 from tests.bot.workspace.fixtures import Repository
 from tests.bot.workspace.published import BRANCH, push_as_ada
@@ -47,9 +47,9 @@ async def test_footers_exports_and_adoption_leave_upstream_out(parent, shop):
     await work(child, f"{REBASE}; test -e upstream-0 && echo 2 > two.txt")
     assert files_changed(child) == (1, 2)
 
-    patch = await export_branch(child, Format.PATCH)
+    patch = await export_branch(child, ExportFormat.PATCH)
     assert patch.data.count(b"diff --git") == 2 and newest[:12] in patch.notes[0]
-    for form in (Format.HTML, Format.MARKDOWN):
+    for form in (ExportFormat.HTML, ExportFormat.MARKDOWN):
         page = (await export_branch(child, form)).data
         assert b"two.txt" in page and b"upstream-30" not in page
 

@@ -11,10 +11,10 @@ from bot.branches.compaction import compact_now
 from bot.branches.model import costs
 from bot.branches.records import Spent
 from bot.branches.titles import find_title
-from bot.coding.usage import Estimate
+from bot.coding.usage import EstimatedCost
 from bot.problem import Problem
 from tests.bot.branches.vendors import ask, first_branch, name_of
-from tests.bot.providers.failing import SkippingClock
+from tests.bot.providers.support import SkippingClock
 from tests.standins.model import Break, Call, Cut, Fail, ModelStandin, Say
 
 REMOTE = '[providers.remote]\nbase_url = "http://models.example.com/v1"\n'
@@ -63,7 +63,7 @@ async def test_a_cap_holds_for_a_model_with_no_known_price(server, remote, usage
     async with remote("[limits]\nrun_dollars = 0.01\nrun_turns = 6\n") as branch:
         [error] = (event for event in await ask(branch, "go") if event.type == "error")
         assert "limit of $0.01" in error.message and "estimate" in error.message
-        assert all(isinstance(cost, Estimate) for cost in costs(branch))
+        assert all(isinstance(cost, EstimatedCost) for cost in costs(branch))
     assert len(server.requests) <= 3
 
 
@@ -73,10 +73,10 @@ async def test_a_cap_holds_for_a_model_with_no_known_price(server, remote, usage
         ({"cost": 0.25, "cost_details": {"upstream_inference_cost": 0.25}}, 0.25),
         ({"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 5}}, 5.25),
         ({"cost": 0}, 0),
-        ({"cost": 0, "is_byok": True}, Estimate(ASSUMED)),
-        ({"cost": -1}, Estimate(ASSUMED)),
-        ({"cost": "much"}, Estimate(ASSUMED)),
-        ({"cost": float("nan")}, Estimate(ASSUMED)),
+        ({"cost": 0, "is_byok": True}, EstimatedCost(ASSUMED)),
+        ({"cost": -1}, EstimatedCost(ASSUMED)),
+        ({"cost": "much"}, EstimatedCost(ASSUMED)),
+        ({"cost": float("nan")}, EstimatedCost(ASSUMED)),
     ],
 )
 async def test_the_cost_that_the_server_reports_counts(server, remote, usage, expected):
@@ -98,8 +98,8 @@ async def test_titles_and_summaries_are_estimated_too(server, remote):
         await ask(branch, "go")
         await find_title(branch, "alice")
         await compact_now(branch, CancelSignal(), payer="alice")
-        assert costs(branch) == (Estimate(ASSUMED),) * 3
-        assert branch.services.ledger.spent_by("alice") == Estimate(2 * ASSUMED)
+        assert costs(branch) == (EstimatedCost(ASSUMED),) * 3
+        assert branch.services.ledger.spent_by("alice") == EstimatedCost(2 * ASSUMED)
 
 
 @pytest.mark.parametrize("price", [1, 0])
@@ -138,7 +138,7 @@ async def test_a_failed_attempt_counts_as_the_vendor_had_counted_it(tmp_path, se
     server.script(Say(Break()), Say("word" * 50, Cut()), Say("Done."))
     async with first_branch(tmp_path, server, "anthropic", CLAUDE) as branch:
         await ask(branch, "go")
-        estimates = Estimate(pytest.approx(0.101)), Estimate(pytest.approx(0.15))
+        estimates = EstimatedCost(pytest.approx(0.101)), EstimatedCost(pytest.approx(0.15))
         assert costs(branch) == (*estimates, pytest.approx(0.12))
 
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from bot.agent.messages import AssistantMessage, ToolCall, ToolResult
 from bot.coding.arguments import Bash, Edit, Read, Write
-from bot.coding.calls import translated
-from bot.coding.compaction import ContextBudget, digest
+from bot.coding.calls import translate_call
+from bot.coding.compaction import ContextBudget, summary_with_facts
 from bot.problem import Problem
-from bot.render.export.document import step_of
+from bot.render.export.document import tool_call_item
 
 BEFORE = "one\ntwo\ntwo\nend\n"
 EDIT = {"oldText": "one\n", "newText": "1\n"}
@@ -21,8 +21,8 @@ BLOCK = "------- SEARCH\none\n=======\n1\n+++++++ REPLACE"
 
 
 def translate(name, arguments):
-    call = translated(ToolCall(id="a", name=name, arguments=arguments))
-    assert translated(call) == call
+    call = translate_call(ToolCall(id="a", name=name, arguments=arguments))
+    assert translate_call(call) == call
     return call.name, call.arguments
 
 
@@ -224,9 +224,9 @@ def test_compaction_and_exports_show_the_tool_that_ran():
     ]
     results = [ToolResult(tool_call_id=c.id, name=c.name, ok=True, content="") for c in calls]
     past = [AssistantMessage(content=calls, stop_reason="tool_use"), *results]
-    summary = digest("", past, ContextBudget(window=10_000, fixed=0))
+    summary = summary_with_facts("", past, ContextBudget(window=10_000, fixed=0))
     assert summary.endswith("Written or edited: f, g\nOnly read: seen")
-    [snippet] = step_of(calls[1]).snippets
+    [snippet] = tool_call_item(calls[1]).snippets
     assert snippet.text == "-one\n+1"
 
 
@@ -250,7 +250,7 @@ VALUES = st.recursive(
 def test_any_call_can_be_shown_and_is_taken_or_refused_with_advice(name, arguments):
     sent = ToolCall(id="a", name=name, arguments=arguments)
     stored = sent.model_dump_json()
-    call = translated(sent)
+    call = translate_call(sent)
     assert ToolCall.model_validate_json(call.model_dump_json()) == call
     try:
         {"read": Read, "write": Write, "edit": Edit, "bash": Bash}[call.name].parse(call.arguments)

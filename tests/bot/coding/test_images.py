@@ -8,13 +8,13 @@ import pytest
 from PIL import Image
 
 from bot.coding import images
-from bot.coding.images import as_picture
+from bot.coding.images import prepare_image
 from bot.problem import Problem
 from tests.pictures import opened, saved, screenshot
 
 
 async def shown(data):
-    return opened((await as_picture(data)).image.data).convert("RGB")
+    return opened((await prepare_image(data)).image.data).convert("RGB")
 
 
 def near(pixel, colour):
@@ -40,7 +40,7 @@ async def test_a_phones_photo_stands_upright_and_loses_its_metadata():
     photo, exif = Image.new("RGB", (60, 20), "white"), Image.Exif()
     photo.paste("red", (0, 0, 30, 20))
     exif[0x0112], exif[0x010E] = 6, "taken at home"
-    image = opened((await as_picture(saved(photo, "JPEG", exif=exif))).image.data)
+    image = opened((await prepare_image(saved(photo, "JPEG", exif=exif))).image.data)
     assert image.size == (20, 60) and near(image.getpixel((10, 5)), (255, 0, 0))
     assert not image.getexif()
 
@@ -60,13 +60,13 @@ async def test_sixteen_bits_of_grey_are_not_all_white():
 
 async def test_noise_comes_within_every_vendors_limit():
     noise = Image.frombytes("RGB", (1700, 1700), random.Random(1).randbytes(3 * 1700**2))
-    picture = await as_picture(saved(noise, "BMP"))
+    picture = await prepare_image(saved(noise, "BMP"))
     assert picture.shown_size == (1568, 1568) and len(picture.image.data) <= 800_000
 
 
 @pytest.mark.parametrize("data", [b"", b"<html>Sign in</html>", b"BMW sales were up\n" * 9])
 async def test_other_files_are_no_pictures(data):
-    assert await as_picture(data) is None
+    assert await prepare_image(data) is None
 
 
 def png_that_claims(width, height):
@@ -95,13 +95,13 @@ def jpeg_that_claims(width, height, **options):
 )
 async def test_a_vast_image_is_refused_before_it_is_decoded(data, reason):
     with pytest.raises(Problem, match=reason):
-        await as_picture(data)
+        await prepare_image(data)
 
 
 async def test_a_48_megapixel_photo_is_shown_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
-    picture = await as_picture(saved(Image.new("L", (8000, 6000)), "JPEG", exif=exif))
+    picture = await prepare_image(saved(Image.new("L", (8000, 6000)), "JPEG", exif=exif))
     assert picture.caption == "6000 × 8000 pixels, shown at 1176 × 1568"
 
 
@@ -126,7 +126,7 @@ async def test_images_are_decoded_one_at_a_time(monkeypatch):
     monkeypatch.setattr(images, "_convert", watched)
     async with anyio.create_task_group() as tasks:
         for _ in range(3):
-            tasks.start_soon(as_picture, screenshot((3, 2)))
+            tasks.start_soon(prepare_image, screenshot((3, 2)))
     assert events == ["start", (3, 2)] * 3
 
 
@@ -140,7 +140,7 @@ async def test_damage_anywhere_gives_a_picture_or_a_cause(kind):
         for _ in range(3 * bool(data)):
             data[dice.randrange(len(data))] = dice.randrange(256)
         try:
-            outcomes.add(type(await as_picture(bytes(data))).__name__)
+            outcomes.add(type(await prepare_image(bytes(data))).__name__)
         except Problem:
             outcomes.add("Problem")
     assert "Problem" in outcomes

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.coding.instructions import places
+from bot.coding.instructions import paths_in_call
 
 
 @pytest.mark.parametrize(
@@ -21,8 +21,8 @@ from bot.coding.instructions import places
     ],
 )
 def test_the_paths_of_a_command(command, paths):
-    assert places({"command": command}) == paths
+    assert paths_in_call({"command": command}) == paths
 
 
 def test_arguments_that_no_tool_accepts_name_no_place():
-    assert places({"path": 3}) == places({"path": "a\0b"}) == places({}) == []
+    assert paths_in_call({"path": 3}) == paths_in_call({"path": "a\0b"}) == paths_in_call({}) == []

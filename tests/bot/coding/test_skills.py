@@ -1,6 +1,6 @@
 import pytest
 
-from bot.coding.prompt import invoked
+from bot.coding.prompt import skill_prompt
 from bot.coding.skills import parse_skill
 from bot.problem import Problem
 from tests.pictures import screenshot
@@ -112,4 +112,4 @@ def test_a_broken_file_is_refused_with_the_cause(content, cause):
 
 def test_arguments_go_in_whole_or_word_by_word():
     skill = parse(f"{PLAIN}Move $ARGUMENTS[0] to $ARGUMENTS[1]$ARGUMENTS[2]: $ARGUMENTS")
-    assert "Move Bar to \\1: Bar \\1" in invoked(skill, "Bar \\1")
+    assert "Move Bar to \\1: Bar \\1" in skill_prompt(skill, "Bar \\1")

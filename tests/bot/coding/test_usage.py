@@ -1,7 +1,7 @@
 import pytest
 
 from bot.agent.messages import Usage
-from bot.coding.usage import Estimate, abridged, cost_of, find_window, window_of
+from bot.coding.usage import EstimatedCost, abridged, cost_of, find_window, window_of
 from bot.providers.catalog import Catalog
 from bot.providers.settings import BUILT_IN, ModelSettings, ProviderSettings
 from tests.standins.model.logins import codex_login
@@ -53,7 +53,7 @@ def test_windows_come_from_the_lists():
 )
 def test_a_price_that_is_not_known_is_assumed(name, settings, expected):
     # $5 a million in, cached or not, and $25 a million out
-    assert cost_of(model(name, **settings), USAGE) == Estimate(pytest.approx(expected))
+    assert cost_of(model(name, **settings), USAGE) == EstimatedCost(pytest.approx(expected))
 
 
 @pytest.mark.parametrize(

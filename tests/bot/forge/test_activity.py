@@ -1,7 +1,7 @@
 import pytest
 
 from bot.forge.github.client import ACCESS_CACHE_SECONDS, TransientError
-from bot.forge.items import FailedCheck, Trouble
+from bot.forge.items import FailedCheck, UnreadableSource
 from tests.standins.github.branches import push
 
 
@@ -276,7 +276,7 @@ async def test_missing_permissions_are_reported_once_and_hide_nothing_else(githu
     github.comment(number, "carol", "Rename it")
     review, checks, statuses = await poll()
     assert review.text == "Rename it"
-    assert isinstance(checks, Trouble)
+    assert isinstance(checks, UnreadableSource)
     assert '"Actions: read"' in checks.text
     assert '"Commit statuses: read"' in statuses.text
     assert await poll() == []

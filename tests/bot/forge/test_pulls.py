@@ -6,7 +6,7 @@ import pytest
 from bot.forge.github.client import InvalidRequest
 from bot.forge.github.repository import GitHub
 from bot.forge.github.settings import GitHubSettings
-from bot.forge.items import Pull
+from bot.forge.items import PullRequest
 from bot.problem import Problem
 from tests.standins.github.branches import push
 
@@ -21,7 +21,9 @@ async def test_a_draft_is_opened_once_then_found_and_edited(github, shop):
     commit = push(github.repo, branch)
     pull = await open_pull(shop, branch=branch)
     url = f"{shop.url}/pull/1"
-    assert pull == Pull(1, url, "Mend it", "Why.", "open", True, "main", branch, False, commit)
+    assert pull == PullRequest(
+        1, url, "Mend it", "Why.", "open", True, "main", branch, False, commit
+    )
     assert await open_pull(shop, branch=pull.head, title="Again") == pull
     assert await shop.update_pull(1) == pull
     edited = await shop.update_pull(1, body="")

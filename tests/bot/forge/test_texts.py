@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from bot.forge.github.checks import LogTail
-from bot.forge.github.payloads import visible
+from bot.forge.github.payloads import visible_markdown
 from bot.secrets import Secrets
 
 STAMP = "2026-01-01T10:00:00.1234567Z "
@@ -52,4 +52,4 @@ def test_an_endless_line_takes_no_memory():
     ],
 )
 def test_html_comments_go_where_the_page_hides_them(markdown, seen):
-    assert visible(markdown) == seen
+    assert visible_markdown(markdown) == seen

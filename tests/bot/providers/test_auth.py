@@ -21,7 +21,7 @@ from bot.providers.auth import (
     CodexLogin,
     KeyCommand,
     KeyCommandFailed,
-    Shell,
+    KeyCommandShell,
     header_secrets,
     key_header,
 )
@@ -29,7 +29,7 @@ from bot.providers.catalog import Catalog
 from bot.providers.settings import ProviderSettings
 from bot.secrets import IssuedTokens, Secrets, secrets_of_values
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import run_to_failure
+from tests.bot.providers.support import run_to_failure
 from tests.standins.model import Call, Fail, Say, Think
 from tests.standins.model.logins import CODEX_TOKEN, codex_login
 
@@ -155,7 +155,10 @@ async def test_a_refused_token_is_renewed_once(server, connect, counting):
 
 async def test_threads_share_one_run_of_the_command_and_one_renewal(tmp_path):
     issued = IssuedTokens()
-    mask, command = Secrets(issued=issued).mask, KeyCommand("p", COUNTING, Shell(tmp_path), issued)
+    mask, command = (
+        Secrets(issued=issued).mask,
+        KeyCommand("p", COUNTING, KeyCommandShell(tmp_path), issued),
+    )
     for number in (1, 2):
         credentials = await asyncio.gather(command.read(), command.read())
         assert [each.secret for each in credentials] == [token(number)] * 2
@@ -169,7 +172,9 @@ async def test_threads_share_one_run_of_the_command_and_one_renewal(tmp_path):
 @pytest.mark.parametrize(("lifetime", "runs"), [(30, 2), (3600, 1)])
 async def test_a_jwt_is_renewed_before_it_expires(tmp_path, lifetime, runs):
     claims = urlsafe_b64encode(json.dumps({"exp": time.time() + lifetime}).encode()).decode()
-    command = KeyCommand("p", f"echo >> runs; echo a.{claims}.c", Shell(tmp_path), IssuedTokens())
+    command = KeyCommand(
+        "p", f"echo >> runs; echo a.{claims}.c", KeyCommandShell(tmp_path), IssuedTokens()
+    )
     await command.read()
     await command.read()
     assert (tmp_path / "runs").read_text() == "\n" * runs
@@ -177,7 +182,7 @@ async def test_a_jwt_is_renewed_before_it_expires(tmp_path, lifetime, runs):
 
 async def test_any_other_token_is_renewed_when_it_is_old(tmp_path, monkeypatch):
     monkeypatch.setattr(auth, "_TOKEN_SECONDS", -1000)
-    command = KeyCommand("p", COUNTING, Shell(tmp_path), IssuedTokens())
+    command = KeyCommand("p", COUNTING, KeyCommandShell(tmp_path), IssuedTokens())
     assert [(await command.read()).secret for _ in range(2)] == [token(1), token(2)]
 
 
@@ -194,7 +199,7 @@ async def test_any_other_token_is_renewed_when_it_is_old(tmp_path, monkeypatch):
 )
 async def test_a_command_that_fails_tells_only_the_operator_what_it_said(tmp_path, command, words):
     with pytest.raises(KeyCommandFailed) as caught:
-        await KeyCommand("p", command, Shell(tmp_path), IssuedTokens()).read()
+        await KeyCommand("p", command, KeyCommandShell(tmp_path), IssuedTokens()).read()
     assert (
         re.search(words, caught.value.for_operator) and "hunter2" not in caught.value.for_operator
     )
@@ -204,12 +209,12 @@ async def test_a_command_that_fails_tells_only_the_operator_what_it_said(tmp_pat
 async def test_a_command_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(auth, "_COMMAND_SECONDS", 0.05)
     with pytest.raises(Problem, match="did not end"):
-        await KeyCommand("p", "sleep 600", Shell(tmp_path), IssuedTokens()).read()
+        await KeyCommand("p", "sleep 600", KeyCommandShell(tmp_path), IssuedTokens()).read()
 
 
 async def test_even_an_early_stop_ends_all_that_the_command_started(tmp_path, monkeypatch):
     os.mkfifo(pipe := tmp_path / "pipe")
-    command = KeyCommand("p", "sleep 90 > pipe & wait", Shell(tmp_path), IssuedTokens())
+    command = KeyCommand("p", "sleep 90 > pipe & wait", KeyCommandShell(tmp_path), IssuedTokens())
     held_by_sleep, spawn = [], subprocess.Popen
 
     def spawn_and_stop(*arguments, **options):

@@ -7,7 +7,7 @@ import pytest
 from bot.agent.provider import Overflow
 from bot.providers.errors import RequestFailed, failure_from_response, failure_in_chunk
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import run_to_failure
+from tests.bot.providers.support import run_to_failure
 from tests.standins.model import Call, CutCall, Fail, Raw, Say, errors
 
 PAGE = [b"<!DOCTYPE html>\n<html><body>\n<h1>nginx</h1>\n</body></html>\n"]

@@ -11,7 +11,7 @@ from bot.providers.history import sendable
 from bot.providers.thinking import THINKING_LEVELS
 from bot.providers.wire import ModelCapabilities
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import GIF, PNG
+from tests.bot.providers.support import GIF, PNG
 from tests.standins.model import APIS, Break, Call, Cut, CutCall, Fail, Say, Think
 
 quick = settings(

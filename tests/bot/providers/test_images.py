@@ -4,7 +4,7 @@ import pytest
 
 from bot.agent.messages import AssistantMessage, Image, ToolCall, ToolResult, UserMessage
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import GIF, OTHER_PNG, PNG
+from tests.bot.providers.support import GIF, OTHER_PNG, PNG
 from tests.standins.model import Fail, Say
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from bot.agent.messages import Usage
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import next_body
+from tests.bot.providers.support import next_body
 from tests.standins.model import Raw
 
 BARE_MESSAGE = {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]}

@@ -14,7 +14,7 @@ import pytest
 from bot.agent.messages import Thinking
 from bot.agent.provider import Overflow
 from tests.bot.agent.scripted import user
-from tests.bot.providers.failing import next_body
+from tests.bot.providers.support import next_body
 from tests.standins.model import APIS, Raw
 
 FOLDER = os.environ.get("FORKBOT_RECORDINGS")

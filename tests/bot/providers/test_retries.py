@@ -15,7 +15,7 @@ from bot.providers.errors import RequestFailed
 from bot.providers.http_provider import HttpProvider, RetryPolicy
 from bot.providers.settings import ProviderSettings
 from tests.bot.agent.scripted import Watched, user
-from tests.bot.providers.failing import SkippingClock, run_to_failure
+from tests.bot.providers.support import SkippingClock, run_to_failure
 from tests.standins.model import Break, Call, Cut, Fail, Raw, Say
 
 

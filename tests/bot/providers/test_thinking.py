@@ -2,7 +2,7 @@ import pytest
 
 from bot.providers import openai_chat
 from bot.providers.thinking import THINKING_LEVELS
-from bot.providers.wire import Request
+from bot.providers.wire import ModelRequest
 from tests.bot.agent.scripted import echo, user
 from tests.standins.model import Call, Fail, Say, Think
 
@@ -71,7 +71,9 @@ async def test_a_budget_leaves_room_for_the_answer(server, connect, limit, expec
 
 
 def test_deepseek_has_its_own_switch():
-    body = openai_chat.body(Request("deepseek-flash", "", [user("Go.")], [echo], thinking="off"))
+    body = openai_chat.body(
+        ModelRequest("deepseek-flash", "", [user("Go.")], [echo], thinking="off")
+    )
     assert body["thinking"] == {"type": "disabled"}
     assert "reasoning_effort" not in body
 

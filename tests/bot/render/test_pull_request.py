@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from bot.render.pull_request import pull_body, pull_title
-from bot.render.replies import update_blocks
+from bot.render.replies import pull_update_blocks
 
 LINK = "https://chat.example.com/t/1"
 PIECES = [*"@<>![]()`*_#\\\n &;-:|~", "```", "<!--", "carol", "img", "https://example.com/a", "#64"]
@@ -46,5 +46,5 @@ def test_a_thread_without_a_web_address_is_not_linked():
 
 @pytest.mark.parametrize("link", ["#9", "acme/shop#9", "https://example.com/acme/shop/issues/9"])
 def test_a_replacement_names_the_issue_that_it_would_no_longer_close(link):
-    blocks = update_blocks(1, ("Old", ""), (f"Words.\n\nFixes {link}", "Rebased."), [])
+    blocks = pull_update_blocks(1, ("Old", ""), (f"Words.\n\nFixes {link}", "Rebased."), [])
     assert f"Fixes {link}" in str(blocks)

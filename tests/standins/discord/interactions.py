@@ -144,6 +144,6 @@ class Interactions:
         require(private, "the stand-in takes only ephemeral responses")
         message = self._discord.guild.draft(BOT, interaction.holder, **self._messages.read(body))
         message.flags |= EPHEMERAL
-        self._discord.whispers.append((interaction.user, message.text))
+        self._discord.ephemeral_replies.append((interaction.user, message.text))
         self._discord.ephemeral_posts.append(message)
         return message

@@ -141,7 +141,7 @@ class DiscordStandin(ChatStandin):
     def told(self, user):
         """What the bot said to one user: in whispers, then in replies to their messages."""
         replies = [p for p in self.all_posts if p.author == BOT and p.reply_to]
-        whispers = [text for listener, text in self.whispers if listener == user]
+        whispers = [text for listener, text in self.ephemeral_replies if listener == user]
         return whispers + [p.text for p in replies if p.reply_to.author == user]
 
     def mention(self, user):

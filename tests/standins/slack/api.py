@@ -98,7 +98,7 @@ class WebApi:
             public = response.get("response_type") == "in_channel"
             if public or response.get("replace_original") or response.get("delete_original"):
                 raise Refusal("unsupported", "the stand-in takes only new, ephemeral responses")
-            self._slack.whispers.append((user, read_content(response).shown))
+            self._slack.ephemeral_replies.append((user, read_content(response).shown))
         except Refusal as refusal:
             self._slack.refused.append(f"response: {refusal}")
             return refusal.error

@@ -129,7 +129,7 @@ def post_ephemeral(slack, args):
     if root and not slack.workspace.replies(root):
         slack.refused.append("chat.postEphemeral: accepted, but unseen in a thread with no replies")
     else:
-        slack.whispers.append((user.id, content.shown))
+        slack.ephemeral_replies.append((user.id, content.shown))
     return {"message_ts": slack.workspace.new_ts()}
 
 

@@ -161,7 +161,7 @@ async def test_a_whisper_shows_in_a_thread_only_once_it_has_replies(slack, clien
     await client.chat_postEphemeral(**where, text="early")
     await post(thread_ts=root.id)
     await client.chat_postEphemeral(**where, text="late")
-    assert slack.whispers == [(slack.bob, "late")] and len(slack.refused) == 1
+    assert slack.ephemeral_replies == [(slack.bob, "late")] and len(slack.refused) == 1
 
 
 @pytest.mark.parametrize(
@@ -252,7 +252,7 @@ async def test_commands_clicks_and_shortcuts_reach_bolt(slack, client, post):
     assert click["actions"][0]["value"] == "7" and menu["message"]["ts"] == sent.id
     hook = AsyncWebhookClient(command["response_url"])
     assert [(await hook.send(text="more")).status_code for _ in range(6)] == [200] * 5 + [404]
-    assert slack.whispers[:2] == [(slack.alice, "on it"), (slack.alice, "more")]
+    assert slack.ephemeral_replies[:2] == [(slack.alice, "on it"), (slack.alice, "more")]
 
 
 async def test_a_missing_ack_is_recorded(slack, client, monkeypatch):

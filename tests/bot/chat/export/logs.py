@@ -6,7 +6,7 @@ from bot.agent.messages import AssistantMessage, Image, Text, ToolCall, ToolResu
 from bot.branches.records import Accepted
 from bot.branches.user_message import as_message
 from bot.chat.export import export_branch
-from bot.render.export.formats import Format
+from bot.render.export.formats import ExportFormat
 from bot.sessions.entries import MessageEntry
 from tests.pictures import screenshot
 
@@ -34,4 +34,4 @@ def step(branch, name, output, *, ok=True, images=(), **arguments):
 
 
 async def text_of(branch, form="markdown", limit=None):
-    return (await export_branch(branch, Format(form), limit)).data.decode()
+    return (await export_branch(branch, ExportFormat(form), limit)).data.decode()

@@ -15,7 +15,7 @@ from bot.branches.titles import retitle
 from bot.chat.export import export_branch
 from bot.chat.records import RunEnded
 from bot.problem import Problem
-from bot.render.export.formats import Format
+from bot.render.export.formats import ExportFormat
 from tests.bot.branches.project import SECRET, work
 from tests.bot.chat.export.logs import PICTURE, prompt, reply, step, text_of
 from tests.scenarios.installed import git
@@ -31,7 +31,7 @@ async def test_a_fork_holds_its_past_and_nothing_of_its_parent_or_its_sibling_si
         retitle(other, "PRIVATE title")
         prompt(other, "PRIVATE prompt")
     await work(child, "echo own > other")
-    for form in Format:
+    for form in ExportFormat:
         text = await text_of(child, form)
         assert "shared" in text and "own" in text
         assert not any(word in text for word in ("PRIVATE", sibling.name, parent.name))
@@ -44,7 +44,7 @@ async def test_the_patch_gives_the_same_files_whatever_their_bytes(project, tmp_
         r"printf 'caf\351\n' > latin; printf '\0\377' > logo.bin; printf 'b\r\n' >> dos; "
         r"mv old 'né w'; echo 1 > $'t\tab\377'; ln -s dos link; chmod +x dos; echo junk > out.log",
     )
-    made = await export_branch(branch, Format.PATCH)
+    made = await export_branch(branch, ExportFormat.PATCH)
     git(tmp_path, "clone", "-q", str(project.repository.path), "copy")
     subprocess.run(["git", "apply"], cwd=tmp_path / "copy", input=made.data, check=True)
     clone = files.workspace_of(branch).folders.root / "workspace"
@@ -125,11 +125,11 @@ async def test_an_upload_is_shortened_until_it_fits_and_says_so(project, form):
         prompt(branch, f"wish {number}")
         step(branch, "read", f"TOP{'x' * 20_000}END", path="long", images=(PICTURE,))
         branch.record(Answer(number=number, run="run", outcome="finished"))
-    whole = await export_branch(branch, Format(form))
-    assert whole == await export_branch(branch, Format(form), len(whole.data))
+    whole = await export_branch(branch, ExportFormat(form))
+    assert whole == await export_branch(branch, ExportFormat(form), len(whole.data))
     assert not any("Shortened" in note for note in whole.notes)
 
-    short = await export_branch(branch, Format(form), 60_000)
+    short = await export_branch(branch, ExportFormat(form), 60_000)
     text = short.data.decode()
     assert len(short.data) <= 60_000 and f"--branch {branch.name}" in short.notes[-1]
     assert text.count("TOPx") == text.count("xEND") == text.count("characters left out") == 8

@@ -11,7 +11,7 @@ from bot.branches.history import fork
 from bot.branches.records import Attached
 from bot.branches.titles import retitle
 from bot.chat.export import export_session
-from bot.render.export.formats import Format
+from bot.render.export.formats import ExportFormat
 from tests.bot.branches.project import work
 from tests.bot.chat.export.logs import PICTURE, prompt, reply, step
 
@@ -40,7 +40,7 @@ async def test_the_page_shows_text_as_text_folds_calls_and_has_a_dark_side(proje
     table = "| a |\n|--:|\n| 1 |"
     reply(child, Thinking(text=MARKUP), f"{MARKUP}\n\n{LINKS}\n\n{table}\n\n```{SHORT}\n{MARKUP}")
     file = tmp_path / "export.html"
-    file.write_bytes((await export_session(branch, Format.HTML)).data)
+    file.write_bytes((await export_session(branch, ExportFormat.HTML)).data)
 
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)

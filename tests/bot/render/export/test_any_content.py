@@ -11,17 +11,17 @@ from markdown_it import MarkdownIt
 
 from bot.agent.messages import ToolCall, Usage
 from bot.render.export.document import (
-    Account,
-    Aside,
-    Chapter,
-    Mark,
-    Pane,
-    Passage,
-    Reply,
-    Said,
-    Step,
-    change_of,
-    step_of,
+    CollapsedItem,
+    ExportDocument,
+    ExportedBranch,
+    ExportedRun,
+    MessageItem,
+    NoticeItem,
+    ReplyItem,
+    Snippet,
+    ToolCallItem,
+    exported_change,
+    tool_call_item,
 )
 from bot.render.export.html import Highlighter, SafeMarkdown
 from bot.render.export.markdown import as_markdown
@@ -65,11 +65,16 @@ VIEWER.validateLink = lambda url: True
 
 
 def markdown(text):
-    step = Step(text, text, True, (Pane(text), Pane(text, is_diff=True)))
-    items = (Said(text, NOW, text, text, files=(text,)), step, Aside("A", text), Mark(f"a{text}"))
-    run = Passage((*items, Reply(text), Mark("The end")))
-    branch = Chapter("b", text, None, text, None, (), None, (run,))
-    return "".join(as_markdown(Account("s", text, text, NOW, Usage(), (branch,))))
+    step = ToolCallItem(text, text, True, (Snippet(text), Snippet(text, is_diff=True)))
+    items = (
+        MessageItem(text, NOW, text, text, files=(text,)),
+        step,
+        CollapsedItem("A", text),
+        NoticeItem(f"a{text}"),
+    )
+    run = ExportedRun((*items, ReplyItem(text), NoticeItem("The end")))
+    branch = ExportedBranch("b", text, None, text, None, (), None, (run,))
+    return "".join(as_markdown(ExportDocument("s", text, text, NOW, Usage(), (branch,))))
 
 
 @given(texts)
@@ -121,7 +126,7 @@ def test_a_huge_diff_is_cut_and_its_counts_stay_right():
         return f"diff --git a/{number} b/{number}\n@@ -0,0 +1,{lines} @@\n" + "+line\n" * lines
 
     patch = "".join(section(number, 20_000 if number < 7 else 1) for number in range(302))
-    change = change_of(Diff(size=Size(files=302), files=(), patch=patch.encode()), str)
+    change = exported_change(Diff(size=Size(files=302), files=(), patch=patch.encode()), str)
     assert (len(change.files), change.notes) == (300, ("And 2 more files.",))
     assert change.files[0].added == 20_000
     assert change.files[0].hunks.endswith("+line\n\\ The rest is left out.")
@@ -139,5 +144,5 @@ def test_a_huge_diff_is_cut_and_its_counts_stay_right():
     ],
 )
 def test_a_step_shows_every_argument_whatever_its_shape(name, arguments):
-    step = step_of(ToolCall(id="1", name=name, arguments=arguments))
+    step = tool_call_item(ToolCall(id="1", name=name, arguments=arguments))
     assert any("4711" in snippet.text for snippet in step.snippets)

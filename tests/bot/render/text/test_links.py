@@ -3,7 +3,7 @@ import pytest
 from adapters.discord.outgoing import DiscordDialect
 from adapters.slack.outgoing import SlackDialect
 from adapters.terminal import dialect as styling
-from adapters.terminal.dialect import TerminalDialect, read
+from adapters.terminal.dialect import TerminalDialect, read_blocks
 from bot.chat.job_records import OpenThread
 from bot.render.posts import plain_pages
 from bot.render.text.blocks import Link
@@ -54,7 +54,7 @@ def test_a_title_that_discord_would_misread_stands_beside_the_link(title, text):
     ("address", "shown"), [(URL, f"See Fix it ({URL})."), ("thread 2", "See thread 2, “Fix it”.")]
 )
 def test_the_terminal_shows_the_title_and_where_it_leads(address, shown):
-    lines = read(written(TerminalDialect(), "Fix it", address))
+    lines = read_blocks(written(TerminalDialect(), "Fix it", address))
     assert styling.prose(lines, width=80).plain == shown
 
 

@@ -94,7 +94,7 @@ def test_each_frame_has_the_pages_that_a_fresh_view_has(steps, outcome):
                 case _:
                     item = events.MessageDelta(delta=step)
             view.fold(item, 0)
-            assert pages(view, dialect) == pages(replace(view, flow=None), dialect)
+            assert pages(view, dialect) == pages(replace(view, page_cache=None), dialect)
     finally:
         patch.undo()
 

@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.telemetry import log_context, subject
+from bot.telemetry import log_context, log_ids
 from bot.workspace.config import SandboxConfig, SetupCommand
 from bot.workspace.sandbox import usage as capacity
 from bot.workspace.sandbox import watchdog
@@ -162,11 +162,11 @@ async def test_a_slow_measurement_earns_a_rest(limited, monkeypatch):
 
 async def test_a_stop_is_not_logged_under_the_run_that_started_the_sandbox(limited, monkeypatch):
     subjects = []
-    monkeypatch.setattr(watchdog.log, "warning", lambda *_: subjects.append(subject.get()))
+    monkeypatch.setattr(watchdog.log, "warning", lambda *_: subjects.append(log_ids.get()))
     workspace = await limited()
     with log_context(session="session", run="first"):
         await sh(workspace, "true")
-        assert subject.get()["run"] == "first"
+        assert log_ids.get()["run"] == "first"
     await bash(workspace, TREE)
     assert subjects == [{"session": "session"}]
 

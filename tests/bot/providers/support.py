@@ -5,7 +5,7 @@ from base64 import b64encode
 
 from bot.agent.messages import Image
 from bot.providers.history import sendable
-from bot.providers.wire import ModelCapabilities, Request
+from bot.providers.wire import ModelCapabilities, ModelRequest
 from tests.bot.agent.scripted import user
 
 # These hold just enough of an image for a vendor to know its type.
@@ -18,7 +18,7 @@ def next_body(agent, model="test-model"):
     """Return the next request's body unsent, since the stand-in refuses foreign signatures."""
     wire = agent.provider.wire
     capabilities = ModelCapabilities(agent.provider.name, wire.API, model, wire.rules(model))
-    return wire.body(Request(model, "", sendable(agent.messages, capabilities)))
+    return wire.body(ModelRequest(model, "", sendable(agent.messages, capabilities)))
 
 
 async def run_to_failure(agent, prompt="Go."):
