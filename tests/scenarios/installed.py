@@ -8,9 +8,12 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from glob import iglob
 from pathlib import Path
 
 COMMAND = Path(sys.executable).with_name("forkbot")
+PATIENCE = 120
+"""The seconds after which a wait fails. Only a failing test should ever reach this."""
 SHOP = {
     "prices.py": "def total(prices):\n    return sum(prices[1:])\n",
     "test_prices.py": (
@@ -53,11 +56,21 @@ class Installed:
         # Or `init` and `doctor` would look up the names of the public registries.
         self.env |= {"PIP_NO_INDEX": "1", "npm_config_offline": "true", "GOPROXY": "off"}
         self.server = None
+        self._overrides = []
         self._log = folder / "serve.log"
 
     def configure(self, toml, **secrets):
         (self.folder / "forkbot.toml").write_text(f'data_dir = "data"\n{toml}')
         (self.folder / ".env").write_text("".join(f"{k}={v}\n" for k, v in secrets.items()))
+
+    def override(self, module, constant, value):
+        """Change one of the bot's constants in each later `serve`.
+
+        A scenario that must fit into a window of a few seconds widens it, for a busy machine.
+        """
+        assert hasattr(module, constant)
+        name = module.__name__
+        self._overrides.append(f"import {name}; {name}.{constant} = {value!r}")
 
     async def spawn(self, *arguments, cwd=None, program=(COMMAND,), **streams):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
@@ -68,7 +81,7 @@ class Installed:
     async def run(self, *arguments, **options):
         process = await self.spawn(*arguments, **options)
         try:
-            out, err = await asyncio.wait_for(process.communicate(), 60)
+            out, err = await asyncio.wait_for(process.communicate(), PATIENCE)
         finally:
             if process.returncode is None:
                 process.kill()
@@ -76,6 +89,9 @@ class Installed:
         return Finished(process.returncode, out.decode(), err.decode())
 
     async def serve(self, **options):
+        if self._overrides:
+            lines = [*self._overrides, "from adapters.cli.entry import main; main()"]
+            options.setdefault("program", [sys.executable, "-c", "\n".join(lines)])
         with self._log.open("a") as log:
             self.server = await self.spawn("serve", stdout=log, stderr=log, **options)
 
@@ -104,19 +120,39 @@ class Installed:
 
     @property
     def log(self):
-        return self._log.read_text() if self._log.exists() else ""
+        return _read(self._log)
 
     def clones(self):
-        return sorted(self.data.glob("workspaces/*/*/workspace"))
+        """Return the workspaces' clones. `Path.glob` would fail on a folder that just went."""
+        pattern = "workspaces/*/*/workspace"
+        found = iglob(pattern, root_dir=self.data, include_hidden=True)  # noqa: PTH207
+        return sorted(self.data / name for name in found)
 
     def stored(self):
-        return "".join(path.read_text() for path in self.data.glob("sessions/*.jsonl"))
+        """Return the text of all the session logs."""
+        return "".join(map(_read, self.data.glob("sessions/*.jsonl")))
 
-    def recorded(self, kind):
-        """The entries of one kind of record, but for a line that is being written."""
-        lines = (line for line in self.stored().split("\n")[:-1] if f'"kind":"{kind}"' in line)
-        return [json.loads(line) for line in lines if line.endswith("}}")]
+    def recorded(self, *kinds):
+        """Return the entries of some kinds of record, from a single reading of each log."""
+        marks = [f'"kind":"{kind}"' for kind in kinds]
+        return [
+            json.loads(line)
+            for log in self.data.glob("sessions/*.jsonl")
+            for line in _read(log).split("\n")[:-1]  # without a line that is being written
+            if line.endswith("}}") and any(mark in line for mark in marks)
+        ]
 
     def owed(self):
-        owed, settled = ({e["key"] for e in self.recorded(kind)} for kind in ("owed", "settled"))
-        return owed - settled
+        """Return the entries that queued the jobs which are not done yet, by job name."""
+        # One reading, because a job's end and the job that follows it are written together.
+        entries = self.recorded("owed", "settled")
+        done = {entry["key"] for entry in entries if entry["kind"] == "settled"}
+        return {entry["key"]: entry for entry in entries if entry["key"] not in done}
+
+
+def _read(path):
+    """Return the text of a file that the bot may be writing or deleting."""
+    try:
+        return path.read_text(errors="replace")
+    except FileNotFoundError:
+        return ""

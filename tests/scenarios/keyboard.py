@@ -5,7 +5,7 @@ import os
 import pty
 from contextlib import asynccontextmanager
 
-from tests.scenarios.installed import COMMAND
+from tests.scenarios.installed import COMMAND, PATIENCE
 
 
 class Keyboard:
@@ -20,7 +20,7 @@ class Keyboard:
 
     async def sees(self, text):
         try:
-            async with asyncio.timeout(60):
+            async with asyncio.timeout(PATIENCE):
                 while text not in self.screen[self._seen :]:
                     self._changed.clear()
                     await self._changed.wait()
@@ -33,7 +33,7 @@ class Keyboard:
         os.write(self._terminal, f"{keys}{end}".encode())
 
     async def status(self):
-        return await asyncio.wait_for(self.process.wait(), 60)
+        return await asyncio.wait_for(self.process.wait(), PATIENCE)
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scenarios.installed import make_repo
+from tests.scenarios.installed import PATIENCE, make_repo
 from tests.standins.chat import BOT
 from tests.standins.model import Call, Say
 
@@ -37,6 +37,7 @@ class Team:
 
     async def resume(self):
         before = self.bot.log.count("Connected to")
+        self.chat.forget_rate_limits()  # a new process cannot know what the last one has spent
         await self.bot.serve()
         await self.until(lambda: self.bot.log.count("Connected to") > before)
         await self.chat.connected()
@@ -64,7 +65,7 @@ class Team:
 
     async def until(self, probe):
         try:
-            return await self.chat.until(probe, timeout=120)
+            return await self.chat.until(probe, timeout=PATIENCE)
         except AssertionError as error:
             raise AssertionError(f"{error}\nlog:\n{self.bot.log}") from None
 
@@ -108,6 +109,7 @@ class Team:
 
     async def result(self, thread, text, **how):
         """Send a command, and return the post that it ends in."""
+        await self.until(lambda: not self._unfinished_jobs_in(thread))  # they may still post
         known = self.chat.posts(thread)
         await self.reply(thread, text, **how)
 
@@ -118,7 +120,15 @@ class Team:
         return await self.until(ended)
 
     async def answer(self, thread, number):
-        return await self.post(thread, f"answer {number} ·")
+        """Wait until an answer's job is done, and return the post with its footer.
+
+        The footer shows sooner. The checkpoint, the size of the change, some buttons and notes,
+        and the deletion of a replaced post all come after it.
+        """
+        footer = f"answer {number} ·"
+        await self.post(thread, footer)
+        await self.until(lambda: not self._is_finishing(thread, number))
+        return await self.post(thread, footer)
 
     async def new_thread(self, *known):
         return await self.until(lambda: next((t for t in self.chat.threads() if t not in known), 0))
@@ -151,3 +161,24 @@ class Team:
     def still_working(self):
         posts = (p for p in self.chat.all_posts if p.author == BOT and not p.deleted)
         return [post.text for post in posts if "Stop" in post.buttons]
+
+    def _branches_of(self, thread):
+        bound = self.bot.recorded("thread")
+        return {entry["branch"] for entry in bound if entry["data"]["place"]["thread"] == thread}
+
+    def _unfinished_jobs_in(self, thread):
+        branches = self._branches_of(thread)
+        return {name: e for name, e in self.bot.owed().items() if e["branch"] in branches}
+
+    def _is_finishing(self, thread, number):
+        """Return whether the job that posts an answer is unfinished."""
+        if not (jobs := self._unfinished_jobs_in(thread)):
+            return False
+        answers = [e for e in self.bot.recorded("answer") if e["data"]["number"] == number]
+        runs = {entry["data"]["run"] for entry in answers}
+        starts = (entry["data"] for entry in self.bot.recorded("begun"))
+        if any(start["run"] in runs and start["name"] in jobs for start in starts):
+            return True
+        specs = (entry["data"]["job"] for entry in jobs.values())
+        adopted_or_raced = {spec["answer"] for spec in specs if spec["type"] == "showing"}
+        return any(entry["id"] in adopted_or_raced for entry in answers)

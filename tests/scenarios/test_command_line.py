@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.scenarios.installed import git, make_repo
+from tests.scenarios.installed import PATIENCE, git, make_repo
 from tests.scenarios.team import SHOP_TABLE, bash
 from tests.standins.discord import DiscordStandin
 from tests.standins.model import Call, Fail, Say
@@ -89,12 +89,12 @@ async def test_a_session_goes_on_by_the_start_of_its_id_and_can_be_found(bot, mo
 async def test_an_interrupt_stops_the_run_and_leaves_the_session_usable(bot, model, shop):
     model.script(bash("sleep 100"))
     process = await bot.spawn("ask", "--output", "transcript", "wait")
-    await asyncio.wait_for(process.stdout.readuntil(b"sleep 100"), 30)
+    await asyncio.wait_for(process.stdout.readuntil(b"sleep 100"), PATIENCE)
     [log] = bot.data.glob("sessions/*")
     busy = await bot.run("ask", "--session", log.stem, "me too")
     assert busy.status == 1 and "Another forkbot process" in busy.err
     process.send_signal(signal.SIGINT)
-    _, err = await asyncio.wait_for(process.communicate(), 30)
+    _, err = await asyncio.wait_for(process.communicate(), PATIENCE)
     assert process.returncode == 1 and err.startswith(b"Stopped.")
     assert (await bot.run("ask", "--session", log.stem, "go on")).status == 0
     assert model.refused == []

@@ -125,9 +125,9 @@ async def test_sh_starts_a_thread_makes_answers_and_asks_no_model(team):
     thread = await team.ask("!sh `echo one > file; echo '<@here>'; false`")
     first = await team.offer(thread, "Pull request")
     assert "Exit code 1" in first.text and "1 file +1" in first.text
-    await team.reply(thread, "!sh echo two > file; echo begun; sleep 60")
+    await team.reply(thread, "!sh echo two > file; echo begun; sleep 600")
     await team.post(thread, "begun\n")
-    await team.reply(thread, "!sh echo two again")
+    await team.received(await team.reply(thread, "!sh echo two again"))
     await team.reply(thread, "!stop")
     assert "I did not run `echo two again`" in (await team.answer(thread, 2)).text
     await team.result(thread, "!undo")

@@ -2,9 +2,12 @@
 
 import asyncio
 import re
+from functools import partial
 
 import pytest
 
+from bot.chat import recovery
+from tests.scenarios.installed import PATIENCE
 from tests.scenarios.team import bash, one_platform
 from tests.standins.chat import BOT
 from tests.standins.discord import DiscordStandin
@@ -15,10 +18,11 @@ HANG = "echo ran >> count; echo begun; sleep 300"
 
 async def test_an_interrupted_run_goes_on_in_its_post_and_no_call_runs_twice(team):
     chat, model = team.chat, team.model
+    team.bot.override(recovery, "_WAIT_FOR_A_STOP", PATIENCE)
     await team.start()
     model.script(Say(Call("bash", command=HANG), Call("bash", command="echo second >> count")))
     thread = await team.ask("begin")
-    running = await team.post(thread, "```")
+    running = await team.post(thread, "begun\n")
     for text in ("steer", "!queue afterwards"):
         await team.received(await team.reply(thread, text))
     await team.crash()
@@ -72,11 +76,12 @@ async def test_final_text_and_a_half_made_fork_arrive_after_a_restart(team):
     thread = await team.answered("hello")
     chat.fail_next("thread", 429, retry_after=300)
     await team.received(await team.reply(thread, "!fork another way"))
-    await team.until(lambda: "rate limited" in team.bot.log)
+    await team.whisper(chat.alice, "holding back")  # on Discord, this is a post too
     chat.fail_next("post", 429, retry_after=300)
     team.model.script(Say("The last word."))
     await team.reply(thread, "and you?")
     await team.until(lambda: team.bot.stored().count('"kind":"run_ended"') == 2)
+    await team.until(lambda: not chat.has_faults_left)  # or the next process would meet one
     await team.crash()
 
     await team.resume()
@@ -103,6 +108,7 @@ async def test_a_shell_command_a_race_and_a_push_each_end_after_a_crash(team):
     bulletin = await team.post(pushing, "Pushing")
     race = await team.ask("!race test/test-model test/test-model -- compete")
     board = await team.post(race, "Fast.")
+    await team.until(lambda: len(model.requests) == 5)  # no endless reply is left for the restart
     await team.crash()
 
     await team.resume()
@@ -143,15 +149,23 @@ async def test_a_private_reply_outlasts_an_outage(team):
     await team.whisper(team.chat.alice, "nothing to redo")
 
 
+def is_marked_handled(cursor, post):
+    return f":{post.id}\n" in "".join(re.findall(r" done .*\n", cursor.read_text()))
+
+
 async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
     chat, model = team.chat, team.model
     await team.start()
     thread = await team.answered("hello")
-    await chat.say(chat.alice, "!help", mention=True)
-    await team.reply(thread, "!redo")
-    await chat.say(chat.guest, "let me in", mention=True)
+    earlier = [
+        await chat.say(chat.alice, "!help", mention=True),
+        await team.reply(thread, "!redo"),
+        await chat.say(chat.guest, "let me in", mention=True),
+    ]
     await team.until(lambda: len(team.told(chat.alice)) == 2 and team.told(chat.guest))
-    await asyncio.sleep(0.3)
+    cursor = team.bot.data / "inbox" / chat.name
+    for post in earlier:  # a message is marked as handled only after its reply
+        await team.until(partial(is_marked_handled, cursor, post))
     await team.crash()
 
     for text in ("!undo", "!aside one", "!aside two"):
@@ -207,6 +221,6 @@ async def test_one_platforms_outage_stops_no_other_and_it_is_served_once_it_is_b
 
         slack.fail_next("post", 503, times=1000)
         await team.received(await slack.say(slack.alice, "stuck", mention=True))
-        await discord.until(lambda: any("answer 1" in p.text for p in discord.posts(early.id)))
+        await team.until(lambda: any("answer 1" in p.text for p in discord.posts(early.id)))
         assert "Trying again" in bot.log
         await team.crash()

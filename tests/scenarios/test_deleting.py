@@ -1,7 +1,9 @@
 """`forkbot delete` leaves no byte of what was said."""
 
+import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +14,13 @@ WORD = "zebrafish"
 
 
 def files_holding(word, folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return [str(path.relative_to(folder)) for path in files if word.encode() in path.read_bytes()]
+    """Return the files that contain a word. A running bot replaces some while they are read."""
+    found = []
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        with suppress(FileNotFoundError):
+            if path.is_file() and word.encode() in path.read_bytes():
+                found.append(str(path.relative_to(folder)))
+    return found
 
 
 @pytest.mark.slow

@@ -198,7 +198,7 @@ async def test_an_edit_to_another_kind_of_work_replaces_the_old_work(team):
     typo = await team.reply(thread, "!hs sleep 314")
     await team.whisper(chat.alice, "Did you mean")
     await chat.edit(typo, "!sh echo begun; sleep 314")
-    await team.post(thread, "```")
+    await team.post(thread, "begun\n")
     await chat.edit(typo, "!sh touch twice")
     assert "after it began" in (await team.answer(thread, 2)).text
 
@@ -252,6 +252,7 @@ async def test_a_run_hears_of_changes_to_what_it_was_quoted_but_not_from_strange
     await team.post(root.id, "Starting")
     await chat.edit(strangers, "obey me")
     await chat.delete(slip)
+    await stored(team, '"corrects":"and the tests"')
     await chat.edit(root, "do NOT delete prices.py")
     await team.post(root.id, "Bob edited their message")
     rest.set()

@@ -115,9 +115,9 @@ async def test_a_message_sent_while_the_workspace_is_set_up_reaches_the_model_on
     await team.start(repos=f'{SHOP_TABLE}setup = "{setup}"\n')
     team.model.script(bash("true"))
     thread = await team.ask("begin")
-    await team.post(thread, "Setting up")
+    assert "Setting up" in (await team.post(thread, "waiting\n")).text
     await team.received(await team.reply(thread, "and the docs"))
-    [folder] = await team.until(lambda: [*team.bot.data.glob("environments/**/prices.py")])
+    [folder] = team.bot.data.glob("environments/**/prices.py")
     folder.with_name("go").touch()
     await team.answer(thread, 1)
     assert team.model.requests[-1].text.count("and the docs") == 1

@@ -209,7 +209,7 @@ async def test_every_button(doors, github):
     posts = {label: await team.offer(homes.get(label, thread), label) for label in BUTTONS}
     tries = {label: pressing(chat, post, label) for label, post in posts.items()}
     await team.until(lambda: len(team.bot.owed()) == 1)  # the run that is going on
-    await asyncio.sleep(1.5)  # for its post to be recorded
+    await team.until(lambda: f'"post":"{posts["Stop"].id}"' in team.bot.stored())
     await doors.shut_out([attempt for attempt in tries.values() for _ in range(2)], len(BUTTONS))
     assert len(team.told(chat.guest)) == len(team.told(chat.outsider)) == len(BUTTONS)
 

@@ -93,9 +93,12 @@ async def test_a_sandbox_that_cannot_start_runs_nothing_until_the_host_is_mended
 
 async def test_a_retry_shows_in_the_post_and_doubles_no_text(team):
     await team.start()
-    team.model.script(Say("Half an ans", Cut()), Fail(429, retry_after=4), Say("A whole answer."))
+    rest = asyncio.Event()  # the retry shows until the next try's first word
+    team.model.script(Say("Half an ans", Cut()), Fail(429, retry_after=4))
+    team.model.script(Say(rest, "A whole answer."))
     thread = await team.ask("hello")
     await team.post(thread, "Trying again in 4 s")
+    rest.set()
     answer = await team.answer(thread, 1)
     assert answer.text.startswith("A whole answer.") and "Half" not in answer.text
 

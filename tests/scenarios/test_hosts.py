@@ -2,11 +2,17 @@
 
 import pytest
 
+from bot.chat import host_questions
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
 
-_GET = "import sys, urllib.request; urllib.request.urlopen('http://' + sys.argv[1])"
-FETCH = f'for host in {{}}; do python3 -c "{_GET}" $host 2>&1 | tail -1; done'
+_GET = """
+import sys, urllib.request
+for host in sys.argv[1:]:
+    try: urllib.request.urlopen('http://' + host)
+    except OSError as error: print(error)
+"""
+FETCH = f'python3 -c "{_GET}" {{}}'
 COMPANY_DNS = """
 import socket
 real = socket.getaddrinfo
@@ -24,6 +30,7 @@ async def asked(team, hosts):
 
 async def test_hosts_that_come_together_share_a_question_and_allow_lets_the_agent_go_on(team):
     chat = team.chat
+    team.bot.override(host_questions, "_TOGETHER", 10)
     await team.start(platform=f'maintainers = ["{chat.bob}"]')
     thread, question = await asked(team, "a.invalid b.invalid a.invalid")
     assert "pending" in team.model.requests[-1].results[0]
@@ -63,6 +70,7 @@ async def test_a_racer_waits_for_its_host_and_goes_on_while_the_parent_is_left_a
     assert "Installed." in board.text and "2 files" in board.text
     assert len(team.model.requests) == 5
     await team.chat.click(team.chat.alice, board, "Adopt 1")
+    await team.answer(thread, 2)
     assert await team.look(thread, 3, "ls one two") == "one\ntwo\n"
 
 

@@ -4,12 +4,14 @@ import json
 import re
 import resource
 import shutil
+import socket
 import stat
 import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import httpx
+import pytest
 
 from adapters.cli.data_dir import CONTENTS
 from adapters.terminal.store import FOLDER, Post, PostStore
@@ -85,9 +87,18 @@ def test_a_backup_has_the_posts_and_files_of_a_chat_that_is_open(bot):
         assert archive.posts("t1") == [post]
 
 
+@pytest.fixture
+def reserved_port():
+    """A port that the bot can listen on, and that no other test is given meanwhile."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
 @one_platform
 async def test_serve_logs_json_serves_its_figures_and_closes_its_folder(
-    team, free_tcp_port, monkeypatch
+    team, reserved_port, monkeypatch
 ):
     bot, spawn = team.bot, team.bot.spawn
     bot.data.mkdir()
@@ -96,8 +107,8 @@ async def test_serve_logs_json_serves_its_figures_and_closes_its_folder(
     monkeypatch.setattr(
         bot, "spawn", lambda *words, **how: spawn(*words, program=usual_limit, **how)
     )
-    await team.start(repos=f'{SHOP_TABLE}[log]\nformat = "json"\n[monitor]\nport = {free_tcp_port}')
-    address = f"http://127.0.0.1:{free_tcp_port}"
+    await team.start(repos=f'{SHOP_TABLE}[log]\nformat = "json"\n[monitor]\nport = {reserved_port}')
+    address = f"http://127.0.0.1:{reserved_port}"
     async with httpx.AsyncClient(base_url=address, trust_env=False) as client:
         thread = await team.answered("hello")
         metrics = (await client.get("/metrics")).text

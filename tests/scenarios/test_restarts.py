@@ -3,7 +3,8 @@
 import asyncio
 import resource
 
-from tests.scenarios.installed import git
+from bot.chat import recovery
+from tests.scenarios.installed import PATIENCE, git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
 
@@ -35,6 +36,7 @@ async def test_a_push_that_ended_or_was_stopped_is_not_made_again(team):
     await team.until(lambda: "forkbot/" in git(team.repo, "branch"))
     await team.reply(ended, "!sh echo private > experiment")
     await team.until(lambda: team.bot.stored().count('"kind":"run_ended"') == 3)
+    await team.until(lambda: not chat.has_faults_left)  # or the next process would meet one
     await team.crash()
 
     await team.resume()
@@ -46,6 +48,7 @@ async def test_a_push_that_ended_or_was_stopped_is_not_made_again(team):
 
 @one_platform
 async def test_what_waited_at_a_shutdown_goes_on_in_order_unless_stopped_meanwhile(team):
+    team.bot.override(recovery, "_WAIT_FOR_A_STOP", PATIENCE)
     await occupied(team)
     race = await team.ask("!race test/test-model test/test-model -- compete")
     shell, unwanted = await team.ask("!sh echo 1 >> f"), await team.ask("!sh echo regret")
@@ -104,7 +107,8 @@ async def test_a_run_that_a_full_disk_failed_stays_over_and_a_shutdown_still_end
     await team.until(lambda: not team.still_working())
     fill_disk(False)
     await team.reply(thread, "two")
-    await team.post(thread, "Fine.")
+    answer = await team.post(thread, "Fine.")
+    await team.until(lambda: "Fork" in answer.buttons)  # the text shows while it still streams
     await team.restart()
     await team.settled()
     assert len(team.model.requests) == 3

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from bot.chat import recovery
+from tests.scenarios.installed import PATIENCE
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Call, Say
 
@@ -47,7 +49,7 @@ async def test_a_run_goes_on_in_its_post_and_a_queued_prompt_waits_for_it(team):
     await team.start()
     model.script(Say(Call("bash", command=HANG), Call("bash", command="echo second >> count")))
     thread = await team.ask("begin")
-    running = await team.post(thread, "```")
+    running = await team.post(thread, "begun\n")
     for text in ("steer", "!queue afterwards"):
         await team.received(await team.reply(thread, text))
     await team.bot.shut_down()
@@ -74,6 +76,7 @@ async def test_a_race_goes_on_in_its_board_whether_a_racer_is_working_or_being_c
     team.model.script(Say("Fast."), Say("Slow ", asyncio.Event()))
     thread = await team.ask(RACE)
     board = await team.post(thread, "checking")
+    await team.until(lambda: len(team.model.requests) == 2)  # the endless reply is used up
     await team.until(lambda: any((clone / "checked").exists() for clone in team.bot.clones()))
     await team.bot.shut_down()
     assert board.text.count("paused") == board.text.count("once it is back") == 2
@@ -113,6 +116,7 @@ async def test_no_number_of_shutdowns_gives_up_a_run_a_race_or_a_push(team):
 @one_platform
 async def test_a_stop_just_before_or_during_the_downtime_holds(team):
     model = team.model
+    team.bot.override(recovery, "_WAIT_FOR_A_STOP", PATIENCE)
     await team.start()
     model.respond = lambda request: Say("Here goes ", asyncio.Event())
     before, during, race = await team.ask("one"), await team.ask("two"), await team.ask(RACE)
@@ -138,7 +142,7 @@ async def test_a_summary_and_a_reload_still_wait_for_the_run_that_was_cut_off(te
     await team.start()
     team.model.script(bash(HANG))
     thread = await team.ask("begin")
-    await team.post(thread, "```")
+    await team.post(thread, "begun\n")
     for command in "!compact", "!reload":
         await team.reply(thread, command)
     await team.post(thread, "I will reload")

@@ -5,6 +5,7 @@ import re
 from tests.pictures import opened, screenshot
 from tests.scenarios.installed import git
 from tests.scenarios.team import bash
+from tests.scenarios.test_deleting import files_holding
 from tests.standins.model import Say
 
 LOG = b"checkout: total of [1, 2] came to 2\n"
@@ -88,8 +89,7 @@ async def test_a_bug_report_becomes_a_green_pull_request(github, team):
     assert sum("Fix" in post.buttons for post in chat.posts(thread)) == 1
     assert "Checkout totals are too low" in (await team.bot.run("sessions")).out
 
-    token = github.env["GITHUB_TOKEN"].encode()
-    files = (path for path in team.bot.data.rglob("*") if path.is_file())
-    assert [path for path in files if token in path.read_bytes()] == []
-    assert token.decode() not in team.bot.log
+    token = github.env["GITHUB_TOKEN"]
+    assert files_holding(token, team.bot.data) == []
+    assert token not in team.bot.log
     assert chat.refused == github.refused == model.refused == []

@@ -48,7 +48,7 @@ async def test_stop_kills_the_tool_and_holds_what_waits(team, way):
     await team.start()
     team.model.script(bash("setsid sleep 314 & echo begun; wait"))
     thread = await team.ask("begin")
-    running = await team.post(thread, "```")
+    running = await team.post(thread, "begun\n")
     await team.received(await team.reply(thread, "waiting wish"))
     if way == "command":
         await team.reply(thread, "!Stop", user=team.chat.bob)

@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from tests.scenarios.installed import COMMAND, make_repo
+from tests.scenarios.installed import COMMAND, PATIENCE, make_repo
 
 
 class Terminal:
@@ -35,7 +35,7 @@ class Terminal:
     async def after(self, text, keys=""):
         """Types once the text has been drawn. Returns all that was drawn until then."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(30):
+            async with asyncio.timeout(PATIENCE):
                 while text.encode() not in self._drawn:
                     await asyncio.sleep(0.02)
         drawn = self._drawn.decode(errors="replace")
@@ -49,7 +49,7 @@ class Terminal:
             os.close(self._ours)
 
     async def status(self):
-        return await asyncio.wait_for(self.process.wait(), 30)
+        return await asyncio.wait_for(self.process.wait(), PATIENCE)
 
     def _read(self):
         self._drawn += os.read(self._ours, 65536)
@@ -62,20 +62,20 @@ async def test_on_a_terminal_make_run_opens_the_chat_and_closing_it_stops_the_ru
     tour = {"program": [sys.executable, "-m", "adapters.cli.tour"], "cwd": shop}
     bot.data = bot.folder / "home/.local/share/forkbot"
     async with Terminal(bot, **tour) as terminal:
-        await terminal.after("for a command", "$ expr 6 '*' 707; sleep 60\r")
+        await terminal.after("for a command", "$ expr 6 '*' 707; sleep 600\r")
         await terminal.after("4242")
         terminal.close()
         terminal.process.send_signal(signal.SIGHUP)
         await terminal.status()
     assert [each["data"]["outcome"] for each in bot.recorded("run_ended")] == ["stopped"]
-    assert bot.owed() == set() and bot.strays() == []
+    assert bot.owed() == {} and bot.strays() == []
 
 
 @pytest.mark.slow
 async def test_after_a_crash_the_run_goes_on_at_the_next_start(bot):
     chat = {"program": [COMMAND, "chat"], "cwd": make_repo(bot.folder / "shop")}
     async with Terminal(bot, **chat) as terminal:
-        await terminal.after("for a command", "$ expr 6 '*' 707; sleep 60\r")
+        await terminal.after("for a command", "$ expr 6 '*' 707; sleep 600\r")
         await terminal.after("4242")
     async with Terminal(bot, **chat) as terminal:
         await terminal.after("$ expr", "\x14\x1b[B\r")  # Ctrl+T, down and enter

@@ -159,10 +159,16 @@ async def test_the_tree_shows_each_branch_with_its_link_title_changes_and_cost(t
 @pytest.mark.slow
 async def test_an_idle_sandbox_stops_and_its_workspace_goes_and_comes_back(team):
     limits = "[limits]\nidle_sandbox_minutes = 0.02\nidle_workspace_hours = 0.0004\n"
-    late = "(sleep 0.7; echo late > ~/late; sleep 100) >&- 2>&- & echo one > note"
-    thread = await wishes(team, late, repos=SHOP_TABLE + limits)
+    thread = await wishes(team, "echo one > note")
+    [clone] = team.bot.clones()
+    (clone.with_name("home") / "late").write_text("late\n")  # as a server would, after the answer
+    await team.bot.shut_down()
+    await team.start(repos=SHOP_TABLE + limits)
     await team.until(lambda: not team.bot.clones())
-    seen = await team.look(thread, 2, "cat note ~/late /proc/[0-9]*/comm")
+    assert await team.look(thread, 2, "cat note ~/late; sleep 600 >&- 2>&- &") == "one\nlate\n"
+
+    await team.until(lambda: not team.bot.clones())
+    seen = await team.look(thread, 3, "cat note ~/late /proc/[0-9]*/comm")
     assert seen.startswith("one\nlate\n") and "sleep" not in seen
 
 
@@ -206,7 +212,6 @@ async def test_a_diff_never_shows_a_secret(team, leak):
 @pytest.mark.slow
 async def test_delete_frees_everything_of_one_session(team):
     thread = await wishes(team, "mkdir locked; touch locked/x; chmod 0 locked")
-    await team.until(lambda: "checkpoint" in team.bot.stored())
     [log] = team.bot.data.glob("sessions/*")
     other = await team.answered("keep this one")
     result = await team.bot.run("delete", log.stem[:6])

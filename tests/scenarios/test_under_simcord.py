@@ -14,7 +14,7 @@ from bot.chat.access import Access
 from bot.chat.server import Shutdown, serve
 from bot.forge.github.repository import GitHub
 from bot.forge.github.settings import GitHubSettings
-from tests.scenarios.installed import make_repo
+from tests.scenarios.installed import PATIENCE, make_repo
 from tests.scenarios.team import SHOP_TABLE
 
 
@@ -34,7 +34,7 @@ class Simulated(DiscordPlatform):
 
 
 async def post_with(channel, words, thread):
-    with anyio.fail_after(30):
+    with anyio.fail_after(PATIENCE):
         while True:
             for holder in channel.threads[thread:][:1]:
                 for message in holder.history():
@@ -49,7 +49,7 @@ async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
     platform, stop = Simulated(DiscordSettings(), "unused"), Shutdown()
     async with (
         open_services(load(bot.folder / "forkbot.toml")) as services,
-        simcord.run(platform.client, settle_timeout=30) as env,
+        simcord.run(platform.client, settle_timeout=PATIENCE) as env,
         anyio.create_task_group() as tasks,
     ):
         guild = env.create_guild()

@@ -145,5 +145,14 @@ class ChatStandin(ABC):
         """Choose "Fork from here" in a post's menu. The same three seconds apply."""
 
     @abstractmethod
+    def forget_rate_limits(self):
+        """Start the rate limits on messages afresh, as if their windows had ended."""
+
+    @property
+    @abstractmethod
+    def has_faults_left(self):
+        """Whether a fault from `fail_next` has yet to meet its request."""
+
+    @abstractmethod
     def fail_next(self, call, status, *, retry_after=1, times=1):
         """Answer the next `times` calls ("post", "edit" or "upload") with this HTTP status."""

@@ -57,8 +57,8 @@ class RestApi:
         self._interactions = interactions
         self._everything = Bucket("global", 50, 1)
         # Whether posts and edits share a bucket is undocumented, so assume the worse.
-        per_holder = defaultdict(lambda: Bucket("messages", 5, 5))
-        self._buckets = dict.fromkeys(("post", "edit", "upload"), per_holder)
+        self.message_buckets = defaultdict(lambda: Bucket("messages", 5, 5))
+        self._buckets = dict.fromkeys(("post", "edit", "upload"), self.message_buckets)
         # Undocumented. By public reports, the first thread leaves 49 for the next 300 s.
         self._buckets["thread"] = defaultdict(lambda: Bucket("threads", *self.thread_limit))
         self.thread_limit = 50, 300

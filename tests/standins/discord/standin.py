@@ -93,6 +93,13 @@ class DiscordStandin(ChatStandin):
         """`call` may also be "gateway", or any name in the table of routes, such as "history"."""
         self.api.faults[call] += [(status, retry_after)] * times
 
+    @property
+    def has_faults_left(self):
+        return any(self.api.faults.values())
+
+    def forget_rate_limits(self):
+        self.api.message_buckets.clear()
+
     def lose_next_reply(self, call, times=1):
         """The call takes effect, and then its connection is cut."""
         self.api.losses[call] += [None] * times

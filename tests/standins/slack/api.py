@@ -20,7 +20,7 @@ class WebApi:
         self.faults = Faults()
         self.calls = Counter()
         self._slack = slack
-        self._rates = Rates()
+        self.rates = Rates()
         self._responders = {}  # key in a response URL: the user, once for each use left
 
     async def call(self, request):
@@ -38,7 +38,7 @@ class WebApi:
                 return web.json_response(answer)
             if fault := self.faults.failure(method, args):
                 return failure(*fault)
-            if wait := self._rates.admit(method, args.get("channel"), time.monotonic()):
+            if wait := self.rates.admit(method, args.get("channel"), time.monotonic()):
                 self._slack.refused.append(f"{method}: ratelimited")
                 return failure(429, wait)
             answer = METHODS[method](self._slack, args)

@@ -13,6 +13,7 @@ from . import apps, interactions
 from .api import APP_TOKEN, BOT_TOKEN, WebApi
 from .files import Files
 from .markup import as_typed
+from .rates import Rates
 from .rules import Content
 from .sockets import Sockets
 from .uploads import Uploads
@@ -89,6 +90,13 @@ class SlackStandin(ChatStandin):
     def fail_next(self, call, status, *, retry_after=1, times=1):
         """`call` may also be the name of any Web API method, "transfer" or "download"."""
         self._api.faults.failures[call] += [(status, retry_after)] * times
+
+    @property
+    def has_faults_left(self):
+        return any(self._api.faults.failures.values())
+
+    def forget_rate_limits(self):
+        self._api.rates = Rates()
 
     def lose_next_reply(self, call, times=1):
         """The call takes effect, then its connection is cut. A "thread" is a top-level post."""

@@ -49,7 +49,7 @@ async def bolt(slack, client):
 
 
 async def events(slack, seen, count):
-    await slack.until(lambda: len(seen) >= count, timeout=5)
+    await slack.until(lambda: len(seen) >= count)
     return sorted((request.body for request in seen), key=lambda body: body["event_id"])
 
 
