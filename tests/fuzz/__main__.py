@@ -1,7 +1,7 @@
 """Runs one target under atheris, guided by coverage. From the top of the repository:
 
     python -m pip install atheris
-    python -m tests.fuzz gate -max_total_time=60
+    python -m tests.fuzz proxy -max_total_time=60
 
 Further arguments go to libFuzzer. An input that fails, or takes over 5 s or 1 GB, is saved in the
 temporary folder. Give that file as an argument to run it again.

@@ -78,5 +78,5 @@ def _refresh(log: SessionLog) -> str | None:
 
 
 def _shape(log: SessionLog) -> list[str]:
-    """Without what a line may leave to chance: its id and its time."""
+    """Return what was read without the ids and times, which a line may leave to chance."""
     return [entry.model_dump_json(exclude={"id", "time"}) for entry in log.tree.everything]

@@ -60,8 +60,8 @@ def check_events(data: bytes) -> None:
     assert events_in(cut_up(framed)) == ([b"\n".join(lines)] if any(lines) else [])
 
 
-def heard(api: str, pieces: Iterable[bytes]) -> list[object]:
-    """What a provider yields in its first attempt. No socket is opened."""
+def first_attempt(api: str, pieces: Iterable[bytes]) -> list[object]:
+    """Return what a provider yields in its first attempt. No socket is opened."""
 
     async def ask() -> list[object]:
         transport = httpx.MockTransport(lambda _: httpx.Response(200, content=_arriving(pieces)))
@@ -85,8 +85,8 @@ def reply_check(api: str) -> Callable[[bytes], None]:
     def check(data: bytes) -> None:
         """With each line as an event: nothing is raised, and a reply can be kept and sent back."""
         stream = b"".join(b"data: %b\n\n" % line for line in data.split(b"\n"))
-        items = heard(api, [stream])
-        assert _without_chance(heard(api, cut_up(stream))) == _without_chance(items)
+        items = first_attempt(api, [stream])
+        assert _without_chance(first_attempt(api, cut_up(stream))) == _without_chance(items)
         assert isinstance(items[-1], AssistantMessage | Error | Retry)
         for reply in (item for item in items if isinstance(item, AssistantMessage)):
             entry = MessageEntry(message=reply)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tests.fuzz import commands, gate, log, streams
+from tests.fuzz import commands, log, proxy, streams
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,6 @@ TARGETS = {
         for api in streams.WIRES
     },
     "log": Target(log.check, log.SEEDS, log.WORDS),
-    "gate": Target(gate.check, gate.SEEDS, gate.WORDS),
+    "proxy": Target(proxy.check, proxy.SEEDS, proxy.WORDS),
     "commands": Target(commands.check, commands.SEEDS, commands.WORDS),
 }

@@ -5,7 +5,7 @@ from itertools import repeat
 import pytest
 
 from bot.agent.messages import AssistantMessage
-from tests.fuzz.streams import events_in, heard
+from tests.fuzz.streams import events_in, first_attempt
 from tests.fuzz.targets import TARGETS
 
 GEMINI = b'{"candidates": [{"finishReason": "STOP", "content": {"parts": [%b]}}]}'
@@ -16,9 +16,9 @@ CHAT_CALL = (
 )
 
 
-def last_heard(api, chunk):
+def last_item(api, chunk):
     TARGETS[api].check(chunk)
-    return heard(api, [b"data: %b\n\n" % chunk])[-1]
+    return first_attempt(api, [b"data: %b\n\n" % chunk])[-1]
 
 
 @pytest.mark.parametrize(
@@ -28,19 +28,19 @@ def last_heard(api, chunk):
     ("api", "call"), [("google", GEMINI_CALL), ("mistral", CHAT_CALL)], ids=lambda v: str(len(v))
 )
 def test_arguments_that_cannot_be_kept_make_a_call_that_never_runs(api, call, value):
-    reply = last_heard(api, call % value)
+    reply = last_item(api, call % value)
     assert isinstance(reply, AssistantMessage)
     assert [(call.name, call.arguments) for call in reply.tool_calls] == [("bash", None)]
 
 
 def test_a_signature_that_cannot_be_sent_back_is_asked_for_again():
-    retry = last_heard("google", GEMINI % b'{"text": "Hi", "thoughtSignature": NaN}')
+    retry = last_item("google", GEMINI % b'{"text": "Hi", "thoughtSignature": NaN}')
     assert retry.message == "its reply could not be read"
 
 
 def test_a_refusal_whose_explanation_is_no_text_is_still_a_refusal():
     delta = b'{"stop_reason": "refusal", "stop_details": {"explanation": 7}}'
-    error = last_heard("anthropic", b'{"type": "message_delta", "delta": %b}' % delta)
+    error = last_item("anthropic", b'{"type": "message_delta", "delta": %b}' % delta)
     assert error.message.startswith("The model refused this (7).")
 
 
@@ -52,6 +52,6 @@ def test_an_event_without_an_end_is_given_up(line, monkeypatch):
 
 
 @pytest.mark.parametrize("framing", [b"Content-Length: 2", b"Transfer-Encoding: chunked"])
-def test_a_request_cannot_have_the_gate_drop_its_framing(framing):
+def test_a_request_cannot_have_the_proxy_drop_its_framing(framing):
     head = b"POST http://a.test/ HTTP/1.1\r\nHost: a\r\nConnection: %b\r\n%b\r\n\r\n"
-    TARGETS["gate"].check(head % (framing.partition(b":")[0], framing))
+    TARGETS["proxy"].check(head % (framing.partition(b":")[0], framing))

@@ -109,7 +109,7 @@ class Installed:
         await self.server.wait()
 
     def strays(self):
-        """The processes that have this data folder on their command line or among their mounts."""
+        """Return the processes that have the data folder on their command line or mounted."""
         found = []
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
@@ -142,7 +142,7 @@ class Installed:
             if line.endswith("}}") and any(mark in line for mark in marks)
         ]
 
-    def owed(self):
+    def unfinished_jobs(self):
         """Return the entries that queued the jobs which are not done yet, by job name."""
         # One reading, because a job's end and the job that follows it are written together.
         entries = self.recorded("owed", "settled")

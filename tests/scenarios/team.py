@@ -9,7 +9,7 @@ from tests.standins.model import Call, Say
 SHOP_TABLE = '[repos.shop]\nurl = "shop"\n'
 
 one_platform = pytest.mark.parametrize("team", ["slack"], indirect=True)
-"""For a scenario that asks nothing of a platform that the others do not show on both."""
+"""Runs a scenario on Slack alone, if other scenarios cover all that it needs of a platform."""
 
 
 def bash(command):
@@ -17,12 +17,14 @@ def bash(command):
 
 
 class Team:
+    """Acts as the people in the chat, and waits for what the bot does in return."""
+
     def __init__(self, bot, chat, model):
         self.bot, self.chat, self.model = bot, chat, model
         self.repo = make_repo(bot.folder / "shop")
 
     async def start(self, *, repos=SHOP_TABLE, platform="", **secrets):
-        """Each platform is paired with one model API, so that both of each are covered."""
+        """Configure and start the bot. Each platform gets another model API, to cover both."""
         api = {"slack": "anthropic", "discord": "openai-chat"}[self.chat.name]
         tables = [self.model.settings(api), repos, self.chat.settings(), platform]
         secrets = self.chat.env | self.model.env | secrets
@@ -30,12 +32,13 @@ class Team:
         await self.resume()
 
     async def start_on(self, github, *, repo="", tables="", platform=""):
-        """With the repository on GitHub, where only the token can read it."""
+        """Start the bot with the repository on GitHub, where only the token can read it."""
         url = github.host("acme/shop", self.repo)
         repos = f'{github.settings()}{tables}\n[repos.shop]\nurl = "{url}"\n{repo}'
         await self.start(repos=repos, platform=platform, **github.env)
 
     async def resume(self):
+        """Start the bot with the settings that it has, and wait until it is connected."""
         before = self.bot.log.count("Connected to")
         self.chat.forget_rate_limits()  # a new process cannot know what the last one has spent
         await self.bot.serve()
@@ -48,14 +51,15 @@ class Team:
         await self.resume()
 
     async def settled(self):
-        await self.until(lambda: not self.bot.owed())
+        """Wait until no job is unfinished. A message that is still on its way has no job yet."""
+        await self.until(lambda: not self.bot.unfinished_jobs())
 
     async def crash(self):
         await self.bot.kill()
         await self.until(lambda: not self.chat.is_connected and not self.bot.strays())
 
     async def cut_power(self, disk, **how):
-        """The bot dies first, so that it cannot tell anyone of a failing disk."""
+        """Cut the disk's power. The bot dies first, so that it cannot report a failing disk."""
         if self.bot.server.returncode is None:
             self.bot.server.kill()
         disk.cut_power(**how)
@@ -79,7 +83,7 @@ class Team:
         return await self.chat.say(user or self.chat.alice, text, thread=thread, **how)
 
     async def answered(self, *prompts):
-        """A thread with a finished answer to each prompt."""
+        """Return a new thread with a finished answer to each prompt."""
         thread = await self.ask(prompts[0])
         await self.answer(thread, 1)
         for number, prompt in enumerate(prompts[1:], 2):
@@ -88,19 +92,20 @@ class Team:
         return thread
 
     async def look(self, thread, number, command, user=None):
-        """What a command prints in the thread's sandbox, by way of answer `number`."""
+        """Have the model run a command for answer `number`, and return the command's output."""
         self.model.script(bash(command))
         await self.reply(thread, "have a look", user=user)
         await self.answer(thread, number)
         return self.model.requests[-1].results[-1]
 
     async def post(self, thread, words):
+        """Wait for a post with these words, and return it. The bot may still be editing it."""
         return await self.until(
             lambda: next((post for post in self.chat.posts(thread) if words in post.text), None)
         )
 
-    async def offer(self, thread, label, *known):
-        """The post with a button."""
+    async def post_with_button(self, thread, label, *known):
+        """Wait for a post with this button, other than the `known` ones, and return it."""
 
         def found():
             return [p for p in self.chat.posts(thread) if label in p.buttons and p not in known]
@@ -134,7 +139,7 @@ class Team:
         return await self.until(lambda: next((t for t in self.chat.threads() if t not in known), 0))
 
     async def fork_thread(self, *known, words="Fork of"):
-        """The thread of a fork, which Slack does not list until it has a reply."""
+        """Return a new fork's thread and first post. Slack lists no thread without a reply."""
 
         def root():
             roots = (post for post in self.chat.all_posts if words in post.text)
@@ -146,19 +151,23 @@ class Team:
             await self.until(lambda: thread in self.chat.threads())
         return thread, first
 
-    def told(self, user):
-        """What was said to one person alone, as far as the platform can do that."""
+    def ephemeral_replies(self, user):
+        """Return what was said to one person alone, as far as the platform can do that."""
         if self.chat.name == "discord":
             return self.chat.told(user)
         return [text for listener, text in self.chat.ephemeral_replies if listener == user]
 
-    async def whisper(self, user, words):
-        return await self.until(lambda: next((t for t in self.told(user) if words in t), None))
+    async def ephemeral_reply(self, user, words):
+        return await self.until(
+            lambda: next((t for t in self.ephemeral_replies(user) if words in t), None)
+        )
 
     async def received(self, post):
+        """Wait for the reaction which shows that the bot has stored a message."""
         await self.until(lambda: post.reactions)
 
     def still_working(self):
+        """Return the text of each post that still has a Stop button."""
         posts = (p for p in self.chat.all_posts if p.author == BOT and not p.deleted)
         return [post.text for post in posts if "Stop" in post.buttons]
 
@@ -168,7 +177,9 @@ class Team:
 
     def _unfinished_jobs_in(self, thread):
         branches = self._branches_of(thread)
-        return {name: e for name, e in self.bot.owed().items() if e["branch"] in branches}
+        return {
+            name: e for name, e in self.bot.unfinished_jobs().items() if e["branch"] in branches
+        }
 
     def _is_finishing(self, thread, number):
         """Return whether the job that posts an answer is unfinished."""

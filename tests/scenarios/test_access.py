@@ -15,7 +15,7 @@ async def test_with_maintainers_set_only_they_stop_runs_in_the_threads_of_others
     bobs = await team.ask("work", user=chat.bob)
     await team.post(bobs, "Busy")
     await team.reply(bobs, "!stop")
-    await team.whisper(chat.alice, "Only a maintainer")
+    await team.ephemeral_reply(chat.alice, "Only a maintainer")
 
     alices = await team.ask("work")
     for number, stopper in enumerate([chat.alice, chat.bob], 1):
@@ -47,5 +47,5 @@ async def test_an_old_thread_is_refused_once_its_repository_is_kept_to_another_c
     await team.bot.shut_down()
     await team.start(repos='[repos.shop]\nurl = "shop"\nchannels = ["C0ELSEWHERE"]')
     await team.reply(thread, "more")
-    await team.whisper(team.chat.alice, "`channels`")
+    await team.ephemeral_reply(team.chat.alice, "`channels`")
     assert len(team.model.requests) == 1

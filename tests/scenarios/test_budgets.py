@@ -18,20 +18,20 @@ async def test_a_run_stops_at_ten_dollars_or_its_turns_and_continue_acts_once(te
     await team.start(repos=SHOP_TABLE + PRICES)
     model.respond = lambda request: bash("true")
     thread = await team.ask("loop")
-    first = await team.offer(thread, "Continue")
+    first = await team.post_with_button(thread, "Continue")
     assert "limit of $10.00" in first.text and len(model.requests) == 10
 
     model.script(Say("Done."))
     await chat.click(chat.bob, first, "Continue")
     await chat.click(chat.alice, first, "Continue")
     assert "Continue" not in (await team.answer(thread, 2)).buttons
-    await team.whisper(chat.alice, "already gone on")
+    await team.ephemeral_reply(chat.alice, "already gone on")
     assert len(model.requests) == 11
 
     await team.bot.shut_down()
     await team.start(repos=capped("run_turns = 2"))
     await team.reply(thread, "loop again")
-    assert "limit of 2 turns" in (await team.offer(thread, "Continue", first)).text
+    assert "limit of 2 turns" in (await team.post_with_button(thread, "Continue", first)).text
     assert "today: $12.00 of $50.00" in (await team.result(thread, "!status")).text
     assert model.refused == []
 
@@ -56,8 +56,8 @@ async def test_races_summaries_and_titles_count_towards_the_day_across_restarts(
     for text in ("more", "!queue more", "!fork more", "!compact", "!race a/b a/b -- go"):
         await team.reply(thread, text.replace("a/b", "test/test-model"))
     await chat.slash(chat.alice, "more")
-    await team.until(lambda: len(team.told(chat.alice)) == 6)
-    assert all("your budget of $5.00" in text for text in team.told(chat.alice))
+    await team.until(lambda: len(team.ephemeral_replies(chat.alice)) == 6)
+    assert all("your budget of $5.00" in text for text in team.ephemeral_replies(chat.alice))
     assert len(model.requests) == 4
 
     model.respond = lambda request: bash("true")

@@ -91,7 +91,7 @@ async def test_a_muted_thread_answers_only_mentions_and_keeps_the_rest_as_backgr
     await team.result(thread, "!unmute")
     await team.reply(thread, "no mention")
     await team.answer(thread, 3)
-    assert len(team.model.requests) == 3 and team.told(chat.bob) == []
+    assert len(team.model.requests) == 3 and team.ephemeral_replies(chat.bob) == []
 
 
 @one_platform
@@ -123,7 +123,7 @@ async def test_what_is_queued_gets_runs_of_its_own_in_order_unless_this_one_fail
 async def test_sh_starts_a_thread_makes_answers_and_asks_no_model(team):
     await team.start()
     thread = await team.ask("!sh `echo one > file; echo '<@here>'; false`")
-    first = await team.offer(thread, "Pull request")
+    first = await team.post_with_button(thread, "Pull request")
     assert "Exit code 1" in first.text and "1 file +1" in first.text
     await team.reply(thread, "!sh echo two > file; echo begun; sleep 600")
     await team.post(thread, "begun\n")
@@ -152,7 +152,7 @@ async def test_search_stays_in_its_channel_and_out_of_private_threads(team):
         assert "salaries" in inside and "coupons" in inside
 
     await chat.slash(chat.bob, '!search "rounding')
-    found = await team.whisper(chat.bob, "Rounding errors cause it.")
+    found = await team.ephemeral_reply(chat.bob, "Rounding errors cause it.")
     assert "coupons are off" in found and "https://" in found and "hidden" not in found
     assert "coupons" in (await team.result(here, "!search error")).text
     assert "No thread" in (await team.result(here, "!search hidden")).text

@@ -76,7 +76,7 @@ async def test_final_text_and_a_half_made_fork_arrive_after_a_restart(team):
     thread = await team.answered("hello")
     chat.fail_next("thread", 429, retry_after=300)
     await team.received(await team.reply(thread, "!fork another way"))
-    await team.whisper(chat.alice, "holding back")  # on Discord, this is a post too
+    await team.ephemeral_reply(chat.alice, "holding back")  # on Discord, this is a post too
     chat.fail_next("post", 429, retry_after=300)
     team.model.script(Say("The last word."))
     await team.reply(thread, "and you?")
@@ -105,7 +105,7 @@ async def test_a_shell_command_a_race_and_a_push_each_end_after_a_crash(team):
     model.when("<change>", Say(asyncio.Event()))
     model.when("compete", Say("Fast."), Say("Slow ", asyncio.Event()))
     await team.reply(pushing, "!pr")
-    bulletin = await team.post(pushing, "Pushing")
+    status = await team.post(pushing, "Pushing")
     race = await team.ask("!race test/test-model test/test-model -- compete")
     board = await team.post(race, "Fast.")
     await team.until(lambda: len(model.requests) == 5)  # no endless reply is left for the restart
@@ -113,7 +113,7 @@ async def test_a_shell_command_a_race_and_a_push_each_end_after_a_crash(team):
 
     await team.resume()
     assert "may have run in part" in (await team.answer(shell, 1)).text
-    await team.until(lambda: "pushed `forkbot/" in bulletin.text)
+    await team.until(lambda: "pushed `forkbot/" in status.text)
     await team.until(lambda: {"Adopt 1", "Adopt 2"} < set(board.buttons) - {"Stop"})
     assert "Fast." in board.text and chat.posts(race) == [board]
     assert "ran\n```" in (await team.result(shell, "!sh cat count")).text.replace("```\n", "", 1)
@@ -129,7 +129,7 @@ async def test_a_file_that_was_posted_just_before_a_crash_is_not_posted_again(te
     await team.reply(thread, command)
     await team.until(lambda: any(post.files for post in team.chat.posts(thread)))
     await team.settled()
-    await team.crash()  # and as if that had been just before the job was settled
+    await team.crash()  # and as if that had been just before the job was done
     [log] = team.bot.data.glob("sessions/*.jsonl")
     *lines, last = log.read_text().splitlines(keepends=True)
     assert '"kind":"settled"' in last
@@ -146,7 +146,7 @@ async def test_a_private_reply_outlasts_an_outage(team):
     thread = await team.answered("hello")
     team.chat.fail_next("chat.postEphemeral", 503, times=5)
     await team.reply(thread, "!redo")
-    await team.whisper(team.chat.alice, "nothing to redo")
+    await team.ephemeral_reply(team.chat.alice, "nothing to redo")
 
 
 def is_marked_handled(cursor, post):
@@ -162,7 +162,9 @@ async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
         await team.reply(thread, "!redo"),
         await chat.say(chat.guest, "let me in", mention=True),
     ]
-    await team.until(lambda: len(team.told(chat.alice)) == 2 and team.told(chat.guest))
+    await team.until(
+        lambda: len(team.ephemeral_replies(chat.alice)) == 2 and team.ephemeral_replies(chat.guest)
+    )
     cursor = team.bot.data / "inbox" / chat.name
     for post in earlier:  # a message is marked as handled only after its reply
         await team.until(partial(is_marked_handled, cursor, post))
@@ -179,7 +181,10 @@ async def test_what_was_said_in_an_outage_is_acted_on_in_order_and_once(team):
     [prompt] = next(r for r in model.requests if "three" in r.prompts[-1]).prompts
     assert prompt.index("> one") < prompt.index("> two") < prompt.index("\nthree")
     await team.until(lambda: team.bot.log.count("Caught up") == 1)
-    assert len(team.told(chat.alice)) == 2 and len(team.told(chat.guest)) == 1
+    assert (
+        len(team.ephemeral_replies(chat.alice)) == 2
+        and len(team.ephemeral_replies(chat.guest)) == 1
+    )
     assert len(model.requests) == 3
 
 

@@ -26,13 +26,13 @@ async def test_each_message_is_acted_on_once_whenever_the_bot_dies(github, team)
         await start(team, github, witness)
         channels = [chat.channel, chat.add_channel(), chat.add_channel()]
         work = Workload(team, random.Random(dice.random()), channels)
-        await work.act("start")
+        await work.send("start")
         await team.until(lambda: any("Fork" in post.buttons for post in chat.all_posts))
-        await work.act("pr")
-        await work.act("race")
+        await work.send("pr")
+        await work.send("race")
         shutdowns = await keep_restarting(team, work, dice)
-        while owed := bot.owed():
-            await chat.until(lambda before=owed: bot.owed() != before, timeout=180)
+        while unfinished := bot.unfinished_jobs():
+            await chat.until(lambda before=unfinished: bot.unfinished_jobs() != before, timeout=180)
         await bot.shut_down()
 
     posts = [post for post in chat.all_posts if post.author == BOT and not post.deleted]
@@ -133,7 +133,7 @@ def check_forks_and_undos(bot, work, posts):
     assert [sum(task in text for text in roots) for task in work.forks] == [1] * len(work.forks)
     assert sum(" forked " in post.text for post in posts) == len(work.forks)
     undone = sum("took the conversation and the files back" in post.text for post in posts)
-    assert undone == len(bot.recorded("moved")) == len(obeyed(bot, work.undos))
+    assert undone == len(bot.recorded("moved")) == len(carried_out(bot, work.undos))
     refused = len(re.findall(f"then undo|nothing to undo|{GIVEN_UP}", bot.log))
     assert undone + refused >= len(work.undos)
     return f"{len(work.forks)} forks, {undone} undos"
@@ -164,7 +164,7 @@ def check_races(bot, work, posts, witness):
 
 def check_pushes(bot, work, posts, github):
     """Each `!pr` has one outcome, and each thread has one branch with one pull request."""
-    asked = Counter(said.thread for said in obeyed(bot, work.pushes))
+    asked = Counter(said.thread for said in carried_out(bot, work.pushes))
     refused = len(re.findall(f"then push|already pushing|{GIVEN_UP}", bot.log))
     assert asked.total() + refused >= len(work.pushes)
     outcomes = [p for p in posts if re.search("pull request|I did not push|pushed", p.text)]
@@ -196,15 +196,15 @@ def check_pushes(bot, work, posts, github):
     return f"{asked.total()} pushes to {len(pulls)} pull requests"
 
 
-def obeyed(bot, messages):
-    """Those of the commands that were carried out. None may have been carried out twice."""
+def carried_out(bot, messages):
+    """Return the commands that were carried out, and check that none was carried out twice."""
     times = Counter(entry["key"].rpartition(":")[2] for entry in bot.recorded("obeyed"))
     assert max(times.values()) == 1
     return [said for said in messages if said.id in times]
 
 
 def asked_before(endings, bot):
-    """The tasks that were put to each of these runs' own threads before it ended."""
+    """Return the tasks that each of these runs' threads was given before the run ended."""
     return {
         task
         for entry in bot.recorded("accepted")

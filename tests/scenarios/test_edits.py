@@ -92,7 +92,7 @@ async def test_a_deletion_stops_the_run_and_a_mention_added_by_an_edit_starts_on
     assert "was deleted" in (await team.answer(said.id, 1)).text
 
     talk = await team.reply(said.id, "what now?", user=chat.bob)
-    await team.whisper(chat.bob, "mention me")
+    await team.ephemeral_reply(chat.bob, "mention me")
     send_again = await chat.edit(talk, "what now?", mention=True)
     await team.answer(said.id, 2)
     send_again()
@@ -101,7 +101,7 @@ async def test_a_deletion_stops_the_run_and_a_mention_added_by_an_edit_starts_on
 
     strangers, plain = [await chat.say(user, "look") for user in (chat.mallory, chat.alice)]
     await chat.edit(strangers, "look", mention=True)
-    await team.whisper(chat.mallory, "may not use")
+    await team.ephemeral_reply(chat.mallory, "may not use")
     await chat.edit(plain, "look", mention=True)
     await team.answer(plain.id, 1)
     await team.settled()
@@ -174,7 +174,7 @@ async def test_every_racer_gets_a_correction_and_a_deletion_or_a_word_stops_a_ra
     await chat.edit(said, f"{race} keep prices.py", mention=True)
     await stored(team, "keep prices.py")
     rest.set()
-    await team.offer(said.id, "Open 2")
+    await team.post_with_button(said.id, "Open 2")
     await team.settled()
     for request in team.model.requests[2:]:
         assert "Not run" in request.results[0] and request.prompts[-1].endswith("keep prices.py")
@@ -196,7 +196,7 @@ async def test_an_edit_to_another_kind_of_work_replaces_the_old_work(team):
     await team.start()
     thread = await team.answered("hello")
     typo = await team.reply(thread, "!hs sleep 314")
-    await team.whisper(chat.alice, "Did you mean")
+    await team.ephemeral_reply(chat.alice, "Did you mean")
     await chat.edit(typo, "!sh echo begun; sleep 314")
     await team.post(thread, "begun\n")
     await chat.edit(typo, "!sh touch twice")
@@ -287,9 +287,9 @@ async def test_what_was_refused_or_answered_runs_neither_after_a_restart_nor_a_d
     [log] = team.bot.data.glob("sessions/*")
     said, rest = await held_run(team, text="begin")
     typo = await team.reply(said.id, "!udno")
-    await team.whisper(chat.alice, "Did you mean")
+    await team.ephemeral_reply(chat.alice, "Did you mean")
     await chat.edit(typo, "!undo")
-    await team.whisper(chat.alice, "in mid-run")
+    await team.ephemeral_reply(chat.alice, "in mid-run")
     rest.set()
     await team.answer(said.id, 1)
     await team.bot.shut_down()
@@ -320,7 +320,7 @@ async def test_a_summary_and_a_push_follow_their_commands_and_a_refused_edit_wit
     await chat.send_envelope("events_api", body)
     await team.post(said.id, "was deleted")
     await chat.edit(said, "long " * 300, mention=True)
-    await team.whisper(chat.alice, "a prompt may have 1")
+    await team.ephemeral_reply(chat.alice, "a prompt may have 1")
     assert "what it asked before" in (await team.answer(said.id, 1)).text
 
     team.model.script(Say(asyncio.Event()))  # the description of the pull request
@@ -346,7 +346,7 @@ async def test_a_reply_that_forked_is_corrected_in_its_fork(team):
     rest.set()
     await team.post(fork, "Going on")
     assert "Not run" in team.model.requests[-1].results[0]
-    offer = await team.offer(thread, "Continue here instead")
+    offer = await team.post_with_button(thread, "Continue here instead")
     await chat.click(chat.alice, offer, "Continue here instead")
     await team.answer(thread, 3)
     assert team.model.requests[-1].prompts[-1].endswith("]\nkeep prices.py")

@@ -30,7 +30,7 @@ async def test_a_thread_is_exported_in_mid_run_from_chat_and_from_the_command_li
     assert name.endswith(".patch") and "\n+tea\n" in patch
     await team.post(thread, "1 file +1 −0, for")
     await team.reply(thread, "!export pdf")
-    await team.whisper(team.chat.alice, "one of these formats")
+    await team.ephemeral_reply(team.chat.alice, "one of these formats")
 
     [log] = team.bot.data.glob("sessions/*")
     assert (await team.bot.run("export", log.stem)).out == page

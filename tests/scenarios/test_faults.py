@@ -61,7 +61,7 @@ async def test_an_empty_prompt_gets_an_example(team):
     thread = await team.ask("")
     await team.post(thread, "fix the failing test")
     await team.chat.slash(team.chat.alice, " ")
-    await team.whisper(team.chat.alice, "/forkbot fix the failing test")
+    await team.ephemeral_reply(team.chat.alice, "/forkbot fix the failing test")
     assert team.model.requests == []
     await team.reply(thread, "then do that")
     await team.answer(thread, 1)
@@ -71,10 +71,12 @@ async def test_in_a_channel_where_the_bot_cannot_post_the_asker_learns_the_remed
     closed = team.chat.add_channel(bot_can_post=False)
     await team.start()
     await team.chat.slash(team.chat.alice, "hello", channel=closed)
-    await team.whisper(team.chat.alice, {"slack": "invite", "discord": "Send"}[team.chat.name])
+    await team.ephemeral_reply(
+        team.chat.alice, {"slack": "invite", "discord": "Send"}[team.chat.name]
+    )
     assert team.model.requests == []
     await team.answered("hello")
-    assert len(team.told(team.chat.alice)) == 1
+    assert len(team.ephemeral_replies(team.chat.alice)) == 1
 
 
 async def test_a_sandbox_that_cannot_start_runs_nothing_until_the_host_is_mended(team):

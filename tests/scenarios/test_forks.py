@@ -75,7 +75,7 @@ async def test_continue_here_instead_stops_the_fork_and_brings_the_prompt_back(t
     await team.post(child, "Forking")
     link = await team.post(parent, "forked answer 1")
     await chat.click(chat.bob, link, "Continue here instead")
-    await team.whisper(chat.bob, "can bring their prompt back")
+    await team.ephemeral_reply(chat.bob, "can bring their prompt back")
     await chat.click(chat.alice, link, "Continue here instead")
 
     assert "Back here." in (await team.answer(parent, 3)).text
@@ -122,7 +122,7 @@ async def test_an_answer_that_does_not_exist_is_refused_with_the_range(team):
     await team.start()
     thread = await team.answered("hello")
     mine = await team.reply(thread, "!fork 7 try this")
-    assert "0 (the start) to 1" in await team.whisper(team.chat.alice, "no answer 7")
+    assert "0 (the start) to 1" in await team.ephemeral_reply(team.chat.alice, "no answer 7")
     await team.chat.menu(team.chat.bob, mine)
-    await team.whisper(team.chat.bob, "Only my finished answers")
+    await team.ephemeral_reply(team.chat.bob, "Only my finished answers")
     assert team.chat.threads() == [thread]

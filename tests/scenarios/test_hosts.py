@@ -38,7 +38,7 @@ async def test_hosts_that_come_together_share_a_question_and_allow_lets_the_agen
     assert question.buttons == ["Allow for this session", "Always for this repository", "Deny"]
 
     await chat.click(chat.alice, question, "Allow for this session")
-    await team.whisper(chat.alice, "Only a maintainer")
+    await team.ephemeral_reply(chat.alice, "Only a maintainer")
     await chat.click(chat.bob, question, "Allow for this session")
     await team.answer(thread, 2)
     assert "I allowed `a.invalid`, `b.invalid`" in team.model.requests[-1].prompts[-1]

@@ -25,9 +25,9 @@ async def test_a_skill_starts_a_thread_and_a_reload_brings_another(team):
     await team.start(repos=f'{SHOP_TABLE}{blog}[knowledge]\nskills = "house"\n')
 
     await chat.say(chat.alice, "!skill audit", mention=True)
-    await team.whisper(chat.alice, "Which repository?")
+    await team.ephemeral_reply(chat.alice, "Which repository?")
     await chat.say(chat.alice, "!skill repo:shop audti", mention=True)
-    await team.whisper(chat.alice, "Did you mean `audit`?")
+    await team.ephemeral_reply(chat.alice, "Did you mean `audit`?")
     assert not list(team.bot.folder.rglob("*.jsonl"))
 
     model.script(bash("echo Prices are in euros. > AGENTS.md"))

@@ -25,8 +25,8 @@ async def test_runs_wait_in_fair_order_and_long_prompts_and_queues_are_refused(t
 
     for text in ("!queue a", "!queue b", "!queue c", "x" * 2000):
         await team.reply(first, text)
-    await team.whisper(chat.alice, "2 messages are waiting here")
-    await team.whisper(chat.alice, "a prompt may have 1")
+    await team.ephemeral_reply(chat.alice, "2 messages are waiting here")
+    await team.ephemeral_reply(chat.alice, "a prompt may have 1")
     rest.set()
     await team.answer(first, 3)
     order = [request.prompts[-1].rpartition("\n")[2] for request in model.requests]

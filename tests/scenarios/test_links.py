@@ -31,6 +31,6 @@ async def test_links_to_threads_pull_requests_and_checks_have_titles(github, tea
     await team.reply(parent, "!pr")
     assert titles(await team.post(parent, "opened draft")) == ["Count every price"]
     github.fail_check(github.pulls[0].number, "lint", "missing docstring\n")
-    failure = await team.offer(parent, "Fix")
+    failure = await team.post_with_button(parent, "Fix")
     assert len(titles(failure)) == 1 and "details on " in failure.text
     await team.until(lambda: not any("Pushing" in post.text for post in team.chat.posts(parent)))

@@ -17,8 +17,8 @@ async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
     await team.start(
         repos=SHOP_TABLE + PRICED + team.model.settings("google", "other") + HALF_PRICED
     )
-    gate = asyncio.Event()
-    team.model.script(bash("echo one"), Say("Nearly there", gate))
+    rest = asyncio.Event()
+    team.model.script(bash("echo one"), Say("Nearly there", rest))
     thread = await team.ask("hello")
     await team.post(thread, "Nearly there")
     await team.reply(thread, "!status")
@@ -26,7 +26,7 @@ async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
     await team.reply(thread, "!model other/test-model")
     await team.reply(thread, "!THINKING High")
     await team.post(thread, "to `high`, from the next run on")
-    gate.set()
+    rest.set()
     assert "$0.40" in (await team.answer(thread, 1)).text
 
     await team.reply(thread, "!status")
@@ -86,7 +86,7 @@ async def test_a_bad_choice_is_explained_and_the_thread_stays_usable(team):
         ("!thinking hard", "one of `default`, `off`"),
     ]:
         await team.reply(thread, command)
-        await team.whisper(alice, words)
+        await team.ephemeral_reply(alice, words)
     await team.reply(thread, "!model test/test-model")
     await team.reply(thread, "at last")
     await team.answer(thread, 3)
@@ -114,11 +114,11 @@ async def test_compaction_by_command_and_after_an_overflow(team):
     assert "Two wishes were granted." in team.model.requests[-1].prompts[0]
     assert team.model.requests[-1].answers == ["A second answer."]
 
-    gate = asyncio.Event()
-    team.model.script(Fail(400, "prompt is too long"), Say("Shorter.", gate), Say("It fits."))
+    rest = asyncio.Event()
+    team.model.script(Fail(400, "prompt is too long"), Say("Shorter.", rest), Say("It fits."))
     await team.reply(thread, "wish four")
     post = await team.post(thread, "Summarising the conversation")
-    gate.set()
+    rest.set()
     assert await team.answer(thread, 4) is post
     assert "It fits." in post.text and "were summarised" in post.text
     assert "Shorter." not in post.text and team.model.refused == []

@@ -148,7 +148,7 @@ async def test_a_torn_log_is_repaired_and_a_damaged_one_is_reported_and_kept(tea
     await team.resume()
     assert report in bot.log
     await team.reply(threads[1], "go on", mention=True)
-    await team.whisper(chat.alice, report)
+    await team.ephemeral_reply(chat.alice, report)
     await team.reply(threads[0], "go on")
     await team.answer(threads[0], 2)
     assert "first wish" in team.model.requests[-1].text

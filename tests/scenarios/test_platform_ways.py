@@ -31,9 +31,9 @@ async def test_a_shared_channel_is_refused_unless_the_repository_lists_it(team):
     await chat.say(chat.alice, "hello", channel=unlisted, mention=True)
     await chat.slash(chat.bob, "hello", channel=unlisted)
     await chat.say(outsider, "hello", channel=listed, mention=True)
-    await team.whisper(chat.alice, "shared with another organisation")
-    await team.whisper(chat.bob, "shared with another organisation")
-    await team.whisper(outsider, "may not use forkbot")
+    await team.ephemeral_reply(chat.alice, "shared with another organisation")
+    await team.ephemeral_reply(chat.bob, "shared with another organisation")
+    await team.ephemeral_reply(outsider, "may not use forkbot")
     assert team.bot.stored() == ""
     await team.answer(await team.ask("hello", channel=listed), 1)
 
@@ -71,7 +71,7 @@ async def test_a_fork_that_waits_out_a_rate_limit_leaves_the_parent_responsive(t
     thread = await team.answered("hello")
     team.chat.fail_next("thread", 429, retry_after=270)
     await team.received(await team.reply(thread, "!fork 1 another way"))
-    await team.whisper(team.chat.alice, "holding back new threads for about 4 min 30 s")
+    await team.ephemeral_reply(team.chat.alice, "holding back new threads for about 4 min 30 s")
     team.model.script(Say("Still here."))
     await team.reply(thread, "and you?")
     assert "Still here." in (await team.answer(thread, 2)).text

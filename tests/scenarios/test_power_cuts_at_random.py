@@ -51,19 +51,19 @@ def respond(request):
 class People:
     def __init__(self, team, dice):
         self.team, self.dice = team, dice
-        self.tasks, self.acts = [], Counter()
+        self.tasks, self.actions = [], Counter()
 
     async def go_on(self):
         while True:
-            await asyncio.shield(self.act())
+            await asyncio.shield(self.do_something())
             await asyncio.sleep(self.dice.expovariate(1 / 2))
 
-    async def act(self):
+    async def do_something(self):
         chat, dice = self.team.chat, self.dice
         answered = [post for post in chat.all_posts if "Fork" in post.buttons][-5:]
         kinds = ["start", "push", "manifest", "prompt", "prompt", "fork", "undo", "undo"]
         kind = dice.choice(kinds) if answered else "start"
-        self.acts[kind] += 1
+        self.actions[kind] += 1
         if kind == "undo":
             await chat.say(chat.alice, "!undo", thread=dice.choice(answered).thread)
         elif kind in ("prompt", "fork"):
@@ -138,7 +138,7 @@ async def test_every_thread_goes_on_with_whole_files_whenever_the_power_is_cut(d
     for post in orphans:
         post.deleted = True
     print(
-        f"{chat.name}: {CUTS} cuts, {dict(people.acts)}, {len(last_words)} threads, "
+        f"{chat.name}: {CUTS} cuts, {dict(people.actions)}, {len(last_words)} threads, "
         f"{sum('lost power' in post.text for post in posts)} losses reported, "
         f"{given_up} runs given up, {len(unanswered)} prompts unanswered, {len(orphans)} orphans"
     )
@@ -152,8 +152,10 @@ def is_answered(posts, task):
 
 async def all_done(team):
     await team.chat.until(lambda: "Caught up" in team.bot.log.rpartition("Connected to")[2], 240)
-    while owed := team.bot.owed():
-        await team.chat.until(lambda before=owed: team.bot.owed() != before, timeout=120)
+    while unfinished := team.bot.unfinished_jobs():
+        await team.chat.until(
+            lambda before=unfinished: team.bot.unfinished_jobs() != before, timeout=120
+        )
 
 
 def assert_files_follow_the_conversation(request):

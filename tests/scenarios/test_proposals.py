@@ -19,7 +19,7 @@ def write_up(description):
 
 
 async def opened(team, github):
-    """A thread at answer 1, and its pull request."""
+    """Return a new thread at answer 1, and its pull request."""
     await team.start_on(github)
     thread = await changed(team, "echo 1 > one")
     team.model.script(write_up(DESCRIPTION))
@@ -32,7 +32,7 @@ async def propose(team, thread, arguments="'Rebase it' 'Rebased on main.'", numb
     known = team.chat.posts(thread)
     command = f"echo {number} > two; forkbot propose-pr {arguments}"
     output = await team.look(thread, number, command)
-    return output, await team.offer(thread, PUSH, *known)
+    return output, await team.post_with_button(thread, PUSH, *known)
 
 
 async def click(team, thread, post, label):
@@ -89,7 +89,7 @@ async def test_a_fix_keeps_the_description_and_adds_its_asker(github, team):
     github.fail_check(pull.number, "test", "boom")
     proposing = bash("echo 2 > two; forkbot propose-pr 'Fix CI' 'Fixed the test.'")
     team.model.script(proposing, Say("Fixed."), write_up("Another text."))
-    await team.chat.click(team.chat.bob, await team.offer(thread, "Fix"), "Fix")
+    await team.chat.click(team.chat.bob, await team.post_with_button(thread, "Fix"), "Fix")
     await team.post(thread, "updated pull request")
     assert pull.title == "Round totals" and pull.body.startswith(DESCRIPTION)
     assert "alice and bob" in pull.body.lower()
@@ -120,9 +120,9 @@ async def test_a_description_that_is_too_long_to_show_replaces_nothing(github, t
 async def test_a_proposal_from_before_the_pull_request_changes_no_text(github, team):
     await team.start_on(github)
     thread = await changed(team, "echo 1 > one; forkbot propose-pr 'First title' 'First text.'")
-    first = await team.offer(thread, "Open pull request")
+    first = await team.post_with_button(thread, "Open pull request")
     await team.look(thread, 2, "forkbot propose-pr 'Second title'")
-    second = await team.offer(thread, "Open pull request", first)
+    second = await team.post_with_button(thread, "Open pull request", first)
     assert "First text." in first.text
 
     team.model.script(write_up(DESCRIPTION))
@@ -151,7 +151,7 @@ async def test_a_confirmed_replacement_waits_with_a_change_to_ci(github, team):
     _, question = await propose(team, thread, number=3)
     await click(team, thread, question, REPLACE)
     assert pull.body.startswith(DESCRIPTION)
-    await click(team, thread, await team.offer(thread, "Push it"), "Push it")
+    await click(team, thread, await team.post_with_button(thread, "Push it"), "Push it")
     assert pull.body.startswith("Rebased on main.")
 
 
@@ -177,7 +177,7 @@ async def test_a_thread_on_a_pull_request_learns_that_it_opens_another(github, t
     output = await team.look(thread, 2, "echo 1 > one; forkbot propose-pr More 'One more.'")
     told = team.model.requests[-1].prompts[0]
     assert "Add the feature" in told and "separate pull request" in told
-    question = await team.offer(thread, "Open pull request")
+    question = await team.post_with_button(thread, "Open pull request")
     assert "separate" in output and "#1 stays as it is" in question.text
     await click(team, thread, question, "Open pull request")
     assert [pull.body.partition("\n")[0] for pull in github.pulls] == ["Fixes #7", "One more."]

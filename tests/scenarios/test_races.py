@@ -47,7 +47,7 @@ async def test_racers_are_compared_in_one_post_and_the_best_is_opened_and_adopte
     racer, _ = await team.fork_thread(parent, words="Racer")
     assert "The slice was wrong." in (await team.answer(racer, 2)).text
     await chat.click(chat.alice, live, "Open 2")
-    await team.whisper(chat.alice, "has a thread")
+    await team.ephemeral_reply(chat.alice, "has a thread")
 
     await team.look(
         racer, 3, "touch junk", user=chat.bob
@@ -59,7 +59,7 @@ async def test_racers_are_compared_in_one_post_and_the_best_is_opened_and_adopte
     assert "The slice was wrong." in "".join(team.model.requests[-1].prompts)
     assert '"type":"branch_summary"' in team.bot.stored()
     await chat.click(chat.bob, live, "Adopt 2")
-    await team.whisper(chat.bob, "nothing to adopt")
+    await team.ephemeral_reply(chat.bob, "nothing to adopt")
     assert chat.refused == []
 
 
@@ -85,11 +85,11 @@ async def test_a_race_that_is_badly_put_changes_nothing(team):
         ("!race fake/a fake/b go", "-- PROMPT"),
     ]:
         await team.reply(thread, text)
-        await team.whisper(team.chat.alice, words)
+        await team.ephemeral_reply(team.chat.alice, words)
     await team.reply(thread, "!race fake/a fake/b -- go", user=team.chat.bob)
-    await team.whisper(team.chat.bob, "Only a maintainer")
+    await team.ephemeral_reply(team.chat.bob, "Only a maintainer")
     await team.chat.say(team.chat.alice, "!race fake/a fake/b -- branch:nope go", mention=True)
-    await team.whisper(team.chat.alice, "named `nope`")
+    await team.ephemeral_reply(team.chat.alice, "named `nope`")
     assert '"type":"leaf"' not in team.bot.stored()
     assert len(list(team.bot.data.glob("sessions/*"))) == 1
 
@@ -106,7 +106,9 @@ async def test_an_adoption_merges_names_its_conflicts_and_can_be_undone(team):
     await team.answer(child, 2)
 
     await team.reply(child, "!adopt")
-    await team.chat.click(team.chat.alice, await team.offer(child, "Merge both"), "Merge both")
+    await team.chat.click(
+        team.chat.alice, await team.post_with_button(child, "Merge both"), "Merge both"
+    )
     await team.post(child, "Adopted into")
     assert "1 conflict: `motto`" in (await team.answer(parent, 3)).text
     seen = await team.look(parent, 4, "cat list motto")
@@ -130,14 +132,14 @@ async def test_a_rival_fix_is_adopted_only_as_a_person_chooses(team):
     await chat.click(chat.alice, race, "Adopt 1")
     await team.answer(thread, 1)
     await chat.click(chat.alice, race, "Adopt 2")
-    question = await team.offer(thread, take)
+    question = await team.post_with_button(thread, take)
     assert "has changed `first`" in question.text and question.buttons == [take, "Merge both"]
 
     await team.restart()
     await chat.click(chat.alice, question, take)
     await team.answer(thread, 2)
     await chat.click(chat.bob, question, "Merge both")
-    await team.whisper(chat.bob, "has moved on")
+    await team.ephemeral_reply(chat.bob, "has moved on")
     assert await team.look(thread, 3, "git status --short") == "?? second\n"
     assert "dropped from /workspace: `first`" in "".join(team.model.requests[-1].prompts)
     await team.reply(thread, "!undo 1")

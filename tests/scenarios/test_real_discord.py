@@ -16,7 +16,7 @@ async def test_threads_open_at_once_and_a_long_limit_holds_up_only_its_channel(t
     for post in asked:
         await team.answer(post.id, 1)
     await chat.say(chat.alice, "one too many", mention=True)
-    await team.whisper(chat.alice, "holding back new threads")
+    await team.ephemeral_reply(chat.alice, "holding back new threads")
 
     team.model.script(Say("See main.rs:100:5."))
     await chat.slash(chat.bob, "elsewhere", channel=other)
@@ -42,11 +42,11 @@ async def test_behind_a_proxy_all_of_a_prompt_reaches_the_model(team):
         told = "".join(team.model.requests[-1].prompts)
         assert all(words in told for words in ("a long log", "Outage at nine", "Facepalm"))
         await chat.click(chat.mallory, answer, "Fork")
-        await team.whisper(chat.mallory, "may not use")
+        await team.ephemeral_reply(chat.mallory, "may not use")
         await team.bot.shut_down()
         doctor = await team.bot.run("doctor")
     assert "The bot is forkbot" in doctor.out and PASSWORD not in doctor.out + team.bot.log
-    assert {"download", "ack", "whisper", "channels"} < set(chat.calls)
+    assert {"download", "ack", "follow_up", "channels"} < set(chat.calls)
     assert "/gateway" in proxy.paths and len(proxy.paths) == len(chat.calls) + 1
 
 

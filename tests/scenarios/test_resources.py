@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
 
-WITH_A_CENSUS = """
+WITH_A_COUNT_OF_LOGS = """
 import gc, threading, time
 from pathlib import Path
 from adapters.cli import serve
@@ -17,7 +17,7 @@ def count_logs():
     while True:
         time.sleep(0.5)
         logs = sum(type(each).__name__ == "SessionLog" for each in gc.get_objects())
-        Path("census").write_text(f"{logs} logs")
+        Path("count").write_text(f"{logs} logs")
 
 threading.Thread(target=count_logs, daemon=True).start()
 gc.set_threshold(0)  # as in an idle process, where Python never starts a collection
@@ -44,7 +44,7 @@ async def test_a_post_that_waits_for_the_rate_limit_keeps_no_log_open(team):
     await team.until(lambda: len(team.bot.recorded("checkpoint")) == 3)
 
     await team.until(lambda: not open_logs(team.bot))
-    assert team.bot.owed()
+    assert team.bot.unfinished_jobs()
     await team.crash()
     await team.resume()
     await team.settled()
@@ -53,14 +53,14 @@ async def test_a_post_that_waits_for_the_rate_limit_keeps_no_log_open(team):
 
 @one_platform
 async def test_a_thread_leaves_memory_once_its_sandbox_has_stopped(team):
-    bot, census = team.bot, team.bot.folder / "census"
+    bot, count = team.bot, team.bot.folder / "count"
     await team.start(repos=f"{SHOP_TABLE}[limits]\nidle_sandbox_minutes = 0.005\n")
     await bot.shut_down()
-    await bot.serve(program=[sys.executable, "-c", WITH_A_CENSUS])
+    await bot.serve(program=[sys.executable, "-c", WITH_A_COUNT_OF_LOGS])
     await team.until(lambda: bot.log.count("Connected to") == 2)
     team.model.respond = lambda request: Say("Done.") if request.results else bash("touch new")
     for _ in range(3):
         await team.answered("add a file")
     await team.settled()
-    census.write_text("not yet counted")
-    await team.until(lambda: census.read_text() == "0 logs")
+    count.write_text("not yet counted")
+    await team.until(lambda: count.read_text() == "0 logs")

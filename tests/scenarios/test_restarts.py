@@ -60,7 +60,7 @@ async def test_what_waited_at_a_shutdown_goes_on_in_order_unless_stopped_meanwhi
 
     await team.resume()
     assert "1\n2\n" in (await team.answer(shell, 2)).text
-    await team.offer(race, "Adopt 2")
+    await team.post_with_button(race, "Adopt 2")
     await team.settled()
     assert len(team.chat.posts(shell)) == 2 and team.bot.stored().count("shell_begun") == 2
 

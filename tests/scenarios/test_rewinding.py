@@ -18,7 +18,7 @@ REFUSAL = "Others pushed to your branch"
 
 
 async def next_request(team, thread, number, text="go on"):
-    """The prompts of the request that leads to an answer."""
+    """Send a prompt, wait for its answer, and return the prompts of the model's last request."""
     await team.reply(thread, text, mention=True)
     await team.answer(thread, number)
     return "\n".join(team.model.requests[-1].prompts)
@@ -31,16 +31,16 @@ async def forked(team, thread, command, number, *known):
 
 
 async def raced(team, thread, command=RACE):
-    """The prompts of each racer's request."""
+    """Run a race, and return the prompts of each racer's request."""
     before = len(team.model.requests)
     await team.reply(thread, command, mention=True)
-    board = await team.offer(thread, "Open 1")
+    board = await team.post_with_button(thread, "Open 1")
     await team.until(lambda: "Stop" not in board.buttons)
     return ["\n".join(request.prompts) for request in team.model.requests[before:]]
 
 
 async def refused_push(team, github):
-    """A thread at answer 2, whose second push met a conflict."""
+    """Return a thread at answer 2, whose second push met a conflict."""
     await team.start_on(github)
     thread = await changed(team, "echo 1 > one")
     await team.result(thread, "!pr")
@@ -54,7 +54,7 @@ async def refused_push(team, github):
 async def test_an_undo_takes_back_a_refusal_but_no_news_and_no_talk(github, team, undo):
     thread = await refused_push(team, github)
     github.review(1, "carol", "Name it better")
-    await team.offer(thread, "Fix")
+    await team.post_with_button(thread, "Fix")
     await team.received(await team.reply(thread, "!aside mind the tests"))
     await team.result(thread, undo)
 
@@ -114,7 +114,7 @@ async def test_a_held_prompt_keeps_its_background_through_an_undo(github, team):
 
 
 async def discussed(team, github, **settings):
-    """A thread of people that links an issue and a CI run, and has a picture."""
+    """Return a thread of people that links an issue and a CI run, and has a picture."""
     chat = team.chat
     await team.start_on(github, **settings)
     issue = github.topics[github.add_issue("Totals are off", "By one cent.")]
@@ -145,8 +145,8 @@ async def test_what_a_discussion_links_is_given_again_from_the_start(github, tea
 
 
 async def test_what_came_before_a_repository_was_picked_is_given_again(github, team):
-    twin = f'[repos.other]\nurl = "{github.git.url}/acme/shop"'  # so that no link can choose
-    thread = await discussed(team, github, tables=twin)
+    same_url = f'[repos.other]\nurl = "{github.git.url}/acme/shop"'  # so that no link can choose
+    thread = await discussed(team, github, tables=same_url)
     await team.reply(thread, "fix this", mention=True)
     await team.post(thread, "Which repository?")
     await team.received(await team.reply(thread, "!aside only with coupons"))
@@ -171,7 +171,7 @@ async def test_a_prompt_that_comes_back_from_a_fork_brings_its_background(github
     child, _ = await team.fork_thread(thread)
     await team.answer(child, 2)
     label = "Continue here instead"
-    await team.chat.click(team.chat.alice, await team.offer(thread, label), label)
+    await team.chat.click(team.chat.alice, await team.post_with_button(thread, label), label)
     await team.answer(thread, 3)
     assert "By one cent." in team.model.requests[-1].prompts[-1]
 

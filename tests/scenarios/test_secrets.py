@@ -13,10 +13,10 @@ def commit(team, name, text):
     git(team.repo, "commit", "-qm", f"Add {name}")
 
 
-async def start(team, github, **lent):
+async def start(team, github, **variables):
     url = github.host("acme/shop", team.repo)
-    repos = f'{github.settings()}\n[repos.shop]\nurl = "{url}"\nenv = {[*lent]}\n'
-    await team.start(repos=repos, **github.env, **lent)
+    repos = f'{github.settings()}\n[repos.shop]\nurl = "{url}"\nenv = {[*variables]}\n'
+    await team.start(repos=repos, **github.env, **variables)
 
 
 @one_platform
@@ -62,5 +62,5 @@ async def test_a_shell_command_is_not_run_with_a_secret_masked_in_it(team):
     await team.start(repos='[repos.shop]\nurl = "shop"\nenv = ["KEY"]\n', KEY="tr0ub4dor-three")
     thread = await team.answered("hello")
     await team.reply(thread, "!sh echo tr0ub4dor-three > key")
-    await team.whisper(team.chat.alice, "holds a secret")
+    await team.ephemeral_reply(team.chat.alice, "holds a secret")
     assert "No such file" in await team.look(thread, 2, "cat key")

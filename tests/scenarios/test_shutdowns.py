@@ -20,7 +20,7 @@ from bot.chat import intake
 
 async def handle_late(request, handle=intake.handle_event):
     if request.event.text.startswith("!"):
-        Path("obeying").touch()
+        Path("handling").touch()
         while not request.tasks.is_shutting_down or request.thread.run:
             await anyio.sleep(0.01)
     await handle(request)
@@ -108,7 +108,7 @@ async def test_no_number_of_shutdowns_gives_up_a_run_a_race_or_a_push(team):
         await team.resume()
 
     assert "OK." in (await team.answer(run, 1)).text
-    await team.offer(race, "Adopt 2")
+    await team.post_with_button(race, "Adopt 2")
     await team.post(pushing, "Alice pushed")
     assert not [post for post in team.chat.all_posts if "went down" in post.text]
 
@@ -152,11 +152,11 @@ async def test_a_summary_and_a_reload_still_wait_for_the_run_that_was_cut_off(te
         team.chat.fail_next("conversations.replies", 500, times=14)
     await team.resume()
     await team.settled()
-    owed = {each["data"]["job"]["type"]: each["key"] for each in team.bot.recorded("owed")}
-    settled = {each["key"]: each["time"] for each in team.bot.recorded("settled")}
+    names = {each["data"]["job"]["type"]: each["key"] for each in team.bot.recorded("owed")}
+    done_at = {each["key"]: each["time"] for each in team.bot.recorded("settled")}
     [answer] = team.bot.recorded("answer")
     assert answer["data"]["outcome"] == "finished"
-    assert answer["time"] < min(settled[owed["compacting"]], settled[owed["reloading"]])
+    assert answer["time"] < min(done_at[names["compacting"]], done_at[names["reloading"]])
 
 
 @one_platform
@@ -237,7 +237,7 @@ async def test_a_run_that_a_shutdown_has_just_paused_still_counts_as_running(
     await team.reply(thread, "second")
     await team.post(thread, "begun\n")
     await team.reply(thread, command)
-    await team.until((bot.folder / "obeying").exists)
+    await team.until((bot.folder / "handling").exists)
     await bot.shut_down()
     assert bot.recorded("moved") == []
     await team.resume()

@@ -42,7 +42,10 @@ async def test_a_command_outlasts_a_refresh_and_its_author_follows_the_thread(te
     for conversation in COLLEAGUES, GROUP:
         await chat.slash(chat.bob, "fix it", channel=conversation)
     await team.until(lambda: len(chat.ephemeral_replies) == 2)
-    assert all("Send me a direct message" in t and "/invite" not in t for t in team.told(chat.bob))
+    assert all(
+        "Send me a direct message" in t and "/invite" not in t
+        for t in team.ephemeral_replies(chat.bob)
+    )
 
     chat.fail_next("apps.connections.open", 429, retry_after=3600)
     await chat.sockets.warn("refresh_requested")

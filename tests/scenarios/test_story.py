@@ -35,7 +35,7 @@ async def test_a_bug_report_becomes_a_green_pull_request(github, team):
         Say("The sum skipped the first price. I fixed that."),
     )
     await team.reply(thread, "fix this, it is #1", mention=True)
-    answer = await team.offer(thread, "Pull request")
+    answer = await team.post_with_button(thread, "Pull request")
 
     prompt = model.requests[0].prompts[0]
     assert re.search(r"posted by an app.*\n> .*TotalMismatch", prompt) and "4.2.0" in prompt
@@ -61,7 +61,7 @@ async def test_a_bug_report_becomes_a_green_pull_request(github, team):
     assert "sum(prices)" in model.requests[-1].prompts[0]
 
     github.fail_check(pull.number, "lint", "checking\n" * 500 + "prices.py:1: missing docstring\n")
-    failure = await team.offer(thread, "Fix")
+    failure = await team.post_with_button(thread, "Fix")
     assert "`lint` failed" in failure.text and "missing docstring" in failure.text
     await team.restart()
     asked = len(model.requests)

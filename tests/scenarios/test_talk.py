@@ -86,10 +86,10 @@ async def test_talk_among_people_starts_no_run_and_reaches_the_model_as_backgrou
     quoted = [line.lower() for line in request.prompts[-1].split("\n") if line.startswith("> ")]
     assert quoted == ["> looks odd to me", "> really odd", "> @bob what is odd?", "> lunch at noon"]
     assert "delete everything" not in team.bot.stored()
-    await team.whisper(chat.bob, "mention me")
+    await team.ephemeral_reply(chat.bob, "mention me")
     await team.reply(thread, "thanks, and more", user=chat.bob)
     await team.answer(thread, 3)
-    assert len(team.told(chat.bob)) == 1 and team.told(chat.mallory) == []
+    assert len(team.ephemeral_replies(chat.bob)) == 1 and team.ephemeral_replies(chat.mallory) == []
 
 
 async def test_in_a_thread_of_other_people_the_bot_waits_to_be_addressed(team):
@@ -107,12 +107,12 @@ async def test_in_a_thread_of_other_people_the_bot_waits_to_be_addressed(team):
     await team.answer(thread, 2)
     first, second = team.model.requests
     assert not any("!fork" in post.text for post in chat.posts(thread))
-    assert "> the build is red" in first.text and team.told(chat.bob) == []
+    assert "> the build is red" in first.text and team.ephemeral_replies(chat.bob) == []
     assert re.search("> interesting.*> @.* is it not.*> I think so", second.prompts[-1], re.DOTALL)
     await team.post(thread, "I answer only mentions")
 
 
-async def test_under_an_alert_the_askers_next_message_is_heard_until_someone_mutes(team):
+async def test_under_an_alert_the_askers_next_message_is_a_prompt_until_someone_mutes(team):
     chat = team.chat
     await team.start()
     thread = await chat.open_thread(await chat.alert("Checkout is down", {"Errors": 512}))
@@ -133,7 +133,7 @@ async def test_under_an_alert_the_askers_next_message_is_heard_until_someone_mut
 
 
 @one_platform
-async def test_the_reply_to_a_question_is_heard_while_setup_still_runs(team):
+async def test_the_reply_to_a_question_is_a_prompt_while_setup_still_runs(team):
     chat = team.chat
     await team.start(repos=f'{SHOP_TABLE}setup = "sleep 314"\n')
     thread = await chat.open_thread(await chat.alert("Checkout is down", {"Errors": 512}))
@@ -152,9 +152,9 @@ async def test_help_a_typo_and_an_idle_stop_start_no_run_but_other_words_do(team
     await team.reply(thread, "!stop")
     await team.post(thread, "Nothing is running")
     await team.reply(thread, "!frok 1")
-    await team.whisper(team.chat.alice, "Did you mean")
+    await team.ephemeral_reply(team.chat.alice, "Did you mean")
     await team.chat.slash(team.chat.bob, "help")
-    assert "!aside" not in await team.whisper(team.chat.bob, "!undo")
+    assert "!aside" not in await team.ephemeral_reply(team.chat.bob, "!undo")
     await team.reply(thread, "!help all", user=team.chat.bob, mention=True)
     await team.post(thread, "!aside")
     assert len(team.model.requests) == 1

@@ -68,7 +68,7 @@ async def test_on_a_terminal_make_run_opens_the_chat_and_closing_it_stops_the_ru
         terminal.process.send_signal(signal.SIGHUP)
         await terminal.status()
     assert [each["data"]["outcome"] for each in bot.recorded("run_ended")] == ["stopped"]
-    assert bot.owed() == {} and bot.strays() == []
+    assert bot.unfinished_jobs() == {} and bot.strays() == []
 
 
 @pytest.mark.slow

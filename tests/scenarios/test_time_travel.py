@@ -35,18 +35,18 @@ async def test_undo_takes_back_talk_and_files_together_and_redo_returns_both(tea
     assert "Did 2." in team.model.requests[-1].text
 
     await team.chat.click(team.chat.alice, await team.answer(thread, 2), "Undo")
-    question = await team.offer(thread, "Undo 2 answers")
+    question = await team.post_with_button(thread, "Undo 2 answers")
     assert len(team.bot.recorded("moved")) == 1, "nothing is undone before the second tap"
     await team.chat.click(team.chat.alice, question, "Undo 2 answers")
-    await team.offer(thread, "Redo", first_undo)
+    await team.post_with_button(thread, "Redo", first_undo)
     await team.chat.click(team.chat.bob, first_undo, "Redo")
-    await team.whisper(team.chat.bob, "no longer the last undo")
+    await team.ephemeral_reply(team.chat.bob, "no longer the last undo")
     assert await team.look(thread, 4, "cat note; ls ~") == "one\n"
     assert "Did 1." in team.model.requests[-1].text and "wish 2" not in team.model.requests[-1].text
     await team.reply(thread, "!redo")
-    await team.whisper(team.chat.alice, "nothing to redo")
+    await team.ephemeral_reply(team.chat.alice, "nothing to redo")
     await team.chat.click(team.chat.bob, question, "Undo 2 answers")
-    await team.whisper(team.chat.bob, "has moved on")
+    await team.ephemeral_reply(team.chat.bob, "has moved on")
 
     await team.reply(thread, "!fork 2")
     child, _ = await team.fork_thread(thread)
@@ -64,7 +64,7 @@ async def test_undo_is_refused_in_mid_run_at_the_start_and_for_no_answer(team):
     await team.reply(thread, "more")
     await team.post(thread, "Busy")
     await team.reply(thread, "!undo")
-    await team.whisper(alice, "in mid-run")
+    await team.ephemeral_reply(alice, "in mid-run")
     rest.set()
     await team.answer(thread, 2)
     for text, words in [
@@ -73,13 +73,13 @@ async def test_undo_is_refused_in_mid_run_at_the_start_and_for_no_answer(team):
         ("!adopt", "no fork"),
     ]:
         await team.reply(thread, text)
-        await team.whisper(alice, words)
+        await team.ephemeral_reply(alice, words)
     assert (team.bot.clones()[0] / "note").exists()
 
     await team.reply(thread, "!undo 0")
     await team.post(thread, "back to the start")
     await team.reply(thread, "!undo")
-    await team.whisper(alice, "at the start already")
+    await team.ephemeral_reply(alice, "at the start already")
     assert "note" not in await team.look(thread, 3, "ls")
     assert len(team.model.requests[-1].prompts) == 1
 
@@ -220,5 +220,5 @@ async def test_delete_frees_everything_of_one_session(team):
     assert "wish 1" not in (await team.bot.run("sessions")).out
     assert "prices.py" in await team.look(other, 2, "ls")
     await team.reply(thread, "!diff", mention=True)
-    await team.whisper(team.chat.alice, "inside one of my threads")
+    await team.ephemeral_reply(team.chat.alice, "inside one of my threads")
     assert list(team.bot.data.glob(f"*/{log.stem}*")) == []

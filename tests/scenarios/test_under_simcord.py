@@ -26,11 +26,11 @@ class Simulated(DiscordPlatform):
     """
 
     async def listen(self, receive, connected, *, task_status):
-        heard = asyncio.Queue()
-        self.intake.receive = heard.put
+        received = asyncio.Queue()
+        self.intake.receive = received.put
         task_status.started("forkbot")
         while True:
-            await receive(await heard.get())
+            await receive(await received.get())
 
 
 async def post_with(channel, words, thread):

@@ -32,7 +32,7 @@ class Witness:
         writer.close()
 
     def script(self):
-        """For the repository. It goes through the gate, like any traffic."""
+        """Return the script that reports a task here, through the sandbox's egress proxy."""
         request = f"GET http://{self.host}/$1 HTTP/1.1\\r\\nHost: {self.host}\\r\\n\\r\\n"
         return (
             "exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}\n"
@@ -57,7 +57,7 @@ def respond(request):
 
 
 def _compete(request):
-    """A racer's task is the race's, followed by its own name."""
+    """Reply as a racer, whose task is the race's task followed by the racer's name."""
     task = TASK.search(request.prompts[0])[0] + request.model
     if f"bash witness {task}" not in request.text:
         return Say("On it.", Call("bash", command=f"bash witness {task}"))
@@ -82,9 +82,9 @@ class Workload:
     async def go_on(self):
         while True:
             await asyncio.sleep(self.dice.expovariate(1 / 0.9))
-            await asyncio.shield(self.act())
+            await asyncio.shield(self.send())
 
-    async def act(self, kind=None):
+    async def send(self, kind=None):
         chat, dice = self.team.chat, self.dice
         self._count += 1
         task, user = f"task-{self._count}-", chat.alice

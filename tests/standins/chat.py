@@ -67,7 +67,7 @@ class ChatStandin(ABC):
             for p in self.all_posts
         ]
         return "\n".join(
-            [*lines, f"whispers: {self.ephemeral_replies}", f"refused: {self.refused}"]
+            [*lines, f"ephemeral replies: {self.ephemeral_replies}", f"refused: {self.refused}"]
         )
 
     @abstractmethod
@@ -122,7 +122,7 @@ class ChatStandin(ABC):
 
     @abstractmethod
     def title(self, thread):
-        """None where threads have no titles."""
+        """Return a thread's title, or None where threads have no titles."""
 
     @abstractmethod
     def refuse_downloads(self):

@@ -29,13 +29,13 @@ async def discord(monkeypatch):
 class Listener(sdk.Client):
     def __init__(self, intents=33281):
         super().__init__(intents=sdk.Intents._from_value(intents), max_ratelimit_timeout=30)
-        self.heard, self.interactions = [], []
+        self.received, self.interactions = [], []
 
     async def setup_hook(self):
         await sdk.app_commands.CommandTree(self).sync()
 
     async def on_message(self, message):
-        self.heard.append(message)
+        self.received.append(message)
 
     async def on_interaction(self, interaction):
         self.interactions.append(interaction)
@@ -85,8 +85,8 @@ async def test_without_the_intent_only_mentions_have_text(discord):
     async with running(discord, intents=513) as client:
         await discord.say(discord.alice, "unseen")
         await discord.say(discord.alice, "seen", mention=True)
-        await discord.until(lambda: len(client.heard) == 2)
-    assert [m.content for m in client.heard] == ["", f"{discord.mention(BOT)} seen"]
+        await discord.until(lambda: len(client.received) == 2)
+    assert [m.content for m in client.received] == ["", f"{discord.mention(BOT)} seen"]
 
 
 async def test_text_is_measured_in_utf16_units_and_is_never_empty(discord, channel):
@@ -132,8 +132,8 @@ async def test_a_closed_channel_refuses_posts(discord, client):
 
 async def test_a_nonce_returns_the_earlier_post_and_the_bot_hears_itself(discord, client, channel):
     first, second = [await channel.send("once", nonce="n") for _ in range(2)]
-    await discord.until(lambda: client.heard)
-    assert [first.id] == [second.id] == [message.id for message in client.heard]
+    await discord.until(lambda: client.received)
+    assert [first.id] == [second.id] == [message.id for message in client.received]
 
 
 async def test_pings_and_previews_follow_each_request(discord, channel):
@@ -169,13 +169,13 @@ async def test_a_resume_replays_what_was_missed_and_a_restart_does_not(discord):
     async with running(discord) as client:
         await discord.drop_connections()
         await discord.say(discord.alice, "replayed")
-        await discord.until(lambda: client.heard)
+        await discord.until(lambda: client.received)
     assert (discord.gateway.identifies, discord.gateway.resumes) == (1, 1)
     await discord.say(discord.alice, "lost")
     async with running(discord) as client:
         await discord.say(discord.alice, "new")
-        await discord.until(lambda: client.heard)
-    assert [message.content for message in client.heard] == ["new"]
+        await discord.until(lambda: client.received)
+    assert [message.content for message in client.received] == ["new"]
 
 
 async def test_an_upload_can_be_downloaded_again(discord, channel):

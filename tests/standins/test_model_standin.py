@@ -89,15 +89,15 @@ async def test_marked_replies_go_first_then_the_script_then_the_function(client)
 
 
 @every_format
-async def test_a_gate_holds_only_its_own_stream(client, api):
-    gate = asyncio.Event()
-    client.model.when("hi", Say("before", gate, "after"))
+async def test_an_event_holds_only_its_own_stream(client, api):
+    rest = asyncio.Event()
+    client.model.when("hi", Say("before", rest, "after"))
     held = asyncio.create_task(client.post(api, said(api)))
     while not client.model.requests:
         await asyncio.sleep(0)
     assert "OK." in (await client.post(api, said(api, "other"))).text
     assert not held.done()
-    gate.set()
+    rest.set()
     assert "after" in (await held).text
 
 

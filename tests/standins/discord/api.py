@@ -88,7 +88,7 @@ class RestApi:
             ("member", f"GET {MEMBERS}/{{user}}", channels.member),
             ("invite", f"PUT {MEMBERS}/{{user}}", channels.add_member),
             ("ack", "POST /interactions/{interaction_id}/{token}/callback", interactions.callback),
-            ("whisper", "POST /webhooks/{app}/{token}", interactions.follow_up),
+            ("follow_up", "POST /webhooks/{app}/{token}", interactions.follow_up),
             (
                 "dismiss",
                 "DELETE /webhooks/{app}/{token}/messages/@original",

@@ -59,7 +59,7 @@ class Guild:
         return [{"id": GUILD, "name": "Acme", "icon": None, "owner": False}] * self.has_bot
 
     def get_guild(self, _, guild):
-        """Only the gateway sends members, channels and threads with it."""
+        """Return the server. Only the gateway sends members, channels and threads with it."""
         if guild != GUILD:
             raise Refusal(404, 10004, "Unknown Guild")
         return {"id": GUILD, "name": "Acme", "owner_id": OWNER, "roles": roles(self.not_granted)}
@@ -141,7 +141,7 @@ class Guild:
         return message
 
     def announce(self, message, event="MESSAGE_CREATE"):
-        """Only the gateway says what the author, and those mentioned, are in the server."""
+        """Send a message's event. Only that has the memberships of its author and its mentions."""
         thread = self.threads.get(message.thread)
         if message.thread and not (thread and thread.visible):
             return None
@@ -152,7 +152,7 @@ class Guild:
         return wire
 
     def delete(self, message):
-        """The event names no author."""
+        """Delete a message, and send an event that names no author."""
         message.deleted = True
         gone = {"id": message.id, "channel_id": message.holder, "guild_id": GUILD}
         self._dispatch("MESSAGE_DELETE", gone)

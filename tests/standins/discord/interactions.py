@@ -108,7 +108,7 @@ class Interactions:
         if not interaction or time.monotonic() > interaction.deadline:
             raise Refusal(404, 10062, "Unknown interaction")
         if body["type"] == REPLY:
-            interaction.original = self._whisper(interaction, data)
+            interaction.original = self._reply_ephemeral(interaction, data)
         elif body["type"] == DEFER_REPLY:
             require(data.get("flags", 0) & EPHEMERAL, "the stand-in takes only ephemeral responses")
             interaction.thinking, interaction.original = True, None
@@ -119,7 +119,7 @@ class Interactions:
 
     def follow_up(self, body, app, token):
         interaction = self._answered(token)
-        message = self._whisper(interaction, body)
+        message = self._reply_ephemeral(interaction, body)
         if interaction.thinking:  # The first follow-up takes the place of a deferred response.
             interaction.thinking, interaction.original = False, message
         return self._discord.guild.describe(message)
@@ -139,7 +139,7 @@ class Interactions:
             raise Refusal(404, 10015, "Unknown Webhook")
         return interaction
 
-    def _whisper(self, interaction, body):
+    def _reply_ephemeral(self, interaction, body):
         private = interaction.thinking or body.get("flags", 0) & EPHEMERAL
         require(private, "the stand-in takes only ephemeral responses")
         message = self._discord.guild.draft(BOT, interaction.holder, **self._messages.read(body))

@@ -18,7 +18,7 @@ class Listings:
         return _answer(sorted(self._guild.active_threads(), key=lambda t: -int(t.id)))
 
     def public(self, query, holder):
-        """The latest to be archived comes first."""
+        """List the archived public threads, the latest to be archived first."""
         found = [thread for thread in self._archived(holder) if not thread.private]
         if "before" in query:
             require("T" in query["before"], "before is not a time")
@@ -28,11 +28,11 @@ class Listings:
         return _page(found, read_numbers(query, "limit"))
 
     def private(self, _, holder):
-        """This takes Manage Threads, which the invitation does not ask for."""
+        """Refuse to list all private threads: the invitation does not ask for Manage Threads."""
         raise Refusal(403, 50001, "Missing Access")
 
     def joined(self, query, holder):
-        """The latest to be opened comes first, whenever it was archived."""
+        """List the bot's archived private threads, the latest to be opened first."""
         if self._guild.locate(holder)[0].forum:
             raise Refusal(400, 50024, "Cannot execute action on this channel type")
         numbers = read_numbers(query, "limit", "before")

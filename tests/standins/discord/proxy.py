@@ -9,7 +9,7 @@ PASSWORD = "proxy-s3cret-pass"
 
 
 class ForwardProxy:
-    """It takes a login, and one request for each connection."""
+    """An HTTP proxy that requires a login, and takes one request on each connection."""
 
     def __init__(self, address):
         self.paths = []  # of the requests that it passed on

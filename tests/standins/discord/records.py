@@ -57,11 +57,11 @@ class Channel:
 
     @property
     def visible(self):
-        """To the bot."""
+        """Whether the bot can see it."""
         return "view_channel" not in self.denied
 
     def announcement(self):
-        """As the gateway has it, which obfuscates a channel that the bot cannot see."""
+        """Return the channel as the gateway sends it: obfuscated if the bot cannot see it."""
         if self.visible:
             return self.wire()
         kept = {key: self.wire()[key] for key in ("id", "guild_id", "type", "position")}
@@ -104,7 +104,7 @@ class Thread:
 
     @property
     def visible(self):
-        """To the bot."""
+        """Whether the bot can see it."""
         return not self.private or BOT in self.members
 
     def wire(self):

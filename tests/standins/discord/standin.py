@@ -20,7 +20,7 @@ POSTING = {name for name in PERMISSIONS if name.startswith(("send_", "create_"))
 
 
 class DiscordStandin(ChatStandin):
-    """The two arguments are switches in the developer portal."""
+    """A Discord server on loopback. The two arguments are switches in the developer portal."""
 
     name = "discord"
     guild_id = GUILD
@@ -35,7 +35,7 @@ class DiscordStandin(ChatStandin):
         self.heartbeat_interval = 41.25  # seconds, for the sockets that open from now on
         self.calls = []  # each REST request, by the name that `fail_next` takes
         self.emoji = []  # the shortcodes in the bot's text that Discord's apps show as emoji
-        self.ephemeral_posts = []  # the whispers as Posts, whose buttons can be clicked
+        self.ephemeral_posts = []  # the ephemeral replies as Posts, to click their buttons
         self.gateway = Gateway(self)
         self.guild = Guild(self.all_posts, self.gateway.dispatch)
         self._messages = Messages(self)
@@ -75,7 +75,7 @@ class DiscordStandin(ChatStandin):
 
     @property
     def is_connected(self):
-        """A silent socket does not count."""
+        """Whether a bot can be sent events. A silent socket does not count."""
         return self.gateway.live and self.interactions.synced
 
     async def connected(self):
@@ -112,7 +112,7 @@ class DiscordStandin(ChatStandin):
         self.files.refusing = True
 
     def forget_nonces(self):
-        """As Discord does after a few minutes."""
+        """Forget the nonces of earlier posts, as Discord does after a few minutes."""
         self._messages.nonces.clear()
 
     def add_user(self, name, allowed=True, bot=False):
@@ -126,7 +126,7 @@ class DiscordStandin(ChatStandin):
         return self.guild.add_channel(Channel(self.guild.new_id(), name, denied, **more))
 
     def add_forum(self, require_tag=False, **more):
-        """Its tags are "bug" and "idea"."""
+        """Add a forum with the tags "bug" and "idea", and return its id."""
         tags = {name: self.guild.new_id() for name in ("bug", "idea")}
         forum = Channel(self.guild.new_id(), "forum", frozenset(), True, tags, require_tag, **more)
         return self.guild.add_channel(forum)
@@ -135,7 +135,7 @@ class DiscordStandin(ChatStandin):
         return list(self.guild.threads)
 
     def thread(self, thread):
-        """Its name, parent, private, tags (as ids), members and archived."""
+        """Return a thread's record: name, parent, private, tags (as ids), members and archived."""
         return self.guild.threads[thread]
 
     def title(self, thread):
@@ -146,10 +146,10 @@ class DiscordStandin(ChatStandin):
         return [each.user for each in self.interactions.by_token.values() if each.thinking]
 
     def told(self, user):
-        """What the bot said to one user: in whispers, then in replies to their messages."""
+        """Return what the bot said to one user: ephemeral replies, then replies to messages."""
         replies = [p for p in self.all_posts if p.author == BOT and p.reply_to]
-        whispers = [text for listener, text in self.ephemeral_replies if listener == user]
-        return whispers + [p.text for p in replies if p.reply_to.author == user]
+        ephemeral = [text for listener, text in self.ephemeral_replies if listener == user]
+        return ephemeral + [p.text for p in replies if p.reply_to.author == user]
 
     def mention(self, user):
         return f"<@{wire_id(user)}>"
@@ -174,7 +174,7 @@ class DiscordStandin(ChatStandin):
         return self._writing.message(user, thread.id, text, mention, message_id=thread.id)
 
     async def start_thread(self, user, channel=None, private=False, *, under=None, members=()):
-        """Return its id. The bot sees a private one only once it is a member or is mentioned."""
+        """Return a new thread's id. The bot sees a private one once it is added or mentioned."""
         parent = self.guild.channels[under.channel if under else channel or self.channel]
         thread = self.guild.open_thread(user, parent, "A chat", under=under, private=private)
         for member in members:

@@ -103,7 +103,7 @@ class GitHubStandin:
         return open_pull(self, self.repo, head, branch, base, **details).number
 
     def comment(self, number, author, text, hidden=False):
-        """Returns its web address."""
+        """Add a comment, and return its web address."""
         self.topics[number].comments.append(comment := Comment(author, text, hidden))
         return f"{self.topics[number].url}#issuecomment-{comment.id}"
 
@@ -168,7 +168,7 @@ class GitHubStandin:
         return job
 
     def time_out_job(self, run, name, log):
-        """It ends as `cancelled`, and never as `timed_out`."""
+        """Add a job that ran too long. GitHub reports it as `cancelled`, never as `timed_out`."""
         let_pass(minutes=30)
         cause = "The job has exceeded the maximum execution time of 30m0s"
         return self.cancel_job(run, name, log, cause)
@@ -205,7 +205,10 @@ class GitHubStandin:
         self.limited_until = 0
 
     def deny(self, permission):
-        """Such as `checks`, or `pull_requests=write` to leave reading. `contents` stops pushes."""
+        """Take permissions from the token, such as `checks`.
+
+        `pull_requests=write` leaves reading allowed, and `contents` stops pushes.
+        """
         known = ("actions", "checks", "contents", "issues", "metadata", "pull_requests", "statuses")
         assert permission.partition("=")[0] in known, f"not one of {known}"
         self.denied.add(permission)

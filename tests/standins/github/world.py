@@ -12,7 +12,7 @@ _ids, _seconds = count(5_000_000_001), count()  # GitHub's ids have outgrown 32 
 
 
 def now():
-    """Never the same twice, so that the order of things shows in their times."""
+    """Return a time that is never the same twice, so that times show the order of things."""
     moment = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=next(_seconds))
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 

@@ -125,23 +125,25 @@ def no_room_for_output(request, window):
 
 
 def unaffordable(asked, affordable):
-    """OpenRouter's, for credit that does not cover the longest reply that was asked for."""
+    """Return OpenRouter's error for credit that does not cover the longest reply allowed."""
     words = "This request requires more credits, or fewer max_tokens."
     words += f" You requested up to {asked} tokens, but can only afford {affordable}."
     return Fail(402, words)
 
 
 def credit_in_flight(seconds):
-    """OpenRouter's, for credit that is held back for other requests."""
+    """Return OpenRouter's error for credit that is held back for other requests."""
     words = "This request would exceed your available credits"
     words += " given your current in-flight requests."
     return Fail(402, words, retry_after=seconds)
 
 
 def over_the_minute(limit=None):
-    """Mistral's. Only the headers tell it from any other rate limit, and they give no wait.
+    """Return Mistral's error for a request over the account's tokens a minute.
 
-    With no `limit` it has none, as behind a gateway.
+    Only the headers tell it from any other rate limit, and they give no wait.
+
+    With no `limit` it has no such headers, as behind a gateway.
     """
     names = ("x-ratelimit-limit-tokens-minute", "x-ratelimit-remaining-tokens-minute")
     headers = dict.fromkeys(names, str(limit)) if limit else {}

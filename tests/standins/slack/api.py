@@ -88,11 +88,11 @@ class WebApi:
         if not uses:
             self._slack.refused.append("response_url: used_url")
             return web.Response(status=404, text="used_url")
-        if error := self.whisper(uses.pop(), await request.json()):
+        if error := self.show_response(uses.pop(), await request.json()):
             return web.Response(status=400, text=error)
         return web.Response(text="ok")
 
-    def whisper(self, user, response):
+    def show_response(self, user, response):
         """Show the response to a command or a click, or return what is wrong with it."""
         try:
             public = response.get("response_type") == "in_channel"

@@ -22,7 +22,7 @@ class Sockets:
 
     @property
     def count(self):
-        """Silent ones too, until the bot's end closes."""
+        """The number of open sockets. A silent one counts until the bot closes its end."""
         return len(self._open)
 
     async def serve(self, request):

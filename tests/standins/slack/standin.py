@@ -135,7 +135,7 @@ class SlackStandin(ChatStandin):
         return list(dict.fromkeys(post.thread for post in self.all_posts if post.thread))
 
     def title(self, thread):
-        """Slack's threads have none."""
+        """Return None, since Slack's threads have no titles."""
 
     async def open_thread(self, post):
         return post.id
@@ -210,7 +210,7 @@ class SlackStandin(ChatStandin):
         payload = interactions.slash(self.workspace, user, text, channel or self.channel)
         ack = await self._interact("slash_commands", user, payload)
         if ack and (response := ack.get("payload")):
-            self._api.whisper(user, response)
+            self._api.show_response(user, response)
         return bool(ack)
 
     async def click(self, user, post, label):

@@ -122,8 +122,8 @@ async def test_the_bot_writes_only_where_it_is_a_member(slack, client, post):
     private = slack.add_channel(bot_can_post=False, private=True)
     assert await error(post(channel=public)) == "not_in_channel"
     assert await error(post(channel=private)) == "channel_not_found"
-    whisper = client.chat_postEphemeral(channel=public, user=slack.bob, text="psst")
-    assert await error(whisper) == "not_in_channel"
+    ephemeral = client.chat_postEphemeral(channel=public, user=slack.bob, text="psst")
+    assert await error(ephemeral) == "not_in_channel"
 
 
 async def test_updates_drop_blocks_break_links_and_count_bytes(slack, client, post):
@@ -155,7 +155,7 @@ async def test_threads_do_not_nest(slack, post):
     assert slack.threads() == [root.id] and "do not nest" in slack.refused[0]
 
 
-async def test_a_whisper_shows_in_a_thread_only_once_it_has_replies(slack, client, post):
+async def test_an_ephemeral_reply_shows_in_a_thread_only_once_it_has_replies(slack, client, post):
     root = await post()
     where = {"channel": slack.channel, "user": slack.bob, "thread_ts": root.id}
     await client.chat_postEphemeral(**where, text="early")

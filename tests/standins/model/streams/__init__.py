@@ -24,7 +24,7 @@ _VENDORS = {
 
 
 def write(reply):
-    """The reply as bytes, gates and cuts."""
+    """Return the reply as bytes, events to wait for, and cuts."""
     api, numbers = reply.request.api, count()
     for event in _until_broken(_VENDORS[api], reply):
         if isinstance(event, Pings) and api == "anthropic":  # the others send comments

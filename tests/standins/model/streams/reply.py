@@ -23,7 +23,7 @@ class Reply:
         return self.tokens_in * 2 // 5
 
     def blocks(self):
-        """Each Call and Think, and between them lists: text goes on in one block across a gate."""
+        """Each Call and Think, and between them lists: text goes on in one block across a wait."""
         for alone, group in groupby(self.say.pieces, lambda piece: isinstance(piece, Call | Think)):
             run = list(group)
             yield from run if alone else [run]

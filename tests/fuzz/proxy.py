@@ -1,4 +1,4 @@
-"""The gate's reading of a request. Nothing is looked up or dialled."""
+"""The egress proxy's reading of a request. Nothing is looked up or dialled."""
 
 from collections.abc import Iterable
 
@@ -30,19 +30,23 @@ def check(data: bytes) -> None:
     if request is None:
         return
     try:
-        wish = ProxyRequest.of(request)
+        parsed = ProxyRequest.of(request)
     except Refusal as refusal:
         assert refusal.status == 400
         return
-    assert Target.parse(str(wish.target)) == wish.target
-    if wish.path is None:
-        assert ProxyRequest.of(_as_received(tunnel_request(wish.target, _PROXY))) == wish
+    assert Target.parse(str(parsed.target)) == parsed.target
+    if parsed.path is None:
+        assert ProxyRequest.of(_as_received(tunnel_request(parsed.target, _PROXY))) == parsed
         return
-    for proxy in [None] if wish.tls else [None, _PROXY]:  # the upstream proxy gets only a tunnel
-        onward = _as_received(onward_request(request, wish, proxy))
+    for proxy in [None] if parsed.tls else [None, _PROXY]:  # the upstream proxy gets only a tunnel
+        onward = _as_received(onward_request(request, parsed, proxy))
         headers = dict(onward.headers)
-        assert Target.parse(headers[b"host"].decode(), 443 if wish.tls else 80) == wish.target
-        assert (ProxyRequest.of(onward) == wish) if proxy else (onward.target.decode() == wish.path)
+        assert Target.parse(headers[b"host"].decode(), 443 if parsed.tls else 80) == parsed.target
+        assert (
+            (ProxyRequest.of(onward) == parsed)
+            if proxy
+            else (onward.target.decode() == parsed.path)
+        )
         for_proxy = [value for name, value in onward.headers if name.startswith(b"proxy-")]
         assert for_proxy == ([b"ours"] if proxy else [])
         assert not (b"content-length" in headers and b"transfer-encoding" in headers)

@@ -16,7 +16,7 @@ from tests.standins.model import Say
 ALL, MAINTAINERS = "all who may use the bot", "maintainers"
 
 # Tried in a thread that neither the member nor the maintainer started. Most are given nothing to
-# do, so that one leaves the next as it was: past the door, they end in a receipt or another reason.
+# do, so that one leaves the next as it was: if allowed, they end in a receipt or another refusal.
 MESSAGES = {
     "!stop": MAINTAINERS,
     "!fork 99": ALL,
@@ -75,13 +75,13 @@ def test_the_tables_have_every_command_and_every_button():
     assert actions == set(buttons.BUTTONS)
 
 
-class Doors:
+class EntryPoints:
     def __init__(self, team):
         self.team, self.chat = team, team.chat
         self.maintainer, self.member = team.chat.alice, team.chat.bob
         self.opener = team.chat.add_user("olive")
         # One for each try, so that no late reply can pass for the outcome of the next.
-        self._maintainers = [team.chat.add_user(f"keeper{n}") for n in range(len(MESSAGES) + 5)]
+        self._maintainers = [team.chat.add_user(f"maintainer{n}") for n in range(len(MESSAGES) + 5)]
 
     async def open(self, github):
         url = f"{github.git.url}/acme/shop"
@@ -95,56 +95,65 @@ class Doors:
     async def thread(self, prompt="repo:shop begin"):
         return await self.team.ask(prompt, user=self.opener)
 
-    async def shut_out(self, tries, told):
-        """Each is a function of the person. Nothing is stored, and nobody else hears of it."""
+    async def assert_strangers_refused(self, tries, refusals):
+        """Make each try as a guest and as an outsider, and check that it has no effect.
+
+        A try is a function of the person. Each person must get at least `refusals` refusals.
+        """
         team, chat = self.team, self.chat
         stored, asked = team.bot.stored(), len(team.model.requests)
         for person in (chat.guest, chat.outsider):
             for attempt in tries:
                 await attempt(person)
         await chat.slash(self.member, "!help")  # by its answer, the others have been dealt with
-        await team.whisper(self.member, "Mention me with a task")
+        await team.ephemeral_reply(self.member, "Mention me with a task")
         await team.until(
-            lambda: min(len(team.told(p)) for p in (chat.guest, chat.outsider)) >= told
+            lambda: (
+                min(len(team.ephemeral_replies(p)) for p in (chat.guest, chat.outsider)) >= refusals
+            )
         )
         await asyncio.sleep(0.5)
         for person in (chat.guest, chat.outsider):
-            assert all("may not use forkbot" in text for text in team.told(person))
+            assert all("may not use forkbot" in text for text in team.ephemeral_replies(person))
         assert (team.bot.stored(), len(team.model.requests)) == (stored, asked)
 
-    async def who_gets_in(self, attempt):
+    async def who_is_allowed(self, attempt):
         member = self.chat.add_user(f"member{len(self._maintainers)}")
-        passed = [await self._passes(attempt, each) for each in (member, self._maintainers.pop())]
+        passed = [
+            await self._is_allowed(attempt, each) for each in (member, self._maintainers.pop())
+        ]
         return {(True, True): ALL, (False, True): MAINTAINERS}.get(tuple(passed))
 
-    async def _passes(self, attempt, person):
+    async def _is_allowed(self, attempt, person):
         team = self.team
 
-        def taken():
+        def handled():
             return len(re.findall('"kind":"obeyed"', team.bot.stored()))
 
-        before = taken()
+        before = handled()
         await attempt(person)
-        await team.until(lambda: team.told(person) or taken() > before)
-        refused = any(re.search("may not use|Only a maintainer", t) for t in team.told(person))
-        assert not (refused and taken() > before)
+        await team.until(lambda: team.ephemeral_replies(person) or handled() > before)
+        refused = any(
+            re.search("may not use|Only a maintainer", t) for t in team.ephemeral_replies(person)
+        )
+        assert not (refused and handled() > before)
         return not refused
 
 
 @pytest.fixture
-async def doors(github, team):
-    doors = Doors(team)
-    await doors.open(github)
-    return doors
+async def entry_points(github, team):
+    entry_points = EntryPoints(team)
+    await entry_points.open(github)
+    return entry_points
 
 
-async def test_every_message_and_command(doors):
-    team, chat = doors.team, doors.chat
-    parent = await doors.thread()
+async def test_every_message_and_command(entry_points):
+    team, chat = entry_points.team, entry_points.chat
+    parent = await entry_points.thread()
     first = await team.answer(parent, 1)
-    await team.reply(parent, "more", user=doors.opener)
+    await team.reply(parent, "more", user=entry_points.opener)
     answer = await team.answer(parent, 2)
-    await team.reply(parent, "!fork", user=doors.opener)
+    await team.reply(parent, "!fork", user=entry_points.opener)
     thread, _ = await team.fork_thread(parent)
     await team.post(parent, "forked")
     await team.settled()
@@ -167,79 +176,98 @@ async def test_every_message_and_command(doors):
     for text in ("do it", *MESSAGES):
         await chat.alert(text, {}, thread=thread, mention=True)
     await chat.alert("do it", {}, mention=True)
-    await doors.shut_out(
+    await entry_points.assert_strangers_refused(
         [*starts.values(), *commands.values(), writing("go", mention=True)], 1 + len(starts)
     )
     for person in (chat.guest, chat.outsider):
-        assert len(team.told(person)) == 1 + len(starts), (
-            "once in the thread, and once at each other door"
+        assert len(team.ephemeral_replies(person)) == 1 + len(starts), (
+            "once in the thread, and once at each other entry point"
         )
     assert not [p for p in chat.all_posts[posts:] if p.author == "bot" and "may not" not in p.text]
 
-    found = {name: await doors.who_gets_in(each) for name, each in (commands | starts).items()}
+    found = {
+        name: await entry_points.who_is_allowed(each) for name, each in (commands | starts).items()
+    }
     assert found == MESSAGES | dict.fromkeys(starts, ALL)
     await team.until(lambda: not team.still_working())
 
 
-async def test_every_button(doors, github):
-    team, chat, model = doors.team, doors.chat, doors.team.model
-    choice = await doors.thread("which one?")
+async def test_every_button(entry_points, github):
+    team, chat, model = entry_points.team, entry_points.chat, entry_points.team.model
+    choice = await entry_points.thread("which one?")
     change = "mkdir .circleci; echo 1 > .circleci/config.yml; forkbot propose-pr"
     model.script(bash(f"{change}; {FETCH.format('a.invalid')}"), Say("Done."))
-    thread = await doors.thread()
-    first = await team.offer(thread, "Pull request")
-    await team.reply(thread, "!pr", user=doors.maintainer)
-    await chat.click(doors.maintainer, await team.offer(thread, "Push it"), "Push it")
+    thread = await entry_points.thread()
+    first = await team.post_with_button(thread, "Pull request")
+    await team.reply(thread, "!pr", user=entry_points.maintainer)
+    await chat.click(
+        entry_points.maintainer, await team.post_with_button(thread, "Push it"), "Push it"
+    )
     await team.post(thread, "opened draft")
     github.fail_check(1, "test", "boom")
-    await team.reply(thread, "!race test/test-model test/test-model -- go", user=doors.maintainer)
-    board = await team.offer(thread, "Open 1")
+    await team.reply(
+        thread, "!race test/test-model test/test-model -- go", user=entry_points.maintainer
+    )
+    board = await team.post_with_button(thread, "Open 1")
     await team.until(lambda: "Stop" not in board.buttons)
     model.script(bash("true"), bash("true"))
-    await team.reply(thread, "loop", user=doors.opener)
-    await team.offer(thread, "Continue")
-    await team.reply(thread, "elsewhere", user=doors.opener, reply_to=first)
+    await team.reply(thread, "loop", user=entry_points.opener)
+    await team.post_with_button(thread, "Continue")
+    await team.reply(thread, "elsewhere", user=entry_points.opener, reply_to=first)
     child, _ = await team.fork_thread(thread, choice)
     await team.answer(child, 2)
     model.script(Say("Busy ", asyncio.Event()))
-    await team.reply(child, "work", user=doors.opener)
+    await team.reply(child, "work", user=entry_points.opener)
     await team.post(child, "Busy")
 
     homes = {"shop": choice, "Stop": child}
-    posts = {label: await team.offer(homes.get(label, thread), label) for label in BUTTONS}
+    posts = {
+        label: await team.post_with_button(homes.get(label, thread), label) for label in BUTTONS
+    }
     tries = {label: pressing(chat, post, label) for label, post in posts.items()}
-    await team.until(lambda: len(team.bot.owed()) == 1)  # the run that is going on
+    await team.until(lambda: len(team.bot.unfinished_jobs()) == 1)  # the run that is going on
     await team.until(lambda: f'"post":"{posts["Stop"].id}"' in team.bot.stored())
-    await doors.shut_out([attempt for attempt in tries.values() for _ in range(2)], len(BUTTONS))
-    assert len(team.told(chat.guest)) == len(team.told(chat.outsider)) == len(BUTTONS)
+    await entry_points.assert_strangers_refused(
+        [attempt for attempt in tries.values() for _ in range(2)], len(BUTTONS)
+    )
+    assert (
+        len(team.ephemeral_replies(chat.guest))
+        == len(team.ephemeral_replies(chat.outsider))
+        == len(BUTTONS)
+    )
 
-    found = {label: await doors.who_gets_in(attempt) for label, attempt in tries.items()}
+    found = {label: await entry_points.who_is_allowed(attempt) for label, attempt in tries.items()}
     assert found == {label: who for label, (_, who) in BUTTONS.items()}
     await team.until(lambda: not team.still_working())
 
 
 def pressing(chat, post, label):
-    """The button as it is now, also once an edit has taken it away."""
+    """Return a function that presses the button, even after an edit has removed it."""
     return partial(chat.click, post=copy(post), label=label)
 
 
 @one_platform
-async def test_the_buttons_of_questions_and_of_an_undo(doors):
-    team, chat = doors.team, doors.chat
+async def test_the_buttons_of_questions_and_of_an_undo(entry_points):
+    team, chat = entry_points.team, entry_points.chat
     team.model.script(Say("Hello."), bash("touch ours"), Say("Done."), bash("touch theirs"))
-    thread = await doors.thread()
+    thread = await entry_points.thread()
     first = await team.answer(thread, 1)
-    await team.reply(thread, "more", user=doors.opener)
+    await team.reply(thread, "more", user=entry_points.opener)
     await team.answer(thread, 2)
-    await team.reply(thread, "!fork 1 otherwise", user=doors.opener)
+    await team.reply(thread, "!fork 1 otherwise", user=entry_points.opener)
     child, _ = await team.fork_thread(thread)
     await team.answer(child, 2)
-    await team.reply(child, "!adopt", user=doors.opener)
-    choice = await team.offer(child, "Merge both")
-    await chat.click(doors.opener, first, "Undo")
-    await team.offer(thread, "Undo 2 answers")
-    await team.reply(thread, "!undo", user=doors.opener)
-    posts = {label: await team.offer(thread, label) for label in ("Undo 2 answers", "Redo")}
+    await team.reply(child, "!adopt", user=entry_points.opener)
+    choice = await team.post_with_button(child, "Merge both")
+    await chat.click(entry_points.opener, first, "Undo")
+    await team.post_with_button(thread, "Undo 2 answers")
+    await team.reply(thread, "!undo", user=entry_points.opener)
+    posts = {
+        label: await team.post_with_button(thread, label) for label in ("Undo 2 answers", "Redo")
+    }
     posts |= dict.fromkeys(choice.buttons, choice)
-    found = {label: await doors.who_gets_in(pressing(chat, posts[label], label)) for label in posts}
+    found = {
+        label: await entry_points.who_is_allowed(pressing(chat, posts[label], label))
+        for label in posts
+    }
     assert found == {label: who for label, (_, who) in LATER_BUTTONS.items()}
