@@ -1,11 +1,11 @@
-"""What the bot asks of the keeper, the sandbox that fills a pair of folders and saves them."""
+"""Fills a workspace and its home folder, and saves them as checkpoints, by way of the worker."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from types import NoneType
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.workspace.git.mirror import Mirror, Start
@@ -20,12 +20,12 @@ from bot.workspace.sandbox.backend import (
     SandboxLimits,
     SandboxSpec,
 )
-from bot.workspace.sandbox.channel import Channel, Data, Done, R, Saved
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.programs import command_files
+from bot.workspace.worker import ObjectId, Worker
 
-_KEEPER_SECONDS = 1800
-_CONTENTS = ("workspace", "home", "cache")
+_TIMEOUT_SECONDS = 1800
+_FOLDERS = ("workspace", "home", "cache")
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,24 @@ class SavedCheckpoint:
 
 
 class Template(Frozen):
-    """A pair of folders that no longer changes, and whose checkpoint every session can borrow."""
+    """A prepared environment's folders, which no longer change. New workspaces copy them."""
 
     checkpoint: str
     start: Start
     submodules: tuple[Submodule, ...]
 
 
+class _SaveResult(Frozen):
+    checkpoint: ObjectId
+    left_out: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Checkpointer:
-    """It takes no lock, and does not know whether the folders are whole."""
+    """Works on the folders under `root`, with one new worker for each call.
+
+    The caller must lock the folders, and keep track of whether they are completely filled.
+    """
 
     root: Path
     store: Path
@@ -55,41 +63,47 @@ class Checkpointer:
     launch: Launch
 
     def plan_for_tools(self, limits: SandboxLimits, on_stop: Callable[[str], None]) -> SandboxSpec:
+        """Describe a sandbox in which the tool server works on these folders."""
         files = self._mirror_head() | command_files()
         if shallow := self.mirror.shallow():
             files["/mirror/shallow"] = shallow
         (self.root / "cache").mkdir(exist_ok=True)
         guard = Guard(limits, self.measure, self.root / "cache/overfull", on_stop)
-        return SandboxSpec("helper", self._mounts(writable=True), files, guard=guard)
+        return SandboxSpec("tool_server", self._mounts(writable=True), files, guard=guard)
 
     async def measure(self) -> int:
-        """How many bytes of the disk the folders take."""
-        return int((await self._ask(self._mounts(writable=False), Data, {"type": "measure"})).body)
+        """Return how many bytes of the disk the folders take."""
+        async with self._worker(*self._mounts(writable=False)) as worker:
+            return await worker.call("measure", int)
 
     async def erase(self) -> None:
-        for name in _CONTENTS:
+        for name in _FOLDERS:
             await erase(self.root / name)
 
     async def clone(self, submodules: Sequence[Submodule]) -> None:
-        await self._fill({"type": "clone", **_checkout(self.start, submodules)})
+        """Replace the folders with a fresh clone at `start`."""
+        checkout = _checkout(self.start, submodules)
+        await self._fill("clone", [], **checkout, shallow=self.mirror.shallow().decode())
 
     async def restore(self, checkpoint: str) -> None:
-        stores = self._stores(self.store, writable=True)  # it may have to be repaired
-        await self._fill({"type": "restore", "checkpoint": checkpoint}, *stores)
+        """Replace the folders with a checkpoint's files."""
+        stores = self._stores(self.store, writable=True)  # the store may have to be repaired
+        await self._fill("restore", stores, checkpoint=checkpoint)
 
     async def copy(self, root: Path, template: Template, submodules: Sequence[Submodule]) -> None:
-        """Copy the template that is at `root`, and move the copy to this keeper's start."""
-        request: JsonObject = {
-            "type": "copy",
-            "checkpoint": template.checkpoint,
-            "old": _checkout(template.start, template.submodules),
-            "new": _checkout(self.start, submodules),
-        }
+        """Replace the folders with a copy of the template at `root`, moved to `start`."""
         originals = [
             Mount(root / "workspace", f"/template{WORKSPACE}"),
             Mount(root / "home", f"/template{HOME}"),
         ]
-        await self._fill(request, *originals, *self._stores(self.mirror.prepared))
+        await self._fill(
+            "copy_template",
+            [*originals, *self._stores(self.mirror.prepared)],
+            checkpoint=template.checkpoint,
+            old=_checkout(template.start, template.submodules),
+            new=_checkout(self.start, submodules),
+            shallow=self.mirror.shallow().decode(),
+        )
 
     async def save(
         self,
@@ -99,67 +113,63 @@ class Checkpointer:
     ) -> SavedCheckpoint:
         """Take a checkpoint of one instant, and return once it is on the disk.
 
-        Folders that take more than `disk` lose their largest new files, of whatever kind.
-        `processes` are paused while the last changes are read.
+        If the folders take more than `disk`, the checkpoint leaves out their largest new files,
+        ignored or not. `processes` are paused while the last changes are read.
         """
-        commit = self.start.commit
-        request: JsonObject = {"type": "save", "budget": budget, "disk": disk, "commit": commit}
+        arguments = {"budget": budget, "disk": disk, "commit": self.start.commit}
         mounts = [*self._mounts(writable=False), *self._stores(self.store, writable=True)]
-        async with self._open(mounts) as keeper:
+        async with self._worker(*mounts) as worker:
             if processes and processes.ids():
-                request["mapped"] = [*await processes.mapped_inodes()]
-                await keeper.ask(request, Done, patience=_KEEPER_SECONDS)
+                # The worker replies three times: when it needs the pause, when the pause may end,
+                # and when it has finished.
+                mapped = [*await processes.mapped_inodes()]
+                await worker.call("save", NoneType, **arguments, mapped=mapped)
                 async with processes.paused():
-                    paused: JsonObject = {"mapped": [*await processes.mapped_inodes()]}
-                    await keeper.ask(paused, Done, patience=_KEEPER_SECONDS)
+                    await worker.call("paused", NoneType, mapped=[*await processes.mapped_inodes()])
+                saved, _ = await worker.receive(_SaveResult)
             else:
-                await keeper.send(request | {"mapped": None})
-            saved = await keeper.receive(Saved, patience=_KEEPER_SECONDS)
+                saved = await worker.call("save", _SaveResult, **arguments, mapped=None)
         await sync_folder(self.store)
-        paths = saved.body.decode(errors="backslashreplace").split("\0")
-        return SavedCheckpoint(saved.checkpoint, tuple(shortened(path) for path in paths if path))
+        return SavedCheckpoint(saved.checkpoint, tuple(map(shortened, saved.left_out)))
 
     async def discard_saved(self, old: Path, checkpoint: str | None) -> None:
         """Delete what a checkpoint has from `old`, which holds a workspace and a home folder."""
-        request: JsonObject = {"type": "discard_saved", "old": "/old", "checkpoint": checkpoint}
-        stores = self._stores(self.store, writable=True)
-        await self._ask([Mount(old, "/old", True), *stores, *self.mirror.mounts()], Done, request)
+        mounts = [Mount(old, "/old", writable=True), *self._stores(self.store, writable=True)]
+        async with self._worker(*mounts, *self.mirror.mounts()) as worker:
+            await worker.call("discard_saved", NoneType, old="/old", checkpoint=checkpoint)
 
     async def salvage(self, old: Path, name: str) -> list[str]:
         """Move the files in `old` that the folders lack to `~/NAME`, and return their paths.
 
         `old` must lie in the root. Some of it may stay.
         """
-        places = {"old": f"/folders/{old.name}", "destination": f"/folders/home/{name}"}
-        request: JsonObject = {"type": "salvage", "restored": "/folders", **places}
-        # One mount for all of them, since a rename cannot cross mounts.
-        kept = await self._ask([Mount(self.root, "/folders", writable=True)], Data, request)
-        return [path for path in kept.body.decode(errors="backslashreplace").split("\0") if path]
+        # One mount holds all the folders, since a rename cannot cross mounts.
+        async with self._worker(Mount(self.root, "/folders", writable=True)) as worker:
+            return await worker.call(
+                "salvage",
+                list[str],
+                old=f"/folders/{old.name}",
+                restored="/folders",
+                destination=f"/folders/home/{name}",
+            )
 
     async def search(self, values: Iterable[str]) -> list[str]:
-        """The first few paths whose name, content or link target holds one of the values."""
-        wanted = b"\0".join(map(os.fsencode, values))
-        found = await self._ask(self._mounts(writable=False), Data, {"type": "search"}, wanted)
-        return [os.fsdecode(path) for path in found.body.split(b"\0") if path]
+        """Return the first few paths whose name, content or link target holds one of the values."""
+        async with self._worker(*self._mounts(writable=False)) as worker:
+            return await worker.call("search", list[str], values=[*values])
 
-    async def _fill(self, request: JsonObject, *sources: Mount) -> None:
+    async def _fill(self, operation: str, sources: list[Mount], **arguments: object) -> None:
         await self.erase()  # an earlier attempt may have been stopped half way
-        for name in _CONTENTS:
+        for name in _FOLDERS:
             (self.root / name).mkdir()
-        mounts = [*self._mounts(writable=True), *sources]
-        await self._ask(mounts, Done, request, self.mirror.shallow())
+        async with self._worker(*self._mounts(writable=True), *sources) as worker:
+            await worker.call(operation, NoneType, **arguments)
 
-    async def _ask(
-        self, mounts: list[Mount], expected: type[R], request: JsonObject, body: bytes = b""
-    ) -> R:
-        async with self._open(mounts) as keeper:
-            return await keeper.ask(request, expected, body, patience=_KEEPER_SECONDS)
-
-    def _open(self, mounts: list[Mount]) -> AbstractAsyncContextManager[Channel]:
+    def _worker(self, *mounts: Mount) -> AbstractAsyncContextManager[Worker]:
         cache = Mount(self.root / "cache", "/cache", writable=True)
         cache.source.mkdir(exist_ok=True)
-        plan = SandboxSpec("keeper", [*mounts, cache], self._mirror_head(), ignores_modes=True)
-        return Channel.for_a_while(self.launch, plan)
+        files = self._mirror_head()
+        return Worker.start(self.launch, [*mounts, cache], files=files, timeout=_TIMEOUT_SECONDS)
 
     def _mounts(self, *, writable: bool) -> list[Mount]:
         return [
@@ -169,10 +179,11 @@ class Checkpointer:
         ]
 
     def _stores(self, store: Path, *, writable: bool = False) -> list[Mount]:
+        """Return the mounts of a checkpoint store, and of the prepared blobs that it refers to."""
         mounts = [Mount(store, "/store", writable)]
-        lent = self.mirror.prepared / "objects"
-        if store != self.mirror.prepared and lent.exists():
-            mounts.append(Mount(lent, "/prepared/objects"))
+        prepared = self.mirror.prepared / "objects"
+        if store != self.mirror.prepared and prepared.exists():
+            mounts.append(Mount(prepared, "/prepared/objects"))
         return mounts
 
     def _mirror_head(self) -> dict[str, bytes]:
@@ -180,6 +191,7 @@ class Checkpointer:
 
 
 def shortened(path: str) -> str:
+    """Return a sandbox's path as people read it: relative to the workspace, or after `~`."""
     return f"~{path[len(HOME) :]}" if path.startswith(HOME) else path.removeprefix(f"{WORKSPACE}/")
 
 

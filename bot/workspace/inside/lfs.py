@@ -19,19 +19,21 @@ from functools import cache, partial
 from tempfile import NamedTemporaryFile, SpooledTemporaryFile
 from typing import IO, NamedTuple
 
-from .places import MIRROR, WORKSPACE
+from .protocol import MIRROR, WORKSPACE, python_command
 
 LONGEST_POINTER = 1024
 MOST_BYTES = 1 << 30
 """The most content that is fetched for one commit, or for one git command in a sandbox."""
 VERSION = b"version https://git-lfs.github.com/spec/v1"
 _POINTER = re.compile(re.escape(VERSION) + rb"\noid sha256:([0-9a-f]{64})\nsize ([1-9][0-9]*)\n")
-_COMMAND = "/forkbot/bin/forkbot"  # only the tools' sandbox has it
-_PACKET = 65516
-_IN_MEMORY = 32 << 20
+_COMMAND = "/forkbot/bin/forkbot"  # only the tool server's sandbox has it
+_MAX_PACKET = 65516
+_MAX_IN_MEMORY = 32 << 20
 
 
 class Pointer(NamedTuple):
+    """What git stores in place of a large file: the SHA-256 of the content, and its size."""
+
     oid: str
     size: int
 
@@ -46,18 +48,15 @@ class Pointer(NamedTuple):
 
     @property
     def path(self) -> str:
-        """Where its content is, within a git directory."""
+        """The path of the content within a git directory."""
         return f"lfs/objects/{self.oid[:2]}/{self.oid[2:4]}/{self.oid}"
 
 
-def git_settings(python: str, programs: str) -> str:
-    """Return the lines for /etc/gitconfig. `programs` is the folder above this package."""
+def git_settings(python: str) -> str:
+    """Return the lines for /etc/gitconfig that install this filter."""
 
     def command(function: str) -> str:
-        code = (
-            f"import sys; sys.path[:0] = [{programs!r}]; from inside import lfs; lfs.{function}()"
-        )
-        return shlex.join([python, "-ISB", "-Xutf8", "-c", code])
+        return shlex.join(python_command(python, "lfs", function))
 
     quoted = partial(json.dumps, ensure_ascii=False)
     return f"""\
@@ -133,7 +132,8 @@ def transfer() -> None:
 
 
 def _clean(path: str) -> None:
-    with SpooledTemporaryFile(_IN_MEMORY, dir=_git_dir()) as content:
+    """Read a file's content from git, store it if it is new, and reply with its pointer."""
+    with SpooledTemporaryFile(_MAX_IN_MEMORY, dir=_git_dir()) as content:
         digest = hashlib.sha256()
         for packet in _read_packets():
             digest.update(packet)
@@ -157,7 +157,7 @@ def _is_committed_as_it_is(path: str, content: IO[bytes]) -> bool:
             return False
     digest = hashlib.sha1(b"blob %d\0" % content.seek(0, os.SEEK_END), usedforsecurity=False)
     content.seek(0)
-    while piece := content.read(_PACKET):
+    while piece := content.read(_MAX_PACKET):
         digest.update(piece)
     return _git("rev-parse", "--quiet", "--verify", f":0:{path}") == digest.hexdigest()
 
@@ -173,7 +173,7 @@ def _store(pointer: Pointer, content: IO[bytes]) -> None:
 
 
 class _Smudger:
-    """Puts off the files whose content is missing, so that the bot fetches them in one go."""
+    """Replaces pointers with content. It delays missing files, so that one call fetches all."""
 
     def __init__(self) -> None:
         self._delayed: dict[str, Pointer] = {}
@@ -208,7 +208,7 @@ class _Smudger:
 
 
 def _fetch(pointers: Iterable[Pointer]) -> str:
-    """Ask the bot to bring content into the mirror. Returns why some of it did not come."""
+    """Ask the bot to bring content into the mirror, and return why some of it did not come."""
     if not os.path.exists(_COMMAND):
         return ""
     wanted = b"\0".join(each.blob for each in pointers)
@@ -257,5 +257,5 @@ def _write_fields(*lines: str) -> None:
 def _reply(content: IO[bytes]) -> None:
     content.seek(0)
     _write_fields("status=success")
-    _write_packets(iter(lambda: content.read(_PACKET), b""))
+    _write_packets(iter(lambda: content.read(_MAX_PACKET), b""))
     _write_fields()

@@ -1,8 +1,8 @@
-"""The repository in which one branch's commits wait to be pushed. Only the bot writes to it.
+"""The two places that commits pass through on their way from a clone to the remote.
 
-What the bot asks of the packer, the sandbox through which commits leave and enter a clone.
-
-It reads the model's repository, so its word counts for nothing: the outbox checks what it sends.
+`Committer` has the worker make commits in the clone and export them. The worker reads the model's
+repository, so nothing that it sends is trusted. `StagingRepo` is the bot's own repository, in which
+the commits are checked and from which they are pushed.
 """
 
 import hashlib
@@ -11,20 +11,21 @@ import re
 import resource
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from types import NoneType
+from typing import Literal
 
 import anyio
 import anyio.to_thread
 from anyio.lowlevel import checkpoint
-from pydantic import Field, ValidationError
+from pydantic import RootModel
 
-from bot.agent.messages import Frozen, JsonObject
+from bot.agent.messages import Frozen
 from bot.problem import Problem
 from bot.workspace.checkpoints import Folders
 from bot.workspace.diffs import Changes
-from bot.workspace.git import repair as pack_salvage
+from bot.workspace.git import repair
 from bot.workspace.git.command import GitFailed, as_lines, create, git, locks_in
 from bot.workspace.git.lfs import LfsStore, is_elsewhere, pointers_among, pointers_in
 from bot.workspace.git.mirror import Mirror
@@ -32,21 +33,33 @@ from bot.workspace.git.refs import Tracked, parse_tree
 from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
 from bot.workspace.host import file_lock, sync_folder
 from bot.workspace.inside.lfs import Pointer
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxEnded, SandboxSpec
-from bot.workspace.sandbox.channel import Channel, Data
+from bot.workspace.sandbox.backend import WORKSPACE, Mount
+from bot.workspace.worker import ObjectId, TooMuchData, Worker
 
-_SECONDS = 300
+MAX_PACK = 100 << 20
+
+_WORKER_SECONDS = 600
+_GIT_SECONDS = 300
 # A small pack can unfold into far more than the host has room for.
-_LIMITS = {resource.RLIMIT_DATA: 2 << 30, resource.RLIMIT_FSIZE: 256 << 20}
+_GIT_LIMITS = {resource.RLIMIT_DATA: 2 << 30, resource.RLIMIT_FSIZE: 256 << 20}
 _TIP = "refs/tip"
-_COMMIT = re.compile("[0-9a-f]{40}")
+_COMMIT_ID = re.compile("[0-9a-f]{40}")
 
 Pin = Literal["parcels", "seen", "brought", "revived"]
-"""Commits that passed the checks, tips of the remote branch, upstream's that we took along, and
-undone ones that a merge has brought back since the last parcel."""
+"""The kinds of commit that the staging repository keeps a ref to:
+
+- parcels: commits that passed the checks
+- seen: tips that the remote branch has had
+- brought: upstream's commits that a push took along
+- revived: undone commits that a merge has brought back since the last one passed the checks
+"""
+
+_Head = RootModel[ObjectId]
 
 
 class StagingRepo:
+    """The bare repository in which one branch's commits wait. Only the bot writes to it."""
+
     def __init__(self, path: Path, mirror: Mirror, remote: Remote, branch: str) -> None:
         self._path = path
         self._mirror = mirror
@@ -57,7 +70,7 @@ class StagingRepo:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
-        """Lock and repair the outbox. What the block wrote is on the disk once it has ended."""
+        """Lock and repair the repository. What the block wrote is on the disk when it ends."""
         async with file_lock(self._path.with_suffix(".lock")):
             for stale in locks_in(self._path):
                 stale.unlink()
@@ -74,26 +87,27 @@ class StagingRepo:
     async def git(
         self, *arguments: str, stdin: bytes = b"", codes: Container[int] = (0,), max_bytes: int = -1
     ) -> bytes:
-        """With none of the user's settings, which could change what a check sees."""
+        """Run git with none of the user's settings, which could change what a check sees."""
         return await git(
             self._path,
             *arguments,
             stdin=stdin,
-            timeout=_SECONDS,
+            timeout=_GIT_SECONDS,
             anonymous=True,
             codes=codes,
             max_bytes=max_bytes,
-            limits=_LIMITS,
+            limits=_GIT_LIMITS,
         )
 
     async def lines(
         self, *arguments: str, given: Iterable[str] = (), codes: Container[int] = (0,)
     ) -> list[str]:
+        """Run git with the `given` lines as its input, and return the lines that it prints."""
         output = await self.git(*arguments, stdin=as_lines(given), codes=codes)
         return os.fsdecode(output).split("\n")[:-1]
 
     async def walk(self, tip: str, without: Iterable[str | None], *options: str) -> list[str]:
-        """What `tip` has that none of the others has, children first."""
+        """Return the commits that `tip` has and those in `without` lack, children first."""
         revisions = [tip, *(f"^{commit}" for commit in without if commit)]
         return await self.lines("rev-list", "--topo-order", *options, "--stdin", given=revisions)
 
@@ -102,6 +116,7 @@ class StagingRepo:
         return shared[0] if shared else None
 
     async def tracked(self, commit: str) -> list[Tracked]:
+        """Return the entries of a commit's tree."""
         return parse_tree(await self.git("ls-tree", "-r", "-z", commit))
 
     async def pin(self, kind: Pin, commit: str) -> None:
@@ -115,11 +130,11 @@ class StagingRepo:
         return await self.lines("for-each-ref", "--format=%(objectname)", f"refs/{kind}/")
 
     async def take_in(self, pack: bytes) -> None:
-        """Git works out each object's id afresh, and refuses malformed ones and loose ends."""
+        """Import a pack. Git works out each id afresh, and refuses malformed or missing objects."""
         await self.git("index-pack", "--stdin", "--strict", stdin=pack)
 
     async def pack(self, tip: str | None) -> bytes:
-        """What the mirror lacks of it."""
+        """Return a pack of what `tip` has and the mirror lacks."""
         if tip is None:
             return b""
         options = ["--quiet", "--revs", "--local", "--stdout"]
@@ -128,7 +143,7 @@ class StagingRepo:
         return await self.git("pack-objects", *options, stdin=as_lines(revisions))
 
     async def fetch_tip(self) -> str | None:
-        """Where the remote branch is now, if there is one."""
+        """Fetch the remote branch and return its tip, or None if there is no such branch."""
         remote, ref = self._remote, self._ref
         listing = await remote.read(self._path, "ls-remote", "--", remote.url, ref)
         if f"\t{ref}\n" not in os.fsdecode(listing):
@@ -157,7 +172,7 @@ class StagingRepo:
             await self.lfs.upload(kept, self._remote)
 
     async def push(self, commit: str, tip: str | None) -> None:
-        """It fails unless the remote branch is still at `tip`."""
+        """Push a commit. That fails unless the remote branch is still at `tip`."""
         options = ["--quiet", "--no-verify", "--no-follow-tags", "--no-signed"]
         options += ["--recurse-submodules=no", f"--force-with-lease={self._ref}:{tip or ''}"]
         command = ["push", *options, "--", self._remote.url, f"{commit}:{self._ref}"]
@@ -167,7 +182,7 @@ class StagingRepo:
     def _remove_torn_objects(self) -> None:
         """Delete what a power cut left half written. The clone or the remote sends it again."""
         for path in self._path.glob("objects/pack/pack-*"):
-            if path.exists() and not pack_salvage.is_sound(path):
+            if path.exists() and not repair.is_sound(path):
                 for part in path.parent.glob(f"{path.stem}.*"):
                     part.unlink()
         for path in self._path.glob("objects/??/*"):
@@ -182,8 +197,8 @@ class StagingRepo:
         commits = {}
         for path in filter(Path.is_file, self._path.glob("refs/**/*")):
             content = path.read_text("utf-8", "replace")
-            commit = path.name if _COMMIT.fullmatch(path.name) else content.strip()
-            if not _COMMIT.fullmatch(commit):
+            commit = path.name if _COMMIT_ID.fullmatch(path.name) else content.strip()
+            if not _COMMIT_ID.fullmatch(commit):
                 path.unlink()
                 continue
             commits[path] = commit
@@ -205,12 +220,6 @@ class StagingRepo:
         return True
 
 
-MAX_PACK = 100 << 20
-_PACKER_SECONDS = 600
-
-_Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
-
-
 @dataclass(frozen=True)
 class Authorship:
     """What the commits that were made in a sandbox get before they are pushed."""
@@ -219,119 +228,125 @@ class Authorship:
     """As `Name <address>`, and the committer too. None keeps the sandbox's placeholder."""
     trailers: tuple[str, ...] = ()
     former_authors: tuple[str, ...] = ()
-    """Those of earlier tries. They are replaced too, since the remote may have refused them."""
+    """The authors of earlier tries. They are replaced too, as the remote may have refused them."""
 
 
 UNATTRIBUTED = Authorship()
 
 
 class Draft(Frozen):
-    head: _Commit
-    commit: _Commit
-    """What HEAD would move to. The clone does not have it yet."""
+    """A commit that the worker has made, and that the clone does not have yet."""
+
+    head: ObjectId
+    commit: ObjectId
+    """The commit that HEAD would move to from `head`."""
     left_out: tuple[str, ...] = ()
-    """The first few tracked files of which it lacks what `setup` did to them."""
+    """The first few tracked files whose changes by `setup` are not in the commit."""
 
 
 class Packer:
-    """A `Refused` says why the work, as it stands, cannot be committed or merged."""
+    """Commits, merges and exports a clone's work, in one worker for the whole push.
 
-    def __init__(self, folders: Folders, channel: Channel) -> None:
+    A call raises `RequestRefused` if the work, as it stands, cannot be committed or merged.
+    """
+
+    def __init__(self, folders: Folders, worker: Worker) -> None:
         self._folders = folders
-        self._channel = channel
-        self._attribution: JsonObject = {}
+        self._worker = worker
+        self._attribution: dict[str, object] = {}
 
     @classmethod
     @asynccontextmanager
     async def open(
         cls, folders: Folders, pack: bytes, *, writable: bool
     ) -> AsyncIterator["Packer"]:
-        """`pack` has the remote branch's commits, which a clone lacks if they are in a fork."""
+        """Start the worker for the block.
+
+        `pack` has the remote branch's commits, which the clone lacks if they are in a fork.
+        """
         await folders.fill()
-        mounts = [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()]
-        env = {"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"}
-        plan = SandboxSpec("packer", mounts, ignores_modes=True, env=env)
-        async with Channel.for_a_while(folders.launch, plan) as channel:
-            packer = cls(folders, channel)
-            await packer._ask({"type": "begin", "shallow": folders.mirror.shallow().decode()}, pack)
-            yield packer
+        async with Worker.start(
+            folders.launch,
+            [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()],
+            env={"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"},
+            timeout=_WORKER_SECONDS,
+        ) as worker:
+            await worker.upload("begin_push", pack, shallow=folders.mirror.shallow().decode())
+            yield cls(folders, worker)
 
     def attribute(self, to: Authorship, *, upstream: Sequence[str], pushed: Sequence[str]) -> None:
         """Set whom drafts, merges and replays are by, and the tips of what must stay as it is."""
-        self._attribution = {
-            "author": to.author,
-            "former_authors": [*to.former_authors],
-            "trailers": [*to.trailers],
-            "start": self._folders.start.commit,
-            "upstream": [*upstream],
-            "pushed": [*pushed],
-        }
+        public = {"start": self._folders.start.commit, "upstream": [*upstream], "pushed": [*pushed]}
+        self._attribution = asdict(to) | public
 
     async def head(self) -> str:
-        return _draft(await self._ask({"type": "head"})).head
+        """Return the clone's HEAD, unless a rebase, a merge or a conflict is unfinished."""
+        return (await self._worker.call("finished_head", _Head)).root
 
     async def draft(self, message: str, *, base: str, tip: str | None) -> Draft:
-        ends: JsonObject = {"start": self._folders.start.commit, "base": base, "tip": tip}
-        leftovers = await Changes(self._folders).leftovers()
-        return await self._make({"type": "draft", "message": message, **ends}, leftovers)
+        """Make a commit of the working files, and leave the clone as it is.
+
+        `base` and `tip` are the tips of the base branch and of the remote branch.
+        """
+        start, leftovers = self._folders.start.commit, await Changes(self._folders).leftovers()
+        return await self._make_commit(
+            "draft", message, start=start, base=base, tip=tip, leftovers=leftovers
+        )
 
     async def merge(self, commit: str, theirs: str, message: str) -> Draft:
-        sides: JsonObject = {"commit": commit, "theirs": theirs}
-        return await self._make({"type": "merge", "message": message, **sides})
+        """Merge `theirs` into a commit, and leave the clone as it is."""
+        return await self._make_commit("merge_commits", message, ours=commit, theirs=theirs)
 
     async def replay(self, commit: str, base: str, merged: str, message: str) -> Draft:
-        """The message is for work that cannot be replayed commit by commit."""
-        ends: JsonObject = {"commit": commit, "base": base, "merged": merged}
-        return await self._make({"type": "replay", "message": message, **ends})
+        """Put what a commit adds to `merged` on top of `base`, and leave the clone as it is.
+
+        The message is for work that cannot be replayed commit by commit.
+        """
+        return await self._make_commit("replay", message, head=commit, base=base, merged=merged)
 
     async def export(self, commit: str, without: Sequence[str]) -> bytes:
+        """Return a pack of what a commit has and the commits in `without` lack."""
         revisions = [commit, *(f"^{known}" for known in without)]
-        return await self._export({"type": "export", "revisions": [*revisions]})
+        return await self._download("export_pack", revisions=revisions)
 
     async def export_lfs(self, pointer: Pointer) -> bytes | None:
         """Return the content that a pointer stands for, or None if the workspace lacks it."""
-        content = await self._export({"type": "export_lfs", "pointer": [*pointer]})
+        content = await self._download("export_lfs", oid=pointer.oid, length=pointer.size)
         digest = await anyio.to_thread.run_sync(hashlib.sha256, content)
         return content if (digest.hexdigest(), len(content)) == pointer else None
 
-    async def _export(self, request: JsonObject) -> bytes:
-        await self._channel.send(request)
-        pack = bytearray()
-        while piece := (await self._channel.receive(Data, patience=_PACKER_SECONDS)).body:
-            pack += piece
-            if len(pack) > MAX_PACK:
-                raise Problem(
-                    f"The new commits take over {MAX_PACK >> 20} MB, which is too much to push. "
-                    "Ask the agent to take the big files out of them."
-                )
-        return bytes(pack)
-
     async def commit(self, draft: Draft) -> None:
         """Move HEAD and the index to a commit of the working files."""
-        await self._change({"type": "commit", "head": draft.head, "commit": draft.commit})
+        await self._change_clone("commit", old=draft.head, new=draft.commit)
 
     async def check_out(self, draft: Draft) -> None:
-        """Move the working files too."""
-        await self._change({"type": "check_out", "head": draft.head, "commit": draft.commit})
+        """Move HEAD, the index and the working files to the draft's commit."""
+        await self._change_clone("check_out", old=draft.head, new=draft.commit)
 
     async def name(self, ref: str, commit: str) -> None:
-        await self._change({"type": "name", "ref": ref, "commit": commit})
+        """Point a ref of the clone at a commit."""
+        await self._change_clone("set_ref", ref=ref, target=commit)
 
-    async def _make(self, request: JsonObject, body: bytes = b"") -> Draft:
-        return _draft(await self._ask(request | {"attribution": self._attribution}, body))
+    async def _make_commit(self, operation: str, message: str, **arguments: object) -> Draft:
+        return await self._worker.call(
+            operation, Draft, message=message, attribution=self._attribution, **arguments
+        )
 
-    async def _change(self, request: JsonObject) -> None:
-        """Killed halfway, git would leave its locks in the clone, and only some files changed."""
+    async def _download(self, operation: str, **arguments: object) -> bytes:
+        try:
+            _, data = await self._worker.download(operation, NoneType, MAX_PACK, **arguments)
+        except TooMuchData:
+            raise Problem(
+                f"The new commits take over {MAX_PACK >> 20} MB, which is too much to push. "
+                "Ask the agent to take the big files out of them."
+            ) from None
+        return data
+
+    async def _change_clone(self, operation: str, **arguments: object) -> None:
+        """Run an operation to its end, even if the task is cancelled meanwhile.
+
+        If git were killed halfway, it would leave its locks in the clone, and some files changed.
+        """
         await checkpoint()
         with anyio.CancelScope(shield=True):
-            await self._ask(request)
-
-    async def _ask(self, request: JsonObject, body: bytes = b"") -> bytes:
-        return (await self._channel.ask(request, Data, body, patience=_PACKER_SECONDS)).body
-
-
-def _draft(reply: bytes) -> Draft:
-    try:
-        return Draft.model_validate_json(reply)
-    except ValidationError:
-        raise SandboxEnded("a garbled reply") from None
+            await self._worker.call(operation, NoneType, **arguments)

@@ -1,11 +1,11 @@
-"""The bot's end of a sandbox's stream. Nothing that comes out of a sandbox is trusted.
+"""The bot's end of a sandbox's stream, and the frames that arrive on it.
 
-The end of a command's output, fit for a post. Secrets are masked before any cut.
+Nothing that comes out of a sandbox is trusted, so each frame is checked and limited in size.
 """
 
 import re
 import signal
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated, Literal, TypeVar
 
@@ -13,53 +13,55 @@ import anyio
 from anyio.lowlevel import checkpoint
 from pydantic import Field, TypeAdapter, ValidationError
 
-from bot.agent.messages import Frozen, JsonObject
+from bot.agent.messages import Frozen
 from bot.problem import Problem
 from bot.secrets import Secrets
-from bot.workspace.inside import frames
-from bot.workspace.inside.places import SAVED_OUTPUT
+from bot.workspace.inside.protocol import SAVED_OUTPUT, encode_frame
 from bot.workspace.sandbox.backend import Launch, Sandbox, SandboxEnded, SandboxSpec
 
 MAX_BODY = 16 << 20
 PATIENCE_SECONDS = 60
-"""For a reply that takes no real work."""
+"""How long to wait for a reply that takes no real work."""
+
 _MAX_HEADER = 8 << 10
+_SHORTEST_SECRET_PREFIX = 3
+_AVERAGE_LINE_LENGTH = 80
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 
 
-class Reply(Frozen):
+class Frame(Frozen):
+    """One message from a sandbox: the fields of its header, and its body."""
+
     size: int = Field(ge=0, le=MAX_BODY)
     body: bytes = b""
 
 
-class Done(Reply):
+class Done(Frame):
+    """The program has started, or has finished a request. A worker's result is in the body."""
+
     type: Literal["ready", "done"]
 
 
-class Saved(Reply):
-    type: Literal["saved"]
-    checkpoint: str = Field(pattern=r"^[0-9a-f]{40}$")
-
-
-class Data(Reply):
-    """A body that whoever asked for it knows how to read, and must check."""
+class Data(Frame):
+    """Raw bytes, which the caller knows how to read and must check."""
 
     type: Literal["data"]
 
 
-class Excerpt(Reply):
+class Excerpt(Frame):
     """Part of a file."""
 
     type: Literal["excerpt"]
     binary: bool
     more: bool
     lines: int | None
-    """In the whole file, unless it is too big to count them."""
+    """How many lines the whole file has, or None if it is too big to count them."""
 
 
-class Printed(Reply):
+class Printed(Frame):
     """A command's output so far, as a terminal would show it.
 
-    Of a long one, the body holds two ends of equal length.
+    If the output is long, the body holds only its two ends, which are of equal length.
     """
 
     type: Literal["running", "finished"]
@@ -68,36 +70,37 @@ class Printed(Reply):
     code: int | None = None
     """A command that finished without an exit code ran out of time."""
     flooded: bool = False
-    """It was killed for printing too much."""
+    """Whether the command was killed for printing too much."""
     flooded_earlier: bool = False
-    """What an earlier command left in the background has printed too much since."""
+    """Whether a background process of an earlier command has printed too much since."""
     saved_path: str | None = Field(None, pattern=rf"^{SAVED_OUTPUT}/[0-9a-f]{{8}}\.txt$")
     """The file in the sandbox that holds the first `saved_size` bytes of a long output."""
     saved_size: int = 0
 
     @property
     def head(self) -> bytes:
-        """From the start, as far as nothing is missing."""
+        """The output from its start up to the gap, if it has one."""
         return self.body[: len(self.body) // 2] if self.skipped else self.body
 
     @property
     def tail(self) -> bytes:
-        """Up to the end, as far as nothing is missing."""
+        """The output from the gap, if it has one, up to its end."""
         return self.body[len(self.body) // 2 :] if self.skipped else self.body
 
     @property
     def outgrew_a_file(self) -> bool:
+        """Whether the command was killed for writing a file past the size limit."""
         return self.code == 128 + signal.SIGXFSZ
 
 
-class Call(Reply):
-    """An errand from the `forkbot` command. The answer names its ticket."""
+class Call(Frame):
+    """A host call from the `forkbot` command. The answer must name its ticket."""
 
-    type: Literal["errand"]
+    type: Literal["host_call"]
     ticket: int
 
 
-class _Refusal(Reply):
+class _Refusal(Frame):
     type: Literal["refused"]
     reason: str
 
@@ -106,24 +109,25 @@ class RequestRefused(Problem):
     """The sandbox could not do what was asked, and is ready for the next request."""
 
 
-R = TypeVar("R", bound=Reply)
-_REPLY: TypeAdapter[Reply] = TypeAdapter(
-    Annotated[
-        Done | Saved | Data | Excerpt | Printed | Call | _Refusal, Field(discriminator="type")
-    ]
+F = TypeVar("F", bound=Frame)
+_FRAME: TypeAdapter[Frame] = TypeAdapter(
+    Annotated[Done | Data | Excerpt | Printed | Call | _Refusal, Field(discriminator="type")]
 )
 
 
 class Channel:
+    """Sends requests to the program in a sandbox, and reads its replies."""
+
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self._buffer = bytearray()
-        # Not a lock, which belongs to a task: another task may close a generator that holds it.
+        # A lock belongs to a task, but another task may close a generator that holds the turn.
         self._turn = anyio.Semaphore(1)
 
     @classmethod
-    async def open(cls, launch: Launch, plan: SandboxSpec) -> "Channel":
-        channel = cls(await launch(plan))
+    async def open(cls, launch: Launch, spec: SandboxSpec) -> "Channel":
+        """Start a sandbox, and wait until its program is ready."""
+        channel = cls(await launch(spec))
         try:
             await channel.receive(Done, patience=10)
         except BaseException:
@@ -133,9 +137,9 @@ class Channel:
 
     @classmethod
     @asynccontextmanager
-    async def for_a_while(cls, launch: Launch, plan: SandboxSpec) -> AsyncIterator["Channel"]:
-        """To a sandbox that ends with the block."""
-        channel = await cls.open(launch, plan)
+    async def for_a_while(cls, launch: Launch, spec: SandboxSpec) -> AsyncIterator["Channel"]:
+        """Open a channel to a sandbox that is killed when the block ends."""
+        channel = await cls.open(launch, spec)
         try:
             yield channel
         finally:
@@ -155,26 +159,30 @@ class Channel:
 
     async def ask(
         self,
-        request: JsonObject,
-        expected: type[R],
+        request: Mapping[str, object],
+        expected: type[F],
         body: bytes = b"",
         *,
         patience: float = PATIENCE_SECONDS,
-    ) -> R:
-        """For a request that has one reply."""
+    ) -> F:
+        """Send a request that has one reply, and return that reply."""
         await self.send(request, body)
         return await self.receive(expected, patience=patience)
 
-    async def send(self, request: JsonObject, body: bytes = b"") -> None:
+    async def send(self, request: Mapping[str, object], body: bytes = b"") -> None:
         with anyio.move_on_after(PATIENCE_SECONDS):
-            return await self.sandbox.send(frames.encode(request, body))
+            return await self.sandbox.send(encode_frame(request, body))
         raise SandboxEnded("it stopped listening")
 
     async def receive(
-        self, expected: type[R], *, patience: float, on_call: Callable[[Call], None] | None = None
-    ) -> R:
+        self, expected: type[F], *, patience: float, on_call: Callable[[Call], None] | None = None
+    ) -> F:
+        """Return the next frame, which must be of the expected type and come in time.
+
+        Host calls that arrive before it go to `on_call`.
+        """
         with anyio.move_on_after(patience):
-            while isinstance(reply := await self._frame(), Call) and on_call:
+            while isinstance(reply := await self._read_frame(), Call) and on_call:
                 on_call(reply)
                 await checkpoint()
             if isinstance(reply, _Refusal):
@@ -185,9 +193,9 @@ class Channel:
         raise SandboxEnded("it took too long to reply")
 
     async def read(self, path: str, *, skip_lines: int = 0, max_bytes: int) -> Excerpt:
-        """Have the helper read a part of a file."""
-        part: JsonObject = {"skip_lines": skip_lines, "max_bytes": max_bytes}
-        return await self.ask({"type": "read", "path": path, **part}, Excerpt)
+        """Have the tool server read a part of a file."""
+        request = {"type": "read", "path": path, "skip_lines": skip_lines, "max_bytes": max_bytes}
+        return await self.ask(request, Excerpt)
 
     async def run(
         self,
@@ -198,26 +206,26 @@ class Channel:
         secrets: Sequence[str] = (),
         on_progress: Callable[[Printed], None] = lambda printed: None,
     ) -> Printed:
-        """Have the helper run a command to its end. `secrets` are those of its own variables."""
-        request: JsonObject = {"type": "run", "command": command, "timeout": seconds}
+        """Have the tool server run a command to its end. `secrets` are those in its variables."""
+        request = {"type": "run", "command": command, "timeout": seconds}
         await self.send(request | {"max_output": max_output, "secrets": [*secrets]})
         patience = seconds + PATIENCE_SECONDS
         while (printed := await self.receive(Printed, patience=patience)).type == "running":
             on_progress(printed)
         return printed
 
-    async def _frame(self) -> Reply:
+    async def _read_frame(self) -> Frame:
         while (end := self._buffer.find(b"\n", 0, _MAX_HEADER)) < 0:
             if len(self._buffer) >= _MAX_HEADER:
                 raise SandboxEnded("it sent a garbled reply")
             self._buffer += await self.sandbox.receive()
         try:
-            reply = _REPLY.validate_json(await self._take(end + 1))
+            reply = _FRAME.validate_json(await self._read_exactly(end + 1))
         except ValidationError:
             raise SandboxEnded("it sent a garbled reply") from None
-        return reply.model_copy(update={"body": await self._take(reply.size)})
+        return reply.model_copy(update={"body": await self._read_exactly(reply.size)})
 
-    async def _take(self, size: int) -> bytes:
+    async def _read_exactly(self, size: int) -> bytes:
         while len(self._buffer) < size:
             self._buffer += await self.sandbox.receive()
         data = bytes(self._buffer[:size])
@@ -225,23 +233,20 @@ class Channel:
         return data
 
 
-_SHORTEST_PIECE = 3
-_LINE_CHARACTERS = 80  # on average
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
-
-
 def last_lines(printed: Printed, values: Iterable[str], count: int) -> str:
+    """Return the end of a command's output for a post, with the secret `values` masked first."""
     secrets = Secrets(values)
     text = secrets.mask(_COLOURS.sub("", printed.tail.decode(errors="replace")))
-    if printed.skipped and secrets.values:  # the sandbox's cut may have split one
+    if printed.skipped and secrets.values:  # the sandbox's cut may have split a secret
         text = text[len(secrets.values[0]) :]
-    if printed.code is None:  # and the command may have got only half way through one
-        text = text[: len(text) - max((_begun(s, text) for s in secrets.values), default=0)]
+    if printed.code is None:  # the command may have printed only half of one
+        cut = max((_prefix_at_end(secret, text) for secret in secrets.values), default=0)
+        text = text[: len(text) - cut]
     lines = text.replace("```", "'''").strip().splitlines()
-    return "\n".join(lines[-count:])[-count * _LINE_CHARACTERS :]
+    return "\n".join(lines[-count:])[-count * _AVERAGE_LINE_LENGTH :]
 
 
-def _begun(secret: str, text: str) -> int:
-    """How much of the secret's start the text ends with."""
-    lengths = range(len(secret), _SHORTEST_PIECE - 1, -1)
+def _prefix_at_end(secret: str, text: str) -> int:
+    """Return how many of the secret's first characters the text ends with."""
+    lengths = range(len(secret), _SHORTEST_SECRET_PREFIX - 1, -1)
     return next((length for length in lengths if text.endswith(secret[:length])), 0)

@@ -1,9 +1,10 @@
-"""The programs in `inside`, as files for a sandbox.
+"""Packs the programs in `inside` as files for a sandbox.
 
-They travel as copies, so that the bot's source is never mounted, and compiled, since a sandbox
-could not keep what it compiles.
+They travel as copies, so that the bot's source is never mounted. They are compiled, since a sandbox
+could not keep what it compiles, and zipped, since each further file slows the sandbox's start.
 """
 
+import io
 import marshal
 import os
 import shlex
@@ -13,22 +14,23 @@ from functools import cache
 from importlib import resources
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
+from zipfile import ZipFile
 
 from bot.workspace import inside
-from bot.workspace.inside.places import APPLY_PATCH, GIT_SHIM, INDEXES_REFRESHED
+from bot.workspace.inside.protocol import (
+    APPLY_PATCH,
+    ARCHIVE,
+    GIT_SHIM,
+    INDEXES_REFRESHED,
+    python_command,
+)
 from bot.workspace.sandbox.backend import HOME, WORKSPACE, Program
 from bot.workspace.sandbox.rootfs import COMMAND, PROGRAMS, gitconfig, python, search_path
 
-_PACKAGES: dict[Program, tuple[str, ...]] = {
-    "helper": ("helper", "command"),
-    "keeper": ("keeper",),
-    "differ": ("differ",),
-    "packer": ("packer", "differ"),
-}
-_HEADER = MAGIC_NUMBER + bytes(12)
-"""The rest describes the source, and with none beside it, Python does not look (PEP 552)."""
+_PYC_HEADER = MAGIC_NUMBER + bytes(12)
+"""The zeros would describe the source, but Python checks them only if the source is there."""
 
-# Not in the clone's own settings, which older clones and checkpoints would lack.
+# These are not in the clone's own settings, because older clones and checkpoints would lack them.
 _CLONE_SETTINGS = f"""\
 [remote "origin"]
 uploadpack = {COMMAND} git-upload-pack
@@ -39,31 +41,38 @@ default = current
 
 
 def command_line(program: Program) -> list[str]:
-    """It must run in the folder `PROGRAMS`."""
-    return [str(python()), "-EsSB", "-Xutf8", "-m", f"inside.{program}"]
+    """Return the command that starts a program, in a sandbox that has its `program_files`."""
+    return python_command(str(python()), f"{program}.main", "main")
 
 
+@cache
 def program_files(program: Program) -> dict[str, bytes]:
-    """Only those that it needs, since each file slows the sandbox's start."""
-    files = dict(_compiled())
-    for package in _PACKAGES[program]:
-        files |= _compiled(package)
-    return files
+    """Return the archive with a program's own package and the shared modules, by its path."""
+    buffer = io.BytesIO()
+    with ZipFile(buffer, "w") as archive:
+        for package in ((), (program,)):
+            for source in resources.files(inside).joinpath(*package).iterdir():
+                if source.name.endswith(".py"):
+                    name = "/".join(["inside", *package, source.name])
+                    code = compile(source.read_bytes(), name, "exec", dont_inherit=True, optimize=0)
+                    with archive.open(f"{name}c", "w") as file:
+                        file.write(_PYC_HEADER + marshal.dumps(code))
+    return {ARCHIVE: buffer.getvalue()}
 
 
 @cache
 def command_files() -> dict[str, bytes]:
-    """The `forkbot` and `apply_patch` commands, and the settings by which git calls `forkbot`."""
-    launcher = _shell_call("inside.command.cli", "main")
-    patcher = _shell_call("inside.command.apply_patch", "main")
+    """Return the `forkbot` and `apply_patch` commands, and the settings that point git at one."""
+    forkbot = _shell_command("tool_server.cli", "main")
+    apply_patch = _shell_command("tool_server.apply_patch", "main")
     settings = f"{PROGRAMS}/clone.gitconfig"
     includes = (
         f'[includeIf "gitdir:{WORKSPACE}/{folder}"]\npath = {settings}\n'
         for folder in (".git", ".git/worktrees/")
     )
     texts = {
-        COMMAND: f'#!/bin/sh\nexec {launcher} "$@"\n',
-        APPLY_PATCH: f'#!/bin/sh\nexec {patcher} "$@"\n',
+        COMMAND: f'#!/bin/sh\nexec {forkbot} "$@"\n',
+        APPLY_PATCH: f'#!/bin/sh\nexec {apply_patch} "$@"\n',
         "/etc/gitconfig": gitconfig() + "".join(includes),
         settings: _CLONE_SETTINGS,
     }
@@ -78,7 +87,7 @@ def git_shim(toolchains: Sequence[Path]) -> dict[str, bytes]:
         return {}
     # The caller's variables may point git at another index or repository.
     clean = shlex.join(["/usr/bin/env", "-i", f"PATH={path}", f"HOME={HOME}"])
-    refresh = _shell_call("inside.helper.git_indexes", "refresh_once")
+    refresh = _shell_command("tool_server.git_repair", "refresh_indexes_once")
     script = (
         "#!/bin/sh\n"
         f"[ -e {INDEXES_REFRESHED} ] || {clean} {refresh} </dev/null\n"
@@ -87,18 +96,5 @@ def git_shim(toolchains: Sequence[Path]) -> dict[str, bytes]:
     return {GIT_SHIM: os.fsencode(script)}
 
 
-def _shell_call(module: str, function: str) -> str:
-    """Return a shell command that calls a function of `inside`, from any folder."""
-    code = f"import sys; sys.path[:0] = [{PROGRAMS!r}]; import {module}; {module}.{function}()"
-    return shlex.join([str(python()), "-ISB", "-Xutf8", "-c", code])
-
-
-@cache
-def _compiled(*package: str) -> dict[str, bytes]:
-    files = {}
-    for source in resources.files(inside).joinpath(*package).iterdir():
-        if source.name.endswith(".py"):
-            path = "/".join([PROGRAMS, "inside", *package, source.name])
-            code = compile(source.read_bytes(), path, "exec", dont_inherit=True, optimize=0)
-            files[f"{path}c"] = _HEADER + marshal.dumps(code)
-    return files
+def _shell_command(module: str, function: str) -> str:
+    return shlex.join(python_command(str(python()), module, function))

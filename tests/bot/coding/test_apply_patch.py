@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from bot.workspace.inside.command.apply_patch import PatchError, apply, parse
+from bot.workspace.inside.tool_server.apply_patch import PatchError, apply, parse
 
 
 def patch(*lines):

@@ -3,6 +3,7 @@
 import pytest
 
 from bot.workspace.diffs import Changes, Size
+from bot.workspace.inside.protocol import ARCHIVE
 from bot.workspace.sandbox.rootfs import python
 from tests.bot.workspace.fixtures import sh
 
@@ -38,7 +39,7 @@ async def test_a_torn_store_gives_the_same_start_snapshot_and_diff(workspace, te
     await changes.mark_start()
     tear(stored())
     await changes.mark_start()
-    assert await changes.leftovers() == b"generated"
+    assert await changes.leftovers() == ["generated"]
 
     synced = stored()
     await sh(workspace, WORK)
@@ -88,12 +89,12 @@ async def half_a_merge(workspace):
     """Return the journal's list of steps."""
     half = """if True:
         import os
-        from inside.worktree import File, editing
+        from inside.worktree import FileContent, editing
         with editing() as edits:
-            edits.write("notes", File(0o100644, b"theirs"))
+            edits.write("notes", FileContent(0o100644, b"theirs"))
             os._exit(0)
     """
-    await sh(workspace, f"echo only copy > notes; PYTHONPATH=/forkbot {python()} -Bc '{half}'")
+    await sh(workspace, f"echo only copy > notes; PYTHONPATH={ARCHIVE} {python()} -Bc '{half}'")
     await workspace.close()
     [steps] = workspace.folders.root.glob("workspace/.forkbot-edits-*/steps")
     return steps

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bot.workspace.inside.helper.terminal import Terminal
+from bot.workspace.inside.tool_server.terminal import Terminal
 
 SECRET = "tr0ub4dor-three"
 

@@ -1,12 +1,12 @@
 import anyio
 import pytest
 
-from bot.workspace.inside.frames import encode
+from bot.workspace.inside.protocol import encode_frame
 from bot.workspace.sandbox.backend import SandboxEnded
-from bot.workspace.sandbox.channel import Channel, Printed, Saved
+from bot.workspace.sandbox.channel import Channel, Printed
 
 
-class Scripted:
+class ScriptedSandbox:
     """A sandbox that says the given bytes, a few at a time, and then nothing."""
 
     def __init__(self, said):
@@ -25,8 +25,8 @@ class Scripted:
 
 async def test_replies_are_put_together_from_pieces():
     bodies = [b"a\nb\0", b"", b"c"]
-    frames = [encode({"type": "running", "skipped": 0}, body) for body in bodies]
-    channel = Channel(Scripted(b"".join(frames)))
+    frames = [encode_frame({"type": "running", "skipped": 0}, body) for body in bodies]
+    channel = Channel(ScriptedSandbox(b"".join(frames)))
     assert [(await channel.receive(Printed, patience=60)).body for _ in bodies] == bodies
 
 
@@ -36,16 +36,16 @@ async def test_replies_are_put_together_from_pieces():
         (b"\xff not json\n", "garbled"),
         (b"x" * 10_000, "garbled"),
         (b'{"type": "done", "size": 99999999999}\n', "garbled"),
-        (encode({"type": "saved", "checkpoint": "../other"}), "garbled"),
-        (encode({"type": "done"}), "wrong kind"),
-        (encode({"type": "errand", "ticket": 1}), "wrong kind"),
+        (encode_frame({"type": "finished", "skipped": 0, "saved_path": "../other"}), "garbled"),
+        (encode_frame({"type": "done"}), "wrong kind"),
+        (encode_frame({"type": "host_call", "ticket": 1}), "wrong kind"),
         (b"", "too long"),
     ],
-    ids=["not json", "endless header", "huge body", "bad id", "wrong kind", "errand", "silence"],
+    ids=["not json", "endless header", "huge body", "bad path", "wrong kind", "call", "silence"],
 )
 async def test_a_bad_reply_kills_the_sandbox(said, reason):
-    channel = Channel(Scripted(said))
+    channel = Channel(ScriptedSandbox(said))
     with pytest.raises(SandboxEnded, match=reason):
         async with channel.turn():
-            await channel.receive(Saved, patience=0.01)
+            await channel.receive(Printed, patience=0.01)
     assert not channel.sandbox.running

@@ -1,1 +1,0 @@
-"""Snapshots, compares and merges source files, in a sandbox that the model never reaches."""

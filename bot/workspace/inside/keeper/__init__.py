@@ -1,1 +1,0 @@
-"""Fills a branch's folders or saves them, in a sandbox that the model never reaches."""

@@ -1,0 +1,1 @@
+"""The program that runs the model's tools, and the commands that its sandbox offers the model."""

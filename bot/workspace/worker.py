@@ -1,0 +1,85 @@
+"""Starts the worker in a sandbox and calls its operations, which `inside/worker/main.py` lists.
+
+The worker runs none of the model's programs, but it reads the model's files. So every result is
+checked against the type that the caller expects.
+"""
+
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Annotated, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from bot.workspace.sandbox.backend import Launch, Mount, SandboxEnded, SandboxSpec
+from bot.workspace.sandbox.channel import Channel, Data, Done, Frame
+
+ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+"""The id of a git object."""
+
+T = TypeVar("T")
+
+
+class TooMuchData(SandboxEnded):
+    """An operation sent more raw bytes than its caller allows."""
+
+
+class Worker:
+    """A running worker. A call raises `RequestRefused` if the worker says why it cannot comply."""
+
+    def __init__(self, channel: Channel, timeout: float) -> None:
+        self._channel = channel
+        self._timeout = timeout
+
+    @classmethod
+    @asynccontextmanager
+    async def start(
+        cls,
+        launch: Launch,
+        mounts: Sequence[Mount],
+        *,
+        timeout: float,
+        files: Mapping[str, bytes] = {},
+        env: Mapping[str, str] = {},
+    ) -> AsyncIterator["Worker"]:
+        """Run a worker for the block. `mounts` are all that it sees of the bot's folders.
+
+        `timeout` is how many seconds it may take to send each frame.
+        """
+        spec = SandboxSpec("worker", mounts, files, ignores_modes=True, env=env)
+        async with Channel.for_a_while(launch, spec) as channel:
+            yield cls(channel, timeout)
+
+    async def call(self, operation: str, result_type: type[T], /, **arguments: object) -> T:
+        """Run an operation and return its result. The arguments must be fit for JSON."""
+        result, _ = await self.download(operation, result_type, 0, **arguments)
+        return result
+
+    async def download(
+        self, operation: str, result_type: type[T], max_bytes: int, /, **arguments: object
+    ) -> tuple[T, bytes]:
+        """Run an operation, and return its result and the raw bytes that it sends before that."""
+        await self._channel.send({"type": operation, **arguments})
+        return await self.receive(result_type, max_bytes)
+
+    async def upload(self, operation: str, body: bytes, /, **arguments: object) -> None:
+        """Run an operation that takes raw bytes and has no result."""
+        await self._channel.ask(
+            {"type": operation, **arguments}, Done, body, patience=self._timeout
+        )
+
+    async def receive(self, result_type: type[T], max_bytes: int = 0) -> tuple[T, bytes]:
+        """Return the worker's next result, and the raw bytes that come before it."""
+        data = bytearray()
+        while isinstance(frame := await self._channel.receive(Frame, patience=self._timeout), Data):
+            data += frame.body
+            if len(data) > max_bytes:
+                raise TooMuchData("it sent too much")
+        if not isinstance(frame, Done):
+            raise SandboxEnded("it sent the wrong kind of reply")
+        try:
+            # Pydantic's own parser rejects the lone surrogates of a file name that is not UTF-8.
+            result = TypeAdapter(result_type).validate_python(json.loads(frame.body))
+        except (ValueError, RecursionError):
+            raise SandboxEnded("a garbled reply") from None
+        return result, bytes(data)
