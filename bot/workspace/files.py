@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from bot.workspace.git.command import as_lines, git
-from bot.workspace.inside.helper.looking import LEADS_NOWHERE, look
+from bot.workspace.inside.tool_server.files import LEADS_NOWHERE, look
 
 MAX_BYTES = 512 << 10
 """Of a longer file, a shelf gives only the start."""

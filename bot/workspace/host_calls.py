@@ -10,8 +10,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem, explain
 from bot.workspace.config import Attend, Fetch, FetchLfs, HostCall, Propose, Send
-from bot.workspace.inside.helper.desk import MAX_FILE, MOST_AT_ONCE
 from bot.workspace.inside.lfs import Pointer
+from bot.workspace.inside.tool_server.host_calls import MAX_FILE, MOST_AT_ONCE
 from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.sandbox.channel import Call, Channel
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, StringConstraints
 
 from bot.settings import Table
-from bot.workspace.inside.helper.files import GRADLE_INIT_SCRIPT
+from bot.workspace.inside.tool_server.files import GRADLE_INIT_SCRIPT
 from bot.workspace.proxy.hosts import Target
 from bot.workspace.sandbox.backend import SandboxSpec
 from bot.workspace.sandbox.rootfs import PROGRAMS

@@ -52,7 +52,7 @@ class TrialWorkspace(SandboxLauncher):
             partial(bubblewrap.launch, hidden=self._hidden), SandboxConfig(), Notes()
         )
         with TemporaryDirectory() as folder:
-            plan = SandboxSpec("helper", [Mount(Path(folder), WORKSPACE)])
+            plan = SandboxSpec("tool_server", [Mount(Path(folder), WORKSPACE)])
             async with Channel.for_a_while(launch, plan) as helper:
                 try:
                     return await helper.run(command, seconds)

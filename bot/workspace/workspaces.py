@@ -70,7 +70,7 @@ class Workspaces:
         await require_recent("bwrap")
         await require_recent("git")
         with TemporaryDirectory() as folder:
-            plan = SandboxSpec("helper", [Mount(Path(folder), WORKSPACE)], ignores_modes=True)
+            plan = SandboxSpec("tool_server", [Mount(Path(folder), WORKSPACE)], ignores_modes=True)
             launch = self._outfitter.outfitted(self._launch, _NO_OUTFIT, Notes())
             async with Channel.for_a_while(launch, plan) as helper:
                 try:

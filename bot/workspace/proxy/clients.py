@@ -23,7 +23,7 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from bot.workspace.inside.helper import relay
+from bot.workspace.inside.tool_server import relay
 from bot.workspace.proxy.hosts import HostPattern, Target
 from bot.workspace.proxy.upstream import certificates
 from bot.workspace.sandbox.backend import SandboxSpec

@@ -82,7 +82,7 @@ WORKSPACE = "/workspace"
 HOME = "/home/sandbox"
 SKILLS = "/skills"
 
-Program = Literal["helper", "keeper", "differ", "packer"]
+Program = Literal["tool_server", "worker"]
 
 
 @dataclass(frozen=True)

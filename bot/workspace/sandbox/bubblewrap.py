@@ -26,7 +26,7 @@ from anyio.abc import Process
 
 from bot.problem import Problem
 from bot.workspace.host import Tether
-from bot.workspace.inside.places import APPLY_PATCH, GIT_SHIM
+from bot.workspace.inside.protocol import APPLY_PATCH, GIT_SHIM
 from bot.workspace.remedies import locate, remedy
 from bot.workspace.sandbox import rootfs as system
 from bot.workspace.sandbox.backend import (
@@ -205,7 +205,7 @@ async def launch(plan: SandboxSpec, *, hidden: Sequence[Path]) -> Sandbox:
             return file
 
         files = {**system.files(), **program_files(plan.program), **plan.files}
-        if plan.program == "helper":
+        if plan.program == "tool_server":
             files |= git_shim(plan.toolchains)
         copies = {path: descriptor(content) for path, content in files.items()}
         shown = system.mounts(plan.program, plan.toolchains)

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import ByteStream, SocketListener
 
 from bot.problem import Problem
-from bot.workspace.inside.helper import relay
+from bot.workspace.inside.tool_server import relay
 from bot.workspace.proxy.server import EgressProxy
 from bot.workspace.sandbox.backend import Launch, Mount, Sandbox, SandboxSpec
 from bot.workspace.sandbox.pausing import BackgroundProcesses

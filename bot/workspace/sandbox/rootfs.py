@@ -13,7 +13,7 @@ from pathlib import Path
 import bot
 from bot.problem import Problem
 from bot.workspace.inside import lfs
-from bot.workspace.inside.places import GIT_SHIM
+from bot.workspace.inside.protocol import GIT_SHIM
 from bot.workspace.sandbox.backend import HOME, SKILLS, WORKSPACE, Mount, Program
 
 USER_ID = 1000
@@ -88,7 +88,7 @@ def search_path(toolchains: Sequence[Path]) -> str:
 def environment(program: Program, toolchains: Sequence[Path] = ()) -> dict[str, str]:
     """Return the environment variables of a sandbox that runs this program."""
     host_path = search_path(toolchains)
-    if program != "helper":
+    if program != "tool_server":
         # No home folder: the model may have left programs and git settings there.
         return {"PATH": host_path, "LANG": "C.UTF-8"}
     # rustup's `cargo` is a stub that looks for the compiler in the home folder.
@@ -126,7 +126,7 @@ def mounts(program: Program, toolchains: Sequence[Path] = ()) -> list[Mount]:
     for prefix in sorted({*prefixes, *(prefix.resolve() for prefix in prefixes)}):
         if not any(prefix.is_relative_to(path) for path in [*_TOP_FOLDERS, *paths]):
             paths.append(prefix)
-    etc = _ETC if program == "helper" else _MINIMAL_ETC  # each mount slows a sandbox's start
+    etc = _ETC if program == "tool_server" else _MINIMAL_ETC  # each mount slows a sandbox's start
     paths += [path for pattern in etc for path in Path("/etc").glob(pattern)]
     return [Mount(path.resolve(), str(path)) for path in paths if path.exists()]
 
@@ -139,7 +139,7 @@ def files() -> dict[str, bytes]:
 
 def gitconfig() -> str:
     """Return the text of the sandbox's /etc/gitconfig."""
-    return _GITCONFIG + lfs.git_settings(str(python()), PROGRAMS)
+    return _GITCONFIG + lfs.git_settings(str(python()))
 
 
 def own_folders() -> list[Path]:
@@ -168,7 +168,7 @@ def exposed(paths: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
 def main_programs(toolchains: Sequence[Path]) -> dict[str, bool]:
     """Return the programs that models reach for most, and whether a sandbox has each on PATH."""
     path = search_path(toolchains).split(":")
-    visible = [mount.source for mount in mounts("helper", toolchains)]
+    visible = [mount.source for mount in mounts("tool_server", toolchains)]
 
     def is_installed(name: str) -> bool:
         found = (

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.workspace.inside.keeper.budget import choose
+from bot.workspace.inside.worker.budget import choose
 from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import save, sh, stored
 

@@ -103,14 +103,14 @@ async def test_gits_locks_are_cleared_only_when_nothing_can_hold_them(workspace)
 async def test_half_a_merge_is_taken_back(workspace, first):
     half = """if True:
         import os
-        from inside.worktree import File, editing
+        from inside.worktree import FileContent, editing
         with editing() as edits:
-            edits.write("app.py", File(0o100644, b"theirs"))
-            edits.write("new/file", File(0o100644, b"theirs"))
+            edits.write("app.py", FileContent(0o100644, b"theirs"))
+            edits.write("new/file", FileContent(0o100644, b"theirs"))
             edits.remove(".gitignore")
             os._exit(0)
     """
-    script = f"PYTHONPATH=/forkbot {python()} -Bc '{half}'; cat app.py"
+    script = f"PYTHONPATH=/forkbot/inside.zip {python()} -Bc '{half}'; cat app.py"
     assert await sh(workspace, script) == "theirs"
     await workspace.close()
     if first == "merge":

@@ -12,8 +12,8 @@ SETUP = f"{NEEDS_A_HOST.strip()} && cat requirements.txt > lock || ! grep more r
 @pytest.mark.parametrize(
     ("before", "work", "leftovers"),
     [
-        ("true", ["mine"], b"lock"),
-        ("echo most >> requirements.txt", ["lock", "mine", "requirements.txt"], b""),
+        ("true", ["mine"], ["lock"]),
+        ("echo most >> requirements.txt", ["lock", "mine", "requirements.txt"], []),
     ],
 )
 async def test_it_is_left_out_unless_it_may_follow_from_the_threads_edits(

@@ -124,7 +124,7 @@ async def test_a_hidden_file_stays_hidden_when_an_editor_replaces_it(tmp_path):
     for name in ("etc/.env", "etc/data/log", "etc/public", "new"):
         (shown / name).write_text(f"{name}\n")
     (shown / "etc/link").symlink_to(".env")
-    plan = SandboxSpec("helper", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
+    plan = SandboxSpec("tool_server", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
     launch = partial(bubblewrap.launch, hidden=[env, shown / "etc/data"])
     async with Channel.for_a_while(launch, plan) as helper:
         (shown / "new").replace(env)
@@ -142,7 +142,7 @@ async def test_the_bots_code_and_the_hosts_private_settings_are_absent(workspace
 
 
 async def test_the_system_and_the_mirror_are_read_only(workspace):
-    paths = f"/ /usr /etc /forkbot/inside /mirror/objects /mirror/refs {sys.base_prefix}"
+    paths = f"/ /usr /etc /forkbot/inside.zip /mirror/objects /mirror/refs {sys.base_prefix}"
     script = f"for path in {paths} /proc/sys/kernel/*; do test ! -w $path || echo $path; done"
     assert await sh(workspace, script) == ""
     assert await sh(workspace, "grep CapEff /proc/self/status") == "CapEff:\t" + "0" * 16

@@ -95,7 +95,7 @@ async def test_calls_of_the_x32_abi_fail(workspace):
     assert await outcomes(workspace, [getpid, keyctl]) == ["ENOSYS"] * 2
 
 
-@pytest.mark.parametrize("program", ["helper", "keeper", "differ", "packer"])
+@pytest.mark.parametrize("program", ["tool_server", "worker"])
 async def test_every_kind_of_sandbox_has_the_filter(program, tmp_path):
     sandbox = await bubblewrap.launch(SandboxSpec(program, [Mount(tmp_path, WORKSPACE)]), hidden=[])
     try:
