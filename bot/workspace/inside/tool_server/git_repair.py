@@ -1,8 +1,9 @@
 """Repairs the git repositories in the workspace after a kill, a restore or an upgrade.
 
-An index records each file's inode and ctime, which a restore or a copy cannot keep. Git would take
-every file for changed: `diff-files` would list it, `reset --hard` would rewrite it, and `commit -a`
-would store it again, because git cannot touch the copy in the read-only mirror.
+A kill leaves git's locks behind. A restore or a copy leaves the indexes stale, because an index
+records each file's inode and ctime. Git would then take every file for changed: `diff-files` would
+list it, `reset --hard` would rewrite it, and `commit -a` would store it again, because git cannot
+touch the copy in the read-only mirror.
 
 So the `git` on a sandbox's PATH is a shim, which has the indexes refreshed before git first runs.
 Until then a fork is the same as its checkpoint, byte for byte.

@@ -7,7 +7,7 @@ from collections import defaultdict
 from .. import lfs, worktree
 from ..git import ABSENT, SUBMODULE, PathChange
 from ..worktree import FileContent, WorktreeEditor
-from .snapshots import GIT_DIR, TreeSnapshot, git, merging_git, private_git
+from .snapshots import GIT_DIR, TreeSnapshot, git, merge_tree, merging_git, private_git
 
 _OUR_LABEL = "this thread"
 _STAGING = "/tmp/merged"
@@ -51,19 +51,15 @@ class WorktreeMerge:
             for path in removed.difference(self._ours.left_out):
                 editor.remove(path)
             # Copies go last, so that they take no name that another file needs.
-            for change in sorted(
-                written, key=lambda change: self._moved_side(change.path) is not None
-            ):
+            written.sort(key=lambda change: self._moved_side(change.path) is not None)
+            for change in written:
                 self._write(change, editor)
         return tree
 
     def _merge_trees(self) -> str:
         """Return the merged tree, and leave it in the staging index."""
         options = ["--write-tree", "-z", "--no-messages", self._our_commit, self._their_commit]
-        code, output, errors = merging_git.attempt("merge-tree", *options)
-        if code not in (0, 1) or not output:
-            raise OSError(errors[-500:].strip())
-        tree, *records = output.rstrip("\0").split("\0")
+        tree, records = merge_tree(merging_git, "merge-tree", *options)
         stages: dict[str, dict[str, str]] = defaultdict(dict)
         for record in records:
             details, _, path = record.partition("\t")
@@ -77,7 +73,8 @@ class WorktreeMerge:
     def _copies_of_theirs(self, stages: dict[str, dict[str, str]]) -> list[str]:
         """Return index entries for copies of their files, where git has kept only our side.
 
-        Git does that with a file that cannot hold conflict markers.
+        Git does that with a file that cannot hold conflict markers. In `stages`, "2" is our side
+        of a path and "3" is theirs.
         """
         rows = (row.partition("\t") for row in self._staging.records("ls-files", "--stage"))
         kept = {path: details.split()[1] for details, _, path in rows if path in stages}
@@ -90,7 +87,7 @@ class WorktreeMerge:
         return entries
 
     def _can_apply(self, change: PathChange) -> bool:
-        """Return whether a change can be made to the files. If not, note it as a conflict."""
+        """Return whether a change can be made, and note it as a conflict if not all of it can."""
         if SUBMODULE in (change.old_mode, change.new_mode):
             self.conflicts.add(self._original_path(change.path))
         if change.path in self._theirs.left_out:  # their tree is wrong about it

@@ -93,7 +93,10 @@ class _Checkout:
         return self._files([path for path in paths if self._has_no_links(os.path.dirname(path))])
 
     def add(self, paths: list[str]) -> list[str]:
-        """Stage the paths, and return those that git refuses. One fails a batch, so it bisects."""
+        """Stage the paths, and return those that git refuses.
+
+        One such path fails the whole command, so a batch that fails is tried again in halves.
+        """
         options = ["-z", "--add", "--remove", "--replace", "--stdin"]
         code, _, errors = self.git.attempt("update-index", *options, items=paths)
         if not code and "Ignoring path" not in errors:

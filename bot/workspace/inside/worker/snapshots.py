@@ -177,6 +177,15 @@ def edit_tree(tree: str, entries: Iterable[str]) -> str:
     return index("write-tree")
 
 
+def merge_tree(merger: Git, *arguments: str) -> tuple[str, list[str]]:
+    """Run a `git merge-tree -z` command, and return the tree and the records of its conflicts."""
+    code, output, errors = merger.attempt(*arguments)
+    if code not in (0, 1) or not output:
+        raise OSError(errors[-500:].strip())
+    tree, *conflicts = output.rstrip("\0").split("\0")
+    return tree, conflicts
+
+
 @contextmanager
 def using_repository() -> Iterator[None]:
     """Share the repository for the block. If nobody else uses it, clear up after killed workers."""

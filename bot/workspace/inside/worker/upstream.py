@@ -17,11 +17,12 @@ from contextlib import suppress
 from ..git import ABSENT, NO_ENTRY, SUBMODULE, PathChange, as_lines
 from ..protocol import MIRROR, WORKSPACE
 from .scan import agents_index, read_file, scan
-from .snapshots import TreeSnapshot, edit_tree, git, private_git, tree_of
+from .snapshots import TreeSnapshot, edit_tree, git, merge_tree, private_git, tree_of
 
 _CLONE = f"{WORKSPACE}/.git"
 _BOT_BRANCHES = "refs/heads/forkbot/"
 _NEARLY_ALL = 0.9
+"""The share of a commit's changed lines that the files must hold to count as having it."""
 # Before git 2.43, `merge-tree` has no `-X theirs`. `merge-file` refuses binary files.
 _THEIRS_WIN = (
     *("-c", "merge.default=theirs"),
@@ -29,8 +30,8 @@ _THEIRS_WIN = (
 )
 
 _mirror = private_git(GIT_DIR=MIRROR)
-# This git also reads the clone's objects. Nothing is written through it, since
-# git would not store what the clone already has.
+# This git also reads the clone's objects. Nothing is written through it, since git would not store
+# what the clone already has.
 _with_clone = private_git(
     GIT_ALTERNATE_OBJECT_DIRECTORIES=f"{_CLONE}/objects",
     GIT_CONFIG_COUNT="1",
@@ -75,12 +76,11 @@ class Baselines:
 
     def left_by_reruns(self, snapshot: TreeSnapshot) -> set[str]:
         """Return the paths that a later run of `setup` wrote, and that have not changed since."""
-        return {
-            path
-            for rerun in self.reruns
-            for path in _changed_paths(self.start.tree, rerun.tree)
-            - _changed_paths(rerun.tree, snapshot.tree)
-        }
+        paths: set[str] = set()
+        for rerun in self.reruns:
+            written = _changed_paths(self.start.tree, rerun.tree)
+            paths |= written - _changed_paths(rerun.tree, snapshot.tree)
+        return paths
 
     def _on_upstream(self, snapshot: TreeSnapshot) -> str:
         """Return the snapshot's baseline, apart from later runs of `setup`."""
@@ -93,9 +93,8 @@ class Baselines:
         either_way = {change.path for change in moved if change.old_mode == SUBMODULE}
         either_way |= _changed_paths(self.commit, self.start.tree)
         if either_way:
-            either_way -= _changed_paths(self.start.tree, snapshot.tree) & _changed_paths(
-                upstream, snapshot.tree
-            )
+            since_start = _changed_paths(self.start.tree, snapshot.tree)
+            either_way -= since_start & _changed_paths(upstream, snapshot.tree)
         return _with_paths(self.moved_start(snapshot.upstream).tree, snapshot.tree, either_way)
 
     def rebased(self, old: TreeSnapshot, new: TreeSnapshot) -> TreeSnapshot:
@@ -153,10 +152,7 @@ def _merge_trees(base: str, ours: str, theirs: str) -> str:
     sides = [git("commit-tree", "-m", "side", "-p", root, tree) for tree in (ours, theirs)]
     options = ["--write-tree", "-z", "--name-only", "--no-messages", *sides]
     writable = private_git("/tmp", GIT_INDEX_FILE="/tmp/no-index")  # for the merge driver's files
-    code, output, errors = writable.attempt(*_THEIRS_WIN, "merge-tree", *options)
-    if code not in (0, 1) or not output:
-        raise OSError(errors[-500:].strip())
-    tree, *conflicts = output.rstrip("\0").split("\0")
+    tree, conflicts = merge_tree(writable, *_THEIRS_WIN, "merge-tree", *options)
     # A file that is in a folder's way has been renamed to PATH~COMMIT.
     originals = (path.removesuffix(f"~{side}") for path in conflicts for side in sides)
     return _with_paths(tree, theirs, {*conflicts, *originals})
@@ -257,14 +253,13 @@ class CloneHistory:
         """Add upstream's commits whose changes the clone holds in commits of its own making.
 
         That is so after a rebase or a squash of the commits that its git branch stood on, and
-        after a squashed merge of the branch that it began on. A pick from elsewhere is work.
+        after a squashed merge of the branch that it began on. A cherry-pick from elsewhere is work.
         """
         branch = self._git_branch()
         former = self._upstream_of(_former_tips(), known)
         former += self._baselines.upstream_of(since) if since.git_branch == branch else []
-        tracked = (
-            _resolve_ref(f"refs/remotes/origin/{self._start_branch}") if branch is None else []
-        )
+        remote_ref = f"refs/remotes/origin/{self._start_branch}"
+        tracked = _resolve_ref(remote_ref) if branch is None else []
         for commit in dict.fromkeys([*former, *self._upstream_of(tracked, known)]):
             if commit in upstream or (wider := _newest([*upstream, commit])) == upstream:
                 continue
@@ -285,7 +280,10 @@ class CloneHistory:
 def _has_changes(
     files: TreeSnapshot, upstream: list[str], wider: list[str], *, every_path: bool = False
 ) -> bool:
-    """Return whether the files hold nearly all of the lines that `wider` adds to `upstream`."""
+    """Return whether the files hold nearly all of the lines that `wider` adds to `upstream`.
+
+    With `every_path`, the files must also have changed each path that `wider` changes.
+    """
     old, new = combined_tree(upstream), combined_tree(wider)
     brought = _changed_lines(old, new)
     before, after = _changed_lines(old, files.tree), _changed_lines(new, files.tree)
@@ -301,19 +299,17 @@ def _former_tips() -> list[str]:
     ref = rebased or _read_git_file("HEAD").removeprefix("ref: ")
     if not ref.startswith("refs/heads/"):
         return _resolve_ref("ORIG_HEAD")
-    return sorted(
-        set(re.findall(r"(?m)^[0-9a-f]{40} ([0-9a-f]{40}) ", _read_git_file(f"logs/{ref}")))
-    )
+    reflog = _read_git_file(f"logs/{ref}")
+    return sorted(set(re.findall(r"(?m)^[0-9a-f]{40} ([0-9a-f]{40}) ", reflog)))
 
 
 def _is_unfinished() -> bool:
     """Return whether a rebase is under way, or a merge still has conflicts."""
     if any(os.path.lexists(f"{_CLONE}/{name}") for name in ("rebase-merge", "rebase-apply")):
         return True
-    with suppress(OSError):  # the index is wrecked or gone
-        return bool(
-            _resolve_ref("MERGE_HEAD") and agents_index(WORKSPACE)("ls-files", "--unmerged")
-        )
+    if _resolve_ref("MERGE_HEAD"):
+        with suppress(OSError):  # the index is wrecked or gone
+            return bool(agents_index(WORKSPACE)("ls-files", "--unmerged"))
     return False
 
 
