@@ -11,10 +11,10 @@ from bot.branches.branch import Branch
 from bot.branches.history import answer_entry, last_number, source_tree
 from bot.branches.records import Answer, Changed, RunStarted
 from bot.branches.user_message import quoted
+from bot.phrases import paths_named
 from bot.problem import Problem
 from bot.sessions.entries import BranchSummary, Entry, MessageEntry, Record
-from bot.workspace.diffs import Changes, Merged
-from bot.workspace.remedies import paths_named
+from bot.workspace.api import Merged, Workspace
 
 _LONGEST_PASSAGE = 2000  # characters of one prompt or answer in the summary
 _MOST_PASSAGES = 12
@@ -29,6 +29,8 @@ class Replaced(Record):
 
 @dataclass(frozen=True)
 class Adoption:
+    """The entry of the parent's new answer, and the paths that the merge could not settle."""
+
     answer: str
     conflicts: Sequence[str]
     copies: Sequence[str]
@@ -36,7 +38,9 @@ class Adoption:
 
 @dataclass(frozen=True)
 class _Sides:
-    news: list[Entry]
+    """How a fork and its parent differ. `base` and `theirs` are the snapshots to merge."""
+
+    new_entries: list[Entry]
     """The fork's entries that the parent lacks."""
     base: str | None
     theirs: str | None
@@ -69,7 +73,7 @@ async def adopt(
     replace: bool = False,
     onto: int | None = None,
 ) -> None:
-    """An answer of the fork becomes an answer of the parent. The fork is left as it is.
+    """Make an answer of the fork an answer of the parent. The fork is left as it is.
 
     `then` records what follows from that, in one step with it. With `replace`, the parent's own
     changes are dropped. With `onto`, the parent must still be at that answer.
@@ -80,14 +84,14 @@ async def adopt(
             raise Problem("The thread to adopt into has moved on since. Ask to adopt again.")
         sides = await _compare(parent, fork, number)
 
-        await files.workspace_of(parent).folders.fill()
+        await files.workspace_of(parent).fill()
         present = await files.save_present(parent)
-        folders = files.workspace_of(parent).folders
-        with nullcontext() if present.left_out else folders.in_flux():
+        workspace = files.workspace_of(parent)
+        async with nullcontext() if present.left_out else workspace.in_flux():
             if replace:
-                merged = await _replace(Changes(folders), sides)
+                merged = await _replace(workspace, sides)
             else:
-                merged = await Changes(folders).merge(sides.base, sides.theirs, label="fork")
+                merged = await workspace.merge(sides.base, sides.theirs, label="fork")
             summary = mask(_summary(sides, merged, replace=replace))
             with parent.log.together():
                 if replace:
@@ -102,8 +106,8 @@ async def adopt(
 
 async def _compare(parent: Branch, fork: Branch, number: int) -> _Sides:
     theirs = await source_tree(fork, number)
-    news, known = _divergence(parent, fork, answer_entry(fork, number))
-    if not any(map(Answer.is_kind_of, news)):
+    new_entries, known = _divergence(parent, fork, answer_entry(fork, number))
+    if not any(map(Answer.is_kind_of, new_entries)):
         raise Problem("That fork has no new answer, so there is nothing to adopt.")
     base = await source_tree(fork, known)
     await files.save_answer(parent)
@@ -113,20 +117,22 @@ async def _compare(parent: Branch, fork: Branch, number: int) -> _Sides:
     async def changed(old: str | None, new: str | None) -> list[str]:
         if old == new:
             return []
-        diff = await Changes(files.workspace_of(parent).folders).diff(old, new)
+        diff = await files.workspace_of(parent).diff(old, new)
         return [*(file.path for file in diff.files), *diff.left_out]
 
     paths = await changed(base, ours)
     are_rivals = paths and await changed(base, theirs) and await changed(ours, theirs)
-    return _Sides(news, base, theirs, [*map(parent.secrets.mask, paths)] if are_rivals else [])
+    return _Sides(
+        new_entries, base, theirs, [*map(parent.secrets.mask, paths)] if are_rivals else []
+    )
 
 
-async def _replace(changes: Changes, sides: _Sides) -> Merged:
-    merged = await changes.replace(sides.theirs, label="fork")
+async def _replace(workspace: Workspace, sides: _Sides) -> Merged:
+    merged = await workspace.replace(sides.theirs, label="fork")
     if any(path.rpartition("/")[2] == ".gitignore" for path in sides.rival_paths):
         # What only the dropped rules ignored would now count as new work, and be pushed.
         with suppress(Problem):  # the files have changed by now, which must be recorded
-            merged = await changes.replace(sides.theirs, label="fork")
+            merged = await workspace.replace(sides.theirs, label="fork")
     return merged
 
 
@@ -137,7 +143,7 @@ def _record(parent: Branch, summary: str, source: str) -> str:
 
 
 def _divergence(parent: Branch, fork: Branch, source: str) -> tuple[list[Entry], int]:
-    """What leads to `source` that the parent lacks, and the answer to merge from.
+    """Return the entries up to `source` that the parent lacks, and the answer to merge from.
 
     That is the fork's last adopted one, or else the last that the two share. Either may have been
     undone since the fork, so the point of the fork will not do.
@@ -157,9 +163,12 @@ def _divergence(parent: Branch, fork: Branch, source: str) -> tuple[list[Entry],
 
 
 def _summary(sides: _Sides, merged: Merged, *, replace: bool) -> str:
-    """The fork's own prompts and answers. They say what was learned, and need no model call."""
+    """Tell the parent's model of the merge, quoting the fork's prompts and answers.
+
+    Those say what was learned, and need no call to a model.
+    """
     passages = []
-    for entry in sides.news:
+    for entry in sides.new_entries:
         match entry:
             case MessageEntry(message=UserMessage(content=text)):
                 passages.append(f"It was asked:\n{quoted(text[:_LONGEST_PASSAGE])}")

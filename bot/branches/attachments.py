@@ -15,9 +15,10 @@ from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.records import Attached, PendingAttachments
 from bot.coding.images import prepare_image
+from bot.disk import sync_paths
+from bot.notices import Note
 from bot.problem import Problem
-from bot.workspace.host import sync_paths
-from bot.workspace.sandbox.backend import HOME
+from bot.workspace.api import HOME
 
 _MOST_IMAGES = 8  # in one message; `read` shows the others
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g|gif|webp|avif|bmp|tiff?|hei[cf])$", re.IGNORECASE)
@@ -25,18 +26,19 @@ _NAME_BYTES = 120
 
 
 def folder_of(data_dir: Path, session: str) -> Path:
+    """Return the folder that holds a session's attachments."""
     return data_dir / "attachments" / session
 
 
 def plain_name(branch: Branch, name: str) -> str:
-    """Safe in a path, a shell command and a post. A long one keeps its end, for the extension."""
+    """Return a name that is safe in a path, a command and a post. A long one keeps its end."""
     name = re.sub(r"[^\w.+-]+", "_", branch.secrets.mask(name, "secret"))
     return name.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "file"
 
 
 async def keep(branch: Branch, name: str, data: bytes) -> Attached:
-    """`name` must be plain. An image that cannot be shown is still kept as a file."""
-    digest = await _put(branch, data)
+    """Store a file under its `plain_name`. An image that cannot be shown is kept as a file."""
+    digest = await _store(branch, data)
     path = f"{HOME}/attachments/{digest[:8]}/{name}"
     kept = Attached(name=name, size=len(data), digest=digest, path=path)
     try:
@@ -47,42 +49,46 @@ async def keep(branch: Branch, name: str, data: bytes) -> Attached:
         return kept.model_copy(update={"trouble": f"cannot be shown to the model: {problem}"})
     if picture is None:
         return kept
-    image = await _put(branch, picture.image.model_dump_json().encode())
+    image = await _store(branch, picture.image.model_dump_json().encode())
     return kept.model_copy(update={"image": image, "caption": picture.caption})
 
 
 def images_of(branch: Branch, attached: Iterable[Attached]) -> dict[str, Image]:
-    """Those that go with one message, by path."""
+    """Return the images that go with one message, by their paths in the sandbox."""
     digests = {file.path: file.image for file in attached if file.path and file.image}
-    stored = {path: _read(_stored(branch, digests[path])) for path in [*digests][-_MOST_IMAGES:]}
+    stored = {path: _read(_path_of(branch, digests[path])) for path in [*digests][-_MOST_IMAGES:]}
     return {path: Image.model_validate_json(data) for path, data in stored.items() if data}
 
 
 def expect(branch: Branch, attached: Iterable[Attached]) -> None:
-    """On the path, so that a fork or a later run makes up for a run that was stopped first."""
+    """Record that files must be copied into the sandbox.
+
+    The record is on the path, so a fork or a later run makes up for a run that was stopped first.
+    """
     if kept := [file for file in attached if file.digest]:
-        branch.record(PendingAttachments(files=(*_due(branch), *kept)))
+        branch.record(PendingAttachments(files=(*_pending(branch), *kept)))
 
 
 async def copy_to_sandbox(branch: Branch) -> None:
-    while due := _due(branch):
-        file, workspace = due[0], files.workspace_of(branch)
+    """Copy the pending files into the home folder, and report each one that fails."""
+    while pending := _pending(branch):
+        file, workspace = pending[0], files.workspace_of(branch)
         assert file.digest and file.path
         await workspace.prepare()
         try:
-            data = await anyio.to_thread.run_sync(_read, _stored(branch, file.digest))
+            data = await anyio.to_thread.run_sync(_read, _path_of(branch, file.digest))
             if data is None:
                 raise Problem("Its copy in the data folder is gone or damaged. Attach it again.")
             await workspace.write(file.path, data)
         except Problem as problem:
             note = f"`{file.name}` could not be put in the sandbox. {problem}"
-            workspace.notes.add(f"[{note}]")
-            workspace.tell(note)
-        branch.record(PendingAttachments(files=_due(branch)[1:]))
+            workspace.add_note(f"[{note}]")
+            branch.notify(Note(note))
+        branch.record(PendingAttachments(files=_pending(branch)[1:]))
 
 
 def after_landing(tool: Tool, branch: Branch) -> Tool:
-    """The files wait for the first tool call, so that the first request need not wait for them."""
+    """Wrap a tool so that it copies the pending files first. No request to a model waits for it."""
 
     async def execute(arguments: JsonObject) -> ToolStream:
         try:
@@ -96,12 +102,12 @@ def after_landing(tool: Tool, branch: Branch) -> Tool:
     return replace(tool, execute=execute)
 
 
-def _due(branch: Branch) -> tuple[Attached, ...]:
-    due = branch.path.latest(PendingAttachments)
-    return due.files if due else ()
+def _pending(branch: Branch) -> tuple[Attached, ...]:
+    pending = branch.path.latest(PendingAttachments)
+    return pending.files if pending else ()
 
 
-def _stored(branch: Branch, digest: str) -> Path:
+def _path_of(branch: Branch, digest: str) -> Path:
     return folder_of(branch.services.data_dir, branch.log.id) / digest
 
 
@@ -114,11 +120,11 @@ def _read(path: Path) -> bytes | None:
     return data if hashlib.sha256(data).hexdigest() == path.name else None
 
 
-async def _put(branch: Branch, data: bytes) -> str:
+async def _store(branch: Branch, data: bytes) -> str:
     """Store bytes so that they outlive a power cut, and return their digest."""
 
     def write() -> Path:
-        path = _stored(branch, hashlib.sha256(data).hexdigest())
+        path = _path_of(branch, hashlib.sha256(data).hexdigest())
         if _read(path) is None:
             for folder in (path.parents[1], path.parent):
                 folder.mkdir(mode=0o700, exist_ok=True)

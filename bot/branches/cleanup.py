@@ -6,17 +6,18 @@ import anyio
 
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
+from bot.branches.eviction import evict_if_asleep, evict_oldest
 from bot.branches.services import Services
+from bot.disk import erase
 from bot.sessions.store import deleting_session
-from bot.workspace.host import erase
-from bot.workspace.sandbox.usage import DiskSpace
-from bot.workspace.workspaces import delete_session, idle_folders, sync_idle_folders
+from bot.workspace.api import Workspaces
 
 _ROOM_SECONDS = 1
 _LAST_SYNC_SECONDS = 12
 
 
 async def tidy_forever(services: Services) -> None:
+    """Stop idle sandboxes, and evict folders that are idle or whose room is needed."""
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_tidy_idle_forever, services)
         tasks.start_soon(_keep_room_forever, services)
@@ -27,31 +28,29 @@ async def _tidy_idle_forever(services: Services) -> None:
     folder_seconds = services.limits.idle_workspace_hours * 3600
     passed_over: dict[tuple[str, str], float] = {}
 
-    def is_asleep(branch: Branch) -> bool:
-        return branch not in services.awake
-
     while True:
         await anyio.sleep(min(60, sandbox_seconds, folder_seconds))
         now = anyio.current_time()
         await _stop_idle(services, now - sandbox_seconds)
         await _sync_idle(services, sandbox_seconds)
         passed_over = {key: until for key, until in passed_over.items() if until > now}
-        for key in idle_folders(services.data_dir, folder_seconds):
-            if key not in passed_over and not await files.evict_if(is_asleep, services, *key):
+        for key in await services.workspaces.idle_folders(folder_seconds):
+            if key not in passed_over and not await evict_if_asleep(services, *key):
                 passed_over[key] = now + folder_seconds
 
 
 async def _keep_room_forever(services: Services) -> None:
     """Evict workspaces before the disk gets so low that a sandbox which writes is stopped."""
     while True:
-        room = DiskSpace.at(services.data_dir, services.workspaces.limits.keep_free)
-        if not room.is_short:
+        room = await services.workspaces.disk_room()
+        if room == "ample":
             await anyio.sleep(_ROOM_SECONDS)
-        elif not await files.evict_oldest(services, sparing_processes=not room.is_low):
+        elif not await evict_oldest(services, sparing_processes=room != "low"):
             await anyio.sleep(10 * _ROOM_SECONDS)
 
 
 async def _stop_idle(services: Services, last_used: float) -> None:
+    """Stop the sandboxes that are unused since `last_used`, too many, or of a deleted session."""
     awake = services.awake
     idle = sorted((each for each in awake if not files.is_in_use(each)), key=awake.__getitem__)
     surplus = len(idle) - services.limits.idle_sandboxes
@@ -62,8 +61,12 @@ async def _stop_idle(services: Services, last_used: float) -> None:
 
 
 async def _sync_idle(services: Services, seconds: float) -> None:
-    in_use = {branch.workspace.folders.root for branch in services.awake if branch.workspace}
-    await sync_idle_folders(services.data_dir.absolute(), seconds, in_use)
+    in_use = {
+        (branch.log.id, branch.workspace.spec.folder)
+        for branch in services.awake
+        if branch.workspace
+    }
+    await services.workspaces.sync_idle_folders(seconds, in_use)
 
 
 async def close_all(services: Services) -> None:
@@ -74,15 +77,15 @@ async def close_all(services: Services) -> None:
         await _sync_idle(services, 0)
 
 
-async def delete(data_dir: Path, start_of_id: str) -> str:
+async def delete(workspaces: Workspaces, data_dir: Path, start_of_id: str) -> str:
     """Free everything of a session, and return its id. The index has yet to catch up."""
     with deleting_session(data_dir, start_of_id) as session:
-        await delete_session(data_dir, session)
+        await workspaces.delete_session(session)
         await erase(attachments.folder_of(data_dir, session))
     return session
 
 
 async def discard(branch: Branch) -> None:
-    """Of a new session that came to nothing."""
-    await delete(branch.services.data_dir, branch.log.id)
+    """Delete the session of a new branch that came to nothing."""
+    await delete(branch.services.workspaces, branch.services.data_dir, branch.log.id)
     await branch.services.store.index.catch_up_all()

@@ -1,20 +1,15 @@
-"""Tells a thread and its model what a power cut has cost their files.
+"""A branch's files: which workspace holds them, and their checkpoint at each answer.
 
-A branch's workspace: which folder it is, what it starts from, its checkpoints and eviction.
+Before a checkpoint, this is also where the thread and its model learn what a power cut has cost.
 """
 
-import logging
-from collections.abc import Callable, Iterable, Reversible
+from collections.abc import Iterable, Reversible
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 
 import anyio
 
 from bot.agent.messages import AssistantMessage
 from bot.branches.branch import Branch
-from bot.branches.grants import RefusalReporter, permit
-from bot.branches.host_calls import attend
 from bot.branches.records import (
     Accepted,
     Answer,
@@ -26,36 +21,186 @@ from bot.branches.records import (
     PendingAttachments,
     ShellBegun,
 )
-from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
 from bot.coding.calls import translate_call
-from bot.notices import Announcement, Note, SettingUp
-from bot.problem import Problem, explain
+from bot.git_urls import public_url
+from bot.notices import Announcement, Note
+from bot.phrases import paths_named
+from bot.problem import Problem
 from bot.sessions.entries import BranchSummary, Entry, Leaf, MessageEntry
 from bot.sessions.tree import EntryList
-from bot.workspace.checkpoints import Folders
-from bot.workspace.diffs import Changes, Pushes, Size
-from bot.workspace.git.mirror import Start
-from bot.workspace.git.remote import public_url
-from bot.workspace.remedies import paths_named
-from bot.workspace.workspace import Workspace
-from bot.workspace.workspaces import idle_folders
+from bot.workspace.api import Owner, Pushes, Size, Start, Workspace, WorkspaceSpec
+
+_NOTHING = Size(files=0, added=0, removed=0)
+_PATHS_NAMED = 10
 
 
-async def recover(branch: Branch, folders: Folders) -> None:
-    """Restore the folders if a power cut may have damaged them, and report any loss."""
-    if report := await loss_report(branch, folders):
+def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
+    """Return the name of the folder that holds the files at the end of `path`.
+
+    An undo restores into a new folder, so that the old one is whole until that has worked.
+    """
+    folders = {moved.leaf: moved.folder for moved in branch.own(Moved).values()}
+    return next((folders[entry.id] for entry in reversed(path) if entry.id in folders), branch.name)
+
+
+def url_of(branch: Branch, base: Base) -> str:
+    """Return the repository's address, with its password if the settings still have it."""
+    repo = branch.repo
+    return repo.url if repo and public_url(repo.url) == base.url else base.url
+
+
+def owner_of(branch: Branch) -> Owner:
+    """Return the address under which workspaces send the branch their events."""
+    return Owner(branch.log.id, branch.name)
+
+
+def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry]) -> Workspace:
+    """Return a handle on a folder. One that is missing gets the files at the end of `path`."""
+    services, origin = branch.services, EntryList(path).latest(Checkpoint)
+    repo = branch.repo or RepoSettings(url=base.url)
+    spec = WorkspaceSpec(
+        owner=owner_of(branch),
+        folder=folder,
+        url=url_of(branch, base),
+        start=Start(base.commit, base.git_branch),
+        origin=origin.files if origin else None,
+        config=repo.outfit(branch.target.repo or "", services.variables),
+    )
+    return services.workspaces.open(spec)
+
+
+def workspace_of(branch: Branch) -> Workspace:
+    """Return the branch's present workspace, and record this moment as its last use."""
+    if branch.workspace is None:
+        path, base = branch.path, branch.base
+        assert base, "only a branch that has run has files"
+        branch.workspace = open_workspace(branch, base, folder_of(branch, path), path)
+    branch.services.awake[branch] = anyio.current_time()
+    return branch.workspace
+
+
+async def close(branch: Branch) -> None:
+    """End the sandbox's processes. The next tool call starts another."""
+    workspace, branch.workspace = branch.workspace, None
+    branch.services.awake.pop(branch, None)
+    if workspace:
+        with anyio.CancelScope(shield=True):
+            await workspace.close()
+
+
+async def save_answer(branch: Branch) -> None:
+    """Save the files for the latest answer, unless that is done or the model has gone on.
+
+    Whatever uses the files calls this first, so it is also where a power cut is noticed.
+    """
+    async with branch.saving:
+        await _save_answer(branch)
+
+
+async def save_present(branch: Branch) -> Checkpoint:
+    """Stop the sandbox and save the files as they are now, before the folder is given up."""
+    await close(branch)
+    async with branch.saving:
+        return await save_present_locked(branch)
+
+
+async def save_present_locked(branch: Branch) -> Checkpoint:
+    """Save the latest answer's files and the present ones. The caller holds `branch.saving`."""
+    await _save_answer(branch)
+    return await _save(branch, None)
+
+
+def is_in_use(branch: Branch) -> bool:
+    """Return whether anything is changing or saving the branch's files."""
+    return branch.busy.locked() or branch.saving.locked()
+
+
+def left_out_note(checkpoint: Checkpoint | None) -> str | None:
+    """Return a sentence that names what a checkpoint lacks, if it lacks anything."""
+    if not checkpoint or not checkpoint.left_out:
+        return None
+    names = paths_named(checkpoint.left_out, _PATHS_NAMED)
+    return f"Too big for a checkpoint, so missing after a fork or an undo: {names}."
+
+
+def missing_note(branch: Branch) -> str | None:
+    """Return what the files lack, if a fork or an undo has restored them since the last prompt."""
+    for entry in reversed(branch.path):
+        if isinstance(entry, MessageEntry) and entry.sources:  # a prompt, which had the note
+            break
+        if isinstance(entry, Leaf) and entry.parent_id:
+            origin = branch.log.tree.entries[entry.parent_id]
+            return left_out_note(EntryList([origin]).latest(Checkpoint))
+    return None
+
+
+async def _save_answer(branch: Branch) -> None:
+    if base := branch.base:
+        path = branch.path
+        workspace = branch.workspace or open_workspace(branch, base, folder_of(branch, path), path)
+        await _recover(branch, workspace)
+    if answer := _unsaved_answer(branch):
+        await _save(branch, answer)
+
+
+async def _save(branch: Branch, answer: str | None) -> Checkpoint:
+    """Take a checkpoint, and record it if it belongs to an answer or the files have changed."""
+    before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
+    saved = await workspace_of(branch).checkpoint()
+    if answer:
+        with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
+            branch.record(await _changes(branch, answer, filled=saved is not None))
+    same = saved or before  # folders that were never filled have not changed
+    left_out = tuple(map(branch.secrets.mask, same.left_out))
+    checkpoint = Checkpoint(answer=answer, files=same.files, left_out=left_out)
+    if answer or checkpoint.files != before.files:
+        branch.record(checkpoint)
+        await branch.commit()
+    if answer and checkpoint.left_out != before.left_out and (note := left_out_note(checkpoint)):
+        branch.notify(Note(note))
+    return checkpoint
+
+
+async def _changes(branch: Branch, answer: str, *, filled: bool) -> Changed:
+    """Take a snapshot of the source files, and return the record of what the answer changed."""
+    before = branch.path.latest(Changed)
+    tree, total = (before.tree, before.total) if before else (None, _NOTHING)
+    if not filled:
+        return Changed(answer=answer, tree=tree, change=_NOTHING, total=total)
+    # The whole session's pushes count, because a fork shares commits that its parent may push.
+    packed = branch.log.tree.everything.records(Packed).values()
+    pushes = Pushes(
+        commits=tuple({commit for each in packed for commit in each.new}),
+        branches=tuple({each.git_branch for each in packed}),
+    )
+    now = await workspace_of(branch).snapshot(tree, pushes)
+    return Changed(answer=answer, tree=now.tree, change=now.change, total=now.total)
+
+
+def _unsaved_answer(branch: Branch) -> str | None:
+    for entry in reversed(branch.path):
+        if isinstance(entry, MessageEntry | Leaf) or Checkpoint.is_kind_of(entry):
+            break
+        if Answer.is_kind_of(entry):
+            return entry.id
+    return None
+
+
+async def _recover(branch: Branch, workspace: Workspace) -> None:
+    """Restore the files if a power cut may have damaged them, and report any loss."""
+    if report := await loss_report(branch, workspace):
         with branch.log.together():
             branch.accept(Accepted(speaker=None, text=report, background=True, belongs_to="files"))
             _expect_attachments_again(branch)
             branch.notify(Announcement(report))
         await branch.commit()
-    folders.forget_recovery()
+    await workspace.forget_recovery()
 
 
-async def loss_report(branch: Branch, folders: Folders) -> str | None:
-    """Restore the folders if need be, and describe the loss that nobody has been told of."""
-    recovery = await folders.recover()
+async def loss_report(branch: Branch, workspace: Workspace) -> str | None:
+    """Restore the files if need be, and describe the loss that nobody has been told of."""
+    recovery = await workspace.recover()
     if recovery is None:
         return None
     saved, unsaved = _split_at_checkpoint(branch)
@@ -93,221 +238,8 @@ def _may_change_files(entry: Entry) -> bool:
 
 
 def _expect_attachments_again(branch: Branch) -> None:
-    """Those that were put in the home folder after the checkpoint are gone from it."""
+    """Have the attachments copied in again that reached the home folder after the checkpoint."""
     saved, unsaved = _split_at_checkpoint(branch)
     records = [saved.latest(PendingAttachments), *unsaved.records(PendingAttachments).values()]
     if files := {file.path: file for due in records if due for file in due.files}:
         branch.record(PendingAttachments(files=tuple(files.values())))
-
-
-log = logging.getLogger(__name__)
-
-_NOTHING = Size(files=0, added=0, removed=0)
-_PATHS_NAMED = 10
-
-
-def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
-    """An undo restores into a new folder, so that the old one is whole until that has worked."""
-    folders = {moved.leaf: moved.folder for moved in branch.own(Moved).values()}
-    return next((folders[entry.id] for entry in reversed(path) if entry.id in folders), branch.name)
-
-
-def url_of(branch: Branch, base: Base) -> str:
-    """With its password, unless the settings have since given the name to another repository."""
-    repo = branch.repo
-    return repo.url if repo and public_url(repo.url) == base.url else base.url
-
-
-def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry]) -> Workspace:
-    """If the folder is not there, it is filled as it was at the end of the path."""
-    services, origin = branch.services, EntryList(path).latest(Checkpoint)
-    name = branch.target.repo or ""
-    repo = branch.repo or RepoSettings(url=base.url)
-    outfit = replace(
-        repo.outfit(name, services.variables),
-        permit=partial(permit, branch, base),
-        on_refusal=RefusalReporter(branch).report,
-        lend=services.operator.mounts,
-        attend=partial(attend, branch, url_of(branch, base)),
-    )
-    start = Start(base.commit, base.git_branch)
-    workspace = services.workspaces.open(
-        branch.log.id, folder, url_of(branch, base), start, origin.files if origin else None, outfit
-    )
-    workspace.folders.evict_another = partial(evict_oldest, services)
-    workspace.tell = lambda text: branch.notify(Note(text))
-    workspace.show_setup = lambda output: branch.notify(SettingUp(output))
-    return workspace
-
-
-def workspace_of(branch: Branch) -> Workspace:
-    if branch.workspace is None:
-        path, base = branch.path, branch.base
-        assert base, "only a branch that has run has files"
-        branch.workspace = open_workspace(branch, base, folder_of(branch, path), path)
-    branch.services.awake[branch] = anyio.current_time()
-    return branch.workspace
-
-
-async def close(branch: Branch) -> None:
-    """End the sandbox's processes. The next tool call starts another."""
-    workspace, branch.workspace = branch.workspace, None
-    branch.services.awake.pop(branch, None)
-    if workspace:
-        with anyio.CancelScope(shield=True):
-            await workspace.close()
-
-
-async def save_answer(branch: Branch) -> None:
-    """Save the files for the latest answer, unless that is done or the model has gone on.
-
-    Whatever uses the files calls this first, so it is also where a power cut is noticed.
-    """
-    async with branch.saving:
-        await _save_answer(branch)
-
-
-async def save_present(branch: Branch) -> Checkpoint:
-    """Stop the sandbox and save the files as they are now, before the folder is given up."""
-    await close(branch)
-    async with branch.saving:
-        await _save_answer(branch)
-        return await _save(branch, None)
-
-
-def is_in_use(branch: Branch) -> bool:
-    return branch.busy.locked() or branch.saving.locked()
-
-
-async def evict(branch: Branch) -> bool:
-    """Save the branch's folder and remove it.
-
-    Returns False if it must stay: no checkpoint holds all of it, or its thread has yet to hear
-    what a power cut did to it, or it is being saved.
-    """
-    async with branch.changing():
-        if branch.saving.locked():  # its holder may be waiting for this eviction to make room
-            return False
-        async with branch.saving:
-            await close(branch)
-            try:
-                folders = workspace_of(branch).folders
-                if await loss_report(branch, folders):
-                    return False
-                await _save_answer(branch)
-                present = await _save(branch, None)
-                if not present.left_out:
-                    await folders.remove()
-                return not present.left_out
-            finally:
-                await close(branch)
-
-
-async def evict_oldest(services: Services, *, sparing_processes: bool = False) -> bool:
-    """Evict the folder that has been idle for longest. Returns False if none can go."""
-
-    def may_go(branch: Branch) -> bool:
-        saved, workspace = branch.path.latest(Checkpoint), branch.workspace
-        is_spared = sparing_processes and workspace and workspace.has_background_processes
-        return not (is_spared or (saved and saved.left_out))
-
-    lock = services.making_room
-    if lock.statistics().owner == anyio.get_current_task():  # an eviction's own save lacks room
-        return False
-    if lock.locked():  # what that one frees may be enough
-        async with lock:
-            return True
-    async with lock:
-        for session, folder in idle_folders(services.data_dir, 0):
-            if await evict_if(may_go, services, session, folder):
-                log.info("A workspace of session %s was evicted to make room.", session)
-                return True
-    return False
-
-
-async def evict_if(
-    may_go: Callable[[Branch], bool], services: Services, session: str, folder: str
-) -> bool:
-    """Evict a folder, if it is its branch's present one and nothing works in it."""
-    try:
-        session_log = await services.store.open(session)
-        entries = session_log.tree.entries
-        moves = session_log.tree.everything.records(Moved)
-        owners = {moved.folder: entries[key].branch for key, moved in moves.items()}
-        name = owners.get(folder, folder)
-        if name not in session_log.tree.heads:
-            return False
-        branch = Branch.of(services, session_log, name)
-        is_idle = folder_of(branch, branch.path) == folder and not is_in_use(branch)
-        return is_idle and may_go(branch) and await evict(branch)
-    except Exception as error:
-        log.warning("An idle workspace of session %s stays: %s", session, explain(error))
-        return False
-
-
-def left_out_note(checkpoint: Checkpoint | None) -> str | None:
-    if not checkpoint or not checkpoint.left_out:
-        return None
-    names = paths_named(checkpoint.left_out, _PATHS_NAMED)
-    return f"Too big for a checkpoint, so missing after a fork or an undo: {names}."
-
-
-def missing_note(branch: Branch) -> str | None:
-    """If the branch has just been restored, by a fork or an undo: what it lacks."""
-    for entry in reversed(branch.path):
-        if isinstance(entry, MessageEntry) and entry.sources:  # a prompt, which had the note
-            break
-        if isinstance(entry, Leaf) and entry.parent_id:
-            origin = branch.log.tree.entries[entry.parent_id]
-            return left_out_note(EntryList([origin]).latest(Checkpoint))
-    return None
-
-
-async def _save_answer(branch: Branch) -> None:
-    if base := branch.base:
-        path = branch.path
-        workspace = branch.workspace or open_workspace(branch, base, folder_of(branch, path), path)
-        await recover(branch, workspace.folders)
-    if answer := _unsaved_answer(branch):
-        await _save(branch, answer)
-
-
-async def _save(branch: Branch, answer: str | None) -> Checkpoint:
-    before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
-    kept = await workspace_of(branch).save()
-    if answer:
-        with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
-            branch.record(await _changes(branch, answer, filled=kept is not None))
-    same = kept or before  # folders that were never filled have not changed
-    left_out = tuple(map(branch.secrets.mask, same.left_out))
-    checkpoint = Checkpoint(answer=answer, files=same.files, left_out=left_out)
-    if answer or checkpoint.files != before.files:
-        branch.record(checkpoint)
-        await branch.commit()
-    if answer and checkpoint.left_out != before.left_out and (note := left_out_note(checkpoint)):
-        branch.notify(Note(note))
-    return checkpoint
-
-
-async def _changes(branch: Branch, answer: str, *, filled: bool) -> Changed:
-    before = branch.path.latest(Changed)
-    tree, total = (before.tree, before.total) if before else (None, _NOTHING)
-    if not filled:
-        return Changed(answer=answer, tree=tree, change=_NOTHING, total=total)
-    # Of the whole session, because a fork shares commits that its parent may push later.
-    packed = branch.log.tree.everything.records(Packed).values()
-    pushes = Pushes(
-        commits=tuple({commit for each in packed for commit in each.new}),
-        branches=tuple({each.git_branch for each in packed}),
-    )
-    now = await Changes(workspace_of(branch).folders).snapshot(tree, pushes)
-    return Changed(answer=answer, tree=now.tree, change=now.change, total=now.total)
-
-
-def _unsaved_answer(branch: Branch) -> str | None:
-    for entry in reversed(branch.path):
-        if isinstance(entry, MessageEntry | Leaf) or Checkpoint.is_kind_of(entry):
-            break
-        if Answer.is_kind_of(entry):
-            return entry.id
-    return None

@@ -1,24 +1,23 @@
-"""From an answer's number to its place in the tree.
+"""Moves through a session's tree: finds an answer by its number, forks it, undoes and redoes.
 
-A new branch with the conversation and the files as they were at an answer.
-
-Takes a branch's conversation and files back together, and forward again.
+The conversation and the files always move together.
 """
 
 from collections.abc import Callable, Iterable
 
-from bot.branches import files
-from bot.branches import instructions as briefing
-from bot.branches import instructions as knowledge
+from bot.branches import files, instructions
 from bot.branches.branch import Branch, has_reply
 from bot.branches.records import Answer, Base, Changed, Checkpoint, Forked, Moved, Shelved
 from bot.problem import Problem
 from bot.sessions.entries import Entry, Leaf, MessageEntry, new_id
 from bot.sessions.tree import EntryList
 
+Then = Callable[[], None]
+"""Records what follows from an undo or a redo, in one step with it."""
+
 
 def answer_entry(branch: Branch, number: int) -> str:
-    """The entry of an answer, undone or not. The start's is the session's `Base`."""
+    """Return the entry of an answer, undone or not. Answer 0 is the session's `Base`."""
     start = next(iter(branch.path.records(Base)), None)
     if start is None:
         raise Problem("There is no answer here yet. Wait for the first one.")
@@ -32,16 +31,18 @@ def answer_entry(branch: Branch, number: int) -> str:
 
 
 def last_number(path: Iterable[Entry]) -> int:
+    """Return the number of the last answer on a path, or 0 if it has none."""
     answer = EntryList(path).latest(Answer)
     return answer.number if answer else 0
 
 
 def number_before(branch: Branch, number: int) -> int:
+    """Return the number of the answer that this one followed."""
     return last_number(branch.log.tree.path_to(answer_entry(branch, number))[:-1])
 
 
 async def saved_point(branch: Branch, number: int) -> str:
-    """The entry at which both the conversation and the files are as they were at an answer."""
+    """Return the entry at which the conversation and the files are as they were at an answer."""
     answer = answer_entry(branch, number)
     if number == 0:
         return answer
@@ -54,7 +55,7 @@ async def saved_point(branch: Branch, number: int) -> str:
 
 
 async def source_tree(branch: Branch, number: int) -> str | None:
-    """None for the start."""
+    """Return the snapshot of the source files at an answer, or None for the start."""
     await saved_point(branch, number)
     changed = changes_at(branch, answer_entry(branch, number))
     if number and not changed:
@@ -63,16 +64,21 @@ async def source_tree(branch: Branch, number: int) -> str | None:
 
 
 def changes_at(branch: Branch, answer: str) -> Changed | None:
+    """Return what the answer with this entry changed, if that was recorded."""
     everything = reversed(branch.log.tree.everything.records(Changed).values())
     return next((changed for changed in everything if changed.answer == answer), None)
 
 
 async def fork(parent: Branch, number: int) -> Branch:
-    """The parent is left as it is, even in mid-run. The files are restored at the first run."""
+    """Create a branch with the conversation and the files as they were at an answer.
+
+    The parent is left as it is, even in mid-run. The files are restored at the first run.
+    """
     return fork_at(parent, number, await saved_point(parent, number))
 
 
 def fork_at(parent: Branch, number: int, point: str) -> Branch:
+    """Create the fork of an answer whose `saved_point` is known."""
     leaf = Leaf(parent_id=point)
     child = parent.relative(parent.log.append(new_id(), leaf).branch)
     child.record(Forked(parent=parent.name, number=number))
@@ -81,14 +87,10 @@ def fork_at(parent: Branch, number: int, point: str) -> Branch:
         child.use_model(parent.model)
         child.use_thinking(parent.thinking)
     if number == parent.latest_number:
-        outdated = briefing.forgotten_by(parent, child)
-        knowledge.learn(child, knowledge.known(parent), outdated)
-        briefing.forget(child, outdated)
+        outdated = instructions.forgotten_by(parent, child)
+        instructions.learn(child, instructions.known(parent), outdated)
+        instructions.forget(child, outdated)
     return child
-
-
-Then = Callable[[], None]
-"""Records what follows from the move, in one step with it."""
 
 
 async def undo(
@@ -107,7 +109,7 @@ async def undo(
         if number == branch.latest_number:
             where = f"answer {number}" if number else "the start"
             raise Problem(f"This thread is at {where} already, so there is nothing to undo.")
-        target, folder = _shelved_at(branch, number) or (target, new_id())
+        target, folder = await _shelved_at(branch, number) or (target, new_id())
         await _move(branch, target, folder, then, undoing=True)
 
 
@@ -122,19 +124,19 @@ async def redo(branch: Branch, then: Then = lambda: None, *, of: str | None = No
 
 
 async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing: bool) -> None:
-    """Nothing is recorded or removed until the other files stand complete."""
+    """Move the branch to an entry. Nothing is recorded or removed until its files are restored."""
     base = branch.base
     assert base
     present = await files.save_present(branch)
-    old = files.workspace_of(branch).folders
+    old = files.workspace_of(branch)
     path, leaf = branch.log.tree.path_to(target), Leaf(parent_id=target)
     origin = EntryList(path).latest(Checkpoint)
     if origin and origin.files:  # the start can wait: it may need a long setup
-        await files.open_workspace(branch, base, folder, path).folders.fill()
+        await files.open_workspace(branch, base, folder, path).fill()
     model, thinking = branch.model, branch.thinking
     with branch.log.together():
         if present.left_out:
-            branch.record(Shelved(folder=old.root.name))
+            branch.record(Shelved(folder=old.spec.folder))
         if undoing:
             branch.record(Moved(leaf=leaf.id, folder=folder))
         branch.log.append(branch.name, leaf)
@@ -143,19 +145,19 @@ async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing
         then()
     await files.close(branch)
     await branch.commit()
-    if not present.left_out and old.root.name != folder:
+    if not present.left_out and old.spec.folder != folder:
         await old.remove()
 
 
-def _shelved_at(branch: Branch, number: int) -> tuple[str, str] | None:
-    """Where a folder that is more complete than its checkpoint was left, at this answer."""
+async def _shelved_at(branch: Branch, number: int) -> tuple[str, str] | None:
+    """Return the entry and name of a folder left at this answer with more than its checkpoint."""
     last_left = {shelved.folder: key for key, shelved in branch.own(Shelved).items()}
     last_left.pop(files.folder_of(branch, branch.path), None)
     for folder, key in reversed(last_left.items()):
         path = branch.log.tree.path_to(key)
         if last_number(path) == number:
             assert branch.base
-            if files.open_workspace(branch, branch.base, folder, path).folders.root.exists():
+            if await files.open_workspace(branch, branch.base, folder, path).exists():
                 return key, folder
     return None
 

@@ -1,10 +1,7 @@
-"""What a branch's model has been told of the project, and how it is told of a change.
+"""Keeps a branch's model up to date with the project's instructions and skills.
 
-Gives the model a subfolder's instructions with the result of its first call there.
-
-Reads the instructions and skills again, from a branch's present files and the operator's.
-
-The skills that people can run by name. It needs no sandbox, so it never waits for a tool.
+The system prompt has them as they were at the session's start. A reload sends what has changed, and
+a subfolder's own instructions come with the result of the first tool call there.
 """
 
 import posixpath
@@ -12,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import partial
 
 from bot.agent.messages import JsonObject, UserMessage
 from bot.agent.tools import Output, Tool, ToolStream
@@ -34,63 +32,70 @@ from bot.coding.instructions import (
 from bot.coding.project_context import ContextChange, ProjectContext, changes, read_project_context
 from bot.coding.prompt import context_update, folder_instructions, folder_reminder
 from bot.coding.skills import SKILL_FOLDERS, Skill, parse_skill
+from bot.git_urls import public_url
 from bot.notices import Note
 from bot.problem import Problem
 from bot.sessions.entries import Compaction, MessageEntry
-from bot.workspace.git.remote import public_url
-from bot.workspace.sandbox.backend import SKILLS, WORKSPACE
-from bot.workspace.workspace import Workspace
+from bot.workspace.api import SKILLS, WORKSPACE, Workspace
+
+_MAX_CHARACTERS = 30_000
+"""The most of one folder's instructions. A result that has as many takes no further folder."""
+_MAX_REPEATED = 4000
+_NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *SKILL_FOLDERS)
+_LONGEST_ECHOED_NAME = 70
 
 
 async def at_commit(services: Services, url: str, commit: str) -> ProjectContext:
-    shelf = services.workspaces.shelf(url, commit)
+    """Read the instructions and skills of a fetched commit, and the operator's."""
+    look = partial(services.workspaces.look_in_commit, url, commit)
     secrets = await commit_secrets(services, url, commit)
-    return await read_project_context(shelf, services.operator, secrets.mask)
+    return await read_project_context(look, services.operator, secrets.mask)
 
 
 def at_start(branch: Branch) -> ProjectContext:
+    """Return the instructions and skills that the system prompt has."""
     record = branch.path.latest(ProjectContextLoaded)
     return record.knowledge if record else ProjectContext()
 
 
 def known(branch: Branch) -> ProjectContext:
+    """Return the instructions and skills as the model last learned them."""
     record = branch.path.latest(ProjectContextReloaded)
     return record.knowledge if record else at_start(branch)
 
 
 def standing(branch: Branch) -> str:
-    """What messages have told the model that must outlive a compaction. Empty if nothing."""
+    """Return all that reloads have changed, which must outlive a compaction. It may be empty."""
     record = branch.path.latest(ProjectContextReloaded)
     return context_update(at_start(branch), record.knowledge) if record else ""
 
 
-def learn(branch: Branch, knowledge: ProjectContext, outdated_folders: Sequence[str] = ()) -> None:
-    """Between runs. A message that waited for the next prompt would outlast an undo."""
+def learn(branch: Branch, context: ProjectContext, outdated_folders: Sequence[str] = ()) -> None:
+    """Tell the model what has changed, and record the new state. Call this between runs.
+
+    The message is added at once, since one that waited for the next prompt would outlast an undo.
+    """
     before = known(branch)
-    if text := context_update(before, knowledge, outdated_folders):
+    if text := context_update(before, context, outdated_folders):
         message = UserMessage(content=f"[forkbot: {text}]")
         branch.log.append(branch.name, MessageEntry(message=message))
-    if knowledge != before:
-        branch.record(ProjectContextReloaded(knowledge=knowledge))
+    if context != before:
+        branch.record(ProjectContextReloaded(knowledge=context))
 
 
-def without_bodies(knowledge: ProjectContext, at_hand: Iterable[Skill]) -> ProjectContext:
-    """For the log, which need not repeat the skills that can be read again without a sandbox."""
+def without_bodies(context: ProjectContext, at_hand: Iterable[Skill]) -> ProjectContext:
+    """Drop the bodies of the skills that can be read again without a sandbox, for the log."""
     same = {(skill.path, skill.digest) for skill in at_hand}
     skills = tuple(
         skill.model_copy(update={"body": None}) if (skill.path, skill.digest) in same else skill
-        for skill in knowledge.skills
+        for skill in context.skills
     )
-    return knowledge.model_copy(update={"skills": skills})
-
-
-_MAX_CHARACTERS = 30_000
-"""Of one folder's instructions. A result that has been given as many takes no further folder."""
-_MAX_REPEATED = 4000
-_NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *SKILL_FOLDERS)
+    return context.model_copy(update={"skills": skills})
 
 
 def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:
+    """Wrap a tool so that its first result in a subfolder carries that folder's instructions."""
+
     async def execute(arguments: JsonObject) -> ToolStream:
         digests: dict[str, str] = {}
         async with aclosing(tool.execute(arguments)) as stream:
@@ -102,7 +107,7 @@ def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -
                     and (paths := paths_in_call(arguments))
                 ):
                     with suppress(Problem):  # the result stands, and the next call tries again
-                        item, digests = await _brief(branch, workspace, paths, item)
+                        item, digests = await _with_instructions(branch, workspace, paths, item)
                 yield item
         if digests:  # not sooner: a stop may have kept the result from the model
             _record(branch, _given(branch) | digests)
@@ -111,7 +116,7 @@ def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -
 
 
 async def outdated(branch: Branch, workspace: Workspace) -> tuple[list[str], list[SkippedFile]]:
-    """The folders whose instructions are no longer those that the model was given."""
+    """Return the folders whose instructions have changed since the model was given them."""
     folders, faults = [], []
     for folder, digest in _given(branch).items():
         instructions, skipped = await _read(branch, workspace, folder)
@@ -122,20 +127,22 @@ async def outdated(branch: Branch, workspace: Workspace) -> tuple[list[str], lis
 
 
 def forget(branch: Branch, folders: list[str]) -> None:
+    """Have the next tool call in each of these folders bring its instructions again."""
     if folders:
         _record(branch, {f: digest for f, digest in _given(branch).items() if f not in folders})
 
 
 def forgotten_by(parent: Branch, fork: Branch) -> list[str]:
-    """What a reload has found outdated since the answer that the fork starts from."""
-    briefed = parent.path.latest(NestedInstructionsGiven)
-    return [folder for folder in _given(fork) if briefed and folder not in briefed.digests]
+    """Return the folders that a reload has found outdated since the answer that was forked."""
+    record = parent.path.latest(NestedInstructionsGiven)
+    return [folder for folder in _given(fork) if record and folder not in record.digests]
 
 
-async def _brief(
+async def _with_instructions(
     branch: Branch, workspace: Workspace, paths: list[str], result: Output
 ) -> tuple[Output, dict[str, str]]:
-    folders = await workspace.holders(paths, INSTRUCTION_PATHS)
+    """Return the result with any new folders' instructions, and the digests of those."""
+    folders = await workspace.folders_holding(paths, INSTRUCTION_PATHS)
     given, mask = _given(branch), branch.secrets.mask
     passages: list[str] = []
     digests = {}
@@ -167,15 +174,17 @@ async def _read(
 
 
 def _given(branch: Branch) -> dict[str, str]:
-    briefed = branch.path.latest(NestedInstructionsGiven)
-    return briefed.digests if briefed and briefed.compaction == _compaction(branch) else {}
+    """Return the digest of each folder's instructions given since the last compaction."""
+    record = branch.path.latest(NestedInstructionsGiven)
+    return record.digests if record and record.compaction == _compaction(branch) else {}
 
 
 def _earlier(branch: Branch) -> tuple[str, ...]:
-    briefed = branch.path.latest(NestedInstructionsGiven)
-    if briefed and briefed.compaction != _compaction(branch):
-        return tuple(sorted({*briefed.earlier, *briefed.digests}))
-    return briefed.earlier if briefed else ()
+    """Return the folders whose instructions were given before the last compaction."""
+    record = branch.path.latest(NestedInstructionsGiven)
+    if record and record.compaction != _compaction(branch):
+        return tuple(sorted({*record.earlier, *record.digests}))
+    return record.earlier if record else ()
 
 
 def _record(branch: Branch, digests: dict[str, str]) -> None:
@@ -192,14 +201,16 @@ def _compaction(branch: Branch) -> str | None:
 
 @dataclass(frozen=True)
 class Reload:
+    """What a reload found."""
+
     changes: Sequence[ContextChange]
     folders: Sequence[str]
-    """Those whose own instructions have changed since the model was given them."""
+    """The folders whose own instructions have changed since the model was given them."""
     faults: Sequence[SkippedFile]
 
 
 async def reload(branch: Branch) -> Reload:
-    """Waits for a run in progress to end."""
+    """Read the instructions and skills again, from the present files. It waits for any run."""
     services = branch.services
     async with branch.changing():
         if branch.base is None:
@@ -210,37 +221,34 @@ async def reload(branch: Branch) -> Reload:
         with suppress(Problem):  # after a message, it would be too late
             await files.save_answer(branch)
         workspace = files.workspace_of(branch)
-        await workspace.renew_loans()
+        await workspace.close_if_skills_changed()
         now = await read_project_context(workspace.look, services.operator, branch.secrets.mask)
         folders, faults = await outdated(branch, workspace)
         found = changes(known(branch), now)
-        lent = [skill for skill in now.skills if skill.path.startswith(SKILLS)]
-        at_hand = [*at_start(branch).skills, *lent]
+        operators = [skill for skill in now.skills if skill.path.startswith(SKILLS)]
+        at_hand = [*at_start(branch).skills, *operators]
         learn(branch, without_bodies(now, at_hand), folders)
         forget(branch, folders)
         await branch.commit()
     return Reload(found, folders, [*now.faults, *faults])
 
 
-_ECHO = 70  # characters
-
-
 async def before_a_run(services: Services, repo: str, ref: str | None) -> ProjectContext:
-    """What a session would start with."""
+    """Return what a new session would start with. This needs no sandbox."""
     url = services.repos[repo].url
     # An old mirror will do for a list. The run that follows tells the thread of its age.
-    start = await services.workspaces.fetch(url, ref, tell=lambda note: None)
+    start = (await services.workspaces.fetch_or_reuse(url, ref)).start
     return await at_commit(services, public_url(url), start.commit)
 
 
 def named(known: ProjectContext, name: str) -> Skill:
-    """By its own name or else its folder's, in any letter case."""
+    """Find a skill by its own name or else its folder's, in any letter case."""
     wanted = name.strip("`\"'/,.:").lower()
     by_folder = {posixpath.basename(skill.folder).lower(): skill for skill in known.skills}
     skills = by_folder | {skill.name.lower(): skill for skill in known.skills}
     if wanted in skills:
         return skills[wanted]
-    opening = f"There is no skill `{wanted.replace('`', '')[:_ECHO]}` here."
+    opening = f"There is no skill `{wanted.replace('`', '')[:_LONGEST_ECHOED_NAME]}` here."
     for fault in known.faults:
         if wanted in fault.path.lower().split("/")[2:]:
             raise Problem(f"{opening} {fault}")
@@ -250,16 +258,16 @@ def named(known: ProjectContext, name: str) -> Skill:
 
 
 async def with_body(branch: Branch, skill: Skill) -> Skill:
-    """Fetches what the log leaves out."""
+    """Return the skill with its body, which is read again if the log left it out."""
     services, base = branch.services, branch.base
     if skill.body is not None or base is None:
         return skill
     if skill.path.startswith(WORKSPACE):
-        shelf = services.workspaces.shelf(base.url, base.commit)
-        [found] = await shelf([posixpath.relpath(skill.path, WORKSPACE)])
+        path = posixpath.relpath(skill.path, WORKSPACE)
+        [found] = await services.workspaces.look_in_commit(base.url, base.commit, [path])
     else:
-        lent, _ = await services.operator.skill_files()
-        found = lent.get(skill.path)
+        operators, _ = await services.operator.skill_files()
+        found = operators.get(skill.path)
     try:
         return parse_skill(skill.path, found, branch.secrets.mask)
     except Problem as problem:

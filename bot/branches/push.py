@@ -1,80 +1,121 @@
-"""A branch's work as commits on a `forkbot/…` branch of the remote.
+"""Pushes a branch's work to a `forkbot/…` branch of the remote, and tells the model of it.
 
-Tells the model where the branch's pushes and its pull request stand.
-
-These are facts about the outside, which no undo takes back. So they are worked out from the log,
-and stated again whenever the model's conversation lacks them or has an older statement.
+Pushes and pull requests are facts about the outside, which no undo takes back. So their status is
+worked out from the log, and stated again whenever the conversation lacks it or has an older one.
 """
 
 import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
 
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.push_target import PushTarget, last_pushed, publisher
 from bot.branches.records import Accepted, Packed, PullOpened, Pushed, Unfollowed
 from bot.branches.user_message import quoted
 from bot.coding.one_shot import WriteUp
+from bot.git_urls import public_url, pull_number
 from bot.problem import Problem
 from bot.sessions.entries import new_id
 from bot.sessions.replay import replay
-from bot.workspace.git.refs import pull_number
-from bot.workspace.push.publisher import Diverged, Preview, Publisher
-from bot.workspace.push.staging import UNATTRIBUTED, Authorship
+from bot.workspace.api import UNATTRIBUTED, Authorship, Destination, Diverged, Preview, PushRequest
 
 _SLUG = 40  # characters
+_OBSERVE_SECONDS = 30
+_HEADING = "On the remote:"
 _MERGED = "Commits that others pushed to your branch were merged into your clone."
 
 
+@dataclass(frozen=True)
+class PushTarget:
+    """The remote branch to push to, and the branch that the work is for."""
+
+    git_branch: str
+    base: str | None
+    merged: str | None = None
+    """The head of the thread's earlier pull request, which was merged."""
+
+    @classmethod
+    def of(cls, packed: Packed) -> "PushTarget":
+        return cls(packed.git_branch, packed.base, packed.merged)
+
+
+def addresses(branch: Branch) -> tuple[str, str | None]:
+    """Return the repository's address, and that of any fork to push to."""
+    base, name = branch.base, branch.target.repo
+    if base is None:
+        raise Problem("There is nothing to push yet. Ask me for a change first.")
+    repo = branch.repo
+    if repo is None or public_url(repo.url) != base.url:
+        raise Problem(
+            f"The settings no longer give `{name}` as {base.url}, so I will not push there. "
+            "`!diff` has the change as a patch."
+        )
+    return repo.url, repo.push_url
+
+
+def last_pushed(branch: Branch) -> Packed | None:
+    """Return the record of the branch's last push, if it has made one."""
+    pushed = branch.own_entries.latest(Pushed)
+    return branch.own(Packed)[pushed.packed] if pushed else None
+
+
 def new_git_branch(title: str) -> str:
+    """Return a new name for a remote branch, made from a title."""
     plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
     slug = "-".join(re.findall("[a-z0-9]+", plain))
     slug = slug if len(slug) <= _SLUG else slug[: _SLUG + 1].rpartition("-")[0]
     return f"forkbot/{slug or 'change'}-{new_id()[:6]}"
 
 
-async def preview(branch: Branch, aim: PushTarget) -> Preview:
-    """For this and what follows, the caller holds the branch's `busy`."""
+async def preview(branch: Branch, target: PushTarget) -> Preview:
+    """Describe what a push would publish. The caller holds `branch.busy`."""
     with _telling_the_model(branch):
-        return await _publisher(branch, aim).preview()
+        return await files.workspace_of(branch).preview_push(_request(branch, target))
 
 
 async def pack(
     branch: Branch,
-    aim: PushTarget,
+    target: PushTarget,
     words: WriteUp,
     title: str | None,
     replacement: str | None,
     authorship: Authorship = UNATTRIBUTED,
 ) -> tuple[str, tuple[str, ...]]:
-    """Commit what is uncommitted. Returns the entry of what is ready to push, and any caveats."""
+    """Commit what is uncommitted, and return the entry of what is ready to push, and any caveats.
+
+    The caller holds `branch.busy`.
+    """
     with _telling_the_model(branch):
-        parcel = await _publisher(branch, aim).pack(words.commit, authorship)
-    for text in (*parcel.notes, *([_MERGED] if parcel.merged else [])):
+        workspace, request = files.workspace_of(branch), _request(branch, target)
+        prepared = await workspace.prepare_push(request, words.commit, authorship)
+    for text in (*prepared.notes, *([_MERGED] if prepared.merged else [])):
         note(branch, text)
     packed = Packed(
-        git_branch=aim.git_branch,
-        base=parcel.base,
-        commit=parcel.commit,
-        new=parcel.new,
-        ci_files=tuple(map(branch.secrets.mask, parcel.ci_files)),
+        git_branch=target.git_branch,
+        base=prepared.base,
+        commit=prepared.commit,
+        new=prepared.new,
+        ci_files=tuple(map(branch.secrets.mask, prepared.ci_files)),
         answer=branch.latest_number,
         words=words,
         title=title,
         replacement=replacement,
-        merged=aim.merged,
+        merged=target.merged,
         author=authorship.author,
     )
     entry = branch.record(packed)
     await branch.commit()
-    return entry, parcel.notes
+    return entry, prepared.notes
 
 
 async def push(branch: Branch, entry: str) -> None:
+    """Push what `pack` recorded in this entry. The caller holds `branch.busy`."""
     packed = branch.own(Packed)[entry]
-    await _publisher(branch, PushTarget.of(packed)).push(packed.commit)
+    await files.workspace_of(branch).push(_request(branch, PushTarget.of(packed)), packed.commit)
     branch.record(Pushed(packed=entry))
     note(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
     await branch.commit()
@@ -84,8 +125,19 @@ async def catch_up(branch: Branch) -> None:
     """Bring in what others have pushed, so that the agent sees what CI and reviewers saw."""
     if packed := last_pushed(branch):
         with suppress(Problem), _telling_the_model(branch):
-            if await _publisher(branch, PushTarget.of(packed)).catch_up("Keep the work so far"):
+            request = _request(branch, PushTarget.of(packed))
+            if await files.workspace_of(branch).merge_pushed(request, "Keep the work so far"):
                 note(branch, _MERGED)
+
+
+async def observe_remote(branch: Branch) -> None:
+    """Record the commits that others have pushed to the branch, when the agent fetches.
+
+    The agent may merge one. If someone then removes it by a force-push, no push may bring it back.
+    """
+    if (packed := last_pushed(branch)) and branch.workspace:
+        with anyio.move_on_after(_OBSERVE_SECONDS), suppress(Problem):
+            await branch.workspace.observe_remote(_request(branch, PushTarget.of(packed)))
 
 
 def note(branch: Branch, text: str) -> None:
@@ -94,9 +146,16 @@ def note(branch: Branch, text: str) -> None:
         branch.accept(Accepted(speaker=None, text=text, background=True, belongs_to="files"))
 
 
+def _request(branch: Branch, target: PushTarget) -> PushRequest:
+    url, push_url = addresses(branch)
+    destination = Destination(url, push_url, target.git_branch, target.base, target.merged)
+    ours = frozenset(commit for packed in branch.own(Packed).values() for commit in packed.new)
+    return PushRequest(destination, ours, tuple(branch.secrets.values))
+
+
 @contextmanager
 def _telling_the_model(branch: Branch) -> Iterator[None]:
-    """It will be asked to mend what stood in the way."""
+    """Leave the model a note about a failure, since people will ask it to mend the cause."""
     try:
         yield
     except Diverged as diverged:
@@ -110,15 +169,8 @@ def _telling_the_model(branch: Branch) -> Iterator[None]:
         raise
 
 
-def _publisher(branch: Branch, aim: PushTarget) -> Publisher:
-    return publisher(branch, files.workspace_of(branch), aim)
-
-
-_HEADING = "On the remote:"
-
-
 def push_status(branch: Branch) -> str | None:
-    """Return the statement, or None if the branch has no push and no pull request to speak of."""
+    """Return where the branch's pushes and pull request stand, or None if it has neither."""
     pushed = last_pushed(branch)
     if pushed is None:
         sentences = [*_other_pull_requests(branch)]
@@ -141,7 +193,7 @@ def push_status(branch: Branch) -> str | None:
 
 
 def untold_push_status(branch: Branch) -> str | None:
-    """Return the statement, unless it is the latest one in the model's conversation."""
+    """Return `push_status`, unless it is the latest one in the model's conversation."""
     if status := push_status(branch):
         prompts = (each.content for each in replay(branch.path).messages if each.role == "user")
         statements = [text for text in prompts if _HEADING in text]

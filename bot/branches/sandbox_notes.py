@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from bot.branches.branch import Branch
 from bot.branches.settings import RepoSettings
 from bot.sessions.replay import replay
-from bot.workspace.proxy.hosts import HostPattern
-from bot.workspace.workspace import LOG
+from bot.workspace.api import START_LOG
+from bot.workspace.settings import forwarded_hosts
 
 _HEADING = "# Your machine"
 _NOW = "This replaces what you were told before."
@@ -48,8 +48,9 @@ def untold(branch: Branch) -> str | None:
 def _description(branch: Branch) -> str:
     """Describe what may change in a session. Variables are only named, as they may be secrets."""
     services, repo = branch.services, branch.repo or RepoSettings(url="unknown")
-    programs, sandbox = services.workspaces.programs, services.workspaces.settings
-    variables = {*sandbox.env, *(name for name in repo.env if name in services.variables)}
+    sandbox = services.workspaces.sandbox_facts
+    programs = sandbox.programs
+    variables = {*sandbox.variables, *(name for name in repo.env if name in services.variables)}
     hosts = dict.fromkeys([*repo.allow_hosts, *sandbox.listed_hosts])
     lines = [
         f"Programs on PATH include: {_listed(name for name in programs if programs[name])}.",
@@ -57,17 +58,17 @@ def _description(branch: Branch) -> str:
         f"The operator has set these variables: {_listed(sorted(variables))}.",
         f"The operator lets you reach these hosts without asking: {_listed(hosts)}.",
         f"The project's `start` runs whenever your sandbox starts: {_quoted(branch, repo.start)}. "
-        f"It has worked unless a tool result says otherwise. Its output is in {LOG}."
+        f"It has worked unless a tool result says otherwise. Its output is in {START_LOG}."
         if repo.start
         else "No service is started for you.",
     ]
-    if forwarded := [entry for entry in hosts if HostPattern.parse(entry).forwarded]:
+    if forwarded := forwarded_hosts(hosts):
         lines.append(
             "These are servers outside your sandbox, and your own servers cannot take their ports: "
             f"{_listed(forwarded)}."
         )
-    if sandbox.mirrors.addresses:
-        lines.append(f"Package managers are set up to use: {_listed(sandbox.mirrors.addresses)}.")
+    if sandbox.package_mirrors:
+        lines.append(f"Package managers are set up to use: {_listed(sandbox.package_mirrors)}.")
     return branch.secrets.mask("\n- ".join([_HEADING, *lines]))
 
 

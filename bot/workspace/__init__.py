@@ -1,1 +1,1 @@
-"""The files of a branch: the git mirror, the sandboxed clone and its checkpoints."""
+"""Mirrors, sandboxed clones, checkpoints and pushes. Other packages use them through `api`."""

@@ -1,7 +1,10 @@
-"""Attends to the errands of one command while it runs. Whatever a sandbox sends is untrusted."""
+"""Passes the requests of the `forkbot` command to the bot, and the answers back.
 
-import asyncio
+Whatever a sandbox sends is untrusted.
+"""
+
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Literal
 
 import anyio
@@ -9,7 +12,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem, explain
-from bot.workspace.config import Attend, Fetch, FetchLfs, HostCall, Propose, Send
+from bot.tasks import BackgroundTask, BackgroundTasks
+from bot.workspace.api import Fetch, FetchLfs, HostCall, Propose, Send
+from bot.workspace.events import BotLink
 from bot.workspace.inside.lfs import Pointer
 from bot.workspace.inside.tool_server.host_calls import MAX_FILE, MOST_AT_ONCE
 from bot.workspace.sandbox.backend import SandboxEnded
@@ -22,7 +27,7 @@ _GRACE_SECONDS = 1
 
 class _Request(Frozen):
     size: int
-    """Of the data that follows. It shows whether the caller was killed half way."""
+    """The size of the data that follows. It shows whether the caller was killed half way."""
 
 
 class _Send(_Request):
@@ -51,36 +56,41 @@ _REQUEST: TypeAdapter[_Send | _Propose | _Fetch | _FetchLfs] = TypeAdapter(
 
 
 class HostCallHandler:
-    """Owns a task for each errand. A task group cannot, because its caller yields meanwhile."""
+    """Serves the calls of one command, each in a task of its own.
 
-    def __init__(self, helper: Channel, attend: Attend) -> None:
-        self._helper = helper
-        self._attend = attend
-        self._tasks: set[asyncio.Task[None]] = set()
+    The tasks belong to the service, because the generator that runs the command cannot hold a task
+    group while it yields.
+    """
+
+    def __init__(self, channel: Channel, bot: BotLink, tasks: BackgroundTasks) -> None:
+        self._channel = channel
+        self._bot = bot
+        self._tasks = tasks
+        self._serving: set[BackgroundTask] = set()
         self._unanswered: set[anyio.CancelScope] = set()
         self._sending = anyio.Lock()
 
-    def take(self, call: Call) -> None:
-        if len(self._unanswered) >= MOST_AT_ONCE or len(self._tasks) >= 8 * MOST_AT_ONCE:
+    def start(self, call: Call) -> None:
+        """Begin to serve a call. Raises `SandboxEnded` if the sandbox floods the bot with them."""
+        self._serving = {task for task in self._serving if not task.ended.is_set()}
+        if len(self._unanswered) >= MOST_AT_ONCE or len(self._serving) >= 8 * MOST_AT_ONCE:
             raise SandboxEnded("it sent too many errands at once")
         scope = anyio.CancelScope()
         self._unanswered.add(scope)
-        task = asyncio.create_task(self._serve(call, scope), name="errand")
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._serving.add(self._tasks.start(partial(self._serve, call, scope), "host call"))
 
-    async def leave(self) -> None:
-        """Cancel what is unanswered. An errand that resists holds up neither a stop nor a run."""
+    async def aclose(self) -> None:
+        """Cancel the unanswered calls. One that resists holds up neither a stop nor a run."""
         for scope in self._unanswered:
             scope.cancel()
-        if self._tasks:
-            with anyio.CancelScope(shield=True):
-                await asyncio.wait(self._tasks, timeout=_GRACE_SECONDS)
+        deadline = anyio.current_time() + _GRACE_SECONDS
+        for task in self._serving:
+            await task.wait(deadline - anyio.current_time())
 
     async def _serve(self, call: Call, scope: anyio.CancelScope) -> None:
         with scope:
             try:
-                ok, text = True, await self._attend(_parse(call.body))
+                ok, text = True, await self._bot.call(_parse(call.body))
             except Exception as error:
                 ok, text = False, explain(error)
         self._unanswered.discard(scope)
@@ -88,7 +98,7 @@ class HostCallHandler:
             answer: JsonObject = {"type": "answer", "ticket": call.ticket, "ok": ok}
             with suppress(SandboxEnded):  # the command's next report says so too
                 async with self._sending:
-                    await self._helper.send(answer, text.encode(errors="replace")[:_MAX_ANSWER])
+                    await self._channel.send(answer, text.encode(errors="replace")[:_MAX_ANSWER])
 
 
 def _parse(body: bytes) -> HostCall:
@@ -115,7 +125,7 @@ def _parse(body: bytes) -> HostCall:
 
 
 def _file_name(path: str) -> str:
-    """Of a long name the end stays, since it tells the file's type."""
+    """Return a printable file name. A long one keeps its end, which shows the file's type."""
     name = path.rpartition("/")[2][-_MAX_NAME:]
     name = "".join(c if c.isprintable() and c != "\\" else "_" for c in name).strip()
     return name if name.strip(".") else "file"

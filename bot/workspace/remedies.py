@@ -1,11 +1,8 @@
-"""Why this host cannot start a sandbox, and what its operator can do about it.
-
-Names that come from a repository, a server or a sandbox, as they go into a sentence.
-"""
+"""Finds the programs that forkbot needs, and says what to do if a sandbox cannot start."""
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +20,7 @@ _REFUSAL = re.compile(
 
 
 def locate(program: str) -> str:
+    """Return the path of `bwrap` or `git`, or raise a `Problem` that says how to install it."""
     if path := shutil.which(program):
         return path
     package = _PACKAGES[program]
@@ -33,6 +31,7 @@ def locate(program: str) -> str:
 
 
 async def require_recent(program: str) -> None:
+    """Raise a `Problem` if `bwrap` or `git` is too old."""
     result = await anyio.run_process([locate(program), "--version"], check=False)
     found = re.search(rb"(\d+)\.(\d+)", result.stdout)
     if found and (version := (int(found[1]), int(found[2]))) < (oldest := _OLDEST[program]):
@@ -43,7 +42,7 @@ async def require_recent(program: str) -> None:
 
 
 def remedy(complaint: str, root: Path = Path("/")) -> str:
-    """What to do about bubblewrap's complaint, on the host whose files are under `root`."""
+    """Return what to do about bubblewrap's complaint, on a host whose files are under `root`."""
     if "Unknown option" in complaint:
         return "Install bubblewrap 0.8 or later."
     if not _REFUSAL.search(complaint):
@@ -53,6 +52,7 @@ def remedy(complaint: str, root: Path = Path("/")) -> str:
 
 
 def _steps(root: Path) -> Iterator[str]:
+    """Yield a remedy for each thing on the host that is known to forbid user namespaces."""
     in_container = (root / ".dockerenv").exists() or (root / "run/.containerenv").exists()
     if in_container:
         yield (
@@ -61,7 +61,7 @@ def _steps(root: Path) -> Iterator[str]:
             "systempaths=unconfined`."
         )
     run = "On the container's host, run" if in_container else "Run"
-    if _setting(root, "kernel.apparmor_restrict_unprivileged_userns") == "1":
+    if _sysctl(root, "kernel.apparmor_restrict_unprivileged_userns") == "1":
         yield (
             "AppArmor restricts user namespaces here, as on Ubuntu 24.04. This exempts bubblewrap. "
             f"{run} `echo '{APPARMOR_PROFILE}' | sudo tee /etc/apparmor.d/bwrap && "
@@ -71,7 +71,7 @@ def _steps(root: Path) -> Iterator[str]:
         ("kernel.unprivileged_userns_clone", 1),
         ("user.max_user_namespaces", 15000),
     ):
-        if _setting(root, name) == "0":
+        if _sysctl(root, name) == "0":
             yield f"User namespaces are off. {run} `sudo sysctl -w {name}={value}`."
     if unit := re.search(r"/system\.slice/(\S+\.service)$", _read(root / "proc/self/cgroup"), re.M):
         yield (
@@ -80,7 +80,7 @@ def _steps(root: Path) -> Iterator[str]:
         )
 
 
-def _setting(root: Path, name: str) -> str:
+def _sysctl(root: Path, name: str) -> str:
     return _read(root / "proc/sys" / name.replace(".", "/"))
 
 
@@ -88,24 +88,3 @@ def _read(file: Path) -> str:
     with suppress(OSError):
         return file.read_text(errors="replace").strip()
     return ""
-
-
-_LONGEST = 400
-
-
-def plain(text: str) -> str:
-    """Fit for one line of a post, and for a place between backticks."""
-    return "".join(c if c.isprintable() and c != "`" else "?" for c in text[:_LONGEST])
-
-
-def first_few(names: Sequence[str], most: int = 5) -> str:
-    shown = ", ".join(names[:most])
-    return f"{shown} and more" if len(names) > most else shown
-
-
-def paths_named(paths: Sequence[str], most: int = 5) -> str:
-    return first_few([f"`{plain(path)}`" for path in paths], most)
-
-
-def commits_named(commits: Sequence[str]) -> str:
-    return first_few([f"`{commit[:12]}`" for commit in commits])

@@ -1,6 +1,7 @@
 """The `[sandbox]` table of forkbot.toml."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +11,12 @@ from bot.problem import Problem
 from bot.settings import Table, quoted
 from bot.workspace.package_mirrors import MirrorSettings
 from bot.workspace.proxy.hosts import HostPattern
+from bot.workspace.proxy.upstream import VARIABLES
 from bot.workspace.sandbox.backend import MB, SandboxLimits
 from bot.workspace.sandbox.usage import disk_size, memory_size
+
+CA_VARIABLES = VARIABLES
+"""The variables that name a bundle of certificate authorities."""
 
 _MOST = 1 << 32
 _AMPLE_DISK_MB = 20_480
@@ -34,6 +39,11 @@ def _checked_hosts(entries: tuple[str, ...]) -> tuple[str, ...]:
 
 
 AllowedHosts = Annotated[tuple[str, ...], AfterValidator(_checked_hosts)]
+
+
+def forwarded_hosts(entries: Iterable[str]) -> list[str]:
+    """Return the entries of `allow_hosts` whose loopback port is forwarded into each sandbox."""
+    return [entry for entry in entries if HostPattern.parse(entry).forwarded]
 
 
 class SandboxSettings(Table):
@@ -63,6 +73,7 @@ class SandboxSettings(Table):
         return [*self.allow_hosts, *self.mirrors.hosts]
 
     def limits(self, data_dir: Path) -> SandboxLimits:
+        """Return the limits in bytes, with defaults that suit this machine and this disk."""
         return SandboxLimits(
             memory=self.memory_mb * MB if self.memory_mb else memory_size() * 3 // 4,
             processes=self.processes,

@@ -1,25 +1,181 @@
-"""What a session remembers of a `setup` that failed, so that it outlives an idle spell.
+"""Makes a session's start, once: a plain clone, or a copy of the prepared environment.
 
-A session's start: a plain clone, or a copy of the prepared environment. It is made once.
+If the session's manifests differ from the default branch's, `setup` runs again in the copy. If it
+fails there for want of a host, it runs once more when people have allowed that host.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from bot.agent.messages import Frozen
+from bot.workspace.api import SandboxConfig, SandboxTrouble, SetupProgress, Verdict
 from bot.workspace.checkpointer import Checkpointer
-from bot.workspace.checkpoints import Folders, explained, is_disk_full
-from bot.workspace.config import SandboxConfig, Verdict
 from bot.workspace.diffs import Changes
-from bot.workspace.environments import Environment, SetupFailed, Show, SingleFlight, run_setup
+from bot.workspace.environments import Environment, SetupFailed, Show, SingleFlight
+from bot.workspace.events import BotLink
+from bot.workspace.folders import Folders, explained, is_disk_full
 from bot.workspace.git.submodules import Submodule
 from bot.workspace.manifests import fingerprint
 from bot.workspace.sandbox.backend import SandboxEnded
 
+_SETUP = "The repository's `setup` command"
+_PLAIN_CLONE = "This thread works on a plain clone."
+
+
+class _Made(Frozen):
+    """The stored result of making a session's start."""
+
+    checkpoint: str | None = None
+    """None for a plain clone, which can be made again."""
+    trouble: str | None = None
+    """What went wrong with `setup`, for the model of each branch that gets this start."""
+
+
+class SessionSetup:
+    """Fills one branch's folders with the session's start, and runs `setup` again when due."""
+
+    def __init__(
+        self,
+        folder: Path,
+        branch: str,
+        config: SandboxConfig,
+        environment: Environment | None,
+        bot: BotLink,
+    ) -> None:
+        """`folder` is shared by the session's branches. `environment` is None without a `setup`."""
+        self._flight = SingleFlight(folder)
+        self._reruns = Reruns(folder, branch)
+        self._config = config
+        self._environment = environment
+        self._bot = bot
+
+    async def fill(self, folders: Folders) -> None:
+        """Put the start into the folders. The session's first call makes it."""
+        with self._showing() as show:
+            async with self._flight.hold(show) as show_all:
+                earlier = self._flight.result(_Made)
+                made, trouble = (earlier, None) if earlier else await self._make(folders, show_all)
+                await self._flight.store(made)
+        if earlier and earlier.checkpoint:
+            await folders.checkpointer.restore(earlier.checkpoint)
+        elif earlier:
+            await folders.checkpointer.clone(await self._submodules(folders))
+        if made.trouble:
+            self._note_for_model(made.trouble)
+        if trouble:
+            self._bot.notify(trouble)
+        for host in sorted(self._reruns.awaited) if earlier else ():  # this copy needs them too
+            if await self._bot.may_reach(host) == "allow":
+                self._reruns.due = True
+        if made.checkpoint:
+            await Changes(folders).mark_start()
+
+    def checkpoint(self) -> str | None:
+        made = self._flight.result(_Made)
+        return made.checkpoint if made else None
+
+    def hosts_allowed(self, hosts: Iterable[str]) -> None:
+        """Make another run due, if `setup` was refused one of these for want of an answer."""
+        if not self._reruns.awaited.isdisjoint(hosts):
+            self._reruns.due = True
+
+    @property
+    def is_rerun_due(self) -> bool:
+        return self._environment is not None and self._reruns.due
+
+    async def rerun(self, checkpointer: Checkpointer) -> None:
+        with explained("run `setup` again"), self._showing() as show:
+            if trouble := await self._run_untrusted(checkpointer, show):
+                self._note_for_model(trouble)
+                self._bot.notify(SandboxTrouble(trouble))
+            else:
+                self._reruns.leave_note(f"[{_SETUP} ran again, and worked this time.]")
+
+    def take_note(self) -> str | None:
+        """Return and forget what the model has yet to learn about `setup`."""
+        return self._reruns.take_note() if self._environment else None
+
+    async def _make(self, folders: Folders, show: Show) -> tuple[_Made, SandboxTrouble | None]:
+        """Make the start in the folders. Return what to store, and what to tell the thread."""
+        checkpointer, submodules = folders.checkpointer, await self._submodules(folders)
+        if self._environment is None:
+            await checkpointer.clone(submodules)
+            return _Made(), None
+        try:
+            async with self._environment.held(show) as (template, manifests):
+                try:
+                    await checkpointer.copy(self._environment.root, template, submodules)
+                except SandboxEnded as error:
+                    if is_disk_full(error):  # no fault of `setup`, and gone once there is room
+                        raise
+                    raise SetupFailed(f"made something that cannot be copied ({error}).") from None
+        except SetupFailed as failure:
+            await checkpointer.clone(submodules)
+            text = f"{_SETUP} {failure}"
+            return _Made(trouble=f"{text}\n{_PLAIN_CLONE}"), SandboxTrouble(text, _PLAIN_CLONE)
+
+        command, trouble = self._environment.runner.setup.command, None
+        if await fingerprint(folders.mirror, folders.start.commit, command) != manifests:
+            trouble = await self._run_untrusted(checkpointer, show)
+        made = _Made(checkpoint=(await checkpointer.save()).files, trouble=trouble)
+        return made, SandboxTrouble(trouble) if trouble else None
+
+    async def _submodules(self, folders: Folders) -> list[Submodule]:
+        extras = await folders.mirror.extras(folders.start.commit, self._config.submodules)
+        folders.store_clone_warnings(extras.notes)
+        return extras.submodules
+
+    async def _run_untrusted(self, checkpointer: Checkpointer, show: Show) -> str | None:
+        """Run `setup` with no more variables and hosts than the agent has. Return any trouble."""
+        assert self._environment
+        pending: set[str] = set()
+
+        async def permit(host: str) -> Verdict:
+            verdict = await self._bot.may_reach(host)
+            if verdict == "pending":
+                pending.add(host)
+                self._reruns.await_host(host)  # at once: the answer may come before the run ends
+            return verdict
+
+        self._reruns.begin()
+        try:
+            await self._environment.runner.run(checkpointer, self._config, permit, show)
+        except SetupFailed as failure:
+            self._reruns.end()
+            sequel = "It runs again once the hosts are allowed." if pending else ""
+            return (
+                f"{_SETUP} ran for this branch's own manifests, and {failure}\n"
+                f"What is installed may be the default branch's. {sequel}"
+            ).rstrip()
+        self._reruns.succeed(without=pending)
+        return None
+
+    def _note_for_model(self, trouble: str) -> None:
+        if self._environment:
+            command = self._environment.runner.setup.command
+            self._reruns.leave_note(f"[{trouble}\nThe command is: {command}]")
+
+    @contextmanager
+    def _showing(self) -> Iterator[Show]:
+        """Yield a function that shows progress. If it was used, report the end of the block."""
+        shown = False
+
+        def show(output: str) -> None:
+            nonlocal shown
+            shown = True
+            self._bot.notify(SetupProgress(output))
+
+        try:
+            yield show
+        finally:
+            if shown:
+                self._bot.notify(SetupProgress(None))
+
 
 class Reruns:
+    """Marker files that say whether `setup` must run again in a branch, across restarts."""
+
     def __init__(self, folder: Path, branch: str) -> None:
         self._hosts = folder / "awaited"
         self._due = folder / f"{branch}.due"
@@ -28,11 +184,12 @@ class Reruns:
         self._note = folder / f"{branch}.note"
 
     def await_host(self, host: str) -> None:
+        """Record that a run was refused a host on which people have yet to decide."""
         self._hosts.mkdir(exist_ok=True)
         (self._hosts / host).touch()
 
     def succeed(self, without: Iterable[str]) -> None:
-        """The command has worked in this branch. No branch needs the hosts that it did without."""
+        """Record that the command worked here. No branch needs the hosts that it did without."""
         self._worked.touch()
         self.due = False
         for host in without:
@@ -56,7 +213,7 @@ class Reruns:
             self.end()
 
     def begin(self) -> None:
-        """A run that is due stays so until it ends, and another can become due meanwhile."""
+        """Record that a run began. It stays due until it ends, and another can become due."""
         with suppress(FileNotFoundError):
             self._due.replace(self._begun)
 
@@ -64,7 +221,7 @@ class Reruns:
         self._begun.unlink(missing_ok=True)
 
     def leave_note(self, note: str) -> None:
-        """For this branch's model, in place of any that it has not had yet."""
+        """Keep a note for this branch's model, in place of any that it has not had yet."""
         self._note.write_text(note, "utf-8")
 
     def take_note(self) -> str | None:
@@ -73,143 +230,3 @@ class Reruns:
         note = self._note.read_text("utf-8")
         self._note.unlink()
         return note
-
-
-_SETUP = "The repository's `setup` command"
-
-
-class _Made(Frozen):
-    checkpoint: str | None = None
-    """None for a plain clone, which can be made again."""
-    trouble: str | None = None
-
-
-class SessionSetup:
-    """Serves one branch. `folder` is its session's, and `environment` None without a `setup`."""
-
-    def __init__(
-        self, folder: Path, branch: str, outfit: SandboxConfig, environment: Environment | None
-    ) -> None:
-        self.tell: Callable[[str], None] = lambda text: None
-        self.show: Callable[[str | None], None] = lambda output: None
-        self._turns = SingleFlight(folder)
-        self._reruns = Reruns(folder, branch)
-        self._outfit = outfit
-        self._environment = environment
-
-    async def fill(self, folders: Folders) -> None:
-        with self._showing() as show:
-            async with self._turns.take(show) as show_all:
-                earlier = self._turns.result(_Made)
-                made = earlier or await self._make(folders, show_all)
-                await self._turns.leave(made)
-        if earlier and earlier.checkpoint:
-            await folders.keeper.restore(earlier.checkpoint)
-        elif earlier:
-            await folders.keeper.clone(await self._submodules(folders))
-        if made.trouble:
-            self._report(made.trouble, to_thread=not earlier)
-        for host in sorted(self._reruns.awaited) if earlier else ():  # this copy needs them too
-            if await self._outfit.permit(host) == "allow":
-                self._reruns.due = True
-        if made.checkpoint:
-            await Changes(folders).mark_start()
-
-    def checkpoint(self) -> str | None:
-        made = self._turns.result(_Made)
-        return made.checkpoint if made else None
-
-    def allowed(self, hosts: Iterable[str]) -> None:
-        """If a run of `setup` was refused one of these for want of an answer, another is due."""
-        if not self._reruns.awaited.isdisjoint(hosts):
-            self._reruns.due = True
-
-    @property
-    def is_rerun_due(self) -> bool:
-        return self._environment is not None and self._reruns.due
-
-    async def rerun(self, keeper: Checkpointer) -> None:
-        with explained("run `setup` again"), self._showing() as show:
-            if trouble := await self._run_privately(keeper, show):
-                self._report(trouble, to_thread=True)
-            else:
-                self._reruns.leave_note(f"[{_SETUP} ran again, and worked this time.]")
-
-    def take_note(self) -> str | None:
-        """What the model has yet to learn."""
-        return self._reruns.take_note() if self._environment else None
-
-    async def _make(self, folders: Folders, show: Show) -> _Made:
-        keeper, submodules = folders.keeper, await self._submodules(folders)
-        if self._environment is None:
-            await keeper.clone(submodules)
-            return _Made()
-        try:
-            async with self._environment.held(show) as (template, manifests):
-                try:
-                    await keeper.copy(self._environment.root, template, submodules)
-                except SandboxEnded as error:
-                    if is_disk_full(error):  # no fault of `setup`, and gone once there is room
-                        raise
-                    raise SetupFailed(f"made something that cannot be copied ({error}).") from None
-        except SetupFailed as failure:
-            await keeper.clone(submodules)
-            return _Made(trouble=f"{_SETUP} {failure}\nThis thread works on a plain clone.")
-
-        command, trouble = self._environment.setup.command, None
-        if await fingerprint(folders.mirror, folders.start.commit, command) != manifests:
-            trouble = await self._run_privately(keeper, show)
-        return _Made(checkpoint=(await keeper.save()).files, trouble=trouble)
-
-    async def _submodules(self, folders: Folders) -> list[Submodule]:
-        extras = await folders.mirror.extras(folders.start.commit, self._outfit.submodules)
-        folders.keep_notes(extras.notes)
-        return extras.submodules
-
-    async def _run_privately(self, keeper: Checkpointer, show: Show) -> str | None:
-        """With no more than the agent has. Returns what went wrong."""
-        assert self._environment
-        setup, outfitter = self._environment.setup, self._environment.outfitter
-        pending: set[str] = set()
-
-        async def permit(host: str) -> Verdict:
-            verdict = await self._outfit.permit(host)
-            if verdict == "pending":
-                pending.add(host)
-                self._reruns.await_host(host)  # at once: the answer may come before the run ends
-            return verdict
-
-        self._reruns.begin()
-        try:
-            await run_setup(setup, keeper, outfitter, replace(self._outfit, permit=permit), show)
-        except SetupFailed as failure:
-            self._reruns.end()
-            sequel = "It runs again once the hosts are allowed." if pending else ""
-            return (
-                f"{_SETUP} ran for this branch's own manifests, and {failure}\n"
-                f"What is installed may be the default branch's. {sequel}"
-            ).rstrip()
-        self._reruns.succeed(without=pending)
-        return None
-
-    def _report(self, trouble: str, *, to_thread: bool) -> None:
-        if self._environment:
-            command = self._environment.setup.command
-            self._reruns.leave_note(f"[{trouble}\nThe command is: {command}]")
-        if to_thread:
-            self.tell(trouble)
-
-    @contextmanager
-    def _showing(self) -> Iterator[Show]:
-        shown = False
-
-        def show(output: str) -> None:
-            nonlocal shown
-            shown = True
-            self.show(output)
-
-        try:
-            yield show
-        finally:
-            if shown:
-                self.show(None)

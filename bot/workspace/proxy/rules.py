@@ -1,28 +1,38 @@
-"""Whether a sandbox may reach a host, and by which route. Nothing here connects."""
+"""Decides whether a sandbox may reach a host, and by which route. Nothing here connects."""
 
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from http import HTTPStatus
 from ipaddress import ip_address
+from typing import Literal
 
 import anyio
 
-from bot.workspace.config import Permit
-from bot.workspace.proxy import hosts as refusals
+from bot.workspace.api import Verdict
 from bot.workspace.proxy.hosts import (
     Address,
     HostPattern,
+    PrivateAddress,
+    Refusal,
     Target,
+    Unreachable,
     as_address,
+    denied,
+    is_metadata,
     is_plainly_private,
     is_public,
+    pending,
 )
 from bot.workspace.proxy.upstream import Proxy, Upstream
 
+Permit = Callable[[str], Awaitable[Verdict]]
+"""Judges an unlisted host, for each connection to it. It returns at once."""
+
 Resolve = Callable[[str], Awaitable[Sequence[Address]]]
-"""A name's addresses, or none if it has none."""
+"""Returns a name's addresses, or none if it has none."""
 
 Route = Proxy | Sequence[Address]
 """The operator's proxy, or the checked addresses to try."""
@@ -30,7 +40,99 @@ Route = Proxy | Sequence[Address]
 _LOOK_UP_SECONDS = 10
 
 
+@dataclass
+class Visit:
+    """One connection that a sandbox asked for, and what has come of it so far."""
+
+    target: Target
+    outcome: Literal["reached", "refused", "unreachable"] = "reached"
+    needs_listing: bool = False
+    """Whether a thread would be refused it or asked about it, and listing it is the remedy."""
+
+
+@dataclass(frozen=True)
+class ProxyRules:
+    """The hosts that one sandbox may reach."""
+
+    allowed: Sequence[HostPattern]
+    permit: Permit
+    upstream: Upstream
+    resolve: Resolve
+    allow_unlisted: bool = False
+    """For `doctor`: treat every host but a cloud's metadata server as if it were listed.
+
+    A command usually ends at the first host that it is refused, which hides the others.
+    """
+
+    async def admit(self, visit: Visit, *, tunnel: bool) -> Route:
+        """Return the route for a visit, or raise a `Refusal`. The visit records the decision."""
+        target = visit.target
+        try:
+            return await self.route(target, tunnel=tunnel)
+        except Refusal as refusal:
+            if refusal.status is not HTTPStatus.FORBIDDEN:
+                raise
+            literal = as_address(target.host)
+            addresses: Sequence[Address] = [literal] if literal else []
+            if self.allow_unlisted and not literal:
+                addresses = await self.resolve(target.host)
+            visit.needs_listing = not any(map(is_metadata, addresses))
+            if not (self.allow_unlisted and visit.needs_listing):
+                visit.outcome = "refused"
+                raise
+
+        async def checked_addresses(_: str) -> Sequence[Address]:
+            return addresses  # a second look-up could give others
+
+        listing = replace(self, allowed=[HostPattern.parse(str(target))], resolve=checked_addresses)
+        return await listing.route(target, tunnel=tunnel)
+
+    async def route(self, target: Target, *, tunnel: bool) -> Route:
+        """Return the route to a target that is listed or permitted, or raise a `Refusal`.
+
+        A look-up carries data out, so it comes after the permission.
+        """
+        matches = [pattern for pattern in self.allowed if pattern.matches(target)]
+        may_be_private = any(not pattern.wildcard for pattern in matches)
+        if is_plainly_private(target.host) and not may_be_private:
+            raise PrivateAddress(target)
+        await self._require_permission(target)
+
+        proxy = self.upstream.proxy_for(target, tunnel=tunnel)
+        if proxy and may_be_private:
+            return proxy
+        literal = as_address(target.host)
+        addresses = [literal] if literal else await self.resolve(target.host)
+        if not may_be_private and not all(map(is_public, addresses)):
+            raise PrivateAddress(target)
+        if not proxy and not addresses:
+            raise Unreachable(target, "the name does not resolve")
+        return proxy or addresses
+
+    async def recheck(self, target: Target) -> None:
+        """Raise a `Refusal` if people have revoked the permission for an open connection."""
+        if not self.allow_unlisted:
+            await self._require_permission(target)
+
+    def lists(self, target: Target) -> bool:
+        """Return whether the settings allow the target, so that nobody need be asked."""
+        return any(pattern.matches(target) for pattern in self.allowed)
+
+    async def _require_permission(self, target: Target) -> None:
+        if not self.lists(target) and (verdict := await self.permit(target.host)) != "allow":
+            raise pending(target.host) if verdict == "pending" else denied(target.host)
+
+
+async def deny_everything(host: str) -> Verdict:
+    return "deny"
+
+
+async def allow_everything(host: str) -> Verdict:
+    return "allow"
+
+
 async def look_up(name: str) -> Sequence[Address]:
+    """Return a name's addresses, or none if the look-up fails or takes too long."""
     if name.endswith(".invalid"):  # RFC 6761 asks that no name server hear of these
         return []
     ask = partial(socket.getaddrinfo, name, None, type=socket.SOCK_STREAM)
@@ -47,39 +149,3 @@ async def has_private_address(host: str, resolve: Resolve = look_up) -> bool:
     if as_address(host) or is_plainly_private(host):
         return is_plainly_private(host)
     return not all(map(is_public, await resolve(host)))
-
-
-@dataclass(frozen=True)
-class Rules:
-    allowed: Sequence[HostPattern]
-    permit: Permit
-    upstream: Upstream
-    resolve: Resolve
-
-    async def route(self, target: Target, *, tunnel: bool) -> Route:
-        """Raises a `Refusal`. A look-up carries data out, so it comes after the permission."""
-        matches = [pattern for pattern in self.allowed if pattern.matches(target)]
-        may_be_private = any(not pattern.wildcard for pattern in matches)
-        if is_plainly_private(target.host) and not may_be_private:
-            raise refusals.PrivateAddress(target)
-        await self.require_permission(target)
-
-        proxy = self.upstream.proxy_for(target, tunnel=tunnel)
-        if proxy and may_be_private:
-            return proxy
-        literal = as_address(target.host)
-        addresses = [literal] if literal else await self.resolve(target.host)
-        if not may_be_private and not all(map(is_public, addresses)):
-            raise refusals.PrivateAddress(target)
-        if not proxy and not addresses:
-            raise refusals.Unreachable(target, "the name does not resolve")
-        return proxy or addresses
-
-    async def require_permission(self, target: Target) -> None:
-        """Raise a `Refusal` unless the operator lists the host or the thread allows it."""
-        if any(pattern.matches(target) for pattern in self.allowed):
-            return
-        host = target.host
-        verdict = await self.permit(host)
-        if verdict != "allow":
-            raise refusals.pending(host) if verdict == "pending" else refusals.denied(host)

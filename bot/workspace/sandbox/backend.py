@@ -1,6 +1,6 @@
-"""What a sandbox that runs commands may take, and what is said when it takes more.
+"""What a sandbox is: a program of `inside` that runs in isolation and talks over one byte stream.
 
-What a sandbox is: one of the programs in `inside`, with a byte stream as its door.
+`bubblewrap.py` makes them on this machine.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -13,10 +13,41 @@ from bot.workspace.sandbox.pausing import BackgroundProcesses
 
 MB = 1 << 20
 
+Program = Literal["tool_server", "worker"]
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A file or folder of the host, and the path at which a sandbox sees it."""
+
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    """What one sandbox runs, and what it sees besides the system."""
+
+    program: Program
+    mounts: Sequence[Mount]
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Read-only files, by their path inside."""
+    replaced: Mapping[Path, bytes] = field(default_factory=dict)
+    """Other contents for files of the host's system or toolchains, by their real paths."""
+    ignores_modes: bool = False
+    """Whether it may open the bot's own files whatever their mode. Read-only mounts still hold."""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Variables besides the system's. They may be secrets."""
+    toolchains: Sequence[Path] = ()
+    """Folders of the host that count as part of the system."""
+    guard: "Guard | None" = None
+    """Every sandbox that runs the model's or the repository's commands has one."""
+
 
 @dataclass(frozen=True)
 class SandboxLimits:
-    """Sizes are in bytes."""
+    """What a sandbox that runs commands may take, in bytes, and the words for each excess."""
 
     memory: int
     processes: int
@@ -67,60 +98,28 @@ class Guard:
 
     limits: SandboxLimits
     measure: Callable[[], Awaitable[int]]
-    """How much of the disk its folders take."""
+    """Returns how much of the disk its folders take."""
     overfull: Path
     """A file on that disk, out of the sandbox's reach. It holds their size after a stop."""
     on_stop: Callable[[str], None]
-    """Gets the reason."""
+    """Gets the reason when the sandbox is stopped."""
 
 
 def _size(size: int) -> str:
     return f"{size // MB:,} MB"
 
 
-WORKSPACE = "/workspace"
-HOME = "/home/sandbox"
-SKILLS = "/skills"
-
-Program = Literal["tool_server", "worker"]
-
-
-@dataclass(frozen=True)
-class Mount:
-    source: Path
-    target: str
-    writable: bool = False
-
-
-@dataclass(frozen=True)
-class SandboxSpec:
-    """What one sandbox runs, and what it sees besides the system."""
-
-    program: Program
-    mounts: Sequence[Mount]
-    files: Mapping[str, bytes] = field(default_factory=dict)
-    """Read-only files, by their path inside."""
-    replaced: Mapping[Path, bytes] = field(default_factory=dict)
-    """Other contents for files of the host's system or toolchains, by their real paths."""
-    ignores_modes: bool = False
-    """Whether it may open the bot's own files whatever their mode. Read-only mounts still hold."""
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Variables besides the system's. They may be secrets."""
-    toolchains: Sequence[Path] = ()
-    """Folders of the host that count as part of the system."""
-    guard: Guard | None = None
-    """Every sandbox that runs the model's or the repository's commands has one."""
-
-
 class SandboxEnded(Problem):
-    """The text is whatever the sandbox said last, for the catcher to put in context."""
+    """The sandbox is gone. The text is what it said last, for the catcher to put in context."""
 
 
 class LimitReached(SandboxEnded):
-    """The text names the limit and its setting."""
+    """The watchdog stopped the sandbox. The text names the limit and its setting."""
 
 
 class Sandbox(Protocol):
+    """A sandbox that has been started."""
+
     @property
     def running(self) -> bool: ...
 
@@ -128,14 +127,14 @@ class Sandbox(Protocol):
     def background(self) -> BackgroundProcesses: ...
 
     async def send(self, data: bytes) -> None:
-        """Raises `SandboxEnded`."""
+        """Write to its program. Raises `SandboxEnded`."""
 
     async def receive(self) -> bytes:
-        """At least one byte. Raises `SandboxEnded`."""
+        """Return at least one byte from its program. Raises `SandboxEnded`."""
 
     async def kill(self) -> None:
         """End every process in it. This works in a cancelled scope, and more than once."""
 
 
 Launch = Callable[[SandboxSpec], Awaitable[Sandbox]]
-"""Returns once the program has written something. Raises a `Problem` with the remedy."""
+"""Starts a sandbox and waits for its first output, or raises a `Problem` with the remedy."""

@@ -34,11 +34,11 @@ class Link(str):
 
 class People(NullObserver):
     def __init__(self):
-        self.heard = []
+        self.notes = []
 
     def notify(self, notice):
         if isinstance(notice, Note):
-            self.heard.append(notice.text)
+            self.notes.append(notice.text)
 
 
 def skill_file(name, description="Does a thing.", body="Steps.", extra=""):

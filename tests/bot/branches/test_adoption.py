@@ -85,9 +85,10 @@ async def test_an_answer_before_the_adopted_one_has_nothing_to_bring(parent):
 
 
 async def test_half_a_merge_does_not_outlive_the_process(parent):
-    with pytest.raises(SystemExit), files.workspace_of(parent).folders.in_flux():
-        await files.workspace_of(parent).write("half.txt", b"")
-        raise SystemExit
+    with pytest.raises(SystemExit):
+        async with files.workspace_of(parent).in_flux():
+            await files.workspace_of(parent).write("half.txt", b"")
+            raise SystemExit
     await files.close(parent)
     assert await work(parent, "echo *.txt") == "one.txt two.txt\n"
 

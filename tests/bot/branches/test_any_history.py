@@ -72,9 +72,9 @@ class World:
             if interrupt and event.type == moment and not (countdown := countdown - 1):
                 asyncio.get_running_loop().call_soon(interrupt, run)
 
-        heard = await ask(branch, "Do something.", self.rng.choice(["alice", "bob"]), react)
-        self.outcomes[heard[-1].outcome] += 1
-        for event in heard:
+        emitted = await ask(branch, "Do something.", self.rng.choice(["alice", "bob"]), react)
+        self.outcomes[emitted[-1].outcome] += 1
+        for event in emitted:
             assert not (event.type == "error" and "unexpected" in event.message)
             assert not (event.type == "tool_execution_end" and "cut-short" in event.result.content)
 

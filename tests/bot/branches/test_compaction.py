@@ -44,9 +44,9 @@ def work_for(server, turns):
 async def test_a_long_run_is_compacted_on_the_way_and_goes_on(tmp_path, server, api, tables):
     work_for(server, 16)
     async with first_branch(tmp_path, server, api, tables) as branch:
-        heard = await ask(branch, "count the sheep")
+        emitted = await ask(branch, "count the sheep")
         spent = [each.usage.input_tokens for each in branch.own(Spent).values()]
-    assert heard[-1].outcome == "finished" and not any(e.type == "error" for e in heard)
+    assert emitted[-1].outcome == "finished" and not any(e.type == "error" for e in emitted)
     assert len(server.overflows) == (0 if tables else 1)
     assert "summarised" in branch.observer.told[0]
     last = server.requests[-1]
@@ -87,9 +87,9 @@ async def test_a_failed_summary_loses_nothing(tmp_path, server, failure):
         with pytest.raises(Problem, match="nothing was lost"):
             await compact_now(branch, CancelSignal())
         while not server.overflows:
-            heard = await ask(branch, "more")
+            emitted = await ask(branch, "more")
         assert "nearly full" in branch.observer.told[0], "runs went on while there was room"
-        assert "nothing was lost" in heard[-3].message and branch.path.last(Compaction) is None
+        assert "nothing was lost" in emitted[-3].message and branch.path.last(Compaction) is None
 
         server.respond, server.requests = lambda request: Say("Better."), []
         assert (await ask(branch, "again"))[-1].outcome == "finished"

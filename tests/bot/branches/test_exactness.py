@@ -10,7 +10,7 @@ import pytest
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
-from bot.branches.files import evict
+from bot.branches.eviction import evict
 from bot.branches.history import fork, redo, undo
 from bot.branches.records import Accepted, Target
 
@@ -54,7 +54,7 @@ def command(rng):
 
 
 def on_disk(branch):
-    """Read from outside, by other code than the keeper's."""
+    """Read from outside, by other code than the worker's."""
     root = (
         branch.services.data_dir
         / "workspaces"

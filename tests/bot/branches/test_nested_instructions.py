@@ -72,8 +72,8 @@ async def test_what_is_no_news_or_not_the_projects_own_is_left_out(project):
     for _ in range(2):
         command = "test -d same -a -d node_modules/pad -a -d wide -a -d . -a -d .."
         assert await call(branch, "bash", command=command) == "[No output.]"
-    [heard] = branch.observer.heard
-    assert heard.startswith("Skipped `wide/AGENTS.md`: it is not text")
+    [note] = branch.observer.notes
+    assert note.startswith("Skipped `wide/AGENTS.md`: it is not text")
 
 
 async def test_long_instructions_are_masked_cut_and_spread_over_calls(project):

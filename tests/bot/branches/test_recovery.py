@@ -5,7 +5,7 @@ import shutil
 import anyio
 import pytest
 
-from bot.branches import files
+from bot.branches import eviction, files
 from bot.branches.agent_run import AgentRun
 from bot.branches.history import fork
 from bot.branches.records import Accepted
@@ -39,7 +39,7 @@ async def test_a_fork_of_an_answer_whose_files_were_lost_is_told_so_too(project)
     (clone / "app.py").write_text("")
 
     child = await fork(branch, 1)
-    [report] = branch.observer.heard
+    [report] = branch.observer.notes
     assert "as they were at the start" in report and "recovered" not in report
     for each in (branch, child):
         assert await work(each, "cat app.py") == "1\n"
@@ -54,7 +54,7 @@ async def test_damage_to_saved_files_is_repaired_in_silence(project):
     (clone / "three").unlink()
     shutil.rmtree(clone / ".git/objects")
     looked = await work(branch, "cat app.py three; git log -1 --format=%s; ls ~")
-    assert looked == "2\n3\nTwo\n" and branch.observer.heard == reports(branch) == []
+    assert looked == "2\n3\nTwo\n" and branch.observer.notes == reports(branch) == []
 
 
 @pytest.mark.parametrize("step", ["restore", "salvage"])
@@ -74,7 +74,7 @@ async def test_a_recovery_that_is_cut_off_loses_no_salvaged_file(project, monkey
         patch.setattr(Checkpointer, step, then_stop)
         await files.save_answer(branch)
     assert await work(branch, "find ~ -name draft -exec cat {} +") == "unsaved\n"
-    [report] = branch.observer.heard
+    [report] = branch.observer.notes
     assert "draft" in report and "answer 1" in report
 
 
@@ -83,9 +83,9 @@ async def test_a_folder_is_not_evicted_before_its_thread_has_heard_of_a_loss(pro
     await work(branch, "true")
     branch, clone = await cut_power(project, branch)
     (clone / "draft").write_text("unsaved\n")
-    assert not await files.evict(branch) and branch.observer.heard == []
+    assert not await eviction.evict(branch) and branch.observer.notes == []
     await work(branch, "true")
-    assert len(branch.observer.heard) == 1 and await files.evict(branch)
+    assert len(branch.observer.notes) == 1 and await eviction.evict(branch)
 
 
 async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
@@ -102,7 +102,7 @@ async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
     monkeypatch.setattr(Checkpointer, "save", full)
     with anyio.fail_after(60):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(files.evict_oldest, branch.services)
+            tasks.start_soon(eviction.evict_oldest, branch.services)
             while not branch.busy.locked():
                 await anyio.sleep(0)
             with pytest.raises(Problem, match="is full"):

@@ -17,7 +17,7 @@ __all__ = ["project"]
 ADDRESS = "https://ada:tr0ub4dor%26three@example.com/v1"
 
 
-def lend(project, **variables):
+def give_variables(project, **variables):
     settings = SETTINGS.replace('url = "shop"', f'url = "shop"\nenv = {[*variables]}')
     lines = [f"GITHUB_TOKEN={SECRET}", *(f"{name}={value}" for name, value in variables.items())]
     settings += '[repos.blog]\nurl = "blog"\n'
@@ -47,7 +47,7 @@ def test_a_password_is_masked_whatever_its_source(tmp_path, monkeypatch, setting
 
 
 async def test_only_the_fetched_commit_makes_a_value_plain_and_only_in_its_repository(project):
-    lend(project, PGPASSWORD="postgres", KEY="tr0ub4dor-three")
+    give_variables(project, PGPASSWORD="postgres", KEY="tr0ub4dor-three")
     branch = await project.start({"settings.py": "backends.postgresql\n"})
     assert await call(branch, "read", path="settings.py") == "backends.postgresql\n"
     await work(branch, "echo $KEY > key; git add key; git commit -qm Key")
@@ -61,12 +61,12 @@ async def test_only_the_fetched_commit_makes_a_value_plain_and_only_in_its_repos
 
 async def test_a_variable_that_is_lent_later_is_looked_for_too(project):
     branch = await project.start({"postgres/init.sql": ""})
-    lend(project, PGPASSWORD="postgres")
+    give_variables(project, PGPASSWORD="postgres")
     assert await work(await project.restart(branch), "ls -d post*") == "postgres\n"
 
 
 async def test_what_is_plain_is_known_after_a_restart_without_the_mirror(project):
-    lend(project, PGPASSWORD="postgres")
+    give_variables(project, PGPASSWORD="postgres")
     branch = await project.start({"settings.py": "backends.postgresql\n"})
     shutil.rmtree(project.folder / "data/mirrors")
     assert (await project.restart(branch)).secrets.mask("postgres") == "postgres"
@@ -80,7 +80,7 @@ async def test_a_committed_token_of_the_bot_stays_masked_and_cannot_be_overwritt
 
 
 async def test_a_value_becomes_plain_once_the_agent_has_fetched_it(project):
-    lend(project, PGPASSWORD="postgres")
+    give_variables(project, PGPASSWORD="postgres")
     branch = await project.start({"app.py": ""})
     project.repository.commit({"settings.py": "backends.postgresql\n"})
     assert await work(branch, "git pull -q; cat settings.py") == "backends.postgresql\n"
@@ -88,7 +88,7 @@ async def test_a_value_becomes_plain_once_the_agent_has_fetched_it(project):
 
 
 async def test_a_line_that_was_shown_masked_is_not_written_back_in_a_later_run(project):
-    lend(project, KEY="tr0ub4dor-three")
+    give_variables(project, KEY="tr0ub4dor-three")
     branch = await project.start({"app.py": ""})
     assert await work(branch, "echo key = $KEY | tee settings") == "key = [secret]\n"
     branch = await project.restart(branch)
@@ -98,7 +98,7 @@ async def test_a_line_that_was_shown_masked_is_not_written_back_in_a_later_run(p
 
 
 async def test_a_first_prompt_is_checked_against_the_mirror_while_the_remote_is_down(project):
-    lend(project, PGPASSWORD="postgres")
+    give_variables(project, PGPASSWORD="postgres")
     await project.start({"settings.py": "backends.postgresql\n"})
     shutil.rmtree(project.repository.path)
     branch = Branch.create(project.services)

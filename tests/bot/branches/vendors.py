@@ -50,7 +50,7 @@ async def first_branch(folder, server, api, tables=""):
 async def ask(branch, text, speaker="alice", react=lambda run, event: None):
     """One run. Returns its events."""
     branch.accept(Accepted(speaker=speaker, text=text))
-    run, heard = AgentRun(branch), []
-    await run.execute(lambda event: (heard.append(event), react(run, event)))
+    run, emitted = AgentRun(branch), []
+    await run.execute(lambda event: (emitted.append(event), react(run, event)))
     await files.save_answer(branch)
-    return heard
+    return emitted

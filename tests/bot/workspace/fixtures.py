@@ -2,13 +2,22 @@
 
 import os
 import subprocess
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 
 import anyio
 import pytest
 
-from bot.workspace.config import SandboxConfig
-from bot.workspace.workspaces import Workspaces
+from bot.branches.workspace_events import subscribed
+from bot.workspace.api import (
+    HostCall,
+    MayReach,
+    Owner,
+    SandboxConfig,
+    SandboxTrouble,
+    SetupProgress,
+    WorkspaceSpec,
+)
+from bot.workspace.local import LocalWorkspaces
 
 DESCRIBE = r"""
 cd /
@@ -64,21 +73,68 @@ def data_dir(tmp_path):
 
 @pytest.fixture
 def workspaces(data_dir):
-    return Workspaces(data_dir)
+    return LocalWorkspaces(data_dir)
+
+
+@asynccontextmanager
+async def workspace_opener():
+    """Yield a function that opens workspaces, and handle their events as the layers above do.
+
+    It starts each service at its first use. `permit` answers `MayReach`, and `attend` the host
+    calls. A workspace collects its troubles in `told`, and the output of `setup` in `shown`.
+    """
+    started, opened = set(), {}
+
+    def on_notice(owner, notice):
+        workspace, *_ = opened[owner]
+        match notice:
+            case SandboxTrouble(text, consequence):
+                workspace.told.append(f"{text}\n{consequence}" if consequence else text)
+            case SetupProgress(output):
+                workspace.shown.append(output)
+
+    async def on_question(owner, question):
+        _, permit, attend = opened[owner]
+        if isinstance(question, MayReach):
+            return permit and await permit(question.host)
+        return await attend(question) if attend and isinstance(question, HostCall) else None
+
+    async def serve(workspaces, task_status):
+        async with workspaces.running(), subscribed(workspaces, on_notice, on_question):
+            task_status.started()
+            await anyio.sleep_forever()
+
+    async def open_workspace(
+        workspaces, session, name, url, start, origin=None, /, *, permit=None, attend=None, **config
+    ):
+        if workspaces not in started:
+            started.add(workspaces)
+            await services.start(serve, workspaces)
+        owner = Owner(session, str(len(opened)))
+        spec = WorkspaceSpec(owner, name, url, start, origin, SandboxConfig(**config))
+        workspace = workspaces.open(spec)
+        workspace.told, workspace.shown = [], []
+        opened[owner] = workspace, permit, attend
+        return workspace
+
+    async with anyio.create_task_group() as services:
+        yield open_workspace
+        services.cancel_scope.cancel()
 
 
 @pytest.fixture
-async def open_branch(workspaces, source):
-    opened = []
+async def open_workspace():
+    async with workspace_opener() as open_workspace:
+        yield open_workspace
 
-    async def open_branch(name, origin=None, *, url=source.url, within=workspaces, **outfit):
+
+@pytest.fixture
+def open_branch(workspaces, source, open_workspace):
+    async def open_branch(name, origin=None, *, url=source.url, within=workspaces, **options):
         start = await within.fetch(url, None)
-        opened.append(within.open("session", name, url, start, origin, SandboxConfig(**outfit)))
-        return opened[-1]
+        return await open_workspace(within, "session", name, url, start, origin, **options)
 
-    yield open_branch
-    for workspace in opened:
-        await workspace.close()
+    return open_branch
 
 
 @pytest.fixture
@@ -87,7 +143,7 @@ async def workspace(open_branch):
 
 
 async def sh(workspace, script):
-    """The output of a script that must succeed."""
+    """Return the output of a script that must succeed."""
     async with aclosing(workspace.run(f"set -e\n{script}", 300)) as reports:
         printed = [report async for report in reports][-1]
     output = printed.body.decode(errors="backslashreplace").strip()
@@ -96,23 +152,23 @@ async def sh(workspace, script):
 
 
 def refreshing(workspaces, url):
-    """Attends to fetches, as the layers above do."""
+    """Return a handler of host calls that answers fetches, as the layers above do."""
 
-    async def attend(errand):
-        await workspaces.refresh(url, errand.pull)
+    async def attend(call):
+        await workspaces.refresh(url, call.pull)
         return "Fetched."
 
     return attend
 
 
 async def save(workspace):
-    """The id of a new checkpoint."""
-    await workspace.folders.fill()
-    return (await workspace.save()).files
+    """Return the id of a new checkpoint."""
+    await workspace.fill()
+    return (await workspace.checkpoint()).files
 
 
 def stored(data_dir):
-    """The bytes of content in all checkpoints."""
+    """Return the bytes of content in all checkpoints."""
     return sum(path.stat().st_size for path in data_dir.glob("checkpoints/*/objects/pack/*"))
 
 

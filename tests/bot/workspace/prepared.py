@@ -2,42 +2,38 @@
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 
 import pytest
 
-from bot.workspace.config import SandboxConfig, SetupCommand
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.api import SetupCommand
+from bot.workspace.local import LocalWorkspaces
 
 RUN_ID = "cat /proc/sys/kernel/random/uuid > ~/run"
 """Leaves a mark that differs for each run of a setup."""
 
 
 @pytest.fixture
-async def thread(data_dir, source):
+def thread(data_dir, source, open_workspace):
     """Each call stands for another process: it shares nothing but the data folder."""
-    opened = []
+    numbers = count()
 
-    async def thread(setup, ref=None, *, of=None, origin=None, options=None, **outfit):
+    async def thread(setup, ref=None, *, of=None, origin=None, options=None, **config):
         """`of` is a thread whose session it joins."""
 
         async def resolve(name):
             return []
 
-        workspaces = Workspaces(data_dir, resolve=resolve, **options or {})
+        workspaces = LocalWorkspaces(data_dir, resolve=resolve, **options or {})
         setup = SetupCommand(setup) if isinstance(setup, str) else setup
-        name = f"thread-{len(opened)}"
-        session = of.folders.store.stem if of else name
-        start = of.folders.start if of else await workspaces.fetch(source.url, ref)
-        outfit = SandboxConfig(setup=setup, **outfit)
-        workspace = workspaces.open(session, name, source.url, start, origin, outfit)
-        workspace.told, workspace.shown = [], []
-        workspace.tell, workspace.show_setup = workspace.told.append, workspace.shown.append
-        opened.append(workspace)
-        return workspace
+        name = f"thread-{next(numbers)}"
+        session = of.spec.owner.session if of else name
+        start = of.spec.start if of else await workspaces.fetch(source.url, ref)
+        return await open_workspace(
+            workspaces, session, name, source.url, start, origin, setup=setup, **config
+        )
 
-    yield thread
-    for workspace in opened:
-        await workspace.close()
+    return thread
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@
 
 import pytest
 
-from bot.workspace.push.publisher import Destination
-from bot.workspace.push.staging import Authorship
+from bot.workspace.api import Authorship, Destination, PushRequest
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
 BRANCH = "forkbot/fix"
@@ -20,7 +19,8 @@ class Author:
     @property
     def publisher(self):
         """A new one each time, as after a restart."""
-        return self.workspaces.publisher(self.workspace, self.destination, self.ours, [SECRET])
+        request = PushRequest(self.destination, frozenset(self.ours), (SECRET,))
+        return self.workspaces.open(self.workspace.spec).publisher(request)
 
     async def sh(self, script):
         return await sh(self.workspace, script)

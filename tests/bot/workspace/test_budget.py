@@ -1,7 +1,7 @@
 import pytest
 
 from bot.workspace.inside.worker.budget import choose
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import save, sh, stored
 
 NOISE = 'noise() { mkdir -p "$(dirname "$2")"; head -c "$1"000 /dev/urandom > "$2"; }\n'
@@ -9,7 +9,7 @@ NOISE = 'noise() { mkdir -p "$(dirname "$2")"; head -c "$1"000 /dev/urandom > "$
 
 @pytest.fixture
 def workspaces(data_dir):
-    return Workspaces(data_dir, checkpoint_budget=500_000)
+    return LocalWorkspaces(data_dir, checkpoint_budget=500_000)
 
 
 async def left_out_after(workspace, script):

@@ -2,9 +2,9 @@
 
 import anyio
 
-from bot.workspace.config import SetupCommand
+from bot.disk import erase
+from bot.workspace.api import SetupCommand
 from bot.workspace.diffs import Changes
-from bot.workspace.host import erase
 from bot.workspace.settings import SandboxSettings
 from tests.bot.workspace.fixtures import DESCRIBE, save, sh, stored, until
 from tests.bot.workspace.prepared import RUN_ID

@@ -11,9 +11,9 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.diffs import Changes
+from bot.workspace.api import Owner, WorkspaceSpec
+from bot.workspace.local import LocalWorkspaces
 from bot.workspace.settings import SandboxSettings
-from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import DESCRIBE, save, sh
 
 
@@ -64,13 +64,13 @@ async def cloning(open_branch, disk):
 async def merging(open_branch, disk):
     trunk = open_branch("trunk", None)
     await sh(trunk, "mkdir -m 700 old; echo gone > old/file")
-    base = await Changes(trunk.folders).snapshot(None)
+    base = await trunk.snapshot(None)
     fork = open_branch("fork", await save(trunk))
     await sh(fork, "rm -r old; echo new > app.py; mkdir new; yes | head -c 2000000 > new/big")
-    theirs = await Changes(fork.folders).snapshot(None)
+    theirs = await fork.snapshot(None)
     describe = "find . -path ./.git -prune -o -type f -printf '%p %i %T@\\n' -o -printf '%p %m\\n'"
     files = await sh(trunk, f"{describe} | sort")
-    merge = partial(Changes(trunk.folders).merge, base.tree, theirs.tree, label="fork")
+    merge = partial(trunk.merge, base.tree, theirs.tree, label="fork")
     with refused_with(1 << 20, disk, slack=64 << 10):
         await merge()
     assert await sh(trunk, f"{describe} | sort") == files
@@ -99,18 +99,13 @@ def test_a_full_disk_is_named_and_loses_nothing(scenario, source, data_dir):
 
 async def play(scenario, url, disk):
     unlimited = SandboxSettings(disk_mb=1024, keep_free_mb=0)
-    workspaces, opened = Workspaces(Path(disk), sandbox=unlimited), []
-    start = await workspaces.fetch(url, None)
+    async with LocalWorkspaces(Path(disk), sandbox=unlimited).running() as workspaces:
+        start = await workspaces.fetch(url, None)
 
-    def open_branch(name, origin):
-        opened.append(workspaces.open("session", name, url, start, origin))
-        return opened[-1]
+        def open_branch(name, origin):
+            return workspaces.open(WorkspaceSpec(Owner("session", name), name, url, start, origin))
 
-    try:
         await globals()[scenario](open_branch, Path(disk))
-    finally:
-        for workspace in opened:
-            await workspace.close()
 
 
 if __name__ == "__main__":

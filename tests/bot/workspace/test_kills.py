@@ -11,12 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from bot.workspace.diffs import Changes
 from bot.workspace.sandbox.rootfs import python
 from bot.workspace.setup import Reruns
-from bot.workspace.workspaces import idle_folders
-from tests.bot.workspace.doomed import FILES, STEPS, play
 from tests.bot.workspace.fixtures import sh, until
+from tests.bot.workspace.full_round import FILES, STEPS, play
 
 DEBRIS = ("mirrors/*/**/*.lock", "*/*.git/**/tmp_*", "*/*.git/**/*.keep", "changes/*/draft-*")
 
@@ -34,9 +32,9 @@ def survivors(tmp_path):
 
 
 @contextmanager
-def doomed(*arguments):
+def bot_process(*arguments):
     command, pipe = (
-        [sys.executable, "-m", "tests.bot.workspace.doomed", *arguments],
+        [sys.executable, "-m", "tests.bot.workspace.full_round", *arguments],
         subprocess.PIPE,
     )
     root = Path(__file__).parents[3]
@@ -59,7 +57,7 @@ async def test_all_of_it_works_again_after_kills_at_random_moments(
 
     source.commit({"package.json": "session", "noise": chance.randbytes(1 << 20)})
     for attempt, step in enumerate(sorted(chance.choices(STEPS, k=4), key=STEPS.index)):
-        with doomed(data_dir, source.url, "session", str(attempt)) as bot:
+        with bot_process(data_dir, source.url, "session", str(attempt)) as bot:
             assert f"{step}\n" in bot.stdout
             time.sleep(chance.uniform(0, lengths[step]))
         await until(lambda: not survivors(tmp_path))
@@ -69,7 +67,7 @@ async def test_all_of_it_works_again_after_kills_at_random_moments(
 
 async def test_git_and_ssh_die_with_the_bot(data_dir, tmp_path, program, user_config):
     program("ssh", f"touch {tmp_path}/called; sleep 90")
-    with doomed(data_dir, "git@example.invalid:shop", "session", "0"):
+    with bot_process(data_dir, "git@example.invalid:shop", "session", "0"):
         await until((tmp_path / "called").exists)
         assert any(b"bin/ssh" in command for command in survivors(tmp_path))
     await until(lambda: not survivors(tmp_path))
@@ -93,7 +91,7 @@ async def test_gits_locks_are_cleared_only_when_nothing_can_hold_them(workspace)
     await sh(workspace, "test -e .git/index.lock")
     await workspace.close()
     assert await sh(workspace, "git add -A; git commit -qm Work; ls") == "Cargo.lock\napp.py"
-    assert workspace.notes.take() == [
+    assert workspace.take_notes() == [
         "[A git that was killed had left locks, now removed: "
         ".git/index.lock, .git/refs/heads/main.lock.]"
     ]
@@ -114,8 +112,8 @@ async def test_half_a_merge_is_taken_back(workspace, first):
     assert await sh(workspace, script) == "theirs"
     await workspace.close()
     if first == "merge":
-        await Changes(workspace.folders).merge(None, None, label="fork")
-        assert (await Changes(workspace.folders).snapshot(None)).total.files == 0
+        await workspace.merge(None, None, label="fork")
+        assert (await workspace.snapshot(None)).total.files == 0
     assert await sh(workspace, "git status --short; ls -A") == ".git\n.gitignore\napp.py"
 
 
@@ -128,15 +126,15 @@ async def test_a_journal_cannot_reach_out_of_the_workspace(workspace):
     await sh(workspace, script)
     await workspace.close()
     assert await sh(workspace, "ls ~") == "kept"
-    assert "could not be taken back" in workspace.notes.take()[0]
+    assert "could not be taken back" in workspace.take_notes()[0]
 
 
-async def test_a_half_made_folder_is_found_idle(workspace, data_dir):
-    await workspace.folders.fill()
+async def test_a_half_made_folder_is_found_idle(workspace, workspaces):
+    await workspace.fill()
     (workspace.folders.root / "ready").unlink()
-    assert idle_folders(data_dir, 60) == []
+    assert await workspaces.idle_folders(60) == []
     os.utime(workspace.folders.root, (0, 0))
-    assert idle_folders(data_dir, 60) == [("session", "trunk")]
+    assert await workspaces.idle_folders(60) == [("session", "trunk")]
 
 
 def test_a_rerun_of_setup_stays_due_until_it_has_ended(tmp_path):

@@ -111,7 +111,7 @@ async def test_processes_go_on_when_a_checkpoint_is_cancelled(workspace):
     await sh(workspace, "sleep 600 &")
     await until_sleeping(workspace, 1)
     with anyio.CancelScope() as scope:
-        async with workspace._background.paused():
+        async with workspace.sandbox.background.paused():
             assert await sh(workspace, "ps -C sleep -o state=") == "T"
             scope.cancel()
             await anyio.sleep_forever()

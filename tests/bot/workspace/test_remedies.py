@@ -25,7 +25,8 @@ def install(tmp_path, monkeypatch):
 
 
 async def test_this_host_passes_the_check(workspaces):
-    await workspaces.check()
+    async with workspaces.running():
+        await workspaces.check()
 
 
 @pytest.mark.parametrize(

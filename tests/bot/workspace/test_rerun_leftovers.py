@@ -27,7 +27,7 @@ async def test_it_is_left_out_unless_it_may_follow_from_the_threads_edits(
     first = await changes.snapshot(None)
 
     team.verdict = "allow"
-    workspace.allowed(["index.invalid"])
+    workspace.hosts_allowed(["index.invalid"])
     await sh(workspace, "grep more lock; touch mine")
     second = await changes.snapshot(first.tree)
     assert [file.path for file in (await changes.diff(None, second.tree)).files] == work

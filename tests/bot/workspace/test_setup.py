@@ -3,10 +3,10 @@
 import anyio
 import pytest
 
-from bot.workspace.config import SetupCommand
-from bot.workspace.sandbox.channel import Printed, last_lines
+from bot.workspace.api import Printed, SetupCommand
+from bot.workspace.sandbox.channel import last_lines
+from tests.bot.workspace.configured import call
 from tests.bot.workspace.fixtures import sh, until
-from tests.bot.workspace.outfitted import call
 from tests.bot.workspace.prepared import RUN_ID
 
 TOKEN = "s3cret/index-token"
@@ -17,7 +17,7 @@ NEEDS_A_HOST = f"""
 echo run >> ~/runs
 if test -e requirements.txt; then {FETCH} | grep 502; fi
 """
-"""The name never resolves, so the gate answers 502 once it is allowed and 403 before."""
+"""The name never resolves, so the proxy answers 502 once it is allowed and 403 before."""
 
 
 class Team:
@@ -41,7 +41,7 @@ async def test_only_the_default_branch_gets_setup_env_and_hosts_unasked(thread, 
     later = await thread(setup, env={"KEY": "key"}, permit=team.permit)
     assert await sh(later, 'cat ~/runs; echo "$TOKEN"') == f"main key {len(TOKEN)} 502"
 
-    pushed.allowed(["index.invalid"])  # it did without
+    pushed.hosts_allowed(["index.invalid"])  # it did without
     assert await sh(pushed, "wc -l < ~/runs") == "2"
 
 
@@ -54,10 +54,10 @@ async def test_a_rerun_that_waited_for_a_host_runs_again_once_it_is_allowed(thre
     [told] = workspace.told
     assert "once the hosts are allowed" in told
 
-    workspace.allowed(["other.invalid"])
+    workspace.hosts_allowed(["other.invalid"])
     assert await sh(workspace, "wc -l < ~/runs") == "2"
     team.verdict = "allow"
-    workspace.allowed(["index.invalid"])
+    workspace.hosts_allowed(["index.invalid"])
     result = await call(workspace, "bash", command="wc -l < ~/runs")
     assert result.content.startswith("3") and "worked this time" in result.content
     assert (await call(workspace, "bash", command="wc -l < ~/runs")).content.strip() == "3"
@@ -72,7 +72,7 @@ async def test_an_allow_that_comes_before_the_rerun_has_failed_counts(thread, pu
         tasks.start_soon(workspace.prepare)
         await until(lambda: barrier.arrivals)
         team.verdict = "allow"
-        workspace.allowed(["index.invalid"])
+        workspace.hosts_allowed(["index.invalid"])
         barrier.lifted.set()
     assert await sh(workspace, "wc -l < ~/runs") == "3"
 
@@ -200,5 +200,5 @@ async def test_every_copy_of_a_start_that_lacked_a_host_is_set_up_once_it_is_all
     team.verdict = "allow"
     later = await thread(NEEDS_A_HOST, of=first, permit=team.permit)
     for workspace in (racer, later) * 2:
-        racer.allowed(["index.invalid"])
+        racer.hosts_allowed(["index.invalid"])
         assert await sh(workspace, "wc -l < ~/runs") == "3"

@@ -1,7 +1,7 @@
 """Source repositories with submodules, pull requests and logins."""
 
-from bot.workspace.git.remote import Login
-from bot.workspace.workspaces import Workspaces
+from bot.git_urls import Login
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import Repository
 from tests.standins.git import TOKEN
 
@@ -33,4 +33,4 @@ def propose(source, number, files):
 
 
 def logged_in(data_dir, server, token=TOKEN):
-    return Workspaces(data_dir, logins=[Login(server, "x-access-token", token)])
+    return LocalWorkspaces(data_dir, logins=[Login(server, "x-access-token", token)])

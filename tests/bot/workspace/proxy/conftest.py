@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from tests.bot.workspace.outfitted import outfitted
+from tests.bot.workspace.configured import configured
 from tests.bot.workspace.proxy.servers import Site, make_certificate
 
-__all__ = ["outfitted"]
+__all__ = ["configured"]
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Loopback servers for the gate to reach. A sandbox keeps 127.0.0.1 to itself, so not that one."""
+"""Loopback servers for the proxy to reach. A sandbox keeps 127.0.0.1 to itself, so not that one."""
 
 import socket
 import ssl

@@ -23,17 +23,17 @@ def permit(asked):
     return permit
 
 
-async def test_a_telemetry_host_is_refused_and_nobody_is_asked_or_told(outfitted, permit, asked):
-    workspace = await outfitted(permit=permit)
+async def test_a_telemetry_host_is_refused_and_nobody_is_asked_or_told(configured, permit, asked):
+    workspace = await configured(permit=permit)
     await require(workspace, "curl")
     script = f"curl -s https://update.googleapis.com || curl -s http://{TELEMETRY}"
     assert "serves telemetry or updates" in await sh(workspace, script)
-    assert (asked, workspace.notes.take()) == (set(), [])
+    assert (asked, workspace.take_notes()) == (set(), [])
 
 
-async def test_the_operator_can_list_a_telemetry_host_and_override_an_opt_out(outfitted, site):
+async def test_the_operator_can_list_a_telemetry_host_and_override_an_opt_out(configured, site):
     site.pages[f"http://{TELEMETRY}/"] = b"heard"
-    workspace = await outfitted(
+    workspace = await configured(
         allow_hosts=[TELEMETRY], variables={"HTTP_PROXY": site.url}, env={"DO_NOT_TRACK": "0"}
     )
     await require(workspace, "curl")
@@ -43,11 +43,11 @@ async def test_the_operator_can_list_a_telemetry_host_and_override_an_opt_out(ou
 
 @pytest.mark.slow
 async def test_chromium_trusts_the_companys_authority_and_is_asked_only_about_the_pages_own_hosts(
-    outfitted, serve, certificate, permit, asked
+    configured, serve, certificate, permit, asked
 ):
     site = serve(certificate)
     site.pages["/"] = b"<p>shop<input type=password><img src='https://www.google.com/a.png'>"
-    workspace = await outfitted(
+    workspace = await configured(
         permit=permit,
         allow_hosts=["index.example.com"],
         names={"index.example.com": ADDRESS},

@@ -20,9 +20,9 @@ const own = http.createServer((_, reply) => reply.end("own")).listen(8000, "127.
 
 
 @pytest.fixture
-def node(outfitted):
-    async def node(program, **outfit):
-        workspace = await outfitted(allow_hosts=[INDEX], names={INDEX: ADDRESS}, **outfit)
+def node(configured):
+    async def node(program, **config):
+        workspace = await configured(allow_hosts=[INDEX], names={INDEX: ADDRESS}, **config)
         await require(workspace, "node")
         await workspace.write("main.js", f"{PRELUDE}(async () => {{{program}}})()".encode())
         return await sh(workspace, "node main.js")
@@ -81,8 +81,8 @@ async def test_port_80_serves_a_keep_alive_agent_and_a_websocket(node, serve):
     assert headers["Upgrade"] == "websocket"
 
 
-async def test_the_model_is_told_how_to_start_node_with_permissions(outfitted):
-    workspace = await outfitted()
+async def test_the_model_is_told_how_to_start_node_with_permissions(configured):
+    workspace = await configured()
     await require(workspace, "node")
     script = """
         flag=$(node --help | grep -oE -m1 -e '--(experimental-)?permission') || exit 0
@@ -90,5 +90,5 @@ async def test_the_model_is_told_how_to_start_node_with_permissions(outfitted):
     """
     if not (await sh(workspace, script.format(""))).endswith("stopped"):
         pytest.skip("this Node.js has no permissions, or exempts the script")
-    [note] = workspace.notes.take()
+    [note] = workspace.take_notes()
     assert await sh(workspace, script.format(note.split("`")[1])) == "ran"

@@ -69,27 +69,27 @@ MANAGERS = {  # the setting, the index, and a script that names no address
 }
 
 
-async def installs(outfitted, index, program, mirrors=None, **sandbox):
+async def installs(configured, index, program, mirrors=None, **sandbox):
     key, make_pages, script = MANAGERS[program]
     url = by_name(index)
     index.pages = make_pages(url)
     mirrors = {key: f"sparse+{url}/" if key == "cargo" else url, **(mirrors or {})}
     settings = {"toolchains": toolchains(), "mirrors": mirrors, **sandbox}
-    workspace = await outfitted(names={INDEX: ADDRESS}, sandbox=settings)
+    workspace = await configured(names={INDEX: ADDRESS}, sandbox=settings)
     await require(workspace, "python3" if program == "pip" else program)
-    return (await sh(workspace, script)).endswith("installed") and not workspace.notes.take()
+    return (await sh(workspace, script)).endswith("installed") and not workspace.take_notes()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("program", MANAGERS)
-async def test_a_package_manager_uses_its_mirror_even_over_plain_http(outfitted, site, program):
-    assert await installs(outfitted, site, program)
+async def test_a_package_manager_uses_its_mirror_even_over_plain_http(configured, site, program):
+    assert await installs(configured, site, program)
 
 
 @pytest.mark.slow
-async def test_bundler_takes_only_the_named_source_from_its_mirror(outfitted):
+async def test_bundler_takes_only_the_named_source_from_its_mirror(configured):
     mirrors = {"gem": "https://a.example.com/", "gem_for": "my-gems.example.com"}
-    workspace = await outfitted(sandbox={"mirrors": mirrors})
+    workspace = await configured(sandbox={"mirrors": mirrors})
     await require(workspace, "bundle")
     sources = "https://my-gems.example.com/ https://own.example.com/"
     script = f"ruby -rbundler -e 'ARGV.each {{ puts Bundler.settings.mirror_for(_1) }}' {sources}"
@@ -97,22 +97,22 @@ async def test_bundler_takes_only_the_named_source_from_its_mirror(outfitted):
 
 
 @pytest.mark.slow
-async def test_a_mirror_may_have_an_authority_of_its_own(outfitted, serve, certificate):
-    assert await installs(outfitted, serve(certificate), "npm", ca_files=[certificate])
+async def test_a_mirror_may_have_an_authority_of_its_own(configured, serve, certificate):
+    assert await installs(configured, serve(certificate), "npm", ca_files=[certificate])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("program", ["pip", "npm"])
-async def test_a_mirror_may_go_unverified(outfitted, serve, certificate, program):
+async def test_a_mirror_may_go_unverified(configured, serve, certificate, program):
     index = serve(certificate)
     host = by_name(index).removeprefix("https://")
-    assert await installs(outfitted, index, program, {"unverified": [host]})
+    assert await installs(configured, index, program, {"unverified": [host]})
 
 
-async def test_a_project_and_the_operator_overrule_a_mirror(outfitted):
+async def test_a_project_and_the_operator_overrule_a_mirror(configured):
     mirrors = {"npm": "https://a.example.com", "npm_scopes": {"@acme": "https://b.example.com"}}
     settings = {"mirrors": mirrors | {"go": "https://a.example.com"}, "env": {"GOPROXY": "off"}}
-    workspace = await outfitted(sandbox=settings)
+    workspace = await configured(sandbox=settings)
     await require(workspace, "npm")
     script = """
         echo {} > package.json; echo registry=https://own.example.com > .npmrc

@@ -1,4 +1,4 @@
-"""The gate's HTTP, spoken to directly."""
+"""The proxy's HTTP, spoken to directly."""
 
 import socket
 from ipaddress import ip_address
@@ -7,9 +7,8 @@ import anyio
 import pytest
 from anyio.abc import UNIXSocketStream
 
-from bot.workspace.config import deny_everything
 from bot.workspace.proxy.hosts import HostPattern
-from bot.workspace.proxy.rules import Rules
+from bot.workspace.proxy.rules import ProxyRules, deny_everything
 from bot.workspace.proxy.server import EgressProxy
 from bot.workspace.proxy.upstream import Upstream, bundle
 from tests.bot.workspace.proxy.servers import ADDRESS
@@ -18,13 +17,13 @@ HOST = "uploads.example.com"
 
 
 async def exchange(request, *listed, variables=None, addresses=(), **limits):
-    """All that the gate says before it hangs up."""
+    """All that the proxy says before it hangs up."""
 
     async def resolve(name):
         return [ip_address(address) for address in addresses]
 
     patterns = [HostPattern.parse(entry) for entry in listed]
-    rules = Rules(patterns, deny_everything, Upstream.named_in(variables or {}), resolve)
+    rules = ProxyRules(patterns, deny_everything, Upstream.named_in(variables or {}), resolve)
     ours, theirs = socket.socketpair()
     with ours:
         ours.sendall(request.encode())
@@ -47,7 +46,7 @@ async def test_a_server_gets_the_checked_host_and_no_header_meant_for_the_proxy(
 
 
 @pytest.mark.parametrize("upstream", [False, True])
-async def test_the_gate_makes_the_tls_connection_for_an_https_url(serve, certificate, upstream):
+async def test_the_proxy_makes_the_tls_connection_for_an_https_url(serve, certificate, upstream):
     site, proxy = serve(certificate), serve()
     proxy.tunnels_to = site
     variables = {"HTTPS_PROXY": f"http://me:pw@{proxy.host}"} if upstream else {}
@@ -134,7 +133,7 @@ async def test_an_open_tunnel_carries_nothing_once_its_host_is_revoked(serve, ve
         return []
 
     patterns = [HostPattern.parse(entry) for entry in listed]
-    rules = Rules(patterns, permit, Upstream.named_in({"HTTPS_PROXY": proxy.url}), resolve)
+    rules = ProxyRules(patterns, permit, Upstream.named_in({"HTTPS_PROXY": proxy.url}), resolve)
     near, far = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
     with anyio.fail_after(60):
         async with near, far, anyio.create_task_group() as group:

@@ -6,7 +6,7 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.proxy.hosts import HostPattern, Refusal, Target
-from bot.workspace.proxy.rules import Rules
+from bot.workspace.proxy.rules import ProxyRules
 from bot.workspace.proxy.upstream import Upstream
 
 PUBLIC = "93.184.215.14"
@@ -31,7 +31,7 @@ class Judge:
             return [ip_address(address) for address in addresses]
 
         patterns = [HostPattern.parse(entry) for entry in listed]
-        self.rules = Rules(patterns, permit, Upstream.named_in(variables or {}), resolve)
+        self.rules = ProxyRules(patterns, permit, Upstream.named_in(variables or {}), resolve)
 
     async def route(self, authority, tunnel=True):
         """Where the connection would go."""

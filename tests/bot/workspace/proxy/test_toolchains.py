@@ -1,4 +1,4 @@
-"""Each language's HTTP clients and package managers work through the gate, with no settings.
+"""Each language's HTTP clients and package managers work through the proxy, with no settings.
 
 `.ci/run` installs them. For other versions, list their folders in FORKBOT_TOOLCHAINS, as in PATH.
 """
@@ -12,8 +12,8 @@ import pytest
 
 from bot.workspace.proxy import upstream as trust
 from bot.workspace.proxy.clients import explain_direct_connection
+from tests.bot.workspace.configured import call
 from tests.bot.workspace.fixtures import sh
-from tests.bot.workspace.outfitted import call
 from tests.bot.workspace.proxy import indexes
 from tests.bot.workspace.proxy.servers import ADDRESS, make_certificate
 from tests.bot.workspace.sandbox.test_developer_tools import require
@@ -165,16 +165,16 @@ def toolchains():
 
 
 @pytest.fixture
-def company(outfitted, certificate, monkeypatch):
+def company(configured, certificate, monkeypatch):
     """Makes sandboxes on a host where only the system's store holds the company's authority."""
     monkeypatch.setattr(trust, "_SYSTEM_BUNDLES", [certificate])
 
-    async def company(*programs, allow_hosts=(INDEX,), **outfit):
-        workspace = await outfitted(
+    async def company(*programs, allow_hosts=(INDEX,), **config):
+        workspace = await configured(
             allow_hosts=allow_hosts,
             names={INDEX: ADDRESS},
             sandbox={"toolchains": toolchains()},
-            **outfit,
+            **config,
         )
         await require(workspace, *programs)
         return workspace
@@ -209,7 +209,7 @@ async def test_a_standard_client_reaches_allowed_hosts_and_its_own_loopback_and_
     """
     times = 3 * CLIENTS[program][2]
     assert await sh(workspace, script) == "hello" * times + "own" * times
-    assert workspace.notes.take() == []
+    assert workspace.take_notes() == []
 
 
 @pytest.mark.parametrize("program", MANAGERS)
@@ -221,7 +221,7 @@ async def test_a_package_manager_installs_from_an_allowed_index(
     index = serve(certificate)
     index.pages = make_pages(by_name(index))
     assert (await sh(workspace, f"URL={by_name(index)}\n{script}")).endswith("installed")
-    assert workspace.notes.take() == []
+    assert workspace.take_notes() == []
 
 
 async def test_maven_keeps_the_proxy_beside_a_projects_own_settings_and_options(company, site):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bot.workspace.push.staging import Authorship
+from bot.workspace.api import Authorship
 from tests.bot.workspace.published import BRANCH, push_as_ada
 
 BOT = "shop-bot <bot@example.com>"
@@ -17,12 +17,12 @@ def log(source, fields):
 async def test_the_agents_commits_and_the_draft_are_attributed_and_others_are_not(author, source):
     signed = "echo 1 > a; git add .; git commit -qsm a -m 'Note: it is no trailer.\nAt all.'"
     borrowed = f"{COMMIT.format('b')} --author='Ada <ada@example.com>'"
-    parcel = await author.publish(f"{signed}; {borrowed}; echo 1 > c")
+    prepared = await author.publish(f"{signed}; {borrowed}; echo 1 > c")
     assert log(source, "%an <%ae>") == [BOT, "Ada <ada@example.com>", BOT]
     assert log(source, "%cn <%ce>") == [BOT] * 3
     trailers = [f"Signed-off-by: {BOT};Requested-by: Alice", "", "Requested-by: Alice"]
     assert log(source, "%(trailers:separator=;)") == trailers
-    assert await author.sh("git status --short; git rev-parse HEAD") == parcel.commit
+    assert await author.sh("git status --short; git rev-parse HEAD") == prepared.commit
 
 
 async def test_a_second_push_is_a_fast_forward_though_the_credits_changed(author, source):
@@ -45,9 +45,9 @@ async def test_a_clone_from_before_the_push_goes_on_from_the_pushed_copies(autho
 
     theirs = push_as_ada(source, {"a": "2\n"})
     assert await author.publisher.catch_up("Keep it") == 1
-    parcel = await author.publish(COMMIT.format("c"))
-    assert log(source, "%H")[1:] == [first.commit, theirs, parcel.commit]
-    assert parcel.notes == ()
+    prepared = await author.publish(COMMIT.format("c"))
+    assert log(source, "%H")[1:] == [first.commit, theirs, prepared.commit]
+    assert prepared.notes == ()
 
 
 async def test_what_was_pushed_under_the_placeholder_stays_as_it_is(author, source):

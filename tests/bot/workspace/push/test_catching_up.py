@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from bot.workspace.push.publisher import Diverged
+from bot.workspace.api import Diverged
 from bot.workspace.sandbox.channel import Channel
 from tests.bot.workspace.fixtures import DESCRIBE
 from tests.bot.workspace.published import BRANCH, files, push_as_ada
@@ -65,8 +65,8 @@ async def test_a_cancelled_call_leaves_the_clone_and_the_outbox_sound(author, so
     assert await cancelled("diff-tree", author.publisher.preview) == "?? a"
     assert await cancelled("index-pack", author.publisher.pack, "Fix it") == "?? a"
     assert await cancelled("commit", author.publisher.pack, "Fix it") == ""
-    parcel = await author.publisher.pack("Fix it")
-    assert await cancelled("push", author.publisher.push, parcel.commit) == ""
+    prepared = await author.publisher.pack("Fix it")
+    assert await cancelled("push", author.publisher.push, prepared.commit) == ""
     await author.publish()
 
     push_as_ada(source, {"ada": "ada"})

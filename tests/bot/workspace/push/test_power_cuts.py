@@ -1,4 +1,4 @@
-"""An outbox is on the disk before the log names it, and survives what a power cut leaves of it."""
+"""A staging repository is on the disk before the log names it, and survives a power cut."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.fsyncs import fsyncs as fsyncs
 
 
 def outboxes(author):
-    return author.publisher._outbox._path.parent
+    return author.publisher._staging._path.parent
 
 
 def cut(path, size):
@@ -29,10 +29,10 @@ async def test_a_packed_commit_is_synced_before_it_is_returned(author, source, f
     push_as_ada(source, {"ada": "ada"})
     await author.sh("touch b")
     fsyncs.clear()
-    parcel = await author.publisher.pack("Fix it")
+    prepared = await author.publisher.pack("Fix it")
 
     folder = outboxes(author)
-    [pin], [guests] = folder.glob(f"*/refs/parcels/{parcel.commit}"), folder.glob("*.guests")
+    [pin], [guests] = folder.glob(f"*/refs/parcels/{prepared.commit}"), folder.glob("*.guests")
     pack = max(folder.glob("*/objects/pack/*.pack"), key=lambda path: path.stat().st_mtime_ns)
     for path in (pin, pack, guests):
         assert {path.stat().st_ino, path.parent.stat().st_ino} <= fsyncs
@@ -62,21 +62,21 @@ async def test_torn_files_break_no_later_push(author, source, pattern, damage):
 
 async def test_a_waiting_commit_outlasts_a_torn_ref_but_is_not_pushed_in_part(author, source):
     await author.sh("touch a")
-    parcel = await author.publisher.pack("Fix it")
+    prepared = await author.publisher.pack("Fix it")
     [pin] = outboxes(author).glob("*/refs/parcels/*")
     cut(pin, 0)
-    loose = pin.parents[2] / "objects" / parcel.commit[:2] / parcel.commit[2:]
+    loose = pin.parents[2] / "objects" / prepared.commit[:2] / prepared.commit[2:]
     loose.parent.mkdir(exist_ok=True)
     loose.touch()
-    await author.publisher.push(parcel.commit)
-    assert source.git("rev-parse", BRANCH) == parcel.commit
+    await author.publisher.push(prepared.commit)
+    assert source.git("rev-parse", BRANCH) == prepared.commit
 
-    author.ours.update(parcel.new)
+    author.ours.update(prepared.new)
     await author.sh("touch b")
-    parcel = await author.publisher.pack("Fix more")
+    prepared = await author.publisher.pack("Fix more")
     for pack in outboxes(author).glob("*/objects/pack/*.pack"):
         cut(pack, 0)
     with pytest.raises(Problem, match="Ask for the push again"):
-        await author.publisher.push(parcel.commit)
+        await author.publisher.push(prepared.commit)
     await author.publish()
     assert files(source) == [".gitignore", "a", "app.py", "b"]

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from bot.problem import Problem
+from bot.workspace.api import PushRequest
 from bot.workspace.push import staging as packing
 from bot.workspace.push.checks import is_ci
-from bot.workspace.workspaces import delete_session
-from tests.bot.workspace.fixtures import DESCRIBE
+from tests.bot.workspace.fixtures import DESCRIBE, refreshing
 from tests.bot.workspace.published import BRANCH, SECRET, Author, files
 from tests.bot.workspace.upstream import head, library, link, propose
 
@@ -32,20 +32,20 @@ async def test_work_is_previewed_committed_and_pushed(author, source, data_dir):
     assert "+print('two')" in preview.summary
     assert 40_000 < len(preview.summary) < 41_000
 
-    parcel = await author.publish()
+    prepared = await author.publish()
     assert files(source) == [".gitignore", "app.py", "nested/file", "numbers"]
-    assert parcel.new == tuple(source.git("rev-list", "--reverse", f"{start}..{BRANCH}").split())
-    assert (parcel.base, parcel.ci_files, parcel.merged) == ("main", (), 0)
+    assert prepared.new == tuple(source.git("rev-list", "--reverse", f"{start}..{BRANCH}").split())
+    assert (prepared.base, prepared.ci_files, prepared.merged) == ("main", (), 0)
     assert source.git("log", "-1", "--format=%an: %s", BRANCH) == "shop-bot: Fix it"
     assert source.git("tag") == ""
-    assert await author.sh("git status -s; git rev-parse HEAD") == parcel.commit
+    assert await author.sh("git status -s; git rev-parse HEAD") == prepared.commit
     assert (await author.publisher.preview()).published
 
     await author.sh("git reset -q HEAD~")  # as an undo to the answer before the push leaves it
     assert (await author.publisher.preview()).published
 
     await author.workspace.close()
-    await delete_session(data_dir, "session")
+    await author.workspaces.delete_session("session")
     assert list(data_dir.glob("outboxes/*")) == []
 
 
@@ -124,29 +124,27 @@ async def test_a_submodule_moves_only_to_a_commit_that_others_can_fetch(
 
 
 async def test_a_rebase_does_not_take_back_upstreams_changes_to_submodules(
-    author, source, tmp_path
+    author, open_workspace, source, tmp_path
 ):
     lib = library(tmp_path / "lib")
     for path in ("moved", "removed"):
         link(source, path, "../lib", head(lib))
     url, workspaces = source.url, author.workspaces
     start = await workspaces.fetch(url, "main")
-    author.workspace = workspaces.open("other", "trunk", url, start, None, author.workspace.outfit)
+    attend = refreshing(workspaces, url)
+    author.workspace = await open_workspace(workspaces, "other", "trunk", url, start, attend=attend)
     source.git("update-index", "--cacheinfo", f"160000,{lib.commit({})},moved")
     source.git("update-index", "--force-remove", "removed")
     source.git("commit", "--message=Change submodules")
-    try:
-        await author.publish("git pull -q --rebase --no-recurse-submodules; touch a")
-    finally:
-        await author.workspace.close()
+    await author.publish("git pull -q --rebase --no-recurse-submodules; touch a")
     assert source.git("diff", "--name-only", "main", BRANCH) == "a"
 
 
 async def test_only_the_threads_own_changes_to_ci_are_named(author, source):
     source.commit({WORKFLOW: "one\n", ".travis.yml": "one\n"})
     assert (await author.publish("git pull -q; touch a")).ci_files == ()
-    parcel = await author.publish("git mv .travis.yml old; touch Jenkinsfile")
-    assert parcel.ci_files == (".travis.yml", "Jenkinsfile")
+    prepared = await author.publish("git mv .travis.yml old; touch Jenkinsfile")
+    assert prepared.ci_files == (".travis.yml", "Jenkinsfile")
     source.commit({WORKFLOW: "two\n"})
     assert (await author.publish("git pull -q --rebase")).ci_files == ()
     source.commit({WORKFLOW: "three\n"})
@@ -156,17 +154,16 @@ async def test_only_the_threads_own_changes_to_ci_are_named(author, source):
     assert (await author.publish(hidden_in_a_merge)).ci_files == (WORKFLOW,)
 
 
-async def test_a_pull_requests_changes_to_ci_do_not_count_as_upstream(workspaces, source):
+async def test_a_pull_requests_changes_to_ci_do_not_count_as_upstream(
+    workspaces, open_workspace, source
+):
     proposed = propose(source, 12, {WORKFLOW: "a stranger's"})
     start = await workspaces.fetch(source.url, "refs/pull/12/head")
-    workspace = workspaces.open("session", "trunk", source.url, start, None)
-    try:
-        parcel = await Author(workspaces, workspace, source.url, base="pr-12").publish("touch a")
-    finally:
-        await workspace.close()
-    assert (parcel.base, parcel.ci_files) == ("main", (WORKFLOW,))
-    assert parcel.notes == ("The branch `pr-12` is gone, so this work is for `main`.",)
-    assert parcel.new == (proposed, parcel.commit)
+    workspace = await open_workspace(workspaces, "session", "trunk", source.url, start)
+    prepared = await Author(workspaces, workspace, source.url, base="pr-12").publish("touch a")
+    assert (prepared.base, prepared.ci_files) == ("main", (WORKFLOW,))
+    assert prepared.notes == ("The branch `pr-12` is gone, so this work is for `main`.",)
+    assert prepared.new == (proposed, prepared.commit)
 
 
 def test_ci_files_are_known_by_name():
@@ -183,6 +180,5 @@ def test_ci_files_are_known_by_name():
 @pytest.mark.parametrize("branch", ["main", "forkbot/", "forkbot/../main", "forkbot/a:main"])
 async def test_no_other_branch_is_a_destination(author, branch):
     with pytest.raises(Problem, match="pushes only to branches named"):
-        author.workspaces.publisher(
-            author.workspace, replace(author.destination, branch=branch), [], []
-        )
+        destination = replace(author.destination, branch=branch)
+        await author.workspace.preview_push(PushRequest(destination, frozenset(), ()))

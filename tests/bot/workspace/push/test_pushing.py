@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from bot.problem import Problem
+from bot.workspace.api import Diverged
 from bot.workspace.diffs import Changes
-from bot.workspace.push.publisher import Diverged
 from bot.workspace.push.staging import StagingRepo
 from tests.bot.workspace.fixtures import Repository, save
 from tests.bot.workspace.published import BRANCH, SECRET, Author, bare_copy, files, push_as_ada
@@ -21,14 +21,14 @@ async def test_our_commits_are_rewritten_but_anothers_survives_an_undo(author, s
 
     theirs = push_as_ada(source, {"ada": "ada"})
     assert (await author.publisher.preview()).published
-    parcel = await author.publish("touch undone")
-    assert (parcel.merged, len(parcel.new)) == (1, 2)
+    prepared = await author.publish("touch undone")
+    assert (prepared.merged, len(prepared.new)) == (1, 2)
     assert await author.sh("git status -s; cat ada") == "ada"
 
     source.git("branch", "-D", BRANCH)
     assert theirs not in (await author.publish()).new
-    parcel = await author.publish(f"git reset -q --hard {amended.commit}; touch b")
-    assert parcel.merged == 1
+    prepared = await author.publish(f"git reset -q --hard {amended.commit}; touch b")
+    assert prepared.merged == 1
     assert files(source) == [".gitignore", "a", "ada", "app.py", "b"]
     assert theirs in source.git("rev-list", BRANCH)
 
@@ -37,17 +37,17 @@ async def test_the_base_may_be_rewritten_but_is_never_our_own_branch(author, sou
     source.commit({"upstream": "draft"})
     await author.publish("git pull -q; touch a")
     source.git("commit", "--amend", "--message=Reworded")
-    parcel = await author.publish("git pull -q --rebase")
-    assert parcel.merged == 0
+    prepared = await author.publish("git pull -q --rebase")
+    assert prepared.merged == 0
     assert source.git("rev-parse", f"{BRANCH}~") == source.git("rev-parse", "main")
 
     source.git("switch", BRANCH)
     source.commit({"ada": "ada"})
     await author.sh("touch b")
-    parcel = await author.publisher.pack("Fix it")
-    assert (parcel.base, parcel.merged) == ("main", 1)
+    prepared = await author.publisher.pack("Fix it")
+    assert (prepared.base, prepared.merged) == ("main", 1)
     with pytest.raises(Problem, match="branch is currently checked out"):
-        await author.publisher.push(parcel.commit)
+        await author.publisher.push(prepared.commit)
 
 
 async def test_a_conflict_in_a_fork_is_left_to_the_agent(author, source, tmp_path, open_branch):
@@ -61,15 +61,15 @@ async def test_a_conflict_in_a_fork_is_left_to_the_agent(author, source, tmp_pat
     assert fork.git("rev-parse", BRANCH) == theirs
 
     author.workspace = await open_branch("restored", await save(author.workspace))
-    parcel = await author.publish(f"git merge -q -X ours {conflict.value.ref}")
-    assert (parcel.merged, fork.git("rev-parse", f"{BRANCH}^2")) == (0, theirs)
+    prepared = await author.publish(f"git merge -q -X ours {conflict.value.ref}")
+    assert (prepared.merged, fork.git("rev-parse", f"{BRANCH}^2")) == (0, theirs)
     assert source.git("branch", "--list", BRANCH) == ""
 
 
 async def test_a_commit_that_arrives_at_the_last_moment_is_kept(author, source, monkeypatch):
     await author.publish("touch a")
     await author.sh("git commit -q --amend -m Better")
-    parcel, push, theirs = await author.publisher.pack("Fix it"), StagingRepo.push, []
+    prepared, push, theirs = await author.publisher.pack("Fix it"), StagingRepo.push, []
 
     async def overtaken(*arguments):
         theirs.append(push_as_ada(source, {"ada": "ada"}))
@@ -77,7 +77,7 @@ async def test_a_commit_that_arrives_at_the_last_moment_is_kept(author, source, 
 
     monkeypatch.setattr(StagingRepo, "push", overtaken)
     with pytest.raises(Diverged, match="has just pushed") as late:
-        await author.publisher.push(parcel.commit)
+        await author.publisher.push(prepared.commit)
     assert [source.git("rev-parse", BRANCH)] == theirs
     assert [await author.sh(f"git rev-parse {late.value.ref}")] == theirs
 
@@ -90,11 +90,11 @@ async def test_rejections_quote_the_server_and_lose_nothing(
     workspaces = logged_in(data_dir, git_server.url)
     author = Author(workspaces, await open_branch("trunk", url=url, within=workspaces), url)
     await author.sh("touch a")
-    parcel = await author.publisher.pack("Fix it")
+    prepared = await author.publisher.pack("Fix it")
 
     async def refusal():
         with pytest.raises(Problem) as caught:
-            await author.publisher.push(parcel.commit)
+            await author.publisher.push(prepared.commit)
         assert TOKEN not in str(caught.value)
         return str(caught.value)
 
@@ -112,8 +112,8 @@ async def test_rejections_quote_the_server_and_lose_nothing(
     assert len(said) < 1500
 
     hook.unlink()
-    await author.publisher.push(parcel.commit)
-    assert remote.git("rev-parse", BRANCH) == parcel.commit
+    await author.publisher.push(prepared.commit)
+    assert remote.git("rev-parse", BRANCH) == prepared.commit
 
 
 async def test_a_shallow_remote_over_ssh_gets_one_ref_and_no_hook_of_the_users(
@@ -128,13 +128,13 @@ async def test_a_shallow_remote_over_ssh_gets_one_ref_and_no_hook_of_the_users(
     url = f"git@example.invalid:{remote.path}"
     author = Author(workspaces, await open_branch("trunk", url=url), url)
     await author.publish("touch a")
-    parcel = await author.publish("touch b; git tag -am One v1")
+    prepared = await author.publish("touch b; git tag -am One v1")
     refs = remote.git("for-each-ref", "--format=%(refname:short)").split()
-    assert (refs, remote.git("rev-parse", BRANCH)) == ([BRANCH, "main"], parcel.commit)
+    assert (refs, remote.git("rev-parse", BRANCH)) == ([BRANCH, "main"], prepared.commit)
 
     remote.path.rename(tmp_path / "gone")
     with pytest.raises(Problem, match=r"(?s)Cannot reach .*does not appear to be a git repo"):
-        await author.publisher.push(parcel.commit)
+        await author.publisher.push(prepared.commit)
 
 
 async def test_the_clones_settings_act_nowhere_outside_the_sandbox(author, source, tmp_path):

@@ -77,8 +77,8 @@ async def test_a_rebase_keeps_anothers_commit_as_theirs(author, source):
         await refusal(author, "must merge `main` rather than rebase")
         await author.sh(f"git reset -q --hard {rebased}")
 
-    parcel = await author.publish()
-    assert (parcel.merged, len(parcel.new), parcel.notes) == (0, 1, ())
+    prepared = await author.publish()
+    assert (prepared.merged, len(prepared.new), prepared.notes) == (0, 1, ())
     assert source.git("log", "--format=%an", f"main..{BRANCH}").split() == ["Ada", "shop-bot"]
     assert (await author.publish("git reset -q --hard HEAD~; touch b")).merged == 1
     assert "ada" in files(source)
@@ -100,15 +100,15 @@ async def test_after_a_squash_only_new_work_is_pushed(author, source):
 
     await author.sh("echo 2 >> one; git commit -qam Two; touch three")
     assert "2 files changed" in (await author.publisher.preview()).summary
-    parcel = await author.publish()
-    assert "only the later work" in parcel.notes[0]
+    prepared = await author.publish()
+    assert "only the later work" in prepared.notes[0]
     assert source.git("log", "--format=%s", f"main..{NEXT}") == "Fix it\nTwo"
     assert source.git("rev-parse", f"{NEXT}~2") == source.git("rev-parse", "main")
-    assert await author.sh("git status -s; cat uno; git rev-parse @") == f"ada\n{parcel.commit}"
+    assert await author.sh("git status -s; cat uno; git rev-parse @") == f"ada\n{prepared.commit}"
 
     source.commit({"upstream": "later still"})
     later = await author.publish("touch four")
-    assert (later.notes, source.git("rev-parse", f"{NEXT}~")) == ((), parcel.commit)
+    assert (later.notes, source.git("rev-parse", f"{NEXT}~")) == ((), prepared.commit)
 
 
 async def test_new_work_that_conflicts_after_a_squash_is_left_to_the_agent(author, source):

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,17 +12,15 @@ import anyio
 import pytest
 
 from bot.problem import Problem
+from bot.tasks import BackgroundTasks
 from bot.telemetry import log_context, log_ids
-from bot.workspace.config import SandboxConfig, SetupCommand
-from bot.workspace.sandbox import usage as capacity
-from bot.workspace.sandbox import watchdog
-from bot.workspace.sandbox import watchdog as lookout
-from bot.workspace.sandbox import watchdog as pace
+from bot.workspace.api import Owner, SetupCommand, WorkspaceSpec
+from bot.workspace.local import LocalWorkspaces
+from bot.workspace.sandbox import usage, watchdog
 from bot.workspace.sandbox.usage import ProcessScanner, Space
 from bot.workspace.settings import SandboxSettings
-from bot.workspace.workspaces import Workspaces
+from tests.bot.workspace.configured import call
 from tests.bot.workspace.fixtures import save, sh, stored, until
-from tests.bot.workspace.outfitted import call
 
 HOLD = "python3 -Sc 'import os, mmap, threading, time\n{}\ntime.sleep(20)'"
 TREE = "grow() { if (($1)); then grow $(($1 - 1)) & grow $(($1 - 1)) & fi; sleep 20; }; grow 5"
@@ -53,24 +52,18 @@ RUNAWAYS = {
 
 
 @pytest.fixture
-async def limited(data_dir, source):
-    opened = []
+def limited(data_dir, source, open_workspace):
+    numbers = count()
 
-    async def limited(origin=None, **outfit):
+    async def limited(origin=None, **config):
         settings = SandboxSettings(memory_mb=48, processes=32, disk_mb=8, output_mb=1)
-        workspaces = Workspaces(data_dir, sandbox=settings)
-        start, name = await workspaces.fetch(source.url, None), f"branch-{len(opened)}"
-        workspace = workspaces.open(
-            "session", name, source.url, start, origin, SandboxConfig(**outfit)
+        workspaces = LocalWorkspaces(data_dir, sandbox=settings)
+        start, name = await workspaces.fetch(source.url, None), f"branch-{next(numbers)}"
+        return await open_workspace(
+            workspaces, "session", name, source.url, start, origin, **config
         )
-        workspace.told = []
-        workspace.tell = workspace.told.append
-        opened.append(workspace)
-        return workspace
 
-    yield limited
-    for workspace in opened:
-        await workspace.close()
+    return limited
 
 
 async def bash(workspace, command):
@@ -136,8 +129,8 @@ async def test_threads_that_run_commands_are_not_stopped_below_the_limit(limited
 
 async def test_one_look_past_the_memory_limit_stops_nothing(limited, monkeypatch):
     readings = [1 << 30, 0, 1 << 30, 0]
-    monkeypatch.setattr(pace, "QUIET_SECONDS", pace.BUSY_SECONDS)
-    monkeypatch.setattr(ProcessScanner, "scratch", lambda census: 1 << 30)
+    monkeypatch.setattr(watchdog, "QUIET_SECONDS", watchdog.BUSY_SECONDS)
+    monkeypatch.setattr(ProcessScanner, "scratch", lambda scanner: 1 << 30)
     monkeypatch.setattr(watchdog, "memory", lambda *_: readings.pop(0) if readings else 0)
     workspace = await limited()
     await sh(workspace, "true")
@@ -173,7 +166,7 @@ async def test_a_stop_is_not_logged_under_the_run_that_started_the_sandbox(limit
 
 @pytest.mark.parametrize(("disk", "limit"), [(20, 5), (500, 20), (0, 20)])
 def test_the_disk_limit_defaults_to_a_share_of_the_disk(tmp_path, monkeypatch, disk, limit):
-    assert capacity.disk_size(tmp_path / "not/yet") == capacity.disk_size(tmp_path)
+    assert usage.disk_size(tmp_path / "not/yet") == usage.disk_size(tmp_path)
     monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=disk, f_frsize=1 << 30))
     assert SandboxSettings().limits(tmp_path).disk == limit << 30
     assert SandboxSettings(disk_mb=30_720).limits(tmp_path).disk == 30 << 30
@@ -189,8 +182,8 @@ def test_the_disk_limit_defaults_to_a_share_of_the_disk(tmp_path, monkeypatch, d
     ],
 )
 def test_the_memory_limit_defaults_to_less_in_a_cgroup(tmp_path, monkeypatch, membership, file):
-    monkeypatch.setattr(capacity, "_MEMBERSHIPS", tmp_path / "cgroup")
-    monkeypatch.setattr(capacity, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(usage, "_MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(usage, "_CGROUPS", tmp_path)
     of_the_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
     assert SandboxSettings().limits(tmp_path).memory == of_the_host
     (tmp_path / "cgroup").write_text(f"{membership}\n")
@@ -272,7 +265,7 @@ async def test_a_runaway_setup_fails_with_the_limit(limited, command, limit):
 
 async def test_a_sandbox_with_nothing_running_is_left_alone(limited, monkeypatch):
     looks, ids = [], ProcessScanner.ids
-    monkeypatch.setattr(ProcessScanner, "ids", lambda census: looks.append(1) or ids(census))
+    monkeypatch.setattr(ProcessScanner, "ids", lambda scanner: looks.append(1) or ids(scanner))
     await sh(await limited(), "true")
     await until(lambda: looks)
     await anyio.sleep(1.5)
@@ -281,13 +274,16 @@ async def test_a_sandbox_with_nothing_running_is_left_alone(limited, monkeypatch
 
 async def test_quiet_sandboxes_are_looked_at_when_the_host_loses_much(tmp_path, monkeypatch):
     readings = [[0, 900 << 20, 0], [0, 600 << 20, 0], [0, 400 << 20, 0], [0, 300 << 20, 0]]
-    assert len(lookout._spare(tmp_path)) == 3
-    monkeypatch.setattr(lookout, "_spare", lambda path: readings.pop(0))
-    monkeypatch.setattr(lookout, "_SECONDS", 0.05)
-    for left in (2, 0):
-        with anyio.move_on_after(20) as scope, lookout.cancelled_on_alarm(scope, tmp_path):
-            await anyio.sleep_forever()
-        assert len(readings) == left
+    assert len(watchdog._spare(tmp_path)) == 3
+    monkeypatch.setattr(watchdog, "_spare", lambda path: readings.pop(0))
+    monkeypatch.setattr(watchdog, "_HOST_SECONDS", 0.05)
+    tasks = BackgroundTasks()
+    monitor = watchdog.HostMonitor(tasks)
+    async with tasks.running():
+        for left in (2, 0):
+            with anyio.move_on_after(20) as scope, monitor.cancelling_on_alarm(scope, tmp_path):
+                await anyio.sleep_forever()
+            assert len(readings) == left
 
 
 def test_a_writer_is_stopped_before_the_hosts_disk_is_full(source, data_dir):
@@ -306,9 +302,15 @@ def test_a_writer_is_stopped_before_the_hosts_disk_is_full(source, data_dir):
 
 
 async def fill_the_disk(url, disk):
-    workspaces = Workspaces(Path(disk), sandbox=SandboxSettings(disk_mb=16))
-    start = await workspaces.fetch(url, None)
-    writer, new = (workspaces.open("session", name, url, start, None) for name in "ab")
+    async with LocalWorkspaces(
+        Path(disk), sandbox=SandboxSettings(disk_mb=16)
+    ).running() as workspaces:
+        start = await workspaces.fetch(url, None)
+        specs = (WorkspaceSpec(Owner("session", name), name, url, start) for name in "ab")
+        await write_until_stopped(*map(workspaces.open, specs), disk)
+
+
+async def write_until_stopped(writer, new, disk):
     await writer.prepare()
     Path(disk, "ballast").write_bytes(bytes(56 << 20))
     script = "while head -c 100K /dev/urandom >> log; do sleep 0.1; done"
@@ -321,8 +323,6 @@ async def fill_the_disk(url, disk):
         await new.prepare()
     await sh(writer, "rm log more")
     assert await sh(new, "ls") == "app.py"
-    await writer.close()
-    await new.close()
 
 
 if __name__ == "__main__":

@@ -11,10 +11,11 @@ import pytest
 
 import bot
 from bot.problem import Problem
+from bot.workspace.api import WORKSPACE
+from bot.workspace.local import LocalWorkspaces
 from bot.workspace.sandbox import bubblewrap
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxSpec
+from bot.workspace.sandbox.backend import Mount, SandboxSpec
 from bot.workspace.sandbox.channel import Channel
-from bot.workspace.workspaces import Workspaces
 from tests.bot.workspace.fixtures import sh, until
 
 HOLD_LOCK = """
@@ -104,7 +105,7 @@ async def test_another_branch_is_unreadable(workspace, open_branch, data_dir):
 
 async def test_a_hidden_env_file_is_unreadable(open_branch, data_dir, tmp_path):
     (tmp_path / ".env").write_text("canary")
-    workspace = await open_branch("trunk", within=Workspaces(data_dir, [tmp_path / ".env"]))
+    workspace = await open_branch("trunk", within=LocalWorkspaces(data_dir, [tmp_path / ".env"]))
     assert "canary" not in await sh(workspace, f"cat {tmp_path}/.env || true")
 
 
@@ -113,7 +114,7 @@ async def test_hidden_paths_are_masked_under_a_mounted_folder(open_branch, data_
     library = Path(os.__file__).parent
     (tmp_path / ".env").symlink_to(library / "this.py")
     hidden = [tmp_path / ".env", library / "wsgiref", library / "wsgiref/util.py", library / "none"]
-    workspace = await open_branch("trunk", within=Workspaces(data_dir, hidden))
+    workspace = await open_branch("trunk", within=LocalWorkspaces(data_dir, hidden))
     script = f"cd {library}; test -s os.py; cat this.py wsgiref/* 2> /dev/null || true"
     assert await sh(workspace, script) == ""
 
@@ -124,12 +125,12 @@ async def test_a_hidden_file_stays_hidden_when_an_editor_replaces_it(tmp_path):
     for name in ("etc/.env", "etc/data/log", "etc/public", "new"):
         (shown / name).write_text(f"{name}\n")
     (shown / "etc/link").symlink_to(".env")
-    plan = SandboxSpec("tool_server", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
-    launch = partial(bubblewrap.launch, hidden=[env, shown / "etc/data"])
-    async with Channel.for_a_while(launch, plan) as helper:
+    spec = SandboxSpec("tool_server", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
+    launch = partial(bubblewrap.launch, hidden=[env, shown / "etc/data"], watchdogs=None)
+    async with Channel.for_a_while(launch, spec) as channel:
         (shown / "new").replace(env)
         script = f"cd {shown}/etc; (cat .env link data/* public; touch x && echo x) 2> /dev/null"
-        assert (await helper.run(script, 60)).body == b"etc/public\n"
+        assert (await channel.run(script, 60)).body == b"etc/public\n"
 
 
 async def test_the_bots_code_and_the_hosts_private_settings_are_absent(workspace):
@@ -192,13 +193,15 @@ async def test_a_sandbox_that_ends_in_mid_command_says_so(workspace):
 async def test_the_sandbox_dies_with_the_bot(source, data_dir):
     script = f"""if True:
         import anyio, pathlib
-        from bot.workspace.workspaces import Workspaces
+        from bot.workspace.api import Owner, WorkspaceSpec
+        from bot.workspace.local import LocalWorkspaces
         async def main():
-            workspaces = Workspaces(pathlib.Path({str(data_dir)!r}))
-            start = await workspaces.fetch({source.url!r}, None)
-            workspace = workspaces.open("session", "trunk", {source.url!r}, start, None)
-            async for _ in workspace.run({HOLD_LOCK + "echo started; sleep 600"!r}, 600):
-                print(flush=True)
+            async with LocalWorkspaces(pathlib.Path({str(data_dir)!r})).running() as workspaces:
+                start = await workspaces.fetch({source.url!r}, None)
+                spec = WorkspaceSpec(Owner("session", "trunk"), "trunk", {source.url!r}, start)
+                command = {HOLD_LOCK + "echo started; sleep 600"!r}
+                async for _ in workspaces.open(spec).run(command, 600):
+                    print(flush=True)
         anyio.run(main)
     """
     root = Path(bot.__file__).parents[1]

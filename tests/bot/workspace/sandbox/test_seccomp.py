@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from bot.workspace.api import WORKSPACE
 from bot.workspace.sandbox import bubblewrap
-from bot.workspace.sandbox.backend import WORKSPACE, Mount, SandboxSpec
+from bot.workspace.sandbox.backend import Mount, SandboxSpec
 from tests.bot.workspace.fixtures import sh
 from tests.scenarios.installed import Installed
 
@@ -97,7 +98,9 @@ async def test_calls_of_the_x32_abi_fail(workspace):
 
 @pytest.mark.parametrize("program", ["tool_server", "worker"])
 async def test_every_kind_of_sandbox_has_the_filter(program, tmp_path):
-    sandbox = await bubblewrap.launch(SandboxSpec(program, [Mount(tmp_path, WORKSPACE)]), hidden=[])
+    sandbox = await bubblewrap.launch(
+        SandboxSpec(program, [Mount(tmp_path, WORKSPACE)]), hidden=[], watchdogs=None
+    )
     try:
         assert filters(sandbox._first_process) == filters("self") + 1
     finally:

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import anyio
 
-from bot.workspace.config import SandboxConfig, SetupCommand
-from bot.workspace.diffs import Changes
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.api import Owner, SandboxConfig, SetupCommand, WorkspaceSpec
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import DESCRIBE, sh
 
 STEPS = ("fetch", "fill", "run", "save", "snapshot", "restore", "merge", "remove")
@@ -16,13 +15,20 @@ FILES = 40
 
 async def play(data_dir, url, session, attempt, step=lambda name: None):
     """Each attempt at a session must work, wherever the one before was killed."""
-    workspaces, outfit = (
-        Workspaces(data_dir),
-        SandboxConfig(setup=SetupCommand("cp package.json ~/installed")),
-    )
+    async with LocalWorkspaces(data_dir).running() as workspaces:
+        await _play(workspaces, url, session, attempt, step)
+
+
+async def _play(workspaces, url, session, attempt, step):
+    config = SandboxConfig(setup=SetupCommand("cp package.json ~/installed"))
+
+    def open_branch(name, origin):
+        spec = WorkspaceSpec(Owner(session, name), name, url, start, origin, config)
+        return workspaces.open(spec)
+
     step("fetch")
     start = await workspaces.fetch(url, "main")
-    trunk = workspaces.open(session, "trunk", url, start, None, outfit)
+    trunk = open_branch("trunk", None)
     step("fill")
     await trunk.prepare()
     assert await sh(trunk, "cat ~/installed; ls -A | grep forkbot || true") == session
@@ -33,15 +39,15 @@ async def play(data_dir, url, session, attempt, step=lambda name: None):
     step("save")
     kept = await trunk.folders.save()
     step("snapshot")
-    base = await Changes(trunk.folders).snapshot(None)
+    base = await trunk.snapshot(None)
     step("restore")
-    fork = workspaces.open(session, f"fork-{kept.files}", url, start, kept.files, outfit)
+    fork = open_branch(f"fork-{kept.files}", kept.files)
     assert await sh(fork, DESCRIBE) == await sh(trunk, DESCRIBE)
     await sh(fork, f"git fsck; echo {attempt} | tee many/*")
-    theirs = await Changes(fork.folders).snapshot(None)
+    theirs = await fork.snapshot(None)
     await trunk.close()
     step("merge")
-    merged = await Changes(trunk.folders).merge(base.tree, theirs.tree, label="fork")
+    merged = await trunk.merge(base.tree, theirs.tree, label="fork")
     assert (merged.size.files, merged.conflicts) == (FILES, ())
     step("remove")
     await fork.close()

@@ -11,8 +11,8 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.proxy import upstream as trust
+from tests.bot.workspace.configured import call
 from tests.bot.workspace.fixtures import sh
-from tests.bot.workspace.outfitted import call
 from tests.bot.workspace.proxy.servers import ADDRESS
 
 
@@ -25,11 +25,11 @@ pytestmark = needs("curl")
 
 
 @pytest.fixture
-async def with_index(outfitted, serve, certificate):
-    """An index behind TLS, and a sandbox whose gate lets it reach nothing else."""
+async def with_index(configured, serve, certificate):
+    """An index behind TLS, and a sandbox whose proxy lets it reach nothing else."""
     index = serve(certificate)
     index.url = index.url.replace(ADDRESS, "index.example.com")
-    return index, await outfitted(
+    return index, await configured(
         allow_hosts=["index.example.com"],
         names={"index.example.com": ADDRESS},
         variables={"REQUESTS_CA_BUNDLE": str(certificate)},
@@ -50,21 +50,21 @@ async def test_curl_git_and_python_trust_the_operators_authority_and_never_see_i
 
 
 async def test_without_the_bundle_an_unknown_authority_is_not_trusted(
-    outfitted, serve, certificate
+    configured, serve, certificate
 ):
     site = serve(certificate)
-    workspace = await outfitted(allow_hosts=[site.host])
+    workspace = await configured(allow_hosts=[site.host])
     assert await sh(workspace, f"curl -s {site.url} || echo $?") == "60"
 
 
-async def test_a_missing_bundle_is_named(outfitted, tmp_path):
+async def test_a_missing_bundle_is_named(configured, tmp_path):
     with pytest.raises(Problem, match=r"Cannot read SSL_CERT_FILE.*unset it"):
-        await outfitted(variables={"SSL_CERT_FILE": str(tmp_path / "none")})
+        await configured(variables={"SSL_CERT_FILE": str(tmp_path / "none")})
 
 
 @pytest.mark.parametrize("tunnel", ["", "--proxytunnel"])
-async def test_large_bodies_pass_both_ways(outfitted, site, tunnel):
-    workspace = await outfitted(allow_hosts=[site.host])
+async def test_large_bodies_pass_both_ways(configured, site, tunnel):
+    workspace = await configured(allow_hosts=[site.host])
     script = f"""
         head -c 5000000 /dev/urandom > sent
         curl -sS {tunnel} --data-binary @sent {site.url} | cmp - sent
@@ -72,14 +72,14 @@ async def test_large_bodies_pass_both_ways(outfitted, site, tunnel):
     await sh(workspace, script)
 
 
-async def test_a_pending_host_is_answered_at_once_and_works_once_allowed(outfitted, site):
+async def test_a_pending_host_is_answered_at_once_and_works_once_allowed(configured, site):
     verdicts = {"new.example.com": "pending"}
 
     async def permit(host):
         return verdicts[host]
 
     site.pages["http://new.example.com/"] = b"welcome"
-    workspace = await outfitted(permit=permit, variables={"http_proxy": site.url})
+    workspace = await configured(permit=permit, variables={"http_proxy": site.url})
     command = "curl -sS https://new.example.com || curl -sS https://NEW.example.com"
     result = await call(workspace, "bash", command=command)
     assert not result.ok
@@ -91,8 +91,8 @@ async def test_a_pending_host_is_answered_at_once_and_works_once_allowed(outfitt
     assert result.content == "welcome"
 
 
-async def test_notes_are_masked_and_few_and_come_with_any_tools_result(outfitted):
-    workspace = await outfitted()
+async def test_notes_are_masked_and_few_and_come_with_any_tools_result(configured):
+    workspace = await configured()
     await sh(workspace, "curl -s 'http://hunter2-hunter2.n[1-30].example.com' > /dev/null")
     result = await call(workspace, "read", secrets=["hunter2-hunter2"], path="missing")
     assert "access to [secret].n1.example.com is denied" in result.content
@@ -100,22 +100,22 @@ async def test_notes_are_masked_and_few_and_come_with_any_tools_result(outfitted
     assert result.content.endswith("[More notes were left out.]")
 
 
-async def test_a_private_host_that_is_not_listed_is_refused(outfitted, site, serve):
-    workspace = await outfitted(allow_hosts=[serve().host])
+async def test_a_private_host_that_is_not_listed_is_refused(configured, site, serve):
+    workspace = await configured(allow_hosts=[serve().host])
     result = await call(workspace, "bash", command=f"curl -sSp {site.url}")
     assert f"{site.host} is refused, because its address is private" in result.content
     assert site.requests == []
 
 
-async def test_even_an_allowed_host_cannot_be_reached_directly(outfitted, site):
-    workspace = await outfitted(allow_hosts=[ADDRESS])
+async def test_even_an_allowed_host_cannot_be_reached_directly(configured, site):
+    workspace = await configured(allow_hosts=[ADDRESS])
     assert await sh(workspace, f"curl -s --noproxy '*' {site.url} || echo $?") == "7"
     assert site.requests == []
 
 
 @pytest.mark.parametrize("tls", [False, True])
 async def test_the_upstream_proxy_gets_credentials_that_the_sandbox_never_sees(
-    outfitted, serve, certificate, tls
+    configured, serve, certificate, tls
 ):
     proxy = serve(certificate if tls else None)
     proxy.tunnels_to = serve(certificate)
@@ -123,7 +123,7 @@ async def test_the_upstream_proxy_gets_credentials_that_the_sandbox_never_sees(
     url = proxy.url.replace("//", "//me:hunter%402@")
     proxies = {"HTTPS_PROXY": url, "HTTP_PROXY": url}
     variables = proxies | {"SSL_CERT_FILE": str(certificate)}
-    workspace = await outfitted(allow_hosts=["*.example.com"], variables=variables, env=proxies)
+    workspace = await configured(allow_hosts=["*.example.com"], variables=variables, env=proxies)
 
     script = "curl -sS https://packages.example.com http://packages.example.com"
     assert await sh(workspace, script) == "helloplain"
@@ -136,28 +136,29 @@ async def test_the_upstream_proxy_gets_credentials_that_the_sandbox_never_sees(
 
 
 @needs("pkill")
-async def test_the_relay_survives_the_killing_of_every_python(outfitted, site):
-    workspace = await outfitted(allow_hosts=[site.host])
+async def test_the_relay_survives_the_killing_of_every_python(configured, site):
+    workspace = await configured(allow_hosts=[site.host])
     await sh(workspace, "pkill -KILL python || true")
     assert await sh(workspace, f"curl -sS {site.url}") == "hello"
 
 
-async def test_connections_beyond_the_limit_are_turned_away(outfitted):
-    workspace = await outfitted()
+async def test_connections_beyond_the_limit_are_turned_away(configured):
+    workspace = await configured()
     script = """
         import os, select, socket
-        gate = ("127.0.0.1", int(os.environ["HTTP_PROXY"].rpartition(":")[2]))
-        answered, _, _ = select.select([socket.create_connection(gate) for _ in range(129)], [], [])
+        proxy = ("127.0.0.1", int(os.environ["HTTP_PROXY"].rpartition(":")[2]))
+        clients = [socket.create_connection(proxy) for _ in range(129)]
+        answered, _, _ = select.select(clients, [], [])
         print(answered[0].recv(12).decode())
     """
     assert await sh(workspace, f"python3 -c 'if True:{script}'") == "HTTP/1.1 503"
-    assert "at most 128 connections" in workspace.notes.take()[0]
+    assert "at most 128 connections" in workspace.take_notes()[0]
 
 
-async def test_closing_ends_the_gates_connections_and_tasks(outfitted):
+async def test_closing_ends_the_proxys_connections_and_tasks(configured):
     with socket.create_server((ADDRESS, 0)) as server:
         host = f"{ADDRESS}:{server.getsockname()[1]}"
-        workspace = await outfitted(allow_hosts=[host])
+        workspace = await configured(allow_hosts=[host])
         tasks = asyncio.all_tasks()
         script = f"""
             exec 3<> /dev/tcp/127.0.0.1/${{HTTP_PROXY##*:}}
@@ -172,11 +173,11 @@ async def test_closing_ends_the_gates_connections_and_tasks(outfitted):
 
 
 async def test_a_long_temporary_folder_works_and_is_left_empty(
-    outfitted, site, tmp_path, monkeypatch
+    configured, site, tmp_path, monkeypatch
 ):
     (folder := tmp_path / ("long" * 40)).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    workspace = await outfitted(allow_hosts=[site.host])
+    workspace = await configured(allow_hosts=[site.host])
     assert await sh(workspace, f"curl -sS {site.url}") == "hello"
     assert list(folder.iterdir()) == []
 
@@ -187,8 +188,8 @@ def test_a_host_with_only_public_authorities_gets_no_bundle(monkeypatch):
 
 
 async def test_a_repository_can_name_a_bundle_of_its_own_but_not_pass_on_the_hosts_path(
-    outfitted, certificate
+    configured, certificate
 ):
     hosts = {"SSL_CERT_FILE": str(certificate)}
-    workspace = await outfitted(variables=hosts, env=hosts | {"PIP_CERT": "/workspace/own.pem"})
+    workspace = await configured(variables=hosts, env=hosts | {"PIP_CERT": "/workspace/own.pem"})
     assert await sh(workspace, "test -s $SSL_CERT_FILE; echo $PIP_CERT") == "/workspace/own.pem"

@@ -1,43 +1,38 @@
-"""A real sandbox with settings and an outfit, whose gate never asks a real name server."""
+"""A real sandbox with the settings that a test gives it, which never asks a real name server."""
 
 from ipaddress import ip_address
+from itertools import count
 
 import pytest
 
 from bot.coding.tools import coding_tools
 from bot.secrets import Secrets
-from bot.workspace.config import SandboxConfig
+from bot.workspace.local import LocalWorkspaces
 from bot.workspace.settings import SandboxSettings
-from bot.workspace.workspaces import Workspaces
 
 
 @pytest.fixture
-async def outfitted(data_dir, source):
-    opened = []
+def configured(data_dir, source, open_workspace):
+    numbers = count()
 
-    async def outfitted(*, variables=None, sandbox=None, names=None, **outfit):
+    async def configured(*, variables=None, sandbox=None, names=None, **config):
         async def resolve(name):
             return [ip_address(names[name])] if name in (names or {}) else []
 
-        workspaces = Workspaces(
+        workspaces = LocalWorkspaces(
             data_dir,
             sandbox=SandboxSettings(**sandbox or {}),
             variables=variables or {},
             resolve=resolve,
         )
         start = await workspaces.fetch(source.url, None)
-        name = f"branch-{len(opened)}"
-        opened.append(
-            workspaces.open("session", name, source.url, start, None, SandboxConfig(**outfit))
-        )
-        return opened[-1]
+        name = f"branch-{next(numbers)}"
+        return await open_workspace(workspaces, "session", name, source.url, start, **config)
 
-    yield outfitted
-    for workspace in opened:
-        await workspace.close()
+    return configured
 
 
 async def call(workspace, tool, *, secrets=(), **arguments):
-    """The tool's result as the model gets it."""
+    """Return the tool's result as the model gets it."""
     tools = {made.name: made for made in coding_tools(workspace, Secrets(secrets).mask)}
     return [item async for item in tools[tool].execute(arguments)][-1]

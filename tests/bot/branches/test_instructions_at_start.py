@@ -6,7 +6,7 @@ import pytest
 from bot.branches import instructions as knowledge
 from bot.branches import instructions as skills
 from bot.problem import Problem
-from bot.workspace import files as shelves
+from bot.workspace.git import commit_files
 from tests.bot.branches.project import SECRET, SETTINGS, Link, call, project, put, skill_file
 from tests.pictures import screenshot
 
@@ -47,7 +47,7 @@ __all__ = ["project"]
 async def test_the_projects_instructions_end_the_system_prompt(project, contents, ending):
     branch = await project.start(contents)
     assert branch.base.system.endswith(ending) and len(branch.base.system) < 110_000
-    assert branch.observer.heard == []
+    assert branch.observer.notes == []
 
 
 async def test_an_import_within_a_sentence_follows_the_text(project):
@@ -66,14 +66,14 @@ async def test_an_import_within_a_sentence_follows_the_text(project):
     own, *imported = branch.base.system.partition("from CLAUDE.md\n")[2].split("\n\n## From ")
     order = [*imports, "deep.md"]
     assert own == text and imported == [f"docs/{name}\n{files[f'docs/{name}']}" for name in order]
-    assert branch.observer.heard == []
+    assert branch.observer.notes == []
 
 
 async def test_the_thread_hears_of_an_import_past_the_limit(project):
     files = {f"{n:02}.md": f"Rule {n}." for n in range(51)}
     branch = await project.start({"AGENTS.md": " ".join(f"@{name}" for name in files), **files})
     assert branch.base.system.endswith("Rule 49.")
-    assert branch.observer.heard == ["Skipped `50.md`: it is past the limit of 50 imports."]
+    assert branch.observer.notes == ["Skipped `50.md`: it is past the limit of 50 imports."]
 
 
 async def test_rules_that_always_hold_are_given_and_the_others_are_named(project):
@@ -98,7 +98,7 @@ async def test_rules_that_always_hold_are_given_and_the_others_are_named(project
     branch = await project.start({"AGENTS.md": "One.", **files, **sometimes})
     system = branch.base.system
     assert all(f"Rule of {path}." in system for path in always) and "Unread" not in system
-    assert "alwaysApply" not in system and branch.observer.heard == []
+    assert "alwaysApply" not in system and branch.observer.notes == []
     assert system.partition("that it applies to.\n")[2].splitlines() == [
         "- CLAUDE.md: for another agent, so it may repeat the above",
         "- .claude/rules/db.md: for db/**, *.sql",
@@ -150,7 +150,7 @@ async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(proje
     assert (await skills.with_body(branch, skills.named(known, "ship"))).body == "Steps."
     assert (await skills.with_body(branch, skills.named(known, "db"))).body == "Steps."
     assert "Steps." not in branch.log.path.read_text()
-    assert branch.observer.heard == [] and not (project.folder / "data/workspaces").exists()
+    assert branch.observer.notes == [] and not (project.folder / "data/workspaces").exists()
     with pytest.raises(Problem, match=r"no skill `lnt` here\. Did you mean `lint`"):
         skills.named(known, "lnt")
 
@@ -167,7 +167,7 @@ async def test_what_is_broken_is_named_once_and_skipped(project):
         },
         house={"skills/lost": Link("nowhere")},
     )
-    assert branch.observer.heard[0].splitlines() == [
+    assert branch.observer.notes[0].splitlines() == [
         "Skipped `AGENTS.md`: it is not text.",
         "Skipped `.tau/skills/away`: it is a link that leads out of the repository.",
         "Skipped `/skills/lost`: it is a link that leads nowhere.",
@@ -189,7 +189,7 @@ async def test_other_encodings_are_read_and_what_is_garbled_or_renamed_is_named(
             ".agents/skills/b/SKILL.md": skill_file("b", "Café.").encode("cp1252"),
         }
     )
-    assert branch.observer.heard[0].splitlines() == [
+    assert branch.observer.notes[0].splitlines() == [
         "Skipped `stray.md`: only its bytes that are not text, first in line 2. Save it as UTF-8.",
         "Skipped `.agents/skills/a/SKILL.md.txt`: take the `.txt` off its name.",
     ]
@@ -199,22 +199,22 @@ async def test_other_encodings_are_read_and_what_is_garbled_or_renamed_is_named(
 
 async def test_instructions_that_notepad_renamed_are_named(project):
     branch = await project.start({"AGENTS.md.txt": "Unread."})
-    assert branch.observer.heard == ["Skipped `AGENTS.md.txt`: take the `.txt` off its name."]
+    assert branch.observer.notes == ["Skipped `AGENTS.md.txt`: take the `.txt` off its name."]
     assert "Unread." not in branch.base.system
 
 
 async def test_many_skills_take_few_git_processes_and_have_a_limit(project, monkeypatch):
-    commands, git = [], shelves.git
+    commands, git = [], commit_files.git
 
     def counted(repository, *arguments, **options):
         commands.append(arguments)
         return git(repository, *arguments, **options)
 
-    monkeypatch.setattr(shelves, "git", counted)
+    monkeypatch.setattr(commit_files, "git", counted)
     many = {f".claude/skills/s{n:03}/SKILL.md": skill_file(f"s{n}") for n in range(205)}
     branch = await project.start(many)
     assert len(commands) == 4 and len(knowledge.known(branch).skills) == 200
-    assert "s200/SKILL.md`: it and those after it are past" in branch.observer.heard[0]
+    assert "s200/SKILL.md`: it and those after it are past" in branch.observer.notes[0]
 
 
 async def test_the_sandbox_sees_the_operators_skills_and_nothing_beside_them(project):
@@ -236,7 +236,7 @@ async def test_the_sandbox_sees_the_operators_skills_and_nothing_beside_them(pro
     command = "sh /skills/ship/scripts/go.sh; ls -A /skills; cat /skills/ship/leak 2>&-; true"
     assert (await call(branch, "bash", command=command)).split() == ["shipped", "pdf", "ship"]
     assert "Read-only" in await call(branch, "write", path="/skills/ship/SKILL.md", content="")
-    half, inner = branch.observer.heard[0].splitlines()
+    half, inner = branch.observer.notes[0].splitlines()
     assert "Link the whole folder" in half and "overlaps" in inner
 
 
@@ -250,7 +250,7 @@ async def test_no_secret_enters_the_log_even_where_a_text_is_cut(project):
         house={"rules.md": f"Use {SECRET}."},
     )
     assert "Use [secret]." in branch.base.system
-    assert SECRET[:8] not in branch.log.path.read_text() + branch.observer.heard[0]
+    assert SECRET[:8] not in branch.log.path.read_text() + branch.observer.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -273,5 +273,5 @@ async def test_an_unusable_path_stops_the_start(project, monkeypatch, old, new, 
 
 
 def test_the_yaml_library_waits_for_a_skill():
-    code = "import sys, bot.branches.running.base; print('yaml' in sys.modules)"
+    code = "import sys, bot.branches.session_start; print('yaml' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

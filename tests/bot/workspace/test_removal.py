@@ -4,8 +4,6 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.diffs import Changes
-from bot.workspace.workspaces import delete_session, idle_folders
 from tests.bot.workspace.fixtures import save, sh
 
 STUBBORN = """
@@ -26,12 +24,12 @@ async def test_removal_takes_any_mode_and_depth_and_follows_no_link(workspace, t
     await workspace.close()
     await save(workspace)
 
-    await workspace.folders.remove()
+    await workspace.remove()
     assert not workspace.folders.root.exists()
     assert (outside / "file").exists()
     assert outside.stat().st_mode & 0o777 == 0o750
     assert await workspace.folders.save() is None
-    await workspace.folders.remove()
+    await workspace.remove()
 
 
 async def test_removed_folders_come_back_as_their_origin(workspace, open_branch):
@@ -40,43 +38,45 @@ async def test_removed_folders_come_back_as_their_origin(workspace, open_branch)
     await sh(fork, "echo later > note")
     await fork.close()
     async with anyio.create_task_group() as group:
-        for step in (fork.folders.remove, fork.folders.save, fork.folders.remove):
+        for step in (fork.remove, fork.folders.save, fork.remove):
             group.start_soon(step)
     assert await sh(fork, "cat note") == "origin"
 
 
 async def test_a_removal_that_stops_half_way_leaves_nothing_that_looks_ready(workspace):
-    await workspace.folders.fill()
+    await workspace.fill()
     async with anyio.create_task_group() as group:
-        group.start_soon(workspace.folders.remove)
+        group.start_soon(workspace.remove)
         await anyio.lowlevel.checkpoint()
         group.cancel_scope.cancel()
     assert await workspace.folders.save() is None
     assert await sh(workspace, "git status -s; ls") == "app.py"
 
 
-async def test_folders_are_idle_until_they_are_filled_or_saved(open_branch, data_dir):
+async def test_folders_are_idle_until_they_are_filled_or_saved(open_branch, workspaces):
     old, recent = await open_branch("old"), await open_branch("recent")
-    await old.folders.fill()
-    await recent.folders.fill()
+    await old.fill()
+    await recent.fill()
     os.utime(old.folders.root / "ready", (1, 1))
-    assert idle_folders(data_dir, 3600) == [("session", "old")]
+    assert await workspaces.idle_folders(3600) == [("session", "old")]
     await old.folders.save()
-    assert idle_folders(data_dir, 3600) == []
+    assert await workspaces.idle_folders(3600) == []
 
 
-async def test_deleting_a_session_spares_the_others(workspace, workspaces, source, data_dir):
-    other = workspaces.open("other", "trunk", source.url, workspace.folders.start, None)
+async def test_deleting_a_session_spares_the_others(
+    workspace, workspaces, open_workspace, source, data_dir
+):
+    other = await open_workspace(workspaces, "other", "trunk", source.url, workspace.spec.start)
     for branch in (workspace, other):
         await save(branch)
-        await Changes(branch.folders).snapshot(None)
-    await delete_session(data_dir, "session")
-    await delete_session(data_dir, "session")
+        await branch.snapshot(None)
+    await workspaces.delete_session("session")
+    await workspaces.delete_session("session")
     assert not list(data_dir.glob("*/session*"))
     assert len(list(data_dir.glob("*/other*"))) == 3
 
 
 @pytest.mark.parametrize("session", ["", "..", "../mirrors"])
-async def test_only_a_session_can_be_deleted(data_dir, session):
+async def test_only_a_session_can_be_deleted(workspaces, session):
     with pytest.raises(Problem, match="not the id of a session"):
-        await delete_session(data_dir, session)
+        await workspaces.delete_session(session)

@@ -1,24 +1,25 @@
-"""A branch's two folders on disk. Only sandboxes look inside them: the keeper fills and saves.
+"""A branch's two folders on disk, the clone and the home folder: filling, saving and removing.
 
-Checkpoints are synced to the disk, and the folders are not. If a power cut may have lost some of
-their writes, they are restored before anything uses them.
+Only sandboxes look inside them. Checkpoints are synced to the disk, and the folders are not. If a
+power cut may have lost some of their writes, they are restored before anything uses them.
 """
 
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from bot.agent.messages import Frozen
+from bot.disk import erase, file_lock, mount_id, sync_disk, sync_paths
 from bot.problem import Problem
-from bot.workspace.checkpointer import Checkpointer, SavedCheckpoint
+from bot.workspace.api import PowerCutRecovery, SavedCheckpoint, Start
+from bot.workspace.checkpointer import Checkpointer
 from bot.workspace.git.command import GitFailed
-from bot.workspace.git.mirror import Mirror, Start
-from bot.workspace.host import UnsyncedMarker, erase, file_lock
+from bot.workspace.git.mirror import Mirror
 from bot.workspace.sandbox.backend import (
     Launch,
     SandboxEnded,
@@ -38,40 +39,35 @@ class DiskFull(Problem):
     """The data folder's disk has too little room."""
 
 
-class Recovery(Frozen):
-    """What came of restoring the folders after a power cut."""
+class SessionStart(Protocol):
+    """What folders with no origin are filled with."""
 
-    folder: str = ""
-    """Where in the sandbox the salvaged files are."""
-    salvaged: tuple[str, ...] = ()
-    """The files that had changed since the checkpoint, relative to that folder."""
+    async def fill(self, folders: "Folders") -> None: ...
 
-
-async def _evict_nothing() -> bool:
-    return False
+    def checkpoint(self) -> str | None:
+        """Return the checkpoint of the start, if it has one. A plain clone does not."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Folders:
+    """One workspace's files. A lock file keeps other tasks and processes out of each step."""
+
     root: Path
     store: Path
     """The checkpoints of the branch's session."""
     mirror: Mirror
     start: Start
     origin: str | None
-    begin: Callable[["Folders"], Awaitable[None]]
-    """Puts the session's start into the folders, which is what having no origin stands for."""
-    start_checkpoint: Callable[[], str | None]
-    """Returns the checkpoint of that start, if it has one. A plain clone does not."""
+    session_start: SessionStart
     launch: Launch
     budget: int
     """How many bytes a checkpoint may add before ignored paths are left out."""
     limits: SandboxLimits
-    evict_another: Callable[[], Awaitable[bool]] = _evict_nothing
-    """Frees the room of one idle workspace. Returns False if there is none."""
+    make_room: Callable[[], Awaitable[bool]]
+    """Has one idle workspace evicted. Returns False if there is none."""
 
     @property
-    def keeper(self) -> Checkpointer:
+    def checkpointer(self) -> Checkpointer:
         return Checkpointer(self.root, self.store, self.mirror, self.start, self.launch)
 
     async def fill(self) -> None:
@@ -85,7 +81,7 @@ class Folders:
         await self.recover()
         return await self._making_room(lambda: self._save(processes)) if self._is_ready() else None
 
-    async def recover(self) -> Recovery | None:
+    async def recover(self) -> PowerCutRecovery | None:
         """Restore the folders if a power cut may have damaged them.
 
         Returns what came of that, also at later calls and after a restart, until `forget_recovery`.
@@ -93,7 +89,7 @@ class Folders:
         if self._marker.writes_may_be_lost:
             await self.fill()
         try:
-            return Recovery.model_validate_json(self._recovery.read_bytes())
+            return PowerCutRecovery.model_validate_json(self._recovery.read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
@@ -114,7 +110,7 @@ class Folders:
 
     @contextmanager
     def in_flux(self) -> Iterator[None]:
-        """If the process dies in this block, the next one fills the folders afresh."""
+        """Mark the folders as half changed, so that a crash in the block has them filled afresh."""
         self._ready.unlink()
         try:
             yield
@@ -123,12 +119,13 @@ class Folders:
             raise
         self._ready.touch()
 
-    def notes(self) -> list[str]:
-        """What the session's clone lacks, as sentences for the thread. Known once it is filled."""
-        return self._notes.read_text("utf-8").splitlines() if self._notes.exists() else []
+    def clone_warnings(self) -> list[str]:
+        """Return what the session's clone lacks, as sentences for the thread."""
+        file = self._warnings_file
+        return file.read_text("utf-8").splitlines() if file.exists() else []
 
-    def keep_notes(self, notes: list[str]) -> None:
-        self._notes.write_text("\n".join(notes), "utf-8")
+    def store_clone_warnings(self, warnings: list[str]) -> None:
+        self._warnings_file.write_text("\n".join(warnings), "utf-8")
 
     @property
     def _lock(self) -> Path:
@@ -136,15 +133,15 @@ class Folders:
 
     @property
     def _ready(self) -> Path:
-        """Is there only while the folders are whole. Its time is that of the last fill or save."""
+        """A file that exists only while the folders are whole. Each fill or save touches it."""
         return self.root / "ready"
 
     @property
-    def _notes(self) -> Path:
+    def _warnings_file(self) -> Path:
         return self.store / "notes"
 
     @property
-    def _marker(self) -> UnsyncedMarker:
+    def _marker(self) -> "UnsyncedMarker":
         return UnsyncedMarker(self.root)
 
     @property
@@ -165,7 +162,7 @@ class Folders:
             try:
                 return await action()
             except DiskFull:
-                if not await self.evict_another():
+                if not await self.make_room():
                     raise
 
     async def _fill(self) -> None:
@@ -184,14 +181,21 @@ class Folders:
         self._ready.unlink(missing_ok=True)
         try:
             await self._require_room()
-            await (self.keeper.restore(self.origin) if self.origin else self.begin(self))
+            await (
+                self.checkpointer.restore(self.origin)
+                if self.origin
+                else self.session_start.fill(self)
+            )
             self._ready.touch()
         except (Problem, OSError):
             await self._clear()  # on a full disk, half a copy would keep it full
             raise
 
     async def _restore_and_salvage(self) -> None:
-        """It can be cut off at any point, and then begins again."""
+        """Restore the last checkpoint, and keep the files that were newer in the home folder.
+
+        This can be cut off at any point, and then begins again.
+        """
         self._set_aside.mkdir(exist_ok=True)
         for name in ("workspace", "home") if self._ready.exists() else ():
             if not (self._set_aside / name).exists():
@@ -199,11 +203,13 @@ class Folders:
                     (self.root / name).chmod(0o700)  # only a writable folder can be moved
                     (self.root / name).rename(self._set_aside / name)
         self._ready.unlink(missing_ok=True)
-        await self.keeper.discard_saved(self._set_aside, self.origin or self.start_checkpoint())
+        await self.checkpointer.discard_saved(
+            self._set_aside, self.origin or self.session_start.checkpoint()
+        )
         await self._fill_afresh()
         name = f"recovered-{secrets.token_hex(3)}"
-        salvaged = await self.keeper.salvage(self._set_aside, name)
-        recovery = Recovery(folder=f"~/{name}", salvaged=tuple(salvaged))
+        salvaged = await self.checkpointer.salvage(self._set_aside, name)
+        recovery = PowerCutRecovery(folder=f"~/{name}", salvaged=tuple(salvaged))
         self._recovery.write_text(recovery.model_dump_json(), "utf-8")
         await erase(self._set_aside)
 
@@ -212,14 +218,14 @@ class Folders:
             async with file_lock(self._lock):
                 if not self._is_ready():
                     return None
-                kept = await self.keeper.save(self.budget, self.limits.disk, processes)
+                saved = await self.checkpointer.save(self.budget, self.limits.disk, processes)
                 self._ready.touch()
-                return kept
+                return saved
 
     async def _require_room(self) -> None:
         if not DiskSpace.at(self.root, self.limits.keep_free).is_low:
             return
-        await self.keeper.erase()  # half an earlier attempt may be what takes the room
+        await self.checkpointer.erase()  # half an earlier attempt may be what takes the room
         if DiskSpace.at(self.root, self.limits.keep_free).is_low:
             raise DiskFull(
                 "Could not make a workspace: the disk that holds forkbot's data folder has less "
@@ -228,7 +234,74 @@ class Folders:
 
     async def _clear(self) -> None:
         self._ready.unlink(missing_ok=True)
-        await self.keeper.erase()
+        await self.checkpointer.erase()
+
+
+class UnsyncedMarker:
+    """A file that says that some writes in its folder may not have reached the disk yet.
+
+    Its name holds the `mount_id`, so a marker of another mount means that they may be lost.
+    """
+
+    PATTERN = "unsynced-*"
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @property
+    def is_set(self) -> bool:
+        return self._folder.exists() and self._current.exists()
+
+    @property
+    def writes_may_be_lost(self) -> bool:
+        return any(file.stem != self._current.name for file in self._files())
+
+    async def set(self) -> None:
+        """Create the marker and sync it. Call this before the first write."""
+        self._current.touch()
+        await sync_paths(self._folder, *self._folder.parents[:3])
+
+    def forget_loss(self) -> None:
+        """Delete the markers of earlier mounts."""
+        for file in self._files():
+            if file.stem != self._current.name:
+                file.unlink()
+
+    def remove(self) -> None:
+        for file in self._files():
+            file.unlink(missing_ok=True)
+
+    @staticmethod
+    async def sync_and_remove(markers: Sequence["UnsyncedMarker"]) -> None:
+        """Sync the disk, and then delete the markers that report no loss.
+
+        Nothing may be writing to their folders at the call. The markers are renamed first, so that
+        work that begins during the sync sets new ones, which stay.
+        """
+        files = []
+        for marker in markers:
+            if not marker.writes_may_be_lost:
+                suffix = f".{secrets.token_hex(4)}"
+                files += [file.replace(file.with_suffix(suffix)) for file in marker._files()]
+        if files:
+            await sync_disk(files[0].parent)
+        for file in files:
+            file.unlink(missing_ok=True)
+
+    @property
+    def _current(self) -> Path:
+        return self._folder / f"unsynced-{mount_id(self._folder)}"
+
+    def _files(self) -> list[Path]:
+        return list(self._folder.glob(self.PATTERN))
+
+
+def idle_seconds(root: Path) -> float:
+    """Return the time since a workspace's last fill or save, or since a kill cut one off."""
+    for stamp in (root / "ready", root):
+        with suppress(FileNotFoundError):
+            return time.time() - stamp.stat().st_mtime
+    return 0
 
 
 def is_disk_full(error: Exception) -> bool:
@@ -237,6 +310,7 @@ def is_disk_full(error: Exception) -> bool:
 
 @contextmanager
 def explained(action: str) -> Iterator[None]:
+    """Turn a failure of a sandbox, of git or of the disk into a `Problem` with a remedy."""
     try:
         yield
     except (SandboxEnded, GitFailed, OSError) as error:

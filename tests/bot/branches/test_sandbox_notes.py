@@ -1,4 +1,4 @@
-from bot.branches import sandbox_notes as machine
+from bot.branches import sandbox_notes
 from bot.branches.compaction import recap
 from bot.branches.history import undo
 from bot.coding.compaction import ContextBudget
@@ -14,7 +14,7 @@ def configure(branch, **changes):
 
 
 async def hosts_told(branch):
-    """The hosts that the next prompt names, or None if it says nothing of the machine."""
+    """The hosts that the next prompt names, or None if it says nothing of the sandbox_notes."""
     await work(branch, "true")
     prompt = [each for each in replay(branch.path).messages if each.role == "user"][-1].content
     return prompt.partition("without asking: ")[2].partition(".\n")[0] or None
@@ -35,13 +35,15 @@ async def test_a_change_is_told_once_and_again_if_the_model_has_lost_it(project)
 async def test_the_model_is_told_which_loopback_ports_are_the_hosts(project):
     branch = await project.start({})
     configure(branch, allow_hosts=("localhost:3141", "localhost", "a.example.com:8443"))
-    assert "cannot take their ports: localhost:3141.\n" in machine.at_start(branch, branch.repo)
+    assert "cannot take their ports: localhost:3141.\n" in sandbox_notes.at_start(
+        branch, branch.repo
+    )
 
 
 async def test_a_long_command_is_masked_before_it_is_cut(project):
     branch = await project.start({})
     configure(branch, setup="x" * 990 + SECRET + "y" * 5000)
-    text = machine.at_start(branch, branch.repo)
+    text = sandbox_notes.at_start(branch, branch.repo)
     assert SECRET[:8] not in text and len(text) < 2500
 
 

@@ -1,0 +1,104 @@
+"""Frees disk space: saves a branch's folder in a checkpoint, and then removes the folder.
+
+The branch's next use restores it.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+
+from bot.branches import files
+from bot.branches.branch import Branch
+from bot.branches.records import Checkpoint, Moved
+from bot.branches.services import Services
+from bot.problem import explain
+
+log = logging.getLogger(__name__)
+
+
+async def evict(branch: Branch) -> bool:
+    """Save the branch's folder and remove it.
+
+    Returns False if it must stay: no checkpoint holds all of it, or its thread has yet to be told
+    what a power cut did to it, or it is being saved.
+    """
+    async with branch.changing():
+        if branch.saving.locked():  # its holder may be waiting for this eviction to make room
+            return False
+        async with branch.saving:
+            await files.close(branch)
+            try:
+                workspace = files.workspace_of(branch)
+                if await files.loss_report(branch, workspace):
+                    return False
+                present = await files.save_present_locked(branch)
+                if not present.left_out:
+                    await workspace.remove()
+                return not present.left_out
+            finally:
+                await files.close(branch)
+
+
+async def make_room_for(branch: Branch) -> bool:
+    """Evict another folder, because the branch's own operation found the disk full."""
+    services = branch.services
+    if branch is services.being_evicted:  # it would wait for the eviction that waits for it
+        return False
+    return await evict_oldest(services)
+
+
+async def evict_oldest(services: Services, *, sparing_processes: bool = False) -> bool:
+    """Evict the folder that has been idle for longest. Returns False if none can go."""
+
+    async def may_go(branch: Branch) -> bool:
+        saved, workspace = branch.path.latest(Checkpoint), branch.workspace
+        is_spared = sparing_processes and workspace and await workspace.has_background_processes()
+        return not (is_spared or (saved and saved.left_out))
+
+    async def evict_for_room(branch: Branch) -> bool:
+        if not await may_go(branch) or files.is_in_use(branch):
+            return False
+        services.being_evicted = branch
+        try:
+            return await evict(branch)
+        finally:
+            services.being_evicted = None
+
+    lock = services.making_room
+    if lock.locked():  # what that eviction frees may be enough
+        async with lock:
+            return True
+    async with lock:
+        for session, folder in await services.workspaces.idle_folders(0):
+            if await _try_evicting(evict_for_room, services, session, folder):
+                log.info("A workspace of session %s was evicted to make room.", session)
+                return True
+    return False
+
+
+async def evict_if_asleep(services: Services, session: str, folder: str) -> bool:
+    """Evict a folder unless its branch may have a sandbox running. Returns whether it went."""
+
+    async def evict_asleep(branch: Branch) -> bool:
+        return branch not in services.awake and await evict(branch)
+
+    return await _try_evicting(evict_asleep, services, session, folder)
+
+
+async def _try_evicting(
+    attempt: Callable[[Branch], Awaitable[bool]], services: Services, session: str, folder: str
+) -> bool:
+    """Make the attempt if the folder is its branch's present one, and nothing works in it."""
+    try:
+        session_log = await services.store.open(session)
+        entries = session_log.tree.entries
+        moves = session_log.tree.everything.records(Moved)
+        owners = {moved.folder: entries[key].branch for key, moved in moves.items()}
+        name = owners.get(folder, folder)
+        if name not in session_log.tree.heads:
+            return False
+        branch = Branch.of(services, session_log, name)
+        is_idle = files.folder_of(branch, branch.path) == folder and not files.is_in_use(branch)
+        return is_idle and await attempt(branch)
+    except Exception as error:
+        log.warning("An idle workspace of session %s stays: %s", session, explain(error))
+        return False

@@ -1,0 +1,138 @@
+"""Handles what workspaces send to the bot: shows their notices, and answers their questions."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+
+from bot.branches.branch import Branch
+from bot.branches.eviction import make_room_for
+from bot.branches.files import url_of
+from bot.branches.grants import describe_refusal, permit
+from bot.branches.push import observe_remote
+from bot.branches.secrets import record_committed
+from bot.branches.services import Services
+from bot.notices import Cloning, HostRefused, Note, SettingUp
+from bot.problem import Problem, explain
+from bot.tasks import BackgroundTask, BackgroundTasks
+from bot.telemetry import log_context
+from bot.workspace.api import (
+    CloneProgress,
+    Fetch,
+    FetchLfs,
+    MakeRoom,
+    MayReach,
+    NoticeBody,
+    Owner,
+    Propose,
+    QuestionAnswer,
+    QuestionBody,
+    QuestionFailed,
+    QuestionWithdrawn,
+    SandboxTrouble,
+    Send,
+    SetupProgress,
+    WorkspaceEvent,
+    WorkspaceNotice,
+    WorkspaceQuestion,
+    Workspaces,
+)
+
+log = logging.getLogger(__name__)
+
+
+def handling_workspace_events(services: Services) -> AbstractAsyncContextManager[None]:
+    """Handle the events of every branch's workspace for the length of the block."""
+
+    def on_notice(owner: Owner, notice: NoticeBody) -> None:
+        if branch := services.branches.get((owner.session, owner.branch)):
+            _show(branch, notice)
+
+    async def on_question(owner: Owner, question: QuestionBody) -> QuestionAnswer:
+        branch = services.branches.get((owner.session, owner.branch))
+        return await _answer(branch, question) if branch else None
+
+    return subscribed(services.workspaces, on_notice, on_question)
+
+
+def _show(branch: Branch, notice: NoticeBody) -> None:
+    match notice:
+        case CloneProgress(progress):
+            branch.notify(Cloning(progress))
+        case SetupProgress(output):
+            branch.notify(SettingUp(output))
+        case SandboxTrouble(text, consequence):
+            branch.notify(Note(f"{text}\n{consequence}" if consequence else text))
+        case _:
+            branch.notify(HostRefused(describe_refusal(branch, notice)))
+
+
+async def _answer(branch: Branch, question: QuestionBody) -> QuestionAnswer:
+    workspaces, secrets, base = branch.services.workspaces, branch.secrets, branch.base
+    assert base, "only a branch that has run has a workspace"
+    url = url_of(branch, base)
+    match question:
+        case MayReach(host):
+            return await permit(branch, base, host)
+        case MakeRoom():
+            return await make_room_for(branch)
+        case Fetch(pull):
+            await workspaces.refresh(url, pull)
+            await observe_remote(branch)
+            # These branches may have gained one of the operator's values since the start.
+            for commit in await workspaces.latest_commits(url, base.git_branch):
+                await record_committed(branch, url, commit)
+            return ""
+        case FetchLfs(pointers):
+            why = await workspaces.fetch_lfs(url, pointers)
+            return secrets.mask(f"The reason: {why}.") if why else ""
+        case Send(name, data):
+            if any(value.encode() in data for value in secrets.values):
+                raise Problem("That file holds one of the operator's secrets, so it was not sent.")
+            return await branch.observer.accept_offer(Send(secrets.mask(name, "secret"), data))
+        case Propose(title, description):
+            masked = Propose(secrets.mask(title), secrets.mask(description))
+            return await branch.observer.accept_offer(masked)
+
+
+@asynccontextmanager
+async def subscribed(
+    workspaces: Workspaces,
+    on_notice: Callable[[Owner, NoticeBody], None],
+    on_question: Callable[[Owner, QuestionBody], Awaitable[QuestionAnswer]],
+) -> AsyncIterator[None]:
+    """Pass on each event for the length of the block.
+
+    Notices are handled in order. Each question gets a task, which is cancelled if the question is
+    withdrawn. Whatever that task raises fails the asker.
+    """
+    tasks = BackgroundTasks()
+    answering: dict[int, BackgroundTask] = {}
+
+    async def reply(question: WorkspaceQuestion) -> None:
+        answer: QuestionAnswer = None
+        with log_context(session=question.owner.session):
+            try:
+                answer = await on_question(question.owner, question.body)
+            except Exception as error:
+                answer = QuestionFailed(explain(error))
+            finally:
+                del answering[question.id]
+                workspaces.answer(question.id, answer)
+
+    async def dispatch(events: AsyncIterator[WorkspaceEvent]) -> None:
+        async for event in events:
+            match event:
+                case WorkspaceNotice():
+                    try:
+                        on_notice(event.owner, event.body)
+                    except Exception:  # every workspace would wait for a loop that had ended
+                        log.exception("A workspace's notice could not be shown")
+                case WorkspaceQuestion():
+                    answering[event.id] = tasks.start(partial(reply, event), "workspace question")
+                case QuestionWithdrawn() if event.id in answering:
+                    answering[event.id].cancel()
+
+    async with tasks.running(), workspaces.events() as events:
+        tasks.start(partial(dispatch, events), "workspace events")
+        yield

@@ -1,0 +1,26 @@
+"""Puts names that come from a repository, a server or a sandbox into a sentence."""
+
+from collections.abc import Sequence
+
+_LONGEST_NAME = 400
+
+
+def plain(text: str) -> str:
+    """Return the text made fit for one line of a post, and for a place between backticks."""
+    return "".join(c if c.isprintable() and c != "`" else "?" for c in text[:_LONGEST_NAME])
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """Join the first names with commas, and add "and more" if some are left out."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and more" if len(names) > most else shown
+
+
+def paths_named(paths: Sequence[str], most: int = 5) -> str:
+    """List the first few paths, each between backticks."""
+    return first_few([f"`{plain(path)}`" for path in paths], most)
+
+
+def commits_named(commits: Sequence[str]) -> str:
+    """List the first few commits by their short ids, each between backticks."""
+    return first_few([f"`{commit[:12]}`" for commit in commits])

@@ -1,0 +1,256 @@
+"""Serves `api.Workspaces` on this machine, from one data folder.
+
+That folder holds `mirrors/` and `environments/` for each repository, and `workspaces/`,
+`checkpoints/`, `changes/` and `outboxes/` for each session.
+"""
+
+import hashlib
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Self
+from weakref import WeakSet
+
+import anyio
+
+from bot.disk import erase, is_free
+from bot.git_urls import Login
+from bot.problem import Problem
+from bot.tasks import BackgroundTasks
+from bot.workspace.api import (
+    CloneProgress,
+    DiskRoom,
+    Fetched,
+    Found,
+    Owner,
+    QuestionAnswer,
+    SandboxConfig,
+    SandboxFacts,
+    Start,
+    WorkspaceEvent,
+    WorkspaceNotice,
+    WorkspaceSpec,
+)
+from bot.workspace.environments import Environment, SetupRunner
+from bot.workspace.events import BotLink, EventQueue
+from bot.workspace.folders import Folders, UnsyncedMarker, idle_seconds
+from bot.workspace.git.mirror import Mirror
+from bot.workspace.inside.lfs import Pointer
+from bot.workspace.launcher import NetworkAudit, SandboxLauncher
+from bot.workspace.proxy.rules import Resolve, has_private_address, look_up
+from bot.workspace.remedies import require_recent
+from bot.workspace.sandbox.channel import RequestRefused
+from bot.workspace.sandbox.rootfs import main_programs
+from bot.workspace.sandbox.usage import DiskSpace
+from bot.workspace.settings import SandboxSettings
+from bot.workspace.setup import SessionSetup
+from bot.workspace.tool_sandbox import FindSkills, ToolSandbox
+from bot.workspace.workspace import LocalWorkspace
+
+_DEFAULT_SETTINGS = SandboxSettings()
+_CHECK_SECONDS = 30
+
+
+async def _no_skills() -> Mapping[str, Path]:
+    return {}
+
+
+class LocalWorkspaces:
+    """Implements `api.Workspaces`, which describes each method.
+
+    Commands run only within `async with workspaces.running()`, which owns the tasks of the proxies,
+    the watchdogs and the host calls.
+    """
+
+    def __init__(
+        self,
+        data_dir: Path,
+        hidden: Sequence[Path] = (),
+        *,
+        checkpoint_budget: int = 2 << 30,
+        sandbox: SandboxSettings = _DEFAULT_SETTINGS,
+        variables: Mapping[str, str] = {},
+        logins: Sequence[Login] = (),
+        find_skills: FindSkills = _no_skills,
+        resolve: Resolve = look_up,
+        audit: NetworkAudit | None = None,
+    ) -> None:
+        """No sandbox sees `hidden` or the data folder, even under a folder that it mounts.
+
+        `variables` are the operator's. They name the upstream proxy and the CA bundle, and no
+        sandbox gets them. Raises a `Problem` if those or the toolchains are unusable.
+        """
+        self._data_dir = data_dir = data_dir.absolute()
+        self._checkpoint_budget = checkpoint_budget
+        self._logins = logins
+        self._find_skills = find_skills
+        self._resolve = resolve
+        self._mirrors: dict[str, Mirror] = {}
+        self._opened: WeakSet[LocalWorkspace] = WeakSet()
+        self._events = EventQueue()
+        self.launcher = SandboxLauncher(
+            sandbox, data_dir, variables, [data_dir, *hidden], resolve, BackgroundTasks(), audit
+        )
+        self.sandbox_facts = SandboxFacts(
+            programs=main_programs(self.launcher.toolchains),
+            variables=tuple(sandbox.env),
+            allow_hosts=sandbox.allow_hosts,
+            listed_hosts=tuple(sandbox.listed_hosts),
+            package_mirrors=tuple(sandbox.mirrors.addresses),
+        )
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        """Serve workspaces for the length of the block. No sandbox outlives it."""
+        async with self.launcher.tasks.running():
+            try:
+                yield self
+            finally:
+                with anyio.CancelScope(shield=True):
+                    for workspace in list(self._opened):
+                        await workspace.close()
+
+    async def check(self) -> None:
+        await require_recent("bwrap")
+        await require_recent("git")
+        with suppress(RequestRefused):
+            ran = await self.launcher.run_once("git version", _CHECK_SECONDS, ignores_modes=True)
+            if ran.code == 0:
+                return
+        raise Problem(
+            "The sandbox cannot run bash and git. It sees only the programs under /usr, "
+            "so install both with the system's package manager."
+        )
+
+    def events(self) -> AbstractAsyncContextManager[AsyncIterator[WorkspaceEvent]]:
+        return self._events.subscribe()
+
+    def answer(self, question: int, answer: QuestionAnswer) -> None:
+        self._events.answer(question, answer)
+
+    async def has_private_address(self, host: str) -> bool:
+        return await has_private_address(host, self._resolve)
+
+    # Mirrors
+
+    def mirror(self, url: str) -> Mirror:
+        if url not in self._mirrors:
+            self._mirrors[url] = Mirror(self._data_dir / "mirrors", url, self._logins)
+        return self._mirrors[url]
+
+    async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> Start:
+        return await self._fetch(url, ref, owner, on_stale=None)
+
+    async def fetch_or_reuse(
+        self, url: str, ref: str | None, owner: Owner | None = None
+    ) -> Fetched:
+        warnings: list[str] = []
+        start = await self._fetch(url, ref, owner, on_stale=warnings.append)
+        return Fetched(start, warnings[0] if warnings else None)
+
+    async def _fetch(
+        self, url: str, ref: str | None, owner: Owner | None, on_stale: Callable[[str], None] | None
+    ) -> Start:
+        def show(progress: str | None) -> None:
+            if owner:
+                self._events.send(WorkspaceNotice(owner, CloneProgress(progress)))
+
+        try:
+            return await self.mirror(url).fetch(ref, show, on_stale)
+        finally:
+            await self._events.flush()
+
+    async def refresh(self, url: str, pull: int | None = None) -> None:
+        await self.mirror(url).refresh(pull)
+
+    async def fetch_lfs(self, url: str, pointers: Sequence[tuple[str, int]]) -> str | None:
+        return await self.mirror(url).fetch_lfs([Pointer(*pointer) for pointer in pointers])
+
+    async def latest_commits(self, url: str, git_branch: str) -> set[str]:
+        mirror = self.mirror(url)
+        own = (await mirror.tips()).get(f"refs/heads/{git_branch}")
+        return {(await mirror.default()).commit, *([own] if own else [])}
+
+    async def held_in(self, url: str, commit: str, values: Collection[str]) -> set[str]:
+        return await self.mirror(url).held_in(commit, values)
+
+    async def look_in_commit(self, url: str, commit: str, paths: Sequence[str]) -> list[Found]:
+        return await self.mirror(url).shelf(commit)(paths)
+
+    # Workspaces
+
+    def open(self, spec: WorkspaceSpec) -> LocalWorkspace:
+        session, config, mirror = spec.owner.session, spec.config, self.mirror(spec.url)
+        store = self._data_dir / "checkpoints" / f"{session}.git"
+        bot = BotLink(self._events, spec.owner)
+        environment = self._environment(mirror, config, bot)
+        setup = SessionSetup(store / "start", spec.folder, config, environment, bot)
+        folders = Folders(
+            root=self._data_dir / "workspaces" / session / spec.folder,
+            store=store,
+            mirror=mirror,
+            start=spec.start,
+            origin=spec.origin,
+            session_start=setup,
+            launch=self.launcher.launch,
+            budget=self._checkpoint_budget,
+            limits=self.launcher.limits,
+            make_room=bot.make_room,
+        )
+        sandbox = ToolSandbox(folders, setup, config, self.launcher, self._find_skills, bot)
+        staging_folder = self._data_dir / "outboxes" / session
+        workspace = LocalWorkspace(spec, folders, setup, sandbox, bot, staging_folder, self._logins)
+        self._opened.add(workspace)
+        return workspace
+
+    def _environment(
+        self, mirror: Mirror, config: SandboxConfig, bot: BotLink
+    ) -> Environment | None:
+        if config.setup is None:
+            return None
+        table = hashlib.sha256(config.setup.name.encode()).hexdigest()[:8]
+        root = self._data_dir / "environments" / f"{mirror.id}-{table}"
+        runner = SetupRunner(config.setup, self.launcher, bot.report_refusal)
+        return Environment(root, mirror, config, runner)
+
+    # The disk
+
+    async def disk_room(self) -> DiskRoom:
+        space = DiskSpace.at(self._data_dir, self.launcher.limits.keep_free)
+        return "low" if space.is_low else "short" if space.is_short else "ample"
+
+    async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
+        idle = {root: idle_seconds(root) for root in self._data_dir.glob("workspaces/*/*")}
+        oldest_first = sorted(idle, key=idle.__getitem__, reverse=True)
+        return [(root.parent.name, root.name) for root in oldest_first if idle[root] > seconds]
+
+    async def sync_idle_folders(self, seconds: float, in_use: Collection[tuple[str, str]]) -> None:
+        markers = self._data_dir.glob(f"workspaces/*/*/{UnsyncedMarker.PATTERN}")
+        idle = []
+        for root in {marker.parent for marker in markers}:
+            session = root.parent.name
+            if (session, root.name) in in_use or idle_seconds(root) < seconds:
+                continue
+            # Another process locks a session's log for as long as it works in that session.
+            log = self._data_dir / "sessions" / f"{session}.jsonl"
+            if log.exists() and is_free(log):
+                idle.append(UnsyncedMarker(root))
+        with suppress(OSError):  # they stay marked, which is safe
+            await UnsyncedMarker.sync_and_remove(idle)
+
+    async def delete_session(self, session: str) -> None:
+        if session in ("", ".", "..") or "/" in session:
+            raise Problem(f"`{session}` is not the id of a session.")
+        folders = self._data_dir / "workspaces" / session
+        try:  # the mirror stays, because other sessions borrow from it
+            for ready in list(folders.glob("*/ready")):
+                ready.unlink()
+            await erase(folders)
+            await erase(self._data_dir / "outboxes" / session)
+            for kind in ("checkpoints", "changes"):
+                await erase(self._data_dir / kind / f"{session}.git")
+        except OSError as error:
+            raise Problem(
+                f"Could not delete the files of session {session} ({error}). "
+                "Check that nothing still runs in it, then try again."
+            ) from None
