@@ -12,7 +12,8 @@ from bench.repository import generate
 from bot.agent.tools import Tool
 from bot.coding.tools import bash_tool
 from bot.secrets import Secrets
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.api import Owner, WorkspaceSpec
+from bot.workspace.local import LocalWorkspaces
 
 _ROUNDS = 301
 
@@ -20,18 +21,17 @@ _ROUNDS = 301
 async def bash() -> Report:
     ours, plain = [], []
     with TemporaryDirectory(prefix="forkbot-bench-") as folder:
-        source, workspaces = Path(folder, "source.git"), Workspaces(Path(folder, "data"))
+        source = Path(folder, "source.git")
         generate(source, SMALL)
-        start = await workspaces.fetch(str(source), None)
-        workspace = workspaces.open("session", "trunk", str(source), start, None)
-        tool = bash_tool(workspace, Secrets(["a-token-to-look-for"]).mask)
-        try:
+        async with LocalWorkspaces(Path(folder, "data")).running() as workspaces:
+            start = await workspaces.fetch(str(source), None)
+            spec = WorkspaceSpec(Owner("session", "trunk"), "trunk", str(source), start)
+            workspace = workspaces.open(spec)
+            tool = bash_tool(workspace, Secrets(["a-token-to-look-for"]).mask)
             await workspace.prepare()
             for _ in range(_ROUNDS):
                 ours.append(await _through(tool) * 1000)
                 plain.append(_plainly() * 1000)
-        finally:
-            await workspace.close()
     return [Compared("bash tool call", median(ours), median(plain), " ms", 3, 0, "subprocess")]
 
 

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 from bench.figures import Bounded, Report
 from bench.repository import generate, path_of, shell
-from bot.workspace.workspace import Workspace
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.api import Owner, Workspace, WorkspaceSpec
+from bot.workspace.local import LocalWorkspaces
 
 _FORK_ROUNDS = {5_000: 9, 50_000: 5}
 _CHECKPOINT_ROUNDS = 21
@@ -55,17 +55,21 @@ class Trial:
     def __init__(self, folder: Path, files: int) -> None:
         self._folder, self._files = folder, files
         self._url = str(folder / "source.git")
-        self._workspaces = Workspaces(folder / "data")
+        self._workspaces = LocalWorkspaces(folder / "data")
         self.fork, self.checkpoint = Pair(), Pair()
         self.first_of_clone, self.first_of_fork = Stopwatch(), Stopwatch()
         self.growth: list[int] = []
 
     async def run(self) -> None:
+        async with self._workspaces.running():
+            await self._time_everything()
+
+    async def _time_everything(self) -> None:
         generate(Path(self._url), self._files)
         trunk = await self._open("trunk", None)
         await trunk.prepare()
         with self.first_of_clone.lap():
-            await trunk.save()
+            await trunk.checkpoint()
         shell("git clone -q --shared source.git plain", self._folder)
         # Git reads every file that is as new as its index, which would flatter forkbot.
         shell("sleep 2; git status", self._folder / "plain")
@@ -84,7 +88,7 @@ class Trial:
         await trunk.write(path, text)
         before = self._disk_used(trunk)
         with self.checkpoint.ours.lap():
-            kept = await trunk.save()
+            kept = await trunk.checkpoint()
         self.growth.append(self._disk_used(trunk) - before)
         assert kept and not kept.left_out
         return kept.files
@@ -97,17 +101,19 @@ class Trial:
         with self.fork.ours.lap():
             await fork.prepare()
         with self.first_of_fork.lap():
-            kept = await fork.save()
+            kept = await fork.checkpoint()
         assert kept and kept.files == origin
         await fork.close()
 
     async def _open(self, name: str, origin: str | None) -> Workspace:
         start = await self._workspaces.fetch(self._url, None)
-        return self._workspaces.open("session", name, self._url, start, origin)
+        spec = WorkspaceSpec(Owner("session", name), name, self._url, start, origin)
+        return self._workspaces.open(spec)
 
     def _disk_used(self, workspace: Workspace) -> int:
         """By all that a checkpoint writes to: the store and the stat cache."""
-        places = (workspace.folders.store, workspace.folders.root / "cache")
+        data, name = self._folder / "data", workspace.spec.folder
+        places = (data / "checkpoints/session.git", data / "workspaces/session" / name / "cache")
         return sum(path.lstat().st_blocks * 512 for place in places for path in place.rglob("*"))
 
 

@@ -35,11 +35,11 @@ from bot.branches.settings import RepoSettings
 from bot.chat import server
 from bot.chat.access import Access
 from bot.forge.github.repository import GitHub
+from bot.git_urls import is_local, public_url
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL, with_built_in
 from bot.render.text.blocks import Block, Code, Paragraph, Span
 from bot.render.text.markdown import parse_plain
-from bot.workspace.git.remote import is_local, public_url
 
 _UNCOMMITTED_NOTE = (
     "You have uncommitted changes. A new thread sees them only once they are committed."

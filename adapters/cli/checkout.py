@@ -24,8 +24,8 @@ from adapters.cli.settings import (
     resolve_repo_url,
 )
 from bot.branches.settings import RepoSettings
+from bot.git_urls import public_url
 from bot.problem import Problem
-from bot.workspace.git.remote import public_url
 
 
 def trusted_config(config: Config, repo: str | None = None) -> Config:

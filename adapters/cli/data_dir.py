@@ -1,7 +1,6 @@
 """Keeps the machine's other users out of the data folder, and other processes out of a lock."""
 
 import errno
-import fcntl
 import logging
 import os
 import stat
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from bot.disk import try_lock
 from bot.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -67,10 +67,8 @@ def make_private(data_dir: Path, settings_file: Path) -> None:
 def exclusive_lock(path: Path, message_if_held: str) -> Iterator[None]:
     """Hold a lock on a file, or raise a `Problem` at once if another process holds it."""
     with path.open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Problem(message_if_held) from None
+        if not try_lock(file):
+            raise Problem(message_if_held)
         yield
 
 

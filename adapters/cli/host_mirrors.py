@@ -24,9 +24,14 @@ import yaml
 
 from adapters.cli.settings import SettingKey, SettingValue
 from bot.secrets import MIN_SECRET_LENGTH
-from bot.workspace.package_mirrors import checked_address, target_of
-from bot.workspace.proxy import upstream
-from bot.workspace.proxy.rules import Resolve, has_private_address, look_up
+from bot.workspace.diagnostics import (
+    Resolve,
+    adds_authority,
+    checked_address,
+    has_private_address,
+    look_up,
+    target_of,
+)
 from bot.workspace.settings import SandboxSettings
 
 _COMMAND_TIMEOUT_SECONDS = 20
@@ -89,7 +94,7 @@ class HostMirrors:
 
     def add_ca_file(self, path: str | None) -> None:
         """Add a PEM file to `ca_files`, if it has an authority that the system lacks."""
-        if path and upstream.adds_authority(_read_text(file := Path(path).expanduser()).encode()):
+        if path and adds_authority(_read_text(file := Path(path).expanduser()).encode()):
             self.add(("ca_files",), [str(Path("/", file))])
 
     def add(self, key: SettingKey, values: Iterable[str | None]) -> None:

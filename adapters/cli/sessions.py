@@ -25,6 +25,7 @@ from bot.render.export.formats import ExportFormat
 from bot.render.phrases import answer_label, count, dotted, strip_controls
 from bot.sessions.entries import Custom, Record
 from bot.sessions.store import SessionStore, open_store
+from bot.workspace.local import LocalWorkspaces
 
 R = TypeVar("R", bound=Record)
 
@@ -80,7 +81,8 @@ async def delete(config: Config, id_prefix: str) -> bool:
     ]
     # The messages are noted so that an edit of one starts nothing. The terminal has no edits.
     handled = [] if terminal_threads else _read_records(logs, EventHandled)
-    print(f"Deleted session {await cleanup.delete(config.data_dir, id_prefix)}.")
+    session = await cleanup.delete(LocalWorkspaces(config.data_dir), config.data_dir, id_prefix)
+    print(f"Deleted session {session}.")
     note_deleted_session(config.data_dir / "inbox", (each.origin for each in handled))
     try:
         async with _open_store(config) as store:  # Opening it drops the session from the index.

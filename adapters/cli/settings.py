@@ -24,15 +24,14 @@ from adapters.slack.settings import SlackSettings
 from bot.branches.settings import Limits, RepoSettings
 from bot.coding.project_context import KnowledgeSettings, OperatorFiles
 from bot.forge.github.settings import GitHubSettings
+from bot.git_urls import Login, is_local
 from bot.problem import Problem
 from bot.providers.auth import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
 from bot.secrets import IssuedTokens
 from bot.settings import Table, quoted_variable
-from bot.workspace.git.remote import Login, is_local
-from bot.workspace.proxy import upstream
-from bot.workspace.settings import SandboxSettings
+from bot.workspace.settings import CA_VARIABLES, SandboxSettings
 
 # This module uses os.path, because pathlib raises for `~typo`, and in a folder that is closed to
 # this user, as after `sudo -u`.
@@ -290,7 +289,7 @@ def is_token_name(name: str) -> bool:
 def _clean_value(name: str, value: str) -> str:
     """Strip spaces, expand `~` in the path of a CA bundle, and drop the quotes round a token."""
     value = value.strip()
-    if name in upstream.VARIABLES:
+    if name in CA_VARIABLES:
         return os.path.expanduser(value)
     # `docker run --env-file` passes on the quotes of a `.env` as part of the value.
     if is_token_name(name) and (quoted := re.fullmatch(r"""(["'])([\w.:/+=~-]*)\1""", value)):

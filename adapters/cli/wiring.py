@@ -12,13 +12,14 @@ from bot.branches.cleanup import close_all
 from bot.branches.quotas import SpendingLedger
 from bot.branches.services import Services
 from bot.branches.settings import ModelChoices
+from bot.branches.workspace_events import handling_workspace_events
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.settings import BUILT_IN
 from bot.secrets import Secrets, secrets_in, secrets_of_values
 from bot.sessions.store import open_store
 from bot.telemetry import Meter
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.local import LocalWorkspaces
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
 """The variables that hold each platform's tokens."""
@@ -40,15 +41,16 @@ async def open_services(
     # Each run holds a connection for as long as it streams, so a cap would queue threads unseen.
     client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
     settings = config.settings
-    workspaces = Workspaces(
+    workspaces = LocalWorkspaces(
         config.data_dir,
         hidden=config.secret_files,
         checkpoint_budget=int(settings.limits.checkpoint_mb * 2**20),
         sandbox=settings.sandbox,
         variables=config.variables,
         logins=config.logins,
+        find_skills=config.operator_files.skill_folders,
     )
-    async with client, open_store(config.data_dir) as store:
+    async with client, open_store(config.data_dir) as store, workspaces.running():
         services = Services(
             store=store,
             workspaces=workspaces,
@@ -64,10 +66,11 @@ async def open_services(
             operator=config.operator_files,
             meter=meter or Meter(),
         )
-        try:
-            yield services
-        finally:
-            await close_all(services)
+        async with handling_workspace_events(services):
+            try:
+                yield services
+            finally:
+                await close_all(services)
 
 
 def build_catalog(config: Config, client: httpx.AsyncClient, *, personal: bool) -> Catalog:

@@ -38,7 +38,7 @@ from bot.sessions.entries import (
 )
 from bot.sessions.log import SessionLog
 from bot.sessions.tree import EntryList
-from bot.workspace.workspace import Workspace
+from bot.workspace.api import Workspace
 
 R = TypeVar("R", bound=Record)
 

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from bot.notices import Notice
 from bot.problem import Problem
-from bot.workspace.config import Propose, Send
+from bot.workspace.api import Propose, Send
 
 
 class BranchObserver(Protocol):

@@ -20,7 +20,7 @@ from bot.branches.services import Services
 from bot.branches.session_start import start_session
 from bot.coding.tools import bash_tool
 from bot.problem import Problem
-from bot.workspace.diffs import Changes, Size
+from bot.workspace.api import Size
 
 _CHECK_SECONDS = 900
 _DECISION_SECONDS = 600
@@ -82,7 +82,7 @@ class Racer:
         if not self.awaited_hosts.isdisjoint(hosts):
             self.awaited_hosts.difference_update(hosts)
             self.branch.accept(decision)
-            files.workspace_of(self.branch).allowed(() if decision.background else hosts)
+            files.workspace_of(self.branch).hosts_allowed(() if decision.background else hosts)
             self.run.steer()
             self._decided.set()
 
@@ -110,7 +110,7 @@ class Racer:
         try:
             old = await source_tree(branch, forked.number)
             new = await source_tree(branch, branch.latest_number)
-            return (await Changes(files.workspace_of(branch).folders).diff(old, new)).size
+            return (await files.workspace_of(branch).diff(old, new)).size
         except Problem:
             return None
 

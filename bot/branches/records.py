@@ -17,7 +17,7 @@ from bot.coding.project_context import ProjectContext
 from bot.coding.usage import Cost, EstimatedCost
 from bot.secrets import Secrets
 from bot.sessions.entries import Record
-from bot.workspace.diffs import Size
+from bot.workspace.api import Size
 
 _NOTES_ON_FILES = (
     "Your work could not be made ready to push",

@@ -19,7 +19,7 @@ from bot.branches.quotas import RunSlot
 from bot.branches.records import Answer, Base, Resumed, RunStarted
 from bot.branches.secrets import record_committed
 from bot.branches.session_start import start_session
-from bot.notices import Waiting
+from bot.notices import Note, Waiting
 from bot.problem import Problem, explain
 
 _REASON_LOST = "The run failed just as forkbot went down. Ask again."
@@ -159,9 +159,9 @@ class Run(ABC):
             if not workspace.running:  # a clone would take the CPU from other first requests
                 await self._branch.services.idle.wait()
             await workspace.prepare()
-            for note in workspace.folders.notes() if first else ():
-                workspace.tell(note)
-                workspace.notes.add(f"[{note}]")
+            for note in await workspace.clone_warnings() if first else ():
+                self._branch.notify(Note(note))
+                workspace.add_note(f"[{note}]")
 
     async def _record_answer(self, *, capped: bool = False) -> None:
         """Record the answer, unless the run is paused."""

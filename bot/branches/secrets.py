@@ -72,7 +72,7 @@ async def check_before_masking(branch: "Branch", text: str) -> None:
         elif repo := branch.repo:
             # If the remote is down, the mirror will do. The run says how old it is.
             workspaces, ref = branch.services.workspaces, branch.target.ref
-            start = await workspaces.fetch(repo.url, ref, tell=lambda note: None)
+            start = (await workspaces.fetch_or_reuse(repo.url, ref)).start
             await record_committed(branch, repo.url, start.commit)
 
 

@@ -17,7 +17,7 @@ from bot.providers.catalog import Catalog
 from bot.secrets import Secrets
 from bot.sessions.store import SessionStore
 from bot.telemetry import Meter
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.api import Workspaces
 
 if TYPE_CHECKING:
     from bot.branches.branch import Branch
@@ -54,6 +54,8 @@ class Services:
         self.slots = RunSlots(self.limits.runs_at_once)
         self.making_room = anyio.Lock()
         """Held while a workspace is evicted because the disk is short of room."""
+        self.being_evicted: Branch | None = None
+        """The branch that the holder of that lock is saving and removing."""
         self.meter.watch("runs_going", lambda: len(self.slots.going))
         self.meter.watch("runs_waiting", lambda: len(self.slots.waiting))
         self.meter.watch("sandboxes", lambda: len(self.awake))

@@ -15,10 +15,11 @@ from bot.branches.secrets import ShownMasked, masked_lines, record_committed
 from bot.coding.project_context import describe_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
-from bot.notices import Cloning, Note
+from bot.git_urls import public_url
+from bot.notices import Note
 from bot.problem import Problem
 from bot.sessions.entries import Record
-from bot.workspace.git.remote import public_url
+from bot.workspace.api import WorkspaceSpec
 
 
 class StaleStart(Record):
@@ -35,10 +36,8 @@ async def start_session(branch: Branch) -> Base:
         raise Problem("This session's repository is not in the settings. Start a new session.")
 
     url, workspaces = public_url(repo.url), services.workspaces
-    notes: list[str] = []
-    start = await workspaces.fetch(
-        repo.url, target.ref, lambda progress: branch.notify(Cloning(progress)), notes.append
-    )
+    fetched = await workspaces.fetch_or_reuse(repo.url, target.ref, files.owner_of(branch))
+    start, notes = fetched.start, [fetched.warning] if fetched.warning else []
     await record_committed(branch, url, start.commit)
     mask = branch.secrets.mask
     known = await knowledge.at_commit(services, url, start.commit)
@@ -51,7 +50,8 @@ async def start_session(branch: Branch) -> Base:
         in_thread=branch.observer.is_thread,
         knowledge=known,
     )
-    tools = coding_tools(workspaces.open(branch.log.id, branch.name, url, start, None), mask)
+    spec = WorkspaceSpec(files.owner_of(branch), branch.name, url, start)
+    tools = coding_tools(workspaces.open(spec), mask)
     base = Base(
         url=url,
         commit=start.commit,

@@ -15,7 +15,7 @@ from pydantic import Field, field_validator
 from bot.agent.harness import MAX_TURNS
 from bot.providers.thinking import ThinkingLevel
 from bot.settings import Table, VariableName, quoted
-from bot.workspace.config import SandboxConfig, SetupCommand
+from bot.workspace.api import SandboxConfig, SetupCommand
 from bot.workspace.settings import AllowedHosts
 
 

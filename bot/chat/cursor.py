@@ -25,7 +25,7 @@ from cachetools import TTLCache
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
-from bot.workspace.host import replace_text, sync_paths
+from bot.disk import replace_text, sync_paths
 
 log = logging.getLogger(__name__)
 

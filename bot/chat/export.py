@@ -57,7 +57,7 @@ from bot.render.replies import patch_base
 from bot.sessions.entries import BranchSummary, Compaction, Custom, Entry, Leaf, MessageEntry
 from bot.sessions.replay import replay
 from bot.sessions.tree import EntryList, Tree
-from bot.workspace.diffs import Changes, Diff, Size
+from bot.workspace.api import Diff, Size
 
 
 async def diff_between(branch: Branch, old: str | None, new: str | None) -> Diff:
@@ -66,8 +66,8 @@ async def diff_between(branch: Branch, old: str | None, new: str | None) -> Diff
     trees = _snapshot_at(branch, old), _snapshot_at(branch, new)
     if trees[0] == trees[1]:  # as after most questions, so this spares many sandboxes
         return Diff(size=Size(), files=(), patch=b"")
-    folders = files.open_workspace(branch, branch.base, branch.name, ()).folders
-    return await Changes(folders).diff(*trees, branch.secrets.values)
+    workspace = files.open_workspace(branch, branch.base, branch.name, ())
+    return await workspace.diff(*trees, branch.secrets.values)
 
 
 def _snapshot_at(branch: Branch, answer: str | None) -> str | None:

@@ -19,10 +19,10 @@ from bot.chat.prompt_context import PromptContext, collect_context, look_up, poi
 from bot.chat.request import Request
 from bot.forge.github.references import links
 from bot.forge.github.settings import leads_into
+from bot.git_urls import pull_ref
 from bot.problem import Problem
 from bot.render.page import Button
 from bot.render.phrases import list_names
-from bot.workspace.git.refs import pull_ref
 
 _OPTION = re.compile(
     r"\s*(repo|branch|model|pr(?=:(?:#?\d+,*(?!\S)|http))):(?!,)(\S+)\s*", re.IGNORECASE

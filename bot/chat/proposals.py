@@ -24,7 +24,7 @@ from bot.render.replies import (
 )
 from bot.render.text.blocks import Block, Dialect
 from bot.render.text.paging import paginate
-from bot.workspace.config import Propose
+from bot.workspace.api import Propose
 
 REPLACE = "replace"
 """Ends the action of a button that confirms a proposal's title and description too."""

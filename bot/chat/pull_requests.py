@@ -15,8 +15,7 @@ from itertools import takewhile
 from bot.branches.adopt import since_replacement
 from bot.branches.branch import Branch
 from bot.branches.history import changes_at
-from bot.branches.push import starting_pull
-from bot.branches.push_target import PushTarget, addresses, last_pushed
+from bot.branches.push import PushTarget, addresses, last_pushed, starting_pull
 from bot.branches.records import Accepted, Changed, Packed, Pushed, Unfollowed
 from bot.chat.events import Person
 from bot.chat.job_records import JobQueued, PostAnswer, RunPrompt, RunShell
@@ -26,12 +25,12 @@ from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
 from bot.forge.github.repository import GitHub
 from bot.forge.items import PullRequest
+from bot.git_urls import public_url
 from bot.problem import Problem
 from bot.render.pull_request import description_in, pull_body, pull_title, with_credit
 from bot.sessions.entries import BranchSummary
 from bot.sessions.tree import EntryList
-from bot.workspace.git.remote import public_url
-from bot.workspace.push.staging import Authorship
+from bot.workspace.api import Authorship
 
 _LONGEST_NAME = 80
 _PUNCTUATION = set(string.punctuation) - set(".,'-_()")

@@ -33,14 +33,14 @@ from bot.chat.run_posts import RunPosts, RunSubject
 from bot.chat.run_queue import RunQueue
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
+from bot.disk import sync_paths
 from bot.forge.github.repository import GitHub
 from bot.notices import Announcement, Note, Notice
 from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.sessions.entries import MessageEntry
-from bot.workspace.config import Propose, Send
-from bot.workspace.host import sync_paths
+from bot.workspace.api import Propose, Send
 
 STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""

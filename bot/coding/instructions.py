@@ -12,16 +12,16 @@ import hashlib
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.coding.calls import patched_files
 from bot.coding.output import Mask
 from bot.coding.text_files import TextFile
+from bot.phrases import plain
 from bot.problem import Problem
-from bot.workspace.files import FileReader, Found, Listing, Unreadable
-from bot.workspace.remedies import plain
+from bot.workspace.api import Found, Listing, Unreadable
 
 _MAIN_FILES = ("AGENTS.md", "CLAUDE.md")
 # On macOS and Windows these are the main files. They count only in the repository's root, because
@@ -86,6 +86,9 @@ _HERE_DOCUMENT = re.compile(
 _TOKEN = re.compile(r"""#.*|[;&|()`\n]|(?:"[^"]*"|'[^']*'|\\.|[^\s;&|()`<>"'\\])+""")
 _QUOTING = re.compile(r""""([^"]*)"|'([^']*)'|\\(.)""")
 _BEFORE_THE_PROGRAM = re.compile(r"\w+=.*|if|then|elif|else|do|while|until|time|[{!]")
+
+FileReader = Callable[[Sequence[str]], Awaitable[list[Found]]]
+"""Returns what is at each of some relative paths, in a commit, a sandbox or a host folder."""
 
 
 class Instructions(Frozen):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from bot.problem import Problem
 from bot.secrets import PLACEHOLDER
-from bot.workspace.sandbox.channel import Excerpt, Printed
+from bot.workspace.api import Excerpt, Printed
 
 Mask = Callable[[str], str]
 """Replaces each secret in a text with `PLACEHOLDER`."""

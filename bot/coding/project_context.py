@@ -6,6 +6,7 @@ names.
 
 import os
 import posixpath
+import stat
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ from pydantic import Field
 from bot.agent.messages import Frozen
 from bot.coding.instructions import (
     MAX_CHARACTERS,
+    FileReader,
     Instructions,
     SkippedFile,
     decode_text,
@@ -26,11 +28,18 @@ from bot.coding.instructions import (
 )
 from bot.coding.output import Mask
 from bot.coding.skills import SKILL_FOLDERS, Skill, find_skills, parse_skill
+from bot.disk import exposed_by
 from bot.problem import Problem
 from bot.settings import Table
-from bot.workspace.files import FileReader, Found, on_host
-from bot.workspace.sandbox.backend import SKILLS, WORKSPACE, Mount
-from bot.workspace.sandbox.rootfs import exposed_by
+from bot.workspace.api import (
+    DANGLING,
+    MAX_LOOK_BYTES,
+    SKILLS,
+    WORKSPACE,
+    Found,
+    Listing,
+    Unreadable,
+)
 
 _INSTRUCTIONS_KEY = "knowledge.instructions"
 _MAX_SKILLS = 200
@@ -92,7 +101,7 @@ class OperatorFiles:
         """Return the operator's instructions, if there are any, and what was skipped."""
         if (file := self.instructions_file) is None:
             return None, []
-        [found] = await on_host(file.parent, [file.name])
+        [found] = await _look_on_host(file.parent, [file.name])
         try:
             text = decode_text(found, mask)
         except Problem as problem:
@@ -109,22 +118,22 @@ class OperatorFiles:
         if self.skills_folder is None:
             return {}, []
         files, faults = await self._find_skills(self.skills_folder)
-        contents = await on_host(self.skills_folder, [*files])
+        contents = await _look_on_host(self.skills_folder, [*files])
         return {f"{SKILLS}/{f}": found for f, found in zip(files, contents, strict=True)}, faults
 
-    async def mounts(self) -> list[Mount]:
-        """Return the mounts that put the skills in a sandbox.
+    async def skill_folders(self) -> dict[str, Path]:
+        """Return the real folder of each skill, by its path in a sandbox.
 
-        Each skill has its own, so that links are followed and nothing beside the skills shows.
+        Each is mounted by itself, so that links are followed and nothing beside the skills shows.
         """
         if self.skills_folder is None:
-            return []
+            return {}
         files, _ = await self._find_skills(self.skills_folder)
-        return [Mount(real, str(Path(SKILLS, file).parent)) for file, real in files.items()]
+        return {str(Path(SKILLS, file).parent): real for file, real in files.items()}
 
     async def _find_skills(self, root: Path) -> tuple[dict[str, Path], list[SkippedFile]]:
         """Return the real folder of each SKILL.md that a sandbox may see, and what was skipped."""
-        files, faults = await find_skills(partial(on_host, root), [""])
+        files, faults = await find_skills(partial(_look_on_host, root), [""])
         usable = {}
 
         def check_folders() -> None:
@@ -244,3 +253,26 @@ def _compare(
     if new:
         return [ContextChange("new", new)]
     return [ContextChange("gone", old)] if old else []
+
+
+async def _look_on_host(folder: Path, paths: Sequence[str]) -> list[Found]:
+    """Return what is at each path below a folder of the host, as `Workspace.look` would."""
+    return await anyio.to_thread.run_sync(lambda: [_look(folder / path) for path in paths])
+
+
+def _look(path: Path) -> Found:
+    try:
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode):
+            with os.scandir(path) as entries:
+                return Listing(
+                    sorted(e.name + "/" * (e.is_symlink() or e.is_dir()) for e in entries)
+                )
+        if not stat.S_ISREG(mode):
+            return Unreadable("it is not a regular file")
+        with path.open("rb") as file:
+            return file.read(MAX_LOOK_BYTES)
+    except (FileNotFoundError, NotADirectoryError):
+        return DANGLING if path.is_symlink() else None
+    except OSError as error:
+        return Unreadable(f"it cannot be read ({error.strerror})")

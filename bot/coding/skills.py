@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from bot.agent.messages import Frozen
-from bot.coding.instructions import SkippedFile, decode_text, text_digest
+from bot.coding.instructions import FileReader, SkippedFile, decode_text, text_digest
 from bot.coding.output import Mask
 from bot.problem import Problem
-from bot.workspace.files import DANGLING, FileReader, Found, Listing, Unreadable
+from bot.workspace.api import DANGLING, Found, Listing, Unreadable
 
 SKILL_FOLDERS = tuple(
     f".{agent}/skills"

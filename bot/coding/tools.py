@@ -19,8 +19,7 @@ from bot.coding.images import prepare_image
 from bot.coding.output import Mask, PlaceholderGuard
 from bot.coding.text_files import TextFile, is_utf_8
 from bot.problem import Problem
-from bot.workspace.sandbox.channel import MAX_BODY, Excerpt, Printed
-from bot.workspace.workspace import Workspace
+from bot.workspace.api import MAX_BODY, Excerpt, Printed, Workspace
 
 ArgumentsT = TypeVar("ArgumentsT", bound=Arguments)
 
@@ -56,7 +55,7 @@ def coding_tools(
 
     They refuse to write `masked_lines` back, and call `remember` with the new lines that they mask.
     """
-    guard = PlaceholderGuard(mask, workspace.notes.add, masked_lines, remember)
+    guard = PlaceholderGuard(mask, workspace.add_note, masked_lines, remember)
     return [
         _tool(Read, _READ_DESCRIPTION, _read, workspace, guard),
         _tool(Write, _WRITE_DESCRIPTION, _write, workspace, guard),
@@ -68,7 +67,7 @@ def coding_tools(
 def bash_tool(workspace: Workspace, mask: Mask) -> Tool:
     """Return the bash tool alone, for commands that do not come from the model."""
     return _tool(
-        Bash, _BASH_DESCRIPTION, _bash, workspace, PlaceholderGuard(mask, workspace.notes.add)
+        Bash, _BASH_DESCRIPTION, _bash, workspace, PlaceholderGuard(mask, workspace.add_note)
     )
 
 
@@ -82,7 +81,7 @@ def _tool(
     """Return a tool that validates its arguments, calls `run`, and adds the workspace's notes."""
 
     def with_notes(result: Output) -> Output:
-        if notes := "\n".join(workspace.notes.take()):
+        if notes := "\n".join(workspace.take_notes()):
             return replace(result, content=f"{result.content.rstrip()}\n\n{guard.mask(notes)}")
         return result
 
@@ -91,7 +90,7 @@ def _tool(
             call, ignored = arguments_type.parse(arguments)
             if ignored:
                 names = ", ".join(ignored)[:200]
-                workspace.notes.add(f"[These arguments are unknown, and had no effect: {names}.]")
+                workspace.add_note(f"[These arguments are unknown, and had no effect: {names}.]")
             async with aclosing(run(workspace, call, guard)) as stream:
                 async for item in stream:
                     yield with_notes(item) if isinstance(item, Output) else item

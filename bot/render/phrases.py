@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from bot.agent.events import Retry
 from bot.agent.messages import ToolCall
 from bot.coding.usage import Cost, EstimatedCost
-from bot.workspace.diffs import Size
+from bot.workspace.api import Size
 
 _MAX_NAMES = 12
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -42,7 +42,7 @@ from bot.render.text.blocks import (
 from bot.render.text.markdown import link_span, parse_markdown, parse_plain
 from bot.render.text.paging import paginate
 from bot.render.view import View
-from bot.workspace.diffs import Diff, Size
+from bot.workspace.api import Diff, Size
 
 MAX_DESCRIPTION_SHOWN = 6000  # characters of a description
 

@@ -11,7 +11,7 @@ from bot.coding.usage import Cost
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising, Waiting
 from bot.render.page import Page
 from bot.render.text.blocks import MessageText
-from bot.workspace.diffs import Size
+from bot.workspace.api import Size
 
 if TYPE_CHECKING:
     from bot.render.text.streaming import PageCache

@@ -4,7 +4,6 @@ Entries can be written as a batch, of which a crash keeps all or none. Each line
 last starts with a space, so a reader can tell when a batch is incomplete.
 """
 
-import fcntl
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from typing import BinaryIO, TypeVar
 import anyio.to_thread
 from pydantic_core import from_json
 
+from bot.disk import fsync, try_lock
 from bot.problem import Problem
 from bot.sessions.entries import ENTRY, FORMAT, BaseEntry, Entry, Leaf
 from bot.sessions.tree import Tree
@@ -118,7 +118,7 @@ class SessionLog:
 
     async def sync(self) -> None:
         """Flush the log to the disk, so that its entries survive a power cut."""
-        await anyio.to_thread.run_sync(_fsync, self.path, self.path.parent)
+        await anyio.to_thread.run_sync(fsync, self.path, self.path.parent)
 
     def _write(self, file: BinaryIO, lines: bytes) -> None:
         try:
@@ -201,13 +201,11 @@ def read_entries(path: Path, offset: int) -> Iterator[tuple[Entry, int]]:
 
 def lock_for_writing(file: BinaryIO, session_id: str) -> None:
     """Become the log's only writer until the file is closed, or raise `Problem` if it has one."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not try_lock(file):
         raise Problem(
             f"Another forkbot process is working in session {session_id}. "
             "Try again when its run has ended."
-        ) from None
+        )
 
 
 def _damaged(path: Path, offset: int) -> Problem:
@@ -215,12 +213,3 @@ def _damaged(path: Path, offset: int) -> Problem:
         f"`sessions/{path.name}` is damaged at byte {offset}. "
         "Mend that line or restore the file from a backup. Other sessions are not affected."
     )
-
-
-def _fsync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

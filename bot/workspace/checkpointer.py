@@ -8,32 +8,17 @@ from pathlib import Path
 from types import NoneType
 
 from bot.agent.messages import Frozen, JsonObject
-from bot.workspace.git.mirror import Mirror, Start
+from bot.disk import erase, sync_folder
+from bot.workspace.api import HOME, WORKSPACE, SavedCheckpoint, Start
+from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.submodules import Submodule
-from bot.workspace.host import erase, sync_folder
-from bot.workspace.sandbox.backend import (
-    HOME,
-    WORKSPACE,
-    Guard,
-    Launch,
-    Mount,
-    SandboxLimits,
-    SandboxSpec,
-)
+from bot.workspace.sandbox.backend import Guard, Launch, Mount, SandboxLimits, SandboxSpec
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.programs import command_files
 from bot.workspace.worker import ObjectId, Worker
 
 _TIMEOUT_SECONDS = 1800
 _FOLDERS = ("workspace", "home", "cache")
-
-
-@dataclass(frozen=True)
-class SavedCheckpoint:
-    files: str
-    """The checkpoint's id."""
-    left_out: tuple[str, ...]
-    """What did not fit the budget, largest first. Paths in the home folder begin with `~/`."""
 
 
 class Template(Frozen):

@@ -8,79 +8,16 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from types import NoneType
 
-from pydantic import Field
-
-from bot.agent.messages import Frozen
+from bot.disk import sync_folder
 from bot.problem import Problem
-from bot.workspace.checkpoints import Folders, explained
-from bot.workspace.host import sync_folder
-from bot.workspace.sandbox.backend import WORKSPACE, Mount
-from bot.workspace.sandbox.channel import MAX_BODY, RequestRefused
-from bot.workspace.worker import ObjectId, Worker
+from bot.workspace.api import MAX_BODY, WORKSPACE, Diff, Merged, Pushes, Snapshot
+from bot.workspace.folders import Folders, explained
+from bot.workspace.sandbox.backend import Mount
+from bot.workspace.sandbox.channel import RequestRefused
+from bot.workspace.worker import Worker
 
 _TIMEOUT_SECONDS = 600
 _SHALLOW = "/mirror/shallow"
-
-
-class Size(Frozen):
-    """How many files a change touches, and how many lines it adds and removes."""
-
-    files: int = Field(default=0, ge=0)
-    added: int = Field(default=0, ge=0)
-    removed: int = Field(default=0, ge=0)
-
-
-class Pushes(Frozen):
-    """What a session has pushed. That stays its own work, though the mirror has it too."""
-
-    commits: tuple[str, ...] = ()
-    branches: tuple[str, ...] = ()
-
-
-class Snapshot(Frozen):
-    """The record of a branch's source files at one moment."""
-
-    tree: ObjectId
-    """The name by which diffs and merges refer to the snapshot."""
-    change: Size
-    """The change since the snapshot before."""
-    total: Size
-    """The change since the start of the session."""
-    left_out: tuple[str, ...] = ()
-    """The changed paths that the tree lacks: huge files, and submodules with edits inside."""
-
-
-class FileChange(Frozen):
-    path: str
-    """A renamed file has its new path."""
-    added: int = Field(ge=0)
-    removed: int = Field(ge=0)
-    binary: bool
-
-
-class Diff(Frozen):
-    """The difference between two snapshots."""
-
-    size: Size
-    files: tuple[FileChange, ...]
-    """The first 1,000 changed files."""
-    patch: bytes | None
-    """None if the patch is over 8 MB."""
-    has_secret: bool = False
-    """Whether a changed file, before or after, holds one of the secrets that were given."""
-    left_out: tuple[str, ...] = ()
-    """The paths that changed too, but that the size, the files and the patch do not cover."""
-    upstream: tuple[str, ...] = ()
-    """The commits that the new side builds on, if the old side built on others."""
-
-
-class Merged(Frozen):
-    """What a merge did to the working files."""
-
-    size: Size
-    conflicts: tuple[str, ...]
-    copies: tuple[str, ...] = ()
-    """Where one path could not hold both sides, the files named `PATH~SIDE` that hold the other."""
 
 
 class Changes:

@@ -11,8 +11,9 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field, TypeAdapter
 
+from bot.workspace.api import Frame
 from bot.workspace.sandbox.backend import Launch, Mount, SandboxEnded, SandboxSpec
-from bot.workspace.sandbox.channel import Channel, Data, Done, Frame
+from bot.workspace.sandbox.channel import Channel, Data, Done
 
 ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 """The id of a git object."""

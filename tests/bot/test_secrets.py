@@ -1,7 +1,7 @@
 import pytest
 
+from bot.git_urls import public_url
 from bot.secrets import Secrets, secrets_of_values
-from bot.workspace.git.remote import public_url
 
 
 def test_a_secret_is_masked_whole_even_if_another_is_its_start():

@@ -10,7 +10,7 @@ from bot.chat.prompts import Options, split_options
 from bot.chat.request import Request
 from bot.forge.github.references import IssueReference, RunReference, references
 from bot.forge.github.settings import GitHubSettings
-from bot.workspace.git.refs import pull_number
+from bot.git_urls import pull_number
 
 SEEDS = [
     b"!fork #2: try again",

@@ -32,14 +32,14 @@ WITH_ENDLESS_ERASING = """
 import threading
 from pathlib import Path
 from adapters.cli.entry import main
-from bot.workspace import host
+from bot import disk
 
 def erase_for_ever(path, *_):
     if path.exists():
         Path("erasing").touch()
         threading.Event().wait()
 
-host._erase = erase_for_ever
+disk._erase = erase_for_ever
 main()
 """
 

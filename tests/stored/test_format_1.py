@@ -17,7 +17,6 @@ from bot.branches.records import Grant
 from bot.chat.records import ThreadBound, address
 from bot.sessions.entries import Custom, Entry, Record
 from bot.sessions.replay import replay
-from bot.workspace.diffs import Changes
 from tests.bot.branches.project import work
 
 SAMPLE = Path(__file__).with_name("format-1")
@@ -90,7 +89,7 @@ async def test_a_fork_of_an_old_answer_has_its_files_and_old_answers_their_diff(
         *("?? draft", "?? link", "?? open"),
     ]
     trees = await source_tree(first, 1), await source_tree(first, 5)
-    diff = await Changes(files.workspace_of(first).folders).diff(*trees)
+    diff = await files.workspace_of(first).diff(*trees)
     assert [file.path for file in diff.files] == [
         "AGENTS.md",
         "draft",

@@ -25,21 +25,23 @@ from bot.agent.messages import AssistantMessage, UserMessage
 from bot.agent.signal import CancelSignal
 from bot.branches.settings import RepoSettings
 from bot.chat.platform import PlatformUnreachable
+from bot.disk import nearest_existing
 from bot.forge.github.client import TransientError
 from bot.forge.github.repository import GitHub
 from bot.forge.github.settings import repository_name
+from bot.git_urls import is_local
 from bot.problem import Problem
 from bot.providers.auth import KeyCommandFailed
 from bot.providers.catalog import Catalog, Model
-from bot.workspace.git import refs
-from bot.workspace.git.command import GitFailed, create
-from bot.workspace.git.fetching import CHECK_THE_ADDRESS
-from bot.workspace.git.remote import LoginRefused, Remote, is_local
-from bot.workspace.proxy.hosts import HostPattern
-from bot.workspace.sandbox.channel import last_lines
-from bot.workspace.sandbox.usage import DiskSpace
-from bot.workspace.trial import TrialWorkspace, nearest_existing
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.diagnostics import (
+    DiskSpace,
+    HostPattern,
+    SandboxTrial,
+    check_default_sandbox,
+    last_lines,
+    require_fetchable,
+    require_pushable,
+)
 
 _VERSION_COMMANDS = {
     "cargo": "cargo --version",
@@ -51,7 +53,6 @@ _VERSION_COMMANDS = {
     "ruby": "ruby --version",
 }
 _VERSION_TIMEOUT_SECONDS = 30
-_GIT_TIMEOUT_SECONDS = 30
 _MODEL_TIMEOUT_SECONDS = 90  # A local server may have to load the model first.
 
 
@@ -111,8 +112,7 @@ def _useless_loopback_entries(config: Config) -> list[str]:
 
 async def check_bare_sandbox() -> Findings:
     """Check that a sandbox starts with the default settings."""
-    with TemporaryDirectory() as folder:
-        await Workspaces(Path(folder)).check()
+    await check_default_sandbox()
     yield Finding("ok", "It starts, and runs bash and git.")
 
 
@@ -125,18 +125,18 @@ async def check_sandbox(config: Config) -> Findings:
         yield await check_toolchain(trial, folder.expanduser())
 
 
-def trial_workspace(config: Config, *, allow_unlisted: bool = False) -> TrialWorkspace:
+def trial_workspace(config: Config, *, allow_unlisted: bool = False) -> SandboxTrial:
     """Return a launcher of throw-away sandboxes that are set up like a thread's.
 
     A toolchain, a proxy or a CA bundle that `serve` would refuse raises a `Problem`.
     """
     sandbox, hidden = config.settings.sandbox, config.secret_files
-    return TrialWorkspace(
+    return SandboxTrial(
         sandbox, config.data_dir, config.variables, hidden, allow_unlisted=allow_unlisted
     )
 
 
-async def check_toolchain(trial: TrialWorkspace, folder: Path) -> Finding:
+async def check_toolchain(trial: SandboxTrial, folder: Path) -> Finding:
     """Run a well-known program of the toolchain by its bare name, as the model would."""
     if not (folder / "bin").is_dir():
         return Finding("warning", f"{folder} has no `bin`, so it adds nothing to PATH.")
@@ -199,41 +199,15 @@ async def check_repository(config: Config, name: str) -> Findings:
 
 async def check_fetch(config: Config, url: str) -> Finding:
     """Check that git can list a repository's refs, and that it has a default branch."""
-    remote = Remote(url, config.logins)
-    try:
-        with TemporaryDirectory() as folder:
-            command = ("ls-remote", "--symref", "--", remote.url)
-            listing = await remote.read(Path(folder), *command, timeout=_GIT_TIMEOUT_SECONDS)
-    except GitFailed as error:
-        advice = error.advice if isinstance(error, LoginRefused) else CHECK_THE_ADDRESS
-        raise Problem(f"Cannot fetch {remote.url} ({error}). {advice}") from None
-    if refs.default_ref(listing.decode(errors="replace")) is None:
-        raise Problem(f"{remote.url} has no branch yet. It needs a first commit.")
-    return Finding("ok", f"git can fetch {remote.url}")
+    return Finding("ok", f"git can fetch {await require_fetchable(url, config.logins)}")
 
 
 async def _check_push(config: Config, url: str) -> Finding:
     """Check the right to push with a dry run, which asks the server and then sends nothing."""
-    if is_local(url) and not os.access(_git_folder(Path(url)), os.W_OK):  # A dry run misses this.
-        remedy = "It must be a repository that forkbot's user may write to."
-        return Finding("warning", f"`!pr` cannot push to {url}. {remedy}")
-    remote = Remote(url, config.logins)
     try:
-        with TemporaryDirectory() as folder:
-            await create(Path(folder))
-            command = ("push", "--dry-run", "--", remote.url, ":refs/heads/forkbot/doctor")
-            await remote.write(Path(folder), *command, timeout=_GIT_TIMEOUT_SECONDS)
-    except GitFailed as error:
-        remedy = (
-            'Give the token or key write access ("Contents: write" for a fine-grained token), '
-            "or push to a fork, as docs/reference/pull-requests.md describes."
-        )
-        return Finding("warning", f"`!pr` cannot push to {remote.url} ({error}). {remedy}")
-    return Finding("ok", f"git may push to {remote.url}")
-
-
-def _git_folder(repository: Path) -> Path:
-    return repository / ".git" if (repository / ".git").is_dir() else repository
+        return Finding("ok", f"git may push to {await require_pushable(url, config.logins)}")
+    except Problem as problem:
+        return Finding("warning", str(problem))
 
 
 async def check_github(config: Config, url: str) -> Finding:

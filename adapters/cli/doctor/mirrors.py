@@ -13,9 +13,13 @@ import httpx
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.settings import Config, SettingKey, SettingValue
 from adapters.findings import Finding, Findings
-from bot.workspace.package_mirrors import MirrorSettings, target_of
-from bot.workspace.proxy import upstream
-from bot.workspace.proxy.hosts import HostPattern, is_loopback
+from bot.workspace.diagnostics import (
+    HostPattern,
+    MirrorSettings,
+    is_loopback,
+    sandbox_tls_context,
+    target_of,
+)
 
 _TIMEOUT_SECONDS = 10
 _MAX_READ_BYTES = 64 << 10
@@ -75,7 +79,7 @@ async def try_mirrors(config: Config) -> MirrorReport:
             )
             report.findings.append(Finding("warning", f"{text} {remedy}"))
             continue
-        context = upstream.context(upstream.bundle(config.variables, sandbox.ca_files))
+        context = sandbox_tls_context(sandbox, config.variables)
         verify = not sandbox.mirrors.is_unverified(base) and context
         async with httpx.AsyncClient(verify=verify, timeout=_TIMEOUT_SECONDS) as client:
             url = f"{base.removeprefix('sparse+').rstrip('/')}/{path}"

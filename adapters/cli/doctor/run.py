@@ -26,9 +26,8 @@ from adapters.cli.wiring import configured_platforms, secrets_of
 from adapters.findings import Finding, Findings
 from bot.problem import Problem
 from bot.render.phrases import duration
-from bot.workspace.proxy.server import Visit
-from bot.workspace.sandbox.channel import last_lines
-from bot.workspace.workspace import Workspace
+from bot.workspace.api import CloneProgress, NoticeBody, SandboxTrouble, SetupProgress, Workspace
+from bot.workspace.diagnostics import Visit, last_lines
 
 _CHECK_TIMEOUT_SECONDS = 1800
 _LOG_LINES = 15
@@ -46,10 +45,11 @@ async def run_checks(config_file: Path | None, repo: str | None, allow_unlisted:
         for heading, check in _sections(config_file, repo, allow_unlisted, console):
             console.print_heading(heading)
             console.show_status("checking")
-            async for finding in _with_problem_as_failure(check):
-                levels[finding.level] += 1
-                console.print_finding(finding)
-                console.show_status("checking")
+            async with aclosing(_with_problem_as_failure(check)) as findings:
+                async for finding in findings:
+                    levels[finding.level] += 1
+                    console.print_finding(finding)
+                    console.show_status("checking")
         signals.cancel_scope.cancel()
         console.print()
         console.print(_summary(levels["failure"], levels["warning"]))
@@ -118,17 +118,24 @@ async def _try_repository(
         known = f"It has {', '.join(config.repos)}." if config.repos else "`forkbot init` adds one."
         raise Problem(f"{config.file} has no repository `{name}`. {known}")
     trial = checks.trial_workspace(config, allow_unlisted=allow_unlisted)
+    errors: list[str] = []
 
-    def show_cloning(progress: str | None) -> None:
-        show_status(progress or "cloning")
+    def on_notice(notice: NoticeBody) -> None:
+        match notice:
+            case CloneProgress(progress):
+                show_status(progress or "cloning")
+            case SetupProgress(output):
+                show_status(_last_line("setup", output or ""))
+            case SandboxTrouble(text):
+                errors.append(text)
 
-    show_cloning(None)
+    show_status("cloning")
     async with trial.workspace(
-        repo.url, repo.outfit(name, config.variables), config.logins, show_cloning
+        repo.url, repo.outfit(name, config.variables), config.logins, on_notice
     ) as workspace:
-        start = workspace.folders.start
+        start = workspace.spec.start
         yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")
-        commands = _TrialCommands(workspace, repo.check, show_status)
+        commands = _TrialCommands(workspace, repo.check, errors, show_status)
         for key, command, run in (
             ("setup", repo.setup, commands.run_setup),
             ("start", repo.start, commands.run_start),
@@ -144,7 +151,7 @@ async def _try_repository(
             # If `setup` was refused a host, go on: the other commands may want further hosts.
             if key == "setup" and faults and not _any_refused(visits):
                 break
-        for note in workspace.folders.notes():
+        for note in await workspace.clone_warnings():
             yield Finding("warning", note)
     if unlisted := _host_names(visit for visit in trial.visits if visit.needs_listing):
         line = json.dumps([*repo.allow_hosts, *unlisted])
@@ -169,28 +176,30 @@ class _TrialCommands:
     The workspace already knows `setup` and `start`, so only `check` is passed in.
     """
 
-    def __init__(self, workspace: Workspace, check: str | None, show_status: ShowStatus) -> None:
+    def __init__(
+        self, workspace: Workspace, check: str | None, errors: list[str], show_status: ShowStatus
+    ) -> None:
         self._workspace, self._check, self._show_status = workspace, check, show_status
-        self._errors: list[str] = []
-        workspace.tell = self._errors.append
-        workspace.show_setup = lambda output: self._show_last_line("setup", output or "")
+        self._errors = errors
+        """The workspace's notices add to this list."""
 
     async def run_setup(self) -> list[Finding]:
-        await self._workspace.folders.fill()
+        await self._workspace.fill()
         return self._pop_failures()
 
     async def run_start(self) -> list[Finding]:
         await self._workspace.prepare()
-        notes = self._workspace.notes.take()
+        notes = self._workspace.take_notes()
         return self._pop_failures() or [Finding("warning", note.strip("[]")) for note in notes]
 
     async def run_check(self) -> list[Finding]:
         if not self._check:
             return []
-        secrets = self._workspace.outfit.secrets
+        secrets = self._workspace.spec.config.secrets
         async with aclosing(self._workspace.run(self._check, _CHECK_TIMEOUT_SECONDS)) as reports:
             async for printed in reports:
-                self._show_last_line("check", log := last_lines(printed, secrets, _LOG_LINES))
+                log = last_lines(printed, secrets, _LOG_LINES)
+                self._show_status(_last_line("check", log))
         if printed.code != 0:
             how = (
                 "was stopped at a limit" if printed.code is None else f"exited with {printed.code}"
@@ -199,18 +208,16 @@ class _TrialCommands:
             self._errors.append(error.strip())
         return self._pop_failures()
 
-    def _show_last_line(self, key: str, output: str) -> None:
-        last_line = output.rpartition("\n")[2]
-        self._show_status(f"{key}: {last_line}")
-
     def _pop_failures(self) -> list[Finding]:
-        """Return the errors since the last call, without the parts that only suit a chat."""
-        texts = [
-            text.removesuffix("\nThis thread works on a plain clone.").replace("\n```", "")
-            for text in self._errors
-        ]
+        """Return the errors since the last call, without the code fences that only suit a chat."""
+        texts = [text.replace("\n```", "") for text in self._errors]
         self._errors.clear()
         return [Finding("failure", text) for text in texts]
+
+
+def _last_line(key: str, output: str) -> str:
+    last_line = output.rpartition("\n")[2]
+    return f"{key}: {last_line}"
 
 
 def _host_findings(key: str, visits: list[Visit]) -> Iterator[Finding]:

@@ -25,11 +25,11 @@ from adapters.cli.settings import Config, load, resolve_repo_url
 from adapters.cli.wiring import configured_platforms
 from adapters.findings import Finding
 from bot.forge.github.settings import repository_name
+from bot.git_urls import public_url
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL, with_built_in
 from bot.providers.settings import BUILT_IN
 from bot.secrets import secrets_in
-from bot.workspace.git.remote import public_url
 
 if TYPE_CHECKING:
     from adapters.discord.doctor import Application

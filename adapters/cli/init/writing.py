@@ -31,9 +31,9 @@ from adapters.cli.settings import (
     read_text,
     resolve_repo_url,
 )
+from bot.disk import nearest_existing
 from bot.problem import Problem
 from bot.secrets import secrets_in
-from bot.workspace.trial import nearest_existing
 
 _PRIVATE_MODE = 0o600
 _USE_ANOTHER_FILE = "`forkbot --config FILE init`"

@@ -19,7 +19,6 @@ from bot.chat.thread import Thread
 from bot.problem import Problem
 from bot.render.replies import diff_blocks
 from bot.render.text.markdown import parse_plain
-from bot.workspace.diffs import Changes
 
 
 async def diff(request: Request) -> None:
@@ -38,8 +37,8 @@ async def show_diff(request: Request, number: int | None) -> None:
 
 async def post_diff(thread: Thread, job: Job[PostDiff]) -> Done:
     secrets, (old, new) = thread.branch.secrets, job.spec.numbers
-    changes = Changes(files.workspace_of(thread.branch).folders)
-    found = await changes.diff(*job.spec.trees, secrets.values)
+    workspace = files.workspace_of(thread.branch)
+    found = await workspace.diff(*job.spec.trees, secrets.values)
     blocks = diff_blocks(found, old, new, secrets.mask)
     if found.has_secret:
         blocks += parse_plain("A changed file holds a secret, so there is no patch.")

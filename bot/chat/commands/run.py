@@ -35,7 +35,7 @@ from bot.coding.project_context import describe_faults
 from bot.problem import Problem
 from bot.render.phrases import list_names
 from bot.render.text.blocks import Link
-from bot.workspace.proxy.rules import has_private_address
+from bot.workspace.api import Workspaces
 
 _AS_CODE = re.compile(r"```(?:(?:sh|bash|shell|console)\n)?(.*)```|`([^`]*)`", re.DOTALL)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "—": "--", "\xa0": " "})
@@ -144,7 +144,7 @@ async def decide_on_hosts(request: Request, click: ButtonEvent, entry: str, choi
     if question is None or base is None:
         raise Problem("That question is not this thread's.")
     denied = choice == "deny"
-    private = [] if denied else await _private_among(question.hosts)
+    private = [] if denied else await _private_among(branch.services.workspaces, question.hosts)
     decided = [host for host in question.hosts if host not in private]
     goes_on = bool(decided) and not denied
     words = [f"I {'denied' if denied else 'allowed'} {list_names(decided)}."] if decided else []
@@ -167,7 +167,7 @@ async def decide_on_hosts(request: Request, click: ButtonEvent, entry: str, choi
         for racer in thread.racers:
             racer.apply_host_decision(question.hosts, said)
         if goes_on:
-            files.workspace_of(branch).allowed(decided)
+            files.workspace_of(branch).hosts_allowed(decided)
         if not (question.for_race and thread.hosts.wanted_here.isdisjoint(question.hosts)):
             prompt = branch.accept(said)
             if goes_on:
@@ -177,9 +177,9 @@ async def decide_on_hosts(request: Request, click: ButtonEvent, entry: str, choi
     request.replace_clicked_post(click, " ".join(decision), second_thoughts)
 
 
-async def _private_among(hosts: Sequence[str]) -> list[str]:
+async def _private_among(workspaces: Workspaces, hosts: Sequence[str]) -> list[str]:
     """Return the hosts that the gate refuses whatever a person says."""
-    verdicts = await asyncio.gather(*map(has_private_address, hosts))
+    verdicts = await asyncio.gather(*map(workspaces.has_private_address, hosts))
     return list(compress(hosts, verdicts))
 
 

@@ -19,7 +19,7 @@ from bot.agent.messages import AssistantMessage, Image, Message, Part, ToolCall,
 from bot.coding.calls import translate_call
 from bot.coding.usage import Cost
 from bot.render.phrases import answer_label, count, dollars, dotted, duration, subject, tokens
-from bot.workspace.diffs import Diff, Size
+from bot.workspace.api import Diff, Size
 
 TEXT_LIMITS = (1_000_000, 10_000, 1_000)
 """The characters left to each output, file or diff, in ever shorter versions of an export.

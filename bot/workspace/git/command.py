@@ -16,9 +16,10 @@ from typing import IO
 import anyio
 from anyio.abc import Process
 
+from bot.disk import replace_text, sync_paths
 from bot.problem import Problem
-from bot.workspace.host import Tether, latched, replace_text, sync_paths
 from bot.workspace.remedies import locate
+from bot.workspace.tether import Tether, latched
 
 # Inherited from the bot's environment, these would point git at another repository.
 _REPOSITORY_VARIABLES = {

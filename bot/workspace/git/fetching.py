@@ -13,12 +13,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from bot.disk import file_lock, is_free, replace_text, sync_folder, sync_paths
+from bot.git_urls import pull_ref
 from bot.problem import Problem
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed, locks_in
 from bot.workspace.git.remote import TRANSFER_SECONDS, LoginRefused, Remote
 from bot.workspace.git.repair import MirrorRepair
-from bot.workspace.host import file_lock, is_free, replace_text, sync_folder, sync_paths
 
 SILENCE_SECONDS = 10
 """How long a thread's start waits for a server that sends nothing."""
@@ -206,7 +207,7 @@ class MirrorFetcher:
             await self._download(request, *refspecs)
 
     async def _fetch_pull(self, request: FetchRequest, number: int) -> None:
-        ref, began = refs.pull_ref(number), time.time()
+        ref, began = pull_ref(number), time.time()
         try:
             await self._download(request, f"+{ref}:{ref}")
         except GitFailed as error:

@@ -17,12 +17,13 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from bot.disk import erase, file_lock, sync_folder
+from bot.git_urls import is_local
+from bot.phrases import plain
 from bot.workspace.git.command import GitFailed, as_lines, create, git
 from bot.workspace.git.refs import Tracked
-from bot.workspace.git.remote import TRANSFER_SECONDS, Remote, is_local
-from bot.workspace.host import erase, file_lock, sync_folder
+from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
 from bot.workspace.inside.lfs import LONGEST_POINTER, MOST_BYTES, VERSION, Pointer
-from bot.workspace.remedies import plain
 
 SILENCE_SECONDS = 20
 """How long a download waits for a server that sends nothing."""

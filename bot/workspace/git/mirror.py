@@ -10,37 +10,29 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Container, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import anyio
 
+from bot.disk import file_lock
+from bot.git_urls import Login, pull_number
 from bot.problem import Problem
-from bot.workspace.files import FileReader, in_commit, remembering
+from bot.workspace.api import Start
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed, commit_named, git
+from bot.workspace.git.commit_files import CommitReader, in_commit, remembering
 from bot.workspace.git.fetching import FetchFailed, FetchRequest, MirrorFetcher, ShowCloning
 from bot.workspace.git.lfs import LfsStore
 from bot.workspace.git.refs import Tracked, tracked, values_in_commit
-from bot.workspace.git.remote import Login, Remote
+from bot.workspace.git.remote import Remote
 from bot.workspace.git.submodules import CommitExtras, SubmoduleFetcher
-from bot.workspace.host import file_lock
 from bot.workspace.inside.lfs import Pointer
 from bot.workspace.sandbox.backend import Mount
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Start:
-    """The commit and the branch on which a session's clone begins."""
-
-    commit: str
-    branch: str
-    """The branch to check out. A tag or a bare commit gets a new one, named `from-…`."""
 
 
 class Mirror:
@@ -59,7 +51,7 @@ class Mirror:
         self._default_lock = anyio.Lock()
         self._default: tuple[float, Start] | None = None
         self._retry_at = 0.0
-        self._reader: tuple[str, FileReader] | None = None
+        self._reader: tuple[str, CommitReader] | None = None
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
         """The checkpoint store of the prepared environments. Sessions borrow from it too."""
@@ -95,7 +87,7 @@ class Mirror:
             with self._fetcher.showing_progress(show_progress):
                 return await (self._fetch(ref, request) if ref else self._fetch_default(request))
         except FetchFailed as failure:
-            fetched = self._fetcher.fetched_at(refs.pull_number(ref or ""))
+            fetched = self._fetcher.fetched_at(pull_number(ref or ""))
             if not (on_stale and fetched and (start := await self._resolve(ref or "HEAD"))):
                 raise
             await self._pin(start)
@@ -115,7 +107,7 @@ class Mirror:
 
     async def _fetch(self, ref: str, request: FetchRequest) -> Start:
         async with self._fetcher.locked(request):
-            await self._fetcher.update(request, refs.pull_number(ref))
+            await self._fetcher.update(request, pull_number(ref))
             start = await self._resolve(ref)
             if start is None and re.fullmatch(r"[0-9a-f]{40}", ref):
                 await self._fetcher.fetch_commit(request, ref)
@@ -205,7 +197,7 @@ class Mirror:
         [found] = await in_commit(self._path, commit, [path])
         return found if isinstance(found, bytes) else None
 
-    def shelf(self, commit: str) -> FileReader:
+    def shelf(self, commit: str) -> CommitReader:
         """Return a caching reader of a commit's files. Only the latest commit's is kept."""
         if self._reader is None or self._reader[0] != commit:
             self._reader = commit, remembering(partial(in_commit, self._path, commit))

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from bot.git_urls import pull_number
 from bot.secrets import MIN_SECRET_LENGTH
 from bot.workspace.git.command import as_lines, git
 
@@ -30,17 +31,6 @@ def candidates(ref: str) -> list[str]:
         return []
     literal = [ref] if re.fullmatch(r"refs/.+|[0-9a-fA-F]{4,40}", ref) else []
     return [f"refs/heads/{ref}", f"refs/tags/{ref}", *literal]
-
-
-def pull_ref(number: int) -> str:
-    """Return the ref of a pull request's head."""
-    return f"refs/pull/{number}/head"
-
-
-def pull_number(ref: str) -> int | None:
-    """Return the number of the pull request whose head a ref is, if it is one."""
-    found = re.fullmatch(r"refs/pull/([1-9][0-9]{0,9})/head", ref)
-    return int(found[1]) if found else None
 
 
 def parse_listing(listing: str) -> dict[str, str]:

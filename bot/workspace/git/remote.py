@@ -8,17 +8,15 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
 
+from bot.git_urls import Login, credentials_in, is_local, public_url
 from bot.problem import Problem
 from bot.secrets import secrets_in
 from bot.workspace.git.command import GitFailed, ProgressReport, git
 
 _SERVER = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:.]+\])(?::(\d+))?(?:/|$)")
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
-_CREDENTIALS = re.compile(r"(?P<scheme>\w+://)(?P<user>[^/:]*)(?::(?!\d+/)(?P<password>.*))?@")
 
 TRANSFER_SECONDS = 900
 """The longest that a fetch or a push may take."""
@@ -37,16 +35,6 @@ _NO_LOGIN = "fatal: could not read "
 _MAX_QUOTED_CHARACTERS = 1200
 
 
-@dataclass(frozen=True)
-class Login:
-    """A user name and a password for git over HTTP, and the one server that may receive them."""
-
-    server: str
-    """Such as `https://github.com`. The scheme, the host and the port must all match."""
-    user: str = field(repr=False)
-    password: str = field(repr=False)
-
-
 class LoginRefused(GitFailed):
     """The server rejected a login, or hid the repository from it."""
 
@@ -61,7 +49,7 @@ class Remote:
         self.url = public_url(self._full_url)
         """The address without credentials, which is safe in a command line or a message."""
         self._server = server = server_of(self.url)
-        self._user, password = _credentials_in(url)
+        self._user, password = credentials_in(url)
         # A name without a password may be a token, or a hint for the user's credential helper.
         in_url = (
             [Login(server, self._user, password)] if server and (self._user or password) else []
@@ -151,31 +139,12 @@ def explained_as(what: str, mask: Callable[[str], str]) -> Iterator[None]:
         raise Problem(f"{what}:\n```\n{said}\n```\n{advice}Nothing is lost.") from None
 
 
-def is_local(url: str) -> bool:
-    """Return whether an address is a path. By git's rule, no colon precedes its first slash."""
-    return ":" not in url.partition("/")[0]
-
-
-def public_url(url: str) -> str:
-    """Return the URL without its password. Over HTTP the user name goes too: it may be a token."""
-    if not (found := _CREDENTIALS.match(url)):
-        return url
-    user = "" if url.startswith("http") else f"{found['user']}@"
-    return found["scheme"] + user + url[found.end() :]
-
-
 def server_of(url: str) -> str | None:
     """Return a URL's server in canonical form, or None unless it is HTTP(S) without credentials."""
     if not (found := _SERVER.match(url.lower())):
         return None
     scheme, host, port = found.groups()
     return f"{scheme}://{host}" + ("" if port in (None, _DEFAULT_PORTS[scheme]) else f":{port}")
-
-
-def _credentials_in(url: str) -> tuple[str, str]:
-    """Return a URL's user name and password, decoded. Either may be empty."""
-    found = _CREDENTIALS.match(url)
-    return (unquote(found["user"]), unquote(found["password"] or "")) if found else ("", "")
 
 
 def _without_credentials(text: str, url: str) -> str:

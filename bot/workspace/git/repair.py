@@ -24,10 +24,10 @@ from pathlib import Path
 
 import anyio.to_thread
 
+from bot.disk import replace_text, sync_paths
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed, as_lines, create, git
 from bot.workspace.git.remote import TRANSFER_SECONDS
-from bot.workspace.host import replace_text, sync_paths
 
 log = logging.getLogger(__name__)
 

@@ -17,22 +17,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from bot.git_urls import Login, is_local, public_url
+from bot.phrases import paths_named, plain
 from bot.problem import Problem
 from bot.workspace.git.command import GitFailed, commit_named, git
 from bot.workspace.git.fetching import ServerSilent, SilentServers, stop_if_silent
 from bot.workspace.git.lfs import LfsStore, is_elsewhere, pointers_in
 from bot.workspace.git.refs import Tracked, tracked
-from bot.workspace.git.remote import (
-    TRANSFER_SECONDS,
-    Login,
-    LoginRefused,
-    Remote,
-    is_local,
-    public_url,
-)
+from bot.workspace.git.remote import TRANSFER_SECONDS, LoginRefused, Remote
 from bot.workspace.proxy.hosts import as_address, is_plainly_private, is_public
 from bot.workspace.proxy.rules import Resolve, look_up
-from bot.workspace.remedies import paths_named, plain
 
 _HOST = r"(?P<host>[a-z0-9][a-z0-9.-]*)"
 _PATH = r"(?P<path>[\w.~+%/-]+)"

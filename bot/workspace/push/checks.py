@@ -14,6 +14,7 @@ from typing import NamedTuple, NoReturn
 
 import anyio.to_thread
 
+from bot.phrases import plain
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.git import lfs
@@ -22,7 +23,6 @@ from bot.workspace.git.refs import Tracked, values_in_commit
 from bot.workspace.inside.lfs import Pointer
 from bot.workspace.push.remote_branch import RemoteBranchState
 from bot.workspace.push.staging import StagingRepo
-from bot.workspace.remedies import plain
 
 _MAX_OBJECT_BYTES = 100 << 20
 _MAX_TOTAL_BYTES = 500 << 20

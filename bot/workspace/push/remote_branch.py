@@ -15,12 +15,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from bot.agent.messages import Frozen
+from bot.disk import sync_paths
+from bot.phrases import commits_named
 from bot.problem import Problem
 from bot.workspace.git.command import as_lines
 from bot.workspace.git.mirror import Mirror
-from bot.workspace.host import sync_paths
 from bot.workspace.push.staging import StagingRepo
-from bot.workspace.remedies import commits_named
 
 # The message is indented and a patch's lines are marked, so neither can pass for a heading.
 _LOG_FORMAT = "--format=commit %H %P%n%an <%ae>%n%w(0,1,1)%B"

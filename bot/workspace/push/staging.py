@@ -11,7 +11,7 @@ import re
 import resource
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from types import NoneType
 from typing import Literal
@@ -22,18 +22,19 @@ from anyio.lowlevel import checkpoint
 from pydantic import RootModel
 
 from bot.agent.messages import Frozen
+from bot.disk import file_lock, sync_folder
 from bot.problem import Problem
-from bot.workspace.checkpoints import Folders
+from bot.workspace.api import WORKSPACE, Authorship
 from bot.workspace.diffs import Changes
+from bot.workspace.folders import Folders
 from bot.workspace.git import repair
 from bot.workspace.git.command import GitFailed, as_lines, create, git, locks_in
 from bot.workspace.git.lfs import LfsStore, is_elsewhere, pointers_among, pointers_in
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.refs import Tracked, parse_tree
 from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
-from bot.workspace.host import file_lock, sync_folder
 from bot.workspace.inside.lfs import Pointer
-from bot.workspace.sandbox.backend import WORKSPACE, Mount
+from bot.workspace.sandbox.backend import Mount
 from bot.workspace.worker import ObjectId, TooMuchData, Worker
 
 MAX_PACK = 100 << 20
@@ -218,20 +219,6 @@ class StagingRepo:
                 raise
             return False
         return True
-
-
-@dataclass(frozen=True)
-class Authorship:
-    """What the commits that were made in a sandbox get before they are pushed."""
-
-    author: str | None = None
-    """As `Name <address>`, and the committer too. None keeps the sandbox's placeholder."""
-    trailers: tuple[str, ...] = ()
-    former_authors: tuple[str, ...] = ()
-    """The authors of earlier tries. They are replaced too, as the remote may have refused them."""
-
-
-UNATTRIBUTED = Authorship()
 
 
 class Draft(Frozen):

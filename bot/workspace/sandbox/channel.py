@@ -4,7 +4,6 @@ Nothing that comes out of a sandbox is trusted, so each frame is checked and lim
 """
 
 import re
-import signal
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated, Literal, TypeVar
@@ -13,13 +12,12 @@ import anyio
 from anyio.lowlevel import checkpoint
 from pydantic import Field, TypeAdapter, ValidationError
 
-from bot.agent.messages import Frozen
 from bot.problem import Problem
 from bot.secrets import Secrets
-from bot.workspace.inside.protocol import SAVED_OUTPUT, encode_frame
+from bot.workspace.api import Excerpt, Frame, Printed
+from bot.workspace.inside.protocol import encode_frame
 from bot.workspace.sandbox.backend import Launch, Sandbox, SandboxEnded, SandboxSpec
 
-MAX_BODY = 16 << 20
 PATIENCE_SECONDS = 60
 """How long to wait for a reply that takes no real work."""
 
@@ -27,13 +25,6 @@ _MAX_HEADER = 8 << 10
 _SHORTEST_SECRET_PREFIX = 3
 _AVERAGE_LINE_LENGTH = 80
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
-
-
-class Frame(Frozen):
-    """One message from a sandbox: the fields of its header, and its body."""
-
-    size: int = Field(ge=0, le=MAX_BODY)
-    body: bytes = b""
 
 
 class Done(Frame):
@@ -46,51 +37,6 @@ class Data(Frame):
     """Raw bytes, which the caller knows how to read and must check."""
 
     type: Literal["data"]
-
-
-class Excerpt(Frame):
-    """Part of a file."""
-
-    type: Literal["excerpt"]
-    binary: bool
-    more: bool
-    lines: int | None
-    """How many lines the whole file has, or None if it is too big to count them."""
-
-
-class Printed(Frame):
-    """A command's output so far, as a terminal would show it.
-
-    If the output is long, the body holds only its two ends, which are of equal length.
-    """
-
-    type: Literal["running", "finished"]
-    skipped: int = Field(ge=0)
-    """How many bytes are missing between the two ends."""
-    code: int | None = None
-    """A command that finished without an exit code ran out of time."""
-    flooded: bool = False
-    """Whether the command was killed for printing too much."""
-    flooded_earlier: bool = False
-    """Whether a background process of an earlier command has printed too much since."""
-    saved_path: str | None = Field(None, pattern=rf"^{SAVED_OUTPUT}/[0-9a-f]{{8}}\.txt$")
-    """The file in the sandbox that holds the first `saved_size` bytes of a long output."""
-    saved_size: int = 0
-
-    @property
-    def head(self) -> bytes:
-        """The output from its start up to the gap, if it has one."""
-        return self.body[: len(self.body) // 2] if self.skipped else self.body
-
-    @property
-    def tail(self) -> bytes:
-        """The output from the gap, if it has one, up to its end."""
-        return self.body[len(self.body) // 2 :] if self.skipped else self.body
-
-    @property
-    def outgrew_a_file(self) -> bool:
-        """Whether the command was killed for writing a file past the size limit."""
-        return self.code == 128 + signal.SIGXFSZ
 
 
 class Call(Frame):

@@ -17,6 +17,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from bot.workspace import inside
+from bot.workspace.api import HOME, WORKSPACE
 from bot.workspace.inside.protocol import (
     APPLY_PATCH,
     ARCHIVE,
@@ -24,7 +25,7 @@ from bot.workspace.inside.protocol import (
     INDEXES_REFRESHED,
     python_command,
 )
-from bot.workspace.sandbox.backend import HOME, WORKSPACE, Program
+from bot.workspace.sandbox.backend import Program
 from bot.workspace.sandbox.rootfs import COMMAND, PROGRAMS, gitconfig, python, search_path
 
 _PYC_HEADER = MAGIC_NUMBER + bytes(12)

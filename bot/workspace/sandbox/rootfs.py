@@ -11,10 +11,12 @@ from os.path import expanduser, isdir, normpath
 from pathlib import Path
 
 import bot
+from bot.disk import exposed_by
 from bot.problem import Problem
+from bot.workspace.api import HOME, SKILLS, WORKSPACE
 from bot.workspace.inside import lfs
 from bot.workspace.inside.protocol import GIT_SHIM
-from bot.workspace.sandbox.backend import HOME, SKILLS, WORKSPACE, Mount, Program
+from bot.workspace.sandbox.backend import Mount, Program
 
 USER_ID = 1000
 HOSTNAME = "sandbox"
@@ -53,16 +55,6 @@ _OWN_ETC = {
 _SYSTEM_FOLDERS = ("/etc", "/proc", "/sys", "/dev", "/run")
 _RESERVED_FOLDERS = (WORKSPACE, HOME, PROGRAMS, SKILLS, "/mirror", *_SYSTEM_FOLDERS)
 _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
-_CREDENTIALS = [
-    ".ssh",
-    ".gnupg",
-    ".aws",
-    ".azure",
-    ".kube",
-    ".docker",
-    ".config/gh",
-    ".codex/auth.json",
-]
 _MAIN_PROGRAMS = """
     git git-lfs make cmake gcc g++ clang python3 python pip uv poetry node npm yarn pnpm bun deno
     java mvn gradle cargo go ruby bundle php composer dotnet perl chromium psql sqlite3 redis-server
@@ -209,12 +201,6 @@ def _toolchain_fault(folder: Path, hidden: Sequence[Path]) -> str | None:
     if secret := exposed_by(real, hidden):
         return f"would expose {secret} to the model. {narrow}"
     return None
-
-
-def exposed_by(folder: Path, hidden: Sequence[Path]) -> Path | None:
-    """Return a hidden path or a store of credentials that mounting this folder would expose."""
-    secrets = [*hidden, *(Path.home() / name for name in _CREDENTIALS)]
-    return next((secret for secret in secrets if _overlap(folder, secret.resolve())), None)
 
 
 def _overlap(one: Path, other: Path) -> bool:

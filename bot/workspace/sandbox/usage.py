@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from bot.workspace.sandbox.backend import MB, WORKSPACE, Guard
+from bot.workspace.api import WORKSPACE
+from bot.workspace.sandbox.backend import MB, Guard
 from bot.workspace.sandbox.rootfs import SCRATCH
 
 # ruff: noqa: PTH116, PTH208 (pathlib would double the cost of a scan)

@@ -1,9 +1,16 @@
 import pytest
 
 from bot.coding.tools import coding_tools
-from tests.bot.workspace.fixtures import data_dir, open_branch, source, workspace, workspaces
+from tests.bot.workspace.fixtures import (
+    data_dir,
+    open_branch,
+    open_workspace,
+    source,
+    workspace,
+    workspaces,
+)
 
-__all__ = ["data_dir", "open_branch", "source", "workspace", "workspaces"]
+__all__ = ["data_dir", "open_branch", "open_workspace", "source", "workspace", "workspaces"]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from bot.agent.messages import AssistantMessage, Text, ToolCall, ToolResult, Use
 from bot.render.page import Button, Page
 from bot.render.posts import run_pages
 from bot.render.view import Answered, View
-from bot.workspace.diffs import Size
+from bot.workspace.api import Size
 
 BUTTONS = (Button("Fork", "fork:entry"), Button("Undo", "undo:entry"))
 

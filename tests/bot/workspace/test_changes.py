@@ -7,18 +7,19 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.diffs import Changes, FileChange, Size
+from bot.workspace.api import FileChange, Size
+from bot.workspace.diffs import Changes
 from tests.bot.workspace.fixtures import Repository, sh
 
 
 async def take(workspace, script="", since=None):
     await sh(workspace, script)
-    return await Changes(workspace.folders).snapshot(since)
+    return await workspace.snapshot(since)
 
 
 async def diff_after(workspace, script=""):
     snapshot = await take(workspace, script)
-    return await Changes(workspace.folders).diff(None, snapshot.tree)
+    return await workspace.diff(None, snapshot.tree)
 
 
 def paths(diff):
@@ -60,7 +61,7 @@ async def test_sizes_are_against_the_last_snapshot_and_the_start(workspace, sour
 
     await workspace.close()
     shutil.rmtree(workspace.folders.root)
-    diff = await Changes(workspace.folders).diff(first.tree, second.tree)
+    diff = await workspace.diff(first.tree, second.tree)
     assert diff.files == (
         FileChange(path="blob", added=0, removed=0, binary=True),
         FileChange(path="new", added=3, removed=0, binary=False),
@@ -123,7 +124,7 @@ async def test_files_that_come_and_go_do_not_fail_a_snapshot(workspace):
 async def test_huge_files_are_left_out_and_named(workspace):
     script = "truncate -s 900M app.py dump; echo small > new"
     snapshot = await take(workspace, script)
-    diff = await Changes(workspace.folders).diff(None, snapshot.tree)
+    diff = await workspace.diff(None, snapshot.tree)
     assert snapshot.left_out == diff.left_out == ("app.py", "dump")
     assert paths(diff) == ["new"]
     assert paths(await diff_after(workspace, "echo two > app.py")) == ["app.py", "new"]
@@ -162,7 +163,7 @@ async def test_branches_take_snapshots_at_once(open_branch):
 
 async def test_a_lost_snapshot_is_a_problem_with_a_remedy(workspace):
     with pytest.raises(Problem, match=r"Could not compare the files: .* Send the thread a message"):
-        await Changes(workspace.folders).diff(None, "0" * 40)
+        await workspace.diff(None, "0" * 40)
 
 
 async def test_git_applies_the_patch_in_a_fresh_clone(source, open_branch):

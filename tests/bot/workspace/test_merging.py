@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from bot.workspace.diffs import Changes, Merged, Size
+from bot.workspace.api import Merged, Size
+from bot.workspace.diffs import Changes
 from tests.bot.workspace.fixtures import sh
 
 DESCRIBE = "find {} -type f -printf '%p %i %m %T@ ' -exec cksum {{}} ';' | sort"
@@ -20,12 +21,12 @@ def adopt(workspace, open_branch):
 
     async def adopt(*, before="", ours="", theirs=""):
         await sh(workspace, before)
-        base = await Changes(workspace.folders).snapshot(None)
+        base = await workspace.snapshot(None)
         fork = await copy_of(workspace, open_branch)
         await sh(workspace, ours)
         await sh(fork, theirs)
-        result = await Changes(fork.folders).snapshot(base.tree)
-        return await Changes(workspace.folders).merge(base.tree, result.tree, label="fork 2")
+        result = await fork.snapshot(base.tree)
+        return await workspace.merge(base.tree, result.tree, label="fork 2")
 
     return adopt
 
@@ -121,12 +122,12 @@ async def test_huge_files_are_named_and_left_alone(workspace, adopt):
 
 
 async def test_a_replacement_names_the_huge_files_that_it_cannot_drop(workspace, open_branch):
-    await workspace.folders.fill()
+    await workspace.fill()
     fork = await copy_of(workspace, open_branch)
     await sh(workspace, "truncate -s 40M dump; echo ours > app.py; touch extra")
     await sh(fork, "echo theirs > app.py")
-    theirs = await Changes(fork.folders).snapshot(None)
-    merged = await Changes(workspace.folders).replace(theirs.tree, label="fork")
+    theirs = await fork.snapshot(None)
+    merged = await workspace.replace(theirs.tree, label="fork")
     assert merged.conflicts == ("dump",)
     assert await sh(workspace, "test ! -e extra; ls dump; cat app.py") == "dump\ntheirs"
 
@@ -154,7 +155,7 @@ async def test_changes_in_a_submodule_are_named(source, open_branch, theirs, con
     await Changes(parent.folders).mark_start()
     fork = await copy_of(parent, open_branch)
     await sh(fork, theirs)
-    result = await Changes(fork.folders).snapshot(None)
-    merged = await Changes(parent.folders).merge(None, result.tree, label="fork")
+    result = await fork.snapshot(None)
+    merged = await parent.merge(None, result.tree, label="fork")
     assert merged.conflicts == conflicts
     assert await sh(parent, "cat lib/code") == "one"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from bot.workspace.diffs import Changes, Size
+from bot.workspace.api import Size
+from bot.workspace.diffs import Changes
 from bot.workspace.inside.protocol import ARCHIVE
 from bot.workspace.sandbox.rootfs import python
 from tests.bot.workspace.fixtures import sh
@@ -110,4 +111,4 @@ async def test_a_torn_last_step_of_a_journal_was_never_taken(workspace, tail):
 async def test_a_torn_journal_loses_no_file_and_is_in_no_diff(workspace, tear):
     tear([await half_a_merge(workspace)])
     await sh(workspace, "grep -r 'only copy' .")
-    assert (await Changes(workspace.folders).snapshot(None)).total.files == 1
+    assert (await workspace.snapshot(None)).total.files == 1

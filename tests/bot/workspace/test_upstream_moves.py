@@ -3,8 +3,8 @@
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.config import SandboxConfig
-from bot.workspace.diffs import Changes, Size
+from bot.workspace.api import Size
+from bot.workspace.diffs import Changes
 from tests.bot.workspace.fixtures import Repository, refreshing, save, sh
 from tests.bot.workspace.upstream import head, library, link, propose
 
@@ -55,17 +55,17 @@ def source(source):
 
 
 @pytest.fixture
-async def open_branch(workspaces, source):
-    outfit, opened = SandboxConfig(attend=refreshing(workspaces, source.url)), []
+def open_branch(workspaces, source, open_workspace):
+    attend = refreshing(workspaces, source.url)
 
     async def open_branch(name, start, origin=None, url=source.url):
-        opened.append(workspaces.open("session", name, url, start, origin, outfit))
-        await opened[-1].prepare()
-        return opened[-1]
+        workspace = await open_workspace(
+            workspaces, "session", name, url, start, origin, attend=attend
+        )
+        await workspace.prepare()
+        return workspace
 
-    yield open_branch
-    for workspace in opened:
-        await workspace.close()
+    return open_branch
 
 
 @pytest.fixture

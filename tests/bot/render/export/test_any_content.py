@@ -25,7 +25,7 @@ from bot.render.export.document import (
 )
 from bot.render.export.html import Highlighter, SafeMarkdown
 from bot.render.export.markdown import as_markdown
-from bot.workspace.diffs import Diff, Size
+from bot.workspace.api import Diff, Size
 
 NOW = datetime.now(UTC)
 PIECES = [

@@ -16,7 +16,7 @@ from bot.render.text.blocks import Code
 from bot.render.text.markdown import parse_plain
 from bot.render.text.paging import paginate
 from bot.render.view import Answered, View
-from bot.workspace.diffs import Size
+from bot.workspace.api import Size
 from tests.bot.render.texts import CLUSTERS, any_piece, may_name_a_language, repeated, traced
 from tests.fuzz.seeded import seeded
 from tests.standins.discord import rules as discord_rules

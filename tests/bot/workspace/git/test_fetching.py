@@ -7,10 +7,11 @@ import anyio
 import pytest
 
 from bot.problem import Problem
+from bot.workspace.api import Start
 from bot.workspace.git import command, fetching
 from bot.workspace.git.command import describe_progress
-from bot.workspace.git.mirror import Mirror, Start
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.git.mirror import Mirror
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import Repository, sh, until
 from tests.bot.workspace.stalling import HALF_WAY, Stall
 from tests.bot.workspace.upstream import propose
@@ -55,7 +56,9 @@ async def start_together(workspaces, url, refs):
 
     async def start(within, ref):
         try:
-            results.append(await within.fetch(url, ref, tell=warnings.append))
+            fetched = await within.fetch_or_reuse(url, ref)
+            results.append(fetched.start)
+            warnings.extend(filter(None, [fetched.warning]))
         except Problem as problem:
             results.append(problem)
 
@@ -112,7 +115,7 @@ async def test_five_threads_share_one_short_try_and_learn_the_mirrors_age(
     first = await workspaces.fetch(url, None)
     os.utime(next(data_dir.glob("mirrors/*/last-fetch")), (time.time() - 3 * 3600,) * 2)
     server.hang()
-    bots = [workspaces] * 5 if processes == 1 else [Workspaces(data_dir) for _ in range(5)]
+    bots = [workspaces] * 5 if processes == 1 else [LocalWorkspaces(data_dir) for _ in range(5)]
     starts, warnings = await start_together(bots, url, [None, None, None, "main", "main"])
     assert starts == [first] * 5
     assert server.calls == 1
@@ -208,7 +211,7 @@ async def test_submodules_on_a_hanging_server_cost_one_try_in_all(
     server.hang()
     if remote_hangs_too:
         await start_together([workspaces], url, [None])
-    mirror = workspaces.open("session", "trunk", url, Start(commit, "main"), None).folders.mirror
+    mirror = workspaces.mirror(url)
     with anyio.fail_after(30):
         notes = [note for _ in range(2) for note in (await mirror.extras(commit, listed)).notes]
     assert len(notes) == 4 and all("no answer for" in note for note in notes)
@@ -240,16 +243,15 @@ async def test_refreshes_that_come_together_share_a_fetch(
     assert mirror.git("rev-parse", "main") == third
 
 
-async def test_a_session_starts_on_the_newest_head_of_a_pull_request(workspaces, source):
+async def test_a_session_starts_on_the_newest_head_of_a_pull_request(
+    open_workspace, workspaces, source
+):
     for text in ("first", "rewritten"):
         commit = propose(source, 12, {"app.py": text})
         start = await workspaces.fetch(source.url, "refs/pull/12/head")
         assert start == Start(commit, "pr-12")
-    workspace = workspaces.open("session", "trunk", source.url, start, None)
-    try:
-        assert await sh(workspace, "git status -sb; cat app.py") == "## pr-12\nrewritten"
-    finally:
-        await workspace.close()
+    workspace = await open_workspace(workspaces, "session", "trunk", source.url, start)
+    assert await sh(workspace, "git status -sb; cat app.py") == "## pr-12\nrewritten"
     with pytest.raises(Problem, match=r"has no pull request 13\. Check the number"):
         await workspaces.fetch(source.url, "refs/pull/13/head")
 
@@ -257,13 +259,13 @@ async def test_a_session_starts_on_the_newest_head_of_a_pull_request(workspaces,
 async def test_all_who_wait_for_a_first_clone_see_how_far_it_is(workspaces, source, stall):
     first, second, later = [], [], []
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(workspaces.fetch, source.url, None, first.append)
+        tasks.start_soon(workspaces.mirror(source.url).fetch, None, first.append)
         await until(lambda: HALF_WAY in first)
-        tasks.start_soon(workspaces.fetch, source.url, "main", second.append)
+        tasks.start_soon(workspaces.mirror(source.url).fetch, "main", second.append)
         await until(lambda: HALF_WAY in second)
         stall.go_on()
     source.commit({"app.py": "two"})
-    await workspaces.fetch(source.url, "main", later.append)
+    await workspaces.mirror(source.url).fetch("main", later.append)
 
     assert first.count(HALF_WAY) == 1
     assert first[-1] is None and second[-1] is None
@@ -273,7 +275,7 @@ async def test_all_who_wait_for_a_first_clone_see_how_far_it_is(workspaces, sour
 async def test_a_quick_clone_shows_nothing(workspaces, source, monkeypatch):
     monkeypatch.setattr(command, "_REPORT_SECONDS", 60)  # quick on any machine
     shown = []
-    await workspaces.fetch(source.url, None, shown.append)
+    await workspaces.mirror(source.url).fetch(None, shown.append)
     assert shown == []
 
 
@@ -288,7 +290,7 @@ async def test_a_clone_that_breaks_off_gives_the_cause_without_the_meters(
             stall.fail()
 
     with pytest.raises(Problem, match="git-pack-objects died") as raised:
-        await workspaces.fetch(source.url, None, show)
+        await workspaces.mirror(source.url).fetch(None, show)
     assert "%" not in str(raised.value)
     assert shown[-1] is None
 

@@ -6,13 +6,13 @@ import shutil
 import anyio
 import pytest
 
+from bot.git_urls import Login
 from bot.problem import Problem
-from bot.workspace.config import FetchLfs
+from bot.workspace.api import FetchLfs
 from bot.workspace.diffs import Changes
 from bot.workspace.git import lfs
-from bot.workspace.git.remote import Login
 from bot.workspace.inside.lfs import Pointer
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import Repository, save, sh, until
 from tests.bot.workspace.published import BRANCH, SECRET, Author
 from tests.standins.git import TOKEN, GitServer
@@ -43,13 +43,13 @@ class Shop:
     async def thread(self, name="trunk", origin=None):
         async def attend(call):
             if isinstance(call, FetchLfs):
-                return await workspace.folders.mirror.fetch_lfs(call.pointers) or ""
+                return await self.workspaces.fetch_lfs(self.server.shop, call.pointers) or ""
             await self.workspaces.refresh(self.server.shop)
             return ""
 
         where = {"url": self.server.shop, "within": self.workspaces}
         workspace = await self._open_branch(name, origin, attend=attend, **where)
-        await workspace.folders.fill()
+        await workspace.fill()
         return workspace
 
     async def author(self):
@@ -62,7 +62,7 @@ class Shop:
 
 @pytest.fixture
 def shop(source, git_server, data_dir, open_branch):
-    workspaces = Workspaces(data_dir, logins=[Login(git_server.url, "x-access-token", TOKEN)])
+    workspaces = LocalWorkspaces(data_dir, logins=[Login(git_server.url, "x-access-token", TOKEN)])
     return Shop(source, git_server, workspaces, open_branch)
 
 
@@ -75,9 +75,9 @@ async def test_a_thread_and_its_fork_have_the_content_and_no_change(shop):
     for workspace in trunk, fork:
         script = f"touch *.bin; {IS_CLEAN}; cat a.bin; echo; sha256sum <sub*/big.bin"
         assert (await sh(workspace, script)).split() == ["one", pointer(big).oid, "-"]
-        snapshot = await Changes(workspace.folders).snapshot(None)
+        snapshot = await workspace.snapshot(None)
         assert (snapshot.total.files, snapshot.left_out) == (0, ())
-        assert workspace.folders.notes() == []
+        assert workspace.folders.clone_warnings() == []
     assert await sh(fork, "find .git -size +1M") == ""
     assert TOKEN not in await sh(fork, "env; git config --list")
 
@@ -109,7 +109,7 @@ async def test_content_that_cannot_be_had_is_named_with_the_reason(shop, monkeyp
     monkeypatch.setattr(lfs, "MOST_BYTES", 1 << 20)
     shop.push({"a.bin": b"one", "big.bin": bytes(1 << 20)})
     trunk = await shop.thread()
-    assert trunk.folders.notes() == [
+    assert trunk.folders.clone_warnings() == [
         "Git LFS content is missing, because forkbot fetches at most 1 MB at a time. "
         "This file is a pointer: `big.bin`."
     ]
@@ -118,7 +118,7 @@ async def test_content_that_cannot_be_had_is_named_with_the_reason(shop, monkeyp
 
 
 @pytest.mark.parametrize("fault", ["lost", "garbled", "token", "uninstalled"])
-async def test_a_fault_leaves_pointers_and_a_note(shop, fault, monkeypatch):
+async def test_a_fault_leaves_pointers_and_a_note(open_workspace, shop, fault, monkeypatch):
     shop.push({"a.bin": b"one"})
     start = await shop.workspaces.fetch(shop.server.shop, None)
     match fault:
@@ -130,9 +130,9 @@ async def test_a_fault_leaves_pointers_and_a_note(shop, fault, monkeypatch):
             shop.server.token = "another"
         case "uninstalled":
             monkeypatch.setattr(lfs, "is_installed", lambda: False)
-    workspace = shop.workspaces.open("session", "trunk", shop.server.shop, start, None)
-    await workspace.folders.fill()
-    [note] = workspace.folders.notes()
+    workspace = await open_workspace(shop.workspaces, "session", "trunk", shop.server.shop, start)
+    await workspace.fill()
+    [note] = workspace.folders.clone_warnings()
     assert ("not installed" if fault == "uninstalled" else "cannot be fetched") in note
     assert "`a.bin`" in note and TOKEN not in note
     assert (workspace.folders.root / "workspace/a.bin").read_bytes() == pointer(b"one").blob
@@ -198,7 +198,7 @@ async def test_a_hanging_server_is_given_up_once_and_holds_up_no_other_commit(sh
 
 async def test_a_pointer_in_an_unusual_form_is_named(shop):
     shop.push({}, plain=RULES | {"a.bin": pointer(b"one").blob.replace(b"\n", b"\r\n")})
-    assert "`a.bin`" in (await shop.thread()).folders.notes()[0]
+    assert "`a.bin`" in (await shop.thread()).folders.clone_warnings()[0]
 
 
 async def test_a_patch_carries_the_content_to_a_checkout_with_git_lfs(tmp_path, open_branch):
@@ -277,10 +277,13 @@ async def test_a_submodule_gets_its_content_only_if_it_is_listed(source, open_br
     source.commit({})
     unlisted = await open_branch("unlisted")
     assert await sh(unlisted, "head -c 7 art/a.bin") == "version"
-    assert "in `submodules`. This file is a pointer: `art/a.bin`" in unlisted.folders.notes()[0]
+    assert (
+        "in `submodules`. This file is a pointer: `art/a.bin`"
+        in unlisted.folders.clone_warnings()[0]
+    )
     listed = await open_branch("listed", submodules=[art.url])
     assert await sh(listed, f"{IS_CLEAN}; cat art/a.bin") == "one"
-    assert (await Changes(listed.folders).snapshot(None)).left_out == ()
+    assert (await listed.snapshot(None)).left_out == ()
 
 
 async def test_adopting_brings_content_and_keeps_both_sides_of_a_conflict_whole(shop):
@@ -288,9 +291,9 @@ async def test_adopting_brings_content_and_keeps_both_sides_of_a_conflict_whole(
     trunk, fork = await shop.thread(), await shop.thread("fork")
     await sh(trunk, "printf ours >b.bin")
     await sh(fork, "printf two >a.bin; printf theirs >b.bin; printf new >c.bin")
-    theirs = await Changes(fork.folders).snapshot(None)
+    theirs = await fork.snapshot(None)
     assert theirs.total.files == 3
-    merged = await Changes(trunk.folders).merge(None, theirs.tree, label="fork")
+    merged = await trunk.merge(None, theirs.tree, label="fork")
     assert (merged.conflicts, merged.copies) == (("b.bin",), ("b.bin~fork",))
     assert await sh(trunk, "cat a.bin b.bin b.bin~fork c.bin") == "twoourstheirsnew"
 

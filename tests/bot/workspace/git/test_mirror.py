@@ -6,11 +6,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import anyio
 import pytest
 
+from bot.git_urls import public_url
 from bot.problem import Problem
+from bot.workspace.api import Start
 from bot.workspace.git.command import GitFailed, git
-from bot.workspace.git.mirror import Mirror, Start
-from bot.workspace.git.remote import public_url
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.git.mirror import Mirror
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import Repository, refreshing, sh
 
 
@@ -98,11 +99,11 @@ async def test_a_shallow_source_gives_a_working_clone(open_branch, workspaces, s
     assert await sh(workspace, "cat .git/objects/info/alternates") == "/mirror/objects"
 
 
-async def test_a_clone_of_a_tag_is_on_a_branch_of_its_own(workspaces, source):
+async def test_a_clone_of_a_tag_is_on_a_branch_of_its_own(open_workspace, workspaces, source):
     source.git("tag", "v1")
     source.commit({"app.py": "later"})
-    workspace = workspaces.open(
-        "s", "b", source.url, await workspaces.fetch(source.url, "v1"), None
+    workspace = await open_workspace(
+        workspaces, "s", "b", source.url, await workspaces.fetch(source.url, "v1"), None
     )
     try:
         assert await sh(workspace, "git status -sb; cat app.py") == "## from-v1\nprint('one')"
@@ -121,7 +122,7 @@ async def test_many_fetch_at_once(source, data_dir):
     starts = set()
 
     async def fetch():
-        starts.add(await Workspaces(data_dir).fetch(source.url, None))
+        starts.add(await LocalWorkspaces(data_dir).fetch(source.url, None))
 
     async with anyio.create_task_group() as group:
         for _ in range(4):
@@ -205,4 +206,4 @@ async def test_a_partial_clone_is_named_as_the_cause(data_dir, source, tmp_path)
     source.git("clone", "--filter=blob:none", source.path.as_uri(), str(tmp_path / "partial"))
     source.path.rename(tmp_path / "gone")  # an older git would fetch what is missing from there
     with pytest.raises(Problem, match="It is a partial clone"):
-        await Workspaces(data_dir).fetch(str(tmp_path / "partial"), None)
+        await LocalWorkspaces(data_dir).fetch(str(tmp_path / "partial"), None)

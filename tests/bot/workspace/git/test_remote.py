@@ -2,7 +2,7 @@ import pytest
 
 from bot.problem import Problem
 from bot.workspace.git.remote import server_of
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import sh
 from tests.bot.workspace.upstream import head, library, link, logged_in
 from tests.standins.git import TOKEN, GitServer
@@ -18,7 +18,7 @@ async def test_a_token_fetches_and_is_left_nowhere(
     git_server.token = token = "s3cret $(x) '%s\\/@"
     if in_url:
         login = "ada:s3cret%20%24(x)%20'%25s%5C%2F%40@"
-        workspaces, url = Workspaces(data_dir), git_server.shop.replace("//", f"//{login}")
+        workspaces, url = LocalWorkspaces(data_dir), git_server.shop.replace("//", f"//{login}")
     else:
         workspaces, url = logged_in(data_dir, git_server.url, token), git_server.shop
 

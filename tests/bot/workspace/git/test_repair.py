@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.git.mirror import Mirror, Start
-from bot.workspace.workspaces import Workspaces
+from bot.workspace.api import Start
+from bot.workspace.git.mirror import Mirror
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import Repository, sh
 
 DAMAGE = {
@@ -63,7 +64,7 @@ async def mirror(workspaces, source, data_dir):
 async def test_a_thread_starts_on_a_damaged_mirror(mirror, source, data_dir, files, how):
     damage(mirror.path.glob(files), how)
     commit = source.commit({"app.py": "three"})
-    assert await Workspaces(data_dir).fetch(source.url, None) == Start(commit, "main")
+    assert await LocalWorkspaces(data_dir).fetch(source.url, None) == Start(commit, "main")
     assert_intact(mirror, "v1")
 
 
@@ -167,7 +168,7 @@ async def test_a_half_made_mirror_gives_a_working_clone(mirror, open_branch, dat
     for name in ("refs", "objects"):
         shutil.rmtree(mirror.path / name)
     damage(mirror.path.iterdir(), "empty")
-    workspace = await open_branch("trunk", within=Workspaces(data_dir))
+    workspace = await open_branch("trunk", within=LocalWorkspaces(data_dir))
     assert await sh(workspace, "git fsck; git status -sb; cat lib.py") == (
         "## main...origin/main\ntwo"
     )

@@ -7,7 +7,6 @@ from ipaddress import ip_address
 
 import pytest
 
-from bot.workspace.diffs import Changes
 from bot.workspace.git.submodules import SubmoduleRefused, SubmoduleSource, absolute_url, source_for
 from tests.bot.workspace.fixtures import DESCRIBE, Repository, save, sh
 from tests.bot.workspace.upstream import head, library, link
@@ -59,8 +58,8 @@ async def test_nested_submodules_work_in_a_clone_and_its_fork(source, open_branc
     workspace = await open_branch("trunk")
     assert await sh(workspace, "git status -s; cat vendor/outer/{,inner/}name") == "outerinner"
     assert await sh(workspace, "git submodule status --recursive | cut -c1 | wc -w") == "0"
-    assert workspace.folders.notes() == []
-    assert (await Changes(workspace.folders).snapshot(None)).total.files == 0
+    assert workspace.folders.clone_warnings() == []
+    assert (await workspace.snapshot(None)).total.files == 0
 
     await sh(workspace, "cd vendor/outer/inner; echo more >> name; git commit -qam More")
     fork = await open_branch("fork", await save(workspace))
@@ -79,7 +78,7 @@ async def test_submodules_whose_names_clash_still_work(source, open_branch, tmp_
 
 async def test_a_fetched_submodule_no_longer_needs_its_source(source, open_branch, tmp_path):
     link(source, "lib", "../lib", head(library(tmp_path / "lib")))
-    await (await open_branch("first")).folders.fill()
+    await (await open_branch("first")).fill()
     (tmp_path / "lib").rename(tmp_path / "gone")
     assert await sh(await open_branch("second"), "cat lib/name") == "lib"
 
@@ -93,7 +92,7 @@ async def test_a_submodule_that_fails_is_named_and_spares_the_rest(source, open_
 
     workspace = await open_branch("trunk")
     assert await sh(workspace, "git status -s 2> /dev/null; cat */name") == "good"
-    absent, escaping, rewritten = workspace.folders.notes()
+    absent, escaping, rewritten = workspace.folders.clone_warnings()
     assert "`absent` is empty" in absent
     assert "does not appear to be a git repository" in absent
     assert "is not valid" in escaping
@@ -108,7 +107,7 @@ async def test_a_remote_repository_gets_its_neighbour_but_no_local_path(
     link(source, "secret", secret.url, head(secret))
     workspace = await open_branch("trunk", url=f"http://{server}/source")
     assert await sh(workspace, "cat */name") == "lib"
-    (note,) = workspace.folders.notes()
+    (note,) = workspace.folders.clone_warnings()
     assert "only a local repository may name a local path" in note
 
 
@@ -120,7 +119,7 @@ async def test_a_private_submodule_needs_the_operators_word(source, open_branch,
 
     refused = await open_branch("refused", url=url)
     assert await sh(refused, "ls lib") == ""
-    (note,) = refused.folders.notes()
+    (note,) = refused.folders.clone_warnings()
     assert "cannot be fetched without credentials" in note
     assert "s3cret" not in note
 

@@ -47,7 +47,7 @@ async def test_a_fill_leaves_nothing_checked_out_to_read(workspace, open_branch,
     await sh(workspace, "true")
     if forked:
         workspace = await open_branch("fork", await save(workspace))
-        await workspace.folders.fill()
+        await workspace.fill()
     root = workspace.folders.root
     _, records, _ = marshal.loads((root / "cache/records").read_bytes())
     assert list(status_of(root / "workspace", records).unstored()) == []

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bot.workspace import inside
-from bot.workspace.diffs import Snapshot
+from bot.workspace.api import Snapshot
 from bot.workspace.inside.protocol import encode_frame
 from bot.workspace.inside.worker.main import OPERATIONS
 from bot.workspace.sandbox.backend import SandboxEnded

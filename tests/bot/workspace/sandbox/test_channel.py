@@ -1,9 +1,10 @@
 import anyio
 import pytest
 
+from bot.workspace.api import Printed
 from bot.workspace.inside.protocol import encode_frame
 from bot.workspace.sandbox.backend import SandboxEnded
-from bot.workspace.sandbox.channel import Channel, Printed
+from bot.workspace.sandbox.channel import Channel
 
 
 class ScriptedSandbox:
