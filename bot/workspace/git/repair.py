@@ -28,6 +28,7 @@ from bot.disk import replace_text, sync_paths
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed, as_lines, create, git
 from bot.workspace.git.remote import TRANSFER_SECONDS
+from bot.workspace.inside.git import is_loose_object_intact
 
 log = logging.getLogger(__name__)
 
@@ -208,11 +209,7 @@ def _is_intact(path: Path) -> bool:
         return bool(re.fullmatch(r"([0-9a-f]{40}\n)+", _read_text(path)))
     if path.parent.name == "pack":
         return is_sound(path)
-    try:
-        content = zlib.decompress(path.read_bytes())
-    except zlib.error:
-        return False
-    return hashlib.sha1(content, usedforsecurity=False).hexdigest() == path.parent.name + path.name
+    return is_loose_object_intact(str(path))
 
 
 def is_sound(path: Path) -> bool:

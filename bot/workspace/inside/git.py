@@ -1,7 +1,9 @@
 """Runs git inside a sandbox, never with the hooks that `setup` or the model has installed."""
 
+import hashlib
 import os
 import subprocess
+import zlib
 from collections.abc import Iterable, Mapping
 
 from .protocol import MIRROR_ALTERNATE
@@ -106,6 +108,17 @@ def use_mirror_objects(git_dir: str) -> None:
 def as_lines(items: Iterable[str]) -> bytes:
     """Return the input for a command that reads one item from each line."""
     return os.fsencode("".join(f"{item}\n" for item in items))
+
+
+def is_loose_object_intact(path: str) -> bool:
+    """Return whether a loose object's content matches its name. Mirror repair uses this too."""
+    try:
+        with open(path, "rb") as file:
+            content = zlib.decompress(file.read())
+    except zlib.error:
+        return False
+    name = "".join(path.split("/")[-2:])
+    return hashlib.sha1(content, usedforsecurity=False).hexdigest() == name
 
 
 def _nul_ended(items: Iterable[str]) -> bytes:

@@ -7,16 +7,14 @@ trusted just for being there.
 
 import fcntl
 import glob
-import hashlib
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from ..git import Git
+from ..git import Git, is_loose_object_intact
 from ..protocol import MIRROR_ALTERNATE, WORKSPACE, OperationRefused
 
 GIT_DIR = os.environ.get("FORKBOT_SNAPSHOTS", "/changes")
@@ -215,7 +213,7 @@ def remove_torn_objects() -> None:
     """Delete each object whose content does not match its name, so that git writes it again."""
     for path in glob.glob(f"{GIT_DIR}/objects/??/{'[0-9a-f]' * 38}"):
         with suppress(FileNotFoundError):  # another worker has just deleted it
-            if _is_torn_object(path):
+            if not is_loose_object_intact(path):
                 os.unlink(path)
 
 
@@ -240,16 +238,6 @@ def _ensure_file(name: str, data: bytes) -> None:
 
 def _draft_path() -> str:
     return f"{GIT_DIR}/draft-{os.urandom(8).hex()}"
-
-
-def _is_torn_object(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            content = zlib.decompress(file.read())
-    except zlib.error:
-        return True
-    name = "".join(path.split("/")[-2:])
-    return hashlib.sha1(content, usedforsecurity=False).hexdigest() != name
 
 
 def _delete_temporary_files() -> None:
