@@ -181,7 +181,9 @@ class AgentRun(Run):
         if is_reply(message) and branch.model == self._model_before:
             branch.use_model(self._model)
         with branch.log.together():
-            attachments.expect(branch, (file for said in sources.values() for file in said.files))
+            attachments.queue_for_sandbox(
+                branch, (file for said in sources.values() for file in said.files)
+            )
             branch.log.append(branch.name, MessageEntry(message=message, sources=tuple(sources)))
 
 

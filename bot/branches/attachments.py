@@ -36,7 +36,7 @@ def plain_name(branch: Branch, name: str) -> str:
     return name.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "file"
 
 
-async def keep(branch: Branch, name: str, data: bytes) -> Attached:
+async def store_attachment(branch: Branch, name: str, data: bytes) -> Attached:
     """Store a file under its `plain_name`. An image that cannot be shown is kept as a file."""
     digest = await _store(branch, data)
     path = f"{HOME}/attachments/{digest[:8]}/{name}"
@@ -60,7 +60,7 @@ def images_of(branch: Branch, attached: Iterable[Attached]) -> dict[str, Image]:
     return {path: Image.model_validate_json(data) for path, data in stored.items() if data}
 
 
-def expect(branch: Branch, attached: Iterable[Attached]) -> None:
+def queue_for_sandbox(branch: Branch, attached: Iterable[Attached]) -> None:
     """Record that files must be copied into the sandbox.
 
     The record is on the path, so a fork or a later run makes up for a run that was stopped first.
@@ -87,7 +87,7 @@ async def copy_to_sandbox(branch: Branch) -> None:
         branch.record(PendingAttachments(files=_pending(branch)[1:]))
 
 
-def after_landing(tool: Tool, branch: Branch) -> Tool:
+def with_attachments_copied(tool: Tool, branch: Branch) -> Tool:
     """Wrap a tool so that it copies the pending files first. No request to a model waits for it."""
 
     async def execute(arguments: JsonObject) -> ToolStream:

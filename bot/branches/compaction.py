@@ -60,10 +60,14 @@ def recap(
         most = min(room.recent, max(room.prompts, spare - text_tokens(parts[0])))
         prompts = "\n\n".join(task.values())
         parts.append(f"# What you are working on\n{abridged(prompts, most)}")
-    parts += [f"[forkbot: {fact}]" for fact in (machine.news(branch), push_status(branch)) if fact]
-    if standing := knowledge.standing(branch):
+    parts += [
+        f"[forkbot: {fact}]"
+        for fact in (machine.changed_description(branch), push_status(branch))
+        if fact
+    ]
+    if standing := knowledge.context_updates(branch):
         fits = text_tokens("".join([*parts, standing])) <= spare
-        then, now = knowledge.at_start(branch), knowledge.known(branch)
+        then, now = knowledge.starting_context(branch), knowledge.current_context(branch)
         parts.append(standing if fits else short_context_update(then, now, room.prompts))
     return "\n\n".join(parts)
 

@@ -29,7 +29,7 @@ from bot.phrases import paths_named
 from bot.problem import Problem
 from bot.sessions.entries import BranchSummary, Entry, Leaf, MessageEntry
 from bot.sessions.tree import EntryList
-from bot.workspace.api import Owner, Pushes, Size, Start, Workspace, WorkspaceSpec
+from bot.workspace.api import Owner, Pushes, Size, StartPoint, Workspace, WorkspaceSpec
 
 _NOTHING = Size(files=0, added=0, removed=0)
 _PATHS_NAMED = 10
@@ -63,9 +63,9 @@ def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry
         owner=owner_of(branch),
         folder=folder,
         url=url_of(branch, base),
-        start=Start(base.commit, base.git_branch),
+        start=StartPoint(base.commit, base.git_branch),
         origin=origin.files if origin else None,
-        config=repo.outfit(branch.target.repo or "", services.variables),
+        config=repo.sandbox_config(branch.target.repo or "", services.variables),
     )
     return services.workspaces.open(spec)
 

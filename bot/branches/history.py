@@ -88,8 +88,8 @@ def fork_at(parent: Branch, number: int, point: str) -> Branch:
         child.use_thinking(parent.thinking)
     if number == parent.latest_number:
         outdated = instructions.forgotten_by(parent, child)
-        instructions.learn(child, instructions.known(parent), outdated)
-        instructions.forget(child, outdated)
+        instructions.update_context(child, instructions.current_context(parent), outdated)
+        instructions.forget_folders(child, outdated)
     return child
 
 

@@ -45,37 +45,39 @@ _NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *SKILL_
 _LONGEST_ECHOED_NAME = 70
 
 
-async def at_commit(services: Services, url: str, commit: str) -> ProjectContext:
+async def context_at_commit(services: Services, url: str, commit: str) -> ProjectContext:
     """Read the instructions and skills of a fetched commit, and the operator's."""
     look = partial(services.workspaces.look_in_commit, url, commit)
     secrets = await commit_secrets(services, url, commit)
     return await read_project_context(look, services.operator, secrets.mask)
 
 
-def at_start(branch: Branch) -> ProjectContext:
+def starting_context(branch: Branch) -> ProjectContext:
     """Return the instructions and skills that the system prompt has."""
     record = branch.path.latest(ProjectContextLoaded)
     return record.knowledge if record else ProjectContext()
 
 
-def known(branch: Branch) -> ProjectContext:
+def current_context(branch: Branch) -> ProjectContext:
     """Return the instructions and skills as the model last learned them."""
     record = branch.path.latest(ProjectContextReloaded)
-    return record.knowledge if record else at_start(branch)
+    return record.knowledge if record else starting_context(branch)
 
 
-def standing(branch: Branch) -> str:
+def context_updates(branch: Branch) -> str:
     """Return all that reloads have changed, which must outlive a compaction. It may be empty."""
     record = branch.path.latest(ProjectContextReloaded)
-    return context_update(at_start(branch), record.knowledge) if record else ""
+    return context_update(starting_context(branch), record.knowledge) if record else ""
 
 
-def learn(branch: Branch, context: ProjectContext, outdated_folders: Sequence[str] = ()) -> None:
+def update_context(
+    branch: Branch, context: ProjectContext, outdated_folders: Sequence[str] = ()
+) -> None:
     """Tell the model what has changed, and record the new state. Call this between runs.
 
     The message is added at once, since one that waited for the next prompt would outlast an undo.
     """
-    before = known(branch)
+    before = current_context(branch)
     if text := context_update(before, context, outdated_folders):
         message = UserMessage(content=f"[forkbot: {text}]")
         branch.log.append(branch.name, MessageEntry(message=message))
@@ -115,7 +117,9 @@ def with_nested_instructions(tool: Tool, branch: Branch, workspace: Workspace) -
     return replace(tool, execute=execute)
 
 
-async def outdated(branch: Branch, workspace: Workspace) -> tuple[list[str], list[SkippedFile]]:
+async def outdated_folder_instructions(
+    branch: Branch, workspace: Workspace
+) -> tuple[list[str], list[SkippedFile]]:
     """Return the folders whose instructions have changed since the model was given them."""
     folders, faults = [], []
     for folder, digest in _given(branch).items():
@@ -126,7 +130,7 @@ async def outdated(branch: Branch, workspace: Workspace) -> tuple[list[str], lis
     return folders, faults
 
 
-def forget(branch: Branch, folders: list[str]) -> None:
+def forget_folders(branch: Branch, folders: list[str]) -> None:
     """Have the next tool call in each of these folders bring its instructions again."""
     if folders:
         _record(branch, {f: digest for f, digest in _given(branch).items() if f not in folders})
@@ -156,7 +160,7 @@ async def _with_instructions(
         for fault in faults:
             branch.notify(Note(str(fault)))
         digests[folder] = instructions.digest if instructions else ""
-        general = known(branch).project
+        general = current_context(branch).project
         if instructions and not (general and general.digest == instructions.digest):
             # Repeating a long one could fill the window again, and so on at every turn.
             long = folder in _earlier(branch) and len(instructions.text) > _MAX_REPEATED
@@ -223,25 +227,25 @@ async def reload(branch: Branch) -> Reload:
         workspace = files.workspace_of(branch)
         await workspace.close_if_skills_changed()
         now = await read_project_context(workspace.look, services.operator, branch.secrets.mask)
-        folders, faults = await outdated(branch, workspace)
-        found = changes(known(branch), now)
+        folders, faults = await outdated_folder_instructions(branch, workspace)
+        found = changes(current_context(branch), now)
         operators = [skill for skill in now.skills if skill.path.startswith(SKILLS)]
-        at_hand = [*at_start(branch).skills, *operators]
-        learn(branch, without_bodies(now, at_hand), folders)
-        forget(branch, folders)
+        at_hand = [*starting_context(branch).skills, *operators]
+        update_context(branch, without_bodies(now, at_hand), folders)
+        forget_folders(branch, folders)
         await branch.commit()
     return Reload(found, folders, [*now.faults, *faults])
 
 
-async def before_a_run(services: Services, repo: str, ref: str | None) -> ProjectContext:
+async def context_for_new_session(services: Services, repo: str, ref: str | None) -> ProjectContext:
     """Return what a new session would start with. This needs no sandbox."""
     url = services.repos[repo].url
     # An old mirror will do for a list. The run that follows tells the thread of its age.
     start = (await services.workspaces.fetch_or_reuse(url, ref)).start
-    return await at_commit(services, public_url(url), start.commit)
+    return await context_at_commit(services, public_url(url), start.commit)
 
 
-def named(known: ProjectContext, name: str) -> Skill:
+def find_skill(known: ProjectContext, name: str) -> Skill:
     """Find a skill by its own name or else its folder's, in any letter case."""
     wanted = name.strip("`\"'/,.:").lower()
     by_folder = {posixpath.basename(skill.folder).lower(): skill for skill in known.skills}

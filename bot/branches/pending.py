@@ -41,5 +41,9 @@ def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMe
             kept.append(each)
     kept.reverse()
     images = attachments.images_of(branch, (file for each in kept for file in each.files))
-    more = (machine.untold(branch), untold_push_status(branch), _TALK_CUT if room < 0 else None)
+    more = (
+        machine.untold_description(branch),
+        untold_push_status(branch),
+        _TALK_CUT if room < 0 else None,
+    )
     return as_message(kept, [*notes, *filter(None, more)], images)

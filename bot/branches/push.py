@@ -77,7 +77,7 @@ async def preview(branch: Branch, target: PushTarget) -> Preview:
         return await files.workspace_of(branch).preview_push(_request(branch, target))
 
 
-async def pack(
+async def prepare_push(
     branch: Branch,
     target: PushTarget,
     words: WriteUp,
@@ -93,7 +93,7 @@ async def pack(
         workspace, request = files.workspace_of(branch), _request(branch, target)
         prepared = await workspace.prepare_push(request, words.commit, authorship)
     for text in (*prepared.notes, *([_MERGED] if prepared.merged else [])):
-        note(branch, text)
+        note_for_model(branch, text)
     packed = Packed(
         git_branch=target.git_branch,
         base=prepared.base,
@@ -117,7 +117,7 @@ async def push(branch: Branch, entry: str) -> None:
     packed = branch.own(Packed)[entry]
     await files.workspace_of(branch).push(_request(branch, PushTarget.of(packed)), packed.commit)
     branch.record(Pushed(packed=entry))
-    note(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
+    note_for_model(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
     await branch.commit()
 
 
@@ -127,7 +127,7 @@ async def catch_up(branch: Branch) -> None:
         with suppress(Problem), _telling_the_model(branch):
             request = _request(branch, PushTarget.of(packed))
             if await files.workspace_of(branch).merge_pushed(request, "Keep the work so far"):
-                note(branch, _MERGED)
+                note_for_model(branch, _MERGED)
 
 
 async def observe_remote(branch: Branch) -> None:
@@ -140,7 +140,7 @@ async def observe_remote(branch: Branch) -> None:
             await branch.workspace.observe_remote(_request(branch, PushTarget.of(packed)))
 
 
-def note(branch: Branch, text: str) -> None:
+def note_for_model(branch: Branch, text: str) -> None:
     """Tell the model something about its files, with its next prompt. An undo takes it back."""
     if all(said.text != text for said in branch.pending_notes.values()):
         branch.accept(Accepted(speaker=None, text=text, background=True, belongs_to="files"))
@@ -159,13 +159,15 @@ def _telling_the_model(branch: Branch) -> Iterator[None]:
     try:
         yield
     except Diverged as diverged:
-        note(
+        note_for_model(
             branch,
             f"Others pushed to your branch. To take that in, run `git merge {diverged.ref}`.",
         )
         raise
     except Problem as problem:
-        note(branch, f"Your work could not be made ready to push:\n{quoted(str(problem))}\n")
+        note_for_model(
+            branch, f"Your work could not be made ready to push:\n{quoted(str(problem))}\n"
+        )
         raise
 
 

@@ -17,7 +17,7 @@ _NOW = "This replaces what you were told before."
 _LONGEST_COMMAND = 1000
 
 
-def at_start(branch: Branch, repo: RepoSettings) -> str:
+def describe_for_system_prompt(branch: Branch, repo: RepoSettings) -> str:
     """Describe the sandbox for the system prompt. Only a session's start runs `setup`."""
     setup = (
         f"The project's `setup` runs before your first command: {_quoted(branch, repo.setup)}. "
@@ -29,18 +29,18 @@ def at_start(branch: Branch, repo: RepoSettings) -> str:
     return f"{_description(branch)}\n- {setup}"
 
 
-def news(branch: Branch) -> str | None:
+def changed_description(branch: Branch) -> str | None:
     """Return a note with the description, unless the system prompt has it."""
     now = _description(branch)
     return None if branch.base is None or now in branch.base.system else f"{_NOW}\n{now}"
 
 
-def untold(branch: Branch) -> str | None:
+def untold_description(branch: Branch) -> str | None:
     """Return a note with the description, unless that is the latest one that the model has."""
     prompts = [each.content for each in replay(branch.path).messages if each.role == "user"]
     latest = next((text for text in reversed(prompts) if f"{_NOW}\n{_HEADING}" in text), None)
     if latest is None:
-        return news(branch)
+        return changed_description(branch)
     note = f"{_NOW}\n{_description(branch)}"
     return None if note in latest else note
 

@@ -7,7 +7,7 @@ from bot.agent.tools import Tool
 from bot.branches import files
 from bot.branches import instructions as knowledge
 from bot.branches import sandbox_notes as machine
-from bot.branches.attachments import after_landing
+from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.instructions import with_nested_instructions
 from bot.branches.records import MASKED, Base, ProjectContextLoaded, ToolSpec
@@ -40,13 +40,13 @@ async def start_session(branch: Branch) -> Base:
     start, notes = fetched.start, [fetched.warning] if fetched.warning else []
     await record_committed(branch, url, start.commit)
     mask = branch.secrets.mask
-    known = await knowledge.at_commit(services, url, start.commit)
+    known = await knowledge.context_at_commit(services, url, start.commit)
     system = system_prompt(
         repo=target.repo,
         branch=start.branch,
         commit=start.commit,
         check=repo.check,
-        machine=machine.at_start(branch, repo),
+        machine=machine.describe_for_system_prompt(branch, repo),
         in_thread=branch.observer.is_thread,
         knowledge=known,
     )
@@ -86,7 +86,9 @@ def tools_of(branch: Branch, base: Base) -> list[Tool]:
         branch.record(ShownMasked(lines=tuple(sorted(lines))))
 
     tools = {
-        tool.name: after_landing(with_nested_instructions(tool, branch, workspace), branch)
+        tool.name: with_attachments_copied(
+            with_nested_instructions(tool, branch, workspace), branch
+        )
         for tool in coding_tools(workspace, mask, masked_lines(branch), remember)
     }
     return [

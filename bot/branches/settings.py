@@ -67,7 +67,7 @@ class RepoSettings(Table):
     push_url: str | None = None
     """A fork that takes the bot's branches in place of `url`."""
 
-    def outfit(self, name: str, variables: Mapping[str, str]) -> SandboxConfig:
+    def sandbox_config(self, name: str, variables: Mapping[str, str]) -> SandboxConfig:
         """What its sandboxes get. `name` is the table's, and `variables` are the operator's."""
 
         def lent(names: Iterable[str]) -> dict[str, str]:

@@ -73,13 +73,15 @@ class ShellRun(Run):
 
     async def _run_command(self) -> None:
         branch, mask = self._branch, self._branch.secrets.mask
-        attachments.expect(branch, self._said.files)
+        attachments.queue_for_sandbox(branch, self._said.files)
         call = ToolCall(id=self.id, name="bash", arguments={"command": self._said.text})
         self._emit(events.ToolExecutionStart(tool_call=call))
         branch.record(ShellBegun(run=self.id))
         self._has_begun = True
 
-        tool = attachments.after_landing(bash_tool(files.workspace_of(branch), mask), branch)
+        tool = attachments.with_attachments_copied(
+            bash_tool(files.workspace_of(branch), mask), branch
+        )
         running = tool.execute({"command": self._said.text, "timeout": _SECONDS})
         result = ToolResult.failed(call, _STOPPED)
         async with aclosing(self._signal.guard(running)) as reports:

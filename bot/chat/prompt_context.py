@@ -40,7 +40,7 @@ async def download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int
             async with at_once:
                 if (file.size or 0) > most or len(data := await file.fetch(most)) > most:
                     raise Problem(f"it is over the limit of {limit:g} MB")
-                kept[id(file)] = await attachments.keep(branch, name, data)
+                kept[id(file)] = await attachments.store_attachment(branch, name, data)
         except Problem as problem:
             cause = branch.secrets.mask(str(problem)).removesuffix(".")
             kept[id(file)] = Attached(name=name, trouble=f"could not be read: {cause}")

@@ -140,7 +140,7 @@ class _Push:
             words = words.model_copy(update={"title": title, "commit": commit})
         name = publish.new_git_branch(words.title) if where.is_new else where.aim.git_branch
         aim = replace(where.aim, git_branch=name, base=preview.base)
-        entry, notes = await publish.pack(branch, aim, words, title, replacement, authors)
+        entry, notes = await publish.prepare_push(branch, aim, words, title, replacement, authors)
         notes = (*dict.fromkeys([*preview.notes, *notes]),)
         if ci_files := branch.own(Packed)[entry].ci_files:
             question = (

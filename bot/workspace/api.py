@@ -56,7 +56,7 @@ class Workspaces(Protocol):
     def answer(self, question: int, answer: QuestionAnswer) -> None:
         """Answer the question with this id. Each one needs an answer, even if it is withdrawn."""
 
-    async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> Start:
+    async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> StartPoint:
         """Update the mirror, and pin a branch, a tag, a commit or `refs/pull/N/head`.
 
         None is the default branch. `owner` gets `CloneProgress` if a first fetch is slow.
@@ -225,7 +225,7 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Start:
+class StartPoint:
     """Where a session's clone begins."""
 
     commit: str
@@ -237,7 +237,7 @@ class Start:
 class Fetched:
     """The result of `fetch_or_reuse`."""
 
-    start: Start
+    start: StartPoint
     warning: str | None
     """If the start is the mirror's copy: why the fetch failed, and how old that copy is."""
 
@@ -291,7 +291,7 @@ class WorkspaceSpec:
     folder: str
     """Its name within the session. A branch gets a new folder at each undo."""
     url: str = field(repr=False)
-    start: Start
+    start: StartPoint
     origin: str | None = None
     """The checkpoint to restore, or None for the session's start."""
     config: SandboxConfig = field(default_factory=SandboxConfig)

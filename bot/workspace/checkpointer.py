@@ -9,7 +9,7 @@ from types import NoneType
 
 from bot.agent.messages import Frozen, JsonObject
 from bot.disk import erase, sync_folder
-from bot.workspace.api import HOME, WORKSPACE, SavedCheckpoint, Start
+from bot.workspace.api import HOME, WORKSPACE, SavedCheckpoint, StartPoint
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.submodules import Submodule
 from bot.workspace.sandbox.backend import Guard, Launch, Mount, SandboxLimits, SandboxSpec
@@ -25,7 +25,7 @@ class Template(Frozen):
     """A prepared environment's folders, which no longer change. New workspaces copy them."""
 
     checkpoint: str
-    start: Start
+    start: StartPoint
     submodules: tuple[Submodule, ...]
 
 
@@ -44,10 +44,12 @@ class Checkpointer:
     root: Path
     store: Path
     mirror: Mirror
-    start: Start
+    start: StartPoint
     launch: Launch
 
-    def plan_for_tools(self, limits: SandboxLimits, on_stop: Callable[[str], None]) -> SandboxSpec:
+    def tool_server_spec(
+        self, limits: SandboxLimits, on_stop: Callable[[str], None]
+    ) -> SandboxSpec:
         """Describe a sandbox in which the tool server works on these folders."""
         files = self._mirror_head() | command_files()
         if shallow := self.mirror.shallow():
@@ -115,7 +117,7 @@ class Checkpointer:
             else:
                 saved = await worker.call("save", _SaveResult, **arguments, mapped=None)
         await sync_folder(self.store)
-        return SavedCheckpoint(saved.checkpoint, tuple(map(shortened, saved.left_out)))
+        return SavedCheckpoint(saved.checkpoint, tuple(map(display_path, saved.left_out)))
 
     async def discard_saved(self, old: Path, checkpoint: str | None) -> None:
         """Delete what a checkpoint has from `old`, which holds a workspace and a home folder."""
@@ -175,10 +177,10 @@ class Checkpointer:
         return {"/mirror/HEAD": f"ref: refs/heads/{self.start.branch}\n".encode()}
 
 
-def shortened(path: str) -> str:
+def display_path(path: str) -> str:
     """Return a sandbox's path as people read it: relative to the workspace, or after `~`."""
     return f"~{path[len(HOME) :]}" if path.startswith(HOME) else path.removeprefix(f"{WORKSPACE}/")
 
 
-def _checkout(start: Start, submodules: Sequence[Submodule]) -> JsonObject:
+def _checkout(start: StartPoint, submodules: Sequence[Submodule]) -> JsonObject:
     return {**asdict(start), "submodules": [asdict(submodule) for submodule in submodules]}

@@ -25,7 +25,7 @@ from bot.workspace.api import (
     WorkspaceSpec,
 )
 from bot.workspace.git import refs
-from bot.workspace.git.command import GitFailed, create
+from bot.workspace.git.command import GitFailed, create_bare_repository
 from bot.workspace.git.fetching import CHECK_THE_ADDRESS
 from bot.workspace.git.remote import LoginRefused, Remote
 from bot.workspace.launcher import NetworkAudit
@@ -33,7 +33,7 @@ from bot.workspace.local import LocalWorkspaces
 from bot.workspace.package_mirrors import MirrorSettings, checked_address, target_of
 from bot.workspace.proxy.hosts import HostPattern, is_loopback
 from bot.workspace.proxy.rules import Resolve, Visit, has_private_address, look_up
-from bot.workspace.proxy.upstream import adds_authority, bundle, context
+from bot.workspace.proxy.upstream import adds_authority, certificate_bundle, tls_context
 from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.sandbox.channel import RequestRefused, last_lines
 from bot.workspace.sandbox.usage import DiskSpace
@@ -129,7 +129,7 @@ async def check_default_sandbox() -> None:
 
 def sandbox_tls_context(settings: SandboxSettings, variables: Mapping[str, str]) -> ssl.SSLContext:
     """Return a TLS context that trusts the authorities that sandboxes trust."""
-    return context(bundle(variables, settings.ca_files))
+    return tls_context(certificate_bundle(variables, settings.ca_files))
 
 
 async def require_fetchable(url: str, logins: Sequence[Login]) -> str:
@@ -158,7 +158,7 @@ async def require_pushable(url: str, logins: Sequence[Login]) -> str:
     remote = Remote(url, logins)
     try:
         with TemporaryDirectory() as folder:
-            await create(Path(folder))
+            await create_bare_repository(Path(folder))
             command = ("push", "--dry-run", "--", remote.url, ":refs/heads/forkbot/doctor")
             await remote.write(Path(folder), *command, timeout=_GIT_SECONDS)
     except GitFailed as error:

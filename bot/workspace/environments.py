@@ -20,16 +20,16 @@ from bot.disk import file_lock, mount_id, replace_text, sync_paths
 from bot.phrases import paths_named
 from bot.problem import Problem
 from bot.secrets import Secrets
-from bot.workspace.api import Printed, SandboxConfig, SetupCommand, Start
-from bot.workspace.checkpointer import Checkpointer, Template, shortened
+from bot.workspace.api import Printed, SandboxConfig, SetupCommand, StartPoint
+from bot.workspace.checkpointer import Checkpointer, Template, display_path
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.launcher import ModelNotes, SandboxLauncher
 from bot.workspace.manifests import fingerprint
 from bot.workspace.proxy.clients import explain_direct_connection
-from bot.workspace.proxy.hosts import Refusal
+from bot.workspace.proxy.hosts import ProxyRefusal
 from bot.workspace.proxy.rules import Permit, allow_everything
 from bot.workspace.sandbox.backend import SandboxEnded
-from bot.workspace.sandbox.channel import Channel, RequestRefused, last_lines
+from bot.workspace.sandbox.channel import RequestRefused, SandboxChannel, last_lines
 
 _PROGRESS_LINES = 5
 _LOG_LINES = 15
@@ -120,12 +120,12 @@ class Environment:
         parts = setup.command, given, self.runner.launcher.describe()
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def _trial(self, start: Start) -> str:
+    def _trial(self, start: StartPoint) -> str:
         """Return a digest of what may mend a failure, though it does not outdate a success."""
         parts = start.commit, sorted(self._setup.env.items())
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def _still_holds(self, outcome: Template | _Failure, start: Start) -> bool:
+    def _still_holds(self, outcome: Template | _Failure, start: StartPoint) -> bool:
         if isinstance(outcome, _Failure):
             is_recent = 0 <= time.time() - outcome.time < self._setup.retry_seconds
             return is_recent and outcome.trial == self._trial(start)
@@ -146,7 +146,7 @@ class Environment:
             return None
         return outcome
 
-    async def _make(self, start: Start, show: Show) -> Template:
+    async def _make(self, start: StartPoint, show: Show) -> Template:
         checkpointer = self._checkpointer(start)
         env = {**self._config.env, **self._setup.env}
         trusted = replace(self._config, env=env)
@@ -170,13 +170,13 @@ class Environment:
     async def _refuse_leaks(self, checkpointer: Checkpointer, secrets: list[str]) -> None:
         if secrets and (paths := await checkpointer.search(secrets)):
             mask = Secrets([*secrets, *self._config.secrets]).mask
-            names = paths_named([shortened(mask(path)) for path in paths])
+            names = paths_named([display_path(mask(path)) for path in paths])
             raise SetupFailed(
                 f"left a value of `setup_env` in {names}, so nothing of it was kept. "
                 "Make it delete that before it ends."
             )
 
-    def _checkpointer(self, start: Start) -> Checkpointer:
+    def _checkpointer(self, start: StartPoint) -> Checkpointer:
         mirror = self._mirror
         return Checkpointer(self.root, mirror.prepared, mirror, start, self.runner.launcher.launch)
 
@@ -187,7 +187,7 @@ class SetupRunner:
 
     setup: SetupCommand
     launcher: SandboxLauncher
-    on_refusal: Callable[[Refusal], None]
+    on_refusal: Callable[[ProxyRefusal], None]
 
     async def run(
         self, checkpointer: Checkpointer, config: SandboxConfig, permit: Permit, show: Show
@@ -205,8 +205,8 @@ class SetupRunner:
 
         show("Starting…")
         launch = self.launcher.for_tools(config, refusals, permit, self.on_refusal)
-        spec = checkpointer.plan_for_tools(limits, on_stop=lambda reason: None)
-        async with Channel.for_a_while(launch, spec) as channel:
+        spec = checkpointer.tool_server_spec(limits, on_stop=lambda reason: None)
+        async with SandboxChannel.temporary(launch, spec) as channel:
             try:
                 printed = await channel.run(
                     setup.command,

@@ -27,7 +27,13 @@ from bot.workspace.api import (
     WorkspaceNotice,
     WorkspaceQuestion,
 )
-from bot.workspace.proxy.hosts import PrivateAddress, Refusal, Unreachable, as_address, is_metadata
+from bot.workspace.proxy.hosts import (
+    PrivateAddress,
+    ProxyRefusal,
+    TargetUnreachable,
+    as_address,
+    is_metadata,
+)
 
 _WITHDRAWAL_SECONDS = 1
 """How long a cancelled asker waits for the work on its question to stop."""
@@ -143,9 +149,9 @@ class BotLink:
         finally:
             await self._queue.flush()
 
-    def report_refusal(self, refusal: Refusal) -> None:
+    def report_refusal(self, refusal: ProxyRefusal) -> None:
         """Report a refused connection that no answer in the thread can mend, once for each host."""
-        if not isinstance(refusal, PrivateAddress | Unreachable):
+        if not isinstance(refusal, PrivateAddress | TargetUnreachable):
             return
         entry, reported = refusal.target.entry, self._reported_hosts
         if entry in reported or len(reported) > _MOST_HOSTS_REPORTED:
@@ -153,7 +159,7 @@ class BotLink:
         reported.add(entry)
         if len(reported) > _MOST_HOSTS_REPORTED:
             self.notify(MoreHostsRefused())
-        elif isinstance(refusal, Unreachable):
+        elif isinstance(refusal, TargetUnreachable):
             self.notify(HostUnreachable(entry, refusal.why))
         else:
             address = as_address(refusal.target.host)

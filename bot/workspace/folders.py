@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from bot.disk import erase, file_lock, mount_id, sync_disk, sync_paths
 from bot.problem import Problem
-from bot.workspace.api import PowerCutRecovery, SavedCheckpoint, Start
+from bot.workspace.api import PowerCutRecovery, SavedCheckpoint, StartPoint
 from bot.workspace.checkpointer import Checkpointer
 from bot.workspace.git.command import GitFailed
 from bot.workspace.git.mirror import Mirror
@@ -56,7 +56,7 @@ class Folders:
     store: Path
     """The checkpoints of the branch's session."""
     mirror: Mirror
-    start: Start
+    start: StartPoint
     origin: str | None
     session_start: SessionStart
     launch: Launch

@@ -15,10 +15,10 @@ from bot.problem import Problem, explain
 from bot.tasks import BackgroundTask, BackgroundTasks
 from bot.workspace.api import Fetch, FetchLfs, HostCall, Propose, Send
 from bot.workspace.events import BotLink
-from bot.workspace.inside.lfs import Pointer
-from bot.workspace.inside.tool_server.host_calls import MAX_FILE, MOST_AT_ONCE
+from bot.workspace.inside.lfs import LfsPointer
+from bot.workspace.inside.tool_server.host_calls import MAX_CONCURRENT_CALLS, MAX_SENT_FILE
 from bot.workspace.sandbox.backend import SandboxEnded
-from bot.workspace.sandbox.channel import Call, Channel
+from bot.workspace.sandbox.channel import HostCallFrame, SandboxChannel
 
 _MAX_NAME = 200
 _MAX_ANSWER = 8 << 10
@@ -62,7 +62,7 @@ class HostCallHandler:
     group while it yields.
     """
 
-    def __init__(self, channel: Channel, bot: BotLink, tasks: BackgroundTasks) -> None:
+    def __init__(self, channel: SandboxChannel, bot: BotLink, tasks: BackgroundTasks) -> None:
         self._channel = channel
         self._bot = bot
         self._tasks = tasks
@@ -70,10 +70,13 @@ class HostCallHandler:
         self._unanswered: set[anyio.CancelScope] = set()
         self._sending = anyio.Lock()
 
-    def start(self, call: Call) -> None:
+    def start(self, call: HostCallFrame) -> None:
         """Begin to serve a call. Raises `SandboxEnded` if the sandbox floods the bot with them."""
         self._serving = {task for task in self._serving if not task.ended.is_set()}
-        if len(self._unanswered) >= MOST_AT_ONCE or len(self._serving) >= 8 * MOST_AT_ONCE:
+        if (
+            len(self._unanswered) >= MAX_CONCURRENT_CALLS
+            or len(self._serving) >= 8 * MAX_CONCURRENT_CALLS
+        ):
             raise SandboxEnded("it sent too many errands at once")
         scope = anyio.CancelScope()
         self._unanswered.add(scope)
@@ -87,7 +90,7 @@ class HostCallHandler:
         for task in self._serving:
             await task.wait(deadline - anyio.current_time())
 
-    async def _serve(self, call: Call, scope: anyio.CancelScope) -> None:
+    async def _serve(self, call: HostCallFrame, scope: anyio.CancelScope) -> None:
         with scope:
             try:
                 ok, text = True, await self._bot.call(_parse(call.body))
@@ -113,7 +116,7 @@ def _parse(body: bytes) -> HostCall:
         raise Problem("Only a part of the request arrived.")
     match request:
         case _Send(name=name):
-            if not 0 < len(data) <= MAX_FILE:
+            if not 0 < len(data) <= MAX_SENT_FILE:
                 raise Problem("A file must have 1 byte to 8 MB.")
             return Send(_file_name(name), data)
         case _Propose(title=title, description=description):
@@ -121,7 +124,7 @@ def _parse(body: bytes) -> HostCall:
         case _Fetch(pull=pull):
             return Fetch(pull)
         case _FetchLfs():
-            return FetchLfs(tuple(filter(None, map(Pointer.parse, data.split(b"\0")))))
+            return FetchLfs(tuple(filter(None, map(LfsPointer.parse, data.split(b"\0")))))
 
 
 def _file_name(path: str) -> str:

@@ -18,12 +18,12 @@ from bot.tasks import BackgroundTask, BackgroundTasks
 from bot.workspace.api import WORKSPACE, Printed, SandboxConfig
 from bot.workspace.inside.tool_server import relay
 from bot.workspace.proxy import clients, upstream
-from bot.workspace.proxy.hosts import HostPattern, Refusal
+from bot.workspace.proxy.hosts import HostPattern, ProxyRefusal
 from bot.workspace.proxy.rules import Permit, ProxyRules, Resolve, Visit, deny_everything
 from bot.workspace.proxy.server import EgressProxy
 from bot.workspace.sandbox import bubblewrap, rootfs
 from bot.workspace.sandbox.backend import Launch, Mount, Sandbox, SandboxSpec
-from bot.workspace.sandbox.channel import Channel
+from bot.workspace.sandbox.channel import SandboxChannel
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.watchdog import Watchdogs
 from bot.workspace.settings import SandboxSettings
@@ -83,12 +83,12 @@ class SandboxLauncher:
         self.launch: Launch = partial(bubblewrap.launch, hidden=hidden, watchdogs=Watchdogs(tasks))
         """Starts a bare sandbox, with no network."""
         self.limits = settings.limits(data_dir)
-        self.toolchains = rootfs.checked(settings.toolchains, hidden)
+        self.toolchains = rootfs.checked_toolchains(settings.toolchains, hidden)
         self.tasks = tasks
         self._settings = settings
-        self._upstream = upstream.Upstream.named_in(variables)
-        self._authorities = upstream.bundle(variables, settings.ca_files)
-        self._named_bundles = [name for name in upstream.VARIABLES if name in variables]
+        self._upstream = upstream.UpstreamProxies.named_in(variables)
+        self._authorities = upstream.certificate_bundle(variables, settings.ca_files)
+        self._named_bundles = [name for name in upstream.BUNDLE_VARIABLES if name in variables]
         self._resolve = resolve
         self._audit = audit
 
@@ -97,7 +97,7 @@ class SandboxLauncher:
         config: SandboxConfig,
         notes: ModelNotes,
         permit: Permit = deny_everything,
-        on_refusal: Callable[[Refusal], None] = lambda refusal: None,
+        on_refusal: Callable[[ProxyRefusal], None] = lambda refusal: None,
     ) -> Launch:
         """Return a function that starts equipped sandboxes. `permit` judges the unlisted hosts."""
         entries = (*config.allow_hosts, *self._settings.listed_hosts)
@@ -122,7 +122,7 @@ class SandboxLauncher:
         with TemporaryDirectory() as folder:
             mounts = [Mount(Path(folder), WORKSPACE)]
             spec = SandboxSpec("tool_server", mounts, ignores_modes=ignores_modes)
-            async with Channel.for_a_while(launch, spec) as channel:
+            async with SandboxChannel.temporary(launch, spec) as channel:
                 return await channel.run(command, seconds)
 
     def describe(self) -> str:
@@ -140,7 +140,7 @@ class SandboxLauncher:
         for name in ("PATH", "HOME"):  # the host's would name folders that are not there
             env.pop(name, None)
         if self._authorities:
-            env = dict.fromkeys(upstream.VARIABLES, _CA_BUNDLE) | env
+            env = dict.fromkeys(upstream.BUNDLE_VARIABLES, _CA_BUNDLE) | env
             # `env` may pass on the host's path under one of these names.
             env |= dict.fromkeys(self._named_bundles, _CA_BUNDLE)
             files[_CA_BUNDLE] = self._authorities

@@ -26,7 +26,7 @@ from bot.workspace.api import (
     QuestionAnswer,
     SandboxConfig,
     SandboxFacts,
-    Start,
+    StartPoint,
     WorkspaceEvent,
     WorkspaceNotice,
     WorkspaceSpec,
@@ -35,7 +35,7 @@ from bot.workspace.environments import Environment, SetupRunner
 from bot.workspace.events import BotLink, EventQueue
 from bot.workspace.folders import Folders, UnsyncedMarker, idle_seconds
 from bot.workspace.git.mirror import Mirror
-from bot.workspace.inside.lfs import Pointer
+from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.launcher import NetworkAudit, SandboxLauncher
 from bot.workspace.proxy.rules import Resolve, has_private_address, look_up
 from bot.workspace.remedies import require_recent
@@ -138,7 +138,7 @@ class LocalWorkspaces:
             self._mirrors[url] = Mirror(self._data_dir / "mirrors", url, self._logins)
         return self._mirrors[url]
 
-    async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> Start:
+    async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> StartPoint:
         return await self._fetch(url, ref, owner, on_stale=None)
 
     async def fetch_or_reuse(
@@ -150,7 +150,7 @@ class LocalWorkspaces:
 
     async def _fetch(
         self, url: str, ref: str | None, owner: Owner | None, on_stale: Callable[[str], None] | None
-    ) -> Start:
+    ) -> StartPoint:
         def show(progress: str | None) -> None:
             if owner:
                 self._events.send(WorkspaceNotice(owner, CloneProgress(progress)))
@@ -164,7 +164,7 @@ class LocalWorkspaces:
         await self.mirror(url).refresh(pull)
 
     async def fetch_lfs(self, url: str, pointers: Sequence[tuple[str, int]]) -> str | None:
-        return await self.mirror(url).fetch_lfs([Pointer(*pointer) for pointer in pointers])
+        return await self.mirror(url).fetch_lfs([LfsPointer(*pointer) for pointer in pointers])
 
     async def latest_commits(self, url: str, git_branch: str) -> set[str]:
         mirror = self.mirror(url)
@@ -175,7 +175,7 @@ class LocalWorkspaces:
         return await self.mirror(url).held_in(commit, values)
 
     async def look_in_commit(self, url: str, commit: str, paths: Sequence[str]) -> list[Found]:
-        return await self.mirror(url).shelf(commit)(paths)
+        return await self.mirror(url).file_reader(commit)(paths)
 
     # Workspaces
 

@@ -15,7 +15,7 @@ from pydantic import AfterValidator, StringConstraints
 
 from bot.settings import Table
 from bot.workspace.inside.tool_server.files import GRADLE_INIT_SCRIPT
-from bot.workspace.proxy.hosts import Target
+from bot.workspace.proxy.hosts import ProxyTarget
 from bot.workspace.sandbox.backend import SandboxSpec
 from bot.workspace.sandbox.rootfs import PROGRAMS
 
@@ -54,12 +54,12 @@ settingsEvaluated {{ settings ->
 """
 
 
-def target_of(url: str) -> Target:
+def target_of(url: str) -> ProxyTarget:
     """Return the server of a web address. Raise `ValueError` for anything else."""
     parts = urlsplit(url.removeprefix("sparse+"))
     if parts.scheme not in ("http", "https"):
         raise ValueError("must begin with https:// or http://")
-    return Target.parse(parts.netloc, 443 if parts.scheme == "https" else 80)
+    return ProxyTarget.parse(parts.netloc, 443 if parts.scheme == "https" else 80)
 
 
 def checked_address(url: str) -> str:

@@ -11,11 +11,11 @@ from bot.problem import Problem
 from bot.settings import Table, quoted
 from bot.workspace.package_mirrors import MirrorSettings
 from bot.workspace.proxy.hosts import HostPattern
-from bot.workspace.proxy.upstream import VARIABLES
+from bot.workspace.proxy.upstream import BUNDLE_VARIABLES
 from bot.workspace.sandbox.backend import MB, SandboxLimits
 from bot.workspace.sandbox.usage import disk_size, memory_size
 
-CA_VARIABLES = VARIABLES
+CA_VARIABLES = BUNDLE_VARIABLES
 """The variables that name a bundle of certificate authorities."""
 
 _MOST = 1 << 32

@@ -39,11 +39,11 @@ from bot.workspace.launcher import ModelNotes, SandboxLauncher
 from bot.workspace.proxy.clients import explain_direct_connection
 from bot.workspace.sandbox.backend import LimitReached, Mount, SandboxEnded, SandboxLimits
 from bot.workspace.sandbox.channel import (
-    PATIENCE_SECONDS,
-    Channel,
-    Data,
-    Done,
+    REPLY_SECONDS,
+    DataFrame,
+    DoneFrame,
     RequestRefused,
+    SandboxChannel,
     last_lines,
 )
 from bot.workspace.sandbox.pausing import BackgroundProcesses
@@ -86,7 +86,7 @@ class ToolSandbox:
         self._start_command = _StartCommand(config, self.notes, bot)
         self._stops = _StopReporter(folders.limits, self.notes, bot)
         self._skills: dict[Mount, int] = {}
-        self._channel: Channel | None = None
+        self._channel: SandboxChannel | None = None
         self._starting = anyio.Lock()
 
     @property
@@ -117,13 +117,13 @@ class ToolSandbox:
         async with self._turn("look at the files") as channel:
             for path in paths:
                 request: JsonObject = {"type": "look", "path": path, "max_bytes": MAX_LOOK_BYTES}
-                found.append(_parse_found((await channel.ask(request, Data)).body))
+                found.append(_parse_found((await channel.ask(request, DataFrame)).body))
         return found
 
     async def folders_holding(self, paths: Sequence[str], names: Sequence[str]) -> list[str]:
         async with self._turn("look at the folders") as channel:
-            request: JsonObject = {"type": "holders", "paths": [*paths], "names": [*names]}
-            reply = await channel.ask(request, Data)
+            request: JsonObject = {"type": "folders_holding", "paths": [*paths], "names": [*names]}
+            reply = await channel.ask(request, DataFrame)
         return [os.fsdecode(folder) for folder in reply.body.split(b"\0") if folder]
 
     async def read(self, path: str, *, skip_lines: int, max_bytes: int) -> Excerpt:
@@ -132,19 +132,19 @@ class ToolSandbox:
 
     async def write(self, path: str, data: bytes) -> None:
         async with self._turn(f"write {path}") as channel:
-            await channel.ask({"type": "write", "path": path}, Done, data)
+            await channel.ask({"type": "write", "path": path}, DoneFrame, data)
 
     async def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
         async with AsyncExitStack() as after_turn, self._turn("run the command") as channel:
             calls = HostCallHandler(channel, self._bot, self._tasks)
             after_turn.push_async_callback(calls.aclose)
             request: JsonObject = {"type": "run", "command": command, "timeout": timeout}
-            request |= {"errands": True, "max_output": self._folders.limits.output}
+            request |= {"host_calls": True, "max_output": self._folders.limits.output}
             await channel.send(request | {"secrets": [*self._config.secrets]})
-            deadline = anyio.current_time() + timeout + PATIENCE_SECONDS
+            deadline = anyio.current_time() + timeout + REPLY_SECONDS
             while True:
-                patience = deadline - anyio.current_time()
-                printed = await channel.receive(Printed, patience=patience, on_call=calls.start)
+                max_wait = deadline - anyio.current_time()
+                printed = await channel.receive(Printed, max_wait=max_wait, on_call=calls.start)
                 if printed.type == "finished":
                     break
                 yield printed
@@ -152,7 +152,7 @@ class ToolSandbox:
         yield printed
 
     @asynccontextmanager
-    async def _turn(self, action: str) -> AsyncIterator[Channel]:
+    async def _turn(self, action: str) -> AsyncIterator[SandboxChannel]:
         """Hold a running sandbox for one operation. `action` names that in a `Problem`."""
         async with self._bot.delivering():
             with _explained(action):
@@ -167,7 +167,7 @@ class ToolSandbox:
                         self._stops.model_was_told()
                         raise
 
-    async def _ensure_running(self) -> Channel:
+    async def _ensure_running(self) -> SandboxChannel:
         async with self._starting:
             channel = self._channel
             if channel is None or not channel.sandbox.running or self._setup.is_rerun_due:
@@ -184,11 +184,13 @@ class ToolSandbox:
                     self._start_command.give_up()
             return channel
 
-    async def _start(self) -> Channel:
-        spec = self._folders.checkpointer.plan_for_tools(self._folders.limits, self._stops.stopped)
+    async def _start(self) -> SandboxChannel:
+        spec = self._folders.checkpointer.tool_server_spec(
+            self._folders.limits, self._stops.stopped
+        )
         self._skills = await self._skill_mounts()
         spec = replace(spec, mounts=[*spec.mounts, *self._skills])
-        channel = self._channel = await Channel.open(self._launch, spec)
+        channel = self._channel = await SandboxChannel.open(self._launch, spec)
         await self._stops.restarted(channel)
         return channel
 
@@ -208,7 +210,7 @@ class _StartCommand:
         self._unfinished = False
         self._failed_last_time = False
 
-    async def run(self, channel: Channel) -> None:
+    async def run(self, channel: SandboxChannel) -> None:
         """Run the command, and wait for a while. One that takes longer goes on beside the tools."""
         if not (command := self._config.start):
             return
@@ -232,7 +234,7 @@ class _StartCommand:
         self._unfinished = False
         self._report("went past a limit, so this sandbox runs without its services.")
 
-    async def check(self, channel: Channel) -> None:
+    async def check(self, channel: SandboxChannel) -> None:
         """Report the command if it has failed since. The caller holds the channel's turn."""
         if not self._unfinished or not (code := await self._exit_code(channel)):
             return
@@ -251,7 +253,7 @@ class _StartCommand:
             self._bot.notify(SandboxTrouble(text))
         self._failed_last_time = True
 
-    async def _exit_code(self, channel: Channel) -> str:
+    async def _exit_code(self, channel: SandboxChannel) -> str:
         """Return the command's exit code, or an empty text while it runs."""
         try:
             excerpt = await channel.read(_START_EXIT_CODE, max_bytes=4)
@@ -259,10 +261,10 @@ class _StartCommand:
             return ""
         return excerpt.body.decode(errors="replace").strip()
 
-    async def _end_of_log(self, channel: Channel) -> str:
+    async def _end_of_log(self, channel: SandboxChannel) -> str:
         secrets = self._config.secrets
         # A generous part, since a progress bar of any length comes out as one line.
-        printed = await channel.run(f"tail -c 8M {START_LOG}", PATIENCE_SECONDS, secrets=secrets)
+        printed = await channel.run(f"tail -c 8M {START_LOG}", REPLY_SECONDS, secrets=secrets)
         return last_lines(printed, secrets, _START_LOG_LINES)
 
 
@@ -283,14 +285,14 @@ class _StopReporter:
         """Record that a tool's error has given the model the reason for the stop."""
         self._untold_reason = None
 
-    async def restarted(self, channel: Channel) -> None:
+    async def restarted(self, channel: SandboxChannel) -> None:
         """Explain the last stop, and clear up after it. No process can hold a lock yet."""
         if reason := self._untold_reason:
             self._notes.add(f"[The sandbox was stopped, with its background processes: {reason}.]")
             self.model_was_told()
         try:
             async with channel.turn():
-                reply = await channel.ask({"type": "mend"}, Data)
+                reply = await channel.ask({"type": "repair"}, DataFrame)
         except RequestRefused:
             return  # the model has made the workspace unreadable, and can mend that itself
         locks, _, journals = reply.body.decode(errors="replace").partition("\0\0")

@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter
 
 from bot.workspace.api import Frame
 from bot.workspace.sandbox.backend import Launch, Mount, SandboxEnded, SandboxSpec
-from bot.workspace.sandbox.channel import Channel, Data, Done
+from bot.workspace.sandbox.channel import DataFrame, DoneFrame, SandboxChannel
 
 ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 """The id of a git object."""
@@ -28,7 +28,7 @@ class TooMuchData(SandboxEnded):
 class Worker:
     """A running worker. A call raises `RequestRefused` if the worker says why it cannot comply."""
 
-    def __init__(self, channel: Channel, timeout: float) -> None:
+    def __init__(self, channel: SandboxChannel, timeout: float) -> None:
         self._channel = channel
         self._timeout = timeout
 
@@ -48,7 +48,7 @@ class Worker:
         `timeout` is how many seconds it may take to send each frame.
         """
         spec = SandboxSpec("worker", mounts, files, ignores_modes=True, env=env)
-        async with Channel.for_a_while(launch, spec) as channel:
+        async with SandboxChannel.temporary(launch, spec) as channel:
             yield cls(channel, timeout)
 
     async def call(self, operation: str, result_type: type[T], /, **arguments: object) -> T:
@@ -66,17 +66,19 @@ class Worker:
     async def upload(self, operation: str, body: bytes, /, **arguments: object) -> None:
         """Run an operation that takes raw bytes and has no result."""
         await self._channel.ask(
-            {"type": operation, **arguments}, Done, body, patience=self._timeout
+            {"type": operation, **arguments}, DoneFrame, body, max_wait=self._timeout
         )
 
     async def receive(self, result_type: type[T], max_bytes: int = 0) -> tuple[T, bytes]:
         """Return the worker's next result, and the raw bytes that come before it."""
         data = bytearray()
-        while isinstance(frame := await self._channel.receive(Frame, patience=self._timeout), Data):
+        while isinstance(
+            frame := await self._channel.receive(Frame, max_wait=self._timeout), DataFrame
+        ):
             data += frame.body
             if len(data) > max_bytes:
                 raise TooMuchData("it sent too much")
-        if not isinstance(frame, Done):
+        if not isinstance(frame, DoneFrame):
             raise SandboxEnded("it sent the wrong kind of reply")
         try:
             # Pydantic's own parser rejects the lone surrogates of a file name that is not UTF-8.

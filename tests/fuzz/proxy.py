@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import h11
 
-from bot.workspace.proxy.hosts import Refusal, Target
+from bot.workspace.proxy.hosts import ProxyRefusal, ProxyTarget
 from bot.workspace.proxy.server import ProxyRequest, onward_request, tunnel_request
-from bot.workspace.proxy.upstream import Proxy
+from bot.workspace.proxy.upstream import UpstreamProxy
 from tests.fuzz.cutting import cut_up
 
 SEEDS = [
@@ -20,28 +20,30 @@ WORDS = [
     *b"@ : :0 :80 :65536 [ ] :: . .. / \\ ? # %2e 0x7f , http:// https:// TRACE connect".split(),
     *(b"\r\n", b"\n", b" ", b"Host: c.test\r\n", b"Content-Length: 1\r\n", b"Upgrade: h2c\r\n"),
 ]
-_PROXY = Proxy(Target("proxy.test", 3128), False, [(b"Proxy-Authorization", b"ours")])
+_PROXY = UpstreamProxy(ProxyTarget("proxy.test", 3128), False, [(b"Proxy-Authorization", b"ours")])
 
 
 def check(data: bytes) -> None:
-    """Only a `Refusal` is raised, and the next server reads the target that was checked."""
+    """Only a `ProxyRefusal` is raised, and the next server reads the target that was checked."""
     request = _read([data])
     assert _read(cut_up(data)) == request
     if request is None:
         return
     try:
         parsed = ProxyRequest.of(request)
-    except Refusal as refusal:
+    except ProxyRefusal as refusal:
         assert refusal.status == 400
         return
-    assert Target.parse(str(parsed.target)) == parsed.target
+    assert ProxyTarget.parse(str(parsed.target)) == parsed.target
     if parsed.path is None:
         assert ProxyRequest.of(_as_received(tunnel_request(parsed.target, _PROXY))) == parsed
         return
     for proxy in [None] if parsed.tls else [None, _PROXY]:  # the upstream proxy gets only a tunnel
         onward = _as_received(onward_request(request, parsed, proxy))
         headers = dict(onward.headers)
-        assert Target.parse(headers[b"host"].decode(), 443 if parsed.tls else 80) == parsed.target
+        assert (
+            ProxyTarget.parse(headers[b"host"].decode(), 443 if parsed.tls else 80) == parsed.target
+        )
         assert (
             (ProxyRequest.of(onward) == parsed)
             if proxy

@@ -50,7 +50,7 @@ class Team:
         assert self.bot.server.returncode == 0
         await self.resume()
 
-    async def settled(self):
+    async def jobs_done(self):
         """Wait until no job is unfinished. A message that is still on its way has no job yet."""
         await self.until(lambda: not self.bot.unfinished_jobs())
 
@@ -154,7 +154,7 @@ class Team:
     def ephemeral_replies(self, user):
         """Return what was said to one person alone, as far as the platform can do that."""
         if self.chat.name == "discord":
-            return self.chat.told(user)
+            return self.chat.replies_to(user)
         return [text for listener, text in self.chat.ephemeral_replies if listener == user]
 
     async def ephemeral_reply(self, user, words):

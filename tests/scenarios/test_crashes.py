@@ -57,13 +57,13 @@ async def test_a_run_that_keeps_taking_the_bot_down_is_stopped_and_reported(team
     report = await team.post(thread, "went down 4 times")
     assert team.chat.pings == [team.chat.alice] and "answer 1" in report.text
     assert len(team.model.requests) == 4 and "kept going down" in team.bot.log
-    await team.settled()
+    await team.jobs_done()
     await team.crash()  # and as if that had been between its answer and the end of its post
     [log] = team.bot.data.glob("sessions/*.jsonl")
     text = log.read_text()
     log.write_text(text[: text.index("\n", text.index('"kind":"answer"')) + 1])
     await team.resume()
-    await team.settled()
+    await team.jobs_done()
     assert ["went down 4 times" in post.text for post in team.chat.posts(thread)][-1]
     team.model.respond = None
     await team.reply(thread, "something else")
@@ -125,10 +125,10 @@ async def test_a_file_that_was_posted_just_before_a_crash_is_not_posted_again(te
     await team.start()
     team.model.script(bash("echo 1 > one"), Say("Changed."))
     thread = await team.answered("change it")
-    await team.settled()
+    await team.jobs_done()
     await team.reply(thread, command)
     await team.until(lambda: any(post.files for post in team.chat.posts(thread)))
-    await team.settled()
+    await team.jobs_done()
     await team.crash()  # and as if that had been just before the job was done
     [log] = team.bot.data.glob("sessions/*.jsonl")
     *lines, last = log.read_text().splitlines(keepends=True)
@@ -136,7 +136,7 @@ async def test_a_file_that_was_posted_just_before_a_crash_is_not_posted_again(te
     log.write_text("".join(lines))
 
     await team.resume()
-    await team.settled()
+    await team.jobs_done()
     assert sum(bool(post.files) for post in team.chat.posts(thread)) == 1
 
 
@@ -206,7 +206,7 @@ async def test_a_lost_reply_doubles_nothing_and_a_deleted_thread_stops_only_itse
     await chat.remove_thread(thread)
     rest.set()
     await team.answered("still there?")
-    await team.settled()
+    await team.jobs_done()
     assert not [
         p for p in chat.all_posts if p.author == BOT and "secret" in p.text and not p.deleted
     ]

@@ -32,7 +32,7 @@ async def test_a_session_is_gone_from_every_file_while_the_bot_serves(team):
     thread = await team.answered(f"note {WORD}")
     await team.reply(thread, f"more {WORD}", files={"fish.txt": WORD.encode()})
     await team.answer(thread, 2)
-    await team.settled()
+    await team.jobs_done()
     await team.until(lambda: len(team.bot.recorded("checkpoint")) == 3)
     [log] = set(team.bot.data.glob("sessions/*")) - {other_log}
     assert "index.db-wal" in files_holding(WORD, team.bot.data)

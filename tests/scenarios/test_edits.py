@@ -104,7 +104,7 @@ async def test_a_deletion_stops_the_run_and_a_mention_added_by_an_edit_starts_on
     await team.ephemeral_reply(chat.mallory, "may not use")
     await chat.edit(plain, "look", mention=True)
     await team.answer(plain.id, 1)
-    await team.settled()
+    await team.jobs_done()
     assert len(team.model.requests) == 3
 
 
@@ -121,7 +121,7 @@ async def test_work_that_a_restart_resumes_follows_the_edits_made_meanwhile(team
     await team.resume()
     await team.answer(said.id, 1)
     await team.post(said.id, "was deleted")
-    await team.settled()
+    await team.jobs_done()
     assert team.model.requests[1].prompts[-1].endswith("do NOT delete prices.py")
     assert not is_there(team, "unwanted")
 
@@ -139,7 +139,7 @@ async def test_a_prompt_that_waits_for_a_slot_reaches_the_model_only_as_it_reads
     await team.post(deleted.id, "was deleted")
     rest.set()
     await team.answer(edited.id, 1)
-    await team.settled()
+    await team.jobs_done()
     [_, request] = team.model.requests
     assert request.prompts[0].endswith("]\nnew task") and "old 1" not in request.text
     assert len(chat.posts(edited.id)) == 1
@@ -175,7 +175,7 @@ async def test_every_racer_gets_a_correction_and_a_deletion_or_a_word_stops_a_ra
     await stored(team, "keep prices.py")
     rest.set()
     await team.post_with_button(said.id, "Open 2")
-    await team.settled()
+    await team.jobs_done()
     for request in team.model.requests[2:]:
         assert "Not run" in request.results[0] and request.prompts[-1].endswith("keep prices.py")
     assert len(team.model.requests) == 4
@@ -186,7 +186,7 @@ async def test_every_racer_gets_a_correction_and_a_deletion_or_a_word_stops_a_ra
         again = await team.reply(said.id, f"{race} once more")
         await team.until(lambda asked=asked: len(team.model.requests) == asked + 2)
         await end(again)
-        await team.settled()
+        await team.jobs_done()
     assert len(team.model.requests) == 8
 
 

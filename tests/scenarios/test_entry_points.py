@@ -156,7 +156,7 @@ async def test_every_message_and_command(entry_points):
     await team.reply(parent, "!fork", user=entry_points.opener)
     thread, _ = await team.fork_thread(parent)
     await team.post(parent, "forked")
-    await team.settled()
+    await team.jobs_done()
 
     def writing(text, **how):
         return lambda person: team.reply(thread, text, user=person, **how)

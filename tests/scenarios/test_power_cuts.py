@@ -28,7 +28,7 @@ async def test_answers_workspaces_and_the_environment_outlive_a_cut(disk, team):
     team.model.script(bash(f"{COMMIT}; cat ~/made"))
     thread = await team.answered("write a menu")
     [made] = team.model.requests[-1].results
-    await team.settled()
+    await team.jobs_done()
     await team.cut_power(disk)
     await team.resume()
 
@@ -63,7 +63,7 @@ async def test_a_cut_in_mid_run_is_reported_and_what_reached_the_disk_is_kept(di
     await team.answer(thread, 2)
     request = team.model.requests[-1]
     assert request.results[-1].splitlines() == [*WHOLE, "two cakes", "kept"]
-    await team.settled()
+    await team.jobs_done()
     [notice] = notices(team, thread)
     assert "answer 1" in notice and "draft" in notice and "more" not in notice
     assert "lost power" in request.prompts[-1]
@@ -73,7 +73,7 @@ async def test_a_loss_is_reported_when_a_command_is_the_first_to_find_it(disk, t
     await team.start()
     team.model.script(bash(COMMIT))
     thread = await team.answered("write a menu")
-    await team.settled()
+    await team.jobs_done()
     [clone] = team.bot.clones()
     (clone / "late.log").write_text("as a background process would write it\n")
     disk.sync()
@@ -90,7 +90,7 @@ async def test_a_recovery_needs_no_room_for_a_second_copy(disk, team):
     for _ in range(2):  # their processes keep them from being evicted
         team.model.script(bash("for i in 1 2 3; do yes | head -c 18M > ~/$i; done; sleep 600 &"))
         threads.append(await team.answered("install it"))
-    await team.settled()
+    await team.jobs_done()
     free = shutil.disk_usage(disk.path).free
     (disk.path / "ballast").write_bytes(bytes(free - (30 << 20)))
     disk.sync()

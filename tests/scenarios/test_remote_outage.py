@@ -19,4 +19,4 @@ async def test_threads_and_races_start_from_the_mirror_and_say_so(team):
     assert "Cannot fetch" in answer.text and "It was last updated" in answer.text
     race = await team.ask("!race test/test-model test/test-model -- hello")
     await team.post(race, "It was last updated")
-    await team.settled()
+    await team.jobs_done()

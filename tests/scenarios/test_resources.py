@@ -47,7 +47,7 @@ async def test_a_post_that_waits_for_the_rate_limit_keeps_no_log_open(team):
     assert team.bot.unfinished_jobs()
     await team.crash()
     await team.resume()
-    await team.settled()
+    await team.jobs_done()
     assert sum("1 file" in post.text for post in team.chat.all_posts) == 3
 
 
@@ -61,6 +61,6 @@ async def test_a_thread_leaves_memory_once_its_sandbox_has_stopped(team):
     team.model.respond = lambda request: Say("Done.") if request.results else bash("touch new")
     for _ in range(3):
         await team.answered("add a file")
-    await team.settled()
+    await team.jobs_done()
     count.write_text("not yet counted")
     await team.until(lambda: count.read_text() == "0 logs")

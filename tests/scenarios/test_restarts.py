@@ -61,7 +61,7 @@ async def test_what_waited_at_a_shutdown_goes_on_in_order_unless_stopped_meanwhi
     await team.resume()
     assert "1\n2\n" in (await team.answer(shell, 2)).text
     await team.post_with_button(race, "Adopt 2")
-    await team.settled()
+    await team.jobs_done()
     assert len(team.chat.posts(shell)) == 2 and team.bot.stored().count("shell_begun") == 2
 
 
@@ -83,7 +83,7 @@ async def test_work_that_the_settings_no_longer_allow_is_called_off_and_no_other
     await team.post(shell, "Carol may no longer")
     await team.reply(thread, "go on")
     await team.answer(thread, 2)
-    await team.settled()
+    await team.jobs_done()
     assert "shell_begun" not in team.bot.stored()
     assert not [request for request in team.model.requests if "banned" in request.text]
 
@@ -110,7 +110,7 @@ async def test_a_run_that_a_full_disk_failed_stays_over_and_a_shutdown_still_end
     answer = await team.post(thread, "Fine.")
     await team.until(lambda: "Fork" in answer.buttons)  # the text shows while it still streams
     await team.restart()
-    await team.settled()
+    await team.jobs_done()
     assert len(team.model.requests) == 3
 
     await team.reply(thread, "three")

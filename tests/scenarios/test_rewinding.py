@@ -190,7 +190,7 @@ async def test_an_earlier_log_rewinds_and_keeps_its_description(github, team):
     commit_to(remote, pull.head, "two", "theirs\n")
     assert "I did not push" in (await team.result(thread, "!pr", mention=True)).text
 
-    await team.settled()
+    await team.jobs_done()
     await team.bot.shut_down()
     strip_new_fields(team.bot.data)
     await team.resume()

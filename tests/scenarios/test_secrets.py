@@ -47,7 +47,7 @@ async def test_a_value_that_the_repository_holds_is_plain_text_from_prompt_to_pu
     await team.reply(thread, "!sh echo postgres | tee engine")
     await team.answer(thread, 2)
     await team.result(thread, "!diff")
-    await team.settled()
+    await team.jobs_done()
     assert not any("holds a secret" in post.text for post in team.chat.posts(thread))
     assert "opened draft" in (await team.result(thread, "!pr Test on postgres")).text
     [pull], remote = github.pulls, github.git.folder("acme/shop")

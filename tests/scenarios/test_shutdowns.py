@@ -128,7 +128,7 @@ async def test_a_stop_just_before_or_during_the_downtime_holds(team):
         await team.reply(thread, "!stop")
 
     await team.resume()
-    await team.settled()
+    await team.jobs_done()
     for thread in before, during:
         post = team.chat.posts(thread)[0]
         assert "Stopped by Alice" in post.text and "answer 1 · stopped" in post.text
@@ -151,7 +151,7 @@ async def test_a_summary_and_a_reload_still_wait_for_the_run_that_was_cut_off(te
     if ending == "shut_down":  # the run also waits until its message has been read again
         team.chat.fail_next("conversations.replies", 500, times=14)
     await team.resume()
-    await team.settled()
+    await team.jobs_done()
     names = {each["data"]["job"]["type"]: each["key"] for each in team.bot.recorded("owed")}
     done_at = {each["key"]: each["time"] for each in team.bot.recorded("settled")}
     [answer] = team.bot.recorded("answer")
@@ -177,7 +177,7 @@ async def test_a_shutdown_does_not_wait_for_an_undo_that_cannot_be_cancelled(tea
     await team.start()
     team.model.script(bash("echo 1 > one"), Say("One."), bash("echo 2 > two"), Say("Two."))
     thread = await team.answered("first", "second")
-    await team.settled()
+    await team.jobs_done()
     await bot.shut_down()
     await bot.serve(program=[sys.executable, "-c", WITH_ENDLESS_ERASING])
     await team.reply(thread, "!undo")
@@ -229,7 +229,7 @@ async def test_a_run_that_a_shutdown_has_just_paused_still_counts_as_running(
     bot = team.bot
     await team.start()
     thread = await team.answered("first")
-    await team.settled()
+    await team.jobs_done()
     await bot.shut_down()
     await bot.serve(program=[sys.executable, "-c", WITH_A_COMMAND_THAT_MEETS_THE_SHUTDOWN])
     await team.until(lambda: bot.log.count("Connected to") == 2)

@@ -31,7 +31,7 @@ async def test_other_agents_calls_run_and_their_results_read_right(team):
     await team.reply(thread, "now wait")
     await team.until(lambda: any("⏳ bash" in post.text for post in team.chat.posts(thread)))
     await team.reply(thread, "!stop")
-    await team.settled()
+    await team.jobs_done()
 
 
 @one_platform
@@ -55,5 +55,5 @@ async def test_a_model_that_repeats_itself_is_told_and_then_stopped(team):
     team.model.script(*[bash("ls")] * 12)
     thread = await team.ask("find it")
     await team.post(thread, "the same call 12 times in a row")
-    await team.settled()
+    await team.jobs_done()
     assert "the same call 3 times in a row" in team.model.requests[3].results[-1]

@@ -61,7 +61,7 @@ async def test_unfinished_jobs_are_finished_with_the_right_files(team):  # noqa:
 
     standin.respond = respond
     await team.start(repos=REPOS)
-    await team.settled()
+    await team.jobs_done()
 
     assert "may have run in part" in seen[None]
     assert "restarted" in (await team.answer(hours, 2)).text
@@ -81,7 +81,7 @@ async def test_a_thread_goes_on_forks_undoes_and_pushes(team, workspaces):  # no
     if workspaces == "evicted":
         shutil.rmtree(team.bot.data / "workspaces")
     await team.start(repos=REPOS)
-    await team.settled()
+    await team.jobs_done()
     earlier_fork, _ = await team.fork_thread(*known)
 
     at_three = files_at(["tea", "cake", "soup"], "three")

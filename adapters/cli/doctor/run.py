@@ -131,7 +131,7 @@ async def _try_repository(
 
     show_status("cloning")
     async with trial.workspace(
-        repo.url, repo.outfit(name, config.variables), config.logins, on_notice
+        repo.url, repo.sandbox_config(name, config.variables), config.logins, on_notice
     ) as workspace:
         start = workspace.spec.start
         yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")

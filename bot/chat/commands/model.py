@@ -8,7 +8,7 @@ from dataclasses import asdict
 from bot.branches import instructions as reloading
 from bot.branches import instructions as skills
 from bot.branches.compaction import compact_now
-from bot.branches.instructions import known
+from bot.branches.instructions import current_context
 from bot.branches.model import check_model, model_name, on_offer, thinking_level
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
@@ -98,7 +98,7 @@ async def skill(request: Request) -> None:
     if not name:
         request.reply(skill_list(knowledge))
         return
-    chosen = skills.named(knowledge, name)
+    chosen = skills.find_skill(knowledge, name)
     if request.thread:
         chosen = await skills.with_body(request.thread.branch, chosen)
     task = f"Use the skill {chosen.name}. {text}".strip()
@@ -143,7 +143,7 @@ async def _knowledge(request: Request, options: Options) -> ProjectContext:
     """Makes no session, so that a mere list or a mistyped name leaves nothing behind."""
     services, here = request.branches.services, request.thread
     if here and here.branch.base:
-        return known(here.branch)
+        return current_context(here.branch)
     target = here.branch.target if here else Target()
     wanted, repo = pick_repo(services.repos, request.event, target, options.repo)
     if repo is None:
@@ -151,4 +151,4 @@ async def _knowledge(request: Request, options: Options) -> ProjectContext:
             [f"repo:{name}" for name in usable_repos(services.repos, request.event)]
         )
         raise Problem(f"{which_repo(wanted)} Ask again with one of {choices} after `!skill`.")
-    return await skills.before_a_run(services, repo, options.branch or target.ref)
+    return await skills.context_for_new_session(services, repo, options.branch or target.ref)

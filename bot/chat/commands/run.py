@@ -15,7 +15,7 @@ from typing import Literal
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.grants import how_to_list
-from bot.branches.instructions import at_start
+from bot.branches.instructions import starting_context
 from bot.branches.race import check_field, line_up, starting_line
 from bot.branches.records import Checked, Grant
 from bot.branches.run_log import shell_runs
@@ -214,7 +214,7 @@ async def race(request: Request) -> None:
             parent.name_after(f"Race: {task}")
         prompt.context.accept_background(parent)
         racers = line_up(parent, point, models, prompt.context.said)
-        faults = describe_faults(at_start(parent).faults if unheard else ())
+        faults = describe_faults(starting_context(parent).faults if unheard else ())
         stale = [each.note for each in parent.own(StaleStart).values()] if unheard else []
         if notes := [*prompt.context.notes, *stale, *faults]:
             request.reply("\n".join(notes))

@@ -174,7 +174,7 @@ async def commit_named(repository: Path, name: str) -> str | None:
     return found[1].decode() if found else None
 
 
-async def create(repository: Path) -> None:
+async def create_bare_repository(repository: Path) -> None:
     """Create a repository that never drops an object, or restore its folders and settings.
 
     `git init` cannot do this, because it fails on a damaged config and keeps a damaged HEAD.
@@ -190,7 +190,7 @@ async def create(repository: Path) -> None:
         await sync_paths(repository / "objects", repository, *repository.parents[:2])
 
 
-def locks_in(repository: Path) -> list[Path]:
+def lock_files(repository: Path) -> list[Path]:
     """Return git's lock files in a repository. A git that is killed leaves them behind."""
     return [*repository.glob("*.lock"), *repository.glob("refs/**/*.lock")]
 

@@ -17,7 +17,7 @@ from bot.disk import file_lock, is_free, replace_text, sync_folder, sync_paths
 from bot.git_urls import pull_ref
 from bot.problem import Problem
 from bot.workspace.git import refs
-from bot.workspace.git.command import GitFailed, locks_in
+from bot.workspace.git.command import GitFailed, lock_files
 from bot.workspace.git.remote import TRANSFER_SECONDS, LoginRefused, Remote
 from bot.workspace.git.repair import MirrorRepair
 
@@ -32,7 +32,7 @@ _PARTIAL_CLONE = (
     "It is a partial clone, which lacks files. Use the address that it was cloned from."
 )
 
-ShowCloning = Callable[[str | None], None]
+ShowCloneProgress = Callable[[str | None], None]
 """Is called with the progress of a mirror's first fetch, if that is slow, and then with None."""
 
 
@@ -106,7 +106,7 @@ class MirrorFetcher:
         self._watchers: list[Callable[[str], None]] = []
 
     @contextmanager
-    def showing_progress(self, show: ShowCloning) -> Iterator[None]:
+    def showing_progress(self, show: ShowCloneProgress) -> Iterator[None]:
         """Pass the first fetch's progress to `show` during the block, whoever began the fetch."""
         shown: str | None = None
 
@@ -222,7 +222,7 @@ class MirrorFetcher:
 
     def _remove_leftovers(self) -> None:
         """Delete the locks and temporary files of a git that was killed in the mirror."""
-        for stale in locks_in(self._mirror):
+        for stale in lock_files(self._mirror):
             if not stale.is_relative_to(self._mirror / "refs/submodules"):
                 stale.unlink(missing_ok=True)
         leftovers = [path for pattern in _LEFTOVERS for path in self._mirror.glob(pattern)]

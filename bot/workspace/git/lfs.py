@@ -20,10 +20,10 @@ import anyio.to_thread
 from bot.disk import erase, file_lock, sync_folder
 from bot.git_urls import is_local
 from bot.phrases import plain
-from bot.workspace.git.command import GitFailed, as_lines, create, git
+from bot.workspace.git.command import GitFailed, as_lines, create_bare_repository, git
 from bot.workspace.git.refs import Tracked
 from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
-from bot.workspace.inside.lfs import LONGEST_POINTER, MOST_BYTES, VERSION, Pointer
+from bot.workspace.inside.lfs import LONGEST_POINTER, MOST_BYTES, VERSION, LfsPointer
 
 SILENCE_SECONDS = 20
 """How long a download waits for a server that sends nothing."""
@@ -55,7 +55,7 @@ def is_installed() -> bool:
     return shutil.which("git-lfs") is not None
 
 
-async def is_elsewhere(repository: Path, commit: str, url: str) -> bool:
+async def names_another_server(repository: Path, commit: str, url: str) -> bool:
     """Return whether a commit's `.lfsconfig` names another server than that of the repository.
 
     A local repository keeps the content itself, wherever its owner pushes it.
@@ -68,7 +68,7 @@ async def is_elsewhere(repository: Path, commit: str, url: str) -> bool:
     return any(_host_and_path(each) != _host_and_path(url) for each in named)
 
 
-async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointer | None]:
+async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, LfsPointer | None]:
     """Return a tree's pointers by path, or none at all unless its attributes name LFS."""
     files = [entry for entry in tree if entry.is_file]
     rules = [file.id for file in files if posixpath.basename(file.path) == ".gitattributes"]
@@ -80,7 +80,7 @@ async def pointers_in(repository: Path, tree: list[Tracked]) -> dict[str, Pointe
     return {file.path: pointers[file.id] for file in files if file.id in pointers}
 
 
-async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, Pointer | None]:
+async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, LfsPointer | None]:
     """Return the git objects that are pointers, by their ids. One in an unusual form is None."""
     listing = await run_git("cat-file", "--batch-check", "--buffer", stdin=as_lines(objects))
     sizes = re.findall(r"(\w{40}) blob (\d+)\n", listing.decode())
@@ -88,7 +88,7 @@ async def pointers_among(run_git: RunGit, objects: Iterable[str]) -> dict[str, P
     contents = await run_git("cat-file", "--batch", "--buffer", stdin=as_lines(small))
     headers = re.finditer(rb"(?m)^([0-9a-f]{40}) blob (\d+)\n(?=%s)" % re.escape(VERSION), contents)
     return {
-        header[1].decode(): Pointer.parse(contents[header.end() : header.end() + int(header[2])])
+        header[1].decode(): LfsPointer.parse(contents[header.end() : header.end() + int(header[2])])
         for header in headers
     }
 
@@ -103,17 +103,17 @@ class LfsStore:
         self._silent_until: dict[str, float] = {}
         """When each server that hung is asked again, by its address."""
 
-    def has(self, pointer: Pointer) -> bool:
+    def has(self, pointer: LfsPointer) -> bool:
         path = self._repository / pointer.path
         return path.is_file() and path.stat().st_size == pointer.size
 
-    def put(self, pointer: Pointer, content: bytes) -> None:
+    def put(self, pointer: LfsPointer, content: bytes) -> None:
         path = self._repository / pointer.path
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)  # a local remote's copy may be a hard link to it
         path.write_bytes(content)
 
-    async def fetch(self, pointers: Collection[Pointer], remote: Remote) -> str | None:
+    async def fetch(self, pointers: Collection[LfsPointer], remote: Remote) -> str | None:
         """Download what the store lacks, smallest first. Return why any is still missing."""
         if all(map(self.has, pointers)):
             return None
@@ -134,7 +134,7 @@ class LfsStore:
                 reason = f"it cannot be fetched from {remote.url} ({_first_error(error)})"
         return None if all(map(self.has, pointers)) else reason
 
-    async def upload(self, pointers: Collection[Pointer], remote: Remote) -> None:
+    async def upload(self, pointers: Collection[LfsPointer], remote: Remote) -> None:
         """Upload the pointers' content. Raise `GitFailed` unless the remote then has all of it."""
         oids = [each.oid for each in pointers]
         command = [*_git_options(remote), "lfs", "push", "--object-id", "origin"]
@@ -145,7 +145,7 @@ class LfsStore:
                 batch = oids[first : first + _OIDS_AT_ONCE]
                 await remote.write(self._scratch, *command, *batch, timeout=TRANSFER_SECONDS)
 
-    async def _download(self, pointers: Collection[Pointer], remote: Remote) -> None:
+    async def _download(self, pointers: Collection[LfsPointer], remote: Remote) -> None:
         """Download content, and keep what arrives even if the rest fails or is cancelled."""
         silent = GitFailed("the server sent nothing for too long")
         if time.monotonic() < self._silent_until.get(remote.url, 0):
@@ -172,7 +172,7 @@ class LfsStore:
         if failure:
             raise failure
 
-    async def _store_downloads(self, pointers: Collection[Pointer]) -> None:
+    async def _store_downloads(self, pointers: Collection[LfsPointer]) -> None:
         """Move the complete downloads into the store, once they are safely on the disk."""
         await sync_folder(self._scratch)
         for pointer in pointers:
@@ -183,7 +183,7 @@ class LfsStore:
 
     async def _reset_scratch(self) -> None:
         await erase(self._scratch)
-        await create(self._scratch)
+        await create_bare_repository(self._scratch)
 
 
 async def _cancel_when_idle(folder: Path, scope: anyio.CancelScope) -> None:
@@ -210,7 +210,7 @@ def _host_and_path(url: str) -> str:
     return bare.replace(":", "/").lower()
 
 
-def _smallest_that_fit(pointers: Iterable[Pointer], max_bytes: int) -> list[Pointer]:
+def _smallest_that_fit(pointers: Iterable[LfsPointer], max_bytes: int) -> list[LfsPointer]:
     """Return the smallest pointers whose content fits in `max_bytes` together."""
     fitting = []
     for pointer in sorted(set(pointers), key=lambda each: (each.size, each.oid)):
@@ -219,7 +219,7 @@ def _smallest_that_fit(pointers: Iterable[Pointer], max_bytes: int) -> list[Poin
     return fitting
 
 
-def _fast_import_stream(pointers: Iterable[Pointer]) -> bytes:
+def _fast_import_stream(pointers: Iterable[LfsPointer]) -> bytes:
     """Return the input for `git fast-import` that puts the pointers on the branch `wanted`."""
     commit = b"commit refs/heads/wanted\ncommitter forkbot <> 0 +0000\ndata 0\n"
     files = (

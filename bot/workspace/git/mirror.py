@@ -18,16 +18,16 @@ import anyio
 from bot.disk import file_lock
 from bot.git_urls import Login, pull_number
 from bot.problem import Problem
-from bot.workspace.api import Start
+from bot.workspace.api import StartPoint
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed, commit_named, git
 from bot.workspace.git.commit_files import CommitReader, in_commit, remembering
-from bot.workspace.git.fetching import FetchFailed, FetchRequest, MirrorFetcher, ShowCloning
+from bot.workspace.git.fetching import FetchFailed, FetchRequest, MirrorFetcher, ShowCloneProgress
 from bot.workspace.git.lfs import LfsStore
-from bot.workspace.git.refs import Tracked, tracked, values_in_commit
+from bot.workspace.git.refs import Tracked, list_tree, values_in_commit
 from bot.workspace.git.remote import Remote
 from bot.workspace.git.submodules import CommitExtras, SubmoduleFetcher
-from bot.workspace.inside.lfs import Pointer
+from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.sandbox.backend import Mount
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Mirror:
         self._lfs = LfsStore(self._path)
         self.objects = self._path / "objects"
         self._default_lock = anyio.Lock()
-        self._default: tuple[float, Start] | None = None
+        self._default: tuple[float, StartPoint] | None = None
         self._retry_at = 0.0
         self._reader: tuple[str, CommitReader] | None = None
         self.id = self._path.stem
@@ -74,9 +74,9 @@ class Mirror:
     async def fetch(
         self,
         ref: str | None,
-        show_progress: ShowCloning = lambda progress: None,
+        show_progress: ShowCloneProgress = lambda progress: None,
         on_stale: Callable[[str], None] | None = None,
-    ) -> Start:
+    ) -> StartPoint:
         """Fetch a ref, or else the default branch, and pin the commit that it names.
 
         With `on_stale`, an outage is no error if the mirror has the ref already. The mirror's
@@ -97,7 +97,7 @@ class Mirror:
             )
             return start
 
-    async def _fetch_default(self, request: FetchRequest) -> Start:
+    async def _fetch_default(self, request: FetchRequest) -> StartPoint:
         """Fetch the default branch. Callers that share the fetch share the look-up too."""
         async with self._default_lock:
             if not (self._default and request.is_met_by(self._default[0])):
@@ -105,7 +105,7 @@ class Mirror:
                 self._default = self._fetcher.fetched_at(), start
             return self._default[1]
 
-    async def _fetch(self, ref: str, request: FetchRequest) -> Start:
+    async def _fetch(self, ref: str, request: FetchRequest) -> StartPoint:
         async with self._fetcher.locked(request):
             await self._fetcher.update(request, pull_number(ref))
             start = await self._resolve(ref)
@@ -120,7 +120,7 @@ class Mirror:
             await self._pin(start)
             return start
 
-    async def _pin(self, start: Start) -> None:
+    async def _pin(self, start: StartPoint) -> None:
         """Keep a ref to the commit, so that it stays reachable after a force-push."""
         pin = f"refs/bases/{start.commit}"
         if not (self._path / pin).exists():
@@ -155,7 +155,7 @@ class Mirror:
         listing = os.fsdecode(await git(self._path, "for-each-ref", *options))
         return {row[41:]: row[:40] for row in listing.split("\n") if row}
 
-    async def default(self) -> Start:
+    async def default(self) -> StartPoint:
         """Return the default branch, as of the last fetch."""
         start = await self._resolve("HEAD")
         if start is None:  # a fetch or a repair may be replacing it
@@ -167,7 +167,7 @@ class Mirror:
 
     async def tracked(self, commit: str) -> list[Tracked]:
         """Return every entry of a commit's tree."""
-        return await tracked(self._path, commit)
+        return await list_tree(self._path, commit)
 
     async def held_in(self, commit: str, values: Iterable[str]) -> set[str]:
         """Return the values that occur in the contents or the names of a commit's files."""
@@ -181,7 +181,7 @@ class Mirror:
         await extras.fetch_lfs(self._lfs, self._remote)
         return extras
 
-    async def fetch_lfs(self, pointers: Collection[Pointer]) -> str | None:
+    async def fetch_lfs(self, pointers: Collection[LfsPointer]) -> str | None:
         """Fetch Git LFS content. Return why some of it is missing, if any is."""
         return await self._lfs.fetch(pointers, self._remote)
 
@@ -197,7 +197,7 @@ class Mirror:
         [found] = await in_commit(self._path, commit, [path])
         return found if isinstance(found, bytes) else None
 
-    def shelf(self, commit: str) -> CommitReader:
+    def file_reader(self, commit: str) -> CommitReader:
         """Return a caching reader of a commit's files. Only the latest commit's is kept."""
         if self._reader is None or self._reader[0] != commit:
             self._reader = commit, remembering(partial(in_commit, self._path, commit))
@@ -212,11 +212,11 @@ class Mirror:
                 self._path, self._url, listed, self._logins, self._fetcher.silent_servers
             )
 
-    async def _resolve(self, ref: str) -> Start | None:
+    async def _resolve(self, ref: str) -> StartPoint | None:
         names = [self._fetcher.head()] if ref == "HEAD" else refs.candidates(ref)
         for name in filter(None, names):
             if commit := await commit_named(self._path, f"{name}^{{commit}}"):
-                return Start(commit, refs.local_branch_for(name, commit))
+                return StartPoint(commit, refs.local_branch_for(name, commit))
         return None
 
 

@@ -88,7 +88,7 @@ class Tracked(NamedTuple):
         return self.mode == "160000"
 
 
-async def tracked(repository: Path, commit: str) -> list[Tracked]:
+async def list_tree(repository: Path, commit: str) -> list[Tracked]:
     """Return every entry of a commit's tree, at any depth."""
     return parse_tree(await git(repository, "ls-tree", "-r", "-z", commit))
 

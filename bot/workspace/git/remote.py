@@ -123,7 +123,7 @@ class Remote:
 
 
 @contextmanager
-def explained_as(what: str, mask: Callable[[str], str]) -> Iterator[None]:
+def explaining_git_failure(what: str, mask: Callable[[str], str]) -> Iterator[None]:
     """Turn a `GitFailed` in the block into a `Problem` that starts with `what` and quotes git."""
     try:
         yield

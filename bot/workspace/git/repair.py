@@ -26,7 +26,7 @@ import anyio.to_thread
 
 from bot.disk import replace_text, sync_paths
 from bot.workspace.git import refs
-from bot.workspace.git.command import GitFailed, as_lines, create, git
+from bot.workspace.git.command import GitFailed, as_lines, create_bare_repository, git
 from bot.workspace.git.remote import TRANSFER_SECONDS
 from bot.workspace.inside.git import is_loose_object_intact
 
@@ -62,7 +62,7 @@ class MirrorRepair:
 
     async def check(self) -> dict[str, str]:
         """Create or repair the mirror, and return its refs. An intact one costs one git command."""
-        await create(self._mirror)
+        await create_bare_repository(self._mirror)
         verified, present = self._read_verified(), self._inventory()
         changed = [name for name in present if present[name] != (verified or {}).get(name)]
         tips = await self._readable_refs()
@@ -208,11 +208,11 @@ def _is_intact(path: Path) -> bool:
     if path.name == "shallow":
         return bool(re.fullmatch(r"([0-9a-f]{40}\n)+", _read_text(path)))
     if path.parent.name == "pack":
-        return is_sound(path)
+        return is_pack_intact(path)
     return is_loose_object_intact(str(path))
 
 
-def is_sound(path: Path) -> bool:
+def is_pack_intact(path: Path) -> bool:
     """Return whether a pack's file matches its checksum, and both pack and index exist."""
     has_both = all(path.with_suffix(suffix).exists() for suffix in (".pack", ".idx"))
     return has_both and (path.suffix not in (".pack", ".idx", ".rev") or _matches_checksum(path))
@@ -231,7 +231,7 @@ async def _salvage_packs(mirror: Path) -> None:
     for scratch in mirror.glob("salvage/*"):
         pack = scratch / "objects/pack" / f"{scratch.name}.pack"
         if pack.exists():
-            await create(scratch)
+            await create_bare_repository(scratch)
             if good := await _good_objects(scratch, pack):
                 command = ["pack-objects", "--quiet", str(mirror / "objects/pack/pack")]
                 await git(scratch, *command, stdin=as_lines(good), timeout=TRANSFER_SECONDS)

@@ -22,8 +22,8 @@ from bot.phrases import paths_named, plain
 from bot.problem import Problem
 from bot.workspace.git.command import GitFailed, commit_named, git
 from bot.workspace.git.fetching import ServerSilent, SilentServers, stop_if_silent
-from bot.workspace.git.lfs import LfsStore, is_elsewhere, pointers_in
-from bot.workspace.git.refs import Tracked, tracked
+from bot.workspace.git.lfs import LfsStore, names_another_server, pointers_in
+from bot.workspace.git.refs import Tracked, list_tree
 from bot.workspace.git.remote import TRANSFER_SECONDS, LoginRefused, Remote
 from bot.workspace.proxy.hosts import as_address, is_plainly_private, is_public
 from bot.workspace.proxy.rules import Resolve, look_up
@@ -219,7 +219,7 @@ class CommitExtras:
         `url` is where the commit came from, and `parent` is where it is checked out.
         """
         mirror = self._fetcher.mirror
-        tree = await tracked(mirror, commit)
+        tree = await list_tree(mirror, commit)
         self._checkouts.append(_Checkout(commit, url, parent, tree))
         if links := [entry for entry in tree if entry.is_submodule]:
             declared = await Gitmodules.read(mirror, commit, url)
@@ -238,7 +238,7 @@ class CommitExtras:
             if not folder or url in fetcher.listed:
                 source = Remote(url, fetcher.logins) if folder else remote
                 reason = await store.fetch([*filter(None, pointers.values())], source)
-                if reason and await is_elsewhere(fetcher.mirror, commit, url):
+                if reason and await names_another_server(fetcher.mirror, commit, url):
                     reason += ", and forkbot does not follow `.lfsconfig` to another server"
             for path, pointer in pointers.items():
                 if pointer is None:

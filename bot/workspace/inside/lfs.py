@@ -31,14 +31,14 @@ _MAX_PACKET = 65516
 _MAX_IN_MEMORY = 32 << 20
 
 
-class Pointer(NamedTuple):
+class LfsPointer(NamedTuple):
     """What git stores in place of a large file: the SHA-256 of the content, and its size."""
 
     oid: str
     size: int
 
     @classmethod
-    def parse(cls, blob: bytes) -> "Pointer | None":
+    def parse(cls, blob: bytes) -> "LfsPointer | None":
         found = _POINTER.fullmatch(blob) if len(blob) < LONGEST_POINTER else None
         return cls(found[1].decode(), int(found[2])) if found else None
 
@@ -78,7 +78,7 @@ direction = download
 """
 
 
-def find(pointer: Pointer, *git_dirs: str) -> str | None:
+def find(pointer: LfsPointer, *git_dirs: str) -> str | None:
     """Return the file with a pointer's content. One that a power cut has torn does not count."""
     for folder in (MIRROR, *git_dirs, f"{WORKSPACE}/.git"):
         path = f"{folder}/{pointer.path}"
@@ -118,7 +118,7 @@ def transfer() -> None:
         if request["event"] == "init":
             print("{}", flush=True)
         elif request["event"] == "download":
-            pointer = Pointer(request["oid"], request["size"])
+            pointer = LfsPointer(request["oid"], request["size"])
             why = "It is too much for one command."
             if not find(pointer) and pointer.size <= room:
                 room -= pointer.size
@@ -138,7 +138,7 @@ def _clean(path: str) -> None:
         for packet in _read_packets():
             digest.update(packet)
             content.write(packet)
-        pointer = Pointer(digest.hexdigest(), content.tell())
+        pointer = LfsPointer(digest.hexdigest(), content.tell())
         content.seek(0)
         is_pointer = pointer.size < LONGEST_POINTER and content.read().startswith(VERSION)
         if _has_size(f"{MIRROR}/{pointer.path}", pointer.size):
@@ -162,7 +162,7 @@ def _is_committed_as_it_is(path: str, content: IO[bytes]) -> bool:
     return _git("rev-parse", "--quiet", "--verify", f":0:{path}") == digest.hexdigest()
 
 
-def _store(pointer: Pointer, content: IO[bytes]) -> None:
+def _store(pointer: LfsPointer, content: IO[bytes]) -> None:
     path = f"{_git_dir()}/{pointer.path}"
     if find(pointer, _git_dir()) != path:
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -176,14 +176,14 @@ class _Smudger:
     """Replaces pointers with content. It delays missing files, so that one call fetches all."""
 
     def __init__(self) -> None:
-        self._delayed: dict[str, Pointer] = {}
-        self._tried: dict[str, Pointer] = {}
+        self._delayed: dict[str, LfsPointer] = {}
+        self._tried: dict[str, LfsPointer] = {}
         self._why = ""
 
     def smudge(self, path: str, *, can_delay: bool) -> None:
         blob = b"".join(_read_packets())
         was_tried = path in self._tried  # git does not send its blob again
-        pointer = self._tried.pop(path) if was_tried else Pointer.parse(blob)
+        pointer = self._tried.pop(path) if was_tried else LfsPointer.parse(blob)
         if pointer is None:
             return _reply(io.BytesIO(blob))
         source = find(pointer, _git_dir())
@@ -207,7 +207,7 @@ class _Smudger:
         return list(delayed)
 
 
-def _fetch(pointers: Iterable[Pointer]) -> str:
+def _fetch(pointers: Iterable[LfsPointer]) -> str:
     """Ask the bot to bring content into the mirror, and return why some of it did not come."""
     if not os.path.exists(_COMMAND):
         return ""

@@ -24,7 +24,7 @@ from importlib import resources
 from pathlib import Path
 
 from bot.workspace.inside.tool_server import relay
-from bot.workspace.proxy.hosts import HostPattern, Target
+from bot.workspace.proxy.hosts import HostPattern, ProxyTarget
 from bot.workspace.proxy.upstream import certificates
 from bot.workspace.sandbox.backend import SandboxSpec
 from bot.workspace.sandbox.rootfs import HOSTNAME, PROGRAMS, search_path
@@ -137,7 +137,7 @@ def configured(
     return replace(spec, env=env, files={**spec.files, **files}, replaced=replaced)
 
 
-def is_background(target: Target) -> bool:
+def is_background(target: ProxyTarget) -> bool:
     """Return whether a host serves only telemetry, update checks or a browser's own calls."""
     return any(pattern.matches(target) for pattern in _BACKGROUND_HOSTS)
 

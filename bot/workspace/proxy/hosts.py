@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 
 from bot.problem import Problem
 
-Address = IPv4Address | IPv6Address
+IpAddress = IPv4Address | IPv6Address
 
 _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
 _LABEL = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)")
@@ -31,14 +31,14 @@ _METADATA_SERVERS = {  # those of AWS, Google, Azure and Alibaba that are not li
 
 
 @dataclass(frozen=True)
-class Target:
+class ProxyTarget:
     """A host and a port that a sandbox connects to, in canonical spelling."""
 
     host: str
     port: int
 
     @classmethod
-    def parse(cls, authority: str, default_port: int | None = None) -> "Target":
+    def parse(cls, authority: str, default_port: int | None = None) -> "ProxyTarget":
         """Parse `HOST:PORT`, or a bare host if there is a default port. Raise `ValueError`."""
         host, port = _split_authority(authority)
         if not (port := port or default_port):
@@ -78,7 +78,7 @@ class HostPattern:
             ) from None
         return cls(host, port, wildcard)
 
-    def matches(self, target: Target) -> bool:
+    def matches(self, target: ProxyTarget) -> bool:
         named = target.host.endswith(f".{self.host}") if self.wildcard else target.host == self.host
         return named and self.port in (None, target.port)
 
@@ -87,17 +87,17 @@ class HostPattern:
         return is_loopback(self.host) and not self.wildcard
 
     @property
-    def forwarded(self) -> Target | None:
+    def forwarded(self) -> ProxyTarget | None:
         """The server on the host's loopback that takes the same address inside each sandbox.
 
         Clients skip any proxy for loopback, and no sandbox can listen on a port below 1024.
         """
         if self.is_loopback and self.port and self.port >= _LOWEST_UNPRIVILEGED_PORT:
-            return Target(self.host, self.port)
+            return ProxyTarget(self.host, self.port)
         return None
 
 
-def as_address(host: str) -> Address | None:
+def as_address(host: str) -> IpAddress | None:
     """Return the host as an IP address, or None if it is a name."""
     try:
         return ip_address(host)
@@ -105,7 +105,7 @@ def as_address(host: str) -> Address | None:
         return None
 
 
-def is_public(address: Address) -> bool:
+def is_public(address: IpAddress) -> bool:
     """Return whether an address is on the public internet, also if IPv6 wraps an IPv4 one."""
     if isinstance(address, IPv6Address):
         if inner := _ipv4_within(address):
@@ -115,7 +115,7 @@ def is_public(address: Address) -> bool:
     return address.is_global and not special
 
 
-def is_metadata(address: Address) -> bool:
+def is_metadata(address: IpAddress) -> bool:
     """Return whether a cloud may serve a machine's credentials at this address."""
     if isinstance(address, IPv6Address) and (inner := _ipv4_within(address)):
         return is_metadata(inner)
@@ -161,7 +161,7 @@ def _checked_name(text: str) -> str:
     return name
 
 
-class Refusal(Exception):
+class ProxyRefusal(Exception):
     """The proxy does not serve a request. The client gets the status and the message."""
 
     def __init__(self, status: HTTPStatus, reason: str) -> None:
@@ -169,10 +169,10 @@ class Refusal(Exception):
         self.status = status
 
 
-class PrivateAddress(Refusal):
+class PrivateAddress(ProxyRefusal):
     """The target has a private address. Only a setting can allow it, not an answer in chat."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: ProxyTarget) -> None:
         super().__init__(
             HTTPStatus.FORBIDDEN,
             f"{target} is refused, because its address is private. Only the operator can allow it, "
@@ -181,41 +181,41 @@ class PrivateAddress(Refusal):
         self.target = target
 
 
-class Unreachable(Refusal):
+class TargetUnreachable(ProxyRefusal):
     """The target is allowed, but the proxy could not connect to it."""
 
-    def __init__(self, target: Target, why: str) -> None:
+    def __init__(self, target: ProxyTarget, why: str) -> None:
         reason = f"{target} is allowed but cannot be reached: {why}."
         super().__init__(HTTPStatus.BAD_GATEWAY, reason)
         self.target, self.why = target, why
 
 
-def pending(host: str) -> Refusal:
+def pending(host: str) -> ProxyRefusal:
     """Return the refusal for a host about which the team has been asked."""
-    return Refusal(
+    return ProxyRefusal(
         HTTPStatus.FORBIDDEN,
         f"approval to reach {host} is pending; the team was asked in the thread. "
         "Do what you can without it, or end your answer; you will be told.",
     )
 
 
-def denied(host: str) -> Refusal:
+def denied(host: str) -> ProxyRefusal:
     """Return the refusal for a host to which access is denied."""
-    return Refusal(
+    return ProxyRefusal(
         HTTPStatus.FORBIDDEN,
         f"access to {host} is denied. Do not look for a way around that. "
         "Do what you can without it, and say what you needed it for.",
     )
 
 
-def malformed(why: str) -> Refusal:
+def malformed(why: str) -> ProxyRefusal:
     """Return the refusal for a request that the proxy does not accept as it is written."""
-    return Refusal(HTTPStatus.BAD_REQUEST, f"the proxy refused a request: {why}.")
+    return ProxyRefusal(HTTPStatus.BAD_REQUEST, f"the proxy refused a request: {why}.")
 
 
-def crowded(limit: int) -> Refusal:
+def too_many_connections(limit: int) -> ProxyRefusal:
     """Return the refusal for a sandbox that has too many connections open."""
-    return Refusal(
+    return ProxyRefusal(
         HTTPStatus.SERVICE_UNAVAILABLE,
         f"at most {limit} connections can be open at once. Run fewer downloads in parallel.",
     )

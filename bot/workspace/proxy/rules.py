@@ -13,12 +13,12 @@ import anyio
 
 from bot.workspace.api import Verdict
 from bot.workspace.proxy.hosts import (
-    Address,
     HostPattern,
+    IpAddress,
     PrivateAddress,
-    Refusal,
-    Target,
-    Unreachable,
+    ProxyRefusal,
+    ProxyTarget,
+    TargetUnreachable,
     as_address,
     denied,
     is_metadata,
@@ -26,15 +26,15 @@ from bot.workspace.proxy.hosts import (
     is_public,
     pending,
 )
-from bot.workspace.proxy.upstream import Proxy, Upstream
+from bot.workspace.proxy.upstream import UpstreamProxies, UpstreamProxy
 
 Permit = Callable[[str], Awaitable[Verdict]]
 """Judges an unlisted host, for each connection to it. It returns at once."""
 
-Resolve = Callable[[str], Awaitable[Sequence[Address]]]
+Resolve = Callable[[str], Awaitable[Sequence[IpAddress]]]
 """Returns a name's addresses, or none if it has none."""
 
-Route = Proxy | Sequence[Address]
+Route = UpstreamProxy | Sequence[IpAddress]
 """The operator's proxy, or the checked addresses to try."""
 
 _LOOK_UP_SECONDS = 10
@@ -44,7 +44,7 @@ _LOOK_UP_SECONDS = 10
 class Visit:
     """One connection that a sandbox asked for, and what has come of it so far."""
 
-    target: Target
+    target: ProxyTarget
     outcome: Literal["reached", "refused", "unreachable"] = "reached"
     needs_listing: bool = False
     """Whether a thread would be refused it or asked about it, and listing it is the remedy."""
@@ -56,7 +56,7 @@ class ProxyRules:
 
     allowed: Sequence[HostPattern]
     permit: Permit
-    upstream: Upstream
+    upstream: UpstreamProxies
     resolve: Resolve
     allow_unlisted: bool = False
     """For `doctor`: treat every host but a cloud's metadata server as if it were listed.
@@ -65,15 +65,15 @@ class ProxyRules:
     """
 
     async def admit(self, visit: Visit, *, tunnel: bool) -> Route:
-        """Return the route for a visit, or raise a `Refusal`. The visit records the decision."""
+        """Return the route for a visit, or raise a `ProxyRefusal`. The visit records the decision."""
         target = visit.target
         try:
             return await self.route(target, tunnel=tunnel)
-        except Refusal as refusal:
+        except ProxyRefusal as refusal:
             if refusal.status is not HTTPStatus.FORBIDDEN:
                 raise
             literal = as_address(target.host)
-            addresses: Sequence[Address] = [literal] if literal else []
+            addresses: Sequence[IpAddress] = [literal] if literal else []
             if self.allow_unlisted and not literal:
                 addresses = await self.resolve(target.host)
             visit.needs_listing = not any(map(is_metadata, addresses))
@@ -81,14 +81,14 @@ class ProxyRules:
                 visit.outcome = "refused"
                 raise
 
-        async def checked_addresses(_: str) -> Sequence[Address]:
+        async def checked_addresses(_: str) -> Sequence[IpAddress]:
             return addresses  # a second look-up could give others
 
         listing = replace(self, allowed=[HostPattern.parse(str(target))], resolve=checked_addresses)
         return await listing.route(target, tunnel=tunnel)
 
-    async def route(self, target: Target, *, tunnel: bool) -> Route:
-        """Return the route to a target that is listed or permitted, or raise a `Refusal`.
+    async def route(self, target: ProxyTarget, *, tunnel: bool) -> Route:
+        """Return the route to a target that is listed or permitted, or raise a `ProxyRefusal`.
 
         A look-up carries data out, so it comes after the permission.
         """
@@ -106,19 +106,19 @@ class ProxyRules:
         if not may_be_private and not all(map(is_public, addresses)):
             raise PrivateAddress(target)
         if not proxy and not addresses:
-            raise Unreachable(target, "the name does not resolve")
+            raise TargetUnreachable(target, "the name does not resolve")
         return proxy or addresses
 
-    async def recheck(self, target: Target) -> None:
-        """Raise a `Refusal` if people have revoked the permission for an open connection."""
+    async def recheck(self, target: ProxyTarget) -> None:
+        """Raise a `ProxyRefusal` if people have revoked the permission for an open connection."""
         if not self.allow_unlisted:
             await self._require_permission(target)
 
-    def lists(self, target: Target) -> bool:
+    def lists(self, target: ProxyTarget) -> bool:
         """Return whether the settings allow the target, so that nobody need be asked."""
         return any(pattern.matches(target) for pattern in self.allowed)
 
-    async def _require_permission(self, target: Target) -> None:
+    async def _require_permission(self, target: ProxyTarget) -> None:
         if not self.lists(target) and (verdict := await self.permit(target.host)) != "allow":
             raise pending(target.host) if verdict == "pending" else denied(target.host)
 
@@ -131,7 +131,7 @@ async def allow_everything(host: str) -> Verdict:
     return "allow"
 
 
-async def look_up(name: str) -> Sequence[Address]:
+async def look_up(name: str) -> Sequence[IpAddress]:
     """Return a name's addresses, or none if the look-up fails or takes too long."""
     if name.endswith(".invalid"):  # RFC 6761 asks that no name server hear of these
         return []

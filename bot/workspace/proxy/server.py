@@ -14,15 +14,15 @@ from anyio.lowlevel import checkpoint
 
 from bot.workspace.proxy.clients import is_background
 from bot.workspace.proxy.hosts import (
-    Refusal,
-    Target,
-    Unreachable,
-    crowded,
+    ProxyRefusal,
+    ProxyTarget,
+    TargetUnreachable,
     malformed,
+    too_many_connections,
 )
 from bot.workspace.proxy.rules import ProxyRules, Visit
 from bot.workspace.proxy.transport import BROKEN, Peer, dial, start_tls
-from bot.workspace.proxy.upstream import Proxy
+from bot.workspace.proxy.upstream import UpstreamProxy
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -46,7 +46,7 @@ class EgressProxy:
     note: Callable[[str], None]
     """Gets each refusal's text for the model, since clients hide a refused CONNECT's body."""
     authorities: bytes | None = None
-    on_refusal: Callable[[Refusal], None] = lambda refusal: None
+    on_refusal: Callable[[ProxyRefusal], None] = lambda refusal: None
     """Gets each refusal of a request, so that people can be told."""
     on_connection: Callable[[Visit], None] = lambda visit: None
     """Gets each connection as it is asked for. The proxy then records its outcome in the visit."""
@@ -87,13 +87,13 @@ class EgressProxy:
             client = Peer(stream, h11.SERVER, connection.on_data)
             try:
                 await self._serve(client, connection)
-            except Refusal as refusal:
+            except ProxyRefusal as refusal:
                 await self._refuse(client, refusal)
 
     async def _turn_away(self, stream: ByteStream) -> None:
         with suppress(*BROKEN):
             client = Peer(stream, h11.SERVER, checkpoint)
-            await self._refuse(client, crowded(self.most_connections))
+            await self._refuse(client, too_many_connections(self.most_connections))
 
     async def _serve(self, client: Peer, connection: "_Connection") -> None:
         try:
@@ -105,12 +105,12 @@ class EgressProxy:
         asked = ProxyRequest.of(request)
         if is_background(asked.target) and not self.rules.lists(asked.target):
             reason = f"{asked.target.host} serves telemetry or updates, and is not in allow_hosts."
-            await _answer(client, Refusal(HTTPStatus.FORBIDDEN, reason))  # and nobody is told
+            await _answer(client, ProxyRefusal(HTTPStatus.FORBIDDEN, reason))  # and nobody is told
             return
         self.on_connection(visit := Visit(asked.target))
         try:
             await self._forward(client, connection, request, asked, visit)
-        except Unreachable:
+        except TargetUnreachable:
             visit.outcome = "unreachable"
             raise
 
@@ -125,7 +125,7 @@ class EgressProxy:
         is_tunnel = asked.path is None or asked.tls
         route = await self.rules.admit(visit, tunnel=is_tunnel)
         connection.permitted(asked.target)
-        proxy = route if isinstance(route, Proxy) else None
+        proxy = route if isinstance(route, UpstreamProxy) else None
         async with await dial(asked.target, route, self.authorities) as stream:
             server = Peer(stream, h11.CLIENT, connection.on_data)
             if proxy and is_tunnel:
@@ -140,7 +140,7 @@ class EgressProxy:
                 await server.send(onward_request(request, asked, proxy))
                 await _exchange(client, server, asked.target, proxy)
 
-    async def _refuse(self, client: Peer, refusal: Refusal) -> None:
+    async def _refuse(self, client: Peer, refusal: ProxyRefusal) -> None:
         self.note(str(refusal))
         self.on_refusal(refusal)
         await _answer(client, refusal)
@@ -152,10 +152,10 @@ class _Connection:
     def __init__(self, proxy: EgressProxy, scope: anyio.CancelScope) -> None:
         self._proxy = proxy
         self._scope = scope
-        self._target: Target | None = None
+        self._target: ProxyTarget | None = None
         self._recheck_at = 0.0
 
-    def permitted(self, target: Target) -> None:
+    def permitted(self, target: ProxyTarget) -> None:
         self._target = target
         self._recheck_at = anyio.current_time() + self._proxy.recheck_seconds
 
@@ -166,14 +166,14 @@ class _Connection:
         if self._target and now >= self._recheck_at:
             try:
                 await self._proxy.rules.recheck(self._target)
-            except Refusal as refusal:
+            except ProxyRefusal as refusal:
                 self._proxy.note(str(refusal))
                 self._scope.cancel()
                 await anyio.sleep_forever()
             self.permitted(self._target)
 
 
-async def _answer(client: Peer, refusal: Refusal) -> None:
+async def _answer(client: Peer, refusal: ProxyRefusal) -> None:
     status, body = refusal.status, f"{refusal}\n".encode()
     headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % len(body)), CLOSE]
     headers.append((b"Proxy-Status", b"forkbot"))  # RFC 9209. A server's own is not passed on
@@ -181,7 +181,9 @@ async def _answer(client: Peer, refusal: Refusal) -> None:
     await client.send(h11.Data(body), h11.EndOfMessage())
 
 
-async def _open_upstream_tunnel(client: Peer, server: Peer, target: Target, proxy: Proxy) -> None:
+async def _open_upstream_tunnel(
+    client: Peer, server: Peer, target: ProxyTarget, proxy: UpstreamProxy
+) -> None:
     await server.send(tunnel_request(target, proxy), h11.EndOfMessage())
     response = await _response(server, client, target)
     if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
@@ -199,7 +201,9 @@ async def _tunnel(client: Peer, server: Peer) -> None:
     await _both_ways(upload, lambda: server.pass_bytes_to(client))
 
 
-async def _exchange(client: Peer, server: Peer, target: Target, proxy: Proxy | None) -> None:
+async def _exchange(
+    client: Peer, server: Peer, target: ProxyTarget, proxy: UpstreamProxy | None
+) -> None:
     async def download() -> None:
         response = await _response(server, client, target)
         if proxy and _is_from_the_proxy(response):
@@ -223,21 +227,21 @@ async def _both_ways(upload: Flow, download: Flow) -> None:
         group.start_soon(upload_while_possible)
         try:
             await download()
-        except (Refusal, *BROKEN) as error:
+        except (ProxyRefusal, *BROKEN) as error:
             failure = error  # raised in here, it would come out in an exception group
         group.cancel_scope.cancel()
     if failure:
         raise failure
 
 
-async def _response(server: Peer, client: Peer, target: Target) -> h11.Response:
+async def _response(server: Peer, client: Peer, target: ProxyTarget) -> h11.Response:
     with suppress(*BROKEN):
         while isinstance(event := await server.next_event(), h11.InformationalResponse):
             if client.http.they_are_waiting_for_100_continue:
                 await client.send(h11.InformationalResponse(status_code=100, headers=[]))
         if isinstance(event, h11.Response):
             return event
-    raise Unreachable(target, "no valid HTTP answer came back")
+    raise TargetUnreachable(target, "no valid HTTP answer came back")
 
 
 def _is_from_the_proxy(response: h11.Response) -> bool:
@@ -246,15 +250,15 @@ def _is_from_the_proxy(response: h11.Response) -> bool:
     return wants_login or b"x-squid-error" in dict(response.headers)
 
 
-def _refused_upstream(target: Target, response: h11.Response) -> Refusal:
-    return Unreachable(target, f"the operator's proxy answered {response.status_code}")
+def _refused_upstream(target: ProxyTarget, response: h11.Response) -> ProxyRefusal:
+    return TargetUnreachable(target, f"the operator's proxy answered {response.status_code}")
 
 
 @dataclass(frozen=True)
 class ProxyRequest:
     """What an HTTP request to the proxy asks for."""
 
-    target: Target
+    target: ProxyTarget
     path: str | None
     """The path with the query, or None for a tunnel."""
     tls: bool = False
@@ -262,28 +266,30 @@ class ProxyRequest:
 
     @classmethod
     def of(cls, request: h11.Request) -> "ProxyRequest":
-        """Parse a request, or raise a `Refusal`."""
+        """Parse a request, or raise a `ProxyRefusal`."""
         if request.method.upper() == b"TRACE":
             # The operator's proxy would echo its credentials.
             raise malformed("TRACE is not supported")
         try:
             if request.method == b"CONNECT":
-                return cls(Target.parse(request.target.decode()), None)
+                return cls(ProxyTarget.parse(request.target.decode()), None)
             if url := _URL.match(request.target.decode()):
-                target = Target.parse(url["authority"], 443 if url["tls"] else 80)
+                target = ProxyTarget.parse(url["authority"], 443 if url["tls"] else 80)
                 return cls(target, "/" + url["path"].removeprefix("/"), bool(url["tls"]))
         except ValueError as error:
             raise malformed(f"the host is not valid, as {error}") from None
         raise malformed("it takes only CONNECT, and http:// and https:// URLs")
 
 
-def tunnel_request(target: Target, proxy: Proxy) -> h11.Request:
+def tunnel_request(target: ProxyTarget, proxy: UpstreamProxy) -> h11.Request:
     """Return the CONNECT request for the operator's proxy."""
     headers = [(b"Host", str(target).encode()), *proxy.credentials]
     return h11.Request(method="CONNECT", target=str(target), headers=headers)
 
 
-def onward_request(request: h11.Request, asked: ProxyRequest, proxy: Proxy | None) -> h11.Request:
+def onward_request(
+    request: h11.Request, asked: ProxyRequest, proxy: UpstreamProxy | None
+) -> h11.Request:
     """Return the request to pass on. It names the checked host, whatever its Host header said."""
     host = str(asked.target).removesuffix(":443" if asked.tls else ":80")
     headers = [(b"Host", host.encode()), *onward_headers(request), CLOSE]

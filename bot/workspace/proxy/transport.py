@@ -9,9 +9,9 @@ import h11
 from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
-from bot.workspace.proxy.hosts import Address, Target, Unreachable
+from bot.workspace.proxy.hosts import IpAddress, ProxyTarget, TargetUnreachable
 from bot.workspace.proxy.rules import Route
-from bot.workspace.proxy.upstream import Proxy, context
+from bot.workspace.proxy.upstream import UpstreamProxy, tls_context
 
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, h11.ProtocolError)
 """What a peer raises when it has gone, or does not speak HTTP."""
@@ -64,49 +64,51 @@ class Peer:
         return data
 
 
-async def dial(target: Target, route: Route, authorities: bytes | None) -> ByteStream:
-    """Connect by the route that the rules chose, or raise `Unreachable`."""
+async def dial(target: ProxyTarget, route: Route, authorities: bytes | None) -> ByteStream:
+    """Connect by the route that the rules chose, or raise `TargetUnreachable`."""
     stream = None
     with anyio.move_on_after(_CONNECT_SECONDS), suppress(*BROKEN):
-        if isinstance(route, Proxy):
+        if isinstance(route, UpstreamProxy):
             stream = await _dial_proxy(route, authorities)
         else:
             stream = await _first_to_answer(route, target.port)
     if stream is None:
-        who = "the operator's proxy" if isinstance(route, Proxy) else "it"
-        raise Unreachable(target, f"connecting to {who} failed")
+        who = "the operator's proxy" if isinstance(route, UpstreamProxy) else "it"
+        raise TargetUnreachable(target, f"connecting to {who} failed")
     return stream
 
 
-async def start_tls(stream: ByteStream, target: Target, authorities: bytes | None) -> ByteStream:
-    """Wrap a stream in TLS and verify the server, or raise `Unreachable`."""
-    tls = await anyio.to_thread.run_sync(context, authorities)
+async def start_tls(
+    stream: ByteStream, target: ProxyTarget, authorities: bytes | None
+) -> ByteStream:
+    """Wrap a stream in TLS and verify the server, or raise `TargetUnreachable`."""
+    tls = await anyio.to_thread.run_sync(tls_context, authorities)
     try:
         return await TLSStream.wrap(
             stream, hostname=target.host, ssl_context=tls, standard_compatible=False
         )
     except ssl.SSLCertVerificationError:
-        raise Unreachable(target, "its certificate is not trusted") from None
+        raise TargetUnreachable(target, "its certificate is not trusted") from None
     except (anyio.EndOfStream, *BROKEN):
-        raise Unreachable(target, "the TLS handshake failed") from None
+        raise TargetUnreachable(target, "the TLS handshake failed") from None
 
 
-async def _dial_proxy(proxy: Proxy, authorities: bytes | None) -> ByteStream:
+async def _dial_proxy(proxy: UpstreamProxy, authorities: bytes | None) -> ByteStream:
     host, port = proxy.target.host, proxy.target.port
     if not proxy.tls:
         return await anyio.connect_tcp(host, port)
-    tls = await anyio.to_thread.run_sync(context, authorities)
+    tls = await anyio.to_thread.run_sync(tls_context, authorities)
     return await anyio.connect_tcp(host, port, ssl_context=tls, tls_standard_compatible=False)
 
 
-async def _first_to_answer(addresses: Sequence[Address], port: int) -> ByteStream | None:
+async def _first_to_answer(addresses: Sequence[IpAddress], port: int) -> ByteStream | None:
     """Connect to the first address that answers.
 
     The attempts overlap, so that a dead IPv6 route costs a moment and not a time-out.
     """
     streams: list[ByteStream] = []
 
-    async def attempt(address: Address) -> None:
+    async def attempt(address: IpAddress) -> None:
         with suppress(OSError):
             streams.append(await anyio.connect_tcp(address, port))
             attempts.cancel_scope.cancel()

@@ -17,12 +17,12 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import certifi
 
 from bot.problem import Problem
-from bot.workspace.proxy.hosts import Target, as_address
+from bot.workspace.proxy.hosts import ProxyTarget, as_address
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")  # a proxy would take these to mean itself
 
-VARIABLES = (
+BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
@@ -48,25 +48,25 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICAT
 
 
 @dataclass(frozen=True)
-class Proxy:
+class UpstreamProxy:
     """One of the operator's proxies."""
 
-    target: Target
+    target: ProxyTarget
     tls: bool
     credentials: Sequence[tuple[bytes, bytes]] = field(repr=False)
     """The login, as the headers to send."""
 
 
 @dataclass(frozen=True)
-class Upstream:
+class UpstreamProxies:
     """The proxies that HTTPS_PROXY and HTTP_PROXY name, and the exceptions in NO_PROXY."""
 
-    for_tunnels: Proxy | None = None
-    for_plain_http: Proxy | None = None
+    for_tunnels: UpstreamProxy | None = None
+    for_plain_http: UpstreamProxy | None = None
     exceptions: Sequence[str] = ()
 
     @classmethod
-    def named_in(cls, variables: Mapping[str, str]) -> "Upstream":
+    def named_in(cls, variables: Mapping[str, str]) -> "UpstreamProxies":
         """Read the proxies from environment variables. A lower-case name takes precedence."""
 
         def value(name: str) -> str:
@@ -75,19 +75,19 @@ class Upstream:
         tunnels, plain = (_parse_proxy(name, value(name)) for name in ("HTTPS_PROXY", "HTTP_PROXY"))
         return cls(tunnels, plain, re.findall(r"[^,\s]+", value("NO_PROXY").lower()))
 
-    def proxy_for(self, target: Target, *, tunnel: bool) -> Proxy | None:
+    def proxy_for(self, target: ProxyTarget, *, tunnel: bool) -> UpstreamProxy | None:
         """Return the proxy through which to reach a target, or None to connect directly."""
         if any(_no_proxy_covers(entry, target) for entry in (*_THIS_MACHINE, *self.exceptions)):
             return None
         return self.for_tunnels if tunnel else self.for_plain_http
 
 
-def bundle(variables: Mapping[str, str], files: Sequence[Path] = ()) -> bytes | None:
+def certificate_bundle(variables: Mapping[str, str], files: Sequence[Path] = ()) -> bytes | None:
     """Return the operator's authorities followed by the system's, or None if all are public.
 
     Node.js, requests, uv and others bring their own list, and miss what a company adds to a host.
     """
-    named = [_read_pem(name, variables[name]) for name in VARIABLES if variables.get(name)]
+    named = [_read_pem(name, variables[name]) for name in BUNDLE_VARIABLES if variables.get(name)]
     named += [_read_pem("sandbox.ca_files", os.path.expanduser(path)) for path in files]  # noqa: PTH111
     system = _system_bundle()
     if not named and _public_authorities().issuperset(certificates(system)):
@@ -110,17 +110,17 @@ def certificates(pem: bytes) -> list[bytes]:
     return found
 
 
-def context(authorities: bytes | None) -> ssl.SSLContext:
+def tls_context(authorities: bytes | None) -> ssl.SSLContext:
     """Return a TLS context that trusts these authorities, or else the system's."""
     return ssl.create_default_context(cadata=authorities.decode() if authorities else None)
 
 
-def _parse_proxy(variable: str, url: str) -> Proxy | None:
+def _parse_proxy(variable: str, url: str) -> UpstreamProxy | None:
     if not url:
         return None
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        target = Target.parse(parts.netloc.rpartition("@")[2], _DEFAULT_PORTS[parts.scheme])
+        target = ProxyTarget.parse(parts.netloc.rpartition("@")[2], _DEFAULT_PORTS[parts.scheme])
     except (KeyError, ValueError):
         # The message leaves out the value, which may hold a password.
         raise Problem(
@@ -132,10 +132,10 @@ def _parse_proxy(variable: str, url: str) -> Proxy | None:
     if parts.username is not None:
         login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
         credentials.append((b"Proxy-Authorization", b"Basic " + b64encode(login)))
-    return Proxy(target, parts.scheme == "https", credentials)
+    return UpstreamProxy(target, parts.scheme == "https", credentials)
 
 
-def _no_proxy_covers(entry: str, target: Target) -> bool:
+def _no_proxy_covers(entry: str, target: ProxyTarget) -> bool:
     """Return whether an entry of NO_PROXY applies to a target.
 
     An entry is `*`, a network, or a domain with its subdomains and perhaps a port.

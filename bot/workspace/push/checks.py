@@ -20,7 +20,7 @@ from bot.secrets import Secrets
 from bot.workspace.git import lfs
 from bot.workspace.git.command import as_lines
 from bot.workspace.git.refs import Tracked, values_in_commit
-from bot.workspace.inside.lfs import Pointer
+from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.push.remote_branch import RemoteBranchState
 from bot.workspace.push.staging import StagingRepo
 
@@ -33,7 +33,7 @@ _REMEDY = "Ask the agent to take it out, of every unpushed commit too."
 IsFetchable = Callable[[str, str], Awaitable[bool]]
 """Returns whether others can fetch a commit (the second argument) of the submodule at a path."""
 
-ExportLfs = Callable[[Pointer], Awaitable[bytes | None]]
+ExportLfs = Callable[[LfsPointer], Awaitable[bytes | None]]
 """Returns a Git LFS file's content from the workspace, if it is there."""
 
 _Changes = dict[str, dict[str, bool]]
@@ -64,7 +64,7 @@ class _Object(NamedTuple):
     path: str
 
 
-class Inspection:
+class PushChecks:
     """Checks the new commits of one push, and raises a `Problem` for the first fault.
 
     It refuses secrets, ignored files that were added by force, objects that are too big, broken Git
@@ -73,13 +73,13 @@ class Inspection:
 
     def __init__(self, state: RemoteBranchState, commit: str, secrets: Secrets) -> None:
         self._state = state
-        self._staging = state.outbox
+        self._staging = state.staging
         self._commit = commit
         self._secrets = secrets
         self._unsearched: set[str] = set()
         """The remote's commits that have not been searched for the secrets yet."""
 
-    async def weigh(self) -> list[_Object]:
+    async def check_sizes(self) -> list[_Object]:
         """Return the new objects. Fail if one is missing, or if they are too big."""
         listed = await self._staging.walk(self._commit, self._state.public, "--objects")
         paths = {line[:40]: line[41:] for line in listed}
@@ -122,7 +122,7 @@ class Inspection:
                     self._refuse(path, f"has a secret value in its name. {_REMEDY}")
 
     async def _check_contents(self) -> None:
-        objects = await self.weigh()
+        objects = await self.check_sizes()
         for batch in _batches(objects) if self._secrets.values else ():
             query = as_lines(each.id for each in batch)
             replies = io.BytesIO(await self._staging.git("cat-file", "--batch", stdin=query))
@@ -208,17 +208,17 @@ class Inspection:
         raise Problem(f"`{plain(self._secrets.mask(path))}` {reason}")
 
 
-async def changed_ci(state: RemoteBranchState, commit: str) -> list[str]:
+async def changed_ci_files(state: RemoteBranchState, commit: str) -> list[str]:
     """Return the CI files that pushing a commit would change on the remote branch.
 
     A change that comes only from merging upstream does not count.
     """
-    staging, tips = state.outbox, [state.tip] if state.tip else []
+    staging, tips = state.staging, [state.tip] if state.tip else []
 
     async def differing(old: str) -> set[str]:
         options = ["-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none"]
         listed = os.fsdecode(await staging.git("diff-tree", *options, old, commit))
-        return set(filter(is_ci, listed.split("\0")))
+        return set(filter(is_ci_file, listed.split("\0")))
 
     expected, *others = tips + await state.forks(commit) or [state.base_commit]
     for other in others:
@@ -232,7 +232,7 @@ async def changed_ci(state: RemoteBranchState, commit: str) -> list[str]:
     return sorted(os.fsencode(path).decode(errors="backslashreplace") for path in paths)
 
 
-def is_ci(path: str) -> bool:
+def is_ci_file(path: str) -> bool:
     """Return whether a path configures a CI service."""
     return bool(_CI_PATH.search(path))
 

@@ -19,10 +19,15 @@ from bot.workspace.api import UNATTRIBUTED, Authorship, Diverged, PreparedPush, 
 from bot.workspace.folders import Folders
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed
-from bot.workspace.git.remote import Remote, explained_as
-from bot.workspace.push.checks import Inspection, changed_ci
-from bot.workspace.push.remote_branch import PREFIX, ForeignCommitLog, RemoteBranchState, survey
-from bot.workspace.push.staging import Draft, Packer, StagingRepo
+from bot.workspace.git.remote import Remote, explaining_git_failure
+from bot.workspace.push.checks import PushChecks, changed_ci_files
+from bot.workspace.push.remote_branch import (
+    BRANCH_PREFIX,
+    ForeignCommitLog,
+    RemoteBranchState,
+    find_base,
+)
+from bot.workspace.push.staging import Committer, DraftCommit, StagingRepo
 from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.sandbox.channel import RequestRefused
 
@@ -47,8 +52,10 @@ class Publisher:
         destination = request.destination
         remote = Remote(destination.push_url or destination.url, logins)
         branch = self._branch = destination.branch
-        if not (branch.startswith(PREFIX) and refs.is_branch_name(branch)):
-            raise Problem(f"forkbot pushes only to branches named `{PREFIX}…`, not to `{branch}`.")
+        if not (branch.startswith(BRANCH_PREFIX) and refs.is_branch_name(branch)):
+            raise Problem(
+                f"forkbot pushes only to branches named `{BRANCH_PREFIX}…`, not to `{branch}`."
+            )
         key = hashlib.sha256(ascii((remote.url, branch)).encode()).hexdigest()[:16]
         self._staging = StagingRepo(staging_folder / f"{key}.git", folders.mirror, remote, branch)
         self._foreign_log = ForeignCommitLog(staging_folder / f"{key}.guests", branch)
@@ -85,7 +92,7 @@ class Publisher:
             notes = await _caveats(clone, work, self._base, foreign)
             commit = await clone.merge(work.commit, foreign) if foreign else work.commit
             new = await self._foreign_log.without_copies(state, await state.new(commit))
-            ci_files = await changed_ci(state, commit)
+            ci_files = await changed_ci_files(state, commit)
             await state.remember(commit)
         return PreparedPush(commit, state.base, tuple(new), tuple(ci_files), len(foreign), notes)
 
@@ -124,7 +131,7 @@ class Publisher:
                     text = f"Someone has just pushed to `{self._branch}`, so nothing was pushed."
                     raise Diverged(f"{text} Ask again, and their commits are merged in.", ref)
                 failure = f"Cannot push `{self._branch}` to {self._url}"
-                with explained_as(failure, self._secrets.mask):
+                with explaining_git_failure(failure, self._secrets.mask):
                     await self._staging.push_lfs(commit, state.public)
                     try:
                         await self._staging.push(commit, state.tip)
@@ -136,17 +143,19 @@ class Publisher:
     async def _refuse_taken_back(
         self, state: RemoteBranchState, merged: str | None, commit: str
     ) -> None:
-        await self._foreign_log.refuse_taken_back(state, commit, await self._mirror.tips(), merged)
+        await self._foreign_log.refuse_removed_commits(
+            state, commit, await self._mirror.tips(), merged
+        )
 
     @asynccontextmanager
     async def _remote_state(self) -> AsyncIterator[RemoteBranchState]:
         """Lock the staging repository, and yield the remote branch as it is now."""
         mask = self._secrets.mask
         try:
-            async with self._staging.held():
-                with explained_as(f"Cannot reach {self._url}", mask):
+            async with self._staging.locked():
+                with explaining_git_failure(f"Cannot reach {self._url}", mask):
                     tip = await self._staging.fetch_tip()
-                base, commit, upstream = await survey(self._mirror, self._base, self._branch)
+                base, commit, upstream = await find_base(self._mirror, self._base, self._branch)
                 state = RemoteBranchState(self._staging, base, commit, upstream, tip, self._ours)
                 await self._foreign_log.record(state)
                 yield state
@@ -167,7 +176,7 @@ class Publisher:
             merged = (await self._mirror.fetch(self._merged)).commit
         pack = await self._staging.pack(state.tip)
         check = partial(self._refuse_taken_back, state, merged)
-        async with Packer.open(self._folders, pack, writable=writable) as packer:
+        async with Committer.open(self._folders, pack, writable=writable) as packer:
             pushed = [commit for commit in (state.tip, merged, state.base_commit) if commit]
             packer.attribute(authorship, upstream=state.upstream, pushed=pushed)
             yield _Preparation(
@@ -186,7 +195,7 @@ class Publisher:
 class _Work:
     """What there is to push."""
 
-    draft: Draft
+    draft: DraftCommit
     commit: str
     """The draft's commit, or its replay on the base."""
     fork: str
@@ -199,19 +208,19 @@ class _Preparation:
 
     folders: Folders
     submodules: Sequence[str]
-    packer: Packer
+    packer: Committer
     state: RemoteBranchState
     secrets: Secrets
     branch: str
     merged: str | None
-    refuse_taken_back: Callable[[str], Awaitable[None]]
+    refuse_removed_commits: Callable[[str], Awaitable[None]]
 
     async def head(self) -> str:
         head = await self.packer.head()
         await self._stage(head)
         return head
 
-    async def draft(self, message: str) -> Draft:
+    async def draft(self, message: str) -> DraftCommit:
         state = self.state
         draft = await self.packer.draft(message, base=state.base_commit, tip=state.tip)
         await self._stage(draft.commit)
@@ -219,14 +228,14 @@ class _Preparation:
 
     async def work(self, message: str) -> _Work:
         """Return what there is to push, or raise a `Problem`. The clone stays as it is."""
-        staging, base = self.state.outbox, self.state.base
+        staging, base = self.state.staging, self.state.base
         draft = await self.draft(message)
         fork = await self._fork(draft.commit)
         try:
-            await self.refuse_taken_back(draft.commit)
+            await self.refuse_removed_commits(draft.commit)
         except Problem:
             # The remedy should name the clone's own commits, and not their attributed copies.
-            await self.refuse_taken_back(await self.head())
+            await self.refuse_removed_commits(await self.head())
             raise
         commit = await self._replay(draft.commit, message)
         if commit != draft.commit:
@@ -239,17 +248,17 @@ class _Preparation:
             raise Problem(f"There is nothing to push: `{base}` has all these changes.")
         return _Work(draft, commit, fork)
 
-    async def commit(self, draft: Draft, replayed: str) -> None:
+    async def commit(self, draft: DraftCommit, replayed: str) -> None:
         """Move the clone to the draft, and on to its replay if that is another commit."""
         await self._inspect(replayed)
         if draft.commit != draft.head:
             await self.packer.commit(draft)
         if replayed != draft.commit:
             state = self.state
-            await self.packer.name(f"refs/remotes/origin/{state.base}", state.base_commit)
-            await state.outbox.fetch_lfs(state.base_commit)
+            await self.packer.set_ref(f"refs/remotes/origin/{state.base}", state.base_commit)
+            await state.staging.fetch_lfs(state.base_commit)
             try:
-                await self.packer.check_out(Draft(head=draft.commit, commit=replayed))
+                await self.packer.check_out(DraftCommit(head=draft.commit, commit=replayed))
             except RequestRefused as reason:
                 raise await self._unreplayable(draft.commit, reason) from None
 
@@ -264,7 +273,7 @@ class _Preparation:
                 f"onto it: ask the agent to go back to `{ref}`, merge `origin/{base}`, and add its "
                 "unpushed work again."
             )
-        await self.state.outbox.fetch_lfs(theirs)
+        await self.state.staging.fetch_lfs(theirs)
         try:
             merge = await self.packer.merge(
                 commit, theirs, f"Merge what was pushed to {self.branch}"
@@ -283,7 +292,7 @@ class _Preparation:
     async def offer(self, foreign: list[str]) -> tuple[str, str]:
         """Give the clone what others pushed. Returns the commit, and its name there."""
         theirs, ref = await self.state.to_merge(foreign), f"pushed/{self.branch}"
-        await self.packer.name(f"refs/remotes/{ref}", theirs)
+        await self.packer.set_ref(f"refs/remotes/{ref}", theirs)
         return theirs, ref
 
     async def _replay(self, commit: str, message: str) -> str:
@@ -314,26 +323,26 @@ class _Preparation:
     async def _last_merged(self, commit: str) -> str | None:
         """Return the newest ancestor that was merged, unless the base has that very commit."""
         assert self.merged
-        staging = self.state.outbox
+        staging = self.state.staging
         shared = await staging.merge_base(commit, self.merged)
         return shared if shared and await staging.walk(shared, [self.state.base_commit]) else None
 
     async def _fork(self, commit: str) -> str:
         state = self.state
-        if fork := await state.outbox.merge_base(state.base_commit, commit):
+        if fork := await state.staging.merge_base(state.base_commit, commit):
             return fork
         raise Problem(f"This work shares no history with `{state.base}`. Rebase it first.")
 
     async def _stage(self, commit: str) -> None:
         """Copy a commit from the sandbox into the staging repository, and check its size."""
         known = [self.folders.start.commit, *self.state.public]
-        await self.state.outbox.take_in(await self.packer.export(commit, known))
-        await Inspection(self.state, commit, self.secrets).weigh()
+        await self.state.staging.import_pack(await self.packer.export(commit, known))
+        await PushChecks(self.state, commit, self.secrets).check_sizes()
 
     async def _inspect(self, commit: str) -> None:
         folders, listed = self.folders, self.submodules
         is_public = partial(folders.mirror.has_submodule_commit, self.state.base_commit, listed)
-        inspection = Inspection(self.state, commit, self.secrets)
+        inspection = PushChecks(self.state, commit, self.secrets)
         await inspection.run(folders.start.commit, is_public, self.packer.export_lfs)
 
 
@@ -353,7 +362,7 @@ async def _caveats(
     if work.draft.left_out:
         names = paths_named([clone.secrets.mask(path) for path in work.draft.left_out])
         said.append(f"What `setup` did to {names} is left out, as it is not this thread's work.")
-    undone = await state.undone(work.commit, foreign) + await state.outbox.pinned("revived")
+    undone = await state.undone(work.commit, foreign) + await state.staging.pinned("revived")
     if undone:
         names = commits_named([*dict.fromkeys(undone)])
         said.append(

@@ -27,13 +27,13 @@ _LOG_FORMAT = "--format=commit %H %P%n%an <%ae>%n%w(0,1,1)%B"
 _POSITIONS = re.compile(rb"^index .*\n(?=--- )|^@@ .*\n", re.MULTILINE)
 _NEW_FILE = re.compile(rb"^diff (.*)\nnew file mode \d+\nindex 0+\.\.(\w+)\n(?:---|Binary)", re.M)
 
-PREFIX = "forkbot/"
+BRANCH_PREFIX = "forkbot/"
 """Begins the name of every branch that forkbot pushes."""
 
 _MAX_NAMED = 5
 
 
-async def survey(mirror: Mirror, base: str | None, branch: str) -> tuple[str, str, list[str]]:
+async def find_base(mirror: Mirror, base: str | None, branch: str) -> tuple[str, str, list[str]]:
     """Return the base branch's name, its commit, and all of upstream's tips.
 
     The base is the first that exists of `base`, the default branch, `main` and `master`, other than
@@ -41,7 +41,9 @@ async def survey(mirror: Mirror, base: str | None, branch: str) -> tuple[str, st
     """
     tips, default = await mirror.tips(), await mirror.default()
     tips.setdefault(f"refs/heads/{default.branch}", default.commit)
-    upstream = {to for name, to in tips.items() if not name.startswith(f"refs/heads/{PREFIX}")}
+    upstream = {
+        to for name, to in tips.items() if not name.startswith(f"refs/heads/{BRANCH_PREFIX}")
+    }
     # The default of a local repository is whatever is checked out, and that may be our branch.
     for name in filter(None, (base, default.branch, "main", "master")):
         if name != branch and (commit := tips.get(f"refs/heads/{name}")):
@@ -81,7 +83,7 @@ class _Patch(Frozen):
 class RemoteBranchState:
     """The remote branch at one moment, and what pushing a given commit would do to it."""
 
-    outbox: StagingRepo
+    staging: StagingRepo
     base: str
     """The name of the branch that the work is for."""
     base_commit: str
@@ -101,14 +103,14 @@ class RemoteBranchState:
         """Return the branch's commits that are not ours, upstream's or reachable from `beyond`."""
         if self.tip is None:
             return []
-        excluded = [*beyond, self.base_commit, *await self.outbox.pinned("brought")]
+        excluded = [*beyond, self.base_commit, *await self.staging.pinned("brought")]
         return [
-            each for each in await self.outbox.walk(self.tip, excluded) if each not in self.ours
+            each for each in await self.staging.walk(self.tip, excluded) if each not in self.ours
         ]
 
     async def foreign(self, commit: str) -> list[str]:
         """Return other people's commits that pushing `commit` would drop from the branch."""
-        lost = await _read_patches(self.outbox, await self.others(commit))
+        lost = await _read_patches(self.staging, await self.others(commit))
         return await self._without_equivalent(commit, lost) if lost else []
 
     async def undone(self, commit: str, foreign: list[str]) -> list[str]:
@@ -116,14 +118,14 @@ class RemoteBranchState:
         if not foreign:
             return []
         excluded = [commit, self.base_commit]
-        merged = await self.outbox.walk(await self.to_merge(foreign), excluded, "--no-merges")
+        merged = await self.staging.walk(await self.to_merge(foreign), excluded, "--no-merges")
         return [each for each in merged if each in self.ours]
 
     async def is_rebased(self, commit: str, theirs: str) -> bool:
         """Return whether `commit` has left our commits in `theirs` behind for a newer base."""
-        excluded = [self.base_commit, *await self.outbox.pinned("brought")]
-        pushed = await self.outbox.walk(theirs, excluded)
-        shares_none = len(pushed) == len(await self.outbox.walk(theirs, [commit, *excluded]))
+        excluded = [self.base_commit, *await self.staging.pinned("brought")]
+        pushed = await self.staging.walk(theirs, excluded)
+        shares_none = len(pushed) == len(await self.staging.walk(theirs, [commit, *excluded]))
         has_ours = any(each in self.ours for each in pushed)
         return has_ours and shares_none and await self._has_more_of_base(commit, theirs)
 
@@ -134,12 +136,12 @@ class RemoteBranchState:
         of ours that was undone.
         """
         assert self.tip
-        rest = await self.outbox.walk(self.tip, [foreign[0], self.base_commit])
+        rest = await self.staging.walk(self.tip, [foreign[0], self.base_commit])
         return foreign[0] if set(rest).isdisjoint(foreign) else self.tip
 
     async def is_published(self, commit: str) -> bool:
         """Return whether the branch has `commit` already, with no later work of ours to drop."""
-        if self.tip is None or await self.outbox.walk(commit, [self.tip]):
+        if self.tip is None or await self.staging.walk(commit, [self.tip]):
             return False
         foreign = await self.foreign(commit)
         return self.tip == (await self.to_merge(foreign) if foreign else commit)
@@ -149,15 +151,17 @@ class RemoteBranchState:
 
         Another person's commit stays theirs, even if the push recreates a deleted branch.
         """
-        added = await self.outbox.walk(commit, self.public)
-        unseen = set(await self.outbox.walk(commit, self.public + await self.outbox.pinned("seen")))
+        added = await self.staging.walk(commit, self.public)
+        unseen = set(
+            await self.staging.walk(commit, self.public + await self.staging.pinned("seen"))
+        )
         return [each for each in reversed(added) if each in unseen or each in self.ours]
 
     async def forks(self, commit: str) -> list[str]:
         """Return the newest of upstream's commits that `commit` contains."""
-        walked = await self.outbox.walk(commit, self.upstream, "--boundary")
+        walked = await self.staging.walk(commit, self.upstream, "--boundary")
         ends = [line[1:] for line in walked if line.startswith("-")] if walked else [commit]
-        return await self.outbox.lines("merge-base", "--independent", *ends) if ends else []
+        return await self.staging.lines("merge-base", "--independent", *ends) if ends else []
 
     async def remember(self, commit: str) -> None:
         """Pin a commit that has passed the checks, and the upstream commits that it brings.
@@ -165,19 +169,19 @@ class RemoteBranchState:
         A later push may then drop those, even if upstream no longer has them either.
         """
         for fork in await self.forks(commit):
-            if await self.outbox.walk(fork, [self.tip], "--max-count=1"):
-                await self.outbox.pin("brought", fork)
-        await self.outbox.pin("parcels", commit)
-        await self.outbox.unpin("revived")
+            if await self.staging.walk(fork, [self.tip], "--max-count=1"):
+                await self.staging.pin("brought", fork)
+        await self.staging.pin("parcels", commit)
+        await self.staging.unpin("revived")
 
     async def _without_equivalent(self, commit: str, lost: list[_Patch]) -> list[str]:
         """Return the commits in `lost` that have no rebased equivalent in `commit`.
 
         Each equivalent stands for one commit only.
         """
-        walk, pinned = self.outbox.walk, self.outbox.pinned
+        walk, pinned = self.staging.walk, self.staging.pinned
         authors = [f"--author={author}" for author in {patch.author for patch in lost}]
-        copies = await _read_patches(self.outbox, await walk(commit, [self.tip], "-F", *authors))
+        copies = await _read_patches(self.staging, await walk(commit, [self.tip], "-F", *authors))
         unseen = set(await walk(commit, await pinned("seen"))) if copies else set()
         missing = []
         for patch in lost:
@@ -197,8 +201,8 @@ class RemoteBranchState:
 
     async def _has_more_of_base(self, commit: str, than: str) -> bool:
         """Return whether `commit` contains commits of the base branch that `than` lacks."""
-        more = await self.outbox.walk(commit, [than])
-        return len(more) > len(await self.outbox.walk(commit, [than, self.base_commit]))
+        more = await self.staging.walk(commit, [than])
+        return len(more) > len(await self.staging.walk(commit, [than, self.base_commit]))
 
 
 class _BranchRecord(Frozen):
@@ -227,7 +231,7 @@ class ForeignCommitLog:
         present = await state.others()
         foreign = [patch for patch in self._own_record().guests if patch.commit not in state.ours]
         unread = set(present) - {patch.commit for patch in foreign}
-        foreign += await _read_patches(state.outbox, unread)
+        foreign += await _read_patches(state.staging, unread)
         record = _BranchRecord(
             branch=self._branch, guests=tuple(foreign), present=frozenset(present)
         )
@@ -246,11 +250,11 @@ class ForeignCommitLog:
         foreign = [patch for record in self._all_records() for patch in record.guests]
         theirs = {patch.change_key for patch in foreign if not patch.is_plain_merge}
         unclaimed = [commit for commit in commits if commit not in state.ours] if theirs else []
-        patches = await _read_patches(state.outbox, unclaimed)
+        patches = await _read_patches(state.staging, unclaimed)
         copies = {patch.commit for patch in patches if patch.change_key in theirs}
         return [commit for commit in commits if commit not in copies]
 
-    async def refuse_taken_back(
+    async def refuse_removed_commits(
         self, state: RemoteBranchState, commit: str, tips: Mapping[str, str], merged: str | None
     ) -> None:
         """Raise a `Problem` if pushing `commit` would restore a removed foreign commit.
@@ -261,8 +265,8 @@ class ForeignCommitLog:
             present = [patch for patch in record.guests if patch.commit in record.present]
             tip = tips.get(f"refs/heads/{record.branch}", merged)
             if record.branch != self._branch and tip:
-                commits = await state.outbox.walk(tip, [state.base_commit])
-                present = await _read_patches(state.outbox, commits)
+                commits = await state.staging.walk(tip, [state.base_commit])
+                present = await _read_patches(state.staging, commits)
             await _refuse_if_restored(state, commit, record, present)
 
     def _own_record(self) -> _BranchRecord:
@@ -291,8 +295,8 @@ async def _refuse_if_restored(
     ]
     if not removed:
         return
-    commits = await state.outbox.walk(commit, [state.tip, state.base_commit])
-    outgoing = [p for p in await _read_patches(state.outbox, commits) if p.full_key not in kept]
+    commits = await state.staging.walk(commit, [state.tip, state.base_commit])
+    outgoing = [p for p in await _read_patches(state.staging, commits) if p.full_key not in kept]
     removed_changes = {patch.change_key for patch in removed}
     restored = [patch.commit[:12] for patch in outgoing if patch.change_key in removed_changes]
     if found := restored[:_MAX_NAMED]:

@@ -28,12 +28,12 @@ from bot.workspace.api import WORKSPACE, Authorship
 from bot.workspace.diffs import Changes
 from bot.workspace.folders import Folders
 from bot.workspace.git import repair
-from bot.workspace.git.command import GitFailed, as_lines, create, git, locks_in
-from bot.workspace.git.lfs import LfsStore, is_elsewhere, pointers_among, pointers_in
+from bot.workspace.git.command import GitFailed, as_lines, create_bare_repository, git, lock_files
+from bot.workspace.git.lfs import LfsStore, names_another_server, pointers_among, pointers_in
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.refs import Tracked, parse_tree
 from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
-from bot.workspace.inside.lfs import Pointer
+from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.sandbox.backend import Mount
 from bot.workspace.worker import ObjectId, TooMuchData, Worker
 
@@ -70,12 +70,12 @@ class StagingRepo:
         """The content of the Git LFS files that have passed the checks."""
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
+    async def locked(self) -> AsyncIterator[None]:
         """Lock and repair the repository. What the block wrote is on the disk when it ends."""
         async with file_lock(self._path.with_suffix(".lock")):
-            for stale in locks_in(self._path):
+            for stale in lock_files(self._path):
                 stale.unlink()
-            await create(self._path)
+            await create_bare_repository(self._path)
             alternates = self._path / "objects/info/alternates"
             alternates.write_bytes(os.fsencode(self._mirror.objects) + b"\n")
             if shallow := self._mirror.shallow():
@@ -130,7 +130,7 @@ class StagingRepo:
     async def pinned(self, kind: Pin) -> list[str]:
         return await self.lines("for-each-ref", "--format=%(objectname)", f"refs/{kind}/")
 
-    async def take_in(self, pack: bytes) -> None:
+    async def import_pack(self, pack: bytes) -> None:
         """Import a pack. Git works out each id afresh, and refuses malformed or missing objects."""
         await self.git("index-pack", "--stdin", "--strict", stdin=pack)
 
@@ -163,7 +163,7 @@ class StagingRepo:
 
     async def is_lfs_elsewhere(self, commit: str) -> bool:
         """Return whether a commit's clones would look for Git LFS content on another server."""
-        return await is_elsewhere(self._path, commit, self._remote.url)
+        return await names_another_server(self._path, commit, self._remote.url)
 
     async def push_lfs(self, commit: str, public: Iterable[str]) -> None:
         """Upload the content of the Git LFS files that a commit adds to the `public` ones."""
@@ -183,7 +183,7 @@ class StagingRepo:
     def _remove_torn_objects(self) -> None:
         """Delete what a power cut left half written. The clone or the remote sends it again."""
         for path in self._path.glob("objects/pack/pack-*"):
-            if path.exists() and not repair.is_sound(path):
+            if path.exists() and not repair.is_pack_intact(path):
                 for part in path.parent.glob(f"{path.stem}.*"):
                     part.unlink()
         for path in self._path.glob("objects/??/*"):
@@ -221,7 +221,7 @@ class StagingRepo:
         return True
 
 
-class Draft(Frozen):
+class DraftCommit(Frozen):
     """A commit that the worker has made, and that the clone does not have yet."""
 
     head: ObjectId
@@ -231,7 +231,7 @@ class Draft(Frozen):
     """The first few tracked files whose changes by `setup` are not in the commit."""
 
 
-class Packer:
+class Committer:
     """Commits, merges and exports a clone's work, in one worker for the whole push.
 
     A call raises `RequestRefused` if the work, as it stands, cannot be committed or merged.
@@ -246,7 +246,7 @@ class Packer:
     @asynccontextmanager
     async def open(
         cls, folders: Folders, pack: bytes, *, writable: bool
-    ) -> AsyncIterator["Packer"]:
+    ) -> AsyncIterator["Committer"]:
         """Start the worker for the block.
 
         `pack` has the remote branch's commits, which the clone lacks if they are in a fork.
@@ -270,7 +270,7 @@ class Packer:
         """Return the clone's HEAD, unless a rebase, a merge or a conflict is unfinished."""
         return (await self._worker.call("finished_head", _Head)).root
 
-    async def draft(self, message: str, *, base: str, tip: str | None) -> Draft:
+    async def draft(self, message: str, *, base: str, tip: str | None) -> DraftCommit:
         """Make a commit of the working files, and leave the clone as it is.
 
         `base` and `tip` are the tips of the base branch and of the remote branch.
@@ -280,11 +280,11 @@ class Packer:
             "draft", message, start=start, base=base, tip=tip, leftovers=leftovers
         )
 
-    async def merge(self, commit: str, theirs: str, message: str) -> Draft:
+    async def merge(self, commit: str, theirs: str, message: str) -> DraftCommit:
         """Merge `theirs` into a commit, and leave the clone as it is."""
         return await self._make_commit("merge_commits", message, ours=commit, theirs=theirs)
 
-    async def replay(self, commit: str, base: str, merged: str, message: str) -> Draft:
+    async def replay(self, commit: str, base: str, merged: str, message: str) -> DraftCommit:
         """Put what a commit adds to `merged` on top of `base`, and leave the clone as it is.
 
         The message is for work that cannot be replayed commit by commit.
@@ -296,27 +296,27 @@ class Packer:
         revisions = [commit, *(f"^{known}" for known in without)]
         return await self._download("export_pack", revisions=revisions)
 
-    async def export_lfs(self, pointer: Pointer) -> bytes | None:
+    async def export_lfs(self, pointer: LfsPointer) -> bytes | None:
         """Return the content that a pointer stands for, or None if the workspace lacks it."""
         content = await self._download("export_lfs", oid=pointer.oid, length=pointer.size)
         digest = await anyio.to_thread.run_sync(hashlib.sha256, content)
         return content if (digest.hexdigest(), len(content)) == pointer else None
 
-    async def commit(self, draft: Draft) -> None:
+    async def commit(self, draft: DraftCommit) -> None:
         """Move HEAD and the index to a commit of the working files."""
         await self._change_clone("commit", old=draft.head, new=draft.commit)
 
-    async def check_out(self, draft: Draft) -> None:
+    async def check_out(self, draft: DraftCommit) -> None:
         """Move HEAD, the index and the working files to the draft's commit."""
         await self._change_clone("check_out", old=draft.head, new=draft.commit)
 
-    async def name(self, ref: str, commit: str) -> None:
+    async def set_ref(self, ref: str, commit: str) -> None:
         """Point a ref of the clone at a commit."""
         await self._change_clone("set_ref", ref=ref, target=commit)
 
-    async def _make_commit(self, operation: str, message: str, **arguments: object) -> Draft:
+    async def _make_commit(self, operation: str, message: str, **arguments: object) -> DraftCommit:
         return await self._worker.call(
-            operation, Draft, message=message, attribution=self._attribution, **arguments
+            operation, DraftCommit, message=message, attribution=self._attribution, **arguments
         )
 
     async def _download(self, operation: str, **arguments: object) -> bytes:

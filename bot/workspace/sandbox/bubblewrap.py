@@ -57,7 +57,7 @@ async def launch(spec: SandboxSpec, *, hidden: Sequence[Path], watchdogs: Watchd
         shown = rootfs.mounts(spec.program, spec.toolchains)
         covers = {
             place.target: descriptor(spec.replaced[place.source])
-            for place in rootfs.exposed(spec.replaced, shown)
+            for place in rootfs.exposed_paths(spec.replaced, shown)
         }
         # Not on the command line, which every user of the host can read.
         variables = descriptor(_variables(spec))
@@ -213,7 +213,7 @@ def _options(
         yield ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
     for path, descriptor in covers.items():
         yield ["--perms", "0644", "--ro-bind-data", str(descriptor), path]
-    yield from _masks(rootfs.existing([*hidden, *rootfs.own_folders()]), shown)
+    yield from _masks(rootfs.existing_paths([*hidden, *rootfs.own_folders()]), shown)
     for path, descriptor in copies.items():
         mode = "0755" if path in (rootfs.COMMAND, APPLY_PATCH, GIT_SHIM) else "0644"
         yield ["--perms", mode, "--file", str(descriptor), path]
@@ -227,7 +227,7 @@ def _masks(hidden: set[Path], shown: Sequence[Mount]) -> Iterator[list[str]]:
     covered, and all else in it is mounted again.
     """
     files = {path for path in hidden if not path.is_dir()}
-    for folder in rootfs.exposed({file.parent for file in files}, shown):
+    for folder in rootfs.exposed_paths({file.parent for file in files}, shown):
         yield ["--tmpfs", folder.target]
         with suppress(PermissionError):
             for entry in set(folder.source.iterdir()) - files:
@@ -237,5 +237,5 @@ def _masks(hidden: set[Path], shown: Sequence[Mount]) -> Iterator[list[str]]:
                 else:
                     yield ["--ro-bind-try", str(entry), target]
         yield ["--remount-ro", folder.target]
-    for folder in rootfs.exposed(hidden - files, shown):
+    for folder in rootfs.exposed_paths(hidden - files, shown):
         yield ["--tmpfs", folder.target, "--remount-ro", folder.target]

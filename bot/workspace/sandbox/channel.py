@@ -18,7 +18,7 @@ from bot.workspace.api import Excerpt, Frame, Printed
 from bot.workspace.inside.protocol import encode_frame
 from bot.workspace.sandbox.backend import Launch, Sandbox, SandboxEnded, SandboxSpec
 
-PATIENCE_SECONDS = 60
+REPLY_SECONDS = 60
 """How long to wait for a reply that takes no real work."""
 
 _MAX_HEADER = 8 << 10
@@ -27,19 +27,19 @@ _AVERAGE_LINE_LENGTH = 80
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 
 
-class Done(Frame):
+class DoneFrame(Frame):
     """The program has started, or has finished a request. A worker's result is in the body."""
 
     type: Literal["ready", "done"]
 
 
-class Data(Frame):
+class DataFrame(Frame):
     """Raw bytes, which the caller knows how to read and must check."""
 
     type: Literal["data"]
 
 
-class Call(Frame):
+class HostCallFrame(Frame):
     """A host call from the `forkbot` command. The answer must name its ticket."""
 
     type: Literal["host_call"]
@@ -57,11 +57,14 @@ class RequestRefused(Problem):
 
 F = TypeVar("F", bound=Frame)
 _FRAME: TypeAdapter[Frame] = TypeAdapter(
-    Annotated[Done | Data | Excerpt | Printed | Call | _Refusal, Field(discriminator="type")]
+    Annotated[
+        DoneFrame | DataFrame | Excerpt | Printed | HostCallFrame | _Refusal,
+        Field(discriminator="type"),
+    ]
 )
 
 
-class Channel:
+class SandboxChannel:
     """Sends requests to the program in a sandbox, and reads its replies."""
 
     def __init__(self, sandbox: Sandbox) -> None:
@@ -71,11 +74,11 @@ class Channel:
         self._turn = anyio.Semaphore(1)
 
     @classmethod
-    async def open(cls, launch: Launch, spec: SandboxSpec) -> "Channel":
+    async def open(cls, launch: Launch, spec: SandboxSpec) -> "SandboxChannel":
         """Start a sandbox, and wait until its program is ready."""
         channel = cls(await launch(spec))
         try:
-            await channel.receive(Done, patience=10)
+            await channel.receive(DoneFrame, max_wait=10)
         except BaseException:
             await channel.sandbox.kill()
             raise
@@ -83,7 +86,7 @@ class Channel:
 
     @classmethod
     @asynccontextmanager
-    async def for_a_while(cls, launch: Launch, spec: SandboxSpec) -> AsyncIterator["Channel"]:
+    async def temporary(cls, launch: Launch, spec: SandboxSpec) -> AsyncIterator["SandboxChannel"]:
         """Open a channel to a sandbox that is killed when the block ends."""
         channel = await cls.open(launch, spec)
         try:
@@ -109,26 +112,30 @@ class Channel:
         expected: type[F],
         body: bytes = b"",
         *,
-        patience: float = PATIENCE_SECONDS,
+        max_wait: float = REPLY_SECONDS,
     ) -> F:
         """Send a request that has one reply, and return that reply."""
         await self.send(request, body)
-        return await self.receive(expected, patience=patience)
+        return await self.receive(expected, max_wait=max_wait)
 
     async def send(self, request: Mapping[str, object], body: bytes = b"") -> None:
-        with anyio.move_on_after(PATIENCE_SECONDS):
+        with anyio.move_on_after(REPLY_SECONDS):
             return await self.sandbox.send(encode_frame(request, body))
         raise SandboxEnded("it stopped listening")
 
     async def receive(
-        self, expected: type[F], *, patience: float, on_call: Callable[[Call], None] | None = None
+        self,
+        expected: type[F],
+        *,
+        max_wait: float,
+        on_call: Callable[[HostCallFrame], None] | None = None,
     ) -> F:
         """Return the next frame, which must be of the expected type and come in time.
 
         Host calls that arrive before it go to `on_call`.
         """
-        with anyio.move_on_after(patience):
-            while isinstance(reply := await self._read_frame(), Call) and on_call:
+        with anyio.move_on_after(max_wait):
+            while isinstance(reply := await self._read_frame(), HostCallFrame) and on_call:
                 on_call(reply)
                 await checkpoint()
             if isinstance(reply, _Refusal):
@@ -155,8 +162,8 @@ class Channel:
         """Have the tool server run a command to its end. `secrets` are those in its variables."""
         request = {"type": "run", "command": command, "timeout": seconds}
         await self.send(request | {"max_output": max_output, "secrets": [*secrets]})
-        patience = seconds + PATIENCE_SECONDS
-        while (printed := await self.receive(Printed, patience=patience)).type == "running":
+        max_wait = seconds + REPLY_SECONDS
+        while (printed := await self.receive(Printed, max_wait=max_wait)).type == "running":
             on_progress(printed)
         return printed
 

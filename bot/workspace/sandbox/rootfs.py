@@ -140,7 +140,7 @@ def own_folders() -> list[Path]:
     return [source, Path(sys.prefix)] if sys.prefix != sys.base_prefix else [source]
 
 
-def existing(hidden: Iterable[Path]) -> set[Path]:
+def existing_paths(hidden: Iterable[Path]) -> set[Path]:
     """Return the real paths of the hidden paths that exist, without any that lies inside another.
 
     `Path.exists` would raise for one in a folder that this user may not open.
@@ -149,7 +149,7 @@ def existing(hidden: Iterable[Path]) -> set[Path]:
     return {path for path in paths if paths.isdisjoint(path.parents)}
 
 
-def exposed(paths: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
+def exposed_paths(paths: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mount]:
     """Yield each place where one of the paths shows through a mount, outer ones first."""
     for path in sorted(paths):
         for mount in shown:
@@ -172,7 +172,7 @@ def main_programs(toolchains: Sequence[Path]) -> dict[str, bool]:
     return {name: is_installed(name) for name in _MAIN_PROGRAMS}
 
 
-def checked(toolchains: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:
+def checked_toolchains(toolchains: Sequence[Path], hidden: Sequence[Path]) -> list[Path]:
     """Return the toolchains' absolute paths. Raise a `Problem` if one is unsafe to mount."""
     folders = [Path(normpath(expanduser(path))) for path in toolchains]  # noqa: PTH111
     for folder in folders:

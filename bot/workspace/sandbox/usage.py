@@ -33,7 +33,7 @@ _MEMBERSHIPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
-class Process(NamedTuple):
+class ProcessUsage(NamedTuple):
     """What one process has used so far."""
 
     folder: str
@@ -67,7 +67,7 @@ class ProcessScanner:
         """Return the processes' ids, as the sandbox numbers them."""
         return [name for name in os.listdir(f"{self._root}/proc") if name.isdecimal()]
 
-    def processes(self, ids: Iterable[str]) -> list[Process]:
+    def processes(self, ids: Iterable[str]) -> list[ProcessUsage]:
         """Return the usage of each of these processes that still exists."""
         found = []
         for name in ids:
@@ -84,7 +84,7 @@ class ProcessScanner:
             for disk in disks
         )
 
-    def nameless(self, processes: Iterable[Process]) -> UnlinkedFiles:
+    def unlinked_files(self, processes: Iterable[ProcessUsage]) -> UnlinkedFiles:
         """Return the bytes in files that the processes hold open but no folder lists."""
         files: dict[tuple[int, int], int] = {}
         for process in processes:
@@ -100,7 +100,7 @@ class ProcessScanner:
         return UnlinkedFiles(sum(size for _, size in sizes) - on_disk, on_disk)
 
 
-def memory(processes: Iterable[Process], in_files: int) -> int:
+def memory_used(processes: Iterable[ProcessUsage], in_files: int) -> int:
     """Return the bytes of memory that the processes use, with `in_files` for in-memory files.
 
     A page counts once however many processes share it, and not at all if it only caches the disk.
@@ -137,7 +137,7 @@ def _shares_address_space(sizes: dict[bytes, int], parent: str) -> bool:
     return bool(sizes) and all(sizes.get(name) == parents.get(name) for name in _OWN_FIGURES)
 
 
-def _read_process(folder: str) -> Process:
+def _read_process(folder: str) -> ProcessUsage:
     fields = _stat_fields(folder)
     threads, ticks, written = int(fields[17]), sum(map(int, fields[11:15])), 0
     # Page faults distinguish a vfork from a plain fork that has grown exactly as its parent has.
@@ -148,7 +148,7 @@ def _read_process(folder: str) -> Process:
     if fields[0] == b"Z" and threads > 1:  # once the first thread has ended, it shows no memory
         folder = f"{folder}/task/{os.listdir(f'{folder}/task')[-1]}"
         fields = _stat_fields(folder)
-    return Process(folder, threads, ticks, written, int(fields[21]) * _PAGE_BYTES, spawner)
+    return ProcessUsage(folder, threads, ticks, written, int(fields[21]) * _PAGE_BYTES, spawner)
 
 
 def _stat_fields(folder: str) -> list[bytes]:
@@ -191,7 +191,7 @@ class DiskSpace(NamedTuple):
         return max(earlier.free - self.free, (earlier.inodes - self.inodes) * _MIN_FILE_BYTES, 0)
 
 
-class Space:
+class DiskUsageTracker:
     """Estimates one sandbox's use of the disk, so that its folders seldom need measuring."""
 
     def __init__(self, guard: Guard) -> None:

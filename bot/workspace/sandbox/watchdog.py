@@ -19,7 +19,13 @@ from bot.problem import Problem
 from bot.tasks import BackgroundTask, BackgroundTasks
 from bot.telemetry import log_ids
 from bot.workspace.sandbox.backend import MB, Guard, SandboxLimits
-from bot.workspace.sandbox.usage import Process, ProcessScanner, Space, UnlinkedFiles, memory
+from bot.workspace.sandbox.usage import (
+    DiskUsageTracker,
+    ProcessScanner,
+    ProcessUsage,
+    UnlinkedFiles,
+    memory_used,
+)
 
 BUSY_SECONDS = 0.25
 QUIET_SECONDS = 30.0
@@ -67,8 +73,8 @@ class Watchdog:
         """Why it stopped the sandbox."""
         self._guard, self._limits, self._end = guard, guard.limits, end
         self._first_process = first_process
-        self._scanner, self._space = ProcessScanner(first_process), Space(guard)
-        self._processes: list[Process] = []
+        self._scanner, self._space = ProcessScanner(first_process), DiskUsageTracker(guard)
+        self._processes: list[ProcessUsage] = []
         self._unlinked = UnlinkedFiles()
         self._was_over_memory = False
         self._asked, self._changed = anyio.Event(), anyio.Event()
@@ -156,7 +162,7 @@ class Watchdog:
             return limits.too_many_processes
         in_files = self._scanner.scratch() + self._unlinked.in_memory
         at_most = sum(process.resident for process in processes) + in_files
-        is_over = at_most > limits.memory and memory(processes, in_files) > limits.memory
+        is_over = at_most > limits.memory and memory_used(processes, in_files) > limits.memory
         # Processes are read one after another, so a single look can count pages twice.
         was_over, self._was_over_memory = self._was_over_memory, is_over
         return limits.too_much_memory if was_over and is_over else None
@@ -176,7 +182,7 @@ class Watchdog:
             await anyio.sleep(min(rest, _MOST_REST_SECONDS))
 
     def _count_unlinked(self) -> UnlinkedFiles:
-        return self._scanner.nameless(self._processes)
+        return self._scanner.unlinked_files(self._processes)
 
     async def _measure(self) -> str | None:
         async with self._shared.measuring:
@@ -197,7 +203,9 @@ class Activity(NamedTuple):
     written: int
 
     @classmethod
-    def between(cls, before: list[Process], now: list[Process], *, was_asked: bool) -> Self:
+    def between(
+        cls, before: list[ProcessUsage], now: list[ProcessUsage], *, was_asked: bool
+    ) -> Self:
         return cls(
             was_asked,
             has_changed=was_asked or now != before,

@@ -53,7 +53,7 @@ async def test_what_is_fetched_equals_what_was_received(discord, thread, running
         assert (fetched[0].text, discord.role in fetched[0].author.roles) == ("ask @Bobby", True)
         assert await fetched[0].attachments[0].fetch(9) == b"1"
         await fetched[0].reply_ephemeral(Page("Noted."))
-    assert (discord.told(alice), discord.refused) == (["Noted."], [])
+    assert (discord.replies_to(alice), discord.refused) == (["Noted."], [])
 
 
 async def test_fetch_activity_pages_from_since_and_looks_up_only_who_mentions_it(discord, running):

@@ -101,7 +101,7 @@ async def test_an_ephemeral_reply_to_a_message_is_a_reply_that_pings_nobody(
 ):
     event = await receive_one(discord.say(discord.mallory, "hi", mention=True))
     await event.reply_ephemeral(Page("Not for you."))
-    assert (discord.told(discord.mallory), discord.pings) == (["Not for you."], [])
+    assert (discord.replies_to(discord.mallory), discord.pings) == (["Not for you."], [])
 
 
 async def test_an_ephemeral_reply_in_a_closed_channel_is_refused(discord, platform, receive_one):

@@ -14,7 +14,7 @@ from tests.standins.model import Call, ModelStandin, Say
 
 async def test_a_file_that_a_stopped_run_never_placed_is_there_for_a_fork(tmp_path):
     async with ModelStandin() as server, first_branch(tmp_path, server, "mistral") as branch:
-        file = await attachments.keep(branch, "app.log", b"boom")
+        file = await attachments.store_attachment(branch, "app.log", b"boom")
         branch.accept(Accepted(speaker="bob", text="", background=True, files=(file,)))
         server.script(Say("Half", asyncio.Event()))
         await ask(branch, "go", react=lambda run, e: e.type == "message_delta" and run.stop())
@@ -44,7 +44,7 @@ def stored_files(branch):
 
 async def test_a_file_is_on_the_disk_before_it_can_be_accepted(tmp_path, fsyncs):
     async with ModelStandin() as server, first_branch(tmp_path, server, "mistral") as branch:
-        await attachments.keep(branch, "shot.png", screenshot((40, 30)))
+        await attachments.store_attachment(branch, "shot.png", screenshot((40, 30)))
         original, for_model = stored_files(branch)
         for path in (original, for_model, *original.parents[:3]):
             assert path.stat().st_ino in fsyncs
@@ -54,7 +54,7 @@ async def test_a_file_is_on_the_disk_before_it_can_be_accepted(tmp_path, fsyncs)
 async def test_a_torn_file_is_named_as_lost_and_can_be_sent_again(tmp_path, tear):
     async with ModelStandin() as server, first_branch(tmp_path, server, "mistral") as branch:
         picture = screenshot((40, 30))
-        file = await attachments.keep(branch, "shot.png", picture)
+        file = await attachments.store_attachment(branch, "shot.png", picture)
         for path in stored_files(branch):
             path.write_bytes(tear(path.read_bytes()))
         said = Accepted(speaker="bob", text="", background=True, files=(file,))
@@ -64,7 +64,7 @@ async def test_a_torn_file_is_named_as_lost_and_can_be_sent_again(tmp_path, tear
         assert "No such file" in server.requests[-1].results[0] and not server.requests[-1].images
         assert "`shot.png` could not be put in the sandbox" in branch.observer.told[0]
 
-        await attachments.keep(branch, "shot.png", picture)
+        await attachments.store_attachment(branch, "shot.png", picture)
         branch.accept(said)
         server.script(Say(Call("bash", command=f"tr -d '\\0' < {file.path} | wc -c")))
         await ask(branch, "again")

@@ -134,7 +134,7 @@ async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(proje
             "skills/ship/SKILL.md": skill_file("ship", extra="disable-model-invocation: true\n"),
         },
     )
-    system, known = branch.base.system, knowledge.known(branch)
+    system, known = branch.base.system, knowledge.current_context(branch)
     assert "# The operator's instructions\nBe brief." in system
     assert system.splitlines()[-4:] == [
         "- audit (/workspace/.github/skills/audit/SKILL.md): Does a thing.",
@@ -146,13 +146,13 @@ async def test_skills_are_found_through_links_and_the_first_of_a_name_wins(proje
         ".tau/skills/other/SKILL.md",
         "/skills/lint/SKILL.md",
     ]
-    assert skills.named(known, "Forms").name == "fill-forms"
-    assert (await skills.with_body(branch, skills.named(known, "ship"))).body == "Steps."
-    assert (await skills.with_body(branch, skills.named(known, "db"))).body == "Steps."
+    assert skills.find_skill(known, "Forms").name == "fill-forms"
+    assert (await skills.with_body(branch, skills.find_skill(known, "ship"))).body == "Steps."
+    assert (await skills.with_body(branch, skills.find_skill(known, "db"))).body == "Steps."
     assert "Steps." not in branch.log.path.read_text()
     assert branch.observer.notes == [] and not (project.folder / "data/workspaces").exists()
     with pytest.raises(Problem, match=r"no skill `lnt` here\. Did you mean `lint`"):
-        skills.named(known, "lnt")
+        skills.find_skill(known, "lnt")
 
 
 async def test_what_is_broken_is_named_once_and_skipped(project):
@@ -176,7 +176,7 @@ async def test_what_is_broken_is_named_once_and_skipped(project):
     assert "- good (" in branch.base.system and branch.base.system.endswith("Two.")
     for name, cause in [("bad", "no `description`"), ("lost", "leads nowhere")]:
         with pytest.raises(Problem, match=cause):
-            skills.named(knowledge.known(branch), name)
+            skills.find_skill(knowledge.current_context(branch), name)
 
 
 async def test_other_encodings_are_read_and_what_is_garbled_or_renamed_is_named(project):
@@ -213,7 +213,7 @@ async def test_many_skills_take_few_git_processes_and_have_a_limit(project, monk
     monkeypatch.setattr(commit_files, "git", counted)
     many = {f".claude/skills/s{n:03}/SKILL.md": skill_file(f"s{n}") for n in range(205)}
     branch = await project.start(many)
-    assert len(commands) == 4 and len(knowledge.known(branch).skills) == 200
+    assert len(commands) == 4 and len(knowledge.current_context(branch).skills) == 200
     assert "s200/SKILL.md`: it and those after it are past" in branch.observer.notes[0]
 
 

@@ -32,7 +32,9 @@ async def parent(services, shop):
 
 async def push(branch):
     words = WriteUp(title="One", commit="One", description="One.")
-    entry, _ = await publish.pack(branch, publish.PushTarget(BRANCH, None), words, None, None)
+    entry, _ = await publish.prepare_push(
+        branch, publish.PushTarget(BRANCH, None), words, None, None
+    )
     await publish.push(branch, entry)
 
 

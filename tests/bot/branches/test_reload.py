@@ -50,24 +50,26 @@ async def test_the_model_is_told_only_what_changed_and_the_system_prompt_stays(p
         assert words in note
     assert "kept" not in note and branch.base.system == system
     assert "name: ship" in await call(branch, "read", path="/skills/ship/SKILL.md")
-    lint = await skills.with_body(branch, skills.named(knowledge.known(branch), "lint"))
+    lint = await skills.with_body(
+        branch, skills.find_skill(knowledge.current_context(branch), "lint")
+    )
     assert lint.body == "Steps.\nMore."
     assert (await reload(branch)).changes == [] and notes(branch) == [note]
 
 
 async def test_what_stands_is_the_difference_from_the_system_prompt(project):
     branch = await project.start(START)
-    assert knowledge.standing(branch) == ""
+    assert knowledge.context_updates(branch) == ""
     for command in ("echo Second rule. > AGENTS.md; rm -r .agents", "echo Third rule. > AGENTS.md"):
         await call(branch, "bash", command=command)
         await reload(branch)
     branch = await project.restart(branch)
-    standing = knowledge.standing(branch)
+    standing = knowledge.context_updates(branch)
     assert "Third rule." in standing and "kept, lint, old" in standing and "Second" not in standing
 
     await call(branch, "bash", command="git checkout .")
     await reload(branch)
-    assert "Old rule." in notes(branch)[-1] and knowledge.standing(branch) == ""
+    assert "Old rule." in notes(branch)[-1] and knowledge.context_updates(branch) == ""
 
 
 async def test_a_reload_belongs_to_the_history_that_an_undo_and_a_fork_go_by(project):
@@ -78,13 +80,13 @@ async def test_a_reload_belongs_to_the_history_that_an_undo_and_a_fork_go_by(pro
     await reload(branch)
     await work(branch, "true")
     child = await fork(branch, 2)
-    assert len(notes(child)) == 1 and "New rule." in knowledge.standing(child)
+    assert len(notes(child)) == 1 and "New rule." in knowledge.context_updates(child)
     await reload(child)
     assert "Bad rule." in notes(child)[-1]
 
     await undo(branch, 0)
     await work(branch, "true")
-    assert notes(branch) == [] and knowledge.standing(branch) == ""
+    assert notes(branch) == [] and knowledge.context_updates(branch) == ""
     assert (await reload(branch)).changes == []
 
 
@@ -111,7 +113,7 @@ async def test_the_sandbox_restarts_only_if_the_operators_folders_are_others(pro
 
     shutil.rmtree(project.house)
     with pytest.raises(Problem, match="it is not there"):
-        await skills.with_body(branch, knowledge.known(branch).skills[0])
+        await skills.with_body(branch, knowledge.current_context(branch).skills[0])
     assert [fault.path for fault in (await reload(branch)).faults] == [
         "knowledge.instructions",
         "/skills",

@@ -35,7 +35,7 @@ async def test_a_change_is_told_once_and_again_if_the_model_has_lost_it(project)
 async def test_the_model_is_told_which_loopback_ports_are_the_hosts(project):
     branch = await project.start({})
     configure(branch, allow_hosts=("localhost:3141", "localhost", "a.example.com:8443"))
-    assert "cannot take their ports: localhost:3141.\n" in sandbox_notes.at_start(
+    assert "cannot take their ports: localhost:3141.\n" in sandbox_notes.describe_for_system_prompt(
         branch, branch.repo
     )
 
@@ -43,7 +43,7 @@ async def test_the_model_is_told_which_loopback_ports_are_the_hosts(project):
 async def test_a_long_command_is_masked_before_it_is_cut(project):
     branch = await project.start({})
     configure(branch, setup="x" * 990 + SECRET + "y" * 5000)
-    text = sandbox_notes.at_start(branch, branch.repo)
+    text = sandbox_notes.describe_for_system_prompt(branch, branch.repo)
     assert SECRET[:8] not in text and len(text) < 2500
 
 

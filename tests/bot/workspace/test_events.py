@@ -7,7 +7,7 @@ from bot.branches.workspace_events import subscribed
 from bot.problem import Problem
 from bot.workspace.api import HostIsPrivate, MoreHostsRefused, Owner, Propose, SandboxTrouble
 from bot.workspace.events import BotLink, EventQueue
-from bot.workspace.proxy.hosts import PrivateAddress, Target
+from bot.workspace.proxy.hosts import PrivateAddress, ProxyTarget
 
 
 class Service(EventQueue):
@@ -79,5 +79,5 @@ async def test_each_refused_host_is_reported_once_and_only_the_first_few(service
     notices, hosts = [], [f"db{number}.internal" for number in range(8)]
     async with collecting(service, notices), bot.delivering():
         for host in sorted(hosts * 2):
-            bot.report_refusal(PrivateAddress(Target(host, 443)))
+            bot.report_refusal(PrivateAddress(ProxyTarget(host, 443)))
     assert notices == [*(HostIsPrivate(host, False) for host in hosts[:5]), MoreHostsRefused()]

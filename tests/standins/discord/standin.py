@@ -145,7 +145,7 @@ class DiscordStandin(ChatStandin):
         """The users who still see "forkbot is thinking…" under a command."""
         return [each.user for each in self.interactions.by_token.values() if each.thinking]
 
-    def told(self, user):
+    def replies_to(self, user):
         """Return what the bot said to one user: ephemeral replies, then replies to messages."""
         replies = [p for p in self.all_posts if p.author == BOT and p.reply_to]
         ephemeral = [text for listener, text in self.ephemeral_replies if listener == user]

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from ..fs import open_nonblocking, printable
 from ..protocol import MIRROR, WORKSPACE, JsonDict
-from .host_calls import FAILED, MAX_FILE, NOT_LISTENING, call_host
+from .host_calls import FAILED, MAX_SENT_FILE, NOT_LISTENING, call_host
 
 _ABOUT = "Ask the bot, which is outside this sandbox, for what only it can do."
 _EXAMPLES = """\
@@ -81,12 +81,12 @@ def _send(arguments: argparse.Namespace) -> str:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise OSError(0, "It is not a regular file. Write or pack it into one")
         with open_nonblocking(path) as file:
-            data = file.read(MAX_FILE + 1)
+            data = file.read(MAX_SENT_FILE + 1)
     except OSError as error:
         raise OSError(f"Cannot send {path}: {error.strerror}.") from None
     if not data:
         raise OSError(f"Cannot send {path}: It is empty.")
-    if len(data) > MAX_FILE:
+    if len(data) > MAX_SENT_FILE:
         raise OSError(f"Cannot send {path}: It is over 8 MB. Compress it, or send a part.")
     return _call_or_fail({"type": "send", "name": _text(os.path.basename(path))}, data)
 

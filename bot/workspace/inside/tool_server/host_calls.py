@@ -11,9 +11,9 @@ from functools import partial
 
 from ..protocol import BotConnection, JsonDict, encode_frame
 
-MAX_FILE = 8 << 20
+MAX_SENT_FILE = 8 << 20
 """The size of the largest file that `forkbot send` accepts."""
-MOST_AT_ONCE = 8
+MAX_CONCURRENT_CALLS = 8
 """How many calls are in progress at most. Further callers wait in the listener's backlog."""
 
 # The outcomes of a call.
@@ -21,7 +21,7 @@ DONE, FAILED, NOT_LISTENING = 0, 1, 2
 
 _ADDRESS = "\0forkbot"
 """An abstract address, so it belongs to this sandbox's network, and no command can delete it."""
-_MAX_CALL = MAX_FILE + (1 << 20)
+_MAX_CALL = MAX_SENT_FILE + (1 << 20)
 _WHY_NOT_LISTENING = (
     b"The bot listens only while a tool call runs: not between two, in setup or in start."
 )
@@ -81,7 +81,7 @@ class HostCallSocket:
             read = partial(self._read_call, caller, bytearray())
             self._selector.register(caller, selectors.EVENT_READ, read)
             self._callers += 1
-            if self._callers == MOST_AT_ONCE:
+            if self._callers == MAX_CONCURRENT_CALLS:
                 self._selector.unregister(self._listener)
 
     def _read_call(self, caller: socket.socket, call: bytearray) -> None:
@@ -106,6 +106,6 @@ class HostCallSocket:
     def _reply_and_close(self, caller: socket.socket, outcome: int, text: bytes) -> None:
         with suppress(OSError), caller:
             caller.send(b"%d%b" % (outcome, text))
-        if self._callers == MOST_AT_ONCE:
+        if self._callers == MAX_CONCURRENT_CALLS:
             self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         self._callers -= 1

@@ -38,7 +38,7 @@ def _serve(
         case "run":
             secrets = request.get("secrets", ())
             process = ShellProcess(request["command"], request.get("max_output"), secrets)
-            yield from runner.run(process, request["timeout"], request.get("errands", False))
+            yield from runner.run(process, request["timeout"], request.get("host_calls", False))
         case "read":
             yield files.read(request["path"], request["skip_lines"], request["max_bytes"])
         case "write":
@@ -46,9 +46,9 @@ def _serve(
             yield {"type": "done"}, b""
         case "look":
             yield {"type": "data"}, files.look(request["path"], request["max_bytes"])
-        case "holders":
+        case "folders_holding":
             yield {"type": "data"}, files.folders_holding(request["paths"], request["names"])
-        case "mend":
+        case "repair":
             yield {"type": "data"}, _repair_workspace()
 
 

@@ -224,7 +224,7 @@ def export_pack(connection: BotConnection, revisions: list[str]) -> None:
 
 def export_lfs(connection: BotConnection, oid: str, length: int) -> None:
     """Send the content that a Git LFS pointer stands for, if it can be found."""
-    if path := lfs.find(lfs.Pointer(oid, length), GIT_DIR):
+    if path := lfs.find(lfs.LfsPointer(oid, length), GIT_DIR):
         _send_file(connection, path)
 
 

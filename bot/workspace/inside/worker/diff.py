@@ -217,7 +217,7 @@ def _with_lfs_content(old: str, new: str) -> str:
     entries = []
     for change in git.changes("diff-tree", "-r", "--text", "-G^oid sha256:", old, new):
         if change.new_mode.startswith("100"):
-            pointer = lfs.Pointer.parse(git.raw("cat-file", "blob", change.new_blob))
+            pointer = lfs.LfsPointer.parse(git.raw("cat-file", "blob", change.new_blob))
             content = lfs.find(pointer, GIT_DIR) if pointer else None
             if content and not content.startswith(MIRROR):
                 blob = git("hash-object", "-w", "--no-filters", content)

@@ -149,7 +149,7 @@ class WorktreeMerge:
 
 def _with_lfs_content(copy: FileContent) -> FileContent:
     """Replace a Git LFS pointer with its content. Git does not, as a copy has another name."""
-    pointer = lfs.Pointer.parse(copy.data)
+    pointer = lfs.LfsPointer.parse(copy.data)
     content = pointer and lfs.find(pointer, GIT_DIR)
     if not content:
         return copy

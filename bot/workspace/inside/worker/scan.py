@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from ..fs import open_nonblocking
 from ..git import ABSENT, SUBMODULE, Git, PathChange
-from ..lfs import LONGEST_POINTER, Pointer
+from ..lfs import LONGEST_POINTER, LfsPointer
 from ..protocol import JOURNAL_PREFIX, WORKSPACE
 from .snapshots import EXCLUDE_FILE, GIT_DIR, TreeSnapshot, private_git, write_file
 from .store import blob_id
@@ -168,7 +168,7 @@ class _Checkout:
             return False
         size = int(self.git("cat-file", "-s", change.old_blob))
         if size < LONGEST_POINTER:
-            pointer = Pointer.parse(self.git.raw("cat-file", "blob", change.old_blob))
+            pointer = LfsPointer.parse(self.git.raw("cat-file", "blob", change.old_blob))
             size = pointer.size if pointer else size
         return status.st_size != size
 

@@ -101,7 +101,7 @@ def _fill_in_pointers(repository: str) -> None:
         path = f"{repository}/{name}"
         if os.path.realpath(path) == path and os.path.isfile(path):
             with open(path, "rb") as file:
-                pointer = lfs.Pointer.parse(file.read(lfs.LONGEST_POINTER))
+                pointer = lfs.LfsPointer.parse(file.read(lfs.LONGEST_POINTER))
             if pointer and lfs.find(pointer):
                 os.unlink(path)
                 stale.append(name)

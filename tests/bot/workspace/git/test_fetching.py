@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.api import Start
+from bot.workspace.api import StartPoint
 from bot.workspace.git import command, fetching
 from bot.workspace.git.command import describe_progress
 from bot.workspace.git.mirror import Mirror
@@ -78,7 +78,7 @@ def stall(source, tmp_path, user_config, monkeypatch):
 async def test_a_thread_has_what_was_pushed_just_before_it(workspaces, source):
     await workspaces.fetch(source.url, None)
     pushed = source.commit({})
-    assert await workspaces.fetch(source.url, None) == Start(pushed, "main")
+    assert await workspaces.fetch(source.url, None) == StartPoint(pushed, "main")
 
 
 async def test_a_fetch_that_began_before_the_push_does_not_count(
@@ -97,7 +97,7 @@ async def test_a_fetch_that_began_before_the_push_does_not_count(
         await until(lambda: server.calls)
         pushed = source.commit({})
         go_on.touch()
-        assert await workspaces.fetch(url, None) == Start(pushed, "main")
+        assert await workspaces.fetch(url, None) == StartPoint(pushed, "main")
 
 
 async def test_threads_that_start_together_share_a_fetch(workspaces, source, server, url):
@@ -135,7 +135,7 @@ async def test_a_refusal_starts_from_the_mirror_until_the_remote_is_back(
     with pytest.raises(Problem, match="Connection refused"):  # nobody could be told
         await workspaces.fetch(url, None)
     server.run_first("")
-    assert await start_together([workspaces], url, [None]) == ([Start(pushed, "main")], [])
+    assert await start_together([workspaces], url, [None]) == ([StartPoint(pushed, "main")], [])
 
 
 async def test_what_the_mirror_lacks_fails_with_the_cause(workspaces, source, server, url):
@@ -158,7 +158,7 @@ async def test_threads_share_the_failure_of_a_first_clone(workspaces, server, ur
 async def test_a_first_clone_may_be_silent_for_longer(workspaces, source, server, url):
     server.run_first(f"test $(wc -l < {server.log}) != 1 || sleep 2.5")
     starts, warnings = await start_together([workspaces] * 2, url, [None] * 2)
-    assert (starts, warnings) == ([Start(source.git("rev-parse", "HEAD"), "main")] * 2, [])
+    assert (starts, warnings) == ([StartPoint(source.git("rev-parse", "HEAD"), "main")] * 2, [])
 
 
 async def test_a_slow_fetch_that_makes_progress_is_awaited(workspaces, source, server, url):
@@ -169,7 +169,7 @@ async def test_a_slow_fetch_that_makes_progress_is_awaited(workspaces, source, s
         "for n in 1 2 3 4 5 6; do echo Counting objects: $n >&2; sleep 0.5; done"
     )
     starts, warnings = await start_together([workspaces] * 2, url, [None, "main"])
-    assert (starts, warnings) == ([Start(pushed, "main")] * 2, [])
+    assert (starts, warnings) == ([StartPoint(pushed, "main")] * 2, [])
 
 
 async def test_a_transfer_that_stops_half_way_is_a_hang(workspaces, source, server, url, tmp_path):
@@ -249,7 +249,7 @@ async def test_a_session_starts_on_the_newest_head_of_a_pull_request(
     for text in ("first", "rewritten"):
         commit = propose(source, 12, {"app.py": text})
         start = await workspaces.fetch(source.url, "refs/pull/12/head")
-        assert start == Start(commit, "pr-12")
+        assert start == StartPoint(commit, "pr-12")
     workspace = await open_workspace(workspaces, "session", "trunk", source.url, start)
     assert await sh(workspace, "git status -sb; cat app.py") == "## pr-12\nrewritten"
     with pytest.raises(Problem, match=r"has no pull request 13\. Check the number"):

@@ -11,7 +11,7 @@ from bot.problem import Problem
 from bot.workspace.api import FetchLfs
 from bot.workspace.diffs import Changes
 from bot.workspace.git import lfs
-from bot.workspace.inside.lfs import Pointer
+from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import Repository, save, sh, until
 from tests.bot.workspace.published import BRANCH, SECRET, Author
@@ -24,7 +24,7 @@ IS_CLEAN = 'test -z "$(git status --porcelain)"'
 
 
 def pointer(content):
-    return Pointer(hashlib.sha256(content).hexdigest(), len(content))
+    return LfsPointer(hashlib.sha256(content).hexdigest(), len(content))
 
 
 class Shop:
@@ -57,7 +57,7 @@ class Shop:
 
     def pushed(self, path):
         blob = self.remote.git("show", f"{BRANCH}:{path}")
-        return self.server.lfs[Pointer.parse(f"{blob}\n".encode()).oid]
+        return self.server.lfs[LfsPointer.parse(f"{blob}\n".encode()).oid]
 
 
 @pytest.fixture
@@ -165,8 +165,8 @@ async def test_a_repository_cannot_send_the_host_to_another_server(shop, tmp_pat
 async def test_only_an_lfsconfig_that_names_another_server_counts(source, config, elsewhere):
     commit = source.commit({".lfsconfig": config})
     for url in "https://git.example.com/acme/shop", "git@git.example.com:acme/shop.git":
-        assert await lfs.is_elsewhere(source.path / ".git", commit, url) == elsewhere
-    assert not await lfs.is_elsewhere(source.path / ".git", commit, source.url)
+        assert await lfs.names_another_server(source.path / ".git", commit, url) == elsewhere
+    assert not await lfs.names_another_server(source.path / ".git", commit, source.url)
 
 
 async def test_a_hanging_server_is_given_up_once_and_holds_up_no_other_commit(shop, monkeypatch):

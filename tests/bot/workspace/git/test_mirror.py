@@ -8,7 +8,7 @@ import pytest
 
 from bot.git_urls import public_url
 from bot.problem import Problem
-from bot.workspace.api import Start
+from bot.workspace.api import StartPoint
 from bot.workspace.git.command import GitFailed, git
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.local import LocalWorkspaces
@@ -46,10 +46,10 @@ async def test_a_ref_may_be_a_branch_a_tag_or_a_commit(workspaces, source):
     source.git("checkout", "-b", "develop")
     second = source.commit({})
 
-    assert await workspaces.fetch(source.url, None) == Start(second, "develop")
-    assert await workspaces.fetch(source.url, "fix/login") == Start(first, "fix/login")
-    assert await workspaces.fetch(source.url, "v1") == Start(first, "from-v1")
-    assert await workspaces.fetch(source.url, first[:9]) == Start(first, f"from-{first[:7]}")
+    assert await workspaces.fetch(source.url, None) == StartPoint(second, "develop")
+    assert await workspaces.fetch(source.url, "fix/login") == StartPoint(first, "fix/login")
+    assert await workspaces.fetch(source.url, "v1") == StartPoint(first, "from-v1")
+    assert await workspaces.fetch(source.url, first[:9]) == StartPoint(first, f"from-{first[:7]}")
 
 
 async def test_a_commit_on_no_branch_is_fetched_by_its_id(workspaces, source):
@@ -82,11 +82,11 @@ async def test_a_detached_or_dangling_head_still_gives_a_start(workspaces, sourc
     main = source.git("rev-parse", "HEAD")
     source.git("branch", "alpha")
     source.git("checkout", "--detach")
-    assert await workspaces.fetch(source.url, None) == Start(main, "main")
+    assert await workspaces.fetch(source.url, None) == StartPoint(main, "main")
     loose = source.commit({})
-    assert await workspaces.fetch(source.url, None) == Start(loose, f"from-{loose[:7]}")
+    assert await workspaces.fetch(source.url, None) == StartPoint(loose, f"from-{loose[:7]}")
     source.git("symbolic-ref", "HEAD", "refs/heads/gone")
-    assert await workspaces.fetch(source.url, None) == Start(main, "main")
+    assert await workspaces.fetch(source.url, None) == StartPoint(main, "main")
 
 
 async def test_a_shallow_source_gives_a_working_clone(open_branch, workspaces, source, tmp_path):
@@ -127,7 +127,7 @@ async def test_many_fetch_at_once(source, data_dir):
     async with anyio.create_task_group() as group:
         for _ in range(4):
             group.start_soon(fetch)
-    assert starts == {Start(source.git("rev-parse", "HEAD"), "main")}
+    assert starts == {StartPoint(source.git("rev-parse", "HEAD"), "main")}
 
 
 async def test_a_lock_left_by_a_killed_git_is_cleared(workspaces, source, data_dir):

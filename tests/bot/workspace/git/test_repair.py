@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.api import Start
+from bot.workspace.api import StartPoint
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import Repository, sh
@@ -64,7 +64,7 @@ async def mirror(workspaces, source, data_dir):
 async def test_a_thread_starts_on_a_damaged_mirror(mirror, source, data_dir, files, how):
     damage(mirror.path.glob(files), how)
     commit = source.commit({"app.py": "three"})
-    assert await LocalWorkspaces(data_dir).fetch(source.url, None) == Start(commit, "main")
+    assert await LocalWorkspaces(data_dir).fetch(source.url, None) == StartPoint(commit, "main")
     assert_intact(mirror, "v1")
 
 
@@ -209,7 +209,7 @@ async def test_an_old_thread_gets_lost_refs_back(mirror, source, data_dir, files
     damage(mirror.path.glob(files), how)
     restarted = Mirror(data_dir / "mirrors", source.url)
     await restarted.repair()
-    assert await restarted.default() == Start(source.git("rev-parse", "HEAD"), "main")
+    assert await restarted.default() == StartPoint(source.git("rev-parse", "HEAD"), "main")
     assert_intact(mirror, "v1")
 
 

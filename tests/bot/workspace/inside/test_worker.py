@@ -13,13 +13,13 @@ from bot.workspace.api import Snapshot
 from bot.workspace.inside.protocol import encode_frame
 from bot.workspace.inside.worker.main import OPERATIONS
 from bot.workspace.sandbox.backend import SandboxEnded
-from bot.workspace.sandbox.channel import Channel
+from bot.workspace.sandbox.channel import SandboxChannel
 from bot.workspace.worker import TooMuchData, Worker
 from tests.bot.workspace.sandbox.test_channel import ScriptedSandbox
 
 
 def worker_that_sends(*frames):
-    return Worker(Channel(ScriptedSandbox(b"".join(frames))), timeout=60)
+    return Worker(SandboxChannel(ScriptedSandbox(b"".join(frames))), timeout=60)
 
 
 def data(body):

@@ -184,7 +184,7 @@ async def test_a_long_temporary_folder_works_and_is_left_empty(
 
 def test_a_host_with_only_public_authorities_gets_no_bundle(monkeypatch):
     monkeypatch.setattr(trust, "_SYSTEM_BUNDLES", [certifi.where()])
-    assert trust.bundle({}) is None
+    assert trust.certificate_bundle({}) is None
 
 
 async def test_a_repository_can_name_a_bundle_of_its_own_but_not_pass_on_the_hosts_path(

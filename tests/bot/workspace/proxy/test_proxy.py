@@ -10,7 +10,7 @@ from anyio.abc import UNIXSocketStream
 from bot.workspace.proxy.hosts import HostPattern
 from bot.workspace.proxy.rules import ProxyRules, deny_everything
 from bot.workspace.proxy.server import EgressProxy
-from bot.workspace.proxy.upstream import Upstream, bundle
+from bot.workspace.proxy.upstream import UpstreamProxies, certificate_bundle
 from tests.bot.workspace.proxy.servers import ADDRESS
 
 HOST = "uploads.example.com"
@@ -23,7 +23,9 @@ async def exchange(request, *listed, variables=None, addresses=(), **limits):
         return [ip_address(address) for address in addresses]
 
     patterns = [HostPattern.parse(entry) for entry in listed]
-    rules = ProxyRules(patterns, deny_everything, Upstream.named_in(variables or {}), resolve)
+    rules = ProxyRules(
+        patterns, deny_everything, UpstreamProxies.named_in(variables or {}), resolve
+    )
     ours, theirs = socket.socketpair()
     with ours:
         ours.sendall(request.encode())
@@ -50,7 +52,7 @@ async def test_the_proxy_makes_the_tls_connection_for_an_https_url(serve, certif
     site, proxy = serve(certificate), serve()
     proxy.tunnels_to = site
     variables = {"HTTPS_PROXY": f"http://me:pw@{proxy.host}"} if upstream else {}
-    trusted = {"authorities": bundle({"SSL_CERT_FILE": str(certificate)})}
+    trusted = {"authorities": certificate_bundle({"SSL_CERT_FILE": str(certificate)})}
     answer = await exchange(get(site.url), site.host, variables=variables, **trusted)
     assert answer.endswith("hello") and len(proxy.requests) == upstream
     [(line, seen)] = site.requests
@@ -133,7 +135,9 @@ async def test_an_open_tunnel_carries_nothing_once_its_host_is_revoked(serve, ve
         return []
 
     patterns = [HostPattern.parse(entry) for entry in listed]
-    rules = ProxyRules(patterns, permit, Upstream.named_in({"HTTPS_PROXY": proxy.url}), resolve)
+    rules = ProxyRules(
+        patterns, permit, UpstreamProxies.named_in({"HTTPS_PROXY": proxy.url}), resolve
+    )
     near, far = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
     with anyio.fail_after(60):
         async with near, far, anyio.create_task_group() as group:

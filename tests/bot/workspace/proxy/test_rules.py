@@ -5,9 +5,9 @@ from ipaddress import ip_address
 import pytest
 
 from bot.problem import Problem
-from bot.workspace.proxy.hosts import HostPattern, Refusal, Target
+from bot.workspace.proxy.hosts import HostPattern, ProxyRefusal, ProxyTarget
 from bot.workspace.proxy.rules import ProxyRules
-from bot.workspace.proxy.upstream import Upstream
+from bot.workspace.proxy.upstream import UpstreamProxies
 
 PUBLIC = "93.184.215.14"
 PROXY = {"HTTPS_PROXY": "http://proxy.example.com:3128"}
@@ -31,11 +31,13 @@ class Judge:
             return [ip_address(address) for address in addresses]
 
         patterns = [HostPattern.parse(entry) for entry in listed]
-        self.rules = ProxyRules(patterns, permit, Upstream.named_in(variables or {}), resolve)
+        self.rules = ProxyRules(
+            patterns, permit, UpstreamProxies.named_in(variables or {}), resolve
+        )
 
     async def route(self, authority, tunnel=True):
         """Where the connection would go."""
-        route = await self.rules.route(Target.parse(authority, 443), tunnel=tunnel)
+        route = await self.rules.route(ProxyTarget.parse(authority, 443), tunnel=tunnel)
         return " ".join(map(str, route)) if isinstance(route, list) else str(route.target)
 
 
@@ -48,7 +50,7 @@ class Judge:
     ],
 )
 def test_a_host_has_one_spelling(authority, host, port):
-    assert Target.parse(authority, 80) == Target(host, port)
+    assert ProxyTarget.parse(authority, 80) == ProxyTarget(host, port)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,7 @@ def test_a_host_has_one_spelling(authority, host, port):
 )
 def test_an_odd_host_is_not_parsed(authority):
     with pytest.raises(ValueError):
-        Target.parse(authority, 80)
+        ProxyTarget.parse(authority, 80)
 
 
 @pytest.mark.parametrize("entry", ["*", "https://example.com", "a.*.example.com", "*.10.0.0.1"])
@@ -77,7 +79,7 @@ def test_a_bad_entry_of_allow_hosts_is_named(entry):
 @pytest.mark.parametrize(("verdict", "word"), [("deny", "denied"), ("pending", "pending")])
 async def test_a_name_is_not_looked_up_before_it_is_allowed(verdict, word):
     judge = Judge(verdict=verdict)
-    with pytest.raises(Refusal, match=f"data.example.com is {word}"):
+    with pytest.raises(ProxyRefusal, match=f"data.example.com is {word}"):
         await judge.route("DATA.example.com")
     assert (judge.asked, judge.looked_up) == (["data.example.com"], [])
 
@@ -110,7 +112,7 @@ async def test_only_hosts_that_are_not_listed_are_asked_about(entry, authority, 
 @pytest.mark.parametrize("host", [*NOT_PUBLIC, "localhost", "a.localhost", "wiki", "db.internal"])
 async def test_a_plainly_private_host_is_refused_without_a_question(host):
     judge = Judge("*.internal", variables=PROXY)
-    with pytest.raises(Refusal, match="private"):
+    with pytest.raises(ProxyRefusal, match="private"):
         await judge.route(f"[{host}]" if ":" in host else host)
     assert judge.asked == judge.looked_up == []
 
@@ -122,7 +124,7 @@ async def test_one_private_address_among_a_names_is_enough_to_refuse_it(address)
         Judge("*.example.com", "db.example.com:5432", addresses=[address]),
         Judge(addresses=[address], variables=PROXY),
     ):
-        with pytest.raises(Refusal, match="private"):
+        with pytest.raises(ProxyRefusal, match="private"):
             await judge.route("db.example.com")
 
 
@@ -135,7 +137,7 @@ async def test_a_listed_host_may_be_private():
 async def test_a_name_that_does_not_resolve_is_left_to_the_upstream_proxy_if_there_is_one():
     judge = Judge(addresses=[], variables=PROXY)
     assert await judge.route("example.com") == "proxy.example.com:3128"
-    with pytest.raises(Refusal, match="does not resolve"):
+    with pytest.raises(ProxyRefusal, match="does not resolve"):
         await judge.route("example.com", tunnel=False)
 
 
@@ -165,5 +167,5 @@ async def test_a_listed_server_on_this_machine_is_not_sought_on_the_upstream_pro
 @pytest.mark.parametrize("url", ["socks5://me:hunter2@example.com", "http://me:hunter2@:80"])
 def test_an_unusable_upstream_proxy_is_named_without_its_password(url):
     with pytest.raises(Problem, match="HTTP_PROXY") as raised:
-        Upstream.named_in({"HTTP_PROXY": url})
+        UpstreamProxies.named_in({"HTTP_PROXY": url})
     assert "hunter2" not in str(raised.value)

@@ -4,11 +4,11 @@ from ipaddress import ip_address
 
 import pytest
 
-from bot.workspace.proxy.hosts import Refusal, Target
+from bot.workspace.proxy.hosts import ProxyRefusal, ProxyTarget
 from bot.workspace.proxy.rules import ProxyRules, Visit, deny_everything
-from bot.workspace.proxy.upstream import Upstream
+from bot.workspace.proxy.upstream import UpstreamProxies
 
-TARGET = Target("packages.example.com", 443)
+TARGET = ProxyTarget("packages.example.com", 443)
 PUBLIC, PRIVATE, LINK_LOCAL = "93.184.216.34", "10.1.2.3", "169.254.1.1"
 
 
@@ -19,12 +19,12 @@ def trial(*answers, allow_unlisted):
     async def resolve(name):
         return [unused.pop(0)]
 
-    return ProxyRules([], deny_everything, Upstream(), resolve, allow_unlisted), unused
+    return ProxyRules([], deny_everything, UpstreamProxies(), resolve, allow_unlisted), unused
 
 
 async def test_an_unlisted_host_is_refused_and_named_without_a_look_up():
     rules, unused = trial(PUBLIC, allow_unlisted=False)
-    with pytest.raises(Refusal):
+    with pytest.raises(ProxyRefusal):
         await rules.admit(visit := Visit(TARGET), tunnel=True)
     assert visit == Visit(TARGET, "refused", needs_listing=True) and unused
 
@@ -43,7 +43,7 @@ async def test_the_flag_lets_it_through_to_the_address_that_was_checked(address)
 )
 async def test_a_link_local_or_metadata_address_stays_refused_and_is_not_offered(address, by_name):
     rules, _ = trial(address, address, allow_unlisted=True)
-    target = TARGET if by_name else Target(address, 80)
-    with pytest.raises(Refusal):
+    target = TARGET if by_name else ProxyTarget(address, 80)
+    with pytest.raises(ProxyRefusal):
         await rules.admit(visit := Visit(target), tunnel=True)
     assert visit == Visit(target, "refused", needs_listing=False)

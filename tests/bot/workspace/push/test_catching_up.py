@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from bot.workspace.api import Diverged
-from bot.workspace.sandbox.channel import Channel
+from bot.workspace.sandbox.channel import SandboxChannel
 from tests.bot.workspace.fixtures import DESCRIBE
 from tests.bot.workspace.published import BRANCH, files, push_as_ada
 
@@ -39,7 +39,7 @@ async def test_undone_work_under_anothers_commit_is_told_of_once(author, source)
 
 
 async def test_a_cancelled_call_leaves_the_clone_and_the_outbox_sound(author, source, monkeypatch):
-    send, spawn, stop = Channel.send, anyio.open_process, {}
+    send, spawn, stop = SandboxChannel.send, anyio.open_process, {}
 
     async def sending(channel, request, *body):
         await send(channel, request, *body)
@@ -59,7 +59,7 @@ async def test_a_cancelled_call_leaves_the_clone_and_the_outbox_sound(author, so
         assert scope.cancel_called
         return await author.sh("git fsck --no-dangling; find .git -name '*.lock'; git status -s")
 
-    monkeypatch.setattr(Channel, "send", sending)
+    monkeypatch.setattr(SandboxChannel, "send", sending)
     monkeypatch.setattr(anyio, "open_process", spawning)
     await author.sh("touch a")
     assert await cancelled("diff-tree", author.publisher.preview) == "?? a"

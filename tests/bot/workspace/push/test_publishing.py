@@ -7,7 +7,7 @@ import pytest
 from bot.problem import Problem
 from bot.workspace.api import PushRequest
 from bot.workspace.push import staging as packing
-from bot.workspace.push.checks import is_ci
+from bot.workspace.push.checks import is_ci_file
 from tests.bot.workspace.fixtures import DESCRIBE, refreshing
 from tests.bot.workspace.published import BRANCH, SECRET, Author, files
 from tests.bot.workspace.upstream import head, library, link, propose
@@ -172,9 +172,9 @@ def test_ci_files_are_known_by_name():
         .circleci/config.yml ci/Jenkinsfile.prod azure-pipelines.yml .buildkite/a .drone.yml
         bitbucket-pipelines.yml .woodpecker.yml .woodpecker/a.yml .forgejo/workflows/a.yml
     """
-    assert [path for path in named.split() if not is_ci(path)] == []
+    assert [path for path in named.split() if not is_ci_file(path)] == []
     others = [".github/CODEOWNERS", "transaction.yml", "src/drone.py", ".gitlab/issue.md"]
-    assert list(filter(is_ci, others)) == []
+    assert list(filter(is_ci_file, others)) == []
 
 
 @pytest.mark.parametrize("branch", ["main", "forkbot/", "forkbot/../main", "forkbot/a:main"])

@@ -4,7 +4,7 @@ import pytest
 from bot.workspace.api import Printed
 from bot.workspace.inside.protocol import encode_frame
 from bot.workspace.sandbox.backend import SandboxEnded
-from bot.workspace.sandbox.channel import Channel
+from bot.workspace.sandbox.channel import SandboxChannel
 
 
 class ScriptedSandbox:
@@ -27,8 +27,8 @@ class ScriptedSandbox:
 async def test_replies_are_put_together_from_pieces():
     bodies = [b"a\nb\0", b"", b"c"]
     frames = [encode_frame({"type": "running", "skipped": 0}, body) for body in bodies]
-    channel = Channel(ScriptedSandbox(b"".join(frames)))
-    assert [(await channel.receive(Printed, patience=60)).body for _ in bodies] == bodies
+    channel = SandboxChannel(ScriptedSandbox(b"".join(frames)))
+    assert [(await channel.receive(Printed, max_wait=60)).body for _ in bodies] == bodies
 
 
 @pytest.mark.parametrize(
@@ -45,8 +45,8 @@ async def test_replies_are_put_together_from_pieces():
     ids=["not json", "endless header", "huge body", "bad path", "wrong kind", "call", "silence"],
 )
 async def test_a_bad_reply_kills_the_sandbox(said, reason):
-    channel = Channel(ScriptedSandbox(said))
+    channel = SandboxChannel(ScriptedSandbox(said))
     with pytest.raises(SandboxEnded, match=reason):
         async with channel.turn():
-            await channel.receive(Printed, patience=0.01)
+            await channel.receive(Printed, max_wait=0.01)
     assert not channel.sandbox.running

@@ -17,7 +17,7 @@ from bot.telemetry import log_context, log_ids
 from bot.workspace.api import Owner, SetupCommand, WorkspaceSpec
 from bot.workspace.local import LocalWorkspaces
 from bot.workspace.sandbox import usage, watchdog
-from bot.workspace.sandbox.usage import ProcessScanner, Space
+from bot.workspace.sandbox.usage import DiskUsageTracker, ProcessScanner
 from bot.workspace.settings import SandboxSettings
 from tests.bot.workspace.configured import call
 from tests.bot.workspace.fixtures import save, sh, stored, until
@@ -145,8 +145,8 @@ async def test_a_slow_measurement_earns_a_rest(limited, monkeypatch):
         starts.append(anyio.current_time())
         await anyio.sleep(0.2)
 
-    monkeypatch.setattr(Space, "is_in_doubt", True)
-    monkeypatch.setattr(Space, "measure", measure)
+    monkeypatch.setattr(DiskUsageTracker, "is_in_doubt", True)
+    monkeypatch.setattr(DiskUsageTracker, "measure", measure)
     workspace = await limited()
     while len(starts) < 2:
         await sh(workspace, "sleep 0.1")

@@ -15,7 +15,7 @@ from bot.workspace.api import WORKSPACE
 from bot.workspace.local import LocalWorkspaces
 from bot.workspace.sandbox import bubblewrap
 from bot.workspace.sandbox.backend import Mount, SandboxSpec
-from bot.workspace.sandbox.channel import Channel
+from bot.workspace.sandbox.channel import SandboxChannel
 from tests.bot.workspace.fixtures import sh, until
 
 HOLD_LOCK = """
@@ -127,7 +127,7 @@ async def test_a_hidden_file_stays_hidden_when_an_editor_replaces_it(tmp_path):
     (shown / "etc/link").symlink_to(".env")
     spec = SandboxSpec("tool_server", [Mount(shown / "etc/data", WORKSPACE)], toolchains=[shown])
     launch = partial(bubblewrap.launch, hidden=[env, shown / "etc/data"], watchdogs=None)
-    async with Channel.for_a_while(launch, spec) as channel:
+    async with SandboxChannel.temporary(launch, spec) as channel:
         (shown / "new").replace(env)
         script = f"cd {shown}/etc; (cat .env link data/* public; touch x && echo x) 2> /dev/null"
         assert (await channel.run(script, 60)).body == b"etc/public\n"

@@ -1,11 +1,11 @@
 import pytest
 
-from bot.workspace.sandbox.usage import Process
+from bot.workspace.sandbox.usage import ProcessUsage
 from bot.workspace.sandbox.watchdog import Activity
 
 
 def process(ticks=0, written=0):
-    return Process("folder", 1, ticks, written, 0, None)
+    return ProcessUsage("folder", 1, ticks, written, 0, None)
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,13 @@ from bot.workspace.diffs import Changes
 from tests.bot.workspace.fixtures import Repository, sh
 
 
-async def take(workspace, script="", since=None):
+async def snapshot_after(workspace, script="", since=None):
     await sh(workspace, script)
     return await workspace.snapshot(since)
 
 
 async def diff_after(workspace, script=""):
-    snapshot = await take(workspace, script)
+    snapshot = await snapshot_after(workspace, script)
     return await workspace.diff(None, snapshot.tree)
 
 
@@ -51,10 +51,10 @@ def patched_clone(source, patch):
 
 
 async def test_sizes_are_against_the_last_snapshot_and_the_start(workspace, source):
-    untouched = await take(workspace)
+    untouched = await snapshot_after(workspace)
     assert (untouched.tree, untouched.total) == (source.git("rev-parse", "HEAD^{tree}"), Size())
-    first = await take(workspace, "echo two > app.py")
-    second = await take(workspace, r"seq 3 > new; printf '\0' > blob", first.tree)
+    first = await snapshot_after(workspace, "echo two > app.py")
+    second = await snapshot_after(workspace, r"seq 3 > new; printf '\0' > blob", first.tree)
     assert first.change == first.total == Size(files=1, added=1, removed=1)
     assert second.change == Size(files=2, added=3, removed=0)
     assert second.total == Size(files=3, added=4, removed=1)
@@ -84,7 +84,7 @@ async def test_ignored_files_count_only_when_they_are_tracked(source, open_branc
     source.commit({"kept.log": "one\n"})
     source.commit({".gitignore": "build/\n*.log\n"})
     workspace = await open_branch("trunk")
-    await take(workspace, "echo secret > later")
+    await snapshot_after(workspace, "echo secret > later")
     script = """
         mkdir -p build deep .git/info; echo two >> kept.log; echo local > deep/.gitignore
         touch build/out new.log forced.log deep/local; git add -f forced.log
@@ -123,7 +123,7 @@ async def test_files_that_come_and_go_do_not_fail_a_snapshot(workspace):
 
 async def test_huge_files_are_left_out_and_named(workspace):
     script = "truncate -s 900M app.py dump; echo small > new"
-    snapshot = await take(workspace, script)
+    snapshot = await snapshot_after(workspace, script)
     diff = await workspace.diff(None, snapshot.tree)
     assert snapshot.left_out == diff.left_out == ("app.py", "dump")
     assert paths(diff) == ["new"]
@@ -176,7 +176,7 @@ async def test_git_applies_the_patch_in_a_fresh_clone(source, open_branch):
     source.git("update-index", "--assume-unchanged", "stray.txt")
     source.git("commit", "--message=Set line ends")
     workspace = await open_branch("trunk")
-    assert (await take(workspace)).total == Size()
+    assert (await snapshot_after(workspace)).total == Size()
     script = r"""
         mv old renamed; echo more >> renamed; printf '\0\2' > logo; chmod +x app.py
         rm gone; mkdir gone; printf 'no end' > gone/file; ln -s app.py link; touch empty
@@ -230,10 +230,10 @@ async def test_the_patch_of_random_changes_rebuilds_the_workspace(source, open_b
 async def test_a_change_that_keeps_the_size_and_the_time_is_seen(source, open_branch, replace):
     source.commit({"live.ini": "port=1\n", "next.ini": "port=2\n"})
     workspace = await open_branch("trunk")
-    await take(workspace)
+    await snapshot_after(workspace)
     # Git compares whole seconds, so the snapshot and the change should fall into the same one.
     await anyio.sleep(1 - time.time() % 1)
-    await take(workspace, "touch -d 2020-01-01 *.ini")
+    await snapshot_after(workspace, "touch -d 2020-01-01 *.ini")
     assert (
         b"-port=1\n+port=2\n" in (await diff_after(workspace, f"{replace}; touch next.ini")).patch
     )
