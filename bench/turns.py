@@ -10,16 +10,14 @@ import anyio
 import httpx
 
 from adapters.cli.settings import load
-from adapters.cli.wiring import open_services
+from adapters.cli.wiring import open_branches
 from bench.figures import Bounded, Report
 from bench.instant import TURNS_A_RUN, WINDOW, InstantChat, InstantModel
 from bench.repository import generate
-from bot.branches.branch import Branches
 from bot.chat.access import Access
 from bot.chat.events import MessageEvent, Person, Place
 from bot.chat.server import Shutdown, serve
 from bot.forge.github.repository import GitHub
-from bot.providers.catalog import Catalog
 from bot.render.page import Page
 from bot.sessions.entries import new_id
 
@@ -98,12 +96,9 @@ async def targets() -> Report:
         Path(folder, "forkbot.toml").write_text(_SETTINGS)
         setup = load(Path(folder, "forkbot.toml"))
         settings, client = setup.settings, httpx.AsyncClient(transport=httpx.MockTransport(model))
-        async with client, open_services(setup) as services, anyio.create_task_group() as tasks:
-            services.models = Catalog(
-                settings.providers, {}, client, settings.model, models=settings.models
-            )
+        async with open_branches(setup, client) as branches, anyio.create_task_group() as tasks:
             github = GitHub(settings.github, None, client)
-            tasks.start_soon(serve, chat, Access(), Branches(services), github, stop)
+            tasks.start_soon(serve, chat, Access(), branches, github, stop)
             await anyio.wait_all_tasks_blocked()
             short, long = map(_averaged, await _compare(chat, model))
             stop.quit()

@@ -12,14 +12,13 @@ from adapters.cli.checkout import repo_for_ask
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.running import OutputFormat, on_interrupt, user_name
 from adapters.cli.settings import Config
-from adapters.cli.wiring import open_services, secrets_of
+from adapters.cli.wiring import open_branches, secrets_of
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
-from bot.branches.branch import Branch
+from bot.branches.branch import Branch, Branches
 from bot.branches.observer import NullObserver
 from bot.branches.records import Accepted, Target
 from bot.branches.secrets import check_before_masking
-from bot.branches.services import Services
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising
 from bot.problem import Problem
 from bot.render.phrases import strip_controls
@@ -42,10 +41,11 @@ async def ask(
     if repo or not session:
         repo, config = repo_for_ask(config, repo)
     start_logging(LogSettings(level="warning"), secrets_of(config))
-    async with open_services(config, personal=True) as services:
+    async with open_branches(config, personal=True) as branches:
         if model or not session:
-            services.models.find(model or services.models.default)  # Fail before storing anything.
-        branch = await _first_branch(services, session) if session else Branch.create(services)
+            models = branches.services.models
+            models.check(model or models.default)  # Fail before storing anything.
+        branch = await _first_branch(branches, session) if session else branches.create()
         with branch.log.writing():
             if repo and not branch.base:
                 branch.record(Target(repo=repo))
@@ -83,11 +83,11 @@ async def run_prompt(
     return finished
 
 
-async def _first_branch(services: Services, id_prefix: str) -> Branch:
-    log = await services.store.open(services.store.resolve(id_prefix))
+async def _first_branch(branches: Branches, id_prefix: str) -> Branch:
+    log = await branches.open_log(id_prefix)
     if not log.tree.heads:
         raise Problem(f"Session {log.id} is empty. Start a new one.")
-    return Branch.of(services, log, next(iter(log.tree.heads)))
+    return branches.of(log, next(iter(log.tree.heads)))
 
 
 def _renderer_for(output: OutputFormat) -> Renderer:

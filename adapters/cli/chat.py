@@ -24,13 +24,12 @@ from adapters.cli.data_dir import exclusive_lock
 from adapters.cli.logs import start_logging
 from adapters.cli.running import has_terminal, on_interrupt, user_name
 from adapters.cli.settings import Config
-from adapters.cli.wiring import open_services, secrets_of
+from adapters.cli.wiring import http_client, open_branches, secrets_of
 from adapters.terminal.app import ChatApp, ignoring_terminal_errors
 from adapters.terminal.platform import TerminalPlatform, TerminalUser
 from adapters.terminal.store import FOLDER, LOBBY, PostStore, TerminalChannel
 from bot.branches.branch import Branches
 from bot.branches.cleanup import tidy_forever
-from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
 from bot.chat import server
 from bot.chat.access import Access
@@ -75,9 +74,11 @@ async def chat_through(
     config = replace(config, repos=repos, settings=settings)
     folder = config.data_dir / FOLDER
     log, in_use = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
-    async with open_services(config, personal=True) as services:
-        services.models.find(services.models.default)  # This raises for an unusable model.
-        await services.require_sandbox()
+    client = http_client()
+    github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
+    async with open_branches(config, client, personal=True) as branches:
+        branches.services.models.find_default()  # This raises for an unusable model.
+        await branches.services.workspaces.check()
         with (
             closing(PostStore(folder, channel)) as archive,
             exclusive_lock(log.with_suffix(".lock"), in_use),
@@ -85,7 +86,7 @@ async def chat_through(
             archive.threads()  # This reports a damaged file before the screen is drawn.
             start_logging(settings.log, secrets_of(config), log)
             if not await _run_bot_and_app(
-                run_app, config, name, services, TerminalChannel(archive)
+                run_app, config, name, branches, github, TerminalChannel(archive)
             ):
                 raise Problem(f"forkbot chat has failed. Its log is {log}.")
             archive.clear(LOBBY)
@@ -103,12 +104,19 @@ def _with_default_repo(
 
 
 async def _run_bot_and_app(
-    run_app: RunApp, config: Config, name: str, services: Services, channel: TerminalChannel
+    run_app: RunApp,
+    config: Config,
+    name: str,
+    branches: Branches,
+    github: GitHub,
+    channel: TerminalChannel,
 ) -> bool:
     """Run the bot and the app until either one ends, and return whether both ended well."""
-    welcome = partial(_welcome, config, name, services.models.find(services.models.default).name)
-    shutdown, seat = server.Shutdown(), TerminalUser(channel, user_name(), services.secrets)
-    github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), services.http)
+    welcome = partial(_welcome, config, name, branches.services.models.find_default().name)
+    shutdown, seat = (
+        server.Shutdown(),
+        TerminalUser(channel, user_name(), branches.services.secrets),
+    )
     platform = TerminalPlatform(channel, seat)
 
     async def leave() -> None:
@@ -123,13 +131,13 @@ async def _run_bot_and_app(
                 shutdown.quit()
 
     async def serve(app: ChatApp) -> None:
-        served = await server.serve(platform, Access(), Branches(services), github, shutdown)
+        served = await server.serve(platform, Access(), branches, github, shutdown)
         app.exit(return_code=0 if served else 1)
 
     async with anyio.create_task_group() as background:
         await background.start(on_interrupt, shutdown.pause)
         await background.start(quit_on_hang_up)
-        background.start_soon(tidy_forever, services)
+        background.start_soon(tidy_forever, branches)
         app = ChatApp(channel, seat, welcome=welcome, leave=partial(background.start_soon, leave))
         async with anyio.create_task_group() as bot:
             bot.start_soon(serve, app)

@@ -14,8 +14,7 @@ from adapters.cli.data_dir import exclusive_lock
 from adapters.cli.logs import start_logging
 from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config, MonitorSettings
-from adapters.cli.wiring import open_services, secrets_of
-from bot.branches.branch import Branches
+from adapters.cli.wiring import http_client, open_branches, secrets_of
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
 from bot.chat import server
@@ -56,23 +55,22 @@ async def serve(config: Config) -> bool:
     shutdown, results = server.Shutdown(), list[bool]()
     in_use = f"Another `forkbot serve` is using {config.data_dir}. Stop it, or change `data_dir`."
     meter, monitor = _create_monitor(config.settings.monitor, [each.name for each, _ in platforms])
-    async with open_services(config, meter=meter) as services:
-        github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), services.http)
+    client = http_client()
+    async with open_branches(config, client, meter=meter) as branches:
+        github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
 
         async def serve_one(platform: Platform, access: Access) -> None:
-            results.append(
-                await server.serve(platform, access, Branches(services), github, shutdown)
-            )
+            results.append(await server.serve(platform, access, branches, github, shutdown))
 
         def shut_down() -> None:
             _exit_in(_EXIT_SECONDS, lambda: all(results))
             shutdown.pause()
 
         with exclusive_lock(config.data_dir / "serve.lock", in_use):
-            await _check_at_start(services)
+            await _check_at_start(branches.services)
             async with monitor, anyio.create_task_group() as background:
                 await background.start(on_interrupt, shut_down)
-                background.start_soon(tidy_forever, services)
+                background.start_soon(tidy_forever, branches)
                 background.start_soon(_collect_garbage_forever)
                 async with anyio.create_task_group() as servers:
                     for platform, access in platforms:
@@ -153,11 +151,11 @@ def _create_monitor(
 
 async def _check_at_start(services: Services) -> None:
     """Log the model and the repositories, and what would keep prompts from being answered."""
-    model = services.models.find(services.models.default).name
+    model = services.models.find_default().name
     log.info("Model: %s. Repositories: %s.", model, ", ".join(services.repos))
     if model == OFFLINE_MODEL:
         log.warning("That is no real model. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or `model`.")
     try:
-        await services.require_sandbox()
+        await services.workspaces.check()
     except Problem as problem:
         log.error("%s Until then, every prompt gets this answer.", problem)

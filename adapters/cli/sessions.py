@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from adapters.cli.data_dir import make_private
 from adapters.cli.settings import Config
-from adapters.cli.wiring import open_services
+from adapters.cli.wiring import open_branches
 from adapters.terminal.platform import platform_name
 from adapters.terminal.store import FOLDER, delete_thread
 from bot.branches import cleanup
@@ -46,9 +46,9 @@ async def list_sessions(config: Config, search: str) -> bool:
 
 async def export(config: Config, id_prefix: str, form: ExportFormat, branch: str | None) -> bool:
     """Write a session, or one branch of it, to standard output. Notes go to standard error."""
-    async with open_services(config, personal=True) as services:
-        log = await services.store.open(services.store.resolve(id_prefix))
-        branches = [Branch.of(services, log, name) for name in log.tree.heads]
+    async with open_branches(config, personal=True) as registry:
+        log = await registry.open_log(id_prefix)
+        branches = [registry.of(log, name) for name in log.tree.heads]
         if branch is not None:
             exported = await export_branch(_find_branch(branches, branch), form)
         else:

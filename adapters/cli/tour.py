@@ -12,7 +12,7 @@ from adapters.cli.checkout import enclosing_checkout
 from adapters.cli.running import OutputFormat, has_terminal, run_with_config
 from adapters.cli.serve import serve
 from adapters.cli.settings import Config
-from adapters.cli.wiring import configured_platforms, open_services
+from adapters.cli.wiring import configured_platforms, open_branches
 from bot.branches.branch import Branch
 from bot.branches.history import fork
 from bot.branches.records import Target
@@ -43,8 +43,8 @@ async def serve_or_tour(config: Config) -> bool:
 
 async def _run_tour(config: Config) -> bool:
     """Change a file in two answers, and show that a fork of the first lacks the second change."""
-    async with open_services(config) as services:
-        thread = Branch.create(services)
+    async with open_branches(config) as branches:
+        thread = branches.create()
         thread.record(Target(repo="shop"))
         thread.use_model(OFFLINE_MODEL)
         return (

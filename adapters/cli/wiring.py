@@ -8,10 +8,11 @@ import httpx
 
 from adapters.cli.data_dir import make_private
 from adapters.cli.settings import Config
+from bot.branches.branch import Branches
 from bot.branches.cleanup import close_all
-from bot.branches.quotas import SpendingLedger
+from bot.branches.quotas import RunSlots, SpendingLedger
 from bot.branches.services import Services
-from bot.branches.settings import ModelChoices
+from bot.branches.settings import AllowedModels
 from bot.branches.workspace_events import handling_workspace_events
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
@@ -28,18 +29,21 @@ _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 
 @asynccontextmanager
-async def open_services(
-    config: Config, *, personal: bool = False, meter: Meter | None = None
-) -> AsyncIterator[Services]:
-    """Open everything that branches need, and close it all on leaving.
+async def open_branches(
+    config: Config,
+    client: httpx.AsyncClient | None = None,
+    *,
+    personal: bool = False,
+    meter: Meter | None = None,
+) -> AsyncIterator[Branches]:
+    """Open everything that branches need, and close it all on leaving, `client` included.
 
     `personal` is for the operator's own terminal, where any model may be used, even one that is
     paid for by a subscription.
     """
     config.operator_files.check()
     make_private(config.data_dir, config.file)
-    # Each run holds a connection for as long as it streams, so a cap would queue threads unseen.
-    client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
+    client, meter = client or http_client(), meter or Meter()
     settings = config.settings
     workspaces = LocalWorkspaces(
         config.data_dir,
@@ -51,26 +55,38 @@ async def open_services(
         find_skills=config.operator_files.skill_folders,
     )
     async with client, open_store(config.data_dir) as store, workspaces.running():
+        catalog = build_catalog(config, client, personal=personal)
+        slots = RunSlots(settings.limits.runs_at_once)
+        meter.watch("runs_going", lambda: len(slots.going))
+        meter.watch("runs_waiting", lambda: len(slots.waiting))
         services = Services(
             store=store,
             workspaces=workspaces,
-            models=build_catalog(config, client, personal=personal),
-            http=client,
-            choices=ModelChoices(() if personal else settings.allow_models, settings.thinking),
+            models=AllowedModels(
+                catalog, () if personal else settings.allow_models, settings.thinking
+            ),
+            ledger=await SpendingLedger.of_today(settings.limits, store.index),
+            slots=slots,
+            meter=meter,
+            data_dir=config.data_dir,
             repos=config.repos,
+            limits=settings.limits,
             secrets=secrets_of(config),
             variables=config.variables,
-            limits=settings.limits,
-            ledger=await SpendingLedger.of_today(settings.limits, store.index),
-            data_dir=config.data_dir,
             operator=config.operator_files,
-            meter=meter or Meter(),
         )
-        async with handling_workspace_events(services):
+        branches = Branches(services)
+        async with handling_workspace_events(branches):
             try:
-                yield services
+                yield branches
             finally:
-                await close_all(services)
+                await close_all(branches)
+
+
+def http_client() -> httpx.AsyncClient:
+    """Return the client for the models and the forge."""
+    # Each run holds a connection for as long as it streams, so a cap would queue threads unseen.
+    return httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
 
 
 def build_catalog(config: Config, client: httpx.AsyncClient, *, personal: bool) -> Catalog:

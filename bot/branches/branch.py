@@ -1,4 +1,4 @@
-"""One path through a session's tree."""
+"""A branch of a session's tree, and the registry of the branches that are in memory."""
 
 from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import asynccontextmanager
@@ -6,22 +6,23 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 
-from bot.agent.messages import AssistantMessage, Message
+from bot.agent.messages import AssistantMessage, Frozen, Message
 from bot.branches.observer import BranchObserver, NullObserver
 from bot.branches.records import (
     Accepted,
     Answer,
     Base,
+    Committed,
     Forked,
     Target,
     Titled,
     Withdrawn,
-    with_secrets_masked,
+    masked_fields,
 )
-from bot.branches.secrets import branch_secrets
 from bot.branches.services import Services
 from bot.branches.settings import RepoSettings
 from bot.branches.user_message import title_of
@@ -41,13 +42,16 @@ from bot.sessions.tree import EntryList
 from bot.workspace.api import Workspace
 
 R = TypeVar("R", bound=Record)
+M = TypeVar("M", bound=Frozen)
 
 
 class Branch:
-    """Reads its state from the log each time. A process has one of these for each branch in use."""
+    """One path through a session's tree. It reads its state from the log each time."""
 
-    def __init__(self, services: Services, log: SessionLog, name: str) -> None:
-        self.services = services
+    def __init__(self, registry: "Branches", log: SessionLog, name: str) -> None:
+        """Use `Branches`, so that a process has only one object for each branch."""
+        self.registry = registry
+        self.services = registry.services
         self.log = log
         self.name = name
         self.observer: BranchObserver = NullObserver()
@@ -57,18 +61,9 @@ class Branch:
         """Held by whatever changes the files: a run, an undo, an adoption or an eviction."""
         self.saving = anyio.Lock()
 
-    @classmethod
-    def of(cls, services: Services, log: SessionLog, name: str) -> "Branch":
-        return services.branches.setdefault((log.id, name), cls(services, log, name))
-
-    @classmethod
-    def create(cls, services: Services) -> "Branch":
-        """The first branch of a new session."""
-        name = new_id()
-        return cls.of(services, services.store.create(name), name)
-
     def relative(self, name: str) -> "Branch":
-        return Branch.of(self.services, self.log, name)
+        """Return another branch of the same session."""
+        return self.registry.of(self.log, name)
 
     @property
     def path(self) -> EntryList:
@@ -90,7 +85,16 @@ class Branch:
 
     def record(self, record: Record) -> str:
         """Append a record, with the secrets in its free text masked. Return its entry's id."""
-        return self.log.append(self.name, with_secrets_masked(record, self.secrets).as_entry()).id
+        return self.log.append(self.name, self.masked(record).as_entry()).id
+
+    def masked(self, model: M) -> M:
+        """Return a record, or a part of one, with the secrets in its `MASKED` fields replaced."""
+        update: dict[str, str | tuple[str, ...]] = {}
+        for name in masked_fields(type(model)):
+            if text := getattr(model, name):
+                mask = self.secrets.mask
+                update[name] = tuple(map(mask, text)) if isinstance(text, tuple) else mask(text)
+        return model.model_copy(update=update) if update else model
 
     def notify(self, notice: Notice) -> None:
         """Show a notice to the branch's observer, with any secret in it masked."""
@@ -132,7 +136,8 @@ class Branch:
     @property
     def secrets(self) -> Secrets:
         """What is masked here: the operator's secrets, unless the repository holds them."""
-        return branch_secrets(self)
+        secrets, committed = self.services.secrets, self.path.latest(Committed)
+        return committed.remove_from(secrets) if committed else secrets
 
     @property
     def forked(self) -> Forked | None:
@@ -234,17 +239,38 @@ class Branch:
 
 
 class Branches:
-    """Opens and creates the branches of one data folder."""
+    """The branches of one data folder that are in memory, and the way to open others."""
 
     def __init__(self, services: Services) -> None:
         self.services = services
         self.index = services.store.index
+        self.awake: dict[Branch, float] = {}
+        """The branches that may have a sandbox running, with the time of their last use."""
+        self.making_room = anyio.Lock()
+        """Held while a workspace is evicted because the disk is short of room."""
+        self.being_evicted: Branch | None = None
+        """The branch that the holder of that lock is saving and removing."""
+        self._live: WeakValueDictionary[tuple[str, str], Branch] = WeakValueDictionary()
+        services.meter.watch("sandboxes", lambda: len(self.awake))
 
     def create(self) -> Branch:
-        return Branch.create(self.services)
+        """Start a session, and return its first branch."""
+        name = new_id()
+        return self.of(self.services.store.create(name), name)
 
     async def open(self, session: str, name: str) -> Branch:
-        return Branch.of(self.services, await self.services.store.open(session), name)
+        return self.of(await self.services.store.open(session), name)
+
+    async def open_log(self, id_prefix: str) -> SessionLog:
+        """Open the log of the one session whose id starts like this."""
+        store = self.services.store
+        return await store.open(store.resolve(id_prefix))
+
+    def of(self, log: SessionLog, name: str) -> Branch:
+        return self._live.setdefault((log.id, name), Branch(self, log, name))
+
+    def in_memory(self, session: str, name: str) -> Branch | None:
+        return self._live.get((session, name))
 
 
 def _in_order(said: dict[str, Accepted], *, without: Container[str]) -> dict[str, Accepted]:

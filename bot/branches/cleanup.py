@@ -5,9 +5,8 @@ from pathlib import Path
 import anyio
 
 from bot.branches import attachments, files
-from bot.branches.branch import Branch
+from bot.branches.branch import Branch, Branches
 from bot.branches.eviction import evict_if_asleep, evict_oldest
-from bot.branches.services import Services
 from bot.disk import erase
 from bot.sessions.store import deleting_session
 from bot.workspace.api import Workspaces
@@ -16,65 +15,65 @@ _ROOM_SECONDS = 1
 _LAST_SYNC_SECONDS = 12
 
 
-async def tidy_forever(services: Services) -> None:
+async def tidy_forever(branches: Branches) -> None:
     """Stop idle sandboxes, and evict folders that are idle or whose room is needed."""
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_tidy_idle_forever, services)
-        tasks.start_soon(_keep_room_forever, services)
+        tasks.start_soon(_tidy_idle_forever, branches)
+        tasks.start_soon(_keep_room_forever, branches)
 
 
-async def _tidy_idle_forever(services: Services) -> None:
-    sandbox_seconds = services.limits.idle_sandbox_minutes * 60
-    folder_seconds = services.limits.idle_workspace_hours * 3600
+async def _tidy_idle_forever(branches: Branches) -> None:
+    sandbox_seconds = branches.services.limits.idle_sandbox_minutes * 60
+    folder_seconds = branches.services.limits.idle_workspace_hours * 3600
     passed_over: dict[tuple[str, str], float] = {}
 
     while True:
         await anyio.sleep(min(60, sandbox_seconds, folder_seconds))
         now = anyio.current_time()
-        await _stop_idle(services, now - sandbox_seconds)
-        await _sync_idle(services, sandbox_seconds)
+        await _stop_idle(branches, now - sandbox_seconds)
+        await _sync_idle(branches, sandbox_seconds)
         passed_over = {key: until for key, until in passed_over.items() if until > now}
-        for key in await services.workspaces.idle_folders(folder_seconds):
-            if key not in passed_over and not await evict_if_asleep(services, *key):
+        for key in await branches.services.workspaces.idle_folders(folder_seconds):
+            if key not in passed_over and not await evict_if_asleep(branches, *key):
                 passed_over[key] = now + folder_seconds
 
 
-async def _keep_room_forever(services: Services) -> None:
+async def _keep_room_forever(branches: Branches) -> None:
     """Evict workspaces before the disk gets so low that a sandbox which writes is stopped."""
     while True:
-        room = await services.workspaces.disk_room()
+        room = await branches.services.workspaces.disk_room()
         if room == "ample":
             await anyio.sleep(_ROOM_SECONDS)
-        elif not await evict_oldest(services, sparing_processes=room != "low"):
+        elif not await evict_oldest(branches, sparing_processes=room != "low"):
             await anyio.sleep(10 * _ROOM_SECONDS)
 
 
-async def _stop_idle(services: Services, last_used: float) -> None:
+async def _stop_idle(branches: Branches, last_used: float) -> None:
     """Stop the sandboxes that are unused since `last_used`, too many, or of a deleted session."""
-    awake = services.awake
+    awake = branches.awake
     idle = sorted((each for each in awake if not files.is_in_use(each)), key=awake.__getitem__)
-    surplus = len(idle) - services.limits.idle_sandboxes
+    surplus = len(idle) - branches.services.limits.idle_sandboxes
     for at, branch in enumerate(idle):
         is_due = at < surplus or awake.get(branch, last_used) < last_used
         if (is_due or not branch.log.path.exists()) and not files.is_in_use(branch):
             await files.close(branch)
 
 
-async def _sync_idle(services: Services, seconds: float) -> None:
+async def _sync_idle(branches: Branches, seconds: float) -> None:
     in_use = {
         (branch.log.id, branch.workspace.spec.folder)
-        for branch in services.awake
+        for branch in branches.awake
         if branch.workspace
     }
-    await services.workspaces.sync_idle_folders(seconds, in_use)
+    await branches.services.workspaces.sync_idle_folders(seconds, in_use)
 
 
-async def close_all(services: Services) -> None:
+async def close_all(branches: Branches) -> None:
     """End every sandbox and sync its files, so that they stay as they are through a reboot."""
-    for branch in list(services.awake):
+    for branch in list(branches.awake):
         await files.close(branch)
     with anyio.move_on_after(_LAST_SYNC_SECONDS, shield=True):
-        await _sync_idle(services, 0)
+        await _sync_idle(branches, 0)
 
 
 async def delete(workspaces: Workspaces, data_dir: Path, start_of_id: str) -> str:
@@ -88,4 +87,4 @@ async def delete(workspaces: Workspaces, data_dir: Path, start_of_id: str) -> st
 async def discard(branch: Branch) -> None:
     """Delete the session of a new branch that came to nothing."""
     await delete(branch.services.workspaces, branch.services.data_dir, branch.log.id)
-    await branch.services.store.index.catch_up_all()
+    await branch.registry.index.catch_up_all()

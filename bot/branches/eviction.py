@@ -7,9 +7,8 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from bot.branches import files
-from bot.branches.branch import Branch
+from bot.branches.branch import Branch, Branches
 from bot.branches.records import Checkpoint, Moved
-from bot.branches.services import Services
 from bot.problem import explain
 
 log = logging.getLogger(__name__)
@@ -40,13 +39,13 @@ async def evict(branch: Branch) -> bool:
 
 async def make_room_for(branch: Branch) -> bool:
     """Evict another folder, because the branch's own operation found the disk full."""
-    services = branch.services
-    if branch is services.being_evicted:  # it would wait for the eviction that waits for it
+    branches = branch.registry
+    if branch is branches.being_evicted:  # it would wait for the eviction that waits for it
         return False
-    return await evict_oldest(services)
+    return await evict_oldest(branches)
 
 
-async def evict_oldest(services: Services, *, sparing_processes: bool = False) -> bool:
+async def evict_oldest(branches: Branches, *, sparing_processes: bool = False) -> bool:
     """Evict the folder that has been idle for longest. Returns False if none can go."""
 
     async def may_go(branch: Branch) -> bool:
@@ -57,46 +56,46 @@ async def evict_oldest(services: Services, *, sparing_processes: bool = False) -
     async def evict_for_room(branch: Branch) -> bool:
         if not await may_go(branch) or files.is_in_use(branch):
             return False
-        services.being_evicted = branch
+        branches.being_evicted = branch
         try:
             return await evict(branch)
         finally:
-            services.being_evicted = None
+            branches.being_evicted = None
 
-    lock = services.making_room
+    lock = branches.making_room
     if lock.locked():  # what that eviction frees may be enough
         async with lock:
             return True
     async with lock:
-        for session, folder in await services.workspaces.idle_folders(0):
-            if await _try_evicting(evict_for_room, services, session, folder):
+        for session, folder in await branches.services.workspaces.idle_folders(0):
+            if await _try_evicting(evict_for_room, branches, session, folder):
                 log.info("A workspace of session %s was evicted to make room.", session)
                 return True
     return False
 
 
-async def evict_if_asleep(services: Services, session: str, folder: str) -> bool:
+async def evict_if_asleep(branches: Branches, session: str, folder: str) -> bool:
     """Evict a folder unless its branch may have a sandbox running. Returns whether it went."""
 
     async def evict_asleep(branch: Branch) -> bool:
-        return branch not in services.awake and await evict(branch)
+        return branch not in branches.awake and await evict(branch)
 
-    return await _try_evicting(evict_asleep, services, session, folder)
+    return await _try_evicting(evict_asleep, branches, session, folder)
 
 
 async def _try_evicting(
-    attempt: Callable[[Branch], Awaitable[bool]], services: Services, session: str, folder: str
+    attempt: Callable[[Branch], Awaitable[bool]], branches: Branches, session: str, folder: str
 ) -> bool:
     """Make the attempt if the folder is its branch's present one, and nothing works in it."""
     try:
-        session_log = await services.store.open(session)
+        session_log = await branches.services.store.open(session)
         entries = session_log.tree.entries
         moves = session_log.tree.everything.records(Moved)
         owners = {moved.folder: entries[key].branch for key, moved in moves.items()}
         name = owners.get(folder, folder)
         if name not in session_log.tree.heads:
             return False
-        branch = Branch.of(services, session_log, name)
+        branch = branches.of(session_log, name)
         is_idle = files.folder_of(branch, branch.path) == folder and not files.is_in_use(branch)
         return is_idle and await attempt(branch)
     except Exception as error:

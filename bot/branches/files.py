@@ -76,14 +76,14 @@ def workspace_of(branch: Branch) -> Workspace:
         path, base = branch.path, branch.base
         assert base, "only a branch that has run has files"
         branch.workspace = open_workspace(branch, base, folder_of(branch, path), path)
-    branch.services.awake[branch] = anyio.current_time()
+    branch.registry.awake[branch] = anyio.current_time()
     return branch.workspace
 
 
 async def close(branch: Branch) -> None:
     """End the sandbox's processes. The next tool call starts another."""
     workspace, branch.workspace = branch.workspace, None
-    branch.services.awake.pop(branch, None)
+    branch.registry.awake.pop(branch, None)
     if workspace:
         with anyio.CancelScope(shield=True):
             await workspace.close()

@@ -14,14 +14,13 @@ from functools import partial
 from bot.agent.messages import JsonObject, UserMessage
 from bot.agent.tools import Output, Tool, ToolStream
 from bot.branches import files
-from bot.branches.branch import Branch
+from bot.branches.branch import Branch, Branches
 from bot.branches.records import (
     NestedInstructionsGiven,
     ProjectContextLoaded,
     ProjectContextReloaded,
 )
-from bot.branches.secrets import commit_secrets
-from bot.branches.services import Services
+from bot.branches.secrets import search_commit
 from bot.coding.instructions import (
     INSTRUCTION_PATHS,
     Instructions,
@@ -29,14 +28,21 @@ from bot.coding.instructions import (
     paths_in_call,
     read_instructions,
 )
-from bot.coding.project_context import ContextChange, ProjectContext, changes, read_project_context
+from bot.coding.project_context import (
+    ContextChange,
+    OperatorFiles,
+    ProjectContext,
+    changes,
+    read_project_context,
+)
 from bot.coding.prompt import context_update, folder_instructions, folder_reminder
 from bot.coding.skills import SKILL_FOLDERS, Skill, parse_skill
 from bot.git_urls import public_url
 from bot.notices import Note
 from bot.problem import Problem
+from bot.secrets import Secrets
 from bot.sessions.entries import Compaction, MessageEntry
-from bot.workspace.api import SKILLS, WORKSPACE, Workspace
+from bot.workspace.api import SKILLS, WORKSPACE, Workspace, Workspaces
 
 _MAX_CHARACTERS = 30_000
 """The most of one folder's instructions. A result that has as many takes no further folder."""
@@ -45,11 +51,13 @@ _NOT_THE_PROJECTS = (".git", ".claude", "node_modules", "site-packages", *SKILL_
 _LONGEST_ECHOED_NAME = 70
 
 
-async def context_at_commit(services: Services, url: str, commit: str) -> ProjectContext:
+async def context_at_commit(
+    workspaces: Workspaces, operator: OperatorFiles, secrets: Secrets, url: str, commit: str
+) -> ProjectContext:
     """Read the instructions and skills of a fetched commit, and the operator's."""
-    look = partial(services.workspaces.look_in_commit, url, commit)
-    secrets = await commit_secrets(services, url, commit)
-    return await read_project_context(look, services.operator, secrets.mask)
+    look = partial(workspaces.look_in_commit, url, commit)
+    committed = await search_commit(workspaces, secrets, url, commit)
+    return await read_project_context(look, operator, committed.remove_from(secrets).mask)
 
 
 def starting_context(branch: Branch) -> ProjectContext:
@@ -237,12 +245,15 @@ async def reload(branch: Branch) -> Reload:
     return Reload(found, folders, [*now.faults, *faults])
 
 
-async def context_for_new_session(services: Services, repo: str, ref: str | None) -> ProjectContext:
+async def context_for_new_session(branches: Branches, repo: str, ref: str | None) -> ProjectContext:
     """Return what a new session would start with. This needs no sandbox."""
+    services = branches.services
     url = services.repos[repo].url
     # An old mirror will do for a list. The run that follows tells the thread of its age.
     start = (await services.workspaces.fetch_or_reuse(url, ref)).start
-    return await context_at_commit(services, public_url(url), start.commit)
+    return await context_at_commit(
+        services.workspaces, services.operator, services.secrets, public_url(url), start.commit
+    )
 
 
 def find_skill(known: ProjectContext, name: str) -> Skill:

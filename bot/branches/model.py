@@ -15,7 +15,6 @@ from bot.agent.provider import ProviderStream
 from bot.branches.branch import Branch
 from bot.branches.quotas import RunBudget, today
 from bot.branches.records import Spent
-from bot.branches.services import Services
 from bot.coding.usage import (
     BYTES_PER_TOKEN,
     Cost,
@@ -33,39 +32,22 @@ _TOKENS_A_MINUTE = 3000
 _MOST_OUTPUT_TOKENS = 128_000
 
 
-def check_model(services: Services, name: str) -> None:
-    """Only the vendor knows whether the model exists."""
-    _require_allowed(services, name)
-    services.models.find(name)
-
-
-def _require_allowed(services: Services, name: str) -> None:
-    if name != services.models.default and not services.choices.allows(name):
-        names = ", ".join(f"`{each}`" for each in on_offer(services))
-        raise Problem(f"The operator does not allow `{name}`. Pick one of these: {names}.")
-
-
-def on_offer(services: Services) -> list[str]:
-    names = services.choices.allowed or services.models.suggestions()
-    return list(dict.fromkeys([services.models.default, *names]))
-
-
 def model_name(branch: Branch) -> str:
     return branch.model or branch.services.models.default
 
 
 def thinking_level(branch: Branch) -> ThinkingLevel:
     chosen = (level for level in THINKING_LEVELS if level == branch.thinking)
-    return next(chosen, branch.services.choices.thinking)
+    return next(chosen, branch.services.models.thinking)
 
 
 def model_of(
     branch: Branch, name: str, tab: RunBudget, thinking: ThinkingLevel | None = None
 ) -> Model:
     """The whole session has one cache key, so that a fork finds its parent's cache."""
-    _require_allowed(branch.services, name)
     models, level = branch.services.models, thinking or thinking_level(branch)
-    model = models.find(name, thinking=level, cache_key=branch.log.id)
+    models.require_allowed(name)
+    model = models.catalog.find(name, thinking=level, cache_key=branch.log.id)
     return replace(model, provider=_Metered(branch, model, tab))
 
 

@@ -12,12 +12,11 @@ from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
 from bot.branches.compaction import carry_over
 from bot.branches.history import fork_at, saved_point, source_tree
-from bot.branches.model import check_model
 from bot.branches.pending import has_prompt
 from bot.branches.records import Accepted, Checked, RunStarted
 from bot.branches.run import Resumption, StopSignal
-from bot.branches.services import Services
 from bot.branches.session_start import start_session
+from bot.branches.settings import AllowedModels
 from bot.coding.tools import bash_tool
 from bot.problem import Problem
 from bot.workspace.api import Size
@@ -26,18 +25,17 @@ _CHECK_SECONDS = 900
 _DECISION_SECONDS = 600
 
 
-def check_field(services: Services, models: Sequence[str]) -> None:
-    most = services.limits.racers
+def check_racers(models: Sequence[str], allowed: AllowedModels, most: int) -> None:
     if not 2 <= len(models) <= most:
         span = f"from 2 to {most}" if most > 2 else "2"
         raise Problem(f"A race takes {span} models, and that is {len(models)}.")
     for model in models:
-        check_model(services, model)
+        allowed.check(model)
 
 
 async def starting_line(parent: Branch) -> str:
     """The entry that the racers fork from."""
-    await parent.services.require_sandbox()
+    await parent.services.workspaces.check()
     if not parent.base:
         await start_session(parent)
     return await saved_point(parent, parent.latest_number)

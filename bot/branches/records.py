@@ -5,8 +5,11 @@ What a branch's model has been told of the project. They are read along the path
 What a branch writes into the log about its pushes.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, date, datetime
-from typing import Annotated, Literal, TypeVar
+from functools import cache
+from hashlib import sha256
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -37,19 +40,10 @@ MASKED = "masked"
 Other fields are left alone, since a secret's value may also be the name of a git branch.
 """
 
-M = TypeVar("M", bound=Frozen)
 
-
-def with_secrets_masked(model: M, secrets: Secrets) -> M:
-    """Return a record, or a part of one, with the secrets in its `MASKED` fields replaced."""
-    fields = type(model).model_fields.items()
-    texts = {name: getattr(model, name) for name, field in fields if MASKED in field.metadata}
-    masked = {
-        name: tuple(map(secrets.mask, text)) if isinstance(text, tuple) else secrets.mask(text)
-        for name, text in texts.items()
-        if text
-    }
-    return model.model_copy(update=masked) if masked else model
+@cache
+def masked_fields(model: type[Frozen]) -> list[str]:
+    return [name for name, field in model.model_fields.items() if MASKED in field.metadata]
 
 
 class Attached(Frozen):
@@ -377,3 +371,30 @@ class Unfollowed(Record):
 
     def key(self) -> str:
         return self.pull
+
+
+class Committed(Record):
+    """The SHA-256 digests of the operator's secrets that the session's fetched commits hold."""
+
+    kind = "committed"
+    digests: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, values: Iterable[str]) -> "Committed":
+        return cls(digests=tuple(sorted(map(_digest, values))))
+
+    def remove_from(self, secrets: Secrets) -> Secrets:
+        """Return the secrets without those that the repository holds."""
+        kept = (value for value in secrets.values if _digest(value) not in self.digests)
+        return Secrets(kept, secrets.credentials, secrets.issued)
+
+
+class ShownMasked(Record):
+    """Lines of tool output as masking left them. The tools refuse to write them back."""
+
+    kind = "shown_masked"
+    lines: tuple[str, ...]
+
+
+def _digest(value: str) -> str:
+    return sha256(value.encode(errors="replace")).hexdigest()

@@ -145,7 +145,7 @@ class Run(ABC):
         """Return the session's base, creating it on the first run."""
         branch = self._branch
         with branch.services.idle.busy():
-            await branch.services.require_sandbox()
+            await branch.services.workspaces.check()
             with suppress(Problem):  # the last answer's files, if a fault left them unsaved
                 await files.save_answer(branch)
             if base := branch.base:  # the settings may have gained secrets since

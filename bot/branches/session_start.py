@@ -10,8 +10,8 @@ from bot.branches import sandbox_notes as machine
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.instructions import with_nested_instructions
-from bot.branches.records import MASKED, Base, ProjectContextLoaded, ToolSpec
-from bot.branches.secrets import ShownMasked, masked_lines, record_committed
+from bot.branches.records import MASKED, Base, ProjectContextLoaded, ShownMasked, ToolSpec
+from bot.branches.secrets import masked_lines, record_committed
 from bot.coding.project_context import describe_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
@@ -40,7 +40,9 @@ async def start_session(branch: Branch) -> Base:
     start, notes = fetched.start, [fetched.warning] if fetched.warning else []
     await record_committed(branch, url, start.commit)
     mask = branch.secrets.mask
-    known = await knowledge.context_at_commit(services, url, start.commit)
+    known = await knowledge.context_at_commit(
+        workspaces, services.operator, services.secrets, url, start.commit
+    )
     system = system_prompt(
         repo=target.repo,
         branch=start.branch,

@@ -13,6 +13,8 @@ from fnmatch import fnmatchcase
 from pydantic import Field, field_validator
 
 from bot.agent.harness import MAX_TURNS
+from bot.problem import Problem
+from bot.providers.catalog import Catalog, Model
 from bot.providers.thinking import ThinkingLevel
 from bot.settings import Table, VariableName, quoted
 from bot.workspace.api import SandboxConfig, SetupCommand
@@ -94,10 +96,33 @@ class RepoSettings(Table):
 
 
 @dataclass(frozen=True)
-class ModelChoices:
-    allowed: tuple[str, ...] = ()
+class AllowedModels:
+    """The models that people may pick, and how hard those think unless told."""
+
+    catalog: Catalog
+    patterns: tuple[str, ...] = ()
     """Names, or patterns such as `anthropic/*`. With none, any model may be picked."""
     thinking: ThinkingLevel = "default"
 
-    def allows(self, model: str) -> bool:
-        return not self.allowed or any(fnmatchcase(model, pattern) for pattern in self.allowed)
+    @property
+    def default(self) -> str:
+        return self.catalog.default
+
+    def find_default(self) -> Model:
+        """Return the default model, or raise a `Problem` if it cannot be used."""
+        return self.catalog.find(self.default)
+
+    def on_offer(self) -> list[str]:
+        """Return the names to suggest, the default first."""
+        return list(dict.fromkeys([self.default, *(self.patterns or self.catalog.suggestions())]))
+
+    def check(self, name: str) -> None:
+        """Raise a `Problem` if a model cannot be used. Only its vendor knows whether it exists."""
+        self.require_allowed(name)
+        self.catalog.find(name)
+
+    def require_allowed(self, name: str) -> None:
+        is_listed = not self.patterns or any(fnmatchcase(name, each) for each in self.patterns)
+        if not (is_listed or name == self.default):
+            names = ", ".join(f"`{each}`" for each in self.on_offer())
+            raise Problem(f"The operator does not allow `{name}`. Pick one of these: {names}.")

@@ -5,13 +5,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
-from bot.branches.branch import Branch
+from bot.branches.branch import Branch, Branches
 from bot.branches.eviction import make_room_for
 from bot.branches.files import url_of
 from bot.branches.grants import describe_refusal, permit
 from bot.branches.push import observe_remote
 from bot.branches.secrets import record_committed
-from bot.branches.services import Services
 from bot.notices import Cloning, HostRefused, Note, SettingUp
 from bot.problem import Problem, explain
 from bot.tasks import BackgroundTask, BackgroundTasks
@@ -41,18 +40,18 @@ from bot.workspace.api import (
 log = logging.getLogger(__name__)
 
 
-def handling_workspace_events(services: Services) -> AbstractAsyncContextManager[None]:
+def handling_workspace_events(branches: Branches) -> AbstractAsyncContextManager[None]:
     """Handle the events of every branch's workspace for the length of the block."""
 
     def on_notice(owner: Owner, notice: NoticeBody) -> None:
-        if branch := services.branches.get((owner.session, owner.branch)):
+        if branch := branches.in_memory(owner.session, owner.branch):
             _show(branch, notice)
 
     async def on_question(owner: Owner, question: QuestionBody) -> QuestionAnswer:
-        branch = services.branches.get((owner.session, owner.branch))
+        branch = branches.in_memory(owner.session, owner.branch)
         return await _answer(branch, question) if branch else None
 
-    return subscribed(services.workspaces, on_notice, on_question)
+    return subscribed(branches.services.workspaces, on_notice, on_question)
 
 
 def _show(branch: Branch, notice: NoticeBody) -> None:

@@ -23,7 +23,6 @@ import anyio
 
 from bot.branches.branch import Branch
 from bot.branches.quotas import IdleGate
-from bot.branches.records import with_secrets_masked
 from bot.branches.run import StopSignal
 from bot.branches.run_log import tries_of
 from bot.chat.events import ChatEvent, MessageEvent
@@ -291,7 +290,7 @@ class JobRunner:
             requester, event = source, self._stand_in_event(source)
         else:
             requester, event = _requester_of(source), source
-        spec = with_secrets_masked(spec, branch.secrets)
+        spec = branch.masked(spec)
         job = Job(branch, f"{self._sender.platform.name}:{new_id()}", spec, requester, event)
         branch.record(JobQueued(name=job.name, asker=requester, job=spec))
         return job

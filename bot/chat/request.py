@@ -59,7 +59,7 @@ class Request:
         self.origin = origin_of(self.platform.name, self.event)
         services = self.branches.services
         self.repos, self.limits, self.models = services.repos, services.limits, services.models
-        self._ledger, self._operator_secrets = services.ledger, services.secrets
+        self._ledger, self.operator_secrets = services.ledger, services.secrets
 
     # Where it happened
 
@@ -126,7 +126,7 @@ class Request:
         """Return a slash command as a line to post, since the command itself leaves no post."""
         if not isinstance(self.event, SlashCommandEvent):
             return None
-        text = clip(self._operator_secrets.mask(self.event.text), _LONGEST_ECHO)
+        text = clip(self.operator_secrets.mask(self.event.text), _LONGEST_ECHO)
         return f"{self.event.author.name}: {text}"
 
     def enqueue(self, spec: JobSpec, branch: Branch | None = None) -> None:
@@ -174,7 +174,7 @@ class Request:
             self.jobs.complete(self.event_job)
 
     def _pages(self, text: MessageText, *buttons: Button) -> list[Page]:
-        secrets = self._branch.secrets if self._branch else self._operator_secrets
+        secrets = self._branch.secrets if self._branch else self.operator_secrets
         return self.sender.pages(secrets, text, *buttons)
 
     def _is_handled(self) -> bool:

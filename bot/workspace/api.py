@@ -44,7 +44,7 @@ class Workspaces(Protocol):
     def sandbox_facts(self) -> SandboxFacts: ...
 
     async def check(self) -> None:
-        """Run a real sandbox, and raise a `Problem` with the remedy if that fails."""
+        """Try a real sandbox, unless one has worked, and raise a `Problem` with the remedy."""
 
     def events(self) -> AbstractAsyncContextManager[AsyncIterator[WorkspaceEvent]]:
         """Subscribe to the notices and questions of all workspaces. There is one subscriber.

@@ -4,6 +4,7 @@ That folder holds `mirrors/` and `environments/` for each repository, and `works
 `checkpoints/`, `changes/` and `outboxes/` for each session.
 """
 
+import glob
 import hashlib
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -12,6 +13,7 @@ from typing import Self
 from weakref import WeakSet
 
 import anyio
+from cachetools import LRUCache
 
 from bot.disk import erase, is_free
 from bot.git_urls import Login
@@ -85,6 +87,8 @@ class LocalWorkspaces:
         self._logins = logins
         self._find_skills = find_skills
         self._resolve = resolve
+        self._has_worked = False
+        self._held = LRUCache[tuple[str, frozenset[str]], set[str]](256)
         self._mirrors: dict[str, Mirror] = {}
         self._opened: WeakSet[LocalWorkspace] = WeakSet()
         self._events = EventQueue()
@@ -111,6 +115,11 @@ class LocalWorkspaces:
                         await workspace.close()
 
     async def check(self) -> None:
+        if not self._has_worked:  # a failure is not kept, so a mended host needs no restart
+            await self._try_sandbox()
+            self._has_worked = True
+
+    async def _try_sandbox(self) -> None:
         await require_recent("bwrap")
         await require_recent("git")
         with suppress(RequestRefused):
@@ -172,7 +181,10 @@ class LocalWorkspaces:
         return {(await mirror.default()).commit, *([own] if own else [])}
 
     async def held_in(self, url: str, commit: str, values: Collection[str]) -> set[str]:
-        return await self.mirror(url).held_in(commit, values)
+        key = commit, frozenset(values)
+        if key not in self._held:
+            self._held[key] = await self.mirror(url).held_in(commit, values)
+        return self._held[key]
 
     async def look_in_commit(self, url: str, commit: str, paths: Sequence[str]) -> list[Found]:
         return await self.mirror(url).file_reader(commit)(paths)
@@ -220,12 +232,12 @@ class LocalWorkspaces:
         return "low" if space.is_low else "short" if space.is_short else "ample"
 
     async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
-        idle = {root: idle_seconds(root) for root in self._data_dir.glob("workspaces/*/*")}
+        idle = {root: idle_seconds(root) for root in self._in_workspaces("*/*")}
         oldest_first = sorted(idle, key=idle.__getitem__, reverse=True)
         return [(root.parent.name, root.name) for root in oldest_first if idle[root] > seconds]
 
     async def sync_idle_folders(self, seconds: float, in_use: Collection[tuple[str, str]]) -> None:
-        markers = self._data_dir.glob(f"workspaces/*/*/{UnsyncedMarker.PATTERN}")
+        markers = self._in_workspaces(f"*/*/{UnsyncedMarker.PATTERN}")
         idle = []
         for root in {marker.parent for marker in markers}:
             session = root.parent.name
@@ -237,6 +249,11 @@ class LocalWorkspaces:
                 idle.append(UnsyncedMarker(root))
         with suppress(OSError):  # they stay marked, which is safe
             await UnsyncedMarker.sync_and_remove(idle)
+
+    def _in_workspaces(self, pattern: str) -> list[Path]:
+        # `Path.glob` raises if an undo or an eviction removes a folder while it is being listed.
+        root = self._data_dir / "workspaces"
+        return [root / found for found in glob.glob(pattern, root_dir=root)]  # noqa: PTH207
 
     async def delete_session(self, session: str) -> None:
         if session in ("", ".", "..") or "/" in session:

@@ -6,10 +6,9 @@ import anyio
 import simcord
 
 from adapters.cli.settings import load
-from adapters.cli.wiring import open_services
+from adapters.cli.wiring import open_branches
 from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
-from bot.branches.branch import Branches
 from bot.chat.access import Access
 from bot.chat.server import Shutdown, serve
 from bot.forge.github.repository import GitHub
@@ -48,7 +47,7 @@ async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
     bot.configure(f'model = "fake/offline"\n{SHOP_TABLE}')
     platform, stop = Simulated(DiscordSettings(), "unused"), Shutdown()
     async with (
-        open_services(load(bot.folder / "forkbot.toml")) as services,
+        open_branches(load(bot.folder / "forkbot.toml")) as branches,
         simcord.run(platform.client, settle_timeout=PATIENCE) as env,
         anyio.create_task_group() as tasks,
     ):
@@ -58,9 +57,9 @@ async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
         channel = guild.create_text_channel("general")
         access, github = (
             Access(frozenset({str(role.id)})),
-            GitHub(GitHubSettings(), None, services.http),
+            GitHub(GitHubSettings(), None, None),
         )
-        tasks.start_soon(serve, platform, access, Branches(services), github, stop)
+        tasks.start_soon(serve, platform, access, branches, github, stop)
         await anyio.wait_all_tasks_blocked()
 
         await alice.send(channel, f"{platform.client.user.mention} $ echo tea > menu")

@@ -9,9 +9,8 @@ import pytest
 
 import bot.chat.records  # noqa: F401 - declares the chat's kinds of record
 from adapters.cli.settings import load
-from adapters.cli.wiring import open_services
+from adapters.cli.wiring import open_branches
 from bot.branches import files
-from bot.branches.branch import Branch
 from bot.branches.history import fork, source_tree
 from bot.branches.records import Grant
 from bot.chat.records import ThreadBound, address
@@ -26,18 +25,18 @@ FIRST, FORK, *RACERS = MESSAGES
 
 
 @pytest.fixture
-async def services(tmp_path):
+async def branches(tmp_path):
     """The repository is not in the settings, so nothing tries to reach it."""
     (tmp_path / "data").mkdir(mode=0o700)
     subprocess.run(["tar", "-xzf", SAMPLE / "data.tar.gz", "-C", tmp_path / "data"], check=True)
     (tmp_path / "forkbot.toml").write_text('data_dir = "data"\nmodel = "fake/offline"\n')
-    async with open_services(load(tmp_path / "forkbot.toml")) as services:
-        yield services
+    async with open_branches(load(tmp_path / "forkbot.toml")) as branches:
+        yield branches
 
 
 @pytest.fixture
-async def log(services):
-    return await services.store.open(SESSION)
+async def log(branches):
+    return await branches.services.store.open(SESSION)
 
 
 async def test_every_entry_and_every_record_is_read(log):
@@ -57,16 +56,16 @@ async def test_each_branch_replays_as_it_did(log):
     assert {branch: replayed(branch) for branch in log.tree.heads} == MESSAGES
 
 
-async def test_each_thread_stands_where_it_was_left(services, log):
-    first, forked = (Branch.of(services, log, name) for name in (FIRST, FORK))
+async def test_each_thread_stands_where_it_was_left(branches, log):
+    first, forked = (branches.of(log, name) for name in (FIRST, FORK))
     assert [answer.number for answer in first.answers.values()] == [1, 2, 4, 5, 6, 7]
     assert [said.text for said in first.pending.values()] == ["and order more cups"]
     assert (forked.model, forked.thinking) == ("other/test-model", "high")
     assert (forked.forked.parent, forked.forked.number) == (FIRST, 1)
 
 
-async def test_the_index_is_rebuilt(services, caplog):
-    index = services.store.index
+async def test_the_index_is_rebuilt(branches, caplog):
+    index = branches.index
     assert await index.rebuild() == 1
     [summary] = await index.summaries("slice")
     assert (summary.id, summary.title, summary.branches) == (SESSION, "write a menu", 4)
@@ -78,8 +77,8 @@ async def test_the_index_is_rebuilt(services, caplog):
     assert caplog.messages == []
 
 
-async def test_a_fork_of_an_old_answer_has_its_files_and_old_answers_their_diff(services, log):
-    first = Branch.of(services, log, FIRST)
+async def test_a_fork_of_an_old_answer_has_its_files_and_old_answers_their_diff(branches, log):
+    first = branches.of(log, FIRST)
     child = await fork(first, 1)
     child.use_model("fake/offline")
     look = "cat link draft build/out ~/note; ./open; git log --format=%s; git status --short"

@@ -38,7 +38,7 @@ async def status(request: Request) -> None:
     branch, tree = thread.branch, thread.branch.log.tree
     base, model, window = branch.base, model_name(branch), None
     with suppress(Problem):  # its provider or its key may be gone
-        window = await find_window(branch.services.models.find(model))
+        window = await find_window(branch.services.models.catalog.find(model))
     report = ThreadStatus(
         repo=branch.target.repo,
         start=(base.git_branch, base.commit) if base else None,
@@ -96,7 +96,7 @@ async def search(request: Request) -> None:
         if len(finds) > _SHOWN:
             break
     blocks = search_result_blocks(
-        finds[:_SHOWN], request.branches.services.secrets.mask, more=len(finds) > _SHOWN
+        finds[:_SHOWN], request.operator_secrets.mask, more=len(finds) > _SHOWN
     )
     request.reply_with_pages(request.sender.pages_of(blocks))
 

@@ -9,7 +9,7 @@ from bot.branches import instructions as reloading
 from bot.branches import instructions as skills
 from bot.branches.compaction import compact_now
 from bot.branches.instructions import current_context
-from bot.branches.model import check_model, model_name, on_offer, thinking_level
+from bot.branches.model import model_name, thinking_level
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
@@ -29,20 +29,24 @@ _LONGEST_NAME = 200
 
 
 async def model(request: Request) -> None:
-    services, name = request.branches.services, request.text.strip("`").removeprefix("model:")
+    models, name = request.models, request.text.strip("`").removeprefix("model:")
     if not name:
-        current = model_name(request.thread.branch) if request.thread else services.models.default
+        current = model_name(request.thread.branch) if request.thread else models.default
         how = "Switch with `!model NAME`" if request.thread else "Start a prompt with `model:NAME`"
-        limited = "The choices are" if services.choices.allowed else "For example"
+        limited = "The choices are" if models.patterns else "For example"
         request.reply(
-            f"The model is `{current}`. {how}. {limited}: {list_names(on_offer(services))}."
+            f"The model is `{current}`. {how}. {limited}: {list_names(models.on_offer())}."
         )
         return
     if request.thread is None:
         raise Problem("That works inside one of my threads. To start one, use `model:NAME PROMPT`.")
-    if len(name.split()) > 1 or len(name) > _LONGEST_NAME or services.secrets.mask(name) != name:
+    if (
+        len(name.split()) > 1
+        or len(name) > _LONGEST_NAME
+        or request.operator_secrets.mask(name) != name
+    ):
         raise Problem("Write it as `!model PROVIDER/MODEL`, and your prompt in the next message.")
-    check_model(services, name)
+    models.check(name)
     request.require_thread().branch.use_model(name)
     _announce(request, f"switched to `{name}`")
 
@@ -141,14 +145,16 @@ def _given(options: Options) -> dict[str, str]:
 
 async def _knowledge(request: Request, options: Options) -> ProjectContext:
     """Makes no session, so that a mere list or a mistyped name leaves nothing behind."""
-    services, here = request.branches.services, request.thread
+    here = request.thread
     if here and here.branch.base:
         return current_context(here.branch)
     target = here.branch.target if here else Target()
-    wanted, repo = pick_repo(services.repos, request.event, target, options.repo)
+    wanted, repo = pick_repo(request.repos, request.event, target, options.repo)
     if repo is None:
         choices = list_names(
-            [f"repo:{name}" for name in usable_repos(services.repos, request.event)]
+            [f"repo:{name}" for name in usable_repos(request.repos, request.event)]
         )
         raise Problem(f"{which_repo(wanted)} Ask again with one of {choices} after `!skill`.")
-    return await skills.context_for_new_session(services, repo, options.branch or target.ref)
+    return await skills.context_for_new_session(
+        request.branches, repo, options.branch or target.ref
+    )

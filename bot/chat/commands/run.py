@@ -16,7 +16,7 @@ from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.grants import how_to_list
 from bot.branches.instructions import starting_context
-from bot.branches.race import check_field, line_up, starting_line
+from bot.branches.race import check_racers, line_up, starting_line
 from bot.branches.records import Checked, Grant
 from bot.branches.run_log import shell_runs
 from bot.branches.secrets import check_before_masking
@@ -195,7 +195,7 @@ async def race(request: Request) -> None:
     if not task or options.model:
         raise Problem(_USAGE)
     models = names.replace(",", " ").split()
-    check_field(request.branches.services, models)
+    check_racers(models, request.models, request.limits.racers)
     if thread and (thread.in_mid_run or thread.is_busy_with(RunRace)):
         raise Problem("Something is running here. Wait for it, or `!stop` it, then race.")
     prompts.require_room(request, task)

@@ -65,7 +65,7 @@ class ProxyRules:
     """
 
     async def admit(self, visit: Visit, *, tunnel: bool) -> Route:
-        """Return the route for a visit, or raise a `ProxyRefusal`. The visit records the decision."""
+        """Return a visit's route, or raise a `ProxyRefusal`. The visit records the decision."""
         target = visit.target
         try:
             return await self.route(target, tunnel=tunnel)

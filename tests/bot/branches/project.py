@@ -5,10 +5,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from adapters.cli.settings import load
-from adapters.cli.wiring import open_services
+from adapters.cli.wiring import open_branches
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
-from bot.branches.branch import Branch
 from bot.branches.observer import NullObserver
 from bot.branches.records import Accepted, Target
 from bot.branches.session_start import start_session, tools_of
@@ -66,7 +65,7 @@ class Project:
     async def boot(self):
         await self.running.aclose()
         setup = load(self.folder / "forkbot.toml")
-        self.services = await self.running.enter_async_context(open_services(setup))
+        self.branches = await self.running.enter_async_context(open_branches(setup))
 
     async def start(self, contents, house=None):
         """A branch that has its base, and no clone yet."""
@@ -74,7 +73,7 @@ class Project:
         put(self.house, house or {})
         self.repository.commit({})
         await self.boot()
-        branch = Branch.create(self.services)
+        branch = self.branches.create()
         branch.observer = People()
         branch.record(Target(repo="shop"))
         await start_session(branch)
@@ -82,7 +81,7 @@ class Project:
 
     async def restart(self, branch):
         await self.boot()
-        return Branch.of(self.services, await self.services.store.open(branch.log.id), branch.name)
+        return self.branches.of(await self.branches.services.store.open(branch.log.id), branch.name)
 
 
 @pytest.fixture

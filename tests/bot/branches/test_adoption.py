@@ -3,7 +3,6 @@ import pytest
 from bot.branches import files
 from bot.branches.adopt import adopt, rival_paths
 from bot.branches.agent_run import AgentRun
-from bot.branches.branch import Branch
 from bot.branches.history import fork, undo
 from bot.branches.records import Accepted, Target
 from bot.problem import Problem
@@ -25,8 +24,8 @@ async def notes_after_adopting(child, parent, **how):
 
 
 @pytest.fixture
-async def parent(services):
-    branch = Branch.create(services)
+async def parent(branches):
+    branch = branches.create()
     branch.record(Target(repo="shop"))
     await work(branch, "echo 1 > one.txt", "echo 2 > two.txt")
     return branch

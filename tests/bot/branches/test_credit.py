@@ -5,7 +5,6 @@ import pytest
 from bot.branches import files
 from bot.branches.adopt import adopt
 from bot.branches.agent_run import AgentRun
-from bot.branches.branch import Branch
 from bot.branches.history import fork, undo
 from bot.branches.race import line_up, starting_line
 from bot.branches.records import Accepted, Target, Withdrawn
@@ -24,8 +23,8 @@ async def work(branch, *names):
 
 
 @pytest.fixture
-async def parent(services):
-    branch = Branch.create(services)
+async def parent(branches):
+    branch = branches.create()
     branch.record(Target(repo="shop"))
     await work(branch, "alice")
     return branch

@@ -9,7 +9,6 @@ import pytest
 
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
-from bot.branches.branch import Branch
 from bot.branches.eviction import evict
 from bot.branches.history import fork, redo, undo
 from bot.branches.records import Accepted, Target
@@ -79,9 +78,9 @@ def on_disk(branch):
 class World:
     """What each branch should hold, now and at each of its answers."""
 
-    def __init__(self, services, seed):
+    def __init__(self, branches, seed):
         self.rng = random.Random(seed)
-        first = Branch.create(services)
+        first = branches.create()
         first.record(Target(repo="shop"))
         self.answers, self.now, self.undone = {first: {}}, {}, {first: []}
 
@@ -136,9 +135,9 @@ class World:
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 1))))
 async def test_each_restored_workspace_is_the_recorded_one_and_no_branch_affects_another(
-    services, seed
+    branches, seed
 ):
-    world = World(services, seed)
+    world = World(branches, seed)
     [first] = world.answers
     await world.work(first)
     await world.work(first)

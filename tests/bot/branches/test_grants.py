@@ -1,4 +1,3 @@
-from bot.branches.branch import Branch
 from bot.branches.grants import permit
 from bot.branches.records import Base, Grant
 
@@ -13,8 +12,8 @@ class Asked(list):
         return True
 
 
-async def test_a_grant_holds_for_its_session_or_for_its_repository_and_no_further(services):
-    here, elsewhere = Branch.create(services), Branch.create(services)
+async def test_a_grant_holds_for_its_session_or_for_its_repository_and_no_further(branches):
+    here, elsewhere = branches.create(), branches.create()
     here.observer = elsewhere.observer = asked = Asked()
     for host, verdict in [("once", "session"), ("ever", "always"), ("no", "deny")]:
         here.record(Grant(host=host, repository="shop", verdict=verdict, by="U1"))
@@ -29,12 +28,12 @@ async def test_a_grant_holds_for_its_session_or_for_its_repository_and_no_furthe
     assert await verdicts(elsewhere, "blog") == ["pending"] * 3
 
 
-async def test_with_nobody_to_ask_a_host_is_denied(services):
-    assert await permit(Branch.create(services), base("shop"), "example.com") == "deny"
+async def test_with_nobody_to_ask_a_host_is_denied(branches):
+    assert await permit(branches.create(), base("shop"), "example.com") == "deny"
 
 
-async def test_a_grant_for_the_repository_ends_when_every_session_that_gave_it_revokes_it(services):
-    givers, other = [Branch.create(services) for _ in range(2)], Branch.create(services)
+async def test_a_grant_for_the_repository_ends_when_every_session_that_gave_it_revokes_it(branches):
+    givers, other = [branches.create() for _ in range(2)], branches.create()
     verdicts = []
     for verdict in ("always", "deny"):
         for giver in givers:

@@ -4,7 +4,6 @@ import pytest
 
 from bot.branches import push as publish
 from bot.branches.adopt import adopt, rival_paths
-from bot.branches.branch import Branch
 from bot.branches.history import fork
 from bot.branches.records import Changed, Target
 from bot.chat.export import export_branch
@@ -18,13 +17,13 @@ REBASE = "git pull -q --rebase --autostash"
 
 
 @pytest.fixture
-def shop(services, tmp_path):
+def shop(branches, tmp_path):
     return Repository(tmp_path / "shop")
 
 
 @pytest.fixture
-async def parent(services, shop):
-    branch = Branch.create(services)
+async def parent(branches, shop):
+    branch = branches.create()
     branch.record(Target(repo="shop"))
     await work(branch, "echo 1 > one.txt; git add .; git commit -qm One")
     return branch

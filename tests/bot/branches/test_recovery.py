@@ -102,7 +102,7 @@ async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
     monkeypatch.setattr(Checkpointer, "save", full)
     with anyio.fail_after(60):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(eviction.evict_oldest, branch.services)
+            tasks.start_soon(eviction.evict_oldest, branch.registry)
             while not branch.busy.locked():
                 await anyio.sleep(0)
             with pytest.raises(Problem, match="is full"):

@@ -6,7 +6,6 @@ import pytest
 from bot.agent.signal import CancelSignal
 from bot.branches import instructions as knowledge
 from bot.branches import instructions as skills
-from bot.branches.branch import Branch
 from bot.branches.compaction import compact_now
 from bot.branches.history import fork, redo, undo
 from bot.branches.instructions import reload
@@ -128,7 +127,7 @@ async def test_it_waits_for_the_run_and_has_nothing_to_do_before_the_first(proje
         assert notes(branch) == []
     assert "New rule." in notes(branch)[0]
     with pytest.raises(Problem, match="nothing to reload yet"):
-        await reload(Branch.create(project.services))
+        await reload(project.branches.create())
 
 
 async def test_a_reload_outlives_a_compaction_and_a_fork_of_the_latest_answer(tmp_path):

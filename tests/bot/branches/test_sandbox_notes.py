@@ -10,7 +10,7 @@ __all__ = ["project"]
 
 def configure(branch, **changes):
     repos = branch.services.repos
-    branch.services.repos = {"shop": repos["shop"].model_copy(update=changes)}
+    repos["shop"] = repos["shop"].model_copy(update=changes)
 
 
 async def hosts_told(branch):

@@ -6,7 +6,6 @@ import pytest
 
 from adapters.cli.settings import load
 from adapters.cli.wiring import secrets_of
-from bot.branches.branch import Branch
 from bot.branches.records import Target
 from bot.branches.secrets import check_before_masking
 from tests.bot.branches.project import SECRET, SETTINGS, call, project, put, work
@@ -54,7 +53,7 @@ async def test_only_the_fetched_commit_makes_a_value_plain_and_only_in_its_repos
     assert await work(branch, "echo $PGPASSWORD; cat key") == "postgres\n[secret]\n"
 
     Repository.create(project.folder / "blog").commit({"index.html": ""})
-    other = Branch.create(project.services)
+    other = project.branches.create()
     other.record(Target(repo="blog"))
     assert await work(other, "printf post%s gres") == "[secret]"
 
@@ -101,7 +100,7 @@ async def test_a_first_prompt_is_checked_against_the_mirror_while_the_remote_is_
     give_variables(project, PGPASSWORD="postgres")
     await project.start({"settings.py": "backends.postgresql\n"})
     shutil.rmtree(project.repository.path)
-    branch = Branch.create(project.services)
+    branch = project.branches.create()
     branch.record(Target(repo="shop"))
     await check_before_masking(branch, "use postgresql")
     assert branch.secrets.mask("use postgresql") == "use postgresql"

@@ -3,10 +3,9 @@
 from contextlib import asynccontextmanager
 
 from adapters.cli.settings import load
-from adapters.cli.wiring import open_services
+from adapters.cli.wiring import open_branches
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
-from bot.branches.branch import Branch
 from bot.branches.observer import NullObserver
 from bot.branches.records import Accepted, Target
 from bot.notices import Note
@@ -40,8 +39,8 @@ async def first_branch(folder, server, api, tables=""):
         f'data_dir = "data"\nmodel = "{name_of(api)}"\n'
         f'{providers}{tables}\n[repos.shop]\nurl = "shop"\n'
     )
-    async with open_services(load(folder / "forkbot.toml")) as services:
-        branch = Branch.create(services)
+    async with open_branches(load(folder / "forkbot.toml")) as branches:
+        branch = branches.create()
         branch.record(Target(repo="shop"))
         branch.observer = Listeners()
         yield branch

@@ -2,10 +2,9 @@ import anyio
 import pytest
 
 from adapters.cli.settings import load
-from adapters.cli.wiring import open_services
+from adapters.cli.wiring import open_branches
 from adapters.slack.platform import SlackPlatform
 from adapters.slack.settings import SlackSettings
-from bot.branches.branch import Branches
 from bot.chat.access import Access
 from bot.chat.server import ChatServer
 from bot.forge.github.repository import GitHub
@@ -28,8 +27,8 @@ async def branches(tmp_path):
     make_repo(tmp_path / "shop")
     (tmp_path / "forkbot.toml").write_text(SETTINGS)
     (tmp_path / ".env").write_text("GITHUB_TOKEN=ghp_0123456789abcdef")
-    async with open_services(load(tmp_path / "forkbot.toml")) as services:
-        yield Branches(services)
+    async with open_branches(load(tmp_path / "forkbot.toml")) as branches:
+        yield branches
 
 
 @pytest.fixture
@@ -37,7 +36,7 @@ async def server(slack, branches):
     """The chat layer, in this process and connected to the Slack stand-in."""
     tokens = slack.env["SLACK_BOT_TOKEN"], slack.env["SLACK_APP_TOKEN"]
     platform = SlackPlatform(SlackSettings(api_url=slack.api_url), *tokens)
-    github = GitHub(GitHubSettings(), None, branches.services.http)
+    github = GitHub(GitHubSettings(), None, None)
     async with anyio.create_task_group() as tasks:
         server = ChatServer(platform, Access(), branches, github, tasks)
         tasks.start_soon(server.sender.scheduler.run)

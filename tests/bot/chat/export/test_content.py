@@ -85,11 +85,11 @@ async def test_diffs_need_only_the_snapshots_and_the_transcript_not_even_those(p
     await files.save_answer(branch)
     await files.close(branch)
     for folder in ("workspaces", "checkpoints"):
-        shutil.rmtree(project.services.data_dir / folder)
+        shutil.rmtree(project.branches.services.data_dir / folder)
     text = await text_of(branch)
     assert "UTC\n\n> !sh echo tea | tee menu\n" in text and "\n+tea\n" in text
 
-    shutil.rmtree(project.services.data_dir / "changes")
+    shutil.rmtree(project.branches.services.data_dir / "changes")
     text = await text_of(branch)
     assert "> tea\n" in text and "There is no diff" in text and "1 file +1 −0" in text
 
