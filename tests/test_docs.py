@@ -51,3 +51,10 @@ def test_every_page_that_the_product_names_exists():
     named = {name for text in texts for name in re.findall(r"\bdocs/[\w/-]+\.md", text)}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_every_source_file_that_the_manual_names_exists():
+    path = re.compile(r"`((?:adapters|bench|bot|tests)/[\w./-]*)`")
+    named = {name for page in PAGES for name in path.findall(page.read_text())}
+    assert named
+    assert [name for name in sorted(named) if not (ROOT / name).exists()] == []

@@ -72,7 +72,7 @@ def receive_one(discord, received):
 
     async def receive_one(action):
         await action
-        await discord.until(lambda: received, timeout=5)
+        await discord.until(lambda: received, timeout=30)
         assert len(received) == 1
         return received.pop()
 

@@ -165,6 +165,7 @@ def test_which_addresses_may_have_the_token(url, allowed):
 
 
 async def test_the_files_of_a_mention_arrive_whichever_event_comes_first(slack, inbox, monkeypatch):
+    monkeypatch.setattr(intake, "DUPLICATE_SECONDS", 30)
     post = await slack.say(slack.alice, "fix", mention=True, files={"a.log": b"boom"})
     await inbox.wait_for(2)
 

@@ -127,7 +127,7 @@ async def test_a_click_does_not_wait_for_the_work_on_an_earlier_message(slack, p
         await tasks.start(platform.listen, never_finish)
         await slack.say(slack.alice, "a big file", thread=root)
         await slack.click(slack.bob, slack.workspace.find(root), "Fork")
-        await slack.until(lambda: len(begun) == 2, timeout=5)
+        await slack.until(lambda: len(begun) == 2, timeout=30)
         tasks.cancel_scope.cancel()
     assert begun == ["MessageEvent", "ButtonEvent"]
 

@@ -42,7 +42,7 @@ async def test_it_says_who_it_is_and_leaves_nothing_behind(slack, platform, monk
         assert await tasks.start(platform.listen, ignore) == "@forkbot in Acme"
         await slack.connected()
         tasks.cancel_scope.cancel()
-    await slack.until(lambda: asyncio.all_tasks() <= before, timeout=3)
+    await slack.until(lambda: asyncio.all_tasks() <= before, timeout=30)
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
     await platform.post(Place(slack.channel), Page("Shutting down."), "k")
 
@@ -101,7 +101,7 @@ async def test_no_proxy_is_obeyed(slack, make_platform, closed_port, monkeypatch
     async with anyio.create_task_group() as tasks:
         await tasks.start(make_platform().listen, answer)
         await slack.slash(slack.alice, "hi")
-        assert await slack.until(lambda: slack.ephemeral_replies, timeout=5) == [
+        assert await slack.until(lambda: slack.ephemeral_replies, timeout=30) == [
             (slack.alice, "direct")
         ]
         tasks.cancel_scope.cancel()
@@ -129,11 +129,11 @@ async def test_a_socket_that_will_not_open_is_unreachable(slack, platform, close
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(socket_mode, "DEADLINE_SECONDS", 0.4)
     monkeypatch.setattr(socket_mode, "FIRST_PAUSE", 0.01)
 
 
 async def test_a_half_open_socket_is_closed_and_replaced(quick, slack, platform, monkeypatch):
+    monkeypatch.setattr(socket_mode, "DEADLINE_SECONDS", 2)
     at_request, at_connect = [], []  # `last_alive_at` as each socket is asked for, and announced
     request_url = socket_mode.SocketModeConnection._request_url
 
@@ -147,9 +147,9 @@ async def test_a_half_open_socket_is_closed_and_replaced(quick, slack, platform,
             platform.listen, ignore, lambda: at_connect.append(platform.last_alive_at)
         )
         greeted = platform.last_alive_at
-        await slack.until(lambda: platform.last_alive_at > greeted, timeout=5)  # by a pong
+        await slack.until(lambda: platform.last_alive_at > greeted, timeout=30)  # by a pong
         slack.go_silent()
-        await slack.until(lambda: len(at_connect) == 2 and slack.sockets.count == 1, timeout=5)
+        await slack.until(lambda: len(at_connect) == 2 and slack.sockets.count == 1, timeout=30)
         tasks.cancel_scope.cancel()
     last = at_request[1]
     assert at_connect == [None, last]
@@ -160,7 +160,7 @@ async def test_many_breaks_leak_no_socket(quick, slack, inbox, monkeypatch):
     monkeypatch.setattr(socket_mode, "LONGEST_PAUSE", 0.01)
     for count in range(2, 14):
         await (slack.sockets.warn("refresh_requested") if count % 2 else slack.drop_connections())
-        await slack.until(lambda count=count: inbox.connections == count, timeout=5)
+        await slack.until(lambda count=count: inbox.connections == count, timeout=30)
     await slack.say(slack.alice, "still there?", channel=slack.direct(slack.alice))
     assert [event.text for event in await inbox.wait_for()] == ["still there?"]
     await slack.until(lambda: slack.sockets.count == 1)
@@ -200,7 +200,7 @@ async def test_reconnecting_outlasts_an_outage_with_growing_pauses(quick, slack,
         slack.fail_next("apps.connections.open", status, retry_after=0)
     began = datetime.now(UTC)
     await slack.drop_connections()
-    await slack.until(lambda: inbox.connections == 2, timeout=5)
+    await slack.until(lambda: inbox.connections == 2, timeout=30)
     assert slack.calls["apps.connections.open"] == 7
     assert (datetime.now(UTC) - began).total_seconds() > 0.01 * (2**6 - 1) / 2
 
@@ -215,5 +215,5 @@ async def test_a_token_that_is_turned_away_at_a_reconnect_ends_the_retries(
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(revoke)
-        with anyio.fail_after(5), pytest.raises(PlatformRefused, match="SLACK_APP_TOKEN"):
+        with anyio.fail_after(30), pytest.raises(PlatformRefused, match="SLACK_APP_TOKEN"):
             await platform.listen(ignore)

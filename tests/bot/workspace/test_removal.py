@@ -80,3 +80,19 @@ async def test_deleting_a_session_spares_the_others(
 async def test_only_a_session_can_be_deleted(workspaces, session):
     with pytest.raises(Problem, match="not the id of a session"):
         await workspaces.delete_session(session)
+
+
+async def test_a_session_that_goes_while_the_idle_folders_are_listed_is_left_out(
+    workspaces, data_dir, monkeypatch
+):
+    for session in ("going", "staying"):
+        (data_dir / "workspaces" / session / "trunk").mkdir(parents=True)
+    scandir = os.scandir
+
+    def scandir_too_late(path):
+        if str(path).endswith("going"):
+            os.removedirs(data_dir / "workspaces/going/trunk")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", scandir_too_late)
+    assert await workspaces.idle_folders(-1) == [("staying", "trunk")]

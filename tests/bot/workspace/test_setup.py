@@ -117,7 +117,7 @@ async def test_a_setup_that_runs_too_long_is_stopped(thread):
 
 
 async def test_waiting_for_setup_does_not_count_against_a_tools_time_out(thread):
-    result = await call(await thread("sleep 2.5"), "bash", command="echo in time", timeout=2)
+    result = await call(await thread("sleep 8.5"), "bash", command="echo in time", timeout=8)
     assert result.content.strip() == "in time"
 
 

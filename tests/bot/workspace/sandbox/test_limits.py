@@ -109,8 +109,10 @@ async def test_children_that_are_being_spawned_do_not_multiply_the_heap(limited)
         libc.posix_spawn_file_actions_addopen(actions, 0, b"gate", os.O_RDONLY, 0)
         spawn = (None, b"/bin/true", actions, None, (ctypes.c_char_p * 2)(b"true"), None)
         for _ in range(3): threading.Thread(target=libc.posix_spawn, args=spawn).start()
+        count = lambda: sum(map(str.isdecimal, os.listdir("/proc")))
+        while count() < 5: time.sleep(0.05)
         time.sleep(1.2)
-        print(sum(map(str.isdecimal, os.listdir("/proc"))) >= 5)
+        print(count() >= 5)
         os.open("gate", os.O_RDWR)
     """
     assert await bash(await limited(), f"python3 -Sc '{script}'") == "True\n"
@@ -131,7 +133,7 @@ async def test_one_look_past_the_memory_limit_stops_nothing(limited, monkeypatch
     readings = [1 << 30, 0, 1 << 30, 0]
     monkeypatch.setattr(watchdog, "QUIET_SECONDS", watchdog.BUSY_SECONDS)
     monkeypatch.setattr(ProcessScanner, "scratch", lambda scanner: 1 << 30)
-    monkeypatch.setattr(watchdog, "memory", lambda *_: readings.pop(0) if readings else 0)
+    monkeypatch.setattr(watchdog, "memory_used", lambda *_: readings.pop(0) if readings else 0)
     workspace = await limited()
     await sh(workspace, "true")
     await until(lambda: not readings or workspace.told)
