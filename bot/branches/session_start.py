@@ -64,6 +64,7 @@ async def start_session(branch: Branch) -> Base:
             for tool in tools
         ),
     )
+    base = branch.masked(base)  # the first request must send the system prompt as it is recorded
     with branch.log.together():
         branch.record(target)  # it may have been changed during the fetch, too late to count
         branch.record(ProjectContextLoaded(knowledge=knowledge.without_bodies(known, known.skills)))
