@@ -30,8 +30,10 @@ class Table(BaseModel):
     def _refuse_unknown_keys(cls, values: object) -> object:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                [nearest] = get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0)
-                raise ValueError(f"unknown key {quoted(key)}; the nearest valid one is `{nearest}`")
+                hint = "the valid ones are " + ", ".join(f"`{name}`" for name in cls.model_fields)
+                for nearest in get_close_matches(key.lower(), cls.model_fields, n=1):
+                    hint = f"the nearest valid one is `{nearest}`"
+                raise ValueError(f"unknown key {quoted(key)}; {hint}")
         return values
 
     @field_validator("*", mode="before")

@@ -41,7 +41,15 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "forkbot.toml"
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060]")
+_IN_CURLY_QUOTES = re.compile("[“”„‘’«»](.*)[“”‘’«»]")
+_WRAPPED_TOKEN = re.compile(r"""["'`<“”„‘’«»]+\s*([\w.:/+=~-]*)\s*["'`>“”‘’«»]+""")
 _NOT_IN_A_TOKEN = re.compile(r"""[^!-~]|^["'`<$]|["',;]$""")
+_UNREADABLE_LINE = (
+    "it is not NAME=value, or not UTF-8, or its quote is not closed, "
+    "which also hides the lines up to the next quote."
+)
+_STRAY_CHARACTER = "has a space or a stray character. Paste the token alone. `$` is not expanded."
 # Where pydantic's message names a Python type, these name TOML's.
 _TYPE_ERRORS = {
     "tuple_type": 'must be a [list], such as ["one", "two"]',
@@ -175,8 +183,7 @@ def read_text(file: Path, errors: str = "strict") -> str:
     try:
         return file.read_text(encoding="utf-8-sig", errors=errors)
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise Problem(f"{file} is not UTF-8 text at line {line}. Save it again as UTF-8.") from None
+        raise _not_utf8(file, error.object[: error.start].count(b"\n") + 1) from None
     except PermissionError:
         raise Problem(
             f"{file} cannot be read by forkbot's user, whose id is {os.geteuid()}. "
@@ -184,6 +191,10 @@ def read_text(file: Path, errors: str = "strict") -> str:
         ) from None
     except OSError as error:
         raise Problem(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def _not_utf8(file: Path, line: int) -> Problem:
+    return Problem(f"{file} is not UTF-8 text at line {line}. Save it again as UTF-8.")
 
 
 def parse_settings(text: str) -> Settings:
@@ -253,25 +264,23 @@ def read_env_file(file: Path) -> dict[str, str]:
     """
     if not os.path.isfile(file):
         return {}
+    text = _INVISIBLE.sub("", read_text(file, errors="replace"))  # a comment may hold anything
+    if "\0" in text:  # PowerShell's `>` and `>>` write UTF-16, whose lines cannot be told apart
+        raise _not_utf8(file, text[: text.index("\0")].count("\n") + 1)
     values: dict[str, str] = {}
-    for entry in parse_stream(io.StringIO(read_text(file))):
-        if entry.key and entry.value is not None and _VARIABLE_NAME.fullmatch(entry.key):
-            value = values[entry.key] = _clean_value(entry.key, entry.value)
-            if is_token_name(entry.key) and "\n" not in value and _NOT_IN_A_TOKEN.search(value):
-                log.warning(
-                    "Line %d of %s: %s has a space or a stray character. "
-                    "Paste the token alone, after the `=`.",
-                    _line_number(entry),
-                    file,
-                    entry.key,
-                )
-        elif entry.key or entry.error:
-            log.warning(
-                "Line %d of %s is skipped: it is not NAME=value in UTF-8, or its quote is not "
-                "closed, which also hides the lines up to the next quote.",
-                _line_number(entry),
-                file,
-            )
+    for entry in parse_stream(io.StringIO(text)):
+        name, where = entry.key or "", f"Line {_line_number(entry)} of {file}"
+        if entry.value is None or "\ufffd" in entry.value or not _VARIABLE_NAME.fullmatch(name):
+            if name or entry.error:
+                log.warning("%s is skipped: %s", where, _UNREADABLE_LINE)
+            continue
+        in_quotes = _IN_CURLY_QUOTES.fullmatch(entry.value)
+        value = _clean_value(name, in_quotes[1] if in_quotes else entry.value)
+        if is_token_name(name) and "\n" not in value and _NOT_IN_A_TOKEN.search(value):
+            log.warning("%s: %s %s", where, name, _STRAY_CHARACTER)
+        if values.get(name) not in (None, "", value):
+            log.warning("%s: %s is set a second time. The later line counts.", where, name)
+        values[name] = value
     return {name: value for name, value in values.items() if value}
 
 
@@ -292,8 +301,8 @@ def _clean_value(name: str, value: str) -> str:
     if name in CA_VARIABLES:
         return os.path.expanduser(value)
     # `docker run --env-file` passes on the quotes of a `.env` as part of the value.
-    if is_token_name(name) and (quoted := re.fullmatch(r"""(["'])([\w.:/+=~-]*)\1""", value)):
-        return quoted[2]
+    if is_token_name(name) and (wrapped := _WRAPPED_TOKEN.fullmatch(value)):
+        return wrapped[1]
     return value
 
 

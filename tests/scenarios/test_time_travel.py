@@ -159,9 +159,11 @@ async def test_the_tree_shows_each_branch_with_its_link_title_changes_and_cost(t
 @pytest.mark.slow
 async def test_an_idle_sandbox_stops_and_its_workspace_goes_and_comes_back(team):
     limits = "[limits]\nidle_sandbox_minutes = 0.02\nidle_workspace_hours = 0.0004\n"
-    thread = await wishes(team, "echo one > note")
-    [clone] = team.bot.clones()
-    (clone.with_name("home") / "late").write_text("late\n")  # as a server would, after the answer
+    late = "(until [ -e ~/go ]; do sleep 0.05; done; echo late > ~/late; sleep 600) >&- 2>&- &"
+    thread = await wishes(team, f"{late} echo one > note")
+    home = team.bot.clones()[0].with_name("home")
+    (home / "go").touch()  # so the write comes after the answer's checkpoint
+    await team.until(lambda: (home / "late").exists() and (home / "late").read_text())
     await team.bot.shut_down()
     await team.start(repos=SHOP_TABLE + limits)
     await team.until(lambda: not team.bot.clones())

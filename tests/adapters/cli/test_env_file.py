@@ -23,13 +23,22 @@ def read(tmp_path):
     [
         "\ufeffA_TOKEN=s3cr3t\r\n",
         "# note\rA_TOKEN=s3cr3t\r",
+        "# joined with cat\n\ufeffA_TOKEN=s3cr3t",
         "  export A_TOKEN = s3cr3t  # note",
         'A_TOKEN="s3cr3t"',
         "A_TOKEN=' s3cr3t '",
+        "A_TOKEN=“s3cr3t” # note",
+        "A_TOKEN=‘s3cr3t’",
+        "A_TOKEN=„s3cr3t“",
+        "A_TOKEN=«\xa0s3cr3t\xa0»",
+        'A_TOKEN=“s3cr3t"',
+        'A_TOKEN="“s3cr3t”"',
+        "A_TOKEN=`s3cr3t`",
+        "A_TOKEN=<s3cr3t>",
+        "A_TOKEN=\xa0s3cr3t\u200b",
         "A_TOKEN=s3cr3t\nA_TOKEN=s3cr3t",
         "A_TOKEN=\nA_TOKEN=s3cr3t",
-        "A_TOKEN=0ld\nA_TOKEN=s3cr3t",
-        "# clé\nA_TOKEN=s3cr3t",
+        "# clé\nA_TOKEN=s3cr3t".encode("cp1252"),
     ],
 )
 def test_however_it_was_saved_the_token_is_the_same(read, caplog, saved):
@@ -39,7 +48,7 @@ def test_however_it_was_saved_the_token_is_the_same(read, caplog, saved):
 
 def test_other_values_stay_as_they_are(read, caplog):
     saved = 'A=p#ss$X\\n\nB=\'"json"\'\nC=<b>\nD=~/x\nE=“two words”\nA_KEY="one two\nthree"'
-    values = ["p#ss$X\\n", '"json"', "<b>", "~/x", "“two words”", "one two\nthree"]
+    values = ["p#ss$X\\n", '"json"', "<b>", "~/x", "two words", "one two\nthree"]
     assert list(read(saved).values()) == values
     assert caplog.messages == []
 
@@ -64,39 +73,34 @@ def test_quotes_that_docker_leaves_round_a_token_are_dropped(monkeypatch):
         ("s3cr3t", "NAME=value"),
         ("set A_TOKEN=s3cr3t", "NAME=value"),
         ('$env:A_TOKEN = "s3cr3t"', "NAME=value"),
-        ("\ufeffA_TOKEN=s3cr3t", "NAME=value"),
+        ("A_TOKEN=s3cr3t\xe9", "not UTF-8"),
     ],
 )
 def test_a_line_that_cannot_be_read_is_named_and_the_rest_is_kept(read, caplog, line, cause):
-    assert read(f"A=1\r\n\r\n{line}\nB=2") == {"A": "1", "B": "2"}
+    saved = f"A=1\r\n\r\n{line}\nB=2".encode().replace("\xe9".encode(), b"\xe9")
+    assert read(saved) == {"A": "1", "B": "2"}
     [warning] = caplog.messages
     assert re.match(f"Line 3 of .* is skipped: .*{cause}", warning) and "s3cr3t" not in warning
 
 
 @pytest.mark.parametrize(
-    "value",
+    ("saved", "value", "cause"),
     [
-        *["Bot s3cr3t", "s3cr3t;", "$(cat s3cr3t)", "$S3CR3T", "`s3cr3t`", "<s3cr3t>"],
-        *["“s3cr3t”", "‘s3cr3t’", "„s3cr3t“", "«\xa0s3cr3t\xa0»", '“s3cr3t"', "s3cr3t\u200b"],
+        ("A_TOKEN=0ld\nA_TOKEN=s3cr3t", "s3cr3t", "a second time. The later line counts"),
+        ("\nA_TOKEN=Bot s3cr3t", "Bot s3cr3t", "stray character"),
+        ("\nA_TOKEN=s3cr3t;", "s3cr3t;", "stray character"),
+        ("\nA_TOKEN=$(cat s3cr3t)", "$(cat s3cr3t)", "not expanded"),
     ],
 )
-def test_a_token_with_a_stray_character_is_kept_and_its_line_named(read, caplog, value):
-    assert read(f"\nA_TOKEN={value}") == {"A_TOKEN": value}
+def test_a_doubtful_value_is_kept_and_its_line_named(read, caplog, saved, value, cause):
+    assert read(saved) == {"A_TOKEN": value}
     [warning] = caplog.messages
-    assert re.match("Line 2 of .*: A_TOKEN has a space or a stray character", warning)
-    assert "s3cr3t" not in warning.lower()
+    assert re.match(f"Line 2 of .*{cause}", warning) and not re.search("s3cr3t|0ld", warning)
 
 
-@pytest.mark.parametrize("line", ["A_TOKEN=s3cr3t\xe9", "# clé\nA_TOKEN=s3cr3t"])
-def test_another_encoding_is_refused_with_its_line_and_without_its_text(read, line):
-    with pytest.raises(Problem, match="not UTF-8 text at line 2") as raised:
-        read(f"A=1\n{line}".encode("cp1252"))
-    assert "s3cr3t" not in str(raised.value)
-
-
-def test_a_line_that_powershell_appended_is_not_misread(read, caplog):
-    assert read(b"A=1\r\n" + "B=2\r\n".encode("utf-16-le")) == {"A": "1"}
-    assert re.match("Line 2 of .* is skipped: it is not NAME=value in UTF-8", caplog.messages[0])
+def test_a_line_that_powershell_appended_is_not_misread(read):
+    with pytest.raises(Problem, match="not UTF-8 text at line 2"):
+        read(b"A=1\r\n" + "B=2\r\n".encode("utf-16-le"))
 
 
 def test_a_file_that_notepad_renamed_is_not_read(tmp_path):
@@ -104,5 +108,6 @@ def test_a_file_that_notepad_renamed_is_not_read(tmp_path):
     assert read_env_file(tmp_path / ".env") == {}
 
 
-def test_a_later_empty_line_switches_a_token_off(read):
+def test_a_later_empty_line_switches_a_token_off_and_says_so(read, caplog):
     assert read("A_TOKEN=s3cr3t\nA_TOKEN=") == {}
+    assert re.match("Line 2 of .*a second time", caplog.messages[0])

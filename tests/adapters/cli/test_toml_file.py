@@ -95,7 +95,10 @@ def test_an_odd_path_that_exists_is_taken_as_it_stands(read, tmp_path):
         ('[limits]\nrun_dollars = "$5"', "limits.run_dollars: .*valid number"),
         ("[limits]\ncheckpoint_mb = inf", "finite"),
         ("[sandbox]\nenv = { CI = true }", "sandbox.env.CI: .*valid string"),
-        (SHOP + '\n# The model\nmodel = "a/b"', "repos.shop: unknown key `model`"),
+        (
+            SHOP + '\n# The model\nmodel = "a/b"',
+            "repos.shop: unknown key `model`; the valid ones are `url`",
+        ),
         ('[repos.shop.js]\nurl = "a"', "repos.shop: unknown key `js`"),
         ('[[repos]]\nurl = "a"', "repos: must be a table"),
         ('[repos.a]\nurl = ""', "repos.a.url: .*at least 1 character"),
