@@ -232,15 +232,20 @@ class JobRunner:
         """Stop some jobs for good. A prompt or a shell command that has no run yet is dropped."""
         for job in jobs:
             if job.work_id is None:
-                job.is_dropped = True
-                self.end_work(job)
-                self.complete(job)
+                self.drop([job])
                 continue
             job.stop_note = note
             job.signal.cancel()
             shutdown = self._tasks.is_shutting_down
             with suppress(Problem):  # on a full disk, above all, it must stop
                 job.branch.record(StopRequested(work=job.work_id, note=note, shutdown=shutdown))
+
+    def drop(self, jobs: Iterable[Job[JobSpec]]) -> None:
+        """End some jobs that wait for a run. Their handlers must see that, and do nothing."""
+        for job in jobs:
+            job.is_dropped = True
+            self.end_work(job)
+            self.complete(job)
 
     def pause_all(self) -> None:
         """Ask every job to end in such a way that the next start can go on with it."""

@@ -4,8 +4,10 @@ A prompt that arrives in mid-run is queued here like any other. The run in progr
 to take it as steering, and if it does so in time, the prompt needs no run of its own.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import anyio
 
 from bot.branches.branch import Branch
 from bot.chat.job_records import JobQueued, RunPrompt, RunShell
@@ -22,6 +24,7 @@ class RunQueue:
         self._branch = branch
         self._jobs = jobs
         self._current: RunJob | None = None
+        self._turn_ended = anyio.Event()
         self._skipped_commands: list[str] = []
 
     @asynccontextmanager
@@ -35,17 +38,16 @@ class RunQueue:
         while True:
             if ahead := self._ahead_of(job):
                 await ahead[-1].work_ended.wait()
-                continue
-            await wait_until_current()
-            async with self._branch.busy:
-                if self._ahead_of(job):  # an edited message has taken its earlier place
-                    continue
-                self._current = job
-                try:
-                    yield
-                finally:
-                    self._current = None
-                return
+            elif self._current:
+                # That run only saves its files now. A push that it queued must get the lock first.
+                await self._turn_ended.wait()
+            else:
+                await wait_until_current()
+                async with self._branch.busy:
+                    if not self._ahead_of(job):  # an edited message may have got its place back
+                        with self._as_current(job):
+                            yield
+                        return
 
     def count_waiting(self) -> int:
         """Return how many prompts and commands wait that no run has taken yet."""
@@ -66,7 +68,7 @@ class RunQueue:
     def drop_after_failure(self) -> bool:
         """Drop the prompts that waited for a run to end well. Return whether there were any."""
         dropped = self._wanting_own_run()
-        self._jobs.stop(dropped, "The run before it failed.")
+        self._jobs.drop(dropped)
         return bool(dropped)
 
     def describe_leftovers(self) -> list[str]:
@@ -79,6 +81,18 @@ class RunQueue:
             notes.append(f"I did not run {list_names(self._skipped_commands)}.")
             self._skipped_commands = []
         return notes
+
+    @contextmanager
+    def _as_current(self, job: RunJob) -> Iterator[None]:
+        """Mark the job whose turn it is. Afterwards, drop the prompts that its run has taken."""
+        self._current, self._turn_ended = job, anyio.Event()
+        try:
+            yield
+        finally:
+            if not job.signal.is_pause:  # or the next start would not check them for edits
+                self._jobs.drop(each for each in self._waiting() if each.needs_no_run)
+            self._current = None
+            self._turn_ended.set()
 
     def _waiting(self) -> list[RunJob]:
         return [job for job in self._in_order() if job is not self._current]

@@ -6,6 +6,8 @@ from adapters.cli.wiring import open_branches
 from adapters.slack.platform import SlackPlatform
 from adapters.slack.settings import SlackSettings
 from bot.chat.access import Access
+from bot.chat.events import Person, Place
+from bot.chat.job_records import Requester
 from bot.chat.server import ChatServer
 from bot.forge.github.repository import GitHub
 from bot.forge.github.settings import GitHubSettings
@@ -44,3 +46,14 @@ async def server(slack, branches):
         await slack.connected()
         yield server
         tasks.cancel_scope.cancel()
+
+
+@pytest.fixture
+def schedule(slack):
+    """A requester that has sent no message."""
+    return Requester(place=Place(slack.channel), person=Person(slack.alice, "nightly"))
+
+
+@pytest.fixture
+def branch(branches):
+    return branches.create()
