@@ -12,6 +12,7 @@ The life of a job:
 `handlers.py` has the table of handlers.
 """
 
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -41,11 +42,13 @@ from bot.chat.job_records import (
 )
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks, Task
-from bot.problem import Problem
+from bot.problem import Problem, explain
 from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.sessions.entries import new_id
 from bot.telemetry import log_context
+
+log = logging.getLogger(__name__)
 
 _MOST_TRIES = 4
 GIVEN_UP = (
@@ -224,6 +227,10 @@ class JobRunner:
         lists = [self._active.get(branch, [])] if branch else self._active.values()
         return [job for jobs in lists for job in jobs if isinstance(job.spec, kinds)]
 
+    def has_started(self, job: Job[JobSpec]) -> bool:
+        """Return whether a job from `load_unfinished` is already active in this process."""
+        return any(each.name == job.name for each in self._active.get(job.branch, ()))
+
     def is_busy(self, branch: Branch, *kinds: type[JobSpec]) -> bool:
         """Return whether a job of one of these kinds has work left to do on the branch."""
         return not all(job.needs_no_run for job in self.active(branch, *kinds))
@@ -286,9 +293,16 @@ class JobRunner:
             with job.branch.log.together():
                 self.complete(job)
                 self.post_message(job.branch, job.event, result.report)
+        self._tasks.start(partial(self._commit, job.branch))
+
+    async def _commit(self, branch: Branch) -> None:
+        """Flush a job's end to the disk and the index, once no first request needs the machine."""
         await self._idle.wait()
-        with suppress(FileNotFoundError):  # `forkbot delete` may have been at work meanwhile
-            await job.branch.commit()
+        try:
+            with suppress(FileNotFoundError):  # `forkbot delete` may have been at work meanwhile
+                await branch.commit()
+        except Exception as error:  # the job's work is done, and the next commit makes up for this
+            log.warning("A job's end could not be committed. %s", explain(error))
 
     def _record(self, branch: Branch, source: ChatEvent | Requester, spec: JobSpec) -> Job[JobSpec]:
         if isinstance(source, Requester):

@@ -62,7 +62,9 @@ class Recovery:
                     log.error("Unfinished work cannot be taken up. %s", explain(error))
 
     def _resume_branch(self, branch: Branch, after_crash: bool) -> None:
-        jobs = self.jobs.load_unfinished(branch, after_crash=after_crash)
+        unfinished = self.jobs.load_unfinished(branch, after_crash=after_crash)
+        # A fork that was resumed just before may have queued a post for this branch.
+        jobs = [job for job in unfinished if not self.jobs.has_started(job)]
         log.info("Taking up: %s.", ", ".join(job.spec.type for job in jobs))
         branch.services.meter.count("recoveries", len(jobs), platform=self.sender.platform.name)
         if jobs:

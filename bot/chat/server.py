@@ -98,7 +98,7 @@ class ChatServer:
         jobs.register(job_handlers(threads, access, github))
         self._cursor = ReadCursor(services.data_dir / "inbox" / platform.name)
         self._missed = MissedRanges(sender, tasks, self._cursor, services.limits.backfill_hours)
-        self._intake = intake = Intake(
+        self.intake = intake = Intake(
             sender=sender,
             tasks=tasks,
             jobs=jobs,
@@ -109,7 +109,7 @@ class ChatServer:
             cursor=self._cursor,
             missed=self._missed,
         )
-        self._recovery = Recovery(branches, sender, tasks, jobs, threads, intake, access)
+        self.recovery = Recovery(branches, sender, tasks, jobs, threads, intake, access)
         self._backfill = Backfill(platform, tasks, threads, intake, branches.index, self._missed)
         self._watch_pull_requests = partial(
             watch_pull_requests, github, sender, threads, branches.index, services.repos
@@ -121,8 +121,8 @@ class ChatServer:
             async with anyio.create_task_group() as connection:
                 who = await self._connect(connection)
                 log.info("Connected to %s as %s.", self.sender.platform.name.capitalize(), who)
-                await self._recovery.resume_all(after_crash=self._cursor.after_crash)
-                self._intake.ready.set()
+                await self.recovery.resume_all(after_crash=self._cursor.after_crash)
+                self.intake.ready.set()
                 connection.start_soon(self._backfill.run)
                 connection.start_soon(self._watch_pull_requests)
         except* Exception as errors:
@@ -142,7 +142,7 @@ class ChatServer:
         has_ever_worked = self._cursor.since is not None
         while True:
             try:
-                return await connection.start(listen, self._intake.receive, self._missed.connected)
+                return await connection.start(listen, self.intake.receive, self._missed.connected)
             except PlatformUnreachable as problem:
                 if not has_ever_worked:  # the address is more likely wrong than down
                     raise

@@ -44,6 +44,7 @@ async def server(slack, branches):
         tasks.start_soon(server.sender.scheduler.run)
         tasks.start_soon(server.listen)
         await slack.connected()
+        await server.intake.ready.wait()
         yield server
         tasks.cancel_scope.cancel()
 

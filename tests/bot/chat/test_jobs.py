@@ -2,28 +2,16 @@ import anyio
 import pytest
 
 from bot.branches.records import Accepted, Target
-from bot.chat.events import Person, Place
 from bot.chat.job_records import (
     CompactConversation,
     OpenThread,
     ReloadInstructions,
-    Requester,
     RunPrompt,
 )
 from bot.chat.jobs import GIVEN_UP, Deferred, Done, Handler, unfinished_jobs
+from bot.problem import Problem
 
 TOKEN = "ghp_0123456789abcdef"
-
-
-@pytest.fixture
-def schedule(slack):
-    """A requester that has sent no message."""
-    return Requester(place=Place(slack.channel), person=Person(slack.alice, "nightly"))
-
-
-@pytest.fixture
-def branch(branches):
-    return branches.create()
 
 
 async def all_done(slack, branch):
@@ -138,3 +126,34 @@ async def test_a_job_is_given_up_after_four_crashes_but_not_after_shutdowns(
     [post] = await slack.until(lambda: slack.all_posts, timeout=120)
     assert tries == [False] * 6 + [True] * 3
     assert GIVEN_UP in post.text and unfinished_jobs(branch) == {}
+
+
+async def test_a_failure_to_commit_does_not_hide_a_jobs_error(
+    slack, server, branch, schedule, monkeypatch
+):
+    async def fail(job):
+        raise Problem("The thread cannot be opened.")
+
+    async def fail_to_commit():
+        raise Problem("The index cannot be written.")
+
+    monkeypatch.setattr(branch, "commit", fail_to_commit)
+    server.jobs.register({ReloadInstructions: Handler(fail)})
+    server.jobs.enqueue(branch, schedule, ReloadInstructions())
+    [post] = await slack.until(lambda: slack.all_posts, timeout=120)
+    assert "The thread cannot be opened." in post.text
+
+
+async def test_recovery_does_not_start_a_job_that_this_process_has_started(
+    server, branch, schedule
+):
+    """A resumed fork can queue a post for its parent before recovery has reached the parent."""
+
+    async def run_for_ever(job):
+        await anyio.sleep_forever()
+
+    server.jobs.register({ReloadInstructions: Handler(run_for_ever)})
+    server.jobs.enqueue(branch, schedule, ReloadInstructions())
+    await branch.commit()
+    await server.recovery.resume_all(after_crash=False)
+    assert len(server.jobs.active(branch, ReloadInstructions)) == 1
