@@ -113,7 +113,7 @@ async def prepare_push(
 
 
 async def push(branch: Branch, entry: str) -> None:
-    """Push what `pack` recorded in this entry. The caller holds `branch.busy`."""
+    """Push what `prepare_push` recorded in this entry. The caller holds `branch.busy`."""
     packed = branch.own(Packed)[entry]
     await files.workspace_of(branch).push(_request(branch, PushTarget.of(packed)), packed.commit)
     branch.record(Pushed(packed=entry))

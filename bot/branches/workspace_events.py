@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
+import anyio
+
 from bot.branches.branch import Branch, Branches
 from bot.branches.eviction import make_room_for
 from bot.branches.files import url_of
@@ -105,7 +107,7 @@ async def subscribed(
     Notices are handled in order. Each question gets a task, which is cancelled if the question is
     withdrawn. Whatever that task raises fails the asker.
     """
-    tasks = BackgroundTasks()
+    tasks, is_subscribed = BackgroundTasks(), anyio.Event()
     answering: dict[int, BackgroundTask] = {}
 
     async def reply(question: WorkspaceQuestion) -> None:
@@ -132,6 +134,13 @@ async def subscribed(
                 case QuestionWithdrawn() if event.id in answering:
                     answering[event.id].cancel()
 
-    async with tasks.running(), workspaces.events() as events:
-        tasks.start(partial(dispatch, events), "workspace events")
+    async def listen() -> None:
+        # The subscription ends with this task, so no workspace waits for a reader that is gone.
+        async with workspaces.events() as events:
+            is_subscribed.set()
+            await dispatch(events)
+
+    async with tasks.running():
+        tasks.start(listen, "workspace events")
+        await is_subscribed.wait()
         yield

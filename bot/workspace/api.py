@@ -8,6 +8,8 @@ What a workspace needs from the bot travels the other way, on `Workspaces.events
 an operation causes has been handled before that operation returns.
 
 Any operation may raise a `Problem`, and any may be cancelled. `local.py` has the implementation.
+It still assumes the bot's machine in two ways: it is built with a function that finds the
+operator's skill folders, and `sync_idle_folders` tests the locks of the sessions' logs.
 """
 
 from __future__ import annotations
@@ -23,11 +25,11 @@ from pydantic import Field
 from bot.agent.messages import Frozen
 from bot.problem import Problem
 from bot.secrets import secrets_of_values
-from bot.workspace.inside.protocol import SAVED_OUTPUT
+from bot.workspace.inside import protocol
 
 # Paths inside a sandbox.
-WORKSPACE = "/workspace"
-HOME = "/home/sandbox"
+WORKSPACE = protocol.WORKSPACE
+HOME = protocol.HOME
 SKILLS = "/skills"
 START_LOG = "/tmp/start.log"
 
@@ -193,7 +195,7 @@ class Workspace(Protocol):
     async def replace(self, theirs: str | None, *, label: str) -> Merged:
         """Put the work of `theirs` in place of the working files' own. It fails as `merge` does."""
 
-    # Pushes. No tool may run in the workspace during the first four.
+    # Pushes. No tool may run in the workspace meanwhile, except during `observe_remote`.
 
     async def preview_push(self, request: PushRequest) -> Preview:
         """Describe what a push would publish, and change nothing."""
@@ -351,7 +353,7 @@ class Printed(Frame):
     """Whether the command was killed for printing too much."""
     flooded_earlier: bool = False
     """Whether a background process of an earlier command has printed too much since."""
-    saved_path: str | None = Field(None, pattern=rf"^{SAVED_OUTPUT}/[0-9a-f]{{8}}\.txt$")
+    saved_path: str | None = Field(None, pattern=rf"^{protocol.SAVED_OUTPUT}/[0-9a-f]{{8}}\.txt$")
     """The file in the sandbox that holds the first `saved_size` bytes of a long output."""
     saved_size: int = 0
 

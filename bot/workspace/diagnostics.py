@@ -19,7 +19,6 @@ from bot.workspace.api import (
     Printed,
     SandboxConfig,
     Workspace,
-    WorkspaceEvent,
     WorkspaceNotice,
     WorkspaceQuestion,
     WorkspaceSpec,
@@ -61,7 +60,7 @@ __all__ = [
 ]
 
 _GIT_SECONDS = 30
-_OWNER = Owner("rehearsal", "main")
+_OWNER = Owner("trial", "main")
 
 
 class SandboxTrial:
@@ -113,9 +112,11 @@ class SandboxTrial:
         async with (
             _scratch_folder(self._data_dir) as root,
             self._service_in(root, logins=logins).running() as service,
-            service.events() as events,
         ):
-            service.launcher.tasks.start(partial(_listen, service, events, on_notice), "trial")
+            is_subscribed = anyio.Event()
+            listen = partial(_listen, service, on_notice, is_subscribed)
+            service.launcher.tasks.start(listen, "trial")
+            await is_subscribed.wait()
             start = await service.fetch(url, None, _OWNER)
             yield service.open(WorkspaceSpec(_OWNER, _OWNER.branch, url, start, config=config))
 
@@ -175,24 +176,24 @@ def _git_folder(repository: Path) -> Path:
 
 
 async def _listen(
-    service: LocalWorkspaces,
-    events: AsyncIterator[WorkspaceEvent],
-    on_notice: Callable[[NoticeBody], None],
+    service: LocalWorkspaces, on_notice: Callable[[NoticeBody], None], is_subscribed: anyio.Event
 ) -> None:
     """Pass the notices on, and decline every question: a trial has no thread to ask."""
-    async for event in events:
-        if isinstance(event, WorkspaceNotice):
-            with suppress(OSError):  # the terminal may be gone, and the trial must still end
-                on_notice(event.body)
-        elif isinstance(event, WorkspaceQuestion):
-            service.answer(event.id, None)
+    async with service.events() as events:
+        is_subscribed.set()
+        async for event in events:
+            if isinstance(event, WorkspaceNotice):
+                with suppress(OSError):  # the terminal may be gone, and the trial must still end
+                    on_notice(event.body)
+            elif isinstance(event, WorkspaceQuestion):
+                service.answer(event.id, None)
 
 
 @asynccontextmanager
 async def _scratch_folder(data_dir: Path) -> AsyncIterator[Path]:
     """Yield a folder on the data folder's disk. The temporary one may be small, or noexec."""
     try:
-        folder = Path(mkdtemp(prefix=".forkbot-rehearsal-", dir=nearest_existing(data_dir)))
+        folder = Path(mkdtemp(prefix=".forkbot-trial-", dir=nearest_existing(data_dir)))
     except OSError as error:
         raise Problem(f"Cannot write to {data_dir} ({error.strerror}). Check `data_dir`.") from None
     try:

@@ -135,7 +135,7 @@ class Environment:
     async def _restore(self, outcome: Template | _Failure) -> Template | None:
         """Write the folders again from their checkpoint, since a power cut may have damaged them.
 
-        Reflight None if `setup` has to run instead.
+        Returns None if `setup` has to run instead.
         """
         if isinstance(outcome, _Failure):
             return None

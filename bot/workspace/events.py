@@ -78,7 +78,7 @@ class EventQueue:
             self._wake_stream()
 
     async def flush(self) -> None:
-        """Wait until every event so far has been handled. This works in a cancelled scope."""
+        """Wait until no event is left to handle. This works in a cancelled scope."""
         if self._unhandled:
             self._emptied = self._emptied or anyio.Event()
             with anyio.CancelScope(shield=True):

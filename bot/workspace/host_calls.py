@@ -77,7 +77,7 @@ class HostCallHandler:
             len(self._unanswered) >= MAX_CONCURRENT_CALLS
             or len(self._serving) >= 8 * MAX_CONCURRENT_CALLS
         ):
-            raise SandboxEnded("it sent too many errands at once")
+            raise SandboxEnded("it sent too many host calls at once")
         scope = anyio.CancelScope()
         self._unanswered.add(scope)
         self._serving.add(self._tasks.start(partial(self._serve, call, scope), "host call"))

@@ -105,7 +105,7 @@ class LocalWorkspaces:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        """Serve workspaces for the length of the block. No sandbox outlives it."""
+        """Serve workspaces for the length of the block. At its end, every open handle is closed."""
         async with self.launcher.tasks.running():
             try:
                 yield self

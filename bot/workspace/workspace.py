@@ -145,7 +145,7 @@ class LocalWorkspace:
         self, request: PushRequest, message: str, authorship: Authorship
     ) -> PreparedPush:
         async with self.bot.delivering():
-            return await self.publisher(request).pack(message, authorship)
+            return await self.publisher(request).prepare(message, authorship)
 
     async def push(self, request: PushRequest, commit: str) -> None:
         async with self.bot.delivering():
@@ -153,7 +153,7 @@ class LocalWorkspace:
 
     async def merge_pushed(self, request: PushRequest, message: str) -> int:
         async with self.bot.delivering():
-            return await self.publisher(request).catch_up(message)
+            return await self.publisher(request).merge_pushed(message)
 
     async def observe_remote(self, request: PushRequest) -> None:
         await self.publisher(request).observe()

@@ -79,7 +79,7 @@ class Publisher:
             notes = await _caveats(clone, work, self._base, await state.foreign(work.commit))
         return Preview(state.base, summary, published, notes)
 
-    async def pack(self, message: str, authorship: Authorship = UNATTRIBUTED) -> PreparedPush:
+    async def prepare(self, message: str, authorship: Authorship = UNATTRIBUTED) -> PreparedPush:
         """Commit what is uncommitted, merge what others pushed, and check the result."""
         await self._mirror.refresh()
         async with (
@@ -96,7 +96,7 @@ class Publisher:
             await state.remember(commit)
         return PreparedPush(commit, state.base, tuple(new), tuple(ci_files), len(foreign), notes)
 
-    async def catch_up(self, message: str) -> int:
+    async def merge_pushed(self, message: str) -> int:
         """Merge the commits that others pushed and the clone lacks. Returns how many."""
         await self._mirror.refresh()
         async with self._remote_state() as state:
@@ -117,14 +117,14 @@ class Publisher:
             pass
 
     async def push(self, commit: str) -> None:
-        """Push a commit that `pack` returned, unless the remote branch has it already."""
+        """Push a commit that `prepare` returned, unless the remote branch has it already."""
         for tries_left in reversed(range(_TRIES)):
             async with self._remote_state() as state:
                 if commit not in await self._staging.pinned("parcels"):
                     raise Problem("That commit is not ready to be pushed. Ask for the push again.")
                 if await state.is_published(commit):
                     return
-                await self._refuse_taken_back(state, None, commit)
+                await self._refuse_removed_commits(state, None, commit)
                 if foreign := await state.foreign(commit):
                     async with self._prepare(state, writable=True) as clone:
                         _, ref = await clone.offer(foreign)
@@ -140,7 +140,7 @@ class Publisher:
                         if not (tries_left and "(stale info)" in error.said):
                             raise
 
-    async def _refuse_taken_back(
+    async def _refuse_removed_commits(
         self, state: RemoteBranchState, merged: str | None, commit: str
     ) -> None:
         await self._foreign_log.refuse_removed_commits(
@@ -175,14 +175,14 @@ class Publisher:
             # Its branch is often deleted, and it may end in a commit that the clone never got.
             merged = (await self._mirror.fetch(self._merged)).commit
         pack = await self._staging.pack(state.tip)
-        check = partial(self._refuse_taken_back, state, merged)
-        async with Committer.open(self._folders, pack, writable=writable) as packer:
+        check = partial(self._refuse_removed_commits, state, merged)
+        async with Committer.open(self._folders, pack, writable=writable) as committer:
             pushed = [commit for commit in (state.tip, merged, state.base_commit) if commit]
-            packer.attribute(authorship, upstream=state.upstream, pushed=pushed)
+            committer.attribute(authorship, upstream=state.upstream, pushed=pushed)
             yield _Preparation(
                 self._folders,
                 self._submodules,
-                packer,
+                committer,
                 state,
                 self._secrets,
                 self._branch,
@@ -208,7 +208,7 @@ class _Preparation:
 
     folders: Folders
     submodules: Sequence[str]
-    packer: Committer
+    committer: Committer
     state: RemoteBranchState
     secrets: Secrets
     branch: str
@@ -216,13 +216,13 @@ class _Preparation:
     refuse_removed_commits: Callable[[str], Awaitable[None]]
 
     async def head(self) -> str:
-        head = await self.packer.head()
+        head = await self.committer.head()
         await self._stage(head)
         return head
 
     async def draft(self, message: str) -> DraftCommit:
         state = self.state
-        draft = await self.packer.draft(message, base=state.base_commit, tip=state.tip)
+        draft = await self.committer.draft(message, base=state.base_commit, tip=state.tip)
         await self._stage(draft.commit)
         return draft
 
@@ -252,13 +252,13 @@ class _Preparation:
         """Move the clone to the draft, and on to its replay if that is another commit."""
         await self._inspect(replayed)
         if draft.commit != draft.head:
-            await self.packer.commit(draft)
+            await self.committer.commit(draft)
         if replayed != draft.commit:
             state = self.state
-            await self.packer.set_ref(f"refs/remotes/origin/{state.base}", state.base_commit)
+            await self.committer.set_ref(f"refs/remotes/origin/{state.base}", state.base_commit)
             await state.staging.fetch_lfs(state.base_commit)
             try:
-                await self.packer.check_out(DraftCommit(head=draft.commit, commit=replayed))
+                await self.committer.check_out(DraftCommit(head=draft.commit, commit=replayed))
             except RequestRefused as reason:
                 raise await self._unreplayable(draft.commit, reason) from None
 
@@ -275,12 +275,12 @@ class _Preparation:
             )
         await self.state.staging.fetch_lfs(theirs)
         try:
-            merge = await self.packer.merge(
+            merge = await self.committer.merge(
                 commit, theirs, f"Merge what was pushed to {self.branch}"
             )
             await self._stage(merge.commit)
             await self._inspect(merge.commit)
-            await self.packer.check_out(merge)
+            await self.committer.check_out(merge)
         except RequestRefused as reason:
             raise Diverged(
                 f"Someone else pushed commits to `{self.branch}` that cannot be merged as they "
@@ -292,7 +292,7 @@ class _Preparation:
     async def offer(self, foreign: list[str]) -> tuple[str, str]:
         """Give the clone what others pushed. Returns the commit, and its name there."""
         theirs, ref = await self.state.to_merge(foreign), f"pushed/{self.branch}"
-        await self.packer.set_ref(f"refs/remotes/{ref}", theirs)
+        await self.committer.set_ref(f"refs/remotes/{ref}", theirs)
         return theirs, ref
 
     async def _replay(self, commit: str, message: str) -> str:
@@ -305,7 +305,7 @@ class _Preparation:
         if not (is_behind or await self._last_merged(commit)):
             return commit
         try:
-            replay = await self.packer.replay(commit, base, self.merged, message)
+            replay = await self.committer.replay(commit, base, self.merged, message)
         except RequestRefused as reason:
             raise await self._unreplayable(commit, reason) from None
         await self._stage(replay.commit)
@@ -336,14 +336,14 @@ class _Preparation:
     async def _stage(self, commit: str) -> None:
         """Copy a commit from the sandbox into the staging repository, and check its size."""
         known = [self.folders.start.commit, *self.state.public]
-        await self.state.staging.import_pack(await self.packer.export(commit, known))
+        await self.state.staging.import_pack(await self.committer.export(commit, known))
         await PushChecks(self.state, commit, self.secrets).check_sizes()
 
     async def _inspect(self, commit: str) -> None:
         folders, listed = self.folders, self.submodules
         is_public = partial(folders.mirror.has_submodule_commit, self.state.base_commit, listed)
         inspection = PushChecks(self.state, commit, self.secrets)
-        await inspection.run(folders.start.commit, is_public, self.packer.export_lfs)
+        await inspection.run(folders.start.commit, is_public, self.committer.export_lfs)
 
 
 async def _caveats(

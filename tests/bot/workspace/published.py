@@ -27,7 +27,7 @@ class Author:
 
     async def publish(self, script="true"):
         await self.sh(script)
-        parcel = await self.publisher.pack("Fix it", self.authorship)
+        parcel = await self.publisher.prepare("Fix it", self.authorship)
         await self.publisher.push(parcel.commit)
         self.ours.update(parcel.new)
         return parcel

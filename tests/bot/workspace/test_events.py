@@ -1,5 +1,8 @@
 """Notices and questions on their way to the bot, and the answers on their way back."""
 
+import asyncio
+from contextlib import suppress
+
 import anyio
 import pytest
 
@@ -81,3 +84,16 @@ async def test_each_refused_host_is_reported_once_and_only_the_first_few(service
         for host in sorted(hosts * 2):
             bot.report_refusal(PrivateAddress(ProxyTarget(host, 443)))
     assert notices == [*(HostIsPrivate(host, False) for host in hosts[:5]), MoreHostsRefused()]
+
+
+async def test_no_operation_waits_for_a_subscriber_whose_task_has_died(service, bot):
+    def die(owner, notice):
+        asyncio.current_task().cancel()  # as an interrupt does to every task
+        raise asyncio.CancelledError
+
+    with suppress(asyncio.CancelledError):
+        async with subscribed(service, die, None):
+            async with bot.delivering():
+                bot.notify(SandboxTrouble("one"))
+            answer = await bot.may_reach("example.com")
+    assert answer == "deny"

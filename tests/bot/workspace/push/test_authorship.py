@@ -44,7 +44,7 @@ async def test_a_clone_from_before_the_push_goes_on_from_the_pushed_copies(autho
     assert (await author.publisher.preview()).published
 
     theirs = push_as_ada(source, {"a": "2\n"})
-    assert await author.publisher.catch_up("Keep it") == 1
+    assert await author.publisher.merge_pushed("Keep it") == 1
     prepared = await author.publish(COMMIT.format("c"))
     assert log(source, "%H")[1:] == [first.commit, theirs, prepared.commit]
     assert prepared.notes == ()

@@ -29,7 +29,7 @@ async def test_a_packed_commit_is_synced_before_it_is_returned(author, source, f
     push_as_ada(source, {"ada": "ada"})
     await author.sh("touch b")
     fsyncs.clear()
-    prepared = await author.publisher.pack("Fix it")
+    prepared = await author.publisher.prepare("Fix it")
 
     folder = outboxes(author)
     [pin], [guests] = folder.glob(f"*/refs/parcels/{prepared.commit}"), folder.glob("*.guests")
@@ -62,7 +62,7 @@ async def test_torn_files_break_no_later_push(author, source, pattern, damage):
 
 async def test_a_waiting_commit_outlasts_a_torn_ref_but_is_not_pushed_in_part(author, source):
     await author.sh("touch a")
-    prepared = await author.publisher.pack("Fix it")
+    prepared = await author.publisher.prepare("Fix it")
     [pin] = outboxes(author).glob("*/refs/parcels/*")
     cut(pin, 0)
     loose = pin.parents[2] / "objects" / prepared.commit[:2] / prepared.commit[2:]
@@ -73,7 +73,7 @@ async def test_a_waiting_commit_outlasts_a_torn_ref_but_is_not_pushed_in_part(au
 
     author.ours.update(prepared.new)
     await author.sh("touch b")
-    prepared = await author.publisher.pack("Fix more")
+    prepared = await author.publisher.prepare("Fix more")
     for pack in outboxes(author).glob("*/objects/pack/*.pack"):
         cut(pack, 0)
     with pytest.raises(Problem, match="Ask for the push again"):

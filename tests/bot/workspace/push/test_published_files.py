@@ -27,7 +27,7 @@ async def test_what_setup_left_stays_behind_unless_it_is_tracked_and_committed(
 async def test_a_value_that_upstream_holds_is_no_reason_to_refuse_a_push(author, source):
     await author.sh(f"echo {SECRET} > copy; touch {SECRET}.txt")
     with pytest.raises(Problem, match="secret value"):
-        await author.publisher.pack("Fix it")
+        await author.publisher.prepare("Fix it")
     source.commit({"compose.yml": f"password: {SECRET}\n"})
     await author.publish(f"git pull -q; git add copy; git commit -qm 'Use {SECRET}'")
     assert source.git("show", f"{BRANCH}:copy") == SECRET

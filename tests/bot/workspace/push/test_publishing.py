@@ -93,7 +93,7 @@ async def test_what_must_not_leave_is_named_and_not_committed(author, source, mo
     ]:
         before = await author.sh(f"{undo}\n{script}\ngit rev-parse HEAD")
         with pytest.raises(Problem, match=reason) as refusal:
-            await author.publisher.pack("Fix it")
+            await author.publisher.prepare("Fix it")
         assert SECRET not in str(refusal.value)
         assert await author.sh("git rev-parse HEAD") == before
     with pytest.raises(Problem, match="not ready to be pushed"):
@@ -103,7 +103,7 @@ async def test_what_must_not_leave_is_named_and_not_committed(author, source, mo
     assert "+[secret]" in (await author.publisher.preview()).summary
     monkeypatch.setattr(packing, "MAX_PACK", 100)
     with pytest.raises(Problem, match="too much to push"):
-        await author.publisher.pack("Fix it")
+        await author.publisher.prepare("Fix it")
     assert source.git("branch", "--list", BRANCH) == ""
 
 
@@ -115,7 +115,7 @@ async def test_a_submodule_moves_only_to_a_commit_that_others_can_fetch(
     author = Author(workspaces, await open_branch("trunk"), source.url)
     await author.sh("git -C lib commit -q --allow-empty -m Local")
     with pytest.raises(Problem, match=r"`lib` is .* a commit that others cannot fetch"):
-        await author.publisher.pack("Fix it")
+        await author.publisher.prepare("Fix it")
 
     newer = lib.commit({"name": "newer"})
     pin = f"git update-index --cacheinfo 160000,{newer},lib; git commit -qm Bump"

@@ -44,7 +44,7 @@ async def test_the_base_may_be_rewritten_but_is_never_our_own_branch(author, sou
     source.git("switch", BRANCH)
     source.commit({"ada": "ada"})
     await author.sh("touch b")
-    prepared = await author.publisher.pack("Fix it")
+    prepared = await author.publisher.prepare("Fix it")
     assert (prepared.base, prepared.merged) == ("main", 1)
     with pytest.raises(Problem, match="branch is currently checked out"):
         await author.publisher.push(prepared.commit)
@@ -69,7 +69,7 @@ async def test_a_conflict_in_a_fork_is_left_to_the_agent(author, source, tmp_pat
 async def test_a_commit_that_arrives_at_the_last_moment_is_kept(author, source, monkeypatch):
     await author.publish("touch a")
     await author.sh("git commit -q --amend -m Better")
-    prepared, push, theirs = await author.publisher.pack("Fix it"), StagingRepo.push, []
+    prepared, push, theirs = await author.publisher.prepare("Fix it"), StagingRepo.push, []
 
     async def overtaken(*arguments):
         theirs.append(push_as_ada(source, {"ada": "ada"}))
@@ -90,7 +90,7 @@ async def test_rejections_quote_the_server_and_lose_nothing(
     workspaces = logged_in(data_dir, git_server.url)
     author = Author(workspaces, await open_branch("trunk", url=url, within=workspaces), url)
     await author.sh("touch a")
-    prepared = await author.publisher.pack("Fix it")
+    prepared = await author.publisher.prepare("Fix it")
 
     async def refusal():
         with pytest.raises(Problem) as caught:
@@ -186,4 +186,4 @@ async def test_the_checks_see_what_would_be_pushed(author, disguise):
         {disguise}
     """)
     with pytest.raises(Problem, match="`key` holds a secret"):
-        await author.publisher.pack("Fix it")
+        await author.publisher.prepare("Fix it")

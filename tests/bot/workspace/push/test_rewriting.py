@@ -13,7 +13,7 @@ NEXT = "forkbot/next"
 
 async def refusal(author, reason):
     with pytest.raises(Problem, match=reason) as caught:
-        await author.publisher.pack("Fix it")
+        await author.publisher.prepare("Fix it")
     return str(caught.value)
 
 
@@ -53,7 +53,7 @@ async def test_a_commit_that_was_taken_back_is_not_pushed_again(author, source):
 async def test_nor_is_its_copy_on_the_threads_next_branch(author, source):
     first = await author.publish("touch a")
     push_as_ada(source, {"app.py": "oops"})
-    assert await author.publisher.catch_up("So far") == 1
+    assert await author.publisher.merge_pushed("So far") == 1
     source.git("branch", "-f", BRANCH, first.commit)
     source.commit({"upstream": "later"})
     await author.sh("git pull -q --rebase")
@@ -69,7 +69,7 @@ async def test_a_rebase_keeps_anothers_commit_as_theirs(author, source):
     source.git("switch", BRANCH)
     source.git("merge", "--no-edit", "main")
     source.git("switch", "main")
-    assert await author.publisher.catch_up("So far") == 2
+    assert await author.publisher.merge_pushed("So far") == 2
     source.commit({"app.py": "upstream\n"})
     rebased = await author.sh("git pull -q --rebase -X theirs; git rev-parse HEAD")
     for forgery in ("printf 'if a:\\nb\\n' > ada", "export HOW=--reset-author"):
