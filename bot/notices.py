@@ -1,4 +1,4 @@
-"""Notices: what people must see of a run, but what the agent does not know and so is no event.
+"""Notices: what people must see of a run, but what the agent does not know, and so is no event.
 
 `Branch.notify` is the one way to send a notice. It masks the text and hands it to the observer.
 """
@@ -25,18 +25,24 @@ class HostRefused(Note):
 
 @dataclass(frozen=True)
 class Cloning:
+    """The progress of a repository's first fetch."""
+
     text: str | None
     """How far the repository's first fetch is, or None once it is over."""
 
 
 @dataclass(frozen=True)
 class SettingUp:
+    """The progress of a repository's `setup` command."""
+
     text: str | None
     """The latest lines of the repository's `setup`, or None once it is over."""
 
 
 @dataclass(frozen=True)
 class Waiting:
+    """The run waits for a slot, because `limits.runs_at_once` has been reached."""
+
     place: int | None
     """The run's place among those that wait for a slot, or None once it has one."""
 

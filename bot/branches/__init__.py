@@ -1,1 +1,1 @@
-"""What can happen to a branch, free of any platform."""
+"""What can happen to a branch, on any platform: runs, forks, undos, compactions and pushes."""

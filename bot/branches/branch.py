@@ -16,10 +16,10 @@ from bot.branches.records import (
     Accepted,
     Answer,
     Base,
-    Committed,
+    CommittedSecrets,
     Forked,
     Target,
-    Titled,
+    TitleChosen,
     Withdrawn,
     masked_fields,
 )
@@ -46,42 +46,54 @@ M = TypeVar("M", bound=Frozen)
 
 
 class Branch:
-    """One path through a session's tree. It reads its state from the log each time."""
+    """One path through a session's tree. Its state is read from the log each time.
+
+    `path` is the conversation as it stands: it begins in the branches that this one was forked
+    from, and an undo rewinds it. `own_entries` is all that this branch wrote, and never rewinds.
+    Every dictionary of records here is keyed by entry id.
+    """
 
     def __init__(self, registry: "Branches", log: SessionLog, name: str) -> None:
-        """Use `Branches`, so that a process has only one object for each branch."""
+        """Only `Branches` calls this, so that a process has one object for each branch."""
         self.registry = registry
         self.services = registry.services
         self.log = log
         self.name = name
         self.observer: BranchObserver = NullObserver()
         self.workspace: Workspace | None = None
-        """Opened and closed by `files`."""
+        """The open workspace, if any. The `files` module opens and closes it."""
         self.busy = anyio.Lock()
         """Held by whatever changes the files: a run, an undo, an adoption or an eviction."""
         self.saving = anyio.Lock()
+        """Held while a checkpoint is taken."""
 
-    def relative(self, name: str) -> "Branch":
-        """Return another branch of the same session."""
-        return self.registry.of(self.log, name)
+    # Reading the log
 
     @property
     def path(self) -> EntryList:
+        """The entries from the session's root to this branch's head."""
         return self.log.tree.path(self.name)
 
     @property
     def own_entries(self) -> EntryList:
+        """The entries that this branch wrote itself, including those that were undone."""
         return self.log.tree.written_by(self.name)
 
     @cached_property
     def inheritance(self) -> EntryList:
-        """The path to where it was forked off."""
+        """The path to the entry that this branch was forked from. A first branch's is empty."""
         fork_point = next(iter(self.own_entries)).parent_id
         return EntryList(self.log.tree.path_to(fork_point) if fork_point else ())
 
     def own(self, kind: type[R]) -> dict[str, R]:
-        """This branch's records of a kind, without those that it inherits, by entry id."""
+        """Return the records of a kind that this branch wrote itself."""
         return self.own_entries.records(kind)
+
+    def relative(self, name: str) -> "Branch":
+        """Return the branch of this session that has this name."""
+        return self.registry.of(self.log, name)
+
+    # Writing the log, and showing notices
 
     def record(self, record: Record) -> str:
         """Append a record, with the secrets in its free text masked. Return its entry's id."""
@@ -103,14 +115,17 @@ class Branch:
         self.observer.notify(notice)
 
     async def commit(self) -> None:
+        """Wait until the log is on disk, and bring the index up to date."""
         await self.services.store.commit(self.log)
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
-        """Waits for a run in progress, then keeps out other tasks and other processes."""
+        """Wait for any run in progress, then keep other tasks and processes out of the branch."""
         async with self.busy:
             with self.log.writing():
                 yield
+
+    # What the branch works on, and its choices
 
     @property
     def target(self) -> Target:
@@ -118,29 +133,23 @@ class Branch:
 
     @property
     def repo(self) -> RepoSettings | None:
-        """Its repository, if one is picked and the settings still have it."""
+        """The session's repository, if one is picked and the settings still have it."""
         return self.services.repos.get(self.target.repo or "")
 
     @property
-    def discussion(self) -> dict[str, Accepted]:
-        """Return the background that the session began in. Every path leads through it."""
-        before_start = EntryList(takewhile(lambda entry: not Base.is_kind_of(entry), self.path))
-        withdrawn = {each.entry for each in self.log.tree.everything.records(Withdrawn).values()}
-        said = _in_order(before_start.records(Accepted), without=withdrawn).items()
-        return {key: each for key, each in said if each.background and each.belongs_to == "thread"}
-
-    @property
     def base(self) -> Base | None:
+        """What the session started from, or None before its first run."""
         return self.path.latest(Base)
 
     @property
     def secrets(self) -> Secrets:
-        """What is masked here: the operator's secrets, unless the repository holds them."""
-        secrets, committed = self.services.secrets, self.path.latest(Committed)
+        """The values to mask here: the operator's secrets, but for those in the repository."""
+        secrets, committed = self.services.secrets, self.path.latest(CommittedSecrets)
         return committed.remove_from(secrets) if committed else secrets
 
     @property
     def forked(self) -> Forked | None:
+        """Where this branch was forked from, or None for a session's first branch."""
         return self.own_entries.latest(Forked)
 
     @property
@@ -148,13 +157,19 @@ class Branch:
         label = self.own_entries.last(Label) or self.inheritance.last(Label)
         return label.label if label else ""
 
+    def name_after(self, text: str) -> None:
+        """Give the branch a title that is made of the start of a text."""
+        self.log.append(self.name, Label(label=title_of(self.secrets.mask(text))))
+
     @property
     def model(self) -> str | None:
+        """The model that was last chosen on the path, if any."""
         change = self.path.last(ModelChange)
         return change.model if change else None
 
     @property
     def thinking(self) -> str | None:
+        """The thinking level that was last chosen on the path, if any."""
         change = self.path.last(ThinkingLevelChange)
         return change.level if change else None
 
@@ -166,50 +181,75 @@ class Branch:
         if level and level != self.thinking:
             self.log.append(self.name, ThinkingLevelChange(level=level))
 
+    # Answers
+
     @property
     def answers(self) -> dict[str, Answer]:
-        """Those that lead here, by entry id."""
+        """The answers on the path."""
         return self.path.records(Answer)
 
     @property
     def all_answers(self) -> dict[str, Answer]:
-        """The undone ones too. No two have the same number."""
+        """The inherited answers and the branch's own, undone ones too. Each has its own number."""
         return self.inheritance.records(Answer) | self.own(Answer)
 
     def answer_to(self, run: str) -> str | None:
-        """The entry of a run's answer."""
+        """Return the entry of a run's answer, or None if the run has none."""
         return next((key for key, answer in self.own(Answer).items() if answer.run == run), None)
 
     @property
     def latest_answer(self) -> str | None:
-        """The entry of the last answer that leads here."""
+        """The entry of the last answer on the path."""
         return next(reversed(self.answers), None)
 
     @property
     def latest_number(self) -> int:
+        """The number of the last answer on the path. The session's start is 0."""
         answer = self.path.latest(Answer)
         return answer.number if answer else 0
 
     @property
     def next_number(self) -> int:
+        """The number for the next answer. That of an undone answer is not used again."""
         return max((answer.number for answer in self.all_answers.values()), default=0) + 1
-
-    @property
-    def prompted(self) -> bool:
-        withdrawn = {each.entry for each in self.own(Withdrawn).values()}
-        said = self.own(Accepted).items()
-        return any(not each.background and key not in withdrawn for key, each in said)
 
     @property
     def under_way(self) -> bool:
         """Whether a model has replied on this branch itself."""
         return has_reply(self.own_entries)
 
+    # What was said
+
+    def accept(self, said: Accepted) -> str:
+        """Record what was said, and return its entry. The first prompt gives the title."""
+        # A copy made with `model_copy` is not validated, so it may still hold a lone surrogate.
+        text = said.text.encode(errors="replace").decode()
+        first_prompt = not (said.background or self.prompted or self.own(TitleChosen))
+        entry = self.record(said.model_copy(update={"text": text}))
+        if first_prompt:
+            self.name_after(text or " ".join(file.name for file in said.files))
+        return entry
+
+    @property
+    def prompted(self) -> bool:
+        """Whether this branch has accepted a prompt that has not been withdrawn."""
+        withdrawn = {each.entry for each in self.own(Withdrawn).values()}
+        said = self.own(Accepted).items()
+        return any(not each.background and key not in withdrawn for key, each in said)
+
+    @property
+    def discussion(self) -> dict[str, Accepted]:
+        """The background that the session began in. Every path leads through it."""
+        before_start = EntryList(takewhile(lambda entry: not Base.is_kind_of(entry), self.path))
+        withdrawn = {each.entry for each in self.log.tree.everything.records(Withdrawn).values()}
+        said = _in_order(before_start.records(Accepted), without=withdrawn).items()
+        return {key: each for key, each in said if each.background and each.belongs_to == "thread"}
+
     @property
     def pending(self) -> dict[str, Accepted]:
-        """Return what was said that no model has been given yet.
+        """The accepted messages that no model has been given yet.
 
-        It outlasts an undo, unless it corrects a message that the undo took back.
+        They outlast an undo, unless they correct a message that the undo took back.
         """
         done = self.own_entries.sources | {each.entry for each in self.own(Withdrawn).values()}
         said = _in_order(self.own(Accepted), without=done).items()
@@ -222,24 +262,13 @@ class Branch:
 
     @property
     def pending_notes(self) -> dict[str, Accepted]:
-        """Return the notes about the files that the model lacks. They rewind with the files."""
+        """The notes about the files that the model lacks. They rewind with the files."""
         told, said = self.path.sources, self.path.records(Accepted).items()
         return {key: each for key, each in said if each.belongs_to == "files" and key not in told}
 
-    def accept(self, said: Accepted) -> str:
-        text = said.text.encode(errors="replace").decode()
-        first_prompt = not (said.background or self.prompted or self.own(Titled))
-        entry = self.record(said.model_copy(update={"text": text}))
-        if first_prompt:
-            self.name_after(text or " ".join(file.name for file in said.files))
-        return entry
-
-    def name_after(self, text: str) -> None:
-        self.log.append(self.name, Label(label=title_of(self.secrets.mask(text))))
-
 
 class Branches:
-    """The branches of one data folder that are in memory, and the way to open others."""
+    """Creates and opens the branches of one data folder, and knows those that are in memory."""
 
     def __init__(self, services: Services) -> None:
         self.services = services
@@ -259,6 +288,7 @@ class Branches:
         return self.of(self.services.store.create(name), name)
 
     async def open(self, session: str, name: str) -> Branch:
+        """Return a branch, after reading its session's log if that is not in memory."""
         return self.of(await self.services.store.open(session), name)
 
     async def open_log(self, id_prefix: str) -> SessionLog:
@@ -267,10 +297,21 @@ class Branches:
         return await store.open(store.resolve(id_prefix))
 
     def of(self, log: SessionLog, name: str) -> Branch:
+        """Return the one object for a branch of a log that is already open."""
         return self._live.setdefault((log.id, name), Branch(self, log, name))
 
     def in_memory(self, session: str, name: str) -> Branch | None:
         return self._live.get((session, name))
+
+
+def has_reply(entries: Iterable[Entry]) -> bool:
+    """Return whether a model wrote any of these entries."""
+    return any(isinstance(entry, MessageEntry) and is_reply(entry.message) for entry in entries)
+
+
+def is_reply(message: Message) -> bool:
+    """Return whether a model wrote the message, which shows that the model works."""
+    return isinstance(message, AssistantMessage) and message.stop_reason != "error"
 
 
 def _in_order(said: dict[str, Accepted], *, without: Container[str]) -> dict[str, Accepted]:
@@ -278,12 +319,3 @@ def _in_order(said: dict[str, Accepted], *, without: Container[str]) -> dict[str
     places = {key: key for key in said}
     places |= {each.replaces: key for key, each in said.items() if each.replaces}
     return {key: said[key] for key in places.values() if key not in without}
-
-
-def has_reply(entries: Iterable[Entry]) -> bool:
-    return any(isinstance(entry, MessageEntry) and is_reply(entry.message) for entry in entries)
-
-
-def is_reply(message: Message) -> bool:
-    """Whether a model wrote it, which shows that the model works."""
-    return isinstance(message, AssistantMessage) and message.stop_reason != "error"

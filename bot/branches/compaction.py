@@ -1,8 +1,7 @@
-"""What stands in for the turns that a compaction takes away, beside the model's summary.
+"""Compaction: replaces a branch's older turns with a summary, so that requests fit the window.
 
-Puts a summary in the place of a branch's older turns. The log keeps them all.
-
-Keeps a run within its model's window. To the loop, this is just a provider.
+A run compacts when it must, and a person can ask with `!compact`. The log keeps every turn.
+`bot.coding.compaction` chooses where to cut, and has the summary written.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -18,9 +17,7 @@ from bot.agent.messages import Message, ToolResult
 from bot.agent.provider import Overflow, Provider, ProviderStream, ServerLimit
 from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
-from bot.branches import files
-from bot.branches import instructions as knowledge
-from bot.branches import sandbox_notes as machine
+from bot.branches import files, instructions, sandbox_notes
 from bot.branches.branch import Branch
 from bot.branches.model import model_name, model_of
 from bot.branches.push import push_status
@@ -49,145 +46,23 @@ from bot.providers.catalog import Model
 from bot.sessions.entries import Compaction, MessageEntry
 from bot.sessions.replay import replay, without_refused
 
-
-def recap(
-    branch: Branch, summary: str, room: ContextBudget, kept: Collection[str], spare: int
-) -> str:
-    """`kept` are the entries that stay, and `spare` the tokens that they leave for this."""
-    task = {key: prompt for key, prompt in _task(branch).items() if key not in kept}
-    parts = [summary_with_facts(summary, _past(branch, {*kept, *task}), room)]
-    if task:
-        most = min(room.recent, max(room.prompts, spare - text_tokens(parts[0])))
-        prompts = "\n\n".join(task.values())
-        parts.append(f"# What you are working on\n{abridged(prompts, most)}")
-    parts += [
-        f"[forkbot: {fact}]"
-        for fact in (machine.changed_description(branch), push_status(branch))
-        if fact
-    ]
-    if standing := knowledge.context_updates(branch):
-        fits = text_tokens("".join([*parts, standing])) <= spare
-        then, now = knowledge.starting_context(branch), knowledge.current_context(branch)
-        parts.append(standing if fits else short_context_update(then, now, room.prompts))
-    return "\n\n".join(parts)
-
-
-def _task(branch: Branch) -> dict[str, str]:
-    """The prompts of the run in progress."""
-    run = takewhile(lambda entry: not Answer.is_kind_of(entry), reversed(branch.path))
-    prompts = [entry for entry in run if isinstance(entry, MessageEntry) and entry.sources]
-    return {e.id: e.message.content for e in reversed(prompts) if e.message.role == "user"}
-
-
-def _past(branch: Branch, elsewhere: set[str]) -> list[Message]:
-    """Without forkbot's own notes, which no person asked."""
-    told = [entry for entry in branch.path if type(entry) is MessageEntry]
-    notes = {entry.id for entry in told if entry.message.role == "user" and not entry.sources}
-    left_out = notes | elsewhere
-    return [message for key, message in without_refused(told).items() if key not in left_out]
-
-
 _PRESUMED_WINDOW = 128_000
+_MAX_ATTEMPTS = 4
+_MIN_FREE_TOKENS = 1000  # a refusal of less than this is not taken as the size of the window
+_SMALL_REQUEST_TOKENS = 4000  # below this, a summary is cheap enough to try in any case
 _LONG_WAIT_SECONDS = 5
+
 _TOO_BIG = "The last tool output was too big for your window. Ask for less at a time."
-
-
-def fixed_tokens(branch: Branch) -> int:
-    base = branch.base
-    return text_tokens(base.model_dump_json(include={"system", "tools"})) if base else 0
-
-
-def context_tokens(branch: Branch) -> int:
-    return request_tokens(fixed_tokens(branch), replay(branch.path).messages)
-
-
-async def compact_now(
-    branch: Branch, signal: CancelSignal, focus: str = "", payer: str | None = None
-) -> tuple[int, int]:
-    """Between runs. Returns the tokens before and after."""
-    async with AsyncExitStack() as turn:
-        with signal.scope():  # the run before it may be long
-            await turn.enter_async_context(branch.changing())
-        if signal.cancelled:
-            raise Problem("It was stopped.")
-        with suppress(Problem):  # first, so that a fork of the last answer sees everything
-            await files.save_answer(branch)
-        model = model_of(branch, model_name(branch), RunBudget(branch.services.ledger, payer))
-        before = context_tokens(branch)
-        window = await find_window(model) or _PRESUMED_WINDOW
-        if not await compact(branch, Summariser(model, signal, focus), window):
-            raise Problem("There is nothing to summarise yet.")
-        await branch.commit()
-        return before, context_tokens(branch)
-
-
-async def compact(branch: Branch, summariser: Summariser, window: int) -> bool:
-    """False if that cannot help. Nothing is recorded unless there is a whole summary."""
-    context = replay(branch.path)
-    ids, turns = [*context.turns], [*context.turns.values()]
-    room = ContextBudget(window, fixed_tokens(branch))
-    provider = _TellingOfWaits(branch, summariser.model.provider)
-    summariser = replace(summariser, model=replace(summariser.model, provider=provider))
-    while (cut := first_kept_index(context.summary or "", turns, room)) is not None:
-        try:
-            if summariser.model.is_fake:
-                raise Problem("The offline model cannot write one.")
-            summary = await summariser.summarise(context.summary or "", turns[:cut], room)
-        except RequestTooLong as refused:  # so the window is smaller than was thought
-            room = ContextBudget(min(refused.tokens * 3 // 2, room.window * 3 // 4), room.fixed)
-            continue
-        except Problem as problem:
-            raise Problem(f"There is no summary, and nothing was lost. {problem}") from None
-        spare = room.free * 7 // 10 - sum(map(message_tokens, turns[cut:]))
-        text = recap(branch, summary, room, {*ids[cut:]}, spare)
-        if any(isinstance(turn, ToolResult) for turn in turns[first_unread_index(turns) : cut]):
-            text += f"\n\n{_TOO_BIG}"
-        masked, first = branch.secrets.mask(text), next(iter(ids[cut:]), None)
-        branch.log.append(branch.name, Compaction(summary=masked, first_kept_id=first))
-        return True
-    return False
-
-
-@dataclass
-class _TellingOfWaits:
-    """Tells the thread, once, why a summary is slow. Its `retry` events reach no frontend."""
-
-    branch: Branch
-    provider: Provider
-    has_told: bool = False
-
-    async def stream_response(self, **request: Any) -> ProviderStream:
-        async with aclosing(self.provider.stream_response(**request)) as response:
-            async for item in response:
-                if isinstance(item, Retry):
-                    self._tell(item)
-                yield item
-
-    def _tell(self, retry: Retry) -> None:
-        if retry.delay_seconds >= _LONG_WAIT_SECONDS and not self.has_told:
-            self.has_told = True
-            notice = f"The summary has to wait for the model: {retry.message}."
-            self.branch.notify(Note(notice))
-
-
-def carry_over(parent: Branch, fork: Branch) -> None:
-    """Give a fork of the latest answer any summary that its parent has had made since."""
-    made = parent.path.last(Compaction)
-    if made and made is not fork.path.last(Compaction):
-        first = made.first_kept_id if made.first_kept_id in replay(fork.path).turns else None
-        fork.log.append(fork.name, Compaction(summary=made.summary, first_kept_id=first))
-
-
-_ATTEMPTS = 4
-_LEAST_ROOM = 1000  # tokens; a refusal of less is not taken as the size of the window
-_SMALL_REQUEST = 4000  # tokens; below this, a summary is cheap enough to try in any case
 _STILL_TOO_LONG = "No summary makes it fit. Fork an earlier answer, or switch with `!model`."
 _SUMMARISED = "Older turns were summarised to fit the model's window."
 _CHEAPER = "Older turns were summarised, since this model costs much more above {:,} tokens."
 
 
 class AutoCompactingProvider:
-    """Compacts the branch when the window is nearly full, or when the vendor says that it is."""
+    """A provider that compacts the branch when the window is nearly full, or has overflowed.
+
+    `on_compaction` is given the shorter conversation, which the harness must use from then on.
+    """
 
     def __init__(
         self,
@@ -199,10 +74,12 @@ class AutoCompactingProvider:
         self._branch = branch
         self._model = model
         self._on_compaction = on_compaction
-        self._fixed = fixed_tokens(branch)
+        self._fixed_tokens = _fixed_tokens(branch)
         self._window: int | None = None
-        self._looked_up = False
+        """The smallest size of the window that a look-up or a refusal has shown."""
+        self._has_looked_up_window = False
         self._gave_up = False
+        """A compaction ahead of need has failed, so this run tries only after a refusal."""
 
     async def stream_response(
         self,
@@ -213,8 +90,8 @@ class AutoCompactingProvider:
         tools: Sequence[Tool],
         signal: CancelSignal,
     ) -> ProviderStream:
-        messages = await self._ahead_of_time(messages, signal) or messages
-        for attempt in range(1, _ATTEMPTS + 1):
+        messages = await self._compact_if_nearly_full(messages, signal) or messages
+        for attempt in range(1, _MAX_ATTEMPTS + 1):
             overflow = None
             response = self._model.provider.stream_response(
                 model=model, system=system, messages=messages, tools=tools, signal=signal
@@ -228,17 +105,17 @@ class AutoCompactingProvider:
             if overflow is None:
                 return
 
-            if reason := self._beyond_help(messages):
+            if reason := self._why_no_summary_helps(messages):
                 yield Error(message=f"{overflow.message} {reason}", recoverable=False)
                 return
-            size = request_tokens(self._fixed, messages)
+            size = request_tokens(self._fixed_tokens, messages)
             if isinstance(overflow, ServerLimit):
                 size = min(size, overflow.window or size)
-            refused = max(size, self._fixed + _LEAST_ROOM)
+            refused = max(size, self._fixed_tokens + _MIN_FREE_TOKENS)
             window = self._window = min(self._window or refused, refused)
             shorter, reason = None, _STILL_TOO_LONG
             try:
-                shorter = await self._compact(window, signal) if attempt < _ATTEMPTS else None
+                shorter = await self._compact(window, signal) if attempt < _MAX_ATTEMPTS else None
             except Problem as problem:
                 reason = str(problem)
             if not shorter:
@@ -250,38 +127,40 @@ class AutoCompactingProvider:
                 self._branch.notify(Note(overflow.message))
             yield Retry(
                 attempt=attempt + 1,
-                max_attempts=_ATTEMPTS,
+                max_attempts=_MAX_ATTEMPTS,
                 delay_seconds=0,
                 message="The conversation was too long.",
             )
 
-    def _beyond_help(self, messages: Sequence[Message]) -> str | None:
-        """Why no summary would make this request fit."""
-        size = self._fixed + sum(map(message_tokens, messages))
+    def _why_no_summary_helps(self, messages: Sequence[Message]) -> str | None:
+        """Return the reason if the last prompt and the fixed part are nearly all of the request."""
+        size = self._fixed_tokens + sum(map(message_tokens, messages))
         prompt = message_tokens(messages[-1]) if messages[-1].role == "user" else 0
-        if size < _SMALL_REQUEST or self._fixed + prompt < size * 9 // 10:
+        if size < _SMALL_REQUEST_TOKENS or self._fixed_tokens + prompt < size * 9 // 10:
             return None
-        if prompt > self._fixed:
+        if prompt > self._fixed_tokens:
             return (
                 f"That message alone takes about {prompt:,} tokens. "
                 "Send a shorter one, or switch with `!model`."
             )
         return (
-            f"The instructions and the list of skills alone take about {self._fixed:,} tokens. "
-            "Switch with `!model`, or shorten `AGENTS.md` and start a new thread."
+            f"The instructions and the list of skills alone take about {self._fixed_tokens:,} "
+            "tokens. Switch with `!model`, or shorten `AGENTS.md` and start a new thread."
         )
 
-    async def _ahead_of_time(
+    async def _compact_if_nearly_full(
         self, messages: Sequence[Message], signal: CancelSignal
     ) -> list[Message] | None:
+        """Return the shorter conversation, or None if there was no compaction."""
         if len(messages) < 2 or self._gave_up:  # a first request never waits for the look-up
             return None
-        if not self._looked_up or self._model.fetch_window:  # Ollama lists only loaded models
+        # A server that can be asked is asked each time, since Ollama lists only loaded models.
+        if not self._has_looked_up_window or self._model.fetch_window:
             known = self._window, await find_window(self._model)
             self._window = min(filter(None, known), default=None)
-            self._looked_up = True
-        window, size = self._window, request_tokens(self._fixed, messages)
-        if not window or size < ContextBudget(window, self._fixed).nearly_full:
+            self._has_looked_up_window = True
+        window, size = self._window, request_tokens(self._fixed_tokens, messages)
+        if not window or size < ContextBudget(window, self._fixed_tokens).nearly_full:
             return None
         try:
             return await self._compact(window, signal)
@@ -293,10 +172,11 @@ class AutoCompactingProvider:
             return None
 
     async def _compact(self, window: int, signal: CancelSignal) -> list[Message] | None:
+        """Compact, tell the thread, and return the shorter conversation, or None if none helps."""
         branch = self._branch
         branch.notify(Summarising(True))
         try:
-            if not await compact(branch, Summariser(self._model, signal), window):
+            if not await _compact_branch(branch, Summariser(self._model, signal), window):
                 return None
         finally:
             branch.notify(Summarising(False))
@@ -305,3 +185,135 @@ class AutoCompactingProvider:
         messages = replay(branch.path).messages
         self._on_compaction(messages)
         return messages
+
+
+async def compact_now(
+    branch: Branch, signal: CancelSignal, focus: str = "", payer: str | None = None
+) -> tuple[int, int]:
+    """Compact once any run in progress has ended. Return the tokens before and after."""
+    async with AsyncExitStack() as stack:
+        with signal.scope():  # a stop must end the wait for a run in progress
+            await stack.enter_async_context(branch.changing())
+        if signal.cancelled:
+            raise Problem("It was stopped.")
+        with suppress(Problem):  # first, so that a fork of the last answer sees everything
+            await files.save_answer(branch)
+        model = model_of(branch, model_name(branch), RunBudget(branch.services.ledger, payer))
+        before = context_tokens(branch)
+        window = await find_window(model) or _PRESUMED_WINDOW
+        if not await _compact_branch(branch, Summariser(model, signal, focus), window):
+            raise Problem("There is nothing to summarise yet.")
+        await branch.commit()
+        return before, context_tokens(branch)
+
+
+def carry_over(parent: Branch, fork: Branch) -> None:
+    """Give a fork of the latest answer any summary that its parent has gained since that answer."""
+    latest = parent.path.last(Compaction)
+    if latest and latest is not fork.path.last(Compaction):
+        first = latest.first_kept_id if latest.first_kept_id in replay(fork.path).turns else None
+        fork.log.append(fork.name, Compaction(summary=latest.summary, first_kept_id=first))
+
+
+def context_tokens(branch: Branch) -> int:
+    """Estimate the size of the branch's next request."""
+    return request_tokens(_fixed_tokens(branch), replay(branch.path).messages)
+
+
+def _fixed_tokens(branch: Branch) -> int:
+    """Estimate the size of the system prompt and the tools."""
+    base = branch.base
+    return text_tokens(base.model_dump_json(include={"system", "tools"})) if base else 0
+
+
+async def _compact_branch(branch: Branch, summariser: Summariser, window: int) -> bool:
+    """Record a summary of the older turns. Return False if no summary could make enough room.
+
+    Nothing is recorded unless the summary is complete.
+    """
+    context = replay(branch.path)
+    ids, turns = [*context.turns], [*context.turns.values()]
+    budget = ContextBudget(window, _fixed_tokens(branch))
+    provider = _WaitReportingProvider(branch, summariser.model.provider)
+    summariser = replace(summariser, model=replace(summariser.model, provider=provider))
+    while (cut := first_kept_index(context.summary or "", turns, budget)) is not None:
+        try:
+            if summariser.model.is_fake:
+                raise Problem("The offline model cannot write one.")
+            summary = await summariser.summarise(context.summary or "", turns[:cut], budget)
+        except RequestTooLong as refused:  # the window is smaller than was thought
+            smaller = min(refused.tokens * 3 // 2, budget.window * 3 // 4)
+            budget = ContextBudget(smaller, budget.fixed)
+            continue
+        except Problem as problem:
+            raise Problem(f"There is no summary, and nothing was lost. {problem}") from None
+        spare = budget.free * 7 // 10 - sum(map(message_tokens, turns[cut:]))
+        text = recap(branch, summary, budget, {*ids[cut:]}, spare)
+        if any(isinstance(turn, ToolResult) for turn in turns[first_unread_index(turns) : cut]):
+            text += f"\n\n{_TOO_BIG}"
+        masked, first = branch.secrets.mask(text), next(iter(ids[cut:]), None)
+        branch.log.append(branch.name, Compaction(summary=masked, first_kept_id=first))
+        return True
+    return False
+
+
+def recap(
+    branch: Branch, summary: str, budget: ContextBudget, kept: Collection[str], spare: int
+) -> str:
+    """Return the text that replaces the older turns: the summary, and facts from the log.
+
+    `kept` are the entries that stay as they are, and `spare` the tokens that they leave for this.
+    """
+    task = {key: text for key, text in _prompts_of_current_run(branch).items() if key not in kept}
+    parts = [summary_with_facts(summary, _earlier_messages(branch, {*kept, *task}), budget)]
+    if task:
+        max_tokens = min(budget.recent, max(budget.prompts, spare - text_tokens(parts[0])))
+        prompts = "\n\n".join(task.values())
+        parts.append(f"# What you are working on\n{abridged(prompts, max_tokens)}")
+    parts += [
+        f"[forkbot: {fact}]"
+        for fact in (sandbox_notes.changed_description(branch), push_status(branch))
+        if fact
+    ]
+    if updates := instructions.context_updates(branch):
+        fits = text_tokens("".join([*parts, updates])) <= spare
+        then, now = instructions.starting_context(branch), instructions.current_context(branch)
+        parts.append(updates if fits else short_context_update(then, now, budget.prompts))
+    return "\n\n".join(parts)
+
+
+def _prompts_of_current_run(branch: Branch) -> dict[str, str]:
+    """Return the text of each prompt since the last answer, by entry id."""
+    run = takewhile(lambda entry: not Answer.is_kind_of(entry), reversed(branch.path))
+    prompts = [entry for entry in run if isinstance(entry, MessageEntry) and entry.sources]
+    return {e.id: e.message.content for e in reversed(prompts) if e.message.role == "user"}
+
+
+def _earlier_messages(branch: Branch, without: set[str]) -> list[Message]:
+    """Return the path's messages, but for some entries and for forkbot's own notes."""
+    entries = [entry for entry in branch.path if type(entry) is MessageEntry]
+    notes = {entry.id for entry in entries if entry.message.role == "user" and not entry.sources}
+    left_out = notes | without
+    return [message for key, message in without_refused(entries).items() if key not in left_out]
+
+
+@dataclass
+class _WaitReportingProvider:
+    """Tells the thread, once, why a summary is slow. A summary's retries reach no frontend."""
+
+    branch: Branch
+    provider: Provider
+    has_reported: bool = False
+
+    async def stream_response(self, **request: Any) -> ProviderStream:
+        async with aclosing(self.provider.stream_response(**request)) as response:
+            async for item in response:
+                if isinstance(item, Retry):
+                    self._report(item)
+                yield item
+
+    def _report(self, retry: Retry) -> None:
+        if retry.delay_seconds >= _LONG_WAIT_SECONDS and not self.has_reported:
+            self.has_reported = True
+            notice = f"The summary has to wait for the model: {retry.message}."
+            self.branch.notify(Note(notice))

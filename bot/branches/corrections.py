@@ -23,6 +23,7 @@ async def wait_for_edits(branch: Branch) -> None:
 
 
 def has_correction(said: dict[str, Accepted]) -> bool:
+    """Return whether any of the messages edits or deletes one that the model already has."""
     return any(each.corrects is not None for each in said.values())
 
 

@@ -18,7 +18,7 @@ class BranchObserver(Protocol):
         """Ask whether the sandbox may reach a host. Return False if nobody can be asked."""
 
     async def accept_offer(self, offer: Send | Propose) -> str:
-        """Take a file or a proposal from the agent, and return the reply, or raise a `Problem`."""
+        """Handle the agent's file or proposal. Return the reply to it, or raise a `Problem`."""
 
 
 class NullObserver:

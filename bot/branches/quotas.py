@@ -20,12 +20,15 @@ from bot.coding.usage import EstimatedCost
 from bot.problem import Problem
 from bot.sessions.index import Index
 
-_TOMORROW = "It starts afresh at 00:00 UTC. The operator can raise `limits.{setting}`."
-_ESTIMATED = " The sum includes an estimate. The operator can set prices in `[models]`."
+_DAILY_REMEDY = "It starts afresh at 00:00 UTC. The operator can raise `limits.{setting}`."
+_ESTIMATE_NOTE = " The sum includes an estimate. The operator can set prices in `[models]`."
 
 
 class SpendingLedger:
-    """Counts what people in chat spend. One `serve` owns a data folder, so memory will do."""
+    """Adds up what each person in chat spends in a day, and enforces the daily budgets.
+
+    Only one `forkbot serve` uses a data folder, so the sums can be kept in memory.
+    """
 
     def __init__(self, limits: Limits, earlier: Iterable[Spent] = ()) -> None:
         self.limits = limits
@@ -37,6 +40,7 @@ class SpendingLedger:
 
     @classmethod
     async def of_today(cls, limits: Limits, index: Index) -> "SpendingLedger":
+        """Return a ledger that starts from what the index says has been spent today."""
         return cls(limits, await index.records(Spent, today().isoformat()))
 
     def add(self, spent: Spent) -> None:
@@ -46,33 +50,35 @@ class SpendingLedger:
                 self._estimated[spent.day].add(spent.payer)
 
     def spent_by(self, payer: str) -> float | EstimatedCost:
+        """Return the dollars that a person has spent today."""
         dollars = self._days[today()].get(payer, 0)
         return EstimatedCost(dollars) if payer in self._estimated[today()] else dollars
 
     def check(self, payer: str) -> None:
+        """Raise a `Problem` if the person or the team has used up today's budget."""
         own, shared = self.limits.person_daily_dollars, self.limits.daily_dollars
         sums, estimated = self._days[today()], self._estimated[today()]
         if sums.get(payer, 0) >= own:
-            remedy = _TOMORROW.format(setting="person_daily_dollars")
-            remedy += _ESTIMATED if payer in estimated else ""
+            remedy = _DAILY_REMEDY.format(setting="person_daily_dollars")
+            remedy += _ESTIMATE_NOTE if payer in estimated else ""
             raise Problem(f"You have used your budget of ${own:,.2f} for today. {remedy}")
         if shared is not None and sum(sums.values()) >= shared:
-            remedy = _TOMORROW.format(setting="daily_dollars")
-            remedy += _ESTIMATED if estimated else ""
+            remedy = _DAILY_REMEDY.format(setting="daily_dollars")
+            remedy += _ESTIMATE_NOTE if estimated else ""
             raise Problem(f"The team has used its budget of ${shared:,.2f} for today. {remedy}")
 
 
 @dataclass
 class RunBudget:
-    """What one run, or one request between runs, has come to, and who pays."""
+    """Adds up what one run, or one task between runs, has cost, and enforces its limit."""
 
     ledger: SpendingLedger
     payer: str | None
-    """None in the operator's terminal, which has no daily budget."""
+    """The person who pays. It is None in the operator's terminal, which has no daily budget."""
     run: str | None = None
     dollars: float = 0
     capped: bool = False
-    """A request was refused for the run's own cap, so another run could go on."""
+    """Whether a request was refused for the run's own limit, so that another run could go on."""
     estimated: bool = False
     """Whether `dollars` includes an estimate."""
 
@@ -82,29 +88,39 @@ class RunBudget:
         self.ledger.add(spent)
 
     def check(self) -> None:
+        """Raise a `Problem` if the run has reached its limit, or a daily budget is used up."""
         if self.payer:
             self.ledger.check(self.payer)
         if self.dollars >= (cap := self.ledger.limits.run_dollars):
             self.capped = True
-            note = _ESTIMATED if self.estimated else ""
+            note = _ESTIMATE_NOTE if self.estimated else ""
             raise Problem(f"The run reached its limit of ${cap:,.2f}. Ask it to go on.{note}")
 
 
 def today() -> date:
+    """Return the date in UTC, which is the day that the daily budgets count."""
     return datetime.now(UTC).date()
 
 
 @dataclass(eq=False)
 class RunSlot:
+    """One run's request for a slot."""
+
     person: str | None
-    show_place: Callable[[int | None], None]
-    """Gets its place in the line, from 1, and None when its turn has come."""
+    on_place_change: Callable[[int | None], None]
+    """Called with the run's place in the line, from 1, and with None when its wait is over."""
     place: int | None = None
     round: int = 0
     granted: anyio.Event = field(default_factory=anyio.Event)
 
 
 class RunSlots:
+    """Limits how many runs go on at once.
+
+    Runs wait in rounds, and each person has one run in a round. So one person's many runs do not
+    keep another person waiting.
+    """
+
     def __init__(self, size: int) -> None:
         self.going: list[RunSlot] = []
         self.waiting: list[RunSlot] = []
@@ -112,20 +128,22 @@ class RunSlots:
         self._round = 0
 
     async def acquire(self, slot: RunSlot) -> None:
-        """Each person has one run in a round. `release` must follow, also if this is cancelled."""
+        """Wait for a free slot. The caller must call `release`, even if this wait is cancelled."""
         own = (each.round for each in (*self.going, *self.waiting) if each.person == slot.person)
         slot.round = max(self._round, max(own, default=-1) + 1)
         insort(self.waiting, slot, key=lambda each: each.round)
-        self._move_up()
+        self._advance_line()
         await slot.granted.wait()
 
     def release(self, slot: RunSlot) -> None:
+        """Give up a slot, or a place in the line. It does nothing if the run has neither."""
         for slots in (self.going, self.waiting):
             if slot in slots:
                 slots.remove(slot)
-                self._move_up()
+                self._advance_line()
 
-    def _move_up(self) -> None:
+    def _advance_line(self) -> None:
+        """Grant the free slots, and report each place in the line that has changed."""
         for at, slot in enumerate([*self.waiting], 1 + len(self.going) - self._size):
             if at < 1:
                 self.waiting.remove(slot)
@@ -134,31 +152,35 @@ class RunSlots:
                 slot.granted.set()
             if slot.place != (place := at if at >= 1 else None):
                 slot.place = place
-                slot.show_place(place)
+                slot.on_place_change(place)
 
 
-_QUIET = 0.03  # seconds
-_LONGEST = 1.0
+_QUIET_SECONDS = 0.03
+_MAX_WAIT_SECONDS = 1.0
 
 
 class IdleGate:
+    """Lets work that can wait give way to prompts that are still on their way to the model."""
+
     def __init__(self) -> None:
-        self._busy = 0
-        self._last = 0.0
+        self._busy_blocks = 0
+        self._last_busy_at = 0.0
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        self._busy += 1
+        """Make the callers of `wait` give way to the work in this block."""
+        self._busy_blocks += 1
         try:
             yield
         finally:
-            self._busy -= 1
-            self._last = anyio.current_time()
+            self._busy_blocks -= 1
+            self._last_busy_at = anyio.current_time()
 
     async def wait(self) -> None:
-        with anyio.move_on_after(_LONGEST):
-            while self._busy or anyio.current_time() - self._last < _QUIET:
-                await anyio.sleep(_QUIET)
+        """Wait until no block has been busy for a moment, but for one second at most."""
+        with anyio.move_on_after(_MAX_WAIT_SECONDS):
+            while self._busy_blocks or anyio.current_time() - self._last_busy_at < _QUIET_SECONDS:
+                await anyio.sleep(_QUIET_SECONDS)
 
 
 class PendingEdits:
@@ -172,6 +194,7 @@ class PendingEdits:
 
     @contextmanager
     def hold(self, origin: str) -> Iterator[None]:
+        """Hold back the work for a chat message until the block ends."""
         stored = anyio.Event()
         self._origins[stored] = origin
         try:

@@ -1,8 +1,6 @@
-"""What a branch writes into its session's log, beside the messages.
+"""The records that a branch writes into its session's log, beside the messages.
 
-What a branch's model has been told of the project. They are read along the path.
-
-What a branch writes into the log about its pushes.
+A record's `kind` and its field names are stored, and must never change. Its class name is not.
 """
 
 from collections.abc import Iterable
@@ -22,7 +20,7 @@ from bot.secrets import Secrets
 from bot.sessions.entries import Record
 from bot.workspace.api import Size
 
-_NOTES_ON_FILES = (
+_OLD_FILE_NOTE_OPENINGS = (
     "Your work could not be made ready to push",
     "Others pushed to your branch",
     "Commits that others pushed to your branch",
@@ -32,7 +30,7 @@ _NOTES_ON_FILES = (
     "What `setup` did to",
     "Work that was undone or rewritten",
 )
-
+"""How the notes about the files begin that forkbot 0.3.0 stored without `belongs_to`."""
 
 MASKED = "masked"
 """Marks a field of free text, as in `Annotated[str, MASKED]`. `Branch.record` masks those.
@@ -43,7 +41,11 @@ Other fields are left alone, since a secret's value may also be the name of a gi
 
 @cache
 def masked_fields(model: type[Frozen]) -> list[str]:
+    """Return the names of the fields that are marked `MASKED`."""
     return [name for name, field in model.model_fields.items() if MASKED in field.metadata]
+
+
+# What was said
 
 
 class Attached(Frozen):
@@ -53,22 +55,25 @@ class Attached(Frozen):
     size: int = 0
     digest: str | None = None
     path: str | None = None
-    """In the sandbox. None if the file could not be had."""
+    """Its path in the sandbox, or None if the file could not be fetched or stored."""
     image: str | None = None
-    """The digest of its copy for the model."""
+    """If it is an image, the digest of the copy that is made for the model."""
     caption: str = ""
     trouble: str | None = None
-    """What went wrong, in words that follow its name."""
+    """What went wrong, in words that can follow "NAME, which"."""
 
 
 class Accepted(Record):
-    """What someone said. It is pending until a message names this entry among its sources."""
+    """Records what a person, an app or forkbot itself said, before any model has been given it.
+
+    It is pending until a message to the model names this entry among its sources.
+    """
 
     kind = "accepted"
     origin: str | None = None
-    """Names the chat message, so that a second delivery of it is known."""
+    """Identifies the chat message, so that a second delivery of it is recognised."""
     speaker: str | None
-    """None for forkbot itself."""
+    """The name of who said it, or None for forkbot itself."""
     speaker_id: str | None = None
     text: Annotated[str, MASKED]
     background: bool = False
@@ -76,7 +81,7 @@ class Accepted(Record):
     source: Literal["user", "stranger", "app", "github"] = "user"
     """A stranger is a person who may not use the bot."""
     about: str | None = None
-    """Where on GitHub it stands."""
+    """Where on GitHub it was said."""
     requested: bool = False
     """It is background that a prompt asks about, such as the issue or the review to fix."""
     files: tuple[Attached, ...] = ()
@@ -98,7 +103,7 @@ class Accepted(Record):
     corrects: str | None = None
     """The wording that the model already has. With no `text` or files, the message was deleted."""
     original: str | None = None
-    """The entry of that wording. The correction lapses if an undo takes it back."""
+    """The entry that has the wording in `corrects`. The correction lapses if that is undone."""
 
     @model_validator(mode="before")
     @classmethod
@@ -106,7 +111,7 @@ class Accepted(Record):
         """Fill in `belongs_to` for the notes that forkbot 0.3.0 stored without it."""
         if isinstance(data, dict) and data.get("speaker") is None:
             text = str(data.get("text"))
-            if text.startswith(_NOTES_ON_FILES):
+            if text.startswith(_OLD_FILE_NOTE_OPENINGS):
                 return {"belongs_to": "files"} | data
             if text.startswith("This is the skill "):
                 return {"belongs_to": "prompt"} | data
@@ -117,27 +122,33 @@ class Accepted(Record):
 
 
 class Withdrawn(Record):
-    """A prompt that no model is to get after all."""
+    """Records that an accepted message is not to be given to a model after all."""
 
     kind = "withdrawn"
     entry: str
 
 
 class PendingAttachments(Record):
-    """The attachments that the model has heard of and the home folder lacks. The latest counts."""
+    """Records the attachments that have yet to be copied into the sandbox. The latest counts."""
 
     kind = "due"
     files: tuple[Attached, ...]
 
 
-class Titled(Record):
-    """A person or a model chose the label that follows."""
+class TitleChosen(Record):
+    """Records that a person or a model chose the title that follows, so no prompt replaces it."""
 
     kind = "titled"
 
 
+# The session's start
+
+
 class Target(Record):
-    """What the session is to work on. A later one replaces it, until there is a `Base`."""
+    """Records the repository and the ref that the session is to work on.
+
+    A later one replaces it, until the session has its base.
+    """
 
     kind = "target"
     repo: str | None = None
@@ -149,13 +160,18 @@ class Target(Record):
 
 
 class ToolSpec(Frozen):
+    """A tool as it is described to the model."""
+
     name: str
     description: str
     parameters: JsonObject
 
 
 class Base(Record):
-    """Answer 0: what is fixed for the whole session, so that every request shares a prefix."""
+    """Records the session's start, which is answer 0: its commit, system prompt and tools.
+
+    They are fixed for the whole session, so that every request shares a prefix.
+    """
 
     kind = "base"
     url: str
@@ -165,25 +181,32 @@ class Base(Record):
     tools: tuple[ToolSpec, ...]
 
 
+# Runs
+
+
 class RunStarted(Record):
-    """This entry's id is the run's."""
+    """Records the start of a run. The id of this entry is the run's id."""
 
     kind = "run"
 
 
 class Resumed(Record):
-    """A run had its turn again, after a restart."""
+    """Records that a run got a slot again after a crash, which counts as another try."""
 
     kind = "resumed"
     run: str
 
 
 class ShellBegun(Record):
+    """Records that a `!sh` command is about to run, so that no restart runs it again."""
+
     kind = "shell_begun"
     run: str
 
 
 class ShellEnded(Record):
+    """Records the output of a `!sh` command as people see it, and whether it ran to its end."""
+
     kind = "shell_ended"
     run: str
     text: str
@@ -191,17 +214,19 @@ class ShellEnded(Record):
 
 
 class Answer(Record):
+    """Records how a run ended. People fork and undo by its number."""
+
     kind = "answer"
     number: int
     run: str
     outcome: Outcome
     seconds: float = 0
     capped: bool = False
-    """It failed only for its limit of dollars or turns."""
+    """The run failed only because it reached its limit of dollars or turns."""
 
 
 class Spent(Record):
-    """What one model request came to. No undo takes it back."""
+    """Records the tokens and the cost of one model request. No undo takes it back."""
 
     kind = "spent"
     run: str | None
@@ -211,54 +236,70 @@ class Spent(Record):
     cost: float | None
     """In dollars, or None if that is not known."""
     estimate: float | None = None
-    """What counts in its place, from an assumed price or an assumed number of tokens."""
+    """The dollars that count if `cost` is unknown, from an assumed price or number of tokens."""
     payer: str | None = None
     day: date | None = None
 
     @property
     def charge(self) -> float:
+        """The dollars that count against the budgets."""
         return self.cost or self.estimate or 0
 
     @property
     def amount(self) -> Cost:
-        """Return the cost as people are shown it."""
+        """The cost as people are shown it."""
         return EstimatedCost(self.estimate) if self.cost is None and self.estimate else self.cost
 
     def key(self) -> str | None:
         return f"{self.day} {self.payer}" if self.payer else None
 
 
+class Checked(Record):
+    """Records how the repository's `check` went for a racer."""
+
+    kind = "checked"
+    passed: bool
+    output: str
+
+
+# Files and history
+
+
 class Changed(Record):
-    """The source files at an answer, for diffs and merges."""
+    """Records what an answer changed, and the git tree of its files for diffs and merges."""
 
     kind = "changed"
     answer: str
     tree: str | None
-    """None for the start."""
+    """None while the files are those of the session's start."""
     change: Size
-    """Since the answer before."""
+    """The change since the answer before."""
     total: Size
+    """The change since the session's start."""
 
 
 class Checkpoint(Record):
-    """All the files. It follows its answer, so that saving never delays the text."""
+    """Records where all the files are saved. It follows its answer, so as not to delay the text."""
 
     kind = "checkpoint"
     answer: str | None
-    """None if it was taken between answers, before the folders were given up."""
+    """The answer's entry. None if it was taken between answers, before the folder was given up."""
     files: str | None
-    """None for the start."""
+    """The checkpoint's id, or None while the files are those of the session's start."""
     left_out: Annotated[tuple[str, ...], MASKED] = ()
+    """The paths that were too big to save."""
 
 
 class Forked(Record):
+    """Records the branch that this one was forked from, and the number of the answer."""
+
     kind = "forked"
     parent: str
     number: int
 
 
 class Moved(Record):
-    """An undo. The leaf that follows works in another folder, and a redo comes back here."""
+    """Records that an undo's `leaf` entry works in a new folder. A redo returns to this entry."""
 
     kind = "moved"
     leaf: str
@@ -266,64 +307,51 @@ class Moved(Record):
 
 
 class Shelved(Record):
-    """A folder that was left, and stays on disk because its checkpoint lacks something."""
+    """Records that a folder outlives an undo or a redo, because its checkpoint lacks files."""
 
     kind = "shelved"
     folder: str
 
 
-class Checked(Record):
-    """How the repository's `check` went for a racer."""
-
-    kind = "checked"
-    passed: bool
-    output: str
-
-
-class Grant(Record):
-    """A person's word on a host. It holds for the whole session, or for the repository."""
-
-    kind = "grant"
-    host: str
-    repository: str
-    verdict: Literal["session", "always", "deny"]
-    by: str
-
-    def key(self) -> str | None:
-        return standing_grant(self.host, self.repository) if self.verdict == "always" else None
-
-
-def standing_grant(host: str, repository: str) -> str:
-    return f"{host} {repository}"
+# Instructions and skills
 
 
 class ProjectContextLoaded(Record):
-    """What the system prompt was written from. It precedes the `Base`, so every path has it."""
+    """Records the instructions and skills that the system prompt was written from.
+
+    It precedes the session's base, so every path has it.
+    """
 
     kind = "known"
     knowledge: ProjectContext
 
 
 class ProjectContextReloaded(Record):
-    """What holds instead. It follows the message that told the model so."""
+    """Records the instructions and skills after a reload. It follows the note to the model."""
 
     kind = "reloaded"
     knowledge: ProjectContext
 
 
 class NestedInstructionsGiven(Record):
-    """All the subfolders whose instructions the model has been given since a compaction."""
+    """Records the subfolders whose instructions the model has had since the last compaction."""
 
     kind = "briefed"
     compaction: str | None
     digests: dict[str, str]
-    """By folder. Empty for a file that gave nothing to tell."""
+    """The digest of each folder's instructions. It is empty if their file had no usable text."""
     earlier: tuple[str, ...] = ()
     """The folders that were given before that compaction."""
 
 
+# Pushes
+
+
 class Packed(Record):
-    """A commit that is ready to push. It is recorded first, so that its commits count as ours."""
+    """Records a commit that is ready to push.
+
+    It is written before the push, so that the commits count as forkbot's even after a crash.
+    """
 
     kind = "packed"
     git_branch: str
@@ -334,7 +362,7 @@ class Packed(Record):
     answer: int
     words: WriteUp
     title: str | None = None
-    """One that a person gave."""
+    """The title that a person gave, if any."""
     replacement: str | None = None
     """The entry of a proposal whose title and description a person has confirmed."""
     merged: str | None = None
@@ -344,12 +372,15 @@ class Packed(Record):
 
 
 class Pushed(Record):
+    """Records that a packed commit has reached the remote."""
+
     kind = "pushed"
     packed: str
+    """The entry of the packed commit."""
 
 
 class PullOpened(Record):
-    """The branch's pull request, at each `!pr`. Chat writes it, with further fields of its own."""
+    """Records the branch's pull request at each `!pr`. Chat writes it, with further fields."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -362,25 +393,47 @@ class PullOpened(Record):
 
 
 class Unfollowed(Record):
-    """The pull request was merged or closed."""
+    """Records that the branch's pull request was merged or closed."""
 
     kind = "unfollowed"
     pull: str
-    """The key of its `following` record, which holds its address between spaces."""
+    """The key of the pull request's `following` record, which has its address between spaces."""
     how: str = "merged or closed"
 
     def key(self) -> str:
         return self.pull
 
 
-class Committed(Record):
-    """The SHA-256 digests of the operator's secrets that the session's fetched commits hold."""
+# Hosts and secrets
+
+
+class Grant(Record):
+    """Records a person's decision on whether sandboxes may reach a host."""
+
+    kind = "grant"
+    host: str
+    repository: str
+    verdict: Literal["session", "always", "deny"]
+    """`always` holds for every session of the repository, and the others for this session."""
+    by: str
+
+    def key(self) -> str | None:
+        return standing_grant(self.host, self.repository) if self.verdict == "always" else None
+
+
+def standing_grant(host: str, repository: str) -> str:
+    """Return the key under which the index finds a host that is always allowed in a repository."""
+    return f"{host} {repository}"
+
+
+class CommittedSecrets(Record):
+    """Records the SHA-256 digests of the operator's secrets that the fetched commits hold."""
 
     kind = "committed"
     digests: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, values: Iterable[str]) -> "Committed":
+    def of(cls, values: Iterable[str]) -> "CommittedSecrets":
         return cls(digests=tuple(sorted(map(_digest, values))))
 
     def remove_from(self, secrets: Secrets) -> Secrets:
@@ -389,8 +442,8 @@ class Committed(Record):
         return Secrets(kept, secrets.credentials, secrets.issued)
 
 
-class ShownMasked(Record):
-    """Lines of tool output as masking left them. The tools refuse to write them back."""
+class MaskedLinesShown(Record):
+    """Records lines of tool output as masking left them. The tools refuse to write them back."""
 
     kind = "shown_masked"
     lines: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""A run as its log has it: to show it again, or to go on after a crash."""
+"""Reads a run back from the log, in order to show it again or to resume it after a restart."""
 
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
@@ -13,29 +13,32 @@ from bot.sessions.entries import Entry, MessageEntry
 
 
 def messages_of(branch: Branch, run: str) -> list[Message]:
-    def goes_on(entry: Entry) -> bool:
-        is_border = Answer.is_kind_of(entry) or RunStarted.is_kind_of(entry)
-        return entry.id == run or not is_border
+    """Return the messages that a run has logged."""
 
-    entries = takewhile(goes_on, dropwhile(lambda entry: entry.id != run, branch.own_entries))
+    def is_in_run(entry: Entry) -> bool:
+        ends_run = Answer.is_kind_of(entry) or RunStarted.is_kind_of(entry)
+        return entry.id == run or not ends_run
+
+    entries = takewhile(is_in_run, dropwhile(lambda entry: entry.id != run, branch.own_entries))
     return [entry.message for entry in entries if isinstance(entry, MessageEntry)]
 
 
 def open_calls(messages: list[Message]) -> list[ToolCall]:
-    """Those of the last reply that have no result."""
+    """Return the tool calls of the last reply that have no result."""
     results = [*takewhile(lambda message: message.role == "tool", reversed(messages))]
     reply = messages[-1 - len(results)] if len(messages) > len(results) else None
     return reply.tool_calls[len(results) :] if isinstance(reply, AssistantMessage) else []
 
 
 def is_answer(message: Message) -> bool:
-    """Whether the model had nothing more to say or to do."""
+    """Return whether the message is a complete reply with no tool call, which ends a run."""
     if not isinstance(message, AssistantMessage):
         return False
     return message.stop_reason == "stop" and not message.tool_calls
 
 
 def events_of(branch: Branch, run: str) -> Iterator[Event]:
+    """Yield the events that show a logged run's messages and tool calls."""
     calls: dict[str, ToolCall] = {}
     for message in messages_of(branch, run):
         if isinstance(message, ToolResult):
@@ -50,15 +53,16 @@ def events_of(branch: Branch, run: str) -> Iterator[Event]:
 
 
 def shell_runs(branch: Branch) -> dict[str, ShellEnded]:
-    """How each of the branch's own `!sh` commands ended, by its run."""
+    """Return how each of the branch's own `!sh` commands ended, by the id of its run."""
     return {ended.run: ended for ended in branch.own(ShellEnded).values()}
 
 
 def tries_of(branch: Branch, run: str) -> int:
-    """Waiting for a turn is no try."""
+    """Return how often a run has been tried. A resumed run counts only once it has got a slot."""
     return 1 + [*branch.own(Resumed).values()].count(Resumed(run=run))
 
 
 def said_by_shell(ended: ShellEnded) -> Event:
+    """Return the event that shows the output of a `!sh` command as if it were a reply."""
     shown = AssistantMessage(content=(Text(text=ended.text),), stop_reason="stop")
     return events.MessageEnd(message=shown)

@@ -1,4 +1,4 @@
-"""Finds out which of the operator's secrets a branch's repository holds, and so are no secret.
+"""Decides which of the operator's secrets need no masking, because the repository holds them.
 
 A value that the repository's own files hold, such as the password `postgres`, is plain text there.
 Only a fetched commit in the mirror counts, and never what the agent has written.
@@ -9,7 +9,7 @@ from contextlib import suppress
 import anyio
 
 from bot.branches.branch import Branch
-from bot.branches.records import Committed, ShownMasked
+from bot.branches.records import CommittedSecrets, MaskedLinesShown
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.api import Workspaces
@@ -20,19 +20,21 @@ _FETCH_SECONDS = 60
 
 async def search_commit(
     workspaces: Workspaces, secrets: Secrets, url: str, commit: str
-) -> Committed:
+) -> CommittedSecrets:
     """Return the secrets that a fetched commit holds. If the search fails, all stay secret."""
     with suppress(Problem):
-        return Committed.of(await workspaces.held_in(url, commit, _searched(secrets)))
-    return Committed()
+        return CommittedSecrets.of(
+            await workspaces.held_in(url, commit, _values_to_search(secrets))
+        )
+    return CommittedSecrets()
 
 
 async def record_committed(branch: Branch, url: str, commit: str) -> None:
     """Search a fetched commit for the secrets, and record the result if it is new."""
     found = await search_commit(branch.services.workspaces, branch.services.secrets, url, commit)
-    known = branch.path.latest(Committed) or Committed()
+    known = branch.path.latest(CommittedSecrets) or CommittedSecrets()
     if new := set(found.digests).difference(known.digests):
-        branch.record(Committed(digests=(*known.digests, *sorted(new))))
+        branch.record(CommittedSecrets(digests=(*known.digests, *sorted(new))))
 
 
 async def check_before_masking(branch: Branch, text: str) -> None:
@@ -40,7 +42,7 @@ async def check_before_masking(branch: Branch, text: str) -> None:
 
     A first prompt is stored before its run has fetched anything, so this may have to fetch.
     """
-    if not any(value in text for value in _searched(branch.secrets)):
+    if not any(value in text for value in _values_to_search(branch.secrets)):
         return
     with suppress(Problem), anyio.move_on_after(_FETCH_SECONDS):
         if base := branch.base:
@@ -53,10 +55,12 @@ async def check_before_masking(branch: Branch, text: str) -> None:
 
 def masked_lines(branch: Branch) -> set[str]:
     """Return the lines that the model was shown with a placeholder in place of a secret."""
-    return {line for shown in branch.path.records(ShownMasked).values() for line in shown.lines}
+    return {
+        line for shown in branch.path.records(MaskedLinesShown).values() for line in shown.lines
+    }
 
 
-def _searched(secrets: Secrets) -> list[str]:
+def _values_to_search(secrets: Secrets) -> list[str]:
     """Return the values to search for. The bot's own tokens stay secret even if committed."""
     credentials = secrets.credentials
     return [value for value in secrets.values if value not in credentials]

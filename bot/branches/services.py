@@ -15,7 +15,7 @@ from bot.workspace.api import Workspaces
 
 @dataclass(frozen=True)
 class Services:
-    """A branch's collaborators and settings. Functions take the ones that they need, not this."""
+    """The collaborators and settings that all branches share. `open_branches` builds them."""
 
     store: SessionStore
     workspaces: Workspaces

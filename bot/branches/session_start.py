@@ -1,16 +1,13 @@
-"""Fixes what a session starts from: the commit, the system prompt and the tools."""
+"""Starts a session: fixes its commit, its system prompt and its tools for all of its runs."""
 
 from dataclasses import replace
 from typing import Annotated
 
 from bot.agent.tools import Tool
-from bot.branches import files
-from bot.branches import instructions as knowledge
-from bot.branches import sandbox_notes as machine
+from bot.branches import files, instructions, sandbox_notes
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
-from bot.branches.instructions import with_nested_instructions
-from bot.branches.records import MASKED, Base, ProjectContextLoaded, ShownMasked, ToolSpec
+from bot.branches.records import MASKED, Base, MaskedLinesShown, ProjectContextLoaded, ToolSpec
 from bot.branches.secrets import masked_lines, record_committed
 from bot.coding.project_context import describe_faults
 from bot.coding.prompt import system_prompt
@@ -23,24 +20,26 @@ from bot.workspace.api import WorkspaceSpec
 
 
 class StaleStart(Record):
-    """The remote could not be reached, so the session began on what the mirror had."""
+    """Records that the remote could not be reached, so the session began on what the mirror had."""
 
     kind = "stale_start"
     note: Annotated[str, MASKED]
 
 
 async def start_session(branch: Branch) -> Base:
-    """Reads only the mirror, so that the first model request need not wait for the clone."""
+    """Fetch the repository, then record the session's base and return it.
+
+    This reads only the mirror, so that the first model request need not wait for the clone.
+    """
     services, target, repo = branch.services, branch.target, branch.repo
     if target.repo is None or repo is None:
         raise Problem("This session's repository is not in the settings. Start a new session.")
 
     url, workspaces = public_url(repo.url), services.workspaces
     fetched = await workspaces.fetch_or_reuse(repo.url, target.ref, files.owner_of(branch))
-    start, notes = fetched.start, [fetched.warning] if fetched.warning else []
+    start = fetched.start
     await record_committed(branch, url, start.commit)
-    mask = branch.secrets.mask
-    known = await knowledge.context_at_commit(
+    context = await instructions.context_at_commit(
         workspaces, services.operator, services.secrets, url, start.commit
     )
     system = system_prompt(
@@ -48,12 +47,12 @@ async def start_session(branch: Branch) -> Base:
         branch=start.branch,
         commit=start.commit,
         check=repo.check,
-        machine=machine.describe_for_system_prompt(branch, repo),
+        machine=sandbox_notes.describe_for_system_prompt(branch, repo),
         in_thread=branch.observer.is_thread,
-        knowledge=known,
+        knowledge=context,
     )
     spec = WorkspaceSpec(files.owner_of(branch), branch.name, url, start)
-    tools = coding_tools(workspaces.open(spec), mask)
+    tools = coding_tools(workspaces.open(spec), branch.secrets.mask)  # only for their descriptions
     base = Base(
         url=url,
         commit=start.commit,
@@ -66,31 +65,32 @@ async def start_session(branch: Branch) -> Base:
     )
     base = branch.masked(base)  # the first request must send the system prompt as it is recorded
     with branch.log.together():
-        branch.record(target)  # it may have been changed during the fetch, too late to count
-        branch.record(ProjectContextLoaded(knowledge=knowledge.without_bodies(known, known.skills)))
-        for note in notes:
-            branch.record(StaleStart(note=note))
+        branch.record(target)  # again, to overrule any change that came during the fetch
+        stored_context = instructions.without_bodies(context, context.skills)
+        branch.record(ProjectContextLoaded(knowledge=stored_context))
+        if fetched.warning:
+            branch.record(StaleStart(note=fetched.warning))
         branch.record(base)
-    for note in notes:
-        branch.notify(Note(note))
-    if known.faults:
-        branch.notify(Note("\n".join(describe_faults(known.faults))))
+    if fetched.warning:
+        branch.notify(Note(fetched.warning))
+    if context.faults:
+        branch.notify(Note("\n".join(describe_faults(context.faults))))
     return base
 
 
 def tools_of(branch: Branch, base: Base) -> list[Tool]:
-    """Today's tools, described as they were when the session began."""
+    """Return the tools for a run. They run today's code, but are described as at the start."""
     workspace = files.workspace_of(branch)
 
     def mask(text: str) -> str:
-        return branch.secrets.mask(text)  # a fetch in mid-run can make a value plain
+        return branch.secrets.mask(text)  # looked up each time, as a fetch can make a value plain
 
     def remember(lines: set[str]) -> None:
-        branch.record(ShownMasked(lines=tuple(sorted(lines))))
+        branch.record(MaskedLinesShown(lines=tuple(sorted(lines))))
 
     tools = {
         tool.name: with_attachments_copied(
-            with_nested_instructions(tool, branch, workspace), branch
+            instructions.with_nested_instructions(tool, branch, workspace), branch
         )
         for tool in coding_tools(workspace, mask, masked_lines(branch), remember)
     }

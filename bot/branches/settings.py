@@ -1,9 +1,4 @@
-"""The `[limits]` table.
-
-The repositories that the operator has set up.
-
-Which models people may pick, and how hard those think unless told.
-"""
+"""The settings that branches follow: `[limits]`, `[repos.NAME]`, and which models may be picked."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,6 +17,8 @@ from bot.workspace.settings import AllowedHosts
 
 
 class Limits(Table):
+    """The `[limits]` table."""
+
     idle_sandbox_minutes: float = Field(30, gt=0)
     """How long a sandbox, and any server in it, outlives its last use."""
     idle_workspace_hours: float = Field(24, gt=0)
@@ -31,17 +28,17 @@ class Limits(Table):
     racers: int = Field(4, ge=2, le=12)  # two buttons each, and a post has room for 25
     attachment_mb: float = Field(25, gt=0)
     run_dollars: float = Field(10, gt=0)
-    """Like the daily ones, it is checked before each request, so the last one may pass it."""
+    """Like the daily limits, it is checked before each request, so the last request may pass it."""
     run_turns: int = Field(MAX_TURNS, ge=1)
     person_daily_dollars: float = Field(50, gt=0)
     daily_dollars: float | None = Field(None, gt=0)
-    """For all people together."""
+    """The limit for all people together."""
     prompt_kb: float = Field(256, gt=0)
     waiting_messages: int = Field(50, ge=1)
-    """In one thread."""
+    """How many messages may wait in one thread."""
     runs_at_once: int = Field(50, ge=1)
     idle_sandboxes: int = Field(100, ge=0)
-    """How many may outlive their runs. Past that, those unused for longest stop first."""
+    """How many sandboxes may outlive their runs. Past that, those unused for longest stop first."""
     backfill_hours: float = Field(24, ge=0, le=10_000_000)
     """How old a message may be that is fetched after an outage."""
 
@@ -50,7 +47,7 @@ class RepoSettings(Table):
     """A `[repos.NAME]` table."""
 
     url: str = Field(min_length=1)
-    """Anything that git clones."""
+    """Any address or path that git can clone."""
     check: str | None = None
     """The command that tells whether a change is good. The model is told of it."""
     channels: tuple[str, ...] = ()
@@ -63,21 +60,24 @@ class RepoSettings(Table):
     env: tuple[VariableName, ...] = ()
     """The names of the operator's variables that every sandbox gets."""
     setup_env: tuple[VariableName, ...] = ()
-    """Likewise, for the default branch's setup alone."""
+    """The names of further variables, which only the `setup` of the default branch gets."""
     submodules: tuple[str, ...] = ()
     """The addresses of private submodules, to be fetched with the credentials of forkbot's user."""
     push_url: str | None = None
     """A fork that takes the bot's branches in place of `url`."""
 
     def sandbox_config(self, name: str, variables: Mapping[str, str]) -> SandboxConfig:
-        """What its sandboxes get. `name` is the table's, and `variables` are the operator's."""
+        """Return what this repository's sandboxes get.
 
-        def lent(names: Iterable[str]) -> dict[str, str]:
+        `name` is the table's name, and `variables` are the operator's environment variables.
+        """
+
+        def values_of(names: Iterable[str]) -> dict[str, str]:
             return {key: variables[key] for key in names if key in variables}
 
         return SandboxConfig(
-            env=lent(self.env),
-            setup=SetupCommand(self.setup, lent(self.setup_env), name) if self.setup else None,
+            env=values_of(self.env),
+            setup=SetupCommand(self.setup, values_of(self.setup_env), name) if self.setup else None,
             submodules=self.submodules,
             start=self.start,
             allow_hosts=self.allow_hosts,
@@ -85,7 +85,7 @@ class RepoSettings(Table):
 
     @field_validator("channels")
     @classmethod
-    def _are_ids(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
+    def _require_channel_ids(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
         for each in ids:
             if not re.fullmatch("[A-Z0-9]+", each):
                 raise ValueError(
@@ -97,7 +97,7 @@ class RepoSettings(Table):
 
 @dataclass(frozen=True)
 class AllowedModels:
-    """The models that people may pick, and how hard those think unless told."""
+    """The models that people may pick, and the thinking level that applies unless they pick one."""
 
     catalog: Catalog
     patterns: tuple[str, ...] = ()
@@ -122,6 +122,7 @@ class AllowedModels:
         self.catalog.find(name)
 
     def require_allowed(self, name: str) -> None:
+        """Raise a `Problem` unless the model is the default, or the operator allows it."""
         is_listed = not self.patterns or any(fnmatchcase(name, each) for each in self.patterns)
         if not (is_listed or name == self.default):
             names = ", ".join(f"`{each}`" for each in self.on_offer())

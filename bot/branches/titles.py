@@ -1,4 +1,4 @@
-"""Words for what a branch has done: its title, and the write-up of a pull request."""
+"""Has a model describe a branch's work: the branch's title, and the text of its pull request."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,42 +9,45 @@ from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches.branch import Branch
 from bot.branches.model import model_name, model_of
 from bot.branches.quotas import RunBudget
-from bot.branches.records import Accepted, Answer, Titled
+from bot.branches.records import Accepted, Answer, TitleChosen
 from bot.branches.run_log import shell_runs
 from bot.branches.user_message import title_of
-from bot.coding import one_shot as describing
+from bot.coding import one_shot
 from bot.coding.one_shot import WriteUp
 from bot.coding.usage import abridged
 from bot.problem import Problem
 from bot.providers.catalog import Model
 from bot.sessions.entries import BranchSummary, MessageEntry
 
-_SECONDS = 90
+_TIMEOUT_SECONDS = 90
 _PASSAGE_TOKENS = 1500
 
 
 def retitle(branch: Branch, title: str) -> None:
-    """For good: no prompt and no model names the branch after this."""
-    branch.record(Titled())
+    """Give the branch a title that no later prompt or model replaces."""
+    branch.record(TitleChosen())
     branch.name_after(title)
 
 
 def lacks_title(branch: Branch) -> bool:
-    """After its first answer: whether the prompt was too long for one, or leaned on background."""
-    by_shell = shell_runs(branch)
+    """Return whether a model should write a title, now that the branch has its first answer.
+
+    It should if the prompt was cut short to make one, or came with files or with background.
+    """
+    shell = shell_runs(branch)
     finished = {each.run for each in branch.own(Answer).values() if each.outcome == "finished"}
-    if len(finished - by_shell.keys()) != 1 or branch.own(Titled) or not branch.under_way:
+    if len(finished - shell.keys()) != 1 or branch.own(TitleChosen) or not branch.under_way:
         return False
     said = branch.own(Accepted).values()
-    leaning = any(each.files or (each.background and each.speaker) for each in said)
-    return leaning or branch.title.endswith("…")
+    needs_context = any(each.files or (each.background and each.speaker) for each in said)
+    return needs_context or branch.title.endswith("…")
 
 
 async def find_title(branch: Branch, payer: str) -> bool:
-    """Returns whether the title has changed. If no model writes one, the prompt will do."""
-    with anyio.move_on_after(_SECONDS), suppress(Problem):
-        title = await describing.title_for(_writer(branch, payer), _transcript(branch))
-        if not branch.own(Titled):
+    """Have a model write the title, and return whether it did. Otherwise the title stays."""
+    with anyio.move_on_after(_TIMEOUT_SECONDS), suppress(Problem):
+        title = await one_shot.title_for(_model_for_writing(branch, payer), _transcript(branch))
+        if not branch.own(TitleChosen):
             retitle(branch, title)
             await branch.commit()
             return True
@@ -52,23 +55,26 @@ async def find_title(branch: Branch, payer: str) -> bool:
 
 
 async def write_up(branch: Branch, payer: str, change: str, earlier: WriteUp | None) -> WriteUp:
-    """If no model writes one, the earlier one stays, or the thread's title and answers stand in."""
+    """Have a model write the commit message, title and description for a change.
+
+    If that fails, the earlier text stays. Without one, the branch's title and last answers serve.
+    """
     mask = branch.secrets.mask
-    with anyio.move_on_after(_SECONDS), suppress(Problem):
-        words = await describing.write_up(_writer(branch, payer), _transcript(branch), mask(change))
+    with anyio.move_on_after(_TIMEOUT_SECONDS), suppress(Problem):
+        model = _model_for_writing(branch, payer)
+        words = await one_shot.write_up(model, _transcript(branch), mask(change))
         return WriteUp(**{name: mask(text) for name, text in words})
     if earlier:
         return earlier.model_copy(update={"commit": "Make further changes"})
     messages = (entry.message for entry in branch.path if isinstance(entry, MessageEntry))
-    answers = [m.text for m in messages if isinstance(m, AssistantMessage) and _is_answer(m)]
+    answers = [m.text for m in messages if isinstance(m, AssistantMessage) and _is_final_text(m)]
     title = title_of(branch.title) or "Changes from forkbot"
     return WriteUp(title=title, commit=title, description=mask("\n\n".join(answers[-5:])))
 
 
-def _writer(branch: Branch, payer: str) -> Model:
-    model = model_of(
-        branch, model_name(branch), RunBudget(branch.services.ledger, payer), "default"
-    )
+def _model_for_writing(branch: Branch, payer: str) -> Model:
+    budget = RunBudget(branch.services.ledger, payer)
+    model = model_of(branch, model_name(branch), budget, thinking="default")
     if model.is_fake:
         raise Problem("The offline model cannot write that.")
     return model
@@ -79,15 +85,16 @@ def _transcript(branch: Branch) -> str:
 
 
 def _passages(branch: Branch) -> Iterator[str]:
+    """Yield the prompts, the final replies and the adopted summaries, without any tool calls."""
     for entry in branch.path:
         match entry:
             case MessageEntry(message=UserMessage(content=text)) if entry.sources:
                 yield text
-            case MessageEntry(message=AssistantMessage() as reply) if _is_answer(reply):
+            case MessageEntry(message=AssistantMessage() as reply) if _is_final_text(reply):
                 yield f"[the agent]\n{reply.text}"
             case BranchSummary():
                 yield f"[From another branch]\n{entry.summary}"
 
 
-def _is_answer(reply: AssistantMessage) -> bool:
+def _is_final_text(reply: AssistantMessage) -> bool:
     return reply.stop_reason == "stop" and bool(reply.text.strip())

@@ -16,12 +16,12 @@ from bot.workspace.api import Size
 if TYPE_CHECKING:
     from bot.render.text.streaming import PageCache
 
-_PASSING_REMARK = 400  # characters; text before a tool call that is longer has substance
+_MAX_INTERIM_LENGTH = 400  # longer text before a tool call stays in the finished post
 
 
 @dataclass(frozen=True)
 class Answered:
-    """Comes again, with the size of the change, once the files are saved."""
+    """The facts of a run's answer. They come a second time, with `change`, once files are saved."""
 
     number: int
     entry: str
@@ -35,46 +35,55 @@ class Answered:
 
 @dataclass
 class Step:
+    """One tool call, with its latest output."""
+
     call: ToolCall
     started: float
     output: str = ""
     ok: bool | None = None
-    """None while it runs."""
+    """Whether the call succeeded, or None while it runs."""
 
 
 @dataclass
 class View:
+    """The state of a run as people see it. Posts and the terminal's output are made from it."""
+
     started: float = 0
     ended: float = 0
     outcome: Outcome | None = None
-    said: list[str] = field(default_factory=list)
+    replies: list[str] = field(default_factory=list)
     """The replies that stay in the finished post."""
-    remark: str = ""
-    """What the model said before its latest tool calls. It shows only until there is more."""
+    interim_text: str = ""
+    """What the model said before its latest tool calls. It shows until the model says more."""
     deltas: list[str] = field(default_factory=list)
-    spoken_to: bool = False
+    """The pieces of the reply that is being streamed."""
+    was_steered: bool = False
     """Someone has steered, so the model's next words may be its only reply to them."""
     thinking: bool = False
     cloning: str | None = None
     setup: str | None = None
     place: int | None = None
+    """The run's place in the line for a slot."""
     summarising: bool = False
     steps: list[Step] = field(default_factory=list)
     retry: events.Retry | None = None
     queued: int = 0
+    """How many messages wait for the model's next turn."""
     error: str | None = None
     answer: Answered | None = None
     notes: list[MessageText] = field(default_factory=list)
     page_cache: "PageCache | None" = field(default=None, repr=False, compare=False)
-    """The pages of its texts as they last were, which saves making them all again."""
+    """The pages that were last made of `texts`, so that only new text has to be laid out."""
 
     @property
     def texts(self) -> list[str]:
-        passing = "" if self.outcome == "finished" and self.said else self.remark
-        texts = (*self.said, self._streamed() or passing)
+        """The model's texts to show now: the kept replies, then a streaming or an interim one."""
+        interim = "" if self.outcome == "finished" and self.replies else self.interim_text
+        texts = (*self.replies, self._streamed_text() or interim)
         return [text for text in texts if text and not text.isspace()]
 
     def fold(self, item: Event | Notice | Answered, now: float) -> None:
+        """Update the view with an event or a notice that arrived at the time `now`."""
         match item:
             case events.AgentStart():
                 self.started = now
@@ -89,9 +98,9 @@ class View:
                 self.thinking, self.retry, self.deltas = False, item, []
             case events.MessageEnd(message=AssistantMessage() as reply):
                 self.thinking, self.retry, self.deltas = False, None, []
-                self._keep(reply)
+                self._add_reply(reply)
             case events.MessageEnd(message=UserMessage()):
-                self.spoken_to = bool(self.steps or self.said)
+                self.was_steered = bool(self.steps or self.replies)
             case events.ToolExecutionStart():
                 self.steps.append(Step(item.tool_call, now))
             case events.ToolExecutionUpdate():
@@ -116,34 +125,42 @@ class View:
                 self.add_note(item.text)
 
     def add_note(self, text: MessageText) -> None:
+        """Add a note, unless the view has it already."""
         if text not in self.notes:
             self.notes.append(text)
 
-    def _streamed(self) -> str:
-        """Asked for after each delta. A string with no other reference grows without a copy."""
+    def _streamed_text(self) -> str:
+        """Return the reply so far, and join its pieces into one.
+
+        This is called after each delta. Python extends a string in place if nothing else refers
+        to it, which is why the first piece is taken out of the list.
+        """
         text = self.deltas.pop(0) if self.deltas else ""
         text += "".join(self.deltas)
         self.deltas = [text] if text else []
         return text
 
-    def _keep(self, reply: AssistantMessage) -> None:
+    def _add_reply(self, reply: AssistantMessage) -> None:
+        """Keep a reply for the finished post, unless it is only a short lead-in to tool calls."""
         text = reply.text
         if not text.strip():
             return
-        substance = self.spoken_to or len(text) > _PASSING_REMARK or "```" in text
-        self.spoken_to = False
-        if reply.tool_calls and not substance:
-            self.remark = text
+        is_worth_keeping = self.was_steered or len(text) > _MAX_INTERIM_LENGTH or "```" in text
+        self.was_steered = False
+        if reply.tool_calls and not is_worth_keeping:
+            self.interim_text = text
         else:
-            self.remark = ""
-            self.said.append(text)
+            self.interim_text = ""
+            self.replies.append(text)
 
 
 Write = Callable[[str], object]
 
 
 class Renderer(Protocol):
+    """Writes a run's events to a terminal or a pipe."""
+
     def render(self, event: Event) -> None: ...
 
     def finish(self) -> bool:
-        """No more events will come. Returns whether the run finished well."""
+        """Write what remains after the last event, and return whether the run finished well."""
