@@ -1,4 +1,4 @@
-"""Who may use the bot, and on which repositories."""
+"""Decides who may use the bot, and which repositories may be used in a channel."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,60 +12,20 @@ from bot.problem import Problem
 
 @dataclass(frozen=True)
 class Access:
-    """One platform's lists. Each holds ids of users or of roles."""
+    """One platform's lists of allowed people and maintainers, as ids of users or of roles."""
 
     allowed: frozenset[str] = frozenset()
     maintainers: frozenset[str] = frozenset()
     setting: str = ""
-    """Where the operator adds someone, for the message that turns them away."""
+    """The setting that holds `allowed`. The message that refuses a person names it."""
 
     def admits(self, person: Person) -> bool:
-        return _listed(person, self.allowed) if self.allowed else person.member
+        """Return whether a person may use the bot. With no list, every member may."""
+        return _is_listed(person, self.allowed) if self.allowed else person.member
 
     def trusts(self, person: Person) -> bool:
-        """Whether they may do what is kept for maintainers. With none set, everyone may."""
-        return not self.maintainers or _listed(person, self.maintainers)
-
-
-def _listed(person: Person, ids: frozenset[str]) -> bool:
-    return not ids.isdisjoint({person.id, *person.roles})
-
-
-def is_usable(repo: RepoSettings, channel: str, *, shared: bool) -> bool:
-    return channel in repo.channels or not (repo.channels or shared)
-
-
-def usable_repos(repos: Mapping[str, RepoSettings], event: ChatEvent) -> list[str]:
-    """The repositories that may be worked on where something was said. Never none."""
-    channel = event.place.channel
-    usable = [name for name, repo in repos.items() if is_usable(repo, channel, shared=event.shared)]
-    if usable:
-        return usable
-    reason = (
-        "This channel is shared with another organisation, so I don't work here."
-        if event.shared
-        else "No repository is set up for this channel."
-    )
-    raise Problem(f"{reason} The operator can add `{channel}` to a repository's `channels`.")
-
-
-def default_repo(repos: Mapping[str, RepoSettings], event: ChatEvent) -> str | None:
-    """The channel's own repository, or the only one. None if that leaves a choice."""
-    usable = usable_repos(repos, event)
-    likely = [name for name in usable if repos[name].channels] or usable
-    return likely[0] if len(likely) == 1 else None
-
-
-def pick_repo(
-    repos: Mapping[str, RepoSettings], event: ChatEvent, target: Target, named: str | None
-) -> tuple[str | None, str | None]:
-    """The name that is meant, and the usable repository that has it."""
-    # Once a name has been turned down, the default will not do: they meant something else.
-    wanted = named or target.repo or (None if target.unsure else default_repo(repos, event))
-    usable = usable_repos(repos, event)
-    # Phones capitalise. An exact match comes first, for names that differ only in case.
-    alike = [name for name in usable if name.lower() == (wanted or "").lower()]
-    return wanted, wanted if wanted in usable else next(iter(alike), None)
+        """Return whether a person is a maintainer. With no list, everyone is."""
+        return not self.maintainers or _is_listed(person, self.maintainers)
 
 
 def require_access(
@@ -82,3 +42,49 @@ def require_access(
             f"`{repo}` may no longer be used in this channel. The operator can add "
             f"`{event.place.channel}` to `repos.{repo}.channels`."
         )
+
+
+def is_usable(repo: RepoSettings, channel: str, *, shared: bool) -> bool:
+    """Return whether a repository may be used in a channel.
+
+    A repository that lists no channels may be used in any that is not shared with another
+    organisation.
+    """
+    return channel in repo.channels or not (repo.channels or shared)
+
+
+def usable_repos(repos: Mapping[str, RepoSettings], event: ChatEvent) -> list[str]:
+    """Return the repositories that may be used in an event's channel, or raise if none may."""
+    channel = event.place.channel
+    usable = [name for name, repo in repos.items() if is_usable(repo, channel, shared=event.shared)]
+    if usable:
+        return usable
+    reason = (
+        "This channel is shared with another organisation, so I don't work here."
+        if event.shared
+        else "No repository is set up for this channel."
+    )
+    raise Problem(f"{reason} The operator can add `{channel}` to a repository's `channels`.")
+
+
+def default_repo(repos: Mapping[str, RepoSettings], event: ChatEvent) -> str | None:
+    """Return the channel's own repository, or the only usable one, or None if there are several."""
+    usable = usable_repos(repos, event)
+    likely = [name for name in usable if repos[name].channels] or usable
+    return likely[0] if len(likely) == 1 else None
+
+
+def pick_repo(
+    repos: Mapping[str, RepoSettings], event: ChatEvent, target: Target, named: str | None
+) -> tuple[str | None, str | None]:
+    """Return the name that the person means, and the usable repository of that name, if any."""
+    # After a name was refused, the default is no answer, because the person meant another.
+    wanted = named or target.repo or (None if target.unsure else default_repo(repos, event))
+    usable = usable_repos(repos, event)
+    # Phones capitalise. An exact match comes first, for names that differ only in case.
+    alike = [name for name in usable if name.lower() == (wanted or "").lower()]
+    return wanted, wanted if wanted in usable else next(iter(alike), None)
+
+
+def _is_listed(person: Person, ids: frozenset[str]) -> bool:
+    return not ids.isdisjoint({person.id, *person.roles})

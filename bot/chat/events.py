@@ -1,4 +1,4 @@
-"""What people do, as an adapter reports it."""
+"""The events that an adapter reports: messages, edits, deletions, slash commands and clicks."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -9,29 +9,35 @@ from bot.render.page import Page
 
 @dataclass(frozen=True)
 class Place:
+    """A channel, or a thread in a channel."""
+
     channel: str
-    """Inside a thread too, this is the channel that holds it."""
+    """For a thread, this is the channel that holds the thread."""
     thread: str | None = None
 
 
 @dataclass(frozen=True)
 class Person:
+    """The author of an event or of a quoted message."""
+
     id: str
     name: str
     roles: frozenset[str] = frozenset()
     member: bool = False
     """Whether the platform vouches for them: on Slack, a full member of our own workspace."""
     bot: bool = False
-    """An app, a webhook or a workflow. It can be quoted, but it never acts."""
+    """Whether this is an app, a webhook or a workflow. Those can be quoted, but never obeyed."""
 
 
 @dataclass(frozen=True)
 class Attachment:
+    """A file on a message. It is downloaded only when `fetch` is called."""
+
     name: str
     size: int | None
-    """As the platform gives it, before any download."""
+    """The size in bytes that the platform states, before any download."""
     fetch: Callable[[int], Awaitable[bytes]] = field(compare=False, repr=False)
-    """Reads at most one byte more than it is told to. Raises only a `Problem`, with the cause."""
+    """Downloads up to the given number of bytes, plus one. Any failure is a `Problem`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +54,8 @@ class QuotedMessage:
 
 @dataclass(frozen=True, kw_only=True)
 class ChatEvent:
+    """What all events that have an author share: where, who, and how to reply in private."""
+
     place: Place
     author: Person
     shared: bool = False
@@ -58,19 +66,19 @@ class ChatEvent:
 
 @dataclass(frozen=True, kw_only=True)
 class MessageEvent(ChatEvent):
-    """A message."""
+    """A message that someone wrote in a channel, in a thread or to the bot directly."""
 
     post: str
     text: str
-    """As it was typed: no platform markup, people as `@name`, no leading mention of the bot."""
+    """The text as typed: no platform markup, people as `@name`, no leading mention of the bot."""
     to_bot: bool = False
-    """It mentions the bot, or is a direct message."""
+    """Whether it mentions the bot, or is a direct message."""
     direct: bool = False
-    """It is in a conversation with the bot alone."""
+    """Whether it is in a conversation with the bot alone."""
     declined: bool = False
-    """The adapter has told its author that it is not acted on. No later copy may be, either."""
+    """Whether the adapter has told the author that it is ignored. Later copies are ignored too."""
     to_other: bool = False
-    """It starts with a mention of someone else."""
+    """Whether it starts with a mention of someone else."""
     reply_to: str | None = None
     """The post of this thread that it replies to, or starts with a link to."""
     attachments: tuple[Attachment, ...] = ()
@@ -110,10 +118,11 @@ class ButtonEvent(ChatEvent):
     """A button, or the message menu's "Fork from here"."""
 
     id: str
-    """Of the click: the same when the platform delivers it twice."""
+    """The click's id, which stays the same if the platform delivers the click twice."""
     post: str
     action: str | None
     """The button's action. None for the menu."""
 
 
 UserEvent = MessageEvent | SlashCommandEvent | ButtonEvent
+"""An event that can ask the bot for something."""

@@ -1,6 +1,6 @@
-"""A platform's rate limits, as its adapter declares them.
+"""`Platform`, the interface that an adapter implements, with its errors and rate limits.
 
-What a chat service must do. An adapter translates these calls and decides nothing.
+An adapter only translates these calls for its chat service. It decides nothing.
 """
 
 from collections.abc import Callable, Coroutine, Sequence
@@ -28,6 +28,8 @@ CallKind = Literal["post", "edit", "delete", "receipt", "thread", "upload", "ren
 
 
 class Urgency(IntEnum):
+    """What a call is about to show. When calls must wait, the lowest value goes first."""
+
     FINAL = 0
     FIRST_TEXT = 1
     PROGRESS = 2
@@ -42,15 +44,19 @@ class RateLimit:
     count: int
     seconds: float
     holds_back: Urgency = Urgency.FINAL
-    """This urgency and the lower ones. A tighter limit for those keeps a reserve for the rest."""
+    """The limit holds back calls of this urgency and less urgent ones.
+
+    A tighter limit on the less urgent calls keeps a reserve for the more urgent ones.
+    """
     reported: bool = True
     """Whether a `RateLimited` from the adapter can be due to this limit."""
 
 
 Receive = Callable[[UserEvent | DeletionEvent], Coroutine[Any, Any, None]]
-"""Returns once the act is stored or answered, never waits for a run, and never raises.
+"""The function to which an adapter passes each event.
 
-A thread's acts are handled in the order of the calls.
+It returns once the event is stored or answered, never waits for a run, and never raises.
+A thread's events are handled in the order of the calls.
 """
 
 
@@ -77,9 +83,9 @@ class ChannelActivity:
     """What has happened in one channel since some time."""
 
     said: Sequence[MessageEvent]
-    """At the top level, oldest first."""
+    """The new messages at the top level, oldest first."""
     threads: Sequence[Place]
-    """Those that may have new messages."""
+    """The threads that may have new messages."""
 
 
 class Platform(Protocol):
@@ -95,9 +101,9 @@ class Platform(Protocol):
     frame_seconds: float
     """The least time between two edits of a post in progress."""
     start_hint: str
-    """How to start a thread here, as a sentence."""
+    """A sentence that tells people how to start a thread here."""
     fork_hint: str
-    """How to fork an earlier answer here, likewise."""
+    """A sentence that tells people how to fork an earlier answer here."""
 
     @property
     def last_alive_at(self) -> datetime | None:
@@ -110,31 +116,40 @@ class Platform(Protocol):
         *,
         task_status: TaskStatus[str],
     ) -> None:
-        """Stay connected until cancelled. Report who the bot is once it can hear people.
+        """Connect, and pass each event to `receive` until cancelled.
 
-        `connected` is called for the first connection, and for each later one that may have missed
-        something, before anything is received over it and before `heard_at` moves.
-        Raises a `Problem` with the remedy if the platform turns the bot away.
+        Once events can arrive, report who the bot is through `task_status`. Call `connected` for
+        the first connection, and for each later one that may have missed something. That call must
+        come before anything is received over the connection, and before `last_alive_at` moves. If
+        the platform rejects the bot, raise a `Problem` with the remedy.
         """
 
     async def channels(self) -> list[str]:
-        """All in which the bot can be spoken to."""
+        """Return the ids of all channels in which people can write to the bot."""
 
     async def fetch_activity(
         self, channel: str, since: datetime, known: Sequence[Place]
     ) -> ChannelActivity:
-        """`known` are the bot's own threads there, the latest in use first."""
+        """Return what has happened in a channel since a time.
+
+        `known` lists the bot's own threads there, the most recently used first.
+        """
 
     async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
-        """Oldest first, as `receive` would have got them. The post that it hangs from counts."""
+        """Return a thread's messages since a time, oldest first, as `receive` would get them.
+
+        The post that the thread hangs from counts as one of its messages.
+        """
 
     async def fetch_message(self, place: Place, post: str) -> EditEvent | DeletionEvent | None:
-        """Look a person's message up again. None if it was never edited."""
+        """Return the edit or the deletion of a person's message, or None if it is unchanged."""
 
     async def post(self, place: Place, page: Page, key: str, tried: datetime | None = None) -> str:
-        """Return the post's id. `key` is the same for each try at one post, across restarts too.
+        """Post a page, and return the post's id.
 
-        `tried` is the time of a first try that may have got through. If one did, none is made.
+        `key` is the same for each try at one post, across restarts too. `tried` is the time of the
+        first try that may have got through. If a try did get through, return its post and make no
+        other.
         """
 
     async def edit(self, place: Place, post: str, page: Page) -> None: ...
@@ -150,7 +165,7 @@ class Platform(Protocol):
         """Post a file of at most 8 MB, once. `key` and `tried` are as for `post`."""
 
     async def open_thread_under(self, place: Place, post: str, title: str) -> Place:
-        """The thread of a top-level post, opened if need be."""
+        """Return the thread of a top-level post, opening it if necessary."""
 
     async def open_thread_beside(
         self,
@@ -163,24 +178,24 @@ class Platform(Protocol):
     ) -> Place:
         """Open a thread in the channel of `place`, with the same audience and a first post.
 
-        As with `post`, a later try takes up what an earlier one has made.
+        As with `post`, a later try reuses whatever an earlier one has made.
         """
 
     async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:
-        """What led up to a message, oldest first, without the bot's own posts.
+        """Return what led up to a message, oldest first, without the bot's own posts.
 
-        In a thread that is its first post and the latest `most` before this one. At the top level
-        it is the chain of messages that this one replies to.
+        In a thread, that is the first post and the latest `most` posts before this message. At the
+        top level, it is the chain of messages that this one replies to.
         """
 
     async def rename(self, place: Place, title: str) -> None:
         """Retitle a thread, if threads have titles here and the bot itself opened this one."""
 
     async def is_private(self, place: Place) -> bool:
-        """Whether some who see the channel may not see the thread. True of one that is gone."""
+        """Return whether a thread is gone, or hidden from some people who see its channel."""
 
     async def is_shared(self, place: Place) -> bool:
-        """Whether another organisation is in the channel."""
+        """Return whether another organisation is in the channel."""
 
     def link(self, place: Place, post: str | None = None) -> str:
-        """How to find a thread, or a post in it: its web address, if it has one."""
+        """Return how to find a thread, or a post in it: its web address, if it has one."""

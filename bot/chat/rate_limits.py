@@ -1,10 +1,7 @@
-"""For an adapter that reads in bulk: take a share of a rate limit, and wait when told to.
+"""Keeps calls to a platform within its rate limits.
 
-First come, first served, for each key on its own.
-
-How much of a platform's rate limits is spent. Time is an argument, so this never waits.
-
-Shares one platform's budget among all its threads.
+`Scheduler` and `RateLimiter` ration the calls of a `Sender`. Adapters use `Pace` and `retry` for
+their own calls, and `KeyedLock` to keep calls in order.
 """
 
 import math
@@ -23,23 +20,136 @@ from bot.chat.platform import CallKind, PlatformUnavailable, RateLimit, RateLimi
 T = TypeVar("T")
 
 
+class RateLimiter:
+    """Counts calls against a platform's rate limits. Time is an argument, so it never waits."""
+
+    def __init__(self, limits: Sequence[RateLimit]) -> None:
+        self._limits = limits
+        self._spent: dict[tuple[RateLimit, Hashable], deque[float]] = {}
+        self._paused: dict[tuple[CallKind, Hashable], float] = {}
+
+    def delay(self, call: CallKind, place: Place, urgency: Urgency, now: float) -> float:
+        """Return the seconds until such a call may go out."""
+        free_at = [now, self._paused.get(self._pause_key(call, place), now)]
+        for limit in self._limits_on(call):
+            times = self._spent.get((limit, _scope(limit, place)), deque())
+            if urgency >= limit.holds_back and len(times) == limit.count:
+                free_at.append(times[0] + limit.seconds)
+        return max(free_at) - now
+
+    def spend(self, call: CallKind, place: Place, now: float) -> None:
+        """Count a call against each limit that covers it."""
+        for limit in self._limits_on(call):
+            key = (limit, _scope(limit, place))
+            self._spent.setdefault(key, deque(maxlen=limit.count)).append(now)
+
+    def pause(self, call: CallKind, place: Place, until: float) -> None:
+        """Hold back the calls that a 429 is likely to be about."""
+        self._paused[self._pause_key(call, place)] = until
+
+    def forget_past(self, now: float) -> None:
+        """Drop the pauses and the counts that have expired."""
+        self._paused = {key: until for key, until in self._paused.items() if until > now}
+        self._spent = {
+            (limit, scope): times
+            for (limit, scope), times in self._spent.items()
+            if times[-1] + limit.seconds > now
+        }
+
+    def _limits_on(self, call: CallKind) -> list[RateLimit]:
+        return [limit for limit in self._limits if call in limit.calls]
+
+    def _pause_key(self, call: CallKind, place: Place) -> tuple[CallKind, Hashable]:
+        # A 429 does not say which limit was hit. The one with the longest window is the likeliest.
+        # With no known limit, only this channel pauses. Any other channel gets a 429 of its own.
+        reported = (limit for limit in self._limits_on(call) if limit.reported)
+        limit = max(reported, key=lambda limit: limit.seconds, default=None)
+        return call, _scope(limit, place) if limit else place.channel
+
+
+def _scope(limit: RateLimit, place: Place) -> Hashable:
+    return {"bot": None, "channel": place.channel, "thread": place}[limit.per]
+
+
+@dataclass(eq=False)
+class _Ticket:
+    call: CallKind
+    place: Place
+    urgency: Urgency
+    granted: anyio.Event = field(default_factory=anyio.Event)
+
+
+class Scheduler:
+    """Shares one platform's rate limits among all its threads.
+
+    The most urgent call goes first, and among equals the one that has waited longest. Callers wait
+    for a turn and only then render their page, so no page goes stale in the queue.
+    """
+
+    def __init__(self, limiter: RateLimiter) -> None:
+        self._limiter = limiter
+        self._waiting: list[_Ticket] = []
+        self._arrival = anyio.Event()
+
+    def delay(self, call: CallKind, place: Place, urgency: Urgency) -> float:
+        """Return the seconds until the limits allow such a call, ignoring other waiting calls."""
+        return self._limiter.delay(call, place, urgency, anyio.current_time())
+
+    def pause(self, call: CallKind, place: Place, seconds: float) -> None:
+        """Hold back such calls for as long as a 429 has asked."""
+        self._limiter.pause(call, place, anyio.current_time() + seconds)
+
+    async def turn(self, call: CallKind, place: Place, urgency: Urgency) -> None:
+        """Wait until a call may go out, and count it against the limits."""
+        ticket = _Ticket(call, place, urgency)
+        self._waiting.append(ticket)
+        self._arrival.set()
+        try:
+            await ticket.granted.wait()
+        finally:
+            self._waiting.remove(ticket)
+
+    async def run(self) -> None:
+        """Grant turns until cancelled."""
+        while True:
+            self._arrival = anyio.Event()
+            with anyio.move_on_after(self._grant(anyio.current_time())):
+                await self._arrival.wait()
+
+    def _grant(self, now: float) -> float:
+        """Grant every turn that the limits allow, and return the seconds until the next one."""
+        self._limiter.forget_past(now)
+        soonest = math.inf
+        for ticket in sorted(self._waiting, key=lambda ticket: ticket.urgency):
+            if ticket.granted.is_set():
+                continue
+            if delay := self._limiter.delay(ticket.call, ticket.place, ticket.urgency, now):
+                soonest = min(soonest, delay)
+            else:
+                self._limiter.spend(ticket.call, ticket.place, now)
+                ticket.granted.set()
+        return soonest
+
+
 class Pace:
-    """At most `count` tries in any `seconds`, in the order that they were asked for."""
+    """Allows at most `count` tries in any `seconds`, in order of arrival. It is for bulk reads."""
 
     def __init__(self, count: int, seconds: float) -> None:
         self._seconds = seconds
         self._tries: deque[float] = deque(maxlen=count)
-        self._line = anyio.Lock()
+        self._lock = anyio.Lock()
 
     async def make(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Make a call in its turn, and again in a later turn after each 429."""
+
         async def in_turn() -> T:
-            await self._take_turn()
+            await self._wait_for_turn()
             return await call()
 
         return await retry_on_rate_limit(in_turn)
 
-    async def _take_turn(self) -> None:
-        async with self._line:
+    async def _wait_for_turn(self) -> None:
+        async with self._lock:
             if len(self._tries) == self._tries.maxlen:
                 await anyio.sleep_until(self._tries[0] + self._seconds)
             self._tries.append(anyio.current_time())
@@ -75,112 +185,10 @@ async def retry_on_rate_limit(call: Callable[[], Awaitable[T]]) -> T:
 
 
 class KeyedLock:
-    """`async with lanes[key]` admits tasks one at a time, in the order that they asked."""
+    """A lock for each key. `async with locks[key]` admits tasks in the order that they asked."""
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[Hashable, anyio.Lock] = WeakValueDictionary()
 
     def __getitem__(self, key: Hashable) -> anyio.Lock:
         return self._locks.setdefault(key, anyio.Lock())
-
-
-class RateLimiter:
-    def __init__(self, limits: Sequence[RateLimit]) -> None:
-        self._limits = limits
-        self._spent: dict[tuple[RateLimit, Hashable], deque[float]] = {}
-        self._paused: dict[tuple[CallKind, Hashable], float] = {}
-
-    def delay(self, call: CallKind, place: Place, urgency: Urgency, now: float) -> float:
-        """The seconds until such a call may go out."""
-        free_at = [now, self._paused.get(self._pause_key(call, place), now)]
-        for limit in self._limits_on(call):
-            times = self._spent.get((limit, _scope(limit, place)), deque())
-            if urgency >= limit.holds_back and len(times) == limit.count:
-                free_at.append(times[0] + limit.seconds)
-        return max(free_at) - now
-
-    def spend(self, call: CallKind, place: Place, now: float) -> None:
-        for limit in self._limits_on(call):
-            key = (limit, _scope(limit, place))
-            self._spent.setdefault(key, deque(maxlen=limit.count)).append(now)
-
-    def pause(self, call: CallKind, place: Place, until: float) -> None:
-        """Obey a 429."""
-        self._paused[self._pause_key(call, place)] = until
-
-    def forget_past(self, now: float) -> None:
-        self._paused = {key: until for key, until in self._paused.items() if until > now}
-        self._spent = {
-            (limit, scope): times
-            for (limit, scope), times in self._spent.items()
-            if times[-1] + limit.seconds > now
-        }
-
-    def _limits_on(self, call: CallKind) -> list[RateLimit]:
-        return [limit for limit in self._limits if call in limit.calls]
-
-    def _pause_key(self, call: CallKind, place: Place) -> tuple[CallKind, Hashable]:
-        # A 429 does not say whom it is for. The limit with the longest window is the likeliest.
-        # Failing that, it pauses one channel. Any other that it concerns gets a 429 of its own.
-        reported = (limit for limit in self._limits_on(call) if limit.reported)
-        limit = max(reported, key=lambda limit: limit.seconds, default=None)
-        return call, _scope(limit, place) if limit else place.channel
-
-
-def _scope(limit: RateLimit, place: Place) -> Hashable:
-    return {"bot": None, "channel": place.channel, "thread": place}[limit.per]
-
-
-@dataclass(eq=False)
-class _Ticket:
-    call: CallKind
-    place: Place
-    urgency: Urgency
-    granted: anyio.Event = field(default_factory=anyio.Event)
-
-
-class Scheduler:
-    """The most urgent go first, and among those the longest waiting.
-
-    It hands out turns, not frames. A post draws its frame once it has a turn, so none is stale.
-    """
-
-    def __init__(self, budget: RateLimiter) -> None:
-        self._budget = budget
-        self._waiting: list[_Ticket] = []
-        self._arrival = anyio.Event()
-
-    def delay(self, call: CallKind, place: Place, urgency: Urgency) -> float:
-        return self._budget.delay(call, place, urgency, anyio.current_time())
-
-    def pause(self, call: CallKind, place: Place, seconds: float) -> None:
-        self._budget.pause(call, place, anyio.current_time() + seconds)
-
-    async def turn(self, call: CallKind, place: Place, urgency: Urgency) -> None:
-        ticket = _Ticket(call, place, urgency)
-        self._waiting.append(ticket)
-        self._arrival.set()
-        try:
-            await ticket.granted.wait()
-        finally:
-            self._waiting.remove(ticket)
-
-    async def run(self) -> None:
-        while True:
-            self._arrival = anyio.Event()
-            with anyio.move_on_after(self._grant(anyio.current_time())):
-                await self._arrival.wait()
-
-    def _grant(self, now: float) -> float:
-        """Returns the seconds until another ticket may be granted."""
-        self._budget.forget_past(now)
-        soonest = math.inf
-        for ticket in sorted(self._waiting, key=lambda ticket: ticket.urgency):
-            if ticket.granted.is_set():
-                continue
-            if delay := self._budget.delay(ticket.call, ticket.place, ticket.urgency, now):
-                soonest = min(soonest, delay)
-            else:
-                self._budget.spend(ticket.call, ticket.place, now)
-                ticket.granted.set()
-        return soonest

@@ -1,6 +1,6 @@
-"""What chat writes into a session's log, beside its branch's own records.
+"""The records that the chat layer writes into a session's log, apart from those of jobs.
 
-What chat writes into a session's log about pushes and pull requests.
+Each `kind` and each field name is stored, so none may change.
 """
 
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ from bot.sessions.entries import Record
 
 
 def address(platform: str, channel: str, name: str | None) -> str:
-    """Names a thread, a post or a click among those of all platforms."""
+    """Return a name for a thread, a post or a click that is unique across all platforms."""
     return f"{platform}:{channel}:{name}"
 
 
@@ -28,8 +28,11 @@ def origin_of(platform: str, event: UserEvent | DeletionEvent) -> str:
     return address(platform, event.place.channel, name)
 
 
+# Threads, events and posts
+
+
 class ThreadBound(Record):
-    """The branch's thread."""
+    """Binds the branch to its thread."""
 
     kind = "thread"
     platform: str
@@ -41,7 +44,7 @@ class ThreadBound(Record):
 
 
 class Sending(Record):
-    """A post is about to be made. This entry's id is its key."""
+    """A post is about to be made. This entry's id is the key that prevents a second copy."""
 
     kind = "sending"
     run: str
@@ -49,12 +52,15 @@ class Sending(Record):
 
 
 class Posted(Record):
+    """The bot has made a post for a run or a job, or has marked that post as outdated."""
+
     kind = "post"
     run: str
     post: str
     sending: str | None = None
+    """The entry of the post's `Sending` record."""
     outdated: bool = False
-    """It is to be deleted."""
+    """The post is to be deleted."""
 
 
 class RunEnded(Record):
@@ -69,7 +75,7 @@ class RunEnded(Record):
 
 
 class EventHandled(Record):
-    """A command or a click that was carried out, so that a second delivery of it is known."""
+    """A message, a command or a click was handled, so a second delivery of it is ignored."""
 
     kind = "obeyed"
     origin: str
@@ -100,7 +106,7 @@ class Participant(Record):
 
 
 class ForkedByReply(Record):
-    """Kept so that "Continue here instead" can bring the prompt back."""
+    """A reply started a fork. "Continue here instead" brings its prompt back from this record."""
 
     kind = "forked_by_reply"
     place: Place
@@ -108,20 +114,28 @@ class ForkedByReply(Record):
 
 
 class HostQuestion(Record):
+    """The thread was asked whether the sandbox may reach these hosts."""
+
     kind = "host_question"
     hosts: tuple[str, ...]
     for_race: bool
+    """Only racers had asked for these hosts, and not the thread's own branch."""
 
 
 class Muted(Record):
+    """The thread was muted or unmuted. In a muted thread, the bot answers only mentions."""
+
     kind = "muted"
     on: bool
 
 
 def is_muted(branch: Branch) -> bool:
-    """Whether its thread answers only mentions."""
+    """Return whether the branch's thread is muted."""
     muted = branch.own_entries.latest(Muted)
     return bool(muted and muted.on)
+
+
+# Pushes and pull requests
 
 
 class PullText(Frozen):
@@ -149,20 +163,21 @@ class Proposed(Record):
 
 
 class Following(PullOpened):
-    """The thread's pull request, at each `!pr`."""
+    """The thread's pull request, which forkbot polls for news. Each `!pr` records it again."""
 
     platform: str
     place: Place
     repo: str
     repository: str
-    """Its web address, since the settings may give the name to another."""
+    """The repository's web address, since the settings may later give `repo` to another one."""
     asker: str
     body: str
-    """As forkbot wrote it, to tell whether a person has edited it. Empty if one had by then."""
+    """The body as forkbot wrote it, to detect a person's edit. Empty if it was already edited."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
     @property
     def name(self) -> str:
+        """Identifies the pull request in this thread, however often it was closed and reopened."""
         return f"{address(self.platform, self.place.channel, self.place.thread)} {self.url} "
 
     def key(self) -> str:
@@ -170,7 +185,7 @@ class Following(PullOpened):
 
 
 class Seen(Record):
-    """News that the thread has been told."""
+    """News of a pull request that has been posted in the thread."""
 
     kind = "seen"
     pull: str
@@ -181,18 +196,18 @@ class Seen(Record):
 
 
 class Fixable(Record):
-    """What a Fix button hands to the agent."""
+    """The task that a Fix button gives to the agent."""
 
     kind = "fixable"
     pull: str
     number: int
     task: str
     quotes: tuple[str, ...]
-    """The entries of the background that it is about."""
+    """The entries of the quoted checks or reviews that the task is about."""
 
 
 class PushEnded(Record):
-    """How a push went, so that a restart only has to say so."""
+    """The outcome of a push job, so that a restart only has to post it."""
 
     kind = "push_ended"
     name: str

@@ -1,4 +1,4 @@
-"""Every call to a platform goes through here: in its turn, and again if it did not get through."""
+"""`Sender`: makes calls to a platform within its rate limits, and retries those that fail."""
 
 import logging
 import math
@@ -32,10 +32,10 @@ from bot.telemetry import Meter
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_PATIENCE_TO_READ = 30  # seconds
-_PAUSE_TO_READ = 2  # seconds
-_EDIT_HORIZON = 45  # seconds within which every live post should be able to show its end
-_RESULTS = (
+_READ_SECONDS = 30
+_READ_RETRY_SECONDS = 2
+_FINAL_EDIT_SECONDS = 45  # every live post should be able to show its end within this time
+_METRIC_RESULTS = (
     (RateLimited, "rate_limited"),
     (PlatformUnavailable, "unavailable"),
     (PlatformRefused, "refused"),
@@ -43,10 +43,12 @@ _RESULTS = (
 
 
 class TimedOut(PlatformRefused):
-    """To the person who waited, it is a refusal. Another try may well work."""
+    """A look-up took too long. Callers treat that as a refusal, though another try may work."""
 
 
 class Sender:
+    """The chat layer's client for one platform. It also turns messages into pages."""
+
     def __init__(self, platform: Platform, meter: Meter) -> None:
         self.platform = platform
         self.scheduler = Scheduler(RateLimiter(platform.limits))
@@ -54,11 +56,14 @@ class Sender:
         """The live posts that are up, and have yet to show their end."""
         shared = [each for each in platform.limits if each.per == "bot" and "edit" in each.calls]
         rates = (each.count / each.seconds for each in shared if each.holds_back == Urgency.FINAL)
-        self.edits_at_hand = min(rates, default=math.inf) * _EDIT_HORIZON
+        self.most_unfinished = min(rates, default=math.inf) * _FINAL_EDIT_SECONDS
+        """How many such posts the rate limit on edits could finish in good time."""
         self._meter = meter
 
+    # Any call
+
     async def send(self, call: CallKind, place: Place, attempt: Callable[[], Awaitable[T]]) -> T:
-        """For a call that may be made twice. It outlasts any outage, but not a refusal."""
+        """Make a call that is safe to repeat. Retry through any outage, but not after a refusal."""
         return await self.send_once(call, place, lambda tried: attempt())
 
     async def send_once(
@@ -70,7 +75,11 @@ class Sender:
         *,
         has_turn: bool = False,
     ) -> T:
-        """Each attempt learns the time of the first that may have got through."""
+        """Like `send`, for a call that must take effect only once.
+
+        `attempt` gets the time of the first try that may have got through, so that it can look for
+        that try's result. `has_turn` says that the caller has already waited for the first turn.
+        """
         backoff = 0.5
         while True:
             if not has_turn:
@@ -90,19 +99,22 @@ class Sender:
 
     @contextmanager
     def counting(self, call: CallKind) -> Iterator[None]:
+        """Count the call in the block, and its result, in the `platform_calls` metric."""
         count = partial(self._meter.count, "platform_calls", platform=self.platform.name, call=call)
         try:
             yield
         except (RateLimited, PlatformUnavailable, PlatformRefused) as error:
-            count(result=next(name for kind, name in _RESULTS if isinstance(error, kind)))
+            count(result=next(name for kind, name in _METRIC_RESULTS if isinstance(error, kind)))
             raise
         count(result="ok")
 
     async def read(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """A look-up that a person waits for, so it has little patience."""
-        with anyio.move_on_after(_PATIENCE_TO_READ):
-            return await retry(attempt, repeat(_PAUSE_TO_READ))
+        """Make a look-up that a person is waiting for. Retry for a short time only."""
+        with anyio.move_on_after(_READ_SECONDS):
+            return await retry(attempt, repeat(_READ_RETRY_SECONDS))
         raise TimedOut(f"{self.platform.name.capitalize()} did not answer in time.")
+
+    # Pages
 
     def pages(self, secrets: Secrets, text: MessageText, *buttons: Button) -> list[Page]:
         """Return one of forkbot's own messages as pages. This is where its text is masked.
@@ -118,17 +130,22 @@ class Sender:
         return plain_pages(masked, self.platform.dialect, *buttons)
 
     def pages_of(self, blocks: list[Block], *buttons: Button) -> list[Page]:
+        """Return blocks as pages. Unlike `pages`, this masks nothing, so the caller must."""
         return as_pages(paginate(blocks, self.platform.dialect), buttons=buttons)
+
+    # The platform's calls
 
     async def post(
         self, place: Place, page: Page, key: str | None = None, tried: datetime | None = None
     ) -> str:
+        """Post a page once, and return the post's id. `Platform.post` explains the arguments."""
         attempt = partial(self.platform.post, place, page, key or new_id())
         return await self.send_once("post", place, attempt, tried)
 
     async def post_all(
         self, place: Place, pages: Sequence[Page], key: str, tried: datetime | None
     ) -> list[str]:
+        """Post pages in order, each once, and return the ids of the posts."""
         return [await self.post(place, page, f"{key}.{at}", tried) for at, page in enumerate(pages)]
 
     async def upload(
@@ -149,12 +166,14 @@ class Sender:
         await self.send("delete", place, partial(self.platform.delete, place, post))
 
     async def mark_received(self, place: Place, post: str) -> None:
+        """Show a person that their message arrived. A refusal is only logged."""
         try:
             await self.send("receipt", place, partial(self.platform.mark_received, place, post))
         except PlatformRefused as refusal:  # the answer matters more, and may well get through
             log.warning("%s: no receipt: %s", self.platform.name, refusal)
 
     async def rename(self, place: Place, title: str) -> None:
+        """Retitle a thread. A refusal is only logged."""
         try:
             await self.send("rename", place, partial(self.platform.rename, place, title))
         except PlatformRefused as refusal:

@@ -9,7 +9,7 @@ MEMBER, GUEST = Person("U1", "member", member=True), Person("U2", "guest", froze
 REPOS = {"open": RepoSettings(url="a"), "kept": RepoSettings(url="b", channels=["C1"])}
 
 
-def act(channel, shared=False):
+def event_in(channel, shared=False):
     return ChatEvent(place=Place(channel), author=MEMBER, shared=shared, reply_ephemeral=None)
 
 
@@ -22,11 +22,14 @@ def test_members_are_admitted_unless_a_list_says_who(allowed, admitted):
 
 
 def test_a_channels_own_repository_is_its_default():
-    assert usable_repos(REPOS, act("C1")) == ["open", "kept"]
-    assert (default_repo(REPOS, act("C1")), default_repo(REPOS, act("C2"))) == ("kept", "open")
+    assert usable_repos(REPOS, event_in("C1")) == ["open", "kept"]
+    assert (default_repo(REPOS, event_in("C1")), default_repo(REPOS, event_in("C2"))) == (
+        "kept",
+        "open",
+    )
 
 
 def test_a_channel_shared_with_another_organisation_gets_only_what_lists_it():
-    assert usable_repos(REPOS, act("C1", shared=True)) == ["kept"]
+    assert usable_repos(REPOS, event_in("C1", shared=True)) == ["kept"]
     with pytest.raises(Problem, match="shared with another organisation"):
-        usable_repos(REPOS, act("C2", shared=True))
+        usable_repos(REPOS, event_in("C2", shared=True))

@@ -16,7 +16,7 @@ NOTICE = Page("Answer 1 is ready.", mention="alice")
 
 
 @dataclass
-class Ended:
+class EndedSubject:
     shown: list[Page]
     urgency: Urgency = Urgency.FINAL
 
@@ -27,7 +27,7 @@ class Ended:
 @pytest.mark.parametrize("later_pages", [[], [NOTICE]])
 async def test_a_footer_that_changes_while_the_answer_is_sent_never_posts_it_twice(later_pages):
     answer, with_size = Page("Done.", "answer 1"), Page("Done.", "answer 1 · 1 file")
-    subject, calls = Ended([answer, *later_pages]), []
+    subject, calls = EndedSubject([answer, *later_pages]), []
 
     async def post(place, page, key, tried):
         calls.append(("post", page))

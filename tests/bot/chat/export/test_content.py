@@ -17,7 +17,7 @@ from bot.chat.records import RunEnded
 from bot.problem import Problem
 from bot.render.export.formats import ExportFormat
 from tests.bot.branches.project import SECRET, work
-from tests.bot.chat.export.logs import PICTURE, prompt, reply, step, text_of
+from tests.bot.chat.export.logs import PICTURE, add_prompt, add_reply, add_tool_call, export_text
 from tests.scenarios.installed import git
 
 
@@ -29,10 +29,10 @@ async def test_a_fork_holds_its_past_and_nothing_of_its_parent_or_its_sibling_si
     child, sibling = await fork(parent, 1), await fork(parent, 1)
     for other in (parent, sibling):
         retitle(other, "PRIVATE title")
-        prompt(other, "PRIVATE prompt")
+        add_prompt(other, "PRIVATE prompt")
     await work(child, "echo own > other")
     for form in ExportFormat:
-        text = await text_of(child, form)
+        text = await export_text(child, form)
         assert "shared" in text and "own" in text
         assert not any(word in text for word in ("PRIVATE", sibling.name, parent.name))
 
@@ -51,7 +51,7 @@ async def test_the_patch_gives_the_same_files_whatever_their_bytes(project, tmp_
     compared = subprocess.run(["diff", "-r", "-x.git", clone, tmp_path / "copy"], stdout=-1)
     assert compared.stdout.decode() == f"Only in {clone}: out.log\n"
 
-    text = await text_of(branch)
+    text = await export_text(branch)
     assert [line for line in text.split("\n") if line.startswith("Changed: ")] == [
         "Changed: dos · executable · +1 −0",
         "Changed: latin · new · +1 −0",
@@ -66,55 +66,55 @@ async def test_the_patch_gives_the_same_files_whatever_their_bytes(project, tmp_
 async def test_no_format_shows_a_secret(project):
     branch = await project.start({})
     await work(branch, f"printf %s {SECRET[:6]} {SECRET[6:]} | tee key; touch $(cat key)")
-    prompt(branch, "look", speaker=SECRET)
-    reply(branch, Thinking(text=SECRET), f"It is {SECRET}.")
-    step(branch, "bash", SECRET, command=f"{'x' * 65} {SECRET}", more={SECRET: [SECRET]})
+    add_prompt(branch, "look", speaker=SECRET)
+    add_reply(branch, Thinking(text=SECRET), f"It is {SECRET}.")
+    add_tool_call(branch, "bash", SECRET, command=f"{'x' * 65} {SECRET}", more={SECRET: [SECRET]})
     for form in ("html", "markdown", "tau"):
-        text = await text_of(branch, form)
+        text = await export_text(branch, form)
         assert "[secret]" in text and SECRET[:8] not in text
         assert ("holds a secret" in text) == (form != "tau")
     with pytest.raises(Problem, match="holds a secret"):
-        await text_of(branch, "patch")
+        await export_text(branch, "patch")
 
 
 async def test_diffs_need_only_the_snapshots_and_the_transcript_not_even_those(project):
     branch = await project.start({})
     said = Accepted(speaker="alice", text="echo tea | tee menu")
     await ShellRun(branch, said, payer=None).execute(lambda event: None)
-    assert "The changes at answer 1 have not been recorded" in await text_of(branch)
+    assert "The changes at answer 1 have not been recorded" in await export_text(branch)
     await files.save_answer(branch)
     await files.close(branch)
     for folder in ("workspaces", "checkpoints"):
         shutil.rmtree(project.branches.services.data_dir / folder)
-    text = await text_of(branch)
+    text = await export_text(branch)
     assert "UTC\n\n> !sh echo tea | tee menu\n" in text and "\n+tea\n" in text
 
     shutil.rmtree(project.branches.services.data_dir / "changes")
-    text = await text_of(branch)
+    text = await export_text(branch)
     assert "> tea\n" in text and "There is no diff" in text and "1 file +1 −0" in text
 
 
 async def test_a_run_is_told_as_it_went(project):
     branch = await project.start({})
     branch.record(RunEnded(run="first", outcome="failed", error="No key."))
-    prompt(branch, "chatter", background=True)
-    prompt(branch, "begin", files=(Attached(name="till.png"),), images={"till.png": PICTURE})
-    reply(branch, "Hal", Thinking(text="", opaque={"signature": "SIGNED"}), "f", stop="length")
-    step(branch, "bash", "\x1b[31mred\x1b[0m", ok=False, command="one")
-    prompt(branch, "no, two")
-    reply(branch, ToolCall(id="call", name="write", arguments=None), stop="error")
+    add_prompt(branch, "chatter", background=True)
+    add_prompt(branch, "begin", files=(Attached(name="till.png"),), images={"till.png": PICTURE})
+    add_reply(branch, "Hal", Thinking(text="", opaque={"signature": "SIGNED"}), "f", stop="length")
+    add_tool_call(branch, "bash", "\x1b[31mred\x1b[0m", ok=False, command="one")
+    add_prompt(branch, "no, two")
+    add_reply(branch, ToolCall(id="call", name="write", arguments=None), stop="error")
     branch.record(Answer(number=1, run="second", outcome="failed"))
     branch.record(RunEnded(run="second", outcome="failed", error="Overloaded."))
     branch.accept(Accepted(speaker="bob", text="held"))
 
-    text, at = await text_of(branch), 0
+    text, at = await export_text(branch), 0
     for words in [
         *("Answer 1 · failed", "could not begin. No key.", "background\n\n> chatter", "till.png"),
         *("> Half\n", "output limit", "✗ **bash**", "\nred\n", "during the run\n\n> no, two"),
         *("… **write**", "Overloaded.", "not yet passed to the model\n\n> held"),
     ]:
         at = text.index(words, at)
-    page = await text_of(branch, "html")
+    page = await export_text(branch, "html")
     assert PICTURE.data in page and "Thinking" not in page and "SIGNED" not in page
 
 
@@ -122,8 +122,8 @@ async def test_a_run_is_told_as_it_went(project):
 async def test_an_upload_is_shortened_until_it_fits_and_says_so(project, form):
     branch = await project.start({})
     for number in range(1, 9):
-        prompt(branch, f"wish {number}")
-        step(branch, "read", f"TOP{'x' * 20_000}END", path="long", images=(PICTURE,))
+        add_prompt(branch, f"wish {number}")
+        add_tool_call(branch, "read", f"TOP{'x' * 20_000}END", path="long", images=(PICTURE,))
         branch.record(Answer(number=number, run="run", outcome="finished"))
     whole = await export_branch(branch, ExportFormat(form))
     assert whole == await export_branch(branch, ExportFormat(form), len(whole.data))
@@ -135,15 +135,15 @@ async def test_an_upload_is_shortened_until_it_fits_and_says_so(project, form):
     assert text.count("TOPx") == text.count("xEND") == text.count("characters left out") == 8
     assert PICTURE.data not in text and ("Shortened" in text) == (form != "tau")
     if form != "tau":
-        text = await text_of(branch, form, len(short.data) - 1)
+        text = await export_text(branch, form, len(short.data) - 1)
         assert "wish 8" in text and "wish 2" not in text and "start is missing" in text
     with pytest.raises(Problem, match="Even shortened"):
-        await text_of(branch, form, 100)
+        await export_text(branch, form, 100)
 
 
 async def test_before_the_first_answer_there_is_a_page_and_no_more(project):
     branch = await project.start({})
-    assert "Nothing has been asked" in await text_of(branch, "html")
+    assert "Nothing has been asked" in await export_text(branch, "html")
     for form, words in [("patch", "no answer here yet"), ("tau", "nothing to carry on")]:
         with pytest.raises(Problem, match=words):
-            await text_of(branch, form)
+            await export_text(branch, form)

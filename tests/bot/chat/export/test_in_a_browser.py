@@ -13,7 +13,7 @@ from bot.branches.titles import retitle
 from bot.chat.export import export_session
 from bot.render.export.formats import ExportFormat
 from tests.bot.branches.project import work
-from tests.bot.chat.export.logs import PICTURE, prompt, reply, step
+from tests.bot.chat.export.logs import PICTURE, add_prompt, add_reply, add_tool_call
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = [
@@ -34,11 +34,15 @@ async def test_the_page_shows_text_as_text_folds_calls_and_has_a_dark_side(proje
     child = await fork(branch, 1)
     for each in (branch, child):
         retitle(each, SHORT)
-    prompt(child, MARKUP, speaker=MARKUP, files=(Attached(name=SHORT),), images={"a": PICTURE})
-    step(child, MARKUP, f"FOLDED {MARKUP}", path=MARKUP + "x" * 300)
-    step(child, "edit", "Done.", path="a.html", edits=[{"oldText": MARKUP, "newText": MARKUP}])
+    add_prompt(child, MARKUP, speaker=MARKUP, files=(Attached(name=SHORT),), images={"a": PICTURE})
+    add_tool_call(child, MARKUP, f"FOLDED {MARKUP}", path=MARKUP + "x" * 300)
+    add_tool_call(
+        child, "edit", "Done.", path="a.html", edits=[{"oldText": MARKUP, "newText": MARKUP}]
+    )
     table = "| a |\n|--:|\n| 1 |"
-    reply(child, Thinking(text=MARKUP), f"{MARKUP}\n\n{LINKS}\n\n{table}\n\n```{SHORT}\n{MARKUP}")
+    add_reply(
+        child, Thinking(text=MARKUP), f"{MARKUP}\n\n{LINKS}\n\n{table}\n\n```{SHORT}\n{MARKUP}"
+    )
     file = tmp_path / "export.html"
     file.write_bytes((await export_session(branch, ExportFormat.HTML)).data)
 

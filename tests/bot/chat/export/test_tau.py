@@ -10,7 +10,7 @@ import pytest
 
 from bot.agent.messages import Thinking, ToolCall
 from bot.sessions.entries import BranchSummary, Compaction
-from tests.bot.chat.export.logs import PICTURE, prompt, reply, step, text_of
+from tests.bot.chat.export.logs import PICTURE, add_prompt, add_reply, add_tool_call, export_text
 from tests.standins.model import Call, ModelStandin, Say
 
 TAU_PYTHON = os.environ.get("FORKBOT_TAU_PYTHON")
@@ -34,18 +34,18 @@ input = ["text", "image"]
 @pytest.fixture
 async def exported(project):
     branch = await project.start({})
-    prompt(branch, "long ago")
-    reply(branch, "Forgotten.")
-    kept = prompt(branch, "what is on the menu?", images={"menu.png": PICTURE})
-    step(branch, "bash", "tea\u2028café", command="cat menu")
+    add_prompt(branch, "long ago")
+    add_reply(branch, "Forgotten.")
+    kept = add_prompt(branch, "what is on the menu?", images={"menu.png": PICTURE})
+    add_tool_call(branch, "bash", "tea\u2028café", command="cat menu")
     branch.log.append(branch.name, Compaction(summary="They sell tea.", first_kept_id=kept))
-    step(branch, "read", "No such file.", ok=False, path="prices")
-    reply(branch, Thinking(text="Hm.", opaque={"signature": "SIGNED"}), "Tea.")
+    add_tool_call(branch, "read", "No such file.", ok=False, path="prices")
+    add_reply(branch, Thinking(text="Hm.", opaque={"signature": "SIGNED"}), "Tea.")
     branch.log.append(branch.name, BranchSummary(summary="A fork added cake.", from_id=kept))
-    reply(branch, "Broken o", stop="error")
-    prompt(branch, "count the stock")
-    reply(branch, ToolCall(id="call", name="bash", arguments=None), stop="tool_use")
-    return await text_of(branch, "tau")
+    add_reply(branch, "Broken o", stop="error")
+    add_prompt(branch, "count the stock")
+    add_reply(branch, ToolCall(id="call", name="bash", arguments=None), stop="tool_use")
+    return await export_text(branch, "tau")
 
 
 async def test_the_file_is_one_chain_in_which_each_call_has_its_result(exported):

@@ -16,34 +16,36 @@ LIMITS = [
 
 
 def test_a_burst_goes_out_at_once_and_leaves_a_reserve_for_final_text():
-    budget = RateLimiter(LIMITS)
+    limiter = RateLimiter(LIMITS)
     for _ in range(3):
-        assert budget.delay("edit", HERE, Urgency.PROGRESS, now=10) == 0
-        budget.spend("edit", HERE, now=10)
-    assert budget.delay("edit", THERE, Urgency.PROGRESS, now=20) == 50
+        assert limiter.delay("edit", HERE, Urgency.PROGRESS, now=10) == 0
+        limiter.spend("edit", HERE, now=10)
+    assert limiter.delay("edit", THERE, Urgency.PROGRESS, now=20) == 50
     for _ in range(2):
-        assert budget.delay("edit", THERE, Urgency.FINAL, now=20) == 0
-        budget.spend("edit", THERE, now=20)
-    assert budget.delay("edit", HERE, Urgency.FINAL, now=20) == 50
+        assert limiter.delay("edit", THERE, Urgency.FINAL, now=20) == 0
+        limiter.spend("edit", THERE, now=20)
+    assert limiter.delay("edit", HERE, Urgency.FINAL, now=20) == 50
 
 
 def test_a_429_pauses_that_call_for_those_who_share_its_limit():
-    budget = RateLimiter(LIMITS)
-    budget.pause("post", HERE, until=30)
-    budget.pause("edit", HERE, until=40)
-    delays = [budget.delay(c, p, Urgency.FINAL, 0) for c in ("post", "edit") for p in (HERE, THERE)]
+    limiter = RateLimiter(LIMITS)
+    limiter.pause("post", HERE, until=30)
+    limiter.pause("edit", HERE, until=40)
+    delays = [
+        limiter.delay(c, p, Urgency.FINAL, 0) for c in ("post", "edit") for p in (HERE, THERE)
+    ]
     assert delays == [30, 0, 40, 40]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_window_ever_holds_more_calls_than_its_limit(seed):
-    rng, budget, now, sent = random.Random(seed), RateLimiter(LIMITS), 0, []
+    rng, limiter, now, sent = random.Random(seed), RateLimiter(LIMITS), 0, []
     for _ in range(200):
         place = rng.choice([HERE, THERE])
         now += rng.choice([0, 0, 1, 45])
-        budget.forget_past(now)
-        now += budget.delay("edit", place, rng.choice(list(Urgency)), now)
-        budget.spend("edit", place, now)
+        limiter.forget_past(now)
+        now += limiter.delay("edit", place, rng.choice(list(Urgency)), now)
+        limiter.spend("edit", place, now)
         sent.append(now)
     assert min(late - early for early, late in zip(sent, sent[5:], strict=False)) == 60
 
