@@ -1,8 +1,7 @@
-"""Fetches people's files from the platform, and keeps them beside the log.
+"""Collects what comes with a message, so that the model gets it as background.
 
-All that comes with a message: its files, what it quotes, and the discussion before it.
-
-Fetches the issues, pull requests and CI runs that a prompt names, as quoted background.
+That is the message's files, the messages that it quotes, the discussion before it, and the issues,
+pull requests and CI runs that it names on GitHub.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,39 +26,12 @@ from bot.problem import Problem
 from bot.render.phrases import list_names
 from bot.render.text.blocks import URL_PATTERN
 
-
-async def download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int, Attached]:
-    """By the identity of each, since two may have one name and one size."""
-    kept: dict[int, Attached] = {}
-    limit, at_once = branch.services.limits.attachment_mb, anyio.CapacityLimiter(4)
-    most = int(limit * 2**20)
-
-    async def download(file: Attachment) -> None:
-        name = attachments.plain_name(branch, file.name)
-        try:
-            async with at_once:
-                if (file.size or 0) > most or len(data := await file.fetch(most)) > most:
-                    raise Problem(f"it is over the limit of {limit:g} MB")
-                kept[id(file)] = await attachments.store_attachment(branch, name, data)
-        except Problem as problem:
-            cause = branch.secrets.mask(str(problem)).removesuffix(".")
-            kept[id(file)] = Attached(name=name, trouble=f"could not be read: {cause}")
-
-    async with anyio.create_task_group() as downloads:
-        for file in wanted:
-            downloads.start_soon(download, file)
-    return {id(file): kept[id(file)] for file in wanted}
-
-
-def left_out(branch: Branch, file: Attachment) -> Attached:
-    name = attachments.plain_name(branch, file.name)
-    return Attached(name=name, trouble="was left out, as there are too many files")
-
-
-_MOST_REMARKS = 100
-_REMARK_TOKENS = 2000
+_MOST_MESSAGES = 100  # of a discussion
+_MESSAGE_TOKENS = 2000  # of one message in the background
 _DISCUSSION_TOKENS = 12_000
 _MOST_FILES = 10  # of a discussion, and as many again of the message itself
+_MOST_REFERENCES = 5
+_GITHUB_SECONDS = 30  # for all of a prompt's references together
 _MENTIONS_ONLY = (
     "In this thread I answer only mentions, and your next message after I have answered you. "
     "`!unmute` changes that."
@@ -68,19 +40,23 @@ _MENTIONS_ONLY = (
 
 @dataclass
 class PromptContext:
+    """A message and all that comes with it, before any of it is in the log."""
+
     said: Accepted
     discussion: list[Accepted] = field(default_factory=list)
-    """What a new session begins in, with what that links to on GitHub."""
+    """The discussion that a new session starts in, and what it links to on GitHub."""
     background: list[Accepted] = field(default_factory=list)
+    """What belongs to this message alone, such as the messages and issues that it quotes."""
     notes: list[str] = field(default_factory=list)
-    """What the thread must learn."""
+    """Lines to post in the thread, such as the name of a file that could not be read."""
 
     def accept_discussion(self, branch: Branch) -> None:
+        """Put the discussion in the log. A second call adds nothing."""
         while self.discussion:
             branch.accept(self.discussion.pop(0))
 
     def accept_background(self, branch: Branch) -> tuple[str, ...]:
-        """Returns the entries that belong to this message alone."""
+        """Put the discussion and the background in the log, and return the background's entries."""
         self.accept_discussion(branch)
         own = (said.model_copy(update={"belongs_to": "prompt"}) for said in self.background)
         return tuple(map(branch.accept, own))
@@ -89,33 +65,33 @@ class PromptContext:
 async def collect_context(
     request: Request, branch: Branch, text: str, *, with_quotes: bool = True
 ) -> PromptContext:
-    """Gather a message's files, its quotes and the discussion before it, but accept nothing yet.
+    """Collect a message's files, its quotes and the discussion before it, but accept none yet.
 
-    Whatever cannot be read is named, and the rest goes through.
+    Whatever cannot be read is named in a note, and the rest goes through.
     """
     event, context = request.event, PromptContext(request.as_accepted(text))
     if not isinstance(event, MessageEvent):
         return context
     is_new = not (branch.forked or branch.own(ThreadBound))
-    earlier = await _discussion(request.sender, branch, event, context) if is_new else []
+    earlier = await _fetch_discussion(request.sender, branch, event, context) if is_new else []
     known = {each.post for each in earlier}
     quotes = [quote for quote in event.quotes if with_quotes and quote.post not in known]
-    remarks = _within_bounds([*earlier, *quotes], context)
+    messages = _trim([*earlier, *quotes], context)
 
-    # The first message is the report, and the latest say where it stands.
-    first = remarks[0].attachments if remarks else ()
-    later = [file for remark in reversed(remarks[1:]) for file in remark.attachments]
+    # The files of the first message come first, since it states the topic, and then the newest.
+    first = messages[0].attachments if messages else ()
+    later = [file for message in reversed(messages[1:]) for file in message.attachments]
     discussed, own = [*first, *later][:_MOST_FILES], event.attachments[:_MOST_FILES]
-    kept = await download_all(branch, [*discussed, *own])
+    kept = await _download_all(branch, [*discussed, *own])
     context.notes += [f"`{file.name}` {file.trouble}." for file in kept.values() if file.trouble]
     if left := len(first) + len(later) + len(event.attachments) - len(kept):
         context.notes.append(f"There are too many files, so I left out {left} of them.")
 
     def files_of(message: MessageEvent | QuotedMessage) -> tuple[Attached, ...]:
-        return tuple(kept.get(id(file)) or left_out(branch, file) for file in message.attachments)
+        return tuple(kept.get(id(file)) or _left_out(branch, file) for file in message.attachments)
 
     context.said = context.said.model_copy(update={"files": files_of(event)})
-    context.background += [_quoted(request, remark, files_of(remark)) for remark in remarks]
+    context.background += [_as_background(request, each, files_of(each)) for each in messages]
     if is_new:
         context.discussion, context.background = context.background, []
     return context
@@ -125,7 +101,7 @@ async def collect_background(request: Request, branch: Branch, text: str) -> Pro
     """Like `collect_context`, for a message that starts no run."""
     # The model either has, or must not have, what a message to another person replies to.
     to_other = isinstance(request.event, MessageEvent) and request.event.to_other
-    text = abridged(text, _REMARK_TOKENS)
+    text = abridged(text, _MESSAGE_TOKENS)
     return await collect_context(request, branch, text, with_quotes=not to_other)
 
 
@@ -139,64 +115,103 @@ async def store_background(request: Request, branch: Branch, text: str) -> None:
             branch.accept(context.said.model_copy(update={"background": True}))
 
 
-async def _discussion(
-    sender: Sender, branch: Branch, said: MessageEvent, context: PromptContext
+# The discussion and quoted messages
+
+
+async def _fetch_discussion(
+    sender: Sender, branch: Branch, event: MessageEvent, context: PromptContext
 ) -> list[QuotedMessage]:
+    """Return what was said before a first prompt. In people's own thread, mute the bot too."""
     try:
-        remarks = await sender.read(lambda: sender.platform.discussion(said, _MOST_REMARKS))
-        if not remarks:
+        messages = await sender.read(lambda: sender.platform.discussion(event, _MOST_MESSAGES))
+        if not messages:
             return []
     except PlatformRefused as refusal:
         context.notes.append(f"I could not read what was said before. {refusal}")
         context.background.append(_note("What was said before this could not be read."))
-        remarks = []
-    if said.place.thread and not said.direct:
+        messages = []
+    if event.place.thread and not event.direct:
         branch.record(Muted(on=True))
         context.notes.append(_MENTIONS_ONLY)
-    return remarks
+    return messages
 
 
-def _within_bounds(remarks: Sequence[QuotedMessage], context: PromptContext) -> list[QuotedMessage]:
-    """The first says what it is all about, and the latest where it stands."""
-    cut = [replace(each, text=abridged(each.text, _REMARK_TOKENS)) for each in remarks]
+def _trim(messages: Sequence[QuotedMessage], context: PromptContext) -> list[QuotedMessage]:
+    """Trim messages to the token limits, keeping the first one and the newest."""
+    cut = [replace(each, text=abridged(each.text, _MESSAGE_TOKENS)) for each in messages]
     kept = [each for each in cut if each.text.strip() or each.attachments]
     whole = len(kept)
     while sum(text_tokens(each.text) for each in kept) > _DISCUSSION_TOKENS:
         del kept[1]
-    if len(kept) < whole or len(remarks) > _MOST_REMARKS:
+    if len(kept) < whole or len(messages) > _MOST_MESSAGES:
         context.background.append(_note("This is the first message of the thread and the latest."))
     return kept
 
 
-def _quoted(request: Request, remark: QuotedMessage, files: tuple[Attached, ...]) -> Accepted:
-    author = remark.author
+def _as_background(
+    request: Request, message: QuotedMessage, files: tuple[Attached, ...]
+) -> Accepted:
+    author = message.author
     return Accepted(
         speaker=author.name,
         speaker_id=author.id,
-        text=remark.text,
+        text=message.text,
         background=True,
         source="app" if author.bot else "user" if request.access.admits(author) else "stranger",
         files=files,
-        time=remark.time,
-        copy_of=address(request.platform.name, request.event.place.channel, remark.post),
+        time=message.time,
+        copy_of=address(request.platform.name, request.event.place.channel, message.post),
     )
 
 
 def _note(text: str) -> Accepted:
+    """Return a note from forkbot to the model."""
     return Accepted(speaker=None, text=text, background=True)
 
 
-_MOST = 5
-_PATIENCE = 30  # seconds for them all
+# Attachments
 
 
-async def look_up(
-    github: GitHub, branch: Branch, context: PromptContext, *, newly_aimed: bool
+async def _download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int, Attached]:
+    """Download and store files. The result's keys are `id(file)`, since two files may be equal."""
+    kept: dict[int, Attached] = {}
+    limit, at_once = branch.services.limits.attachment_mb, anyio.CapacityLimiter(4)
+    most = int(limit * 2**20)
+
+    async def download(file: Attachment) -> None:
+        name = attachments.plain_name(branch, file.name)
+        try:
+            async with at_once:
+                if (file.size or 0) > most or len(data := await file.fetch(most)) > most:
+                    raise Problem(f"it is over the limit of {limit:g} MB")
+                kept[id(file)] = await attachments.store_attachment(branch, name, data)
+        except Problem as problem:
+            # `Branch.record` masks a message's text, but not the description of its files.
+            cause = branch.secrets.mask(str(problem)).removesuffix(".")
+            kept[id(file)] = Attached(name=name, trouble=f"could not be read: {cause}")
+
+    async with anyio.create_task_group() as downloads:
+        for file in wanted:
+            downloads.start_soon(download, file)
+    return {id(file): kept[id(file)] for file in wanted}
+
+
+def _left_out(branch: Branch, file: Attachment) -> Attached:
+    name = attachments.plain_name(branch, file.name)
+    return Attached(name=name, trouble="was left out, as there are too many files")
+
+
+# References to GitHub
+
+
+async def quote_references(
+    github: GitHub, branch: Branch, context: PromptContext, *, is_new_target: bool
 ) -> None:
-    """Add what the prompt and its background name on GitHub to what was heard.
+    """Add the issues, pull requests and CI runs that a prompt or its background names.
 
     What the discussion links to, and the pull request of `pr:`, join the discussion, so that they
-    are given again with it. What waited for a repository to be picked is looked up once one is.
+    are given again with it. If the repository or the ref has only now been chosen
+    (`is_new_target`), the references in earlier messages are quoted too.
     """
     repo = branch.repo
     if not (repo and (repository := github.repository(repo.url))):
@@ -206,38 +221,41 @@ async def look_up(
         return [*dict.fromkeys(each for text in texts for each in repository.references(text))]
 
     said = [context.said, *reversed([*context.discussion, *context.background])]
-    discussed, origin = [*context.discussion], []
-    if newly_aimed:
+    discussed, own_pull = [*context.discussion], []
+    if is_new_target:
         said += branch.pending.values()
         discussed += branch.discussion.values()
-        origin = [f"#{number}"] if (number := starting_pull(branch)) else []
-    references = named_in([*origin, *pointing_texts(said)])
-    of_discussion = named_in([*origin, *pointing_texts(discussed)])
+        own_pull = [f"#{number}"] if (number := starting_pull(branch)) else []
+    references = named_in([*own_pull, *referring_texts(said)])
+    of_discussion = named_in([*own_pull, *referring_texts(discussed)])
     prompts = [each.text for each in said if not each.background]
-    requested = named_in([*origin, *prompts])
-    _tell_of_other_repositories(github, repository.name, prompts, context)
-    deadline = anyio.current_time() + _PATIENCE
-    for reference in references[:_MOST]:
+    requested = named_in([*own_pull, *prompts])
+    _note_other_repositories(github, repository.name, prompts, context)
+    deadline = anyio.current_time() + _GITHUB_SECONDS
+    for reference in references[:_MOST_REFERENCES]:
         background = context.discussion if reference in of_discussion else context.background
         try:
             with anyio.move_on_after(deadline - anyio.current_time()):
-                for passage in await repository.quote(reference):
+                for quotation in await repository.quote(reference):
                     # Anyone can comment on a public issue, and nobody here asked for that.
                     is_task = reference in requested and (
-                        not passage.by_bystander or await repository.is_known_writer(passage.author)
+                        not quotation.by_bystander
+                        or await repository.is_known_writer(quotation.author)
                     )
-                    background.append(from_github(passage, requested=is_task))
+                    background.append(from_github(quotation, requested=is_task))
                 continue
             raise Problem("GitHub did not answer in time.")
         except Problem as problem:
             note = f"{reference} could not be read. {problem}"
             context.notes.append(f"From GitHub, {note}")
-            background.append(Accepted(speaker=None, text=note, background=True))
-    if more := references[_MOST:]:
-        context.notes.append(f"I read {_MOST} things on GitHub for one prompt, so not {more[0]}.")
+            background.append(_note(note))
+    if more := references[_MOST_REFERENCES:]:
+        context.notes.append(
+            f"I read {_MOST_REFERENCES} things on GitHub for one prompt, so not {more[0]}."
+        )
 
 
-def _tell_of_other_repositories(
+def _note_other_repositories(
     github: GitHub, own: str, prompts: list[str], context: PromptContext
 ) -> None:
     """Tell the thread and the model of linked issues and the like that are not read."""
@@ -245,25 +263,27 @@ def _tell_of_other_repositories(
     if others := [name for name in linked if name.lower() != own.lower()]:
         note = f"This thread works on `{own}`, so links into {list_names(others)} are not read."
         context.notes.append(note)
-        context.background.append(Accepted(speaker=None, text=note, background=True))
+        context.background.append(_note(note))
 
 
-def from_github(passage: Quotation, *, requested: bool = False) -> Accepted:
+def from_github(quotation: Quotation, *, requested: bool = False) -> Accepted:
+    """Return a text from GitHub as background. `requested` means that a prompt asks about it."""
     return Accepted(
-        speaker=passage.author,
-        text=passage.text,
+        speaker=quotation.author,
+        text=quotation.text,
         background=True,
         source="github",
-        about=passage.about,
+        about=quotation.about,
         requested=requested,
-        time=passage.time,
+        time=quotation.time,
     )
 
 
-def pointing_texts(said: Iterable[Accepted]) -> Iterator[str]:
+def referring_texts(said: Iterable[Accepted]) -> Iterator[str]:
     """Yield the texts that may point forkbot to something on a forge.
 
-    In talk, a number may be anything, so only links count. A stranger's do not.
+    A prompt counts whole. In background, a number may mean anything, so only links count, and a
+    stranger's links do not.
     """
     for each in said:
         if not each.background:

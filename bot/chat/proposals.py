@@ -1,7 +1,7 @@
-"""The agent's proposals, and the posts in which a person confirms them.
+"""Records the agent's proposals for a pull request, and renders the posts that confirm them.
 
 The title and the description of an open pull request are replaced only by the button under a post
-that shows the replacement whole.
+that shows the whole replacement.
 """
 
 from bot.branches.branch import Branch
@@ -27,7 +27,7 @@ from bot.render.text.paging import paginate
 from bot.workspace.api import Propose
 
 REPLACE = "replace"
-"""Ends the action of a button that confirms a proposal's title and description too."""
+"""The last part of a button's action, if the button also confirms the proposed text."""
 
 _PROPOSED = "Proposed. Nothing is pushed until a person confirms, after your answer."
 _EDITED = "A person has edited the description on GitHub, so forkbot will not replace it."
@@ -40,25 +40,25 @@ _TOO_LONG = (
 async def propose(github: GitHub, branch: Branch, run: str, offer: Propose) -> str:
     """Record a proposal, and return what `forkbot propose-pr` prints."""
     title, description = pull_title(offer.title), offer.description.strip()
-    pull = await _open_pull(github, branch)
+    pull = await _fetch_open_pull(github, branch)
     if pull is None:
         branch.record(Proposed(run=run, title=title, description=description, opens=True))
         if number := starting_pull(branch):
             return f"{_PROPOSED} It will be a separate pull request, and #{number} stays as it is."
         return _PROPOSED
 
-    obstacle = _against_replacing(branch, pull, description) if description else None
+    refusal = _why_not_replace(branch, pull, description) if description else None
     proposed = Proposed(
         run=run,
         title="" if title == pull.title else title,
-        description="" if obstacle else description,
-        updates=_text_of(branch, pull),
-        note=obstacle,
+        description="" if refusal else description,
+        updates=_pull_text(branch, pull),
+        note=refusal,
     )
     branch.record(proposed)
     lines = [f"Pull request #{pull.number} is already open, so this updates it. {_PROPOSED}"]
-    if obstacle:
-        lines.append(obstacle)
+    if refusal:
+        lines.append(refusal)
     if proposed.title or proposed.description:
         lines.append(
             "What you gave would replace the whole title or description, and is not added to it. "
@@ -94,10 +94,13 @@ def confirmation(branch: Branch, answer: str, dialect: Dialect) -> list[Page]:
 def offer_description(
     branch: Branch, pull: PullRequest, description: str
 ) -> tuple[list[Block], Button] | None:
-    """Propose the description that was written for a push, unless it may not replace the old."""
-    if not description or _against_replacing(branch, pull, description):
+    """Record a push's new description as a proposal, and return the blocks and button to post.
+
+    Return None if there is no description, or if it may not replace the present one.
+    """
+    if not description or _why_not_replace(branch, pull, description):
         return None
-    present = _text_of(branch, pull)
+    present = _pull_text(branch, pull)
     entry = branch.record(Proposed(run=None, title="", description=description, updates=present))
     lead = "Its description is unchanged. This one covers the new work too:"
     button = Button("Replace description", f"pr:{branch.latest_answer}:{entry}:{REPLACE}")
@@ -109,19 +112,21 @@ def is_unedited(branch: Branch, pull: PullRequest) -> bool:
     return bool(pull.body) and pull.body in (each.body for each in branch.own(Following).values())
 
 
-def _against_replacing(branch: Branch, pull: PullRequest, description: str) -> str | None:
+def _why_not_replace(branch: Branch, pull: PullRequest, description: str) -> str | None:
+    """Return the reason why a description may not replace the pull request's, if there is one."""
     if not is_unedited(branch, pull):
         return _EDITED
     return _TOO_LONG if len(description) > MAX_DESCRIPTION_SHOWN else None
 
 
-def _text_of(branch: Branch, pull: PullRequest) -> PullText:
+def _pull_text(branch: Branch, pull: PullRequest) -> PullText:
+    """Return the pull request's present text, masked so that it can be stored and compared."""
     mask = branch.secrets.mask
     description = description_in(pull.body) if is_unedited(branch, pull) else ""
     return PullText(number=pull.number, title=mask(pull.title), description=description)
 
 
-async def _open_pull(github: GitHub, branch: Branch) -> PullRequest | None:
+async def _fetch_open_pull(github: GitHub, branch: Branch) -> PullRequest | None:
     """Return the thread's pull request as it is on GitHub now, if it is open."""
     following = branch.own_entries.latest(Following)
     repository = github.repository(following.repository) if following else None
@@ -130,6 +135,7 @@ async def _open_pull(github: GitHub, branch: Branch) -> PullRequest | None:
     try:
         pull = await repository.pull(following.number)
     except Problem as problem:
+        # This text goes into the sandbox, so masking the tool's result would come too late.
         raise Problem(
             f"Nothing was proposed, because this thread's pull request #{following.number} "
             f"cannot be read. {branch.secrets.mask(str(problem))}"

@@ -1,11 +1,4 @@
-"""Who a thread's commits are by, and who is credited in them and in the pull request.
-
-A thread's pull request on GitHub: which one it is, and opening or updating it.
-
-What a thread's log says about a push: whose work it is, and whether a button still means it.
-
-`!pr` and its buttons: from a person's wish to a pushed branch and a pull request.
-"""
+"""A thread's pull request: finds, opens and updates it, and credits the people behind it."""
 
 import re
 import string
@@ -36,84 +29,32 @@ _LONGEST_NAME = 80
 _PUNCTUATION = set(string.punctuation) - set(".,'-_()")
 
 
-async def authorship(github: GitHub, branch: Branch) -> Authorship:
-    """Return the author and the trailers for the branch's new commits.
-
-    CLA checks fail on a co-author whose address belongs to no account. So only the people whose
-    address the operator has given are co-authors.
-    """
-    url, _ = addresses(branch)
-    known = github.settings.co_authors
-    trailers = (
-        f"Co-authored-by: {known[person]}" if person in known else f"Requested-by: {name}"
-        for person, name in contributors(branch).items()
-    )
-    author = await github.commit_author(url)
-    former = {packed.author for packed in branch.own(Packed).values()} - {author}
-    return Authorship(author, (*dict.fromkeys(trailers),), (*filter(None, former),))
-
-
-def contributors(branch: Branch) -> dict[str, str]:
-    """Return the names of all whose prompts and `!sh` commands led to the files, by their ids."""
-    sources = _sources(branch)
-    return {
-        said.speaker_id or said.speaker: plain_name(branch.secrets.mask(said.speaker))
-        for entry, said in branch.log.tree.everything.records(Accepted).items()
-        if entry in sources and said.speaker and (not said.background or _is_command(said))
-    }
-
-
-def plain_name(name: str) -> str:
-    """Return a name that git and GitHub read nothing into.
-
-    People choose their names, and one could be `[skip ci]`, `fixes #1` or `@everyone`.
-    """
-    name = re.sub(r"(?<=\S)@\S+\.\S+", "", name)  # some give their email address as their name
-    kept = "".join(c if c.isprintable() and c not in _PUNCTUATION else " " for c in name)
-    words = re.sub(r"(?i)\b(GH)-(?=\d)", r"\1 ", kept).split()
-    return " ".join(words)[:_LONGEST_NAME].strip() or "someone"
-
-
-def _sources(branch: Branch) -> set[str]:
-    """Return the entries that the model was given on the branch, or in a fork that it adopted."""
-    tree, sources, visited = branch.log.tree, set[str](), set[str]()
-    paths = [[*branch.path]]
-    while paths:
-        lasting = since_replacement(paths.pop())
-        sources |= EntryList(lasting).sources
-        # Adopting a fork again takes back what it has undone since, so only the last time counts.
-        for answer in (entry.from_id for entry in lasting if isinstance(entry, BranchSummary)):
-            if (fork := tree.entries[answer].branch) not in visited:
-                visited.add(fork)
-                paths.append(tree.path_to(answer))
-    return sources
-
-
-def _is_command(said: Accepted) -> bool:
-    return said.origin is not None and said.text.startswith("!sh ")
-
-
 @dataclass(frozen=True)
 class PullState:
-    aim: PushTarget
+    """Where a thread's next push goes, and what is there already."""
+
+    target: PushTarget
     is_new: bool = False
-    """The branch has no name yet: there has been none, or its pull request is over."""
+    """Whether the git branch needs a new name: there is none yet, or its pull request is over."""
     packed: Packed | None = None
-    """What was last pushed to it."""
+    """The commit that was last pushed to the git branch."""
     pull: PullRequest | None = None
+    """The open pull request."""
 
 
 @dataclass(frozen=True)
-class Edits:
+class PullEdits:
     """What a push changes in the text of an open pull request. None keeps what is there."""
 
     title: str | None = None
     description: str | None = None
     notes: tuple[str, ...] = ()
-    """Why a confirmed replacement is not made."""
+    """The reasons why a confirmed replacement is not made."""
 
 
-class Pulls:
+class ThreadPulls:
+    """Reads and changes one thread's pull request on GitHub."""
+
     def __init__(self, github: GitHub, thread: Thread) -> None:
         self._github = github
         self._thread = thread
@@ -127,7 +68,8 @@ class Pulls:
     def on_github(self) -> bool:
         return bool(self._repository and self._head)
 
-    async def whereabouts(self) -> PullState:
+    async def fetch_state(self) -> PullState:
+        """Return where the next push goes, from the log and from the pull request's state."""
         branch, unnamed = self._branch, f"forkbot/thread-{self._branch.name}"
         packed = branch.own_entries.latest(Packed)
         following = branch.own_entries.latest(Following)
@@ -145,10 +87,10 @@ class Pulls:
         merged = pull.commit if pull.state == "merged" else packed.merged
         return PullState(PushTarget(unnamed, pull.base, merged), is_new=True)
 
-    def edits(self, packed: Packed, pull: PullRequest) -> Edits:
-        """Return what people asked to change, but for a text that has changed since they saw it."""
+    def edits_for(self, packed: Packed, pull: PullRequest) -> PullEdits:
+        """Return the edits that people asked for, except to text that changed after they saw it."""
         if packed.replacement is None:
-            return Edits(title=packed.title)
+            return PullEdits(title=packed.title)
         proposed, notes = self._branch.own(Proposed)[packed.replacement], []
         title, description, shown = proposed.title, proposed.description, proposed.updates
         assert shown
@@ -156,28 +98,28 @@ class Pulls:
             title = ""
             notes.append("The title has changed since that was proposed, so I kept it.")
         present = description_in(pull.body)
-        is_as_shown = present == shown.description and is_unedited(self._branch, pull)
+        is_unchanged = present == shown.description and is_unedited(self._branch, pull)
         # After a crash, or at a second click, the replacement may be in place already.
         is_in_place = present == description_in(pull_body(description, [], "", ""))
-        if description and not (is_as_shown or is_in_place):
+        if description and not (is_unchanged or is_in_place):
             description = ""
             notes.append("The description has changed since that was proposed, so I kept it.")
-        return Edits(title or None, description or None, tuple(notes))
+        return PullEdits(title or None, description or None, tuple(notes))
 
-    def manual_form(self, packed: Packed) -> str | None:
+    def manual_pull_url(self, packed: Packed) -> str | None:
         """Return the page where a person can open the pull request, if forkbot has no token."""
         assert self._head
         has_token = self._github.has_token
         return None if has_token else f"{self._head.url}/pull/new/{packed.git_branch}"
 
     async def open_or_update(
-        self, packed: Packed, pull: PullRequest | None, edits: Edits, asker: Person
+        self, packed: Packed, pull: PullRequest | None, edits: PullEdits, asker: Person
     ) -> PullRequest:
         """Open the pull request, or make the edits to `pull`. Either way, follow it from now on."""
         repository, head = self._repository, self._head
         assert repository and head
         platform = self._thread.sender.platform
-        askers = [*dict.fromkeys([*contributors(self._branch).values(), plain_name(asker.name)])]
+        askers = [*dict.fromkeys([*contributors(self._branch).values(), inert_name(asker.name)])]
         credit = askers, platform.name.capitalize(), platform.link(self._thread.place)
         if pull is None:
             title = pull_title(packed.title or packed.words.title)
@@ -209,7 +151,7 @@ class Pulls:
         return pull
 
     def _next_body(
-        self, pull: PullRequest, edits: Edits, credit: tuple[list[str], str, str]
+        self, pull: PullRequest, edits: PullEdits, credit: tuple[list[str], str, str]
     ) -> str:
         """Return the body that the pull request should have, or "" to leave a person's alone."""
         if edits.description:
@@ -221,7 +163,11 @@ class Pulls:
         return ""
 
     async def _first_base(self) -> str | None:
-        """Work that goes on from a pull request is for that one's branch, if it is ours to name."""
+        """Return the git branch that the thread's first pull request should be merged into.
+
+        Work that started from a pull request targets that one's head, if it is open and its head is
+        in this repository. Otherwise the work targets that one's base.
+        """
         base, number = self._branch.base, starting_pull(self._branch)
         assert base
         if number is None:
@@ -232,14 +178,18 @@ class Pulls:
         return origin.head if origin.state == "open" and not origin.from_fork else origin.base
 
 
-def is_as_at(branch: Branch, answer: str) -> bool:
-    """Whether the source files are as they were at an answer."""
+# What the log says about a push
+
+
+def files_unchanged_since(branch: Branch, answer: str) -> bool:
+    """Return whether the source files are as they were at the answer with this entry."""
     then, now = changes_at(branch, answer), branch.path.latest(Changed)
     # The latest answer's own files may still be on their way to the disk.
     return branch.latest_answer == answer or bool(then and now and then.tree == now.tree)
 
 
 def require_unpushed(branch: Branch, entry: str) -> None:
+    """Raise a `Problem` unless the packed commit with this entry is still waiting to be pushed."""
     if Pushed(packed=entry) in branch.own(Pushed).values():
         raise Problem("That is already pushed.")
     if next(reversed(branch.own(Packed)), None) != entry:
@@ -248,33 +198,93 @@ def require_unpushed(branch: Branch, entry: str) -> None:
         raise Problem("That work has been undone. `!pr` takes the files as they are now.")
 
 
-def had_a_say(branch: Branch) -> list[Person]:
-    """All whose prompts, commands and adoptions have gone into the work since the last push."""
+def people_since_last_push(branch: Branch) -> list[Person]:
+    """Return all whose prompts, commands and adoptions went into the work since the last push."""
     last = next(reversed(branch.own(Pushed)), None)
     since = EntryList(takewhile(lambda entry: entry.id != last, reversed(branch.own_entries)))
     recent = since.records(JobQueued)
     return [
-        owed.asker.person
-        for key, owed in branch.own(JobQueued).items()
-        if (isinstance(owed.job, RunPrompt) and owed.job.prompt in since.sources)
-        or (isinstance(owed.job, RunShell | PostAnswer) and key in recent)
+        queued.asker.person
+        for key, queued in branch.own(JobQueued).items()
+        if (isinstance(queued.job, RunPrompt) and queued.job.prompt in since.sources)
+        or (isinstance(queued.job, RunShell | PostAnswer) and key in recent)
     ]
 
 
-def earlier_words(branch: Branch) -> WriteUp | None:
+def earlier_write_up(branch: Branch) -> WriteUp | None:
     """Return the write-up of an earlier try, if the work has not gone on since."""
     packed = branch.own_entries.latest(Packed)
     return packed.words if packed and packed.answer == branch.latest_number else None
 
 
 def proposal_to_open(branch: Branch, confirmed: str | None) -> Proposed | None:
-    """Return the proposal whose words a new pull request gets.
+    """Return the proposal whose title and description a new pull request gets.
 
-    That is the confirmed one, or else the latest if the files have not changed since.
+    That is the confirmed proposal, or else the latest one, if the files have not changed since.
     """
     proposed = branch.own(Proposed)[confirmed] if confirmed else branch.path.latest(Proposed)
-    # Words that may have been meant for an earlier pull request describe only an update of it.
+    # A proposal that may have been for an earlier pull request describes only an update of that.
     if proposed and proposed.run and (proposed.opens or not branch.own(Following)):
         answer = branch.answer_to(proposed.run)
-        return proposed if answer and is_as_at(branch, answer) else None
+        return proposed if answer and files_unchanged_since(branch, answer) else None
     return None
+
+
+# Authors and credit
+
+
+async def commit_authorship(github: GitHub, branch: Branch) -> Authorship:
+    """Return the author and the trailers for the branch's new commits.
+
+    CLA checks fail on a co-author whose address belongs to no account. So only the people whose
+    address the operator has given are co-authors.
+    """
+    url, _ = addresses(branch)
+    known = github.settings.co_authors
+    trailers = (
+        f"Co-authored-by: {known[person]}" if person in known else f"Requested-by: {name}"
+        for person, name in contributors(branch).items()
+    )
+    author = await github.commit_author(url)
+    former = {packed.author for packed in branch.own(Packed).values()} - {author}
+    return Authorship(author, (*dict.fromkeys(trailers),), (*filter(None, former),))
+
+
+def contributors(branch: Branch) -> dict[str, str]:
+    """Return the names of all whose prompts and `!sh` commands led to the files, by their ids."""
+    sources = _contributing_entries(branch)
+    return {
+        said.speaker_id or said.speaker: inert_name(branch.secrets.mask(said.speaker))
+        for entry, said in branch.log.tree.everything.records(Accepted).items()
+        if entry in sources and said.speaker and (not said.background or _is_shell_command(said))
+    }
+
+
+def inert_name(name: str) -> str:
+    """Return a name that git and GitHub read nothing into.
+
+    People choose their names, and one could be `[skip ci]`, `fixes #1` or `@everyone`.
+    """
+    name = re.sub(r"(?<=\S)@\S+\.\S+", "", name)  # some give their email address as their name
+    kept = "".join(c if c.isprintable() and c not in _PUNCTUATION else " " for c in name)
+    words = re.sub(r"(?i)\b(GH)-(?=\d)", r"\1 ", kept).split()
+    return " ".join(words)[:_LONGEST_NAME].strip() or "someone"
+
+
+def _contributing_entries(branch: Branch) -> set[str]:
+    """Return the entries that the model was given on the branch, or in a fork that it adopted."""
+    tree, sources, visited = branch.log.tree, set[str](), set[str]()
+    paths = [[*branch.path]]
+    while paths:
+        lasting = since_replacement(paths.pop())
+        sources |= EntryList(lasting).sources
+        # A later adoption of a fork drops what the fork has undone, so only the last one counts.
+        for answer in (entry.from_id for entry in lasting if isinstance(entry, BranchSummary)):
+            if (fork := tree.entries[answer].branch) not in visited:
+                visited.add(fork)
+                paths.append(tree.path_to(answer))
+    return sources
+
+
+def _is_shell_command(said: Accepted) -> bool:
+    return said.origin is not None and said.text.startswith("!sh ")

@@ -1,6 +1,6 @@
-"""Tells a thread what happened to its pull request. The model hears it with the next prompt.
+"""Polls GitHub for news of open pull requests, and posts it in their threads.
 
-Polls GitHub for what happens to each open pull request.
+Failed checks and reviews are also stored as background, which the model gets with the next prompt.
 """
 
 import logging
@@ -37,104 +37,22 @@ from bot.render.replies import NewsItem, news_blocks
 from bot.render.text.blocks import Link
 from bot.sessions.index import Index
 
-MENDED = "mended"
-_FULL_LOGS = 5  # the jobs of a matrix fail in much the same way
+log = logging.getLogger(__name__)
+
+_WATCH_FOR = timedelta(days=30)  # after the latest `!pr`
+_MENDED = "mended"  # starts the stored key of the news that a pull request can be read again
+_FULL_LOGS = 5  # the model gets this many logs, since the jobs of a matrix fail in the same way
 _MARKS = {"fix": "✗", "rerun": "⊘", "approve": "⏸", "wait": "⏸"}
 
 
 @dataclass(frozen=True)
 class _Report:
+    """The content of one post of news."""
+
     items: Sequence[NewsItem]
     fixable: str | None = None
     """The entry that its Fix button names."""
     needs_approval: bool = False
-
-
-async def _post_news(thread: Thread, following: Following, news: Sequence[PullNews]) -> None:
-    branch = thread.branch
-    requester = Requester(place=thread.place, person=Person(following.asker, ""))
-    with branch.log.together():
-        branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
-        for report in _record(branch, following, news):
-            buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
-            blocks = news_blocks(report.items, branch.secrets.mask)
-            first, *rest = thread.sender.pages_of(blocks, *buttons)
-            must_act = report.fixable or report.needs_approval
-            first = replace(first, mention=following.asker if must_act else None)
-            thread.jobs.enqueue(branch, requester, PostMessage(pages=(first, *rest)))
-    await branch.commit()
-
-
-def _record(branch: Branch, following: Following, news: Sequence[PullNews]) -> Iterator[_Report]:
-    pull = f"pull request #{following.number}"
-
-    def fixable(task: str, said: list[Accepted]) -> str:
-        quotes = tuple(map(branch.accept, said))
-        return branch.record(
-            Fixable(pull=following.key(), number=following.number, task=task, quotes=quotes)
-        )
-
-    unpassed = [each for each in news if isinstance(each, FailedCheck)]
-    if checks := [each for each in unpassed if each.remedy == "fix"]:
-        said = [_check(each, pull, with_log=at < _FULL_LOGS) for at, each in enumerate(checks)]
-        yield _Report(
-            [_failure(check, pull) for check in checks],
-            fixable(f"Fix what makes CI fail on {pull}. The failed checks are quoted above.", said),
-        )
-    if held := [each for each in unpassed if each.remedy != "fix"]:
-        for at, check in enumerate(held):
-            branch.accept(_check(check, pull, with_log=at < _FULL_LOGS))
-        needs_approval = any(check.remedy == "approve" for check in held)
-        yield _Report([_failure(check, pull) for check in held], needs_approval=needs_approval)
-    if reviews := [each for each in news if isinstance(each, PullReview) and not each.approves]:
-        said = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
-        yield _Report(
-            [_review(f"{_reviewer(each)} {pull}", each) for each in reviews],
-            fixable(f"Address the review of {pull}, quoted above. Say where you disagree.", said),
-        )
-    for each in news:
-        if isinstance(each, PullReview) and each.approves:
-            yield _Report([_review(f"✓ {each.author} approved {pull}", each)])
-        elif isinstance(each, UnreadableSource) and each.key.startswith(MENDED):
-            yield _Report([NewsItem(f"I can follow {pull} again.")])
-        elif isinstance(each, UnreadableSource):
-            yield _Report([NewsItem(f"⚠️ I may miss news of {pull}. {each.text}")])
-        elif isinstance(each, PullEnded):
-            how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
-            branch.record(Unfollowed(pull=following.key(), how=how))
-            link = Link("see the pull request", following.url)
-            yield _Report([NewsItem((f"{pull.capitalize()} was {how}: ", link))])
-
-
-def _failure(check: FailedCheck, pull: str) -> NewsItem:
-    """The title names the site, because any app that reports a check chooses its address."""
-    lead = f"{_MARKS[check.remedy]} `{check.name}` {check.how} on {pull}"
-    site = check.url.partition("://")[2].split("/")[0]
-    heading = (f"{lead}: ", Link(f"details on {site}", check.url)) if site else f"{lead}."
-    return NewsItem(heading, check.log, is_log=check.remedy == "fix")
-
-
-def _review(lead: str, review: PullReview) -> NewsItem:
-    return NewsItem((f"{lead}: ", Link("read the review", review.url)), review.text)
-
-
-def _reviewer(review: PullReview) -> str:
-    return f"{review.author} {'asks for changes to' if review.asks_changes else 'commented on'}"
-
-
-def _check(check: FailedCheck, pull: str, *, with_log: bool) -> Accepted:
-    text = f"{check.name} {check.how} at commit {check.commit[:12]}."
-    about = f"{'failed check' if check.remedy == 'fix' else 'check'} of {pull}"
-    return _quote(about, "CI", f"{text}\n{check.log}" if with_log else text)
-
-
-def _quote(about: str, author: str, text: str) -> Accepted:
-    return from_github(Quotation(about, author, datetime.now(UTC), text))
-
-
-log = logging.getLogger(__name__)
-
-_LONGEST = timedelta(days=30)  # after the latest `!pr`
 
 
 async def watch_pull_requests(
@@ -144,7 +62,11 @@ async def watch_pull_requests(
     index: Index,
     repos: Mapping[str, RepoSettings],
 ) -> None:
-    """It keeps nothing in memory: the index says what to ask about, and what is known."""
+    """Poll each open pull request of one platform's threads, until cancelled.
+
+    The index says which pull requests to ask about and which news is known, so a restart loses
+    nothing. A failure is logged when it first appears, and not again at each poll.
+    """
     complaints = set[str]()
     while True:
         await anyio.sleep(github.settings.poll_seconds)
@@ -170,31 +92,114 @@ async def _poll(
     repo: RepoSettings | None,
     following: Following,
 ) -> None:
+    """Fetch one pull request's news, and post it if the thread may still use the repository."""
     place = following.place
     repository = github.repository(repo.url) if repo else None
     if not (repo and repository and repository.url == following.repository):
         return
-    if datetime.now(UTC) - following.time > _LONGEST:
+    if datetime.now(UTC) - following.time > _WATCH_FOR:
         return
     seen = await index.records(Seen, following.name)
     known = {key for each in seen for key in each.keys}
-    # A failure is told once, and so is its end. The next failure is news again.
-    spell = sum(key.startswith(MENDED) for key in known)
-    failed = f"failed {spell}"
+    # A failure to read is posted once, and so is its end. The next failure is news again.
+    outage = sum(key.startswith(_MENDED) for key in known)
+    failed = f"failed {outage}"
     try:
-        fresh = await repository.news(following.number, known)
-        fresh += [UnreadableSource(f"{MENDED} {spell}", "")] if failed in known else []
+        news = await repository.news(following.number, known)
+        news += [UnreadableSource(f"{_MENDED} {outage}", "")] if failed in known else []
     except TransientError:
         raise
     except Problem as problem:
-        fresh = [] if failed in known else [UnreadableSource(failed, str(problem))]
-    if not fresh:
+        news = [] if failed in known else [UnreadableSource(failed, str(problem))]
+    if not news:
         return
     shared = await sender.read(lambda: sender.platform.is_shared(place))
     thread = await threads.find(place)
-    if (
-        thread
-        and is_usable(repo, place.channel, shared=shared)
-        and not thread.tasks.is_shutting_down
-    ):
-        await _post_news(thread, following, fresh)
+    may_post = is_usable(repo, place.channel, shared=shared)
+    if thread and may_post and not thread.tasks.is_shutting_down:
+        await _post_news(thread, following, news)
+
+
+async def _post_news(thread: Thread, following: Following, news: Sequence[PullNews]) -> None:
+    """Record news as seen, and queue its posts in the same write."""
+    branch = thread.branch
+    requester = Requester(place=thread.place, person=Person(following.asker, ""))
+    with branch.log.together():
+        branch.record(Seen(pull=following.name, keys=tuple(each.key for each in news)))
+        for report in _record_news(branch, following, news):
+            buttons = [Button("Fix", f"fix:{report.fixable}")] if report.fixable else []
+            blocks = news_blocks(report.items, branch.secrets.mask)
+            first, *rest = thread.sender.pages_of(blocks, *buttons)
+            must_act = report.fixable or report.needs_approval
+            first = replace(first, mention=following.asker if must_act else None)
+            thread.jobs.enqueue(branch, requester, PostMessage(pages=(first, *rest)))
+    await branch.commit()
+
+
+def _record_news(
+    branch: Branch, following: Following, news: Sequence[PullNews]
+) -> Iterator[_Report]:
+    """Record what news means for the branch, and yield a report for each post."""
+    pull = f"pull request #{following.number}"
+
+    def fixable(task: str, quotes: list[Accepted]) -> str:
+        entries = tuple(map(branch.accept, quotes))
+        return branch.record(
+            Fixable(pull=following.key(), number=following.number, task=task, quotes=entries)
+        )
+
+    failed = [each for each in news if isinstance(each, FailedCheck)]
+    if checks := [each for each in failed if each.remedy == "fix"]:
+        quotes = [
+            _quote_check(each, pull, with_log=at < _FULL_LOGS) for at, each in enumerate(checks)
+        ]
+        task = f"Fix what makes CI fail on {pull}. The failed checks are quoted above."
+        yield _Report([_check_item(check, pull) for check in checks], fixable(task, quotes))
+    if others := [each for each in failed if each.remedy != "fix"]:
+        for at, check in enumerate(others):
+            branch.accept(_quote_check(check, pull, with_log=at < _FULL_LOGS))
+        needs_approval = any(check.remedy == "approve" for check in others)
+        yield _Report([_check_item(check, pull) for check in others], needs_approval=needs_approval)
+    if reviews := [each for each in news if isinstance(each, PullReview) and not each.approves]:
+        quotes = [_quote(f"review of {pull}", each.author, each.text) for each in reviews]
+        items = [_review_item(f"{_review_lead(each)} {pull}", each) for each in reviews]
+        task = f"Address the review of {pull}, quoted above. Say where you disagree."
+        yield _Report(items, fixable(task, quotes))
+    for each in news:
+        if isinstance(each, PullReview) and each.approves:
+            yield _Report([_review_item(f"✓ {each.author} approved {pull}", each)])
+        elif isinstance(each, UnreadableSource) and each.key.startswith(_MENDED):
+            yield _Report([NewsItem(f"I can follow {pull} again.")])
+        elif isinstance(each, UnreadableSource):
+            yield _Report([NewsItem(f"⚠️ I may miss news of {pull}. {each.text}")])
+        elif isinstance(each, PullEnded):
+            how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
+            branch.record(Unfollowed(pull=following.key(), how=how))
+            link = Link("see the pull request", following.url)
+            yield _Report([NewsItem((f"{pull.capitalize()} was {how}: ", link))])
+
+
+def _check_item(check: FailedCheck, pull: str) -> NewsItem:
+    """Describe a check. The link names its site, because any app can choose a check's address."""
+    lead = f"{_MARKS[check.remedy]} `{check.name}` {check.how} on {pull}"
+    site = check.url.partition("://")[2].split("/")[0]
+    heading = (f"{lead}: ", Link(f"details on {site}", check.url)) if site else f"{lead}."
+    return NewsItem(heading, check.log, is_log=check.remedy == "fix")
+
+
+def _review_item(lead: str, review: PullReview) -> NewsItem:
+    return NewsItem((f"{lead}: ", Link("read the review", review.url)), review.text)
+
+
+def _review_lead(review: PullReview) -> str:
+    return f"{review.author} {'asks for changes to' if review.asks_changes else 'commented on'}"
+
+
+def _quote_check(check: FailedCheck, pull: str, *, with_log: bool) -> Accepted:
+    text = f"{check.name} {check.how} at commit {check.commit[:12]}."
+    about = f"{'failed check' if check.remedy == 'fix' else 'check'} of {pull}"
+    return _quote(about, "CI", f"{text}\n{check.log}" if with_log else text)
+
+
+def _quote(about: str, author: str, text: str) -> Accepted:
+    return from_github(Quotation(about, author, datetime.now(UTC), text))

@@ -1,9 +1,4 @@
-"""Commands that report on a thread, or name it.
-
-`!search`, within what the asker's channel may see.
-
-`!export`: this thread as a file.
-"""
+"""Commands about threads: `!status`, `!name`, `!mute`, `!aside`, `!search` and `!export`."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -17,7 +12,8 @@ from bot.branches.titles import retitle
 from bot.chat.export import export_branch
 from bot.chat.job_records import PostExport
 from bot.chat.jobs import Done, Job
-from bot.chat.records import ThreadBound, address
+from bot.chat.prompt_context import store_background
+from bot.chat.records import Muted, ThreadBound, address
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.coding.usage import find_window, total_usage
@@ -32,13 +28,19 @@ from bot.render.replies import (
     status_text,
 )
 
+_MOST_RESULTS = 8
+_MOST_CANDIDATES = 40  # each may cost a call to learn that it is private
+_LONGEST_QUERY = 200  # characters
+_LARGEST_UPLOAD = 8 << 20  # bytes
+
 
 async def status(request: Request) -> None:
+    """Show the thread's repository, model and context, and what has been spent."""
     thread = request.require_thread()
     branch, tree = thread.branch, thread.branch.log.tree
     base, model, window = branch.base, model_name(branch), None
-    with suppress(Problem):  # its provider or its key may be gone
-        window = await find_window(branch.services.models.catalog.find(model))
+    with suppress(Problem):  # the model's provider or its key may be gone from the settings
+        window = await find_window(request.models.catalog.find(model))
     report = ThreadStatus(
         repo=branch.target.repo,
         start=(base.git_branch, base.commit) if base else None,
@@ -48,79 +50,86 @@ async def status(request: Request) -> None:
         thinking=thinking_level(branch),
         context=context_tokens(branch),
         window=window,
-        thread=_summed(branch.own(Spent).values()),
-        session=_summed(tree.everything.records(Spent).values()),
+        thread=_total(branch.own(Spent).values()),
+        session=_total(tree.everything.records(Spent).values()),
         branches=len(tree.heads),
         asker=request.event.author.name,
         today=branch.services.ledger.spent_by(request.event.author.id),
-        budget=branch.services.limits.person_daily_dollars,
+        budget=request.limits.person_daily_dollars,
     )
     request.reply(status_text(report))
 
 
-async def name(request: Request) -> None:
-    thread = request.require_thread()
-    if not request.text:
-        raise Problem(f"This thread is “{thread.branch.title}”. Rename it with `!name TITLE`.")
-    retitle(thread.branch, request.text)
-    request.reply(f"{request.event.author.name} named this thread “{thread.branch.title}”.")
-    request.tasks.spawn(
-        request.event, partial(request.sender.rename, thread.place, thread.branch.title)
-    )
-
-
-def _summed(spent: Collection[Spent]) -> Spending:
+def _total(spent: Collection[Spent]) -> Spending:
     return Spending(total_usage(each.usage for each in spent), [each.amount for each in spent])
 
 
-_SHOWN = 8
-_CANDIDATES = 40  # each may cost a call to learn that it is private
-_LONGEST = 200  # characters
+async def rename(request: Request) -> None:
+    """Give the thread a title, in the log and on the platform."""
+    thread, event = request.require_thread(), request.event
+    branch = thread.branch
+    if not request.text:
+        raise Problem(f"This thread is “{branch.title}”. Rename it with `!name TITLE`.")
+    retitle(branch, request.text)
+    request.reply(f"{event.author.name} named this thread “{branch.title}”.")
+    request.tasks.spawn(event, partial(request.sender.rename, thread.place, branch.title))
+
+
+async def mute(request: Request) -> None:
+    request.require_thread().branch.record(Muted(on=True))
+    request.reply("In this thread I now answer only mentions. `!unmute` changes that.")
+
+
+async def unmute(request: Request) -> None:
+    thread = request.require_thread()
+    thread.branch.record(Muted(on=False))
+    thread.add_participant(request.event.author, addressed=True)
+    request.reply("Whoever has addressed me in this thread needs no mention now.")
+
+
+async def aside(request: Request) -> None:
+    """Keep a message as background for the next prompt, without starting a run."""
+    await store_background(request, request.require_thread().branch, request.text)
 
 
 async def search(request: Request) -> None:
-    if not request.text or len(request.text) > _LONGEST:
+    """List this channel's threads that match. A private thread is listed only from inside it."""
+    if not request.text or len(request.text) > _LONGEST_QUERY:
         raise Problem("Write it as `!search WORDS`, with a few words that one message has.")
-    here = request.event.place
-    channel = address(request.platform.name, here.channel, "")
-    hits = await request.branches.index.search(request.text, ThreadBound, channel, _CANDIDATES)
-    finds: list[SearchResult] = []
+    here, platform, sender = request.event.place, request.platform, request.sender
+    channel = address(platform.name, here.channel, "")
+    index = request.branches.index
+    hits = await index.search(request.text, ThreadBound, channel, _MOST_CANDIDATES)
+    results: list[SearchResult] = []
     for hit in hits:
         place = hit.record.place
-        if place == here or not await request.sender.read(
-            partial(request.platform.is_private, place)
-        ):
-            finds.append(
-                SearchResult(hit.title, hit.updated, hit.excerpt, request.platform.link(place))
-            )
-        if len(finds) > _SHOWN:
+        if place == here or not await sender.read(partial(platform.is_private, place)):
+            results.append(SearchResult(hit.title, hit.updated, hit.excerpt, platform.link(place)))
+        if len(results) > _MOST_RESULTS:
             break
-    blocks = search_result_blocks(
-        finds[:_SHOWN], request.operator_secrets.mask, more=len(finds) > _SHOWN
-    )
-    request.reply_with_pages(request.sender.pages_of(blocks))
-
-
-_LARGEST_UPLOAD = 8 << 20
+    shown, more = results[:_MOST_RESULTS], len(results) > _MOST_RESULTS
+    blocks = search_result_blocks(shown, request.operator_secrets.mask, more=more)
+    request.reply_with_pages(sender.pages_of(blocks))
 
 
 async def export(request: Request) -> None:
-    branch = request.require_thread().branch
+    """Check the format, and queue the export."""
+    thread = request.require_thread()
     try:
         form = ExportFormat(request.text.lower() or ExportFormat.HTML)
     except ValueError:
-        raise Problem(
-            f"`!export` takes one of these formats: {list_names([*ExportFormat])}."
-        ) from None
-    request.enqueue(PostExport(format=form), branch)
+        formats = list_names([*ExportFormat])
+        raise Problem(f"`!export` takes one of these formats: {formats}.") from None
+    request.enqueue(PostExport(format=form), thread.branch)
 
 
 async def post_export(thread: Thread, job: Job[PostExport]) -> Done:
+    """Run the job of `!export`: post any notes, and upload the file."""
     with suppress(Problem):  # the export then says that the latest answer has no diff
         await files.save_answer(thread.branch)
-    made = await export_branch(thread.branch, job.spec.format, _LARGEST_UPLOAD)
-    if made.notes:
-        pages = thread.pages("\n".join(made.notes))
+    file = await export_branch(thread.branch, job.spec.format, _LARGEST_UPLOAD)
+    if file.notes:
+        pages = thread.pages("\n".join(file.notes))
         await thread.sender.post_all(thread.place, pages, job.id, job.tried)
-    await thread.sender.upload(thread.place, made.name, made.data, job.id, job.tried)
+    await thread.sender.upload(thread.place, file.name, file.data, job.id, job.tried)
     return Done()

@@ -1,18 +1,15 @@
-"""Commands about the changes themselves.
-
-Commands and buttons that push.
-"""
+"""Commands about the changes to the code: `!diff` and `!pr`, with the buttons that push."""
 
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import number_before, source_tree
 from bot.branches.records import Accepted, Unfollowed, Withdrawn
-from bot.chat.commands.tree import only_number
+from bot.chat.commands.tree import clicked_number, only_number
 from bot.chat.events import ButtonEvent
 from bot.chat.job_records import PostDiff, PushCommits, RunPrompt
 from bot.chat.jobs import Done, Job
 from bot.chat.proposals import REPLACE
-from bot.chat.pull_requests import is_as_at, require_unpushed
+from bot.chat.pull_requests import files_unchanged_since, require_unpushed
 from bot.chat.records import Fixable, Proposed
 from bot.chat.request import Request
 from bot.chat.thread import Thread
@@ -20,55 +17,68 @@ from bot.problem import Problem
 from bot.render.replies import diff_blocks
 from bot.render.text.markdown import parse_plain
 
+_FIX_RULES = "Do not commit or push: that is done for you once you have answered."
+
+
+# !diff
+
 
 async def diff(request: Request) -> None:
-    await show_diff(request, only_number(request, "!diff"))
+    """Show what one answer changed or, without a number, all changes since the start."""
+    await _queue_diff(request, only_number(request, "!diff"))
 
 
-async def show_diff(request: Request, number: int | None) -> None:
-    """What one answer changed or, without a number, all since the start."""
+async def press_diff(request: Request, click: ButtonEvent, answer: str) -> None:
+    await _queue_diff(request, clicked_number(request.require_thread(), click, answer))
+
+
+async def _queue_diff(request: Request, number: int | None) -> None:
+    """Find the two snapshots now, so that the job shows what was asked for even after an undo."""
     branch = request.require_thread().branch
-    old, new = (
-        (0, branch.latest_number) if number is None else (number_before(branch, number), number)
-    )
+    if number is None:
+        old, new = 0, branch.latest_number
+    else:
+        old, new = number_before(branch, number), number
     trees = await source_tree(branch, old), await source_tree(branch, new)
     request.enqueue(PostDiff(numbers=(old, new), trees=trees))
 
 
 async def post_diff(thread: Thread, job: Job[PostDiff]) -> Done:
+    """Run the job of `!diff`: post the changes, and upload them as a patch."""
     secrets, (old, new) = thread.branch.secrets, job.spec.numbers
     workspace = files.workspace_of(thread.branch)
-    found = await workspace.diff(*job.spec.trees, secrets.values)
-    blocks = diff_blocks(found, old, new, secrets.mask)
-    if found.has_secret:
+    changes = await workspace.diff(*job.spec.trees, secrets.values)
+    blocks = diff_blocks(changes, old, new, secrets.mask)
+    if changes.has_secret:
         blocks += parse_plain("A changed file holds a secret, so there is no patch.")
     await thread.sender.post_all(thread.place, thread.sender.pages_of(blocks), job.id, job.tried)
-    if found.patch and not found.has_secret:
-        await thread.sender.upload(
-            thread.place, f"answers-{old}-to-{new}.patch", found.patch, job.id, job.tried
-        )
+    if changes.patch and not changes.has_secret:
+        name = f"answers-{old}-to-{new}.patch"
+        await thread.sender.upload(thread.place, name, changes.patch, job.id, job.tried)
     return Done()
 
 
-_FIX_RULES = "Do not commit or push: that is done for you once you have answered."
+# !pr
 
 
 async def pull_request(request: Request) -> None:
-    _require_pushable(request)
+    """Queue a push of the latest answer. Any text is the pull request's title."""
+    branch = _pushable_branch(request)
     title = " ".join(request.text.split())
-    request.enqueue(
-        PushCommits(answer=request.require_thread().branch.latest_answer, title=title or None)
-    )
+    request.enqueue(PushCommits(answer=branch.latest_answer, title=title or None))
 
 
-async def push_answer(request: Request, click: ButtonEvent, subject: str) -> None:
-    """Push an answer's files. `subject` is its entry, and then any proposal's, after a colon."""
-    _require_pushable(request)
-    branch, (answer, *rest) = request.require_thread().branch, subject.split(":")
+async def press_pull_request(request: Request, click: ButtonEvent, subject: str) -> None:
+    """Queue a push of an answer, if its files are still the present ones.
+
+    `subject` is `ANSWER`, `ANSWER:PROPOSAL` or `ANSWER:PROPOSAL:replace`, with the ids of entries.
+    """
+    branch = _pushable_branch(request)
+    answer, *rest = subject.split(":")
     proposal = rest[0] if rest else None
     if proposal and proposal not in branch.own(Proposed):
         raise Problem("That proposal is not this thread's.")
-    if not is_as_at(branch, answer):
+    if not files_unchanged_since(branch, answer):
         raise Problem(
             "The files have changed since that answer. `!pr` takes them as they are now. "
             "For that answer's, fork it first."
@@ -78,15 +88,30 @@ async def push_answer(request: Request, click: ButtonEvent, subject: str) -> Non
     )
 
 
-async def confirm_push(request: Request, click: ButtonEvent, entry: str) -> None:
-    _require_pushable(request)
-    require_unpushed(request.require_thread().branch, entry)
+async def press_confirm_push(request: Request, click: ButtonEvent, entry: str) -> None:
+    """Handle "Push it", which confirms a commit that changes CI configuration."""
+    require_unpushed(_pushable_branch(request), entry)
     request.enqueue(PushCommits(confirmed=entry))
 
 
-async def fix(request: Request, click: ButtonEvent, entry: str) -> None:
-    """Hands a failed check or a review to the agent, and pushes what it makes of that."""
-    thread, branch = request.require_thread(), request.require_thread().branch
+def _pushable_branch(request: Request) -> Branch:
+    """Return the thread's branch, or raise a `Problem` if the author may not push it now."""
+    thread = request.require_thread()
+    request.require_maintainer("push")
+    if thread.in_mid_run:
+        raise Problem("This thread is in mid-run. Wait for its answer, or `!stop` it, then push.")
+    if thread.is_busy_with(PushCommits):
+        raise Problem("I am already pushing this thread's work.")
+    return thread.branch
+
+
+# The Fix button
+
+
+async def press_fix(request: Request, click: ButtonEvent, entry: str) -> None:
+    """Give the agent failed checks or a review to fix. Its answer is then pushed."""
+    thread = request.require_thread()
+    branch = thread.branch
     request.require_maintainer("have a fix pushed")
     fixable, origin = branch.own(Fixable).get(entry), f"fix:{entry}"
     if fixable is None or await request.branches.index.locate(Accepted, origin):
@@ -112,12 +137,3 @@ def _quote_as_requested(branch: Branch, entry: str) -> str:
         branch.record(Withdrawn(entry=entry))
     said = branch.own(Accepted)[entry]
     return branch.accept(said.model_copy(update={"requested": True, "belongs_to": "prompt"}))
-
-
-def _require_pushable(request: Request) -> None:
-    thread = request.require_thread()
-    request.require_maintainer("push")
-    if thread.in_mid_run:
-        raise Problem("This thread is in mid-run. Wait for its answer, or `!stop` it, then push.")
-    if thread.is_busy_with(PushCommits):
-        raise Problem("I am already pushing this thread's work.")

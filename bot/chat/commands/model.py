@@ -1,14 +1,9 @@
-"""Commands about the model and its context.
-
-Commands about what the model knows of the project.
-"""
+"""Commands about the model: `!model`, `!thinking`, `!compact`, `!skill`, `!reload`."""
 
 from dataclasses import asdict
 
-from bot.branches import instructions as reloading
-from bot.branches import instructions as skills
+from bot.branches import instructions
 from bot.branches.compaction import compact_now
-from bot.branches.instructions import current_context
 from bot.branches.model import model_name, thinking_level
 from bot.branches.records import Accepted, Target
 from bot.chat import prompts
@@ -28,47 +23,52 @@ from bot.render.replies import reload_report, skill_list
 _LONGEST_NAME = 200
 
 
+# !model and !thinking
+
+
 async def model(request: Request) -> None:
-    models, name = request.models, request.text.strip("`").removeprefix("model:")
+    """Show the model and the choices, or switch the thread to the model that is named."""
+    thread, models = request.thread, request.models
+    name = request.text.strip("`").removeprefix("model:")
     if not name:
-        current = model_name(request.thread.branch) if request.thread else models.default
-        how = "Switch with `!model NAME`" if request.thread else "Start a prompt with `model:NAME`"
-        limited = "The choices are" if models.patterns else "For example"
-        request.reply(
-            f"The model is `{current}`. {how}. {limited}: {list_names(models.on_offer())}."
-        )
+        current = model_name(thread.branch) if thread else models.default
+        how = "Switch with `!model NAME`" if thread else "Start a prompt with `model:NAME`"
+        lead = "The choices are" if models.patterns else "For example"
+        request.reply(f"The model is `{current}`. {how}. {lead}: {list_names(models.on_offer())}.")
         return
-    if request.thread is None:
+    if thread is None:
         raise Problem("That works inside one of my threads. To start one, use `model:NAME PROMPT`.")
-    if (
-        len(name.split()) > 1
-        or len(name) > _LONGEST_NAME
-        or request.operator_secrets.mask(name) != name
-    ):
+    holds_secret = request.operator_secrets.mask(name) != name
+    if len(name.split()) > 1 or len(name) > _LONGEST_NAME or holds_secret:
         raise Problem("Write it as `!model PROVIDER/MODEL`, and your prompt in the next message.")
     models.check(name)
-    request.require_thread().branch.use_model(name)
-    _announce(request, f"switched to `{name}`")
+    thread.branch.use_model(name)
+    _announce_setting(request, f"switched to `{name}`")
 
 
 async def thinking(request: Request) -> None:
+    """Show the thinking level, or set it."""
     branch, level = request.require_thread().branch, request.text.strip("`").lower()
     levels = list_names(THINKING_LEVELS)
     if not level:
         request.reply(f"Thinking is `{thinking_level(branch)}`. The levels are {levels}.")
     elif level in THINKING_LEVELS:
         branch.use_thinking(level)
-        _announce(request, f"set thinking to `{level}`")
+        _announce_setting(request, f"set thinking to `{level}`")
     else:
         raise Problem(f"Write it as `!thinking LEVEL`, with one of {levels}.")
 
 
-def _announce(request: Request, change: str) -> None:
+def _announce_setting(request: Request, change: str) -> None:
     when = ", from the next run on" if request.require_thread().run else ""
     request.reply(f"{request.event.author.name} {change}{when}.")
 
 
+# !compact
+
+
 async def compact(request: Request) -> None:
+    """Queue a summary of the older turns. Any text says what the summary should mind."""
     thread = request.require_thread()
     if thread.is_busy_with(CompactConversation):
         raise Problem("A summary is already on its way.")
@@ -82,9 +82,10 @@ async def compact(request: Request) -> None:
 
 
 async def compact_conversation(thread: Thread, job: Job[CompactConversation]) -> JobResult:
-    """Summarise the older turns between runs, and report how that went."""
+    """Run the job of `!compact`: summarise between runs, and report how that went."""
     person = job.requester.person
-    with job.signal.scope():  # a run that a restart goes on with waits for the same, and is first
+    # After a restart, an unfinished run waits for the same thing, and so it goes first.
+    with job.signal.scope():
         await thread.wait_until_current()
     try:
         before, after = await compact_now(thread.branch, job.signal, job.spec.focus, person.id)
@@ -96,22 +97,63 @@ async def compact_conversation(thread: Thread, job: Job[CompactConversation]) ->
     )
 
 
+# !skill
+
+
 async def skill(request: Request) -> None:
-    options, name, text = _arguments(request)
-    knowledge = await _knowledge(request, options)
+    """List the skills, or start a run with the named skill's instructions as background."""
+    options, name, text = _parse_skill_arguments(request)
+    context = await _project_context(request, options)
     if not name:
-        request.reply(skill_list(knowledge))
+        request.reply(skill_list(context))
         return
-    chosen = skills.find_skill(knowledge, name)
+    chosen = instructions.find_skill(context, name)
     if request.thread:
-        chosen = await skills.with_body(request.thread.branch, chosen)
+        chosen = await instructions.with_body(request.thread.branch, chosen)
     task = f"Use the skill {chosen.name}. {text}".strip()
-    prompts.require_room(request, task)
+    prompts.require_queue_room(request, task)
     preface = Accepted(speaker=None, text=skill_prompt(chosen, text), background=True)
-    await prompts.submit(request, options, task, preface=preface)
+    await prompts.submit_prompt(request, options, task, preface=preface)
+
+
+def _parse_skill_arguments(request: Request) -> tuple[Options, str, str]:
+    """Return the options, the skill's name and the rest of the text.
+
+    In a first prompt, options may come before the skill's name or after it.
+    """
+    may_choose = not (request.thread and request.thread.branch.under_way)
+    before, rest = split_options(request.text) if may_choose else (Options(), request.text)
+    name, text = [*rest.split(maxsplit=1), "", ""][:2]
+    after, text = split_options(text) if may_choose else (Options(), text)
+    return Options(**(_given_options(before) | _given_options(after))), name, text
+
+
+def _given_options(options: Options) -> dict[str, str]:
+    return {key: value for key, value in asdict(options).items() if value}
+
+
+async def _project_context(request: Request, options: Options) -> ProjectContext:
+    """Return the instructions and skills that a prompt here would get.
+
+    This starts no session, so a mere listing or a mistyped name leaves nothing behind.
+    """
+    thread, repos, event = request.thread, request.repos, request.event
+    if thread and thread.branch.base:
+        return instructions.current_context(thread.branch)
+    target = thread.branch.target if thread else Target()
+    wanted, repo = pick_repo(repos, event, target, options.repo)
+    if repo is None:
+        choices = list_names([f"repo:{name}" for name in usable_repos(repos, event)])
+        raise Problem(f"{which_repo(wanted)} Ask again with one of {choices} after `!skill`.")
+    ref = options.branch or target.ref
+    return await instructions.context_for_new_session(request.branches, repo, ref)
+
+
+# !reload
 
 
 async def reload(request: Request) -> None:
+    """Queue a fresh reading of the project's instructions and skills."""
     thread = request.require_thread()
     with request.transaction():
         if thread.in_mid_run:
@@ -120,41 +162,11 @@ async def reload(request: Request) -> None:
 
 
 async def reload_instructions(thread: Thread, job: Job[ReloadInstructions]) -> JobResult:
-    """Read the instructions and skills again between runs, and report what has changed."""
+    """Run the job of `!reload`: read between runs, and report what has changed."""
     with job.signal.scope():
         await thread.wait_until_current()
         thread.last_requester = job.event
-        found = await reloading.reload(thread.branch)
+        found = await instructions.reload(thread.branch)
         name = job.requester.person.name
         return Done(reload_report(name, found.changes, found.folders, found.faults))
     return Deferred()
-
-
-def _arguments(request: Request) -> tuple[Options, str, str]:
-    """In a first prompt, options may come before the skill's name or after it."""
-    may_choose = not (request.thread and request.thread.branch.under_way)
-    before, rest = split_options(request.text) if may_choose else (Options(), request.text)
-    name, text = [*rest.split(maxsplit=1), "", ""][:2]
-    after, text = split_options(text) if may_choose else (Options(), text)
-    return Options(**(_given(before) | _given(after))), name, text
-
-
-def _given(options: Options) -> dict[str, str]:
-    return {key: value for key, value in asdict(options).items() if value}
-
-
-async def _knowledge(request: Request, options: Options) -> ProjectContext:
-    """Makes no session, so that a mere list or a mistyped name leaves nothing behind."""
-    here = request.thread
-    if here and here.branch.base:
-        return current_context(here.branch)
-    target = here.branch.target if here else Target()
-    wanted, repo = pick_repo(request.repos, request.event, target, options.repo)
-    if repo is None:
-        choices = list_names(
-            [f"repo:{name}" for name in usable_repos(request.repos, request.event)]
-        )
-        raise Problem(f"{which_repo(wanted)} Ask again with one of {choices} after `!skill`.")
-    return await skills.context_for_new_session(
-        request.branches, repo, options.branch or target.ref
-    )

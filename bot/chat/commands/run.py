@@ -1,8 +1,6 @@
-"""Commands about what runs, and when.
+"""Commands that start or stop work: `!stop`, `!queue`, `!sh` and `!race`.
 
-A person's answer to the question about hosts.
-
-`!race`, and opening a racer's thread.
+The buttons that let a run go on are here too: Continue, a repository, and the answers about hosts.
 """
 
 import asyncio
@@ -13,7 +11,6 @@ from itertools import compress
 from typing import Literal
 
 from bot.branches import files
-from bot.branches.branch import Branch
 from bot.branches.grants import how_to_list
 from bot.branches.instructions import starting_context
 from bot.branches.race import check_racers, line_up, starting_line
@@ -23,13 +20,13 @@ from bot.branches.secrets import check_before_masking
 from bot.branches.session_start import StaleStart
 from bot.branches.user_message import title_of
 from bot.chat import prompts
+from bot.chat.commands.tree import racer_of
 from bot.chat.events import ButtonEvent
 from bot.chat.host_questions import allow_button, deny_button
 from bot.chat.job_records import OpenThread, PostAnswer, PushCommits, RunPrompt, RunRace, RunShell
 from bot.chat.jobs import unfinished_jobs
-from bot.chat.prompt_context import store_background
 from bot.chat.prompts import Options, split_options
-from bot.chat.records import HostQuestion, Muted
+from bot.chat.records import HostQuestion
 from bot.chat.request import Request
 from bot.coding.project_context import describe_faults
 from bot.problem import Problem
@@ -37,30 +34,45 @@ from bot.render.phrases import list_names
 from bot.render.text.blocks import Link
 from bot.workspace.api import Workspaces
 
+HostChoice = Literal["session", "always", "deny"]
+
+_HOST_DECISIONS = {
+    "session": "allowed {hosts} for this session",
+    "always": "allowed {hosts} in every session on this repository",
+    "deny": "denied {hosts}",
+}
 _AS_CODE = re.compile(r"```(?:(?:sh|bash|shell|console)\n)?(.*)```|`([^`]*)`", re.DOTALL)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "—": "--", "\xa0": " "})
+_RACE_SEPARATOR = re.compile(r"(?:^|\s)--(?:\s|$)|[—–]")  # phones turn two hyphens into a dash
+_RACE_USAGE = "Write it as `!race MODEL MODEL -- PROMPT`, with each model as `PROVIDER/MODEL`."
+
+
+# !stop and !queue
 
 
 async def stop(request: Request) -> None:
-    thread, person = request.require_thread(), request.event.author
+    """Stop all work in the thread. Reply only if no live post is going to show the stop."""
+    thread = request.require_thread()
     request.require_owner(thread, "stop it")
-    note, run, has_post = (
-        f"Stopped by {person.name}.",
-        thread.run,
-        thread.is_busy_with(RunRace, PushCommits),
-    )
+    note, run = f"Stopped by {request.event.author.name}.", thread.run
+    has_live_post = run or thread.is_busy_with(RunRace, PushCommits)
     with request.transaction():
         stopped = thread.stop(note)
-        leftovers = [] if run else thread.queue.describe_leftovers()  # a run's post has them
-        if leftovers or not (run or has_post):
+        leftovers = [] if run else thread.queue.describe_leftovers()  # a run's post lists them
+        if leftovers or not has_live_post:
             request.reply(" ".join([note if stopped else "Nothing is running.", *leftovers]))
 
 
-async def aside(request: Request) -> None:
-    await store_background(request, request.require_thread().branch, request.text)
+async def press_stop(request: Request, click: ButtonEvent, work: str) -> None:
+    """Handle a Stop button, unless the run or the race that it was made for has ended."""
+    jobs = request.jobs.active(request.require_thread().branch, RunPrompt, RunShell, RunRace)
+    if work not in (job.work_id for job in jobs):
+        raise Problem("That has already ended.")
+    await stop(request)
 
 
 async def queue(request: Request) -> None:
+    """Handle a prompt that waits for a run of its own, and does not steer the run in progress."""
     if not request.text:
         raise Problem("Write it as `!queue TEXT`. That runs once this run has ended.")
     if request.thread and request.thread.is_busy_with(RunRace):
@@ -68,31 +80,22 @@ async def queue(request: Request) -> None:
     await prompts.handle_prompt(request, request.text, queued=True)
 
 
-async def continue_run(request: Request, click: ButtonEvent, answer: str) -> None:
-    """The Continue button: a new run, with a new allowance."""
-    thread, branch = request.require_thread(), request.require_thread().branch
-    by_shell = shell_runs(branch)
-    by_model = [key for key, each in branch.answers.items() if each.run not in by_shell]
-    if thread.in_mid_run or by_model[-1:] != [answer]:
-        raise Problem("This thread has already gone on from there.")
-    request.require_budget()
-    with request.transaction():
-        said = request.as_accepted("Go on with what you were doing.")
-        request.enqueue(RunPrompt(prompt=branch.accept(said)))
+# !sh
 
 
 async def shell(request: Request) -> None:
-    here = request.thread
+    """Queue a shell command for the sandbox. Outside a thread, this starts a session."""
+    thread = request.thread
     request.require_maintainer("use `!sh`")
-    has_clone = here and here.branch.base
+    has_clone = thread and thread.branch.base
     options, text = (Options(), request.text) if has_clone else split_options(request.text)
     if not (command := shell_command(text)):
         raise Problem("Write it as `!sh COMMAND`, such as `!sh git status`.")
-    prompts.require_room(request, command)
+    prompts.require_queue_room(request, command)
     branch = request.branch()
     prompt = await prompts.gather(request, branch, options, "")
     if prompt.question:
-        raise Problem(f"{prompt.question} Name one after `!sh`, as `repo:NAME`.")
+        raise Problem(f"{prompt.question.text} Name one after `!sh`, as `repo:NAME`.")
     await check_before_masking(branch, command)
     if branch.secrets.mask(command) != command:
         raise Problem(
@@ -104,7 +107,7 @@ async def shell(request: Request) -> None:
         prompt.context.accept_background(branch)
         if not branch.title:
             branch.name_after(f"$ {command}")
-        echo = request.echo() if here else None
+        echo = request.echo() if thread else None
         if lines := [*filter(None, [echo]), *prompt.context.notes]:
             request.reply("\n".join(lines))
         said = prompt.context.said.model_copy(update={"text": command, "lead": "!sh "})
@@ -112,101 +115,39 @@ async def shell(request: Request) -> None:
 
 
 def shell_command(text: str) -> str:
-    """Chat apps curl quotes and join hyphens, but not in code."""
+    """Return the command in the text of `!sh`, with the chat app's formatting undone.
+
+    Chat apps curl quotes and join hyphens, but not inside a code span or a code block.
+    """
     if code := _AS_CODE.fullmatch(text.strip()):
         return (code[1] or code[2] or "").strip()
     return text.translate(_TYPOGRAPHY).strip()
 
 
-async def mute(request: Request) -> None:
-    request.require_thread().branch.record(Muted(on=True))
-    request.reply("In this thread I now answer only mentions. `!unmute` changes that.")
-
-
-async def unmute(request: Request) -> None:
-    request.require_thread().branch.record(Muted(on=False))
-    request.require_thread().add_participant(request.event.author, addressed=True)
-    request.reply("Whoever has addressed me in this thread needs no mention now.")
-
-
-Choice = Literal["session", "always", "deny"]
-_WORDS = {
-    "session": "allowed {hosts} for this session",
-    "always": "allowed {hosts} in every session on this repository",
-    "deny": "denied {hosts}",
-}
-
-
-async def decide_on_hosts(request: Request, click: ButtonEvent, entry: str, choice: Choice) -> None:
-    thread, branch = request.require_thread(), request.require_thread().branch
-    request.require_maintainer("decide on a host")
-    question, base = branch.own(HostQuestion).get(entry), branch.base
-    if question is None or base is None:
-        raise Problem("That question is not this thread's.")
-    denied = choice == "deny"
-    private = [] if denied else await _private_among(branch.services.workspaces, question.hosts)
-    decided = [host for host in question.hosts if host not in private]
-    goes_on = bool(decided) and not denied
-    words = [f"I {'denied' if denied else 'allowed'} {list_names(decided)}."] if decided else []
-    decision = [f"{click.author.name} {_WORDS[choice].format(hosts=list_names(decided))}."]
-    if private:
-        words.append(
-            f"I cannot allow {list_names(private)}: only the operator can, in the settings."
-        )
-        decision = [
-            *(decision if decided else ()),
-            f"{click.author.name} cannot allow {list_names(private)}: "
-            "a private address stays refused.",
-            how_to_list(branch, private),
-        ]
-    said = request.as_accepted(" ".join(words + ["Go on."] * goes_on), background=not goes_on)
-    with request.transaction():
-        # For a private host too, so that the next try gets the true reason and no new question.
-        for host in question.hosts:
-            branch.record(Grant(host=host, repository=base.url, verdict=choice, by=click.author.id))
-        for racer in thread.racers:
-            racer.apply_host_decision(question.hosts, said)
-        if goes_on:
-            files.workspace_of(branch).hosts_allowed(decided)
-        if not (question.for_race and thread.hosts.wanted_here.isdisjoint(question.hosts)):
-            prompt = branch.accept(said)
-            if goes_on:
-                request.enqueue(RunPrompt(prompt=prompt))
-
-    second_thoughts = allow_button(entry) if denied else deny_button(entry, "Revoke")
-    request.replace_clicked_post(click, " ".join(decision), second_thoughts)
-
-
-async def _private_among(workspaces: Workspaces, hosts: Sequence[str]) -> list[str]:
-    """Return the hosts that the gate refuses whatever a person says."""
-    verdicts = await asyncio.gather(*map(workspaces.has_private_address, hosts))
-    return list(compress(hosts, verdicts))
-
-
-_SEPARATOR = re.compile(r"(?:^|\s)--(?:\s|$)|[—–]")  # phones turn two hyphens into a dash
-_USAGE = "Write it as `!race MODEL MODEL -- PROMPT`, with each model as `PROVIDER/MODEL`."
+# !race
 
 
 async def race(request: Request) -> None:
+    """Fork a racer for each model, give all of them one prompt, and queue the race."""
     thread = request.thread
     request.require_maintainer("start a race")
-    names, *rest = _SEPARATOR.split(request.text, maxsplit=1)
+    names, *rest = _RACE_SEPARATOR.split(request.text, maxsplit=1)
     options, task = split_options("".join(rest).strip())
     if not task or options.model:
-        raise Problem(_USAGE)
+        raise Problem(_RACE_USAGE)
     models = names.replace(",", " ").split()
     check_racers(models, request.models, request.limits.racers)
     if thread and (thread.in_mid_run or thread.is_busy_with(RunRace)):
         raise Problem("Something is running here. Wait for it, or `!stop` it, then race.")
-    prompts.require_room(request, task)
+    prompts.require_queue_room(request, task)
     request.require_budget()
 
     parent = request.branch()
-    unheard = not parent.base and not (thread and thread.last_requester)
+    is_first_work = not parent.base and not (thread and thread.last_requester)
     prompt = await prompts.gather(request, parent, options, task)
     if prompt.question:
         hint = "" if parent.base else " Name one first after the `--`, as `repo:NAME`."
-        raise Problem(f"{prompt.question}{hint}")
+        raise Problem(f"{prompt.question.text}{hint}")
     prompt.context.accept_discussion(parent)
     point = await starting_line(parent)
     with request.transaction():
@@ -214,21 +155,22 @@ async def race(request: Request) -> None:
             parent.name_after(f"Race: {task}")
         prompt.context.accept_background(parent)
         racers = line_up(parent, point, models, prompt.context.said)
-        faults = describe_faults(starting_context(parent).faults if unheard else ())
-        stale = [each.note for each in parent.own(StaleStart).values()] if unheard else []
-        if notes := [*prompt.context.notes, *stale, *faults]:
+        notes = [*prompt.context.notes]
+        if is_first_work:  # no earlier post can have reported how the session's start went
+            notes += [each.note for each in parent.own(StaleStart).values()]
+            notes += describe_faults(starting_context(parent).faults)
+        if notes:
             request.reply("\n".join(notes))
         request.enqueue(RunRace(racers=tuple(racer.name for racer in racers)))
 
 
-def open_racer(request: Request, racer: Branch, answer: str) -> None:
-    event, parent = request.event, request.require_thread()
+async def press_open_racer(request: Request, click: ButtonEvent, answer: str) -> None:
+    """Handle a racer's Open button: give the racer a thread, or link to the one that it has."""
+    parent = request.require_thread()
+    racer = racer_of(parent, answer)
     if opened := request.threads.of(racer):
-        link = Link(racer.title, request.platform.link(opened.place))
-        request.tasks.spawn(
-            event,
-            partial(request.tasks.reply_ephemeral, event, ("That racer has a thread: ", link)),
-        )
+        text = ("That racer has a thread: ", Link(racer.title, request.platform.link(opened.place)))
+        request.tasks.spawn(click, partial(request.tasks.reply_ephemeral, click, text))
         return
     if unfinished_jobs(racer):
         raise Problem("That racer's thread is on its way.")
@@ -238,8 +180,86 @@ def open_racer(request: Request, racer: Branch, answer: str) -> None:
     opening = OpenThread(
         title=title_of(f"{racer.model}: {racer.title}"),
         first=(f"Racer `{racer.model}` from ", source, f"\n“{racer.title}”"),
-        parent_note=f"{event.author.name} opened `{racer.model}`",
+        parent_note=f"{click.author.name} opened `{racer.model}`",
     )
     with request.transaction():
         request.enqueue(opening, racer)
         request.enqueue(PostAnswer(answer=answer, notes=notes), racer)
+
+
+# Buttons that let a run go on
+
+
+async def press_continue(request: Request, click: ButtonEvent, answer: str) -> None:
+    """Handle the Continue button of the latest answer: start a new run, with fresh limits."""
+    thread = request.require_thread()
+    branch = thread.branch
+    by_shell = shell_runs(branch)
+    by_model = [key for key, each in branch.answers.items() if each.run not in by_shell]
+    if thread.in_mid_run or by_model[-1:] != [answer]:
+        raise Problem("This thread has already gone on from there.")
+    request.require_budget()
+    with request.transaction():
+        said = request.as_accepted("Go on with what you were doing.")
+        request.enqueue(RunPrompt(prompt=branch.accept(said)))
+
+
+async def press_repo(request: Request, click: ButtonEvent, name: str) -> None:
+    """Handle a repository's button under "Which repository?", as if `repo:NAME` were typed."""
+    thread = request.require_thread()
+    if thread.run or thread.branch.base:
+        raise Problem(f"This thread already works on `{thread.branch.target.repo}`.")
+    await prompts.handle_prompt(request, f"repo:{name}")
+    request.replace_clicked_post(click, f"{click.author.name} picked `{name}`.")
+
+
+async def press_host_choice(
+    request: Request, click: ButtonEvent, entry: str, *, choice: HostChoice
+) -> None:
+    """Record the answer to a question about hosts, tell the model, and go on if any is allowed."""
+    thread = request.require_thread()
+    branch = thread.branch
+    request.require_maintainer("decide on a host")
+    question, base = branch.own(HostQuestion).get(entry), branch.base
+    if question is None or base is None:
+        raise Problem("That question is not this thread's.")
+    denied = choice == "deny"
+    private = [] if denied else await _private_among(branch.services.workspaces, question.hosts)
+    decided = [host for host in question.hosts if host not in private]
+    goes_on = bool(decided) and not denied
+
+    to_model, to_thread, who = [], [], click.author.name
+    if decided:
+        to_model.append(f"I {'denied' if denied else 'allowed'} {list_names(decided)}.")
+        to_thread.append(f"{who} {_HOST_DECISIONS[choice].format(hosts=list_names(decided))}.")
+    if private:
+        hosts = list_names(private)
+        to_model.append(f"I cannot allow {hosts}: only the operator can, in the settings.")
+        to_thread.append(f"{who} cannot allow {hosts}: a private address stays refused.")
+        to_thread.append(how_to_list(branch, private))
+    if goes_on:
+        to_model.append("Go on.")
+    said = request.as_accepted(" ".join(to_model), background=not goes_on)
+
+    with request.transaction():
+        # A private host gets a record too, so that the next try gets the reason and no question.
+        for host in question.hosts:
+            branch.record(Grant(host=host, repository=base.url, verdict=choice, by=click.author.id))
+        for racer in thread.racers:
+            racer.apply_host_decision(question.hosts, said)
+        if goes_on:
+            files.workspace_of(branch).hosts_allowed(decided)
+        only_for_racers = question.for_race and thread.hosts.wanted_here.isdisjoint(question.hosts)
+        if not only_for_racers:
+            prompt = branch.accept(said)
+            if goes_on:
+                request.enqueue(RunPrompt(prompt=prompt))
+
+    reverse = allow_button(entry) if denied else deny_button(entry, "Revoke")
+    request.replace_clicked_post(click, " ".join(to_thread), reverse)
+
+
+async def _private_among(workspaces: Workspaces, hosts: Sequence[str]) -> list[str]:
+    """Return the hosts with a private address, which the proxy refuses whatever a person says."""
+    verdicts = await asyncio.gather(*map(workspaces.has_private_address, hosts))
+    return list(compress(hosts, verdicts))

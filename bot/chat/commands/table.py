@@ -1,4 +1,4 @@
-"""The one list of commands: for every platform, for `!help` and for the docs."""
+"""The table of `!` commands, which every platform and `!help` read, and the parser for them."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -7,9 +7,14 @@ from dataclasses import dataclass
 from bot.chat.commands import about, code, model, run, tree
 from bot.chat.request import Request
 
+_ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
+_FIRST_WORD = re.compile(r"\s*!([a-z]+)[.!,:]?(?:\s+|$)", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Command:
+    """A row of the table. `!help` shows its `arguments` and `summary`."""
+
     name: str
     arguments: str
     summary: str
@@ -43,7 +48,7 @@ COMMANDS = (
     Command("pr", "[TITLE]", "Push, and open or update a pull request.", code.pull_request),
     Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", run.race),
     Command("redo", "", "Take back an undo, until the next run.", tree.redo),
-    Command("adopt", "", "In a fork: merge its changes into its parent.", tree.adopt),
+    Command("adopt", "", "In a fork: merge its changes into its parent.", tree.adopt_fork),
     Command("tree", "", "Show this session's threads and racers.", tree.tree),
     Command("model", "[NAME]", "Show the model, or switch to another.", model.model),
     Command("thinking", "[LEVEL]", "Show or set how hard the model thinks.", model.thinking),
@@ -53,31 +58,34 @@ COMMANDS = (
     Command("reload", "", "Tell the model how instructions and skills changed.", model.reload),
     Command("queue", "TEXT", "Run this after the present run, not within it.", run.queue),
     Command("sh", "COMMAND", "Run a command in the sandbox, with no model.", run.shell),
-    Command("mute", "", "Answer only mentions in this thread.", run.mute),
-    Command("unmute", "", "Need no mention from those who have addressed me.", run.unmute),
-    Command("name", "TITLE", "Give this thread a title.", about.name),
+    Command("mute", "", "Answer only mentions in this thread.", about.mute),
+    Command("unmute", "", "Need no mention from those who have addressed me.", about.unmute),
+    Command("name", "TITLE", "Give this thread a title.", about.rename),
     Command("search", "WORDS", "Find my threads in this channel.", about.search),
     Command("export", "[FORMAT]", "Get this thread: html, markdown, patch or tau.", about.export),
-    Command("aside", "TEXT", "Say something here without starting a run.", run.aside),
+    Command("aside", "TEXT", "Say something here without starting a run.", about.aside),
     Command("help", "[all]", "Show the commands.", _help),
 )
-_ESSENTIAL = 5
-_FIRST_WORD = re.compile(r"\s*!([a-z]+)[.!,:]?(?:\s+|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Invoked:
+    """A message that starts with a command."""
+
     command: Command
     text: str
+    """What follows the command's name."""
 
 
 @dataclass(frozen=True)
 class Mistyped:
+    """A message whose first word is one typo away from a command."""
+
     command: Command
 
 
 def parse_command(text: str) -> Invoked | Mistyped | None:
-    """None for a prompt, which may well start with `!important`."""
+    """Return the command that a text starts with, or None for a prompt such as `!important`."""
     match = _FIRST_WORD.match(text)
     if not match:
         return None
@@ -89,7 +97,7 @@ def parse_command(text: str) -> Invoked | Mistyped | None:
 
 
 def _one_typo_apart(word: str, name: str) -> bool:
-    """A letter added, dropped or replaced, or two neighbours swapped."""
+    """Return whether one letter was added, dropped or replaced, or two neighbours swapped."""
     while word and name and word[0] == name[0]:
         word, name = word[1:], name[1:]
     swapped = word[1:2] + word[:1] + word[2:]

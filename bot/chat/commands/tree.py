@@ -1,18 +1,12 @@
-"""A fork in chat: a new thread beside the old one, each with a link to the other.
-
-Which answer a command is about.
-
-Commands that move about the tree of answers.
-"""
+"""Commands that move through the tree of answers: `!fork`, `!undo`, `!redo`, `!adopt`, `!tree`."""
 
 import re
 from itertools import takewhile
 
-from bot.branches import adopt as adoption
 from bot.branches import history
+from bot.branches.adopt import Adoption, adopt, parent_of, rival_paths
 from bot.branches.branch import Branch
 from bot.branches.files import missing_note
-from bot.branches.history import number_before
 from bot.branches.model import costs
 from bot.branches.records import Accepted, Changed, RunStarted
 from bot.branches.user_message import title_of
@@ -28,20 +22,45 @@ from bot.render.phrases import answer_label, count, list_names
 from bot.render.replies import TreeNode, tree_blocks
 from bot.render.text.blocks import Link, MessageText
 
+NOT_AN_ANSWER = "Only my finished answers can be forked. Pick one of those."
+_NUMBER = re.compile(r"#?(-?[0-9]{1,9})[:,.]?(?:\s+|$)")
 
-async def fork_thread(
+
+# !fork
+
+
+async def fork(request: Request) -> None:
+    """Open a thread from an answer, by default the latest. Any further text is its prompt."""
+    number, text = leading_number(request)
+    latest = request.require_thread().branch.latest_number
+    await _fork_thread(request, latest if number is None else number, text)
+
+
+async def press_fork(request: Request, click: ButtonEvent, answer: str) -> None:
+    await _fork_thread(request, clicked_number(request.require_thread(), click, answer))
+
+
+async def fork_by_reply(request: Request, reply: MessageEvent) -> None:
+    """Fork the earlier answer that a message replies to, with the message as the prompt."""
+    answer = request.require_thread().answer_of(reply.reply_to)
+    assert answer, "only a reply to an answer means a fork"
+    await _fork_thread(request, answer.number, reply.text, by_reply=True)
+
+
+async def _fork_thread(
     request: Request, number: int, text: str = "", *, by_reply: bool = False
 ) -> None:
+    """Fork an answer, and queue a thread for the fork. The two threads link to each other."""
     parent, event = request.require_thread(), request.event
     if text.strip():
         prompts.require_size(request, text)
         request.require_budget()
     branch = await history.fork(parent.branch, number)
-    prompt = await prompts.gather(request, branch, *prompts.split(branch, text))
+    prompt = await prompts.gather(request, branch, *prompts.split_options_for(branch, text))
     with request.transaction():
         if missing := missing_note(branch):
             request.jobs.post_message(branch, event, missing)
-        prompts.store(request, branch, prompt)
+        prompts.store_prompt(request, branch, prompt)
         address = request.platform.link(parent.place, _first_post(parent, number))
         source = Link(parent.branch.title, address)
         what = (
@@ -56,14 +75,16 @@ async def fork_thread(
         request.enqueue(opening, branch)
 
 
-async def fork_by_reply(request: Request, reply: MessageEvent) -> None:
-    answer = request.require_thread().answer_of(reply.reply_to)
-    assert answer, "only a reply to an answer means a fork"
-    await fork_thread(request, answer.number, reply.text, by_reply=True)
+def _first_post(thread: Thread, number: int) -> str | None:
+    """Return the first post of an answer, if this thread has one that is not outdated."""
+    runs = [answer.run for answer in thread.branch.all_answers.values() if answer.number == number]
+    posts = [each for each in thread.branch.own(Posted).values() if each.run in runs]
+    gone = {each.post for each in posts if each.outdated}
+    return next((each.post for each in posts if each.post not in gone), None)
 
 
-async def continue_here(request: Request, click: ButtonEvent, entry: str) -> None:
-    """The reply was not meant as a fork: stop that, and give its prompt to this thread."""
+async def press_continue_here(request: Request, click: ButtonEvent, entry: str) -> None:
+    """Handle "Continue here instead": stop a fork made by a reply, and run its prompt here."""
     parent = request.require_thread()
     forked, origin = parent.branch.own(ForkedByReply).get(entry), f"here:{entry}"
     if forked is None or await request.branches.index.locate(Accepted, origin):
@@ -71,12 +92,13 @@ async def continue_here(request: Request, click: ButtonEvent, entry: str) -> Non
     if click.author.id != forked.said.speaker_id:
         raise Problem(f"Only {forked.said.speaker} can bring their prompt back here.")
     child = await request.threads.find(forked.place)
-    said = _as_it_reads_now(forked.said, parent.branch, child.branch) if child else forked.said
+    said = _latest_wording(forked.said, parent.branch, child.branch) if child else forked.said
     with request.transaction():
         if child:
             child.stop("The prompt went back to the thread that this one was forked from.")
         for background in _first_background(child.branch) if child else ():
             parent.branch.accept(background)
+        # The copy is a new prompt here, so it keeps no link to its edits in the fork.
         copy = dict.fromkeys(("replaces", "corrects", "original"))
         copy |= {"origin": origin, "copy_of": said.origin}
         prompt = parent.branch.accept(said.model_copy(update=copy))
@@ -85,7 +107,7 @@ async def continue_here(request: Request, click: ButtonEvent, entry: str) -> Non
     request.replace_clicked_post(click, "Continuing here instead of in the fork.")
 
 
-def _as_it_reads_now(prompt: Accepted, parent: Branch, child: Branch) -> Accepted:
+def _latest_wording(prompt: Accepted, parent: Branch, child: Branch) -> Accepted:
     """Return the latest wording of a fork's first prompt, which its author may have edited."""
     if any(each.origin == prompt.origin for each in parent.own(Retracted).values()):
         raise Problem("That message has been withdrawn. Write your prompt here instead.")
@@ -98,72 +120,48 @@ def _first_background(branch: Branch) -> list[Accepted]:
     return [*takewhile(lambda said: said.background, branch.own(Accepted).values())]
 
 
-def _first_post(thread: Thread, number: int) -> str | None:
-    runs = [answer.run for answer in thread.branch.all_answers.values() if answer.number == number]
-    posts = [each for each in thread.branch.own(Posted).values() if each.run in runs]
-    gone = {each.post for each in posts if each.outdated}
-    return next((each.post for each in posts if each.post not in gone), None)
-
-
-_NUMBER = re.compile(r"#?(-?[0-9]{1,9})[:,.]?(?:\s+|$)")
-
-
-def leading_number(request: Request) -> tuple[int | None, str]:
-    """The number that is given, or else that of the answer replied to; and the rest of the text."""
-    if given := _NUMBER.match(request.text):
-        return int(given[1]), request.text[given.end() :]
-    event = request.event
-    answer = (
-        request.require_thread().answer_of(event.reply_to)
-        if isinstance(event, MessageEvent)
-        else None
-    )
-    return answer.number if answer else None, request.text
-
-
-def only_number(request: Request, command: str) -> int | None:
-    number, rest = leading_number(request)
-    if rest:
-        raise Problem(f"`{command}` takes only the number of an answer, as in `{command} 2`.")
-    return number
-
-
-async def fork(request: Request) -> None:
-    number, text = leading_number(request)
-    last = request.require_thread().branch.latest_number
-    await fork_thread(request, last if number is None else number, text)
+# !undo and !redo
 
 
 async def undo(request: Request) -> None:
+    """Go back one answer, or to the answer whose number is given."""
     branch, number = request.require_thread().branch, only_number(request, "!undo")
-    if number is not None and not request.text:  # in reply to the answer that should go
-        number = number_before(branch, number)
-    await go_back(request, number)
+    if number is not None and not request.text:  # a bare `!undo` in reply to an answer undoes it
+        number = history.number_before(branch, number)
+    await _undo_to(request, number)
 
 
-async def undo_answer(request: Request, entry: str) -> None:
+async def press_undo(request: Request, click: ButtonEvent, entry: str) -> None:
     """Handle an answer's Undo button, which asks before it takes back later answers too."""
-    branch = request.require_thread().branch
+    thread = request.require_thread()
+    branch = thread.branch
     if entry not in branch.answers:
         raise Problem("That answer is undone already. `!undo N` goes to any answer.")
     first, latest = branch.answers[entry].number, branch.latest_number
-    target = number_before(branch, first)
+    target = history.number_before(branch, first)
     if first == latest:
-        await go_back(request, target, at=latest)
+        await _undo_to(request, target, at=latest)
         return
-    _claim(request, request.require_thread(), "undo")
+    _claim_files(request, thread, "undo")
     lost = sum(answer.number >= first for answer in branch.answers.values())
     text = (
         f"{request.event.author.name}, undoing answer {first} also takes back "
         f"{count(lost - 1, 'later answer')}, with the files, and goes to {answer_label(target)}."
     )
-    button = Button(f"Undo {lost} answers", f"rewind:{target}:{latest}")
-    request.reply(text, button)
+    request.reply(text, Button(f"Undo {lost} answers", f"rewind:{target}:{latest}"))
 
 
-async def go_back(request: Request, number: int | None, *, at: int | None = None) -> None:
-    branch = request.require_thread().branch
-    _claim(request, request.require_thread(), "undo")
+async def press_confirm_undo(request: Request, click: ButtonEvent, subject: str) -> None:
+    """Handle "Undo N answers". `subject` has the answer to go to, and the latest at the time."""
+    target, latest = map(int, subject.split(":"))
+    await _undo_to(request, target, at=latest)
+
+
+async def _undo_to(request: Request, number: int | None, *, at: int | None = None) -> None:
+    """Go to an answer, or back by one. With `at`, that must still be the latest answer."""
+    thread = request.require_thread()
+    branch = thread.branch
+    _claim_files(request, thread, "undo")
 
     def announce() -> None:
         text = (
@@ -171,15 +169,16 @@ async def go_back(request: Request, number: int | None, *, at: int | None = None
             f"{answer_label(branch.latest_number)}. `!redo` reverses that, until the next run. "
             f"{missing_note(branch) or ''}"
         )
-        button = Button("Redo", f"redo:{history.last_undo(branch)}")
-        request.reply(text, button)
+        request.reply(text, Button("Redo", f"redo:{history.last_undo(branch)}"))
 
     await history.undo(branch, number, announce, at=at)
 
 
 async def redo(request: Request, *, of: str | None = None) -> None:
-    branch, name = request.require_thread().branch, request.event.author.name
-    _claim(request, request.require_thread(), "redo")
+    """Reverse the last undo. With `of`, that must be the undo with this entry."""
+    thread = request.require_thread()
+    branch, name = thread.branch, request.event.author.name
+    _claim_files(request, thread, "redo")
 
     def announce() -> None:
         where = answer_label(branch.latest_number)
@@ -188,24 +187,60 @@ async def redo(request: Request, *, of: str | None = None) -> None:
     await history.redo(branch, announce, of=of)
 
 
-async def adopt(request: Request) -> None:
+async def press_redo(request: Request, click: ButtonEvent, undo_entry: str) -> None:
+    await redo(request, of=undo_entry)
+
+
+def _claim_files(request: Request, thread: Thread, action: str) -> None:
+    """Raise a `Problem` unless the author may change a thread's files now.
+
+    The author then becomes the thread's last requester, for whom any notice is posted.
+    """
+    request.require_owner(thread, f"{action} there")
+    if thread.in_mid_run:
+        which = "This thread" if thread is request.thread else "The parent thread"
+        raise Problem(f"{which} is in mid-run. Wait for its answer, or `!stop` it, then {action}.")
+    if thread.is_busy_with(PushCommits):
+        raise Problem(f"A push is under way. Wait for it, or `!stop` it, then {action}.")
+    thread.last_requester = request.event
+
+
+# !adopt
+
+
+async def adopt_fork(request: Request) -> None:
+    """Merge the latest answer of this thread, which is a fork, into its parent."""
     thread = request.require_thread()
     if thread.branch.forked and thread.in_mid_run:
         raise Problem("This fork is in mid-run. Wait for its answer, or `!stop` it, then adopt.")
-    await adopt_or_ask(request, thread.branch, thread.branch.latest_number)
+    await _adopt_or_ask(request, thread.branch, thread.branch.latest_number)
 
 
-async def adopt_or_ask(request: Request, branch: Branch, number: int) -> None:
+async def press_adopt_racer(request: Request, click: ButtonEvent, answer: str) -> None:
+    racer = racer_of(request.require_thread(), answer)
+    await _adopt_or_ask(request, racer, racer.all_answers[answer].number)
+
+
+async def press_confirm_adopt(
+    request: Request, click: ButtonEvent, subject: str, *, replace: bool
+) -> None:
+    """Handle "Take the fork's files" or "Merge both", which `_adopt_or_ask` has offered."""
+    name, number, onto = subject.split(":")
+    branch = _fork_named(request.require_thread(), name)
+    await _adopt_into_parent(request, branch, int(number), int(onto), replace=replace)
+
+
+async def _adopt_or_ask(request: Request, branch: Branch, number: int) -> None:
     """Adopt a fork's answer, or ask how to if its parent has changes of its own."""
     parent = _claim_parent(request, branch)
     onto = parent.branch.latest_number
-    if not (paths := await adoption.rival_paths(branch, number)):
-        await adopt_into(request, branch, number, onto)
+    if not (paths := await rival_paths(branch, number)):
+        await _adopt_into_parent(request, branch, number, onto)
         return
     which = "this thread" if parent is request.thread else "the parent thread"
     text = (
         f"How should I adopt {answer_label(number)} of ",
-        _name(request, branch),
+        _link_to(request, branch),
         f"? Since the fork, {which} has changed {list_names(paths)}. Taking the fork's files drops "
         f"those changes, and merging keeps both. `!undo` in {which} takes either back.",
     )
@@ -214,16 +249,15 @@ async def adopt_or_ask(request: Request, branch: Branch, number: int) -> None:
     request.reply(text, take, Button("Merge both", f"merge:{subject}"))
 
 
-async def adopt_into(
+async def _adopt_into_parent(
     request: Request, branch: Branch, number: int, onto: int, *, replace: bool = False
 ) -> None:
     """Adopt a fork's answer, provided that its parent is still at answer `onto`."""
     parent, link = _claim_parent(request, branch), request.platform.link
 
-    def announce(adopted: adoption.Adoption) -> None:
-        notes: list[MessageText] = [
-            (f"{request.event.author.name} adopted ", _name(request, branch))
-        ]
+    def announce(adopted: Adoption) -> None:
+        who = request.event.author.name
+        notes: list[MessageText] = [(f"{who} adopted ", _link_to(request, branch))]
         if replace:
             notes.append("Its files took the place of this thread's changes since the fork.")
         if conflicts := adopted.conflicts:
@@ -235,48 +269,42 @@ async def adopt_into(
         if parent is not request.thread:
             request.reply(("Adopted into ", Link(parent.branch.title, link(parent.place))))
 
-    await adoption.adopt(branch, number, announce, replace=replace, onto=onto)
-
-
-async def tree(request: Request) -> None:
-    thread = request.require_thread()
-    branches = map(thread.branch.relative, thread.branch.log.tree.heads)
-    twigs = [_twig(request, each) for each in branches if _has_begun(each)]
-    blocks = tree_blocks(twigs, here=thread.branch.name)
-    request.reply_with_pages(request.sender.pages_of(blocks))
-
-
-def _claim(request: Request, thread: Thread, action: str) -> None:
-    """Make sure that this person may change a thread's files now."""
-    request.require_owner(thread, f"{action} there")
-    if thread.in_mid_run:
-        which = "This thread" if thread is request.thread else "The parent thread"
-        raise Problem(f"{which} is in mid-run. Wait for its answer, or `!stop` it, then {action}.")
-    if thread.is_busy_with(PushCommits):
-        raise Problem(f"A push is under way. Wait for it, or `!stop` it, then {action}.")
-    thread.last_requester = request.event
+    await adopt(branch, number, announce, replace=replace, onto=onto)
 
 
 def _claim_parent(request: Request, branch: Branch) -> Thread:
-    parent = request.threads.of(adoption.parent_of(branch))
+    """Return the thread of a fork's parent, if the author may change its files now."""
+    parent = request.threads.of(parent_of(branch))
     assert parent, "a fork is made in its parent's thread"
-    _claim(request, parent, "adopt")
+    _claim_files(request, parent, "adopt")
     return parent
 
 
-def _name(request: Request, branch: Branch) -> Link | str:
+def _link_to(request: Request, branch: Branch) -> Link | str:
     """Name a fork by a link to its thread, or a racer without a thread by its model."""
     if bound := branch.own_entries.latest(ThreadBound):
         return Link(branch.title, request.platform.link(bound.place))
     return f"“{branch.title}” from `{branch.model}`"
 
 
+# !tree
+
+
+async def tree(request: Request) -> None:
+    """Show the session's threads and racers."""
+    thread = request.require_thread()
+    branches = map(thread.branch.relative, thread.branch.log.tree.heads)
+    nodes = [_tree_node(request, each) for each in branches if _has_begun(each)]
+    blocks = tree_blocks(nodes, here=thread.branch.name)
+    request.reply_with_pages(request.sender.pages_of(blocks))
+
+
 def _has_begun(branch: Branch) -> bool:
-    """A fork whose thread could not be opened has not."""
+    """Return whether a branch has a thread or a run. A fork that failed to open has neither."""
     return bool(branch.own(ThreadBound)) or bool(branch.own(RunStarted))
 
 
-def _twig(request: Request, branch: Branch) -> TreeNode:
+def _tree_node(request: Request, branch: Branch) -> TreeNode:
     forked, bound = branch.forked, branch.own_entries.latest(ThreadBound)
     changed = branch.path.latest(Changed)
     inherited = forked and branch.relative(forked.parent).model == branch.model
@@ -291,3 +319,53 @@ def _twig(request: Request, branch: Branch) -> TreeNode:
         costs=costs(branch),
         link=request.platform.link(bound.place) if bound else None,
     )
+
+
+# Which answer or branch is meant
+
+
+def leading_number(request: Request) -> tuple[int | None, str]:
+    """Return the answer that a command is about, and the rest of its text.
+
+    That is the number at the start of the text, or else the answer that the message replies to.
+    """
+    if given := _NUMBER.match(request.text):
+        return int(given[1]), request.text[given.end() :]
+    if not isinstance(request.event, MessageEvent):
+        return None, request.text
+    answer = request.require_thread().answer_of(request.event.reply_to)
+    return answer.number if answer else None, request.text
+
+
+def only_number(request: Request, command: str) -> int | None:
+    """Like `leading_number`, for a command that takes no other text."""
+    number, rest = leading_number(request)
+    if rest:
+        raise Problem(f"`{command}` takes only the number of an answer, as in `{command} 2`.")
+    return number
+
+
+def clicked_number(thread: Thread, click: ButtonEvent, entry: str) -> int:
+    """Return the number of the answer that a button names, or else of the post that was clicked."""
+    answer = thread.branch.all_answers.get(entry) or thread.answer_of(click.post)
+    if answer is None:
+        raise Problem(NOT_AN_ANSWER)
+    return answer.number
+
+
+def racer_of(thread: Thread, answer: str) -> Branch:
+    """Return the branch of an answer, if it is a racer of the thread's."""
+    if entry := thread.branch.log.tree.entries.get(answer):
+        racer = thread.branch.relative(entry.branch)
+        if racer.forked and racer.forked.parent == thread.branch.name:
+            return racer
+    raise Problem("That racer is not this thread's.")
+
+
+def _fork_named(thread: Thread, name: str) -> Branch:
+    """Return the fork with this name, if it was forked from the thread or is the thread's own."""
+    if name in thread.branch.log.tree.heads:
+        branch = thread.branch.relative(name)
+        if branch.forked and thread.branch.name in (name, branch.forked.parent):
+            return branch
+    raise Problem("That fork is not this thread's.")

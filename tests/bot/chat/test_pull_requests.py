@@ -1,10 +1,10 @@
 import pytest
 
-from bot.chat.pull_requests import plain_name
+from bot.chat.pull_requests import inert_name
 
 
 @pytest.mark.parametrize(
-    ("name", "plain"),
+    ("name", "inert"),
     [
         ("Zoë O'Neil-Smith (she), Jr.", "Zoë O'Neil-Smith (she), Jr."),
         ("山田 太郎", "山田 太郎"),
@@ -15,5 +15,5 @@ from bot.chat.pull_requests import plain_name
         ("\x00\u202e<>", "someone"),
     ],
 )
-def test_a_name_stays_text(name, plain):
-    assert plain_name(name) == plain
+def test_a_name_stays_text(name, inert):
+    assert inert_name(name) == inert
