@@ -33,21 +33,21 @@ async def fork(request: Request) -> None:
     """Open a thread from an answer, by default the latest. Any further text is its prompt."""
     number, text = leading_number(request)
     latest = request.require_thread().branch.latest_number
-    await _fork_thread(request, latest if number is None else number, text)
+    await fork_thread(request, latest if number is None else number, text)
 
 
 async def press_fork(request: Request, click: ButtonEvent, answer: str) -> None:
-    await _fork_thread(request, clicked_number(request.require_thread(), click, answer))
+    await fork_thread(request, clicked_number(request.require_thread(), click, answer))
 
 
 async def fork_by_reply(request: Request, reply: MessageEvent) -> None:
     """Fork the earlier answer that a message replies to, with the message as the prompt."""
     answer = request.require_thread().answer_of(reply.reply_to)
     assert answer, "only a reply to an answer means a fork"
-    await _fork_thread(request, answer.number, reply.text, by_reply=True)
+    await fork_thread(request, answer.number, reply.text, by_reply=True)
 
 
-async def _fork_thread(
+async def fork_thread(
     request: Request, number: int, text: str = "", *, by_reply: bool = False
 ) -> None:
     """Fork an answer, and queue a thread for the fork. The two threads link to each other."""
