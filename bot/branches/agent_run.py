@@ -37,6 +37,8 @@ class _SourcedMessage(UserMessage):
 
 
 class AgentRun(Run):
+    """A run of the agent's loop, which new prompts and corrections can steer."""
+
     def __init__(
         self,
         branch: Branch,
@@ -48,7 +50,11 @@ class AgentRun(Run):
         is_reserved: Callable[[str], bool] = lambda entry: False,
         before_asking: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`is_reserved` says whether an accepted message must wait for a later run."""
+        """Start a run in the log, unless it `resumes` one.
+
+        `is_reserved` says whether an accepted message must wait for a later run. `before_asking`
+        is awaited before the model's first request.
+        """
         super().__init__(branch, stop, payer, resumes)
         self._earlier = run_log.messages_of(branch, self.id) if resumes else []
         self._model = model or model_name(branch)
@@ -98,6 +104,7 @@ class AgentRun(Run):
             self._on_event(events.ToolExecutionEnd(result=result))
 
     async def _build_harness(self) -> Harness:
+        """Wait until the model may be asked, and return a harness with the conversation so far."""
         branch = self._branch
         model = model_of(branch, self._model, self._budget)
         await self._wait_for_slot()
@@ -161,6 +168,7 @@ class AgentRun(Run):
         return _SourcedMessage(**dict(message), sources=sources)
 
     def _on_event(self, event: Event) -> None:
+        """Log each finished message, and pass the loop's events on to the run's listener."""
         if self.is_paused:  # half a reply or a stopped call is no part of the run that goes on
             return
         match event:
@@ -177,13 +185,13 @@ class AgentRun(Run):
 
     def _store(self, message: Message) -> None:
         branch, sources = self._branch, _sources_of(message)
-        # Not sooner, or a mistyped model would stick. And not over someone's later choice.
+        # The branch keeps the model only once it has replied, or a mistyped name would stick.
+        # A model that someone has chosen in the meantime stays.
         if is_reply(message) and branch.model == self._model_before:
             branch.use_model(self._model)
         with branch.log.together():
-            attachments.queue_for_sandbox(
-                branch, (file for said in sources.values() for file in said.files)
-            )
+            attached = (file for said in sources.values() for file in said.files)
+            attachments.queue_for_sandbox(branch, attached)
             branch.log.append(branch.name, MessageEntry(message=message, sources=tuple(sources)))
 
 

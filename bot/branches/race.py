@@ -1,4 +1,4 @@
-"""One prompt, given to several models at once, each on its own fork."""
+"""Races: one prompt is given to several models at once, each on a fork of its own."""
 
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -22,10 +22,12 @@ from bot.problem import Problem
 from bot.workspace.api import Size
 
 _CHECK_SECONDS = 900
-_DECISION_SECONDS = 600
+_CHECK_OUTPUT = 2000  # characters to keep, from its end
+_DECISION_SECONDS = 600  # that a racer waits for a person to decide on a host
 
 
 def check_racers(models: Sequence[str], allowed: AllowedModels, most: int) -> None:
+    """Raise a `Problem` if there are too few or too many models, or one is not allowed."""
     if not 2 <= len(models) <= most:
         span = f"from 2 to {most}" if most > 2 else "2"
         raise Problem(f"A race takes {span} models, and that is {len(models)}.")
@@ -34,7 +36,7 @@ def check_racers(models: Sequence[str], allowed: AllowedModels, most: int) -> No
 
 
 async def starting_line(parent: Branch) -> str:
-    """The entry that the racers fork from."""
+    """Return the entry that the racers fork from, starting the session if need be."""
     await parent.services.workspaces.check()
     if not parent.base:
         await start_session(parent)
@@ -42,6 +44,7 @@ async def starting_line(parent: Branch) -> str:
 
 
 def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted) -> list[Branch]:
+    """Fork a branch for each model, and give it the prompt and the parent's pending background."""
     branches = [fork_at(parent, parent.latest_number, point) for _ in models]
     for branch, model in zip(branches, models, strict=True):
         carry_over(parent, branch)
@@ -63,7 +66,7 @@ class Racer:
         self.branch = branch
         self.model = branch.model or ""
         self.awaited_hosts: set[str] = set()
-        """The hosts that it wants, and that nobody has decided on."""
+        """The hosts that it has asked to reach, and that nobody has decided on."""
         self._payer = payer
         self._decided = anyio.Event()
         self._signal = StopSignal(stop)
@@ -85,7 +88,7 @@ class Racer:
             self._decided.set()
 
     async def execute(self, listener: Listener) -> None:
-        """Run, save, then check. What the check leaves behind is no part of the answer."""
+        """Run, save the files, then run the check, whose leftovers are no part of the answer."""
         async with self.branch.busy:
             try:
                 while True:
@@ -102,7 +105,7 @@ class Racer:
                 await files.close(self.branch)
 
     async def change(self) -> Size | None:
-        """Of all its answers together."""
+        """Return the size of what all its answers changed, or None if that cannot be had."""
         branch, forked = self.branch, self.branch.forked
         assert forked
         try:
@@ -113,8 +116,7 @@ class Racer:
             return None
 
     async def _may_go_on(self) -> bool:
-        """A racer that has answered for want of a host waits a while for it to be allowed."""
-
+        """Return whether another run is due. If it lacked a host, wait a while for a decision."""
         with self._signal.scope(), anyio.move_on_after(_DECISION_SECONDS):
             while self.awaited_hosts and not has_prompt(self.branch.pending):
                 self._decided = anyio.Event()
@@ -123,10 +125,12 @@ class Racer:
         return has_prompt(self.branch.pending) and not self._signal.cancelled
 
     async def _check(self, command: str) -> None:
+        """Run the repository's `check` command, and record how it went."""
         bash = bash_tool(files.workspace_of(self.branch), self.branch.secrets.mask)
         call = bash.execute({"command": command, "timeout": _CHECK_SECONDS})
         async with aclosing(self._signal.guard(call)) as reports:
             async for report in reports:
                 if isinstance(report, Output):
-                    self.branch.record(Checked(passed=report.ok, output=report.content[-2000:]))
+                    output = report.content[-_CHECK_OUTPUT:]
+                    self.branch.record(Checked(passed=report.ok, output=output))
         await self.branch.commit()

@@ -62,9 +62,10 @@ class Resumption:
 
 
 class Run(ABC):
-    """A run that got going has recorded an `Answer` by its end, unless it was paused.
+    """The work towards one answer. It can be stopped, or paused until the next start.
 
-    A pause leaves the log as a crash at that moment would have.
+    A run that got going has recorded an `Answer` by its end, unless it was paused. A pause
+    leaves the log as a crash at that moment would have.
     """
 
     def __init__(
@@ -116,6 +117,7 @@ class Run(ABC):
                 await files.save_present(self._branch)
 
     def stop(self) -> None:
+        """Stop this run alone, and not the job or the racer that it belongs to."""
         self._signal.cancel()
 
     def steer(self) -> None:  # noqa: B027 - only a model can be steered
@@ -136,6 +138,7 @@ class Run(ABC):
         """Do the work, set `_outcome`, and call `_record_answer` if the work got going."""
 
     async def _wait_for_slot(self) -> None:
+        """Wait until the limits let another run work. After a crash, log this as a further try."""
         await self._branch.services.slots.acquire(self._slot)
         self._started = anyio.current_time()
         if self._resumes and self._resumes.after_crash:
@@ -153,6 +156,7 @@ class Run(ABC):
             return base or await start_session(branch)
 
     async def _prepare_workspace(self) -> None:
+        """Get the workspace ready, and pass on the clone's warnings in a branch's first run."""
         first = not self._branch.answers
         with self._signal.scope(), self._failing_on_error():
             workspace = files.workspace_of(self._branch)

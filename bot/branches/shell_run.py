@@ -15,7 +15,7 @@ from bot.coding.tools import bash_tool
 from bot.coding.usage import abridged
 from bot.sessions.entries import MessageEntry
 
-_SECONDS = 600
+_SECONDS = 600  # that a command may take
 _SHOWN_TOKENS = 800  # two posts on Discord; the model gets all that the tool would give it
 _STOPPED = "Stopped before it finished. It may have run in part."
 _INTERRUPTED = "forkbot went down before this finished. It may have run in part, or in full."
@@ -66,6 +66,7 @@ class ShellRun(Run):
             await self._record_answer()
 
     def _recover_result(self) -> None:
+        """Take the outcome of a command that a restart cut off from the log, if it is there."""
         if ended := shell_runs(self._branch).get(self.id):
             self._outcome = "finished" if ended.finished else "stopped"
         else:
@@ -79,9 +80,8 @@ class ShellRun(Run):
         branch.record(ShellBegun(run=self.id))
         self._has_begun = True
 
-        tool = attachments.with_attachments_copied(
-            bash_tool(files.workspace_of(branch), mask), branch
-        )
+        bash = bash_tool(files.workspace_of(branch), mask)
+        tool = attachments.with_attachments_copied(bash, branch)
         running = tool.execute({"command": self._said.text, "timeout": _SECONDS})
         result = ToolResult.failed(call, _STOPPED)
         async with aclosing(self._signal.guard(running)) as reports:
@@ -96,6 +96,7 @@ class ShellRun(Run):
         self._report(result.content)
 
     def _report(self, output: str) -> None:
+        """Log the command and its output for the model, and show the output to the thread."""
         branch, finished = self._branch, self._outcome == "finished"
         said = self._said.model_copy(update={"text": f"!sh {self._said.text}", "background": True})
         told = f"{as_message([said]).content}\n[It ran in your sandbox]\n{quoted(output)}"

@@ -26,6 +26,8 @@ _CHANNELS_AT_ONCE = 4
 
 
 class Backfill:
+    """Reads each missed range in all channels, and passes what it finds to the intake."""
+
     def __init__(
         self,
         platform: Platform,
@@ -33,34 +35,36 @@ class Backfill:
         threads: Threads,
         intake: Intake,
         index: Index,
-        missed: MissedRanges,
+        ranges: MissedRanges,
     ) -> None:
         self._platform = platform
         self._tasks = tasks
         self._threads = threads
         self._intake = intake
         self._index = index
-        self._missed = missed
+        self._ranges = ranges
         self._at_once = anyio.Semaphore(_CHANNELS_AT_ONCE)
         self._failures: dict[str | None, Exception] = {}
-        """Those of the present try, by channel. The key None is for the list of channels."""
+        """The errors of the present try, by channel. None stands for listing the channels."""
 
     async def run(self) -> None:
         """Until the shutdown, read each missed range, and move the cursor on while none is open."""
-        missed, pause = self._missed, _TICK
+        ranges, pause = self._ranges, _TICK
         while not self._tasks.is_shutting_down:
-            gap = missed.open
-            if gap is None:
-                missed.advance()
-            elif await self._read(gap) and missed.open is gap and not self._tasks.is_shutting_down:
-                missed.open = None
-                log.info("Caught up with %s.", self._platform.name.capitalize())
+            missed = ranges.open
+            if missed is None:
+                ranges.advance()
+            else:
+                is_read = await self._read(missed)
+                if is_read and ranges.open is missed and not self._tasks.is_shutting_down:
+                    ranges.open = None
+                    log.info("Caught up with %s.", self._platform.name.capitalize())
             with anyio.move_on_after(pause):
-                await missed.wait_for_another(gap)
-            is_failing = gap and missed.open is gap
+                await ranges.wait_for_another(missed)
+            is_failing = missed and ranges.open is missed
             pause = min(pause * 2, _LONGEST_PAUSE) if is_failing else _TICK
 
-    async def _read(self, gap: MissedRange) -> bool:
+    async def _read(self, missed: MissedRange) -> bool:
         """Try all the channels that are still unread. Return False if another try may get more."""
         self._failures = {}
         async with anyio.create_task_group() as tasks:
@@ -68,33 +72,33 @@ class Backfill:
                 if thread.has_work_to_stop:
                     check = partial(self._intake.catch_up_on_edits, thread.branch)
                     tasks.start_soon(self._try, thread.place.channel, check)
-            await self._try(None, partial(self._start_channels, gap, tasks))
+            await self._try(None, partial(self._start_channels, missed, tasks))
         if self._failures:
             *_, last = self._failures.values()
             log.warning("Missed messages cannot be fetched yet: %s", last)
         return not self._failures
 
-    async def _start_channels(self, gap: MissedRange, tasks: TaskGroup) -> None:
+    async def _start_channels(self, missed: MissedRange, tasks: TaskGroup) -> None:
         for channel in await self._platform.channels():
-            if Place(channel) not in gap.read:
-                tasks.start_soon(self._try, channel, partial(self._read_channel, gap, channel))
+            if Place(channel) not in missed.read:
+                tasks.start_soon(self._try, channel, partial(self._read_channel, missed, channel))
 
-    async def _read_channel(self, gap: MissedRange, channel: str) -> None:
+    async def _read_channel(self, missed: MissedRange, channel: str) -> None:
         prefix = address(self._platform.name, channel, "")
-        known = [
-            each.place for each in await self._index.latest(ThreadBound, prefix, _KNOWN_THREADS)
-        ]
+        bound = await self._index.latest(ThreadBound, prefix, _KNOWN_THREADS)
+        known = [each.place for each in bound]
         async with self._at_once:
-            activity = await self._platform.fetch_activity(channel, gap.since, known)
+            activity = await self._platform.fetch_activity(channel, missed.since, known)
         async with anyio.create_task_group() as places:
             for message in activity.said:
                 places.start_soon(self._try, channel, partial(self._intake.receive, message))
             for thread in activity.threads:
                 places.start_soon(self._try, channel, partial(self._intake.catch_up, thread))
         if channel not in self._failures:
-            gap.read.add(Place(channel))
+            missed.read.add(Place(channel))
 
     async def _try(self, channel: str | None, work: Task) -> None:
+        """Do some work for a channel, and note the error if another try may get past it."""
         try:
             await work()
         except (PlatformUnavailable, RateLimited, TimedOut) as error:

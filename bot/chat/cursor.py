@@ -1,75 +1,99 @@
-"""Up to when a platform has been heard, and which of its latest messages are dealt with.
+"""Tracks how far a platform's messages are handled, so that none is missed or handled twice.
 
-A session's log knows only the messages that it took. One that was refused, ignored or answered
-outside any thread must not be acted on when it is fetched again.
-
-Since when a platform's messages may have been missed, and where that is made up for.
-
-Knows what has just happened before: a second delivery, a double click, a refusal.
+`ReadCursor` is the part that outlasts a restart. `MissedRanges` uses it at each connection, to
+tell from when messages must be fetched, and `backfill.py` then fetches them.
 """
 
 import logging
-import math
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
-from cachetools import TTLCache
 
-from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
+from bot.chat.events import MessageEvent, Place
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.disk import replace_text, sync_paths
 
 log = logging.getLogger(__name__)
 
-OVERLAP = 120  # seconds, for messages on their way and for clocks that differ
-_TIDY_AT = 1000  # lines
-_DELETED = "deleted"
+_OVERLAP = 120  # seconds, for messages on their way and for clocks that differ
+_PRUNE_AT = 1000  # lines
+_DELETED = "deleted"  # the file that lists the messages of deleted sessions
 
 
-def note_deleted_session(folder: Path, origins: Iterable[str]) -> None:
-    """Keep the ids of the messages that a deleted session obeyed, so that no edit reruns one."""
-    with suppress(OSError), (folder / _DELETED).open("a") as file:  # no folder, no platform
-        file.writelines(f"{origin}\n" for origin in origins)
+class _Line(NamedTuple):
+    time: float
+    state: str
+    """Either "begun" or "done"."""
+    origin: str
+
+    def as_text(self) -> str:
+        return f"{self.time:.0f} {self.state} {self.origin}\n"
 
 
 class ReadCursor:
+    """The time up to which a platform's messages are handled, and the ids of the latest ones.
+
+    A session's log knows only the messages that it accepted. The ids here also cover those that
+    were refused, ignored or answered outside any thread, which must not be acted on when they are
+    fetched again. A file that cannot be written is logged, and the bot serves on.
+    """
+
     def __init__(self, path: Path) -> None:
+        """`path` holds the ids. The time and the mark of a shutdown are in files beside it."""
         self._path = path
-        self._cursor = path.with_suffix(".since")
-        self._lines: list[tuple[float, str, str]] = []  # when, "begun" or "done", and the origin
+        self._since_path = path.with_suffix(".since")
+        self._shutdown_marker = path.with_suffix(".shutdown")
         self._since: float | None = None
         with suppress(FileNotFoundError, ValueError):
-            self._since = float(self._cursor.read_text())
-        with suppress(FileNotFoundError):
-            for line in path.read_text(errors="replace").splitlines():
-                with suppress(ValueError):
-                    when, state, origin = line.split(" ", 2)
-                    self._lines.append((float(when), state, origin))
-        self._shutdown_marker = path.with_suffix(".shutdown")
+            self._since = float(self._since_path.read_text())
+        self._lines = _read_lines(path)
+        self._counts = Counter[tuple[str, str]]()
         self.after_crash = not self._shutdown_marker.exists()
         """Whether the last process to serve the platform ended without being shut down."""
-        if not self.after_crash:
+        if not self.after_crash:  # a try that a shutdown cut off does not count
             self._shutdown_marker.unlink()
-            self._lines = [line for line in self._lines if line[1] == "done"]
-        self._counts = Counter((state, origin) for _, state, origin in self._lines)
-        self._tidy()
-
-    def note_shutdown(self) -> None:
-        """Tell the next process that whatever is left unfinished did not crash this one."""
-        self._replace(self._shutdown_marker, "")
+            self._lines = [line for line in self._lines if line.state == "done"]
+        self._prune()
 
     @property
     def since(self) -> datetime | None:
-        """From when a message may have been missed. None before the first connection."""
+        """The time from which a message may have been missed. None before the first connection."""
         return None if self._since is None else datetime.fromtimestamp(self._since, UTC)
+
+    def advance(self, handled_until: datetime) -> None:
+        """Move the cursor to a little before a time up to which all messages are handled.
+
+        The first call sets it to that very time, so nothing older is ever fetched.
+        """
+        until = handled_until.timestamp()
+        self._since = until if self._since is None else max(self._since, until - _OVERLAP)
+        _replace_file(self._since_path, repr(self._since))
+        lines = self._lines
+        if len(lines) > _PRUNE_AT and lines[_PRUNE_AT // 2].time < self._since - _OVERLAP:
+            self._prune()
+
+    async def sync(self) -> None:
+        """Flush the cursor to the disk. Without a cursor, no missed message is fetched."""
+        with suppress(OSError):  # `advance` has logged that the disk is failing
+            await sync_paths(self._since_path, *self._since_path.parents[:2])
+
+    def begin(self, origin: str) -> int:
+        """Note that the handling of a message begins, and return which try that is."""
+        self._append("begun", origin)
+        return self._counts["begun", origin]
+
+    def finish(self, origin: str) -> None:
+        """Note that a message is handled."""
+        self._append("done", origin)
 
     def is_done(self, origin: str) -> bool:
         return ("done", origin) in self._counts
@@ -79,71 +103,72 @@ class ReadCursor:
             return f"{origin}\n" in lines
         return False
 
-    def begin(self, origin: str) -> int:
-        """Returns how often that has been begun."""
-        self._note("begun", origin)
-        return self._counts["begun", origin]
+    def note_shutdown(self) -> None:
+        """Tell the next process that whatever is left unfinished did not crash this one."""
+        _replace_file(self._shutdown_marker, "")
 
-    def finish(self, origin: str) -> None:
-        self._note("done", origin)
-
-    def advance(self, heard: datetime) -> None:
-        """All up to this time is dealt with. What came before the very first is never fetched."""
-        now = heard.timestamp()
-        self._since = now if self._since is None else max(self._since, now - OVERLAP)
-        self._replace(self._cursor, repr(self._since))
-        if len(self._lines) > _TIDY_AT and self._lines[_TIDY_AT // 2][0] < self._since - OVERLAP:
-            self._tidy()
-
-    async def sync(self) -> None:
-        """Write the cursor to the disk. Without one, no missed message is fetched."""
-        with suppress(OSError):  # whoever wrote it has logged that the disk is failing
-            await sync_paths(self._cursor, *self._cursor.parents[:2])
-
-    def _note(self, state: str, origin: str) -> None:
-        self._lines.append(line := (time.time(), state, origin))
+    def _append(self, state: str, origin: str) -> None:
+        self._lines.append(line := _Line(time.time(), state, origin))
         self._counts[state, origin] += 1
         try:
             with self._path.open("a") as file:
-                file.write(_written(line))
+                file.write(line.as_text())
         except OSError as error:
             log.warning("%s cannot be written: %s", self._path, error.strerror)
 
-    def _tidy(self) -> None:
-        self._lines = [line for line in self._lines if line[0] >= (self._since or 0) - OVERLAP]
-        self._counts = Counter((state, origin) for _, state, origin in self._lines)
-        self._replace(self._path, "".join(map(_written, self._lines)))
-
-    def _replace(self, path: Path, text: str) -> None:
-        try:
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            replace_text(path, text)
-        except OSError as error:
-            log.warning("%s cannot be written: %s", path, error.strerror)
+    def _prune(self) -> None:
+        """Forget the messages that are too old to be fetched again."""
+        self._lines = [line for line in self._lines if line.time >= (self._since or 0) - _OVERLAP]
+        self._counts = Counter((line.state, line.origin) for line in self._lines)
+        _replace_file(self._path, "".join(line.as_text() for line in self._lines))
 
 
-def _written(line: tuple[float, str, str]) -> str:
-    return "{:.0f} {} {}\n".format(*line)
+def note_deleted_session(folder: Path, origins: Iterable[str]) -> None:
+    """Keep the ids of the messages that a deleted session handled, so that no edit reruns one."""
+    # The folder is missing if no platform was ever served.
+    with suppress(OSError), (folder / _DELETED).open("a") as file:
+        file.writelines(f"{origin}\n" for origin in origins)
+
+
+def _read_lines(path: Path) -> list[_Line]:
+    lines = []
+    with suppress(FileNotFoundError):
+        for line in path.read_text(errors="replace").splitlines():
+            with suppress(ValueError):  # a crash has torn the line
+                when, state, origin = line.split(" ", 2)
+                lines.append(_Line(float(when), state, origin))
+    return lines
+
+
+def _replace_file(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        replace_text(path, text)
+    except OSError as error:
+        log.warning("%s cannot be written: %s", path, error.strerror)
 
 
 @dataclass(eq=False)
 class MissedRange:
+    """A time in which messages may have been missed, and how far the catching up has got."""
+
     since: datetime
     read: set[Place] = field(default_factory=set)
-    """The threads, and the channels with all their threads, that have been read since then."""
+    """The threads, and the channels with all their threads, whose messages have been fetched."""
     checked_for_edits: set[str] = field(default_factory=set)
-    """The branches whose unfinished work has been checked for edits since then."""
+    """The names of the branches whose unfinished work has been checked for edits."""
 
-    def is_open_in(self, thread: Place) -> bool:
+    def is_unread_in(self, thread: Place) -> bool:
         return thread.thread is not None and self.read.isdisjoint({thread, Place(thread.channel)})
 
 
 class MissedRanges:
-    """Each connection opens a gap, which takes the place of any that is still open."""
+    """Opens a missed range at each connection, in place of any that is still open."""
 
     def __init__(self, sender: Sender, tasks: ChatTasks, cursor: ReadCursor, hours: float) -> None:
         """`hours` is how far back a range may reach."""
         self.open: MissedRange | None = None
+        """The range that is yet to be read. The backfill clears this once it has read it."""
         self._sender = sender
         self._tasks = tasks
         self._cursor = cursor
@@ -152,6 +177,7 @@ class MissedRanges:
         self._handling_since: list[datetime] = []
 
     def connected(self) -> None:
+        """Open a range from the cursor on. The very first connection only sets the cursor."""
         now, since = datetime.now(UTC), self._cursor.since
         if since is None:
             self._advance_to(now)
@@ -165,23 +191,23 @@ class MissedRanges:
             self._opened = anyio.Event()
 
     async def wait_for_another(self, known: MissedRange | None) -> None:
+        """Wait until a range other than `known` is open."""
         while self.open in (None, known):
             await self._opened.wait()
 
     async def fetch_messages(self, thread: Place) -> list[MessageEvent]:
-        """What must be dealt with before a thread's next message. The caller has its turn there."""
-        gap = self.open
-        if not (gap and gap.is_open_in(thread)):
+        """Return a thread's missed messages, once for each range. The caller has its turn there."""
+        missed = self.open
+        if not (missed and missed.is_unread_in(thread)):
             return []
-        said = await self._sender.read(
-            partial(self._sender.platform.fetch_messages, thread, gap.since)
-        )
-        gap.read.add(thread)
-        return said
+        fetch = partial(self._sender.platform.fetch_messages, thread, missed.since)
+        messages = await self._sender.read(fetch)
+        missed.read.add(thread)
+        return messages
 
     @contextmanager
     def handling(self) -> Iterator[None]:
-        """If a crash cuts the block off, the next gap reaches back to its start."""
+        """Hold the cursor back during the block, so that its event is fetched after a crash."""
         self._handling_since.append(began := datetime.now(UTC))
         try:
             yield
@@ -189,52 +215,10 @@ class MissedRanges:
             self._handling_since.remove(began)
 
     def advance(self) -> None:
-        """With no gap open: the next one need not reach back past what is heard and dealt with."""
-        if heard := self._sender.platform.last_alive_at:
-            self._advance_to(min([heard, *self._handling_since]))
+        """Move the cursor past all that has arrived and is handled. No range may be open."""
+        if alive := self._sender.platform.last_alive_at:
+            self._advance_to(min([alive, *self._handling_since]))
 
-    def _advance_to(self, heard: datetime) -> None:
-        self._cursor.advance(heard)
+    def _advance_to(self, handled_until: datetime) -> None:
+        self._cursor.advance(handled_until)
         self._tasks.start(self._cursor.sync)
-
-
-_REMEMBERED = 10_000
-_VERSIONS = 1000
-_LATEST_RETRY = 900  # seconds; Slack tries an event again for five minutes
-
-
-class SeenSet:
-    def __init__(self, seconds: float = math.inf) -> None:
-        self._keys = TTLCache[Hashable, None](_REMEMBERED, seconds)
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._keys
-
-    def add(self, key: Hashable) -> None:
-        self._keys[key] = None
-
-    def is_first(self, key: Hashable) -> bool:
-        if key in self:
-            return False
-        self.add(key)
-        return True
-
-
-class Versions:
-    """The latest edit or deletion of each message, which may arrive before an earlier version."""
-
-    def __init__(self) -> None:
-        self._changes = TTLCache[str, EditEvent | DeletionEvent](_VERSIONS, _LATEST_RETRY)
-
-    def note(self, origin: str, change: EditEvent | DeletionEvent) -> None:
-        if isinstance(change, DeletionEvent) or self.latest(origin, change) is change:
-            self._changes[origin] = change
-
-    def latest(self, origin: str, said: MessageEvent) -> MessageEvent | None:
-        """Return the message as it reads now, or None if it is deleted."""
-        known = self._changes.get(origin)
-        if isinstance(known, DeletionEvent):
-            return None
-        if known and known.edited and not (said.edited and said.edited >= known.edited):
-            return said if said.declined else type(said)(**vars(known))
-        return said

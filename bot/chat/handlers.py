@@ -37,6 +37,8 @@ ThreadHandler = Callable[[Thread, Job[Any]], Awaitable[JobResult]]
 
 
 def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[JobSpec], Handler]:
+    """Return the handler for each kind of job."""
+
     def in_thread(handler: ThreadHandler, *, counts_try: bool = False) -> Handler:
         return Handler(partial(_run_in_thread, threads, handler), counts_try)
 
@@ -65,6 +67,7 @@ async def _run_in_thread(threads: Threads, handler: ThreadHandler, job: Job[JobS
 
 async def _post_message(thread: Thread, job: Job[PostMessage]) -> Done:
     posts = await thread.sender.post_all(thread.place, job.spec.pages, job.id, job.tried)
-    for post in posts if job.spec.pages[-1].buttons else ():  # a reply to it needs no mention
-        thread.branch.record(Posted(run=job.id, post=post))
+    if job.spec.pages[-1].buttons:  # it asks something, so a reply to it needs no mention
+        for post in posts:
+            thread.branch.record(Posted(run=job.id, post=post))
     return Done()

@@ -1,16 +1,23 @@
-"""The intake passes events to `routing`: each once, in its thread's order, if it is allowed."""
+"""The intake, through which every event from an adapter passes on its way to `routing`.
+
+It makes sure that each event is handled once, in its thread's order, and only if its author may
+use the bot there. The steps are `receive`, `_handle_in_turn`, `_handle_latest`, `_handle_once`
+and `_admit_and_route`, each of which calls the next.
+"""
 
 import logging
+import math
 from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from functools import partial
 
 import anyio
+from cachetools import TTLCache
 
 from bot.branches.branch import Branch, Branches
 from bot.branches.records import Accepted
 from bot.chat.access import Access, require_access
-from bot.chat.cursor import MissedRanges, ReadCursor, SeenSet, Versions
+from bot.chat.cursor import MissedRanges, ReadCursor
 from bot.chat.edits import apply_deletion, apply_edit, is_recent, unfinished_messages
 from bot.chat.events import (
     ButtonEvent,
@@ -39,6 +46,9 @@ log = logging.getLogger(__name__)
 _DOUBLE_CLICK = 2  # seconds
 _STOP_WAITS = 2  # seconds, for the messages before it, whose files may be slow to come
 _REFUSAL_MEMORY = 24 * 3600  # an ephemeral reply does not last, so a later try gets it again
+_MOST_SEEN = 10_000  # keys in one `_SeenSet`
+_MOST_VERSIONS = 1000
+_VERSION_MEMORY = 900  # seconds; Slack tries an event again for five minutes
 _KINDS = {
     MessageEvent: "message",
     EditEvent: "edit",
@@ -48,6 +58,8 @@ _KINDS = {
 
 
 class Intake:
+    """Receives one platform's events, whether they are live, missed, or cut off by a restart."""
+
     def __init__(
         self,
         *,
@@ -84,10 +96,10 @@ class Intake:
         self._edits, self._idle, self._meter = services.edits, services.idle, services.meter
         self._origin = partial(origin_of, sender.platform.name)
         self._turns = KeyedLock()
-        self._delivered = SeenSet()
-        self._clicked = SeenSet(_DOUBLE_CLICK)
-        self._refused = SeenSet(_REFUSAL_MEMORY)
-        self._versions = Versions()
+        self._delivered = _SeenSet()
+        self._clicked = _SeenSet(_DOUBLE_CLICK)
+        self._refused = _SeenSet(_REFUSAL_MEMORY)
+        self._versions = MessageVersions()
 
     async def receive(self, event: UserEvent | DeletionEvent) -> None:
         """Handle an event from an adapter, in a task that a shutdown lets finish."""
@@ -115,14 +127,14 @@ class Intake:
         self._tasks.spawn(event, partial(self._handle_in_turn, event, job))
 
     async def catch_up(self, thread: Place) -> None:
-        """Handle the messages that a thread has missed. Raises what the platform does."""
+        """Handle the messages that a thread has missed. A platform's error is raised."""
         await self.ready.wait()
         async with self._turns[thread]:
             for message in await self._missed.fetch_messages(thread):
                 await self._handle_latest(message)
 
     async def catch_up_on_edits(self, branch: Branch) -> None:
-        """Look for missed edits to a branch's unfinished work. Raises what the platform does."""
+        """Apply the missed edits to a branch's unfinished work. A platform's error is raised."""
         missed, fetch = self._missed.open, self._sender.platform.fetch_message
         async with self._turns[branch]:
             if missed and branch.name in missed.checked_for_edits:
@@ -154,8 +166,7 @@ class Intake:
     def _is_stop(self, event: UserEvent | DeletionEvent) -> bool:
         if isinstance(event, DeletionEvent | EditEvent):
             return False
-        threads = (each for each in self._threads.in_memory() if each.place == event.place)
-        return is_stop(event, next(threads, None))
+        return is_stop(event, self._threads.in_memory_at(event.place))
 
     async def _missed_before(
         self, event: UserEvent | DeletionEvent, patience: float | None
@@ -199,7 +210,9 @@ class Intake:
         tries = self._cursor.begin(version) if is_message else 1
         self._meter.count("acts", platform=self._sender.platform.name, kind=_KINDS[type(event)])
         with log_context(channel=event.place.channel, thread=event.place.thread), self._idle.busy():
-            await self._tasks.run_reporting_errors(event, partial(self._handle, event, job, tries))
+            await self._tasks.run_reporting_errors(
+                event, partial(self._admit_and_route, event, job, tries)
+            )
         if is_message:
             self._cursor.finish(version)
         if isinstance(event, MessageEvent) and event.edited:
@@ -207,7 +220,10 @@ class Intake:
             for edited in {event.edited, event.edited.replace(microsecond=0)}:
                 self._cursor.finish(f"{origin} {edited}")
 
-    async def _handle(self, event: UserEvent, job: Job[JobSpec] | None, tries: int) -> None:
+    async def _admit_and_route(
+        self, event: UserEvent, job: Job[JobSpec] | None, tries: int
+    ) -> None:
+        """Route an event, unless it is refused or needs nothing. `tries` counts for a message."""
         place = _thread_place_of(event) if isinstance(event, EditEvent) else event.place
         thread = await self._threads.find(place)
         if isinstance(event, MessageEvent) and not (thread or event.to_bot):
@@ -258,15 +274,52 @@ class Intake:
         try:
             require_access(request.access, request.repos, event, thread.branch if thread else None)
         except Problem as refusal:
-            way = (
-                (event.post, event.action)
-                if isinstance(event, ButtonEvent)
-                else _KINDS[type(event)]
-            )
+            way = _press_of(event) if isinstance(event, ButtonEvent) else _KINDS[type(event)]
             occasion = (event.author.id, event.place, way, str(refusal))
             if is_for_bot(event, thread) and self._refused.is_first(occasion):
                 raise
             return False
+        return True
+
+
+class MessageVersions:
+    """The latest edit or deletion of each message, which may arrive before an earlier version."""
+
+    def __init__(self) -> None:
+        self._changes = TTLCache[str, EditEvent | DeletionEvent](_MOST_VERSIONS, _VERSION_MEMORY)
+
+    def note(self, origin: str, change: EditEvent | DeletionEvent) -> None:
+        """Keep a change, unless a later one is known."""
+        if isinstance(change, DeletionEvent) or self.latest(origin, change) is change:
+            self._changes[origin] = change
+
+    def latest(self, origin: str, message: MessageEvent) -> MessageEvent | None:
+        """Return the message as it reads now, or None if it is deleted."""
+        known = self._changes.get(origin)
+        if isinstance(known, DeletionEvent):
+            return None
+        if known and known.edited and not (message.edited and message.edited >= known.edited):
+            return message if message.declined else type(message)(**vars(known))
+        return message
+
+
+class _SeenSet:
+    """A set of bounded size, which forgets each key after some seconds."""
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._keys = TTLCache[Hashable, None](_MOST_SEEN, seconds)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._keys
+
+    def add(self, key: Hashable) -> None:
+        self._keys[key] = None
+
+    def is_first(self, key: Hashable) -> bool:
+        """Add a key, and return whether it is new."""
+        if key in self:
+            return False
+        self.add(key)
         return True
 
 
@@ -280,4 +333,5 @@ def _thread_place_of(event: UserEvent | DeletionEvent) -> Place:
 
 
 def _press_of(click: ButtonEvent) -> Hashable:
+    """Return what the two clicks of a double click have in common."""
     return click.author.id, click.post, click.action

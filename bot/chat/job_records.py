@@ -1,4 +1,8 @@
-"""What the bot can owe a thread. Each is in the log before it is begun, so no crash loses it."""
+"""The kinds of job, and the records with which a session's log follows each job to its end.
+
+A job is in the log before it starts, so no crash loses it. Every `type`, `kind` and field name here
+is stored, and so must stay, even where it differs from the name of its class.
+"""
 
 from typing import Annotated, Literal
 
@@ -14,81 +18,93 @@ from bot.sessions.entries import Record
 
 
 class HandleEvent(Frozen):
-    """A click or a slash command. Unlike a message, it cannot be fetched a second time."""
+    """Handle a click or a slash command. Unlike a message, neither can be fetched again."""
 
     type: Literal["obeying"] = "obeying"
     id: str
     text: Annotated[str, MASKED] = ""
     post: str | None = None
-    """Of a click."""
+    """The post that was clicked, or None for a slash command."""
     action: str | None = None
 
 
 class OpenThread(Frozen):
-    """The branch's thread. Its other jobs wait for this."""
+    """Open the branch's thread. The branch's other jobs wait for this one."""
 
     type: Literal["opening"] = "opening"
     title: str
     first: MessageText | None = None
-    """The text of its first post, or None to hang it from the asker's message."""
+    """The text of its first post, or None to open it under the requester's message."""
     parent_note: str | None = None
-    """For the parent's thread, where the link follows it."""
+    """The text to post in the parent's thread, before a link to this one."""
     by_reply: Accepted | None = None
     """The prompt of a reply that may not have been meant as a fork."""
 
 
 class PostMessage(Frozen):
+    """Post one of forkbot's own messages in the thread."""
+
     type: Literal["telling"] = "telling"
     pages: tuple[Page, ...]
 
 
 class RunPrompt(Frozen):
-    """A prompt, until a run has taken it. If it starts that run, until the answer is posted."""
+    """Give a prompt to the model: as steering for the run in progress, or in a run of its own."""
 
     type: Literal["asking"] = "asking"
     prompt: str
+    """The entry of the accepted message."""
     queued: bool = False
-    """It waits for a run of its own, and steers none."""
+    """Whether it waits for a run of its own and steers none, as `!queue` asks."""
     background: tuple[str, ...] = ()
-    """The entries that came with it, and wait with it."""
+    """The entries of the background that came with the prompt, and waits with it."""
     fixes: int | None = None
-    """The pull request that the result is pushed to."""
+    """The number of the pull request that the result is pushed to."""
 
 
 class RunShell(Frozen):
+    """Run a person's `!sh` command."""
+
     type: Literal["shelling"] = "shelling"
     said: Accepted
-    """Its text is the command."""
+    """The message, whose text is the command."""
 
 
 class PostAnswer(Frozen):
-    """An answer that no run of this thread streamed: an adoption's, or a racer's."""
+    """Post an answer that no run of this thread has streamed: an adoption's, or a racer's."""
 
     type: Literal["showing"] = "showing"
     answer: str
+    """The answer's entry."""
     notes: tuple[MessageText, ...] = ()
 
 
 class RunRace(Frozen):
     type: Literal["racing"] = "racing"
     racers: tuple[str, ...]
+    """The names of the racers' branches."""
 
 
 class PushCommits(Frozen):
+    """Push the thread's work, and open or update its pull request."""
+
     type: Literal["pushing"] = "pushing"
     answer: str | None = None
-    """The one whose files were meant."""
+    """The entry of the answer whose files were meant. Nothing is pushed if they have changed."""
     title: Annotated[str | None, MASKED] = None
     confirmed: str | None = None
     """The entry of a packed commit whose changes to CI a person has agreed to."""
     fixes: int | None = None
+    """The number of the pull request that this is a fix for."""
     proposal: str | None = None
     """The entry of the proposal whose button was pressed."""
     replaces: bool = False
-    """That button also confirmed the proposal's title and description for an open pull request."""
+    """Whether the proposal's title and description replace those of an open pull request."""
 
 
 class PostDiff(Frozen):
+    """Post the difference between the files of two answers."""
+
     type: Literal["diffing"] = "diffing"
     numbers: tuple[int, int]
     trees: tuple[str | None, str | None]
@@ -100,6 +116,8 @@ class PostExport(Frozen):
 
 
 class CompactConversation(Frozen):
+    """Summarise the older turns, as `!compact` asks."""
+
     type: Literal["compacting"] = "compacting"
     focus: Annotated[str, MASKED]
 
@@ -125,19 +143,21 @@ JobSpec = (
 
 
 class Requester(Frozen):
-    """What outlasts a restart of the act that a job is for."""
+    """Who asked for a job, and where. This is the part of an event that outlasts a restart."""
 
     place: Place
     person: Person
     shared: bool = False
     post: str | None = None
-    """If it was a message."""
+    """The message that asked, if it was a message."""
 
 
 class JobQueued(Record):
+    """A job is to be done. It is unfinished until a `JobDone` has its name."""
+
     kind = "owed"
     name: str
-    """It starts with the platform's."""
+    """The platform's name, a colon, and the job's id."""
     asker: Requester
     job: Annotated[JobSpec, Field(discriminator="type")]
 
@@ -154,14 +174,14 @@ class JobDone(Record):
 
 
 class JobRetried(Record):
-    """A job was taken up again after a restart."""
+    """A job got another try after a crash."""
 
     kind = "retried"
     name: str
 
 
 class JobRunStarted(Record):
-    """The run that a job started."""
+    """A prompt or a shell command has started this run."""
 
     kind = "begun"
     name: str
@@ -169,9 +189,11 @@ class JobRunStarted(Record):
 
 
 class StopRequested(Record):
-    """A job or its run is not to go on, whatever happens before it has ended."""
+    """A job or its run was stopped, and must not go on even after a restart."""
 
     kind = "stopping"
     work: str
+    """The job's `work_id`."""
     note: str
     shutdown: bool = False
+    """Whether forkbot was shutting down at the time."""

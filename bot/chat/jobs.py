@@ -64,6 +64,7 @@ class Job(Generic[Spec]):
 
     branch: Branch
     name: str
+    """The platform's name, a colon, and the job's id."""
     spec: Spec
     requester: Requester
     event: ChatEvent
@@ -77,9 +78,13 @@ class Job(Generic[Spec]):
     stop_note: str | None = None
     """The reason to show, once someone has stopped it."""
     signal: StopSignal = field(default_factory=StopSignal)
+    """Cancelled by a stop, and paused by a shutdown."""
     work_ended: anyio.Event = field(default_factory=anyio.Event)
+    """Set once nothing need wait for it any more. Its posts may not be final yet."""
     subtasks: list[anyio.Event] = field(default_factory=list)
+    """One event for each of its subtasks, which is set when that ends."""
     is_dropped: bool = False
+    """Whether it was ended while it waited for a run."""
 
     @property
     def id(self) -> str:
@@ -106,6 +111,8 @@ class Job(Generic[Spec]):
 
 @dataclass(frozen=True)
 class Done:
+    """A handler has finished its job, or the job was stopped."""
+
     report: MessageText | None = None
     """A message for the thread, which is queued in the same write as the job's end."""
 
@@ -120,6 +127,8 @@ JobResult = Done | Deferred
 
 @dataclass(frozen=True)
 class Handler:
+    """The function that does one kind of job."""
+
     run: Callable[[Job[Any]], Awaitable[JobResult]]
     counts_try: bool = False
     """Whether each start is a try. A job that waits for a turn calls `begin_try` once it has it."""
@@ -184,7 +193,7 @@ class JobRunner:
     # For handlers
 
     def begin_try(self, job: Job[JobSpec]) -> None:
-        """Count a try, and raise a `Problem` if the job may be what keeps crashing forkbot."""
+        """Count a try after a crash. Raise a `Problem` if the job may be what keeps causing it."""
         if job.after_crash:
             job.branch.record(retried := JobRetried(name=job.name))
             require_tries_left(1 + [*job.branch.own(JobRetried).values()].count(retried))
@@ -194,6 +203,7 @@ class JobRunner:
         return job.after_crash and tries_of(branch, run) >= _MOST_TRIES
 
     def record_run(self, job: Job[JobSpec], run: str) -> None:
+        """Record the run that a job has started, so that a restart goes on with that run."""
         job.branch.record(JobRunStarted(name=job.name, run=run))
         job.run_id = run
 
@@ -211,7 +221,7 @@ class JobRunner:
         self._tasks.spawn(job.event, run)
 
     def end_work(self, job: Job[JobSpec]) -> None:
-        """Let a job no longer keep its thread busy, though its handler has yet to tidy up."""
+        """Free a job's thread for other work, even if its handler has yet to tidy up."""
         others = [each for each in self._active.pop(job.branch, ()) if each is not job]
         if others:
             self._active[job.branch] = others
@@ -268,6 +278,7 @@ class JobRunner:
             job.branch.record(JobDone(name=job.name))
 
     async def _run(self, job: Job[JobSpec]) -> None:
+        """Call a job's handler, and act on its result. A deferred job stays active."""
         handler = self._handlers[type(job.spec)]
         try:
             if handler.counts_try:
@@ -282,6 +293,7 @@ class JobRunner:
             job.work_ended.set()
 
     async def _finish(self, job: Job[JobSpec], result: Done) -> None:
+        """Free the thread, wait for the job's subtasks, and record its end."""
         if job.is_dropped:
             return
         self.end_work(job)
@@ -299,7 +311,7 @@ class JobRunner:
         """Flush a job's end to the disk and the index, once no first request needs the machine."""
         await self._idle.wait()
         try:
-            with suppress(FileNotFoundError):  # `forkbot delete` may have been at work meanwhile
+            with suppress(FileNotFoundError):  # `forkbot delete` may have removed the session
                 await branch.commit()
         except Exception as error:  # the job's work is done, and the next commit makes up for this
             log.warning("A job's end could not be committed. %s", explain(error))

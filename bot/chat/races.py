@@ -40,6 +40,7 @@ async def run_race(thread: Thread, job: Job[RunRace]) -> JobResult:
 
 
 async def _follow_racers(thread: Thread, job: Job[RunRace]) -> JobResult:
+    """Run the thread's racers, and keep the race's post in step with them."""
     rows = [RacerStatus(racer.model, racer.awaited_hosts) for racer in thread.racers]
     board = _Board(job, thread.racers[0].branch.title, rows, thread.sender.platform.dialect)
     thread.hosts.reset()

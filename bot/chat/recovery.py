@@ -35,12 +35,14 @@ from bot.telemetry import log_context
 log = logging.getLogger(__name__)
 
 _NO_LONGER = "{name} may no longer ask for this here, so I have stopped it."
-_WAIT_FOR_A_STOP = 5  # seconds
-_WAIT_FOR_EDITS = 30  # seconds
+_WAIT_FOR_A_STOP = 5  # seconds that work waits for missed messages, one of which may stop it
+_WAIT_FOR_EDITS = 30  # seconds that work waits for missed edits
 
 
 @dataclass(frozen=True)
 class Recovery:
+    """Resumes one platform's jobs. It stops those whose requester has lost access since."""
+
     branches: Branches
     sender: Sender
     tasks: ChatTasks
@@ -51,10 +53,8 @@ class Recovery:
 
     async def resume_all(self, *, after_crash: bool) -> None:
         """Start all unfinished jobs. A session that cannot be opened holds up no other."""
-        prefix = f"{self.sender.platform.name}:"
-        for session, name in await self.branches.index.branches_with(
-            JobQueued, prefix, unless=JobDone
-        ):
+        index, prefix = self.branches.index, f"{self.sender.platform.name}:"
+        for session, name in await index.branches_with(JobQueued, prefix, unless=JobDone):
             with log_context(session=session):
                 try:
                     self._resume_branch(await self.branches.open(session, name), after_crash)
@@ -90,11 +90,9 @@ class Recovery:
 
     def _has_lost_access(self, job: Job[JobSpec]) -> bool:
         """Return whether today's settings forbid the job to the person who asked for it."""
-        # A prompt that has steered someone else's run is left, since that run goes on.
-        if (
-            not isinstance(job.spec, RunPrompt | RunShell | RunRace | PushCommits)
-            or job.needs_no_run
-        ):
+        if not isinstance(job.spec, RunPrompt | RunShell | RunRace | PushCommits):
+            return False
+        if job.needs_no_run:  # it has steered someone else's run, which goes on
             return False
         try:
             require_access(self.access, job.branch.services.repos, job.event, job.branch)
@@ -137,6 +135,7 @@ class Recovery:
 
 
 def _stored_event(stand_in: ChatEvent, spec: HandleEvent) -> ButtonEvent | SlashCommandEvent:
+    """Rebuild the click or the slash command that a job holds."""
     if spec.post is None:
         return SlashCommandEvent(**vars(stand_in), id=spec.id, text=spec.text)
     return ButtonEvent(**vars(stand_in), id=spec.id, post=spec.post, action=spec.action)

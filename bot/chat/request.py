@@ -1,4 +1,4 @@
-"""`Request`: one admitted event, and what a command, a button or a prompt handles it with."""
+"""`Request`, which the function for each command, button and prompt is given."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,9 +28,10 @@ _LONGEST_ECHO = 600  # characters
 
 @dataclass(eq=False, kw_only=True)
 class Request:
-    """An event is handled once it is recorded as such, in one write with the jobs that it queued.
+    """An admitted event, with the means to check it, answer it and queue its jobs.
 
-    Before that write, a restart handles the event again. After it, a restart runs only the jobs.
+    The event is recorded as handled in one write with the jobs that it queued. Before that write,
+    a restart handles the event again. After it, a restart runs only the jobs.
     """
 
     event: UserEvent
@@ -64,6 +65,7 @@ class Request:
     # Where it happened
 
     def require_thread(self) -> Thread:
+        """Return the thread, or raise a `Problem` if the event happened outside one."""
         if self.thread is None:
             raise Problem(f"That works inside one of my threads. {self.platform.start_hint}")
         return self.thread
@@ -92,13 +94,16 @@ class Request:
     # Permissions
 
     def require_budget(self) -> None:
+        """Raise a `Problem` if the author or the team has used today's budget."""
         self._ledger.check(self.event.author.id)
 
     def require_maintainer(self, action: str) -> None:
+        """Refuse anyone but a maintainer. `action` ends the sentence "Only a maintainer can"."""
         if not self.access.trusts(self.event.author):
             raise Problem(f"Only a maintainer can {action}.")
 
     def require_owner(self, thread: Thread, action: str) -> None:
+        """Refuse anyone but a maintainer and the person who started the thread."""
         person = self.event.author
         if person.id != thread.opener and not self.access.trusts(person):
             raise Problem(f"Only a maintainer, or whoever started the thread, can {action}.")
@@ -113,9 +118,8 @@ class Request:
         if self._branch:
             self.enqueue(PostMessage(pages=tuple(pages)))
         else:
-            self.tasks.spawn(
-                self.event, partial(self.tasks.reply_ephemeral_pages, self.event, pages)
-            )
+            reply = partial(self.tasks.reply_ephemeral_pages, self.event, pages)
+            self.tasks.spawn(self.event, reply)
 
     def replace_clicked_post(self, click: ButtonEvent, text: MessageText, *buttons: Button) -> None:
         """Edit the post whose button was pressed, without waiting for the platform."""
@@ -178,7 +182,7 @@ class Request:
         return self.sender.pages(secrets, text, *buttons)
 
     def _is_handled(self) -> bool:
-        """Ask the log, which drops the record again if its write fails."""
+        """Return whether the log has the event as handled. A failed write takes that back."""
         return self._branch is not None and self._handled_entry in self._branch.log.tree.entries
 
     def _record_handled(self, branch: Branch) -> None:

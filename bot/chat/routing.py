@@ -46,7 +46,8 @@ async def handle_event(request: Request) -> None:
     event, thread = request.event, request.thread
     request.store_event()
     command = None if isinstance(event, ButtonEvent) else _command_in(event)
-    if thread and (command or isinstance(event, ButtonEvent)):  # it may find that files were lost
+    if thread and (command or isinstance(event, ButtonEvent)):
+        # The handler may find that a power cut cost some files, and that must be told to someone.
         thread.last_requester = thread.last_requester or event
     if isinstance(event, ButtonEvent):
         await press(request, event)
@@ -71,6 +72,7 @@ async def handle_event(request: Request) -> None:
 
 
 def meaning_of(message: MessageEvent, thread: Thread) -> Meaning:
+    """Return what a message that is not a command means in one of the bot's threads."""
     if says_stop(message) and thread.has_work_to_stop:
         return Meaning.STOP
     only_forwards = message.quotes and not (message.text or message.attachments or message.to_bot)
@@ -83,7 +85,7 @@ def meaning_of(message: MessageEvent, thread: Thread) -> Meaning:
         return Meaning.PROMPT
     options, rest = split_options(message.text)
     if options != Options() and not rest.strip() and not thread.branch.under_way:
-        return Meaning.PROMPT  # the bot has asked for just that
+        return Meaning.PROMPT  # it answers the bot's question for a repository or a model
     return Meaning.BACKGROUND if is_muted(thread.branch) else Meaning.UNADDRESSED
 
 
@@ -129,6 +131,7 @@ async def _run_command(request: Request, found: Invoked | Mistyped) -> None:
 
 
 async def _keep_as_background(request: Request, message: MessageEvent, meaning: Meaning) -> None:
+    """Store talk for the next prompt, and tell a newcomer once how to address the bot."""
     thread = request.require_thread()
     await store_background(request, thread.branch, message.text)
     if meaning is Meaning.UNADDRESSED and not thread.has_participant(message.author):

@@ -82,6 +82,7 @@ class RunPosts:
             self.render(event)
 
     def replay_to_the_end(self, ending: RunEnded) -> None:
+        """Show the whole of a run that has ended, from the log."""
         self.replay(ending.seconds)
         if ending.error:
             self.render(events.Error(message=ending.error, recoverable=True))
@@ -92,6 +93,7 @@ class RunPosts:
 
 
 def _answered(branch: Branch, entry: str, dialect: Dialect) -> Answered:
+    """Return what the footer and the buttons of an answer's post need to know."""
     answer, changed = branch.all_answers[entry], changes_at(branch, entry)
     stops = (each for each in branch.own(StopRequested).values() if each.work == answer.run)
     shut_down = answer.outcome == "stopped" and any(each.shutdown for each in stops)

@@ -102,6 +102,7 @@ class RunQueue:
         return [job for job in prompts if job.spec.queued and job is not self._current]
 
     def _ahead_of(self, job: RunJob) -> list[RunJob]:
+        """Return the jobs that a job must wait for. A dropped job waits for none."""
         queue = self._in_order()
         ahead = queue[: queue.index(job)] if job in queue else []
         return [each for each in ahead if not each.work_ended.is_set()]

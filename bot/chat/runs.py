@@ -167,6 +167,7 @@ class _ThreadRun:
         return []
 
     def _after_failure(self) -> list[str]:
+        """Drop the `!queue` prompts, and return notes on them or on how to try again."""
         branch, queue = self._branch, self._thread.queue
         leftovers = queue.describe_leftovers() if queue.drop_after_failure() else []
         if branch.under_way or isinstance(self._job.spec, RunShell):

@@ -1,7 +1,6 @@
 """Serves one platform: builds the chat layer's parts, connects, and shuts down in good order."""
 
 import logging
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -23,7 +22,7 @@ from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks, Task
 from bot.chat.threads import Threads
 from bot.forge.github.repository import GitHub
-from bot.problem import Problem, explain
+from bot.problem import explain
 from bot.telemetry import log_context
 
 log = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ class Shutdown:
         self.requested.set()
 
     def quit(self) -> None:
-        """End for a person who closes the program, and so means its runs and races to stop."""
+        """End and stop the runs and races, as a person who closes the program expects."""
         if not self.requested.is_set():
             self.stops_runs = True
             self.requested.set()
@@ -129,15 +128,16 @@ class ChatServer:
             log.error("%s", explain(errors.exceptions[0]))
 
     def begin_shutdown(self, *, stop_runs: bool) -> None:
+        """Pause all jobs. With `stop_runs`, first stop each thread that has a run or a race."""
         self._cursor.note_shutdown()
         self.tasks.shutdown.cancel()
         for thread in self._threads.in_memory() if stop_runs else ():
             if thread.run or thread.is_busy_with(RunRace):
-                with suppress(Problem):  # the disk is full, but the work has stopped
-                    thread.stop(_QUIT)
+                thread.stop(_QUIT)
         self.jobs.pause_all()
 
     async def _connect(self, connection: TaskGroup) -> object:
+        """Start listening, and return who the bot is on the platform. Wait out an outage."""
         listen, pause = self.sender.platform.listen, 1
         has_ever_worked = self._cursor.since is not None
         while True:
@@ -152,5 +152,6 @@ class ChatServer:
 
 
 def _is_connected(platform: Platform) -> float:
+    """Return the value of the `connected` gauge."""
     alive = platform.last_alive_at
     return bool(alive and datetime.now(UTC) - alive < _SILENCE)

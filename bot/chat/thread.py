@@ -57,7 +57,7 @@ class _ShownRun:
 
 
 class Thread:
-    """The observer of its branch. It lives for as long as the branch is in memory."""
+    """One of the bot's threads. It is its branch's observer, and lives as long as the branch."""
 
     is_thread = True
 
@@ -107,6 +107,7 @@ class Thread:
         return self.is_busy_with(*STOPPABLE)
 
     def is_busy_with(self, *kinds: type[JobSpec]) -> bool:
+        """Return whether a job of one of these kinds works or waits here."""
         return self.jobs.is_busy(self.branch, *kinds)
 
     def stop(self, note: str) -> bool:
@@ -131,6 +132,7 @@ class Thread:
         return any(each.user == person.id for each in self.branch.own(Participant).values())
 
     def add_participant(self, person: Person, *, addressed: bool) -> None:
+        """Record that a person has addressed the bot here, or else has been told how to."""
         participant = Participant(user=person.id, addressed=addressed)
         if participant not in self.branch.own(Participant).values():
             self.branch.record(participant)
@@ -150,7 +152,7 @@ class Thread:
         """Return whether the bot has answered or greeted a person who has said nothing since."""
         accepted = self.branch.own(Accepted)
         is_due = person.id == self.opener and not self.branch.prompted
-        is_asking = False
+        is_asking = False  # whether the model has a prompt of theirs that it has not answered
         for entry in self.branch.own_entries:
             if isinstance(entry, MessageEntry):
                 sent = (accepted[key] for key in entry.sources if key in accepted)
@@ -161,6 +163,7 @@ class Thread:
                 is_due, is_asking = is_due or is_asking, False
             elif (new := accepted.get(entry.id)) and new.origin and new.speaker_id == person.id:
                 is_command = new.background and new.lead.startswith("!")
+                # A command or an edit does not use up their reply.
                 is_due &= bool(is_command or new.replaces or new.original)
         return is_due
 
@@ -175,6 +178,7 @@ class Thread:
         return next((p.run for p in self.branch.own(Posted).values() if p.post == post), None)
 
     def answer_of(self, post: str | None) -> Answer | None:
+        """Return the answer that one of the bot's posts shows, if it shows one."""
         run = self.run_of(post)
         return next((a for a in self.branch.own(Answer).values() if a.run == run), None)
 
@@ -194,6 +198,7 @@ class Thread:
     def run_posts(
         self, job: Job[JobSpec], run: str, stop: CancelSignal | None = None
     ) -> Iterator[RunPosts]:
+        """Yield the live posts of a run, whether it is in progress or is shown from the log."""
         subject = RunSubject(run, job.requester.person.id, self.sender.platform.dialect)
         with self.live_posts(job, run, subject, stop=stop) as posts:
             yield RunPosts(self.branch, subject, posts)
@@ -243,6 +248,7 @@ class Thread:
     # As the branch's observer
 
     def notify(self, notice: Notice) -> None:
+        """Show a notice in the run's post. Between runs, a note gets a post of its own."""
         if self._shown and not isinstance(notice, Announcement):
             self._shown.posts.render(notice)
         elif isinstance(notice, Note) and self.last_requester:

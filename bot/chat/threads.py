@@ -41,6 +41,9 @@ class Threads:
     def in_memory(self) -> list[Thread]:
         return list(self._live.values())
 
+    def in_memory_at(self, place: Place) -> Thread | None:
+        return self._live.get(place)
+
     def of(self, branch: Branch) -> Thread | None:
         """Return a branch's thread, if it has one, and make that the branch's observer."""
         if (bound := branch.own_entries.latest(ThreadBound)) is None:
@@ -69,7 +72,7 @@ class Threads:
         if thread := self._live.get(place):
             if thread.branch.log.path.exists():
                 return thread
-            del self._live[place]  # `forkbot delete` has been at work
+            del self._live[place]  # `forkbot delete` has removed the session
         async with self._opening_in[place.channel]:
             return self._live.get(place) or await self._load(place)
 
@@ -82,7 +85,7 @@ class Threads:
     async def open(self, job: Job[OpenThread]) -> Done:
         """Open a thread on the platform, unless the job's event is in one, and bind the branch."""
         spec, event, sender = job.spec, job.event, self._sender
-        if job.branch.own(ThreadBound):  # only the job's end was lost
+        if job.branch.own(ThreadBound):  # a crash came between the binding and the job's end
             return Done()
         if spec.first is None and event.place.thread:
             self._bind(job, event.place)
@@ -94,6 +97,7 @@ class Threads:
         return Done()
 
     async def _try_to_open(self, job: Job[OpenThread], tried: datetime | None) -> None:
+        """Make one try. `tried` is the time of the first earlier one that may have got through."""
         spec, event, platform = job.spec, job.event, self._sender.platform
         try:
             if spec.first is None:

@@ -5,8 +5,8 @@ from itertools import permutations
 
 import pytest
 
-from bot.chat.cursor import Versions
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Person, Place
+from bot.chat.intake import MessageVersions
 from bot.chat.routing import says_stop
 
 PLACE = Place("channel", "thread")
@@ -58,7 +58,7 @@ def test_a_stop_for_someone_else_is_not_for_the_bot():
 
 @pytest.mark.parametrize("edits", [*permutations([edit("b", 1), edit("c", 2), edit("d", 3)])])
 def test_the_latest_edit_counts_in_whatever_order_they_come(edits):
-    versions = Versions()
+    versions = MessageVersions()
     for each in edits:
         versions.note("origin", each)
     late = versions.latest("origin", message("a"))
@@ -67,7 +67,7 @@ def test_the_latest_edit_counts_in_whatever_order_they_come(edits):
 
 
 def test_nothing_brings_a_deleted_message_back():
-    versions = Versions()
+    versions = MessageVersions()
     versions.note("origin", DeletionEvent(PLACE, "1"))
     versions.note("origin", edit("b", 1))
     assert versions.latest("origin", message("a")) is None
