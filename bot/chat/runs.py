@@ -44,10 +44,10 @@ async def run_in_turn(thread: Thread, job: RunJob) -> JobResult:
     if thread.run:
         thread.run.steer()
     async with thread.queue.turn(job, thread.wait_until_current):
+        if thread.tasks.is_shutting_down:  # the next start checks even a taken prompt for edits
+            return Deferred()
         if job.is_dropped or job.needs_no_run:
             return Done()
-        if thread.tasks.is_shutting_down:
-            return Deferred()
         return await _ThreadRun(thread, job).execute()
 
 

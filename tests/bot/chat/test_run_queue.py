@@ -1,10 +1,10 @@
-"""The order in which a thread's prompts get their turns, with handlers that stand in for runs."""
+"""The order in which a thread's prompts get their turns, and when those that need none end."""
 
 import anyio
 import pytest
 
 from bot.branches.records import Accepted, Withdrawn
-from bot.chat.job_records import PushCommits, RunPrompt, RunShell
+from bot.chat.job_records import OpenThread, PushCommits, RunPrompt, RunShell
 from bot.chat.jobs import Done, Handler, unfinished_jobs
 from bot.chat.run_queue import RunQueue
 
@@ -75,3 +75,18 @@ async def test_a_prompt_that_needs_no_run_ends_with_the_turn_and_not_after_the_j
     steering = ask("Use tabs.")
     await command_began.wait()
     assert [each.job.type for each in unfinished_jobs(branch).values()] == ["shelling"]
+
+
+async def test_a_shutdown_leaves_a_prompt_that_needs_no_run_to_the_next_start(
+    slack, server, branch, schedule, ask
+):
+    """A prompt that has steered a paused run must still be checked for edits after the restart."""
+    server.jobs.enqueue(branch, schedule, OpenThread(title="Nightly", first="The nightly run"))
+    await slack.until(lambda: not unfinished_jobs(branch), timeout=120)
+    async with branch.busy:
+        branch.record(Withdrawn(entry=ask("Use tabs.")))
+        [job] = server.jobs.active(branch, RunPrompt)
+        await slack.until(lambda: branch.busy.statistics().tasks_waiting, timeout=120)
+        server.begin_shutdown(stop_runs=False)
+    await job.work_ended.wait()
+    assert [each.name for each in unfinished_jobs(branch).values()] == [job.name]
