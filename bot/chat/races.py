@@ -107,7 +107,8 @@ class _RacerObserver(NullObserver):
         try:
             await racer.execute(self._on_event)
         except Exception as error:  # the others race on
-            self._show(events.Error(message=explain(error), recoverable=False))
+            reason = branch.secrets.mask(explain(error))
+            self._show(events.Error(message=reason, recoverable=False))
         if checked := branch.own_entries.latest(Checked):
             row.passed, row.check_output = checked.passed, checked.output
         if answers := branch.own(Answer):
