@@ -14,7 +14,7 @@ from adapters.discord.client import DiscordClient, require_permissions
 from adapters.discord.lookups import MAX_LOOKUPS, ThreadParent
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place, QuotedMessage
 from bot.chat.platform import ChannelActivity, PlatformUnavailable
-from bot.chat.rate_limits import KeyedLock, Pace
+from bot.chat.rate_limits import KeyedLock, Throttle
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class DiscordHistory:
 
     def __init__(self, client: DiscordClient) -> None:
         self._client = client
-        self._pace = Pace(_READS_A_SECOND, seconds=1)
+        self._throttle = Throttle(_READS_A_SECOND, seconds=1)
         self._members = TTLCache[tuple[int, int], discord.User | discord.Member](
             math.inf, _MEMBER_SECONDS
         )
@@ -174,7 +174,7 @@ class DiscordHistory:
             except (discord.NotFound, discord.Forbidden):
                 return None
 
-        return await self._pace.make(partial(self._client.calls.make, read, place))
+        return await self._throttle.call(partial(self._client.calls.make, read, place))
 
 
 def _readable(channel: object) -> ThreadParent | None:

@@ -19,7 +19,7 @@ from adapters.slack.message_content import MessageContent, parse_content
 from adapters.slack.payloads import MessagePayload, is_direct, parse_fetched, parse_fetched_edit
 from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
 from bot.chat.platform import ChannelActivity
-from bot.chat.rate_limits import Pace, retry_on_rate_limit
+from bot.chat.rate_limits import Throttle, retry_on_rate_limit
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,9 @@ class SlackHistory:
         self._me = me
         self._translator = translator
         self._ephemeral = ephemeral
-        self._paces = {method: Pace(share, MINUTE) for method, share in BACKFILL_SHARES.items()}
+        self._throttles = {
+            method: Throttle(share, MINUTE) for method, share in BACKFILL_SHARES.items()
+        }
         self._other_threads: dict[str, list[str]] = {}
         """By channel, the threads without the bot that the last `fetch_activity` found."""
 
@@ -194,7 +196,7 @@ class SlackHistory:
         ]
 
     async def _read(self, method: str, **arguments: str) -> Json:
-        return await self._paces[method].make(
+        return await self._throttles[method].call(
             partial(self._api.read_with_retries, method, **arguments)
         )
 

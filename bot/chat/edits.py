@@ -24,7 +24,7 @@ from bot.branches.records import Accepted, RunStarted, ShellBegun, Withdrawn
 from bot.branches.run_log import shell_runs
 from bot.chat import prompts
 from bot.chat.access import require_access
-from bot.chat.commands.run import shell_command
+from bot.chat.commands.runs import shell_command
 from bot.chat.commands.table import Invoked, parse_command
 from bot.chat.events import DeletionEvent, EditEvent, Person, Place
 from bot.chat.job_records import (

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from bot.chat.access import Access
-from bot.chat.commands import about, code, model
+from bot.chat.commands import changes, model
+from bot.chat.commands.threads import post_export
 from bot.chat.job_records import (
     CompactConversation,
     JobSpec,
@@ -50,8 +51,8 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         PostAnswer: in_thread(post_answer),
         RunRace: in_thread(run_race),
         PushCommits: in_thread(partial(push_commits, access, github)),
-        PostDiff: in_thread(code.post_diff, counts_try=True),
-        PostExport: in_thread(about.post_export, counts_try=True),
+        PostDiff: in_thread(changes.post_diff, counts_try=True),
+        PostExport: in_thread(post_export, counts_try=True),
         CompactConversation: in_thread(model.compact_conversation, counts_try=True),
         ReloadInstructions: in_thread(model.reload_instructions, counts_try=True),
     }

@@ -1,7 +1,7 @@
 """Keeps calls to a platform within its rate limits.
 
-`Scheduler` and `RateLimiter` ration the calls of a `Sender`. Adapters use `Pace` and `retry` for
-their own calls, and `KeyedLock` to keep calls in order.
+`Scheduler` and `RateLimiter` ration the calls of a `Sender`. Adapters use `Throttle` and `retry`
+for their own calls, and `KeyedLock` to keep calls in order.
 """
 
 import math
@@ -131,7 +131,7 @@ class Scheduler:
         return soonest
 
 
-class Pace:
+class Throttle:
     """Allows at most `count` tries in any `seconds`, in order of arrival. It is for bulk reads."""
 
     def __init__(self, count: int, seconds: float) -> None:
@@ -139,12 +139,12 @@ class Pace:
         self._tries: deque[float] = deque(maxlen=count)
         self._lock = anyio.Lock()
 
-    async def make(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def call(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Make a call in its turn, and again in a later turn after each 429."""
 
         async def in_turn() -> T:
             await self._wait_for_turn()
-            return await call()
+            return await attempt()
 
         return await retry_on_rate_limit(in_turn)
 

@@ -5,10 +5,10 @@ from enum import Enum, auto
 from functools import partial
 
 from bot.chat import prompts
+from bot.chat.commands.branching import fork_by_reply
 from bot.chat.commands.buttons import press
-from bot.chat.commands.run import stop
+from bot.chat.commands.runs import stop
 from bot.chat.commands.table import Invoked, Mistyped, parse_command
-from bot.chat.commands.tree import fork_by_reply
 from bot.chat.events import ButtonEvent, MessageEvent, SlashCommandEvent, UserEvent
 from bot.chat.prompt_context import store_background
 from bot.chat.prompts import Options, split_options

@@ -4,8 +4,8 @@ import re
 from types import SimpleNamespace
 from typing import cast
 
+from bot.chat.commands.branching import leading_number
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
-from bot.chat.commands.tree import leading_number
 from bot.chat.prompts import Options, split_options
 from bot.chat.request import Request
 from bot.forge.github.references import IssueReference, RunReference, references

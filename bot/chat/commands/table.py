@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import about, code, model, run, tree
+from bot.chat.commands import branching, changes, model, runs, threads
 from bot.chat.request import Request
 
 _ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
@@ -41,29 +41,29 @@ async def _help(request: Request) -> None:
 
 
 COMMANDS = (
-    Command("stop", "", "Stop the run. Waiting messages go with the next prompt.", run.stop),
-    Command("fork", "[N] [PROMPT]", "Open a thread from answer N, files included.", tree.fork),
-    Command("undo", "[N]", "Go back one answer, or to answer N, files included.", tree.undo),
-    Command("diff", "[N]", "Show all changes so far, or those of answer N.", code.diff),
-    Command("pr", "[TITLE]", "Push, and open or update a pull request.", code.pull_request),
-    Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", run.race),
-    Command("redo", "", "Take back an undo, until the next run.", tree.redo),
-    Command("adopt", "", "In a fork: merge its changes into its parent.", tree.adopt_fork),
-    Command("tree", "", "Show this session's threads and racers.", tree.tree),
+    Command("stop", "", "Stop the run. Waiting messages go with the next prompt.", runs.stop),
+    Command("fork", "[N] [PROMPT]", "Open a thread from answer N, files included.", branching.fork),
+    Command("undo", "[N]", "Go back one answer, or to answer N, files included.", branching.undo),
+    Command("diff", "[N]", "Show all changes so far, or those of answer N.", changes.diff),
+    Command("pr", "[TITLE]", "Push, and open or update a pull request.", changes.pull_request),
+    Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", runs.race),
+    Command("redo", "", "Take back an undo, until the next run.", branching.redo),
+    Command("adopt", "", "In a fork: merge its changes into its parent.", branching.adopt_fork),
+    Command("tree", "", "Show this session's threads and racers.", branching.tree),
     Command("model", "[NAME]", "Show the model, or switch to another.", model.model),
     Command("thinking", "[LEVEL]", "Show or set how hard the model thinks.", model.thinking),
     Command("compact", "[TEXT]", "Summarise older turns, minding what TEXT says.", model.compact),
-    Command("status", "", "Show the model, the context, tokens and cost.", about.status),
+    Command("status", "", "Show the model, the context, tokens and cost.", threads.status),
     Command("skill", "[NAME] [TEXT]", "List the skills, or run one.", model.skill),
     Command("reload", "", "Tell the model how instructions and skills changed.", model.reload),
-    Command("queue", "TEXT", "Run this after the present run, not within it.", run.queue),
-    Command("sh", "COMMAND", "Run a command in the sandbox, with no model.", run.shell),
-    Command("mute", "", "Answer only mentions in this thread.", about.mute),
-    Command("unmute", "", "Need no mention from those who have addressed me.", about.unmute),
-    Command("name", "TITLE", "Give this thread a title.", about.rename),
-    Command("search", "WORDS", "Find my threads in this channel.", about.search),
-    Command("export", "[FORMAT]", "Get this thread: html, markdown, patch or tau.", about.export),
-    Command("aside", "TEXT", "Say something here without starting a run.", about.aside),
+    Command("queue", "TEXT", "Run this after the present run, not within it.", runs.queue),
+    Command("sh", "COMMAND", "Run a command in the sandbox, with no model.", runs.shell),
+    Command("mute", "", "Answer only mentions in this thread.", threads.mute),
+    Command("unmute", "", "Need no mention from those who have addressed me.", threads.unmute),
+    Command("name", "TITLE", "Give this thread a title.", threads.rename),
+    Command("search", "WORDS", "Find my threads in this channel.", threads.search),
+    Command("export", "[FORMAT]", "Get this thread: html, markdown, patch or tau.", threads.export),
+    Command("aside", "TEXT", "Say something here without starting a run.", threads.aside),
     Command("help", "[all]", "Show the commands.", _help),
 )
 

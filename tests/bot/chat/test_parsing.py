@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from bot.chat.commands.run import shell_command
+from bot.chat.commands.runs import shell_command
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
 from bot.chat.prompts import Options, split_options
 

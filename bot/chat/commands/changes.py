@@ -4,7 +4,7 @@ from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import number_before, source_tree
 from bot.branches.records import Accepted, Unfollowed, Withdrawn
-from bot.chat.commands.tree import clicked_number, only_number
+from bot.chat.commands.branching import clicked_number, only_number
 from bot.chat.events import ButtonEvent
 from bot.chat.job_records import PostDiff, PushCommits, RunPrompt
 from bot.chat.jobs import Done, Job

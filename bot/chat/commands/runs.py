@@ -20,7 +20,7 @@ from bot.branches.secrets import check_before_masking
 from bot.branches.session_start import StaleStart
 from bot.branches.user_message import title_of
 from bot.chat import prompts
-from bot.chat.commands.tree import racer_of
+from bot.chat.commands.branching import racer_of
 from bot.chat.events import ButtonEvent
 from bot.chat.host_questions import allow_button, deny_button
 from bot.chat.job_records import OpenThread, PostAnswer, PushCommits, RunPrompt, RunRace, RunShell
