@@ -22,8 +22,7 @@ from bot.branches.secrets import check_before_masking
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising
 from bot.problem import Problem
 from bot.render.phrases import strip_controls
-from bot.render.streams import JsonRenderer, TextRenderer, TranscriptRenderer
-from bot.render.view import Renderer
+from bot.render.streams import JsonRenderer, Renderer, TextRenderer, TranscriptRenderer
 
 
 async def ask(

@@ -10,9 +10,10 @@ from adapters.cli.data_dir import make_private
 from adapters.cli.settings import Config
 from bot.branches.branch import Branches
 from bot.branches.cleanup import close_all
-from bot.branches.quotas import RunSlots, SpendingLedger
+from bot.branches.scheduling import RunSlots
 from bot.branches.services import Services
 from bot.branches.settings import AllowedModels
+from bot.branches.spending import SpendingLedger
 from bot.branches.workspace_events import handling_workspace_events
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
@@ -57,7 +58,7 @@ async def open_branches(
     async with client, open_store(config.data_dir) as store, workspaces.running():
         catalog = build_catalog(config, client, personal=personal)
         slots = RunSlots(settings.limits.runs_at_once)
-        meter.watch("runs_going", lambda: len(slots.going))
+        meter.watch("runs_going", lambda: len(slots.running))
         meter.watch("runs_waiting", lambda: len(slots.waiting))
         services = Services(
             store=store,

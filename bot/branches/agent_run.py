@@ -13,10 +13,10 @@ from bot.branches import attachments, corrections, files, pending, run_log
 from bot.branches.branch import Branch, is_reply
 from bot.branches.compaction import AutoCompactingProvider
 from bot.branches.model import model_name, model_of
-from bot.branches.quotas import RunBudget
 from bot.branches.records import Accepted, Answer, Spent
 from bot.branches.run import Resumption, Run, StopSignal
 from bot.branches.session_start import tools_of
+from bot.branches.spending import RunBudget
 from bot.coding.calls import translate_call
 from bot.sessions.entries import MessageEntry
 from bot.sessions.replay import replay
@@ -123,10 +123,7 @@ class AgentRun(Run):
             provider=AutoCompactingProvider(branch, model, on_compaction=shorten),
             model=model.vendor_name,
             system=base.system,
-            tools=[
-                corrections.unless_corrected(tool, branch, is_corrected)
-                for tool in tools_of(branch, base)
-            ],
+            tools=tools_of(branch, base, is_corrected),
             messages=replay(branch.path).messages,
             max_turns=branch.services.limits.run_turns,
             translate_call=translate_call,

@@ -91,10 +91,7 @@ def with_attachments_copied(tool: Tool, branch: Branch) -> Tool:
     """Wrap a tool so that it copies the pending files first. No request to a model waits for it."""
 
     async def execute(arguments: JsonObject) -> ToolStream:
-        try:
-            await copy_to_sandbox(branch)
-        except Problem as problem:
-            raise Problem(branch.secrets.mask(str(problem))) from None
+        await copy_to_sandbox(branch)
         async with aclosing(tool.execute(arguments)) as stream:
             async for item in stream:
                 yield item

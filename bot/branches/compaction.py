@@ -21,8 +21,8 @@ from bot.branches import files, instructions, sandbox_notes
 from bot.branches.branch import Branch
 from bot.branches.model import model_name, model_of
 from bot.branches.push import push_status
-from bot.branches.quotas import RunBudget
 from bot.branches.records import Answer
+from bot.branches.spending import RunBudget
 from bot.coding.compaction import (
     ContextBudget,
     Summariser,

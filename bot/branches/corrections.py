@@ -31,10 +31,8 @@ def unless_corrected(tool: Tool, branch: Branch, is_corrected: Callable[[], bool
     """Wrap a tool so that no call starts while the model has yet to read a correction."""
 
     async def execute(arguments: JsonObject) -> ToolStream:
-        try:  # first, because a correction may arrive during a long clone or `setup`
-            await files.workspace_of(branch).prepare()
-        except Problem as problem:
-            raise Problem(branch.secrets.mask(str(problem))) from None
+        # This comes first, because a correction may arrive during a long clone or `setup`.
+        await files.workspace_of(branch).prepare()
         await wait_for_edits(branch)
         if is_corrected():
             raise Problem(_NOT_RUN)

@@ -12,8 +12,8 @@ from bot.agent.events import Error, MessageDelta, Retry, ThinkingDelta
 from bot.agent.messages import AssistantMessage, Usage
 from bot.agent.provider import ProviderStream
 from bot.branches.branch import Branch
-from bot.branches.quotas import RunBudget, today
 from bot.branches.records import Spent
+from bot.branches.spending import RunBudget, today
 from bot.coding.usage import (
     BYTES_PER_TOKEN,
     Cost,

@@ -181,6 +181,13 @@ class Base(Record):
     tools: tuple[ToolSpec, ...]
 
 
+class StaleStart(Record):
+    """Records that the remote could not be reached, so the session began on what the mirror had."""
+
+    kind = "stale_start"
+    note: Annotated[str, MASKED]
+
+
 # Runs
 
 

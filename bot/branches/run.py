@@ -15,8 +15,8 @@ from bot.agent.events import Listener, Outcome
 from bot.agent.signal import CancelSignal
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
-from bot.branches.quotas import RunSlot
 from bot.branches.records import Answer, Base, Resumed, RunStarted
+from bot.branches.scheduling import RunSlot
 from bot.branches.secrets import record_committed
 from bot.branches.session_start import start_session
 from bot.notices import Note, Waiting

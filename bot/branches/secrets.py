@@ -1,13 +1,16 @@
-"""Decides which of the operator's secrets need no masking, because the repository holds them.
+"""Decides which of the operator's secrets a branch masks, and keeps them from its tools' errors.
 
 A value that the repository's own files hold, such as the password `postgres`, is plain text there.
 Only a fetched commit in the mirror counts, and never what the agent has written.
 """
 
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from dataclasses import replace
 
 import anyio
 
+from bot.agent.messages import JsonObject
+from bot.agent.tools import Tool, ToolStream
 from bot.branches.branch import Branch
 from bot.branches.records import CommittedSecrets, MaskedLinesShown
 from bot.problem import Problem
@@ -51,6 +54,23 @@ async def check_before_masking(branch: Branch, text: str) -> None:
             # If the remote is down, the mirror will do. The run says how old it is.
             fetched = await branch.services.workspaces.fetch_or_reuse(repo.url, branch.target.ref)
             await record_committed(branch, repo.url, fetched.start.commit)
+
+
+def with_problems_masked(tool: Tool, branch: Branch) -> Tool:
+    """Wrap a tool so that any `Problem` that its other wrappers raise is masked.
+
+    The coding tools mask their own results, since they must do so before they cut any output.
+    """
+
+    async def execute(arguments: JsonObject) -> ToolStream:
+        try:
+            async with aclosing(tool.execute(arguments)) as stream:
+                async for item in stream:
+                    yield item
+        except Problem as problem:
+            raise Problem(branch.secrets.mask(str(problem))) from None
+
+    return replace(tool, execute=execute)
 
 
 def masked_lines(branch: Branch) -> set[str]:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bot.branches.quotas import IdleGate, PendingEdits, RunSlots, SpendingLedger
+from bot.branches.scheduling import IdleGate, PendingEdits, RunSlots
 from bot.branches.settings import AllowedModels, Limits, RepoSettings
+from bot.branches.spending import SpendingLedger
 from bot.coding.project_context import OperatorFiles
 from bot.secrets import Secrets
 from bot.sessions.store import SessionStore

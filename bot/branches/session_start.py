@@ -1,29 +1,28 @@
 """Starts a session: fixes its commit, its system prompt and its tools for all of its runs."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated
 
 from bot.agent.tools import Tool
 from bot.branches import files, instructions, sandbox_notes
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
-from bot.branches.records import MASKED, Base, MaskedLinesShown, ProjectContextLoaded, ToolSpec
-from bot.branches.secrets import masked_lines, record_committed
+from bot.branches.corrections import unless_corrected
+from bot.branches.records import (
+    Base,
+    MaskedLinesShown,
+    ProjectContextLoaded,
+    StaleStart,
+    ToolSpec,
+)
+from bot.branches.secrets import masked_lines, record_committed, with_problems_masked
 from bot.coding.project_context import describe_faults
 from bot.coding.prompt import system_prompt
 from bot.coding.tools import coding_tools
 from bot.git_urls import public_url
 from bot.notices import Note
 from bot.problem import Problem
-from bot.sessions.entries import Record
 from bot.workspace.api import WorkspaceSpec
-
-
-class StaleStart(Record):
-    """Records that the remote could not be reached, so the session began on what the mirror had."""
-
-    kind = "stale_start"
-    note: Annotated[str, MASKED]
 
 
 async def start_session(branch: Branch) -> Base:
@@ -78,8 +77,13 @@ async def start_session(branch: Branch) -> Base:
     return base
 
 
-def tools_of(branch: Branch, base: Base) -> list[Tool]:
-    """Return the tools for a run. They run today's code, but are described as at the start."""
+def tools_of(
+    branch: Branch, base: Base, is_corrected: Callable[[], bool] = lambda: False
+) -> list[Tool]:
+    """Return the tools for a run. They run today's code, but are described as at the start.
+
+    No call starts while `is_corrected` says that the model has yet to read a correction.
+    """
     workspace = files.workspace_of(branch)
 
     def mask(text: str) -> str:
@@ -88,12 +92,12 @@ def tools_of(branch: Branch, base: Base) -> list[Tool]:
     def remember(lines: set[str]) -> None:
         branch.record(MaskedLinesShown(lines=tuple(sorted(lines))))
 
-    tools = {
-        tool.name: with_attachments_copied(
-            instructions.with_nested_instructions(tool, branch, workspace), branch
-        )
-        for tool in coding_tools(workspace, mask, masked_lines(branch), remember)
-    }
+    tools = {}
+    for tool in coding_tools(workspace, mask, masked_lines(branch), remember):
+        tool = instructions.with_nested_instructions(tool, branch, workspace)
+        tool = with_attachments_copied(tool, branch)
+        tool = unless_corrected(tool, branch, is_corrected)
+        tools[tool.name] = with_problems_masked(tool, branch)
     return [
         replace(tools[spec.name], description=spec.description, schema=spec.parameters)
         for spec in base.tools

@@ -8,9 +8,9 @@ import anyio
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches.branch import Branch
 from bot.branches.model import model_name, model_of
-from bot.branches.quotas import RunBudget
 from bot.branches.records import Accepted, Answer, TitleChosen
 from bot.branches.run_log import shell_runs
+from bot.branches.spending import RunBudget
 from bot.branches.user_message import title_of
 from bot.coding import one_shot
 from bot.coding.one_shot import WriteUp

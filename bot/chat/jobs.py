@@ -23,9 +23,9 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from bot.branches.branch import Branch
-from bot.branches.quotas import IdleGate
 from bot.branches.run import StopSignal
 from bot.branches.run_log import tries_of
+from bot.branches.scheduling import IdleGate
 from bot.chat.events import ChatEvent, MessageEvent
 from bot.chat.job_records import (
     HandleEvent,

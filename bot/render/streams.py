@@ -1,18 +1,33 @@
 """The three renderers of `forkbot ask`, which write a run to a terminal or a pipe."""
 
+from collections.abc import Callable
+from typing import Protocol
+
 from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage
 from bot.render.phrases import clip, count, describe_retry, strip_controls, subject
-from bot.render.view import View, Write
+from bot.render.view import View
 
 _RESULT_LINES = 6
+
+
+TextWriter = Callable[[str], object]
+
+
+class Renderer(Protocol):
+    """Writes a run's events to a terminal or a pipe."""
+
+    def render(self, event: Event) -> None: ...
+
+    def finish(self) -> bool:
+        """Write what remains after the last event, and return whether the run finished well."""
 
 
 class TextRenderer:
     """Writes only the answer, once the run has ended."""
 
-    def __init__(self, out: Write, err: Write) -> None:
+    def __init__(self, out: TextWriter, err: TextWriter) -> None:
         self._out, self._err = out, err
         self._view = View()
 
@@ -32,7 +47,7 @@ class TextRenderer:
 class JsonRenderer:
     """Writes each event as one line of JSON."""
 
-    def __init__(self, out: Write) -> None:
+    def __init__(self, out: TextWriter) -> None:
         self._out = out
         self._finished = False
 
@@ -47,7 +62,7 @@ class JsonRenderer:
 class TranscriptRenderer:
     """Writes the text as it streams, and each tool call with the end of its result."""
 
-    def __init__(self, out: Write, err: Write) -> None:
+    def __init__(self, out: TextWriter, err: TextWriter) -> None:
         self._out, self._err = out, err
         self._mid_line = False
         self._finished = False
@@ -80,7 +95,7 @@ class TranscriptRenderer:
         self._end_line()
         return self._finished
 
-    def _line(self, write: Write, text: str) -> None:
+    def _line(self, write: TextWriter, text: str) -> None:
         self._end_line()
         write(strip_controls(text) + "\n")
 

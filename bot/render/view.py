@@ -1,8 +1,7 @@
 """The view of a run: all that there is to show of it, folded from its events and notices."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from bot.agent import events
 from bot.agent.events import Event, Outcome
@@ -152,15 +151,3 @@ class View:
         else:
             self.interim_text = ""
             self.replies.append(text)
-
-
-Write = Callable[[str], object]
-
-
-class Renderer(Protocol):
-    """Writes a run's events to a terminal or a pipe."""
-
-    def render(self, event: Event) -> None: ...
-
-    def finish(self) -> bool:
-        """Write what remains after the last event, and return whether the run finished well."""

@@ -14,10 +14,9 @@ from bot.branches import files
 from bot.branches.grants import how_to_list
 from bot.branches.instructions import starting_context
 from bot.branches.race import check_racers, line_up, starting_line
-from bot.branches.records import Checked, Grant
+from bot.branches.records import Checked, Grant, StaleStart
 from bot.branches.run_log import shell_runs
 from bot.branches.secrets import check_before_masking
-from bot.branches.session_start import StaleStart
 from bot.branches.user_message import title_of
 from bot.chat import prompts
 from bot.chat.commands.branching import racer_of

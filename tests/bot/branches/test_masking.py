@@ -6,11 +6,14 @@ import pytest
 
 from adapters.slack.outgoing import SlackDialect
 from bot.agent import events
+from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.observer import NullObserver
 from bot.branches.records import Accepted, Checkpoint, Target
+from bot.branches.session_start import start_session, tools_of
 from bot.chat.sender import Sender
 from bot.notices import Announcement, Cloning, HostRefused, Note, SettingUp
+from bot.problem import Problem
 from bot.render.text.blocks import Link
 from bot.secrets import Secrets
 from bot.telemetry import Meter
@@ -63,6 +66,16 @@ async def test_the_reason_why_a_run_failed_is_masked(branch):
     assert await AgentRun(branch, model=f"{SECRET}/large").execute(emitted.append) == "failed"
     [reason] = (event.message for event in emitted if isinstance(event, events.Error))
     assert "[secret]" in reason and SECRET not in reason
+
+
+async def test_the_reason_why_a_tool_call_could_not_start_is_masked(branch, monkeypatch):
+    async def fail():
+        raise Problem(f"The clone failed: {SECRET}")
+
+    bash = tools_of(branch, await start_session(branch))[-1]
+    monkeypatch.setattr(files.workspace_of(branch), "prepare", fail)
+    with pytest.raises(Problem, match=r"^The clone failed: \[secret\]$"):
+        await anext(bash.execute({"command": "true"}))
 
 
 async def test_the_system_prompt_is_masked_from_the_first_request_on(tmp_path):

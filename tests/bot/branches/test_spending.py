@@ -2,14 +2,18 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import anyio
 import pytest
 
+from bot.agent.messages import Usage
 from bot.agent.signal import CancelSignal
 from bot.branches.compaction import compact_now
 from bot.branches.model import costs
 from bot.branches.records import Spent
+from bot.branches.settings import Limits
+from bot.branches.spending import SpendingLedger, today
 from bot.branches.titles import find_title
 from bot.coding.usage import EstimatedCost
 from bot.problem import Problem
@@ -195,3 +199,18 @@ async def test_a_summary_that_has_to_wait_says_why(tmp_path, server):
         with pytest.raises(Problem, match="nothing was lost"):
             await compact_now(branch, signal)
         assert told == ["The summary has to wait for the model: Overloaded (HTTP 529)."]
+
+
+def spent(cost, payer="alice", days_ago=0):
+    day = today() - timedelta(days=days_ago)
+    return Spent(run=None, model="a/b", usage=Usage(), cost=cost, payer=payer, day=day)
+
+
+def test_a_person_has_fifty_dollars_for_each_day():
+    ledger = SpendingLedger(
+        Limits(), [spent(99, days_ago=1), spent(99, "bob"), spent(49.5), spent(None)]
+    )
+    ledger.check("alice")
+    ledger.add(spent(0.5))
+    with pytest.raises(Problem, match=r"budget of \$50.00 for today"):
+        ledger.check("alice")
