@@ -17,7 +17,7 @@ from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch, Branches
 from bot.branches.observer import NullObserver
-from bot.branches.records import Accepted, Target
+from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.branches.secrets import check_before_masking
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising
 from bot.problem import Problem
@@ -47,7 +47,7 @@ async def ask(
         branch = await _first_branch(branches, session) if session else branches.create()
         with branch.log.writing():
             if repo and not branch.base:
-                branch.record(Target(repo=repo))
+                branch.record(SessionTarget(repo=repo))
             elif repo and repo != branch.target.repo:
                 raise Problem(f"That session works on `{branch.target.repo}`. Leave out --repo.")
             finished = await run_prompt(branch, prompt, output, model)
@@ -64,7 +64,7 @@ async def run_prompt(
     Ctrl-C stops the run. Either way, the sandbox is stopped and the answer's files are saved.
     """
     await check_before_masking(branch, prompt)
-    branch.accept(Accepted(speaker=user_name(), text=prompt))
+    branch.accept(AcceptedMessage(speaker=user_name(), text=prompt))
     await branch.commit()
     renderer = _renderer_for(output)
     run, branch.observer = AgentRun(branch, model=model), _StderrObserver()

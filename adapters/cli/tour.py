@@ -15,7 +15,7 @@ from adapters.cli.settings import Config
 from adapters.cli.wiring import configured_platforms, open_branches
 from bot.branches.branch import Branch
 from bot.branches.history import fork
-from bot.branches.records import Target
+from bot.branches.records import SessionTarget
 from bot.branches.settings import RepoSettings
 from bot.providers.catalog import OFFLINE_MODEL
 
@@ -45,7 +45,7 @@ async def _run_tour(config: Config) -> bool:
     """Change a file in two answers, and show that a fork of the first lacks the second change."""
     async with open_branches(config) as branches:
         thread = branches.create()
-        thread.record(Target(repo="shop"))
+        thread.record(SessionTarget(repo="shop"))
         thread.use_model(OFFLINE_MODEL)
         return (
             await _run_step(thread, "Answer 1, in a sandboxed clone", "echo tea >> menu; cat menu")

@@ -132,7 +132,7 @@ class TerminalPlatform:
     async def fetch_activity(
         self, channel: str, since: datetime, known: Sequence[Place]
     ) -> ChannelActivity:
-        return ChannelActivity(said=(), threads=())
+        return ChannelActivity(messages=(), threads=())
 
     async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
         return []

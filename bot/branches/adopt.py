@@ -9,7 +9,7 @@ from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import answer_entry, last_number, source_tree
-from bot.branches.records import Answer, Changed, RunStarted
+from bot.branches.records import Answer, AnswerChanges, RunStarted
 from bot.branches.user_message import quoted
 from bot.phrases import paths_named
 from bot.problem import Problem
@@ -50,7 +50,7 @@ class _Sides:
 def parent_of(fork: Branch) -> Branch:
     if fork.forked is None:
         raise Problem("This thread is no fork, so it has no parent. Use `!adopt` inside a fork.")
-    return fork.relative(fork.forked.parent)
+    return fork.in_same_session(fork.forked.parent)
 
 
 def since_replacement(path: Reversible[Entry]) -> list[Entry]:
@@ -61,7 +61,7 @@ def since_replacement(path: Reversible[Entry]) -> list[Entry]:
 async def rival_paths(fork: Branch, number: int) -> list[str]:
     """Return what the parent has changed since the fork, if the fork has other changes."""
     parent = parent_of(fork)
-    async with parent.changing():
+    async with parent.locked_for_change():
         return (await _compare(parent, fork, number)).rival_paths
 
 
@@ -79,7 +79,7 @@ async def adopt(
     changes are dropped. With `onto`, the parent must still be at that answer.
     """
     parent, mask = parent_of(fork), fork.secrets.mask
-    async with parent.changing():
+    async with parent.locked_for_change():
         if onto not in (None, parent.latest_number):
             raise Problem("The thread to adopt into has moved on since. Ask to adopt again.")
         sides = await _compare(parent, fork, number)
@@ -111,7 +111,7 @@ async def _compare(parent: Branch, fork: Branch, number: int) -> _Sides:
         raise Problem("That fork has no new answer, so there is nothing to adopt.")
     base = await source_tree(fork, known)
     await files.save_answer(parent)
-    latest = parent.path.latest(Changed)
+    latest = parent.path.latest(AnswerChanges)
     ours = latest.tree if latest else None
 
     async def changed(old: str | None, new: str | None) -> list[str]:

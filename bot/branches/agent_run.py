@@ -12,10 +12,10 @@ from bot.agent.messages import Message, ToolResult, UserMessage
 from bot.branches import attachments, corrections, files, pending, run_log
 from bot.branches.branch import Branch, is_reply
 from bot.branches.compaction import AutoCompactingProvider
-from bot.branches.model import model_name, model_of
-from bot.branches.records import Accepted, Answer, Spent
+from bot.branches.model import metered_model, model_name
+from bot.branches.records import AcceptedMessage, Answer, RequestCost
 from bot.branches.run import Resumption, Run, StopSignal
-from bot.branches.session_start import tools_of
+from bot.branches.session_start import session_tools
 from bot.branches.spending import RunBudget
 from bot.coding.calls import translate_call
 from bot.sessions.entries import MessageEntry
@@ -33,7 +33,7 @@ _NOT_RUN = "Not run, because forkbot was restarted first."
 class _SourcedMessage(UserMessage):
     """A message on its way through the harness, with the accepted messages that it is made of."""
 
-    sources: dict[str, Accepted] = Field(exclude=True)
+    sources: dict[str, AcceptedMessage] = Field(exclude=True)
 
 
 class AgentRun(Run):
@@ -59,7 +59,7 @@ class AgentRun(Run):
         self._earlier = run_log.messages_of(branch, self.id) if resumes else []
         self._model = model or model_name(branch)
         self._model_before = branch.model
-        spent = branch.own(Spent).values() if resumes else ()
+        spent = branch.own(RequestCost).values() if resumes else ()
         dollars = sum(each.charge for each in spent if each.run == self.id)
         self._budget = RunBudget(branch.services.ledger, payer, self.id, dollars)
         self._is_reserved = is_reserved
@@ -76,7 +76,7 @@ class AgentRun(Run):
         """Queue the new messages for the model's next turn, and take back the withdrawn ones."""
         if self._harness is None:
             return
-        if not self._queued().keys() <= pending.untold(self._branch).keys():
+        if not self._queued().keys() <= pending.unsent_messages(self._branch).keys():
             self._harness.clear_steering()
         fresh = self._fresh()
         if pending.has_prompt(fresh) or corrections.has_correction(fresh):
@@ -106,7 +106,7 @@ class AgentRun(Run):
     async def _build_harness(self) -> Harness:
         """Wait until the model may be asked, and return a harness with the conversation so far."""
         branch = self._branch
-        model = model_of(branch, self._model, self._budget)
+        model = metered_model(branch, self._model, self._budget)
         await self._wait_for_slot()
         base = await self._ensure_base()
         if self._before_asking:
@@ -123,7 +123,7 @@ class AgentRun(Run):
             provider=AutoCompactingProvider(branch, model, on_compaction=shorten),
             model=model.vendor_name,
             system=base.system,
-            tools=tools_of(branch, base, is_corrected),
+            tools=session_tools(branch, base, is_corrected),
             messages=replay(branch.path).messages,
             max_turns=branch.services.limits.run_turns,
             translate_call=translate_call,
@@ -150,18 +150,18 @@ class AgentRun(Run):
         notes = (_RESTARTED if self._earlier else after_stop, files.missing_note(self._branch))
         return [self._message_from(fresh, *filter(None, notes))]
 
-    def _queued(self) -> dict[str, Accepted]:
+    def _queued(self) -> dict[str, AcceptedMessage]:
         """Return the accepted messages that wait in the harness for the model's next turn."""
         waiting = self._harness.steering if self._harness else ()
         return {key: said for message in waiting for key, said in _sources_of(message).items()}
 
-    def _fresh(self) -> dict[str, Accepted]:
+    def _fresh(self) -> dict[str, AcceptedMessage]:
         """Return the accepted messages that are for this run, and that the harness lacks."""
-        queued, untold = self._queued(), pending.untold(self._branch).items()
+        queued, untold = self._queued(), pending.unsent_messages(self._branch).items()
         return {key: said for key, said in untold if not (key in queued or self._is_reserved(key))}
 
-    def _message_from(self, sources: dict[str, Accepted], *notes: str) -> UserMessage:
-        message = pending.message_of(self._branch, [*sources.values()], [*notes])
+    def _message_from(self, sources: dict[str, AcceptedMessage], *notes: str) -> UserMessage:
+        message = pending.next_message(self._branch, [*sources.values()], [*notes])
         return _SourcedMessage(**dict(message), sources=sources)
 
     def _on_event(self, event: Event) -> None:
@@ -192,5 +192,5 @@ class AgentRun(Run):
             branch.log.append(branch.name, MessageEntry(message=message, sources=tuple(sources)))
 
 
-def _sources_of(message: Message) -> dict[str, Accepted]:
+def _sources_of(message: Message) -> dict[str, AcceptedMessage]:
     return message.sources if isinstance(message, _SourcedMessage) else {}

@@ -13,7 +13,7 @@ from bot.agent.messages import Image, JsonObject
 from bot.agent.tools import Tool, ToolStream
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.records import Attached, PendingAttachments
+from bot.branches.records import AttachedFile, PendingAttachments
 from bot.coding.images import prepare_image
 from bot.disk import sync_paths
 from bot.notices import Note
@@ -36,11 +36,11 @@ def plain_name(branch: Branch, name: str) -> str:
     return name.encode()[-_NAME_BYTES:].decode(errors="ignore").lstrip(".-") or "file"
 
 
-async def store_attachment(branch: Branch, name: str, data: bytes) -> Attached:
+async def store_attachment(branch: Branch, name: str, data: bytes) -> AttachedFile:
     """Store a file under its `plain_name`. An image that cannot be shown is kept as a file."""
     digest = await _store(branch, data)
     path = f"{HOME}/attachments/{digest[:8]}/{name}"
-    kept = Attached(name=name, size=len(data), digest=digest, path=path)
+    kept = AttachedFile(name=name, size=len(data), digest=digest, path=path)
     try:
         picture = await prepare_image(data)
         if picture is None and _IMAGE_NAME.search(name):
@@ -53,14 +53,14 @@ async def store_attachment(branch: Branch, name: str, data: bytes) -> Attached:
     return kept.model_copy(update={"image": image, "caption": picture.caption})
 
 
-def images_of(branch: Branch, attached: Iterable[Attached]) -> dict[str, Image]:
+def images_of(branch: Branch, attached: Iterable[AttachedFile]) -> dict[str, Image]:
     """Return the images that go with one message, by their paths in the sandbox."""
     digests = {file.path: file.image for file in attached if file.path and file.image}
     stored = {path: _read(_path_of(branch, digests[path])) for path in [*digests][-_MOST_IMAGES:]}
     return {path: Image.model_validate_json(data) for path, data in stored.items() if data}
 
 
-def queue_for_sandbox(branch: Branch, attached: Iterable[Attached]) -> None:
+def queue_for_sandbox(branch: Branch, attached: Iterable[AttachedFile]) -> None:
     """Record that files must be copied into the sandbox.
 
     The record is on the path, so a fork or a later run makes up for a run that was stopped first.
@@ -99,7 +99,7 @@ def with_attachments_copied(tool: Tool, branch: Branch) -> Tool:
     return replace(tool, execute=execute)
 
 
-def _pending(branch: Branch) -> tuple[Attached, ...]:
+def _pending(branch: Branch) -> tuple[AttachedFile, ...]:
     pending = branch.path.latest(PendingAttachments)
     return pending.files if pending else ()
 

@@ -13,14 +13,14 @@ import anyio
 from bot.agent.messages import AssistantMessage, Frozen, Message
 from bot.branches.observer import BranchObserver, NullObserver
 from bot.branches.records import (
-    Accepted,
+    AcceptedMessage,
     Answer,
-    Base,
     CommittedSecrets,
     Forked,
-    Target,
+    MessageWithdrawn,
+    SessionBase,
+    SessionTarget,
     TitleChosen,
-    Withdrawn,
     masked_fields,
 )
 from bot.branches.services import Services
@@ -80,7 +80,7 @@ class Branch:
         return self.log.tree.written_by(self.name)
 
     @cached_property
-    def inheritance(self) -> EntryList:
+    def inherited_entries(self) -> EntryList:
         """The path to the entry that this branch was forked from. A first branch's is empty."""
         fork_point = next(iter(self.own_entries)).parent_id
         return EntryList(self.log.tree.path_to(fork_point) if fork_point else ())
@@ -89,7 +89,7 @@ class Branch:
         """Return the records of a kind that this branch wrote itself."""
         return self.own_entries.records(kind)
 
-    def relative(self, name: str) -> "Branch":
+    def in_same_session(self, name: str) -> "Branch":
         """Return the branch of this session that has this name."""
         return self.registry.of(self.log, name)
 
@@ -119,7 +119,7 @@ class Branch:
         await self.services.store.commit(self.log)
 
     @asynccontextmanager
-    async def changing(self) -> AsyncIterator[None]:
+    async def locked_for_change(self) -> AsyncIterator[None]:
         """Wait for any run in progress, then keep other tasks and processes out of the branch."""
         async with self.busy:
             with self.log.writing():
@@ -128,8 +128,8 @@ class Branch:
     # What the branch works on, and its choices
 
     @property
-    def target(self) -> Target:
-        return self.path.latest(Target) or Target()
+    def target(self) -> SessionTarget:
+        return self.path.latest(SessionTarget) or SessionTarget()
 
     @property
     def repo(self) -> RepoSettings | None:
@@ -137,9 +137,9 @@ class Branch:
         return self.services.repos.get(self.target.repo or "")
 
     @property
-    def base(self) -> Base | None:
+    def base(self) -> SessionBase | None:
         """What the session started from, or None before its first run."""
-        return self.path.latest(Base)
+        return self.path.latest(SessionBase)
 
     @property
     def secrets(self) -> Secrets:
@@ -154,10 +154,10 @@ class Branch:
 
     @property
     def title(self) -> str:
-        label = self.own_entries.last(Label) or self.inheritance.last(Label)
+        label = self.own_entries.last(Label) or self.inherited_entries.last(Label)
         return label.label if label else ""
 
-    def name_after(self, text: str) -> None:
+    def set_title_from(self, text: str) -> None:
         """Give the branch a title that is made of the start of a text."""
         self.log.append(self.name, Label(label=title_of(self.secrets.mask(text))))
 
@@ -191,7 +191,7 @@ class Branch:
     @property
     def all_answers(self) -> dict[str, Answer]:
         """The inherited answers and the branch's own, undone ones too. Each has its own number."""
-        return self.inheritance.records(Answer) | self.own(Answer)
+        return self.inherited_entries.records(Answer) | self.own(Answer)
 
     def answer_to(self, run: str) -> str | None:
         """Return the entry of a run's answer, or None if the run has none."""
@@ -214,45 +214,51 @@ class Branch:
         return max((answer.number for answer in self.all_answers.values()), default=0) + 1
 
     @property
-    def under_way(self) -> bool:
+    def has_model_reply(self) -> bool:
         """Whether a model has replied on this branch itself."""
         return has_reply(self.own_entries)
 
     # What was said
 
-    def accept(self, said: Accepted) -> str:
+    def accept(self, said: AcceptedMessage) -> str:
         """Record what was said, and return its entry. The first prompt gives the title."""
         # A copy made with `model_copy` is not validated, so it may still hold a lone surrogate.
         text = said.text.encode(errors="replace").decode()
-        first_prompt = not (said.background or self.prompted or self.own(TitleChosen))
+        first_prompt = not (said.background or self.was_prompted or self.own(TitleChosen))
         entry = self.record(said.model_copy(update={"text": text}))
         if first_prompt:
-            self.name_after(text or " ".join(file.name for file in said.files))
+            self.set_title_from(text or " ".join(file.name for file in said.files))
         return entry
 
     @property
-    def prompted(self) -> bool:
+    def was_prompted(self) -> bool:
         """Whether this branch has accepted a prompt that has not been withdrawn."""
-        withdrawn = {each.entry for each in self.own(Withdrawn).values()}
-        said = self.own(Accepted).items()
+        withdrawn = {each.entry for each in self.own(MessageWithdrawn).values()}
+        said = self.own(AcceptedMessage).items()
         return any(not each.background and key not in withdrawn for key, each in said)
 
     @property
-    def discussion(self) -> dict[str, Accepted]:
+    def discussion(self) -> dict[str, AcceptedMessage]:
         """The background that the session began in. Every path leads through it."""
-        before_start = EntryList(takewhile(lambda entry: not Base.is_kind_of(entry), self.path))
-        withdrawn = {each.entry for each in self.log.tree.everything.records(Withdrawn).values()}
-        said = _in_order(before_start.records(Accepted), without=withdrawn).items()
+        before_start = EntryList(
+            takewhile(lambda entry: not SessionBase.is_kind_of(entry), self.path)
+        )
+        withdrawn = {
+            each.entry for each in self.log.tree.everything.records(MessageWithdrawn).values()
+        }
+        said = _in_order(before_start.records(AcceptedMessage), without=withdrawn).items()
         return {key: each for key, each in said if each.background and each.belongs_to == "thread"}
 
     @property
-    def pending(self) -> dict[str, Accepted]:
+    def pending(self) -> dict[str, AcceptedMessage]:
         """The accepted messages that no model has been given yet.
 
         They outlast an undo, unless they correct a message that the undo took back.
         """
-        done = self.own_entries.sources | {each.entry for each in self.own(Withdrawn).values()}
-        said = _in_order(self.own(Accepted), without=done).items()
+        done = self.own_entries.sources | {
+            each.entry for each in self.own(MessageWithdrawn).values()
+        }
+        said = _in_order(self.own(AcceptedMessage), without=done).items()
         return {
             key: each
             for key, each in said
@@ -261,9 +267,9 @@ class Branch:
         }
 
     @property
-    def pending_notes(self) -> dict[str, Accepted]:
+    def pending_notes(self) -> dict[str, AcceptedMessage]:
         """The notes about the files that the model lacks. They rewind with the files."""
-        told, said = self.path.sources, self.path.records(Accepted).items()
+        told, said = self.path.sources, self.path.records(AcceptedMessage).items()
         return {key: each for key, each in said if each.belongs_to == "files" and key not in told}
 
 
@@ -314,7 +320,9 @@ def is_reply(message: Message) -> bool:
     return isinstance(message, AssistantMessage) and message.stop_reason != "error"
 
 
-def _in_order(said: dict[str, Accepted], *, without: Container[str]) -> dict[str, Accepted]:
+def _in_order(
+    said: dict[str, AcceptedMessage], *, without: Container[str]
+) -> dict[str, AcceptedMessage]:
     """Leave out some entries, and put each edited message in the place of its first wording."""
     places = {key: key for key in said}
     places |= {each.replaces: key for key, each in said.items() if each.replaces}

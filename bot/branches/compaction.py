@@ -19,7 +19,7 @@ from bot.agent.signal import CancelSignal
 from bot.agent.tools import Tool
 from bot.branches import files, instructions, sandbox_notes
 from bot.branches.branch import Branch
-from bot.branches.model import model_name, model_of
+from bot.branches.model import metered_model, model_name
 from bot.branches.push import push_status
 from bot.branches.records import Answer
 from bot.branches.spending import RunBudget
@@ -187,18 +187,18 @@ class AutoCompactingProvider:
         return messages
 
 
-async def compact_now(
+async def compact_between_runs(
     branch: Branch, signal: CancelSignal, focus: str = "", payer: str | None = None
 ) -> tuple[int, int]:
     """Compact once any run in progress has ended. Return the tokens before and after."""
     async with AsyncExitStack() as stack:
         with signal.scope():  # a stop must end the wait for a run in progress
-            await stack.enter_async_context(branch.changing())
+            await stack.enter_async_context(branch.locked_for_change())
         if signal.cancelled:
             raise Problem("It was stopped.")
         with suppress(Problem):  # first, so that a fork of the last answer sees everything
             await files.save_answer(branch)
-        model = model_of(branch, model_name(branch), RunBudget(branch.services.ledger, payer))
+        model = metered_model(branch, model_name(branch), RunBudget(branch.services.ledger, payer))
         before = context_tokens(branch)
         window = await find_window(model) or _PRESUMED_WINDOW
         if not await _compact_branch(branch, Summariser(model, signal, focus), window):
@@ -207,7 +207,7 @@ async def compact_now(
         return before, context_tokens(branch)
 
 
-def carry_over(parent: Branch, fork: Branch) -> None:
+def copy_summary_to_fork(parent: Branch, fork: Branch) -> None:
     """Give a fork of the latest answer any summary that its parent has gained since that answer."""
     latest = parent.path.last(Compaction)
     if latest and latest is not fork.path.last(Compaction):

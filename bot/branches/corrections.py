@@ -8,7 +8,7 @@ from bot.agent.messages import JsonObject
 from bot.agent.tools import Tool, ToolStream
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.problem import Problem
 
 _NOT_RUN = "Not run, because a message was edited or deleted after you planned this. Read on."
@@ -18,11 +18,11 @@ async def wait_for_edits(branch: Branch) -> None:
     """Wait until no edit of a chat message that the branch has accepted is in progress."""
     if edits := branch.services.edits:
         await edits.wait_for(
-            {said.copy_of or said.origin for said in branch.own(Accepted).values()}
+            {said.copy_of or said.origin for said in branch.own(AcceptedMessage).values()}
         )
 
 
-def has_correction(said: dict[str, Accepted]) -> bool:
+def has_correction(said: dict[str, AcceptedMessage]) -> bool:
     """Return whether any of the messages edits or deletes one that the model already has."""
     return any(each.corrects is not None for each in said.values())
 

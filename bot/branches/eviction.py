@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from bot.branches import files
 from bot.branches.branch import Branch, Branches
-from bot.branches.records import Checkpoint, Moved
+from bot.branches.records import Checkpoint, FolderSwitched
 from bot.problem import explain
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ async def evict(branch: Branch) -> bool:
     Returns False if it must stay: no checkpoint holds all of it, or its thread has yet to be told
     what a power cut did to it, or it is being saved.
     """
-    async with branch.changing():
+    async with branch.locked_for_change():
         if branch.saving.locked():  # its holder may be waiting for this eviction to make room
             return False
         async with branch.saving:
@@ -90,7 +90,7 @@ async def _try_evicting(
     try:
         session_log = await branches.services.store.open(session)
         entries = session_log.tree.entries
-        moves = session_log.tree.everything.records(Moved)
+        moves = session_log.tree.everything.records(FolderSwitched)
         owners = {moved.folder: entries[key].branch for key, moved in moves.items()}
         name = owners.get(folder, folder)
         if name not in session_log.tree.heads:

@@ -11,14 +11,14 @@ import anyio
 from bot.agent.messages import AssistantMessage
 from bot.branches.branch import Branch
 from bot.branches.records import (
-    Accepted,
+    AcceptedMessage,
     Answer,
-    Base,
-    Changed,
+    AnswerChanges,
     Checkpoint,
-    Moved,
-    Packed,
+    CommitPacked,
+    FolderSwitched,
     PendingAttachments,
+    SessionBase,
     ShellBegun,
 )
 from bot.branches.settings import RepoSettings
@@ -40,11 +40,11 @@ def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
 
     An undo restores into a new folder, so that the old one is whole until that has worked.
     """
-    folders = {moved.leaf: moved.folder for moved in branch.own(Moved).values()}
+    folders = {moved.leaf: moved.folder for moved in branch.own(FolderSwitched).values()}
     return next((folders[entry.id] for entry in reversed(path) if entry.id in folders), branch.name)
 
 
-def url_of(branch: Branch, base: Base) -> str:
+def url_of(branch: Branch, base: SessionBase) -> str:
     """Return the repository's address, with its password if the settings still have it."""
     repo = branch.repo
     return repo.url if repo and public_url(repo.url) == base.url else base.url
@@ -55,7 +55,9 @@ def owner_of(branch: Branch) -> Owner:
     return Owner(branch.log.id, branch.name)
 
 
-def open_workspace(branch: Branch, base: Base, folder: str, path: Iterable[Entry]) -> Workspace:
+def open_workspace(
+    branch: Branch, base: SessionBase, folder: str, path: Iterable[Entry]
+) -> Workspace:
     """Return a handle on a folder. One that is missing gets the files at the end of `path`."""
     services, origin = branch.services, EntryList(path).latest(Checkpoint)
     repo = branch.repo or RepoSettings(url=base.url)
@@ -162,20 +164,20 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
     return checkpoint
 
 
-async def _changes(branch: Branch, answer: str, *, filled: bool) -> Changed:
+async def _changes(branch: Branch, answer: str, *, filled: bool) -> AnswerChanges:
     """Take a snapshot of the source files, and return the record of what the answer changed."""
-    before = branch.path.latest(Changed)
+    before = branch.path.latest(AnswerChanges)
     tree, total = (before.tree, before.total) if before else (None, _NOTHING)
     if not filled:
-        return Changed(answer=answer, tree=tree, change=_NOTHING, total=total)
+        return AnswerChanges(answer=answer, tree=tree, change=_NOTHING, total=total)
     # The whole session's pushes count, because a fork shares commits that its parent may push.
-    packed = branch.log.tree.everything.records(Packed).values()
+    packed = branch.log.tree.everything.records(CommitPacked).values()
     pushes = Pushes(
         commits=tuple({commit for each in packed for commit in each.new}),
         branches=tuple({each.git_branch for each in packed}),
     )
     now = await workspace_of(branch).snapshot(tree, pushes)
-    return Changed(answer=answer, tree=now.tree, change=now.change, total=now.total)
+    return AnswerChanges(answer=answer, tree=now.tree, change=now.change, total=now.total)
 
 
 def _unsaved_answer(branch: Branch) -> str | None:
@@ -191,7 +193,9 @@ async def _recover(branch: Branch, workspace: Workspace) -> None:
     """Restore the files if a power cut may have damaged them, and report any loss."""
     if report := await loss_report(branch, workspace):
         with branch.log.together():
-            branch.accept(Accepted(speaker=None, text=report, background=True, belongs_to="files"))
+            branch.accept(
+                AcceptedMessage(speaker=None, text=report, background=True, belongs_to="files")
+            )
             _expect_attachments_again(branch)
             branch.notify(Announcement(report))
         await branch.commit()

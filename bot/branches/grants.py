@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from bot.branches.branch import Branch
-from bot.branches.records import Base, Grant, standing_grant
+from bot.branches.records import HostGrant, SessionBase, repo_grant_key
 from bot.git_urls import public_url
 from bot.problem import Problem
 from bot.sessions.log import SessionLog
 from bot.workspace.api import HostIsPrivate, HostUnreachable, MoreHostsRefused, Verdict
 
 
-async def permit(branch: Branch, base: Base, host: str) -> Verdict:
+async def permit(branch: Branch, base: SessionBase, host: str) -> Verdict:
     """Judge a host by the session's grants, then by the repository's. If neither has one, ask."""
     if verdict := _latest_verdict(branch.log, host):
         return "deny" if verdict == "deny" else "allow"
     store = branch.services.store
-    for session in await store.index.sessions_with(Grant, standing_grant(host, base.url)):
+    for session in await store.index.sessions_with(HostGrant, repo_grant_key(host, base.url)):
         with suppress(Problem):  # a damaged log grants nothing
             if _latest_verdict(await store.open(session), host) == "always":
                 return "allow"
@@ -26,7 +26,7 @@ async def permit(branch: Branch, base: Base, host: str) -> Verdict:
 
 
 def _latest_verdict(log: SessionLog, host: str) -> str | None:
-    grants = reversed(log.tree.everything.records(Grant).values())
+    grants = reversed(log.tree.everything.records(HostGrant).values())
     return next((grant.verdict for grant in grants if grant.host == host), None)
 
 

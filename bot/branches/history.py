@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable
 
 from bot.branches import files, instructions
 from bot.branches.branch import Branch, has_reply
-from bot.branches.records import Answer, Base, Changed, Checkpoint, Forked, Moved, Shelved
+from bot.branches.records import (
+    Answer,
+    AnswerChanges,
+    Checkpoint,
+    FolderKept,
+    FolderSwitched,
+    Forked,
+    SessionBase,
+)
 from bot.problem import Problem
 from bot.sessions.entries import Entry, Leaf, MessageEntry, new_id
 from bot.sessions.tree import EntryList
@@ -17,8 +25,8 @@ Then = Callable[[], None]
 
 
 def answer_entry(branch: Branch, number: int) -> str:
-    """Return the entry of an answer, undone or not. Answer 0 is the session's `Base`."""
-    start = next(iter(branch.path.records(Base)), None)
+    """Return the entry of an answer, undone or not. Answer 0 is the session's `SessionBase`."""
+    start = next(iter(branch.path.records(SessionBase)), None)
     if start is None:
         raise Problem("There is no answer here yet. Wait for the first one.")
     entries = {0: start} | {answer.number: key for key, answer in branch.all_answers.items()}
@@ -63,9 +71,9 @@ async def source_tree(branch: Branch, number: int) -> str | None:
     return changed.tree if changed else None
 
 
-def changes_at(branch: Branch, answer: str) -> Changed | None:
+def changes_at(branch: Branch, answer: str) -> AnswerChanges | None:
     """Return what the answer with this entry changed, if that was recorded."""
-    everything = reversed(branch.log.tree.everything.records(Changed).values())
+    everything = reversed(branch.log.tree.everything.records(AnswerChanges).values())
     return next((changed for changed in everything if changed.answer == answer), None)
 
 
@@ -80,7 +88,7 @@ async def fork(parent: Branch, number: int) -> Branch:
 def fork_at(parent: Branch, number: int, point: str) -> Branch:
     """Create the fork of an answer whose `saved_point` is known."""
     leaf = Leaf(parent_id=point)
-    child = parent.relative(parent.log.append(new_id(), leaf).branch)
+    child = parent.in_same_session(parent.log.append(new_id(), leaf).branch)
     child.record(Forked(parent=parent.name, number=number))
     # An earlier answer keeps the model that wrote it. One named before any reply may be mistyped.
     if number == parent.latest_number or not has_reply(child.path):
@@ -100,7 +108,7 @@ async def undo(
 
     With `at`, that must still be the latest answer.
     """
-    async with branch.changing():
+    async with branch.locked_for_change():
         if at not in (None, branch.latest_number):
             raise Problem("This thread has moved on since. `!undo N` goes to any answer.")
         if number is None:
@@ -115,7 +123,7 @@ async def undo(
 
 async def redo(branch: Branch, then: Then = lambda: None, *, of: str | None = None) -> None:
     """Reverse the last undo. With `of`, that must be the undo with this entry."""
-    async with branch.changing():
+    async with branch.locked_for_change():
         target = last_undo(branch)
         if of not in (None, target):
             raise Problem("That is no longer the last undo. `!undo N` goes to any answer.")
@@ -136,9 +144,9 @@ async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing
     model, thinking = branch.model, branch.thinking
     with branch.log.together():
         if present.left_out:
-            branch.record(Shelved(folder=old.spec.folder))
+            branch.record(FolderKept(folder=old.spec.folder))
         if undoing:
-            branch.record(Moved(leaf=leaf.id, folder=folder))
+            branch.record(FolderSwitched(leaf=leaf.id, folder=folder))
         branch.log.append(branch.name, leaf)
         branch.use_model(model)
         branch.use_thinking(thinking)
@@ -151,7 +159,7 @@ async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing
 
 async def _shelved_at(branch: Branch, number: int) -> tuple[str, str] | None:
     """Return the entry and name of a folder left at this answer with more than its checkpoint."""
-    last_left = {shelved.folder: key for key, shelved in branch.own(Shelved).items()}
+    last_left = {shelved.folder: key for key, shelved in branch.own(FolderKept).items()}
     last_left.pop(files.folder_of(branch, branch.path), None)
     for folder, key in reversed(last_left.items()):
         path = branch.log.tree.path_to(key)
@@ -164,7 +172,7 @@ async def _shelved_at(branch: Branch, number: int) -> tuple[str, str] | None:
 
 def last_undo(branch: Branch) -> str:
     """Return the entry of the undo that a redo would reverse."""
-    undos = {moved.leaf: key for key, moved in branch.own(Moved).items()}
+    undos = {moved.leaf: key for key, moved in branch.own(FolderSwitched).items()}
     for entry in reversed(branch.path):
         if entry.id in undos:
             return undos[entry.id]

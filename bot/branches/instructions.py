@@ -224,7 +224,7 @@ class Reload:
 async def reload(branch: Branch) -> Reload:
     """Read the instructions and skills again, from the present files. It waits for any run."""
     services = branch.services
-    async with branch.changing():
+    async with branch.locked_for_change():
         if branch.base is None:
             raise Problem(
                 "There is nothing to reload yet: this thread's first run reads the instructions "

@@ -12,7 +12,7 @@ from bot.agent.events import Error, MessageDelta, Retry, ThinkingDelta
 from bot.agent.messages import AssistantMessage, Usage
 from bot.agent.provider import ProviderStream
 from bot.branches.branch import Branch
-from bot.branches.records import Spent
+from bot.branches.records import RequestCost
 from bot.branches.spending import RunBudget, today
 from bot.coding.usage import (
     BYTES_PER_TOKEN,
@@ -42,7 +42,7 @@ def thinking_level(branch: Branch) -> ThinkingLevel:
     return next(chosen, branch.services.models.thinking)
 
 
-def model_of(
+def metered_model(
     branch: Branch, name: str, budget: RunBudget, thinking: ThinkingLevel | None = None
 ) -> Model:
     """Return a model whose requests are charged to `budget`, and recorded in the branch's log.
@@ -57,7 +57,9 @@ def model_of(
 
 def costs(branch: Branch, run: str | None = None) -> tuple[Cost, ...]:
     """Return the cost of each request of one run, or of all that the branch has made itself."""
-    return tuple(spent.amount for spent in branch.own(Spent).values() if run in (None, spent.run))
+    return tuple(
+        spent.amount for spent in branch.own(RequestCost).values() if run in (None, spent.run)
+    )
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class _MeteredProvider:
         price = partial(cost_of, self.model, counted, reply.reported_cost, guessed=guessed)
         with anyio.CancelScope(shield=True):
             cost = await anyio.to_thread.run_sync(price)
-        spent = Spent(
+        spent = RequestCost(
             run=self.budget.run,
             model=self.model.name,
             usage=usage,

@@ -4,7 +4,7 @@ from bot.agent.messages import UserMessage
 from bot.branches import attachments, sandbox_notes
 from bot.branches.branch import Branch
 from bot.branches.push import untold_push_status
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.branches.user_message import as_message
 from bot.coding.usage import text_tokens
 
@@ -13,7 +13,7 @@ _HEADING_TOKENS = 20
 _OVERHEARD_CUT = "People have talked at length since. Only their latest messages follow."
 
 
-def untold(branch: Branch) -> dict[str, Accepted]:
+def unsent_messages(branch: Branch) -> dict[str, AcceptedMessage]:
     """Return the accepted messages that the model has yet to get, by entry id.
 
     They include the discussion that the session began in, if an undo or a fork went back before it.
@@ -23,12 +23,12 @@ def untold(branch: Branch) -> dict[str, Accepted]:
     return branch.pending_notes | discussion | branch.pending
 
 
-def has_prompt(said: dict[str, Accepted]) -> bool:
+def has_prompt(said: dict[str, AcceptedMessage]) -> bool:
     """Return whether any message is meant for the bot. Background starts and steers no run."""
     return any(not each.background for each in said.values())
 
 
-def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMessage:
+def next_message(branch: Branch, said: list[AcceptedMessage], notes: list[str]) -> UserMessage:
     """Build the model's next message, with any news of its sandbox and its pushes."""
     kept = _without_old_overheard(said)
     images = attachments.images_of(branch, (file for each in kept for file in each.files))
@@ -40,7 +40,7 @@ def message_of(branch: Branch, said: list[Accepted], notes: list[str]) -> UserMe
     return as_message(kept, [*notes, *filter(None, news)], images)
 
 
-def _without_old_overheard(said: list[Accepted]) -> list[Accepted]:
+def _without_old_overheard(said: list[AcceptedMessage]) -> list[AcceptedMessage]:
     """Drop the oldest chat messages that were not meant for the bot, if they are over the limit.
 
     A muted thread can go on for weeks.

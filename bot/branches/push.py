@@ -14,7 +14,7 @@ import anyio
 
 from bot.branches import files
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, Packed, PullOpened, Pushed, Unfollowed
+from bot.branches.records import AcceptedMessage, CommitPacked, CommitPushed, PullClosed, PullOpened
 from bot.branches.user_message import quoted
 from bot.coding.one_shot import WriteUp
 from bot.git_urls import public_url, pull_number
@@ -39,7 +39,7 @@ class PushTarget:
     """The head of the thread's earlier pull request, which was merged."""
 
     @classmethod
-    def of(cls, packed: Packed) -> "PushTarget":
+    def of(cls, packed: CommitPacked) -> "PushTarget":
         return cls(packed.git_branch, packed.base, packed.merged)
 
 
@@ -57,10 +57,10 @@ def addresses(branch: Branch) -> tuple[str, str | None]:
     return repo.url, repo.push_url
 
 
-def last_pushed(branch: Branch) -> Packed | None:
+def last_pushed(branch: Branch) -> CommitPacked | None:
     """Return the record of the branch's last push, if it has made one."""
-    pushed = branch.own_entries.latest(Pushed)
-    return branch.own(Packed)[pushed.packed] if pushed else None
+    pushed = branch.own_entries.latest(CommitPushed)
+    return branch.own(CommitPacked)[pushed.packed] if pushed else None
 
 
 def new_git_branch(title: str) -> str:
@@ -94,7 +94,7 @@ async def prepare_push(
         prepared = await workspace.prepare_push(request, words.commit, authorship)
     for text in (*prepared.notes, *([_MERGED] if prepared.merged else [])):
         note_for_model(branch, text)
-    packed = Packed(
+    packed = CommitPacked(
         git_branch=target.git_branch,
         base=prepared.base,
         commit=prepared.commit,
@@ -114,9 +114,9 @@ async def prepare_push(
 
 async def push(branch: Branch, entry: str) -> None:
     """Push what `prepare_push` recorded in this entry. The caller holds `branch.busy`."""
-    packed = branch.own(Packed)[entry]
+    packed = branch.own(CommitPacked)[entry]
     await files.workspace_of(branch).push(_request(branch, PushTarget.of(packed)), packed.commit)
-    branch.record(Pushed(packed=entry))
+    branch.record(CommitPushed(packed=entry))
     note_for_model(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
     await branch.commit()
 
@@ -143,13 +143,15 @@ async def observe_remote(branch: Branch) -> None:
 def note_for_model(branch: Branch, text: str) -> None:
     """Tell the model something about its files, with its next prompt. An undo takes it back."""
     if all(said.text != text for said in branch.pending_notes.values()):
-        branch.accept(Accepted(speaker=None, text=text, background=True, belongs_to="files"))
+        branch.accept(AcceptedMessage(speaker=None, text=text, background=True, belongs_to="files"))
 
 
 def _request(branch: Branch, target: PushTarget) -> PushRequest:
     url, push_url = addresses(branch)
     destination = Destination(url, push_url, target.git_branch, target.base, target.merged)
-    ours = frozenset(commit for packed in branch.own(Packed).values() for commit in packed.new)
+    ours = frozenset(
+        commit for packed in branch.own(CommitPacked).values() for commit in packed.new
+    )
     return PushRequest(destination, ours, tuple(branch.secrets.values))
 
 
@@ -211,7 +213,7 @@ def starting_pull(branch: Branch) -> int | None:
 
 def _ending(branch: Branch, pull: PullOpened) -> str | None:
     """Return how the pull request ended, or None if it is open as far as the log knows."""
-    endings = [each for each in branch.own(Unfollowed).values() if f" {pull.url} " in each.pull]
+    endings = [each for each in branch.own(PullClosed).values() if f" {pull.url} " in each.pull]
     return endings[-1].how if len(endings) > pull.closings else None
 
 
@@ -225,7 +227,7 @@ def _other_pull_requests(branch: Branch) -> list[str]:
         )
     ancestor = branch
     while ancestor.forked:
-        ancestor = branch.relative(ancestor.forked.parent)
+        ancestor = branch.in_same_session(ancestor.forked.parent)
         if pull := ancestor.own_entries.latest(PullOpened):
             sentences.append(
                 "This thread is a fork, and has no pull request of its own. "

@@ -10,10 +10,10 @@ from bot.agent.tools import Output
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
-from bot.branches.compaction import carry_over
+from bot.branches.compaction import copy_summary_to_fork
 from bot.branches.history import fork_at, saved_point, source_tree
 from bot.branches.pending import has_prompt
-from bot.branches.records import Accepted, Checked, RunStarted
+from bot.branches.records import AcceptedMessage, CheckResult, RunStarted
 from bot.branches.run import Resumption, StopSignal
 from bot.branches.session_start import start_session
 from bot.branches.settings import AllowedModels
@@ -35,7 +35,7 @@ def check_racers(models: Sequence[str], allowed: AllowedModels, most: int) -> No
         allowed.check(model)
 
 
-async def starting_line(parent: Branch) -> str:
+async def race_fork_point(parent: Branch) -> str:
     """Return the entry that the racers fork from, starting the session if need be."""
     await parent.services.workspaces.check()
     if not parent.base:
@@ -43,11 +43,13 @@ async def starting_line(parent: Branch) -> str:
     return await saved_point(parent, parent.latest_number)
 
 
-def line_up(parent: Branch, point: str, models: Sequence[str], prompt: Accepted) -> list[Branch]:
+def fork_racers(
+    parent: Branch, point: str, models: Sequence[str], prompt: AcceptedMessage
+) -> list[Branch]:
     """Fork a branch for each model, and give it the prompt and the parent's pending background."""
     branches = [fork_at(parent, parent.latest_number, point) for _ in models]
     for branch, model in zip(branches, models, strict=True):
-        carry_over(parent, branch)
+        copy_summary_to_fork(parent, branch)
         branch.use_model(model)
         for key, said in parent.pending.items():
             is_for_racers = said.background or said.corrects is not None
@@ -78,7 +80,7 @@ class Racer:
         """Stop this racer alone."""
         self._signal.cancel()
 
-    def apply_host_decision(self, hosts: Sequence[str], decision: Accepted) -> None:
+    def apply_host_decision(self, hosts: Sequence[str], decision: AcceptedMessage) -> None:
         """Pass a person's decision on to the model, if this racer was waiting for it."""
         if not self.awaited_hosts.isdisjoint(hosts):
             self.awaited_hosts.difference_update(hosts)
@@ -98,7 +100,12 @@ class Racer:
                         break
                     self.run = AgentRun(self.branch, self._signal, payer=self._payer)
                 repo = self.branch.repo
-                if outcome == "finished" and repo and repo.check and not self.branch.own(Checked):
+                if (
+                    outcome == "finished"
+                    and repo
+                    and repo.check
+                    and not self.branch.own(CheckResult)
+                ):
                     await self._check(repo.check)
             finally:
                 self.awaited_hosts.clear()
@@ -132,5 +139,5 @@ class Racer:
             async for report in reports:
                 if isinstance(report, Output):
                     output = report.content[-_CHECK_OUTPUT:]
-                    self.branch.record(Checked(passed=report.ok, output=output))
+                    self.branch.record(CheckResult(passed=report.ok, output=output))
         await self.branch.commit()

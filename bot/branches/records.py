@@ -48,7 +48,7 @@ def masked_fields(model: type[Frozen]) -> list[str]:
 # What was said
 
 
-class Attached(Frozen):
+class AttachedFile(Frozen):
     """A file that came with a message. Its bytes are kept beside the log, under their digest."""
 
     name: str
@@ -63,7 +63,7 @@ class Attached(Frozen):
     """What went wrong, in words that can follow "NAME, which"."""
 
 
-class Accepted(Record):
+class AcceptedMessage(Record):
     """Records what a person, an app or forkbot itself said, before any model has been given it.
 
     It is pending until a message to the model names this entry among its sources.
@@ -84,7 +84,7 @@ class Accepted(Record):
     """Where on GitHub it was said."""
     requested: bool = False
     """It is background that a prompt asks about, such as the issue or the review to fix."""
-    files: tuple[Attached, ...] = ()
+    files: tuple[AttachedFile, ...] = ()
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     belongs_to: Literal["thread", "prompt", "files"] = "thread"
     """Decides what an undo or a fork does with background.
@@ -121,7 +121,7 @@ class Accepted(Record):
         return self.origin
 
 
-class Withdrawn(Record):
+class MessageWithdrawn(Record):
     """Records that an accepted message is not to be given to a model after all."""
 
     kind = "withdrawn"
@@ -132,7 +132,7 @@ class PendingAttachments(Record):
     """Records the attachments that have yet to be copied into the sandbox. The latest counts."""
 
     kind = "due"
-    files: tuple[Attached, ...]
+    files: tuple[AttachedFile, ...]
 
 
 class TitleChosen(Record):
@@ -144,7 +144,7 @@ class TitleChosen(Record):
 # The session's start
 
 
-class Target(Record):
+class SessionTarget(Record):
     """Records the repository and the ref that the session is to work on.
 
     A later one replaces it, until the session has its base.
@@ -167,7 +167,7 @@ class ToolSpec(Frozen):
     parameters: JsonObject
 
 
-class Base(Record):
+class SessionBase(Record):
     """Records the session's start, which is answer 0: its commit, system prompt and tools.
 
     They are fixed for the whole session, so that every request shares a prefix.
@@ -197,7 +197,7 @@ class RunStarted(Record):
     kind = "run"
 
 
-class Resumed(Record):
+class RunResumed(Record):
     """Records that a run got a slot again after a crash, which counts as another try."""
 
     kind = "resumed"
@@ -232,7 +232,7 @@ class Answer(Record):
     """The run failed only because it reached its limit of dollars or turns."""
 
 
-class Spent(Record):
+class RequestCost(Record):
     """Records the tokens and the cost of one model request. No undo takes it back."""
 
     kind = "spent"
@@ -261,7 +261,7 @@ class Spent(Record):
         return f"{self.day} {self.payer}" if self.payer else None
 
 
-class Checked(Record):
+class CheckResult(Record):
     """Records how the repository's `check` went for a racer."""
 
     kind = "checked"
@@ -272,7 +272,7 @@ class Checked(Record):
 # Files and history
 
 
-class Changed(Record):
+class AnswerChanges(Record):
     """Records what an answer changed, and the git tree of its files for diffs and merges."""
 
     kind = "changed"
@@ -305,7 +305,7 @@ class Forked(Record):
     number: int
 
 
-class Moved(Record):
+class FolderSwitched(Record):
     """Records that an undo's `leaf` entry works in a new folder. A redo returns to this entry."""
 
     kind = "moved"
@@ -313,7 +313,7 @@ class Moved(Record):
     folder: str
 
 
-class Shelved(Record):
+class FolderKept(Record):
     """Records that a folder outlives an undo or a redo, because its checkpoint lacks files."""
 
     kind = "shelved"
@@ -354,7 +354,7 @@ class NestedInstructionsGiven(Record):
 # Pushes
 
 
-class Packed(Record):
+class CommitPacked(Record):
     """Records a commit that is ready to push.
 
     It is written before the push, so that the commits count as forkbot's even after a crash.
@@ -378,7 +378,7 @@ class Packed(Record):
     """Who its new commits are by, unless that is the sandbox's placeholder."""
 
 
-class Pushed(Record):
+class CommitPushed(Record):
     """Records that a packed commit has reached the remote."""
 
     kind = "pushed"
@@ -399,7 +399,7 @@ class PullOpened(Record):
     """How often it has been closed before, and then reopened."""
 
 
-class Unfollowed(Record):
+class PullClosed(Record):
     """Records that the branch's pull request was merged or closed."""
 
     kind = "unfollowed"
@@ -414,7 +414,7 @@ class Unfollowed(Record):
 # Hosts and secrets
 
 
-class Grant(Record):
+class HostGrant(Record):
     """Records a person's decision on whether sandboxes may reach a host."""
 
     kind = "grant"
@@ -425,10 +425,10 @@ class Grant(Record):
     by: str
 
     def key(self) -> str | None:
-        return standing_grant(self.host, self.repository) if self.verdict == "always" else None
+        return repo_grant_key(self.host, self.repository) if self.verdict == "always" else None
 
 
-def standing_grant(host: str, repository: str) -> str:
+def repo_grant_key(host: str, repository: str) -> str:
     """Return the key under which the index finds a host that is always allowed in a repository."""
     return f"{host} {repository}"
 

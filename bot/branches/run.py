@@ -15,7 +15,7 @@ from bot.agent.events import Listener, Outcome
 from bot.agent.signal import CancelSignal
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
-from bot.branches.records import Answer, Base, Resumed, RunStarted
+from bot.branches.records import Answer, RunResumed, RunStarted, SessionBase
 from bot.branches.scheduling import RunSlot
 from bot.branches.secrets import record_committed
 from bot.branches.session_start import start_session
@@ -142,9 +142,9 @@ class Run(ABC):
         await self._branch.services.slots.acquire(self._slot)
         self._started = anyio.current_time()
         if self._resumes and self._resumes.after_crash:
-            self._branch.record(Resumed(run=self.id))
+            self._branch.record(RunResumed(run=self.id))
 
-    async def _ensure_base(self) -> Base:
+    async def _ensure_base(self) -> SessionBase:
         """Return the session's base, creating it on the first run."""
         branch = self._branch
         with branch.services.idle.busy():

@@ -7,7 +7,7 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage, Message, Text, ToolCall, ToolResult
 from bot.branches.branch import Branch
-from bot.branches.records import Answer, Resumed, RunStarted, ShellEnded
+from bot.branches.records import Answer, RunResumed, RunStarted, ShellEnded
 from bot.coding.calls import translate_call
 from bot.sessions.entries import Entry, MessageEntry
 
@@ -49,7 +49,7 @@ def events_of(branch: Branch, run: str) -> Iterator[Event]:
         if isinstance(message, AssistantMessage):
             calls = {call.id: translate_call(call) for call in message.tool_calls}
     if ended := shell_runs(branch).get(run):
-        yield said_by_shell(ended)
+        yield shell_output_event(ended)
 
 
 def shell_runs(branch: Branch) -> dict[str, ShellEnded]:
@@ -59,10 +59,10 @@ def shell_runs(branch: Branch) -> dict[str, ShellEnded]:
 
 def tries_of(branch: Branch, run: str) -> int:
     """Return how often a run has been tried. A resumed run counts only once it has got a slot."""
-    return 1 + [*branch.own(Resumed).values()].count(Resumed(run=run))
+    return 1 + [*branch.own(RunResumed).values()].count(RunResumed(run=run))
 
 
-def said_by_shell(ended: ShellEnded) -> Event:
+def shell_output_event(ended: ShellEnded) -> Event:
     """Return the event that shows the output of a `!sh` command as if it were a reply."""
     shown = AssistantMessage(content=(Text(text=ended.text),), stop_reason="stop")
     return events.MessageEnd(message=shown)

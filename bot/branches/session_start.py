@@ -9,9 +9,9 @@ from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.corrections import unless_corrected
 from bot.branches.records import (
-    Base,
     MaskedLinesShown,
     ProjectContextLoaded,
+    SessionBase,
     StaleStart,
     ToolSpec,
 )
@@ -25,7 +25,7 @@ from bot.problem import Problem
 from bot.workspace.api import WorkspaceSpec
 
 
-async def start_session(branch: Branch) -> Base:
+async def start_session(branch: Branch) -> SessionBase:
     """Fetch the repository, then record the session's base and return it.
 
     This reads only the mirror, so that the first model request need not wait for the clone.
@@ -52,7 +52,7 @@ async def start_session(branch: Branch) -> Base:
     )
     spec = WorkspaceSpec(files.owner_of(branch), branch.name, url, start)
     tools = coding_tools(workspaces.open(spec), branch.secrets.mask)  # only for their descriptions
-    base = Base(
+    base = SessionBase(
         url=url,
         commit=start.commit,
         git_branch=start.branch,
@@ -77,8 +77,8 @@ async def start_session(branch: Branch) -> Base:
     return base
 
 
-def tools_of(
-    branch: Branch, base: Base, is_corrected: Callable[[], bool] = lambda: False
+def session_tools(
+    branch: Branch, base: SessionBase, is_corrected: Callable[[], bool] = lambda: False
 ) -> list[Tool]:
     """Return the tools for a run. They run today's code, but are described as at the start.
 

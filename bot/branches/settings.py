@@ -112,7 +112,7 @@ class AllowedModels:
         """Return the default model, or raise a `Problem` if it cannot be used."""
         return self.catalog.find(self.default)
 
-    def on_offer(self) -> list[str]:
+    def suggested_names(self) -> list[str]:
         """Return the names to suggest, the default first."""
         return list(dict.fromkeys([self.default, *(self.patterns or self.catalog.suggestions())]))
 
@@ -125,5 +125,5 @@ class AllowedModels:
         """Raise a `Problem` unless the model is the default, or the operator allows it."""
         is_listed = not self.patterns or any(fnmatchcase(name, each) for each in self.patterns)
         if not (is_listed or name == self.default):
-            names = ", ".join(f"`{each}`" for each in self.on_offer())
+            names = ", ".join(f"`{each}`" for each in self.suggested_names())
             raise Problem(f"The operator does not allow `{name}`. Pick one of these: {names}.")

@@ -7,9 +7,9 @@ from bot.agent.messages import ToolCall, ToolResult, UserMessage
 from bot.agent.tools import Progress, fenced
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, ShellBegun, ShellEnded
+from bot.branches.records import AcceptedMessage, ShellBegun, ShellEnded
 from bot.branches.run import Resumption, Run, StopSignal
-from bot.branches.run_log import said_by_shell, shell_runs
+from bot.branches.run_log import shell_output_event, shell_runs
 from bot.branches.user_message import as_message, quoted
 from bot.coding.tools import bash_tool
 from bot.coding.usage import abridged
@@ -30,7 +30,7 @@ class ShellRun(Run):
     def __init__(
         self,
         branch: Branch,
-        said: Accepted,
+        said: AcceptedMessage,
         stop: StopSignal | None = None,
         *,
         payer: str | None,
@@ -107,4 +107,4 @@ class ShellRun(Run):
             entry = MessageEntry(message=UserMessage(content=told), sources=(branch.accept(said),))
             branch.log.append(branch.name, entry)
             branch.record(ended)
-        self._emit(said_by_shell(ended))
+        self._emit(shell_output_event(ended))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
-from bot.branches.records import Spent
+from bot.branches.records import RequestCost
 from bot.branches.settings import Limits
 from bot.coding.usage import EstimatedCost
 from bot.problem import Problem
@@ -21,7 +21,7 @@ class SpendingLedger:
     Only one `forkbot serve` uses a data folder, so the sums can be kept in memory.
     """
 
-    def __init__(self, limits: Limits, earlier: Iterable[Spent] = ()) -> None:
+    def __init__(self, limits: Limits, earlier: Iterable[RequestCost] = ()) -> None:
         self.limits = limits
         self._days: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._estimated: dict[date, set[str]] = defaultdict(set)
@@ -32,9 +32,9 @@ class SpendingLedger:
     @classmethod
     async def of_today(cls, limits: Limits, index: Index) -> "SpendingLedger":
         """Return a ledger that starts from what the index says has been spent today."""
-        return cls(limits, await index.records(Spent, today().isoformat()))
+        return cls(limits, await index.records(RequestCost, today().isoformat()))
 
-    def add(self, spent: Spent) -> None:
+    def add(self, spent: RequestCost) -> None:
         if spent.payer and spent.day:
             self._days[spent.day][spent.payer] += spent.charge
             if spent.estimate:
@@ -73,7 +73,7 @@ class RunBudget:
     estimated: bool = False
     """Whether `dollars` includes an estimate."""
 
-    def add(self, spent: Spent) -> None:
+    def add(self, spent: RequestCost) -> None:
         self.dollars += spent.charge
         self.estimated |= bool(spent.estimate)
         self.ledger.add(spent)

@@ -7,8 +7,8 @@ import anyio
 
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.branches.branch import Branch
-from bot.branches.model import model_name, model_of
-from bot.branches.records import Accepted, Answer, TitleChosen
+from bot.branches.model import metered_model, model_name
+from bot.branches.records import AcceptedMessage, Answer, TitleChosen
 from bot.branches.run_log import shell_runs
 from bot.branches.spending import RunBudget
 from bot.branches.user_message import title_of
@@ -26,24 +26,24 @@ _PASSAGE_TOKENS = 1500
 def retitle(branch: Branch, title: str) -> None:
     """Give the branch a title that no later prompt or model replaces."""
     branch.record(TitleChosen())
-    branch.name_after(title)
+    branch.set_title_from(title)
 
 
-def lacks_title(branch: Branch) -> bool:
+def needs_generated_title(branch: Branch) -> bool:
     """Return whether a model should write a title, now that the branch has its first answer.
 
     It should if the prompt was cut short to make one, or came with files or with background.
     """
     shell = shell_runs(branch)
     finished = {each.run for each in branch.own(Answer).values() if each.outcome == "finished"}
-    if len(finished - shell.keys()) != 1 or branch.own(TitleChosen) or not branch.under_way:
+    if len(finished - shell.keys()) != 1 or branch.own(TitleChosen) or not branch.has_model_reply:
         return False
-    said = branch.own(Accepted).values()
+    said = branch.own(AcceptedMessage).values()
     needs_context = any(each.files or (each.background and each.speaker) for each in said)
     return needs_context or branch.title.endswith("…")
 
 
-async def find_title(branch: Branch, payer: str) -> bool:
+async def generate_title(branch: Branch, payer: str) -> bool:
     """Have a model write the title, and return whether it did. Otherwise the title stays."""
     with anyio.move_on_after(_TIMEOUT_SECONDS), suppress(Problem):
         title = await one_shot.title_for(_model_for_writing(branch, payer), _transcript(branch))
@@ -74,7 +74,7 @@ async def write_up(branch: Branch, payer: str, change: str, earlier: WriteUp | N
 
 def _model_for_writing(branch: Branch, payer: str) -> Model:
     budget = RunBudget(branch.services.ledger, payer)
-    model = model_of(branch, model_name(branch), budget, thinking="default")
+    model = metered_model(branch, model_name(branch), budget, thinking="default")
     if model.is_fake:
         raise Problem("The offline model cannot write that.")
     return model

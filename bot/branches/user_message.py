@@ -4,7 +4,7 @@ import re
 from collections.abc import Container, Iterable, Mapping
 
 from bot.agent.messages import Image, UserMessage
-from bot.branches.records import Accepted, Attached
+from bot.branches.records import AcceptedMessage, AttachedFile
 
 _MAX_TITLE_LENGTH = 60
 _BACKGROUND_LABELS = {
@@ -20,18 +20,18 @@ _REQUESTED_LABEL = (
 
 
 def as_message(
-    said: Iterable[Accepted], notes: Iterable[str] = (), images: Mapping[str, Image] = {}
+    said: Iterable[AcceptedMessage], notes: Iterable[str] = (), images: Mapping[str, Image] = {}
 ) -> UserMessage:
     """Return one user message with forkbot's notes first, and then each thing that was said.
 
     `images` go with the message. They are keyed by the paths of their files in the sandbox.
     """
-    own = (Accepted(speaker=None, text=note) for note in notes)
+    own = (AcceptedMessage(speaker=None, text=note) for note in notes)
     content = "\n\n".join(_passage(each, images) for each in (*own, *said))
     return UserMessage(content=content, images=tuple(images.values()))
 
 
-def _passage(said: Accepted, images_sent: Container[str]) -> str:
+def _passage(said: AcceptedMessage, images_sent: Container[str]) -> str:
     """Return one thing that was said, under a heading with its time and its speaker."""
     if said.speaker is None:
         return f"[forkbot: {said.text}]"
@@ -55,7 +55,7 @@ def _passage(said: Accepted, images_sent: Container[str]) -> str:
     return "\n".join(filter(None, [f"[{heading}]", text, *files]))
 
 
-def _describe_file(file: Attached, images_sent: Container[str]) -> str:
+def _describe_file(file: AttachedFile, images_sent: Container[str]) -> str:
     if file.path is None:
         return f"Attached: {file.name}, which {file.trouble}"
     if file.image:

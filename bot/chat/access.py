@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bot.branches.branch import Branch
-from bot.branches.records import Target
+from bot.branches.records import SessionTarget
 from bot.branches.settings import RepoSettings
 from bot.chat.events import ChatEvent, Person
 from bot.problem import Problem
@@ -23,7 +23,7 @@ class Access:
         """Return whether a person may use the bot. With no list, every member may."""
         return _is_listed(person, self.allowed) if self.allowed else person.member
 
-    def trusts(self, person: Person) -> bool:
+    def is_maintainer(self, person: Person) -> bool:
         """Return whether a person is a maintainer. With no list, everyone is."""
         return not self.maintainers or _is_listed(person, self.maintainers)
 
@@ -75,7 +75,7 @@ def default_repo(repos: Mapping[str, RepoSettings], event: ChatEvent) -> str | N
 
 
 def pick_repo(
-    repos: Mapping[str, RepoSettings], event: ChatEvent, target: Target, named: str | None
+    repos: Mapping[str, RepoSettings], event: ChatEvent, target: SessionTarget, named: str | None
 ) -> tuple[str | None, str | None]:
     """Return the name that the person means, and the usable repository of that name, if any."""
     # After a name was refused, the default is no answer, because the person meant another.

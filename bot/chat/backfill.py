@@ -90,7 +90,7 @@ class Backfill:
         async with self._at_once:
             activity = await self._platform.fetch_activity(channel, missed.since, known)
         async with anyio.create_task_group() as places:
-            for message in activity.said:
+            for message in activity.messages:
                 places.start_soon(self._try, channel, partial(self._intake.receive, message))
             for thread in activity.threads:
                 places.start_soon(self._try, channel, partial(self._intake.catch_up, thread))

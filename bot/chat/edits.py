@@ -20,11 +20,11 @@ from typing import Literal
 import anyio
 
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, RunStarted, ShellBegun, Withdrawn
+from bot.branches.records import AcceptedMessage, MessageWithdrawn, RunStarted, ShellBegun
 from bot.branches.run_log import shell_runs
 from bot.chat import prompts
 from bot.chat.access import require_access
-from bot.chat.commands.runs import shell_command
+from bot.chat.commands.runs import parse_shell_command
 from bot.chat.commands.table import Invoked, parse_command
 from bot.chat.events import DeletionEvent, EditEvent, Person, Place
 from bot.chat.job_records import (
@@ -39,7 +39,7 @@ from bot.chat.job_records import (
 )
 from bot.chat.jobs import Job, unfinished_jobs
 from bot.chat.prompt_context import PromptContext, collect_background
-from bot.chat.prompts import Options, split_options
+from bot.chat.prompts import PromptOptions, split_options
 from bot.chat.records import EventHandled, Retracted, ThreadBound, origin_of
 from bot.chat.request import Request
 from bot.chat.routing import says_stop
@@ -136,7 +136,7 @@ def _new_wording(message: _MessageState, edit: EditEvent) -> str | None:
         parse_command(wording)
         or says_stop(edit)
         or edit.to_other
-        or split_options(wording)[0] != Options()
+        or split_options(wording)[0] != PromptOptions()
         or message.thread.branch.target.unsure  # the new text may say which repository
     )
     return None if message.is_prompt and needs_routing else wording
@@ -150,7 +150,7 @@ def _leaves_command_alone(message: _MessageState, edit: EditEvent) -> bool:
     found = parse_command(edit.text)
     if not (isinstance(found, Invoked) and found.command.name == "sh"):
         return False
-    command = shell_command(found.text)
+    command = parse_shell_command(found.text)
     return any(isinstance(spec, RunShell) and spec.said.text == command for spec in specs)
 
 
@@ -166,7 +166,9 @@ async def _reword(request: Request, before: _MessageState, edit: EditEvent, word
         else:
             require_access(request.access, request.repos, edit, branch)
             prompts.require_size(request, wording)
-            context = (await prompts.gather(request, branch, Options(), wording)).context
+            context = (
+                await prompts.prepare_prompt(request, branch, PromptOptions(), wording)
+            ).context
     except Problem:
         edited = None if before.was_cut_short else edit.edited
         await _withdraw(threads, _MessageState(thread, edit), _REPLACED, edited)
@@ -200,7 +202,7 @@ def _store_wording(
             branch.notify(Note(_REWORDED.format(name=edit.author.name)))
 
 
-def _differs(branch: Branch, copies: list[_Copy], new: Accepted) -> bool:
+def _differs(branch: Branch, copies: list[_Copy], new: AcceptedMessage) -> bool:
     old = _copy_to_correct(copies).said
     return (old.text, old.files) != (branch.secrets.mask(new.text), new.files)
 
@@ -240,10 +242,10 @@ def _replace_copies(
         message.thread.jobs.enqueue(branch, edit, spec)
 
 
-def _accept_new_background(branch: Branch, background: list[Accepted]) -> tuple[str, ...]:
+def _accept_new_background(branch: Branch, background: list[AcceptedMessage]) -> tuple[str, ...]:
     """Accept the background of a new wording, except what the model has or is about to get."""
-    withdrawn = {each.entry for each in branch.own(Withdrawn).values()}
-    known = {said.text for key, said in branch.own(Accepted).items() if key not in withdrawn}
+    withdrawn = {each.entry for each in branch.own(MessageWithdrawn).values()}
+    known = {said.text for key, said in branch.own(AcceptedMessage).items() if key not in withdrawn}
     new = (said for said in background if branch.secrets.mask(said.text) not in known)
     return tuple(branch.accept(said.model_copy(update={"belongs_to": "prompt"})) for said in new)
 
@@ -285,7 +287,7 @@ def _withdraw_pending(message: _MessageState, branch: Branch, copies: list[_Copy
     entries = [copy.entry for copy in copies]
     entries += [entry for job in message.prompt_jobs(branch) for entry in job.spec.background]
     for entry in branch.pending.keys() & entries:
-        branch.record(Withdrawn(entry=entry))
+        branch.record(MessageWithdrawn(entry=entry))
 
 
 def _withdraw_sent(branch: Branch, sent: list[_Copy]) -> None:
@@ -294,9 +296,9 @@ def _withdraw_sent(branch: Branch, sent: list[_Copy]) -> None:
         return
     for copy in sent:
         if copy.said.background:  # or an undo would give the session's first discussion again
-            branch.record(Withdrawn(entry=copy.entry))
+            branch.record(MessageWithdrawn(entry=copy.entry))
     latest = sent[-1]
-    correction = Accepted(
+    correction = AcceptedMessage(
         speaker=latest.said.speaker,
         speaker_id=latest.said.speaker_id,
         text="",
@@ -333,7 +335,7 @@ class _Copy:
     """One wording of a message on one branch. A fork by reply and each racer have their own."""
 
     entry: str
-    said: Accepted
+    said: AcceptedMessage
     progress: _Progress
 
     @property
@@ -364,7 +366,7 @@ class _MessageState:
         """The jobs of the message's command that can still be stopped."""
 
         progress = {copy.progress for copy in self._prompts}
-        has_reply = any(self._branch_of(entry).under_way for entry in self._accepted)
+        has_reply = any(self._branch_of(entry).has_model_reply for entry in self._accepted)
         self.was_cut_short = has_reply and "cut short" in progress and "running" not in progress
         """A model began on the prompt, and the run stopped or failed. No edit starts it again."""
 
@@ -417,7 +419,7 @@ class _MessageState:
     def last_decision(self) -> Record | None:
         """The latest record that took it as a request or withdrew it. A bare mention has none."""
         handled = self._everything.records(EventHandled).items()
-        decisions: dict[str, Accepted | EventHandled | Retracted] = {
+        decisions: dict[str, AcceptedMessage | EventHandled | Retracted] = {
             **{key: each for key, each in handled if not each.blank},
             **self._everything.records(Retracted),
             **{key: said for key, said in self._accepted.items() if not said.background},
@@ -438,11 +440,11 @@ class _MessageState:
         jobs = self.thread.jobs.active(branch, RunPrompt)
         return [job for job in jobs if job.spec.prompt in self._accepted and _is_open(job)]
 
-    def _find_accepted(self) -> dict[str, Accepted]:
+    def _find_accepted(self) -> dict[str, AcceptedMessage]:
         """Return every wording and copy since the work was last withdrawn, oldest first."""
-        accepted = self._everything.records(Accepted)
+        accepted = self._everything.records(AcceptedMessage)
         retractions = self._everything.records(Retracted)
-        found: dict[str, Accepted] = {}
+        found: dict[str, AcceptedMessage] = {}
         for entry in self._everything:
             if entry.id in retractions and retractions[entry.id].origin == self.origin:
                 found = {}
@@ -462,7 +464,7 @@ class _MessageState:
 
     def _branch_of(self, entry: str) -> Branch:
         branch = self.thread.branch
-        return branch.relative(branch.log.tree.entries[entry].branch)
+        return branch.in_same_session(branch.log.tree.entries[entry].branch)
 
 
 def _is_open(job: Job[JobSpec]) -> bool:
@@ -487,12 +489,12 @@ def _unanswered(branch: Branch) -> dict[str, _Progress]:
     return sent
 
 
-def _can_correct(branch: Branch, entry: str, said: Accepted) -> bool:
+def _can_correct(branch: Branch, entry: str, said: AcceptedMessage) -> bool:
     """Return whether the model should learn of a change to a message that it already has.
 
     A stranger must not be able to reach into a run, and a `!sh` that the model knows of has ended.
     """
     if not said.background:
         return True
-    is_withdrawn = Withdrawn(entry=entry) in branch.own(Withdrawn).values()
+    is_withdrawn = MessageWithdrawn(entry=entry) in branch.own(MessageWithdrawn).values()
     return said.source == "user" and not (is_withdrawn or said.text.startswith("!sh "))

@@ -15,7 +15,15 @@ from bot.agent.messages import AssistantMessage, Thinking, ToolResult, UserMessa
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import changes_at, last_number
-from bot.branches.records import Accepted, Answer, Changed, Checked, RunStarted, ShellEnded, Spent
+from bot.branches.records import (
+    AcceptedMessage,
+    Answer,
+    AnswerChanges,
+    CheckResult,
+    RequestCost,
+    RunStarted,
+    ShellEnded,
+)
 from bot.chat.records import RunEnded, ThreadBound
 from bot.coding.usage import total_usage
 from bot.problem import Problem
@@ -178,7 +186,7 @@ async def _patch(branch: Branch) -> ExportFile:
 
 async def _branch_document(branch: Branch) -> ExportDocument:
     """Return the branch's path from the root, without undone work or any other branch's."""
-    spent = branch.inheritance.records(Spent) | branch.own(Spent)
+    spent = branch.inherited_entries.records(RequestCost) | branch.own(RequestCost)
     exported = await _BranchExporter(branch).export([*branch.path], spent.values())
     return _document(branch, [exported], spent.values())
 
@@ -186,15 +194,15 @@ async def _branch_document(branch: Branch) -> ExportDocument:
 async def _session_document(root: Branch) -> ExportDocument:
     """Return what each branch did itself, in the order in which it happened."""
     tree, branches = root.log.tree, []
-    for branch in [*map(root.relative, tree.heads)]:
+    for branch in [*map(root.in_same_session, tree.heads)]:
         exporter = _BranchExporter(branch)
-        exported = await exporter.export([*branch.own_entries], branch.own(Spent).values())
+        exported = await exporter.export([*branch.own_entries], branch.own(RequestCost).values())
         branches.append(replace(exported, origin=_fork_origin(branch)))
-    return _document(root, branches, tree.everything.records(Spent).values())
+    return _document(root, branches, tree.everything.records(RequestCost).values())
 
 
 def _document(
-    branch: Branch, branches: list[ExportedBranch], spent: Iterable[Spent]
+    branch: Branch, branches: list[ExportedBranch], spent: Iterable[RequestCost]
 ) -> ExportDocument:
     base, repo = branch.base, branch.target.repo
     return ExportDocument(
@@ -212,7 +220,7 @@ def _fork_origin(branch: Branch) -> ForkOrigin | None:
         return None
     # A racer runs before it has a thread. A fork's runs wait for its thread.
     before_thread = takewhile(lambda entry: not ThreadBound.is_kind_of(entry), branch.own_entries)
-    answer = next(reversed(branch.inheritance.records(Answer)), None)
+    answer = next(reversed(branch.inherited_entries.records(Answer)), None)
     is_racer = any(map(RunStarted.is_kind_of, before_thread))
     return ForkOrigin(forked.parent, forked.number, answer, is_racer)
 
@@ -237,17 +245,19 @@ class _BranchExporter:
         self._branch = branch
         self._current_answers = branch.answers
         self._pending = [*branch.pending.values()]
-        self._sizes = {each.answer: each.change for each in everything.records(Changed).values()}
+        self._sizes = {
+            each.answer: each.change for each in everything.records(AnswerChanges).values()
+        }
         self._errors = {each.run: each.error for each in everything.records(RunEnded).values()}
         self._answered = {each.run for each in everything.records(Answer).values()}
-        self._spent: dict[str | None, list[Spent]] = {}
-        for each in everything.records(Spent).values():
+        self._spent: dict[str | None, list[RequestCost]] = {}
+        for each in everything.records(RequestCost).values():
             self._spent.setdefault(each.run, []).append(each)
 
-    async def export(self, entries: list[Entry], spent: Iterable[Spent]) -> ExportedBranch:
+    async def export(self, entries: list[Entry], spent: Iterable[RequestCost]) -> ExportedBranch:
         branch, check = self._branch, None
-        changed = branch.path.latest(Changed)
-        if checked := branch.own_entries.latest(Checked):
+        changed = branch.path.latest(AnswerChanges)
+        if checked := branch.own_entries.latest(CheckResult):
             verdict = "passed" if checked.passed else "failed"
             check = ToolCallItem(
                 "check", verdict, checked.passed, (Snippet(self._clean(checked.output)),)
@@ -352,7 +362,7 @@ class _Transcript:
     def add_notice(self, text: str) -> None:
         self._items.append(NoticeItem(self._clean(text)))
 
-    def add_message(self, said: Accepted, manner: str | None = None) -> None:
+    def add_message(self, said: AcceptedMessage, manner: str | None = None) -> None:
         """Add what someone said. `manner` is a remark that goes beside the speaker's name."""
         clean = self._clean
         if said.speaker is None:
@@ -391,7 +401,7 @@ class _Transcript:
         """Add a message's sources. Only they show which accepted texts belong to this path."""
         first = len(self._items)
         entries = EntryList(self._tree.entries[key] for key in sources)
-        for said in entries.records(Accepted).values():
+        for said in entries.records(AcceptedMessage).values():
             self.add_message(said, "during the run" if self._in_run else None)
         for at in reversed(range(first, len(self._items))):
             if isinstance(item := self._items[at], MessageItem) and item.files:

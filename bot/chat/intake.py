@@ -15,7 +15,7 @@ import anyio
 from cachetools import TTLCache
 
 from bot.branches.branch import Branch, Branches
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.chat.access import Access, require_access
 from bot.chat.cursor import MissedRanges, ReadCursor
 from bot.chat.edits import apply_deletion, apply_edit, is_recent, unfinished_messages
@@ -263,7 +263,7 @@ class Intake:
             return True
         if isinstance(event, ButtonEvent) and _press_of(event) in self._clicked:
             return True
-        return await self._index.has_any((Accepted, EventHandled), origin)
+        return await self._index.has_any((AcceptedMessage, EventHandled), origin)
 
     def _admits(self, request: Request) -> bool:
         """Return whether the author may use the bot here.

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from bot.agent.messages import Frozen
-from bot.branches.records import MASKED, Accepted
+from bot.branches.records import MASKED, AcceptedMessage
 from bot.chat.events import Person, Place
 from bot.render.export.formats import ExportFormat
 from bot.render.page import Page
@@ -37,7 +37,7 @@ class OpenThread(Frozen):
     """The text of its first post, or None to open it under the requester's message."""
     parent_note: str | None = None
     """The text to post in the parent's thread, before a link to this one."""
-    by_reply: Accepted | None = None
+    by_reply: AcceptedMessage | None = None
     """The prompt of a reply that may not have been meant as a fork."""
 
 
@@ -66,7 +66,7 @@ class RunShell(Frozen):
     """Run a person's `!sh` command."""
 
     type: Literal["shelling"] = "shelling"
-    said: Accepted
+    said: AcceptedMessage
     """The message, whose text is the command."""
 
 

@@ -82,7 +82,7 @@ class RateLimited(Exception):
 class ChannelActivity:
     """What has happened in one channel since some time."""
 
-    said: Sequence[MessageEvent]
+    messages: Sequence[MessageEvent]
     """The new messages at the top level, oldest first."""
     threads: Sequence[Place]
     """The threads that may have new messages."""

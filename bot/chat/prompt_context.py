@@ -12,7 +12,7 @@ import anyio
 from bot.branches import attachments
 from bot.branches.branch import Branch
 from bot.branches.push import starting_pull
-from bot.branches.records import Accepted, Attached
+from bot.branches.records import AcceptedMessage, AttachedFile
 from bot.chat.events import Attachment, MessageEvent, QuotedMessage
 from bot.chat.platform import PlatformRefused
 from bot.chat.records import Muted, ThreadBound, address
@@ -42,10 +42,10 @@ _MENTIONS_ONLY = (
 class PromptContext:
     """A message and all that comes with it, before any of it is in the log."""
 
-    said: Accepted
-    discussion: list[Accepted] = field(default_factory=list)
+    said: AcceptedMessage
+    discussion: list[AcceptedMessage] = field(default_factory=list)
     """The discussion that a new session starts in, and what it links to on GitHub."""
-    background: list[Accepted] = field(default_factory=list)
+    background: list[AcceptedMessage] = field(default_factory=list)
     """What belongs to this message alone, such as the messages and issues that it quotes."""
     notes: list[str] = field(default_factory=list)
     """Lines to post in the thread, such as the name of a file that could not be read."""
@@ -87,7 +87,7 @@ async def collect_context(
     if left := len(first) + len(later) + len(event.attachments) - len(kept):
         context.notes.append(f"There are too many files, so I left out {left} of them.")
 
-    def files_of(message: MessageEvent | QuotedMessage) -> tuple[Attached, ...]:
+    def files_of(message: MessageEvent | QuotedMessage) -> tuple[AttachedFile, ...]:
         return tuple(kept.get(id(file)) or _left_out(branch, file) for file in message.attachments)
 
     context.said = context.said.model_copy(update={"files": files_of(event)})
@@ -149,10 +149,10 @@ def _trim(messages: Sequence[QuotedMessage], context: PromptContext) -> list[Quo
 
 
 def _as_background(
-    request: Request, message: QuotedMessage, files: tuple[Attached, ...]
-) -> Accepted:
+    request: Request, message: QuotedMessage, files: tuple[AttachedFile, ...]
+) -> AcceptedMessage:
     author = message.author
-    return Accepted(
+    return AcceptedMessage(
         speaker=author.name,
         speaker_id=author.id,
         text=message.text,
@@ -164,17 +164,17 @@ def _as_background(
     )
 
 
-def _note(text: str) -> Accepted:
+def _note(text: str) -> AcceptedMessage:
     """Return a note from forkbot to the model."""
-    return Accepted(speaker=None, text=text, background=True)
+    return AcceptedMessage(speaker=None, text=text, background=True)
 
 
 # Attachments
 
 
-async def _download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int, Attached]:
+async def _download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int, AttachedFile]:
     """Download and store files. The result's keys are `id(file)`, since two files may be equal."""
-    kept: dict[int, Attached] = {}
+    kept: dict[int, AttachedFile] = {}
     limit, at_once = branch.services.limits.attachment_mb, anyio.CapacityLimiter(4)
     most = int(limit * 2**20)
 
@@ -188,7 +188,7 @@ async def _download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[in
         except Problem as problem:
             # `Branch.record` masks a message's text, but not the description of its files.
             cause = branch.secrets.mask(str(problem)).removesuffix(".")
-            kept[id(file)] = Attached(name=name, trouble=f"could not be read: {cause}")
+            kept[id(file)] = AttachedFile(name=name, trouble=f"could not be read: {cause}")
 
     async with anyio.create_task_group() as downloads:
         for file in wanted:
@@ -196,9 +196,9 @@ async def _download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[in
     return {id(file): kept[id(file)] for file in wanted}
 
 
-def _left_out(branch: Branch, file: Attachment) -> Attached:
+def _left_out(branch: Branch, file: Attachment) -> AttachedFile:
     name = attachments.plain_name(branch, file.name)
-    return Attached(name=name, trouble="was left out, as there are too many files")
+    return AttachedFile(name=name, trouble="was left out, as there are too many files")
 
 
 # References to GitHub
@@ -266,9 +266,9 @@ def _note_other_repositories(
         context.background.append(_note(note))
 
 
-def from_github(quotation: Quotation, *, requested: bool = False) -> Accepted:
+def from_github(quotation: Quotation, *, requested: bool = False) -> AcceptedMessage:
     """Return a text from GitHub as background. `requested` means that a prompt asks about it."""
-    return Accepted(
+    return AcceptedMessage(
         speaker=quotation.author,
         text=quotation.text,
         background=True,
@@ -279,7 +279,7 @@ def from_github(quotation: Quotation, *, requested: bool = False) -> Accepted:
     )
 
 
-def referring_texts(said: Iterable[Accepted]) -> Iterator[str]:
+def referring_texts(said: Iterable[AcceptedMessage]) -> Iterator[str]:
     """Yield the texts that may point forkbot to something on a forge.
 
     A prompt counts whole. In background, a number may mean anything, so only links count, and a

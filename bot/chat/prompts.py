@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, Target
+from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.branches.secrets import check_before_masking
 from bot.chat.access import default_repo, pick_repo, usable_repos
 from bot.chat.job_records import RunPrompt
@@ -43,7 +43,7 @@ _GREETING = (
 
 
 @dataclass(frozen=True)
-class Options:
+class PromptOptions:
     """The `repo:NAME`, `branch:REF`, `pr:NUMBER` and `model:NAME` that start a first prompt."""
 
     repo: str | None = None
@@ -68,7 +68,7 @@ class Prompt:
     """A prompt that is ready to be stored."""
 
     context: PromptContext
-    options: Options
+    options: PromptOptions
     question: RepoQuestion | None
     """What must be answered before the prompt can run."""
 
@@ -79,7 +79,7 @@ class Prompt:
     @property
     def needs_asking(self) -> bool:
         """Whether to ask the question. A mention with no task and no option gets a greeting."""
-        return bool(self.question) and (self.has_task or self.options != Options())
+        return bool(self.question) and (self.has_task or self.options != PromptOptions())
 
 
 async def handle_prompt(request: Request, text: str, *, queued: bool = False) -> None:
@@ -95,17 +95,17 @@ async def handle_prompt(request: Request, text: str, *, queued: bool = False) ->
 
 async def submit_prompt(
     request: Request,
-    options: Options,
+    options: PromptOptions,
     task: str,
     *,
-    preface: Accepted | None = None,
+    preface: AcceptedMessage | None = None,
     queued: bool = False,
 ) -> None:
     """Like `handle_prompt`, once the options are read. `preface` is further background."""
     event, thread = request.event, request.thread
     request.require_budget()
     branch = request.branch()
-    prompt = await gather(request, branch, options, task)
+    prompt = await prepare_prompt(request, branch, options, task)
     if preface:
         prompt.context.background.append(preface)
     if not (prompt.has_task or prompt.needs_asking):
@@ -121,7 +121,9 @@ async def submit_prompt(
         request.tasks.spawn(event, partial(request.sender.rename, thread.place, branch.title))
 
 
-async def gather(request: Request, branch: Branch, options: Options, task: str) -> Prompt:
+async def prepare_prompt(
+    request: Request, branch: Branch, options: PromptOptions, task: str
+) -> Prompt:
     """Collect a prompt's context, select its repository, and quote what it names on GitHub."""
     context, before = await collect_context(request, branch, task), branch.target
     if question := _select_repo(request, branch, options, context):
@@ -179,7 +181,7 @@ def require_queue_room(request: Request, text: str) -> None:
 # Options
 
 
-def split_options(text: str) -> tuple[Options, str]:
+def split_options(text: str) -> tuple[PromptOptions, str]:
     """Return the options at the start of a text, and the rest of the text."""
     given: dict[str, str] = {}
     position = 0
@@ -191,19 +193,19 @@ def split_options(text: str) -> tuple[Options, str]:
             given |= {"pull_of": pull["repo"]} if pull and pull["repo"] else {}
         given[name] = value
         position = match.end()
-    return Options(**given), text[position:]
+    return PromptOptions(**given), text[position:]
 
 
-def split_options_for(branch: Branch, text: str) -> tuple[Options, str]:
+def split_options_for(branch: Branch, text: str) -> tuple[PromptOptions, str]:
     """Like `split_options`, but options count only until a model has replied on the branch.
 
     If the text is only options and the branch has a prompt already, the text stays as the task, so
     that a run starts and retries that prompt.
     """
-    if branch.under_way:
-        return Options(), text
+    if branch.has_model_reply:
+        return PromptOptions(), text
     options, task = split_options(text)
-    retries_kept_prompt = not task.strip() and options != Options() and branch.prompted
+    retries_kept_prompt = not task.strip() and options != PromptOptions() and branch.was_prompted
     return options, text if retries_kept_prompt else task
 
 
@@ -211,7 +213,7 @@ def split_options_for(branch: Branch, text: str) -> tuple[Options, str]:
 
 
 def _select_repo(
-    request: Request, branch: Branch, options: Options, context: PromptContext
+    request: Request, branch: Branch, options: PromptOptions, context: PromptContext
 ) -> RepoQuestion | None:
     """Record the repository and the ref of a prompt, or return what must be cleared up first."""
     target = branch.target
@@ -227,7 +229,7 @@ def _select_repo(
         return RepoQuestion(f"That pull request is in {options.pull_of}, which is not set up here.")
     inferred = not named and (target.inferred or not target.repo)
     # A prompt that is under way keeps its repository, though the clone may not be there yet.
-    follows_links = inferred and not (target.repo and branch.prompted)
+    follows_links = inferred and not (target.repo and branch.was_prompted)
     linked = _linked_repos(request, branch, context) if follows_links else []
     if len(linked) > 1:
         text = f"The links lead to {list_names(linked)}. {which_repo(None)}"
@@ -237,7 +239,7 @@ def _select_repo(
         wanted, repo = pick_repo(request.repos, request.event, target, named)
         question = RepoQuestion(which_repo(wanted))
     ref = options.branch or target.ref
-    selected = Target(repo=repo, ref=ref, unsure=repo is None, inferred=inferred)
+    selected = SessionTarget(repo=repo, ref=ref, unsure=repo is None, inferred=inferred)
     if selected != target:
         branch.record(selected)
     return question if repo is None else None
@@ -269,7 +271,7 @@ def _linked_repos(request: Request, branch: Branch, context: PromptContext) -> l
     repos, settings = request.repos, request.github.settings
     default = None if branch.target.unsure else default_repo(repos, request.event)
 
-    def linked_in(said: Iterable[Accepted]) -> list[str]:
+    def linked_in(said: Iterable[AcceptedMessage]) -> list[str]:
         addresses = [link for text in referring_texts(said) for link in links(text, settings)]
         return _repos_at(request, addresses)
 

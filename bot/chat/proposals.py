@@ -70,7 +70,7 @@ async def propose(github: GitHub, branch: Branch, run: str, offer: Propose) -> s
     return "\n".join(lines)
 
 
-def confirmation(branch: Branch, answer: str, dialect: Dialect) -> list[Page]:
+def proposal_pages(branch: Branch, answer: str, dialect: Dialect) -> list[Page]:
     """Return the posts that ask about the last proposal of an answer's run, if it made one."""
     run = branch.all_answers[answer].run
     entries = [key for key, each in branch.own(Proposed).items() if each.run == run]

@@ -9,7 +9,13 @@ from bot.branches.adopt import since_replacement
 from bot.branches.branch import Branch
 from bot.branches.history import changes_at
 from bot.branches.push import PushTarget, addresses, last_pushed, starting_pull
-from bot.branches.records import Accepted, Changed, Packed, Pushed, Unfollowed
+from bot.branches.records import (
+    AcceptedMessage,
+    AnswerChanges,
+    CommitPacked,
+    CommitPushed,
+    PullClosed,
+)
 from bot.chat.events import Person
 from bot.chat.job_records import JobQueued, PostAnswer, RunPrompt, RunShell
 from bot.chat.proposals import is_unedited
@@ -36,7 +42,7 @@ class PullState:
     target: PushTarget
     is_new: bool = False
     """Whether the git branch needs a new name: there is none yet, or its pull request is over."""
-    packed: Packed | None = None
+    packed: CommitPacked | None = None
     """The commit that was last pushed to the git branch."""
     pull: PullRequest | None = None
     """The open pull request."""
@@ -71,7 +77,7 @@ class ThreadPulls:
     async def fetch_state(self) -> PullState:
         """Return where the next push goes, from the log and from the pull request's state."""
         branch, unnamed = self._branch, f"forkbot/thread-{self._branch.name}"
-        packed = branch.own_entries.latest(Packed)
+        packed = branch.own_entries.latest(CommitPacked)
         following = branch.own_entries.latest(Following)
         if packed is None:
             return PullState(PushTarget(unnamed, await self._first_base()), is_new=True)
@@ -87,7 +93,7 @@ class ThreadPulls:
         merged = pull.commit if pull.state == "merged" else packed.merged
         return PullState(PushTarget(unnamed, pull.base, merged), is_new=True)
 
-    def edits_for(self, packed: Packed, pull: PullRequest) -> PullEdits:
+    def edits_for(self, packed: CommitPacked, pull: PullRequest) -> PullEdits:
         """Return the edits that people asked for, except to text that changed after they saw it."""
         if packed.replacement is None:
             return PullEdits(title=packed.title)
@@ -106,14 +112,14 @@ class ThreadPulls:
             notes.append("The description has changed since that was proposed, so I kept it.")
         return PullEdits(title or None, description or None, tuple(notes))
 
-    def manual_pull_url(self, packed: Packed) -> str | None:
+    def manual_pull_url(self, packed: CommitPacked) -> str | None:
         """Return the page where a person can open the pull request, if forkbot has no token."""
         assert self._head
         has_token = self._github.has_token
         return None if has_token else f"{self._head.url}/pull/new/{packed.git_branch}"
 
     async def open_or_update(
-        self, packed: Packed, pull: PullRequest | None, edits: PullEdits, asker: Person
+        self, packed: CommitPacked, pull: PullRequest | None, edits: PullEdits, asker: Person
     ) -> PullRequest:
         """Open the pull request, or make the edits to `pull`. Either way, follow it from now on."""
         repository, head = self._repository, self._head
@@ -144,7 +150,7 @@ class ThreadPulls:
             asker=asker.id,
             body=body,
         )
-        over = [each.pull for each in self._branch.own(Unfollowed).values()]
+        over = [each.pull for each in self._branch.own(PullClosed).values()]
         closings = sum(key.startswith(following.name) for key in over)
         self._branch.record(following.model_copy(update={"closings": closings}))
         await self._branch.commit()
@@ -183,24 +189,24 @@ class ThreadPulls:
 
 def files_unchanged_since(branch: Branch, answer: str) -> bool:
     """Return whether the source files are as they were at the answer with this entry."""
-    then, now = changes_at(branch, answer), branch.path.latest(Changed)
+    then, now = changes_at(branch, answer), branch.path.latest(AnswerChanges)
     # The latest answer's own files may still be on their way to the disk.
     return branch.latest_answer == answer or bool(then and now and then.tree == now.tree)
 
 
 def require_unpushed(branch: Branch, entry: str) -> None:
     """Raise a `Problem` unless the packed commit with this entry is still waiting to be pushed."""
-    if Pushed(packed=entry) in branch.own(Pushed).values():
+    if CommitPushed(packed=entry) in branch.own(CommitPushed).values():
         raise Problem("That is already pushed.")
-    if next(reversed(branch.own(Packed)), None) != entry:
+    if next(reversed(branch.own(CommitPacked)), None) != entry:
         raise Problem("A later `!pr` has taken the place of that one.")
-    if entry not in branch.path.records(Packed):
+    if entry not in branch.path.records(CommitPacked):
         raise Problem("That work has been undone. `!pr` takes the files as they are now.")
 
 
 def people_since_last_push(branch: Branch) -> list[Person]:
     """Return all whose prompts, commands and adoptions went into the work since the last push."""
-    last = next(reversed(branch.own(Pushed)), None)
+    last = next(reversed(branch.own(CommitPushed)), None)
     since = EntryList(takewhile(lambda entry: entry.id != last, reversed(branch.own_entries)))
     recent = since.records(JobQueued)
     return [
@@ -213,7 +219,7 @@ def people_since_last_push(branch: Branch) -> list[Person]:
 
 def earlier_write_up(branch: Branch) -> WriteUp | None:
     """Return the write-up of an earlier try, if the work has not gone on since."""
-    packed = branch.own_entries.latest(Packed)
+    packed = branch.own_entries.latest(CommitPacked)
     return packed.words if packed and packed.answer == branch.latest_number else None
 
 
@@ -246,7 +252,7 @@ async def commit_authorship(github: GitHub, branch: Branch) -> Authorship:
         for person, name in contributors(branch).items()
     )
     author = await github.commit_author(url)
-    former = {packed.author for packed in branch.own(Packed).values()} - {author}
+    former = {packed.author for packed in branch.own(CommitPacked).values()} - {author}
     return Authorship(author, (*dict.fromkeys(trailers),), (*filter(None, former),))
 
 
@@ -255,7 +261,7 @@ def contributors(branch: Branch) -> dict[str, str]:
     sources = _contributing_entries(branch)
     return {
         said.speaker_id or said.speaker: inert_name(branch.secrets.mask(said.speaker))
-        for entry, said in branch.log.tree.everything.records(Accepted).items()
+        for entry, said in branch.log.tree.everything.records(AcceptedMessage).items()
         if entry in sources and said.speaker and (not said.background or _is_shell_command(said))
     }
 
@@ -286,5 +292,5 @@ def _contributing_entries(branch: Branch) -> set[str]:
     return sources
 
 
-def _is_shell_command(said: Accepted) -> bool:
+def _is_shell_command(said: AcceptedMessage) -> bool:
     return said.origin is not None and said.text.startswith("!sh ")

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import anyio
 
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, Unfollowed
+from bot.branches.records import AcceptedMessage, PullClosed
 from bot.branches.settings import RepoSettings
 from bot.chat.access import is_usable
 from bot.chat.events import Person
@@ -72,7 +72,7 @@ async def watch_pull_requests(
         await anyio.sleep(github.settings.poll_seconds)
         before, complaints, found = complaints, set(), []
         try:
-            found = await index.records(Following, f"{sender.platform.name}:", unless=Unfollowed)
+            found = await index.records(Following, f"{sender.platform.name}:", unless=PullClosed)
         except Problem as problem:
             complaints.add(str(problem))
         for following in {each.key(): each for each in found}.values():
@@ -142,7 +142,7 @@ def _record_news(
     """Record what news means for the branch, and yield a report for each post."""
     pull = f"pull request #{following.number}"
 
-    def fixable(task: str, quotes: list[Accepted]) -> str:
+    def fixable(task: str, quotes: list[AcceptedMessage]) -> str:
         entries = tuple(map(branch.accept, quotes))
         return branch.record(
             Fixable(pull=following.key(), number=following.number, task=task, quotes=entries)
@@ -174,7 +174,7 @@ def _record_news(
             yield _Report([NewsItem(f"⚠️ I may miss news of {pull}. {each.text}")])
         elif isinstance(each, PullEnded):
             how = ("merged" if each.merged else "closed") + (f" by {each.by}" if each.by else "")
-            branch.record(Unfollowed(pull=following.key(), how=how))
+            branch.record(PullClosed(pull=following.key(), how=how))
             link = Link("see the pull request", following.url)
             yield _Report([NewsItem((f"{pull.capitalize()} was {how}: ", link))])
 
@@ -195,11 +195,11 @@ def _review_lead(review: PullReview) -> str:
     return f"{review.author} {'asks for changes to' if review.asks_changes else 'commented on'}"
 
 
-def _quote_check(check: FailedCheck, pull: str, *, with_log: bool) -> Accepted:
+def _quote_check(check: FailedCheck, pull: str, *, with_log: bool) -> AcceptedMessage:
     text = f"{check.name} {check.how} at commit {check.commit[:12]}."
     about = f"{'failed check' if check.remedy == 'fix' else 'check'} of {pull}"
     return _quote(about, "CI", f"{text}\n{check.log}" if with_log else text)
 
 
-def _quote(about: str, author: str, text: str) -> Accepted:
+def _quote(about: str, author: str, text: str) -> AcceptedMessage:
     return from_github(Quotation(about, author, datetime.now(UTC), text))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bot.branches import push
-from bot.branches.records import Packed
+from bot.branches.records import CommitPacked
 from bot.branches.titles import write_up
 from bot.chat.access import Access
 from bot.chat.job_records import PushCommits
@@ -118,7 +118,7 @@ class _Push:
             )
         state = await pulls.fetch_state()
         if spec.confirmed:  # push the very commit that was asked about, whatever has changed since
-            if state.target.git_branch != self._branch.own(Packed)[spec.confirmed].git_branch:
+            if state.target.git_branch != self._branch.own(CommitPacked)[spec.confirmed].git_branch:
                 raise Problem(_PULL_IS_OVER)
             return await self._push_packed(state, spec.confirmed)
         updates = self._branch.own(Proposed)[spec.proposal].updates if spec.proposal else None
@@ -133,7 +133,7 @@ class _Push:
         """Return the reason why a fix may not be pushed without a further click, if any."""
         if state.pull is None or state.pull.number != self._job.spec.fixes:
             return "The pull request for that fix is over"
-        if not all(map(self._access.trusts, people_since_last_push(self._branch))):
+        if not all(map(self._access.is_maintainer, people_since_last_push(self._branch))):
             return "Someone who may not push had a say in this work"
         return None
 
@@ -155,7 +155,7 @@ class _Push:
         target = replace(state.target, git_branch=name, base=preview.base)
         entry, notes = await push.prepare_push(branch, target, words, title, replacement, authors)
         notes = (*dict.fromkeys([*preview.notes, *notes]),)
-        if ci_files := branch.own(Packed)[entry].ci_files:
+        if ci_files := branch.own(CommitPacked)[entry].ci_files:
             question = (
                 f"Nothing is pushed yet. This changes CI configuration: {list_names(ci_files)}. "
                 "Once pushed, it runs with the repository's secrets. `!diff` shows the change."
@@ -180,11 +180,11 @@ class _Push:
         self, state: PullState, entry: str, notes: Sequence[str] = ()
     ) -> list[Page]:
         await push.push(self._branch, entry)
-        packed = self._branch.own(Packed)[entry]
+        packed = self._branch.own(CommitPacked)[entry]
         return await self._sync_pull_request(state, packed, notes, pushed=True)
 
     async def _sync_pull_request(
-        self, state: PullState, packed: Packed, notes: Sequence[str], *, pushed: bool
+        self, state: PullState, packed: CommitPacked, notes: Sequence[str], *, pushed: bool
     ) -> list[Page]:
         """Open or update the pull request for a commit that is on the remote, and report that."""
         pulls, who, name = self._pulls, self._requester.name, f"`{packed.git_branch}`"
@@ -218,7 +218,7 @@ class _Push:
             return self._thread.sender.pages_of([*lead, *blocks], button)
         return self._pages(report, notes=notes)
 
-    def _has_new_description(self, state: PullState, packed: Packed) -> bool:
+    def _has_new_description(self, state: PullState, packed: CommitPacked) -> bool:
         """Return whether to offer the push's write-up. A confirmed proposal has priority."""
         if self._job.spec.proposal or packed.replacement or state.packed is None:
             return False

@@ -9,7 +9,7 @@ from bot.agent.events import Event
 from bot.branches.model import costs
 from bot.branches.observer import NullObserver
 from bot.branches.race import Racer
-from bot.branches.records import Answer, Checked
+from bot.branches.records import Answer, CheckResult
 from bot.branches.run_log import events_of
 from bot.chat.job_records import RunRace
 from bot.chat.jobs import GIVEN_UP, Deferred, Done, Job, JobResult
@@ -21,7 +21,7 @@ from bot.problem import explain
 from bot.render.page import Page
 from bot.render.replies import RacerStatus, race_pages
 from bot.render.text.blocks import Dialect
-from bot.render.view import Answered, View
+from bot.render.view import AnswerDetails, View
 
 _PAUSED = "forkbot was shut down. This goes on once it is back."
 
@@ -30,7 +30,7 @@ async def run_race(thread: Thread, job: Job[RunRace]) -> JobResult:
     """Run all the racers at once, each from wherever its branch's log has got to."""
     payer = job.requester.person.id
     thread.racers = [
-        Racer(job.branch.relative(name), job.signal, payer, after_crash=job.after_crash)
+        Racer(job.branch.in_same_session(name), job.signal, payer, after_crash=job.after_crash)
         for name in job.spec.racers
     ]
     try:
@@ -109,12 +109,14 @@ class _RacerObserver(NullObserver):
         except Exception as error:  # the others race on
             reason = branch.secrets.mask(explain(error))
             self._show(events.Error(message=reason, recoverable=False))
-        if checked := branch.own_entries.latest(Checked):
+        if checked := branch.own_entries.latest(CheckResult):
             row.passed, row.check_output = checked.passed, checked.output
         if answers := branch.own(Answer):
             entry, last = next(reversed(answers.items()))
             seconds = sum(answer.seconds for answer in answers.values())
-            self._show(Answered(last.number, entry, seconds, costs(branch), await racer.change()))
+            self._show(
+                AnswerDetails(last.number, entry, seconds, costs(branch), await racer.change())
+            )
         if self._job.signal.is_pause:
             row.paused = True
             self._show(Note(_PAUSED))
@@ -143,6 +145,6 @@ class _RacerObserver(NullObserver):
         if self._is_given_up:
             self._show(events.Error(message=GIVEN_UP, recoverable=True))
 
-    def _show(self, item: Event | Notice | Answered) -> None:
+    def _show(self, item: Event | Notice | AnswerDetails) -> None:
         self._row.view.fold(item, anyio.current_time())
         self._posts.changed()

@@ -10,7 +10,7 @@ from pydantic import Field
 from bot.agent.events import Outcome
 from bot.agent.messages import Frozen
 from bot.branches.branch import Branch
-from bot.branches.records import Accepted, PullOpened
+from bot.branches.records import AcceptedMessage, PullOpened
 from bot.chat.events import DeletionEvent, MessageEvent, Place, UserEvent
 from bot.render.page import Page
 from bot.render.text.blocks import MessageText
@@ -110,7 +110,7 @@ class ForkedByReply(Record):
 
     kind = "forked_by_reply"
     place: Place
-    said: Accepted
+    said: AcceptedMessage
 
 
 class HostQuestion(Record):

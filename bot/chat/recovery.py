@@ -8,7 +8,7 @@ from functools import partial
 import anyio
 
 from bot.branches.branch import Branch, Branches
-from bot.branches.records import Withdrawn
+from bot.branches.records import MessageWithdrawn
 from bot.chat.access import Access, require_access
 from bot.chat.edits import unfinished_messages
 from bot.chat.events import ButtonEvent, ChatEvent, SlashCommandEvent
@@ -98,13 +98,15 @@ class Recovery:
             require_access(self.access, job.branch.services.repos, job.event, job.branch)
         except Problem:
             return True
-        return not (isinstance(job.spec, RunPrompt) or self.access.trusts(job.requester.person))
+        return not (
+            isinstance(job.spec, RunPrompt) or self.access.is_maintainer(job.requester.person)
+        )
 
     def _stop_for_lost_access(self, job: Job[JobSpec]) -> None:
         branch, note = job.branch, _NO_LONGER.format(name=job.requester.person.name)
         with branch.log.together():
             if isinstance(job.spec, RunPrompt):
-                branch.record(Withdrawn(entry=job.spec.prompt))
+                branch.record(MessageWithdrawn(entry=job.spec.prompt))
             self.jobs.stop([job], note)
             if job.is_dropped:
                 self.jobs.post_message(branch, job.event, note)

@@ -7,7 +7,7 @@ from functools import partial
 
 from bot.branches.branch import Branch, Branches
 from bot.branches.cleanup import discard
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.chat.access import Access
 from bot.chat.events import ButtonEvent, MessageEvent, SlashCommandEvent, UserEvent
 from bot.chat.job_records import HandleEvent, JobSpec, OpenThread, PostMessage
@@ -77,11 +77,11 @@ class Request:
             self.store_event()
         return self._branch
 
-    def as_accepted(self, text: str, *, background: bool = False) -> Accepted:
+    def as_accepted(self, text: str, *, background: bool = False) -> AcceptedMessage:
         """Return a text as a message from the event's author, ready for `Branch.accept`."""
         message = self.event if isinstance(self.event, MessageEvent) else None
         has_lead = message and message.text.endswith(text)
-        return Accepted(
+        return AcceptedMessage(
             origin=self.origin,
             speaker=self.event.author.name,
             speaker_id=self.event.author.id,
@@ -99,13 +99,13 @@ class Request:
 
     def require_maintainer(self, action: str) -> None:
         """Refuse anyone but a maintainer. `action` ends the sentence "Only a maintainer can"."""
-        if not self.access.trusts(self.event.author):
+        if not self.access.is_maintainer(self.event.author):
             raise Problem(f"Only a maintainer can {action}.")
 
     def require_owner(self, thread: Thread, action: str) -> None:
         """Refuse anyone but a maintainer and the person who started the thread."""
         person = self.event.author
-        if person.id != thread.opener and not self.access.trusts(person):
+        if person.id != thread.opener and not self.access.is_maintainer(person):
             raise Problem(f"Only a maintainer, or whoever started the thread, can {action}.")
 
     # Answering

@@ -6,12 +6,12 @@ from functools import partial
 
 from bot.chat import prompts
 from bot.chat.commands.branching import fork_by_reply
-from bot.chat.commands.buttons import press
+from bot.chat.commands.buttons import handle_button
 from bot.chat.commands.runs import stop
 from bot.chat.commands.table import Invoked, Mistyped, parse_command
 from bot.chat.events import ButtonEvent, MessageEvent, SlashCommandEvent, UserEvent
 from bot.chat.prompt_context import store_background
-from bot.chat.prompts import Options, split_options
+from bot.chat.prompts import PromptOptions, split_options
 from bot.chat.records import is_muted
 from bot.chat.request import Request
 from bot.chat.thread import Thread
@@ -50,7 +50,7 @@ async def handle_event(request: Request) -> None:
         # The handler may find that a power cut cost some files, and that must be told to someone.
         thread.last_requester = thread.last_requester or event
     if isinstance(event, ButtonEvent):
-        await press(request, event)
+        await handle_button(request, event)
     elif command:
         await _run_command(request, command)
     elif isinstance(event, SlashCommandEvent) and not event.text.strip():
@@ -84,7 +84,7 @@ def meaning_of(message: MessageEvent, thread: Thread) -> Meaning:
     if message.to_bot or thread.run_of(message.reply_to) or thread.listens_to(message.author):
         return Meaning.PROMPT
     options, rest = split_options(message.text)
-    if options != Options() and not rest.strip() and not thread.branch.under_way:
+    if options != PromptOptions() and not rest.strip() and not thread.branch.has_model_reply:
         return Meaning.PROMPT  # it answers the bot's question for a repository or a model
     return Meaning.BACKGROUND if is_muted(thread.branch) else Meaning.UNADDRESSED
 

@@ -13,13 +13,13 @@ from bot.branches.run_log import events_of, shell_runs
 from bot.chat.job_records import StopRequested
 from bot.chat.live_posts import LivePosts
 from bot.chat.platform import Urgency
-from bot.chat.proposals import confirmation
+from bot.chat.proposals import proposal_pages
 from bot.chat.records import RunEnded
 from bot.notices import Notice
 from bot.render.page import Page
 from bot.render.posts import run_pages
 from bot.render.text.blocks import Dialect
-from bot.render.view import Answered, View
+from bot.render.view import AnswerDetails, View
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RunPosts:
         self._dialect = subject.dialect
         self._posts = posts
 
-    def render(self, event: Event | Notice | Answered) -> None:
+    def render(self, event: Event | Notice | AnswerDetails) -> None:
         self._view.fold(event, anyio.current_time())
         self._posts.changed()
 
@@ -92,17 +92,17 @@ class RunPosts:
         self.render(events.AgentEnd(outcome=ending.outcome))
 
 
-def _answered(branch: Branch, entry: str, dialect: Dialect) -> Answered:
+def _answered(branch: Branch, entry: str, dialect: Dialect) -> AnswerDetails:
     """Return what the footer and the buttons of an answer's post need to know."""
     answer, changed = branch.all_answers[entry], changes_at(branch, entry)
     stops = (each for each in branch.own(StopRequested).values() if each.work == answer.run)
     shut_down = answer.outcome == "stopped" and any(each.shutdown for each in stops)
-    return Answered(
+    return AnswerDetails(
         answer.number,
         entry,
         answer.seconds,
         costs(branch, answer.run),
         changed.change if changed else None,
         capped=answer.capped or (shut_down and answer.run not in shell_runs(branch)),
-        confirmation=tuple(confirmation(branch, entry, dialect)),
+        confirmation=tuple(proposal_pages(branch, entry, dialect)),
     )

@@ -12,7 +12,7 @@ from bot.branches.agent_run import AgentRun
 from bot.branches.records import Answer, RunStarted
 from bot.branches.run import Resumption, Run
 from bot.branches.shell_run import ShellRun
-from bot.branches.titles import find_title, lacks_title
+from bot.branches.titles import generate_title, needs_generated_title
 from bot.chat.job_records import JobSpec, PostAnswer, PushCommits, RunPrompt, RunShell
 from bot.chat.jobs import GIVEN_UP, Deferred, Done, Job, JobResult
 from bot.chat.records import RunEnded, is_muted
@@ -92,7 +92,11 @@ class _ThreadRun:
                 if outcome != "failed":
                     branch.notify(Note(f"This answer may not be forkable. {problem}"))
             posts.show_answer()  # again, now with the size of the change
-        if outcome == "finished" and lacks_title(branch) and not thread.tasks.is_shutting_down:
+        if (
+            outcome == "finished"
+            and needs_generated_title(branch)
+            and not thread.tasks.is_shutting_down
+        ):
             thread.tasks.spawn(self._job.event, self._name_thread)
         return Deferred() if run.is_paused else Done()
 
@@ -170,14 +174,14 @@ class _ThreadRun:
         """Drop the `!queue` prompts, and return notes on them or on how to try again."""
         branch, queue = self._branch, self._thread.queue
         leftovers = queue.describe_leftovers() if queue.drop_after_failure() else []
-        if branch.under_way or isinstance(self._job.spec, RunShell):
+        if branch.has_model_reply or isinstance(self._job.spec, RunShell):
             return leftovers
         how = "Mention me" if is_muted(branch) else "Reply"
         options = "`model:NAME`" if branch.base else "`repo:`, `branch:` or `model:`"
         return [f"Your prompt is kept. {how} to try again, with {options} to pick another."]
 
     async def _name_thread(self) -> None:
-        if await find_title(self._branch, self._job.requester.person.id):
+        if await generate_title(self._branch, self._job.requester.person.id):
             await self._thread.sender.rename(self._thread.place, self._branch.title)
 
 

@@ -12,7 +12,7 @@ from bot.agent.signal import CancelSignal
 from bot.branches.attachments import plain_name
 from bot.branches.branch import Branch
 from bot.branches.race import Racer
-from bot.branches.records import Accepted, Answer
+from bot.branches.records import AcceptedMessage, Answer
 from bot.branches.run import Run
 from bot.branches.run_log import is_answer
 from bot.chat.events import ChatEvent, Person
@@ -150,8 +150,8 @@ class Thread:
 
     def _awaits_reply_of(self, person: Person) -> bool:
         """Return whether the bot has answered or greeted a person who has said nothing since."""
-        accepted = self.branch.own(Accepted)
-        is_due = person.id == self.opener and not self.branch.prompted
+        accepted = self.branch.own(AcceptedMessage)
+        is_due = person.id == self.opener and not self.branch.was_prompted
         is_asking = False  # whether the model has a prompt of theirs that it has not answered
         for entry in self.branch.own_entries:
             if isinstance(entry, MessageEntry):

@@ -5,7 +5,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from bot.branches.branch import Branch, Branches
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.chat.events import ChatEvent, Place
 from bot.chat.job_records import OpenThread
 from bot.chat.jobs import Done, Job, JobRunner
@@ -79,7 +79,9 @@ class Threads:
     async def find_by_message(self, origin: str) -> Thread | None:
         """Return the thread that has handled a message, or kept it as background."""
         index = self._branches.index
-        found = await index.locate(EventHandled, origin) or await index.locate(Accepted, origin)
+        found = await index.locate(EventHandled, origin) or await index.locate(
+            AcceptedMessage, origin
+        )
         return self.of(await self._branches.open(*found)) if found else None
 
     async def open(self, job: Job[OpenThread]) -> Done:
@@ -126,7 +128,7 @@ class Threads:
             assert thread
             thread.add_participant(event.author, addressed=True)
             if spec.parent_note and branch.forked:
-                parent, buttons = branch.relative(branch.forked.parent), []
+                parent, buttons = branch.in_same_session(branch.forked.parent), []
                 if spec.by_reply:
                     entry = parent.record(ForkedByReply(place=place, said=spec.by_reply))
                     buttons = [Button("Continue here instead", f"here:{entry}")]

@@ -19,7 +19,7 @@ from bot.render.text.blocks import Block, Code, Dialect, MessageText, Paragraph,
 from bot.render.text.markdown import parse_plain
 from bot.render.text.paging import LastPage, paginate
 from bot.render.text.streaming import PageCache
-from bot.render.view import Answered, Step, View
+from bot.render.view import AnswerDetails, Step, View
 
 LONG_RUN_SECONDS = 60
 """After this long the person who asked has looked away, so the end of the run mentions them."""
@@ -73,7 +73,9 @@ def _last_pages(
     return pages
 
 
-def _mention_pages(answer: Answered, seconds: float, dialect: Dialect, asker: str) -> list[Page]:
+def _mention_pages(
+    answer: AnswerDetails, seconds: float, dialect: Dialect, asker: str
+) -> list[Page]:
     """Return new posts that mention the asker, if they must confirm or have waited long."""
     if answer.confirmation:
         first, *rest = answer.confirmation
@@ -97,7 +99,7 @@ def _footer(view: View) -> str:
     )
 
 
-def _buttons(answer: Answered | None) -> tuple[Button, ...]:
+def _buttons(answer: AnswerDetails | None) -> tuple[Button, ...]:
     if answer is None:
         return ()
     changed = bool(answer.change and answer.change.files)

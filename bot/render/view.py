@@ -19,7 +19,7 @@ _MAX_INTERIM_LENGTH = 400  # longer text before a tool call stays in the finishe
 
 
 @dataclass(frozen=True)
-class Answered:
+class AnswerDetails:
     """The facts of a run's answer. They come a second time, with `change`, once files are saved."""
 
     number: int
@@ -69,7 +69,7 @@ class View:
     queued: int = 0
     """How many messages wait for the model's next turn."""
     error: str | None = None
-    answer: Answered | None = None
+    answer: AnswerDetails | None = None
     notes: list[MessageText] = field(default_factory=list)
     page_cache: "PageCache | None" = field(default=None, repr=False, compare=False)
     """The pages that were last made of `texts`, so that only new text has to be laid out."""
@@ -81,7 +81,7 @@ class View:
         texts = (*self.replies, self._streamed_text() or interim)
         return [text for text in texts if text and not text.isspace()]
 
-    def fold(self, item: Event | Notice | Answered, now: float) -> None:
+    def fold(self, item: Event | Notice | AnswerDetails, now: float) -> None:
         """Update the view with an event or a notice that arrived at the time `now`."""
         match item:
             case events.AgentStart():
@@ -110,7 +110,7 @@ class View:
                 self.queued = len(item.steering) + len(item.follow_up)
             case events.Error():
                 self.error = self.error or item.message
-            case Answered():
+            case AnswerDetails():
                 self.answer = item
             case Cloning():
                 self.cloning = item.text

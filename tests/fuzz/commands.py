@@ -6,7 +6,7 @@ from typing import cast
 
 from bot.chat.commands.branching import leading_number
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
-from bot.chat.prompts import Options, split_options
+from bot.chat.prompts import PromptOptions, split_options
 from bot.chat.request import Request
 from bot.forge.github.references import IssueReference, RunReference, references
 from bot.forge.github.settings import GitHubSettings
@@ -64,7 +64,7 @@ def _check_options(text: str) -> None:
     options, rest = split_options(text)
     taken = text[: len(text) - len(rest)]
     assert taken + rest == text
-    assert split_options(rest) == (Options(), rest)
+    assert split_options(rest) == (PromptOptions(), rest)
     assert all(":" in word for word in taken.split())
     for value in options.repo, options.model:
         assert value is None or f":{value}" in taken

@@ -12,7 +12,7 @@ from adapters.cli.settings import load
 from adapters.cli.wiring import open_branches
 from bot.branches import files
 from bot.branches.history import fork, source_tree
-from bot.branches.records import Grant
+from bot.branches.records import HostGrant
 from bot.chat.records import ThreadBound, address
 from bot.sessions.entries import Custom, Entry, Record
 from bot.sessions.replay import replay
@@ -71,7 +71,7 @@ async def test_the_index_is_rebuilt(branches, caplog):
     assert (summary.id, summary.title, summary.branches) == (SESSION, "write a menu", 4)
     thread = address("slack", "C0000000001", "1798716638.000071")
     assert await index.locate(ThreadBound, thread) == (SESSION, FORK)
-    assert [(g.host, g.verdict) for g in await index.records(Grant, "")] == [
+    assert [(g.host, g.verdict) for g in await index.records(HostGrant, "")] == [
         ("a.invalid", "always")
     ]
     assert caplog.messages == []

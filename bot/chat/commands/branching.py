@@ -8,7 +8,7 @@ from bot.branches.adopt import Adoption, adopt, parent_of, rival_paths
 from bot.branches.branch import Branch
 from bot.branches.files import missing_note
 from bot.branches.model import costs
-from bot.branches.records import Accepted, Changed, RunStarted
+from bot.branches.records import AcceptedMessage, AnswerChanges, RunStarted
 from bot.branches.user_message import title_of
 from bot.chat import prompts
 from bot.chat.events import ButtonEvent, MessageEvent
@@ -56,7 +56,7 @@ async def fork_thread(
         prompts.require_size(request, text)
         request.require_budget()
     branch = await history.fork(parent.branch, number)
-    prompt = await prompts.gather(request, branch, *prompts.split_options_for(branch, text))
+    prompt = await prompts.prepare_prompt(request, branch, *prompts.split_options_for(branch, text))
     with request.transaction():
         if missing := missing_note(branch):
             request.jobs.post_message(branch, event, missing)
@@ -64,13 +64,17 @@ async def fork_thread(
         address = request.platform.link(parent.place, _first_post(parent, number))
         source = Link(parent.branch.title, address)
         what = (
-            f"“{branch.title}”" if branch.prompted else "Reply in this thread to go on from there."
+            f"“{branch.title}”"
+            if branch.was_prompted
+            else "Reply in this thread to go on from there."
         )
         opening = OpenThread(
             title=title_of(f"Fork: {branch.title}"),
             first=(f"Fork of {answer_label(number)} by {event.author.name}: ", source, f"\n{what}"),
             parent_note=f"{event.author.name} forked {answer_label(number)}",
-            by_reply=[*branch.own(Accepted).values()][-1] if by_reply and branch.prompted else None,
+            by_reply=[*branch.own(AcceptedMessage).values()][-1]
+            if by_reply and branch.was_prompted
+            else None,
         )
         request.enqueue(opening, branch)
 
@@ -87,7 +91,7 @@ async def press_continue_here(request: Request, click: ButtonEvent, entry: str) 
     """Handle "Continue here instead": stop a fork made by a reply, and run its prompt here."""
     parent = request.require_thread()
     forked, origin = parent.branch.own(ForkedByReply).get(entry), f"here:{entry}"
-    if forked is None or await request.branches.index.locate(Accepted, origin):
+    if forked is None or await request.branches.index.locate(AcceptedMessage, origin):
         raise Problem("That prompt is already back in this thread.")
     if click.author.id != forked.said.speaker_id:
         raise Problem(f"Only {forked.said.speaker} can bring their prompt back here.")
@@ -107,17 +111,19 @@ async def press_continue_here(request: Request, click: ButtonEvent, entry: str) 
     request.replace_clicked_post(click, "Continuing here instead of in the fork.")
 
 
-def _latest_wording(prompt: Accepted, parent: Branch, child: Branch) -> Accepted:
+def _latest_wording(prompt: AcceptedMessage, parent: Branch, child: Branch) -> AcceptedMessage:
     """Return the latest wording of a fork's first prompt, which its author may have edited."""
     if any(each.origin == prompt.origin for each in parent.own(Retracted).values()):
         raise Problem("That message has been withdrawn. Write your prompt here instead.")
-    wordings = [each for each in child.own(Accepted).values() if each.origin == prompt.origin]
+    wordings = [
+        each for each in child.own(AcceptedMessage).values() if each.origin == prompt.origin
+    ]
     return wordings[-1] if wordings else prompt
 
 
-def _first_background(branch: Branch) -> list[Accepted]:
+def _first_background(branch: Branch) -> list[AcceptedMessage]:
     """Return the background that came with a fork's first prompt."""
-    return [*takewhile(lambda said: said.background, branch.own(Accepted).values())]
+    return [*takewhile(lambda said: said.background, branch.own(AcceptedMessage).values())]
 
 
 # !undo and !redo
@@ -293,7 +299,7 @@ def _link_to(request: Request, branch: Branch) -> Link | str:
 async def tree(request: Request) -> None:
     """Show the session's threads and racers."""
     thread = request.require_thread()
-    branches = map(thread.branch.relative, thread.branch.log.tree.heads)
+    branches = map(thread.branch.in_same_session, thread.branch.log.tree.heads)
     nodes = [_tree_node(request, each) for each in branches if _has_begun(each)]
     blocks = tree_blocks(nodes, here=thread.branch.name)
     request.reply_with_pages(request.sender.pages_of(blocks))
@@ -306,8 +312,8 @@ def _has_begun(branch: Branch) -> bool:
 
 def _tree_node(request: Request, branch: Branch) -> TreeNode:
     forked, bound = branch.forked, branch.own_entries.latest(ThreadBound)
-    changed = branch.path.latest(Changed)
-    inherited = forked and branch.relative(forked.parent).model == branch.model
+    changed = branch.path.latest(AnswerChanges)
+    inherited = forked and branch.in_same_session(forked.parent).model == branch.model
     return TreeNode(
         name=branch.name,
         parent=forked.parent if forked else None,
@@ -356,7 +362,7 @@ def clicked_number(thread: Thread, click: ButtonEvent, entry: str) -> int:
 def racer_of(thread: Thread, answer: str) -> Branch:
     """Return the branch of an answer, if it is a racer of the thread's."""
     if entry := thread.branch.log.tree.entries.get(answer):
-        racer = thread.branch.relative(entry.branch)
+        racer = thread.branch.in_same_session(entry.branch)
         if racer.forked and racer.forked.parent == thread.branch.name:
             return racer
     raise Problem("That racer is not this thread's.")
@@ -365,7 +371,7 @@ def racer_of(thread: Thread, answer: str) -> Branch:
 def _fork_named(thread: Thread, name: str) -> Branch:
     """Return the fork with this name, if it was forked from the thread or is the thread's own."""
     if name in thread.branch.log.tree.heads:
-        branch = thread.branch.relative(name)
+        branch = thread.branch.in_same_session(name)
         if branch.forked and thread.branch.name in (name, branch.forked.parent):
             return branch
     raise Problem("That fork is not this thread's.")

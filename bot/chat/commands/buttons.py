@@ -37,7 +37,7 @@ BUTTONS: dict[str, ButtonHandler] = {
 }
 
 
-async def press(request: Request, click: ButtonEvent) -> None:
+async def handle_button(request: Request, click: ButtonEvent) -> None:
     """Handle a button, or the message menu's "Fork from here", which has no action."""
     if request.thread is None:
         raise Problem(

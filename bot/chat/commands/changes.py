@@ -3,7 +3,7 @@
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import number_before, source_tree
-from bot.branches.records import Accepted, Unfollowed, Withdrawn
+from bot.branches.records import AcceptedMessage, MessageWithdrawn, PullClosed
 from bot.chat.commands.branching import clicked_number, only_number
 from bot.chat.events import ButtonEvent
 from bot.chat.job_records import PostDiff, PushCommits, RunPrompt
@@ -114,9 +114,9 @@ async def press_fix(request: Request, click: ButtonEvent, entry: str) -> None:
     branch = thread.branch
     request.require_maintainer("have a fix pushed")
     fixable, origin = branch.own(Fixable).get(entry), f"fix:{entry}"
-    if fixable is None or await request.branches.index.locate(Accepted, origin):
+    if fixable is None or await request.branches.index.locate(AcceptedMessage, origin):
         raise Problem("I have been given that already. Write here to go on, then `!pr`.")
-    if any(each.pull == fixable.pull for each in branch.own(Unfollowed).values()):
+    if any(each.pull == fixable.pull for each in branch.own(PullClosed).values()):
         raise Problem("That pull request is over.")
     request.require_budget()
     said = request.as_accepted(f"{fixable.task} {_FIX_RULES}")
@@ -134,6 +134,6 @@ async def press_fix(request: Request, click: ButtonEvent, entry: str) -> None:
 def _quote_as_requested(branch: Branch, entry: str) -> str:
     """Accept a copy of the news that goes with the fix's prompt, and return the copy's entry."""
     if entry in branch.pending:  # or the model would get it twice
-        branch.record(Withdrawn(entry=entry))
-    said = branch.own(Accepted)[entry]
+        branch.record(MessageWithdrawn(entry=entry))
+    said = branch.own(AcceptedMessage)[entry]
     return branch.accept(said.model_copy(update={"requested": True, "belongs_to": "prompt"}))

@@ -3,14 +3,14 @@
 from dataclasses import asdict
 
 from bot.branches import instructions
-from bot.branches.compaction import compact_now
+from bot.branches.compaction import compact_between_runs
 from bot.branches.model import model_name, thinking_level
-from bot.branches.records import Accepted, Target
+from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.chat import prompts
 from bot.chat.access import pick_repo, usable_repos
 from bot.chat.job_records import CompactConversation, ReloadInstructions
 from bot.chat.jobs import Deferred, Done, Job, JobResult
-from bot.chat.prompts import Options, split_options, which_repo
+from bot.chat.prompts import PromptOptions, split_options, which_repo
 from bot.chat.request import Request
 from bot.chat.thread import Thread
 from bot.coding.project_context import ProjectContext
@@ -34,7 +34,9 @@ async def model(request: Request) -> None:
         current = model_name(thread.branch) if thread else models.default
         how = "Switch with `!model NAME`" if thread else "Start a prompt with `model:NAME`"
         lead = "The choices are" if models.patterns else "For example"
-        request.reply(f"The model is `{current}`. {how}. {lead}: {list_names(models.on_offer())}.")
+        request.reply(
+            f"The model is `{current}`. {how}. {lead}: {list_names(models.suggested_names())}."
+        )
         return
     if thread is None:
         raise Problem("That works inside one of my threads. To start one, use `model:NAME PROMPT`.")
@@ -88,7 +90,9 @@ async def compact_conversation(thread: Thread, job: Job[CompactConversation]) ->
     with job.signal.scope():
         await thread.wait_until_current()
     try:
-        before, after = await compact_now(thread.branch, job.signal, job.spec.focus, person.id)
+        before, after = await compact_between_runs(
+            thread.branch, job.signal, job.spec.focus, person.id
+        )
     except Problem as problem:  # the summary was announced in the thread, so its failure is too
         return Deferred() if job.signal.is_pause else Done(str(problem))
     return Done(
@@ -112,27 +116,27 @@ async def skill(request: Request) -> None:
         chosen = await instructions.with_body(request.thread.branch, chosen)
     task = f"Use the skill {chosen.name}. {text}".strip()
     prompts.require_queue_room(request, task)
-    preface = Accepted(speaker=None, text=skill_prompt(chosen, text), background=True)
+    preface = AcceptedMessage(speaker=None, text=skill_prompt(chosen, text), background=True)
     await prompts.submit_prompt(request, options, task, preface=preface)
 
 
-def _parse_skill_arguments(request: Request) -> tuple[Options, str, str]:
+def _parse_skill_arguments(request: Request) -> tuple[PromptOptions, str, str]:
     """Return the options, the skill's name and the rest of the text.
 
     In a first prompt, options may come before the skill's name or after it.
     """
-    may_choose = not (request.thread and request.thread.branch.under_way)
-    before, rest = split_options(request.text) if may_choose else (Options(), request.text)
+    may_choose = not (request.thread and request.thread.branch.has_model_reply)
+    before, rest = split_options(request.text) if may_choose else (PromptOptions(), request.text)
     name, text = [*rest.split(maxsplit=1), "", ""][:2]
-    after, text = split_options(text) if may_choose else (Options(), text)
-    return Options(**(_given_options(before) | _given_options(after))), name, text
+    after, text = split_options(text) if may_choose else (PromptOptions(), text)
+    return PromptOptions(**(_given_options(before) | _given_options(after))), name, text
 
 
-def _given_options(options: Options) -> dict[str, str]:
+def _given_options(options: PromptOptions) -> dict[str, str]:
     return {key: value for key, value in asdict(options).items() if value}
 
 
-async def _project_context(request: Request, options: Options) -> ProjectContext:
+async def _project_context(request: Request, options: PromptOptions) -> ProjectContext:
     """Return the instructions and skills that a prompt here would get.
 
     This starts no session, so a mere listing or a mistyped name leaves nothing behind.
@@ -140,7 +144,7 @@ async def _project_context(request: Request, options: Options) -> ProjectContext
     thread, repos, event = request.thread, request.repos, request.event
     if thread and thread.branch.base:
         return instructions.current_context(thread.branch)
-    target = thread.branch.target if thread else Target()
+    target = thread.branch.target if thread else SessionTarget()
     wanted, repo = pick_repo(repos, event, target, options.repo)
     if repo is None:
         choices = list_names([f"repo:{name}" for name in usable_repos(repos, event)])

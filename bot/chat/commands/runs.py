@@ -13,8 +13,8 @@ from typing import Literal
 from bot.branches import files
 from bot.branches.grants import how_to_list
 from bot.branches.instructions import starting_context
-from bot.branches.race import check_racers, line_up, starting_line
-from bot.branches.records import Checked, Grant, StaleStart
+from bot.branches.race import check_racers, fork_racers, race_fork_point
+from bot.branches.records import CheckResult, HostGrant, StaleStart
 from bot.branches.run_log import shell_runs
 from bot.branches.secrets import check_before_masking
 from bot.branches.user_message import title_of
@@ -24,7 +24,7 @@ from bot.chat.events import ButtonEvent
 from bot.chat.host_questions import allow_button, deny_button
 from bot.chat.job_records import OpenThread, PostAnswer, PushCommits, RunPrompt, RunRace, RunShell
 from bot.chat.jobs import unfinished_jobs
-from bot.chat.prompts import Options, split_options
+from bot.chat.prompts import PromptOptions, split_options
 from bot.chat.records import HostQuestion
 from bot.chat.request import Request
 from bot.coding.project_context import describe_faults
@@ -87,12 +87,12 @@ async def shell(request: Request) -> None:
     thread = request.thread
     request.require_maintainer("use `!sh`")
     has_clone = thread and thread.branch.base
-    options, text = (Options(), request.text) if has_clone else split_options(request.text)
-    if not (command := shell_command(text)):
+    options, text = (PromptOptions(), request.text) if has_clone else split_options(request.text)
+    if not (command := parse_shell_command(text)):
         raise Problem("Write it as `!sh COMMAND`, such as `!sh git status`.")
     prompts.require_queue_room(request, command)
     branch = request.branch()
-    prompt = await prompts.gather(request, branch, options, "")
+    prompt = await prompts.prepare_prompt(request, branch, options, "")
     if prompt.question:
         raise Problem(f"{prompt.question.text} Name one after `!sh`, as `repo:NAME`.")
     await check_before_masking(branch, command)
@@ -105,7 +105,7 @@ async def shell(request: Request) -> None:
         branch.use_model(options.model)
         prompt.context.accept_background(branch)
         if not branch.title:
-            branch.name_after(f"$ {command}")
+            branch.set_title_from(f"$ {command}")
         echo = request.echo() if thread else None
         if lines := [*filter(None, [echo]), *prompt.context.notes]:
             request.reply("\n".join(lines))
@@ -113,7 +113,7 @@ async def shell(request: Request) -> None:
         request.enqueue(RunShell(said=said))
 
 
-def shell_command(text: str) -> str:
+def parse_shell_command(text: str) -> str:
     """Return the command in the text of `!sh`, with the chat app's formatting undone.
 
     Chat apps curl quotes and join hyphens, but not inside a code span or a code block.
@@ -143,17 +143,17 @@ async def race(request: Request) -> None:
 
     parent = request.branch()
     is_first_work = not parent.base and not (thread and thread.last_requester)
-    prompt = await prompts.gather(request, parent, options, task)
+    prompt = await prompts.prepare_prompt(request, parent, options, task)
     if prompt.question:
         hint = "" if parent.base else " Name one first after the `--`, as `repo:NAME`."
         raise Problem(f"{prompt.question.text}{hint}")
     prompt.context.accept_discussion(parent)
-    point = await starting_line(parent)
+    point = await race_fork_point(parent)
     with request.transaction():
         if thread is None:
-            parent.name_after(f"Race: {task}")
+            parent.set_title_from(f"Race: {task}")
         prompt.context.accept_background(parent)
-        racers = line_up(parent, point, models, prompt.context.said)
+        racers = fork_racers(parent, point, models, prompt.context.said)
         notes = [*prompt.context.notes]
         if is_first_work:  # no earlier post can have reported how the session's start went
             notes += [each.note for each in parent.own(StaleStart).values()]
@@ -173,7 +173,7 @@ async def press_open_racer(request: Request, click: ButtonEvent, answer: str) ->
         return
     if unfinished_jobs(racer):
         raise Problem("That racer's thread is on its way.")
-    checks = racer.own(Checked).values()
+    checks = racer.own(CheckResult).values()
     notes = tuple("The check passed." if each.passed else "The check failed." for each in checks)
     source = Link(parent.branch.title, request.platform.link(parent.place))
     opening = OpenThread(
@@ -243,7 +243,9 @@ async def press_host_choice(
     with request.transaction():
         # A private host gets a record too, so that the next try gets the reason and no question.
         for host in question.hosts:
-            branch.record(Grant(host=host, repository=base.url, verdict=choice, by=click.author.id))
+            branch.record(
+                HostGrant(host=host, repository=base.url, verdict=choice, by=click.author.id)
+            )
         for racer in thread.racers:
             racer.apply_host_decision(question.hosts, said)
         if goes_on:

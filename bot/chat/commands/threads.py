@@ -7,7 +7,7 @@ from functools import partial
 from bot.branches import files
 from bot.branches.compaction import context_tokens
 from bot.branches.model import model_name, thinking_level
-from bot.branches.records import Spent
+from bot.branches.records import RequestCost
 from bot.branches.titles import retitle
 from bot.chat.export import export_branch
 from bot.chat.job_records import PostExport
@@ -50,8 +50,8 @@ async def status(request: Request) -> None:
         thinking=thinking_level(branch),
         context=context_tokens(branch),
         window=window,
-        thread=_total(branch.own(Spent).values()),
-        session=_total(tree.everything.records(Spent).values()),
+        thread=_total(branch.own(RequestCost).values()),
+        session=_total(tree.everything.records(RequestCost).values()),
         branches=len(tree.heads),
         asker=request.event.author.name,
         today=branch.services.ledger.spent_by(request.event.author.id),
@@ -60,7 +60,7 @@ async def status(request: Request) -> None:
     request.reply(status_text(report))
 
 
-def _total(spent: Collection[Spent]) -> Spending:
+def _total(spent: Collection[RequestCost]) -> Spending:
     return Spending(total_usage(each.usage for each in spent), [each.amount for each in spent])
 
 

@@ -25,7 +25,7 @@ async def everything(platform, since):
             for place in activity.threads
             for event in await platform.fetch_messages(place, since)
         ]
-        found |= {event.post: event for event in (*activity.said, *inside)}
+        found |= {event.post: event for event in (*activity.messages, *inside)}
     return [found[post] for post in sorted(found)]
 
 
@@ -65,7 +65,7 @@ async def test_fetch_activity_pages_from_since_and_looks_up_only_who_mentions_it
     await discord.say(discord.alice, "last", mention=True)
     async with running() as platform:
         activity = await platform.fetch_activity(discord.channel, time_of(first.id), [])
-    assert [event.text for event in activity.said] == ["first", "last"]
+    assert [event.text for event in activity.messages] == ["first", "last"]
     assert (discord.calls.count("history"), discord.calls.count("person")) == (3, 1)
 
 

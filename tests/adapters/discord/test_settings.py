@@ -12,8 +12,8 @@ from bot.problem import Problem
 def test_listed_users_and_roles_are_admitted_and_ids_may_be_numbers():
     access = DiscordSettings(allow_users=[1], allow_roles=["2"], maintainers=[2]).access()
     user, holder = Person("1", "Ann"), Person("7", "Ben", frozenset({"2"}))
-    assert access.admits(user) and not access.trusts(user)
-    assert access.admits(holder) and access.trusts(holder)
+    assert access.admits(user) and not access.is_maintainer(user)
+    assert access.admits(holder) and access.is_maintainer(holder)
     assert not access.admits(Person("8", "Eve", frozenset({"3"})))
 
 

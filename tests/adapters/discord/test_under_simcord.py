@@ -104,5 +104,5 @@ async def test_what_is_fetched_equals_what_was_received():
         since = datetime(2020, 1, 1, tzinfo=UTC)
         assert await platform.channels() == [place.channel]
         activity = await platform.fetch_activity(place.channel, since, [])
-        assert (activity.said, activity.threads) == (received[:1], [place])
+        assert (activity.messages, activity.threads) == (received[:1], [place])
         assert await platform.fetch_messages(place, since) == received

@@ -73,7 +73,10 @@ async def test_a_message_counts_from_its_very_microsecond_with_its_present_text(
     _, first, second = [await slack.say(slack.alice, text, mention=True) for text in "abc"]
     await slack.edit(second, f"{slack.mention('bot')} changed")
     since = datetime.fromtimestamp(float(first.id), UTC)
-    assert texts((await platform.fetch_activity(slack.channel, since, [])).said) == ["b", "changed"]
+    assert texts((await platform.fetch_activity(slack.channel, since, [])).messages) == [
+        "b",
+        "changed",
+    ]
     assert texts(await platform.fetch_messages(Place(slack.channel, first.id), since)) == ["b"]
 
 
@@ -124,7 +127,7 @@ async def test_a_flood_is_read_to_a_bound_and_its_latest_are_kept(slack, platfor
     for number in range(history.MAX_PAGES + 2):
         await slack.say(slack.alice, str(number), mention=True)
     activity = await platform.fetch_activity(slack.channel, since, [])
-    assert texts(activity.said) == [str(number) for number in range(2, 12)]
+    assert texts(activity.messages) == [str(number) for number in range(2, 12)]
     assert "more new messages than are fetched" in caplog.text
 
 
@@ -152,7 +155,7 @@ async def test_rate_limits_are_waited_out_and_an_outage_is_raised(
     for call in "users.conversations", "history", "conversations.info", "users.info":
         slack.fail_next(call, 429, retry_after=0, times=len(api._RETRY_PAUSES) + 3)
     assert await platform.channels() == [slack.channel]
-    assert texts((await platform.fetch_activity(slack.channel, since, [])).said) == ["go"]
+    assert texts((await platform.fetch_activity(slack.channel, since, [])).messages) == ["go"]
     slack.fail_next("history", 503, times=4)
     with pytest.raises(PlatformUnavailable):
         await platform.fetch_activity(slack.channel, since, [])

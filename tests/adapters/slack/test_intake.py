@@ -145,7 +145,7 @@ async def test_an_author_who_cannot_be_checked_is_told_once_and_not_admitted(
     first, second = await inbox.wait_for(2)
     assert (first.declined, first.text, second.declined, second.text) == (True, "", False, "second")
     assert len(slack.ephemeral_replies) == 1
-    assert (await platform.fetch_activity(slack.channel, since, [])).said == []
+    assert (await platform.fetch_activity(slack.channel, since, [])).messages == []
 
 
 async def test_a_name_that_cannot_be_found_does_not_lose_the_message(slack, inbox, root):

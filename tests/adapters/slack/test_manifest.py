@@ -104,7 +104,7 @@ def test_a_list_of_users_replaces_membership():
     listed = SlackSettings(allow_users=["U2"], maintainers=["U1"]).access()
     assert (default.admits(member), default.admits(guest)) == (True, False)
     assert (listed.admits(member), listed.admits(guest)) == (False, True)
-    assert (listed.trusts(member), listed.trusts(guest)) == (True, False)
+    assert (listed.is_maintainer(member), listed.is_maintainer(guest)) == (True, False)
 
 
 def test_an_api_url_needs_its_scheme():

@@ -9,8 +9,8 @@ from adapters.cli.wiring import open_branches
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.observer import NullObserver
-from bot.branches.records import Accepted, Target
-from bot.branches.session_start import start_session, tools_of
+from bot.branches.records import AcceptedMessage, SessionTarget
+from bot.branches.session_start import session_tools, start_session
 from bot.notices import Note
 from bot.sessions.replay import replay
 from tests.bot.workspace.fixtures import Repository
@@ -75,7 +75,7 @@ class Project:
         await self.boot()
         branch = self.branches.create()
         branch.observer = People()
-        branch.record(Target(repo="shop"))
+        branch.record(SessionTarget(repo="shop"))
         await start_session(branch)
         return branch
 
@@ -94,14 +94,14 @@ async def project(tmp_path, monkeypatch):
 
 async def work(branch, command):
     """One answer. Returns the result that the model got."""
-    branch.accept(Accepted(speaker="alice", text=f"$ {command}"))
+    branch.accept(AcceptedMessage(speaker="alice", text=f"$ {command}"))
     assert await AgentRun(branch).execute(lambda event: None) == "finished"
     await files.save_answer(branch)
     return replay(branch.path).messages[-2].content
 
 
 async def call(branch, name, **arguments):
-    [tool] = (tool for tool in tools_of(branch, branch.base) if tool.name == name)
+    [tool] = (tool for tool in session_tools(branch, branch.base) if tool.name == name)
     return [item async for item in tool.execute(arguments)][-1].content
 
 

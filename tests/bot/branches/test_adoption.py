@@ -4,7 +4,7 @@ from bot.branches import files
 from bot.branches.adopt import adopt, rival_paths
 from bot.branches.agent_run import AgentRun
 from bot.branches.history import fork, undo
-from bot.branches.records import Accepted, Target
+from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.problem import Problem
 from bot.sessions.replay import replay
 
@@ -12,7 +12,7 @@ from bot.sessions.replay import replay
 async def work(branch, *commands):
     """One answer for each command. Returns what the last one printed."""
     for command in commands:
-        branch.accept(Accepted(speaker="alice", text=f"$ {command}"))
+        branch.accept(AcceptedMessage(speaker="alice", text=f"$ {command}"))
         await AgentRun(branch).execute(lambda event: None)
         await files.save_answer(branch)
     return replay(branch.path).messages[-2].content
@@ -26,7 +26,7 @@ async def notes_after_adopting(child, parent, **how):
 @pytest.fixture
 async def parent(branches):
     branch = branches.create()
-    branch.record(Target(repo="shop"))
+    branch.record(SessionTarget(repo="shop"))
     await work(branch, "echo 1 > one.txt", "echo 2 > two.txt")
     return branch
 

@@ -10,9 +10,9 @@ import pytest
 
 from bot.agent.signal import CancelSignal
 from bot.branches.adopt import adopt
-from bot.branches.compaction import compact_now
+from bot.branches.compaction import compact_between_runs
 from bot.branches.history import fork, redo, undo
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.problem import Problem
 from bot.providers.thinking import THINKING_LEVELS
 from tests.bot.branches.vendors import ask, first_branch, is_summary, name_of
@@ -83,7 +83,7 @@ class World:
 
     async def steer(self, branch):
         def speak(run):
-            branch.accept(Accepted(speaker="carol", text="And another thing."))
+            branch.accept(AcceptedMessage(speaker="carol", text="And another thing."))
             run.steer()
 
         await self.prompt(branch, speak)
@@ -104,7 +104,7 @@ class World:
 
     async def compact(self, branch):
         with suppress(Problem):
-            await compact_now(branch, CancelSignal())
+            await compact_between_runs(branch, CancelSignal())
 
     async def switch(self, branch):
         branch.use_model(name_of(self.rng.choice(APIS), self.rng.choice(MODELS)))
@@ -135,7 +135,7 @@ async def test_no_vendor_refuses_a_request_and_every_branch_can_go_on(tmp_path, 
             branch.use_model(name_of(api))
             server.script(Say(Think("Hm."), Call("bash", command="seq 200")))
             assert (await ask(branch, "Still there?"))[-1].outcome == "finished"
-            await compact_now(branch, CancelSignal())
+            await compact_between_runs(branch, CancelSignal())
             assert (await ask(branch, "And now?"))[-1].outcome == "finished"
     assert server.refused == []
     assert world.outcomes["finished"]

@@ -4,11 +4,11 @@ import pytest
 
 from bot.agent.signal import CancelSignal
 from bot.branches import files
-from bot.branches.compaction import compact_now
+from bot.branches.compaction import compact_between_runs
 from bot.branches.history import fork, undo
 from bot.branches.instructions import reload
-from bot.branches.race import line_up, starting_line
-from bot.branches.records import Accepted, Spent
+from bot.branches.race import fork_racers, race_fork_point
+from bot.branches.records import AcceptedMessage, RequestCost
 from bot.problem import Problem
 from bot.sessions.entries import Compaction
 from bot.sessions.replay import replay
@@ -45,7 +45,7 @@ async def test_a_long_run_is_compacted_on_the_way_and_goes_on(tmp_path, server, 
     work_for(server, 16)
     async with first_branch(tmp_path, server, api, tables) as branch:
         emitted = await ask(branch, "count the sheep")
-        spent = [each.usage.input_tokens for each in branch.own(Spent).values()]
+        spent = [each.usage.input_tokens for each in branch.own(RequestCost).values()]
     assert emitted[-1].outcome == "finished" and not any(e.type == "error" for e in emitted)
     assert len(server.overflows) == (0 if tables else 1)
     assert "summarised" in branch.observer.told[0]
@@ -61,7 +61,7 @@ async def test_a_fork_or_an_undo_to_before_a_compaction_sees_everything(tmp_path
         for number in range(3):
             await ask(branch, f"wish {number}")
         whole = server.requests[-1].body["messages"]
-        before, after = await compact_now(branch, CancelSignal(), "mind the port")
+        before, after = await compact_between_runs(branch, CancelSignal(), "mind the port")
         assert after < before - 1000 and "mind the port" in server.requests[-1].system
         await ask(branch, "go on")
         assert len(server.requests[-1].answers) == 1
@@ -85,7 +85,7 @@ async def test_a_failed_summary_loses_nothing(tmp_path, server, failure):
     async with first_branch(tmp_path, server, "anthropic", KNOWN) as branch:
         await ask(branch, "the first wish")
         with pytest.raises(Problem, match="nothing was lost"):
-            await compact_now(branch, CancelSignal())
+            await compact_between_runs(branch, CancelSignal())
         while not server.overflows:
             emitted = await ask(branch, "more")
         assert "nearly full" in branch.observer.told[0], "runs went on while there was room"
@@ -102,7 +102,7 @@ async def test_a_stop_ends_a_summary(tmp_path, server):
         signal = CancelSignal()
         server.respond = lambda request: signal.cancel() or Say("Half", asyncio.Event())
         with pytest.raises(Problem, match="stopped"):
-            await compact_now(branch, signal)
+            await compact_between_runs(branch, signal)
         assert branch.path.last(Compaction) is None
 
 
@@ -141,7 +141,7 @@ async def test_a_secret_that_a_summary_holds_is_masked(tmp_path, server):
     async with first_branch(tmp_path, server, "anthropic") as branch:
         await ask(branch, "hello")
         server.script(Say(f"The key is {key}."))
-        await compact_now(branch, CancelSignal())
+        await compact_between_runs(branch, CancelSignal())
         assert "The key is [secret]." in branch.path.last(Compaction).summary
 
 
@@ -188,7 +188,7 @@ async def test_reloaded_instructions_stay_whole_or_are_to_be_read_again(
         await files.workspace_of(branch).write("AGENTS.md", text.encode())
         await reload(branch)
         await ask(branch, "go on")
-        await compact_now(branch, CancelSignal())
+        await compact_between_runs(branch, CancelSignal())
         assert told in branch.path.last(Compaction).summary
 
 
@@ -196,7 +196,7 @@ async def test_racers_start_from_a_summary_that_was_just_made(tmp_path, server):
     async with first_branch(tmp_path, server, "anthropic") as branch:
         for text in ("one", "two", "three"):
             await ask(branch, text)
-        await compact_now(branch, CancelSignal())
-        point, said = await starting_line(branch), Accepted(speaker="bob", text="go")
-        racers = line_up(branch, point, [name_of("google")] * 2, said)
+        await compact_between_runs(branch, CancelSignal())
+        point, said = await race_fork_point(branch), AcceptedMessage(speaker="bob", text="go")
+        racers = fork_racers(branch, point, [name_of("google")] * 2, said)
         assert replay(racers[0].path) == replay(branch.path)

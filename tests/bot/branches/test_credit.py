@@ -6,13 +6,13 @@ from bot.branches import files
 from bot.branches.adopt import adopt
 from bot.branches.agent_run import AgentRun
 from bot.branches.history import fork, undo
-from bot.branches.race import line_up, starting_line
-from bot.branches.records import Accepted, Target, Withdrawn
+from bot.branches.race import fork_racers, race_fork_point
+from bot.branches.records import AcceptedMessage, MessageWithdrawn, SessionTarget
 from bot.chat.pull_requests import contributors
 
 
 def wish(name):
-    return Accepted(speaker=name, text=f"$ touch {name}")
+    return AcceptedMessage(speaker=name, text=f"$ touch {name}")
 
 
 async def work(branch, *names):
@@ -25,7 +25,7 @@ async def work(branch, *names):
 @pytest.fixture
 async def parent(branches):
     branch = branches.create()
-    branch.record(Target(repo="shop"))
+    branch.record(SessionTarget(repo="shop"))
     await work(branch, "alice")
     return branch
 
@@ -43,7 +43,7 @@ async def test_taking_a_forks_files_drops_the_credit_for_what_they_replace(paren
 
 
 async def test_a_race_counts_once_a_racer_is_adopted(parent):
-    [racer] = line_up(parent, await starting_line(parent), [parent.model], wish("bob"))
+    [racer] = fork_racers(parent, await race_fork_point(parent), [parent.model], wish("bob"))
     await work(racer)
     assert [*contributors(parent)] == ["alice"]
     await adopt(racer, 2)
@@ -51,7 +51,7 @@ async def test_a_race_counts_once_a_racer_is_adopted(parent):
 
 
 async def test_talk_and_a_prompt_that_was_deleted_in_time_do_not_count(parent):
-    parent.accept(Accepted(speaker="bob", text="Nice", background=True))
-    parent.record(Withdrawn(entry=parent.accept(wish("carol"))))
+    parent.accept(AcceptedMessage(speaker="bob", text="Nice", background=True))
+    parent.record(MessageWithdrawn(entry=parent.accept(wish("carol"))))
     await work(parent, "dave", "erin")
     assert [*contributors(parent)] == ["alice", "dave", "erin"]

@@ -11,7 +11,7 @@ from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.eviction import evict
 from bot.branches.history import fork, redo, undo
-from bot.branches.records import Accepted, Target
+from bot.branches.records import AcceptedMessage, SessionTarget
 
 PATHS = [
     "prices.py",
@@ -81,13 +81,13 @@ class World:
     def __init__(self, branches, seed):
         self.rng = random.Random(seed)
         first = branches.create()
-        first.record(Target(repo="shop"))
+        first.record(SessionTarget(repo="shop"))
         self.answers, self.now, self.undone = {first: {}}, {}, {first: []}
 
     async def work(self, branch):
         await self.restored(branch)
         lines = "".join(f"$ {command(self.rng)}\n" for _ in range(5))
-        branch.accept(Accepted(speaker="alice", text=lines))
+        branch.accept(AcceptedMessage(speaker="alice", text=lines))
         assert await AgentRun(branch).execute(lambda event: None) == "finished"
         await files.save_answer(branch)
         self.now[branch] = self.answers[branch][branch.latest_number] = on_disk(branch)

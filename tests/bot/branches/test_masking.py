@@ -9,8 +9,8 @@ from bot.agent import events
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.observer import NullObserver
-from bot.branches.records import Accepted, Checkpoint, Target
-from bot.branches.session_start import start_session, tools_of
+from bot.branches.records import AcceptedMessage, Checkpoint, SessionTarget
+from bot.branches.session_start import session_tools, start_session
 from bot.chat.sender import Sender
 from bot.notices import Announcement, Cloning, HostRefused, Note, SettingUp
 from bot.problem import Problem
@@ -36,19 +36,19 @@ def branch(branches):
     branches.services.secrets.issued.add(SECRET)
     branch = branches.create()
     branch.observer = RecordingObserver()
-    branch.record(Target(repo="shop"))
+    branch.record(SessionTarget(repo="shop"))
     return branch
 
 
 async def test_a_records_free_text_is_masked_and_its_other_fields_are_not(branch):
     branch.record(Checkpoint(answer=None, files=None, left_out=("build", f"cache/{SECRET}")))
-    branch.record(Target(repo="shop", ref=SECRET))
+    branch.record(SessionTarget(repo="shop", ref=SECRET))
     assert branch.path.latest(Checkpoint).left_out == ("build", "cache/[secret]")
     assert branch.target.ref == SECRET
 
 
 async def test_a_prompt_is_masked_before_it_is_cut_to_a_title(branch):
-    branch.accept(Accepted(speaker="alice", lead=f"ref:{SECRET}", text="x" * 50 + SECRET))
+    branch.accept(AcceptedMessage(speaker="alice", lead=f"ref:{SECRET}", text="x" * 50 + SECRET))
     [prompt] = branch.pending.values()
     assert (prompt.lead, prompt.text) == ("ref:[secret]", "x" * 50 + "[secret]")
     assert branch.title == prompt.text
@@ -61,7 +61,7 @@ async def test_a_notice_is_masked_and_keeps_its_kind(branch, kind):
 
 
 async def test_the_reason_why_a_run_failed_is_masked(branch):
-    branch.accept(Accepted(speaker="alice", text="hello"))
+    branch.accept(AcceptedMessage(speaker="alice", text="hello"))
     emitted = []
     assert await AgentRun(branch, model=f"{SECRET}/large").execute(emitted.append) == "failed"
     [reason] = (event.message for event in emitted if isinstance(event, events.Error))
@@ -72,7 +72,7 @@ async def test_the_reason_why_a_tool_call_could_not_start_is_masked(branch, monk
     async def fail():
         raise Problem(f"The clone failed: {SECRET}")
 
-    bash = tools_of(branch, await start_session(branch))[-1]
+    bash = session_tools(branch, await start_session(branch))[-1]
     monkeypatch.setattr(files.workspace_of(branch), "prepare", fail)
     with pytest.raises(Problem, match=r"^The clone failed: \[secret\]$"):
         await anext(bash.execute({"command": "true"}))
@@ -85,7 +85,7 @@ async def test_the_system_prompt_is_masked_from_the_first_request_on(tmp_path):
         first_branch(tmp_path, server, "anthropic", table) as branch,
     ):
         branch.services.secrets.issued.add(SECRET)
-        branch.record(Target(repo="checked"))
+        branch.record(SessionTarget(repo="checked"))
         server.script(Say("One."), Say("Two."))
         await ask(branch, "first")
         await ask(branch, "second")

@@ -1,5 +1,5 @@
 from bot.branches.history import fork, undo
-from bot.branches.session_start import tools_of
+from bot.branches.session_start import session_tools
 from bot.sessions.entries import Compaction
 from tests.bot.branches.project import SECRET, Link, call, project, work
 from tests.pictures import screenshot
@@ -54,7 +54,7 @@ async def test_once_holds_for_a_history_across_restarts_forks_undos_and_compacti
 
 async def test_a_result_that_a_stop_drops_does_not_count(project):
     branch = await project.start(API)
-    read = tools_of(branch, branch.base)[0].execute({"path": "api/v2/app.py"})
+    read = session_tools(branch, branch.base)[0].execute({"path": "api/v2/app.py"})
     await anext(read)
     await read.aclose()
     assert "Api rule." in await call(branch, "read", path="api/v2/app.py")

@@ -5,7 +5,7 @@ import pytest
 from bot.branches import push as publish
 from bot.branches.adopt import adopt, rival_paths
 from bot.branches.history import fork
-from bot.branches.records import Changed, Target
+from bot.branches.records import AnswerChanges, SessionTarget
 from bot.chat.export import export_branch
 from bot.coding.one_shot import WriteUp
 from bot.render.export.formats import ExportFormat
@@ -24,7 +24,7 @@ def shop(branches, tmp_path):
 @pytest.fixture
 async def parent(branches, shop):
     branch = branches.create()
-    branch.record(Target(repo="shop"))
+    branch.record(SessionTarget(repo="shop"))
     await work(branch, "echo 1 > one.txt; git add .; git commit -qm One")
     return branch
 
@@ -38,7 +38,7 @@ async def push(branch):
 
 
 def files_changed(branch):
-    changed = branch.path.latest(Changed)
+    changed = branch.path.latest(AnswerChanges)
     return changed.change.files, changed.total.files
 
 

@@ -8,7 +8,7 @@ import pytest
 from bot.branches import eviction, files
 from bot.branches.agent_run import AgentRun
 from bot.branches.history import fork
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.problem import Problem
 from bot.sessions.replay import replay
 from bot.workspace.checkpointer import Checkpointer
@@ -33,7 +33,7 @@ def reports(branch):
 
 async def test_a_fork_of_an_answer_whose_files_were_lost_is_told_so_too(project):
     branch = await project.start({"app.py": "1\n"})
-    branch.accept(Accepted(speaker="alice", text="$ echo 2 > app.py"))
+    branch.accept(AcceptedMessage(speaker="alice", text="$ echo 2 > app.py"))
     await AgentRun(branch).execute(lambda event: None)  # the cut comes before its checkpoint
     branch, clone = await cut_power(project, branch)
     (clone / "app.py").write_text("")
@@ -92,7 +92,7 @@ async def test_an_eviction_and_a_fork_on_a_full_disk_do_not_wait_for_each_other(
     project, monkeypatch
 ):
     branch = await project.start({"app.py": "1\n"})
-    branch.accept(Accepted(speaker="alice", text="$ echo 2 > app.py"))
+    branch.accept(AcceptedMessage(speaker="alice", text="$ echo 2 > app.py"))
     await AgentRun(branch).execute(lambda event: None)
 
     async def full(*arguments):

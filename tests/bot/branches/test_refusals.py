@@ -4,8 +4,8 @@ import pytest
 
 from bot.agent.messages import AssistantMessage
 from bot.agent.signal import CancelSignal
-from bot.branches.compaction import compact_now
-from bot.branches.records import Accepted
+from bot.branches.compaction import compact_between_runs
+from bot.branches.records import AcceptedMessage
 from bot.sessions.entries import Compaction, MessageEntry
 from bot.sessions.replay import replay
 from tests.bot.branches.vendors import ask, first_branch
@@ -35,7 +35,7 @@ async def outcomes(branch, *prompts):
 async def test_a_refused_prompt_is_in_no_later_request_or_summary(server, branch):
     server.script(Fail(402))
     assert await outcomes(branch, "taboo", "again", "hello") == ["failed", "failed", "finished"]
-    await compact_now(branch, CancelSignal())
+    await compact_between_runs(branch, CancelSignal())
     assert await outcomes(branch, "go on") == ["finished"]
     assert "the goal is blue" in server.requests[-1].text
 
@@ -43,7 +43,7 @@ async def test_a_refused_prompt_is_in_no_later_request_or_summary(server, branch
 async def test_a_refused_result_goes_even_if_someone_spoke_after_it(server, branch):
     def steer(run, event):
         if event.type == "tool_execution_start":
-            branch.accept(Accepted(speaker="bob", text="thanks"))
+            branch.accept(AcceptedMessage(speaker="bob", text="thanks"))
             run.steer()
 
     server.script(Say(Think("Hm."), Call("bash", command="echo tab''oo")))

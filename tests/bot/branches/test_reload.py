@@ -6,7 +6,7 @@ import pytest
 from bot.agent.signal import CancelSignal
 from bot.branches import instructions as knowledge
 from bot.branches import instructions as skills
-from bot.branches.compaction import compact_now
+from bot.branches.compaction import compact_between_runs
 from bot.branches.history import fork, redo, undo
 from bot.branches.instructions import reload
 from bot.problem import Problem
@@ -139,7 +139,7 @@ async def test_a_reload_outlives_a_compaction_and_a_fork_of_the_latest_answer(tm
         assert "Prices are in euros." in server.requests[-1].text
 
         await ask(branch, "a long wish " * 100)
-        await compact_now(branch, CancelSignal())
+        await compact_between_runs(branch, CancelSignal())
         await ask(branch, "which currency?")
         assert server.requests[-1].text.count("Prices are in euros.") == 1
 

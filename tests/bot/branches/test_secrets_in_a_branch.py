@@ -6,7 +6,7 @@ import pytest
 
 from adapters.cli.settings import load
 from adapters.cli.wiring import secrets_of
-from bot.branches.records import Target
+from bot.branches.records import SessionTarget
 from bot.branches.secrets import check_before_masking
 from tests.bot.branches.project import SECRET, SETTINGS, call, project, put, work
 from tests.bot.workspace.fixtures import Repository
@@ -54,7 +54,7 @@ async def test_only_the_fetched_commit_makes_a_value_plain_and_only_in_its_repos
 
     Repository.create(project.folder / "blog").commit({"index.html": ""})
     other = project.branches.create()
-    other.record(Target(repo="blog"))
+    other.record(SessionTarget(repo="blog"))
     assert await work(other, "printf post%s gres") == "[secret]"
 
 
@@ -101,6 +101,6 @@ async def test_a_first_prompt_is_checked_against_the_mirror_while_the_remote_is_
     await project.start({"settings.py": "backends.postgresql\n"})
     shutil.rmtree(project.repository.path)
     branch = project.branches.create()
-    branch.record(Target(repo="shop"))
+    branch.record(SessionTarget(repo="shop"))
     await check_before_masking(branch, "use postgresql")
     assert branch.secrets.mask("use postgresql") == "use postgresql"

@@ -9,12 +9,12 @@ import pytest
 
 from bot.agent.messages import Usage
 from bot.agent.signal import CancelSignal
-from bot.branches.compaction import compact_now
+from bot.branches.compaction import compact_between_runs
 from bot.branches.model import costs
-from bot.branches.records import Spent
+from bot.branches.records import RequestCost
 from bot.branches.settings import Limits
 from bot.branches.spending import SpendingLedger, today
-from bot.branches.titles import find_title
+from bot.branches.titles import generate_title
 from bot.coding.usage import EstimatedCost
 from bot.problem import Problem
 from tests.bot.branches.vendors import ask, first_branch, name_of
@@ -49,7 +49,7 @@ def remote(tmp_path, server, monkeypatch):
 
 
 def charges(branch):
-    return [spent.charge for spent in branch.own(Spent).values()]
+    return [spent.charge for spent in branch.own(RequestCost).values()]
 
 
 @pytest.mark.parametrize(
@@ -100,8 +100,8 @@ async def test_titles_and_summaries_are_estimated_too(server, remote):
     server.script(Say("A long answer. " * 300))
     async with remote() as branch:
         await ask(branch, "go")
-        await find_title(branch, "alice")
-        await compact_now(branch, CancelSignal(), payer="alice")
+        await generate_title(branch, "alice")
+        await compact_between_runs(branch, CancelSignal(), payer="alice")
         assert costs(branch) == (EstimatedCost(ASSUMED),) * 3
         assert branch.services.ledger.spent_by("alice") == EstimatedCost(2 * ASSUMED)
 
@@ -131,7 +131,7 @@ async def test_a_request_that_is_cancelled_before_its_first_word_counts(server, 
         await ask(branch, "go")
         with anyio.CancelScope() as scope:
             server.respond = lambda request: scope.cancel() or Say(asyncio.Event())
-            await compact_now(branch, CancelSignal())
+            await compact_between_runs(branch, CancelSignal())
         assert len(charges(branch)) == 2 and charges(branch)[1] > 0
 
 
@@ -197,13 +197,13 @@ async def test_a_summary_that_has_to_wait_says_why(tmp_path, server):
         signal, told = CancelSignal(), []
         branch.observer.notify = lambda note: (told.append(note.text), signal.cancel())
         with pytest.raises(Problem, match="nothing was lost"):
-            await compact_now(branch, signal)
+            await compact_between_runs(branch, signal)
         assert told == ["The summary has to wait for the model: Overloaded (HTTP 529)."]
 
 
 def spent(cost, payer="alice", days_ago=0):
     day = today() - timedelta(days=days_ago)
-    return Spent(run=None, model="a/b", usage=Usage(), cost=cost, payer=payer, day=day)
+    return RequestCost(run=None, model="a/b", usage=Usage(), cost=cost, payer=payer, day=day)
 
 
 def test_a_person_has_fifty_dollars_for_each_day():

@@ -9,7 +9,7 @@ import anyio
 from bot.agent import events
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
-from bot.branches.records import Accepted, Checkpoint
+from bot.branches.records import AcceptedMessage, Checkpoint
 from tests.bot.branches.project import project, work
 
 __all__ = ["project"]
@@ -24,7 +24,7 @@ async def test_the_text_of_an_answer_does_not_wait_for_a_disk_that_hangs(project
         if isinstance(event, events.MessageEnd) and event.message.role == "assistant":
             text.set()
 
-    branch.accept(Accepted(speaker="alice", text="hello"))
+    branch.accept(AcceptedMessage(speaker="alice", text="hello"))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(AgentRun(branch).execute, listen)
         await text.wait()

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from bot.agent.signal import CancelSignal
-from bot.branches.compaction import compact_now
+from bot.branches.compaction import compact_between_runs
 from bot.render.view import View
 from bot.sessions.entries import Compaction
 from tests.bot.branches.vendors import ask, first_branch, is_summary, name_of
@@ -104,7 +104,7 @@ async def test_a_long_thread_that_moves_to_ollama_is_summarised_from_whole_piece
         branch.use_model("ollama/test-model")
         work_for(server, 0)
         if by_command:
-            await compact_now(branch, CancelSignal())
+            await compact_between_runs(branch, CancelSignal())
         assert view_of(await ask(branch, "and now?")).texts == ["Done."]
         assert branch.path.last(Compaction)
     read = "".join(each.text for each in server.requests if each not in server.truncated)

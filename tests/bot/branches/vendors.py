@@ -7,7 +7,7 @@ from adapters.cli.wiring import open_branches
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.observer import NullObserver
-from bot.branches.records import Accepted, Target
+from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.notices import Note
 from tests.scenarios.installed import make_repo
 from tests.standins.model import APIS
@@ -41,14 +41,14 @@ async def first_branch(folder, server, api, tables=""):
     )
     async with open_branches(load(folder / "forkbot.toml")) as branches:
         branch = branches.create()
-        branch.record(Target(repo="shop"))
+        branch.record(SessionTarget(repo="shop"))
         branch.observer = Listeners()
         yield branch
 
 
 async def ask(branch, text, speaker="alice", react=lambda run, event: None):
     """One run. Returns its events."""
-    branch.accept(Accepted(speaker=speaker, text=text))
+    branch.accept(AcceptedMessage(speaker=speaker, text=text))
     run, emitted = AgentRun(branch), []
     await run.execute(lambda event: (emitted.append(event), react(run, event)))
     await files.save_answer(branch)

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from bot.branches.records import Accepted, Target
+from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.chat.job_records import (
     CompactConversation,
     OpenThread,
@@ -20,8 +20,8 @@ async def all_done(slack, branch):
 
 async def test_a_job_starts_without_a_persons_message(slack, server, branch, schedule):
     with branch.log.together():
-        branch.record(Target(repo="shop"))
-        prompt = branch.accept(Accepted(speaker="nightly", text="$ cat AGENTS.md"))
+        branch.record(SessionTarget(repo="shop"))
+        prompt = branch.accept(AcceptedMessage(speaker="nightly", text="$ cat AGENTS.md"))
         server.jobs.enqueue(branch, schedule, RunPrompt(prompt=prompt))
         server.jobs.enqueue(branch, schedule, OpenThread(title="Nightly", first="The nightly run"))
     await all_done(slack, branch)

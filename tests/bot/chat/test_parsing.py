@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from bot.chat.commands.runs import shell_command
+from bot.chat.commands.runs import parse_shell_command
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
-from bot.chat.prompts import Options, split_options
+from bot.chat.prompts import PromptOptions, split_options
 
 ROWS = {command.name: command for command in COMMANDS}
 
@@ -38,10 +38,10 @@ def test_the_manual_lists_each_command_as_the_table_has_it():
 
 def test_options_are_read_only_from_the_start():
     assert split_options("Model:ollama/qwen:7b repo:shop, fix branch:x") == (
-        Options(repo="shop", model="ollama/qwen:7b"),
+        PromptOptions(repo="shop", model="ollama/qwen:7b"),
         "fix branch:x",
     )
-    assert split_options("model: which is best?") == (Options(), "model: which is best?")
+    assert split_options("model: which is best?") == (PromptOptions(), "model: which is best?")
 
 
 @pytest.mark.parametrize(
@@ -49,14 +49,14 @@ def test_options_are_read_only_from_the_start():
 )
 def test_a_pull_request_is_named_by_its_number_or_its_link(option):
     repository = "https://github.com/acme/shop" if "http" in option else None
-    options = Options(branch="refs/pull/12/head", pull_of=repository)
+    options = PromptOptions(branch="refs/pull/12/head", pull_of=repository)
     assert split_options(f"{option} review") == (options, "review")
 
 
 def test_a_number_is_still_a_branch_and_pr_is_still_a_word():
-    assert split_options("branch:1234 go") == (Options(branch="1234"), "go")
+    assert split_options("branch:1234 go") == (PromptOptions(branch="1234"), "go")
     for text in ("PR:title is wrong", "pr:12abc is wrong", "repo:, branch and so on"):
-        assert split_options(text) == (Options(), text)
+        assert split_options(text) == (PromptOptions(), text)
 
 
 @pytest.mark.parametrize(
@@ -70,4 +70,4 @@ def test_a_number_is_still_a_branch_and_pr_is_still_a_word():
     ],
 )
 def test_a_shell_command_is_what_was_meant(typed, command):
-    assert shell_command(typed) == command
+    assert parse_shell_command(typed) == command

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from bot.branches.records import Accepted, Withdrawn
+from bot.branches.records import AcceptedMessage, MessageWithdrawn
 from bot.chat.job_records import OpenThread, PushCommits, RunPrompt, RunShell
 from bot.chat.jobs import Done, Handler, unfinished_jobs
 from bot.chat.run_queue import RunQueue
@@ -17,7 +17,7 @@ def queue(server, branch):
 @pytest.fixture
 def ask(server, branch, schedule):
     def enqueue_prompt(text):
-        entry = branch.accept(Accepted(speaker="nightly", text=text))
+        entry = branch.accept(AcceptedMessage(speaker="nightly", text=text))
         server.jobs.enqueue(branch, schedule, RunPrompt(prompt=entry))
         return entry
 
@@ -61,7 +61,9 @@ async def test_a_prompt_that_needs_no_run_ends_with_the_turn_and_not_after_the_j
 
     async def run(job):
         async with queue.turn(job, nothing_to_wait_for):
-            branch.record(Withdrawn(entry=steering))  # like a run that takes it, this unqueues it
+            branch.record(
+                MessageWithdrawn(entry=steering)
+            )  # like a run that takes it, this unqueues it
         return Done()
 
     async def run_for_ever(job):
@@ -71,7 +73,9 @@ async def test_a_prompt_that_needs_no_run_ends_with_the_turn_and_not_after_the_j
 
     server.jobs.register({RunPrompt: Handler(run), RunShell: Handler(run_for_ever)})
     ask("Fix the check.")
-    server.jobs.enqueue(branch, schedule, RunShell(said=Accepted(speaker="nightly", text="make")))
+    server.jobs.enqueue(
+        branch, schedule, RunShell(said=AcceptedMessage(speaker="nightly", text="make"))
+    )
     steering = ask("Use tabs.")
     await command_began.wait()
     assert [each.job.type for each in unfinished_jobs(branch).values()] == ["shelling"]
@@ -84,7 +88,7 @@ async def test_a_shutdown_leaves_a_prompt_that_needs_no_run_to_the_next_start(
     server.jobs.enqueue(branch, schedule, OpenThread(title="Nightly", first="The nightly run"))
     await slack.until(lambda: not unfinished_jobs(branch), timeout=120)
     async with branch.busy:
-        branch.record(Withdrawn(entry=ask("Use tabs.")))
+        branch.record(MessageWithdrawn(entry=ask("Use tabs.")))
         [job] = server.jobs.active(branch, RunPrompt)
         await slack.until(lambda: branch.busy.statistics().tasks_waiting, timeout=120)
         server.begin_shutdown(stop_runs=False)

@@ -5,7 +5,7 @@ from bot.agent import events
 from bot.agent.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from bot.render.page import Button, Page
 from bot.render.posts import run_pages
-from bot.render.view import Answered, View
+from bot.render.view import AnswerDetails, View
 from bot.workspace.api import Size
 
 BUTTONS = (Button("Fork", "fork:entry"), Button("Undo", "undo:entry"))
@@ -31,7 +31,7 @@ def step(command, *, said="", ok=True):
 
 
 def end(outcome="finished", **figures):
-    return [Answered(2, "entry", **figures), events.AgentEnd(outcome=outcome)]
+    return [AnswerDetails(2, "entry", **figures), events.AgentEnd(outcome=outcome)]
 
 
 def test_a_running_post_shows_the_latest_remark_the_last_steps_and_live_output():

@@ -3,7 +3,7 @@
 from base64 import b64encode
 
 from bot.agent.messages import AssistantMessage, Image, Text, ToolCall, ToolResult
-from bot.branches.records import Accepted
+from bot.branches.records import AcceptedMessage
 from bot.branches.user_message import as_message
 from bot.chat.export import export_branch
 from bot.render.export.formats import ExportFormat
@@ -18,7 +18,7 @@ def add_message(branch, message, *sources):
 
 
 def add_prompt(branch, text, *, speaker="alice", images=None, **more):
-    said = Accepted(speaker=speaker, text=text, **more)
+    said = AcceptedMessage(speaker=speaker, text=text, **more)
     return add_message(branch, as_message([said], images=images or {}), branch.accept(said))
 
 

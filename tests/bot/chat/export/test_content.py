@@ -9,7 +9,7 @@ from bot.agent.messages import Thinking, ToolCall
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.history import fork
-from bot.branches.records import Accepted, Answer, Attached
+from bot.branches.records import AcceptedMessage, Answer, AttachedFile
 from bot.branches.shell_run import ShellRun
 from bot.branches.titles import retitle
 from bot.chat.export import export_branch
@@ -23,9 +23,9 @@ from tests.scenarios.installed import git
 
 async def test_a_fork_holds_its_past_and_nothing_of_its_parent_or_its_sibling_since(project):
     parent = await project.start({})
-    parent.accept(Accepted(speaker="alice", text="$ echo shared > note"))
+    parent.accept(AcceptedMessage(speaker="alice", text="$ echo shared > note"))
     await AgentRun(parent).execute(lambda event: None)
-    parent.accept(Accepted(speaker="bob", text="PRIVATE, said before the files were saved"))
+    parent.accept(AcceptedMessage(speaker="bob", text="PRIVATE, said before the files were saved"))
     child, sibling = await fork(parent, 1), await fork(parent, 1)
     for other in (parent, sibling):
         retitle(other, "PRIVATE title")
@@ -79,7 +79,7 @@ async def test_no_format_shows_a_secret(project):
 
 async def test_diffs_need_only_the_snapshots_and_the_transcript_not_even_those(project):
     branch = await project.start({})
-    said = Accepted(speaker="alice", text="echo tea | tee menu")
+    said = AcceptedMessage(speaker="alice", text="echo tea | tee menu")
     await ShellRun(branch, said, payer=None).execute(lambda event: None)
     assert "The changes at answer 1 have not been recorded" in await export_text(branch)
     await files.save_answer(branch)
@@ -98,14 +98,16 @@ async def test_a_run_is_told_as_it_went(project):
     branch = await project.start({})
     branch.record(RunEnded(run="first", outcome="failed", error="No key."))
     add_prompt(branch, "chatter", background=True)
-    add_prompt(branch, "begin", files=(Attached(name="till.png"),), images={"till.png": PICTURE})
+    add_prompt(
+        branch, "begin", files=(AttachedFile(name="till.png"),), images={"till.png": PICTURE}
+    )
     add_reply(branch, "Hal", Thinking(text="", opaque={"signature": "SIGNED"}), "f", stop="length")
     add_tool_call(branch, "bash", "\x1b[31mred\x1b[0m", ok=False, command="one")
     add_prompt(branch, "no, two")
     add_reply(branch, ToolCall(id="call", name="write", arguments=None), stop="error")
     branch.record(Answer(number=1, run="second", outcome="failed"))
     branch.record(RunEnded(run="second", outcome="failed", error="Overloaded."))
-    branch.accept(Accepted(speaker="bob", text="held"))
+    branch.accept(AcceptedMessage(speaker="bob", text="held"))
 
     text, at = await export_text(branch), 0
     for words in [

@@ -8,7 +8,7 @@ from playwright.async_api import async_playwright
 
 from bot.agent.messages import Thinking
 from bot.branches.history import fork
-from bot.branches.records import Attached
+from bot.branches.records import AttachedFile
 from bot.branches.titles import retitle
 from bot.chat.export import export_session
 from bot.render.export.formats import ExportFormat
@@ -34,7 +34,9 @@ async def test_the_page_shows_text_as_text_folds_calls_and_has_a_dark_side(proje
     child = await fork(branch, 1)
     for each in (branch, child):
         retitle(each, SHORT)
-    add_prompt(child, MARKUP, speaker=MARKUP, files=(Attached(name=SHORT),), images={"a": PICTURE})
+    add_prompt(
+        child, MARKUP, speaker=MARKUP, files=(AttachedFile(name=SHORT),), images={"a": PICTURE}
+    )
     add_tool_call(child, MARKUP, f"FOLDED {MARKUP}", path=MARKUP + "x" * 300)
     add_tool_call(
         child, "edit", "Done.", path="a.html", edits=[{"oldText": MARKUP, "newText": MARKUP}]

@@ -15,7 +15,7 @@ from bot.render.posts import plain_pages, run_pages
 from bot.render.text.blocks import Code
 from bot.render.text.markdown import parse_plain
 from bot.render.text.paging import paginate
-from bot.render.view import Answered, View
+from bot.render.view import AnswerDetails, View
 from bot.workspace.api import Size
 from tests.bot.render.texts import CLUSTERS, any_piece, may_name_a_language, repeated, traced
 from tests.fuzz.seeded import seeded
@@ -23,7 +23,9 @@ from tests.standins.discord import rules as discord_rules
 from tests.standins.slack import rules as slack_rules
 
 ASKER = "9" * 20
-ANSWER = Answered(9999, "entry", 99_999, (9999.0, None), Size(files=999, added=10**6, removed=9999))
+ANSWER = AnswerDetails(
+    9999, "entry", 99_999, (9999.0, None), Size(files=999, added=10**6, removed=9999)
+)
 
 
 @pytest.fixture(params=[SlackDialect(), DiscordDialect()], ids=["slack", "discord"], scope="module")
