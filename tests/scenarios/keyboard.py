@@ -4,6 +4,7 @@ import asyncio
 import os
 import pty
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from tests.scenarios.installed import COMMAND, PATIENCE
 
@@ -30,6 +31,11 @@ class Keyboard:
 
     async def answers(self, question, keys, end="\n"):
         await self.sees(question)
+        # Python misses a Ctrl-C that comes between its prompt and the start of its read.
+        stat = Path(f"/proc/{self.process.pid}/stat")
+        async with asyncio.timeout(PATIENCE):
+            while stat.read_text().rpartition(") ")[2][0] != "S":
+                await asyncio.sleep(0.01)
         os.write(self._terminal, f"{keys}{end}".encode())
 
     async def status(self):

@@ -20,7 +20,7 @@ class Author:
     def publisher(self):
         """A new one each time, as after a restart."""
         request = PushRequest(self.destination, frozenset(self.ours), (SECRET,))
-        return self.workspaces.open(self.workspace.spec).publisher(request)
+        return self.workspace.publisher(request)
 
     async def sh(self, script):
         return await sh(self.workspace, script)

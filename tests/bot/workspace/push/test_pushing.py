@@ -101,9 +101,10 @@ async def test_rejections_quote_the_server_and_lose_nothing(
     git_server.read_only = True
     assert "remote: Write access to repository not granted." in await refusal()
     git_server.read_only = False
-    author.workspaces = logged_in(data_dir, git_server.url, "expired-token")
+    workspace = author.workspace
+    author.workspace = logged_in(data_dir, git_server.url, "expired-token").open(workspace.spec)
     assert "The token is expired or lacks access" in await refusal()
-    author.workspaces = workspaces
+    author.workspace = workspace
     hook = program("pre-receive", f"seq 5000; echo Protected branch, {TOKEN}; exit 1")
     remote.git("config", "core.hooksPath", str(hook.parent))
     said = await refusal()
