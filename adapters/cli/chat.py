@@ -113,15 +113,13 @@ async def _run_bot_and_app(
 ) -> bool:
     """Run the bot and the app until either one ends, and return whether both ended well."""
     welcome = partial(_welcome, config, name, branches.services.models.find_default().name)
-    shutdown, seat = (
-        server.Shutdown(),
-        TerminalUser(channel, user_name(), branches.services.secrets),
-    )
-    platform = TerminalPlatform(channel, seat)
+    shutdown = server.Shutdown()
+    user = TerminalUser(channel, user_name(), branches.services.secrets)
+    platform = TerminalPlatform(channel, user)
 
     async def leave() -> None:
         with anyio.move_on_after(_QUIT_SECONDS):
-            await seat.wait_until_delivered()
+            await user.wait_until_delivered()
         shutdown.quit()
 
     async def quit_on_hang_up(task_status: TaskStatus[None]) -> None:
@@ -138,7 +136,7 @@ async def _run_bot_and_app(
         await background.start(on_interrupt, shutdown.pause)
         await background.start(quit_on_hang_up)
         background.start_soon(tidy_forever, branches)
-        app = ChatApp(channel, seat, welcome=welcome, leave=partial(background.start_soon, leave))
+        app = ChatApp(channel, user, welcome=welcome, leave=partial(background.start_soon, leave))
         async with anyio.create_task_group() as bot:
             bot.start_soon(serve, app)
             await run_app(app)

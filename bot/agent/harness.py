@@ -16,8 +16,8 @@ MAX_TURNS = 200
 class Harness:
     """Owns the messages, the listeners, cancellation, and the prompts that wait for their turn.
 
-    What still waits when a run stops or fails stays queued for the next run: steering goes before
-    its prompts, and follow-ups after its answer.
+    What still waits when a run stops or fails stays queued for this harness's next run: steering
+    goes before its prompts, and follow-ups after its answer.
     """
 
     def __init__(

@@ -31,6 +31,8 @@ _CUT_SHORT = {
 
 
 class TakeWaiting(Protocol):
+    """The callback through which the loop collects the prompts that wait."""
+
     def __call__(self, *, answered: bool) -> Sequence[UserMessage]:
         """Remove and return the waiting prompts that should join the conversation now.
 

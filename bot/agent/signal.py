@@ -1,4 +1,4 @@
-"""Cancellation that async generators can obey."""
+"""A cancellation signal that also works inside async generators."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager

@@ -48,6 +48,7 @@ class _Sides:
 
 
 def parent_of(fork: Branch) -> Branch:
+    """Return the branch that a fork came from, or raise a `Problem` if it is no fork."""
     if fork.forked is None:
         raise Problem("This thread is no fork, so it has no parent. Use `!adopt` inside a fork.")
     return fork.in_same_session(fork.forked.parent)

@@ -268,7 +268,7 @@ class Branch:
 
     @property
     def pending_notes(self) -> dict[str, AcceptedMessage]:
-        """The notes about the files that the model lacks. They rewind with the files."""
+        """The notes about the files that the model has not been given. An undo rewinds them."""
         told, said = self.path.sources, self.path.records(AcceptedMessage).items()
         return {key: each for key, each in said if each.belongs_to == "files" and key not in told}
 

@@ -154,6 +154,7 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
         with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
             branch.record(await _changes(branch, answer, filled=saved is not None))
     same = saved or before  # folders that were never filled have not changed
+    # Masked here too, because this object is compared with a stored one, and returned.
     left_out = tuple(map(branch.secrets.mask, same.left_out))
     checkpoint = Checkpoint(answer=answer, files=same.files, left_out=left_out)
     if answer or checkpoint.files != before.files:

@@ -8,6 +8,8 @@ from bot.workspace.api import Propose, Send
 
 
 class BranchObserver(Protocol):
+    """Shows a branch's notices to people, and passes the sandbox's requests on to them."""
+
     is_thread: bool
     """Whether the people have a chat thread, with its commands, buttons and attachments."""
 

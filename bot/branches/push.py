@@ -99,7 +99,7 @@ async def prepare_push(
         base=prepared.base,
         commit=prepared.commit,
         new=prepared.new,
-        ci_files=tuple(map(branch.secrets.mask, prepared.ci_files)),
+        ci_files=prepared.ci_files,
         answer=branch.latest_number,
         words=words,
         title=title,

@@ -125,13 +125,13 @@ class Run(ABC):
 
     @property
     def is_paused(self) -> bool:
-        """Whether a shutdown came before its answer, its failure and any stop."""
+        """Whether a shutdown paused the run before it was answered, failed or was stopped."""
         return self._signal.is_pause and not (self._is_answered or self._outcome == "failed")
 
     @property
     @abstractmethod
     def was_cut_off(self) -> bool:
-        """Whether an earlier process had got it going."""
+        """Whether a restart interrupted the run after it had begun its work."""
 
     @abstractmethod
     async def _reach_answer(self) -> None:

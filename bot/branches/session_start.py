@@ -48,7 +48,7 @@ async def start_session(branch: Branch) -> SessionBase:
         check=repo.check,
         machine=sandbox_notes.describe_for_system_prompt(branch, repo),
         in_thread=branch.observer.is_thread,
-        knowledge=context,
+        context=context,
     )
     spec = WorkspaceSpec(files.owner_of(branch), branch.name, url, start)
     tools = coding_tools(workspaces.open(spec), branch.secrets.mask)  # only for their descriptions

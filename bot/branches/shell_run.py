@@ -46,7 +46,7 @@ class ShellRun(Run):
 
     @property
     def is_paused(self) -> bool:
-        """A shutdown stops a command that has begun, since it cannot go on later."""
+        """Whether a shutdown came before the command began. One that has begun is stopped."""
         return super().is_paused and not self._has_begun
 
     async def _reach_answer(self) -> None:

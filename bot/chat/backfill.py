@@ -48,7 +48,7 @@ class Backfill:
         """The errors of the present try, by channel. None stands for listing the channels."""
 
     async def run(self) -> None:
-        """Until the shutdown, read each missed range, and move the cursor on while none is open."""
+        """Read each missed range until the shutdown. Advance the cursor while none is open."""
         ranges, pause = self._ranges, _TICK
         while not self._tasks.is_shutting_down:
             missed = ranges.open

@@ -159,6 +159,7 @@ class MissedRange:
     """The names of the branches whose unfinished work has been checked for edits."""
 
     def is_unread_in(self, thread: Place) -> bool:
+        """Return whether this range has yet to be read in a thread."""
         return thread.thread is not None and self.read.isdisjoint({thread, Place(thread.channel)})
 
 

@@ -143,7 +143,7 @@ def _new_wording(message: _MessageState, edit: EditEvent) -> str | None:
 
 
 def _leaves_command_alone(message: _MessageState, edit: EditEvent) -> bool:
-    """Return whether it is the same `!sh` as before, or a race in which only checks are left."""
+    """Return whether the edit keeps the same `!sh`, or is to a race with only checks left."""
     specs = [job.spec for job in message.commands]
     if any(isinstance(spec, RunRace) for spec in specs):
         return True  # a racer that still worked on the prompt would have an open copy of it
@@ -468,7 +468,7 @@ class _MessageState:
 
 
 def _is_open(job: Job[JobSpec]) -> bool:
-    """Return False if the job has a run that is already stopped or answered."""
+    """Return whether a job can still be stopped: it has no stopped or answered run."""
     return not (job.run_id and (job.stop_note or job.branch.answer_to(job.run_id)))
 
 

@@ -80,6 +80,8 @@ class PostAnswer(Frozen):
 
 
 class RunRace(Frozen):
+    """Run a race's racers, and show their progress in one post."""
+
     type: Literal["racing"] = "racing"
     racers: tuple[str, ...]
     """The names of the racers' branches."""
@@ -111,6 +113,8 @@ class PostDiff(Frozen):
 
 
 class PostExport(Frozen):
+    """Export the conversation, and upload the file to the thread."""
+
     type: Literal["exporting"] = "exporting"
     format: ExportFormat
 
@@ -123,6 +127,8 @@ class CompactConversation(Frozen):
 
 
 class ReloadInstructions(Frozen):
+    """Read the instructions and skills again, as `!reload` asks."""
+
     type: Literal["reloading"] = "reloading"
 
 

@@ -72,6 +72,7 @@ class ThreadPulls:
 
     @property
     def on_github(self) -> bool:
+        """Whether the repository is on GitHub, so that a pull request can be opened."""
         return bool(self._repository and self._head)
 
     async def fetch_state(self) -> PullState:

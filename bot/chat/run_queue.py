@@ -89,7 +89,9 @@ class RunQueue:
         try:
             yield
         finally:
-            if not job.signal.is_pause:  # or the next start would not check them for edits
+            # After a pause, the next start must check those prompts for edits. A dropped job has
+            # had no run, and no shutdown pauses it.
+            if not (job.signal.is_pause or job.is_dropped):
                 self._jobs.drop(each for each in self._waiting() if each.needs_no_run)
             self._current = None
             self._turn_ended.set()

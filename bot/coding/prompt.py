@@ -97,7 +97,7 @@ def system_prompt(
     check: str | None,
     machine: str,
     in_thread: bool,
-    knowledge: ProjectContext,
+    context: ProjectContext,
 ) -> str:
     """Return the system prompt for a new session.
 
@@ -112,7 +112,7 @@ def system_prompt(
         machine=machine,
         abilities=_IN_A_THREAD if in_thread else _WITHOUT_A_THREAD,
     )
-    return "\n\n".join([role, *_context_sections(knowledge)])
+    return "\n\n".join([role, *_context_sections(context)])
 
 
 def _context_sections(context: ProjectContext) -> Iterator[str]:

@@ -22,6 +22,7 @@ class BuiltIn:
     base_url: str
     api_key_env: str | None
     default_model: str | None
+    """The model to use if the settings name none and this provider's key is set."""
 
     def settings(self) -> "ProviderSettings":
         """Return the table that an operator would otherwise write for this provider."""

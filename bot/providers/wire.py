@@ -98,7 +98,7 @@ class Reader(ABC):
         self.fingerprint = ""
         """What the server calls its own software, if the format has a field for that."""
         self.finish_reason = ""
-        """The vendor's word for why the reply ended."""
+        """The vendor's word for why the reply ended. A stream that ends without one is retried."""
         self.refusal_explanation = ""
         """Why the model refused, where the vendor says so apart from the reply's text."""
         self.progress = 0
@@ -135,7 +135,10 @@ class Reader(ABC):
 
 
 class Wire(Protocol):
-    """One vendor's wire format, usually a module with these five functions and a constant."""
+    """One vendor's wire format, usually a module with these five functions and a constant.
+
+    The reply must be server-sent events that hold JSON. The events' names are not passed on.
+    """
 
     API: str
     """The format's name, as written in `providers.NAME.api` and stored with each reply."""

@@ -169,7 +169,8 @@ class Workspace(Protocol):
         Return what came of that, also at later calls and after a restart, until `forget_recovery`.
         """
 
-    async def forget_recovery(self) -> None: ...
+    async def forget_recovery(self) -> None:
+        """Discard the result of `recover`, once the caller has recorded it."""
 
     def in_flux(self) -> AbstractAsyncContextManager[None]:
         """Mark the files as half changed, so that a crash in the block has them filled afresh."""
@@ -383,7 +384,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Unreadable:
-    """A path at which something is that cannot be read."""
+    """A path that exists but cannot be read."""
 
     reason: str
 
@@ -425,7 +426,7 @@ class Size(Frozen):
 
 
 class Pushes(Frozen):
-    """What a session has pushed. That stays its own work, though the mirror has it too."""
+    """The commits and branches that a session has pushed. Diffs still count them as its work."""
 
     commits: tuple[str, ...] = ()
     branches: tuple[str, ...] = ()
@@ -673,7 +674,7 @@ QuestionBody = MayReach | MakeRoom | HostCall
 
 @dataclass(frozen=True)
 class QuestionFailed:
-    """An answer that makes the asker fail, with this text."""
+    """An answer that makes the workspace's operation fail with this text."""
 
     text: str
 

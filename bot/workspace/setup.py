@@ -72,11 +72,12 @@ class SessionSetup:
             await Changes(folders).mark_start()
 
     def checkpoint(self) -> str | None:
+        """Return the checkpoint of the session's start, if one has been made."""
         made = self._flight.result(_Made)
         return made.checkpoint if made else None
 
     def hosts_allowed(self, hosts: Iterable[str]) -> None:
-        """Make another run due, if `setup` was refused one of these for want of an answer."""
+        """Make `setup` due again if it was refused one of these hosts before people had decided."""
         if not self._reruns.awaited.isdisjoint(hosts):
             self._reruns.due = True
 
@@ -189,7 +190,7 @@ class Reruns:
         (self._hosts / host).touch()
 
     def succeed(self, without: Iterable[str]) -> None:
-        """Record that the command worked here. No branch needs the hosts that it did without."""
+        """Record that `setup` worked here, and stop waiting for the hosts in `without`."""
         self._worked.touch()
         self.due = False
         for host in without:
@@ -197,6 +198,7 @@ class Reruns:
 
     @property
     def awaited(self) -> set[str]:
+        """The hosts that `setup` was refused before people decided. Empty once it has worked."""
         return set() if self._worked.exists() else {path.name for path in self._hosts.glob("*")}
 
     @property

@@ -10,19 +10,15 @@ import httpx
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.agent.signal import CancelSignal
-from bot.providers import anthropic, google, mistral, openai_chat, openai_responses
 from bot.providers.catalog import Catalog
 from bot.providers.history import sendable
 from bot.providers.http import read_events
-from bot.providers.settings import ProviderSettings
-from bot.providers.wire import ModelCapabilities, ModelRequest, Wire
+from bot.providers.settings import WIRES, ProviderSettings
+from bot.providers.wire import ModelCapabilities, ModelRequest
 from bot.sessions.entries import ENTRY, MessageEntry
 from tests.fuzz.cutting import cut_up
 from tests.fuzz.replies import REPLIES
 
-WIRES: dict[str, Wire] = {
-    wire.API: wire for wire in (anthropic, google, mistral, openai_chat, openai_responses)
-}
 EVENT_SEEDS = [b"event: a\r\ndata: 1\r\ndata: 2\r\n\r\n: ping\n\nerror: 3\n", b'{\n"error": 1}']
 EVENT_WORDS = [b"data", b"data:", b"error:", b":", b"\r", b"\n", b"\r\n", b"\xef\xbb\xbf", b"{"]
 REPLY_SEEDS = {

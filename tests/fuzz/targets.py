@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from bot.providers.settings import WIRES
 from tests.fuzz import commands, log, proxy, streams
 
 
@@ -19,7 +20,7 @@ TARGETS = {
     "sse": Target(streams.check_events, streams.EVENT_SEEDS, streams.EVENT_WORDS),
     **{
         api: Target(streams.reply_check(api), streams.REPLY_SEEDS[api], streams.REPLY_WORDS)
-        for api in streams.WIRES
+        for api in WIRES
     },
     "log": Target(log.check, log.SEEDS, log.WORDS),
     "proxy": Target(proxy.check, proxy.SEEDS, proxy.WORDS),

@@ -303,3 +303,10 @@ async def test_a_key_in_place_of_its_variables_name_is_not_shown(bot, model):
     bot.configure(model.settings("anthropic").replace("TEST_MODEL_KEY", key))
     result = await init(bot, *OFFLINE[:4], "--model", "test/test-model")
     assert "37 characters, not shown" in result.err and key not in result.out + result.err
+
+
+async def test_a_provider_with_a_key_but_no_usual_model_is_not_proposed(bot):
+    bot.configure('[providers.ollama]\napi_key_env = "OLLAMA_KEY"\n', OLLAMA_KEY="sk-ollama-1")
+    flags = (*OFFLINE[:4], "--setup=", "--check=", "--no-verify")
+    result = await bot.run("init", *flags, stdin=DEVNULL)
+    assert result.status == 1 and "Give --model" in result.err and "model" not in settings(bot)

@@ -304,6 +304,7 @@ def _ask_model(interview: Interview) -> str:
     with_key = (
         f"{name}/{provider.default_model}"
         for name, provider in BUILT_IN.items()
+        if provider.default_model
         if tables[name].api_key_command or tables[name].api_key_env in original.variables
     )
     default = original.settings.model or next(with_key, None)

@@ -1,4 +1,4 @@
-"""Commands about threads: `!status`, `!name`, `!mute`, `!aside`, `!search` and `!export`."""
+"""Commands about threads: `!status`, `!name`, muting, `!aside`, `!search` and `!export`."""
 
 from collections.abc import Collection
 from contextlib import suppress

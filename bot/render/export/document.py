@@ -259,6 +259,7 @@ def tool_call_item(call: ToolCall) -> ToolCallItem:
 
 
 def with_result(step: ToolCallItem, result: ToolResult) -> ToolCallItem:
+    """Return a tool call with its result's text, images and status added."""
     snippets = (
         (*step.snippets, Snippet(result.content)) if result.content.strip() else step.snippets
     )

@@ -121,6 +121,7 @@ MessageText = str | tuple[str | Link, ...]
 
 
 def parts_of(text: MessageText) -> tuple[str | Link, ...]:
+    """Return a message as a tuple of texts and links."""
     return (text,) if isinstance(text, str) else text
 
 

@@ -290,7 +290,7 @@ class _Preparation:
         return merge.commit
 
     async def offer(self, foreign: list[str]) -> tuple[str, str]:
-        """Give the clone what others pushed. Returns the commit, and its name there."""
+        """Point a ref in the clone at what others pushed. Return the commit and the ref."""
         theirs, ref = await self.state.to_merge(foreign), f"pushed/{self.branch}"
         await self.committer.set_ref(f"refs/remotes/{ref}", theirs)
         return theirs, ref

@@ -121,6 +121,7 @@ class StagingRepo:
         return parse_tree(await self.git("ls-tree", "-r", "-z", commit))
 
     async def pin(self, kind: Pin, commit: str) -> None:
+        """Keep a ref to a commit, under its kind."""
         await self.git("update-ref", f"refs/{kind}/{commit}", commit)
 
     async def unpin(self, kind: Pin) -> None:
@@ -262,7 +263,7 @@ class Committer:
             yield cls(folders, worker)
 
     def attribute(self, to: Authorship, *, upstream: Sequence[str], pushed: Sequence[str]) -> None:
-        """Set whom drafts, merges and replays are by, and the tips of what must stay as it is."""
+        """Set the authorship of new commits, and the public tips that must not be rewritten."""
         public = {"start": self._folders.start.commit, "upstream": [*upstream], "pushed": [*pushed]}
         self._attribution = asdict(to) | public
 

@@ -94,7 +94,7 @@ class SandboxLimits:
 
 @dataclass(frozen=True)
 class Guard:
-    """What it takes to hold one sandbox to its limits."""
+    """The limits of one sandbox, and the callbacks with which its watchdog enforces them."""
 
     limits: SandboxLimits
     measure: Callable[[], Awaitable[int]]
@@ -110,7 +110,7 @@ def _size(size: int) -> str:
 
 
 class SandboxEnded(Problem):
-    """The sandbox is gone. The text is what it said last, for the catcher to put in context."""
+    """The sandbox has ended. The message is its last output, for the caller to put in context."""
 
 
 class LimitReached(SandboxEnded):

@@ -226,7 +226,7 @@ class Activity(NamedTuple):
 
 
 class HostMonitor:
-    """Wakes the watchdogs of quiet sandboxes when something on the host takes much."""
+    """Wakes the watchdogs of quiet sandboxes when the host's use of resources jumps."""
 
     def __init__(self, tasks: BackgroundTasks) -> None:
         self._tasks = tasks

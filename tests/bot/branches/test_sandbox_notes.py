@@ -14,7 +14,7 @@ def configure(branch, **changes):
 
 
 async def hosts_told(branch):
-    """The hosts that the next prompt names, or None if it says nothing of the sandbox_notes."""
+    """The hosts that the next prompt names, or None if it says nothing of the sandbox."""
     await work(branch, "true")
     prompt = [each for each in replay(branch.path).messages if each.role == "user"][-1].content
     return prompt.partition("without asking: ")[2].partition(".\n")[0] or None

@@ -94,3 +94,19 @@ async def test_a_shutdown_leaves_a_prompt_that_needs_no_run_to_the_next_start(
         server.begin_shutdown(stop_runs=False)
     await job.work_ended.wait()
     assert [each.name for each in unfinished_jobs(branch).values()] == [job.name]
+
+
+async def test_a_dropped_job_whose_turn_comes_during_a_shutdown_ends_no_other(
+    slack, server, branch, schedule, ask
+):
+    server.jobs.enqueue(branch, schedule, OpenThread(title="Nightly", first="The nightly run"))
+    await slack.until(lambda: not unfinished_jobs(branch), timeout=120)
+    async with branch.busy:
+        ask("This one is deleted.")
+        branch.record(MessageWithdrawn(entry=ask("Use tabs.")))
+        deleted, steering = server.jobs.active(branch, RunPrompt)
+        await slack.until(lambda: branch.busy.statistics().tasks_waiting, timeout=120)
+        server.jobs.stop([deleted], "Its message was deleted.")
+        server.begin_shutdown(stop_runs=False)
+    await steering.work_ended.wait()
+    assert [each.name for each in unfinished_jobs(branch).values()] == [steering.name]

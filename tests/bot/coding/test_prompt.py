@@ -10,7 +10,7 @@ from bot.coding.skills import Skill
 def prompt(check=None, **fields):
     context = ProjectContext(**fields)
     facts = {"repo": "shop", "branch": "main", "commit": "0", "machine": "", "in_thread": True}
-    return system_prompt(**facts, check=check, knowledge=context)
+    return system_prompt(**facts, check=check, context=context)
 
 
 def test_every_command_that_the_model_is_told_of_exists():

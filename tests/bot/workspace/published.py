@@ -27,10 +27,10 @@ class Author:
 
     async def publish(self, script="true"):
         await self.sh(script)
-        parcel = await self.publisher.prepare("Fix it", self.authorship)
-        await self.publisher.push(parcel.commit)
-        self.ours.update(parcel.new)
-        return parcel
+        prepared = await self.publisher.prepare("Fix it", self.authorship)
+        await self.publisher.push(prepared.commit)
+        self.ours.update(prepared.new)
+        return prepared
 
 
 @pytest.fixture

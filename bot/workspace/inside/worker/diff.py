@@ -50,7 +50,7 @@ class _Branch:
     def scan_with_history(
         self, since: TreeSnapshot, commits: Sequence[str] = (), branches: Sequence[str] = ()
     ) -> TreeSnapshot:
-        """Return the working files and what they build on. The session has pushed the lists."""
+        """Snapshot the working files. `commits` and `branches` are what the session has pushed."""
         history = CloneHistory(self.baselines, self._git_branch, commits, branches)
         return history.snapshot(since, self._name)
 

@@ -127,6 +127,7 @@ def is_intact(snapshot: TreeSnapshot, commit: str) -> bool:
 
 
 def save_start(snapshot: TreeSnapshot) -> None:
+    """Store the files as the session's first `setup` left them."""
     _ensure_file(_START, f"{save(snapshot)}\n".encode())
 
 
@@ -148,6 +149,7 @@ def load_intact_start(commit: str) -> TreeSnapshot | None:
 
 
 def save_rerun(snapshot: TreeSnapshot) -> None:
+    """Store the files as a later run of `setup` left them."""
     name = save(snapshot)
     _ensure_file(f"{_RERUNS}/{name}", f"{name}\n".encode())
 
