@@ -13,7 +13,7 @@ from bot.branches import attachments, corrections, files, pending, run_log
 from bot.branches.branch import Branch, is_reply
 from bot.branches.compaction import AutoCompactingProvider
 from bot.branches.model import metered_model, model_name
-from bot.branches.records import AcceptedMessage, Answer, RequestCost
+from bot.branches.records import AcceptedMessage, RequestCost
 from bot.branches.run import Resumption, Run, StopSignal
 from bot.branches.session_start import session_tools
 from bot.branches.spending import RunBudget
@@ -143,7 +143,7 @@ class AgentRun(Run):
 
     def _first_messages(self) -> list[UserMessage]:
         """Return the opening message. A run that was cut off has one even with no new prompt."""
-        fresh, last = self._fresh(), self._branch.path.latest(Answer)
+        fresh, last = self._fresh(), run_log.last_model_answer(self._branch)
         if not (self._earlier or pending.has_prompt(fresh)):
             return []
         after_stop = _WAS_STOPPED if last and last.outcome == "stopped" else None

@@ -7,9 +7,9 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.messages import AssistantMessage, Message, Text, ToolCall, ToolResult
 from bot.branches.branch import Branch
-from bot.branches.records import Answer, RunResumed, RunStarted, ShellEnded
+from bot.branches.records import Answer, RunResumed, RunStarted, ShellBegun, ShellEnded
 from bot.coding.calls import translate_call
-from bot.sessions.entries import Entry, MessageEntry
+from bot.sessions.entries import BranchSummary, Entry, MessageEntry
 
 
 def messages_of(branch: Branch, run: str) -> list[Message]:
@@ -50,6 +50,19 @@ def events_of(branch: Branch, run: str) -> Iterator[Event]:
             calls = {call.id: translate_call(call) for call in message.tool_calls}
     if ended := shell_runs(branch).get(run):
         yield shell_output_event(ended)
+
+
+def last_model_answer(branch: Branch) -> Answer | None:
+    """Return the latest answer on the branch's path that is neither a `!sh` nor an adoption."""
+    answers, answer = branch.answers, None
+    for entry in reversed(branch.path):
+        if entry.id in answers:
+            answer = answers[entry.id]
+        elif isinstance(entry, BranchSummary) or ShellBegun.is_kind_of(entry):
+            answer = None
+        elif answer and entry.id == answer.run:
+            return answer
+    return None
 
 
 def shell_runs(branch: Branch) -> dict[str, ShellEnded]:
