@@ -4,7 +4,6 @@ import asyncio
 import os
 import pty
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from tests.scenarios.installed import COMMAND, PATIENCE
 
@@ -31,11 +30,6 @@ class Keyboard:
 
     async def answers(self, question, keys, end="\n"):
         await self.sees(question)
-        # Python misses a Ctrl-C that comes between its prompt and the start of its read.
-        stat = Path(f"/proc/{self.process.pid}/stat")
-        async with asyncio.timeout(PATIENCE):
-            while stat.read_text().rpartition(") ")[2][0] != "S":
-                await asyncio.sleep(0.01)
         os.write(self._terminal, f"{keys}{end}".encode())
 
     async def status(self):
@@ -47,9 +41,9 @@ async def at_a_terminal(bot, *arguments):
     outer, inner = pty.openpty()
     keyboard, loop = Keyboard(outer), asyncio.get_running_loop()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
-    process = keyboard.process = await bot.spawn(
-        *arguments, program=("setsid", "--ctty", COMMAND), **streams
-    )
+    # A shell's background job ignores SIGINT, and would pass that on.
+    program = ("setsid", "--ctty", "env", "--default-signal=INT", COMMAND)
+    process = keyboard.process = await bot.spawn(*arguments, program=program, **streams)
     loop.add_reader(outer, keyboard.read)
     try:
         yield keyboard

@@ -58,7 +58,7 @@ def check_as_sent(page, dialect):
 @example(text="\x01" * 3000)
 @example(text="```\n" + "\x1b" * 3000)
 def test_an_answer_arrives_whole_in_valid_posts(dialect, text):
-    view = View(outcome="finished", said=[text], answer=ANSWER)
+    view = View(outcome="finished", replies=[text], answer=ANSWER)
     pages = run_pages(view, dialect, run="run", asker=ASKER, now=0)
     for page in pages:
         check_as_sent(page, dialect)

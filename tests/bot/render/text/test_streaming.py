@@ -48,7 +48,7 @@ def pages(view, dialect=SLACK):
 
 
 def texts_of(text, dialect=SLACK):
-    return [page.text for page in pages(View(said=[text]), dialect)]
+    return [page.text for page in pages(View(replies=[text]), dialect)]
 
 
 def huge(kind, size):
