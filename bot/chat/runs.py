@@ -212,11 +212,11 @@ async def _save_answer(thread: Thread, job: Job[JobSpec]) -> None:
     # Saving may find that a power cut cost some files, and that must be told to someone.
     thread.last_requester = thread.last_requester or job.event
     with suppress(Problem):  # the next run, fork or undo tries again
-        thread.jobs.begin_try(job)
-        await files.save_answer(job.branch)
+        if _may_try_to_save(thread, job):
+            await files.save_answer(job.branch)
 
 
-def _may_try_to_save(thread: Thread, job: RunJob) -> bool:
+def _may_try_to_save(thread: Thread, job: Job[JobSpec]) -> bool:
     """Count a try at saving an answered run's files, since saving may be what crashes."""
     with suppress(Problem):
         thread.jobs.begin_try(job)

@@ -42,11 +42,10 @@ class ChatTasks:
         """Start no more tasks, because the task group has ended."""
         self._is_closed = True
 
-    def start(self, task: Task) -> bool:
-        """Start a task that handles its own errors. Return False if it is too late for that."""
+    def start(self, task: Task) -> None:
+        """Start a task that handles its own errors. After `close`, this does nothing."""
         if not self._is_closed:
             self._group.start_soon(task)
-        return not self._is_closed
 
     def spawn(self, event: ChatEvent, task: Task) -> None:
         """Start a task for an event, and report its error to the event's author."""
