@@ -11,7 +11,7 @@ LIMITS = (
     RateLimit(("post", "edit", "upload"), "thread", 5, 5.25),
     RateLimit(("post", "edit", "upload"), "thread", 3, 5, holds_back=Urgency.PROGRESS),
     RateLimit(
-        ("post", "edit", "delete", "receipt", "thread", "upload", "rename"),
+        ("post", "edit", "delete", "receipt", "ephemeral", "thread", "upload", "rename"),
         "bot",
         45,
         1,

@@ -12,9 +12,12 @@ LIMITS = (
     RateLimit(("edit",), "bot", 5, 10, holds_back=Urgency.PROGRESS),
     RateLimit(("edit",), "thread", 1, 1, holds_back=Urgency.PROGRESS),
     # About one a second, with short bursts allowed. Opening a thread costs only its root post.
-    RateLimit(("post", "upload"), "channel", 4, 4.2),
+    RateLimit(("post", "upload"), "channel", 4, 4.2, token_bucket=True),
     RateLimit(("upload",), "bot", 100, MINUTE),
     RateLimit(("receipt",), "bot", 50, MINUTE),
+    RateLimit(("receipt",), "bot", 25, MINUTE, holds_back=Urgency.PROGRESS),
+    # These stand in for receipts. The rest of Slack's 100 is left for refusals and errors.
+    RateLimit(("ephemeral",), "bot", 80, MINUTE),
     RateLimit(("delete",), "bot", 50, MINUTE),
 )
 

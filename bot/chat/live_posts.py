@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
 _FIRST_PAUSE_SECONDS = 0.3  # a quick answer makes a first post with only progress needless
-_LONGEST_HOLD_SECONDS = 60.0  # for a first post, while other posts need all the allowed edits
+_LONGEST_HOLD_SECONDS = 20.0  # for a first post, while other posts need all the allowed edits
 _REDRAW_SECONDS = 5.0  # a running step shows its age, which changes without any event
 _EDIT_WAIT_SECONDS = 10.0  # past this, final text goes out as a new post
 _MOST_EDIT_TRIES = 3  # after this many failed edits, final text goes out as a new post
@@ -185,7 +185,7 @@ class LivePosts:
         self._end_shown = False
         self._failed_edits = 0
         self._pausing = self._edit_is_late = False
-        self._hold_deadline = anyio.current_time() + _LONGEST_HOLD_SECONDS
+        self._began = anyio.current_time()
         self._finished = False
         self._changed = anyio.Event()
         self._waiting = (Urgency.FINAL, anyio.CancelScope())  # the latest wait for a turn
@@ -226,10 +226,14 @@ class LivePosts:
     async def _send_changes(self) -> None:
         while True:
             self._changed = anyio.Event()
-            if change := self._next_change():
-                await self._send(change.call)
-            elif self._shown.outdated:
+            change = self._next_change()
+            if self._end_shown:
+                self._sender.unfinished.discard(self)
+            # An outdated post still offers Stop, so it goes before any addition to the end.
+            if self._shown.outdated and (self._end_shown or not change):
                 await self._delete(self._shown.outdated.pop(0))
+            elif change:
+                await self._send(change.call)
             elif self._finished:
                 return
             else:
@@ -238,9 +242,13 @@ class LivePosts:
 
     def _call_urgency(self) -> Urgency:
         urgency = self._subject.urgency
-        if urgency == Urgency.FINAL:  # what is added to an end, such as a diff's size, can wait
-            return Urgency.FIRST_TEXT if self._end_shown else Urgency.FINAL
-        if not self._shown or urgency < self._urgency_shown:
+        if urgency == Urgency.FINAL and not self._end_shown:
+            return Urgency.FINAL
+        if not self._shown:
+            return Urgency.FIRST_SIGN if self._sender.is_silent(self._place) else Urgency.FIRST_TEXT
+        # That is the model's first text, or an addition to the end, such as a diff's size.
+        is_news = self._end_shown or urgency < self._urgency_shown
+        if is_news and not self._sender.is_short_of_edits:
             return Urgency.FIRST_TEXT
         return Urgency.PROGRESS
 
@@ -273,6 +281,10 @@ class LivePosts:
                 await anyio.sleep(self._sender.platform.frame_seconds)
             elif self._is_placeholder():
                 await self._hold_back()
+                urgency = self._call_urgency()
+                self._waiting = (urgency, wait)
+                if urgency == Urgency.FIRST_SIGN:  # look again soon, as the receipt may come first
+                    wait.deadline = anyio.current_time() + _RETRY_SECONDS
             elif urgency == Urgency.FINAL and call == "edit":
                 wait.deadline = anyio.current_time() + _EDIT_WAIT_SECONDS
             await self._sender.scheduler.turn(call, self._place, urgency)
@@ -290,20 +302,25 @@ class LivePosts:
         return not self._shown and self._subject.urgency != Urgency.FINAL
 
     async def _hold_back(self) -> None:
-        """Delay a placeholder, because each one costs an edit later to show its end."""
+        """Delay a placeholder, because each one costs an edit later to show its end.
+
+        In a silent thread it is delayed only for a moment, since it may be the only sign possible.
+        """
+        sender = self._sender
+        sender.unfinished.discard(self)  # it may have waited for a turn before
         if self._subject.urgency == Urgency.PROGRESS:
             self._pausing = True
             try:
-                await anyio.sleep(_FIRST_PAUSE_SECONDS)
+                await anyio.sleep_until(self._began + _FIRST_PAUSE_SECONDS)
             finally:
                 self._pausing = False
-        unfinished = self._sender.unfinished
         while (
-            len(unfinished) >= self._sender.most_unfinished
-            and anyio.current_time() < self._hold_deadline
+            sender.is_short_of_edits
+            and not sender.is_silent(self._place)
+            and anyio.current_time() < self._began + _LONGEST_HOLD_SECONDS
         ):
             await anyio.sleep(_RETRY_SECONDS)
-        unfinished.add(self)
+        sender.unfinished.add(self)
 
     async def _post(self, change: _Change) -> None:
         page = change.page

@@ -24,18 +24,21 @@ from bot.problem import Problem
 from bot.render.page import Page
 from bot.render.text.blocks import Dialect
 
-CallKind = Literal["post", "edit", "delete", "receipt", "thread", "upload", "rename"]
+CallKind = Literal["post", "edit", "delete", "receipt", "ephemeral", "thread", "upload", "rename"]
 
 
 class Urgency(IntEnum):
     """What a call is about to show. When calls must wait, the lowest value goes first."""
 
     FINAL = 0
-    FIRST_TEXT = 1
-    PROGRESS = 2
+    FIRST_SIGN = 1
+    """The first sign that a message has arrived: its receipt, or whatever stands in for that."""
+    FIRST_TEXT = 2
+    PROGRESS = 3
+    """Progress, and all else that nobody is waiting for, such as a new title."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RateLimit:
     """A call goes out only while fewer than `count` of `calls` went out in the last `seconds`."""
 
@@ -50,6 +53,8 @@ class RateLimit:
     """
     reported: bool = True
     """Whether a `RateLimited` from the adapter can be due to this limit."""
+    token_bucket: bool = False
+    """Whether a burst of `count` calls is followed by one every `seconds / count` instead."""
 
 
 Receive = Callable[[UserEvent | DeletionEvent], Coroutine[Any, Any, None]]

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import TypeVar
+from typing import TypeVar, get_args
 from weakref import WeakValueDictionary
 
 import anyio
@@ -18,30 +18,38 @@ from bot.chat.events import Place
 from bot.chat.platform import CallKind, PlatformUnavailable, RateLimit, RateLimited, Urgency
 
 T = TypeVar("T")
+_TIDY_SECONDS = 60
 
 
 class RateLimiter:
     """Counts calls against a platform's rate limits. Time is an argument, so it never waits."""
 
     def __init__(self, limits: Sequence[RateLimit]) -> None:
-        self._limits = limits
-        self._spent: dict[tuple[RateLimit, Hashable], deque[float]] = {}
+        self._limits_on = {
+            call: [limit for limit in limits if call in limit.calls] for call in get_args(CallKind)
+        }
+        self._expiries: dict[tuple[RateLimit, Hashable], deque[float]] = {}
+        """When each of a limit's latest `count` calls stops counting against it."""
         self._paused: dict[tuple[CallKind, Hashable], float] = {}
 
     def delay(self, call: CallKind, place: Place, urgency: Urgency, now: float) -> float:
         """Return the seconds until such a call may go out."""
         free_at = [now, self._paused.get(self._pause_key(call, place), now)]
-        for limit in self._limits_on(call):
-            times = self._spent.get((limit, _scope(limit, place)), deque())
-            if urgency >= limit.holds_back and len(times) == limit.count:
-                free_at.append(times[0] + limit.seconds)
+        for limit in self._limits_on[call]:
+            expiries = self._expiries.get((limit, _scope(limit, place)), deque())
+            if urgency >= limit.holds_back and len(expiries) == limit.count:
+                free_at.append(expiries[0])
         return max(free_at) - now
 
     def spend(self, call: CallKind, place: Place, now: float) -> None:
         """Count a call against each limit that covers it."""
-        for limit in self._limits_on(call):
+        for limit in self._limits_on[call]:
             key = (limit, _scope(limit, place))
-            self._spent.setdefault(key, deque(maxlen=limit.count)).append(now)
+            expiries = self._expiries.setdefault(key, deque(maxlen=limit.count))
+            if limit.token_bucket:  # it gets its calls back one after another
+                expiries.append(max([now, *expiries]) + limit.seconds / limit.count)
+            else:
+                expiries.append(now + limit.seconds)
 
     def pause(self, call: CallKind, place: Place, until: float) -> None:
         """Hold back the calls that a 429 is likely to be about."""
@@ -50,19 +58,12 @@ class RateLimiter:
     def forget_past(self, now: float) -> None:
         """Drop the pauses and the counts that have expired."""
         self._paused = {key: until for key, until in self._paused.items() if until > now}
-        self._spent = {
-            (limit, scope): times
-            for (limit, scope), times in self._spent.items()
-            if times[-1] + limit.seconds > now
-        }
-
-    def _limits_on(self, call: CallKind) -> list[RateLimit]:
-        return [limit for limit in self._limits if call in limit.calls]
+        self._expiries = {key: times for key, times in self._expiries.items() if times[-1] > now}
 
     def _pause_key(self, call: CallKind, place: Place) -> tuple[CallKind, Hashable]:
         # A 429 does not say which limit was hit. The one with the longest window is the likeliest.
         # With no known limit, only this channel pauses. Any other channel gets a 429 of its own.
-        reported = (limit for limit in self._limits_on(call) if limit.reported)
+        reported = (limit for limit in self._limits_on[call] if limit.reported)
         limit = max(reported, key=lambda limit: limit.seconds, default=None)
         return call, _scope(limit, place) if limit else place.channel
 
@@ -89,7 +90,9 @@ class Scheduler:
     def __init__(self, limiter: RateLimiter) -> None:
         self._limiter = limiter
         self._waiting: list[_Ticket] = []
-        self._arrival = anyio.Event()
+        self._next_grant = math.inf
+        """No waiting call can go out before this time."""
+        self._sleep = anyio.CancelScope()
 
     def delay(self, call: CallKind, place: Place, urgency: Urgency) -> float:
         """Return the seconds until the limits allow such a call, ignoring other waiting calls."""
@@ -97,13 +100,27 @@ class Scheduler:
 
     def pause(self, call: CallKind, place: Place, seconds: float) -> None:
         """Hold back such calls for as long as a 429 has asked."""
-        self._limiter.pause(call, place, anyio.current_time() + seconds)
+        until = anyio.current_time() + seconds
+        self._limiter.pause(call, place, until)
+        self._grant_by(until)  # it may have replaced a longer pause
+
+    def take_free_turn(self, call: CallKind, place: Place, urgency: Urgency) -> bool:
+        """Count a call against the limits if it may go out at once, and return whether it may."""
+        now = anyio.current_time()
+        if now >= self._next_grant:  # those who have waited go first
+            self._grant(now)
+        if self._limiter.delay(call, place, urgency, now):
+            return False
+        self._limiter.spend(call, place, now)
+        return True
 
     async def turn(self, call: CallKind, place: Place, urgency: Urgency) -> None:
         """Wait until a call may go out, and count it against the limits."""
+        if self.take_free_turn(call, place, urgency):
+            return
         ticket = _Ticket(call, place, urgency)
         self._waiting.append(ticket)
-        self._arrival.set()
+        self._grant_by(anyio.current_time() + self.delay(call, place, urgency))
         try:
             await ticket.granted.wait()
         finally:
@@ -112,12 +129,13 @@ class Scheduler:
     async def run(self) -> None:
         """Grant turns until cancelled."""
         while True:
-            self._arrival = anyio.Event()
-            with anyio.move_on_after(self._grant(anyio.current_time())):
-                await self._arrival.wait()
+            self._sleep = anyio.CancelScope()
+            self._grant(anyio.current_time())
+            with self._sleep:
+                await anyio.sleep(_TIDY_SECONDS)
 
-    def _grant(self, now: float) -> float:
-        """Grant every turn that the limits allow, and return the seconds until the next one."""
+    def _grant(self, now: float) -> None:
+        """Grant every turn that the limits allow, and note when the next one is due."""
         self._limiter.forget_past(now)
         soonest = math.inf
         for ticket in sorted(self._waiting, key=lambda ticket: ticket.urgency):
@@ -128,7 +146,11 @@ class Scheduler:
             else:
                 self._limiter.spend(ticket.call, ticket.place, now)
                 ticket.granted.set()
-        return soonest
+        self._next_grant = self._sleep.deadline = now + soonest
+
+    def _grant_by(self, time: float) -> None:
+        """Make `run` look at the waiting calls no later than `time`."""
+        self._next_grant = self._sleep.deadline = min(self._next_grant, time)
 
 
 class Throttle:

@@ -24,6 +24,7 @@ from bot.chat.job_records import (
     RunShell,
 )
 from bot.chat.jobs import Job, JobRunner
+from bot.chat.platform import Urgency
 from bot.chat.records import address
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
@@ -85,8 +86,9 @@ class Recovery:
             return
         self.jobs.start(job)
         if isinstance(spec, RunPrompt | RunShell) and requester.post:
+            # Most have their receipt already, so new messages go first.
             mark = partial(self.sender.mark_received, requester.place, requester.post)
-            self.tasks.spawn(job.event, mark)
+            self.tasks.spawn(job.event, partial(mark, Urgency.PROGRESS))
 
     def _has_lost_access(self, job: Job[JobSpec]) -> bool:
         """Return whether today's settings forbid the job to the person who asked for it."""

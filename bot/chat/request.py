@@ -165,10 +165,12 @@ class Request:
         if branch := self._branch:
             with branch.log.together():
                 self._record_handled(branch)
+            message = self.event if isinstance(self.event, MessageEvent) else None
+            if message:  # before the wait for the disk, during which its run may already post
+                self.sender.owe_sign(message)
             await branch.commit()
-            if isinstance(message := self.event, MessageEvent):
-                mark = partial(self.sender.mark_received, message.place, message.post)
-                self.tasks.spawn(message, mark)
+            if message:
+                self.tasks.spawn(message, partial(self.sender.acknowledge, message))
 
     async def abandon(self) -> None:
         """End an event that failed or was turned away. A session started for it is deleted."""

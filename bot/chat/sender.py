@@ -10,8 +10,9 @@ from itertools import repeat
 from typing import TypeVar
 
 import anyio
+from cachetools import LRUCache
 
-from bot.chat.events import Place
+from bot.chat.events import MessageEvent, Place
 from bot.chat.platform import (
     CallKind,
     Platform,
@@ -35,6 +36,9 @@ T = TypeVar("T")
 _READ_SECONDS = 30
 _READ_RETRY_SECONDS = 2
 _FINAL_EDIT_SECONDS = 45  # every live post should be able to show its end within this time
+_RECEIPT_SECONDS = 2  # how long a receipt may wait for its turn before something stands in for it
+_MOST_SILENT_THREADS = 10_000
+_KEPT = "I have your message, and will get to it. {platform} limits how fast I can post."
 _METRIC_RESULTS = (
     (RateLimited, "rate_limited"),
     (PlatformUnavailable, "unavailable"),
@@ -56,15 +60,32 @@ class Sender:
         """The live posts that are up, and have yet to show their end."""
         shared = [each for each in platform.limits if each.per == "bot" and "edit" in each.calls]
         rates = (each.count / each.seconds for each in shared if each.holds_back == Urgency.FINAL)
-        self.most_unfinished = min(rates, default=math.inf) * _FINAL_EDIT_SECONDS
+        self._most_unfinished = min(rates, default=math.inf) * _FINAL_EDIT_SECONDS
         """How many such posts the rate limit on edits could finish in good time."""
+        self._silent = LRUCache[Place, set[str]](_MOST_SILENT_THREADS)
+        """By thread, the accepted messages that have neither a receipt nor a later post."""
         self._meter = meter
+
+    @property
+    def is_short_of_edits(self) -> bool:
+        """Whether the unfinished live posts need all the allowed edits to show their ends."""
+        return len(self.unfinished) >= self._most_unfinished
 
     # Any call
 
-    async def send(self, call: CallKind, place: Place, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def send(
+        self,
+        call: CallKind,
+        place: Place,
+        attempt: Callable[[], Awaitable[T]],
+        urgency: Urgency = Urgency.FINAL,
+        *,
+        has_turn: bool = False,
+    ) -> T:
         """Make a call that is safe to repeat. Retry through any outage, but not after a refusal."""
-        return await self.send_once(call, place, lambda tried: attempt())
+        return await self.send_once(
+            call, place, lambda tried: attempt(), urgency=urgency, has_turn=has_turn
+        )
 
     async def send_once(
         self,
@@ -73,6 +94,7 @@ class Sender:
         attempt: Callable[[datetime | None], Awaitable[T]],
         tried: datetime | None = None,
         *,
+        urgency: Urgency = Urgency.FINAL,
         has_turn: bool = False,
     ) -> T:
         """Like `send`, for a call that must take effect only once.
@@ -83,11 +105,11 @@ class Sender:
         backoff = 0.5
         while True:
             if not has_turn:
-                await self.scheduler.turn(call, place, Urgency.FINAL)
+                await self.scheduler.turn(call, place, urgency)
             has_turn, now = False, datetime.now(UTC)
             try:
                 with self.counting(call):
-                    return await attempt(tried)
+                    result = await attempt(tried)
             except RateLimited as limited:
                 log.warning("%s: %s %s", self.platform.name, call, limited)
                 self.scheduler.pause(call, place, limited.seconds)
@@ -96,6 +118,10 @@ class Sender:
                 tried = tried or now
                 await anyio.sleep(backoff)
                 backoff = min(backoff * 2, 30)
+            else:
+                if call == "post":  # it is a sign for every message before it
+                    self._silent.pop(place, None)
+                return result
 
     @contextmanager
     def counting(self, call: CallKind) -> Iterator[None]:
@@ -163,18 +189,74 @@ class Sender:
         await self.send("edit", place, partial(self.platform.edit, place, post, page))
 
     async def delete(self, place: Place, post: str) -> None:
-        await self.send("delete", place, partial(self.platform.delete, place, post))
-
-    async def mark_received(self, place: Place, post: str) -> None:
-        """Show a person that their message arrived. A refusal is only logged."""
-        try:
-            await self.send("receipt", place, partial(self.platform.mark_received, place, post))
-        except PlatformRefused as refusal:  # the answer matters more, and may well get through
-            log.warning("%s: no receipt: %s", self.platform.name, refusal)
+        delete = partial(self.platform.delete, place, post)
+        await self.send("delete", place, delete, Urgency.PROGRESS)
 
     async def rename(self, place: Place, title: str) -> None:
         """Retitle a thread. A refusal is only logged."""
+        rename = partial(self.platform.rename, place, title)
         try:
-            await self.send("rename", place, partial(self.platform.rename, place, title))
+            await self.send("rename", place, rename, Urgency.PROGRESS)
         except PlatformRefused as refusal:
             log.warning("%s: a thread keeps its name: %s", self.platform.name, refusal)
+
+    # Signs that a message has arrived
+
+    def owe_sign(self, message: MessageEvent) -> None:
+        """Count a message's thread as silent until its receipt, or until a post there."""
+        self._silent.setdefault(_thread_of(message), set()).add(message.post)
+
+    def is_silent(self, thread: Place) -> bool:
+        """Return whether a message in a thread has neither a receipt nor a later post."""
+        return thread in self._silent
+
+    async def acknowledge(self, message: MessageEvent) -> None:
+        """Give a message its receipt or, if the limits hold that back, another sign.
+
+        A post in the thread will do, and so will an ephemeral reply. The receipt is then left out,
+        because a late one would use up the turn of a message that has no sign at all. An ephemeral
+        reply does not last, so the thread still counts as silent after one.
+        """
+        place, thread, urgency = message.place, _thread_of(message), Urgency.FIRST_SIGN
+        while True:
+            with anyio.move_on_after(_RECEIPT_SECONDS):
+                await self.scheduler.turn("receipt", place, urgency)
+                break
+            if self.scheduler.delay("receipt", place, urgency) <= _RECEIPT_SECONDS:
+                continue
+            if message.post not in self._silent.get(thread, ()) or await self._say_kept(message):
+                return
+        if await self.mark_received(place, message.post, urgency, has_turn=True):
+            others = self._silent.pop(thread, set()) - {message.post}
+            if others:
+                self._silent[thread] = others
+
+    async def mark_received(
+        self, place: Place, post: str, urgency: Urgency, *, has_turn: bool = False
+    ) -> bool:
+        """Give a message its receipt, and return whether it got it. A refusal is only logged."""
+        mark = partial(self.platform.mark_received, place, post)
+        try:
+            await self.send("receipt", place, mark, urgency, has_turn=has_turn)
+        except PlatformRefused as refusal:  # the answer matters more, and may well get through
+            log.warning("%s: no receipt: %s", self.platform.name, refusal)
+            return False
+        return True
+
+    async def _say_kept(self, message: MessageEvent) -> bool:
+        """Try to tell the author alone that a message is kept, and return whether that worked."""
+        if not self.scheduler.take_free_turn("ephemeral", message.place, Urgency.FIRST_SIGN):
+            return False
+        text = _KEPT.format(platform=self.platform.name.capitalize())
+        try:
+            with self.counting("ephemeral"):
+                await message.reply_ephemeral(Page(self.platform.dialect.escape(text)))
+        except (RateLimited, PlatformUnavailable, PlatformRefused) as error:
+            log.warning("%s: no reply in place of a receipt: %s", self.platform.name, error)
+            return False
+        return True
+
+
+def _thread_of(message: MessageEvent) -> Place:
+    """Return the thread that a message is in, or that a top-level one opens."""
+    return Place(message.place.channel, message.place.thread or message.post)

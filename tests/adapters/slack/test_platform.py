@@ -8,6 +8,7 @@ from adapters.slack.api import translate_error
 from adapters.slack.limits import LIMITS
 from bot.chat.events import Person, Place
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited, Urgency
+from bot.chat.rate_limits import RateLimiter
 from bot.render.page import Button, Page
 from tests.standins.discord.proxy import ForwardProxy
 from tests.standins.slack.markup import emoji
@@ -190,15 +191,16 @@ def test_an_error_in_a_200_answer_counts(body, kind, text):
         ("edit", "chat.update"),
         ("delete", "chat.delete"),
         ("receipt", "reactions.add"),
+        ("ephemeral", "chat.postEphemeral"),
         ("upload", "files.getUploadURLExternal"),
         ("upload", "files.completeUploadExternal"),
     ],
 )
 def test_spending_the_limits_in_full_draws_no_429_despite_delays(call, method):
-    limits = [each for each in LIMITS if call in each.calls and each.holds_back is Urgency.FINAL]
-    sent = []
+    limiter, place, sent = RateLimiter(LIMITS), Place("C1"), []
     for now in (tick / 10 for tick in range(2000)):
-        while all(sum(at > now - each.seconds for at in sent) < each.count for each in limits):
+        while not limiter.delay(call, place, Urgency.FINAL, now):
+            limiter.spend(call, place, now)
             sent.append(now)
             assert len(sent) < 1000
     rates = Rates()

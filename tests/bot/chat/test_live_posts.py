@@ -54,6 +54,5 @@ async def test_a_footer_that_changes_while_the_answer_is_sent_never_posts_it_twi
             await anyio.wait_all_tasks_blocked()
             assert calls == [("post", page) for page in (answer, *later_pages)]
             sender.scheduler.pause("edit", HERE, 0)
-            await sender.scheduler.turn("post", HERE, Urgency.FINAL)  # wakes the scheduler
         background.cancel_scope.cancel()
     assert calls[1 + len(later_pages) :] == [("edit", with_size)]

@@ -50,19 +50,32 @@ def test_no_window_ever_holds_more_calls_than_its_limit(seed):
     assert min(late - early for early, late in zip(sent, sent[5:], strict=False)) == 60
 
 
-async def test_final_text_goes_first_then_first_text_then_progress_in_order_of_arrival():
-    scheduler, served = Scheduler(RateLimiter([RateLimit(("edit",), "bot", 1, 0.01)])), []
+def test_a_token_bucket_allows_a_burst_then_an_even_pace_and_fills_up_again():
+    limiter, now, sent = RateLimiter([RateLimit(("post",), "bot", 3, 6, token_bucket=True)]), 0, []
+    for pause in (0, 0, 0, 0, 0, 4, 0, 0, 100, 0, 0, 0):
+        now += pause
+        now += limiter.delay("post", HERE, Urgency.FINAL, now)
+        limiter.spend("post", HERE, now)
+        sent.append(now)
+    assert sent == [0, 0, 0, 2, 4, 8, 8, 10, 110, 110, 110, 112]
+
+
+async def test_waiting_calls_go_by_urgency_then_in_order_of_arrival_and_before_a_newcomer():
+    scheduler, served = Scheduler(RateLimiter([])), []
 
     async def wait(name, urgency):
         await scheduler.turn("edit", Place("C", name), urgency)
         served.append(name)
 
-    async with anyio.create_task_group() as background:
-        async with anyio.create_task_group() as waiters:
-            waiters.start_soon(wait, "progress 1", Urgency.PROGRESS)
-            waiters.start_soon(wait, "first", Urgency.FIRST_TEXT)
-            waiters.start_soon(wait, "progress 2", Urgency.PROGRESS)
-            waiters.start_soon(wait, "final", Urgency.FINAL)
-            background.start_soon(scheduler.run)
-        background.cancel_scope.cancel()
-    assert served == ["final", "first", "progress 1", "progress 2"]
+    scheduler.pause("edit", HERE, 300)
+    async with anyio.create_task_group() as waiters:
+        waiters.start_soon(wait, "progress 1", Urgency.PROGRESS)
+        waiters.start_soon(wait, "text", Urgency.FIRST_TEXT)
+        waiters.start_soon(wait, "progress 2", Urgency.PROGRESS)
+        waiters.start_soon(wait, "sign", Urgency.FIRST_SIGN)
+        waiters.start_soon(wait, "final", Urgency.FINAL)
+        await anyio.wait_all_tasks_blocked()
+        assert served == [] and not scheduler.take_free_turn("edit", HERE, Urgency.FINAL)
+        scheduler.pause("edit", HERE, 0)
+        assert scheduler.take_free_turn("edit", HERE, Urgency.FINAL)  # `run` is not running
+    assert served == ["final", "sign", "text", "progress 1", "progress 2"]
