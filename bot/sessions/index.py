@@ -10,7 +10,8 @@ import logging
 import os
 import re
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -50,6 +51,10 @@ _INDEXES = (
     "INDEX by_key ON records (kind, key)",
     "INDEX by_branch ON records (session, branch, kind, key)",
 )
+_INDEXED_SO_FAR = "SELECT * FROM logs WHERE session IN (SELECT value FROM json_each(?))"
+_INSERT_RECORD = "INSERT INTO records VALUES (?, ?, ?, ?, ?)"
+_INSERT_WORDS = "INSERT INTO words VALUES (?, ?, ?)"
+_UPSERT_LOG = "INSERT OR REPLACE INTO logs VALUES (?, ?, ?)"
 _UPSERT_BRANCH = """INSERT INTO branches VALUES (?, ?, ?, ?) ON CONFLICT (session, branch) DO UPDATE
     SET title = coalesce(excluded.title, title), updated = excluded.updated"""
 # Its parameters are the kind, then the prefix twice. 1114111 is the highest code point.
@@ -93,10 +98,25 @@ class Index:
     def __init__(self, database: "_Database", logs: Path) -> None:
         self._database = database
         self._logs = logs
+        self._requests: dict[object, Path] = {}
+        """The log of each call of `catch_up` that no transaction has covered yet."""
 
     async def catch_up(self, path: Path) -> None:
-        """Index the entries that one log has gained."""
-        await self._database.run(lambda db: _catch_up(db, path))
+        """Index the entries that one log has gained. Calls that wait share one transaction."""
+        request = object()
+
+        async def catch_up_for_all(db: Connection) -> None:
+            if request in self._requests:
+                covered = dict(self._requests)
+                await _catch_up(db, *dict.fromkeys(covered.values()))
+                for each in covered:
+                    self._requests.pop(each, None)
+
+        self._requests[request] = path
+        try:
+            await self._database.run(catch_up_for_all)
+        finally:
+            self._requests.pop(request, None)
 
     async def catch_up_all(self) -> None:
         """Index the entries that any log has gained, or rebuild if a log has lost some."""
@@ -217,9 +237,9 @@ def _with_gaps(text: str) -> str:
     return _UNSPACED_SCRIPTS.sub(rf"{_GAP}\g<0>{_GAP}", text)
 
 
-async def _catch_up(db: Connection, path: Path) -> None:
+async def _catch_up(db: Connection, *paths: Path) -> None:
     async with _transaction(db):
-        await _index_new_entries(db, path)
+        await _index_new_entries(db, *paths)
 
 
 async def _catch_up_all(db: Connection, logs: Path) -> None:
@@ -262,13 +282,29 @@ def _log_sizes(logs: Path) -> dict[str, int]:
         return dict(sorted((file.name[:-6], file.stat().st_size) for file in found))
 
 
-async def _index_new_entries(db: Connection, path: Path) -> None:
-    """Index a log from where the last call stopped. A damaged log is indexed up to the damage."""
+async def _index_new_entries(db: Connection, *paths: Path) -> None:
+    """Index some logs from where the last call stopped.
+
+    Each statement runs once for all the logs, because it costs a trip to SQLite's thread.
+    """
+    found = await db.execute_fetchall(_INDEXED_SO_FAR, [json.dumps([path.stem for path in paths])])
+    indexed = {session: (size, updated) for session, size, updated in found}
+    rows = defaultdict(list)
+    for path in paths:
+        for statement, row in _new_rows(path, *indexed.get(path.stem, (0, ""))):
+            rows[statement].append(row)
+    for statement, values in rows.items():
+        await db.executemany(statement, values)
+
+
+def _new_rows(path: Path, size: int, updated: str) -> Iterator[tuple[str, tuple[object, ...]]]:
+    """Yield each statement, with its values, that indexes a log beyond its first `size` bytes.
+
+    A damaged log is indexed up to the damage.
+    """
     session = path.stem
-    query = "SELECT size, updated FROM logs WHERE session = ?"
-    size, updated = next(iter(await db.execute_fetchall(query, (session,))), (0, ""))
     times: dict[str, str] = {}
-    titles, records, words = {}, [], []
+    titles = {}
     try:
         for entry, end in read_entries(path, size):
             size = end
@@ -278,16 +314,14 @@ async def _index_new_entries(db: Connection, path: Path) -> None:
                     titles[entry.branch] = entry.label
                 case Custom(key=str()):
                     data = json.dumps(entry.data)
-                    records.append((entry.kind, entry.key, session, entry.branch, data))
+                    yield _INSERT_RECORD, (entry.kind, entry.key, session, entry.branch, data)
             if text := _searchable_text(entry):
-                words.append((_with_gaps(text), session, entry.branch))
+                yield _INSERT_WORDS, (_with_gaps(text), session, entry.branch)
     except (Problem, OSError) as problem:
         log.warning("%s", problem)
-    branches = [(session, name, titles.get(name), time) for name, time in times.items()]
-    await db.executemany(_UPSERT_BRANCH, branches)
-    await db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", records)
-    await db.executemany("INSERT INTO words VALUES (?, ?, ?)", words)
-    await db.execute("INSERT OR REPLACE INTO logs VALUES (?, ?, ?)", (session, size, updated))
+    for name, time in times.items():
+        yield _UPSERT_BRANCH, (session, name, titles.get(name), time)
+    yield _UPSERT_LOG, (session, size, updated)
 
 
 def _searchable_text(entry: Entry) -> str | None:
@@ -316,7 +350,7 @@ class _Database:
         self._path = path
         self._fill = fill
         self._db: Connection | None = None
-        self._lock = anyio.Lock()  # tasks share one connection, and so one transaction
+        self._lock = anyio.Lock(fast_acquire=True)  # tasks share one connection and transaction
 
     async def open(self) -> None:
         await self.run(lambda db: db.commit())

@@ -37,6 +37,7 @@ class SessionLog:
         self._file: BinaryIO | None = None
         self._writers = 0
         self._batch: _Batch | None = None
+        self._is_name_synced = False
 
     def refresh(self) -> None:
         """Read the entries that other processes have appended."""
@@ -118,7 +119,9 @@ class SessionLog:
 
     async def sync(self) -> None:
         """Flush the log to the disk, so that its entries survive a power cut."""
-        await anyio.to_thread.run_sync(fsync, self.path, self.path.parent)
+        folders = () if self._is_name_synced else (self.path.parent,)
+        await anyio.to_thread.run_sync(fsync, self.path, *folders)
+        self._is_name_synced = True
 
     def _write(self, file: BinaryIO, lines: bytes) -> None:
         try:
