@@ -5,7 +5,7 @@ error as bare JSON, an `error:` field, and a last event with no blank line after
 """
 
 from codecs import BOM_UTF8
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from contextlib import aclosing, suppress
 
 import anyio
@@ -82,11 +82,14 @@ async def _read_reply(
     """
     max_idle_seconds = max(stall_seconds, _ONLY_PINGS_SECONDS)
     deadline = anyio.current_time() + max_idle_seconds
-    chunks = _chunks_in_time(response.aiter_bytes(), stall_seconds)
+
+    def seconds_left() -> float:
+        return min(stall_seconds, deadline - anyio.current_time())
+
+    chunks = _chunks_in_time(response.aiter_bytes(), seconds_left)
     async with aclosing(chunks), aclosing(read_events(chunks)) as events:
         while not reader.closed:
-            with anyio.fail_after(deadline - anyio.current_time()):
-                data = await anext(events, None)
+            data = await anext(events, None)
             if data is None:
                 return
             if data.strip() == b"[DONE]":
@@ -107,11 +110,11 @@ async def _read_reply(
 
 
 async def _chunks_in_time(
-    chunks: AsyncIterator[bytes], seconds: float
+    chunks: AsyncIterator[bytes], seconds_left: Callable[[], float]
 ) -> AsyncGenerator[bytes, None]:
-    """Pass on the chunks, or raise `TimeoutError` if the next one takes longer than `seconds`."""
+    """Pass on the chunks, or raise `TimeoutError` if the next one takes too long."""
     while True:
-        with anyio.fail_after(seconds):
+        with anyio.fail_after(seconds_left()):
             chunk = await anext(chunks, None)
         if chunk is None:
             return
