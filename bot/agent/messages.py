@@ -11,7 +11,8 @@ StopReason = Literal["stop", "tool_use", "length", "refusal", "error", "aborted"
 class Frozen(BaseModel):
     """The base of messages, events and log entries: immutable, and with no unknown fields."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # A class's validator takes memory, so it is built only when the class is first used.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @field_validator("*")
     @classmethod
