@@ -1,4 +1,4 @@
-"""forkbot and the floor, each as a process of its own with a Slack of its own."""
+"""Runs forkbot and the floor, each as a process of its own with a Slack of its own."""
 
 import os
 import sys
@@ -14,7 +14,6 @@ import anyio
 from bench import usage
 from bench.repository import generate
 from bench.stamped import Model, Slack
-from bot.branches.records import Checkpoint
 from tests.scenarios.installed import COMMAND, Installed
 
 T = TypeVar("T")
@@ -22,6 +21,7 @@ B = TypeVar("B", bound="Bot")
 
 SMALL, LARGE = 100, 5_000
 _SETTLING_SECONDS = 2
+_REPOSITORY = "source.git"
 
 
 class Broken(Exception):
@@ -29,7 +29,11 @@ class Broken(Exception):
 
 
 class Bot:
+    """A bot's process, with the Slack and the model that it talks to."""
+
     program: tuple[str | Path, ...]
+    patience: float = 120
+    """The seconds after which a wait fails."""
 
     def __init__(self, folder: Path, slack: Slack, model: Model) -> None:
         self.slack, self.model, self.installed = slack, model, Installed(folder)
@@ -39,7 +43,7 @@ class Bot:
         return self.installed.server.pid
 
     async def start(self) -> float:
-        """Returns the seconds until it said that it was connected."""
+        """Start the bot, and return the seconds until it said that it was connected."""
         installed = self.installed
         with (installed.folder / "serve.log").open("w") as log:
             began = perf_counter()
@@ -50,7 +54,7 @@ class Bot:
         return seconds
 
     async def start_and_idle(self) -> tuple[float, float]:
-        """The seconds that it takes to start, and the megabytes that it then holds."""
+        """Return the seconds that the bot takes to start, and the megabytes that it then holds."""
         seconds = await self.start()
         await anyio.sleep(_SETTLING_SECONDS)
         await self.quiet()
@@ -59,11 +63,15 @@ class Bot:
         return seconds, megabytes
 
     async def mention(self, text: str, user: str | None = None, channel: str | None = None) -> str:
-        """Returns the new thread."""
+        """Start a thread by mentioning the bot, and return the thread."""
         user = user or self.slack.alice
         return (await self.slack.say(user, text, channel=channel, mention=True)).id
 
+    async def reply(self, thread: str, text: str) -> None:
+        await self.slack.say(self.slack.alice, text, thread=thread)
+
     async def shown(self, thread: str, words: str) -> float:
+        """Wait until a thread shows some words, and return the moment when it first did."""
         return await self.until(lambda: self.slack.shown_at(thread, words), repr(words))
 
     async def warm_up(self) -> None:
@@ -77,15 +85,17 @@ class Bot:
         os.sync()
 
     async def quiet(self) -> None:
-        used, before = self._cpu_seconds(), -1.0
+        """Wait until the bot and its children have stopped using the CPU."""
+        used, before = self.cpu_seconds(), -1.0
         while abs(used - before) > 0.015:
             await anyio.sleep(0.2)
-            used, before = self._cpu_seconds(), used
+            used, before = self.cpu_seconds(), used
 
     async def until(
-        self, probe: Callable[[], T | None], what: str, *, within: float = 120, every: float = 0.05
+        self, probe: Callable[[], T | None], what: str, *, within: float = 0, every: float = 0.05
     ) -> T:
-        deadline = perf_counter() + within
+        """Return the first true value of `probe`, or raise `Broken` if none comes in time."""
+        deadline = perf_counter() + (within or self.patience)
         while not (found := probe()):
             if perf_counter() > deadline or self.installed.server.returncode is not None:
                 refused = [*self.slack.refused, *self.model.refused][-5:]
@@ -94,11 +104,14 @@ class Bot:
             await anyio.sleep(every)
         return found
 
-    def _cpu_seconds(self) -> float:
+    def cpu_seconds(self) -> float:
+        """Return the CPU time of the bot and its children so far."""
         return usage.own_seconds(self.pid) + usage.childrens_seconds(self.pid)
 
 
 class Floor(Bot):
+    """The bare slack-bolt bot."""
+
     program = (sys.executable, "-P", Path(__file__).with_name("floor.py"))
 
     def __init__(self, folder: Path, slack: Slack, model: Model) -> None:
@@ -108,20 +121,21 @@ class Floor(Bot):
 
 
 class Forkbot(Bot):
+    """The installed `forkbot serve`."""
+
     program = (COMMAND, "serve")
+    more_settings = ""
+    """Lines that follow the repository's `url` in forkbot.toml."""
 
     def __init__(self, folder: Path, slack: Slack, model: Model) -> None:
         super().__init__(folder, slack, model)
-        repo = f'[repos.source]\nurl = "{folder.parent / "source.git"}"\n'
+        repo = f'[repos.source]\nurl = "{folder.parent / _REPOSITORY}"\n{self.more_settings}'
         tables = ['model = "test/test-model"', model.settings("anthropic"), repo, slack.settings()]
         self.installed.configure("\n".join(tables), **slack.env, **model.env)
 
-    def checkpoints(self) -> int:
-        return self.installed.stored().count(f'"kind":"{Checkpoint.kind}"')
-
     async def rest(self) -> None:
-        prompts = sum(post.author in self.slack.workspace.users for post in self.slack.all_posts)
-        await self.until(lambda: self.checkpoints() >= prompts, "checkpoints", every=0.1)
+        # A run's job ends only after its checkpoint and its last post.
+        await self.until(lambda: not self.installed.unfinished_jobs(), "all jobs", every=0.1)
         await super().rest()
 
 
@@ -129,10 +143,11 @@ class Arena:
     """One repository and one model server, for all the bots that a row compares."""
 
     def __init__(self, folder: Path, model: Model, stack: AsyncExitStack) -> None:
-        self.model = model
+        self.model, self.repository = model, folder / _REPOSITORY
         self._folder, self._stack = folder, stack
 
     async def add(self, kind: type[B], name: str = "") -> B:
+        """Return a new bot that has not started yet."""
         folder = self._folder / (name or kind.__name__.lower())
         folder.mkdir()
         bot = kind(folder, await self._stack.enter_async_context(Slack()), self.model)
@@ -140,6 +155,7 @@ class Arena:
         return bot
 
     async def ready(self, kind: type[B], name: str = "") -> B:
+        """Return a new bot that has started and has answered once."""
         bot = await self.add(kind, name)
         await bot.start()
         await bot.warm_up()
@@ -148,7 +164,8 @@ class Arena:
 
 @asynccontextmanager
 async def open_arena(files: int) -> AsyncIterator[Arena]:
+    """Yield an arena in a temporary folder, with a repository of so many files."""
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="forkbot-bench-")))
-        generate(folder / "source.git", files)
+        generate(folder / _REPOSITORY, files)
         yield Arena(folder, await stack.enter_async_context(Model()), stack)

@@ -1,10 +1,12 @@
-"""What a row found, and whether that meets its target."""
+"""Holds the figures that a row found, and decides whether each meets its target."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Bounded:
+    """A figure that must stay within a fixed limit."""
+
     name: str
     value: float
     limit: float
@@ -22,6 +24,8 @@ class Bounded:
 
 @dataclass(frozen=True)
 class Compared:
+    """A figure that must stay within a multiple of its floor, or within a distance of it."""
+
     name: str
     ours: float
     floor: float
@@ -37,10 +41,13 @@ class Compared:
 
     def __str__(self) -> str:
         ours, floor = (f"{_short(value)}{self.unit}" for value in (self.ours, self.floor))
-        allowance = f", or {self.or_above:g}{self.unit} above" if self.or_above else ""
+        ratio, distance = f"{self.times:g}x", f"{self.or_above:g}{self.unit} above"
+        target = ratio
+        if self.or_above:
+            target = distance if self.times == 1 else f"{ratio}, or {distance}"
         return (
             f"{_verdict(self.met)} {self.name}: {ours}, {self.floor_name} {floor}, "
-            f"{self.ours / self.floor:.2f}x; target {self.times:g}x{allowance}"
+            f"{self.ours / self.floor:#.3g}x; target {target}"
         )
 
 

@@ -1,4 +1,4 @@
-"""How soon the model is asked, and how soon its first text shows."""
+"""Times how soon the model is asked, and how soon its first text shows."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -19,7 +19,7 @@ _WAITS = (1.0, 0.6, 1.4, 0.8, 1.2, 0.7, 1.6, 0.9, 1.1)  # seconds to the first t
 
 
 class Duel:
-    """The two bots take turns, so both meet the same load."""
+    """Takes samples of forkbot and the floor in turns, so that both meet the same load."""
 
     def __init__(self, forkbot: Forkbot, floor: Floor) -> None:
         self.forkbot, self.floor = forkbot, floor
@@ -60,19 +60,17 @@ async def mention() -> Report:
 async def burst() -> Report:
     async with _duel() as duel:
         await duel.sample(lambda bot, _: _to_last_request(bot, _askers(bot), 1), rounds=3)
-    return duel.report(f"{_AT_ONCE} new threads, to the last model request", 4)
+    return duel.report(f"{_AT_ONCE} new threads, to the last model request", 1, or_above=250)
 
 
 async def first_text() -> Report:
     async with _duel() as duel:
         await duel.sample(_to_first_text, rounds=len(_WAITS))
-    return duel.report("first token to visible text", 1.5)
+    return duel.report("first token to visible text", 1, or_above=10)
 
 
 def _askers(bot: Bot) -> list[tuple[str | None, str | None]]:
-    slack = bot.slack
-    pairs = [(slack.add_user(f"Person{n}"), slack.add_channel()) for n in range(_CHANNELS)]
-    return pairs * (_AT_ONCE // _CHANNELS)
+    return bot.slack.add_askers(_CHANNELS) * (_AT_ONCE // _CHANNELS)
 
 
 async def _to_last_request(

@@ -1,4 +1,4 @@
-"""Every row by its name, and the order in which they run."""
+"""Lists the rows in the order in which they run, runs them, and prints their reports."""
 
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -7,7 +7,18 @@ from time import perf_counter
 
 import anyio
 
-from bench import crowd, idle, latency, long_answer, tool_call, turns, workspaces
+from bench import (
+    crowd,
+    disk,
+    forks,
+    idle,
+    latency,
+    long_answer,
+    no_tools,
+    tool_call,
+    turns,
+    workspaces,
+)
 from bench.bots import Broken
 from bench.figures import Bounded, Report
 
@@ -22,12 +33,16 @@ ROWS = {
     "burst": latency.burst,
     "stored": idle.stored,
     "crowd": crowd.crowd,
+    # These come last, because ext4 is slow to reuse the many inodes that they free at their end.
+    "disk": disk.same_packages,
+    "no-tools": no_tools.no_tools,
+    "forks": forks.forks,
 }
 _MOSTLY_WAITING = "long-answer"  # for Slack's one post a second, so the rows after it run beside it
 
 
 def measure(names: list[str]) -> bool:
-    """Returns whether every target is met."""
+    """Run and print some rows, and return whether every target is met."""
     met, background = [], None
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         for name in names:

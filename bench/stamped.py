@@ -1,4 +1,4 @@
-"""The tests' Slack and model, with a note of when each thing happened."""
+"""Extends the tests' Slack and model to record when each thing happened, and paces replies."""
 
 import asyncio
 import json
@@ -11,8 +11,12 @@ from tests.standins.model import ModelStandin, Request, Say
 from tests.standins.slack import SlackStandin
 from tests.standins.slack.api import WebApi
 
+_PIECES_A_SECOND = 20
+
 
 class Slack(SlackStandin):
+    """A Slack that records when the bot showed each text."""
+
     def __init__(self) -> None:
         super().__init__()
         self._api = _StampedApi(self)
@@ -22,10 +26,16 @@ class Slack(SlackStandin):
         self.frames: dict[str, list[tuple[float, str]]] = defaultdict(list)
         """For each thread, every text that the bot has shown there, and when."""
 
-    def shown_at(self, thread: str, words: str) -> float | None:
-        return next((at for at, text in self.frames[thread] if words in text), None)
+    def shown_at(self, thread: str, words: str, *, after: float = 0) -> float | None:
+        """Return the first moment when a thread showed some words, or None if it has not yet."""
+        return next((at for at, text in self.frames[thread] if at > after and words in text), None)
+
+    def add_askers(self, count: int) -> list[tuple[str, str]]:
+        """Add so many people and as many channels, and return each person with a channel."""
+        return [(self.add_user(f"Person{number}"), self.add_channel()) for number in range(count)]
 
     def working(self) -> int:
+        """Return how many posts say that their run is still going on."""
         return sum("Stop" in post.buttons and not post.deleted for post in self.all_posts)
 
 
@@ -44,6 +54,8 @@ class _StampedApi(WebApi):
 
 
 class Model(ModelStandin):
+    """A model server that records when each request arrived."""
+
     def __init__(self) -> None:
         super().__init__()
         self.asked_at: list[float] = []
@@ -58,7 +70,7 @@ class Model(ModelStandin):
 
 
 class Pause(asyncio.Event):
-    """A piece of a reply. The model waits for any event, and this one takes a set time."""
+    """Delays a reply by a set time. It is an event because the stand-in waits for any event."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__()
@@ -71,8 +83,30 @@ class Pause(asyncio.Event):
         return True
 
 
+class _PauseUntil(asyncio.Event):
+    """Delays a reply until a set moment, so that one late piece makes no other late."""
+
+    def __init__(self, moment: float) -> None:
+        super().__init__()
+        self._moment = moment
+
+    async def wait(self) -> bool:
+        await asyncio.sleep(self._moment - perf_counter())
+        return True
+
+
+def timed(text: str, first: float, last: float) -> Say:
+    """Return a reply whose first and last pieces come so many seconds from now."""
+    now, beats = perf_counter(), round((last - first) * _PIECES_A_SECOND)
+    pieces: list[asyncio.Event | str] = []
+    for beat in range(beats + 1):
+        start, end = (len(text) * each // (beats + 1) for each in (beat, beat + 1))
+        pieces += [_PauseUntil(now + first + beat / _PIECES_A_SECOND), text[start:end]]
+    return Say(*pieces)
+
+
 def streamed(text: str, *, after: Pause, per_second: int) -> Say:
-    """An answer at about so many characters a second, in the stand-in's deltas of eight."""
-    size, beat = per_second // 20, Pause(1 / 20)
+    """Return a reply of about so many characters a second, in the stand-in's deltas of eight."""
+    size, beat = per_second // _PIECES_A_SECOND, Pause(1 / _PIECES_A_SECOND)
     pieces = (text[start : start + size] for start in range(0, len(text), size))
     return Say(after, *(each for piece in pieces for each in (piece, beat)))

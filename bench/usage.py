@@ -1,4 +1,4 @@
-"""What a process has used, as Linux counts it."""
+"""Reads the memory and the CPU time that a process has used, as Linux counts them."""
 
 import os
 from contextlib import suppress
@@ -18,7 +18,7 @@ def own_seconds(pid: int) -> float:
 
 
 def childrens_seconds(pid: int) -> float:
-    """Of all that descend from it, alive or ended, unless one ended with no parent to count it."""
+    """Return the CPU time of all descendants, except any that ended with no parent to count it."""
     total = _seconds(pid)[1]
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
         with suppress(FileNotFoundError, ProcessLookupError):
@@ -27,8 +27,13 @@ def childrens_seconds(pid: int) -> float:
     return total
 
 
+def ended_childrens_seconds() -> float:
+    """Return the CPU time of the children that this process has waited for."""
+    return _seconds(os.getpid())[1]
+
+
 def _seconds(pid: int) -> tuple[float, float]:
-    """CPU time: its own, and that of the children that it has waited for."""
+    """Return the CPU time of a process, and that of the children that it has waited for."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     user, system, childrens_user, childrens_system = map(int, fields[11:15])
     return (user + system) / _TICKS, (childrens_user + childrens_system) / _TICKS
