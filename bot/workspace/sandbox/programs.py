@@ -88,12 +88,21 @@ def git_shim(toolchains: Sequence[Path]) -> dict[str, bytes]:
         return {}
     # The caller's variables may point git at another index or repository.
     clean = shlex.join(["/usr/bin/env", "-i", f"PATH={path}", f"HOME={HOME}"])
-    refresh = _shell_command("tool_server.git_repair", "refresh_indexes_once")
-    script = (
-        "#!/bin/sh\n"
-        f"[ -e {INDEXES_REFRESHED} ] || {clean} {refresh} </dev/null\n"
-        f'exec {shlex.quote(git)} "$@"\n'
+    refresh, for_reading = (
+        f"{clean} {_shell_command('tool_server.git_repair', function)} </dev/null"
+        for function in ("refresh_indexes_once", "refresh_indexes_for_reading")
     )
+    # `status` need not wait for the refresh: it reads each file in doubt, and can be told to note
+    # nothing in the index. The commands before it do not use the files' statuses at all.
+    script = f"""\
+#!/bin/sh
+[ -e {INDEXES_REFRESHED} ] || case $1 in
+    log | show | blame | grep | branch | remote | rev-parse) ;;
+    status) {for_reading} || export GIT_OPTIONAL_LOCKS=0 ;;
+    *) {refresh} ;;
+esac
+exec {shlex.quote(git)} "$@"
+"""
     return {GIT_SHIM: os.fsencode(script)}
 
 

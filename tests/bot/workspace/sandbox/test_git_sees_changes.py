@@ -55,6 +55,11 @@ async def test_a_hard_reset_takes_back_a_copy_made_right_after_git_looked(arrive
     assert await sh(arrived, f"{script}; cd lib; {script}") == "port=1\nport=1"
 
 
+async def test_a_status_that_comes_first_is_right_and_hides_no_later_change(arrived):
+    script = "git status -s; git log -1 > /dev/null; cp -p next.ini live.ini; git status -s"
+    assert await sh(arrived, f"cd lib; {script}; git diff --name-only") == "M live.ini\nlive.ini"
+
+
 async def test_untouched_files_are_neither_reported_nor_stored_again(arrived):
     script = "git diff-files --name-only; git add --all; git count-objects | cut -d, -f1"
     assert await sh(arrived, f"{script}; cd lib; {script}") == "0 objects\n0 objects"
