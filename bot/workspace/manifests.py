@@ -57,6 +57,11 @@ _BY_FOLDER = re.compile("|".join(fnmatch.translate(f"*/{p}") for p in _GLOBS if 
 
 async def fingerprint(mirror: Mirror, commit: str, command: str) -> str:
     """Return a digest that is equal for two commits on which the command installs the same."""
+    compute = partial(_compute_fingerprint, mirror, commit, command)
+    return await mirror.fingerprints.get((commit, command), compute)
+
+
+async def _compute_fingerprint(mirror: Mirror, commit: str, command: str) -> str:
     files, read = await mirror.tracked(commit), partial(mirror.read, commit)
     manifests = await anyio.to_thread.run_sync(lambda: set(filter(_is_manifest, files)))
     inputs = manifests | await _included_requirements(manifests, files, read)

@@ -157,6 +157,14 @@ class MirrorFetcher:
                 return head
         return None
 
+    def checked_branch(self, name: str) -> str | None:
+        """Return the commit of a branch, if the ref is still as git read it at the last check."""
+        if name.startswith("refs/heads/") and (commit := self._tips.get(name)):
+            with suppress(OSError):
+                if (self._mirror / name).read_bytes() == f"{commit}\n".encode():
+                    return commit
+        return None
+
     def fetched_at(self, pull: int | None = None) -> float:
         """Return when the last fetch of the branches or of a pull request began, or 0 for never."""
         if self.head() is None or self._repair.is_pending:

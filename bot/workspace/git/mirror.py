@@ -20,12 +20,15 @@ from bot.git_urls import Login, pull_number
 from bot.problem import Problem
 from bot.workspace.api import StartPoint
 from bot.workspace.git import refs
+from bot.workspace.git.async_cache import AsyncCache
 from bot.workspace.git.command import GitFailed, commit_named, git
 from bot.workspace.git.commit_files import CommitReader, in_commit, remembering
+from bot.workspace.git.commit_search import CommitSearcher
 from bot.workspace.git.fetching import FetchFailed, FetchRequest, MirrorFetcher, ShowCloneProgress
-from bot.workspace.git.lfs import LfsStore
-from bot.workspace.git.refs import Tracked, list_tree, values_in_commit
+from bot.workspace.git.lfs import LfsStore, pointers_in
+from bot.workspace.git.refs import Tracked, list_tree
 from bot.workspace.git.remote import Remote
+from bot.workspace.git.repacking import Repacker
 from bot.workspace.git.submodules import CommitExtras, SubmoduleFetcher
 from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.sandbox.backend import Mount
@@ -33,6 +36,7 @@ from bot.workspace.sandbox.backend import Mount
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60
+_CACHED_COMMITS = 64
 
 
 class Mirror:
@@ -55,6 +59,11 @@ class Mirror:
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
         """The checkpoint store of the prepared environments. Sessions borrow from it too."""
+        self.fingerprints = AsyncCache[tuple[str, str], str](_CACHED_COMMITS)
+        """The results of `manifests.fingerprint`, by commit and command."""
+        self._has_extras = AsyncCache[str, bool](_CACHED_COMMITS)
+        self._searcher = CommitSearcher(partial(git, self._path, anonymous=True))
+        self._repacker = Repacker(self._path, self._fetcher.lock, self.prepared)
 
     def mounts(self) -> list[Mount]:
         """Return the read-only mounts through which a sandbox borrows from the mirror."""
@@ -149,6 +158,14 @@ class Mirror:
             log.warning("A mirror cannot be checked or repaired for now. %s", problem)
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
+    async def repack(self) -> None:
+        """Merge the small packs of the mirror and of `prepared`, and keep every object.
+
+        It starts no process unless there are enough of them, and does nothing during a backup.
+        A failure is only logged. Cancelling it loses nothing but the work done so far.
+        """
+        await self._repacker.run()
+
     async def tips(self) -> dict[str, str]:
         """Return the object id of each branch and tag, by its full name."""
         options = ["--format=%(objectname) %(refname)", "refs/heads/", "refs/tags/"]
@@ -171,15 +188,20 @@ class Mirror:
 
     async def held_in(self, commit: str, values: Iterable[str]) -> set[str]:
         """Return the values that occur in the contents or the names of a commit's files."""
-        return await values_in_commit(partial(git, self._path, anonymous=True), commit, values)
+        return await self._searcher.values_in(commit, values)
 
     async def extras(self, commit: str, listed: Container[str]) -> CommitExtras:
         """Fetch a commit's submodules and Git LFS content, as far as that is allowed and works."""
-        async with self._submodule_fetcher(listed) as submodules:
-            extras = CommitExtras(submodules)
-            await extras.fetch_submodules(commit, self._url)
-        await extras.fetch_lfs(self._lfs, self._remote)
+        extras = CommitExtras(self._submodule_fetcher(listed))
+        if await self._has_extras.get(commit, partial(self._has_submodules_or_lfs, commit)):
+            async with self._submodules_locked():
+                await extras.fetch_submodules(commit, self._url)
+            await extras.fetch_lfs(self._lfs, self._remote)
         return extras
+
+    async def _has_submodules_or_lfs(self, commit: str) -> bool:
+        tree = await self.tracked(commit)
+        return any(each.is_submodule for each in tree) or bool(await pointers_in(self._path, tree))
 
     async def fetch_lfs(self, pointers: Collection[LfsPointer]) -> str | None:
         """Fetch Git LFS content. Return why some of it is missing, if any is."""
@@ -189,8 +211,8 @@ class Mirror:
         self, declaring: str, listed: Container[str], path: str, pinned: str
     ) -> bool:
         """Return whether `pinned` can be fetched from the submodule at `path` in `declaring`."""
-        async with self._submodule_fetcher(listed) as submodules:
-            return await submodules.has_commit(declaring, path, pinned)
+        async with self._submodules_locked():
+            return await self._submodule_fetcher(listed).has_commit(declaring, path, pinned)
 
     async def read(self, commit: str, path: str) -> bytes | None:
         """Return a file of a commit, if it can be read. This bypasses `file_reader`'s cache."""
@@ -203,19 +225,22 @@ class Mirror:
             self._reader = commit, remembering(partial(in_commit, self._path, commit))
         return self._reader[1]
 
+    def _submodule_fetcher(self, listed: Container[str]) -> SubmoduleFetcher:
+        silent_servers = self._fetcher.silent_servers
+        return SubmoduleFetcher(self._path, self._url, listed, self._logins, silent_servers)
+
     @asynccontextmanager
-    async def _submodule_fetcher(self, listed: Container[str]) -> AsyncIterator[SubmoduleFetcher]:
+    async def _submodules_locked(self) -> AsyncIterator[None]:
         async with file_lock(self._fetcher.submodules_lock):
             for stale in self._path.glob("refs/submodules/**/*.lock"):
                 stale.unlink()
-            yield SubmoduleFetcher(
-                self._path, self._url, listed, self._logins, self._fetcher.silent_servers
-            )
+            yield
 
     async def _resolve(self, ref: str) -> StartPoint | None:
         names = [self._fetcher.head()] if ref == "HEAD" else refs.candidates(ref)
         for name in filter(None, names):
-            if commit := await commit_named(self._path, f"{name}^{{commit}}"):
+            checked = self._fetcher.checked_branch(name)
+            if commit := checked or await commit_named(self._path, f"{name}^{{commit}}"):
                 return StartPoint(commit, refs.local_branch_for(name, commit))
         return None
 

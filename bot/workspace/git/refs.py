@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from bot.git_urls import pull_number
-from bot.secrets import MIN_SECRET_LENGTH
-from bot.workspace.git.command import as_lines, git
+from bot.workspace.git.command import git
+from bot.workspace.git.commit_search import values_in_commit as values_in_commit
 
 DETACHED = "refs/upstream/HEAD"
 """Where a mirror keeps the HEAD of a source that is on no branch."""
@@ -91,23 +90,6 @@ class Tracked(NamedTuple):
 async def list_tree(repository: Path, commit: str) -> list[Tracked]:
     """Return every entry of a commit's tree, at any depth."""
     return parse_tree(await git(repository, "ls-tree", "-r", "-z", commit))
-
-
-async def values_in_commit(
-    run_git: Callable[..., Awaitable[bytes]], commit: str, values: Iterable[str]
-) -> set[str]:
-    """Return the values that occur in the contents or the names of a commit's files.
-
-    Git searches line by line, so a value of several lines counts if all its longer lines occur.
-    """
-    lines = {value: re.findall(f".{{{MIN_SECRET_LENGTH},}}", value) for value in values}
-    if not (patterns := {line for each in lines.values() for line in each}):
-        return set()
-    search = ["grep", "--fixed-strings", "--text", "--only-matching", "-h", "-f", "-", commit]
-    matches = await run_git(*search, stdin=as_lines(patterns), codes=(0, 1))
-    names = await run_git("ls-tree", "-r", "-z", "--name-only", commit)
-    found = os.fsdecode(matches + names)
-    return {value for value, each in lines.items() if each and all(line in found for line in each)}
 
 
 def parse_tree(listing: bytes) -> list[Tracked]:

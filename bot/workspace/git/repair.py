@@ -24,7 +24,7 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from bot.disk import replace_text, sync_paths
+from bot.disk import fsync, replace_text, sync_paths
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed, as_lines, create_bare_repository, git
 from bot.workspace.git.remote import TRANSFER_SECONDS
@@ -37,7 +37,11 @@ _NO_BASE = "0" * 40
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}")
 _PIN = re.compile(r"refs/(?:bases|submodules/\w+/pinned)/([0-9a-f]{40})")
 """A ref that is named after its commit."""
-_HISTORY_FILES = ("objects/pack/pack-*", "objects/[0-9a-f][0-9a-f]/[0-9a-f]*", "shallow")
+LOOSE_OBJECTS = "objects/[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38
+_HISTORY_FILES = ("objects/pack/pack-*", LOOSE_OBJECTS, "shallow")
+
+_Inventory = dict[str, list[int]]
+"""The size and times of some files, by their paths."""
 
 
 class MirrorRepair:
@@ -49,6 +53,8 @@ class MirrorRepair:
         """The size and times of each verified file, so that none is read twice."""
         self._set_aside = mirror / "refs-set-aside"
         self._lost_refs = mirror / "refs-lost"
+        self._last_read: tuple[_Inventory, dict[str, str]] | None = None
+        """The files from which git last read the refs, and those refs."""
 
     @property
     def is_pending(self) -> bool:
@@ -61,11 +67,15 @@ class MirrorRepair:
         return self._lost_refs.exists()
 
     async def check(self) -> dict[str, str]:
-        """Create or repair the mirror, and return its refs. An intact one costs one git command."""
+        """Create or repair the mirror, and return its refs. An unchanged one needs no git."""
         await create_bare_repository(self._mirror)
         verified, present = self._read_verified(), self._inventory()
+        if verified is not None:  # a repack that was cut off leaves an index that is not listed
+            for path in stray_indexes(self._mirror / name for name in present.keys() - verified):
+                path.unlink()
+                del present[str(path.relative_to(self._mirror))]
         changed = [name for name in present if present[name] != (verified or {}).get(name)]
-        tips = await self._readable_refs()
+        tips = await self._current_refs(present)
         may_have_gaps = verified is None or verified.keys() - present or "shallow" in changed
         if tips is None or may_have_gaps or await self._damaged(changed):
             await self._repair(changed)
@@ -77,6 +87,15 @@ class MirrorRepair:
     async def check_everything(self) -> bool:
         """Verify every file afresh, and return whether anything had to be repaired."""
         return await self._repair(self._inventory())
+
+    def record_repack(self, added: Iterable[Path], replaced: Iterable[Path]) -> None:
+        """Record a new pack as verified, and that the files it replaces may go. This blocks."""
+        if (verified := self._read_verified()) is not None:
+            for path in replaced:
+                verified.pop(str(path.relative_to(self._mirror)), None)
+            verified |= self._inventory_of(added)
+            replace_text(self._verified, json.dumps(verified))
+            fsync(self._verified, self._mirror)
 
     async def finish(self, fetch_commit: Callable[[str], Awaitable[None]]) -> None:
         """Fetch what is still missing after the branches were fetched, and restore the pins."""
@@ -116,20 +135,19 @@ class MirrorRepair:
         replace_text(self._verified, json.dumps(self._inventory()))
         return bool(damaged) or is_incomplete
 
-    def _inventory(self) -> dict[str, list[int]]:
-        """Return the size and times of each file that holds history, by its relative path."""
+    def _inventory(self) -> _Inventory:
+        """Return the size and times of each file that holds history."""
         paths = (path for pattern in _HISTORY_FILES for path in self._mirror.glob(pattern))
-        statuses = {path: path.stat() for path in paths if path.suffix != ".keep"}
+        return self._inventory_of(path for path in paths if path.suffix != ".keep")
+
+    def _inventory_of(self, paths: Iterable[Path]) -> _Inventory:
+        statuses = {str(path.relative_to(self._mirror)): path.stat() for path in paths}
         return {
-            str(path.relative_to(self._mirror)): [
-                status.st_size,
-                status.st_mtime_ns,
-                status.st_ctime_ns,
-            ]
-            for path, status in statuses.items()
+            name: [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            for name, status in statuses.items()
         }
 
-    def _read_verified(self) -> dict[str, list[int]] | None:
+    def _read_verified(self) -> _Inventory | None:
         try:
             return dict(json.loads(self._verified.read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
@@ -137,7 +155,16 @@ class MirrorRepair:
 
     async def _damaged(self, names: Iterable[str]) -> list[Path]:
         paths = [self._mirror / name for name in names]
-        return [path for path in paths if not await anyio.to_thread.run_sync(_is_intact, path)]
+        return [path for path in paths if not await anyio.to_thread.run_sync(is_intact, path)]
+
+    async def _current_refs(self, history: _Inventory) -> dict[str, str] | None:
+        """Return `_readable_refs`, and ask git only if a ref or a file of history has changed."""
+        files = history | _ref_statuses(self._mirror)
+        if self._last_read and self._last_read[0] == files:
+            return self._last_read[1]
+        tips = await self._readable_refs()
+        self._last_read = None if tips is None else (files, tips)
+        return tips
 
     async def _readable_refs(self) -> dict[str, str] | None:
         """Return the refs, or None if one is garbled or its object is missing."""
@@ -203,7 +230,7 @@ class MirrorRepair:
         return [*targets]
 
 
-def _is_intact(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
     """Verify one file of history: the list of shallow commits, part of a pack, or an object."""
     if path.name == "shallow":
         return bool(re.fullmatch(r"([0-9a-f]{40}\n)+", _read_text(path)))
@@ -216,6 +243,23 @@ def is_pack_intact(path: Path) -> bool:
     """Return whether a pack's file matches its checksum, and both pack and index exist."""
     has_both = all(path.with_suffix(suffix).exists() for suffix in (".pack", ".idx"))
     return has_both and (path.suffix not in (".pack", ".idx", ".rev") or _matches_checksum(path))
+
+
+def stray_indexes(paths: Iterable[Path]) -> list[Path]:
+    """Return those of the paths that are an index, or the like, of a pack that is not there."""
+    of_packs = (path for path in paths if path.name.startswith("pack-"))
+    return [path for path in of_packs if not path.with_suffix(".pack").exists()]
+
+
+def _ref_statuses(mirror: Path) -> _Inventory:
+    """Return what changes when a ref does. Git replaces the file, so its inode is a sure sign."""
+    loose = (f"{folder}/{name}" for folder, _, names in os.walk(mirror / "refs") for name in names)
+    statuses = {}
+    for path in (*loose, f"{mirror}/packed-refs"):
+        with suppress(FileNotFoundError):
+            status = os.stat(path)  # noqa: PTH116 - `Path` is slow for thousands of tags
+            statuses[path] = [status.st_ino, status.st_size, status.st_ctime_ns]
+    return statuses
 
 
 def _quarantine_pack(mirror: Path, damaged: Path) -> None:
