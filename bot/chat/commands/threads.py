@@ -9,7 +9,6 @@ from bot.branches.compaction import context_tokens
 from bot.branches.model import model_name, thinking_level
 from bot.branches.records import RequestCost
 from bot.branches.titles import retitle
-from bot.chat.export import export_branch
 from bot.chat.job_records import PostExport
 from bot.chat.jobs import Done, Job
 from bot.chat.prompt_context import store_background
@@ -125,6 +124,8 @@ async def export(request: Request) -> None:
 
 async def post_export(thread: Thread, job: Job[PostExport]) -> Done:
     """Run the job of `!export`: post any notes, and upload the file."""
+    from bot.chat.export import export_branch  # an idle bot does without it
+
     with suppress(Problem):  # the export then says that the latest answer has no diff
         await files.save_answer(thread.branch)
     file = await export_branch(thread.branch, job.spec.format, _LARGEST_UPLOAD)

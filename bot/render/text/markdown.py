@@ -1,19 +1,17 @@
 """Parses a model's Markdown, or plain text, into blocks. Whatever was written stays visible."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
 from unicodedata import combining, east_asian_width
-
-from markdown_it import MarkdownIt, rules_block
-from markdown_it.rules_block import StateBlock
-from markdown_it.rules_inline import StateInline
-from markdown_it.token import Token
 
 from bot.render.text.blocks import (
     BULLET,
-    URL_PATTERN,
     URL_SCHEME,
     Block,
     Code,
@@ -27,7 +25,10 @@ from bot.render.text.blocks import (
     spell_out_links,
 )
 
-_MAX_NESTING = 24
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
 _MAX_PADDED_WIDTH = 60
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _LANGUAGE = re.compile(r"[\w+#.-]{1,20}(?!\S)")
@@ -40,7 +41,7 @@ def parse_markdown(text: str, first_number: int | None = None) -> list[Block]:
 
     With `first_number`, the text starts at a later item of a list, which counts on from there.
     """
-    return list(_blocks(_PARSER.parse(text), first_number))
+    return list(_blocks(_parser().parse(text), first_number))
 
 
 def parse_plain(text: MessageText) -> list[Block]:
@@ -54,7 +55,7 @@ def parse_plain(text: MessageText) -> list[Block]:
 def parse_outline(text: str) -> list[Token]:
     """Return only the block tokens of a text, which is much quicker than a full parse."""
     tokens: list[Token] = []
-    _PARSER.block.parse(re.sub(r"\r\n?", "\n", text), _PARSER, {}, tokens)
+    _parser().block.parse(re.sub(r"\r\n?", "\n", text), _parser(), {}, tokens)
     return tokens
 
 
@@ -206,7 +207,7 @@ def _cells(row: str) -> list[str]:
 
 
 def _cell_text(cell: str) -> str:
-    return "".join(span.text for span in spell_out_links(_spans(_PARSER.parseInline(cell)[0])))
+    return "".join(span.text for span in spell_out_links(_spans(_parser().parseInline(cell)[0])))
 
 
 def _pad(cell: str, width: int, rule: str) -> str:
@@ -219,65 +220,8 @@ def _width(text: str) -> int:
     return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))
 
 
-class _Parser(MarkdownIt):
-    """markdown-it, set up so that it drops none of a text and takes linear time."""
+@cache
+def _parser() -> MarkdownIt:
+    from bot.render.text.markdown_parser import MarkdownParser  # a megabyte of idle memory
 
-    def __init__(self) -> None:
-        super().__init__("commonmark", {"html": False, "maxNesting": _MAX_NESTING + 4})
-        # Link definitions stay text: an unused one would vanish, and a late one would change
-        # pages that are already posted.
-        self.enable(["table", "strikethrough"]).disable("reference")
-        self.block.ruler.at("table", _table_as_written, {"alt": ["paragraph"]})
-        self.block.ruler.before("table", "too_deep", _too_deep)
-        self.inline.ruler.before("text", "bare_address", _bare_url)
-        self.inline.ruler.before("text", "flush_text", _flush_text)
-
-    def normalizeLink(self, url: str) -> str:  # noqa: N802
-        return url
-
-    def normalizeLinkText(self, link: str) -> str:  # noqa: N802
-        return link
-
-    def validateLink(self, url: str) -> bool:  # noqa: N802
-        """Accept every target, so that it is shown. Only a web address ever becomes a link."""
-        return True
-
-
-def _table_as_written(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Keep a table's source, because the standard rule drops cells that have no heading."""
-    first_token = len(state.tokens)
-    found = rules_block.table(state, start, end, silent)
-    if found and not silent:
-        del state.tokens[first_token:]
-        table = state.push("table", "", 0)
-        table.map = [start, state.line]
-        table.content = state.getLines(start, state.line, state.blkIndent, False)
-    return found
-
-
-def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Read very deep nesting as text, before the parser reaches the depth where it drops it."""
-    return state.level >= _MAX_NESTING and rules_block.paragraph(state, start, end, silent)
-
-
-def _bare_url(state: StateInline, silent: bool) -> bool:
-    """Read an address whole, so that the underscores of `/__init__.py` are not emphasis."""
-    if silent or not state.src.startswith("://", state.pos):
-        return False
-    scheme = "https" if state.pending.endswith("s") else "http"
-    match = URL_PATTERN.match(state.src, max(state.pos - len(scheme), 0), state.posMax)
-    if not match or match.end() <= state.pos:
-        return False
-    state.pending += state.src[state.pos : match.end()]
-    state.pos = match.end()
-    return True
-
-
-def _flush_text(state: StateInline, silent: bool) -> bool:
-    """Flush long pending text. Adding to it can copy all of it, which takes quadratic time."""
-    if not silent and len(state.pending) > 2000:
-        state.pushPending()
-    return False
-
-
-_PARSER = _Parser()
+    return MarkdownParser()

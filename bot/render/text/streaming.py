@@ -4,17 +4,21 @@ The text is cut into sections that parse on their own, and a finished section is
 Where a cut falls depends only on a window of the text, and never on how the text arrived.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-
-from markdown_it.token import Token
+from typing import TYPE_CHECKING
 
 from bot.render.page import Page
 from bot.render.text.blocks import Block, Code, Dialect, Paragraph
 from bot.render.text.markdown import language_of, parse_markdown, parse_outline
 from bot.render.text.paging import LastPage, add_blocks
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
 
 FIRST_WINDOW = 2048  # characters; the window doubles until it holds a place to cut
 MAX_BLOCK = 16_384
