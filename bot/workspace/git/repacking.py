@@ -6,7 +6,7 @@ the mirror looking damaged.
 
 No history is followed, so unreachable objects are kept like any others. The chosen files are linked
 into a scratch repository, and all that is there goes into one pack, while fetches and checkpoints
-go on. Their lock is held only to move that pack in, sync it, and then delete the old files. A git
+go on. Their lock is held only to move that pack in, sync it, and then move the old files out. A git
 that is running meanwhile looks for new packs when it misses an object.
 """
 
@@ -134,7 +134,7 @@ class Repacker:
     def _replace_in_mirror(self, merged: _Merged) -> None:
         added = _move_in(merged.pack, self._mirror)
         MirrorRepair(self._mirror).record_repack(added, merged.replaces)
-        _delete(merged.replaces)
+        self._discard(merged.replaces)
 
     async def _repack_store(self) -> None:
         if merged := await self._merge(self._store):
@@ -143,9 +143,10 @@ class Repacker:
 
     def _replace_in_store(self, merged: _Merged) -> None:
         packs = self._store / "objects/pack"
-        _delete([*self._store.glob("tmp_*"), *packs.glob("tmp_*"), *stray_indexes(packs.iterdir())])
+        self._discard([*self._store.glob("tmp_*"), *packs.glob("tmp_*")])
+        self._discard(stray_indexes(packs.iterdir()))
         _move_in(merged.pack, self._store)
-        _delete(merged.replaces)
+        self._discard(merged.replaces)
 
     async def _merge(self, repository: Path) -> _Merged | None:
         """Write one pack with all the objects of the files that are due, if any are."""
@@ -180,7 +181,15 @@ class Repacker:
         ancestors = await git(self._mirror, *command, stdin=parents, anonymous=True)
         redundant = [pins[commit] for commit in ancestors.decode().split() if commit in pins]
         async with file_lock(self._mirror_lock):
-            await anyio.to_thread.run_sync(_delete, redundant)
+            await anyio.to_thread.run_sync(self._discard, redundant)
+
+    def _discard(self, paths: Iterable[Path]) -> None:
+        """Move files into the scratch repository. Deleting them would hold the lock far longer."""
+        discarded = self._scratch / "discarded"
+        discarded.mkdir(exist_ok=True)
+        for path in paths:
+            with suppress(FileNotFoundError):
+                path.replace(discarded / path.name)
 
 
 def _object_files(repository: Path) -> Iterator[ObjectFile]:
@@ -252,11 +261,6 @@ def _move_in(pack: ObjectFile, repository: Path) -> list[Path]:
     moved = [part.replace(folder / part.name) for part in reversed(pack.parts)]
     fsync(*moved, folder)
     return moved
-
-
-def _delete(paths: Iterable[Path]) -> None:
-    for path in paths:
-        path.unlink(missing_ok=True)
 
 
 @asynccontextmanager

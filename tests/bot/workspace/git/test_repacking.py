@@ -183,11 +183,11 @@ async def test_a_kill_at_any_step_loses_nothing_and_looks_like_no_damage(
     monkeypatch.setattr(repacking, "MIN_MERGED", 2)
 
     def dying(action, steps, last):
-        def act(path, *arguments, **options):
-            is_shared = any(mirror.objects in each.parents for each in (path, *arguments))
+        def act(path, target):
+            is_shared = mirror.objects in (*path.parents, *target.parents)
             if (is_shared or path.name == "verified.draft") and next(steps) == last:
                 raise Killed
-            return action(path, *arguments, **options)
+            return action(path, target)
 
         return act
 
@@ -197,7 +197,6 @@ async def test_a_kill_at_any_step_loses_nothing_and_looks_like_no_damage(
         before, steps = contents(bare(mirror)), count()
         with monkeypatch.context() as patch:
             patch.setattr(Path, "replace", dying(Path.replace, steps, last))
-            patch.setattr(Path, "unlink", dying(Path.unlink, steps, last))
             try:
                 await mirror.repack()
                 break
