@@ -56,7 +56,7 @@ async def forks() -> Report:
             for _ in range(_ROUNDS):
                 await trial.main_round()
                 await trial.race()
-                await trial.new_thread(_STATUS, Command("git status --short") + READ_PACKAGES)
+            await trial.new_thread(_STATUS, Command("git status --short") + READ_PACKAGES)
             # These come last, because every thread after a push begins at the pushed commit.
             for number in range(_ROUNDS):
                 await trial.new_thread_after_push(arena.repository, f"push {number}\n")
@@ -174,10 +174,10 @@ def _report(seconds: dict[str, list[float]]) -> Report:
         if name in ms
     ]
     if _STATUS in ms:
-        report.append(f"{_STATUS}: {ms[_STATUS]:,.0f} ms, {ms[_STATUS] / ms[_COPY]:.2f}x")
+        report.append(f"{_STATUS}, once: {ms[_STATUS]:,.0f} ms, {ms[_STATUS] / ms[_COPY]:.2f}x")
     return [
         *report,
         f"the floor is cp -a of {DESCRIPTION}",
-        f"medians of {len(samples[_COPY])}, each with all spares ready ({PreparedBot.spares}):",
-        *(f"  {name}: {spread(values, ' ms')}" for name, values in samples.items()),
+        f"medians of {len(samples[_COPY])}, each with all spares ready ({PreparedBot.spares})",
+        *(f"  {name}: {spread(values, ' ms')}" for name, values in samples.items() if values[1:]),
     ]
