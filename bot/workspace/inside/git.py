@@ -170,6 +170,10 @@ def use_mirror_objects(git_dir: str) -> None:
         file.write(MIRROR_ALTERNATE)
 
 
+def is_object_id(text: str) -> bool:
+    return len(text) == 40 and not text.strip("0123456789abcdef")
+
+
 def as_lines(items: Iterable[str]) -> bytes:
     """Return the input for a command that reads one item from each line."""
     return os.fsencode("".join(f"{item}\n" for item in items))

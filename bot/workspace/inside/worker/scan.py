@@ -6,26 +6,22 @@ The index is kept between scans only for the file statuses in it, which spare gi
 
 import hashlib
 import os
-import re
-import shutil
 import stat
 import time
-from collections.abc import Container
-from contextlib import suppress
 
+from ..cheap import Container, suppress
 from ..fs import open_nonblocking
 from ..git import ABSENT, SUBMODULE, Git, PathChange
-from ..lfs import LONGEST_POINTER, LfsPointer
 from ..protocol import JOURNAL_PREFIX, WORKSPACE
+from . import index_file
 from .snapshots import EXCLUDE_FILE, GIT_DIR, TreeSnapshot, private_git, write_file
 from .store import blob_id
 
 _MAX_FILE_BYTES = 32 << 20
 _MAX_TOTAL_BYTES = 256 << 20
 _DISK_BLOCK = 4096
-_DISK_TROUBLE = re.compile("No space left|quota exceeded|Read-only file system|Input/output error")
+_DISK_TROUBLE = ("No space left", "quota exceeded", "Read-only file system", "Input/output error")
 _CLOCK_LAG = 0.02  # seconds by which the clock for file times may be behind
-_ENTRY_AND_CTIME = re.compile(r"(\d{6} \w{40} \d\t[^\0]+)\0  ctime: (\d+)")
 
 
 def scan(start: TreeSnapshot, branch: str, without: Container[str] = ()) -> TreeSnapshot:
@@ -37,13 +33,14 @@ def scan(start: TreeSnapshot, branch: str, without: Container[str] = ()) -> Tree
     with open(EXCLUDE_FILE, "wb") as file:
         file.write(excludes + f"\n/{JOURNAL_PREFIX}*/\n".encode())
     checkout = _Checkout(WORKSPACE, branch)
-    _, changed = checkout.compare(start.tree)
+    removed, changed = checkout.compare(start.tree)
     changed |= checkout.force_added()
     changed = {path: status for path, status in changed.items() if path not in without}
     left_out = _over_budget(changed)
     left_out += checkout.add(sorted(changed.keys() - left_out))
     fingerprints = {path: _fingerprint(changed[path]) for path in left_out}
-    return TreeSnapshot(checkout.git("write-tree"), fingerprints | checkout.edited_submodules())
+    tree = checkout.git("write-tree") if removed or changed else start.tree
+    return TreeSnapshot(tree, fingerprints | checkout.edited_submodules())
 
 
 def agents_index(folder: str) -> Git:
@@ -58,7 +55,7 @@ class _Checkout:
 
     def __init__(self, folder: str, branch: str, **variables: str) -> None:
         key = _digest(folder)
-        self._folder, self._branch, self._variables = folder, branch, variables
+        self._folder, self._branch = folder, branch
         self._index, self._cache = f"/tmp/index-{key}", f"indexes/{branch}/{key}"
         self.git = private_git(folder, GIT_INDEX_FILE=self._index, **variables)
 
@@ -68,9 +65,11 @@ class _Checkout:
         The index is left with that tree, without the paths that are gone.
         """
         self._read_tree(tree)
-        self._refresh()
+        if suspects := self._changes():
+            self._refresh(suspects)
+            suspects = self._changes()
         removed, changed = [], {}
-        for change in self._changes():
+        for change in suspects:
             status = None if change.new_mode == ABSENT else self._status(change.path)
             if status and change.old_mode == change.new_mode == SUBMODULE:
                 changed[change.path] = status
@@ -78,7 +77,7 @@ class _Checkout:
                 removed.append(change.path)
             elif not self._has_same_bytes(change, status):
                 changed[change.path] = status
-        self.git("update-index", "-z", "--force-remove", "--stdin", items=removed)
+        self._update("--force-remove", removed)
         return removed, changed | self._files(self._untracked())
 
     def force_added(self) -> dict[str, os.stat_result]:
@@ -97,11 +96,13 @@ class _Checkout:
 
         One such path fails the whole command, so a batch that fails is tried again in halves.
         """
+        if not paths:
+            return []
         options = ["-z", "--add", "--remove", "--replace", "--stdin"]
         code, _, errors = self.git.attempt("update-index", *options, items=paths)
         if not code and "Ignoring path" not in errors:
             return []
-        if _DISK_TROUBLE.search(errors):
+        if any(trouble in errors for trouble in _DISK_TROUBLE):
             raise OSError(errors[-500:].strip())
         with suppress(FileNotFoundError):  # git crashes if a file shrinks while it is mapped
             os.unlink(f"{self._index}.lock")
@@ -112,36 +113,38 @@ class _Checkout:
     def edited_submodules(self) -> dict[str, str]:
         """Return a fingerprint for each submodule whose files are not those of its commit."""
         edited = {}
-        for entry in self.git.records("ls-files", "--stage"):
-            if entry.startswith(SUBMODULE):
-                details, _, path = entry.partition("\t")
-                if edits := _submodule_edits(
-                    f"{self._folder}/{path}", details.split()[1], self._branch
-                ):
-                    edited[path] = _digest(repr(edits))
+        with open(self._index, "rb") as file:
+            submodules = index_file.submodules(file.read())
+        for path, commit in submodules.items():
+            if edits := _submodule_edits(f"{self._folder}/{path}", commit, self._branch):
+                edited[path] = _digest(repr(edits))
         return edited
 
     def _read_tree(self, tree: str) -> None:
+        kept = f"{GIT_DIR}/{self._cache}"
+        with suppress(FileNotFoundError), open(kept, "rb") as file:
+            data, mtime = file.read(), os.fstat(file.fileno()).st_mtime_ns
+            if index_file.is_intact(data):
+                with open(self._index, "wb") as copy:
+                    copy.write(data)
+                # By the index's time, git knows the statuses that are too recent to trust.
+                os.utime(self._index, ns=(mtime, mtime))
+                if not self.git.attempt("read-tree", "--reset", tree)[0]:
+                    return
         with suppress(FileNotFoundError):
-            # The copy keeps its time, by which git knows the statuses that are too recent to trust.
-            shutil.copy2(f"{GIT_DIR}/{self._cache}", self._index)
-        if _is_torn(self._index) or self.git.attempt("read-tree", "--reset", tree)[0]:
-            with suppress(FileNotFoundError):
-                os.unlink(self._index)
-            self.git("read-tree", tree)
+            os.unlink(self._index)
+        self.git("read-tree", tree)
 
-    def _refresh(self) -> None:
+    def _refresh(self, suspects: list[PathChange]) -> None:
         """Note the status of each file that is unchanged, and read none that has grown huge."""
-        began, suspects = time.time(), self._changes()
-        if not suspects:
-            return
+        began = time.time()
         huge = [change.path for change in suspects if self._has_grown_huge(change)]
-        self.git("update-index", "-z", "--assume-unchanged", "--stdin", items=huge)
+        self._update("--assume-unchanged", huge)
         # Should this fail on a file that is being written, the rest are merely read again.
         self.git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
         with suppress(FileNotFoundError):
             os.unlink(f"{self._index}.lock")
-        self.git("update-index", "-z", "--no-assume-unchanged", "--stdin", items=huge)
+        self._update("--no-assume-unchanged", huge)
         self._keep_index(began)
 
     def _keep_index(self, began: float) -> None:
@@ -150,13 +153,13 @@ class _Checkout:
         Git compares whole seconds, and doubts only a recent mtime. It would miss a `cp -p` over a
         file in the same second as that file's last change.
         """
-        copy = shutil.copy2(self._index, f"{self._index}-kept")
-        kept = private_git(self._folder, **self._variables, GIT_INDEX_FILE=copy)
-        entries = _ENTRY_AND_CTIME.findall(kept("ls-files", "-z", "--stage", "--debug"))
-        recent = [entry for entry, ctime in entries if int(ctime) >= int(began - _CLOCK_LAG)]
-        kept.update_index(recent)
-        with open(copy, "rb") as file:
-            write_file(self._cache, file.read(), mtime_ns=os.stat(self._index).st_mtime_ns)
+        with open(self._index, "rb") as file:
+            kept = index_file.without_statuses_since(file.read(), int(began - _CLOCK_LAG))
+        write_file(self._cache, kept, mtime_ns=os.stat(self._index).st_mtime_ns)
+
+    def _update(self, option: str, paths: list[str]) -> None:
+        if paths:
+            self.git("update-index", "-z", option, "--stdin", items=paths)
 
     def _changes(self) -> list[PathChange]:
         # To see whether a submodule is dirty, git would run in it, with the model's settings.
@@ -166,6 +169,8 @@ class _Checkout:
         status = self._status(change.path)
         if not status or status.st_size <= _MAX_FILE_BYTES or change.old_mode == SUBMODULE:
             return False
+        from ..lfs import LONGEST_POINTER, LfsPointer  # only now, as it is slow to import
+
         size = int(self.git("cat-file", "-s", change.old_blob))
         if size < LONGEST_POINTER:
             pointer = LfsPointer.parse(self.git.raw("cat-file", "blob", change.old_blob))
@@ -198,8 +203,7 @@ class _Checkout:
             entries = [f"100644 {'1' * 40}\t{path}" for path in wanted]
             self.git.update_index(entries)
             placeholders |= wanted
-        if placeholders:
-            self.git("update-index", "-z", "--force-remove", "--stdin", items=placeholders)
+        self._update("--force-remove", [*placeholders])
         return paths
 
     def _files(self, paths: list[str]) -> dict[str, os.stat_result]:
@@ -251,14 +255,6 @@ def read_file(path: str) -> bytes:
         if stat.S_ISREG(status.st_mode):
             return file.read(min(status.st_size, _MAX_TOTAL_BYTES))
     return b""
-
-
-def _is_torn(index: str) -> bool:
-    """Return whether an index lacks its checksum, which git does not check when it reads one."""
-    with suppress(FileNotFoundError), open(index, "rb") as file:
-        data = file.read()
-        return hashlib.sha1(data[:-20], usedforsecurity=False).digest() != data[-20:]
-    return False
 
 
 def _is_file(status: os.stat_result) -> bool:
