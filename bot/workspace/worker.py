@@ -5,9 +5,10 @@ checked against the type that the caller expects.
 """
 
 import json
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Annotated, TypeVar
+from functools import cache
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter
 
@@ -19,6 +20,8 @@ ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 """The id of a git object."""
 
 T = TypeVar("T")
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class TooMuchData(SandboxEnded):
@@ -82,7 +85,7 @@ class Worker:
             raise SandboxEnded("it sent the wrong kind of reply")
         try:
             # Pydantic's own parser rejects the lone surrogates of a file name that is not UTF-8.
-            result = TypeAdapter(result_type).validate_python(json.loads(frame.body))
+            result: T = _adapter(result_type).validate_python(json.loads(frame.body))
         except (ValueError, RecursionError):
             raise SandboxEnded("a garbled reply") from None
         return result, bytes(data)

@@ -19,8 +19,9 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
+from os.path import exists, isdir, realpath
 from pathlib import Path
 
 from bot.workspace.inside.tool_server import relay
@@ -167,6 +168,7 @@ def _node_script() -> bytes:
     return script.replace(b"PROXY_PORT", b"%d" % relay.PORT)
 
 
+@lru_cache(maxsize=1)
 def _browser_files(authorities: bytes | None) -> dict[str, bytes]:
     """Return the policy files for Chromium and Chrome, which do not read the system's trust."""
     trusted = [b64encode(each).decode() for each in certificates(authorities or b"")]
@@ -182,11 +184,10 @@ def _jdk_files(toolchains: Sequence[Path], authorities: bytes | None) -> dict[Pa
         for path, content in _read_jdk_files(homes, "conf/net.properties", "lib/net.properties")
     }
     if authorities:
-        added = certificates(authorities)
         for path, store in _read_jdk_files(
             homes, "lib/security/cacerts", "lib/security/jssecacerts"
         ):
-            files[path] = _keystore(dict.fromkeys([*_certificates_in(store), *added]))
+            files[path] = _with_authorities(store, authorities)
     return files
 
 
@@ -197,13 +198,21 @@ def _jdk_homes(toolchains: Sequence[Path]) -> list[Path]:
         homes += [folder, folder / "lib/jvm"]
     if java := shutil.which("java", path=search_path(toolchains)):
         homes.append(Path(java).resolve().parent.parent)
-    return [*homes, *(home / "jre" for home in homes)]
+    homes = [*dict.fromkeys(homes)]
+    return [home for home in (*homes, *(home / "jre" for home in homes)) if isdir(home)]  # noqa: PTH112
 
 
 def _read_jdk_files(homes: Sequence[Path], *names: str) -> Iterator[tuple[Path, bytes]]:
-    for path in {(home / name).resolve() for home in homes for name in names}:
+    paths = (f"{home}/{name}" for home in homes for name in names)
+    for path in {Path(realpath(path)) for path in paths if exists(path)}:  # noqa: PTH110
         with suppress(OSError):
             yield path, path.read_bytes()
+
+
+@lru_cache(maxsize=4)
+def _with_authorities(store: bytes, authorities: bytes) -> bytes:
+    """Return a JDK's store of trusted certificates with the operator's added."""
+    return _keystore(dict.fromkeys([*_certificates_in(store), *certificates(authorities)]))
 
 
 def _certificates_in(store: bytes) -> Iterator[bytes]:

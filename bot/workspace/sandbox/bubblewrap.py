@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
 import anyio
@@ -21,6 +20,7 @@ from bot.workspace.sandbox.backend import (
     Guard,
     LimitReached,
     Mount,
+    Program,
     Sandbox,
     SandboxEnded,
     SandboxSpec,
@@ -50,7 +50,7 @@ async def launch(spec: SandboxSpec, *, hidden: Sequence[Path], watchdogs: Watchd
             os.pwrite(file, content, 0)
             return file
 
-        files = {**rootfs.files(), **program_files(spec.program), **spec.files}
+        files = {**rootfs.files(spec.program), **program_files(spec.program), **spec.files}
         if spec.program == "tool_server":
             files |= git_shim(spec.toolchains)
         copies = {path: descriptor(content) for path, content in files.items()}
@@ -62,7 +62,7 @@ async def launch(spec: SandboxSpec, *, hidden: Sequence[Path], watchdogs: Watchd
         # Not on the command line, which every user of the host can read.
         variables = descriptor(_variables(spec))
         seccomp = descriptor(compiled_filter())
-        info = stack.enter_context(TemporaryFile())
+        info = stack.enter_context(os.fdopen(os.memfd_create("info"), "rb"))
         options = [*chain.from_iterable(_options(spec, shown, copies, covers, hidden))]
         options += ["--args", str(variables), "--seccomp", str(seccomp)]
         program = command_line(spec.program)
@@ -202,10 +202,8 @@ def _options(
     yield ["--hostname", rootfs.HOSTNAME, "--as-pid-1", "--die-with-parent", "--new-session"]
 
     # A bot that runs as root owns the kernel's settings in /proc, even without capabilities.
-    yield ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
-    for path, size in rootfs.SCRATCH.items():
-        yield ["--size", str(size), "--tmpfs", path]
-    yield ["--dir", "/run/lock", "--dir", "/run/postgresql"]
+    yield ["--proc", "/proc", "--remount-ro", "/proc"]
+    yield from _devices_and_scratch(spec.program)
     for path, target in rootfs.links().items():
         yield ["--symlink", target, path]
 
@@ -217,7 +215,20 @@ def _options(
     for path, descriptor in copies.items():
         mode = "0755" if path in (rootfs.COMMAND, APPLY_PATCH, GIT_SHIM) else "0644"
         yield ["--perms", mode, "--file", str(descriptor), path]
-    yield ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", rootfs.PROGRAMS]
+    yield ["--remount-ro", "/", "--chdir", rootfs.PROGRAMS]
+
+
+def _devices_and_scratch(program: Program) -> Iterator[list[str]]:
+    """Yield the options for /dev and the folders in memory. A worker has only what git needs."""
+    if program == "worker":
+        for device in ("/dev/null", "/dev/urandom"):
+            yield ["--dev-bind", device, device]
+        yield ["--size", str(rootfs.SCRATCH["/tmp"]), "--tmpfs", "/tmp"]
+        return
+    yield ["--dev", "/dev"]
+    for path, size in rootfs.SCRATCH.items():
+        yield ["--size", str(size), "--tmpfs", path]
+    yield ["--dir", "/run/lock", "--dir", "/run/postgresql", "--remount-ro", "/dev"]
 
 
 def _masks(hidden: set[Path], shown: Sequence[Mount]) -> Iterator[list[str]]:

@@ -7,7 +7,9 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from os.path import expanduser, isdir, normpath
+from fnmatch import filter as matching
+from functools import cache
+from os.path import exists, expanduser, isdir, normpath, realpath
 from pathlib import Path
 
 import bot
@@ -17,6 +19,8 @@ from bot.workspace.api import HOME, SKILLS, WORKSPACE
 from bot.workspace.inside import lfs
 from bot.workspace.inside.protocol import GIT_SHIM
 from bot.workspace.sandbox.backend import Mount, Program
+
+# ruff: noqa: PTH110, PTH208 (pathlib would triple the cost of listing a sandbox's mounts)
 
 USER_ID = 1000
 HOSTNAME = "sandbox"
@@ -28,7 +32,7 @@ SCRATCH = {"/tmp": 2 << 30, "/var/tmp": 1 << 30, "/dev/shm": 1 << 30, "/run": 64
 
 _TOP_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64")]
 
-_MINIMAL_ETC = ["alternatives", "ld.so.cache"]
+_WORKER_ETC = ["alternatives", "ld.so.cache"]
 # An allowlist, because /etc is also where package managers and git keep credentials.
 _ETC = """
     alternatives ld.so.* localtime timezone os-release debian_version locale.alias
@@ -52,6 +56,8 @@ _OWN_ETC = {
     "chromium.d/forkbot": 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"\n',
 }
 
+_WORKER_OWN_ETC = ["passwd", "hosts", "nsswitch.conf"]
+
 _SYSTEM_FOLDERS = ("/etc", "/proc", "/sys", "/dev", "/run")
 _RESERVED_FOLDERS = (WORKSPACE, HOME, PROGRAMS, SKILLS, "/mirror", *_SYSTEM_FOLDERS)
 _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
@@ -62,6 +68,7 @@ _MAIN_PROGRAMS = """
 """.split()  # noqa: SIM905
 
 
+@cache
 def python() -> Path:
     """Return the interpreter that the bot's own virtual environment was made from."""
     version = sys.version_info
@@ -116,19 +123,32 @@ def mounts(program: Program, toolchains: Sequence[Path] = ()) -> list[Mount]:
     paths = [path for path in _TOP_FOLDERS if not path.is_symlink()]
     prefixes = [Path(sys.base_prefix), *toolchains]
     for prefix in sorted({*prefixes, *(prefix.resolve() for prefix in prefixes)}):
-        if not any(prefix.is_relative_to(path) for path in [*_TOP_FOLDERS, *paths]):
+        if not any(_lies_in(prefix, path) for path in [*_TOP_FOLDERS, *paths]):
             paths.append(prefix)
-    etc = _ETC if program == "tool_server" else _MINIMAL_ETC  # each mount slows a sandbox's start
-    paths += [path for pattern in etc for path in Path("/etc").glob(pattern)]
-    return [Mount(path.resolve(), str(path)) for path in paths if path.exists()]
+    etc = _ETC if program == "tool_server" else _WORKER_ETC  # each mount slows a sandbox's start
+    targets = [*map(str, paths), *(f"/etc/{name}" for name in _names_in_etc(etc))]
+    return [Mount(Path(realpath(target)), target) for target in targets if exists(target)]
 
 
-def files() -> dict[str, bytes]:
+def _names_in_etc(patterns: Sequence[str]) -> Iterator[str]:
+    """Yield each plain name, and the entries of /etc that match each pattern with a `*`."""
+    listing: list[str] = []
+    for pattern in patterns:
+        if "*" in pattern:
+            listing = listing or os.listdir("/etc")
+            yield from matching(listing, pattern)
+        else:
+            yield pattern
+
+
+def files(program: Program) -> dict[str, bytes]:
     """Return the contents of the sandbox's own files in /etc, by path."""
-    texts = {**_OWN_ETC, "gitconfig": gitconfig()}
+    names = _OWN_ETC if program == "tool_server" else _WORKER_OWN_ETC
+    texts = {name: _OWN_ETC[name] for name in names} | {"gitconfig": gitconfig()}
     return {f"/etc/{name}": text.encode() for name, text in texts.items()}
 
 
+@cache
 def gitconfig() -> str:
     """Return the text of the sandbox's /etc/gitconfig."""
     return _GITCONFIG + lfs.git_settings(str(python()))
@@ -145,7 +165,7 @@ def existing_paths(hidden: Iterable[Path]) -> set[Path]:
 
     `Path.exists` would raise for one in a folder that this user may not open.
     """
-    paths = {path.resolve() for path in hidden if os.path.exists(path)}  # noqa: PTH110
+    paths = {path.resolve() for path in hidden if exists(path)}
     return {path for path in paths if paths.isdisjoint(path.parents)}
 
 
@@ -153,7 +173,7 @@ def exposed_paths(paths: Iterable[Path], shown: Sequence[Mount]) -> Iterator[Mou
     """Yield each place where one of the paths shows through a mount, outer ones first."""
     for path in sorted(paths):
         for mount in shown:
-            if path.is_relative_to(mount.source):
+            if _lies_in(path, mount.source):
                 yield Mount(path, str(mount.target / path.relative_to(mount.source)))
 
 
@@ -201,6 +221,11 @@ def _toolchain_fault(folder: Path, hidden: Sequence[Path]) -> str | None:
     if secret := exposed_by(real, hidden):
         return f"would expose {secret} to the model. {narrow}"
     return None
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    """Return what `is_relative_to` does for absolute paths, in a tenth of the time."""
+    return path.parts[: len(folder.parts)] == folder.parts
 
 
 def _overlap(one: Path, other: Path) -> bool:
