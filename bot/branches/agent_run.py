@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 
-import anyio
 from pydantic import Field
 
 from bot.agent import events
@@ -123,7 +122,7 @@ class AgentRun(Run):
             provider=AutoCompactingProvider(branch, model, on_compaction=shorten),
             model=model.vendor_name,
             system=base.system,
-            tools=session_tools(branch, base, is_corrected),
+            tools=session_tools(branch, base, is_corrected, self._prepare_workspace),
             messages=replay(branch.path).messages,
             max_turns=branch.services.limits.run_turns,
             translate_call=translate_call,
@@ -132,14 +131,12 @@ class AgentRun(Run):
         return harness
 
     async def _converse(self, harness: Harness) -> None:
-        """Run the agent's loop. The first request goes out while the workspace is prepared."""
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._prepare_workspace)
-            with self._failing_on_error():
-                self._harness = harness
-                outcome = await harness.run(*self._first_messages(), signal=self._signal)
-                if not (self._outcome == "failed" or self.is_paused):
-                    self._outcome = outcome
+        """Run the agent's loop. The workspace is left alone until the model calls a tool."""
+        with self._failing_on_error():
+            self._harness = harness
+            outcome = await harness.run(*self._first_messages(), signal=self._signal)
+            if not (self._outcome == "failed" or self.is_paused):
+                self._outcome = outcome
 
     def _first_messages(self) -> list[UserMessage]:
         """Return the opening message. A run that was cut off has one even with no new prompt."""

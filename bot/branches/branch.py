@@ -67,6 +67,10 @@ class Branch:
         self.saving = anyio.Lock()
         """Held while a checkpoint is taken."""
 
+    @property
+    def has_sandbox(self) -> bool:
+        return bool(self.workspace and self.workspace.running)
+
     # Reading the log
 
     @property
@@ -286,7 +290,7 @@ class Branches:
         self.being_evicted: Branch | None = None
         """The branch that the holder of that lock is saving and removing."""
         self._live: WeakValueDictionary[tuple[str, str], Branch] = WeakValueDictionary()
-        services.meter.watch("sandboxes", lambda: len(self.awake))
+        services.meter.watch("sandboxes", lambda: sum(each.has_sandbox for each in self.awake))
 
     def create(self) -> Branch:
         """Start a session, and return its first branch."""

@@ -16,8 +16,10 @@ _LAST_SYNC_SECONDS = 12
 
 
 async def tidy_forever(branches: Branches) -> None:
-    """Stop idle sandboxes, and evict folders that are idle or whose room is needed."""
+    """Stop idle sandboxes, evict folders that are idle or in the way, and keep spares ready."""
+    active_seconds = branches.services.limits.idle_workspace_hours * 3600
     async with anyio.create_task_group() as tasks:
+        tasks.start_soon(branches.services.workspaces.maintain_spares, active_seconds)
         tasks.start_soon(_tidy_idle_forever, branches)
         tasks.start_soon(_keep_room_forever, branches)
 
@@ -51,7 +53,8 @@ async def _keep_room_forever(branches: Branches) -> None:
 async def _stop_idle(branches: Branches, last_used: float) -> None:
     """Stop the sandboxes that are unused since `last_used`, too many, or of a deleted session."""
     awake = branches.awake
-    idle = sorted((each for each in awake if not files.is_in_use(each)), key=awake.__getitem__)
+    idle = [each for each in awake if not files.is_in_use(each)]
+    idle.sort(key=lambda each: (each.has_sandbox, awake[each]))
     surplus = len(idle) - branches.services.limits.idle_sandboxes
     for at, branch in enumerate(idle):
         is_due = at < surplus or awake.get(branch, last_used) < last_used

@@ -46,7 +46,7 @@ async def make_room_for(branch: Branch) -> bool:
 
 
 async def evict_oldest(branches: Branches, *, sparing_processes: bool = False) -> bool:
-    """Evict the folder that has been idle for longest. Returns False if none can go."""
+    """Discard a spare, or evict the folder that is idle for longest. False means none can go."""
 
     async def may_go(branch: Branch) -> bool:
         saved, workspace = branch.path.latest(Checkpoint), branch.workspace
@@ -67,6 +67,8 @@ async def evict_oldest(branches: Branches, *, sparing_processes: bool = False) -
         async with lock:
             return True
     async with lock:
+        if await branches.services.workspaces.discard_spare():
+            return True
         for session, folder in await branches.services.workspaces.idle_folders(0):
             if await _try_evicting(evict_for_room, branches, session, folder):
                 log.info("A workspace of session %s was evicted to make room.", session)

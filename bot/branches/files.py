@@ -29,7 +29,15 @@ from bot.phrases import paths_named
 from bot.problem import Problem
 from bot.sessions.entries import BranchSummary, Entry, Leaf, MessageEntry
 from bot.sessions.tree import EntryList
-from bot.workspace.api import Owner, Pushes, Size, StartPoint, Workspace, WorkspaceSpec
+from bot.workspace.api import (
+    Owner,
+    Pushes,
+    SavedCheckpoint,
+    Size,
+    StartPoint,
+    Workspace,
+    WorkspaceSpec,
+)
 
 _NOTHING = Size(files=0, added=0, removed=0)
 _PATHS_NAMED = 10
@@ -38,7 +46,7 @@ _PATHS_NAMED = 10
 def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
     """Return the name of the folder that holds the files at the end of `path`.
 
-    An undo restores into a new folder, so that the old one is whole until that has worked.
+    An undo moves the files to a folder of a new name, which counts only once the undo is logged.
     """
     folders = {moved.leaf: moved.folder for moved in branch.own(FolderSwitched).values()}
     return next((folders[entry.id] for entry in reversed(path) if entry.id in folders), branch.name)
@@ -150,10 +158,10 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
     """Take a checkpoint, and record it if it belongs to an answer or the files have changed."""
     before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
     saved = await workspace_of(branch).checkpoint()
+    same = saved or before  # folders that were never filled have not changed
     if answer:
         with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
-            branch.record(await _changes(branch, answer, filled=saved is not None))
-    same = saved or before  # folders that were never filled have not changed
+            branch.record(await _changes(branch, answer, same))
     # Masked here too, because this object is compared with a stored one, and returned.
     left_out = tuple(map(branch.secrets.mask, same.left_out))
     checkpoint = Checkpoint(answer=answer, files=same.files, left_out=left_out)
@@ -165,12 +173,15 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
     return checkpoint
 
 
-async def _changes(branch: Branch, answer: str, *, filled: bool) -> AnswerChanges:
-    """Take a snapshot of the source files, and return the record of what the answer changed."""
+async def _changes(
+    branch: Branch, answer: str, present: SavedCheckpoint | Checkpoint
+) -> AnswerChanges:
+    """Return the record of what the answer changed, from a new snapshot if one is needed."""
     before = branch.path.latest(AnswerChanges)
     tree, total = (before.tree, before.total) if before else (None, _NOTHING)
-    if not filled:
+    if _is_as_at_snapshot(branch, before, present):
         return AnswerChanges(answer=answer, tree=tree, change=_NOTHING, total=total)
+    await workspace_of(branch).fill()  # it may have been evicted since a process changed it
     # The whole session's pushes count, because a fork shares commits that its parent may push.
     packed = branch.log.tree.everything.records(CommitPacked).values()
     pushes = Pushes(
@@ -179,6 +190,22 @@ async def _changes(branch: Branch, answer: str, *, filled: bool) -> AnswerChange
     )
     now = await workspace_of(branch).snapshot(tree, pushes)
     return AnswerChanges(answer=answer, tree=now.tree, change=now.change, total=now.total)
+
+
+def _is_as_at_snapshot(
+    branch: Branch, snapshot: AnswerChanges | None, present: SavedCheckpoint | Checkpoint
+) -> bool:
+    """Return whether the files are known to be as they were at the latest snapshot."""
+    is_start = present.files is None
+    if isinstance(present, SavedCheckpoint):
+        if present.left_out:
+            return False
+        is_start = present.is_start
+    if snapshot is None or (is_start and snapshot.tree is None):
+        return is_start
+    checkpoints = reversed(branch.path.records(Checkpoint).values())
+    then = next((each for each in checkpoints if each.answer == snapshot.answer), None)
+    return then is not None and then.files == present.files
 
 
 def _unsaved_answer(branch: Branch) -> str | None:

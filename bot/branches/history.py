@@ -80,7 +80,7 @@ def changes_at(branch: Branch, answer: str) -> AnswerChanges | None:
 async def fork(parent: Branch, number: int) -> Branch:
     """Create a branch with the conversation and the files as they were at an answer.
 
-    The parent is left as it is, even in mid-run. The files are restored at the first run.
+    The parent is left as it is, even in mid-run. The files are restored for its first tool call.
     """
     return fork_at(parent, number, await saved_point(parent, number))
 
@@ -132,15 +132,16 @@ async def redo(branch: Branch, then: Then = lambda: None, *, of: str | None = No
 
 
 async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing: bool) -> None:
-    """Move the branch to an entry. Nothing is recorded or removed until its files are restored."""
+    """Move the branch to an entry. Nothing is recorded until its files are restored.
+
+    The present files are saved first, so they come back if this is cut off.
+    """
     base = branch.base
     assert base
     present = await files.save_present(branch)
     old = files.workspace_of(branch)
     path, leaf = branch.log.tree.path_to(target), Leaf(parent_id=target)
-    origin = EntryList(path).latest(Checkpoint)
-    if origin and origin.files:  # the start can wait: it may need a long setup
-        await files.open_workspace(branch, base, folder, path).fill()
+    await files.open_workspace(branch, base, folder, path).take_over(old.spec.folder)
     model, thinking = branch.model, branch.thinking
     with branch.log.together():
         if present.left_out:

@@ -15,7 +15,7 @@ from bot.agent.events import Listener, Outcome
 from bot.agent.signal import CancelSignal
 from bot.branches import attachments, files
 from bot.branches.branch import Branch
-from bot.branches.records import Answer, RunResumed, RunStarted, SessionBase
+from bot.branches.records import Answer, Checkpoint, RunResumed, RunStarted, SessionBase
 from bot.branches.scheduling import RunSlot
 from bot.branches.secrets import record_committed
 from bot.branches.session_start import start_session
@@ -83,6 +83,7 @@ class Run(ABC):
         self._slot = RunSlot(payer, lambda place: branch.notify(Waiting(place)))
         self._listener: Listener = lambda event: None
         self._started = anyio.current_time()
+        self._is_prepared = False
         answer = branch.answer_to(self.id) if resumes else None
         self._is_answered = answer is not None
         self._outcome: Outcome = branch.own(Answer)[answer].outcome if answer else "stopped"
@@ -156,21 +157,22 @@ class Run(ABC):
             return base or await start_session(branch)
 
     async def _prepare_workspace(self) -> None:
-        """Get the workspace ready, and pass on the clone's warnings in a branch's first run."""
-        first = not self._branch.answers
+        """Get the workspace ready, once. The first run to use it passes on the clone's warnings."""
+        if self._is_prepared:
+            return
+        self._is_prepared = True
+        saved = self._branch.path.latest(Checkpoint)
         with self._signal.scope(), self._failing_on_error():
             workspace = files.workspace_of(self._branch)
-            if not workspace.running:  # a clone would take the CPU from other first requests
-                await self._branch.services.idle.wait()
             await workspace.prepare()
-            for note in await workspace.clone_warnings() if first else ():
+            for note in () if saved and saved.files else await workspace.clone_warnings():
                 self._branch.notify(Note(note))
                 workspace.add_note(f"[{note}]")
 
     async def _record_answer(self, *, capped: bool = False) -> None:
         """Record the answer, unless the run is paused."""
         branch = self._branch
-        if not self._signal.cancelled:
+        if self._is_prepared and not self._signal.cancelled:
             with self._signal.scope(), self._failing_on_error():
                 await attachments.copy_to_sandbox(branch)
         if self.is_paused:

@@ -1,7 +1,9 @@
 """Starts a session: fixes its commit, its system prompt and its tools for all of its runs."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+
+from anyio.lowlevel import checkpoint
 
 from bot.agent.tools import Tool
 from bot.branches import files, instructions, sandbox_notes
@@ -28,7 +30,7 @@ from bot.workspace.api import WorkspaceSpec
 async def start_session(branch: Branch) -> SessionBase:
     """Fetch the repository, then record the session's base and return it.
 
-    This reads only the mirror, so that the first model request need not wait for the clone.
+    This reads only the mirror, since a thread needs no clone until it calls a tool.
     """
     services, target, repo = branch.services, branch.target, branch.repo
     if target.repo is None or repo is None:
@@ -78,11 +80,15 @@ async def start_session(branch: Branch) -> SessionBase:
 
 
 def session_tools(
-    branch: Branch, base: SessionBase, is_corrected: Callable[[], bool] = lambda: False
+    branch: Branch,
+    base: SessionBase,
+    is_corrected: Callable[[], bool] = lambda: False,
+    before_call: Callable[[], Awaitable[None]] = checkpoint,
 ) -> list[Tool]:
     """Return the tools for a run. They run today's code, but are described as at the start.
 
     No call starts while `is_corrected` says that the model has yet to read a correction.
+    `before_call` is awaited before each one.
     """
     workspace = files.workspace_of(branch)
 
@@ -96,7 +102,7 @@ def session_tools(
     for tool in coding_tools(workspace, mask, masked_lines(branch), remember):
         tool = instructions.with_nested_instructions(tool, branch, workspace)
         tool = with_attachments_copied(tool, branch)
-        tool = unless_corrected(tool, branch, is_corrected)
+        tool = unless_corrected(tool, branch, is_corrected, before_call)
         tools[tool.name] = with_problems_masked(tool, branch)
     return [
         replace(tools[spec.name], description=spec.description, schema=spec.parameters)

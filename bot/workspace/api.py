@@ -92,6 +92,12 @@ class Workspaces(Protocol):
 
     async def disk_room(self) -> DiskRoom: ...
 
+    async def maintain_spares(self, active_seconds: float) -> None:
+        """Keep copies ready of each environment that was used that recently, until cancelled."""
+
+    async def discard_spare(self) -> bool:
+        """Free the room of one such copy, and return whether there was one."""
+
     async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
         """Return the session and name of each folder that is idle for longer, oldest first."""
 
@@ -156,6 +162,12 @@ class Workspace(Protocol):
 
     async def fill(self) -> None:
         """Put the files in place unless they are there, from the origin or the session's start."""
+
+    async def take_over(self, folder: str) -> None:
+        """Like `fill`, but reuse the files of another folder of the session, if they are all saved.
+
+        Its sandbox must have ended. A start that has no checkpoint is left for `fill` to make.
+        """
 
     async def clone_warnings(self) -> list[str]:
         """Return what the session's clone lacks, as sentences. They are known once it is filled."""
@@ -406,6 +418,8 @@ class SavedCheckpoint:
     """The checkpoint's id."""
     left_out: tuple[str, ...]
     """What did not fit the budget, largest first. Paths in the home folder begin with `~/`."""
+    is_start: bool = False
+    """Whether the files are still those that the session began with."""
 
 
 class PowerCutRecovery(Frozen):

@@ -1,14 +1,16 @@
 """Fills a workspace and its home folder, and saves them as checkpoints, by way of the worker."""
 
+import json
+import stat
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import NoneType
 
 from bot.agent.messages import Frozen, JsonObject
-from bot.disk import erase, sync_folder
+from bot.disk import erase, sync_folder, sync_paths
 from bot.workspace.api import HOME, WORKSPACE, SavedCheckpoint, StartPoint
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.submodules import Submodule
@@ -19,6 +21,8 @@ from bot.workspace.worker import ObjectId, Worker
 
 _TIMEOUT_SECONDS = 1800
 _FOLDERS = ("workspace", "home", "cache")
+_MAX_CLONE_BYTES_SAVED = 32 << 20
+"""A fresh clone is saved at once, unless it has more than this that the mirror lacks."""
 
 
 class Template(Frozen):
@@ -27,11 +31,58 @@ class Template(Frozen):
     checkpoint: str
     start: StartPoint
     submodules: tuple[Submodule, ...]
+    has_leftovers: bool = True
+    """Whether `setup` may have changed source files, which diffs must then leave out."""
 
 
 class _SaveResult(Frozen):
     checkpoint: ObjectId
     left_out: tuple[str, ...]
+    sockets: list[str]
+
+
+class UnchangedMarker:
+    """A file that names the checkpoint to which the folders are still equal, sockets apart.
+
+    It lets a checkpoint be skipped, and a restore write only a difference. So whatever may write to
+    the folders must do that inside `changing`.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._file = root / "cache/unchanged"
+
+    def read(self) -> tuple[str | None, list[str]]:
+        """Return the checkpoint, or None if the folders may have changed, and their sockets."""
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            checkpoint, sockets = json.loads(self._file.read_bytes())
+            if all((self._root / name).exists() for name in _FOLDERS):
+                return checkpoint, sockets
+        return None, []
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        self.remove()
+        try:
+            yield
+        finally:
+            self.remove()
+
+    def begin(self) -> None:
+        """Create the file empty. It is gone by `complete` if anything was written in between."""
+        with suppress(OSError):  # a checkpoint must work on a full disk
+            self._file.write_bytes(b"")
+
+    def complete(self, checkpoint: str, sockets: Sequence[str] = ()) -> None:
+        with suppress(OSError), self._file.open("r+") as file:
+            json.dump([checkpoint, sockets], file)
+
+    def set(self, checkpoint: str) -> None:
+        self.begin()
+        self.complete(checkpoint)
+
+    def remove(self) -> None:
+        self._file.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -46,6 +97,10 @@ class Checkpointer:
     mirror: Mirror
     start: StartPoint
     launch: Launch
+
+    @property
+    def unchanged(self) -> UnchangedMarker:
+        return UnchangedMarker(self.root)
 
     def tool_server_spec(
         self, limits: SandboxLimits, on_stop: Callable[[str], None]
@@ -64,59 +119,135 @@ class Checkpointer:
             return await worker.call("measure", int)
 
     async def erase(self) -> None:
-        for name in _FOLDERS:
+        self.unchanged.remove()
+        for name in (*_FOLDERS, "spare"):
             await erase(self.root / name)
 
-    async def clone(self, submodules: Sequence[Submodule]) -> None:
-        """Replace the folders with a fresh clone at `start`."""
-        checkout = _checkout(self.start, submodules)
-        await self._fill("clone", [], **checkout, shallow=self.mirror.shallow().decode())
+    async def clone(self, submodules: Sequence[Submodule], *, save: bool = False) -> str | None:
+        """Replace the folders with a fresh clone at `start`.
 
-    async def restore(self, checkpoint: str) -> None:
-        """Replace the folders with a checkpoint's files."""
+        With `save`, return its checkpoint, if taking one is quick.
+        """
+        await self._make_empty()
+        mounts = [*self._mounts(writable=True), *(await self._writable_stores() if save else ())]
+        checkout, shallow = _checkout(self.start, submodules), self.mirror.shallow().decode()
+        async with self._worker(*mounts) as worker:
+            new_bytes = await worker.call("clone", int, **checkout, shallow=shallow)
+            if save and new_bytes <= _MAX_CLONE_BYTES_SAVED:
+                return (await self._save(worker)).files
+        return None
+
+    async def restore(self, checkpoint: str, donor: "Checkpointer | None" = None) -> None:
+        """Make the folders equal to a checkpoint. If they are unchanged, write only the difference.
+
+        The folders of a `donor` take the place of these, but only once it is clear that the store
+        has all that is needed. The donor must be unchanged, and these must have been erased.
+        """
+        source = donor or self
+        present, sockets = source.unchanged.read()
+        if not present:
+            source = self
+            await self._make_empty()
         stores = self._stores(self.store, writable=True)  # the store may have to be repaired
-        await self._fill("restore", stores, checkpoint=checkpoint)
+        async with source._worker(*source._mounts(writable=True), *stores) as worker:
+            arguments = {"checkpoint": checkpoint, "present": present, "sockets": sockets}
+            await worker.call("restore", NoneType, **arguments)
+            source.unchanged.remove()
+            if source is not self:
+                _move_folders(source.root, self.root)
+                await sync_paths(source.root)  # or a power cut could put them back, half rewritten
+            await worker.call("proceed", NoneType)
+        (self.root / "cache/overfull").unlink(missing_ok=True)
+        self.unchanged.set(checkpoint)
 
-    async def copy(self, root: Path, template: Template, submodules: Sequence[Submodule]) -> None:
-        """Replace the folders with a copy of the template at `root`, moved to `start`."""
-        originals = [
+    def take_spare(self, spare: Path, checkpoint: str) -> None:
+        """Move the folders in `spare`, which equal a checkpoint, here. These must be erased."""
+        taken = spare.rename(self.root / "spare")
+        _move_folders(taken, self.root)
+        taken.rmdir()
+        self.unchanged.set(checkpoint)
+
+    async def copy(self, root: Path, template: Template, *, is_spare: bool = False) -> None:
+        """Replace the folders with a copy of the template at `root`."""
+        await self._make_empty()
+        mounts = [
+            *self._mounts(writable=True),
+            *self._stores(self.mirror.prepared),
             Mount(root / "workspace", f"/template{WORKSPACE}"),
             Mount(root / "home", f"/template{HOME}"),
         ]
-        await self._fill(
-            "copy_template",
-            [*originals, *self._stores(self.mirror.prepared)],
-            checkpoint=template.checkpoint,
-            old=_checkout(template.start, template.submodules),
-            new=_checkout(self.start, submodules),
-            shallow=self.mirror.shallow().decode(),
-        )
+        async with self._worker(*mounts) as worker:
+            await worker.call(
+                "copy_template", NoneType, checkpoint=template.checkpoint, is_spare=is_spare
+            )
+
+    async def move_checkout(self, template: Template, submodules: Sequence[Submodule]) -> bool:
+        """Move a fresh copy of the template to `start`, and return whether that was simple.
+
+        After a simple move, `save` may be told that it comes `since` the template's checkpoint.
+        """
+        # This worker gets no store, because its git reads settings that `setup` could write.
+        with self.unchanged.changing():
+            async with self._worker(*self._mounts(writable=True)) as worker:
+                return await worker.call(
+                    "move_checkout",
+                    bool,
+                    old=_checkout(template.start, template.submodules),
+                    new=_checkout(self.start, submodules),
+                    shallow=self.mirror.shallow().decode(),
+                )
+
+    async def has_leftovers(self) -> bool:
+        """Return whether the source files differ from those of `start`."""
+        env = {"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"}
+        async with self._worker(*self._mounts(writable=False), env=env) as worker:
+            return await worker.call("has_leftovers", bool, commit=self.start.commit)
 
     async def save(
         self,
         budget: int = sys.maxsize,
         disk: int = sys.maxsize,
         processes: BackgroundProcesses | None = None,
+        *,
+        since: str | None = None,
     ) -> SavedCheckpoint:
         """Take a checkpoint of one instant, and return once it is on the disk.
 
         If the folders take more than `disk`, the checkpoint leaves out their largest new files,
         ignored or not. `processes` are paused while the last changes are read.
         """
-        arguments = {"budget": budget, "disk": disk, "commit": self.start.commit}
-        mounts = [*self._mounts(writable=False), *self._stores(self.store, writable=True)]
+        processes = processes if processes and processes.ids() else None
+        last, _ = self.unchanged.read()
+        if last and not processes and (self.store / "refs/checkpoints" / last).exists():
+            return SavedCheckpoint(last, ())
+        mounts = [*self._mounts(writable=False), *await self._writable_stores()]
         async with self._worker(*mounts) as worker:
-            if processes and processes.ids():
-                # The worker replies three times: when it needs the pause, when the pause may end,
-                # and when it has finished.
-                mapped = [*await processes.mapped_inodes()]
-                await worker.call("save", NoneType, **arguments, mapped=mapped)
-                async with processes.paused():
-                    await worker.call("paused", NoneType, mapped=[*await processes.mapped_inodes()])
-                saved, _ = await worker.receive(_SaveResult)
-            else:
-                saved = await worker.call("save", _SaveResult, **arguments, mapped=None)
+            return await self._save(worker, budget, disk, processes, since)
+
+    async def _save(
+        self,
+        worker: Worker,
+        budget: int = sys.maxsize,
+        disk: int = sys.maxsize,
+        processes: BackgroundProcesses | None = None,
+        since: str | None = None,
+    ) -> SavedCheckpoint:
+        arguments = {"budget": budget, "disk": disk, "commit": self.start.commit, "since": since}
+        if processes:
+            self.unchanged.remove()
+            # The worker replies three times: when it needs the pause, when the pause may end, and
+            # when it has finished.
+            mapped = [*await processes.mapped_inodes()]
+            await worker.call("save", NoneType, **arguments, mapped=mapped)
+            async with processes.paused():
+                await worker.call("paused", NoneType, mapped=[*await processes.mapped_inodes()])
+            saved, _ = await worker.receive(_SaveResult)
+        else:
+            self.unchanged.begin()
+            saved = await worker.call("save", _SaveResult, **arguments, mapped=None)
         await sync_folder(self.store)
+        if not (processes or saved.left_out):
+            self.unchanged.complete(saved.checkpoint, saved.sockets)
         return SavedCheckpoint(saved.checkpoint, tuple(map(display_path, saved.left_out)))
 
     async def discard_saved(self, old: Path, checkpoint: str | None) -> None:
@@ -145,18 +276,23 @@ class Checkpointer:
         async with self._worker(*self._mounts(writable=False)) as worker:
             return await worker.call("search", list[str], values=[*values])
 
-    async def _fill(self, operation: str, sources: list[Mount], **arguments: object) -> None:
+    async def _make_empty(self) -> None:
         await self.erase()  # an earlier attempt may have been stopped half way
         for name in _FOLDERS:
             (self.root / name).mkdir()
-        async with self._worker(*self._mounts(writable=True), *sources) as worker:
-            await worker.call(operation, NoneType, **arguments)
 
-    def _worker(self, *mounts: Mount) -> AbstractAsyncContextManager[Worker]:
+    def _worker(
+        self, *mounts: Mount, env: Mapping[str, str] = {}
+    ) -> AbstractAsyncContextManager[Worker]:
         cache = Mount(self.root / "cache", "/cache", writable=True)
         cache.source.mkdir(exist_ok=True)
-        files = self._mirror_head()
-        return Worker.start(self.launch, [*mounts, cache], files=files, timeout=_TIMEOUT_SECONDS)
+        return Worker.start(
+            self.launch,
+            [*mounts, cache],
+            files=self._mirror_head(),
+            env=env,
+            timeout=_TIMEOUT_SECONDS,
+        )
 
     def _mounts(self, *, writable: bool) -> list[Mount]:
         return [
@@ -166,12 +302,19 @@ class Checkpointer:
         ]
 
     def _stores(self, store: Path, *, writable: bool = False) -> list[Mount]:
-        """Return the mounts of a checkpoint store, and of the prepared blobs that it refers to."""
-        mounts = [Mount(store, "/store", writable)]
-        prepared = self.mirror.prepared / "objects"
-        if store != self.mirror.prepared and prepared.exists():
-            mounts.append(Mount(prepared, "/prepared/objects"))
+        """Return the mounts of a checkpoint store, and of the shared store that it refers to."""
+        mounts, shared = [Mount(store, "/store", writable)], self.mirror.prepared
+        if store != shared and (shared / "objects").exists():
+            mounts.append(Mount(shared, "/prepared", writable))
         return mounts
+
+    async def _writable_stores(self) -> list[Mount]:
+        """Return the mounts for taking a checkpoint, after creating the shared store if need be."""
+        packs = self.mirror.prepared / "objects/pack"
+        if not packs.exists():
+            packs.mkdir(parents=True, exist_ok=True)
+            await sync_paths(*packs.parents[:3])
+        return self._stores(self.store, writable=True)
 
     def _mirror_head(self) -> dict[str, bytes]:
         return {"/mirror/HEAD": f"ref: refs/heads/{self.start.branch}\n".encode()}
@@ -180,6 +323,13 @@ class Checkpointer:
 def display_path(path: str) -> str:
     """Return a sandbox's path as people read it: relative to the workspace, or after `~`."""
     return f"~{path[len(HOME) :]}" if path.startswith(HOME) else path.removeprefix(f"{WORKSPACE}/")
+
+
+def _move_folders(source: Path, destination: Path) -> None:
+    for name in _FOLDERS:
+        mode = stat.S_IMODE((source / name).stat().st_mode)
+        (source / name).chmod(0o700)  # only a writable folder can be moved
+        (source / name).rename(destination / name).chmod(mode)
 
 
 def _checkout(start: StartPoint, submodules: Sequence[Submodule]) -> JsonObject:

@@ -86,6 +86,11 @@ class Environment:
                 raise SetupFailed(attempt.outcome.reason)
             yield attempt.outcome, attempt.manifests
 
+    def checkpointer(self, start: StartPoint, root: Path | None = None) -> Checkpointer:
+        """Return a checkpointer for the environment's own folders, or for a spare's at `root`."""
+        mirror, launch = self._mirror, self.runner.launcher.launch
+        return Checkpointer(root or self.root, mirror.prepared, mirror, start, launch)
+
     @property
     def _copying(self) -> Path:
         return self.root / "copying.lock"
@@ -139,15 +144,16 @@ class Environment:
         """
         if isinstance(outcome, _Failure):
             return None
-        checkpointer = self._checkpointer(outcome.start)
+        checkpointer = self.checkpointer(outcome.start)
         try:
+            await checkpointer.erase()
             await checkpointer.restore(outcome.checkpoint)
         except SandboxEnded:
             return None
         return outcome
 
     async def _make(self, start: StartPoint, show: Show) -> Template:
-        checkpointer = self._checkpointer(start)
+        checkpointer = self.checkpointer(start)
         env = {**self._config.env, **self._setup.env}
         trusted = replace(self._config, env=env)
         try:
@@ -159,13 +165,21 @@ class Environment:
             await self.runner.run(checkpointer, trusted, allow_everything, show)
             show("Saving the result…")
             await self._refuse_leaks(checkpointer, secrets)
-            checkpointer.store.mkdir(exist_ok=True)
             saved = await checkpointer.save()
+            await checkpointer.restore(saved.files)  # this only removes sockets
+            has_leftovers = True
+            with suppress(SandboxEnded):
+                has_leftovers = await checkpointer.has_leftovers()
         except BaseException:
             with anyio.CancelScope(shield=True):  # the folders may hold a secret
                 await checkpointer.erase()
             raise
-        return Template(checkpoint=saved.files, start=start, submodules=tuple(extras.submodules))
+        return Template(
+            checkpoint=saved.files,
+            start=start,
+            submodules=tuple(extras.submodules),
+            has_leftovers=has_leftovers,
+        )
 
     async def _refuse_leaks(self, checkpointer: Checkpointer, secrets: list[str]) -> None:
         if secrets and (paths := await checkpointer.search(secrets)):
@@ -176,9 +190,12 @@ class Environment:
                 "Make it delete that before it ends."
             )
 
-    def _checkpointer(self, start: StartPoint) -> Checkpointer:
-        mirror = self._mirror
-        return Checkpointer(self.root, mirror.prepared, mirror, start, self.runner.launcher.launch)
+
+def present_template(root: Path) -> Template | None:
+    """Return the template in an environment's folder, unless it is unfinished or damaged."""
+    last = SingleFlight(root).result(_Attempt)
+    is_whole = last and last.mount == mount_id(root)
+    return last.outcome if last and is_whole and isinstance(last.outcome, Template) else None
 
 
 @dataclass(frozen=True)
@@ -204,6 +221,7 @@ class SetupRunner:
             show(last_lines(printed, secrets, _PROGRESS_LINES) or "…")
 
         show("Starting…")
+        checkpointer.unchanged.remove()
         launch = self.launcher.for_tools(config, refusals, permit, self.on_refusal)
         spec = checkpointer.tool_server_spec(limits, on_stop=lambda reason: None)
         async with SandboxChannel.temporary(launch, spec) as channel:

@@ -7,8 +7,8 @@ power cut may have lost some of their writes, they are restored before anything 
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -45,7 +45,10 @@ class SessionStart(Protocol):
     async def fill(self, folders: "Folders") -> None: ...
 
     def checkpoint(self) -> str | None:
-        """Return the checkpoint of the start, if it has one. A plain clone does not."""
+        """Return the checkpoint of the start, if it has one. A large plain clone does not."""
+
+    def take_spare(self, checkpointer: Checkpointer) -> None:
+        """Put a spare copy of the prepared environment in erased folders, if one is of use."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Folders:
     limits: SandboxLimits
     make_room: Callable[[], Awaitable[bool]]
     """Has one idle workspace evicted. Returns False if there is none."""
+    donor: Path | None = None
+    """The root of other folders of the session, which a restore may use up."""
 
     @property
     def checkpointer(self) -> Checkpointer:
@@ -75,6 +80,24 @@ class Folders:
         await self.mirror.repair()
         if not (self._is_ready() and self._marker.is_set) or self._marker.writes_may_be_lost:
             await self._making_room(self._fill)
+
+    async def restore(self, checkpoint: str) -> None:
+        """Write a checkpoint's files over the donor's or a spare, or else into empty folders.
+
+        This is a step of `fill`, which holds the lock.
+        """
+        await self.checkpointer.erase()
+        donor = replace(self, root=self.donor) if self.donor else None
+        if donor and donor._is_unchanged():
+            async with file_lock(donor._lock):
+                await self.checkpointer.restore(checkpoint, donor.checkpointer)
+        else:
+            self.session_start.take_spare(self.checkpointer)
+            await self.checkpointer.restore(checkpoint)
+
+    def changing(self) -> AbstractContextManager[None]:
+        """Return the block in which to do anything that may write to the folders."""
+        return self.checkpointer.unchanged.changing()
 
     async def save(self, processes: BackgroundProcesses | None = None) -> SavedCheckpoint | None:
         """Take a checkpoint. Folders that are not filled have nothing to save."""
@@ -156,6 +179,11 @@ class Folders:
     def _is_ready(self) -> bool:
         return self._ready.exists() and (self.root / "workspace").exists()
 
+    def _is_unchanged(self) -> bool:
+        """Return whether the folders are whole, and a checkpoint holds all that is in them."""
+        checkpoint, _ = self.checkpointer.unchanged.read()
+        return bool(checkpoint) and self._is_ready() and not self._marker.writes_may_be_lost
+
     async def _making_room(self, action: Callable[[], Awaitable[T]]) -> T:
         """Try an action again after each eviction, for as long as the disk is too full for it."""
         while True:
@@ -181,11 +209,7 @@ class Folders:
         self._ready.unlink(missing_ok=True)
         try:
             await self._require_room()
-            await (
-                self.checkpointer.restore(self.origin)
-                if self.origin
-                else self.session_start.fill(self)
-            )
+            await (self.restore(self.origin) if self.origin else self.session_start.fill(self))
             self._ready.touch()
         except (Problem, OSError):
             await self._clear()  # on a full disk, half a copy would keep it full
@@ -196,6 +220,7 @@ class Folders:
 
         This can be cut off at any point, and then begins again.
         """
+        self.checkpointer.unchanged.remove()
         self._set_aside.mkdir(exist_ok=True)
         for name in ("workspace", "home") if self._ready.exists() else ():
             if not (self._set_aside / name).exists():
@@ -220,7 +245,7 @@ class Folders:
                     return None
                 saved = await self.checkpointer.save(self.budget, self.limits.disk, processes)
                 self._ready.touch()
-                return saved
+                return replace(saved, is_start=saved.files == self.session_start.checkpoint())
 
     async def _require_room(self) -> None:
         if not DiskSpace.at(self.root, self.limits.keep_free).is_low:

@@ -46,6 +46,7 @@ from bot.workspace.sandbox.rootfs import main_programs
 from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.setup import SessionSetup
+from bot.workspace.spares import Spares
 from bot.workspace.tool_sandbox import FindSkills, ToolSandbox
 from bot.workspace.workspace import LocalWorkspace
 
@@ -94,6 +95,9 @@ class LocalWorkspaces:
         self._events = EventQueue()
         self.launcher = SandboxLauncher(
             sandbox, data_dir, variables, [data_dir, *hidden], resolve, BackgroundTasks(), audit
+        )
+        self._spares = Spares(
+            data_dir / "environments", sandbox.spares, self.launcher.limits.keep_free
         )
         self.sandbox_facts = SandboxFacts(
             programs=main_programs(self.launcher.toolchains),
@@ -196,7 +200,7 @@ class LocalWorkspaces:
         store = self._data_dir / "checkpoints" / f"{session}.git"
         bot = BotLink(self._events, spec.owner)
         environment = self._environment(mirror, config, bot)
-        setup = SessionSetup(store / "start", spec.folder, config, environment, bot)
+        setup = SessionSetup(store / "start", spec.folder, config, environment, self._spares, bot)
         folders = Folders(
             root=self._data_dir / "workspaces" / session / spec.folder,
             store=store,
@@ -230,6 +234,12 @@ class LocalWorkspaces:
     async def disk_room(self) -> DiskRoom:
         space = DiskSpace.at(self._data_dir, self.launcher.limits.keep_free)
         return "low" if space.is_low else "short" if space.is_short else "ample"
+
+    async def maintain_spares(self, active_seconds: float) -> None:
+        await self._spares.maintain(active_seconds)
+
+    async def discard_spare(self) -> bool:
+        return await self._spares.discard_one()
 
     async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
         idle = {root: idle_seconds(root) for root in self._in_workspaces("*/*")}

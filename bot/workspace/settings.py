@@ -66,6 +66,8 @@ class SandboxSettings(Table):
     """What one command may print, with all that it leaves in the background."""
     keep_free_mb: int = Field(default=2048, ge=0, le=_MOST)
     """What sandboxes must leave free on the data folder's disk, up to a tenth of its size."""
+    spares: int = Field(default=4, ge=0, le=100)
+    """How many copies of each active prepared environment are kept ready."""
 
     @property
     def listed_hosts(self) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bot.agent.messages import Frozen
 from bot.workspace.api import SandboxConfig, SandboxTrouble, SetupProgress, Verdict
-from bot.workspace.checkpointer import Checkpointer
+from bot.workspace.checkpointer import Checkpointer, Template
 from bot.workspace.diffs import Changes
 from bot.workspace.environments import Environment, SetupFailed, Show, SingleFlight
 from bot.workspace.events import BotLink
@@ -18,6 +18,7 @@ from bot.workspace.folders import Folders, explained, is_disk_full
 from bot.workspace.git.submodules import Submodule
 from bot.workspace.manifests import fingerprint
 from bot.workspace.sandbox.backend import SandboxEnded
+from bot.workspace.spares import Spares
 
 _SETUP = "The repository's `setup` command"
 _PLAIN_CLONE = "This thread works on a plain clone."
@@ -27,7 +28,11 @@ class _Made(Frozen):
     """The stored result of making a session's start."""
 
     checkpoint: str | None = None
-    """None for a plain clone, which can be made again."""
+    """None for a plain clone that is not quick to save. That can be made again."""
+    is_plain: bool = False
+    """Whether the checkpoint is of a plain clone, to which a spare is no nearer than nothing."""
+    has_leftovers: bool = True
+    """Whether `setup` may have changed source files, which diffs must then leave out."""
     trouble: str | None = None
     """What went wrong with `setup`, for the model of each branch that gets this start."""
 
@@ -41,6 +46,7 @@ class SessionSetup:
         branch: str,
         config: SandboxConfig,
         environment: Environment | None,
+        spares: Spares,
         bot: BotLink,
     ) -> None:
         """`folder` is shared by the session's branches. `environment` is None without a `setup`."""
@@ -48,6 +54,7 @@ class SessionSetup:
         self._reruns = Reruns(folder, branch)
         self._config = config
         self._environment = environment
+        self._spares = spares
         self._bot = bot
 
     async def fill(self, folders: Folders) -> None:
@@ -56,9 +63,10 @@ class SessionSetup:
             async with self._flight.hold(show) as show_all:
                 earlier = self._flight.result(_Made)
                 made, trouble = (earlier, None) if earlier else await self._make(folders, show_all)
-                await self._flight.store(made)
+                if not earlier:
+                    await self._flight.store(made)
         if earlier and earlier.checkpoint:
-            await folders.checkpointer.restore(earlier.checkpoint)
+            await folders.restore(earlier.checkpoint)
         elif earlier:
             await folders.checkpointer.clone(await self._submodules(folders))
         if made.trouble:
@@ -68,13 +76,18 @@ class SessionSetup:
         for host in sorted(self._reruns.awaited) if earlier else ():  # this copy needs them too
             if await self._bot.may_reach(host) == "allow":
                 self._reruns.due = True
-        if made.checkpoint:
+        if made.checkpoint and made.has_leftovers:
             await Changes(folders).mark_start()
 
     def checkpoint(self) -> str | None:
         """Return the checkpoint of the session's start, if one has been made."""
         made = self._flight.result(_Made)
         return made.checkpoint if made else None
+
+    def take_spare(self, checkpointer: Checkpointer) -> None:
+        made = self._flight.result(_Made)
+        if self._environment and made and made.checkpoint and not made.is_plain:
+            self._spares.take(self._environment, checkpointer)
 
     def hosts_allowed(self, hosts: Iterable[str]) -> None:
         """Make `setup` due again if it was refused one of these hosts before people had decided."""
@@ -101,26 +114,39 @@ class SessionSetup:
         """Make the start in the folders. Return what to store, and what to tell the thread."""
         checkpointer, submodules = folders.checkpointer, await self._submodules(folders)
         if self._environment is None:
-            await checkpointer.clone(submodules)
-            return _Made(), None
+            return await _plain_clone(checkpointer, submodules), None
         try:
             async with self._environment.held(show) as (template, manifests):
-                try:
-                    await checkpointer.copy(self._environment.root, template, submodules)
-                except SandboxEnded as error:
-                    if is_disk_full(error):  # no fault of `setup`, and gone once there is room
-                        raise
-                    raise SetupFailed(f"made something that cannot be copied ({error}).") from None
+                is_simple = await self._copy(template, checkpointer, submodules)
+                since = template.checkpoint if is_simple else None
+                saved = await checkpointer.save(since=since)
         except SetupFailed as failure:
-            await checkpointer.clone(submodules)
             text = f"{_SETUP} {failure}"
-            return _Made(trouble=f"{text}\n{_PLAIN_CLONE}"), SandboxTrouble(text, _PLAIN_CLONE)
+            made = await _plain_clone(checkpointer, submodules, f"{text}\n{_PLAIN_CLONE}")
+            return made, SandboxTrouble(text, _PLAIN_CLONE)
 
-        command, trouble = self._environment.runner.setup.command, None
-        if await fingerprint(folders.mirror, folders.start.commit, command) != manifests:
-            trouble = await self._run_untrusted(checkpointer, show)
+        command = self._environment.runner.setup.command
+        if await fingerprint(folders.mirror, folders.start.commit, command) == manifests:
+            has_leftovers = template.has_leftovers or not is_simple
+            return _Made(checkpoint=saved.files, has_leftovers=has_leftovers), None
+        trouble = await self._run_untrusted(checkpointer, show)
         made = _Made(checkpoint=(await checkpointer.save()).files, trouble=trouble)
         return made, SandboxTrouble(trouble) if trouble else None
+
+    async def _copy(
+        self, template: Template, checkpointer: Checkpointer, submodules: list[Submodule]
+    ) -> bool:
+        """Fill the folders from the template, and return whether the move to `start` was simple."""
+        assert self._environment
+        await checkpointer.erase()
+        try:
+            if not self._spares.take(self._environment, checkpointer):
+                await checkpointer.copy(self._environment.root, template)
+            return await checkpointer.move_checkout(template, submodules)
+        except SandboxEnded as error:
+            if is_disk_full(error):  # no fault of `setup`, and gone once there is room
+                raise
+            raise SetupFailed(f"made something that cannot be copied ({error}).") from None
 
     async def _submodules(self, folders: Folders) -> list[Submodule]:
         extras = await folders.mirror.extras(folders.start.commit, self._config.submodules)
@@ -172,6 +198,13 @@ class SessionSetup:
         finally:
             if shown:
                 self._bot.notify(SetupProgress(None))
+
+
+async def _plain_clone(
+    checkpointer: Checkpointer, submodules: list[Submodule], trouble: str | None = None
+) -> _Made:
+    checkpoint = await checkpointer.clone(submodules, save=True)
+    return _Made(checkpoint=checkpoint, is_plain=True, has_leftovers=False, trouble=trouble)
 
 
 class Reruns:

@@ -131,11 +131,11 @@ class ToolSandbox:
             return await channel.read(path, skip_lines=skip_lines, max_bytes=max_bytes)
 
     async def write(self, path: str, data: bytes) -> None:
-        async with self._turn(f"write {path}") as channel:
+        async with self._writing_turn(f"write {path}") as channel:
             await channel.ask({"type": "write", "path": path}, DoneFrame, data)
 
     async def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
-        async with AsyncExitStack() as after_turn, self._turn("run the command") as channel:
+        async with AsyncExitStack() as after_turn, self._writing_turn("run the command") as channel:
             calls = HostCallHandler(channel, self._bot, self._tasks)
             after_turn.push_async_callback(calls.aclose)
             request: JsonObject = {"type": "run", "command": command, "timeout": timeout}
@@ -167,6 +167,12 @@ class ToolSandbox:
                         self._stops.model_was_told()
                         raise
 
+    @asynccontextmanager
+    async def _writing_turn(self, action: str) -> AsyncIterator[SandboxChannel]:
+        async with self._turn(action) as channel:
+            with self._folders.changing():
+                yield channel
+
     async def _ensure_running(self) -> SandboxChannel:
         async with self._starting:
             channel = self._channel
@@ -176,12 +182,13 @@ class ToolSandbox:
                 while self._setup.is_rerun_due:
                     async with Changes(self._folders).rerunning_setup():
                         await self._setup.rerun(self._folders.checkpointer)
-                channel = await self._start()
-                try:
-                    await self._start_command.run(channel)
-                except LimitReached:
+                with self._folders.changing():
                     channel = await self._start()
-                    self._start_command.give_up()
+                    try:
+                        await self._start_command.run(channel)
+                    except LimitReached:
+                        channel = await self._start()
+                        self._start_command.give_up()
             return channel
 
     async def _start(self) -> SandboxChannel:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bot.git_urls import Login
@@ -99,6 +99,12 @@ class LocalWorkspace:
         async with self.bot.delivering():
             await self.folders.fill()
 
+    async def take_over(self, folder: str) -> None:
+        donor = None if folder == self.spec.folder else self.folders.root.with_name(folder)
+        if self.spec.origin or self.setup.checkpoint():
+            async with self.bot.delivering():
+                await replace(self.folders, donor=donor).fill()
+
     async def clone_warnings(self) -> list[str]:
         return self.folders.clone_warnings()
 
@@ -130,10 +136,12 @@ class LocalWorkspace:
         return await Changes(self.folders).diff(old, new, secrets)
 
     async def merge(self, base: str | None, theirs: str | None, *, label: str) -> Merged:
-        return await Changes(self.folders).merge(base, theirs, label=label)
+        with self.folders.changing():
+            return await Changes(self.folders).merge(base, theirs, label=label)
 
     async def replace(self, theirs: str | None, *, label: str) -> Merged:
-        return await Changes(self.folders).replace(theirs, label=label)
+        with self.folders.changing():
+            return await Changes(self.folders).replace(theirs, label=label)
 
     # Pushes
 

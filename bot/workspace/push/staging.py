@@ -10,7 +10,7 @@ import os
 import re
 import resource
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from types import NoneType
@@ -253,14 +253,15 @@ class Committer:
         `pack` has the remote branch's commits, which the clone lacks if they are in a fork.
         """
         await folders.fill()
-        async with Worker.start(
-            folders.launch,
-            [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()],
-            env={"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"},
-            timeout=_WORKER_SECONDS,
-        ) as worker:
-            await worker.upload("begin_push", pack, shallow=folders.mirror.shallow().decode())
-            yield cls(folders, worker)
+        with folders.changing() if writable else nullcontext():
+            async with Worker.start(
+                folders.launch,
+                [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()],
+                env={"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"},
+                timeout=_WORKER_SECONDS,
+            ) as worker:
+                await worker.upload("begin_push", pack, shallow=folders.mirror.shallow().decode())
+                yield cls(folders, worker)
 
     def attribute(self, to: Authorship, *, upstream: Sequence[str], pushed: Sequence[str]) -> None:
         """Set the authorship of new commits, and the public tips that must not be rewritten."""

@@ -169,7 +169,8 @@ async def save(workspace):
 
 def stored(data_dir):
     """Return the bytes of content in all checkpoints."""
-    return sum(path.stat().st_size for path in data_dir.glob("checkpoints/*/objects/pack/*"))
+    stores = [*data_dir.glob("checkpoints/*"), *data_dir.glob("mirrors/*/prepared")]
+    return sum(path.stat().st_size for store in stores for path in store.glob("objects/pack/*"))
 
 
 async def until(condition):

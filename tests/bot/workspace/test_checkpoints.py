@@ -216,7 +216,8 @@ async def test_branches_of_a_session_save_at_once(open_branch, data_dir):
             group.start_soon(work, name)
 
     store = Repository(data_dir / "checkpoints/session.git")
-    assert set(store.git("rev-parse", "--glob=refs/checkpoints").split()) == set(saved.values())
+    pinned = set(store.git("rev-parse", "--glob=refs/checkpoints").split())
+    assert pinned == {*saved.values(), (await open_branch("start")).setup.checkpoint()}
     for name, checkpoint in saved.items():
         assert await sh(await open_branch(f"fork-{name}", checkpoint), "cat note") == name
 

@@ -146,8 +146,9 @@ async def test_checkpoints_borrow_it_free_of_the_budget_and_outlive_it(thread, p
     tight = {"checkpoint_budget": 100_000}
     trunk = await thread(INSTALL, options=tight)
     await sh(trunk, "rm ~/locked; touch build/big; echo edit >> app.py")
+    before = stored(data_dir)
     kept, described = await trunk.folders.save(), await sh(trunk, DESCRIBE)
-    assert kept.left_out == () and stored(data_dir) < 50_000
+    assert kept.left_out == () and stored(data_dir) - before < 50_000
 
     push({"requirements.txt": "newer\n"})
     assert await sh(await thread(INSTALL), "cat ~/run") != await sh(trunk, "cat ~/run")

@@ -139,7 +139,7 @@ async def test_a_setup_that_leaves_a_secret_fails_and_nothing_of_it_is_kept(thre
     assert "`.git/config`, `big`, `link`, `name-[secret]`, `~/.netrc`" in told
     assert "s3cret" not in repr([told, workspace.shown, result])
     assert not list(data_dir.glob("environments/*/workspace"))
-    assert not list(data_dir.glob("mirrors/*/prepared"))
+    assert not list(data_dir.glob("mirrors/*/prepared/objects/pack/*"))
     files = [path for path in data_dir.rglob("*") if path.is_file()]
     assert not [path for path in files if b"s3cret" in path.read_bytes()]
 

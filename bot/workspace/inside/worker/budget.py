@@ -14,7 +14,7 @@ from ..git import neutral_git
 from ..protocol import HOME, WORKSPACE
 from . import store
 from .stat_cache import UNREAD, FolderStatus, Omissions
-from .store import CHUNK_BYTES, blob_id, read_chunks
+from .store import blob_id, chunk_sizes, read_chunks
 
 BlobSizes = dict[str, int]
 """The size of each blob, by its id."""
@@ -108,8 +108,7 @@ def _unstored(folder: FolderStatus, name: str) -> BlobSizes:
             sizes |= _unstored(below, inner)
         return sizes
     chunks, stored = folder.contents.get(name, ([], True))
-    size = folder.statuses[name].st_size
-    lengths = (min(CHUNK_BYTES, size - offset) for offset in range(0, size, CHUNK_BYTES))
+    lengths = chunk_sizes(name, folder.statuses[name].st_size)
     return {} if stored else dict(zip(chunks, lengths, strict=False))
 
 

@@ -11,7 +11,7 @@ from itertools import islice
 from ..fs import open_nofollow, printable, skip_if_gone
 from ..protocol import HOME, WORKSPACE, BotConnection, JsonDict
 from . import stat_cache, store
-from .stat_cache import UNREAD, FolderStatus, Records
+from .stat_cache import UNREAD, FolderStatus
 from .store import Listing, PutBlob, blob_id, read_chunks
 
 _MAX_BUFFERED_BYTES = 256 << 20
@@ -22,25 +22,36 @@ _MAX_MATCHES_NAMED = 5
 
 
 def save(
-    connection: BotConnection, budget: int, disk: int, commit: str, mapped: list[int] | None
+    connection: BotConnection,
+    budget: int,
+    disk: int,
+    commit: str,
+    mapped: list[int] | None,
+    since: str | None,
 ) -> JsonDict:
-    """Take a checkpoint, and return its id and the first of the paths that it leaves out.
+    """Take a checkpoint. Return its id, the first of the paths that it leaves out, and the sockets.
 
     `budget` limits the bytes of new ignored files, and `disk` the size of the folders. `mapped` has
     the inodes that background processes can write through memory, and is None if there is no such
     process. If there is one, the bot pauses them all while the last changes are read.
+
+    With `since`, the changes since that checkpoint are all such that a shallow walk finds them.
     """
     store.lock()
-    records, omissions = stat_cache.load()
+    records, omissions = stat_cache.load(describing=since)
     room = min(budget, disk // 10, _free_space() // 10)
-    with store.writing() as put:
-        if mapped is not None and not omissions:
-            _store_ahead(records, room, set(mapped), put)
+    began = time.time_ns()
+    top = stat_cache.walk(records, shallow=since is not None)
+    with store.writing(top.unstored_size()) as put:
+        if mapped is not None and not omissions and top.unstored_size() <= room:
+            _store_ahead(top, None, began, set(mapped), put)
+            records = top.records(began, set(mapped))
         max_buffered = 0 if mapped is None else _MAX_BUFFERED_BYTES
         pause = nullcontext(set[int]()) if mapped is None else _paused(connection)
         with _buffered(put, max_buffered) as put_later, pause as mapped_in_pause:
-            began = time.time_ns()
-            top = stat_cache.walk(records)
+            if mapped is not None:
+                began = time.time_ns()
+                top = stat_cache.walk(records)
             new_bytes = top.unstored_size()
             oversized: list[str] = []
             if new_bytes > room:
@@ -52,11 +63,15 @@ def save(
 
                 omissions = find_omissions(top, budget, omissions, commit)
             left_out = dict.fromkeys([*oversized, *omissions])
-            checkpoint = top.listing or _ListingWriter(put_later, left_out).write(top)
+            writer = _ListingWriter(put_later, left_out)
+            checkpoint = top.listing or writer.write(top)
     store.pin(checkpoint)
-    stat_cache.save(top, began, checkpoint, omissions, mapped_in_pause)
+    records = (records if since else {}) | top.records(began, mapped_in_pause)
+    stat_cache.save(
+        stat_cache.without_links(records) if left_out else records, checkpoint, omissions
+    )
     named = [printable(path) for path in islice(left_out, _MAX_LEFT_OUT_NAMED)]
-    return {"checkpoint": checkpoint, "left_out": named}
+    return {"checkpoint": checkpoint, "left_out": named, "sockets": writer.sockets}
 
 
 @contextmanager
@@ -68,30 +83,24 @@ def _paused(connection: BotConnection) -> Iterator[set[int]]:
     connection.send_result(None)
 
 
-def _store_ahead(records: Records, room: int, mapped: Container[int], put: PutBlob) -> None:
+def _store_ahead(
+    folder: FolderStatus, descriptor: int | None, began: int, mapped: Container[int], put: PutBlob
+) -> None:
     """Store changed files while the processes still run, so that the pause has less to read.
 
-    The files are added to `records`. One that changes again will not match its record.
+    A file that changes again will not match the status that `folder` has for it.
     """
-    began = time.time_ns()
-
-    def store_below(folder: FolderStatus, descriptor: int | None) -> None:
-        for name in folder.unstored():
-            status = folder.statuses[name]
-            is_in_use = status.st_ino in mapped or status.st_ctime_ns > began - _RECENT_NS
-            # A large file that is in use would probably be stored twice.
-            if status.st_size < _LARGE_FILE_BYTES or not is_in_use:
-                with skip_if_gone():
-                    folder.contents[name] = [*map(put, read_chunks(name, descriptor))], True
-        for name, inner in folder.folders.items():
-            if not inner.listing:
-                with skip_if_gone(), open_nofollow(name, descriptor) as below:
-                    store_below(inner, below)
-
-    top = stat_cache.walk(records)
-    if top.unstored_size() <= room:
-        store_below(top, None)
-        top.add_to(records, began, mapped)
+    for name in folder.unstored():
+        status = folder.statuses[name]
+        is_in_use = status.st_ino in mapped or status.st_ctime_ns > began - _RECENT_NS
+        # A large file that is in use would probably be stored twice.
+        if status.st_size < _LARGE_FILE_BYTES or not is_in_use:
+            with skip_if_gone():
+                folder.contents[name] = [*map(put, read_chunks(name, descriptor))], True
+    for name, inner in folder.folders.items():
+        if not inner.listing:
+            with skip_if_gone(), open_nofollow(name, descriptor) as below:
+                _store_ahead(inner, below, began, mapped, put)
 
 
 @contextmanager
@@ -123,43 +132,48 @@ class _ListingWriter:
     def __init__(self, put: PutBlob, left_out: Container[str]) -> None:
         self._put = put
         self._left_out = left_out
-        self._first_paths: dict[int, str] = {}
-        """The first path at which each inode with several hard links was seen."""
+        self._first_links: dict[int, str] = {}
+        """The first path at which each changed inode with several hard links was seen."""
+        self.sockets: list[str] = []
+        """The paths of the sockets, which no checkpoint holds."""
 
-    def write(self, folder: FolderStatus, path: str = "", descriptor: int | None = None) -> str:
+    def write(self, folder: FolderStatus, descriptor: int | None = None) -> str:
         """Store a folder, and return the id of its listing."""
         entries: Listing = {}
-        complete = True
         for name in sorted(folder.statuses):
-            inner = os.path.join(path, name)
-            if inner not in self._left_out and not stat.S_ISSOCK(folder.statuses[name].st_mode):
+            if folder.path_of(name) in self._left_out:
+                _forget_stored(folder, name)
+            elif stat.S_ISSOCK(folder.statuses[name].st_mode):
+                self.sockets.append(folder.path_of(name))
+            else:
                 with skip_if_gone():
-                    entries[name] = self._entry(folder, name, inner, descriptor)
-            complete &= name in entries
+                    entries[name] = self._entry(folder, name, descriptor)
         listing = self._put(json.dumps(entries, separators=(",", ":")).encode())
-        folder.listing = listing if complete else None
+        folder.listing = listing if len(entries) == len(folder.statuses) else None
         return listing
 
-    def _entry(self, folder: FolderStatus, name: str, path: str, parent: int | None) -> JsonDict:
+    def _entry(self, folder: FolderStatus, name: str, parent: int | None) -> JsonDict:
         status = folder.statuses[name]
         entry: JsonDict = {"mode": stat.S_IMODE(status.st_mode), "mtime": status.st_mtime_ns}
         match stat.S_IFMT(status.st_mode):
             case stat.S_IFDIR:
-                entry["listing"] = self._listing(folder.folders[name], name, path, parent)
+                entry["listing"] = self._listing(folder.folders[name], name, parent)
             case stat.S_IFLNK:
                 entry["target"] = os.readlink(name, dir_fd=parent)
             case stat.S_IFREG:
                 entry["chunks"] = self._chunks(folder, name, parent)
                 if status.st_nlink > 1:
-                    first = self._first_paths.setdefault(status.st_ino, path)
+                    path = folder.path_of(name)
+                    first = self._first_links.setdefault(status.st_ino, path)
+                    first = folder.first_links.setdefault(name, first)
                     entry |= {"same": first} if first != path else {}
         return entry
 
-    def _listing(self, folder: FolderStatus, name: str, path: str, parent: int | None) -> str:
+    def _listing(self, folder: FolderStatus, name: str, parent: int | None) -> str:
         if folder.listing:
             return folder.listing
         with open_nofollow(name, parent) as descriptor:
-            return self.write(folder, path, descriptor)
+            return self.write(folder, descriptor)
 
     def _chunks(self, folder: FolderStatus, name: str, parent: int | None) -> list[str]:
         chunks, stored = folder.contents.get(name, UNREAD)
@@ -167,6 +181,15 @@ class _ListingWriter:
             chunks = [self._put(chunk) for chunk in read_chunks(name, parent)]
             folder.contents[name] = chunks, True
         return chunks
+
+
+def _forget_stored(folder: FolderStatus, name: str) -> None:
+    """Stop counting on the blobs of what is left out. If no checkpoint has them, they may go."""
+    if name in folder.contents:
+        folder.contents[name] = folder.contents[name][0], False
+    elif below := folder.folders.get(name):
+        for inner in below.statuses:
+            _forget_stored(below, inner)
 
 
 def search(values: list[str]) -> list[str]:

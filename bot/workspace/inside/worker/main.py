@@ -16,11 +16,13 @@ from ..protocol import BotConnection, JsonDict, OperationRefused
 
 OPERATIONS = {
     # For `Checkpointer`.
-    "clone": "fill",
-    "restore": "fill",
-    "discard_saved": "fill",
-    "salvage": "fill",
+    "clone": "clone",
+    "restore": "restore",
+    "discard_saved": "salvage",
+    "salvage": "salvage",
     "copy_template": "template",
+    "move_checkout": "template",
+    "has_leftovers": "template",
     "save": "checkpoint",
     "search": "checkpoint",
     "measure": "budget",
@@ -46,7 +48,7 @@ OPERATIONS = {
 }
 """The module of each operation. It is imported on request, as most of a task is start-up time."""
 
-_NEED_CONNECTION = {"save", "diff", "export_pack", "export_lfs"}
+_NEED_CONNECTION = {"restore", "save", "diff", "export_pack", "export_lfs"}
 """The operations that send frames before their result, and so get the argument `connection`."""
 
 _MAX_REASON = 650  # it travels in a header, whose size is limited

@@ -1,4 +1,8 @@
-"""A session's checkpoint store: a bare git repository that is used only as a heap of blobs.
+"""The checkpoint stores: bare git repositories that are used only as heaps of blobs.
+
+A session's own store has the pins of its checkpoints, and what the small ones added. All else is in
+the repository's shared store, so that equal content is stored once. A session's store reads that
+and the mirror as alternates.
 
 A checkpoint is a Merkle tree, and its id is that of the top listing. A listing is a JSON blob that
 maps the names in one folder to entries:
@@ -7,8 +11,6 @@ maps the names in one folder to entries:
     {"mode": …, "mtime": …, "chunks": [ID, …]}  a file; a further hard link also has "same": PATH
     {"mode": …, "mtime": …, "target": PATH}     a symbolic link
     {"mode": …, "mtime": …}                     a FIFO
-
-Only the functions that read import `subprocess`: that takes longer than storing an edit does.
 """
 
 import errno
@@ -19,25 +21,26 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedWriter
+from io import BufferedReader, FileIO
 
 from ..fs import open_nofollow
 from ..protocol import MIRROR_ALTERNATE, JsonDict
 
-TYPE_CHECKING = False  # importing it from `typing` would slow every checkpoint
-if TYPE_CHECKING:
-    from typing import IO
-
 CHUNK_BYTES = 8 << 20
+HOLE = bytes(CHUNK_BYTES)
+"""A chunk of zeros. A large sparse file has so many that they are not read, hashed or unpacked."""
+HOLE_ID = "ea1a949c28e181bbb22d99ce24f090420c751457"
+INCOMPLETE = "the checkpoint store lacks a part of it"
 
 Listing = dict[str, JsonDict]
 PutBlob = Callable[[bytes], str]
 """Stores a blob, and returns its id."""
 
 _STORE = "/store"
-_GIT = ("git", f"--git-dir={_STORE}")
-_PREPARED_OBJECTS = "/prepared/objects"
-"""The blobs of the repository's prepared environments, past and present, if there was ever one."""
+_SHARED = "/prepared"
+"""It is missing if the worker builds a prepared environment. `_STORE` is then the shared store."""
+_LEAST_SHARED_BYTES = 1 << 20
+_PYC_HEADER_BYTES = 16
 _PIPE_BYTES = 1 << 20
 _CONFIG = """\
 [core]
@@ -57,64 +60,96 @@ _CONFIG = """\
 
 def blob_id(data: bytes) -> str:
     """Return the id that git gives to a blob with this content."""
+    if data is HOLE:
+        return HOLE_ID
     digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
     digest.update(data)
     return digest.hexdigest()
 
 
+def chunk_sizes(name: str, size: int) -> Iterator[int]:
+    """Yield the sizes of the chunks that a file is stored in."""
+    # Only the header of Python's bytecode differs between two installs of one package.
+    if name.endswith(".pyc") and size > _PYC_HEADER_BYTES:
+        yield _PYC_HEADER_BYTES
+        size -= _PYC_HEADER_BYTES
+    for offset in range(0, size, CHUNK_BYTES):
+        yield min(CHUNK_BYTES, size - offset)
+
+
 def read_chunks(name: str, parent: int | None) -> Iterator[bytes]:
     """Yield a file's chunks, up to its size when opened, so that a growing log cannot stall."""
     with open_nofollow(name, parent, os.O_NONBLOCK) as file:
-        status = os.fstat(file)
+        status, offset = os.fstat(file), 0
         if not stat.S_ISREG(status.st_mode):
             raise FileNotFoundError(errno.ENOENT, "replaced meanwhile")
-        left = status.st_size
-        while left and (chunk := os.read(file, min(left, CHUNK_BYTES))):
-            left -= len(chunk)
+        for size in chunk_sizes(name, status.st_size):
+            is_hole = size == CHUNK_BYTES and _next_data(file, offset) >= offset + size
+            if not (chunk := HOLE if is_hole else os.pread(file, size, offset)):
+                return
+            offset += len(chunk)
             yield chunk
 
 
+def _next_data(file: int, offset: int) -> int:
+    """Return where the hole at an offset ends. That is the offset itself if it is in no hole."""
+    try:
+        return os.lseek(file, offset, os.SEEK_DATA)
+    except OSError as error:
+        return os.fstat(file).st_size if error.errno == errno.ENXIO else offset
+
+
 def lock() -> None:
-    """Become the store's only writer until this process ends, and clear up after a killed one."""
-    fcntl.flock(os.open(_STORE, os.O_RDONLY), fcntl.LOCK_EX)
-    for folder in ("refs/checkpoints", "objects/pack", "objects/info"):
-        os.makedirs(f"{_STORE}/{folder}", exist_ok=True)
-    for name, text in _repository_files().items():
-        _ensure_file(name, text)
-    _delete_temporary_files()
+    """Become the store's only writer until this process ends, and keep shared blobs from going."""
+    if os.path.exists(_SHARED):
+        _lock_for_writing(_STORE)
+        _flock(f"{_SHARED}/objects", fcntl.LOCK_SH)
+    else:
+        _flock(f"{_STORE}/objects", fcntl.LOCK_SH)
+        _lock_for_writing(_STORE)
 
 
 def repair() -> None:
     """Write the files that make the store a repository again, if a power cut has emptied one."""
-    if not all(_has_file(name, text) for name, text in _repository_files().items()):
+    if not all(_has_file(_STORE, *file) for file in _repository_files(_STORE).items()):
         lock()
 
 
 def pin(checkpoint: str) -> None:
-    """Record that the store has all of a checkpoint."""
-    _ensure_file(f"refs/checkpoints/{checkpoint}", f"{checkpoint}\n")
+    """Record that the stores have all of a checkpoint."""
+    with suppress(FileNotFoundError), open_nofollow(f"{_SHARED}/objects/pack", None) as packs:
+        os.fsync(packs)  # git syncs a pack but not its name, and another session may have added it
+    _ensure_file(_STORE, f"refs/checkpoints/{checkpoint}", f"{checkpoint}\n")
 
 
 def is_pinned(checkpoint: str) -> bool:
-    return os.path.exists(f"{_STORE}/refs/checkpoints/{checkpoint}")
+    return any(os.path.exists(f"{at}/refs/checkpoints/{checkpoint}") for at in (_STORE, _SHARED))
 
 
 @contextmanager
-def writing() -> Iterator[PutBlob]:
-    """Yield a function that stores a blob. The blobs are in the store once the block has ended."""
-    errors = os.memfd_create("errors")
-    pid, stream = _start_fast_import(errors)
+def writing(expected_bytes: int) -> Iterator[PutBlob]:
+    """Yield a function that stores a blob. The blobs are in a store once the block has ended."""
+    target = _STORE
+    if expected_bytes >= _LEAST_SHARED_BYTES and os.path.exists(_SHARED):
+        _lock_for_writing(target := _SHARED)
+    errors, (reader, writer), sent = os.memfd_create("errors"), os.pipe(), set()
+    pid = _start_git(
+        target, ["fast-import", "--quiet", "--done", "--depth=0"], {0: reader, 2: errors}
+    )
+    os.close(reader)
 
     def put(data: bytes) -> str:
-        stream.writelines([b"blob\ndata %d\n" % len(data), data, b"\n"])
-        return blob_id(data)
+        if (blob := blob_id(data)) not in sent:
+            sent.add(blob)
+            stream.writelines([b"blob\ndata %d\n" % len(data), data, b"\n"])
+        return blob
 
-    with suppress(BrokenPipeError), stream:  # git's own error says more
+    with suppress(BrokenPipeError), open(writer, "wb") as stream:  # git's own error says more
         yield put
         stream.write(b"done\n")
     _, failed = os.waitpid(pid, 0)
     if failed:
-        _delete_temporary_files()  # on a full disk, half a pack would keep it full
+        _delete_temporary_files(target)  # on a full disk, half a pack would keep it full
         error = os.pread(errors, 1000, 0).decode(errors="replace").partition("\n")[0]
         raise OSError(error or "git was killed")
 
@@ -122,7 +157,7 @@ def writing() -> Iterator[PutBlob]:
 class BlobReader:
     """Reads the blobs that `git cat-file --batch` prints."""
 
-    def __init__(self, stream: "IO[bytes]") -> None:
+    def __init__(self, stream: BufferedReader) -> None:
         self._stream = stream
 
     def read(self, count: int) -> Iterator[bytes]:
@@ -130,7 +165,7 @@ class BlobReader:
         for _ in range(count):
             header = self._stream.readline().split()
             if len(header) != 3:
-                raise OSError("the checkpoint store lacks a part of it")
+                raise OSError(INCOMPLETE)
             left = int(header[2])
             while left and (piece := self._stream.read(min(left, CHUNK_BYTES))):
                 left -= len(piece)
@@ -146,82 +181,101 @@ def reading(blobs: Iterable[str]) -> Iterator[BlobReader]:
         yield BlobReader(stream)
 
 
-def read_listings(checkpoint: str) -> dict[str, Listing]:
-    """Return all the listings of a checkpoint, by their ids."""
-    import subprocess
+class ListingReader:
+    """Reads listings on demand, and each of them once. Use it as a context manager."""
 
-    listings: dict[str, Listing] = {}
-    wanted = [checkpoint]
-    command = [*_GIT, "cat-file", "--batch"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as git:
-        assert git.stdin and git.stdout
-        reader = BlobReader(git.stdout)
-        while wanted:
-            if (blob := wanted.pop()) not in listings:
-                os.write(git.stdin.fileno(), f"{blob}\n".encode())
-                listings[blob] = json.loads(b"".join(reader.read(1)))
-                wanted += [e["listing"] for e in listings[blob].values() if "listing" in e]
-    return listings
+    def __init__(self) -> None:
+        self._known: dict[str | None, Listing] = {None: {}}
+        (requests, self._requests), (output, replies) = os.pipe(), os.pipe()
+        self._git = _start_git(_STORE, ["cat-file", "--batch"], {0: requests, 1: replies})
+        os.close(requests)
+        os.close(replies)
+        self._output = open(output, "rb")  # noqa: SIM115 - `__exit__` closes it
+
+    def read(self, listing: str | None) -> Listing:
+        """Return a listing by its id. None stands for an empty one."""
+        if listing not in self._known:
+            os.write(self._requests, f"{listing}\n".encode())
+            self._known[listing] = json.loads(b"".join(BlobReader(self._output).read(1)))
+        return self._known[listing]
+
+    def __enter__(self) -> "ListingReader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._requests)
+        self._output.close()
+        os.waitpid(self._git, 0)
 
 
 def missing(blobs: Iterable[str]) -> set[str]:
-    """Return the blobs that are not in the store, the mirror or a prepared environment."""
+    """Return the blobs that are in neither store, nor in the mirror."""
     with _cat_file("--batch-check", blobs) as lines:
         return {line[:40].decode() for line in lines if line.endswith(b" missing\n")}
 
 
-def _start_fast_import(errors: int) -> tuple[int, BufferedWriter]:
-    """Start `git fast-import`, and return its process id and its input."""
-    reader, writer = os.pipe()
-    command = [*_GIT, "fast-import", "--quiet", "--done", "--depth=0"]
-    streams = [(os.POSIX_SPAWN_DUP2, reader, 0), (os.POSIX_SPAWN_DUP2, errors, 2)]
-    pid = os.posix_spawnp("git", command, os.environ, file_actions=streams)
-    os.close(reader)
-    return pid, open(writer, "wb")
+def _start_git(store: str, arguments: list[str], streams: dict[int, int]) -> int:
+    """Start git with these descriptors as its standard streams, and return its process id."""
+    actions = [(os.POSIX_SPAWN_DUP2, ours, its) for its, ours in streams.items()]
+    command = ["git", f"--git-dir={store}", *arguments]
+    return os.posix_spawnp("git", command, os.environ, file_actions=actions)
 
 
 @contextmanager
-def _cat_file(mode: str, blobs: Iterable[str]) -> Iterator["IO[bytes]"]:
-    import subprocess
-
+def _cat_file(mode: str, blobs: Iterable[str]) -> Iterator[BufferedReader]:
     # Git reads the ids from a file, so that neither side can wait for the other on a full pipe.
     with open(os.memfd_create("blobs"), "w+") as ids:
         ids.writelines(f"{blob}\n" for blob in blobs)
         ids.seek(0)
-        command = [*_GIT, "cat-file", mode, "--buffer"]
-        with subprocess.Popen(command, _PIPE_BYTES, stdin=ids, stdout=subprocess.PIPE) as git:
-            assert git.stdout
-            with suppress(PermissionError):  # the user's pipes may be at their limit
-                fcntl.fcntl(git.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            yield git.stdout
-    if git.returncode:
+        reader, writer = os.pipe()
+        with suppress(PermissionError):  # the user's pipes may be at their limit
+            fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        pid = _start_git(_STORE, ["cat-file", mode, "--buffer"], {0: ids.fileno(), 1: writer})
+    os.close(writer)
+    with BufferedReader(FileIO(reader), _PIPE_BYTES) as output:
+        yield output
+    if os.waitpid(pid, 0)[1]:
         raise OSError("git could not read the checkpoint store")
 
 
-def _repository_files() -> dict[str, str]:
-    prepared = f"{_PREPARED_OBJECTS}\n" if os.path.exists(_PREPARED_OBJECTS) else ""
+def _lock_for_writing(store: str) -> None:
+    """Become a store's only writer, make it a repository, and clear up after a killed writer."""
+    _flock(store, fcntl.LOCK_EX)
+    for folder in ("refs/checkpoints", "objects/pack", "objects/info"):
+        os.makedirs(f"{store}/{folder}", exist_ok=True)
+    for name, text in _repository_files(store).items():
+        _ensure_file(store, name, text)
+    _delete_temporary_files(store)
+
+
+def _flock(folder: str, kind: int) -> None:
+    fcntl.flock(os.open(folder, os.O_RDONLY), kind)
+
+
+def _repository_files(store: str) -> dict[str, str]:
+    shared = f"{_SHARED}/objects\n" if store == _STORE and os.path.exists(_SHARED) else ""
     return {
         "config": _CONFIG,
-        "objects/info/alternates": MIRROR_ALTERNATE + prepared,
+        "objects/info/alternates": MIRROR_ALTERNATE + shared,
         "HEAD": "ref: refs/heads/unused\n",
     }
 
 
-def _has_file(name: str, text: str) -> bool:
-    with suppress(FileNotFoundError), open(f"{_STORE}/{name}", "rb") as file:
+def _has_file(store: str, name: str, text: str) -> bool:
+    with suppress(FileNotFoundError), open(f"{store}/{name}", "rb") as file:
         return file.read() == text.encode()
     return False
 
 
-def _ensure_file(name: str, text: str) -> None:
-    if not _has_file(name, text):
-        with open(f"{_STORE}/draft", "w") as file:
+def _ensure_file(store: str, name: str, text: str) -> None:
+    if not _has_file(store, name, text):
+        with open(f"{store}/draft", "w") as file:
             file.write(text)
-        os.replace(file.name, f"{_STORE}/{name}")
+        os.replace(file.name, f"{store}/{name}")
 
 
-def _delete_temporary_files() -> None:
-    for folder in (_STORE, f"{_STORE}/objects/pack"):
+def _delete_temporary_files(store: str) -> None:
+    for folder in (store, f"{store}/objects/pack"):
         for name in os.listdir(folder):
             if name.startswith(("tmp_", "fast_import_crash_")) or name.endswith(".keep"):
                 os.unlink(f"{folder}/{name}")

@@ -1,61 +1,85 @@
-"""Fills empty folders with a copy of the prepared environment, moved to a thread's own commit.
+"""Copies a prepared environment, and moves a copy to a thread's own commit.
 
 Where the two commits differ, the thread's file wins over whatever `setup` put there. All else that
 `setup` made stays.
 """
 
 import os
-import shutil
-import subprocess
+import stat
+from collections.abc import Iterator
 from contextlib import suppress
 
-from .. import lfs, worktree
-from ..git import Git, as_lines, neutral_git
+from ..git import ABSENT, Git, as_lines, neutral_git
 from ..protocol import HOME, MIRROR, WORKSPACE, JsonDict
-from . import stat_cache, store
-from .fill import absorb_submodules, add_submodule, note_listings, write_shallow
+from .clone import absorb_submodules, add_submodule, write_shallow
 
 _REMOTE = "refs/remotes/origin/"
+_RULE_FILES = {".gitignore", ".gitattributes"}
+_LOWEST_PRIORITY = 19
 
 
-def copy_template(checkpoint: str, old: JsonDict, new: JsonDict, shallow: str) -> None:
-    """Copy the folders under /template, and move the copy from the checkout `old` to `new`.
+def copy_template(checkpoint: str, is_spare: bool) -> None:
+    """Copy the folders under /template, whose files `checkpoint` describes.
 
-    A checkout has a branch, a commit and submodules. `checkpoint` describes the template's files.
+    The copy shares its blocks where the disk can, but never an inode.
     """
-    _copy_folders(checkpoint)
-    before, after = _submodules(old), _submodules(new)
-    for path in before.keys() - after.keys():
-        if _is_repository(path):
-            shutil.rmtree(path)
-    write_shallow(shallow)
-    _move_files(WORKSPACE, old["commit"], new["commit"])
-    _update_refs()
-    _switch_branch(old["branch"], new["branch"], new["commit"])
+    import subprocess  # these imports would slow `move_checkout`, for which every new thread waits
 
-    for path, submodule in after.items():
-        if path in before and _is_repository(path):
-            _move_submodule(path, before[path], submodule)
-        else:
-            add_submodule(**submodule)
-    if after.keys() - before.keys():
-        absorb_submodules()
-    if os.listdir(f"{MIRROR}/lfs"):
-        for repository in filter(_is_repository, [WORKSPACE, *after]):
-            _fill_in_pointers(repository)
+    from . import store
+    from .restore import update_stat_cache
 
-
-def _copy_folders(checkpoint: str) -> None:
-    """Copy the template. The copy shares its blocks where the disk can, but never an inode."""
+    if is_spare:
+        os.nice(_LOWEST_PRIORITY)
     options = ["--recursive", "--no-dereference", "--preserve=mode,timestamps,links"]
     for folder in (WORKSPACE, HOME):
         command = ["cp", *options, "--reflink=auto", f"/template{folder}/.", folder]
         result = subprocess.run(command, capture_output=True)
         if result.returncode:
             raise OSError(result.stderr[-500:].decode(errors="replace"))
-    top = stat_cache.walk({})
-    note_listings(top, checkpoint, store.read_listings(checkpoint))
-    stat_cache.save(top, stat_cache.wait_a_tick(), None, {})
+    with store.ListingReader() as listings:
+        update_stat_cache(checkpoint, listings, {}, shallow=False)
+
+
+def has_leftovers(commit: str) -> bool:
+    """Return whether `setup` has changed any source file, as `git add -A` would see it."""
+    from . import snapshots
+    from .scan import scan
+
+    snapshots.create_repository()
+    untouched = snapshots.TreeSnapshot(snapshots.tree_of(commit), {})
+    return scan(untouched, "template") != untouched
+
+
+def move_checkout(old: JsonDict, new: JsonDict, shallow: str) -> bool:
+    """Move a copy from the checkout `old` to `new`. Each has a branch, a commit and submodules.
+
+    Return whether the move was simple: a shallow walk finds all that it changed, and it cannot have
+    turned something that `setup` made into a source file.
+    """
+    before, after = _submodules(old), _submodules(new)
+    for path in filter(_is_repository, before.keys() - after.keys()):
+        import shutil
+
+        shutil.rmtree(path)
+    write_shallow(shallow)
+    is_simple = _move_files(WORKSPACE, old["commit"], new["commit"]) and before == after
+    _update_refs(old["branch"], new["branch"], new["commit"])
+
+    for path, submodule in after.items():
+        if path in before and _is_repository(path):
+            _move_submodule(path, before[path], submodule)
+        else:
+            add_submodule(**submodule)
+            is_simple = False
+    if after.keys() - before.keys():
+        absorb_submodules()
+    if os.listdir(f"{MIRROR}/lfs"):
+        for repository in filter(_is_repository, [WORKSPACE, *after]):
+            is_simple &= not _fill_in_pointers(repository)
+    for folder, _, _ in os.walk(f"{WORKSPACE}/.git"):
+        _renew_stamp(folder)
+    _renew_stamp(WORKSPACE)
+    return is_simple and _is_plain_folder(f"{WORKSPACE}/.git")
 
 
 def _submodules(checkout: JsonDict) -> dict[str, dict[str, str]]:
@@ -70,32 +94,62 @@ def _is_repository(path: str) -> bool:
 def _move_submodule(path: str, old: dict[str, str], new: dict[str, str]) -> None:
     if old != new:
         _move_files(path, old["commit"], new["commit"])
+        Git(path)("update-ref", "--no-deref", "HEAD", new["commit"])
         Git(path)("config", "remote.origin.url", new["url"])
         superproject = Git(os.path.join(WORKSPACE, new["parent"]))
         superproject("config", f"submodule.{new['name']}.url", new["url"])
 
 
-def _move_files(repository: str, old: str, new: str) -> None:
-    """Detach HEAD at the commit `new`, and rewrite only the files in which `old` differs."""
-    Git(repository)("update-ref", "--no-deref", "HEAD", new)
+def _move_files(repository: str, old: str, new: str) -> bool:
+    """Rewrite only the files in which two commits differ. Return whether that was simple."""
     if old == new:
-        return
+        return True
+    from .. import worktree
+
     git = _git_without_settings(repository)
-
-    def changed(kinds: str) -> list[str]:
-        options = ["-r", "--name-only", "--no-renames", f"--diff-filter={kinds}"]
-        return git.records("diff-tree", *options, old, new)
-
+    changes = git.changes("diff-tree", "-r", "--no-renames", old, new)
+    is_simple = all(_is_simple(f"{repository}/{change.path}") for change in changes)
     with worktree.editing() as editor:
-        for name in changed("D"):
+        for name in (change.path for change in changes if change.new_mode == ABSENT):
             with suppress(IsADirectoryError, NotADirectoryError):  # setup put something else there
                 editor.remove(os.path.relpath(f"{repository}/{name}", WORKSPACE))
     git("read-tree", "--reset", new)
-    git("checkout-index", "--force", "--index", "-z", "--stdin", items=changed("AMT"))
+    written = [change.path for change in changes if change.new_mode != ABSENT]
+    git("checkout-index", "--force", "--index", "-z", "--stdin", items=written)
+    for folder in {folder for change in changes for folder in _parents(change.path)}:
+        _renew_stamp(f"{repository}/{folder}")
+    return is_simple
 
 
-def _fill_in_pointers(repository: str) -> None:
-    """Check out the Git LFS content that has reached the mirror since `setup` ran."""
+def _is_simple(path: str) -> bool:
+    """Return whether replacing or deleting what is at a path affects no other path."""
+    if os.path.basename(path) in _RULE_FILES:
+        return False
+    try:
+        return os.lstat(path).st_nlink == 1 and not _is_plain_folder(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+
+
+def _is_plain_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := os.path.dirname(path):
+        yield path
+
+
+def _renew_stamp(folder: str) -> None:
+    """Change a folder's ctime and nothing else, so that a shallow walk enters it."""
+    if _is_plain_folder(folder):
+        os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode))
+
+
+def _fill_in_pointers(repository: str) -> list[str]:
+    """Check out the Git LFS content that has reached the mirror since, and return its paths."""
+    from .. import lfs
+
     git, stale = _git_without_settings(repository), []
     for name in git.records("ls-files", ":(attr:filter=lfs)"):
         path = f"{repository}/{name}"
@@ -105,7 +159,9 @@ def _fill_in_pointers(repository: str) -> None:
             if pointer and lfs.find(pointer):
                 os.unlink(path)
                 stale.append(name)
-    git("checkout-index", "--index", "-z", "--stdin", items=stale)
+    if stale:
+        git("checkout-index", "--index", "-z", "--stdin", items=stale)
+    return stale
 
 
 def _git_without_settings(repository: str) -> Git:
@@ -114,32 +170,43 @@ def _git_without_settings(repository: str) -> Git:
     return neutral_git(repository, index)
 
 
-def _update_refs() -> None:
-    """Make the remote branches and the tags those of a fresh clone."""
+def _update_refs(old_branch: str, branch: str, commit: str) -> None:
+    """Make the refs those of a fresh clone that has `branch` checked out at `commit`."""
     git = Git(WORKSPACE)
-    git("update-ref", "--no-deref", "-d", f"{_REMOTE}HEAD")
-    wanted = _refs(MIRROR, "refs/tags/")
-    for name, target in _refs(MIRROR, "refs/heads/").items():
-        wanted[_REMOTE + name.removeprefix("refs/heads/")] = target
-    present = _refs(WORKSPACE, _REMOTE, "refs/tags/")
+    wanted = {
+        name.replace("refs/heads/", _REMOTE, 1) if name.startswith("refs/heads/") else name: target
+        for name, target in _refs(MIRROR, "refs/heads/", "refs/tags/").items()
+    }
+    has_upstream = _REMOTE + branch in wanted
+    wanted[f"refs/heads/{branch}"] = commit
+    present = _refs(WORKSPACE, _REMOTE, "refs/tags/", f"refs/heads/{old_branch}")
+    is_switch = branch != old_branch or not has_upstream or not _is_checked_out(branch)
+    if is_switch:
+        git("update-ref", "--no-deref", "HEAD", commit)
+        git("update-ref", "--no-deref", "-d", f"{_REMOTE}HEAD")
+        with suppress(OSError):  # setup may have deleted it
+            git("branch", "--delete", "--force", "--", old_branch)
+        present.pop(f"refs/heads/{old_branch}", None)
+    present.pop(f"{_REMOTE}HEAD", None)
+
     deletions = [f"delete {name}" for name in present.keys() - wanted.keys()]
     updates = [f"update {name} {target}" for name, target in wanted.items() - present.items()]
-    for commands in (deletions, updates):  # one after the other, because `a/b` may replace `a`
+    for commands in filter(None, (deletions, updates)):  # in turn, because `a/b` may replace `a`
         git.raw("update-ref", "--stdin", stdin=as_lines(commands))
+    if is_switch:
+        git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+    if is_switch and has_upstream:
+        git("symbolic-ref", f"{_REMOTE}HEAD", _REMOTE + branch)
+        git("config", f"branch.{branch}.remote", "origin")
+        git("config", f"branch.{branch}.merge", f"refs/heads/{branch}")
+
+
+def _is_checked_out(branch: str) -> bool:
+    with suppress(OSError), open(f"{WORKSPACE}/.git/HEAD", "rb") as file:
+        return file.read() == os.fsencode(f"ref: refs/heads/{branch}\n")
+    return False
 
 
 def _refs(repository: str, *prefixes: str) -> dict[str, str]:
     listed = Git(repository).raw("for-each-ref", "--format=%(objectname) %(refname)", *prefixes)
     return {os.fsdecode(row[41:]): row[:40].decode() for row in listed.splitlines()}
-
-
-def _switch_branch(old: str, new: str, commit: str) -> None:
-    git = Git(WORKSPACE)
-    with suppress(OSError):  # setup may have deleted it
-        git("branch", "--delete", "--force", "--", old)
-    git("update-ref", f"refs/heads/{new}", commit)
-    git("symbolic-ref", "HEAD", f"refs/heads/{new}")
-    if _REMOTE + new in _refs(WORKSPACE, _REMOTE + new):
-        git("symbolic-ref", f"{_REMOTE}HEAD", _REMOTE + new)
-        git("config", f"branch.{new}.remote", "origin")
-        git("config", f"branch.{new}.merge", f"refs/heads/{new}")

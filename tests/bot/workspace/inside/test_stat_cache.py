@@ -17,11 +17,10 @@ def status_of(path, records):
 
 
 def records_of(path, moment):
-    folder, records = status_of(path, {}), {}
+    folder = status_of(path, {})
     folder.listing = "listing"
     folder.contents = {name: (["chunk"], True) for name in folder.statuses}
-    folder.add_to(records, moment)
-    return records
+    return folder.records(moment)
 
 
 def test_only_a_changed_file_is_read_again(tmp_path):
@@ -49,6 +48,6 @@ async def test_a_fill_leaves_nothing_checked_out_to_read(workspace, open_branch,
         workspace = await open_branch("fork", await save(workspace))
         await workspace.fill()
     root = workspace.folders.root
-    _, records, _ = marshal.loads((root / "cache/records").read_bytes())
+    _, _, records, _ = marshal.loads((root / "cache/records").read_bytes())
     assert list(status_of(root / "workspace", records).unstored()) == []
     assert sorted(status_of(root / "workspace", {}).unstored()) == [".gitignore", "app.py"]
