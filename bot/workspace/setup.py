@@ -28,7 +28,7 @@ class _Made(Frozen):
     """The stored result of making a session's start."""
 
     checkpoint: str | None = None
-    """None for a plain clone that is not quick to save. That can be made again."""
+    """None for a plain clone that is incomplete or slow to save. That can be made again."""
     is_plain: bool = False
     """Whether the checkpoint is of a plain clone, to which a spare is no nearer than nothing."""
     has_leftovers: bool = True
@@ -114,7 +114,7 @@ class SessionSetup:
         """Make the start in the folders. Return what to store, and what to tell the thread."""
         checkpointer, submodules = folders.checkpointer, await self._submodules(folders)
         if self._environment is None:
-            return await _plain_clone(checkpointer, submodules), None
+            return await _plain_clone(folders, submodules), None
         try:
             async with self._environment.held(show) as (template, manifests):
                 is_simple = await self._copy(template, checkpointer, submodules)
@@ -122,7 +122,7 @@ class SessionSetup:
                 saved = await checkpointer.save(since=since)
         except SetupFailed as failure:
             text = f"{_SETUP} {failure}"
-            made = await _plain_clone(checkpointer, submodules, f"{text}\n{_PLAIN_CLONE}")
+            made = await _plain_clone(folders, submodules, f"{text}\n{_PLAIN_CLONE}")
             return made, SandboxTrouble(text, _PLAIN_CLONE)
 
         command = self._environment.runner.setup.command
@@ -201,9 +201,10 @@ class SessionSetup:
 
 
 async def _plain_clone(
-    checkpointer: Checkpointer, submodules: list[Submodule], trouble: str | None = None
+    folders: Folders, submodules: list[Submodule], trouble: str | None = None
 ) -> _Made:
-    checkpoint = await checkpointer.clone(submodules, save=True)
+    # A clone that lacks something is not kept as the start, so that the next one tries again.
+    checkpoint = await folders.checkpointer.clone(submodules, save=not folders.clone_warnings())
     return _Made(checkpoint=checkpoint, is_plain=True, has_leftovers=False, trouble=trouble)
 
 

@@ -21,10 +21,13 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedReader, FileIO
 
 from ..fs import open_nofollow
 from ..protocol import MIRROR_ALTERNATE, JsonDict
+
+TYPE_CHECKING = False  # importing it from `typing` would slow every checkpoint
+if TYPE_CHECKING:
+    from typing import IO
 
 CHUNK_BYTES = 8 << 20
 HOLE = bytes(CHUNK_BYTES)
@@ -104,6 +107,8 @@ def lock() -> None:
     if os.path.exists(_SHARED):
         _lock_for_writing(_STORE)
         _flock(f"{_SHARED}/objects", fcntl.LOCK_SH)
+        if not _is_repository(_SHARED):
+            os.close(_lock_for_writing(_SHARED))
     else:
         _flock(f"{_STORE}/objects", fcntl.LOCK_SH)
         _lock_for_writing(_STORE)
@@ -111,7 +116,7 @@ def lock() -> None:
 
 def repair() -> None:
     """Write the files that make the store a repository again, if a power cut has emptied one."""
-    if not all(_has_file(_STORE, *file) for file in _repository_files(_STORE).items()):
+    if not _is_repository(_STORE):
         lock()
 
 
@@ -157,7 +162,7 @@ def writing(expected_bytes: int) -> Iterator[PutBlob]:
 class BlobReader:
     """Reads the blobs that `git cat-file --batch` prints."""
 
-    def __init__(self, stream: BufferedReader) -> None:
+    def __init__(self, stream: "IO[bytes]") -> None:
         self._stream = stream
 
     def read(self, count: int) -> Iterator[bytes]:
@@ -222,7 +227,7 @@ def _start_git(store: str, arguments: list[str], streams: dict[int, int]) -> int
 
 
 @contextmanager
-def _cat_file(mode: str, blobs: Iterable[str]) -> Iterator[BufferedReader]:
+def _cat_file(mode: str, blobs: Iterable[str]) -> Iterator["IO[bytes]"]:
     # Git reads the ids from a file, so that neither side can wait for the other on a full pipe.
     with open(os.memfd_create("blobs"), "w+") as ids:
         ids.writelines(f"{blob}\n" for blob in blobs)
@@ -232,24 +237,33 @@ def _cat_file(mode: str, blobs: Iterable[str]) -> Iterator[BufferedReader]:
             fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         pid = _start_git(_STORE, ["cat-file", mode, "--buffer"], {0: ids.fileno(), 1: writer})
     os.close(writer)
-    with BufferedReader(FileIO(reader), _PIPE_BYTES) as output:
+    with open(reader, "rb", _PIPE_BYTES) as output:
         yield output
     if os.waitpid(pid, 0)[1]:
         raise OSError("git could not read the checkpoint store")
 
 
-def _lock_for_writing(store: str) -> None:
-    """Become a store's only writer, make it a repository, and clear up after a killed writer."""
-    _flock(store, fcntl.LOCK_EX)
+def _lock_for_writing(store: str) -> int:
+    """Become a store's only writer, make it a repository, and clear up after a killed writer.
+
+    Return the descriptor that holds the lock.
+    """
+    descriptor = _flock(store, fcntl.LOCK_EX)
     for folder in ("refs/checkpoints", "objects/pack", "objects/info"):
         os.makedirs(f"{store}/{folder}", exist_ok=True)
     for name, text in _repository_files(store).items():
         _ensure_file(store, name, text)
     _delete_temporary_files(store)
+    return descriptor
 
 
-def _flock(folder: str, kind: int) -> None:
-    fcntl.flock(os.open(folder, os.O_RDONLY), kind)
+def _flock(folder: str, kind: int) -> int:
+    fcntl.flock(descriptor := os.open(folder, os.O_RDONLY), kind)
+    return descriptor
+
+
+def _is_repository(store: str) -> bool:
+    return all(_has_file(store, name, text) for name, text in _repository_files(store).items())
 
 
 def _repository_files(store: str) -> dict[str, str]:
