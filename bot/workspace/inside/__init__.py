@@ -6,5 +6,5 @@
 
 They import only the standard library and this package. Every sandbox starts a new interpreter, so
 the code that runs most often imports little but `os` and modules that are written in C. It takes
-what else it needs from `cheap` and `cheap_json`, or imports it in the function that uses it.
+what else it needs from the `cheap` modules, or imports it in the function that uses it.
 """

@@ -2,7 +2,7 @@
 
 `contextlib`, `functools`, `collections.abc` and `signal` bring in `collections` and `enum`, which
 take half as long as the start of Python itself. The names here mean what they mean there, and type
-checkers see the originals. `cheap_json` does the same for `json`.
+checkers see the originals. `cheap_json` and `cheap_sha1` stand in for `json` and `hashlib`.
 """
 
 __all__ = [

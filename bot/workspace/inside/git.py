@@ -181,8 +181,9 @@ def as_lines(items: Iterable[str]) -> bytes:
 
 def is_loose_object_intact(path: str) -> bool:
     """Return whether a loose object's content matches its name. Mirror repair uses this too."""
-    import hashlib
     import zlib
+
+    from .cheap_sha1 import sha1
 
     try:
         with open(path, "rb") as file:
@@ -190,7 +191,7 @@ def is_loose_object_intact(path: str) -> bool:
     except zlib.error:
         return False
     name = "".join(path.split("/")[-2:])
-    return hashlib.sha1(content, usedforsecurity=False).hexdigest() == name
+    return sha1(content).hex() == name
 
 
 def _read_to_end(pipe: int, timeout: float | None) -> bytes:

@@ -4,11 +4,11 @@ gitformat-index(5) describes them. Only version 2 is understood, which git write
 otherwise, so this is not for the agent's own index.
 """
 
-import hashlib
 import os
 from _struct import Struct
 
 from ..cheap import Iterator
+from ..cheap_sha1 import sha1
 
 _HEADER = Struct(">4sII")  # the signature, the version, and the number of entries
 _ENTRY = Struct(">I20xI12x20s2x")  # the ctime's seconds, the mode, and the id; the path follows
@@ -55,4 +55,4 @@ def _entry_offsets(index: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _with_checksum(content: bytes) -> bytes:
-    return content + hashlib.sha1(content, usedforsecurity=False).digest()
+    return content + sha1(content)

@@ -4,18 +4,17 @@ Every scan begins with an index of a given tree, so its result does not depend o
 The index is kept between scans only for the file statuses in it, which spare git most reading.
 """
 
-import hashlib
 import os
 import stat
 import time
 
 from ..cheap import Container, suppress
+from ..cheap_sha1 import blob_id, sha1
 from ..fs import open_nonblocking
 from ..git import ABSENT, SUBMODULE, Git, PathChange
 from ..protocol import JOURNAL_PREFIX, WORKSPACE
 from . import index_file
 from .snapshots import EXCLUDE_FILE, GIT_DIR, TreeSnapshot, private_git, write_file
-from .store import blob_id
 
 _MAX_FILE_BYTES = 32 << 20
 _MAX_TOTAL_BYTES = 256 << 20
@@ -54,7 +53,7 @@ class _Checkout:
     """The workspace or a submodule in it, seen through a private index."""
 
     def __init__(self, folder: str, branch: str, **variables: str) -> None:
-        key = _digest(folder)
+        key = sha1(os.fsencode(folder)).hex()[:16]
         self._folder, self._branch = folder, branch
         self._index, self._cache = f"/tmp/index-{key}", f"indexes/{branch}/{key}"
         self.git = private_git(folder, GIT_INDEX_FILE=self._index, **variables)
@@ -267,4 +266,6 @@ def _fingerprint(status: os.stat_result) -> str:
 
 
 def _digest(text: str) -> str:
+    import hashlib  # only now, as it is slow to import
+
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """The stand-ins for slow modules behave as the standard library does."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bot.workspace import inside
-from bot.workspace.inside import cheap_json
+from bot.workspace.inside import cheap_json, cheap_sha1
 from bot.workspace.inside.cheap import contextmanager, suppress
 
 VALUES = [
@@ -39,6 +40,13 @@ def test_broken_json_raises_a_value_error_in_a_program_that_has_not_imported_jso
     code = f"import inside.cheap_json as j\ntry: j.loads({data!r})\nexcept ValueError: print('no')"
     folder = Path(inside.__file__).parents[1]
     assert subprocess.check_output([sys.executable, "-ESBc", code], cwd=folder) == b"no\n"
+
+
+def test_digests_are_right_before_and_after_openssl_takes_over(monkeypatch):
+    monkeypatch.setattr(cheap_sha1, "_hashed_bytes", 0)
+    for data in (b"small", bytes(2 << 20), b"small"):
+        assert cheap_sha1.sha1(b"head", data) == hashlib.sha1(b"head" + data).digest()
+    assert cheap_sha1.blob_id(b"") == "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 
 
 def test_only_the_named_errors_are_suppressed():
