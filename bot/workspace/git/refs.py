@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from bot.git_urls import pull_number
 from bot.workspace.git.command import git
-from bot.workspace.git.commit_search import values_in_commit as values_in_commit
 
 DETACHED = "refs/upstream/HEAD"
 """Where a mirror keeps the HEAD of a source that is on no branch."""

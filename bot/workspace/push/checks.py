@@ -19,7 +19,8 @@ from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.git import lfs
 from bot.workspace.git.command import as_lines
-from bot.workspace.git.refs import Tracked, values_in_commit
+from bot.workspace.git.commit_search import values_in_commit
+from bot.workspace.git.refs import Tracked
 from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.push.remote_branch import RemoteBranchState
 from bot.workspace.push.staging import StagingRepo
