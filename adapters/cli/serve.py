@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _MAX_OPEN_FILES = 65536
 _FEW_OPEN_FILES = 4096
 _COLLECTION_SECONDS = 60
+_OBJECTS_PER_COLLECTION = 30_000
 _EXIT_SECONDS = server.GRACE_SECONDS + 2  # The manual promises a shutdown within 15 seconds.
 
 
@@ -85,6 +86,8 @@ async def _collect_garbage_forever() -> None:
     A thread, its branch and its runs refer to each other and live long, so only a full collection
     frees them. Python starts one after its heap has grown by a quarter, and never while it is idle.
     """
+    # By default it looks at the new objects every 700, which takes a tenth of a busy bot's time.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     while True:
         await anyio.sleep(_COLLECTION_SECONDS)
         gc.collect()
