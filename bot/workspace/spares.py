@@ -131,8 +131,13 @@ class Spares:
     async def _has_room(self, environment: Environment, template: Template) -> bool:
         size = await environment.checkpointer(template.start).measure()
         space = DiskSpace.at(environment.root, self._keep_free)
-        taken = size * len(_ready(environment.root, template))
-        return not space.is_short and taken + size <= (space.free + taken) * _SHARE_OF_FREE_SPACE
+        return fits(size, len(_ready(environment.root, template)), space)
+
+
+def fits(size: int, held: int, space: DiskSpace) -> bool:
+    """Return whether the disk has room for one more spare of this size, beside `held` others."""
+    taken = size * held
+    return not space.is_short and taken + size <= (space.free + taken) * _SHARE_OF_FREE_SPACE
 
 
 def _prefix(root: Path, template: Template) -> str:

@@ -1,18 +1,39 @@
-"""Random work, forks, undos and evictions: every workspace comes back byte for byte."""
+"""Random work, forks, undos, adoptions and evictions: every workspace comes back byte for byte."""
 
 import os
 import random
 import stat
+from contextlib import suppress
 from pathlib import Path
 
+import anyio
 import pytest
 
+from adapters.cli.settings import load
+from adapters.cli.wiring import open_branches
 from bot.branches import files
+from bot.branches.adopt import adopt
 from bot.branches.agent_run import AgentRun
 from bot.branches.eviction import evict
 from bot.branches.history import fork, redo, undo
 from bot.branches.records import AcceptedMessage, SessionTarget
+from bot.problem import Problem
+from bot.workspace import spares
+from tests.bot.workspace.fixtures import Repository, until
 
+SETUP = """
+mkdir -p build/lib/deep build/shut ~/tools; echo one > build/lib/one; echo two > build/lib/deep/two
+ln build/lib/one build/lib/deep/twin; ln build/lib/one build/z; echo in > build/shut/in
+chmod 555 build/shut; ln -s /workspace/build/lib ~/tools/lib; echo made > build/out
+"""
+SETTINGS = """
+data_dir = "data"
+model = "fake/offline"
+sandbox.spares = 1
+[repos.shop]
+url = "shop"
+"""
+FOLDERS = ["src", "build", "build/lib", "build/lib/deep", "build/shut", "aa", "zz", "~/tools"]
 PATHS = [
     "prices.py",
     "a",
@@ -22,6 +43,11 @@ PATHS = [
     "build/out",
     "x.log",
     "~/c",
+    "build/lib/one",
+    "build/lib/deep/twin",
+    "build/shut/in",
+    "build/z",
+    "aa/c.pyc",
 ]
 WORK = [
     "mkdir -p src build; echo {n} >> {path}",
@@ -31,6 +57,15 @@ WORK = [
     "mv {path} {other}",
     "chmod {mode} {path}",
     "ln -sfn {other} {path}",
+    "mkdir -p src; ln -f {path} {other}",
+    "mkdir -p {folder}; ln build/lib/deep/two {folder}/link{n}",
+    "mkdir -p {folder}; ln build/z {folder}/link{n}",
+    "cp -p {path} copy && mv -f copy {path}",
+    "mv -T {folder} {other_folder}",
+    "rm -rf {folder}; echo {n} > {folder}",
+    "rm -rf {path}; mkdir -p {path}; echo {n} > {path}/inner",
+    "chmod {folder_mode} {folder}",
+    "truncate -s {n}00 {path}",
     "ln -s /etc/passwd link{n}",
     "touch -d @{n}00000 {path}",
     "mkdir -p empty{n}/inner",
@@ -48,55 +83,88 @@ WORK = [
 
 
 def command(rng):
-    values = {"path": rng.choice(PATHS), "other": rng.choice(PATHS), "n": rng.randrange(1, 9999)}
-    return rng.choice(WORK).format(mode=rng.choice(["600", "755", "444", "4711"]), **values)
+    return rng.choice(WORK).format(
+        n=rng.randrange(1, 9999),
+        path=rng.choice(PATHS),
+        other=rng.choice(PATHS),
+        folder=rng.choice(FOLDERS),
+        other_folder=rng.choice(FOLDERS),
+        mode=rng.choice(["600", "755", "444", "4711"]),
+        folder_mode=rng.choice(["000", "555", "700", "2755"]),
+    )
+
+
+def root_of(branch):
+    folder = files.folder_of(branch, branch.path)
+    return branch.services.data_dir / "workspaces" / branch.log.id / folder
 
 
 def on_disk(branch):
     """Read from outside, by other code than the worker's."""
-    root = (
-        branch.services.data_dir
-        / "workspaces"
-        / branch.log.id
-        / files.folder_of(branch, branch.path)
-    )
+    root = root_of(branch)
     if not (root / "workspace").exists():
         return None
-    state = {}
-    for top in ("workspace", "home"):
-        for folder, folders, names in os.walk(root / top):
-            for path in (Path(folder, name) for name in [*folders, *names]):
-                status, content = path.lstat(), None
-                if stat.S_ISLNK(status.st_mode):
-                    content = path.readlink()
-                elif stat.S_ISREG(status.st_mode):
-                    content = path.read_bytes()
-                state[path.relative_to(root)] = (status.st_mode, status.st_mtime_ns, content)
+    paths = [root / "workspace", root / "home"]
+    for top in paths[:]:
+        for folder, folders, names in os.walk(top):
+            paths += [Path(folder, name) for name in [*folders, *names]]
+    state, first_links = {}, {}
+    for path in sorted(paths):
+        status, name, content = path.lstat(), path.relative_to(root), None
+        if stat.S_ISLNK(status.st_mode):
+            content = path.readlink()
+        elif stat.S_ISREG(status.st_mode):
+            content = path.read_bytes(), first_links.setdefault(status.st_ino, name)
+        state[name] = (status.st_mode, status.st_mtime_ns, content)
     return state
 
 
 class World:
     """What each branch should hold, now and at each of its answers."""
 
-    def __init__(self, branches, seed):
-        self.rng = random.Random(seed)
-        first = branches.create()
-        first.record(SessionTarget(repo="shop"))
-        self.answers, self.now, self.undone = {first: {}}, {}, {first: []}
+    def __init__(self, branches, source, seed, has_spares):
+        self.branches, self.source, self.rng = branches, source, random.Random(seed)
+        self.answers, self.now, self.undone = {}, {}, {}
+        self.has_spares, self.spares_used = has_spares, 0
+
+    async def new_session(self, _=None):
+        self.source.commit(
+            {self.rng.choice(["prices.py", "src/b", "src/new/c"]): f"{len(self.now)}\n"}
+        )
+        branch = self.branches.create()
+        branch.record(SessionTarget(repo="shop"))
+        await self.ask(branch, "Hello.")
+        assert not root_of(branch).exists()
+        await self.prepare(branch)
+        start = self.now[branch] = on_disk(branch)
+        self.answers[branch], self.undone[branch] = {0: start, 1: start}, []
+        return branch
 
     async def work(self, branch):
         await self.restored(branch)
-        lines = "".join(f"$ {command(self.rng)}\n" for _ in range(5))
-        branch.accept(AcceptedMessage(speaker="alice", text=lines))
-        assert await AgentRun(branch).execute(lambda event: None) == "finished"
-        await files.save_answer(branch)
-        self.now[branch] = self.answers[branch][branch.latest_number] = on_disk(branch)
-        self.undone[branch] = []
+        await self.ask(branch, "".join(f"$ {command(self.rng)}\n" for _ in range(5)))
+        self.answered(branch, on_disk(branch))
 
-    async def fork(self, branch):
-        number = self.rng.choice(list(self.answers[branch]))
+    async def talk(self, branch):
+        await self.ask(branch, "No tool is needed.")
+        self.answered(branch, self.now[branch])
+
+    async def adopt(self, _):
+        if not (forks := [branch for branch in self.answers if branch.forked]):
+            return
+        await self.work(child := self.rng.choice(forks))
+        parent = child.in_same_session(child.forked.parent)
+        await self.restored(parent)
+        with suppress(Problem):  # such as an unfinished merge
+            await adopt(child, child.latest_number, replace=self.rng.random() < 0.3)
+            self.answered(parent, on_disk(parent))
+        self.now[parent] = on_disk(parent)
+        await self.fork(parent, parent.latest_number)
+
+    async def fork(self, branch, number=None):
+        number = number or self.rng.choice(list(self.answers[branch]))
         child = await fork(branch, number)
-        inherited = [answer.number for answer in child.answers.values()]
+        inherited = [0, *(answer.number for answer in child.answers.values())]
         self.answers[child] = {n: self.answers[branch][n] for n in inherited}
         self.now[child], self.undone[child] = self.answers[branch][number], []
         await self.restored(child)
@@ -127,24 +195,60 @@ class World:
         )
         self.now[branch] = on_disk(branch)
 
+    async def ask(self, branch, text):
+        branch.accept(AcceptedMessage(speaker="alice", text=text))
+        assert await AgentRun(branch).execute(lambda event: None) == "finished"
+        await files.save_answer(branch)
+
+    def answered(self, branch, state):
+        self.now[branch] = self.answers[branch][branch.latest_number] = state
+        self.undone[branch] = []
+
     async def restored(self, branch):
-        if branch in self.now:
-            await files.workspace_of(branch).prepare()
-            assert on_disk(branch) == self.now[branch]
+        await self.prepare(branch)
+        assert on_disk(branch) == self.now[branch]
+
+    async def prepare(self, branch):
+        def ready():
+            return [*branch.services.data_dir.glob("environments/*/spares/ready-*/workspace")]
+
+        takes_spare = self.has_spares and self.now and on_disk(branch) is None
+        if takes_spare:
+            await until(ready)
+            inodes = [spare.stat().st_ino for spare in ready()]
+        await files.workspace_of(branch).prepare()
+        if takes_spare:
+            assert (root_of(branch) / "workspace").stat().st_ino in inodes
+            self.spares_used += 1
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 1))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FORKBOT_SEEDS", 2))))
 async def test_each_restored_workspace_is_the_recorded_one_and_no_branch_affects_another(
-    branches, seed
+    tmp_path, monkeypatch, seed
 ):
-    world = World(branches, seed)
-    [first] = world.answers
-    await world.work(first)
-    await world.work(first)
-    steps = [world.work] * 3 + [world.fork, world.undo, world.redo, world.evict, world.drift]
-    for step in world.rng.sample(steps * 3, k=24):
-        await step(world.rng.choice(list(world.answers)))
-        for branch, expected in world.now.items():
-            assert on_disk(branch) in (None, expected)
-    for branch in world.now:
-        await world.restored(branch)
+    """Every fourth seed works on plain clones, and the others on a prepared environment."""
+    has_setup = seed % 4 != 1
+    monkeypatch.setattr(spares, "_QUIET_SECONDS", 0)
+    source = Repository.create(tmp_path / "shop")
+    source.commit({"prices.py": "", ".gitignore": "build/\n*.log\n"})
+    (tmp_path / "forkbot.toml").write_text(SETTINGS + f"setup = '''{SETUP}'''" * has_setup)
+    async with (
+        open_branches(load(tmp_path / "forkbot.toml")) as branches,
+        anyio.create_task_group() as idle_work,
+    ):
+        idle_work.start_soon(branches.services.workspaces.maintain_spares, 3600)
+        world = World(branches, source, seed, has_setup)
+        first = await world.new_session()
+        await world.work(first)
+        await world.work(first)
+        steps = [world.work, world.undo] * 3 + [world.fork, world.redo, world.evict] * 2
+        steps += [world.drift, world.talk, world.adopt]
+        for step in world.rng.sample([*steps * 2, world.new_session], k=24):
+            await step(world.rng.choice(list(world.answers)))
+            for branch, expected in world.now.items():
+                assert on_disk(branch) in (None, expected)
+        await world.fork(first)
+        for branch in world.now:
+            await world.restored(branch)
+        assert bool(world.spares_used) == has_setup
+        idle_work.cancel_scope.cancel()
