@@ -4,9 +4,11 @@ A subcommand's docstring is its `--help` text. Each one imports its implementati
 called, so that `--help` stays fast.
 """
 
+import math
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,6 +52,13 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
 
 def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
+
+
+def _parse_days(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (days := float(text)) < math.inf:
+            return days
+    raise typer.BadParameter(f"{text!r} is no number of days. Give 0 or more, such as 30 or 0.5.")
 
 
 def _print_version(wanted: bool) -> None:
@@ -226,7 +235,7 @@ def sessions(
         str, _option("WORDS", "Only those with a message that has these words.")
     ] = "",
 ) -> None:
-    """List the stored sessions, latest first."""
+    """List the stored sessions and their sizes, latest first."""
     from adapters.cli.sessions import list_sessions
 
     run_with_config(context.obj, lambda config: list_sessions(config, search))
@@ -268,6 +277,24 @@ def reindex(context: typer.Context) -> None:
 @_command
 def delete(context: typer.Context, session: SessionArgument) -> None:
     """Delete a session for good: its log, its clones and its checkpoints."""
-    from adapters.cli.sessions import delete
+    from adapters.cli.deleting import delete
 
     run_with_config(context.obj, lambda config: delete(config, session))
+
+
+@_command
+def prune(
+    context: typer.Context,
+    older_than: Annotated[
+        float,
+        typer.Option(metavar="DAYS", parser=_parse_days, help="Counted from the last activity."),
+    ],
+    yes: Annotated[bool, typer.Option("--yes", help="Delete without asking.")] = False,
+) -> None:
+    """Delete old sessions for good, and whatever only they used.
+
+    It first shows what would go, and asks. Sessions that are in use or have unfinished work stay.
+    """
+    from adapters.cli.deleting import prune
+
+    run_with_config(context.obj, lambda config: prune(config, older_than, ask=not yes))

@@ -1,47 +1,79 @@
-"""The commands for stored sessions: `sessions`, `export`, `reindex` and `delete`.
+"""The commands that read stored sessions: `sessions`, `export` and `reindex`.
 
 All of them work while `forkbot serve` is running.
 """
 
+import math
 import sys
-from contextlib import AbstractAsyncContextManager, suppress
-from pathlib import Path
-from typing import TypeVar
-
-from pydantic import ValidationError
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from adapters.cli.data_dir import make_private
 from adapters.cli.settings import Config
 from adapters.cli.wiring import open_branches
-from adapters.terminal.platform import platform_name
-from adapters.terminal.store import FOLDER, delete_thread
-from bot.branches import cleanup
 from bot.branches.branch import Branch
-from bot.chat.cursor import note_deleted_session
+from bot.branches.pruning import size_of_conversation
 from bot.chat.export import export_branch, export_session
-from bot.chat.records import EventHandled, ThreadBound
 from bot.problem import Problem
 from bot.render.export.formats import ExportFormat
 from bot.render.phrases import answer_label, count, dotted, strip_controls
-from bot.sessions.entries import Custom, Record
+from bot.sessions.index import SessionSummary
 from bot.sessions.store import SessionStore, open_store
 from bot.workspace.local import LocalWorkspaces
 
-R = TypeVar("R", bound=Record)
-
 
 async def list_sessions(config: Config, search: str) -> bool:
-    """Print a table of the sessions that have the words in `search`, latest first."""
-    async with _open_store(config) as store:
+    """Print a table of the sessions that have the words in `search`, latest first.
+
+    The totals go to standard error, so that each line of the output but the first is a session.
+    """
+    async with open_sessions(config) as store:
         summaries = await store.index.summaries(search)
     if not summaries:
         print("No session has those words." if search else f"No sessions in {config.data_dir} yet.")
         return True
-    print(f"{'ID':12}  {'UPDATED':16}  BRANCHES  TITLE")
-    for summary in summaries:
-        updated = f"{summary.updated.astimezone():%Y-%m-%d %H:%M}"
-        print(f"{summary.id:12}  {updated}  {summary.branches:8}  {strip_controls(summary.title)}")
+    workspaces = LocalWorkspaces(config.data_dir)
+    own, sizes = await own_sizes(config, workspaces, summaries), workspaces.sizes()
+    print_table(summaries, {"SIZE": own, "SHARED": sizes.added_to_shared(own)})
+    sys.stdout.flush()
+    print_note(
+        f"\nSIZE is what a session has to itself: {describe_bytes(sum(own.values()))} in all.\n"
+        "SHARED is what it added to its repository's store, which other sessions may use too.\n"
+        f"The repositories take {describe_bytes(await sizes.of_repositories())} in all, with "
+        "those stores, their mirrors and their environments."
+    )
     return True
+
+
+async def own_sizes(
+    config: Config, workspaces: LocalWorkspaces, summaries: Sequence[SessionSummary]
+) -> dict[str, int]:
+    """Return the bytes that each session shares with no other."""
+    folders = await workspaces.sizes().of_sessions({each.id: each.updated for each in summaries})
+    return {
+        session: size + size_of_conversation(config.data_dir, session)
+        for session, size in folders.items()
+    }
+
+
+def print_table(
+    summaries: Sequence[SessionSummary], sizes: Mapping[str, Mapping[str, int]]
+) -> None:
+    """Print a line for each session. `sizes` has further columns of bytes, by their headings."""
+    headings = "".join(f"{heading:>9}" for heading in sizes)
+    print(f"{'ID':12}  {'UPDATED':16}  BRANCHES{headings}  TITLE")
+    for each in summaries:
+        updated, title = f"{each.updated.astimezone():%Y-%m-%d %H:%M}", strip_controls(each.title)
+        cells = "".join(f"{describe_bytes(column.get(each.id, 0)):>9}" for column in sizes.values())
+        print(f"{each.id:12}  {updated}  {each.branches:8}{cells}  {title}")
+
+
+def describe_bytes(size: int) -> str:
+    """Return a rounded size, such as "12 KB" or "1.5 GB"."""
+    for unit, length in (("TB", 1 << 40), ("GB", 1 << 30), ("MB", 1 << 20)):
+        if size >= length:
+            return f"{size / length:.{1 if size < 10 * length else 0}f} {unit}"
+    return f"{math.ceil(size / 1024)} KB"
 
 
 async def export(config: Config, id_prefix: str, form: ExportFormat, branch: str | None) -> bool:
@@ -54,60 +86,25 @@ async def export(config: Config, id_prefix: str, form: ExportFormat, branch: str
         else:
             if form in (ExportFormat.PATCH, ExportFormat.TAU) and len(branches) > 1:
                 choices = _list_branches(branches)
-                _print_note(f"This is for the first branch. --branch picks one:\n{choices}")
+                print_note(f"This is for the first branch. --branch picks one:\n{choices}")
             exported = await export_session(branches[0], form)
     _write_stdout(exported.data)
     for note in exported.notes:
-        _print_note(note)
+        print_note(note)
     return True
 
 
 async def reindex(config: Config) -> bool:
     """Rebuild the SQLite index from the session logs."""
-    async with _open_store(config) as store:
+    async with open_sessions(config) as store:
         print(f"Indexed {count(await store.index.rebuild(), 'session')}.")
         await store.index.scrub()
     return True
 
 
-async def delete(config: Config, id_prefix: str) -> bool:
-    """Delete a session's files, its text in the index and its threads in `forkbot chat`."""
-    all_logs = (config.data_dir / "sessions").glob("*.jsonl")
-    logs = [log for log in all_logs if id_prefix and log.name.startswith(id_prefix)]
-    terminal_threads = [
-        thread
-        for thread in _read_records(logs, ThreadBound)
-        if thread.platform == platform_name(thread.place.channel)
-    ]
-    # The messages are noted so that an edit of one starts nothing. The terminal has no edits.
-    handled = [] if terminal_threads else _read_records(logs, EventHandled)
-    session = await cleanup.delete(LocalWorkspaces(config.data_dir), config.data_dir, id_prefix)
-    print(f"Deleted session {session}.")
-    note_deleted_session(config.data_dir / "inbox", (each.origin for each in handled))
-    try:
-        async with _open_store(config) as store:  # Opening it drops the session from the index.
-            await store.index.scrub()
-    finally:
-        for thread in terminal_threads:
-            delete_thread(config.data_dir / FOLDER, thread.place)
-    return True
-
-
-def _open_store(config: Config) -> AbstractAsyncContextManager[SessionStore]:
+def open_sessions(config: Config) -> AbstractAsyncContextManager[SessionStore]:
     make_private(config.data_dir, config.file)
     return open_store(config.data_dir)
-
-
-def _read_records(logs: list[Path], kind: type[R]) -> list[R]:
-    """Return the records of one kind in these logs, skipping damaged lines."""
-    records = []
-    for log in logs:
-        with log.open("rb") as lines:
-            for line in lines:
-                with suppress(ValidationError):
-                    if (entry := Custom.model_validate_json(line)).kind == kind.kind:
-                        records.append(kind.model_validate(entry.data))
-    return records
 
 
 def _find_branch(branches: list[Branch], prefix: str) -> Branch:
@@ -136,5 +133,5 @@ def _write_stdout(data: bytes) -> None:
         raise Problem(f"The export could not be written whole: {error.strerror}.") from None
 
 
-def _print_note(text: str) -> None:
+def print_note(text: str) -> None:
     print(strip_controls(text), file=sys.stderr)

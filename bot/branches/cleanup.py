@@ -79,9 +79,14 @@ async def close_all(branches: Branches) -> None:
         await _sync_idle(branches, 0)
 
 
-async def delete(workspaces: Workspaces, data_dir: Path, start_of_id: str) -> str:
-    """Free everything of a session, and return its id. The index has yet to catch up."""
-    with deleting_session(data_dir, start_of_id) as session:
+async def delete(
+    workspaces: Workspaces, data_dir: Path, start_of_id: str, log_size: int | None = None
+) -> str:
+    """Free all that a session does not share, and return its id. The index has yet to catch up.
+
+    With `log_size`, the session stays unless its log still has that length.
+    """
+    with deleting_session(data_dir, start_of_id, log_size) as session:
         await workspaces.delete_session(session)
         await erase(attachments.folder_of(data_dir, session))
     return session

@@ -1,5 +1,6 @@
 """Creates, opens and deletes the sessions of one data folder."""
 
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -48,7 +49,7 @@ class SessionStore:
 
     def resolve(self, id_prefix: str) -> str:
         """Return the id of the only session that starts with `id_prefix`, or raise `Problem`."""
-        return _find_log(self._folder, id_prefix).stem
+        return find_log(self._folder, id_prefix).stem
 
 
 @asynccontextmanager
@@ -65,20 +66,26 @@ async def open_store(data_dir: Path) -> AsyncIterator[SessionStore]:
 
 
 @contextmanager
-def deleting_session(data_dir: Path, id_prefix: str) -> Iterator[str]:
+def deleting_session(data_dir: Path, id_prefix: str, size: int | None = None) -> Iterator[str]:
     """Yield a session's id and keep writers out during the block, then delete its log.
 
-    It writes nothing and reads no entry, so it works on a full disk and on a damaged log.
+    It writes nothing and reads no entry, so it works on a full disk and on a damaged log. With
+    `size`, it raises `Problem` unless the log still has that length.
     """
-    path = _find_log(data_dir / "sessions", id_prefix)
+    path = find_log(data_dir / "sessions", id_prefix)
     with path.open("rb") as file:
         lock_for_writing(file, path.stem)
+        if size not in (None, path.stat().st_size):
+            raise Problem(f"Session {path.stem} has just been used, so it stays.")
         yield path.stem
         path.unlink()
 
 
-def _find_log(folder: Path, id_prefix: str) -> Path:
+def find_log(folder: Path, id_prefix: str) -> Path:
+    """Return the log of the only session that starts with `id_prefix`, or raise `Problem`."""
     prefix = id_prefix.removesuffix(".jsonl")
+    if prefix.isalnum() and os.path.isfile(whole := folder / f"{prefix}.jsonl"):  # noqa: PTH113
+        return whole  # pruning would otherwise list all logs for each one that it deletes
     match [path for path in folder.glob("*.jsonl") if prefix and path.stem.startswith(prefix)]:
         case [only]:
             return only

@@ -493,6 +493,29 @@ class Merged(Frozen):
     """Where one path could not hold both sides, the files named `PATH~SIDE` that hold the other."""
 
 
+# Freeing the disk
+
+
+@dataclass(frozen=True)
+class SessionNeeds:
+    """What a session's log says that it uses."""
+
+    urls: frozenset[str]
+    checkpoints: frozenset[str]
+
+
+Needs = Mapping[str, SessionNeeds | None]
+"""The needs of each session that has a repository, or None where they cannot be known."""
+
+
+@dataclass(frozen=True)
+class Freed:
+    """How many bytes of shared content were freed, and sentences on what could not be."""
+
+    size: int
+    troubles: tuple[str, ...]
+
+
 # Pushes
 
 

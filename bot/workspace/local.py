@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from weakref import WeakSet
 
 import anyio
@@ -49,6 +49,10 @@ from bot.workspace.setup import SessionSetup
 from bot.workspace.spares import Spares
 from bot.workspace.tool_sandbox import FindSkills, ToolSandbox
 from bot.workspace.workspace import LocalWorkspace
+
+if TYPE_CHECKING:  # only the operator's commands need these, so `serve` does not load them
+    from bot.workspace.sizes import Sizes
+    from bot.workspace.storage import Storage
 
 _DEFAULT_SETTINGS = SandboxSettings()
 _CHECK_SECONDS = 30
@@ -230,6 +234,16 @@ class LocalWorkspaces:
         return Environment(root, mirror, config, runner)
 
     # The disk
+
+    def sizes(self) -> "Sizes":
+        from bot.workspace.sizes import Sizes
+
+        return Sizes(self._data_dir)
+
+    def storage(self) -> "Storage":
+        from bot.workspace.storage import Storage
+
+        return Storage(self._data_dir, lambda url: self.mirror(url).id, self.launcher.launch)
 
     async def disk_room(self) -> DiskRoom:
         space = DiskSpace.at(self._data_dir, self.launcher.limits.keep_free)

@@ -1,5 +1,7 @@
 """What an operator does: watch, back up, restore, and deal with damage."""
 
+import asyncio
+import fcntl
 import json
 import re
 import resource
@@ -16,6 +18,8 @@ import pytest
 from adapters.cli.data_dir import CONTENTS
 from adapters.terminal.store import FOLDER, Post, PostStore
 from bot.render.page import Page
+from tests.bot.workspace.fixtures import until
+from tests.bot.workspace.shared_store import is_awaited
 from tests.scenarios.installed import COMMAND, git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
@@ -85,6 +89,19 @@ def test_a_backup_has_the_posts_and_files_of_a_chat_that_is_open(bot):
     with closing(PostStore(restored / FOLDER, "shop")) as archive:
         assert [thread.title for thread in archive.threads()] == ["A menu"]
         assert archive.posts("t1") == [post]
+
+
+async def test_a_backup_waits_for_whoever_deletes_packs(bot):
+    backup, lock = bot.folder / "backup.tar", bot.data / "mirrors/packs.lock"
+    lock.parent.mkdir(parents=True)
+    with lock.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        script = asyncio.to_thread(follow_manual, "Backup", bot, DATA=bot.data, BACKUP=backup)
+        running = asyncio.create_task(script)
+        await until(lambda: is_awaited(lock))
+        (lock.parent / "repacked").touch()
+    await running
+    assert b"repacked" in subprocess.check_output(["tar", "--list", "--file", backup])
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from adapters.cli.main import app
 from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE, one_platform
 
-ARGUMENTS = {"ask": ["hello"], "export": ["abc"], "delete": ["abc"]}
+ARGUMENTS = {"ask": ["hello"], "export": ["abc"], "delete": ["abc"], "prune": ["--older-than=1"]}
 
 
 def track(bot, *names):

@@ -33,6 +33,7 @@ from bot.workspace.git.repair import LOOSE_OBJECTS, MirrorRepair, is_intact, str
 
 log = logging.getLogger(__name__)
 
+SCRATCH = "repack-scratch.git"
 MIN_MERGED = 8
 """Fewer packs and loose objects than this are not worth a repack."""
 _MAX_MERGED_BYTES = 2 << 30
@@ -87,7 +88,7 @@ class Repacker:
         self._mirror = mirror
         self._mirror_lock = mirror_lock
         self._store = store
-        self._scratch = mirror / "repack-scratch.git"
+        self._scratch = mirror / SCRATCH
         self._packs_lock = mirror.parent / "packs.lock"
         """A backup holds this, and so does whoever deletes packs. It guards the scratch too."""
         self._damaged: set[Path] = set()

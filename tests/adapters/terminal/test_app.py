@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.cli.sessions import delete
+from adapters.cli.deleting import delete
 from adapters.cli.settings import load
 from adapters.terminal.store import LOBBY, Post
 from bot.chat.commands.table import COMMANDS

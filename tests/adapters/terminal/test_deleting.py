@@ -1,6 +1,6 @@
 import pytest
 
-from adapters.cli.sessions import delete
+from adapters.cli.deleting import delete
 from adapters.cli.settings import load
 from tests.scenarios.test_deleting import WORD, files_holding
 

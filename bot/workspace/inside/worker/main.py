@@ -26,6 +26,8 @@ OPERATIONS = {
     "save": "checkpoint",
     "search": "checkpoint",
     "measure": "budget",
+    # For `Storage`.
+    "sweep": "garbage",
     # For `Changes`.
     "snapshot": "diff",
     "mark_start": "diff",

@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..fs import open_nofollow
-from ..protocol import MIRROR_ALTERNATE, JsonDict
+from ..protocol import ADDED_TO_SHARED, MIRROR_ALTERNATE, JsonDict
 
 TYPE_CHECKING = False  # importing it from `typing` would slow every checkpoint
 if TYPE_CHECKING:
@@ -137,6 +137,7 @@ def writing(expected_bytes: int) -> Iterator[PutBlob]:
     target = _STORE
     if expected_bytes >= _LEAST_SHARED_BYTES and os.path.exists(_SHARED):
         _lock_for_writing(target := _SHARED)
+        packs_before = set(os.listdir(f"{_SHARED}/objects/pack"))
     errors, (reader, writer), sent = os.memfd_create("errors"), os.pipe(), set()
     pid = _start_git(
         target, ["fast-import", "--quiet", "--done", "--depth=0"], {0: reader, 2: errors}
@@ -157,6 +158,15 @@ def writing(expected_bytes: int) -> Iterator[PutBlob]:
         _delete_temporary_files(target)  # on a full disk, half a pack would keep it full
         error = os.pread(errors, 1000, 0).decode(errors="replace").partition("\n")[0]
         raise OSError(error or "git was killed")
+    if target == _SHARED:
+        _record_added(packs_before)
+
+
+def _record_added(packs_before: set[str]) -> None:
+    """Note what the session has just added to the shared store, for `forkbot sessions`."""
+    with suppress(OSError), open(f"{_STORE}/{ADDED_TO_SHARED}", "a") as file:
+        for name in set(os.listdir(f"{_SHARED}/objects/pack")) - packs_before:
+            file.write(f"{os.path.getsize(f'{_SHARED}/objects/pack/{name}')}\n")
 
 
 class BlobReader:
