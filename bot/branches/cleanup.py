@@ -12,16 +12,18 @@ from bot.sessions.store import deleting_session
 from bot.workspace.api import Workspaces
 
 _ROOM_SECONDS = 1
+_REPACK_SECONDS = 60
 _LAST_SYNC_SECONDS = 12
 
 
 async def tidy_forever(branches: Branches) -> None:
-    """Stop idle sandboxes, evict folders that are idle or in the way, and keep spares ready."""
+    """Stop idle sandboxes, evict folders that are idle or in the way, make spares and repack."""
     active_seconds = branches.services.limits.idle_workspace_hours * 3600
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(branches.services.workspaces.maintain_spares, active_seconds)
         tasks.start_soon(_tidy_idle_forever, branches)
         tasks.start_soon(_keep_room_forever, branches)
+        tasks.start_soon(_repack_forever, branches.services.workspaces)
 
 
 async def _tidy_idle_forever(branches: Branches) -> None:
@@ -48,6 +50,12 @@ async def _keep_room_forever(branches: Branches) -> None:
             await anyio.sleep(_ROOM_SECONDS)
         elif not await evict_oldest(branches, sparing_processes=room != "low"):
             await anyio.sleep(10 * _ROOM_SECONDS)
+
+
+async def _repack_forever(workspaces: Workspaces) -> None:
+    while True:
+        await anyio.sleep(_REPACK_SECONDS)
+        await workspaces.repack()
 
 
 async def _stop_idle(branches: Branches, last_used: float) -> None:

@@ -92,6 +92,9 @@ class Workspaces(Protocol):
 
     async def disk_room(self) -> DiskRoom: ...
 
+    async def repack(self) -> None:
+        """Merge the small packs of the mirrors in use and of their shared stores, where due."""
+
     async def maintain_spares(self, active_seconds: float) -> None:
         """Keep copies ready of each environment that was used that recently, until cancelled."""
 

@@ -29,7 +29,7 @@ from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.usage import DiskSpace
 
 _DISK_FULL = ("No space left on device", "Disk quota exceeded", "Out of diskspace")
-_MAKE_ROOM = "Nothing is lost. Make room, for instance with `forkbot delete`, then try again."
+_MAKE_ROOM = "Nothing is lost. Make room, for instance with `forkbot prune`, then try again."
 _CHECK_DISK = "Check that forkbot's data folder is intact, writable and not full, then try again."
 
 T = TypeVar("T")

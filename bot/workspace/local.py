@@ -249,6 +249,10 @@ class LocalWorkspaces:
         space = DiskSpace.at(self._data_dir, self.launcher.limits.keep_free)
         return "low" if space.is_low else "short" if space.is_short else "ample"
 
+    async def repack(self) -> None:
+        for mirror in list(self._mirrors.values()):
+            await mirror.repack()
+
     async def maintain_spares(self, active_seconds: float) -> None:
         await self._spares.maintain(active_seconds)
 
