@@ -12,7 +12,9 @@ __all__ = [
     "Iterator",
     "Mapping",
     "Sequence",
+    "attrgetter",
     "contextmanager",
+    "nullcontext",
     "partial",
     "signal",
     "suppress",
@@ -22,12 +24,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
     from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-    from contextlib import contextmanager, suppress
+    from contextlib import contextmanager, nullcontext, suppress
     from functools import partial
+    from operator import attrgetter
 else:
     import _signal as signal
     from _collections_abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
     from _functools import partial
+    from _operator import attrgetter
 
     class suppress:  # noqa: N801
         """Leaves its block quietly if that raises one of the errors."""
@@ -44,6 +48,10 @@ else:
     def contextmanager(function: Callable[..., Iterator[object]]) -> Callable[..., object]:
         """Turn a generator function that yields once into one that returns a context manager."""
         return lambda *args, **kwargs: _GeneratorContext(function(*args, **kwargs))
+
+    @contextmanager
+    def nullcontext(value: object = None) -> Iterator[object]:
+        yield value
 
     class _GeneratorContext:
         def __init__(self, generator: Iterator[object]) -> None:
