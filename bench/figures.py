@@ -37,7 +37,8 @@ class Compared:
 
     @property
     def met(self) -> bool:
-        return self.ours <= max(self.floor * self.times, self.floor + self.or_above)
+        is_near = self.or_above > 0 and self.ours <= self.floor + self.or_above
+        return is_near or self.ours <= self.floor * self.times
 
     def __str__(self) -> str:
         ours, floor = (f"{_short(value)}{self.unit}" for value in (self.ours, self.floor))

@@ -30,7 +30,7 @@ _CHANNEL_WINDOW_SECONDS = 4.2  # after this long, earlier posts in a channel del
 _COPY, _COPY_CPU = "cp -a", "cp -a, in CPU"
 _NEW, _PUSHED = "new thread", "new thread just after a push"
 _STATUS = "new thread that begins with git status"
-_FORK = "fork after a small change"
+_FORK, _FORK_DIFF = "fork after a small change", "fork that begins with git diff"
 _UNDO, _UNDO_AND_RUN = "undo of a small change", "undo, through to the next tool result"
 _RACE, _RACE_CPU = "race of four", "race of four, in CPU"
 _TARGETS = {
@@ -57,6 +57,7 @@ async def forks() -> Report:
                 await trial.main_round()
                 await trial.race()
             await trial.new_thread(_STATUS, Command("git status --short") + READ_PACKAGES)
+            await trial.fork(_FORK_DIFF, Command("git diff"))
             # These come last, because every thread after a push begins at the pushed commit.
             for number in range(_ROUNDS):
                 await trial.new_thread_after_push(arena.repository, f"push {number}\n")
@@ -76,7 +77,7 @@ class Trial:
         await self._copy()
         await self._undo()
         await self.new_thread(_NEW, READ_PACKAGES)
-        await self._fork()
+        await self.fork(_FORK, Command("true"))
 
     async def new_thread(self, figure: str, command: Command) -> None:
         bot = self._bot
@@ -90,6 +91,15 @@ class Trial:
     async def new_thread_after_push(self, repository: Path, text: str) -> None:
         commit(repository, {"pushed": text})
         await self.new_thread(_PUSHED, READ_PACKAGES + Command("cat pushed", text))
+
+    async def fork(self, figure: str, command: Command) -> None:
+        await self._change()
+        await self._rest_in_parent()
+        runs = Runs(self._bot, command + self._look())
+        began = perf_counter()
+        await self._bot.reply(self._parent, "!fork Go on.")
+        self.seconds[figure].append(await runs.first_results() - began)
+        await runs.finish()
 
     async def race(self) -> None:
         await self._rest_in_parent()
@@ -110,15 +120,6 @@ class Trial:
         await anyio.run_process(command, stdout=subprocess.DEVNULL)
         self.seconds[_COPY].append(perf_counter() - began)
         self.seconds[_COPY_CPU].append(usage.ended_childrens_seconds() - used)
-
-    async def _fork(self) -> None:
-        await self._change()
-        await self._rest_in_parent()
-        runs = Runs(self._bot, self._look())
-        began = perf_counter()
-        await self._bot.reply(self._parent, "!fork Go on.")
-        self.seconds[_FORK].append(await runs.first_results() - began)
-        await runs.finish()
 
     async def _undo(self) -> None:
         bot, parent = self._bot, self._parent
@@ -173,8 +174,8 @@ def _report(seconds: dict[str, list[float]]) -> Report:
         for name, times in _TARGETS.items()
         if name in ms
     ]
-    if _STATUS in ms:
-        report.append(f"{_STATUS}, once: {ms[_STATUS]:,.0f} ms, {ms[_STATUS] / ms[_COPY]:.2f}x")
+    for name in filter(ms.__contains__, (_STATUS, _FORK_DIFF)):
+        report.append(f"{name}, once: {ms[name]:,.0f} ms, {ms[name] / ms[_COPY]:.2f}x")
     return [
         *report,
         f"the floor is cp -a of {DESCRIPTION}",
