@@ -5,6 +5,5 @@
   reaches.
 
 They import only the standard library and this package. Every sandbox starts a new interpreter, so
-the code that runs most often imports little but `os` and modules that are written in C. It takes
-what else it needs from the `cheap` modules, or imports it in the function that uses it.
+the code that runs most often avoids slow imports: `typing`, `subprocess`, `shutil` and `pathlib`.
 """

@@ -2,9 +2,9 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedReader
-
-from .cheap import Iterator, contextmanager
 
 CHANGED_MEANWHILE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO}
 """The errors that mean that a file was removed or replaced after it was listed."""

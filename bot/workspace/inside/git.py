@@ -1,10 +1,11 @@
 """Runs git inside a sandbox, never with the hooks that `setup` or the model has installed."""
 
+import hashlib
 import os
-import select
-import time
+import subprocess
+import zlib
+from collections.abc import Iterable, Mapping
 
-from .cheap import Iterable, Mapping, Sequence, signal, suppress
 from .protocol import MIRROR_ALTERNATE
 
 # The modes that git reports for a path.
@@ -18,7 +19,6 @@ NO_ENTRY = f"0 {'0' * 40}"
 _COMMAND = ["git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]
 _NEUTRAL_GIT_DIR = "/tmp/neutral.git"
 _MAX_ERROR_BYTES = 2000
-_PIPE_BYTES = 1 << 16
 
 
 class PathChange:
@@ -30,51 +30,14 @@ class PathChange:
         self.path = path
 
 
-class GitProcess:
-    """A git that is running, with pipes for its three streams. Leaving its block waits for it."""
-
-    def __init__(self, pid: int, stdin: int, stdout: int, stderr: int) -> None:
-        self.pid = pid
-        self.stdin = open(stdin, "wb")  # noqa: SIM115
-        self.stdout = open(stdout, "rb")  # noqa: SIM115
-        self.stderr = open(stderr, "rb")  # noqa: SIM115
-        self.returncode: int | None = None
-
-    def __enter__(self) -> "GitProcess":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.stdout.close()
-        self.stderr.close()
-        with suppress(BrokenPipeError):  # the exit code says more
-            self.stdin.close()
-        self.wait()
-
-    def wait(self) -> int:
-        if self.returncode is None:
-            self.returncode = _wait(self.pid)
-        return self.returncode
-
-    def kill(self) -> None:
-        if self.returncode is None:
-            os.kill(self.pid, signal.SIGKILL)
-
-
 class Git:
-    """Git in one folder, with some environment variables.
-
-    A command that fails raises OSError, and one that outlasts `timeout` raises TimeoutError.
-    """
+    """Git in one folder, with some environment variables. A command that fails raises OSError."""
 
     def __init__(
-        self,
-        folder: str | None,
-        env: Mapping[str, str] | None = None,
-        *,
-        timeout: float | None = None,
+        self, folder: str | None, env: Mapping[str, str] = {}, *, timeout: float | None = None
     ) -> None:
-        self._command = [*_COMMAND, "-C", folder] if folder else _COMMAND
-        self._env = {**os.environ, **(env or {})}
+        self._folder = folder
+        self._env = {**os.environ, **env}
         self._timeout = timeout
 
     def __call__(self, *arguments: str, items: Iterable[str] = ()) -> str:
@@ -83,27 +46,22 @@ class Git:
 
     def raw(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """Run a command, with its input and its output as bytes."""
-        code, output, errors = self._run(arguments, stdin)
-        if code:
-            raise OSError(_error_text(errors) or f"git {arguments[0]} was killed")
-        return output
+        result = self._run(arguments, stdin)
+        if result.returncode:
+            raise OSError(_error_text(result.stderr) or f"git {arguments[0]} was killed")
+        return result.stdout
 
     def attempt(self, *arguments: str, items: Iterable[str] = ()) -> tuple[int, str, str]:
         """Run a command that may fail, and return its exit code, its output and its errors."""
-        code, output, errors = self._run(arguments, _nul_ended(items))
-        return code, os.fsdecode(output), errors.decode(errors="replace")
+        result = self._run(arguments, _nul_ended(items))
+        return result.returncode, os.fsdecode(result.stdout), result.stderr.decode(errors="replace")
 
-    def start(self, *arguments: str) -> GitProcess:
+    def start(self, *arguments: str) -> "subprocess.Popen[bytes]":
         """Start a command, with pipes for all three of its streams."""
-        (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (
-            os.pipe() for _ in range(3)
+        command, pipe = [*_COMMAND, *arguments], subprocess.PIPE
+        return subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self._folder, env=self._env
         )
-        try:
-            pid = self._spawn(arguments, [stdin, stdout, stderr])
-        finally:
-            for end in (stdin, stdout, stderr):
-                os.close(end)
-        return GitProcess(pid, to_stdin, from_stdout, from_stderr)
 
     def records(self, command: str, *arguments: str) -> list[str]:
         """Run a command with `-z`, and return the records that it prints."""
@@ -118,37 +76,14 @@ class Git:
         """Put entries into the index. Each is a mode, an id, a tab and a path."""
         self("update-index", "-z", "--index-info", items=entries)
 
-    def _run(self, arguments: Iterable[str], stdin: bytes) -> tuple[int, bytes, bytes]:
-        # The input and the errors are files, so that neither side can wait on a full pipe.
-        reader, writer = os.pipe()
-        with (
-            open(reader, "rb"),
-            open(writer, "wb") as output,
-            open(os.memfd_create("input"), "wb") as given,
-            open(os.memfd_create("errors"), "rb") as errors,
-        ):
-            given.write(stdin)
-            given.seek(0)
-            pid = self._spawn(arguments, [given.fileno(), writer, errors.fileno()])
-            output.close()
-            try:
-                printed = _read_to_end(reader, self._timeout)
-            except TimeoutError:
-                os.kill(pid, signal.SIGKILL)
-                _wait(pid)
-                raise
-            code = _wait(pid)
-            errors.seek(0)
-            return code, printed, errors.read()
-
-    def _spawn(self, arguments: Iterable[str], streams: Sequence[int]) -> int:
-        """Start git with these descriptors as its standard streams, and return its process id."""
-        return os.posix_spawnp(
-            "git",
-            [*self._command, *arguments],
-            self._env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, each, n) for n, each in enumerate(streams)],
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+    def _run(self, arguments: Iterable[str], stdin: bytes) -> "subprocess.CompletedProcess[bytes]":
+        return subprocess.run(
+            [*_COMMAND, *arguments],
+            cwd=self._folder,
+            env=self._env,
+            input=stdin,
+            capture_output=True,
+            timeout=self._timeout,
         )
 
 
@@ -170,10 +105,6 @@ def use_mirror_objects(git_dir: str) -> None:
         file.write(MIRROR_ALTERNATE)
 
 
-def is_object_id(text: str) -> bool:
-    return len(text) == 40 and not text.strip("0123456789abcdef")
-
-
 def as_lines(items: Iterable[str]) -> bytes:
     """Return the input for a command that reads one item from each line."""
     return os.fsencode("".join(f"{item}\n" for item in items))
@@ -181,36 +112,13 @@ def as_lines(items: Iterable[str]) -> bytes:
 
 def is_loose_object_intact(path: str) -> bool:
     """Return whether a loose object's content matches its name. Mirror repair uses this too."""
-    import zlib
-
-    from .cheap_sha1 import sha1
-
     try:
         with open(path, "rb") as file:
             content = zlib.decompress(file.read())
     except zlib.error:
         return False
     name = "".join(path.split("/")[-2:])
-    return sha1(content).hex() == name
-
-
-def _read_to_end(pipe: int, timeout: float | None) -> bytes:
-    poll = select.poll()
-    poll.register(pipe, select.POLLIN)
-    began = time.monotonic()
-    pieces: list[bytes] = []
-    while True:
-        if timeout is not None:
-            left = began + timeout - time.monotonic()
-            if left <= 0 or not poll.poll(left * 1000):
-                raise TimeoutError("git took too long")
-        if not (piece := os.read(pipe, _PIPE_BYTES)):
-            return b"".join(pieces)
-        pieces.append(piece)
-
-
-def _wait(pid: int) -> int:
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return hashlib.sha1(content, usedforsecurity=False).hexdigest() == name
 
 
 def _nul_ended(items: Iterable[str]) -> bytes:

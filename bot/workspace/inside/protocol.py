@@ -4,10 +4,9 @@ The stream is the program's standard input and output. A frame is a line of JSON
 followed by as many raw bytes as the header's `size` says.
 """
 
+import json
 import os
-
-from . import cheap_json as json
-from .cheap import Mapping
+from collections.abc import Mapping
 
 TYPE_CHECKING = False  # importing it from `typing` would slow the start of every sandbox
 if TYPE_CHECKING:

@@ -97,7 +97,7 @@ def git_shim(toolchains: Sequence[Path]) -> dict[str, bytes]:
     script = f"""\
 #!/bin/sh
 [ -e {INDEXES_REFRESHED} ] || case $1 in
-    log | show | blame | grep | branch | remote | rev-parse) ;;
+    log | show | blame | grep | branch | remote | rev-list | rev-parse | tag) ;;
     status) {for_reading} || export GIT_OPTIONAL_LOCKS=0 ;;
     *) {refresh} ;;
 esac

@@ -2,9 +2,9 @@
 
 import os
 import stat
+from contextlib import suppress
 from io import BufferedReader
 
-from ..cheap import suppress
 from ..fs import open_nonblocking
 from ..protocol import HOME, WORKSPACE, JsonDict
 

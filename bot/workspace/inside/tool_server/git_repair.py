@@ -17,10 +17,10 @@ import fcntl
 import os
 import sys
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 
-from ..cheap import Iterable, suppress
 from ..fs import open_nonblocking
-from ..git import SUBMODULE, Git
 from ..protocol import GIT_SHIM, INDEXES_REFRESHED, WORKSPACE
 from . import files
 
@@ -108,6 +108,8 @@ def git_doubts(files: list[os.stat_result], repository: str, second: int) -> boo
 
 def _find_repositories(folder: str, found: dict[str, list[str]]) -> None:
     """Add a repository and those that belong to it to `found`, each with its source files."""
+    from ..git import SUBMODULE  # only now, as it would slow the start of every sandbox
+
     folder = os.path.realpath(folder)
     if folder in found or not os.path.exists(f"{folder}/.git"):
         return
@@ -128,6 +130,8 @@ def _find_repositories(folder: str, found: dict[str, list[str]]) -> None:
 
 def _git(folder: str, *arguments: str) -> list[str]:
     """Return a command's records. If it fails, the model's own git will say what is wrong."""
+    from ..git import Git
+
     return Git(folder).attempt(*arguments)[1].split("\0")[:-1]
 
 

@@ -4,11 +4,12 @@ The caller connects to a unix socket, writes one frame and closes its side. The 
 the outcome, followed by a text.
 """
 
-from _socket import AF_UNIX, SHUT_WR
+import selectors
+import socket
+from contextlib import suppress
+from functools import partial
 
-from ..cheap import partial, suppress
 from ..protocol import BotConnection, JsonDict, encode_frame
-from .sockets import Selector, Socket
 
 MAX_SENT_FILE = 8 << 20
 """The size of the largest file that `forkbot send` accepts."""
@@ -30,11 +31,11 @@ _TOO_LATE = b"The tool call ended before the bot answered, so this may not have 
 def call_host(request: JsonDict, data: bytes = b"") -> tuple[int, str]:
     """Make a host call, and return its outcome and the text of the answer."""
     answer = b""
-    with Socket(AF_UNIX) as server:
+    with socket.socket(socket.AF_UNIX) as server:
         server.connect(_ADDRESS)
         with suppress(ConnectionError):  # the answer then says why
             server.sendall(encode_frame(request, data))
-            server.shutdown(SHUT_WR)
+            server.shutdown(socket.SHUT_WR)
         with suppress(ConnectionError):
             while piece := server.recv(1 << 16):
                 answer += piece
@@ -46,17 +47,17 @@ def call_host(request: JsonDict, data: bytes = b"") -> tuple[int, str]:
 class HostCallSocket:
     """Passes host calls to the bot and the answers back, without ever blocking on a caller."""
 
-    def __init__(self, connection: BotConnection, selector: Selector) -> None:
+    def __init__(self, connection: BotConnection, selector: selectors.BaseSelector) -> None:
         self._connection = connection
         self._selector = selector
-        self._listener = Socket(AF_UNIX)
+        self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(_ADDRESS)
         self._listener.listen(256)
         self._listener.setblocking(False)
-        selector.register(self._listener.fileno(), self._accept)
+        selector.register(self._listener, selectors.EVENT_READ, self._accept)
         self._callers = 0
         self._last_ticket = 0
-        self._waiting: dict[int, Socket] = {}
+        self._waiting: dict[int, socket.socket] = {}
         self._is_bot_listening = False
 
     def start_forwarding(self) -> None:
@@ -75,15 +76,15 @@ class HostCallSocket:
 
     def _accept(self) -> None:
         with suppress(OSError):
-            caller = self._listener.accept()
+            caller, _ = self._listener.accept()
             caller.setblocking(False)
             read = partial(self._read_call, caller, bytearray())
-            self._selector.register(caller.fileno(), read)
+            self._selector.register(caller, selectors.EVENT_READ, read)
             self._callers += 1
             if self._callers == MAX_CONCURRENT_CALLS:
-                self._selector.unregister(self._listener.fileno())
+                self._selector.unregister(self._listener)
 
-    def _read_call(self, caller: Socket, call: bytearray) -> None:
+    def _read_call(self, caller: socket.socket, call: bytearray) -> None:
         """Read the next piece of a call, and forward the call once it is complete."""
         try:
             piece = caller.recv(1 << 20)
@@ -92,7 +93,7 @@ class HostCallSocket:
         call += piece
         if piece and len(call) <= _MAX_CALL:
             return
-        self._selector.unregister(caller.fileno())
+        self._selector.unregister(caller)
         if piece:
             self._reply_and_close(caller, FAILED, b"That is too much to send.")
         elif not self._is_bot_listening:
@@ -102,9 +103,9 @@ class HostCallSocket:
             self._waiting[self._last_ticket] = caller
             self._connection.send({"type": "host_call", "ticket": self._last_ticket}, bytes(call))
 
-    def _reply_and_close(self, caller: Socket, outcome: int, text: bytes) -> None:
+    def _reply_and_close(self, caller: socket.socket, outcome: int, text: bytes) -> None:
         with suppress(OSError), caller:
             caller.send(b"%d%b" % (outcome, text))
         if self._callers == MAX_CONCURRENT_CALLS:
-            self._selector.register(self._listener.fileno(), self._accept)
+            self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         self._callers -= 1

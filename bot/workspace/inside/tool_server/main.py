@@ -1,8 +1,9 @@
 """The tool server: process 1 of a branch's sandbox. It serves the bot's requests one at a time."""
 
 import os
+import signal
+from collections.abc import Iterator
 
-from ..cheap import Iterator, signal
 from ..protocol import JOURNAL_PREFIX, WORKSPACE, BotConnection, JsonDict
 from . import files, git_repair, relay
 from .shell import CommandRunner, ShellProcess

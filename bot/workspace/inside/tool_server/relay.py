@@ -3,13 +3,10 @@
 The relay runs as threads of process 1, so no command can kill it.
 """
 
-import _socket
+import socket
 import time
-from _queue import SimpleQueue
-from _thread import allocate_lock, start_new_thread
-
-from ..cheap import suppress
-from .sockets import Socket
+from contextlib import suppress
+from threading import Semaphore, Thread
 
 SOCKET = "/forkbot/proxy.sock"
 PORT = 61080
@@ -22,85 +19,63 @@ _BLOCK = 1 << 16
 _LINGER_SECONDS = 2
 _RECOVERY_SECONDS = 0.1
 
-Slots = SimpleQueue[None]
-"""Holds one item for each further connection that may be open. `threading` is slow to import."""
-
 
 def start() -> None:
     """Listen on the proxy's port and on each forwarded one, in background threads."""
-    slots = Slots()
-    for _ in range(_MAX_CONNECTIONS):
-        slots.put(None)
+    slots = Semaphore(_MAX_CONNECTIONS)
     _listen("127.0.0.1", PORT, slots, None)
     with suppress(FileNotFoundError), open(FORWARDED) as forwarded:
         for target in forwarded.read().split():
-            host, _colon, port = target.rpartition(":")
+            host, _, port = target.rpartition(":")
             with suppress(OSError):  # it is listed twice, or this host has no IPv6
                 _listen(host.strip("[]"), int(port), slots, target)
 
 
-def _listen(host: str, port: int, slots: Slots, target: str | None) -> None:
+def _listen(host: str, port: int, slots: Semaphore, target: str | None) -> None:
     """Relay a port's connections to the proxy, or through the proxy to `target` if it is given."""
-    listener = Socket(_socket.AF_INET6 if ":" in host else _socket.AF_INET)
-    listener.bind((host, port))
-    listener.listen(_MAX_CONNECTIONS)
-    start_new_thread(_accept, (listener, slots, target))
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=_MAX_CONNECTIONS)
+    Thread(target=_accept, args=[listener, slots, target], daemon=True).start()
 
 
-def _accept(listener: Socket, slots: Slots, target: str | None) -> None:
-    while True:
-        slots.get()
+def _accept(listener: socket.socket, slots: Semaphore, target: str | None) -> None:
+    while slots.acquire():
         try:
-            start_new_thread(_relay, (listener.accept(), slots, target))
+            Thread(target=_relay, args=[listener.accept()[0], slots, target], daemon=True).start()
         except (OSError, RuntimeError):  # out of descriptors or threads, for now
-            slots.put(None)
+            slots.release()
             time.sleep(_RECOVERY_SECONDS)
 
 
-def _relay(client: Socket, slots: Slots, target: str | None) -> None:
-    with suppress(OSError, RuntimeError), client, Socket(_socket.AF_UNIX) as proxy:
-        client.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, True)
+def _relay(client: socket.socket, slots: Semaphore, target: str | None) -> None:
+    with suppress(OSError, RuntimeError), client, socket.socket(socket.AF_UNIX) as proxy:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         proxy.connect(SOCKET)
         if target:
             _open_tunnel(proxy, target)
-        _copy_both_ways(client, proxy)
-    slots.put(None)
+        upload = Thread(target=_copy, args=[client, proxy], daemon=True)
+        upload.start()
+        _copy(proxy, client)
+        upload.join(_LINGER_SECONDS)
+        for end in (client, proxy):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        upload.join()
+    slots.release()
 
 
-def _open_tunnel(proxy: Socket, target: str) -> None:
+def _open_tunnel(proxy: socket.socket, target: str) -> None:
     proxy.sendall(f"CONNECT {target} HTTP/1.0\r\n\r\n".encode())
-    # A buffer would take the server's first bytes.
-    with open(proxy.fileno(), "rb", buffering=0, closefd=False) as reply:
+    with proxy.makefile("rb", buffering=0) as reply:  # a buffer would take the server's first bytes
         if b" 200 " not in reply.readline():
             raise ConnectionRefusedError
         while reply.readline().strip():
             pass
 
 
-def _copy_both_ways(client: Socket, proxy: Socket) -> None:
-    """Copy until the proxy has finished, and the client has too or has had a moment to."""
-    uploading = allocate_lock()
-
-    def upload() -> None:
-        try:
-            _copy(client, proxy)
-        finally:
-            uploading.release()
-
-    uploading.acquire()
-    start_new_thread(upload, ())
-    _copy(proxy, client)
-    has_finished = uploading.acquire(timeout=_LINGER_SECONDS)
-    for end in (client, proxy):
-        with suppress(OSError):
-            end.shutdown(_socket.SHUT_RDWR)
-    if not has_finished:
-        uploading.acquire()
-
-
-def _copy(source: Socket, sink: Socket) -> None:
+def _copy(source: socket.socket, sink: socket.socket) -> None:
     with suppress(OSError):
         while data := source.recv(_BLOCK):
             sink.sendall(data)
     with suppress(OSError):
-        sink.shutdown(_socket.SHUT_WR)
+        sink.shutdown(socket.SHUT_WR)

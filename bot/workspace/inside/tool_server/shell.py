@@ -2,13 +2,16 @@
 
 import binascii
 import os
+import selectors
+import signal
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 
-from ..cheap import Iterator, Sequence, partial, signal, suppress
 from ..protocol import SAVED_OUTPUT, BotConnection, JsonDict
 from . import files
 from .host_calls import HostCallSocket
-from .sockets import Selector
 from .terminal import Terminal
 
 _END_BYTES = 1 << 16
@@ -33,9 +36,9 @@ class CommandRunner:
         self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self._selector = Selector()
-        self._selector.register(connection.descriptor)
-        self._selector.register(self._wakeups, self._reap)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(connection.descriptor, selectors.EVENT_READ)
+        self._selector.register(self._wakeups, selectors.EVENT_READ, self._reap)
         self._host_calls = HostCallSocket(connection, self._selector)
 
     def wait_for_request(self) -> None:
@@ -48,7 +51,7 @@ class CommandRunner:
     ) -> Iterator[tuple[JsonDict, bytes]]:
         """Yield reports on a command until its shell exits, even if a child keeps its pipe open."""
         self._foreground = process
-        self._selector.register(process.pipe, partial(self._drain, process))
+        self._selector.register(process.pipe, selectors.EVENT_READ, partial(self._drain, process))
         if allow_host_calls:
             self._host_calls.start_forwarding()
         deadline = time.monotonic() + timeout
@@ -71,8 +74,11 @@ class CommandRunner:
     def _poll(self, timeout: float | None) -> bool:
         """Handle the next events, and return whether the bot has sent something."""
         connection = self._connection
-        ready = self._selector.handle_ready(0 if connection.unread else timeout)
-        return bool(connection.unread) or connection.descriptor in ready
+        ready = [key for key, _ in self._selector.select(0 if connection.unread else timeout)]
+        for key in ready:
+            if key.data:
+                key.data()
+        return bool(connection.unread) or any(key.fd == connection.descriptor for key in ready)
 
     def _drain(self, process: "ShellProcess") -> None:
         if data := os.read(process.pipe, _WHOLE_PIPE):

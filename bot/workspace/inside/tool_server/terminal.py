@@ -4,8 +4,8 @@ It runs in the sandbox, before any cut, so that a progress bar's frames cannot c
 """
 
 import codecs
-
-from ..cheap import Callable, Sequence
+import re
+from collections.abc import Callable, Sequence
 
 _ROWS = 100
 """How many lines the cursor can reach. Those above have scrolled off, and are final."""
@@ -15,7 +15,19 @@ _SHORTEST_SECRET = 8  # the bot masks nothing shorter
 _FARTHEST_MOVE = 500
 _LONGEST_SEQUENCE = 1 << 16
 
-_CONTROLS = bytes([*range(0x01, 0x09), *range(0x0B, 0x20), 0x7F])
+_FOLLOWED = r"(?:[0-9;]*[A-HJKPX`dfsu]|\?1049[hl])"
+"""The control sequences that move the cursor, erase, or switch screens."""
+# Titles, links and pictures; colours and modes; character sets; and controls that show nothing.
+# A string that is never closed ends with its line, so that a stray escape cannot hide the rest.
+_INVISIBLE = re.compile(
+    r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"
+    rf"|\x1b\[(?!{_FOLLOWED})[0-?]*[ -/]*[@-~]"
+    r"|\x1b(?![\[78DEMc])[ -/]*[0-~]"
+    r"|[\x01-\x07\x0e-\x1a\x1c-\x1f\x7f]"
+)
+_MOVEMENT = re.compile(rf"(\x1b\[{_FOLLOWED}|\x1b[78DEMc]?|[\r\b\v\f])")
+_UNFINISHED = re.compile(r"\x1b(?:[\]PX^_][^\x07\x1b\n]*\x1b?|\[[0-?]*[ -/]*|[ -/]*)\Z")
+_CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f]")
 
 
 class Terminal:
@@ -41,18 +53,15 @@ class Terminal:
 
     def feed(self, data: bytes, *, final: bool = False) -> None:
         """Process the next piece of output, which may end within a character or a sequence."""
-        is_plain = not self._unfinished and data.translate(None, _CONTROLS) == data
         text, self._unfinished = self._unfinished + self._decoder.decode(data, final), ""
-        if is_plain:
+        if not _CONTROL.search(text):
             self._print(text)
             return
-        from .escapes import INVISIBLE, MOVEMENT, UNFINISHED  # only now, as `re` is slow to import
-
-        if unfinished := UNFINISHED.search(text):
+        if unfinished := _UNFINISHED.search(text):
             text = text[: unfinished.start()]
             if len(unfinished[0]) <= _LONGEST_SEQUENCE:
                 self._unfinished = unfinished[0]
-        pieces = MOVEMENT.split(INVISIBLE.sub("", text).replace("\r\n", "\n"))
+        pieces = _MOVEMENT.split(_INVISIBLE.sub("", text).replace("\r\n", "\n"))
         self._print(pieces[0])
         for movement, piece in zip(pieces[1::2], pieces[2::2], strict=True):
             if movement.startswith("\x1b[?"):

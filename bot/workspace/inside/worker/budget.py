@@ -118,7 +118,7 @@ def _ignored_in(repository: str, commit: str | None) -> set[str]:
     Git reads the model's index and ignore files as data, and never its settings or hooks. `commit`
     stands in for an index that is missing or wrecked.
     """
-    with suppress(OSError):
+    with suppress(OSError, subprocess.TimeoutExpired):
         git_dir = _git_dir(repository)
         with suppress(OSError):
             if os.path.isfile(f"{git_dir}/index"):

@@ -1,16 +1,20 @@
 """The operations on a session's snapshots: taking one, comparing two, and merging one in.
 
-Wherever an argument names a snapshot, None stands for the start of the session. What a snapshot
-does not need is imported where it is used, since one is taken after most answers.
+Wherever an argument names a snapshot, None stands for the start of the session.
 """
 
 import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Concatenate, ParamSpec, TypeVar
 
-from ..cheap import Callable, Iterable, Sequence, suppress
+from .. import lfs
 from ..fs import printable
 from ..git import ABSENT, SUBMODULE, SYMLINK
 from ..protocol import MIRROR, BotConnection, JsonDict, OperationRefused
+from ..worktree import undo_interrupted_edits
 from . import snapshots
+from .merge import WorktreeMerge
 from .scan import scan
 from .snapshots import GIT_DIR, TreeSnapshot, UnknownSnapshot, edit_tree, git
 from .upstream import Baselines, CloneHistory, combined_tree
@@ -21,12 +25,8 @@ _UNFINISHED = (
     "the fork has an unfinished rebase or merge. Ask the agent there to finish or abort it."
 )
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Concatenate, ParamSpec, TypeVar
-
-    P = ParamSpec("P")
-    T = TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class _Branch:
@@ -59,7 +59,7 @@ class _Branch:
 
 def _operation(
     *, retry: bool
-) -> "Callable[[Callable[Concatenate[_Branch, P], T]], Callable[..., T]]":
+) -> Callable[[Callable[Concatenate[_Branch, P], T]], Callable[..., T]]:
     """Make a function run in the repository, clear of whatever a power cut has torn there.
 
     The request's `branch` has the first three arguments of `_Branch`, and is replaced by one.
@@ -68,8 +68,8 @@ def _operation(
     operation that is safe to `retry` looks for torn objects only after it has failed.
     """
 
-    def decorate(function: "Callable[Concatenate[_Branch, P], T]") -> "Callable[..., T]":
-        def run(branch: JsonDict, *args: "P.args", **kwargs: "P.kwargs") -> "T":
+    def decorate(function: Callable[Concatenate[_Branch, P], T]) -> Callable[..., T]:
+        def run(branch: JsonDict, *args: P.args, **kwargs: P.kwargs) -> T:
             with snapshots.using_repository():
                 if retry:
                     with suppress(OSError, UnknownSnapshot):
@@ -168,14 +168,12 @@ def replace_files(branch: _Branch, theirs: str | None, label: str) -> JsonDict:
     """Put the work in `theirs` in place of the working files' own."""
     our_side, their_side = _merge_sides(branch, theirs)
     # With our files as the base, their side has undone all our work, whatever its git branch.
-    base = our_side.replace(git_branch=their_side.git_branch)
+    base = our_side._replace(git_branch=their_side.git_branch)
     return _merge(base, our_side, their_side, branch.baselines, label)
 
 
 def _merge_sides(branch: _Branch, theirs: str | None) -> tuple[TreeSnapshot, TreeSnapshot]:
     """Return the working files and the snapshot that is to be merged into them."""
-    from ..worktree import undo_interrupted_edits
-
     their_side = branch.load(theirs)
     if their_side.unfinished:
         raise OperationRefused(_UNFINISHED)
@@ -186,8 +184,6 @@ def _merge_sides(branch: _Branch, theirs: str | None) -> tuple[TreeSnapshot, Tre
 def _merge(
     base: TreeSnapshot, ours: TreeSnapshot, theirs: TreeSnapshot, baselines: Baselines, label: str
 ) -> JsonDict:
-    from .merge import WorktreeMerge
-
     merge = WorktreeMerge(baselines.rebased(base, theirs), ours, theirs, label)
     tree = merge.run(baselines.of(theirs))
     return {
@@ -222,8 +218,6 @@ def _with_lfs_content(old: str, new: str) -> str:
     """Return `new` with the content in place of each changed pointer that no server can fill."""
     if not os.path.isdir(f"{GIT_DIR}/lfs"):
         return new
-    from .. import lfs
-
     entries = []
     for change in git.changes("diff-tree", "-r", "--text", "-G^oid sha256:", old, new):
         if change.new_mode.startswith("100"):
@@ -241,6 +235,7 @@ def _patch(old: str, new: str) -> bytes | None:
     gone = git.changes("diff-tree", "-r", "--diff-filter=D", old, new)
     renames = "--no-renames" if any(file.old_mode == SYMLINK for file in gone) else "--find-renames"
     with git.start("diff-tree", renames, "--patch", "--binary", old, new) as process:
+        assert process.stdout
         patch = process.stdout.read(_MAX_PATCH_BYTES + 1)
         if len(patch) > _MAX_PATCH_BYTES:
             process.kill()
@@ -262,6 +257,7 @@ def _has_secret(old: str, new: str, secrets: list[str]) -> bool:
         if change.old_mode not in (ABSENT, SUBMODULE)
     ]
     with git.start("cat-file", "--batch") as process:
+        assert process.stdin and process.stdout
         for change in changes:
             process.stdin.write(f"{change.old_blob}\n".encode())
             process.stdin.flush()

@@ -4,23 +4,28 @@ Every scan begins with an index of a given tree, so its result does not depend o
 The index is kept between scans only for the file statuses in it, which spare git most reading.
 """
 
+import hashlib
 import os
+import re
+import shutil
 import stat
 import time
+from collections.abc import Container
+from contextlib import suppress
 
-from ..cheap import Container, suppress
-from ..cheap_sha1 import blob_id, sha1
 from ..fs import open_nonblocking
 from ..git import ABSENT, SUBMODULE, Git, PathChange
+from ..lfs import LONGEST_POINTER, LfsPointer
 from ..protocol import JOURNAL_PREFIX, WORKSPACE
-from . import index_file
 from .snapshots import EXCLUDE_FILE, GIT_DIR, TreeSnapshot, private_git, write_file
+from .store import blob_id
 
 _MAX_FILE_BYTES = 32 << 20
 _MAX_TOTAL_BYTES = 256 << 20
 _DISK_BLOCK = 4096
-_DISK_TROUBLE = ("No space left", "quota exceeded", "Read-only file system", "Input/output error")
+_DISK_TROUBLE = re.compile("No space left|quota exceeded|Read-only file system|Input/output error")
 _CLOCK_LAG = 0.02  # seconds by which the clock for file times may be behind
+_ENTRY_AND_CTIME = re.compile(r"(\d{6} \w{40} \d\t[^\0]+)\0  ctime: (\d+)")
 
 
 def scan(start: TreeSnapshot, branch: str, without: Container[str] = ()) -> TreeSnapshot:
@@ -53,8 +58,8 @@ class _Checkout:
     """The workspace or a submodule in it, seen through a private index."""
 
     def __init__(self, folder: str, branch: str, **variables: str) -> None:
-        key = sha1(os.fsencode(folder)).hex()[:16]
-        self._folder, self._branch = folder, branch
+        key = _digest(folder)
+        self._folder, self._branch, self._variables = folder, branch, variables
         self._index, self._cache = f"/tmp/index-{key}", f"indexes/{branch}/{key}"
         self.git = private_git(folder, GIT_INDEX_FILE=self._index, **variables)
 
@@ -101,7 +106,7 @@ class _Checkout:
         code, _, errors = self.git.attempt("update-index", *options, items=paths)
         if not code and "Ignoring path" not in errors:
             return []
-        if any(trouble in errors for trouble in _DISK_TROUBLE):
+        if _DISK_TROUBLE.search(errors):
             raise OSError(errors[-500:].strip())
         with suppress(FileNotFoundError):  # git crashes if a file shrinks while it is mapped
             os.unlink(f"{self._index}.lock")
@@ -112,27 +117,23 @@ class _Checkout:
     def edited_submodules(self) -> dict[str, str]:
         """Return a fingerprint for each submodule whose files are not those of its commit."""
         edited = {}
-        with open(self._index, "rb") as file:
-            submodules = index_file.submodules(file.read())
-        for path, commit in submodules.items():
-            if edits := _submodule_edits(f"{self._folder}/{path}", commit, self._branch):
-                edited[path] = _digest(repr(edits))
+        for entry in self.git.records("ls-files", "--stage"):
+            if entry.startswith(SUBMODULE):
+                details, _, path = entry.partition("\t")
+                if edits := _submodule_edits(
+                    f"{self._folder}/{path}", details.split()[1], self._branch
+                ):
+                    edited[path] = _digest(repr(edits))
         return edited
 
     def _read_tree(self, tree: str) -> None:
-        kept = f"{GIT_DIR}/{self._cache}"
-        with suppress(FileNotFoundError), open(kept, "rb") as file:
-            data, mtime = file.read(), os.fstat(file.fileno()).st_mtime_ns
-            if index_file.is_intact(data):
-                with open(self._index, "wb") as copy:
-                    copy.write(data)
-                # By the index's time, git knows the statuses that are too recent to trust.
-                os.utime(self._index, ns=(mtime, mtime))
-                if not self.git.attempt("read-tree", "--reset", tree)[0]:
-                    return
         with suppress(FileNotFoundError):
-            os.unlink(self._index)
-        self.git("read-tree", tree)
+            # The copy keeps its time, by which git knows the statuses that are too recent to trust.
+            shutil.copy2(f"{GIT_DIR}/{self._cache}", self._index)
+        if _is_torn(self._index) or self.git.attempt("read-tree", "--reset", tree)[0]:
+            with suppress(FileNotFoundError):
+                os.unlink(self._index)
+            self.git("read-tree", tree)
 
     def _refresh(self, suspects: list[PathChange]) -> None:
         """Note the status of each file that is unchanged, and read none that has grown huge."""
@@ -152,9 +153,14 @@ class _Checkout:
         Git compares whole seconds, and doubts only a recent mtime. It would miss a `cp -p` over a
         file in the same second as that file's last change.
         """
-        with open(self._index, "rb") as file:
-            kept = index_file.without_statuses_since(file.read(), int(began - _CLOCK_LAG))
-        write_file(self._cache, kept, mtime_ns=os.stat(self._index).st_mtime_ns)
+        copy = shutil.copy2(self._index, f"{self._index}-kept")
+        kept = private_git(self._folder, **self._variables, GIT_INDEX_FILE=copy)
+        entries = _ENTRY_AND_CTIME.findall(kept("ls-files", "-z", "--stage", "--debug"))
+        recent = [entry for entry, ctime in entries if int(ctime) >= int(began - _CLOCK_LAG)]
+        if recent:
+            kept.update_index(recent)
+        with open(copy, "rb") as file:
+            write_file(self._cache, file.read(), mtime_ns=os.stat(self._index).st_mtime_ns)
 
     def _update(self, option: str, paths: list[str]) -> None:
         if paths:
@@ -168,8 +174,6 @@ class _Checkout:
         status = self._status(change.path)
         if not status or status.st_size <= _MAX_FILE_BYTES or change.old_mode == SUBMODULE:
             return False
-        from ..lfs import LONGEST_POINTER, LfsPointer  # only now, as it is slow to import
-
         size = int(self.git("cat-file", "-s", change.old_blob))
         if size < LONGEST_POINTER:
             pointer = LfsPointer.parse(self.git.raw("cat-file", "blob", change.old_blob))
@@ -256,6 +260,14 @@ def read_file(path: str) -> bytes:
     return b""
 
 
+def _is_torn(index: str) -> bool:
+    """Return whether an index lacks its checksum, which git does not check when it reads one."""
+    with suppress(FileNotFoundError), open(index, "rb") as file:
+        data = file.read()
+        return hashlib.sha1(data[:-20], usedforsecurity=False).digest() != data[-20:]
+    return False
+
+
 def _is_file(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
 
@@ -266,6 +278,4 @@ def _fingerprint(status: os.stat_result) -> str:
 
 
 def _digest(text: str) -> str:
-    import hashlib  # only now, as it is slow to import
-
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

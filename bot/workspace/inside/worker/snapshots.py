@@ -6,16 +6,16 @@ trusted just for being there.
 """
 
 import fcntl
+import glob
+import json
 import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-from .. import cheap_json as json
-from ..cheap import Iterable, Iterator, contextmanager, suppress
-from ..git import Git, is_loose_object_intact, is_object_id
+from ..git import Git, is_loose_object_intact
 from ..protocol import MIRROR_ALTERNATE, WORKSPACE, OperationRefused
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 GIT_DIR = os.environ.get("FORKBOT_SNAPSHOTS", "/changes")
 """The session's repository. A worker that prepares a push is given a temporary one instead."""
@@ -55,36 +55,18 @@ merging_git = private_git(WORKSPACE, GIT_INDEX_FILE="/tmp/no-index")
 """Git for `merge-tree`, which follows the merge attributes that it finds in the workspace."""
 
 
-class TreeSnapshot:
-    """The workspace's source files at one moment, and where they stand in upstream's history.
+class TreeSnapshot(NamedTuple):
+    """The workspace's source files at one moment, and where they stand in upstream's history."""
 
-    It never changes. It is no `NamedTuple` or dataclass only because those are slow to import.
-    """
-
-    def __init__(
-        self,
-        tree: str,
-        left_out: dict[str, str],
-        upstream: tuple[str, ...] = (),
-        git_branch: str | None = None,
-        unfinished: bool = False,
-    ) -> None:
-        self.tree = tree
-        self.left_out = left_out
-        """The changed paths that the tree does not reflect, each with its state's fingerprint."""
-        self.upstream = upstream
-        """The newest upstream commits that the files build on. Empty for the session's commit."""
-        self.git_branch = git_branch
-        """The git branch that was checked out. None for the branch that the session began on."""
-        self.unfinished = unfinished
-        """Whether the snapshot was taken in the middle of a rebase or a merge."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, TreeSnapshot) and vars(self) == vars(other)
-
-    def replace(self, **fields: "Any") -> "TreeSnapshot":
-        """Return a copy with other values for some fields."""
-        return TreeSnapshot(**vars(self) | fields)
+    tree: str
+    left_out: dict[str, str]
+    """The changed paths that the tree does not reflect, each with a fingerprint of its state."""
+    upstream: tuple[str, ...] = ()
+    """The newest upstream commits that the files build on. Empty for the session's own commit."""
+    git_branch: str | None = None
+    """The git branch that was checked out. None for the branch that the session began on."""
+    unfinished: bool = False
+    """Whether the snapshot was taken in the middle of a rebase or a merge."""
 
     def left_out_since(self, old: "TreeSnapshot") -> list[str]:
         """Return the paths that differ from `old` without showing in the trees."""
@@ -105,7 +87,7 @@ def save(snapshot: TreeSnapshot) -> str:
     The name is the tree's id if the other fields are empty. Otherwise it is a commit of that tree,
     whose message has a line of JSON for `left_out`, and may have another for the other fields.
     """
-    name, details = snapshot.tree, {**vars(snapshot)}
+    name, details = snapshot.tree, snapshot._asdict()
     if snapshot != TreeSnapshot(name, {}):
         del details["tree"]
         with open("/tmp/message", "w") as message:
@@ -119,7 +101,7 @@ def save(snapshot: TreeSnapshot) -> str:
 
 def load(name: str) -> TreeSnapshot:
     """Return the snapshot with a name that `save` gave, or raise `UnknownSnapshot`."""
-    if not is_object_id(name):
+    if not re.fullmatch(r"[0-9a-f]{40}", name):
         raise UnknownSnapshot
     try:
         tree = git("rev-parse", "--verify", f"{name}^{{tree}}")
@@ -175,9 +157,9 @@ def save_rerun(snapshot: TreeSnapshot) -> None:
 def load_reruns(commit: str) -> list[TreeSnapshot]:
     """Return the files as each later run of `setup` left them, in any branch of the session."""
     found = []
-    for name in _names_in(_RERUNS):
+    for path in sorted(glob.glob(f"{GIT_DIR}/{_RERUNS}/*")):
         with suppress(UnknownSnapshot):
-            found.append(load(name))
+            found.append(load(os.path.basename(path)))
     return [snapshot for snapshot in found if is_intact(snapshot, commit)]
 
 
@@ -231,12 +213,10 @@ def create_repository() -> None:
 
 def remove_torn_objects() -> None:
     """Delete each object whose content does not match its name, so that git writes it again."""
-    for folder in _names_in("objects"):
-        for name in _names_in(f"objects/{folder}"):
-            path = f"{GIT_DIR}/objects/{folder}/{name}"
-            with suppress(FileNotFoundError):  # another worker has just deleted it
-                if is_object_id(folder + name) and not is_loose_object_intact(path):
-                    os.unlink(path)
+    for path in glob.glob(f"{GIT_DIR}/objects/??/{'[0-9a-f]' * 38}"):
+        with suppress(FileNotFoundError):  # another worker has just deleted it
+            if not is_loose_object_intact(path):
+                os.unlink(path)
 
 
 def write_file(name: str, data: bytes, *, mtime_ns: int | None = None) -> None:
@@ -256,12 +236,6 @@ def _ensure_file(name: str, data: bytes) -> None:
         if file.read() == data:
             return
     write_file(name, data)
-
-
-def _names_in(folder: str) -> list[str]:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return sorted(os.listdir(f"{GIT_DIR}/{folder}"))
-    return []
 
 
 def _draft_path() -> str:

@@ -9,9 +9,12 @@ that it would have without the thread's work: the files of those commits, and wh
 """
 
 import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-from ..cheap import Iterable, Sequence, suppress
-from ..git import ABSENT, NO_ENTRY, SUBMODULE, PathChange, as_lines, is_object_id
+from ..git import ABSENT, NO_ENTRY, SUBMODULE, PathChange, as_lines
 from ..protocol import MIRROR, WORKSPACE
 from .scan import agents_index, read_file, scan
 from .snapshots import TreeSnapshot, edit_tree, git, merge_tree, private_git, tree_of
@@ -63,7 +66,7 @@ class Baselines:
             if (change.old_mode, change.new_mode) == (SUBMODULE, ABSENT)
             and not any(other.path.startswith(f"{change.path}/") for other in changes)
         ]
-        return self.start.replace(tree=edit_tree(_merge_trees(old, self.start.tree, new), kept))
+        return self.start._replace(tree=edit_tree(_merge_trees(old, self.start.tree, new), kept))
 
     def of(self, snapshot: TreeSnapshot) -> str:
         """Return the snapshot's baseline."""
@@ -105,7 +108,7 @@ class Baselines:
         tree = _merge_trees(self.of(old), old.tree, baseline)
         if old.upstream != new.upstream and old.git_branch != new.git_branch:
             tree = _with_paths(tree, baseline, _left_behind(baseline, tree, new.tree))
-        return old.replace(tree=tree)
+        return old._replace(tree=tree)
 
 
 def combined_tree(commits: Sequence[str]) -> str:
@@ -200,7 +203,7 @@ class CloneHistory:
             upstream = self._with_rewritten(ancestors, known, since, files)
             if upstream != ancestors:
                 files = scan(baselines.moved_start(upstream), branch)
-        return files.replace(
+        return files._replace(
             upstream=() if upstream == [baselines.commit] else tuple(upstream),
             git_branch=self._git_branch() if ancestors else since.git_branch,
             unfinished=_is_unfinished(),
@@ -271,8 +274,6 @@ class CloneHistory:
 
     def _has_copies(self, commit: str, upstream: list[str]) -> bool:
         """Return whether each commit that `commit` adds to `upstream` was rebased or amended."""
-        from collections import Counter  # only now, as it is slow to import
-
         options = ["--no-merges", "--no-commit-header", "--format=%ae %at %s"]
         originals = Counter(_rev_list([commit], [*upstream, *self._heads], *options))
         return bool(originals) and originals <= Counter(_rev_list(self._heads, upstream, *options))
@@ -300,8 +301,8 @@ def _former_tips() -> list[str]:
     ref = rebased or _read_git_file("HEAD").removeprefix("ref: ")
     if not ref.startswith("refs/heads/"):
         return _resolve_ref("ORIG_HEAD")
-    moves = (line.split(" ", 2)[:2] for line in _read_git_file(f"logs/{ref}").split("\n"))
-    return sorted({ids[1] for ids in moves if len(ids) == 2 and all(map(is_object_id, ids))})
+    reflog = _read_git_file(f"logs/{ref}")
+    return sorted(set(re.findall(r"(?m)^[0-9a-f]{40} ([0-9a-f]{40}) ", reflog)))
 
 
 def _is_unfinished() -> bool:
@@ -328,10 +329,8 @@ def _newest(commits: Iterable[str]) -> list[str]:
 
 
 def _in_mirror(commits: Iterable[str]) -> set[str]:
-    if not (lines := as_lines(commits)):
-        return set()
-    answers = _mirror.raw("cat-file", "--batch-check", stdin=lines).decode().splitlines()
-    return {name for name, kind, *_ in map(str.split, answers) if kind == "commit"}
+    answers = _mirror.raw("cat-file", "--batch-check", stdin=as_lines(commits)).decode()
+    return set(re.findall(r"(?m)^(\w+) commit ", answers))
 
 
 def _resolve_ref(ref: str) -> list[str]:
@@ -341,9 +340,8 @@ def _resolve_ref(ref: str) -> list[str]:
         ref = text.removeprefix("ref: ")
         text = _read_git_file(ref)
     if text:
-        return [*filter(is_object_id, text.split("\n"))]
-    rows = (row.partition(" ") for row in _read_git_file("packed-refs").split("\n"))
-    return [commit for commit, _, name in rows if name == ref and is_object_id(commit)]
+        return re.findall(r"(?m)^[0-9a-f]{40}$", text)
+    return re.findall(rf"(?m)^([0-9a-f]{{40}}) {re.escape(ref)}$", _read_git_file("packed-refs"))
 
 
 def _read_git_file(name: str) -> str:
