@@ -132,7 +132,7 @@ def is_free(path: Path) -> bool:
         return try_lock(file) and _is_linked(file)
 
 
-def try_lock(file: IO[Any], *, shared: bool = False) -> bool:
+def try_lock(file: IO[Any] | int, *, shared: bool = False) -> bool:
     """Lock an open file until it is closed. Return False at once if another holds the lock."""
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

@@ -54,7 +54,7 @@ class _Plan:
 async def delete(config: Config, id_prefix: str) -> bool:
     """Delete a session, and then the shared content that only it used."""
     session = find_log(config.data_dir / "sessions", id_prefix).stem
-    workspaces = LocalWorkspaces(config.data_dir)
+    workspaces = LocalWorkspaces(config.data_dir, config.secret_files)
     storage = workspaces.storage()
     async with _deleting(config, workspaces) as deleted:
         needs = pruning.read_needs(config.data_dir)
@@ -71,7 +71,7 @@ async def delete(config: Config, id_prefix: str) -> bool:
 
 async def prune(config: Config, days: float, *, ask: bool) -> bool:
     """Show the sessions that are older than `days` and all that only they use, then delete them."""
-    workspaces = LocalWorkspaces(config.data_dir)
+    workspaces = LocalWorkspaces(config.data_dir, config.secret_files)
     plan = await _make_plan(config, workspaces, days)
     _show(plan, days)
     if ask and (plan.sessions or plan.size):

@@ -1,6 +1,6 @@
 """Keeps work from acting on the old wording of a message that has been edited or deleted."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -27,17 +27,11 @@ def has_correction(said: dict[str, AcceptedMessage]) -> bool:
     return any(each.corrects is not None for each in said.values())
 
 
-def unless_corrected(
-    tool: Tool,
-    branch: Branch,
-    is_corrected: Callable[[], bool],
-    before_call: Callable[[], Awaitable[None]],
-) -> Tool:
+def unless_corrected(tool: Tool, branch: Branch, is_corrected: Callable[[], bool]) -> Tool:
     """Wrap a tool so that no call starts while the model has yet to read a correction."""
 
     async def execute(arguments: JsonObject) -> ToolStream:
-        # These come first, because a correction may arrive during a long clone or `setup`.
-        await before_call()
+        # This comes first, because a correction may arrive during a long clone or `setup`.
         await files.workspace_of(branch).prepare()
         await wait_for_edits(branch)
         if is_corrected():

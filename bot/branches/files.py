@@ -32,7 +32,6 @@ from bot.sessions.tree import EntryList
 from bot.workspace.api import (
     Owner,
     Pushes,
-    SavedCheckpoint,
     Size,
     StartPoint,
     Workspace,
@@ -160,8 +159,11 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
     saved = await workspace_of(branch).checkpoint()
     same = saved or before  # folders that were never filled have not changed
     if answer:
+        is_start = saved.is_start if saved else before.files is None
+        is_whole = not (saved and saved.left_out)
+        unchanged = is_whole and _is_as_at_snapshot(branch, same.files, is_start=is_start)
         with suppress(Problem):  # that costs this answer its diff, but not its checkpoint
-            branch.record(await _changes(branch, answer, same))
+            branch.record(await _changes(branch, answer, is_unchanged=unchanged))
     # Masked here too, because this object is compared with a stored one, and returned.
     left_out = tuple(map(branch.secrets.mask, same.left_out))
     checkpoint = Checkpoint(answer=answer, files=same.files, left_out=left_out)
@@ -173,13 +175,11 @@ async def _save(branch: Branch, answer: str | None) -> Checkpoint:
     return checkpoint
 
 
-async def _changes(
-    branch: Branch, answer: str, present: SavedCheckpoint | Checkpoint
-) -> AnswerChanges:
+async def _changes(branch: Branch, answer: str, *, is_unchanged: bool) -> AnswerChanges:
     """Return the record of what the answer changed, from a new snapshot if one is needed."""
     before = branch.path.latest(AnswerChanges)
     tree, total = (before.tree, before.total) if before else (None, _NOTHING)
-    if _is_as_at_snapshot(branch, before, present):
+    if is_unchanged:
         return AnswerChanges(answer=answer, tree=tree, change=_NOTHING, total=total)
     await workspace_of(branch).fill()  # it may have been evicted since a process changed it
     # The whole session's pushes count, because a fork shares commits that its parent may push.
@@ -192,20 +192,14 @@ async def _changes(
     return AnswerChanges(answer=answer, tree=now.tree, change=now.change, total=now.total)
 
 
-def _is_as_at_snapshot(
-    branch: Branch, snapshot: AnswerChanges | None, present: SavedCheckpoint | Checkpoint
-) -> bool:
-    """Return whether the files are known to be as they were at the latest snapshot."""
-    is_start = present.files is None
-    if isinstance(present, SavedCheckpoint):
-        if present.left_out:
-            return False
-        is_start = present.is_start
+def _is_as_at_snapshot(branch: Branch, checkpoint: str | None, *, is_start: bool) -> bool:
+    """Return whether a checkpoint is the one for which the latest snapshot was taken."""
+    snapshot = branch.path.latest(AnswerChanges)
     if snapshot is None or (is_start and snapshot.tree is None):
         return is_start
     checkpoints = reversed(branch.path.records(Checkpoint).values())
     then = next((each for each in checkpoints if each.answer == snapshot.answer), None)
-    return then is not None and then.files == present.files
+    return then is not None and then.files == checkpoint
 
 
 def _unsaved_answer(branch: Branch) -> str | None:

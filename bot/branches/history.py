@@ -139,6 +139,7 @@ async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing
     base = branch.base
     assert base
     present = await files.save_present(branch)
+    await files.close(branch)  # so that the next handle would fill its folder from `present`
     old = files.workspace_of(branch)
     path, leaf = branch.log.tree.path_to(target), Leaf(parent_id=target)
     await files.open_workspace(branch, base, folder, path).take_over(old.spec.folder)

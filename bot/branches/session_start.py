@@ -1,11 +1,11 @@
 """Starts a session: fixes its commit, its system prompt and its tools for all of its runs."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import replace
 
-from anyio.lowlevel import checkpoint
-
-from bot.agent.tools import Tool
+from bot.agent.messages import JsonObject
+from bot.agent.tools import Tool, ToolStream
 from bot.branches import files, instructions, sandbox_notes
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
@@ -83,7 +83,7 @@ def session_tools(
     branch: Branch,
     base: SessionBase,
     is_corrected: Callable[[], bool] = lambda: False,
-    before_call: Callable[[], Awaitable[None]] = checkpoint,
+    before_call: Callable[[], Awaitable[None]] | None = None,
 ) -> list[Tool]:
     """Return the tools for a run. They run today's code, but are described as at the start.
 
@@ -102,9 +102,20 @@ def session_tools(
     for tool in coding_tools(workspace, mask, masked_lines(branch), remember):
         tool = instructions.with_nested_instructions(tool, branch, workspace)
         tool = with_attachments_copied(tool, branch)
-        tool = unless_corrected(tool, branch, is_corrected, before_call)
+        tool = unless_corrected(tool, branch, is_corrected)
+        tool = _preceded_by(before_call, tool) if before_call else tool
         tools[tool.name] = with_problems_masked(tool, branch)
     return [
         replace(tools[spec.name], description=spec.description, schema=spec.parameters)
         for spec in base.tools
     ]
+
+
+def _preceded_by(step: Callable[[], Awaitable[None]], tool: Tool) -> Tool:
+    async def execute(arguments: JsonObject) -> ToolStream:
+        await step()
+        async with aclosing(tool.execute(arguments)) as stream:
+            async for item in stream:
+                yield item
+
+    return replace(tool, execute=execute)

@@ -38,7 +38,7 @@ _READ_RETRY_SECONDS = 2
 _FINAL_EDIT_SECONDS = 45  # every live post should be able to show its end within this time
 _RECEIPT_SECONDS = 2  # how long a receipt may wait for its turn before something stands in for it
 _MOST_SILENT_THREADS = 10_000
-_KEPT = "I have your message, and will get to it. {platform} limits how fast I can post."
+_KEPT = "I have your message, and will get to it."
 _METRIC_RESULTS = (
     (RateLimited, "rate_limited"),
     (PlatformUnavailable, "unavailable"),
@@ -64,6 +64,8 @@ class Sender:
         """How many such posts the rate limit on edits could finish in good time."""
         self._silent = LRUCache[Place, set[str]](_MOST_SILENT_THREADS)
         """By thread, the accepted messages that have neither a receipt nor a later post."""
+        self._has_ephemeral_replies = any("ephemeral" in each.calls for each in platform.limits)
+        """Whether any message can get one. Discord has them only for clicks and commands."""
         self._meter = meter
 
     @property
@@ -217,19 +219,18 @@ class Sender:
         because a late one would use up the turn of a message that has no sign at all. An ephemeral
         reply does not last, so the thread still counts as silent after one.
         """
-        place, thread, urgency = message.place, _thread_of(message), Urgency.FIRST_SIGN
-        while True:
-            with anyio.move_on_after(_RECEIPT_SECONDS):
-                await self.scheduler.turn("receipt", place, urgency)
-                break
-            if self.scheduler.delay("receipt", place, urgency) <= _RECEIPT_SECONDS:
-                continue
-            if message.post not in self._silent.get(thread, ()) or await self._say_kept(message):
+        thread = _thread_of(message)
+        while not await self._wait_for_receipt_turn(message.place):
+            if await self._give_other_sign(message):
                 return
-        if await self.mark_received(place, message.post, urgency, has_turn=True):
-            others = self._silent.pop(thread, set()) - {message.post}
-            if others:
+        if await self.mark_received(message.place, message.post, Urgency.FIRST_SIGN, has_turn=True):
+            if others := self._silent.pop(thread, set()) - {message.post}:
                 self._silent[thread] = others
+            return
+        while self._has_ephemeral_replies:
+            await anyio.sleep(_RECEIPT_SECONDS)  # its run's post may come meanwhile
+            if await self._give_other_sign(message):
+                return
 
     async def mark_received(
         self, place: Place, post: str, urgency: Urgency, *, has_turn: bool = False
@@ -243,17 +244,29 @@ class Sender:
             return False
         return True
 
-    async def _say_kept(self, message: MessageEvent) -> bool:
-        """Try to tell the author alone that a message is kept, and return whether that worked."""
+    async def _wait_for_receipt_turn(self, place: Place) -> bool:
+        """Return whether the turn came in time. With nothing to stand in, there is no limit."""
+        with anyio.move_on_after(_RECEIPT_SECONDS if self._has_ephemeral_replies else None) as wait:
+            await self.scheduler.turn("receipt", place, Urgency.FIRST_SIGN)
+        return not wait.cancelled_caught
+
+    async def _give_other_sign(self, message: MessageEvent) -> bool:
+        """Tell the author alone that a message is kept, unless a post has followed it.
+
+        Return False if the rate limits do not allow that yet.
+        """
+        if message.post not in self._silent.get(_thread_of(message), ()):
+            return True
         if not self.scheduler.take_free_turn("ephemeral", message.place, Urgency.FIRST_SIGN):
             return False
-        text = _KEPT.format(platform=self.platform.name.capitalize())
         try:
             with self.counting("ephemeral"):
-                await message.reply_ephemeral(Page(self.platform.dialect.escape(text)))
-        except (RateLimited, PlatformUnavailable, PlatformRefused) as error:
-            log.warning("%s: no reply in place of a receipt: %s", self.platform.name, error)
+                await message.reply_ephemeral(Page(self.platform.dialect.escape(_KEPT)))
+        except RateLimited as limited:
+            self.scheduler.pause("ephemeral", message.place, limited.seconds)
             return False
+        except (PlatformUnavailable, PlatformRefused) as error:  # a repeat might double it
+            log.warning("%s: no reply in place of a receipt: %s", self.platform.name, error)
         return True
 
 

@@ -69,11 +69,12 @@ class UnchangedMarker:
             self.remove()
 
     def begin(self) -> None:
-        """Create the file empty. It is gone by `complete` if anything was written in between."""
+        """Create the marker empty, before a checkpoint. Any write meanwhile removes it."""
         with suppress(OSError):  # a checkpoint must work on a full disk
             self._file.write_bytes(b"")
 
     def complete(self, checkpoint: str, sockets: Sequence[str] = ()) -> None:
+        """Name the checkpoint in the marker, unless that has been removed since `begin`."""
         with suppress(OSError), self._file.open("r+") as file:
             json.dump([checkpoint, sockets], file)
 
@@ -151,6 +152,7 @@ class Checkpointer:
         stores = self._stores(self.store, writable=True)  # the store may have to be repaired
         async with source._worker(*source._mounts(writable=True), *stores) as worker:
             arguments = {"checkpoint": checkpoint, "present": present, "sockets": sockets}
+            # The worker replies twice: when it has checked the store, and when it has finished.
             await worker.call("restore", NoneType, **arguments)
             source.unchanged.remove()
             if source is not self:

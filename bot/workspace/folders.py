@@ -233,7 +233,8 @@ class Folders:
         )
         await self._fill_afresh()
         name = f"recovered-{secrets.token_hex(3)}"
-        salvaged = await self.checkpointer.salvage(self._set_aside, name)
+        with self.changing():
+            salvaged = await self.checkpointer.salvage(self._set_aside, name)
         recovery = PowerCutRecovery(folder=f"~/{name}", salvaged=tuple(salvaged))
         self._recovery.write_text(recovery.model_dump_json(), "utf-8")
         await erase(self._set_aside)

@@ -7,6 +7,7 @@ Each spare is a folder in its environment's `spares/`. Whoever takes or discards
 first, so several processes can share them.
 """
 
+import errno
 import logging
 import secrets
 import time
@@ -48,9 +49,17 @@ class Spares:
             return False
         self._note_use(environment)
         for spare in _ready(environment.root, template):
-            with suppress(FileNotFoundError):  # another process was first
+            try:
                 checkpointer.take_spare(spare, template.checkpoint)
                 return True
+            except FileNotFoundError:  # another process was first
+                continue
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                log.warning("No spares are kept: workspaces are not on the environments' mount.")
+                self._count = 0
+                break
         return False
 
     async def maintain(self, active_seconds: float) -> None:
@@ -154,4 +163,7 @@ def _use_stamp(root: Path) -> Path:
 
 
 async def _discard(spare: Path) -> None:
-    await erase(spare.rename(spare.with_name(f"discarded-{secrets.token_hex(4)}")))
+    """Delete a spare, or raise `FileNotFoundError` if it has been taken."""
+    discarded = spare.rename(spare.with_name(f"discarded-{secrets.token_hex(4)}"))
+    with suppress(FileNotFoundError):  # `_tend` has taken it for a leftover, and deletes it too
+        await erase(discarded)

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from bot.agent.messages import Frozen
 from bot.disk import erase, file_lock, sync_paths
+from bot.git_urls import is_local
 from bot.phrases import first_few
 from bot.problem import Problem
 from bot.workspace.api import Freed, Needs
-from bot.workspace.git.repacking import SCRATCH
+from bot.workspace.git.repacking import PACKS_LOCK, SCRATCH
 from bot.workspace.inside.worker.garbage import SESSIONS_FILE
 from bot.workspace.sandbox.backend import Launch, Mount
 from bot.workspace.worker import Worker
@@ -48,7 +49,7 @@ class Storage:
     async def deleting(self, on_wait: Callable[[], None]) -> AsyncIterator[None]:
         """Keep backups and other deleters out for the block. All that deletes must run in one."""
         async with AsyncExitStack() as stack:
-            lock = self.data_dir / "mirrors/packs.lock"
+            lock = self.data_dir / "mirrors" / PACKS_LOCK
             try:
                 if lock.parent.is_dir():
                     await stack.enter_async_context(file_lock(lock, meanwhile=on_wait))
@@ -64,7 +65,7 @@ class Storage:
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):  # the process has ended
                 mounts = (process / "mountinfo").read_text(errors="replace")
-                found.update(re.findall(r"/workspaces/(\w+)/", mounts))
+                found.update(re.findall(r"/workspaces/(\w+)(?=/)", mounts))
         return found
 
     def repositories(self) -> set[str]:
@@ -79,8 +80,9 @@ class Storage:
         stores = self.data_dir.glob("checkpoints/*.git")
         users: dict[str, set[str] | None] = dict.fromkeys([*needs, *(p.stem for p in stores)])
         for session, need in needs.items():
-            # A local path that has become a link, for one, no longer leads to its mirror.
-            if need and (used := {*map(self.repository_of, need.urls)}) <= existing:
+            if need is None or any(map(_is_redirected, need.urls)):
+                continue
+            if (used := {*map(self.repository_of, need.urls)}) <= existing:
                 users[session] = used
         return users
 
@@ -178,6 +180,11 @@ class Storage:
     async def _sync_deletions(self) -> None:
         """Make sure that no power cut brings a session back after what it used has gone."""
         await sync_paths(self.data_dir / "sessions", self.data_dir / "checkpoints")
+
+
+def _is_redirected(url: str) -> bool:
+    """Return whether a local path leads through a link. It may once have led to another mirror."""
+    return is_local(url) and Path(url).expanduser().resolve() != Path(url).expanduser()
 
 
 def _explain(repository: str, result: _SweepResult) -> list[str]:

@@ -10,7 +10,6 @@ go on. Their lock is held only to move that pack in, sync it, and then move the 
 that is running meanwhile looks for new packs when it misses an object.
 """
 
-import fcntl
 import heapq
 import logging
 import os
@@ -34,6 +33,8 @@ from bot.workspace.git.repair import LOOSE_OBJECTS, MirrorRepair, is_intact, str
 log = logging.getLogger(__name__)
 
 SCRATCH = "repack-scratch.git"
+PACKS_LOCK = "packs.lock"
+"""It lies beside the mirrors. The backup script in the manual names it too."""
 MIN_MERGED = 8
 """Fewer packs and loose objects than this are not worth a repack."""
 _MAX_MERGED_BYTES = 2 << 30
@@ -89,7 +90,7 @@ class Repacker:
         self._mirror_lock = mirror_lock
         self._store = store
         self._scratch = mirror / SCRATCH
-        self._packs_lock = mirror.parent / "packs.lock"
+        self._packs_lock = mirror.parent / PACKS_LOCK
         """A backup holds this, and so does whoever deletes packs. It guards the scratch too."""
         self._damaged: set[Path] = set()
         self._retry_at = 0.0
@@ -270,18 +271,10 @@ async def _folder_lock(folder: Path) -> AsyncIterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with anyio.move_on_after(_STORE_WAIT_SECONDS) as wait:
-            while not _try_flock(descriptor):
+            while not try_lock(descriptor):
                 await anyio.sleep(_POLL_SECONDS)
         if wait.cancelled_caught:
             raise Problem("its checkpoint store stays locked")
         yield
     finally:
         os.close(descriptor)
-
-
-def _try_flock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -1,5 +1,6 @@
 """Random work, forks, undos, adoptions and evictions: every workspace comes back byte for byte."""
 
+import errno
 import os
 import random
 import stat
@@ -18,7 +19,7 @@ from bot.branches.eviction import evict
 from bot.branches.history import fork, redo, undo
 from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.problem import Problem
-from bot.workspace import spares
+from bot.workspace import checkpointer, spares
 from tests.bot.workspace.fixtures import Repository, until
 
 SETUP = """
@@ -94,13 +95,17 @@ def command(rng):
     )
 
 
+async def fail(*paths):
+    raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+
 def root_of(branch):
     folder = files.folder_of(branch, branch.path)
     return branch.services.data_dir / "workspaces" / branch.log.id / folder
 
 
 def on_disk(branch):
-    """Read from outside, by other code than the worker's."""
+    """Read from outside, by other code than the worker's. Only root sees into locked folders."""
     root = root_of(branch)
     if not (root / "workspace").exists():
         return None
@@ -183,6 +188,28 @@ class World:
             self.now[branch] = self.undone[branch].pop()
             await self.restored(branch)
 
+    async def fail_to_undo(self, branch):
+        """The disk fails once the old folders have been given up."""
+        await self.drift(branch)
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Problem, match="Input/output"):
+            patch.setattr(checkpointer, "sync_paths", fail)
+            await undo(branch, 0)
+        await self.restored(branch)
+
+    async def reboot(self, branch):
+        """A power cut. What no checkpoint holds is salvaged, and must then last."""
+        await self.work(branch)
+        await files.workspace_of(branch).write("unsaved", b"work")
+        await files.close(branch)
+        [marker] = root_of(branch).glob("unsynced-*")
+        marker.rename(marker.with_name("unsynced-earlier"))
+        await self.ask(branch, "No tool is needed.")
+        self.answered(branch, on_disk(branch))
+        assert Path("workspace/unsaved") not in self.now[branch]
+        assert any(path.match("recovered-*/workspace/unsaved") for path in self.now[branch])
+        await self.evict(branch)
+        await self.restored(branch)
+
     async def evict(self, branch):
         assert await evict(branch)
         assert on_disk(branch) is None
@@ -248,6 +275,9 @@ async def test_each_restored_workspace_is_the_recorded_one_and_no_branch_affects
             for branch, expected in world.now.items():
                 assert on_disk(branch) in (None, expected)
         await world.fork(first)
+        await world.work(first)
+        await world.fail_to_undo(first)
+        await world.reboot(first)
         for branch in world.now:
             await world.restored(branch)
         assert bool(world.spares_used) == has_setup

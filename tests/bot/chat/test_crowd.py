@@ -18,7 +18,7 @@ from adapters.slack.platform import SlackPlatform
 from bot.branches.scheduling import RunSlot
 from bot.chat import live_posts
 from bot.chat.events import Place
-from bot.chat.platform import Urgency
+from bot.chat.platform import PlatformRefused, Urgency
 from bot.chat.records import Posted
 from bot.chat.server import ChatServer
 from bot.forge.github.repository import GitHub
@@ -94,10 +94,7 @@ async def test_with_no_receipt_and_no_post_left_the_author_is_told_in_private(sl
         lambda: count_with_sign(slack, messages) + len(slack.ephemeral_replies) >= RUNS
     )
     assert count_with_sign(slack, messages) == RECEIPTS
-    told = (
-        slack.alice,
-        "I have your message, and will get to it. Slack limits how fast I can post.",
-    )
+    told = (slack.alice, "I have your message, and will get to it.")
     assert slack.ephemeral_replies == [told] * (RUNS - RECEIPTS)
     assert slack.refused == []
 
@@ -111,6 +108,28 @@ async def test_a_queued_prompt_is_acknowledged_though_it_has_no_post_of_its_own(
     await slack.say(slack.alice, "!queue Then the docs.", thread=first.id)
     [(user, text)] = await slack.until(lambda: slack.ephemeral_replies)
     assert user == slack.alice and "I have your message" in text
+
+
+async def test_a_receipt_that_always_seems_near_does_not_keep_a_message_silent(
+    slack, server, monkeypatch
+):
+    """After steady traffic the next receipt is always due soon, but it goes to someone else."""
+    scheduler = server.sender.scheduler
+    for call in ("post", "receipt"):
+        scheduler.pause(call, Place(slack.channel), DAY)
+    monkeypatch.setattr(scheduler, "delay", lambda *call: 1.2)
+    await ask(slack, 1, [slack.channel])
+    await slack.until(lambda: slack.ephemeral_replies)
+
+
+async def test_a_message_whose_receipt_is_refused_gets_another_sign(slack, server, monkeypatch):
+    async def refuse(place, post):
+        raise PlatformRefused("The app lacks the scope reactions:write.")
+
+    monkeypatch.setattr(server.sender.platform, "mark_received", refuse)
+    server.sender.scheduler.pause("post", Place(slack.channel), DAY)
+    await ask(slack, 1, [slack.channel])
+    await slack.until(lambda: slack.ephemeral_replies)
 
 
 async def test_an_answer_replaces_its_placeholder_when_no_edit_is_left(slack, server, branches):

@@ -1,6 +1,8 @@
 """A restore rewrites only what differs, and a checkpoint only what has changed."""
 
+import fcntl
 import marshal
+import os
 
 import anyio
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from bot.problem import Problem
 from bot.workspace import checkpointer
 from bot.workspace.inside.worker import store
+from bot.workspace.inside.worker.stat_cache import FolderStatus
 from tests.bot.workspace.fixtures import DESCRIBE, save, sh, stored
 
 INODES = "find . -type f -printf '%p %i %C@\\n' | sort"
@@ -85,14 +88,24 @@ async def test_an_undo_and_its_reverse_are_exact_and_so_is_what_follows(
     assert await save(redone) == second
 
 
-async def test_an_undo_that_the_store_cannot_serve_leaves_the_files(workspace, open_branch, undo):
+@pytest.mark.parametrize("lost", ["a listing", "a file's content"])
+async def test_an_undo_that_the_store_cannot_serve_leaves_the_files(workspace, undo, lost):
+    await save(workspace)
+    packs = workspace.folders.store / "objects/pack"
+    before = set(packs.iterdir())
+    await sh(workspace, "echo one > note")
+    first, first_pack = await save(workspace), set(packs.iterdir()) - before
+    await sh(workspace, "touch note")
+    second = await save(workspace)
     await sh(workspace, "echo kept > note")
+    for path in first_pack:
+        path.unlink()
     with pytest.raises(Problem, match="lacks a part"):
-        await undo(workspace, "f" * 40)
+        await undo(workspace, first if lost == "a listing" else second)
     assert (workspace.folders.root / "workspace/note").read_text() == "kept\n"
 
 
-async def test_an_undo_that_is_cut_off_at_any_step_loses_nothing(
+async def test_an_undo_that_is_cut_off_while_it_moves_the_folders_loses_nothing(
     workspace, open_branch, monkeypatch
 ):
     earlier = await save(workspace)
@@ -148,12 +161,21 @@ async def test_a_checkpoint_starts_no_worker_unless_something_could_write(worker
 async def test_unchanged_folders_with_hard_links_are_not_listed_again(workspace):
     await sh(workspace, "mkdir a z; echo 1 > a/f; ln a/f z/f; sleep 0.02")
     await save(workspace)
-    [record] = [each for each in _records(workspace).values() if each[4] == "/workspace/z"]
-    assert record[3] is not None
+    root = workspace.folders.root
+    _, _, records, _ = marshal.loads((root / "cache/records").read_bytes())
+    folder = os.open(root / "workspace", os.O_DIRECTORY)
+    assert FolderStatus(os.fstat(folder), folder, records, "/workspace").listing
+    os.close(folder)
 
 
-def _records(workspace):
-    return marshal.loads((workspace.folders.root / "cache/records").read_bytes())[2]
+async def test_a_modest_checkpoint_does_not_wait_for_another_sessions(workspace, open_branch):
+    await sh(workspace, "head -c 2M /dev/urandom > built")
+    shared = os.open(workspace.folders.mirror.prepared, os.O_DIRECTORY)
+    fcntl.flock(shared, fcntl.LOCK_EX)
+    with anyio.fail_after(120):
+        fork = await open_branch("fork", await save(workspace))
+    os.close(shared)
+    assert await sh(fork, "cksum built") == await sh(workspace, "cksum built")
 
 
 async def test_a_sparse_file_stays_sparse(workspace, open_branch, data_dir):

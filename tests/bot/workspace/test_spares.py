@@ -1,5 +1,6 @@
 """Ready copies of a prepared environment: who gets one, and when they come and go."""
 
+import errno
 import os
 from itertools import count
 
@@ -8,6 +9,7 @@ import pytest
 
 from bot.workspace import spares
 from bot.workspace.api import SetupCommand
+from bot.workspace.checkpointer import Checkpointer
 from bot.workspace.local import LocalWorkspaces
 from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.settings import SandboxSettings
@@ -128,6 +130,17 @@ async def test_spares_go_when_the_repository_is_no_longer_used(bot, data_dir):
     [used] = data_dir.glob("environments/*/spares/used")
     os.utime(used, (0, 0))
     await until(lambda: not list(used.parent.glob("*-*")))
+
+
+async def test_threads_do_without_spares_that_lie_on_another_mount(bot, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+
+    await bot.thread()
+    await bot.stocked()
+    monkeypatch.setattr(Checkpointer, "take_spare", refuse)
+    assert await sh(await bot.thread(), "cat build/twin") == "one"
+    await until(lambda: not bot.ready())
 
 
 async def test_spares_give_up_their_room_one_by_one(bot):

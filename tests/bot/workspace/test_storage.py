@@ -11,6 +11,7 @@ import pytest
 from bot.problem import Problem
 from bot.workspace.api import SessionNeeds
 from bot.workspace.git.repacking import SCRATCH
+from bot.workspace.local import LocalWorkspaces
 from tests.bot.workspace.fixtures import DESCRIBE, Repository, save, sh, until
 from tests.bot.workspace.shared_store import SIZE, is_awaited, shared, shared_packs, write
 
@@ -224,6 +225,16 @@ async def test_an_environment_stays_between_its_pin_and_its_result(sessions, dat
         assert shared(data_dir, "built")
     await sessions.sweep()
     assert not shared(data_dir, "built")
+
+
+async def test_a_repository_stays_after_its_path_has_become_a_link(sessions, source):
+    await sessions.add("true")
+    moved = source.path.rename(source.path.with_name("moved"))
+    source.path.symlink_to(moved)
+    restarted = LocalWorkspaces(sessions.storage.data_dir)
+    await restarted.fetch(str(moved), None)
+    _, unknown = restarted.storage().unused(sessions.needs, [str(moved)])
+    assert unknown == [*sessions.needs]
 
 
 async def test_a_repository_stays_while_it_may_be_in_use(sessions, workspaces, source, data_dir):

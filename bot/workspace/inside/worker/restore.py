@@ -152,7 +152,7 @@ def _write_file(name: str, chunks: Iterable[str], folder: int, blobs: BlobReader
             if chunk == HOLE_ID:
                 _add_hole(file, CHUNK_BYTES)
             else:
-                for piece in blobs.read(1):
+                for piece in blobs.read():
                     _write_sparsely(file, piece)
     finally:
         os.close(file)

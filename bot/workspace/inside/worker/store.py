@@ -43,6 +43,8 @@ _STORE = "/store"
 _SHARED = "/prepared"
 """It is missing if the worker builds a prepared environment. `_STORE` is then the shared store."""
 _LEAST_SHARED_BYTES = 1 << 20
+_LEAST_WAITING_BYTES = 16 << 20
+"""A smaller checkpoint goes to its session's store rather than wait for another session's."""
 _PYC_HEADER_BYTES = 16
 _PIPE_BYTES = 1 << 20
 _CONFIG = """\
@@ -134,10 +136,8 @@ def is_pinned(checkpoint: str) -> bool:
 @contextmanager
 def writing(expected_bytes: int) -> Iterator[PutBlob]:
     """Yield a function that stores a blob. The blobs are in a store once the block has ended."""
-    target = _STORE
-    if expected_bytes >= _LEAST_SHARED_BYTES and os.path.exists(_SHARED):
-        _lock_for_writing(target := _SHARED)
-        packs_before = set(os.listdir(f"{_SHARED}/objects/pack"))
+    target = _choose_store(expected_bytes)
+    packs_before = set(os.listdir(f"{target}/objects/pack"))
     errors, (reader, writer), sent = os.memfd_create("errors"), os.pipe(), set()
     pid = _start_git(
         target, ["fast-import", "--quiet", "--done", "--depth=0"], {0: reader, 2: errors}
@@ -162,6 +162,15 @@ def writing(expected_bytes: int) -> Iterator[PutBlob]:
         _record_added(packs_before)
 
 
+def _choose_store(expected_bytes: int) -> str:
+    """Return the store for so many new bytes. If that is the shared one, lock it."""
+    if expected_bytes >= _LEAST_SHARED_BYTES and os.path.exists(_SHARED):
+        with suppress(BlockingIOError):
+            _lock_for_writing(_SHARED, wait=expected_bytes >= _LEAST_WAITING_BYTES)
+            return _SHARED
+    return _STORE
+
+
 def _record_added(packs_before: set[str]) -> None:
     """Note what the session has just added to the shared store, for `forkbot sessions`."""
     with suppress(OSError), open(f"{_STORE}/{ADDED_TO_SHARED}", "a") as file:
@@ -175,18 +184,17 @@ class BlobReader:
     def __init__(self, stream: "IO[bytes]") -> None:
         self._stream = stream
 
-    def read(self, count: int) -> Iterator[bytes]:
-        """Yield the next blobs in pieces, since a file from the mirror is one blob of any size."""
-        for _ in range(count):
-            header = self._stream.readline().split()
-            if len(header) != 3:
-                raise OSError(INCOMPLETE)
-            left = int(header[2])
-            while left and (piece := self._stream.read(min(left, CHUNK_BYTES))):
-                left -= len(piece)
-                yield piece
-            if self._stream.read(1) != b"\n":
-                raise OSError("the checkpoint store is damaged")
+    def read(self) -> Iterator[bytes]:
+        """Yield the next blob in pieces, since a file from the mirror is one blob of any size."""
+        header = self._stream.readline().split()
+        if len(header) != 3:
+            raise OSError(INCOMPLETE)
+        left = int(header[2])
+        while left and (piece := self._stream.read(min(left, CHUNK_BYTES))):
+            left -= len(piece)
+            yield piece
+        if self._stream.read(1) != b"\n":
+            raise OSError("the checkpoint store is damaged")
 
 
 @contextmanager
@@ -211,7 +219,7 @@ class ListingReader:
         """Return a listing by its id. None stands for an empty one."""
         if listing not in self._known:
             os.write(self._requests, f"{listing}\n".encode())
-            self._known[listing] = json.loads(b"".join(BlobReader(self._output).read(1)))
+            self._known[listing] = json.loads(b"".join(BlobReader(self._output).read()))
         return self._known[listing]
 
     def __enter__(self) -> "ListingReader":
@@ -253,12 +261,12 @@ def _cat_file(mode: str, blobs: Iterable[str]) -> Iterator["IO[bytes]"]:
         raise OSError("git could not read the checkpoint store")
 
 
-def _lock_for_writing(store: str) -> int:
+def _lock_for_writing(store: str, *, wait: bool = True) -> int:
     """Become a store's only writer, make it a repository, and clear up after a killed writer.
 
     Return the descriptor that holds the lock.
     """
-    descriptor = _flock(store, fcntl.LOCK_EX)
+    descriptor = _flock(store, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     for folder in ("refs/checkpoints", "objects/pack", "objects/info"):
         os.makedirs(f"{store}/{folder}", exist_ok=True)
     for name, text in _repository_files(store).items():
