@@ -156,7 +156,7 @@ async def _save_answer(branch: Branch) -> None:
 async def _save(branch: Branch, answer: str | None) -> Checkpoint:
     """Take a checkpoint, and record it if it belongs to an answer or the files have changed."""
     before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
-    saved = await workspace_of(branch).checkpoint()
+    saved = await workspace_of(branch).checkpoint(thorough=answer is None)
     same = saved or before  # folders that were never filled have not changed
     if answer:
         is_start = saved.is_start if saved else before.files is None

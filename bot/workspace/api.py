@@ -175,8 +175,12 @@ class Workspace(Protocol):
     async def clone_warnings(self) -> list[str]:
         """Return what the session's clone lacks, as sentences. They are known once it is filled."""
 
-    async def checkpoint(self) -> SavedCheckpoint | None:
-        """Save the files as they are at one instant. Return None if they were never in place."""
+    async def checkpoint(self, *, thorough: bool = False) -> SavedCheckpoint | None:
+        """Save the files as they are at one instant. Return None if they were never in place.
+
+        If nothing can have written to them through this interface, that is the last checkpoint
+        again. A `thorough` one looks all the same, as it must before the folder is given up.
+        """
 
     async def recover(self) -> PowerCutRecovery | None:
         """Restore the files if a power cut may have damaged them.

@@ -108,7 +108,9 @@ class LocalWorkspace:
     async def clone_warnings(self) -> list[str]:
         return self.folders.clone_warnings()
 
-    async def checkpoint(self) -> SavedCheckpoint | None:
+    async def checkpoint(self, *, thorough: bool = False) -> SavedCheckpoint | None:
+        if thorough:
+            self.folders.checkpointer.unchanged.remove()
         async with self.bot.delivering():
             return await self.folders.save(self.sandbox.background)
 

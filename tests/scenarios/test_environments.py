@@ -37,6 +37,7 @@ def build_wheel(folder, version):
 async def test_two_threads_watch_one_setup_and_one_of_them_stops(team, barrier):
     setup = f"{RUN_ID}; echo fetching packages; {barrier.command}"
     await team.start(repos=shop(setup=setup, allow_hosts=[barrier.host]))
+    team.model.script(bash("true"), bash("true"))
     first = await team.ask("one")
     assert "Setting up" in (await team.post(first, "fetching packages")).text
     second = await team.ask("two")
@@ -57,9 +58,8 @@ async def test_a_failed_setups_log_reaches_the_thread_which_still_talks(team):
     repos = shop(setup=setup, setup_env=["INDEX_TOKEN"])
     await team.start(repos=repos, INDEX_TOKEN="token-of-the-index")
     thread = await team.answered("hello")
-    assert "exit code 7" in (await team.post(thread, "the index refused")).text
-
     seen = await team.look(thread, 2, "ls")
+    assert "exit code 7" in (await team.post(thread, "the index refused")).text
     assert "prices.py" in seen and "the index refused [secret]" in seen
     posts = [post.text for post in team.chat.posts(thread)]
     assert sum("exit code 7" in text for text in posts) == 1
@@ -77,6 +77,7 @@ async def test_allow_runs_a_branchs_setup_again_before_the_next_tool_call(team):
     fetch = "python3 -c \"import urllib.request as u; u.urlopen('http://index.invalid')\""
     setup = f"echo run >> ~/runs; if test $(wc -l < ~/runs) = 2; then {fetch}; fi"
     await team.start(repos=shop(setup=setup))
+    team.model.script(bash("true"))
     thread = await team.answered("branch:feature hello")
     question = await team.post(thread, "May the sandbox reach")
 

@@ -17,6 +17,7 @@ def passes(folder):
 
 async def test_a_failing_test_is_fixed_in_that_threads_clone_alone(team):
     await team.start()
+    team.model.script(bash("ls"), Say("A shop."))
     await team.answered("what is this?")
     [bystander] = await team.until(team.bot.clones)
 

@@ -35,7 +35,7 @@ from adapters.cli.entry import main
 from bot import disk
 
 def erase_for_ever(path, *_):
-    if path.exists():
+    if path.name == "set-aside":  # the last step in removing the folder that an undo has left
         Path("erasing").touch()
         threading.Event().wait()
 

@@ -93,7 +93,7 @@ async def test_the_system_prompt_is_masked_from_the_first_request_on(tmp_path):
     assert "KEY=[secret] make test" in first and first == second
 
 
-def test_a_message_of_forkbot_is_masked_but_for_the_addresses_of_its_links():
+async def test_a_message_of_forkbot_is_masked_but_for_the_addresses_of_its_links():
     sender = Sender(SimpleNamespace(limits=(), dialect=SlackDialect()), Meter())
     link = Link(f"about {SECRET}", f"https://{SECRET}.example.com/")
     [page] = sender.pages(Secrets([SECRET]), (f"It said {SECRET}. ", link))

@@ -66,6 +66,15 @@ async def test_an_answer_that_changed_nothing_takes_no_snapshot(branch, operatio
     assert operations == ["save"]
 
 
+async def test_an_eviction_saves_even_what_was_written_from_outside(branch):
+    await ask(branch, "$ ls")
+    [clone] = branch.services.data_dir.glob("workspaces/*/*/workspace")
+    (clone / "outside").write_text("by the operator")
+    assert await evict(branch)
+    await files.workspace_of(branch).fill()
+    assert (clone / "outside").read_text() == "by the operator"
+
+
 async def test_a_change_between_answers_counts_for_the_next_even_after_an_eviction(branch):
     await ask(branch, "$ ls")
     await files.workspace_of(branch).write("drift", b"from a background process")

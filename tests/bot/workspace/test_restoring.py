@@ -178,6 +178,12 @@ async def test_a_modest_checkpoint_does_not_wait_for_another_sessions(workspace,
     assert await sh(fork, "cksum built") == await sh(workspace, "cksum built")
 
 
+async def test_a_power_cut_before_the_first_checkpoint_of_a_repository_is_survived(workspace):
+    workspace.folders.root.mkdir(parents=True)
+    (workspace.folders.root / "unsynced-earlier").touch()
+    assert await sh(workspace, "ls") == "app.py"
+
+
 async def test_a_sparse_file_stays_sparse(workspace, open_branch, data_dir):
     script = """
     truncate -s 3G huge; truncate -s 7M small; echo end >> huge

@@ -41,7 +41,7 @@ PutBlob = Callable[[bytes], str]
 
 _STORE = "/store"
 _SHARED = "/prepared"
-"""It is missing if the worker builds a prepared environment. `_STORE` is then the shared store."""
+"""It is missing if `_STORE` is the shared store itself, or if the repository has none yet."""
 _LEAST_SHARED_BYTES = 1 << 20
 _LEAST_WAITING_BYTES = 16 << 20
 """A smaller checkpoint goes to its session's store rather than wait for another session's."""
@@ -112,6 +112,7 @@ def lock() -> None:
         if not _is_repository(_SHARED):
             os.close(_lock_for_writing(_SHARED))
     else:
+        os.makedirs(f"{_STORE}/objects", exist_ok=True)
         _flock(f"{_STORE}/objects", fcntl.LOCK_SH)
         _lock_for_writing(_STORE)
 

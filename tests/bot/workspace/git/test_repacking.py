@@ -59,7 +59,7 @@ def create_store(mirror):
     """Make the repository-wide store with the files that the worker gives it."""
     for folder in ("refs/checkpoints", "objects/pack", "objects/info"):
         (mirror.prepared / folder).mkdir(parents=True)
-    for name, text in worker_store._repository_files().items():
+    for name, text in worker_store._repository_files("/prepared").items():
         (mirror.prepared / name).write_text(text)
     store = Repository(mirror.prepared)
     [pinned, *_] = add_packs(store)
