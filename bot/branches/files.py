@@ -107,17 +107,17 @@ async def save_answer(branch: Branch) -> None:
         await _save_answer(branch)
 
 
-async def save_present(branch: Branch) -> Checkpoint:
+async def save_present(branch: Branch, *, thorough: bool = True) -> Checkpoint:
     """Stop the sandbox and save the files as they are now, before the folder is given up."""
     await close(branch)
     async with branch.saving:
-        return await save_present_locked(branch)
+        return await save_present_locked(branch, thorough=thorough)
 
 
-async def save_present_locked(branch: Branch) -> Checkpoint:
+async def save_present_locked(branch: Branch, *, thorough: bool = True) -> Checkpoint:
     """Save the latest answer's files and the present ones. The caller holds `branch.saving`."""
     await _save_answer(branch)
-    return await _save(branch, None)
+    return await _save(branch, None, thorough=thorough)
 
 
 def is_in_use(branch: Branch) -> bool:
@@ -153,10 +153,10 @@ async def _save_answer(branch: Branch) -> None:
         await _save(branch, answer)
 
 
-async def _save(branch: Branch, answer: str | None) -> Checkpoint:
+async def _save(branch: Branch, answer: str | None, *, thorough: bool = False) -> Checkpoint:
     """Take a checkpoint, and record it if it belongs to an answer or the files have changed."""
     before = branch.path.latest(Checkpoint) or Checkpoint(answer=None, files=None)
-    saved = await workspace_of(branch).checkpoint(thorough=answer is None)
+    saved = await workspace_of(branch).checkpoint(thorough=thorough)
     same = saved or before  # folders that were never filled have not changed
     if answer:
         is_start = saved.is_start if saved else before.files is None

@@ -138,11 +138,12 @@ async def _move(branch: Branch, target: str, folder: str, then: Then, *, undoing
     """
     base = branch.base
     assert base
-    present = await files.save_present(branch)
-    await files.close(branch)  # so that the next handle would fill its folder from `present`
+    await files.save_present(branch, thorough=False)
+    await files.close(branch)  # so that the next handle would fill its folder from that
     old = files.workspace_of(branch)
     path, leaf = branch.log.tree.path_to(target), Leaf(parent_id=target)
     await files.open_workspace(branch, base, folder, path).take_over(old.spec.folder)
+    present = await files.save_present(branch)  # this finds no files if they were taken over
     model, thinking = branch.model, branch.thinking
     with branch.log.together():
         if present.left_out:

@@ -142,7 +142,7 @@ class Checkpointer:
         """Make the folders equal to a checkpoint. If they are unchanged, write only the difference.
 
         The folders of a `donor` take the place of these, but only once it is clear that the store
-        has all that is needed. The donor must be unchanged, and these must have been erased.
+        has all that is needed, and that no edit from outside would be lost. These must be erased.
         """
         source = donor or self
         present, sockets = source.unchanged.read()
@@ -152,13 +152,16 @@ class Checkpointer:
         stores = self._stores(self.store, writable=True)  # the store may have to be repaired
         async with source._worker(*source._mounts(writable=True), *stores) as worker:
             arguments = {"checkpoint": checkpoint, "present": present, "sockets": sockets}
-            # The worker replies twice: when it has checked the store, and when it has finished.
-            await worker.call("restore", NoneType, **arguments)
+            # The worker replies twice: when it has made its checks, and when it has finished.
+            is_as_listed = await worker.call("restore", bool, **arguments)
             source.unchanged.remove()
-            if source is not self:
-                _move_folders(source.root, self.root)
-                await sync_paths(source.root)  # or a power cut could put them back, half rewritten
-            await worker.call("proceed", NoneType)
+            if is_as_listed:
+                if source is not self:
+                    _move_folders(source.root, self.root)
+                    await sync_paths(source.root)  # or a power cut could put them back, half done
+                await worker.call("proceed", NoneType)
+        if not is_as_listed:
+            await self.restore(checkpoint)  # now into empty folders
         (self.root / "cache/overfull").unlink(missing_ok=True)
         self.unchanged.set(checkpoint)
 

@@ -78,6 +78,7 @@ async def test_an_undo_and_its_reverse_are_exact_and_so_is_what_follows(
     second = await save(workspace)
 
     undone = await undo(workspace, first)
+    assert not (workspace.folders.root / "workspace").exists(), "the old folders were reused"
     assert await sh(undone, DESCRIBE) == described
     assert await save(undone) == first
     redone = await undo(undone, second)
@@ -137,6 +138,17 @@ async def test_folders_with_unsaved_work_are_not_used_up(workspace, open_branch)
     undone = await open_branch("undone", earlier)
     await undone.take_over("trunk")
     assert (await sh(undone, "ls"), await sh(workspace, "cat note")) == ("app.py", "unsaved")
+
+
+@pytest.mark.parametrize("path", ["app.py", "new/file", "new/other"])
+async def test_an_edit_from_outside_is_not_overwritten(workspace, undo, path):
+    earlier = await save(workspace)
+    await sh(workspace, "echo two > app.py; mkdir new; echo one > new/file; sleep 0.02")
+    await save(workspace)
+    edited = workspace.folders.root / "workspace" / path
+    edited.write_text("by the operator")
+    assert await sh(await undo(workspace, earlier), "ls; cat app.py") == "app.py\nprint('one')"
+    assert edited.read_text() == "by the operator"
 
 
 async def test_a_checkpoint_starts_no_worker_unless_something_could_write(workers, workspace):

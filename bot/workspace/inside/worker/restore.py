@@ -9,7 +9,7 @@ link is written first, and a file's content is never changed in place.
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from ..fs import open_nofollow
@@ -28,14 +28,15 @@ def restore(
 ) -> None:
     """Turn folders that hold the checkpoint `present` and some sockets into `checkpoint`.
 
-    Once it is clear that this can be done, it replies, and waits for the bot before it writes.
+    It first replies whether all that it would replace is as `present` has it, and then waits for
+    the bot before it writes.
     """
     store.repair()
     with ListingReader() as listings:
         blobs = [*_blobs_needed(listings, present, checkpoint)]
         if present and blobs and store.missing(blobs):
             raise OSError(store.INCOMPLETE)
-        connection.send_result(None)
+        connection.send_result(_is_as_listed(listings, None, present, checkpoint))
         connection.receive()
 
         for path in sockets:
@@ -73,6 +74,28 @@ def _blobs_needed(listings: ListingReader, old: str | None, new: str) -> Iterato
             yield from _with_data(entry["chunks"])
 
 
+def _is_as_listed(
+    listings: ListingReader, folder: int | None, old: str | None, new: str | None
+) -> bool:
+    """Return whether the parts of `old` that differ from `new` still have their names and times.
+
+    So an edit from outside the sandbox, of which the bot cannot know, is never overwritten.
+    """
+    before, after = listings.read(old), listings.read(new)
+    for name in () if folder is None else before.keys() ^ os.listdir(folder):
+        if name in before or not stat.S_ISSOCK(os.lstat(name, dir_fd=folder).st_mode):
+            return False
+    for name, target, entry in _differences(after, before):
+        status = os.lstat(name, dir_fd=folder)
+        if "listing" in entry and stat.S_ISDIR(status.st_mode):
+            with open_nofollow(name, folder) as inner:
+                if not _is_as_listed(listings, inner, entry["listing"], target.get("listing")):
+                    return False
+        elif status.st_mtime_ns != entry["mtime"]:
+            return False
+    return True
+
+
 def _with_data(chunks: list[str]) -> Iterator[str]:
     return (chunk for chunk in chunks if chunk != HOLE_ID)
 
@@ -98,6 +121,8 @@ class _FolderWriter:
                 if former:
                     self._remove(name, folder)
                 self._create(name, entry, folder)
+                if "chunks" in entry:  # a new file has its mode and time already
+                    continue
             if "listing" in entry:
                 with open_nofollow(name, folder) as inner:
                     self.rewrite(inner, former.get("listing"), entry["listing"])
@@ -112,7 +137,7 @@ class _FolderWriter:
             self.has_touched_links = True
             _link_or_copy(name, entry, folder)
         elif "chunks" in entry:
-            _write_file(name, entry["chunks"], folder, self._blobs)
+            _write_file(name, entry, folder, self._blobs)
         else:
             os.mkfifo(name, dir_fd=folder)
 
@@ -142,18 +167,20 @@ def _link_or_copy(name: str, entry: JsonDict, folder: int) -> None:
         os.link(entry["same"], name, dst_dir_fd=folder, follow_symlinks=False)
     except OSError:  # the first link was left out, or its path is too long to use
         with store.reading(_with_data(entry["chunks"])) as blobs:
-            _write_file(name, entry["chunks"], folder, blobs)
+            _write_file(name, entry, folder, blobs)
 
 
-def _write_file(name: str, chunks: Iterable[str], folder: int, blobs: BlobReader) -> None:
+def _write_file(name: str, entry: JsonDict, folder: int, blobs: BlobReader) -> None:
     file = os.open(name, _NEW_FILE, 0o600, dir_fd=folder)
     try:
-        for chunk in chunks:
+        for chunk in entry["chunks"]:
             if chunk == HOLE_ID:
                 _add_hole(file, CHUNK_BYTES)
             else:
                 for piece in blobs.read():
                     _write_sparsely(file, piece)
+        os.fchmod(file, entry["mode"])
+        os.utime(file, ns=(entry["mtime"],) * 2)
     finally:
         os.close(file)
 
