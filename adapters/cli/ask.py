@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TextIO
 
@@ -13,16 +15,22 @@ from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.running import OutputFormat, on_interrupt, user_name
 from adapters.cli.settings import Config
 from adapters.cli.wiring import open_branches, secrets_of
+from bot.agent.signal import CancelSignal
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch, Branches
+from bot.branches.checks import CheckRunner, check_of, failing_lines_of
 from bot.branches.observer import NullObserver
-from bot.branches.records import AcceptedMessage, SessionTarget
+from bot.branches.proof import Prover, failure_report, needs_proof
+from bot.branches.records import AcceptedMessage, AnswerProved, SessionTarget
 from bot.branches.secrets import check_before_masking
+from bot.coding.proof import CheckProgress, Proof
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising
 from bot.problem import Problem
 from bot.render.phrases import strip_controls
+from bot.render.proof import remarks, verdict
 from bot.render.streams import JsonRenderer, Renderer, TextRenderer, TranscriptRenderer
+from bot.sessions.entries import new_id
 
 
 async def ask(
@@ -59,19 +67,32 @@ async def ask(
 async def run_prompt(
     branch: Branch, prompt: str, output: OutputFormat, model: str | None = None
 ) -> bool:
-    """Run a prompt on a branch, print the run, and return whether it finished.
+    """Run a prompt on a branch, print the run and its proof, and return whether it finished.
 
-    Ctrl-C stops the run. Either way, the sandbox is stopped and the answer's files are saved.
+    If the change breaks the check, a second run follows, in which the model has the failure.
+    Ctrl-C stops the work. Either way, the sandbox is stopped and the answer's files are saved.
     """
     await check_before_masking(branch, prompt)
     branch.accept(AcceptedMessage(speaker=user_name(), text=prompt))
     await branch.commit()
-    renderer = _renderer_for(output)
-    run, branch.observer = AgentRun(branch, model=model), _StderrObserver()
-    async with anyio.create_task_group() as signals:
-        await signals.start(on_interrupt, run.stop)
+    branch.observer, since = _StderrObserver(), branch.latest_number
+    finished = await _run(branch, output, model)
+    answer = branch.latest_answer
+    if not (finished and answer and needs_proof(branch, answer)):
+        return finished
+    proof, was_stopped = await _prove(branch, since)
+    if proof.is_regression and not was_stopped:
+        _print_aside("The check passed before this change, so the model gets the failure.")
+        branch.accept(failure_report(branch, proof))
+        if finished := await _run(branch, output, model):
+            await _prove(branch, since)
+    return finished
+
+
+async def _run(branch: Branch, output: OutputFormat, model: str | None) -> bool:
+    renderer, run = _renderer_for(output), AgentRun(branch, model=model)
+    async with _interrupted_by_ctrl_c(run.stop):
         await run.execute(renderer.render)
-        signals.cancel_scope.cancel()
     finished = renderer.finish()
     await files.close(branch)
     try:
@@ -80,6 +101,39 @@ async def run_prompt(
         if finished:  # A run that failed has already printed the cause.
             branch.notify(Note(f"This answer may not be forkable. {problem}"))
     return finished
+
+
+async def _prove(branch: Branch, since: int) -> tuple[Proof, bool]:
+    """Prove what has changed since an answer. Return the proof, and whether Ctrl-C cut it short."""
+    work, stop, answer = new_id(), CancelSignal(), branch.latest_answer
+    assert answer
+
+    def show(progress: CheckProgress) -> None:
+        branch.notify(Note(f"{progress.label}: {progress.command}"))
+
+    runner = CheckRunner(
+        branch, check_of(branch), work=work, payer=None, on_progress=show, reuse=True
+    )
+    prover = Prover(runner)
+    async with _interrupted_by_ctrl_c(stop.cancel):
+        with stop.scope():
+            await prover.prove_answers(since, branch.latest_number)
+    if stop.cancelled:
+        prover.give_up("The check was stopped.")
+    proof = prover.proof
+    branch.record(AnswerProved(work=work, answer=answer, proof=proof))
+    await branch.commit()
+    lines = [failing_lines_of(branch, proof.failure)] if proof.failure else []
+    _print_aside("\n".join([*lines, *remarks(proof), f"Verdict: {verdict(proof)}"]))
+    return proof, stop.cancelled
+
+
+@asynccontextmanager
+async def _interrupted_by_ctrl_c(stop: Callable[[], None]) -> AsyncIterator[None]:
+    async with anyio.create_task_group() as signals:
+        await signals.start(on_interrupt, stop)
+        yield
+        signals.cancel_scope.cancel()
 
 
 async def _first_branch(branches: Branches, id_prefix: str) -> Branch:
@@ -126,7 +180,11 @@ class _StderrObserver(NullObserver):
     def _print(self, text: str) -> None:
         if text not in self._printed:
             self._printed.add(text)
-            _write(sys.stderr, f"{strip_controls(text)}\n")
+            _print_aside(text)
+
+
+def _print_aside(text: str) -> None:
+    _write(sys.stderr, f"{strip_controls(text)}\n")
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -21,6 +21,7 @@ _FOLDERS = (
     "inbox",
     "mirrors",
     "outboxes",
+    "temporary",
     "sessions",
     "terminal",
     "workspaces",

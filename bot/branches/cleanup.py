@@ -17,10 +17,11 @@ _LAST_SYNC_SECONDS = 12
 
 
 async def tidy_forever(branches: Branches) -> None:
-    """Stop idle sandboxes, evict folders that are idle or in the way, make spares and repack."""
+    """Stop idle sandboxes, free folders that are idle, abandoned or in the way, and make spares."""
     active_seconds = branches.services.limits.idle_workspace_hours * 3600
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(branches.services.workspaces.maintain_spares, active_seconds)
+        tasks.start_soon(branches.services.workspaces.remove_abandoned)
         tasks.start_soon(_tidy_idle_forever, branches)
         tasks.start_soon(_keep_room_forever, branches)
         tasks.start_soon(_repack_forever, branches.services.workspaces)

@@ -4,7 +4,7 @@ Before a checkpoint, this is also where the thread and its model learn what a po
 """
 
 from collections.abc import Iterable, Reversible
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 import anyio
 
@@ -66,17 +66,30 @@ def open_workspace(
     branch: Branch, base: SessionBase, folder: str, path: Iterable[Entry]
 ) -> Workspace:
     """Return a handle on a folder. One that is missing gets the files at the end of `path`."""
-    services, origin = branch.services, EntryList(path).latest(Checkpoint)
+    origin = EntryList(path).latest(Checkpoint)
+    return branch.services.workspaces.open(
+        _spec(branch, base, folder, origin.files if origin else None)
+    )
+
+
+def temporary_fork(
+    branch: Branch, checkpoint: str | None
+) -> AbstractAsyncContextManager[Workspace]:
+    """Yield a workspace with a checkpoint's files, of which nothing is kept after the block."""
+    assert branch.base, "only a branch that has run has files"
+    return branch.services.workspaces.open_temporary(_spec(branch, branch.base, "", checkpoint))
+
+
+def _spec(branch: Branch, base: SessionBase, folder: str, origin: str | None) -> WorkspaceSpec:
     repo = branch.repo or RepoSettings(url=base.url)
-    spec = WorkspaceSpec(
+    return WorkspaceSpec(
         owner=owner_of(branch),
         folder=folder,
         url=url_of(branch, base),
         start=StartPoint(base.commit, base.git_branch),
-        origin=origin.files if origin else None,
-        config=repo.sandbox_config(branch.target.repo or "", services.variables),
+        origin=origin,
+        config=repo.sandbox_config(branch.target.repo or "", branch.services.variables),
     )
-    return services.workspaces.open(spec)
 
 
 def workspace_of(branch: Branch) -> Workspace:

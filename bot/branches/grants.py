@@ -11,10 +11,27 @@ from bot.git_urls import public_url
 from bot.problem import Problem
 from bot.sessions.log import SessionLog
 from bot.workspace.api import HostIsPrivate, HostUnreachable, MoreHostsRefused, Verdict
+from bot.workspace.settings import is_listed
 
 
-async def permit(branch: Branch, base: SessionBase, host: str) -> Verdict:
+async def permit(branch: Branch, base: SessionBase, host: str, *, may_ask: bool = True) -> Verdict:
     """Judge a host by the session's grants, then by the repository's. If neither has one, ask."""
+    if verdict := await _granted(branch, base, host):
+        return verdict
+    return "pending" if may_ask and branch.observer.ask_about_host(host) else "deny"
+
+
+async def undecided_hosts(branch: Branch, hosts: Sequence[str]) -> list[str]:
+    """Return the hosts that neither the settings list nor people have allowed or denied."""
+    base, repo = branch.base, branch.repo
+    assert base, "only a branch that has run has asked for a host"
+    listed = [*branch.services.workspaces.sandbox_facts.listed_hosts]
+    listed += repo.allow_hosts if repo else ()
+    unlisted = [host for host in hosts if not is_listed(host, listed)]
+    return [host for host in unlisted if not await _granted(branch, base, host)]
+
+
+async def _granted(branch: Branch, base: SessionBase, host: str) -> Verdict | None:
     if verdict := _latest_verdict(branch.log, host):
         return "deny" if verdict == "deny" else "allow"
     store = branch.services.store
@@ -22,7 +39,7 @@ async def permit(branch: Branch, base: SessionBase, host: str) -> Verdict:
         with suppress(Problem):  # a damaged log grants nothing
             if _latest_verdict(await store.open(session), host) == "always":
                 return "allow"
-    return "pending" if branch.observer.ask_about_host(host) else "deny"
+    return None
 
 
 def _latest_verdict(log: SessionLog, host: str) -> str | None:

@@ -15,6 +15,7 @@ from bot.agent.events import Outcome
 from bot.agent.messages import Frozen, JsonObject, Usage
 from bot.coding.one_shot import WriteUp
 from bot.coding.project_context import ProjectContext
+from bot.coding.proof import Proof
 from bot.coding.usage import Cost, EstimatedCost
 from bot.secrets import Secrets
 from bot.sessions.entries import Record
@@ -259,6 +260,41 @@ class RequestCost(Record):
 
     def key(self) -> str | None:
         return f"{self.day} {self.payer}" if self.payer else None
+
+
+# Checks
+
+
+class CheckRun(Record):
+    """Records one run of the check, or of another command, in a temporary fork."""
+
+    kind = "check_run"
+    work: str
+    """The job, or other work, that it was run for."""
+    subject: str
+    """A digest of the command, the files and the number of the attempt."""
+    outcome: Literal["passed", "failed", "timed_out"]
+    lines: Annotated[str, MASKED] = ""
+    """The lines of its output that tell of failures."""
+    hosts: tuple[str, ...] = ()
+    """The hosts that it asked for and did not reach."""
+    seconds: float = 0
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the outcome is down to the files, and not to a limit or a host."""
+        return self.outcome == "passed" or (self.outcome == "failed" and not self.hosts)
+
+
+class AnswerProved(Record):
+    """Records the proof of an answer's change."""
+
+    kind = "proved"
+    work: str
+    answer: str
+    proof: Proof
+    is_repaired: bool = False
+    """Whether the model was given the failure in a run of its own."""
 
 
 class CheckResult(Record):

@@ -1,14 +1,17 @@
 """What makes work wait: the limit on runs at once, prompts on their way, and edits in progress."""
 
 from bisect import insort
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import anyio
 
 _QUIET_SECONDS = 0.03
 _MAX_WAIT_SECONDS = 1.0
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -18,6 +21,8 @@ class RunSlot:
     person: str | None
     on_place_change: Callable[[int | None], None]
     """Called with the run's place in the line, from 1, and with None when its wait is over."""
+    preempt: Callable[[], None] | None = None
+    """Background work has this. It is called when a run has taken the slot away."""
     place: int | None = None
     round: int = 0
     granted: anyio.Event = field(default_factory=anyio.Event)
@@ -27,7 +32,7 @@ class RunSlots:
     """Limits how many runs go on at once.
 
     Runs wait in rounds, and each person has one run in a round. So one person's many runs do not
-    keep another person waiting.
+    keep another person waiting. Background work counts too, but no run ever waits for it.
     """
 
     def __init__(self, size: int) -> None:
@@ -38,11 +43,27 @@ class RunSlots:
 
     async def acquire(self, slot: RunSlot) -> None:
         """Wait for a free slot. The caller must call `release`, even if this wait is cancelled."""
-        own = (each.round for each in (*self.running, *self.waiting) if each.person == slot.person)
+        peers = (each for each in (*self.running, *self.waiting) if _rank(each) == _rank(slot))
+        own = (each.round for each in peers if each.person == slot.person)
         slot.round = max(self._round, max(own, default=-1) + 1)
-        insort(self.waiting, slot, key=lambda each: each.round)
+        insort(self.waiting, slot, key=lambda each: (_rank(each), each.round))
+        if slot.preempt is None and len(self.running) >= self._size:
+            self._preempt_newest()
         self._advance_line()
         await slot.granted.wait()
+
+    async def in_background(
+        self, person: str | None, work: Callable[[], Awaitable[T]], on_wait: Callable[[], None]
+    ) -> T:
+        """Do some work in a slot that no run wants. If one does, cancel the work and redo it."""
+        while True:
+            with anyio.CancelScope() as scope:
+                slot = RunSlot(person, lambda place: on_wait() if place else None, scope.cancel)
+                try:
+                    await self.acquire(slot)
+                    return await work()
+                finally:
+                    self.release(slot)
 
     def release(self, slot: RunSlot) -> None:
         """Give up a slot, or a place in the line. It does nothing if the run has neither."""
@@ -51,17 +72,30 @@ class RunSlots:
                 slots.remove(slot)
                 self._advance_line()
 
+    def _preempt_newest(self) -> None:
+        """Take the slot of the background work that has the least to lose, if there is any."""
+        for slot in reversed(self.running):
+            if slot.preempt:
+                self.running.remove(slot)
+                slot.preempt()
+                return
+
     def _advance_line(self) -> None:
         """Grant the free slots, and report each place in the line that has changed."""
         for at, slot in enumerate([*self.waiting], 1 + len(self.running) - self._size):
             if at < 1:
                 self.waiting.remove(slot)
                 self.running.append(slot)
-                self._round = slot.round
+                self._round = self._round if slot.preempt else slot.round
                 slot.granted.set()
             if slot.place != (place := at if at >= 1 else None):
                 slot.place = place
                 slot.on_place_change(place)
+
+
+def _rank(slot: RunSlot) -> int:
+    """Return 0 for a run, and 1 for background work, which waits behind every run."""
+    return int(slot.preempt is not None)
 
 
 class IdleGate:

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pydantic import Field, field_validator
 
 from bot.agent.harness import MAX_TURNS
+from bot.coding.changed_tests import matcher
 from bot.problem import Problem
 from bot.providers.catalog import Catalog, Model
 from bot.providers.thinking import ThinkingLevel
@@ -50,6 +51,11 @@ class RepoSettings(Table):
     """Any address or path that git can clone."""
     check: str | None = None
     """The command that tells whether a change is good. The model is told of it."""
+    auto_check: bool = True
+    """Whether forkbot runs the check after each answer that changed files, and after each push."""
+    check_minutes: float = Field(15, gt=0, le=24 * 60)
+    test_files: tuple[str, ...] = ()
+    """Patterns, as in a `.gitignore`, in place of the usual conventions for test files."""
     channels: tuple[str, ...] = ()
     """If set, the repository is usable only in these channels, and is their default."""
     setup: str | None = None
@@ -82,6 +88,16 @@ class RepoSettings(Table):
             start=self.start,
             allow_hosts=self.allow_hosts,
         )
+
+    @field_validator("test_files")
+    @classmethod
+    def _require_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for each in patterns:
+            try:
+                matcher([each])
+            except ValueError:
+                raise ValueError(f"{quoted(each)} is no pattern, such as `tests/`") from None
+        return patterns
 
     @field_validator("channels")
     @classmethod

@@ -46,12 +46,13 @@ def handling_workspace_events(branches: Branches) -> AbstractAsyncContextManager
     """Handle the events of every branch's workspace for the length of the block."""
 
     def on_notice(owner: Owner, notice: NoticeBody) -> None:
-        if branch := branches.in_memory(owner.session, owner.branch):
+        branch = branches.in_memory(owner.session, owner.branch)
+        if branch and not owner.is_temporary:  # whoever uses such a workspace reports on it
             _show(branch, notice)
 
     async def on_question(owner: Owner, question: QuestionBody) -> QuestionAnswer:
         branch = branches.in_memory(owner.session, owner.branch)
-        return await _answer(branch, question) if branch else None
+        return await _answer(branch, owner, question) if branch else None
 
     return subscribed(branches.services.workspaces, on_notice, on_question)
 
@@ -68,13 +69,13 @@ def _show(branch: Branch, notice: NoticeBody) -> None:
             branch.notify(HostRefused(describe_refusal(branch, notice)))
 
 
-async def _answer(branch: Branch, question: QuestionBody) -> QuestionAnswer:
+async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> QuestionAnswer:
     workspaces, secrets, base = branch.services.workspaces, branch.secrets, branch.base
     assert base, "only a branch that has run has a workspace"
     url = url_of(branch, base)
     match question:
         case MayReach(host):
-            return await permit(branch, base, host)
+            return await permit(branch, base, host, may_ask=not owner.is_temporary)
         case MakeRoom():
             return await make_room_for(branch)
         case Fetch(pull):
@@ -87,6 +88,8 @@ async def _answer(branch: Branch, question: QuestionBody) -> QuestionAnswer:
         case FetchLfs(pointers):
             why = await workspaces.fetch_lfs(url, pointers)
             return secrets.mask(f"The reason: {why}.") if why else ""
+        case Send() | Propose() if owner.is_temporary:
+            raise Problem("That does not work in a check.")
         case Send(name, data):
             if any(value.encode() in data for value in secrets.values):
                 raise Problem("That file holds one of the operator's secrets, so it was not sent.")

@@ -18,6 +18,8 @@ from bot.chat.job_records import (
     PostDiff,
     PostExport,
     PostMessage,
+    ProveAnswer,
+    ProveThread,
     PushCommits,
     ReloadInstructions,
     RunPrompt,
@@ -25,6 +27,7 @@ from bot.chat.job_records import (
     RunShell,
 )
 from bot.chat.jobs import Done, Handler, Job, JobResult
+from bot.chat.proof import prove_answer, prove_thread
 from bot.chat.push import push_commits
 from bot.chat.races import run_race
 from bot.chat.records import Posted
@@ -50,6 +53,8 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         RunShell: in_thread(run_in_turn),
         PostAnswer: in_thread(post_answer),
         RunRace: in_thread(run_race),
+        ProveAnswer: in_thread(prove_answer),
+        ProveThread: in_thread(prove_thread),
         PushCommits: in_thread(partial(push_commits, access, github)),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),

@@ -11,6 +11,7 @@ from pydantic import Field
 from bot.agent.messages import Frozen
 from bot.branches.records import MASKED, AcceptedMessage
 from bot.chat.events import Person, Place
+from bot.chat.records import RunEnded
 from bot.render.export.formats import ExportFormat
 from bot.render.page import Page
 from bot.render.text.blocks import MessageText
@@ -60,6 +61,8 @@ class RunPrompt(Frozen):
     """The entries of the background that came with the prompt, and waits with it."""
     fixes: int | None = None
     """The number of the pull request that the result is pushed to."""
+    repairs_since: int | None = None
+    """If the prompt reports a failed check, the number of the answer at which it still passed."""
 
 
 class RunShell(Frozen):
@@ -85,6 +88,27 @@ class RunRace(Frozen):
     type: Literal["racing"] = "racing"
     racers: tuple[str, ...]
     """The names of the racers' branches."""
+
+
+class ProveAnswer(Frozen):
+    """Prove an answer's change, and add the verdict to that answer's post."""
+
+    type: Literal["prove_answer"] = "prove_answer"
+    answer: str
+    """The answer's entry."""
+    since: int
+    """The number of the answer from which the change counts."""
+    ending: RunEnded
+    """What the answer's post shows beyond its messages."""
+    may_repair: bool
+    """Whether the model may be given a failure. It gets one only once."""
+
+
+class ProveThread(Frozen):
+    """Prove all that the thread has changed up to an answer, as `!prove` asks."""
+
+    type: Literal["prove_thread"] = "prove_thread"
+    number: int
 
 
 class PushCommits(Frozen):
@@ -140,12 +164,17 @@ JobSpec = (
     | RunShell
     | PostAnswer
     | RunRace
+    | ProveAnswer
+    | ProveThread
     | PushCommits
     | PostDiff
     | PostExport
     | CompactConversation
     | ReloadInstructions
 )
+
+CHECKING = (ProveAnswer, ProveThread)
+"""The kinds of job that work only in temporary forks. Nothing waits for them."""
 
 
 class Requester(Frozen):

@@ -130,9 +130,9 @@ class _ShownPosts:
     def __len__(self) -> int:
         return len(self._shown)
 
-    def take_over(self, earlier: _EarlierPosts) -> None:
+    def take_over(self, earlier: _EarlierPosts, *, as_final: bool) -> None:
         self._shown = [
-            _ShownPost(post, Page("", mention=who)) for post, who in earlier.shown.items()
+            _ShownPost(post, Page("", mention=who), as_final) for post, who in earlier.shown.items()
         ]
         self.outdated = earlier.outdated
 
@@ -184,7 +184,7 @@ class LivePosts:
         self._urgency_shown = Urgency.PROGRESS
         self._end_shown = False
         self._failed_edits = 0
-        self._pausing = self._edit_is_late = False
+        self._pausing = self._edit_is_late = self._amends = False
         self._began = anyio.current_time()
         self._finished = False
         self._changed = anyio.Event()
@@ -203,15 +203,19 @@ class LivePosts:
         self._finished = True
         self.changed()
 
-    async def take_over(self) -> None:
-        """Go on with the posts that an earlier process made for the same subject."""
+    async def take_over(self, *, as_final: bool = False) -> None:
+        """Go on with the posts that an earlier process or job made for the same subject.
+
+        With `as_final` they show its end already, so their edits are not urgent.
+        """
+        self._amends = as_final
         earlier = self._post_log.earlier_posts()
         if earlier.unconfirmed:
             page, key, tried = earlier.unconfirmed
             post = await self._sender.post(self._place, page, key, tried)
             self._post_log.record_posted(key, post)
             earlier.shown[post] = page.mention
-        self._shown.take_over(earlier)
+        self._shown.take_over(earlier, as_final=as_final)
 
     async def deliver(self) -> None:
         """Post and edit until the subject has finished and all of it is shown.
@@ -246,6 +250,8 @@ class LivePosts:
             return Urgency.FINAL
         if not self._shown:
             return Urgency.FIRST_SIGN if self._sender.is_silent(self._place) else Urgency.FIRST_TEXT
+        if self._amends and not self._finished:
+            return Urgency.PROGRESS
         # That is the model's first text, or an addition to the end, such as a diff's size.
         is_news = self._end_shown or urgency < self._urgency_shown
         if is_news and not self._sender.is_short_of_edits:

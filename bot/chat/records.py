@@ -119,7 +119,7 @@ class HostQuestion(Record):
     kind = "host_question"
     hosts: tuple[str, ...]
     for_race: bool
-    """Only racers had asked for these hosts, and not the thread's own branch."""
+    """Only racers or checks had asked for these hosts, and not the thread's own branch."""
 
 
 class Muted(Record):

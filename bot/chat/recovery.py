@@ -14,10 +14,13 @@ from bot.chat.edits import unfinished_messages
 from bot.chat.events import ButtonEvent, ChatEvent, SlashCommandEvent
 from bot.chat.intake import Intake
 from bot.chat.job_records import (
+    CHECKING,
     HandleEvent,
     JobDone,
     JobQueued,
     JobSpec,
+    ProveAnswer,
+    ProveThread,
     PushCommits,
     RunPrompt,
     RunRace,
@@ -92,7 +95,7 @@ class Recovery:
 
     def _has_lost_access(self, job: Job[JobSpec]) -> bool:
         """Return whether today's settings forbid the job to the person who asked for it."""
-        if not isinstance(job.spec, RunPrompt | RunShell | RunRace | PushCommits):
+        if not isinstance(job.spec, (RunPrompt, RunShell, RunRace, PushCommits, *CHECKING)):
             return False
         if job.needs_no_run:  # it has steered someone else's run, which goes on
             return False
@@ -100,9 +103,8 @@ class Recovery:
             require_access(self.access, job.branch.services.repos, job.event, job.branch)
         except Problem:
             return True
-        return not (
-            isinstance(job.spec, RunPrompt) or self.access.is_maintainer(job.requester.person)
-        )
+        is_for_anyone = isinstance(job.spec, RunPrompt | ProveAnswer | ProveThread)
+        return not (is_for_anyone or self.access.is_maintainer(job.requester.person))
 
     def _stop_for_lost_access(self, job: Job[JobSpec]) -> None:
         branch, note = job.branch, _NO_LONGER.format(name=job.requester.person.name)

@@ -19,7 +19,7 @@ from bot.notices import Notice
 from bot.render.page import Page
 from bot.render.posts import run_pages
 from bot.render.text.blocks import Dialect
-from bot.render.view import AnswerDetails, View
+from bot.render.view import AnswerDetails, CheckState, View
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RunPosts:
         self._dialect = subject.dialect
         self._posts = posts
 
-    def render(self, event: Event | Notice | AnswerDetails) -> None:
+    def render(self, event: Event | Notice | AnswerDetails | CheckState) -> None:
         self._view.fold(event, anyio.current_time())
         self._posts.changed()
 
@@ -69,7 +69,8 @@ class RunPosts:
 
     def ending(self, outcome: Outcome) -> RunEnded:
         """Return the record from which a restart can show the run's end again."""
-        view, seconds = self._view, round(anyio.current_time() - self._view.started, 1)
+        view = self._view
+        seconds = round((view.ended or anyio.current_time()) - view.started, 1)
         notes = tuple(view.notes)
         return RunEnded(
             run=self._run, outcome=outcome, error=view.error, notes=notes, seconds=seconds

@@ -15,6 +15,7 @@ from bot.branches.shell_run import ShellRun
 from bot.branches.titles import generate_title, needs_generated_title
 from bot.chat.job_records import JobSpec, PostAnswer, PushCommits, RunPrompt, RunShell
 from bot.chat.jobs import GIVEN_UP, Deferred, Done, Job, JobResult
+from bot.chat.proof import queue_proof
 from bot.chat.records import RunEnded, is_muted
 from bot.chat.run_posts import RunPosts
 from bot.chat.run_queue import RunJob
@@ -92,6 +93,7 @@ class _ThreadRun:
                 if outcome != "failed":
                     branch.notify(Note(f"This answer may not be forkable. {problem}"))
             posts.show_answer()  # again, now with the size of the change
+            queue_proof(thread, self._job, posts.ending(outcome))
         if (
             outcome == "finished"
             and needs_generated_title(branch)
@@ -206,6 +208,7 @@ async def _repost(thread: Thread, job: Job[JobSpec], ending: RunEnded) -> None:
         if thread.branch.answer_to(ending.run):
             await _save_answer(thread, job)
             posts.show_answer()
+            queue_proof(thread, job, ending)
 
 
 async def _save_answer(thread: Thread, job: Job[JobSpec]) -> None:

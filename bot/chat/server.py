@@ -13,7 +13,7 @@ from bot.chat.backfill import Backfill
 from bot.chat.cursor import MissedRanges, ReadCursor
 from bot.chat.handlers import job_handlers
 from bot.chat.intake import Intake
-from bot.chat.job_records import RunRace
+from bot.chat.job_records import CHECKING, RunRace
 from bot.chat.jobs import JobRunner
 from bot.chat.platform import Platform, PlatformUnreachable
 from bot.chat.pull_watch import watch_pull_requests
@@ -128,11 +128,11 @@ class ChatServer:
             log.error("%s", explain(errors.exceptions[0]))
 
     def begin_shutdown(self, *, stop_runs: bool) -> None:
-        """Pause all jobs. With `stop_runs`, first stop each thread that has a run or a race."""
+        """Pause all jobs. With `stop_runs`, first stop each thread that has work going on."""
         self._cursor.note_shutdown()
         self.tasks.shutdown.cancel()
         for thread in self._threads.in_memory() if stop_runs else ():
-            if thread.run or thread.is_busy_with(RunRace):
+            if thread.run or thread.is_busy_with(RunRace, *CHECKING):
                 thread.stop(_QUIT)
         self.jobs.pause_all()
 

@@ -18,6 +18,7 @@ from bot.branches.run_log import is_answer
 from bot.chat.events import ChatEvent, Person
 from bot.chat.host_questions import HostQuestions
 from bot.chat.job_records import (
+    CHECKING,
     CompactConversation,
     JobSpec,
     PushCommits,
@@ -42,7 +43,7 @@ from bot.render.text.blocks import MessageText
 from bot.sessions.entries import MessageEntry
 from bot.workspace.api import Propose, Send
 
-STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits)
+STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
 
 _MOST_FILES = 10  # that one run may send
@@ -89,6 +90,8 @@ class Thread:
         self._shown: _ShownRun | None = None
         self._earlier_posts_final = anyio.Event()
         self._earlier_posts_final.set()
+        self._final_by_name: dict[str, anyio.Event] = {}
+        """For the live posts that are being delivered, the event that is set once they are."""
 
     # What is going on
 
@@ -196,11 +199,11 @@ class Thread:
 
     @contextmanager
     def run_posts(
-        self, job: Job[JobSpec], run: str, stop: CancelSignal | None = None
+        self, job: Job[JobSpec], run: str, stop: CancelSignal | None = None, *, amends: bool = False
     ) -> Iterator[RunPosts]:
         """Yield the live posts of a run, whether it is in progress or is shown from the log."""
         subject = RunSubject(run, job.requester.person.id, self.sender.platform.dialect)
-        with self.live_posts(job, run, subject, stop=stop) as posts:
+        with self.live_posts(job, run, subject, stop=stop, amends=amends) as posts:
             yield RunPosts(self.branch, subject, posts)
 
     @contextmanager
@@ -212,22 +215,28 @@ class Thread:
         *,
         stop: CancelSignal | None = None,
         later_posts_wait: bool = True,
+        amends: bool = False,
     ) -> Iterator[LivePosts]:
         """Keep posts in step with a subject during the block, in a subtask of the job.
 
         They follow the posts before them, but the block never waits for a platform. The log is
         held open only during the block, since a busy Slack can keep the last edit for minutes.
         If the thread takes no posts, `stop` is set, because nobody can see the work or stop it.
+
+        With `amends`, these are the posts of this name that an earlier job has finished. They wait
+        only for that job's, and no others wait for them.
         """
-        earlier_final, final = self._earlier_posts_final, anyio.Event()
+        final = anyio.Event()
+        earlier_final = self._final_by_name.get(name) if amends else self._earlier_posts_final
         sync = partial(self.tasks.spawn, job.event, partial(sync_paths, self.branch.log.path))
         posts = LivePosts(self.sender, self.place, subject, PostLog(self.branch, name, sync))
 
         async def deliver() -> None:
             try:
-                await earlier_final.wait()
-                if job.tried:
-                    await posts.take_over()
+                if earlier_final:
+                    await earlier_final.wait()
+                if job.tried or amends:
+                    await posts.take_over(as_final=amends)
                 await posts.deliver()
             except Exception:
                 if stop:
@@ -235,9 +244,12 @@ class Thread:
                 raise
             finally:
                 final.set()
+                if self._final_by_name.get(name) is final:
+                    del self._final_by_name[name]
 
         with self.branch.log.writing():
-            if later_posts_wait:
+            self._final_by_name[name] = final
+            if later_posts_wait and not amends:
                 self._earlier_posts_final = final
             self.jobs.start_subtask(job, deliver)
             try:

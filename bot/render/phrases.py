@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from bot.agent.events import Retry
 from bot.agent.messages import ToolCall
 from bot.coding.usage import Cost, EstimatedCost
+from bot.render.text.blocks import Code
 from bot.workspace.api import Size
 
 _MAX_NAMES = 12
+_OUTPUT_LINES = 3
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -21,6 +23,12 @@ def duration(seconds: float) -> str:
     """Return a duration such as "41 s" or "1 min 5 s"."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def running_time(started: float, now: float) -> str:
+    """Return how long a step has run, in coarse steps since every change costs an edit."""
+    seconds = (now - started) // 5 * 5
+    return duration(seconds) if seconds else ""
 
 
 def dollars(*costs: Cost) -> str:
@@ -91,6 +99,12 @@ def subject(call: ToolCall) -> str:
     """Return the command or the path of a tool call, on one short line."""
     arguments = call.arguments or {}
     return clip(one_line(str(arguments.get("command") or arguments.get("path") or "")), 80)
+
+
+def output_tail(output: str) -> Code:
+    """Return the last few lines of a command's output as a code block."""
+    lines = [shown for line in output.splitlines() if (shown := strip_controls(line)).strip()]
+    return Code("\n".join(clip(line, 100) for line in lines[-_OUTPUT_LINES:]))
 
 
 def describe_retry(retry: Retry) -> str:

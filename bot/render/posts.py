@@ -12,20 +12,21 @@ from bot.render.phrases import (
     dollars,
     dotted,
     duration,
-    strip_controls,
+    output_tail,
+    running_time,
     subject,
 )
-from bot.render.text.blocks import Block, Code, Dialect, MessageText, Paragraph, Span
+from bot.render.proof import check_progress_blocks, proof_buttons, remarks, verdict
+from bot.render.text.blocks import Block, Dialect, MessageText, Paragraph, Span
 from bot.render.text.markdown import parse_plain
 from bot.render.text.paging import LastPage, paginate
 from bot.render.text.streaming import PageCache
-from bot.render.view import AnswerDetails, Step, View
+from bot.render.view import AnswerDetails, CheckState, Step, View
 
 LONG_RUN_SECONDS = 60
 """After this long the person who asked has looked away, so the end of the run mentions them."""
 
 _RECENT_STEPS = 3
-_OUTPUT_LINES = 3
 
 
 def run_pages(view: View, dialect: Dialect, *, run: str, asker: str, now: float) -> list[Page]:
@@ -59,7 +60,8 @@ def _last_pages(
         stop = Button("Stop", f"stop:{run}")
         return as_pages(texts or [dialect.escape("⏳ Working…")], buttons=(stop,))
 
-    footer, buttons = _footer(view), _buttons(view.answer)
+    footer, buttons = _footer(view), (*_buttons(view.answer), *_check_buttons(view.check))
+    notes += _check_blocks(view.check, now)
     # Edits notify nobody, so a page that must be noticed stands alone, with a mention.
     if view.error:
         texts = paginate([*parse_plain(f"⚠️ {view.error}"), *notes], dialect)
@@ -96,7 +98,23 @@ def _footer(view: View) -> str:
         describe_size(answer.change) if answer.change and answer.change.files else None,
         duration(answer.seconds),
         dollars(*answer.costs) if any(cost != 0 for cost in answer.costs) else None,
+        verdict(view.check.proof) if view.check.proof and not view.check.progress else None,
     )
+
+
+def _check_blocks(check: CheckState, now: float) -> Iterator[Block]:
+    """Yield the check as a step while it runs, and afterwards the remarks on its verdict."""
+    if check.progress:
+        yield from check_progress_blocks(check.progress, now)
+    else:
+        lines = [*(remarks(check.proof) if check.proof else ()), check.note]
+        yield from parse_plain("\n".join(filter(None, lines)))
+
+
+def _check_buttons(check: CheckState) -> tuple[Button, ...]:
+    if check.progress:
+        return (Button("Stop", f"stop:{check.job}"),)
+    return proof_buttons(check.proof) if check.proof else ()
 
 
 def _buttons(answer: AnswerDetails | None) -> tuple[Button, ...]:
@@ -140,12 +158,6 @@ def _progress_blocks(view: View, now: float) -> Iterator[Block]:
         yield from parse_plain(f"{count(view.queued, 'message')} waiting for the next turn")
 
 
-def output_tail(output: str) -> Code:
-    """Return the last few lines of a command's output as a code block."""
-    lines = [shown for line in output.splitlines() if (shown := strip_controls(line)).strip()]
-    return Code("\n".join(clip(line, 100) for line in lines[-_OUTPUT_LINES:]))
-
-
 def _earlier_steps_line(earlier: Sequence[Step]) -> str:
     steps, failed = count(len(earlier), "earlier step"), sum(not step.ok for step in earlier)
     return f"… {steps}, {failed} failed" if failed else f"✓ {steps}"
@@ -156,6 +168,6 @@ def _step_line(step: Step, now: float) -> list[Span]:
     spans = [Span(f"{mark} {clip(step.call.name, 30)} ")]
     if detail := subject(step.call):
         spans.append(Span(detail, code=True))
-    if step.ok is None and (seconds := (now - step.started) // 5 * 5):  # every change costs an edit
-        spans.append(Span(f" · {duration(seconds)}"))
+    if step.ok is None and (time := running_time(step.started, now)):
+        spans.append(Span(f" · {time}"))
     return spans

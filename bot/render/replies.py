@@ -24,10 +24,11 @@ from bot.render.phrases import (
     duration,
     list_names,
     one_line,
+    output_tail,
     strip_controls,
     tokens,
 )
-from bot.render.posts import LONG_RUN_SECONDS, as_pages, output_tail
+from bot.render.posts import LONG_RUN_SECONDS, as_pages
 from bot.render.text.blocks import (
     Block,
     Code,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from bot.agent import events
 from bot.agent.events import Event, Outcome
 from bot.agent.messages import AssistantMessage, ToolCall, UserMessage
+from bot.coding.proof import CheckProgress, Proof
 from bot.coding.usage import Cost
 from bot.notices import Cloning, Note, Notice, SettingUp, Summarising, Waiting
 from bot.render.page import Page
@@ -30,6 +31,18 @@ class AnswerDetails:
     capped: bool = False
     confirmation: tuple[Page, ...] = ()
     """The posts that ask a person to confirm the pull request that the agent proposes."""
+
+
+@dataclass(frozen=True)
+class CheckState:
+    """How far forkbot's own check of a finished answer has got."""
+
+    proof: Proof | None = None
+    progress: CheckProgress | None = None
+    """The command that is running, or None once the work is over."""
+    job: str = ""
+    """The id for the Stop button."""
+    note: str | None = None
 
 
 @dataclass
@@ -70,6 +83,7 @@ class View:
     """How many messages wait for the model's next turn."""
     error: str | None = None
     answer: AnswerDetails | None = None
+    check: CheckState = CheckState()
     notes: list[MessageText] = field(default_factory=list)
     page_cache: "PageCache | None" = field(default=None, repr=False, compare=False)
     """The pages that were last made of `texts`, so that only new text has to be laid out."""
@@ -81,7 +95,7 @@ class View:
         texts = (*self.replies, self._streamed_text() or interim)
         return [text for text in texts if text and not text.isspace()]
 
-    def fold(self, item: Event | Notice | AnswerDetails, now: float) -> None:
+    def fold(self, item: Event | Notice | AnswerDetails | CheckState, now: float) -> None:
         """Update the view with an event or a notice that arrived at the time `now`."""
         match item:
             case events.AgentStart():
@@ -112,6 +126,8 @@ class View:
                 self.error = self.error or item.message
             case AnswerDetails():
                 self.answer = item
+            case CheckState():
+                self.check = item
             case Cloning():
                 self.cloning = item.text
             case SettingUp():

@@ -90,6 +90,15 @@ class Workspaces(Protocol):
     def open(self, spec: WorkspaceSpec) -> Workspace:
         """Return a handle on a workspace. Nothing is copied or started until it is needed."""
 
+    def open_temporary(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[Workspace]:
+        """Yield a workspace whose sandbox and files go after the block. It gets its own `folder`.
+
+        It reads the session's checkpoints and snapshots. Its events' owner `is_temporary`.
+        """
+
+    async def remove_abandoned(self) -> None:
+        """Delete the temporary workspaces that a crash has left."""
+
     async def disk_room(self) -> DiskRoom: ...
 
     async def repack(self) -> None:
@@ -124,6 +133,10 @@ class Workspace(Protocol):
 
     @property
     def running(self) -> bool: ...
+
+    @property
+    def refused_hosts(self) -> list[str]:
+        """The hosts that its sandboxes have asked for and have not reached."""
 
     async def has_background_processes(self) -> bool: ...
 
@@ -206,6 +219,15 @@ class Workspace(Protocol):
     async def diff(self, old: str | None, new: str | None, secrets: Sequence[str] = ()) -> Diff:
         """Compare two snapshots. The workspace need not be filled."""
 
+    async def list_changes(self, old: str | None, new: str | None, lines: str) -> list[ChangedPath]:
+        """Return each path that differs, with its changed lines that match the regular expression.
+
+        The workspace need not be filled. A change that cannot be listed whole is a `Problem`.
+        """
+
+    async def overlay(self, theirs: str | None, ours: str | None, paths: Sequence[str]) -> None:
+        """Make some paths as they are in `theirs`. The working files must be those of `ours`."""
+
     async def merge(self, base: str | None, theirs: str | None, *, label: str) -> Merged:
         """Bring what changed from `base` to `theirs` into the working files.
 
@@ -244,6 +266,8 @@ class Owner:
 
     session: str
     branch: str
+    is_temporary: bool = False
+    """Whether the events come from a temporary workspace, and not from the branch's own."""
 
 
 @dataclass(frozen=True)
@@ -489,6 +513,18 @@ class Diff(Frozen):
     """Changed too, but in none of the above."""
     upstream: tuple[str, ...] = ()
     """The commits that the new side builds on, if the old side built on others."""
+
+
+class ChangedPath(Frozen):
+    """One path that differs between two snapshots. A renamed file is a deleted and a new one."""
+
+    path: str
+    is_deleted: bool = False
+    blob: str = ""
+    """Identifies its new content or, if it was deleted, its old content."""
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    """The lines that were asked for, of those that only one side has."""
 
 
 class Merged(Frozen):

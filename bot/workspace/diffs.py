@@ -4,13 +4,14 @@ Wherever a snapshot is named, None stands for the start of the session. Sizes, d
 leave out whatever came from upstream between two snapshots, by a rebase, a merge or a checkout.
 """
 
-from collections.abc import AsyncIterator, Iterable
+import json
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from types import NoneType
 
 from bot.disk import sync_folder
 from bot.problem import Problem
-from bot.workspace.api import MAX_BODY, WORKSPACE, Diff, Merged, Pushes, Snapshot
+from bot.workspace.api import MAX_BODY, WORKSPACE, ChangedPath, Diff, Merged, Pushes, Snapshot
 from bot.workspace.folders import Folders, explained
 from bot.workspace.sandbox.backend import Mount
 from bot.workspace.sandbox.channel import RequestRefused
@@ -72,6 +73,18 @@ class Changes:
                 "diff", Diff, MAX_BODY, branch=self._branch, old=old, new=new, secrets=[*secrets]
             )
         return diff if diff.patch is None else diff.model_copy(update={"patch": patch})
+
+    async def list_changes(self, old: str | None, new: str | None, lines: str) -> list[ChangedPath]:
+        """Return each path that differs, with its changed lines that match the pattern `lines`."""
+        arguments = {"branch": self._branch, "old": old, "new": new, "lines": lines}
+        async with self._worker("list the changes") as worker:
+            return await worker.call("list_changes", list[ChangedPath], **arguments)
+
+    async def overlay(self, theirs: str | None, ours: str | None, paths: Sequence[str]) -> None:
+        """Make some paths as they are in `theirs`. The working files must be those of `ours`."""
+        body = json.dumps([*paths]).encode()
+        async with self._worker("swap the files", self._workspace(writable=True)) as worker:
+            await worker.upload("overlay", body, branch=self._branch, theirs=theirs, ours=ours)
 
     async def merge(self, base: str | None, theirs: str | None, *, label: str) -> Merged:
         """Bring what changed from `base` to `theirs` into the working files, and only those.

@@ -137,6 +137,8 @@ class BotLink:
         self._queue = queue
         self._owner = owner
         self._reported_hosts: set[str] = set()
+        self.refused_hosts: list[str] = []
+        """The first few hosts that the workspace has asked for and has not reached."""
 
     def notify(self, notice: NoticeBody) -> None:
         self._queue.send(WorkspaceNotice(self._owner, notice))
@@ -154,6 +156,7 @@ class BotLink:
         if not isinstance(refusal, PrivateAddress | TargetUnreachable):
             return
         entry, reported = refusal.target.entry, self._reported_hosts
+        self._note_refused(refusal.target.host)
         if entry in reported or len(reported) > _MOST_HOSTS_REPORTED:
             return
         reported.add(entry)
@@ -166,12 +169,15 @@ class BotLink:
             self.notify(HostIsPrivate(entry, bool(address and is_metadata(address))))
 
     async def may_reach(self, host: str) -> Verdict:
-        match await self._queue.ask(self._owner, MayReach(host)):
-            case "allow":
-                return "allow"
-            case "pending":
-                return "pending"
-        return "deny"
+        answer = await self._queue.ask(self._owner, MayReach(host))
+        if answer == "allow":
+            return "allow"
+        self._note_refused(host)
+        return "pending" if answer == "pending" else "deny"
+
+    def _note_refused(self, host: str) -> None:
+        if host not in self.refused_hosts and len(self.refused_hosts) < _MOST_HOSTS_REPORTED:
+            self.refused_hosts.append(host)
 
     async def make_room(self) -> bool:
         """Have one idle workspace evicted. Return False if there is none."""

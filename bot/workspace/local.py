@@ -1,13 +1,15 @@
 """Serves `api.Workspaces` on this machine, from one data folder.
 
 That folder holds `mirrors/` and `environments/` for each repository, and `workspaces/`,
-`checkpoints/`, `changes/` and `outboxes/` for each session.
+`checkpoints/`, `changes/` and `outboxes/` for each session. Temporary workspaces are in
+`temporary/`.
 """
 
 import glob
 import hashlib
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from weakref import WeakSet
@@ -35,7 +37,7 @@ from bot.workspace.api import (
 )
 from bot.workspace.environments import Environment, SetupRunner
 from bot.workspace.events import BotLink, EventQueue
-from bot.workspace.folders import Folders, UnsyncedMarker, idle_seconds
+from bot.workspace.folders import Folders, UnsyncedMarker, explained, idle_seconds
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.launcher import NetworkAudit, SandboxLauncher
@@ -47,6 +49,7 @@ from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.setup import SessionSetup
 from bot.workspace.spares import Spares
+from bot.workspace.temporary import TemporaryFolders
 from bot.workspace.tool_sandbox import FindSkills, ToolSandbox
 from bot.workspace.workspace import LocalWorkspace
 
@@ -103,6 +106,7 @@ class LocalWorkspaces:
         self._spares = Spares(
             data_dir / "environments", sandbox.spares, self.launcher.limits.keep_free
         )
+        self._temporary = TemporaryFolders(data_dir / "temporary", self.launcher.tasks)
         self.sandbox_facts = SandboxFacts(
             programs=main_programs(self.launcher.toolchains),
             variables=tuple(sandbox.env),
@@ -200,13 +204,32 @@ class LocalWorkspaces:
     # Workspaces
 
     def open(self, spec: WorkspaceSpec) -> LocalWorkspace:
+        return self._open_at(self._data_dir / "workspaces" / spec.owner.session / spec.folder, spec)
+
+    @asynccontextmanager
+    async def open_temporary(self, spec: WorkspaceSpec) -> AsyncIterator[LocalWorkspace]:
+        async with AsyncExitStack() as stack:
+            with explained("make a temporary workspace"):
+                folder = await stack.enter_async_context(self._temporary.hold())
+            spec = replace(spec, owner=replace(spec.owner, is_temporary=True), folder=folder.name)
+            workspace = self._open_at(folder / "files", spec)
+            try:
+                yield workspace
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await workspace.close()
+
+    async def remove_abandoned(self) -> None:
+        await self._temporary.remove_abandoned()
+
+    def _open_at(self, root: Path, spec: WorkspaceSpec) -> LocalWorkspace:
         session, config, mirror = spec.owner.session, spec.config, self.mirror(spec.url)
         store = self._data_dir / "checkpoints" / f"{session}.git"
         bot = BotLink(self._events, spec.owner)
         environment = self._environment(mirror, config, bot)
         setup = SessionSetup(store / "start", spec.folder, config, environment, self._spares, bot)
         folders = Folders(
-            root=self._data_dir / "workspaces" / session / spec.folder,
+            root=root,
             store=store,
             mirror=mirror,
             start=spec.start,
@@ -291,6 +314,7 @@ class LocalWorkspaces:
             for ready in list(folders.glob("*/ready")):
                 ready.unlink()
             await erase(folders)
+            await self.remove_abandoned()
             await erase(self._data_dir / "outboxes" / session)
             for kind in ("checkpoints", "changes"):
                 await erase(self._data_dir / kind / f"{session}.git")

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator
 from bot.problem import Problem
 from bot.settings import Table, quoted
 from bot.workspace.package_mirrors import MirrorSettings
-from bot.workspace.proxy.hosts import HostPattern
+from bot.workspace.proxy.hosts import HostPattern, ProxyTarget
 from bot.workspace.proxy.upstream import BUNDLE_VARIABLES
 from bot.workspace.sandbox.backend import MB, SandboxLimits
 from bot.workspace.sandbox.usage import disk_size, memory_size
@@ -44,6 +44,12 @@ AllowedHosts = Annotated[tuple[str, ...], AfterValidator(_checked_hosts)]
 def forwarded_hosts(entries: Iterable[str]) -> list[str]:
     """Return the entries of `allow_hosts` whose loopback port is forwarded into each sandbox."""
     return [entry for entry in entries if HostPattern.parse(entry).forwarded]
+
+
+def is_listed(host: str, entries: Iterable[str]) -> bool:
+    """Return whether an entry of `allow_hosts` names a host, with whatever port."""
+    patterns = map(HostPattern.parse, entries)
+    return any(each.matches(ProxyTarget(host, each.port or 443)) for each in patterns)
 
 
 class SandboxSettings(Table):

@@ -8,6 +8,7 @@ from pathlib import Path
 from bot.git_urls import Login
 from bot.workspace.api import (
     Authorship,
+    ChangedPath,
     Diff,
     Excerpt,
     Found,
@@ -51,6 +52,10 @@ class LocalWorkspace:
     @property
     def running(self) -> bool:
         return self.sandbox.running
+
+    @property
+    def refused_hosts(self) -> list[str]:
+        return [*self.bot.refused_hosts]
 
     async def has_background_processes(self) -> bool:
         processes = self.sandbox.background
@@ -136,6 +141,13 @@ class LocalWorkspace:
 
     async def diff(self, old: str | None, new: str | None, secrets: Sequence[str] = ()) -> Diff:
         return await Changes(self.folders).diff(old, new, secrets)
+
+    async def list_changes(self, old: str | None, new: str | None, lines: str) -> list[ChangedPath]:
+        return await Changes(self.folders).list_changes(old, new, lines)
+
+    async def overlay(self, theirs: str | None, ours: str | None, paths: Sequence[str]) -> None:
+        with self.folders.changing():
+            await Changes(self.folders).overlay(theirs, ours, paths)
 
     async def merge(self, base: str | None, theirs: str | None, *, label: str) -> Merged:
         with self.folders.changing():

@@ -22,7 +22,15 @@ from bot.chat import prompts
 from bot.chat.commands.branching import racer_of
 from bot.chat.events import ButtonEvent
 from bot.chat.host_questions import allow_button, deny_button
-from bot.chat.job_records import OpenThread, PostAnswer, PushCommits, RunPrompt, RunRace, RunShell
+from bot.chat.job_records import (
+    CHECKING,
+    OpenThread,
+    PostAnswer,
+    PushCommits,
+    RunPrompt,
+    RunRace,
+    RunShell,
+)
 from bot.chat.jobs import unfinished_jobs
 from bot.chat.prompts import PromptOptions, split_options
 from bot.chat.records import HostQuestion
@@ -54,7 +62,7 @@ async def stop(request: Request) -> None:
     thread = request.require_thread()
     request.require_owner(thread, "stop it")
     note, run = f"Stopped by {request.event.author.name}.", thread.run
-    has_live_post = run or thread.is_busy_with(RunRace, PushCommits)
+    has_live_post = run or thread.is_busy_with(RunRace, PushCommits, *CHECKING)
     with request.transaction():
         stopped = thread.stop(note)
         leftovers = [] if run else thread.queue.describe_leftovers()  # a run's post lists them
@@ -63,8 +71,14 @@ async def stop(request: Request) -> None:
 
 
 async def press_stop(request: Request, click: ButtonEvent, work: str) -> None:
-    """Handle a Stop button, unless the run or the race that it was made for has ended."""
-    jobs = request.jobs.active(request.require_thread().branch, RunPrompt, RunShell, RunRace)
+    """Handle a Stop button, unless its work has ended. That of a check stops nothing else."""
+    thread = request.require_thread()
+    if checks := [job for job in request.jobs.active(thread.branch, *CHECKING) if job.id == work]:
+        request.require_owner(thread, "stop it")
+        with request.transaction():
+            request.jobs.stop(checks, f"Stopped by {click.author.name}.")
+        return
+    jobs = request.jobs.active(thread.branch, RunPrompt, RunShell, RunRace)
     if work not in (job.work_id for job in jobs):
         raise Problem("That has already ended.")
     await stop(request)

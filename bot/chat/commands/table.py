@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import branching, changes, model, runs, threads
+from bot.chat.commands import branching, changes, model, proof, runs, threads
 from bot.chat.request import Request
 
 _ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
@@ -47,6 +47,7 @@ COMMANDS = (
     Command("diff", "[N]", "Show all changes so far, or those of answer N.", changes.diff),
     Command("pr", "[TITLE]", "Push, and open or update a pull request.", changes.pull_request),
     Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", runs.race),
+    Command("prove", "", "Run the check with and without the thread's changes.", proof.prove),
     Command("redo", "", "Take back an undo, until the next run.", branching.redo),
     Command("adopt", "", "In a fork: merge its changes into its parent.", branching.adopt_fork),
     Command("tree", "", "Show this session's threads and racers.", branching.tree),

@@ -3,24 +3,29 @@
 Wherever an argument names a snapshot, None stands for the start of the session.
 """
 
+import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 from .. import lfs
 from ..fs import printable
 from ..git import ABSENT, SUBMODULE, SYMLINK
-from ..protocol import MIRROR, BotConnection, JsonDict, OperationRefused
+from ..protocol import MIRROR, WORKSPACE, BotConnection, JsonDict, OperationRefused
 from ..worktree import undo_interrupted_edits
 from . import snapshots
 from .merge import WorktreeMerge
 from .scan import scan
 from .snapshots import GIT_DIR, TreeSnapshot, UnknownSnapshot, edit_tree, git
-from .upstream import Baselines, CloneHistory, combined_tree
+from .upstream import Baselines, CloneHistory, combined_tree, with_paths
 
 _MAX_LISTED = 1000
 _MAX_PATCH_BYTES = 8 << 20
+_MAX_LINE = 300
 _UNFINISHED = (
     "the fork has an unfinished rebase or merge. Ask the agent there to finish or abort it."
 )
@@ -156,6 +161,65 @@ def diff(
     }
 
 
+@_operation(retry=True)
+def list_changes(branch: _Branch, old: str | None, new: str | None, lines: str) -> list[JsonDict]:
+    """Return each path that differs, with its added and removed lines that match `lines`."""
+    after = branch.load(new)
+    before = branch.baselines.rebased(branch.load(old), after)
+    changes, pattern = git.changes("diff-tree", "-r", before.tree, after.tree), re.compile(lines)
+    if len(changes) > _MAX_LISTED:
+        raise OperationRefused(f"more than {_MAX_LISTED:,} files differ.")
+    if left_out := _printable_paths(after.left_out_since(before)):
+        raise OperationRefused(f"`{left_out[0]}` is a submodule, or too big to compare.")
+
+    def matching(mode: str, blob: str) -> Counter[str]:
+        text = "" if mode in (ABSENT, SUBMODULE) else read(blob).decode(errors="replace")
+        starts = (line[:_MAX_LINE] for line in text.splitlines())
+        return Counter(filter(pattern.search, starts))
+
+    listed: list[JsonDict] = []
+    with _blob_reader() as read:
+        for change in changes:
+            was = matching(change.old_mode, change.old_blob)
+            now = matching(change.new_mode, change.new_blob)
+            is_deleted = change.new_mode == ABSENT
+            listed.append(
+                {
+                    "path": printable(change.path),
+                    "is_deleted": is_deleted,
+                    "blob": change.old_blob if is_deleted else change.new_blob,
+                    "added": [*(now - was).elements()],
+                    "removed": [*(was - now).elements()],
+                }
+            )
+    return listed
+
+
+@_operation(retry=False)
+def overlay(branch: _Branch, theirs: str | None, ours: str | None, body: bytes) -> None:
+    """Make the paths that `body` lists as they are in `theirs`, in the working files of `ours`."""
+    present, wanted = branch.load(ours), set(json.loads(body))
+    source = branch.baselines.rebased(branch.load(theirs), present).tree
+    differing = git.records("diff-tree", "-r", "--name-only", present.tree, source)
+    paths = {path for path in differing if printable(path) in wanted}
+    target = present._replace(tree=with_paths(present.tree, source, paths))
+    _wait_for_next_second(paths)
+    merge = WorktreeMerge(present, present, target, "theirs")
+    merge.run(branch.baselines.of(present))
+    if conflicts := _printable_paths(merge.conflicts):
+        raise OperationRefused(f"`{conflicts[0]}` cannot be replaced.")
+
+
+def _wait_for_next_second(paths: Iterable[str]) -> None:
+    """Wait until a new file would be newer than these in whole seconds, which Python compares.
+
+    Otherwise it would take its compiled copy of a file for that of a new one of the same size.
+    """
+    files = (f"{WORKSPACE}/{path}" for path in paths)
+    newest = max((os.lstat(file).st_mtime for file in files if os.path.lexists(file)), default=0)
+    time.sleep(min(max(newest + 1 - time.time(), 0), 1))
+
+
 @_operation(retry=False)
 def merge_files(branch: _Branch, base: str | None, theirs: str | None, label: str) -> JsonDict:
     """Bring what changed from `base` to `theirs` into the working files."""
@@ -256,16 +320,29 @@ def _has_secret(old: str, new: str, secrets: list[str]) -> bool:
         for change in git.changes("diff-tree", "-r", *trees)
         if change.old_mode not in (ABSENT, SUBMODULE)
     ]
-    with git.start("cat-file", "--batch") as process:
-        assert process.stdin and process.stdout
+    with _blob_reader() as read:
         for change in changes:
-            process.stdin.write(f"{change.old_blob}\n".encode())
-            process.stdin.flush()
-            size = int(process.stdout.readline().split()[2])
-            content = os.fsencode(change.path) + b"\0" + process.stdout.read(size + 1)
+            content = os.fsencode(change.path) + b"\0" + read(change.old_blob)
             if any(os.fsencode(secret) in content for secret in secrets):
                 return True
     return False
+
+
+@contextmanager
+def _blob_reader() -> Iterator[Callable[[str], bytes]]:
+    """Yield a function that returns the content of a blob. All its calls share one process."""
+    with git.start("cat-file", "--batch") as process:
+
+        def read(blob: str) -> bytes:
+            assert process.stdin and process.stdout
+            process.stdin.write(f"{blob}\n".encode())
+            process.stdin.flush()
+            match process.stdout.readline().split():
+                case [_, _, size]:
+                    return process.stdout.read(int(size) + 1)[:-1]
+            raise OSError(f"git cannot read the blob {blob}")
+
+        yield read
 
 
 def _printable_paths(paths: Iterable[str]) -> list[str]:

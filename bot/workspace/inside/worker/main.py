@@ -34,6 +34,8 @@ OPERATIONS = {
     "mark_rerun": "diff",
     "leftovers": "diff",
     "diff": "diff",
+    "list_changes": "diff",
+    "overlay": "diff",
     "merge_files": "diff",
     "replace_files": "diff",
     # For `Committer`.

@@ -70,9 +70,7 @@ class Baselines:
 
     def of(self, snapshot: TreeSnapshot) -> str:
         """Return the snapshot's baseline."""
-        return _with_paths(
-            self._on_upstream(snapshot), snapshot.tree, self.left_by_reruns(snapshot)
-        )
+        return with_paths(self._on_upstream(snapshot), snapshot.tree, self.left_by_reruns(snapshot))
 
     def left_by_reruns(self, snapshot: TreeSnapshot) -> set[str]:
         """Return the paths that a later run of `setup` wrote, and that have not changed since."""
@@ -95,7 +93,7 @@ class Baselines:
         if either_way:
             since_start = _changed_paths(self.start.tree, snapshot.tree)
             either_way -= since_start & _changed_paths(upstream, snapshot.tree)
-        return _with_paths(self.moved_start(snapshot.upstream).tree, snapshot.tree, either_way)
+        return with_paths(self.moved_start(snapshot.upstream).tree, snapshot.tree, either_way)
 
     def rebased(self, old: TreeSnapshot, new: TreeSnapshot) -> TreeSnapshot:
         """Return `old` as it would be on the baseline of `new`, so that only work separates them.
@@ -107,7 +105,7 @@ class Baselines:
         baseline = self.of(new)
         tree = _merge_trees(self.of(old), old.tree, baseline)
         if old.upstream != new.upstream and old.git_branch != new.git_branch:
-            tree = _with_paths(tree, baseline, _left_behind(baseline, tree, new.tree))
+            tree = with_paths(tree, baseline, _left_behind(baseline, tree, new.tree))
         return old._replace(tree=tree)
 
 
@@ -155,10 +153,10 @@ def _merge_trees(base: str, ours: str, theirs: str) -> str:
     tree, conflicts = merge_tree(writable, *_THEIRS_WIN, "merge-tree", *options)
     # A file that is in a folder's way has been renamed to PATH~COMMIT.
     originals = (path.removesuffix(f"~{side}") for path in conflicts for side in sides)
-    return _with_paths(tree, theirs, {*conflicts, *originals})
+    return with_paths(tree, theirs, {*conflicts, *originals})
 
 
-def _with_paths(tree: str, source: str, paths: set[str]) -> str:
+def with_paths(tree: str, source: str, paths: set[str]) -> str:
     """Return the tree with these paths as `source` has them, or without them if it does not."""
     changes = _tree_changes(tree, source) if paths else []
     return edit_tree(tree, (_new_entry(change) for change in changes if change.path in paths))
