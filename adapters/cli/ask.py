@@ -6,6 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from textwrap import indent
 from typing import TextIO
 
 import anyio
@@ -123,8 +124,9 @@ async def _prove(branch: Branch, since: int) -> tuple[Proof, bool]:
     proof = prover.proof
     branch.record(AnswerProved(work=work, answer=answer, proof=proof))
     await branch.commit()
-    lines = [failing_lines_of(branch, proof.failure)] if proof.failure else []
-    _print_aside("\n".join([*lines, *remarks(proof), f"Verdict: {verdict(proof)}"]))
+    if proof.failure and proof.check != "passed":
+        _print_aside(indent(failing_lines_of(branch, proof.failure), "  "))
+    _print_aside("\n".join([*remarks(proof), f"Verdict: {verdict(proof)}"]))
     return proof, stop.cancelled
 
 

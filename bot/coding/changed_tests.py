@@ -86,8 +86,8 @@ def sort_change(
 
 
 def _removed_tests(files: list[ChangedPath], tests: list[ChangedPath]) -> tuple[str, ...]:
-    """Return the tests that left a file and came to no other, and test files that are gone."""
-    added = _names(line for file in files for line in file.added)
+    """Return the tests that left a file and came to no test file, and test files that are gone."""
+    added = _names(line for file in tests for line in file.added)
     missing = _names(line for file in files for line in file.removed) - added
     removed = [
         file.path if name.startswith(("@", "#")) else name

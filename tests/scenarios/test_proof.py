@@ -1,9 +1,11 @@
 """The bot runs the check itself, with and without the change."""
 
 import asyncio
+import json
 
 import pytest
 
+from tests.scenarios.installed import SHOP, make_repo
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
 
@@ -238,3 +240,28 @@ async def test_a_proof_goes_on_after_a_restart_and_repeats_no_finished_check(tea
     assert post.text.endswith(" s · check passed") and "Stopped by" in post.text
     assert len(team.bot.recorded("check_run")) == 1 and team.chat.posts(thread)[0] is post
     await team.until(lambda: not temporary_folders(team))
+
+
+@pytest.mark.parametrize("output", ["text", "json"])
+async def test_ask_reports_the_verdict_beside_its_output(bot, model, output):
+    make_repo(bot.folder / "shop", SHOP | {"test_prices.py": "import prices\n"})
+    settings = [
+        'model = "test/test-model"',
+        model.settings("anthropic"),
+        checked_by("python3 test_prices.py"),
+    ]
+    bot.configure("\n".join(settings), **model.env)
+    test = "echo 'prices.total([5]) or exit(\"no total\")' >> test_prices.py"
+    model.script(bash(test), Say("All green."), bash(FIX), Say("Mended."))
+    ran = await bot.run("ask", "--output", output, "fix it")
+    verdicts = [line for line in ran.err.splitlines() if line.startswith("Verdict: ")]
+    assert verdicts == [
+        "Verdict: check failed",
+        "Verdict: tests fail without the change · check passed",
+    ]
+    assert ran.status == 0 and ran.err.count("  no total") == 1
+    if output == "text":
+        assert ran.out == "All green.\nMended.\n"
+    else:
+        assert [json.loads(line)["type"] for line in ran.out.splitlines()].count("agent_end") == 2
+    assert not list(bot.data.glob("temporary/*"))
