@@ -153,7 +153,9 @@ class Checkpointer:
         async with source._worker(*source._mounts(writable=True), *stores) as worker:
             arguments = {"checkpoint": checkpoint, "present": present, "sockets": sockets}
             # The worker replies twice: when it has made its checks, and when it has finished.
-            is_as_listed = await worker.call("restore", bool, **arguments)
+            is_as_listed = await worker.call(
+                "restore", bool, **arguments, is_donor=source is not self
+            )
             source.unchanged.remove()
             if is_as_listed:
                 if source is not self:

@@ -151,6 +151,45 @@ async def test_an_edit_from_outside_is_not_overwritten(workspace, undo, path):
     assert edited.read_text() == "by the operator"
 
 
+@pytest.mark.parametrize("has_stat_cache", [True, False])
+@pytest.mark.parametrize("path", ["app.py", "new/file", "beside"])
+async def test_an_edit_from_outside_that_keeps_the_size_and_the_time_is_noticed(
+    workspace, undo, path, has_stat_cache
+):
+    await sh(workspace, "echo one > beside")
+    earlier = await save(workspace)
+    await sh(workspace, "echo two > app.py; mkdir new; echo one > new/file; sleep 0.02")
+    await save(workspace)
+    root = workspace.folders.root
+    if not has_stat_cache:
+        (root / "cache/records").unlink()
+    edited = root / "workspace" / path
+    before = edited.stat()
+    edited.write_text("own\n")
+    os.utime(edited, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert await sh(await undo(workspace, earlier), "cat beside app.py") == "one\nprint('one')"
+    assert edited.read_text() == "own\n"
+
+
+async def test_a_mode_that_was_changed_from_outside_is_noticed(workspace, undo):
+    earlier = await save(workspace)
+    await sh(workspace, "echo two > app.py")
+    await save(workspace)
+    edited = workspace.folders.root / "workspace/app.py"
+    edited.chmod(0o700)
+    await undo(workspace, earlier)
+    assert (edited.read_text(), edited.stat().st_mode & 0o777) == ("two\n", 0o700)
+
+
+async def test_an_undo_reuses_the_folders_though_their_stat_cache_is_lost(workspace, undo):
+    earlier = await save(workspace)
+    await sh(workspace, "echo two > app.py; ln -s app.py link; mkfifo fifo; touch empty")
+    await save(workspace)
+    (workspace.folders.root / "cache/records").unlink()
+    assert await sh(await undo(workspace, earlier), "ls; cat app.py") == "app.py\nprint('one')"
+    assert not (workspace.folders.root / "workspace").exists()
+
+
 async def test_a_checkpoint_starts_no_worker_unless_something_could_write(workers, workspace):
     await sh(workspace, "echo one > note")
     first = await save(workspace)

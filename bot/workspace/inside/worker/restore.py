@@ -15,7 +15,7 @@ from contextlib import suppress
 from ..fs import open_nofollow
 from ..protocol import BotConnection, JsonDict
 from . import stat_cache, store
-from .stat_cache import FolderStatus, Records
+from .stat_cache import FolderStatus, Records, Stamp
 from .store import CHUNK_BYTES, HOLE_ID, BlobReader, Listing, ListingReader
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -24,19 +24,25 @@ _ZERO_BLOCK = bytes(_BLOCK_BYTES)
 
 
 def restore(
-    connection: BotConnection, checkpoint: str, present: str | None, sockets: list[str]
+    connection: BotConnection,
+    checkpoint: str,
+    present: str | None,
+    sockets: list[str],
+    is_donor: bool,
 ) -> None:
     """Turn folders that hold the checkpoint `present` and some sockets into `checkpoint`.
 
     It first replies whether all that it would replace is as `present` has it, and then waits for
-    the bot before it writes.
+    the bot before it writes. A donor's folders must outlast a store that lacks a blob, so for them
+    it looks for every blob beforehand.
     """
     store.repair()
+    records, _ = stat_cache.load(describing=present) if present else ({}, {})
     with ListingReader() as listings:
         blobs = [*_blobs_needed(listings, present, checkpoint)]
-        if present and blobs and store.missing(blobs):
+        if is_donor and blobs and store.missing(blobs):
             raise OSError(store.INCOMPLETE)
-        connection.send_result(_is_as_listed(listings, None, present, checkpoint))
+        connection.send_result(_is_as_listed(listings, records, None, present, checkpoint))
         connection.receive()
 
         for path in sockets:
@@ -45,7 +51,6 @@ def restore(
         with store.reading(blobs) as reader:
             writer = _FolderWriter(listings, reader)
             writer.rewrite(None, present, checkpoint)
-        records, _ = stat_cache.load(describing=present) if present else ({}, {})
         shallow = not (sockets or writer.has_touched_links)
         update_stat_cache(checkpoint, listings, records, shallow=shallow)
 
@@ -75,25 +80,49 @@ def _blobs_needed(listings: ListingReader, old: str | None, new: str) -> Iterato
 
 
 def _is_as_listed(
-    listings: ListingReader, folder: int | None, old: str | None, new: str | None
+    listings: ListingReader, records: Records, folder: int | None, old: str | None, new: str | None
 ) -> bool:
-    """Return whether the parts of `old` that differ from `new` still have their names and times.
+    """Return whether each folder in which `old` and `new` differ still holds what `old` lists.
 
-    So an edit from outside the sandbox, of which the bot cannot know, is never overwritten.
+    This finds an edit from outside the sandbox, of which the bot cannot know, before the restore
+    overwrites it. It misses one that is made during the restore, and one of what no checkpoint
+    holds, such as an extended attribute. Other folders are neither looked at nor written to.
     """
     before, after = listings.read(old), listings.read(new)
     for name in () if folder is None else before.keys() ^ os.listdir(folder):
         if name in before or not stat.S_ISSOCK(os.lstat(name, dir_fd=folder).st_mode):
             return False
-    for name, target, entry in _differences(after, before):
-        status = os.lstat(name, dir_fd=folder)
-        if "listing" in entry and stat.S_ISDIR(status.st_mode):
+    known = {} if folder is None else stat_cache.known_chunks(records, os.fstat(folder))
+    for name, entry in before.items():
+        if "listing" not in entry:
+            if not _is_file_as_listed(name, entry, folder, known):
+                return False
+        elif entry != (target := after.get(name, {})):
+            if os.lstat(name, dir_fd=folder).st_mode != stat.S_IFDIR | entry["mode"]:
+                return False
             with open_nofollow(name, folder) as inner:
-                if not _is_as_listed(listings, inner, entry["listing"], target.get("listing")):
+                listing = entry["listing"]
+                if not _is_as_listed(listings, records, inner, listing, target.get("listing")):
                     return False
-        elif status.st_mtime_ns != entry["mtime"]:
-            return False
     return True
+
+
+def _is_file_as_listed(
+    name: str, entry: JsonDict, folder: int | None, known: dict[Stamp, list[str]]
+) -> bool:
+    """Return whether a file, a link or a FIFO has its entry's kind, mode, time and content.
+
+    A file is read only if its stamp is not `known`. An edit can keep the time, but not the stamp.
+    """
+    status = os.lstat(name, dir_fd=folder)
+    kind = (
+        stat.S_IFREG if "chunks" in entry else stat.S_IFLNK if "target" in entry else stat.S_IFIFO
+    )
+    if (status.st_mode, status.st_mtime_ns) != (kind | entry["mode"], entry["mtime"]):
+        return False
+    if "chunks" in entry and known.get(stat_cache.stamp_of(status)) != entry["chunks"]:
+        return bool(entry["chunks"] == [*map(store.blob_id, store.read_chunks(name, folder))])
+    return "target" not in entry or bool(entry["target"] == os.readlink(name, dir_fd=folder))
 
 
 def _with_data(chunks: list[str]) -> Iterator[str]:

@@ -44,7 +44,9 @@ _SECOND_NS = 1_000_000_000
 _TICK_NS = 10_000_000
 """The longest that the kernel's clock for file times stands still."""
 _NO_RECORD: Record = ((), "", 0, None, "", marshal.dumps(({}, {})))
-_stamp = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+
+stamp_of = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+"""Returns the `Stamp` of a status."""
 
 
 class FolderStatus:
@@ -65,7 +67,7 @@ class FolderStatus:
         is_skipped = False
         if descriptor is None:
             self._names = [WORKSPACE, HOME]
-        elif stamp != _stamp(own):
+        elif stamp != stamp_of(own):
             self._names = os.listdir(descriptor)
         else:
             is_skipped = shallow and listing is not None
@@ -89,7 +91,7 @@ class FolderStatus:
             folder.has_moved_links for folder in below
         )
         """Whether a folder with hard links, here or below, has a new path."""
-        self._fingerprint = hash((_stamp(own), *map(_stamp, self.statuses.values())))
+        self._fingerprint = hash((stamp_of(own), *map(stamp_of, self.statuses.values())))
         same = is_skipped or (fingerprint == self._fingerprint and all(f.listing for f in below))
         self.listing: str | None = listing if same else None
         """The id of the stored listing that describes the folder as it is, if there is one."""
@@ -145,7 +147,7 @@ class FolderStatus:
     def _recall_files(self) -> None:
         contents, first_links = marshal.loads(self._record[-1])
         for name, status in self.statuses.items() if contents else ():
-            if content := contents.get(stamp := _stamp(status)):
+            if content := contents.get(stamp := stamp_of(status)):
                 self.contents[name] = content
                 if first := first_links.get(stamp):
                     self.first_links[name] = first
@@ -154,14 +156,14 @@ class FolderStatus:
         def is_reliable(status: os.stat_result) -> bool:
             return _is_stable(status, moment) and status.st_ino not in mapped
 
-        stamps = {name: _stamp(each) for name, each in self.statuses.items() if is_reliable(each)}
+        stamps = {name: stamp_of(each) for name, each in self.statuses.items() if is_reliable(each)}
         contents = {
             stamps[name]: content
             for name, content in self.contents.items()
             if name in stamps and content != UNREAD
         }
         links = {stamps[name]: first for name, first in self.first_links.items() if name in stamps}
-        stamp = _stamp(self._own) if is_reliable(self._own) else ()
+        stamp = stamp_of(self._own) if is_reliable(self._own) else ()
         names = "\0".join(["", *self._names])
         listing = self.listing if stamp and len(stamps) == len(self.statuses) else None
         files = marshal.dumps((contents, links))
@@ -178,6 +180,12 @@ def walk(records: Records, *, shallow: bool = False) -> FolderStatus:
     made_up = os.stat_result((0o40000, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0))
     top = FolderStatus(made_up, None, records, "", shallow)
     return FolderStatus(made_up, None, without_links(records)) if top.has_moved_links else top
+
+
+def known_chunks(records: Records, folder: os.stat_result) -> dict[Stamp, list[str]]:
+    """Return the chunks that the records have for the files of one folder, by their stamps."""
+    contents, _ = marshal.loads(records.get(folder.st_ino, _NO_RECORD)[-1])
+    return {stamp: chunks for stamp, (chunks, _) in contents.items()}
 
 
 def without_links(records: Records) -> Records:
