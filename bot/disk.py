@@ -14,7 +14,8 @@ import anyio
 _SYNC_STAMP = "synced"
 _CLOCK_TICK_NS = 20_000_000  # the clock for file times lags by up to half of this
 _MOST_SYNCED_ONE_BY_ONE = 200
-_LOCK_POLL_SECONDS = 0.05
+_FIRST_LOCK_POLL_SECONDS = 0.002
+_LONGEST_LOCK_POLL_SECONDS = 0.05
 _CREDENTIAL_STORES = [  # in the home folder
     ".ssh",
     ".gnupg",
@@ -116,6 +117,7 @@ async def file_lock(
     A crash releases the lock. The file and its folder are created, and the holder may delete both
     as the last thing that it does.
     """
+    pause = _FIRST_LOCK_POLL_SECONDS
     while True:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with path.open("a") as file:
@@ -123,7 +125,8 @@ async def file_lock(
                 yield
                 return
         meanwhile()
-        await anyio.sleep(_LOCK_POLL_SECONDS)  # a thread that blocks on it could not be cancelled
+        await anyio.sleep(pause)  # a thread that blocks on it could not be cancelled
+        pause = min(2 * pause, _LONGEST_LOCK_POLL_SECONDS)
 
 
 def is_free(path: Path) -> bool:

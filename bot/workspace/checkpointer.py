@@ -122,7 +122,8 @@ class Checkpointer:
     async def erase(self) -> None:
         self.unchanged.remove()
         for name in (*_FOLDERS, "spare"):
-            await erase(self.root / name)
+            if (self.root / name).exists():  # most fills find nothing, and need no thread for that
+                await erase(self.root / name)
 
     async def clone(self, submodules: Sequence[Submodule], *, save: bool = False) -> str | None:
         """Replace the folders with a fresh clone at `start`.

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -78,7 +79,8 @@ class Folders:
     async def fill(self) -> None:
         """Make the folders whole and fit for writing: from the origin, unless they are there."""
         await self.mirror.repair()
-        if not (self._is_ready() and self._marker.is_set) or self._marker.writes_may_be_lost:
+        marker = self._marker
+        if not (self._is_ready() and marker.is_set) or marker.writes_may_be_lost:
             await self._making_room(self._fill)
 
     async def restore(self, checkpoint: str) -> None:
@@ -198,10 +200,11 @@ class Folders:
             for folder in (self.root.parents[1], self.store.parent, self.store):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             async with file_lock(self._lock):
-                await self._marker.set()
-                if self._marker.writes_may_be_lost:
+                marker = self._marker
+                await marker.set()
+                if marker.writes_may_be_lost:
                     await self._restore_and_salvage()
-                    self._marker.forget_loss()
+                    marker.forget_loss()
                 elif not self._is_ready():
                     await self._fill_afresh()
 
@@ -266,7 +269,8 @@ class Folders:
 class UnsyncedMarker:
     """A file that says that some writes in its folder may not have reached the disk yet.
 
-    Its name holds the `mount_id`, so a marker of another mount means that they may be lost.
+    Its name holds the `mount_id`, so a marker of another mount means that they may be lost. An
+    instance looks that id up once, so it must not outlive one step of work.
     """
 
     PATTERN = "unsynced-*"
@@ -314,7 +318,7 @@ class UnsyncedMarker:
         for file in files:
             file.unlink(missing_ok=True)
 
-    @property
+    @cached_property
     def _current(self) -> Path:
         return self._folder / f"unsynced-{mount_id(self._folder)}"
 
