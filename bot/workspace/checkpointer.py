@@ -190,9 +190,11 @@ class Checkpointer:
             )
 
     async def move_checkout(self, template: Template, submodules: Sequence[Submodule]) -> bool:
-        """Move a fresh copy of the template to `start`, and return whether that was simple.
+        """Move a fresh copy of the template to `start`, and return whether that was contained.
 
-        After a simple move, `save` may be told that it comes `since` the template's checkpoint.
+        A contained move affects only the paths that it writes. One that changes `.gitignore` or a
+        hard link does not. After a contained move, `save` may be told that it comes `since` the
+        template's checkpoint.
         """
         # This worker gets no store, because its git reads settings that `setup` could write.
         with self.unchanged.changing():

@@ -117,8 +117,8 @@ class SessionSetup:
             return await _plain_clone(folders, submodules), None
         try:
             async with self._environment.held(show) as (template, manifests):
-                is_simple = await self._copy(template, checkpointer, submodules)
-                since = template.checkpoint if is_simple else None
+                is_contained = await self._copy(template, checkpointer, submodules)
+                since = template.checkpoint if is_contained else None
                 saved = await checkpointer.save(since=since)
         except SetupFailed as failure:
             text = f"{_SETUP} {failure}"
@@ -127,7 +127,7 @@ class SessionSetup:
 
         command = self._environment.runner.setup.command
         if await fingerprint(folders.mirror, folders.start.commit, command) == manifests:
-            has_leftovers = template.has_leftovers or not is_simple
+            has_leftovers = template.has_leftovers or not is_contained
             return _Made(checkpoint=saved.files, has_leftovers=has_leftovers), None
         trouble = await self._run_untrusted(checkpointer, show)
         made = _Made(checkpoint=(await checkpointer.save()).files, trouble=trouble)
@@ -136,7 +136,7 @@ class SessionSetup:
     async def _copy(
         self, template: Template, checkpointer: Checkpointer, submodules: list[Submodule]
     ) -> bool:
-        """Fill the folders from the template, and return whether the move to `start` was simple."""
+        """Fill the folders from the template. Return whether the move to `start` was contained."""
         assert self._environment
         await checkpointer.erase()
         try:

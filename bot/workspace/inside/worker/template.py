@@ -53,8 +53,8 @@ def has_leftovers(commit: str) -> bool:
 def move_checkout(old: JsonDict, new: JsonDict, shallow: str) -> bool:
     """Move a copy from the checkout `old` to `new`. Each has a branch, a commit and submodules.
 
-    Return whether the move was simple: a shallow walk finds all that it changed, and it cannot have
-    turned something that `setup` made into a source file.
+    Return whether the move was contained: it affected only the paths that it wrote. A shallow walk
+    then finds all that it changed, and nothing that `setup` made has become a source file.
     """
     before, after = _submodules(old), _submodules(new)
     for path in filter(_is_repository, before.keys() - after.keys()):
@@ -62,7 +62,7 @@ def move_checkout(old: JsonDict, new: JsonDict, shallow: str) -> bool:
 
         shutil.rmtree(path)
     write_shallow(shallow)
-    is_simple = _move_files(WORKSPACE, old["commit"], new["commit"]) and before == after
+    is_contained = _move_files(WORKSPACE, old["commit"], new["commit"]) and before == after
     _update_refs(old["branch"], new["branch"], new["commit"])
 
     for path, submodule in after.items():
@@ -70,16 +70,16 @@ def move_checkout(old: JsonDict, new: JsonDict, shallow: str) -> bool:
             _move_submodule(path, before[path], submodule)
         else:
             add_submodule(**submodule)
-            is_simple = False
+            is_contained = False
     if after.keys() - before.keys():
         absorb_submodules()
     if os.listdir(f"{MIRROR}/lfs"):
         for repository in filter(_is_repository, [WORKSPACE, *after]):
-            is_simple &= not _fill_in_pointers(repository)
+            is_contained &= not _fill_in_pointers(repository)
     for folder, _, _ in os.walk(f"{WORKSPACE}/.git"):
         _renew_stamp(folder)
     _renew_stamp(WORKSPACE)
-    return is_simple and _is_plain_folder(f"{WORKSPACE}/.git")
+    return is_contained and _is_plain_folder(f"{WORKSPACE}/.git")
 
 
 def _submodules(checkout: JsonDict) -> dict[str, dict[str, str]]:
@@ -101,27 +101,32 @@ def _move_submodule(path: str, old: dict[str, str], new: dict[str, str]) -> None
 
 
 def _move_files(repository: str, old: str, new: str) -> bool:
-    """Rewrite only the files in which two commits differ. Return whether that was simple."""
+    """Rewrite only the files in which two commits differ. Return whether that was contained."""
     if old == new:
         return True
-    from .. import worktree
-
     git = _git_without_settings(repository)
     changes = git.changes("diff-tree", "-r", "--no-renames", old, new)
-    is_simple = all(_is_simple(f"{repository}/{change.path}") for change in changes)
-    with worktree.editing() as editor:
-        for name in (change.path for change in changes if change.new_mode == ABSENT):
-            with suppress(IsADirectoryError, NotADirectoryError):  # setup put something else there
-                editor.remove(os.path.relpath(f"{repository}/{name}", WORKSPACE))
+    is_contained = all(_affects_only_itself(f"{repository}/{change.path}") for change in changes)
+    if deleted := [change.path for change in changes if change.new_mode == ABSENT]:
+        _delete_files(repository, deleted)
     git("read-tree", "--reset", new)
     written = [change.path for change in changes if change.new_mode != ABSENT]
     git("checkout-index", "--force", "--index", "-z", "--stdin", items=written)
     for folder in {folder for change in changes for folder in _parents(change.path)}:
         _renew_stamp(f"{repository}/{folder}")
-    return is_simple
+    return is_contained
 
 
-def _is_simple(path: str) -> bool:
+def _delete_files(repository: str, names: list[str]) -> None:
+    from .. import worktree  # it is slow to import, and most pushes delete nothing
+
+    with worktree.editing() as editor:
+        for name in names:
+            with suppress(IsADirectoryError, NotADirectoryError):  # setup put something else there
+                editor.remove(os.path.relpath(f"{repository}/{name}", WORKSPACE))
+
+
+def _affects_only_itself(path: str) -> bool:
     """Return whether replacing or deleting what is at a path affects no other path."""
     if os.path.basename(path) in _RULE_FILES:
         return False
