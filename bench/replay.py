@@ -7,6 +7,7 @@ SETTINGS is a TOML file with one `[repos.NAME]` table whose `url` is an absolute
 The plain clone uses none of forkbot's code, and runs `setup` and `check` on this machine itself.
 """
 
+import os
 import subprocess
 import sys
 import tomllib
@@ -15,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
+from bot.workspace.settings import CA_VARIABLES
 from tests.scenarios.installed import Installed, git
 from tests.scenarios.team import Team, bash
 from tests.standins.model import ModelStandin, Say
@@ -62,6 +64,7 @@ async def main(settings: str, test_folder: str, *commits: str) -> bool:
     with TemporaryDirectory() as folder:
         async with SlackStandin() as chat, ModelStandin() as model:
             team = Team(Installed(Path(folder)), chat, model)
+            team.bot.env |= {name: os.environ[name] for name in CA_VARIABLES if name in os.environ}
             try:
                 await team.start(repos=tables)
                 for name in commits:
