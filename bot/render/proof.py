@@ -25,7 +25,7 @@ _WITHOUT_CHANGE = {
 
 
 def verdict(proof: Proof) -> str:
-    """Return the verdict in a few words, as a footer ends with it."""
+    """Return the verdict in a few words. A post has it in its footer, where no model can write."""
     return dotted(_WITHOUT_CHANGE[proof.without_change], _CHECK[proof.check])
 
 
@@ -38,6 +38,8 @@ def remarks(proof: Proof) -> list[str]:
         lines.append(f"The check was stopped after {duration(proof.seconds)}.")
     elif proof.check == "needs_host":
         lines.append(f"The check failed, and was refused {paths_named(proof.hosts)}.")
+    elif proof.without_change == "passed":
+        lines.append("⚠️ The tests do not prove the change, since they pass without it too.")
     cautions = (
         ("edits the check's script or configuration", proof.check_files),
         ("removes or renames tests", proof.removed_tests),

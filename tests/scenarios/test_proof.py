@@ -67,7 +67,7 @@ async def test_a_test_that_asserts_nothing_is_exposed(team):
     await team.start(repos=checked_by(f"{UNITTEST} test_nothing"))
     _, post = await answer_with(team, None, 1, FIX, EMPTY_TEST, UNITTEST)
     assert post.text.endswith("· tests also pass without the change · check passed")
-    assert "Failing lines" not in post.buttons
+    assert "do not prove the change" in post.text and "Failing lines" not in post.buttons
 
 
 async def test_the_model_gets_a_failure_that_it_caused_once_and_its_repair_is_proven(team):
