@@ -71,6 +71,7 @@ class Environment:
         self._mirror = mirror
         self._config = config
         self._setup = runner.setup
+        _, self._copying = environment_locks(root)
 
     @asynccontextmanager
     async def held(self, show: Show) -> AsyncIterator[tuple[Template, str]]:
@@ -90,10 +91,6 @@ class Environment:
         """Return a checkpointer for the environment's own folders, or for a spare's at `root`."""
         mirror, launch = self._mirror, self.runner.launcher.launch
         return Checkpointer(root or self.root, mirror.prepared, mirror, start, launch)
-
-    @property
-    def _copying(self) -> Path:
-        return self.root / "copying.lock"
 
     async def _up_to_date(self, show: Show) -> _Attempt:
         flight, start = SingleFlight(self.root), await self._mirror.default()
@@ -191,6 +188,11 @@ class Environment:
             )
 
 
+def environment_locks(root: Path) -> tuple[Path, Path]:
+    """Return the lock for building an environment, and the lock that those who copy it share."""
+    return SingleFlight(root).lock, root / "copying.lock"
+
+
 def present_template(root: Path) -> Template | None:
     """Return the template in an environment's folder, unless it is unfinished or damaged."""
     last = SingleFlight(root).result(_Attempt)
@@ -262,7 +264,7 @@ class SingleFlight:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._lock = folder / "lock"
+        self.lock = folder / "lock"
         self._progress = folder / "progress"
         self._result = folder / "result.json"
 
@@ -282,7 +284,7 @@ class SingleFlight:
             with suppress(OSError):
                 replace_text(self._progress, text)
 
-        async with file_lock(self._lock, meanwhile=watch):
+        async with file_lock(self.lock, meanwhile=watch):
             self._progress.unlink(missing_ok=True)  # the last holder may have crashed
             try:
                 yield show_all
