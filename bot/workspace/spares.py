@@ -68,7 +68,7 @@ class Spares:
             self._taken = anyio.Event()
             for folder in list(self._environments.glob("*/spares")):
                 try:
-                    async with file_lock(folder / "lock"):
+                    async with file_lock(spares_lock(folder.parent)):
                         await self._tend(folder.parent, active_seconds)
                 except (Problem, OSError) as error:
                     self._wanted.pop(folder.parent, None)
@@ -156,6 +156,11 @@ def _prefix(root: Path, template: Template) -> str:
 
 def _ready(root: Path, template: Template) -> list[Path]:
     return sorted(root.glob(f"spares/{_prefix(root, template)}*"))
+
+
+def spares_lock(root: Path) -> Path:
+    """Return the lock under which an environment's spares are made and tidied."""
+    return root / "spares/lock"
 
 
 def _use_stamp(root: Path) -> Path:

@@ -18,9 +18,12 @@ from bot.git_urls import is_local
 from bot.phrases import first_few
 from bot.problem import Problem
 from bot.workspace.api import Freed, Needs
+from bot.workspace.environments import environment_locks
+from bot.workspace.git.fetching import fetch_locks
 from bot.workspace.git.repacking import PACKS_LOCK, SCRATCH
 from bot.workspace.inside.worker.garbage import SESSIONS_FILE
 from bot.workspace.sandbox.backend import Launch, Mount
+from bot.workspace.spares import spares_lock
 from bot.workspace.worker import Worker
 
 _TIMEOUT_SECONDS = 6 * 3600
@@ -108,15 +111,14 @@ class Storage:
         def refuse() -> None:
             raise Problem(f"The repository {repository} is in use, so it stays.")
 
-        mirror = self.data_dir / "mirrors" / repository
-        fetch_locks = [mirror.with_suffix(suffix) for suffix in (".lock", ".extras.lock")]
+        mirror_locks = fetch_locks(self.data_dir / "mirrors" / f"{repository}.git")
         async with AsyncExitStack() as locks:
             # A new session waits for the first lock, and then fetches into a new mirror.
-            for path in fetch_locks:
+            for path in mirror_locks:
                 await locks.enter_async_context(file_lock(path, meanwhile=refuse))
             for folder in self._environments(repository):
-                for name in ("lock", "copying.lock", "spares/lock"):
-                    await locks.enter_async_context(file_lock(folder / name, meanwhile=refuse))
+                for path in (*environment_locks(folder), spares_lock(folder)):
+                    await locks.enter_async_context(file_lock(path, meanwhile=refuse))
             unused, unknown = self.unused(read_needs(), ())
             if unknown or repository not in unused:
                 refuse()
@@ -125,7 +127,7 @@ class Storage:
                 await erase(deleted := folder.with_suffix(_DELETED))
                 folder.rename(deleted)
                 await sync_paths(folder.parent)
-            for path in fetch_locks:
+            for path in mirror_locks:
                 path.unlink()
         await self.finish_deleting()
 

@@ -93,9 +93,7 @@ class MirrorFetcher:
     def __init__(self, mirror: Path, remote: Remote) -> None:
         self._mirror = mirror
         self._remote = remote
-        self.lock = mirror.with_suffix(".lock")
-        self.submodules_lock = mirror.with_suffix(".extras.lock")
-        """A separate lock, so that a slow submodule delays no other session's first answer."""
+        self.lock, self.submodules_lock = fetch_locks(mirror)
         self.silent_servers = SilentServers()
         self._last_fetch = mirror / "last-fetch"
         """Names the default branch. Its time is when the last successful fetch began."""
@@ -291,6 +289,14 @@ class MirrorFetcher:
             return f"{failure} {error.advice}"
         advice = _PARTIAL_CLONE if "promisor remote" in error.said else CHECK_THE_ADDRESS
         return f"{failure} {advice}"
+
+
+def fetch_locks(mirror: Path) -> tuple[Path, Path]:
+    """Return the lock for fetching a mirror's own refs, and the lock for its submodules.
+
+    They are separate, so that a slow submodule delays no other session's first answer.
+    """
+    return mirror.with_suffix(".lock"), mirror.with_suffix(".extras.lock")
 
 
 def _branches_and_tags(tips: dict[str, str]) -> dict[str, str]:
