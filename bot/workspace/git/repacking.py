@@ -29,6 +29,7 @@ from bot.problem import Problem
 from bot.workspace.git.command import as_lines, create_bare_repository, git
 from bot.workspace.git.remote import TRANSFER_SECONDS
 from bot.workspace.git.repair import LOOSE_OBJECTS, MirrorRepair, is_intact, stray_indexes
+from bot.workspace.inside.worker import pack_index
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +43,6 @@ _MAX_COMMITS_WALKED = 100_000
 _RETRY_SECONDS = 600
 _STORE_WAIT_SECONDS = 120
 _POLL_SECONDS = 0.05
-_ID_BYTES = 20
-_INDEX_COUNT_OFFSET = 8 + 255 * 4
-"""An index has a header and 256 running counts, of which the last is the total. The ids follow."""
 
 
 class ObjectFile(NamedTuple):
@@ -248,10 +246,7 @@ def _object_ids(path: Path) -> Iterator[bytes]:
     """Return the id of a loose object, or the ids in a pack's index, which are sorted."""
     if path.suffix != ".pack":
         return iter([bytes.fromhex(path.parent.name + path.name)])
-    with path.with_suffix(".idx").open("rb") as index:
-        index.seek(_INDEX_COUNT_OFFSET)
-        ids = index.read(int.from_bytes(index.read(4)) * _ID_BYTES)
-    return (ids[start : start + _ID_BYTES] for start in range(0, len(ids), _ID_BYTES))
+    return pack_index.object_ids(str(path.with_suffix("")))
 
 
 def _move_in(pack: ObjectFile, repository: Path) -> list[Path]:
