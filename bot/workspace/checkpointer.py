@@ -1,10 +1,9 @@
 """Fills a workspace and its home folder, and saves them as checkpoints, by way of the worker."""
 
-import json
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import NoneType
@@ -17,10 +16,10 @@ from bot.workspace.git.submodules import Submodule
 from bot.workspace.sandbox.backend import Guard, Launch, Mount, SandboxLimits, SandboxSpec
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.sandbox.programs import command_files
+from bot.workspace.unchanged import FOLDERS, UnchangedMarker
 from bot.workspace.worker import ObjectId, Worker
 
 _TIMEOUT_SECONDS = 1800
-_FOLDERS = ("workspace", "home", "cache")
 _MAX_CLONE_BYTES_SAVED = 32 << 20
 """A fresh clone is saved at once, unless it has more than this that the mirror lacks."""
 
@@ -39,51 +38,6 @@ class _SaveResult(Frozen):
     checkpoint: ObjectId
     left_out: tuple[str, ...]
     sockets: list[str]
-
-
-class UnchangedMarker:
-    """A file that names the checkpoint to which the folders are still equal, sockets apart.
-
-    It lets a checkpoint be skipped, and a restore write only a difference. So whatever may write to
-    the folders must do that inside `changing`.
-    """
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._file = root / "cache/unchanged"
-
-    def read(self) -> tuple[str | None, list[str]]:
-        """Return the checkpoint, or None if the folders may have changed, and their sockets."""
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            checkpoint, sockets = json.loads(self._file.read_bytes())
-            if all((self._root / name).exists() for name in _FOLDERS):
-                return checkpoint, sockets
-        return None, []
-
-    @contextmanager
-    def changing(self) -> Iterator[None]:
-        self.remove()
-        try:
-            yield
-        finally:
-            self.remove()
-
-    def begin(self) -> None:
-        """Create the marker empty, before a checkpoint. Any write meanwhile removes it."""
-        with suppress(OSError):  # a checkpoint must work on a full disk
-            self._file.write_bytes(b"")
-
-    def complete(self, checkpoint: str, sockets: Sequence[str] = ()) -> None:
-        """Name the checkpoint in the marker, unless that has been removed since `begin`."""
-        with suppress(OSError), self._file.open("r+") as file:
-            json.dump([checkpoint, sockets], file)
-
-    def set(self, checkpoint: str) -> None:
-        self.begin()
-        self.complete(checkpoint)
-
-    def remove(self) -> None:
-        self._file.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -121,7 +75,7 @@ class Checkpointer:
 
     async def erase(self) -> None:
         self.unchanged.remove()
-        for name in (*_FOLDERS, "spare"):
+        for name in (*FOLDERS, "spare"):
             if (self.root / name).exists():  # most fills find nothing, and need no thread for that
                 await erase(self.root / name)
 
@@ -288,7 +242,7 @@ class Checkpointer:
 
     async def _make_empty(self) -> None:
         await self.erase()  # an earlier attempt may have been stopped half way
-        for name in _FOLDERS:
+        for name in FOLDERS:
             (self.root / name).mkdir()
 
     def _worker(
@@ -336,7 +290,7 @@ def display_path(path: str) -> str:
 
 
 def _move_folders(source: Path, destination: Path) -> None:
-    for name in _FOLDERS:
+    for name in FOLDERS:
         mode = stat.S_IMODE((source / name).stat().st_mode)
         (source / name).chmod(0o700)  # only a writable folder can be moved
         (source / name).rename(destination / name).chmod(mode)
