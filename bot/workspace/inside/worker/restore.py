@@ -248,11 +248,10 @@ def update_stat_cache(
 
     `records` describe the folders as they were before they were written.
     """
-    top = stat_cache.walk(records, shallow=shallow)
-    _note_listing(top, checkpoint, listings)
-    stat_cache.save(
-        (records if shallow else {}) | top.records(stat_cache.wait_a_tick()), checkpoint
-    )
+    with stat_cache.lasting_a_tick() as moment:
+        top = stat_cache.walk(records, shallow=shallow)
+        _note_listing(top, checkpoint, listings)
+        stat_cache.save((records if shallow else {}) | top.records(moment), checkpoint)
 
 
 def _note_listing(folder: FolderStatus, listing: str, listings: ListingReader) -> None:

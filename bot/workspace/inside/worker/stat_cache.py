@@ -11,7 +11,7 @@ import marshal
 import os
 import time
 from collections.abc import Container, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 from stat import S_ISDIR, S_ISREG
 
@@ -223,10 +223,15 @@ def save(records: Records, checkpoint: str | None, omissions: Omissions | None =
         os.replace(file.name, _FILE)
 
 
-def wait_a_tick() -> int:
-    """Wait until every file that was written so far is stable, and return that moment."""
-    time.sleep(_TICK_NS / _SECOND_NS)
-    return time.time_ns()
+@contextmanager
+def lasting_a_tick() -> Iterator[int]:
+    """Yield the moment at which all that was written so far is stable, and end no earlier.
+
+    Nothing may write to the folders during the block.
+    """
+    moment, began = time.time_ns() + _TICK_NS, time.monotonic_ns()
+    yield moment
+    time.sleep(max(0, began + _TICK_NS - time.monotonic_ns()) / _SECOND_NS)
 
 
 def _is_stable(status: os.stat_result, moment: int) -> bool:
