@@ -35,9 +35,10 @@ def clone(branch: str, commit: str, shallow: str, submodules: list[dict[str, str
     blobs: dict[str, str] = {}
     for repository in repositories:
         blobs |= _checked_out_blobs(repository)
-    top = stat_cache.walk({})
-    _note_blobs(top, "", blobs)
-    stat_cache.save(top.records(stat_cache.wait_a_tick()), None)
+    with stat_cache.lasting_a_tick() as moment:
+        top = stat_cache.walk({})
+        _note_blobs(top, "", blobs)
+        stat_cache.save(top.records(moment), None)
     return top.unstored_size()
 
 

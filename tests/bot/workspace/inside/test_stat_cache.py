@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from bot.workspace.inside.worker.stat_cache import FolderStatus, wait_a_tick
+from bot.workspace.inside.worker.stat_cache import FolderStatus, lasting_a_tick
 from tests.bot.workspace.fixtures import save, sh
 
 
@@ -26,7 +26,8 @@ def records_of(path, moment):
 def test_only_a_changed_file_is_read_again(tmp_path):
     for name in ("same", "edited"):
         (tmp_path / name).write_text("one")
-    records = records_of(tmp_path, wait_a_tick())
+    with lasting_a_tick() as moment:
+        records = records_of(tmp_path, moment)
     assert status_of(tmp_path, records).listing == "listing"
 
     (tmp_path / "edited").write_text("two")
