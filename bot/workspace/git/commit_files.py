@@ -3,33 +3,14 @@
 import io
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-import anyio
 
 from bot.workspace.api import DANGLING, MAX_LOOK_BYTES, Found, Listing, Unreadable
 from bot.workspace.git.command import as_lines, git
 
 _TREE_ENTRY = re.compile(rb"(\d+) ([^\0]+)\0.{20}", re.DOTALL)
 _SIZED_REPLY = re.compile(rb"(?:[0-9a-f]{40} )?(\w+) (\d+)\n")
-
-CommitReader = Callable[[Sequence[str]], Awaitable[list[Found]]]
-"""Returns what is at each of some paths of one commit."""
-
-
-def remembering(read: CommitReader) -> CommitReader:
-    """Wrap a reader so that it reads each path only once."""
-    known: dict[str, Found] = {}
-    reading = anyio.Lock(fast_acquire=True)
-
-    async def look_up(paths: Sequence[str]) -> list[Found]:
-        async with reading:
-            if new := [path for path in paths if path not in known]:
-                known.update(zip(new, await read(new), strict=True))
-        return [known[path] for path in paths]
-
-    return look_up
 
 
 async def in_commit(repository: Path, commit: str, paths: Sequence[str]) -> list[Found]:

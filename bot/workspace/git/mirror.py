@@ -18,11 +18,11 @@ import anyio
 from bot.disk import file_lock
 from bot.git_urls import Login, pull_number
 from bot.problem import Problem
-from bot.workspace.api import StartPoint
+from bot.workspace.api import Found, StartPoint
 from bot.workspace.git import refs
 from bot.workspace.git.async_cache import AsyncCache
 from bot.workspace.git.command import GitFailed, commit_named, git
-from bot.workspace.git.commit_files import CommitReader, in_commit, remembering
+from bot.workspace.git.commit_files import in_commit
 from bot.workspace.git.commit_search import CommitSearcher
 from bot.workspace.git.fetching import FetchFailed, FetchRequest, MirrorFetcher, ShowCloneProgress
 from bot.workspace.git.lfs import LfsStore, pointers_in
@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60
 _CACHED_COMMITS = 64
+_CACHED_LOOKS = 16
 
 
 class Mirror:
@@ -55,13 +56,15 @@ class Mirror:
         self._default_lock = anyio.Lock()
         self._default: tuple[float, StartPoint] | None = None
         self._retry_at = 0.0
-        self._reader: tuple[str, CommitReader] | None = None
         self.id = self._path.stem
         self.prepared = self._path / "prepared"
         """The checkpoint store of the prepared environments. Sessions borrow from it too."""
         self.fingerprints = AsyncCache[tuple[str, str], str](_CACHED_COMMITS)
         """The results of `manifests.fingerprint`, by commit and command."""
         self._has_extras = AsyncCache[str, bool](_CACHED_COMMITS)
+        self._looks = AsyncCache[tuple[str, tuple[str, ...]], list[Found]](_CACHED_LOOKS)
+        self._trees = AsyncCache[str, list[Tracked]](1)
+        """A new commit's tree is needed twice in a row, for its extras and for its manifests."""
         self._searcher = CommitSearcher(partial(git, self._path, anonymous=True))
         self._repacker = Repacker(self._path, self._fetcher.lock, self.prepared)
 
@@ -184,7 +187,7 @@ class Mirror:
 
     async def tracked(self, commit: str) -> list[Tracked]:
         """Return every entry of a commit's tree."""
-        return await list_tree(self._path, commit)
+        return [*await self._trees.get(commit, partial(list_tree, self._path, commit))]
 
     async def held_in(self, commit: str, values: Iterable[str]) -> set[str]:
         """Return the values that occur in the contents or the names of a commit's files."""
@@ -215,15 +218,14 @@ class Mirror:
             return await self._submodule_fetcher(listed).has_commit(declaring, path, pinned)
 
     async def read(self, commit: str, path: str) -> bytes | None:
-        """Return a file of a commit, if it can be read. This bypasses `file_reader`'s cache."""
+        """Return a file of a commit, if it can be read. This bypasses the cache of `look`."""
         [found] = await in_commit(self._path, commit, [path])
         return found if isinstance(found, bytes) else None
 
-    def file_reader(self, commit: str) -> CommitReader:
-        """Return a caching reader of a commit's files. Only the latest commit's is kept."""
-        if self._reader is None or self._reader[0] != commit:
-            self._reader = commit, remembering(partial(in_commit, self._path, commit))
-        return self._reader[1]
+    async def look(self, commit: str, paths: Sequence[str]) -> list[Found]:
+        """Return what is at each of some paths of a commit. The latest answers are kept."""
+        read = partial(in_commit, self._path, commit, paths)
+        return [*await self._looks.get((commit, tuple(paths)), read)]
 
     def _submodule_fetcher(self, listed: Container[str]) -> SubmoduleFetcher:
         silent_servers = self._fetcher.silent_servers
