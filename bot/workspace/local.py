@@ -199,7 +199,7 @@ class LocalWorkspaces:
         return self._held[key]
 
     async def look_in_commit(self, url: str, commit: str, paths: Sequence[str]) -> list[Found]:
-        return await self.mirror(url).file_reader(commit)(paths)
+        return await self.mirror(url).look(commit, paths)
 
     # Workspaces
 

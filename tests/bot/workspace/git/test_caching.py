@@ -37,7 +37,7 @@ async def start_thread(mirror):
     commit = (await mirror.fetch(None)).commit
     assert (await mirror.default()).commit == commit
     await mirror.held_in(commit, VALUES)
-    await mirror.file_reader(commit)(["AGENTS.md"])
+    await mirror.look(commit, ["AGENTS.md"])
     await mirror.extras(commit, ())
     await fingerprint(mirror, commit, "make")
 
@@ -59,7 +59,7 @@ async def test_threads_that_start_together_read_a_new_commit_once(mirror, source
             group.start_soon(start_thread, mirror)
     reads = [command for command in commands if command.startswith(("ls-tree", "grep", "cat-"))]
     [search] = [command for command in reads if command.startswith("grep")]
-    assert len(reads) == 5 and search.endswith("-- :(literal)app.py")
+    assert len(reads) == 4 and search.endswith("-- :(literal)app.py")
 
 
 async def test_a_branch_that_another_process_moved_is_read_again(mirror, source, data_dir):
