@@ -49,7 +49,7 @@ _ANONYMOUS = {
     "GIT_ALLOW_PROTOCOL": "https:http:file",
 }
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
-_QUICK_READS = {"cat-file", "ls-tree", "for-each-ref"}
+_QUICK_READS = {"cat-file", "diff-tree", "for-each-ref", "ls-tree", "show-ref"}
 """These commands only read and soon end by themselves, so they skip the latch and its 2 ms."""
 _MAX_STDERR_BYTES = 64 << 10
 _REPORT_SECONDS = 2
