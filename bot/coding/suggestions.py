@@ -21,6 +21,7 @@ Look = Callable[[Sequence[str]], Awaitable[list[Found]]]
 
 _PROJECT_FOLDERS = ("backend", "server", "api", "app", "frontend", "client", "web")
 """Where to look for projects if the root has none with a check."""
+_SAMPLED_FILES = 5
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,24 @@ class Suggestion:
     check: str | None = None
     sources: tuple[str, ...] = ()
     """The files that the commands were read from."""
+    broken: str | None = None
+    """A manifest that cannot be parsed, for which nothing is suggested."""
+
+
+class _BrokenManifest(Exception):
+    """Its argument is the manifest's path."""
 
 
 async def suggest_commands(look: Look) -> Suggestion:
-    """Return the commands for a commit. A manifest that cannot be parsed leaves no suggestion."""
+    """Return the commands that a commit's files suggest."""
     try:
         root = await _read_folder(look, "")
         projects = _projects_in(root)
         if not _tested(projects):
             for name in root.having(f"{name}/" for name in _PROJECT_FOLDERS):
                 projects += _projects_in(await _read_folder(look, name))
-    except (ValueError, RecursionError):
-        return Suggestion()
+    except _BrokenManifest as error:
+        return Suggestion(broken=str(error))
     # Beside a project with tests, one without them is usually tooling or the documentation.
     projects = _tested(projects) or [*projects, *_make(root)]
     return Suggestion(
@@ -82,6 +89,13 @@ class _Folder:
     def text(self, *names: str) -> str:
         return "\n".join(self.texts.get(name, "") for name in names)
 
+    def parsed(self, name: str) -> dict[str, Any]:
+        """Return the top table of a JSON or TOML file."""
+        try:
+            return _table((json if name.endswith(".json") else tomllib).loads(self.text(name)))
+        except (ValueError, RecursionError):
+            raise _BrokenManifest(self.path + name) from None
+
     def ignores(self, path: str) -> bool:
         try:
             return matcher(self.text(".gitignore").splitlines())(path)
@@ -114,7 +128,7 @@ async def _read_folder(look: Look, path: str) -> _Folder:
                 folder.texts[name] = found.decode("utf-8-sig", "replace")
 
     await read(["", *_PYTHON_TEST_FOLDERS, *_PYTHON_FILES, *_OTHER_FILES])
-    await read(_python_tests(folder)[:_SAMPLED_TESTS])
+    await read(_python_tests(folder)[:_SAMPLED_FILES])
     return folder
 
 
@@ -157,18 +171,19 @@ _PYTHON_FILES = (
     *(*_MAIN_REQUIREMENTS, *_TEST_REQUIREMENTS, *_DEV_REQUIREMENTS),
 )
 _PYTHON_TEST_FOLDERS = ("tests", "test", "testing")
-_SAMPLED_TESTS = 5
 
 
 def _python(folder: _Folder) -> Suggestion | None:
-    pyproject = tomllib.loads(folder.text("pyproject.toml"))
+    pyproject = folder.parsed("pyproject.toml")
     lock = folder.first(*_PYTHON_LOCKS)
     if not lock and _table(pyproject, "tool", "poetry"):
         lock = "poetry.lock"  # which Poetry writes when it installs
     requirements = folder.having(_MAIN_REQUIREMENTS)[:1]
     requirements += folder.having([*_TEST_REQUIREMENTS, *_DEV_REQUIREMENTS])[:1]
-    has_tables = pyproject.keys() & {"project", "build-system", "dependency-groups"}
-    if not (lock or requirements or has_tables or folder.first("setup.py")):
+    # A pyproject.toml that only configures a linter makes no Python project.
+    tables = {*pyproject, *_table(pyproject, "tool")}
+    has_tables = tables & {"project", "build-system", "dependency-groups", "pytest"}
+    if not (lock or requirements or has_tables or folder.first("setup.py", "pytest.ini")):
         return None
     runner = _python_runner(folder)
     if lock:
@@ -217,7 +232,7 @@ def _install_locked(
     elif tool == "poetry":
         groups = groups | _table(pyproject, "tool", "poetry", "group")
         extras = extras | _table(pyproject, "tool", "poetry", "extras")
-        sync += "" if _is_package(folder, pyproject) else " --no-root"
+        sync += "" if "build-system" in pyproject else " --no-root"
         sync += _options("--with", _for_tests(groups)) + _options("--extras", _for_tests(extras))
     get_tool = (
         f"python3 -m venv ~/.{tool} && ~/.{tool}/bin/pip install --no-cache-dir {tool} && "
@@ -242,7 +257,7 @@ def _install_with_pip(
     pytest = " pytest" if runner == "-m pytest" else ""
     if wanted := _options("-r", requirements) + groups + pytest:
         steps.append(_PIP_INSTALL + wanted)
-    if _is_package(folder, pyproject) or "project" in pyproject:
+    if _is_package(folder, pyproject):
         # This comes last, since a requirement may have brought a copy of the project.
         extras = ",".join(_for_tests(_extras(folder, pyproject)))
         steps.append(f"{_PIP_INSTALL} -e {shlex.quote(f'.[{extras}]' if extras else '.')}")
@@ -250,7 +265,7 @@ def _install_with_pip(
 
 
 def _is_package(folder: _Folder, pyproject: dict[str, Any]) -> bool:
-    return "build-system" in pyproject or bool(folder.first("setup.py"))
+    return bool(pyproject.keys() & {"build-system", "project"} or folder.first("setup.py"))
 
 
 def _uses_setuptools(pyproject: dict[str, Any]) -> bool:
@@ -309,15 +324,15 @@ _PACKAGE_MANAGER = re.compile(r"(npm|pnpm|yarn|bun)@([0-9]{1,3}(?:\.[0-9]{1,3}){
 _TEST_SCRIPTS = ("test", "test:ci", "test:run", "test:unit")
 _TESTS_NOTHING = re.compile(r"""(?:\s|&&|;|true\b|exit \d+|echo\b[^&;|]*+)*+""")
 _WATCHES = re.compile(
-    r"(?:\s--|[\s:])watch(?:All)?(?![\w./-]|[= ]false)|\bnodemon\b|\bmocha\b[^&;|]* -w\b"
-    r"|\bng test\b(?!.*(?:--no-watch|--watch[= ]false))"
+    r"(?:\s--|[\s:])watch(?:All)?(?![\w./-]|[= ]false)|\bnodemon\b|\bmocha\b[^&;|]{0,200} -w\b"
+    r"|\bng test\b(?!.{0,200}(?:--no-watch|--watch[= ]false))"
 )
 
 
 def _node(folder: _Folder) -> Suggestion | None:
     if "package.json" not in folder.texts:
         return None
-    package = _table(json.loads(folder.text("package.json")))
+    package = folder.parsed("package.json")
     pinned = _PACKAGE_MANAGER.fullmatch(str(package.get("packageManager")))
     locks = folder.having(_NODE_LOCKS)
     tool = pinned[1] if pinned else _NODE_LOCKS[locks[0]] if locks else "npm"
@@ -345,7 +360,9 @@ def _node_check(folder: _Folder, package: dict[str, Any], tool: str) -> str | No
             # `CI` keeps Vitest and react-scripts from watching.
             check = f"CI=true {tool} run {name}"
             # Tests that import the package get what was last built, which may be older source.
-            is_built = folder.ignores(str(package.get("main", "")).removeprefix("./"))
+            entry_points = json.dumps([package.get("main"), package.get("exports")])
+            paths = re.findall(r'"(?:\./)?([\w./-]{1,100})"', entry_points)
+            is_built = any(map(folder.ignores, paths[:_SAMPLED_FILES]))
             builds = "build" in f"{scripts.get(f'pre{name}')} {script}"
             needs_build = is_built and "build" in scripts and not builds
             return f"{tool} run build && {check}" if needs_build else check
@@ -371,22 +388,22 @@ def _go(folder: _Folder) -> Suggestion | None:
 def _rust(folder: _Folder) -> Suggestion | None:
     if "Cargo.toml" not in folder.texts:
         return None
-    is_workspace = "workspace" in tomllib.loads(folder.text("Cargo.toml"))
+    is_workspace = "workspace" in folder.parsed("Cargo.toml")
     check = "cargo test --workspace" if is_workspace else "cargo test"
     writes = "target/" if folder.first("Cargo.lock") else "target/ Cargo.lock"
     return folder.suggestion(["cargo fetch"], check, ["Cargo.toml", "Cargo.lock"], writes)
 
 
 def _jvm(folder: _Folder) -> Suggestion | None:
+    """Maven and Gradle download some things only to run tests, so `setup` runs them, red or not."""
     if folder.first("pom.xml"):
         check = f"{'./mvnw' if folder.first('mvnw') else 'mvn'} -B test"
-        # Maven downloads some of its plugins' parts only when it runs tests.
         setup = f"{check} -Dmaven.test.failure.ignore"
         return folder.suggestion([setup], check, ["pom.xml"], "target/")
     if folder.first(*_GRADLE_FILES):
         gradle = f"{'./gradlew' if folder.first('gradlew') else 'gradle'} --no-daemon"
-        setup, check = f"{gradle} testClasses", f"{gradle} test"
-        return folder.suggestion([setup], check, _GRADLE_FILES, ".gradle/ build/")
+        setup = f"({gradle} test || {gradle} testClasses)"
+        return folder.suggestion([setup], f"{gradle} test", _GRADLE_FILES, ".gradle/ build/")
     return None
 
 
@@ -405,9 +422,8 @@ def _ruby(folder: _Folder) -> Suggestion | None:
 def _make(folder: _Folder) -> list[Suggestion]:
     """Return the suggestion of a Makefile's `test` or `check` target, if it has either."""
     for makefile in folder.having(_MAKEFILES)[:1]:
+        rules = re.findall(r"(?m)^([\w. -]+)::?(?![:=])", folder.text(makefile))
         for target in "test", "check":
-            if re.search(
-                rf"(?m)^(?:[\w.-]+ +)*{target}(?: +[\w.-]+)* *::?(?![:=])", folder.text(makefile)
-            ):
+            if target in " ".join(rules).split():
                 return [folder.suggestion([], f"make {target}", [makefile])]
     return []

@@ -59,6 +59,8 @@ class Interview:
     def __init__(self, options: InitOptions, draft: ConfigDraft, console: Console) -> None:
         self.options, self.draft, self.console = options, draft, console
         self.can_ask = sys.stdin is not None and sys.stdin.isatty()
+        self.repo_to_try: str | None = None
+        """The repository that took a suggested command. It is tried once the files are written."""
         console.secrets = secrets_of(draft.original)
 
     def ask(self, question: str, option: str, default: str | None = None) -> str:

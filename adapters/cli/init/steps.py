@@ -1,6 +1,7 @@
 """Runs `forkbot init`, with its steps for the chat platform, the repository and the model.
 
-The two steps that look at this machine are in `sandbox.py`.
+The two steps that look at this machine are in `sandbox.py`, and the repository's commands are in
+`commands.py`.
 """
 
 import re
@@ -17,6 +18,7 @@ import typer
 from adapters.cli.checkout import git_output, trusted_config
 from adapters.cli.console import Console
 from adapters.cli.doctor.checks import check_fetch, check_github, check_model
+from adapters.cli.init.commands import set_up_commands, try_suggested_commands
 from adapters.cli.init.questions import InitOptions, Interview
 from adapters.cli.init.sandbox import set_up_mirrors, set_up_toolchains
 from adapters.cli.init.writing import ConfigDraft, require_safe_for_secrets, require_writable, save
@@ -77,6 +79,7 @@ def run_init(config_file: Path | None, options: InitOptions) -> bool:
     for report in save(draft):
         console.print(report)
     console.print()
+    try_suggested_commands(interview, config_file)
     console.print(_next_commands(draft.to_config(), config_file))
     return True
 
@@ -220,15 +223,8 @@ def _set_up_repository(interview: Interview) -> None:
         if options.name or options.setup or options.check:
             raise Problem(f"--name, --setup and --check need {_REPO_OPTION}.")
         return
-    name = _add_repository(interview, resolve_repo_url(answer, Path.cwd()))
-    for key, command, question in (
-        ("setup", options.setup, "Command that installs its dependencies"),
-        ("check", options.check, "Command that runs its tests"),
-    ):
-        if command is None and not interview.draft.saved_value(("repos", name, key)):
-            command = interview.ask(f"{question} (Enter for none)", f"--{key}", "")
-        if command:
-            interview.set(("repos", name, key), command)
+    url = resolve_repo_url(answer, Path.cwd())
+    set_up_commands(interview, _add_repository(interview, url), url)
 
 
 def _ask_repo_url(interview: Interview) -> str:
