@@ -28,6 +28,7 @@ from bot.chat.commands.runs import parse_shell_command
 from bot.chat.commands.table import Invoked, parse_command
 from bot.chat.events import DeletionEvent, EditEvent, Person, Place
 from bot.chat.job_records import (
+    BisectAnswers,
     CompactConversation,
     JobSpec,
     PushCommits,
@@ -311,7 +312,7 @@ def _withdraw_sent(branch: Branch, sent: list[_Copy]) -> None:
 
 
 async def _wait_for_commands_to_end(message: _MessageState) -> None:
-    """Wait for a withdrawn race, push or summary, which would be in the way of a new one."""
+    """Wait for a withdrawn race, push, search or summary, which would be in a new one's way."""
     with anyio.move_on_after(_SECONDS_TO_END):
         for job in message.commands:
             if not isinstance(job.spec, RunShell):
@@ -360,7 +361,7 @@ class _MessageState:
         self._all_copies = [copy for copies in self.copies.values() for copy in copies]
         self._prompts = [copy for copy in self._all_copies if not copy.said.background]
 
-        kinds = (RunShell, RunRace, PushCommits, CompactConversation)
+        kinds = (RunShell, RunRace, PushCommits, CompactConversation, BisectAnswers)
         jobs: list[Job[JobSpec]] = thread.jobs.active(thread.branch, *kinds)
         self.commands = [job for job in jobs if job.requester.post == change.post and _is_open(job)]
         """The jobs of the message's command that can still be stopped."""

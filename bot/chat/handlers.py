@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any
 
 from bot.chat.access import Access
+from bot.chat.bisect import bisect_answers
 from bot.chat.commands import changes, model
 from bot.chat.commands.threads import post_export
 from bot.chat.job_records import (
+    BisectAnswers,
     CompactConversation,
     JobSpec,
     OpenThread,
@@ -55,6 +57,7 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         RunRace: in_thread(run_race),
         ProveAnswer: in_thread(prove_answer),
         ProveThread: in_thread(prove_thread),
+        BisectAnswers: in_thread(bisect_answers),
         PushCommits: in_thread(partial(push_commits, access, github)),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),

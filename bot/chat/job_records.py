@@ -111,6 +111,15 @@ class ProveThread(Frozen):
     number: int
 
 
+class BisectAnswers(Frozen):
+    """Search the answers up to one for the first at which a command fails, as `!bisect` asks."""
+
+    type: Literal["bisect"] = "bisect"
+    number: int
+    command: str | None
+    """None stands for the repository's check."""
+
+
 class PushCommits(Frozen):
     """Push the thread's work, and open or update its pull request."""
 
@@ -166,6 +175,7 @@ JobSpec = (
     | RunRace
     | ProveAnswer
     | ProveThread
+    | BisectAnswers
     | PushCommits
     | PostDiff
     | PostExport
@@ -173,7 +183,7 @@ JobSpec = (
     | ReloadInstructions
 )
 
-CHECKING = (ProveAnswer, ProveThread)
+CHECKING = (ProveAnswer, ProveThread, BisectAnswers)
 """The kinds of job that work only in temporary forks. Nothing waits for them."""
 
 

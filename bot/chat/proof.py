@@ -1,5 +1,6 @@
 """The jobs that prove a change: after each answer, in that answer's post, and for `!prove`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from bot.branches.branch import Branch
@@ -110,7 +111,7 @@ async def _prove_in_post(
 async def _conclude(thread: Thread, job: Job[ProveAnswer], proof: Proof) -> AnswerProved:
     """Record the proof, in one write with the run that gives the model a failure."""
     branch, spec = thread.branch, job.spec
-    await ask_about_hosts(thread, job, proof)
+    await ask_about_hosts(thread, job, proof.hosts)
     is_to_tell = proof.is_regression and spec.may_repair and spec.answer in branch.answers
     is_repaired = is_to_tell and not job.stop_note and _model_may_go_on(thread, spec.answer)
     result = AnswerProved(work=job.id, answer=spec.answer, proof=proof, is_repaired=is_repaired)
@@ -143,13 +144,13 @@ async def prove_thread(thread: Thread, job: Job[ProveThread]) -> JobResult:
 
     async def work() -> list[Page]:
         proof = await Prover(post.runner(check_of(branch))).prove_answers(0, number)
-        await ask_about_hosts(thread, job, proof)
+        await ask_about_hosts(thread, job, proof.hosts)
         return thread.pages("\n".join([heading, *proof_report(proof)]), *proof_buttons(proof))
 
     return await post.follow(work)
 
 
-async def ask_about_hosts(thread: Thread, job: Job[JobSpec], proof: Proof) -> None:
+async def ask_about_hosts(thread: Thread, job: Job[JobSpec], hosts: Sequence[str]) -> None:
     """Ask the thread about the hosts that a check lacked, unless people have decided on them."""
-    for host in await undecided_hosts(thread.branch, proof.hosts):
+    for host in await undecided_hosts(thread.branch, hosts):
         thread.hosts.ask(host, job.event)

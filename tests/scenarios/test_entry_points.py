@@ -24,6 +24,7 @@ MESSAGES = {
     "!diff 99": ALL,
     "!pr": MAINTAINERS,
     "!race": MAINTAINERS,
+    "!bisect": MAINTAINERS,
     "!redo": MAINTAINERS,
     "!adopt": MAINTAINERS,
     "!tree": ALL,

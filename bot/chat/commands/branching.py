@@ -8,7 +8,7 @@ from bot.branches.adopt import Adoption, adopt, parent_of, rival_paths
 from bot.branches.branch import Branch
 from bot.branches.files import missing_note
 from bot.branches.model import costs
-from bot.branches.records import AcceptedMessage, AnswerChanges, RunStarted
+from bot.branches.records import AcceptedMessage, AnswerChanges, RunStarted, SessionBase
 from bot.branches.user_message import title_of
 from bot.chat import prompts
 from bot.chat.events import ButtonEvent, MessageEvent
@@ -37,7 +37,10 @@ async def fork(request: Request) -> None:
 
 
 async def press_fork(request: Request, click: ButtonEvent, answer: str) -> None:
-    await fork_thread(request, clicked_number(request.require_thread(), click, answer))
+    """Handle a Fork button, which names the entry of an answer or of the session's start."""
+    thread = request.require_thread()
+    is_start = answer in thread.branch.path.records(SessionBase)
+    await fork_thread(request, 0 if is_start else clicked_number(thread, click, answer))
 
 
 async def fork_by_reply(request: Request, reply: MessageEvent) -> None:

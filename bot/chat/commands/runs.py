@@ -11,6 +11,7 @@ from itertools import compress
 from typing import Literal
 
 from bot.branches import files
+from bot.branches.branch import Branch
 from bot.branches.grants import how_to_list
 from bot.branches.instructions import starting_context
 from bot.branches.race import check_racers, fork_racers, race_fork_point
@@ -109,12 +110,7 @@ async def shell(request: Request) -> None:
     prompt = await prompts.prepare_prompt(request, branch, options, "")
     if prompt.question:
         raise Problem(f"{prompt.question.text} Name one after `!sh`, as `repo:NAME`.")
-    await check_before_masking(branch, command)
-    if branch.secrets.mask(command) != command:
-        raise Problem(
-            "That command holds a secret, which I would have to store, so I did not run it. "
-            "If the repository's `env` lists its variable, write `$NAME` instead."
-        )
+    await require_no_secret(branch, command)
     with request.transaction():
         branch.use_model(options.model)
         prompt.context.accept_background(branch)
@@ -125,6 +121,16 @@ async def shell(request: Request) -> None:
             request.reply("\n".join(lines))
         said = prompt.context.said.model_copy(update={"text": command, "lead": "!sh "})
         request.enqueue(RunShell(said=said))
+
+
+async def require_no_secret(branch: Branch, command: str) -> None:
+    """Refuse a person's command if it holds a secret, since its job would store it."""
+    await check_before_masking(branch, command)
+    if branch.secrets.mask(command) != command:
+        raise Problem(
+            "That command holds a secret, which I would have to store, so I did not run it. "
+            "If the repository's `env` lists its variable, write `$NAME` instead."
+        )
 
 
 def parse_shell_command(text: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import branching, changes, model, proof, runs, threads
+from bot.chat.commands import bisect, branching, changes, model, proof, runs, threads
 from bot.chat.request import Request
 
 _ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
@@ -48,6 +48,7 @@ COMMANDS = (
     Command("pr", "[TITLE]", "Push, and open or update a pull request.", changes.pull_request),
     Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", runs.race),
     Command("prove", "", "Run the check with and without the thread's changes.", proof.prove),
+    Command("bisect", "[COMMAND]", "Find the answer that broke a command.", bisect.bisect),
     Command("redo", "", "Take back an undo, until the next run.", branching.redo),
     Command("adopt", "", "In a fork: merge its changes into its parent.", branching.adopt_fork),
     Command("tree", "", "Show this session's threads and racers.", branching.tree),

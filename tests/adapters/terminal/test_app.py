@@ -170,6 +170,7 @@ async def test_every_command_works(terminal, model):
         ("!diff", "+tea"),
         ("!undo", "answer 1"),
         ("!redo", "answer 2"),
+        ("!bisect test ! -e menu", "first fails at answer 2"),
         ("!stop", "Nothing"),
         ("!model", "test/test-model"),
         ("!thinking", "default"),
