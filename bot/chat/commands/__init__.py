@@ -3,6 +3,7 @@
 - `runs`: `!stop`, `!queue`, `!sh`, `!race`
 - `branching`: `!fork`, `!undo`, `!redo`, `!adopt`, `!tree`
 - `changes`: `!diff`, `!pr`
+- `proof`: `!prove`
 - `bisect`: `!bisect`
 - `model`: `!model`, `!thinking`, `!compact`, `!skill`, `!reload`
 - `threads`: `!status`, `!name`, `!mute`, `!unmute`, `!aside`, `!search`, `!export`
