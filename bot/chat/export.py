@@ -19,6 +19,7 @@ from bot.branches.records import (
     AcceptedMessage,
     Answer,
     AnswerChanges,
+    AnswerProved,
     CheckResult,
     RequestCost,
     RunStarted,
@@ -58,6 +59,7 @@ from bot.render.phrases import (
     mask_and_strip,
     strip_controls,
 )
+from bot.render.proof import remarks, verdict
 from bot.render.replies import patch_base
 from bot.sessions.entries import BranchSummary, Compaction, Custom, Entry, Leaf, MessageEntry
 from bot.sessions.replay import replay
@@ -248,6 +250,8 @@ class _BranchExporter:
         self._sizes = {
             each.answer: each.change for each in everything.records(AnswerChanges).values()
         }
+        proved = everything.records(AnswerProved).values()
+        self._proofs = {each.answer: each.proof for each in proved}
         self._errors = {each.run: each.error for each in everything.records(RunEnded).values()}
         self._answered = {each.run for each in everything.records(Answer).values()}
         self._spent: dict[str | None, list[RequestCost]] = {}
@@ -305,6 +309,7 @@ class _BranchExporter:
     async def _answer(self, entry: Custom, before: str | None) -> ExportedAnswer:
         answer = Answer.model_validate(entry.data)
         spent, error = self._spent.get(answer.run, []), self._errors.get(answer.run)
+        proof = self._proofs.get(entry.id)
         return ExportedAnswer(
             entry=entry.id,
             number=answer.number,
@@ -315,6 +320,8 @@ class _BranchExporter:
             error=error and self._clean(error),
             undone=entry.id not in self._current_answers,
             change=await self._change(before, entry.id),
+            verdict=verdict(proof) if proof else None,
+            remarks=tuple(map(self._clean, remarks(proof))) if proof else (),
         )
 
     async def _change(self, before: str | None, answer: str) -> ExportedChange:

@@ -137,6 +137,10 @@ class ExportedAnswer:
     error: str | None
     undone: bool
     change: ExportedChange
+    verdict: str | None = None
+    """What forkbot's own check of the answer showed, if it ran one."""
+    remarks: tuple[str, ...] = ()
+    """The sentences without which the verdict could mislead."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +152,7 @@ class ExportedRun:
 
     @property
     def facts(self) -> str:
-        """The number of steps, the time, the models and the cost, on one line."""
+        """The number of steps, the time, the models, the cost and the verdict, on one line."""
         assert self.ending
         ending, steps = self.ending, sum(isinstance(item, ToolCallItem) for item in self.items)
         return dotted(
@@ -156,6 +160,7 @@ class ExportedRun:
             duration(ending.seconds) if ending.seconds >= 0.5 else None,
             *ending.models,
             dollars(*ending.costs) if ending.costs else None,
+            ending.verdict,
         )
 
 
@@ -185,7 +190,7 @@ class ExportedBranch:
     size: Size | None
     costs: tuple[Cost, ...]
     check: ToolCallItem | None
-    """The result of the check, if the branch ran one as a racer."""
+    """The result of a racer's check, as forkbot recorded it before answers had verdicts."""
     runs: tuple[ExportedRun, ...]
 
 

@@ -83,7 +83,7 @@ def _run_blocks(run: ExportedRun) -> Iterator[str]:
             yield f"Changed: {_escaped(dotted(file.path, file.remark, size))}"
             if file.hunks:
                 yield _diff(file.hunks)
-        yield from map(_escaped, change.notes)
+        yield from map(_escaped, (*change.notes, *ending.remarks))
         if facts := dotted(describe_size(change.size) if change.size else None, run.facts):
             yield f"*{_escaped(facts)}*"
         yield "---"
