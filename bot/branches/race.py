@@ -1,38 +1,29 @@
-"""Races: one prompt is given to several models at once, each on a fork of its own."""
+"""Races: one prompt is run several times at once, each time on a fork of its own."""
 
 from collections.abc import Sequence
-from contextlib import aclosing
 
 import anyio
 
 from bot.agent.events import Listener
-from bot.agent.tools import Output
 from bot.branches import files
 from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch
 from bot.branches.compaction import copy_summary_to_fork
-from bot.branches.history import fork_at, saved_point, source_tree
+from bot.branches.history import fork_at, saved_point
 from bot.branches.pending import has_prompt
-from bot.branches.records import AcceptedMessage, CheckResult, RunStarted
+from bot.branches.records import AcceptedMessage, RunStarted
 from bot.branches.run import Resumption, StopSignal
 from bot.branches.session_start import start_session
-from bot.branches.settings import AllowedModels
-from bot.coding.tools import bash_tool
 from bot.problem import Problem
-from bot.workspace.api import Size
 
-_CHECK_SECONDS = 900
-_CHECK_OUTPUT = 2000  # characters to keep, from its end
 _DECISION_SECONDS = 600  # that a racer waits for a person to decide on a host
 
 
-def check_racers(models: Sequence[str], allowed: AllowedModels, most: int) -> None:
-    """Raise a `Problem` if there are too few or too many models, or one is not allowed."""
-    if not 2 <= len(models) <= most:
+def check_racer_count(number: int, most: int) -> None:
+    """Raise a `Problem` if a race would have too few or too many racers."""
+    if not 2 <= number <= most:
         span = f"from 2 to {most}" if most > 2 else "2"
-        raise Problem(f"A race takes {span} models, and that is {len(models)}.")
-    for model in models:
-        allowed.check(model)
+        raise Problem(f"A race takes {span} racers, and that is {number}.")
 
 
 async def race_fork_point(parent: Branch) -> str:
@@ -90,7 +81,7 @@ class Racer:
             self._decided.set()
 
     async def execute(self, listener: Listener) -> None:
-        """Run, save the files, then run the check, whose leftovers are no part of the answer."""
+        """Run and save the files, and do so again if a decision on a host lets it go on."""
         async with self.branch.busy:
             try:
                 while True:
@@ -99,28 +90,9 @@ class Racer:
                     if outcome != "finished" or not await self._may_go_on():
                         break
                     self.run = AgentRun(self.branch, self._signal, payer=self._payer)
-                repo = self.branch.repo
-                if (
-                    outcome == "finished"
-                    and repo
-                    and repo.check
-                    and not self.branch.own(CheckResult)
-                ):
-                    await self._check(repo.check)
             finally:
                 self.awaited_hosts.clear()
                 await files.close(self.branch)
-
-    async def change(self) -> Size | None:
-        """Return the size of what all its answers changed, or None if that cannot be had."""
-        branch, forked = self.branch, self.branch.forked
-        assert forked
-        try:
-            old = await source_tree(branch, forked.number)
-            new = await source_tree(branch, branch.latest_number)
-            return (await files.workspace_of(branch).diff(old, new)).size
-        except Problem:
-            return None
 
     async def _may_go_on(self) -> bool:
         """Return whether another run is due. If it lacked a host, wait a while for a decision."""
@@ -130,14 +102,3 @@ class Racer:
                 await self._decided.wait()
         self.awaited_hosts.clear()
         return has_prompt(self.branch.pending) and not self._signal.cancelled
-
-    async def _check(self, command: str) -> None:
-        """Run the repository's `check` command, and record how it went."""
-        bash = bash_tool(files.workspace_of(self.branch), self.branch.secrets.mask)
-        call = bash.execute({"command": command, "timeout": _CHECK_SECONDS})
-        async with aclosing(self._signal.guard(call)) as reports:
-            async for report in reports:
-                if isinstance(report, Output):
-                    output = report.content[-_CHECK_OUTPUT:]
-                    self.branch.record(CheckResult(passed=report.ok, output=output))
-        await self.branch.commit()

@@ -1,11 +1,11 @@
-"""Words forkbot's own replies: for a race, for commands, and about pull requests.
+"""Words forkbot's own replies: for commands, and about pull requests.
 
-Each function takes plain data, and returns text, blocks or pages.
+Each function takes plain data, and returns text or blocks.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from bot.agent.messages import Usage
@@ -13,7 +13,6 @@ from bot.coding.instructions import SkippedFile
 from bot.coding.project_context import ContextChange, ProjectContext, describe_faults
 from bot.coding.skills import SKILL_FOLDERS, Skill
 from bot.coding.usage import Cost
-from bot.render.page import Button, Page
 from bot.render.phrases import (
     answer_label,
     clip,
@@ -21,33 +20,25 @@ from bot.render.phrases import (
     describe_size,
     dollars,
     dotted,
-    duration,
     list_names,
     one_line,
-    output_tail,
     strip_controls,
     tokens,
 )
-from bot.render.posts import LONG_RUN_SECONDS, as_pages
 from bot.render.text.blocks import (
     Block,
     Code,
-    Dialect,
     Link,
     MessageText,
     Paragraph,
     Span,
-    as_line,
     mask_message,
 )
-from bot.render.text.markdown import link_span, parse_markdown, parse_plain
-from bot.render.text.paging import paginate
-from bot.render.view import View
+from bot.render.text.markdown import link_span, parse_plain
 from bot.workspace.api import Diff, Size
 
 MAX_DESCRIPTION_SHOWN = 6000  # characters of a description
 
-_MAX_RACER_REPLY = 1000  # characters that are parsed for a racer's one-line summary
 _MAX_DIFF_FILES = 20
 _MAX_SKILLS_DESCRIBED = 30
 _MAX_SKILL_DESCRIPTION = 120
@@ -61,88 +52,6 @@ _CLOSING_KEYWORD = re.compile(
     r"((?:[\w.-]+/[\w.-]+)?#\d+|https?://\S+/issues/\d+)",
     re.IGNORECASE,
 )
-# Races
-
-
-@dataclass
-class RacerStatus:
-    """What the post of a race shows of one racer."""
-
-    model: str
-    awaited: Collection[str]
-    """The hosts that the racer has asked to reach."""
-    view: View = field(default_factory=View)
-    done: bool = False
-    """Whether both the run and its check are over."""
-    paused: bool = False
-    """Whether a shutdown has cut the racer off. It goes on after the restart."""
-    passed: bool | None = None
-    """Whether the check passed, or None if none has run."""
-    check_output: str = ""
-
-
-def race_pages(
-    title: str,
-    racers: Sequence[RacerStatus],
-    dialect: Dialect,
-    *,
-    race: str,
-    asker: str,
-    seconds: float,
-) -> list[Page]:
-    """Return the post that compares the models in a race.
-
-    When a long race ends, a further post mentions `asker`.
-    """
-    blocks: list[Block] = [*parse_plain(f"Race: {title}")]
-    buttons = []
-    for number, racer in enumerate(racers, 1):
-        blocks += _racer_blocks(number, racer)
-        if racer.done and not racer.paused and (answer := racer.view.answer):
-            buttons.append(Button(f"Open {number}", f"open:{answer.entry}"))
-            if racer.view.outcome == "finished" or (answer.change and answer.change.files):
-                buttons.append(Button(f"Adopt {number}", f"adopt:{answer.entry}"))
-    over = all(racer.done for racer in racers)
-    if not over:
-        buttons.append(Button("Stop", f"stop:{race}"))
-    pages = as_pages(paginate(blocks, dialect), buttons=tuple(buttons))
-    if over and seconds > LONG_RUN_SECONDS and not any(racer.paused for racer in racers):
-        pages.append(Page(dialect.escape("The race is over."), mention=asker))
-    return pages
-
-
-def _racer_blocks(number: int, racer: RacerStatus) -> Iterator[Block]:
-    view, answer = racer.view, racer.view.answer
-    figures = [count(len(view.steps), "step")] if view.steps and not answer else []
-    if answer:
-        size = describe_size(answer.change) if answer.change else ""
-        figures = [size, duration(answer.seconds), dollars(*answer.costs)]
-    summary = f" {dotted(_racer_state(racer), *figures)}"
-    yield Paragraph((Span(f"{number}: "), Span(clip(racer.model, 60), code=True), Span(summary)))
-    reply = view.texts[-1][:_MAX_RACER_REPLY] if view.outcome and view.texts else ""
-    gist = view.error or as_line(parse_markdown(reply))
-    note = as_line(parse_plain(view.notes[-1])) if view.notes else ""
-    for line in filter(None, [gist, note]):
-        yield Paragraph((Span(clip(one_line(line), 200)),), quote=True, tight=True)
-    if racer.passed is False:
-        yield output_tail(racer.check_output)
-
-
-def _racer_state(racer: RacerStatus) -> str:
-    if racer.paused:
-        return "paused"
-    match racer.view.outcome:
-        case None if racer.view.place:
-            return f"⏳ number {racer.view.place} in line"
-        case None:
-            return "⏳ working" if racer.view.setup is None else "⏳ setting up"
-        case "failed":
-            return "⚠️ failed"
-        case "stopped":
-            return "stopped"
-        case "finished" if not racer.done:
-            return "⏳ waiting to hear about a host" if racer.awaited else "⏳ checking"
-    return {True: "✓ check passed", False: "✗ check failed", None: "not checked"}[racer.passed]
 
 
 # Commands

@@ -28,24 +28,31 @@ async def test_racers_are_compared_in_one_post_and_the_best_is_opened_and_adopte
     await team.reply(
         parent, "!race fake/offline test/test-model test/missing -- fix it\n$ seq 2 > junk"
     )
-    live = await team.post(parent, "check failed")
+    live = await team.post(parent, "✗ check failed")
     assert "working" in live.text and "Stop" in live.buttons
     rest.set()
     assert await board(team, parent) is live
 
-    first, second, third = (line for line in live.text.split("\n") if line[1:3] == ": ")
-    assert "✗ check failed · 1 file +2 −0" in first and first.endswith("$0.00")
+    second, first, third = (line for line in live.text.split("\n") if line[1:3] == ": ")
+    assert "2 is first: it alone passes the check." in live.text
+    assert first.startswith("1: ") and first.endswith("$0.00")
+    assert "✗ check failed, and was failing before · 1 file +2 −0" in first
     assert "✓ check passed · 1 file +1 −1" in second and second.endswith("$0.00")
     assert "⚠️ failed" in third and "The slice was wrong." in live.text
-    assert live.buttons == ["Open 1", "Adopt 1", "Open 2", "Adopt 2", "Open 3"]
+    assert live.buttons == ["Open 1", "Adopt 1", "Open 2", "Adopt 2", "Open 3", "Failing lines 1"]
     assert chat.threads() == [parent] and "shared" in team.model.requests[-1].results[-1]
 
     assert "> the port is 4711" in team.model.requests[-1].text
 
+    await team.jobs_done()
     await team.restart()
+    runs = team.bot.recorded("check_run")
     await chat.click(chat.bob, live, "Open 2")
     racer, _ = await team.fork_thread(parent, words="Racer")
     assert "The slice was wrong." in (await team.answer(racer, 2)).text
+    await team.jobs_done()
+    assert (await team.answer(racer, 2)).text.endswith("· check passed")
+    assert team.bot.recorded("check_run") == runs
     await chat.click(chat.alice, live, "Open 2")
     await team.ephemeral_reply(chat.alice, "has a thread")
 
@@ -70,7 +77,8 @@ async def test_a_race_can_start_a_thread_and_stop_ends_all_its_racers(team):
     await team.post(thread, "1 step")
     assert len(team.model.requests) == 2
     await team.reply(thread, "!stop")
-    assert (await board(team, thread)).text.count("stopped") == 2
+    text = (await board(team, thread)).text
+    assert text.count("stopped") == 2 and "No racer finished, so none is first." in text
     assert "prices.py" in await team.look(thread, 1, "ls")
 
 
@@ -80,7 +88,10 @@ async def test_a_race_that_is_badly_put_changes_nothing(team):
     thread = await team.answered("hello")
     for text, words in [
         ("!race fake/a gpt -- go", "no model `gpt`"),
-        (f"!race {'fake/a ' * 5}-- go", "from 2 to 4 models, and that is 5"),
+        (f"!race {'fake/a ' * 5}-- go", "from 2 to 4 racers, and that is 5"),
+        ("!race 999999999 -- go", "that is 999999999"),
+        ("!race 0 -- go", "that is 0"),
+        ("!race 2 -- model:opus go", "no model `opus`"),
         ("!race fake/a -- go", "that is 1"),
         ("!race fake/a fake/b go", "-- PROMPT"),
     ]:

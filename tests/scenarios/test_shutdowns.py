@@ -71,19 +71,18 @@ async def test_a_run_goes_on_in_its_post_and_a_queued_prompt_waits_for_it(team):
 @one_platform
 @pytest.mark.slow
 async def test_a_race_goes_on_in_its_board_whether_a_racer_is_working_or_being_checked(team):
-    check = "test -e checked || { touch checked; sleep 300; }"
-    await team.start(repos=f'{SHOP_TABLE}check = "{check}"\n')
+    await team.start(repos=f'{SHOP_TABLE}check = "sleep 300"\n')
     team.model.script(Say("Fast."), Say("Slow ", asyncio.Event()))
     thread = await team.ask(RACE)
     board = await team.post(thread, "checking")
     await team.until(lambda: len(team.model.requests) == 2)  # the endless reply is used up
-    await team.until(lambda: any((clone / "checked").exists() for clone in team.bot.clones()))
+    await team.until(lambda: any(team.bot.data.glob("temporary/*")))
     await team.bot.shut_down()
-    assert board.text.count("paused") == board.text.count("once it is back") == 2
-    assert board.buttons == []
+    assert board.text.count("paused") == board.text.count("not checked") == 1
+    assert "once it is back" in board.text and board.buttons == []
 
-    team.model.script(bash("touch checked"), Say("Steady."))
-    await team.resume()
+    team.model.script(Say("Steady."))
+    await team.start(repos=f'{SHOP_TABLE}check = "true"\n')
     await team.until(lambda: board.buttons == ["Open 1", "Adopt 1", "Open 2", "Adopt 2"])
     assert board.text.count("check passed") == 2 and "once it is back" not in board.text
     assert "Fast." in board.text and "Steady." in board.text

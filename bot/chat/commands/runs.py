@@ -1,4 +1,4 @@
-"""Commands that start or stop work: `!stop`, `!queue`, `!sh` and `!race`.
+"""Commands that start or stop work: `!stop`, `!queue` and `!sh`.
 
 The buttons that let a run go on are here too: Continue, a repository, and the answers about hosts.
 """
@@ -6,40 +6,30 @@ The buttons that let a run go on are here too: Continue, a repository, and the a
 import asyncio
 import re
 from collections.abc import Sequence
-from functools import partial
 from itertools import compress
 from typing import Literal
 
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.grants import how_to_list
-from bot.branches.instructions import starting_context
-from bot.branches.race import check_racers, fork_racers, race_fork_point
-from bot.branches.records import CheckResult, HostGrant, StaleStart
+from bot.branches.records import HostGrant
 from bot.branches.run_log import shell_runs
 from bot.branches.secrets import check_before_masking
-from bot.branches.user_message import title_of
 from bot.chat import prompts
-from bot.chat.commands.branching import racer_of
 from bot.chat.events import ButtonEvent
 from bot.chat.host_questions import allow_button, deny_button
 from bot.chat.job_records import (
     CHECKING,
-    OpenThread,
-    PostAnswer,
     PushCommits,
     RunPrompt,
     RunRace,
     RunShell,
 )
-from bot.chat.jobs import unfinished_jobs
 from bot.chat.prompts import PromptOptions, split_options
 from bot.chat.records import HostQuestion
 from bot.chat.request import Request
-from bot.coding.project_context import describe_faults
 from bot.problem import Problem
 from bot.render.phrases import list_names
-from bot.render.text.blocks import Link
 from bot.workspace.api import Workspaces
 
 HostChoice = Literal["session", "always", "deny"]
@@ -51,8 +41,6 @@ _HOST_DECISIONS = {
 }
 _AS_CODE = re.compile(r"```(?:(?:sh|bash|shell|console)\n)?(.*)```|`([^`]*)`", re.DOTALL)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "—": "--", "\xa0": " "})
-_RACE_SEPARATOR = re.compile(r"(?:^|\s)--(?:\s|$)|[—–]")  # phones turn two hyphens into a dash
-_RACE_USAGE = "Write it as `!race MODEL MODEL -- PROMPT`, with each model as `PROVIDER/MODEL`."
 
 
 # !stop and !queue
@@ -141,69 +129,6 @@ def parse_shell_command(text: str) -> str:
     if code := _AS_CODE.fullmatch(text.strip()):
         return (code[1] or code[2] or "").strip()
     return text.translate(_TYPOGRAPHY).strip()
-
-
-# !race
-
-
-async def race(request: Request) -> None:
-    """Fork a racer for each model, give all of them one prompt, and queue the race."""
-    thread = request.thread
-    request.require_maintainer("start a race")
-    names, *rest = _RACE_SEPARATOR.split(request.text, maxsplit=1)
-    options, task = split_options("".join(rest).strip())
-    if not task or options.model:
-        raise Problem(_RACE_USAGE)
-    models = names.replace(",", " ").split()
-    check_racers(models, request.models, request.limits.racers)
-    if thread and (thread.in_mid_run or thread.is_busy_with(RunRace)):
-        raise Problem("Something is running here. Wait for it, or `!stop` it, then race.")
-    prompts.require_queue_room(request, task)
-    request.require_budget()
-
-    parent = request.branch()
-    is_first_work = not parent.base and not (thread and thread.last_requester)
-    prompt = await prompts.prepare_prompt(request, parent, options, task)
-    if prompt.question:
-        hint = "" if parent.base else " Name one first after the `--`, as `repo:NAME`."
-        raise Problem(f"{prompt.question.text}{hint}")
-    prompt.context.accept_discussion(parent)
-    point = await race_fork_point(parent)
-    with request.transaction():
-        if thread is None:
-            parent.set_title_from(f"Race: {task}")
-        prompt.context.accept_background(parent)
-        racers = fork_racers(parent, point, models, prompt.context.said)
-        notes = [*prompt.context.notes]
-        if is_first_work:  # no earlier post can have reported how the session's start went
-            notes += [each.note for each in parent.own(StaleStart).values()]
-            notes += describe_faults(starting_context(parent).faults)
-        if notes:
-            request.reply("\n".join(notes))
-        request.enqueue(RunRace(racers=tuple(racer.name for racer in racers)))
-
-
-async def press_open_racer(request: Request, click: ButtonEvent, answer: str) -> None:
-    """Handle a racer's Open button: give the racer a thread, or link to the one that it has."""
-    parent = request.require_thread()
-    racer = racer_of(parent, answer)
-    if opened := request.threads.of(racer):
-        text = ("That racer has a thread: ", Link(racer.title, request.platform.link(opened.place)))
-        request.tasks.spawn(click, partial(request.tasks.reply_ephemeral, click, text))
-        return
-    if unfinished_jobs(racer):
-        raise Problem("That racer's thread is on its way.")
-    checks = racer.own(CheckResult).values()
-    notes = tuple("The check passed." if each.passed else "The check failed." for each in checks)
-    source = Link(parent.branch.title, request.platform.link(parent.place))
-    opening = OpenThread(
-        title=title_of(f"{racer.model}: {racer.title}"),
-        first=(f"Racer `{racer.model}` from ", source, f"\n“{racer.title}”"),
-        parent_note=f"{click.author.name} opened `{racer.model}`",
-    )
-    with request.transaction():
-        request.enqueue(opening, racer)
-        request.enqueue(PostAnswer(answer=answer, notes=notes), racer)
 
 
 # Buttons that let a run go on
