@@ -298,7 +298,7 @@ class AnswerProved(Record):
 
 
 class CheckResult(Record):
-    """Records how the repository's `check` went for a racer."""
+    """Records how a racer's check went. Only logs from before `CheckRun` have it."""
 
     kind = "checked"
     passed: bool

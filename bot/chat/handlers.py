@@ -14,6 +14,7 @@ from bot.chat.commands.threads import post_export
 from bot.chat.job_records import (
     BisectAnswers,
     CompactConversation,
+    CompareForks,
     JobSpec,
     OpenThread,
     PostAnswer,
@@ -31,7 +32,7 @@ from bot.chat.job_records import (
 from bot.chat.jobs import Done, Handler, Job, JobResult
 from bot.chat.proof import prove_answer, prove_thread
 from bot.chat.push import push_commits
-from bot.chat.races import run_race
+from bot.chat.races import compare_forks, run_race
 from bot.chat.records import Posted
 from bot.chat.runs import post_answer, run_in_turn
 from bot.chat.thread import Thread
@@ -55,6 +56,7 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         RunShell: in_thread(run_in_turn),
         PostAnswer: in_thread(post_answer),
         RunRace: in_thread(run_race),
+        CompareForks: in_thread(compare_forks),
         ProveAnswer: in_thread(prove_answer),
         ProveThread: in_thread(prove_thread),
         BisectAnswers: in_thread(bisect_answers),

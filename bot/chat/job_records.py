@@ -90,6 +90,20 @@ class RunRace(Frozen):
     """The names of the racers' branches."""
 
 
+class CompareForks(Frozen):
+    """Judge a thread and its forks, and show them on one board."""
+
+    type: Literal["compare"] = "compare"
+    branches: tuple[str, ...]
+    """The names of the thread's branch, and then of its forks."""
+    numbers: tuple[int, ...]
+    """The answer at which each of them stood."""
+    since: int
+    """The number of the last answer that they all share."""
+    left_out: int = 0
+    """How many forks the board has no room for."""
+
+
 class ProveAnswer(Frozen):
     """Prove an answer's change, and add the verdict to that answer's post."""
 
@@ -173,6 +187,7 @@ JobSpec = (
     | RunShell
     | PostAnswer
     | RunRace
+    | CompareForks
     | ProveAnswer
     | ProveThread
     | BisectAnswers
@@ -183,7 +198,7 @@ JobSpec = (
     | ReloadInstructions
 )
 
-CHECKING = (ProveAnswer, ProveThread, BisectAnswers)
+CHECKING = (CompareForks, ProveAnswer, ProveThread, BisectAnswers)
 """The kinds of job that work only in temporary forks. Nothing waits for them."""
 
 

@@ -15,6 +15,7 @@ from bot.chat.events import ButtonEvent, ChatEvent, SlashCommandEvent
 from bot.chat.intake import Intake
 from bot.chat.job_records import (
     CHECKING,
+    CompareForks,
     HandleEvent,
     JobDone,
     JobQueued,
@@ -103,7 +104,7 @@ class Recovery:
             require_access(self.access, job.branch.services.repos, job.event, job.branch)
         except Problem:
             return True
-        is_for_anyone = isinstance(job.spec, RunPrompt | ProveAnswer | ProveThread)
+        is_for_anyone = isinstance(job.spec, RunPrompt | ProveAnswer | ProveThread | CompareForks)
         return not (is_for_anyone or self.access.is_maintainer(job.requester.person))
 
     def _stop_for_lost_access(self, job: Job[JobSpec]) -> None:

@@ -24,6 +24,7 @@ MESSAGES = {
     "!diff 99": ALL,
     "!pr": MAINTAINERS,
     "!race": MAINTAINERS,
+    "!compare now": ALL,
     "!bisect": MAINTAINERS,
     "!redo": MAINTAINERS,
     "!adopt": MAINTAINERS,

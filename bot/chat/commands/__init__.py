@@ -1,6 +1,7 @@
 """The `!` commands and the buttons, grouped by subject.
 
-- `runs`: `!stop`, `!queue`, `!sh`, `!race`
+- `runs`: `!stop`, `!queue`, `!sh`
+- `races`: `!race`, `!compare`
 - `branching`: `!fork`, `!undo`, `!redo`, `!adopt`, `!tree`
 - `changes`: `!diff`, `!pr`
 - `proof`: `!prove`

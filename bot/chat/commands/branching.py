@@ -363,18 +363,18 @@ def clicked_number(thread: Thread, click: ButtonEvent, entry: str) -> int:
 
 
 def racer_of(thread: Thread, answer: str) -> Branch:
-    """Return the branch of an answer, if it is a racer of the thread's."""
+    """Return the branch of an answer, if it is a racer or a fork that the thread may adopt."""
     if entry := thread.branch.log.tree.entries.get(answer):
-        racer = thread.branch.in_same_session(entry.branch)
-        if racer.forked and racer.forked.parent == thread.branch.name:
-            return racer
+        return _fork_named(thread, entry.branch)
     raise Problem("That racer is not this thread's.")
 
 
 def _fork_named(thread: Thread, name: str) -> Branch:
-    """Return the fork with this name, if it was forked from the thread or is the thread's own."""
-    if name in thread.branch.log.tree.heads:
-        branch = thread.branch.in_same_session(name)
-        if branch.forked and thread.branch.name in (name, branch.forked.parent):
+    """Return the fork with this name, if it was forked from the thread or from its parent."""
+    here = thread.branch
+    parents = here.name, here.forked and here.forked.parent
+    if name in here.log.tree.heads:
+        branch = here.in_same_session(name)
+        if branch.forked and branch.forked.parent in parents:
             return branch
     raise Problem("That fork is not this thread's.")

@@ -6,7 +6,7 @@ Old posts keep their buttons, so no name here may change or go.
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from bot.chat.commands import branching, changes, proof, runs
+from bot.chat.commands import branching, changes, proof, races, runs
 from bot.chat.events import ButtonEvent
 from bot.chat.request import Request
 from bot.problem import Problem
@@ -18,7 +18,7 @@ BUTTONS: dict[str, ButtonHandler] = {
     "stop": runs.press_stop,
     "continue": runs.press_continue,
     "repo": runs.press_repo,
-    "open": runs.press_open_racer,
+    "open": races.press_open_racer,
     "session": partial(runs.press_host_choice, choice="session"),
     "always": partial(runs.press_host_choice, choice="always"),
     "deny": partial(runs.press_host_choice, choice="deny"),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import bisect, branching, changes, model, proof, runs, threads
+from bot.chat.commands import bisect, branching, changes, model, proof, races, runs, threads
 from bot.chat.request import Request
 
 _ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
@@ -46,7 +46,8 @@ COMMANDS = (
     Command("undo", "[N]", "Go back one answer, or to answer N, files included.", branching.undo),
     Command("diff", "[N]", "Show all changes so far, or those of answer N.", changes.diff),
     Command("pr", "[TITLE]", "Push, and open or update a pull request.", changes.pull_request),
-    Command("race", "MODEL MODEL… -- PROMPT", "Give models one task, and compare.", runs.race),
+    Command("race", "N or MODELS -- PROMPT", "Try one task several times, and rank.", races.race),
+    Command("compare", "", "Rank this thread and its forks by their tests.", races.compare),
     Command("prove", "", "Run the check with and without the thread's changes.", proof.prove),
     Command("bisect", "[COMMAND]", "Find the answer that broke a command.", bisect.bisect),
     Command("redo", "", "Take back an undo, until the next run.", branching.redo),

@@ -187,8 +187,9 @@ async def test_every_command_works(terminal, model):
         ("!pr", "ada pushed forkbot/"),
         ("!export", "Saved as"),
         ("!help", "Ctrl+F"),
-        ("!race test/test-model test/other -- hurry", "[Adopt"),
+        ("!race test/test-model test/other -- hurry", "tie for first"),
         ("!tree", "← here"),
+        ("!compare", "Comparison of"),
     ]
     async with terminal.open() as ada:
         await ada.say("Hello")
