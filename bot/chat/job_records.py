@@ -114,8 +114,8 @@ class ProveAnswer(Frozen):
     """The number of the answer from which the change counts."""
     ending: RunEnded
     """What the answer's post shows beyond its messages."""
-    may_repair: bool
-    """Whether the model may be given a failure. It gets one only once."""
+    on_failure: Literal["run", "note", "nothing"]
+    """How the model learns that the change broke the check. It is told only once."""
 
 
 class ProveThread(Frozen):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Literal
 
 from bot.branches.branch import Branch
 from bot.branches.checks import CheckRunner, check_of
@@ -10,7 +11,6 @@ from bot.branches.history import number_before
 from bot.branches.proof import Prover, checks_answers, failure_report, needs_proof
 from bot.branches.push import note_for_model
 from bot.branches.records import AnswerProved
-from bot.branches.run_log import last_model_answer
 from bot.chat.check_posts import PAUSED, CheckPost
 from bot.chat.job_records import (
     JobQueued,
@@ -50,12 +50,19 @@ def queue_proof(thread: Thread, job: Job[JobSpec], ending: RunEnded) -> None:
     starts = [each.spec.since for each in earlier if each.spec.answer in branch.answers]
     starts.append(number_before(branch, branch.all_answers[answer].number))
     since = min(starts if repairs is None else [*starts, repairs])
-    spec = ProveAnswer(answer=answer, since=since, ending=ending, may_repair=repairs is None)
+    spec = ProveAnswer(answer=answer, since=since, ending=ending, on_failure=_on_failure(job.spec))
     # With no post, an edit of the prompt, which has been answered, is no edit of this job's.
     requester = job.requester.model_copy(update={"post": None})
     with suppress(Problem), branch.log.together():  # on a full disk, no fork can be made either
         thread.jobs.stop(earlier, _SUPERSEDED)
         thread.jobs.enqueue(branch, requester, spec)
+
+
+def _on_failure(cause: JobSpec) -> Literal["run", "note", "nothing"]:
+    """Return how the model learns of a failure. Only a person's prompt pays for another run."""
+    if isinstance(cause, RunPrompt):
+        return "run" if cause.repairs_since is None else "nothing"
+    return "note"
 
 
 def _was_queued(branch: Branch, answer: str) -> bool:
@@ -112,8 +119,9 @@ async def _conclude(thread: Thread, job: Job[ProveAnswer], proof: Proof) -> Answ
     """Record the proof, in one write with the run that gives the model a failure."""
     branch, spec = thread.branch, job.spec
     await ask_about_hosts(thread, job, proof.hosts)
-    is_to_tell = proof.is_regression and spec.may_repair and spec.answer in branch.answers
-    is_repaired = is_to_tell and not job.stop_note and _model_may_go_on(thread, spec.answer)
+    is_to_tell = proof.is_regression and spec.answer in branch.answers
+    may_run = spec.on_failure == "run" and not job.stop_note and _is_still_at(thread, spec.answer)
+    is_repaired = is_to_tell and may_run
     result = AnswerProved(work=job.id, answer=spec.answer, proof=proof, is_repaired=is_repaired)
     with branch.log.together():
         branch.record(result)
@@ -122,18 +130,15 @@ async def _conclude(thread: Thread, job: Job[ProveAnswer], proof: Proof) -> Answ
             thread.jobs.enqueue(
                 branch, job.requester, RunPrompt(prompt=prompt, repairs_since=spec.since)
             )
-        elif is_to_tell:
+        elif is_to_tell and spec.on_failure != "nothing":
             note_for_model(branch, failure_report(branch, proof).text)
     return result
 
 
-def _model_may_go_on(thread: Thread, answer: str) -> bool:
-    """Return whether the answer is the model's, and people have asked for nothing since."""
-    branch = thread.branch
-    is_latest = branch.latest_answer == answer
-    is_models = last_model_answer(branch) == branch.all_answers[answer]
-    is_idle = not (thread.in_mid_run or thread.is_busy_with(RunRace) or branch.busy.locked())
-    return is_latest and is_models and is_idle
+def _is_still_at(thread: Thread, answer: str) -> bool:
+    """Return whether the answer is the latest, and people have asked for nothing since."""
+    is_busy = thread.in_mid_run or thread.is_busy_with(RunRace) or thread.branch.busy.locked()
+    return thread.branch.latest_answer == answer and not is_busy
 
 
 async def prove_thread(thread: Thread, job: Job[ProveThread]) -> JobResult:
