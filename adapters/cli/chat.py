@@ -24,8 +24,10 @@ from adapters.cli.data_dir import exclusive_lock
 from adapters.cli.logs import start_logging
 from adapters.cli.running import has_terminal, on_interrupt, user_name
 from adapters.cli.settings import Config
+from adapters.cli.setup_offer import TRY_AND_ADOPT, SetupOffer
 from adapters.cli.wiring import http_client, open_branches, secrets_of
 from adapters.terminal.app import ChatApp, ignoring_terminal_errors
+from adapters.terminal.dialect import as_page
 from adapters.terminal.platform import TerminalPlatform, TerminalUser
 from adapters.terminal.store import FOLDER, LOBBY, PostStore, TerminalChannel
 from bot.branches.branch import Branches
@@ -37,6 +39,7 @@ from bot.forge.github.repository import GitHub
 from bot.git_urls import is_local, public_url
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL, with_built_in
+from bot.render.page import Page
 from bot.render.text.blocks import Block, Code, Paragraph, Span
 from bot.render.text.markdown import parse_plain
 
@@ -112,7 +115,8 @@ async def _run_bot_and_app(
     channel: TerminalChannel,
 ) -> bool:
     """Run the bot and the app until either one ends, and return whether both ended well."""
-    welcome = partial(_welcome, config, name, branches.services.models.find_default().name)
+    offer = SetupOffer(branches.services, name)
+    welcome = partial(_welcome, config, name, branches.services.models.find_default().name, offer)
     shutdown = server.Shutdown()
     user = TerminalUser(channel, user_name(), branches.services.secrets)
     platform = TerminalPlatform(channel, user)
@@ -128,6 +132,11 @@ async def _run_bot_and_app(
             async for _ in hang_ups:
                 shutdown.quit()
 
+    async def make_offer(app: ChatApp) -> None:
+        await offer.load()
+        if offer.blocks():
+            app.refresh_greeting()
+
     async def serve(app: ChatApp) -> None:
         served = await server.serve(platform, Access(), branches, github, shutdown)
         app.exit(return_code=0 if served else 1)
@@ -137,6 +146,7 @@ async def _run_bot_and_app(
         await background.start(quit_on_hang_up)
         background.start_soon(tidy_forever, branches)
         app = ChatApp(channel, user, welcome=welcome, leave=partial(background.start_soon, leave))
+        background.start_soon(make_offer, app)
         async with anyio.create_task_group() as bot:
             bot.start_soon(serve, app)
             await run_app(app)
@@ -146,12 +156,14 @@ async def _run_bot_and_app(
     return not failed
 
 
-async def _welcome(config: Config, repo: str, model: str) -> list[Block]:
-    """Return the text above a new thread, which names the repository and the model."""
+async def _welcome(config: Config, repo: str, model: str, offer: SetupOffer) -> Page:
+    """Return the post above a new thread: the repository, the model, and any offer of a setup."""
     # Git may take a while in a large checkout, and other threads must keep streaming.
     about_repo = await anyio.to_thread.run_sync(_describe_repo, config, config.repos[repo])
     about_env = parse_plain(config.ignored_env_notice or "")
-    return about_repo + about_env + _describe_model(config, model)
+    offered = offer.blocks()
+    page = as_page(about_repo + about_env + _describe_model(config, model) + offered)
+    return replace(page, buttons=(TRY_AND_ADOPT,) if offered else ())
 
 
 def _describe_repo(config: Config, repo: RepoSettings) -> list[Block]:

@@ -23,6 +23,7 @@ _FOLDERS = (
     "outboxes",
     "temporary",
     "sessions",
+    "setups",
     "terminal",
     "workspaces",
 )

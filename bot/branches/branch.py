@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 import anyio
 
 from bot.agent.messages import AssistantMessage, Frozen, Message
-from bot.branches.observer import BranchObserver, NullObserver
+from bot.branches.adopted_setups import AdoptedSetupUsed
+from bot.branches.observer import BranchObserver, NullObserver, TrialObserver
 from bot.branches.records import (
     AcceptedMessage,
     Answer,
@@ -60,6 +61,8 @@ class Branch:
         self.log = log
         self.name = name
         self.observer: BranchObserver = NullObserver()
+        self.trials: dict[str, TrialObserver] = {}
+        """The trials of setups that are going on, by the name in their workspace's `Owner`."""
         self.workspace: Workspace | None = None
         """The open workspace, if any. The `files` module opens and closes it."""
         self.busy = anyio.Lock()
@@ -137,8 +140,13 @@ class Branch:
 
     @property
     def repo(self) -> RepoSettings | None:
-        """The session's repository, if one is picked and the settings still have it."""
-        return self.services.repos.get(self.target.repo or "")
+        """The session's repository, if one is picked and the settings still have it.
+
+        It includes the adopted commands that hold on the branch's path.
+        """
+        repo = self.services.repos.get(self.target.repo or "")
+        used = self.path.latest(AdoptedSetupUsed)
+        return repo.with_adopted(used.proposal) if repo and used else repo
 
     @property
     def base(self) -> SessionBase | None:

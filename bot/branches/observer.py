@@ -4,7 +4,7 @@ from typing import Protocol
 
 from bot.notices import Notice
 from bot.problem import Problem
-from bot.workspace.api import Propose, Send
+from bot.workspace.api import NoticeBody, Offer, QuestionAnswer, QuestionBody
 
 
 class BranchObserver(Protocol):
@@ -19,8 +19,16 @@ class BranchObserver(Protocol):
     def ask_about_host(self, host: str) -> bool:
         """Ask whether the sandbox may reach a host. Return False if nobody can be asked."""
 
-    async def accept_offer(self, offer: Send | Propose) -> str:
+    async def accept_offer(self, offer: Offer) -> str:
         """Handle the agent's file or proposal. Return the reply to it, or raise a `Problem`."""
+
+
+class TrialObserver(Protocol):
+    """Handles the events of a trial's workspace, in place of the branch."""
+
+    def notify(self, notice: NoticeBody) -> None: ...
+
+    async def answer(self, question: QuestionBody) -> QuestionAnswer: ...
 
 
 class NullObserver:
@@ -34,5 +42,5 @@ class NullObserver:
     def ask_about_host(self, host: str) -> bool:
         return False
 
-    async def accept_offer(self, offer: Send | Propose) -> str:
+    async def accept_offer(self, offer: Offer) -> str:
         raise Problem("There is no thread here to post in. Say it in your answer instead.")

@@ -26,12 +26,12 @@ def describe_for_system_prompt(branch: Branch, repo: RepoSettings) -> str:
         if repo.setup
         else "The project has no `setup`, so none of its dependencies was installed for you."
     )
-    return f"{_description(branch)}\n- {setup}"
+    return f"{_description(branch, repo)}\n- {setup}"
 
 
 def changed_description(branch: Branch) -> str | None:
     """Return a note with the description, unless the system prompt has it."""
-    now = _description(branch)
+    now = _description(branch, branch.repo)
     return None if branch.base is None or now in branch.base.system else f"{_NOW}\n{now}"
 
 
@@ -41,13 +41,13 @@ def untold_description(branch: Branch) -> str | None:
     latest = next((text for text in reversed(prompts) if f"{_NOW}\n{_HEADING}" in text), None)
     if latest is None:
         return changed_description(branch)
-    note = f"{_NOW}\n{_description(branch)}"
+    note = f"{_NOW}\n{_description(branch, branch.repo)}"
     return None if note in latest else note
 
 
-def _description(branch: Branch) -> str:
+def _description(branch: Branch, repo: RepoSettings | None) -> str:
     """Describe what may change in a session. Variables are only named, as they may be secrets."""
-    services, repo = branch.services, branch.repo or RepoSettings(url="unknown")
+    services, repo = branch.services, repo or RepoSettings(url="unknown")
     sandbox = services.workspaces.sandbox_facts
     programs = sandbox.programs
     variables = {*sandbox.variables, *(name for name in repo.env if name in services.variables)}

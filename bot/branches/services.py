@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bot.branches.adopted_setups import AdoptedSetups
 from bot.branches.scheduling import IdleGate, PendingEdits, RunSlots
 from bot.branches.settings import AllowedModels, Limits, RepoSettings
 from bot.branches.spending import SpendingLedger
@@ -35,3 +36,8 @@ class Services:
 
     idle: IdleGate = field(default_factory=IdleGate)
     edits: PendingEdits = field(default_factory=PendingEdits)
+
+    @property
+    def setups(self) -> AdoptedSetups:
+        """What maintainers have adopted for the keys that `repos` leaves unset."""
+        return AdoptedSetups(self.data_dir)

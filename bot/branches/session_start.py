@@ -7,6 +7,7 @@ from dataclasses import replace
 from bot.agent.messages import JsonObject
 from bot.agent.tools import Tool, ToolStream
 from bot.branches import files, instructions, sandbox_notes
+from bot.branches.adopted_setups import AdoptedSetupUsed
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.corrections import unless_corrected
@@ -43,11 +44,14 @@ async def start_session(branch: Branch) -> SessionBase:
     context = await instructions.context_at_commit(
         workspaces, services.operator, services.secrets, url, start.commit
     )
+    adopted = services.setups.find(target.repo, url)
+    repo = repo.with_adopted(adopted.proposal) if adopted else repo
     system = system_prompt(
         repo=target.repo,
         branch=start.branch,
         commit=start.commit,
         check=repo.check,
+        auto_check=repo.auto_check,
         machine=sandbox_notes.describe_for_system_prompt(branch, repo),
         in_thread=branch.observer.is_thread,
         context=context,
@@ -69,6 +73,8 @@ async def start_session(branch: Branch) -> SessionBase:
         branch.record(target)  # again, to overrule any change that came during the fetch
         stored_context = instructions.without_bodies(context, context.skills)
         branch.record(ProjectContextLoaded(knowledge=stored_context))
+        if adopted:
+            branch.record(AdoptedSetupUsed(proposal=adopted.proposal))
         if fetched.warning:
             branch.record(StaleStart(note=fetched.warning))
         branch.record(base)

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from bot.agent.harness import MAX_TURNS
 from bot.coding.changed_tests import matcher
+from bot.coding.setup_proposals import COMMAND_KEYS, CommandKey, SetupProposal
 from bot.problem import Problem
 from bot.providers.catalog import Catalog, Model
 from bot.providers.thinking import ThinkingLevel
@@ -72,6 +73,24 @@ class RepoSettings(Table):
     push_url: str | None = None
     """A fork that takes the bot's branches in place of `url`."""
 
+    _adopted_setup: SetupProposal | None = PrivateAttr(None)
+    """The proposal that `setup` is from, if the operator did not write it."""
+
+    @property
+    def commands(self) -> dict[CommandKey, str]:
+        """The commands that are set. An empty one counts, and so keeps an adopted one out."""
+        return {key: text for key in COMMAND_KEYS if (text := getattr(self, key)) is not None}
+
+    def with_adopted(self, proposal: SetupProposal) -> "RepoSettings":
+        """Return these settings with a proposal's commands in place of those that are not set."""
+        unset: dict[str, str] = {
+            k: text for k, text in proposal.commands.items() if k not in self.commands
+        }
+        repo = self.model_copy(update=unset)
+        if self.setup is None:
+            repo._adopted_setup = proposal
+        return repo
+
     def sandbox_config(self, name: str, variables: Mapping[str, str]) -> SandboxConfig:
         """Return what this repository's sandboxes get.
 
@@ -81,9 +100,15 @@ class RepoSettings(Table):
         def values_of(names: Iterable[str]) -> dict[str, str]:
             return {key: variables[key] for key in names if key in variables}
 
+        setup = None
+        if self.setup and (adopted := self._adopted_setup):  # it never gets `setup_env`
+            hosts = None if adopted.is_suggested else adopted.hosts
+            setup = SetupCommand(self.setup, name=name, is_adopted=True, hosts=hosts)
+        elif self.setup:
+            setup = SetupCommand(self.setup, values_of(self.setup_env), name)
         return SandboxConfig(
             env=values_of(self.env),
-            setup=SetupCommand(self.setup, values_of(self.setup_env), name) if self.setup else None,
+            setup=setup,
             submodules=self.submodules,
             start=self.start,
             allow_hosts=self.allow_hosts,

@@ -13,6 +13,7 @@ from bot.branches.files import url_of
 from bot.branches.grants import describe_refusal, permit
 from bot.branches.push import observe_remote
 from bot.branches.secrets import record_committed
+from bot.branches.setup_proposals import describe_suggestion
 from bot.notices import Cloning, HostRefused, Note, SettingUp
 from bot.problem import Problem, explain
 from bot.tasks import BackgroundTask, BackgroundTasks
@@ -26,6 +27,7 @@ from bot.workspace.api import (
     NoticeBody,
     Owner,
     Propose,
+    ProposeSetup,
     QuestionAnswer,
     QuestionBody,
     QuestionFailed,
@@ -33,6 +35,7 @@ from bot.workspace.api import (
     SandboxTrouble,
     Send,
     SetupProgress,
+    SuggestSetup,
     WorkspaceEvent,
     WorkspaceNotice,
     WorkspaceQuestion,
@@ -47,11 +50,16 @@ def handling_workspace_events(branches: Branches) -> AbstractAsyncContextManager
 
     def on_notice(owner: Owner, notice: NoticeBody) -> None:
         branch = branches.in_memory(owner.session, owner.branch)
-        if branch and not owner.is_temporary:  # whoever uses such a workspace reports on it
+        if branch and (trial := branch.trials.get(owner.trial or "")):
+            trial.notify(notice)
+        elif branch and not owner.is_temporary:  # whoever uses such a workspace reports on it
             _show(branch, notice)
 
     async def on_question(owner: Owner, question: QuestionBody) -> QuestionAnswer:
         branch = branches.in_memory(owner.session, owner.branch)
+        if branch and owner.trial:
+            trial = branch.trials.get(owner.trial)
+            return await trial.answer(question) if trial else None
         return await _answer(branch, owner, question) if branch else None
 
     return subscribed(branches.services.workspaces, on_notice, on_question)
@@ -88,7 +96,9 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case FetchLfs(pointers):
             why = await workspaces.fetch_lfs(url, pointers)
             return secrets.mask(f"The reason: {why}.") if why else ""
-        case Send() | Propose() if owner.is_temporary:
+        case SuggestSetup():
+            return await describe_suggestion(branch)
+        case Send() | Propose() | ProposeSetup() if owner.is_temporary:
             raise Problem("That does not work in a check.")
         case Send(name, data):
             if any(value.encode() in data for value in secrets.values):
@@ -97,6 +107,8 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case Propose(title, description):
             masked = Propose(secrets.mask(title), secrets.mask(description))
             return await branch.observer.accept_offer(masked)
+        case ProposeSetup():  # one that holds a secret is refused, and not masked
+            return await branch.observer.accept_offer(question)
 
 
 @asynccontextmanager

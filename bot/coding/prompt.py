@@ -74,12 +74,21 @@ _IN_A_THREAD = """\
 until a person confirms, and forkbot then commits and pushes for you. On GitHub it opens the pull \
 request, reports its failed checks and reviews in the thread, and offers a button that gives them \
 to you. It also quotes you the issues, pull requests and CI runs that people link.
-- Neither command works while you race other models.
+- If someone wants to change how the project is installed, started or checked in later threads, \
+run `forkbot propose-setup --help`. forkbot tries your proposal, and a maintainer decides.
+- None of these commands works while you race other models.
 - People have commands that you cannot run: `!diff`, `!pr`, `!undo` (of the conversation and the \
-files), `!fork`, `!race`, `!model` and `!stop`. `!help` lists the rest."""
+files), `!fork`, `!race`, `!prove` (runs the check with and without the changes), \
+`!bisect` (finds the answer that broke a command), `!setup`, `!model` and `!stop`. `!help` lists \
+the rest."""
 _WITHOUT_A_THREAD = """\
 - This conversation has no thread: your answer is printed by `forkbot ask`. So you cannot post a \
 file or propose a pull request, and nobody can be asked to allow a host."""
+_AUTO_CHECK = (
+    " After an answer that changed files, forkbot runs that check itself in a copy of them, without"
+    " your background processes, and shows people the result. It also runs your new tests on the"
+    " old source, so a test for a fix should fail there."
+)
 _ABOUT_SKILLS = (
     "A skill holds instructions for one kind of task. When a task fits a description below, first "
     "`read` that file, then follow it. Paths in it are relative to its folder."
@@ -98,17 +107,19 @@ def system_prompt(
     machine: str,
     in_thread: bool,
     context: ProjectContext,
+    auto_check: bool = False,
 ) -> str:
     """Return the system prompt for a new session.
 
     `check` is the project's own test command, and `machine` describes the sandbox. `in_thread` is
-    false under `forkbot ask`.
+    false under `forkbot ask`. With `auto_check`, forkbot runs the check after each change.
     """
+    about_check = f" The project's own check is `{check}`.{_AUTO_CHECK if auto_check else ''}"
     role = _ROLE.format(
         repo=repo,
         branch=branch,
         commit=commit[:12],
-        check=f" The project's own check is `{check}`." if check else "",
+        check=about_check if check else "",
         machine=machine,
         abilities=_IN_A_THREAD if in_thread else _WITHOUT_A_THREAD,
     )

@@ -96,6 +96,12 @@ class Workspaces(Protocol):
         It reads the session's checkpoints and snapshots. Its events' owner `is_temporary`.
         """
 
+    def open_trial(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[Workspace]:
+        """Like `open_temporary`, but with a start of its own, as a new session would have.
+
+        An adopted `setup` runs in the workspace itself, and no prepared environment changes for it.
+        """
+
     async def remove_abandoned(self) -> None:
         """Delete the temporary workspaces that a crash has left."""
 
@@ -268,6 +274,8 @@ class Owner:
     branch: str
     is_temporary: bool = False
     """Whether the events come from a temporary workspace, and not from the branch's own."""
+    trial: str | None = None
+    """Names the trial that such a workspace is for."""
 
 
 @dataclass(frozen=True)
@@ -300,6 +308,10 @@ class SetupCommand:
     seconds: float = 1800
     retry_seconds: float = 120
     """For how long new threads get the last failure, instead of another try."""
+    is_adopted: bool = False
+    """Whether it is from a proposal, and not from the operator's settings."""
+    hosts: Sequence[str] | None = None
+    """The unlisted public hosts that the run on the default branch may reach. None is all."""
 
     @property
     def secrets(self) -> list[str]:
@@ -731,6 +743,21 @@ class Propose:
 
 
 @dataclass(frozen=True)
+class SuggestSetup:
+    """`forkbot suggest-setup`: print the commands that the manifests suggest."""
+
+
+@dataclass(frozen=True)
+class ProposeSetup:
+    """`forkbot propose-setup`: propose commands and hosts. An empty command is none."""
+
+    setup: str
+    start: str
+    check: str
+    hosts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Fetch:
     """`git fetch` or `forkbot fetch`: update the mirror."""
 
@@ -746,7 +773,10 @@ class FetchLfs:
     """The id and the size of each."""
 
 
-HostCall = Send | Propose | Fetch | FetchLfs
+Offer = Send | Propose | ProposeSetup
+"""What a command in the sandbox has for the people in the thread."""
+
+HostCall = Offer | SuggestSetup | Fetch | FetchLfs
 """A request of a command in the sandbox. Answer with the text for that command to print."""
 
 QuestionBody = MayReach | MakeRoom | HostCall

@@ -20,14 +20,14 @@ from bot.disk import file_lock, mount_id, replace_text, sync_paths
 from bot.phrases import paths_named
 from bot.problem import Problem
 from bot.secrets import Secrets
-from bot.workspace.api import Printed, SandboxConfig, SetupCommand, StartPoint
+from bot.workspace.api import Printed, SandboxConfig, SetupCommand, StartPoint, Verdict
 from bot.workspace.checkpointer import Checkpointer, Template, display_path
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.launcher import ModelNotes, SandboxLauncher
 from bot.workspace.manifests import fingerprint
 from bot.workspace.proxy.clients import explain_direct_connection
 from bot.workspace.proxy.hosts import ProxyRefusal
-from bot.workspace.proxy.rules import Permit, allow_everything
+from bot.workspace.proxy.rules import Permit
 from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.sandbox.channel import RequestRefused, SandboxChannel, last_lines
 
@@ -120,7 +120,11 @@ class Environment:
         setup, config = self._setup, self._config
         given = sorted(config.env.items()), sorted(setup.env), sorted(config.submodules)
         parts = setup.command, given, self.runner.launcher.describe()
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+        hosts = () if setup.hosts is None else (sorted(setup.hosts),)
+        return hashlib.sha256(ascii((*parts, *hosts)).encode()).hexdigest()
+
+    async def _permit(self, host: str) -> Verdict:
+        return "allow" if self._setup.hosts is None or host in self._setup.hosts else "deny"
 
     def _trial(self, start: StartPoint) -> str:
         """Return a digest of what may mend a failure, though it does not outdate a success."""
@@ -159,7 +163,7 @@ class Environment:
             # What the commit holds, such as an index's address in a lock file, is no secret.
             given = Secrets(self._setup.secrets).values
             secrets = [value for value in given if not await checkpointer.search([value])]
-            await self.runner.run(checkpointer, trusted, allow_everything, show)
+            await self.runner.run(checkpointer, trusted, self._permit, show)
             show("Saving the result…")
             await self._refuse_leaks(checkpointer, secrets)
             saved = await checkpointer.save()

@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem, explain
 from bot.tasks import BackgroundTask, BackgroundTasks
-from bot.workspace.api import Fetch, FetchLfs, HostCall, Propose, Send
+from bot.workspace.api import Fetch, FetchLfs, HostCall, Propose, ProposeSetup, Send, SuggestSetup
 from bot.workspace.events import BotLink
 from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.inside.tool_server.host_calls import MAX_CONCURRENT_CALLS, MAX_SENT_FILE
@@ -41,6 +41,18 @@ class _Propose(_Request):
     description: str = Field(max_length=60_000)
 
 
+class _SuggestSetup(_Request):
+    type: Literal["suggest_setup"]
+
+
+class _ProposeSetup(_Request):
+    type: Literal["propose_setup"]
+    setup: str
+    start: str
+    check: str
+    hosts: tuple[str, ...] = Field(max_length=100)
+
+
 class _Fetch(_Request):
     type: Literal["fetch"]
     pull: int | None = Field(gt=0, lt=1 << 31)
@@ -50,8 +62,9 @@ class _FetchLfs(_Request):
     type: Literal["fetch_lfs"]
 
 
-_REQUEST: TypeAdapter[_Send | _Propose | _Fetch | _FetchLfs] = TypeAdapter(
-    Annotated[_Send | _Propose | _Fetch | _FetchLfs, Field(discriminator="type")]
+_AnyRequest = _Send | _Propose | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
+_REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(
+    Annotated[_AnyRequest, Field(discriminator="type")]
 )
 
 
@@ -121,6 +134,10 @@ def _parse(body: bytes) -> HostCall:
             return Send(_file_name(name), data)
         case _Propose(title=title, description=description):
             return Propose(" ".join(title.replace("\0", "").split()), description.replace("\0", ""))
+        case _SuggestSetup():
+            return SuggestSetup()
+        case _ProposeSetup():
+            return ProposeSetup(request.setup, request.start, request.check, request.hosts)
         case _Fetch(pull=pull):
             return Fetch(pull)
         case _FetchLfs():

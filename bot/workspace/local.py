@@ -51,6 +51,7 @@ from bot.workspace.setup import SessionSetup
 from bot.workspace.spares import Spares
 from bot.workspace.temporary import TemporaryFolders
 from bot.workspace.tool_sandbox import FindSkills, ToolSandbox
+from bot.workspace.trials import TrialSetup
 from bot.workspace.workspace import LocalWorkspace
 
 if TYPE_CHECKING:  # only the operator's commands need these, so `serve` does not load them
@@ -204,15 +205,24 @@ class LocalWorkspaces:
     # Workspaces
 
     def open(self, spec: WorkspaceSpec) -> LocalWorkspace:
-        return self._open_at(self._data_dir / "workspaces" / spec.owner.session / spec.folder, spec)
+        root = self._data_dir / "workspaces" / spec.owner.session / spec.folder
+        return self._open_at(root, spec)
+
+    def open_temporary(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
+        return self._open_temporary(spec, is_trial=False)
+
+    def open_trial(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
+        return self._open_temporary(spec, is_trial=True)
 
     @asynccontextmanager
-    async def open_temporary(self, spec: WorkspaceSpec) -> AsyncIterator[LocalWorkspace]:
+    async def _open_temporary(
+        self, spec: WorkspaceSpec, *, is_trial: bool
+    ) -> AsyncIterator[LocalWorkspace]:
         async with AsyncExitStack() as stack:
             with explained("make a temporary workspace"):
                 folder = await stack.enter_async_context(self._temporary.hold())
             spec = replace(spec, owner=replace(spec.owner, is_temporary=True), folder=folder.name)
-            workspace = self._open_at(folder / "files", spec)
+            workspace = self._open_at(folder / "files", spec, is_trial=is_trial)
             try:
                 yield workspace
             finally:
@@ -222,12 +232,15 @@ class LocalWorkspaces:
     async def remove_abandoned(self) -> None:
         await self._temporary.remove_abandoned()
 
-    def _open_at(self, root: Path, spec: WorkspaceSpec) -> LocalWorkspace:
+    def _open_at(
+        self, root: Path, spec: WorkspaceSpec, *, is_trial: bool = False
+    ) -> LocalWorkspace:
         session, config, mirror = spec.owner.session, spec.config, self.mirror(spec.url)
-        store = self._data_dir / "checkpoints" / f"{session}.git"
+        store = (root.parent if is_trial else self._data_dir) / "checkpoints" / f"{session}.git"
         bot = BotLink(self._events, spec.owner)
         environment = self._environment(mirror, config, bot)
-        setup = SessionSetup(store / "start", spec.folder, config, environment, self._spares, bot)
+        make_setup = TrialSetup if is_trial else SessionSetup
+        setup = make_setup(store / "start", spec.folder, config, environment, self._spares, bot)
         folders = Folders(
             root=root,
             store=store,

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
+from bot.phrases import plain
 from bot.problem import Problem
 from bot.settings import Table, quoted
 from bot.workspace.package_mirrors import MirrorSettings
-from bot.workspace.proxy.hosts import HostPattern, ProxyTarget
+from bot.workspace.proxy.hosts import HostPattern, ProxyTarget, is_plainly_private
 from bot.workspace.proxy.upstream import BUNDLE_VARIABLES
 from bot.workspace.sandbox.backend import MB, SandboxLimits
 from bot.workspace.sandbox.usage import disk_size, memory_size
@@ -50,6 +52,21 @@ def is_listed(host: str, entries: Iterable[str]) -> bool:
     """Return whether an entry of `allow_hosts` names a host, with whatever port."""
     patterns = map(HostPattern.parse, entries)
     return any(each.matches(ProxyTarget(host, each.port or 443)) for each in patterns)
+
+
+def public_host_name(text: str) -> str:
+    """Return one host in canonical spelling. Raise a `Problem` if it is plainly not a public one.
+
+    Nothing is looked up, since nobody has allowed the host yet.
+    """
+    pattern = None
+    with suppress(Problem):
+        pattern = HostPattern.parse(text)
+    if pattern is None or pattern.wildcard or pattern.port:
+        raise Problem(f"`{plain(text)}` is no host. Give a name alone, such as `example.com`.")
+    if is_plainly_private(pattern.host):
+        raise Problem(f"`{pattern.host}` is private, so only forkbot.toml can allow it.")
+    return pattern.host
 
 
 class SandboxSettings(Table):

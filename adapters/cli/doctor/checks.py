@@ -23,6 +23,7 @@ from adapters.findings import Finding, Findings
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
 from bot.agent.signal import CancelSignal
+from bot.branches.adopted_setups import AdoptedSetup, AdoptedSetups
 from bot.branches.settings import RepoSettings
 from bot.chat.platform import PlatformUnreachable
 from bot.disk import nearest_existing
@@ -188,6 +189,8 @@ async def check_repository(config: Config, name: str) -> Findings:
     """Check that a repository can be fetched and pushed to, and that `!pr` will work."""
     repo = config.repos[name]
     yield await check_fetch(config, repo.url)
+    if adopted := AdoptedSetups(config.data_dir).find(name, repo.url):
+        yield describe_adopted(adopted, repo)
     yield await _check_push(config, repo.push_url or repo.url)
     if repository_name(repo.url, config.settings.github):
         yield await check_github(config, repo.url)
@@ -195,6 +198,15 @@ async def check_repository(config: Config, name: str) -> Findings:
             yield await _check_pull_requests(config, repo)
     if not is_local(repo.url):
         yield await _check_author(config, repo.url)
+
+
+def describe_adopted(adopted: AdoptedSetup, repo: RepoSettings) -> Finding:
+    """Report the setup that was adopted in chat, and the keys in which the settings override it."""
+    lines = [f"{adopted.by} adopted a setup on {adopted.time:%Y-%m-%d}."]
+    for key, command in adopted.proposal.commands.items():
+        lines.append(f"{key}: {'forkbot.toml overrides it' if key in repo.commands else command}")
+    lines += [f"host: {host}" for host in adopted.proposal.hosts]
+    return Finding("ok", "\n".join(lines))
 
 
 async def check_fetch(config: Config, url: str) -> Finding:

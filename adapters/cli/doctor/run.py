@@ -24,6 +24,7 @@ from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config
 from adapters.cli.wiring import configured_platforms, secrets_of
 from adapters.findings import Finding, Findings
+from bot.branches.adopted_setups import AdoptedSetups
 from bot.problem import Problem
 from bot.render.phrases import duration
 from bot.workspace.api import CloneProgress, NoticeBody, SandboxTrouble, SetupProgress, Workspace
@@ -117,6 +118,10 @@ async def _try_repository(
     if (repo := config.repos.get(name)) is None:
         known = f"It has {', '.join(config.repos)}." if config.repos else "`forkbot init` adds one."
         raise Problem(f"{config.file} has no repository `{name}`. {known}")
+    if adopted := AdoptedSetups(config.data_dir).find(name, repo.url):
+        yield checks.describe_adopted(adopted, repo)
+        repo = repo.with_adopted(adopted.proposal)
+    granted = adopted.proposal.hosts if adopted else ()
     trial = checks.trial_workspace(config, allow_unlisted=allow_unlisted)
     errors: list[str] = []
 
@@ -131,7 +136,7 @@ async def _try_repository(
 
     show_status("cloning")
     async with trial.workspace(
-        repo.url, repo.sandbox_config(name, config.variables), config.logins, on_notice
+        repo.url, repo.sandbox_config(name, config.variables), config.logins, on_notice, granted
     ) as workspace:
         start = workspace.spec.start
         yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")

@@ -21,12 +21,20 @@ _EXAMPLES = """\
 examples:
   forkbot send /tmp/screenshot.png
   forkbot propose-pr "Fix the expiry check" "It compared local time with UTC."
+  forkbot propose-setup --setup "npm ci" --check "npm test" --host packages.example.com
   forkbot fetch 12 && git diff origin/main...origin/pr/12
 
 Run it in the foreground: the bot stops listening when the tool call ends.
 `git fetch` and `git pull` work in /workspace. `git push` does not."""
 _SEND = "post a file or a picture in the thread (1 byte to 8 MB)"
 _PROPOSE = "ask for a pull request with your work, committed or not; a person confirms it"
+_SUGGEST_SETUP = "print the commands that the manifests suggest, and those that are set now"
+_PROPOSE_SETUP = "propose commands for later threads; the bot tries them, and a maintainer decides"
+_SETUP_COMMANDS = {
+    "setup": "installs the dependencies, once",
+    "start": "brings up services in each sandbox",
+    "check": "runs the tests",
+}
 _FETCH = "update origin/* from the remote; with NUMBER, get that pull request as origin/pr/NUMBER"
 _NO_PUSH = (
     "forkbot: You cannot push from here. Run `forkbot propose-pr TITLE DESCRIPTION`, "
@@ -69,6 +77,17 @@ def _parser() -> argparse.ArgumentParser:
     propose.add_argument("--body", metavar="DESCRIPTION", help="what changed and why, in Markdown")
     propose.set_defaults(run=_propose)
 
+    suggest = commands.add_parser("suggest-setup", help=_SUGGEST_SETUP, description=_SUGGEST_SETUP)
+    suggest.set_defaults(run=lambda _: _call_or_fail({"type": "suggest_setup"}))
+
+    setup = commands.add_parser("propose-setup", help=_PROPOSE_SETUP, description=_PROPOSE_SETUP)
+    for key, purpose in _SETUP_COMMANDS.items():
+        setup.add_argument(f"--{key}", default="", metavar="COMMAND", help=purpose)
+    setup.add_argument(
+        "--host", action="extend", nargs="+", default=[], help="a public host that they reach"
+    )
+    setup.set_defaults(run=_propose_setup)
+
     fetch = commands.add_parser("fetch", help=_FETCH, description=_FETCH)
     fetch.add_argument("pull", nargs="?", type=int, metavar="NUMBER")
     fetch.set_defaults(run=_fetch)
@@ -100,6 +119,12 @@ def _propose(arguments: argparse.Namespace) -> str:
     return _call_or_fail(
         {"type": "propose", "title": _text(title), "description": _text(description)}
     )
+
+
+def _propose_setup(arguments: argparse.Namespace) -> str:
+    commands = {key: _text(getattr(arguments, key)) for key in _SETUP_COMMANDS}
+    hosts = [_text(host) for host in arguments.host]
+    return _call_or_fail({"type": "propose_setup", **commands, "hosts": hosts})
 
 
 def _fetch(arguments: argparse.Namespace) -> str:
