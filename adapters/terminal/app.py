@@ -35,7 +35,7 @@ from adapters.terminal.widgets import (
     ThreadList,
 )
 from bot.problem import Problem
-from bot.render.text.blocks import Block
+from bot.render.page import Page
 
 _DOUBLE_PRESS_SECONDS = 2
 
@@ -50,8 +50,8 @@ class ChannelChanged(Message):
 class ChatApp(App[None]):
     """Draws a channel, and passes what the person types and presses to the `TerminalUser`.
 
-    `welcome` gives the greeting above a new thread. `leave` winds the bot down, after which whoever
-    runs the app ends it.
+    `welcome` gives the greeting above a new thread, whose buttons send their actions as messages.
+    `leave` winds the bot down, after which whoever runs the app ends it.
     """
 
     TITLE = "forkbot"
@@ -73,7 +73,7 @@ class ChatApp(App[None]):
         channel: TerminalChannel,
         user: TerminalUser,
         *,
-        welcome: Callable[[], Awaitable[list[Block]]],
+        welcome: Callable[[], Awaitable[Page]],
         leave: Callable[[], object],
     ) -> None:
         super().__init__()
@@ -105,6 +105,11 @@ class ChatApp(App[None]):
         self._channel.listeners.append(lambda change: self.post_message(ChannelChanged(change)))
         await self._draw_thread()
 
+    def refresh_greeting(self) -> None:
+        """Ask `welcome` for the greeting again. An app that has yet to start does so anyway."""
+        if self._channel.listeners:
+            self.call_later(self.run_worker, self._refresh_greeting, exclusive=True)
+
     async def on_channel_changed(self, event: ChannelChanged) -> None:
         match event.change:
             case PostShown(post):
@@ -123,7 +128,10 @@ class ChatApp(App[None]):
         self._hints.show(self._composer.text)
 
     def on_post_button_pressed(self, event: PostButtonPressed) -> None:
-        self._user.press(event.post, event.button)
+        if event.post.id == self._greeting.id:
+            self._send(event.button.action)
+        else:
+            self._user.press(event.post, event.button)
         self._composer.focus()
         self._post_list.anchor()
 
@@ -203,7 +211,7 @@ class ChatApp(App[None]):
         await self._post_list.open(posts)
 
     async def _refresh_greeting(self) -> None:
-        self._greeting = replace(self._greeting, page=as_page(await self._welcome()))
+        self._greeting = replace(self._greeting, page=await self._welcome())
         if self.here == LOBBY:
             self.post_message(ChannelChanged(PostShown(self._greeting)))
 

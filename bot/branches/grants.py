@@ -34,6 +34,10 @@ async def undecided_hosts(branch: Branch, hosts: Sequence[str]) -> list[str]:
 async def _granted(branch: Branch, base: SessionBase, host: str) -> Verdict | None:
     if verdict := _latest_verdict(branch.log, host):
         return "deny" if verdict == "deny" else "allow"
+    with suppress(Problem):  # a damaged file grants nothing
+        adopted = branch.services.setups.find(branch.target.repo or "", base.url)
+        if adopted and host in adopted.proposal.hosts:
+            return "allow"
     store = branch.services.store
     for session in await store.index.sessions_with(HostGrant, repo_grant_key(host, base.url)):
         with suppress(Problem):  # a damaged log grants nothing

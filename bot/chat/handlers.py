@@ -28,6 +28,7 @@ from bot.chat.job_records import (
     RunPrompt,
     RunRace,
     RunShell,
+    TrySetup,
 )
 from bot.chat.jobs import Done, Handler, Job, JobResult
 from bot.chat.proof import prove_answer, prove_thread
@@ -35,6 +36,7 @@ from bot.chat.push import push_commits
 from bot.chat.races import compare_forks, run_race
 from bot.chat.records import Posted
 from bot.chat.runs import post_answer, run_in_turn
+from bot.chat.setup_trials import try_setup
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.forge.github.repository import GitHub
@@ -60,6 +62,7 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         ProveAnswer: in_thread(prove_answer),
         ProveThread: in_thread(prove_thread),
         BisectAnswers: in_thread(bisect_answers),
+        TrySetup: in_thread(try_setup),
         PushCommits: in_thread(partial(push_commits, access, github)),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),

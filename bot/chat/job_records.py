@@ -12,6 +12,7 @@ from bot.agent.messages import Frozen
 from bot.branches.records import MASKED, AcceptedMessage
 from bot.chat.events import Person, Place
 from bot.chat.records import RunEnded
+from bot.coding.setup_proposals import SetupProposal
 from bot.render.export.formats import ExportFormat
 from bot.render.page import Page
 from bot.render.text.blocks import MessageText
@@ -134,6 +135,18 @@ class BisectAnswers(Frozen):
     """None stands for the repository's check."""
 
 
+class TrySetup(Frozen):
+    """Try a proposal for the repository's commands and hosts, and show the result."""
+
+    type: Literal["try_setup"] = "try_setup"
+    proposal: SetupProposal | None
+    """None stands for what the manifests suggest."""
+    by_maintainer: bool = False
+    """Whether a maintainer asked for it, and thereby allowed its hosts."""
+    adopts: bool = False
+    """Whether it is adopted with no further click, if nothing in it fails."""
+
+
 class PushCommits(Frozen):
     """Push the thread's work, and open or update its pull request."""
 
@@ -191,6 +204,7 @@ JobSpec = (
     | ProveAnswer
     | ProveThread
     | BisectAnswers
+    | TrySetup
     | PushCommits
     | PostDiff
     | PostExport
@@ -198,7 +212,7 @@ JobSpec = (
     | ReloadInstructions
 )
 
-CHECKING = (CompareForks, ProveAnswer, ProveThread, BisectAnswers)
+CHECKING = (CompareForks, ProveAnswer, ProveThread, BisectAnswers, TrySetup)
 """The kinds of job that work only in temporary forks. Nothing waits for them."""
 
 

@@ -26,6 +26,7 @@ from bot.chat.job_records import (
     RunPrompt,
     RunRace,
     RunShell,
+    TrySetup,
 )
 from bot.chat.jobs import Job, JobRunner
 from bot.chat.platform import Urgency
@@ -105,6 +106,7 @@ class Recovery:
         except Problem:
             return True
         is_for_anyone = isinstance(job.spec, RunPrompt | ProveAnswer | ProveThread | CompareForks)
+        is_for_anyone |= isinstance(job.spec, TrySetup) and not job.spec.by_maintainer
         return not (is_for_anyone or self.access.is_maintainer(job.requester.person))
 
     def _stop_for_lost_access(self, job: Job[JobSpec]) -> None:

@@ -19,6 +19,7 @@ from bot.chat.proof import queue_proof
 from bot.chat.records import RunEnded, is_muted
 from bot.chat.run_posts import RunPosts
 from bot.chat.run_queue import RunJob
+from bot.chat.setup_trials import queue_proposed_trial
 from bot.chat.thread import Thread
 from bot.notices import Note
 from bot.problem import Problem
@@ -167,6 +168,7 @@ class _ThreadRun:
             return reason + self._thread.queue.describe_leftovers()
         if outcome != "finished":
             return [_SHUT_DOWN] if self._thread.tasks.is_shutting_down else []
+        queue_proposed_trial(self._thread, job, self._run.id)
         if isinstance(job.spec, RunPrompt) and job.spec.fixes:
             fix = PushCommits(answer=self._branch.answer_to(self._run.id), fixes=job.spec.fixes)
             self._thread.jobs.enqueue(self._branch, job.event, fix)

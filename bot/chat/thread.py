@@ -15,6 +15,7 @@ from bot.branches.race import Racer
 from bot.branches.records import AcceptedMessage, Answer
 from bot.branches.run import Run
 from bot.branches.run_log import is_answer
+from bot.branches.setup_proposals import record_proposal
 from bot.chat.events import ChatEvent, Person
 from bot.chat.host_questions import HostQuestions
 from bot.chat.job_records import (
@@ -41,7 +42,7 @@ from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.sessions.entries import MessageEntry
-from bot.workspace.api import Propose, Send
+from bot.workspace.api import Offer, Propose, ProposeSetup
 
 STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
@@ -270,11 +271,13 @@ class Thread:
         self.hosts.wanted_here.add(host)
         return self.last_requester is not None and self.hosts.ask(host, self.last_requester)
 
-    async def accept_offer(self, offer: Send | Propose) -> str:
+    async def accept_offer(self, offer: Offer) -> str:
         if (shown := self._shown) is None:
             raise Problem("That works only during a run.")
         if isinstance(offer, Propose):
             return await propose(self._github, self.branch, shown.run.id, offer)
+        if isinstance(offer, ProposeSetup):
+            return record_proposal(self.branch, shown.run.id, offer)
         if shown.files_sent >= _MOST_FILES:
             raise Problem(f"One run may send {_MOST_FILES} files. Put more in an archive.")
         shown.files_sent += 1

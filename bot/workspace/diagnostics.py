@@ -14,6 +14,7 @@ from bot.disk import erase, nearest_existing
 from bot.git_urls import Login, is_local
 from bot.problem import Problem
 from bot.workspace.api import (
+    MayReach,
     NoticeBody,
     Owner,
     Printed,
@@ -107,14 +108,18 @@ class SandboxTrial:
         config: SandboxConfig,
         logins: Sequence[Login],
         on_notice: Callable[[NoticeBody], None],
+        granted: Sequence[str] = (),
     ) -> AsyncIterator[Workspace]:
-        """Yield a workspace on the default branch. Its mirror is new, so `setup` really runs."""
+        """Yield a workspace on the default branch. Its mirror is new, so `setup` really runs.
+
+        It may also reach the public hosts in `granted`.
+        """
         async with (
             _scratch_folder(self._data_dir) as root,
             self._service_in(root, logins=logins).running() as service,
         ):
             is_subscribed = anyio.Event()
-            listen = partial(_listen, service, on_notice, is_subscribed)
+            listen = partial(_listen, service, on_notice, granted, is_subscribed)
             service.launcher.tasks.start(listen, "trial")
             await is_subscribed.wait()
             start = await service.fetch(url, None, _OWNER)
@@ -176,9 +181,12 @@ def _git_folder(repository: Path) -> Path:
 
 
 async def _listen(
-    service: LocalWorkspaces, on_notice: Callable[[NoticeBody], None], is_subscribed: anyio.Event
+    service: LocalWorkspaces,
+    on_notice: Callable[[NoticeBody], None],
+    granted: Sequence[str],
+    is_subscribed: anyio.Event,
 ) -> None:
-    """Pass the notices on, and decline every question: a trial has no thread to ask."""
+    """Pass the notices on, and decline all but the granted hosts: a trial has no thread to ask."""
     async with service.events() as events:
         is_subscribed.set()
         async for event in events:
@@ -186,7 +194,8 @@ async def _listen(
                 with suppress(OSError):  # the terminal may be gone, and the trial must still end
                     on_notice(event.body)
             elif isinstance(event, WorkspaceQuestion):
-                service.answer(event.id, None)
+                is_granted = isinstance(event.body, MayReach) and event.body.host in granted
+                service.answer(event.id, "allow" if is_granted else None)
 
 
 @asynccontextmanager

@@ -26,6 +26,7 @@ MESSAGES = {
     "!race": MAINTAINERS,
     "!compare now": ALL,
     "!bisect": MAINTAINERS,
+    "!setup drop": MAINTAINERS,
     "!redo": MAINTAINERS,
     "!adopt": MAINTAINERS,
     "!tree": ALL,
@@ -69,11 +70,17 @@ LATER_BUTTONS = {  # those that only follow an undo or an adoption
     "Take the fork's files": ("take", MAINTAINERS),
     "Merge both": ("merge", MAINTAINERS),
 }
+SETUP_BUTTONS = {
+    "Try again": ("setup_try", MAINTAINERS),
+    "Adopt anyway": ("setup_adopt", MAINTAINERS),
+    "Failing lines": ("lines", ALL),
+    "Ask the agent": ("setup_mend", ALL),
+}
 
 
 def test_the_tables_have_every_command_and_every_button():
     assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
-    actions = {action for action, _ in (BUTTONS | LATER_BUTTONS).values()}
+    actions = {action for action, _ in (BUTTONS | LATER_BUTTONS | SETUP_BUTTONS).values()}
     assert actions == set(buttons.BUTTONS)
 
 
@@ -273,3 +280,17 @@ async def test_the_buttons_of_questions_and_of_an_undo(entry_points):
         for label in posts
     }
     assert found == {label: who for label, (_, who) in LATER_BUTTONS.items()}
+
+
+@one_platform
+async def test_the_buttons_of_a_trial(entry_points):
+    team, chat = entry_points.team, entry_points.chat
+    team.model.script(bash("forkbot propose-setup --check false"), Say("Proposed."))
+    post = await team.post_with_button(await entry_points.thread(), "Adopt anyway")
+    found = {
+        label: await entry_points.who_is_allowed(pressing(chat, post, label))
+        for label in post.buttons
+    }
+    assert found == {label: who for label, (_, who) in SETUP_BUTTONS.items()}
+    await team.jobs_done()
+    await team.until(lambda: not team.still_working())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import bisect, branching, changes, model, proof, races, runs, threads
+from bot.chat.commands import bisect, branching, changes, model, proof, races, runs, setup, threads
 from bot.chat.request import Request
 
 _ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
@@ -50,6 +50,7 @@ COMMANDS = (
     Command("compare", "", "Rank this thread and its forks by their tests.", races.compare),
     Command("prove", "", "Run the check with and without the thread's changes.", proof.prove),
     Command("bisect", "[COMMAND]", "Find the answer that broke a command.", bisect.bisect),
+    Command("setup", "[TEXT]", "Have the agent propose a setup and a check.", setup.setup),
     Command("redo", "", "Take back an undo, until the next run.", branching.redo),
     Command("adopt", "", "In a fork: merge its changes into its parent.", branching.adopt_fork),
     Command("tree", "", "Show this session's threads and racers.", branching.tree),

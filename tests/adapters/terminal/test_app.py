@@ -175,6 +175,7 @@ async def test_every_command_works(terminal, model):
         ("!model", "test/test-model"),
         ("!thinking", "default"),
         ("!status", "ontext"),
+        ("!setup show", "no adopted setup"),
         ("!skill", "skills"),
         ("!reload", "hanged"),
         ("!aside psst", None),

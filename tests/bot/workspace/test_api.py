@@ -52,6 +52,8 @@ def test_only_plain_data_and_streams_of_it_cross_the_interface(name):
     assert [argument for argument, hint in hints.items() if not is_plain(hint)] == []
     if name == "Workspaces.open":
         assert result is api.Workspace
+    elif name in ("Workspaces.open_temporary", "Workspaces.open_trial"):
+        assert result == AbstractAsyncContextManager[api.Workspace]
     else:
         assert is_plain(result, CONTAINERS | STREAMS)
 
