@@ -4,6 +4,7 @@ Entries can be written as a batch, of which a crash keeps all or none. Each line
 last starts with a space, so a reader can tell when a batch is incomplete.
 """
 
+import fcntl
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -60,6 +61,8 @@ class SessionLog:
             self._writers -= 1
             if not self._writers:
                 self._file = None
+                # Closing is not enough while a child that another thread has forked has a copy.
+                fcntl.flock(file, fcntl.LOCK_UN)
                 file.close()
 
     @contextmanager
