@@ -78,7 +78,7 @@ to you. It also quotes you the issues, pull requests and CI runs that people lin
 run `forkbot propose-setup --help`. forkbot tries your proposal, and a maintainer decides.
 - None of these commands works while you race other models.
 - People have commands that you cannot run: `!diff`, `!pr`, `!undo` (of the conversation and the \
-files), `!fork`, `!race`, `!prove` (runs the check with and without the changes), \
+files), `!fork`, `!race`, `!compare`, `!prove` (checks with and without the changes), \
 `!bisect` (finds the answer that broke a command), `!setup`, `!model` and `!stop`. `!help` lists \
 the rest."""
 _WITHOUT_A_THREAD = """\
