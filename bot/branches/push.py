@@ -115,7 +115,7 @@ async def prepare_push(
 async def push(branch: Branch, entry: str) -> None:
     """Push what `prepare_push` recorded in this entry. The caller holds `branch.busy`."""
     packed = branch.own(CommitPacked)[entry]
-    await files.workspace_of(branch).push(_request(branch, PushTarget.of(packed)), packed.commit)
+    await files.workspace_of(branch).push(request_of(branch, packed), packed.commit)
     branch.record(CommitPushed(packed=entry))
     note_for_model(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
     await branch.commit()
@@ -125,7 +125,7 @@ async def catch_up(branch: Branch) -> None:
     """Bring in what others have pushed, so that the agent sees what CI and reviewers saw."""
     if packed := last_pushed(branch):
         with suppress(Problem), _telling_the_model(branch):
-            request = _request(branch, PushTarget.of(packed))
+            request = request_of(branch, packed)
             if await files.workspace_of(branch).merge_pushed(request, "Keep the work so far"):
                 note_for_model(branch, _MERGED)
 
@@ -137,13 +137,18 @@ async def observe_remote(branch: Branch) -> None:
     """
     if (packed := last_pushed(branch)) and branch.workspace:
         with anyio.move_on_after(_OBSERVE_SECONDS), suppress(Problem):
-            await branch.workspace.observe_remote(_request(branch, PushTarget.of(packed)))
+            await branch.workspace.observe_remote(request_of(branch, packed))
 
 
 def note_for_model(branch: Branch, text: str) -> None:
     """Tell the model something about its files, with its next prompt. An undo takes it back."""
     if all(said.text != text for said in branch.pending_notes.values()):
         branch.accept(AcceptedMessage(speaker=None, text=text, background=True, belongs_to="files"))
+
+
+def request_of(branch: Branch, packed: CommitPacked) -> PushRequest:
+    """Return what a workspace must know of the remote branch that a packed commit is for."""
+    return _request(branch, PushTarget.of(packed))
 
 
 def _request(branch: Branch, target: PushTarget) -> PushRequest:

@@ -22,7 +22,7 @@ from bot.chat.proposals import is_unedited
 from bot.chat.records import Following, Proposed
 from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
-from bot.forge.github.repository import GitHub
+from bot.forge.github.repository import GitHub, GitHubRepository
 from bot.forge.items import PullRequest
 from bot.git_urls import public_url
 from bot.problem import Problem
@@ -46,6 +46,9 @@ class PullState:
     """The commit that was last pushed to the git branch."""
     pull: PullRequest | None = None
     """The open pull request."""
+
+    def without_proof(self) -> "PullState":
+        return replace(self, pull=self.pull and replace(self.pull, proof=None))
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ class ThreadPulls:
     def on_github(self) -> bool:
         """Whether the repository is on GitHub, so that a pull request can be opened."""
         return bool(self._repository and self._head)
+
+    @property
+    def repository(self) -> GitHubRepository:
+        """The repository that has the thread's pull requests."""
+        if self._repository is None:
+            raise Problem("The settings no longer place this repository on GitHub.")
+        return self._repository
 
     async def fetch_state(self) -> PullState:
         """Return where the next push goes, from the log and from the pull request's state."""

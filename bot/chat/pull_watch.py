@@ -1,10 +1,11 @@
 """Polls GitHub for news of open pull requests, and posts it in their threads.
 
 Failed checks and reviews are also stored as background, which the model gets with the next prompt.
+A proof is taken out of a pull request once someone else's push has moved its head.
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
@@ -22,11 +23,12 @@ from bot.chat.sender import Sender
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.forge.github.client import TransientError
-from bot.forge.github.repository import GitHub
+from bot.forge.github.repository import GitHub, GitHubRepository
 from bot.forge.items import (
     FailedCheck,
     PullEnded,
     PullNews,
+    PullRequest,
     PullReview,
     Quotation,
     UnreadableSource,
@@ -41,6 +43,7 @@ log = logging.getLogger(__name__)
 
 _WATCH_FOR = timedelta(days=30)  # after the latest `!pr`
 _MENDED = "mended"  # starts the stored key of the news that a pull request can be read again
+_STALE = "stale proof"  # starts the key of the news that such a proof could not be taken out
 _FULL_LOGS = 5  # the model gets this many logs, since the jobs of a matrix fail in the same way
 _MARKS = {"fix": "✗", "rerun": "⊘", "approve": "⏸", "wait": "⏸"}
 
@@ -105,7 +108,9 @@ async def _poll(
     outage = sum(key.startswith(_MENDED) for key in known)
     failed = f"failed {outage}"
     try:
-        news = await repository.news(following.number, known)
+        polled = await repository.poll(following.number)
+        news = await _remove_stale_proof(repository, polled.pull, known)
+        news += await polled.news(known)
         news += [UnreadableSource(f"{_MENDED} {outage}", "")] if failed in known else []
     except TransientError:
         raise
@@ -118,6 +123,22 @@ async def _poll(
     may_post = is_usable(repo, place.channel, shared=shared)
     if thread and may_post and not thread.tasks.is_shutting_down:
         await _post_news(thread, following, news)
+
+
+async def _remove_stale_proof(
+    repository: GitHubRepository, pull: PullRequest, known: Container[str]
+) -> list[PullNews]:
+    """Take out a proof of another commit. Each poll tries that, but a refusal is news only once."""
+    if not (pull.proof and pull.has_stale_proof):
+        return []
+    try:
+        await repository.remove_proof(pull.number, only_stale=True)
+    except TransientError:
+        raise
+    except Problem as problem:
+        if (key := f"{_STALE} {pull.proof.commit}") not in known:
+            return [UnreadableSource(key, str(problem))]
+    return []
 
 
 async def _post_news(thread: Thread, following: Following, news: Sequence[PullNews]) -> None:
@@ -170,6 +191,9 @@ def _record_news(
             yield _Report([_review_item(f"✓ {each.author} approved {pull}", each)])
         elif isinstance(each, UnreadableSource) and each.key.startswith(_MENDED):
             yield _Report([NewsItem(f"I can follow {pull} again.")])
+        elif isinstance(each, UnreadableSource) and each.key.startswith(_STALE):
+            trouble = f"⚠️ The proof in {pull} is of an earlier commit, and I cannot take it out."
+            yield _Report([NewsItem(f"{trouble} {each.text}")])
         elif isinstance(each, UnreadableSource):
             yield _Report([NewsItem(f"⚠️ I may miss news of {pull}. {each.text}")])
         elif isinstance(each, PullEnded):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bot.branches import push
+from bot.branches.proof import checks_answers
+from bot.branches.pushed_files import save_packed_files
 from bot.branches.records import CommitPacked
 from bot.branches.titles import write_up
 from bot.chat.access import Access
@@ -13,6 +15,7 @@ from bot.chat.job_records import PushCommits
 from bot.chat.jobs import Deferred, Done, Job, JobResult
 from bot.chat.platform import Urgency
 from bot.chat.proposals import offer_description
+from bot.chat.pull_proof import queue_pull_proof, withdraw_pull_proof
 from bot.chat.pull_requests import (
     PullEdits,
     PullState,
@@ -154,6 +157,8 @@ class _Push:
         name = push.new_git_branch(words.title) if state.is_new else state.target.git_branch
         target = replace(state.target, git_branch=name, base=preview.base)
         entry, notes = await push.prepare_push(branch, target, words, title, replacement, authors)
+        if self._pulls.on_github and checks_answers(branch):
+            await save_packed_files(branch)
         notes = (*dict.fromkeys([*preview.notes, *notes]),)
         if ci_files := branch.own(CommitPacked)[entry].ci_files:
             question = (
@@ -179,9 +184,10 @@ class _Push:
     async def _push_packed(
         self, state: PullState, entry: str, notes: Sequence[str] = ()
     ) -> list[Page]:
+        await withdraw_pull_proof(self._thread, self._pulls, state.pull)
         await push.push(self._branch, entry)
         packed = self._branch.own(CommitPacked)[entry]
-        return await self._sync_pull_request(state, packed, notes, pushed=True)
+        return await self._sync_pull_request(state.without_proof(), packed, notes, pushed=True)
 
     async def _sync_pull_request(
         self, state: PullState, packed: CommitPacked, notes: Sequence[str], *, pushed: bool
@@ -204,6 +210,7 @@ class _Push:
             trouble = "its pull request was not updated" if state.pull else "it has no pull request"
             failure = f"⚠️ {done} But {trouble}. {explain(error)}\n{_TRY_AGAIN}"
             return self._pages(failure, notes=notes)
+        queue_pull_proof(self._thread, self._job, pull, packed.commit if pushed else pull.commit)
         what = (f"pull request #{pull.number}: ", Link(pull.title, pull.url))
         if state.pull is None:
             return self._pages((f"{who} opened {'draft ' * pull.draft}", *what), notes=notes)

@@ -22,11 +22,21 @@ class Quotation:
 
 
 @dataclass(frozen=True)
+class ProofPart:
+    """The part of a pull request's body in which forkbot says what it has observed."""
+
+    commit: str
+    table: str
+    """An HTML table, on one line."""
+
+
+@dataclass(frozen=True)
 class PullRequest:
     number: int
     url: str
     title: str
     body: str
+    """Without the proof."""
     state: Literal["open", "closed", "merged"]
     draft: bool
     base: str
@@ -35,6 +45,12 @@ class PullRequest:
     from_fork: bool
     commit: str
     """The commit at the tip of `head`."""
+    proof: ProofPart | None = None
+
+    @property
+    def has_stale_proof(self) -> bool:
+        """Whether it shows the proof of another commit than its own."""
+        return self.proof is not None and self.proof.commit != self.commit
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
-"""Writes a pull request's title and body.
+"""Writes a pull request's title, its body and its proof.
 
-Like a post, the text pings nobody, loads nothing and hides nothing.
+Like a post, the text pings nobody, loads nothing and hides nothing. The proof is a table under the
+credit. A description can hold neither a table nor a rule, and the credit always follows it.
 """
 
+import html
 import re
 from collections.abc import Sequence
 
+from bot.coding.proof import Proof
 from bot.render.phrases import clip, one_line, strip_controls
+from bot.render.proof import proof_report
 from bot.render.text.blocks import (
     BULLET,
     MAX_INDENT,
@@ -22,11 +26,15 @@ from bot.render.text.markdown import parse_markdown
 from bot.render.text.paging import paginate
 
 _MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
-_LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
+# Even with no bar, a line such as `:-:` makes a table of the line above it.
+_LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|:-|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
 _MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[A-Za-z0-9])")
 _MAX_TITLE_LENGTH = 200
 _RULE = "---\n\n"  # between the description and the credit
 _SIGNATURE = ", and written by forkbot."
+_DISCLAIMER = "The text above is no proof: a model wrote it, and forkbot has not verified it."
+_PROOF_MARKER = re.compile("(?<=<!-- )(?=forkbot-proof)")  # of `bot.forge.proof_part`
+_UNFINISHED = "The proof was not finished, so a verdict or a caution may be missing."
 
 
 class GitHubDialect:
@@ -63,7 +71,8 @@ def pull_body(description: str, askers: Sequence[str], platform: str, link: str)
     `link` is the address of the thread on `platform`. A description is cut after its first page.
     """
     pages = paginate(parse_markdown(description), GitHubDialect())
-    return "\n\n".join([*pages[:1], f"{_RULE}{_credit(askers, platform, link)}"])
+    shown = (_PROOF_MARKER.sub(ZERO_WIDTH_SPACE, page) for page in pages[:1])
+    return "\n\n".join([*shown, f"{_RULE}{_credit(askers, platform, link)}"])
 
 
 def with_credit(body: str, askers: Sequence[str], platform: str, link: str) -> str:
@@ -82,7 +91,28 @@ def _credit(askers: Sequence[str], platform: str, link: str) -> str:
     names = " and ".join(filter(None, [", ".join(askers[:-1]), *askers[-1:]]))
     credit = dialect.escape(one_line(f"Asked for by {names}"))
     where = f" in [this {platform} thread]({link})" if URL_SCHEME.match(link) else ""
-    return f"{credit}{where}{_SIGNATURE}"
+    return f"{_DISCLAIMER} {credit}{where}{_SIGNATURE}"
+
+
+def proof_table(proof: Proof, commit: str, start: str) -> str:
+    """Return the proof of a commit as one line of HTML. `start` is the thread's first commit.
+
+    A pull request may have more readers than its thread, so this holds no output and no error.
+    """
+    lines = proof_report(proof.model_copy(update={"trouble": proof.trouble and _UNFINISHED}))
+    if proof.check == "already_failing":
+        lines.append(f"It also failed at {start}, where this work began.")
+    scope = "It ran in the thread's sandbox, with its ignored files and installed packages."
+    return (
+        f"<table><tr><th>forkbot ran the check on commit {commit}</th></tr>"
+        f"<tr><td>{'<br>'.join(map(_line_as_html, lines))}<br><sub>{scope}</sub></td></tr></table>"
+    )
+
+
+def _line_as_html(line: str) -> str:
+    """Write a line whose names are between backticks. GitHub reads nothing into code."""
+    pieces = enumerate(html.escape(one_line(line), quote=False).split("`"))
+    return "".join(f"<code>{piece}</code>" if at % 2 else piece for at, piece in pieces)
 
 
 def _write_span(span: Span, *, first: bool) -> str:

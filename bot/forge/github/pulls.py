@@ -8,7 +8,8 @@ from datetime import datetime
 from bot.forge.github import payloads
 from bot.forge.github.client import AccessDenied, InvalidRequest, NotFound, RepositoryClient
 from bot.forge.github.payloads import shortened, visible_markdown
-from bot.forge.items import PullRequest
+from bot.forge.items import ProofPart, PullRequest
+from bot.forge.proof_part import join_body, split_body
 from bot.problem import Problem
 
 _MAX_TITLE = 256
@@ -40,17 +41,19 @@ class DiscussionEntry:
 
 
 def from_payload(pull: payloads.PullDetails) -> PullRequest:
+    body, proof = split_body(pull.body)
     return PullRequest(
         number=pull.number,
         url=pull.html_url,
         title=pull.title,
-        body=pull.body,
+        body=body,
         state="merged" if pull.merged_at else "open" if pull.state == "open" else "closed",
         draft=pull.draft,
         base=pull.base.ref,
         head=pull.head.ref,
         from_fork=pull.head.repo != pull.base.repo,
         commit=pull.head.sha,
+        proof=proof,
     )
 
 
@@ -110,6 +113,14 @@ async def update(
     return from_payload(
         await client.request(payloads.PullDetails, "PATCH", f"pulls/{number}", what, data)
     )
+
+
+async def set_proof(client: RepositoryClient, pull: PullRequest, proof: ProofPart | None) -> None:
+    """Replace or remove the proof of a pull request that has just been read, and keep the rest."""
+    body = join_body(pull.body, proof)
+    if len(body) > _MAX_BODY:  # `update` would cut it, and a person may have written it
+        raise Problem("Its description leaves no room within GitHub's limit.")
+    await update(client, pull.number, None, body)
 
 
 async def require_right_to_open(client: RepositoryClient, head: RepositoryClient) -> None:

@@ -19,6 +19,7 @@ from bot.forge.github.payloads import last_lines, shortened, visible_markdown
 from bot.forge.github.pulls import DiscussionEntry
 from bot.forge.github.settings import GitHubSettings, on_server
 from bot.forge.items import Quotation
+from bot.forge.proof_part import split_body
 
 # In chat, a fence may open and close in the middle of a line.
 _FENCED = re.compile(r"(`{3,}|~{3,}).*?(?:\1|\Z)", re.S)
@@ -269,7 +270,8 @@ def _quote_description(about: str, topic: payloads.IssueOrPull, facts: list[str]
     labels = [label if isinstance(label, str) else label.name for label in topic.labels]
     lines = [f"Title: {topic.title}", *facts, _list_line("Labels", labels)]
     heading = "\n".join(filter(None, lines))
-    text = f"{heading}\n\n{shortened(visible_markdown(topic.body), _MAX_BODY_CHARACTERS)}"
+    body, _ = split_body(topic.body)
+    text = f"{heading}\n\n{shortened(visible_markdown(body), _MAX_BODY_CHARACTERS)}"
     return Quotation(about, topic.user.login, topic.created_at, text.strip())
 
 

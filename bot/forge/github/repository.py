@@ -3,10 +3,12 @@
 Whatever goes wrong is raised as a `Problem`.
 """
 
-from collections.abc import Container
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+import anyio
 import httpx
 
 from bot.forge.github import payloads, pulls
@@ -15,10 +17,20 @@ from bot.forge.github.checks import CheckReader
 from bot.forge.github.client import AccessDenied, NotFound, RepositoryClient
 from bot.forge.github.references import Reference, ReferenceQuoter, references
 from bot.forge.github.settings import GitHubSettings, repository_name
-from bot.forge.items import PullNews, PullRequest, Quotation
+from bot.forge.items import ProofPart, PullNews, PullRequest, Quotation
+from bot.forge.proof_part import join_body
 
 if TYPE_CHECKING:
     from bot.forge.github.api import ApiClient
+
+
+@dataclass(frozen=True)
+class PolledPull:
+    """A pull request as one poll has read it."""
+
+    pull: PullRequest
+    news: Callable[[Container[str]], Awaitable[list[PullNews]]]
+    """Fetches its news, apart from that with the given keys. After its end, only that is news."""
 
 
 class GitHubRepository:
@@ -32,6 +44,8 @@ class GitHubRepository:
         checks = CheckReader(client)
         self._quoter = ReferenceQuoter(client, checks)
         self._activity = ActivityReader(client, checks)
+        self._editing = anyio.Lock()
+        """Held from reading a body to writing it, since GitHub can only replace the whole."""
 
     def references(self, text: str) -> list[Reference]:
         """Return what a text names or links to in this repository, in order and once each."""
@@ -70,12 +84,33 @@ class GitHubRepository:
     async def update_pull(
         self, number: int, *, title: str | None = None, body: str | None = None
     ) -> PullRequest:
-        """Change a pull request's title or body. None leaves one as it is."""
-        return await pulls.update(self._client, number, title, body)
+        """Change a pull request's title or body. None leaves one as it is. The proof stays."""
+        async with self._editing:
+            if body is not None:
+                body = join_body(body, (await self.pull(number)).proof)
+            return await pulls.update(self._client, number, title, body)
 
-    async def news(self, number: int, known: Container[str]) -> list[PullNews]:
-        """Return a pull request's news whose keys are not `known`. After its end, only that."""
-        return await self._activity.news(await pulls.read(self._client, number), known)
+    async def show_proof(self, number: int, proof: ProofPart) -> bool:
+        """Put a proof in a pull request if its head is the proof's commit. Return whether it is."""
+        async with self._editing:
+            pull = await self.pull(number)
+            if pull.commit == proof.commit and pull.proof != proof:
+                # A request that was cancelled could still land, after a push has looked for it.
+                with anyio.CancelScope(shield=True):
+                    await pulls.set_proof(self._client, pull, proof)
+            return pull.commit == proof.commit
+
+    async def remove_proof(self, number: int, *, only_stale: bool = False) -> None:
+        """Take the proof out of a pull request, if it has one."""
+        async with self._editing:
+            pull = await self.pull(number)
+            if pull.has_stale_proof or (pull.proof and not only_stale):
+                await pulls.set_proof(self._client, pull, None)
+
+    async def poll(self, number: int) -> PolledPull:
+        """Read a pull request once, both for its own sake and for its news."""
+        details = await pulls.read(self._client, number)
+        return PolledPull(pulls.from_payload(details), partial(self._activity.news, details))
 
 
 class GitHub:

@@ -5,8 +5,8 @@ clone and pushed.
 """
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -116,6 +116,15 @@ class Publisher:
         async with self._remote_state():
             pass
 
+    async def differences(self, commit: str) -> list[str]:
+        """Return the first paths at which the working files are not those of a prepared commit."""
+        with self._explaining_failure("compare the files with the commit"):
+            async with self._staging.locked():
+                _, base, _ = await find_base(self._mirror, self._base, self._branch)
+                pack = await self._staging.pack(commit)
+            async with Committer.open(self._folders, pack, writable=False) as committer:
+                return await committer.differences(commit, base)
+
     async def push(self, commit: str) -> None:
         """Push a commit that `prepare` returned, unless the remote branch has it already."""
         for tries_left in reversed(range(_TRIES)):
@@ -150,20 +159,26 @@ class Publisher:
     @asynccontextmanager
     async def _remote_state(self) -> AsyncIterator[RemoteBranchState]:
         """Lock the staging repository, and yield the remote branch as it is now."""
-        mask = self._secrets.mask
-        try:
+        with self._explaining_failure("prepare the push"):
             async with self._staging.locked():
-                with explaining_git_failure(f"Cannot reach {self._url}", mask):
+                with explaining_git_failure(f"Cannot reach {self._url}", self._secrets.mask):
                     tip = await self._staging.fetch_tip()
                 base, commit, upstream = await find_base(self._mirror, self._base, self._branch)
                 state = RemoteBranchState(self._staging, base, commit, upstream, tip, self._ours)
                 await self._foreign_log.record(state)
                 yield state
+
+    @contextmanager
+    def _explaining_failure(self, action: str) -> Iterator[None]:
+        """Turn a failure of git or of the worker into a `Problem`."""
+        mask = self._secrets.mask
+        try:
+            yield
         except RequestRefused as reason:
             raise Problem(mask(str(reason))) from None
         except (GitFailed, SandboxEnded, OSError) as error:
             cause = " ".join(mask(str(error)).split())
-            raise Problem(f"Could not prepare the push ({cause}). Nothing is lost.") from None
+            raise Problem(f"Could not {action} ({cause}). Nothing is lost.") from None
 
     @asynccontextmanager
     async def _prepare(

@@ -282,6 +282,13 @@ class Committer:
             "draft", message, start=start, base=base, tip=tip, leftovers=leftovers
         )
 
+    async def differences(self, commit: str, base: str) -> list[str]:
+        """Return the first paths at which the working files differ from a commit of the pack."""
+        start, leftovers = self._folders.start.commit, await Changes(self._folders).leftovers()
+        return await self._worker.call(
+            "differences", list[str], pushed=commit, start=start, base=base, leftovers=leftovers
+        )
+
     async def merge(self, commit: str, theirs: str, message: str) -> DraftCommit:
         """Merge `theirs` into a commit, and leave the clone as it is."""
         return await self._make_commit("merge_commits", message, ours=commit, theirs=theirs)

@@ -144,6 +144,20 @@ def _uncommitted_leftovers(head: str, tree: str, leftovers: set[str]) -> list[st
     return [printable(path, "replace") for path in paths]
 
 
+def differences(pushed: str, start: str, base: str, leftovers: list[str]) -> list[str]:
+    """Return the first few paths at which the working files are not those of a commit.
+
+    Ignored files do not count. Nor do `leftovers`, if the commit has them as upstream does.
+    """
+    # The model can write any content under any id in the clone, so its objects must not be read.
+    snapshots.write_file("objects/info/alternates", MIRROR_ALTERNATE.encode())
+    committed, upstream = _entries(pushed), _upstream_entries(pushed, start, base, _entries(start))
+    excused = {path for path in leftovers if committed.get(path) == upstream.get(path)}
+    now = scan(TreeSnapshot(tree_of(pushed), {}), "differences", without=excused)
+    differing = {*git.records("diff-tree", "-r", "--name-only", pushed, now.tree), *now.left_out}
+    return [printable(path, "replace") for path in sorted(differing - excused)[: _MAX_NAMED + 1]]
+
+
 def _entries(tree: str) -> dict[str, str]:
     """Return the mode, type and id of each file in a tree, by its path."""
     rows = (row.partition("\t") for row in git.records("ls-tree", "-r", tree))
