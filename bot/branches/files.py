@@ -195,14 +195,17 @@ async def _changes(branch: Branch, answer: str, *, is_unchanged: bool) -> Answer
     if is_unchanged:
         return AnswerChanges(answer=answer, tree=tree, change=_NOTHING, total=total)
     await workspace_of(branch).fill()  # it may have been evicted since a process changed it
-    # The whole session's pushes count, because a fork shares commits that its parent may push.
+    now = await workspace_of(branch).snapshot(tree, pushes_of(branch))
+    return AnswerChanges(answer=answer, tree=now.tree, change=now.change, total=now.total)
+
+
+def pushes_of(branch: Branch) -> Pushes:
+    """Return the whole session's pushes, because a fork shares commits that its parent may push."""
     packed = branch.log.tree.everything.records(CommitPacked).values()
-    pushes = Pushes(
+    return Pushes(
         commits=tuple({commit for each in packed for commit in each.new}),
         branches=tuple({each.git_branch for each in packed}),
     )
-    now = await workspace_of(branch).snapshot(tree, pushes)
-    return AnswerChanges(answer=answer, tree=now.tree, change=now.change, total=now.total)
 
 
 def _is_as_at_snapshot(branch: Branch, checkpoint: str | None, *, is_start: bool) -> bool:

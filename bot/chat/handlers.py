@@ -22,6 +22,7 @@ from bot.chat.job_records import (
     PostExport,
     PostMessage,
     ProveAnswer,
+    ProvePull,
     ProveThread,
     PushCommits,
     ReloadInstructions,
@@ -32,6 +33,7 @@ from bot.chat.job_records import (
 )
 from bot.chat.jobs import Done, Handler, Job, JobResult
 from bot.chat.proof import prove_answer, prove_thread
+from bot.chat.pull_proof import prove_pull
 from bot.chat.push import push_commits
 from bot.chat.races import compare_forks, run_race
 from bot.chat.records import Posted
@@ -63,6 +65,7 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         ProveThread: in_thread(prove_thread),
         BisectAnswers: in_thread(bisect_answers),
         TrySetup: in_thread(try_setup),
+        ProvePull: in_thread(partial(prove_pull, github)),
         PushCommits: in_thread(partial(push_commits, access, github)),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),

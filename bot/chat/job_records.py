@@ -147,6 +147,14 @@ class TrySetup(Frozen):
     """Whether it is adopted with no further click, if nothing in it fails."""
 
 
+class ProvePull(Frozen):
+    """Prove a commit that the thread has pushed, and write the proof into its pull request."""
+
+    type: Literal["prove_pull"] = "prove_pull"
+    number: int
+    commit: str
+
+
 class PushCommits(Frozen):
     """Push the thread's work, and open or update its pull request."""
 
@@ -205,6 +213,7 @@ JobSpec = (
     | ProveThread
     | BisectAnswers
     | TrySetup
+    | ProvePull
     | PushCommits
     | PostDiff
     | PostExport
@@ -212,7 +221,7 @@ JobSpec = (
     | ReloadInstructions
 )
 
-CHECKING = (CompareForks, ProveAnswer, ProveThread, BisectAnswers, TrySetup)
+CHECKING = (CompareForks, ProveAnswer, ProveThread, BisectAnswers, TrySetup, ProvePull)
 """The kinds of job that work only in temporary forks. Nothing waits for them."""
 
 

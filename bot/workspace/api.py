@@ -256,6 +256,12 @@ class Workspace(Protocol):
     async def push(self, request: PushRequest, commit: str) -> None:
         """Push a commit that `prepare_push` returned."""
 
+    async def differences(self, request: PushRequest, commit: str) -> list[str]:
+        """Return the first paths at which the working files are not those of a prepared commit.
+
+        Ignored files do not count, nor does what `setup` left. The remote is not asked.
+        """
+
     async def merge_pushed(self, request: PushRequest, message: str) -> int:
         """Merge the commits that others pushed and the clone lacks. Return how many."""
 

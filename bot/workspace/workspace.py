@@ -173,6 +173,10 @@ class LocalWorkspace:
         async with self.bot.delivering():
             await self.publisher(request).push(commit)
 
+    async def differences(self, request: PushRequest, commit: str) -> list[str]:
+        async with self.bot.delivering():
+            return await self.publisher(request).differences(commit)
+
     async def merge_pushed(self, request: PushRequest, message: str) -> int:
         async with self.bot.delivering():
             return await self.publisher(request).merge_pushed(message)

@@ -167,6 +167,7 @@ def check_pushes(bot, work, posts, github):
     asked = Counter(said.thread for said in carried_out(bot, work.pushes))
     refused = len(re.findall(f"then push|already pushing|{GIVEN_UP}", bot.log))
     assert asked.total() + refused >= len(work.pushes)
+    posts = [post for post in posts if "Proof of commit" not in post.text]
     outcomes = [p for p in posts if re.search("pull request|I did not push|pushed", p.text)]
     assert Counter(post.thread for post in outcomes) == asked
     failures = [post.text for post in outcomes if "⚠️" in post.text]
@@ -190,6 +191,7 @@ def check_pushes(bot, work, posts, github):
         successes = [text for text in told if "⚠️" not in text]
         assert successes and all(f"#{pulls[name].number}:" in text for text in successes)
         assert pulls[name].commit == last_pushed[thread]
+        assert {*re.findall(r"forkbot-proof (\w+)", pulls[name].body)} <= {last_pushed[thread]}
         assert 1 <= len(git(remote, "reflog", name).splitlines()) <= len(successes)
         trees = git(remote, "log", "--format=%T", name).split()
         assert len(trees) == len(set(trees))  # a doubled commit would change nothing

@@ -10,7 +10,7 @@ def poll(shop, number):
     known = set()
 
     async def poll():
-        news = await shop.news(number, known)
+        news = await (await shop.poll(number)).news(known)
         known.update(each.key for each in news)
         return news
 

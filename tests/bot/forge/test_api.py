@@ -47,9 +47,9 @@ async def test_each_refusal_names_cause_and_remedy(github, shop):
 async def test_a_renewed_token_works_again(github, shop, number):
     github.expire_token()
     with pytest.raises(Problem, match=r"Bad credentials.*expired"):
-        await shop.news(number, ())
+        await (await shop.poll(number)).news(())
     github.renew_token()
-    assert await shop.news(number, ()) == []
+    assert await (await shop.poll(number)).news(()) == []
 
 
 async def test_a_token_that_only_reads_is_told_what_it_lacks(github, shop, number):

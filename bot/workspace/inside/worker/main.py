@@ -42,6 +42,7 @@ OPERATIONS = {
     "begin_push": "commits",
     "finished_head": "commits",
     "draft": "commits",
+    "differences": "commits",
     "merge_commits": "commits",
     "replay": "commits",
     "export_pack": "commits",
