@@ -31,11 +31,13 @@ class CheckPost:
         self._outcome: list[Page] = []
         self._changed: Callable[[], None] = lambda: None
 
-    def runner(self, command: str) -> CheckRunner:
+    def runner(self, command: str, *, reuse: bool = False) -> CheckRunner:
         """Return a runner whose progress this post shows."""
         job = self._job
         payer = job.requester.person.id
-        return CheckRunner(job.branch, command, work=job.id, payer=payer, on_progress=self.show)
+        return CheckRunner(
+            job.branch, command, work=job.id, payer=payer, on_progress=self.show, reuse=reuse
+        )
 
     def show(self, progress: CheckProgress) -> None:
         self._progress = progress

@@ -153,6 +153,8 @@ class ProvePull(Frozen):
     type: Literal["prove_pull"] = "prove_pull"
     number: int
     commit: str
+    afresh: bool = False
+    """Whether logged runs on the same files do not count, as `!prove` wants it."""
 
 
 class PushCommits(Frozen):

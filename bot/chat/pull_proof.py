@@ -5,7 +5,7 @@ from functools import partial
 import anyio
 
 from bot.branches.branch import Branch
-from bot.branches.checks import CheckRunner, SavedFiles, check_of
+from bot.branches.checks import SavedFiles, check_of
 from bot.branches.proof import Prover, checks_answers
 from bot.branches.push import last_pushed
 from bot.branches.pushed_files import files_of_commit
@@ -35,7 +35,7 @@ def queue_pull_proof(thread: Thread, job: Job[JobSpec], pull: PullRequest, commi
     branch, spec = thread.branch, ProvePull(number=pull.number, commit=commit)
     is_ours = any(each.commit == commit for each in branch.own(CommitPacked).values())
     is_shown = pull.proof is not None and pull.proof.commit == commit
-    is_queued = any(each.spec == spec for each in _unstopped(thread))
+    is_queued = any(each.spec.commit == commit for each in _unstopped(thread))
     if checks_answers(branch) and is_ours and not (is_shown or is_queued):
         # With no post, an edit of the message that asked for the push is no edit of this job's.
         thread.jobs.enqueue(branch, job.requester.model_copy(update={"post": None}), spec)
@@ -49,7 +49,7 @@ def proof_of_last_push(branch: Branch) -> ProvePull | None:
     is_over = any(each.pull == following.key() for each in branch.own(PullClosed).values())
     if is_over or packed.answer != branch.latest_number:
         return None
-    return ProvePull(number=following.number, commit=packed.commit)
+    return ProvePull(number=following.number, commit=packed.commit, afresh=True)
 
 
 async def withdraw_pull_proof(thread: Thread, pulls: ThreadPulls, pull: PullRequest | None) -> None:
@@ -84,7 +84,7 @@ async def prove_pull(github: GitHub, thread: Thread, job: Job[ProvePull]) -> Job
         try:
             outcome = await _publish(github, thread, job.spec, proof)
         except Exception as error:
-            again = f"`{'!pr' if checks_answers(thread.branch) else '!prove'}` tries again."
+            again = f"`{'!prove' if job.spec.afresh else '!pr'}` tries again."
             outcome = f"⚠️ The pull request lacks this proof. {explain(error)}\n{again}"
         lines = [heading, *proof_report(proof), outcome]
         return thread.pages("\n".join(lines), *proof_buttons(proof))
@@ -94,10 +94,7 @@ async def prove_pull(github: GitHub, thread: Thread, job: Job[ProvePull]) -> Job
 
 async def _prove_commit(thread: Thread, job: Job[ProvePull], post: CheckPost) -> Proof:
     branch, payer = thread.branch, job.requester.person.id
-    reuse = checks_answers(branch)  # otherwise `!prove` has asked, which always runs afresh
-    runner = CheckRunner(
-        branch, check_of(branch), work=job.id, payer=payer, on_progress=post.show, reuse=reuse
-    )
+    runner = post.runner(check_of(branch), reuse=not job.spec.afresh)
     show_wait = partial(post.show, CheckProgress("Checking", runner.shown_command))
     for each in thread.jobs.active(branch, ProveAnswer):  # its runs may well be the ones needed
         show_wait()

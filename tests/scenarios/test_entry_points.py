@@ -27,6 +27,7 @@ MESSAGES = {
     "!compare now": ALL,
     "!bisect": MAINTAINERS,
     "!setup drop": MAINTAINERS,
+    "!prove": ALL,
     "!redo": MAINTAINERS,
     "!adopt": MAINTAINERS,
     "!tree": ALL,

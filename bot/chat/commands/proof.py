@@ -1,7 +1,6 @@
 """`!prove`, and the button that shows the lines of a failed check."""
 
 from bot.branches.checks import check_of, failing_lines_of
-from bot.branches.proof import checks_answers
 from bot.chat.events import ButtonEvent
 from bot.chat.job_records import ProvePull, ProveThread
 from bot.chat.pull_proof import proof_of_last_push
@@ -14,7 +13,7 @@ from bot.render.text.blocks import Code
 async def prove(request: Request) -> None:
     """Queue the proof of all that the thread has changed, as of its latest answer.
 
-    Where no push gets a proof unasked, a maintainer's `!prove` writes it into the pull request.
+    If that answer is pushed, a maintainer's `!prove` also writes the proof into the pull request.
     """
     thread = request.require_thread()
     if request.text:
@@ -25,8 +24,7 @@ async def prove(request: Request) -> None:
     if thread.is_busy_with(ProveThread, ProvePull):
         raise Problem("I am already proving this thread's work.")
     may_publish = request.access.is_maintainer(request.event.author)
-    is_for_pull = may_publish and not checks_answers(thread.branch)
-    for_pull = proof_of_last_push(thread.branch) if is_for_pull else None
+    for_pull = proof_of_last_push(thread.branch) if may_publish else None
     request.enqueue(for_pull or ProveThread(number=thread.branch.latest_number))
 
 

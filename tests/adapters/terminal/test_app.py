@@ -176,6 +176,7 @@ async def test_every_command_works(terminal, model):
         ("!thinking", "default"),
         ("!status", "ontext"),
         ("!setup show", "no adopted setup"),
+        ("!prove", "nothing to run"),
         ("!skill", "skills"),
         ("!reload", "hanged"),
         ("!aside psst", None),

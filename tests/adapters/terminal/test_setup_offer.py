@@ -11,5 +11,6 @@ async def test_a_first_chat_reaches_a_checked_answer_with_no_model_and_no_settin
         await ada.press("shift+tab", "enter")
         await ada.sees("ada adopted this setup")
         await ada.say("$ echo tea > menu", until="check passed")
+        await ada.say("!prove", until="make test: check passed")
         await ada.press("ctrl+n")
         await ada.until(lambda: len(ada.posts()) == 1 and "Try and adopt" not in ada.posts()[0])
