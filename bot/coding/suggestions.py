@@ -193,6 +193,8 @@ def _python(folder: _Folder) -> Suggestion | None:
     writes = ".venv/ __pycache__/"
     if _is_package(folder, pyproject) and _uses_setuptools(pyproject):
         writes += " *.egg-info/"
+    if lock == "pdm.lock":
+        writes += " .pdm-python .pdm-build/"
     if lock and not folder.first(lock):
         writes += f" {lock}"
     sources = [*_PYTHON_MANIFESTS, *([lock] if lock else requirements)]
@@ -337,16 +339,17 @@ def _node(folder: _Folder) -> Suggestion | None:
     locks = folder.having(_NODE_LOCKS)
     tool = pinned[1] if pinned else _NODE_LOCKS[locks[0]] if locks else "npm"
     locks = [lock for lock in locks if _NODE_LOCKS[lock] == tool]
-    published_as, setup = tool, []
+    published_as, setup, writes = tool, [], "node_modules/"
     if tool != "npm":
         by_lock, text = _VERSIONS_BY_LOCK[tool], folder.text(*locks)
         version = pinned[2] if pinned else next(by_lock[x] for x in by_lock if re.search(x, text))
         if tool == "yarn" and version.partition(".")[0] != "1":
             published_as = "@yarnpkg/cli-dist"
+            writes += " .yarn/ .pnp.*" if locks else " .yarn/ .pnp.* yarn.lock"
         setup.append(f"npm install --global --prefix ~/.local {published_as}@{version}")
     setup.append(_NODE_INSTALLS[published_as][0 if locks else 1])
     check = _node_check(folder, package, tool)
-    return folder.suggestion(setup, check, ["package.json", *locks], "node_modules/")
+    return folder.suggestion(setup, check, ["package.json", *locks], writes)
 
 
 def _node_check(folder: _Folder, package: dict[str, Any], tool: str) -> str | None:

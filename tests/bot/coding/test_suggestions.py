@@ -10,7 +10,9 @@ from bot.coding.suggestions import Suggestion, suggest_commands
 from bot.workspace.git.commit_files import in_commit
 from tests.scenarios.installed import git
 
-IGNORED = {".gitignore": ".venv\n__pycache__\n*.egg-info\nnode_modules\n/target\n/dist\n"}
+IGNORED = {
+    ".gitignore": ".venv\n__pycache__\n*.egg-info\n.pdm-*\nnode_modules\n.yarn\n.pnp.*\n/dist\n"
+}
 PROJECT = '[project]\nname = "shop"\n'
 PYTEST = ".venv/bin/python -m pytest"
 CASE = "import unittest\nclass Total(unittest.TestCase): ...\n"
