@@ -236,8 +236,10 @@ def _install_locked(
         extras = extras | _table(pyproject, "tool", "poetry", "extras")
         sync += "" if "build-system" in pyproject else " --no-root"
         sync += _options("--with", _for_tests(groups)) + _options("--extras", _for_tests(extras))
+    # PDM can fail with its dependencies' newest releases, and this extra pins them.
+    published_as = "'pdm[locked]'" if tool == "pdm" else tool
     get_tool = (
-        f"python3 -m venv ~/.{tool} && ~/.{tool}/bin/pip install --no-cache-dir {tool} && "
+        f"python3 -m venv ~/.{tool} && ~/.{tool}/bin/pip install --no-cache-dir {published_as} && "
         f"install -D ~/.{tool}/bin/{tool} ~/.local/bin/{tool}"
     )
     steps = [f"(command -v {tool} || ({get_tool}))", sync]
