@@ -86,7 +86,9 @@ def secrets_in(value: str) -> list[str]:
 
     Each comes as it is written, and in the other spellings that a program may print.
     """
-    parts = [*_AUTHORIZATION.findall(value), *_LINE_OF_A_KEY.findall(value)]
+    # A whole value is no part of itself, or a long path would be taken for a line of a key.
+    key_lines = [line for line in _LINE_OF_A_KEY.findall(value) if line != value]
+    parts = [*_AUTHORIZATION.findall(value), *key_lines]
     parts += [*_login_secrets(value), *_field_secrets(value)]
     return [*dict.fromkeys(each for part in parts if part for each in _spellings(part))]
 

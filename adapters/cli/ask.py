@@ -22,7 +22,7 @@ from bot.branches.agent_run import AgentRun
 from bot.branches.branch import Branch, Branches
 from bot.branches.checks import CheckRunner, check_of, failing_lines_of
 from bot.branches.observer import NullObserver
-from bot.branches.proof import Prover, failure_report, needs_proof
+from bot.branches.proof import Prover, change_start, changed_source, failure_report, needs_proof
 from bot.branches.records import AcceptedMessage, AnswerProved, SessionTarget
 from bot.branches.secrets import check_before_masking
 from bot.coding.proof import CheckProgress, Proof
@@ -76,13 +76,14 @@ async def run_prompt(
     await check_before_masking(branch, prompt)
     branch.accept(AcceptedMessage(speaker=user_name(), text=prompt))
     await branch.commit()
-    branch.observer, since = _StderrObserver(), branch.latest_number
+    branch.observer = _StderrObserver()
     finished = await _run(branch, output, model)
     answer = branch.latest_answer
     if not (finished and answer and needs_proof(branch, answer)):
         return finished
+    since = change_start(branch, answer)
     proof, was_stopped = await _prove(branch, since)
-    if proof.is_regression and not was_stopped:
+    if proof.is_regression and changed_source(branch, answer) and not was_stopped:
         _print_aside("The check passed before this change, so the model gets the failure.")
         branch.accept(failure_report(branch, proof))
         if finished := await _run(branch, output, model):

@@ -33,7 +33,7 @@ class AdoptedSetup(Frozen):
 
 
 class AdoptedSetupUsed(Record):
-    """Records the adopted commands that hold on a path, whatever is adopted or dropped later."""
+    """Records the adopted commands that a session uses, whatever is adopted or dropped later."""
 
     kind = "adopted_setup_used"
     proposal: SetupProposal

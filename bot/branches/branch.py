@@ -142,10 +142,10 @@ class Branch:
     def repo(self) -> RepoSettings | None:
         """The session's repository, if one is picked and the settings still have it.
 
-        It includes the adopted commands that hold on the branch's path.
+        It includes the adopted commands that the session uses. No undo takes those back.
         """
         repo = self.services.repos.get(self.target.repo or "")
-        used = self.path.latest(AdoptedSetupUsed)
+        used = self.log.tree.everything.latest(AdoptedSetupUsed)
         return repo.with_adopted(used.proposal) if repo and used else repo
 
     @property

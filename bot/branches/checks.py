@@ -43,7 +43,8 @@ class Overlay:
     """Some source files of another snapshot, which take the place of a fork's own."""
 
     tree: str | None
-    paths: tuple[str, ...]
+    paths: tuple[str, ...] | None = None
+    """None takes all of them, with whatever they have from upstream."""
 
 
 async def files_at(branch: Branch, number: int) -> SavedFiles:
@@ -111,8 +112,7 @@ class CheckRunner:
             raise Problem(
                 f"A fork would lack what is too big to save: {paths_named(saved.left_out)}."
             )
-        parts = self._command, saved.checkpoint, overlay and (overlay.tree, overlay.paths), attempt
-        subject = sha256(ascii(parts).encode()).hexdigest()
+        subject = self._subject(saved, overlay, attempt)
         if earlier := self._earlier(subject):
             return earlier
         progress = CheckProgress(label, self.shown_command)
@@ -121,6 +121,15 @@ class CheckRunner:
             partial(self._run_and_record, subject, saved, overlay, progress),
             on_wait=partial(self._on_progress, progress),
         )
+
+    def logged_pass(self, saved: SavedFiles) -> CheckRun | None:
+        """Return a logged run that passed on these files, at a first or a second attempt."""
+        found = filter(None, (self._earlier(self._subject(saved, None, each)) for each in (1, 2)))
+        return next((run for _, run in found if run.outcome == "passed"), None)
+
+    def _subject(self, saved: SavedFiles, overlay: Overlay | None, attempt: int) -> str:
+        parts = self._command, saved.checkpoint, overlay and (overlay.tree, overlay.paths), attempt
+        return sha256(ascii(parts).encode()).hexdigest()
 
     def _earlier(self, subject: str) -> tuple[str, CheckRun] | None:
         runs = self.branch.log.tree.everything.records(CheckRun)

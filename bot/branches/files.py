@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 import anyio
 
 from bot.agent.messages import AssistantMessage
+from bot.branches.adopted_setups import AdoptedSetupUsed
 from bot.branches.branch import Branch
 from bot.branches.records import (
     AcceptedMessage,
@@ -88,8 +89,23 @@ def _spec(branch: Branch, base: SessionBase, folder: str, origin: str | None) ->
         url=url_of(branch, base),
         start=StartPoint(base.commit, base.git_branch),
         origin=origin,
-        config=repo.sandbox_config(branch.target.repo or "", branch.services.variables),
+        config=repo.sandbox_config(
+            branch.target.repo or "",
+            branch.services.variables,
+            is_withdrawn=_is_setup_withdrawn(branch, base),
+        ),
     )
+
+
+def _is_setup_withdrawn(branch: Branch, base: SessionBase) -> bool:
+    """Return whether the session's adopted `setup`, or one of its hosts, has been replaced."""
+    if (used := branch.log.tree.everything.latest(AdoptedSetupUsed)) is None:
+        return False
+    with suppress(Problem):  # a damaged file vouches for nothing
+        if now := branch.services.setups.find(branch.target.repo or "", base.url):
+            parts = {"setup", "hosts", "is_suggested"}
+            return now.proposal.model_dump(include=parts) != used.proposal.model_dump(include=parts)
+    return True
 
 
 def workspace_of(branch: Branch) -> Workspace:

@@ -91,10 +91,13 @@ class RepoSettings(Table):
             repo._adopted_setup = proposal
         return repo
 
-    def sandbox_config(self, name: str, variables: Mapping[str, str]) -> SandboxConfig:
+    def sandbox_config(
+        self, name: str, variables: Mapping[str, str], *, is_withdrawn: bool = False
+    ) -> SandboxConfig:
         """Return what this repository's sandboxes get.
 
         `name` is the table's name, and `variables` are the operator's environment variables.
+        `is_withdrawn` says that an adopted `setup` is no longer the one for new sessions.
         """
 
         def values_of(names: Iterable[str]) -> dict[str, str]:
@@ -103,7 +106,9 @@ class RepoSettings(Table):
         setup = None
         if self.setup and (adopted := self._adopted_setup):  # it never gets `setup_env`
             hosts = None if adopted.is_suggested else adopted.hosts
-            setup = SetupCommand(self.setup, name=name, is_adopted=True, hosts=hosts)
+            setup = SetupCommand(
+                self.setup, name=name, is_adopted=True, hosts=hosts, is_withdrawn=is_withdrawn
+            )
         elif self.setup:
             setup = SetupCommand(self.setup, values_of(self.setup_env), name)
         return SandboxConfig(

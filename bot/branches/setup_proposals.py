@@ -9,6 +9,7 @@ from bot.branches.push import note_for_model
 from bot.branches.settings import RepoSettings
 from bot.coding.setup_proposals import (
     COMMAND_KEYS,
+    CommandKey,
     SetupProposal,
     TrialResult,
     checked_proposal,
@@ -43,6 +44,8 @@ class SetupTried(Record):
     url: str
     proposal: SetupProposal
     """Without the commands that the settings overrode, since those were not tried."""
+    settings: dict[CommandKey, str]
+    """The commands that the settings had at the time, with their secrets masked."""
     result: TrialResult
 
 
@@ -53,6 +56,12 @@ def settings_of(branch: Branch) -> tuple[str, RepoSettings]:
     if repo is None or (base and base.url != public_url(repo.url)):
         raise Problem("This thread's repository is no longer in the settings. Start a new thread.")
     return name, repo
+
+
+def masked_commands(branch: Branch) -> dict[CommandKey, str]:
+    """Return the commands that the operator's settings have for the branch's repository."""
+    _, repo = settings_of(branch)
+    return {key: branch.secrets.mask(command) for key, command in repo.commands.items()}
 
 
 async def suggested_proposal(workspaces: Workspaces, url: str) -> SetupProposal:
@@ -99,12 +108,13 @@ def usable_part(branch: Branch, proposal: SetupProposal) -> SetupProposal:
     """Return a proposal without what the settings have, or raise a `Problem` if it is unfit."""
     _, repo = settings_of(branch)
     listed = [*repo.allow_hosts, *branch.services.workspaces.sandbox_facts.listed_hosts]
-    hosts = tuple(host for host in proposal.hosts if not is_listed(host, listed))
+    hosts = tuple(host for host in proposal.hosts if not is_listed(host, listed, whole=True))
     usable = proposal.model_copy(update={**dict.fromkeys(repo.commands), "hosts": hosts})
     if not usable.commands:
         keys = " and ".join(f"`{key}`" for key in proposal.commands)
         raise Problem(f"forkbot.toml sets {keys} and wins, so there is nothing to try.")
-    return checked_proposal(usable, branch.secrets, [*repo.env, *repo.setup_env])
+    variables = [] if proposal.is_suggested else [*repo.env, *repo.setup_env]  # `CI` may be one
+    return checked_proposal(usable, branch.secrets, variables)
 
 
 async def hosts_to_allow(branch: Branch, proposal: SetupProposal) -> list[str]:
@@ -120,6 +130,8 @@ async def adopt(branch: Branch, tried: SetupTried, by: str) -> None:
     name, repo = settings_of(branch)
     if public_url(repo.url) != tried.url:
         raise Problem(f"`{name}` has had another address since this trial. Use `!setup` again.")
+    if masked_commands(branch) != tried.settings:
+        raise Problem("The commands in forkbot.toml have changed since. Use `!setup` again.")
     proposal = usable_part(branch, tried.proposal)  # the settings may have gained a secret since
     await branch.services.setups.save(
         AdoptedSetup(repo=name, url=tried.url, proposal=proposal, by=by)
@@ -131,7 +143,7 @@ def use_check_here(branch: Branch, proposal: SetupProposal) -> bool:
 
     Its files stay as they are. So does its sandbox, which rules out a check with other services.
     """
-    used = branch.path.latest(AdoptedSetupUsed)
+    used = branch.log.tree.everything.latest(AdoptedSetupUsed)
     before = used.proposal if used else SetupProposal()
     if not (branch.base and proposal.check) or proposal.start != before.start:
         return False

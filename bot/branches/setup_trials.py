@@ -15,7 +15,7 @@ from bot.branches.checks import failing_lines_of
 from bot.branches.eviction import make_room_for
 from bot.branches.push import note_for_model
 from bot.branches.records import CheckRun
-from bot.branches.setup_proposals import SetupTried, settings_of
+from bot.branches.setup_proposals import SetupTried, masked_commands, settings_of
 from bot.branches.user_message import quoted
 from bot.coding import output
 from bot.coding.proof import CheckProgress, failing_lines
@@ -132,10 +132,15 @@ class _Trial:
                 private=tuple(map(self._mask, self._private)),
                 notes=tuple(map(self._mask, self._notes)),
             )
-            url, proposal = public_url(repo.url), self._proposal
             note_for_model(branch, self._describe_for_model(result))
             return branch.record(
-                SetupTried(work=self._work, url=url, proposal=proposal, result=result)
+                SetupTried(
+                    work=self._work,
+                    url=public_url(repo.url),
+                    proposal=self._proposal,
+                    settings=masked_commands(branch),
+                    result=result,
+                )
             )
 
     async def _run_commands(self, workspace: Workspace) -> CommandKey | None:

@@ -7,8 +7,14 @@ from typing import Literal
 from bot.branches.branch import Branch
 from bot.branches.checks import CheckRunner, check_of
 from bot.branches.grants import undecided_hosts
-from bot.branches.history import number_before
-from bot.branches.proof import Prover, checks_answers, failure_report, needs_proof
+from bot.branches.proof import (
+    Prover,
+    change_start,
+    changed_source,
+    checks_answers,
+    failure_report,
+    needs_proof,
+)
 from bot.branches.push import note_for_model
 from bot.branches.records import AnswerProved
 from bot.chat.check_posts import PAUSED, CheckPost
@@ -48,9 +54,11 @@ def queue_proof(thread: Thread, job: Job[JobSpec], ending: RunEnded) -> None:
         return
     earlier = [each for each in thread.jobs.active(branch, ProveAnswer) if not each.stop_note]
     starts = [each.spec.since for each in earlier if each.spec.answer in branch.answers]
-    starts.append(number_before(branch, branch.all_answers[answer].number))
+    starts.append(change_start(branch, answer))
     since = min(starts if repairs is None else [*starts, repairs])
-    spec = ProveAnswer(answer=answer, since=since, ending=ending, on_failure=_on_failure(job.spec))
+    spec = ProveAnswer(
+        answer=answer, since=since, ending=ending, on_failure=_on_failure(job, answer)
+    )
     # With no post, an edit of the prompt, which has been answered, is no edit of this job's.
     requester = job.requester.model_copy(update={"post": None})
     with suppress(Problem), branch.log.together():  # on a full disk, no fork can be made either
@@ -58,11 +66,23 @@ def queue_proof(thread: Thread, job: Job[JobSpec], ending: RunEnded) -> None:
         thread.jobs.enqueue(branch, requester, spec)
 
 
-def _on_failure(cause: JobSpec) -> Literal["run", "note", "nothing"]:
-    """Return how the model learns of a failure. Only a person's prompt pays for another run."""
-    if isinstance(cause, RunPrompt):
-        return "run" if cause.repairs_since is None else "nothing"
-    return "note"
+def _on_failure(job: Job[JobSpec], answer: str) -> Literal["run", "note", "nothing"]:
+    """Return how the model learns of a failure. Only a person's prompt pays for another run.
+
+    An answer that changed nothing itself gets none, which would take up work that was stopped.
+    """
+    if not isinstance(job.spec, RunPrompt):
+        return "note"
+    if job.spec.repairs_since is not None:
+        return "nothing"
+    return "run" if changed_source(job.branch, answer) else "note"
+
+
+def stop_undone_proofs(thread: Thread) -> None:
+    """Stop the unfinished proofs of the answers that an undo has taken back."""
+    proofs = thread.jobs.active(thread.branch, ProveAnswer)
+    undone = [job for job in proofs if job.spec.answer not in thread.branch.answers]
+    thread.jobs.stop([job for job in undone if not job.stop_note], "This answer was undone.")
 
 
 def _was_queued(branch: Branch, answer: str) -> bool:

@@ -100,7 +100,9 @@ async def _prove_commit(thread: Thread, job: Job[ProvePull], post: CheckPost) ->
         show_wait()
         await each.work_ended.wait()
     pushed = await files_of_commit(branch, job.spec.commit, payer, show_wait)
-    return await Prover(runner).prove(SavedFiles(), pushed)
+    prover = Prover(runner)
+    await prover.prove(SavedFiles(), pushed)
+    return await prover.confirm_without_ignored_files(pushed)
 
 
 async def _publish(github: GitHub, thread: Thread, spec: ProvePull, proof: Proof) -> str:

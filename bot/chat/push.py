@@ -185,7 +185,13 @@ class _Push:
         self, state: PullState, entry: str, notes: Sequence[str] = ()
     ) -> list[Page]:
         await withdraw_pull_proof(self._thread, self._pulls, state.pull)
-        await push.push(self._branch, entry)
+        try:
+            await push.push(self._branch, entry)
+        except Problem:
+            if state.pull and state.pull.proof:  # the head has not moved, so it gets its proof back
+                unproven = replace(state.pull, proof=None)
+                queue_pull_proof(self._thread, self._job, unproven, unproven.commit)
+            raise
         packed = self._branch.own(CommitPacked)[entry]
         return await self._sync_pull_request(state.without_proof(), packed, notes, pushed=True)
 

@@ -8,6 +8,7 @@ from bot.branches.setup_proposals import (
     SetupTried,
     adopt,
     hosts_to_allow,
+    masked_commands,
     settings_of,
     suggested_proposal,
     usable_part,
@@ -97,10 +98,11 @@ async def _suggestion(branch: Branch) -> SetupProposal:
 
 def _question_pages(thread: Thread, proposal: SetupProposal, hosts: list[str]) -> list[Page]:
     """Show a proposal that has not been tried, because nobody has allowed some of its hosts."""
-    entry = thread.branch.record(SetupProposed(run=None, proposal=proposal))
+    branch = thread.branch
+    entry = branch.record(SetupProposed(run=None, proposal=proposal))
     blocks = [
         *parse_plain("This setup is proposed, and has not been tried."),
-        *_proposal_blocks(thread.branch, proposal, None),
+        *proposal_blocks(proposal, masked_commands(branch), branch.secrets.mask),
         *parse_plain(describe_hosts_to_allow(hosts)),
     ]
     return thread.sender.pages_of(blocks, Button("Allow and try", f"setup_try:{entry}"))
@@ -115,16 +117,9 @@ def _trial_blocks(branch: Branch, tried: SetupTried, ending: Iterable[str]) -> l
         lines.append(describe_private(result.private))
     return [
         *parse_plain(mask(trial_heading(branch.target.repo or "", result))),
-        *_proposal_blocks(branch, tried.proposal, result),
+        *proposal_blocks(tried.proposal, tried.settings, mask, result),
         *parse_plain(mask("\n".join([*lines, *ending]))),
     ]
-
-
-def _proposal_blocks(
-    branch: Branch, proposal: SetupProposal, result: TrialResult | None
-) -> Iterator[Block]:
-    _, repo = settings_of(branch)
-    return proposal_blocks(proposal, repo.commands, branch.secrets.mask, result)
 
 
 def _next_steps(result: TrialResult) -> Iterator[str]:

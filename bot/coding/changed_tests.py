@@ -31,6 +31,7 @@ _DECLARATION = re.compile(
     r"""^\s*(?:(?:async\s+)?def\s+(test\w*)|func\s+(Test\w+)"""
     r"""|(?:it|test)\s*\(?\s*(?:'([^']*)'|"([^"]*)"|`([^`]*)`)|(@Test\b|#\[(?:\w+::)?test\b))"""
 )
+_ANNOTATION = re.compile(r"\s*[@#]")
 _SKIP = re.compile(
     r"\b(?:mark\.(?:skip|xfail)|pytest\.(?:skip|xfail)|unittest\.skip|skipTest\b|t\.Skip)"
     r"|\b(?:it|test|describe|this)\.(?:skip|only)\b|\bx(?:it|describe)\(|@Disabled\b|#\[ignore"
@@ -73,16 +74,24 @@ def sort_change(
     named = {str(PurePosixPath(word)) for word in re.findall(r"""[^\s'";&|()=]+""", check)}
     files = [file for file in change if not is_cache(file.path)]
     tests = [file for file in files if is_test(file.path)]
-    others = [file for file in files if not is_test(file.path)]
+    others = [_with_annotations_only(file) for file in files if not is_test(file.path)]
     return SortedChange(
         tests=_paths(tests),
         others=_paths(others),
         has_new_tests=any(not file.is_deleted for file in tests),
         mixed=_paths(file for file in others if _names(file.added) - _names(file.removed)),
         check_files=_paths(file for file in files if file.path in named or is_setting(file.path)),
-        removed_tests=_removed_tests(files, tests),
+        removed_tests=_removed_tests([*tests, *others], tests),
         skipping=_paths(file for file in tests if _skips(file.added) > _skips(file.removed)),
     )
+
+
+def _with_annotations_only(file: ChangedPath) -> ChangedPath:
+    """Keep only lines such as `#[test]`. Outside a test file, `def test_connection` is no test."""
+    added, removed = (
+        tuple(filter(_ANNOTATION.match, lines)) for lines in (file.added, file.removed)
+    )
+    return file.model_copy(update={"added": added, "removed": removed})
 
 
 def _removed_tests(files: list[ChangedPath], tests: list[ChangedPath]) -> tuple[str, ...]:
@@ -90,7 +99,7 @@ def _removed_tests(files: list[ChangedPath], tests: list[ChangedPath]) -> tuple[
     added = _names(line for file in tests for line in file.added)
     missing = _names(line for file in files for line in file.removed) - added
     removed = [
-        file.path if name.startswith(("@", "#")) else name
+        file.path if _ANNOTATION.match(name) else name
         for file in files
         for name in _names(file.removed) - _names(file.added)
         if name in missing

@@ -28,6 +28,10 @@ class Proof(Frozen):
     """Whether the check was seen to pass before the change, once it has failed after it."""
     without_change: Literal["failed", "passed"] | None = None
     """How the check went with the new tests and the old source, if that was seen."""
+    fails_without_tests: bool = False
+    """Whether the old source also fails with the old tests, so that the new ones show nothing."""
+    needs_ignored_files: bool = False
+    """Whether a check that passed was tried with only what `setup` made, and did not pass there."""
     failure: str | None = None
     """The entry of the failed run of the check whose lines people can ask for."""
     hosts: tuple[str, ...] = ()
@@ -42,6 +46,11 @@ class Proof(Frozen):
     removed_tests: tuple[str, ...] = ()
     skipping: tuple[str, ...] = ()
     """These three are as in `SortedChange`."""
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether the new tests were seen to be what fails without the change."""
+        return self.without_change == "failed" and not self.fails_without_tests
 
     @property
     def is_regression(self) -> bool:

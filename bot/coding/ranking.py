@@ -73,14 +73,19 @@ def rank(contenders: Sequence[Contender]) -> Ranking:
     finished = [each for each in contenders if each.is_finished]
     by_size = all(each.source_lines is not None for each in finished)
     by_cost = all(None not in each.costs for each in finished)
+    authors = {number for each in contenders for number in each.trials}
+
+    def unclear(each: Contender) -> int:
+        """Count the others whose tests had no clear result on its code, or could not be run."""
+        return len(authors - {each.number, *each.tried_by("passed", "failed", "timed_out")})
 
     def faults(each: Contender) -> dict[Criterion, tuple[int, ...]]:
         """Return what counts against a contender, the weightiest first."""
         return {
             "finished": (not each.is_finished,),
             "check": (not each.passed,),
-            "trials": (len(each.tried_by("failed", "timed_out")), len(each.tried_by("unclear"))),
-            "proven": (not (each.proof and each.proof.without_change == "failed"),),
+            "trials": (len(each.tried_by("failed", "timed_out")), unclear(each)),
+            "proven": (not (each.proof and each.proof.is_proven),),
             "change": (each.is_unchanged, by_size and not each.changes_source),
             "size": ((each.source_lines or 0) if by_size else 0,),
             "cost": (_cents(each.costs) if by_cost else 0,),

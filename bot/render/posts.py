@@ -61,7 +61,6 @@ def _last_pages(
         return as_pages(texts or [dialect.escape("⏳ Working…")], buttons=(stop,))
 
     footer, buttons = _footer(view), (*_buttons(view.answer), *_check_buttons(view.check))
-    notes += _check_blocks(view.check, now)
     # Edits notify nobody, so a page that must be noticed stands alone, with a mention.
     if view.error:
         texts = paginate([*parse_plain(f"⚠️ {view.error}"), *notes], dialect)
@@ -69,10 +68,19 @@ def _last_pages(
         return [*as_pages(paginate([], dialect, last)), replace(error, mention=asker), *rest]
     placeholder = "Stopped." if view.outcome == "stopped" else "The model ended without a word."
     texts = paginate(notes, dialect, last) or [dialect.escape(placeholder)]
+    check, overflow = [*_check_blocks(view.check, now)], []
+    if check:
+        # A further page would move the ones that mention the asker, which would ping them again.
+        lead = notes if view.texts or notes else parse_plain(placeholder)
+        with_check = paginate([*lead, *check], dialect, last)
+        if len(with_check) == len(texts):
+            texts = with_check
+        else:
+            overflow = as_pages(paginate(check, dialect))
     pages = as_pages(texts, footer, buttons)
     if view.outcome == "finished" and view.answer:
         pages += _mention_pages(view.answer, view.ended - view.started, dialect, asker)
-    return pages
+    return pages + overflow
 
 
 def _mention_pages(

@@ -40,6 +40,13 @@ def remarks(proof: Proof) -> list[str]:
         lines.append(f"The check failed, and was refused {paths_named(proof.hosts)}.")
     elif proof.without_change == "passed":
         lines.append("⚠️ The tests do not prove the change, since they pass without it too.")
+    elif proof.fails_without_tests:
+        lines.append("⚠️ The check was failing already, so the new tests may prove nothing.")
+    if proof.needs_ignored_files:
+        lines.append(
+            "⚠️ The check does not pass on the commit with only what `setup` installs. "
+            "It may need a package or a file that git ignores."
+        )
     cautions = (
         ("edits the check's script or configuration", proof.check_files),
         ("removes or renames tests", proof.removed_tests),

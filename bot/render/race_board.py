@@ -198,7 +198,8 @@ def why_first(ranking: Ranking, *, has_check: bool) -> str:
     if not has_check:
         sentences.append("The repository has no `check`, so nothing was tested.")
     elif not first.passed:
-        sentences.append("Nobody passed the check.")
+        has_run = any(each.proof and each.proof.failure for each in ranking.order)
+        sentences.append("Nobody passed the check." if has_run else "No check could be run.")
     if ranking.decided_by is None:
         sentences.append(f"{first.number} and {second.number} tie for first.")
     else:
@@ -220,6 +221,10 @@ def _reason(ranking: Ranking) -> str:
             return ": it alone finished"
         case "check":
             return ": it alone passes the check"
+        case "trials" if not ranking.order[0].tried_by("passed") and (
+            failed := second.tried_by("failed", "timed_out")
+        ):
+            return f": {rival} does not pass the tests of {_numbers(failed)}"
         case "trials":
             failed = second.tried_by("failed")
             which = f", which fails those of {_numbers(failed)}" if failed else ""

@@ -231,8 +231,13 @@ class Workspace(Protocol):
         The workspace need not be filled. A change that cannot be listed whole is a `Problem`.
         """
 
-    async def overlay(self, theirs: str | None, ours: str | None, paths: Sequence[str]) -> None:
-        """Make some paths as they are in `theirs`. The working files must be those of `ours`."""
+    async def overlay(
+        self, theirs: str | None, ours: str | None, paths: Sequence[str] | None
+    ) -> None:
+        """Make some paths as they are in `theirs`. The working files must be those of `ours`.
+
+        They keep building on the same upstream commits, unless `paths` is None, which takes all.
+        """
 
     async def merge(self, base: str | None, theirs: str | None, *, label: str) -> Merged:
         """Bring what changed from `base` to `theirs` into the working files.
@@ -318,6 +323,8 @@ class SetupCommand:
     """Whether it is from a proposal, and not from the operator's settings."""
     hosts: Sequence[str] | None = None
     """The unlisted public hosts that the run on the default branch may reach. None is all."""
+    is_withdrawn: bool = False
+    """Whether it was dropped or replaced after the session began. It then gets no shared run."""
 
     @property
     def secrets(self) -> list[str]:

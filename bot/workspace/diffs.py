@@ -80,9 +80,11 @@ class Changes:
         async with self._worker("list the changes") as worker:
             return await worker.call("list_changes", list[ChangedPath], **arguments)
 
-    async def overlay(self, theirs: str | None, ours: str | None, paths: Sequence[str]) -> None:
+    async def overlay(
+        self, theirs: str | None, ours: str | None, paths: Sequence[str] | None
+    ) -> None:
         """Make some paths as they are in `theirs`. The working files must be those of `ours`."""
-        body = json.dumps([*paths]).encode()
+        body = json.dumps(paths).encode()
         async with self._worker("swap the files", self._workspace(writable=True)) as worker:
             await worker.upload("overlay", body, branch=self._branch, theirs=theirs, ours=ours)
 

@@ -48,9 +48,9 @@ def forwarded_hosts(entries: Iterable[str]) -> list[str]:
     return [entry for entry in entries if HostPattern.parse(entry).forwarded]
 
 
-def is_listed(host: str, entries: Iterable[str]) -> bool:
-    """Return whether an entry of `allow_hosts` names a host, with whatever port."""
-    patterns = map(HostPattern.parse, entries)
+def is_listed(host: str, entries: Iterable[str], *, whole: bool = False) -> bool:
+    """Return whether an entry of `allow_hosts` names a host: on any port, or `whole` on all."""
+    patterns = (each for each in map(HostPattern.parse, entries) if not (whole and each.port))
     return any(each.matches(ProxyTarget(host, each.port or 443)) for each in patterns)
 
 

@@ -86,8 +86,11 @@ class SessionSetup:
 
     def take_spare(self, checkpointer: Checkpointer) -> None:
         made = self._flight.result(_Made)
-        if self._environment and made and made.checkpoint and not made.is_plain:
-            self._spares.take(self._environment, checkpointer)
+        shared = self._environment
+        if shared and shared.runner.setup.is_withdrawn:
+            return
+        if shared and made and made.checkpoint and not made.is_plain:
+            self._spares.take(shared, checkpointer)
 
     def hosts_allowed(self, hosts: Iterable[str]) -> None:
         """Make `setup` due again if it was refused one of these hosts before people had decided."""
@@ -115,6 +118,9 @@ class SessionSetup:
         checkpointer, submodules = folders.checkpointer, await self._submodules(folders)
         if self._environment is None:
             return await _plain_clone(folders, submodules), None
+        if self._environment.runner.setup.is_withdrawn:
+            await checkpointer.clone(submodules)
+            return await self._make_here(checkpointer, show)
         try:
             async with self._environment.held(show) as (template, manifests):
                 is_contained = await self._copy(template, checkpointer, submodules)
@@ -129,6 +135,12 @@ class SessionSetup:
         if await fingerprint(folders.mirror, folders.start.commit, command) == manifests:
             has_leftovers = template.has_leftovers or not is_contained
             return _Made(checkpoint=saved.files, has_leftovers=has_leftovers), None
+        return await self._make_here(checkpointer, show)
+
+    async def _make_here(
+        self, checkpointer: Checkpointer, show: Show
+    ) -> tuple[_Made, SandboxTrouble | None]:
+        """Run `setup` in the session's own folders, and save the result as its start."""
         trouble = await self._run_untrusted(checkpointer, show)
         made = _Made(checkpoint=(await checkpointer.save()).files, trouble=trouble)
         return made, SandboxTrouble(trouble) if trouble else None

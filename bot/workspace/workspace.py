@@ -145,7 +145,9 @@ class LocalWorkspace:
     async def list_changes(self, old: str | None, new: str | None, lines: str) -> list[ChangedPath]:
         return await Changes(self.folders).list_changes(old, new, lines)
 
-    async def overlay(self, theirs: str | None, ours: str | None, paths: Sequence[str]) -> None:
+    async def overlay(
+        self, theirs: str | None, ours: str | None, paths: Sequence[str] | None
+    ) -> None:
         with self.folders.changing():
             await Changes(self.folders).overlay(theirs, ours, paths)
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.scenarios.team import bash, one_platform
 from tests.scenarios.test_hosts import FETCH
-from tests.scenarios.test_proof import UNITTEST, checked_by, new_test, temporary_folders
+from tests.scenarios.test_proof import FIX, UNITTEST, checked_by, new_test, temporary_folders
 from tests.standins.model import Say
 
 RIGHT = "printf 'def total(prices):\\n    # All count.\\n    return sum(prices)\\n' > prices.py"
@@ -95,6 +95,14 @@ async def test_neither_an_empty_diff_nor_an_empty_test_beats_a_tested_fix(team):
 
 
 @one_platform
+async def test_an_empty_test_earns_nothing_where_the_check_was_failing_already(team):
+    await team.start(repos=checked_by(UNITTEST))
+    _, board = await race(team, [FIX], [RIGHT, EMPTY_TEST])
+    await team.jobs_done()
+    assert "1 is first only by size" in board.text and "may prove nothing" in rows(board)[2]
+
+
+@one_platform
 async def test_attempts_use_the_threads_model_and_equal_work_is_tried_once(team):
     await team.start(repos=checked_by(UNITTEST))
     team.model.models.add("other")
@@ -117,7 +125,7 @@ async def test_a_trial_that_lacks_a_host_and_tests_within_source_decide_nothing(
     await team.start(
         repos=checked_by(f"if {IN_A_TRIAL}; then {FETCH.format('a.invalid')}; false; fi")
     )
-    inline = "echo 'def test_inline(): pass' >> prices.py"
+    inline = "echo '#[test]' >> prices.py"
     _, board = await race(team, [WRONG], [RIGHT, STRICT_TEST], [RIGHT, inline, LAX_TEST])
     await team.jobs_done()
     shown = rows(board)

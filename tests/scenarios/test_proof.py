@@ -70,6 +70,24 @@ async def test_a_test_that_asserts_nothing_is_exposed(team):
     assert "do not prove the change" in post.text and "Failing lines" not in post.buttons
 
 
+@one_platform
+async def test_a_failure_that_was_there_already_is_not_credited_to_a_new_test(team):
+    await team.start(repos=checked_by(UNITTEST))
+    _, post = await answer_with(team, None, 1, FIX, EMPTY_TEST)
+    assert "was failing already, so the new tests may prove nothing" in post.text
+
+
+@one_platform
+async def test_what_a_run_changed_before_it_reached_its_limit_is_checked_with_the_next_answer(team):
+    await team.start(repos=f"[limits]\nrun_turns = 1\n{checked_by(UNITTEST)}")
+    team.model.script(bash(FIX), Say("All done."))
+    thread = await team.ask("fix it")
+    await team.chat.click(team.chat.alice, await team.answer(thread, 1), "Continue")
+    post = await team.answer(thread, 2)
+    await team.jobs_done()
+    assert post.text.endswith("· check passed")
+
+
 async def test_the_model_gets_a_failure_that_it_caused_once_and_its_repair_is_proven(team):
     await team.start(repos=checked_by(UNITTEST))
     thread, post = await answer_with(team, None, 1, FIX)
@@ -113,7 +131,7 @@ async def test_a_persons_command_that_breaks_the_check_starts_no_model(team):
     await team.jobs_done()
     assert post.text.endswith("· check failed") and len(team.model.requests) == 2
     await team.look(thread, 3, "true")
-    assert "It passed before your change, and fails now" in team.model.requests[-1].text
+    assert "It passed before the last change, and fails now" in team.model.requests[-1].text
 
 
 @one_platform
@@ -201,6 +219,34 @@ async def test_no_prompt_waits_for_a_check_and_a_later_change_takes_its_place(te
     await team.until(lambda: not temporary_folders(team))
 
 
+WAIT_ON_OLD_SOURCE = "echo begun; while grep -q '\\[1:' prices.py; do sleep 0.1; done"
+
+
+async def waiting_without_the_change(team):
+    """Return a thread whose first answer has passed its check, and is stuck on the old source."""
+    team.model.script(bash(f"{FIX}\n{REAL_TEST}"), Say("Done."))
+    thread = await team.ask("fix it")
+    post = await team.answer(thread, 1)
+    await team.until(lambda: "⏳ Checking without the change" in post.text and "```" in post.text)
+    return thread, post
+
+
+@one_platform
+async def test_a_pass_counts_as_the_state_before_even_if_its_proof_was_superseded(team):
+    await team.start(repos=checked_by(f"{WAIT_ON_OLD_SOURCE}; {UNITTEST}"))
+    thread, _ = await waiting_without_the_change(team)
+    _, post = await answer_with(team, thread, 2, BREAK)
+    assert post.text.endswith("· check failed") and "the model gets the failure" in post.text
+
+
+@one_platform
+async def test_an_undo_stops_the_check_of_its_answer(team):
+    await team.start(repos=checked_by(SLOW))
+    thread, post = await slow_check(team, None, 1)
+    await team.reply(thread, "!undo")
+    await team.until(lambda: "This answer was undone." in post.text)
+
+
 async def test_a_check_is_stopped_by_its_button_alone_or_by_stop(team):
     await team.start(repos=checked_by(SLOW))
     thread, post = await slow_check(team, None, 1)
@@ -221,12 +267,8 @@ async def test_a_check_is_stopped_by_its_button_alone_or_by_stop(team):
 
 @pytest.mark.parametrize("how", ["restart", "crash"])
 async def test_a_proof_goes_on_after_a_restart_and_repeats_no_finished_check(team, how):
-    wait = "echo begun; while grep -q '\\[1:' prices.py; do sleep 0.1; done"
-    await team.start(repos=checked_by(wait))
-    team.model.script(bash(f"{FIX}\n{REAL_TEST}"), Say("Done."))
-    thread = await team.ask("fix it")
-    post = await team.answer(thread, 1)
-    await team.until(lambda: "⏳ Checking without the change" in post.text and "```" in post.text)
+    await team.start(repos=checked_by(WAIT_ON_OLD_SOURCE))
+    thread, post = await waiting_without_the_change(team)
     abandoned = temporary_folders(team)
     if how == "crash":
         await team.crash()

@@ -41,7 +41,8 @@ async def test_the_proof_follows_the_head_and_is_no_part_of_the_description(gith
     assert f"<code>{UNITTEST}</code>: {PROVEN}." in proof_of(pull)
     assert PROVEN in post.text and post.text.endswith("The pull request shows this.")
     assert post.buttons == ["Failing lines"] and "AssertionError" not in pull.body
-    assert len(team.bot.recorded("check_run")) == 2  # those of the answer
+    assert len(team.bot.recorded("check_run")) == 4  # the answer's three, and the commit alone
+    assert "only what <code>setup</code> installs" not in proof_of(pull)
     assert "Nothing is new" in (await settled(team, thread)).text
 
     await team.look(thread, 2, "forkbot propose-pr 'Sum all' 'Better words.'")
@@ -104,6 +105,31 @@ async def test_nothing_is_claimed_of_a_commit_that_no_saved_files_equal(github, 
     post = await settled(team, thread)
     assert "differ from that commit in `test_prices.py`, so I claim nothing" in post.text
     assert MARKER not in github.pulls[0].body
+
+
+@one_platform
+async def test_a_commit_that_passes_only_with_an_ignored_file_is_exposed(github, team):
+    await start(team, github)
+    hide = "echo 'total = sum' > helper.py; echo helper.py >> .git/info/exclude"
+    thread, _ = await answer_with(team, None, 1, hide, "echo 'from helper import *' > prices.py")
+    post = await settled(team, thread)
+    assert "does not pass on the commit with only what" in proof_of(github.pulls[0])
+    await team.chat.click(team.chat.alice, post, "Failing lines")
+    await team.post(thread, "No module named 'helper'")
+
+
+@one_platform
+async def test_a_rejected_push_gives_the_head_its_proof_back(github, team):
+    remote = await start(team, github)
+    thread, _ = await answer_with(team, None, 1, FIX)
+    await settled(team, thread)
+    await answer_with(team, thread, 2, REAL_TEST)
+    (remote / "hooks").mkdir(exist_ok=True)
+    (remote / "hooks/pre-receive").write_text("#!/bin/sh\nexit 1\n")
+    (remote / "hooks/pre-receive").chmod(0o755)
+    await settled(team, thread)
+    await team.post(thread, "I did not push")
+    assert "check passed" in proof_of(github.pulls[0])
 
 
 @one_platform

@@ -271,3 +271,44 @@ async def test_auto_adopts_what_the_manifests_suggest_only_if_it_passes(team):
         thread, 1, f"forkbot suggest-setup; {FIX}"
     )
     await team.post(thread, "· check passed")
+
+
+@one_platform
+async def test_the_thread_that_adopts_a_check_keeps_it_through_an_undo(team):
+    await team.start()
+    thread = await adopted(team, check="true")
+    await team.result(thread, "!undo")
+    await team.look(thread, 2, FIX)
+    await team.jobs_done()
+    assert (await team.answer(thread, 2)).text.endswith("· check passed")
+
+
+@one_platform
+async def test_a_replaced_setup_runs_only_in_the_old_thread_that_still_needs_it(team):
+    await team.start()
+    await adopted(team, setup="echo old > ~/packages")
+    old = await team.answered("hello")
+    await adopted(team, setup="echo new > ~/packages")
+    assert (await in_new_thread(team, "cat ~/packages"))[0].strip() == "new"
+    [result] = team.bot.data.glob("environments/*/result.json")
+    built = result.read_text()
+    assert (await team.look(old, 2, "cat ~/packages")).strip() == "old"
+    assert result.read_text() == built
+
+
+@one_platform
+async def test_a_trial_is_not_adopted_once_the_settings_have_other_commands(team):
+    await team.start()
+    _, post = await proposed(team, "Adopt setup", setup=SETUP, check=CHECK)
+    await team.bot.shut_down()
+    await team.start(repos=f'{SHOP_TABLE}check = "exit 7"')
+    await team.chat.click(team.chat.alice, post, "Adopt setup")
+    await team.ephemeral_reply(team.chat.alice, "have changed since")
+    assert not list(team.bot.data.glob("setups/*.json"))
+
+
+@one_platform
+async def test_a_host_that_is_listed_with_one_port_is_still_asked_about(team):
+    await team.start(repos=f'{SHOP_TABLE}allow_hosts = ["a.invalid:8443"]')
+    _, post = await proposed(team, "Allow and try", check="true", host="a.invalid")
+    assert "May a trial reach `a.invalid`" in post.text

@@ -13,6 +13,7 @@ from bot.branches.user_message import title_of
 from bot.chat import prompts
 from bot.chat.events import ButtonEvent, MessageEvent
 from bot.chat.job_records import OpenThread, PostAnswer, PushCommits, RunPrompt
+from bot.chat.proof import stop_undone_proofs
 from bot.chat.records import ForkedByReply, Posted, Retracted, ThreadBound
 from bot.chat.request import Request
 from bot.chat.thread import Thread
@@ -181,6 +182,7 @@ async def _undo_to(request: Request, number: int | None, *, at: int | None = Non
         request.reply(text, Button("Redo", f"redo:{history.last_undo(branch)}"))
 
     await history.undo(branch, number, announce, at=at)
+    stop_undone_proofs(thread)
 
 
 async def redo(request: Request, *, of: str | None = None) -> None:

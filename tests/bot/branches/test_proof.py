@@ -34,7 +34,7 @@ async def test_without_the_change_only_tests_and_ignored_files_are_new(branch):
     )
     listing = "find src tests build ~/tool ! -type d; ls -l .gitignore"
     proof = await proof_of(branch, f"test -e src/moved.txt || {{ {listing}; false; }}")
-    assert (verdict(proof), remarks(proof)) == (FAIL_WITHOUT, [])
+    assert verdict(proof) == FAIL_WITHOUT
     *found, mode = branch.own(CheckRun)[proof.failure].lines.splitlines()
     assert [path.rpartition("/")[2] for path in found] == ["old.txt", "new.sh", "package", "tool"]
     assert mode.startswith("-rw-r--r--")

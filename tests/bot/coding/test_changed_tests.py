@@ -41,8 +41,10 @@ def test_compiled_files_that_git_does_not_ignore_are_on_neither_side():
 
 
 def test_a_source_file_that_gains_a_test_cannot_be_told_apart():
-    files = [changed("src/lib.rs", "#[test]\nfn adds() {"), changed("src/a.js", "test(x) {")]
-    assert sort_change(files, "cargo test").mixed == ("src/lib.rs",)
+    files = [changed("src/lib.rs", "#[test]\nfn adds() {"), changed("run", 'test "$A" = b')]
+    files.append(changed("db.py", "def test_connection():", "def testimonials():"))
+    change = sort_change(files, "cargo test")
+    assert (change.mixed, change.removed_tests) == (("src/lib.rs",), ())
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@ import pytest
 from adapters.slack.outgoing import SlackDialect
 from bot.agent import events
 from bot.agent.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
+from bot.coding.proof import CheckProgress, Proof
 from bot.render.page import Button, Page
 from bot.render.posts import run_pages
-from bot.render.view import AnswerDetails, View
+from bot.render.view import AnswerDetails, CheckState, View
 from bot.workspace.api import Size
 
 BUTTONS = (Button("Fork", "fork:entry"), Button("Undo", "undo:entry"))
@@ -112,3 +113,17 @@ def test_a_short_reply_to_someone_who_steered_is_kept():
     asked = events.MessageEnd(message=UserMessage(content="is it reversible?"))
     items = [asked, *step("a", said="Hm."), asked, *step("b", said="It is."), reply("Done.")]
     assert pages(*items, *end())[0].text == "It is.\n\nDone."
+
+
+@pytest.mark.parametrize(
+    "length", [0, 50, *range(SlackDialect.limit - 200, SlackDialect.limit, 40)]
+)
+def test_a_check_never_moves_the_page_that_mentions_the_asker(length):
+    answer = [reply("word " * (length // 5)), *end()]
+    proof = Proof(command="make", check="passed", removed_tests=("test_a",) * 5)
+    running = CheckState(proof, CheckProgress("Checking", "make", 0, "x" * 99 + "\ny" * 2), "job")
+    plain = pages(*answer, now=100)
+    for state, words in (running, "Checking"), (CheckState(proof), "removes or renames"):
+        shown = pages(*answer, state, now=100)
+        assert [page.mention for page in shown[: len(plain)]] == [page.mention for page in plain]
+        assert plain[-1].mention and sum(words in page.text for page in shown) == 1

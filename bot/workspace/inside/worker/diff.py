@@ -197,11 +197,16 @@ def list_changes(branch: _Branch, old: str | None, new: str | None, lines: str) 
 
 @_operation(retry=False)
 def overlay(branch: _Branch, theirs: str | None, ours: str | None, body: bytes) -> None:
-    """Make the paths that `body` lists as they are in `theirs`, in the working files of `ours`."""
-    present, wanted = branch.load(ours), set(json.loads(body))
-    source = branch.baselines.rebased(branch.load(theirs), present).tree
-    differing = git.records("diff-tree", "-r", "--name-only", present.tree, source)
-    paths = {path for path in differing if printable(path) in wanted}
+    """Make the paths that `body` lists, or all, as they are in `theirs`. The files are `ours`."""
+    present, listed = branch.load(ours), json.loads(body)
+    if listed is None:
+        source = branch.load(theirs).tree
+    else:
+        source = branch.baselines.rebased(branch.load(theirs), present).tree
+    paths = set(git.records("diff-tree", "-r", "--name-only", present.tree, source))
+    if listed is not None:
+        wanted = set(listed)
+        paths = {path for path in paths if printable(path) in wanted}
     target = present._replace(tree=with_paths(present.tree, source, paths))
     _wait_for_next_second(paths)
     merge = WorktreeMerge(present, present, target, "theirs")
