@@ -127,6 +127,13 @@ async def close(branch: Branch) -> None:
             await workspace.close()
 
 
+async def forget_withdrawn_setup(branch: Branch) -> None:
+    """Give up a handle that has no files yet, if it would make them with a replaced `setup`."""
+    workspace, base = branch.workspace, branch.base
+    if workspace and base and _is_setup_withdrawn(branch, base) and not await workspace.exists():
+        await close(branch)
+
+
 async def save_answer(branch: Branch) -> None:
     """Save the files for the latest answer, unless that is done or the model has gone on.
 

@@ -152,6 +152,7 @@ class Run(ABC):
             await branch.services.workspaces.check()
             with suppress(Problem):  # the last answer's files, if a fault left them unsaved
                 await files.save_answer(branch)
+            await files.forget_withdrawn_setup(branch)
             if base := branch.base:  # the settings may have gained secrets since
                 await record_committed(branch, base.url, base.commit)
             return base or await start_session(branch)

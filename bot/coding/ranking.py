@@ -76,8 +76,8 @@ def rank(contenders: Sequence[Contender]) -> Ranking:
     authors = {number for each in contenders for number in each.trials}
 
     def unclear(each: Contender) -> int:
-        """Count the others whose tests had no clear result on its code, or could not be run."""
-        return len(authors - {each.number, *each.tried_by("passed", "failed", "timed_out")})
+        """Count the tests with no clear result. None can be run on a change that is unread."""
+        return len(authors) if each.trouble else len(each.tried_by("unclear"))
 
     def faults(each: Contender) -> dict[Criterion, tuple[int, ...]]:
         """Return what counts against a contender, the weightiest first."""

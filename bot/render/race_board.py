@@ -198,7 +198,7 @@ def why_first(ranking: Ranking, *, has_check: bool) -> str:
     if not has_check:
         sentences.append("The repository has no `check`, so nothing was tested.")
     elif not first.passed:
-        has_run = any(each.proof and each.proof.failure for each in ranking.order)
+        has_run = any(each.proof and each.proof.check != "not_checked" for each in ranking.order)
         sentences.append("Nobody passed the check." if has_run else "No check could be run.")
     if ranking.decided_by is None:
         sentences.append(f"{first.number} and {second.number} tie for first.")

@@ -1,7 +1,7 @@
 import pytest
 
 from bot.git_urls import public_url
-from bot.secrets import Secrets, secrets_of_values
+from bot.secrets import Secrets, secrets_in, secrets_of_values
 
 
 def test_a_secret_is_masked_whole_even_if_another_is_its_start():
@@ -86,3 +86,7 @@ def test_each_secret_inside_a_value_is_masked_on_its_own(value, secret):
 )
 def test_the_other_parts_of_a_value_stay_plain(value, plain):
     assert Secrets(secrets_of_values([value])).mask(plain) == plain
+
+
+def test_a_long_path_holds_no_secret():
+    assert secrets_in("/home/alice/projects/company/backend") == []

@@ -113,7 +113,7 @@ async def test_attempts_use_the_threads_model_and_equal_work_is_tried_once(team)
     assert {request.model for request in team.model.requests} == {"other"}
     assert "1 and 2 tie for first." in board.text
     assert "Passes the tests of 1 and 3." in rows(board)[2]
-    assert len(team.bot.recorded("check_run")) <= 6  # each with and without its own change
+    assert len(team.bot.recorded("check_run")) <= 9  # the three runs of each one's own proof
 
 
 IN_A_TRIAL = "grep -q 'return 3' prices.py && test -e test_one_item.py"
@@ -152,7 +152,7 @@ async def test_judging_goes_on_after_a_restart_and_a_stop_leaves_only_what_was_s
     assert "Stopped by Alice. The judging was not finished, so there is no ranking." in board.text
     assert [*shown] == [1, 2] and board.text.count("✓ check passed") == 2
     assert "Passes the tests of 1." in shown[2] and "the tests of 2" not in shown[1]
-    assert len(team.bot.recorded("check_run")) == 5 and len(team.bot.recorded("answer")) == 3
+    assert len(team.bot.recorded("check_run")) == 7 and len(team.bot.recorded("answer")) == 3
     await team.until(lambda: not temporary_folders(team))
 
 
@@ -192,7 +192,7 @@ async def test_a_thread_is_compared_with_its_forks_from_either_side(team):
 
     board = await team.result(parent, "!compare", user=chat.bob, mention=True)
     shown = rows(board)
-    assert "changes since answer 1" in board.text and "2 is first: it does better" in board.text
+    assert "changes since answer 1" in board.text and "2 is first: 1 does not pass" in board.text
     assert "this thread ✓ check passed · 2 files +2 −1" in shown[1] and "quickly" in shown[1]
     assert "Prompt: do it well" in shown[2] and "shared" not in board.text
     assert board.text.endswith(

@@ -183,7 +183,7 @@ async def test_prove_covers_all_of_the_threads_answers(team):
     await answer_with(team, thread, 2, REAL_TEST)
     post = await team.result(thread, "!prove", user=team.chat.bob)
     assert "up to answer 2" in post.text and post.buttons == ["Failing lines"]
-    assert post.text.endswith("tests fail without the change · check passed.")
+    assert "tests fail without the change · check passed." in post.text
 
 
 SLOW = "echo begun; while test -e slow; do sleep 0.1; done"

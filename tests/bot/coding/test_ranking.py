@@ -93,3 +93,14 @@ def test_without_a_check_the_line_says_that_nothing_was_tested():
     assert why_first(ranking, has_check=False) == (
         "The repository has no `check`, so nothing was tested. 2 is first: 1 changed nothing."
     )
+
+
+def test_a_change_that_no_tests_could_be_run_on_does_not_win_by_having_failed_none():
+    unread = contender(1, trouble="More than 1,000 files differ.")
+    tried = [contender(2, trials={3: "passed"}), contender(3, trials={2: "unclear"})]
+    assert [each.number for each in rank([unread, *tried]).order] == [2, 3, 1]
+
+
+def test_nobody_is_said_to_have_failed_a_check_that_could_not_be_run():
+    ranking = rank([contender(number, check="not_checked") for number in (1, 2)])
+    assert why_first(ranking, has_check=True) == "No check could be run. 1 and 2 tie for first."
