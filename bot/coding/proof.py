@@ -6,9 +6,10 @@ from typing import Literal
 
 from bot.agent.messages import Frozen
 
+# A bare "error" or "fails" is left out, since the names of tests that pass are full of those.
 _FAILURE = re.compile(
-    r"(?i:\bfail(?:s|ed|ing|ures?)?\b|\berrors?\b|\bnot ok\b|\bpanic|\bexpected\b|\bnot found\b)"
-    r"|\w(?:Error|Exception)\b|[✖✗✕●]|^E {3}|^>\s|^\s*\d+\) "
+    r"\b(?:FAIL|ERROR|panic|not ok\b)|\b\d+ (?:fail|error)|[✖✗✕●]|^E {3}|^>\s|^\s*\d+\) "
+    r"|(?i:(?:error|exception|failure|failed|expected)(?::|\[| TS\d))|not found$"
 )
 _SUCCESS = re.compile(r"^\s*(?:[✓✔√]|ok\b|# Subtest|PASS\b)|\b(?:PASSED|ok)$")
 _LINES_AFTER = 2  # that are kept after each line which reports a failure
@@ -71,16 +72,20 @@ class CheckProgress:
 
 
 def failing_lines(output: str) -> str:
-    """Return the lines of a failed command's output that tell of failures, and its last ones."""
-    lines = [line.rstrip() for line in output.splitlines() if line.strip()]
-    kept = set(range(len(lines))[-_MOST_LINES if len(lines) <= _MOST_LINES else -_LAST_LINES :])
-    for at in reversed(range(len(lines))):  # test runners sum their failures up at the end
-        if len(kept) < _MOST_LINES and _reports_failure(lines[at][:_LONGEST_LINE]):
-            kept.update(range(at, min(at + 1 + _LINES_AFTER, len(lines))))
+    """Return the first and the last failures in a command's output, and its last lines."""
+    lines = [line[:_LONGEST_LINE].rstrip() for line in output.splitlines() if line.strip()]
+    if len(lines) <= _MOST_LINES:
+        return "\n".join(lines)
+    reports = {at for at, line in enumerate(lines) if _reports_failure(line)}
+    near = {at + step for at in reports for step in range(_LINES_AFTER + 1)}
+    found = [at for at, line in enumerate(lines) if at in near and not _SUCCESS.search(line)]
+    half = (_MOST_LINES - _LAST_LINES) // 2
+    last = range(len(lines))[-(_LAST_LINES if found else _MOST_LINES) :]
+    kept = {*found[:half], *found[-half:], *last}
     shown = []
     for at in sorted(kept):
         shown += ["…"] if at and at - 1 not in kept else []
-        shown.append(lines[at][:_LONGEST_LINE])
+        shown.append(lines[at])
     return "\n".join(shown)
 
 

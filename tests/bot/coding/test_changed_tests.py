@@ -108,12 +108,12 @@ def test_a_short_output_is_kept_whole():
 
 
 def test_a_failure_is_found_among_many_lines_that_passed():
-    passed = [f"  ✔ reports error {number}" for number in range(500)]
+    passed = ["  when an error occurs", "    ✔ throws TypeError: bad"] * 500
     failure = ["not ok 7 - adds", "  expected: 3", "  actual: 2"]
     lines = failing_lines("\n".join([*passed, *failure, *passed, "# done"])).splitlines()
     assert lines[:4] == ["…", *failure] and lines[-1] == "# done" and len(lines) < 15
 
 
-def test_endless_failures_are_cut_to_the_last_ones():
+def test_endless_failures_are_cut_to_the_first_and_the_last():
     lines = failing_lines("\n".join(f"FAILED {n} {'x' * 5000}" for n in range(200)))
-    assert len(lines) < 9000 and "FAILED 199" in lines
+    assert len(lines) < 9000 and "FAILED 0 " in lines and "FAILED 199" in lines
