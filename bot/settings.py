@@ -22,8 +22,9 @@ _SHORTEST_LIKELY_SECRET = 26
 class Table(BaseModel):
     """A table of forkbot.toml. An unknown key is refused, with the nearest valid one."""
 
-    # People type Discord ids as numbers.
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    # People type Discord ids as numbers. A table that is only read within another one needs no
+    # validator of its own, which would take memory.
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -14,7 +14,6 @@ from bot.coding.setup_proposals import (
     TrialResult,
     checked_proposal,
 )
-from bot.coding.suggestions import suggest_commands
 from bot.git_urls import public_url
 from bot.problem import Problem
 from bot.sessions.entries import Record
@@ -66,6 +65,8 @@ def masked_commands(branch: Branch) -> dict[CommandKey, str]:
 
 async def suggested_proposal(workspaces: Workspaces, url: str) -> SetupProposal:
     """Return what the manifests on a repository's default branch suggest. It may be empty."""
+    from bot.coding.suggestions import suggest_commands  # an idle bot does without it
+
     commit = (await workspaces.fetch_or_reuse(url, None)).start.commit
     found = await suggest_commands(partial(workspaces.look_in_commit, url, commit))
     return SetupProposal(setup=found.setup, check=found.check, is_suggested=True)

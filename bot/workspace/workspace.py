@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bot.git_urls import Login
 from bot.workspace.api import (
@@ -26,9 +27,11 @@ from bot.workspace.api import (
 from bot.workspace.diffs import Changes
 from bot.workspace.events import BotLink
 from bot.workspace.folders import Folders
-from bot.workspace.push.publisher import Publisher
 from bot.workspace.setup import SessionSetup
 from bot.workspace.tool_sandbox import ToolSandbox
+
+if TYPE_CHECKING:
+    from bot.workspace.push.publisher import Publisher
 
 
 @dataclass(eq=False)
@@ -186,6 +189,8 @@ class LocalWorkspace:
     async def observe_remote(self, request: PushRequest) -> None:
         await self.publisher(request).observe()
 
-    def publisher(self, request: PushRequest) -> Publisher:
+    def publisher(self, request: PushRequest) -> "Publisher":
+        from bot.workspace.push.publisher import Publisher  # an idle bot does without it
+
         submodules = self.spec.config.submodules
         return Publisher(self.staging_folder, self.folders, submodules, self.logins, request)

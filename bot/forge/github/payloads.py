@@ -7,7 +7,6 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Annotated, Generic, TypeVar
 
-from markdown_it import MarkdownIt
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 T = TypeVar("T")
@@ -268,6 +267,8 @@ def visible_markdown(markdown: str) -> str:
     text = markdown.replace("\r\n", "\n").replace("\r", "\n")
     if "<!--" not in text:
         return text.strip()
+    from markdown_it import MarkdownIt  # a megabyte of idle memory
+
     starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
     blocks = [
         (token.type, range(starts[token.map[0]], starts[token.map[1]]))
