@@ -60,6 +60,8 @@ class ChatEvent:
     author: Person
     shared: bool = False
     """Whether another organisation is in this channel."""
+    unattended: bool = False
+    """Whether it stands for a watch or a schedule, so that its author pays but is not there."""
     reply_ephemeral: Callable[[Page], Awaitable[None]] = field(compare=False, repr=False)
     """Answers the author alone where the platform can, even in a channel that the bot is not in."""
 

@@ -235,6 +235,8 @@ class Requester(Frozen):
     shared: bool = False
     post: str | None = None
     """The message that asked, if it was a message."""
+    unattended: bool = False
+    """Whether a watch or a schedule started the work, so that the person pays but is not there."""
 
 
 class JobQueued(Record):

@@ -173,7 +173,7 @@ class JobRunner:
         notes = {each.work: each.note for each in reversed(branch.own(StopRequested).values())}
         jobs = []
         for entry, queued in unfinished_jobs(branch).items():
-            event = self._stand_in_event(queued.asker)
+            event = self.stand_in_event(queued.asker)
             job = Job(branch, queued.name, queued.job, queued.asker, event, after_crash=after_crash)
             job.tried, job.run_id = branch.log.tree.entries[entry].time, runs.get(job.name)
             job.stop_note = notes.get(job.work_id or "")
@@ -318,7 +318,7 @@ class JobRunner:
 
     def _record(self, branch: Branch, source: ChatEvent | Requester, spec: JobSpec) -> Job[JobSpec]:
         if isinstance(source, Requester):
-            requester, event = source, self._stand_in_event(source)
+            requester, event = source, self.stand_in_event(source)
         else:
             requester, event = _requester_of(source), source
         spec = branch.masked(spec)
@@ -326,7 +326,7 @@ class JobRunner:
         branch.record(JobQueued(name=job.name, asker=requester, job=spec))
         return job
 
-    def _stand_in_event(self, requester: Requester) -> ChatEvent:
+    def stand_in_event(self, requester: Requester) -> ChatEvent:
         """Return an event for someone who cannot be answered in private, so gets a mention."""
 
         async def reply(page: Page) -> None:
@@ -336,6 +336,7 @@ class JobRunner:
             place=requester.place,
             author=requester.person,
             shared=requester.shared,
+            unattended=requester.unattended,
             reply_ephemeral=reply,
         )
 
@@ -354,4 +355,10 @@ def unfinished_jobs(branch: Branch) -> dict[str, JobQueued]:
 
 def _requester_of(event: ChatEvent) -> Requester:
     post = event.post if isinstance(event, MessageEvent) else None
-    return Requester(place=event.place, person=event.author, shared=event.shared, post=post)
+    return Requester(
+        place=event.place,
+        person=event.author,
+        shared=event.shared,
+        post=post,
+        unattended=event.unattended,
+    )

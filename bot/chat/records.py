@@ -43,6 +43,23 @@ class ThreadBound(Record):
         return address(self.platform, self.place.channel, self.place.thread)
 
 
+class ThreadRefused(Record):
+    """The thread of an unattended run could not be opened, so the run never began."""
+
+    kind = "thread_refused"
+    reason: str
+
+
+class UnattendedStarted(Record):
+    """The session began with an unattended run, and its origin starts no other."""
+
+    kind = "unattended"
+    origin: str
+
+    def key(self) -> str:
+        return self.origin
+
+
 class Sending(Record):
     """A post is about to be made. This entry's id is the key that prevents a second copy."""
 

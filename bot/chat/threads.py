@@ -1,5 +1,6 @@
 """Finds the thread at a place or of a branch, and opens a thread for a new branch."""
 
+import logging
 from datetime import datetime
 from functools import partial
 from weakref import WeakValueDictionary
@@ -11,14 +12,17 @@ from bot.chat.job_records import OpenThread
 from bot.chat.jobs import Done, Job, JobRunner
 from bot.chat.platform import RateLimited, Urgency
 from bot.chat.rate_limits import KeyedLock
-from bot.chat.records import EventHandled, ForkedByReply, ThreadBound, address
+from bot.chat.records import EventHandled, ForkedByReply, ThreadBound, ThreadRefused, address
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.chat.thread import Thread
 from bot.forge.github.repository import GitHub
+from bot.problem import explain
 from bot.render.page import Button
 from bot.render.phrases import duration
 from bot.render.text.blocks import Link
+
+log = logging.getLogger(__name__)
 
 _NOTICEABLE_DELAY = 10  # seconds
 
@@ -86,6 +90,18 @@ class Threads:
 
     async def open(self, job: Job[OpenThread]) -> Done:
         """Open a thread on the platform, unless the job's event is in one, and bind the branch."""
+        if not job.requester.unattended:
+            return await self._open(job)
+        try:
+            await job.branch.commit()  # or else a power cut could make its origin open another
+            return await self._open(job)
+        except Exception as error:  # nobody is there to be told
+            reason = job.branch.secrets.mask(explain(error))
+            log.warning("No thread could be opened in %s. %s", job.event.place.channel, reason)
+            job.branch.record(ThreadRefused(reason=reason))
+            return Done()
+
+    async def _open(self, job: Job[OpenThread]) -> Done:
         spec, event, sender = job.spec, job.event, self._sender
         if job.branch.own(ThreadBound):  # a crash came between the binding and the job's end
             return Done()
@@ -136,7 +152,7 @@ class Threads:
                 self._jobs.post_message(parent, event, text, *buttons)
 
     def _announce_delay(self, event: ChatEvent, seconds: float) -> None:
-        if seconds < _NOTICEABLE_DELAY:
+        if seconds < _NOTICEABLE_DELAY or event.unattended:
             return
         text = (
             f"{self._sender.platform.name.capitalize()} is holding back new threads for about "

@@ -16,6 +16,9 @@ from bot.workspace.api import Size
 if TYPE_CHECKING:
     from bot.render.text.streaming import PageCache
 
+NOTHING_TO_REPORT = "Nothing to report."
+"""The reply with which the model ends an unattended run that nobody needs to read."""
+
 _MAX_INTERIM_LENGTH = 400  # longer text before a tool call stays in the finished post
 
 
