@@ -209,7 +209,9 @@ class _CodexAccount(BaseModel):
     chatgpt_account_id: str | None = None
 
 
-class _CodexClaims(BaseModel):
+class CodexClaims(BaseModel):
+    """What a ChatGPT token says of its expiry and its account."""
+
     exp: float | None = None
     account: _CodexAccount = Field(
         default_factory=_CodexAccount, alias="https://api.openai.com/auth"
@@ -260,7 +262,7 @@ class CodexLogin:
         """Read the login's token, or raise `Problem` if it is missing, damaged or expired."""
         tokens = self._tokens()
         token = tokens.access_token.strip()
-        claims = _codex_claims(token)
+        claims = codex_claims(token)
         if claims.exp is not None and claims.exp <= time.time():
             raise Problem(
                 "The Codex login has expired. Use `codex` once, which renews it, or run "
@@ -285,8 +287,8 @@ class CodexLogin:
             tokens = _CodexAuthFile.model_validate_json(self.file.read_bytes()).tokens
         except FileNotFoundError:
             raise Problem(
-                f"There is no Codex login in {self.file}. Run `codex login`, with "
-                '`cli_auth_credentials_store = "file"` in its settings if it uses a keyring.'
+                "There is no Codex login. Run `forkbot login codex`. The Codex CLI's `codex login` "
+                f"works too, if it writes {self.file} and not to a keyring."
             ) from None
         except OSError as error:
             raise Problem(f"{self.file} cannot be read: {error.strerror}.") from None
@@ -300,12 +302,12 @@ class CodexLogin:
         return tokens
 
 
-def _codex_claims(token: str) -> _CodexClaims:
+def codex_claims(token: str) -> CodexClaims:
     """Return a token's claims, or none if it cannot be decoded, which leaves it to the server."""
     try:
-        return _CodexClaims.model_validate_json(urlsafe_b64decode(token.split(".")[1] + "=="))
+        return CodexClaims.model_validate_json(urlsafe_b64decode(token.split(".")[1] + "=="))
     except (IndexError, ValueError):
-        return _CodexClaims()
+        return CodexClaims()
 
 
 def key_header(table: ProviderSettings, key: str) -> dict[str, str] | None:

@@ -1,0 +1,93 @@
+"""Stores what `forkbot login` obtains: one private file for each login, in the data folder."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import anyio
+from pydantic import BaseModel
+
+from bot.disk import file_lock, fsync
+from bot.problem import Problem
+
+Authorize = Callable[[str], Awaitable[str]]
+"""Has a person open an address and sign in, and returns the address that the browser ends at."""
+
+
+class _Content(BaseModel):
+    url: str
+    values: dict[str, str]
+
+
+@dataclass(frozen=True)
+class LoginFile:
+    """One login's values, which are read anew at each use, so that all processes share them."""
+
+    data_dir: Path
+    name: str
+    """`codex`, or `mcp.NAME`."""
+    url: str
+    """The address that the tokens are sent to. A login for any other address reads as empty."""
+
+    @property
+    def path(self) -> Path:
+        return self.data_dir / "logins" / f"{quote(self.name, safe='')}.json"
+
+    @property
+    def command(self) -> str:
+        """The command that makes this login, in backticks."""
+        name = self.name if self.name == "mcp.codex" else self.name.removeprefix("mcp.")
+        return f"`forkbot login {name}`"
+
+    def read(self) -> dict[str, str]:
+        """Return the values, or raise a `Problem` if the file is damaged or out of reach."""
+        try:
+            content = _Content.model_validate_json(self.path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise Problem(f"{self.path} cannot be read: {error.strerror}.") from None
+        except ValueError:  # the error's text would quote the file
+            raise self.damaged() from None
+        return content.values if content.url == self.url else {}
+
+    def damaged(self) -> "DamagedLogin":
+        return DamagedLogin(f"The login in {self.path} is damaged. Run {self.command}.")
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Keep other tasks and processes from changing the login. Reading needs no lock."""
+        try:
+            self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            async with file_lock(self.path.with_suffix(".lock")):
+                yield
+        except OSError as error:
+            raise Problem(f"{self.path} cannot be written: {error.strerror}.") from None
+
+    async def write(self, values: Mapping[str, str]) -> None:
+        """Replace the values on the disk, or delete the file if there are none. Hold the lock."""
+        await anyio.to_thread.run_sync(self._write, dict(values))
+
+    def _write(self, values: dict[str, str]) -> None:
+        draft = self.path.with_suffix(".draft")
+        draft.unlink(missing_ok=True)
+        if values:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(_Content(url=self.url, values=values).model_dump_json().encode())
+            fsync(draft)
+            draft.replace(self.path)
+        else:
+            self.path.unlink(missing_ok=True)
+        fsync(self.path.parent, self.data_dir)
+
+
+class DamagedLogin(Problem):
+    """A login's file cannot be parsed. A new login replaces it."""
+
+
+def stored_logins(data_dir: Path) -> list[str]:
+    """Return the name of each login that has a file."""
+    return sorted(unquote(path.stem) for path in (data_dir / "logins").glob("*.json"))
