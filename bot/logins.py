@@ -1,6 +1,5 @@
 """Stores what `forkbot login` obtains: one private file for each login, in the data folder."""
 
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -75,8 +74,8 @@ class LoginFile:
         draft = self.path.with_suffix(".draft")
         draft.unlink(missing_ok=True)
         if values:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(_Content(url=self.url, values=values).model_dump_json().encode())
+            draft.touch(mode=0o600)
+            draft.write_text(_Content(url=self.url, values=values).model_dump_json(), "utf-8")
             fsync(draft)
             draft.replace(self.path)
         else:
