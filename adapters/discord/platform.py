@@ -101,7 +101,8 @@ class DiscordPlatform:
         key: str,
         tried: datetime | None = None,
     ) -> Place:
-        new = NewThread(outgoing.thread_name(title), first, int(opener.id), key, tried)
+        member = int(opener.id) if opener.id else None
+        new = NewThread(outgoing.thread_name(title), first, member, key, tried)
         return await self._threads.open_beside(place, new)
 
     async def discussion(self, said: MessageEvent, most: int) -> list[QuotedMessage]:

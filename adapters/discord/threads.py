@@ -32,7 +32,7 @@ class NewThread:
 
     name: str
     first: Page
-    opener: int
+    opener: int | None
     key: str
     tried: datetime | None
 
@@ -187,6 +187,8 @@ class DiscordThreads:
 
     async def _add_opener(self, thread: int, new: NewThread) -> None:
         """Make the opener a member, so that the thread is in their list and notifies them."""
+        if new.opener is None:
+            return
         add = partial(self._client.http.add_user_to_thread, thread, new.opener)
         with suppress(discord.NotFound, discord.Forbidden):  # They have lost the channel.
             await self._client.retry_if_archived(thread, add)
@@ -218,8 +220,9 @@ async def _members_of(client: discord.Client, thread: discord.Thread) -> set[int
     return found
 
 
-async def _add_members(thread: discord.Thread, opener: int, others: set[int]) -> None:
-    await thread.add_user(discord.Object(opener))
+async def _add_members(thread: discord.Thread, opener: int | None, others: set[int]) -> None:
+    if opener:
+        await thread.add_user(discord.Object(opener))
     for member in sorted(others - {thread.guild.me.id, opener}):
         with suppress(discord.NotFound, discord.Forbidden):  # They have lost the channel.
             await thread.add_user(discord.Object(member))

@@ -53,9 +53,10 @@ class CheckPost:
             if outcome is None and job.signal.is_pause:
                 self._outcome = thread.pages(f"{self._heading}\n{PAUSED}")
                 return Deferred()
-            if outcome and anyio.current_time() - started > LONG_RUN_SECONDS:
+            mention = job.requester.person.mention
+            if outcome and mention and anyio.current_time() - started > LONG_RUN_SECONDS:
                 done = thread.sender.platform.dialect.escape("The result is above.")
-                outcome = [*outcome, Page(done, mention=job.requester.person.id)]
+                outcome = [*outcome, Page(done, mention=mention)]
             stopped = f"{self._heading}\n{job.stop_note or 'Stopped.'}"
             self._outcome = outcome or thread.pages(stopped)
         return Done()

@@ -28,6 +28,15 @@ class Person:
     bot: bool = False
     """Whether this is an app, a webhook or a workflow. Those can be quoted, but never obeyed."""
 
+    @property
+    def mention(self) -> str | None:
+        """The id with which a post notifies them. An app is never notified."""
+        return None if self.bot else self.id
+
+
+NOBODY = Person("", "nobody")
+"""The opener of a thread that is to notify nobody."""
+
 
 @dataclass(frozen=True)
 class Attachment:

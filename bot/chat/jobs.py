@@ -40,6 +40,7 @@ from bot.chat.job_records import (
     RunShell,
     StopRequested,
 )
+from bot.chat.records import ThreadBound
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks, Task
 from bot.problem import Problem, explain
@@ -173,7 +174,7 @@ class JobRunner:
         notes = {each.work: each.note for each in reversed(branch.own(StopRequested).values())}
         jobs = []
         for entry, queued in unfinished_jobs(branch).items():
-            event = self.stand_in_event(queued.asker)
+            event = self.stand_in_event(queued.asker, branch)
             job = Job(branch, queued.name, queued.job, queued.asker, event, after_crash=after_crash)
             job.tried, job.run_id = branch.log.tree.entries[entry].time, runs.get(job.name)
             job.stop_note = notes.get(job.work_id or "")
@@ -318,19 +319,29 @@ class JobRunner:
 
     def _record(self, branch: Branch, source: ChatEvent | Requester, spec: JobSpec) -> Job[JobSpec]:
         if isinstance(source, Requester):
-            requester, event = source, self.stand_in_event(source)
+            requester, event = source, self.stand_in_event(source, branch)
         else:
             requester, event = _requester_of(source), source
+        if isinstance(spec, PostMessage) and requester.person.bot:  # its questions are for anyone
+            spec = PostMessage(pages=tuple(replace(page, mention=None) for page in spec.pages))
         spec = branch.masked(spec)
         job = Job(branch, f"{self._sender.platform.name}:{new_id()}", spec, requester, event)
         branch.record(JobQueued(name=job.name, asker=requester, job=spec))
         return job
 
-    def stand_in_event(self, requester: Requester) -> ChatEvent:
-        """Return an event for someone who cannot be answered in private, so gets a mention."""
+    def stand_in_event(self, requester: Requester, branch: Branch | None = None) -> ChatEvent:
+        """Return an event for someone who cannot be answered in private, so gets a mention.
+
+        Unattended work was asked for nowhere, so it is answered in the branch's thread.
+        """
 
         async def reply(page: Page) -> None:
-            await self._sender.post(requester.place, replace(page, mention=requester.person.id))
+            place = requester.place
+            if requester.unattended and branch:
+                if (bound := branch.own_entries.latest(ThreadBound)) is None:
+                    return
+                place = bound.place
+            await self._sender.post(place, replace(page, mention=requester.person.mention))
 
         return ChatEvent(
             place=requester.place,

@@ -101,13 +101,16 @@ class Recovery:
             return False
         if job.needs_no_run:  # it has steered someone else's run, which goes on
             return False
+        person = job.requester.person
+        # An app is on no list of people. A watch admitted it, and only the repository's rule holds.
+        access = Access(allowed=frozenset({person.id})) if person.bot else self.access
         try:
-            require_access(self.access, job.branch.services.repos, job.event, job.branch)
+            require_access(access, job.branch.services.repos, job.event, job.branch)
         except Problem:
             return True
         is_for_anyone = isinstance(job.spec, RunPrompt | ProveAnswer | ProveThread | CompareForks)
         is_for_anyone |= isinstance(job.spec, TrySetup) and not job.spec.by_maintainer
-        return not (is_for_anyone or self.access.is_maintainer(job.requester.person))
+        return not (is_for_anyone or self.access.is_maintainer(person))
 
     def _stop_for_lost_access(self, job: Job[JobSpec]) -> None:
         branch, note = job.branch, _NO_LONGER.format(name=job.requester.person.name)

@@ -27,7 +27,8 @@ class RunSubject:
     """What a run's live posts show."""
 
     run: str
-    requester: str
+    requester: str | None
+    """Whom to mention, if anyone."""
     dialect: Dialect
     view: View = field(default_factory=View)
 

@@ -21,6 +21,7 @@ from bot.chat.host_questions import HostQuestions
 from bot.chat.job_records import (
     CHECKING,
     CompactConversation,
+    JobQueued,
     JobSpec,
     PushCommits,
     RunPrompt,
@@ -41,6 +42,7 @@ from bot.notices import Announcement, Note, Notice
 from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
+from bot.render.view import View
 from bot.sessions.entries import MessageEntry
 from bot.workspace.api import Offer, Propose, ProposeSetup
 
@@ -132,6 +134,13 @@ class Thread:
 
     # Who takes part
 
+    def is_owned_by(self, person: Person) -> bool:
+        """Return whether a person started the thread. One that an app started is everyone's."""
+        requesters = (queued.asker.person for queued in self.branch.own(JobQueued).values())
+        return person.id == self.opener or any(
+            each.bot and each.id == self.opener for each in requesters
+        )
+
     def has_participant(self, person: Person) -> bool:
         return any(each.user == person.id for each in self.branch.own(Participant).values())
 
@@ -203,7 +212,9 @@ class Thread:
         self, job: Job[JobSpec], run: str, stop: CancelSignal | None = None, *, amends: bool = False
     ) -> Iterator[RunPosts]:
         """Yield the live posts of a run, whether it is in progress or is shown from the log."""
-        subject = RunSubject(run, job.requester.person.id, self.sender.platform.dialect)
+        requester, dialect = job.requester, self.sender.platform.dialect
+        view = View(is_unattended=requester.unattended)
+        subject = RunSubject(run, requester.person.mention, dialect, view)
         with self.live_posts(job, run, subject, stop=stop, amends=amends) as posts:
             yield RunPosts(self.branch, subject, posts)
 

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from bot.branches.branch import Branch, Branches
 from bot.branches.records import AcceptedMessage
-from bot.chat.events import ChatEvent, Place
+from bot.chat.events import NOBODY, ChatEvent, Place
 from bot.chat.job_records import OpenThread
 from bot.chat.jobs import Done, Job, JobRunner
 from bot.chat.platform import RateLimited, Urgency
@@ -126,9 +126,10 @@ class Threads:
                 self._bind(job, place)
                 return
             first = self._sender.pages(job.branch.secrets, spec.first)[0]
+            opener = NOBODY if event.unattended else event.author
             async with self._opening_in[event.place.channel]:
                 place = await platform.open_thread_beside(
-                    event.place, spec.title, first, event.author, job.id, tried
+                    event.place, spec.title, first, opener, job.id, tried
                 )
                 self._bind(job, place)
         except RateLimited as limited:

@@ -21,7 +21,7 @@ from bot.render.text.blocks import Block, Dialect, MessageText, Paragraph, Span
 from bot.render.text.markdown import parse_plain
 from bot.render.text.paging import LastPage, paginate
 from bot.render.text.streaming import PageCache
-from bot.render.view import AnswerDetails, CheckState, Step, View
+from bot.render.view import NOTHING_TO_REPORT, AnswerDetails, CheckState, Step, View
 
 LONG_RUN_SECONDS = 60
 """After this long the person who asked has looked away, so the end of the run mentions them."""
@@ -29,11 +29,16 @@ LONG_RUN_SECONDS = 60
 _RECENT_STEPS = 3
 
 
-def run_pages(view: View, dialect: Dialect, *, run: str, asker: str, now: float) -> list[Page]:
+def run_pages(
+    view: View, dialect: Dialect, *, run: str, asker: str | None, now: float
+) -> list[Page]:
     """Return the pages that show a run as it stands at `now`. There is always at least one.
 
     `run` is the id for the Stop button, and `asker` is the user to mention when that is needed.
     """
+    if view.has_nothing_to_report:
+        notes = [block for note in view.notes for block in parse_plain(note)]
+        return as_pages(paginate([*parse_plain(NOTHING_TO_REPORT), *notes], dialect))
     if view.page_cache is None or view.page_cache.dialect is not dialect:
         view.page_cache = PageCache(dialect)
     full, last = view.page_cache.pages(view.texts)
@@ -51,7 +56,7 @@ def as_pages(texts: list[str], footer: str = "", buttons: tuple[Button, ...] = (
 
 
 def _last_pages(
-    view: View, last: LastPage, dialect: Dialect, *, run: str, asker: str, now: float
+    view: View, last: LastPage, dialect: Dialect, *, run: str, asker: str | None, now: float
 ) -> list[Page]:
     """Return the last page of the model's text with the progress or the outcome added to it."""
     notes = [block for note in view.notes for block in parse_plain(note)]
@@ -79,18 +84,19 @@ def _last_pages(
             overflow = as_pages(paginate(check, dialect))
     pages = as_pages(texts, footer, buttons)
     if view.outcome == "finished" and view.answer:
-        pages += _mention_pages(view.answer, view.ended - view.started, dialect, asker)
+        is_away = view.is_unattended or view.ended - view.started > LONG_RUN_SECONDS
+        pages += _mention_pages(view.answer, dialect, asker, is_away=is_away)
     return pages + overflow
 
 
 def _mention_pages(
-    answer: AnswerDetails, seconds: float, dialect: Dialect, asker: str
+    answer: AnswerDetails, dialect: Dialect, asker: str | None, *, is_away: bool
 ) -> list[Page]:
-    """Return new posts that mention the asker, if they must confirm or have waited long."""
+    """Return new posts that mention the asker, if they must confirm or have looked away."""
     if answer.confirmation:
         first, *rest = answer.confirmation
         return [replace(first, mention=asker), *rest]
-    if seconds > LONG_RUN_SECONDS:
+    if asker and is_away:
         return [Page(dialect.escape(f"Answer {answer.number} is ready."), mention=asker)]
     return []
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 NOTHING_TO_REPORT = "Nothing to report."
 """The reply with which the model ends an unattended run that nobody needs to read."""
 
+_DECORATION = " \n.!*_`\"'"
 _MAX_INTERIM_LENGTH = 400  # longer text before a tool call stays in the finished post
 
 
@@ -63,6 +64,8 @@ class Step:
 class View:
     """The state of a run as people see it. Posts and the terminal's output are made from it."""
 
+    is_unattended: bool = False
+    """Whether a watch or a schedule started the run, so that nobody is waiting for it."""
     started: float = 0
     ended: float = 0
     outcome: Outcome | None = None
@@ -97,6 +100,17 @@ class View:
         interim = "" if self.outcome == "finished" and self.replies else self.interim_text
         texts = (*self.replies, self._streamed_text() or interim)
         return [text for text in texts if text and not text.isspace()]
+
+    @property
+    def has_nothing_to_report(self) -> bool:
+        """Whether an unattended run has said so, and has left no change and no proposal."""
+        if not (self.is_unattended and self.outcome == "finished" and self.replies):
+            return False
+        answer = self.answer
+        has_left_work = answer and (answer.confirmation or (answer.change and answer.change.files))
+        if has_left_work or self.error or self.check != CheckState():
+            return False
+        return self.replies[-1].strip(_DECORATION).lower() == NOTHING_TO_REPORT.strip(".").lower()
 
     def fold(self, item: Event | Notice | AnswerDetails | CheckState, now: float) -> None:
         """Update the view with an event or a notice that arrived at the time `now`."""
