@@ -25,6 +25,7 @@ from bot.branches.settings import Limits, RepoSettings
 from bot.coding.project_context import KnowledgeSettings, OperatorFiles
 from bot.forge.github.settings import GitHubSettings
 from bot.git_urls import Login, is_local
+from bot.mcp.settings import McpServerSettings
 from bot.problem import Problem
 from bot.providers.auth import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
@@ -79,6 +80,7 @@ class Settings(Table):
     providers: Mapping[str, ProviderSettings] = {}
     models: Mapping[str, ModelSettings] = {}
     repos: Mapping[str, RepoSettings] = {}
+    mcp: Mapping[str, McpServerSettings] = {}
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
     knowledge: KnowledgeSettings = KnowledgeSettings()

@@ -124,11 +124,14 @@ def secrets_of(config: Config) -> Secrets:
     vendor_keys = [key for name, key in keys.items() if name not in own_servers]
     # A vendor's usual variable may be set although the provider takes its key from elsewhere.
     vendor_keys += [each.api_key_env for name, each in BUILT_IN.items() if not keys[name]]
-    credentials = values_of([*_BOT_TOKENS, *vendor_keys])
+    mcp_servers = config.settings.mcp.values()
+    mcp_variables = [name for server in mcp_servers for name in server.variables]
+    credentials = values_of([*_BOT_TOKENS, *vendor_keys, *mcp_variables])
     credentials += CodexLogin.locate(variables).secrets()
 
     repo_variables = [name for repo in repos for name in (*repo.env, *repo.setup_env)]
     urls = [url for repo in repos for url in (repo.url, repo.push_url, *repo.submodules)]
+    urls += [server.url for server in mcp_servers]
     urls += [str(table.base_url) for table in own_servers.values()]
     urls += [value for name, value in variables.items() if name.upper() in _PROXY_VARIABLES]
     passwords = [secret for url in urls if url for secret in secrets_in(url)]

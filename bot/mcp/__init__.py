@@ -1,0 +1,1 @@
+"""The client of MCP servers. Only `settings` and `login` can be imported without the SDK."""
