@@ -15,6 +15,7 @@ from bot.branches.services import Services
 from bot.branches.settings import AllowedModels
 from bot.branches.spending import SpendingLedger
 from bot.branches.workspace_events import handling_workspace_events
+from bot.mcp.servers import McpServers
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.settings import BUILT_IN
@@ -75,6 +76,7 @@ async def open_branches(
             secrets=secrets_of(config),
             variables=config.variables,
             operator=config.operator_files,
+            mcp=mcp_servers_of(config),
         )
         branches = Branches(services)
         async with handling_workspace_events(branches):
@@ -82,6 +84,10 @@ async def open_branches(
                 yield branches
             finally:
                 await close_all(branches)
+
+
+def mcp_servers_of(config: Config) -> McpServers:
+    return McpServers(config.settings.mcp, config.variables, config.data_dir, config.issued_tokens)
 
 
 def http_client() -> httpx.AsyncClient:

@@ -8,7 +8,7 @@ from bot.agent import events
 from bot.agent.events import Event
 from bot.agent.harness import Harness
 from bot.agent.messages import Message, ToolResult, UserMessage
-from bot.branches import attachments, corrections, files, pending, run_log
+from bot.branches import attachments, corrections, files, mcp, pending, run_log
 from bot.branches.branch import Branch, is_reply
 from bot.branches.compaction import AutoCompactingProvider
 from bot.branches.model import metered_model, model_name
@@ -108,6 +108,8 @@ class AgentRun(Run):
         model = metered_model(branch, self._model, self._budget)
         await self._wait_for_slot()
         base = await self._ensure_base()
+        if servers := mcp.offered(branch):
+            await branch.services.mcp.learn_tool_names(servers)
         if self._before_asking:
             await self._before_asking()
         await corrections.wait_for_edits(branch)

@@ -1,7 +1,7 @@
 """Collects the accepted messages that the model has yet to get, and builds its next message."""
 
 from bot.agent.messages import UserMessage
-from bot.branches import attachments, sandbox_notes
+from bot.branches import attachments, mcp, sandbox_notes
 from bot.branches.branch import Branch
 from bot.branches.push import untold_push_status
 from bot.branches.records import AcceptedMessage
@@ -34,6 +34,7 @@ def next_message(branch: Branch, said: list[AcceptedMessage], notes: list[str]) 
     images = attachments.images_of(branch, (file for each in kept for file in each.files))
     news = (
         sandbox_notes.untold_description(branch),
+        mcp.untold_servers(branch),
         untold_push_status(branch),
         _OVERHEARD_CUT if len(kept) < len(said) else None,
     )

@@ -9,6 +9,7 @@ from bot.branches.scheduling import IdleGate, PendingEdits, RunSlots
 from bot.branches.settings import AllowedModels, Limits, RepoSettings
 from bot.branches.spending import SpendingLedger
 from bot.coding.project_context import OperatorFiles
+from bot.mcp.servers import McpServers
 from bot.secrets import Secrets
 from bot.sessions.store import SessionStore
 from bot.telemetry import Meter
@@ -34,6 +35,7 @@ class Services:
     """The operator's variables, of which a sandbox gets those that its repository names."""
     operator: OperatorFiles
 
+    mcp: McpServers = field(default_factory=McpServers)
     idle: IdleGate = field(default_factory=IdleGate)
     edits: PendingEdits = field(default_factory=PendingEdits)
 

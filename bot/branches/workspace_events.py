@@ -7,6 +7,7 @@ from functools import partial
 
 import anyio
 
+from bot.branches import mcp
 from bot.branches.branch import Branch, Branches
 from bot.branches.eviction import make_room_for
 from bot.branches.files import url_of
@@ -24,6 +25,8 @@ from bot.workspace.api import (
     FetchLfs,
     MakeRoom,
     MayReach,
+    McpCall,
+    McpSearch,
     NoticeBody,
     Owner,
     Propose,
@@ -96,6 +99,10 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case FetchLfs(pointers):
             why = await workspaces.fetch_lfs(url, pointers)
             return secrets.mask(f"The reason: {why}.") if why else ""
+        case McpSearch() | McpCall():
+            if owner.is_temporary:
+                raise Problem("That does not work in a check.")
+            return await mcp.answer(branch, question)
         case SuggestSetup():
             return await describe_suggestion(branch)
         case Send() | Propose() | ProposeSetup() if owner.is_temporary:

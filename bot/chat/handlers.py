@@ -9,10 +9,11 @@ from typing import Any
 
 from bot.chat.access import Access
 from bot.chat.bisect import bisect_answers
-from bot.chat.commands import changes, model
+from bot.chat.commands import changes, mcp, model
 from bot.chat.commands.threads import post_export
 from bot.chat.job_records import (
     BisectAnswers,
+    CallMcpTool,
     CompactConversation,
     CompareForks,
     JobSpec,
@@ -58,6 +59,7 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         PostMessage: in_thread(_post_message),
         RunPrompt: in_thread(run_in_turn),
         RunShell: in_thread(run_in_turn),
+        CallMcpTool: in_thread(mcp.call_approved),
         PostAnswer: in_thread(post_answer),
         RunRace: in_thread(run_race),
         CompareForks: in_thread(compare_forks),

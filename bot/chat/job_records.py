@@ -66,6 +66,14 @@ class RunPrompt(Frozen):
     """If the prompt reports a failed check, the number of the answer at which it still passed."""
 
 
+class CallMcpTool(Frozen):
+    """Make a call of an MCP tool that a maintainer has approved."""
+
+    type: Literal["call_mcp_tool"] = "call_mcp_tool"
+    question: str
+    """The entry of the `McpQuestion`."""
+
+
 class RunShell(Frozen):
     """Run a person's `!sh` command."""
 
@@ -207,6 +215,7 @@ JobSpec = (
     | OpenThread
     | PostMessage
     | RunPrompt
+    | CallMcpTool
     | RunShell
     | PostAnswer
     | RunRace

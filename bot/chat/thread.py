@@ -16,6 +16,7 @@ from bot.branches.records import AcceptedMessage, Answer
 from bot.branches.run import Run
 from bot.branches.run_log import is_answer
 from bot.branches.setup_proposals import record_proposal
+from bot.chat import mcp_questions
 from bot.chat.events import ChatEvent, Person
 from bot.chat.host_questions import HostQuestions
 from bot.chat.job_records import (
@@ -44,7 +45,7 @@ from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.render.view import View
 from bot.sessions.entries import MessageEntry
-from bot.workspace.api import Offer, Propose, ProposeSetup
+from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup
 
 STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
@@ -76,6 +77,7 @@ class Thread:
     ) -> None:
         self.branch = branch
         self.place = bound.place
+        self.channel = bound.place.channel
         self.opener = bound.opener
         self.sender = sender
         self.tasks = tasks
@@ -281,6 +283,11 @@ class Thread:
     def ask_about_host(self, host: str) -> bool:
         self.hosts.wanted_here.add(host)
         return self.last_requester is not None and self.hosts.ask(host, self.last_requester)
+
+    def ask_about_call(self, call: McpCall) -> None:
+        if self.last_requester is None:
+            raise Problem("That works only during a run.")
+        mcp_questions.ask(self.branch, self.sender, self.jobs, self.last_requester, call)
 
     async def accept_offer(self, offer: Offer) -> str:
         if (shown := self._shown) is None:

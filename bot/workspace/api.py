@@ -786,10 +786,27 @@ class FetchLfs:
     """The id and the size of each."""
 
 
+@dataclass(frozen=True)
+class McpSearch:
+    """`forkbot mcp search`: find tools of the operator's MCP servers."""
+
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class McpCall:
+    """`forkbot mcp call`: call one such tool."""
+
+    server: str
+    tool: str
+    arguments: str
+    """A text that should be a JSON object."""
+
+
 Offer = Send | Propose | ProposeSetup
 """What a command in the sandbox has for the people in the thread."""
 
-HostCall = Offer | SuggestSetup | Fetch | FetchLfs
+HostCall = McpSearch | McpCall | Offer | SuggestSetup | Fetch | FetchLfs
 """A request of a command in the sandbox. Answer with the text for that command to print."""
 
 QuestionBody = MayReach | MakeRoom | HostCall

@@ -13,7 +13,17 @@ from pydantic import Field, TypeAdapter, ValidationError
 from bot.agent.messages import Frozen, JsonObject
 from bot.problem import Problem, explain
 from bot.tasks import BackgroundTask, BackgroundTasks
-from bot.workspace.api import Fetch, FetchLfs, HostCall, Propose, ProposeSetup, Send, SuggestSetup
+from bot.workspace.api import (
+    Fetch,
+    FetchLfs,
+    HostCall,
+    McpCall,
+    McpSearch,
+    Propose,
+    ProposeSetup,
+    Send,
+    SuggestSetup,
+)
 from bot.workspace.events import BotLink
 from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.inside.tool_server.host_calls import MAX_CONCURRENT_CALLS, MAX_SENT_FILE
@@ -62,7 +72,20 @@ class _FetchLfs(_Request):
     type: Literal["fetch_lfs"]
 
 
-_AnyRequest = _Send | _Propose | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
+class _McpSearch(_Request):
+    type: Literal["mcp_search"]
+    words: tuple[str, ...] = Field(max_length=100)
+
+
+class _McpCall(_Request):
+    type: Literal["mcp_call"]
+    server: str
+    tool: str
+
+
+_AnyRequest = (
+    _McpSearch | _McpCall | _Send | _Propose | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
+)
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(
     Annotated[_AnyRequest, Field(discriminator="type")]
 )
@@ -104,9 +127,13 @@ class HostCallHandler:
             await task.wait(deadline - anyio.current_time())
 
     async def _serve(self, call: HostCallFrame, scope: anyio.CancelScope) -> None:
+        most: int | None = _MAX_ANSWER
         with scope:
             try:
-                ok, text = True, await self._bot.call(_parse(call.body))
+                request = _parse(call.body)
+                ok, text = True, await self._bot.call(request)
+                if isinstance(request, McpSearch | McpCall):  # the MCP client limits their size
+                    most = None
             except Exception as error:
                 ok, text = False, explain(error)
         self._unanswered.discard(scope)
@@ -114,7 +141,7 @@ class HostCallHandler:
             answer: JsonObject = {"type": "answer", "ticket": call.ticket, "ok": ok}
             with suppress(SandboxEnded):  # the command's next report says so too
                 async with self._sending:
-                    await self._channel.send(answer, text.encode(errors="replace")[:_MAX_ANSWER])
+                    await self._channel.send(answer, text.encode(errors="replace")[:most])
 
 
 def _parse(body: bytes) -> HostCall:
@@ -138,6 +165,10 @@ def _parse(body: bytes) -> HostCall:
             return SuggestSetup()
         case _ProposeSetup():
             return ProposeSetup(request.setup, request.start, request.check, request.hosts)
+        case _McpSearch():
+            return McpSearch(request.words)
+        case _McpCall():
+            return McpCall(request.server, request.tool, data.decode(errors="replace"))
         case _Fetch(pull=pull):
             return Fetch(pull)
         case _FetchLfs():

@@ -6,7 +6,7 @@ Old posts keep their buttons, so no name here may change or go.
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from bot.chat.commands import branching, changes, proof, races, runs, setup
+from bot.chat.commands import branching, changes, mcp, proof, races, runs, setup
 from bot.chat.events import ButtonEvent
 from bot.chat.request import Request
 from bot.problem import Problem
@@ -22,6 +22,8 @@ BUTTONS: dict[str, ButtonHandler] = {
     "session": partial(runs.press_host_choice, choice="session"),
     "always": partial(runs.press_host_choice, choice="always"),
     "deny": partial(runs.press_host_choice, choice="deny"),
+    "mcp_run": partial(mcp.press_decision, approved=True),
+    "mcp_deny": partial(mcp.press_decision, approved=False),
     "fork": branching.press_fork,
     "here": branching.press_continue_here,
     "undo": branching.press_undo,

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from ..fs import open_nonblocking, printable
 from ..protocol import MIRROR, WORKSPACE, JsonDict
+from . import mcp
 from .host_calls import FAILED, MAX_SENT_FILE, NOT_LISTENING, call_host
 
 _ABOUT = "Ask the bot, which is outside this sandbox, for what only it can do."
@@ -91,6 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     fetch = commands.add_parser("fetch", help=_FETCH, description=_FETCH)
     fetch.add_argument("pull", nargs="?", type=int, metavar="NUMBER")
     fetch.set_defaults(run=_fetch)
+    mcp.add_commands(commands.add_parser("mcp", help="search and call the team's MCP tools"))
     return parser
 
 

@@ -22,6 +22,7 @@ DONE, FAILED, NOT_LISTENING = 0, 1, 2
 _ADDRESS = "\0forkbot"
 """An abstract address, so it belongs to this sandbox's network, and no command can delete it."""
 _MAX_CALL = MAX_SENT_FILE + (1 << 20)
+_SEND_SECONDS = 5
 _WHY_NOT_LISTENING = (
     b"The bot listens only while a tool call runs: not between two, in setup or in start."
 )
@@ -45,7 +46,7 @@ def call_host(request: JsonDict, data: bytes = b"") -> tuple[int, str]:
 
 
 class HostCallSocket:
-    """Passes host calls to the bot and the answers back, without ever blocking on a caller."""
+    """Passes host calls to the bot and the answers back, and never waits long for a caller."""
 
     def __init__(self, connection: BotConnection, selector: selectors.BaseSelector) -> None:
         self._connection = connection
@@ -105,7 +106,8 @@ class HostCallSocket:
 
     def _reply_and_close(self, caller: socket.socket, outcome: int, text: bytes) -> None:
         with suppress(OSError), caller:
-            caller.send(b"%d%b" % (outcome, text))
+            caller.settimeout(_SEND_SECONDS)  # only a long MCP result has to wait for its reader
+            caller.sendall(b"%d%b" % (outcome, text))
         if self._callers == MAX_CONCURRENT_CALLS:
             self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         self._callers -= 1
