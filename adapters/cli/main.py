@@ -229,6 +229,34 @@ def doctor(
 
 
 @_command
+def login(
+    context: typer.Context,
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="An MCP server of the settings, or `codex`.")
+    ],
+) -> None:
+    """Sign in to an MCP server, or to a ChatGPT subscription.
+
+    It prints an address to open in a browser, which may be on another machine. A running bot uses
+    the login at once, and renews it.
+    """
+    from adapters.cli.login import log_in
+
+    run_with_config(context.obj, lambda config: log_in(config, name))
+
+
+@_command
+def logout(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As it was given to `login`.")],
+) -> None:
+    """Delete a login, and ask its server to revoke it."""
+    from adapters.cli.login import log_out
+
+    run_with_config(context.obj, lambda config: log_out(config, name))
+
+
+@_command
 def sessions(
     context: typer.Context,
     search: Annotated[

@@ -1,0 +1,89 @@
+"""Receives the address at which a sign-in ends: from the browser on localhost, or pasted."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import parse_qs
+
+import anyio
+from aiohttp import web
+
+from adapters.cli.console import Console
+from bot.problem import Problem
+
+_WAIT_MINUTES = 15
+
+
+class RedirectReceiver:
+    """Waits for the final address of one sign-in."""
+
+    def __init__(self, port: int, console: Console) -> None:
+        self.port = port
+        self._console = console
+        self._state: list[str] | None = None
+        self._address: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    async def authorize(self, url: str) -> str:
+        """Show the address to open, and return the one that the browser is sent back to."""
+        self._state = _state_of(url)
+        self._console.print(f"Open this address in a browser, and sign in:\n\n{url}\n")
+        self._console.print(
+            "If the browser is on another machine, it ends at a page on localhost that does not "
+            "load. Paste that page's address here."
+        )
+        # A daemon thread, because a read of the terminal cannot be cancelled.
+        threading.Thread(target=self._read_pasted_lines, daemon=True).start()
+        with anyio.move_on_after(_WAIT_MINUTES * 60):
+            return await self._address
+        raise Problem(f"Nobody signed in within {_WAIT_MINUTES} minutes. Run the command again.")
+
+    async def on_request(self, request: web.BaseRequest) -> web.Response:
+        if self._accept(f"http://localhost:{self.port}{request.raw_path}"):
+            return web.Response(text="You can close this page. The terminal shows the result.")
+        return web.Response(status=400, text="This is not the sign-in that forkbot is waiting for.")
+
+    def _on_paste(self, line: str) -> None:
+        if line and not self._accept(line):
+            self._console.print(
+                "That is not where this sign-in ends. Paste the whole address, which starts with "
+                f"http://localhost:{self.port}/."
+            )
+
+    def _accept(self, address: str) -> bool:
+        """Take an address if it ends this sign-in, so that no other page can end or spoil it."""
+        if not self._state or _state_of(address) != self._state:
+            return False
+        if not address.startswith(f"http://localhost:{self.port}/"):
+            return False
+        if not self._address.done():
+            self._address.set_result(address)
+        return True
+
+    def _read_pasted_lines(self) -> None:
+        loop = self._address.get_loop()
+        # Unbuffered, since a thread that holds the lock of `sys.stdin` would crash Python's exit.
+        with suppress(OSError, RuntimeError), open(0, "rb", buffering=0, closefd=False) as lines:
+            for line in lines:
+                loop.call_soon_threadsafe(self._on_paste, line.decode(errors="replace").strip())
+
+
+@asynccontextmanager
+async def receiving_redirect(port: int, console: Console) -> AsyncIterator[RedirectReceiver]:
+    """Listen on a port of localhost, or on any free one for 0. A taken port leaves pasting."""
+    receiver = RedirectReceiver(port, console)
+    runner = web.ServerRunner(web.Server(receiver.on_request, access_log=None), shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+            receiver.port = runner.addresses[0][1]
+        except OSError:
+            console.print(f"forkbot cannot listen on port {port}, so paste the final address.")
+        yield receiver
+    finally:
+        await runner.cleanup()
+
+
+def _state_of(address: str) -> list[str] | None:
+    return parse_qs(address.partition("?")[2].partition("#")[0]).get("state")

@@ -1,0 +1,63 @@
+"""The program that the conformance suite starts. It calls forkbot's client and login.
+
+It plays only the people and the agent: it signs in when the bot asks for that, follows the redirect
+as a browser does, and chooses which tools to call.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import anyio
+
+from bot.mcp.client import connect
+from bot.mcp.login import auth_for, login_file
+from bot.mcp.oauth import McpLogin, OwnClient
+from bot.mcp.settings import McpServerSettings
+from bot.problem import Problem
+from bot.secrets import IssuedTokens
+from tests.standins.oauth import sign_in
+
+SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
+CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+ARGUMENTS = {"add_numbers": {"a": 5, "b": 3}}
+MOST_LOGINS = 3  # the operator's patience
+PORT = 8976  # only named in the redirect, which `sign_in` does not follow
+
+
+def own_client():
+    """Return what the operator would put in `client_id` and `client_secret_env`."""
+    if SCENARIO == "auth/basic-cimd":
+        return OwnClient("https://conformance-test.local/client-metadata.json")
+    if "client_id" in CONTEXT:
+        return OwnClient(CONTEXT["client_id"], CONTEXT.get("client_secret"))
+    return None
+
+
+async def call_tools(server, auth):
+    """Make the calls that the scenario asks for, or else call each tool."""
+    async with connect(server, auth, seconds=40) as connection:
+        listed = await connection.list_tools()
+        calls = [{"name": tool.name, "arguments": ARGUMENTS.get(tool.name, {})} for tool in listed]
+        if SCENARIO != "json-schema-ref-no-deref":  # its server only lists
+            for call in CONTEXT.get("toolCalls", calls):
+                await connection.call_tool(call["name"], call["arguments"])
+
+
+async def main(server, data_dir):
+    issued = IssuedTokens()
+    for logins in range(MOST_LOGINS + 1):
+        try:
+            return await call_tools(server, auth_for("suite", server, data_dir, issued))
+        except Problem as problem:
+            wants_login = "`forkbot login" in str(problem) or "answered 401" in str(problem)
+            if not wants_login or logins == MOST_LOGINS:
+                raise
+        login = McpLogin(login_file("suite", server, data_dir), issued)
+        await login.log_in(sign_in, PORT, server.scopes, own_client())
+
+
+with tempfile.TemporaryDirectory() as folder:
+    anyio.run(main, McpServerSettings(url=sys.argv[-1]), Path(folder))
