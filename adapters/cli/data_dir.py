@@ -19,6 +19,7 @@ _FOLDERS = (
     "checkpoints",
     "environments",
     "inbox",
+    "logins",
     "mirrors",
     "outboxes",
     "temporary",

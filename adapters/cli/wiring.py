@@ -109,6 +109,7 @@ def build_catalog(config: Config, client: httpx.AsyncClient, *, personal: bool) 
         personal=personal,
         shell=KeyCommandShell(config.file.parent, variables),
         issued=config.issued_tokens,
+        data_dir=config.data_dir,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from ipaddress import ip_address
+from pathlib import Path
 
 import httpx
 from pydantic import HttpUrl
@@ -96,11 +97,13 @@ class Catalog:
         personal: bool = False,
         shell: KeyCommandShell | None = None,
         issued: IssuedTokens | None = None,
+        data_dir: Path | None = None,
     ) -> None:
         """Without a `default`, the first built-in provider that has a key gives the default model.
 
         `personal` says that one person is asking, so a subscription's login may be used.
         Each `api_key_command` runs in `shell`, and the tokens that it prints go to `issued`.
+        `data_dir` holds the login of `forkbot login codex`.
         """
         self._models = models
         self._personal = personal
@@ -109,6 +112,7 @@ class Catalog:
         self._client = client
         self._memory = RequestMemory()
         self._issued = issued or IssuedTokens()
+        self._data_dir = data_dir
         self._commands = {
             name: KeyCommand(name, table.api_key_command, shell or KeyCommandShell(), self._issued)
             for name, table in self._tables.items()
@@ -173,7 +177,7 @@ class Catalog:
             http_provider,
             settings,
             str(table.base_url),
-            by_subscription=isinstance(http_provider.auth, CodexLogin),
+            by_subscription=not isinstance(http_provider.auth, ApiKey | KeyCommand),
             fetch_window=partial(http_provider.fetch_window, model)
             if http_provider.vendor == "ollama"
             else None,
@@ -190,9 +194,7 @@ class Catalog:
                     "let a team share, so it works only in `forkbot ask` and `forkbot chat`. "
                     "Use an `openai/` model with `OPENAI_API_KEY`."
                 )
-            login = replace(CodexLogin.locate(self._variables), issued=self._issued)
-            login.credential()  # say what is missing before a run begins
-            return login
+            return self._codex_login()
         key = self._variables.get(variable or "", "").strip()
         if variable and not key:
             raise Problem(
@@ -202,6 +204,19 @@ class Catalog:
         if not fits_a_header(key):
             raise Problem(f"`{variable}` holds characters that no key has. Copy it again.")
         return ApiKey(provider, variable, key)
+
+    def _codex_login(self) -> Auth:
+        """Return forkbot's own ChatGPT login if there is one, and otherwise the Codex CLI's."""
+        from bot.logins import LoginFile
+        from bot.providers.codex_login import OwnCodexLogin
+
+        if self._data_dir:
+            file = LoginFile(self._data_dir, "codex", str(self._tables["codex"].base_url))
+            if file.read():
+                return OwnCodexLogin(file, self._client, self._issued)
+        login = replace(CodexLogin.locate(self._variables), issued=self._issued)
+        login.credential()  # say what is missing before a run begins
+        return login
 
 
 def with_built_in(tables: Mapping[str, ProviderSettings]) -> dict[str, ProviderSettings]:

@@ -25,6 +25,7 @@ from adapters.cli.settings import Config
 from adapters.cli.wiring import configured_platforms, mcp_servers_of, secrets_of
 from adapters.findings import Finding, Findings
 from bot.branches.adopted_setups import AdoptedSetups
+from bot.logins import stored_logins
 from bot.problem import Problem
 from bot.render.phrases import duration
 from bot.workspace.api import CloneProgress, NoticeBody, SandboxTrouble, SetupProgress, Workspace
@@ -85,6 +86,10 @@ def _sections(
         yield f"Repository {name}", checks.check_repository(config, name)
     for name in config.settings.mcp:
         yield f"MCP server {name}", _check_mcp_server(config, name)
+    if stored_logins(config.data_dir):
+        from adapters.cli.login import check_logins
+
+        yield "Logins", check_logins(config)
     yield "Model", checks.check_model(config)
     if "slack" in platforms:
         yield "Slack", checks.check_slack(config)
