@@ -16,7 +16,9 @@ def passes(suite, revision, scenario):
     command += ["--spec-version", revision, "--timeout", "60000"]
     command += ["--command", f"{sys.executable} -m tests.conformance.driver"]
     run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(f"FAILED {scenario}\n{run.stdout}" if run.returncode else f"passed {scenario}", flush=True)
+    print(
+        f"FAILED {scenario}\n{run.stdout}" if run.returncode else f"passed {scenario}", flush=True
+    )
     return run.returncode == 0
 
 

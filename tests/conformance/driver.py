@@ -50,7 +50,8 @@ async def main(server, data_dir):
     issued = IssuedTokens()
     for logins in range(MOST_LOGINS + 1):
         try:
-            return await call_tools(server, auth_for("suite", server, data_dir, issued))
+            await call_tools(server, auth_for("suite", server, data_dir, issued))
+            break
         except Problem as problem:
             wants_login = "`forkbot login" in str(problem) or "answered 401" in str(problem)
             if not wants_login or logins == MOST_LOGINS:
