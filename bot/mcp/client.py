@@ -125,8 +125,11 @@ class _ReplyGuard:
     async def watch(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             status = response.status_code
-            is_refused = status in (401, 403, 429) or status >= 500
-            self.refusal = f"answered {status} {response.reason_phrase}" if is_refused else None
+            if status in (401, 403, 429) or status >= 500:
+                self.refusal = f"answered {status} {response.reason_phrase}"
+            # After a 401 the SDK tries the older revision, whose 400 would hide the cause.
+            elif response.is_success or "authorization" in response.request.headers:
+                self.refusal = None
         # A small compressed body could unpack to any size.
         if response.headers.get("content-encoding", "identity") != "identity":
             raise self.refuse("compressed its reply, although it was asked not to")
