@@ -1,0 +1,41 @@
+"""Tells the model the facts in its repository's memory.
+
+The system prompt has the facts as they were at the session's start. When they have changed since,
+the next message has the new list.
+"""
+
+from bot.branches.branch import Branch
+from bot.branches.memory_store import MemoryStore
+from bot.coding.memory import NOTES_HEADING, notes_section
+from bot.notices import Note
+from bot.problem import Problem
+from bot.sessions.replay import replay
+
+_CHANGED = "The team's notes have changed. Any that this list leaves out no longer hold."
+
+
+def notes_for_system_prompt(branch: Branch, repo: str, url: str) -> str:
+    """Return the section with the facts, or "" if there are none. A damaged file is reported."""
+    try:
+        facts = MemoryStore(branch.services.data_dir, repo, url).read().facts
+    except Problem as problem:
+        branch.notify(Note(f"{problem} This session begins without it."))
+        return ""
+    return notes_section(facts, branch.secrets.mask) if facts else ""
+
+
+def untold_notes(branch: Branch) -> str | None:
+    """Return a note with the facts, unless they are the latest ones that the model has."""
+    repo, base = branch.target.repo, branch.base
+    if repo is None or base is None:
+        return None
+    try:
+        facts = MemoryStore(branch.services.data_dir, repo, base.url).read().facts
+    except Problem:  # the model keeps what it has, and the commands report the damage
+        return None
+    prompts = [each.content for each in replay(branch.path).messages if each.role == "user"]
+    told = (text for text in reversed(prompts) if f"{_CHANGED}\n{NOTES_HEADING}\n" in text)
+    latest, section = next(told, base.system), notes_section(facts, branch.secrets.mask)
+    if section in latest or not (facts or NOTES_HEADING in latest):
+        return None
+    return f"{_CHANGED}\n{section}"
