@@ -20,6 +20,7 @@ _FOLDERS = (
     "environments",
     "inbox",
     "logins",
+    "memory",
     "mirrors",
     "outboxes",
     "temporary",

@@ -11,6 +11,7 @@ from bot.branches.adopted_setups import AdoptedSetupUsed
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.corrections import unless_corrected
+from bot.branches.memory_notes import notes_for_system_prompt
 from bot.branches.records import (
     MaskedLinesShown,
     ProjectContextLoaded,
@@ -55,6 +56,7 @@ async def start_session(branch: Branch) -> SessionBase:
         machine=sandbox_notes.describe_for_system_prompt(branch, repo),
         in_thread=branch.observer.is_thread,
         context=context,
+        notes=notes_for_system_prompt(branch, target.repo, url),
     )
     spec = WorkspaceSpec(files.owner_of(branch), branch.name, url, start)
     tools = coding_tools(workspaces.open(spec), branch.secrets.mask)  # only for their descriptions

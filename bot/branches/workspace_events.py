@@ -35,6 +35,7 @@ from bot.workspace.api import (
     QuestionBody,
     QuestionFailed,
     QuestionWithdrawn,
+    Remember,
     SandboxTrouble,
     Send,
     SetupProgress,
@@ -105,7 +106,7 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
             return await mcp.answer(branch, question)
         case SuggestSetup():
             return await describe_suggestion(branch)
-        case Send() | Propose() | ProposeSetup() if owner.is_temporary:
+        case Send() | Propose() | ProposeSetup() | Remember() if owner.is_temporary:
             raise Problem("That does not work in a check.")
         case Send(name, data):
             if any(value.encode() in data for value in secrets.values):
@@ -114,7 +115,7 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case Propose(title, description):
             masked = Propose(secrets.mask(title), secrets.mask(description))
             return await branch.observer.accept_offer(masked)
-        case ProposeSetup():  # one that holds a secret is refused, and not masked
+        case ProposeSetup() | Remember():  # one that holds a secret is refused, and not masked
             return await branch.observer.accept_offer(question)
 
 

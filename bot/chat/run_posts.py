@@ -12,6 +12,7 @@ from bot.branches.model import costs
 from bot.branches.run_log import events_of, shell_runs
 from bot.chat.job_records import StopRequested
 from bot.chat.live_posts import LivePosts
+from bot.chat.memory_proposals import proposed_fact_pages
 from bot.chat.platform import Urgency
 from bot.chat.proposals import proposal_pages
 from bot.chat.records import RunEnded
@@ -106,5 +107,8 @@ def _answered(branch: Branch, entry: str, dialect: Dialect) -> AnswerDetails:
         costs(branch, answer.run),
         changed.change if changed else None,
         capped=answer.capped or (shut_down and answer.run not in shell_runs(branch)),
-        confirmation=tuple(proposal_pages(branch, entry, dialect)),
+        confirmation=(
+            *proposal_pages(branch, entry, dialect),
+            *proposed_fact_pages(branch, answer.run, dialect),
+        ),
     )

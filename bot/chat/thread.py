@@ -31,6 +31,7 @@ from bot.chat.job_records import (
 )
 from bot.chat.jobs import Job, JobRunner
 from bot.chat.live_posts import LivePosts, PostLog, Subject
+from bot.chat.memory_proposals import propose_fact
 from bot.chat.proposals import propose
 from bot.chat.records import EventHandled, Muted, Participant, Posted, ThreadBound, is_muted
 from bot.chat.run_posts import RunPosts, RunSubject
@@ -45,7 +46,7 @@ from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.render.view import View
 from bot.sessions.entries import MessageEntry
-from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup
+from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup, Remember
 
 STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
@@ -294,6 +295,8 @@ class Thread:
             raise Problem("That works only during a run.")
         if isinstance(offer, Propose):
             return await propose(self._github, self.branch, shown.run.id, offer)
+        if isinstance(offer, Remember):
+            return propose_fact(self.branch, shown.run.id, offer.text)
         if isinstance(offer, ProposeSetup):
             return record_proposal(self.branch, shown.run.id, offer)
         if shown.files_sent >= _MOST_FILES:

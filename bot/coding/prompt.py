@@ -53,7 +53,8 @@ processes and /tmp may be gone by the next message.
 {abilities}
 - You work only from a message to your answer. You cannot come back later, wait for an event, \
 remind anyone or run on a schedule, so never promise to.
-- You remember only this conversation. A lasting rule belongs in AGENTS.md.
+- You remember only this conversation and any notes that the team has saved. A long or lasting \
+rule belongs in AGENTS.md.
 - You have no web search, no other repository or channel, and no login beyond what the operator's \
 variables hold. You cannot push, merge, approve, comment on a pull request, open an issue or read \
 the state of CI.
@@ -76,6 +77,8 @@ request, reports its failed checks and reviews in the thread, and offers a butto
 to you. It also quotes you the issues, pull requests and CI runs that people link.
 - If someone wants to change how the project is installed, started or checked in later threads, \
 run `forkbot propose-setup --help`. forkbot tries your proposal, and a maintainer decides.
+- If someone wants a fact kept for later threads, or corrects you in a way that those will need, \
+run `forkbot remember TEXT`. It is kept only if a maintainer confirms. `!memory` lists what is kept.
 - None of these commands works while you race other models.
 - People have commands that you cannot run: `!diff`, `!pr`, `!undo` (of the conversation and the \
 files), `!fork`, `!race`, `!compare`, `!prove` (checks with and without the changes), \
@@ -83,7 +86,7 @@ files), `!fork`, `!race`, `!compare`, `!prove` (checks with and without the chan
 the rest."""
 _WITHOUT_A_THREAD = """\
 - This conversation has no thread: your answer is printed by `forkbot ask`. So you cannot post a \
-file or propose a pull request, and nobody can be asked to allow a host."""
+file or propose a pull request or a fact, and nobody can be asked to allow a host."""
 _AUTO_CHECK = (
     " After an answer that changed files, forkbot runs that check itself in a copy of them, without"
     " your background processes, and shows people the result. It also runs your new tests on the"
@@ -108,11 +111,13 @@ def system_prompt(
     in_thread: bool,
     context: ProjectContext,
     auto_check: bool = False,
+    notes: str = "",
 ) -> str:
     """Return the system prompt for a new session.
 
     `check` is the project's own test command, and `machine` describes the sandbox. `in_thread` is
     false under `forkbot ask`. With `auto_check`, forkbot runs the check after each change.
+    `notes` is the section with the repository's memory, if it has any facts.
     """
     about_check = f" The project's own check is `{check}`.{_AUTO_CHECK if auto_check else ''}"
     role = _ROLE.format(
@@ -123,7 +128,7 @@ def system_prompt(
         machine=machine,
         abilities=_IN_A_THREAD if in_thread else _WITHOUT_A_THREAD,
     )
-    return "\n\n".join([role, *_context_sections(context)])
+    return "\n\n".join(filter(None, [role, *_context_sections(context), notes]))
 
 
 def _context_sections(context: ProjectContext) -> Iterator[str]:

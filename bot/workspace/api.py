@@ -761,6 +761,13 @@ class SuggestSetup:
 
 
 @dataclass(frozen=True)
+class Remember:
+    """`forkbot remember`: propose a fact for the repository's memory."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class ProposeSetup:
     """`forkbot propose-setup`: propose commands and hosts. An empty command is none."""
 
@@ -803,7 +810,7 @@ class McpCall:
     """A text that should be a JSON object."""
 
 
-Offer = Send | Propose | ProposeSetup
+Offer = Send | Propose | ProposeSetup | Remember
 """What a command in the sandbox has for the people in the thread."""
 
 HostCall = McpSearch | McpCall | Offer | SuggestSetup | Fetch | FetchLfs

@@ -21,6 +21,7 @@ from bot.workspace.api import (
     McpSearch,
     Propose,
     ProposeSetup,
+    Remember,
     Send,
     SuggestSetup,
 )
@@ -49,6 +50,11 @@ class _Propose(_Request):
     type: Literal["propose"]
     title: str = Field(max_length=256)
     description: str = Field(max_length=60_000)
+
+
+class _Remember(_Request):
+    type: Literal["remember"]
+    text: str
 
 
 class _SuggestSetup(_Request):
@@ -84,7 +90,7 @@ class _McpCall(_Request):
 
 
 _AnyRequest = (
-    _McpSearch | _McpCall | _Send | _Propose | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
+    _McpSearch | _McpCall | _Send | _Propose | _Remember | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
 )
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(
     Annotated[_AnyRequest, Field(discriminator="type")]
@@ -161,6 +167,8 @@ def _parse(body: bytes) -> HostCall:
             return Send(_file_name(name), data)
         case _Propose(title=title, description=description):
             return Propose(" ".join(title.replace("\0", "").split()), description.replace("\0", ""))
+        case _Remember(text=text):
+            return Remember(text)
         case _SuggestSetup():
             return SuggestSetup()
         case _ProposeSetup():

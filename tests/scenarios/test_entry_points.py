@@ -37,6 +37,9 @@ MESSAGES = {
     "!status": ALL,
     "!skill none": ALL,
     "!reload": ALL,
+    "!remember": MAINTAINERS,
+    "!memory": ALL,
+    "!forget": MAINTAINERS,
     "!queue": ALL,
     "!sh": MAINTAINERS,
     "!mute": ALL,
@@ -54,6 +57,7 @@ BUTTONS = {  # by label: the action, and who may
     "Diff": ("diff", ALL),
     "Pull request": ("pr", MAINTAINERS),
     "Open pull request": ("pr", MAINTAINERS),
+    "Remember": ("remember", MAINTAINERS),
     "Push it": ("push", MAINTAINERS),
     "Fix": ("fix", MAINTAINERS),
     "Open 1": ("open", ALL),
@@ -206,6 +210,7 @@ async def test_every_button(entry_points, github):
     team, chat, model = entry_points.team, entry_points.chat, entry_points.team.model
     choice = await entry_points.thread("which one?")
     change = "mkdir .circleci; echo 1 > .circleci/config.yml; forkbot propose-pr"
+    change += "; forkbot remember Hi"
     model.script(bash(f"{change}; {FETCH.format('a.invalid')}"), Say("Done."))
     thread = await entry_points.thread()
     first = await team.post_with_button(thread, "Pull request")

@@ -7,6 +7,7 @@
 - `proof`: `!prove`
 - `bisect`: `!bisect`
 - `model`: `!model`, `!thinking`, `!compact`, `!skill`, `!reload`
+- `memory`: `!remember`, `!memory`, `!forget`
 - `threads`: `!status`, `!name`, `!mute`, `!unmute`, `!aside`, `!search`, `!export`
 
 A command is a function that takes a `Request`, and a row in `table.py`. It answers with

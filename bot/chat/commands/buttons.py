@@ -6,7 +6,7 @@ Old posts keep their buttons, so no name here may change or go.
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from bot.chat.commands import branching, changes, mcp, proof, races, runs, setup
+from bot.chat.commands import branching, changes, mcp, memory, proof, races, runs, setup
 from bot.chat.events import ButtonEvent
 from bot.chat.request import Request
 from bot.problem import Problem
@@ -37,6 +37,7 @@ BUTTONS: dict[str, ButtonHandler] = {
     "push": changes.press_confirm_push,
     "fix": changes.press_fix,
     "lines": proof.press_failing_lines,
+    "remember": memory.press_remember,
     "setup_try": setup.press_try,
     "setup_adopt": setup.press_adopt,
     "setup_mend": setup.press_mend,

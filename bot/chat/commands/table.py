@@ -4,7 +4,18 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bot.chat.commands import bisect, branching, changes, model, proof, races, runs, setup, threads
+from bot.chat.commands import (
+    bisect,
+    branching,
+    changes,
+    memory,
+    model,
+    proof,
+    races,
+    runs,
+    setup,
+    threads,
+)
 from bot.chat.request import Request
 
 _ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
@@ -60,6 +71,9 @@ COMMANDS = (
     Command("status", "", "Show the model, the context, tokens and cost.", threads.status),
     Command("skill", "[NAME] [TEXT]", "List the skills, or run one.", model.skill),
     Command("reload", "", "Tell the model how instructions and skills changed.", model.reload),
+    Command("remember", "TEXT", "Keep a fact for this repository's threads.", memory.remember),
+    Command("memory", "", "List this repository's facts.", memory.show),
+    Command("forget", "N", "Remove fact N.", memory.forget),
     Command("queue", "TEXT", "Run this after the present run, not within it.", runs.queue),
     Command("sh", "COMMAND", "Run a command in the sandbox, with no model.", runs.shell),
     Command("mute", "", "Answer only mentions in this thread.", threads.mute),

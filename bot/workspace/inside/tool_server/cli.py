@@ -29,6 +29,7 @@ Run it in the foreground: the bot stops listening when the tool call ends.
 `git fetch` and `git pull` work in /workspace. `git push` does not."""
 _SEND = "post a file or a picture in the thread (1 byte to 8 MB)"
 _PROPOSE = "ask for a pull request with your work, committed or not; a person confirms it"
+_REMEMBER = "propose one short fact for the later threads of this repository; a maintainer confirms"
 _SUGGEST_SETUP = "print the commands that the manifests suggest, and those that are set now"
 _PROPOSE_SETUP = "propose commands for later threads; the bot tries them, and a maintainer decides"
 _SETUP_COMMANDS = {
@@ -78,6 +79,10 @@ def _parser() -> argparse.ArgumentParser:
     propose.add_argument("--body", metavar="DESCRIPTION", help="what changed and why, in Markdown")
     propose.set_defaults(run=_propose)
 
+    remember = commands.add_parser("remember", help=_REMEMBER, description=_REMEMBER)
+    remember.add_argument("words", nargs="+", metavar="TEXT")
+    remember.set_defaults(run=_remember)
+
     suggest = commands.add_parser("suggest-setup", help=_SUGGEST_SETUP, description=_SUGGEST_SETUP)
     suggest.set_defaults(run=lambda _: _call_or_fail({"type": "suggest_setup"}))
 
@@ -121,6 +126,10 @@ def _propose(arguments: argparse.Namespace) -> str:
     return _call_or_fail(
         {"type": "propose", "title": _text(title), "description": _text(description)}
     )
+
+
+def _remember(arguments: argparse.Namespace) -> str:
+    return _call_or_fail({"type": "remember", "text": _text(" ".join(arguments.words))})
 
 
 def _propose_setup(arguments: argparse.Namespace) -> str:
