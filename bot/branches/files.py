@@ -33,6 +33,7 @@ from bot.sessions.tree import EntryList
 from bot.workspace.api import (
     Owner,
     Pushes,
+    RelatedRepo,
     Size,
     StartPoint,
     Workspace,
@@ -54,8 +55,11 @@ def folder_of(branch: Branch, path: Reversible[Entry]) -> str:
 
 def url_of(branch: Branch, base: SessionBase) -> str:
     """Return the repository's address, with its password if the settings still have it."""
-    repo = branch.repo
-    return repo.url if repo and public_url(repo.url) == base.url else base.url
+    return _with_password(base.url, branch.repo)
+
+
+def _with_password(url: str, repo: RepoSettings | None) -> str:
+    return repo.url if repo and public_url(repo.url) == url else url
 
 
 def owner_of(branch: Branch) -> Owner:
@@ -82,7 +86,7 @@ def temporary_fork(
 
 
 def _spec(branch: Branch, base: SessionBase, folder: str, origin: str | None) -> WorkspaceSpec:
-    repo = branch.repo or RepoSettings(url=base.url)
+    repo, repos = branch.repo or RepoSettings(url=base.url), branch.services.repos
     return WorkspaceSpec(
         owner=owner_of(branch),
         folder=folder,
@@ -93,6 +97,10 @@ def _spec(branch: Branch, base: SessionBase, folder: str, origin: str | None) ->
             branch.target.repo or "",
             branch.services.variables,
             is_withdrawn=_is_setup_withdrawn(branch, base),
+        ),
+        related=tuple(
+            RelatedRepo(each.name, _with_password(each.url, repos.get(each.name)), each.commit)
+            for each in branch.other_repos
         ),
     )
 

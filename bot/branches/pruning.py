@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bot.branches import attachments
-from bot.branches.records import Checkpoint, SessionBase
+from bot.branches.records import Checkpoint, ReposPinned, SessionBase
 from bot.disk import try_lock
 from bot.problem import Problem
 from bot.sessions.entries import Custom
@@ -74,6 +74,8 @@ def _read_log(path: Path) -> LogFacts | None:
             match entry:
                 case Custom(kind=SessionBase.kind):
                     urls.add(SessionBase.model_validate(entry.data).url)
+                case Custom(kind=ReposPinned.kind):
+                    urls.update(each.url for each in ReposPinned.model_validate(entry.data).repos)
                 case Custom(kind=Checkpoint.kind, data={"files": str(checkpoint)}):
                     checkpoints.add(checkpoint)
     except FileNotFoundError:

@@ -158,6 +158,12 @@ class SessionTarget(Record):
     """The bot has asked which repository, and waits for a name."""
     inferred: bool = False
     """Nobody has named the repository, so a link in the first prompt may still choose another."""
+    others: tuple[str, ...] = ()
+    """The further repositories that were named, to be read only."""
+    channel: str | None = None
+    """Where the session's thread is, which decides the other repositories that it may read."""
+    shared: bool = False
+    """Whether another organisation is in that channel."""
 
 
 class ToolSpec(Frozen):
@@ -183,10 +189,45 @@ class SessionBase(Record):
 
 
 class StaleStart(Record):
-    """Records that the remote could not be reached, so the session began on what the mirror had."""
+    """Records that a remote could not be reached, and what the session began with instead."""
 
     kind = "stale_start"
     note: Annotated[str, MASKED]
+
+
+# Other repositories
+
+
+class PinnedRepo(Frozen):
+    """Another repository that a session reads, at the commit that it had at the session's start."""
+
+    name: str
+    url: str
+    commit: str
+
+
+class ReposPinned(Record):
+    """Records the other repositories. It precedes the session's base, so every path has it."""
+
+    kind = "repos_pinned"
+    repos: tuple[PinnedRepo, ...]
+
+
+class ThreadProposed(Record):
+    """Records the agent's proposal for a linked thread on another repository."""
+
+    kind = "thread_proposed"
+    run: str
+    repo: str
+    prompt: Annotated[str, MASKED]
+
+
+class ThreadLinked(Record):
+    """Records that the thread of a proposal has been opened."""
+
+    kind = "thread_linked"
+    proposal: str
+    """The proposal's entry."""
 
 
 # Runs

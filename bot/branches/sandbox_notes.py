@@ -17,8 +17,13 @@ _NOW = "This replaces what you were told before."
 _LONGEST_COMMAND = 1000
 
 
-def describe_for_system_prompt(branch: Branch, repo: RepoSettings) -> str:
-    """Describe the sandbox for the system prompt. Only a session's start runs `setup`."""
+def describe_for_system_prompt(
+    branch: Branch, repo: RepoSettings, fixed: Iterable[str] = ()
+) -> str:
+    """Describe the sandbox for the system prompt. Only a session's start runs `setup`.
+
+    `fixed` are further lines that hold for the whole session.
+    """
     setup = (
         f"The project's `setup` runs before your first command: {_quoted(branch, repo.setup)}. "
         "It has worked unless a tool result says otherwise, so do not repeat it. "
@@ -26,7 +31,7 @@ def describe_for_system_prompt(branch: Branch, repo: RepoSettings) -> str:
         if repo.setup
         else "The project has no `setup`, so none of its dependencies was installed for you."
     )
-    return f"{_description(branch, repo)}\n- {setup}"
+    return "\n- ".join([_description(branch, repo), setup, *fixed])
 
 
 def changed_description(branch: Branch) -> str | None:

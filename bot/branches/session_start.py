@@ -1,4 +1,4 @@
-"""Starts a session: fixes its commit, its system prompt and its tools for all of its runs."""
+"""Starts a session: fixes its commits, its system prompt and its tools for all of its runs."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -15,6 +15,7 @@ from bot.branches.memory_notes import notes_for_system_prompt
 from bot.branches.records import (
     MaskedLinesShown,
     ProjectContextLoaded,
+    ReposPinned,
     SessionBase,
     StaleStart,
     ToolSpec,
@@ -47,13 +48,21 @@ async def start_session(branch: Branch) -> SessionBase:
     )
     adopted = services.setups.find(target.repo, url)
     repo = repo.with_adopted(adopted.proposal) if adopted else repo
+    others, about_others, warnings = None, [], [fetched.warning] if fetched.warning else []
+    if target.others or repo.related:
+        from bot.branches.related import pin_others  # most bots do without it
+
+        pins = await pin_others(branch, target, repo)
+        others = ReposPinned(repos=tuple(pins.repos))
+        about_others = pins.describe(in_thread=branch.observer.is_thread or bool(target.channel))
+        warnings += pins.notes
     system = system_prompt(
         repo=target.repo,
         branch=start.branch,
         commit=start.commit,
         check=repo.check,
         auto_check=repo.auto_check,
-        machine=sandbox_notes.describe_for_system_prompt(branch, repo),
+        machine=sandbox_notes.describe_for_system_prompt(branch, repo, about_others),
         in_thread=branch.observer.is_thread,
         context=context,
         notes=notes_for_system_prompt(branch, target.repo, url),
@@ -77,11 +86,13 @@ async def start_session(branch: Branch) -> SessionBase:
         branch.record(ProjectContextLoaded(knowledge=stored_context))
         if adopted:
             branch.record(AdoptedSetupUsed(proposal=adopted.proposal))
-        if fetched.warning:
-            branch.record(StaleStart(note=fetched.warning))
+        if others:
+            branch.record(others)
+        for warning in warnings:
+            branch.record(StaleStart(note=warning))
         branch.record(base)
-    if fetched.warning:
-        branch.notify(Note(fetched.warning))
+    for warning in warnings:
+        branch.notify(Note(warning))
     if context.faults:
         branch.notify(Note("\n".join(describe_faults(context.faults))))
     return base

@@ -1,7 +1,7 @@
 """The settings that branches follow: `[limits]`, `[repos.NAME]`, and which models may be picked."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -16,6 +16,9 @@ from bot.providers.thinking import ThinkingLevel
 from bot.settings import Table, VariableName, quoted
 from bot.workspace.api import SandboxConfig, SetupCommand
 from bot.workspace.settings import AllowedHosts
+
+_MOST_OTHER_REPOS = 8
+_FOLDER_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 
 
 class Limits(Table):
@@ -72,6 +75,8 @@ class RepoSettings(Table):
     """The addresses of private submodules, to be fetched with the credentials of forkbot's user."""
     push_url: str | None = None
     """A fork that takes the bot's branches in place of `url`."""
+    related: tuple[str, ...] = ()
+    """The names of other repositories, which this one's threads can read."""
 
     _adopted_setup: SetupProposal | None = PrivateAttr(None)
     """The proposal that `setup` is from, if the operator did not write it."""
@@ -80,6 +85,13 @@ class RepoSettings(Table):
     def commands(self) -> dict[CommandKey, str]:
         """The commands that are set. An empty one counts, and so keeps an adopted one out."""
         return {key: text for key in COMMAND_KEYS if (text := getattr(self, key)) is not None}
+
+    def is_usable_in(self, channel: str, *, shared: bool) -> bool:
+        """Return whether the repository may be used in a channel.
+
+        One that lists no channels may be used in any that is not shared with another organisation.
+        """
+        return channel in self.channels or not (self.channels or shared)
 
     def with_adopted(self, proposal: SetupProposal) -> "RepoSettings":
         """Return these settings with a proposal's commands in place of those that are not set."""
@@ -139,6 +151,32 @@ class RepoSettings(Table):
                     "123456789012345678. The id is the last part of the channel's link."
                 )
         return ids
+
+
+def why_not_readable(names: Sequence[str], own: str | None = None) -> str | None:
+    """Return why a thread on `own` cannot have these repositories under /repos, if it cannot."""
+    if len(names) > _MOST_OTHER_REPOS:
+        return f"{len(names)} other repositories are named, and the limit is {_MOST_OTHER_REPOS}"
+    for at, name in enumerate(names):
+        if name == own:
+            return f"{quoted(name)} is the repository to work in, so it cannot be another one too"
+        if name in names[:at]:
+            return f"{quoted(name)} is named twice"
+        if not _FOLDER_NAME.fullmatch(name):
+            return (
+                f"{quoted(name)} cannot be a folder under /repos, so it needs a name of up to 64 "
+                "letters, digits, `_`, `-` and `.` that starts with neither `-` nor `.`"
+            )
+    return None
+
+
+def require_valid_related(repos: Mapping[str, RepoSettings]) -> Mapping[str, RepoSettings]:
+    """Return the `[repos]` table, or raise a `ValueError` for a mistake in a `related` list."""
+    for name, repo in repos.items():
+        unknown = (f"there is no repository {quoted(n)}" for n in repo.related if n not in repos)
+        if why := next(unknown, None) or why_not_readable(repo.related, name):
+            raise ValueError(f"in `{name}.related`, {why}")
+    return repos
 
 
 @dataclass(frozen=True)

@@ -31,13 +31,14 @@ class Access:
 def require_access(
     access: Access, repos: Mapping[str, RepoSettings], event: ChatEvent, branch: Branch | None
 ) -> None:
-    """Raise a `Problem` unless the event's author may use the bot and the branch's repository."""
+    """Raise a `Problem` unless the event's author may use the bot and the branch's repositories."""
     if not access.admits(event.author):
         raise Problem(
             f"You may not use forkbot here. Its operator lists all who may in {access.setting}."
         )
     usable = usable_repos(repos, event)
-    if branch and (repo := branch.target.repo) and repo not in usable:
+    used = [branch.target.repo, *(each.name for each in branch.other_repos)] if branch else []
+    if repo := next((name for name in used if name and name not in usable), None):
         raise Problem(
             f"`{repo}` may no longer be used in this channel. The operator can add "
             f"`{event.place.channel}` to `repos.{repo}.channels`."
@@ -45,12 +46,13 @@ def require_access(
 
 
 def is_usable(repo: RepoSettings, channel: str, *, shared: bool) -> bool:
-    """Return whether a repository may be used in a channel.
+    """Return whether a repository may be used in a channel."""
+    return repo.is_usable_in(channel, shared=shared)
 
-    A repository that lists no channels may be used in any that is not shared with another
-    organisation.
-    """
-    return channel in repo.channels or not (repo.channels or shared)
+
+def target_in(event: ChatEvent, repo: str | None, others: tuple[str, ...] = ()) -> SessionTarget:
+    """Return the target for a new session in an event's channel."""
+    return SessionTarget(repo=repo, others=others, channel=event.place.channel, shared=event.shared)
 
 
 def usable_repos(repos: Mapping[str, RepoSettings], event: ChatEvent) -> list[str]:

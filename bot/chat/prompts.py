@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from bot.branches.branch import Branch
-from bot.branches.records import AcceptedMessage, SessionTarget
+from bot.branches.records import AcceptedMessage
 from bot.branches.secrets import check_before_masking
-from bot.chat.access import default_repo, pick_repo, usable_repos
+from bot.branches.settings import why_not_readable
+from bot.chat.access import default_repo, pick_repo, target_in, usable_repos
 from bot.chat.job_records import RunPrompt
 from bot.chat.prompt_context import (
     PromptContext,
@@ -52,6 +53,8 @@ class PromptOptions:
     model: str | None = None
     pull_of: str | None = None
     """The address of the repository, if a pull request was given by its link."""
+    others: tuple[str, ...] = ()
+    """Each `repo:NAME` after the first. The thread only reads those."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class RepoQuestion:
     text: str
     likely: tuple[str, ...] = ()
     """The repositories to offer first, because only a few get a button."""
+    is_about_others: bool = False
+    """Whether several were named, so that no single name or button answers it."""
 
 
 @dataclass(frozen=True)
@@ -184,6 +189,7 @@ def require_queue_room(request: Request, text: str) -> None:
 def split_options(text: str) -> tuple[PromptOptions, str]:
     """Return the options at the start of a text, and the rest of the text."""
     given: dict[str, str] = {}
+    repos: list[str] = []
     position = 0
     while match := _OPTION.match(text, position):
         name, value = match[1].lower(), match[2].rstrip(",")
@@ -191,9 +197,11 @@ def split_options(text: str) -> tuple[PromptOptions, str]:
             name, pull = "branch", _PULL.fullmatch(value)
             value = pull_ref(int(pull["number"] or pull["linked"])) if pull else value
             given |= {"pull_of": pull["repo"]} if pull and pull["repo"] else {}
-        given[name] = value
+        if name == "repo":
+            repos.append(value)
+        given[name] = repos[0] if name == "repo" else value
         position = match.end()
-    return PromptOptions(**given), text[position:]
+    return PromptOptions(**given, others=tuple(repos[1:])), text[position:]
 
 
 def split_options_for(branch: Branch, text: str) -> tuple[PromptOptions, str]:
@@ -218,7 +226,8 @@ def _select_repo(
     """Record the repository and the ref of a prompt, or return what must be cleared up first."""
     target = branch.target
     if branch.base:
-        if options.repo in (None, target.repo) and options.branch in (None, target.ref):
+        is_same = options.repo in (None, target.repo) and options.branch in (None, target.ref)
+        if is_same and {*options.others} <= {each.name for each in branch.other_repos}:
             return None
         return RepoQuestion(
             f"This thread already has its clone of `{target.repo}`. "
@@ -238,11 +247,34 @@ def _select_repo(
         named = named or next(iter(linked), None)
         wanted, repo = pick_repo(request.repos, request.event, target, named)
         question = RepoQuestion(which_repo(wanted))
-    ref = options.branch or target.ref
-    selected = SessionTarget(repo=repo, ref=ref, unsure=repo is None, inferred=inferred)
+    try:
+        others = _other_repos(request, branch, options, repo)
+    except Problem as problem:
+        repo, others, question = None, (), RepoQuestion(str(problem), is_about_others=True)
+    selected = target_in(request.event, repo, others).model_copy(
+        update={"ref": options.branch or target.ref, "unsure": repo is None, "inferred": inferred}
+    )
     if selected != target:
         branch.record(selected)
     return question if repo is None else None
+
+
+def _other_repos(
+    request: Request, branch: Branch, options: PromptOptions, own: str | None
+) -> tuple[str, ...]:
+    """Return the repositories that were named to be read, or raise a `Problem` if one cannot be."""
+    target, others = branch.target, []
+    if not options.others:  # an answer to "Which repository?" keeps those that the prompt named
+        kept = target.others if target.unsure or not options.repo else ()
+        return tuple(name for name in kept if name != own)
+    for named in options.others:
+        _, name = pick_repo(request.repos, request.event, target, named)
+        if name is None:
+            raise Problem(which_repo(named))
+        others.append(name)
+    if why := why_not_readable(others, own):
+        raise Problem(f"{why}.")
+    return tuple(others)
 
 
 def which_repo(unknown: str | None) -> str:
@@ -255,6 +287,8 @@ def _repo_choices(request: Request, question: RepoQuestion) -> tuple[str, list[B
     names = usable_repos(request.repos, request.event)
     names.sort(key=lambda name: name not in question.likely)
     replies = ", ".join(f"`repo:{name}`" for name in names)
+    if question.is_about_others:
+        return f"Reply with all that you mean, the one to work in first, out of {replies}.", []
     buttons = [Button(name, f"repo:{name}") for name in names if len(name) <= _LONGEST_LABEL]
     return f"Reply with one of {replies}.", buttons[:_MOST_BUTTONS]
 

@@ -44,14 +44,15 @@ class Sizes:
         return await self._cached(wanted)
 
     async def of_repositories(self) -> int:
-        """Return what all mirrors, shared stores, environments and spares take."""
+        """Return what all mirrors, shared stores, environments, spares and checkouts take."""
         wanted = {}
         for name in _names_in(f"{self.data_dir}/environments"):
             root = f"{self.data_dir}/environments/{name}"
             spares = map(str, sorted(Path(root).glob("spares/*-*")))
             wanted[name] = _stamp([f"{root}/result.json", *spares]), [f"environments/{name}"]
         environments = await self._cached(wanted)
-        return sum(environments.values()) + await self.of_folders([self.data_dir / "mirrors"])
+        shared = [self.data_dir / "mirrors", self.data_dir / "checkouts"]
+        return sum(environments.values()) + await self.of_folders(shared)
 
     async def of_folders(self, folders: Iterable[Path]) -> int:
         return sum((await self._measure(map(str, folders))).values())

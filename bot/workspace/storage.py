@@ -22,6 +22,7 @@ from bot.workspace.environments import environment_locks
 from bot.workspace.git.fetching import fetch_locks
 from bot.workspace.git.repacking import PACKS_LOCK, SCRATCH
 from bot.workspace.inside.worker.garbage import SESSIONS_FILE
+from bot.workspace.related import remove_idle
 from bot.workspace.sandbox.backend import Launch, Mount
 from bot.workspace.spares import spares_lock
 from bot.workspace.worker import Worker
@@ -102,8 +103,12 @@ class Storage:
         return unused, sorted(session for session, used in users.items() if used is None)
 
     def folders_of(self, repository: str) -> list[Path]:
-        """Return a repository's environments, with their spares, and then its mirror."""
-        return [*self._environments(repository), *self.data_dir.glob(f"mirrors/{repository}.git")]
+        """Return a repository's environments and spares, its checkouts, and then its mirror."""
+        return [
+            *self._environments(repository),
+            *self.data_dir.glob(f"checkouts/{repository}"),
+            *self.data_dir.glob(f"mirrors/{repository}.git"),
+        ]
 
     async def delete_repository(self, repository: str, read_needs: Callable[[], Needs]) -> None:
         """Delete a repository's folders, or raise a `Problem` if it may be in use."""
@@ -133,7 +138,7 @@ class Storage:
 
     async def finish_deleting(self) -> None:
         """Erase the folders that `delete_repository` has set aside, even if it was then killed."""
-        for kind in ("environments", "mirrors"):
+        for kind in ("environments", "checkouts", "mirrors"):
             for folder in [*self.data_dir.glob(f"{kind}/*{_DELETED}")]:
                 await erase(folder)
 
@@ -142,13 +147,16 @@ class Storage:
     ) -> Freed:
         """Free the blobs in these repositories' shared stores that nothing needs.
 
-        With `preview`, free nothing, and return what would go if those sessions were deleted.
+        Their checkouts go too, unless a sandbox has them mounted. With `preview`, free nothing,
+        and return the blobs' size that would go if those sessions were deleted.
         """
         await self._sync_deletions()
         size, troubles, users = 0, [], self.users(needs)
         for repository in sorted(repositories):
             ignored = {key for key, used in users.items() if used and repository not in used}
             ignored.update(preview or ())
+            if preview is None:
+                await remove_idle(self.data_dir / "checkouts", 0, repository)
             try:
                 result = await self._sweep(repository, needs, ignored, dry_run=preview is not None)
             except (Problem, OSError) as error:
