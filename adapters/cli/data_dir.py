@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _FOLDERS = (
     "attachments",
     "changes",
+    "checkouts",
     "checkpoints",
     "environments",
     "inbox",

@@ -12,16 +12,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
 import platformdirs
 from dotenv.parser import Binding, parse_stream
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from adapters.cli.logs import LogSettings
 from adapters.discord.settings import DiscordSettings
 from adapters.slack.settings import SlackSettings
-from bot.branches.settings import Limits, RepoSettings
+from bot.branches.settings import Limits, RepoSettings, require_valid_related
 from bot.coding.project_context import KnowledgeSettings, OperatorFiles
 from bot.forge.github.settings import GitHubSettings
 from bot.git_urls import Login, is_local
@@ -79,7 +80,7 @@ class Settings(Table):
     allow_models: tuple[str, ...] = ()
     providers: Mapping[str, ProviderSettings] = {}
     models: Mapping[str, ModelSettings] = {}
-    repos: Mapping[str, RepoSettings] = {}
+    repos: Annotated[Mapping[str, RepoSettings], AfterValidator(require_valid_related)] = {}
     mcp: Mapping[str, McpServerSettings] = {}
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()

@@ -19,6 +19,8 @@ from bot.branches.records import (
     CommittedSecrets,
     Forked,
     MessageWithdrawn,
+    PinnedRepo,
+    ReposPinned,
     SessionBase,
     SessionTarget,
     TitleChosen,
@@ -147,6 +149,12 @@ class Branch:
         repo = self.services.repos.get(self.target.repo or "")
         used = self.log.tree.everything.latest(AdoptedSetupUsed)
         return repo.with_adopted(used.proposal) if repo and used else repo
+
+    @property
+    def other_repos(self) -> tuple[PinnedRepo, ...]:
+        """The other repositories that the session reads. It has none before its first run."""
+        pinned = self.path.latest(ReposPinned)
+        return pinned.repos if pinned else ()
 
     @property
     def base(self) -> SessionBase | None:

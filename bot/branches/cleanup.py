@@ -37,6 +37,7 @@ async def _tidy_idle_forever(branches: Branches) -> None:
         now = anyio.current_time()
         await _stop_idle(branches, now - sandbox_seconds)
         await _sync_idle(branches, sandbox_seconds)
+        await branches.services.workspaces.remove_idle_checkouts(folder_seconds)
         passed_over = {key: until for key, until in passed_over.items() if until > now}
         for key in await branches.services.workspaces.idle_folders(folder_seconds):
             if key not in passed_over and not await evict_if_asleep(branches, *key):

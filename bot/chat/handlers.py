@@ -17,6 +17,7 @@ from bot.chat.job_records import (
     CompactConversation,
     CompareForks,
     JobSpec,
+    LinkBack,
     OpenThread,
     PostAnswer,
     PostDiff,
@@ -38,6 +39,7 @@ from bot.chat.pull_proof import prove_pull
 from bot.chat.push import push_commits
 from bot.chat.races import compare_forks, run_race
 from bot.chat.records import Posted
+from bot.chat.related_proposals import link_back
 from bot.chat.runs import post_answer, run_in_turn
 from bot.chat.setup_trials import try_setup
 from bot.chat.thread import Thread
@@ -69,6 +71,7 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         TrySetup: in_thread(try_setup),
         ProvePull: in_thread(partial(prove_pull, github)),
         PushCommits: in_thread(partial(push_commits, access, github)),
+        LinkBack: in_thread(_link_back),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),
         CompactConversation: in_thread(model.compact_conversation, counts_try=True),
@@ -82,6 +85,10 @@ async def _run_in_thread(threads: Threads, handler: ThreadHandler, job: Job[JobS
         return Done()
     with log_context(thread=thread.place.thread):
         return await handler(thread, job)
+
+
+async def _link_back(thread: Thread, job: Job[LinkBack]) -> Done:
+    return await link_back(thread.jobs, job, thread.sender.platform.link(thread.place))
 
 
 async def _post_message(thread: Thread, job: Job[PostMessage]) -> Done:

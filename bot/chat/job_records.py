@@ -182,6 +182,16 @@ class PushCommits(Frozen):
     """Whether the proposal's title and description replace those of an open pull request."""
 
 
+class LinkBack(Frozen):
+    """Link to this thread from the one that proposed it."""
+
+    type: Literal["link_back"] = "link_back"
+    session: str
+    branch: str
+    proposal: str
+    """The proposal's entry in that branch."""
+
+
 class PostDiff(Frozen):
     """Post the difference between the files of two answers."""
 
@@ -226,6 +236,7 @@ JobSpec = (
     | TrySetup
     | ProvePull
     | PushCommits
+    | LinkBack
     | PostDiff
     | PostExport
     | CompactConversation

@@ -16,6 +16,7 @@ from bot.chat.memory_proposals import proposed_fact_pages
 from bot.chat.platform import Urgency
 from bot.chat.proposals import proposal_pages
 from bot.chat.records import RunEnded
+from bot.chat.related_proposals import linked_thread_pages
 from bot.notices import Notice
 from bot.render.page import Page
 from bot.render.posts import run_pages
@@ -110,5 +111,6 @@ def _answered(branch: Branch, entry: str, dialect: Dialect) -> AnswerDetails:
         confirmation=(
             *proposal_pages(branch, entry, dialect),
             *proposed_fact_pages(branch, answer.run, dialect),
+            *linked_thread_pages(branch, entry, dialect),
         ),
     )

@@ -46,7 +46,7 @@ from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.render.view import View
 from bot.sessions.entries import MessageEntry
-from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup, Remember
+from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup, ProposeThread, Remember
 
 STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
@@ -299,6 +299,10 @@ class Thread:
             return propose_fact(self.branch, shown.run.id, offer.text)
         if isinstance(offer, ProposeSetup):
             return record_proposal(self.branch, shown.run.id, offer)
+        if isinstance(offer, ProposeThread):
+            from bot.branches.related import record_thread_proposal  # most bots do without it
+
+            return record_thread_proposal(self.branch, shown.run.id, offer)
         if shown.files_sent >= _MOST_FILES:
             raise Problem(f"One run may send {_MOST_FILES} files. Put more in an archive.")
         shown.files_sent += 1

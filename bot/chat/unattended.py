@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from bot.agent.events import Outcome
 from bot.branches.branch import Branch, Branches
 from bot.branches.records import AcceptedMessage, SessionTarget
-from bot.chat.access import pick_repo
+from bot.chat.access import pick_repo, target_in
 from bot.chat.events import Person, Place
 from bot.chat.job_records import (
     JobDone,
@@ -100,7 +100,7 @@ async def start_unattended(branches: Branches, jobs: JobRunner, run: UnattendedR
         branch = branches.create()
         with branch.log.together():
             branch.record(UnattendedStarted(origin=run.origin))
-            branch.record(SessionTarget(repo=repo))
+            branch.record(target_in(event, repo))
             prompt = _accept_prompt(branch, run)
             opening = OpenThread(title=branch.title or "forkbot", first=run.first)
             jobs.enqueue(branch, requester.model_copy(update={"post": run.under}), opening)

@@ -55,7 +55,8 @@ processes and /tmp may be gone by the next message.
 remind anyone or run on a schedule, so never promise to.
 - You remember only this conversation and any notes that the team has saved. A long or lasting \
 rule belongs in AGENTS.md.
-- You have no web search, no other repository or channel, and no login beyond what the operator's \
+- You have no web search, no other channel, no repository that is not named above, \
+and no login beyond what the operator's \
 variables hold. You cannot push, merge, approve, comment on a pull request, open an issue or read \
 the state of CI.
 - Nobody else can open your files or your localhost, so give no link to them.

@@ -84,6 +84,8 @@ class ThreadStatus:
     today: Cost
     """What the asker has spent today, in all threads."""
     budget: float
+    others: Sequence[tuple[str, str]] = ()
+    """The name and the commit of each other repository that the session reads."""
 
 
 def status_text(status: ThreadStatus) -> str:
@@ -96,6 +98,7 @@ def status_text(status: ThreadStatus) -> str:
         used += f" ({status.context / window:.0%})"
     lines = [
         f"Repository: {repo}",
+        *(f"Reads `{name}` at `{commit[:7]}`, in /repos/{name}" for name, commit in status.others),
         dotted(f"At {answer_label(status.answer)}", "running" if status.running else None),
         dotted(f"Model: `{status.model}`", f"thinking {status.thinking}"),
         f"Context: {used}",

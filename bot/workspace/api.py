@@ -31,6 +31,7 @@ from bot.workspace.inside import protocol
 WORKSPACE = protocol.WORKSPACE
 HOME = protocol.HOME
 SKILLS = "/skills"
+REPOS = "/repos"
 START_LOG = "/tmp/start.log"
 
 MAX_BODY = 16 << 20
@@ -114,7 +115,10 @@ class Workspaces(Protocol):
         """Keep copies ready of each environment that was used that recently, until cancelled."""
 
     async def discard_spare(self) -> bool:
-        """Free the room of one such copy, and return whether there was one."""
+        """Free one such copy or an unused checkout, and return whether there was one."""
+
+    async def remove_idle_checkouts(self, seconds: float) -> None:
+        """Delete the checkouts of related repositories that have been unused for longer."""
 
     async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
         """Return the session and name of each folder that is idle for longer, oldest first."""
@@ -355,6 +359,15 @@ class SandboxConfig:
 
 
 @dataclass(frozen=True)
+class RelatedRepo:
+    """A fetched commit of another repository, which the tools see read-only at `/repos/NAME`."""
+
+    name: str
+    url: str = field(repr=False)
+    commit: str
+
+
+@dataclass(frozen=True)
 class WorkspaceSpec:
     """Names a workspace, and says what to fill it with if its folder is not there."""
 
@@ -366,6 +379,7 @@ class WorkspaceSpec:
     origin: str | None = None
     """The checkpoint to restore, or None for the session's start."""
     config: SandboxConfig = field(default_factory=SandboxConfig)
+    related: tuple[RelatedRepo, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -778,6 +792,14 @@ class ProposeSetup:
 
 
 @dataclass(frozen=True)
+class ProposeThread:
+    """`forkbot propose-thread`: propose a linked thread on another repository."""
+
+    repo: str
+    prompt: str
+
+
+@dataclass(frozen=True)
 class Fetch:
     """`git fetch` or `forkbot fetch`: update the mirror."""
 
@@ -810,7 +832,7 @@ class McpCall:
     """A text that should be a JSON object."""
 
 
-Offer = Send | Propose | ProposeSetup | Remember
+Offer = Send | Propose | ProposeSetup | ProposeThread | Remember
 """What a command in the sandbox has for the people in the thread."""
 
 HostCall = McpSearch | McpCall | Offer | SuggestSetup | Fetch | FetchLfs

@@ -22,6 +22,7 @@ from bot.workspace.api import (
     Propose,
     ProposeSetup,
     Remember,
+    ProposeThread,
     Send,
     SuggestSetup,
 )
@@ -69,6 +70,12 @@ class _ProposeSetup(_Request):
     hosts: tuple[str, ...] = Field(max_length=100)
 
 
+class _ProposeThread(_Request):
+    type: Literal["propose_thread"]
+    repo: str
+    prompt: str
+
+
 class _Fetch(_Request):
     type: Literal["fetch"]
     pull: int | None = Field(gt=0, lt=1 << 31)
@@ -90,7 +97,7 @@ class _McpCall(_Request):
 
 
 _AnyRequest = (
-    _McpSearch | _McpCall | _Send | _Propose | _Remember | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
+    _McpSearch | _McpCall | _Send | _Propose | _ProposeThread | _Remember | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
 )
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(
     Annotated[_AnyRequest, Field(discriminator="type")]
@@ -177,6 +184,8 @@ def _parse(body: bytes) -> HostCall:
             return McpSearch(request.words)
         case _McpCall():
             return McpCall(request.server, request.tool, data.decode(errors="replace"))
+        case _ProposeThread():
+            return ProposeThread(request.repo, request.prompt)
         case _Fetch(pull=pull):
             return Fetch(pull)
         case _FetchLfs():

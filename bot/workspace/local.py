@@ -2,7 +2,7 @@
 
 That folder holds `mirrors/` and `environments/` for each repository, and `workspaces/`,
 `checkpoints/`, `changes/` and `outboxes/` for each session. Temporary workspaces are in
-`temporary/`.
+`temporary/`, and the commits that threads on other repositories read are in `checkouts/`.
 """
 
 import glob
@@ -55,6 +55,7 @@ from bot.workspace.trials import TrialSetup
 from bot.workspace.workspace import LocalWorkspace
 
 if TYPE_CHECKING:  # only the operator's commands need these, so `serve` does not load them
+    from bot.workspace.related import RelatedMounts
     from bot.workspace.sizes import Sizes
     from bot.workspace.storage import Storage
 
@@ -96,6 +97,7 @@ class LocalWorkspaces:
         self._logins = logins
         self._find_skills = find_skills
         self._resolve = resolve
+        self._checkouts = data_dir / "checkouts"
         self._has_worked = False
         self._held = LRUCache[tuple[str, frozenset[str]], set[str]](256)
         self._mirrors: dict[str, Mirror] = {}
@@ -253,11 +255,19 @@ class LocalWorkspaces:
             limits=self.launcher.limits,
             make_room=bot.make_room,
         )
-        sandbox = ToolSandbox(folders, setup, config, self.launcher, self._find_skills, bot)
+        related = self._related_mounts(spec, bot) if spec.related else None
+        sandbox = ToolSandbox(
+            folders, setup, config, self.launcher, self._find_skills, bot, related
+        )
         staging_folder = self._data_dir / "outboxes" / session
         workspace = LocalWorkspace(spec, folders, setup, sandbox, bot, staging_folder, self._logins)
         self._opened.add(workspace)
         return workspace
+
+    def _related_mounts(self, spec: WorkspaceSpec, bot: BotLink) -> "RelatedMounts":
+        from bot.workspace.related import RelatedMounts
+
+        return RelatedMounts(self._checkouts, spec.related, self.mirror, self.launcher, bot)
 
     def _environment(
         self, mirror: Mirror, config: SandboxConfig, bot: BotLink
@@ -293,7 +303,19 @@ class LocalWorkspaces:
         await self._spares.maintain(active_seconds)
 
     async def discard_spare(self) -> bool:
-        return await self._spares.discard_one()
+        if await self._spares.discard_one():
+            return True
+        if not self._checkouts.exists():
+            return False
+        from bot.workspace.related import remove_oldest
+
+        return await remove_oldest(self._checkouts)
+
+    async def remove_idle_checkouts(self, seconds: float) -> None:
+        if self._checkouts.exists():
+            from bot.workspace.related import remove_idle
+
+            await remove_idle(self._checkouts, seconds)
 
     async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
         idle = {root: idle_seconds(root) for root in self._in_workspaces("*/*")}

@@ -14,6 +14,7 @@ from collections.abc import (
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -49,6 +50,9 @@ from bot.workspace.sandbox.channel import (
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.setup import SessionSetup
 
+if TYPE_CHECKING:
+    from bot.workspace.related import RelatedMounts
+
 _START_EXIT_CODE = "/run/start.code"
 _START_LOG_LINES = 15
 # Job control gives each level a process group. The time-out then ends only the wait,
@@ -74,6 +78,7 @@ class ToolSandbox:
         launcher: SandboxLauncher,
         find_skills: FindSkills,
         bot: BotLink,
+        related: "RelatedMounts | None" = None,
     ) -> None:
         self.notes = ModelNotes()
         self._folders = folders
@@ -83,6 +88,8 @@ class ToolSandbox:
         self._bot = bot
         self._tasks = launcher.tasks
         self._launch = launcher.for_tools(config, self.notes, bot.may_reach, bot.report_refusal)
+        if related:
+            self._launch = related.added_to(self._launch, self.notes)
         self._start_command = _StartCommand(config, self.notes, bot)
         self._stops = _StopReporter(folders.limits, self.notes, bot)
         self._skills: dict[Mount, int] = {}

@@ -81,11 +81,13 @@ SETUP_BUTTONS = {
     "Failing lines": ("lines", ALL),
     "Ask the agent": ("setup_mend", ALL),
 }
+LINKED_BUTTONS = {"Open linked thread": ("linked", ALL)}
 
 
 def test_the_tables_have_every_command_and_every_button():
     assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
     actions = {action for action, _ in (BUTTONS | LATER_BUTTONS | SETUP_BUTTONS).values()}
+    actions |= {action for action, _ in LINKED_BUTTONS.values()}
     assert actions == set(buttons.BUTTONS)
 
 
@@ -300,3 +302,18 @@ async def test_the_buttons_of_a_trial(entry_points):
     assert found == {label: who for label, (_, who) in SETUP_BUTTONS.items()}
     await team.jobs_done()
     await team.until(lambda: not team.still_working())
+
+
+@one_platform
+async def test_the_button_of_a_linked_thread(entry_points):
+    team = entry_points.team
+    team.model.script(bash("forkbot propose-thread other 'Change it.'"), Say("Proposed."))
+    thread = await entry_points.thread("repo:shop repo:other begin")
+    post = await team.post_with_button(thread, "Open linked thread")
+    found = {
+        label: await entry_points.who_is_allowed(pressing(team.chat, post, label))
+        for label in post.buttons
+    }
+    assert found == {label: who for label, (_, who) in LINKED_BUTTONS.items()}
+    await team.post(thread, "opened a linked thread")
+    await team.jobs_done()

@@ -6,7 +6,7 @@ Old posts keep their buttons, so no name here may change or go.
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from bot.chat.commands import branching, changes, mcp, memory, proof, races, runs, setup
+from bot.chat.commands import branching, changes, mcp, memory, proof, races, related, runs, setup
 from bot.chat.events import ButtonEvent
 from bot.chat.request import Request
 from bot.problem import Problem
@@ -36,6 +36,7 @@ BUTTONS: dict[str, ButtonHandler] = {
     "pr": changes.press_pull_request,
     "push": changes.press_confirm_push,
     "fix": changes.press_fix,
+    "linked": related.press_open_linked,
     "lines": proof.press_failing_lines,
     "remember": memory.press_remember,
     "setup_try": setup.press_try,

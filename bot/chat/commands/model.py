@@ -1,7 +1,5 @@
 """Commands about the model: `!model`, `!thinking`, `!compact`, `!skill`, `!reload`."""
 
-from dataclasses import asdict
-
 from bot.branches import instructions
 from bot.branches.compaction import compact_between_runs
 from bot.branches.model import model_name, thinking_level
@@ -126,14 +124,11 @@ def _parse_skill_arguments(request: Request) -> tuple[PromptOptions, str, str]:
     In a first prompt, options may come before the skill's name or after it.
     """
     may_choose = not (request.thread and request.thread.branch.has_model_reply)
-    before, rest = split_options(request.text) if may_choose else (PromptOptions(), request.text)
+    rest = split_options(request.text)[1] if may_choose else request.text
     name, text = [*rest.split(maxsplit=1), "", ""][:2]
-    after, text = split_options(text) if may_choose else (PromptOptions(), text)
-    return PromptOptions(**(_given_options(before) | _given_options(after))), name, text
-
-
-def _given_options(options: PromptOptions) -> dict[str, str]:
-    return {key: value for key, value in asdict(options).items() if value}
+    without_name = request.text.removesuffix(rest) + text
+    options, text = split_options(without_name) if may_choose else (PromptOptions(), text)
+    return options, name, text
 
 
 async def _project_context(request: Request, options: PromptOptions) -> ProjectContext:

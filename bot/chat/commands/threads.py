@@ -43,6 +43,7 @@ async def status(request: Request) -> None:
     report = ThreadStatus(
         repo=branch.target.repo,
         start=(base.git_branch, base.commit) if base else None,
+        others=[(each.name, each.commit) for each in branch.other_repos],
         answer=branch.latest_number,
         running=thread.in_mid_run,
         model=model,

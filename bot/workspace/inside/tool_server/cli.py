@@ -37,6 +37,7 @@ _SETUP_COMMANDS = {
     "start": "brings up services in each sandbox",
     "check": "runs the tests",
 }
+_PROPOSE_THREAD = "propose a linked thread that changes a repository in /repos; a person opens it"
 _FETCH = "update origin/* from the remote; with NUMBER, get that pull request as origin/pr/NUMBER"
 _NO_PUSH = (
     "forkbot: You cannot push from here. Run `forkbot propose-pr TITLE DESCRIPTION`, "
@@ -94,6 +95,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     setup.set_defaults(run=_propose_setup)
 
+    thread = commands.add_parser(
+        "propose-thread", help=_PROPOSE_THREAD, description=_PROPOSE_THREAD
+    )
+    thread.add_argument("repo", metavar="NAME", help="the name of its folder in /repos")
+    thread.add_argument("prompt", metavar="PROMPT", help="the whole task, in quotes")
+    thread.set_defaults(run=_propose_thread)
+
     fetch = commands.add_parser("fetch", help=_FETCH, description=_FETCH)
     fetch.add_argument("pull", nargs="?", type=int, metavar="NUMBER")
     fetch.set_defaults(run=_fetch)
@@ -136,6 +144,11 @@ def _propose_setup(arguments: argparse.Namespace) -> str:
     commands = {key: _text(getattr(arguments, key)) for key in _SETUP_COMMANDS}
     hosts = [_text(host) for host in arguments.host]
     return _call_or_fail({"type": "propose_setup", **commands, "hosts": hosts})
+
+
+def _propose_thread(arguments: argparse.Namespace) -> str:
+    repo, prompt = _text(arguments.repo), _text(arguments.prompt)
+    return _call_or_fail({"type": "propose_thread", "repo": repo, "prompt": prompt})
 
 
 def _fetch(arguments: argparse.Namespace) -> str:

@@ -26,6 +26,9 @@ OPERATIONS = {
     "save": "checkpoint",
     "search": "checkpoint",
     "measure": "budget",
+    # For `RelatedMounts`.
+    "begin_related": "related",
+    "finish_related": "related",
     # For `Storage`.
     "sweep": "garbage",
     # For `Changes`.
