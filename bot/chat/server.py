@@ -110,6 +110,7 @@ class ChatServer:
         )
         self.recovery = Recovery(branches, sender, tasks, jobs, threads, intake, access)
         self._backfill = Backfill(platform, tasks, threads, intake, branches.index, self._missed)
+        self._start_schedules = partial(_start_schedules, branches, sender, tasks, jobs, access)
         self._watch_pull_requests = partial(
             watch_pull_requests, github, sender, threads, branches.index, services.repos
         )
@@ -121,6 +122,7 @@ class ChatServer:
                 who = await self._connect(connection)
                 log.info("Connected to %s as %s.", self.sender.platform.name.capitalize(), who)
                 await self.recovery.resume_all(after_crash=self._cursor.after_crash)
+                self._start_schedules()
                 self.intake.ready.set()
                 connection.start_soon(self._backfill.run)
                 connection.start_soon(self._watch_pull_requests)
@@ -149,6 +151,16 @@ class ChatServer:
                 log.warning("%s Trying again in %d s.", problem, pause)
             await anyio.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
+
+
+def _start_schedules(
+    branches: Branches, sender: Sender, tasks: ChatTasks, jobs: JobRunner, access: Access
+) -> None:
+    """Start the stored schedules. With none, their code is not even imported."""
+    if any(branches.services.data_dir.glob("schedules/*/*.json")):
+        from bot.chat.schedule_runner import ScheduleRunner
+
+        ScheduleRunner(branches, sender, tasks, jobs, access).start_all()
 
 
 def _is_connected(platform: Platform) -> float:

@@ -1,0 +1,213 @@
+"""Schedules. A test makes one due by changing its stored time, and so waits for no clock."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from bot.chat import schedule_runner
+from tests.scenarios.installed import git
+from tests.scenarios.team import SHOP_TABLE, bash, one_platform
+from tests.standins.model import Fail, Say
+
+
+async def start(team, **how):
+    team.bot.override(schedule_runner, "_LONGEST_SLEEP", 0.05)
+    await team.start(**how)
+
+
+def files(team):
+    return sorted(team.bot.data.glob("schedules/*/*.json"))
+
+
+def stored(file):
+    return json.loads(file.read_text())
+
+
+async def make(team, text, user=None, **where):
+    """Make a schedule outside any thread, and return its file."""
+    user, known = user or team.chat.alice, files(team)
+    await team.chat.say(user, f"!schedule {text}", mention=True, **where)
+    [file] = await team.until(lambda: [each for each in files(team) if each not in known])
+    await team.ephemeral_reply(user, file.stem)
+    return file
+
+
+def make_due(file, hours_ago=1):
+    due = datetime.now(UTC) - timedelta(hours=hours_ago)
+    draft = file.with_suffix(".test")
+    draft.write_text(json.dumps(stored(file) | {"due": due.isoformat()}))
+    draft.replace(file)
+
+
+async def settled(team, file):
+    """Wait until a schedule that is due has fired, and its firing's end is counted."""
+
+    def is_settled():
+        now = stored(file)
+        return datetime.fromisoformat(now["due"]) > datetime.now(UTC) and not now["running"]
+
+    await team.until(is_settled)
+    await team.jobs_done()
+
+
+async def fire(team, file, times=1):
+    for _ in range(times):
+        make_due(file)
+        await settled(team, file)
+
+
+def posts_with(team, words):
+    return [post for post in team.chat.all_posts if words in post.text and post.author == "bot"]
+
+
+async def test_missed_times_run_once_and_a_crash_repeats_none(team):
+    git(team.repo, "branch", "nightly")
+    team.model.models.add("other")
+    team.model.respond = lambda request: Say("Two tests fail.")
+    await start(team, repos=f'{SHOP_TABLE}[limits]\nschedule_time_zone = "Asia/Tokyo"')
+    file = await make(team, "every 2 hours — branch:nightly model:test/other run the tests")
+    await team.ephemeral_reply(team.chat.alice, "Asia/Tokyo")
+
+    await team.crash()
+    make_due(file, hours_ago=49)
+    before_firing = file.read_text()
+    await team.resume()
+    await settled(team, file)
+    thread, _ = await team.fork_thread(words="Scheduled run")
+    await team.post(thread, "Two tests fail.")
+    assert "nightly" in {entry["data"].get("ref") for entry in team.bot.recorded("target")}
+    assert "test/other" in team.bot.stored()
+
+    await team.crash()
+    file.write_text(before_firing)  # as if the crash had come before the time moved on
+    await team.resume()
+    await settled(team, file)
+    assert len(posts_with(team, "Scheduled run")) == len(team.model.requests) == 1
+
+
+async def test_three_failures_pause_it_and_only_its_maker_or_a_maintainer_changes_it(team):
+    chat = team.chat
+    other = chat.add_user("olive")
+    team.model.respond = lambda request: Fail(400, "The model is broken")
+    await start(team, platform=f"maintainers = {[chat.alice]}")
+    file = await make(team, "every 5 hours -- look", chat.bob)
+    await fire(team, file, 2)
+    assert not stored(file)["pause"]
+    await fire(team, file)
+    await team.until(lambda: stored(file)["pause"]["is_told"])
+    await team.restart()
+    [notice] = posts_with(team, "paused after 3 failures")
+    assert "The model is broken" in notice.text
+    assert chat.bob in notice.text
+
+    for action in ("Resume", "Remove"):
+        await chat.click(other, notice, f"{action} {file.stem}")
+        await team.ephemeral_reply(other, f"can {action.lower()} it")
+        await chat.click(chat.guest, notice, f"{action} {file.stem}")
+    await team.ephemeral_reply(chat.guest, "may not use")
+    assert stored(file)["pause"]
+    await chat.click(chat.bob, notice, f"Resume {file.stem}")
+    await team.ephemeral_reply(chat.bob, "Resumed")
+    team.model.respond = lambda request: Say("Mended.")
+    await fire(team, file)
+    assert len(posts_with(team, "Mended.")) == 1
+    await chat.click(chat.alice, notice, f"Remove {file.stem}")
+    await team.ephemeral_reply(chat.alice, "removed the schedule")
+    assert files(team) == []
+
+
+async def test_a_maker_who_has_lost_access_starts_nothing(team):
+    chat = team.chat
+    await start(team)
+    maker = chat.add_user("olive")
+    file = await make(team, "every 5 hours -- look", maker)
+    if chat.name == "slack":
+        chat.workspace.users[maker] = replace(chat.workspace.users[maker], kind="guest")
+    else:
+        chat.guild.users[maker].roles.clear()
+    await fire(team, file, 3)
+    await team.until(lambda: posts_with(team, "may no longer use forkbot"))
+    assert team.model.requests == posts_with(team, "Scheduled run") == []
+
+
+@one_platform
+async def test_an_archived_channel_pauses_it_and_its_maker_learns_that_elsewhere(team):
+    chat = team.chat
+    await start(team)
+    channel = chat.add_channel()
+    file = await make(team, "every 5 hours -- hush", channel=channel)
+    await chat.archive_channel(channel)
+    await fire(team, file, 3)
+    await team.until(lambda: "Nobody knows" in team.bot.log)
+    await chat.slash(chat.alice, "!schedules")
+    assert "hush" not in await team.ephemeral_reply(chat.alice, "in another channel is paused")
+    assert team.model.requests == []
+
+
+@one_platform
+async def test_a_single_firing_removes_its_schedule(team):
+    team.model.respond = lambda request: Say("Done.")
+    await start(team)
+    file = await make(team, "in 3 hours -- look")
+    make_due(file)
+    await team.until(lambda: not file.exists())
+    await team.jobs_done()
+    assert len(posts_with(team, "Done.")) == 1
+
+
+@one_platform
+async def test_a_firing_waits_for_the_last_one_to_end(team):
+    team.model.script(bash("sleep 600"), Say("Second run."))
+    await start(team)
+    file = await make(team, "every 5 hours -- look")
+    make_due(file)
+    thread, _ = await team.fork_thread(words="Scheduled run")
+    await team.until(lambda: stored(file)["running"])
+    make_due(file)
+    await team.post(thread, "sleep 600")
+    assert len(posts_with(team, "Scheduled run")) == 1
+    await team.reply(thread, "!stop")
+    await settled(team, file)
+    assert len(posts_with(team, "Second run.")) == 1
+
+
+async def test_a_schedule_stays_with_its_audience(team):
+    chat = team.chat
+    team.model.respond = lambda request: Say("Done.")
+    await start(team)
+    if chat.name == "discord":
+        thread = await chat.private_thread(chat.alice)
+        await team.reply(thread, "!schedule daily 9am -- hush", mention=True)
+        await team.ephemeral_reply(chat.alice, "private thread")
+        assert files(team) == []
+        return
+    direct = chat.direct(chat.alice)
+    file = await make(team, "every 5 hours -- hush", channel=direct)
+    await fire(team, file)
+    assert {post.channel for post in chat.all_posts} == {direct}
+    await chat.slash(chat.alice, "!schedules")
+    await team.ephemeral_reply(chat.alice, "has no schedule")
+    await chat.slash(chat.alice, f"!schedules remove {file.stem}")
+    await team.ephemeral_reply(chat.alice, "no such schedule")
+
+
+@one_platform
+async def test_bad_requests_store_nothing_and_a_channel_has_a_limit(team):
+    chat = team.chat
+    await start(team)
+    for text, error in {
+        "daily 9am": "Write it as",
+        "sometimes -- look": "cannot read",
+        "daily 9am -- repo:nope look": "no repository",
+        "daily 9am -- branch:gone look": "gone",
+        "daily 9am -- model:no/such look": "no/such",
+        f"daily 9am -- use {chat.env['SLACK_BOT_TOKEN']}": "holds a secret",
+        f"daily 9am -- {'x' * 4001}": "4,000 characters",
+    }.items():
+        await chat.slash(chat.alice, f"!schedule {text}")
+        await team.ephemeral_reply(chat.alice, error)
+    assert files(team) == []
+    for number in range(11):
+        await chat.slash(chat.bob, f"!schedule in 9 days -- task {number}")
+    await team.ephemeral_reply(chat.bob, "may have 10 schedules")
+    assert len(files(team)) == 10
