@@ -6,7 +6,7 @@ ARG PACKAGES=""
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         bubblewrap ca-certificates curl git git-lfs libseccomp2 make openssh-client python3-venv \
-        tini $PACKAGES \
+        tini tzdata $PACKAGES \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/forkbot

@@ -25,6 +25,7 @@ _FOLDERS = (
     "mirrors",
     "outboxes",
     "temporary",
+    "schedules",
     "sessions",
     "setups",
     "terminal",

@@ -8,7 +8,7 @@ from functools import partial
 import anyio
 import discord
 
-from adapters.discord.client import RestCalls
+from adapters.discord.client import DiscordClient, RestCalls
 from bot.chat.events import Person, Place
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 
@@ -40,6 +40,20 @@ async def fetch_people(
             with suppress(PlatformRefused, PlatformUnavailable):
                 found[user] = to_person(await calls.make(partial(guild.fetch_member, user), place))
     return found
+
+
+async def find_person(client: DiscordClient, place: Place, user: int) -> Person | None:
+    """Return a member with today's roles, or None if they have left or cannot see the channel."""
+
+    async def find() -> Person | None:
+        channel = await client.find_channel(int(place.channel))
+        try:
+            member = await channel.guild.fetch_member(user)
+        except discord.NotFound:
+            return None
+        return to_person(member) if channel.permissions_for(member).view_channel else None
+
+    return await client.calls.make(find, place)
 
 
 def replied_to_id(message: discord.Message) -> int | None:

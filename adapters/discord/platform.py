@@ -10,7 +10,7 @@ from datetime import datetime
 import anyio
 from anyio.abc import TaskStatus
 
-from adapters.discord import outgoing
+from adapters.discord import lookups, outgoing
 from adapters.discord.client import DiscordClient
 from adapters.discord.gateway import stay_connected
 from adapters.discord.history import DiscordHistory, read_discussion
@@ -114,6 +114,9 @@ class DiscordPlatform:
 
     async def is_private(self, place: Place) -> bool:
         return place.thread is not None and await self._threads.is_private(place, int(place.thread))
+
+    async def find_person(self, place: Place, user: str) -> Person | None:
+        return await lookups.find_person(self.client, place, int(user))
 
     async def is_shared(self, place: Place) -> bool:
         return False

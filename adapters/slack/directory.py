@@ -91,6 +91,11 @@ class SlackDirectory:
         """
         return await with_retries(lambda: self._person(user))
 
+    async def active_person(self, user: str) -> Person | None:
+        """Return who a user is right now, or None if their account is deactivated."""
+        found = (await self._api.read_with_retries("users.info", user=user))["user"]
+        return None if found.get("deleted") else parse_person(found, self._me.team)
+
     async def app(self, bot: str) -> Person:
         """Return an app as an author. A webhook's posts may carry no name of their own."""
         if not (app := self._people.get(bot)):

@@ -155,6 +155,10 @@ class SlackPlatform:
     async def is_private(self, place: Place) -> bool:
         return False
 
+    async def find_person(self, place: Place, user: str) -> Person | None:
+        parts = await self._parts()
+        return await parts.directory.active_person(user)
+
     async def is_shared(self, place: Place) -> bool:
         parts = await self._parts()
         return await parts.directory.is_shared(place.channel) is not False

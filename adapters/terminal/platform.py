@@ -146,6 +146,9 @@ class TerminalPlatform:
     async def is_private(self, place: Place) -> bool:
         return False
 
+    async def find_person(self, place: Place, user: str) -> Person | None:
+        return Person(user, user, member=True)
+
     async def is_shared(self, place: Place) -> bool:
         return False
 

@@ -44,6 +44,8 @@ class Limits(Table):
     runs_at_once: int = Field(50, ge=1)
     idle_sandboxes: int = Field(100, ge=0)
     """How many sandboxes may outlive their runs. Past that, those unused for longest stop first."""
+    schedule_time_zone: str = "UTC"
+    """The zone of a schedule that names none."""
     backfill_hours: float = Field(24, ge=0, le=10_000_000)
     """How old a message may be that is fetched after an outage."""
 

@@ -107,7 +107,9 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
             return await mcp.answer(branch, question)
         case SuggestSetup():
             return await describe_suggestion(branch)
-        case Send() | Propose() | ProposeSetup() | ProposeThread() | Remember() if owner.is_temporary:
+        case Send() | Propose() | ProposeSetup() | ProposeThread() | Remember() if (
+            owner.is_temporary
+        ):
             raise Problem("That does not work in a check.")
         case Send(name, data):
             if any(value.encode() in data for value in secrets.values):
@@ -116,7 +118,9 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case Propose(title, description):
             masked = Propose(secrets.mask(title), secrets.mask(description))
             return await branch.observer.accept_offer(masked)
-        case ProposeSetup() | ProposeThread() | Remember():  # one that holds a secret is refused, and not masked
+        case (
+            ProposeSetup() | ProposeThread() | Remember()
+        ):  # one that holds a secret is refused, and not masked
             return await branch.observer.accept_offer(question)
 
 

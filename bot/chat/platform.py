@@ -199,6 +199,9 @@ class Platform(Protocol):
     async def is_private(self, place: Place) -> bool:
         """Return whether a thread is gone, or hidden from some people who see its channel."""
 
+    async def find_person(self, place: Place, user: str) -> Person | None:
+        """Return a user with today's roles, or None if they are known to have lost the channel."""
+
     async def is_shared(self, place: Place) -> bool:
         """Return whether another organisation is in the channel."""
 

@@ -50,6 +50,8 @@ class UnattendedRun:
     """Whether another organisation is in the channel."""
     repo: str | None
     """None stands for the channel's own repository."""
+    ref: str | None = None
+    model: str | None = None
     prompt: str
     background: Sequence[AcceptedMessage] = ()
     payer: Person
@@ -100,7 +102,8 @@ async def start_unattended(branches: Branches, jobs: JobRunner, run: UnattendedR
         branch = branches.create()
         with branch.log.together():
             branch.record(UnattendedStarted(origin=run.origin))
-            branch.record(target_in(event, repo))
+            branch.record(target_in(event, repo).model_copy(update={"ref": run.ref}))
+            branch.use_model(run.model)
             prompt = _accept_prompt(branch, run)
             opening = OpenThread(title=branch.title or "forkbot", first=run.first)
             jobs.enqueue(branch, requester.model_copy(update={"post": run.under}), opening)

@@ -21,8 +21,8 @@ from bot.workspace.api import (
     McpSearch,
     Propose,
     ProposeSetup,
-    Remember,
     ProposeThread,
+    Remember,
     Send,
     SuggestSetup,
 )
@@ -97,7 +97,16 @@ class _McpCall(_Request):
 
 
 _AnyRequest = (
-    _McpSearch | _McpCall | _Send | _Propose | _ProposeThread | _Remember | _SuggestSetup | _ProposeSetup | _Fetch | _FetchLfs
+    _McpSearch
+    | _McpCall
+    | _Send
+    | _Propose
+    | _ProposeThread
+    | _Remember
+    | _SuggestSetup
+    | _ProposeSetup
+    | _Fetch
+    | _FetchLfs
 )
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(
     Annotated[_AnyRequest, Field(discriminator="type")]

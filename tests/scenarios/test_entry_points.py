@@ -42,6 +42,8 @@ MESSAGES = {
     "!forget": MAINTAINERS,
     "!queue": ALL,
     "!sh": MAINTAINERS,
+    "!schedule": ALL,
+    "!schedules": ALL,
     "!mute": ALL,
     "!unmute": ALL,
     "!name": ALL,
@@ -82,12 +84,17 @@ SETUP_BUTTONS = {
     "Ask the agent": ("setup_mend", ALL),
 }
 LINKED_BUTTONS = {"Open linked thread": ("linked", ALL)}
+SCHEDULE_BUTTONS = {  # on another person's schedule; test_schedules.py presses them
+    "Remove": ("schedule_remove", MAINTAINERS),
+    "Resume": ("schedule_resume", MAINTAINERS),
+}
 
 
 def test_the_tables_have_every_command_and_every_button():
     assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
     actions = {action for action, _ in (BUTTONS | LATER_BUTTONS | SETUP_BUTTONS).values()}
     actions |= {action for action, _ in LINKED_BUTTONS.values()}
+    actions |= {action for action, _ in SCHEDULE_BUTTONS.values()}
     assert actions == set(buttons.BUTTONS)
 
 

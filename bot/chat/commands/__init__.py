@@ -6,6 +6,7 @@
 - `changes`: `!diff`, `!pr`
 - `proof`: `!prove`
 - `bisect`: `!bisect`
+- `schedules`: `!schedule`, `!schedules`
 - `model`: `!model`, `!thinking`, `!compact`, `!skill`, `!reload`
 - `memory`: `!remember`, `!memory`, `!forget`
 - `threads`: `!status`, `!name`, `!mute`, `!unmute`, `!aside`, `!search`, `!export`

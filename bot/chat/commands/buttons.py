@@ -6,7 +6,18 @@ Old posts keep their buttons, so no name here may change or go.
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from bot.chat.commands import branching, changes, mcp, memory, proof, races, related, runs, setup
+from bot.chat.commands import (
+    branching,
+    changes,
+    mcp,
+    memory,
+    proof,
+    races,
+    related,
+    runs,
+    schedules,
+    setup,
+)
 from bot.chat.events import ButtonEvent
 from bot.chat.request import Request
 from bot.problem import Problem
@@ -37,21 +48,24 @@ BUTTONS: dict[str, ButtonHandler] = {
     "push": changes.press_confirm_push,
     "fix": changes.press_fix,
     "linked": related.press_open_linked,
+    "schedule_remove": schedules.press_remove,
+    "schedule_resume": schedules.press_resume,
     "lines": proof.press_failing_lines,
     "remember": memory.press_remember,
     "setup_try": setup.press_try,
     "setup_adopt": setup.press_adopt,
     "setup_mend": setup.press_mend,
 }
+_NEED_NO_THREAD = ("schedule_remove", "schedule_resume")
 
 
 async def handle_button(request: Request, click: ButtonEvent) -> None:
     """Handle a button, or the message menu's "Fork from here", which has no action."""
-    if request.thread is None:
+    name, _, subject = (click.action or "fork").partition(":")
+    if request.thread is None and name not in _NEED_NO_THREAD:
         raise Problem(
             "forkbot no longer has this session." if click.action else branching.NOT_AN_ANSWER
         )
-    name, _, subject = (click.action or "fork").partition(":")
     if name not in BUTTONS:
         raise Problem("This version of forkbot does not know that button.")
     await BUTTONS[name](request, click, subject)

@@ -16,6 +16,7 @@ from bot.chat.commands import (
     setup,
     threads,
 )
+from bot.chat.commands.schedules import schedule, schedules
 from bot.chat.request import Request
 
 _ESSENTIAL = 5  # `!help` shows this many rows, and `!help all` shows every row
@@ -76,6 +77,8 @@ COMMANDS = (
     Command("forget", "N", "Remove fact N.", memory.forget),
     Command("queue", "TEXT", "Run this after the present run, not within it.", runs.queue),
     Command("sh", "COMMAND", "Run a command in the sandbox, with no model.", runs.shell),
+    Command("schedule", "WHEN -- PROMPT", "Run a prompt later, or regularly.", schedule),
+    Command("schedules", "", "List this channel's schedules, to remove or resume one.", schedules),
     Command("mute", "", "Answer only mentions in this thread.", threads.mute),
     Command("unmute", "", "Need no mention from those who have addressed me.", threads.unmute),
     Command("name", "TITLE", "Give this thread a title.", threads.rename),

@@ -185,6 +185,8 @@ async def test_every_command_works(terminal, model):
         ("!aside psst", None),
         ("!queue go on", "answer 3"),
         ("!compact", "ummar"),
+        ("!schedule in 2 days -- make tea", "is open"),
+        ("!schedules", "Remove"),
         ("!mute", "mention"),
         ("!unmute", "mention"),
         ("!name Tea", "named this thread"),

@@ -170,6 +170,6 @@ def roles(not_granted=()):
     return [
         role(GUILD, "@everyone"),
         role(GUEST_ROLE, "visitors", position=1),
-        role(TEAM_ROLE, "developers", position=1),
+        role(TEAM_ROLE, "developers", PERMISSIONS["view_channel"], position=1),
         role(BOT_ROLE, "forkbot", granted, position=2, **managed),
     ]
