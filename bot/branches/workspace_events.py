@@ -101,16 +101,12 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case FetchLfs(pointers):
             why = await workspaces.fetch_lfs(url, pointers)
             return secrets.mask(f"The reason: {why}.") if why else ""
-        case McpSearch() | McpCall():
-            if owner.is_temporary:
-                raise Problem("That does not work in a check.")
-            return await mcp.answer(branch, question)
         case SuggestSetup():
             return await describe_suggestion(branch)
-        case Send() | Propose() | ProposeSetup() | ProposeThread() | Remember() if (
-            owner.is_temporary
-        ):
+        case _ if owner.is_temporary:
             raise Problem("That does not work in a check.")
+        case McpSearch() | McpCall():
+            return await mcp.answer(branch, question)
         case Send(name, data):
             if any(value.encode() in data for value in secrets.values):
                 raise Problem("That file holds one of the operator's secrets, so it was not sent.")
@@ -118,9 +114,8 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case Propose(title, description):
             masked = Propose(secrets.mask(title), secrets.mask(description))
             return await branch.observer.accept_offer(masked)
-        case (
-            ProposeSetup() | ProposeThread() | Remember()
-        ):  # one that holds a secret is refused, and not masked
+        case ProposeSetup() | ProposeThread() | Remember():
+            # One that holds a secret is refused, and not masked.
             return await branch.observer.accept_offer(question)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from mimetypes import guess_extension
 
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from mcp_types import CallToolResult, Tool
 from referencing import Registry
@@ -27,7 +26,7 @@ def checked_arguments(tool: Tool, text: str) -> str:
     validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     try:
         arguments = json.loads(text)
-        if (error := best_match(validator.iter_errors(arguments))) is None:
+        if (error := next(validator.iter_errors(arguments), None)) is None:
             return json.dumps(arguments, indent=2, allow_nan=False)
         mistake = f"{error.json_path}: {error.message}"
     except ValueError as invalid:

@@ -96,18 +96,8 @@ class _McpCall(_Request):
     tool: str
 
 
-_AnyRequest = (
-    _McpSearch
-    | _McpCall
-    | _Send
-    | _Propose
-    | _ProposeThread
-    | _Remember
-    | _SuggestSetup
-    | _ProposeSetup
-    | _Fetch
-    | _FetchLfs
-)
+_Offer = _Send | _Propose | _ProposeSetup | _ProposeThread | _Remember
+_AnyRequest = _Offer | _SuggestSetup | _Fetch | _FetchLfs | _McpSearch | _McpCall
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(
     Annotated[_AnyRequest, Field(discriminator="type")]
 )
