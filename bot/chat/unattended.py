@@ -50,6 +50,8 @@ class UnattendedRun:
     """Whether another organisation is in the channel."""
     repo: str | None
     """None stands for the channel's own repository."""
+    others: tuple[str, ...] = ()
+    """The further repositories to read. One that may not be used in the channel fails the run."""
     ref: str | None = None
     model: str | None = None
     prompt: str
@@ -102,7 +104,7 @@ async def start_unattended(branches: Branches, jobs: JobRunner, run: UnattendedR
         branch = branches.create()
         with branch.log.together():
             branch.record(UnattendedStarted(origin=run.origin))
-            branch.record(target_in(event, repo).model_copy(update={"ref": run.ref}))
+            branch.record(target_in(event, repo, run.others).model_copy(update={"ref": run.ref}))
             branch.use_model(run.model)
             prompt = _accept_prompt(branch, run)
             opening = OpenThread(title=branch.title or "forkbot", first=run.first)
