@@ -29,10 +29,11 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: object) -> object:
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
         for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                hint = "the valid ones are " + ", ".join(f"`{name}`" for name in cls.model_fields)
-                for nearest in get_close_matches(key.lower(), cls.model_fields, n=1):
+            if key not in valid:
+                hint = "the valid ones are " + ", ".join(f"`{name}`" for name in valid)
+                for nearest in get_close_matches(key.lower(), valid, n=1):
                     hint = f"the nearest valid one is `{nearest}`"
                 raise ValueError(f"unknown key {quoted(key)}; {hint}")
         return values

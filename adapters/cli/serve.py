@@ -61,7 +61,10 @@ async def serve(config: Config) -> bool:
         github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
 
         async def serve_one(platform: Platform, access: Access) -> None:
-            results.append(await server.serve(platform, access, branches, github, shutdown))
+            watches = config.settings.watches_on(platform.name)
+            results.append(
+                await server.serve(platform, access, branches, github, shutdown, watches)
+            )
 
         def shut_down() -> None:
             _exit_in(_EXIT_SECONDS, lambda: all(results))
@@ -112,11 +115,13 @@ def _exit_in(seconds: float, succeeded: Callable[[], bool]) -> None:
 def _create_platforms(config: Config) -> Iterator[tuple[Platform, Access]]:
     """Yield each platform that has tokens, with its access rules. Only its SDK is imported."""
     settings, variables = config.settings, config.variables
+    watched = frozenset(watch.channel for watch in settings.watch)
     match variables.get("SLACK_BOT_TOKEN"), variables.get("SLACK_APP_TOKEN"):
         case str(bot_token), str(app_token):
             from adapters.slack.platform import SlackPlatform
 
-            yield SlackPlatform(settings.slack, bot_token, app_token), settings.slack.access()
+            slack = SlackPlatform(settings.slack, bot_token, app_token, watched)
+            yield slack, settings.slack.access()
         case str(), None:
             raise Problem("Slack also needs `SLACK_APP_TOKEN`, an app-level token (xapp-…).")
         case None, str():
@@ -124,7 +129,7 @@ def _create_platforms(config: Config) -> Iterator[tuple[Platform, Access]]:
     if token := variables.get("DISCORD_TOKEN"):
         from adapters.discord.platform import DiscordPlatform
 
-        yield DiscordPlatform(settings.discord, token), settings.discord.access()
+        yield DiscordPlatform(settings.discord, token, watched), settings.discord.access()
 
 
 def _raise_open_file_limit() -> None:

@@ -16,13 +16,14 @@ from typing import Annotated
 
 import platformdirs
 from dotenv.parser import Binding, parse_stream
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from adapters.cli.logs import LogSettings
 from adapters.discord.settings import DiscordSettings
 from adapters.slack.settings import SlackSettings
 from bot.branches.settings import Limits, RepoSettings, require_valid_related
+from bot.chat.watch_settings import WatchSettings, require_valid_watches
 from bot.coding.project_context import KnowledgeSettings, OperatorFiles
 from bot.forge.github.settings import GitHubSettings
 from bot.git_urls import Login, is_local
@@ -82,6 +83,7 @@ class Settings(Table):
     models: Mapping[str, ModelSettings] = {}
     repos: Annotated[Mapping[str, RepoSettings], AfterValidator(require_valid_related)] = {}
     mcp: Mapping[str, McpServerSettings] = {}
+    watch: tuple[WatchSettings, ...] = ()
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
     knowledge: KnowledgeSettings = KnowledgeSettings()
@@ -90,6 +92,26 @@ class Settings(Table):
     discord: DiscordSettings = DiscordSettings()
     log: LogSettings = LogSettings()
     monitor: MonitorSettings = MonitorSettings()
+
+    def watches_on(self, platform: str) -> list[WatchSettings]:
+        """Return a platform's watches. Only Discord's ids are numbers."""
+        return [each for each in self.watch if each.channel.isdecimal() == (platform == "discord")]
+
+    @field_validator("watch", mode="before")
+    @classmethod
+    def _require_list_of_tables(cls, watches: object) -> object:
+        if not isinstance(watches, list | tuple):
+            raise ValueError("each watch must start with the line [[watch]], in double brackets")
+        return watches
+
+    @field_validator("watch")
+    @classmethod
+    def _require_valid_watches(
+        cls, watches: tuple[WatchSettings, ...], info: ValidationInfo
+    ) -> tuple[WatchSettings, ...]:
+        if "repos" in info.data:  # a mistake in `repos` is reported by itself
+            require_valid_watches(watches, info.data["repos"])
+        return watches
 
 
 @dataclass(frozen=True)
@@ -219,6 +241,8 @@ def _read_settings(file: Path) -> Settings:
 def _describe_mistake(error: ErrorDetails) -> str:
     """Return the key and what is wrong with it, without the value, which pydantic would quote."""
     key = ".".join(part for part in error["loc"] if isinstance(part, str)) or "top level"
+    if error["loc"][:1] == ("watch",) and error["loc"][1:]:
+        key += f" (number {int(error['loc'][1]) + 1})"
     message = _TYPE_ERRORS.get(error["type"]) or error["msg"].removeprefix("Value error, ")
     return f"{key}: {message}"
 

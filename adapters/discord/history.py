@@ -1,7 +1,7 @@
 """Reads Discord's history: the messages that the bot missed, and what led up to a message."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
@@ -12,7 +12,14 @@ from cachetools import TTLCache
 from adapters.discord import incoming, lookups
 from adapters.discord.client import DiscordClient, require_permissions
 from adapters.discord.lookups import MAX_LOOKUPS, ThreadParent
-from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place, QuotedMessage
+from bot.chat.events import (
+    AppPostEvent,
+    DeletionEvent,
+    EditEvent,
+    MessageEvent,
+    Place,
+    QuotedMessage,
+)
 from bot.chat.platform import ChannelActivity, PlatformUnavailable
 from bot.chat.rate_limits import KeyedLock, Throttle
 
@@ -40,8 +47,9 @@ class DiscordHistory:
     The public methods are those of `Platform`.
     """
 
-    def __init__(self, client: DiscordClient) -> None:
+    def __init__(self, client: DiscordClient, watched: Container[str]) -> None:
         self._client = client
+        self._watched = watched
         self._throttle = Throttle(_READS_A_SECOND, seconds=1)
         self._members = TTLCache[tuple[int, int], discord.User | discord.Member](
             math.inf, _MEMBER_SECONDS
@@ -56,16 +64,22 @@ class DiscordHistory:
         place, first = Place(channel), discord.utils.time_snowflake(since)
         if not (parent := await self._readable_parent(place)):
             return ChannelActivity((), ())
-        events = []
+        top = []
         if isinstance(parent, discord.TextChannel) and (parent.last_message_id or 0) >= first:
-            events = await self._events_since(parent, place, first)
+            top = [each async for each in self._messages(parent, place, first)]
+        events = [event for each in top if (event := await self._to_event(each, place))]
         # Take the active threads before and after, as one may be archived or reopened meanwhile.
         threads = parent.threads
         for listing in lookups.archived_public_threads, lookups.archived_private_threads:
             threads += await self._read(partial(listing, parent, since), place) or []
         threads += parent.threads
         active = {t.id for t in threads if max(t.id, t.last_message_id or 0) >= first}
-        return ChannelActivity(events, [Place(channel, str(thread)) for thread in sorted(active)])
+        places = [Place(channel, str(thread)) for thread in sorted(active)]
+        if channel not in self._watched:
+            return ChannelActivity(events, places)
+        if isinstance(parent, discord.ForumChannel):
+            top = await self._first_messages(channel, [t for t in sorted(active) if t >= first])
+        return ChannelActivity(events, places, await self._app_posts(top, parent.guild, place))
 
     async def fetch_messages(self, place: Place, since: datetime) -> list[MessageEvent]:
         if not place.thread or not (parent := await self._readable_parent(place)):
@@ -109,6 +123,21 @@ class DiscordHistory:
     async def _readable_parent(self, place: Place) -> ThreadParent | None:
         await self._until_connected()
         return _readable(self._client.get_channel(int(place.channel)))
+
+    async def _first_messages(self, forum: str, threads: list[int]) -> list[discord.Message]:
+        """Return the messages that opened some posts in a forum. Each has its thread's id."""
+        found = []
+        for thread in threads:
+            place = Place(forum, str(thread))
+            fetch = partial(self._client.messageable(place).fetch_message, thread)
+            found.append(await self._read(fetch, place))
+        return [message for message in found if message]
+
+    async def _app_posts(
+        self, messages: list[discord.Message], guild: discord.Guild, place: Place
+    ) -> list[AppPostEvent]:
+        events = [await incoming.app_post_event(self._client, m, guild, place) for m in messages]
+        return [event for event in events if event]
 
     async def _events_since(
         self, messageable: discord.abc.Messageable, place: Place, first: int

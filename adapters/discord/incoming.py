@@ -16,7 +16,15 @@ from adapters.discord import lookups, markup, posting
 from adapters.discord.client import CONNECTION_ERRORS, DiscordClient, RestCalls, proxy_for
 from adapters.discord.lookups import to_person
 from adapters.discord.markup import AnyMessage, embed_text, extra_text, visible_text
-from bot.chat.events import Attachment, EditEvent, MessageEvent, Person, Place, QuotedMessage
+from bot.chat.events import (
+    AppPostEvent,
+    Attachment,
+    EditEvent,
+    MessageEvent,
+    Person,
+    Place,
+    QuotedMessage,
+)
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.problem import Problem
 
@@ -59,6 +67,24 @@ async def edit_event(
     """
     event = await _to_event(client, message, guild, place)
     return EditEvent(**vars(event)) if event else None
+
+
+async def app_post_event(
+    client: DiscordClient, message: discord.Message, guild: discord.Guild, place: Place
+) -> AppPostEvent | None:
+    """Return the event for a message if another app has posted it at the top level.
+
+    The first message of a post in a forum counts as that too.
+    """
+    if not is_from_an_app(message) or message.author.id == guild.me.id:
+        return None
+    if place.thread not in (None, str(message.id)):
+        return None
+    source = quote_sources(message)[0]
+    quotes = await quote(client.calls, guild, place, [source], look_up=False)
+    if not quotes:
+        return None
+    return AppPostEvent(place=Place(place.channel), ids=app_ids(message), message=quotes[0])
 
 
 async def _to_event(
@@ -126,6 +152,22 @@ def is_from_a_person(message: discord.Message) -> bool:
     """
     written = message.type in (discord.MessageType.default, discord.MessageType.reply)
     return written and not message.author.bot and message.webhook_id is None
+
+
+def is_from_an_app(message: discord.Message) -> bool:
+    """Return whether a bot or a webhook wrote this message by itself.
+
+    A response to a command does not count, since anyone in the server may have asked for it.
+    """
+    written = message.type in (discord.MessageType.default, discord.MessageType.reply)
+    is_app = message.author.bot or message.webhook_id is not None
+    return written and is_app and message.interaction_metadata is None
+
+
+def app_ids(message: discord.Message) -> frozenset[str]:
+    """Return the ids of the bot or the webhook that wrote a message, and of its application."""
+    ids = message.author.id, message.webhook_id, message.application_id
+    return frozenset(str(each) for each in ids if each)
 
 
 def is_edited(message: discord.Message) -> bool:

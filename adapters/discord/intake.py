@@ -1,6 +1,6 @@
 """Hands live messages, commands and clicks to the chat layer, keeping each channel's order."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Container, Hashable, Iterable
 from functools import partial
 from itertools import repeat
 from typing import cast
@@ -13,6 +13,7 @@ from adapters.discord import incoming, outgoing
 from adapters.discord.client import DiscordClient
 from adapters.discord.lookups import to_person
 from bot.chat.events import (
+    AppPostEvent,
     ButtonEvent,
     DeletionEvent,
     MessageEvent,
@@ -26,7 +27,8 @@ from bot.render.page import Page
 
 _RETRY_SECONDS = 1
 _Translate = Callable[
-    [DiscordClient, discord.Message, discord.Guild, Place], Awaitable[MessageEvent | None]
+    [DiscordClient, discord.Message, discord.Guild, Place],
+    Awaitable[MessageEvent | AppPostEvent | None],
 ]
 
 
@@ -36,8 +38,9 @@ class DiscordIntake:
     receive: Receive
     """Set by whoever connects the client."""
 
-    def __init__(self, client: DiscordClient) -> None:
+    def __init__(self, client: DiscordClient, watched: Container[str]) -> None:
         self._client = client
+        self._watched = watched
         self._locks = KeyedLock()
         client.event(self.on_message)
         client.event(self.on_raw_message_edit)
@@ -49,6 +52,8 @@ class DiscordIntake:
     async def on_message(self, message: discord.Message) -> None:
         if incoming.is_from_a_person(message):
             await self._pass_on(message, incoming.message_event, queue=message.channel.id)
+        elif (channel := incoming.place_of(message.channel).channel) in self._watched:
+            await self._pass_on(message, incoming.app_post_event, queue=("apps", channel))
 
     async def on_raw_message_edit(self, update: discord.RawMessageUpdateEvent) -> None:
         """Pass on an edit in a queue of its own, so that it never waits behind a slow message."""

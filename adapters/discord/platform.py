@@ -4,7 +4,7 @@ An event travels from `gateway` through `intake` (ordering) and `incoming` (tran
 layer. A page travels through `posting` and `outgoing`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from datetime import datetime
 
 import anyio
@@ -36,7 +36,9 @@ class DiscordPlatform:
     dialect: Dialect = DiscordDialect()
     limits: Sequence[RateLimit] = LIMITS
 
-    def __init__(self, settings: DiscordSettings, token: str) -> None:
+    def __init__(self, settings: DiscordSettings, token: str, watched: Container[str] = ()) -> None:
+        """`watched` holds the channels in which the posts of other apps are reported."""
+        self._watched = watched
         self._settings = settings
         self._token = token
         self._build_parts()
@@ -131,7 +133,7 @@ class DiscordPlatform:
     def _build_parts(self) -> None:
         """Make a new client, and the parts of the adapter that use it."""
         self.client = DiscordClient()
-        self.intake = DiscordIntake(self.client)
-        self._history = DiscordHistory(self.client)
+        self.intake = DiscordIntake(self.client, self._watched)
+        self._history = DiscordHistory(self.client, self._watched)
         self._posts = DiscordPosts(self.client)
         self._threads = DiscordThreads(self.client, self._posts)

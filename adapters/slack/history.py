@@ -1,7 +1,7 @@
 """Reads Slack's history: the messages that the bot missed, and what led up to a message."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,8 +16,14 @@ from adapters.slack.incoming import EphemeralReplies, PayloadTranslator
 from adapters.slack.limits import BACKFILL_SHARES, MINUTE
 from adapters.slack.markup import mentions
 from adapters.slack.message_content import MessageContent, parse_content
-from adapters.slack.payloads import MessagePayload, is_direct, parse_fetched, parse_fetched_edit
-from bot.chat.events import DeletionEvent, EditEvent, MessageEvent, Place
+from adapters.slack.payloads import (
+    MessagePayload,
+    is_direct,
+    parse_app_post,
+    parse_fetched,
+    parse_fetched_edit,
+)
+from bot.chat.events import AppPostEvent, DeletionEvent, EditEvent, MessageEvent, Place
 from bot.chat.platform import ChannelActivity
 from bot.chat.rate_limits import Throttle, retry_on_rate_limit
 
@@ -79,11 +85,13 @@ class SlackHistory:
         me: BotIdentity,
         translator: PayloadTranslator,
         ephemeral: EphemeralReplies,
+        watched: Container[str],
     ) -> None:
         self._api = api
         self._me = me
         self._translator = translator
         self._ephemeral = ephemeral
+        self._watched = watched
         self._throttles = {
             method: Throttle(share, MINUTE) for method, share in BACKFILL_SHARES.items()
         }
@@ -112,8 +120,11 @@ class SlackHistory:
             self._other_threads[channel] = active.others
             threads = [Place(channel, ts) for ts in active.own + active.others]
             new = [m for m in self._parse_since(channel, fetched, start) if m.place.thread is None]
-            if (new or threads) and (shared := await self._is_shared(channel)) is not None:
-                return ChannelActivity(await self._to_events(new, shared), threads)
+            is_watched = channel in self._watched
+            has_news = new or threads or is_watched
+            if has_news and (shared := await self._is_shared(channel)) is not None:
+                posts = await self._app_posts(channel, fetched, start, shared) if is_watched else []
+                return ChannelActivity(await self._to_events(new, shared), threads, posts)
         return ChannelActivity([], [])
 
     async def fetch_messages(self, thread: Place, since: datetime) -> list[MessageEvent]:
@@ -178,6 +189,14 @@ class SlackHistory:
         recent = (each for each in fetched.messages if Decimal(each["ts"]) >= start)
         parsed = (parse_fetched(each, channel, self._me.user) for each in recent)
         return [each for each in parsed if each and not self._ephemeral.was_declined(each)]
+
+    async def _app_posts(
+        self, channel: str, fetched: FetchedMessages, start: Decimal, shared: bool
+    ) -> list[AppPostEvent]:
+        recent = (each for each in fetched.messages if Decimal(each["ts"]) >= start)
+        posts = filter(None, (parse_app_post(each, channel, self._me) for each in recent))
+        events = [await self._translator.app_post_event(post, shared) for post in posts]
+        return [event for event in events if event]
 
     async def _is_shared(self, channel: str) -> bool | None:
         """Return whether another organisation is in the channel.

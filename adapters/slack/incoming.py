@@ -19,6 +19,7 @@ from adapters.slack.downloads import SlackDownloads
 from adapters.slack.markup import LeadingTags, parse_leading_tags, to_plain_text, unnamed_targets
 from adapters.slack.message_content import MessageContent, SlackFile
 from adapters.slack.payloads import (
+    AppPostPayload,
     ButtonPayload,
     MessagePayload,
     SlackPayload,
@@ -26,6 +27,7 @@ from adapters.slack.payloads import (
     is_direct,
 )
 from bot.chat.events import (
+    AppPostEvent,
     Attachment,
     ButtonEvent,
     EditEvent,
@@ -230,6 +232,20 @@ class PayloadTranslator:
             quotes=await self._quoter.quote_forwards(message.forwards, message.place),
             edited=message.edited,
         )
+
+    async def app_post_event(
+        self, post: AppPostPayload, shared: bool | None
+    ) -> AppPostEvent | None:
+        """Return the event for an app's post, or None if it shows nothing.
+
+        `shared` is None if it is not known whether another organisation is in the channel.
+        """
+        if shared is None:
+            shared = await self._directory.is_shared(post.channel) is not False
+        if not (quotes := await self._quoter.quote([post.content])):
+            return None
+        place = Place(post.channel)
+        return AppPostEvent(place=place, ids=post.ids, message=quotes[0], shared=shared)
 
     def declined_event(self, message: MessagePayload) -> MessageEvent:
         """Return an empty event, so that the chat layer records the message as declined."""

@@ -16,7 +16,13 @@ from adapters.slack.incoming import EphemeralReplies, PayloadTranslator
 from adapters.slack.markup import external_links
 from adapters.slack.message_content import MessageContent, parse_forwards
 from adapters.slack.outgoing import SlackDialect
-from adapters.slack.payloads import ButtonPayload, MessagePayload, SlackPayload, SlashCommandPayload
+from adapters.slack.payloads import (
+    ButtonPayload,
+    MessagePayload,
+    SlackPayload,
+    SlashCommandPayload,
+    parse_app_post,
+)
 from bot.chat.events import UserEvent
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited, Receive
 from bot.chat.rate_limits import KeyedLock, retry
@@ -84,6 +90,22 @@ class SlackIntake:
             log.warning("Could not answer %s in %s: %s", payload.user, channel, error)
         except Exception:
             log.exception("Failed on a payload from %s in %s", payload.user, channel)
+
+    async def handle_app_post(self, message: Json, shared: bool | None) -> None:
+        """Pass on a message from a watched channel if another app posted it. It never raises."""
+        channel = message["channel"]
+        try:
+            if (post := parse_app_post(message, channel, self._me)) is None:
+                return
+            translate = partial(self._translator.app_post_event, post, shared)
+            async with self._locks[channel, "apps"]:
+                event = await retry(translate, repeat(PAUSE_SECONDS), within=HOLD_SECONDS)
+            if event:
+                await self._receive(event)
+        except (PlatformRefused, PlatformUnavailable, RateLimited) as error:
+            log.warning("Could not read an app's post in %s: %s", channel, error)
+        except Exception:
+            log.exception("Failed on an app's post in %s", channel)
 
     async def _translate_with_retries(
         self, payload: SlackPayload, arrived: float

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from adapters.slack.directory import BotIdentity
 from adapters.slack.markup import mentions
 from adapters.slack.message_content import (
     MessageContent,
     SlackFile,
+    parse_content,
     parse_files,
     parse_forwards,
     typed_markup,
@@ -17,6 +19,7 @@ from bot.chat.events import DeletionEvent, Place
 
 FORK_SHORTCUT = "fork"
 _TYPED_BY_PEOPLE = (None, "file_share", "thread_broadcast")
+_POSTED_BY_APPS = (None, "bot_message", "file_share")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,15 @@ class ButtonPayload:
 SlackPayload = MessagePayload | SlashCommandPayload | ButtonPayload
 
 
+@dataclass(frozen=True, kw_only=True)
+class AppPostPayload:
+    """A top-level post of another app, webhook or workflow."""
+
+    channel: str
+    ids: frozenset[str]
+    content: MessageContent
+
+
 def parse_payload(body: Mapping[str, Any], bot: str) -> SlackPayload | None:
     """Parse a live payload. Return None if it is no concern of the bot's."""
     match body:
@@ -107,6 +119,24 @@ def parse_fetched_edit(message: Mapping[str, Any], channel: str, bot: str) -> Me
     """Parse a message from the history as its latest edit. Return None if it has had none."""
     typed = _parse_message(_as_event(message, channel), bot, None)
     return replace(typed, is_edit=True) if typed and typed.edited else None
+
+
+def parse_app_post(
+    message: Mapping[str, Any], channel: str, me: BotIdentity
+) -> AppPostPayload | None:
+    """Parse a message, live or fetched, if another app has posted it at the top level.
+
+    An app's post has a `bot_id`, and most often an `app_id` and a `user`. A webhook's may have
+    nothing but the `bot_id`.
+    """
+    bot, user = message.get("bot_id"), message.get("user")
+    if not bot or me.wrote(user, bot) or (message.get("subtype") or None) not in _POSTED_BY_APPS:
+        return None
+    if _place(channel, message["ts"], message.get("thread_ts")).thread:
+        return None
+    app = message.get("app_id") or (message.get("bot_profile") or {}).get("app_id")
+    ids = frozenset(filter(None, (bot, user, app)))
+    return AppPostPayload(channel=channel, ids=ids, content=parse_content(message))
 
 
 def parse_deletion(body: Mapping[str, Any], bot: str) -> DeletionEvent | None:

@@ -4,7 +4,7 @@ A payload travels from `socket_mode` through `payloads` (parsing), `intake` (ord
 `incoming` (look-ups) to the chat layer. A page travels through `posting` and `outgoing`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from datetime import datetime
 
 import anyio
@@ -39,13 +39,13 @@ from bot.render.text.blocks import Dialect
 class _Parts:
     """The parts of the adapter. They are built once auth.test has said who the bot is."""
 
-    def __init__(self, api: SlackApi, me: BotIdentity) -> None:
+    def __init__(self, api: SlackApi, me: BotIdentity, watched: Container[str]) -> None:
         self.me = me
         self.directory = SlackDirectory(api, me)
         self.quoter = Quoter(api, me, self.directory)
         self.ephemeral = EphemeralReplies(api)
         self.translator = PayloadTranslator(me, self.directory, self.quoter, self.ephemeral)
-        self.history = SlackHistory(api, me, self.translator, self.ephemeral)
+        self.history = SlackHistory(api, me, self.translator, self.ephemeral, watched)
         self.posts = SlackPosts(api, me)
         self.uploads = SlackUploads(api, me)
 
@@ -60,7 +60,11 @@ class SlackPlatform:
     start_hint = "Mention me with a task, or use `/forkbot`."
     fork_hint = "To fork an earlier answer, copy its link and start your reply with it."
 
-    def __init__(self, settings: SlackSettings, bot_token: str, app_token: str) -> None:
+    def __init__(
+        self, settings: SlackSettings, bot_token: str, app_token: str, watched: Container[str] = ()
+    ) -> None:
+        """`watched` holds the channels in which the posts of other apps are reported."""
+        self._watched = watched
         self._api_url = settings.api_url
         self._bot_token = bot_token.strip()
         self._app_token = app_token.strip()
@@ -172,7 +176,7 @@ class SlackPlatform:
         if self._built_parts is None:
             me = await identify(self._api)
             if self._built_parts is None:  # another caller may have been quicker
-                self._built_parts = _Parts(self._api, me)
+                self._built_parts = _Parts(self._api, me, self._watched)
         return self._built_parts
 
     async def _listen(
@@ -184,10 +188,13 @@ class SlackPlatform:
 
         def deliver(body: Json) -> None:
             intake.note_previews(body)
+            event = body.get("event") or {}
             if payload := parse_payload(body, me.user):
                 tasks.start_soon(intake.handle, payload)
             elif deletion := parse_deletion(body, me.user):
                 tasks.start_soon(receive, deletion)
+            elif event.get("type") == "message" and event.get("channel") in self._watched:
+                tasks.start_soon(intake.handle_app_post, event, body.get("is_ext_shared_channel"))
             if thread := deleted_root(body):
                 parts.posts.mark_maybe_deleted(thread)
 

@@ -89,6 +89,8 @@ class Backfill:
         known = [each.place for each in bound]
         async with self._at_once:
             activity = await self._platform.fetch_activity(channel, missed.since, known)
+        for post in activity.app_posts:  # first, because people may have replied to them
+            await self._intake.receive(post)
         async with anyio.create_task_group() as places:
             for message in activity.messages:
                 places.start_soon(self._try, channel, partial(self._intake.receive, message))

@@ -1,4 +1,4 @@
-"""The events that an adapter reports: messages, edits, deletions, slash commands and clicks."""
+"""The events that an adapter reports: messages, edits, deletions, commands, clicks and alerts."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -114,6 +114,22 @@ class DeletionEvent:
     place: Place
     """Without a thread if the platform does not name one."""
     post: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppPostEvent:
+    """Another app has posted at the top level of a watched channel. It is never the bot itself."""
+
+    place: Place
+    ids: frozenset[str]
+    """Each id that the platform gives for the app, its bot user or its webhook."""
+    message: QuotedMessage
+    shared: bool = False
+    """Whether another organisation is in this channel."""
+
+    @property
+    def post(self) -> str:
+        return self.message.post
 
 
 @dataclass(frozen=True, kw_only=True)

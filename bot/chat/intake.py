@@ -2,12 +2,12 @@
 
 It makes sure that each event is handled once, in its thread's order, and only if its author may
 use the bot there. The steps are `receive`, `_handle_in_turn`, `_handle_latest`, `_handle_once`
-and `_admit_and_route`, each of which calls the next.
+and `_admit_and_route`, each of which calls the next. An app's post goes to the watches instead.
 """
 
 import logging
 import math
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -20,6 +20,7 @@ from bot.chat.access import Access, require_access
 from bot.chat.cursor import MissedRanges, ReadCursor
 from bot.chat.edits import apply_deletion, apply_edit, is_recent, unfinished_messages
 from bot.chat.events import (
+    AppPostEvent,
     ButtonEvent,
     DeletionEvent,
     EditEvent,
@@ -72,7 +73,9 @@ class Intake:
         github: GitHub,
         cursor: ReadCursor,
         missed: MissedRanges,
+        watch: Callable[[AppPostEvent], Awaitable[None]] | None,
     ) -> None:
+        """`watch` handles the posts of apps. It is None if no channel is watched."""
         self.ready = anyio.Event()
         """Set once the jobs from before a restart have started, which new events must follow."""
         self._new_request = partial(
@@ -91,6 +94,7 @@ class Intake:
         self._threads = threads
         self._cursor = cursor
         self._missed = missed
+        self._watch = watch
         self._index = branches.index
         services = branches.services
         self._edits, self._idle, self._meter = services.edits, services.idle, services.meter
@@ -101,7 +105,7 @@ class Intake:
         self._refused = _SeenSet(_REFUSAL_MEMORY)
         self._versions = MessageVersions()
 
-    async def receive(self, event: UserEvent | DeletionEvent) -> None:
+    async def receive(self, event: UserEvent | DeletionEvent | AppPostEvent) -> None:
         """Handle an event from an adapter, in a task that a shutdown lets finish."""
         handled = anyio.Event()
 
@@ -109,7 +113,10 @@ class Intake:
             try:
                 with self._missed.handling():
                     await self.ready.wait()
-                    await self._handle_in_turn(event)
+                    if isinstance(event, AppPostEvent):
+                        await self._handle_app_post(event)
+                    else:
+                        await self._handle_in_turn(event)
             except Exception as error:
                 log.warning("A message could not be handled. %s", explain(error))
             finally:
@@ -144,6 +151,20 @@ class Intake:
                     await self.receive(change)
             if missed:
                 missed.checked_for_edits.add(branch.name)
+
+    async def _handle_app_post(self, event: AppPostEvent) -> None:
+        """Pass an app's post to the watches once, before any reply to it is handled."""
+        origin = self._origin(event)
+        async with self._turns[Place(event.place.channel, event.post)]:
+            if not self._watch or self._tasks.is_shutting_down or self._cursor.is_done(origin):
+                return
+            try:
+                require_tries_left(self._cursor.begin(origin))
+                with log_context(channel=event.place.channel):
+                    await self._watch(event)
+            except Problem as problem:  # nobody is there to be told
+                log.warning("A post in %s starts no run. %s", event.place.channel, problem)
+            self._cursor.finish(origin)
 
     async def _handle_in_turn(
         self, event: UserEvent | DeletionEvent, job: Job[JobSpec] | None = None

@@ -12,6 +12,7 @@ from typing import Any, Literal, Protocol
 from anyio.abc import TaskStatus
 
 from bot.chat.events import (
+    AppPostEvent,
     DeletionEvent,
     EditEvent,
     MessageEvent,
@@ -57,7 +58,7 @@ class RateLimit:
     """Whether a burst of `count` calls is followed by one every `seconds / count` instead."""
 
 
-Receive = Callable[[UserEvent | DeletionEvent], Coroutine[Any, Any, None]]
+Receive = Callable[[UserEvent | DeletionEvent | AppPostEvent], Coroutine[Any, Any, None]]
 """The function to which an adapter passes each event.
 
 It returns once the event is stored or answered, never waits for a run, and never raises.
@@ -91,6 +92,8 @@ class ChannelActivity:
     """The new messages at the top level, oldest first."""
     threads: Sequence[Place]
     """The threads that may have new messages."""
+    app_posts: Sequence[AppPostEvent] = ()
+    """What other apps have posted at the top level, oldest first, if the channel is watched."""
 
 
 class Platform(Protocol):

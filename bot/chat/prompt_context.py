@@ -29,6 +29,7 @@ from bot.render.text.blocks import URL_PATTERN
 _MOST_MESSAGES = 100  # of a discussion
 _MESSAGE_TOKENS = 2000  # of one message in the background
 _DISCUSSION_TOKENS = 12_000
+_ALERT_TOKENS = 6000  # of the post that a watch starts a run for
 _MOST_FILES = 10  # of a discussion, and as many again of the message itself
 _MOST_REFERENCES = 5
 _GITHUB_SECONDS = 30  # for all of a prompt's references together
@@ -164,12 +165,33 @@ def _as_background(
     )
 
 
+def app_post_as_background(
+    post: QuotedMessage, files: tuple[AttachedFile, ...] = ()
+) -> AcceptedMessage:
+    """Return a post from a watched channel as background. It stays if the post is deleted."""
+    return AcceptedMessage(
+        speaker=post.author.name,
+        speaker_id=post.author.id,
+        text=abridged(post.text, _ALERT_TOKENS),
+        background=True,
+        source="app",
+        files=files,
+        time=post.time,
+    )
+
+
 def _note(text: str) -> AcceptedMessage:
     """Return a note from forkbot to the model."""
     return AcceptedMessage(speaker=None, text=text, background=True)
 
 
 # Attachments
+
+
+async def download_files(branch: Branch, post: QuotedMessage) -> tuple[AttachedFile, ...]:
+    """Download and store a post's files. One that cannot be read comes with the reason."""
+    kept = await _download_all(branch, post.attachments[:_MOST_FILES])
+    return tuple(kept.get(id(file)) or _left_out(branch, file) for file in post.attachments)
 
 
 async def _download_all(branch: Branch, wanted: Sequence[Attachment]) -> dict[int, AttachedFile]:

@@ -11,7 +11,7 @@ from bot.agent.events import Outcome
 from bot.agent.messages import Frozen
 from bot.branches.branch import Branch
 from bot.branches.records import AcceptedMessage, PullOpened
-from bot.chat.events import DeletionEvent, MessageEvent, Place, UserEvent
+from bot.chat.events import AppPostEvent, DeletionEvent, MessageEvent, Place, UserEvent
 from bot.render.page import Page
 from bot.render.text.blocks import MessageText
 from bot.sessions.entries import Record
@@ -22,9 +22,11 @@ def address(platform: str, channel: str, name: str | None) -> str:
     return f"{platform}:{channel}:{name}"
 
 
-def origin_of(platform: str, event: UserEvent | DeletionEvent) -> str:
+def origin_of(platform: str, event: UserEvent | DeletionEvent | AppPostEvent) -> str:
     """Return the address of the message, the click or the slash command that an event is about."""
-    name = event.post if isinstance(event, MessageEvent | DeletionEvent) else event.id
+    name = (
+        event.post if isinstance(event, MessageEvent | DeletionEvent | AppPostEvent) else event.id
+    )
     return address(platform, event.place.channel, name)
 
 

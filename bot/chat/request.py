@@ -105,7 +105,7 @@ class Request:
     def require_owner(self, thread: Thread, action: str) -> None:
         """Refuse anyone but a maintainer and the person who started the thread."""
         person = self.event.author
-        if person.id != thread.opener and not self.access.is_maintainer(person):
+        if not (thread.is_owned_by(person) or self.access.is_maintainer(person)):
             raise Problem(f"Only a maintainer, or whoever started the thread, can {action}.")
 
     # Answering

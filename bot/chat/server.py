@@ -1,6 +1,7 @@
 """Serves one platform: builds the chat layer's parts, connects, and shuts down in good order."""
 
 import logging
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -21,6 +22,7 @@ from bot.chat.recovery import Recovery
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks, Task
 from bot.chat.threads import Threads
+from bot.chat.watch_settings import WatchSettings
 from bot.forge.github.repository import GitHub
 from bot.problem import explain
 from bot.telemetry import log_context
@@ -53,7 +55,12 @@ class Shutdown:
 
 
 async def serve(
-    platform: Platform, access: Access, branches: Branches, github: GitHub, shutdown: Shutdown
+    platform: Platform,
+    access: Access,
+    branches: Branches,
+    github: GitHub,
+    shutdown: Shutdown,
+    watches: Sequence[WatchSettings] = (),
 ) -> bool:
     """Serve until a shutdown. Return False, with the reason logged, if the platform refuses."""
     ended = anyio.Event()
@@ -65,7 +72,7 @@ async def serve(
     with log_context(platform=platform.name):
         async with anyio.create_task_group() as background:  # it outlasts the work that needs it
             async with anyio.create_task_group() as work:
-                server = ChatServer(platform, access, branches, github, work)
+                server = ChatServer(platform, access, branches, github, work, watches)
                 background.start_soon(server.sender.scheduler.run)
                 background.start_soon(end_after, shutdown.requested.wait)
                 background.start_soon(end_after, server.listen)
@@ -87,6 +94,7 @@ class ChatServer:
         branches: Branches,
         github: GitHub,
         work: TaskGroup,
+        watches: Sequence[WatchSettings] = (),
     ) -> None:
         services = branches.services
         services.meter.watch("connected", partial(_is_connected, platform), platform=platform.name)
@@ -97,6 +105,11 @@ class ChatServer:
         jobs.register(job_handlers(threads, access, github))
         self._cursor = ReadCursor(services.data_dir / "inbox" / platform.name)
         self._missed = MissedRanges(sender, tasks, self._cursor, services.limits.backfill_hours)
+        watch = None
+        if watches:  # most bots do without this code
+            from bot.chat.watch_runner import WatchRunner
+
+            watch = WatchRunner(watches, branches, sender, jobs, threads).handle
         self.intake = intake = Intake(
             sender=sender,
             tasks=tasks,
@@ -107,6 +120,7 @@ class ChatServer:
             github=github,
             cursor=self._cursor,
             missed=self._missed,
+            watch=watch,
         )
         self.recovery = Recovery(branches, sender, tasks, jobs, threads, intake, access)
         self._backfill = Backfill(platform, tasks, threads, intake, branches.index, self._missed)

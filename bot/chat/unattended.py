@@ -11,7 +11,7 @@ from bot.agent.events import Outcome
 from bot.branches.branch import Branch, Branches
 from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.chat.access import pick_repo, target_in
-from bot.chat.events import Person, Place
+from bot.chat.events import Person, Place, QuotedMessage
 from bot.chat.job_records import (
     JobDone,
     JobQueued,
@@ -21,11 +21,13 @@ from bot.chat.job_records import (
     RunPrompt,
 )
 from bot.chat.jobs import JobRunner
+from bot.chat.prompt_context import app_post_as_background, download_files
 from bot.chat.rate_limits import KeyedLock
 from bot.chat.records import RunEnded, ThreadBound, ThreadRefused, UnattendedStarted
 from bot.problem import Problem
 from bot.render.text.blocks import MessageText
 from bot.render.view import NOTHING_TO_REPORT
+from bot.sessions.entries import Record
 
 _NOBODY_IS_THERE = (
     "This run started by itself, and nobody is there until a person writes in this thread. Do not "
@@ -55,7 +57,10 @@ class UnattendedRun:
     ref: str | None = None
     model: str | None = None
     prompt: str
-    background: Sequence[AcceptedMessage] = ()
+    app_post: QuotedMessage | None = None
+    """The post that the prompt is about, which the model gets as background."""
+    records: Sequence[Record] = ()
+    """What the caller wants in the log, in one write with the run's start."""
     payer: Person
     """Whose daily budget pays. A person is mentioned if there is something to read, an app never.
 
@@ -102,10 +107,14 @@ async def start_unattended(branches: Branches, jobs: JobRunner, run: UnattendedR
                 else "Several repositories may be used in this channel, and none is named."
             )
         branch = branches.create()
+        files = await download_files(branch, run.app_post) if run.app_post else ()
         with branch.log.together():
-            branch.record(UnattendedStarted(origin=run.origin))
+            for record in (UnattendedStarted(origin=run.origin), *run.records):
+                branch.record(record)
             branch.record(target_in(event, repo, run.others).model_copy(update={"ref": run.ref}))
             branch.use_model(run.model)
+            if run.app_post:
+                branch.accept(app_post_as_background(run.app_post, files))
             prompt = _accept_prompt(branch, run)
             opening = OpenThread(title=branch.title or "forkbot", first=run.first)
             jobs.enqueue(branch, requester.model_copy(update={"post": run.under}), opening)
@@ -139,9 +148,7 @@ def ending_of(branch: Branch) -> UnattendedEnding | None:
 
 
 def _accept_prompt(branch: Branch, run: UnattendedRun) -> RunPrompt:
-    """Record the background and the prompt, and return the job that gives them to the model."""
-    for said in run.background:
-        branch.accept(said)
+    """Record the prompt, and return the job that gives it to the model."""
     note = AcceptedMessage(
         speaker=None, text=_NOBODY_IS_THERE, background=True, belongs_to="prompt"
     )

@@ -37,6 +37,11 @@ class Team:
         repos = f'{github.settings()}{tables}\n[repos.shop]\nurl = "{url}"\n{repo}'
         await self.start(repos=repos, platform=platform, **github.env)
 
+    def watch_table(self, prompt="Find the cause and fix it.", more="", *, channel=None, app=None):
+        """Return a `[[watch]]` for the posts of `chat.alert`. `more` holds further keys."""
+        channel, app = channel or self.chat.channel, app or self.chat.alerts_app
+        return f'[[watch]]\nchannel = "{channel}"\nfrom = ["{app}"]\nprompt = "{prompt}"\n{more}\n'
+
     async def resume(self):
         """Start the bot with the settings that it has, and wait until it is connected."""
         before = self.bot.log.count("Connected to")

@@ -36,8 +36,10 @@ class ChatStandin(ABC):
     alice: str
     bob: str
     mallory: str
+    other_app: str
     guest: str  # on Slack a guest, on Discord someone with a role that is not listed
     outsider: str  # from another organisation, or with no role at all
+    alerts_app: str  # the id of the app that posts each `alert`, as a watch lists it
     env: dict[str, str]  # the tokens that the service accepts, under forkbot's variable names
 
     def __init__(self):
@@ -115,6 +117,13 @@ class ChatStandin(ABC):
     @abstractmethod
     async def alert(self, title, fields, *, channel=None, thread=None, mention=False):
         """Another app posts, with all its content in blocks or an embed. Returns its Post."""
+
+    @abstractmethod
+    async def other_app_says(self, text, *, channel=None, files=None):
+        """A second app, whose id is `other_app`, posts. Returns its Post.
+
+        On Slack it is a webhook, with its text in an attachment. On Discord it is a bot.
+        """
 
     @abstractmethod
     async def open_thread(self, post):

@@ -49,6 +49,8 @@ class DiscordStandin(ChatStandin):
         self.mallory = self.add_user("Mallory", allowed=False)
         self.guest = self.guild.add_user(User(self.guild.new_id(), "Gus", [GUEST_ROLE]))
         self.outsider = self.add_user("Olga", allowed=False)
+        self.alerts_app = self._writing.webhook
+        self.other_app = self.add_user("Alertmanager", allowed=False, bot=True)
 
     async def __aenter__(self):
         app = web.Application(client_max_size=64 << 20)
@@ -165,6 +167,14 @@ class DiscordStandin(ChatStandin):
     async def alert(self, title, fields, *, channel=None, thread=None, mention=False):
         """A webhook posts an embed."""
         return self._writing.alert(thread or channel or self.channel, title, fields, mention)
+
+    async def other_app_says(self, text, *, channel=None, files=None):
+        return await self.say(self.other_app, text, channel=channel, files=files)
+
+    async def forum_alert(self, forum, title, fields):
+        """A webhook opens a post in a forum. Return its first message."""
+        thread = self.guild.open_thread(self.alerts_app, self.guild.channels[forum], title)
+        return self._writing.alert(thread.id, title, fields, False, message_id=thread.id)
 
     async def forum_post(self, user, forum, text, *, title="A question", tags=(), mention=False):
         """Return the first message, whose id is the thread's too. `tags` are names."""

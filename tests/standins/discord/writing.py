@@ -17,7 +17,7 @@ class Writing:
     def __init__(self, guild, files):
         self._guild = guild
         self._files = files
-        self._webhook = guild.add_user(User(guild.new_id(), "Alerts", [], bot=True, member=False))
+        self.webhook = guild.add_user(User(guild.new_id(), "Alerts", [], bot=True, member=False))
 
     def message(self, user, holder, text, mention, *, reply_to=None, ping=True, files=(), **more):
         """`extra` holds further fields on the wire, such as embeds or a poll."""
@@ -43,11 +43,11 @@ class Writing:
         message.extra["edited_timestamp"] = datetime.now(UTC).isoformat()
         return self._guild.announce(message, "MESSAGE_UPDATE")
 
-    def alert(self, holder, title, fields, mention):
+    def alert(self, holder, title, fields, mention, **more):
         listed = [{"name": name, "value": str(value)} for name, value in fields.items()]
         embed = {"type": "rich", "title": title, "fields": listed}
-        extra = {"webhook_id": self._webhook, "embeds": [embed]}
-        return self.message(self._webhook, holder, "", mention, extra=extra)
+        extra = {"webhook_id": self.webhook, "embeds": [embed]}
+        return self.message(self.webhook, holder, "", mention, extra=extra, **more)
 
     def forward(self, user, holder, post):
         whole = self._guild.describe(post)

@@ -3,6 +3,7 @@
 from .markup import escape
 
 ALERTS_USER, ALERTS_BOT, ALERTS_NAME = "U0ALERTS", "B0ALERTS", "Sentry"
+ALERTS_APP, WEBHOOK_BOT = "A0ALERTS", "B0WEBHOOK"
 
 
 def alert(title, fields):
@@ -10,11 +11,17 @@ def alert(title, fields):
     rows = [{"title": escape(name), "value": escape(str(value))} for name, value in fields.items()]
     return {
         "bot_id": ALERTS_BOT,
-        "app_id": "A0ALERTS",
+        "app_id": ALERTS_APP,
         "bot_profile": {"id": ALERTS_BOT, "name": ALERTS_NAME},
         "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": escape(title)}}],
         "attachments": [{"id": 1, "color": "e03e2f", "fallback": escape(title), "fields": rows}],
     }
+
+
+def webhook_post(text):
+    """As Alertmanager posts through an incoming webhook: no user, no app id and no `text`."""
+    card = {"id": 1, "color": "a30200", "fallback": escape(text), "text": escape(text)}
+    return {"bot_id": WEBHOOK_BOT, "username": "Alertmanager", "attachments": [card]}
 
 
 def share(post, message, author):

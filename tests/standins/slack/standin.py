@@ -24,6 +24,7 @@ _MANIFEST = json.loads((Path(__file__).parents[3] / "deploy/slack-manifest.json"
 
 class SlackStandin(ChatStandin):
     name = "slack"
+    alerts_app, other_app = apps.ALERTS_APP, apps.WEBHOOK_BOT
 
     def __init__(self):
         super().__init__()
@@ -176,6 +177,12 @@ class SlackStandin(ChatStandin):
         channel = self._channel_of(channel, thread)
         content, extra = Content(self.mention(BOT) if mention else ""), apps.alert(title, fields)
         return self.workspace.publish(apps.ALERTS_USER, channel, thread, content, extra=extra)
+
+    async def other_app_says(self, text, *, channel=None, files=None):
+        channel, extra = channel or self.channel, apps.webhook_post(text)
+        return self.workspace.publish(
+            self.other_app, channel, None, Content(""), "bot_message", files or (), extra
+        )
 
     def _channel_of(self, channel, thread):
         if not thread:

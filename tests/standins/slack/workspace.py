@@ -176,7 +176,8 @@ class Workspace:
         message |= post.extra
         if post.author == BOT:
             return message | {"user": BOT_USER, "bot_id": BOT_ID, "app_id": APP, "team": TEAM}
-        message["user"] = post.author
+        if post.subtype != "bot_message":
+            message["user"] = post.author
         match post.subtype:  # messages with a subtype name no team
             case None:
                 return message | {"team": self.users[post.author].team}
