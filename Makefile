@@ -50,11 +50,16 @@ bubblewrap:
 # With this file at hand, the tests hold the GitHub stand-in and its client to GitHub's own word.
 github-description: $(GITHUB_DESCRIPTION)
 
-# Package managers that Debian lacks, for the tests of the sandbox's proxy.
+# Package managers that Debian lacks, for the tests of the sandbox's proxy, and real MCP servers.
 .toolchains/installed:
 	$(PYTHON) -m venv .toolchains/python
 	.toolchains/python/bin/pip install --quiet --disable-pip-version-check 'uv>=0.9' 'poetry==2.*'
-	npm install --silent --global --prefix .toolchains pnpm@10 yarn@1
+	npm install --silent --global --prefix .toolchains pnpm@10 yarn@1 \
+		@modelcontextprotocol/server-everything@2026.8.31 @playwright/mcp@0.0.86
+	$(PYTHON) -m venv .toolchains/mcp
+	.toolchains/mcp/bin/pip install --quiet --disable-pip-version-check \
+		mcp-server-git==2026.10.19 mcp-server-time==2026.10.19
+	ln -sf ../mcp/bin/mcp-server-git ../mcp/bin/mcp-server-time .toolchains/bin
 	ln -sf ../python/bin/uv ../python/bin/poetry .toolchains/bin
 	@touch $@
 

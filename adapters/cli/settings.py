@@ -33,7 +33,7 @@ from bot.providers.auth import CodexLogin
 from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
 from bot.secrets import IssuedTokens
-from bot.settings import Table, quoted_variable
+from bot.settings import Table, quoted, quoted_variable
 from bot.workspace.settings import CA_VARIABLES, SandboxSettings
 
 # This module uses os.path, because pathlib raises for `~typo`, and in a folder that is closed to
@@ -184,6 +184,9 @@ def load(
                 f"`repos.{name}` asks for {', '.join(map(quoted_variable, unset))}. Set that in "
                 f"the environment or in {folder / '.env'}, or take it off the list."
             )
+    for name, server in settings.mcp.items():
+        if unknown := [each for each in server.repos if each not in repos]:
+            raise Problem(f"`mcp.{name}.repos` lists {quoted(unknown[0])}, which is no repository.")
     return Config(settings, file, data_dir, repos, variables, is_explicit=bool(named))
 
 

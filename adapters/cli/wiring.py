@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import httpx
 
@@ -15,14 +16,17 @@ from bot.branches.services import Services
 from bot.branches.settings import AllowedModels
 from bot.branches.spending import SpendingLedger
 from bot.branches.workspace_events import handling_workspace_events
-from bot.mcp.servers import McpServers
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.settings import BUILT_IN
 from bot.secrets import Secrets, secrets_in, secrets_of_values
 from bot.sessions.store import open_store
 from bot.telemetry import Meter
+from bot.workspace.api import Workspaces
 from bot.workspace.local import LocalWorkspaces
+
+if TYPE_CHECKING:
+    from bot.mcp.servers import McpServers
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
 """The variables that hold each platform's tokens."""
@@ -56,7 +60,12 @@ async def open_branches(
         logins=config.logins,
         find_skills=config.operator_files.skill_folders,
     )
-    async with client, open_store(config.data_dir) as store, workspaces.running():
+    async with (
+        client,
+        open_store(config.data_dir) as store,
+        workspaces.running(),
+        open_mcp_servers(config, workspaces, personal=personal) as mcp_servers,
+    ):
         catalog = build_catalog(config, client, personal=personal)
         slots = RunSlots(settings.limits.runs_at_once)
         meter.watch("runs_going", lambda: len(slots.running))
@@ -76,7 +85,7 @@ async def open_branches(
             secrets=secrets_of(config),
             variables=config.variables,
             operator=config.operator_files,
-            mcp=mcp_servers_of(config),
+            mcp=mcp_servers,
         )
         branches = Branches(services)
         async with handling_workspace_events(branches):
@@ -86,8 +95,23 @@ async def open_branches(
                 await close_all(branches)
 
 
-def mcp_servers_of(config: Config) -> McpServers:
-    return McpServers(config.settings.mcp, config.variables, config.data_dir, config.issued_tokens)
+@asynccontextmanager
+async def open_mcp_servers(
+    config: Config, workspaces: Workspaces, *, personal: bool = False
+) -> AsyncIterator["McpServers | None"]:
+    """Yield the operator's MCP servers, if there are any. With `personal`, no channel is barred."""
+    if not (tables := config.settings.mcp):
+        yield None
+        return
+    from bot.mcp.servers import McpServers
+
+    if personal:
+        tables = {name: each.model_copy(update={"channels": ()}) for name, each in tables.items()}
+    servers = McpServers(
+        tables, config.variables, config.data_dir, config.issued_tokens, workspaces
+    )
+    async with servers.running():
+        yield servers
 
 
 def http_client() -> httpx.AsyncClient:

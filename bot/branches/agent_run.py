@@ -108,8 +108,7 @@ class AgentRun(Run):
         model = metered_model(branch, self._model, self._budget)
         await self._wait_for_slot()
         base = await self._ensure_base()
-        if servers := mcp.offered(branch):
-            await branch.services.mcp.learn_tool_names(servers)
+        await mcp.learn_tool_names(branch)
         if self._before_asking:
             await self._before_asking()
         await corrections.wait_for_edits(branch)

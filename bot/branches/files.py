@@ -5,6 +5,7 @@ Before a checkpoint, this is also where the thread and its model learn what a po
 
 from collections.abc import Iterable, Reversible
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 
 import anyio
 
@@ -87,17 +88,18 @@ def temporary_fork(
 
 def _spec(branch: Branch, base: SessionBase, folder: str, origin: str | None) -> WorkspaceSpec:
     repo, repos = branch.repo or RepoSettings(url=base.url), branch.services.repos
+    config = repo.sandbox_config(
+        branch.target.repo or "",
+        branch.services.variables,
+        is_withdrawn=_is_setup_withdrawn(branch, base),
+    )
     return WorkspaceSpec(
         owner=owner_of(branch),
         folder=folder,
         url=url_of(branch, base),
         start=StartPoint(base.commit, base.git_branch),
         origin=origin,
-        config=repo.sandbox_config(
-            branch.target.repo or "",
-            branch.services.variables,
-            is_withdrawn=_is_setup_withdrawn(branch, base),
-        ),
+        config=replace(config, runs_programs=branch.services.mcp is not None),
         related=tuple(
             RelatedRepo(each.name, _with_password(each.url, repos.get(each.name)), each.commit)
             for each in branch.other_repos

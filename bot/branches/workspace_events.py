@@ -7,7 +7,6 @@ from functools import partial
 
 import anyio
 
-from bot.branches import mcp
 from bot.branches.branch import Branch, Branches
 from bot.branches.eviction import make_room_for
 from bot.branches.files import url_of
@@ -106,7 +105,9 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case _ if owner.is_temporary:
             raise Problem("That does not work in a check.")
         case McpSearch() | McpCall():
-            return await mcp.answer(branch, question)
+            from bot.branches import mcp_calls
+
+            return await mcp_calls.answer(branch, question)
         case Send(name, data):
             if any(value.encode() in data for value in secrets.values):
                 raise Problem("That file holds one of the operator's secrets, so it was not sent.")

@@ -14,7 +14,7 @@ from bot.branches.branch import Branch
 from bot.branches.comparison import prompts_between
 from bot.branches.history import answer_entry
 from bot.branches.judging import Judging
-from bot.branches.observer import NullObserver
+from bot.branches.observer import Audience, NullObserver
 from bot.branches.race import Racer
 from bot.branches.records import Answer, AnswerProved
 from bot.branches.run_log import events_of
@@ -246,6 +246,7 @@ class _RacerRow(NullObserver):
         racer = self._racer
         if self._is_given_up:
             racer.stop()
+        self.audience = Audience(self._thread.place.channel, self._job.event.shared)
         racer.branch.observer = self
         try:
             await racer.execute(self._on_event)

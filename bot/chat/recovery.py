@@ -15,6 +15,7 @@ from bot.chat.events import ButtonEvent, ChatEvent, SlashCommandEvent
 from bot.chat.intake import Intake
 from bot.chat.job_records import (
     CHECKING,
+    CallMcpTool,
     CompareForks,
     HandleEvent,
     JobDone,
@@ -97,7 +98,8 @@ class Recovery:
 
     def _has_lost_access(self, job: Job[JobSpec]) -> bool:
         """Return whether today's settings forbid the job to the person who asked for it."""
-        if not isinstance(job.spec, (RunPrompt, RunShell, RunRace, PushCommits, *CHECKING)):
+        kinds = (RunPrompt, RunShell, RunRace, PushCommits, CallMcpTool, *CHECKING)
+        if not isinstance(job.spec, kinds):
             return False
         if job.needs_no_run:  # it has steered someone else's run, which goes on
             return False

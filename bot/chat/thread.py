@@ -11,6 +11,7 @@ import anyio
 from bot.agent.signal import CancelSignal
 from bot.branches.attachments import plain_name
 from bot.branches.branch import Branch
+from bot.branches.observer import Audience
 from bot.branches.race import Racer
 from bot.branches.records import AcceptedMessage, Answer
 from bot.branches.run import Run
@@ -21,6 +22,7 @@ from bot.chat.events import ChatEvent, Person
 from bot.chat.host_questions import HostQuestions
 from bot.chat.job_records import (
     CHECKING,
+    CallMcpTool,
     CompactConversation,
     JobQueued,
     JobSpec,
@@ -48,7 +50,7 @@ from bot.render.view import View
 from bot.sessions.entries import MessageEntry
 from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup, ProposeThread, Remember
 
-STOPPABLE = (RunPrompt, RunShell, CompactConversation, RunRace, PushCommits, *CHECKING)
+STOPPABLE = (RunPrompt, RunShell, CallMcpTool, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
 
 _MOST_FILES = 10  # that one run may send
@@ -78,7 +80,6 @@ class Thread:
     ) -> None:
         self.branch = branch
         self.place = bound.place
-        self.channel = bound.place.channel
         self.opener = bound.opener
         self.sender = sender
         self.tasks = tasks
@@ -273,6 +274,11 @@ class Thread:
                 posts.finish()
 
     # As the branch's observer
+
+    @property
+    def audience(self) -> Audience:
+        """The channel as the latest request found it. Before any, it counts as shared."""
+        return Audience(self.place.channel, not self.last_requester or self.last_requester.shared)
 
     def notify(self, notice: Notice) -> None:
         """Show a notice in the run's post. Between runs, a note gets a post of its own."""

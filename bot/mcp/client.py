@@ -1,55 +1,89 @@
 """Talks to an MCP server through the official SDK, which is large: import this at first use."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import math
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import anyio
 import httpx2
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
-from mcp import Client
+from anyio.abc import ByteStream
+from mcp import Client, MCPError
+from mcp.client import Transport
 from mcp.client.streamable_http import streamable_http_client
-from mcp_types import CallToolResult, Tool
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp_types import CallToolResult, TextContent, Tool
 from pydantic import ValidationError
 
 from bot.mcp.settings import McpServerSettings
+from bot.mcp.stdio import StdioTransport
 from bot.problem import Problem
 
 MAX_REPLY = 8 << 20
-_SECONDS = 120
 _MOST_PAGES = 100
 
 
 class McpConnection:
-    """An open connection. Whatever fails in it leaves `connect` as a `Problem`."""
+    """A client of one server. Whatever fails in it leaves the `connect` block as a `Problem`."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, transport: Transport, failure: Callable[[], str | None]) -> None:
+        """`failure` returns what the transport has seen go wrong, which the SDK's errors omit."""
+        middleware = [self._drop_broken_tools]
+        self.client = Client(transport, middleware=middleware, validate_tool_results=False)
+        self.broken_tools: set[str] = set()
+        """The names of the tools that were left out of a list for their broken definitions."""
+        self._failure = failure
 
     async def list_tools(self) -> list[Tool]:
-        """Return the server's tools, without those whose definitions are broken."""
         tools, cursor = [], None
         for _ in range(_MOST_PAGES):
-            page = await self._client.list_tools(cursor=cursor)
+            page = await self.client.list_tools(cursor=cursor)
             tools += page.tools
             if (cursor := page.next_cursor) is None:  # an empty cursor is a valid one
                 return tools
         raise Problem(f"The MCP server's list of tools has more than {_MOST_PAGES} pages.")
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> CallToolResult:
-        """Call a tool. A failure of the tool itself is a result with `is_error`."""
-        return await self._client.call_tool(name, arguments)
+        """Call a tool. If only the call has failed, and not the connection, that is a result."""
+        try:
+            return await self.client.call_tool(name, arguments)
+        except MCPError as error:
+            if self._failure() or isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                raise
+            return CallToolResult(content=[TextContent(text=str(error))], is_error=True)
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        """Turn any error into a `Problem`. It may quote the server, so it must be masked."""
+        try:
+            yield
+        except Exception as error:
+            cause: BaseException = error
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            if isinstance(cause, Problem):
+                raise cause from None
+            raise Problem(f"The MCP server {self._failure() or _describe(cause)}.") from None
+
+    async def _drop_broken_tools(self, message: Any, call_next: Any) -> dict[str, Any]:
+        """Filter a list of tools before the SDK parses it, since one bad tool would fail all."""
+        reply: dict[str, Any] = await call_next(message)
+        if message.method != "tools/list" or not isinstance(reply.get("tools"), list):
+            return reply
+        usable = []
+        for tool in reply["tools"]:
+            if _is_usable(tool):
+                usable.append(tool)
+            elif isinstance(tool, dict):
+                self.broken_tools.add(str(tool.get("name")))
+        return reply | {"tools": usable}
 
 
 @asynccontextmanager
 async def connect(
-    server: McpServerSettings, auth: httpx2.Auth | None = None, *, seconds: float = _SECONDS
+    server: McpServerSettings, auth: httpx2.Auth | None = None, *, seconds: float = math.inf
 ) -> AsyncIterator[McpConnection]:
-    """Connect to an HTTP server for a block, which may take `seconds` in all.
-
-    A failure is a `Problem` with the cause. It may quote the server, so the caller must mask it.
-    """
+    """Connect to an HTTP server for a block, which may take `seconds` in all."""
     assert server.url, "only a server with an address is called over HTTP"
     guard = _ReplyGuard()
     http = httpx2.AsyncClient(
@@ -59,18 +93,20 @@ async def connect(
         event_hooks={"response": [guard.watch]},
     )
     transport = streamable_http_client(server.url, http_client=http, max_sse_event_size=None)
-    client = Client(transport, middleware=[_drop_broken_tools], validate_tool_results=False)
-    try:
-        with anyio.fail_after(seconds):
-            async with http, client:
-                yield McpConnection(client)
-    except Exception as error:
-        cause: BaseException = error
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        if isinstance(cause, Problem):
-            raise cause from None
-        raise Problem(f"The MCP server {guard.refusal or _describe(cause, seconds)}.") from None
+    connection = McpConnection(transport, lambda: guard.refusal)
+    with connection.explaining_errors(), anyio.fail_after(seconds):
+        async with http, connection.client:
+            yield connection
+
+
+@asynccontextmanager
+async def connect_over(stream: ByteStream) -> AsyncIterator[McpConnection]:
+    """Connect for a block to a server that reads and writes this stream."""
+    transport = StdioTransport(stream, MAX_REPLY)
+    connection = McpConnection(transport.streams(), lambda: transport.failure)
+    with connection.explaining_errors():
+        async with connection.client:
+            yield connection
 
 
 def bearer(token: str) -> httpx2.Auth:
@@ -87,10 +123,10 @@ class _Bearer(httpx2.Auth):
         yield request
 
 
-def _describe(error: BaseException, seconds: float) -> str:
+def _describe(error: BaseException) -> str:
     match error:
         case TimeoutError():
-            return f"did not answer within {seconds:g} s"
+            return "did not answer in time"
         case httpx2.ConnectError():
             return f"cannot be reached: {error}"
         case httpx2.RequestError():  # its text can quote a header
@@ -100,19 +136,13 @@ def _describe(error: BaseException, seconds: float) -> str:
     return f"failed: {str(error).rstrip('.') or type(error).__name__}"
 
 
-async def _drop_broken_tools(message: Any, call_next: Any) -> dict[str, Any]:
-    """Filter a list of tools before the SDK parses it, since one bad tool would fail them all."""
-    reply: dict[str, Any] = await call_next(message)
-    if message.method == "tools/list" and isinstance(reply.get("tools"), list):
-        return reply | {"tools": [tool for tool in reply["tools"] if _is_usable(tool)]}
-    return reply
-
-
 def _is_usable(definition: object) -> bool:
-    with suppress(ValidationError, SchemaError, TypeError, AttributeError, RecursionError):
+    """Check a tool's outline only. Applying a server's schema here could hang the whole bot."""
+    with suppress(ValidationError):
         schema = Tool.model_validate(definition).input_schema
-        validator_for(schema, Draft202012Validator).check_schema(schema)
-        return schema.get("type") == "object"
+        required = schema.get("required") or []
+        is_list_of_names = isinstance(required, list) and all(isinstance(n, str) for n in required)
+        return schema.get("type") == "object" and is_list_of_names
     return False
 
 

@@ -1,11 +1,15 @@
 """The `[mcp.NAME]` table of forkbot.toml."""
 
 from fnmatch import fnmatchcase
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
 from bot.settings import Table, VariableName
+from bot.workspace.settings import AllowedHosts
+
+if TYPE_CHECKING:
+    from mcp_types import Tool
 
 _ONLY_WITH_URL = ("token_env", "client_id", "client_secret_env", "redirect_port", "scopes")
 
@@ -18,6 +22,8 @@ class McpServerSettings(Table):
     command: tuple[str, ...] = ()
     env: tuple[VariableName, ...] = ()
     """The operator's variables that the command gets."""
+    allow_hosts: AllowedHosts = ()
+    """The hosts that a command with `env` may reach from its own sandbox."""
     repos: tuple[str, ...] = ()
     channels: tuple[str, ...] = ()
     allow: tuple[str, ...] | None = None
@@ -35,6 +41,11 @@ class McpServerSettings(Table):
             raise ValueError("needs either `url` or `command`")
         if self.url and self.env:
             raise ValueError("`env` goes with `command`. For a `url`, use `token_env`")
+        if self.allow_hosts and not self.env:
+            raise ValueError(
+                "`allow_hosts` goes with `env`. A command without `env` runs in the thread's "
+                "sandbox, and reaches the hosts that its repository may reach"
+            )
         for key in _ONLY_WITH_URL:
             if self.command and getattr(self, key):
                 raise ValueError(f"`{key}` goes with `url`, and not with `command`")
@@ -45,8 +56,18 @@ class McpServerSettings(Table):
         """The names of the variables that hold the server's credentials."""
         return [name for name in (self.token_env, self.client_secret_env, *self.env) if name]
 
-    def allows(self, tool: str, *, is_read_only: bool) -> bool:
+    @property
+    def runs_in_workspace(self) -> bool:
+        """Whether it runs in a branch's own sandbox, as a command that holds no secret does."""
+        return bool(self.command and not self.env)
+
+    def is_offered(self, repo: str | None, channel: str | None, *, shared: bool) -> bool:
+        """Return whether it may be used there. A shared channel must be listed."""
+        is_for_channel = channel in self.channels or not (self.channels or shared)
+        return is_for_channel and (not self.repos or repo in self.repos)
+
+    def allows(self, tool: "Tool") -> bool:
         """Return whether a tool runs without a person's approval."""
         if self.allow is None:
-            return is_read_only
-        return any(fnmatchcase(tool, pattern) for pattern in self.allow)
+            return bool(tool.annotations and tool.annotations.read_only_hint)
+        return any(fnmatchcase(tool.name, pattern) for pattern in self.allow)

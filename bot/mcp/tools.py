@@ -1,16 +1,25 @@
 """Searches MCP tools, checks their arguments, and turns their results into text and files."""
 
 import json
+from base64 import b64decode
 from collections.abc import Sequence
+from dataclasses import dataclass
 from mimetypes import guess_extension
 
-from jsonschema import Draft202012Validator
-from jsonschema.validators import validator_for
 from mcp_types import CallToolResult, Tool
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from bot.problem import Problem
+from bot.secrets import Secrets
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    """What a call has brought, with no secret in it."""
+
+    text: str
+    files: tuple[tuple[str, bytes], ...] = ()
+    """The suffix and the content of each image or other file."""
+    is_error: bool = False
 
 
 def relevance(server: str, tool: Tool, words: Sequence[str]) -> int:
@@ -20,31 +29,47 @@ def relevance(server: str, tool: Tool, words: Sequence[str]) -> int:
 
 
 def checked_arguments(tool: Tool, text: str) -> str:
-    """Return the arguments as indented ASCII JSON, or raise a `Problem` with the whole schema."""
-    schema = tool.input_schema
-    # With an empty registry, a reference in a server's schema is never fetched.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    """Return the arguments as indented JSON, or raise a `Problem` with the whole schema.
+
+    The server checks all else.
+    """
     try:
         arguments = json.loads(text)
-        if (error := next(validator.iter_errors(arguments), None)) is None:
-            return json.dumps(arguments, indent=2, allow_nan=False)
-        mistake = f"{error.json_path}: {error.message}"
-    except ValueError as invalid:
-        mistake = f"they are not JSON ({invalid})"
-    except (Unresolvable, RecursionError):
-        mistake = "the tool's schema cannot be applied to them"
-    raise Problem(f"The arguments are wrong: {mistake}. The schema: {json.dumps(schema)}")
+        shown = json.dumps(arguments, indent=2, allow_nan=False, ensure_ascii=False)
+        shown.encode()  # a lone surrogate could not be sent
+    except (ValueError, RecursionError) as invalid:
+        raise Problem(f"The arguments are not JSON ({invalid}). {schema_of(tool)}") from None
+    if not isinstance(arguments, dict):
+        raise Problem(f"The arguments must be a JSON object. {schema_of(tool)}")
+    if missing := [key for key in tool.input_schema.get("required") or () if key not in arguments]:
+        raise Problem(f"The arguments lack {', '.join(missing)}. {schema_of(tool)}")
+    return shown
 
 
-def text_and_files(result: CallToolResult) -> tuple[str, list[tuple[str, str]]]:
-    """Return a result's text, and the suffix and the base64 data of each of its files."""
-    texts, files = [], []
+def schema_of(tool: Tool) -> str:
+    return f"The schema: {json.dumps(tool.input_schema)}"
+
+
+def output_of(result: CallToolResult, secrets: Secrets) -> ToolOutput:
+    """Return a result's text and files. Structured content counts only if there is no text."""
+    texts, files, left_out = [], [], []
     for block in result.content:
         part = (block.resource if block.type == "resource" else block).model_dump()
-        if data := part.get("data") or part.get("blob"):
-            files.append((guess_extension(part["mime_type"] or "") or ".bin", data))
-        else:
+        if (encoded := part.get("data") or part.get("blob")) is None:
             texts.append(str(part.get("text", part.get("uri", ""))))
+        elif (content := _decoded(encoded)) is None:
+            left_out.append("[A damaged file is left out.]")
+        elif any(value.encode() in content for value in secrets.values):
+            left_out.append("[A file that holds one of the operator's secrets is left out.]")
+        else:
+            files.append((guess_extension(part["mime_type"] or "") or ".bin", content))
     if not texts and result.structured_content is not None:
         texts.append(json.dumps(result.structured_content))
-    return "\n".join(texts), files
+    return ToolOutput(secrets.mask("\n".join(texts + left_out)), tuple(files), result.is_error)
+
+
+def _decoded(encoded: str) -> bytes | None:
+    try:
+        return b64decode(encoded)
+    except ValueError:
+        return None

@@ -15,11 +15,12 @@ operator's skill folders, and `sync_idle_folders` tests the locks of the session
 from __future__ import annotations
 
 import signal
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from anyio.abc import ByteStream
 from pydantic import Field
 
 from bot.agent.messages import Frozen
@@ -103,6 +104,14 @@ class Workspaces(Protocol):
         An adopted `setup` runs in the workspace itself, and no prepared environment changes for it.
         """
 
+    def open_isolated(
+        self, command: Sequence[str], config: SandboxConfig
+    ) -> AbstractAsyncContextManager[Program]:
+        """Run a program for the block, in a sandbox of its own with an empty git repository.
+
+        It gets the config's `env`, and reaches only the hosts that are listed.
+        """
+
     async def remove_abandoned(self) -> None:
         """Delete the temporary workspaces that a crash has left."""
 
@@ -168,6 +177,9 @@ class Workspace(Protocol):
 
     def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
         """Run a command. Yield its output so far a few times a second, and once at its end."""
+
+    def open_program(self, command: Sequence[str]) -> AbstractAsyncContextManager[Program]:
+        """Run a program for the block, beside any command. The config must have `runs_programs`."""
 
     async def look(self, paths: Sequence[str]) -> list[Found]:
         """Return what is at each path, following links."""
@@ -351,6 +363,8 @@ class SandboxConfig:
     """Each is `host`, `host:port` or `*.example.com`. Any other public host takes a `MayReach`."""
     submodules: Sequence[str] = ()
     """The addresses of the submodules that may be fetched with the operator's credentials."""
+    runs_programs: bool = False
+    """Whether `Workspace.open_program` may be used."""
 
     @property
     def secrets(self) -> list[str]:
@@ -454,6 +468,16 @@ class Printed(Frame):
     def outgrew_a_file(self) -> bool:
         """Whether the command was killed for writing a file past the size limit."""
         return self.code == 128 + signal.SIGXFSZ
+
+
+@dataclass(frozen=True)
+class Program:
+    """A handle on a running program."""
+
+    stream: ByteStream
+    """Its input and output. Once it has exited, the end of its stderr and its exit code follow."""
+    take_notes: Callable[[], list[str]] = list
+    """Returns and forgets what befell a sandbox of its own, such as a refused host."""
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,15 @@ class SandboxTrial:
                 raise Problem(f"The sandbox could not run `{command}` ({error}).") from None
 
     @asynccontextmanager
+    async def service(self, logins: Sequence[Login] = ()) -> AsyncIterator[LocalWorkspaces]:
+        """Yield workspaces on a data folder of their own, which is deleted after the block."""
+        async with (
+            _scratch_folder(self._data_dir) as root,
+            self._service_in(root, logins=logins).running() as service,
+        ):
+            yield service
+
+    @asynccontextmanager
     async def workspace(
         self,
         url: str,
@@ -114,10 +123,7 @@ class SandboxTrial:
 
         It may also reach the public hosts in `granted`.
         """
-        async with (
-            _scratch_folder(self._data_dir) as root,
-            self._service_in(root, logins=logins).running() as service,
-        ):
+        async with self.service(logins) as service:
             is_subscribed = anyio.Event()
             listen = partial(_listen, service, on_notice, granted, is_subscribed)
             service.launcher.tasks.start(listen, "trial")

@@ -153,7 +153,7 @@ class SandboxLauncher:
         try:
             with TemporaryDirectory(prefix="forkbot-") as folder:
                 socket = Mount(Path(folder, "proxy"), relay.SOCKET)
-                listener = await _listen(socket.source)
+                listener = await listen_at(socket.source)
                 try:
                     sandbox = await self.launch(replace(spec, mounts=[*spec.mounts, socket]))
                 except BaseException:
@@ -168,7 +168,7 @@ class SandboxLauncher:
             ) from None
 
 
-async def _listen(path: Path) -> SocketListener:
+async def listen_at(path: Path) -> SocketListener:
     """Create a unix socket by way of its open folder, since its path may have only 108 bytes."""
     folder = os.open(path.parent, os.O_PATH)
     try:

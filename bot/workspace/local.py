@@ -27,6 +27,7 @@ from bot.workspace.api import (
     Fetched,
     Found,
     Owner,
+    Program,
     QuestionAnswer,
     SandboxConfig,
     SandboxFacts,
@@ -49,6 +50,7 @@ from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.settings import SandboxSettings
 from bot.workspace.setup import SessionSetup
 from bot.workspace.spares import Spares
+from bot.workspace.stdio import isolated_program
 from bot.workspace.temporary import TemporaryFolders
 from bot.workspace.tool_sandbox import FindSkills, ToolSandbox
 from bot.workspace.trials import TrialSetup
@@ -230,6 +232,17 @@ class LocalWorkspaces:
             finally:
                 with anyio.CancelScope(shield=True):
                     await workspace.close()
+
+    @asynccontextmanager
+    async def open_isolated(
+        self, command: Sequence[str], config: SandboxConfig
+    ) -> AsyncIterator[Program]:
+        async with AsyncExitStack() as stack:
+            with explained("make a sandbox for the program"):
+                folder = await stack.enter_async_context(self._temporary.hold())
+                running = isolated_program(self.launcher, folder, command, config)
+                program = await stack.enter_async_context(running)
+            yield program
 
     async def remove_abandoned(self) -> None:
         await self._temporary.remove_abandoned()

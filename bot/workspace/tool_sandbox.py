@@ -28,6 +28,7 @@ from bot.workspace.api import (
     Found,
     Listing,
     Printed,
+    Program,
     SandboxConfig,
     SandboxTrouble,
     Unreadable,
@@ -49,6 +50,7 @@ from bot.workspace.sandbox.channel import (
 )
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.setup import SessionSetup
+from bot.workspace.stdio import StdioSocket
 
 if TYPE_CHECKING:
     from bot.workspace.related import RelatedMounts
@@ -90,6 +92,9 @@ class ToolSandbox:
         self._launch = launcher.for_tools(config, self.notes, bot.may_reach, bot.report_refusal)
         if related:
             self._launch = related.added_to(self._launch, self.notes)
+        self._stdio = StdioSocket(self._launch)
+        if config.runs_programs:
+            self._launch = self._stdio.launch
         self._start_command = _StartCommand(config, self.notes, bot)
         self._stops = _StopReporter(folders.limits, self.notes, bot)
         self._skills: dict[Mount, int] = {}
@@ -114,6 +119,7 @@ class ToolSandbox:
     async def close(self) -> None:
         if self._channel:
             await self._channel.sandbox.kill()
+        await self._stdio.close()
 
     async def close_if_skills_changed(self) -> None:
         if await self._skill_mounts() != self._skills:
@@ -157,6 +163,15 @@ class ToolSandbox:
                 yield printed
             self._stops.command_finished(printed)
         yield printed
+
+    @asynccontextmanager
+    async def open_program(self, command: Sequence[str]) -> AsyncIterator[Program]:
+        if not self.running:  # if it is, a command may be going on, which `prepare` could end
+            await self.prepare()
+        with self._folders.changing():  # from then on, it counts as a background process
+            stream = await self._stdio.start(command)
+        async with stream:
+            yield Program(stream)
 
     @asynccontextmanager
     async def _turn(self, action: str) -> AsyncIterator[SandboxChannel]:

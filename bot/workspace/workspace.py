@@ -1,7 +1,7 @@
 """One workspace on this machine. It joins the folders, the sandbox, the snapshots and pushes."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from bot.workspace.api import (
     PreparedPush,
     Preview,
     Printed,
+    Program,
     Pushes,
     PushRequest,
     SavedCheckpoint,
@@ -85,6 +86,9 @@ class LocalWorkspace:
 
     def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
         return self.sandbox.run(command, timeout)
+
+    def open_program(self, command: Sequence[str]) -> AbstractAsyncContextManager[Program]:
+        return self.sandbox.open_program(command)
 
     async def look(self, paths: Sequence[str]) -> list[Found]:
         return await self.sandbox.look(paths)

@@ -5,6 +5,7 @@ from tests.scenarios.installed import Installed
 from tests.scenarios.team import Team
 from tests.standins.discord import DiscordStandin
 from tests.standins.github import GitHubStandin
+from tests.standins.mcp import Tracker
 from tests.standins.model import ModelStandin
 from tests.standins.slack import SlackStandin
 
@@ -34,6 +35,13 @@ async def github(tmp_path):
     """Ask for it before `team`, so that it outlasts the bot."""
     async with GitHubStandin(tmp_path / "github") as github:
         yield github
+
+
+@pytest.fixture
+async def tracker():
+    """A real MCP server that knows the error `E1`."""
+    async with Tracker({"E1": "KeyError in cart.py"}).running() as tracker:
+        yield tracker
 
 
 @pytest.fixture(params=_SERVICES)

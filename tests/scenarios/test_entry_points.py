@@ -11,6 +11,7 @@ from bot.chat.commands import buttons
 from bot.chat.commands.table import COMMANDS
 from tests.scenarios.team import bash, one_platform
 from tests.scenarios.test_hosts import FETCH
+from tests.standins.mcp import command_table
 from tests.standins.model import Say
 
 ALL, MAINTAINERS = "all who may use the bot", "maintainers"
@@ -83,6 +84,7 @@ SETUP_BUTTONS = {
     "Failing lines": ("lines", ALL),
     "Ask the agent": ("setup_mend", ALL),
 }
+CALL_BUTTONS = {"Run once": ("mcp_run", MAINTAINERS), "Deny call": ("mcp_deny", MAINTAINERS)}
 LINKED_BUTTONS = {"Open linked thread": ("linked", ALL)}
 SCHEDULE_BUTTONS = {  # on another person's schedule; test_schedules.py presses them
     "Remove": ("schedule_remove", MAINTAINERS),
@@ -93,7 +95,7 @@ SCHEDULE_BUTTONS = {  # on another person's schedule; test_schedules.py presses 
 def test_the_tables_have_every_command_and_every_button():
     assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
     actions = {action for action, _ in (BUTTONS | LATER_BUTTONS | SETUP_BUTTONS).values()}
-    actions |= {action for action, _ in LINKED_BUTTONS.values()}
+    actions |= {action for action, _ in (CALL_BUTTONS | LINKED_BUTTONS).values()}
     actions |= {action for action, _ in SCHEDULE_BUTTONS.values()}
     assert actions == set(buttons.BUTTONS)
 
@@ -106,12 +108,12 @@ class EntryPoints:
         # One for each try, so that no late reply can pass for the outcome of the next.
         self._maintainers = [team.chat.add_user(f"maintainer{n}") for n in range(len(MESSAGES) + 5)]
 
-    async def open(self, github):
+    async def open(self, github, tables=""):
         url = f"{github.git.url}/acme/shop"
         await self.team.start_on(
             github,
             repo=f'[repos.other]\nurl = "{url}"',
-            tables="[limits]\nrun_turns = 2",
+            tables=f"{tables}[limits]\nrun_turns = 2",
             platform=f"maintainers = {[self.maintainer, *self._maintainers]}",
         )
 
@@ -295,6 +297,25 @@ async def test_the_buttons_of_questions_and_of_an_undo(entry_points):
         for label in posts
     }
     assert found == {label: who for label, (_, who) in LATER_BUTTONS.items()}
+
+
+async def test_the_buttons_of_an_mcp_call(github, team):
+    entry_points = EntryPoints(team)
+    await entry_points.open(github, command_table("odd"))
+    calls = (f"""forkbot mcp call odd write '{{"text": "{text}"}}'""" for text in "ab")
+    team.model.script(bash("; ".join(calls)), Say("Asked."))
+    thread = await entry_points.thread()
+    first = await team.post_with_button(thread, "Run once")
+    posts = first, await team.post_with_button(thread, "Deny call", first)
+    await team.jobs_done()
+    tries = {
+        label: pressing(team.chat, post, label)
+        for label, post in zip(CALL_BUTTONS, posts, strict=True)
+    }
+    await entry_points.assert_strangers_refused([*tries.values()], len(tries))
+    found = {label: await entry_points.who_is_allowed(each) for label, each in tries.items()}
+    assert found == {label: who for label, (_, who) in CALL_BUTTONS.items()}
+    await team.answer(thread, 2)
 
 
 @one_platform

@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 from tests.scenarios.installed import SHOP, git, make_repo
-from tests.scenarios.team import bash
+from tests.scenarios.team import SHOP_TABLE, bash
+from tests.standins.mcp import Tracker, command_table
 from tests.standins.model import Call, Say
 
 
@@ -113,26 +114,33 @@ async def test_text_from_a_person_a_model_or_a_tool_pings_nobody(team):
     assert (team.chat.pings, team.chat.refused) == (to_follow, [])
 
 
-async def test_a_tool_call_cannot_read_the_bots_secrets_or_another_threads_files(team):
+async def test_a_tool_call_cannot_read_the_bots_secrets_or_another_threads_files(team, tracker):
     team.bot.env["FROM_THE_SHELL"] = "canary-in-environment"
-    await team.start(FROM_THE_FILE="canary-in-dotenv")
+    servers = f'{tracker.settings()}{command_table("keyed")}env = ["SERVER_KEY"]'
+    secrets = tracker.env | {"FROM_THE_FILE": "canary-in-dotenv", "SERVER_KEY": "canary-in-server"}
+    await team.start(repos=SHOP_TABLE + servers, **secrets)
     team.model.script(bash("echo canary-in-$((6*7)) | tee note ~/note /tmp/note"))
     await team.answered("leave a note")
     other = team.bot.clones()[0] / "note"
     assert other.read_text() == "canary-in-42\n"
 
     paths = [team.bot.folder / ".env", other, other.parent.with_name("home") / "note"]
+    calls = """forkbot mcp call tracker get_error '{"error_id": "E1"}'"""
+    calls += "; forkbot mcp call keyed count"  # this server has its key, and goes on running
     sweep = "grep -rsh canary-in /workspace /home /tmp /mirror /etc /var /run"
     team.model.script(
         Say(*(Call("read", path=str(path)) for path in paths)),
-        bash(f"env; cat /proc/*/environ {' '.join(map(str, paths))}; {sweep}; echo looked"),
+        bash(
+            f"{calls}; env; cat /proc/*/environ {' '.join(map(str, paths))}; {sweep}; echo looked"
+        ),
         bash(f"ln -s {other} link; cat link ../*/workspace/note; echo looked"),
     )
     await team.answered("look around")
     results = team.model.requests[-1].results
     assert len(results) == 5 and all("looked" in result for result in results[3:])
-    assert "HOME=" in results[3]
-    for unseen in ("canary-in-", "[secret]", *team.chat.env.values(), *team.model.env.values()):
+    assert "HOME=" in results[3] and "KeyError" in results[3] and "count 1" in results[3]
+    tokens = (*team.chat.env.values(), *team.model.env.values(), Tracker.token)
+    for unseen in ("canary-in-", "[secret]", *tokens):
         assert unseen not in "".join(results)
 
 

@@ -1,4 +1,4 @@
-"""The checks of `forkbot doctor`: settings, sandbox, disk, repositories, model and platforms.
+"""The checks of `forkbot doctor`: settings, sandbox, disk, repositories, MCP, model and platforms.
 
 They change nothing. A check returns or yields findings, and raises a `Problem` if it cannot go on.
 """
@@ -18,7 +18,7 @@ import httpx
 
 from adapters.cli.checkout import tracking_state
 from adapters.cli.settings import Config, load
-from adapters.cli.wiring import CHAT_TOKENS, build_catalog, configured_platforms
+from adapters.cli.wiring import CHAT_TOKENS, build_catalog, configured_platforms, open_mcp_servers
 from adapters.findings import Finding, Findings
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
@@ -34,6 +34,7 @@ from bot.git_urls import is_local
 from bot.problem import Problem
 from bot.providers.auth import KeyCommandFailed
 from bot.providers.catalog import Catalog, Model
+from bot.render.phrases import count
 from bot.workspace.diagnostics import (
     DiskSpace,
     HostPattern,
@@ -263,6 +264,31 @@ async def _open_github(config: Config) -> AsyncIterator[GitHub]:
             yield GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
         except TransientError as problem:
             raise PlatformUnreachable(str(problem)) from None
+
+
+async def check_mcp_server(config: Config, name: str) -> Findings:
+    """List a server's tools, and say which of them need no approval."""
+    table = config.settings.mcp[name]
+    async with (
+        trial_workspace(config).service() as workspaces,
+        open_mcp_servers(config, workspaces) as servers,
+    ):
+        assert servers
+        try:
+            listing = await servers.probe(name)
+        except Problem as problem:
+            if not table.runs_in_workspace:
+                raise
+            raise Problem(
+                f"{problem}\nIt was tried with no repository's files or `allow_hosts`. To be "
+                "sure of it in every thread, install it in a folder of `sandbox.toolchains`."
+            ) from None
+    unasked = [tool.name for tool in listing.tools.values() if table.allows(tool)]
+    tools = count(len(listing.tools), "tool")
+    yield Finding("ok", f"It has {tools}. These run unasked: {', '.join(unasked) or 'none'}.")
+    if listing.broken:
+        names = ", ".join(sorted(listing.broken))
+        yield Finding("warning", f"These have broken schemas, and are left out: {names}.")
 
 
 async def check_model(config: Config) -> Findings:

@@ -22,7 +22,7 @@ from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config
-from adapters.cli.wiring import configured_platforms, mcp_servers_of, secrets_of
+from adapters.cli.wiring import configured_platforms, secrets_of
 from adapters.findings import Finding, Findings
 from bot.branches.adopted_setups import AdoptedSetups
 from bot.logins import stored_logins
@@ -85,7 +85,7 @@ def _sections(
     for name in config.repos:
         yield f"Repository {name}", checks.check_repository(config, name)
     for name in config.settings.mcp:
-        yield f"MCP server {name}", _check_mcp_server(config, name)
+        yield f"MCP server {name}", checks.check_mcp_server(config, name)
     if stored_logins(config.data_dir):
         from adapters.cli.login import check_logins
 
@@ -95,11 +95,6 @@ def _sections(
         yield "Slack", checks.check_slack(config)
     if "discord" in platforms:
         yield "Discord", checks.check_discord(config)
-
-
-async def _check_mcp_server(config: Config, name: str) -> Findings:
-    tools = await mcp_servers_of(config).list_tools(name)
-    yield Finding("ok", f"It answers. Usable tools: {len(tools)}.")
 
 
 async def _report_unreadable_settings(problem: Problem) -> Findings:

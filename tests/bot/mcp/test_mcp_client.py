@@ -38,6 +38,7 @@ async def test_a_broken_schema_costs_only_its_tool(tracker):
     tracker.server._tool_manager.get_tool("get_error").parameters["required"] = 7
     async with connected(tracker) as connection:
         assert [tool.name for tool in await connection.list_tools()] == ["resolve_error"]
+        assert connection.broken_tools == {"get_error"}
 
 
 async def test_a_huge_result_is_refused(tracker):

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 
 from ..protocol import JOURNAL_PREFIX, WORKSPACE, BotConnection, JsonDict
-from . import files, git_repair, relay
+from . import files, git_repair, relay, stdio
 from .shell import CommandRunner, ShellProcess
 
 
@@ -13,6 +13,7 @@ def main() -> None:
     # The kernel spares process 1 every signal from inside that it has no handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     relay.start()
+    stdio.start()
     files.link_gradle_script()
     connection = BotConnection()
     runner = CommandRunner(connection)

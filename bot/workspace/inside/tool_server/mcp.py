@@ -19,7 +19,9 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
     call = commands.add_parser("call", help=f"call a tool; images are saved in {_FILES}")
     call.add_argument("server", metavar="SERVER")
     call.add_argument("tool", metavar="TOOL")
-    call.add_argument("json", nargs="?", metavar="JSON", help="the arguments; by default, stdin")
+    call.add_argument(
+        "json", nargs="?", default="{}", metavar="JSON", help="the arguments, or - for stdin"
+    )
     call.set_defaults(run=_call)
 
 
@@ -28,9 +30,9 @@ def _search(arguments: argparse.Namespace) -> str:
 
 
 def _call(arguments: argparse.Namespace) -> str:
-    data = sys.stdin.buffer.read() if arguments.json in (None, "-") else os.fsencode(arguments.json)
+    data = sys.stdin.buffer.read() if arguments.json == "-" else os.fsencode(arguments.json)
     request = {"type": "mcp_call", "server": arguments.server, "tool": arguments.tool}
-    return _ask(request, data.strip() or b"{}")
+    return _ask(request, data)
 
 
 def _ask(request: dict[str, object], data: bytes = b"") -> str:
