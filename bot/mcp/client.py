@@ -142,7 +142,8 @@ def _is_usable(definition: object) -> bool:
         schema = Tool.model_validate(definition).input_schema
         required = schema.get("required") or []
         is_list_of_names = isinstance(required, list) and all(isinstance(n, str) for n in required)
-        return schema.get("type") == "object" and is_list_of_names
+        has_properties = isinstance(schema.get("properties") or {}, dict)
+        return schema.get("type") == "object" and is_list_of_names and has_properties
     return False
 
 

@@ -41,9 +41,16 @@ def checked_arguments(tool: Tool, text: str) -> str:
         raise Problem(f"The arguments are not JSON ({invalid}). {schema_of(tool)}") from None
     if not isinstance(arguments, dict):
         raise Problem(f"The arguments must be a JSON object. {schema_of(tool)}")
-    if missing := [key for key in tool.input_schema.get("required") or () if key not in arguments]:
+    if missing := [key for key in _required(tool) if key not in arguments]:
         raise Problem(f"The arguments lack {', '.join(missing)}. {schema_of(tool)}")
     return shown
+
+
+def _required(tool: Tool) -> list[str]:
+    """Return the arguments that must be given. Some servers also list those with a default."""
+    properties = tool.input_schema.get("properties") or {}
+    with_default = [k for k, v in properties.items() if isinstance(v, dict) and "default" in v]
+    return [key for key in tool.input_schema.get("required") or () if key not in with_default]
 
 
 def schema_of(tool: Tool) -> str:

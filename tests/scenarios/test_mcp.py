@@ -181,7 +181,7 @@ async def test_doctor_checks_each_server(bot, tracker):
     tables = tracker.settings() + wrong + KEYED + unset
     bot.configure(tables, SERVER_KEY=KEY, WRONG_TOKEN="another-token", **tracker.env)
     finished = await bot.run("doctor")
-    sections = re.split(r"MCP server \w+", " ".join(finished.out.split()))[1:]
+    sections = [" ".join(part.split()) for part in finished.out.split("\nMCP server ")[1:]]
     assert finished.status == 1
     assert "It has 2 tools. These run unasked: get_error." in sections[0]
     assert "401 Unauthorized" in sections[1]
