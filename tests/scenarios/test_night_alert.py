@@ -1,6 +1,6 @@
 """An alert lands at night, and in the morning a proven fix waits under it."""
 
-from tests.scenarios.installed import git, make_repo
+from tests.scenarios.installed import make_repo
 from tests.scenarios.team import bash
 from tests.scenarios.test_mcp import call
 from tests.scenarios.test_proof import FIX, UNITTEST, new_test
@@ -60,7 +60,8 @@ async def test_an_alert_is_looked_into_with_the_teams_tools_and_leaves_a_proven_
     await team.post(alert.id, "opened draft")
     await team.jobs_done()
     [pull] = github.pulls
-    print(pull)
+    assert pull.title == "Count the first price"
+    await team.until(lambda: "fail without the change" in pull.body)
     await chat.click(chat.alice, await team.post_with_button(alert.id, "Run once"), "Run once")
     await team.answer(alert.id, 2)
     assert tracker.resolved == ["SHOP-7"]
