@@ -45,11 +45,6 @@ def require_access(
         )
 
 
-def is_usable(repo: RepoSettings, channel: str, *, shared: bool) -> bool:
-    """Return whether a repository may be used in a channel."""
-    return repo.is_usable_in(channel, shared=shared)
-
-
 def target_in(event: ChatEvent, repo: str | None, others: tuple[str, ...] = ()) -> SessionTarget:
     """Return the target for a new session in an event's channel."""
     return SessionTarget(repo=repo, others=others, channel=event.place.channel, shared=event.shared)
@@ -57,13 +52,13 @@ def target_in(event: ChatEvent, repo: str | None, others: tuple[str, ...] = ()) 
 
 def usable_repos(repos: Mapping[str, RepoSettings], event: ChatEvent) -> list[str]:
     """Return the repositories that may be used in an event's channel, or raise if none may."""
-    channel = event.place.channel
-    usable = [name for name, repo in repos.items() if is_usable(repo, channel, shared=event.shared)]
+    channel, shared = event.place.channel, event.shared
+    usable = [name for name, repo in repos.items() if repo.is_usable_in(channel, shared=shared)]
     if usable:
         return usable
     reason = (
         "This channel is shared with another organisation, so I don't work here."
-        if event.shared
+        if shared
         else "No repository is set up for this channel."
     )
     raise Problem(f"{reason} The operator can add `{channel}` to a repository's `channels`.")

@@ -14,7 +14,6 @@ import anyio
 from bot.branches.branch import Branch
 from bot.branches.records import AcceptedMessage, PullClosed
 from bot.branches.settings import RepoSettings
-from bot.chat.access import is_usable
 from bot.chat.events import Person
 from bot.chat.job_records import PostMessage, Requester
 from bot.chat.prompt_context import from_github
@@ -120,7 +119,7 @@ async def _poll(
         return
     shared = await sender.read(lambda: sender.platform.is_shared(place))
     thread = await threads.find(place)
-    may_post = is_usable(repo, place.channel, shared=shared)
+    may_post = repo.is_usable_in(place.channel, shared=shared)
     if thread and may_post and not thread.tasks.is_shutting_down:
         await _post_news(thread, following, news)
 

@@ -172,7 +172,7 @@ def _start_schedules(
 ) -> None:
     """Start the stored schedules. With none, their code is not even imported."""
     if any(branches.services.data_dir.glob("schedules/*/*.json")):
-        from bot.chat.schedule_runner import ScheduleRunner
+        from bot.chat.schedules.runner import ScheduleRunner
 
         ScheduleRunner(branches, sender, tasks, jobs, access).start_all()
 

@@ -4,14 +4,14 @@ import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from bot.chat import schedule_runner
+from bot.chat.schedules import runner
 from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Fail, Say
 
 
 async def start(team, **how):
-    team.bot.override(schedule_runner, "_LONGEST_SLEEP", 0.05)
+    team.bot.override(runner, "_LONGEST_SLEEP", 0.05)
     await team.start(**how)
 
 

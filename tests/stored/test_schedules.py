@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bot.chat.schedule_store import ScheduleStore
+from bot.chat.schedules.store import ScheduleStore
 
 SAMPLE = Path(__file__).parent / "schedules-1"
 

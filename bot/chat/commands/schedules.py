@@ -7,7 +7,7 @@ from bot.chat.request import Request
 from bot.problem import Problem
 
 if TYPE_CHECKING:
-    from bot.chat.schedule_requests import ScheduleRequest
+    from bot.chat.schedules.requests import ScheduleRequest
 
 
 async def schedule(request: Request) -> None:
@@ -41,6 +41,6 @@ async def press_resume(request: Request, click: ButtonEvent, name: str) -> None:
 
 def _schedule_request(request: Request) -> "ScheduleRequest":
     # A bot without schedules spends no memory on their code.
-    from bot.chat.schedule_requests import ScheduleRequest
+    from bot.chat.schedules.requests import ScheduleRequest
 
     return ScheduleRequest(request)

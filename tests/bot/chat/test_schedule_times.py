@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.chat.schedule_times import parse_timing
+from bot.chat.schedules.times import parse_timing
 from bot.problem import Problem
 
 NOW = datetime(2027, 1, 1, 12, 0, tzinfo=UTC)  # a Friday

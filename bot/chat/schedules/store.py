@@ -15,7 +15,7 @@ from pydantic import AwareDatetime, ValidationError
 from bot.agent.messages import Frozen
 from bot.chat.job_records import Requester
 from bot.chat.rate_limits import KeyedLock
-from bot.chat.schedule_times import Timing
+from bot.chat.schedules.times import Timing
 from bot.disk import sync_paths
 from bot.problem import Problem
 

@@ -14,9 +14,9 @@ from bot.chat.access import pick_repo, usable_repos
 from bot.chat.job_records import Requester
 from bot.chat.prompts import PromptOptions, split_options, which_repo
 from bot.chat.request import Request
-from bot.chat.schedule_runner import ScheduleRunner, buttons_of, describe_pause, summary_of
-from bot.chat.schedule_store import Schedule
-from bot.chat.schedule_times import parse_timing
+from bot.chat.schedules.runner import ScheduleRunner, buttons_of, describe_pause, summary_of
+from bot.chat.schedules.store import Schedule
+from bot.chat.schedules.times import parse_timing
 from bot.problem import Problem
 from bot.render.phrases import list_names
 

@@ -17,7 +17,7 @@ from bot.chat.events import Place
 from bot.chat.job_records import Requester
 from bot.chat.jobs import JobRunner
 from bot.chat.platform import PlatformRefused
-from bot.chat.schedule_store import Pause, Schedule, ScheduleStore
+from bot.chat.schedules.store import Pause, Schedule, ScheduleStore
 from bot.chat.sender import Sender, TimedOut
 from bot.chat.tasks import ChatTasks
 from bot.chat.unattended import UnattendedRun, ending_of, find_unattended, start_unattended
