@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bot.branches.branch import Branch
-from bot.branches.records import AcceptedMessage
+from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.branches.secrets import check_before_masking
 from bot.branches.settings import why_not_readable
 from bot.chat.access import default_repo, pick_repo, target_in, usable_repos
@@ -248,7 +248,7 @@ def _select_repo(
         wanted, repo = pick_repo(request.repos, request.event, target, named)
         question = RepoQuestion(which_repo(wanted))
     try:
-        others = _other_repos(request, branch, options, repo)
+        others = pick_others(request, target, options, repo)
     except Problem as problem:
         repo, others, question = None, (), RepoQuestion(str(problem), is_about_others=True)
     selected = target_in(request.event, repo, others).model_copy(
@@ -259,20 +259,22 @@ def _select_repo(
     return question if repo is None else None
 
 
-def _other_repos(
-    request: Request, branch: Branch, options: PromptOptions, own: str | None
+def pick_others(
+    request: Request, target: SessionTarget, options: PromptOptions, own: str | None
 ) -> tuple[str, ...]:
     """Return the repositories that were named to be read, or raise a `Problem` if one cannot be."""
-    target, others = branch.target, []
     if not options.others:  # an answer to "Which repository?" keeps those that the prompt named
         kept = target.others if target.unsure or not options.repo else ()
         return tuple(name for name in kept if name != own)
-    for named in options.others:
+    others: list[str] = []
+    # The first name is another repository too if `pr:LINK` has chosen the one to work in.
+    for named in (options.repo, *options.others) if own else options.others:
         _, name = pick_repo(request.repos, request.event, target, named)
         if name is None:
             raise Problem(which_repo(named))
-        others.append(name)
-    if why := why_not_readable(others, own):
+        if name not in (own, *others):
+            others.append(name)
+    if why := why_not_readable(others):
         raise Problem(f"{why}.")
     return tuple(others)
 

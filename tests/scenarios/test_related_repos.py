@@ -180,8 +180,6 @@ async def test_unfit_lists_of_names_are_explained_and_the_prompt_is_kept(team, w
     more = "".join(f'[repos.r{n}]\nurl = "web"\n' for n in range(9))
     await team.start(repos=f'{SHOP_TABLE}{WEB_TABLE}[repos."a/b"]\nurl = "web"\n{more}')
     refusals = {
-        "repo:web repo:WEB": "is named twice",
-        "repo:shop": "is the repository to work in",
         "repo:a/b": "cannot be a folder under /repos",
         " ".join(f"repo:r{n}" for n in range(9)): "the limit is 8",
     }
@@ -190,7 +188,7 @@ async def test_unfit_lists_of_names_are_explained_and_the_prompt_is_kept(team, w
         assert not (await team.post(thread, words)).buttons
     assert team.model.requests == []
     team.model.script(bash("cat /repos/*/basket.js"))
-    await team.reply(thread, "repo:shop repo:r1 repo:r2")
+    await team.reply(thread, "repo:shop repo:r1 repo:Shop repo:r2 repo:R1")
     await team.answer(thread, 1)
     assert team.model.requests[-1].results[-1].count("first basket") == 2
 

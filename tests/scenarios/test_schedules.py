@@ -1,12 +1,15 @@
 """Schedules. A test makes one due by changing its stored time, and so waits for no clock."""
 
 import json
+import shutil
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from bot.chat.schedules import runner
-from tests.scenarios.installed import git
+from bot.chat.schedules import requests, runner
+from tests.scenarios.installed import git, make_repo
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
+from tests.scenarios.test_budgets import capped
+from tests.scenarios.test_operation import follow_manual
 from tests.standins.model import Fail, Say
 
 
@@ -138,10 +141,150 @@ async def test_an_archived_channel_pauses_it_and_its_maker_learns_that_elsewhere
     file = await make(team, "every 5 hours -- hush", channel=channel)
     await chat.archive_channel(channel)
     await fire(team, file, 3)
-    await team.until(lambda: "Nobody knows" in team.bot.log)
-    await chat.slash(chat.alice, "!schedules")
-    assert "hush" not in await team.ephemeral_reply(chat.alice, "in another channel is paused")
+    await team.until(lambda: "is paused. Its channel takes no post" in team.bot.log)
+    await chat.say(chat.alice, "!schedules", mention=True)
+    await team.ephemeral_reply(chat.alice, "may be deleted or archived")
+    await chat.click(chat.alice, chat.ephemeral_posts[-1], f"Remove {file.stem}")
+    await team.ephemeral_reply(chat.alice, "removed the schedule")
+    assert [text for text in team.ephemeral_replies(chat.alice)[1:] if "hush" in text] == []
+    assert team.model.requests == files(team) == []
+
+
+@one_platform
+async def test_a_channel_that_has_become_shared_is_not_shown_the_prompt(team):
+    chat = team.chat
+    await start(team)
+    file = await make(team, "in 5 hours -- hush")
+    await team.bot.shut_down()
+    chat.workspace.channels[chat.channel] = replace(
+        chat.workspace.channels[chat.channel], shared=True
+    )
+    make_due(file)
+    await team.resume()
+    [notice] = await team.until(lambda: posts_with(team, "is paused"))
+    assert "is now shared" in notice.text and "hush" not in notice.text
     assert team.model.requests == []
+
+
+async def test_a_firing_over_the_budget_starts_nothing_and_says_why(team):
+    chat = team.chat
+    team.model.respond = lambda request: Say("Done.")
+    await start(team, repos=capped("person_daily_dollars = 1"))
+    file = await make(team, "every 5 hours -- look", chat.bob)
+    await fire(team, file)
+    assert {each["data"]["payer"] for each in team.bot.recorded("spent")} == {chat.bob}
+
+    chat.pings.clear()
+    await fire(team, file)
+    [skipped] = await team.until(lambda: posts_with(team, "did not run"))
+    assert "used your budget" in skipped.text and chat.pings == []
+    await chat.slash(chat.alice, "!schedules")
+    assert "used your budget" in await team.ephemeral_reply(chat.alice, "failed last time")
+
+    await fire(team, file, 2)
+    [notice] = await team.until(lambda: posts_with(team, "paused after 3 failures"))
+    assert "used your budget" in notice.text
+    await team.until(lambda: len(posts_with(team, "did not run")) == 2)
+    assert len(posts_with(team, "Scheduled run")) == len(team.model.requests) == 1
+
+
+@one_platform
+async def test_a_schedule_reads_the_repositories_that_its_prompt_or_its_thread_names(team):
+    make_repo(team.bot.folder / "web", {"basket.js": "the basket\n"})
+    await start(team, repos=f'{SHOP_TABLE}[repos.web]\nurl = "web"\n')
+    await team.chat.slash(team.chat.alice, "!schedule daily 9am -- repo:shop repo:nope look")
+    await team.ephemeral_reply(team.chat.alice, "no repository `nope`")
+
+    file = await make(team, "every 5 hours -- repo:shop repo:Web compare them")
+    await team.ephemeral_reply(team.chat.alice, "in `shop`, reading `web`")
+    team.model.script(bash("ls /workspace; cat /repos/web/basket.js"))
+    await fire(team, file)
+    seen = team.model.requests[-1].results[-1]
+    assert "prices.py" in seen and "the basket" in seen
+
+    thread = await team.answered("repo:web repo:shop hello")
+    made = await team.result(thread, "!schedule daily 9am -- compare them")
+    assert "in `web`, reading `shop`" in made.text
+
+
+async def test_the_buttons_of_a_private_list_work_and_a_person_has_a_limit(team):
+    chat = team.chat
+    team.bot.override(requests, "MOST_PER_PERSON", 2)
+    await start(team)
+    elsewhere = await make(team, "daily 9am -- first", channel=chat.add_channel())
+    here = await make(team, "daily 9am -- second")
+    await chat.slash(chat.alice, "!schedule daily 9am -- third")
+    await team.ephemeral_reply(chat.alice, "One person may have 2 schedules")
+    bobs = await make(team, "daily 9am -- fourth", chat.bob)
+
+    # Discord answers only a slash command in private, and Slack's stand-in keeps no such answer.
+    if chat.name == "discord":
+        await chat.slash(chat.alice, "!schedules")
+    else:
+        await chat.say(chat.alice, "!schedules", mention=True)
+    await team.ephemeral_reply(chat.alice, "fourth")
+    listing = chat.ephemeral_posts[-1]
+    assert {*listing.buttons} == {f"Remove {here.stem}", f"Remove {bobs.stem}"}
+    await chat.click(chat.alice, listing, f"Remove {here.stem}")
+    await team.ephemeral_reply(chat.alice, "removed the schedule")
+    again = await make(team, "daily 9am -- third")
+    assert {*files(team)} == {elsewhere, bobs, again}
+
+
+@one_platform
+async def test_deleting_a_firings_session_repeats_no_firing(team):
+    bot = team.bot
+    team.model.script(Say("First."), bash("sleep 600"), Say("Third."))
+    await start(team)
+    file = await make(team, "every 5 hours -- look")
+    await fire(team, file)
+    await team.bot.shut_down()
+    assert (await bot.run("prune", "--older-than", "0", "--yes")).status == 0
+    assert not [*bot.data.glob("sessions/*.jsonl")]
+
+    make_due(file)
+    await team.resume()
+    await team.until(lambda: stored(file)["running"] and posts_with(team, "sleep 600"))
+    await team.crash()
+    [log] = bot.data.glob("sessions/*.jsonl")
+    assert (await bot.run("delete", log.stem)).status == 0
+    [working] = posts_with(team, "sleep 600")
+    await team.chat.delete(working)  # nothing is left that could finish this post
+    await team.resume()
+    await settled(team, file)
+    assert len(posts_with(team, "Scheduled run")) == 2
+
+    await fire(team, file)
+    assert len(posts_with(team, "Scheduled run")) == 3 and posts_with(team, "Third.")
+
+
+@one_platform
+async def test_a_run_that_a_restart_cuts_off_goes_on_and_is_counted_once(team):
+    team.model.script(bash("sleep 600"), Fail(400, "The model is broken"))
+    await start(team)
+    file = await make(team, "every 5 hours -- look")
+    make_due(file)
+    await team.until(lambda: posts_with(team, "sleep 600"))
+    await team.crash()
+    await team.resume()
+    await settled(team, file)
+    assert len(posts_with(team, "Scheduled run")) == stored(file)["failures"] == 1
+
+
+@one_platform
+async def test_a_schedule_fires_from_a_restored_backup(team):
+    bot = team.bot
+    team.model.respond = lambda request: Say("Done.")
+    await start(team)
+    file = await make(team, "every 5 hours -- look")
+    places = {"DATA": bot.data, "BACKUP": bot.folder / "backup.tar"}
+    follow_manual("Backup", bot, **places)
+    await bot.shut_down()
+    shutil.rmtree(bot.data)
+    follow_manual("Restore", bot, **places)
+    await team.resume()
+    await fire(team, file)
+    assert len(posts_with(team, "Done.")) == 1
 
 
 @one_platform
@@ -187,8 +330,8 @@ async def test_a_schedule_stays_with_its_audience(team):
     assert {post.channel for post in chat.all_posts} == {direct}
     await chat.slash(chat.alice, "!schedules")
     await team.ephemeral_reply(chat.alice, "has no schedule")
-    await chat.slash(chat.alice, f"!schedules remove {file.stem}")
-    await team.ephemeral_reply(chat.alice, "no such schedule")
+    await chat.slash(chat.bob, f"!schedules remove {file.stem}")
+    await team.ephemeral_reply(chat.bob, "no such schedule")
 
 
 @one_platform

@@ -2,6 +2,7 @@
 
 - `requests`: what `!schedule`, `!schedules` and their buttons do
 - `runner`: the task that fires each schedule
+- `posts`: what people are shown of one
 - `store`: a schedule's state, and its file
 - `times`: the WHEN of a schedule
 """

@@ -12,15 +12,17 @@ import anyio
 from bot.branches.records import SessionTarget
 from bot.chat.access import pick_repo, usable_repos
 from bot.chat.job_records import Requester
-from bot.chat.prompts import PromptOptions, split_options, which_repo
+from bot.chat.prompts import PromptOptions, pick_others, split_options, which_repo
 from bot.chat.request import Request
-from bot.chat.schedules.runner import ScheduleRunner, buttons_of, describe_pause, summary_of
+from bot.chat.schedules.posts import buttons_of, remove_button, state_of, summary_of
+from bot.chat.schedules.runner import ScheduleRunner
 from bot.chat.schedules.store import Schedule
 from bot.chat.schedules.times import parse_timing
 from bot.problem import Problem
 from bot.render.phrases import list_names
 
 MOST_PER_CHANNEL = 10  # two buttons each, and a post has room for 25
+_MOST_FROM_ELSEWHERE = 5  # in one list, with a button each
 MOST_PER_PERSON = 20
 LONGEST_PROMPT = 4000  # characters
 _FETCH_SECONDS = 30
@@ -63,24 +65,31 @@ class ScheduleRequest:
     async def list_all(self) -> None:
         """Show the channel's schedules, and any pause that the asker could not be told of."""
         here = self._in_channel()
-        lines = [f"{summary_of(each)}\n{_state_of(each)}" for each in here]
+        lines = [f"{summary_of(each)}\n{state_of(each)}" for each in here]
         lines = lines or [f"This channel has no schedule. {_USAGE}"]
-        for name in [each.id for each in self._made_by(self._person.id) if each not in here]:
-            async with self._store.lock(name):
-                if (found := self._store.find(name)) and found.pause and not found.pause.is_told:
-                    # People here may not know that channel, so nothing of it is shown.
-                    lines.append(f"Your schedule `{name}` in another channel is paused.")
-                    await self._store.save(found.told())
         buttons = [button for each in here for button in buttons_of(each)]
+        own = (each for each in self._made_by(self._person.id) if each not in here)
+        untold = [each for each in own if each.pause and not each.pause.is_told]
+        for schedule in untold[:_MOST_FROM_ELSEWHERE]:
+            # People here may not know that channel, so nothing of it is shown.
+            lines.append(
+                f"Your schedule `{schedule.id}` in another channel is paused. I cannot post "
+                "there, so that channel may be deleted or archived, or closed to me."
+            )
+            buttons.append(remove_button(schedule))
         self._request.reply("\n\n".join(lines), *buttons)
 
     async def remove(self, name: str) -> None:
-        async with self._changing(name, "remove") as schedule:
+        """Remove a schedule. Its maker may do so from any channel, since its own may be gone."""
+        known = [*self._in_channel(), *self._made_by(self._person.id)]
+        async with self._changing(name, "remove", known) as schedule:
             await self._store.remove(schedule.id)
-        self._request.reply(f"{self._person.name} removed the schedule {summary_of(schedule)}")
+        is_here = schedule.maker.place.channel == self._channel
+        what = summary_of(schedule) if is_here else f"`{schedule.id}`."
+        self._request.reply(f"{self._person.name} removed the schedule {what}")
 
     async def resume(self, name: str) -> None:
-        async with self._changing(name, "resume") as schedule:
+        async with self._changing(name, "resume", self._in_channel()) as schedule:
             if not schedule.pause:
                 raise Problem("That schedule is not paused.")
             self._require_room_for(schedule.maker.person.id)
@@ -111,19 +120,21 @@ class ScheduleRequest:
             )
         if options.model:
             request.models.check(options.model)
+        repo, others = await self._check_repos(options)
         return Schedule(
             id=sha256(request.origin.encode()).hexdigest()[:8],
             maker=Requester(place=event.place, person=event.author, shared=event.shared),
             timing=timing,
             prompt=prompt,
-            repo=await self._check_repo(options),
+            repo=repo,
+            others=others,
             ref=options.branch,
             model=options.model,
             due=due,
         )
 
-    async def _check_repo(self, options: PromptOptions) -> str:
-        """Return the repository to run in: the named one, the thread's, or else the channel's."""
+    async def _check_repos(self, options: PromptOptions) -> tuple[str, tuple[str, ...]]:
+        """Return the repository to run in and those to read, as a prompt here would have them."""
         request = self._request
         if options.pull_of:
             raise Problem("In a schedule, name a pull request as `repo:NAME pr:NUMBER`.")
@@ -132,17 +143,20 @@ class ScheduleRequest:
         if repo is None:
             names = list_names(usable_repos(request.repos, request.event))
             raise Problem(f"{which_repo(wanted)} After the `--`, write `repo:` and one of {names}.")
+        others = pick_others(request, target, options, repo)
         if options.branch:
             workspaces = request.branches.services.workspaces
             with anyio.move_on_after(_FETCH_SECONDS):  # after that, the first firing finds out
                 await workspaces.fetch_or_reuse(request.repos[repo].url, options.branch)
-        return repo
+        return repo, others
 
     @asynccontextmanager
-    async def _changing(self, name: str, action: str) -> AsyncIterator[Schedule]:
-        """Yield one of the channel's schedules under its lock, if the asker may change it."""
+    async def _changing(
+        self, name: str, action: str, known: list[Schedule]
+    ) -> AsyncIterator[Schedule]:
+        """Yield one of the known schedules under its lock, if the asker may change it."""
         missing = Problem("This channel has no such schedule. `!schedules` lists them.")
-        if name not in (each.id for each in self._in_channel()):
+        if name not in (each.id for each in known):
             raise missing
         async with self._store.lock(name):
             if (schedule := self._store.find(name)) is None:
@@ -153,7 +167,7 @@ class ScheduleRequest:
             yield schedule
 
     def _confirm(self, verb: str, schedule: Schedule) -> None:
-        lines = [f"{verb} {summary_of(schedule)}", _state_of(schedule)]
+        lines = [f"{verb} {summary_of(schedule)}", state_of(schedule)]
         if self._request.platform.name.startswith("terminal"):
             lines.append("It fires only while `forkbot chat` is open on this repository.")
         self._request.reply("\n".join(lines), *buttons_of(schedule))
@@ -165,7 +179,7 @@ class ScheduleRequest:
             )
 
     def _require_room_for(self, maker: str) -> None:
-        # Paused ones do not count, because nobody can remove those of a deleted channel.
+        # Paused ones do not count, because they cost nothing.
         if sum(not each.pause for each in self._made_by(maker)) >= MOST_PER_PERSON:
             raise Problem(f"One person may have {MOST_PER_PERSON} schedules. Remove one first.")
 
@@ -174,11 +188,3 @@ class ScheduleRequest:
 
     def _made_by(self, maker: str) -> list[Schedule]:
         return [each for each in self._store.all() if each.maker.person.id == maker]
-
-
-def _state_of(schedule: Schedule) -> str:
-    if schedule.pause:
-        return describe_pause(schedule, schedule.pause)
-    if schedule.due is None:
-        return f"Schedule `{schedule.id}` has begun its only run."
-    return f"Schedule `{schedule.id}` runs next on {schedule.timing.show(schedule.due)}."

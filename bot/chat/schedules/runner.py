@@ -17,19 +17,18 @@ from bot.chat.events import Place
 from bot.chat.job_records import Requester
 from bot.chat.jobs import JobRunner
 from bot.chat.platform import PlatformRefused
+from bot.chat.schedules.posts import buttons_of, describe_pause, describe_skipped, summary_of
 from bot.chat.schedules.store import Pause, Schedule, ScheduleStore
 from bot.chat.sender import Sender, TimedOut
 from bot.chat.tasks import ChatTasks
 from bot.chat.unattended import UnattendedRun, ending_of, find_unattended, start_unattended
 from bot.problem import Problem, explain
-from bot.render.page import Button, Page
-from bot.render.phrases import clip, one_line
+from bot.render.page import Page
 
 log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 60.0  # seconds, because the clock may be set, or the machine suspended
 _RUN_POLL_SECONDS = 2.0
-_LONGEST_REASON = 300  # characters
 
 
 class ScheduleRunner:
@@ -70,7 +69,7 @@ class ScheduleRunner:
                 await anyio.sleep(min(seconds, _LONGEST_SLEEP))
             if schedule and schedule.pause and not schedule.pause.is_told:
                 try:
-                    await self._tell_maker(schedule, schedule.pause)
+                    await self._report_pause(schedule, schedule.pause)
                 except Exception as error:
                     log.warning("Nobody knows that schedule %s is paused. %s", name, explain(error))
 
@@ -85,14 +84,16 @@ class ScheduleRunner:
             has_failed = ending and ending.outcome == "failed"
             failure = (ending.reason or "The run failed.") if ending and has_failed else None
             schedule = schedule.ended(failure, now)
+            await self.store.save(schedule)
         elif schedule.due is None:
             await self.store.remove(schedule.id)
-            return schedule, 0
         elif schedule.due > now:
             return schedule, (schedule.due - now).total_seconds()
         else:
             schedule = await self._fire(schedule, schedule.due)
-        await self.store.save(schedule)
+            await self.store.save(schedule)
+            if schedule.last_failure and not (schedule.running or schedule.pause):
+                self._tasks.start(partial(self._report_skipped, schedule, schedule.last_failure))
         return schedule, 0
 
     async def _fire(self, schedule: Schedule, due: datetime) -> Schedule:
@@ -131,43 +132,42 @@ class ScheduleRunner:
             services.models.check(schedule.model)
         return maker
 
-    async def _tell_maker(self, schedule: Schedule, pause: Pause) -> None:
+    async def _report_skipped(self, schedule: Schedule, reason: str) -> None:
+        """Say why a firing started no run. If that post is lost, `!schedules` has the reason."""
+        [page, *_] = self._pages(describe_skipped(schedule, reason))
+        with self._tasks.shutdown.scope():
+            try:
+                await self._post(schedule, page)
+            except Exception as error:
+                log.warning("Nobody knows that schedule %s failed. %s", schedule.id, explain(error))
+
+    async def _report_pause(self, schedule: Schedule, pause: Pause) -> None:
         """Post once that a schedule is paused. If no place takes that, `!schedules` says it."""
-        text = f"{describe_pause(schedule, pause)}\n{summary_of(schedule)}"
-        [first, *_] = self._sender.pages(self._branches.services.secrets, text)
-        page = Page(first.text, buttons=buttons_of(schedule), mention=schedule.maker.person.id)
-        key, made_in = f"{schedule.id}.{pause.time.timestamp()}", schedule.maker.place
-        # A forum takes no post at its top level, but the thread that the schedule came from may.
-        for place in dict.fromkeys([Place(made_in.channel), made_in]):
-            with suppress(PlatformRefused):
-                await self._sender.post(place, page, key, pause.time)
-                break
-        else:
-            raise Problem("Its channel takes no post.")
+        maker, lines = schedule.maker, [describe_pause(schedule, pause)]
+        is_shared = partial(self._sender.platform.is_shared, Place(maker.place.channel))
+        # Its prompt was not written for another organisation that has joined the channel since.
+        if maker.shared or not await self._sender.read(is_shared):
+            lines.append(summary_of(schedule))
+        [first, *_] = self._pages("\n".join(lines))
+        page = Page(first.text, buttons=buttons_of(schedule), mention=maker.person.id)
+        await self._post(schedule, page, f"{schedule.id}.{pause.time.timestamp()}", pause.time)
         async with self.store.lock(schedule.id):
             if self.store.find(schedule.id) == schedule:
                 await self.store.save(schedule.told())
 
+    def _pages(self, text: str) -> list[Page]:
+        return self._sender.pages(self._branches.services.secrets, text)
 
-def summary_of(schedule: Schedule) -> str:
-    """Return a schedule's times, maker, repository and the start of its prompt, in one line."""
-    timing, prompt = schedule.timing, clip(one_line(schedule.prompt), 100).replace("`", "'")
-    return (
-        f"`{timing.words}` ({timing.zone}), by {schedule.maker.person.name}, "
-        f"in `{schedule.repo}`: “{prompt}”"
-    )
-
-
-def describe_pause(schedule: Schedule, pause: Pause) -> str:
-    failures = f"{schedule.failures} failures in a row" if schedule.failures > 1 else "a failure"
-    reason = clip(one_line(pause.reason), _LONGEST_REASON)
-    return f"Schedule `{schedule.id}` is paused after {failures}. {reason}"
-
-
-def buttons_of(schedule: Schedule) -> tuple[Button, ...]:
-    remove = Button(f"Remove {schedule.id}", f"schedule_remove:{schedule.id}")
-    resume = Button(f"Resume {schedule.id}", f"schedule_resume:{schedule.id}")
-    return (resume, remove) if schedule.pause else (remove,)
+    async def _post(
+        self, schedule: Schedule, page: Page, key: str | None = None, tried: datetime | None = None
+    ) -> None:
+        made_in = schedule.maker.place
+        # A forum takes no post at its top level, but the thread that the schedule came from may.
+        for place in dict.fromkeys([Place(made_in.channel), made_in]):
+            with suppress(PlatformRefused):
+                await self._sender.post(place, page, key, tried)
+                return
+        raise Problem("Its channel takes no post.")
 
 
 def _run_of(schedule: Schedule, maker: Requester, origin: str) -> UnattendedRun:
@@ -176,6 +176,7 @@ def _run_of(schedule: Schedule, maker: Requester, origin: str) -> UnattendedRun:
         channel=maker.place.channel,
         shared=maker.shared,
         repo=schedule.repo,
+        others=schedule.others,
         ref=schedule.ref,
         model=schedule.model,
         prompt=schedule.prompt,

@@ -42,6 +42,8 @@ class Schedule(Frozen):
     timing: Timing
     prompt: str
     repo: str
+    others: tuple[str, ...] = ()
+    """The further repositories that were named, to be read only."""
     ref: str | None = None
     model: str | None = None
 
@@ -51,6 +53,8 @@ class Schedule(Frozen):
     """The origin of the firing whose end has yet to be counted."""
     failures: int = 0
     """How many firings in a row have failed."""
+    last_failure: str | None = None
+    """Why the last firing failed, if it did."""
     pause: Pause | None = None
 
     def fired(self, origin: str | None, now: datetime) -> "Schedule":
@@ -64,7 +68,8 @@ class Schedule(Frozen):
         failures, pause = self.failures + 1 if failure else 0, None
         if failure and (failures >= MOST_FAILURES or self.due is None):
             pause = Pause(reason=failure, time=now)
-        return self.model_copy(update={"running": None, "failures": failures, "pause": pause})
+        counted = {"failures": failures, "last_failure": failure, "pause": pause}
+        return self.model_copy(update={"running": None, **counted})
 
     def told(self) -> "Schedule":
         """Return this schedule once its maker knows of its pause."""
@@ -76,7 +81,8 @@ class Schedule(Frozen):
         due = self.due
         if due and due <= now:
             due = self.timing.next_after(due, now)
-        return self.model_copy(update={"due": due or now, "failures": 0, "pause": None})
+        cleared = {"failures": 0, "last_failure": None, "pause": None}
+        return self.model_copy(update={"due": due or now, **cleared})
 
 
 class ScheduleStore:

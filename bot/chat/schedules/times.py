@@ -28,7 +28,8 @@ _DAYS_AND_CLOCK = re.compile(
     r"(?:every |on )?([a-z, ]+?) (?:at )?([0-9]{1,2})(?::([0-9]{2}))? ?(am|pm)?"
 )
 _CRON = re.compile(r"[0-9*][0-9*,/-]*(?: [0-9a-z*,/#-]+)+")
-_ZONE = re.compile(r"utc|gmt|[a-z_]{4,}(?:/[a-z0-9_+-]+)+", re.IGNORECASE)
+# In a cron line, only a number follows a slash.
+_ZONE = re.compile(r"utc|gmt|[a-z_]+(?:/[a-z][a-z0-9_+-]*)+", re.IGNORECASE)
 _EXAMPLES = (
     "Write it like `weekdays 09:00`, `mondays 9am Europe/Berlin`, `every 2 hours`, "
     "`in 30 minutes`, or as a cron line such as `0 9 * * 1-5`."

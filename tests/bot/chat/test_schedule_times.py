@@ -24,6 +24,8 @@ ZONES = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Sa
         ("in 1 minute Asia/Kolkata", "Fri 1 Jan 2027, 17:31 Asia/Kolkata"),
         ("`*/15 * * * *`", "Fri 1 Jan 2027, 12:15 UTC"),
         (r"0 9 \* \* MON#2 utc", "Mon 11 Jan 2027, 09:00 UTC"),
+        ("daily 9am Etc/GMT+5", "Fri 1 Jan 2027, 09:00 Etc/GMT+5"),
+        ("0 9 * * tue/2", "Sat 2 Jan 2027, 09:00 UTC"),
         ("0 0 29 2 *", "Tue 29 Feb 2028, 00:00 UTC"),
     ],
 )

@@ -26,7 +26,13 @@ def click(workspace, user, post, label):
     if post.thread:
         container["thread_ts"] = post.thread
     action = {"action_id": "unnamed", "action_ts": workspace.new_ts(), **button}
-    return _on(workspace, user, post, type="block_actions", container=container, actions=[action])
+    payload = _on(
+        workspace, user, post, type="block_actions", container=container, actions=[action]
+    )
+    if not workspace.find(post.id):  # Slack keeps no ephemeral message, so it sends none back
+        container["is_ephemeral"] = True
+        del payload["message"]
+    return payload
 
 
 def menu(workspace, user, post):

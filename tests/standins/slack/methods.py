@@ -16,7 +16,7 @@ from .finding import (
 from .markup import break_links
 from .pages import flag
 from .rules import Content, Refusal, read_content
-from .workspace import APP, BOT_ID, BOT_USER, TEAM, URL
+from .workspace import APP, BOT_ID, BOT_USER, TEAM, URL, SlackPost
 
 
 def auth_test(slack, args):
@@ -124,13 +124,15 @@ def delete(slack, args):
 
 
 def post_ephemeral(slack, args):
-    open_channel(slack, args)
+    channel, ts = open_channel(slack, args), slack.workspace.new_ts()
     user, content, root = find_user(slack, args), read_content(args), find_root(slack, args)
     if root and not slack.workspace.replies(root):
         slack.refused.append("chat.postEphemeral: accepted, but unseen in a thread with no replies")
     else:
         slack.ephemeral_replies.append((user.id, content.shown))
-    return {"message_ts": slack.workspace.new_ts()}
+        slack.ephemeral_posts.append(SlackPost(ts, channel.id, root and root.id, BOT, ""))
+        slack.ephemeral_posts[-1].show(content)
+    return {"message_ts": ts}
 
 
 def add_reaction(slack, args):

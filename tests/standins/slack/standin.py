@@ -30,6 +30,7 @@ class SlackStandin(ChatStandin):
         super().__init__()
         self.env = {"SLACK_BOT_TOKEN": BOT_TOKEN, "SLACK_APP_TOKEN": APP_TOKEN}
         self.methods_called = set()
+        self.ephemeral_posts = []  # those of chat.postEphemeral as Posts, to click their buttons
         self.scopes = set(_MANIFEST["oauth_config"]["scopes"]["bot"])  # as each answer lists them
         self.can_upload = True  # the app has the scope files:write
         self.can_download = True  # files:read
