@@ -1,6 +1,7 @@
 """Every entry point, tried by a maintainer, a member, a guest, an outsider and a bot."""
 
 import asyncio
+import json
 import re
 from copy import copy
 from functools import partial
@@ -86,7 +87,7 @@ SETUP_BUTTONS = {
 }
 CALL_BUTTONS = {"Run once": ("mcp_run", MAINTAINERS), "Deny call": ("mcp_deny", MAINTAINERS)}
 LINKED_BUTTONS = {"Open linked thread": ("linked", ALL)}
-SCHEDULE_BUTTONS = {  # on another person's schedule; test_schedules.py presses them
+SCHEDULE_BUTTONS = {  # on another person's schedule
     "Remove": ("schedule_remove", MAINTAINERS),
     "Resume": ("schedule_resume", MAINTAINERS),
 }
@@ -332,12 +333,57 @@ async def test_the_buttons_of_a_trial(entry_points):
     await team.until(lambda: not team.still_working())
 
 
+async def test_what_changes_the_memory_or_the_schedules(entry_points):
+    """Unlike those in `MESSAGES`, these commands have all that they need to take effect."""
+    team, chat, opener = entry_points.team, entry_points.chat, entry_points.opener
+    thread = await entry_points.thread()
+    await team.answer(thread, 1)
+    await team.result(thread, "!remember Old.", user=entry_points.maintainer)
+    for number in range(4):
+        await team.result(thread, f"!schedule daily 9am -- task {number}", user=opener)
+    files = sorted(team.bot.data.glob("schedules/*/*.json"))
+    pause = {"reason": "It failed.", "time": "2026-01-01T00:00:00Z", "is_told": True}
+    for file in files:
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"pause": pause}))
+    listing = await team.result(thread, "!schedules", user=opener)
+    await team.jobs_done()
+
+    def writing(text):
+        return lambda person: team.reply(thread, text, user=person)
+
+    def kept():
+        parts = (team.bot.data / part for part in ("memory", "schedules"))
+        return {file: file.read_text() for part in parts for file in part.rglob("*.json")}
+
+    commands = {
+        "!remember New.": MESSAGES["!remember"],
+        "!forget 1": MESSAGES["!forget"],
+        "!schedule daily 9am -- look": MESSAGES["!schedule"],
+        f"!schedules remove {files[0].stem}": SCHEDULE_BUTTONS["Remove"][1],
+        f"!schedules resume {files[1].stem}": SCHEDULE_BUTTONS["Resume"][1],
+    }
+    tries = [(writing(text), who) for text, who in commands.items()]
+    for file, (label, (_, who)) in zip(files[2:], SCHEDULE_BUTTONS.items(), strict=True):
+        tries.append((pressing(chat, listing, f"{label} {file.stem}"), who))
+
+    before = kept()
+    await entry_points.assert_strangers_refused([attempt for attempt, _ in tries], 3)
+    assert kept() == before
+    for attempt, who in tries:
+        before = kept()
+        assert await entry_points.who_is_allowed(attempt) == who
+        assert kept() != before
+    await team.jobs_done()
+
+
 @one_platform
 async def test_the_button_of_a_linked_thread(entry_points):
     team = entry_points.team
     team.model.script(bash("forkbot propose-thread other 'Change it.'"), Say("Proposed."))
     thread = await entry_points.thread("repo:shop repo:other begin")
     post = await team.post_with_button(thread, "Open linked thread")
+    await team.jobs_done()
+    await entry_points.assert_strangers_refused([pressing(team.chat, post, *post.buttons)], 1)
     found = {
         label: await entry_points.who_is_allowed(pressing(team.chat, post, label))
         for label in post.buttons
