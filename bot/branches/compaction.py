@@ -264,6 +264,8 @@ def recap(
 
     `kept` are the entries that stay as they are, and `spare` the tokens that they leave for this.
     """
+    from bot.branches.memory_notes import changed_notes  # an idle bot does without it
+
     task = {key: text for key, text in _prompts_of_current_run(branch).items() if key not in kept}
     parts = [summary_with_facts(summary, _earlier_messages(branch, {*kept, *task}), budget)]
     if task:
@@ -279,6 +281,9 @@ def recap(
         fits = text_tokens("".join([*parts, updates])) <= spare
         then, now = instructions.starting_context(branch), instructions.current_context(branch)
         parts.append(updates if fits else short_context_update(then, now, budget.prompts))
+    # Without room, the model gets the team's notes with the next message.
+    if (notes := changed_notes(branch)) and text_tokens("".join([*parts, notes])) <= spare:
+        parts.append(f"[forkbot: {notes}]")
     return "\n\n".join(parts)
 
 

@@ -3,7 +3,6 @@
 from bot.agent.messages import UserMessage
 from bot.branches import attachments, mcp, sandbox_notes
 from bot.branches.branch import Branch
-from bot.branches.memory_notes import untold_notes
 from bot.branches.push import untold_push_status
 from bot.branches.records import AcceptedMessage
 from bot.branches.user_message import as_message
@@ -31,6 +30,8 @@ def has_prompt(said: dict[str, AcceptedMessage]) -> bool:
 
 def next_message(branch: Branch, said: list[AcceptedMessage], notes: list[str]) -> UserMessage:
     """Build the model's next message, with any news of its sandbox, its pushes and the memory."""
+    from bot.branches.memory_notes import untold_notes  # an idle bot does without it
+
     kept = _without_old_overheard(said)
     images = attachments.images_of(branch, (file for each in kept for file in each.files))
     news = (

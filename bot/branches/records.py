@@ -189,7 +189,7 @@ class SessionBase(Record):
 
 
 class StaleStart(Record):
-    """Records that a remote could not be reached, and what the session began with instead."""
+    """Records what could not be had at the session's start, such as a remote's newest commit."""
 
     kind = "stale_start"
     note: Annotated[str, MASKED]

@@ -1,6 +1,5 @@
 """Pins the other repositories that a session reads, and takes the agent's proposals for them."""
 
-import unicodedata
 from dataclasses import dataclass, field
 
 import anyio
@@ -10,7 +9,7 @@ from bot.branches.files import owner_of
 from bot.branches.records import PinnedRepo, SessionTarget, ThreadProposed
 from bot.branches.settings import RepoSettings, why_not_readable
 from bot.git_urls import public_url
-from bot.phrases import paths_named, plain
+from bot.phrases import first_invisible, paths_named, plain
 from bot.problem import Problem, explain
 from bot.workspace.api import REPOS, Fetched, ProposeThread
 
@@ -108,14 +107,9 @@ def record_thread_proposal(branch: Branch, run: str, offer: ProposeThread) -> st
         raise Problem(
             f"The prompt must have 1 to {_LONGEST_PROMPT:,} characters, and it has {len(prompt):,}."
         )
-    if hidden := next(filter(_is_invisible, prompt), None):
-        raise Problem(f"People could not see the character U+{ord(hidden):04X}. Take it out.")
+    if hidden := first_invisible(prompt):
+        raise Problem(f"People could not see the character {hidden}. Take it out.")
     if branch.secrets.mask(prompt) != prompt:
         raise Problem("A prompt cannot hold one of the operator's secrets.")
     branch.record(ThreadProposed(run=run, repo=offer.repo, prompt=prompt))
     return _PROPOSED
-
-
-def _is_invisible(character: str) -> bool:
-    is_selector = "VARIATION SELECTOR" in unicodedata.name(character, "")
-    return is_selector or not (character.isprintable() or character == "\n")

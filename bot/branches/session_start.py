@@ -11,7 +11,6 @@ from bot.branches.adopted_setups import AdoptedSetupUsed
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.corrections import unless_corrected
-from bot.branches.memory_notes import notes_for_system_prompt
 from bot.branches.records import (
     MaskedLinesShown,
     ProjectContextLoaded,
@@ -35,6 +34,8 @@ async def start_session(branch: Branch) -> SessionBase:
 
     This reads only the mirror, since a thread needs no clone until it calls a tool.
     """
+    from bot.branches.memory_notes import notes_for_system_prompt  # an idle bot does without it
+
     services, target, repo = branch.services, branch.target, branch.repo
     if target.repo is None or repo is None:
         raise Problem("This session's repository is not in the settings. Start a new session.")
@@ -49,13 +50,20 @@ async def start_session(branch: Branch) -> SessionBase:
     adopted = services.setups.find(target.repo, url)
     repo = repo.with_adopted(adopted.proposal) if adopted else repo
     others, about_others, warnings = None, [], [fetched.warning] if fetched.warning else []
+    # A race starts its session before the thread is open, so only the target shows that it has one.
+    in_thread = branch.observer.is_thread or target.channel is not None
     if target.others or repo.related:
         from bot.branches.related import pin_others  # most bots do without it
 
         pins = await pin_others(branch, target, repo)
         others = ReposPinned(repos=tuple(pins.repos))
-        about_others = pins.describe(in_thread=branch.observer.is_thread or bool(target.channel))
+        about_others = pins.describe(in_thread=in_thread)
         warnings += pins.notes
+    try:
+        notes = notes_for_system_prompt(branch, target.repo, url)
+    except Problem as problem:
+        notes = ""
+        warnings.append(f"{problem} This session begins without it.")
     system = system_prompt(
         repo=target.repo,
         branch=start.branch,
@@ -63,9 +71,9 @@ async def start_session(branch: Branch) -> SessionBase:
         check=repo.check,
         auto_check=repo.auto_check,
         machine=sandbox_notes.describe_for_system_prompt(branch, repo, about_others),
-        in_thread=branch.observer.is_thread,
+        in_thread=in_thread,
         context=context,
-        notes=notes_for_system_prompt(branch, target.repo, url),
+        notes=notes,
     )
     spec = WorkspaceSpec(files.owner_of(branch), branch.name, url, start)
     tools = coding_tools(workspaces.open(spec), branch.secrets.mask)  # only for their descriptions

@@ -12,7 +12,6 @@ from bot.branches.model import costs
 from bot.branches.run_log import events_of, shell_runs
 from bot.chat.job_records import StopRequested
 from bot.chat.live_posts import LivePosts
-from bot.chat.memory_proposals import proposed_fact_pages
 from bot.chat.platform import Urgency
 from bot.chat.proposals import proposal_pages
 from bot.chat.records import RunEnded
@@ -98,6 +97,8 @@ class RunPosts:
 
 def _answered(branch: Branch, entry: str, dialect: Dialect) -> AnswerDetails:
     """Return what the footer and the buttons of an answer's post need to know."""
+    from bot.chat.memory_proposals import proposed_fact_pages  # an idle bot does without it
+
     answer, changed = branch.all_answers[entry], changes_at(branch, entry)
     stops = (each for each in branch.own(StopRequested).values() if each.work == answer.run)
     shut_down = answer.outcome == "stopped" and any(each.shutdown for each in stops)

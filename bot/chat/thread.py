@@ -33,7 +33,6 @@ from bot.chat.job_records import (
 )
 from bot.chat.jobs import Job, JobRunner
 from bot.chat.live_posts import LivePosts, PostLog, Subject
-from bot.chat.memory_proposals import propose_fact
 from bot.chat.proposals import propose
 from bot.chat.records import EventHandled, Muted, Participant, Posted, ThreadBound, is_muted
 from bot.chat.run_posts import RunPosts, RunSubject
@@ -302,6 +301,8 @@ class Thread:
         if isinstance(offer, Propose):
             return await propose(self._github, self.branch, shown.run.id, offer)
         if isinstance(offer, Remember):
+            from bot.chat.memory_proposals import propose_fact  # an idle bot does without it
+
             return propose_fact(self.branch, shown.run.id, offer.text)
         if isinstance(offer, ProposeSetup):
             return record_proposal(self.branch, shown.run.id, offer)

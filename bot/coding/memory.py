@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from bot.agent.messages import Frozen
+from bot.phrases import first_invisible
 from bot.problem import Problem
 from bot.secrets import Secrets
 
@@ -21,11 +22,6 @@ _ABOUT_NOTES = (
 _END_OF_NOTES = "That is the end of the team's notes."
 _LONGEST_FACT = 500  # characters
 _EMOJI_STYLES = re.compile("[\ufe0e\ufe0f]")  # phones add these to signs such as ⚠
-# Python counts these fillers and variation selectors as printable, but they show nothing.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef]"
-)
 
 
 class Fact(Frozen):
@@ -57,8 +53,8 @@ def checked_fact(text: str, secrets: Secrets) -> str:
             f"That has {len(line):,} characters, and a fact may have {_LONGEST_FACT}. "
             "A longer text belongs in AGENTS.md."
         )
-    if hidden := next((c for c in line if not c.isprintable() or _BLANK.match(c)), None):
-        raise Problem(f"A fact cannot hold the invisible character U+{ord(hidden):04X}.")
+    if hidden := first_invisible(line):
+        raise Problem(f"A fact cannot hold the invisible character {hidden}.")
     if "```" in line:
         raise Problem("A fact cannot hold three backticks in a row, which a post cannot show.")
     return line

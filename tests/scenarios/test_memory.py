@@ -98,6 +98,30 @@ async def test_racers_and_checks_cannot_propose(team):
     assert not team.bot.recorded("fact_proposed")
 
 
+@one_platform
+async def test_a_proposal_outlasts_a_crash_in_its_run(team):
+    team.model.script(bash("forkbot remember Early."), bash("sleep 600"), Say("Done."))
+    await team.start()
+    thread = await team.ask("learn")
+    await team.post(thread, "sleep 600")
+    await team.crash()
+    await team.resume()
+    await team.answer(thread, 1)
+    [post] = [post for post in team.chat.posts(thread) if "Remember" in post.buttons]
+    assert "Early." in post.text and "every channel and direct message" in post.text
+
+
+@one_platform
+async def test_a_race_that_begins_a_session_reports_a_damaged_memory(team):
+    await team.start()
+    await team.chat.slash(team.chat.alice, f"!remember {CENTS}")
+    await team.ephemeral_reply(team.chat.alice, "I will remember")
+    [file] = team.bot.data.glob("memory/*.json")
+    file.write_text("{")
+    await team.post(await team.ask("!race 2 -- go"), "This session begins without it")
+    await team.jobs_done()
+
+
 @pytest.mark.slow
 @one_platform
 async def test_ask_gets_the_memory_after_a_deletion_and_a_restore(team):

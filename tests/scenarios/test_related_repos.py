@@ -214,6 +214,41 @@ async def test_racers_read_the_related_repositories(team, web):
     await team.until(lambda: len(team.bot.recorded("answer")) == 2)
     await team.jobs_done()
     assert "first basket" in team.bot.stored()
+    system = team.model.requests[-1].system
+    assert "forkbot propose-pr" in system and "has no thread" not in system
+
+
+@one_platform
+async def test_racers_do_not_read_a_repository_of_another_channel(team, web):
+    await team.start(repos=f'{RELATED}channels = ["{team.chat.add_channel()}"]')
+    team.model.respond = lambda request: Say("Done.") if request.results else bash("ls /repos")
+    await team.ask("!race 2 -- look")
+    await team.until(lambda: len(team.bot.recorded("answer")) == 2)
+    await team.jobs_done()
+    assert "No such file" in team.model.requests[-1].results[-1]
+    assert "/repos/web" not in team.bot.stored()
+
+
+@one_platform
+async def test_a_repository_that_leaves_the_channel_ends_runs_forks_and_links(team, web):
+    chat = team.chat
+    await team.start(repos=RELATED)
+    team.model.script(bash("forkbot propose-thread web Change."), Say("Done."), bash("sleep 600"))
+    thread = await team.answered("repo:shop hello")
+    posts = {label: await team.post_with_button(thread, label) for label in ("Fork", OPEN)}
+    await team.reply(thread, "go on")
+    await team.post(thread, "sleep 600")
+    await team.crash()
+    asked = len(team.model.requests)
+
+    await team.start(repos=f'{RELATED}channels = ["{chat.add_channel()}"]')
+    await team.post(thread, "may no longer ask for this here")
+    for label, post in posts.items():
+        person = chat.add_user(label.split()[0])
+        await chat.click(person, post, label)
+        await team.ephemeral_reply(person, "`web` may no longer be used")
+    await team.jobs_done()
+    assert (len(team.model.requests), len(team.bot.recorded("thread"))) == (asked, 1)
 
 
 async def test_ask_reads_the_related_repositories(bot, model, web):
@@ -278,6 +313,21 @@ async def test_a_click_opens_a_linked_thread_once(team, web):
     assert len(team.bot.recorded("base")) == 2
 
 
+@pytest.mark.parametrize("team", ["discord"], indirect=True)
+async def test_a_thread_that_is_linked_from_a_private_one_is_private(team, web):
+    chat = team.chat
+    await team.start(repos=RELATED)
+    team.model.script(bash("forkbot propose-thread web Hush."), Say("Proposed."))
+    thread = await chat.private_thread(chat.alice)
+    await team.reply(thread, "repo:shop hello", mention=True)
+    await chat.click(chat.alice, await team.post_with_button(thread, OPEN), OPEN)
+    await team.post(thread, "opened a linked thread")
+    await team.jobs_done()
+    linked = await team.new_thread(thread)
+    assert {post.thread for post in chat.all_posts} == {thread, linked}
+    assert chat.guild.threads[linked].private
+
+
 @one_platform
 async def test_an_unfit_proposal_is_refused(team, web):
     table = f'{SHOP_TABLE}env = ["KEY"]\nrelated = ["web"]\n{WEB_TABLE}'
@@ -288,6 +338,7 @@ async def test_an_unfit_proposal_is_refused(team, web):
         "web ' '": "and it has 0",
         f"web {'x' * 3001}": "and it has 3,001",
         "web 'a\u202eb'": "U+202E",
+        "web 'a\u3164b'": "U+3164",
         "web $KEY": "cannot hold one of the operator's secrets",
     }
     seen = await team.look(thread, 2, "; ".join(f"forkbot propose-thread {t}" for t in tries))
