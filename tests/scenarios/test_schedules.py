@@ -341,6 +341,7 @@ async def test_bad_requests_store_nothing_and_a_channel_has_a_limit(team):
     for text, error in {
         "daily 9am": "Write it as",
         "sometimes -- look": "cannot read",
+        "daily 9am -- !sh make test": "cannot run a command",
         "daily 9am -- repo:nope look": "no repository",
         "daily 9am -- branch:gone look": "gone",
         "daily 9am -- model:no/such look": "no/such",

@@ -27,6 +27,7 @@ MOST_PER_PERSON = 20
 LONGEST_PROMPT = 4000  # characters
 _FETCH_SECONDS = 30
 _SEPARATOR = re.compile(r"(?:^|\s)--(?:\s|$)|—|(?<!\w)–|–(?!\w)")  # phones make `--` a dash
+_COMMAND = re.compile(r"![a-z]+(?!\S)", re.IGNORECASE)
 _USAGE = (
     "Write it as `!schedule WHEN -- PROMPT`, such as "
     "`!schedule weekdays 09:00 Europe/Berlin -- run the tests, and look into any failure`."
@@ -105,6 +106,8 @@ class ScheduleRequest:
         options, prompt = split_options("".join(rest).strip())
         if not (when.strip() and prompt):
             raise Problem(_USAGE)
+        if _COMMAND.match(prompt):
+            raise Problem("A schedule cannot run a command. Say in words what the agent should do.")
         if len(prompt) > LONGEST_PROMPT:
             raise Problem(
                 f"A schedule's prompt may have {LONGEST_PROMPT:,} characters. "
