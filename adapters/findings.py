@@ -15,3 +15,23 @@ class Finding:
 
 Findings = AsyncGenerator[Finding, None]
 """A check that yields each result as soon as it has it."""
+
+
+@dataclass(frozen=True)
+class SampledPost:
+    """A top-level post of another app."""
+
+    app: str
+    """The name that the post shows."""
+    ids: frozenset[str]
+    text: str
+
+
+@dataclass(frozen=True)
+class ChannelSample:
+    """What the check of a watch needs to know of its channel."""
+
+    own_ids: frozenset[str]
+    """The ids of the bot itself."""
+    posts: list[SampledPost]
+    is_shared: bool = False

@@ -14,7 +14,13 @@ from adapters.cli.data_dir import exclusive_lock
 from adapters.cli.logs import start_logging
 from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config, MonitorSettings
-from adapters.cli.wiring import http_client, open_branches, secrets_of
+from adapters.cli.wiring import (
+    CHAT_TOKENS,
+    configured_platforms,
+    http_client,
+    open_branches,
+    secrets_of,
+)
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
 from bot.chat import server
@@ -72,6 +78,7 @@ async def serve(config: Config) -> bool:
 
         with exclusive_lock(config.data_dir / "serve.lock", in_use):
             await _check_at_start(branches.services)
+            _warn_of_unserved_watches(config)
             async with monitor, anyio.create_task_group() as background:
                 await background.start(on_interrupt, shut_down)
                 background.start_soon(tidy_forever, branches)
@@ -155,6 +162,13 @@ def _create_monitor(
 
     meter = PrometheusMeter()
     return meter, monitoring(settings, meter, platforms)
+
+
+def _warn_of_unserved_watches(config: Config) -> None:
+    for platform in CHAT_TOKENS.keys() - configured_platforms(config):
+        for watch in config.settings.watches_on(platform):
+            name = platform.capitalize()
+            log.warning("%s is not watched, because %s has no token.", watch.channel, name)
 
 
 async def _check_at_start(services: Services) -> None:

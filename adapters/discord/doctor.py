@@ -12,8 +12,11 @@ import anyio
 import discord
 
 from adapters.discord.client import WRONG_TOKEN, connect_to, describe_error, network_advice
+from adapters.discord.incoming import app_ids, is_from_an_app
+from adapters.discord.lookups import fetch_message
+from adapters.discord.markup import visible_text
 from adapters.discord.settings import DiscordSettings
-from adapters.findings import Finding
+from adapters.findings import ChannelSample, Finding, SampledPost
 from bot.chat.platform import PlatformUnreachable
 from bot.problem import Problem
 
@@ -21,6 +24,7 @@ PORTAL = "https://discord.com/developers/applications"
 
 _TIMEOUT_SECONDS = 30
 _MAX_SERVERS, _MAX_CHANNELS = 10, 5
+_SAMPLED_POSTS, _SAMPLED_FORUM_POSTS = 100, 10
 _NOT_IN_FORUMS = discord.Permissions(create_public_threads=True, create_private_threads=True)
 
 # All that the bot needs, and all that its invite link asks for.
@@ -77,6 +81,33 @@ async def check_servers(settings: DiscordSettings, token: str) -> list[Finding]:
         text = f"No server of the bot's has the role {', '.join(sorted(unknown))}."
         findings.append(Finding("warning", f"{text} Check `allow_roles` under [discord]."))
     return findings
+
+
+async def sample_channel(settings: DiscordSettings, token: str, channel: str) -> ChannelSample:
+    """Return what other apps have lately posted in a channel. Raises if the bot cannot read it."""
+    async with _logged_in(settings, token) as client:
+        assert client.user and client.application
+        try:
+            messages = await _latest_top_level(await client.fetch_channel(int(channel)))
+        except (discord.NotFound, discord.Forbidden):
+            raise Problem("There is no such channel, or the bot may not read it.") from None
+        posts = [
+            SampledPost(each.author.display_name, app_ids(each), visible_text(each))
+            for each in messages
+            if is_from_an_app(each) and each.author.id != client.user.id
+        ]
+        return ChannelSample(frozenset({str(client.user.id), str(client.application.id)}), posts)
+
+
+async def _latest_top_level(channel: object) -> list[discord.Message]:
+    """Return a text channel's latest messages, or the first ones of a forum's latest posts."""
+    if isinstance(channel, discord.TextChannel):
+        return [each async for each in channel.history(limit=_SAMPLED_POSTS)]
+    if not isinstance(channel, discord.ForumChannel):
+        raise Problem("Only a text channel or a forum can be watched, and not a thread.")
+    threads = [t for t in await channel.guild.active_threads() if t.parent_id == channel.id]
+    latest = sorted(threads, key=lambda thread: thread.id)[-_SAMPLED_FORUM_POSTS:]
+    return [first for thread in latest if (first := await fetch_message(thread, thread.id))]
 
 
 def _check_portal_settings(application: discord.AppInfo) -> Iterator[Finding]:

@@ -59,13 +59,18 @@ def check_tokens(bot_token: str, app_token: str) -> None:
 
 async def identify(api: SlackApi) -> BotIdentity:
     """Ask Slack whose token `api` holds, and tell `api` the bot's name."""
-    response = await api.read_with_retries("auth.test")
+    me = identity_of(await api.read_with_retries("auth.test"))
+    api.bot_name = me.name
+    return me
+
+
+def identity_of(response: Mapping[str, Any]) -> BotIdentity:
+    """Return the bot that an answer of auth.test describes."""
     if not response.get("bot_id"):
         raise Problem(f"SLACK_BOT_TOKEN belongs to a person, not a bot. {BOT_TOKEN_REMEDY}")
-    api.bot_name = response.get("user") or "forkbot"
     return BotIdentity(
         user=response["user_id"],
-        name=api.bot_name,
+        name=response.get("user") or "forkbot",
         team=response["team_id"],
         team_name=response["team"],
         url=response["url"],

@@ -1,4 +1,4 @@
-"""Checks Slack's two tokens, for `forkbot doctor` and `forkbot init`.
+"""Checks Slack's two tokens and its watched channels, for `forkbot doctor` and `forkbot init`.
 
 It opens no socket, because Slack would send some of the app's events to that socket.
 """
@@ -9,7 +9,7 @@ from contextlib import suppress
 import aiohttp
 from slack_sdk.errors import SlackApiError
 
-from adapters.findings import Finding
+from adapters.findings import ChannelSample, Finding, SampledPost
 from adapters.slack.api import (
     APP_TOKEN_REMEDY,
     BOT_TOKEN_REMEDY,
@@ -17,6 +17,9 @@ from adapters.slack.api import (
     SlackApi,
     require_socket_mode,
 )
+from adapters.slack.directory import identity_of
+from adapters.slack.markup import to_plain_text
+from adapters.slack.payloads import parse_app_post
 from adapters.slack.settings import SCOPES, SlackSettings
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, PlatformUnreachable, RateLimited
 from bot.problem import Problem
@@ -48,6 +51,24 @@ async def check_app_token(settings: SlackSettings, token: str, bot_token: str) -
         )
     require_socket_mode(opened)
     return [Finding("ok", "The app-level token opens Socket Mode.")]
+
+
+async def sample_channel(settings: SlackSettings, token: str, channel: str) -> ChannelSample:
+    """Return what other apps have lately posted in a channel. Raises if the bot cannot read it."""
+    me = identity_of(await _call(settings, token, "auth.test"))
+    info = (await _call(settings, token, "conversations.info", channel=channel))["channel"]
+    if info.get("is_archived"):
+        raise Problem("The channel is archived.")
+    if not info.get("is_member"):
+        raise Problem(f"The bot is not in the channel. Type `/invite @{me.name}` there.")
+    page = await _call(settings, token, "conversations.history", channel=channel, limit="100")
+    posts = [
+        SampledPost(post.content.name or "An app", post.ids, to_plain_text(post.content.markup, {}))
+        for message in page["messages"]
+        if (post := parse_app_post(message, channel, me))
+    ]
+    own = frozenset(filter(None, (me.user, me.bot, await _app_id_of(settings, token))))
+    return ChannelSample(own, posts, is_shared=bool(info.get("is_ext_shared")))
 
 
 def _check_scopes(granted: set[str] | None) -> Finding:

@@ -16,14 +16,14 @@ _TIME_UNIT = "(?:[nµum]?s|[mhdw]|(?:sec|second|min|minute|hr|hour|day|week|mont
 _VARYING = re.compile(
     rf"""\b(?:
         \d{{4}}-\d\d-\d\d(?:t[\d:.]+z?)? | \d{{1,4}}/\d\d?/\d{{2,4}}
-      | \d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\ ?[ap]m|z)?
+      | (?<!\w:)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\ ?[ap]m|z)?
       | {_MONTH}\.?\ {_DAY}(?!:) | {_DAY}\ {_MONTH}
       | (?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?(?=,?\ (?:\d|{_MONTH}\b))
       | (?<![\w.-])(?:\d+(?:\.\d+)?\ ?{_TIME_UNIT})+(?:\ ago)? | an?\ {_TIME_UNIT}\ ago
       | just\ now | today | yesterday
       | [0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}
       | 0x[0-9a-f]{{9,}}  # An address in memory. A shorter one may be an error's code.
-      | \d{{1,3}}(?:\.\d{{1,3}}){{3}}
+      | (?:from|client|ip)[:=\ ]{{1,2}}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+)?  # A visitor.
       | (?<![\w.+-])[\w.+-]{{1,64}}@[\w-]{{1,64}}(?:\.[a-z]{{2,24}})+
       | (?<=-)[bcdfghj-np-tv-xz2-9]{{8,10}}-[bcdfghj-np-tv-xz2-9]{{5}}  # The end of a pod's name.
       | (?:event|request|trace|span|correlation|session|transaction|user|order|job|run|incident)
@@ -43,12 +43,15 @@ _NAMING_LABEL = re.compile(
     r"|partition|(?:error|issue|rule|monitor|check)[ _]id|issue|issues(?=/))[\s:=#/(\"']{1,4}\Z",
     re.IGNORECASE,
 )
-_COUNTING_LABEL = re.compile(r"(?:[a-z]s|count|total|value|seen|firing)[:=]\s*\Z", re.IGNORECASE)
+_COUNTING_LABEL = re.compile(
+    r"(?:[a-z]s(?:: |=)|(?:count|total|value|seen|firing)[:=] ?)\Z", re.IGNORECASE
+)
+_HOST_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 _JOINED_TO_A_NAME = re.compile(r"[^\W_][-_:.]\Z")
 _JOINED_TO_A_CODE = re.compile(r"[A-Z]{2}-(?:\d+-)?\Z")
 _COUNTED_THING = re.compile(r"%| (?!errors)[a-z]+s\b")
 _HTTP_ERROR = re.compile("40[0-9]|41[035]|42[29]|50[0-4]")
-_PLURAL = re.compile(rf"({_MASK} \w+?)s\b")
+_PLURAL = re.compile(rf"({_MASK} \w{{2,}}?)s\b")
 _MASKS = re.compile(rf"{_MASK}(?:[\s,:+-]*(?:at )?{_MASK})+")
 _CONTEXT = 24  # characters on either side of a word
 _SHORTEST_SERIAL = 5  # digits
@@ -57,7 +60,8 @@ _SHORTEST_RANDOM_ID = 7  # characters
 
 def fingerprint(text: str) -> str:
     """Return a text that is the same for the repeats of one alert."""
-    text = _STATISTICS.sub("", _EMPHASIS.sub("", _QUERY.sub(r"\1", text)))
+    text = _QUERY.sub(r"\1", " ".join(text.split()))
+    text = _STATISTICS.sub("", _EMPHASIS.sub("", text))
     text = _WORD.sub(lambda word: _MASK if _varies(word) else word[0], _VARYING.sub(_MASK, text))
     return _MASKS.sub(_MASK, _PLURAL.sub(r"\1", " ".join(text.split())))
 
@@ -69,6 +73,8 @@ def _varies(found: re.Match[str]) -> bool:
         return False
     before = text[max(found.start() - _CONTEXT, 0) : found.start()]
     if _NAMING_LABEL.search(before) or _JOINED_TO_A_CODE.search(before):
+        return False
+    if _HOST_ADDRESS.fullmatch(word):
         return False
     if not _QUANTITY.fullmatch(word):
         return _is_random_id(word)

@@ -17,7 +17,7 @@ import anyio.to_thread
 
 from adapters.cli.checkout import trusted_config
 from adapters.cli.console import Console
-from adapters.cli.doctor import checks, mirrors
+from adapters.cli.doctor import checks, mirrors, watches
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.running import on_interrupt
@@ -95,6 +95,8 @@ def _sections(
         yield "Slack", checks.check_slack(config)
     if "discord" in platforms:
         yield "Discord", checks.check_discord(config)
+    for number, watch in enumerate(config.settings.watch, 1):
+        yield f"Watch {number}, in {watch.channel}", watches.check_watch(config, watch)
 
 
 async def _report_unreadable_settings(problem: Problem) -> Findings:
