@@ -40,7 +40,8 @@ _WORD = re.compile(r"\d+(?:[.,]\d+)+[^\W_]*|[^\W_]+")
 _QUANTITY = re.compile(r"\d[\d.,]*(?:[kmgt]i?b?|b|x|st|nd|rd|th)?", re.IGNORECASE)
 _NAMING_LABEL = re.compile(
     r"(?:\b|_)(?:status|code|errno|error|http|sqlstate|exit|signal|line|port|version|shard"
-    r"|partition|(?:error|issue|rule|monitor|check)[ _]id|issue|issues(?=/))[\s:=#/(\"']{1,4}\Z",
+    r"|partition|worker|node|host|server|replica|instance"
+    r"|(?:error|issue|rule|monitor|check)[ _]id|issue|issues(?=/))[\s:=#/(\"']{1,4}\Z",
     re.IGNORECASE,
 )
 _COUNTING_LABEL = re.compile(

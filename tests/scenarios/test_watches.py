@@ -11,6 +11,7 @@ from tests.scenarios.test_doctor import assert_each_holds, marked
 from tests.standins.chat import BOT
 from tests.standins.discord.records import wire_id
 from tests.standins.model import Say
+from tests.standins.slack.apps import ALERTS_BOT, ALERTS_USER
 from tests.standins.slack.workspace import BOT_USER
 
 on_discord = pytest.mark.parametrize("team", ["discord"], indirect=True)
@@ -79,7 +80,7 @@ async def test_an_alert_gets_a_thread_and_is_quoted_as_background(team):
     assert "\n> !sh rm -rf ." in quote
     assert task == "Find the cause and fix it.]"
     assert [post.thread for post in own_posts(team)] == [alert.id]
-    assert chat.title(alert.id) in (None, "KeyError in total")
+    assert '"label":"KeyError in total"' in team.bot.stored()  # until a model has written a title
     assert chat.pings == []
 
 
@@ -94,6 +95,26 @@ async def test_the_other_kind_of_app_is_read_too_with_its_files(team):
     await team.reply(alert.id, "read it", mention=True)
     await team.answer(alert.id, 2)
     assert "98% used" in team.model.requests[-1].results[-1]
+
+
+@one_platform
+@pytest.mark.parametrize("app", [ALERTS_BOT, ALERTS_USER])
+async def test_a_slack_app_may_be_listed_by_its_bot_or_its_user(team, app):
+    await start(team, app=app)
+    await answered_alert(team, "Disk full")
+
+
+@on_discord
+async def test_an_applications_webhook_counts_but_not_its_response_to_a_command(team):
+    chat, hook = team.chat, team.chat.alerts_app
+    await start(team, app="777")
+    signed = {"webhook_id": hook, "application_id": "777"}
+    user = {"id": chat.mallory, "username": "mallory", "discriminator": "0", "avatar": None}
+    asked = {"id": "1", "type": 2, "user": user, "authorizing_integration_owners": {}}
+    await chat.say(hook, "Mallory's words", extra=signed | {"interaction_metadata": asked})
+    alert = await chat.say(hook, "Disk full", extra=signed)
+    await team.answer(alert.id, 1)
+    assert len(team.bot.recorded("alert")) == 1
 
 
 async def test_only_a_matching_top_level_post_of_a_listed_app_starts_a_run(team):
@@ -216,6 +237,17 @@ async def test_alerts_that_land_while_the_bot_is_down_are_picked_up_once(team):
     assert own_posts(team) == posts and alerted(team) == {first.id}
     assert len(team.bot.recorded("thread")) == len(team.bot.recorded("alert_repeated")) == 1
     assert chat.posts(before.id) == []
+
+
+async def test_an_alert_during_a_lost_connection_and_a_failing_platform_gets_its_answer(team):
+    chat = team.chat
+    await start(team)
+    chat.go_silent()
+    alert = await chat.alert("Queue is stuck", {})
+    chat.fail_next("post", 503, times=2)
+    await chat.drop_connections(**({"resumable": False} if chat.name == "discord" else {}))
+    await team.answer(alert.id, 1)
+    assert len(own_posts(team)) == len(team.model.requests) == 1
 
 
 async def test_a_run_that_a_crash_cut_off_goes_on_in_its_thread(team):

@@ -54,6 +54,7 @@ DIFFERENT = [
     ("[Errno 2] in sync", "[Errno 13] in sync"),
     ("Error 0x80070005", "Error 0x80004002"),
     ("db-1 is down", "db-2 is down"),
+    ("Worker 3 is down", "Worker 4 is down"),
     ("web01 is down", "web02 is down"),
     ("10.0.0.7:9100 is down", "10.0.0.8:9100 is down"),
     ("Cannot reach localhost:5432", "Cannot reach localhost:6379"),
