@@ -13,7 +13,10 @@ from bot.disk import file_lock, fsync
 from bot.problem import Problem
 
 Authorize = Callable[[str], Awaitable[str]]
-"""Has a person open an address and sign in, and returns the address that the browser ends at."""
+"""Has a person open an address and sign in, and returns the address that the browser ends at.
+
+It returns only an address that carries the `state` of the one that was opened.
+"""
 
 
 class _Content(BaseModel):
@@ -43,15 +46,13 @@ class LoginFile:
 
     def read(self) -> dict[str, str]:
         """Return the values, or raise a `Problem` if the file is damaged or out of reach."""
-        try:
-            content = _Content.model_validate_json(self.path.read_bytes())
-        except FileNotFoundError:
-            return {}
-        except OSError as error:
-            raise Problem(f"{self.path} cannot be read: {error.strerror}.") from None
-        except ValueError:  # the error's text would quote the file
-            raise self.damaged() from None
-        return content.values if content.url == self.url else {}
+        content = self._content()
+        return content.values if content and content.url == self.url else {}
+
+    def stored_url(self) -> str | None:
+        """Return the address that the stored login was made for, or None if there is no login."""
+        content = self._content()
+        return content.url if content else None
 
     def damaged(self) -> "DamagedLogin":
         return DamagedLogin(f"The login in {self.path} is damaged. Run {self.command}.")
@@ -69,6 +70,21 @@ class LoginFile:
     async def write(self, values: Mapping[str, str]) -> None:
         """Replace the values on the disk, or delete the file if there are none. Hold the lock."""
         await anyio.to_thread.run_sync(self._write, dict(values))
+
+    async def delete(self) -> None:
+        """Delete the login, even if it is damaged or for another address."""
+        async with self.locked():
+            await self.write({})
+
+    def _content(self) -> _Content | None:
+        try:
+            return _Content.model_validate_json(self.path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise Problem(f"{self.path} cannot be read: {error.strerror}.") from None
+        except ValueError:  # the error's text would quote the file
+            raise self.damaged() from None
 
     def _write(self, values: dict[str, str]) -> None:
         draft = self.path.with_suffix(".draft")

@@ -1,5 +1,7 @@
 """`forkbot login` and `forkbot logout`, and what `doctor` says of the stored logins."""
 
+from dataclasses import replace
+
 from adapters.cli.console import Console
 from adapters.cli.data_dir import make_private
 from adapters.cli.login_redirect import receiving_redirect
@@ -7,8 +9,8 @@ from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.settings import Config
 from adapters.cli.wiring import http_client, secrets_of
 from adapters.findings import Finding, Findings
-from bot.logins import LoginFile, stored_logins
-from bot.mcp.login import login_file
+from bot.logins import DamagedLogin, LoginFile, stored_logins
+from bot.mcp.login import can_log_in, login_file
 from bot.mcp.oauth import McpLogin, OwnClient
 from bot.mcp.settings import McpServerSettings
 from bot.problem import Problem
@@ -40,11 +42,12 @@ async def log_out(config: Config, name: str) -> bool:
     if file.name not in (stored := stored_logins(config.data_dir)):
         known = ", ".join(stored) or "none"
         raise Problem(f"There is no login `{name}`. The stored logins are: {known}.")
-    if name == _CODEX:
-        async with http_client() as client:
-            is_revoked = await OwnCodexLogin(file, client, config.issued_tokens).log_out()
-    else:
-        is_revoked = await McpLogin(file, config.issued_tokens).log_out()
+    try:
+        # The tokens are revoked where they were issued, whatever the settings say now.
+        is_revoked = await _revoke(config, replace(file, url=file.stored_url() or file.url))
+    except DamagedLogin:
+        await file.delete()
+        is_revoked = False
     if is_revoked:
         console.print("The login is deleted, and its server has revoked it.")
     else:
@@ -61,10 +64,18 @@ async def check_logins(config: Config) -> Findings:
             yield Finding("failure", str(problem))
 
 
+async def _revoke(config: Config, file: LoginFile) -> bool:
+    """Delete a login, and return whether its server has also revoked it."""
+    if file.name != _CODEX:
+        return await McpLogin(file, config.issued_tokens).log_out()
+    async with http_client() as client:
+        return await OwnCodexLogin(file, client, config.issued_tokens).log_out()
+
+
 async def _check_login(config: Config, file: LoginFile) -> Finding:
     if not file.url:
         remedy = f"`forkbot logout {file.name}` deletes it"
-        return Finding("warning", f"`{file.name}` has a login but no address. {remedy}.")
+        return Finding("warning", f"No server uses the login of `{file.name}`. {remedy}.")
     if not file.read():
         text = f"The login of `{file.name}` is for another address, and is not used."
         return Finding("warning", f"{text} Run {file.command}.")
@@ -87,8 +98,9 @@ async def _log_in_to_server(config: Config, name: str, console: Console) -> None
         raise Problem(f"{config.file} has no [mcp.{name}]. You can sign in to: {known}.")
     if not server.url:
         raise Problem(f"`{name}` is a command, and only a server with a `url` has a login.")
-    if server.token_env:
-        raise Problem(f"`{name}` uses a fixed token. To sign in instead, remove its `token_env`.")
+    if not can_log_in(server):
+        other = "its `token_env`" if server.token_env else "the user from its `url`"
+        raise Problem(f"`{name}` has fixed credentials. To sign in instead, remove {other}.")
     client = _own_client(config, server)
     login = McpLogin(login_file(name, server, config.data_dir), config.issued_tokens)
     async with receiving_redirect(server.redirect_port or 0, console) as redirect:
@@ -98,6 +110,8 @@ async def _log_in_to_server(config: Config, name: str, console: Console) -> None
 
 def _own_client(config: Config, server: McpServerSettings) -> OwnClient | None:
     if not server.client_id:
+        if server.client_secret_env:
+            raise Problem("`client_secret_env` needs the `client_id` that the secret belongs to.")
         return None
     if not (variable := server.client_secret_env):
         return OwnClient(server.client_id)
@@ -107,12 +121,14 @@ def _own_client(config: Config, server: McpServerSettings) -> OwnClient | None:
 
 
 def _file(config: Config, name: str) -> LoginFile:
-    """Return the file of `codex` or of `mcp.NAME`. Its `url` is empty if the settings have none."""
+    """Return the file of `codex` or of `mcp.NAME`. Its `url` is empty if no server uses it."""
     if name == _CODEX:
         url = with_built_in(config.settings.providers)[_CODEX].base_url
         return LoginFile(config.data_dir, name, str(url))
     server = config.settings.mcp.get(name.removeprefix("mcp."))
-    return LoginFile(config.data_dir, name, str(server.url) if server and server.url else "")
+    return LoginFile(
+        config.data_dir, name, str(server.url) if server and can_log_in(server) else ""
+    )
 
 
 def _console(config: Config) -> Console:

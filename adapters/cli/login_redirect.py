@@ -1,6 +1,7 @@
 """Receives the address at which a sign-in ends: from the browser on localhost, or pasted."""
 
 import asyncio
+import re
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -21,7 +22,7 @@ class RedirectReceiver:
     def __init__(self, port: int, console: Console) -> None:
         self.port = port
         self._console = console
-        self._state: list[str] | None = None
+        self._state = ""
         self._address: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def authorize(self, url: str) -> str:
@@ -30,7 +31,7 @@ class RedirectReceiver:
         self._console.print(f"Open this address in a browser, and sign in:\n\n{url}\n")
         self._console.print(
             "If the browser is on another machine, it ends at a page on localhost that does not "
-            "load. Paste that page's address here."
+            "load. Paste that page's address here, and press Enter."
         )
         # A daemon thread, because a read of the terminal cannot be cancelled.
         threading.Thread(target=self._read_pasted_lines, daemon=True).start()
@@ -39,25 +40,26 @@ class RedirectReceiver:
         raise Problem(f"Nobody signed in within {_WAIT_MINUTES} minutes. Run the command again.")
 
     async def on_request(self, request: web.BaseRequest) -> web.Response:
-        if self._accept(f"http://localhost:{self.port}{request.raw_path}"):
+        if self._accept(request.raw_path):
             return web.Response(text="You can close this page. The terminal shows the result.")
         return web.Response(status=400, text="This is not the sign-in that forkbot is waiting for.")
 
     def _on_paste(self, line: str) -> None:
-        if line and not self._accept(line):
+        # Some browsers leave the scheme out of an address that is copied.
+        found = re.fullmatch(rf"(?:http://)?(?:localhost|127\.0\.0\.1):{self.port}(/.*)", line)
+        if line and not (found and self._accept(found[1])):
             self._console.print(
                 "That is not where this sign-in ends. Paste the whole address, which starts with "
                 f"http://localhost:{self.port}/."
             )
 
-    def _accept(self, address: str) -> bool:
+    def _accept(self, path_and_query: str) -> bool:
         """Take an address if it ends this sign-in, so that no other page can end or spoil it."""
-        if not self._state or _state_of(address) != self._state:
-            return False
-        if not address.startswith(f"http://localhost:{self.port}/"):
+        # ChatGPT appends a suffix to the state for some accounts.
+        if not self._state or not _state_of(path_and_query).startswith(self._state):
             return False
         if not self._address.done():
-            self._address.set_result(address)
+            self._address.set_result(f"http://localhost:{self.port}{path_and_query}")
         return True
 
     def _read_pasted_lines(self) -> None:
@@ -65,7 +67,8 @@ class RedirectReceiver:
         # Unbuffered, since a thread that holds the lock of `sys.stdin` would crash Python's exit.
         with suppress(OSError, RuntimeError), open(0, "rb", buffering=0, closefd=False) as lines:
             for line in lines:
-                loop.call_soon_threadsafe(self._on_paste, line.decode(errors="replace").strip())
+                pasted = line.decode(errors="replace").strip().strip("'\"<>")
+                loop.call_soon_threadsafe(self._on_paste, pasted)
 
 
 @asynccontextmanager
@@ -85,5 +88,5 @@ async def receiving_redirect(port: int, console: Console) -> AsyncIterator[Redir
         await runner.cleanup()
 
 
-def _state_of(address: str) -> list[str] | None:
-    return parse_qs(address.partition("?")[2].partition("#")[0]).get("state")
+def _state_of(address: str) -> str:
+    return parse_qs(address.partition("?")[2].partition("#")[0]).get("state", [""])[0]

@@ -4,6 +4,7 @@ The SDK renews one token at a time across processes, keeps the tokens after a pa
 holds a cancellation back until a renewal is stored.
 """
 
+import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
@@ -36,6 +37,9 @@ _TOKENS = "tokens"
 _CHALLENGE = "challenge"
 """The server's last demand for more scopes, which the next login meets."""
 _SESSION = "terminal"
+_MAX_QUOTE = 300
+# The end of some of the SDK's messages, which tells a programmer how to turn a check off.
+_SDK_ADVICE = re.compile(r"(, or|\. [^.,]*,) set .*ServerSettings.*")
 
 
 class LoginProblem(Problem, OAuthError):
@@ -68,65 +72,55 @@ class McpLogin(httpx2.Auth):
                     request = await anext(flow)
                     while True:
                         request = await flow.asend((yield request))
-        except AuthorizationRequiredError as error:
-            need = "has expired or was revoked"
-            if error.challenge and error.challenge.insufficient_scope:
-                need = "lacks a permission that this call needs"
-                await self._remember(error.challenge)
-            raise LoginProblem(
-                f"The login to `{self._name}` {need}. The operator must run {self._file.command}."
-            ) from None
-        except OAuthUnavailableError as error:
-            raise LoginProblem(
-                f"The login to `{self._name}` could not be renewed: {_cause(error)}. It is kept, "
-                "so try again later."
-            ) from None
         except OAuthError as error:
-            raise LoginProblem(
-                f"The login to `{self._name}` does not work: {_cause(error)}. The operator must "
-                f"run {self._file.command}."
-            ) from None
+            if demand := _demand_for_scopes(error):
+                await self._remember(demand)
+            raise LoginProblem(self._explain(error)) from None
 
     async def log_in(
         self, authorize: Authorize, port: int, scopes: Sequence[str], client: OwnClient | None
     ) -> None:
         """Have a person sign in, and store the tokens. A failure leaves an older login as it is.
 
-        The browser is sent back to `port` on localhost. Without `scopes`, the server chooses them.
+        The browser is sent back to `port` on localhost. Without `scopes`, the server chooses them,
+        and those that a call has lacked since the last attempt are added.
         """
         # Each authorization server needs a path of its own, or one could pass another's code off
         # as its own. An operator must know the path beforehand, so theirs has the server's name.
-        path = quote(self._name, safe="") if client else "{issuer_hash}"
-        try:
-            settings = ServerSettings(
-                redirect_uri=f"http://localhost:{port}/callback/{path}",
-                allow_fixed_redirect_uri=bool(client),
-                scopes=scopes or None,
-            )
-        except ValueError as error:
-            raise Problem(f"`mcp.{self._name}.scopes` cannot be used: {error}.") from None
+        callback = f"http://localhost:{port}/callback"
+        fixed_redirect = f"{callback}/{quote(self._name, safe='')}"
+        settings = ServerSettings(
+            redirect_uri=fixed_redirect if client else f"{callback}/{{issuer_hash}}",
+            allow_fixed_redirect_uri=bool(client),
+            scopes=scopes or None,
+        )
         auth = self._sdk_auth(settings, _OwnClientSteps(client) if client else None)
         try:
-            request = await auth.start_authorization(self._challenge(), session_id=_SESSION)
+            demand = None if scopes else self._remembered()
+            request = await auth.start_authorization(demand, session_id=_SESSION)
+            # A scope that is never granted would otherwise fail every later sign-in too.
+            await self._remember(None)
             await auth.finish_authorization(await authorize(request.url), session_id=_SESSION)
         except PreRegistrationRequiredError as error:
             raise Problem(
                 f"{error.issuer} does not let programs register themselves. Register an app there "
-                f"with the redirect address http://localhost:{port}/callback/{self._name}, and put "
+                f"with the redirect address {fixed_redirect}, and put "
                 f"`redirect_port = {port}`, its `client_id` and any `client_secret_env` under "
                 f"[mcp.{self._name}]."
             ) from None
         except OAuthError as error:
-            raise Problem(f"The login to `{self._name}` failed: {_cause(error)}.") from None
-        await self._remember(None)
+            # Only the operator sees this, so it may quote the server.
+            said = (
+                f" The server says: {error.description[:_MAX_QUOTE]}" if error.description else ""
+            )
+            raise Problem(f"The login to `{self._name}` failed: {_cause(error)}.{said}") from None
 
     async def log_out(self) -> bool:
         """Delete the login, and return whether the server has also revoked it."""
         is_revoked = False
         with suppress(OAuthError):
             is_revoked = await self._auth.delete_tokens()
-        async with self._file.locked():  # one that is damaged, or for another address, is left
-            await self._file.write({})
+        await self._file.delete()  # the SDK leaves a value that it cannot parse
         return is_revoked
 
     async def has_expired(self) -> bool:
@@ -136,12 +130,34 @@ class McpLogin(httpx2.Auth):
         except OAuthError as error:
             raise Problem(f"{self._file.path} cannot be used: {_cause(error)}.") from None
 
+    def _explain(self, error: OAuthError) -> str:
+        """Return why a request could not be authorized, and what to do about it."""
+        login, run = f"The login to `{self._name}`", f"The operator must run {self._file.command}"
+        if isinstance(error, OAuthUnavailableError):
+            return f"{login} could not be renewed: {_cause(error)}. It is kept, so try again later."
+        if not isinstance(error, AuthorizationRequiredError):
+            return f"{login} does not work: {_cause(error)}. {run}."
+        if not (url := self._file.stored_url()):
+            return f"`{self._name}` needs a login. {run}, or give the server a `token_env`."
+        if url != self._file.url:
+            return f"{login} was made for another address, so it is not sent. {run}."
+        if demand := _demand_for_scopes(error):
+            needed = " ".join(demand.scopes)[:_MAX_QUOTE] or "the server does not say which"
+            return (
+                f"{login} lacks a permission that this call needs ({needed}). {run}, after adding "
+                "it to the server's `scopes` if those are set."
+            )
+        return f"{login} has expired or was revoked ({_cause(error)}). {run}."
+
     def _sdk_auth(self, settings: ServerSettings, steps: OAuthSteps | None = None) -> UserAuth:
         url = self._file.url
         app = OAuthApp("forkbot", store=self._store, server_settings={url: settings}, steps=steps)
-        return app.auth(url, user_id="forkbot")
+        try:
+            return app.auth(url, user_id="forkbot")
+        except OAuthError:
+            raise Problem(f"`mcp.{self._name}.url` is not a valid address.") from None
 
-    def _challenge(self) -> Challenge | None:
+    def _remembered(self) -> Challenge | None:
         stored = self._store.values().get(_CHALLENGE)
         return Challenge.model_validate_json(stored) if stored else None
 
@@ -224,6 +240,19 @@ class _OwnClientSteps(OAuthSteps):
         )
 
 
+def _demand_for_scopes(error: OAuthError) -> Challenge | None:
+    """Return the server's challenge if it refused a valid token for lack of a scope."""
+    challenge = error.challenge if isinstance(error, AuthorizationRequiredError) else None
+    return challenge if challenge and challenge.insufficient_scope else None
+
+
 def _cause(error: OAuthError) -> str:
-    """Return the SDK's message, or that of a `Problem` with the file, which the SDK has wrapped."""
-    return str(error.__cause__ if isinstance(error.__cause__, Problem) else error).rstrip(".")
+    """Return an error's cause as a clause, with the details that the SDK has wrapped."""
+    wrapped: BaseException | None = error.__cause__
+    while isinstance(wrapped, OAuthError):
+        wrapped = wrapped.__cause__
+    if isinstance(wrapped, Problem):  # with the file
+        return str(wrapped).rstrip(".")
+    text = _SDK_ADVICE.sub("", str(error)).rstrip(".")
+    # The text of any other network error can quote a request.
+    return f"{text} ({wrapped})" if isinstance(wrapped, httpx2.ConnectError) else text

@@ -158,7 +158,7 @@ class OwnCodexLogin:
         if response.is_success:
             return response
         # The body is never quoted, since it may repeat a token.
-        code = next((code for code in _FINAL_ERRORS if f'"{code}"' in response.text), None)
+        code = next((code for code in _FINAL_ERRORS if f'"{code}"' in response.text.lower()), None)
         if code or response.status_code == 401:
             raise _Refused(f"OpenAI refused it ({code or 'HTTP 401'})")
         raise Problem(f"OpenAI answered with HTTP {response.status_code}")

@@ -1,6 +1,8 @@
 """`forkbot login` and `forkbot logout`, as an operator types them."""
 
 import asyncio
+import shutil
+import socket
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import httpx
 import pytest
 
 from tests.scenarios.installed import COMMAND, PATIENCE
+from tests.scenarios.test_operation import follow_manual, mode
 from tests.standins.oauth import OpenAiSignIn, ProtectedMcpServer, sign_in
 
 
@@ -45,6 +48,17 @@ async def output_of(process, typed=b""):
     return (await process.stdout.read()).decode()
 
 
+@pytest.fixture
+def log_in(start_login):
+    """Sign in to `tracker` from a browser on another machine."""
+
+    async def log_in(copy=str):
+        process, url = await start_login("tracker")
+        return await output_of(process, f"{copy(await sign_in(url))}\n".encode())
+
+    return log_in
+
+
 async def test_a_browser_on_this_machine_ends_the_login(bot, server, start_login):
     process, url = await start_login("tracker")
     final_address = (await sign_in(url)).replace("localhost", "127.0.0.1")
@@ -62,6 +76,7 @@ async def test_a_browser_on_this_machine_ends_the_login(bot, server, start_login
 async def test_a_pasted_address_ends_the_login_of_codex(bot, start_login):
     bot.configure("")
     async with OpenAiSignIn() as openai:
+        openai.state_suffix = ".onboarding_entrypoint=life_sciences"
         script = (
             "from bot.providers import codex_login\n"
             f"codex_login._OAUTH_URL = '{openai.url}/oauth'\n"
@@ -72,6 +87,58 @@ async def test_a_pasted_address_ends_the_login_of_codex(bot, start_login):
     assert "That is not where this sign-in ends" in output
     assert "Signed in." in output
     assert openai.refresh_token in (bot.data / "logins/codex.json").read_text()
+
+
+async def test_an_address_is_pasted_without_its_scheme_while_the_port_is_taken(bot, server, log_in):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        bot.configure(f'[mcp.tracker]\nurl = "{server.url}/mcp"\nredirect_port = {port}\n')
+        output = await log_in(lambda address: f' "{address.removeprefix("http://")}"\r')
+    assert "Signed in to `tracker`" in output
+    assert server.asked["redirect_uri"].startswith(f"http://localhost:{port}/")
+
+
+@pytest.mark.parametrize("table", ["", '[mcp.tracker]\nurl = "URL/moved"'], ids=["gone", "moved"])
+async def test_a_login_is_revoked_after_its_settings_have_changed(bot, server, log_in, table):
+    await log_in()
+    bot.configure(table.replace("URL", server.url))
+    assert "its server has revoked it" in (await bot.run("logout", "tracker")).out
+    assert (server.refresh_token, list(bot.data.glob("logins/*.json"))) == (None, [])
+
+
+async def test_a_damaged_login_can_be_deleted(bot, server):
+    file = bot.data / "logins/mcp.tracker.json"
+    file.parent.mkdir(parents=True)
+    file.write_text("{")
+    assert "deleted, but not revoked" in (await bot.run("logout", "tracker")).out
+    assert not file.exists()
+
+
+async def test_a_login_is_private_and_still_works_after_a_restore(bot, server, log_in):
+    await log_in()
+    places = {"DATA": bot.data, "BACKUP": bot.folder / "backup.tar"}
+    follow_manual("Backup", bot, **places)
+    shutil.rmtree(bot.data)
+    follow_manual("Restore", bot, **places)
+    file = bot.data / "logins/mcp.tracker.json"
+    assert (mode(file), mode(file.parent)) == (0o600, 0o700)
+    assert "its server has revoked it" in (await bot.run("logout", "tracker")).out
+    assert server.refresh_token is None
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ('command = ["tracker"]', "only a server with a `url` has a login"),
+        ('url = "URL/mcp"\ntoken_env = "TOKEN"', "remove its `token_env`"),
+        ('url = "URL/mcp"\nclient_secret_env = "TOKEN"', "needs the `client_id`"),
+        ('url = "URL/mcp"\nclient_id = "a"\nclient_secret_env = "UNSET"', "Set `UNSET`"),
+    ],
+)
+async def test_settings_that_rule_out_a_login_are_named(bot, server, table, words):
+    bot.configure(f"[mcp.tracker]\n{table.replace('URL', server.url)}", TOKEN="a-fixed-token")
+    finished = await bot.run("login", "tracker")
+    assert finished.status == 1 and words in finished.err
 
 
 async def test_an_unknown_name_gets_the_known_ones(bot, server):

@@ -34,6 +34,7 @@ class _SignInServer:
     def __init__(self):
         self.lifetime = 3600  # of the next access token
         self.declines = False
+        self.state_suffix = ""  # ChatGPT has one for some accounts
         self.is_down = False
         self.issued = []  # every token and secret
         self.access_token = self.refresh_token = None  # the valid ones
@@ -59,6 +60,10 @@ class _SignInServer:
     async def __aexit__(self, *exception):
         await self._runner.cleanup()
 
+    async def stop_listening(self):
+        [site] = self._runner.sites
+        await site.stop()
+
     def _add_routes(self, router):
         pass
 
@@ -67,8 +72,9 @@ class _SignInServer:
         assert (asked["response_type"], asked["code_challenge_method"]) == ("code", "S256")
         self._check_sign_in(asked)
         self._code = secrets.token_hex(8)
-        answer = {"error": "access_denied"} if self.declines else {"code": self._code}
-        query = urlencode(answer | {"state": asked["state"]})
+        refusal = {"error": "access_denied", "error_description": "Ask your administrator"}
+        answer = refusal if self.declines else {"code": self._code}
+        query = urlencode(answer | {"state": asked["state"] + self.state_suffix})
         raise web.HTTPFound(f"{asked['redirect_uri']}?{query}")
 
     async def _token(self, request):
@@ -138,12 +144,15 @@ class ProtectedMcpServer(_SignInServer):
         self.clients = {}  # from id to secret
         self.registers_clients = True
         self.needed_scope = "read"
+        self.pkce_methods = ["S256"]
+        self.refused = asyncio.Queue()  # the Authorization header of each request that got a 401
 
     def _add_routes(self, router):
         router.add_get("/.well-known/oauth-protected-resource/mcp", self._resource)
         router.add_get("/.well-known/oauth-authorization-server", self._metadata)
         router.add_post("/oauth/register", self._register)
         router.add_post("/mcp", self._mcp)
+        router.add_post("/moved", self._mcp)
 
     async def _resource(self, request):
         document = {"resource": f"{self.url}/mcp", "authorization_servers": [self.url]}
@@ -153,7 +162,7 @@ class ProtectedMcpServer(_SignInServer):
         paths = {"authorization": "authorize", "token": "token", "revocation": "revoke"}
         paths |= {"registration": "register"} if self.registers_clients else {}
         document = {f"{kind}_endpoint": f"{self.url}/oauth/{path}" for kind, path in paths.items()}
-        document |= {"issuer": self.url, "code_challenge_methods_supported": ["S256"]}
+        document |= {"issuer": self.url, "code_challenge_methods_supported": self.pkce_methods}
         document["token_endpoint_auth_methods_supported"] = ["client_secret_post"]
         return web.json_response(document)
 
@@ -167,9 +176,9 @@ class ProtectedMcpServer(_SignInServer):
 
     async def _mcp(self, request):
         challenge = f'Bearer scope="{self.needed_scope}"'
-        if not self.access_token or request.headers.get("authorization") != (
-            f"Bearer {self.access_token}"
-        ):
+        sent = request.headers.get("authorization")
+        if not self.access_token or sent != f"Bearer {self.access_token}":
+            self.refused.put_nowait(sent)
             return web.Response(status=401, headers={"www-authenticate": challenge})
         if self.needed_scope not in self.asked["scope"].split():
             challenge += ', error="insufficient_scope"'

@@ -123,7 +123,7 @@ async def test_a_revoked_login_names_the_command(openai, expired):
 async def test_a_declined_sign_in_leaves_the_older_login(openai, login):
     await login.log_in(sign_in)
     openai.declines = True
-    with pytest.raises(Problem, match="did not sign you in: access_denied"):
+    with pytest.raises(Problem, match="did not sign you in: Ask your administrator"):
         await login.log_in(sign_in)
     assert (await login.read()).secret == openai.access_token
 
