@@ -1,6 +1,6 @@
 """The program that the conformance suite starts. It calls forkbot's client and login.
 
-It plays only the people and the agent: it signs in when the bot asks for that, follows the redirect
+It plays only the people and the agent: it signs in when a failure says to, follows the redirect
 as a browser does, and chooses which tools to call.
 """
 
@@ -36,29 +36,36 @@ def own_client():
     return None
 
 
-async def call_tools(server, auth):
-    """Make the calls that the scenario asks for, or else call each tool."""
+def calls_for(tools):
+    """Return the calls that the scenario asks for, or else one for each tool."""
+    if SCENARIO == "json-schema-ref-no-deref":  # its server only lists
+        return []
+    calls = [{"name": tool.name, "arguments": ARGUMENTS.get(tool.name, {})} for tool in tools]
+    return CONTEXT.get("toolCalls", calls)
+
+
+async def use_tools(server, auth):
+    """List the tools and call them over one connection, as the bot does for a thread."""
     async with connect(server, auth, seconds=40) as connection:
-        listed = await connection.list_tools()
-        calls = [{"name": tool.name, "arguments": ARGUMENTS.get(tool.name, {})} for tool in listed]
-        if SCENARIO != "json-schema-ref-no-deref":  # its server only lists
-            for call in CONTEXT.get("toolCalls", calls):
-                await connection.call_tool(call["name"], call["arguments"])
+        for call in calls_for(await connection.list_tools()):
+            result = await connection.call_tool(call["name"], call["arguments"])
+            print(call["name"], result.content)
 
 
 async def main(server, data_dir):
     issued = IssuedTokens()
     for logins in range(MOST_LOGINS + 1):
         try:
-            await call_tools(server, auth_for("suite", server, data_dir, issued))
-            break
+            return await use_tools(server, auth_for("suite", server, data_dir, issued))
         except Problem as problem:
-            wants_login = "`forkbot login" in str(problem) or "answered 401" in str(problem)
-            if not wants_login or logins == MOST_LOGINS:
+            if "`forkbot login suite`" not in str(problem) or logins == MOST_LOGINS:
                 raise
         login = McpLogin(login_file("suite", server, data_dir), issued)
         await login.log_in(sign_in, PORT, server.scopes, own_client())
 
 
 with tempfile.TemporaryDirectory() as folder:
-    anyio.run(main, McpServerSettings(url=sys.argv[-1]), Path(folder))
+    try:
+        anyio.run(main, McpServerSettings(url=sys.argv[-1]), Path(folder))
+    except Problem as problem:
+        sys.exit(str(problem))

@@ -9,7 +9,10 @@ import sys
 import httpx
 import pytest
 
+from adapters.cli.login import check_logins
+from adapters.cli.settings import load
 from tests.scenarios.installed import COMMAND, PATIENCE
+from tests.scenarios.team import SHOP_TABLE, one_platform
 from tests.scenarios.test_operation import follow_manual, mode
 from tests.standins.oauth import OpenAiSignIn, ProtectedMcpServer, sign_in
 
@@ -89,6 +92,31 @@ async def test_a_pasted_address_ends_the_login_of_codex(bot, start_login):
     assert openai.refresh_token in (bot.data / "logins/codex.json").read_text()
 
 
+@one_platform
+async def test_a_running_bot_follows_its_login_and_shows_no_token(team, server, log_in):
+    whoami = "forkbot mcp call tracker whoami"
+    await team.start(repos=f'{SHOP_TABLE}\n[mcp.tracker]\nurl = "{server.url}/mcp"\n')
+    thread = await team.answered("hello")
+    assert "must run `forkbot login tracker`" in await team.look(thread, 2, whoami)
+
+    await log_in()
+    assert "You are [secret]." in await team.look(thread, 3, whoami)
+    server.access_token = None
+    seen = await team.look(thread, 4, f"{whoami} | rev; cat {team.bot.data}/logins/*.json")
+    assert "]terces[" in seen and "No such file" in seen and server.renewals == 1
+
+    server.access_token = server.refresh_token = None
+    seen = await team.look(thread, 5, f"{whoami}; echo went on")
+    assert "has expired or was revoked" in seen and "went on" in seen
+    await log_in()
+    assert "You are [secret]." in await team.look(thread, 6, whoami)
+
+    assert (await team.bot.run("logout", "tracker")).status == 0
+    assert "needs a login" in await team.look(thread, 7, whoami)
+    shown = team.bot.stored() + team.bot.log + team.model.requests[-1].text
+    assert not [token for token in server.issued if token in shown]
+
+
 async def test_an_address_is_pasted_without_its_scheme_while_the_port_is_taken(bot, server, log_in):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -104,6 +132,20 @@ async def test_a_login_is_revoked_after_its_settings_have_changed(bot, server, l
     bot.configure(table.replace("URL", server.url))
     assert "its server has revoked it" in (await bot.run("logout", "tracker")).out
     assert (server.refresh_token, list(bot.data.glob("logins/*.json"))) == (None, [])
+
+
+async def test_doctor_says_why_a_login_is_not_used(bot, server, log_in):
+    async def findings(table):
+        bot.configure(f"[mcp.tracker]\n{table}")
+        return [each async for each in check_logins(load(bot.folder / "forkbot.toml"))]
+
+    await log_in()
+    url = f'url = "{server.url}/mcp"'
+    [working] = await findings(url)
+    [moved] = await findings(url.replace("/mcp", "/moved"))
+    [replaced] = await findings(f'{url}\ntoken_env = "TOKEN"')
+    assert (working.level, moved.level, replaced.level) == ("ok", "warning", "warning")
+    assert "another address" in moved.text and "`forkbot logout mcp.tracker`" in replaced.text
 
 
 async def test_a_damaged_login_can_be_deleted(bot, server):
