@@ -56,7 +56,8 @@ async def main(server, data_dir):
     issued = IssuedTokens()
     for logins in range(MOST_LOGINS + 1):
         try:
-            return await use_tools(server, auth_for("suite", server, data_dir, issued))
+            await use_tools(server, auth_for("suite", server, data_dir, issued))
+            break
         except Problem as problem:
             if "`forkbot login suite`" not in str(problem) or logins == MOST_LOGINS:
                 raise

@@ -11,9 +11,11 @@ import pytest
 
 from adapters.cli.login import check_logins
 from adapters.cli.settings import load
-from tests.scenarios.installed import COMMAND, PATIENCE
+from tests.scenarios.installed import COMMAND, PATIENCE, make_repo
 from tests.scenarios.team import SHOP_TABLE, one_platform
 from tests.scenarios.test_operation import follow_manual, mode
+from tests.standins.model import Say
+from tests.standins.model.logins import CODEX_TOKEN
 from tests.standins.oauth import OpenAiSignIn, ProtectedMcpServer, sign_in
 
 
@@ -76,10 +78,11 @@ async def test_a_browser_on_this_machine_ends_the_login(bot, server, start_login
     assert "There is no login `tracker`" in (await bot.run("logout", "tracker")).err
 
 
-async def test_a_pasted_address_ends_the_login_of_codex(bot, start_login):
-    bot.configure("")
+async def test_ask_uses_a_login_of_codex_whose_address_was_pasted(bot, model, start_login):
+    bot.configure(f'model = "codex/test-model"\n[providers.codex]\nbase_url = "{model.url}/codex"')
     async with OpenAiSignIn() as openai:
         openai.state_suffix = ".onboarding_entrypoint=life_sciences"
+        openai._new_access_token = lambda: CODEX_TOKEN  # the one that the model's stand-in takes
         script = (
             "from bot.providers import codex_login\n"
             f"codex_login._OAUTH_URL = '{openai.url}/oauth'\n"
@@ -90,6 +93,11 @@ async def test_a_pasted_address_ends_the_login_of_codex(bot, start_login):
     assert "That is not where this sign-in ends" in output
     assert "Signed in." in output
     assert openai.refresh_token in (bot.data / "logins/codex.json").read_text()
+
+    bot.env["FORKBOT_CONFIG"] = str(bot.folder / "forkbot.toml")
+    model.script(Say("Hello from the subscription."))
+    asked = await bot.run("ask", "hello", cwd=make_repo(bot.folder / "shop"))
+    assert asked.status == 0 and "Hello from the subscription." in asked.out
 
 
 @one_platform
