@@ -123,7 +123,7 @@ class SlackHistory:
             is_watched = channel in self._watched
             has_news = new or threads or is_watched
             if has_news and (shared := await self._is_shared(channel)) is not None:
-                posts = await self._app_posts(channel, fetched, start, shared) if is_watched else []
+                posts = await self._app_posts(channel, fetched, start, shared) if is_watched else ()
                 return ChannelActivity(await self._to_events(new, shared), threads, posts)
         return ChannelActivity([], [])
 
