@@ -28,7 +28,7 @@ class McpConnection:
 
     def __init__(self, transport: Transport, failure: Callable[[], str | None]) -> None:
         """`failure` returns what the transport has seen go wrong, which the SDK's errors omit."""
-        middleware = [self._drop_broken_tools]
+        middleware = [self._drop_broken_tools, _assume_complete]
         self.client = Client(transport, middleware=middleware, validate_tool_results=False)
         self.broken_tools: set[str] = set()
         """The names of the tools that were left out of a list for their broken definitions."""
@@ -121,6 +121,12 @@ class _Bearer(httpx2.Auth):
     def auth_flow(self, request: httpx2.Request) -> Any:
         request.headers["Authorization"] = f"Bearer {self._token}"
         yield request
+
+
+async def _assume_complete(message: Any, call_next: Any) -> dict[str, Any]:
+    """Give a tool's result the specification's default `resultType`, which the SDK demands."""
+    reply: dict[str, Any] = await call_next(message)
+    return {"resultType": "complete"} | reply if message.method == "tools/call" else reply
 
 
 def _describe(error: BaseException) -> str:

@@ -3,6 +3,8 @@
 import socket
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from bot.mcp.client import MAX_REPLY, bearer, connect
 from bot.mcp.settings import McpServerSettings
@@ -39,6 +41,26 @@ async def test_a_broken_schema_costs_only_its_tool(tracker):
     async with connected(tracker) as connection:
         assert [tool.name for tool in await connection.list_tools()] == ["resolve_error"]
         assert connection.broken_tools == {"get_error"}
+
+
+async def test_a_result_without_a_type_counts_as_complete():
+    discovery = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    discovery |= {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+    results = {
+        "server/discover": discovery,
+        "tools/call": {"content": [{"type": "text", "text": "Resolved."}]},
+    }
+
+    async def answer(request):
+        message = await request.json()
+        reply = {"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]}
+        return web.json_response(reply)
+
+    async with RawTestServer(answer) as server:
+        settings = McpServerSettings(url=str(server.make_url("/mcp")))
+        async with connect(settings) as connection:
+            result = await connection.call_tool("resolve_error", {})
+    assert result.content[0].text == "Resolved."
 
 
 async def test_a_huge_result_is_refused(tracker):
