@@ -101,6 +101,17 @@ class SlackDirectory:
         found = (await self._api.read_with_retries("users.info", user=user))["user"]
         return None if found.get("deleted") else parse_person(found, self._me.team)
 
+    async def has_member(self, channel: str, user: str) -> bool:
+        """Return whether a user is in a channel right now."""
+        arguments = {"channel": channel, "limit": "1000"}
+        while True:
+            page = await self._api.read_with_retries("conversations.members", **arguments)
+            if user in page["members"]:
+                return True
+            if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
+                return False
+            arguments["cursor"] = cursor
+
     async def app(self, bot: str) -> Person:
         """Return an app as an author. A webhook's posts may carry no name of their own."""
         if not (app := self._people.get(bot)):

@@ -13,7 +13,7 @@ import anyio
 from cachetools import LRUCache
 
 from adapters.slack import outgoing
-from adapters.slack.api import SlackApi, with_retries
+from adapters.slack.api import SlackApi, SlackRefused, with_retries
 from adapters.slack.directory import BotIdentity, SlackDirectory
 from adapters.slack.downloads import SlackDownloads
 from adapters.slack.markup import LeadingTags, parse_leading_tags, to_plain_text, unnamed_targets
@@ -151,8 +151,12 @@ class EphemeralReplies:
 
     async def reply_ephemeral(self, payload: SlackPayload, page: Page) -> None:
         if isinstance(payload, SlashCommandPayload):
-            await self._respond(payload.response_url, page)
-            return
+            try:
+                await self._respond(payload.response_url, page)
+                return
+            except SlackRefused as refusal:
+                if refusal.code != "used_url":  # it takes five messages, and a list may need more
+                    raise
         # No thread for a top-level post: nobody is shown a thread that has no reply yet.
         where = {"channel": payload.place.channel, "thread_ts": payload.place.thread}
         arguments = where | outgoing.content(page) | {"user": payload.user}

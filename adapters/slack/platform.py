@@ -160,8 +160,9 @@ class SlackPlatform:
         return False
 
     async def find_person(self, place: Place, user: str) -> Person | None:
-        parts = await self._parts()
-        return await parts.directory.active_person(user)
+        directory = (await self._parts()).directory
+        is_there = await directory.has_member(place.channel, user)
+        return await directory.active_person(user) if is_there else None
 
     async def is_shared(self, place: Place) -> bool:
         parts = await self._parts()

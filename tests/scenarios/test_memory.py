@@ -99,6 +99,19 @@ async def test_racers_and_checks_cannot_propose(team):
 
 
 @one_platform
+async def test_a_slash_command_lists_a_memory_that_takes_more_than_five_posts(team):
+    chat = team.chat
+    await team.start()
+    for number in range(1, 13):
+        await chat.slash(chat.alice, f"!remember {number} {'価' * 490}")
+        await team.ephemeral_reply(chat.alice, f"Fact {number},")
+    await chat.slash(chat.bob, "!memory")
+    await team.ephemeral_reply(chat.bob, "People and the model see")
+    assert len(team.ephemeral_replies(chat.bob)) > 5
+    assert "".join(team.ephemeral_replies(chat.bob)).count("価") == 12 * 490
+
+
+@one_platform
 async def test_a_proposal_outlasts_a_crash_in_its_run(team):
     team.model.script(bash("forkbot remember Early."), bash("sleep 600"), Say("Done."))
     await team.start()

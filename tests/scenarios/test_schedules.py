@@ -134,6 +134,20 @@ async def test_a_maker_who_has_lost_access_starts_nothing(team):
 
 
 @one_platform
+async def test_a_maker_who_has_left_the_channel_starts_nothing(team):
+    chat, channels = team.chat, team.chat.workspace.channels
+    chat.items_in_a_page = 2  # so that the maker is not on the first page of members
+    team.model.respond = lambda request: Say("Done.")
+    await start(team)
+    file = await make(team, "every 5 hours -- look", chat.bob)
+    await fire(team, file)
+    channels[chat.channel] = replace(channels[chat.channel], left=(chat.bob,))
+    await fire(team, file)
+    await team.until(lambda: posts_with(team, "may no longer use forkbot"))
+    assert len(posts_with(team, "Scheduled run")) == len(team.model.requests) == 1
+
+
+@one_platform
 async def test_an_archived_channel_pauses_it_and_its_maker_learns_that_elsewhere(team):
     chat = team.chat
     await start(team)

@@ -31,6 +31,7 @@ NEEDS = {
     "chat.update": ["chat:write"],
     "conversations.history": [f"{kind}:history" for kind in KINDS],
     "conversations.info": [f"{kind}:read" for kind in KINDS],
+    "conversations.members": [f"{kind}:read" for kind in KINDS],
     "conversations.replies": [f"{kind}:history" for kind in KINDS],
     "files.info": ["files:read"],
     "files.completeUploadExternal": ["files:write"],

@@ -64,6 +64,13 @@ def channel_info(slack, args):
     }
 
 
+def channel_members(slack, args):
+    channel = find_channel(slack, args)
+    users = [BOT_USER, channel.partner] if channel.partner else slack.workspace.users
+    present = [user for user in users if user not in channel.left]
+    return pages.members(present, args, slack.items_in_a_page)
+
+
 def bot_info(slack, args):
     if args.get("bot") == BOT_ID:
         return {"bot": {"id": BOT_ID, "name": "forkbot", "deleted": False, "app_id": APP}}
@@ -174,6 +181,7 @@ METHODS = {
     "chat.update": update,
     "conversations.history": channel_history,
     "conversations.info": channel_info,
+    "conversations.members": channel_members,
     "conversations.replies": thread_replies,
     "files.completeUploadExternal": complete_upload,
     "files.getUploadURLExternal": get_upload_url,

@@ -39,6 +39,16 @@ def conversations(channels, args, most):
     return {"channels": found, "response_metadata": {"next_cursor": ""}} | more
 
 
+def members(users, args, most):
+    found, more = cut(
+        [{"id": each} for each in users], "id", args, min(limit(args, 100, 1000), most)
+    )
+    return {
+        "members": [each["id"] for each in found],
+        "response_metadata": {"next_cursor": ""},
+    } | more
+
+
 def cut(items, key, args, size):
     """One page, and the fields that lead to the next."""
     cursors = [f"next_{key}:{item[key]}" for item in items]

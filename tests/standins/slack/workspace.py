@@ -33,6 +33,7 @@ class Channel:
     private: bool = False
     partner: str | None = None  # the person, in a direct conversation
     archived: bool = False
+    left: tuple[str, ...] = ()  # the users who are not in it
 
     @property
     def type(self):
