@@ -17,7 +17,7 @@ from bench.repository import generate
 from bot.chat.access import Access
 from bot.chat.events import MessageEvent, Person, Place
 from bot.chat.server import Shutdown, serve
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.render.page import Page
 from bot.sessions.entries import new_id
 

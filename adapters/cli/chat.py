@@ -35,7 +35,7 @@ from bot.branches.cleanup import tidy_forever
 from bot.branches.settings import RepoSettings
 from bot.chat import server
 from bot.chat.access import Access
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.git_urls import is_local, public_url
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL, with_built_in

@@ -26,7 +26,7 @@ from bot.branches.services import Services
 from bot.chat import server
 from bot.chat.access import Access
 from bot.chat.platform import Platform
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL
 from bot.telemetry import Meter

@@ -44,7 +44,7 @@ from bot.chat.runs import post_answer, run_in_turn
 from bot.chat.setup_trials import try_setup
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.telemetry import log_context
 
 ThreadHandler = Callable[[Thread, Job[Any]], Awaitable[JobResult]]

@@ -38,7 +38,7 @@ from bot.chat.routing import handle_event, is_for_bot, is_stop
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.chat.threads import Threads
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.problem import Problem, explain
 from bot.telemetry import log_context
 

@@ -20,7 +20,7 @@ from bot.chat.request import Request
 from bot.chat.sender import Sender
 from bot.coding.usage import abridged, text_tokens
 from bot.forge.github.references import Reference, repositories_referred_to
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.items import Quotation
 from bot.problem import Problem
 from bot.render.phrases import list_names

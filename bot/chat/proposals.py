@@ -8,9 +8,9 @@ from bot.branches.branch import Branch
 from bot.branches.push import starting_pull
 from bot.branches.user_message import quoted
 from bot.chat.records import Following, Proposed, PullText
-from bot.forge.github.payloads import visible_markdown
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.items import PullRequest
+from bot.forge.text import visible_markdown
 from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.phrases import clip

@@ -18,7 +18,7 @@ from bot.chat.pull_requests import ThreadPulls
 from bot.chat.records import Following
 from bot.chat.thread import Thread
 from bot.coding.proof import CheckProgress, Proof
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.items import ProofPart, PullRequest
 from bot.problem import Problem, explain
 from bot.render.page import Page

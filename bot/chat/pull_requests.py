@@ -4,6 +4,7 @@ import re
 import string
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from bot.branches.adopt import since_replacement
 from bot.branches.branch import Branch
@@ -22,7 +23,7 @@ from bot.chat.proposals import is_unedited
 from bot.chat.records import Following, Proposed
 from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
-from bot.forge.github.repository import GitHub, GitHubRepository
+from bot.forge.github.server import GitHub
 from bot.forge.items import PullRequest
 from bot.git_urls import public_url
 from bot.problem import Problem
@@ -30,6 +31,9 @@ from bot.render.pull_request import description_in, pull_body, pull_title, with_
 from bot.sessions.entries import BranchSummary
 from bot.sessions.tree import EntryList
 from bot.workspace.api import Authorship
+
+if TYPE_CHECKING:
+    from bot.forge.github.repository import GitHubRepository
 
 _LONGEST_NAME = 80
 _PUNCTUATION = set(string.punctuation) - set(".,'-_()")
@@ -79,7 +83,7 @@ class ThreadPulls:
         return bool(self._repository and self._head)
 
     @property
-    def repository(self) -> GitHubRepository:
+    def repository(self) -> "GitHubRepository":
         """The repository that has the thread's pull requests."""
         if self._repository is None:
             raise Problem("The settings no longer place this repository on GitHub.")

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -21,8 +22,8 @@ from bot.chat.records import Fixable, Following, Seen
 from bot.chat.sender import Sender
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
-from bot.forge.github.client import TransientError
-from bot.forge.github.repository import GitHub, GitHubRepository
+from bot.forge.errors import TransientError
+from bot.forge.github.server import GitHub
 from bot.forge.items import (
     FailedCheck,
     PullEnded,
@@ -37,6 +38,9 @@ from bot.render.page import Button
 from bot.render.replies import NewsItem, news_blocks
 from bot.render.text.blocks import Link
 from bot.sessions.index import Index
+
+if TYPE_CHECKING:
+    from bot.forge.github.repository import GitHubRepository
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +129,7 @@ async def _poll(
 
 
 async def _remove_stale_proof(
-    repository: GitHubRepository, pull: PullRequest, known: Container[str]
+    repository: "GitHubRepository", pull: PullRequest, known: Container[str]
 ) -> list[PullNews]:
     """Take out a proof of another commit. Each poll tries that, but a refusal is news only once."""
     if not (pull.proof and pull.has_stale_proof):

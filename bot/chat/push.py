@@ -29,7 +29,7 @@ from bot.chat.pull_requests import (
 from bot.chat.records import Proposed, PushEnded
 from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.problem import Problem, explain
 from bot.render.page import Button, Page
 from bot.render.phrases import list_names

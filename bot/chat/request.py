@@ -17,7 +17,7 @@ from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.phrases import clip

@@ -23,7 +23,7 @@ from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks, Task
 from bot.chat.threads import Threads
 from bot.chat.watch_settings import WatchSettings
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.problem import explain
 from bot.telemetry import log_context
 

@@ -40,7 +40,7 @@ from bot.chat.run_queue import RunQueue
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.disk import sync_paths
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.notices import Announcement, Note, Notice
 from bot.problem import Problem
 from bot.render.page import Button, Page

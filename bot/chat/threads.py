@@ -16,7 +16,7 @@ from bot.chat.records import EventHandled, ForkedByReply, ThreadBound, ThreadRef
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.chat.thread import Thread
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.problem import explain
 from bot.render.page import Button
 from bot.render.phrases import duration

@@ -36,7 +36,6 @@ from bot.workspace.api import (
 from bot.workspace.diffs import Changes
 from bot.workspace.events import BotLink
 from bot.workspace.folders import Folders
-from bot.workspace.host_calls import HostCallHandler
 from bot.workspace.launcher import ModelNotes, SandboxLauncher
 from bot.workspace.proxy.clients import explain_direct_connection
 from bot.workspace.sandbox.backend import LimitReached, Mount, SandboxEnded, SandboxLimits
@@ -148,6 +147,8 @@ class ToolSandbox:
             await channel.ask({"type": "write", "path": path}, DoneFrame, data)
 
     async def run(self, command: str, timeout: float) -> AsyncGenerator[Printed, None]:
+        from bot.workspace.host_calls import HostCallHandler  # an idle bot does without it
+
         async with AsyncExitStack() as after_turn, self._writing_turn("run the command") as channel:
             calls = HostCallHandler(channel, self._bot, self._tasks)
             after_turn.push_async_callback(calls.aclose)

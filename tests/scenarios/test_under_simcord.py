@@ -11,7 +11,7 @@ from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
 from bot.chat.access import Access
 from bot.chat.server import Shutdown, serve
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 from tests.scenarios.installed import PATIENCE, make_repo
 from tests.scenarios.team import SHOP_TABLE

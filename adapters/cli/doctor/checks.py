@@ -27,8 +27,8 @@ from bot.branches.adopted_setups import AdoptedSetup, AdoptedSetups
 from bot.branches.settings import RepoSettings
 from bot.chat.platform import PlatformUnreachable
 from bot.disk import nearest_existing
-from bot.forge.github.client import TransientError
-from bot.forge.github.repository import GitHub
+from bot.forge.errors import TransientError
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import repository_name
 from bot.git_urls import is_local
 from bot.problem import Problem

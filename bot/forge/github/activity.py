@@ -8,18 +8,13 @@ from urllib.parse import quote
 
 from cachetools import TTLCache
 
+from bot.forge.errors import AccessDenied, NotFound
 from bot.forge.github import payloads, pulls
 from bot.forge.github.checks import CheckReader
-from bot.forge.github.client import (
-    ACCESS_CACHE_SECONDS,
-    AccessDenied,
-    DenialCache,
-    NotFound,
-    RepositoryClient,
-)
-from bot.forge.github.payloads import shortened
+from bot.forge.github.client import ACCESS_CACHE_SECONDS, DenialCache, RepositoryClient
 from bot.forge.github.pulls import DiscussionEntry
 from bot.forge.items import FailedCheck, PullEnded, PullNews, PullReview, UnreadableSource
+from bot.forge.text import shortened
 
 _MAX_FAILURES = 10  # each costs a download; the rest of a large matrix comes with the next poll
 _MAX_REVIEW_CHARACTERS = 20_000

@@ -19,14 +19,8 @@ from gidgethub import GitHubException
 from gidgethub.abc import GitHubAPI
 from pydantic import BaseModel, ValidationError
 
-from bot.forge.github.client import (
-    AccessDenied,
-    GitHubRateLimited,
-    InvalidRequest,
-    NotFound,
-    Redirected,
-    TransientError,
-)
+from bot.forge.errors import AccessDenied, InvalidRequest, NotFound, TransientError
+from bot.forge.github.client import GitHubRateLimited, Redirected
 from bot.forge.github.payloads import ErrorBody
 from bot.problem import Problem
 from bot.secrets import Secrets

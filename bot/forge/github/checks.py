@@ -14,17 +14,12 @@ import anyio
 import httpx
 from cachetools import LRUCache
 
+from bot.forge.errors import NotFound, TransientError
 from bot.forge.github import payloads
-from bot.forge.github.client import (
-    DenialCache,
-    GitHubRateLimited,
-    NotFound,
-    Redirected,
-    RepositoryClient,
-    TransientError,
-)
-from bot.forge.github.payloads import Payload, last_lines, shortened, visible_markdown
+from bot.forge.github.client import DenialCache, GitHubRateLimited, Redirected, RepositoryClient
+from bot.forge.github.payloads import Payload
 from bot.forge.items import Remedy, UnreadableSource
+from bot.forge.text import last_lines, shortened, visible_markdown
 from bot.problem import Problem
 from bot.secrets import Secrets
 

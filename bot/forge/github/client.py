@@ -11,6 +11,7 @@ import httpx
 from cachetools import TTLCache
 from pydantic import BaseModel
 
+from bot.forge.errors import AccessDenied, NotFound, TransientError
 from bot.forge.github import payloads
 from bot.problem import Problem
 
@@ -26,10 +27,6 @@ ACCESS_CACHE_SECONDS = 300
 """How long a denial, or a person's write access, is remembered."""
 
 
-class TransientError(Problem):
-    """A failure that may go away by itself: a rate limit, an outage, or the network."""
-
-
 class GitHubRateLimited(TransientError):
     """GitHub accepts no request before the time `until`."""
 
@@ -40,18 +37,6 @@ class GitHubRateLimited(TransientError):
             f"GitHub's rate limit is reached until {datetime.fromtimestamp(until, UTC):%H:%M:%S} "
             f"UTC. Try again in {'a minute' if minutes == 1 else f'{minutes} minutes'}."
         )
-
-
-class NotFound(Problem):
-    """The thing does not exist, or GitHub hides it from the token."""
-
-
-class AccessDenied(Problem):
-    """The token is valid but may not do this, or there is no token and one is needed."""
-
-
-class InvalidRequest(Problem):
-    """GitHub rejected the request as it was written. The message quotes GitHub's reason."""
 
 
 class Redirected(Problem):

@@ -1,17 +1,14 @@
-"""The parts of GitHub's responses that forkbot reads, and helpers for the text in them.
+"""The parts of GitHub's responses that forkbot reads.
 
 Many fields have defaults, because Enterprise Server leaves some out.
 """
 
 from datetime import datetime
-from itertools import accumulate
 from typing import Annotated, Generic, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 T = TypeVar("T")
-
-_GAP = "\n[…]\n"
 
 
 class Payload(BaseModel):
@@ -257,47 +254,3 @@ class CommitStatus(Payload):
     context: str
     description: _Text
     target_url: _Text
-
-
-def visible_markdown(markdown: str) -> str:
-    """Return markdown without the HTML comments that GitHub hides, where a prompt could lurk.
-
-    A comment in a code block is shown on the page, so it stays.
-    """
-    text = markdown.replace("\r\n", "\n").replace("\r", "\n")
-    if "<!--" not in text:
-        return text.strip()
-    from markdown_it import MarkdownIt  # a megabyte of idle memory
-
-    starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
-    blocks = [
-        (token.type, range(starts[token.map[0]], starts[token.map[1]]))
-        for token in MarkdownIt().disable("inline").parse(text)
-        if token.map and token.type in ("fence", "code_block", "html_block")
-    ]
-    kept, position = [], 0
-    while (opening := text.find("<!--", position)) >= 0:
-        block = next((kind for kind, span in blocks if opening in span), "text")
-        closing = text.find("-->", opening + 2)
-        if block == "html_block" or (block == "text" and closing >= 0):
-            kept.append(text[position:opening])
-            position = closing + 3 if closing >= 0 else len(text)
-        else:
-            kept.append(text[position : opening + 4])
-            position = opening + 4
-    return "".join([*kept, text[position:]]).strip()
-
-
-def shortened(text: str, limit: int) -> str:
-    """Cut the middle out of a long text. A trace ends in its error, a description in credits."""
-    if len(text) <= limit:
-        return text
-    end = limit // 4
-    return text[: limit - end - len(_GAP)] + _GAP + text[-end:]
-
-
-def last_lines(text: str, limit: int) -> str:
-    """Return the whole lines at the end that fit in `limit`, or else the last line's end."""
-    if len(text) <= limit:
-        return text
-    return text[-limit - 1 :].partition("\n")[2] or text[-limit:]

@@ -5,11 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
+from bot.forge.errors import AccessDenied, InvalidRequest, NotFound
 from bot.forge.github import payloads
-from bot.forge.github.client import AccessDenied, InvalidRequest, NotFound, RepositoryClient
-from bot.forge.github.payloads import shortened, visible_markdown
+from bot.forge.github.client import RepositoryClient
 from bot.forge.items import ProofPart, PullRequest
 from bot.forge.proof_part import join_body, split_body
+from bot.forge.text import shortened, visible_markdown
 from bot.problem import Problem
 
 _MAX_TITLE = 256

@@ -1,27 +1,23 @@
-"""The entry point to GitHub: the server, and each repository on it.
+"""One repository on GitHub.
 
 Whatever goes wrong is raised as a `Problem`.
 """
 
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import partial
 
 import anyio
-import httpx
 
-from bot.forge.github import payloads, pulls
+from bot.forge.github import pulls
 from bot.forge.github.activity import ActivityReader
 from bot.forge.github.checks import CheckReader
-from bot.forge.github.client import AccessDenied, NotFound, RepositoryClient
-from bot.forge.github.references import Reference, ReferenceQuoter, references
-from bot.forge.github.settings import GitHubSettings, repository_name
+from bot.forge.github.client import RepositoryClient
+from bot.forge.github.quoting import ReferenceQuoter
+from bot.forge.github.references import Reference, references
+from bot.forge.github.settings import GitHubSettings
 from bot.forge.items import ProofPart, PullNews, PullRequest, Quotation
 from bot.forge.proof_part import join_body
-
-if TYPE_CHECKING:
-    from bot.forge.github.api import ApiClient
 
 
 @dataclass(frozen=True)
@@ -111,48 +107,3 @@ class GitHubRepository:
         """Read a pull request once, both for its own sake and for its news."""
         details = await pulls.read(self._client, number)
         return PolledPull(pulls.from_payload(details), partial(self._activity.news, details))
-
-
-class GitHub:
-    """One GitHub server, with the token for it."""
-
-    def __init__(
-        self, settings: GitHubSettings, token: str | None, client: httpx.AsyncClient
-    ) -> None:
-        self.settings = settings
-        self._token = (token or "").strip() or None
-        self.has_token = self._token is not None
-        self._http = client
-        self._repositories: dict[str, GitHubRepository] = {}
-        self._account: payloads.TokenAccount | None = None
-
-    def repository(self, url: str) -> GitHubRepository | None:
-        """Return the repository at a git address, if it is on this server. This sends nothing."""
-        if not (name := repository_name(url, self.settings)):
-            return None
-        if name.lower() not in self._repositories:
-            client = RepositoryClient(name, lambda: self._api)
-            self._repositories[name.lower()] = GitHubRepository(name, self.settings, client)
-        return self._repositories[name.lower()]
-
-    async def commit_author(self, url: str) -> str | None:
-        """Return the author for a repository's commits: the setting, or the token's account.
-
-        The account's no-reply address links commits to it, and gives no private address away.
-        """
-        if self.settings.commit_author or not (self.has_token and self.repository(url)):
-            return self.settings.commit_author
-        try:
-            account = self._account = self._account or await self._api.request(
-                payloads.TokenAccount, "GET", "/user", "the token's account"
-            )
-        except (AccessDenied, NotFound):  # an app's token has no account
-            return None
-        return f"{account.login} <{account.id}+{account.login}@users.noreply.{self.settings.host}>"
-
-    @cached_property
-    def _api(self) -> "ApiClient":
-        # Imported here, so that a bot that never asks GitHub does not load gidgethub.
-        from bot.forge.github.api import ApiClient
-
-        return ApiClient(self.settings.api, self._token, self._http)

@@ -9,7 +9,7 @@ from bot.chat.access import Access
 from bot.chat.events import Person, Place
 from bot.chat.job_records import Requester
 from bot.chat.server import ChatServer
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 from tests.scenarios.installed import make_repo
 from tests.standins.slack import SlackStandin

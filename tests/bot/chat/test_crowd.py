@@ -21,7 +21,7 @@ from bot.chat.events import Place
 from bot.chat.platform import PlatformRefused, Urgency
 from bot.chat.records import Posted
 from bot.chat.server import ChatServer
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 from tests.standins.discord import DiscordStandin
 

@@ -3,7 +3,7 @@ import tomllib
 import httpx
 import pytest
 
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 from tests.standins.git import TOKEN
 from tests.standins.github import GitHubStandin

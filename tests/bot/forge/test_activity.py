@@ -1,6 +1,7 @@
 import pytest
 
-from bot.forge.github.client import ACCESS_CACHE_SECONDS, TransientError
+from bot.forge.errors import TransientError
+from bot.forge.github.client import ACCESS_CACHE_SECONDS
 from bot.forge.items import FailedCheck, UnreadableSource
 from tests.standins.github.branches import push
 

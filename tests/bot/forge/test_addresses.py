@@ -4,7 +4,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 
 
@@ -69,7 +69,7 @@ def test_the_library_is_not_loaded_until_github_is_asked():
 import sys
 from bot.forge.github.settings import GitHubSettings
 assert "httpx" not in sys.modules
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 GitHub(GitHubSettings(), "token", None).repository("git@github.com:a/b").references("#1")
 assert "gidgethub" not in sys.modules
 """

@@ -6,9 +6,9 @@ import anyio
 import httpx
 import pytest
 
+from bot.forge.errors import AccessDenied, NotFound, TransientError
 from bot.forge.github.api import ResponseCache
-from bot.forge.github.client import AccessDenied, NotFound, TransientError
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 from bot.problem import Problem
 from tests.standins.git import TOKEN

@@ -3,8 +3,8 @@ from zlib import crc32
 import anyio
 import pytest
 
-from bot.forge.github.client import InvalidRequest
-from bot.forge.github.repository import GitHub
+from bot.forge.errors import InvalidRequest
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 from bot.forge.items import PullRequest
 from bot.problem import Problem

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from bot.forge.github.client import NotFound
+from bot.forge.errors import NotFound
 from bot.forge.github.references import links
-from bot.forge.github.repository import GitHub
+from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings, leads_into
 from bot.problem import Problem
 

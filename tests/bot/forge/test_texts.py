@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from bot.forge.github.checks import LogTail
-from bot.forge.github.payloads import visible_markdown
+from bot.forge.text import visible_markdown
 from bot.secrets import Secrets
 
 STAMP = "2026-01-01T10:00:00.1234567Z "
