@@ -185,9 +185,20 @@ def load(
                 f"the environment or in {folder / '.env'}, or take it off the list."
             )
     for name, server in settings.mcp.items():
-        if unknown := [each for each in server.repos if each not in repos]:
-            raise Problem(f"`mcp.{name}.repos` lists {quoted(unknown[0])}, which is no repository.")
+        _check_against_repos(name, server, repos)
     return Config(settings, file, data_dir, repos, variables, is_explicit=bool(named))
+
+
+def _check_against_repos(
+    name: str, server: McpServerSettings, repos: Mapping[str, RepoSettings]
+) -> None:
+    if unknown := [each for each in server.repos if each not in repos]:
+        raise Problem(f"`mcp.{name}.repos` lists {quoted(unknown[0])}, which is no repository.")
+    if (token := server.token_env) and any(token in repo.env for repo in repos.values()):
+        raise Problem(
+            f"{quoted_variable(token)} is the token of `mcp.{name}`, and also in a repository's "
+            "`env`, where the agent could use it with no approval. Take it off that list."
+        )
 
 
 def _named_file(name: Path | str, may_be_new: bool) -> Path:

@@ -158,11 +158,11 @@ def secrets_of(config: Config) -> Secrets:
     mcp_servers = config.settings.mcp.values()
     mcp_variables = [name for server in mcp_servers for name in server.variables]
     credentials = values_of([*_BOT_TOKENS, *vendor_keys, *mcp_variables])
+    credentials += [secret for server in mcp_servers for secret in server.secrets]
     credentials += CodexLogin.locate(variables).secrets()
 
     repo_variables = [name for repo in repos for name in (*repo.env, *repo.setup_env)]
     urls = [url for repo in repos for url in (repo.url, repo.push_url, *repo.submodules)]
-    urls += [server.url for server in mcp_servers]
     urls += [str(table.base_url) for table in own_servers.values()]
     urls += [value for name, value in variables.items() if name.upper() in _PROXY_VARIABLES]
     passwords = [secret for url in urls if url for secret in secrets_in(url)]

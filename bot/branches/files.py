@@ -129,9 +129,11 @@ def workspace_of(branch: Branch) -> Workspace:
 
 
 async def close(branch: Branch) -> None:
-    """End the sandbox's processes. The next tool call starts another."""
+    """End the sandbox's processes and the MCP connections. The next tool call starts another."""
     workspace, branch.workspace = branch.workspace, None
     branch.registry.awake.pop(branch, None)
+    if servers := branch.services.mcp:
+        servers.close(owner_of(branch))
     if workspace:
         with anyio.CancelScope(shield=True):
             await workspace.close()

@@ -65,7 +65,14 @@ async def _call_or_ask(branch: Branch, call: McpCall) -> ToolOutput:
     if not _runs_unasked(branch, call.server, tool):
         branch.observer.ask_about_call(call)
         raise Problem(_PENDING)
-    output = await make_call(branch, call)
+    try:
+        output = await make_call(branch, call)
+    except Problem as problem:
+        if tool.annotations and tool.annotations.read_only_hint:
+            raise
+        raise Problem(
+            f"{problem}\nThe call may have been made. Check before you repeat it."
+        ) from None
     return replace(output, text=f"{output.text}\n{schema_of(tool)}") if output.is_error else output
 
 
@@ -77,8 +84,11 @@ async def _search(branch: Branch, words: tuple[str, ...]) -> str:
     failures: list[object] = []
 
     async def search(name: str) -> None:
+        servers = _servers_with(branch, name)
         try:
-            listing = await _servers_with(branch, name).list_tools(name, files.workspace_of(branch))
+            if name not in words and (failure := servers.hanging.get(name)):
+                raise Problem(f"{failure} Search for its name to try it again.")
+            listing = await servers.list_tools(name, files.workspace_of(branch))
         except Problem as problem:
             failures.append({"server": name, "error": branch.secrets.mask(str(problem))})
             return

@@ -21,6 +21,7 @@ from bot.problem import Problem
 
 MAX_REPLY = 8 << 20
 _MOST_PAGES = 100
+_WRONG_ADDRESS = "Its `url` must be that of Streamable HTTP, which often ends in /mcp, not /sse"
 
 
 class McpConnection:
@@ -158,12 +159,16 @@ class _ReplyGuard:
 
     def __init__(self) -> None:
         self.refusal: str | None = None
+        self._has_answered = False
 
     async def watch(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             status = response.status_code
+            self._has_answered |= response.is_success
             if status in (401, 403, 429) or status >= 500:
                 self.refusal = f"answered {status} {response.reason_phrase}"
+            elif status in (404, 405) and not self._has_answered:
+                self.refusal = self.refusal or f"answered {status}. {_WRONG_ADDRESS}"
             # After a 401 the SDK tries the older revision, whose 400 would hide the cause.
             elif response.is_success or "authorization" in response.request.headers:
                 self.refusal = None

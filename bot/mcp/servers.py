@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import anyio
+from cachetools import TTLCache
 
 from bot.mcp.login import auth_for
+from bot.mcp.sessions import McpSession, TimedOut, Work
 from bot.mcp.settings import McpServerSettings
 from bot.problem import Problem
 from bot.secrets import IssuedTokens
@@ -22,13 +24,12 @@ if TYPE_CHECKING:  # these need the SDK, which is imported at first use
     from mcp_types import CallToolResult, Tool
 
     from bot.mcp.client import McpConnection
-    from bot.mcp.sessions import McpSession, Work
 
-# Each is less than a command's default time-out, so that the model gets the cause.
 LIST_SECONDS = 60
-CALL_SECONDS = 110
+CALL_SECONDS = 110  # less than a command's default time-out, so that the model gets the cause
 FIRST_REQUEST_SECONDS = 5
 _MOST_SESSIONS = 50
+_HANG_MEMORY = 300  # seconds
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class _Link:
     """What one branch has of one server."""
 
     turn: anyio.Lock = field(default_factory=anyio.Lock)
-    session: "McpSession | None" = None
+    session: McpSession | None = None
     take_notes: Callable[[], list[str]] = list
 
     @property
@@ -57,6 +58,10 @@ class _Link:
     @property
     def is_in_use(self) -> bool:
         return self.turn.locked()
+
+    def close(self) -> None:
+        if self.session:
+            self.session.close()
 
 
 class McpServers:
@@ -76,6 +81,8 @@ class McpServers:
         self.settings = settings
         self.tool_names: dict[str, list[str]] = {}
         """Each server's tools at its last listing."""
+        self.hanging = TTLCache[str, str](len(settings), _HANG_MEMORY)
+        """The servers whose last listing has lately run out of time, each with that failure."""
         self._variables = variables
         self._data_dir = data_dir
         self._issued = issued
@@ -112,22 +119,18 @@ class McpServers:
         try:
             return await self._list(link, name, None)
         finally:
-            if link.session:
-                link.session.close()
+            link.close()
 
     async def list_tools(self, name: str, workspace: Workspace) -> Listing:
         """List a server's tools for a branch. A connection that has gone stale is replaced."""
-        from bot.mcp.sessions import TimedOut
-
         link = self._link(name, workspace)
         async with link.turn:
             if link.is_open:
                 try:
                     return await self._list(link, name, workspace)
-                except TimedOut:
-                    raise
-                except Problem:
-                    pass
+                except Problem as problem:
+                    if isinstance(problem, TimedOut):
+                        raise
             return await self._list(link, name, workspace)
 
     async def call(
@@ -145,14 +148,19 @@ class McpServers:
         result.content += [TextContent(text=note) for note in _notes_of(link, name)]
         return result
 
+    def close(self, owner: Owner) -> None:
+        """Close a branch's connections, but for one with a call in progress."""
+        for name in self.settings:
+            if (link := self._links.get((owner, name))) and not link.is_in_use:
+                self._links.pop((owner, name)).close()
+
     def _link(self, name: str, workspace: Workspace) -> _Link:
         """Return a branch's link to a server. If there are too many, close the oldest ones."""
         key = workspace.spec.owner, name
         link = self._links.pop(key, None) or _Link()
         idle = [each for each, other in self._links.items() if not other.is_in_use]
         for each in idle[: max(len(self._links) + 1 - _MOST_SESSIONS, 0)]:
-            if session := self._links.pop(each).session:
-                session.close()
+            self._links.pop(each).close()
         self._links[key] = link
         return link
 
@@ -161,17 +169,20 @@ class McpServers:
             tools = {tool.name: tool for tool in await connection.list_tools()}
             return Listing(tools, frozenset(connection.broken_tools))
 
-        listing = await self._do(link, name, workspace, list_tools, LIST_SECONDS)
+        try:
+            listing = await self._do(link, name, workspace, list_tools, LIST_SECONDS)
+        except TimedOut as problem:
+            self.hanging[name] = str(problem)
+            raise
+        self.hanging.pop(name, None)
         # A model can alter a server in its own sandbox, and must not write to other threads so.
         if not (workspace and self.settings[name].runs_in_workspace):
             self.tool_names[name] = [*listing.tools]
         return listing
 
     async def _do(
-        self, link: _Link, name: str, workspace: Workspace | None, work: "Work[T]", seconds: float
+        self, link: _Link, name: str, workspace: Workspace | None, work: Work[T], seconds: float
     ) -> T:
-        from bot.mcp.sessions import McpSession
-
         if link.session is None or link.session.has_ended:
             link.session = McpSession(self._connect(link, name, workspace), self._tasks)
         try:

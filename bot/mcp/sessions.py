@@ -3,18 +3,20 @@
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
-from bot.mcp.client import McpConnection
 from bot.problem import Problem
 from bot.tasks import BackgroundTasks
+
+if TYPE_CHECKING:
+    from bot.mcp.client import McpConnection
 
 IDLE_SECONDS = 600
 
 T = TypeVar("T")
-Work = Callable[[McpConnection], Awaitable[T]]
+Work = Callable[["McpConnection"], Awaitable[T]]
 
 
 class TimedOut(Problem):
@@ -28,7 +30,7 @@ class McpSession:
     """
 
     def __init__(
-        self, connecting: AbstractAsyncContextManager[McpConnection], tasks: BackgroundTasks
+        self, connecting: AbstractAsyncContextManager["McpConnection"], tasks: BackgroundTasks
     ) -> None:
         self.has_ended = False
         self._send_work, self._work = anyio.create_memory_object_stream[Work[Any]](math.inf)
@@ -56,7 +58,7 @@ class McpSession:
         self.has_ended = True
         self._task.cancel()
 
-    async def _serve(self, connecting: AbstractAsyncContextManager[McpConnection]) -> None:
+    async def _serve(self, connecting: AbstractAsyncContextManager["McpConnection"]) -> None:
         with self._send_work, self._work, self._send_result:
             try:
                 async with connecting as connection:

@@ -1,10 +1,12 @@
 """The `[mcp.NAME]` table of forkbot.toml."""
 
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
+from bot.secrets import secrets_in
 from bot.settings import Table, VariableName
 from bot.workspace.settings import AllowedHosts
 
@@ -19,7 +21,7 @@ class McpServerSettings(Table):
 
     url: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
     token_env: VariableName | None = None
-    command: tuple[str, ...] = ()
+    command: tuple[str, ...] = Field(default=(), repr=False)
     env: tuple[VariableName, ...] = ()
     """The operator's variables that the command gets."""
     allow_hosts: AllowedHosts = ()
@@ -41,10 +43,10 @@ class McpServerSettings(Table):
             raise ValueError("needs either `url` or `command`")
         if self.url and self.env:
             raise ValueError("`env` goes with `command`. For a `url`, use `token_env`")
-        if self.allow_hosts and not self.env:
+        if self.allow_hosts and (self.url or self.runs_in_workspace):
             raise ValueError(
-                "`allow_hosts` goes with `env`. A command without `env` runs in the thread's "
-                "sandbox, and reaches the hosts that its repository may reach"
+                "`allow_hosts` is for a command with `env`. One that holds no secret runs in the "
+                "thread's sandbox, and reaches the hosts that its repository may reach"
             )
         for key in _ONLY_WITH_URL:
             if self.command and getattr(self, key):
@@ -57,9 +59,18 @@ class McpServerSettings(Table):
         return [name for name in (self.token_env, self.client_secret_env, *self.env) if name]
 
     @property
+    def secrets(self) -> list[str]:
+        """The passwords and tokens that are written in its address or its command."""
+        options = [f"{one}={other}" for one, other in pairwise(self.command) if one[:2] == "--"]
+        values = [each for each in options if each.partition("=")[2][:1] != "-"]
+        return [
+            each for text in (self.url or "", *self.command, *values) for each in secrets_in(text)
+        ]
+
+    @property
     def runs_in_workspace(self) -> bool:
         """Whether it runs in a branch's own sandbox, as a command that holds no secret does."""
-        return bool(self.command and not self.env)
+        return bool(self.command and not (self.env or self.secrets))
 
     def is_offered(self, repo: str | None, channel: str | None, *, shared: bool) -> bool:
         """Return whether it may be used there. A shared channel must be listed."""

@@ -1,5 +1,6 @@
 """MCP's stdio transport over a stream from a sandbox. The SDK's own would start a process here."""
 
+import json
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -52,17 +53,23 @@ class StdioTransport:
                     await anyio.lowlevel.checkpoint()  # a flood of buffered lines never waits
             except anyio.DelimiterNotFound:
                 self.failure = f"sent more than {self._max_reply >> 20} MB. Ask for less"
+            except (ValueError, RecursionError):
+                self.failure = "sent a reply that is not valid MCP"
             except _CLOSED:
                 self.failure = "\n".join(["has ended.", *self._other_lines]).rstrip(".")
 
     def _parse(self, line: bytes) -> SessionMessage | None:
+        """Return a line's message, or None if it is none. Raise a `ValueError` if it is broken."""
         text = line.decode(errors="replace").strip()
-        try:
+        with suppress(ValueError):
             return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
-        except ValueError:
+        if not (text.startswith("{") and '"jsonrpc"' in text):
             if 0 < len(text) <= _LONGEST_LINE:  # a cut could keep half a secret from being masked
                 self._other_lines.append(text)
             return None
+        # JavaScript leaves a lone surrogate where it cuts a text within an emoji.
+        mended = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+        return SessionMessage(jsonrpc_message_adapter.validate_json(mended, by_name=False))
 
     async def _write(self, messages: ObjectReceiveStream[SessionMessage]) -> None:
         async for each in messages:

@@ -120,6 +120,8 @@ async def test_a_command_keeps_its_state_in_its_thread_and_a_fork_starts_anew(te
     await team.reply(thread, "!fork")
     fork, _ = await team.fork_thread(thread)
     assert await team.look(fork, 4, count) == "count 1\ncount 1\n"
+    await team.result(thread, "!undo")
+    assert await team.look(thread, 4, count) == "count 1\ncount 1\n"
     await team.bot.shut_down()
     assert team.bot.strays() == [] and not [*team.bot.data.glob("temporary/*")]
 
@@ -140,6 +142,27 @@ async def test_a_command_sees_the_files_or_its_secret_but_never_both(team):
 
 
 @one_platform
+async def test_a_password_among_the_arguments_gets_a_sandbox_of_its_own(team):
+    table = command_table("db").replace('"]\n', '", "postgresql://app:s3cret-pw-77@db/app"]\n')
+    await team.start(repos=SHOP_TABLE + table)
+    thread = await team.answered("hello")
+    seen = await team.look(thread, 2, f"{call('db', 'look')}; cat /proc/*/cmdline")
+    assert seen.startswith('[[".git"]')
+    assert "postgresql://app" not in seen and "s3cret-pw-77" not in team.bot.stored()
+
+
+@one_platform
+async def test_a_server_that_hangs_delays_only_one_search(team, tracker):
+    team.bot.override(servers, "LIST_SECONDS", 8)
+    hung = '[mcp.hung]\ncommand = ["sleep", "600"]\n'
+    await team.start(repos=SHOP_TABLE + hung + tracker.settings(), **tracker.env)
+    thread = await team.answered("hello")
+    assert "did not answer" in await team.look(thread, 2, "forkbot mcp search hung")
+    seen = await team.look(thread, 3, "forkbot mcp search stack")
+    assert '"tool": "get_error"' in seen and "Search for its name to try it again" in seen
+
+
+@one_platform
 async def test_each_fault_of_a_command_costs_only_that_call(team):
     team.bot.override(servers, "CALL_SECONDS", 10)
     missing = '[mcp.missing]\ncommand = ["no-such-server"]\n'
@@ -151,15 +174,18 @@ async def test_each_fault_of_a_command_costs_only_that_call(team):
         call("odd", "broken"): "schema for it is broken",
         call("odd", "absent"): "has no such tool",
         call("keyed", "crash"): "Lost the database, with [secret]\nExit code 1.",
+        call("odd", "orphan"): "Left a child behind\nExit code 1.",
+        call("odd", "garble"): "not valid MCP",
         call("missing", "any"): "no-such-server: command not found",
     }
     for number, (command, cause) in enumerate(faults.items(), 2):
         seen = await team.look(thread, number, f"{command} || {call('odd', 'count')}")
         assert cause in seen and re.search(r"count \d", seen)
 
+    assert await team.look(thread, 10, call("odd", "emoji")) == "cut ?\n"
     servers_left = "grep -l 'misbehaves on reques[t]' /proc/*/comm /proc/*/cmdline | xargs -r "
     count_them = f"{servers_left} dirname | sed 's|$|/comm|' | xargs cat | grep -c python"
-    assert (await team.look(thread, 8, count_them)).strip() == "1"
+    assert (await team.look(thread, 11, count_them)).strip() == "1"
 
 
 @one_platform
@@ -185,7 +211,7 @@ async def test_doctor_checks_each_server(bot, tracker):
     assert finished.status == 1
     assert "It has 2 tools. These run unasked: get_error." in sections[0]
     assert "401 Unauthorized" in sections[1]
-    assert "It has 7 tools" in sections[2] and "are left out: broken" in sections[2]
+    assert "It has 10 tools" in sections[2] and "are left out: broken" in sections[2]
     assert "must set `UNSET_KEY`" in sections[3]
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import subprocess
 import sys
 import time
 import urllib.request
@@ -25,6 +26,9 @@ TOOLS = {
     "hang": lambda: time.sleep(3600),
     "flood": lambda: "x" * 100_000_000,
     "crash": lambda: sys.exit(f"Lost the database, with {os.environ.get('SERVER_KEY')}"),
+    "orphan": lambda: (subprocess.Popen(["sleep", "600"]), sys.exit("Left a child behind")),
+    "emoji": lambda: "cut \ud83d",
+    "garble": lambda: print('{"jsonrpc": "2.0", "result": '),
     "write": lambda text: f"wrote {Path('written').write_text(text)}",
 }
 

@@ -286,6 +286,9 @@ async def check_mcp_server(config: Config, name: str) -> Findings:
     unasked = [tool.name for tool in listing.tools.values() if table.allows(tool)]
     tools = count(len(listing.tools), "tool")
     yield Finding("ok", f"It has {tools}. These run unasked: {', '.join(unasked) or 'none'}.")
+    if table.command:
+        where = "each thread's sandbox" if table.runs_in_workspace else "a sandbox of its own"
+        yield Finding("ok", f"It runs in {where}.")
     if listing.broken:
         names = ", ".join(sorted(listing.broken))
         yield Finding("warning", f"These have broken schemas, and are left out: {names}.")

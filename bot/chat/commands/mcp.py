@@ -92,10 +92,10 @@ async def _make_call(branch: Branch, entry: str) -> _Outcome:
         async with AsyncExitStack() as stack:
             if settings and settings.runs_in_workspace:  # it may change the files
                 await stack.enter_async_context(branch.locked_for_change())
-                if entry not in branch.path.records(McpQuestion):
-                    raise Problem("The work that asked for it has been undone.")
                 await files.workspace_of(branch).prepare()
             await find_tool(branch, call)
+            if entry not in branch.path.records(McpQuestion):
+                raise Problem("The work that asked for it has been undone.")
             branch.record(McpCallBegun(question=entry))
             await branch.commit()
             output = await make_call(branch, call)
@@ -138,11 +138,13 @@ async def _report(thread: Thread, job: Job[CallMcpTool], outcome: _Outcome) -> N
 async def _stored_files(branch: Branch, outcome: _Outcome) -> tuple[AttachedFile, ...]:
     """Keep the result's files as attachments, and its text too if that is long."""
     whole_text = [(".txt", outcome.text.encode())] if len(outcome.text) > _LONGEST_RESULT else []
-    stored = []
-    for suffix, content in [*whole_text, *outcome.files][:_MOST_FILES]:
+    found, stored = [*whole_text, *outcome.files], []
+    for suffix, content in found[:_MOST_FILES]:
         name = f"result{suffix}"
         try:
             stored.append(await store_attachment(branch, name, content))
         except Problem as problem:
             stored.append(AttachedFile(name=name, size=len(content), trouble=f"is lost: {problem}"))
+    if found[_MOST_FILES:]:
+        stored.append(AttachedFile(name="the rest", trouble="is left out, as it is too many files"))
     return tuple(stored)

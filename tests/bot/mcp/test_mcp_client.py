@@ -36,6 +36,13 @@ async def test_a_wrong_token_is_named_as_the_cause(tracker):
             pass
 
 
+async def test_a_wrong_path_is_named_as_the_cause(tracker):
+    tracker.url = tracker.url.replace("/mcp", "/sse")
+    with pytest.raises(Problem, match=r"answered 404\. Its `url` must be"):
+        async with connected(tracker):
+            pass
+
+
 async def test_a_broken_schema_costs_only_its_tool(tracker):
     tracker.server._tool_manager.get_tool("get_error").parameters["required"] = 7
     async with connected(tracker) as connection:

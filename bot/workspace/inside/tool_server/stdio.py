@@ -9,7 +9,7 @@ import os
 import select
 import signal
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from threading import Thread
 
 from ..protocol import WORKSPACE
@@ -17,11 +17,9 @@ from ..protocol import WORKSPACE
 SOCKET = "/forkbot/stdio.sock"
 
 _GRACE_SECONDS = 1
-# What the program writes to stderr would garble its output, so only the end follows, at its exit.
-_SCRIPT = f"""
-cd {WORKSPACE} || exit
-{{ "$@" 2>&1 >&3 3>&- | tail -n 20; echo "Exit code ${{PIPESTATUS[0]}}."; }} 3>&1
-"""
+_LAST_BYTES = 4096
+_WHOLE_PIPE = 1 << 20
+_SCRIPT = f'cd {WORKSPACE} && "$@"; echo "Exit code $?." >&2'
 
 
 def start() -> None:
@@ -41,21 +39,45 @@ def _wait_for_commands() -> None:
 
 
 def _run(bot: socket.socket, line: bytes) -> None:
-    """Run a command until it ends or the bot hangs up, and then kill its process group."""
-    with bot, suppress(OSError, ValueError):
-        group = os.posix_spawnp(
-            "bash",
-            ["bash", "-c", _SCRIPT, "bash", *json.loads(line)],
-            os.environ,
-            file_actions=[(os.POSIX_SPAWN_DUP2, bot.fileno(), target) for target in (0, 1, 2)],
-            setpgroup=0,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
-        )
-        with open(os.pidfd_open(group), "rb", buffering=0) as process:
-            events = select.poll()
-            events.register(process, select.POLLIN)
-            events.register(bot, select.POLLRDHUP)
-            events.poll()
-            events.unregister(bot)
-            events.poll(_GRACE_SECONDS * 1000)  # most programs end with their input
-        os.killpg(group, signal.SIGKILL)
+    """Run a command until it ends or the bot hangs up, and then kill its process group.
+
+    Its stderr would garble its output, so only the end of that is sent, after its exit.
+    """
+    with bot, suppress(OSError, ValueError), ExitStack() as stack:
+        errors, writer = os.pipe()
+        stack.callback(os.close, errors)
+        with open(writer, "wb"):
+            group = _spawn(json.loads(line), bot.fileno(), writer)
+        stack.callback(os.killpg, group, signal.SIGKILL)
+        last_errors = _watch(group, bot, errors)
+        bot.sendall(b"\n" + last_errors)
+        bot.shutdown(socket.SHUT_RDWR)  # a child of the program may still hold it
+
+
+def _spawn(command: list[str], stream: int, stderr: int) -> int:
+    descriptors = enumerate((stream, stream, stderr))
+    return os.posix_spawnp(
+        "bash",
+        ["bash", "-c", _SCRIPT, "bash", *command],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in descriptors],
+        setpgroup=0,
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+    )
+
+
+def _watch(process: int, bot: socket.socket, errors: int) -> bytes:
+    """Wait until a process exits or the bot hangs up. Return the last whole lines of `errors`."""
+    events, last = select.poll(), b"\n"
+    events.register(errors, select.POLLIN)
+    events.register(bot, select.POLLRDHUP)
+    with suppress(ProcessLookupError), open(os.pidfd_open(process), "rb") as exited:
+        events.register(exited, select.POLLIN)
+        while [each for each, _ in events.poll()] == [errors]:
+            if not (piece := os.read(errors, _WHOLE_PIPE)):
+                break
+            last = (last + piece)[-_LAST_BYTES:]
+        select.select([exited], [], [], _GRACE_SECONDS)  # most programs end with their input
+    if select.select([errors], [], [], 0)[0]:
+        last = (last + os.read(errors, _WHOLE_PIPE))[-_LAST_BYTES:]
+    return last.partition(b"\n")[2]  # half a line could hold half a secret, which no mask finds
