@@ -13,6 +13,11 @@ _MONTH = (
 )
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _TIME_UNIT = "(?:[nµum]?s|[mhdw]|(?:sec|second|min|minute|hr|hour|day|week|month|year)s?)"
+_OCCURRENCE = (
+    "event|request|trace|span|correlation|session|transaction|user|order|job|run|incident|build"
+    "|pipeline|commit"
+)
+_NO_MAIL_DOMAIN = "(?:service|timer|socket|internal|local|lan)"  # of a systemd unit, or of a host
 _VARYING = re.compile(
     rf"""\b(?:
         \d{{4}}-\d\d-\d\d(?:t[\d:.]+z?)? | \d{{1,4}}/\d\d?/\d{{2,4}}
@@ -23,15 +28,17 @@ _VARYING = re.compile(
       | just\ now | today | yesterday
       | [0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}
       | 0x[0-9a-f]{{9,}}  # An address in memory. A shorter one may be an error's code.
-      | (?:from|client|ip)[:=\ ]{{1,2}}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+)?  # A visitor.
-      | (?<![\w.+-])[\w.+-]{{1,64}}@[\w-]{{1,64}}(?:\.[a-z]{{2,24}})+
+      | (?:client|visitor)(?:[\ _]ip)?[:=\ ]{{1,2}}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+)?
+      | (?<![\w.+-])[\w.+-]{{1,64}}@[\w-]{{1,64}}(?:\.(?!{_NO_MAIL_DOMAIN}\b)[a-z]{{2,24}})+
+        (?![.\w]*\w)
       | (?<=-)[bcdfghj-np-tv-xz2-9]{{8,10}}-[bcdfghj-np-tv-xz2-9]{{5}}  # The end of a pod's name.
-      | (?:event|request|trace|span|correlation|session|transaction|user|order|job|run|incident)
-        [ _-]?id[:=\s]{{1,3}}[\w-]+
+      | (?:event|request|trace|span|correlation)[ _-]?id\ ?[:=]\ ?[\w-]+
+      | (?:{_OCCURRENCE})[ _-]?id[:=\s]{{1,3}}(?=[a-z_-]*\d)[\w-]+
     )\b""",
     re.IGNORECASE | re.VERBOSE,
 )
-_QUERY = re.compile(r"(https?://[^\s?#]{1,500})[?#][^\s)]*")
+_LINK = re.compile(r"(https?://[^\s?#)]*)(?:[?#][^\s)]*)?")
+_OCCURRENCE_IN_PATH = re.compile(rf"(/(?:{_OCCURRENCE})s?/)(?=[a-z_-]*\d)[^/]+", re.IGNORECASE)
 _EMPHASIS = re.compile("[*`]")
 # Sentry leaves the counts out of an issue's first alert.
 _STATISTICS = re.compile(r"\b(?:Events|Users Affected): \d\S*|\bState: (?:New|Ongoing|Escalating)")
@@ -40,8 +47,9 @@ _WORD = re.compile(r"\d+(?:[.,]\d+)+[^\W_]*|[^\W_]+")
 _QUANTITY = re.compile(r"\d[\d.,]*(?:[kmgt]i?b?|b|x|st|nd|rd|th)?", re.IGNORECASE)
 _NAMING_LABEL = re.compile(
     r"(?:\b|_)(?:status|code|errno|error|http|sqlstate|exit|signal|line|port|version|shard"
-    r"|partition|worker|node|host|server|replica|instance"
-    r"|(?:error|issue|rule|monitor|check)[ _]id|issue|issues(?=/))[\s:=#/(\"']{1,4}\Z",
+    r"|partition|worker|node|host|server|replica|instance|exited(?: with)?"
+    r"|pr|mr|(?:pull|merge) request"
+    r"|(?:error|issue|rule|monitor|check)(?:[ _]id)?|i(?=-))[\s:=#!/(\"'-]{1,4}\Z",
     re.IGNORECASE,
 )
 _COUNTING_LABEL = re.compile(
@@ -50,8 +58,8 @@ _COUNTING_LABEL = re.compile(
 _HOST_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 _JOINED_TO_A_NAME = re.compile(r"[^\W_][-_:.]\Z")
 _JOINED_TO_A_CODE = re.compile(r"[A-Z]{2}-(?:\d+-)?\Z")
-_COUNTED_THING = re.compile(r"%| (?!errors)[a-z]+s\b")
-_HTTP_ERROR = re.compile("40[0-9]|41[035]|42[29]|50[0-4]")
+_COUNTED_THING = re.compile(r"%| (?!errors|status|responses)[a-z]+s\b")
+_HTTP_ERROR = re.compile("40[0-9]|41[035]|42[29]|50[0-8]|52[0-7]")
 _PLURAL = re.compile(rf"({_MASK} \w{{2,}}?)s\b")
 _MASKS = re.compile(rf"{_MASK}(?:[\s,:+-]*(?:at )?{_MASK})+")
 _CONTEXT = 24  # characters on either side of a word
@@ -61,7 +69,12 @@ _SHORTEST_RANDOM_ID = 7  # characters
 
 def fingerprint(text: str) -> str:
     """Return a text that is the same for the repeats of one alert."""
-    text = _QUERY.sub(r"\1", " ".join(text.split()))
+    # A link usually leads to the problem's own page, so the ids in its path are kept.
+    links = (_OCCURRENCE_IN_PATH.sub(rf"\1{_MASK}", link) for link in _LINK.findall(text))
+    return " ".join([_masked(_LINK.sub("", " ".join(text.split()))), *links])
+
+
+def _masked(text: str) -> str:
     text = _STATISTICS.sub("", _EMPHASIS.sub("", text))
     text = _WORD.sub(lambda word: _MASK if _varies(word) else word[0], _VARYING.sub(_MASK, text))
     return _MASKS.sub(_MASK, _PLURAL.sub(r"\1", " ".join(text.split())))

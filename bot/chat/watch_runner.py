@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
+import anyio
 from cachetools import TTLCache
 
 from bot.branches.branch import Branches
@@ -20,13 +21,14 @@ from bot.chat.jobs import JobRunner
 from bot.chat.platform import PlatformRefused
 from bot.chat.prompt_context import app_post_as_background
 from bot.chat.rate_limits import KeyedLock
-from bot.chat.records import origin_of
+from bot.chat.records import RunEnded, origin_of
 from bot.chat.sender import Sender
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
-from bot.chat.unattended import UnattendedRun, find_unattended, start_unattended
+from bot.chat.unattended import UnattendedRun, ending_of, find_unattended, start_unattended
 from bot.chat.watch_fingerprints import fingerprint
 from bot.chat.watch_settings import WatchSettings
+from bot.problem import Problem
 from bot.render.phrases import count
 from bot.render.text.blocks import URL_PATTERN, Link
 from bot.sessions.entries import Record
@@ -34,6 +36,7 @@ from bot.sessions.entries import Record
 log = logging.getLogger(__name__)
 
 _REPEAT_WINDOW = timedelta(hours=24)
+_RETRY_AFTER = timedelta(hours=1)
 _POSTED_REPEATS = (1, 10, 100)
 _LONGEST_TEXT = 20_000  # characters that are searched and compared
 _LOOK_UP_MEMORY = 60  # seconds, so that a storm does not ask about a thread for each repeat
@@ -86,7 +89,7 @@ class WatchRunner:
         self._sender = sender
         self._jobs = jobs
         self._threads = threads
-        self._turns = KeyedLock()
+        self._locks = KeyedLock()
         """By watch. Held from counting its runs until the index has the next one."""
         self._gone = TTLCache[str, bool](1000, _LOOK_UP_MEMORY)
         """By the origin of an alert, whether it or its thread was deleted."""
@@ -96,16 +99,16 @@ class WatchRunner:
         text = event.message.text[:_LONGEST_TEXT]
         for watch in self._watches:
             is_listed = watch.channel == event.place.channel and event.ids & {*watch.apps}
-            if is_listed and (found := watch.search(text)):
+            if is_listed and (key := await _key_of(watch, event, text)) is not None:
                 # Posts that have only files cannot be compared, so each is an alert of its own.
-                same = found.groupdict().get("key") or fingerprint(text) or event.post
-                async with self._turns[_name_of(watch)]:
-                    await self._handle_alert(watch, event, _digest(event.message.author.id, same))
+                digest = _digest(event.message.author.id, key or fingerprint(text) or event.post)
+                async with self._locks[_name_of(watch)]:
+                    await self._handle_alert(watch, event, digest)
                 return
 
-    async def _handle_alert(self, watch: WatchSettings, event: AppPostEvent, same: str) -> None:
+    async def _handle_alert(self, watch: WatchSettings, event: AppPostEvent, digest: str) -> None:
         now, origin = datetime.now(UTC), origin_of(self._sender.platform.name, event)
-        alert = AlertStarted(watch=_name_of(watch), origin=origin, fingerprint=same, time=now)
+        alert = AlertStarted(watch=_name_of(watch), origin=origin, fingerprint=digest, time=now)
         index = self._branches.index
         today = await index.records(AlertStarted, alert.key())
         yesterday = await index.records(AlertStarted, f"{alert.watch} {now.date() - timedelta(1)}")
@@ -114,8 +117,9 @@ class WatchRunner:
             return
         if await self._threads.find(Place(event.place.channel, event.post)):
             return  # a person was quicker to ask about it
-        first = max((a for a in recent if a.fingerprint == same), key=_time_of, default=None)
-        if first and (thread := await self._thread_of(first)):
+        first = max((a for a in recent if a.fingerprint == digest), key=_time_of, default=None)
+        thread = await self._thread_of(first) if first else None
+        if first and thread and not (now - first.time > _RETRY_AFTER and _has_failed(thread)):
             await self._note_repeat(thread, event, origin)
         elif len(today) < watch.per_day:
             await start_unattended(self._branches, self._jobs, _run_of(watch, event, alert))
@@ -141,7 +145,7 @@ class WatchRunner:
         self, watch: WatchSettings, event: AppPostEvent, today: Sequence[AlertStarted]
     ) -> None:
         """Say once a day, in the watch's latest thread, that further alerts start nothing."""
-        log.info("A watch in %s is at its `per_day`, and skips %s.", watch.channel, event.post)
+        log.warning("A watch in %s is at its `per_day`, and skips %s.", watch.channel, event.post)
         reached = WatchLimitReached(watch=today[0].watch, day=today[0].time.date())
         if await self._branches.index.locate(WatchLimitReached, reached.key()):
             return
@@ -181,6 +185,21 @@ class WatchRunner:
 
     def _link(self, title: str, event: AppPostEvent) -> Link:
         return Link(title, self._sender.platform.link(event.place, event.post))
+
+
+async def _key_of(watch: WatchSettings, event: AppPostEvent, text: str) -> str | None:
+    """Search a post off the event loop. If that is given up, the watch does not take the post."""
+    try:
+        return await anyio.to_thread.run_sync(watch.key_in, text) if watch.match else ""
+    except Problem as problem:
+        log.warning("%s It skips %s.", problem, event.post)
+        return None
+
+
+def _has_failed(thread: Thread) -> bool:
+    """Return whether an alert's run has failed, and nobody has carried on in its thread."""
+    ending = ending_of(thread.branch)
+    return bool(ending and ending.outcome == "failed" and len(thread.branch.own(RunEnded)) <= 1)
 
 
 def _run_of(watch: WatchSettings, event: AppPostEvent, alert: AlertStarted) -> UnattendedRun:

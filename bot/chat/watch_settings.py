@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from pydantic import Field, field_validator
 
 from bot.branches.settings import RepoSettings
+from bot.problem import Problem
 from bot.settings import Table, quoted
 
+_MATCH_SECONDS = 1
 _FINDING_IDS = "docs/reference/watches.md tells how to find an app's id."
 
 
@@ -24,9 +26,20 @@ class WatchSettings(Table):
     per_day: int = Field(10, ge=1, le=1000)
     """How many runs the watch may start in one day, by UTC."""
 
-    def search(self, text: str) -> re.Match[str] | None:
-        """Return where `match` is found in a post's text. With no `match`, every text has it."""
-        return re.search(self.match, text, re.IGNORECASE)
+    def key_in(self, text: str) -> str | None:
+        """Return a post's `key`, which may be empty, or None if `match` is not in its text.
+
+        Anyone may have put words in an alert, so a search that takes too long is a `Problem`.
+        """
+        if not self.match:
+            return ""
+        import regex  # unlike `re`, it can give up
+
+        try:
+            found = regex.search(self.match, text, regex.IGNORECASE, timeout=_MATCH_SECONDS)
+        except TimeoutError:
+            raise Problem(f"The `match` of a watch in {self.channel} is too slow.") from None
+        return (found.groupdict().get("key") or "").casefold() if found else None
 
     @field_validator("channel")
     @classmethod
@@ -81,8 +94,13 @@ def _why_useless(watch: WatchSettings, earlier: Sequence[WatchSettings]) -> str 
     for app in watch.apps:
         if app.isdecimal() != watch.channel.isdecimal():
             return f"{quoted(app)} and {quoted(watch.channel)} are ids of different platforms"
-    broader = [w for w in earlier if w.channel == watch.channel and w.match in ("", watch.match)]
-    if {*watch.apps} <= {app for each in broader for app in each.apps}:
+    taken = {
+        app
+        for other in earlier
+        if other.channel == watch.channel and other.match in ("", watch.match)
+        for app in other.apps
+    }
+    if taken.issuperset(watch.apps):
         return "an earlier watch takes all the posts. Put the watch with the narrower `match` first"
     return None
 

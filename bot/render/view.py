@@ -77,6 +77,8 @@ class View:
     """The pieces of the reply that is being streamed."""
     was_steered: bool = False
     """Someone has steered, so the model's next words may be its only reply to them."""
+    was_ever_steered: bool = False
+    """Whether someone has steered at any time. What the model told them must stay in the post."""
     thinking: bool = False
     cloning: str | None = None
     setup: str | None = None
@@ -108,7 +110,7 @@ class View:
             return False
         answer = self.answer
         has_left_work = answer and (answer.confirmation or (answer.change and answer.change.files))
-        if has_left_work or self.error or self.check != CheckState():
+        if has_left_work or self.was_ever_steered or self.error or self.check != CheckState():
             return False
         return self.replies[-1].strip(_DECORATION).lower() == NOTHING_TO_REPORT.strip(".").lower()
 
@@ -131,6 +133,7 @@ class View:
                 self._add_reply(reply)
             case events.MessageEnd(message=UserMessage()):
                 self.was_steered = bool(self.steps or self.replies)
+                self.was_ever_steered |= self.was_steered
             case events.ToolExecutionStart():
                 self.steps.append(Step(item.tool_call, now))
             case events.ToolExecutionUpdate():

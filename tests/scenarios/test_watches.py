@@ -4,17 +4,25 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 
+import anyio
 import pytest
 
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.scenarios.test_doctor import assert_each_holds, marked
 from tests.standins.chat import BOT
 from tests.standins.discord.records import wire_id
-from tests.standins.model import Say
+from tests.standins.model import Fail, Say
 from tests.standins.slack.apps import ALERTS_BOT, ALERTS_USER
 from tests.standins.slack.workspace import BOT_USER
 
 on_discord = pytest.mark.parametrize("team", ["discord"], indirect=True)
+
+
+@pytest.fixture
+async def within_one_day():
+    """Wait for midnight if it is near, since `per_day` starts afresh then."""
+    seconds_left = -datetime.now(UTC).timestamp() % 86_400
+    await anyio.sleep(seconds_left if seconds_left < 120 else 0)
 
 
 async def start(team, more="", **which):
@@ -128,7 +136,7 @@ async def test_only_a_matching_top_level_post_of_a_listed_app_starts_a_run(team)
     await chat.alert("RESOLVED: disk", {}, mention=True)
     alert = await answered_alert(team, "Disk", {"State": "FIRING"})
     await team.restart()  # the backfill reads them all again
-    await team.until(lambda: "Caught up" in team.bot.log)
+    await team.until(lambda: "Caught up" in team.bot.log.rpartition("Connected to")[2])
     await team.jobs_done()
     assert alerted(team) == {alert.id} and len(team.model.requests) == 1
 
@@ -156,13 +164,15 @@ async def test_repeats_join_the_first_thread_and_another_alert_does_not(team):
 async def test_a_key_in_the_pattern_says_which_posts_are_one_alert(team):
     await start(team, r"match = 'Rule: (?P<key>\w+)'")
     first = await answered_alert(team, "Slow on alpha", {"Rule": "latency"})
-    await handled(team, await team.chat.alert("Slow on beta", {"Rule": "latency"}))
+    await handled(team, await team.chat.alert("Slow on beta", {"Rule": "Latency"}))
     other = await answered_alert(team, "Slow on alpha", {"Rule": "queue"})
     assert alerted(team) == {first.id, other.id}
 
 
 @one_platform
-async def test_each_watch_has_its_own_prompt_and_limit_and_the_first_that_matches_wins(team):
+async def test_each_watch_has_its_own_prompt_and_limit_and_the_first_that_matches_wins(
+    within_one_day, team
+):
     tables = team.watch_table("Page.", 'match = "urgent"\nper_day = 1') + team.watch_table("Look.")
     await team.start(repos=SHOP_TABLE + tables)
     urgent = await answered_alert(team, "urgent: disk")
@@ -173,7 +183,9 @@ async def test_each_watch_has_its_own_prompt_and_limit_and_the_first_that_matche
 
 
 @pytest.mark.slow
-async def test_a_storm_starts_few_runs_and_makes_few_posts_also_across_a_crash(team):
+async def test_a_storm_starts_few_runs_and_makes_few_posts_also_across_a_crash(
+    within_one_day, team
+):
     chat = team.chat
     await start(team, "per_day = 3")
     storm = []
@@ -213,6 +225,31 @@ async def test_a_day_later_the_limit_starts_afresh_and_a_repeat_gets_a_new_run(t
     move_alerts_back(team, 24.1)
     await team.resume()
     await answered_alert(team, "Disk full")
+
+
+@one_platform
+async def test_an_hour_after_a_failed_run_a_repeat_gets_a_new_one(team):
+    team.model.script(Fail(400, "The model is broken"))
+    await start(team)
+    first = await team.chat.alert("Disk full", {})
+    await team.post(first.id, "The model is broken")
+    await team.chat.alert("Disk full", {})
+    await team.post(first.id, "repeated 1 time")
+    await team.bot.shut_down()
+    move_alerts_back(team, 1.1)
+    await team.resume()
+    second = await answered_alert(team, "Disk full")
+    await team.chat.alert("Disk full", {})
+    await team.post(second.id, "repeated 1 time")
+
+
+@one_platform
+async def test_a_post_on_which_a_pattern_would_never_end_goes_to_the_next_watch(team):
+    tables = team.watch_table("Page.", "match = '(a|aa)+$'") + team.watch_table("Look.")
+    await team.start(repos=SHOP_TABLE + tables)
+    await answered_alert(team, "a" * 100 + "!")
+    assert team.model.requests[0].prompts[0].endswith("Look.]")
+    assert "is too slow" in team.bot.log
 
 
 async def test_alerts_that_land_while_the_bot_is_down_are_picked_up_once(team):
@@ -271,7 +308,7 @@ async def test_a_watch_on_the_bots_own_posts_starts_nothing(team):
         alert = await chat.alert("A later post", {})
         await handled(team, alert)
         await team.restart()
-    await team.until(lambda: team.bot.log.count("Caught up") > 0)
+    await team.until(lambda: "Caught up" in team.bot.log.rpartition("Connected to")[2])
     assert len(team.bot.recorded("alert")) == 1 and len(team.model.requests) == 2
     assert f":{thread}\n" not in (team.bot.data / "inbox" / chat.name).read_text()
 
@@ -300,7 +337,7 @@ async def test_a_thread_that_is_deleted_in_mid_run_ends_the_run_and_nothing_else
     assert alerted(team) == {later.id}
 
 
-async def test_a_channel_that_takes_no_post_costs_only_its_own_alerts(team):
+async def test_a_channel_that_takes_no_post_costs_only_its_own_alerts(within_one_day, team):
     chat = team.chat
     closed = chat.add_channel(bot_can_post=chat.name == "slack")
     missing = "C0GONE" if chat.name == "slack" else "1234"

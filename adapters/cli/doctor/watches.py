@@ -47,7 +47,7 @@ def _compare(watch: WatchSettings, sample: ChannelSample) -> Iterator[Finding]:
     if own := sample.own_ids.intersection(watch.apps):
         yield Finding("failure", f"{min(own)} is forkbot itself, whose posts never start a run.")
     listed = [post for post in sample.posts if not post.ids.isdisjoint(watch.apps)]
-    if matching := [post for post in listed if watch.search(post.text)]:
+    if matching := [post for post in listed if watch.key_in(post.text) is not None]:
         yield Finding("ok", f"It matches {len(matching)} of the channel's latest posts.")
     elif listed:
         posts = count(len(listed), "recent post")

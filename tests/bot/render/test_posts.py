@@ -12,8 +12,8 @@ from bot.workspace.api import Size
 BUTTONS = (Button("Fork", "fork:entry"), Button("Undo", "undo:entry"))
 
 
-def pages(*items, now=0):
-    view = View()
+def pages(*items, now=0, is_unattended=False):
+    view = View(is_unattended=is_unattended)
     for item in items:
         view.fold(item, now if isinstance(item, events.AgentEnd) else 0)
     return run_pages(view, SlackDialect(), run="run", asker="U1", now=now)
@@ -113,6 +113,12 @@ def test_a_short_reply_to_someone_who_steered_is_kept():
     asked = events.MessageEnd(message=UserMessage(content="is it reversible?"))
     items = [asked, *step("a", said="Hm."), asked, *step("b", said="It is."), reply("Done.")]
     assert pages(*items, *end())[0].text == "It is.\n\nDone."
+
+
+def test_nothing_to_report_hides_no_reply_to_someone_who_steered():
+    asked = events.MessageEnd(message=UserMessage(content="how full is it?"))
+    items = [*step("a"), asked, *step("b", said="At 40%."), reply("Nothing to report."), *end()]
+    assert pages(*items, is_unattended=True)[0].text == "At 40%.\n\nNothing to report."
 
 
 @pytest.mark.parametrize(
