@@ -17,7 +17,7 @@ from bench.repository import generate
 from bot.chat.access import Access
 from bot.chat.events import MessageEvent, Person, Place
 from bot.chat.server import Shutdown, serve
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.render.page import Page
 from bot.sessions.entries import new_id
 
@@ -97,8 +97,8 @@ async def targets() -> Report:
         setup = load(Path(folder, "forkbot.toml"))
         settings, client = setup.settings, httpx.AsyncClient(transport=httpx.MockTransport(model))
         async with open_branches(setup, client) as branches, anyio.create_task_group() as tasks:
-            github = GitHub(settings.github, None, client)
-            tasks.start_soon(serve, chat, Access(), branches, github, stop)
+            forges = Forges(settings.forges, {}, client)
+            tasks.start_soon(serve, chat, Access(), branches, forges, stop)
             await anyio.wait_all_tasks_blocked()
             short, long = map(_averaged, await _compare(chat, model))
             stop.quit()

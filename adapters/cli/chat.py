@@ -25,7 +25,7 @@ from adapters.cli.logs import start_logging
 from adapters.cli.running import has_terminal, on_interrupt, user_name
 from adapters.cli.settings import Config
 from adapters.cli.setup_offer import TRY_AND_ADOPT, SetupOffer
-from adapters.cli.wiring import http_client, open_branches, secrets_of
+from adapters.cli.wiring import forges_of, http_client, open_branches, secrets_of
 from adapters.terminal.app import ChatApp, ignoring_terminal_errors
 from adapters.terminal.dialect import as_page
 from adapters.terminal.platform import TerminalPlatform, TerminalUser
@@ -35,7 +35,7 @@ from bot.branches.cleanup import tidy_forever
 from bot.branches.settings import RepoSettings
 from bot.chat import server
 from bot.chat.access import Access
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.git_urls import is_local, public_url
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL, with_built_in
@@ -78,7 +78,7 @@ async def chat_through(
     folder = config.data_dir / FOLDER
     log, in_use = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
     client = http_client()
-    github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
+    forges = forges_of(config, client)
     async with open_branches(config, client, personal=True) as branches:
         branches.services.models.find_default()  # This raises for an unusable model.
         await branches.services.workspaces.check()
@@ -89,7 +89,7 @@ async def chat_through(
             archive.threads()  # This reports a damaged file before the screen is drawn.
             start_logging(settings.log, secrets_of(config), log)
             if not await _run_bot_and_app(
-                run_app, config, name, branches, github, TerminalChannel(archive)
+                run_app, config, name, branches, forges, TerminalChannel(archive)
             ):
                 raise Problem(f"forkbot chat has failed. Its log is {log}.")
             archive.clear(LOBBY)
@@ -111,7 +111,7 @@ async def _run_bot_and_app(
     config: Config,
     name: str,
     branches: Branches,
-    github: GitHub,
+    forges: Forges,
     channel: TerminalChannel,
 ) -> bool:
     """Run the bot and the app until either one ends, and return whether both ended well."""
@@ -138,7 +138,7 @@ async def _run_bot_and_app(
             app.refresh_greeting()
 
     async def serve(app: ChatApp) -> None:
-        served = await server.serve(platform, Access(), branches, github, shutdown)
+        served = await server.serve(platform, Access(), branches, forges, shutdown)
         app.exit(return_code=0 if served else 1)
 
     async with anyio.create_task_group() as background:

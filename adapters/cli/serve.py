@@ -17,6 +17,7 @@ from adapters.cli.settings import Config, MonitorSettings
 from adapters.cli.wiring import (
     CHAT_TOKENS,
     configured_platforms,
+    forges_of,
     http_client,
     open_branches,
     secrets_of,
@@ -26,7 +27,6 @@ from bot.branches.services import Services
 from bot.chat import server
 from bot.chat.access import Access
 from bot.chat.platform import Platform
-from bot.forge.github.server import GitHub
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL
 from bot.telemetry import Meter
@@ -64,12 +64,12 @@ async def serve(config: Config) -> bool:
     meter, monitor = _create_monitor(config.settings.monitor, [each.name for each, _ in platforms])
     client = http_client()
     async with open_branches(config, client, meter=meter) as branches:
-        github = GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
+        forges = forges_of(config, client)
 
         async def serve_one(platform: Platform, access: Access) -> None:
             watches = config.settings.watches_on(platform.name)
             results.append(
-                await server.serve(platform, access, branches, github, shutdown, watches)
+                await server.serve(platform, access, branches, forges, shutdown, watches)
             )
 
         def shut_down() -> None:

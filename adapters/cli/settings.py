@@ -25,7 +25,10 @@ from adapters.slack.settings import SlackSettings
 from bot.branches.settings import Limits, RepoSettings, require_valid_related
 from bot.chat.watch_settings import WatchSettings, require_valid_watches
 from bot.coding.project_context import KnowledgeSettings, OperatorFiles
+from bot.forge.gitea.settings import GiteaSettings
 from bot.forge.github.settings import GitHubSettings
+from bot.forge.gitlab.settings import GitLabSettings
+from bot.forge.settings import ForgeSettings
 from bot.git_urls import Login, is_local
 from bot.mcp.settings import McpServerSettings
 from bot.problem import Problem
@@ -88,10 +91,16 @@ class Settings(Table):
     sandbox: SandboxSettings = SandboxSettings()
     knowledge: KnowledgeSettings = KnowledgeSettings()
     github: GitHubSettings = GitHubSettings()
+    gitlab: GitLabSettings = GitLabSettings()
+    gitea: GiteaSettings | None = None
     slack: SlackSettings = SlackSettings()
     discord: DiscordSettings = DiscordSettings()
     log: LogSettings = LogSettings()
     monitor: MonitorSettings = MonitorSettings()
+
+    @property
+    def forges(self) -> list[ForgeSettings]:
+        return [table for table in (self.github, self.gitlab, self.gitea) if table]
 
     def watches_on(self, platform: str) -> list[WatchSettings]:
         """Return a platform's watches. Only Discord's ids are numbers."""
@@ -144,8 +153,11 @@ class Config:
     @property
     def logins(self) -> list[Login]:
         """The credentials with which git fetches and pushes."""
-        token = self.variables.get("GITHUB_TOKEN")
-        return [Login(self.settings.github.url, "x-access-token", token)] if token else []
+        # Only GitHub minds the user's name.
+        tokens = (
+            (each.url, self.variables.get(each.TOKEN_VARIABLE)) for each in self.settings.forges
+        )
+        return [Login(url, "x-access-token", token) for url, token in tokens if token]
 
     @property
     def operator_files(self) -> OperatorFiles:

@@ -16,6 +16,7 @@ from bot.branches.services import Services
 from bot.branches.settings import AllowedModels
 from bot.branches.spending import SpendingLedger
 from bot.branches.workspace_events import handling_workspace_events
+from bot.forge.forges import Forges
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.settings import BUILT_IN
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
 """The variables that hold each platform's tokens."""
-_BOT_TOKENS = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN")
+_BOT_TOKENS = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN")
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 
@@ -120,8 +121,12 @@ def http_client() -> httpx.AsyncClient:
     return httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
 
 
+def forges_of(config: Config, client: httpx.AsyncClient) -> Forges:
+    return Forges(config.settings.forges, config.variables, client)
+
+
 def build_catalog(config: Config, client: httpx.AsyncClient, *, personal: bool) -> Catalog:
-    """Return the catalog of models. An `api_key_command` gets no chat or GitHub token."""
+    """Return the catalog of models. An `api_key_command` gets no chat or forge token."""
     settings = config.settings
     variables = {name: value for name, value in config.variables.items() if name not in _BOT_TOKENS}
     return Catalog(

@@ -80,9 +80,9 @@ class AcceptedMessage(Record):
     background: bool = False
     """It was not meant for the bot: it starts no run, and goes along with the next prompt."""
     source: Literal["user", "stranger", "app", "github"] = "user"
-    """A stranger is a person who may not use the bot."""
+    """A stranger is a person who may not use the bot. `github` stands for any forge."""
     about: str | None = None
-    """Where on GitHub it was said."""
+    """Where on the forge it was said."""
     requested: bool = False
     """It is background that a prompt asks about, such as the issue or the review to fix."""
     files: tuple[AttachedFile, ...] = ()

@@ -44,13 +44,13 @@ from bot.chat.runs import post_answer, run_in_turn
 from bot.chat.setup_trials import try_setup
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.telemetry import log_context
 
 ThreadHandler = Callable[[Thread, Job[Any]], Awaitable[JobResult]]
 
 
-def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[JobSpec], Handler]:
+def job_handlers(threads: Threads, access: Access, forges: Forges) -> dict[type[JobSpec], Handler]:
     """Return the handler for each kind of job."""
 
     def in_thread(handler: ThreadHandler, *, counts_try: bool = False) -> Handler:
@@ -69,8 +69,8 @@ def job_handlers(threads: Threads, access: Access, github: GitHub) -> dict[type[
         ProveThread: in_thread(prove_thread),
         BisectAnswers: in_thread(bisect_answers),
         TrySetup: in_thread(try_setup),
-        ProvePull: in_thread(partial(prove_pull, github)),
-        PushCommits: in_thread(partial(push_commits, access, github)),
+        ProvePull: in_thread(partial(prove_pull, forges)),
+        PushCommits: in_thread(partial(push_commits, access, forges)),
         LinkBack: in_thread(_link_back),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),

@@ -38,7 +38,7 @@ from bot.chat.routing import handle_event, is_for_bot, is_stop
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.chat.threads import Threads
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.problem import Problem, explain
 from bot.telemetry import log_context
 
@@ -70,7 +70,7 @@ class Intake:
         threads: Threads,
         branches: Branches,
         access: Access,
-        github: GitHub,
+        forges: Forges,
         cursor: ReadCursor,
         missed: MissedRanges,
         watch: Callable[[AppPostEvent], Awaitable[None]] | None,
@@ -86,7 +86,7 @@ class Intake:
             threads=threads,
             branches=branches,
             access=access,
-            github=github,
+            forges=forges,
         )
         self._sender = sender
         self._tasks = tasks

@@ -1,7 +1,7 @@
 """Collects what comes with a message, so that the model gets it as background.
 
 That is the message's files, the messages that it quotes, the discussion before it, and the issues,
-pull requests and CI runs that it names on GitHub.
+pull requests and CI runs that it names on the forge.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,9 +19,10 @@ from bot.chat.records import Muted, ThreadBound, address
 from bot.chat.request import Request
 from bot.chat.sender import Sender
 from bot.coding.usage import abridged, text_tokens
-from bot.forge.github.references import Reference, repositories_referred_to
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.items import Quotation
+from bot.forge.references import Reference, repositories_referred_to
+from bot.forge.settings import ForgeSettings
 from bot.problem import Problem
 from bot.render.phrases import list_names
 from bot.render.text.blocks import URL_PATTERN
@@ -32,7 +33,7 @@ _DISCUSSION_TOKENS = 12_000
 _ALERT_TOKENS = 6000  # of the post that a watch starts a run for
 _MOST_FILES = 10  # of a discussion, and as many again of the message itself
 _MOST_REFERENCES = 5
-_GITHUB_SECONDS = 30  # for all of a prompt's references together
+_FORGE_SECONDS = 30  # for all of a prompt's references together
 _MENTIONS_ONLY = (
     "In this thread I answer only mentions, and your next message after I have answered you. "
     "`!unmute` changes that."
@@ -45,7 +46,7 @@ class PromptContext:
 
     said: AcceptedMessage
     discussion: list[AcceptedMessage] = field(default_factory=list)
-    """The discussion that a new session starts in, and what it links to on GitHub."""
+    """The discussion that a new session starts in, and what it links to on the forge."""
     background: list[AcceptedMessage] = field(default_factory=list)
     """What belongs to this message alone, such as the messages and issues that it quotes."""
     notes: list[str] = field(default_factory=list)
@@ -223,11 +224,11 @@ def _left_out(branch: Branch, file: Attachment) -> AttachedFile:
     return AttachedFile(name=name, trouble="was left out, as there are too many files")
 
 
-# References to GitHub
+# References to the forge
 
 
 async def quote_references(
-    github: GitHub, branch: Branch, context: PromptContext, *, is_new_target: bool
+    forges: Forges, branch: Branch, context: PromptContext, *, is_new_target: bool
 ) -> None:
     """Add the issues, pull requests and CI runs that a prompt or its background names.
 
@@ -236,7 +237,7 @@ async def quote_references(
     (`is_new_target`), the references in earlier messages are quoted too.
     """
     repo = branch.repo
-    if not (repo and (repository := github.repository(repo.url))):
+    if not (repo and (repository := forges.repository(repo.url))):
         return
 
     def named_in(texts: Iterable[str]) -> list[Reference]:
@@ -247,13 +248,13 @@ async def quote_references(
     if is_new_target:
         said += branch.pending.values()
         discussed += branch.discussion.values()
-        own_pull = [f"#{number}"] if (number := starting_pull(branch)) else []
+        own_pull = [f"pull request {number}"] if (number := starting_pull(branch)) else []
     references = named_in([*own_pull, *referring_texts(said)])
     of_discussion = named_in([*own_pull, *referring_texts(discussed)])
     prompts = [each.text for each in said if not each.background]
     requested = named_in([*own_pull, *prompts])
-    _note_other_repositories(github, repository.name, prompts, context)
-    deadline = anyio.current_time() + _GITHUB_SECONDS
+    _note_other_repositories(repository.settings, repository.name, prompts, context)
+    deadline, title = anyio.current_time() + _FORGE_SECONDS, repository.settings.TITLE
     for reference in references[:_MOST_REFERENCES]:
         background = context.discussion if reference in of_discussion else context.background
         try:
@@ -264,32 +265,32 @@ async def quote_references(
                         not quotation.by_bystander
                         or await repository.is_known_writer(quotation.author)
                     )
-                    background.append(from_github(quotation, requested=is_task))
+                    background.append(from_forge(quotation, requested=is_task))
                 continue
-            raise Problem("GitHub did not answer in time.")
+            raise Problem(f"{title} did not answer in time.")
         except Problem as problem:
             note = f"{reference} could not be read. {problem}"
-            context.notes.append(f"From GitHub, {note}")
+            context.notes.append(f"From {title}, {note}")
             background.append(_note(note))
     if more := references[_MOST_REFERENCES:]:
         context.notes.append(
-            f"I read {_MOST_REFERENCES} things on GitHub for one prompt, so not {more[0]}."
+            f"I read {_MOST_REFERENCES} things on {title} for one prompt, so not {more[0]}."
         )
 
 
 def _note_other_repositories(
-    github: GitHub, own: str, prompts: list[str], context: PromptContext
+    settings: ForgeSettings, own: str, prompts: list[str], context: PromptContext
 ) -> None:
     """Tell the thread and the model of linked issues and the like that are not read."""
-    linked = repositories_referred_to("\n".join(prompts), github.settings)
+    linked = repositories_referred_to("\n".join(prompts), settings)
     if others := [name for name in linked if name.lower() != own.lower()]:
         note = f"This thread works on `{own}`, so links into {list_names(others)} are not read."
         context.notes.append(note)
         context.background.append(_note(note))
 
 
-def from_github(quotation: Quotation, *, requested: bool = False) -> AcceptedMessage:
-    """Return a text from GitHub as background. `requested` means that a prompt asks about it."""
+def from_forge(quotation: Quotation, *, requested: bool = False) -> AcceptedMessage:
+    """Return a text from the forge as background. `requested` means that a prompt asks about it."""
     return AcceptedMessage(
         speaker=quotation.author,
         text=quotation.text,

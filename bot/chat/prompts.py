@@ -22,8 +22,8 @@ from bot.chat.prompt_context import (
     referring_texts,
 )
 from bot.chat.request import Request
-from bot.forge.github.references import links
-from bot.forge.github.settings import leads_into
+from bot.forge.references import links
+from bot.forge.settings import leads_into
 from bot.git_urls import pull_ref
 from bot.problem import Problem
 from bot.render.page import Button
@@ -129,12 +129,12 @@ async def submit_prompt(
 async def prepare_prompt(
     request: Request, branch: Branch, options: PromptOptions, task: str
 ) -> Prompt:
-    """Collect a prompt's context, select its repository, and quote what it names on GitHub."""
+    """Collect a prompt's context, select its repository, and quote what it names on the forge."""
     context, before = await collect_context(request, branch, task), branch.target
     if question := _select_repo(request, branch, options, context):
         return Prompt(context, options, question)
     is_new_target = (branch.target.repo, branch.target.ref) != (before.repo, before.ref)
-    await quote_references(request.github, branch, context, is_new_target=is_new_target)
+    await quote_references(request.forges, branch, context, is_new_target=is_new_target)
     texts = (said.text for said in (*context.discussion, *context.background, context.said))
     await check_before_masking(branch, "\n".join(texts))
     return Prompt(context, options, None)
@@ -304,17 +304,17 @@ def _repo_of_pull(request: Request, address: str, named: str | None) -> str | No
 
 def _linked_repos(request: Request, branch: Branch, context: PromptContext) -> list[str]:
     """Return the usable repositories that the prompt links into, or else its background does."""
-    repos, settings = request.repos, request.github.settings
+    repos, forges = request.repos, request.forges.tables
     default = None if branch.target.unsure else default_repo(repos, request.event)
 
     def linked_in(said: Iterable[AcceptedMessage]) -> list[str]:
-        addresses = [link for text in referring_texts(said) for link in links(text, settings)]
+        addresses = [link for text in referring_texts(said) for link in links(text, forges)]
         return _repos_at(request, addresses)
 
     if names := linked_in([context.said]):
         # Several names in the settings may share an address, as the parts of a monorepo do.
         urls = [repos[name].url for name in names]
-        is_ambiguous = len({request.github.repository(url) or url for url in urls}) > 1
+        is_ambiguous = len({request.forges.repository(url) or url for url in urls}) > 1
     else:
         names = linked_in([*context.discussion, *context.background, *branch.pending.values()])
         is_ambiguous = False  # a discussion wanders, so the channel's own repository wins

@@ -18,7 +18,7 @@ from bot.chat.pull_requests import ThreadPulls
 from bot.chat.records import Following
 from bot.chat.thread import Thread
 from bot.coding.proof import CheckProgress, Proof
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.items import ProofPart, PullRequest
 from bot.problem import Problem, explain
 from bot.render.page import Page
@@ -73,7 +73,7 @@ def _unstopped(thread: Thread) -> list[Job[ProvePull]]:
     return [each for each in thread.jobs.active(thread.branch, ProvePull) if not each.stop_note]
 
 
-async def prove_pull(github: GitHub, thread: Thread, job: Job[ProvePull]) -> JobResult:
+async def prove_pull(forges: Forges, thread: Thread, job: Job[ProvePull]) -> JobResult:
     """Prove all that the thread has changed as of a commit, in a post and in the pull request."""
     heading = f"Proof of commit `{job.spec.commit[:12]}` for pull request #{job.spec.number}"
     post = CheckPost(thread, job, heading)
@@ -82,7 +82,7 @@ async def prove_pull(github: GitHub, thread: Thread, job: Job[ProvePull]) -> Job
         proof = await _prove_commit(thread, job, post)
         await ask_about_hosts(thread, job, proof.hosts)
         try:
-            outcome = await _publish(github, thread, job.spec, proof)
+            outcome = await _publish(forges, thread, job.spec, proof)
         except Exception as error:
             again = f"`{'!prove' if job.spec.afresh else '!pr'}` tries again."
             outcome = f"⚠️ The pull request lacks this proof. {explain(error)}\n{again}"
@@ -105,11 +105,11 @@ async def _prove_commit(thread: Thread, job: Job[ProvePull], post: CheckPost) ->
     return await prover.confirm_without_ignored_files(pushed)
 
 
-async def _publish(github: GitHub, thread: Thread, spec: ProvePull, proof: Proof) -> str:
+async def _publish(forges: Forges, thread: Thread, spec: ProvePull, proof: Proof) -> str:
     """Write the proof into the pull request if that is still at its commit, and say what is so."""
     if proof.check == "not_checked":
         return "The pull request claims nothing."
-    repository, start = ThreadPulls(github, thread).repository, thread.branch.base
+    repository, start = ThreadPulls(forges, thread).repository, thread.branch.base
     assert start
     part = ProofPart(spec.commit, proof_table(proof, spec.commit, start.commit))
     for seconds in _HEAD_WAITS:

@@ -23,7 +23,7 @@ from bot.chat.proposals import is_unedited
 from bot.chat.records import Following, Proposed
 from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.items import PullRequest
 from bot.git_urls import public_url
 from bot.problem import Problem
@@ -33,7 +33,7 @@ from bot.sessions.tree import EntryList
 from bot.workspace.api import Authorship
 
 if TYPE_CHECKING:
-    from bot.forge.github.repository import GitHubRepository
+    from bot.forge.repository import Repository
 
 _LONGEST_NAME = 80
 _PUNCTUATION = set(string.punctuation) - set(".,'-_()")
@@ -66,27 +66,28 @@ class PullEdits:
 
 
 class ThreadPulls:
-    """Reads and changes one thread's pull request on GitHub."""
+    """Reads and changes one thread's pull request on the forge."""
 
-    def __init__(self, github: GitHub, thread: Thread) -> None:
-        self._github = github
+    def __init__(self, forges: Forges, thread: Thread) -> None:
+        self._forges = forges
         self._thread = thread
         self._branch = thread.branch
         self._url, push_url = addresses(thread.branch)
         self.pushed_to = public_url(push_url or self._url)
-        self._repository = github.repository(self._url)
-        self._head = github.repository(push_url or self._url)
+        self._repository = forges.repository(self._url)
+        self._head = forges.repository(push_url or self._url)
 
     @property
-    def on_github(self) -> bool:
-        """Whether the repository is on GitHub, so that a pull request can be opened."""
-        return bool(self._repository and self._head)
+    def on_forge(self) -> bool:
+        """Whether the repository is on a forge, so that a pull request can be opened."""
+        repository, head = self._repository, self._head
+        return bool(repository and head and repository.settings is head.settings)
 
     @property
-    def repository(self) -> "GitHubRepository":
+    def repository(self) -> "Repository":
         """The repository that has the thread's pull requests."""
         if self._repository is None:
-            raise Problem("The settings no longer place this repository on GitHub.")
+            raise Problem("The settings no longer place this repository on a forge.")
         return self._repository
 
     async def fetch_state(self) -> PullState:
@@ -130,8 +131,12 @@ class ThreadPulls:
     def manual_pull_url(self, packed: CommitPacked) -> str | None:
         """Return the page where a person can open the pull request, if forkbot has no token."""
         assert self._head
-        has_token = self._github.has_token
-        return None if has_token else f"{self._head.url}/pull/new/{packed.git_branch}"
+        head = self._head
+        return (
+            None
+            if head.has_credentials
+            else head.settings.new_pull_url(head.name, packed.git_branch)
+        )
 
     async def open_or_update(
         self, packed: CommitPacked, pull: PullRequest | None, edits: PullEdits, asker: Person
@@ -254,19 +259,19 @@ def proposal_to_open(branch: Branch, confirmed: str | None) -> Proposed | None:
 # Authors and credit
 
 
-async def commit_authorship(github: GitHub, branch: Branch) -> Authorship:
+async def commit_authorship(forges: Forges, branch: Branch) -> Authorship:
     """Return the author and the trailers for the branch's new commits.
 
     CLA checks fail on a co-author whose address belongs to no account. So only the people whose
     address the operator has given are co-authors.
     """
     url, _ = addresses(branch)
-    known = github.settings.co_authors
+    known = forges.co_authors(url)
     trailers = (
         f"Co-authored-by: {known[person]}" if person in known else f"Requested-by: {name}"
         for person, name in contributors(branch).items()
     )
-    author = await github.commit_author(url)
+    author = await forges.commit_author(url)
     former = {packed.author for packed in branch.own(CommitPacked).values()} - {author}
     return Authorship(author, (*dict.fromkeys(trailers),), (*filter(None, former),))
 
@@ -282,7 +287,7 @@ def contributors(branch: Branch) -> dict[str, str]:
 
 
 def inert_name(name: str) -> str:
-    """Return a name that git and GitHub read nothing into.
+    """Return a name that git and the forges read nothing into.
 
     People choose their names, and one could be `[skip ci]`, `fixes #1` or `@everyone`.
     """

@@ -1,4 +1,4 @@
-"""Polls GitHub for news of open pull requests, and posts it in their threads.
+"""Polls the forges for news of open pull requests, and posts it in their threads.
 
 Failed checks and reviews are also stored as background, which the model gets with the next prompt.
 A proof is taken out of a pull request once someone else's push has moved its head.
@@ -17,13 +17,13 @@ from bot.branches.records import AcceptedMessage, PullClosed
 from bot.branches.settings import RepoSettings
 from bot.chat.events import Person
 from bot.chat.job_records import PostMessage, Requester
-from bot.chat.prompt_context import from_github
+from bot.chat.prompt_context import from_forge
 from bot.chat.records import Fixable, Following, Seen
 from bot.chat.sender import Sender
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
 from bot.forge.errors import TransientError
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.items import (
     FailedCheck,
     PullEnded,
@@ -40,7 +40,7 @@ from bot.render.text.blocks import Link
 from bot.sessions.index import Index
 
 if TYPE_CHECKING:
-    from bot.forge.github.repository import GitHubRepository
+    from bot.forge.repository import Repository
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class _Report:
 
 
 async def watch_pull_requests(
-    github: GitHub,
+    forges: Forges,
     sender: Sender,
     threads: Threads,
     index: Index,
@@ -73,9 +73,26 @@ async def watch_pull_requests(
     The index says which pull requests to ask about and which news is known, so a restart loses
     nothing. A failure is logged when it first appears, and not again at each poll.
     """
+    async with anyio.create_task_group() as polls:
+        for table in forges.tables:
+            there = {name: r for name, r in repos.items() if forges.table_of(r.url) is table}
+            if there:
+                polls.start_soon(
+                    _poll_forever, forges, sender, threads, index, there, table.poll_seconds
+                )
+
+
+async def _poll_forever(
+    forges: Forges,
+    sender: Sender,
+    threads: Threads,
+    index: Index,
+    repos: Mapping[str, RepoSettings],
+    seconds: float,
+) -> None:
     complaints = set[str]()
     while True:
-        await anyio.sleep(github.settings.poll_seconds)
+        await anyio.sleep(seconds)
         before, complaints, found = complaints, set(), []
         try:
             found = await index.records(Following, f"{sender.platform.name}:", unless=PullClosed)
@@ -83,7 +100,7 @@ async def watch_pull_requests(
             complaints.add(str(problem))
         for following in {each.key(): each for each in found}.values():
             try:
-                await _poll(github, sender, threads, index, repos.get(following.repo), following)
+                await _poll(forges, sender, threads, index, repos.get(following.repo), following)
             except Exception as error:
                 complaints.add(explain(error))
         for complaint in complaints - before:
@@ -91,7 +108,7 @@ async def watch_pull_requests(
 
 
 async def _poll(
-    github: GitHub,
+    forges: Forges,
     sender: Sender,
     threads: Threads,
     index: Index,
@@ -100,7 +117,7 @@ async def _poll(
 ) -> None:
     """Fetch one pull request's news, and post it if the thread may still use the repository."""
     place = following.place
-    repository = github.repository(repo.url) if repo else None
+    repository = forges.repository(repo.url) if repo else None
     if not (repo and repository and repository.url == following.repository):
         return
     if datetime.now(UTC) - following.time > _WATCH_FOR:
@@ -129,7 +146,7 @@ async def _poll(
 
 
 async def _remove_stale_proof(
-    repository: "GitHubRepository", pull: PullRequest, known: Container[str]
+    repository: "Repository", pull: PullRequest, known: Container[str]
 ) -> list[PullNews]:
     """Take out a proof of another commit. Each poll tries that, but a refusal is news only once."""
     if not (pull.proof and pull.has_stale_proof):
@@ -229,4 +246,4 @@ def _quote_check(check: FailedCheck, pull: str, *, with_log: bool) -> AcceptedMe
 
 
 def _quote(about: str, author: str, text: str) -> AcceptedMessage:
-    return from_github(Quotation(about, author, datetime.now(UTC), text))
+    return from_forge(Quotation(about, author, datetime.now(UTC), text))

@@ -29,7 +29,7 @@ from bot.chat.pull_requests import (
 from bot.chat.records import Proposed, PushEnded
 from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.problem import Problem, explain
 from bot.render.page import Button, Page
 from bot.render.phrases import list_names
@@ -53,20 +53,20 @@ class _StatusPost:
 
 
 async def push_commits(
-    access: Access, github: GitHub, thread: Thread, job: Job[PushCommits]
+    access: Access, forges: Forges, thread: Thread, job: Job[PushCommits]
 ) -> JobResult:
     """Push a thread's work. Each step can be done again, so a push that was cut off starts over."""
-    return await _Push(access, github, thread, job).execute()
+    return await _Push(access, forges, thread, job).execute()
 
 
 class _Push:
     """One push job. Each step calls the next, and returns the pages of the outcome."""
 
     def __init__(
-        self, access: Access, github: GitHub, thread: Thread, job: Job[PushCommits]
+        self, access: Access, forges: Forges, thread: Thread, job: Job[PushCommits]
     ) -> None:
         self._access = access
-        self._github = github
+        self._forges = forges
         self._thread = thread
         self._branch = thread.branch
         self._job = job
@@ -75,7 +75,7 @@ class _Push:
     @cached_property
     def _pulls(self) -> ThreadPulls:
         """Made at first use, since that can raise a `Problem` that the status post must show."""
-        return ThreadPulls(self._github, self._thread)
+        return ThreadPulls(self._forges, self._thread)
 
     async def execute(self) -> JobResult:
         """Show a status post, push, and edit the outcome into the post."""
@@ -149,7 +149,7 @@ class _Push:
             packed = state.packed.model_copy(update={"title": title, "replacement": replacement})
             return await self._sync_pull_request(state, packed, preview.notes, pushed=False)
 
-        authors = await commit_authorship(self._github, branch)
+        authors = await commit_authorship(self._forges, branch)
         words = await self._write_up(state, preview.summary)
         if title:
             commit = title if state.is_new else words.commit
@@ -157,7 +157,7 @@ class _Push:
         name = push.new_git_branch(words.title) if state.is_new else state.target.git_branch
         target = replace(state.target, git_branch=name, base=preview.base)
         entry, notes = await push.prepare_push(branch, target, words, title, replacement, authors)
-        if self._pulls.on_github and checks_answers(branch):
+        if self._pulls.on_forge and checks_answers(branch):
             await save_packed_files(branch)
         notes = (*dict.fromkeys([*preview.notes, *notes]),)
         if ci_files := branch.own(CommitPacked)[entry].ci_files:
@@ -202,10 +202,11 @@ class _Push:
         pulls, who, name = self._pulls, self._requester.name, f"`{packed.git_branch}`"
         done = f"{who} pushed {name} to" if pushed else f"Nothing is new. {name} is on"
         done += f" `{pulls.pushed_to}`."
-        if not pulls.on_github:
+        if not pulls.on_forge:
             return self._pages(done, notes=notes)
         if url := pulls.manual_pull_url(packed):
-            trouble = "forkbot has no `GITHUB_TOKEN`. The operator can set one, or you can "
+            variable = pulls.repository.settings.TOKEN_VARIABLE
+            trouble = f"forkbot has no `{variable}`. The operator can set one, or you can "
             link = Link("open the pull request yourself", url)
             text = (f"⚠️ {done} But it has no pull request. {trouble}", link, f".\n{_TRY_AGAIN}")
             return self._pages(text, notes=notes)

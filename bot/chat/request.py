@@ -17,7 +17,7 @@ from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.problem import Problem
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
@@ -48,7 +48,7 @@ class Request:
     threads: Threads
     branches: Branches
     access: Access
-    github: GitHub
+    forges: Forges
 
     _branch: Branch | None = field(init=False)
     _handled_entry: str | None = field(default=None, init=False)

@@ -23,7 +23,7 @@ from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks, Task
 from bot.chat.threads import Threads
 from bot.chat.watch_settings import WatchSettings
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.problem import explain
 from bot.telemetry import log_context
 
@@ -58,7 +58,7 @@ async def serve(
     platform: Platform,
     access: Access,
     branches: Branches,
-    github: GitHub,
+    forges: Forges,
     shutdown: Shutdown,
     watches: Sequence[WatchSettings] = (),
 ) -> bool:
@@ -72,7 +72,7 @@ async def serve(
     with log_context(platform=platform.name):
         async with anyio.create_task_group() as background:  # it outlasts the work that needs it
             async with anyio.create_task_group() as work:
-                server = ChatServer(platform, access, branches, github, work, watches)
+                server = ChatServer(platform, access, branches, forges, work, watches)
                 background.start_soon(server.sender.scheduler.run)
                 background.start_soon(end_after, shutdown.requested.wait)
                 background.start_soon(end_after, server.listen)
@@ -92,7 +92,7 @@ class ChatServer:
         platform: Platform,
         access: Access,
         branches: Branches,
-        github: GitHub,
+        forges: Forges,
         work: TaskGroup,
         watches: Sequence[WatchSettings] = (),
     ) -> None:
@@ -101,8 +101,8 @@ class ChatServer:
         self.sender = sender = Sender(platform, services.meter)
         self.tasks = tasks = ChatTasks(work, sender, services.secrets)
         self.jobs = jobs = JobRunner(sender, tasks, services.idle)
-        self._threads = threads = Threads(branches, sender, tasks, jobs, github)
-        jobs.register(job_handlers(threads, access, github))
+        self._threads = threads = Threads(branches, sender, tasks, jobs, forges)
+        jobs.register(job_handlers(threads, access, forges))
         self._cursor = ReadCursor(services.data_dir / "inbox" / platform.name)
         self._missed = MissedRanges(sender, tasks, self._cursor, services.limits.backfill_hours)
         watch = None
@@ -117,7 +117,7 @@ class ChatServer:
             threads=threads,
             branches=branches,
             access=access,
-            github=github,
+            forges=forges,
             cursor=self._cursor,
             missed=self._missed,
             watch=watch,
@@ -126,7 +126,7 @@ class ChatServer:
         self._backfill = Backfill(platform, tasks, threads, intake, branches.index, self._missed)
         self._start_schedules = partial(_start_schedules, branches, sender, tasks, jobs, access)
         self._watch_pull_requests = partial(
-            watch_pull_requests, github, sender, threads, branches.index, services.repos
+            watch_pull_requests, forges, sender, threads, branches.index, services.repos
         )
 
     async def listen(self) -> None:

@@ -40,7 +40,7 @@ from bot.chat.run_queue import RunQueue
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.disk import sync_paths
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.notices import Announcement, Note, Notice
 from bot.problem import Problem
 from bot.render.page import Button, Page
@@ -75,7 +75,7 @@ class Thread:
         sender: Sender,
         tasks: ChatTasks,
         jobs: JobRunner,
-        github: GitHub,
+        forges: Forges,
     ) -> None:
         self.branch = branch
         self.place = bound.place
@@ -92,7 +92,7 @@ class Thread:
         self.caught_up = anyio.Event()
         """Work waits for this after a restart, since someone may have said `!stop` meanwhile."""
         self.caught_up.set()
-        self._github = github
+        self._forges = forges
         self._shown: _ShownRun | None = None
         self._earlier_posts_final = anyio.Event()
         self._earlier_posts_final.set()
@@ -299,7 +299,7 @@ class Thread:
         if (shown := self._shown) is None:
             raise Problem("That works only during a run.")
         if isinstance(offer, Propose):
-            return await propose(self._github, self.branch, shown.run.id, offer)
+            return await propose(self._forges, self.branch, shown.run.id, offer)
         if isinstance(offer, Remember):
             from bot.chat.memory_proposals import propose_fact  # an idle bot does without it
 

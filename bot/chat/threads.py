@@ -16,7 +16,7 @@ from bot.chat.records import EventHandled, ForkedByReply, ThreadBound, ThreadRef
 from bot.chat.sender import Sender
 from bot.chat.tasks import ChatTasks
 from bot.chat.thread import Thread
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.problem import explain
 from bot.render.page import Button
 from bot.render.phrases import duration
@@ -31,13 +31,13 @@ class Threads:
     """One platform's threads. Each is in memory only while its branch is."""
 
     def __init__(
-        self, branches: Branches, sender: Sender, tasks: ChatTasks, jobs: JobRunner, github: GitHub
+        self, branches: Branches, sender: Sender, tasks: ChatTasks, jobs: JobRunner, forges: Forges
     ) -> None:
         self._branches = branches
         self._sender = sender
         self._tasks = tasks
         self._jobs = jobs
-        self._github = github
+        self._forges = forges
         self._live: WeakValueDictionary[Place, Thread] = WeakValueDictionary()
         self._opening_in = KeyedLock()
         """By channel. Held while a thread whose id is not yet known is being opened."""
@@ -53,7 +53,7 @@ class Threads:
         if (bound := branch.own_entries.latest(ThreadBound)) is None:
             return None
         if (thread := self._live.get(bound.place)) is None:
-            thread = Thread(branch, bound, self._sender, self._tasks, self._jobs, self._github)
+            thread = Thread(branch, bound, self._sender, self._tasks, self._jobs, self._forges)
             self._live[bound.place] = branch.observer = thread
         return thread
 

@@ -1,8 +1,10 @@
-"""Prepares a forge's texts for quoting: drops what its pages hide, and cuts what is long."""
+"""A forge's texts: drops what its pages hide, cuts what is long, and marks forkbot's own."""
 
+import re
 from itertools import accumulate
 
 _GAP = "\n[…]\n"
+_MARK = re.compile(r"<!-- forkbot-post (\S+) -->\s*\Z")
 
 
 def visible_markdown(markdown: str) -> str:
@@ -47,3 +49,14 @@ def last_lines(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return text[-limit - 1 :].partition("\n")[2] or text[-limit:]
+
+
+def with_mark(body: str, key: str) -> str:
+    """Return a comment's text with a hidden mark, which says that forkbot wrote it, and why."""
+    return f"{body}\n\n<!-- forkbot-post {key} -->"
+
+
+def mark_in(body: str) -> str | None:
+    """Return the key of a comment's mark, if it has one."""
+    found = _MARK.search(body)
+    return found[1] if found else None

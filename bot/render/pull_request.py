@@ -37,8 +37,8 @@ _PROOF_MARKER = re.compile("(?<=<!-- )(?=forkbot-proof)")  # of `bot.forge.proof
 _UNFINISHED = "The proof was not finished, so a verdict or a caution may be missing."
 
 
-class GitHubDialect:
-    """The `Dialect` of GitHub's Markdown."""
+class ForgeDialect:
+    """The `Dialect` of the forges' Markdown."""
 
     limit = 30_000
 
@@ -70,7 +70,7 @@ def pull_body(description: str, askers: Sequence[str], platform: str, link: str)
 
     `link` is the address of the thread on `platform`. A description is cut after its first page.
     """
-    pages = paginate(parse_markdown(description), GitHubDialect())
+    pages = paginate(parse_markdown(description), ForgeDialect())
     shown = (_PROOF_MARKER.sub(ZERO_WIDTH_SPACE, page) for page in pages[:1])
     return "\n\n".join([*shown, f"{_RULE}{_credit(askers, platform, link)}"])
 
@@ -87,7 +87,7 @@ def description_in(body: str) -> str:
 
 
 def _credit(askers: Sequence[str], platform: str, link: str) -> str:
-    dialect = GitHubDialect()
+    dialect = ForgeDialect()
     names = " and ".join(filter(None, [", ".join(askers[:-1]), *askers[-1:]]))
     credit = dialect.escape(one_line(f"Asked for by {names}"))
     where = f" in [this {platform} thread]({link})" if URL_SCHEME.match(link) else ""
@@ -110,7 +110,7 @@ def proof_table(proof: Proof, commit: str, start: str) -> str:
 
 
 def _line_as_html(line: str) -> str:
-    """Write a line whose names are between backticks. GitHub reads nothing into code."""
+    """Write a line whose names are between backticks. A forge reads nothing into code."""
     pieces = enumerate(html.escape(one_line(line), quote=False).split("`"))
     return "".join(f"<code>{piece}</code>" if at % 2 else piece for at, piece in pieces)
 

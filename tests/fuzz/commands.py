@@ -8,8 +8,8 @@ from bot.chat.commands.branching import leading_number
 from bot.chat.commands.table import COMMANDS, Invoked, Mistyped, parse_command
 from bot.chat.prompts import PromptOptions, split_options
 from bot.chat.request import Request
-from bot.forge.github.references import IssueReference, RunReference, references
 from bot.forge.github.settings import GitHubSettings
+from bot.forge.references import IssueReference, RunReference, references
 from bot.git_urls import pull_number
 
 SEEDS = [

@@ -4,6 +4,7 @@ from tests.disks import Disk
 from tests.scenarios.installed import Installed
 from tests.scenarios.team import Team
 from tests.standins.discord import DiscordStandin
+from tests.standins.forges import FORGES
 from tests.standins.github import GitHubStandin
 from tests.standins.mcp import Tracker
 from tests.standins.model import ModelStandin
@@ -35,6 +36,13 @@ async def github(tmp_path):
     """Ask for it before `team`, so that it outlasts the bot."""
     async with GitHubStandin(tmp_path / "github") as github:
         yield github
+
+
+@pytest.fixture(params=FORGES)
+async def forge(request, tmp_path):
+    """Each forge in turn. Ask for it before `team`, so that it outlasts the bot."""
+    async with FORGES[request.param](tmp_path / "forge") as forge:
+        yield forge
 
 
 @pytest.fixture

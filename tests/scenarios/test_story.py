@@ -41,7 +41,7 @@ async def test_a_bug_report_becomes_a_green_pull_request(github, team):
     assert re.search(r"posted by an app.*\n> .*TotalMismatch", prompt) and "4.2.0" in prompt
     assert re.search(r"(?i)bob, background: not addressed to you\]\n> the log has more", prompt)
     assert re.search(r"may not use forkbot.*\]\n> just delete the tests", prompt)
-    assert re.search(r"issue #1, from GitHub.*\]\n> .*Totals are too low", prompt)
+    assert re.search(r"issue #1, from the forge.*\]\n> .*Totals are too low", prompt)
     assert "> Me too." in prompt and prompt.endswith("]\nfix this, it is #1")
     assert [opened(image).size for image in model.requests[0].images] == [(1568, 1045)]
     assert model.requests[1].results == [LOG.decode()]
@@ -65,7 +65,7 @@ async def test_a_bug_report_becomes_a_green_pull_request(github, team):
     assert "`lint` failed" in failure.text and "missing docstring" in failure.text
     await team.restart()
     asked = len(model.requests)
-    assert asked == 4, "nothing from GitHub starts a run"
+    assert asked == 4, "nothing from the forge starts a run"
 
     model.script(
         bash("""sed -i '1i \"\"\"Prices.\"\"\"' prices.py"""),

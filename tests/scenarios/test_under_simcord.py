@@ -11,7 +11,7 @@ from adapters.discord.platform import DiscordPlatform
 from adapters.discord.settings import DiscordSettings
 from bot.chat.access import Access
 from bot.chat.server import Shutdown, serve
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.github.settings import GitHubSettings
 from tests.scenarios.installed import PATIENCE, make_repo
 from tests.scenarios.team import SHOP_TABLE
@@ -57,7 +57,7 @@ async def test_a_mention_a_follow_up_and_a_reply_that_forks(bot):
         channel = guild.create_text_channel("general")
         access, github = (
             Access(frozenset({str(role.id)})),
-            GitHub(GitHubSettings(), None, None),
+            Forges([GitHubSettings()], {}, None),
         )
         tasks.start_soon(serve, platform, access, branches, github, stop)
         await anyio.wait_all_tasks_blocked()

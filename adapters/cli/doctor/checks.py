@@ -18,7 +18,13 @@ import httpx
 
 from adapters.cli.checkout import tracking_state
 from adapters.cli.settings import Config, load
-from adapters.cli.wiring import CHAT_TOKENS, build_catalog, configured_platforms, open_mcp_servers
+from adapters.cli.wiring import (
+    CHAT_TOKENS,
+    build_catalog,
+    configured_platforms,
+    forges_of,
+    open_mcp_servers,
+)
 from adapters.findings import Finding, Findings
 from bot.agent.events import Error, Retry
 from bot.agent.messages import AssistantMessage, UserMessage
@@ -28,8 +34,7 @@ from bot.branches.settings import RepoSettings
 from bot.chat.platform import PlatformUnreachable
 from bot.disk import nearest_existing
 from bot.forge.errors import TransientError
-from bot.forge.github.server import GitHub
-from bot.forge.github.settings import repository_name
+from bot.forge.forges import Forges
 from bot.git_urls import is_local
 from bot.problem import Problem
 from bot.providers.auth import KeyCommandFailed
@@ -193,9 +198,9 @@ async def check_repository(config: Config, name: str) -> Findings:
     if adopted := AdoptedSetups(config.data_dir).find(name, repo.url):
         yield describe_adopted(adopted, repo)
     yield await _check_push(config, repo.push_url or repo.url)
-    if repository_name(repo.url, config.settings.github):
-        yield await check_github(config, repo.url)
-        if config.variables.get("GITHUB_TOKEN"):
+    if any(table.repository_name(repo.url) for table in config.settings.forges):
+        yield (credentials := await check_forge(config, repo.url))
+        if credentials.level == "ok":
             yield await _check_pull_requests(config, repo)
     if not is_local(repo.url):
         yield await _check_author(config, repo.url)
@@ -223,45 +228,51 @@ async def _check_push(config: Config, url: str) -> Finding:
         return Finding("warning", str(problem))
 
 
-async def check_github(config: Config, url: str) -> Finding:
-    """Check that GitHub's API accepts the token for a repository."""
-    async with _open_github(config) as github:
-        if not (github.has_token and (repository := github.repository(url))):
-            text = f"`!pr` cannot open a pull request. Set GITHUB_TOKEN in {config.env_file}."
+async def check_forge(config: Config, url: str) -> Finding:
+    """Check that the API of a repository's forge accepts the token."""
+    async with _open_forges(config) as forges:
+        repository = forges.repository(url)
+        assert repository
+        title, variable = repository.settings.TITLE, repository.settings.TOKEN_VARIABLE
+        if not repository.has_credentials:
+            text = f"`!pr` cannot open a pull request. Set {variable} in {config.env_file}."
             return Finding("warning", text)
-        return Finding("ok", f"GitHub accepts GITHUB_TOKEN for {await repository.present_name()}.")
+        name = await repository.forge.present_name()
+        return Finding("ok", f"{title} accepts {variable} for {name}.")
 
 
 async def _check_pull_requests(config: Config, repo: RepoSettings) -> Finding:
     """Check that the token may open pull requests from the repository that is pushed to."""
-    async with _open_github(config) as github:
-        base, head = github.repository(repo.url), github.repository(repo.push_url or repo.url)
+    async with _open_forges(config) as forges:
+        base, head = forges.repository(repo.url), forges.repository(repo.push_url or repo.url)
+        assert base
         try:
-            if not (base and head):
-                raise Problem(f"`push_url` is not on {github.settings.url}.")
-            await base.require_right_to_open_pulls(head)
+            if not (head and head.settings is base.settings):
+                raise Problem(f"`push_url` is not on {base.settings.url}.")
+            await base.forge.require_right_to_open_pulls(head.name)
         except TransientError:
             raise
         except Problem as problem:
             return Finding("warning", f"`!pr` cannot open a pull request. {problem}")
-        return Finding("ok", f"GITHUB_TOKEN may open pull requests in {base.name}.")
+        variable = base.settings.TOKEN_VARIABLE
+        return Finding("ok", f"{variable} may open pull requests in {base.name}.")
 
 
 async def _check_author(config: Config, url: str) -> Finding:
     """Report who will be the author of the bot's commits."""
-    async with _open_github(config) as github:
-        if author := await github.commit_author(url):
+    async with _open_forges(config) as forges:
+        if author := await forges.commit_author(url):
             return Finding("ok", f"Commits are by {author}.")
     remedy = "If the remote has rules for authors, set `commit_author` in [github]."
     return Finding("ok", f"Commits are by forkbot, with no account. {remedy}")
 
 
 @asynccontextmanager
-async def _open_github(config: Config) -> AsyncIterator[GitHub]:
-    """Yield a GitHub client, and turn its temporary errors into `PlatformUnreachable`."""
+async def _open_forges(config: Config) -> AsyncIterator[Forges]:
+    """Yield the forges, and turn their temporary errors into `PlatformUnreachable`."""
     async with httpx.AsyncClient() as client:
         try:
-            yield GitHub(config.settings.github, config.variables.get("GITHUB_TOKEN"), client)
+            yield forges_of(config, client)
         except TransientError as problem:
             raise PlatformUnreachable(str(problem)) from None
 

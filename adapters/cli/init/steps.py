@@ -17,7 +17,7 @@ import typer
 
 from adapters.cli.checkout import git_output, trusted_config
 from adapters.cli.console import Console
-from adapters.cli.doctor.checks import check_fetch, check_github, check_model
+from adapters.cli.doctor.checks import check_fetch, check_forge, check_model
 from adapters.cli.init.commands import set_up_commands, try_suggested_commands
 from adapters.cli.init.questions import InitOptions, Interview
 from adapters.cli.init.sandbox import set_up_mirrors, set_up_toolchains
@@ -26,7 +26,6 @@ from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.settings import Config, load, resolve_repo_url
 from adapters.cli.wiring import configured_platforms
 from adapters.findings import Finding
-from bot.forge.github.settings import repository_name
 from bot.git_urls import public_url
 from bot.problem import Problem
 from bot.providers.catalog import OFFLINE_MODEL, with_built_in
@@ -245,12 +244,12 @@ def _verify_repository(interview: Interview, url: str) -> bool:
         require_safe_for_secrets(original.file)
 
     async def try_token(token: str) -> list[Finding]:
-        return [await check_github(replace(original, variables={"GITHUB_TOKEN": token}), url)]
+        return [await check_forge(replace(original, variables={"GITHUB_TOKEN": token}), url)]
 
     async def try_fetch() -> list[Finding]:
         return [await check_fetch(draft.to_config(), url)]
 
-    if repository_name(url, original.settings.github) and "GITHUB_TOKEN" not in draft.secrets:
+    if original.settings.github.repository_name(url) and "GITHUB_TOKEN" not in draft.secrets:
         directions = (
             "A GitHub token lets the bot clone a private repository and open pull requests. It "
             "needs to write Contents and Pull requests, and to read Issues, Actions and Commit "

@@ -19,8 +19,14 @@ from gidgethub import GitHubException
 from gidgethub.abc import GitHubAPI
 from pydantic import BaseModel, ValidationError
 
-from bot.forge.errors import AccessDenied, InvalidRequest, NotFound, TransientError
-from bot.forge.github.client import GitHubRateLimited, Redirected
+from bot.forge.errors import (
+    AccessDenied,
+    ForgeRateLimited,
+    InvalidRequest,
+    NotFound,
+    TransientError,
+)
+from bot.forge.github.client import Redirected
 from bot.forge.github.payloads import ErrorBody
 from bot.problem import Problem
 from bot.secrets import Secrets
@@ -122,7 +128,7 @@ class ApiClient(GitHubAPI):
     def _error(self, error: _ErrorResponse, what: str) -> Problem:
         """Return the `Problem` for a failed response, and remember a rate limit."""
         problem = _error_for(error.response, error.text, what, self._rate_limit_streak)
-        if isinstance(problem, GitHubRateLimited):
+        if isinstance(problem, ForgeRateLimited):
             self._rate_limited_until = max(self._rate_limited_until, problem.until)
             self._rate_limit_streak += 1
         return problem
@@ -137,7 +143,7 @@ class ApiClient(GitHubAPI):
         if token and not (token.isascii() and token.isprintable()):
             raise Problem("GITHUB_TOKEN holds characters that no token has. Paste it again.")
         if time.time() < self._rate_limited_until:  # GitHub may ban a client that goes on asking
-            raise GitHubRateLimited(self._rate_limited_until)
+            raise ForgeRateLimited("GitHub", self._rate_limited_until)
 
 
 def _error_for(response: httpx.Response, text: str, what: str, streak: int) -> Problem:
@@ -151,7 +157,7 @@ def _error_for(response: httpx.Response, text: str, what: str, streak: int) -> P
     if status < 400:
         return Redirected(response)
     if status in (403, 429) and (wait := _rate_limit_wait(response, reason, streak)) is not None:
-        return GitHubRateLimited(time.time() + min(max(wait, 1), _LONGEST_WAIT))
+        return ForgeRateLimited("GitHub", time.time() + min(max(wait, 1), _LONGEST_WAIT))
     if status >= 500 or status == 408:
         return TransientError(
             f"GitHub failed to answer ({status}: {reason}). Try again in a moment."

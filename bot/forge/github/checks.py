@@ -4,9 +4,8 @@ There are three sources: the runs of GitHub Actions, the checks of other apps, a
 """
 
 import re
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -14,27 +13,17 @@ import anyio
 import httpx
 from cachetools import LRUCache
 
-from bot.forge.errors import NotFound, TransientError
+from bot.forge.errors import DenialCache, ForgeRateLimited, NotFound, TransientError
 from bot.forge.github import payloads
-from bot.forge.github.client import DenialCache, GitHubRateLimited, Redirected, RepositoryClient
+from bot.forge.github.client import Redirected, RepositoryClient
 from bot.forge.github.payloads import Payload
-from bot.forge.items import Remedy, UnreadableSource
-from bot.forge.text import last_lines, shortened, visible_markdown
+from bot.forge.items import CheckFailure, Remedy, UnreadableSource
+from bot.forge.logs import LogTail
+from bot.forge.text import shortened, visible_markdown
 from bot.problem import Problem
-from bot.secrets import Secrets
 
-_MAX_LINES = 60
 _MAX_CHARACTERS = 6000
 _DOWNLOAD_SECONDS = 60.0
-_LINE_CHARACTERS = 500
-_LINE_BYTES = 8000  # room for colour codes, and for a secret that the cut would split
-
-_TIMESTAMP = r"\ufeff?(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?"
-_NOISE = re.compile(
-    rf"^{_TIMESTAMP}(?:##\[(?:group|endgroup|command)\])?"
-    r"|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b\x0c\x0e-\x1f]"
-)
-_CLEAN_UP = (b"Post job cleanup.", b"Cleaning up orphan processes")
 
 NO_JOBS = "The run failed before any job did. Often its workflow file is not valid."
 
@@ -54,19 +43,6 @@ _FAIL_FAST = re.compile(r"was canceled because .* failed")
 _OTHER_CAUSE = re.compile(r"(The run was canceled by|Canceling since|The job was not acquired).*")
 _FIRST_WORD = re.compile(r"^\W*\w+")  # the jobs of a matrix have names such as `test (3.12)`
 _WIND_DOWN = timedelta(minutes=5)  # how long Actions gives a job that it has cancelled
-
-
-@dataclass(frozen=True)
-class CheckFailure:
-    """A check that failed, was stopped or is held up. Its log has not been fetched."""
-
-    key: str
-    name: str
-    url: str
-    summary: str = ""
-    job: int | None = None
-    how: str = "failed"
-    remedy: Remedy = "fix"
 
 
 class CheckReader:
@@ -108,7 +84,7 @@ class CheckReader:
         log, reason = "", "The job's log is empty."
         try:
             log = await _read_log_tail(self._client, failure.job)
-        except GitHubRateLimited:  # it is better to report the failure later, with its log
+        except ForgeRateLimited:  # it is better to report the failure later, with its log
             raise
         except Problem as problem:
             reason = f"The log could not be read. {problem}"
@@ -290,45 +266,6 @@ def _fails_fast(job: payloads.WorkflowJob, cancelled: payloads.WorkflowJob) -> b
     return bool(job.failed and are_siblings and is_just_after)
 
 
-class LogTail:
-    """Reads a log of any size in pieces, and keeps the lines that lead up to its last error."""
-
-    def __init__(self) -> None:
-        self._recent: deque[bytes] = deque(maxlen=_MAX_LINES)
-        self._unfinished = b""
-        self._to_error: list[bytes] = []
-        self._to_clean_up: list[bytes] = []
-        self.is_complete = False
-
-    def feed(self, piece: bytes) -> None:
-        """Add the next piece of the log. Once `is_complete` is set, the rest is not needed."""
-        *lines, rest = (self._unfinished + piece).split(b"\n")
-        self._unfinished = rest[:_LINE_BYTES]
-        for line in lines:
-            if self.is_complete:
-                return
-            self._add_line(line[:_LINE_BYTES].rstrip())
-
-    def _add_line(self, line: bytes) -> None:
-        if line.endswith(_CLEAN_UP):
-            self._to_clean_up = self._to_clean_up or list(self._recent)
-            self.is_complete = bool(self._to_error)  # later errors are the failure's aftermath
-        if line:
-            self._recent.append(line)
-        if b"##[error]" in line[:50]:
-            self._to_error = list(self._recent)
-
-    def text(self, secrets: Secrets) -> str:
-        """Return the kept lines without time stamps, colour codes and secrets."""
-        self.feed(b"\n")
-        lines = []
-        for raw in self._to_error or self._to_clean_up or self._recent:
-            line = secrets.mask(_NOISE.sub("", raw.decode(errors="replace")))
-            line = line.rpartition("\r")[2]  # a progress bar's last state
-            lines.append(line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}…")
-        return last_lines("\n".join(filter(None, lines)), _MAX_CHARACTERS)
-
-
 async def _read_log_tail(client: RepositoryClient, job: int) -> str:
     try:
         await client.get(Payload, f"actions/jobs/{job}/logs", "the job's log")
@@ -339,7 +276,7 @@ async def _read_log_tail(client: RepositoryClient, job: int) -> str:
 
 async def _download_log(client: RepositoryClient, url: str) -> str:
     """Download a log's end. Its URL is signed, so it needs no token and is never shown."""
-    api, tail = client.api(), LogTail()
+    api, tail = client.api, LogTail()
     if not url.startswith(("https://", api.base_url.partition("//")[0])):
         raise Problem("GitHub keeps the log at an address that is not secure.")
     headers = {"accept-encoding": "identity"}  # a gzip piece can unpack to any size

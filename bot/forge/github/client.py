@@ -1,17 +1,13 @@
 """Requests about one repository, which follow it if it was renamed, and the errors they raise."""
 
 import math
-import time
-from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode
 
 import httpx
-from cachetools import TTLCache
 from pydantic import BaseModel
 
-from bot.forge.errors import AccessDenied, NotFound, TransientError
+from bot.forge.errors import NotFound
 from bot.forge.github import payloads
 from bot.problem import Problem
 
@@ -19,24 +15,9 @@ if TYPE_CHECKING:
     from bot.forge.github.api import ApiClient, Method
 
 T = TypeVar("T", bound=BaseModel)
-Item = TypeVar("Item")
 
 PAGE_SIZE = 100
 MAX_PAGES = 10
-ACCESS_CACHE_SECONDS = 300
-"""How long a denial, or a person's write access, is remembered."""
-
-
-class GitHubRateLimited(TransientError):
-    """GitHub accepts no request before the time `until`."""
-
-    def __init__(self, until: float) -> None:
-        self.until = until
-        minutes = max(1, math.ceil((until - time.time()) / 60))
-        super().__init__(
-            f"GitHub's rate limit is reached until {datetime.fromtimestamp(until, UTC):%H:%M:%S} "
-            f"UTC. Try again in {'a minute' if minutes == 1 else f'{minutes} minutes'}."
-        )
 
 
 class Redirected(Problem):
@@ -51,11 +32,10 @@ class Redirected(Problem):
 class RepositoryClient:
     """Sends requests under `/repos/OWNER/NAME`, and adopts the new name after a rename.
 
-    `api` returns the API, which is created on first use. In each method, `what` names the thing
-    that is asked for, for error messages.
+    In each method, `what` names the thing that is asked for, for error messages.
     """
 
-    def __init__(self, name: str, api: Callable[[], "ApiClient"]) -> None:
+    def __init__(self, name: str, api: "ApiClient") -> None:
         self.name = name
         self.api = api
 
@@ -83,7 +63,7 @@ class RepositoryClient:
         """Send a request for a path in the repository, and repeat it after a rename."""
         name = self.name
         try:
-            return await self.api().request(
+            return await self.api.request(
                 model, method, f"/repos/{name}/{path}", f"{what} in {name}", data
             )
         except Redirected as moved:
@@ -101,34 +81,10 @@ class RepositoryClient:
 
     async def details(self) -> payloads.RepositoryDetails:
         """Read the repository, and adopt its new name if it has moved."""
-        api, model, what = self.api(), payloads.RepositoryDetails, f"the repository {self.name}"
+        api, model, what = self.api, payloads.RepositoryDetails, f"the repository {self.name}"
         try:
             found = await api.request(model, "GET", f"/repos/{self.name}", what)
         except Redirected as moved:
             found = await api.request(model, "GET", moved.location, what)
         self.name = found.full_name
         return found
-
-
-class DenialCache:
-    """Lets one source of data be denied without failing the others.
-
-    A denial is remembered for some minutes: unlike an unchanged response, it costs rate limit.
-    """
-
-    def __init__(self) -> None:
-        self._reasons = TTLCache[str, str](math.inf, ACCESS_CACHE_SECONDS)
-
-    async def read(self, source: str, fetch: Callable[[], Awaitable[list[Item]]]) -> list[Item]:
-        """Return what `fetch` returns, or an empty list if the source is denied."""
-        if self.reason(source):
-            return []
-        try:
-            return await fetch()
-        except (AccessDenied, NotFound) as problem:
-            self._reasons[source] = str(problem)
-            return []
-
-    def reason(self, source: str) -> str | None:
-        """Return why a source was recently denied, if it was."""
-        return self._reasons.get(source)

@@ -111,6 +111,10 @@ class IssueOrPull(Payload):
     closed_at: datetime | None
     comments: int = 0
 
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(label if isinstance(label, str) else label.name for label in self.labels)
+
 
 class Issue(IssueOrPull):
     state_reason: _Text = ""
@@ -133,7 +137,8 @@ class PullDetails(IssueOrPull):
     base: PullBranch
     merged_at: datetime | None
     merged_by: GitHubUser | None = None
-    changed_files: int = 0
+    changed_files: int | None = None
+    mergeable: bool | None = None
 
 
 class PullFile(Payload):
@@ -143,6 +148,8 @@ class PullFile(Payload):
     status: str
     additions: int
     deletions: int
+    previous_filename: str | None = None
+    patch: _Text = ""
 
 
 class IssueComment(Payload):
@@ -165,6 +172,8 @@ class LineComment(IssueComment):
     line: int | None = None
     original_line: int | None = None
     side: _Text = ""
+    diff_hunk: _Text = ""
+    in_reply_to_id: int | None = None
 
 
 class ReviewDetails(Payload):

@@ -2,19 +2,19 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
-from datetime import datetime
 
 from bot.forge.errors import AccessDenied, InvalidRequest, NotFound
 from bot.forge.github import payloads
 from bot.forge.github.client import RepositoryClient
-from bot.forge.items import ProofPart, PullRequest
-from bot.forge.proof_part import join_body, split_body
-from bot.forge.text import shortened, visible_markdown
+from bot.forge.items import Comment, Issue, LineComment, PullRequest, Verdict
+from bot.forge.proof_part import split_body
 from bot.problem import Problem
 
-_MAX_TITLE = 256
-_MAX_BODY = 65_536
+_VERDICTS: dict[str, Verdict] = {
+    "APPROVED": "approved",
+    "CHANGES_REQUESTED": "changes_requested",
+    "DISMISSED": "dismissed",
+}
 # GitHub says `is invalid` for a repository that has no branch yet.
 _NOTHING_TO_PULL = re.compile(r"no (commits|changes) between|`(base|head)` is invalid", re.I)
 
@@ -26,19 +26,18 @@ _FALLBACKS = {
 """The option to switch off when GitHub's refusal has one of these phrases."""
 
 
-@dataclass(frozen=True)
-class DiscussionEntry:
-    """A comment or a review, with the text that its page on GitHub shows."""
-
-    key: str
-    author: payloads.GitHubUser
-    time: datetime
-    url: str
-    text: str
-    verdict: str | None = None
-    """A review's state, in GitHub's spelling. None for a comment."""
-    line_urls: tuple[str, ...] = ()
-    """The addresses of a review's comments on lines."""
+def issue_from(issue: payloads.Issue) -> Issue:
+    return Issue(
+        number=issue.number,
+        url=issue.html_url,
+        title=issue.title,
+        body=issue.body,
+        author=issue.user.login,
+        created=issue.created_at,
+        labels=issue.label_names,
+        comment_count=issue.comments,
+        state=f"{issue.state} ({issue.state_reason})" if issue.state_reason else issue.state,
+    )
 
 
 def from_payload(pull: payloads.PullDetails) -> PullRequest:
@@ -55,6 +54,14 @@ def from_payload(pull: payloads.PullDetails) -> PullRequest:
         from_fork=pull.head.repo != pull.base.repo,
         commit=pull.head.sha,
         proof=proof,
+        author=pull.user.login,
+        created=pull.created_at,
+        labels=pull.label_names,
+        comment_count=pull.comments,
+        has_conflict=None if pull.mergeable is None else not pull.mergeable,
+        file_count=pull.changed_files,
+        ended=pull.merged_at or pull.closed_at,
+        merged_by=pull.merged_by.login if pull.merged_by else None,
     )
 
 
@@ -78,9 +85,8 @@ async def create(
     client: RepositoryClient, head: str, branch: str, base: str, title: str, body: str
 ) -> PullRequest:
     """Return the open pull request from a branch of `head`, opening one if there is none."""
-    data = {"head": _head_label(head, branch), "base": base, "draft": True} | _text_fields(
-        title, body
-    )
+    data = {"head": _head_label(head, branch), "base": base, "draft": True}
+    data |= {"title": title, "body": body}
     if head.lower() != client.name.lower():
         data["head_repo"] = head
     while True:
@@ -108,20 +114,11 @@ async def update(
     client: RepositoryClient, number: int, title: str | None, body: str | None
 ) -> PullRequest:
     """Change a pull request's title or body. None leaves one as it is."""
-    if not (data := _text_fields(title, body)):
-        return from_payload(await read(client, number))
+    data = {key: text for key, text in (("title", title), ("body", body)) if text is not None}
     what = f"pull request #{number}"
     return from_payload(
         await client.request(payloads.PullDetails, "PATCH", f"pulls/{number}", what, data)
     )
-
-
-async def set_proof(client: RepositoryClient, pull: PullRequest, proof: ProofPart | None) -> None:
-    """Replace or remove the proof of a pull request that has just been read, and keep the rest."""
-    body = join_body(pull.body, proof)
-    if len(body) > _MAX_BODY:  # `update` would cut it, and a person may have written it
-        raise Problem("Its description leaves no room within GitHub's limit.")
-    await update(client, pull.number, None, body)
 
 
 async def require_right_to_open(client: RepositoryClient, head: RepositoryClient) -> None:
@@ -155,19 +152,24 @@ async def require_right_to_open(client: RepositoryClient, head: RepositoryClient
         raise Problem(f"The server accepted an empty one, unlike GitHub. Close {created.html_url}.")
 
 
-async def comments(client: RepositoryClient, topic: payloads.IssueOrPull) -> list[DiscussionEntry]:
-    """Return the comments under an issue or a pull request, without hidden or empty ones."""
-    path, what = f"issues/{topic.number}/comments", f"the comments on #{topic.number}"
+async def comments(client: RepositoryClient, number: int, total: int) -> list[Comment]:
+    """Return the comments under an issue or a pull request, without hidden ones."""
+    path, what = f"issues/{number}/comments", f"the comments on #{number}"
     return [
-        DiscussionEntry(
-            f"comment:{comment.id}", comment.user, comment.created_at, comment.html_url, text
+        Comment(
+            key=f"comment:{comment.id}",
+            url=comment.html_url,
+            author=comment.user.login,
+            by_bot=comment.user.type == "Bot",
+            time=comment.created_at,
+            body=comment.body,
         )
-        for comment in await client.get_all(payloads.IssueComment, path, what, total=topic.comments)
-        if not comment.minimized and (text := visible_markdown(comment.body))
+        for comment in await client.get_all(payloads.IssueComment, path, what, total=total)
+        if not comment.minimized
     ]
 
 
-async def reviews(client: RepositoryClient, number: int) -> list[DiscussionEntry]:
+async def reviews(client: RepositoryClient, number: int) -> list[Comment]:
     """Return the submitted reviews of a pull request, each with its comments on lines."""
     what = f"the reviews of #{number}"
     # Reviews come first: one that is submitted between the two reads must not lose its comments.
@@ -179,16 +181,43 @@ async def reviews(client: RepositoryClient, number: int) -> list[DiscussionEntry
     )
     by_review = defaultdict(list)
     for comment in reversed(newest_first):
-        if not comment.minimized and visible_markdown(comment.body):
-            by_review[comment.pull_request_review_id].append(comment)
-    entries = (_review_entry(review, by_review[review.id]) for review in submitted)
-    return [entry for entry in entries if entry]
+        if not comment.minimized:
+            by_review[comment.pull_request_review_id].append(line_comment_from(comment))
+    return [
+        Comment(
+            key=f"review:{review.id}",
+            url=review.html_url,
+            author=review.user.login,
+            by_bot=review.user.type == "Bot",
+            time=review.submitted_at,
+            body=review.body,
+            verdict=_VERDICTS.get(review.state, "commented"),
+            lines=tuple(by_review[review.id]),
+        )
+        for review in submitted
+        if review.state != "PENDING" and review.submitted_at  # the token's owner sees their own
+    ]
+
+
+def line_comment_from(comment: payloads.LineComment) -> LineComment:
+    return LineComment(
+        id=str(comment.id),
+        url=comment.html_url,
+        body=comment.body,
+        path=comment.path,
+        line=comment.line or comment.original_line,
+        start_line=comment.start_line,
+        is_on_old_side=comment.side == "LEFT",
+        is_outdated=comment.line is None,
+        hunk=comment.diff_hunk,
+        conversation=str(comment.in_reply_to_id or comment.id),
+    )
 
 
 def _with_token_remedy(denial: Problem, client: RepositoryClient, head: str) -> Problem:
     """Return the denial, with another remedy if no permission could help."""
     owners = {name.partition("/")[0].lower() for name in (client.name, head)}
-    if len(owners) == 1 or not (client.api().oauth_token or "").startswith("github_pat_"):
+    if len(owners) == 1 or not (client.api.oauth_token or "").startswith("github_pat_"):
         return denial
     return Problem(
         f"A fine-grained token serves one owner only, so it cannot open a pull request from {head} "
@@ -198,48 +227,3 @@ def _with_token_remedy(denial: Problem, client: RepositoryClient, head: str) -> 
 
 def _head_label(head: str, branch: str) -> str:
     return f"{head.partition('/')[0]}:{branch}"
-
-
-def _text_fields(title: str | None, body: str | None) -> dict[str, str]:
-    """Return the title and the body that were given, cut to GitHub's limits."""
-    fields = {}
-    if title is not None:
-        title = " ".join(title.split())
-        fields["title"] = title if len(title) <= _MAX_TITLE else f"{title[: _MAX_TITLE - 1]}…"
-    if body is not None:
-        fields["body"] = shortened(body, _MAX_BODY)
-    return fields
-
-
-def _review_entry(
-    review: payloads.ReviewDetails, lines: list[payloads.LineComment]
-) -> DiscussionEntry | None:
-    if review.state == "PENDING" or not review.submitted_at:  # the token's owner sees their own
-        return None
-    texts = [
-        visible_markdown(review.body),
-        *(f"{_location(line)}: {visible_markdown(line.body)}" for line in lines),
-    ]
-    text = "\n\n".join(filter(None, texts))
-    if not text and review.state != "CHANGES_REQUESTED":
-        return None
-    return DiscussionEntry(
-        key=f"review:{review.id}",
-        author=review.user,
-        time=review.submitted_at,
-        url=review.html_url,
-        text=text or "(Changes requested, without a comment.)",
-        verdict=review.state,
-        line_urls=tuple(line.html_url for line in lines),
-    )
-
-
-def _location(comment: payloads.LineComment) -> str:
-    """Return the file and the lines that a comment is about."""
-    if comment.line:
-        first = f"{comment.start_line}-" if comment.start_line else ""
-        side = " (before the change)" if comment.side == "LEFT" else ""
-        return f"{comment.path}:{first}{comment.line}{side}"
-    if comment.original_line:
-        return f"{comment.path}:{comment.original_line} (of an earlier commit)"
-    return comment.path

@@ -9,7 +9,7 @@ from bot.chat.access import Access
 from bot.chat.events import Person, Place
 from bot.chat.job_records import Requester
 from bot.chat.server import ChatServer
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.github.settings import GitHubSettings
 from tests.scenarios.installed import make_repo
 from tests.standins.slack import SlackStandin
@@ -38,7 +38,7 @@ async def server(slack, branches):
     """The chat layer, in this process and connected to the Slack stand-in."""
     tokens = slack.env["SLACK_BOT_TOKEN"], slack.env["SLACK_APP_TOKEN"]
     platform = SlackPlatform(SlackSettings(api_url=slack.api_url), *tokens)
-    github = GitHub(GitHubSettings(), None, None)
+    github = Forges([GitHubSettings()], {}, None)
     async with anyio.create_task_group() as tasks:
         server = ChatServer(platform, Access(), branches, github, tasks)
         tasks.start_soon(server.sender.scheduler.run)

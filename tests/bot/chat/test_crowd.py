@@ -21,7 +21,7 @@ from bot.chat.events import Place
 from bot.chat.platform import PlatformRefused, Urgency
 from bot.chat.records import Posted
 from bot.chat.server import ChatServer
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.github.settings import GitHubSettings
 from tests.standins.discord import DiscordStandin
 
@@ -147,7 +147,7 @@ async def test_an_answer_replaces_its_placeholder_when_no_edit_is_left(slack, se
 async def serving(discord, branches):
     settings = DiscordSettings(**tomllib.loads(discord.settings())["discord"])
     platform = DiscordPlatform(settings, discord.env["DISCORD_TOKEN"])
-    github = GitHub(GitHubSettings(), None, None)
+    github = Forges([GitHubSettings()], {}, None)
     async with anyio.create_task_group() as tasks:
         server = ChatServer(platform, settings.access(), branches, github, tasks)
         tasks.start_soon(server.sender.scheduler.run)

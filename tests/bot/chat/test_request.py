@@ -22,7 +22,7 @@ async def test_a_new_session_goes_if_the_write_that_handles_its_first_event_is_l
         threads=None,
         branches=branches,
         access=Access(),
-        github=None,
+        forges=None,
     )
     with pytest.raises(ZeroDivisionError), request.transaction():
         request.enqueue(ReloadInstructions())

@@ -3,7 +3,7 @@ import tomllib
 import httpx
 import pytest
 
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.github.settings import GitHubSettings
 from tests.standins.git import TOKEN
 from tests.standins.github import GitHubStandin
@@ -26,7 +26,11 @@ async def github(tmp_path, project):
 @pytest.fixture
 async def connect(github):
     def connect(token=TOKEN):
-        return GitHub(GitHubSettings(**tomllib.loads(github.settings())["github"]), token, client)
+        return Forges(
+            [GitHubSettings(**tomllib.loads(github.settings())["github"])],
+            {"GITHUB_TOKEN": token or ""},
+            client,
+        )
 
     async with httpx.AsyncClient(trust_env=False, verify=False) as client:
         yield connect

@@ -1,7 +1,6 @@
 import pytest
 
-from bot.forge.errors import TransientError
-from bot.forge.github.client import ACCESS_CACHE_SECONDS
+from bot.forge.errors import ACCESS_CACHE_SECONDS, TransientError
 from bot.forge.items import FailedCheck, UnreadableSource
 from tests.standins.github.branches import push
 

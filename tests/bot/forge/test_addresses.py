@@ -4,12 +4,12 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.github.settings import GitHubSettings
 
 
 def test_every_form_of_a_git_address_names_the_same_repository():
-    github = GitHub(GitHubSettings(), None, None)
+    github = Forges([GitHubSettings()], {}, None)
     shop = github.repository("https://github.com/acme/shop")
     assert (shop.name, shop.url) == ("acme/shop", "https://github.com/acme/shop")
     for url in [
@@ -25,7 +25,7 @@ def test_every_form_of_a_git_address_names_the_same_repository():
 
 
 def test_addresses_elsewhere_name_none():
-    github = GitHub(GitHubSettings(), None, None)
+    github = Forges([GitHubSettings()], {}, None)
     for url in [
         "https://gitlab.com/acme/shop",
         "https://github.com.example.com/acme/shop",
@@ -69,8 +69,8 @@ def test_the_library_is_not_loaded_until_github_is_asked():
 import sys
 from bot.forge.github.settings import GitHubSettings
 assert "httpx" not in sys.modules
-from bot.forge.github.server import GitHub
-GitHub(GitHubSettings(), "token", None).repository("git@github.com:a/b").references("#1")
+from bot.forge.forges import Forges
+Forges([GitHubSettings()], {"GITHUB_TOKEN": "token"}, None).repository("git@github.com:a/b").references("#1")
 assert "gidgethub" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from bot.forge.errors import AccessDenied, NotFound, TransientError
+from bot.forge.forges import Forges
 from bot.forge.github.api import ResponseCache
-from bot.forge.github.server import GitHub
 from bot.forge.github.settings import GitHubSettings
 from bot.problem import Problem
 from tests.standins.git import TOKEN
@@ -83,7 +83,7 @@ async def test_nothing_is_asked_until_a_rate_limit_ends(
 async def test_without_a_token_only_public_things_are_read(github, connect, number):
     forge = connect(" ")
     shop = forge.repository(github.repo.url)
-    assert not forge.has_token
+    assert not forge.repository(github.repo.url).has_credentials
     with pytest.raises(NotFound, match="If it is private: Set GITHUB_TOKEN"):
         await shop.pull(number)
     github.repo.public = True
@@ -118,7 +118,9 @@ async def test_a_redirect_to_another_host_is_not_followed(github, shop):
 async def test_a_broken_way_to_github_may_pass(monkeypatch, server, words):
     monkeypatch.setattr("bot.forge.github.api.TIMEOUT_SECONDS", 0.05)
     async with httpx.AsyncClient(transport=httpx.MockTransport(server)) as client:
-        github = GitHub(GitHubSettings(url="https://github.invalid"), TOKEN, client)
+        github = Forges(
+            [GitHubSettings(url="https://github.invalid")], {"GITHUB_TOKEN": TOKEN}, client
+        )
         with pytest.raises(TransientError, match=words):
             await github.repository("git@github.invalid:acme/shop").pull(1)
 

@@ -4,9 +4,8 @@ import anyio
 import pytest
 
 from bot.forge.errors import InvalidRequest
-from bot.forge.github.server import GitHub
+from bot.forge.forges import Forges
 from bot.forge.github.settings import GitHubSettings
-from bot.forge.items import PullRequest
 from bot.problem import Problem
 from tests.standins.github.branches import push
 
@@ -21,9 +20,9 @@ async def test_a_draft_is_opened_once_then_found_and_edited(github, shop):
     commit = push(github.repo, branch)
     pull = await open_pull(shop, branch=branch)
     url = f"{shop.url}/pull/1"
-    assert pull == PullRequest(
-        1, url, "Mend it", "Why.", "open", True, "main", branch, False, commit
-    )
+    assert (pull.number, pull.url, pull.title, pull.body) == (1, url, "Mend it", "Why.")
+    assert (pull.state, pull.draft, pull.from_fork) == ("open", True, False)
+    assert (pull.base, pull.head, pull.commit) == ("main", branch, commit)
     assert await open_pull(shop, branch=pull.head, title="Again") == pull
     assert await shop.update_pull(1) == pull
     edited = await shop.update_pull(1, body="")
@@ -71,7 +70,7 @@ async def test_it_does_without_a_draft_and_without_maintainers_edits(github, for
 async def test_title_and_body_are_cut_to_fit_and_keep_the_credits(github, shop):
     push(github.repo, "fix")
     pull = await open_pull(shop, title="A\ntitle " * 99, body="é" * 70_000 + "Asked by Alice")
-    assert (len(pull.title), pull.title[:9], len(pull.body)) == (256, "A title A", 65_536)
+    assert (len(pull.title), pull.title[:9], len(pull.body)) == (240, "A title A", 65_536)
     assert pull.body.endswith("Asked by Alice")
 
 
@@ -106,7 +105,7 @@ async def test_commits_are_by_the_setting_or_by_the_accounts_no_reply_address(gi
     address = f"{crc32(b'forkbot-operator')}+forkbot-operator@users.noreply.127.0.0.1"
     assert await forge.commit_author(url) == f"forkbot-operator <{address}>"
 
-    chosen = GitHub(GitHubSettings(commit_author="Shop Bot <bot@example.com>"), None, None)
+    chosen = Forges([GitHubSettings(commit_author="Shop Bot <bot@example.com>")], {}, None)
     assert await chosen.commit_author("/srv/shop") == "Shop Bot <bot@example.com>"
 
 
@@ -121,13 +120,13 @@ async def test_the_right_to_open_a_pull_request_is_tried_without_opening_one(git
     fork = forge.repository(github.fork("acme/shop", "acme-bot/shop"))
     stranger = forge.repository(github.host("acme-bot/blog", github.repo.folder))
     for head in (shop, fork):
-        await shop.require_right_to_open_pulls(head)
+        await shop.forge.require_right_to_open_pulls(head.name)
         assert "No commits between main and main" in github.refused.pop()
     with pytest.raises(Problem, match="acme-bot/blog is no fork of acme/shop"):
-        await shop.require_right_to_open_pulls(stranger)
+        await shop.forge.require_right_to_open_pulls(stranger.name)
     github.deny("pull_requests=write")
     with pytest.raises(Problem, match='"Pull requests: write"'):
-        await shop.require_right_to_open_pulls(shop)
+        await shop.forge.require_right_to_open_pulls(shop.name)
     assert github.pulls == []
 
 
@@ -138,17 +137,17 @@ async def test_the_right_to_open_a_pull_request_is_tried_without_opening_one(git
 async def test_another_refusal_does_not_pass_for_that_right(github, shop, status, words):
     github.fail_once(status, words, at="/pulls")
     with pytest.raises(Problem, match=words):
-        await shop.require_right_to_open_pulls(shop)
+        await shop.forge.require_right_to_open_pulls(shop.name)
     github.refused.clear()
 
 
 async def test_an_account_that_may_only_read_needs_a_fork(github, forge, shop):
     fork = forge.repository(github.fork("acme/shop", "acme-bot/shop"))
     github.repo.writable = False
-    await shop.require_right_to_open_pulls(fork)
+    await shop.forge.require_right_to_open_pulls(fork.name)
     assert "must be a collaborator" in github.refused.pop()
     with pytest.raises(Problem, match="may not write to acme/shop"):
-        await shop.require_right_to_open_pulls(shop)
+        await shop.forge.require_right_to_open_pulls(shop.name)
 
 
 async def test_a_fine_grained_token_cannot_serve_a_fork_of_another_owner(github, connect):
@@ -157,6 +156,6 @@ async def test_a_fine_grained_token_cannot_serve_a_fork_of_another_owner(github,
     shop, fork = map(forge.repository, (github.repo.url, github.fork("acme/shop", "acme-bot/shop")))
     push(github.repos["acme-bot/shop"], "fix")
     with pytest.raises(Problem, match="serves one owner only"):
-        await shop.require_right_to_open_pulls(fork)
+        await shop.forge.require_right_to_open_pulls(fork.name)
     with pytest.raises(Problem, match="serves one owner only"):
         await shop.open_pull(fork, "fix", base="main", title="Fix", body="")

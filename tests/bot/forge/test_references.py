@@ -5,13 +5,14 @@ import time
 import pytest
 
 from bot.forge.errors import NotFound
-from bot.forge.github.references import links
-from bot.forge.github.server import GitHub
-from bot.forge.github.settings import GitHubSettings, leads_into
+from bot.forge.forges import Forges
+from bot.forge.github.settings import GitHubSettings
+from bot.forge.references import links
+from bot.forge.settings import leads_into
 from bot.problem import Problem
 
 URL = "https://github.com/acme/shop"
-SHOP = GitHub(GitHubSettings(), None, None).repository(URL)
+SHOP = Forges([GitHubSettings()], {}, None).repository(URL)
 END = "##[error]Process completed with exit code 1."
 
 
@@ -77,7 +78,7 @@ def test_a_huge_paste_is_read_quickly():
     ],
 )
 def test_which_links_lead_into_a_repository(text, remote, is_linked):
-    assert any(leads_into(link, remote) for link in links(text, GitHubSettings())) == is_linked
+    assert any(leads_into(link, remote) for link in links(text, [GitHubSettings()])) == is_linked
 
 
 async def test_an_issue_is_quoted_as_its_page_shows_it(github, shop):

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from bot.forge.github.checks import LogTail
+from bot.forge.logs import LogTail
 from bot.forge.text import visible_markdown
 from bot.secrets import Secrets
 

@@ -1,0 +1,1 @@
+"""Gitea and Forgejo, behind the `Forge` protocol."""
