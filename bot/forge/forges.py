@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 import httpx
 
+from bot.forge.gitea.settings import GiteaSettings
 from bot.forge.github.settings import GitHubSettings
+from bot.forge.gitlab.settings import GitLabSettings
 from bot.forge.settings import ForgeSettings
 
 if TYPE_CHECKING:
@@ -69,4 +71,12 @@ class Forges:
                 from bot.forge.github.server import GitHubServer
 
                 return GitHubServer(table, token, self._client)
+            case GitLabSettings():
+                from bot.forge.gitlab.server import GitLabServer
+
+                return GitLabServer(table, token, self._client)
+            case GiteaSettings():
+                from bot.forge.gitea.server import GiteaServer
+
+                return GiteaServer(table, token, self._client)
         raise TypeError(f"No package serves {type(table).__name__}.")

@@ -1,0 +1,5 @@
+import pytest
+
+
+def RealGitea(folder):
+    pytest.skip("placeholder")

@@ -1,0 +1,5 @@
+import pytest
+
+
+def GitLabStandin(folder):
+    pytest.skip("placeholder")
