@@ -79,7 +79,7 @@ async def chat_through(
     log, in_use = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
     client = http_client()
     forges = forges_of(config, client)
-    async with open_branches(config, client, personal=True) as branches:
+    async with open_branches(config, client, forges=forges, personal=True) as branches:
         branches.services.models.find_default()  # This raises for an unusable model.
         await branches.services.workspaces.check()
         with (

@@ -63,8 +63,8 @@ async def serve(config: Config) -> bool:
     in_use = f"Another `forkbot serve` is using {config.data_dir}. Stop it, or change `data_dir`."
     meter, monitor = _create_monitor(config.settings.monitor, [each.name for each, _ in platforms])
     client = http_client()
-    async with open_branches(config, client, meter=meter) as branches:
-        forges = forges_of(config, client)
+    forges = forges_of(config, client)
+    async with open_branches(config, client, forges=forges, meter=meter) as branches:
 
         async def serve_one(platform: Platform, access: Access) -> None:
             watches = config.settings.watches_on(platform.name)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from bot.branches.services import Services
 from bot.branches.settings import AllowedModels
 from bot.branches.spending import SpendingLedger
 from bot.branches.workspace_events import handling_workspace_events
+from bot.chat.forge_reading import read_forge
 from bot.forge.forges import Forges
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
@@ -40,6 +42,7 @@ async def open_branches(
     config: Config,
     client: httpx.AsyncClient | None = None,
     *,
+    forges: Forges | None = None,
     personal: bool = False,
     meter: Meter | None = None,
 ) -> AsyncIterator[Branches]:
@@ -89,7 +92,8 @@ async def open_branches(
             mcp=mcp_servers,
         )
         branches = Branches(services)
-        async with handling_workspace_events(branches):
+        reader = partial(read_forge, forges or forges_of(config, client))
+        async with handling_workspace_events(branches, reader):
             try:
                 yield branches
             finally:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -29,13 +30,16 @@ from bot.workspace.api import (
     NoticeBody,
     Owner,
     Propose,
+    ProposeComment,
     ProposeSetup,
     ProposeThread,
     QuestionAnswer,
     QuestionBody,
     QuestionFailed,
     QuestionWithdrawn,
+    ReadForge,
     Remember,
+    ReportFinding,
     SandboxTrouble,
     Send,
     SetupProgress,
@@ -48,8 +52,13 @@ from bot.workspace.api import (
 
 log = logging.getLogger(__name__)
 
+ForgeReader = Callable[[Branch, ReadForge], Awaitable[str]]
+"""Answers `forkbot pr` and its like. Branches know no forge, so a higher layer supplies it."""
 
-def handling_workspace_events(branches: Branches) -> AbstractAsyncContextManager[None]:
+
+def handling_workspace_events(
+    branches: Branches, read_forge: ForgeReader
+) -> AbstractAsyncContextManager[None]:
     """Handle the events of every branch's workspace for the length of the block."""
 
     def on_notice(owner: Owner, notice: NoticeBody) -> None:
@@ -64,7 +73,7 @@ def handling_workspace_events(branches: Branches) -> AbstractAsyncContextManager
         if branch and owner.trial:
             trial = branch.trials.get(owner.trial)
             return await trial.answer(question) if trial else None
-        return await _answer(branch, owner, question) if branch else None
+        return await _answer(branch, owner, question, read_forge) if branch else None
 
     return subscribed(branches.services.workspaces, on_notice, on_question)
 
@@ -81,7 +90,9 @@ def _show(branch: Branch, notice: NoticeBody) -> None:
             branch.notify(HostRefused(describe_refusal(branch, notice)))
 
 
-async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> QuestionAnswer:
+async def _answer(
+    branch: Branch, owner: Owner, question: QuestionBody, read_forge: ForgeReader
+) -> QuestionAnswer:
     workspaces, secrets, base = branch.services.workspaces, branch.secrets, branch.base
     assert base, "only a branch that has run has a workspace"
     url = url_of(branch, base)
@@ -104,6 +115,8 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
             return await describe_suggestion(branch)
         case _ if owner.is_temporary:
             raise Problem("That does not work in a check.")
+        case ReadForge():
+            return await read_forge(branch, question)
         case McpSearch() | McpCall():
             from bot.branches import mcp_calls
 
@@ -115,6 +128,11 @@ async def _answer(branch: Branch, owner: Owner, question: QuestionBody) -> Quest
         case Propose(title, description):
             masked = Propose(secrets.mask(title), secrets.mask(description))
             return await branch.observer.accept_offer(masked)
+        case ProposeComment(text=text):
+            return await branch.observer.accept_offer(replace(question, text=secrets.mask(text)))
+        case ReportFinding(path, line, text, command):
+            finding = ReportFinding(secrets.mask(path), line, *map(secrets.mask, (text, command)))
+            return await branch.observer.accept_offer(finding)
         case ProposeSetup() | ProposeThread() | Remember():
             # One that holds a secret is refused, and not masked.
             return await branch.observer.accept_offer(question)

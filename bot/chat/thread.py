@@ -47,7 +47,7 @@ from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.render.view import View
 from bot.sessions.entries import MessageEntry
-from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup, ProposeThread, Remember
+from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup, ProposeThread, Remember, Send
 
 STOPPABLE = (RunPrompt, RunShell, CallMcpTool, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
@@ -310,6 +310,8 @@ class Thread:
             from bot.branches.related import record_thread_proposal  # most bots do without it
 
             return record_thread_proposal(self.branch, shown.run.id, offer)
+        if not isinstance(offer, Send):
+            raise Problem("That does not work here.")
         if shown.files_sent >= _MOST_FILES:
             raise Problem(f"One run may send {_MOST_FILES} files. Put more in an archive.")
         shown.files_sent += 1

@@ -824,6 +824,38 @@ class ProposeThread:
 
 
 @dataclass(frozen=True)
+class ProposeComment:
+    """`forkbot propose-comment`: propose a comment for the forge."""
+
+    number: int | None
+    """None stands for the thread's pull request."""
+    is_issue: bool
+    reply_to: str | None
+    """The id of the comment that it answers, as `forkbot pr` prints it."""
+    text: str
+
+
+@dataclass(frozen=True)
+class ReportFinding:
+    """`forkbot finding`: report a defect in the pull request under review."""
+
+    path: str
+    line: int
+    text: str
+    command: str
+    """A command that is said to fail because of the defect. An empty one is none."""
+
+
+@dataclass(frozen=True)
+class ReadForge:
+    """`forkbot pr`, `forkbot issue` or `forkbot checks`: print something from the forge."""
+
+    what: Literal["pr", "issue", "checks"]
+    number: int | None
+    """None stands for the thread's pull request."""
+
+
+@dataclass(frozen=True)
 class Fetch:
     """`git fetch` or `forkbot fetch`: update the mirror."""
 
@@ -856,10 +888,10 @@ class McpCall:
     """A text that should be a JSON object."""
 
 
-Offer = Send | Propose | ProposeSetup | ProposeThread | Remember
+Offer = Send | Propose | ProposeComment | ProposeSetup | ProposeThread | Remember | ReportFinding
 """What a command in the sandbox has for the people in the thread."""
 
-HostCall = McpSearch | McpCall | Offer | SuggestSetup | Fetch | FetchLfs
+HostCall = McpSearch | McpCall | Offer | ReadForge | SuggestSetup | Fetch | FetchLfs
 """A request of a command in the sandbox. Answer with the text for that command to print."""
 
 QuestionBody = MayReach | MakeRoom | HostCall

@@ -20,9 +20,12 @@ from bot.workspace.api import (
     McpCall,
     McpSearch,
     Propose,
+    ProposeComment,
     ProposeSetup,
     ProposeThread,
+    ReadForge,
     Remember,
+    ReportFinding,
     Send,
     SuggestSetup,
 )
@@ -35,6 +38,8 @@ from bot.workspace.sandbox.channel import HostCallFrame, SandboxChannel
 _MAX_NAME = 200
 _MAX_ANSWER = 8 << 10
 _GRACE_SECONDS = 1
+
+_Number = Annotated[int, Field(gt=0, lt=1 << 31)]
 
 
 class _Request(Frozen):
@@ -76,9 +81,31 @@ class _ProposeThread(_Request):
     prompt: str
 
 
+class _ProposeComment(_Request):
+    type: Literal["propose_comment"]
+    number: _Number | None
+    is_issue: bool
+    reply_to: str | None = Field(max_length=200)
+    text: str = Field(max_length=60_000)
+
+
+class _ReportFinding(_Request):
+    type: Literal["report_finding"]
+    path: str = Field(max_length=1000)
+    line: _Number
+    text: str = Field(max_length=60_000)
+    command: str = Field(max_length=60_000)
+
+
+class _ReadForge(_Request):
+    type: Literal["read_forge"]
+    what: Literal["pr", "issue", "checks"]
+    number: _Number | None
+
+
 class _Fetch(_Request):
     type: Literal["fetch"]
-    pull: int | None = Field(gt=0, lt=1 << 31)
+    pull: _Number | None
 
 
 class _FetchLfs(_Request):
@@ -96,8 +123,9 @@ class _McpCall(_Request):
     tool: str
 
 
-_Offer = _Send | _Propose | _ProposeSetup | _ProposeThread | _Remember
-_AnyRequest = _Offer | _SuggestSetup | _Fetch | _FetchLfs | _McpSearch | _McpCall
+_Proposal = _Propose | _ProposeComment | _ProposeSetup | _ProposeThread | _Remember
+_Query = _ReadForge | _SuggestSetup | _Fetch | _FetchLfs | _McpSearch
+_AnyRequest = _Proposal | _Query | _Send | _ReportFinding | _McpCall
 _REQUEST: TypeAdapter[_AnyRequest] = TypeAdapter(
     Annotated[_AnyRequest, Field(discriminator="type")]
 )
@@ -144,7 +172,7 @@ class HostCallHandler:
             try:
                 request = _parse(call.body)
                 ok, text = True, await self._bot.call(request)
-                if isinstance(request, McpSearch | McpCall):  # the MCP client limits their size
+                if isinstance(request, McpSearch | McpCall | ReadForge):  # these have own limits
                     most = None
             except Exception as error:
                 ok, text = False, explain(error)
@@ -185,6 +213,14 @@ def _parse(body: bytes) -> HostCall:
             return McpCall(request.server, request.tool, data.decode(errors="replace"))
         case _ProposeThread():
             return ProposeThread(request.repo, request.prompt)
+        case _ProposeComment():
+            text = request.text.replace("\0", "")
+            return ProposeComment(request.number, request.is_issue, request.reply_to, text)
+        case _ReportFinding():
+            text = request.text.replace("\0", "")
+            return ReportFinding(request.path, request.line, text, request.command)
+        case _ReadForge():
+            return ReadForge(request.what, request.number)
         case _Fetch(pull=pull):
             return Fetch(pull)
         case _FetchLfs():

@@ -13,9 +13,9 @@ import sys
 from contextlib import suppress
 
 from ..fs import open_nonblocking, printable
-from ..protocol import MIRROR, WORKSPACE, JsonDict
-from . import mcp
-from .host_calls import FAILED, MAX_SENT_FILE, NOT_LISTENING, call_host
+from ..protocol import MIRROR, WORKSPACE
+from . import forge, mcp
+from .host_calls import FAILED, MAX_SENT_FILE, NOT_LISTENING, call_host, call_or_fail
 
 _ABOUT = "Ask the bot, which is outside this sandbox, for what only it can do."
 _EXAMPLES = """\
@@ -23,6 +23,7 @@ examples:
   forkbot send /tmp/screenshot.png
   forkbot propose-pr "Fix the expiry check" "It compared local time with UTC."
   forkbot propose-setup --setup "npm ci" --check "npm test" --host packages.example.com
+  forkbot propose-comment --issue 7 "It is fixed on main."
   forkbot fetch 12 && git diff origin/main...origin/pr/12
 
 Run it in the foreground: the bot stops listening when the tool call ends.
@@ -85,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     remember.set_defaults(run=_remember)
 
     suggest = commands.add_parser("suggest-setup", help=_SUGGEST_SETUP, description=_SUGGEST_SETUP)
-    suggest.set_defaults(run=lambda _: _call_or_fail({"type": "suggest_setup"}))
+    suggest.set_defaults(run=lambda _: call_or_fail({"type": "suggest_setup"}))
 
     setup = commands.add_parser("propose-setup", help=_PROPOSE_SETUP, description=_PROPOSE_SETUP)
     for key, purpose in _SETUP_COMMANDS.items():
@@ -105,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     fetch = commands.add_parser("fetch", help=_FETCH, description=_FETCH)
     fetch.add_argument("pull", nargs="?", type=int, metavar="NUMBER")
     fetch.set_defaults(run=_fetch)
+    forge.add_commands(commands.add_parser)
     mcp.add_commands(commands.add_parser("mcp", help="search and call the team's MCP tools"))
     return parser
 
@@ -122,7 +124,7 @@ def _send(arguments: argparse.Namespace) -> str:
         raise OSError(f"Cannot send {path}: It is empty.")
     if len(data) > MAX_SENT_FILE:
         raise OSError(f"Cannot send {path}: It is over 8 MB. Compress it, or send a part.")
-    return _call_or_fail({"type": "send", "name": _text(os.path.basename(path))}, data)
+    return call_or_fail({"type": "send", "name": _text(os.path.basename(path))}, data)
 
 
 def _propose(arguments: argparse.Namespace) -> str:
@@ -131,42 +133,35 @@ def _propose(arguments: argparse.Namespace) -> str:
     description = arguments.body or (words.pop(0) if words else "")
     if words:
         raise OSError("Give one title and one description, each in quotes.")
-    return _call_or_fail(
+    return call_or_fail(
         {"type": "propose", "title": _text(title), "description": _text(description)}
     )
 
 
 def _remember(arguments: argparse.Namespace) -> str:
-    return _call_or_fail({"type": "remember", "text": _text(" ".join(arguments.words))})
+    return call_or_fail({"type": "remember", "text": _text(" ".join(arguments.words))})
 
 
 def _propose_setup(arguments: argparse.Namespace) -> str:
     commands = {key: _text(getattr(arguments, key)) for key in _SETUP_COMMANDS}
     hosts = [_text(host) for host in arguments.host]
-    return _call_or_fail({"type": "propose_setup", **commands, "hosts": hosts})
+    return call_or_fail({"type": "propose_setup", **commands, "hosts": hosts})
 
 
 def _propose_thread(arguments: argparse.Namespace) -> str:
     repo, prompt = _text(arguments.repo), _text(arguments.prompt)
-    return _call_or_fail({"type": "propose_thread", "repo": repo, "prompt": prompt})
+    return call_or_fail({"type": "propose_thread", "repo": repo, "prompt": prompt})
 
 
 def _fetch(arguments: argparse.Namespace) -> str:
     pull = arguments.pull
-    answer = _call_or_fail({"type": "fetch", "pull": pull})
+    answer = call_or_fail({"type": "fetch", "pull": pull})
     refspecs = ["+refs/heads/*:refs/remotes/origin/*"]
     refspecs += [f"+refs/pull/{pull}/head:refs/remotes/origin/pr/{pull}"] if pull else []
     command = ["git", "-C", WORKSPACE, "fetch", "--no-recurse-submodules", MIRROR]
     if subprocess.run([*command, *refspecs]).returncode:
         raise OSError("The mirror is up to date, but git could not fetch from it.")
     return f"{answer}\nPull request {pull} is origin/pr/{pull}.".lstrip() if pull else answer
-
-
-def _call_or_fail(request: JsonDict, data: bytes = b"") -> str:
-    outcome, answer = call_host(request, data)
-    if outcome:
-        raise OSError(answer)
-    return answer
 
 
 def _text(argument: str) -> str:

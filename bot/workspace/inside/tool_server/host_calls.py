@@ -45,6 +45,14 @@ def call_host(request: JsonDict, data: bytes = b"") -> tuple[int, str]:
     return int(answer[:1]), answer[1:].decode(errors="replace")
 
 
+def call_or_fail(request: JsonDict, data: bytes = b"") -> str:
+    """Make a host call, and return the answer. Raise it as an `OSError` if the call failed."""
+    outcome, answer = call_host(request, data)
+    if outcome:
+        raise OSError(answer)
+    return answer
+
+
 class HostCallSocket:
     """Passes host calls to the bot and the answers back, and never waits long for a caller."""
 

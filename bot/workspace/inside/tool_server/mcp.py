@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from .host_calls import call_host
+from .host_calls import call_or_fail
 
 _FILES = "/tmp/mcp"
 
@@ -37,10 +37,7 @@ def _call(arguments: argparse.Namespace) -> str:
 
 def _ask(request: dict[str, object], data: bytes = b"") -> str:
     """Return the reply's text. Its files are named on stderr, so that the text can be piped."""
-    outcome, answer = call_host(request, data)
-    if outcome:
-        raise OSError(answer)
-    reply = json.loads(answer)
+    reply = json.loads(call_or_fail(request, data))
     for suffix, encoded in reply["files"]:
         content = binascii.a2b_base64(encoded)
         path = f"{_FILES}/{binascii.crc32(content):08x}{suffix}"
