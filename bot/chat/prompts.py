@@ -30,10 +30,11 @@ from bot.render.page import Button
 from bot.render.phrases import list_names
 
 _OPTION = re.compile(
-    r"\s*(repo|branch|model|pr(?=:(?:#?\d+,*(?!\S)|http))):(?!,)(\S+)\s*", re.IGNORECASE
+    r"\s*(repo|branch|model|pr(?=:(?:[#!]?\d+,*(?!\S)|http))):(?!,)(\S+)\s*", re.IGNORECASE
 )
 _PULL = re.compile(
-    r"#?(?P<number>[0-9]{1,9})|(?P<repo>https?://\S+)/pull/(?P<linked>[0-9]{1,9})(?:[/?#]\S*)?"
+    r"[#!]?(?P<number>[0-9]{1,9})"
+    r"|(?P<repo>https?://\S+?)/(?:pulls?|(?:-/)?merge_requests)/(?P<linked>[0-9]{1,9})(?:[/?#]\S*)?"
 )
 _MOST_BUTTONS = 5
 _LONGEST_LABEL = 70  # characters

@@ -213,15 +213,18 @@ class MirrorFetcher:
             await self._download(request, *refspecs)
 
     async def _fetch_pull(self, request: FetchRequest, number: int) -> None:
+        """Fetch a pull request's head. The mirror has one name for it, though GitLab's differs."""
         ref, began = pull_ref(number), time.time()
-        try:
-            await self._download(request, f"+{ref}:{ref}")
-        except GitFailed as error:
-            if "couldn't find remote ref" not in error.said:
-                raise
-            url = self._remote.url
-            raise Problem(f"{url} has no pull request {number}. Check the number.") from None
-        _write_stamp(self._pull_stamp(number), "", began)
+        for source in (ref, f"refs/merge-requests/{number}/head"):
+            try:
+                await self._download(request, f"+{source}:{ref}")
+            except GitFailed as error:
+                if "couldn't find remote ref" not in error.said:
+                    raise
+            else:
+                _write_stamp(self._pull_stamp(number), "", began)
+                return
+        raise Problem(f"{self._remote.url} has no pull request {number}. Check the number.")
 
     def _pull_stamp(self, number: int) -> Path:
         return self._mirror / "refreshed" / str(number)

@@ -53,6 +53,25 @@ def test_a_pull_request_is_named_by_its_number_or_its_link(option):
     assert split_options(f"{option} review") == (options, "review")
 
 
+@pytest.mark.parametrize(
+    ("option", "repository"),
+    [
+        ("pr:!12", None),
+        (
+            "pr:https://example.com/a/b/shop/-/merge_requests/12/diffs",
+            "https://example.com/a/b/shop",
+        ),
+        (
+            "pr:https://example.com/acme/shop/pulls/12#issuecomment-3",
+            "https://example.com/acme/shop",
+        ),
+    ],
+)
+def test_a_pull_request_is_named_as_gitlab_and_gitea_name_it(option, repository):
+    options = PromptOptions(branch="refs/pull/12/head", pull_of=repository)
+    assert split_options(f"{option} review") == (options, "review")
+
+
 def test_a_number_is_still_a_branch_and_pr_is_still_a_word():
     assert split_options("branch:1234 go") == (PromptOptions(branch="1234"), "go")
     for text in ("PR:title is wrong", "pr:12abc is wrong", "repo:, branch and so on"):

@@ -138,6 +138,16 @@ async def test_a_refusal_starts_from_the_mirror_until_the_remote_is_back(
     assert await start_together([workspaces], url, [None]) == ([StartPoint(pushed, "main")], [])
 
 
+async def test_a_merge_request_of_gitlab_is_fetched_as_a_pull_request(workspaces, source):
+    for text in ("proposed", "rewritten"):
+        commit = propose(source, 12, {"app.py": text})
+        source.git("update-ref", "refs/merge-requests/12/head", commit)
+        source.git("update-ref", "-d", "refs/pull/12/head")
+        assert (await workspaces.fetch(source.url, "refs/pull/12/head")).commit == commit
+    with pytest.raises(Problem, match="has no pull request 13"):
+        await workspaces.fetch(source.url, "refs/pull/13/head")
+
+
 async def test_what_the_mirror_lacks_fails_with_the_cause(workspaces, source, server, url):
     propose(source, 12, {"app.py": "proposed"})
     pull = await workspaces.fetch(url, "refs/pull/12/head")
