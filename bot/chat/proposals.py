@@ -4,8 +4,10 @@ The title and the description of an open pull request are replaced only by the b
 that shows the whole replacement.
 """
 
+from typing import TYPE_CHECKING
+
 from bot.branches.branch import Branch
-from bot.branches.push import starting_pull
+from bot.branches.push import addresses, starting_pull
 from bot.branches.user_message import quoted
 from bot.chat.records import Following, Proposed, PullText
 from bot.forge.forges import Forges
@@ -25,6 +27,9 @@ from bot.render.replies import (
 from bot.render.text.blocks import Block, Dialect
 from bot.render.text.paging import paginate
 from bot.workspace.api import Propose
+
+if TYPE_CHECKING:
+    from bot.forge.repository import Repository
 
 REPLACE = "replace"
 """The last part of a button's action, if the button also confirms the proposed text."""
@@ -105,6 +110,14 @@ def offer_description(
     lead = "Its description is unchanged. This one covers the new work too:"
     button = Button("Replace description", f"pr:{branch.latest_answer}:{entry}:{REPLACE}")
     return new_description_blocks(lead, present.description, description), button
+
+
+def repository_of(forges: Forges, branch: Branch) -> "Repository":
+    """Return the branch's repository, or raise a `Problem` if that is on no forge."""
+    url = addresses(branch)[0] if branch.base else branch.repo and branch.repo.url
+    if not (url and (repository := forges.repository(url))):
+        raise Problem("This thread's repository is on no forge that forkbot knows.")
+    return repository
 
 
 def is_unedited(branch: Branch, pull: PullRequest) -> bool:

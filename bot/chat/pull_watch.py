@@ -5,9 +5,10 @@ A proof is taken out of a pull request once someone else's push has moved its he
 """
 
 import logging
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -50,6 +51,9 @@ _STALE = "stale proof"  # starts the key of the news that such a proof could not
 _FULL_LOGS = 5  # the model gets this many logs, since the jobs of a matrix fail in the same way
 _MARKS = {"fix": "✗", "rerun": "⊘", "approve": "⏸", "wait": "⏸"}
 
+Sift = Callable[[Following, list[PullNews]], Awaitable[list[PullNews]]]
+"""Returns a pull request's news without what is handled elsewhere."""
+
 
 @dataclass(frozen=True)
 class _Report:
@@ -67,6 +71,7 @@ async def watch_pull_requests(
     threads: Threads,
     index: Index,
     repos: Mapping[str, RepoSettings],
+    sift: Sift | None = None,
 ) -> None:
     """Poll each open pull request of one platform's threads, until cancelled.
 
@@ -77,18 +82,12 @@ async def watch_pull_requests(
         for table in forges.tables:
             there = {name: r for name, r in repos.items() if forges.table_of(r.url) is table}
             if there:
-                polls.start_soon(
-                    _poll_forever, forges, sender, threads, index, there, table.poll_seconds
-                )
+                poll = partial(_poll, forges, sender, threads, index, there, sift)
+                polls.start_soon(_poll_forever, sender, index, poll, table.poll_seconds)
 
 
 async def _poll_forever(
-    forges: Forges,
-    sender: Sender,
-    threads: Threads,
-    index: Index,
-    repos: Mapping[str, RepoSettings],
-    seconds: float,
+    sender: Sender, index: Index, poll: Callable[[Following], Awaitable[None]], seconds: float
 ) -> None:
     complaints = set[str]()
     while True:
@@ -100,7 +99,7 @@ async def _poll_forever(
             complaints.add(str(problem))
         for following in {each.key(): each for each in found}.values():
             try:
-                await _poll(forges, sender, threads, index, repos.get(following.repo), following)
+                await poll(following)
             except Exception as error:
                 complaints.add(explain(error))
         for complaint in complaints - before:
@@ -112,11 +111,12 @@ async def _poll(
     sender: Sender,
     threads: Threads,
     index: Index,
-    repo: RepoSettings | None,
+    repos: Mapping[str, RepoSettings],
+    sift: Sift | None,
     following: Following,
 ) -> None:
     """Fetch one pull request's news, and post it if the thread may still use the repository."""
-    place = following.place
+    place, repo = following.place, repos.get(following.repo)
     repository = forges.repository(repo.url) if repo else None
     if not (repo and repository and repository.url == following.repository):
         return
@@ -136,6 +136,8 @@ async def _poll(
         raise
     except Problem as problem:
         news = [] if failed in known else [UnreadableSource(failed, str(problem))]
+    if sift and news:
+        news = await sift(following, news)
     if not news:
         return
     shared = await sender.read(lambda: sender.platform.is_shared(place))

@@ -223,6 +223,10 @@ class Fixable(Record):
     task: str
     quotes: tuple[str, ...]
     """The entries of the quoted checks or reviews that the task is about."""
+    comments: dict[str, str] = {}
+    """The addresses of the comments to answer once the fix is pushed, by their ids."""
+    is_conflict: bool = False
+    """Whether the task is to merge the base."""
 
 
 class PushEnded(Record):
@@ -231,3 +235,23 @@ class PushEnded(Record):
     kind = "push_ended"
     name: str
     pages: tuple[Page, ...]
+
+
+# Comments on the forge
+
+
+class NewComment(Frozen):
+    """A comment to post."""
+
+    body: str
+    """Markdown that is masked, and safe to post as it is."""
+    reply_to: str | None = None
+    """The id of the comment on a line that it answers, or the key of another comment."""
+
+
+class CommentsPosted(Record):
+    """The comments of a `PostComments` job are on the forge."""
+
+    kind = "comments_posted"
+    name: str
+    """The job's key."""

@@ -10,6 +10,7 @@ from bot.branches.branch import Branch
 from bot.branches.history import changes_at
 from bot.branches.model import costs
 from bot.branches.run_log import events_of, shell_runs
+from bot.chat.comment_proposals import proposed_comment_pages
 from bot.chat.job_records import StopRequested
 from bot.chat.live_posts import LivePosts
 from bot.chat.platform import Urgency
@@ -111,6 +112,7 @@ def _answered(branch: Branch, entry: str, dialect: Dialect) -> AnswerDetails:
         capped=answer.capped or (shut_down and answer.run not in shell_runs(branch)),
         confirmation=(
             *proposal_pages(branch, entry, dialect),
+            *proposed_comment_pages(branch, answer.run, dialect),
             *proposed_fact_pages(branch, answer.run, dialect),
             *linked_thread_pages(branch, entry, dialect),
         ),
