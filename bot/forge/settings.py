@@ -4,6 +4,7 @@ This module, like each forge's own `settings.py`, loads without any HTTP library
 """
 
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
 from urllib.parse import SplitResult, urlsplit
@@ -81,9 +82,9 @@ class ForgeSettings(Table):
         """The base URL of the server's API."""
         return self.api_url or f"{self.url}{self.API_PATH}"
 
+    @abstractmethod
     def new_pull_url(self, name: str, branch: str) -> str:
         """Return the page where a person can open a pull request from a repository's branch."""
-        raise NotImplementedError
 
     def repository_name(self, git_url: str) -> str | None:
         """Return the repository's path, such as OWNER/NAME, if a git address is on this server."""

@@ -37,6 +37,7 @@ class ForgeWorld(ABC):
 
     kind: str  # the name of its table in forkbot.toml
     login: str  # of the account that forkbot's token belongs to
+    bot_login: str | None = None  # a bot's account that may write, if the forge has such accounts
     env: dict[str, str]  # the token, under forkbot's variable
 
     @abstractmethod

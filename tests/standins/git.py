@@ -18,6 +18,7 @@ class GitServer:
         self.root = root
         self.token = TOKEN
         self.read_only = False
+        self.gate = None  # gives the status for a password, an address and a body, or else None
         self.moved_to = None  # another server's address, to which requests are redirected
         self.moves_strangers = True  # or only those that have the token
         self.passwords = []  # every one that was offered
@@ -58,7 +59,10 @@ class _Handler(BaseHTTPRequestHandler):
             git.passwords.append(login.partition(":")[2])
         if git.moved_to and (git.moves_strangers or login.partition(":")[2] == git.token):
             return self._reply(301, [f"Location: {git.moved_to}{self.path}"], b"")
-        if login.partition(":")[2] != git.token:
+        status = git.gate and git.gate(login.partition(":")[2], self.path, body)
+        if status in (403, 404):
+            return self._reply(status, ["Content-Type: text/plain"], b"Not granted.")
+        if status != 200 and login.partition(":")[2] != git.token:
             challenge = ['WWW-Authenticate: Basic realm="GitHub"', "Content-Type: text/plain"]
             return self._reply(401, challenge, b"Invalid username or token.")
         if git.read_only and "git-receive-pack" in self.path:

@@ -1,4 +1,4 @@
-"""Finds a commit's checks that did not pass, and the part of each log that says why.
+"""Finds where a commit's checks stand, and the part of each failed log that says why.
 
 There are three sources: the runs of GitHub Actions, the checks of other apps, and commit statuses.
 """
@@ -17,7 +17,7 @@ from bot.forge.errors import DenialCache, ForgeRateLimited, NotFound, TransientE
 from bot.forge.github import payloads
 from bot.forge.github.client import Redirected, RepositoryClient
 from bot.forge.github.payloads import Payload
-from bot.forge.items import CheckFailure, Remedy, UnreadableSource
+from bot.forge.items import CheckFailure, CheckState, Remedy, UnreadableSource
 from bot.forge.logs import LogTail
 from bot.forge.text import shortened, visible_markdown
 from bot.problem import Problem
@@ -46,12 +46,24 @@ _WIND_DOWN = timedelta(minutes=5)  # how long Actions gives a job that it has ca
 
 
 class CheckReader:
-    """Reads one repository's failed checks and their logs."""
+    """Reads one repository's checks and their logs."""
 
     def __init__(self, client: RepositoryClient) -> None:
         self._client = client
         self._denials = DenialCache()
         self._annotations = LRUCache[int, str](1024)
+
+    async def states(self, commit: str) -> list[CheckState]:
+        """Return where each of a commit's checks stands."""
+        read, seen_jobs = self._denials.read, set[int]()
+        jobs = await read("actions", partial(self._actions_states, commit, seen_jobs))
+        checks = await read("checks", partial(self._check_runs, commit))
+        statuses = await read("statuses", partial(self._statuses, commit))
+        return [
+            *jobs,
+            *(_state_of(check) for check in checks if check.id not in seen_jobs),
+            *(_status_state(status) for status in statuses),
+        ]
 
     async def failures(self, commit: str) -> list[CheckFailure]:
         """Return a commit's checks that failed, were stopped or are held up, once each."""
@@ -125,12 +137,38 @@ class CheckReader:
                 found.append(replace(job_failure(job), how=how, remedy="fix"))
         return found
 
+    async def _runs(self, commit: str) -> list[payloads.WorkflowRun]:
+        model = payloads.WorkflowRun
+        return await self._client.get_all(
+            model, "actions/runs", "the Actions runs", head_sha=commit
+        )
+
+    async def _check_runs(self, commit: str) -> list[payloads.CheckRun]:
+        path = f"commits/{commit}/check-runs"
+        return await self._client.get_all(payloads.CheckRun, path, "the checks")
+
+    async def _statuses(self, commit: str) -> list[payloads.CommitStatus]:
+        path = f"commits/{commit}/status"
+        return await self._client.get_all(payloads.CommitStatus, path, "the commit statuses")
+
+    async def _actions_states(self, commit: str, seen_jobs: set[int]) -> list[CheckState]:
+        """Return the states in the commit's runs, and add their jobs to `seen_jobs`."""
+        runs, found = await self._runs(commit), []
+        for run in runs:
+            jobs = await self.jobs(run.id)
+            seen_jobs.update(job.id for job in jobs)
+            if _is_superseded(run, runs):
+                found += [_state_of(job) for job in jobs if job.conclusion != "cancelled"]
+                continue
+            states, whole = [*map(_state_of, jobs)], _state_of(run)
+            # A run may fail outside its jobs, or go on to jobs that do not exist yet.
+            is_told = whole.state in ("passed", "skipped", *(each.state for each in states))
+            found += states if states and is_told else [*states, whole]
+        return found
+
     async def _actions_failures(self, commit: str, seen_jobs: set[int]) -> list[CheckFailure]:
         """Return the failures in the commit's runs, and add their jobs to `seen_jobs`."""
-        runs = await self._client.get_all(
-            payloads.WorkflowRun, "actions/runs", "the Actions runs", head_sha=commit
-        )
-        found = []
+        runs, found = await self._runs(commit), []
         for run in runs:
             # A job may fail long before its run ends, and a run may be cancelled afterwards.
             if run.conclusion in ("success", "skipped"):
@@ -158,8 +196,7 @@ class CheckReader:
         return [_waiting_deployment(run, each) for each in deployments]
 
     async def _check_failures(self, commit: str, seen_jobs: set[int]) -> list[CheckFailure]:
-        path = f"commits/{commit}/check-runs"
-        checks = await self._client.get_all(payloads.CheckRun, path, "the checks")
+        checks = await self._check_runs(commit)
         found = [
             check_failure(check)
             for check in checks
@@ -173,11 +210,9 @@ class CheckReader:
         return [*await self.job_failures(jobs), *waits, *found]
 
     async def _status_failures(self, commit: str) -> list[CheckFailure]:
-        path = f"commits/{commit}/status"
-        statuses = await self._client.get_all(payloads.CommitStatus, path, "the commit statuses")
         return [
             CheckFailure(f"status:{each.id}", each.context, each.target_url, each.description)
-            for each in statuses
+            for each in await self._statuses(commit)
             if each.state in ("failure", "error")
         ]
 
@@ -214,6 +249,24 @@ def check_failure(check: payloads.CheckRun) -> CheckFailure:
         return failure
     # Another app may run a check again under the same id.
     return replace(failure, key=f"check:{check.id}:{check.completed_at}", job=None)
+
+
+def _state_of(result: payloads.CiResult) -> CheckState:
+    name = result.name or "workflow"
+    match result.conclusion:
+        case "" | "action_required":
+            return CheckState(name, "running")
+        case "success":
+            return CheckState(name, "passed")
+        case "skipped" | "neutral":
+            return CheckState(name, "skipped")
+    return CheckState(name, "failed")
+
+
+def _status_state(status: payloads.CommitStatus) -> CheckState:
+    if status.state == "pending":
+        return CheckState(status.context, "running")
+    return CheckState(status.context, "passed" if status.state == "success" else "failed")
 
 
 def _run_failure(run: payloads.WorkflowRun) -> CheckFailure:

@@ -29,6 +29,11 @@ class Redirected(Problem):
         self.is_download = response.status_code == 302
 
 
+def graphql_url(api_url: str) -> str:
+    """Return the address of the GraphQL API, which Enterprise Server has beside `/api/v3`."""
+    return f"{api_url.removesuffix('/v3')}/graphql"
+
+
 class RepositoryClient:
     """Sends requests under `/repos/OWNER/NAME`, and adopts the new name after a rename.
 

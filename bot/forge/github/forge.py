@@ -7,7 +7,7 @@ from datetime import datetime
 from urllib.parse import quote
 
 from bot.forge.errors import AccessDenied, NotFound
-from bot.forge.github import payloads, pulls
+from bot.forge.github import events, payloads, pulls
 from bot.forge.github.api import ApiClient
 from bot.forge.github.checks import CheckReader
 from bot.forge.github.client import RepositoryClient
@@ -106,12 +106,12 @@ class GitHubForge:
         return await pulls.reviews(self._client, number)
 
     async def events(self, since: datetime) -> list[ForgeEvent]:
-        raise NotImplementedError
+        return await events.read(self._client, since)
 
     # Checks
 
     async def checks(self, pull: PullRequest) -> list[CheckState]:
-        raise NotImplementedError
+        return await self._checks.states(pull.commit)
 
     async def failed_checks(self, pull: PullRequest) -> list[CheckFailure]:
         failures = await self._checks.failures(pull.commit)
@@ -137,15 +137,26 @@ class GitHubForge:
         return await pulls.update(self._client, number, title, body)
 
     async def mark_ready(self, number: int) -> None:
-        raise NotImplementedError
+        await pulls.mark_ready(self._client, number)
 
     async def post_comment(self, topic: Topic, body: str) -> str:
-        raise NotImplementedError
+        path, what = f"issues/{topic.number}/comments", f"a new comment on #{topic.number}"
+        return await self._post(path, what, {"body": body})
 
     async def post_reply(self, pull: PullRequest, to: LineComment, body: str) -> str:
-        raise NotImplementedError
+        path = f"pulls/{pull.number}/comments/{to.conversation}/replies"
+        return await self._post(path, f"the comment to answer on #{pull.number}", {"body": body})
 
     async def post_review(
         self, pull: PullRequest, commit: str, body: str, comments: Sequence[NewLineComment]
     ) -> str:
-        raise NotImplementedError
+        lines = [
+            {"path": each.path, "line": each.line, "side": "RIGHT", "body": each.body}
+            for each in comments
+        ]
+        data = {"commit_id": commit, "event": "COMMENT", "body": body, "comments": lines}
+        path, what = f"pulls/{pull.number}/reviews", f"a new review of #{pull.number}"
+        return await self._post(path, what, data)
+
+    async def _post(self, path: str, what: str, data: object) -> str:
+        return (await self._client.request(payloads.Posted, "POST", path, what, data)).html_url

@@ -21,6 +21,10 @@ class GitHubUser(Payload):
     login: str = "ghost"  # GitHub's name for a deleted account
     type: str = "User"
 
+    @property
+    def is_bot(self) -> bool:
+        return self.type == "Bot"
+
 
 _Text = Annotated[str, BeforeValidator(lambda text: text or "")]
 _Author = Annotated[GitHubUser, BeforeValidator(lambda user: user or {})]
@@ -62,6 +66,23 @@ class ErrorBody(Payload):
         return f"{self.message}: {details}" if details else self.message
 
 
+class GraphQlError(Payload):
+    type: _Text = ""
+    message: _Text = ""
+
+
+class GraphQlReply(Payload):
+    """The GraphQL API reports most failures here, under the status 200."""
+
+    errors: list[GraphQlError] = []
+
+
+class Posted(Payload):
+    """A comment or a review that was just made."""
+
+    html_url: str
+
+
 class RepositoryName(Payload):
     """A repository as other objects refer to it."""
 
@@ -100,6 +121,7 @@ class IssueLabel(Payload):
 class IssueOrPull(Payload):
     """What an issue and a pull request have in common."""
 
+    node_id: str
     number: int
     html_url: str
     title: str
@@ -108,6 +130,7 @@ class IssueOrPull(Payload):
     user: _Author
     labels: list[IssueLabel | str]
     created_at: datetime
+    updated_at: datetime
     closed_at: datetime | None
     comments: int = 0
 
@@ -120,6 +143,17 @@ class Issue(IssueOrPull):
     state_reason: _Text = ""
     closed_by: GitHubUser | None = None
     pull_request: Payload | None = None
+
+
+class IssueEvent(Payload):
+    """A change to an issue or a pull request, such as a new label."""
+
+    id: int
+    event: str
+    actor: _Author
+    created_at: datetime
+    issue: Issue | None = None
+    label: IssueLabel | None = None
 
 
 class PullBranch(Payload):
@@ -160,6 +194,7 @@ class IssueComment(Payload):
     user: _Author
     body: _Text = ""
     created_at: datetime
+    updated_at: datetime
     minimized: Payload | None = None
 
 

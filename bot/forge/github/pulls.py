@@ -1,11 +1,12 @@
 """Reads, opens and edits pull requests, and reads the comments and reviews on them."""
 
 import re
+import time
 from collections import defaultdict
 
-from bot.forge.errors import AccessDenied, InvalidRequest, NotFound
+from bot.forge.errors import AccessDenied, ForgeRateLimited, InvalidRequest, NotFound
 from bot.forge.github import payloads
-from bot.forge.github.client import RepositoryClient
+from bot.forge.github.client import RepositoryClient, graphql_url
 from bot.forge.items import Comment, Issue, LineComment, PullRequest, Verdict
 from bot.forge.proof_part import split_body
 from bot.problem import Problem
@@ -24,6 +25,10 @@ _FALLBACKS = {
     "fork_collab": "maintainer_can_modify",
 }
 """The option to switch off when GitHub's refusal has one of these phrases."""
+
+_MARK_READY = """mutation($id: ID!) {
+  markPullRequestReadyForReview(input: {pullRequestId: $id}) { pullRequest { isDraft } }
+}"""
 
 
 def issue_from(issue: payloads.Issue) -> Issue:
@@ -121,6 +126,27 @@ async def update(
     )
 
 
+async def mark_ready(client: RepositoryClient, number: int) -> None:
+    """Turn a draft into a pull request that is ready for review, which only GraphQL can do."""
+    if not (pull := await read(client, number)).draft:
+        return
+    url, what = graphql_url(client.api.base_url), f"pull request #{number} in {client.name}"
+    data = {"query": _MARK_READY, "variables": {"id": pull.node_id}}
+    reply = await client.api.request(payloads.GraphQlReply, "POST", url, what, data)
+    if not reply.errors:
+        return
+    error = reply.errors[0]
+    refusal = f"GitHub did not mark {what} as ready ({error.message.rstrip('.')})."
+    if error.type.startswith("RATE_LIMIT"):
+        raise ForgeRateLimited("GitHub", time.time() + 60)
+    if error.type in ("FORBIDDEN", "INSUFFICIENT_SCOPES"):
+        raise AccessDenied(
+            f'{refusal} Give the token the permissions "Pull requests: write" and '
+            '"Contents: write" for this repository.'
+        )
+    raise InvalidRequest(refusal)
+
+
 async def require_right_to_open(client: RepositoryClient, head: RepositoryClient) -> None:
     """Raise a `Problem` unless the token may open pull requests from `head`. None is opened.
 
@@ -160,7 +186,7 @@ async def comments(client: RepositoryClient, number: int, total: int) -> list[Co
             key=f"comment:{comment.id}",
             url=comment.html_url,
             author=comment.user.login,
-            by_bot=comment.user.type == "Bot",
+            by_bot=comment.user.is_bot,
             time=comment.created_at,
             body=comment.body,
         )
@@ -188,7 +214,7 @@ async def reviews(client: RepositoryClient, number: int) -> list[Comment]:
             key=f"review:{review.id}",
             url=review.html_url,
             author=review.user.login,
-            by_bot=review.user.type == "Bot",
+            by_bot=review.user.is_bot,
             time=review.submitted_at,
             body=review.body,
             verdict=_VERDICTS.get(review.state, "commented"),

@@ -113,7 +113,7 @@ async def test_a_pull_request_comes_with_branches_files_checks_and_reviews(githu
     github.comment(number, "alice", "Will do")
     opening = (
         "Title: Mend the total\nState: open\nBranches: fix into main\n"
-        "Changed files (1): cart.py (modified, +1 -0)\nFailed checks: tests\n\nIt was off by one."
+        "Changed files (1): cart.py (added, +1 -0)\nFailed checks: tests\n\nIt was off by one."
     )
     expected = [
         ("pull request #1", "alice", opening),

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from . import check_routes, topic_routes  # noqa: F401 (they fill ROUTES)
+from . import check_routes, graphql, talk_routes, topic_routes  # noqa: F401 (they fill ROUTES)
 from .description import description
-from .replies import Listing, Reply, error, only
+from .replies import Listing, Reply, denial, error, only
 from .routes import ROUTES, Call
 
 PREFIX = "/api/v3"
@@ -29,11 +29,24 @@ class Api:
         self._description = description(tuple(ROUTES))
         self._used = 0
         self.app = web.Application()
-        for method, path in ROUTES:
+        self.app.router.add_post("/api/graphql", self._graphql)
+        for method, path in sorted(ROUTES, key=lambda route: route[1]):  # words before variables
             by_id = path.replace("/repos/{owner}/{repo}", "/repositories/{id}")
             for address in {path, by_id}:
                 self.app.router.add_route(method, PREFIX + address, self._handler(path))
         self.app.router.add_route("*", "/{rest:.*}", self._handler(None))
+
+    async def _graphql(self, request):
+        try:
+            if not self._admit(request):
+                raise error(401, "This endpoint requires you to be authenticated.")
+            body = await request.json()
+            reply = self._intercepted(request, "/graphql", body)
+            reply = reply or graphql.answer(self._github, body)
+        except Reply as early:
+            reply = early
+        self._github.requests.append(Request("POST", "/graphql", reply.status))
+        return self._response(request, reply)
 
     def _handler(self, path):
         async def handle(request):
@@ -64,18 +77,19 @@ class Api:
     def _answer(self, request, path, body):
         self._check_form(request, path, body)
         has_token = self._admit(request)
+        if reply := self._intercepted(request, path, body):
+            return reply
         repo = None if path == "/user" else self._repository(request, has_token)
         handler, permissions = ROUTES[request.method, path]
         if not has_token and (request.method != "GET" or path.endswith(_NEVER_ANONYMOUS)):
             raise error(401, "Requires authentication")
-        is_denied = all({one, one.partition("=")[0]} & self._github.denied for one in permissions)
+        is_denied = all(map(self._github.denies, permissions))
         if repo and has_token and self._github.token_owner not in (None, repo.owner):
             if not repo.public:
                 raise error(404, "Not Found")
             is_denied = request.method != "GET"
         if permissions and is_denied:
-            accepted = {"X-Accepted-GitHub-Permissions": "; ".join(permissions)}
-            raise error(403, "Resource not accessible by personal access token", accepted)
+            raise denial(*permissions)
         match handler(Call(self._github, repo, request.match_info, request.query, body)):
             case Reply() as reply:
                 return reply
@@ -83,6 +97,9 @@ class Api:
                 return _page(request, listing)
             case thing:
                 return Reply(200, thing)
+
+    def _intercepted(self, request, path, body):
+        return self._github.app and self._github.app.intercept(request, path, body)
 
     def _check_form(self, request, path, body):
         faults, status = [], 400
@@ -103,7 +120,7 @@ class Api:
         scheme, _, token = (login or "").partition(" ")
         is_good = (
             scheme.lower() in ("token", "bearer") and token == github.git.token == github.token
-        )
+        ) or bool(login and github.app and github.app.accepts(scheme, token))
         if login and not is_good:
             raise error(401, "Bad credentials")
         for end in [end for end in github.before if request.path.endswith(end)]:

@@ -14,14 +14,24 @@ def empty_project(folder):
 
 def push(repo, branch, path="cart.py", text="total = 1\n"):
     """Adds a commit to the branch, which starts at `main` if it is new, and returns its id."""
-    parent = repo.tip(branch) or repo.tip("main")
+    return push_files(repo, branch, {path: text})
+
+
+def push_files(repo, branch, files, force=False):
+    """With `force`, the branch starts again from the default one. A text of None deletes."""
+    parent = (not force and repo.tip(branch)) or repo.tip(repo.default_branch)
     stream = [
         f"commit refs/heads/{branch}",
         "committer Alice <alice@example.com> 1767225600 +0000",
-        f"data <<END\nChange {path}\nEND",
+        f"data <<END\nChange {', '.join(files)}\nEND",
         *([f"from {parent}"] if parent else []),
-        f"M 644 inline {path}\ndata {len(text.encode())}\n{text}",
+        *(
+            f"D {path}"
+            if text is None
+            else f"M 644 inline {path}\ndata {len(text.encode())}\n{text}"
+            for path, text in files.items()
+        ),
     ]
-    command = ["git", "--git-dir", repo.folder, "fast-import", "--quiet"]
-    subprocess.run(command, input="\n".join(stream).encode(), check=True)
+    command = ["git", "--git-dir", repo.folder, "fast-import", "--quiet", "--force"]
+    subprocess.run(command, input="\n".join([*stream, ""]).encode(), check=True)
     return repo.tip(branch)

@@ -28,6 +28,13 @@ class Description:
         self._invalid = resolved(whole["components"]["schemas"]["validation-error"])
         # GitHub sends `status` with every error, but describes it only for the basic kind.
         self._invalid["properties"]["status"] = self._error["properties"]["status"]
+        self._simple = resolved(whole["components"]["schemas"]["validation-error-simple"])
+        self._simple["properties"]["status"] = self._error["properties"]["status"]
+        self._with_simple_errors = {
+            (method, path, 422)
+            for method, path in operations
+            if "_simple" in str(whole["paths"][path][method.lower()]["responses"].get("422"))
+        }
 
     def request_faults(self, method, path, variables, query, body):
         operation, faults = self._operations[method, path], []
@@ -46,6 +53,8 @@ class Description:
 
     def response_faults(self, method, path, status, body):
         # Errors and redirects that any address may give are described once, in prose.
+        if (method, path, status) in self._with_simple_errors:
+            return self._faults(self._simple, body)
         if status >= 400 or status in (301, 307):
             return self._faults(self._invalid if status == 422 else self._error, body)
         described = self._operations[method, path]["responses"].get(str(status))
@@ -86,6 +95,12 @@ def _resolver(whole):
             case {"nullable": True, **rest} if "enum" in rest or "allOf" in rest:
                 # GitHub means that null is allowed, which OpenAPI 3.0.3 does not read into these.
                 return {"anyOf": [resolved(rest), {"enum": [None], "nullable": True}]}
+            case {"allOf": [first, {"additionalProperties": True, "properties": more} as second]}:
+                # Two closed objects would each refuse the fields of the other.
+                base = resolved(first)
+                required = base["required"] + second.get("required", [])
+                properties = base["properties"] | resolved(more)
+                return base | {"properties": properties, "required": required}
             case dict():
                 closed = {"additionalProperties": False} if node.get("properties") else {}
                 # A discriminator names schemas by reference. `oneOf` tells them apart without it.

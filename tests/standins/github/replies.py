@@ -24,6 +24,11 @@ def error(status, message, headers=None, **more):
     return Reply(status, body | more | {"status": str(status)}, headers or {})
 
 
+def denial(*permissions):
+    accepted = {"X-Accepted-GitHub-Permissions": "; ".join(permissions)}
+    return error(403, "Resource not accessible by personal access token", accepted)
+
+
 def invalid(**fault):
     return error(422, "Validation Failed", errors=[{"resource": "PullRequest", **fault}])
 

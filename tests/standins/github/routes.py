@@ -21,6 +21,11 @@ class Call:
         return only(t for t in things if t.repo is self.repo and str(getattr(t, by)) == wanted)
 
     @property
+    def topics(self):
+        topics = self.github.topics.values()
+        return [topic for topic in topics if topic.repo is self.repo and not topic.moved_to]
+
+    @property
     def topic(self):
         topic = self.find(self.github.topics.values(), "issue_number", by="number")
         if moved := topic.moved_to:

@@ -104,7 +104,8 @@ def _topic(topic):
     label |= {"description": "", "archived_by": None}
     return {
         **node(topic.id, topic.url),
-        **times(topic),
+        "created_at": topic.time,
+        "updated_at": topic.updated_at,
         **each("assignee milestone", None),
         **links(topic.url, "comments"),
         "url": topic.url,
@@ -125,6 +126,20 @@ def issue(topic):
     if isinstance(topic, Pull):
         shape["pull_request"] = each("url html_url diff_url patch_url", topic.url)
     return shape | {"comments": len(topic.comments), "closed_by": user(topic.ended_by)}
+
+
+def issue_event(topic, event):
+    return {
+        **each("commit_id commit_url", None),
+        **({"label": {"name": event.label, "color": "d73a4a"}} if event.label else {}),
+        "id": event.id,
+        "node_id": f"N_{event.id}",
+        "url": topic.url,
+        "actor": user(event.actor),
+        "event": event.kind,
+        "created_at": event.time,
+        "issue": issue(topic),
+    }
 
 
 def _tip(repo, ref, sha):
@@ -149,21 +164,24 @@ def pull(pull):
     return simple_pull(pull) | {
         "merged": pull.state == "merged",
         "merged_by": user(pull.ended_by) if pull.state == "merged" else None,
-        "mergeable": None,
-        "mergeable_state": "unknown",
+        "mergeable": (is_mergeable := pull.is_mergeable),
+        "mergeable_state": {True: "clean", False: "dirty", None: "unknown"}[is_mergeable],
         "maintainer_can_modify": False,
         "comments": len(pull.comments),
         "review_comments": sum(len(review.lines) for review in pull.reviews),
         "commits": 1,
-        "additions": sum(added for _, added, _ in pull.files),
-        "deletions": sum(gone for _, _, gone in pull.files),
+        "additions": sum(file.count("+") for file in pull.files),
+        "deletions": sum(file.count("-") for file in pull.files),
         "changed_files": len(pull.files),
     }
 
 
-def file(pull, path, added, gone):
+def file(pull, changed):
+    added, gone = changed.count("+"), changed.count("-")
     counts = {"additions": added, "deletions": gone, "changes": added + gone}
-    named = {"sha": pull.commit, "filename": path, "status": "modified"}
+    named = {"sha": pull.commit, "filename": changed.path, "status": changed.status}
+    optional = {"patch": changed.patch, "previous_filename": changed.old_path}
+    named |= {name: text for name, text in optional.items() if text}
     return named | counts | links(pull.url, "blob raw contents")
 
 
@@ -180,7 +198,8 @@ def _said(topic, said, anchor):
 def comment(topic, said):
     return {
         **_said(topic, said, "issuecomment-"),
-        **times(said),
+        "created_at": said.time,
+        "updated_at": said.edited_at or said.time,
         **each("url issue_url", topic.url),
         "minimized": {"reason": "spam"} if said.hidden else None,
     }
@@ -193,20 +212,22 @@ def review(pull, said):
         **({} if said.state == "PENDING" else {"submitted_at": said.time}),
         "pull_request_url": pull.url,
         "state": said.state,
-        "commit_id": pull.commit,
+        "commit_id": said.commit,
     }
 
 
 def line_comment(pull, review, said):
+    lines = "original_line" if said.is_outdated else "line original_line"
     return {
         **_said(pull, said, "discussion_r"),
         **times(said),
         **hrefs(pull.url, "self html pull_request"),
         **each("url pull_request_url", pull.url),
-        **each("commit_id original_commit_id", pull.commit),
-        **(each("line original_line", said.line) if said.line else {"subject_type": "file"}),
+        **each("commit_id original_commit_id", review.commit),
+        **(each(lines, said.line) if said.line else {"subject_type": "file"}),
+        **({"in_reply_to_id": said.answers.id} if said.answers else {}),
         "pull_request_review_id": review.id,
-        "diff_hunk": "@@ -1 +1 @@",
+        "diff_hunk": said.hunk,
         "path": said.path,
         "side": "RIGHT",
     }

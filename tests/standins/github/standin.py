@@ -5,19 +5,22 @@ from contextlib import AsyncExitStack
 
 from aiohttp import web
 
+from ..forge import ForgeWorld, PullView, Said
 from ..git import TOKEN, GitServer
 from .api import PREFIX, Api
+from .branches import push_files
 from .replies import error
 from .storage import storage
 from .topic_routes import open_pull
 from .world import (
+    CLOCK,
+    OWNER_OF_TOKEN,
     Check,
     Comment,
     Environment,
     Issue,
     Pull,
     Repo,
-    Review,
     Run,
     Status,
     let_pass,
@@ -25,12 +28,29 @@ from .world import (
 )
 
 
-class GitHubStandin:
+class _Git(GitServer):
+    """The git server. Calling it runs a command in the first repository, as `ForgeWorld.git`."""
+
+    def __init__(self, folder, github):
+        super().__init__(folder)
+        self._github = github
+
+    def __call__(self, *arguments):
+        return self._github.repo.git(*arguments)
+
+
+class GitHubStandin(ForgeWorld):
     """Issues, pull requests and runs go to the repository that was hosted first."""
 
+    kind = "github"
+    bot_login = "renovate[bot]"
+
     def __init__(self, folder):
-        self.git = GitServer(folder)
+        CLOCK.reset()
+        self._git = _Git(folder, self)
+        self.login = OWNER_OF_TOKEN
         self.token = TOKEN
+        self.app = None  # an AppStandin, once a test has made one
         self.token_owner = None  # the one owner that a fine-grained token serves
         self.writers = {"carol"}
         self.has_drafts = True
@@ -59,6 +79,10 @@ class GitHubStandin:
         return f'[github]\nurl = "{self.git.url}"\napi_url = "{self.api_url}"\npoll_seconds = 0.2\n'
 
     @property
+    def git(self):
+        return self._git
+
+    @property
     def env(self):
         return {"GITHUB_TOKEN": self.token}
 
@@ -84,6 +108,13 @@ class GitHubStandin:
         repo = self.repos[new_name.lower()] = self.repos[name.lower()]
         repo.name, repo.url = new_name, f"{self.git.url}/{new_name}"
 
+    def commit(self, branch, files, *, force=False, fork=None):
+        commit = push_files(self.repos[fork.lower()] if fork else self.repo, branch, files, force)
+        for pull in self.topics.values():
+            if isinstance(pull, Pull):
+                pull.follow()
+        return commit
+
     def add_issue(self, title, body, author="alice", comments=(), labels=()):
         issue = Issue(self.repo, len(self.topics) + 1, title, body, author, labels)
         issue.comments = [Comment(*comment) for comment in comments]
@@ -102,9 +133,9 @@ class GitHubStandin:
         base = base or self.repo.default_branch
         return open_pull(self, self.repo, head, branch, base, **details).number
 
-    def comment(self, number, author, text, hidden=False):
+    def comment(self, number, author, text, hidden=False, *, issue=False):
         """Add a comment, and return its web address."""
-        self.topics[number].comments.append(comment := Comment(author, text, hidden))
+        comment = self.topics[number].add_comment(Comment(author, text, hidden))
         return f"{self.topics[number].url}#issuecomment-{comment.id}"
 
     def review(self, number, author, text, path=None, line=None, state="COMMENTED", lines=()):
@@ -112,8 +143,39 @@ class GitHubStandin:
         if path:
             text, lines = "", [(path, line, text), *lines]
         comments = [Comment(author, said, path=file, line=at) for file, at, said in lines]
-        self.topics[number].reviews.append(review := Review(author, text, state, comments))
-        return review
+        return self.topics[number].follow().add_review(author, text, state, comments)
+
+    def edit_comments(self, number, author, text, *, by):
+        topic = self.topics[number]
+        for comment in topic.comments:
+            if comment.author == author:
+                comment.text, comment.edited_at, topic.updated_at = text, now(), now()
+
+    def delete_comments(self, number, author):
+        pull = self.topics[number]
+        pull.comments = [each for each in pull.comments if each.author != author]
+        pull.reviews = [each for each in pull.reviews if each.author != author]
+
+    def label(self, number, by, name, *, issue=False):
+        topic = self.topics[number]
+        topic.labels = (*topic.labels, name)
+        topic.add_event("labeled", by, name)
+
+    def pull_views(self):
+        return [
+            PullView(it.number, it.title, it.body or "", it.state, it.draft, it.head, it.commit)
+            for it in self.pulls
+        ]
+
+    def said(self, number, *, issue=False):
+        topic = self.topics[number]
+        texts = list(topic.comments)
+        if isinstance(topic, Pull):
+            texts += [*(each for each in topic.reviews if each.text), *topic.lines]
+        return [
+            Said(it.author, it.text, getattr(it, "path", None), getattr(it, "line", None))
+            for it in sorted(texts, key=lambda it: it.time)
+        ]
 
     def merge(self, number, by="carol", squash=False):
         pull, git = self.topics[number].follow(), self.topics[number].repo.git
@@ -123,10 +185,12 @@ class GitHubStandin:
         merged = git("commit-tree", tree, *parents, "-m", f"Merge #{number}")
         git("update-ref", base, merged)
         pull.state, pull.ended_at, pull.ended_by = "merged", now(), by
+        pull.add_event("merged", by)
 
     def close(self, number, by="carol"):
         topic = self.topics[number]
         topic.state, topic.ended_at, topic.ended_by = "closed", now(), by
+        topic.add_event("closed", by)
 
     def reopen(self, number):
         topic = self.topics[number]
@@ -213,6 +277,10 @@ class GitHubStandin:
         assert permission.partition("=")[0] in known, f"not one of {known}"
         self.denied.add(permission)
         self.git.read_only |= permission.startswith("contents")
+
+    def denies(self, permission):
+        """Return whether the token lacks a permission, such as `issues=read`."""
+        return bool({permission, permission.partition("=")[0]} & self.denied)
 
     def fail_once(self, status, message, headers=None, at=""):
         """The next request with `at` in its path gets this answer."""

@@ -28,4 +28,4 @@ def storage(github):
 def _as_the_runner_writes(job):
     failure = {"success": [], "cancelled": [_CANCELLED]}.get(job.conclusion, [_FAILURE])
     lines = [*_BEFORE, *job.log.splitlines(), *failure, *_AFTER]
-    return "\ufeff" + "".join(f"{job.time[:-1]}.1234567Z {line}\n" for line in lines)
+    return "\ufeff" + "".join(f"{job.time[:19]}.1234567Z {line}\n" for line in lines)

@@ -3,12 +3,12 @@
 from . import shapes
 from .replies import Listing, Reply, error, invalid
 from .routes import route
-from .world import OWNER_OF_TOKEN, Pull
+from .world import Pull
 
 
 @route("/user", under="")
 def account(call):
-    return shapes.account(OWNER_OF_TOKEN)
+    return shapes.account(call.github.login)
 
 
 @route("", "metadata=read")
@@ -67,9 +67,7 @@ def create_pull(call):
         text = "fork_collab Fork collab can't be granted by someone without permission"
         raise invalid(code="custom", field="fork_collab", message=text)
     details = {"title": body["title"], "body": body.get("body"), "draft": body.get("draft", False)}
-    pull = open_pull(
-        github, call.repo, head, branch, body["base"], author=OWNER_OF_TOKEN, **details
-    )
+    pull = open_pull(github, call.repo, head, branch, body["base"], author=github.login, **details)
     return Reply(201, shapes.pull(pull))
 
 
@@ -119,7 +117,7 @@ def update_pull(call):
 @route("/pulls/{pull_number}/files", "pull_requests=read")
 def files(call):
     pull = call.pull
-    return Listing([shapes.file(pull, *file) for file in pull.files])
+    return Listing([shapes.file(pull, file) for file in pull.files])
 
 
 @route("/pulls/{pull_number}/reviews", "pull_requests=read")

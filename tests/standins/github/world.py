@@ -7,19 +7,31 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
+from .diffs import File, changed_files
+
 OWNER_OF_TOKEN = "forkbot-operator"
-_ids, _seconds = count(5_000_000_001), count()  # GitHub's ids have outgrown 32 bits
+_ids = count(5_000_000_001)  # GitHub's ids have outgrown 32 bits
 
 
-def now():
-    """Return a time that is never the same twice, so that times show the order of things."""
-    moment = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=next(_seconds))
-    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+class Clock:
+    """The real time, but never the same twice, so that times show the order of things."""
+
+    def __init__(self):
+        self.reset()
+
+    def reset(self):
+        self._ahead, self._last = timedelta(), datetime.now(UTC)
+
+    def now(self):
+        self._last = max(datetime.now(UTC) + self._ahead, self._last + timedelta(microseconds=1))
+        return f"{self._last:%Y-%m-%dT%H:%M:%S.%fZ}"
+
+    def let_pass(self, minutes):
+        self._ahead += timedelta(minutes=minutes)
 
 
-def let_pass(minutes):
-    for _ in range(minutes * 60):
-        next(_seconds)
+CLOCK = Clock()
+now, let_pass = CLOCK.now, CLOCK.let_pass
 
 
 @dataclass(eq=False, kw_only=True)
@@ -36,6 +48,7 @@ class Repo(Thing):
     public: bool = False
     parent: "Repo | None" = None
     writable: bool = True  # by the token's account, as far as the API is concerned
+    _merges: dict = field(default_factory=dict)
 
     @property
     def owner(self):
@@ -45,11 +58,17 @@ class Repo(Thing):
         identity = ["-c", "user.name=GitHub", "-c", "user.email=noreply@example.com"]
         command = ["git", "--git-dir", self.folder, *identity, *arguments]
         env = {"PATH": os.environ["PATH"]}
-        ran = subprocess.run(command, env=env, check=check, capture_output=True, text=True)
-        return ran.stdout.strip()
+        ran = subprocess.run(command, env=env, check=check, capture_output=True)
+        return ran.stdout.decode(errors="replace").strip()
 
     def tip(self, branch):
         return self.git("show-ref", "--verify", "--hash", f"refs/heads/{branch}", check=False)
+
+    def merges_cleanly(self, *commits):
+        if commits not in self._merges:
+            merged = self.git("merge-tree", "--write-tree", "--no-messages", *commits, check=False)
+            self._merges[commits] = "\n" not in merged  # the files in conflict follow the tree
+        return self._merges[commits]
 
     @property
     def default_branch(self):
@@ -63,6 +82,10 @@ class Comment(Thing):
     hidden: bool = False
     path: str | None = None
     line: int | None = None
+    hunk: str = "@@ -1 +1 @@"
+    answers: "Comment | None" = None
+    is_outdated: bool = False
+    edited_at: str | None = None
 
 
 @dataclass(eq=False)
@@ -71,6 +94,14 @@ class Review(Thing):
     text: str
     state: str
     lines: list[Comment]
+    commit: str
+
+
+@dataclass(eq=False)
+class Event(Thing):
+    kind: str
+    actor: str
+    label: str | None = None
 
 
 @dataclass(eq=False)
@@ -87,6 +118,17 @@ class Issue(Thing):
     ended_at: str | None = None
     ended_by: str | None = None
     moved_to: "Issue | None" = None
+    events: list[Event] = field(default_factory=list)
+    updated_at: str = field(default_factory=now)
+
+    def add_comment(self, comment):
+        self.comments.append(comment)
+        self.updated_at = now()
+        return comment
+
+    def add_event(self, kind, actor, label=None):
+        self.events.append(Event(kind, actor, label))
+        self.updated_at = now()
 
     @property
     def url(self):
@@ -101,12 +143,39 @@ class Pull(Issue):
     base_commit: str
     draft: bool = False
     commit: str = ""
-    files: list[tuple[str, int, int]] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
     reviews: list[Review] = field(default_factory=list)
 
     @property
     def url(self):
         return f"{self.repo.url}/pull/{self.number}"
+
+    @property
+    def lines(self):
+        return [line for review in self.reviews for line in review.lines]
+
+    @property
+    def is_mergeable(self):
+        if self.state != "open":
+            return None
+        return self.repo.merges_cleanly(self.repo.tip(self.base), self.commit)
+
+    def files_at(self, commit):
+        return changed_files(self.repo, f"refs/heads/{self.base}...{commit}")
+
+    def add_review(self, author, text, state, lines, commit=None):
+        for line in lines:
+            hunks = (file.hunk_to(line.line) for file in self.files if file.path == line.path)
+            line.hunk = next(hunks, None) or line.hunk
+        self.reviews.append(review := Review(author, text, state, lines, commit or self.commit))
+        self.updated_at = now()
+        return review
+
+    def add_reply(self, first, author, text):
+        """GitHub puts each reply in a review of its own."""
+        place = {"path": first.path, "line": first.line, "is_outdated": first.is_outdated}
+        reply = Comment(author, text, hunk=first.hunk, answers=first, **place)
+        return self.add_review(author, "", "COMMENTED", [reply])
 
     def follow(self):
         """Catch up with pushes to the branch."""
@@ -116,14 +185,11 @@ class Pull(Issue):
             if self.head_repo is not self.repo:
                 self.repo.git("fetch", self.head_repo.folder, tip)
             self.repo.git("update-ref", ref, tip)
-            changes = self.repo.git("diff", "--numstat", f"refs/heads/{self.base}...{tip}")
-            rows = (line.split("\t") for line in changes.splitlines())
-            self.files = [(path, _lines(added), _lines(gone)) for added, gone, path in rows]
+            before, self.files, self.updated_at = self.files, self.files_at(tip), now()
+            changed = {file.path for file in before if file not in self.files}
+            for line in self.lines:
+                line.is_outdated |= line.path in changed
         return self
-
-
-def _lines(number):
-    return 0 if number == "-" else int(number)  # a binary file has none
 
 
 @dataclass(eq=False)
