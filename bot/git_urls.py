@@ -2,9 +2,23 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Protocol
 from urllib.parse import unquote
 
 _CREDENTIALS = re.compile(r"(?P<scheme>\w+://)(?P<user>[^/:]*)(?::(?!\d+/)(?P<password>.*))?@")
+
+
+class TokenIssuer(Protocol):
+    """Gives git a short-lived password for one repository at a time."""
+
+    advice: str
+    """What to check if the server refuses a new token."""
+
+    async def token(self, url: str, *, writes: bool) -> str:
+        """Return a token that outlasts a transfer, or raise a `Problem` that has the remedy."""
+
+    def discard(self, token: str) -> None:
+        """Never return this token again, since the server has refused it."""
 
 
 @dataclass(frozen=True)
@@ -12,9 +26,9 @@ class Login:
     """A user name and a password for git over HTTP, and the one server that may learn them."""
 
     server: str
-    """Such as `https://github.com`. The scheme, the host and the port must all match."""
+    """Such as `https://github.com`. The scheme, the host, the port and any path must match."""
     user: str = field(repr=False)
-    password: str = field(repr=False)
+    password: str | TokenIssuer = field(repr=False)
 
 
 def is_local(url: str) -> bool:

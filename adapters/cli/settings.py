@@ -26,10 +26,11 @@ from bot.branches.settings import Limits, RepoSettings, require_valid_related
 from bot.chat.watch_settings import WatchSettings, require_valid_watches
 from bot.coding.project_context import KnowledgeSettings, OperatorFiles
 from bot.forge.gitea.settings import GiteaSettings
+from bot.forge.github.app_key import KEY_VARIABLE
 from bot.forge.github.settings import GitHubSettings
 from bot.forge.gitlab.settings import GitLabSettings
 from bot.forge.settings import ForgeSettings
-from bot.git_urls import Login, is_local
+from bot.git_urls import Login, TokenIssuer, is_local
 from bot.mcp.settings import McpServerSettings
 from bot.problem import Problem
 from bot.providers.auth import CodexLogin
@@ -139,7 +140,7 @@ class Config:
     ignored_env_notice: str | None = None
     """The explanation for the operator, if a `.env` was found but is not trusted."""
     issued_tokens: IssuedTokens = field(default_factory=IssuedTokens, compare=False)
-    """The tokens that providers obtain later. Every mask made from this config shares them."""
+    """The tokens that are obtained later. Every mask made from this config shares them."""
 
     @property
     def env_file(self) -> Path:
@@ -153,11 +154,16 @@ class Config:
     @property
     def logins(self) -> list[Login]:
         """The credentials with which git fetches and pushes."""
+        passwords: dict[str, str | TokenIssuer] = {
+            each.url: self.variables.get(each.TOKEN_VARIABLE, "") for each in self.settings.forges
+        }
+        if (github := self.settings.github).app_id:
+            from bot.forge.github.app_git import AppGitTokens
+
+            key = self.variables.get(KEY_VARIABLE, "")
+            passwords[github.url] = AppGitTokens(github, key, self.issued_tokens)
         # Only GitHub minds the user's name.
-        tokens = (
-            (each.url, self.variables.get(each.TOKEN_VARIABLE)) for each in self.settings.forges
-        )
-        return [Login(url, "x-access-token", token) for url, token in tokens if token]
+        return [Login(url, "x-access-token", each) for url, each in passwords.items() if each]
 
     @property
     def operator_files(self) -> OperatorFiles:
@@ -191,6 +197,11 @@ def load(
     # `.env` never enters the environment, so no program that the bot starts inherits its secrets.
     variables = read_env_file(folder / ".env") | environment_variables()
     for name, repo in repos.items():
+        if KEY_VARIABLE in (*repo.env, *repo.setup_env):
+            raise Problem(
+                f"`repos.{name}` asks for {KEY_VARIABLE}, which opens every repository of the "
+                "GitHub App and so goes into no sandbox. Take it off the list."
+            )
         if unset := [each for each in (*repo.env, *repo.setup_env) if each not in variables]:
             raise Problem(
                 f"`repos.{name}` asks for {', '.join(map(quoted_variable, unset))}. Set that in "
@@ -329,7 +340,8 @@ def read_env_file(file: Path) -> dict[str, str]:
             continue
         in_quotes = _IN_CURLY_QUOTES.fullmatch(entry.value)
         value = _clean_value(name, in_quotes[1] if in_quotes else entry.value)
-        if is_token_name(name) and "\n" not in value and _NOT_IN_A_TOKEN.search(value):
+        is_pem = "\n" in value or value.startswith("-----BEGIN")
+        if is_token_name(name) and not is_pem and _NOT_IN_A_TOKEN.search(value):
             log.warning("%s: %s %s", where, name, _STRAY_CHARACTER)
         if values.get(name) not in (None, "", value):
             log.warning("%s: %s is set a second time. The later line counts.", where, name)

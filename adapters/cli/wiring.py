@@ -19,6 +19,7 @@ from bot.branches.spending import SpendingLedger
 from bot.branches.workspace_events import handling_workspace_events
 from bot.chat.forge_reading import read_forge
 from bot.forge.forges import Forges
+from bot.forge.github.app_key import KEY_VARIABLE, key_secrets
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.settings import BUILT_IN
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
 """The variables that hold each platform's tokens."""
-_BOT_TOKENS = (*chain(*CHAT_TOKENS.values()), "GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN")
+FORGE_TOKENS = ("GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN")
+_BOT_TOKENS = (*chain(*CHAT_TOKENS.values()), *FORGE_TOKENS, KEY_VARIABLE)
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 
 
@@ -168,6 +170,7 @@ def secrets_of(config: Config) -> Secrets:
     mcp_variables = [name for server in mcp_servers for name in server.variables]
     credentials = values_of([*_BOT_TOKENS, *vendor_keys, *mcp_variables])
     credentials += [secret for server in mcp_servers for secret in server.secrets]
+    credentials += key_secrets(variables.get(KEY_VARIABLE, ""))
     credentials += CodexLogin.locate(variables).secrets()
 
     repo_variables = [name for repo in repos for name in (*repo.env, *repo.setup_env)]

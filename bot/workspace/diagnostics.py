@@ -178,6 +178,8 @@ async def require_pushable(url: str, logins: Sequence[Login]) -> str:
             'Give the token or key write access ("Contents: write" for a fine-grained token), '
             "or push to a fork, as docs/reference/pull-requests.md describes."
         )
+        if isinstance(error, LoginRefused) and error.is_for_issued_token:
+            remedy = error.advice
         raise Problem(f"`!pr` cannot push to {remote.url} ({error}). {remedy}") from None
     return remote.url
 

@@ -1,6 +1,6 @@
 """Sends requests to GitHub's API through gidgethub, and turns each refusal into a remedy.
 
-This is the only place from which the token is sent. The module is imported on the first request, so
+This is the only place from which a token is sent. The module is imported on the first request, so
 that a bot that never asks GitHub does not load gidgethub.
 """
 
@@ -75,9 +75,17 @@ class ApiClient(GitHubAPI):
     gidgethub's own class for httpx does not fit: it passes no time-out and prefers another httpx.
     """
 
-    def __init__(self, url: str, token: str | None, client: httpx.AsyncClient) -> None:
-        super().__init__("forkbot", oauth_token=token, cache=ResponseCache(), base_url=url)
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        client: httpx.AsyncClient,
+        cache: ResponseCache | None = None,
+    ) -> None:
+        self.responses = ResponseCache() if cache is None else cache
+        super().__init__("forkbot", oauth_token=token, cache=self.responses, base_url=url)
         self.client = client
+        self.has_token = token is not None
         self.secrets = Secrets([token or ""])
         self._rate_limited_until = 0.0
         self._rate_limit_streak = 0
@@ -86,7 +94,7 @@ class ApiClient(GitHubAPI):
         self, model: type[T], method: Method, url: str, what: str, data: Any = None
     ) -> T:
         """Send a request and parse the response as `model`. `what` names the thing in errors."""
-        if self.oauth_token is None and method != "GET":
+        if not self.has_token and method != "GET":
             raise Problem(f"forkbot needs a GitHub token for {what}. {_NO_TOKEN}")
         try:
             if method == "GET":
@@ -104,13 +112,13 @@ class ApiClient(GitHubAPI):
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)
 
-    async def _request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
-    ) -> tuple[int, Mapping[str, str], bytes]:
-        self._check_before_sending(url)
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> httpx.Response:
+        """Send one request, and return any response. An App's clients add their login here."""
         try:
             with anyio.fail_after(TIMEOUT_SECONDS):
-                response = await self.client.request(
+                return await self.client.request(
                     method, url, headers=headers, content=body, timeout=None, follow_redirects=False
                 )
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
@@ -119,6 +127,35 @@ class ApiClient(GitHubAPI):
                 f"GitHub could not be reached at {self.base_url} ({cause}). "
                 "Try again in a moment, or check the network."
             ) from None
+
+    def denial(self, response: httpx.Response, reason: str, what: str) -> Problem | None:
+        """Explain a refusal whose remedy depends on the kind of login, or else return None."""
+        status, headers = response.status_code, response.headers
+        if status in (401, 403) and not self.has_token:
+            return AccessDenied(f"GitHub needs a token for {what}. {_NO_TOKEN}")
+        match status:
+            case 401:
+                return Problem(
+                    f"GitHub refused the token ({reason}): it has expired, was revoked or is "
+                    "mistyped. Put a new one in GITHUB_TOKEN, and restart forkbot."
+                )
+            case 403:
+                remedy = _access_remedy(headers)
+                return AccessDenied(f"GitHub denied access to {what} ({reason}). {remedy}")
+            case 404 if self.has_token:
+                remedy = (
+                    _scope_remedy(headers) or "Check that the token has access to the repository."
+                )
+                return NotFound(f"GitHub did not find {what}, or hides it from the token. {remedy}")
+            case 404:
+                return NotFound(f"GitHub did not find {what}. If it is private: {_NO_TOKEN}")
+        return None
+
+    async def _request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        self._check_before_sending(url)
+        response = await self.send(method, url, headers, body)
         text = self.secrets.mask(response.content.decode(errors="replace"))
         if not (response.is_success or response.status_code == 304):
             raise _ErrorResponse(response, text)
@@ -127,11 +164,14 @@ class ApiClient(GitHubAPI):
 
     def _error(self, error: _ErrorResponse, what: str) -> Problem:
         """Return the `Problem` for a failed response, and remember a rate limit."""
-        problem = _error_for(error.response, error.text, what, self._rate_limit_streak)
-        if isinstance(problem, ForgeRateLimited):
+        response, reason = error.response, _error_message(error.text, error.response)
+        wait = _rate_limit_wait(response, reason, self._rate_limit_streak)
+        if response.status_code in (403, 429) and wait is not None:
+            problem = ForgeRateLimited("GitHub", time.time() + min(max(wait, 1), _LONGEST_WAIT))
             self._rate_limited_until = max(self._rate_limited_until, problem.until)
             self._rate_limit_streak += 1
-        return problem
+            return problem
+        return self.denial(response, reason, what) or _error_for(response, reason, what)
 
     def _check_before_sending(self, url: str) -> None:
         token = self.oauth_token
@@ -146,40 +186,17 @@ class ApiClient(GitHubAPI):
             raise ForgeRateLimited("GitHub", self._rate_limited_until)
 
 
-def _error_for(response: httpx.Response, text: str, what: str, streak: int) -> Problem:
-    """Return the `Problem` that explains a failed response and says what to do.
-
-    `streak` counts the rate limits that were met in a row before this response.
-    """
-    status, headers = response.status_code, response.headers
-    reason = _error_message(text, response)
-    has_token = "authorization" in response.request.headers
+def _error_for(response: httpx.Response, reason: str, what: str) -> Problem:
+    """Return the `Problem` for a failure that any kind of login can meet, with what to do."""
+    status = response.status_code
     if status < 400:
         return Redirected(response)
-    if status in (403, 429) and (wait := _rate_limit_wait(response, reason, streak)) is not None:
-        return ForgeRateLimited("GitHub", time.time() + min(max(wait, 1), _LONGEST_WAIT))
     if status >= 500 or status == 408:
         return TransientError(
             f"GitHub failed to answer ({status}: {reason}). Try again in a moment."
         )
-    if status in (401, 403) and not has_token:
-        return AccessDenied(f"GitHub needs a token for {what}. {_NO_TOKEN}")
-    match status:
-        case 401:
-            return Problem(
-                f"GitHub refused the token ({reason}): it has expired, was revoked or is mistyped. "
-                "Put a new one in GITHUB_TOKEN, and restart forkbot."
-            )
-        case 403:
-            remedy = _access_remedy(headers) or "Check what the token and its account may do there."
-            return AccessDenied(f"GitHub denied access to {what} ({reason}). {remedy}")
-        case 404 if has_token:
-            remedy = _scope_remedy(headers) or "Check that the token has access to the repository."
-            return NotFound(f"GitHub did not find {what}, or hides it from the token. {remedy}")
-        case 404:
-            return NotFound(f"GitHub did not find {what}. If it is private: {_NO_TOKEN}")
-        case 410:
-            return NotFound(f"GitHub no longer has {what} ({reason}).")
+    if status in (404, 410):
+        return NotFound(f"GitHub no longer has {what} ({reason}).")
     return InvalidRequest(
         f"GitHub refused the request for {what}: {reason}. Mend that and try again."
     )
@@ -195,7 +212,10 @@ def _error_message(text: str, response: httpx.Response) -> str:
 
 
 def _rate_limit_wait(response: httpx.Response, reason: str, streak: int) -> float | None:
-    """Return the seconds to wait if this is a rate limit. The order follows GitHub's advice."""
+    """Return the seconds to wait if this is a rate limit. The order follows GitHub's advice.
+
+    `streak` counts the rate limits that were met in a row before this response.
+    """
     after, reset = (response.headers.get(name, "") for name in ("retry-after", "x-ratelimit-reset"))
     if after.isdecimal():
         return int(after)
@@ -206,21 +226,28 @@ def _rate_limit_wait(response: httpx.Response, reason: str, streak: int) -> floa
     return None
 
 
-def _access_remedy(headers: httpx.Headers) -> str | None:
-    """Return what the token needs, if the headers of a 403 say so."""
+def _access_remedy(headers: httpx.Headers) -> str:
+    """Return what the token needs, as far as the headers of a 403 say."""
     if (sso := headers.get("x-github-sso", "")).startswith("required"):
         # The address in this header is good for an hour, for the token's owner alone.
         organisation = sso.partition("/orgs/")[2].partition("/")[0] or "the organisation"
         return f"Authorise the token for {organisation}'s single sign-on, in the token's settings."
+    if needed := accepted_permissions(headers):
+        return f"Give the token the permission {needed} for this repository."
+    return _scope_remedy(headers) or "Check what the token and its account may do there."
+
+
+def accepted_permissions(headers: httpx.Headers) -> str | None:
+    """Return the permissions that would have opened an endpoint, if a 403 names any."""
     accepted = headers.get("x-accepted-github-permissions", "")
-    if "=" in accepted and "allows_permissionless_access" not in accepted:
-        choices = [" and ".join(map(_permission, one.split(","))) for one in accepted.split(";")]
-        return f"Give the token the permission {' or '.join(choices)} for this repository."
-    return _scope_remedy(headers)
+    if "=" not in accepted or "allows_permissionless_access" in accepted:
+        return None
+    choices = (one.split(",") for one in accepted.split(";"))
+    return " or ".join(" and ".join(map(permission_label, pairs)) for pairs in choices)
 
 
-def _permission(pair: str) -> str:
-    """Spell a `name=level` pair as the token's settings page does."""
+def permission_label(pair: str) -> str:
+    """Spell a `name=level` pair as GitHub's settings pages do."""
     name, _, level = pair.strip().partition("=")
     name = "commit statuses" if name == "statuses" else name.replace("_", " ")
     return f'"{name.capitalize()}: {level}"'

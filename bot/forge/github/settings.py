@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from bot.forge.settings import ForgeSettings
 
@@ -21,6 +21,8 @@ class GitHubSettings(ForgeSettings):
     }
 
     url: str = "https://github.com"
+    app_id: int | None = Field(default=None, gt=0)
+    """The GitHub App that forkbot works as, in place of a personal token."""
 
     @field_validator("url")
     @classmethod

@@ -143,7 +143,9 @@ class SubmoduleFetcher:
         except ServerSilent as error:
             self.silent_servers.add(source.url)
             raise GitFailed(f"{url} cannot be fetched ({error})") from None
-        except LoginRefused:
+        except LoginRefused as refusal:
+            if refusal.is_for_issued_token:
+                raise GitFailed(f"{url} cannot be fetched ({refusal.advice})") from None
             raise GitFailed(f"the token is expired or lacks access to {url}") from None
         except GitFailed as error:
             how = " without credentials" if source.anonymous else ""
