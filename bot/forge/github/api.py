@@ -26,7 +26,7 @@ from bot.forge.errors import (
     NotFound,
     TransientError,
 )
-from bot.forge.github.client import Redirected
+from bot.forge.github.client import Redirected, graphql_url
 from bot.forge.github.payloads import ErrorBody
 from bot.problem import Problem
 from bot.secrets import Secrets
@@ -175,7 +175,7 @@ class ApiClient(GitHubAPI):
 
     def _check_before_sending(self, url: str) -> None:
         token = self.oauth_token
-        if not url.startswith(f"{self.base_url}/"):
+        if url != graphql_url(self.base_url) and not url.startswith(f"{self.base_url}/"):
             raise Problem(
                 f"GitHub pointed away from {self.base_url}, and the token goes nowhere else. "
                 "Check the repository's address, and `api_url` in [github]."
