@@ -10,6 +10,7 @@ from mcp_types import Tool
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.mcp import PLAIN_NAME, offered_servers
+from bot.branches.records import McpServerUsed
 from bot.mcp.servers import McpServers
 from bot.mcp.tools import ToolOutput, checked_arguments, output_of, relevance, schema_of
 from bot.problem import Problem
@@ -53,6 +54,8 @@ async def find_tool(branch: Branch, call: McpCall) -> Tool:
 async def make_call(branch: Branch, call: McpCall) -> ToolOutput:
     """Make a call that is allowed or approved, after `find_tool`."""
     servers, workspace = _servers_with(branch, call.server), files.workspace_of(branch)
+    if not branch.own(McpServerUsed):
+        branch.record(McpServerUsed())
     result = await servers.call(call.server, workspace, call.tool, call.arguments)
     return output_of(result, branch.secrets)
 

@@ -164,6 +164,8 @@ class SessionTarget(Record):
     """Where the session's thread is, which decides the other repositories that it may read."""
     shared: bool = False
     """Whether another organisation is in that channel."""
+    reads_related: bool = True
+    """Off if the answers go to the forge, whose readers may not see the related repositories."""
 
 
 class ToolSpec(Frozen):
@@ -508,6 +510,12 @@ class HostGrant(Record):
 def repo_grant_key(host: str, repository: str) -> str:
     """Return the key under which the index finds a host that is always allowed in a repository."""
     return f"{host} {repository}"
+
+
+class McpServerUsed(Record):
+    """Records that the branch has called an MCP server's tool, and so may know the team's data."""
+
+    kind = "mcp_used"
 
 
 class CommittedSecrets(Record):

@@ -1,0 +1,33 @@
+"""Decides whether a thread's answers may go to the forge with no click.
+
+A forge has other readers than a channel, and perhaps the whole world. So an answer goes there
+unasked only while the model can know nothing that was meant for the channel alone.
+"""
+
+from bot.branches.branch import Branch
+from bot.branches.records import AcceptedMessage, McpServerUsed
+from bot.chat.records import Fixable
+from bot.sessions.entries import BranchSummary
+
+FORGE_USER = "forge:"
+"""Starts the id of a requester who has asked on the forge."""
+
+
+def private_knowledge(branch: Branch) -> str | None:
+    """Return what a thread knows beyond the forge, as a clause, or None if that is nothing.
+
+    What was undone still counts, since the model may have left it in a file or a later answer.
+    """
+    entries = branch.own_entries
+    if branch.forked or entries.last(BranchSummary):
+        return "it has work from another thread"
+    if branch.other_repos or branch.target.others:
+        return "it reads other repositories"
+    if entries.latest(McpServerUsed):
+        return "it has used an MCP server"
+    fixes = {f"fix:{entry}" for entry in branch.own(Fixable)}  # the button's words are forkbot's
+    for said in branch.own(AcceptedMessage).values():
+        is_from_forge = said.source == "github" or (said.speaker_id or "").startswith(FORGE_USER)
+        if not (said.speaker is None or is_from_forge or said.origin in fixes):
+            return "it holds messages from chat"
+    return None
