@@ -11,6 +11,7 @@ from bot.chat.access import Access
 from bot.chat.bisect import bisect_answers
 from bot.chat.commands import changes, mcp, model
 from bot.chat.commands.threads import post_export
+from bot.chat.forge_comments import post_comments
 from bot.chat.job_records import (
     BisectAnswers,
     CallMcpTool,
@@ -20,6 +21,7 @@ from bot.chat.job_records import (
     LinkBack,
     OpenThread,
     PostAnswer,
+    PostComments,
     PostDiff,
     PostExport,
     PostMessage,
@@ -71,6 +73,7 @@ def job_handlers(threads: Threads, access: Access, forges: Forges) -> dict[type[
         TrySetup: in_thread(try_setup),
         ProvePull: in_thread(partial(prove_pull, forges)),
         PushCommits: in_thread(partial(push_commits, access, forges)),
+        PostComments: in_thread(partial(post_comments, forges), counts_try=True),
         LinkBack: in_thread(_link_back),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),

@@ -11,7 +11,7 @@ from pydantic import Field
 from bot.agent.messages import Frozen
 from bot.branches.records import MASKED, AcceptedMessage
 from bot.chat.events import Person, Place
-from bot.chat.records import RunEnded
+from bot.chat.records import NewComment, RunEnded
 from bot.coding.setup_proposals import SetupProposal
 from bot.render.export.formats import ExportFormat
 from bot.render.page import Page
@@ -165,6 +165,39 @@ class ProvePull(Frozen):
     """Whether logged runs on the same files do not count, as `!prove` wants it."""
 
 
+class StartReview(Frozen):
+    """Check a pull request out, and queue its review's run. This job's id names the review."""
+
+    type: Literal["start_review"] = "start_review"
+    number: int
+    focus: Annotated[str, MASKED] = ""
+    """What the requester wants looked at."""
+    in_full: bool = False
+    """Whether earlier reviews do not count."""
+    posts: bool = False
+    """Whether a rule of the operator has the outcome posted with no click."""
+
+
+class FinishReview(Frozen):
+    """Once a review's run has ended, run its reproductions and the check, and show the review."""
+
+    type: Literal["finish_review"] = "finish_review"
+    review: str
+    posts: bool = False
+
+
+class PostReview(Frozen):
+    """Post a review on its pull request."""
+
+    type: Literal["post_review"] = "post_review"
+    review: str
+    number: int
+    by_rule: bool = False
+    """Whether a rule of the operator asks for it, and not a maintainer."""
+    note: str = ""
+    """A comment that takes the place of a review that was not made."""
+
+
 class PushCommits(Frozen):
     """Push the thread's work, and open or update its pull request."""
 
@@ -180,6 +213,26 @@ class PushCommits(Frozen):
     """The entry of the proposal whose button was pressed."""
     replaces: bool = False
     """Whether the proposal's title and description replace those of an open pull request."""
+    to_starting_pull: bool = False
+    """Whether it goes to the branch of the pull request that the thread started from."""
+
+
+class MarkReady(Frozen):
+    """Mark a draft pull request as ready for review."""
+
+    type: Literal["mark_ready"] = "mark_ready"
+    number: int
+
+
+class PostComments(Frozen):
+    """Post comments on one issue or pull request."""
+
+    type: Literal["post_comments"] = "post_comments"
+    key: str
+    """Marks the comments on the forge. A job that tries them again has the same key."""
+    number: int
+    is_issue: bool = False
+    comments: tuple[NewComment, ...]
 
 
 class LinkBack(Frozen):
@@ -235,7 +288,12 @@ JobSpec = (
     | BisectAnswers
     | TrySetup
     | ProvePull
+    | StartReview
+    | FinishReview
+    | PostReview
     | PushCommits
+    | MarkReady
+    | PostComments
     | LinkBack
     | PostDiff
     | PostExport
@@ -243,8 +301,17 @@ JobSpec = (
     | ReloadInstructions
 )
 
-CHECKING = (CompareForks, ProveAnswer, ProveThread, BisectAnswers, TrySetup, ProvePull)
-"""The kinds of job that work only in temporary forks. Nothing waits for them."""
+CHECKING = (
+    CompareForks,
+    ProveAnswer,
+    ProveThread,
+    BisectAnswers,
+    TrySetup,
+    ProvePull,
+    StartReview,
+    FinishReview,
+)
+"""The kinds of job that show a `CheckPost`, or work only in temporary forks. Each stops alone."""
 
 
 class Requester(Frozen):

@@ -18,6 +18,7 @@ from bot.branches.run import Run
 from bot.branches.run_log import is_answer
 from bot.branches.setup_proposals import record_proposal
 from bot.chat import mcp_questions
+from bot.chat.comment_proposals import propose_comment
 from bot.chat.events import ChatEvent, Person
 from bot.chat.host_questions import HostQuestions
 from bot.chat.job_records import (
@@ -47,7 +48,16 @@ from bot.render.page import Button, Page
 from bot.render.text.blocks import MessageText
 from bot.render.view import View
 from bot.sessions.entries import MessageEntry
-from bot.workspace.api import McpCall, Offer, Propose, ProposeSetup, ProposeThread, Remember, Send
+from bot.workspace.api import (
+    McpCall,
+    Offer,
+    Propose,
+    ProposeComment,
+    ProposeSetup,
+    ProposeThread,
+    Remember,
+    Send,
+)
 
 STOPPABLE = (RunPrompt, RunShell, CallMcpTool, CompactConversation, RunRace, PushCommits, *CHECKING)
 """The kinds of job that `!stop`, an edit or a deletion can stop."""
@@ -304,6 +314,8 @@ class Thread:
             from bot.chat.memory_proposals import propose_fact  # an idle bot does without it
 
             return propose_fact(self.branch, shown.run.id, offer.text)
+        if isinstance(offer, ProposeComment):
+            return await propose_comment(self._forges, self.branch, shown.run.id, offer)
         if isinstance(offer, ProposeSetup):
             return record_proposal(self.branch, shown.run.id, offer)
         if isinstance(offer, ProposeThread):

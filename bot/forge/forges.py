@@ -9,6 +9,7 @@ from bot.forge.gitea.settings import GiteaSettings
 from bot.forge.github.settings import GitHubSettings
 from bot.forge.gitlab.settings import GitLabSettings
 from bot.forge.settings import ForgeSettings
+from bot.secrets import IssuedTokens
 
 if TYPE_CHECKING:
     from bot.forge.api import ForgeServer
@@ -23,7 +24,9 @@ class Forges:
         tables: Sequence[ForgeSettings],
         variables: Mapping[str, str],
         client: httpx.AsyncClient,
+        issued: IssuedTokens | None = None,
     ) -> None:
+        self._issued = issued or IssuedTokens()
         self.tables = tables
         self._variables = variables
         self._client = client
@@ -67,6 +70,10 @@ class Forges:
     def _open_server(self, table: ForgeSettings) -> "ForgeServer":
         token = self._variables.get(table.TOKEN_VARIABLE, "").strip() or None
         match table:
+            case GitHubSettings() if table.app_id:
+                from bot.forge.github.app_forge import AppServer
+
+                return AppServer(table, self._variables, self._client, self._issued)
             case GitHubSettings():
                 from bot.forge.github.server import GitHubServer
 

@@ -86,6 +86,9 @@ class Workspaces(Protocol):
     async def look_in_commit(self, url: str, commit: str, paths: Sequence[str]) -> list[Found]:
         """Return what is at each path of a fetched commit, following links."""
 
+    async def branch_change(self, url: str, base: str, commit: str) -> BranchChange:
+        """Return what a fetched commit changes since it parted from a full ref or a commit."""
+
     async def has_private_address(self, host: str) -> bool:
         """Look a host up. Call this only once it is allowed, since a look-up carries data out."""
 
@@ -102,6 +105,12 @@ class Workspaces(Protocol):
         """Like `open_temporary`, but with a start of its own, as a new session would have.
 
         An adopted `setup` runs in the workspace itself, and no prepared environment changes for it.
+        """
+
+    def open_fresh(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[Workspace]:
+        """Like `open_temporary`, but as a new session on `spec.start` would be. That is untrusted.
+
+        It shares no checkpoint and no snapshot with the session.
         """
 
     def open_isolated(
@@ -590,6 +599,18 @@ class ChangedPath(Frozen):
     """The lines that were asked for, of those that only one side has."""
 
 
+@dataclass(frozen=True)
+class BranchChange:
+    """What a commit changes since its merge base with another, as a pull request shows it."""
+
+    merge_base: str
+    old_tree: str
+    new_tree: str
+    """The trees of the merge base and of the commit. Each can stand for a snapshot."""
+    patch: str | None
+    """With one line of context. None past 8 MB."""
+
+
 class Merged(Frozen):
     """What a merge did to the working files."""
 
@@ -636,6 +657,10 @@ class Destination:
     """The branch of `url` that the work is for. None, or one that is gone, is the default."""
     merged: str | None = None
     """The head of this thread's earlier pull request, which was merged, perhaps squashed."""
+    is_theirs: bool = False
+    """Whether it is someone else's branch. That must exist, and commits are only added to it."""
+    only_adds: bool = False
+    """Whether the thread's own earlier commits must stay on the branch too."""
 
 
 @dataclass(frozen=True)
@@ -688,6 +713,8 @@ class PreparedPush:
     """How many commits of other people were merged in from the remote branch."""
     notes: tuple[str, ...] = ()
     """Sentences that the thread and the model must be told."""
+    messages: str = ""
+    """The messages of the new commits, masked."""
 
 
 class Diverged(Problem):

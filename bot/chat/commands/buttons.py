@@ -9,6 +9,7 @@ from functools import partial
 from bot.chat.commands import (
     branching,
     changes,
+    comments,
     mcp,
     memory,
     proof,
@@ -47,6 +48,7 @@ BUTTONS: dict[str, ButtonHandler] = {
     "pr": changes.press_pull_request,
     "push": changes.press_confirm_push,
     "fix": changes.press_fix,
+    "comment": comments.press_post,
     "linked": related.press_open_linked,
     "schedule_remove": schedules.press_remove,
     "schedule_resume": schedules.press_resume,
