@@ -4,6 +4,10 @@ CONSTRAINTS := deploy/constraints.txt
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 GITHUB_DESCRIPTION := .venv/octokit-openapi-24.0.0.json
 export FORKBOT_GITHUB_DESCRIPTION ?= $(abspath $(GITHUB_DESCRIPTION))
+GITLAB_RECORDINGS := .venv/ogr-0.61.1.tar.gz
+export FORKBOT_GITLAB_RECORDINGS ?= $(abspath $(GITLAB_RECORDINGS))
+GITEA := .toolchains/gitea-1.25.5/bin/gitea
+export FORKBOT_GITEA ?= $(abspath $(GITEA))
 
 NEEDS_LINUX := adapters/cli/needs_linux.txt
 ifeq ($(OS),Windows_NT)
@@ -14,7 +18,8 @@ $(shell cat $(NEEDS_LINUX) >&2)
 $(error Follow the steps above)
 endif
 
-.PHONY: run test test-quick lint bench constraints bubblewrap github-description
+.PHONY: run test test-quick lint bench constraints bubblewrap github-description \
+	gitlab-recordings gitea
 
 run: .venv/installed bubblewrap
 	@$(BIN)/python -m adapters.cli.tour
@@ -49,6 +54,22 @@ bubblewrap:
 
 # With this file at hand, the tests hold the GitHub stand-in and its client to GitHub's own word.
 github-description: $(GITHUB_DESCRIPTION)
+
+# ogr's source distribution has recordings of GitLab, to which the tests hold its stand-in.
+gitlab-recordings: $(GITLAB_RECORDINGS)
+
+# The tests of Gitea run against a real server. Without one they are skipped.
+gitea: $(GITEA)
+
+.toolchains/gitea-%/bin/gitea:
+	@command -v micromamba >/dev/null || \
+		{ echo "Install micromamba, or put a gitea program on your PATH."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath .toolchains/gitea-$*) \
+		--override-channels --channel conda-forge gitea=$*
+
+.venv/ogr-%.tar.gz: | $(BIN)/pip
+	$(BIN)/pip download --quiet --disable-pip-version-check --no-deps --no-binary ogr \
+		--dest .venv ogr==$*
 
 # Package managers that Debian lacks, for the tests of the sandbox's proxy, and real MCP servers.
 .toolchains/installed:

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -29,6 +30,18 @@ TIMEOUT_SECONDS = 60.0
 _MAX_ITEMS = 1000
 _MAX_REPLY = 32 << 20
 _LONGEST_WAIT = 3600
+_MAX_REDIRECTS = 3
+
+
+class Moved(NotFound):
+    """The server answered with a redirect, which was not followed."""
+
+    def __init__(self, forge: str, what: str, location: str) -> None:
+        super().__init__(
+            f"{forge} has moved {what}. Check the repository's address, and `url` and `api_url` "
+            f"in [{forge.lower()}]."
+        )
+        self.location = location
 
 
 class RestClient:
@@ -38,8 +51,15 @@ class RestClient:
     """
 
     def __init__(
-        self, settings: ForgeSettings, token: str | None, client: httpx.AsyncClient
+        self,
+        settings: ForgeSettings,
+        token: str | None,
+        client: httpx.AsyncClient,
+        *,
+        follows_moves: bool = True,
     ) -> None:
+        """With `follows_moves`, a GET follows a redirect that stays within the API."""
+        self._follows_moves = follows_moves
         self.secrets = Secrets([token or ""])
         self._settings = settings
         self._token = token
@@ -63,7 +83,7 @@ class RestClient:
             items += page
             if not page or "next" not in response.links or len(items) >= _MAX_ITEMS:
                 break
-        return items
+        return items[:_MAX_ITEMS]
 
     async def request(
         self,
@@ -88,9 +108,10 @@ class RestClient:
         headers = self._headers(method, what)
         try:
             with anyio.fail_after(TIMEOUT_SECONDS):
-                async with self._client.stream(
+                request = self._client.build_request(
                     method, url, params=query, json=data, headers=headers, timeout=None
-                ) as response:
+                )
+                async with aclosing(await self._send(request)) as response:
                     if not response.is_success:
                         raise self._error_for(response, await self.read(response, what), what)
                     yield response
@@ -109,6 +130,17 @@ class RestClient:
             if len(body) > _MAX_REPLY:
                 raise Problem(f"{self._settings.TITLE} sent over {_MAX_REPLY >> 20} MB for {what}.")
         return self.secrets.mask(body.decode(errors="replace"))
+
+    async def _send(self, request: httpx.Request) -> httpx.Response:
+        may_follow = self._follows_moves and request.method == "GET"
+        within = str(httpx.URL(f"{self._settings.api}/"))
+        for _ in range(_MAX_REDIRECTS if may_follow else 0):
+            response = await self._client.send(request, stream=True, follow_redirects=False)
+            if not (response.next_request and str(response.next_request.url).startswith(within)):
+                return response
+            await response.aclose()
+            request = response.next_request
+        return await self._client.send(request, stream=True, follow_redirects=False)
 
     def _headers(self, method: Method, what: str) -> dict[str, str]:
         """Return a request's headers, or raise a `Problem` if it should not be sent."""
@@ -141,14 +173,13 @@ class RestClient:
         title, status = self._settings.TITLE, response.status_code
         reason = _reason_in(text) or response.reason_phrase
         if status == 429:
-            after = response.headers.get("retry-after", "")
-            seconds = min(int(after), _LONGEST_WAIT) if after.isdecimal() else 60
-            self._rate_limited_until = time.time() + seconds
+            seconds = _seconds_to_wait(response.headers.get("retry-after", ""))
+            self._rate_limited_until = time.time() + min(seconds, _LONGEST_WAIT)
             return ForgeRateLimited(title, self._rate_limited_until)
         if status >= 500 or status == 408:
             return TransientError(f"{title} failed to answer ({status}: {reason}). Try again.")
         if status < 400:
-            return NotFound(f"{title} has moved {what}. Check the address in the settings.")
+            return Moved(title, what, response.headers.get("location", ""))
         if status in (401, 403, 404) and not self._token:
             kind = NotFound if status == 404 else AccessDenied
             return kind(f"{title} does not show {what} without a token. {self._set_token}")
@@ -173,6 +204,16 @@ class RestClient:
 @cache
 def _adapter(model: Any) -> TypeAdapter[Any]:
     return TypeAdapter(model)
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """Read a `Retry-After` header, which holds seconds or a date."""
+    if retry_after.isdecimal():
+        return float(retry_after)
+    try:
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except ValueError:
+        return 60
 
 
 def _reason_in(text: str) -> str:

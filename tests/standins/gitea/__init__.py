@@ -1,5 +1,5 @@
-import pytest
+"""A real Gitea on loopback. It is no stand-in, but tests drive it like the other forges."""
 
+from tests.standins.gitea.world import RealGitea
 
-def RealGitea(folder):
-    pytest.skip("placeholder")
+__all__ = ["RealGitea"]
