@@ -64,13 +64,16 @@ def test_bad_settings_are_refused(values, complaint):
         GitHubSettings(**values)
 
 
-def test_the_library_is_not_loaded_until_github_is_asked():
+def test_a_forge_is_not_loaded_until_a_repository_on_it_is_needed():
     script = """
 import sys
 from bot.forge.github.settings import GitHubSettings
 assert "httpx" not in sys.modules
 from bot.forge.forges import Forges
-Forges([GitHubSettings()], {"GITHUB_TOKEN": "token"}, None).repository("git@github.com:a/b").references("#1")
-assert "gidgethub" not in sys.modules
+forges = Forges([GitHubSettings()], {"GITHUB_TOKEN": "token"}, None)
+assert forges.table_of("git@github.com:a/b") and not forges.repository("git@example.com:a/b")
+assert not {"gidgethub", "bot.forge.github.forge", "bot.forge.repository"} & set(sys.modules)
+assert forges.repository("git@github.com:a/b")
+assert not {"bot.forge.gitlab.server", "bot.forge.gitea.server"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

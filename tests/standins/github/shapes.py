@@ -99,9 +99,9 @@ def full_repository(repo):
     }
 
 
-def _topic(topic):
+def _topic(topic, **more_of_label):
     label = {"id": 1, "node_id": "L_1", "url": topic.url, "color": "d73a4a", "default": False}
-    label |= {"description": "", "archived_by": None}
+    label |= {"description": "", "archived_by": None} | more_of_label
     return {
         **node(topic.id, topic.url),
         "created_at": topic.time,
@@ -149,7 +149,7 @@ def _tip(repo, ref, sha):
 
 def simple_pull(pull):
     return {
-        **_topic(pull),
+        **_topic(pull, archived_at=None),
         **links(pull.url, "diff patch issue commits review_comments review_comment statuses"),
         **hrefs(pull.url, _PULL_LINKS),
         **each("merge_commit_sha auto_merge", None),

@@ -278,6 +278,10 @@ class GitHubStandin(ForgeWorld):
         self.denied.add(permission)
         self.git.read_only |= permission.startswith("contents")
 
+    def deny_writes(self):
+        for name in ("contents", "issues", "pull_requests"):
+            self.deny(f"{name}=write")
+
     def denies(self, permission):
         """Return whether the token lacks a permission, such as `issues=read`."""
         return bool({permission, permission.partition("=")[0]} & self.denied)
