@@ -24,6 +24,7 @@ from adapters.cli.wiring import (
 )
 from bot.branches.cleanup import tidy_forever
 from bot.branches.services import Services
+from bot.branches.settings import with_forge_channel_on
 from bot.chat import server
 from bot.chat.access import Access
 from bot.chat.platform import Platform
@@ -78,7 +79,7 @@ async def serve(config: Config) -> bool:
 
         with exclusive_lock(config.data_dir / "serve.lock", in_use):
             await _check_at_start(branches.services)
-            _warn_of_unserved_watches(config)
+            _warn_of_unserved_channels(config)
             async with monitor, anyio.create_task_group() as background:
                 await background.start(on_interrupt, shut_down)
                 background.start_soon(tidy_forever, branches)
@@ -164,11 +165,14 @@ def _create_monitor(
     return meter, monitoring(settings, meter, platforms)
 
 
-def _warn_of_unserved_watches(config: Config) -> None:
+def _warn_of_unserved_channels(config: Config) -> None:
     for platform in CHAT_TOKENS.keys() - configured_platforms(config):
         for watch in config.settings.watches_on(platform):
             name = platform.capitalize()
             log.warning("%s is not watched, because %s has no token.", watch.channel, name)
+        for repo in with_forge_channel_on(platform, config.repos):
+            name = platform.capitalize()
+            log.warning("Mentions in `%s` start nothing, because %s has no token.", repo, name)
 
 
 async def _check_at_start(services: Services) -> None:

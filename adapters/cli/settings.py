@@ -209,6 +209,7 @@ def load(
             )
     for name, server in settings.mcp.items():
         _check_against_repos(name, server, repos)
+    _check_forge_channels(repos, settings.forges)
     return Config(settings, file, data_dir, repos, variables, is_explicit=bool(named))
 
 
@@ -222,6 +223,25 @@ def _check_against_repos(
             f"{quoted_variable(token)} is the token of `mcp.{name}`, and also in a repository's "
             "`env`, where the agent could use it with no approval. Take it off that list."
         )
+
+
+def _check_forge_channels(repos: Mapping[str, RepoSettings], forges: list[ForgeSettings]) -> None:
+    """Require that each repository with a `forge_channel` is on a forge, and has only one."""
+    names: dict[str, str] = {}
+    for name, repo in repos.items():
+        if repo.forge_channel is None:
+            continue
+        if (forge := next((f for f in forges if f.repository_name(repo.url)), None)) is None:
+            raise Problem(
+                f"`repos.{name}` has a `forge_channel`, but its `url` is on no forge that forkbot "
+                "knows. Name the server as `url` in `[github]`, `[gitlab]` or `[gitea]`."
+            )
+        address = f"{forge.url}/{forge.repository_name(repo.url)}".lower()
+        if (first := names.setdefault(address, name)) != name:
+            raise Problem(
+                f"`repos.{first}` and `repos.{name}` are the same repository, so only one of them "
+                "can have a `forge_channel`."
+            )
 
 
 def _named_file(name: Path | str, may_be_new: bool) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from bot.agent.harness import MAX_TURNS
 from bot.coding.changed_tests import matcher
@@ -19,6 +19,7 @@ from bot.workspace.settings import AllowedHosts
 
 _MOST_OTHER_REPOS = 8
 _FOLDER_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+_NEED_FORGE_CHANNEL = {"forge_label", "review_new_pulls", "forge_runs_per_day"}
 
 
 class Limits(Table):
@@ -79,6 +80,12 @@ class RepoSettings(Table):
     """A fork that takes the bot's branches in place of `url`."""
     related: tuple[str, ...] = ()
     """The names of other repositories, which this one's threads can read."""
+    forge_channel: str | None = None
+    """Where mentions and labels on the forge open threads. Without it, they start nothing."""
+    forge_label: str = Field("forkbot", min_length=1)
+    review_new_pulls: bool = False
+    forge_runs_per_day: int = Field(50, ge=1, le=1000)
+    """How many runs the forge may start in one day, by UTC."""
 
     _adopted_setup: SetupProposal | None = PrivateAttr(None)
     """The proposal that `setup` is from, if the operator did not write it."""
@@ -146,13 +153,40 @@ class RepoSettings(Table):
     @field_validator("channels")
     @classmethod
     def _require_channel_ids(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
-        for each in ids:
-            if not re.fullmatch("[A-Z0-9]+", each):
-                raise ValueError(
-                    f"{quoted(each)} is not a channel's id, such as C0123456789 or "
-                    "123456789012345678. The id is the last part of the channel's link."
-                )
-        return ids
+        return tuple(map(_checked_channel_id, ids))
+
+    @field_validator("forge_channel")
+    @classmethod
+    def _require_forge_channel_id(cls, channel: str) -> str:
+        return _checked_channel_id(channel, "[CG][A-Z0-9]+|[0-9]+")  # and no direct message's
+
+    @model_validator(mode="after")
+    def _require_usable_forge_channel(self) -> "RepoSettings":
+        if self.forge_channel is None:
+            if idle := sorted(self.model_fields_set & _NEED_FORGE_CHANNEL):
+                raise ValueError(f"`{idle[0]}` needs a `forge_channel`, in which its threads open")
+        elif not self.is_usable_in(self.forge_channel, shared=False):
+            raise ValueError("`forge_channel` must be one of the repository's `channels`")
+        return self
+
+
+def _checked_channel_id(text: str, pattern: str = "[A-Z0-9]+") -> str:
+    if not re.fullmatch(pattern, text):
+        raise ValueError(
+            f"{quoted(text)} is not a channel's id, such as C0123456789 or "
+            "123456789012345678. The id is the last part of the channel's link."
+        )
+    return text
+
+
+def with_forge_channel_on(platform: str, repos: Mapping[str, RepoSettings]) -> list[str]:
+    """Return the repositories whose `forge_channel` is on a platform. Discord's ids are numbers."""
+    return [
+        name
+        for name, repo in repos.items()
+        if (channel := repo.forge_channel)
+        and platform == ("discord" if channel.isdecimal() else "slack")
+    ]
 
 
 def why_not_readable(names: Sequence[str], own: str | None = None) -> str | None:

@@ -5,13 +5,15 @@ unattended, and so is that of each job that follows from it.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from bot.agent.events import Outcome
 from bot.branches.branch import Branch, Branches
 from bot.branches.records import AcceptedMessage, SessionTarget
 from bot.chat.access import pick_repo, target_in
-from bot.chat.events import Person, Place, QuotedMessage
+from bot.chat.events import DeletionEvent, Person, Place, QuotedMessage
 from bot.chat.job_records import (
     JobDone,
     JobQueued,
@@ -21,9 +23,11 @@ from bot.chat.job_records import (
     RunPrompt,
 )
 from bot.chat.jobs import JobRunner
+from bot.chat.platform import PlatformRefused
 from bot.chat.prompt_context import app_post_as_background, download_files
 from bot.chat.rate_limits import KeyedLock
 from bot.chat.records import RunEnded, ThreadBound, ThreadRefused, UnattendedStarted
+from bot.chat.sender import Sender
 from bot.problem import Problem
 from bot.render.text.blocks import MessageText
 from bot.render.view import NOTHING_TO_REPORT
@@ -145,6 +149,16 @@ def ending_of(branch: Branch) -> UnattendedEnding | None:
     if thread and not runs:  # it was stopped while it waited for its turn
         return UnattendedEnding("stopped", thread=thread)
     return UnattendedEnding("failed", "forkbot's log has the cause.", thread)
+
+
+async def is_gone(sender: Sender, thread: Place) -> bool:
+    """Return whether the platform says that a thread is private, or it or its post is deleted."""
+    assert thread.thread
+    with suppress(PlatformRefused):
+        post = await sender.read(partial(sender.platform.fetch_message, thread, thread.thread))
+        is_deleted = isinstance(post, DeletionEvent)
+        return is_deleted or await sender.read(partial(sender.platform.is_private, thread))
+    return False
 
 
 def _accept_prompt(branch: Branch, run: UnattendedRun) -> RunPrompt:

@@ -4,6 +4,7 @@ import sys
 LATER = (
     "bot.branches.memory_",
     "bot.branches.related",
+    "bot.chat.forge_triggers",
     "bot.chat.memory_",
     "bot.chat.schedules",
     "bot.coding.memory",
