@@ -13,6 +13,7 @@ from bot.chat.commands import changes, mcp, model
 from bot.chat.commands.threads import post_export
 from bot.chat.forge_comments import post_comments
 from bot.chat.job_records import (
+    AnswerOnForge,
     BisectAnswers,
     CallMcpTool,
     CompactConversation,
@@ -74,6 +75,7 @@ def job_handlers(threads: Threads, access: Access, forges: Forges) -> dict[type[
         ProvePull: in_thread(partial(prove_pull, forges)),
         PushCommits: in_thread(partial(push_commits, access, forges)),
         PostComments: in_thread(partial(post_comments, forges), counts_try=True),
+        AnswerOnForge: in_thread(_answer_on_forge),
         LinkBack: in_thread(_link_back),
         PostDiff: in_thread(changes.post_diff, counts_try=True),
         PostExport: in_thread(post_export, counts_try=True),
@@ -88,6 +90,12 @@ async def _run_in_thread(threads: Threads, handler: ThreadHandler, job: Job[JobS
         return Done()
     with log_context(thread=thread.place.thread):
         return await handler(thread, job)
+
+
+async def _answer_on_forge(thread: Thread, job: Job[AnswerOnForge]) -> JobResult:
+    from bot.chat.forge_triggers.answers import answer_on_forge  # most bots do without it
+
+    return await answer_on_forge(thread, job)
 
 
 async def _link_back(thread: Thread, job: Job[LinkBack]) -> Done:

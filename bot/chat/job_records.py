@@ -235,6 +235,18 @@ class PostComments(Frozen):
     comments: tuple[NewComment, ...]
 
 
+class AnswerOnForge(Frozen):
+    """Wait for the run of a prompt that came from the forge, and take its answer back there."""
+
+    type: Literal["answer_on_forge"] = "answer_on_forge"
+    prompt: str
+    """The entry of the accepted message."""
+    number: int
+    is_issue: bool = False
+    reply_to: str | None = None
+    """The id of the comment on a line that asked."""
+
+
 class LinkBack(Frozen):
     """Link to this thread from the one that proposed it."""
 
@@ -294,6 +306,7 @@ JobSpec = (
     | PushCommits
     | MarkReady
     | PostComments
+    | AnswerOnForge
     | LinkBack
     | PostDiff
     | PostExport

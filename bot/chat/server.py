@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from bot.branches.branch import Branches
+from bot.branches.settings import with_forge_channel_on
 from bot.chat.access import Access
 from bot.chat.backfill import Backfill
 from bot.chat.cursor import MissedRanges, ReadCursor
@@ -125,8 +126,14 @@ class ChatServer:
         self.recovery = Recovery(branches, sender, tasks, jobs, threads, intake, access)
         self._backfill = Backfill(platform, tasks, threads, intake, branches.index, self._missed)
         self._start_schedules = partial(_start_schedules, branches, sender, tasks, jobs, access)
+        self._triggers, sift = None, None
+        if names := with_forge_channel_on(platform.name, services.repos):
+            from bot.chat.forge_triggers.poller import ForgeTriggers  # most bots do without it
+
+            self._triggers = ForgeTriggers(names, forges, branches, sender, tasks, jobs, threads)
+            sift = self._triggers.without_mentions
         self._watch_pull_requests = partial(
-            watch_pull_requests, forges, sender, threads, branches.index, services.repos
+            watch_pull_requests, forges, sender, threads, branches.index, services.repos, sift
         )
 
     async def listen(self) -> None:
@@ -140,6 +147,8 @@ class ChatServer:
                 self.intake.ready.set()
                 connection.start_soon(self._backfill.run)
                 connection.start_soon(self._watch_pull_requests)
+                if self._triggers:
+                    connection.start_soon(self._triggers.run)
         except* Exception as errors:
             log.error("%s", explain(errors.exceptions[0]))
 
