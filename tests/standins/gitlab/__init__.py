@@ -1,5 +1,5 @@
-import pytest
+"""GitLab on loopback: its REST API, and real git over HTTP."""
 
+from .standin import GitLabStandin
 
-def GitLabStandin(folder):
-    pytest.skip("placeholder")
+__all__ = ["GitLabStandin"]
