@@ -44,6 +44,30 @@ async def test_it_refuses_the_pull_requests_that_github_refuses(github, api):
     assert (len(github.refused), len(github.pulls)) == (8, 1)
 
 
+async def test_it_refuses_the_reviews_and_replies_that_github_refuses(github, api):
+    number = github.add_pull("fix", author=github.login)
+    line = {"path": "cart.py", "line": 1, "body": "Off by one"}
+    good = {"event": "COMMENT", "body": "One finding", "comments": [line]}
+    for change, words in [
+        ({"comments": [line, line | {"line": 2}]}, "Line could not be resolved"),
+        ({"comments": [line | {"path": "README.md"}]}, "Path could not be resolved"),
+        ({"commit_id": github.repo.tip("main")}, "is not part of the pull request"),
+        ({"event": "APPROVE"}, "your own pull request"),
+        ({"body": ""}, "cannot be blank"),
+        ({"body": "x" * 65_537}, "is too long"),
+    ]:
+        response = await api.post("pulls/1/reviews", json=good | change)
+        assert (response.status_code, words in response.text) == (422, True), change
+    assert github.said(number) == []
+
+    await api.post("pulls/1/reviews", json=good)
+    [first] = (await api.get("pulls/1/comments")).json()
+    reply = await api.post(f"pulls/1/comments/{first['id']}/replies", json={"body": "Yes"})
+    for to, status in [(reply.json()["id"], 422), (1, 404)]:
+        response = await api.post(f"pulls/1/comments/{to}/replies", json={"body": "No"})
+        assert response.status_code == status
+
+
 async def test_it_wants_a_user_agent_and_no_token_at_the_storage(github, api):
     job = github.fail_check(github.add_pull("fix"), "tests", "boom")
     location = (await api.get(f"actions/jobs/{job.id}/logs")).headers["Location"]

@@ -7,7 +7,7 @@ from datetime import datetime
 from urllib.parse import quote
 
 from bot.forge.errors import AccessDenied, NotFound
-from bot.forge.github import events, payloads, pulls
+from bot.forge.github import events, graphql, payloads, pulls
 from bot.forge.github.api import ApiClient
 from bot.forge.github.checks import CheckReader
 from bot.forge.github.client import RepositoryClient
@@ -137,7 +137,8 @@ class GitHubForge:
         return await pulls.update(self._client, number, title, body)
 
     async def mark_ready(self, number: int) -> None:
-        await pulls.mark_ready(self._client, number)
+        if (pull := await pulls.read(self._client, number)).draft:
+            await graphql.mark_ready(self._client, pull)
 
     async def post_comment(self, topic: Topic, body: str) -> str:
         path, what = f"issues/{topic.number}/comments", f"a new comment on #{topic.number}"

@@ -6,7 +6,7 @@ Many fields have defaults, because Enterprise Server leaves some out.
 from datetime import datetime
 from typing import Annotated, Generic, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 T = TypeVar("T")
 
@@ -70,11 +70,23 @@ class GraphQlError(Payload):
     type: _Text = ""
     message: _Text = ""
 
+    def __str__(self) -> str:
+        return " ".join(self.message.split())[:500].rstrip(".")
+
 
 class GraphQlReply(Payload):
     """The GraphQL API reports most failures here, under the status 200."""
 
     errors: list[GraphQlError] = []
+
+
+class EditedText(Payload):
+    id: str
+    last_edited_at: datetime | None = Field(alias="lastEditedAt")
+
+
+class LastEdits(GraphQlReply):
+    texts: list[EditedText | None] = Field([], validation_alias=AliasPath("data", "nodes"))
 
 
 class Posted(Payload):
@@ -155,6 +167,10 @@ class IssueEvent(Payload):
     issue: Issue | None = None
     label: IssueLabel | None = None
 
+    @property
+    def updated_at(self) -> datetime:
+        return self.created_at
+
 
 class PullBranch(Payload):
     """The head or the base of a pull request."""
@@ -190,6 +206,7 @@ class IssueComment(Payload):
     """A comment under an issue or a pull request."""
 
     id: int
+    node_id: str
     html_url: str
     user: _Author
     body: _Text = ""
@@ -213,6 +230,7 @@ class LineComment(IssueComment):
 
 class ReviewDetails(Payload):
     id: int
+    node_id: str
     html_url: str
     user: _Author
     body: _Text

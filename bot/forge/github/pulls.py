@@ -1,12 +1,12 @@
 """Reads, opens and edits pull requests, and reads the comments and reviews on them."""
 
 import re
-import time
 from collections import defaultdict
+from datetime import datetime
 
-from bot.forge.errors import AccessDenied, ForgeRateLimited, InvalidRequest, NotFound
+from bot.forge.errors import AccessDenied, InvalidRequest, NotFound
 from bot.forge.github import payloads
-from bot.forge.github.client import RepositoryClient, graphql_url
+from bot.forge.github.client import RepositoryClient
 from bot.forge.items import Comment, Issue, LineComment, PullRequest, Verdict
 from bot.forge.proof_part import split_body
 from bot.problem import Problem
@@ -25,10 +25,6 @@ _FALLBACKS = {
     "fork_collab": "maintainer_can_modify",
 }
 """The option to switch off when GitHub's refusal has one of these phrases."""
-
-_MARK_READY = """mutation($id: ID!) {
-  markPullRequestReadyForReview(input: {pullRequestId: $id}) { pullRequest { isDraft } }
-}"""
 
 
 def issue_from(issue: payloads.Issue) -> Issue:
@@ -126,27 +122,6 @@ async def update(
     )
 
 
-async def mark_ready(client: RepositoryClient, number: int) -> None:
-    """Turn a draft into a pull request that is ready for review, which only GraphQL can do."""
-    if not (pull := await read(client, number)).draft:
-        return
-    url, what = graphql_url(client.api.base_url), f"pull request #{number} in {client.name}"
-    data = {"query": _MARK_READY, "variables": {"id": pull.node_id}}
-    reply = await client.api.request(payloads.GraphQlReply, "POST", url, what, data)
-    if not reply.errors:
-        return
-    error = reply.errors[0]
-    refusal = f"GitHub did not mark {what} as ready ({error.message.rstrip('.')})."
-    if error.type.startswith("RATE_LIMIT"):
-        raise ForgeRateLimited("GitHub", time.time() + 60)
-    if error.type in ("FORBIDDEN", "INSUFFICIENT_SCOPES"):
-        raise AccessDenied(
-            f'{refusal} Give the token the permissions "Pull requests: write" and '
-            '"Contents: write" for this repository.'
-        )
-    raise InvalidRequest(refusal)
-
-
 async def require_right_to_open(client: RepositoryClient, head: RepositoryClient) -> None:
     """Raise a `Problem` unless the token may open pull requests from `head`. None is opened.
 
@@ -197,6 +172,25 @@ async def comments(client: RepositoryClient, number: int, total: int) -> list[Co
 
 async def reviews(client: RepositoryClient, number: int) -> list[Comment]:
     """Return the submitted reviews of a pull request, each with its comments on lines."""
+    return [
+        Comment(
+            key=f"review:{review.id}",
+            url=review.html_url,
+            author=review.user.login,
+            by_bot=review.user.is_bot,
+            time=time,
+            body=review.body,
+            verdict=_VERDICTS.get(review.state, "commented"),
+            lines=tuple(map(line_comment_from, lines)),
+        )
+        for review, time, lines in await read_reviews(client, number)
+    ]
+
+
+async def read_reviews(
+    client: RepositoryClient, number: int
+) -> list[tuple[payloads.ReviewDetails, datetime, list[payloads.LineComment]]]:
+    """Return each submitted review with its time and its comments on lines, without hidden ones."""
     what = f"the reviews of #{number}"
     # Reviews come first: one that is submitted between the two reads must not lose its comments.
     submitted = await client.get_all(payloads.ReviewDetails, f"pulls/{number}/reviews", what)
@@ -208,18 +202,9 @@ async def reviews(client: RepositoryClient, number: int) -> list[Comment]:
     by_review = defaultdict(list)
     for comment in reversed(newest_first):
         if not comment.minimized:
-            by_review[comment.pull_request_review_id].append(line_comment_from(comment))
+            by_review[comment.pull_request_review_id].append(comment)
     return [
-        Comment(
-            key=f"review:{review.id}",
-            url=review.html_url,
-            author=review.user.login,
-            by_bot=review.user.is_bot,
-            time=review.submitted_at,
-            body=review.body,
-            verdict=_VERDICTS.get(review.state, "commented"),
-            lines=tuple(by_review[review.id]),
-        )
+        (review, review.submitted_at, by_review[review.id])
         for review in submitted
         if review.state != "PENDING" and review.submitted_at  # the token's owner sees their own
     ]

@@ -2,6 +2,7 @@
 
 import tomllib
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
 import anyio
 import httpx
@@ -187,6 +188,19 @@ async def test_events_tell_who_opened_said_and_labelled_what(world, forge):
 
     latest = max(events, key=lambda event: event.time)
     assert latest.key in [event.key for event in await forge.events(latest.time)]
+
+
+async def test_an_edited_comment_keeps_its_key_and_says_that_it_was_edited(world, forge, pull):
+    world.comment(pull.number, "alice", "Thanks")
+    [before] = [event for event in await forge.events(pull.created) if event.kind == "comment"]
+
+    async def edited():  # a forge may keep whole seconds, and cannot tell an edit within the first
+        world.edit_comments(pull.number, "alice", f"Do it {next(edits)}", by="carol")
+        return [event for event in await forge.events(pull.created) if event.is_edited]
+
+    edits = count()
+    [after] = await until(edited, bool)
+    assert (after.key, after.time, after.author) == (before.key, before.time, "alice")
 
 
 # Checks and news

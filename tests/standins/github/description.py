@@ -101,6 +101,9 @@ def _resolver(whole):
                 required = base["required"] + second.get("required", [])
                 properties = base["properties"] | resolved(more)
                 return base | {"properties": properties, "required": required}
+            case {"properties": {**known}, "required": [*needed]} if set(needed) - set(known):
+                # A pull request's labels must have `archived_at`, which is not described.
+                return resolved(node | {"properties": {name: {} for name in needed} | known})
             case dict():
                 closed = {"additionalProperties": False} if node.get("properties") else {}
                 # A discriminator names schemas by reference. `oneOf` tells them apart without it.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .replies import Reply, only
+from .replies import Listing, Reply, only
 from .world import Pull, Repo
 
 ROUTES = {}
@@ -19,6 +19,12 @@ class Call:
     def find(self, things, variable, by="id"):
         wanted = self.variables[variable]
         return only(t for t in things if t.repo is self.repo and str(getattr(t, by)) == wanted)
+
+    def in_order(self, items, direction):
+        """List items in the order that was asked for. `direction` is the endpoint's default."""
+        field = f"{self.query.get('sort', 'created')}_at"
+        descending = self.query.get("direction", direction) == "desc"
+        return Listing(sorted(items, key=lambda item: item[field], reverse=descending))
 
     @property
     def topics(self):

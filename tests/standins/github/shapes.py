@@ -153,6 +153,7 @@ def simple_pull(pull):
         **links(pull.url, "diff patch issue commits review_comments review_comment statuses"),
         **hrefs(pull.url, _PULL_LINKS),
         **each("merge_commit_sha auto_merge", None),
+        "updated_at": max(pull.updated_at, pull.reviewed_at),
         "merged_at": pull.ended_at if pull.state == "merged" else None,
         "head": _tip(pull.head_repo, pull.head, pull.commit),
         "base": _tip(pull.repo, pull.base, pull.base_commit),
@@ -220,7 +221,8 @@ def line_comment(pull, review, said):
     lines = "original_line" if said.is_outdated else "line original_line"
     return {
         **_said(pull, said, "discussion_r"),
-        **times(said),
+        "created_at": said.time,
+        "updated_at": said.edited_at or said.time,
         **hrefs(pull.url, "self html pull_request"),
         **each("url pull_request_url", pull.url),
         **each("commit_id original_commit_id", review.commit),

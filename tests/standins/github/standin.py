@@ -146,10 +146,14 @@ class GitHubStandin(ForgeWorld):
         return self.topics[number].follow().add_review(author, text, state, comments)
 
     def edit_comments(self, number, author, text, *, by):
-        topic = self.topics[number]
-        for comment in topic.comments:
+        for comment in self.topics[number].comments:
             if comment.author == author:
-                comment.text, comment.edited_at, topic.updated_at = text, now(), now()
+                self.edit(number, comment, text)
+
+    def edit(self, number, thing, text):
+        """Replace the text of a topic, or of a comment or a review under it."""
+        setattr(thing, "body" if isinstance(thing, Issue) else "text", text)
+        thing.edited_at = self.topics[number].updated_at = now()
 
     def delete_comments(self, number, author):
         pull = self.topics[number]

@@ -74,22 +74,28 @@ def _unprocessable(reason):
 def issues(call):
     found = [shapes.issue(topic) for topic in call.topics]
     wanted = [each for each in found if call.query.get("state", "open") in ("all", each["state"])]
-    return _in_order(call, wanted, "desc")
+    return call.in_order(wanted, "desc")
 
 
 @route("/issues/comments", "issues=read", "pull_requests=read")
 def all_comments(call):
     found = [shapes.comment(topic, each) for topic in call.topics for each in topic.comments]
-    return _in_order(call, found, "asc")
+    return call.in_order(found, "asc")
+
+
+@route("/pulls/comments", "pull_requests=read")
+def all_line_comments(call):
+    found = [
+        shapes.line_comment(pull, review, line)
+        for pull in call.topics
+        if isinstance(pull, Pull)
+        for review in pull.reviews
+        for line in review.lines
+    ]
+    return call.in_order(found, "asc")
 
 
 @route("/issues/events", "issues=read", "pull_requests=read")
 def events(call):
     found = [shapes.issue_event(topic, each) for topic in call.topics for each in topic.events]
     return Listing(sorted(found, key=lambda event: event["id"], reverse=True))
-
-
-def _in_order(call, items, direction):
-    field = f"{call.query.get('sort', 'created')}_at"
-    descending = call.query.get("direction", direction) == "desc"
-    return Listing(sorted(items, key=lambda item: item[field], reverse=descending))

@@ -41,11 +41,11 @@ def pulls(call):
     state, head = call.query.get("state", "open"), call.query.get("head", "")
     found = [
         shapes.simple_pull(pull)
-        for pull in reversed(call.github.pulls)
+        for pull in call.github.pulls
         # GitHub ignores a head that names no owner.
         if pull.repo is call.repo and (":" not in head or head == _label(pull))
     ]
-    return Listing([pull for pull in found if state in ("all", pull["state"])])
+    return call.in_order([pull for pull in found if state in ("all", pull["state"])], "desc")
 
 
 @route("/pulls", "pull_requests=write", method="POST")

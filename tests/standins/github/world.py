@@ -38,6 +38,7 @@ now, let_pass = CLOCK.now, CLOCK.let_pass
 class Thing:
     id: int = field(default_factory=_ids.__next__)
     time: str = field(default_factory=now)
+    edited_at: str | None = None
 
 
 @dataclass(eq=False)
@@ -85,7 +86,6 @@ class Comment(Thing):
     hunk: str = "@@ -1 +1 @@"
     answers: "Comment | None" = None
     is_outdated: bool = False
-    edited_at: str | None = None
 
 
 @dataclass(eq=False)
@@ -142,6 +142,8 @@ class Pull(Issue):
     base: str
     base_commit: str
     draft: bool = False
+    reviewed_at: str = ""
+    """A review is reported to leave the issue's `updated_at` alone, and a reply the pull's too."""
     commit: str = ""
     files: list[File] = field(default_factory=list)
     reviews: list[Review] = field(default_factory=list)
@@ -168,7 +170,8 @@ class Pull(Issue):
             hunks = (file.hunk_to(line.line) for file in self.files if file.path == line.path)
             line.hunk = next(hunks, None) or line.hunk
         self.reviews.append(review := Review(author, text, state, lines, commit or self.commit))
-        self.updated_at = now()
+        if not (lines and lines[0].answers):
+            self.reviewed_at = now()
         return review
 
     def add_reply(self, first, author, text):
