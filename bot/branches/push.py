@@ -1,4 +1,7 @@
-"""Pushes a branch's work to a `forkbot/…` branch of the remote, and tells the model of it.
+"""Pushes a branch's work to the remote, and tells the model of it.
+
+The work goes to a `forkbot/…` branch or, if a person asks for that, to the branch of the pull
+request that the session started from.
 
 Pushes and pull requests are facts about the outside, which no undo takes back. So their status is
 worked out from the log, and stated again whenever the conversation lacks it or has an older one.
@@ -19,14 +22,33 @@ from bot.branches.user_message import quoted
 from bot.coding.one_shot import WriteUp
 from bot.git_urls import public_url, pull_number
 from bot.problem import Problem
-from bot.sessions.entries import new_id
+from bot.sessions.entries import Record, new_id
 from bot.sessions.replay import replay
-from bot.workspace.api import UNATTRIBUTED, Authorship, Destination, Diverged, Preview, PushRequest
+from bot.workspace.api import (
+    UNATTRIBUTED,
+    Authorship,
+    Destination,
+    Diverged,
+    PreparedPush,
+    Preview,
+    PushRequest,
+)
 
 _SLUG = 40  # characters
 _OBSERVE_SECONDS = 30
 _HEADING = "On the remote:"
+_NEVER_REWRITE = "That branch is never forced, so do not rebase or amend its commits."
 _MERGED = "Commits that others pushed to your branch were merged into your clone."
+
+
+class PullJoined(Record):
+    """Records that the thread follows the pull request that it started from."""
+
+    kind = "pull_joined"
+    number: int
+    git_branch: str | None
+    """The pull request's branch, which is not the thread's own. None if it is in a fork."""
+    base: str
 
 
 @dataclass(frozen=True)
@@ -37,6 +59,8 @@ class PushTarget:
     base: str | None
     merged: str | None = None
     """The head of the thread's earlier pull request, which was merged."""
+    only_adds: bool = False
+    """Whether the push must keep the thread's own earlier commits."""
 
     @classmethod
     def of(cls, packed: CommitPacked) -> "PushTarget":
@@ -63,6 +87,11 @@ def last_pushed(branch: Branch) -> CommitPacked | None:
     return branch.own(CommitPacked)[pushed.packed] if pushed else None
 
 
+def is_theirs(branch: Branch, git_branch: str) -> bool:
+    """Return whether a remote branch is that of the pull request that the thread started from."""
+    return any(each.git_branch == git_branch for each in branch.own(PullJoined).values())
+
+
 def new_git_branch(title: str) -> str:
     """Return a new name for a remote branch, made from a title."""
     plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode().lower()
@@ -84,8 +113,8 @@ async def prepare_push(
     title: str | None,
     replacement: str | None,
     authorship: Authorship = UNATTRIBUTED,
-) -> tuple[str, tuple[str, ...]]:
-    """Commit what is uncommitted, and return the entry of what is ready to push, and any caveats.
+) -> tuple[str, PreparedPush]:
+    """Commit what is uncommitted, and return what is ready to push, with its entry.
 
     The caller holds `branch.busy`.
     """
@@ -109,7 +138,7 @@ async def prepare_push(
     )
     entry = branch.record(packed)
     await branch.commit()
-    return entry, prepared.notes
+    return entry, prepared
 
 
 async def push(branch: Branch, entry: str) -> None:
@@ -123,9 +152,9 @@ async def push(branch: Branch, entry: str) -> None:
 
 async def catch_up(branch: Branch) -> None:
     """Bring in what others have pushed, so that the agent sees what CI and reviewers saw."""
-    if packed := last_pushed(branch):
+    if target := _followed_target(branch):
         with suppress(Problem), _telling_the_model(branch):
-            request = request_of(branch, packed)
+            request = _request(branch, target)
             if await files.workspace_of(branch).merge_pushed(request, "Keep the work so far"):
                 note_for_model(branch, _MERGED)
 
@@ -135,9 +164,17 @@ async def observe_remote(branch: Branch) -> None:
 
     The agent may merge one. If someone then removes it by a force-push, no push may bring it back.
     """
-    if (packed := last_pushed(branch)) and branch.workspace:
+    if (target := _followed_target(branch)) and branch.workspace:
         with anyio.move_on_after(_OBSERVE_SECONDS), suppress(Problem):
-            await branch.workspace.observe_remote(request_of(branch, packed))
+            await branch.workspace.observe_remote(_request(branch, target))
+
+
+def _followed_target(branch: Branch) -> PushTarget | None:
+    """Return the remote branch of the last push, or else that of a pull request that was joined."""
+    if packed := last_pushed(branch):
+        return PushTarget.of(packed)
+    joined = branch.own_entries.latest(PullJoined)
+    return PushTarget(joined.git_branch, joined.base) if joined and joined.git_branch else None
 
 
 def note_for_model(branch: Branch, text: str) -> None:
@@ -153,7 +190,16 @@ def request_of(branch: Branch, packed: CommitPacked) -> PushRequest:
 
 def _request(branch: Branch, target: PushTarget) -> PushRequest:
     url, push_url = addresses(branch)
-    destination = Destination(url, push_url, target.git_branch, target.base, target.merged)
+    theirs = is_theirs(branch, target.git_branch)
+    destination = Destination(
+        url,
+        None if theirs else push_url,
+        target.git_branch,
+        target.base,
+        target.merged,
+        is_theirs=theirs,
+        only_adds=target.only_adds,
+    )
     ours = frozenset(
         commit for packed in branch.own(CommitPacked).values() for commit in packed.new
     )
@@ -190,6 +236,12 @@ def push_status(branch: Branch) -> str | None:
         status = f"This thread's work was pushed as {pushed.git_branch}."
     elif ending := _ending(branch, pull):
         return f"{_HEADING} Your pull request #{pull.number} was {ending}. A push opens a new one."
+    elif is_theirs(branch, pull.git_branch):
+        status = (
+            f"This thread pushes to {pull.git_branch}, the branch of pull request #{pull.number} "
+            f"({pull.url}), which is not its own. {_NEVER_REWRITE} `forkbot propose-pr` with no "
+            "arguments adds your work to it."
+        )
     else:
         status = (
             f"This thread has the open pull request #{pull.number} ({pull.url}), from the branch "
@@ -227,13 +279,16 @@ def _other_pull_requests(branch: Branch) -> list[str]:
     sentences = []
     if number := starting_pull(branch):
         sentences.append(
-            f"This thread started from pull request #{number}, and cannot push to it or edit it. "
-            "`forkbot propose-pr` asks for a separate pull request with your own changes."
+            f"This thread started from pull request #{number}, and you cannot push to it or edit "
+            "it. `forkbot propose-pr` asks for a separate pull request with your own changes. "
+            f"A person can have them pushed to the branch of #{number} instead, with `!push`. "
+            f"{_NEVER_REWRITE}"
         )
     ancestor = branch
     while ancestor.forked:
         ancestor = branch.in_same_session(ancestor.forked.parent)
-        if pull := ancestor.own_entries.latest(PullOpened):
+        pull = ancestor.own_entries.latest(PullOpened)
+        if pull and pull.number != number:
             sentences.append(
                 "This thread is a fork, and has no pull request of its own. "
                 f"Pull request #{pull.number} belongs to a thread that it was forked from."

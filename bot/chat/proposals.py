@@ -7,13 +7,15 @@ that shows the whole replacement.
 from typing import TYPE_CHECKING
 
 from bot.branches.branch import Branch
-from bot.branches.push import addresses, starting_pull
+from bot.branches.push import addresses, is_theirs, last_pushed, starting_pull
+from bot.branches.records import AcceptedMessage
 from bot.branches.user_message import quoted
 from bot.chat.records import Following, Proposed, PullText
 from bot.forge.forges import Forges
 from bot.forge.items import PullRequest
 from bot.forge.text import visible_markdown
 from bot.problem import Problem
+from bot.render.forge_text import issues_named
 from bot.render.page import Button, Page
 from bot.render.phrases import clip
 from bot.render.posts import as_pages
@@ -44,7 +46,8 @@ _TOO_LONG = (
 
 async def propose(forges: Forges, branch: Branch, run: str, offer: Propose) -> str:
     """Record a proposal, and return what `forkbot propose-pr` prints."""
-    title, description = pull_title(offer.title), offer.description.strip()
+    closable = closable_issues(forges, branch)
+    title, description = pull_title(offer.title, closable), offer.description.strip()
     pull = await _fetch_open_pull(forges, branch)
     if pull is None:
         branch.record(Proposed(run=run, title=title, description=description, opens=True))
@@ -86,6 +89,8 @@ def proposal_pages(branch: Branch, answer: str, dialect: Dialect) -> list[Page]:
     if pull is None:
         blocks = new_pull_blocks(title, description, starting_pull(branch))
         buttons = [Button("Open pull request", action)]
+        if number := starting_pull(branch):
+            buttons.append(Button(f"Push to #{number} instead", f"push_to_pull:{answer}"))
     else:
         notes = [proposed.note] if proposed.note else []
         texts = (pull.title, title), (pull.description, description)
@@ -120,6 +125,17 @@ def repository_of(forges: Forges, branch: Branch) -> "Repository":
     return repository
 
 
+def closable_issues(forges: Forges, branch: Branch, title: str = "") -> set[str]:
+    """Return the issues that a pull request may close: those that people's requests have named."""
+    texts = [
+        (said.about or "") if said.background else said.text
+        for said in branch.path.records(AcceptedMessage).values()
+        if said.speaker and (said.requested or not said.background)
+    ]
+    repository = forges.repository(branch.repo.url) if branch.repo else None
+    return issues_named("\n".join([*texts, title]), repository.name if repository else "")
+
+
 def is_unedited(branch: Branch, pull: PullRequest) -> bool:
     """Return whether the pull request's body is one that forkbot wrote."""
     return bool(pull.body) and pull.body in (each.body for each in branch.own(Following).values())
@@ -144,6 +160,12 @@ async def _fetch_open_pull(forges: Forges, branch: Branch) -> PullRequest | None
     following = branch.own_entries.latest(Following)
     repository = forges.repository(following.repository) if following else None
     if not (following and repository):
+        return None
+    pushed = last_pushed(branch)
+    is_only_followed = following.number == starting_pull(branch) and not (
+        pushed and is_theirs(branch, pushed.git_branch)
+    )
+    if is_only_followed:
         return None
     try:
         pull = await repository.pull(following.number)

@@ -7,7 +7,7 @@ import anyio
 from bot.branches.branch import Branch
 from bot.branches.checks import SavedFiles, check_of
 from bot.branches.proof import Prover, checks_answers
-from bot.branches.push import last_pushed
+from bot.branches.push import is_theirs, last_pushed
 from bot.branches.pushed_files import files_of_commit
 from bot.branches.records import CommitPacked, PullClosed
 from bot.chat.check_posts import CheckPost
@@ -33,7 +33,9 @@ _HEAD_WAITS = (0, 1, 2, 4)
 def queue_pull_proof(thread: Thread, job: Job[JobSpec], pull: PullRequest, commit: str) -> None:
     """Queue the proof of a commit that the thread has pushed, unless it is there or on its way."""
     branch, spec = thread.branch, ProvePull(number=pull.number, commit=commit)
-    is_ours = any(each.commit == commit for each in branch.own(CommitPacked).values())
+    packed = (each for each in branch.own(CommitPacked).values() if each.commit == commit)
+    # Nobody has asked forkbot to write in the description of someone else's pull request.
+    is_ours = any(not is_theirs(branch, each.git_branch) for each in packed)
     is_shown = pull.proof is not None and pull.proof.commit == commit
     is_queued = any(each.spec.commit == commit for each in _unstopped(thread))
     if checks_answers(branch) and is_ours and not (is_shown or is_queued):
@@ -47,7 +49,7 @@ def proof_of_last_push(branch: Branch) -> ProvePull | None:
     if not (packed and following and following.git_branch == packed.git_branch):
         return None
     is_over = any(each.pull == following.key() for each in branch.own(PullClosed).values())
-    if is_over or packed.answer != branch.latest_number:
+    if is_over or is_theirs(branch, packed.git_branch) or packed.answer != branch.latest_number:
         return None
     return ProvePull(number=following.number, commit=packed.commit, afresh=True)
 

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 from bot.branches.adopt import since_replacement
 from bot.branches.branch import Branch
 from bot.branches.history import changes_at
-from bot.branches.push import PushTarget, addresses, last_pushed, starting_pull
+from bot.branches.push import (
+    PullJoined,
+    PushTarget,
+    addresses,
+    is_theirs,
+    last_pushed,
+    starting_pull,
+)
 from bot.branches.records import (
     AcceptedMessage,
     AnswerChanges,
@@ -19,7 +26,7 @@ from bot.branches.records import (
 )
 from bot.chat.events import Person
 from bot.chat.job_records import JobQueued, PostAnswer, RunPrompt, RunShell
-from bot.chat.proposals import is_unedited
+from bot.chat.proposals import closable_issues, is_unedited
 from bot.chat.records import Following, Proposed
 from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
@@ -93,13 +100,19 @@ class ThreadPulls:
     async def fetch_state(self) -> PullState:
         """Return where the next push goes, from the log and from the pull request's state."""
         branch, unnamed = self._branch, f"forkbot/thread-{self._branch.name}"
-        packed = branch.own_entries.latest(CommitPacked)
-        following = branch.own_entries.latest(Following)
+        done = {each.packed for each in branch.own(CommitPushed).values()}
+        tries = [
+            each
+            for entry, each in branch.own(CommitPacked).items()
+            if entry in done or not is_theirs(branch, each.git_branch)
+        ]
+        packed = tries[-1] if tries else None
         if packed is None:
             return PullState(PushTarget(unnamed, await self._first_base()), is_new=True)
-        pushed = last_pushed(branch)
-        pushed = pushed if pushed and pushed.git_branch == packed.git_branch else None
-        if not (self._repository and following and following.git_branch == packed.git_branch):
+        pushed = self._last_pushed_to(packed.git_branch)
+        followed = reversed(branch.own(Following).values())
+        following = next((each for each in followed if each.git_branch == packed.git_branch), None)
+        if not (self._repository and following):
             return PullState(PushTarget.of(packed), packed=pushed)
         pull = await self._repository.pull(following.number)
         if pull.state == "open":
@@ -108,6 +121,33 @@ class ThreadPulls:
             )
         merged = pull.commit if pull.state == "merged" else packed.merged
         return PullState(PushTarget(unnamed, pull.base, merged), is_new=True)
+
+    async def join_starting_pull(self, asker: Person) -> PullState:
+        """Return the state for a push to the pull request that the thread started from.
+
+        The thread follows that one from now on. Raise a `Problem` if it cannot be pushed to.
+        """
+        number = starting_pull(self._branch)
+        assert number
+        if (own := (await self.fetch_state()).pull) and own.number != number:
+            raise Problem(f"This thread has its own pull request #{own.number}. `!pr` updates it.")
+        pull, instead = await self.repository.pull(number), "`!pr` opens a separate one."
+        if pull.state != "open":
+            raise Problem(f"Pull request #{number} is {pull.state}. {instead}")
+        if pull.from_fork:
+            raise Problem(f"The branch of pull request #{number} is in a fork. {instead}")
+        if self._head is not self._repository:
+            raise Problem(
+                f"`push_url` keeps my pushes out of the repository of pull request #{number}. "
+                f"{instead}"
+            )
+        follow_pull(self._thread, self.repository, pull, asker)
+        target = PushTarget(pull.head, pull.base)
+        return PullState(target, packed=self._last_pushed_to(pull.head), pull=pull)
+
+    def closable_issues(self, title: str | None = None) -> set[str]:
+        """Return the issues that a text may close. `title` is one that a person has given."""
+        return closable_issues(self._forges, self._branch, title or "")
 
     def edits_for(self, packed: CommitPacked, pull: PullRequest) -> PullEdits:
         """Return the edits that people asked for, except to text that changed after they saw it."""
@@ -122,7 +162,9 @@ class ThreadPulls:
         present = description_in(pull.body)
         is_unchanged = present == shown.description and is_unedited(self._branch, pull)
         # After a crash, or at a second click, the replacement may be in place already.
-        is_in_place = present == description_in(pull_body(description, [], "", ""))
+        is_in_place = present == description_in(
+            pull_body(description, [], "", "", self.closable_issues(packed.title))
+        )
         if description and not (is_unchanged or is_in_place):
             description = ""
             notes.append("The description has changed since that was proposed, so I kept it.")
@@ -147,41 +189,31 @@ class ThreadPulls:
         platform = self._thread.sender.platform
         askers = [*dict.fromkeys([*contributors(self._branch).values(), inert_name(asker.name)])]
         credit = askers, platform.name.capitalize(), platform.link(self._thread.place)
+        closable = self.closable_issues(packed.title)
         if pull is None:
-            title = pull_title(packed.title or packed.words.title)
-            body = pull_body(packed.words.description, *credit)
+            title = pull_title(packed.title or packed.words.title, closable)
+            body = pull_body(packed.words.description, *credit, closable)
             pull = await repository.open_pull(
                 head, packed.git_branch, base=packed.base, title=title, body=body
             )
         else:
-            body = self._next_body(pull, edits, credit)
+            body = self._credited_body(pull, credit)
+            if edits.description:
+                body = pull_body(edits.description, *credit, closable)
             new_body = body if body not in ("", pull.body) else None
             if edits.title or new_body:
-                new_title = pull_title(edits.title) if edits.title else None
+                new_title = pull_title(edits.title, closable) if edits.title else None
                 pull = await repository.update_pull(pull.number, title=new_title, body=new_body)
-        following = Following(
-            platform=platform.name,
-            place=self._thread.place,
-            repo=self._branch.target.repo or "",
-            repository=repository.url,
-            url=pull.url,
-            number=pull.number,
-            git_branch=packed.git_branch,
-            asker=asker.id,
-            body=body,
-        )
-        over = [each.pull for each in self._branch.own(PullClosed).values()]
-        closings = sum(key.startswith(following.name) for key in over)
-        self._branch.record(following.model_copy(update={"closings": closings}))
+        _follow(self._thread, repository, pull, packed.git_branch, asker, body)
         await self._branch.commit()
         return pull
 
-    def _next_body(
-        self, pull: PullRequest, edits: PullEdits, credit: tuple[list[str], str, str]
-    ) -> str:
-        """Return the body that the pull request should have, or "" to leave a person's alone."""
-        if edits.description:
-            return pull_body(edits.description, *credit)
+    def _last_pushed_to(self, git_branch: str) -> CommitPacked | None:
+        pushed = last_pushed(self._branch)
+        return pushed if pushed and pushed.git_branch == git_branch else None
+
+    def _credited_body(self, pull: PullRequest, credit: tuple[list[str], str, str]) -> str:
+        """Return the body with its credit brought up to date, or "" to leave a person's alone."""
         for earlier in filter(None, (each.body for each in self._branch.own(Following).values())):
             body = with_credit(earlier, *credit)
             if pull.body in (earlier, body):  # a crash may have cut off the record of `body`
@@ -202,6 +234,39 @@ class ThreadPulls:
             return None
         origin = await self._repository.pull(number)
         return origin.head if origin.state == "open" and not origin.from_fork else origin.base
+
+
+def follow_pull(thread: Thread, repository: "Repository", pull: PullRequest, asker: Person) -> None:
+    """Have a thread follow the pull request that it started from. A fix then goes to its branch."""
+    git_branch = None if pull.from_fork else pull.head
+    with thread.branch.log.together():
+        thread.branch.record(PullJoined(number=pull.number, git_branch=git_branch, base=pull.base))
+        _follow(thread, repository, pull, git_branch or "", asker, body="")
+
+
+def _follow(
+    thread: Thread,
+    repository: "Repository",
+    pull: PullRequest,
+    git_branch: str,
+    asker: Person,
+    body: str,
+) -> None:
+    branch = thread.branch
+    following = Following(
+        platform=thread.sender.platform.name,
+        place=thread.place,
+        repo=branch.target.repo or "",
+        repository=repository.url,
+        url=pull.url,
+        number=pull.number,
+        git_branch=git_branch,
+        asker=asker.mention or "",
+        body=body,
+    )
+    over = [each.pull for each in branch.own(PullClosed).values()]
+    closings = sum(key.startswith(following.name) for key in over)
+    branch.record(following.model_copy(update={"closings": closings}))
 
 
 # What the log says about a push

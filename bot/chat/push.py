@@ -1,6 +1,6 @@
-"""The job handler for `!pr` and its buttons: it pushes, and opens or updates a pull request."""
+"""The job handler for `!pr` and `!push`: it pushes, and opens or updates a pull request."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,9 +8,11 @@ from functools import cached_property
 from bot.branches import push
 from bot.branches.proof import checks_answers
 from bot.branches.pushed_files import save_packed_files
-from bot.branches.records import CommitPacked
+from bot.branches.records import CommitPacked, CommitPushed
 from bot.branches.titles import write_up
 from bot.chat.access import Access
+from bot.chat.comment_proposals import fix_of
+from bot.chat.fix_replies import answer_fixes
 from bot.chat.job_records import PushCommits
 from bot.chat.jobs import Deferred, Done, Job, JobResult
 from bot.chat.platform import Urgency
@@ -31,10 +33,12 @@ from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
 from bot.forge.forges import Forges
 from bot.problem import Problem, explain
+from bot.render.forge_text import inert_plain, issues_closed, mentions_in
 from bot.render.page import Button, Page
 from bot.render.phrases import list_names
 from bot.render.text.blocks import Link, MessageText, mask_message, parts_of
 from bot.render.text.markdown import parse_plain
+from bot.workspace.api import PreparedPush
 
 _PULL_IS_OVER = "Its pull request is over. `!pr` opens another."
 _TRY_AGAIN = "`!pr` tries again."
@@ -119,7 +123,10 @@ class _Push:
             raise Problem(
                 "The files have changed since that was asked for. `!pr` takes them as they are."
             )
-        state = await pulls.fetch_state()
+        if self._is_for_starting_pull():
+            state = await pulls.join_starting_pull(self._requester)
+        else:
+            state = await pulls.fetch_state()
         if spec.confirmed:  # push the very commit that was asked about, whatever has changed since
             if state.target.git_branch != self._branch.own(CommitPacked)[spec.confirmed].git_branch:
                 raise Problem(_PULL_IS_OVER)
@@ -129,8 +136,26 @@ class _Push:
             raise Problem(_PULL_IS_OVER)
         if spec.fixes and (refusal := self._why_not_push_fix(state)):
             button = Button("Pull request", f"pr:{self._branch.latest_answer}")
+            if spec.fixes == push.starting_pull(self._branch):
+                action = f"push_to_pull:{self._branch.latest_answer}"
+                button = Button(f"Push to #{spec.fixes}", action)
             return self._pages(f"{refusal}, so I have not pushed it.", button)
+        if self._is_for_conflict():
+            state = replace(state, target=replace(state.target, only_adds=True))
         return await self._commit_and_push(state)
+
+    def _is_for_starting_pull(self) -> bool:
+        """Return whether a person asked for a push to the pull request that the thread began on."""
+        branch, spec = self._branch, self._job.spec
+        if spec.confirmed:
+            return push.is_theirs(branch, branch.own(CommitPacked)[spec.confirmed].git_branch)
+        is_its_fix = spec.fixes is not None and spec.fixes == push.starting_pull(branch)
+        return spec.to_starting_pull or is_its_fix
+
+    def _is_for_conflict(self) -> bool:
+        branch, spec = self._branch, self._job.spec
+        fix = spec.fixes and spec.answer and fix_of(branch, branch.all_answers[spec.answer].run)
+        return bool(fix and fix.is_conflict)
 
     def _why_not_push_fix(self, state: PullState) -> str | None:
         """Return the reason why a fix may not be pushed without a further click, if any."""
@@ -141,10 +166,16 @@ class _Push:
         return None
 
     async def _commit_and_push(self, state: PullState) -> list[Page]:
-        """Commit what is new and push it. A change to CI configuration needs a click first."""
+        """Commit what is new and push it. What could do harm by surprise needs a click first."""
         branch, spec = self._branch, self._job.spec
         title, replacement = spec.title, spec.proposal if spec.replaces else None
         preview = await push.preview(branch, state.target)
+        if preview.published and (entry := self._unrecorded_push(state)):
+            return await self._push_packed(state, entry, preview.notes)
+        if preview.published and state.pull and not state.packed:
+            link = Link(state.pull.title, state.pull.url)
+            answer_fixes(self._thread, self._job.event, state.pull.number, None)
+            return self._pages((f"Nothing is new for pull request #{state.pull.number}: ", link))
         if preview.published and state.packed:
             packed = state.packed.model_copy(update={"title": title, "replacement": replacement})
             return await self._sync_pull_request(state, packed, preview.notes, pushed=False)
@@ -154,19 +185,33 @@ class _Push:
         if title:
             commit = title if state.is_new else words.commit
             words = words.model_copy(update={"title": title, "commit": commit})
+        closable = self._pulls.closable_issues(title)
+        words = words.model_copy(update={"commit": inert_plain(words.commit, closable)})
         name = push.new_git_branch(words.title) if state.is_new else state.target.git_branch
         target = replace(state.target, git_branch=name, base=preview.base)
-        entry, notes = await push.prepare_push(branch, target, words, title, replacement, authors)
+        entry, ready = await push.prepare_push(branch, target, words, title, replacement, authors)
         if self._pulls.on_forge and checks_answers(branch):
             await save_packed_files(branch)
-        notes = (*dict.fromkeys([*preview.notes, *notes]),)
-        if ci_files := branch.own(CommitPacked)[entry].ci_files:
-            question = (
-                f"Nothing is pushed yet. This changes CI configuration: {list_names(ci_files)}. "
-                "Once pushed, it runs with the repository's secrets. `!diff` shows the change."
-            )
+        notes = (*dict.fromkeys([*preview.notes, *ready.notes]),)
+        if state.pull is None and (kept := _unasked(words.description, closable)):
+            notes += (f"Nobody here has named {list_names(kept)}, so a merge does not close that.",)
+        if cautions := _cautions(ready, closable):
+            question = " ".join(["Nothing is pushed yet.", *cautions])
             return self._pages(question, Button("Push it", f"push:{entry}"), notes=notes)
         return await self._push_packed(state, entry, notes)
+
+    def _unrecorded_push(self, state: PullState) -> str | None:
+        """Return the entry of this job's commit, if a crash came before the record of its push."""
+        branch = self._branch
+        if not (self._job.tried and (entries := [*branch.own(CommitPacked).items()])):
+            return None
+        entry, packed = entries[-1]
+        is_ours = (packed.answer, packed.git_branch) == (
+            branch.latest_number,
+            state.target.git_branch,
+        )
+        is_recorded = CommitPushed(packed=entry) in branch.own(CommitPushed).values()
+        return entry if is_ours and not is_recorded else None
 
     async def _write_up(self, state: PullState, change: str) -> WriteUp:
         """Return the write-up. What the agent proposed for a new pull request takes precedence."""
@@ -204,6 +249,8 @@ class _Push:
         done += f" `{pulls.pushed_to}`."
         if not pulls.on_forge:
             return self._pages(done, notes=notes)
+        if state.pull:
+            answer_fixes(self._thread, self._job.event, state.pull.number, packed)
         if url := pulls.manual_pull_url(packed):
             variable = pulls.repository.settings.TOKEN_VARIABLE
             trouble = f"forkbot has no `{variable}`. The operator can set one, or you can "
@@ -220,7 +267,9 @@ class _Push:
         queue_pull_proof(self._thread, self._job, pull, packed.commit if pushed else pull.commit)
         what = (f"pull request #{pull.number}: ", Link(pull.title, pull.url))
         if state.pull is None:
-            return self._pages((f"{who} opened {'draft ' * pull.draft}", *what), notes=notes)
+            buttons = [Button("Mark ready", f"ready:{pull.number}")] if pull.draft else []
+            opened = (f"{who} opened {'draft ' * pull.draft}", *what)
+            return self._pages(opened, *buttons, notes=notes)
         is_updated = pushed or edits.title or edits.description
         report = (f"{who} updated " if is_updated else "Nothing is new for ", *what)
         notes, description = (*notes, *edits.notes), packed.words.description
@@ -249,3 +298,25 @@ class _Push:
         """
         whole = (*parts_of(text), *(f"\n{note}" for note in notes))
         return mask_message(whole, self._branch.secrets.mask)
+
+
+def _cautions(ready: PreparedPush, closable: Collection[str]) -> list[str]:
+    """Return what a person must agree to before a commit is pushed."""
+    cautions = []
+    if ready.ci_files:
+        cautions.append(
+            f"This changes CI configuration: {list_names(ready.ci_files)}. "
+            "Once pushed, it runs with the repository's secrets. `!diff` shows the change."
+        )
+    if issues := _unasked(ready.messages, closable):
+        cautions.append(
+            f"Once merged, a commit's message would close {list_names(issues)}, which nobody here "
+            "has named. You can ask the agent to reword it."
+        )
+    if names := mentions_in(ready.messages):
+        cautions.append(f"A commit's message may notify {list_names(names)} on the forge.")
+    return cautions
+
+
+def _unasked(text: str, closable: Collection[str]) -> list[str]:
+    return [issue for issue in issues_closed(text) if issue not in closable]

@@ -190,6 +190,7 @@ class Following(PullOpened):
     repository: str
     """The repository's web address, since the settings may later give `repo` to another one."""
     asker: str
+    """Whom to mention when there is something to do. Empty if nobody in chat has asked."""
     body: str
     """The body as forkbot wrote it, to detect a person's edit. Empty if it was already edited."""
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -223,10 +224,17 @@ class Fixable(Record):
     task: str
     quotes: tuple[str, ...]
     """The entries of the quoted checks or reviews that the task is about."""
-    comments: dict[str, str] = {}
+    comments: dict[str, str] = Field(default_factory=dict)
     """The addresses of the comments to answer once the fix is pushed, by their ids."""
     is_conflict: bool = False
     """Whether the task is to merge the base."""
+
+
+class FixAnswered(Record):
+    """The replies of a fix's run have been queued, or offered for a person to confirm."""
+
+    kind = "fix_answered"
+    run: str
 
 
 class PushEnded(Record):

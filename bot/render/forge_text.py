@@ -118,6 +118,12 @@ def issues_closed(text: str) -> list[str]:
     return [*dict.fromkeys(name for each in closings for name in _issue_names(each["issues"]))]
 
 
+def mentions_in(message: str) -> list[str]:
+    """Return the mentions in a commit message, apart from what is between backticks."""
+    prose = re.sub(r"`[^`\n]*`", " ", message)
+    return [*dict.fromkeys(re.findall(rf"{_MENTION.pattern}[\w./-]*\w", prose))]
+
+
 def _issue_names(text: str) -> list[str]:
     """Return each reference as `#12`, as `group/name#12`, or as the key of another tracker."""
     return [

@@ -6,29 +6,14 @@ credit. A description can hold neither a table nor a rule, and the credit always
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from bot.coding.proof import Proof
+from bot.render.forge_text import ForgeDialect, inert_description, inert_plain
 from bot.render.phrases import clip, one_line, strip_controls
 from bot.render.proof import proof_report
-from bot.render.text.blocks import (
-    BULLET,
-    MAX_INDENT,
-    URL_SCHEME,
-    ZERO_WIDTH_SPACE,
-    Code,
-    Paragraph,
-    Span,
-    enclose,
-    spell_out_links,
-)
-from bot.render.text.markdown import parse_markdown
-from bot.render.text.paging import paginate
+from bot.render.text.blocks import URL_SCHEME, ZERO_WIDTH_SPACE
 
-_MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
-# Even with no bar, a line such as `:-:` makes a table of the line above it.
-_LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|:-|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
-_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[A-Za-z0-9])")
 _MAX_TITLE_LENGTH = 200
 _RULE = "---\n\n"  # between the description and the credit
 _SIGNATURE = ", and written by forkbot."
@@ -37,42 +22,27 @@ _PROOF_MARKER = re.compile("(?<=<!-- )(?=forkbot-proof)")  # of `bot.forge.proof
 _UNFINISHED = "The proof was not finished, so a verdict or a caution may be missing."
 
 
-class ForgeDialect:
-    """The `Dialect` of the forges' Markdown."""
+def pull_title(text: str, may_close: Collection[str] = ()) -> str:
+    """Return the text as a title: one short line that mentions nobody.
 
-    limit = 30_000
-
-    def size(self, text: str) -> int:
-        return len(text)
-
-    def escape(self, plain_text: str) -> str:
-        return self.prose(Paragraph(spell_out_links([Span(plain_text)])))
-
-    def prose(self, line: Paragraph) -> str:
-        indent = "    " * min(line.depth - bool(line.marker), MAX_INDENT)
-        marker = f"{line.marker.replace(BULLET, '-')} " if line.marker else ""
-        heading = f"{'#' * line.heading} " if line.heading else ""
-        text = "".join(_write_span(span, first=not at) for at, span in enumerate(line.spans))
-        return f"{'> ' * line.quote}{indent}{marker}{heading}{text}"
-
-    def code(self, block: Code) -> str:
-        fence = max("```", _backticks_around(block.text), key=len)
-        return f"{fence}{block.language}\n{block.text}\n{fence}"
+    Like a description, it closes only the issues in `may_close`, as `issues_named` gives them.
+    """
+    return inert_plain(clip(one_line(strip_controls(text)), _MAX_TITLE_LENGTH), may_close)
 
 
-def pull_title(text: str) -> str:
-    """Return the text as a title: one short line that mentions nobody."""
-    return _defuse_mentions(clip(one_line(strip_controls(text)), _MAX_TITLE_LENGTH))
-
-
-def pull_body(description: str, askers: Sequence[str], platform: str, link: str) -> str:
+def pull_body(
+    description: str,
+    askers: Sequence[str],
+    platform: str,
+    link: str,
+    may_close: Collection[str] = (),
+) -> str:
     """Return the description as safe Markdown, above a line that credits the people who asked.
 
-    `link` is the address of the thread on `platform`. A description is cut after its first page.
+    `link` is the address of the thread on `platform`.
     """
-    pages = paginate(parse_markdown(description), ForgeDialect())
-    shown = (_PROOF_MARKER.sub(ZERO_WIDTH_SPACE, page) for page in pages[:1])
-    return "\n\n".join([*shown, f"{_RULE}{_credit(askers, platform, link)}"])
+    shown = _PROOF_MARKER.sub(ZERO_WIDTH_SPACE, inert_description(description, may_close))
+    return "\n\n".join(filter(None, [shown, f"{_RULE}{_credit(askers, platform, link)}"]))
 
 
 def with_credit(body: str, askers: Sequence[str], platform: str, link: str) -> str:
@@ -113,25 +83,3 @@ def _line_as_html(line: str) -> str:
     """Write a line whose names are between backticks. A forge reads nothing into code."""
     pieces = enumerate(html.escape(one_line(line), quote=False).split("`"))
     return "".join(f"<code>{piece}</code>" if at % 2 else piece for at, piece in pieces)
-
-
-def _write_span(span: Span, *, first: bool) -> str:
-    if span.href:
-        return f"<{span.href}>"
-    if span.code:
-        marks, padding = _backticks_around(span.text), " " * ("`" in span.text)
-        return f"{marks}{padding}{span.text}{padding}{marks}"
-    text = _MARKUP.sub(r"\\\g<0>", span.text)
-    text = _LINE_MARKUP.sub(r"\g<0>\\", text) if first else text
-    return enclose(
-        _defuse_mentions(text), "~~" * span.strike + "**" * span.bold + "*" * span.italic
-    )
-
-
-def _defuse_mentions(text: str) -> str:
-    return _MENTION.sub(f"@{ZERO_WIDTH_SPACE}", text)
-
-
-def _backticks_around(code: str) -> str:
-    """Return a run of backticks that is longer than any in the code."""
-    return "`" + max(["", *re.findall("`+", code)], key=len)

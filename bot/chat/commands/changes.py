@@ -1,23 +1,28 @@
-"""Commands about the changes to the code: `!diff` and `!pr`, with the buttons that push."""
+"""Commands about the changes to the code: `!diff`, `!pr`, `!push`, `!ready` and their buttons."""
 
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import number_before, source_tree
+from bot.branches.push import PullJoined, starting_pull
 from bot.branches.records import AcceptedMessage, MessageWithdrawn, PullClosed
 from bot.chat.commands.branching import clicked_number, only_number
+from bot.chat.comment_proposals import pull_of_thread
 from bot.chat.events import ButtonEvent
-from bot.chat.job_records import PostDiff, PushCommits, RunPrompt
+from bot.chat.job_records import MarkReady, PostDiff, PushCommits, RunPrompt
 from bot.chat.jobs import Done, Job
-from bot.chat.proposals import REPLACE
+from bot.chat.proposals import REPLACE, repository_of
 from bot.chat.pull_requests import files_unchanged_since, require_unpushed
-from bot.chat.records import Fixable, Proposed
+from bot.chat.records import Fixable, Following, Proposed
 from bot.chat.request import Request
 from bot.chat.thread import Thread
+from bot.forge.forges import Forges
 from bot.problem import Problem
 from bot.render.replies import diff_blocks
+from bot.render.text.blocks import Link
 from bot.render.text.markdown import parse_plain
 
 _FIX_RULES = "Do not commit or push: that is done for you once you have answered."
+_MERGE_RULES = "Commit the merge, but do not push: that is done for you once you have answered."
 
 
 # !diff
@@ -78,20 +83,42 @@ async def press_pull_request(request: Request, click: ButtonEvent, subject: str)
     proposal = rest[0] if rest else None
     if proposal and proposal not in branch.own(Proposed):
         raise Problem("That proposal is not this thread's.")
-    if not files_unchanged_since(branch, answer):
-        raise Problem(
-            "The files have changed since that answer. `!pr` takes them as they are now. "
-            "For that answer's, fork it first."
-        )
+    _require_files_of(branch, answer, "!pr")
     request.enqueue(
         PushCommits(answer=branch.latest_answer, proposal=proposal, replaces=REPLACE in rest)
     )
 
 
 async def press_confirm_push(request: Request, click: ButtonEvent, entry: str) -> None:
-    """Handle "Push it", which confirms a commit that changes CI configuration."""
+    """Handle "Push it", which confirms a commit that could do harm, as a change to CI could."""
     require_unpushed(_pushable_branch(request), entry)
     request.enqueue(PushCommits(confirmed=entry))
+
+
+async def push_to_pull(request: Request) -> None:
+    """Queue a push to the branch of the pull request that the thread started from."""
+    branch = _pushable_branch(request)
+    if request.text.strip():
+        raise Problem("`!push` takes nothing after it.")
+    if starting_pull(branch) is None:
+        raise Problem(
+            "`!push` is for a thread that started from a pull request, with `pr:N`. "
+            "Here, `!pr` pushes the work to a branch of its own."
+        )
+    request.enqueue(PushCommits(answer=branch.latest_answer, to_starting_pull=True))
+
+
+async def press_push_to_pull(request: Request, click: ButtonEvent, answer: str) -> None:
+    _require_files_of(_pushable_branch(request), answer, "!push")
+    await push_to_pull(request)
+
+
+def _require_files_of(branch: Branch, answer: str, command: str) -> None:
+    if not files_unchanged_since(branch, answer):
+        raise Problem(
+            f"The files have changed since that answer. `{command}` takes them as they are now. "
+            "For that answer's, fork it first."
+        )
 
 
 def _pushable_branch(request: Request) -> Branch:
@@ -105,11 +132,53 @@ def _pushable_branch(request: Request) -> Branch:
     return thread.branch
 
 
+# !ready
+
+
+async def ready(request: Request) -> None:
+    """Have the thread's draft pull request marked as ready for review."""
+    branch = request.require_thread().branch
+    request.require_maintainer("mark a pull request ready")
+    if request.text.strip():
+        raise Problem("`!ready` takes nothing after it. It marks this thread's pull request.")
+    if (number := pull_of_thread(branch)) is None:
+        raise Problem("This thread has no pull request. `!pr` opens one.")
+    request.enqueue(MarkReady(number=number))
+
+
+async def press_ready(request: Request, click: ButtonEvent, number: str) -> None:
+    branch = request.require_thread().branch
+    request.require_maintainer("mark a pull request ready")
+    if number not in (str(each.number) for each in branch.own(Following).values()):
+        raise Problem("That pull request is not this thread's.")
+    request.enqueue(MarkReady(number=int(number)))
+
+
+async def mark_ready(forges: Forges, thread: Thread, job: Job[MarkReady]) -> Done:
+    """Run the job of `!ready`."""
+    number = job.spec.number
+    try:
+        forge = repository_of(forges, thread.branch).forge
+        pull = await forge.pull(number)
+        if pull.state != "open":
+            return Done(f"Pull request #{number} is {pull.state}.")
+        if pull.draft:
+            await forge.mark_ready(number)
+    except Problem as problem:
+        return Done(
+            f"⚠️ I did not mark pull request #{number} ready. {problem}\n`!ready` tries again."
+        )
+    lead = f"Pull request #{number} is already ready for review: "
+    if pull.draft:
+        lead = f"{job.requester.person.name} marked pull request #{number} ready for review: "
+    return Done((lead, Link(pull.title, pull.url)))
+
+
 # The Fix button
 
 
 async def press_fix(request: Request, click: ButtonEvent, entry: str) -> None:
-    """Give the agent failed checks or a review to fix. Its answer is then pushed."""
+    """Give the agent failed checks, a review or a conflict to fix. Its answer is then pushed."""
     thread = request.require_thread()
     branch = thread.branch
     request.require_maintainer("have a fix pushed")
@@ -119,13 +188,18 @@ async def press_fix(request: Request, click: ButtonEvent, entry: str) -> None:
     if any(each.pull == fixable.pull for each in branch.own(PullClosed).values()):
         raise Problem("That pull request is over.")
     request.require_budget()
-    said = request.as_accepted(f"{fixable.task} {_FIX_RULES}")
+    joined = branch.own_entries.latest(PullJoined)
+    theirs = joined.git_branch if joined and joined.number == fixable.number else None
+    said = request.as_accepted(
+        f"{fixable.task} {_MERGE_RULES if fixable.is_conflict else _FIX_RULES}"
+    )
+    push = f"push to `{theirs}`" if theirs else "push"
     when = "once this run has ended" if thread.in_mid_run else "now"
     with request.transaction():
         quotes = tuple(_quote_as_requested(branch, key) for key in fixable.quotes)
         prompt = branch.accept(said.model_copy(update={"origin": origin}))
         thread.add_participant(click.author, addressed=True)
-        request.reply(f"{click.author.name} asked me to fix that and push. I start {when}.")
+        request.reply(f"{click.author.name} asked me to fix that and {push}. I start {when}.")
         request.enqueue(
             RunPrompt(prompt=prompt, queued=True, background=quotes, fixes=fixable.number)
         )

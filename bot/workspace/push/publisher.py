@@ -1,4 +1,4 @@
-"""Takes a thread's work from its workspace to its own branch on the remote.
+"""Takes a thread's work from its workspace to a branch of the remote.
 
 A commit is drafted in a sandbox, checked in the staging repository, and only then put in the
 clone and pushed.
@@ -52,7 +52,11 @@ class Publisher:
         destination = request.destination
         remote = Remote(destination.push_url or destination.url, logins)
         branch = self._branch = destination.branch
-        if not (branch.startswith(BRANCH_PREFIX) and refs.is_branch_name(branch)):
+        self._is_theirs = destination.is_theirs
+        self._only_adds = destination.is_theirs or destination.only_adds
+        if not (
+            (self._is_theirs or branch.startswith(BRANCH_PREFIX)) and refs.is_branch_name(branch)
+        ):
             raise Problem(
                 f"forkbot pushes only to branches named `{BRANCH_PREFIX}…`, not to `{branch}`."
             )
@@ -75,7 +79,7 @@ class Publisher:
             patch = await diff("--patch", max_bytes=_MAX_PATCH * 2)
             texts = (self._secrets.mask(part.decode(errors="replace")) for part in (stat, patch))
             summary = "\n".join(text[:_MAX_PATCH] for text in texts)
-            published = await state.is_published(work.commit)
+            published = await self._is_published(state, work.commit)
             notes = await _caveats(clone, work, self._base, await state.foreign(work.commit))
         return Preview(state.base, summary, published, notes)
 
@@ -88,13 +92,20 @@ class Publisher:
         ):
             work = await clone.work(message)
             await clone.commit(work.draft, work.commit)
+            if self._is_theirs:
+                await clone.require_unmoved(work.commit)
             foreign = await state.foreign(work.commit)
             notes = await _caveats(clone, work, self._base, foreign)
             commit = await clone.merge(work.commit, foreign) if foreign else work.commit
+            if self._only_adds:
+                await self._require_fast_forward(state, commit)
             new = await self._foreign_log.without_copies(state, await state.new(commit))
             ci_files = await changed_ci_files(state, commit)
             await state.remember(commit)
-        return PreparedPush(commit, state.base, tuple(new), tuple(ci_files), len(foreign), notes)
+            messages = self._secrets.mask(await self._staging.messages(new))
+        return PreparedPush(
+            commit, state.base, tuple(new), tuple(ci_files), len(foreign), notes, messages
+        )
 
     async def merge_pushed(self, message: str) -> int:
         """Merge the commits that others pushed and the clone lacks. Returns how many."""
@@ -103,7 +114,10 @@ class Publisher:
             if not await state.others():
                 return 0
             async with self._prepare(state, writable=True) as clone:
-                if foreign := await state.foreign(await clone.head()):
+                head = await clone.head()
+                if self._is_theirs:
+                    await clone.require_not_rewritten(head)
+                if foreign := await state.foreign(head):
                     draft = await clone.draft(message)
                     await clone.commit(draft, draft.commit)
                     for commit in await state.undone(draft.commit, foreign):
@@ -131,8 +145,11 @@ class Publisher:
             async with self._remote_state() as state:
                 if commit not in await self._staging.pinned("parcels"):
                     raise Problem("That commit is not ready to be pushed. Ask for the push again.")
-                if await state.is_published(commit):
+                if await self._is_published(state, commit):
                     return
+                if self._is_theirs and await self._has_moved(state, commit):
+                    async with self._prepare(state, writable=True) as clone:
+                        await clone.require_unmoved(commit)
                 await self._refuse_removed_commits(state, None, commit)
                 if foreign := await state.foreign(commit):
                     async with self._prepare(state, writable=True) as clone:
@@ -149,6 +166,32 @@ class Publisher:
                         if not (tries_left and "(stale info)" in error.said):
                             raise
 
+    async def _is_published(self, state: RemoteBranchState, commit: str) -> bool:
+        return await (state.contains if self._is_theirs else state.is_published)(commit)
+
+    async def _has_moved(self, state: RemoteBranchState, commit: str) -> bool:
+        is_rewritten = await state.removed(commit, self._folders.start.commit)
+        return bool(is_rewritten) or not await state.is_fast_forward(commit)
+
+    async def _require_fast_forward(self, state: RemoteBranchState, commit: str) -> None:
+        if not await state.is_fast_forward(commit):
+            raise Problem(
+                f"This would replace commits of `{self._branch}`, which takes a force-push. Ask "
+                f"the agent to go back to `{(state.tip or '')[:12]}`, and to merge and not rebase."
+            )
+
+    async def _require_open_to_us(self, tip: str | None) -> None:
+        """Raise a `Problem` unless someone else's branch is one that commits may be added to."""
+        if self._branch in (self._base, (await self._mirror.default()).branch, "main", "master"):
+            raise Problem(
+                f"`{self._branch}` is a default or a base branch, and forkbot never pushes to one. "
+                "`!pr` opens a separate pull request."
+            )
+        if tip is None:
+            raise Problem(
+                f"The branch `{self._branch}` has been deleted. `!diff` has the change as a patch."
+            )
+
     async def _refuse_removed_commits(
         self, state: RemoteBranchState, merged: str | None, commit: str
     ) -> None:
@@ -163,6 +206,8 @@ class Publisher:
             async with self._staging.locked():
                 with explaining_git_failure(f"Cannot reach {self._url}", self._secrets.mask):
                     tip = await self._staging.fetch_tip()
+                if self._is_theirs:
+                    await self._require_open_to_us(tip)
                 base, commit, upstream = await find_base(self._mirror, self._base, self._branch)
                 state = RemoteBranchState(self._staging, base, commit, upstream, tip, self._ours)
                 await self._foreign_log.record(state)
@@ -203,6 +248,7 @@ class Publisher:
                 self._branch,
                 merged,
                 check,
+                self._is_theirs,
             )
 
 
@@ -214,7 +260,7 @@ class _Work:
     commit: str
     """The draft's commit, or its replay on the base."""
     fork: str
-    """The merge base of that commit and the base branch."""
+    """The merge base of that commit and the base branch, or someone else's branch that takes it."""
 
 
 @dataclass(frozen=True)
@@ -229,6 +275,7 @@ class _Preparation:
     branch: str
     merged: str | None
     refuse_removed_commits: Callable[[str], Awaitable[None]]
+    is_theirs: bool
 
     async def head(self) -> str:
         head = await self.committer.head()
@@ -246,6 +293,9 @@ class _Preparation:
         staging, base = self.state.staging, self.state.base
         draft = await self.draft(message)
         fork = await self._fork(draft.commit)
+        if self.is_theirs:  # the rest of the pull request is not this thread's work
+            shared = await staging.merge_base(self.state.tip or fork, draft.commit)
+            return _Work(draft, draft.commit, shared or fork)
         try:
             await self.refuse_removed_commits(draft.commit)
         except Problem:
@@ -306,9 +356,36 @@ class _Preparation:
 
     async def offer(self, foreign: list[str]) -> tuple[str, str]:
         """Point a ref in the clone at what others pushed. Return the commit and the ref."""
-        theirs, ref = await self.state.to_merge(foreign), f"pushed/{self.branch}"
-        await self.committer.set_ref(f"refs/remotes/{ref}", theirs)
-        return theirs, ref
+        theirs = await self.state.to_merge(foreign)
+        return theirs, await self._point_at(theirs)
+
+    async def require_unmoved(self, commit: str) -> None:
+        """Raise a `Problem` unless a commit only adds to someone else's branch as that is now."""
+        await self.require_not_rewritten(commit)
+        if (tip := self.state.tip) and not await self.state.is_fast_forward(commit):
+            ref = await self._point_at(tip)
+            raise Diverged(
+                f"`{self.branch}` has moved: it has commits that this thread lacks, and forkbot "
+                f"never forces a push there. Ask the agent to merge `{ref}`, then `!push`.",
+                ref,
+            )
+
+    async def require_not_rewritten(self, commit: str) -> None:
+        """Raise a `Problem` if a commit builds on what was removed from someone else's branch."""
+        removed = await self.state.removed(commit, self.folders.start.commit)
+        if removed and self.state.tip:
+            ref = await self._point_at(self.state.tip)
+            raise Problem(
+                f"`{self.branch}` has moved by a force-push, and this thread's work would bring "
+                f"back what that removed. Ask the agent to run "
+                f"`git rebase --onto {ref} {removed[0][:12]} --autostash`, then `!push`."
+            )
+
+    async def _point_at(self, commit: str) -> str:
+        """Give a commit of the remote branch a name in the clone, and return the name."""
+        ref = f"pushed/{self.branch}"
+        await self.committer.set_ref(f"refs/remotes/{ref}", commit)
+        return ref
 
     async def _replay(self, commit: str, message: str) -> str:
         """Return the commit moved onto the base, if an earlier pull request was merged there."""

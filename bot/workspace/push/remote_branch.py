@@ -28,7 +28,7 @@ _POSITIONS = re.compile(rb"^index .*\n(?=--- )|^@@ .*\n", re.MULTILINE)
 _NEW_FILE = re.compile(rb"^diff (.*)\nnew file mode \d+\nindex 0+\.\.(\w+)\n(?:---|Binary)", re.M)
 
 BRANCH_PREFIX = "forkbot/"
-"""Begins the name of every branch that forkbot pushes."""
+"""Begins the name of every branch that forkbot creates."""
 
 _MAX_NAMED = 5
 
@@ -145,6 +145,22 @@ class RemoteBranchState:
             return False
         foreign = await self.foreign(commit)
         return self.tip == (await self.to_merge(foreign) if foreign else commit)
+
+    async def contains(self, commit: str) -> bool:
+        return self.tip is not None and not await self.staging.walk(commit, [self.tip])
+
+    async def is_fast_forward(self, commit: str) -> bool:
+        """Return whether pushing `commit` would keep every commit that the branch has."""
+        return self.tip is None or not await self.staging.walk(self.tip, [commit])
+
+    async def removed(self, commit: str, start: str) -> list[str]:
+        """Return the commits of `commit` that the branch once had and has no more, newest first.
+
+        This is for a branch that had `start` when the thread began.
+        """
+        walk, public = self.staging.walk, [self.tip, self.base_commit]
+        never_there = set(await walk(commit, [*public, start, *await self.staging.pinned("seen")]))
+        return [each for each in await walk(commit, public) if each not in never_there]
 
     async def new(self, commit: str) -> list[str]:
         """Return our commits that pushing `commit` would add, oldest first.

@@ -39,6 +39,7 @@ from bot.workspace.worker import ObjectId, TooMuchData, Worker
 
 MAX_PACK = 100 << 20
 
+_MAX_MESSAGES = 1 << 20
 _WORKER_SECONDS = 600
 _GIT_SECONDS = 300
 # A small pack can unfold into far more than the host has room for.
@@ -115,6 +116,14 @@ class StagingRepo:
     async def merge_base(self, one: str, other: str) -> str | None:
         shared = await self.lines("merge-base", one, other, codes=(0, 1))
         return shared[0] if shared else None
+
+    async def messages(self, commits: Sequence[str]) -> str:
+        """Return the messages of some commits, as one text."""
+        if not commits:
+            return ""
+        options = ["--no-walk=unsorted", "--format=%B", "--stdin"]
+        text = await self.git("log", *options, stdin=as_lines(commits), max_bytes=_MAX_MESSAGES)
+        return text.decode(errors="replace")
 
     async def tracked(self, commit: str) -> list[Tracked]:
         """Return the entries of a commit's tree."""

@@ -21,7 +21,7 @@ def html(markdown):
 
 def test_ordinary_markdown_stays_as_it_reads():
     text = "## Why\n\nThe `@cache` of **a_b** broke.\n\n- one\n- two\n\n```py\n@x\n```\n\nFixes #12"
-    body = pull_body(text, ["alice", "bob", "carol"], "Slack", LINK)
+    body = pull_body(text, ["alice", "bob", "carol"], "Slack", LINK, {"#12"})
     assert body == (
         f"{text}\n\n---\n\nThe text above is no proof: a model wrote it, and forkbot has not "
         f"verified it. Asked for by alice, bob and carol in [this Slack thread]({LINK}), "
