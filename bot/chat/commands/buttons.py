@@ -47,6 +47,8 @@ BUTTONS: dict[str, ButtonHandler] = {
     "diff": changes.press_diff,
     "pr": changes.press_pull_request,
     "push": changes.press_confirm_push,
+    "push_to_pull": changes.press_push_to_pull,
+    "ready": changes.press_ready,
     "fix": changes.press_fix,
     "comment": comments.press_post,
     "linked": related.press_open_linked,

@@ -58,6 +58,8 @@ COMMANDS = (
     Command("undo", "[N]", "Go back one answer, or to answer N, files included.", branching.undo),
     Command("diff", "[N]", "Show all changes so far, or those of answer N.", changes.diff),
     Command("pr", "[TITLE]", "Push, and open or update a pull request.", changes.pull_request),
+    Command("push", "", "In a pr: thread, push to that pull request.", changes.push_to_pull),
+    Command("ready", "", "Mark the draft pull request as ready.", changes.ready),
     Command("race", "N or MODELS -- PROMPT", "Try one task several times, and rank.", races.race),
     Command("compare", "", "Rank this thread and its forks by their tests.", races.compare),
     Command("prove", "", "Run the check with and without the thread's changes.", proof.prove),
