@@ -128,19 +128,32 @@ class GiteaChecks:
             run = await self._client.get(payloads.ActionsRun, f"actions/runs/{number}", what)
             if run.html_url.endswith(page_end):
                 return run
-        for page in range(1, _MAX_PAGES + 1):
-            query = {"page": page, "limit": PAGE_SIZE}
-            listed = await self._client.get(payloads.RunPage, "actions/runs", "the runs", query)
-            for run in listed.workflow_runs:
-                if run.html_url.endswith(page_end):
-                    return run
-            if not listed.workflow_runs:
-                break
+        try:
+            for page in range(1, _MAX_PAGES + 1):
+                query = {"page": page, "limit": PAGE_SIZE}
+                listed = await self._client.get(payloads.RunPage, "actions/runs", what, query)
+                for run in listed.workflow_runs:
+                    if run.html_url.endswith(page_end):
+                        return run
+                if not listed.workflow_runs:
+                    break
+        except AccessDenied:
+            raise NotFound(
+                f"Gitea hides {what} from the token, as it lists runs only to the owners of "
+                f"{self._client.name}. Paste the log, or add the token's account to a team with "
+                "administrator access."
+            ) from None
         raise NotFound(f"Gitea does not have {what} among the latest runs of {self._client.name}.")
 
     async def _jobs(self, run: payloads.ActionsRun) -> list[payloads.ActionsJob]:
-        path = f"actions/runs/{run.id}/jobs"
-        return (await self._client.get(payloads.JobPage, path, "the jobs of a run")).jobs
+        path, jobs = f"actions/runs/{run.id}/jobs", []
+        for page in range(1, _MAX_PAGES + 1):
+            query = {"page": page, "limit": PAGE_SIZE}
+            listed = await self._client.get(payloads.JobPage, path, "the jobs of a run", query)
+            jobs += listed.jobs
+            if not listed.jobs or len(jobs) >= listed.total_count:
+                break
+        return jobs
 
     async def _log_tail(self, job: payloads.ActionsJob) -> str:
         api = self._client.api

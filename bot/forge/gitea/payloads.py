@@ -164,7 +164,7 @@ class ActionsResult(Payload):
 
     id: int
     html_url: str
-    head_sha: str
+    head_sha: str = ""
     status: str
     conclusion: str = ""
     started_at: datetime | None = None
@@ -186,3 +186,4 @@ class RunPage(Payload):
 
 class JobPage(Payload):
     jobs: _List[ActionsJob]
+    total_count: int

@@ -108,8 +108,8 @@ async def _clear_pending(client: GiteaClient, number: int, own_login: str | None
         # A site's administrator also sees the pending reviews of others.
         if review.state != "PENDING" or own_login not in (None, review.user.login):
             continue
-        comments = await comments_in(client, number, review)
-        if review.body or not all(mark_in(each.body) for each in comments):
+        texts = [review.body, *(each.body for each in await comments_in(client, number, review))]
+        if not all(mark_in(text) for text in texts if text):
             raise Problem(
                 f"{review.user.login} has begun a review of #{number} on Gitea, and forkbot's "
                 "would publish it. Submit or delete that review, and try again."
@@ -146,5 +146,5 @@ def _line(comment: payloads.ReviewComment, review: payloads.GiteaReview, head: s
         # The API does not say whether a later commit has changed or moved the line.
         is_outdated=review.commit_id not in ("", head),
         hunk=comment.diff_hunk,
-        conversation=str(review.id),
+        conversation=f"{comment.path}:{comment.position or -comment.original_position}",
     )

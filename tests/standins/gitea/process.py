@@ -41,6 +41,10 @@ ROOT = {folder}/repositories
 INSTALL_LOCK = true
 DISABLE_WEBHOOKS = true
 PASSWORD_HASH_ALGO = pbkdf2$2$8
+; Short pages make it cheap to test a list that has several.
+[api]
+MAX_RESPONSE_ITEMS = 10
+DEFAULT_PAGING_NUM = 10
 [oauth2]
 ENABLED = false
 JWT_SIGNING_ALGORITHM = HS256

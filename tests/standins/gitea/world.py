@@ -30,7 +30,7 @@ class RealGitea(ForgeWorld):
         self.url, self.api = self.server.url, self.server.api
         self._folder.mkdir(parents=True, exist_ok=True)
         self._settle()
-        for repository in self.api("GET", "repos/search?limit=50")["data"]:
+        for repository in self.api("GET", "repos/search")["data"]:
             self.api("DELETE", f"repos/{repository['full_name']}")
         for organisation in self.api("GET", "admin/orgs"):
             self.api("DELETE", f"orgs/{organisation['name']}")
@@ -147,10 +147,10 @@ class RealGitea(ForgeWorld):
         path = f"issues/{number}/comments"
         return self.in_repository("POST", path, {"body": text}, by=author)["html_url"]
 
-    def review(self, number, author, text, path=None, line=None, event="COMMENT"):
+    def review(self, number, author, text, path=None, line=None):
         self._settle()
         on_line = {"comments": [{"path": path, "new_position": line, "body": text}]}
-        data = {"event": event} | (on_line if path else {"body": text})
+        data = {"event": "COMMENT"} | (on_line if path else {"body": text})
         return self.in_repository("POST", f"pulls/{number}/reviews", data, by=author)["id"]
 
     def edit_comments(self, number, author, text, *, by):
@@ -213,7 +213,7 @@ class RealGitea(ForgeWorld):
                 commit=pull["head"]["sha"],
             )
             for pull in sorted(
-                self.in_repository("GET", "pulls?state=all&limit=50"), key=lambda p: p["number"]
+                self.in_repository("GET", "pulls?state=all"), key=lambda p: p["number"]
             )
         ]
 
