@@ -1,8 +1,9 @@
 """Receives the address at which a sign-in ends: from the browser on localhost, or pasted."""
 
 import asyncio
+import os
 import re
-import threading
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import parse_qs
@@ -14,6 +15,7 @@ from adapters.cli.console import Console
 from bot.problem import Problem
 
 _WAIT_MINUTES = 15
+_STDIN = 0
 
 
 class RedirectReceiver:
@@ -22,24 +24,43 @@ class RedirectReceiver:
     def __init__(self, port: int, console: Console) -> None:
         self.port = port
         self._console = console
-        self._state = ""
+        self._state, self._unfinished_line = "", b""
+        self._pages: dict[str, str] = {}
         self._address: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def authorize(self, url: str) -> str:
         """Show the address to open, and return the one that the browser is sent back to."""
         self._state = _state_of(url)
         self._console.print(f"Open this address in a browser, and sign in:\n\n{url}\n")
+        return await self.final_address(self._state)
+
+    def serve(self, page: str) -> str:
+        """Serve a page at an address that the machine's other users cannot guess, and return it."""
+        self._pages[path := f"/{secrets.token_urlsafe(16)}"] = page
+        return f"http://localhost:{self.port}{path}"
+
+    async def final_address(self, state: str) -> str:
+        """Wait for the browser to come back with `state`, or for a person to paste its address."""
+        self._state = state
         self._console.print(
             "If the browser is on another machine, it ends at a page on localhost that does not "
             "load. Paste that page's address here, and press Enter."
         )
-        # A daemon thread, because a read of the terminal cannot be cancelled.
-        threading.Thread(target=self._read_pasted_lines, daemon=True).start()
-        with anyio.move_on_after(_WAIT_MINUTES * 60):
-            return await self._address
+        loop = self._address.get_loop()
+        try:
+            loop.add_reader(_STDIN, self._read_pasted_lines)
+        except OSError:  # a plain file or /dev/null, which has all that it will ever have
+            self._read_pasted_lines()
+        try:
+            with anyio.move_on_after(_WAIT_MINUTES * 60):
+                return await self._address
+        finally:
+            loop.remove_reader(_STDIN)  # `init` has further questions
         raise Problem(f"Nobody signed in within {_WAIT_MINUTES} minutes. Run the command again.")
 
     async def on_request(self, request: web.BaseRequest) -> web.Response:
+        if page := self._pages.get(request.path):
+            return web.Response(text=page, content_type="text/html")
         if self._accept(request.raw_path):
             return web.Response(text="You can close this page. The terminal shows the result.")
         return web.Response(status=400, text="This is not the sign-in that forkbot is waiting for.")
@@ -63,12 +84,14 @@ class RedirectReceiver:
         return True
 
     def _read_pasted_lines(self) -> None:
-        loop = self._address.get_loop()
-        # Unbuffered, since a thread that holds the lock of `sys.stdin` would crash Python's exit.
-        with suppress(OSError, RuntimeError), open(0, "rb", buffering=0, closefd=False) as lines:
-            for line in lines:
-                pasted = line.decode(errors="replace").strip().strip("'\"<>")
-                loop.call_soon_threadsafe(self._on_paste, pasted)
+        data = b""
+        with suppress(OSError):
+            data = os.read(_STDIN, 1 << 16)
+        if not data:
+            self._address.get_loop().remove_reader(_STDIN)
+        *lines, self._unfinished_line = (self._unfinished_line + (data or b"\n")).split(b"\n")
+        for line in lines:
+            self._on_paste(line.decode(errors="replace").strip().strip("'\"<>"))
 
 
 @asynccontextmanager

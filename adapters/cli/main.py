@@ -157,6 +157,15 @@ def init(
     ] = None,
     allow_role: Annotated[list[str] | None, _option("ID", "Likewise, a role. Repeatable.")] = None,
     repo: Annotated[str | None, _option("URL", "Anything that git clones, a path too.")] = None,
+    forge: Annotated[
+        str | None, _option("NAME", "What its server runs: github, gitlab, gitea or none.")
+    ] = None,
+    github_app: Annotated[
+        bool,
+        typer.Option("--github-app", help="Register a GitHub App. Alone, it skips other steps."),
+    ] = False,
+    github_app_id: Annotated[int | None, _option("ID", "Use an existing GitHub App.")] = None,
+    github_app_key: Annotated[Path | None, _option("FILE", "That App's .pem file.")] = None,
     name: Annotated[str | None, _option("WORD", "Its name in chat. Otherwise the URL's.")] = None,
     setup: Annotated[str | None, _option("COMMAND", "Installs its dependencies.")] = None,
     check: Annotated[str | None, _option("COMMAND", "Runs its tests.")] = None,
@@ -182,7 +191,8 @@ def init(
     """Set forkbot up, step by step. It writes forkbot.toml and a private .env.
 
     Each option takes the place of a question. So does each secret that is in the environment:
-    SLACK_BOT_TOKEN, SLACK_APP_TOKEN, DISCORD_TOKEN, GITHUB_TOKEN and the model's key.
+    SLACK_BOT_TOKEN, SLACK_APP_TOKEN, DISCORD_TOKEN, GITHUB_TOKEN, GITHUB_APP_KEY, GITLAB_TOKEN,
+    GITEA_TOKEN and the model's key.
     """
     from adapters.cli.init.questions import InitOptions
     from adapters.cli.init.steps import run_init
@@ -192,6 +202,10 @@ def init(
         allow_users=allow_user or [],
         allow_roles=allow_role or [],
         repo=repo,
+        forge=forge,
+        github_app=github_app,
+        github_app_id=github_app_id,
+        github_app_key=github_app_key,
         name=name,
         setup=setup,
         check=check,

@@ -128,7 +128,7 @@ def http_client() -> httpx.AsyncClient:
 
 
 def forges_of(config: Config, client: httpx.AsyncClient) -> Forges:
-    return Forges(config.settings.forges, config.variables, client)
+    return Forges(config.settings.forges, config.variables, client, config.issued_tokens)
 
 
 def build_catalog(config: Config, client: httpx.AsyncClient, *, personal: bool) -> Catalog:

@@ -118,6 +118,8 @@ async def test_a_tool_call_cannot_read_the_bots_secrets_or_another_threads_files
     team.bot.env["FROM_THE_SHELL"] = "canary-in-environment"
     servers = f'{tracker.settings()}{command_table("keyed")}env = ["SERVER_KEY"]'
     secrets = tracker.env | {"FROM_THE_FILE": "canary-in-dotenv", "SERVER_KEY": "canary-in-server"}
+    secrets |= {name: f"canary-in-{name}" for name in ("GITHUB_TOKEN", "GITEA_TOKEN")}
+    team.bot.env |= {name: f"canary-in-{name}" for name in ("GITHUB_APP_KEY", "GITLAB_TOKEN")}
     await team.start(repos=SHOP_TABLE + servers, **secrets)
     team.model.script(bash("echo canary-in-$((6*7)) | tee note ~/note /tmp/note"))
     await team.answered("leave a note")

@@ -7,7 +7,7 @@ import logging
 import os
 import stat
 import sys
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -20,6 +20,7 @@ from adapters.cli.checkout import tracking_state
 from adapters.cli.settings import Config, load
 from adapters.cli.wiring import (
     CHAT_TOKENS,
+    FORGE_TOKENS,
     build_catalog,
     configured_platforms,
     forges_of,
@@ -35,11 +36,15 @@ from bot.chat.platform import PlatformUnreachable
 from bot.disk import nearest_existing
 from bot.forge.errors import TransientError
 from bot.forge.forges import Forges
+from bot.forge.gitea.settings import GiteaSettings
+from bot.forge.github.app_key import KEY_VARIABLE
+from bot.forge.github.settings import GitHubSettings
 from bot.git_urls import is_local
 from bot.problem import Problem
 from bot.providers.auth import KeyCommandFailed
 from bot.providers.catalog import Catalog, Model
 from bot.render.phrases import count
+from bot.secrets import IssuedTokens
 from bot.workspace.diagnostics import (
     DiskSpace,
     HostPattern,
@@ -91,6 +96,8 @@ async def check_settings(config: Config, warnings: list[Finding]) -> Findings:
             "proxy for loopback. Give it a port of 1024 or above, as in `localhost:3141`."
         )
         yield Finding("warning", text)
+    for text in _forge_credential_warnings(config):
+        yield Finding("warning", text)
     if (file := config.env_file).is_file():
         if file.stat().st_mode & stat.S_IROTH:
             yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")
@@ -107,6 +114,20 @@ async def check_settings(config: Config, warnings: list[Finding]) -> Findings:
         text = "No repository is set up, so `serve` cannot start. `forkbot init` adds one."
         yield Finding("failure", text)
     config.operator_files.check()
+
+
+def _forge_credential_warnings(config: Config) -> Iterator[str]:
+    """Yield a sentence for each forge's credential that is unused, or that a sandbox is given."""
+    if KEY_VARIABLE in config.variables and not config.settings.github.app_id:
+        yield f"{KEY_VARIABLE} is not used, because [github] has no `app_id`."
+    if GiteaSettings.TOKEN_VARIABLE in config.variables and not config.settings.gitea:
+        yield f"{GiteaSettings.TOKEN_VARIABLE} is not used, because there is no [gitea] `url`."
+    for name, repo in config.repos.items():
+        for variable in (each for each in FORGE_TOKENS if each in (*repo.env, *repo.setup_env)):
+            yield (
+                f"`repos.{name}` gives its sandbox {variable}, which is forkbot's own login to the "
+                "forge. Give it a token that can only read, under another name."
+            )
 
 
 def _useless_loopback_entries(config: Config) -> list[str]:
@@ -202,6 +223,8 @@ async def check_repository(config: Config, name: str) -> Findings:
         yield (credentials := await check_forge(config, repo.url))
         if credentials.level == "ok":
             yield await _check_pull_requests(config, repo)
+        elif credentials.level == "failure":
+            return
     if not is_local(repo.url):
         yield await _check_author(config, repo.url)
 
@@ -229,16 +252,42 @@ async def _check_push(config: Config, url: str) -> Finding:
 
 
 async def check_forge(config: Config, url: str) -> Finding:
-    """Check that the API of a repository's forge accepts the token."""
+    """Check that the API of a repository's forge accepts the token, or the GitHub App."""
     async with _open_forges(config) as forges:
         repository = forges.repository(url)
         assert repository
+        if isinstance(table := repository.settings, GitHubSettings) and table.app_id:
+            return await _check_installation(config, table, repository.name)
         title, variable = repository.settings.TITLE, repository.settings.TOKEN_VARIABLE
         if not repository.has_credentials:
             text = f"`!pr` cannot open a pull request. Set {variable} in {config.env_file}."
             return Finding("warning", text)
         name = await repository.forge.present_name()
         return Finding("ok", f"{title} accepts {variable} for {name}.")
+
+
+async def check_app_key(table: GitHubSettings, key: str, issued: IssuedTokens) -> list[Finding]:
+    """Check that GitHub takes a key for that of the App in the settings."""
+    from bot.forge.github.app import GitHubApp
+
+    async with _forge_client() as client:
+        app = await GitHubApp(table, key, issued).details(client)
+    return [Finding("ok", f"GitHub accepts the key of the App `{app.slug}`.")]
+
+
+async def _check_installation(config: Config, table: GitHubSettings, name: str) -> Finding:
+    """Check that the GitHub App is installed on a repository, with every permission."""
+    from bot.forge.github.app import APP_PERMISSIONS, GitHubApp, NotInstalled
+
+    app = GitHubApp(table, config.variables.get(KEY_VARIABLE, ""), config.issued_tokens)
+    async with _forge_client() as client:
+        try:
+            installation = (await app.new_token(client, "api", name)).installation
+        except NotInstalled as problem:
+            return Finding("failure", str(problem))
+    if lacking := installation.lacks(APP_PERMISSIONS):
+        return Finding("warning", installation.remedy(" and ".join(lacking)))
+    return Finding("ok", f"The GitHub App `{installation.app_slug}` is installed on {name}.")
 
 
 async def _check_pull_requests(config: Config, repo: RepoSettings) -> Finding:
@@ -254,8 +303,9 @@ async def _check_pull_requests(config: Config, repo: RepoSettings) -> Finding:
             raise
         except Problem as problem:
             return Finding("warning", f"`!pr` cannot open a pull request. {problem}")
-        variable = base.settings.TOKEN_VARIABLE
-        return Finding("ok", f"{variable} may open pull requests in {base.name}.")
+        is_app = isinstance(base.settings, GitHubSettings) and base.settings.app_id
+        who = "The App" if is_app else base.settings.TOKEN_VARIABLE
+        return Finding("ok", f"{who} may open pull requests in {base.name}.")
 
 
 async def _check_author(config: Config, url: str) -> Finding:
@@ -263,16 +313,23 @@ async def _check_author(config: Config, url: str) -> Finding:
     async with _open_forges(config) as forges:
         if author := await forges.commit_author(url):
             return Finding("ok", f"Commits are by {author}.")
-    remedy = "If the remote has rules for authors, set `commit_author` in [github]."
+        table = found.TITLE.lower() if (found := forges.table_of(url)) else "github"
+    remedy = f"If the remote has rules for authors, set `commit_author` in [{table}]."
     return Finding("ok", f"Commits are by forkbot, with no account. {remedy}")
 
 
 @asynccontextmanager
 async def _open_forges(config: Config) -> AsyncIterator[Forges]:
-    """Yield the forges, and turn their temporary errors into `PlatformUnreachable`."""
+    async with _forge_client() as client:
+        yield forges_of(config, client)
+
+
+@asynccontextmanager
+async def _forge_client() -> AsyncIterator[httpx.AsyncClient]:
+    """Yield an HTTP client, and turn a forge's temporary errors into `PlatformUnreachable`."""
     async with httpx.AsyncClient() as client:
         try:
-            yield forges_of(config, client)
+            yield client
         except TransientError as problem:
             raise PlatformUnreachable(str(problem)) from None
 

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from getpass import getpass
+from pathlib import Path
 
 import anyio
 import typer
@@ -23,6 +24,7 @@ from bot.secrets import Secrets, secrets_in
 from bot.settings import quoted_variable
 
 _SPACES_AND_QUOTES = " \t\r\n\u00a0\u200b\ufeff\"'`‘’“”"
+_APP_OPTIONS = {"github_app", "github_app_id", "github_app_key"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class InitOptions:
     allow_users: list[str]
     allow_roles: list[str]
     repo: str | None
+    forge: str | None
+    github_app: bool
+    github_app_id: int | None
+    github_app_key: Path | None
     name: str | None
     setup: str | None
     check: str | None
@@ -46,8 +52,20 @@ class InitOptions:
     @property
     def has_only_mirrors(self) -> bool:
         """Whether `--mirrors` is the only answer given, in which case no other step runs."""
-        given = {name for name, value in vars(self).items() if value}
-        return given - {"overwrite", "verify"} == {"mirrors"}
+        return self._answers == {"mirrors"}
+
+    @property
+    def has_github_app(self) -> bool:
+        return bool(self._answers & _APP_OPTIONS)
+
+    @property
+    def has_only_github_app(self) -> bool:
+        """Whether every answer given is about the GitHub App, in which case no other step runs."""
+        return self.has_github_app and self._answers <= _APP_OPTIONS
+
+    @property
+    def _answers(self) -> set[str]:
+        return {name for name, value in vars(self).items() if value} - {"overwrite", "verify"}
 
 
 class Interview:
@@ -61,6 +79,8 @@ class Interview:
         self.can_ask = sys.stdin is not None and sys.stdin.isatty()
         self.repo_to_try: str | None = None
         """The repository that took a suggested command. It is tried once the files are written."""
+        self.has_saved_app = False
+        """Whether a new GitHub App was written to the files, ahead of the other answers."""
         console.secrets = secrets_of(draft.original)
 
     def ask(self, question: str, option: str, default: str | None = None) -> str:
@@ -117,15 +137,16 @@ class Interview:
 
     def mask(self, *secrets: str) -> None:
         """Keep these secrets out of all further output."""
-        self.console.secrets = Secrets([*self.console.secrets.values, *secrets])
+        known = self.console.secrets
+        self.console.secrets = Secrets([*known.values, *secrets], issued=known.issued)
 
-    def set(self, key: SettingKey, value: str) -> bool:
+    def set(self, key: SettingKey, value: str | int) -> bool:
         """Put a setting into the draft, or return False if the person keeps the file's value."""
         old, file_name = self.draft.saved_value(key), self.draft.original.file.name
         replaces = old not in (None, value) and key not in self.draft.settings
         if replaces and not self.may_replace(f"`{'.'.join(key)}` in {file_name} (now {old})"):
             return False
-        self.mask(*secrets_in(value))
+        self.mask(*secrets_in(str(value)))
         self.draft.set(key, value)
         return True
 

@@ -1,7 +1,7 @@
 """Runs `forkbot init`, with its steps for the chat platform, the repository and the model.
 
-The two steps that look at this machine are in `sandbox.py`, and the repository's commands are in
-`commands.py`.
+The two steps that look at this machine are in `sandbox.py`. The repository's forge is in
+`forges.py`, and its commands are in `commands.py`.
 """
 
 import re
@@ -17,8 +17,9 @@ import typer
 
 from adapters.cli.checkout import git_output, trusted_config
 from adapters.cli.console import Console
-from adapters.cli.doctor.checks import check_fetch, check_forge, check_model
+from adapters.cli.doctor.checks import check_fetch, check_model
 from adapters.cli.init.commands import set_up_commands, try_suggested_commands
+from adapters.cli.init.forges import set_up_app_alone, set_up_forge
 from adapters.cli.init.questions import InitOptions, Interview
 from adapters.cli.init.sandbox import set_up_mirrors, set_up_toolchains
 from adapters.cli.init.writing import ConfigDraft, require_safe_for_secrets, require_writable, save
@@ -59,6 +60,8 @@ def run_init(config_file: Path | None, options: InitOptions) -> bool:
     ]
     if options.has_only_mirrors:
         steps = steps[-1:]
+    elif options.has_only_github_app:
+        steps = [("GitHub App", set_up_app_alone)]
     try:
         for heading, step in steps:
             console.print()
@@ -66,11 +69,12 @@ def run_init(config_file: Path | None, options: InitOptions) -> bool:
             step(interview)
     except (typer.Abort, KeyboardInterrupt, EOFError):
         print()  # The cursor is still behind a question.
-        console.print(f"Stopped. {_NOTHING_WRITTEN}")
+        console.print(f"Stopped. {_what_was_written(interview)}")
         return False
     except Problem as problem:
         console.clear_status()
-        raise Problem(f"{console.sanitize(str(problem))}\n{_NOTHING_WRITTEN}") from None
+        cause = console.sanitize(str(problem))
+        raise Problem(f"{cause}\n{_what_was_written(interview)}") from None
     console.print()
     if options.has_only_mirrors and not draft.settings:
         console.print(_NOTHING_WRITTEN)
@@ -81,6 +85,12 @@ def run_init(config_file: Path | None, options: InitOptions) -> bool:
     try_suggested_commands(interview, config_file)
     console.print(_next_commands(draft.to_config(), config_file))
     return True
+
+
+def _what_was_written(interview: Interview) -> str:
+    if interview.has_saved_app:
+        return "Only the GitHub App was saved. To go on with it, run `init` without --github-app."
+    return _NOTHING_WRITTEN
 
 
 def _next_commands(config: Config, config_file: Path | None) -> str:
@@ -211,7 +221,7 @@ def _set_discord_access(
 
 
 def _set_up_repository(interview: Interview) -> None:
-    """Ask for a repository's address, a token if it is on GitHub, and its commands."""
+    """Ask for a repository's address, the credentials for its forge, and its commands."""
     options, known = interview.options, interview.draft.original.repos
     if known and not options.repo:
         interview.console.print(f"The settings have {', '.join(known)}.")
@@ -221,6 +231,8 @@ def _set_up_repository(interview: Interview) -> None:
     if not answer:
         if options.name or options.setup or options.check:
             raise Problem(f"--name, --setup and --check need {_REPO_OPTION}.")
+        if options.has_github_app:
+            set_up_app_alone(interview)
         return
     url = resolve_repo_url(answer, Path.cwd())
     set_up_commands(interview, _add_repository(interview, url), url)
@@ -237,25 +249,16 @@ def _ask_repo_url(interview: Interview) -> str:
 
 
 def _verify_repository(interview: Interview, url: str) -> bool:
-    """Get a GitHub token if one applies, try to fetch, and return whether to use the address."""
+    """Get the forge's credentials, try to fetch, and return whether to use the address."""
     draft, original = interview.draft, interview.draft.original
     if passwords := secrets_in(url):
         interview.mask(*passwords)
         require_safe_for_secrets(original.file)
 
-    async def try_token(token: str) -> list[Finding]:
-        return [await check_forge(replace(original, variables={"GITHUB_TOKEN": token}), url)]
-
     async def try_fetch() -> list[Finding]:
         return [await check_fetch(draft.to_config(), url)]
 
-    if original.settings.github.repository_name(url) and "GITHUB_TOKEN" not in draft.secrets:
-        directions = (
-            "A GitHub token lets the bot clone a private repository and open pull requests. It "
-            "needs to write Contents and Pull requests, and to read Issues, Actions and Commit "
-            f"statuses:\n{original.settings.github.url}/settings/personal-access-tokens/new"
-        )
-        interview.obtain_secret("GITHUB_TOKEN", directions, try_token, optional=True)
+    set_up_forge(interview, url)
     can_fetch = interview.verify("the repository", try_fetch)
     return can_fetch or interview.confirm("Use it anyway?", default=False)
 
