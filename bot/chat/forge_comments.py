@@ -121,7 +121,7 @@ async def patiently(
             wait = max(seconds, until - time.time())
             if wait > _SILENT_SECONDS and not is_told:
                 is_told = True
-                note = f"⏳ I wait for the forge, and post by myself once it is ready. {error}"
+                note = f"{error}\nNothing is lost: I wait, and try again by myself."
                 thread.jobs.post_message(thread.branch, job.event, note)
         await anyio.sleep(wait)
     return await attempt()
