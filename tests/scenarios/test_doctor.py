@@ -54,7 +54,7 @@ def assert_each_holds(texts, parts):
 @pytest.mark.slow
 @one_platform
 async def test_all_is_well_beside_a_running_bot_which_misses_nothing(github, team):
-    await team.start_on(github)
+    await team.start_on(github, repo=f'forge_channel = "{team.chat.channel}"')
     (team.bot.folder / ".env").chmod(0o600)
     socket, refs = team.chat.sockets.newest(), git(github.repo.folder, "show-ref")
     result = await team.bot.run("doctor")
@@ -62,6 +62,7 @@ async def test_all_is_well_beside_a_running_bot_which_misses_nothing(github, tea
     assert team.chat.sockets.newest() is socket
     assert (len(team.model.requests), git(github.repo.folder, "show-ref")) == (1, refs)
     assert "GitHub accepts GITHUB_TOKEN for acme/shop." in marked(result, "✓")
+    assert "Forge channel of shop\n  ✓" in result.out
 
 
 async def test_each_fault_is_found_with_its_remedy_and_no_secret_is_shown(bot, model, github):

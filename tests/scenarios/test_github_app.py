@@ -147,23 +147,23 @@ async def test_a_thread_works_as_the_app_while_its_tokens_are_replaced(github, a
     url = github.host("acme/shop", team.repo)
     for name in ("shop", "library", "web"):
         app.install(f"acme/{name}")
-    shop = f'url = "{url}"\nsubmodules = ["{library}"]\nrelated = ["web"]'
+    shop = f'url = "{url}"\nsubmodules = ["{library}"]'
     repos = f'[repos.shop]\n{shop}\n[repos.web]\nurl = "{web}"\n'
     await team.start(repos=app.settings() + repos, **app.env)
 
-    team.model.script(bash("cat lib/lib /related/web/page | tee both"))
-    thread = await team.answered("repo:shop gather them")
+    team.model.script(bash("cat lib/lib /repos/web/page | tee both"))
+    thread = await team.answered("repo:shop repo:web gather them")
     assert "one\ntwo" in team.model.requests[-1].results[-1]
     app.expire_tokens()
     assert "opened draft" in (await team.result(thread, "!pr Gather")).text
     [pull] = github.pulls
-    people = git(github.repo.folder, "log", "-1", "--format=%an %cn", pull.head)
+    people = git(github.git.folder("acme/shop"), "log", "-1", "--format=%an %cn", pull.head)
     assert {pull.author, *people.split()} == {"forkbot-acme[bot]"}
 
     app.expire_tokens()
     github.merge(pull.number)
     await team.post(thread, "was merged")
-    sweep = f"grep -rsh ghs_{APP_ID} /workspace /related /home /tmp /mirror"
+    sweep = f"grep -rsh ghs_{APP_ID} /workspace /repos /home /tmp /mirror"
     seen = await team.look(thread, 2, f"git fetch; env; cat /proc/*/environ; {sweep}; echo looked")
     assert "HOME=" in seen and "looked" in seen and "[secret]" not in seen
     tokens = list(app.tokens)

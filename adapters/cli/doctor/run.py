@@ -97,6 +97,9 @@ def _sections(
         yield "Discord", checks.check_discord(config)
     for number, watch in enumerate(config.settings.watch, 1):
         yield f"Watch {number}, in {watch.channel}", watches.check_watch(config, watch)
+    for name, table in config.repos.items():
+        if channel := table.forge_channel:
+            yield f"Forge channel of {name}", watches.check_forge_channel(config, name, channel)
 
 
 async def _report_unreadable_settings(problem: Problem) -> Findings:

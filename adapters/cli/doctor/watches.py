@@ -1,4 +1,4 @@
-"""Checks a watch against the latest posts in its channel, and lists the apps that post there."""
+"""Checks the channels in which unattended runs start: each watch's, and each `forge_channel`."""
 
 from collections.abc import Iterator
 
@@ -11,36 +11,47 @@ from bot.render.phrases import clip, count, one_line
 
 _MOST_APPS = 10
 _LONGEST_NAME = 40  # characters
+_SHARED = (
+    "The channel is shared with another organisation, so the repository must list it in its "
+    "`channels`."
+)
 
 
 async def check_watch(config: Config, watch: WatchSettings) -> Findings:
     """Report whether a watch would have started a run for any of the latest posts."""
-    sample = await _sample(config, watch)
+    sample = await _sample(config, watch.channel)
     repos = config.repos
     usable = [name for name in repos if repos[name].is_usable_in(watch.channel, shared=True)]
     if sample.is_shared and not (watch.repo in usable if watch.repo else usable):
-        raise Problem(
-            "The channel is shared with another organisation, so the repository must list it in "
-            "its `channels`."
-        )
+        raise Problem(_SHARED)
     for finding in _compare(watch, sample):
         yield finding
 
 
-async def _sample(config: Config, watch: WatchSettings) -> ChannelSample:
-    """Read the watch's channel. The platform's SDK is imported only now."""
+async def check_forge_channel(config: Config, name: str, channel: str) -> Findings:
+    """Report whether work that starts on a repository's forge can open its threads."""
+    repo = config.repos[name]
+    if not any(table.repository_name(repo.url) for table in config.settings.forges):
+        raise Problem(f"`{name}` is on no forge of the settings, so nothing can start there.")
+    if not repo.is_usable_in(channel, shared=(await _sample(config, channel)).is_shared):
+        raise Problem(_SHARED)
+    yield Finding("ok", "forkbot can read the channel.")
+
+
+async def _sample(config: Config, channel: str) -> ChannelSample:
+    """Read a channel. The platform's SDK is imported only now."""
     settings = config.settings
-    platform = next(name for name in CHAT_TOKENS if watch in settings.watches_on(name))
+    platform = "discord" if channel.isdecimal() else "slack"
     variable = CHAT_TOKENS[platform][0]
     if (token := config.variables.get(variable)) is None:
         raise Problem(f"The channel is on {platform.capitalize()}, and {variable} is not set.")
     if platform == "slack":
         from adapters.slack import doctor as slack
 
-        return await slack.sample_channel(settings.slack, token, watch.channel)
+        return await slack.sample_channel(settings.slack, token, channel)
     from adapters.discord import doctor as discord
 
-    return await discord.sample_channel(settings.discord, token, watch.channel)
+    return await discord.sample_channel(settings.discord, token, channel)
 
 
 def _compare(watch: WatchSettings, sample: ChannelSample) -> Iterator[Finding]:

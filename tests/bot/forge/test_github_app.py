@@ -277,3 +277,25 @@ def test_a_refused_workflow_names_the_permission():
     said = "! [remote rejected] (refusing to allow a GitHub App to create or update workflow `x`)"
     with pytest.raises(Problem, match='"Workflows: write"'), explaining_git_failure("No", str):
         raise GitFailed(said)
+
+
+async def test_the_stand_in_holds_a_token_to_its_narrowing(github, app, logins, project):
+    other = github.host("acme/web", project)
+    app.install("acme/web")
+    await require_fetchable(github.repo.url, logins)
+    [token], [jwt] = app.tokens, app.jwts
+    fixed = [Login(github.git.url, "x-access-token", token)]
+    with pytest.raises(Problem, match="not found"):
+        await require_fetchable(other, fixed)
+    with pytest.raises(Problem, match="403"):
+        await require_pushable(github.repo.url, fixed)
+    async with httpx.AsyncClient(base_url=github.api_url, trust_env=False, verify=False) as api:
+        for login, path, status in [
+            (token, "/repos/acme/shop", 200),
+            (token, "/repos/acme/shop/pulls", 403),
+            (token, "/repos/acme/web", 404),
+            (token, "/app", 401),
+            (jwt, "/repos/acme/shop", 401),
+        ]:
+            response = await api.get(path, headers={"Authorization": f"Bearer {login}"})
+            assert response.status_code == status, path
