@@ -83,7 +83,7 @@ async def test_its_answers_hold_only_what_gitlab_was_recorded_to_send(gitlab, ap
     gitlab.label(1, "carol", "bug", issue=True)
     for _ in range(2):
         await api.post("merge_requests", json=GOOD | {"description": "Why"})
-    gitlab.review(1, "carol", "Why one?", "cart.py", 1)
+    gitlab.review(1, "carol", "Why?", "cart.py", old_line=1)  # as the one that was recorded
     gitlab.add_status(1, "tests", "failure", "2 failed")
     await api.put("merge_requests/1", json={"title": "Draft: Mend"})
     for kind in ("issues", "merge_requests"):
