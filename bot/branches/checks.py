@@ -36,6 +36,8 @@ class SavedFiles:
     """The snapshot of the source files."""
     left_out: tuple[str, ...] = ()
     """What was too big for the checkpoint."""
+    commit: str | None = None
+    """If set, the files are a fresh clone of this fetched commit, and `tree` is the commit's."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,8 @@ class CheckRunner:
         return next((run for _, run in found if run.outcome == "passed"), None)
 
     def _subject(self, saved: SavedFiles, overlay: Overlay | None, attempt: int) -> str:
-        parts = self._command, saved.checkpoint, overlay and (overlay.tree, overlay.paths), attempt
+        origin = saved.commit or saved.checkpoint
+        parts = self._command, origin, overlay and (overlay.tree, overlay.paths), attempt
         return sha256(ascii(parts).encode()).hexdigest()
 
     def _earlier(self, subject: str) -> tuple[str, CheckRun] | None:
@@ -161,7 +164,11 @@ class CheckRunner:
 
     @asynccontextmanager
     async def _fork(self, saved: SavedFiles, overlay: Overlay | None) -> AsyncIterator[Workspace]:
-        async with files.temporary_fork(self.branch, saved.checkpoint) as fork:
+        if saved.commit:
+            opening = files.fresh_fork(self.branch, saved.commit)
+        else:
+            opening = files.temporary_fork(self.branch, saved.checkpoint)
+        async with opening as fork:
             await fork.fill()
             if overlay:  # before the sandbox starts, so that the services of `start` have it too
                 await fork.overlay(overlay.tree, saved.tree, overlay.paths)

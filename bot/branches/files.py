@@ -86,6 +86,17 @@ def temporary_fork(
     return branch.services.workspaces.open_temporary(_spec(branch, branch.base, "", checkpoint))
 
 
+def fresh_fork(branch: Branch, commit: str) -> AbstractAsyncContextManager[Workspace]:
+    """Like `temporary_fork`, with what a new session on a fetched commit would begin with."""
+    base = branch.base
+    assert base, "only a branch that has run has files"
+    if commit == base.commit:  # the session's own start is that, and is made only once
+        return temporary_fork(branch, None)
+    start = StartPoint(commit, f"from-{commit[:7]}")
+    spec = replace(_spec(branch, base, "", None), start=start)
+    return branch.services.workspaces.open_fresh(spec)
+
+
 def _spec(branch: Branch, base: SessionBase, folder: str, origin: str | None) -> WorkspaceSpec:
     repo, repos = branch.repo or RepoSettings(url=base.url), branch.services.repos
     config = repo.sandbox_config(

@@ -17,16 +17,19 @@ from bot.chat.job_records import (
     CHECKING,
     CallMcpTool,
     CompareForks,
+    FinishReview,
     HandleEvent,
     JobDone,
     JobQueued,
     JobSpec,
+    PostReview,
     ProveAnswer,
     ProveThread,
     PushCommits,
     RunPrompt,
     RunRace,
     RunShell,
+    StartReview,
     TrySetup,
 )
 from bot.chat.jobs import Job, JobRunner
@@ -98,7 +101,7 @@ class Recovery:
 
     def _has_lost_access(self, job: Job[JobSpec]) -> bool:
         """Return whether today's settings forbid the job to the person who asked for it."""
-        kinds = (RunPrompt, RunShell, RunRace, PushCommits, CallMcpTool, *CHECKING)
+        kinds = (RunPrompt, RunShell, RunRace, PushCommits, PostReview, CallMcpTool, *CHECKING)
         if not isinstance(job.spec, kinds):
             return False
         if job.needs_no_run:  # it has steered someone else's run, which goes on
@@ -112,6 +115,8 @@ class Recovery:
             return True
         is_for_anyone = isinstance(job.spec, RunPrompt | ProveAnswer | ProveThread | CompareForks)
         is_for_anyone |= isinstance(job.spec, TrySetup) and not job.spec.by_maintainer
+        is_for_anyone |= isinstance(job.spec, StartReview | FinishReview)
+        is_for_anyone |= isinstance(job.spec, PostReview) and job.spec.by_rule
         return not (is_for_anyone or self.access.is_maintainer(person))
 
     def _stop_for_lost_access(self, job: Job[JobSpec]) -> None:

@@ -22,6 +22,7 @@ from bot.git_urls import Login
 from bot.problem import Problem
 from bot.tasks import BackgroundTasks
 from bot.workspace.api import (
+    BranchChange,
     CloneProgress,
     DiskRoom,
     Fetched,
@@ -206,27 +207,34 @@ class LocalWorkspaces:
     async def look_in_commit(self, url: str, commit: str, paths: Sequence[str]) -> list[Found]:
         return await self.mirror(url).look(commit, paths)
 
+    async def branch_change(self, url: str, base: str, commit: str) -> BranchChange:
+        return await self.mirror(url).branch_change(base, commit)
+
     # Workspaces
 
     def open(self, spec: WorkspaceSpec) -> LocalWorkspace:
         root = self._data_dir / "workspaces" / spec.owner.session / spec.folder
-        return self._open_at(root, spec)
+        return self._open_at(root, spec, self._data_dir)
 
     def open_temporary(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
-        return self._open_temporary(spec, is_trial=False)
+        return self._open_temporary(spec)
 
     def open_trial(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
-        return self._open_temporary(spec, is_trial=True)
+        return self._open_temporary(spec, has_own_start=True, is_trial=True)
+
+    def open_fresh(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
+        return self._open_temporary(spec, has_own_start=True)
 
     @asynccontextmanager
     async def _open_temporary(
-        self, spec: WorkspaceSpec, *, is_trial: bool
+        self, spec: WorkspaceSpec, *, has_own_start: bool = False, is_trial: bool = False
     ) -> AsyncIterator[LocalWorkspace]:
         async with AsyncExitStack() as stack:
             with explained("make a temporary workspace"):
                 folder = await stack.enter_async_context(self._temporary.hold())
             spec = replace(spec, owner=replace(spec.owner, is_temporary=True), folder=folder.name)
-            workspace = self._open_at(folder / "files", spec, is_trial=is_trial)
+            stores = folder if has_own_start else self._data_dir
+            workspace = self._open_at(folder / "files", spec, stores, is_trial=is_trial)
             try:
                 yield workspace
             finally:
@@ -248,10 +256,10 @@ class LocalWorkspaces:
         await self._temporary.remove_abandoned()
 
     def _open_at(
-        self, root: Path, spec: WorkspaceSpec, *, is_trial: bool = False
+        self, root: Path, spec: WorkspaceSpec, stores: Path, *, is_trial: bool = False
     ) -> LocalWorkspace:
         session, config, mirror = spec.owner.session, spec.config, self.mirror(spec.url)
-        store = (root.parent if is_trial else self._data_dir) / "checkpoints" / f"{session}.git"
+        store = stores / "checkpoints" / f"{session}.git"
         bot = BotLink(self._events, spec.owner)
         environment = self._environment(mirror, config, bot)
         make_setup = TrialSetup if is_trial else SessionSetup

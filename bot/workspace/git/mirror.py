@@ -17,8 +17,9 @@ import anyio
 
 from bot.disk import file_lock
 from bot.git_urls import Login, pull_number
+from bot.phrases import plain
 from bot.problem import Problem
-from bot.workspace.api import Found, StartPoint
+from bot.workspace.api import BranchChange, Found, StartPoint
 from bot.workspace.git import refs
 from bot.workspace.git.async_cache import AsyncCache
 from bot.workspace.git.command import GitFailed, commit_named, git
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 60
 _CACHED_COMMITS = 64
 _CACHED_LOOKS = 16
+_MAX_PATCH_BYTES = 8 << 20
 
 
 class Mirror:
@@ -188,6 +190,23 @@ class Mirror:
     async def tracked(self, commit: str) -> list[Tracked]:
         """Return every entry of a commit's tree."""
         return [*await self._trees.get(commit, partial(list_tree, self._path, commit))]
+
+    async def branch_change(self, base: str, commit: str) -> BranchChange:
+        """Return what a commit changes since it parted from `base`, a full ref or a commit."""
+        read = partial(git, self._path, anonymous=True)  # no setting of the operator shapes a patch
+        tips = [await commit_named(self._path, name) for name in (base, commit)]
+        if None in tips:
+            missing = (base, commit)[tips.index(None)].removeprefix("refs/heads/")
+            raise Problem(f"{self._url} has no `{plain(missing)}` to compare with.")
+        found = await read("merge-base", *filter(None, tips), codes=(0, 1))
+        if not (merge_base := found.decode().strip()):
+            raise Problem(f"Commit `{commit[:12]}` shares no history with its base.")
+        trees = await read("rev-parse", f"{merge_base}^{{tree}}", f"{commit}^{{tree}}")
+        old, new = trees.decode().split()
+        options = ["-p", "-U1", "-M", "--full-index", old, new]
+        patch = await read("diff-tree", *options, max_bytes=_MAX_PATCH_BYTES + 1)
+        text = patch.decode(errors="replace") if len(patch) <= _MAX_PATCH_BYTES else None
+        return BranchChange(merge_base, old, new, text)
 
     async def held_in(self, commit: str, values: Iterable[str]) -> set[str]:
         """Return the values that occur in the contents or the names of a commit's files."""
