@@ -87,6 +87,10 @@ async def test_a_mention_opens_a_thread_on_the_head_and_the_next_one_continues_i
     assert "why three?" in prompts[0] and "cart.py:2" in prompts[-1] and "+TAX = 7" in prompts[-1]
     assert head in prompts[-1] and len(threads_of(team)) == 1 and team.chat.pings == []
 
+    forge.comment(number, "carol", "Make it four.")
+    news = await team.post_with_button(threads_of(team)[0], "Fix")
+    assert "Make it four." in news.text and "@" not in news.text and team.chat.pings == []
+
     await team.chat.delete(first)
     if team.chat.name == "discord":
         await team.chat.remove_thread(threads_of(team)[0])
@@ -268,32 +272,59 @@ async def test_a_failure_a_budget_and_a_flood_are_each_told_briefly(forge, team)
 @one_platform
 async def test_each_trouble_of_the_forge_is_told_once_and_loses_no_mention(forge, team):
     await start(team, forge)
-    number, log = add_pull(forge), lambda: team.bot.log.count("have to wait")
+    number = forge.add_issue("Slow", "It is slow.")
     forge.expire_token()
-    mention(forge, number, "first")
+    mention(forge, number, "first", issue=True)
     [post] = await team.until(lambda: said_in_chat(team, "have to wait"))
     assert "GITHUB_TOKEN" in post.text
     await team.restart()
-    await team.until(lambda: log() == 2)
+    await team.until(lambda: team.bot.log.count("have to wait") == 2)
     forge.renew_token()
-    await answered(team, forge, number)
+    await answered(team, forge, number, issue=True)
     assert len(said_in_chat(team, "have to wait")) == 1
 
     forge.fail_once(403, "Must have push access to view collaborator permission.", at="permission")
-    mention(forge, number, "second")
-    await answered(team, forge, number, 2)
+    mention(forge, number, "second", issue=True)
+    await answered(team, forge, number, 2, issue=True)
     assert len(said_in_chat(team, "have to wait")) == 2
 
-    go_on = asyncio.Event()
+    pull, go_on = add_pull(forge), asyncio.Event()
     team.model.script(Say("It is the tax.", go_on))
     forge.fail_once(429, "A secondary rate limit.", {"Retry-After": "1"}, at="permission")
-    forge.review(number, "carol", f"@{forge.login} third", "cart.py", 2)
+    forge.review(pull, "carol", f"@{forge.login} third", "cart.py", 2)
     await team.until(lambda: len(team.model.requests) == 3)
-    forge.delete_comments(number, "carol")
+    forge.delete_comments(pull, "carol")
     go_on.set()
-    answer = await answered(team, forge, number, 3)
+    answer = await answered(team, forge, pull)
     assert "deleted" in answer.text and "It is the tax." in answer.text and answer.path is None
-    assert log() == 4 and len(said_in_chat(team, "have to wait")) == 2
+    assert team.bot.log.count("have to wait") == 4 and len(said_in_chat(team, "have to wait")) == 2
+
+
+@one_forge
+@one_platform
+async def test_a_restart_holds_the_answer_back_and_a_stop_is_told_to_all_who_wait(forge, team):
+    await start(team, forge)
+    number = forge.add_issue("Slow", "It is slow.")
+    team.model.respond = lambda request: Say("Thinking", asyncio.Event())
+    mention(forge, number, "first", issue=True)
+    await team.until(lambda: team.model.requests)
+    mention(forge, number, "the second question", issue=True)
+    await team.until(lambda: len(team.bot.recorded("forge_triggered")) == 2)
+    await team.restart()
+    await team.until(lambda: len(team.model.requests) == 2)
+    assert answers(forge, number, issue=True) == []
+
+    [thread] = threads_of(team)
+    await team.reply(thread, "!stop", mention=True)
+    await answered(team, forge, number, 2, issue=True)
+    said = " ".join(each.text for each in answers(forge, number, issue=True))
+    assert "I was stopped" in said and "I did not get to this" in said
+    team.model.script(Say("Because of the loop."))
+    mention(forge, number, "third", issue=True)
+    assert "Because of the loop." in (await answered(team, forge, number, 3, issue=True)).text
+    assert "the second question" not in "".join(team.model.requests[-1].prompts).replace(
+        f"> @{forge.login} the second question", ""
+    )
 
 
 @one_forge

@@ -272,7 +272,7 @@ class _Poller:
             [page, *_] = self._sender.pages(self._services.secrets, text + trouble.reason)
             key = f"forge.{trouble.time.timestamp()}"
             with suppress(PlatformRefused):  # a forum takes no post at its top level
-                await self._sender.post(place, page, key, cursor.trouble and trouble.time)
+                await self._sender.post(place, page, key, trouble.time if cursor.trouble else None)
         told = trouble.model_copy(update={"is_told": True})
         await self._file.save(cursor.model_copy(update={"trouble": told}))
 

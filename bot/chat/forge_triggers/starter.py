@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import partial
 
 from bot.branches.branch import Branch, Branches
+from bot.branches.push import starting_pull
 from bot.branches.records import AcceptedMessage, SessionTarget, TitleChosen
 from bot.chat.events import Person, Place
 from bot.chat.forge_audience import FORGE_USER
@@ -17,6 +18,7 @@ from bot.chat.job_records import AnswerOnForge, OpenThread, Requester, RunPrompt
 from bot.chat.jobs import JobRunner
 from bot.chat.platform import PlatformRefused
 from bot.chat.prompt_context import from_forge
+from bot.chat.pull_requests import follow_pull
 from bot.chat.records import Following, ThreadRefused
 from bot.chat.sender import Sender, TimedOut
 from bot.chat.thread import Thread
@@ -127,9 +129,12 @@ class Starter:
                 )
             )
         await branch.commit()
-        if await self._threads.once_open(branch) is None:
+        if (thread := await self._threads.once_open(branch)) is None:
             refused = branch.own_entries.latest(ThreadRefused)
             raise self._unusable(refused.reason if refused else "")
+        if isinstance(topic, PullRequest) and _should_follow(branch, trigger, topic):
+            follow_pull(thread, self._repository, topic, payer)
+            await branch.commit()
 
     # Finding a thread
 
@@ -188,7 +193,8 @@ class Starter:
         prefix = f"{self._sender.platform.name}:{self._place.channel}:"
         following = await self._branches.index.records(Following, prefix)
         own = {each.name: each for each in reversed(following) if each.url == topic.url}
-        for record in (*earlier[-1:], *own.values()):
+        records: list[ForgeTriggered | Following] = [*earlier[-1:], *own.values()]
+        for record in records:
             if thread := await self._thread_with(record):
                 yield thread
 
@@ -262,6 +268,12 @@ class Starter:
         )
         for spec in (RunPrompt(prompt=prompt, queued=True, background=background), answer):
             self._jobs.enqueue(branch, requester, spec)
+
+
+def _should_follow(branch: Branch, trigger: Trigger, pull: PullRequest) -> bool:
+    """Return whether the thread is to get a pull request's news. Someone must have asked for it."""
+    is_its_own = starting_pull(branch) == pull.number and not branch.own(Following)
+    return is_its_own and pull.state == "open" and trigger.cause != "new_pull"
 
 
 def _name_of(topic: Issue | PullRequest) -> str:
