@@ -9,7 +9,7 @@ from typing import Any
 
 from bot.chat.access import Access
 from bot.chat.bisect import bisect_answers
-from bot.chat.commands import changes, mcp, model
+from bot.chat.commands import changes, mcp, model, reviews
 from bot.chat.commands.threads import post_export
 from bot.chat.forge_comments import post_comments
 from bot.chat.job_records import (
@@ -18,6 +18,7 @@ from bot.chat.job_records import (
     CallMcpTool,
     CompactConversation,
     CompareForks,
+    FinishReview,
     JobSpec,
     LinkBack,
     MarkReady,
@@ -27,6 +28,7 @@ from bot.chat.job_records import (
     PostDiff,
     PostExport,
     PostMessage,
+    PostReview,
     ProveAnswer,
     ProvePull,
     ProveThread,
@@ -35,6 +37,7 @@ from bot.chat.job_records import (
     RunPrompt,
     RunRace,
     RunShell,
+    StartReview,
     TrySetup,
 )
 from bot.chat.jobs import Done, Handler, Job, JobResult
@@ -74,6 +77,9 @@ def job_handlers(threads: Threads, access: Access, forges: Forges) -> dict[type[
         BisectAnswers: in_thread(bisect_answers),
         TrySetup: in_thread(try_setup),
         ProvePull: in_thread(partial(prove_pull, forges)),
+        StartReview: in_thread(partial(reviews.start, forges)),
+        FinishReview: in_thread(partial(reviews.finish, forges)),
+        PostReview: in_thread(partial(reviews.post, forges), counts_try=True),
         PushCommits: in_thread(partial(push_commits, access, forges)),
         PostComments: in_thread(partial(post_comments, forges), counts_try=True),
         AnswerOnForge: in_thread(_answer_on_forge),

@@ -56,7 +56,7 @@ from bot.workspace.api import (
     ProposeSetup,
     ProposeThread,
     Remember,
-    Send,
+    ReportFinding,
 )
 
 STOPPABLE = (RunPrompt, RunShell, CallMcpTool, CompactConversation, RunRace, PushCommits, *CHECKING)
@@ -322,8 +322,10 @@ class Thread:
             from bot.branches.related import record_thread_proposal  # most bots do without it
 
             return record_thread_proposal(self.branch, shown.run.id, offer)
-        if not isinstance(offer, Send):
-            raise Problem("That does not work here.")
+        if isinstance(offer, ReportFinding):
+            from bot.branches.reviews import record_finding  # an idle bot does without it
+
+            return await record_finding(self.branch, offer)
         if shown.files_sent >= _MOST_FILES:
             raise Problem(f"One run may send {_MOST_FILES} files. Put more in an archive.")
         shown.files_sent += 1
