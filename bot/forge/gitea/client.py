@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from bot.forge.gitea import payloads
 from bot.forge.rest import Method, Moved, Query, RestClient
@@ -24,14 +25,14 @@ class GiteaClient:
         return await self.get(payloads.GiteaRepository, "", "the repository")
 
     async def get(self, model: type[T], path: str, what: str, query: Query | None = None) -> T:
-        return await self.at(path, what, lambda *where: self.api.get(model, *where, query))
+        return await self.at(path, what, partial(self.api.get, model, query=query))
 
     async def get_all(
         self, model: type[T], path: str, what: str, query: Query | None = None
     ) -> list[T]:
         """Return the first thousand items of a list whose pages link to each other."""
         paged = {**(query or {}), "limit": PAGE_SIZE}
-        return await self.at(path, what, lambda *where: self.api.get_all(model, *where, paged))
+        return await self.at(path, what, partial(self.api.get_all, model, query=paged))
 
     async def get_whole(
         self, model: type[T], path: str, what: str, query: Query | None = None
@@ -41,13 +42,14 @@ class GiteaClient:
         The pages of reviews and of a timeline cannot be walked. They have no links, and what the
         token may not see is dropped after paging, so an empty page need not be the last.
         """
-        items = await self.get(list[model | None] | None, path, what, query)  # type: ignore[arg-type, valid-type]
+        sparse_list: Any = list[model | None] | None  # type: ignore[valid-type]
+        items: list[T | None] | None = await self.get(sparse_list, path, what, query)
         return [item for item in items or () if item is not None]
 
     async def send(
         self, model: type[T], method: Method, path: str, what: str, data: object = None
     ) -> T:
-        return await self.at(path, what, lambda *to: self.api.request(model, method, *to, data))
+        return await self.at(path, what, partial(self.api.request, model, method, data=data))
 
     async def read_bytes(
         self, path: str, what: str, limit: int, query: Query | None = None

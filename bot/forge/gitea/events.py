@@ -46,15 +46,18 @@ async def _events_of(
     submitted = await reviews.submitted(client, topic.number) if topic.pull_request else []
     entries = await timeline(client, topic.number, query)
     for entry in entries:
-        if entry.type in ("comment", "review") and entry.body:
+        if entry.type == "comment":
             found.append(_event("comment", topic, entry))
         elif entry.type == "label" and entry.label and entry.body == _LABEL_ADDED:
             found.append(replace(_event("label", topic, entry), text=entry.label.name))
-    submissions = {each.review_id: each.created_at for each in entries if each.type == "review"}
+    # A review that was begun through the API has an entry even while it is pending.
+    submissions = {each.review_id: each for each in entries if each.type == "review"}
     for review, remarks in submitted:
+        if (submission := submissions.get(review.id)) and submission.body:
+            found.append(_event("comment", topic, submission))
         for comment, line in remarks:
             # A comment is hidden until its review is submitted, which may be days after.
-            time = max(comment.created_at, submissions.get(review.id, comment.created_at))
+            time = max(comment.created_at, (submission or comment).created_at)
             found.append(replace(_event("comment", topic, comment), time=time, line=line))
     return found
 

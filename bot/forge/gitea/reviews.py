@@ -146,5 +146,4 @@ def _line(comment: payloads.ReviewComment, review: payloads.GiteaReview, head: s
         # The API does not say whether a later commit has changed or moved the line.
         is_outdated=review.commit_id not in ("", head),
         hunk=comment.diff_hunk,
-        conversation=f"{comment.path}:{comment.position or -comment.original_position}",
     )
