@@ -66,7 +66,7 @@ _TYPE_ERRORS = {
 
 SettingKey = tuple[str, ...]
 """The path to a setting, such as `("repos", "shop", "url")`."""
-SettingValue = str | int | list[str]
+SettingValue = str | list[str]
 
 
 class MonitorSettings(Table):

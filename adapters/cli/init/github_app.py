@@ -43,11 +43,10 @@ def set_up_app(interview: Interview, urls: list[str]) -> None:
     if options.github_app and (options.github_app_id or options.github_app_key):
         raise Problem("--github-app registers a new App, so give it no id and no key.")
     is_named = settings.app_id or options.github_app_id or options.github_app_key
-    if KEY_VARIABLE in interview.draft.secrets:
-        pass  # the person has corrected the address, and the App stays
-    elif options.github_app or not is_named:
+    has_key = KEY_VARIABLE in interview.draft.secrets  # from before an address was corrected
+    if not has_key and (options.github_app or not is_named):
         _register(interview, settings, settings.repository_name(urls[0]) or "")
-    else:
+    elif not has_key:
         _take_existing(interview, settings)
     for url in urls:
         _have_installed(interview, url)

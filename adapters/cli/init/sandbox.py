@@ -191,4 +191,5 @@ def _allow_download_hosts(interview: Interview) -> None:
     if hosts:
         interview.console.print(f"They keep their files on {', '.join(hosts)}.")
         if interview.options.mirrors or interview.confirm("Allow that too?", default=True):
-            draft.set(key, [*draft.settings.get(key, ()), *hosts])
+            listed = draft.settings.get(key)
+            draft.set(key, [*listed, *hosts] if isinstance(listed, list) else hosts)

@@ -35,6 +35,8 @@ from bot.disk import nearest_existing
 from bot.problem import Problem
 from bot.secrets import secrets_in
 
+_Value = SettingValue | int
+
 _PRIVATE_MODE = 0o600
 _USE_ANOTHER_FILE = "`forkbot --config FILE init`"
 
@@ -45,7 +47,7 @@ class ConfigDraft:
 
     original: Config
     """The settings as they were before `init`."""
-    settings: dict[SettingKey, SettingValue] = field(default_factory=dict)
+    settings: dict[SettingKey, _Value] = field(default_factory=dict)
     """A list here is added to the list in the file. Any other value replaces the file's."""
     secrets: dict[str, str] = field(default_factory=dict)
     copies: dict[Path, Path] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class ConfigDraft:
         variables = {**original.variables, **self.secrets}
         return replace(original, settings=settings, repos=repos, variables=variables)
 
-    def set(self, key: SettingKey, value: SettingValue) -> None:
+    def set(self, key: SettingKey, value: _Value) -> None:
         """Add a setting, or raise a `Problem` and change nothing if it is not valid."""
         replace(self, settings=self.settings | {key: value}).to_config()
         self.settings[key] = value
@@ -126,7 +128,7 @@ def save(draft: ConfigDraft) -> Iterator[str]:
         raise Problem(f"Cannot write {error.filename or file}: {error.strerror}.") from None
 
 
-def with_settings(text: str, settings: Mapping[SettingKey, SettingValue]) -> str:
+def with_settings(text: str, settings: Mapping[SettingKey, _Value]) -> str:
     """Return the text of forkbot.toml with these settings put in.
 
     Among dotted keys, a `[header]` that tomlkit adds takes in the keys after it. So the result is
@@ -142,7 +144,7 @@ def with_settings(text: str, settings: Mapping[SettingKey, SettingValue]) -> str
     raise Problem("Cannot add to the settings as they are laid out. Give each table a [header].")
 
 
-def _put(table: Any, key: SettingKey, value: SettingValue, *, inline: bool) -> None:
+def _put(table: Any, key: SettingKey, value: _Value, *, inline: bool) -> None:
     """Set a value in a tomlkit table, creating the tables on the way. A list is extended."""
     name, *inner = key
     if inner and name not in table:
