@@ -14,6 +14,7 @@ from bot.forge.posting import reply_once, review_once
 from bot.forge.references import references
 from bot.forge.text import visible_markdown, with_mark
 from bot.problem import Problem
+from bot.render.forge_text import inert_description
 from tests.standins.gitea import RealGitea
 from tests.standins.gitea.process import PASSWORD
 from tests.standins.gitea.runner import ActionsRunner
@@ -205,6 +206,22 @@ async def test_a_pull_request_keeps_its_branch_after_that_is_deleted(gitea, forg
     merged = await forge.pull(pull.number)
     assert (merged.head, merged.commit, merged.from_fork) == ("fix", pull.commit, False)
     assert gitea.git("rev-parse", f"refs/pull/{pull.number}/head") == pull.commit
+
+
+async def test_a_models_text_pings_nobody_and_closes_nothing(gitea, forge, pull):
+    named, other = gitea.add_issue("Named", ""), gitea.add_issue("Other", "")
+    by_model = (
+        f"Fixes #{other}, (closes: acme/shop#{other}) and **resolves** #{other}.\n\n"
+        f"fixed {gitea.url}/acme/shop/issues/{other}\n\n@mallory, [@alice] and *@alice* look"
+    )
+    # The last line shows that the server does act on such words.
+    body = f"{inert_description(by_model)}\n\nFixes #{named} for @carol"
+    await forge.edit_pull(pull.number, None, body)
+    await forge.post_comment(pull, body)
+    mentioned = "SELECT name FROM issue_user JOIN user ON user.id = uid WHERE is_mentioned"
+    assert gitea.server.sql(mentioned) == [("carol",)]
+    gitea.merge(pull.number)
+    assert [(await forge.issue(each)).state for each in (named, other)] == ["closed", "open"]
 
 
 # Reviews
