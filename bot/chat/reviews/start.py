@@ -35,7 +35,6 @@ from bot.git_urls import pull_ref
 from bot.problem import Problem
 from bot.render.page import Page
 from bot.render.review import describe_subject
-from bot.render.text.blocks import Link
 from bot.workspace.api import BranchChange
 
 _MOST_EARLIER = 20  # reviews whose findings are not repeated
@@ -83,7 +82,7 @@ async def start_review(forges: Forges, thread: Thread, job: Job[StartReview]) ->
 
     async def work() -> list[Page]:
         if started := started_review(thread.branch, job.id):  # before a restart
-            return thread.pages(f"Reviewing {describe_subject(started.commit, started.since)}.")
+            return _announcement(thread, started)
         await _wait_for_earlier_reviews(thread, job)
         try:
             async with thread.branch.locked_for_change():
@@ -116,7 +115,6 @@ async def _start(repository: Repository, thread: Thread, job: Job[StartReview]) 
     pull = await repository.pull(spec.number)
     if pull.state != "open":
         raise Problem(f"It is {pull.state}, so there is nothing to review.")
-    link = Link(f"#{pull.number} {pull.title}", pull.url)
     scope = await _find_scope(branch, pull, spec)
     if scope.change.patch == "":
         raise Problem("It changes no file, so there is nothing to review.")
@@ -124,7 +122,7 @@ async def _start(repository: Repository, thread: Thread, job: Job[StartReview]) 
         nothing = f"Nothing is new since the review of commit `{scope.since[:12]}`."
         if spec.posts:
             queue_note(thread, job, job.id, pull.number, nothing)
-        return thread.pages((link, f"\n{nothing} `!review {pull.number} all` reviews it afresh."))
+        return thread.pages(f"{nothing} `!review {pull.number} all` reviews it afresh.")
 
     [reference] = repository.references(f"pull request {pull.number}")
     quotations = await repository.quote(reference)
@@ -153,7 +151,12 @@ async def _start(repository: Repository, thread: Thread, job: Job[StartReview]) 
         branch.record(started)
         for follower in (run, FinishReview(review=job.id, posts=spec.posts)):
             thread.jobs.enqueue(branch, follower_of(job), follower)
-    return thread.pages((link, f"\nReviewing {describe_subject(scope.commit, scope.since)}."))
+    return _announcement(thread, started)
+
+
+def _announcement(thread: Thread, started: ReviewStarted) -> list[Page]:
+    subject = describe_subject(started.commit, started.since)
+    return thread.pages(f"Pull request #{started.number}: the agent reviews {subject}.")
 
 
 async def _find_scope(branch: Branch, pull: PullRequest, spec: StartReview) -> _Scope:
