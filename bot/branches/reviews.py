@@ -106,6 +106,10 @@ def started_review(branch: Branch, review: str) -> ReviewStarted | None:
     )
 
 
+def is_review_prompt(branch: Branch, prompt: str) -> bool:
+    return any(each.prompt == prompt for each in branch.own(ReviewStarted).values())
+
+
 def made_review(branch: Branch, review: str) -> ReviewMade | None:
     return next((each for each in branch.own(ReviewMade).values() if each.review == review), None)
 

@@ -70,8 +70,11 @@ def _on_failure(job: Job[JobSpec], answer: str) -> Literal["run", "note", "nothi
     """Return how the model learns of a failure. Only a person's prompt pays for another run.
 
     An answer that changed nothing itself gets none, which would take up work that was stopped.
+    Nor does a review, whose failing test shows a defect that nobody has asked to have fixed.
     """
-    if not isinstance(job.spec, RunPrompt):
+    from bot.branches.reviews import is_review_prompt  # an idle bot does without it
+
+    if not isinstance(job.spec, RunPrompt) or is_review_prompt(job.branch, job.spec.prompt):
         return "note"
     if job.spec.repairs_since is not None:
         return "nothing"

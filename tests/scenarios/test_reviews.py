@@ -99,9 +99,11 @@ async def test_a_click_posts_each_finding_on_its_line_once(forge, team):
 @one_forge
 async def test_the_verdict_on_the_check_and_the_tests_is_of_the_commit_alone(forge, team):
     files = {"prices.py": PRICES + HALF, "test_half.py": NEW_TEST}
-    number, _ = await start(team, forge, files, repo=f"check = '{UNITTEST}'\nauto_check = false")
+    number, _ = await start(team, forge, files, repo=f"check = '{UNITTEST}'")
     thread, post = await review(team, f"!review {number}", "echo broken > prices.py")
     assert "no findings" in post.text
+    assert "· check failed" in (await team.answer(thread, 1)).text  # of the agent's own edit
+    assert not any("Mend the cause" in request.text for request in team.model.requests)
     assert "tests fail without the change · check passed" in post.text
     await post_it(team, thread, post)
     [summary] = forge.said(number)

@@ -79,7 +79,8 @@ async def request_review(request: Request) -> None:
         if thread:
             thread.add_participant(request.event.author, addressed=True)
         context.accept_background(branch)
-        if lines := [*filter(None, [thread and request.echo(), *context.notes])]:
+        echo = request.echo() if thread else None  # a new thread begins with it
+        if lines := [*filter(None, [echo, *context.notes])]:
             request.jobs.post_message(branch, request.event, "\n".join(lines))
         _queue(request, branch, arguments, number)
 

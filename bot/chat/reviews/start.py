@@ -11,7 +11,14 @@ from bot.branches.secrets import check_before_masking, record_committed
 from bot.branches.session_start import start_session
 from bot.chat.check_posts import CheckPost
 from bot.chat.events import ChatEvent
-from bot.chat.job_records import FinishReview, PostReview, Requester, RunPrompt, StartReview
+from bot.chat.job_records import (
+    FinishReview,
+    JobSpec,
+    PostReview,
+    Requester,
+    RunPrompt,
+    StartReview,
+)
 from bot.chat.jobs import Job, JobResult, JobRunner
 from bot.chat.prompt_context import from_forge
 from bot.chat.proposals import repository_of
@@ -99,7 +106,7 @@ async def _wait_for_earlier_reviews(thread: Thread, job: Job[StartReview]) -> No
     """Wait until they are over, since they decide what is new."""
     while True:
         starts = thread.jobs.active(thread.branch, StartReview)
-        earlier = [
+        earlier: list[Job[JobSpec]] = [
             *starts[: starts.index(job)],
             *thread.jobs.active(thread.branch, FinishReview),
             *thread.jobs.active(thread.branch, PostReview),
