@@ -25,6 +25,9 @@ MESSAGES = {
     "!undo 99": MAINTAINERS,
     "!diff 99": ALL,
     "!pr": MAINTAINERS,
+    "!push": MAINTAINERS,
+    "!ready": MAINTAINERS,
+    "!review": ALL,
     "!race": MAINTAINERS,
     "!compare now": ALL,
     "!bisect": MAINTAINERS,
@@ -86,6 +89,12 @@ SETUP_BUTTONS = {
     "Ask the agent": ("setup_mend", ALL),
 }
 CALL_BUTTONS = {"Run once": ("mcp_run", MAINTAINERS), "Deny call": ("mcp_deny", MAINTAINERS)}
+FORGE_BUTTONS = {
+    "Post review": ("review", MAINTAINERS),
+    "Post comment": ("comment", MAINTAINERS),
+    "Push to #1 instead": ("push_to_pull", MAINTAINERS),
+    "Mark ready": ("ready", MAINTAINERS),
+}
 LINKED_BUTTONS = {"Open linked thread": ("linked", ALL)}
 SCHEDULE_BUTTONS = {  # on another person's schedule
     "Remove": ("schedule_remove", MAINTAINERS),
@@ -97,7 +106,7 @@ def test_the_tables_have_every_command_and_every_button():
     assert {text.split()[0] for text in MESSAGES} == {f"!{row.name}" for row in COMMANDS}
     actions = {action for action, _ in (BUTTONS | LATER_BUTTONS | SETUP_BUTTONS).values()}
     actions |= {action for action, _ in (CALL_BUTTONS | LINKED_BUTTONS).values()}
-    actions |= {action for action, _ in SCHEDULE_BUTTONS.values()}
+    actions |= {action for action, _ in (SCHEDULE_BUTTONS | FORGE_BUTTONS).values()}
     assert actions == set(buttons.BUTTONS)
 
 
@@ -390,4 +399,25 @@ async def test_the_button_of_a_linked_thread(entry_points):
     }
     assert found == {label: who for label, (_, who) in LINKED_BUTTONS.items()}
     await team.post(thread, "opened a linked thread")
+    await team.jobs_done()
+
+
+@one_platform
+async def test_the_buttons_that_write_to_the_forge(entry_points, github):
+    team = entry_points.team
+    github.commit("feature", {"feature": "1\n"})
+    github.add_pull("feature", author="carol")
+    thread = await entry_points.thread("!review repo:shop 1")
+    await team.post_with_button(thread, "Post review")
+    team.model.script(bash("touch new; forkbot propose-comment Hi; forkbot propose-pr"), Say("Ok."))
+    await team.reply(thread, "go on", user=entry_points.opener)
+    await team.answer(thread, 2)
+    await team.reply(thread, "!pr", user=entry_points.maintainer)
+    posts = {label: await team.post_with_button(thread, label) for label in FORGE_BUTTONS}
+    await team.jobs_done()
+    tries = {label: pressing(team.chat, post, label) for label, post in posts.items()}
+    await entry_points.assert_strangers_refused([*tries.values()], len(tries))
+    assert github.said(1) == [] and github.pull_views()[1].draft
+    found = {label: await entry_points.who_is_allowed(each) for label, each in tries.items()}
+    assert found == {label: who for label, (_, who) in FORGE_BUTTONS.items()}
     await team.jobs_done()
