@@ -80,6 +80,10 @@ class ForgeWorld(ABC):
         """Submit a review. With `path`, the text is a comment on that line of the new file."""
 
     @abstractmethod
+    def edit_comments(self, number, author, text, *, by):
+        """Have `by` replace the text of each of a person's plain comments on a pull request."""
+
+    @abstractmethod
     def delete_comments(self, number, author):
         """Delete all that a person has said on a pull request."""
 
@@ -102,6 +106,10 @@ class ForgeWorld(ABC):
     @abstractmethod
     def renew_token(self):
         """Make the same token work again."""
+
+    @abstractmethod
+    def deny_writes(self):
+        """Leave the token only the right to read."""
 
     @abstractmethod
     def pull_views(self):
