@@ -34,6 +34,7 @@ from bot.forge.forges import Forges
 from bot.forge.items import PullRequest
 from bot.git_urls import public_url
 from bot.problem import Problem
+from bot.render.forge_text import issues_closed
 from bot.render.pull_request import description_in, pull_body, pull_title, with_credit
 from bot.sessions.entries import BranchSummary
 from bot.sessions.tree import EntryList
@@ -145,9 +146,13 @@ class ThreadPulls:
         target = PushTarget(pull.head, pull.base)
         return PullState(target, packed=self._last_pushed_to(pull.head), pull=pull)
 
-    def closable_issues(self, title: str | None = None) -> set[str]:
-        """Return the issues that a text may close. `title` is one that a person has given."""
-        return closable_issues(self._forges, self._branch, title or "")
+    def closable_issues(self, title: str | None, pull: PullRequest | None) -> set[str]:
+        """Return the issues that a text may close: those asked for, and those that `pull` closes.
+
+        `title` is one that a person has given.
+        """
+        named = closable_issues(self._forges, self._branch, title or "")
+        return named.union(issues_closed(pull.body) if pull else ())
 
     def edits_for(self, packed: CommitPacked, pull: PullRequest) -> PullEdits:
         """Return the edits that people asked for, except to text that changed after they saw it."""
@@ -163,7 +168,7 @@ class ThreadPulls:
         is_unchanged = present == shown.description and is_unedited(self._branch, pull)
         # After a crash, or at a second click, the replacement may be in place already.
         is_in_place = present == description_in(
-            pull_body(description, [], "", "", self.closable_issues(packed.title))
+            pull_body(description, [], "", "", self.closable_issues(packed.title, pull))
         )
         if description and not (is_unchanged or is_in_place):
             description = ""
@@ -189,7 +194,7 @@ class ThreadPulls:
         platform = self._thread.sender.platform
         askers = [*dict.fromkeys([*contributors(self._branch).values(), inert_name(asker.name)])]
         credit = askers, platform.name.capitalize(), platform.link(self._thread.place)
-        closable = self.closable_issues(packed.title)
+        closable = self.closable_issues(packed.title, pull)
         if pull is None:
             title = pull_title(packed.title or packed.words.title, closable)
             body = pull_body(packed.words.description, *credit, closable)

@@ -185,7 +185,7 @@ class _Push:
         if title:
             commit = title if state.is_new else words.commit
             words = words.model_copy(update={"title": title, "commit": commit})
-        closable = self._pulls.closable_issues(title)
+        closable = self._pulls.closable_issues(title, state.pull)
         words = words.model_copy(update={"commit": inert_plain(words.commit, closable)})
         name = push.new_git_branch(words.title) if state.is_new else state.target.git_branch
         target = replace(state.target, git_branch=name, base=preview.base)
@@ -193,8 +193,6 @@ class _Push:
         if self._pulls.on_forge and checks_answers(branch):
             await save_packed_files(branch)
         notes = (*dict.fromkeys([*preview.notes, *ready.notes]),)
-        if state.pull is None and (kept := _unasked(words.description, closable)):
-            notes += (f"Nobody here has named {list_names(kept)}, so a merge does not close that.",)
         if cautions := _cautions(ready, closable):
             question = " ".join(["Nothing is pushed yet.", *cautions])
             return self._pages(question, Button("Push it", f"push:{entry}"), notes=notes)
@@ -265,6 +263,12 @@ class _Push:
             failure = f"⚠️ {done} But {trouble}. {explain(error)}\n{_TRY_AGAIN}"
             return self._pages(failure, notes=notes)
         queue_pull_proof(self._thread, self._job, pull, packed.commit if pushed else pull.commit)
+        written = (edits.description or "") if state.pull else packed.words.description
+        if kept := _unasked(written, pulls.closable_issues(packed.title, state.pull)):
+            note = (
+                f"Nobody here has named {list_names(kept)}, so the description does not close that."
+            )
+            notes = (*notes, note)
         what = (f"pull request #{pull.number}: ", Link(pull.title, pull.url))
         if state.pull is None:
             buttons = [Button("Mark ready", f"ready:{pull.number}")] if pull.draft else []

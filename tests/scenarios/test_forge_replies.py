@@ -164,7 +164,7 @@ async def test_a_pull_request_closes_only_the_issues_that_people_named(forge, te
     assert forge.pull_views() == []
 
     await team.chat.click(team.chat.alice, question, "Push it")
-    await team.post(thread, "opened draft")
+    assert f"Nobody here has named `#{other}`" in (await team.post(thread, "opened draft")).text
     [pull] = forge.pull_views()
     texts = "\n".join([pull.title, pull.body, forge.git("log", "-1", "--format=%B", pull.commit)])
     assert re.findall(r"Fix(?:es)? #(\d+)", texts) == [str(named)]

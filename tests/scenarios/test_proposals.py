@@ -21,7 +21,8 @@ def write_up(description):
 async def opened(team, github):
     """Return a new thread at answer 1, and its pull request."""
     await team.start_on(github)
-    thread = await changed(team, "echo 1 > one")
+    team.model.script(bash("echo 1 > one"), Say("I changed it."))
+    thread = await team.answered("change it for #7")
     team.model.script(write_up(DESCRIPTION))
     await team.result(thread, "!pr")
     return thread, github.pulls[0]
@@ -129,7 +130,7 @@ async def test_a_proposal_from_before_the_pull_request_changes_no_text(github, t
     await click(team, thread, second, "Open pull request")
     [pull] = github.pulls
     assert "Nothing is new" in await click(team, thread, first, "Open pull request")
-    assert pull.title == "Second title" and pull.body.startswith(DESCRIPTION)
+    assert pull.title == "Second title" and pull.body.startswith("Totals were off")
 
 
 @one_platform
