@@ -92,15 +92,15 @@ def _marked(text: str, key: str) -> str:
 
 async def _address_of(forge: Forge, key: str, posted: Iterable[Comment]) -> str | None:
     """Return the address of forkbot's own text with a key, if it is among those posted."""
-    marked = [
-        (comment.author, text.url)
-        for comment in posted
-        for text in (comment, *comment.lines)
-        if mark_in(text.body) == key
-    ]
+    marked = [(each.author, url) for each in posted if (url := _marked_part(each, key))]
     # Anyone can type a mark, which must not silence forkbot or pass for its answer.
-    if marked and (account := await forge.account()):
-        marked = [
-            (author, url) for author, url in marked if author.lower() == account.login.lower()
-        ]
-    return marked[0][1] if marked else None
+    account = await forge.account() if marked else None
+    own = (url for author, url in marked if not account or author.lower() == account.login.lower())
+    return next(own, None)
+
+
+def _marked_part(comment: Comment, key: str) -> str | None:
+    """Return the address of a comment, or of one of its lines, if that has the key's mark."""
+    if mark_in(comment.body) == key:
+        return comment.url
+    return next((line.url for line in comment.lines if mark_in(line.body) == key), None)
