@@ -4,16 +4,23 @@ import pytest
 
 from bot.forge.text import with_mark
 from tests.scenarios.team import one_platform
-from tests.scenarios.test_forge_triggers import add_pull, answered, mention, start
+from tests.scenarios.test_forge_triggers import (
+    add_pull,
+    answered,
+    answers,
+    mention,
+    said_in_chat,
+    start,
+)
 
 DEEDS = ("description", "comment", "line comment", "label", "opens", "opens from a fork")
 STARTS = {
-    # A cell is None where the forge does not let that happen, or forkbot never does it.
+    # None stands for a deed that cannot happen, or that another cell covers.
     "writer": (True, True, True, True, True, False),
     "reader": (False, False, False, None, False, False),
     "bot": (False, False, False, False, False, None),
     "forkbot": (False, False, False, None, False, None),
-    "the token's owner": (None, True, None, True, None, None),
+    "the token's owner": (None, True, None, None, None, None),
 }
 
 
@@ -44,6 +51,8 @@ def act(forge, who, deed, words, pull):
 @one_platform
 @pytest.mark.slow
 async def test_only_a_person_with_write_access_starts_a_run(forge, team):
+    if forge.kind == "github":  # on the other two, these accounts are members already
+        forge.writers |= {forge.login, forge.bot_login}
     await start(team, forge, "review_new_pulls = true")
     await team.bot.shut_down()  # so that the edit below comes before the first reading
     forge.fork("acme/shop", "mallory/shop")
@@ -70,3 +79,8 @@ async def test_only_a_person_with_write_access_starts_a_run(forge, team):
     }
     assert started == expected
     assert len(triggered) == sum(expected.values()) + 1 and "edited-in" not in prompts
+    assert [each.line for each in answers(forge, pull) if "OK." in each.text].count(1) == 1
+
+    # The follow-up offers a fix for the comment that started nothing, and for no other.
+    await team.until(lambda: said_in_chat(team, "edited-in"))
+    assert not any("cell-" in post.text for post in team.chat.all_posts if "Fix" in post.buttons)
