@@ -7,25 +7,22 @@ it. So a restart forgets no count, and a post that is delivered again changes no
 import hashlib
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from functools import partial
 
 import anyio
 from cachetools import TTLCache
 
 from bot.branches.branch import Branches
-from bot.chat.events import AppPostEvent, DeletionEvent, Person, Place
+from bot.chat.events import AppPostEvent, Person, Place
 from bot.chat.job_records import Requester
 from bot.chat.jobs import JobRunner
-from bot.chat.platform import PlatformRefused
 from bot.chat.prompt_context import app_post_as_background
 from bot.chat.rate_limits import KeyedLock
 from bot.chat.records import RunEnded, origin_of
 from bot.chat.sender import Sender
 from bot.chat.thread import Thread
 from bot.chat.threads import Threads
-from bot.chat.unattended import UnattendedRun, ending_of, find_unattended, start_unattended
+from bot.chat.unattended import UnattendedRun, ending_of, find_unattended, is_gone, start_unattended
 from bot.chat.watch_fingerprints import fingerprint
 from bot.chat.watch_settings import WatchSettings
 from bot.problem import Problem
@@ -169,19 +166,9 @@ class WatchRunner:
         thread = await self._threads.once_open(branch) if branch else None
         if thread is None:
             return None
-        if (is_gone := self._gone.get(alert.origin)) is None:
-            is_gone = self._gone[alert.origin] = await self._is_gone(thread.place)
-        return None if is_gone else thread
-
-    async def _is_gone(self, thread: Place) -> bool:
-        """Return whether the platform says that a thread, or the post above it, is deleted."""
-        platform, read = self._sender.platform, self._sender.read
-        assert thread.thread
-        with suppress(PlatformRefused):
-            post = await read(partial(platform.fetch_message, thread, thread.thread))
-            is_deleted = isinstance(post, DeletionEvent)
-            return is_deleted or await read(partial(platform.is_private, thread))
-        return False
+        if (gone := self._gone.get(alert.origin)) is None:
+            gone = self._gone[alert.origin] = await is_gone(self._sender, thread.place)
+        return None if gone else thread
 
     def _link(self, title: str, event: AppPostEvent) -> Link:
         return Link(title, self._sender.platform.link(event.place, event.post))
