@@ -56,7 +56,7 @@ async def open_branches(
     config.operator_files.check()
     make_private(config.data_dir, config.file)
     client, meter = client or http_client(), meter or Meter()
-    settings = config.settings
+    settings, forges = config.settings, forges or forges_of(config, client)
     workspaces = LocalWorkspaces(
         config.data_dir,
         hidden=config.secret_files,
@@ -64,6 +64,7 @@ async def open_branches(
         sandbox=settings.sandbox,
         variables=config.variables,
         logins=config.logins,
+        pull_refs_of=lambda url: table.PULL_REFS if (table := forges.table_of(url)) else None,
         find_skills=config.operator_files.skill_folders,
     )
     async with (
@@ -94,7 +95,7 @@ async def open_branches(
             mcp=mcp_servers,
         )
         branches = Branches(services)
-        reader = partial(read_forge, forges or forges_of(config, client))
+        reader = partial(read_forge, forges)
         async with handling_workspace_events(branches, reader):
             try:
                 yield branches

@@ -37,6 +37,8 @@ class ForgeSettings(Table):
     """Whether a repository's path may have more than two parts."""
     SHARES_NUMBERS: ClassVar[bool] = True
     """Whether issues and pull requests are numbered together. If not, `!12` is a pull request."""
+    PULL_REFS: ClassVar[str] = "refs/pull"
+    """Where git serves the heads of pull requests, each as `NUMBER/head`."""
     PAGES: ClassVar[Mapping[str, str]]
     """For `issue`, `pull`, `run` and `job`, a pattern for what follows the repository's path.
 

@@ -86,6 +86,7 @@ class LocalWorkspaces:
         sandbox: SandboxSettings = _DEFAULT_SETTINGS,
         variables: Mapping[str, str] = {},
         logins: Sequence[Login] = (),
+        pull_refs_of: Callable[[str], str | None] = lambda url: None,
         find_skills: FindSkills = _no_skills,
         resolve: Resolve = look_up,
         audit: NetworkAudit | None = None,
@@ -94,10 +95,13 @@ class LocalWorkspaces:
 
         `variables` are the operator's. They name the upstream proxy and the CA bundle, and no
         sandbox gets them. Raises a `Problem` if those or the toolchains are unusable.
+
+        `pull_refs_of` tells where the forge at an address has the refs of its pull requests.
         """
         self._data_dir = data_dir = data_dir.absolute()
         self._checkpoint_budget = checkpoint_budget
         self._logins = logins
+        self._pull_refs_of = pull_refs_of
         self._find_skills = find_skills
         self._resolve = resolve
         self._checkouts = data_dir / "checkouts"
@@ -162,7 +166,8 @@ class LocalWorkspaces:
 
     def mirror(self, url: str) -> Mirror:
         if url not in self._mirrors:
-            self._mirrors[url] = Mirror(self._data_dir / "mirrors", url, self._logins)
+            folder = self._data_dir / "mirrors"
+            self._mirrors[url] = Mirror(folder, url, self._logins, self._pull_refs_of(url))
         return self._mirrors[url]
 
     async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> StartPoint:

@@ -11,7 +11,9 @@ async def test_a_merge_request_is_checked_out_by_its_link_and_fetched_by_its_num
     await team.start_on(forge)
     for name in ("tax", "tips"):
         forge.commit(name, {f"{name}.py": f"{name}\n"})
-        forge.add_pull(name)
+        number = forge.add_pull(name)
+        # A project that was copied with `git push --mirror` has the other forge's refs too.
+        forge.git("update-ref", f"refs/pull/{number}/head", "HEAD")
     team.model.script(
         bash("cat tax.py; forkbot fetch 2 >/dev/null 2>&1; git show origin/pr/2:tips.py")
     )

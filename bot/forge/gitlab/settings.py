@@ -11,6 +11,7 @@ class GitLabSettings(ForgeSettings):
     API_PATH = "/api/v4"
     NESTS_GROUPS = True
     SHARES_NUMBERS = False
+    PULL_REFS = "refs/merge-requests"
     PAGES = {  # noqa: RUF012
         "job": "-/jobs/ID",
         "run": "-/pipelines/ID",

@@ -90,7 +90,10 @@ class FetchRequest:
 class MirrorFetcher:
     """Updates one mirror from its remote. Every fetch must happen inside `locked`."""
 
-    def __init__(self, mirror: Path, remote: Remote) -> None:
+    def __init__(self, mirror: Path, remote: Remote, pull_refs: str | None = None) -> None:
+        """`pull_refs` is where the remote's forge has its pull requests, if the forge is known."""
+        # A copied repository may hold another forge's refs too, so only an unknown one tries both.
+        self._pull_refs = [pull_refs] if pull_refs else ["refs/pull", "refs/merge-requests"]
         self._mirror = mirror
         self._remote = remote
         self.lock, self.submodules_lock = fetch_locks(mirror)
@@ -215,16 +218,19 @@ class MirrorFetcher:
     async def _fetch_pull(self, request: FetchRequest, number: int) -> None:
         """Fetch a pull request's head. The mirror has one name for it, though GitLab's differs."""
         ref, began = pull_ref(number), time.time()
-        for source in (ref, f"refs/merge-requests/{number}/head"):
+        for folder in self._pull_refs:
             try:
-                await self._download(request, f"+{source}:{ref}")
+                await self._download(request, f"+{folder}/{number}/head:{ref}")
             except GitFailed as error:
                 if "couldn't find remote ref" not in error.said:
                     raise
             else:
                 _write_stamp(self._pull_stamp(number), "", began)
                 return
-        raise Problem(f"{self._remote.url} has no pull request {number}. Check the number.")
+        raise Problem(
+            f"{self._remote.url} has no pull request {number}, or no longer keeps its commits. "
+            "Check the number."
+        )
 
     def _pull_stamp(self, number: int) -> Path:
         return self._mirror / "refreshed" / str(number)

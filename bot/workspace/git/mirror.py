@@ -45,14 +45,16 @@ _MAX_PATCH_BYTES = 8 << 20
 class Mirror:
     """One repository's mirror. It is created by the first fetch."""
 
-    def __init__(self, folder: Path, url: str, logins: Sequence[Login] = ()) -> None:
+    def __init__(
+        self, folder: Path, url: str, logins: Sequence[Login] = (), pull_refs: str | None = None
+    ) -> None:
         remote = self._remote = Remote(url, logins)
         # The folder is named without the credentials, so that a new token finds the same objects.
         self._url = remote.url
         self._logins = logins
         slug = re.sub(r"[^\w-]", "-", Path(self._url).stem, flags=re.ASCII)[:40]
         self._path = folder / f"{slug}-{hashlib.sha256(self._url.encode()).hexdigest()[:12]}.git"
-        self._fetcher = MirrorFetcher(self._path, remote)
+        self._fetcher = MirrorFetcher(self._path, remote, pull_refs)
         self._lfs = LfsStore(self._path)
         self.objects = self._path / "objects"
         self._default_lock = anyio.Lock()
