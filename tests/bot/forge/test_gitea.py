@@ -10,6 +10,7 @@ from bot.forge.errors import AccessDenied, NotFound
 from bot.forge.gitea.server import GiteaServer
 from bot.forge.gitea.settings import GiteaSettings
 from bot.forge.items import CheckState, NewLineComment
+from bot.forge.news import NewsReader
 from bot.forge.posting import reply_once, review_once
 from bot.forge.references import references
 from bot.forge.text import visible_markdown, with_mark
@@ -98,6 +99,16 @@ async def test_a_team_that_only_reads_gives_no_write_access(gitea, connect):
     gitea.allow(gitea.login, "admin")
     people = ("carol", "dave", "erin", "alice", "nobody", "../../user")
     assert [each for each in people if await forge.may_write(each)] == ["carol", "dave"]
+
+
+async def test_one_person_whose_role_is_unclear_holds_back_nobody_else(gitea, connect, pull):
+    add_team(gitea, "developers", ["dave", gitea.login], code="write")
+    add_team(gitea, "support", ["erin"], code="read")
+    for login in ("erin", "dave"):
+        gitea.comment(pull.number, login, f"By {login}")
+    reader = NewsReader(connect(gitea.new_token([*SCOPES, "read:organization"])))
+    comment, trouble = await reader.news(pull, ())
+    assert comment.text == "By dave" and "whether erin may write" in trouble.text
 
 
 async def test_the_person_who_owns_a_repository_may_write(gitea, connect):
