@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from email.utils import parsedate_to_datetime
 from functools import cache
+from itertools import count
 from typing import Any, Literal, TypeVar
 
 import anyio
@@ -27,7 +28,7 @@ Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 Query = Mapping[str, str | int]
 
 TIMEOUT_SECONDS = 60.0
-_MAX_ITEMS = 1000
+MAX_ITEMS = 1000
 _MAX_REPLY = 32 << 20
 _LONGEST_WAIT = 3600
 _MAX_REDIRECTS = 3
@@ -70,20 +71,25 @@ class RestClient:
         return await self.request(model, "GET", path, what, query=query)
 
     async def get_all(
-        self, model: type[T], path: str, what: str, query: Query | None = None
+        self,
+        model: type[T],
+        path: str,
+        what: str,
+        query: Query | None = None,
+        limit: int = MAX_ITEMS,
     ) -> list[T]:
-        """Return a list's first thousand items. A server may shorten pages, so it is asked on."""
+        """Return a list's first items. Only the lack of a link to the next page marks its end."""
         items: list[T] = []
-        for number in range(1, _MAX_ITEMS):
+        for number in count(1):
             async with self.stream(
                 "GET", path, what, query={**(query or {}), "page": number}
             ) as response:
                 text = await self.read(response, what)
             page = self._parse(list[model] | None, text, what) or []  # type: ignore[valid-type]
             items += page
-            if not page or "next" not in response.links or len(items) >= _MAX_ITEMS:
+            if not page or "next" not in response.links or len(items) >= limit:
                 break
-        return items[:_MAX_ITEMS]
+        return items[:limit]
 
     async def request(
         self,
@@ -174,7 +180,7 @@ class RestClient:
         reason = _reason_in(text) or response.reason_phrase
         if status == 429:
             seconds = _seconds_to_wait(response.headers.get("retry-after", ""))
-            self._rate_limited_until = time.time() + min(seconds, _LONGEST_WAIT)
+            self._rate_limited_until = time.time() + min(max(seconds, 1), _LONGEST_WAIT)
             return ForgeRateLimited(title, self._rate_limited_until)
         if status >= 500 or status == 408:
             return TransientError(f"{title} failed to answer ({status}: {reason}). Try again.")

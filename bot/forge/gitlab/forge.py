@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+import anyio
+
 from bot.forge.errors import AccessDenied, NotFound
 from bot.forge.gitlab import merge_requests, payloads
 from bot.forge.gitlab.events import events_since
@@ -39,6 +41,8 @@ class GitLabForge:
         self._has_token = has_token
         self._notes = Notes(project)
         self._pipelines = Pipelines(project)
+        self._reviewing = anyio.Lock()
+        """An account has one set of drafts, so two reviews that are posted at once would mix."""
 
     # The repository and its people
 
@@ -158,5 +162,6 @@ class GitLabForge:
     async def post_review(
         self, pull: PullRequest, commit: str, body: str, comments: Sequence[NewLineComment]
     ) -> str:
-        await self._notes.post_on_lines(pull.number, commit, comments)
-        return await self._notes.post(pull, body)
+        async with self._reviewing:
+            await self._notes.post_on_lines(pull.number, commit, comments)
+            return await self._notes.post(pull, body)

@@ -18,6 +18,7 @@ from bot.forge.text import last_lines, mark_in
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
 _MAX_HUNK_CHARACTERS = 2000
+_MAX_NOTES = 10_000  # GitLab lets people write 5,000 on a topic, and adds notes of its own
 _VERDICTS: dict[str, Verdict] = {
     "approved this merge request": "approved",
     "requested changes": "changes_requested",
@@ -38,7 +39,7 @@ class Notes:
         path, what = f"{_path_of(topic)}/notes", f"the comments on {_name_of(topic)}"
         # If there are too many, the newest must be among them, or a post would be repeated.
         query = {"order_by": "created_at", "sort": "desc"}
-        notes = await self._project.get_all(payloads.Note, path, what, query)
+        notes = await self._project.get_all(payloads.Note, path, what, query, _MAX_NOTES)
         return [
             _comment(note, topic.url)
             for note in reversed(notes)
@@ -48,7 +49,7 @@ class Notes:
     async def discussions(self, path: str, name: str) -> list[payloads.Discussion]:
         """Return the discussions of the issue or merge request at an API path."""
         model, what = payloads.Discussion, f"the discussions on {name}"
-        found = await self._project.get_all(model, f"{path}/discussions", what)
+        found = await self._project.get_all(model, f"{path}/discussions", what, limit=_MAX_NOTES)
         return [each for each in found if not any(note.is_internal for note in each.notes)]
 
     async def reviews(self, number: int) -> list[Comment]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
-from bot.forge.errors import AccessDenied, DenialCache, NotFound
+from bot.forge.errors import DenialCache, ForgeRateLimited, NotFound
 from bot.forge.gitlab import merge_requests, payloads
 from bot.forge.gitlab.job_log import JobLog
 from bot.forge.gitlab.project import ProjectClient
@@ -22,6 +22,7 @@ from bot.forge.quoting import MAX_CHARACTERS, failure_name, list_line
 from bot.forge.references import CiReference, RunReference
 from bot.forge.rest import Query
 from bot.forge.text import last_lines, shortened
+from bot.problem import Problem
 
 _AUTHOR = "GitLab CI"
 _MAX_LOGS = 6
@@ -97,8 +98,10 @@ class Pipelines:
             async with project.rest.stream("GET", path, what) as response:
                 async for piece in response.aiter_bytes():
                     log.feed(piece)
-        except (AccessDenied, NotFound) as problem:
-            return f"{problem} {failure.summary}".strip()
+        except ForgeRateLimited:  # it is better to report the failure later, with its log
+            raise
+        except Problem as problem:
+            return f"{failure.summary}\nThe log could not be read. {problem}".strip()
         return log.text(project.rest.secrets) or f"It has no log. {failure.summary}".strip()
 
     async def quote(self, reference: CiReference) -> list[Quotation]:

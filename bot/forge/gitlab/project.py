@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from bot.forge.gitlab import payloads
 from bot.forge.gitlab.quick_actions import defuse
-from bot.forge.rest import Method, Query, RestClient
+from bot.forge.rest import MAX_ITEMS, Method, Query, RestClient
 
 T = TypeVar("T")
 
@@ -44,10 +44,15 @@ class ProjectClient:
         return await self.rest.get(model, await self.path(path), what)
 
     async def get_all(
-        self, model: type[T], path: str, what: str, query: Query | None = None
+        self,
+        model: type[T],
+        path: str,
+        what: str,
+        query: Query | None = None,
+        limit: int = MAX_ITEMS,
     ) -> list[T]:
         query = {**(query or {}), "per_page": 100}
-        return await self.rest.get_all(model, await self.path(path), what, query)
+        return await self.rest.get_all(model, await self.path(path), what, query, limit)
 
     async def write(
         self, model: type[T], method: Method, path: str, what: str, data: Mapping[str, object]

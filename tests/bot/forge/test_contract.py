@@ -1,6 +1,7 @@
 """What every forge does behind the `Forge` protocol, and what `posting.py` makes of that."""
 
 import tomllib
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -8,7 +9,7 @@ import anyio
 import httpx
 import pytest
 
-from bot.forge.errors import AccessDenied, NotFound, TransientError
+from bot.forge.errors import AccessDenied, ForgeRateLimited, NotFound, TransientError
 from bot.forge.forges import Forges
 from bot.forge.gitea.settings import GiteaSettings
 from bot.forge.github.settings import GitHubSettings
@@ -377,6 +378,33 @@ async def test_an_expired_token_gives_its_cause_and_loses_nothing(world, shop, f
     world.renew_token()
     await comment_once(forge, pull, "Found it", "one")
     assert shown(world, pull.number) == [(None, None, "Found it")]
+
+
+async def test_a_rate_limit_stops_all_requests_and_loses_nothing(world, shop, forge, pull):
+    async def limit_writes(request):
+        """Gitea has no limit of its own, so this plays a proxy in front of each forge."""
+        sent.append(request.method)
+        if request.method == "GET":
+            return await direct.handle_async_request(request)
+        return httpx.Response(429, headers={"Retry-After": "600"})
+
+    def post(forge):
+        return review_once(forge, pull, pull.commit, "One finding", [finding(10, "Off")], "one")
+
+    sent = []
+    async with (
+        httpx.AsyncHTTPTransport(verify=False) as direct,
+        httpx.AsyncClient(transport=httpx.MockTransport(limit_writes)) as client,
+    ):
+        limited = Forges([shop.settings], world.env, client).repository(shop.url).forge
+        for _ in range(2):
+            with pytest.raises(ForgeRateLimited, match="Try again in 10 minutes"):
+                await post(limited)
+    assert set(sent[:-1]) == {"GET"} and sent[-1] == "POST"
+    await post(forge)
+    assert Counter(shown(world, pull.number)) == Counter(
+        [("cart.py", 10, "Off"), (None, None, "One finding")]
+    )
 
 
 async def test_a_missing_right_gives_its_cause_and_leaves_reading(world, shop, forge):

@@ -1,18 +1,21 @@
 """What is peculiar to GitLab. What it shares with the other forges is in the contract suite."""
 
 import tomllib
+from collections import Counter
 from datetime import timedelta
+from itertools import product
 
+import anyio
 import httpx
 import pytest
 
-from bot.forge.errors import AccessDenied, ForgeRateLimited, TransientError
+from bot.forge.errors import AccessDenied, TransientError
 from bot.forge.forges import Forges
 from bot.forge.gitlab.job_log import JobLog
 from bot.forge.gitlab.settings import GitLabSettings
 from bot.forge.items import NewLineComment, ProofPart
 from bot.forge.posting import comment_once, reply_once, review_once
-from bot.forge.text import visible_markdown
+from bot.forge.text import visible_markdown, with_mark
 from bot.problem import Problem
 from bot.secrets import Secrets
 from tests.standins.gitlab import GitLabStandin
@@ -108,14 +111,6 @@ async def test_a_public_project_is_quoted_without_a_token(gitlab, connect, pull)
     gitlab.add_status(1, "tests", "failure", "")
     text = await quoted(connect(env={}), "!1")
     assert "cart.py (modified, +2 -1)" in text and "without a token" in text
-
-
-async def test_a_rate_limit_stops_all_requests_for_its_time(gitlab, forge, pull):
-    gitlab.fail_once(429, "Retry later", {"Retry-After": "600"})
-    for _ in range(2):
-        with pytest.raises(ForgeRateLimited, match="10 minutes"):
-            await comment_once(forge, pull, "Found it", "key")
-        assert gitlab.exchanges[-1].status == 429
 
 
 # Merge requests
@@ -238,8 +233,11 @@ async def test_a_note_has_its_place_and_its_hunk_until_a_push_outdates_it(gitlab
     assert (outdated.location, outdated.hunk) == ("cart.py:11 (of an earlier commit)", "")
 
 
-async def test_a_comment_is_found_again_behind_a_thousand_others(gitlab, forge, pull):
-    gitlab.topic(1).notes += [Note("alice", "Me too") for _ in range(1001)]
+async def test_nothing_is_missed_behind_a_thousand_other_notes(gitlab, forge, pull):
+    gitlab.topic(1).notes += [Note("mallory", "Me too") for _ in range(1000)]
+    gitlab.review(1, "carol", "Why?", "cart.py", 10)
+    question = (await forge.events(pull.created))[-1]
+    assert (question.text, await lines_of(forge)) == ("Why?", [question.line])
     url = await comment_once(forge, pull, "Found it", "key")
     assert await comment_once(forge, pull, "Found it", "key") == url
 
@@ -276,6 +274,18 @@ async def test_a_review_that_failed_at_any_step_is_finished_once(gitlab, forge, 
     await review_once(forge, pull, pull.commit, "Two findings", FINDINGS, "key")
     assert shown(gitlab) == [(10, "On 10"), (13, "On 13"), (None, "Two findings")]
     assert gitlab.topic(1).drafts == []
+
+
+async def test_two_reviews_at_once_keep_their_own_findings(gitlab, forge, pull):
+    def post(text):
+        findings = [NewLineComment(path="cart.py", line=n, body=with_mark(text, text)) for n in new]
+        posts.start_soon(forge.post_review, pull, pull.commit, text, findings)
+
+    new = (10, 11)
+    async with anyio.create_task_group() as posts:
+        gitlab.before("POST", "/draft_notes", lambda: post("second"))
+        post("first")
+    assert Counter(shown(gitlab)) == Counter(product((*new, None), ("first", "second")))
 
 
 async def test_the_drafts_of_the_tokens_owner_are_neither_published_nor_lost(gitlab, forge, pull):
@@ -356,6 +366,15 @@ async def test_a_forks_pipeline_is_read_in_the_fork_or_said_to_be_unseen(gitlab,
     assert await failures_of(forge) == {}
     [trouble] = forge.unreadable_checks()
     assert "denied access to the jobs" in trouble.text
+
+
+async def test_a_log_that_gitlab_fails_to_send_holds_back_no_news(gitlab, shop, pull):
+    gitlab.pipeline(1).add("tests", "failed", log="Boom")
+    gitlab.comment(1, "carol", "Why?")
+    gitlab.fail_once(500, "Internal Server Error", at="/trace")
+    failed, comment = await (await shop.poll(1)).news(())
+    assert "The log could not be read. GitLab failed to answer (500" in failed.log
+    assert comment.text == "Why?"
 
 
 async def test_a_pipeline_of_the_merged_result_counts_until_the_next_push(gitlab, forge, pull):

@@ -95,7 +95,13 @@ async def test_a_token_with_a_line_break_is_not_sent():
 
 @pytest.mark.parametrize(
     ("header", "seconds"),
-    [("120", 120), (formatdate(1_000_300, usegmt=True), 300), ("soon", 60), ("9" * 30, 3600)],
+    [
+        ("120", 120),
+        (formatdate(1_000_300, usegmt=True), 300),
+        (formatdate(999_000, usegmt=True), 1),  # the server's clock is behind
+        ("soon", 60),
+        ("9" * 30, 3600),
+    ],
 )
 async def test_nothing_is_sent_until_a_rate_limit_ends(monkeypatch, header, seconds):
     monkeypatch.setattr(time, "time", lambda: now)
