@@ -262,7 +262,7 @@ async def test_a_session_starts_on_the_newest_head_of_a_pull_request(
         assert start == StartPoint(commit, "pr-12")
     workspace = await open_workspace(workspaces, "session", "trunk", source.url, start)
     assert await sh(workspace, "git status -sb; cat app.py") == "## pr-12\nrewritten"
-    with pytest.raises(Problem, match="has no pull request 13.*Check the number"):
+    with pytest.raises(Problem, match=r"has no pull request 13.*Check the number"):
         await workspaces.fetch(source.url, "refs/pull/13/head")
 
 
