@@ -4,7 +4,8 @@ import re
 from itertools import accumulate
 
 _GAP = "\n[…]\n"
-_MARK = re.compile(r"<!-- forkbot-post (\S+) -->\s*\Z")
+# It starts its line. A person who quotes forkbot copies the mark too, but behind a `>`.
+_MARK = re.compile(r"^<!-- forkbot-post (\S+) -->\s*\Z", re.M)
 
 
 def visible_markdown(markdown: str) -> str:
