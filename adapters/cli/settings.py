@@ -101,7 +101,11 @@ class Settings(Table):
 
     @property
     def forges(self) -> list[ForgeSettings]:
-        return [table for table in (self.github, self.gitlab, self.gitea) if table]
+        """The forges' tables. Of two with the same `url`, only the first counts."""
+        by_url: dict[str, ForgeSettings] = {}
+        for table in filter(None, (self.github, self.gitlab, self.gitea)):
+            by_url.setdefault(table.url, table)
+        return list(by_url.values())
 
     def watches_on(self, platform: str) -> list[WatchSettings]:
         """Return a platform's watches. Only Discord's ids are numbers."""

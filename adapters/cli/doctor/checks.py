@@ -12,6 +12,7 @@ from contextlib import aclosing, asynccontextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeGuard
 
 import anyio
 import httpx
@@ -39,6 +40,7 @@ from bot.forge.forges import Forges
 from bot.forge.gitea.settings import GiteaSettings
 from bot.forge.github.app_key import KEY_VARIABLE
 from bot.forge.github.settings import GitHubSettings
+from bot.forge.settings import ForgeSettings
 from bot.git_urls import is_local
 from bot.problem import Problem
 from bot.providers.auth import KeyCommandFailed
@@ -117,7 +119,12 @@ async def check_settings(config: Config, warnings: list[Finding]) -> Findings:
 
 
 def _forge_credential_warnings(config: Config) -> Iterator[str]:
-    """Yield a sentence for each forge's credential that is unused, or that a sandbox is given."""
+    """Yield a sentence for each unused table or credential, and each that a sandbox is given."""
+    used = {table.url: table for table in config.settings.forges}
+    for table in filter(None, (config.settings.gitlab, config.settings.gitea)):
+        if (first := used[table.url]) is not table:
+            name, other = table.TITLE.lower(), first.TITLE.lower()
+            yield f"[{name}] is not used, because [{other}] has the same `url`."
     if KEY_VARIABLE in config.variables and not config.settings.github.app_id:
         yield f"{KEY_VARIABLE} is not used, because [github] has no `app_id`."
     if GiteaSettings.TOKEN_VARIABLE in config.variables and not config.settings.gitea:
@@ -219,11 +226,11 @@ async def check_repository(config: Config, name: str) -> Findings:
     if adopted := AdoptedSetups(config.data_dir).find(name, repo.url):
         yield describe_adopted(adopted, repo)
     yield await _check_push(config, repo.push_url or repo.url)
-    if any(table.repository_name(repo.url) for table in config.settings.forges):
+    if table := next((it for it in config.settings.forges if it.repository_name(repo.url)), None):
         yield (credentials := await check_forge(config, repo.url))
         if credentials.level == "ok":
             yield await _check_pull_requests(config, repo)
-        elif credentials.level == "failure":
+        elif _is_app(table):  # it can look up its own account only where it is installed
             return
     if not is_local(repo.url):
         yield await _check_author(config, repo.url)
@@ -256,7 +263,7 @@ async def check_forge(config: Config, url: str) -> Finding:
     async with _open_forges(config) as forges:
         repository = forges.repository(url)
         assert repository
-        if isinstance(table := repository.settings, GitHubSettings) and table.app_id:
+        if _is_app(table := repository.settings):
             return await _check_installation(config, table, repository.name)
         title, variable = repository.settings.TITLE, repository.settings.TOKEN_VARIABLE
         if not repository.has_credentials:
@@ -266,8 +273,12 @@ async def check_forge(config: Config, url: str) -> Finding:
         return Finding("ok", f"{title} accepts {variable} for {name}.")
 
 
+def _is_app(table: ForgeSettings) -> TypeGuard[GitHubSettings]:
+    return isinstance(table, GitHubSettings) and table.app_id is not None
+
+
 async def check_app_key(table: GitHubSettings, key: str, issued: IssuedTokens) -> list[Finding]:
-    """Check that GitHub takes a key for that of the App in the settings."""
+    """Check that GitHub accepts a key as the key of the App in the settings."""
     from bot.forge.github.app import GitHubApp
 
     async with _forge_client() as client:
@@ -283,8 +294,8 @@ async def _check_installation(config: Config, table: GitHubSettings, name: str) 
     async with _forge_client() as client:
         try:
             installation = (await app.new_token(client, "api", name)).installation
-        except NotInstalled as problem:
-            return Finding("failure", str(problem))
+        except NotInstalled as problem:  # a public repository may be there only to be read
+            return Finding("warning", f"`!pr` cannot open a pull request. {problem}")
     if lacking := installation.lacks(APP_PERMISSIONS):
         return Finding("warning", installation.remedy(" and ".join(lacking)))
     return Finding("ok", f"The GitHub App `{installation.app_slug}` is installed on {name}.")
@@ -303,8 +314,7 @@ async def _check_pull_requests(config: Config, repo: RepoSettings) -> Finding:
             raise
         except Problem as problem:
             return Finding("warning", f"`!pr` cannot open a pull request. {problem}")
-        is_app = isinstance(base.settings, GitHubSettings) and base.settings.app_id
-        who = "The App" if is_app else base.settings.TOKEN_VARIABLE
+        who = "The App" if _is_app(base.settings) else base.settings.TOKEN_VARIABLE
         return Finding("ok", f"{who} may open pull requests in {base.name}.")
 
 

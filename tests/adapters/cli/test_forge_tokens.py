@@ -43,6 +43,13 @@ async def test_git_offers_each_token_only_to_its_own_server(configure, tmp_path)
             assert server.requests.pop() and set(server.passwords) == offered, path
 
 
+async def test_of_two_tables_for_one_server_the_first_counts_and_doctor_says_so(configure):
+    config = configure('[github]\nurl = "https://gitlab.com"')
+    assert [login.password for login in config.logins] == ["the-GITHUB_TOKEN"]
+    text = "\n".join([finding.text async for finding in check_settings(config, [])])
+    assert "[gitlab] is not used, because [github] has the same `url`" in text
+
+
 def test_the_tokens_stay_secret_even_if_they_are_committed(configure):
     assert set(TOKENS.values()) <= secrets_of(configure("")).credentials
 
