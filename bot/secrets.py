@@ -1,7 +1,9 @@
 """Finds the secrets in the operator's settings, and masks them in histories, posts and logs."""
 
 import json
+import math
 import re
+import time
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus, unquote
@@ -11,6 +13,7 @@ MIN_SECRET_LENGTH = 8  # a local server's key may be "none", and that word is no
 
 _MIN_TOKEN_LENGTH = 20
 _MAX_ISSUED = 1000  # weeks of renewals, so that a token has expired long before it is forgotten
+_MASKED_SECONDS_AFTER_EXPIRY = 3600  # the issuer's clock may differ
 _MAX_NAME_LENGTH = 15  # a longer name of a user or a setting may be a token or a passphrase
 _WORDS = re.compile(r"[a-z_-]+")
 # What follows the colon is a port if it is a number, and so not a password.
@@ -32,13 +35,21 @@ class IssuedTokens:
     def __init__(self) -> None:
         self.values: tuple[str, ...] = ()
         """The tokens, latest last. Worker threads read the tuple, so it is replaced whole."""
+        self._expiries: dict[str, float] = {}
 
-    def add(self, token: str) -> None:
-        """Remember a token in each spelling that a program may print."""
+    def add(self, token: str, expires: float = math.inf) -> None:
+        """Remember a token in each spelling that a program may print.
+
+        Expired tokens are dropped, so that those which are renewed often crowd no other out.
+        """
         if len(token) >= MIN_SECRET_LENGTH:
-            spellings = dict.fromkeys(_spellings(token))
-            others = (value for value in self.values if value not in spellings)
-            self.values = (*others, *spellings)[-_MAX_ISSUED:]
+            new = dict.fromkeys(_spellings(token), expires)
+            cutoff = time.time() - _MASKED_SECONDS_AFTER_EXPIRY
+            kept = [
+                (old, at) for old, at in self._expiries.items() if at > cutoff and old not in new
+            ]
+            self._expiries = dict([*kept, *new.items()][-_MAX_ISSUED:])
+            self.values = tuple(self._expiries)
 
 
 class Secrets:

@@ -5,6 +5,7 @@ that a bot that never asks GitHub does not load gidgethub.
 """
 
 import json
+import re
 import time
 import zlib
 from collections.abc import Mapping
@@ -40,6 +41,7 @@ Method = Literal["GET", "POST", "PATCH"]
 TIMEOUT_SECONDS = 30.0  # GitHub itself gives up on a request after ten
 _CACHE_BYTES = 4_000_000
 _LONGEST_WAIT = 3600  # the primary limit's window; a longer wait means that a clock is wrong
+_CLOSED_TO_WRITES = re.compile("is locked|was archived")
 _NO_TOKEN = "Set GITHUB_TOKEN in forkbot's environment or its `.env`, and restart forkbot."
 
 
@@ -140,7 +142,7 @@ class ApiClient(GitHubAPI):
                     "mistyped. Put a new one in GITHUB_TOKEN, and restart forkbot."
                 )
             case 403:
-                remedy = _access_remedy(headers)
+                remedy = self._access_remedy(headers)
                 return AccessDenied(f"GitHub denied access to {what} ({reason}). {remedy}")
             case 404 if self.has_token:
                 remedy = (
@@ -150,6 +152,20 @@ class ApiClient(GitHubAPI):
             case 404:
                 return NotFound(f"GitHub did not find {what}. If it is private: {_NO_TOKEN}")
         return None
+
+    def permission_remedy(self, permissions: str) -> str:
+        """Say how to give this kind of login some permissions."""
+        return f"Give the token the permission {permissions} for this repository."
+
+    def _access_remedy(self, headers: httpx.Headers) -> str:
+        """Return what the token needs, as far as the headers of a 403 say."""
+        if (sso := headers.get("x-github-sso", "")).startswith("required"):
+            # The address in this header is good for an hour, for the token's owner alone.
+            owner = sso.partition("/orgs/")[2].partition("/")[0] or "the organisation"
+            return f"Authorise the token for {owner}'s single sign-on, in the token's settings."
+        if needed := accepted_permissions(headers):
+            return self.permission_remedy(needed)
+        return _scope_remedy(headers) or "Check what the token and its account may do there."
 
     async def _request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
@@ -171,6 +187,11 @@ class ApiClient(GitHubAPI):
             self._rate_limited_until = max(self._rate_limited_until, problem.until)
             self._rate_limit_streak += 1
             return problem
+        if response.status_code == 403 and _CLOSED_TO_WRITES.search(reason):
+            return AccessDenied(
+                f"GitHub denied access to {what} ({reason}). "
+                "No permission helps until a maintainer undoes that."
+            )
         return self.denial(response, reason, what) or _error_for(response, reason, what)
 
     def _check_before_sending(self, url: str) -> None:
@@ -224,17 +245,6 @@ def _rate_limit_wait(response: httpx.Response, reason: str, streak: int) -> floa
     if response.status_code == 429 or "rate limit" in reason.lower():
         return 60 * 2.0 ** min(streak, 6)
     return None
-
-
-def _access_remedy(headers: httpx.Headers) -> str:
-    """Return what the token needs, as far as the headers of a 403 say."""
-    if (sso := headers.get("x-github-sso", "")).startswith("required"):
-        # The address in this header is good for an hour, for the token's owner alone.
-        organisation = sso.partition("/orgs/")[2].partition("/")[0] or "the organisation"
-        return f"Authorise the token for {organisation}'s single sign-on, in the token's settings."
-    if needed := accepted_permissions(headers):
-        return f"Give the token the permission {needed} for this repository."
-    return _scope_remedy(headers) or "Check what the token and its account may do there."
 
 
 def accepted_permissions(headers: httpx.Headers) -> str | None:

@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from bot.forge.errors import AccessDenied, NotFound
 from bot.forge.github.api import ApiClient, permission_label
-from bot.forge.github.app_key import KEY_VARIABLE, signed_jwt
+from bot.forge.github.app_key import JWT_SECONDS, KEY_VARIABLE, signed_jwt
 from bot.forge.github.client import Redirected
 from bot.forge.github.settings import GitHubSettings
 from bot.problem import Problem
@@ -83,7 +83,7 @@ class InstallationToken:
 
 
 def narrowed(wanted: Mapping[str, str], granted: Mapping[str, str]) -> dict[str, str]:
-    """Return as much of `wanted` as is granted. GitHub gives no token to one who asks for more."""
+    """Return as much of `wanted` as is granted. GitHub refuses a request for more."""
     return {
         name: "read" if granted[name] == "read" else level
         for name, level in wanted.items()
@@ -115,7 +115,7 @@ class GitHubApp:
     def fresh_token(
         self, purpose: Purpose, name: str, fork: str | None = None
     ) -> InstallationToken | None:
-        """Return the latest of `new_token`'s tokens for these arguments, unless it ends soon."""
+        """Return the token that `new_token` last got for these, unless it expires soon."""
         token = self._tokens.get((purpose, name, fork))
         return token if token and time.time() < token.expires - _RENEW_SECONDS_AHEAD else None
 
@@ -146,8 +146,8 @@ class GitHubApp:
             data["repositories"] = [each.partition("/")[2] for each in names]
         path = f"/app/installations/{installation.id}/access_tokens"
         new = await self._api(client).request(_NewToken, "POST", path, f"a token for {name}", data)
-        self.issued.add(new.token)
         token = InstallationToken(new.token, new.expires_at.timestamp(), installation)
+        self.issued.add(token.value, token.expires)
         self._tokens[purpose, name, fork] = token
         return token
 
@@ -176,12 +176,12 @@ class GitHubApp:
             )
         if not 0 <= (now := time.time()) - self._signed_at < _JWT_REUSE_SECONDS:
             self._jwt, self._signed_at = signed_jwt(self.settings.app_id, self._key, now), now
-            self.issued.add(self._jwt)
+            self.issued.add(self._jwt, now + JWT_SECONDS)
         return _AppClient(self.settings, self._jwt, client)
 
 
 class NotInstalled(Problem):
-    """The App has no access to a repository. It is no `NotFound`, which callers take for a gap."""
+    """The App has no access to a repository. Callers may ignore a `NotFound`, but not this."""
 
     def __init__(self, app: AppDetails, name: str) -> None:
         super().__init__(

@@ -8,9 +8,10 @@ import httpx
 from bot.forge.errors import AccessDenied, NotFound
 from bot.forge.github import payloads
 from bot.forge.github.api import ApiClient, ResponseCache, accepted_permissions
-from bot.forge.github.app import APP_PERMISSIONS, GitHubApp, Installation
+from bot.forge.github.app import APP_PERMISSIONS, GitHubApp, Installation, InstallationToken
 from bot.forge.github.app_key import KEY_VARIABLE
-from bot.forge.github.forge import GitHubForge
+from bot.forge.github.client import graphql_url
+from bot.forge.github.forge import GitHubForge, account_from
 from bot.forge.github.settings import GitHubSettings
 from bot.forge.items import Account, PullRequest
 from bot.problem import Problem
@@ -57,24 +58,36 @@ class InstallationClient(ApiClient):
     async def send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes
     ) -> httpx.Response:
-        response = await self._send_with_token(method, url, headers, body)
-        if response.status_code == 401:  # nothing was done, so even a write can be sent again
-            response = await self._send_with_token(method, url, headers, body)
+        token = await self._token()
+        response = await super().send(method, url, _with_token(headers, token), body)
+        # A refused request has done nothing, so even a write can be sent again.
+        if response.status_code == 401 or await self._lacks_a_new_permission(token, response):
+            self._app.discard(token.value)
+            token = await self._token()
+            response = await super().send(method, url, _with_token(headers, token), body)
         return response
 
-    async def _send_with_token(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes
-    ) -> httpx.Response:
+    async def _token(self) -> InstallationToken:
         app, names = self._app, (self._name, self._fork)
         token = app.fresh_token("api", *names) or await app.new_token(self.client, "api", *names)
         self._installation = token.installation
-        headers = {**headers, "authorization": f"Bearer {token.value}"}
-        response = await super().send(method, url, headers, body)
-        # A token keeps the permissions that it began with, and more may have been granted since.
-        is_short = response.status_code == 403 and token.installation.lacks(APP_PERMISSIONS)
-        if response.status_code == 401 or is_short:
-            app.discard(token.value)
-        return response
+        return token
+
+    async def _lacks_a_new_permission(
+        self, token: InstallationToken, response: httpx.Response
+    ) -> bool:
+        """Return whether a token was denied, and the App has been granted more since its issue."""
+        lacking = token.installation.lacks(APP_PERMISSIONS)
+        # GraphQL denies with the status 200. Its replies here hold no text that a person wrote.
+        may_be_denial = response.status_code == 403 or response.url == graphql_url(self.base_url)
+        if not (lacking and may_be_denial and "not accessible by integration" in response.text):
+            return False
+        installation = await self._app.installation(self.client, self._name)
+        return installation.lacks(APP_PERMISSIONS) != lacking
+
+    def permission_remedy(self, permissions: str) -> str:
+        assert self._installation
+        return self._installation.remedy(permissions)
 
     def denial(self, response: httpx.Response, reason: str, what: str) -> Problem | None:
         assert self._installation
@@ -85,11 +98,15 @@ class InstallationClient(ApiClient):
                 return Problem(f"GitHub refused a new token of {app} ({reason}). {check}")
             case 403:
                 needed = accepted_permissions(response.headers)
-                remedy = self._installation.remedy(needed) if needed else check
+                remedy = self.permission_remedy(needed) if needed else check
                 return AccessDenied(f"GitHub denied access to {what} ({reason}). {remedy}")
             case 404:
                 return NotFound(f"GitHub did not find {what}, or hides it from {app}.")
         return None
+
+
+def _with_token(headers: Mapping[str, str], token: InstallationToken) -> dict[str, str]:
+    return {**headers, "authorization": f"Bearer {token.value}"}
 
 
 class AppForge(GitHubForge):
@@ -104,8 +121,7 @@ class AppForge(GitHubForge):
         # The address takes the id of the App's bot user, which is not the App's own id.
         path = f"/users/{quote(login)}"
         user = await self._api.request(payloads.TokenAccount, "GET", path, "the App's account")
-        address = f"{user.id}+{user.login}@users.noreply.{self._app.settings.host}"
-        return Account(user.login, f"{user.login} <{address}>")
+        return account_from(user, self._app.settings)
 
     async def require_right_to_open_pulls(self, head: str) -> None:
         head = await AppForge(head, self._app, self._client_for(head)).present_name()

@@ -11,12 +11,12 @@ from contextlib import suppress
 from bot.problem import Problem
 
 KEY_VARIABLE = "GITHUB_APP_KEY"
+JWT_SECONDS = 540  # GitHub refuses a JWT that lasts for over ten minutes
 
 _NOT_THE_BODY = re.compile(r"-----[A-Z ]+-----|\\[rn]|\s")
 _PEM_LINE = 64
 _SHORTEST_MASKED_LINE = 16
 _BACKDATING_SECONDS = 60  # GitHub refuses a JWT from its own future
-_JWT_SECONDS = 540  # and one that lasts for over ten minutes
 
 
 def key_body(text: str) -> str:
@@ -48,7 +48,7 @@ def signed_jwt(app_id: int, key: str, now: float) -> str:
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         private_key = load_der_private_key(b64decode(key_body(key), validate=True), password=None)
         if isinstance(private_key, RSAPrivateKey):
-            times = {"iat": int(now) - _BACKDATING_SECONDS, "exp": int(now) + _JWT_SECONDS}
+            times = {"iat": int(now) - _BACKDATING_SECONDS, "exp": int(now) + JWT_SECONDS}
             return jwt.encode({"iss": str(app_id), **times}, private_key, algorithm="RS256")
     raise Problem(
         f"{KEY_VARIABLE} is no private key of a GitHub App. It must hold the whole text of the "

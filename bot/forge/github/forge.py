@@ -50,8 +50,7 @@ class GitHubForge:
             user = await api.request(model, "GET", "/user", "the token's account")
         except (AccessDenied, NotFound):  # an app's token has no account
             return None
-        address = f"{user.id}+{user.login}@users.noreply.{self._settings.host}"
-        return Account(user.login, f"{user.login} <{address}>")
+        return account_from(user, self._settings)
 
     async def may_write(self, login: str) -> bool:
         # A comment's `author_association` would also cover those who only read.
@@ -161,3 +160,9 @@ class GitHubForge:
 
     async def _post(self, path: str, what: str, data: object) -> str:
         return (await self._client.request(payloads.Posted, "POST", path, what, data)).html_url
+
+
+def account_from(user: payloads.TokenAccount, settings: GitHubSettings) -> Account:
+    """Return an account with its no-reply address, which links commits to it."""
+    address = f"{user.id}+{user.login}@users.noreply.{settings.host}"
+    return Account(user.login, f"{user.login} <{address}>")

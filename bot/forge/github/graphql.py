@@ -25,7 +25,7 @@ async def mark_ready(client: RepositoryClient, pull: payloads.PullDetails) -> No
         reply = await _ask(client, payloads.GraphQlReply, _MARK_READY, what, id=pull.node_id)
     except AccessDenied as denial:
         needed = '"Pull requests: write" and "Contents: write"'
-        raise AccessDenied(f"{denial} The token needs the permissions {needed}.") from None
+        raise AccessDenied(f"{denial} {client.api.permission_remedy(needed)}") from None
     if reply.errors:
         raise _refusal(reply.errors[0], what)
 

@@ -4,12 +4,15 @@ import hashlib
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
 from base64 import b64encode
+from dataclasses import replace
 
 import httpx
 import pytest
 
+from adapters.cli.doctor.checks import check_repository
 from adapters.cli.settings import load
 from adapters.cli.wiring import secrets_of
 from bot.forge.errors import AccessDenied, TransientError
@@ -140,11 +143,35 @@ async def test_a_missing_installation_names_its_link_and_needs_no_restart(
 async def test_a_missing_permission_is_named_and_counts_once_it_is_granted(app, shop, number):
     granted = app.installations["acme"].permissions
     granted["pull_requests"] = "read"
-    assert (await shop.pull(number)).title == "Mend the total"
     with pytest.raises(AccessDenied, match='`forkbot-acme` the permission "Pull requests: write"'):
         await shop.update_pull(number, title="New")
+    assert (await shop.pull(number)).title == "Mend the total"
+    assert len(app.tokens) == 1
     granted["pull_requests"] = "write"
     assert (await shop.update_pull(number, title="New")).title == "New"
+
+
+async def test_so_does_the_permission_to_mark_a_draft_ready(github, app, shop):
+    granted = app.installations["acme"].permissions
+    granted["contents"] = "read"
+    push(github.repo, "fix")
+    pull = await shop.open_pull(shop, "fix", base="main", title="Mend", body="")
+    with pytest.raises(AccessDenied, match=r'`forkbot-acme` the permission .*"Contents: write"'):
+        await shop.forge.mark_ready(pull.number)
+    granted["contents"] = "write"
+    await shop.forge.mark_ready(pull.number)
+    assert not (await shop.pull(pull.number)).draft
+
+
+async def test_expired_tokens_leave_the_masks_and_others_stay(
+    app, shop, number, issued, monkeypatch
+):
+    issued.add("a-lasting-token")
+    await shop.pull(number)
+    old, tomorrow = {*app.tokens, *app.jwts}, time.time() + 24 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    await shop.pull(number)
+    assert set(issued.values) == {"a-lasting-token", *app.tokens, *app.jwts} - old
 
 
 async def test_each_wrong_login_has_its_own_remedy(github, app, connect):
@@ -257,6 +284,18 @@ async def test_git_says_why_it_got_no_token(github, app, logins, project):
 async def test_a_public_repository_needs_no_installation_to_be_fetched(github, logins, project):
     github.git.gate = lambda *request: 200
     assert await require_fetchable(url := github.host("other/library", project), logins) == url
+
+
+async def test_doctor_only_warns_of_a_public_repository_without_the_app(
+    github, app, project, tmp_path
+):
+    github.git.gate = lambda *request: 200
+    url = github.host("other/library", project)
+    (tmp_path / "forkbot.toml").write_text(f'{app.settings()}[repos.library]\nurl = "{url}"')
+    config = replace(load(tmp_path / "forkbot.toml"), variables=app.env)
+    findings = [finding async for finding in check_repository(config, "library")]
+    assert [finding.level for finding in findings] == ["ok", "warning", "warning"]
+    assert "is not installed on other/library" in findings[-1].text
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")

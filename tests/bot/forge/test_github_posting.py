@@ -1,8 +1,10 @@
 """Posting on GitHub while things go wrong there, and the states of its checks."""
 
+from textwrap import indent
+
 import pytest
 
-from bot.forge.errors import ForgeRateLimited
+from bot.forge.errors import AccessDenied, ForgeRateLimited
 from bot.forge.items import NewLineComment
 from bot.forge.posting import comment_once, reply_once, review_once
 from bot.forge.text import mark_in
@@ -71,6 +73,21 @@ async def test_a_limit_on_new_content_says_how_long_to_wait(github, shop, pull):
     with pytest.raises(ForgeRateLimited, match=r"rate limit is reached until .* in 5 minutes"):
         await comment_once(shop.forge, pull, "Found it", "one")
     assert github.requests[-1] == ("POST", "/repos/acme/shop/issues/1/comments", 403)
+
+
+async def test_a_locked_conversation_is_not_blamed_on_the_token(github, shop, pull):
+    accepted = {"X-Accepted-GitHub-Permissions": "issues=write; pull_requests=write"}
+    github.fail_once(403, "Unable to create comment because issue is locked.", accepted)
+    with pytest.raises(AccessDenied, match=r"is locked\). No permission helps"):
+        await shop.forge.post_comment(pull, "Found it")
+
+
+async def test_a_person_who_quotes_forkbot_with_its_mark_is_heard(github, shop, pull):
+    await comment_once(shop.forge, pull, "Found it", "one")
+    [said] = github.said(pull.number)
+    github.comment(pull.number, "carol", f"Not so.\n\n{indent(said.text, '> ')}\n")
+    [news] = await (await shop.poll(pull.number)).news(())
+    assert news.text.startswith("Not so.")
 
 
 async def states(shop, pull):

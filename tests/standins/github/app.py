@@ -118,7 +118,7 @@ class AppStandin:
     def intercept(self, request, path, body):
         """Answer the App's own routes, and refuse what is beyond a token."""
         text = request.headers.get("Authorization", "").partition(" ")[2]
-        handler, permissions = ROUTES.get((request.method, path), (None, ("contents=write",)))
+        handler, permissions = ROUTES.get((request.method, path), (None, ()))
         if handler and handler.__module__ == __name__:
             if path.endswith(("/app", "/installation", "/access_tokens")) != (text in self.jwts):
                 raise error(401, "A JSON web token could not be decoded")
@@ -132,7 +132,11 @@ class AppStandin:
     def _enforce(self, token, request, path, permissions, body):
         if path == "/user":
             raise error(403, _NOT_ACCESSIBLE)
-        if path != "/graphql" and (repo := self.repository(request.match_info)) not in token.repos:
+        if path == "/graphql":
+            needs = ("contents", "pull_requests") if body["query"].startswith("mutation") else ()
+            if not all(_holds(token.permissions, name, "write") for name in needs):
+                raise Reply(200, {"errors": [{"type": "FORBIDDEN", "message": _NOT_ACCESSIBLE}]})
+        elif (repo := self.repository(request.match_info)) not in token.repos:
             if not repo.public:
                 raise error(404, "Not Found")
             if request.method != "GET":
