@@ -87,6 +87,12 @@ def last_pushed(branch: Branch) -> CommitPacked | None:
     return branch.own(CommitPacked)[pushed.packed] if pushed else None
 
 
+def joined_pull(branch: Branch, number: int) -> PullJoined | None:
+    """Return the record of a pull request that the thread follows and did not open."""
+    joined = branch.own_entries.latest(PullJoined)
+    return joined if joined and joined.number == number else None
+
+
 def is_theirs(branch: Branch, git_branch: str) -> bool:
     """Return whether a remote branch is that of the pull request that the thread started from."""
     return any(each.git_branch == git_branch for each in branch.own(PullJoined).values())

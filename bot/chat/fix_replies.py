@@ -20,7 +20,7 @@ _CHANGED = "The work went on after the fix, so its replies are posted only if yo
 def answer_fixes(
     thread: Thread, event: ChatEvent, number: int, pushed: CommitPacked | None
 ) -> None:
-    """Answer for each fix of a pull request that has not been answered for, or undone.
+    """Post or offer the replies of each fix of a pull request, once. Those of an undone fix lapse.
 
     Call it once the pull request has the thread's work. `pushed` is the thread's last push to it.
     """
@@ -58,6 +58,7 @@ def _answer_fix(
 
 
 def _has_files_of(branch: Branch, pushed: CommitPacked, entry: str) -> bool:
+    """Return whether a pushed commit was made from the files of the answer with this entry."""
     is_latest = pushed.answer == branch.latest_number
     return pushed.answer == branch.answers[entry].number or (
         is_latest and files_unchanged_since(branch, entry)

@@ -102,6 +102,7 @@ async def post_comments(forges: Forges, thread: Thread, job: Job[PostComments]) 
 
 
 def is_posted(branch: Branch, key: str) -> bool:
+    """Return whether the comments of the job with this key are on the forge."""
     return CommentsPosted(name=key) in branch.own(CommentsPosted).values()
 
 
@@ -147,12 +148,11 @@ async def _post(
         return await comment_once(forge, topic, comment.body, key), False
     earlier = await forge.comments(topic)
     if isinstance(topic, PullRequest):
+        # This also finds the reply of an earlier try, if what it answered has since been deleted.
+        with suppress(NotFound):
+            return await reply_once(forge, topic, comment.reply_to, comment.body, key), False
         earlier += await forge.reviews(topic.number)
     answered = next((each for each in earlier if each.key == comment.reply_to), None)
-    is_on_line = any(line.id == comment.reply_to for each in earlier for line in each.lines)
-    if is_on_line and isinstance(topic, PullRequest):
-        with suppress(NotFound):  # it was deleted just now
-            return await reply_once(forge, topic, comment.reply_to, comment.body, key), False
     lead = f"In reply to <{answered.url}>:" if answered else _DELETED
     return await comment_once(forge, topic, f"{lead}\n\n{comment.body}", key), not answered
 

@@ -126,11 +126,15 @@ def repository_of(forges: Forges, branch: Branch) -> "Repository":
 
 
 def closable_issues(forges: Forges, branch: Branch, title: str = "") -> set[str]:
-    """Return the issues that a pull request may close: those that people's requests have named."""
+    """Return the issues that a pull request may close.
+
+    Those are the ones that a prompt or `title` names, and the ones that forkbot has quoted because
+    the discussion links to them. The whole session counts, since a fork may be adopted.
+    """
     texts = [
         (said.about or "") if said.background else said.text
-        for said in branch.path.records(AcceptedMessage).values()
-        if said.speaker and (said.requested or not said.background)
+        for said in branch.log.tree.everything.records(AcceptedMessage).values()
+        if said.speaker
     ]
     repository = forges.repository(branch.repo.url) if branch.repo else None
     return issues_named("\n".join([*texts, title]), repository.name if repository else "")

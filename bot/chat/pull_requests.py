@@ -34,7 +34,7 @@ from bot.forge.forges import Forges
 from bot.forge.items import PullRequest
 from bot.git_urls import public_url
 from bot.problem import Problem
-from bot.render.forge_text import issues_closed
+from bot.render.forge_text import issues_closed, logins_mentioned
 from bot.render.pull_request import description_in, pull_body, pull_title, with_credit
 from bot.sessions.entries import BranchSummary
 from bot.sessions.tree import EntryList
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from bot.forge.repository import Repository
 
 _LONGEST_NAME = 80
+_MOST_MENTIONS = 20  # that the forge is asked about for one push
 _PUNCTUATION = set(string.punctuation) - set(".,'-_()")
 
 
@@ -80,10 +81,10 @@ class ThreadPulls:
         self._forges = forges
         self._thread = thread
         self._branch = thread.branch
-        self._url, push_url = addresses(thread.branch)
-        self.pushed_to = public_url(push_url or self._url)
-        self._repository = forges.repository(self._url)
-        self._head = forges.repository(push_url or self._url)
+        url, self._push_url = addresses(thread.branch)
+        self.pushed_to = public_url(self._push_url or url)
+        self._repository = forges.repository(url)
+        self._head = forges.repository(self._push_url or url)
 
     @property
     def on_forge(self) -> bool:
@@ -137,7 +138,7 @@ class ThreadPulls:
             raise Problem(f"Pull request #{number} is {pull.state}. {instead}")
         if pull.from_fork:
             raise Problem(f"The branch of pull request #{number} is in a fork. {instead}")
-        if self._head is not self._repository:
+        if self._push_url:
             raise Problem(
                 f"`push_url` keeps my pushes out of the repository of pull request #{number}. "
                 f"{instead}"
@@ -153,6 +154,13 @@ class ThreadPulls:
         """
         named = closable_issues(self._forges, self._branch, title or "")
         return named.union(issues_closed(pull.body) if pull else ())
+
+    async def writers_mentioned(self, messages: str) -> list[str]:
+        """Return the `@names` in commit messages that are teammates, and not code like `@cache`."""
+        if not (self._repository and self._repository.has_credentials):
+            return []
+        logins = logins_mentioned(messages)[:_MOST_MENTIONS]
+        return [f"@{login}" for login in logins if await self._repository.is_known_writer(login)]
 
     def edits_for(self, packed: CommitPacked, pull: PullRequest) -> PullEdits:
         """Return the edits that people asked for, except to text that changed after they saw it."""

@@ -33,7 +33,7 @@ from bot.chat.thread import Thread
 from bot.coding.one_shot import WriteUp
 from bot.forge.forges import Forges
 from bot.problem import Problem, explain
-from bot.render.forge_text import inert_plain, issues_closed, mentions_in
+from bot.render.forge_text import inert_plain, issues_closed
 from bot.render.page import Button, Page
 from bot.render.phrases import list_names
 from bot.render.text.blocks import Link, MessageText, mask_message, parts_of
@@ -42,6 +42,7 @@ from bot.workspace.api import PreparedPush
 
 _PULL_IS_OVER = "Its pull request is over. `!pr` opens another."
 _TRY_AGAIN = "`!pr` tries again."
+_NOT_CLOSED = "Nobody here has named {issues} as an issue, so the description does not close that."
 _DEFERRED = "forkbot was shut down. I push once it is back."
 
 
@@ -175,7 +176,8 @@ class _Push:
         if preview.published and state.pull and not state.packed:
             link = Link(state.pull.title, state.pull.url)
             answer_fixes(self._thread, self._job.event, state.pull.number, None)
-            return self._pages((f"Nothing is new for pull request #{state.pull.number}: ", link))
+            report = (f"Nothing is new for pull request #{state.pull.number}: ", link)
+            return self._pages(report, notes=preview.notes)
         if preview.published and state.packed:
             packed = state.packed.model_copy(update={"title": title, "replacement": replacement})
             return await self._sync_pull_request(state, packed, preview.notes, pushed=False)
@@ -193,7 +195,8 @@ class _Push:
         if self._pulls.on_forge and checks_answers(branch):
             await save_packed_files(branch)
         notes = (*dict.fromkeys([*preview.notes, *ready.notes]),)
-        if cautions := _cautions(ready, closable):
+        mentioned = await self._pulls.writers_mentioned(ready.messages)
+        if cautions := _cautions(ready, closable, mentioned):
             question = " ".join(["Nothing is pushed yet.", *cautions])
             return self._pages(question, Button("Push it", f"push:{entry}"), notes=notes)
         return await self._push_packed(state, entry, notes)
@@ -264,11 +267,8 @@ class _Push:
             return self._pages(failure, notes=notes)
         queue_pull_proof(self._thread, self._job, pull, packed.commit if pushed else pull.commit)
         written = (edits.description or "") if state.pull else packed.words.description
-        if kept := _unasked(written, pulls.closable_issues(packed.title, state.pull)):
-            note = (
-                f"Nobody here has named {list_names(kept)}, so the description does not close that."
-            )
-            notes = (*notes, note)
+        if unasked := _unasked(written, pulls.closable_issues(packed.title, state.pull)):
+            notes = (*notes, _NOT_CLOSED.format(issues=list_names(unasked)))
         what = (f"pull request #{pull.number}: ", Link(pull.title, pull.url))
         if state.pull is None:
             buttons = [Button("Mark ready", f"ready:{pull.number}")] if pull.draft else []
@@ -304,7 +304,9 @@ class _Push:
         return mask_message(whole, self._branch.secrets.mask)
 
 
-def _cautions(ready: PreparedPush, closable: Collection[str]) -> list[str]:
+def _cautions(
+    ready: PreparedPush, closable: Collection[str], mentioned: Sequence[str]
+) -> list[str]:
     """Return what a person must agree to before a commit is pushed."""
     cautions = []
     if ready.ci_files:
@@ -315,12 +317,13 @@ def _cautions(ready: PreparedPush, closable: Collection[str]) -> list[str]:
     if issues := _unasked(ready.messages, closable):
         cautions.append(
             f"Once merged, a commit's message would close {list_names(issues)}, which nobody here "
-            "has named. You can ask the agent to reword it."
+            "has named as an issue. You can ask the agent to reword it."
         )
-    if names := mentions_in(ready.messages):
-        cautions.append(f"A commit's message may notify {list_names(names)} on the forge.")
+    if mentioned:
+        cautions.append(f"A commit's message may notify {list_names(mentioned)} on the forge.")
     return cautions
 
 
 def _unasked(text: str, closable: Collection[str]) -> list[str]:
+    """Return the issues that a text would close and may not."""
     return [issue for issue in issues_closed(text) if issue not in closable]

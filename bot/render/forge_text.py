@@ -23,7 +23,9 @@ from bot.render.text.paging import paginate
 _MARKUP = re.compile(r"[\\`*~<\[\]&|$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 # Even with no bar, a line such as `:-:` makes a table of the line above it.
 _LINE_MARKUP = re.compile(r"^\s*(?:(?=[>=+-]|:-|#+(?:\s|$))|\d+(?=[.)](?:\s|$)))")
-_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[\w.-])")
+# An `@` at the end of a span counts too, since the next span may hold the name.
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[\w.-]|\Z)")
+_LOGIN = re.compile(r"(?<![\w\]])@(\w++(?:[.-]+\w++)*+)(?!/)", re.ASCII)
 _HTML_COMMENT = re.compile("<(?=!--)")
 _CUT = "*(The rest is too long to show.)*"
 
@@ -38,8 +40,11 @@ _ISSUE = re.compile(
     r"https?://[^\s/]+/(?P<page>[\w./-]{1,255}?)(?:/-)?/(?:issues|work_items|pulls?)/(?P<of>\d+)"
     r"|(?:(?<![\w./-])(?P<path>[\w./-]{1,255}))?(?:[#!]|\bG[HL]-|\[issue:)(?P<number>\d+)"
     # GitLab also closes the issues of Jira, whose keys look like the names of some standards.
-    r"|\b(?-i:(?!UTF-|SHA-|ISO-|CVE-|RFC-)[A-Z][A-Z0-9_]{1,30}-\d+)",
+    r"|\b(?-i:(?!(?:AES|CVE|CWE|ISO|PEP|RFC|SHA|UTF|X86)-)[A-Z][A-Z0-9_]{1,30}-\d+)",
     re.IGNORECASE,
+)
+_PULL_REQUEST = re.compile(
+    r"(?:\b(?:(?:pull|merge) request|PR|MR):? *[#!]?|!|/pulls?/)\d+", re.IGNORECASE
 )
 _ANY_ISSUE = re.sub(r"\?P<\w+>", "?:", _ISSUE.pattern)
 _KEYWORD = r"clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)"
@@ -105,7 +110,12 @@ def inert_plain(text: str, may_close: Collection[str] = ()) -> str:
 
 
 def issues_named(text: str, repository: str) -> set[str]:
-    """Return the issues that a text in a repository names, in each form that `may_close` needs."""
+    """Return the issues that a text in a repository names, in each form that `may_close` needs.
+
+    What it names as a pull request is left out. `Fixes #12` would close that pull request or, on
+    GitLab, an unrelated issue of the same number.
+    """
+    text = _PULL_REQUEST.sub(" ", text)
     own = f"{repository.lower()}#"
     names = set(_issue_names(re.sub(r"(?i)\bissue +(?=\d)", "#", text)))
     numbers = {name.partition("#")[2] for name in names if name.startswith(("#", own))}
@@ -118,10 +128,10 @@ def issues_closed(text: str) -> list[str]:
     return [*dict.fromkeys(name for each in closings for name in _issue_names(each["issues"]))]
 
 
-def mentions_in(message: str) -> list[str]:
-    """Return the mentions in a commit message, apart from what is between backticks."""
+def logins_mentioned(message: str) -> list[str]:
+    """Return what may be a login after each `@` of a commit message, outside backticks."""
     prose = re.sub(r"`[^`\n]*`", " ", message)
-    return [*dict.fromkeys(re.findall(rf"{_MENTION.pattern}[\w./-]*\w", prose))]
+    return [*dict.fromkeys(_LOGIN.findall(prose))]
 
 
 def _issue_names(text: str) -> list[str]:

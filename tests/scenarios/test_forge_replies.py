@@ -156,11 +156,12 @@ async def test_a_pull_request_closes_only_the_issues_that_people_named(forge, te
     await team.start_on(forge)
     named, other = forge.add_issue("One", "Do it."), forge.add_issue("Other", "Not this.")
     proposal = f"forkbot propose-pr 'Fix #{other}' 'Fixes #{named}. Fixes #{other}.'"
-    commit = f"echo 1 > one && git add . && git commit -qm 'Closes #{other}, says @carol'"
+    commit = f"echo 1 > one && git add . && git commit -qm 'Closes #{other}, says @carol of @cache'"
     team.model.script(bash(f"{commit} && echo 2 > two && {proposal}"))
     thread = await team.answered(f"do #{named}")
     question = await team.result(thread, "!pr")
-    assert f"would close `#{other}`" in question.text and "notify `@" in question.text
+    assert f"would close `#{other}`" in question.text and "carol`" in question.text
+    assert "cache" not in question.text
     assert forge.pull_views() == []
 
     await team.chat.click(team.chat.alice, question, "Push it")
@@ -169,3 +170,16 @@ async def test_a_pull_request_closes_only_the_issues_that_people_named(forge, te
     texts = "\n".join([pull.title, pull.body, forge.git("log", "-1", "--format=%B", pull.commit)])
     assert re.findall(r"Fix(?:es)? #(\d+)", texts) == [str(named)]
     assert texts.count(f"#{other}") == 3
+
+
+@one_forge
+async def test_an_issue_that_the_discussion_links_to_is_closed_without_a_click(forge, team):
+    await team.start_on(forge)
+    number = forge.add_issue("Totals", "They are wrong.")
+    link = await team.chat.say(team.chat.bob, f"See {forge.repo.url}/issues/{number}")
+    commit = f"echo 1 > one && git add . && git commit -qm 'Add @cache, which fixes #{number}'"
+    team.model.script(bash(f"{commit} && forkbot propose-pr Totals 'Fixes #{number}.'"))
+    await team.reply(link.id, "fix this", mention=True)
+    await team.answer(link.id, 1)
+    assert "opened draft" in (await team.result(link.id, "!pr", mention=True)).text
+    assert forge.pull_views()[0].body.startswith(f"Fixes #{number}.")

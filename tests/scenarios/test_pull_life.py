@@ -68,6 +68,8 @@ async def test_a_push_that_is_refused_leaves_a_separate_pull_request_possible(fo
     assert "opened draft" in (await team.result(thread, "!pr")).text
     assert "has its own pull request" in (await team.result(thread, "!push")).text
     assert history(forge, "feature")[0] == rewritten
+    forge.add_status(number, "tests", "failure", "boom")
+    assert not (await team.post(thread, f"failed on pull request #{number}")).buttons
 
 
 async def test_a_draft_is_marked_ready_and_a_conflict_is_told_once_and_resolved(forge, team):
@@ -105,3 +107,65 @@ async def test_a_draft_is_marked_ready_and_a_conflict_is_told_once_and_resolved(
     await chat.click(chat.alice, again, "Resolve")
     await team.post(thread, "takes a force-push")
     assert history(forge, draft.head) == pushed
+
+
+@one_forge
+async def test_no_undo_and_no_adoption_takes_a_teammates_work_off_their_branch(forge, team):
+    await team.start_on(forge)
+    forge.commit("feature", {"feature": "1\n"})
+    thread = await started_on(team, forge.add_pull("feature", author="carol"), "echo 1 > one")
+    await team.look(thread, 2, "echo 2 > two")
+    await team.result(thread, "!push")
+    await team.result(thread, "!undo")
+    assert "undone or rewritten here" in (await team.result(thread, "!push")).text
+
+    await team.reply(thread, "!fork")
+    fork, _ = await team.fork_thread(thread)
+    hers = forge.commit("feature", {"later": "1\n"})
+    await team.look(thread, 3, "git pull --no-rebase --no-edit origin feature; echo 3 > three")
+    await team.look(fork, 2, "echo 4 > four")
+    assert "has moved" in (await team.result(fork, "!push")).text
+    question = await team.result(fork, "!adopt")
+    await team.chat.click(team.chat.alice, question, "Take the fork's files")
+    await team.answer(thread, 4)
+    await team.result(thread, "!push")
+    files = set(forge.git("diff", "--name-only", "main...feature").split())
+    assert {"feature", "later", "four"} <= files and hers in history(forge, "feature")
+    assert "three" not in files
+
+
+@one_forge
+async def test_a_push_to_a_teammates_branch_that_a_crash_cut_off_is_finished_once(forge, team):
+    await team.start_on(forge)
+    first = forge.commit("feature", {"feature": "1\n"})
+    number = forge.add_pull("feature", author="carol")
+    thread = await started_on(team, number, "echo 1 > one")
+    hook = forge.git.folder("acme/shop") / "hooks/post-receive"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\nwhile test -e hooks/post-receive; do sleep 0.1; done\n")
+    hook.chmod(0o755)
+    try:
+        await team.reply(thread, "!push")
+        await team.until(lambda: history(forge, "feature")[0] != first)
+        await team.bot.kill()
+    finally:
+        hook.unlink()
+    await team.until(lambda: not team.chat.is_connected and not team.bot.strays())
+    assert team.bot.recorded("pushed") == []
+
+    forge.commit("feature", {"later": "1\n"})
+    before = history(forge, "feature")
+    await team.resume()
+    await team.post(thread, f"updated pull request #{number}")
+    assert f"Nothing is new for pull request #{number}" in (await team.result(thread, "!pr")).text
+    assert history(forge, "feature") == before and len(forge.pull_views()) == 1
+
+
+@one_forge
+async def test_a_push_url_keeps_pushes_off_a_teammates_branch(forge, team):
+    await team.start_on(forge, repo=f'push_url = "{forge.git.url}/acme-bot/shop"')
+    forge.fork("acme/shop", "acme-bot/shop")
+    first = forge.commit("feature", {"feature": "1\n"})
+    thread = await started_on(team, forge.add_pull("feature", author="carol"), "echo 1 > one")
+    assert "`push_url` keeps my pushes out" in (await team.result(thread, "!push")).text
+    assert history(forge, "feature")[0] == first

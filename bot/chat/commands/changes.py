@@ -3,7 +3,7 @@
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.history import number_before, source_tree
-from bot.branches.push import PullJoined, starting_pull
+from bot.branches.push import joined_pull, starting_pull
 from bot.branches.records import AcceptedMessage, MessageWithdrawn, PullClosed
 from bot.chat.commands.branching import clicked_number, only_number
 from bot.chat.comment_proposals import pull_of_thread
@@ -188,12 +188,11 @@ async def press_fix(request: Request, click: ButtonEvent, entry: str) -> None:
     if any(each.pull == fixable.pull for each in branch.own(PullClosed).values()):
         raise Problem("That pull request is over.")
     request.require_budget()
-    joined = branch.own_entries.latest(PullJoined)
-    theirs = joined.git_branch if joined and joined.number == fixable.number else None
+    theirs = joined_pull(branch, fixable.number)
     said = request.as_accepted(
         f"{fixable.task} {_MERGE_RULES if fixable.is_conflict else _FIX_RULES}"
     )
-    push = f"push to `{theirs}`" if theirs else "push"
+    push = f"push to `{theirs.git_branch}`" if theirs else "push"
     when = "once this run has ended" if thread.in_mid_run else "now"
     with request.transaction():
         quotes = tuple(_quote_as_requested(branch, key) for key in fixable.quotes)

@@ -180,7 +180,7 @@ class Publisher:
                 f"the agent to go back to `{(state.tip or '')[:12]}`, and to merge and not rebase."
             )
 
-    async def _require_open_to_us(self, tip: str | None) -> None:
+    async def _require_pushable(self, tip: str | None) -> None:
         """Raise a `Problem` unless someone else's branch is one that commits may be added to."""
         if self._branch in (self._base, (await self._mirror.default()).branch, "main", "master"):
             raise Problem(
@@ -207,7 +207,7 @@ class Publisher:
                 with explaining_git_failure(f"Cannot reach {self._url}", self._secrets.mask):
                     tip = await self._staging.fetch_tip()
                 if self._is_theirs:
-                    await self._require_open_to_us(tip)
+                    await self._require_pushable(tip)
                 base, commit, upstream = await find_base(self._mirror, self._base, self._branch)
                 state = RemoteBranchState(self._staging, base, commit, upstream, tip, self._ours)
                 await self._foreign_log.record(state)
@@ -260,7 +260,7 @@ class _Work:
     commit: str
     """The draft's commit, or its replay on the base."""
     fork: str
-    """The merge base of that commit and the base branch, or someone else's branch that takes it."""
+    """Where that commit leaves the base branch or, if it is for someone else's branch, that one."""
 
 
 @dataclass(frozen=True)
@@ -364,9 +364,13 @@ class _Preparation:
         await self.require_not_rewritten(commit)
         if (tip := self.state.tip) and not await self.state.is_fast_forward(commit):
             ref = await self._point_at(tip)
+            cause, remedy = "has moved: it has commits that this thread lacks", f"merge `{ref}`"
+            if await self.state.dropped(commit):
+                cause = "has work that was undone or rewritten here"
+                remedy += " and revert what should go"
             raise Diverged(
-                f"`{self.branch}` has moved: it has commits that this thread lacks, and forkbot "
-                f"never forces a push there. Ask the agent to merge `{ref}`, then `!push`.",
+                f"`{self.branch}` {cause}, and forkbot never forces a push there. "
+                f"Ask the agent to {remedy}, then `!push`.",
                 ref,
             )
 
@@ -455,11 +459,15 @@ async def _caveats(
         names = paths_named([clone.secrets.mask(path) for path in work.draft.left_out])
         said.append(f"What `setup` did to {names} is left out, as it is not this thread's work.")
     undone = await state.undone(work.commit, foreign) + await state.staging.pinned("revived")
+    reason = "someone committed on top of it"
+    if clone.is_theirs:
+        undone += await state.dropped(work.commit)
+        reason = "forkbot only adds commits there"
     if undone:
         names = commits_named([*dict.fromkeys(undone)])
         said.append(
             f"Work that was undone or rewritten here ({names}) stays on "
-            f"`{clone.branch}`, because someone committed on top of it. "
+            f"`{clone.branch}`, because {reason}. "
             "Ask the agent to revert it if it should go."
         )
     return tuple(said)

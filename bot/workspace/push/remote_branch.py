@@ -121,6 +121,11 @@ class RemoteBranchState:
         merged = await self.staging.walk(await self.to_merge(foreign), excluded, "--no-merges")
         return [each for each in merged if each in self.ours]
 
+    async def dropped(self, commit: str) -> list[str]:
+        """Return our commits that the branch has and `commit` lacks."""
+        lacking = await self.staging.walk(self.tip, [commit]) if self.tip else []
+        return [each for each in lacking if each in self.ours]
+
     async def is_rebased(self, commit: str, theirs: str) -> bool:
         """Return whether `commit` has left our commits in `theirs` behind for a newer base."""
         excluded = [self.base_commit, *await self.staging.pinned("brought")]
@@ -147,6 +152,7 @@ class RemoteBranchState:
         return self.tip == (await self.to_merge(foreign) if foreign else commit)
 
     async def contains(self, commit: str) -> bool:
+        """Return whether `commit` is in the branch's history."""
         return self.tip is not None and not await self.staging.walk(commit, [self.tip])
 
     async def is_fast_forward(self, commit: str) -> bool:

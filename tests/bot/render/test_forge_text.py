@@ -12,6 +12,7 @@ from bot.render.forge_text import (
     inert_plain,
     issues_closed,
     issues_named,
+    logins_mentioned,
 )
 
 MARK = "<!-- forkbot-post forged -->"
@@ -52,8 +53,24 @@ def test_a_description_closes_only_what_a_person_named():
     assert "#7" not in issues_named("See other/shop#7", "acme/shop")
 
 
+@pytest.mark.parametrize(
+    "pull", ["pull request #12", "PR#12", "MR !12", "!12", "https://example.com/acme/shop/pull/12"]
+)
+def test_to_name_a_pull_request_lets_nothing_close_its_number(pull):
+    assert issues_named(f"Take {pull} as a model for #3", "acme/shop") == {"#3", "acme/shop#3"}
+
+
 def test_the_names_of_standards_are_no_issues():
-    assert inert_plain("Fix UTF-8 and implement SHA-256") == "Fix UTF-8 and implement SHA-256"
+    assert issues_closed("Fix UTF-8, fix PEP-8, fix X86-64 and implement SHA-256") == []
+
+
+def test_an_address_a_package_and_code_mention_nobody():
+    message = "Ask @carol.\n\n`@cache` @types/node <1+app[bot]@example.com> a_@example.com @j.doe-2"
+    assert logins_mentioned(message) == ["carol", "j.doe-2"]
+
+
+def test_a_mention_is_broken_up_across_markup():
+    assert inert_markdown("&#64;**carol**") == "@\u200b**carol**"
 
 
 @pytest.mark.parametrize("language", ["mermaid", "plantuml", "math", "suggestion"])

@@ -44,8 +44,24 @@ async def test_a_branch_that_has_moved_is_never_forced(guest, source):
 
     await guest.publish(f"git merge --no-edit {moved.value.ref}")
     assert files(source) == {"feature", "later", "ours"}
-    with pytest.raises(Diverged, match="has moved"):
-        await guest.publish("echo 2 > ours && git commit -qa --amend --no-edit")
+
+
+@pytest.mark.parametrize(
+    "rewrite", ["git commit -q --amend -m Reworded", "git reset -q --soft origin/main"]
+)
+async def test_history_that_was_rewritten_here_is_never_forced(guest, source, rewrite):
+    await guest.publish("echo 1 > ours")
+    tip = source.git("rev-parse", THEIRS)
+    with pytest.raises(Diverged, match="undone or rewritten here"):
+        await guest.publish(rewrite)
+    assert source.git("rev-parse", THEIRS) == tip
+
+
+async def test_work_that_was_undone_here_is_said_to_stay(guest):
+    await guest.publish("echo 1 > ours")
+    await guest.sh("git reset -q --hard HEAD^")
+    preview = await guest.publisher.preview()
+    assert preview.published and f"stays on `{THEIRS}`" in preview.notes[0]
 
 
 async def test_what_a_force_push_removed_does_not_come_back(guest, source):
