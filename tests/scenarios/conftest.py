@@ -1,3 +1,6 @@
+from datetime import UTC, datetime
+
+import anyio
 import pytest
 
 from tests.disks import Disk
@@ -11,6 +14,13 @@ from tests.standins.model import ModelStandin
 from tests.standins.slack import SlackStandin
 
 _SERVICES = {"slack": SlackStandin, "discord": DiscordStandin}
+
+
+@pytest.fixture
+async def within_one_day():
+    """Wait for midnight if it is near, since the daily limits start afresh then."""
+    seconds_left = -datetime.now(UTC).timestamp() % 86_400
+    await anyio.sleep(seconds_left if seconds_left < 120 else 0)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ def capped(limits):
 
 
 @one_platform
-async def test_a_run_stops_at_ten_dollars_or_its_turns_and_continue_acts_once(team):
+async def test_a_run_stops_at_ten_dollars_or_its_turns_and_continue_acts_once(within_one_day, team):
     chat, model = team.chat, team.model
     await team.start(repos=SHOP_TABLE + PRICES)
     model.respond = lambda request: bash("true")
@@ -38,7 +38,9 @@ async def test_a_run_stops_at_ten_dollars_or_its_turns_and_continue_acts_once(te
 
 @one_platform
 @pytest.mark.slow
-async def test_races_summaries_and_titles_count_towards_the_day_across_restarts(team):
+async def test_races_summaries_and_titles_count_towards_the_day_across_restarts(
+    within_one_day, team
+):
     chat, model = team.chat, team.model
     await team.start(repos=capped("person_daily_dollars = 5\ndaily_dollars = 7"))
     thread = await team.answered("a prompt that is far too long to be a title " * 3)

@@ -13,7 +13,7 @@ HALF_PRICED = '[models."other/test-model"]\ninput_price = 1000\n'
 
 @one_platform
 @pytest.mark.slow
-async def test_a_thread_changes_vendor_and_the_status_adds_up(team):
+async def test_a_thread_changes_vendor_and_the_status_adds_up(within_one_day, team):
     await team.start(
         repos=SHOP_TABLE + PRICED + team.model.settings("google", "other") + HALF_PRICED
     )

@@ -180,7 +180,7 @@ async def test_a_channel_that_has_become_shared_is_not_shown_the_prompt(team):
     assert team.model.requests == []
 
 
-async def test_a_firing_over_the_budget_starts_nothing_and_says_why(team):
+async def test_a_firing_over_the_budget_starts_nothing_and_says_why(within_one_day, team):
     chat = team.chat
     team.model.respond = lambda request: Say("Done.")
     await start(team, repos=capped("person_daily_dollars = 1"))

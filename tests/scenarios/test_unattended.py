@@ -143,7 +143,9 @@ async def test_it_ends_at_the_limit_of_a_run_and_a_person_may_continue_it(team, 
 
 @one_platform
 @pytest.mark.parametrize("limit", ["person_daily_dollars", "daily_dollars"])
-async def test_an_apps_runs_share_a_daily_budget_that_outlasts_a_restart(team, limit):
+async def test_an_apps_runs_share_a_daily_budget_that_outlasts_a_restart(
+    within_one_day, team, limit
+):
     team.model.respond = lambda request: bash("true")
     await team.post(await run_unattended(team, "watch", capped(f"{limit} = 2")), "budget of $2.00")
     await team.restart()

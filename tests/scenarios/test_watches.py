@@ -4,7 +4,6 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 
-import anyio
 import pytest
 
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
@@ -16,13 +15,6 @@ from tests.standins.slack.apps import ALERTS_BOT, ALERTS_USER
 from tests.standins.slack.workspace import BOT_USER
 
 on_discord = pytest.mark.parametrize("team", ["discord"], indirect=True)
-
-
-@pytest.fixture
-async def within_one_day():
-    """Wait for midnight if it is near, since `per_day` starts afresh then."""
-    seconds_left = -datetime.now(UTC).timestamp() % 86_400
-    await anyio.sleep(seconds_left if seconds_left < 120 else 0)
 
 
 async def start(team, more="", **which):
