@@ -1,7 +1,8 @@
 """Tells the model the facts in its repository's memory.
 
 The system prompt has the facts as they were at the session's start. When they have changed since,
-the next message has the new list.
+the next message has the new list. A thread that the forge has opened gets none, because a fact may
+come from a private channel.
 """
 
 from bot.branches.branch import Branch
@@ -34,7 +35,7 @@ def untold_notes(branch: Branch) -> str | None:
 def _note_unless_in(branch: Branch, message: str | None) -> str | None:
     """Return a note with the facts, unless this message, or else the system prompt, has them."""
     repo, base = branch.target.repo, branch.base
-    if repo is None or base is None:
+    if repo is None or base is None or branch.target.for_forge:
         return None
     try:
         facts = MemoryStore(branch.services.data_dir, repo, base.url).read().facts

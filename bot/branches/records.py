@@ -164,8 +164,8 @@ class SessionTarget(Record):
     """Where the session's thread is, which decides the other repositories that it may read."""
     shared: bool = False
     """Whether another organisation is in that channel."""
-    reads_related: bool = True
-    """Off if the answers go to the forge, whose readers may not see the related repositories."""
+    for_forge: bool = False
+    """Its answers go to the forge, so it gets neither the memory nor the related repositories."""
 
 
 class ToolSpec(Frozen):

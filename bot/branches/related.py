@@ -58,7 +58,7 @@ async def pin_others(branch: Branch, target: SessionTarget, own: RepoSettings) -
     repos = branch.services.repos
     if refused := [name for name in target.others if not _may_read(branch, target, name)]:
         raise Problem(f"There is no repository `{refused[0]}` here.")
-    related = [n for n in own.related if target.reads_related and _may_read(branch, target, n)]
+    related = [] if target.for_forge else [n for n in own.related if _may_read(branch, target, n)]
     names = [*dict.fromkeys([*target.others, *related])]
     results: dict[str, Fetched | str] = {}
 

@@ -60,7 +60,7 @@ async def start_session(branch: Branch) -> SessionBase:
         about_others = pins.describe(in_thread=in_thread)
         warnings += pins.notes
     try:
-        notes = notes_for_system_prompt(branch, target.repo, url)
+        notes = "" if target.for_forge else notes_for_system_prompt(branch, target.repo, url)
     except Problem as problem:
         notes = ""
         warnings.append(f"{problem} This session begins without it.")

@@ -6,6 +6,7 @@ unasked only while the model can know nothing that was meant for the channel alo
 
 from bot.branches.branch import Branch
 from bot.branches.records import AcceptedMessage, McpServerUsed
+from bot.chat.job_records import CompactConversation, JobQueued, JobSpec, RunShell
 from bot.chat.records import Fixable
 from bot.sessions.entries import BranchSummary
 
@@ -21,13 +22,23 @@ def private_knowledge(branch: Branch) -> str | None:
     entries = branch.own_entries
     if branch.forked or entries.last(BranchSummary):
         return "it has work from another thread"
-    if branch.other_repos or branch.target.others:
-        return "it reads other repositories"
+    if not branch.target.for_forge:
+        return "it began in chat"
     if entries.latest(McpServerUsed):
         return "it has used an MCP server"
     fixes = {f"fix:{entry}" for entry in branch.own(Fixable)}  # the button's words are forkbot's
-    for said in branch.own(AcceptedMessage).values():
-        is_from_forge = said.source == "github" or (said.speaker_id or "").startswith(FORGE_USER)
-        if not (said.speaker is None or is_from_forge or said.origin in fixes):
-            return "it holds messages from chat"
+    messages = (each for each in branch.own(AcceptedMessage).values() if each.origin not in fixes)
+    jobs = (each.job for each in branch.own(JobQueued).values())
+    if any(map(_is_from_chat, messages)) or any(map(_has_words_from_chat, jobs)):
+        return "it holds messages from chat"
     return None
+
+
+def _is_from_chat(said: AcceptedMessage) -> bool:
+    is_from_forge = said.source == "github" or (said.speaker_id or "").startswith(FORGE_USER)
+    return said.speaker is not None and not is_from_forge
+
+
+def _has_words_from_chat(job: JobSpec) -> bool:
+    """Return whether a job brings a person's words in, perhaps with no accepted message."""
+    return isinstance(job, RunShell) or (isinstance(job, CompactConversation) and bool(job.focus))

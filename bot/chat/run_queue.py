@@ -10,7 +10,8 @@ from contextlib import asynccontextmanager, contextmanager
 import anyio
 
 from bot.branches.branch import Branch
-from bot.chat.job_records import JobQueued, RunPrompt, RunShell
+from bot.branches.records import MessageWithdrawn
+from bot.chat.job_records import AnswerOnForge, JobQueued, RunPrompt, RunShell
 from bot.chat.jobs import Job, JobRunner
 from bot.render.phrases import count, list_names
 
@@ -71,16 +72,31 @@ class RunQueue:
         self._jobs.drop(dropped)
         return bool(dropped)
 
+    def withdraw(self, prompt: str) -> None:
+        """Keep a prompt that no model has got, and its background, from joining the next prompt."""
+        for queued in self._branch.own(JobQueued).values():
+            if isinstance(run := queued.job, RunPrompt) and run.prompt == prompt:
+                for entry in self._branch.pending.keys() & {prompt, *run.background}:
+                    self._branch.record(MessageWithdrawn(entry=entry))
+
     def describe_leftovers(self) -> list[str]:
         """Return sentences on what was dropped. A dropped prompt goes along with the next one."""
         queued = {job.spec.prompt for job in self._waiting() if isinstance(job.spec, RunPrompt)}
-        pending = self._branch.pending.items()
-        held = sum(not message.background and key not in queued for key, message in pending)
+        prompts = {key for key, message in self._branch.pending.items() if not message.background}
+        held = sum(not self._is_withdrawn_once_dropped(key) for key in prompts - queued)
         notes = [f"I am holding {count(held, 'message')} for the next prompt."] if held else []
         if self._skipped_commands:
             notes.append(f"I did not run {list_names(self._skipped_commands)}.")
             self._skipped_commands = []
         return notes
+
+    def _is_withdrawn_once_dropped(self, prompt: str) -> bool:
+        """Return whether a prompt is a review's or the forge's. Those join no later prompt."""
+        from bot.branches.reviews import is_review_prompt  # an idle bot does without it
+
+        answers = self._jobs.active(self._branch, AnswerOnForge)
+        is_from_forge = any(job.spec.prompt == prompt for job in answers)
+        return is_from_forge or is_review_prompt(self._branch, prompt)
 
     @contextmanager
     def _as_current(self, job: RunJob) -> Iterator[None]:

@@ -79,6 +79,7 @@ async def test_only_a_person_with_write_access_starts_a_run(forge, team):
     }
     assert started == expected
     assert len(triggered) == sum(expected.values()) + 1 and "edited-in" not in prompts
+    assert sum("was edited" in each.text for each in answers(forge, pull)) == 1
     assert [each.line for each in answers(forge, pull) if "OK." in each.text].count(1) == 1
 
     # The follow-up offers a fix for the comment that started nothing, and for no other.

@@ -227,6 +227,46 @@ async def test_related_repositories_are_left_out_and_an_mcp_call_holds_the_answe
 
 @one_forge
 @one_platform
+async def test_the_memory_is_left_out_and_a_command_from_chat_holds_the_answer(forge, team):
+    await start(team, forge)
+    await team.chat.say(team.chat.alice, "!remember The client is Initech.", mention=True)
+    await team.ephemeral_reply(team.chat.alice, "I will remember this")
+    for count, command in enumerate(("!compact mind Initech", "!sh echo Initech"), 1):
+        number = forge.add_issue("Slow", "It is slow.")
+        team.model.script(Say("I do not know."))
+        mention(forge, number, "for whom?", issue=True)
+        assert "I do not know." in (await answered(team, forge, number, issue=True)).text
+        request = team.model.requests[-1]
+        assert "Initech" not in "".join([request.system, *request.prompts])
+
+        await team.result(threads_of(team)[-1], command, mention=True)
+        await team.jobs_done()
+        team.model.script(Say("For Initech."))
+        mention(forge, number, "and now?", issue=True)
+        assert "Initech" not in (await answered(team, forge, number, 2, issue=True)).text
+        assert len(said_in_chat(team, "it holds messages from chat")) == count
+
+
+@one_forge
+@one_platform
+async def test_a_mention_that_is_edited_in_is_asked_for_again_and_one_that_ran_is_not(forge, team):
+    await start(team, forge)
+    ran, mistyped = add_pull(forge), add_pull(forge, "tax")
+    forge.comment(mistyped, "carol", "@frokbot why?")
+    forge.comment(mistyped, "mallory", "Why?")
+    await two_more_polls(team, forge)
+    mention(forge, ran, "wyh?")
+    await answered(team, forge, ran)
+    for words in ("why?", "why, then?"):
+        for number, author in ((ran, "carol"), (mistyped, "carol"), (mistyped, "mallory")):
+            forge.edit_comments(number, author, f"@{forge.login} {words}", by=author)
+        await two_more_polls(team, forge)
+    assert "new comment" in (await answered(team, forge, mistyped)).text
+    assert len(answers(forge, ran)) == len(team.model.requests) == 1
+
+
+@one_forge
+@one_platform
 async def test_a_review_is_posted_unasked_unless_someone_has_written_in_its_thread(forge, team):
     await start(team, forge, "review_new_pulls = true")
     number = add_pull(forge, author="carol")
@@ -245,7 +285,7 @@ async def test_a_review_is_posted_unasked_unless_someone_has_written_in_its_thre
 
 @one_forge
 @one_platform
-async def test_a_failure_a_budget_and_a_flood_are_each_told_briefly(forge, team):
+async def test_a_failure_a_budget_and_a_flood_are_each_told_briefly(within_one_day, forge, team):
     limits = f"{PRICES}[limits]\nperson_daily_dollars = 2\n"
     await start(team, forge, "forge_runs_per_day = 3", tables=limits)
     number = forge.add_issue("Slow", "It is slow.")
@@ -319,12 +359,13 @@ async def test_a_restart_holds_the_answer_back_and_a_stop_is_told_to_all_who_wai
     await answered(team, forge, number, 2, issue=True)
     said = " ".join(each.text for each in answers(forge, number, issue=True))
     assert "I was stopped" in said and "I did not get to this" in said
+    assert said_in_chat(team, "Stopped by") and not said_in_chat(team, "I am holding")
     team.model.script(Say("Because of the loop."))
     mention(forge, number, "third", issue=True)
     assert "Because of the loop." in (await answered(team, forge, number, 3, issue=True)).text
-    assert "the second question" not in "".join(team.model.requests[-1].prompts).replace(
-        f"> @{forge.login} the second question", ""
-    )
+    prompts = "".join(team.model.requests[-1].prompts)
+    assert prompts.count("the second question") == prompts.count(f"> @{forge.login} the second")
+    assert prompts.count("The next message comes from") == 2
 
 
 @one_forge
@@ -335,8 +376,9 @@ async def test_a_mention_waits_for_a_channel_that_takes_a_thread(forge, team):
     await start(team, forge, channel=closed)
     number = forge.add_issue("Slow", "It is slow.")
     mention(forge, number, "why?", issue=True)
-    await team.until(lambda: len(team.bot.recorded("thread_refused")) >= 2)
+    await team.until(lambda: team.bot.log.count("No thread could be opened") >= 3)
     await team.bot.shut_down()
+    assert len([*team.bot.data.glob("sessions/*.jsonl")]) <= 1  # that of a try under way
     [note] = answers(forge, number, issue=True)
     assert "I have kept this" in note.text and team.bot.log.count("have to wait") == 1
 
@@ -345,4 +387,4 @@ async def test_a_mention_waits_for_a_channel_that_takes_a_thread(forge, team):
     team.model.script(Say("Because of the loop."))
     await team.resume()
     assert "Because of the loop." in (await answered(team, forge, number, 2, issue=True)).text
-    assert len(team.model.requests) == 1
+    assert len(team.model.requests) == len(team.bot.recorded("forge_triggered")) == 1

@@ -5,7 +5,7 @@ The cause of a failure stays in the thread, since it may name what only the team
 
 from bot.agent.messages import AssistantMessage
 from bot.branches.branch import Branch
-from bot.branches.records import Answer, AnswerChanges, MessageWithdrawn
+from bot.branches.records import Answer, AnswerChanges
 from bot.branches.run_log import messages_of
 from bot.chat.forge_audience import private_knowledge
 from bot.chat.forge_comments import offer_comment, queue_comment
@@ -49,8 +49,8 @@ async def answer_on_forge(thread: Thread, job: Job[AnswerOnForge]) -> JobResult:
         ending = _ending_of(branch, spec.prompt)
     with branch.log.together():
         branch.record(ForgeAnswered(prompt=spec.prompt))
-        if spec.prompt in branch.pending and ending is None:
-            branch.record(MessageWithdrawn(entry=spec.prompt))  # or it would join the next prompt
+        if ending is None or ending.outcome == "stopped":
+            thread.queue.withdraw(spec.prompt)
         if ending and ending.outcome == "finished":
             _queue_answer(thread, job, ending.run)
         else:

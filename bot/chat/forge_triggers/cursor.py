@@ -18,6 +18,13 @@ _OVERLAP = timedelta(minutes=10)  # a forge may list an event only after a later
 _MEMORY = timedelta(days=3)  # a review's comment may show long after it was drafted
 
 
+def version_key(event: ForgeEvent) -> str:
+    """Return a key that changes with each edit of an event's text, which may add a mention."""
+    if not event.is_edited:
+        return event.key
+    return f"{event.key} {sha256(event.text.encode(errors='replace')).hexdigest()[:8]}"
+
+
 class Trouble(Frozen):
     """A failure that lasts until a person mends it."""
 
@@ -45,7 +52,8 @@ class EventCursor(Frozen):
 
     def unhandled(self, events: Sequence[ForgeEvent]) -> list[ForgeEvent]:
         """Return the events that are new, oldest first. A label follows what came with it."""
-        new = {e.key: e for e in events if e.time >= self.horizon and e.key not in self.handled}
+        recent = (event for event in events if event.time >= self.horizon)
+        new = {event.key: event for event in recent if version_key(event) not in self.handled}
         return sorted(new.values(), key=lambda event: (event.time, event.kind == "label"))
 
     def count_on(self, day: date) -> int:

@@ -16,7 +16,7 @@ import anyio
 from bot.branches.branch import Branches
 from bot.branches.spending import today
 from bot.chat.events import Place
-from bot.chat.forge_triggers.cursor import CursorFile, EventCursor, Trouble
+from bot.chat.forge_triggers.cursor import CursorFile, EventCursor, Trouble, version_key
 from bot.chat.forge_triggers.starter import ChannelUnusable, Starter, payer_of
 from bot.chat.forge_triggers.triggers import (
     ForgeTriggered,
@@ -42,11 +42,15 @@ from bot.problem import Problem, explain
 log = logging.getLogger(__name__)
 
 _MOST_REFUSALS = 5  # a day, past the limit, so that a flood is not answered with a flood
-_LONGEST_PAUSE = 64  # polls between two tries to open a thread, since each leaves a session
+_LONGEST_PAUSE = 64  # polls between two tries to open a thread, since each may post in the channel
 _NO_BUDGET = "I did not start, because today's budget is used up. Ask again after 00:00 UTC."
 _AT_THE_LIMIT = (
     "I did not start, because this repository has had its runs for today "
     "(`forge_runs_per_day`). Ask again after 00:00 UTC."
+)
+_EDITED = (
+    "I did not start, because that text was edited, and I cannot tell by whom. "
+    "Mention me in a new comment."
 )
 _NO_CHANNEL = (
     "I cannot open a thread in the team's chat, and forkbot's log has the cause. "
@@ -166,7 +170,7 @@ class _Poller:
             for event in stored.unhandled(events):
                 try:
                     await self._handle(event, account.login, writers)
-                    self._cursor = self._cursor.with_handled(event.key, event.time)
+                    self._cursor = self._cursor.with_handled(version_key(event), event.time)
                 except (TransientError, TimedOut, ChannelUnusable):
                     raise
                 except Exception as error:
@@ -179,8 +183,6 @@ class _Poller:
                 await self._file.save(cursor)
 
     async def _handle(self, event: ForgeEvent, login: str, writers: dict[str, bool]) -> None:
-        if event.is_edited and not event.by_bot and after_mentions(event.text, login):
-            log.info("The mention in %s starts nothing, because its text was edited.", event.url)
         for trigger in triggers_in(event, login, self._repo):
             if event.author not in writers:
                 writers[event.author] = await self.repository.forge.may_write(event.author)
@@ -213,7 +215,7 @@ class _Poller:
             return False
         if event.kind == "opened" and _opening_asks_nothing(trigger, topic, login):
             return False
-        if refusal := _AT_THE_LIMIT if past_limit >= 0 else self._why_no_budget(event):
+        if refusal := _AT_THE_LIMIT if past_limit >= 0 else self._why_refused(trigger):
             await self._tell(topic, event, refusal, f"{trigger.mark}.refused")
             return True
         try:
@@ -227,7 +229,10 @@ class _Poller:
             raise
         return True
 
-    def _why_no_budget(self, event: ForgeEvent) -> str | None:
+    def _why_refused(self, trigger: Trigger) -> str | None:
+        event = trigger.event
+        if trigger.has_edited_words:
+            return _EDITED
         try:
             self._services.ledger.check(payer_of(self.repository, event).id)
         except Problem as problem:  # its sums are not for the forge's readers

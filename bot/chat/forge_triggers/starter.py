@@ -9,12 +9,13 @@ from datetime import timedelta
 from functools import partial
 
 from bot.branches.branch import Branch, Branches
+from bot.branches.cleanup import discard
 from bot.branches.push import starting_pull
 from bot.branches.records import AcceptedMessage, SessionTarget, TitleChosen
 from bot.chat.events import Person, Place
 from bot.chat.forge_audience import FORGE_USER
 from bot.chat.forge_triggers.triggers import ForgeTriggered, Trigger, topic_key
-from bot.chat.job_records import AnswerOnForge, OpenThread, Requester, RunPrompt
+from bot.chat.job_records import AnswerOnForge, OpenThread, Requester, RunPrompt, StartReview
 from bot.chat.jobs import JobRunner
 from bot.chat.platform import PlatformRefused
 from bot.chat.prompt_context import from_forge
@@ -84,8 +85,9 @@ class Starter:
 
     async def has_started(self, trigger: Trigger) -> bool:
         """Return whether a thread has this trigger's work already."""
-        tries = [each for each in await self._earlier(trigger) if each.trigger == trigger.key]
-        return bool(tries and await self._thread_with(tries[-1]))
+        key = f"{self._topic_key(trigger)}{trigger.key}"
+        found = await self._branches.index.locate(ForgeTriggered, key)
+        return bool(found and await self._thread_or_discard(await self._branches.open(*found)))
 
     async def repeats_another(self, trigger: Trigger) -> bool:
         """Return whether a trigger has no words, and the same work was asked for along with it."""
@@ -102,8 +104,7 @@ class Starter:
         payer = payer_of(self._repository, trigger.event)
         requester = Requester(place=self._place, person=payer, shared=shared, unattended=True)
         quotes = [] if trigger.is_review else await self._quotes(trigger, topic)
-        earlier = await self._earlier(trigger)
-        thread = await self._thread_to_continue(topic, earlier, shared=shared)
+        thread = await self._thread_to_continue(topic, await self._earlier(trigger), shared=shared)
         branch = thread.branch if thread else self._branches.create()
         with branch.log.together():
             if thread:
@@ -122,14 +123,13 @@ class Starter:
                 ForgeTriggered(
                     topic=self._topic_key(trigger),
                     trigger=trigger.key,
-                    attempt=sum(each.trigger == trigger.key for each in earlier),
                     url=trigger.event.url,
                     time=trigger.event.time,
                     is_review=trigger.is_review,
                 )
             )
         await branch.commit()
-        if (thread := await self._threads.once_open(branch)) is None:
+        if (thread := await self._thread_or_discard(branch)) is None:
             refused = branch.own_entries.latest(ThreadRefused)
             raise self._unusable(refused.reason if refused else "")
         if isinstance(topic, PullRequest) and _should_follow(branch, trigger, topic):
@@ -165,7 +165,16 @@ class Starter:
     async def _earlier(self, trigger: Trigger) -> list[ForgeTriggered]:
         """Return the records of all the triggers on the same topic, oldest first."""
         found = await self._branches.index.records(ForgeTriggered, self._topic_key(trigger))
-        return sorted(found, key=lambda each: (each.time, each.attempt))
+        return sorted(found, key=lambda each: each.time)
+
+    async def _thread_or_discard(self, branch: Branch) -> Thread | None:
+        """Wait for a branch's thread. If none opens, delete the session: a retry makes its own."""
+        if thread := await self._threads.once_open(branch):
+            return thread
+        for job in self._jobs.active(branch, RunPrompt, AnswerOnForge, StartReview):
+            await job.work_ended.wait()
+        await discard(branch)
+        return None
 
     async def _thread_with(self, record: ForgeTriggered | Following) -> Thread | None:
         found = await self._branches.index.locate(type(record), record.key())
@@ -225,7 +234,7 @@ class Starter:
             ref=pull_ref(topic.number) if trigger.event.is_pull else None,
             channel=self._place.channel,
             shared=requester.shared,
-            reads_related=False,
+            for_forge=True,
         )
         branch.record(target)
         branch.record(TitleChosen())

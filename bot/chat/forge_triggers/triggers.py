@@ -39,6 +39,11 @@ class Trigger:
         return f"{self.event.key}/{self.cause}"
 
     @property
+    def has_edited_words(self) -> bool:
+        """If so, it starts nothing: not every forge tells whether the edit was the author's."""
+        return self.cause == "mention" and self.event.is_edited
+
+    @property
     def words(self) -> str:
         """What the person wrote to forkbot, as the forge's page shows it."""
         is_mention = self.cause == "mention"
@@ -57,14 +62,12 @@ class ForgeTriggered(Record):
     topic: str
     """As `topic_key` returns it."""
     trigger: str
-    attempt: int = 0
-    """How many threads could not be opened for it before."""
     url: str
     time: datetime
     is_review: bool
 
     def key(self) -> str:
-        return f"{self.topic}{self.trigger} {self.attempt}"
+        return f"{self.topic}{self.trigger}"
 
 
 def topic_key(repository_url: str, number: int, *, is_pull: bool) -> str:
@@ -72,8 +75,8 @@ def topic_key(repository_url: str, number: int, *, is_pull: bool) -> str:
     return f"{repository_url.lower()} {'pull' if is_pull else 'issue'} {number} "
 
 
-def triggers_in(event: ForgeEvent, login: str | None, repo: RepoSettings) -> list[Trigger]:
-    """Return what an event asks for. `login` is that of forkbot's account, if it is known.
+def triggers_in(event: ForgeEvent, login: str, repo: RepoSettings) -> list[Trigger]:
+    """Return what an event asks for. `login` is that of forkbot's account.
 
     A person may share that account. So forkbot knows its own comments by their mark.
     """
@@ -83,8 +86,7 @@ def triggers_in(event: ForgeEvent, login: str | None, repo: RepoSettings) -> lis
         is_ours = event.text.casefold() == repo.forge_label.casefold()
         return [Trigger(event, "label", event.is_pull)] if is_ours else []
     found = []
-    # Not every forge tells who has edited a text, so the author may not have written it.
-    if login and not event.is_edited and (rests := after_mentions(event.text, login)):
+    if rests := after_mentions(event.text, login):
         is_review = event.is_pull and any(map(_ASKS_FOR_REVIEW.match, rests))
         found.append(Trigger(event, "mention", is_review))
     if event.kind == "opened" and event.is_pull and repo.review_new_pulls:

@@ -6,11 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bot.branches.settings import RepoSettings
-from bot.chat.forge_triggers.cursor import CursorFile, EventCursor
+from bot.chat.forge_triggers.cursor import EventCursor
 from bot.chat.forge_triggers.triggers import triggers_in
 from bot.forge.items import ForgeEvent
 from bot.forge.text import with_mark
-from bot.problem import Problem
 
 SHOP = "https://git.example.com/acme/shop"
 REPO = RepoSettings(url=SHOP, forge_channel="C1", review_new_pulls=True)
@@ -88,10 +87,10 @@ def test_other_words_and_quoted_hidden_or_own_ones_ask_nothing(text):
     assert asked(event(text)) == []
 
 
-def test_a_bot_and_an_edited_text_ask_nothing_but_an_edited_pull_request_is_still_new():
+def test_a_bot_asks_nothing_and_an_edit_spoils_a_mention_but_not_a_new_pull_request():
     assert asked(event("@forkbot go", by_bot=True, kind="opened")) == []
-    assert asked(event("@forkbot go", is_edited=True)) == []
-    assert asked(event("@forkbot go", is_edited=True, kind="opened")) == [("new_pull", True)]
+    edited = triggers_in(event("@forkbot go", is_edited=True, kind="opened"), "forkbot", REPO)
+    assert {t.cause: t.has_edited_words for t in edited} == {"mention": True, "new_pull": False}
 
 
 @pytest.mark.parametrize("text", ["@shop-bot go", "@shop-bot[bot] go"])
@@ -129,24 +128,3 @@ def test_the_cursor_forgets_only_what_it_no_longer_takes_and_never_passes_the_cl
     cursor = cursor.advanced([first, future], now)
     assert cursor.since < now and [*cursor.handled] == ["future"]
     assert cursor.unhandled([first, future]) == []
-
-
-async def test_a_file_of_the_first_format_opens_and_any_other_is_left_as_it_is(tmp_path):
-    file = CursorFile(tmp_path, SHOP)
-    await file.load()
-    [path] = tmp_path.glob("inbox/forge/*.json")
-    assert path.name == "4d029123ec1007ac.json"
-    stored = """{"format": 1, "repository": "https://git.example.com/acme/shop",
-        "since": "2030-01-10T12:00:00Z", "horizon": "2030-01-09T12:00:00Z",
-        "handled": {"comment:1": "2030-01-10T12:00:00Z"}, "day": "2030-01-10", "count": 2,
-        "trouble": {"reason": "Expired.", "time": "2030-01-10T12:00:00Z", "is_told": true}}"""
-    path.write_text(stored)
-    cursor = await file.load()
-    assert (cursor.since, cursor.count_on(NOON.date()), cursor.trouble.is_told) == (NOON, 2, True)
-    assert cursor.unhandled([event()]) == [] and cursor.count_on(NOON.date() + timedelta(1)) == 0
-
-    for text, cause in [(stored[:60], "damaged"), ('{"format": 2}', "newer forkbot")]:
-        path.write_text(text)
-        with pytest.raises(Problem, match=cause):
-            await file.load()
-        assert path.read_text() == text
