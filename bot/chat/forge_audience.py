@@ -15,22 +15,22 @@ FORGE_USER = "forge:"
 
 
 def private_knowledge(branch: Branch) -> str | None:
-    """Return what a thread knows beyond the forge, as a clause, or None if that is nothing.
+    """Return why a thread may know more than the forge, as a clause, or None if it does not.
 
     What was undone still counts, since the model may have left it in a file or a later answer.
     """
     entries = branch.own_entries
     if branch.forked or entries.last(BranchSummary):
-        return "it has work from another thread"
+        return "this thread has work from another one"
     if not branch.target.for_forge:
-        return "it began in chat"
+        return "this thread began in chat"
     if entries.latest(McpServerUsed):
-        return "it has used an MCP server"
+        return "I have used an MCP server here"
     fixes = {f"fix:{entry}" for entry in branch.own(Fixable)}  # the button's words are forkbot's
     messages = (each for each in branch.own(AcceptedMessage).values() if each.origin not in fixes)
     jobs = (each.job for each in branch.own(JobQueued).values())
     if any(map(_is_from_chat, messages)) or any(map(_has_words_from_chat, jobs)):
-        return "it holds messages from chat"
+        return "people have written in this thread"
     return None
 
 

@@ -222,7 +222,7 @@ async def test_related_repositories_are_left_out_and_an_mcp_call_holds_the_answe
         mention(forge, number, "look it up", issue=True)
         assert "Initech" not in (await answered(team, forge, number, 2, issue=True)).text
         assert "Initech" in team.model.requests[-1].results[-1]
-        assert said_in_chat(team, "it has used an MCP server")
+        assert said_in_chat(team, "I have used an MCP server")
 
 
 @one_forge
@@ -244,7 +244,7 @@ async def test_the_memory_is_left_out_and_a_command_from_chat_holds_the_answer(f
         team.model.script(Say("For Initech."))
         mention(forge, number, "and now?", issue=True)
         assert "Initech" not in (await answered(team, forge, number, 2, issue=True)).text
-        assert len(said_in_chat(team, "it holds messages from chat")) == count
+        assert len(said_in_chat(team, "people have written in this thread")) == count
 
 
 @one_forge

@@ -18,7 +18,9 @@ from bot.render.forge_text import inert_markdown
 from bot.sessions.entries import Record
 
 _HELD = "My answer is in the team's chat. It comes here once someone there confirms it."
-_WHY_HELD = "The forge gets this answer only after a click, because of what this thread knows: {}."
+_WHY_HELD = (
+    "I have not posted this answer, because {}. On the forge, I say only that it waits here."
+)
 _UNPUSHED = "*My changes are not pushed. A person can push them from the team's chat.*"
 _NOT_RUN = "I did not get to this, because the run before it failed or was stopped. Ask again."
 _STOPPED = "I was stopped before I had an answer."

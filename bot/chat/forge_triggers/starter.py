@@ -295,5 +295,7 @@ def _announcement(branch: Branch, trigger: Trigger, topic: Issue | PullRequest) 
     title = clip(one_line(branch.secrets.mask(topic.title)), 100)
     link = Link(f"{_name_of(topic)}, {title}", trigger.event.url)
     words = clip(one_line(branch.secrets.mask(trigger.words)), _MAX_SHOWN_CHARACTERS)
-    ending = f": {words}" if words else f". I {'review' if trigger.is_review else 'work on'} it."
+    ending = (
+        f": {words}" if words else f". I will {'review' if trigger.is_review else 'work on'} it."
+    )
     return f"{trigger.event.author} {deed} ", link, ending
