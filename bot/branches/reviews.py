@@ -12,7 +12,8 @@ from pydantic import Field
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.checks import CheckRunner, SavedFiles
-from bot.branches.records import Answer
+from bot.branches.push import starting_pull
+from bot.branches.records import Answer, CheckRun, PullOpened
 from bot.coding.changed_tests import USUAL_TEST_FILES, matcher
 from bot.coding.proof import CheckProgress
 from bot.coding.review import (
@@ -32,6 +33,9 @@ from bot.workspace.api import MAX_LOOK_BYTES, WORKSPACE, Printed, ReportFinding,
 _LONGEST_TEXT = 1500  # characters
 _LONGEST_COMMAND = 3000
 _OUTPUT_LINES = 15
+_SETUP_NOTE = (
+    "[The repository's `setup` command"  # a fresh clone has this note only after a failure
+)
 
 
 class ReviewAskedElsewhere(Record):
@@ -100,6 +104,14 @@ class ReviewPosted(ReviewMade):
         return f"{self.pull} {self.review}"
 
 
+def own_pulls(branch: Branch) -> list[int]:
+    """Return the pull requests that a thread has pushed to, reviewed or begun on, latest first."""
+    numbers = {key: each.number for key, each in branch.own(PullOpened).items()}
+    numbers |= {key: each.number for key, each in branch.own(ReviewStarted).items()}
+    latest_first = (numbers.get(each.id) for each in reversed(branch.own_entries))
+    return [*filter(None, [*latest_first, starting_pull(branch)])]
+
+
 def started_review(branch: Branch, review: str) -> ReviewStarted | None:
     return next(
         (each for each in branch.own(ReviewStarted).values() if each.review == review), None
@@ -144,7 +156,10 @@ async def record_finding(branch: Branch, report: ReportFinding) -> str:
         raise Problem("That works only during `!review`. Describe the defect in your answer.")
     finding = await _checked_finding(branch, started, report)
     if any(map(finding.repeats, started.known)):
-        return "An earlier review has reported that already, so it is left out."
+        return (
+            "An earlier review has reported that already, so it is left out. If this is another "
+            "defect, report it on another of its lines."
+        )
     places = {(each.path, each.line) for each in findings_of(branch, started.review)}
     replaces = (finding.path, finding.line) in places
     if len(places) >= MOST_FINDINGS and not replaces:
@@ -166,7 +181,7 @@ async def _checked_finding(
     if len(command) > _LONGEST_COMMAND:
         raise Problem(f"The command may have {_LONGEST_COMMAND:,} characters. Make it smaller.")
     path = normpath(report.path).removeprefix(f"{started.folder}/").removeprefix(f"{WORKSPACE}/")
-    is_inside = not path.startswith(("/", "../"))
+    is_inside = path.split("/")[0] not in ("", "..")
     [content] = await _look(branch, started.commit, [path]) if is_inside else [None]
     if content is None:
         raise Problem(
@@ -192,6 +207,24 @@ async def _look(branch: Branch, commit: str, paths: list[str]) -> list[bytes | N
 # Reproduction
 
 
+def judge_reproduction(head: CheckRun, base: CheckRun | None) -> Reproduction:
+    """Return what a command's runs show. It has run on the base only if it failed at the head."""
+    output = "\n".join(head.lines.splitlines()[-_OUTPUT_LINES:])
+    if base is None:
+        is_passed = head.outcome == "passed"
+        return Reproduction(outcome="passed" if is_passed else "timed_out", output=output)
+    # A host is not to blame if the command can pass without it.
+    if {*head.hosts} - {*(base.hosts if base.outcome == "passed" else ())}:
+        trouble = f"It was refused {paths_named(head.hosts)}."
+        return Reproduction(outcome="needs_host", output=output, trouble=trouble)
+    if base.outcome == "passed":
+        return Reproduction(outcome="reproduced", output=output)
+    if base.outcome == "timed_out":
+        return Reproduction(outcome="not_run", output=output, trouble="The base ran out of time.")
+    is_alike = is_same_failure(head.lines, base.lines)
+    return Reproduction(outcome="fails_alike" if is_alike else "fails_on_both", output=output)
+
+
 class _SourceEdited(Problem):
     """A command failed on other source files than those of the commit."""
 
@@ -201,31 +234,25 @@ class ReproductionRunner(CheckRunner):
 
     async def reproduce(self, started: ReviewStarted, place: str) -> Reproduction:
         """Run the command at the head and, if it fails, on the base. `place` names the finding."""
-        output = ""
         try:
             _, head = await self.run(f"Reproducing {place}", started.head_files)
-            output = "\n".join(head.lines.splitlines()[-_OUTPUT_LINES:])
-            if head.outcome != "failed":
-                return Reproduction(outcome=head.outcome, output=output)
-            _, base = await self.run(f"Trying {place} on the base", started.base_files)
+            base = None
+            if head.outcome == "failed":
+                _, base = await self.run(f"Trying {place} on the base", started.base_files)
         except Problem as problem:
-            trouble = self.branch.secrets.mask(str(problem))
-            if isinstance(problem, _SourceEdited):
-                return Reproduction(outcome="edits_source", trouble=trouble)
-            return Reproduction(outcome="not_run", output=output, trouble=trouble)
-        # A host is not to blame if the command can pass without it.
-        if {*head.hosts} - {*(base.hosts if base.outcome == "passed" else ())}:
-            trouble = f"It was refused {paths_named(head.hosts)}."
-            return Reproduction(outcome="needs_host", output=output, trouble=trouble)
-        if base.outcome == "passed":
-            return Reproduction(outcome="reproduced", output=output)
-        is_alike = base.outcome == "failed" and is_same_failure(head.lines, base.lines)
-        return Reproduction(outcome="fails_alike" if is_alike else "fails_on_both", output=output)
+            return Reproduction(
+                outcome="edits_source" if isinstance(problem, _SourceEdited) else "not_run",
+                trouble=self.branch.secrets.mask(str(problem)),
+            )
+        return judge_reproduction(head, base)
 
     async def _run_in(self, fork: Workspace, progress: CheckProgress) -> Printed:
         before = (await fork.snapshot(None)).tree
         printed = await super()._run_in(fork, progress)
+        notes = fork.take_notes()  # they are not for the forge, so they must not join the output
         if printed.code:
+            if any(note.startswith(_SETUP_NOTE) for note in notes):
+                raise Problem("`setup` failed there, so the command may have lacked a package.")
             await self._require_same_source(fork, before)
         return printed
 

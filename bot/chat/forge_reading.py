@@ -3,8 +3,6 @@
 import anyio
 
 from bot.branches.branch import Branch
-from bot.branches.push import starting_pull
-from bot.branches.records import PullOpened
 from bot.branches.user_message import as_message
 from bot.forge.forges import Forges
 from bot.forge.references import IssueReference, pull_reference
@@ -27,14 +25,13 @@ async def read_forge(forges: Forges, branch: Branch, request: ReadForge) -> str:
 
 async def _read(forges: Forges, branch: Branch, request: ReadForge) -> str:
     # An idle bot, and `forkbot ask`, do without these.
+    from bot.branches.reviews import own_pulls
     from bot.chat.prompt_context import from_forge
+    from bot.chat.proposals import repository_of
     from bot.forge.quoting import quote_checks, quote_in_detail
 
-    repository = forges.repository(branch.repo.url) if branch.repo else None
-    if repository is None:
-        raise Problem("This repository is on no forge that forkbot knows.")
-    own = branch.own_entries.latest(PullOpened)
-    if not (number := request.number or (own.number if own else starting_pull(branch))):
+    repository = repository_of(forges, branch)
+    if not (number := request.number or next(iter(own_pulls(branch)), None)):
         raise Problem(f"This thread has no pull request. Give one: forkbot {request.what} NUMBER")
     is_issue = request.what == "issue"
     reference = IssueReference(number) if is_issue else pull_reference(number, repository.settings)

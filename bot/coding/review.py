@@ -172,7 +172,7 @@ def follow_up_instructions(since: str) -> str:
     return (
         f"This pull request was reviewed at commit {since}. Review only what is new since then, "
         "with its effects on the rest. The new part is quoted, without whatever a rebase or a "
-        "merge of the base brought in"
+        "merge of the base brought in. If `[…]` marks a cut in it, review the whole change"
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from bot.coding.review import CheckedFinding, Reproduction, Review
-from bot.phrases import plain
+from bot.phrases import paths_named, plain
 from bot.render.forge_text import ForgeDialect, inert_markdown
 from bot.render.page import Button
 from bot.render.phrases import count, mask_and_strip
@@ -37,6 +37,7 @@ _NO_CHECK = "This repository has no `check`, so forkbot ran no tests."
 _UNFINISHED_PROOF = "The check was not finished, so a verdict or a caution may be missing."
 _INCOMPLETE = "⚠️ The agent did not finish, so it may have missed more."
 _MOVED = "⚠️ The pull request has moved on from that commit, so lines may differ."
+_OUTPUT_IN_CHAT = "Its output is in the team's chat."
 _CREDIT = (
     "A model wrote the findings. forkbot itself ran the commands and the check, in fresh clones. "
     "This review approves nothing."
@@ -55,36 +56,40 @@ def describe_subject(commit: str, since: str | None) -> str:
 
 def review_blocks(review: Review, mask: Mask, *, has_moved: bool) -> list[Block]:
     """Show a review in its thread. Here the agent's words are literal, so that none is hidden."""
-    lines = _summary(review, has_moved=has_moved)
+    lines = _summary(review)
     if has_moved:
-        lines.append(f"`!review {review.number}` reviews what is new.")
+        lines += [_MOVED, f"`!review {review.number}` reviews what is new."]
     blocks = parse_plain(mask("\n".join([f"Pull request #{review.number}", *lines])))
     for each in review.findings:
         blocks += _finding_blocks(each, mask)
     return blocks
 
 
-def summary_markdown(review: Review, mask: Mask, *, has_moved: bool) -> str:
-    """Return a review's body. The forge may have more readers, so it gets no error's text."""
+def summary_markdown(review: Review, mask: Mask) -> str:
+    """Return a review's body. The forge may have more readers, so it gets no error and no host."""
     if review.proof and review.proof.trouble:
         proof = review.proof.model_copy(update={"trouble": _UNFINISHED_PROOF})
         review = review.model_copy(update={"proof": proof})
-    lines = [*_summary(review, has_moved=has_moved), _CREDIT]
+    lines = [*_summary(review), _CREDIT]
+    if review.proof and review.proof.hosts:
+        lines = [line.replace(paths_named(review.proof.hosts), "a host") for line in lines]
     return "\n\n".join(
         ForgeDialect().prose(block) for line in lines for block in _prose(mask(line))
     )
 
 
-def finding_markdown(checked: CheckedFinding, mask: Mask) -> str:
+def finding_markdown(checked: CheckedFinding, mask: Mask, *, with_output: bool) -> str:
     """Return the comment on a finding's line."""
     mark, reason = _MARKS[checked.reproduction.outcome]
     text = inert_markdown(mask_and_strip(checked.finding.text, mask))
     quotation = "\n".join(f"> {line}".rstrip() for line in text.split("\n"))
-    evidence = map(ForgeDialect().code, _evidence(checked, mask))
+    evidence = [*map(ForgeDialect().code, _evidence(checked, mask))]
+    if not with_output:
+        evidence[1:] = [_OUTPUT_IN_CHAT for _ in evidence[1:]]
     return "\n\n".join([f"**{mark}** {reason}", quotation, *evidence])
 
 
-def _summary(review: Review, *, has_moved: bool) -> list[str]:
+def _summary(review: Review) -> list[str]:
     found = len(review.findings)
     reproduced = sum(each.reproduction.is_reproduced for each in review.findings)
     result = f"{count(found, 'finding')}, {reproduced or 'none'} reproduced"
@@ -92,7 +97,7 @@ def _summary(review: Review, *, has_moved: bool) -> list[str]:
         result = "no new findings" if review.since else "no findings"
     lines = [f"forkbot reviewed {describe_subject(review.commit, review.since)}: {result}."]
     lines += proof_report(review.proof) if review.proof else [_NO_CHECK]
-    return lines + [_INCOMPLETE] * (not review.is_complete) + [_MOVED] * has_moved
+    return lines + [_INCOMPLETE] * (not review.is_complete)
 
 
 def _prose(line: str) -> Iterator[Paragraph]:

@@ -56,6 +56,29 @@ async def test_what_cannot_be_read_gives_its_cause_and_no_secret_reaches_the_san
     assert "GITHUB_TOKEN" in await team.look(thread, 4, f"forkbot issue {issue}")
 
 
+@on_github
+async def test_a_fork_a_racer_and_forkbot_ask_read_the_forge_too(forge, team):
+    await team.start_on(forge)
+    forge.commit("tax", {"tax.py": "RATE = 20\n"})
+    pull = forge.add_pull("tax", "Add tax")
+    thread = await team.answered(f"pr:{pull} hello")
+    await team.reply(thread, "!fork")
+    fork, _ = await team.fork_thread(thread)
+    assert "Title: Add tax" in await team.look(fork, 2, "forkbot pr")
+
+    def readings():
+        return sum("Title: Add tax" in "".join(each.results) for each in team.model.requests)
+
+    team.model.script(bash("forkbot pr"))  # for whichever racer asks first
+    await team.reply(thread, "!race test/test-model test/test-model -- look")
+    await team.until(lambda: readings() == 2)
+    await team.jobs_done()
+
+    team.model.script(bash(f"forkbot pr {pull}"))
+    assert (await team.bot.run("ask", "look")).status == 0
+    assert readings() == 3
+
+
 async def test_a_repository_on_no_forge_says_so(team):
     await team.start()
     team.model.script(bash("forkbot issue 1"))

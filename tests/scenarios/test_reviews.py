@@ -1,6 +1,7 @@
 """`!review`: the agent finds defects, and the bot itself runs what is said to show them."""
 
 import asyncio
+import base64
 import shlex
 
 import pytest
@@ -66,6 +67,13 @@ def printed(team):
     return team.model.requests[-1].results[-1]
 
 
+def outcomes(team):
+    """Return the line and the outcome of each finding of the only review, in the order shown."""
+    [made] = team.bot.recorded("review_made")
+    findings = made["data"]["content"]["findings"]
+    return [(each["finding"]["line"], each["reproduction"]["outcome"]) for each in findings]
+
+
 def shown(team, thread):
     return "\n".join(post.text for post in team.chat.posts(thread))
 
@@ -127,12 +135,11 @@ async def test_only_a_failure_that_the_change_explains_is_reproduced(forge, team
         finding("prices.py:5", "One too many."),
         finding("prices.py:99", "Beyond the end."),
         finding("../etc/passwd:1", "Outside."),
+        finding("..:1", "A folder."),
     )
-    for refusal in ("at most 5 findings", "has lines 1 to 20", "has no file `../etc/passwd`"):
+    for refusal in ("at most 5 findings", "lines 1 to 20", "no file `../etc/passwd`", "file `..`"):
         assert refusal in printed(team)
-    [made] = team.bot.recorded("review_made")
-    findings = made["data"]["content"]["findings"]
-    assert [(each["finding"]["line"], each["reproduction"]["outcome"]) for each in findings] == [
+    assert outcomes(team) == [
         (20, "fails_on_both"),
         (1, "passed"),
         (2, "edits_source"),
@@ -145,6 +152,47 @@ async def test_only_a_failure_that_the_change_explains_is_reproduced(forge, team
 
 @one_forge
 @one_platform
+async def test_a_failure_after_a_failed_setup_reproduces_nothing(forge, team):
+    files = {"prices.py": f"import rates\n{PRICES}", "requirements.txt": "rates"}
+    number, _ = await start(team, forge, files, repo="setup = 'test ! -e requirements.txt'")
+    _, post = await review(team, f"!review {number}", EQUAL_PRICES)
+    assert outcomes(team) == [(2, "not_run")] and "setup" in post.text
+
+
+@one_forge
+@one_platform
+async def test_an_unasked_review_keeps_output_back_beside_secrets_and_tells_of_a_stop(forge, team):
+    secret, url = "correct-horse-battery", forge.host("acme/shop", team.repo)
+    table = (
+        f'[repos.shop]\nurl = "{url}"\nenv = ["SHOP_KEY"]\nforge_channel = "{team.chat.channel}"'
+    )
+    await team.start(repos=f"{forge.settings()}\n{table}", SHOP_KEY=secret, **forge.env)
+    await team.until(lambda: any(team.bot.data.glob("inbox/forge/*.json")))
+    forge.commit("login", {"login.sh": 'printf %s "$SHOP_KEY" | base64; exit 1\n'})
+    number = forge.add_pull("login")
+    team.model.script(bash(finding("login.sh:1", "It fails.", "sh login.sh")), Say("Done."))
+    forge.comment(number, "carol", f"@{forge.login} review")
+    inline = await team.until(
+        lambda: next((each for each in forge.said(number) if each.path), None)
+    )
+    encoded = base64.b64encode(secret.encode()).decode()
+    assert "sh login.sh" in inline.text and encoded not in inline.text
+    await team.until(lambda: any(encoded in post.text for post in team.chat.all_posts))
+    await team.jobs_done()
+
+    forge.commit("login", {"login.sh": "exit 2\n"})
+    team.model.script(bash(finding("login.sh:1", "It hangs.", "sleep 300")), Say("Done."))
+    forge.comment(number, "carol", f"@{forge.login} review")
+    await team.until(lambda: len(team.bot.recorded("answer")) == 2)
+    [bound] = team.bot.recorded("thread")
+    thread = bound["data"]["place"]["thread"]
+    await team.post(thread, "Reproducing login.sh")
+    await team.reply(thread, "!stop", mention=True)
+    await team.until(lambda: "could not finish" in forge.said(number)[-1].text)
+
+
+@one_forge
+@one_platform
 async def test_a_second_review_covers_only_what_is_new(forge, team):
     repo = f"check = '{UNITTEST}'\nsetup = 'cp requirements.txt ~/installed || true'"
     number, first = await start(team, forge, repo=repo)
@@ -152,6 +200,13 @@ async def test_a_second_review_covers_only_what_is_new(forge, team):
     assert "Nothing is new since" in (await team.result(thread, "!review")).text
 
     forge.commit("main", {"prices.py": PRICES.replace("RATE_5 = 5", "RATE_5 = 50\nFEE = 1")})
+    git(team.repo, "fetch", "-q", forge.repo.folder, "sets:sets", "main:moved")
+    git(team.repo, "checkout", "-q", "sets")
+    git(team.repo, "merge", "-q", "--no-edit", "moved")
+    git(team.repo, "push", "-q", forge.repo.folder, "sets")
+    forge.pulls[0].follow()
+    assert "Nothing is new since" in (await team.result(thread, "!review")).text
+
     rebased = BROKEN.replace("RATE_5 = 5", "RATE_5 = 50\nFEE = 1")
     forge.commit("sets", {"prices.py": rebased}, force=True)
     assert "Nothing is new since" in (await team.result(thread, "!review")).text
@@ -210,6 +265,19 @@ async def test_a_thread_keeps_its_own_work(forge, team):
 
 @one_forge
 @one_platform
+async def test_the_pull_request_that_a_thread_last_dealt_with_needs_no_number(forge, team):
+    number, _ = await start(team, forge)
+    team.model.script(bash("echo fixed > notes"), Say("Done."))
+    thread = await team.answered(f"pr:{number} write notes")
+    await team.result(thread, "!pr")
+    assert f"pull request #{number + 1}" in await team.look(thread, 2, "forkbot pr")
+    await review(team, f"!review {number}", "forkbot pr", thread=thread)
+    assert "Title: Use a set" in printed(team)
+    assert "Nothing is new since" in (await team.result(thread, "!review")).text
+
+
+@one_forge
+@one_platform
 async def test_a_force_push_an_expired_token_and_a_crash_lose_nothing(forge, team):
     number, commit = await start(team, forge)
     team.model.script(bash(EQUAL_PRICES), Say(asyncio.Event()), Say("Done."))
@@ -229,7 +297,7 @@ async def test_a_force_push_an_expired_token_and_a_crash_lose_nothing(forge, tea
     forge.renew_token()
     assert "has moved on" in (await post_it(team, thread, refusal)).text
     [said] = forge.said(number)
-    assert "has moved on from that commit" in said.text and "Equal prices count once." in said.text
+    assert "has changed since" in said.text and "Equal prices count once." in said.text
 
 
 @one_forge
@@ -288,5 +356,6 @@ async def test_a_review_that_was_cut_short_keeps_its_findings_and_covers_nothing
     asked = len(team.model.requests)
     await team.reply(thread, "!review")
     await team.until(lambda: len(team.model.requests) > asked)
+    assert "Report none of them again" not in team.model.requests[-1].text
     await team.reply(thread, "!stop")
     await team.post(thread, "The review was not finished")

@@ -74,7 +74,10 @@ async def finish_review(forges: Forges, thread: Thread, job: Job[FinishReview]) 
             blocks += parse_plain(f"This thread's review needs a click, since {private}.")
         return thread.sender.pages_of(blocks, *buttons)
 
-    return await post.follow(work)
+    result = await post.follow(work)
+    if is_due and isinstance(result, Done):  # this does nothing unless `work` failed or was stopped
+        queue_note(thread, job, started.review, started.number, NOT_FINISHED)
+    return result
 
 
 def _withdraw_unsent_prompt(branch: Branch, started: ReviewStarted) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 
 from bot.branches.reviews import ReviewPosted, made_review, posted_review
 from bot.chat.forge_comments import patiently
-from bot.chat.job_records import JobSpec, PostReview, Requester
+from bot.chat.job_records import JobQueued, JobSpec, PostReview, Requester
 from bot.chat.jobs import Deferred, Done, Job, JobResult
 from bot.chat.proposals import repository_of
 from bot.chat.thread import Thread
@@ -25,7 +25,10 @@ def follower_of(job: Job[JobSpec]) -> Requester:
 
 
 def queue_note(thread: Thread, job: Job[JobSpec], review: str, number: int, note: str) -> None:
-    """Have the pull request told why a review that was to be posted there will not come."""
+    """Have the pull request told why a review will not come, unless it gets an answer already."""
+    queued = (each.job for each in thread.branch.own(JobQueued).values())
+    if any(isinstance(each, PostReview) and each.review == review for each in queued):
+        return
     spec = PostReview(review=review, number=number, by_rule=True, note=note)
     thread.jobs.enqueue(thread.branch, follower_of(job), spec)
 
@@ -58,19 +61,23 @@ async def _post(repository: Repository, job: Job[PostReview]) -> MessageText:
     assert made
     review, mask = made.content, branch.secrets.mask
     pull = await repository.pull(review.number)
-    has_moved = pull.commit != review.commit
+    # Masking misses a secret that a command prints in another form, and nobody has read this.
+    with_output = not (job.spec.by_rule and branch.repo and branch.repo.env)
     comments = [
         NewLineComment(
-            path=each.finding.path, line=each.finding.line, body=finding_markdown(each, mask)
+            path=each.finding.path,
+            line=each.finding.line,
+            body=finding_markdown(each, mask, with_output=with_output),
         )
         for each in review.findings
     ]
-    body = summary_markdown(review, mask, has_moved=has_moved)
+    body = summary_markdown(review, mask)
     url = await review_once(repository.forge, pull, review.commit, body, comments, _key(job))
     if not posted_review(branch, made.review):
         branch.record(ReviewPosted(**dict(made), pull=pull.url, url=url))
         await branch.commit()  # the next review may be another thread's
     who = "I" if job.spec.by_rule else job.requester.person.name
+    has_moved = pull.commit != review.commit
     moved = " It has moved on from that commit, so the review is one comment." * has_moved
     return f"{who} posted ", Link("the review", url), f" on pull request #{pull.number}.{moved}"
 

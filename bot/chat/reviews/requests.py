@@ -4,14 +4,12 @@ import re
 from dataclasses import dataclass
 
 from bot.branches.branch import Branch
-from bot.branches.push import starting_pull
 from bot.branches.records import SessionTarget
-from bot.branches.reviews import ReviewAskedElsewhere, ReviewStarted, made_review, posted_review
+from bot.branches.reviews import ReviewAskedElsewhere, made_review, own_pulls, posted_review
 from bot.chat.access import pick_repo, target_in, usable_repos
 from bot.chat.job_records import FinishReview, OpenThread, PostReview, StartReview
 from bot.chat.prompt_context import collect_context
 from bot.chat.prompts import PromptOptions, require_size, split_options, which_repo
-from bot.chat.records import Following
 from bot.chat.request import Request
 from bot.chat.reviews.start import queue_review
 from bot.chat.thread import Thread
@@ -58,7 +56,7 @@ async def request_review(request: Request) -> None:
     """Queue a review here, or in a new thread if this one works on something else."""
     require_size(request, request.text)
     arguments, thread = _parse(request.text), request.thread
-    own = _own_pulls(thread.branch) if thread else []
+    own = own_pulls(thread.branch) if thread else []
     if (number := arguments.number or next(iter(own), None)) is None:
         raise Problem(f"This thread has no pull request. {_USAGE}" if thread else _USAGE)
     repo = _repo_meant(request, arguments)
@@ -83,17 +81,6 @@ async def request_review(request: Request) -> None:
         if lines := [*filter(None, [echo, *context.notes])]:
             request.jobs.post_message(branch, request.event, "\n".join(lines))
         _queue(request, branch, arguments, number)
-
-
-def _own_pulls(branch: Branch) -> list[int]:
-    """Return the pull request that the thread has opened, began on or last reviewed, in order."""
-    following, reviewed = branch.own_entries.latest(Following), branch.path.latest(ReviewStarted)
-    numbers = (
-        following.number if following else None,
-        starting_pull(branch),
-        reviewed.number if reviewed else None,
-    )
-    return [number for number in numbers if number]
 
 
 def _repo_meant(request: Request, arguments: _Arguments) -> str:

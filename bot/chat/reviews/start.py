@@ -19,7 +19,7 @@ from bot.chat.job_records import (
     RunPrompt,
     StartReview,
 )
-from bot.chat.jobs import Job, JobResult, JobRunner
+from bot.chat.jobs import Done, Job, JobResult, JobRunner
 from bot.chat.prompt_context import from_forge
 from bot.chat.proposals import repository_of
 from bot.chat.reviews.checkout import check_out
@@ -36,6 +36,7 @@ from bot.coding.review import (
 )
 from bot.forge.forges import Forges
 from bot.forge.items import PullRequest
+from bot.forge.references import pull_reference
 from bot.forge.repository import Repository
 from bot.forge.text import shortened
 from bot.git_urls import pull_ref
@@ -91,15 +92,13 @@ async def start_review(forges: Forges, thread: Thread, job: Job[StartReview]) ->
         if started := started_review(thread.branch, job.id):  # before a restart
             return _announcement(thread, started)
         await _wait_for_earlier_reviews(thread, job)
-        try:
-            async with thread.branch.locked_for_change():
-                return await _start(repository_of(forges, thread.branch), thread, job)
-        except Exception:
-            if spec.posts:
-                queue_note(thread, job, job.id, spec.number, NOT_FINISHED)
-            raise
+        async with thread.branch.locked_for_change():
+            return await _start(repository_of(forges, thread.branch), thread, job)
 
-    return await CheckPost(thread, job, f"Review of pull request #{spec.number}").follow(work)
+    result = await CheckPost(thread, job, f"Review of pull request #{spec.number}").follow(work)
+    if spec.posts and isinstance(result, Done) and not started_review(thread.branch, job.id):
+        queue_note(thread, job, job.id, spec.number, NOT_FINISHED)
+    return result
 
 
 async def _wait_for_earlier_reviews(thread: Thread, job: Job[StartReview]) -> None:
@@ -131,8 +130,7 @@ async def _start(repository: Repository, thread: Thread, job: Job[StartReview]) 
             queue_note(thread, job, job.id, pull.number, nothing)
         return thread.pages(f"{nothing} `!review {pull.number} all` reviews it afresh.")
 
-    [reference] = repository.references(f"pull request {pull.number}")
-    quotations = await repository.quote(reference)
+    quotations = await repository.quote(pull_reference(pull.number, repository.settings))
     await branch.services.workspaces.check()
     base = branch.base or await start_session(branch)
     await record_committed(branch, base.url, scope.commit)
@@ -194,12 +192,11 @@ async def _earlier_reviews(branch: Branch, pull: PullRequest, *, only_posted: bo
     """Return the reviews that the readers of a new one have seen, oldest first.
 
     What another thread has not posted stays there, and the forge has seen only what was posted.
+    An unfinished review counts only if it was posted, since the next one takes its place.
     """
     posted = await branch.registry.index.latest(ReviewPosted, f"{pull.url} ", _MOST_EARLIER)
-    shown = [
-        *branch.inherited_entries.records(ReviewMade).values(),
-        *branch.own(ReviewMade).values(),
-    ]
+    made = branch.inherited_entries.records(ReviewMade) | branch.own(ReviewMade)
+    shown = [each for each in made.values() if each.content.is_complete]
     by_name = {each.review: each for each in [*posted, *([] if only_posted else shown)]}
     in_order = (each.content for each in sorted(by_name.values(), key=lambda each: each.time))
     return [each for each in in_order if each.number == pull.number][-_MOST_EARLIER:]

@@ -88,8 +88,8 @@ def _number(argument: str) -> int:
 
 
 def _place(argument: str) -> tuple[str, int]:
-    """Return the path from the repository's root, and the line. A range counts as its last line."""
-    found = re.fullmatch(r"(?:/workspace/|\./)?(.+):(?:[0-9]+-)?([1-9][0-9]{0,8})", argument)
+    """Return the path and the line. A range counts as its last line."""
+    found = re.fullmatch(r"(.+):(?:[0-9]+-)?([1-9][0-9]{0,8})", argument)
     if not found:
         raise argparse.ArgumentTypeError("give a path and a line, such as src/cart.py:42")
     return found[1], int(found[2])
