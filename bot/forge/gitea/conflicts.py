@@ -75,12 +75,21 @@ class ConflictFinder:
                 continue
             if ours is None and theirs is not None:
                 return True
-            # A file that the base lacks may have been renamed there, which git would follow.
+            if theirs is None and await self._was_deleted(old_path, pull.base.sha):
+                return True
+            # Otherwise a file that the base lacks may have been renamed, which git would follow.
             if ours is None or theirs is None or max(len(ours), len(theirs)) > _MAX_BYTES:
                 is_in_doubt = True
             elif not await _merges_cleanly(ours, ancestor or b"", theirs):
                 return True
         return None if is_in_doubt else False
+
+    async def _was_deleted(self, path: str, commit: str) -> bool:
+        """Return whether the commit that removed a file added none that could be its new name."""
+        query = {"sha": commit, "path": path, "stat": "false", "verification": "false"}
+        log = await self._client.get(list[payloads.GiteaCommit], "commits", "the commits", query)
+        statuses = {file.status for latest in log[:1] for file in latest.files}
+        return "removed" in statuses and "added" not in statuses
 
     async def _content(self, path: str, commit: str) -> bytes | None:
         try:

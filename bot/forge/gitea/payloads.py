@@ -119,6 +119,15 @@ class GiteaFile(Payload):
     deletions: int
 
 
+class CommitFile(Payload):
+    status: str
+    """A file that was renamed is listed twice, as `removed` and as `added`."""
+
+
+class GiteaCommit(Payload):
+    files: _List[CommitFile]
+
+
 class TimelineEntry(Written):
     type: str
     label: GiteaLabel | None = None

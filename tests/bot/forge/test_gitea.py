@@ -177,7 +177,9 @@ async def test_a_draft_conflicts_only_if_its_files_do(gitea, forge):
     gitea.server.sql("UPDATE pull_request SET merge_base = ?", stale)
     assert (await forge.pull(pull.number)).has_conflict is None
 
-    assert await conflict_after("main", {"the cart.py": None}) is None  # or was it renamed?
+    assert await conflict_after("main", {"the cart.py": None}) is True
+    gitea.commit("main", {"the cart.py": CART})
+    assert await conflict_after("main", {"the cart.py": None, "the basket.py": CART}) is None
     await forge.mark_ready(pull.number)
     assert (await forge.pull(pull.number)).has_conflict is True
 
