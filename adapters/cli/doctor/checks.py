@@ -295,7 +295,7 @@ async def _check_installation(config: Config, table: GitHubSettings, name: str) 
         try:
             installation = (await app.new_token(client, "api", name)).installation
         except NotInstalled as problem:  # a public repository may be there only to be read
-            return Finding("warning", f"`!pr` cannot open a pull request. {problem}")
+            return Finding("warning", str(problem))
     if lacking := installation.lacks(APP_PERMISSIONS):
         return Finding("warning", installation.remedy(" and ".join(lacking)))
     return Finding("ok", f"The GitHub App `{installation.app_slug}` is installed on {name}.")
