@@ -43,12 +43,15 @@ def queue_comment(
     *,
     is_issue: bool = False,
     reply_to: str | None = None,
+    is_notice: bool = False,
 ) -> None:
     """Queue one comment. Any text of a model in `body` must have been through `inert_markdown`.
 
-    `reply_to` is a `LineComment.id` or a `Comment.key`.
+    `reply_to` is a `LineComment.id` or a `Comment.key`. The thread is told of a notice only if
+    it cannot be posted.
     """
-    comment = NewComment(body=thread.branch.secrets.mask(body), reply_to=reply_to)
+    body = thread.branch.secrets.mask(body)
+    comment = NewComment(body=body, reply_to=reply_to, is_notice=is_notice)
     spec = PostComments(key=new_id(), number=number, is_issue=is_issue, comments=(comment,))
     thread.jobs.enqueue(thread.branch, source, spec)
 
@@ -89,7 +92,8 @@ async def post_comments(forges: Forges, thread: Thread, job: Job[PostComments]) 
             posted = await patiently(thread, job, partial(_post_all, forges, branch, spec))
             with branch.log.together():
                 branch.record(CommentsPosted(name=spec.key))
-                thread.jobs.post_message(branch, job.event, _report(spec, topic, posted))
+                if not all(comment.is_notice for comment in spec.comments):
+                    thread.jobs.post_message(branch, job.event, _report(spec, topic, posted))
             return Done()
     except Exception as error:
         what = "my comment" if len(spec.comments) == 1 else "all my replies"

@@ -255,6 +255,8 @@ class NewComment(Frozen):
     """Markdown that is masked, and safe to post as it is."""
     reply_to: str | None = None
     """The id of the comment on a line that it answers, or the key of another comment."""
+    is_notice: bool = False
+    """Whether it only says where things stand, so that the thread need not hear of it."""
 
 
 class CommentsPosted(Record):
