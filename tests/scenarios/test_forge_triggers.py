@@ -223,6 +223,7 @@ async def test_related_repositories_are_left_out_and_an_mcp_call_holds_the_answe
         assert "Initech" not in (await answered(team, forge, number, 2, issue=True)).text
         assert "Initech" in team.model.requests[-1].results[-1]
         assert said_in_chat(team, "I have used an MCP server")
+        assert len(said_in_chat(team, "I commented")) == 1  # of the first answer only
 
 
 @one_forge

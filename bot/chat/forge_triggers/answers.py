@@ -80,7 +80,7 @@ def _queue_answer(thread: Thread, job: Job[AnswerOnForge], run: str) -> None:
         offer_comment(
             thread, job.event, spec.number, text, is_issue=spec.is_issue, reply_to=spec.reply_to
         )
-        _comment(thread, job, _HELD)
+        _comment(thread, job, _HELD, is_notice=True)
         return
     answer = branch.answer_to(run)
     changes = (each for each in branch.own(AnswerChanges).values() if each.answer == answer)
@@ -101,8 +101,16 @@ def _why_no_answer(branch: Branch, payer: str, ending: RunEnded | None) -> str:
     return _CAPPED if is_capped else _FAILED
 
 
-def _comment(thread: Thread, job: Job[AnswerOnForge], body: str) -> None:
+def _comment(
+    thread: Thread, job: Job[AnswerOnForge], body: str, *, is_notice: bool = False
+) -> None:
     spec = job.spec
     queue_comment(
-        thread, job.event, spec.number, body, is_issue=spec.is_issue, reply_to=spec.reply_to
+        thread,
+        job.event,
+        spec.number,
+        body,
+        is_issue=spec.is_issue,
+        reply_to=spec.reply_to,
+        is_notice=is_notice,
     )
