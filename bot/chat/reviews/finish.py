@@ -2,7 +2,6 @@
 
 from bot.branches.branch import Branch
 from bot.branches.proof import Prover
-from bot.branches.records import MessageWithdrawn
 from bot.branches.reviews import (
     ReproductionRunner,
     ReviewMade,
@@ -14,7 +13,7 @@ from bot.branches.reviews import (
 )
 from bot.chat.check_posts import CheckPost
 from bot.chat.forge_audience import private_knowledge
-from bot.chat.job_records import FinishReview, JobQueued, PostReview, RunPrompt
+from bot.chat.job_records import FinishReview, PostReview, RunPrompt
 from bot.chat.jobs import Deferred, Done, Job, JobResult
 from bot.chat.proof import ask_about_hosts
 from bot.chat.proposals import repository_of
@@ -41,7 +40,7 @@ async def finish_review(forges: Forges, thread: Thread, job: Job[FinishReview]) 
             await run.work_ended.wait()
     if job.signal.is_pause:
         return Deferred()
-    _withdraw_unsent_prompt(branch, started)
+    thread.queue.withdraw(started.prompt)
     answer, findings = answer_of(branch, started), findings_of(branch, started.review)
     is_complete = answer is not None and answer.outcome == "finished"
     if job.spec.posts and not is_complete:
@@ -78,14 +77,6 @@ async def finish_review(forges: Forges, thread: Thread, job: Job[FinishReview]) 
     if is_due and isinstance(result, Done):  # this does nothing unless `work` failed or was stopped
         queue_note(thread, job, started.review, started.number, NOT_FINISHED)
     return result
-
-
-def _withdraw_unsent_prompt(branch: Branch, started: ReviewStarted) -> None:
-    """Keep a review that never reached the model from going along with the next prompt."""
-    for queued in branch.own(JobQueued).values():
-        if isinstance(run := queued.job, RunPrompt) and run.prompt == started.prompt:
-            for entry in branch.pending.keys() & {run.prompt, *run.background}:
-                branch.record(MessageWithdrawn(entry=entry))
 
 
 async def _observe(
