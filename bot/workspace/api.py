@@ -1,4 +1,4 @@
-"""The interface to workspaces: two Protocols, and the plain data that crosses them.
+"""The interface to workspaces: three Protocols, and the plain data that crosses them.
 
 It is written so that another machine could serve it. Arguments and results are plain data or
 streams of it, with no host path and no callback. A member that is not `async` never waits: it
@@ -15,7 +15,7 @@ operator's skill folders, and `sync_idle_folders` tests the locks of the session
 from __future__ import annotations
 
 import signal
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -479,14 +479,15 @@ class Printed(Frame):
         return self.code == 128 + signal.SIGXFSZ
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Protocol):
     """A handle on a running program."""
 
-    stream: ByteStream
-    """Its input and output. Once it has exited, the end of its stderr and its exit code follow."""
-    take_notes: Callable[[], list[str]] = list
-    """Returns and forgets what befell a sandbox of its own, such as a refused host."""
+    @property
+    def stream(self) -> ByteStream:
+        """Its input and output. Once it has exited, the end of its stderr and its code follow."""
+
+    def take_notes(self) -> list[str]:
+        """Return and forget what befell a sandbox of its own, such as a refused host."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ the other end.
 import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +21,17 @@ from bot.workspace.launcher import ModelNotes, SandboxLauncher, listen_at
 from bot.workspace.sandbox.backend import Guard, Launch, Mount, Sandbox, SandboxSpec
 from bot.workspace.sandbox.channel import REPLY_SECONDS, SandboxChannel
 from bot.workspace.worker import Worker
+
+
+@dataclass(frozen=True)
+class RunningProgram:
+    """The `Program` of a command that has started. `notes` are those of a sandbox of its own."""
+
+    stream: ByteStream
+    notes: ModelNotes = field(default_factory=ModelNotes)
+
+    def take_notes(self) -> list[str]:
+        return self.notes.take()
 
 
 class StdioSocket:
@@ -78,6 +89,6 @@ async def isolated_program(
         async with SandboxChannel.temporary(socket.launch, spec) as channel:
             await channel.run("git init --quiet", REPLY_SECONDS)  # some servers need a repository
             async with await socket.start(command) as stream:
-                yield Program(stream, notes.take)
+                yield RunningProgram(stream, notes)
     finally:
         await socket.close()

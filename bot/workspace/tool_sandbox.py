@@ -49,7 +49,7 @@ from bot.workspace.sandbox.channel import (
 )
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.setup import SessionSetup
-from bot.workspace.stdio import StdioSocket
+from bot.workspace.stdio import RunningProgram, StdioSocket
 
 if TYPE_CHECKING:
     from bot.workspace.related import RelatedMounts
@@ -172,7 +172,7 @@ class ToolSandbox:
         with self._folders.changing():  # from then on, it counts as a background process
             stream = await self._stdio.start(command)
         async with stream:
-            yield Program(stream)
+            yield RunningProgram(stream)
 
     @asynccontextmanager
     async def _turn(self, action: str) -> AsyncIterator[SandboxChannel]:

@@ -10,6 +10,7 @@ from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE, one_platform
 
 ARGUMENTS = {"ask": ["hello"], "export": ["abc"], "delete": ["abc"], "prune": ["--older-than=1"]}
+ARGUMENTS |= {"login": ["codex"], "logout": ["codex"]}
 
 
 def track(bot, *names):

@@ -24,7 +24,7 @@ def read(tmp_path):
 def test_the_example_in_the_manual_loads(read):
     example = re.search(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
     [watch] = read(SHOP + example).watch
-    assert watch.search("KeyError in total") and not watch.search("Deployed")
+    assert (watch.key_in("KeyError in total"), watch.key_in("Deployed")) == ("", None)
 
 
 def test_each_platform_gets_its_watches_and_ids_may_be_typed_as_numbers(read):

@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import pytest
+from anyio.abc import ByteStream
 from pydantic import BaseModel
 
 from bot.workspace import api
@@ -17,9 +18,18 @@ from bot.workspace import api
 SCALARS = {str, bytes, int, float, bool, NoneType}
 CONTAINERS = {tuple, list, set, frozenset, abc.Sequence, abc.Collection, abc.Mapping}
 STREAMS = {abc.AsyncIterator, abc.AsyncGenerator, AbstractAsyncContextManager}
+HANDLES = {
+    "Workspaces.open": api.Workspace,
+    "Workspaces.open_temporary": AbstractAsyncContextManager[api.Workspace],
+    "Workspaces.open_trial": AbstractAsyncContextManager[api.Workspace],
+    "Workspaces.open_fresh": AbstractAsyncContextManager[api.Workspace],
+    "Workspaces.open_isolated": AbstractAsyncContextManager[api.Program],
+    "Workspace.open_program": AbstractAsyncContextManager[api.Program],
+    "Program.stream": ByteStream,
+}
 MEMBERS = {
     f"{protocol.__name__}.{name}": member
-    for protocol in (api.Workspaces, api.Workspace)
+    for protocol in (api.Workspaces, api.Workspace, api.Program)
     for name, member in vars(protocol).items()
     if not name.startswith("_")
 }
@@ -50,16 +60,12 @@ def test_only_plain_data_and_streams_of_it_cross_the_interface(name):
     result = hints.pop("return")
     assert {"self", *hints} == set(inspect.signature(member).parameters)
     assert [argument for argument, hint in hints.items() if not is_plain(hint)] == []
-    if name == "Workspaces.open":
-        assert result is api.Workspace
-    elif name in ("Workspaces.open_temporary", "Workspaces.open_trial"):
-        assert result == AbstractAsyncContextManager[api.Workspace]
-    else:
-        assert is_plain(result, CONTAINERS | STREAMS)
+    assert result == HANDLES[name] if name in HANDLES else is_plain(result, CONTAINERS | STREAMS)
 
 
 def test_the_interface_has_no_attribute_that_a_caller_could_assign():
     assert get_type_hints(api.Workspaces) == get_type_hints(api.Workspace) == {}
+    assert get_type_hints(api.Program) == {}
 
 
 @dataclasses.dataclass(frozen=True)
