@@ -20,7 +20,7 @@ from bot.branches.branch import Branch
 from bot.branches.records import AcceptedMessage, CommitPacked, CommitPushed, PullClosed, PullOpened
 from bot.branches.user_message import quoted
 from bot.coding.one_shot import WriteUp
-from bot.git_urls import public_url, pull_number
+from bot.git_urls import public_url, pull_number, pull_ref
 from bot.problem import Problem
 from bot.sessions.entries import Record, new_id
 from bot.sessions.replay import replay
@@ -49,6 +49,13 @@ class PullJoined(Record):
     git_branch: str | None
     """The pull request's branch, which is not the thread's own. None if it is in a fork."""
     base: str
+
+
+class PullHeadSeen(Record):
+    """Records a head of the pull request that the thread started from, which its clone may have."""
+
+    kind = "pull_head_seen"
+    commit: str
 
 
 @dataclass(frozen=True)
@@ -170,9 +177,24 @@ async def observe_remote(branch: Branch) -> None:
 
     The agent may merge one. If someone then removes it by a force-push, no push may bring it back.
     """
-    if (target := _followed_target(branch)) and branch.workspace:
-        with anyio.move_on_after(_OBSERVE_SECONDS), suppress(Problem):
+    with anyio.move_on_after(_OBSERVE_SECONDS), suppress(Problem):
+        if (target := _followed_target(branch)) and branch.workspace:
             await branch.workspace.observe_remote(_request(branch, target))
+        if number := starting_pull(branch):
+            url, _ = addresses(branch)
+            head = await branch.services.workspaces.fetch(url, pull_ref(number))
+            record_pull_head(branch, number, head.commit)
+
+
+def record_pull_head(branch: Branch, number: int, commit: str) -> None:
+    """Note a pull request's head that the agent gets, in case the thread later pushes there."""
+    if number == starting_pull(branch) and commit not in _pull_heads(branch):
+        branch.record(PullHeadSeen(commit=commit))
+
+
+def _pull_heads(branch: Branch) -> tuple[str, ...]:
+    seen = branch.inherited_entries.records(PullHeadSeen) | branch.own(PullHeadSeen)
+    return tuple(each.commit for each in seen.values())
 
 
 def _followed_target(branch: Branch) -> PushTarget | None:
@@ -205,6 +227,7 @@ def _request(branch: Branch, target: PushTarget) -> PushRequest:
         target.merged,
         is_theirs=theirs,
         only_adds=target.only_adds,
+        earlier_tips=_pull_heads(branch) if theirs else (),
     )
     ours = frozenset(
         commit for packed in branch.own(CommitPacked).values() for commit in packed.new

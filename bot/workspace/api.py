@@ -662,6 +662,8 @@ class Destination:
     """Whether it is someone else's branch. That must exist, and commits are only added to it."""
     only_adds: bool = False
     """Whether the thread's own earlier commits must stay on the branch too."""
+    earlier_tips: tuple[str, ...] = ()
+    """Commits that the branch has had. What a force-push removed from them may not come back."""
 
 
 @dataclass(frozen=True)

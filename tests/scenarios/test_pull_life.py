@@ -50,6 +50,19 @@ async def test_work_goes_to_a_teammates_branch_and_is_followed_there(forge, team
 
 
 @one_forge
+async def test_what_was_fetched_and_then_force_pushed_away_does_not_come_back(forge, team):
+    await team.start_on(forge)
+    first = forge.commit("feature", {"feature": "1\n"})
+    number = forge.add_pull("feature", author="carol")
+    thread = await started_on(team, number, "true")
+    forge.commit("feature", {"password": "1\n"})
+    await team.look(thread, 2, "git fetch -q && git merge -q origin/feature && echo 1 > one")
+    forge.git("update-ref", "refs/heads/feature", first)
+    assert "has moved by a force-push" in (await team.result(thread, "!push")).text
+    assert history(forge, "feature")[0] == first
+
+
+@one_forge
 async def test_a_push_that_is_refused_leaves_a_separate_pull_request_possible(forge, team):
     await team.start_on(forge)
     forge.fork("acme/shop", "carol/shop")

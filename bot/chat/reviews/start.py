@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bot.branches import files
 from bot.branches.branch import Branch
+from bot.branches.push import record_pull_head
 from bot.branches.records import AcceptedMessage
 from bot.branches.reviews import ReviewMade, ReviewPosted, ReviewStarted, started_review
 from bot.branches.secrets import check_before_masking, record_committed
@@ -137,6 +138,7 @@ async def _start(repository: Repository, thread: Thread, job: Job[StartReview]) 
     await check_before_masking(branch, "\n".join(each.text for each in quotations))
     # As with `pr:`, what a bystander says is no part of the task.
     quotes = [from_forge(each, requested=not each.by_bystander) for each in quotations]
+    record_pull_head(branch, pull.number, scope.commit)
     checkout = await check_out(branch, pull.number, scope.commit)
     how = instructions(pull.number, scope.commit, scope.change.merge_base, checkout.description)
     with branch.log.together():

@@ -6,7 +6,7 @@ clone and pushed.
 
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,7 +52,7 @@ class Publisher:
         destination = request.destination
         remote = Remote(destination.push_url or destination.url, logins)
         branch = self._branch = destination.branch
-        self._is_theirs = destination.is_theirs
+        self._is_theirs, self._earlier_tips = destination.is_theirs, destination.earlier_tips
         self._only_adds = destination.is_theirs or destination.only_adds
         if not (
             (self._is_theirs or branch.startswith(BRANCH_PREFIX)) and refs.is_branch_name(branch)
@@ -208,6 +208,9 @@ class Publisher:
                     tip = await self._staging.fetch_tip()
                 if self._is_theirs:
                     await self._require_pushable(tip)
+                for earlier in self._earlier_tips:
+                    with suppress(GitFailed):  # a mirror that was made anew may lack it
+                        await self._staging.pin("seen", earlier)
                 base, commit, upstream = await find_base(self._mirror, self._base, self._branch)
                 state = RemoteBranchState(self._staging, base, commit, upstream, tip, self._ours)
                 await self._foreign_log.record(state)
