@@ -72,6 +72,12 @@ class RunQueue:
         self._jobs.drop(dropped)
         return bool(dropped)
 
+    async def wait_for(self, prompt: str) -> None:
+        """Wait until the job of a prompt has had its run, or was dropped or deferred."""
+        for job in self._jobs.active(self._branch, RunPrompt):
+            if job.spec.prompt == prompt:
+                await job.work_ended.wait()
+
     def withdraw(self, prompt: str) -> None:
         """Keep a prompt that no model has got, and its background, from joining the next prompt."""
         for queued in self._branch.own(JobQueued).values():

@@ -42,9 +42,7 @@ async def answer_on_forge(thread: Thread, job: Job[AnswerOnForge]) -> JobResult:
     branch, spec = thread.branch, job.spec
     if ForgeAnswered(prompt=spec.prompt) in branch.own(ForgeAnswered).values():
         return Done()
-    for running in thread.jobs.active(branch, RunPrompt):
-        if running.spec.prompt == spec.prompt:
-            await running.work_ended.wait()
+    await thread.queue.wait_for(spec.prompt)
     if thread.tasks.is_shutting_down:
         return Deferred()
     async with branch.busy:  # the run is still measuring what it has changed

@@ -13,7 +13,7 @@ from bot.branches.reviews import (
 )
 from bot.chat.check_posts import CheckPost
 from bot.chat.forge_audience import private_knowledge
-from bot.chat.job_records import FinishReview, PostReview, RunPrompt
+from bot.chat.job_records import FinishReview, PostReview
 from bot.chat.jobs import Deferred, Done, Job, JobResult
 from bot.chat.proof import ask_about_hosts
 from bot.chat.proposals import repository_of
@@ -35,9 +35,7 @@ async def finish_review(forges: Forges, thread: Thread, job: Job[FinishReview]) 
     """Wait for the review's run, and then make the review in a post of its own."""
     branch, started = thread.branch, started_review(thread.branch, job.spec.review)
     assert started
-    for run in thread.jobs.active(branch, RunPrompt):
-        if run.spec.prompt == started.prompt:
-            await run.work_ended.wait()
+    await thread.queue.wait_for(started.prompt)
     if job.signal.is_pause:
         return Deferred()
     thread.queue.withdraw(started.prompt)
