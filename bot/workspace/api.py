@@ -663,7 +663,7 @@ class Destination:
     only_adds: bool = False
     """Whether the thread's own earlier commits must stay on the branch too."""
     earlier_tips: tuple[str, ...] = ()
-    """Commits that the branch has had. What a force-push removed from them may not come back."""
+    """Tips that someone else's branch has had. What a force-push removed may not come back."""
 
 
 @dataclass(frozen=True)

@@ -192,6 +192,12 @@ class Publisher:
                 f"The branch `{self._branch}` has been deleted. `!diff` has the change as a patch."
             )
 
+    async def _pin_earlier_tips(self) -> None:
+        """Count the tips that the agent has fetched among those that the branch has had."""
+        for tip in set(self._earlier_tips).difference(await self._staging.pinned("seen")):
+            with suppress(GitFailed):  # a mirror that was made anew may lack it
+                await self._staging.pin("seen", tip)
+
     async def _refuse_removed_commits(
         self, state: RemoteBranchState, merged: str | None, commit: str
     ) -> None:
@@ -208,9 +214,7 @@ class Publisher:
                     tip = await self._staging.fetch_tip()
                 if self._is_theirs:
                     await self._require_pushable(tip)
-                for earlier in self._earlier_tips:
-                    with suppress(GitFailed):  # a mirror that was made anew may lack it
-                        await self._staging.pin("seen", earlier)
+                    await self._pin_earlier_tips()
                 base, commit, upstream = await find_base(self._mirror, self._base, self._branch)
                 state = RemoteBranchState(self._staging, base, commit, upstream, tip, self._ours)
                 await self._foreign_log.record(state)
