@@ -21,6 +21,7 @@ from adapters.discord.limits import LONGEST_WAIT, Bucket
 from adapters.discord.markup import channel_name
 from bot.chat.events import Place
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
+from bot.retry_after import parse_retry_after
 
 if TYPE_CHECKING:
     from discord.abc import PrivateChannel
@@ -348,7 +349,8 @@ def _translate_error(error: Exception, channel: object, needs: Sequence[str]) ->
         case discord.RateLimited():
             return RateLimited(error.retry_after)
         case discord.HTTPException(status=429):
-            return RateLimited(float(error.response.headers.get("Retry-After", _BAN_SECONDS)))
+            seconds = parse_retry_after(error.response.headers.get("Retry-After"))
+            return RateLimited(_BAN_SECONDS if seconds is None else seconds)
         case discord.HTTPException() if error.status >= 500:
             return PlatformUnavailable(f"Discord answered {error.status}")
         case discord.HTTPException():

@@ -21,6 +21,7 @@ from slack_sdk.webhook.async_client import AsyncWebhookClient
 
 from bot.chat.platform import PlatformRefused, PlatformUnavailable, RateLimited
 from bot.chat.rate_limits import retry
+from bot.retry_after import parse_retry_after
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -256,8 +257,8 @@ def _remedy(method: str, code: str, body: Mapping[str, Any]) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
-    seconds = next((value for name, value in headers.items() if name.lower() == "retry-after"), "")
-    return float(seconds) if seconds.isdecimal() else 5
+    header = next((value for name, value in headers.items() if name.lower() == "retry-after"), "")
+    return 5 if (seconds := parse_retry_after(header)) is None else seconds
 
 
 @contextmanager

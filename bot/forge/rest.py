@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from email.utils import parsedate_to_datetime
 from functools import cache
 from itertools import count
 from typing import Any, Literal, TypeVar
@@ -21,6 +20,7 @@ from bot.forge.errors import (
 )
 from bot.forge.settings import ForgeSettings
 from bot.problem import Problem
+from bot.retry_after import parse_retry_after
 from bot.secrets import Secrets
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ Query = Mapping[str, str | int]
 TIMEOUT_SECONDS = 60.0
 MAX_ITEMS = 1000
 _MAX_REPLY = 32 << 20
+_USUAL_WAIT = 60
 _LONGEST_WAIT = 3600
 _MAX_REDIRECTS = 3
 
@@ -179,7 +180,8 @@ class RestClient:
         title, status = self._settings.TITLE, response.status_code
         reason = _reason_in(text) or response.reason_phrase
         if status == 429:
-            seconds = _seconds_to_wait(response.headers.get("retry-after", ""))
+            asked = parse_retry_after(response.headers.get("retry-after"))
+            seconds = _USUAL_WAIT if asked is None else asked
             self._rate_limited_until = time.time() + min(max(seconds, 1), _LONGEST_WAIT)
             return ForgeRateLimited(title, self._rate_limited_until)
         if status >= 500 or status == 408:
@@ -210,16 +212,6 @@ class RestClient:
 @cache
 def _adapter(model: Any) -> TypeAdapter[Any]:
     return TypeAdapter(model)
-
-
-def _seconds_to_wait(retry_after: str) -> float:
-    """Read a `Retry-After` header, which holds seconds or a date."""
-    if retry_after.isdecimal():
-        return float(retry_after)
-    try:
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    except ValueError:
-        return 60
 
 
 def _reason_in(text: str) -> str:

@@ -4,11 +4,8 @@ The cause is read from the status, the headers and the vendor's own message.
 """
 
 import re
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Literal
 
 import httpx
@@ -19,6 +16,7 @@ from bot.agent.provider import Overflow, ServerLimit
 from bot.providers.auth import Auth
 from bot.providers.truncation import OLLAMA_REMEDY
 from bot.providers.wire import Json
+from bot.retry_after import parse_retry_after
 from bot.secrets import Secrets
 
 Cause = Literal[
@@ -287,13 +285,9 @@ def _vendor_message(body: object) -> str:
 
 def _header_wait(headers: httpx.Headers) -> float | None:
     """Return the seconds that a response's headers ask to wait, if they do."""
-    with suppress(KeyError, ValueError):
-        return max(0, float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        return max(0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
-        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
+    if (milliseconds := parse_retry_after(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    return parse_retry_after(headers.get("retry-after"))
 
 
 def _body_wait(body: object) -> float | None:

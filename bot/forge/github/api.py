@@ -30,6 +30,7 @@ from bot.forge.errors import (
 from bot.forge.github.client import Redirected, graphql_url
 from bot.forge.github.payloads import ErrorBody
 from bot.problem import Problem
+from bot.retry_after import parse_retry_after
 from bot.secrets import Secrets
 
 _CacheEntry = tuple[str | None, str | None, Any, str | None]
@@ -237,9 +238,9 @@ def _rate_limit_wait(response: httpx.Response, reason: str, streak: int) -> floa
 
     `streak` counts the rate limits that were met in a row before this response.
     """
-    after, reset = (response.headers.get(name, "") for name in ("retry-after", "x-ratelimit-reset"))
-    if after.isdecimal():
-        return int(after)
+    if (asked := parse_retry_after(response.headers.get("retry-after"))) is not None:
+        return asked
+    reset = response.headers.get("x-ratelimit-reset", "")
     if response.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
         return int(reset) - time.time()
     if response.status_code == 429 or "rate limit" in reason.lower():
