@@ -82,7 +82,7 @@ def offer_comment(
 
 
 async def post_comments(forges: Forges, thread: Thread, job: Job[PostComments]) -> JobResult:
-    """Post the comments. If the forge refuses, give the cause and a button that tries again."""
+    """Post the comments. After a refusal or a stop, give the cause and a button to try again."""
     branch, spec = thread.branch, job.spec
     if is_posted(branch, spec.key):
         return Done()
@@ -96,13 +96,15 @@ async def post_comments(forges: Forges, thread: Thread, job: Job[PostComments]) 
                     thread.jobs.post_message(branch, job.event, _report(spec, topic, posted))
             return Done()
     except Exception as error:
-        what = "my comment" if len(spec.comments) == 1 else "all my replies"
-        failure = f"⚠️ I could not post {what} on {topic}. The text is kept. {explain(error)}"
-        thread.jobs.post_message(
-            branch, job.event, failure, Button("Try again", f"comment:{spec.key}")
-        )
-        return Done()
-    return Deferred()
+        cause = explain(error)
+    else:
+        if job.stop_note is None:
+            return Deferred()
+        cause = job.stop_note
+    what = "my comment" if len(spec.comments) == 1 else "all my replies"
+    failure = f"⚠️ I could not post {what} on {topic}. The text is kept. {cause}"
+    thread.jobs.post_message(branch, job.event, failure, Button("Try again", f"comment:{spec.key}"))
+    return Done()
 
 
 def is_posted(branch: Branch, key: str) -> bool:

@@ -12,22 +12,29 @@ from bot.branches.records import MessageWithdrawn
 from bot.chat.access import Access, require_access
 from bot.chat.edits import unfinished_messages
 from bot.chat.events import ButtonEvent, ChatEvent, SlashCommandEvent
+from bot.chat.forge_audience import FORGE_USER
 from bot.chat.intake import Intake
 from bot.chat.job_records import (
-    CHECKING,
-    CallMcpTool,
+    AnswerOnForge,
+    CompactConversation,
     CompareForks,
     FinishReview,
     HandleEvent,
     JobDone,
     JobQueued,
     JobSpec,
+    LinkBack,
+    OpenThread,
+    PostAnswer,
+    PostComments,
+    PostDiff,
+    PostExport,
+    PostMessage,
     PostReview,
     ProveAnswer,
     ProveThread,
-    PushCommits,
+    ReloadInstructions,
     RunPrompt,
-    RunRace,
     RunShell,
     StartReview,
     TrySetup,
@@ -47,6 +54,21 @@ log = logging.getLogger(__name__)
 _NO_LONGER = "{name} may no longer ask for this here, so I have stopped it."
 _WAIT_FOR_A_STOP = 5  # seconds that work waits for missed messages, one of which may stop it
 _WAIT_FOR_EDITS = 30  # seconds that work waits for missed edits
+_UNCHECKED = (
+    HandleEvent,  # the intake checks it
+    OpenThread,
+    PostMessage,
+    PostAnswer,
+    LinkBack,
+    PostDiff,
+    PostExport,
+    CompactConversation,
+    ReloadInstructions,
+)
+"""The kinds of job that go on whoever asked, since they write only to the chat and the session.
+
+Any other kind is checked, so its handler must honour a stop that comes before it starts.
+"""
 
 
 @dataclass(frozen=True)
@@ -101,8 +123,7 @@ class Recovery:
 
     def _has_lost_access(self, job: Job[JobSpec]) -> bool:
         """Return whether today's settings forbid the job to the person who asked for it."""
-        kinds = (RunPrompt, RunShell, RunRace, PushCommits, PostReview, CallMcpTool, *CHECKING)
-        if not isinstance(job.spec, kinds):
+        if isinstance(job.spec, _UNCHECKED):
             return False
         if job.needs_no_run:  # it has steered someone else's run, which goes on
             return False
@@ -113,11 +134,7 @@ class Recovery:
             require_access(access, job.branch.services.repos, job.event, job.branch)
         except Problem:
             return True
-        is_for_anyone = isinstance(job.spec, RunPrompt | ProveAnswer | ProveThread | CompareForks)
-        is_for_anyone |= isinstance(job.spec, TrySetup) and not job.spec.by_maintainer
-        is_for_anyone |= isinstance(job.spec, StartReview | FinishReview)
-        is_for_anyone |= isinstance(job.spec, PostReview) and job.spec.by_rule
-        return not (is_for_anyone or self.access.is_maintainer(person))
+        return _needs_maintainer(job) and not self.access.is_maintainer(person)
 
     def _stop_for_lost_access(self, job: Job[JobSpec]) -> None:
         branch, note = job.branch, _NO_LONGER.format(name=job.requester.person.name)
@@ -151,6 +168,22 @@ class Recovery:
             with anyio.move_on_after(_WAIT_FOR_A_STOP):
                 await caught_up.wait()
             caught_up.set()
+
+
+def _needs_maintainer(job: Job[JobSpec]) -> bool:
+    """Return whether only a maintainer may ask for a job. That holds unless it is listed here."""
+    match job.spec:
+        case RunPrompt() | ProveAnswer() | ProveThread() | CompareForks():
+            return False
+        case StartReview() | FinishReview() | AnswerOnForge():
+            return False
+        case TrySetup(by_maintainer=by_maintainer):
+            return by_maintainer
+        case PostReview(by_rule=by_rule):
+            return not by_rule
+        case PostComments():  # the operator's rule, not a click, answers a mention on the forge
+            return not job.requester.person.id.startswith(FORGE_USER)
+    return True
 
 
 def _stored_event(stand_in: ChatEvent, spec: HandleEvent) -> ButtonEvent | SlashCommandEvent:

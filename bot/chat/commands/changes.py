@@ -156,6 +156,8 @@ async def press_ready(request: Request, click: ButtonEvent, number: str) -> None
 
 async def mark_ready(forges: Forges, thread: Thread, job: Job[MarkReady]) -> Done:
     """Run the job of `!ready`."""
+    if job.stop_note:
+        return Done(job.stop_note)
     number = job.spec.number
     try:
         forge = repository_of(forges, thread.branch).forge

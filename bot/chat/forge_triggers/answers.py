@@ -24,6 +24,7 @@ _WHY_HELD = (
 _UNPUSHED = "*My changes are not pushed. A person can push them from the team's chat.*"
 _NOT_RUN = "I did not get to this, because the run before it failed or was stopped. Ask again."
 _STOPPED = "I was stopped before I had an answer."
+_WITHHELD = "I was stopped before I could post my answer."
 _NO_BUDGET = "I had to stop, because today's budget is used up. Ask again after 00:00 UTC."
 _CAPPED = "I had to stop at the limit of one run. Mention me to have me go on."
 _FAILED = "My run failed. The cause is in the team's chat. Mention me to try again."
@@ -51,10 +52,13 @@ async def answer_on_forge(thread: Thread, job: Job[AnswerOnForge]) -> JobResult:
         branch.record(ForgeAnswered(prompt=spec.prompt))
         if ending is None or ending.outcome == "stopped":
             thread.queue.withdraw(spec.prompt)
-        if ending and ending.outcome == "finished":
-            _queue_answer(thread, job, ending.run)
-        else:
+        if ending is None or ending.outcome != "finished":
             _comment(thread, job, _why_no_answer(branch, job.requester.person.id, ending))
+        elif job.stop_note:
+            thread.jobs.post_message(branch, job.event, job.stop_note)
+            _comment(thread, job, _WITHHELD, is_notice=True)
+        else:
+            _queue_answer(thread, job, ending.run)
     return Done()
 
 
