@@ -12,8 +12,7 @@ from pydantic import Field
 from bot.branches import files
 from bot.branches.branch import Branch
 from bot.branches.checks import CheckRunner, SavedFiles
-from bot.branches.push import starting_pull
-from bot.branches.records import Answer, CheckRun, PullOpened
+from bot.branches.records import Answer, CheckRun
 from bot.coding.changed_tests import USUAL_TEST_FILES, matcher
 from bot.coding.proof import CheckProgress
 from bot.coding.review import (
@@ -102,14 +101,6 @@ class ReviewPosted(ReviewMade):
 
     def key(self) -> str:
         return f"{self.pull} {self.review}"
-
-
-def own_pulls(branch: Branch) -> list[int]:
-    """Return the pull requests that a thread has pushed to, reviewed or begun on, latest first."""
-    numbers = {key: each.number for key, each in branch.own(PullOpened).items()}
-    numbers |= {key: each.number for key, each in branch.own(ReviewStarted).items()}
-    latest_first = (numbers.get(each.id) for each in reversed(branch.own_entries))
-    return [*filter(None, [*latest_first, starting_pull(branch)])]
 
 
 def started_review(branch: Branch, review: str) -> ReviewStarted | None:

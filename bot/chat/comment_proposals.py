@@ -6,11 +6,10 @@ A reply to a comment that the agent was told to fix asks nobody: it waits for th
 from typing import Annotated
 
 from bot.branches.branch import Branch
-from bot.branches.push import starting_pull
 from bot.branches.records import MASKED, AcceptedMessage
 from bot.chat.job_records import JobQueued, JobRunStarted, RunPrompt
-from bot.chat.proposals import repository_of
-from bot.chat.records import Fixable, Following
+from bot.chat.proposals import pull_of_thread, repository_of
+from bot.chat.records import Fixable
 from bot.forge.forges import Forges
 from bot.forge.items import Comment, PullRequest
 from bot.problem import Problem, explain
@@ -49,7 +48,7 @@ async def propose_comment(forges: Forges, branch: Branch, run: str, offer: Propo
     if not 0 < len(text) <= _LONGEST:
         raise Problem(f"A comment must have between 1 and {_LONGEST:,} characters.")
     fix = fix_of(branch, run)
-    number = offer.number or (fix.number if fix else pull_of_thread(branch))
+    number = offer.number or pull_of_thread(branch)
     if number is None:
         raise Problem("This thread has no pull request. Give `--pr N` or `--issue N`.")
     proposed = CommentProposed(
@@ -96,12 +95,6 @@ def comment_pages(entry: str, proposed: CommentProposed, dialect: Dialect) -> li
         lead = parse_plain(f"Post this comment on {topic}?")
     buttons = () if proposed.awaits_push else (Button("Post comment", f"comment:{entry}"),)
     return as_pages(paginate([*lead, Code(proposed.text)], dialect), buttons=buttons)
-
-
-def pull_of_thread(branch: Branch) -> int | None:
-    """Return the number of the pull request that the thread follows, or else started from."""
-    following = branch.own_entries.latest(Following)
-    return following.number if following else starting_pull(branch)
 
 
 def fix_of(branch: Branch, run: str) -> Fixable | None:

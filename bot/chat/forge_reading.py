@@ -25,13 +25,12 @@ async def read_forge(forges: Forges, branch: Branch, request: ReadForge) -> str:
 
 async def _read(forges: Forges, branch: Branch, request: ReadForge) -> str:
     # An idle bot, and `forkbot ask`, do without these.
-    from bot.branches.reviews import own_pulls
     from bot.chat.prompt_context import from_forge
-    from bot.chat.proposals import repository_of
+    from bot.chat.proposals import pull_of_thread, repository_of
     from bot.forge.quoting import quote_checks, quote_in_detail
 
     repository = repository_of(forges, branch)
-    if not (number := request.number or next(iter(own_pulls(branch)), None)):
+    if not (number := request.number or pull_of_thread(branch)):
         raise Problem(f"This thread has no pull request. Give one: forkbot {request.what} NUMBER")
     is_issue = request.what == "issue"
     reference = IssueReference(number) if is_issue else pull_reference(number, repository.settings)

@@ -10,6 +10,7 @@ from bot.branches.branch import Branch
 from bot.branches.push import addresses, is_theirs, last_pushed, starting_pull
 from bot.branches.records import AcceptedMessage
 from bot.branches.user_message import quoted
+from bot.chat.job_records import JobQueued, JobRunStarted, RunPrompt
 from bot.chat.records import Following, Proposed, PullText
 from bot.forge.forges import Forges
 from bot.forge.items import PullRequest
@@ -123,6 +124,27 @@ def repository_of(forges: Forges, branch: Branch) -> "Repository":
     if not (url and (repository := forges.repository(url))):
         raise Problem("This thread's repository is on no forge that forkbot knows.")
     return repository
+
+
+def own_pulls(branch: Branch) -> list[int]:
+    """Return the pull requests that a thread has pushed to, reviewed, set out to fix or begun on.
+
+    The one that it dealt with last comes first.
+    """
+    from bot.branches.reviews import ReviewStarted  # an idle bot does without it
+
+    jobs = branch.own(JobQueued).values()
+    fixes = {each.name: each.job.fixes for each in jobs if isinstance(each.job, RunPrompt)}
+    numbers = {key: fixes.get(each.name) for key, each in branch.own(JobRunStarted).items()}
+    numbers |= {key: each.number for key, each in branch.own(Following).items()}
+    numbers |= {key: each.number for key, each in branch.own(ReviewStarted).items()}
+    latest_first = (numbers.get(each.id) for each in reversed(branch.own_entries))
+    return [*filter(None, [*latest_first, starting_pull(branch)])]
+
+
+def pull_of_thread(branch: Branch) -> int | None:
+    """Return the pull request that any command means if it is given no number."""
+    return next(iter(own_pulls(branch)), None)
 
 
 def closable_issues(forges: Forges, branch: Branch, title: str = "") -> set[str]:

@@ -271,9 +271,21 @@ async def test_the_pull_request_that_a_thread_last_dealt_with_needs_no_number(fo
     thread = await team.answered(f"pr:{number} write notes")
     await team.result(thread, "!pr")
     assert f"pull request #{number + 1}" in await team.look(thread, 2, "forkbot pr")
-    await review(team, f"!review {number}", "forkbot pr", thread=thread)
+    commands = "forkbot pr", "forkbot propose-comment Thanks."
+    await review(team, f"!review {number}", *commands, thread=thread)
     assert "Title: Use a set" in printed(team)
+    assert f"request #{number}?" in (await team.post_with_button(thread, "Post comment")).text
     assert "Nothing is new since" in (await team.result(thread, "!review")).text
+    await team.reply(thread, "!ready")
+    await team.ephemeral_reply(team.chat.alice, f"last dealt with pull request #{number}")
+
+    forge.review(number + 1, "carol", "Say more", path="notes", line=1)
+    team.model.script(bash("forkbot pr"), Say("It says enough."))
+    await team.chat.click(team.chat.alice, await team.post_with_button(thread, "Fix"), "Fix")
+    await team.post(thread, "It says enough.")
+    assert "Say more" in printed(team)
+    await team.jobs_done()
+    assert f"marked pull request #{number + 1}" in (await team.result(thread, "!ready")).text
 
 
 @one_forge

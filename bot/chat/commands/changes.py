@@ -6,11 +6,10 @@ from bot.branches.history import number_before, source_tree
 from bot.branches.push import joined_pull, starting_pull
 from bot.branches.records import AcceptedMessage, MessageWithdrawn, PullClosed
 from bot.chat.commands.branching import clicked_number, only_number
-from bot.chat.comment_proposals import pull_of_thread
 from bot.chat.events import ButtonEvent
 from bot.chat.job_records import MarkReady, PostDiff, PushCommits, RunPrompt
 from bot.chat.jobs import Done, Job
-from bot.chat.proposals import REPLACE, repository_of
+from bot.chat.proposals import REPLACE, pull_of_thread, repository_of
 from bot.chat.pull_requests import files_unchanged_since, require_unpushed
 from bot.chat.records import Fixable, Following, Proposed
 from bot.chat.request import Request
@@ -143,6 +142,13 @@ async def ready(request: Request) -> None:
         raise Problem("`!ready` takes nothing after it. It marks this thread's pull request.")
     if (number := pull_of_thread(branch)) is None:
         raise Problem("This thread has no pull request. `!pr` opens one.")
+    followed = branch.own_entries.latest(Following)
+    if followed and followed.number != number:  # it may be a teammate's, and no click confirms this
+        raise Problem(
+            f"This thread last dealt with pull request #{number}, but pushes to "
+            f"#{followed.number}, so I have marked neither. Press Mark ready under the one "
+            "that you mean, or mark it on the forge."
+        )
     request.enqueue(MarkReady(number=number))
 
 

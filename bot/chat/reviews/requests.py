@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from bot.branches.branch import Branch
 from bot.branches.records import SessionTarget
-from bot.branches.reviews import ReviewAskedElsewhere, made_review, own_pulls, posted_review
+from bot.branches.reviews import ReviewAskedElsewhere, made_review, posted_review
 from bot.chat.access import pick_repo, target_in, usable_repos
 from bot.chat.job_records import FinishReview, OpenThread, PostReview, StartReview
 from bot.chat.prompt_context import collect_context
 from bot.chat.prompts import PromptOptions, require_size, split_options, which_repo
+from bot.chat.proposals import own_pulls, pull_of_thread
 from bot.chat.request import Request
 from bot.chat.reviews.start import queue_review
 from bot.chat.thread import Thread
@@ -56,14 +57,15 @@ async def request_review(request: Request) -> None:
     """Queue a review here, or in a new thread if this one works on something else."""
     require_size(request, request.text)
     arguments, thread = _parse(request.text), request.thread
-    own = own_pulls(thread.branch) if thread else []
-    if (number := arguments.number or next(iter(own), None)) is None:
+    number = arguments.number or (pull_of_thread(thread.branch) if thread else None)
+    if number is None:
         raise Problem(f"This thread has no pull request. {_USAGE}" if thread else _USAGE)
     repo = _repo_meant(request, arguments)
     if request.forges.repository(request.repos[repo].url) is None:
         raise Problem(f"`{repo}` is on no forge that the settings name, so it has no pull request.")
     request.require_budget()
     has_begun = bool(thread and (thread.branch.base or thread.branch.was_prompted))
+    own = own_pulls(thread.branch) if thread else []
     if thread and has_begun and not (repo == thread.branch.target.repo and number in own):
         await _review_in_new_thread(request, thread, arguments, repo, number)
         return
