@@ -8,6 +8,7 @@ GITLAB_RECORDINGS := .venv/ogr-0.61.1.tar.gz
 export FORKBOT_GITLAB_RECORDINGS ?= $(abspath $(GITLAB_RECORDINGS))
 GITEA := .toolchains/gitea-1.25.5/bin/gitea
 export FORKBOT_GITEA ?= $(abspath $(GITEA))
+CLUSTER_TOOLS := .toolchains/kubernetes-1.34/bin/kubelet .toolchains/containerd/usr/bin/containerd
 
 NEEDS_LINUX := adapters/cli/needs_linux.txt
 ifeq ($(OS),Windows_NT)
@@ -19,7 +20,7 @@ $(error Follow the steps above)
 endif
 
 .PHONY: run test test-quick lint bench constraints bubblewrap github-description \
-	gitlab-recordings gitea
+	gitlab-recordings gitea test-cluster cluster-tools cluster-down
 
 run: .venv/installed bubblewrap
 	@$(BIN)/python -m adapters.cli.tour
@@ -30,6 +31,15 @@ test: .venv/installed-dev bubblewrap
 # For use while you work: no slow test, and of the scenarios only the main job.
 test-quick: .venv/installed-dev bubblewrap
 	$(BIN)/pytest -q -n 6 --dist worksteal -m 'not slow' -k 'not scenarios or test_main_job'
+
+# Runs scenarios with a pod for each session. tests/cluster/with-cluster says on which cluster.
+# With KEEP=FOLDER the local cluster stays up for the next run, until `make cluster-down KEEP=...`.
+TESTS ?= -n 3 --dist worksteal @tests/cluster/scenarios.txt
+test-cluster: .venv/installed-dev bubblewrap $(if $(KUBECONFIG),,cluster-tools)
+	tests/cluster/with-cluster $(if $(KEEP),--keep $(KEEP)) $(BIN)/pytest -q $(TESTS)
+
+cluster-down:
+	tests/cluster/local-cluster down $(or $(KEEP),$(error Name the cluster's folder with KEEP=))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -60,6 +70,21 @@ gitlab-recordings: $(GITLAB_RECORDINGS)
 
 # The tests of Gitea run against a real server. Without one they are skipped.
 gitea: $(GITEA)
+
+cluster-tools: $(CLUSTER_TOOLS)
+	@for pair in mmdebstrap:mmdebstrap ip:iproute2 openssl:openssl; do \
+		command -v $${pair%:*} >/dev/null || deploy/install-package $${pair#*:} || exit; done
+
+.toolchains/kubernetes-%/bin/kubelet:
+	@command -v micromamba >/dev/null || \
+		{ echo "Install micromamba, or name a cluster of your own in KUBECONFIG."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath .toolchains/kubernetes-$*) \
+		--override-channels --channel conda-forge kubernetes-server=$* kubernetes-node=$* \
+		kubernetes-client=$* etcd runc cni-plugins jq
+
+# `hostUsers: false` needs containerd 2, which no release of Debian has yet.
+.toolchains/containerd/usr/bin/containerd:
+	tests/cluster/debian unpack .toolchains/containerd unstable containerd busybox-static
 
 .toolchains/gitea-%/bin/gitea:
 	@command -v micromamba >/dev/null || \

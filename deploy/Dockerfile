@@ -1,5 +1,8 @@
-# Built by compose.yaml, from the top of the checkout.
-FROM debian:13-slim
+# Build it from the top of the checkout. It serves as the bot, and as a session's pod.
+# The base may be any image of Debian 12, Ubuntu 24.04 or a later release, such as your CI's.
+ARG BASE_IMAGE=debian:13-slim
+FROM $BASE_IMAGE
+USER root
 
 # The sandboxes see this image's programs, so add here what your repositories need.
 ARG PACKAGES=""
@@ -12,14 +15,15 @@ RUN apt-get update \
 COPY . /tmp/forkbot
 RUN python3 -m venv /opt/forkbot \
     && /opt/forkbot/bin/pip install --no-cache-dir \
-        --constraint /tmp/forkbot/deploy/constraints.txt /tmp/forkbot \
+        --constraint /tmp/forkbot/deploy/constraints.txt '/tmp/forkbot[kubernetes]' \
     && install -m 755 /tmp/forkbot/deploy/container-start /opt/forkbot/bin/ \
     && rm -rf /tmp/forkbot
 
 # A new volume takes its owner from the folder that it covers.
 # Git refuses a repository of another user, and one mounted at /repo may seem to be root's.
+# Ubuntu's images, among others, have a user 1000 already.
 ARG USER_ID=1000
-RUN useradd --uid "$USER_ID" --home-dir /home/forkbot forkbot \
+RUN useradd --non-unique --uid "$USER_ID" --home-dir /home/forkbot forkbot \
     && install -d -o forkbot -m 700 \
         /home/forkbot /home/forkbot/.config /home/forkbot/.config/forkbot \
     && git config --system --add safe.directory /repo \

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import anyio
 import pytest
 
+from tests.cluster.cluster import IMAGE, LOCAL_CLUSTER, Cluster
 from tests.disks import Disk
 from tests.scenarios.installed import Installed
 from tests.scenarios.team import Team
@@ -24,8 +25,27 @@ async def within_one_day():
 
 
 @pytest.fixture
-def bot(tmp_path):
-    return Installed(tmp_path)
+def cluster(request):
+    """The test's own namespace. Under `make test-cluster`, the bot starts its pods there."""
+    if not IMAGE:
+        pytest.skip("It needs a cluster. Run `make test-cluster`.")
+    with Cluster(alone="power" in request.fixturenames) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def power(cluster):
+    """Lets a test call `cluster.cut_power`. Other tests wait, since they use the same nodes."""
+    if not LOCAL_CLUSTER:
+        pytest.skip("Only the local cluster's nodes can lose their power.")
+
+
+@pytest.fixture
+def bot(request, tmp_path):
+    bot = Installed(tmp_path)
+    if IMAGE:
+        bot.cluster = request.getfixturevalue("cluster")
+    return bot
 
 
 @pytest.fixture

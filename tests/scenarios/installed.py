@@ -56,10 +56,15 @@ class Installed:
         # Or `init` and `doctor` would look up the names of the public registries.
         self.env |= {"PIP_NO_INDEX": "1", "npm_config_offline": "true", "GOPROXY": "off"}
         self.server = None
+        self.cluster = None
+        """With a `Cluster` here, the settings give each session a pod in it."""
         self._overrides = []
         self._log = folder / "serve.log"
 
     def configure(self, toml, **secrets):
+        if self.cluster:
+            toml += f"\n{self.cluster.table()}"
+            self.env["KUBECONFIG"] = self.cluster.kubeconfig
         (self.folder / "forkbot.toml").write_text(f'data_dir = "data"\n{toml}')
         (self.folder / ".env").write_text("".join(f"{k}={v}\n" for k, v in secrets.items()))
 
