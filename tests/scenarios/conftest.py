@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import anyio
 import pytest
 
+from tests.bot.workspace.prepared import barrier
 from tests.cluster.cluster import IMAGE, LOCAL_CLUSTER, Cluster
 from tests.disks import Disk
 from tests.scenarios.installed import Installed
@@ -13,6 +14,8 @@ from tests.standins.github import GitHubStandin
 from tests.standins.mcp import Tracker
 from tests.standins.model import ModelStandin
 from tests.standins.slack import SlackStandin
+
+__all__ = ["barrier"]
 
 _SERVICES = {"slack": SlackStandin, "discord": DiscordStandin}
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cluster.cluster import IMAGE
 from tests.scenarios.installed import PATIENCE, make_repo
 from tests.standins.chat import BOT
 from tests.standins.model import Call, Say
@@ -10,6 +11,11 @@ SHOP_TABLE = '[repos.shop]\nurl = "shop"\n'
 
 one_platform = pytest.mark.parametrize("team", ["slack"], indirect=True)
 """Runs a scenario on Slack alone, if other scenarios cover all that it needs of a platform."""
+
+
+def one_machine(reason):
+    """Leave a scenario out of `make test-cluster`, because it is about the bot's own machine."""
+    return pytest.mark.skipif(bool(IMAGE), reason=reason)
 
 
 def bash(command):

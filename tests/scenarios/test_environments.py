@@ -5,12 +5,10 @@ import zipfile
 
 import pytest
 
-from tests.bot.workspace.prepared import RUN_ID, barrier
+from tests.bot.workspace.prepared import RUN_ID
 from tests.scenarios.installed import git
 from tests.scenarios.team import SHOP_TABLE, bash, one_platform
 from tests.standins.model import Say
-
-__all__ = ["barrier"]
 
 PIP = ".venv/bin/pip install --quiet --no-index --disable-pip-version-check --find-links wheels"
 VERSION = ".venv/bin/python -c 'import till; print(till.VERSION)'; cat ~/run"
@@ -111,14 +109,13 @@ async def test_a_fork_has_the_virtual_environment_as_it_was_at_its_answer(team):
 
 
 @one_platform
-async def test_a_message_sent_while_the_workspace_is_set_up_reaches_the_model_once(team):
-    setup = "echo waiting; until [ -e go ]; do sleep 0.05; done"
-    await team.start(repos=f'{SHOP_TABLE}setup = "{setup}"\n')
+async def test_a_message_sent_while_the_workspace_is_set_up_reaches_the_model_once(team, barrier):
+    setup = f"echo waiting; {barrier.command}"
+    await team.start(repos=shop(setup=setup, allow_hosts=[barrier.host]))
     team.model.script(bash("true"))
     thread = await team.ask("begin")
     assert "Setting up" in (await team.post(thread, "waiting\n")).text
     await team.received(await team.reply(thread, "and the docs"))
-    [folder] = team.bot.data.glob("environments/**/prices.py")
-    folder.with_name("go").touch()
+    barrier.lifted.set()
     await team.answer(thread, 1)
     assert team.model.requests[-1].text.count("and the docs") == 1

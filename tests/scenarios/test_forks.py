@@ -23,7 +23,6 @@ async def two_answers(team):
 async def test_a_fork_of_answer_1_lacks_what_came_later_and_spares_the_parent(team, way):
     chat, parent = team.chat, await two_answers(team)
     first, before = await team.answer(parent, 1), team.model.requests[1]
-    [parent_clone] = team.bot.clones()
     team.model.script(bash("cat prices.py ~/cache; ls; echo three > /workspace/prices.py"))
     match way:
         case "command":
@@ -50,9 +49,7 @@ async def test_a_fork_of_answer_1_lacks_what_came_later_and_spares_the_parent(te
     assert first.id.replace(".", "") in root.text.replace(".", "")
     assert link.buttons == (["Continue here instead"] if way == "reply" else [])
 
-    assert (parent_clone / "prices.py").read_text() == "two\n"
-    await team.reply(parent, "fourth wish")
-    await team.answer(parent, 3)
+    assert await team.look(parent, 3, "cat prices.py") == "two\n"
     assert "Wrote two." in team.model.requests[-1].text
     assert "third wish" not in team.model.requests[-1].text
     assert chat.refused == team.model.refused == []

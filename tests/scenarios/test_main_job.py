@@ -2,8 +2,6 @@
 
 import asyncio
 import re
-import subprocess
-import sys
 
 from tests.scenarios.installed import SHOP, git, make_repo
 from tests.scenarios.team import SHOP_TABLE, bash
@@ -11,16 +9,10 @@ from tests.standins.mcp import Tracker, command_table
 from tests.standins.model import Call, Say
 
 
-def passes(folder):
-    command = [sys.executable, "-B", "-m", "unittest"]
-    return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
-
-
 async def test_a_failing_test_is_fixed_in_that_threads_clone_alone(team):
     await team.start()
     team.model.script(bash("ls"), Say("A shop."))
-    await team.answered("what is this?")
-    [bystander] = await team.until(team.bot.clones)
+    bystander = await team.answered("what is this?")
 
     rest = asyncio.Event()
     fix = {"oldText": "prices[1:]", "newText": "prices"}
@@ -48,8 +40,9 @@ async def test_a_failing_test_is_fixed_in_that_threads_clone_alone(team):
     assert "Ran 1 test" in request.results[2] and "OK" in request.results[2]
     assert "Prices are in cents." in request.system
     assert re.fullmatch(r"\[.* UTC, alice\]\nfix the failing test", request.prompts[0], re.I)
-    [clone] = set(team.bot.clones()) - {bystander}
-    assert (passes(clone), passes(bystander), passes(team.repo)) == (True, False, False)
+    assert "OK" in await team.look(thread, 2, "python3 -m unittest")
+    assert "FAILED" in await team.look(bystander, 2, "python3 -m unittest")
+    assert (team.repo / "prices.py").read_text() == SHOP["prices.py"]
     assert team.chat.refused == team.model.refused == team.chat.pings == []
 
 
@@ -97,17 +90,17 @@ async def test_a_long_code_block_arrives_whole_once_and_in_order(team):
     assert team.chat.refused == []
 
 
-async def test_text_from_a_person_a_model_or_a_tool_pings_nobody(team):
+async def test_text_from_a_person_a_model_or_a_tool_pings_nobody(team, barrier):
     loud = f"@everyone @here <!channel> <!here> {team.chat.mention(team.chat.bob)} https://example.com/x"
     team.model.script(
-        Say(loud, Call("bash", command=f"echo '{loud}'; until [ -e ~/go ]; do sleep 0.1; done")),
+        Say(loud, Call("bash", command=f"echo '{loud}'; {barrier.command}")),
         Say(f"{loud}\n```\n{loud}\n```\n`{loud}`"),
     )
-    await team.start()
+    await team.start(repos=f'{SHOP_TABLE}allow_hosts = ["{barrier.host}"]')
     await team.chat.slash(team.chat.alice, "tell @everyone and <!channel>")
     thread = await team.new_thread()
     await team.post(thread, "```")
-    (team.bot.clones()[0].with_name("home") / "go").touch()
+    barrier.lifted.set()
     answer = await team.answer(thread, 1)
     assert "everyone" in answer.text and "!channel" in answer.text
     to_follow = [team.chat.alice] if team.chat.name == "slack" else []
@@ -123,10 +116,12 @@ async def test_a_tool_call_cannot_read_the_bots_secrets_or_another_threads_files
     await team.start(repos=SHOP_TABLE + servers, **secrets)
     team.model.script(bash("echo canary-in-$((6*7)) | tee note ~/note /tmp/note"))
     await team.answered("leave a note")
-    other = team.bot.clones()[0] / "note"
-    assert other.read_text() == "canary-in-42\n"
+    assert team.model.requests[-1].results == ["canary-in-42\n"]
 
-    paths = [team.bot.folder / ".env", other, other.parent.with_name("home") / "note"]
+    # With pods the notes are on another machine, where only the sweep below could find them.
+    notes = [*team.bot.data.glob("workspaces/*/*/*/note")]
+    assert len(notes) == (0 if team.bot.cluster else 2)
+    paths = [team.bot.folder / ".env", *notes]
     calls = """forkbot mcp call tracker get_error '{"error_id": "E1"}'"""
     calls += "; forkbot mcp call keyed count"  # this server has its key, and goes on running
     sweep = "grep -rsh canary-in /workspace /home /tmp /mirror /etc /var /run"
@@ -135,12 +130,13 @@ async def test_a_tool_call_cannot_read_the_bots_secrets_or_another_threads_files
         bash(
             f"{calls}; env; cat /proc/*/environ {' '.join(map(str, paths))}; {sweep}; echo looked"
         ),
-        bash(f"ln -s {other} link; cat link ../*/workspace/note; echo looked"),
+        bash(f"ln -s {paths[-1]} link; cat link ../*/workspace/note; echo looked"),
     )
     await team.answered("look around")
     results = team.model.requests[-1].results
-    assert len(results) == 5 and all("looked" in result for result in results[3:])
-    assert "HOME=" in results[3] and "KeyError" in results[3] and "count 1" in results[3]
+    swept, linked = results[len(paths) :]
+    assert "looked" in swept and "looked" in linked
+    assert "HOME=" in swept and "KeyError" in swept and "count 1" in swept
     tokens = (*team.chat.env.values(), *team.model.env.values(), Tracker.token)
     for unseen in ("canary-in-", "[secret]", *tokens):
         assert unseen not in "".join(results)

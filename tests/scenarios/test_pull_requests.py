@@ -2,8 +2,6 @@
 
 import asyncio
 import re
-from contextlib import suppress
-from subprocess import CalledProcessError
 
 import pytest
 
@@ -218,13 +216,16 @@ TRAPS = """
 mkdir -p .git/hooks
 for hook in pre-commit prepare-commit-msg commit-msg post-commit pre-push post-checkout \
     post-merge pre-merge-commit reference-transaction post-index-change pre-auto-gc; do
-  printf '#!/bin/sh\\ntouch {outside}; true\\n' > .git/hooks/$hook; chmod +x .git/hooks/$hook
+  printf '#!/bin/sh\\ntouch {outside} ~/sprung; true\\n' > .git/hooks/$hook
+  chmod +x .git/hooks/$hook
 done
-for key in filter.trap.clean filter.trap.smudge; do git config $key 'touch {outside}; cat'; done
+for key in filter.trap.clean filter.trap.smudge; do
+  git config $key 'touch {outside} ~/sprung; cat'
+done
 for key in core.fsmonitor diff.trap.textconv diff.external merge.trap.driver core.sshCommand; do
-  git config $key 'touch {outside}; true'
+  git config $key 'touch {outside} ~/sprung; true'
 done
-git config credential.helper '!touch {outside}; true'
+git config credential.helper '!touch {outside} ~/sprung; true'
 echo '* filter=trap diff=trap merge=trap' | tee .gitattributes > .git/info/attributes
 echo '# changed' >> prices.py
 """
@@ -249,10 +250,8 @@ async def test_no_hook_filter_or_monitor_of_a_workspace_runs_outside_the_sandbox
     assert git(team.repo, "show", f"{branch}:prices.py").endswith("# changed\n# forked")
     assert not outside.exists()
 
-    # The traps are live: git on the host would have sprung them.
-    with suppress(CalledProcessError):
-        git(team.bot.clones()[0], "status")
-    assert outside.exists()
+    plain_git = "rm -f ~/sprung; touch prices.py; git status >/dev/null 2>&1; ls ~"
+    assert "sprung" in await team.look(thread, 3, plain_git), "the traps are live"
 
 
 @one_platform

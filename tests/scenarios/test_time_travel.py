@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.scenarios.installed import git
-from tests.scenarios.team import SHOP_TABLE, bash, one_platform
+from tests.scenarios.team import SHOP_TABLE, bash, one_machine, one_platform
 from tests.standins.model import Say, Think
 
 
@@ -17,16 +17,17 @@ async def wishes(team, *commands, **settings):
     return await team.answered(*(f"wish {number}" for number in range(1, len(commands) + 1)))
 
 
-async def test_undo_takes_back_talk_and_files_together_and_redo_returns_both(team):
-    thread = await wishes(team, "echo one > note", "echo two > note; echo x > ~/late")
-    [before] = team.bot.clones()
+async def test_undo_takes_back_talk_and_files_together_and_redo_returns_both(team, barrier):
+    server = f"{barrier.command}; echo a server wrote this > between; {barrier.command}"
+    second = f"echo two > note; echo x > ~/late; ({server}) >/dev/null 2>&1 &"
+    repos = f'{SHOP_TABLE}allow_hosts = ["{barrier.host}"]'
+    thread = await wishes(team, "echo one > note", second, repos=repos)
     await team.until(lambda: "Diff" in team.chat.posts(thread)[-1].buttons)
-    (before / "between").write_text("a server wrote this after the answer")
+    barrier.lifted.set()  # so the write comes after the answer's checkpoint
+    await team.until(lambda: len(barrier.arrivals) == 2)
     await team.reply(thread, "!undo")
     first_undo = await team.post(thread, "back to answer 1")
-    await team.until(lambda: len(team.bot.clones()) == 1)
-    [undone] = team.bot.clones()
-    assert (undone / "note").read_text() == "one\n" and not (undone / "between").exists()
+    await team.jobs_done()
 
     await team.restart()
     await team.chat.click(team.chat.alice, first_undo, "Redo")
@@ -41,7 +42,7 @@ async def test_undo_takes_back_talk_and_files_together_and_redo_returns_both(tea
     await team.post_with_button(thread, "Redo", first_undo)
     await team.chat.click(team.chat.bob, first_undo, "Redo")
     await team.ephemeral_reply(team.chat.bob, "no longer the last undo")
-    assert await team.look(thread, 4, "cat note; ls ~") == "one\n"
+    assert await team.look(thread, 4, "cat note; ls ~; find . -name between") == "one\n"
     assert "Did 1." in team.model.requests[-1].text and "wish 2" not in team.model.requests[-1].text
     await team.reply(thread, "!redo")
     await team.ephemeral_reply(team.chat.alice, "nothing to redo")
@@ -74,13 +75,13 @@ async def test_undo_is_refused_in_mid_run_at_the_start_and_for_no_answer(team):
     ]:
         await team.reply(thread, text)
         await team.ephemeral_reply(alice, words)
-    assert (team.bot.clones()[0] / "note").exists()
+    assert await team.look(thread, 3, "cat note") == "one\n"
 
     await team.reply(thread, "!undo 0")
     await team.post(thread, "back to the start")
     await team.reply(thread, "!undo")
     await team.ephemeral_reply(alice, "at the start already")
-    assert "note" not in await team.look(thread, 3, "ls")
+    assert "note" not in await team.look(thread, 4, "ls")
     assert len(team.model.requests[-1].prompts) == 1
 
 
@@ -156,6 +157,7 @@ async def test_the_tree_shows_each_branch_with_its_link_title_changes_and_cost(t
 
 
 @one_platform
+@one_machine("It watches the workspace's folder go. With pods, the whole pod goes.")
 @pytest.mark.slow
 async def test_an_idle_sandbox_stops_and_its_workspace_goes_and_comes_back(team):
     limits = "[limits]\nidle_sandbox_minutes = 0.02\nidle_workspace_hours = 0.0004\n"

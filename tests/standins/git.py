@@ -14,8 +14,8 @@ TOKEN = "ghp_standin0123456789abcdefghijklmnopqrs"
 class GitServer:
     """Serves the bare repositories under `root`, in threads, so that a test may block on git."""
 
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, ip="127.0.0.1"):
+        self.root, self._ip = root, ip
         self.token = TOKEN
         self.read_only = False
         self.gate = None  # gives the status for a password, an address and a body, or else None
@@ -29,9 +29,9 @@ class GitServer:
         self.hung, self.closing = Event(), Event()
 
     def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = ThreadingHTTPServer((self._ip, 0), _Handler)
         self._server.git = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"http://{self._ip}:{self._server.server_port}"
         Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
         return self
 

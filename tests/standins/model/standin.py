@@ -39,7 +39,8 @@ class ModelStandin:
     Responses takes on Codex's manner when a request shows any sign of being meant for Codex.
     """
 
-    def __init__(self):
+    def __init__(self, ip="127.0.0.1"):
+        self._ip = ip
         self.env = {"TEST_MODEL_KEY": logins.KEY}
         self.codex_login = logins.codex_login()
         self.keys = {logins.KEY}
@@ -73,8 +74,8 @@ class ModelStandin:
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        await web.TCPSite(self._runner, self._ip, 0).start()
+        self.url = f"http://{self._ip}:{self._runner.addresses[0][1]}/v1"
         return self
 
     async def __aexit__(self, *exception):

@@ -26,8 +26,9 @@ class SlackStandin(ChatStandin):
     name = "slack"
     alerts_app, other_app = apps.ALERTS_APP, apps.WEBHOOK_BOT
 
-    def __init__(self):
+    def __init__(self, ip="127.0.0.1"):
         super().__init__()
+        self._ip = ip
         self.env = {"SLACK_BOT_TOKEN": BOT_TOKEN, "SLACK_APP_TOKEN": APP_TOKEN}
         self.methods_called = set()
         self.ephemeral_posts = []  # those of chat.postEphemeral as Posts, to click their buttons
@@ -60,8 +61,8 @@ class SlackStandin(ChatStandin):
         app.on_shutdown.append(lambda _: self.sockets.close())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.address = f"127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, self._ip, 0).start()
+        self.address = f"{self._ip}:{self._runner.addresses[0][1]}"
         self.api_url = f"http://{self.address}/api/"
         return self
 
