@@ -13,7 +13,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/forkbot
-RUN python3 -m venv /opt/forkbot \
+RUN /usr/bin/python3 -m venv /opt/forkbot \
     && /opt/forkbot/bin/pip install --no-cache-dir \
         --constraint /tmp/forkbot/deploy/constraints.txt '/tmp/forkbot[kubernetes]' \
     && install -m 755 /tmp/forkbot/deploy/container-start /opt/forkbot/bin/ \

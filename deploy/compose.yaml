@@ -9,6 +9,7 @@ services:
       args:
         # On Linux it must be the owner of ./settings, to read the private .env there.
         USER_ID: ${FORKBOT_UID:-1000}
+        BASE_IMAGE: ${FORKBOT_BASE_IMAGE:-debian:13-slim}
         PACKAGES: ${FORKBOT_PACKAGES:-}
     volumes:
       - home:/home/forkbot

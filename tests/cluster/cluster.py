@@ -5,7 +5,7 @@ import os
 import secrets
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,8 +69,10 @@ class Cluster:
             self._cleanup = self._cleanup.pop_all()
         return self
 
-    def __exit__(self, *_):
-        self._cleanup.close()
+    def __exit__(self, _, error, __):
+        with self._cleanup:
+            if error:
+                error.add_note(self.describe())
 
     def table(self):
         return tomlkit.dumps({"kubernetes": self.settings})
@@ -108,6 +110,16 @@ class Cluster:
         if LOCAL_CLUSTER:
             return _local_cluster("run", *command, **options)
         return _run(command, **options)
+
+    def describe(self):
+        """Return the namespace's events and the ends of its pods' logs, for a failing test."""
+        events = sorted(self.client.list(core_v1.Event), key=lambda e: e.metadata.creationTimestamp)
+        lines = [f"{each.involvedObject.name}: {each.reason}: {each.message}" for each in events]
+        for pod in self.pods(labels=None):
+            lines.append(f"log of {pod.name}, {pod.phase} on {pod.node}:")
+            with suppress(Exception):  # the pod has not started, or its node is off
+                lines += self.client.log(pod.name, tail_lines=40, newlines=False)
+        return "\n".join(lines)
 
     def _lock_nodes(self):
         """Share the nodes with other tests, or wait to have them alone."""

@@ -82,7 +82,8 @@ class Team:
         try:
             return await self.chat.until(probe, timeout=PATIENCE)
         except AssertionError as error:
-            raise AssertionError(f"{error}\nlog:\n{self.bot.log}") from None
+            pods = self.bot.cluster.describe() if self.bot.cluster else ""
+            raise AssertionError(f"{error}\nlog:\n{self.bot.log}{pods}") from None
 
     async def ask(self, text, *, user=None, channel=None):
         """Mention the bot at the top level, and return the thread that it opens."""
