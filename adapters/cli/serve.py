@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import anyio
 
-from adapters.cli.data_dir import exclusive_lock
+from adapters.cli.data_dir import exclusive_lock, make_private
 from adapters.cli.logs import start_logging
 from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config, MonitorSettings
@@ -65,19 +65,23 @@ async def serve(config: Config) -> bool:
     meter, monitor = _create_monitor(config.settings.monitor, [each.name for each, _ in platforms])
     client = http_client()
     forges = forges_of(config, client)
-    async with open_branches(config, client, forges=forges, meter=meter) as branches:
 
-        async def serve_one(platform: Platform, access: Access) -> None:
-            watches = config.settings.watches_on(platform.name)
-            results.append(
-                await server.serve(platform, access, branches, forges, shutdown, watches)
-            )
+    def shut_down() -> None:
+        _exit_in(_EXIT_SECONDS, lambda: all(results))
+        shutdown.pause()
 
-        def shut_down() -> None:
-            _exit_in(_EXIT_SECONDS, lambda: all(results))
-            shutdown.pause()
+    make_private(config.data_dir, config.file)
+    # The lock comes first, since a bot deletes the pods that its data folder's last one has left.
+    with exclusive_lock(config.data_dir / "serve.lock", in_use):
+        opening = open_branches(config, client, forges=forges, meter=meter, use_pods=True)
+        async with opening as branches:
 
-        with exclusive_lock(config.data_dir / "serve.lock", in_use):
+            async def serve_one(platform: Platform, access: Access) -> None:
+                watches = config.settings.watches_on(platform.name)
+                results.append(
+                    await server.serve(platform, access, branches, forges, shutdown, watches)
+                )
+
             await _check_at_start(branches.services)
             _warn_of_unserved_channels(config)
             async with monitor, anyio.create_task_group() as background:

@@ -38,7 +38,7 @@ from bot.providers.settings import ModelSettings, ProviderSettings
 from bot.providers.thinking import ThinkingLevel
 from bot.secrets import IssuedTokens
 from bot.settings import Table, quoted, quoted_variable
-from bot.workspace.settings import CA_VARIABLES, SandboxSettings
+from bot.workspace.settings import CA_VARIABLES, KubernetesSettings, SandboxSettings
 
 # This module uses os.path, because pathlib raises for `~typo`, and in a folder that is closed to
 # this user, as after `sudo -u`.
@@ -90,6 +90,7 @@ class Settings(Table):
     watch: tuple[WatchSettings, ...] = ()
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
+    kubernetes: KubernetesSettings | None = None
     knowledge: KnowledgeSettings = KnowledgeSettings()
     github: GitHubSettings = GitHubSettings()
     gitlab: GitLabSettings = GitLabSettings()

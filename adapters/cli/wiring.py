@@ -1,7 +1,7 @@
 """Builds the bot's services, model catalog and secret mask from the settings."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from bot.branches.workspace_events import handling_workspace_events
 from bot.chat.forge_reading import read_forge
 from bot.forge.forges import Forges
 from bot.forge.github.app_key import KEY_VARIABLE, key_secrets
+from bot.problem import Problem
 from bot.providers.auth import CodexLogin, KeyCommandShell, header_secrets
 from bot.providers.catalog import Catalog, with_built_in
 from bot.providers.settings import BUILT_IN
@@ -28,9 +29,11 @@ from bot.sessions.store import open_store
 from bot.telemetry import Meter
 from bot.workspace.api import Workspaces
 from bot.workspace.local import LocalWorkspaces
+from bot.workspace.settings import KubernetesSettings
 
 if TYPE_CHECKING:
     from bot.mcp.servers import McpServers
+    from bot.workspace.pods.workspaces import PodWorkspaces
 
 CHAT_TOKENS = {"slack": ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"), "discord": ("DISCORD_TOKEN",)}
 """The variables that hold each platform's tokens."""
@@ -47,21 +50,23 @@ async def open_branches(
     forges: Forges | None = None,
     personal: bool = False,
     meter: Meter | None = None,
+    use_pods: bool = False,
 ) -> AsyncIterator[Branches]:
     """Open everything that branches need, and close it all on leaving, `client` included.
 
     `personal` is for the operator's own terminal, where any model may be used, even one that is
-    paid for by a subscription.
+    paid for by a subscription. With `use_pods`, the `[kubernetes]` table applies.
     """
     config.operator_files.check()
     make_private(config.data_dir, config.file)
     client, meter = client or http_client(), meter or Meter()
     settings, forges = config.settings, forges or forges_of(config, client)
-    workspaces = LocalWorkspaces(
+    pods = settings.kubernetes if use_pods else None
+    local = LocalWorkspaces(
         config.data_dir,
         hidden=config.secret_files,
         checkpoint_budget=int(settings.limits.checkpoint_mb * 2**20),
-        sandbox=settings.sandbox,
+        sandbox=settings.sandbox.without_toolchains if pods else settings.sandbox,
         variables=config.variables,
         logins=config.logins,
         pull_refs_of=lambda url: table.PULL_REFS if (table := forges.table_of(url)) else None,
@@ -70,7 +75,8 @@ async def open_branches(
     async with (
         client,
         open_store(config.data_dir) as store,
-        workspaces.running(),
+        local.running(),
+        open_pods(config, pods, local) if pods else nullcontext(local) as workspaces,
         open_mcp_servers(config, workspaces, personal=personal) as mcp_servers,
     ):
         catalog = build_catalog(config, client, personal=personal)
@@ -101,6 +107,27 @@ async def open_branches(
                 yield branches
             finally:
                 await close_all(branches)
+
+
+def open_pods(
+    config: Config, table: KubernetesSettings, local: LocalWorkspaces
+) -> AbstractAsyncContextManager["PodWorkspaces"]:
+    """Return a context manager that serves workspaces from pods, on the data folder of `local`."""
+    try:
+        from bot.workspace.pods.workspaces import IdleTimes, in_pods
+    except ModuleNotFoundError as error:
+        raise Problem(
+            f"[kubernetes] needs the package `{error.name}`. "
+            "In forkbot's folder, run: pip install '.[kubernetes]'"
+        ) from None
+
+    table = table.model_copy(update={"address": table.address or config.variables.get("POD_IP")})
+    repos = {
+        name: table.for_repo(repo.image, repo.resources) for name, repo in config.repos.items()
+    }
+    limits = config.settings.limits
+    idle = IdleTimes(limits.idle_sandbox_minutes * 60, limits.idle_workspace_hours * 3600)
+    return in_pods(local, config.settings.sandbox, table, repos, idle)
 
 
 @asynccontextmanager

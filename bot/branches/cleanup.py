@@ -1,5 +1,6 @@
 """Keeps memory and disk bounded: idle sandboxes stop, and idle folders are saved and removed."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -8,11 +9,13 @@ from bot.branches import attachments, files
 from bot.branches.branch import Branch, Branches
 from bot.branches.eviction import evict_if_asleep, evict_oldest
 from bot.disk import erase
+from bot.problem import Problem
 from bot.sessions.store import deleting_session
 from bot.workspace.api import Workspaces
 
 _ROOM_SECONDS = 1
 _REPACK_SECONDS = 60
+_LAST_SAVE_SECONDS = 8
 _LAST_SYNC_SECONDS = 12
 
 
@@ -40,7 +43,8 @@ async def _tidy_idle_forever(branches: Branches) -> None:
         await branches.services.workspaces.remove_idle_checkouts(folder_seconds)
         passed_over = {key: until for key, until in passed_over.items() if until > now}
         for key in await branches.services.workspaces.idle_folders(folder_seconds):
-            if key not in passed_over and not await evict_if_asleep(branches, *key):
+            is_due = key not in passed_over and key not in _folders_in_use(branches)
+            if is_due and not await evict_if_asleep(branches, *key):
                 passed_over[key] = now + folder_seconds
 
 
@@ -72,21 +76,34 @@ async def _stop_idle(branches: Branches, last_used: float) -> None:
             await files.close(branch)
 
 
+def _folders_in_use(branches: Branches) -> set[tuple[str, str]]:
+    awake = branches.awake
+    return {(each.log.id, each.workspace.spec.folder) for each in awake if each.workspace}
+
+
 async def _sync_idle(branches: Branches, seconds: float) -> None:
-    in_use = {
-        (branch.log.id, branch.workspace.spec.folder)
-        for branch in branches.awake
-        if branch.workspace
-    }
-    await branches.services.workspaces.sync_idle_folders(seconds, in_use)
+    await branches.services.workspaces.sync_idle_folders(seconds, _folders_in_use(branches))
 
 
 async def close_all(branches: Branches) -> None:
     """End every sandbox and sync its files, so that they stay as they are through a reboot."""
+    if not branches.services.workspaces.sandbox_facts.keeps_folders:
+        with anyio.move_on_after(_LAST_SAVE_SECONDS, shield=True):
+            async with anyio.create_task_group() as saves:
+                for branch in branches.awake:
+                    saves.start_soon(_save_background_work, branch)
     for branch in list(branches.awake):
         await files.close(branch)
     with anyio.move_on_after(_LAST_SYNC_SECONDS, shield=True):
         await _sync_idle(branches, 0)
+
+
+async def _save_background_work(branch: Branch) -> None:
+    """Save what background processes have written since the last answer."""
+    with suppress(Problem):
+        if branch.workspace and await branch.workspace.has_background_processes():
+            async with branch.locked_for_change():
+                await files.save_present(branch)
 
 
 async def delete(

@@ -6,7 +6,7 @@ The branch's next use restores it.
 import logging
 from collections.abc import Awaitable, Callable
 
-from bot.branches import files
+from bot.branches import files, lost_files
 from bot.branches.branch import Branch, Branches
 from bot.branches.records import Checkpoint, FolderSwitched
 from bot.problem import explain
@@ -18,7 +18,7 @@ async def evict(branch: Branch) -> bool:
     """Save the branch's folder and remove it.
 
     Returns False if it must stay: no checkpoint holds all of it, or its thread has yet to be told
-    what a power cut did to it, or it is being saved.
+    of a loss of its files, or it is being saved.
     """
     async with branch.locked_for_change():
         if branch.saving.locked():  # its holder may be waiting for this eviction to make room
@@ -27,7 +27,7 @@ async def evict(branch: Branch) -> bool:
             await files.close(branch)
             try:
                 workspace = files.workspace_of(branch)
-                if await files.loss_report(branch, workspace):
+                if await lost_files.describe(branch, workspace):
                     return False
                 present = await files.save_present_locked(branch)
                 if not present.left_out:

@@ -1,6 +1,6 @@
 """A branch's files: which workspace holds them, and their checkpoint at each answer.
 
-Before a checkpoint, this is also where the thread and its model learn what a power cut has cost.
+Before a checkpoint, this is also where the thread and its model learn of files that were lost.
 """
 
 from collections.abc import Iterable, Reversible
@@ -9,27 +9,23 @@ from dataclasses import replace
 
 import anyio
 
-from bot.agent.messages import AssistantMessage
+from bot.branches import lost_files
 from bot.branches.adopted_setups import AdoptedSetupUsed
 from bot.branches.branch import Branch
 from bot.branches.records import (
-    AcceptedMessage,
     Answer,
     AnswerChanges,
     Checkpoint,
     CommitPacked,
     FolderSwitched,
-    PendingAttachments,
     SessionBase,
-    ShellBegun,
 )
 from bot.branches.settings import RepoSettings
-from bot.coding.calls import translate_call
 from bot.git_urls import public_url
-from bot.notices import Announcement, Note
+from bot.notices import Note
 from bot.phrases import paths_named
 from bot.problem import Problem
-from bot.sessions.entries import BranchSummary, Entry, Leaf, MessageEntry
+from bot.sessions.entries import Entry, Leaf, MessageEntry
 from bot.sessions.tree import EntryList
 from bot.workspace.api import (
     Owner,
@@ -66,6 +62,11 @@ def _with_password(url: str, repo: RepoSettings | None) -> str:
 def owner_of(branch: Branch) -> Owner:
     """Return the address under which workspaces send the branch their events."""
     return Owner(branch.log.id, branch.name)
+
+
+async def check_sandbox(branch: Branch) -> None:
+    """Raise a `Problem` with the remedy unless the branch's repository can have a sandbox."""
+    await branch.services.workspaces.check(branch.target.repo or "", owner_of(branch))
 
 
 def open_workspace(
@@ -160,7 +161,7 @@ async def forget_withdrawn_setup(branch: Branch) -> None:
 async def save_answer(branch: Branch) -> None:
     """Save the files for the latest answer, unless that is done or the model has gone on.
 
-    Whatever uses the files calls this first, so it is also where a power cut is noticed.
+    Whatever uses the files calls this first, so it is also where a loss of files is noticed.
     """
     async with branch.saving:
         await _save_answer(branch)
@@ -207,7 +208,7 @@ async def _save_answer(branch: Branch) -> None:
     if base := branch.base:
         path = branch.path
         workspace = branch.workspace or open_workspace(branch, base, folder_of(branch, path), path)
-        await _recover(branch, workspace)
+        await lost_files.report(branch, workspace)
     if answer := _unsaved_answer(branch):
         await _save(branch, answer)
 
@@ -271,63 +272,3 @@ def _unsaved_answer(branch: Branch) -> str | None:
         if Answer.is_kind_of(entry):
             return entry.id
     return None
-
-
-async def _recover(branch: Branch, workspace: Workspace) -> None:
-    """Restore the files if a power cut may have damaged them, and report any loss."""
-    if report := await loss_report(branch, workspace):
-        with branch.log.together():
-            branch.accept(
-                AcceptedMessage(speaker=None, text=report, background=True, belongs_to="files")
-            )
-            _expect_attachments_again(branch)
-            branch.notify(Announcement(report))
-        await branch.commit()
-    await workspace.forget_recovery()
-
-
-async def loss_report(branch: Branch, workspace: Workspace) -> str | None:
-    """Restore the files if need be, and describe the loss that nobody has been told of."""
-    recovery = await workspace.recover()
-    if recovery is None:
-        return None
-    saved, unsaved = _split_at_checkpoint(branch)
-    if not (recovery.salvaged or any(map(_may_change_files, unsaved))):
-        return None
-    checkpoint, answer = saved.latest(Checkpoint), saved.latest(Answer)
-    point = f"answer {answer.number}" if answer else "the start"
-    if checkpoint and checkpoint.answer is None:
-        point = f"a checkpoint after {point}"
-    report = (
-        f"forkbot's machine lost power or crashed, so the files are back as they were at {point}. "
-        "Later changes and commits are no longer in place."
-    )
-    if recovery.salvaged:
-        report += (
-            f" The changed files that had reached the disk are in `{recovery.folder}`, and may be "
-            f"incomplete: {paths_named(recovery.salvaged)}."
-        )
-    return report
-
-
-def _split_at_checkpoint(branch: Branch) -> tuple[EntryList, EntryList]:
-    """Return the branch's path up to its latest checkpoint, and the rest."""
-    path = [*branch.path]
-    end = max((at for at, entry in enumerate(path, 1) if Checkpoint.is_kind_of(entry)), default=0)
-    return EntryList(path[:end]), EntryList(path[end:])
-
-
-def _may_change_files(entry: Entry) -> bool:
-    match entry:
-        case MessageEntry(message=AssistantMessage(tool_calls=calls)):
-            return any(translate_call(call).name != "read" for call in calls)
-        case _:
-            return isinstance(entry, BranchSummary) or ShellBegun.is_kind_of(entry)
-
-
-def _expect_attachments_again(branch: Branch) -> None:
-    """Have the attachments copied in again that reached the home folder after the checkpoint."""
-    saved, unsaved = _split_at_checkpoint(branch)
-    records = [saved.latest(PendingAttachments), *unsaved.records(PendingAttachments).values()]
-    if files := {file.path: file for due in records if due for file in due.files}:
-        branch.record(PendingAttachments(files=tuple(files.values())))

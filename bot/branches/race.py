@@ -28,7 +28,7 @@ def check_racer_count(number: int, most: int) -> None:
 
 async def race_fork_point(parent: Branch) -> str:
     """Return the entry that the racers fork from, starting the session if need be."""
-    await parent.services.workspaces.check()
+    await files.check_sandbox(parent)
     if not parent.base:
         await start_session(parent)
     return await saved_point(parent, parent.latest_number)

@@ -149,7 +149,7 @@ class Run(ABC):
         """Return the session's base, creating it on the first run."""
         branch = self._branch
         with branch.services.idle.busy():
-            await branch.services.workspaces.check()
+            await files.check_sandbox(branch)
             with suppress(Problem):  # the last answer's files, if a fault left them unsaved
                 await files.save_answer(branch)
             await files.forget_withdrawn_setup(branch)

@@ -54,7 +54,7 @@ def _description(branch: Branch, repo: RepoSettings | None) -> str:
     """Describe what may change in a session. Variables are only named, as they may be secrets."""
     services, repo = branch.services, repo or RepoSettings(url="unknown")
     sandbox = services.workspaces.sandbox_facts
-    programs = sandbox.programs
+    programs = services.workspaces.programs(branch.target.repo or "")
     variables = {*sandbox.variables, *(name for name in repo.env if name in services.variables)}
     hosts = dict.fromkeys([*repo.allow_hosts, *sandbox.listed_hosts])
     lines = [

@@ -11,6 +11,7 @@ from bot.branches.adopted_setups import AdoptedSetupUsed
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.corrections import unless_corrected
+from bot.branches.lost_files import with_loss_reported
 from bot.branches.records import (
     MaskedLinesShown,
     ProjectContextLoaded,
@@ -129,6 +130,7 @@ def session_tools(
     for tool in coding_tools(workspace, mask, masked_lines(branch), remember):
         tool = instructions.with_nested_instructions(tool, branch, workspace)
         tool = with_attachments_copied(tool, branch)
+        tool = with_loss_reported(tool, branch, workspace)
         tool = unless_corrected(tool, branch, is_corrected)
         tool = _preceded_by(before_call, tool) if before_call else tool
         tools[tool.name] = with_problems_masked(tool, branch)

@@ -15,7 +15,7 @@ from bot.providers.catalog import Catalog, Model
 from bot.providers.thinking import ThinkingLevel
 from bot.settings import Table, VariableName, quoted
 from bot.workspace.api import SandboxConfig, SetupCommand
-from bot.workspace.settings import AllowedHosts
+from bot.workspace.settings import AllowedHosts, ImageName, PodResources
 
 _MOST_OTHER_REPOS = 8
 _FOLDER_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
@@ -80,6 +80,9 @@ class RepoSettings(Table):
     """A fork that takes the bot's branches in place of `url`."""
     related: tuple[str, ...] = ()
     """The names of other repositories, which this one's threads can read."""
+    image: ImageName | None = None
+    resources: PodResources | None = None
+    """These two replace those of `[kubernetes]` for this repository's pods."""
     forge_channel: str | None = None
     """Where mentions and labels on the forge open threads. Without it, they start nothing."""
     forge_label: str = Field("forkbot", min_length=1)
@@ -138,6 +141,7 @@ class RepoSettings(Table):
             submodules=self.submodules,
             start=self.start,
             allow_hosts=self.allow_hosts,
+            repo=name,
         )
 
     @field_validator("test_files")

@@ -60,7 +60,7 @@ async def try_proposal(
         if tried.work == work:
             return entry
     workspaces = branch.services.workspaces
-    await workspaces.check()
+    await workspaces.check(branch.target.repo or "")
     if private := [host for host in proposal.hosts if await workspaces.has_private_address(host)]:
         note_for_model(branch, f"I did not try your proposal: {paths_named(private)} is private.")
         raise Problem(describe_private(private))

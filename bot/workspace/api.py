@@ -1,15 +1,13 @@
 """The interface to workspaces: three Protocols, and the plain data that crosses them.
 
-It is written so that another machine could serve it. Arguments and results are plain data or
-streams of it, with no host path and no callback. A member that is not `async` never waits: it
-reads what the handle already knows, or sends a message that needs no reply.
+`local.py` serves it on the bot's machine, and `pods/` in Kubernetes. Arguments and results are
+plain data or streams of it, with no host path and no callback. A member that is not `async` never
+waits: it reads what the handle already knows, or sends a message that needs no reply.
 
 What a workspace needs from the bot travels the other way, on `Workspaces.events`. A notice that
 an operation causes has been handled before that operation returns.
 
-Any operation may raise a `Problem`, and any may be cancelled. `local.py` has the implementation.
-It still assumes the bot's machine in two ways: it is built with a function that finds the
-operator's skill folders, and `sync_idle_folders` tests the locks of the sessions' logs.
+Any operation may raise a `Problem`, and any may be cancelled.
 """
 
 from __future__ import annotations
@@ -47,8 +45,14 @@ class Workspaces(Protocol):
     @property
     def sandbox_facts(self) -> SandboxFacts: ...
 
-    async def check(self) -> None:
-        """Try a real sandbox, unless one has worked, and raise a `Problem` with the remedy."""
+    async def check(self, repo: str | None = None, owner: Owner | None = None) -> None:
+        """Try a real sandbox, unless one has worked, and raise a `Problem` with the remedy.
+
+        With the name of a repository, it is one like that repository's. `owner` is told of a delay.
+        """
+
+    def programs(self, repo: str) -> Mapping[str, bool]:
+        """Return whether a checked repository's sandboxes have each of the common programs."""
 
     def events(self) -> AbstractAsyncContextManager[AsyncIterator[WorkspaceEvent]]:
         """Subscribe to the notices and questions of all workspaces. There is one subscriber.
@@ -226,8 +230,8 @@ class Workspace(Protocol):
         again. A `thorough` one looks all the same, as it must before the folder is given up.
         """
 
-    async def recover(self) -> PowerCutRecovery | None:
-        """Restore the files if a power cut may have damaged them.
+    async def recover(self) -> Recovery | None:
+        """Go back to the last checkpoint if a power cut or the end of a pod has cost the files.
 
         Return what came of that, also at later calls and after a restart, until `forget_recovery`.
         """
@@ -374,6 +378,8 @@ class SandboxConfig:
     """The addresses of the submodules that may be fetched with the operator's credentials."""
     runs_programs: bool = False
     """Whether `Workspace.open_program` may be used."""
+    repo: str = ""
+    """The name of the repository's table, which may give it an image of its own."""
 
     @property
     def secrets(self) -> list[str]:
@@ -409,8 +415,8 @@ class WorkspaceSpec:
 class SandboxFacts:
     """What every sandbox has, whatever its repository."""
 
-    programs: Mapping[str, bool]
-    """Whether it has each of the common programs."""
+    keeps_folders: bool
+    """Whether the workspaces' files outlast the bot's process. If not, only checkpoints do."""
     variables: tuple[str, ...]
     """The names in `sandbox.env`."""
     allow_hosts: tuple[str, ...]
@@ -526,9 +532,10 @@ class SavedCheckpoint:
     """Whether the files are still those that the session began with."""
 
 
-class PowerCutRecovery(Frozen):
-    """What came of restoring the files after a power cut."""
+class Recovery(Frozen):
+    """Why the files are back at their last checkpoint, and what was salvaged."""
 
+    cause: str = "forkbot's machine lost power or crashed"
     folder: str = ""
     """Where in the sandbox the salvaged files are."""
     salvaged: tuple[str, ...] = ()
@@ -747,7 +754,7 @@ class SetupProgress:
 
 @dataclass(frozen=True)
 class SandboxTrouble:
-    """`setup` or `start` failed, or a limit stopped something."""
+    """`setup` or `start` failed, a limit stopped something, or a pod is late."""
 
     text: str
     consequence: str = ""

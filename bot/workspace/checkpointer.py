@@ -85,7 +85,10 @@ class Checkpointer:
         With `save`, return its checkpoint, if taking one is quick.
         """
         await self._make_empty()
-        mounts = [*self._mounts(writable=True), *(await self._writable_stores() if save else ())]
+        mounts = [
+            *self._mounts(writable=True),
+            *(await writable_stores(self.store, self.mirror) if save else ()),
+        ]
         checkout, shallow = _checkout(self.start, submodules), self.mirror.shallow().decode()
         async with self._worker(*mounts) as worker:
             new_bytes = await worker.call("clone", int, **checkout, shallow=shallow)
@@ -104,7 +107,7 @@ class Checkpointer:
         if not present:
             source = self
             await self._make_empty()
-        stores = self._stores(self.store, writable=True)  # the store may have to be repaired
+        stores = store_mounts(self.store, self.mirror, writable=True)  # it may need a repair
         async with source._worker(*source._mounts(writable=True), *stores) as worker:
             arguments = {"checkpoint": checkpoint, "present": present, "sockets": sockets}
             # The worker replies twice: when it has made its checks, and when it has finished.
@@ -134,7 +137,7 @@ class Checkpointer:
         await self._make_empty()
         mounts = [
             *self._mounts(writable=True),
-            *self._stores(self.mirror.prepared),
+            *store_mounts(self.mirror.prepared, self.mirror),
             Mount(root / "workspace", f"/template{WORKSPACE}"),
             Mount(root / "home", f"/template{HOME}"),
         ]
@@ -184,7 +187,7 @@ class Checkpointer:
         last, _ = self.unchanged.read()
         if last and not processes and (self.store / "refs/checkpoints" / last).exists():
             return SavedCheckpoint(last, ())
-        mounts = [*self._mounts(writable=False), *await self._writable_stores()]
+        mounts = [*self._mounts(writable=False), *await writable_stores(self.store, self.mirror)]
         async with self._worker(*mounts) as worker:
             return await self._save(worker, budget, disk, processes, since)
 
@@ -216,7 +219,10 @@ class Checkpointer:
 
     async def discard_saved(self, old: Path, checkpoint: str | None) -> None:
         """Delete what a checkpoint has from `old`, which holds a workspace and a home folder."""
-        mounts = [Mount(old, "/old", writable=True), *self._stores(self.store, writable=True)]
+        mounts = [
+            Mount(old, "/old", writable=True),
+            *store_mounts(self.store, self.mirror, writable=True),
+        ]
         async with self._worker(*mounts, *self.mirror.mounts()) as worker:
             await worker.call("discard_saved", NoneType, old="/old", checkpoint=checkpoint)
 
@@ -265,23 +271,25 @@ class Checkpointer:
             *self.mirror.mounts(),
         ]
 
-    def _stores(self, store: Path, *, writable: bool = False) -> list[Mount]:
-        """Return the mounts of a checkpoint store, and of the shared store that it refers to."""
-        mounts, shared = [Mount(store, "/store", writable)], self.mirror.prepared
-        if store != shared and (shared / "objects").exists():
-            mounts.append(Mount(shared, "/prepared", writable))
-        return mounts
-
-    async def _writable_stores(self) -> list[Mount]:
-        """Return the mounts for taking a checkpoint, after creating the shared store if need be."""
-        packs = self.mirror.prepared / "objects/pack"
-        if not packs.exists():
-            packs.mkdir(parents=True, exist_ok=True)
-            await sync_paths(*packs.parents[:3])
-        return self._stores(self.store, writable=True)
-
     def _mirror_head(self) -> dict[str, bytes]:
         return {"/mirror/HEAD": f"ref: refs/heads/{self.start.branch}\n".encode()}
+
+
+def store_mounts(store: Path, mirror: Mirror, *, writable: bool = False) -> list[Mount]:
+    """Return the mounts of a checkpoint store, and of the shared store that it refers to."""
+    mounts, shared = [Mount(store, "/store", writable)], mirror.prepared
+    if store != shared and (shared / "objects").exists():
+        mounts.append(Mount(shared, "/prepared", writable))
+    return mounts
+
+
+async def writable_stores(store: Path, mirror: Mirror) -> list[Mount]:
+    """Return the mounts for adding a checkpoint, after creating the shared store if need be."""
+    packs = mirror.prepared / "objects/pack"
+    if not packs.exists():
+        packs.mkdir(parents=True, exist_ok=True)
+        await sync_paths(*packs.parents[:3])
+    return store_mounts(store, mirror, writable=True)
 
 
 def display_path(path: str) -> str:

@@ -29,7 +29,7 @@ class Changes:
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
-        self._snapshots = folders.store.parents[1] / "changes" / folders.store.name
+        self._snapshots = folders.snapshots
         self._branch = {
             "name": folders.root.name,
             "commit": folders.start.commit,

@@ -44,18 +44,20 @@ class SetupFailed(Problem):
     """`setup` failed. The text is masked, and continues "The repository's `setup` command"."""
 
 
-class _Failure(Frozen):
+class Failure(Frozen):
+    """Why the last build failed, and what it was tried with."""
+
     reason: str
     trial: str
     time: float
 
 
-class _Attempt(Frozen):
+class Attempt(Frozen):
     """The stored result of the last build, and the digests of what it depended on."""
 
     recipe: str
     manifests: str
-    outcome: Template | _Failure
+    outcome: Template | Failure
     mount: str = ""
     """The `mount_id` under which the folders were written. They are not synced to the disk."""
 
@@ -68,8 +70,8 @@ class Environment:
     ) -> None:
         self.root = root
         self.runner = runner
-        self._mirror = mirror
-        self._config = config
+        self.mirror = mirror
+        self.config = config
         self._setup = runner.setup
         _, self._copying = environment_locks(root)
 
@@ -83,47 +85,54 @@ class Environment:
             async with SingleFlight(self.root).hold(show) as show_all:
                 attempt = await self._up_to_date(show_all)
                 await holding.enter_async_context(file_lock(self._copying, shared=True))
-            if isinstance(attempt.outcome, _Failure):
+            if isinstance(attempt.outcome, Failure):
                 raise SetupFailed(attempt.outcome.reason)
             yield attempt.outcome, attempt.manifests
 
     def checkpointer(self, start: StartPoint, root: Path | None = None) -> Checkpointer:
         """Return a checkpointer for the environment's own folders, or for a spare's at `root`."""
-        mirror, launch = self._mirror, self.runner.launcher.launch
+        mirror, launch = self.mirror, self.runner.launcher.launch
         return Checkpointer(root or self.root, mirror.prepared, mirror, start, launch)
 
-    async def _up_to_date(self, show: Show) -> _Attempt:
-        flight, start = SingleFlight(self.root), await self._mirror.default()
+    async def _up_to_date(self, show: Show) -> Attempt:
+        flight, start = SingleFlight(self.root), await self.mirror.default()
         recipe = self._recipe()
-        manifests = await fingerprint(self._mirror, start.commit, self._setup.command)
-        last = flight.result(_Attempt)
+        manifests = await fingerprint(self.mirror, start.commit, self._setup.command)
+        last = flight.result(Attempt)
         same = last and (last.recipe, last.manifests) == (recipe, manifests)
         mount = mount_id(self.root)
         usable = last if last and same and self._still_holds(last.outcome, start) else None
         if usable and usable.mount == mount:
             return usable
 
-        outcome: Template | _Failure
+        outcome: Template | Failure
         async with file_lock(self._copying):
             flight.forget()
             try:
                 restored = usable and await self._restore(usable.outcome)
-                outcome = restored or await self._make(start, show)
+                outcome = restored or await self.build(start, show)
             except SetupFailed as failure:
-                outcome = _Failure(reason=str(failure), trial=self._trial(start), time=time.time())
-        attempt = _Attempt(recipe=recipe, manifests=manifests, outcome=outcome, mount=mount)
+                outcome = Failure(reason=str(failure), trial=self._trial(start), time=time.time())
+        attempt = Attempt(recipe=recipe, manifests=manifests, outcome=outcome, mount=mount)
         await flight.store(attempt)
         return attempt
 
     def _recipe(self) -> str:
         """Return a digest of everything outside the repository that the result depends on."""
-        setup, config = self._setup, self._config
+        setup, config = self._setup, self.config
         given = sorted(config.env.items()), sorted(setup.env), sorted(config.submodules)
-        parts = setup.command, given, self.runner.launcher.describe()
+        parts = setup.command, given, self._describe_machine()
         hosts = () if setup.hosts is None else (sorted(setup.hosts),)
         return hashlib.sha256(ascii((*parts, *hosts)).encode()).hexdigest()
 
-    async def _permit(self, host: str) -> Verdict:
+    def _describe_machine(self) -> str:
+        return self.runner.launcher.describe()
+
+    def _has_folders(self) -> bool:
+        return (self.root / "workspace").exists() and (self.root / "home").exists()
+
+    async def permit(self, host: str) -> Verdict:
+        """Judge an unlisted host for the build."""
         return "allow" if self._setup.hosts is None or host in self._setup.hosts else "deny"
 
     def _trial(self, start: StartPoint) -> str:
@@ -131,19 +140,19 @@ class Environment:
         parts = start.commit, sorted(self._setup.env.items())
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def _still_holds(self, outcome: Template | _Failure, start: StartPoint) -> bool:
-        if isinstance(outcome, _Failure):
+    def _still_holds(self, outcome: Template | Failure, start: StartPoint) -> bool:
+        if isinstance(outcome, Failure):
             is_recent = 0 <= time.time() - outcome.time < self._setup.retry_seconds
             return is_recent and outcome.trial == self._trial(start)
-        pin = self._mirror.prepared / "refs/checkpoints" / outcome.checkpoint
-        return all(path.exists() for path in (pin, self.root / "workspace", self.root / "home"))
+        pin = self.mirror.prepared / "refs/checkpoints" / outcome.checkpoint
+        return pin.exists() and self._has_folders()
 
-    async def _restore(self, outcome: Template | _Failure) -> Template | None:
+    async def _restore(self, outcome: Template | Failure) -> Template | None:
         """Write the folders again from their checkpoint, since a power cut may have damaged them.
 
         Returns None if `setup` has to run instead.
         """
-        if isinstance(outcome, _Failure):
+        if isinstance(outcome, Failure):
             return None
         checkpointer = self.checkpointer(outcome.start)
         try:
@@ -153,17 +162,18 @@ class Environment:
             return None
         return outcome
 
-    async def _make(self, start: StartPoint, show: Show) -> Template:
+    async def build(self, start: StartPoint, show: Show) -> Template:
+        """Run `setup` on a fresh clone and save the result, or raise `SetupFailed`."""
         checkpointer = self.checkpointer(start)
-        env = {**self._config.env, **self._setup.env}
-        trusted = replace(self._config, env=env)
+        env = {**self.config.env, **self._setup.env}
+        trusted = replace(self.config, env=env)
         try:
-            extras = await self._mirror.extras(start.commit, self._config.submodules)
+            extras = await self.mirror.extras(start.commit, self.config.submodules)
             await checkpointer.clone(extras.submodules)
             # What the commit holds, such as an index's address in a lock file, is no secret.
             given = Secrets(self._setup.secrets).values
             secrets = [value for value in given if not await checkpointer.search([value])]
-            await self.runner.run(checkpointer, trusted, self._permit, show)
+            await self.runner.run(checkpointer, trusted, self.permit, show)
             show("Saving the result…")
             await self._refuse_leaks(checkpointer, secrets)
             saved = await checkpointer.save()
@@ -184,12 +194,18 @@ class Environment:
 
     async def _refuse_leaks(self, checkpointer: Checkpointer, secrets: list[str]) -> None:
         if secrets and (paths := await checkpointer.search(secrets)):
-            mask = Secrets([*secrets, *self._config.secrets]).mask
+            mask = Secrets([*secrets, *self.config.secrets]).mask
             names = paths_named([display_path(mask(path)) for path in paths])
             raise SetupFailed(
                 f"left a value of `setup_env` in {names}, so nothing of it was kept. "
                 "Make it delete that before it ends."
             )
+
+
+def environment_folder(data_dir: Path, mirror: Mirror, table: str) -> Path:
+    """Return the folder of the environment for one table of the settings."""
+    digest = hashlib.sha256(table.encode()).hexdigest()[:8]
+    return data_dir / "environments" / f"{mirror.id}-{digest}"
 
 
 def environment_locks(root: Path) -> tuple[Path, Path]:
@@ -199,7 +215,7 @@ def environment_locks(root: Path) -> tuple[Path, Path]:
 
 def present_template(root: Path) -> Template | None:
     """Return the template in an environment's folder, unless it is unfinished or damaged."""
-    last = SingleFlight(root).result(_Attempt)
+    last = SingleFlight(root).result(Attempt)
     is_whole = last and last.mount == mount_id(root)
     return last.outcome if last and is_whole and isinstance(last.outcome, Template) else None
 

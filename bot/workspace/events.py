@@ -15,6 +15,8 @@ from bot.workspace.api import (
     HostUnreachable,
     MakeRoom,
     MayReach,
+    McpCall,
+    McpSearch,
     MoreHostsRefused,
     NoticeBody,
     Owner,
@@ -22,6 +24,7 @@ from bot.workspace.api import (
     QuestionBody,
     QuestionFailed,
     QuestionWithdrawn,
+    ReadForge,
     Verdict,
     WorkspaceEvent,
     WorkspaceNotice,
@@ -34,6 +37,9 @@ from bot.workspace.proxy.hosts import (
     as_address,
     is_metadata,
 )
+
+MAX_ANSWER = 8 << 10
+"""How many characters a command gets to print, unless its request has a limit of its own."""
 
 _WITHDRAWAL_SECONDS = 1
 """How long a cancelled asker waits for the work on its question to stop."""
@@ -182,6 +188,13 @@ class BotLink:
     async def make_room(self) -> bool:
         """Have one idle workspace evicted. Return False if there is none."""
         return await self._queue.ask(self._owner, MakeRoom()) is True
+
+    async def serve(self, request: bytes) -> str:
+        """Like `call`, for a request as the `forkbot` command sends it."""
+        from bot.workspace.host_requests import parse_request  # an idle bot does without it
+
+        text = await self.call(call := parse_request(request))
+        return text if isinstance(call, McpSearch | McpCall | ReadForge) else text[:MAX_ANSWER]
 
     async def call(self, call: HostCall) -> str:
         """Return the text for the calling command to print, or raise a `Problem` to fail it."""

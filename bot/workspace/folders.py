@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from bot.disk import erase, file_lock, mount_id, sync_disk, sync_paths
 from bot.problem import Problem
-from bot.workspace.api import PowerCutRecovery, SavedCheckpoint, StartPoint
+from bot.workspace.api import Recovery, SavedCheckpoint, StartPoint
 from bot.workspace.checkpointer import Checkpointer
 from bot.workspace.git.command import GitFailed
 from bot.workspace.git.mirror import Mirror
@@ -76,11 +76,24 @@ class Folders:
     def checkpointer(self) -> Checkpointer:
         return Checkpointer(self.root, self.store, self.mirror, self.start, self.launch)
 
+    @property
+    def snapshots(self) -> Path:
+        """The repository with the snapshots of the branch's session."""
+        return self.store.parents[1] / "changes" / self.store.name
+
+    @property
+    def recovery_file(self) -> Path:
+        """Holds what `recover` returns."""
+        return self.root / "recovery.json"
+
+    def is_filled(self) -> bool:
+        return self._ready.exists() and (self.root / "workspace").exists()
+
     async def fill(self) -> None:
         """Make the folders whole and fit for writing: from the origin, unless they are there."""
         await self.mirror.repair()
         marker = self._marker
-        if not (self._is_ready() and marker.is_set) or marker.writes_may_be_lost:
+        if not (self.is_filled() and marker.is_set) or marker.writes_may_be_lost:
             await self._making_room(self._fill)
 
     async def restore(self, checkpoint: str) -> None:
@@ -104,9 +117,9 @@ class Folders:
     async def save(self, processes: BackgroundProcesses | None = None) -> SavedCheckpoint | None:
         """Take a checkpoint. Folders that are not filled have nothing to save."""
         await self.recover()
-        return await self._making_room(lambda: self._save(processes)) if self._is_ready() else None
+        return await self._making_room(lambda: self._save(processes)) if self.is_filled() else None
 
-    async def recover(self) -> PowerCutRecovery | None:
+    async def recover(self) -> Recovery | None:
         """Restore the folders if a power cut may have damaged them.
 
         Returns what came of that, also at later calls and after a restart, until `forget_recovery`.
@@ -114,12 +127,12 @@ class Folders:
         if self._marker.writes_may_be_lost:
             await self.fill()
         try:
-            return PowerCutRecovery.model_validate_json(self._recovery.read_bytes())
+            return Recovery.model_validate_json(self.recovery_file.read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
     def forget_recovery(self) -> None:
-        self._recovery.unlink(missing_ok=True)
+        self.recovery_file.unlink(missing_ok=True)
 
     async def remove(self) -> None:
         """Free the disk. The sandbox must have ended, and the next `fill` starts from `origin`."""
@@ -174,17 +187,10 @@ class Folders:
         """Holds the folders as a power cut left them, until their unsaved files are salvaged."""
         return self.root / "set-aside"
 
-    @property
-    def _recovery(self) -> Path:
-        return self.root / "recovery.json"
-
-    def _is_ready(self) -> bool:
-        return self._ready.exists() and (self.root / "workspace").exists()
-
     def _is_unchanged(self) -> bool:
         """Return whether the folders are whole, and a checkpoint holds all that is in them."""
         checkpoint, _ = self.checkpointer.unchanged.read()
-        return bool(checkpoint) and self._is_ready() and not self._marker.writes_may_be_lost
+        return bool(checkpoint) and self.is_filled() and not self._marker.writes_may_be_lost
 
     async def _making_room(self, action: Callable[[], Awaitable[T]]) -> T:
         """Try an action again after each eviction, for as long as the disk is too full for it."""
@@ -205,7 +211,7 @@ class Folders:
                 if marker.writes_may_be_lost:
                     await self._restore_and_salvage()
                     marker.forget_loss()
-                elif not self._is_ready():
+                elif not self.is_filled():
                     await self._fill_afresh()
 
     async def _fill_afresh(self) -> None:
@@ -238,14 +244,14 @@ class Folders:
         name = f"recovered-{secrets.token_hex(3)}"
         with self.changing():
             salvaged = await self.checkpointer.salvage(self._set_aside, name)
-        recovery = PowerCutRecovery(folder=f"~/{name}", salvaged=tuple(salvaged))
-        self._recovery.write_text(recovery.model_dump_json(), "utf-8")
+        recovery = Recovery(folder=f"~/{name}", salvaged=tuple(salvaged))
+        self.recovery_file.write_text(recovery.model_dump_json(), "utf-8")
         await erase(self._set_aside)
 
     async def _save(self, processes: BackgroundProcesses | None) -> SavedCheckpoint | None:
         with explained("save a checkpoint"):
             async with file_lock(self._lock):
-                if not self._is_ready():
+                if not self.is_filled():
                     return None
                 saved = await self.checkpointer.save(self.budget, self.limits.disk, processes)
                 self._ready.touch()

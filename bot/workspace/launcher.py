@@ -85,10 +85,12 @@ class SandboxLauncher:
         self.limits = settings.limits(data_dir)
         self.toolchains = rootfs.checked_toolchains(settings.toolchains, hidden)
         self.tasks = tasks
+        self.make_proxy: Callable[..., EgressProxy] = EgressProxy
+        """In a pod it makes proxies that pass each connection on to the bot."""
         self._settings = settings
         self._upstream = upstream.UpstreamProxies.named_in(variables)
-        self._authorities = upstream.certificate_bundle(variables, settings.ca_files)
-        self._named_bundles = [name for name in upstream.BUNDLE_VARIABLES if name in variables]
+        self.authorities = upstream.certificate_bundle(variables, settings.ca_files)
+        self.named_bundles = [name for name in upstream.BUNDLE_VARIABLES if name in variables]
         self._resolve = resolve
         self._audit = audit
 
@@ -100,21 +102,33 @@ class SandboxLauncher:
         on_refusal: Callable[[ProxyRefusal], None] = lambda refusal: None,
     ) -> Launch:
         """Return a function that starts equipped sandboxes. `permit` judges the unlisted hosts."""
+        proxy = self.proxy_for(config, notes.add, permit, on_refusal)
+
+        async def launch(spec: SandboxSpec) -> Sandbox:
+            spec = self._equipped(spec, config)
+            spec = clients.configured(spec, proxy.rules.allowed, self.authorities)
+            return await self._launch_behind(proxy, self._settings.mirrors.configured(spec))
+
+        return launch
+
+    def proxy_for(
+        self,
+        config: SandboxConfig,
+        note: Callable[[str], None],
+        permit: Permit,
+        on_refusal: Callable[[ProxyRefusal], None],
+    ) -> EgressProxy:
+        """Return the proxy for a repository's sandboxes. `note` gets the text of each refusal."""
         entries = (*config.allow_hosts, *self._settings.listed_hosts)
         allowed = [HostPattern.parse(entry) for entry in entries]
         audit = self._audit
         rules = ProxyRules(
             allowed, permit, self._upstream, self._resolve, bool(audit and audit.allow_unlisted)
         )
-        proxy = EgressProxy(rules, notes.add, self._authorities, on_refusal)
+        proxy = self.make_proxy(rules, note, self.authorities, on_refusal)
         if audit:
-            proxy = replace(proxy, note=lambda note: None, on_connection=audit.visits.append)
-
-        async def launch(spec: SandboxSpec) -> Sandbox:
-            spec = clients.configured(self._equipped(spec, config), allowed, self._authorities)
-            return await self._launch_behind(proxy, self._settings.mirrors.configured(spec))
-
-        return launch
+            return replace(proxy, note=lambda note: None, on_connection=audit.visits.append)
+        return proxy
 
     async def run_once(self, command: str, seconds: float, *, ignores_modes: bool) -> Printed:
         """Run a command in an empty folder, with no variables or hosts but those of `[sandbox]`."""
@@ -139,11 +153,11 @@ class SandboxLauncher:
         env, files = {**spec.env, **self._settings.env, **config.env}, dict(spec.files)
         for name in ("PATH", "HOME"):  # the host's would name folders that are not there
             env.pop(name, None)
-        if self._authorities:
+        if self.authorities:
             env = dict.fromkeys(upstream.BUNDLE_VARIABLES, _CA_BUNDLE) | env
             # `env` may pass on the host's path under one of these names.
-            env |= dict.fromkeys(self._named_bundles, _CA_BUNDLE)
-            files[_CA_BUNDLE] = self._authorities
+            env |= dict.fromkeys(self.named_bundles, _CA_BUNDLE)
+            files[_CA_BUNDLE] = self.authorities
         return replace(spec, env=env, files=files, toolchains=self.toolchains)
 
     async def _launch_behind(self, proxy: EgressProxy, spec: SandboxSpec) -> Sandbox:

@@ -6,12 +6,11 @@ That folder holds `mirrors/` and `environments/` for each repository, and `works
 """
 
 import glob
-import hashlib
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 from weakref import WeakSet
 
 import anyio
@@ -37,7 +36,8 @@ from bot.workspace.api import (
     WorkspaceNotice,
     WorkspaceSpec,
 )
-from bot.workspace.environments import Environment, SetupRunner
+from bot.workspace.clone import LocalClone
+from bot.workspace.environments import Environment, SetupRunner, environment_folder
 from bot.workspace.events import BotLink, EventQueue
 from bot.workspace.folders import Folders, UnsyncedMarker, explained, idle_seconds
 from bot.workspace.git.mirror import Mirror
@@ -64,6 +64,9 @@ if TYPE_CHECKING:  # only the operator's commands need these, so `serve` does no
 
 _DEFAULT_SETTINGS = SandboxSettings()
 _CHECK_SECONDS = 30
+
+TemporaryKind = Literal["temporary", "trial", "fresh"]
+"""Which of `open_temporary`, `open_trial` and `open_fresh` a workspace is from."""
 
 
 async def _no_skills() -> Mapping[str, Path]:
@@ -98,27 +101,28 @@ class LocalWorkspaces:
 
         `pull_refs_of` tells where the forge at an address has the refs of its pull requests.
         """
-        self._data_dir = data_dir = data_dir.absolute()
-        self._checkpoint_budget = checkpoint_budget
+        self.data_dir = data_dir = data_dir.absolute()
+        self.checkpoint_budget = checkpoint_budget
         self._logins = logins
         self._pull_refs_of = pull_refs_of
-        self._find_skills = find_skills
+        self.find_skills = find_skills
         self._resolve = resolve
         self._checkouts = data_dir / "checkouts"
         self._has_worked = False
         self._held = LRUCache[tuple[str, frozenset[str]], set[str]](256)
         self._mirrors: dict[str, Mirror] = {}
         self._opened: WeakSet[LocalWorkspace] = WeakSet()
-        self._events = EventQueue()
+        self.event_queue = EventQueue()
         self.launcher = SandboxLauncher(
             sandbox, data_dir, variables, [data_dir, *hidden], resolve, BackgroundTasks(), audit
         )
-        self._spares = Spares(
+        self.spares = Spares(
             data_dir / "environments", sandbox.spares, self.launcher.limits.keep_free
         )
         self._temporary = TemporaryFolders(data_dir / "temporary", self.launcher.tasks)
+        self._programs = main_programs(self.launcher.toolchains)
         self.sandbox_facts = SandboxFacts(
-            programs=main_programs(self.launcher.toolchains),
+            keeps_folders=True,
             variables=tuple(sandbox.env),
             allow_hosts=sandbox.allow_hosts,
             listed_hosts=tuple(sandbox.listed_hosts),
@@ -136,10 +140,13 @@ class LocalWorkspaces:
                     for workspace in list(self._opened):
                         await workspace.close()
 
-    async def check(self) -> None:
+    async def check(self, repo: str | None = None, owner: Owner | None = None) -> None:
         if not self._has_worked:  # a failure is not kept, so a mended host needs no restart
             await self._try_sandbox()
             self._has_worked = True
+
+    def programs(self, repo: str) -> Mapping[str, bool]:
+        return self._programs
 
     async def _try_sandbox(self) -> None:
         await require_recent("bwrap")
@@ -154,10 +161,10 @@ class LocalWorkspaces:
         )
 
     def events(self) -> AbstractAsyncContextManager[AsyncIterator[WorkspaceEvent]]:
-        return self._events.subscribe()
+        return self.event_queue.subscribe()
 
     def answer(self, question: int, answer: QuestionAnswer) -> None:
-        self._events.answer(question, answer)
+        self.event_queue.answer(question, answer)
 
     async def has_private_address(self, host: str) -> bool:
         return await has_private_address(host, self._resolve)
@@ -166,8 +173,7 @@ class LocalWorkspaces:
 
     def mirror(self, url: str) -> Mirror:
         if url not in self._mirrors:
-            folder = self._data_dir / "mirrors"
-            self._mirrors[url] = Mirror(folder, url, self._logins, self._pull_refs_of(url))
+            self._mirrors[url] = self._new_mirror(self.data_dir / "mirrors", url)
         return self._mirrors[url]
 
     async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> StartPoint:
@@ -185,12 +191,12 @@ class LocalWorkspaces:
     ) -> StartPoint:
         def show(progress: str | None) -> None:
             if owner:
-                self._events.send(WorkspaceNotice(owner, CloneProgress(progress)))
+                self.event_queue.send(WorkspaceNotice(owner, CloneProgress(progress)))
 
         try:
             return await self.mirror(url).fetch(ref, show, on_stale)
         finally:
-            await self._events.flush()
+            await self.event_queue.flush()
 
     async def refresh(self, url: str, pull: int | None = None) -> None:
         await self.mirror(url).refresh(pull)
@@ -217,29 +223,30 @@ class LocalWorkspaces:
 
     # Workspaces
 
-    def open(self, spec: WorkspaceSpec) -> LocalWorkspace:
-        root = self._data_dir / "workspaces" / spec.owner.session / spec.folder
-        return self._open_at(root, spec, self._data_dir)
+    def open(self, spec: WorkspaceSpec, bot: BotLink | None = None) -> LocalWorkspace:
+        """`bot` takes the workspace's notices and questions, in place of `events`."""
+        root = self.data_dir / "workspaces" / spec.owner.session / spec.folder
+        return self._open_at(root, spec, self.data_dir, bot)
 
     def open_temporary(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
-        return self._open_temporary(spec)
+        return self.open_for_block(spec, "temporary")
 
     def open_trial(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
-        return self._open_temporary(spec, has_own_start=True, is_trial=True)
+        return self.open_for_block(spec, "trial")
 
     def open_fresh(self, spec: WorkspaceSpec) -> AbstractAsyncContextManager[LocalWorkspace]:
-        return self._open_temporary(spec, has_own_start=True)
+        return self.open_for_block(spec, "fresh")
 
     @asynccontextmanager
-    async def _open_temporary(
-        self, spec: WorkspaceSpec, *, has_own_start: bool = False, is_trial: bool = False
+    async def open_for_block(
+        self, spec: WorkspaceSpec, kind: TemporaryKind, bot: BotLink | None = None
     ) -> AsyncIterator[LocalWorkspace]:
         async with AsyncExitStack() as stack:
             with explained("make a temporary workspace"):
                 folder = await stack.enter_async_context(self._temporary.hold())
             spec = replace(spec, owner=replace(spec.owner, is_temporary=True), folder=folder.name)
-            stores = folder if has_own_start else self._data_dir
-            workspace = self._open_at(folder / "files", spec, stores, is_trial=is_trial)
+            stores = self.data_dir if kind == "temporary" else folder
+            workspace = self._open_at(folder / "files", spec, stores, bot, is_trial=kind == "trial")
             try:
                 yield workspace
             finally:
@@ -261,14 +268,24 @@ class LocalWorkspaces:
         await self._temporary.remove_abandoned()
 
     def _open_at(
-        self, root: Path, spec: WorkspaceSpec, stores: Path, *, is_trial: bool = False
+        self,
+        root: Path,
+        spec: WorkspaceSpec,
+        stores: Path,
+        bot: BotLink | None,
+        *,
+        is_trial: bool = False,
     ) -> LocalWorkspace:
         session, config, mirror = spec.owner.session, spec.config, self.mirror(spec.url)
         store = stores / "checkpoints" / f"{session}.git"
-        bot = BotLink(self._events, spec.owner)
-        environment = self._environment(mirror, config, bot)
+        bot = bot or BotLink(self.event_queue, spec.owner)
+        launcher, environment = self._launcher_for(bot), None
+        if config.setup:
+            runner = SetupRunner(config.setup, launcher, bot.report_refusal)
+            folder = environment_folder(self.data_dir, mirror, config.setup.name)
+            environment = self._environment(folder, mirror, config, runner, bot)
         make_setup = TrialSetup if is_trial else SessionSetup
-        setup = make_setup(store / "start", spec.folder, config, environment, self._spares, bot)
+        setup = make_setup(store / "start", spec.folder, config, environment, self.spares, bot)
         folders = Folders(
             root=root,
             store=store,
@@ -277,16 +294,16 @@ class LocalWorkspaces:
             origin=spec.origin,
             session_start=setup,
             launch=self.launcher.launch,
-            budget=self._checkpoint_budget,
+            budget=self.checkpoint_budget,
             limits=self.launcher.limits,
             make_room=bot.make_room,
         )
         related = self._related_mounts(spec, bot) if spec.related else None
-        sandbox = ToolSandbox(
-            folders, setup, config, self.launcher, self._find_skills, bot, related
+        sandbox = ToolSandbox(folders, setup, config, launcher, self.find_skills, bot, related)
+        staging_folder = self.data_dir / "outboxes" / session
+        workspace = LocalWorkspace(
+            spec, folders, setup, sandbox, bot, LocalClone(folders), staging_folder, self._logins
         )
-        staging_folder = self._data_dir / "outboxes" / session
-        workspace = LocalWorkspace(spec, folders, setup, sandbox, bot, staging_folder, self._logins)
         self._opened.add(workspace)
         return workspace
 
@@ -295,14 +312,17 @@ class LocalWorkspaces:
 
         return RelatedMounts(self._checkouts, spec.related, self.mirror, self.launcher, bot)
 
+    # A pod overrides these three.
+
+    def _new_mirror(self, folder: Path, url: str) -> Mirror:
+        return Mirror(folder, url, self._logins, self._pull_refs_of(url))
+
+    def _launcher_for(self, bot: BotLink) -> SandboxLauncher:
+        return self.launcher
+
     def _environment(
-        self, mirror: Mirror, config: SandboxConfig, bot: BotLink
-    ) -> Environment | None:
-        if config.setup is None:
-            return None
-        table = hashlib.sha256(config.setup.name.encode()).hexdigest()[:8]
-        root = self._data_dir / "environments" / f"{mirror.id}-{table}"
-        runner = SetupRunner(config.setup, self.launcher, bot.report_refusal)
+        self, root: Path, mirror: Mirror, config: SandboxConfig, runner: SetupRunner, bot: BotLink
+    ) -> Environment:
         return Environment(root, mirror, config, runner)
 
     # The disk
@@ -310,15 +330,15 @@ class LocalWorkspaces:
     def sizes(self) -> "Sizes":
         from bot.workspace.sizes import Sizes
 
-        return Sizes(self._data_dir)
+        return Sizes(self.data_dir)
 
     def storage(self) -> "Storage":
         from bot.workspace.storage import Storage
 
-        return Storage(self._data_dir, lambda url: self.mirror(url).id, self.launcher.launch)
+        return Storage(self.data_dir, lambda url: self.mirror(url).id, self.launcher.launch)
 
     async def disk_room(self) -> DiskRoom:
-        space = DiskSpace.at(self._data_dir, self.launcher.limits.keep_free)
+        space = DiskSpace.at(self.data_dir, self.launcher.limits.keep_free)
         return "low" if space.is_low else "short" if space.is_short else "ample"
 
     async def repack(self) -> None:
@@ -326,10 +346,10 @@ class LocalWorkspaces:
             await mirror.repack()
 
     async def maintain_spares(self, active_seconds: float) -> None:
-        await self._spares.maintain(active_seconds)
+        await self.spares.maintain(active_seconds)
 
     async def discard_spare(self) -> bool:
-        if await self._spares.discard_one():
+        if await self.spares.discard_one():
             return True
         if not self._checkouts.exists():
             return False
@@ -356,7 +376,7 @@ class LocalWorkspaces:
             if (session, root.name) in in_use or idle_seconds(root) < seconds:
                 continue
             # Another process locks a session's log for as long as it works in that session.
-            log = self._data_dir / "sessions" / f"{session}.jsonl"
+            log = self.data_dir / "sessions" / f"{session}.jsonl"
             if log.exists() and is_free(log):
                 idle.append(UnsyncedMarker(root))
         with suppress(OSError):  # they stay marked, which is safe
@@ -364,21 +384,21 @@ class LocalWorkspaces:
 
     def _in_workspaces(self, pattern: str) -> list[Path]:
         # `Path.glob` raises if an undo or an eviction removes a folder while it is being listed.
-        root = self._data_dir / "workspaces"
+        root = self.data_dir / "workspaces"
         return [root / found for found in glob.glob(pattern, root_dir=root)]  # noqa: PTH207
 
     async def delete_session(self, session: str) -> None:
         if session in ("", ".", "..") or "/" in session:
             raise Problem(f"`{session}` is not the id of a session.")
-        folders = self._data_dir / "workspaces" / session
+        folders = self.data_dir / "workspaces" / session
         try:  # the mirror stays, because other sessions borrow from it
             for ready in list(folders.glob("*/ready")):
                 ready.unlink()
             await erase(folders)
             await self.remove_abandoned()
-            await erase(self._data_dir / "outboxes" / session)
+            await erase(self.data_dir / "outboxes" / session)
             for kind in ("checkpoints", "changes"):
-                await erase(self._data_dir / kind / f"{session}.git")
+                await erase(self.data_dir / kind / f"{session}.git")
         except OSError as error:
             raise Problem(
                 f"Could not delete the files of session {session} ({error}). "

@@ -1,10 +1,10 @@
-"""The `[sandbox]` table of forkbot.toml."""
+"""The `[sandbox]` and `[kubernetes]` tables of forkbot.toml."""
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -97,6 +97,11 @@ class SandboxSettings(Table):
         """The hosts that every sandbox may reach, as entries of `allow_hosts`."""
         return [*self.allow_hosts, *self.mirrors.hosts]
 
+    @property
+    def without_toolchains(self) -> Self:
+        """These settings for the bot's own sandboxes, where only its pods have the toolchains."""
+        return self.model_copy(update={"toolchains": ()})
+
     def limits(self, data_dir: Path) -> SandboxLimits:
         """Return the limits in bytes, with defaults that suit this machine and this disk."""
         return SandboxLimits(
@@ -116,6 +121,50 @@ class SandboxSettings(Table):
             if remedy := _OWN_VARIABLES.get(name.upper()):
                 raise ValueError(f"the sandbox sets `{name}` itself; {remedy}")
         return env
+
+
+ImageName = Annotated[str, Field(pattern=r"^\S+$")]
+
+
+class PodResources(Table):
+    """What a pod's container asks for and may take, in the words of Kubernetes."""
+
+    requests: dict[str, str] = {}  # noqa: RUF012
+    limits: dict[str, str] = {}  # noqa: RUF012
+
+
+class KubernetesSettings(Table):
+    """The `[kubernetes]` table. With it, `serve` gives each session a pod."""
+
+    image: ImageName
+    resources: PodResources | None = None
+    """Unset, a pod gets `pods.manifest.DEFAULT_RESOURCES`."""
+    namespace: str | None = Field(default=None, min_length=1)
+    """Unset, it is that of the bot's own pod, or of the present context in KUBECONFIG."""
+    address: str | None = Field(default=None, min_length=1)
+    """Where the bot listens and the pods dial it. Unset, it is the variable POD_IP."""
+    port: int = Field(default=7420, ge=0, le=65534, strict=True)
+    """`doctor` takes the next one. With 0, both take any that is free."""
+    warm_pods: int = Field(default=1, ge=0, le=100)
+    """How many pods are kept ready for each active repository."""
+    start_seconds: float = Field(default=300, gt=0, le=86_400)
+    """How long a thread waits for room in the cluster, and for its pod to start."""
+    pod_spec: dict[str, Any] = {}  # noqa: RUF012
+    """Further fields for each pod's `spec`, such as `nodeSelector`."""
+    security_context: dict[str, Any] | None = None
+    """Replaces the container's `securityContext`."""
+
+    def for_repo(self, image: str | None, resources: PodResources | None) -> Self:
+        """Return the settings for the pods of a repository, which may have these of its own."""
+        own = {"image": image or self.image, "resources": resources or self.resources}
+        return self.model_copy(update=own)
+
+    @field_validator("pod_spec")
+    @classmethod
+    def _refuse_own_fields(cls, spec: dict[str, Any]) -> dict[str, Any]:
+        for name in spec.keys() & {"containers", "volumes", "restartPolicy"}:
+            raise ValueError(f"forkbot sets `{name}` itself; remove it")
+        return spec
 
 
 def _default_disk_mb(data_dir: Path) -> int:

@@ -19,15 +19,16 @@ from bot.workspace.git.submodules import Submodule
 from bot.workspace.manifests import fingerprint
 from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.spares import Spares
+from bot.workspace.worker import ObjectId
 
 _SETUP = "The repository's `setup` command"
 _PLAIN_CLONE = "This thread works on a plain clone."
 
 
-class _Made(Frozen):
+class StoredStart(Frozen):
     """The stored result of making a session's start."""
 
-    checkpoint: str | None = None
+    checkpoint: ObjectId | None = None
     """None for a plain clone that is incomplete or slow to save. That can be made again."""
     is_plain: bool = False
     """Whether the checkpoint is of a plain clone, to which a spare is no nearer than nothing."""
@@ -53,7 +54,7 @@ class SessionSetup:
         self._flight = SingleFlight(folder)
         self._reruns = Reruns(folder, branch)
         self._config = config
-        self._environment = environment
+        self.environment = environment
         self._spares = spares
         self._bot = bot
 
@@ -61,7 +62,7 @@ class SessionSetup:
         """Put the start into the folders. The session's first call makes it."""
         with self._showing() as show:
             async with self._flight.hold(show) as show_all:
-                earlier = self._flight.result(_Made)
+                earlier = self.stored_start()
                 made, trouble = (earlier, None) if earlier else await self._make(folders, show_all)
                 if not earlier:
                     await self._flight.store(made)
@@ -79,27 +80,32 @@ class SessionSetup:
         if made.checkpoint and made.has_leftovers:
             await Changes(folders).mark_start()
 
+    def stored_start(self) -> StoredStart | None:
+        return self._flight.result(StoredStart)
+
+    async def keep_start(self, made: StoredStart) -> None:
+        """Store a start that was made on another machine. The store must have its checkpoint."""
+        async with self._flight.hold(lambda progress: None):
+            await self._flight.store(made)
+
     def checkpoint(self) -> str | None:
         """Return the checkpoint of the session's start, if one has been made."""
-        made = self._flight.result(_Made)
+        made = self.stored_start()
         return made.checkpoint if made else None
 
     def take_spare(self, checkpointer: Checkpointer) -> None:
-        made = self._flight.result(_Made)
-        shared = self._environment
+        made, shared = self.stored_start(), self.environment
         if shared and shared.runner.setup.is_withdrawn:
             return
         if shared and made and made.checkpoint and not made.is_plain:
             self._spares.take(shared, checkpointer)
 
     def hosts_allowed(self, hosts: Iterable[str]) -> None:
-        """Make `setup` due again if it was refused one of these hosts before people had decided."""
-        if not self._reruns.awaited.isdisjoint(hosts):
-            self._reruns.due = True
+        self._reruns.hosts_allowed(hosts)
 
     @property
     def is_rerun_due(self) -> bool:
-        return self._environment is not None and self._reruns.due
+        return self.environment is not None and self._reruns.due
 
     async def rerun(self, checkpointer: Checkpointer) -> None:
         with explained("run `setup` again"), self._showing() as show:
@@ -111,18 +117,20 @@ class SessionSetup:
 
     def take_note(self) -> str | None:
         """Return and forget what the model has yet to learn about `setup`."""
-        return self._reruns.take_note() if self._environment else None
+        return self._reruns.take_note() if self.environment else None
 
-    async def _make(self, folders: Folders, show: Show) -> tuple[_Made, SandboxTrouble | None]:
+    async def _make(
+        self, folders: Folders, show: Show
+    ) -> tuple[StoredStart, SandboxTrouble | None]:
         """Make the start in the folders. Return what to store, and what to tell the thread."""
         checkpointer, submodules = folders.checkpointer, await self._submodules(folders)
-        if self._environment is None:
+        if self.environment is None:
             return await _plain_clone(folders, submodules), None
-        if self._environment.runner.setup.is_withdrawn:
+        if self.environment.runner.setup.is_withdrawn:
             await checkpointer.clone(submodules)
             return await self._make_here(checkpointer, show)
         try:
-            async with self._environment.held(show) as (template, manifests):
+            async with self.environment.held(show) as (template, manifests):
                 is_contained = await self._copy(template, checkpointer, submodules)
                 since = template.checkpoint if is_contained else None
                 saved = await checkpointer.save(since=since)
@@ -131,29 +139,29 @@ class SessionSetup:
             made = await _plain_clone(folders, submodules, f"{text}\n{_PLAIN_CLONE}")
             return made, SandboxTrouble(text, _PLAIN_CLONE)
 
-        command = self._environment.runner.setup.command
+        command = self.environment.runner.setup.command
         if await fingerprint(folders.mirror, folders.start.commit, command) == manifests:
             has_leftovers = template.has_leftovers or not is_contained
-            return _Made(checkpoint=saved.files, has_leftovers=has_leftovers), None
+            return StoredStart(checkpoint=saved.files, has_leftovers=has_leftovers), None
         return await self._make_here(checkpointer, show)
 
     async def _make_here(
         self, checkpointer: Checkpointer, show: Show
-    ) -> tuple[_Made, SandboxTrouble | None]:
+    ) -> tuple[StoredStart, SandboxTrouble | None]:
         """Run `setup` in the session's own folders, and save the result as its start."""
         trouble = await self._run_untrusted(checkpointer, show)
-        made = _Made(checkpoint=(await checkpointer.save()).files, trouble=trouble)
+        made = StoredStart(checkpoint=(await checkpointer.save()).files, trouble=trouble)
         return made, SandboxTrouble(trouble) if trouble else None
 
     async def _copy(
         self, template: Template, checkpointer: Checkpointer, submodules: list[Submodule]
     ) -> bool:
         """Fill the folders from the template. Return whether the move to `start` was contained."""
-        assert self._environment
+        assert self.environment
         await checkpointer.erase()
         try:
-            if not self._spares.take(self._environment, checkpointer):
-                await checkpointer.copy(self._environment.root, template)
+            if not self._spares.take(self.environment, checkpointer):
+                await checkpointer.copy(self.environment.root, template)
             return await checkpointer.move_checkout(template, submodules)
         except SandboxEnded as error:
             if is_disk_full(error):  # no fault of `setup`, and gone once there is room
@@ -167,7 +175,7 @@ class SessionSetup:
 
     async def _run_untrusted(self, checkpointer: Checkpointer, show: Show) -> str | None:
         """Run `setup` with no more variables and hosts than the agent has. Return any trouble."""
-        assert self._environment
+        assert self.environment
         pending: set[str] = set()
 
         async def permit(host: str) -> Verdict:
@@ -179,7 +187,7 @@ class SessionSetup:
 
         self._reruns.begin()
         try:
-            await self._environment.runner.run(checkpointer, self._config, permit, show)
+            await self.environment.runner.run(checkpointer, self._config, permit, show)
         except SetupFailed as failure:
             self._reruns.end()
             sequel = "It runs again once the hosts are allowed." if pending else ""
@@ -191,8 +199,8 @@ class SessionSetup:
         return None
 
     def _note_for_model(self, trouble: str) -> None:
-        if self._environment:
-            command = self._environment.runner.setup.command
+        if self.environment:
+            command = self.environment.runner.setup.command
             self._reruns.leave_note(f"[{trouble}\nThe command is: {command}]")
 
     @contextmanager
@@ -214,10 +222,10 @@ class SessionSetup:
 
 async def _plain_clone(
     folders: Folders, submodules: list[Submodule], trouble: str | None = None
-) -> _Made:
+) -> StoredStart:
     # A clone that lacks something is not kept as the start, so that the next one tries again.
     checkpoint = await folders.checkpointer.clone(submodules, save=not folders.clone_warnings())
-    return _Made(checkpoint=checkpoint, is_plain=True, has_leftovers=False, trouble=trouble)
+    return StoredStart(checkpoint=checkpoint, is_plain=True, has_leftovers=False, trouble=trouble)
 
 
 class Reruns:
@@ -234,6 +242,11 @@ class Reruns:
         """Record that a run was refused a host on which people have yet to decide."""
         self._hosts.mkdir(exist_ok=True)
         (self._hosts / host).touch()
+
+    def hosts_allowed(self, hosts: Iterable[str]) -> None:
+        """Make `setup` due again if it was refused one of these hosts before people had decided."""
+        if not self.awaited.isdisjoint(hosts):
+            self.due = True
 
     def succeed(self, without: Iterable[str]) -> None:
         """Record that `setup` worked here, and stop waiting for the hosts in `without`."""

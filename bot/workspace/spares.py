@@ -47,7 +47,7 @@ class Spares:
         """Move a spare to the checkpointer's empty root, and return whether one was ready."""
         if not (self._count and (template := present_template(environment.root))):
             return False
-        self._note_use(environment)
+        self.keep_for(environment)
         for spare in _ready(environment.root, template):
             try:
                 checkpointer.take_spare(spare, template.checkpoint)
@@ -61,6 +61,16 @@ class Spares:
                 self._count = 0
                 break
         return False
+
+    def keep_for(self, environment: Environment) -> None:
+        """Count the environment as used now, so that `maintain` makes spares of it."""
+        with suppress(OSError):  # the disk is full, so there is no room for a spare either
+            _use_stamp(environment.root).parent.mkdir(exist_ok=True)
+            _use_stamp(environment.root).touch()
+        self._wanted[environment.root] = environment
+        self._last_taken = anyio.current_time()
+        if self._taken:
+            self._taken.set()
 
     async def maintain(self, active_seconds: float) -> None:
         """Keep spares for the environments that were used within that time, until cancelled."""
@@ -84,15 +94,6 @@ class Spares:
                 await _discard(spare)
                 return True
         return False
-
-    def _note_use(self, environment: Environment) -> None:
-        with suppress(OSError):  # the disk is full, so there is no room for a spare either
-            _use_stamp(environment.root).parent.mkdir(exist_ok=True)
-            _use_stamp(environment.root).touch()
-        self._wanted[environment.root] = environment
-        self._last_taken = anyio.current_time()
-        if self._taken:
-            self._taken.set()
 
     async def _tend(self, root: Path, active_seconds: float) -> None:
         """Discard an environment's spares that are of no use, and make those that it lacks."""

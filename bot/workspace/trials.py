@@ -18,7 +18,7 @@ class TrialSetup(SessionSetup):
                 self._bot.notify(SandboxTrouble(f"`setup` {failure}"))
 
     async def _fill(self, folders: Folders, show: Show) -> None:
-        checkpointer, environment = folders.checkpointer, self._environment
+        checkpointer, environment = folders.checkpointer, self.environment
         submodules = await self._submodules(folders)
         if environment is None:
             await checkpointer.clone(submodules)

@@ -5,7 +5,7 @@ checked against the type that the caller expects.
 """
 
 import json
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -32,7 +32,7 @@ class Worker:
     """A running worker. A call raises `RequestRefused` if the worker says why it cannot comply."""
 
     def __init__(self, channel: SandboxChannel, timeout: float) -> None:
-        self._channel = channel
+        self.channel = channel
         self._timeout = timeout
 
     @classmethod
@@ -60,15 +60,29 @@ class Worker:
         return result
 
     async def download(
-        self, operation: str, result_type: type[T], max_bytes: int, /, **arguments: object
+        self,
+        operation: str,
+        result_type: type[T],
+        max_bytes: int,
+        body: bytes = b"",
+        /,
+        **arguments: object,
     ) -> tuple[T, bytes]:
         """Run an operation, and return its result and the raw bytes that it sends before that."""
-        await self._channel.send({"type": operation, **arguments})
+        await self.channel.send({"type": operation, **arguments}, body)
         return await self.receive(result_type, max_bytes)
+
+    async def stream(self, operation: str, body: bytes) -> AsyncGenerator[bytes, None]:
+        """Run an operation that has no result, and yield its raw bytes as they come."""
+        await self.channel.send({"type": operation}, body)
+        while isinstance(
+            frame := await self.channel.receive(Frame, max_wait=self._timeout), DataFrame
+        ):
+            yield frame.body
 
     async def upload(self, operation: str, body: bytes, /, **arguments: object) -> None:
         """Run an operation that takes raw bytes and has no result."""
-        await self._channel.ask(
+        await self.channel.ask(
             {"type": operation, **arguments}, DoneFrame, body, max_wait=self._timeout
         )
 
@@ -76,7 +90,7 @@ class Worker:
         """Return the worker's next result, and the raw bytes that come before it."""
         data = bytearray()
         while isinstance(
-            frame := await self._channel.receive(Frame, max_wait=self._timeout), DataFrame
+            frame := await self.channel.receive(Frame, max_wait=self._timeout), DataFrame
         ):
             data += frame.body
             if len(data) > max_bytes:

@@ -14,17 +14,18 @@ from bot.workspace.api import (
     Excerpt,
     Found,
     Merged,
-    PowerCutRecovery,
     PreparedPush,
     Preview,
     Printed,
     Program,
     Pushes,
     PushRequest,
+    Recovery,
     SavedCheckpoint,
     Snapshot,
     WorkspaceSpec,
 )
+from bot.workspace.clone import Clone
 from bot.workspace.diffs import Changes
 from bot.workspace.events import BotLink
 from bot.workspace.folders import Folders
@@ -47,6 +48,7 @@ class LocalWorkspace:
     setup: SessionSetup
     sandbox: ToolSandbox
     bot: BotLink
+    clone: Clone
     staging_folder: Path
     """Holds the repositories in which the session's commits wait to be pushed."""
     logins: Sequence[Login]
@@ -126,7 +128,7 @@ class LocalWorkspace:
         async with self.bot.delivering():
             return await self.folders.save(self.sandbox.background)
 
-    async def recover(self) -> PowerCutRecovery | None:
+    async def recover(self) -> Recovery | None:
         async with self.bot.delivering():
             return await self.folders.recover()
 
@@ -196,5 +198,8 @@ class LocalWorkspace:
     def publisher(self, request: PushRequest) -> "Publisher":
         from bot.workspace.push.publisher import Publisher  # an idle bot does without it
 
+        mirror, start = self.folders.mirror, self.spec.start.commit
         submodules = self.spec.config.submodules
-        return Publisher(self.staging_folder, self.folders, submodules, self.logins, request)
+        return Publisher(
+            self.staging_folder, self.clone, mirror, start, submodules, self.logins, request
+        )

@@ -132,7 +132,7 @@ async def _start(repository: Repository, thread: Thread, job: Job[StartReview]) 
         return thread.pages(f"{nothing} `!review {pull.number} all` reviews it afresh.")
 
     quotations = await repository.quote(pull_reference(pull.number, repository.settings))
-    await branch.services.workspaces.check()
+    await files.check_sandbox(branch)
     base = branch.base or await start_session(branch)
     await record_committed(branch, base.url, scope.commit)
     await check_before_masking(branch, "\n".join(each.text for each in quotations))

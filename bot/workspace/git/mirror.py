@@ -30,7 +30,7 @@ from bot.workspace.git.lfs import LfsStore, pointers_in
 from bot.workspace.git.refs import Tracked, list_tree
 from bot.workspace.git.remote import Remote
 from bot.workspace.git.repacking import Repacker
-from bot.workspace.git.submodules import CommitExtras, SubmoduleFetcher
+from bot.workspace.git.submodules import CommitExtras, Extras, SubmoduleFetcher
 from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.sandbox.backend import Mount
 
@@ -50,18 +50,18 @@ class Mirror:
     ) -> None:
         remote = self._remote = Remote(url, logins)
         # The folder is named without the credentials, so that a new token finds the same objects.
-        self._url = remote.url
+        self.url = remote.url
         self._logins = logins
-        slug = re.sub(r"[^\w-]", "-", Path(self._url).stem, flags=re.ASCII)[:40]
-        self._path = folder / f"{slug}-{hashlib.sha256(self._url.encode()).hexdigest()[:12]}.git"
-        self._fetcher = MirrorFetcher(self._path, remote, pull_refs)
-        self._lfs = LfsStore(self._path)
-        self.objects = self._path / "objects"
+        slug = re.sub(r"[^\w-]", "-", Path(self.url).stem, flags=re.ASCII)[:40]
+        self.path = folder / f"{slug}-{hashlib.sha256(self.url.encode()).hexdigest()[:12]}.git"
+        self._fetcher = MirrorFetcher(self.path, remote, pull_refs)
+        self._lfs = LfsStore(self.path)
+        self.objects = self.path / "objects"
         self._default_lock = anyio.Lock()
         self._default: tuple[float, StartPoint] | None = None
         self._retry_at = 0.0
-        self.id = self._path.stem
-        self.prepared = self._path / "prepared"
+        self.id = self.path.stem
+        self.prepared = self.path / "prepared"
         """The checkpoint store of the prepared environments. Sessions borrow from it too."""
         self.fingerprints = AsyncCache[tuple[str, str], str](_CACHED_COMMITS)
         """The results of `manifests.fingerprint`, by commit and command."""
@@ -69,22 +69,22 @@ class Mirror:
         self._looks = AsyncCache[tuple[str, tuple[str, ...]], list[Found]](_CACHED_LOOKS)
         self._trees = AsyncCache[str, list[Tracked]](1)
         """A new commit's tree is needed twice in a row, for its extras and for its manifests."""
-        self._searcher = CommitSearcher(partial(git, self._path, anonymous=True))
-        self._repacker = Repacker(self._path, self._fetcher.lock, self.prepared)
+        self._searcher = CommitSearcher(partial(git, self.path, anonymous=True))
+        self._repacker = Repacker(self.path, self._fetcher.lock, self.prepared)
 
     def mounts(self) -> list[Mount]:
         """Return the read-only mounts through which a sandbox borrows from the mirror."""
         if not self.objects.is_dir():
             raise Problem(
-                f"The mirror of {self._url} is gone from the data folder. "
+                f"The mirror of {self.url} is gone from the data folder. "
                 "Start a new thread on that repository to fetch it again."
             )
-        (self._path / "lfs").mkdir(exist_ok=True)
-        return [Mount(self._path / name, f"/mirror/{name}") for name in ("objects", "refs", "lfs")]
+        (self.path / "lfs").mkdir(exist_ok=True)
+        return [Mount(self.path / name, f"/mirror/{name}") for name in ("objects", "refs", "lfs")]
 
     def shallow(self) -> bytes:
         """Return git's `shallow` file: the commits at which a shallow source's history stops."""
-        path = self._path / "shallow"
+        path = self.path / "shallow"
         return path.read_bytes() if path.exists() else b""
 
     async def fetch(
@@ -130,7 +130,7 @@ class Mirror:
                 start = await self._resolve(ref)
             if start is None:
                 raise Problem(
-                    f"{self._url} has no branch, tag or commit named `{ref}`. "
+                    f"{self.url} has no branch, tag or commit named `{ref}`. "
                     "Check the spelling, or push it first."
                 )
             await self._pin(start)
@@ -139,8 +139,8 @@ class Mirror:
     async def _pin(self, start: StartPoint) -> None:
         """Keep a ref to the commit, so that it stays reachable after a force-push."""
         pin = f"refs/bases/{start.commit}"
-        if not (self._path / pin).exists():
-            await git(self._path, "update-ref", pin, start.commit)
+        if not (self.path / pin).exists():
+            await git(self.path, "update-ref", pin, start.commit)
 
     async def refresh(self, pull: int | None = None) -> None:
         """Fetch the branches, the tags and a pull request. Concurrent calls share one fetch."""
@@ -155,7 +155,7 @@ class Mirror:
         with what there is, and a later call tries again.
         """
         fetcher, request = self._fetcher, FetchRequest(fails_fast=True)
-        if fetcher.is_known_intact or not self._path.exists() or time.monotonic() < self._retry_at:
+        if fetcher.is_known_intact or not self.path.exists() or time.monotonic() < self._retry_at:
             return
         try:
             async with fetcher.locked(request):
@@ -176,7 +176,7 @@ class Mirror:
     async def tips(self) -> dict[str, str]:
         """Return the object id of each branch and tag, by its full name."""
         options = ["--format=%(objectname) %(refname)", "refs/heads/", "refs/tags/"]
-        listing = os.fsdecode(await git(self._path, "for-each-ref", *options))
+        listing = os.fsdecode(await git(self.path, "for-each-ref", *options))
         return {row[41:]: row[:40] for row in listing.split("\n") if row}
 
     async def default(self) -> StartPoint:
@@ -191,15 +191,15 @@ class Mirror:
 
     async def tracked(self, commit: str) -> list[Tracked]:
         """Return every entry of a commit's tree."""
-        return [*await self._trees.get(commit, partial(list_tree, self._path, commit))]
+        return [*await self._trees.get(commit, partial(list_tree, self.path, commit))]
 
     async def branch_change(self, base: str, commit: str) -> BranchChange:
         """Return what a commit changes since it parted from `base`, a full ref or a commit."""
-        read = partial(git, self._path, anonymous=True)  # no setting of the operator shapes a patch
-        tips = [await commit_named(self._path, name) for name in (base, commit)]
+        read = partial(git, self.path, anonymous=True)  # no setting of the operator shapes a patch
+        tips = [await commit_named(self.path, name) for name in (base, commit)]
         if None in tips:
             missing = (base, commit)[tips.index(None)].removeprefix("refs/heads/")
-            raise Problem(f"{self._url} has no `{plain(missing)}` to compare with.")
+            raise Problem(f"{self.url} has no `{plain(missing)}` to compare with.")
         found = await read("merge-base", *filter(None, tips), codes=(0, 1))
         if not (merge_base := found.decode().strip()):
             raise Problem(f"Commit `{commit[:12]}` shares no history with its base.")
@@ -214,18 +214,18 @@ class Mirror:
         """Return the values that occur in the contents or the names of a commit's files."""
         return await self._searcher.values_in(commit, values)
 
-    async def extras(self, commit: str, listed: Container[str]) -> CommitExtras:
+    async def extras(self, commit: str, listed: Container[str]) -> Extras:
         """Fetch a commit's submodules and Git LFS content, as far as that is allowed and works."""
         extras = CommitExtras(self._submodule_fetcher(listed))
         if await self._has_extras.get(commit, partial(self._has_submodules_or_lfs, commit)):
             async with self._submodules_locked():
-                await extras.fetch_submodules(commit, self._url)
+                await extras.fetch_submodules(commit, self.url)
             await extras.fetch_lfs(self._lfs, self._remote)
-        return extras
+        return Extras(extras.submodules, extras.notes)
 
     async def _has_submodules_or_lfs(self, commit: str) -> bool:
         tree = await self.tracked(commit)
-        return any(each.is_submodule for each in tree) or bool(await pointers_in(self._path, tree))
+        return any(each.is_submodule for each in tree) or bool(await pointers_in(self.path, tree))
 
     async def fetch_lfs(self, pointers: Collection[LfsPointer]) -> str | None:
         """Fetch Git LFS content. Return why some of it is missing, if any is."""
@@ -240,22 +240,22 @@ class Mirror:
 
     async def read(self, commit: str, path: str) -> bytes | None:
         """Return a file of a commit, if it can be read. This bypasses the cache of `look`."""
-        [found] = await in_commit(self._path, commit, [path])
+        [found] = await in_commit(self.path, commit, [path])
         return found if isinstance(found, bytes) else None
 
     async def look(self, commit: str, paths: Sequence[str]) -> list[Found]:
         """Return what is at each of some paths of a commit. The latest answers are kept."""
-        read = partial(in_commit, self._path, commit, paths)
+        read = partial(in_commit, self.path, commit, paths)
         return [*await self._looks.get((commit, tuple(paths)), read)]
 
     def _submodule_fetcher(self, listed: Container[str]) -> SubmoduleFetcher:
         silent_servers = self._fetcher.silent_servers
-        return SubmoduleFetcher(self._path, self._url, listed, self._logins, silent_servers)
+        return SubmoduleFetcher(self.path, self.url, listed, self._logins, silent_servers)
 
     @asynccontextmanager
     async def _submodules_locked(self) -> AsyncIterator[None]:
         async with file_lock(self._fetcher.submodules_lock):
-            for stale in self._path.glob("refs/submodules/**/*.lock"):
+            for stale in self.path.glob("refs/submodules/**/*.lock"):
                 stale.unlink()
             yield
 
@@ -263,7 +263,7 @@ class Mirror:
         names = [self._fetcher.head()] if ref == "HEAD" else refs.candidates(ref)
         for name in filter(None, names):
             checked = self._fetcher.checked_branch(name)
-            if commit := checked or await commit_named(self._path, f"{name}^{{commit}}"):
+            if commit := checked or await commit_named(self.path, f"{name}^{{commit}}"):
                 return StartPoint(commit, refs.local_branch_for(name, commit))
         return None
 

@@ -57,6 +57,14 @@ class Submodule:
 
 
 @dataclass(frozen=True)
+class Extras:
+    """The submodules that a clone of a commit can check out, and sentences on what it lacks."""
+
+    submodules: list[Submodule]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Gitmodules:
     """The contents of a commit's `.gitmodules`."""
 

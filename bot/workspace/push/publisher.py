@@ -16,9 +16,10 @@ from bot.phrases import commits_named, paths_named
 from bot.problem import Problem
 from bot.secrets import Secrets
 from bot.workspace.api import UNATTRIBUTED, Authorship, Diverged, PreparedPush, Preview, PushRequest
-from bot.workspace.folders import Folders
+from bot.workspace.clone import Clone
 from bot.workspace.git import refs
 from bot.workspace.git.command import GitFailed
+from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.remote import Remote, explaining_git_failure
 from bot.workspace.push.checks import PushChecks, changed_ci_files
 from bot.workspace.push.remote_branch import (
@@ -44,11 +45,14 @@ class Publisher:
     def __init__(
         self,
         staging_folder: Path,
-        folders: Folders,
+        clone: Clone,
+        mirror: Mirror,
+        start: str,
         submodules: Sequence[str],
         logins: Sequence[Login],
         request: PushRequest,
     ) -> None:
+        """`start` is the commit at which the session began."""
         destination = request.destination
         remote = Remote(destination.push_url or destination.url, logins)
         branch = self._branch = destination.branch
@@ -61,9 +65,10 @@ class Publisher:
                 f"forkbot pushes only to branches named `{BRANCH_PREFIX}…`, not to `{branch}`."
             )
         key = hashlib.sha256(ascii((remote.url, branch)).encode()).hexdigest()[:16]
-        self._staging = StagingRepo(staging_folder / f"{key}.git", folders.mirror, remote, branch)
+        self._staging = StagingRepo(staging_folder / f"{key}.git", mirror, remote, branch)
         self._foreign_log = ForeignCommitLog(staging_folder / f"{key}.guests", branch)
-        self._folders, self._mirror, self._url = folders, folders.mirror, remote.url
+        self._clone, self._mirror, self._start, self._url = clone, mirror, start, remote.url
+        self._open_committer = partial(Committer.open, clone, mirror, start)
         self._submodules = submodules
         self._base, self._ours = destination.base, request.ours
         self._merged, self._secrets = destination.merged, Secrets(request.secrets)
@@ -136,7 +141,7 @@ class Publisher:
             async with self._staging.locked():
                 _, base, _ = await find_base(self._mirror, self._base, self._branch)
                 pack = await self._staging.pack(commit)
-            async with Committer.open(self._folders, pack, writable=False) as committer:
+            async with self._open_committer(pack, writable=False) as committer:
                 return await committer.differences(commit, base)
 
     async def push(self, commit: str) -> None:
@@ -170,7 +175,7 @@ class Publisher:
         return await (state.contains if self._is_theirs else state.is_published)(commit)
 
     async def _has_moved(self, state: RemoteBranchState, commit: str) -> bool:
-        is_rewritten = await state.removed(commit, self._folders.start.commit)
+        is_rewritten = await state.removed(commit, self._start)
         return bool(is_rewritten) or not await state.is_fast_forward(commit)
 
     async def _require_fast_forward(self, state: RemoteBranchState, commit: str) -> None:
@@ -243,11 +248,13 @@ class Publisher:
             merged = (await self._mirror.fetch(self._merged)).commit
         pack = await self._staging.pack(state.tip)
         check = partial(self._refuse_removed_commits, state, merged)
-        async with Committer.open(self._folders, pack, writable=writable) as committer:
+        async with self._open_committer(pack, writable=writable) as committer:
             pushed = [commit for commit in (state.tip, merged, state.base_commit) if commit]
             committer.attribute(authorship, upstream=state.upstream, pushed=pushed)
             yield _Preparation(
-                self._folders,
+                self._clone,
+                self._mirror,
+                self._start,
                 self._submodules,
                 committer,
                 state,
@@ -274,7 +281,9 @@ class _Work:
 class _Preparation:
     """The steps that make a commit to push, while a sandbox is open on the clone."""
 
-    folders: Folders
+    clone: Clone
+    mirror: Mirror
+    start: str
     submodules: Sequence[str]
     committer: Committer
     state: RemoteBranchState
@@ -312,7 +321,7 @@ class _Preparation:
         commit = await self._replay(draft.commit, message)
         if commit != draft.commit:
             fork = await self._fork(commit)
-        ends = (commit, self.folders.start.commit, fork, self.state.base_commit)
+        ends = (commit, self.start, fork, self.state.base_commit)
         tree, first, *upstream = await staging.lines("rev-parse", *(f"{e}^{{tree}}" for e in ends))
         if tree == first and not self.merged:
             raise Problem("There is nothing to push: this thread has changed no file.")
@@ -328,7 +337,7 @@ class _Preparation:
         if replayed != draft.commit:
             state = self.state
             await self.committer.set_ref(f"refs/remotes/origin/{state.base}", state.base_commit)
-            await state.staging.fetch_lfs(state.base_commit)
+            await self._fetch_lfs(state.base_commit)
             try:
                 await self.committer.check_out(DraftCommit(head=draft.commit, commit=replayed))
             except RequestRefused as reason:
@@ -345,7 +354,7 @@ class _Preparation:
                 f"onto it: ask the agent to go back to `{ref}`, merge `origin/{base}`, and add its "
                 "unpushed work again."
             )
-        await self.state.staging.fetch_lfs(theirs)
+        await self._fetch_lfs(theirs)
         try:
             merge = await self.committer.merge(
                 commit, theirs, f"Merge what was pushed to {self.branch}"
@@ -383,7 +392,7 @@ class _Preparation:
 
     async def require_not_rewritten(self, commit: str) -> None:
         """Raise a `Problem` if a commit builds on what was removed from someone else's branch."""
-        removed = await self.state.removed(commit, self.folders.start.commit)
+        removed = await self.state.removed(commit, self.start)
         if removed and self.state.tip:
             ref = await self._point_at(self.state.tip)
             raise Problem(
@@ -436,17 +445,21 @@ class _Preparation:
             return fork
         raise Problem(f"This work shares no history with `{state.base}`. Rebase it first.")
 
+    async def _fetch_lfs(self, commit: str) -> None:
+        await self.state.staging.fetch_lfs(commit)
+        await self.clone.see_mirror()
+
     async def _stage(self, commit: str) -> None:
         """Copy a commit from the sandbox into the staging repository, and check its size."""
-        known = [self.folders.start.commit, *self.state.public]
+        known = [self.start, *self.state.public]
         await self.state.staging.import_pack(await self.committer.export(commit, known))
         await PushChecks(self.state, commit, self.secrets).check_sizes()
 
     async def _inspect(self, commit: str) -> None:
-        folders, listed = self.folders, self.submodules
-        is_public = partial(folders.mirror.has_submodule_commit, self.state.base_commit, listed)
+        base, listed = self.state.base_commit, self.submodules
+        is_public = partial(self.mirror.has_submodule_commit, base, listed)
         inspection = PushChecks(self.state, commit, self.secrets)
-        await inspection.run(folders.start.commit, is_public, self.committer.export_lfs)
+        await inspection.run(self.start, is_public, self.committer.export_lfs)
 
 
 async def _caveats(

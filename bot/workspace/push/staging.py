@@ -10,7 +10,7 @@ import os
 import re
 import resource
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import asdict
 from pathlib import Path
 from types import NoneType
@@ -24,9 +24,8 @@ from pydantic import RootModel
 from bot.agent.messages import Frozen
 from bot.disk import file_lock, sync_folder
 from bot.problem import Problem
-from bot.workspace.api import WORKSPACE, Authorship
-from bot.workspace.diffs import Changes
-from bot.workspace.folders import Folders
+from bot.workspace.api import Authorship
+from bot.workspace.clone import Clone
 from bot.workspace.git import repair
 from bot.workspace.git.command import GitFailed, as_lines, create_bare_repository, git, lock_files
 from bot.workspace.git.lfs import LfsStore, names_another_server, pointers_among, pointers_in
@@ -34,13 +33,11 @@ from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.refs import Tracked, parse_tree
 from bot.workspace.git.remote import TRANSFER_SECONDS, Remote
 from bot.workspace.inside.lfs import LfsPointer
-from bot.workspace.sandbox.backend import Mount
 from bot.workspace.worker import ObjectId, TooMuchData, Worker
 
 MAX_PACK = 100 << 20
 
 _MAX_MESSAGES = 1 << 20
-_WORKER_SECONDS = 600
 _GIT_SECONDS = 300
 # A small pack can unfold into far more than the host has room for.
 _GIT_LIMITS = {resource.RLIMIT_DATA: 2 << 30, resource.RLIMIT_FSIZE: 256 << 20}
@@ -247,34 +244,28 @@ class Committer:
     A call raises `RequestRefused` if the work, as it stands, cannot be committed or merged.
     """
 
-    def __init__(self, folders: Folders, worker: Worker) -> None:
-        self._folders = folders
+    def __init__(self, clone: Clone, start: str, worker: Worker) -> None:
+        self._clone = clone
+        self._start = start
         self._worker = worker
         self._attribution: dict[str, object] = {}
 
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, folders: Folders, pack: bytes, *, writable: bool
+        cls, clone: Clone, mirror: Mirror, start: str, pack: bytes, *, writable: bool
     ) -> AsyncIterator["Committer"]:
-        """Start the worker for the block.
+        """Start the worker for the block. `start` is the commit at which the session began.
 
         `pack` has the remote branch's commits, which the clone lacks if they are in a fork.
         """
-        await folders.fill()
-        with folders.changing() if writable else nullcontext():
-            async with Worker.start(
-                folders.launch,
-                [Mount(folders.root / "workspace", WORKSPACE, writable), *folders.mirror.mounts()],
-                env={"FORKBOT_SNAPSHOTS": "/tmp/scratch.git"},
-                timeout=_WORKER_SECONDS,
-            ) as worker:
-                await worker.upload("begin_push", pack, shallow=folders.mirror.shallow().decode())
-                yield cls(folders, worker)
+        async with clone.worker(writable=writable) as worker:
+            await worker.upload("begin_push", pack, shallow=mirror.shallow().decode())
+            yield cls(clone, start, worker)
 
     def attribute(self, to: Authorship, *, upstream: Sequence[str], pushed: Sequence[str]) -> None:
         """Set the authorship of new commits, and the public tips that must not be rewritten."""
-        public = {"start": self._folders.start.commit, "upstream": [*upstream], "pushed": [*pushed]}
+        public = {"start": self._start, "upstream": [*upstream], "pushed": [*pushed]}
         self._attribution = asdict(to) | public
 
     async def head(self) -> str:
@@ -286,14 +277,14 @@ class Committer:
 
         `base` and `tip` are the tips of the base branch and of the remote branch.
         """
-        start, leftovers = self._folders.start.commit, await Changes(self._folders).leftovers()
+        start, leftovers = self._start, await self._clone.leftovers()
         return await self._make_commit(
             "draft", message, start=start, base=base, tip=tip, leftovers=leftovers
         )
 
     async def differences(self, commit: str, base: str) -> list[str]:
         """Return the first paths at which the working files differ from a commit of the pack."""
-        start, leftovers = self._folders.start.commit, await Changes(self._folders).leftovers()
+        start, leftovers = self._start, await self._clone.leftovers()
         return await self._worker.call(
             "differences", list[str], pushed=commit, start=start, base=base, leftovers=leftovers
         )

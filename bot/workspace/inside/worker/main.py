@@ -53,11 +53,18 @@ OPERATIONS = {
     "commit": "commits",
     "check_out": "commits",
     "set_ref": "commits",
+    # For `pods.transfer`.
+    "list_blobs": "transfer",
+    "missing_blobs": "transfer",
+    "export_blobs": "transfer",
+    "import_blobs": "transfer",
+    "accept_checkpoint": "transfer",
 }
 """The module of each operation. It is imported on request, as most of a task is start-up time."""
 
 _NEED_CONNECTION = {"restore", "save", "diff", "export_pack", "export_lfs"}
-"""The operations that send frames before their result, and so get the argument `connection`."""
+_NEED_CONNECTION |= {"list_blobs", "missing_blobs", "export_blobs", "import_blobs"}
+"""The operations that exchange frames before their result, and so get a `connection`."""
 
 _MAX_REASON = 650  # it travels in a header, whose size is limited
 

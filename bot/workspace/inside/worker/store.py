@@ -156,7 +156,7 @@ def writing(expected_bytes: int) -> Iterator[PutBlob]:
         stream.write(b"done\n")
     _, failed = os.waitpid(pid, 0)
     if failed:
-        _delete_temporary_files(target)  # on a full disk, half a pack would keep it full
+        delete_temporary_files(target)  # on a full disk, half a pack would keep it full
         error = os.pread(errors, 1000, 0).decode(errors="replace").partition("\n")[0]
         raise OSError(error or "git was killed")
     if target == _SHARED:
@@ -272,7 +272,7 @@ def _lock_for_writing(store: str, *, wait: bool = True) -> int:
         os.makedirs(f"{store}/{folder}", exist_ok=True)
     for name, text in _repository_files(store).items():
         _ensure_file(store, name, text)
-    _delete_temporary_files(store)
+    delete_temporary_files(store)
     return descriptor
 
 
@@ -307,7 +307,7 @@ def _ensure_file(store: str, name: str, text: str) -> None:
         os.replace(file.name, f"{store}/{name}")
 
 
-def _delete_temporary_files(store: str) -> None:
+def delete_temporary_files(store: str = _STORE) -> None:
     for folder in (store, f"{store}/objects/pack"):
         for name in os.listdir(folder):
             if name.startswith(("tmp_", "fast_import_crash_")) or name.endswith(".keep"):

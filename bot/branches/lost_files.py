@@ -1,0 +1,124 @@
+"""Tells a thread and its model what a power cut or the end of a pod has cost their files."""
+
+from contextlib import aclosing
+from dataclasses import replace
+
+from bot.agent.messages import AssistantMessage, JsonObject, ToolResult
+from bot.agent.tools import Output, Tool, ToolStream
+from bot.branches.branch import Branch
+from bot.branches.records import AcceptedMessage, Answer, Checkpoint, PendingAttachments, ShellBegun
+from bot.coding.calls import translate_call
+from bot.notices import Announcement
+from bot.phrases import paths_named
+from bot.problem import Problem
+from bot.sessions.entries import BranchSummary, Entry, MessageEntry
+from bot.sessions.tree import EntryList
+from bot.workspace.api import Workspace
+
+_GO_ON = (
+    "This call did not finish, and your background processes have ended. "
+    "Your next call gets a new sandbox. Redo what is missing, and go on."
+)
+
+
+async def report(branch: Branch, workspace: Workspace) -> None:
+    """Go back to the last checkpoint if files were lost. The model learns of it with a message."""
+    if loss := await describe(branch, workspace):
+        with branch.log.together():
+            branch.accept(
+                AcceptedMessage(speaker=None, text=loss, background=True, belongs_to="files")
+            )
+            _announce(branch, loss)
+        await branch.commit()
+    await workspace.forget_recovery()
+
+
+def with_loss_reported(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:
+    """Wrap a tool so that a call which fails for a loss of files says so, and the run goes on."""
+
+    async def explained(failure: Output) -> Output:
+        if loss := await describe(branch, workspace):
+            _announce(branch, loss)
+            failure = Output(f"{loss}\n{_GO_ON}", ok=False)
+        await workspace.forget_recovery()
+        return failure
+
+    async def execute(arguments: JsonObject) -> ToolStream:
+        try:
+            async with aclosing(tool.execute(arguments)) as stream:
+                async for item in stream:
+                    yield (
+                        await explained(item) if isinstance(item, Output) and not item.ok else item
+                    )
+        except Problem as problem:
+            yield await explained(Output(str(problem), ok=False))
+
+    return replace(tool, execute=execute)
+
+
+async def describe(branch: Branch, workspace: Workspace) -> str | None:
+    """Restore the files if need be, and describe the loss that nobody has been told of."""
+    recovery = await workspace.recover()
+    if recovery is None:
+        return None
+    saved, unsaved = _split_at_checkpoint(branch)
+    checkpoint, answer = saved.latest(Checkpoint), saved.latest(Answer)
+    too_big = checkpoint.left_out if checkpoint and not recovery.folder else ()
+    if not (recovery.salvaged or too_big or any(map(_may_change_files, unsaved))):
+        return None
+    point = f"answer {answer.number}" if answer else "the start"
+    if checkpoint and checkpoint.answer is None:
+        point = f"a checkpoint after {point}"
+    loss = (
+        f"{recovery.cause}, so the files are back as they were at {point}. "
+        "Later changes and commits are no longer in place."
+    )
+    if recovery.salvaged:
+        loss += (
+            f" The changed files that had reached the disk are in `{recovery.folder}`, and may be "
+            f"incomplete: {paths_named(recovery.salvaged)}."
+        )
+    elif edited := _edited_paths(unsaved):
+        loss += f" That includes the edits to {paths_named(edited)}."
+    if too_big:
+        loss += f" These were too big for a checkpoint, and are gone too: {paths_named(too_big)}."
+    return branch.secrets.mask(loss)
+
+
+def _announce(branch: Branch, loss: str) -> None:
+    _expect_attachments_again(branch)
+    branch.notify(Announcement(loss))
+
+
+def _edited_paths(entries: EntryList) -> list[str]:
+    """Return the files that the `write` and `edit` tools have changed."""
+    messages = [entry.message for entry in entries if isinstance(entry, MessageEntry)]
+    done = {each.tool_call_id for each in messages if isinstance(each, ToolResult) and each.ok}
+    replies = (each for each in messages if isinstance(each, AssistantMessage))
+    calls = [translate_call(call) for reply in replies for call in reply.tool_calls]
+    edits = (call for call in calls if call.id in done and call.name in ("write", "edit"))
+    paths = ((call.arguments or {}).get("path") for call in edits)
+    return [*dict.fromkeys(path for path in paths if isinstance(path, str))]
+
+
+def _split_at_checkpoint(branch: Branch) -> tuple[EntryList, EntryList]:
+    """Return the branch's path up to its latest checkpoint, and the rest."""
+    path = [*branch.path]
+    end = max((at for at, entry in enumerate(path, 1) if Checkpoint.is_kind_of(entry)), default=0)
+    return EntryList(path[:end]), EntryList(path[end:])
+
+
+def _may_change_files(entry: Entry) -> bool:
+    match entry:
+        case MessageEntry(message=AssistantMessage(tool_calls=calls)):
+            return any(translate_call(call).name != "read" for call in calls)
+        case _:
+            return isinstance(entry, BranchSummary) or ShellBegun.is_kind_of(entry)
+
+
+def _expect_attachments_again(branch: Branch) -> None:
+    """Have the attachments copied in again that reached the home folder after the checkpoint."""
+    saved, unsaved = _split_at_checkpoint(branch)
+    records = [saved.latest(PendingAttachments), *unsaved.records(PendingAttachments).values()]
+    if files := {file.path: file for due in records if due for file in due.files}:
+        branch.record(PendingAttachments(files=tuple(files.values())))
