@@ -31,7 +31,7 @@ _FOLDERS = (
     "terminal",
     "workspaces",
 )
-_FILES = ("index.db", "index.db-shm", "index.db-wal", "serve.lock")
+_FILES = ("bot-id", "index.db", "index.db-shm", "index.db-wal", "serve.lock")
 CONTENTS = frozenset({*_FOLDERS, *_FILES})
 """Every name that forkbot creates at the top of the data folder."""
 _GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO

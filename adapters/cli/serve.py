@@ -10,7 +10,6 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import anyio
 
-from adapters.cli.data_dir import exclusive_lock, make_private
 from adapters.cli.logs import start_logging
 from adapters.cli.running import on_interrupt
 from adapters.cli.settings import Config, MonitorSettings
@@ -61,37 +60,31 @@ async def serve(config: Config) -> bool:
         )
     _raise_open_file_limit()
     shutdown, results = server.Shutdown(), list[bool]()
-    in_use = f"Another `forkbot serve` is using {config.data_dir}. Stop it, or change `data_dir`."
     meter, monitor = _create_monitor(config.settings.monitor, [each.name for each, _ in platforms])
     client = http_client()
     forges = forges_of(config, client)
+    async with open_branches(config, client, forges=forges, meter=meter, serving=True) as branches:
 
-    def shut_down() -> None:
-        _exit_in(_EXIT_SECONDS, lambda: all(results))
-        shutdown.pause()
+        async def serve_one(platform: Platform, access: Access) -> None:
+            watches = config.settings.watches_on(platform.name)
+            results.append(
+                await server.serve(platform, access, branches, forges, shutdown, watches)
+            )
 
-    make_private(config.data_dir, config.file)
-    # The lock comes first, since a bot deletes the pods that its data folder's last one has left.
-    with exclusive_lock(config.data_dir / "serve.lock", in_use):
-        opening = open_branches(config, client, forges=forges, meter=meter, use_pods=True)
-        async with opening as branches:
+        def shut_down() -> None:
+            _exit_in(_EXIT_SECONDS, lambda: all(results))
+            shutdown.pause()
 
-            async def serve_one(platform: Platform, access: Access) -> None:
-                watches = config.settings.watches_on(platform.name)
-                results.append(
-                    await server.serve(platform, access, branches, forges, shutdown, watches)
-                )
-
-            await _check_at_start(branches.services)
-            _warn_of_unserved_channels(config)
-            async with monitor, anyio.create_task_group() as background:
-                await background.start(on_interrupt, shut_down)
-                background.start_soon(tidy_forever, branches)
-                background.start_soon(_collect_garbage_forever)
-                async with anyio.create_task_group() as servers:
-                    for platform, access in platforms:
-                        servers.start_soon(serve_one, platform, access)
-                background.cancel_scope.cancel()
+        await _check_at_start(branches.services)
+        _warn_of_unserved_channels(config)
+        async with monitor, anyio.create_task_group() as background:
+            await background.start(on_interrupt, shut_down)
+            background.start_soon(tidy_forever, branches)
+            background.start_soon(_collect_garbage_forever)
+            async with anyio.create_task_group() as servers:
+                for platform, access in platforms:
+                    servers.start_soon(serve_one, platform, access)
+            background.cancel_scope.cancel()
     return all(results)
 
 

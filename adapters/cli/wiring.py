@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import httpx
 
-from adapters.cli.data_dir import make_private
+from adapters.cli.data_dir import exclusive_lock, make_private
 from adapters.cli.settings import Config
 from bot.branches.branch import Branches
 from bot.branches.cleanup import close_all
@@ -50,18 +51,19 @@ async def open_branches(
     forges: Forges | None = None,
     personal: bool = False,
     meter: Meter | None = None,
-    use_pods: bool = False,
+    serving: bool = False,
 ) -> AsyncIterator[Branches]:
     """Open everything that branches need, and close it all on leaving, `client` included.
 
     `personal` is for the operator's own terminal, where any model may be used, even one that is
-    paid for by a subscription. With `use_pods`, the `[kubernetes]` table applies.
+    paid for by a subscription. `serving` is for the data folder's one `forkbot serve`, to which
+    alone `[kubernetes]` applies.
     """
     config.operator_files.check()
     make_private(config.data_dir, config.file)
     client, meter = client or http_client(), meter or Meter()
     settings, forges = config.settings, forges or forges_of(config, client)
-    pods = settings.kubernetes if use_pods else None
+    pods = settings.kubernetes if serving else None
     local = LocalWorkspaces(
         config.data_dir,
         hidden=config.secret_files,
@@ -75,6 +77,7 @@ async def open_branches(
     async with (
         client,
         open_store(config.data_dir) as store,
+        _only_server(config.data_dir) if serving else nullcontext(),
         local.running(),
         open_pods(config, pods, local) if pods else nullcontext(local) as workspaces,
         open_mcp_servers(config, workspaces, personal=personal) as mcp_servers,
@@ -107,6 +110,13 @@ async def open_branches(
                 yield branches
             finally:
                 await close_all(branches)
+
+
+@asynccontextmanager
+async def _only_server(data_dir: Path) -> AsyncIterator[None]:
+    in_use = f"Another `forkbot serve` is using {data_dir}. Stop it, or change `data_dir`."
+    with exclusive_lock(data_dir / "serve.lock", in_use):
+        yield
 
 
 def open_pods(

@@ -12,6 +12,7 @@ from anyio.abc import ByteStream
 from cachetools import TTLCache
 
 from bot.problem import Problem
+from bot.tasks import BackgroundTasks
 from bot.workspace.git.submodules import Extras
 from bot.workspace.local import LocalWorkspaces
 from bot.workspace.pods.cluster import Cluster, ClusterBusy, ClusterRefused
@@ -194,10 +195,10 @@ class Pod:
         self.peer = peer_on(socket, is_pod=False)
         self.shipper = Shipper(self._factory.local, self.peer)
         self.peer.expose(0, BotApi, _Bot(self))
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._configure)
-            how = await self.peer.run()
-        return how
+        tasks = BackgroundTasks()
+        async with tasks.running():
+            tasks.start(self._configure, "configure a pod")
+            return await self.peer.run()
 
     async def _configure(self) -> None:
         try:
