@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 import httpx2
-from lightkube import ApiError, AsyncClient, ConfigError
+from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
 from lightkube.generic_resource import create_namespaced_resource
 
 from bot.problem import Problem
@@ -46,7 +46,7 @@ class KubernetesCluster:
     def __init__(self, namespace: str | None) -> None:
         try:
             # The operator's proxy is for the internet, and seldom has a way into the cluster.
-            self._client = AsyncClient(namespace=namespace, trust_env=False)
+            self._client = AsyncClient(KubeConfig.from_env(), namespace, trust_env=False)
         except (ConfigError, OSError, KeyError) as error:
             raise Problem(
                 f"[kubernetes] is set, but forkbot has no access to a cluster ({error}). "
