@@ -47,9 +47,9 @@ def with_loss_reported(tool: Tool, branch: Branch, workspace: Workspace) -> Tool
         try:
             async with aclosing(tool.execute(arguments)) as stream:
                 async for item in stream:
-                    yield (
-                        await explained(item) if isinstance(item, Output) and not item.ok else item
-                    )
+                    if isinstance(item, Output) and not item.ok:
+                        item = await explained(item)
+                    yield item
         except Problem as problem:
             yield await explained(Output(str(problem), ok=False))
 

@@ -130,10 +130,10 @@ def session_tools(
     for tool in coding_tools(workspace, mask, masked_lines(branch), remember):
         tool = instructions.with_nested_instructions(tool, branch, workspace)
         tool = with_attachments_copied(tool, branch)
-        tool = with_loss_reported(tool, branch, workspace)
         tool = unless_corrected(tool, branch, is_corrected)
         tool = _preceded_by(before_call, tool) if before_call else tool
-        tools[tool.name] = with_problems_masked(tool, branch)
+        tool = with_problems_masked(tool, branch)
+        tools[tool.name] = with_loss_reported(tool, branch, workspace)
     return [
         replace(tools[spec.name], description=spec.description, schema=spec.parameters)
         for spec in base.tools

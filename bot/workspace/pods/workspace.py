@@ -105,7 +105,8 @@ class PodWorkspace:
 
     async def prepare(self) -> None:
         async def prepare_in(link: PodLink) -> None:
-            await link.pod.shipper.send_skills()
+            if not link.running:
+                await link.pod.shipper.send_skills()
             await link.remote.call(Workspace.prepare)
 
         await self._retrying(prepare_in)
