@@ -9,7 +9,7 @@ from typing import Literal
 CounterName = Literal[
     "acts", "runs", "recoveries", "platform_calls", "tokens", "dollars", "estimated_dollars"
 ]
-GaugeName = Literal["connected", "runs_going", "runs_waiting", "sandboxes"]
+GaugeName = Literal["connected", "pods", "runs_going", "runs_waiting", "sandboxes"]
 
 log_ids: ContextVar[Mapping[str, str]] = ContextVar("log_ids", default=MappingProxyType({}))
 """The ids, such as the session's and the thread's, that the current task's log lines carry."""

@@ -40,6 +40,7 @@ _HELP: dict[CounterName | GaugeName, str] = {
     "dollars": "The cost of model requests, estimates included.",
     "estimated_dollars": "The part of that cost which is an estimate.",
     "connected": "1 while the platform is connected.",
+    "pods": "Pods that are starting, warm or in use.",
     "runs_going": "Runs at work.",
     "runs_waiting": "Runs that wait for their turn.",
     "sandboxes": "Sandboxes that are running.",

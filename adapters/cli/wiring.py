@@ -84,6 +84,8 @@ async def open_branches(
     ):
         catalog = build_catalog(config, client, personal=personal)
         slots = RunSlots(settings.limits.runs_at_once)
+        if not isinstance(workspaces, LocalWorkspaces):
+            meter.watch("pods", workspaces.pool.count)
         meter.watch("runs_going", lambda: len(slots.running))
         meter.watch("runs_waiting", lambda: len(slots.waiting))
         services = Services(

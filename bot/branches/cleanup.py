@@ -41,8 +41,9 @@ async def _tidy_idle_forever(branches: Branches) -> None:
         await _stop_idle(branches, now - sandbox_seconds)
         await _sync_idle(branches, sandbox_seconds)
         await branches.services.workspaces.remove_idle_checkouts(folder_seconds)
-        passed_over = {key: until for key, until in passed_over.items() if until > now}
-        for key in await branches.services.workspaces.idle_folders(folder_seconds):
+        idle = await branches.services.workspaces.idle_folders(folder_seconds)
+        passed_over = {key: passed_over[key] for key in idle if passed_over.get(key, now) > now}
+        for key in idle:
             is_due = key not in passed_over and key not in _folders_in_use(branches)
             if is_due and not await evict_if_asleep(branches, *key):
                 passed_over[key] = now + folder_seconds

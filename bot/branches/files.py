@@ -210,7 +210,12 @@ async def _save_answer(branch: Branch) -> None:
         workspace = branch.workspace or open_workspace(branch, base, folder_of(branch, path), path)
         await lost_files.report(branch, workspace)
     if answer := _unsaved_answer(branch):
-        await _save(branch, answer)
+        try:
+            await _save(branch, answer)
+        except Problem:  # it may be the first to notice that a pod is gone
+            if not await lost_files.report(branch, workspace_of(branch)):
+                raise
+            await _save(branch, answer)
 
 
 async def _save(branch: Branch, answer: str | None, *, thorough: bool = False) -> Checkpoint:

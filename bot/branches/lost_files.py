@@ -21,8 +21,11 @@ _GO_ON = (
 )
 
 
-async def report(branch: Branch, workspace: Workspace) -> None:
-    """Go back to the last checkpoint if files were lost. The model learns of it with a message."""
+async def report(branch: Branch, workspace: Workspace) -> bool:
+    """Go back to the last checkpoint if files were lost, and return whether any were.
+
+    The model learns of it with its next message.
+    """
     if loss := await describe(branch, workspace):
         with branch.log.together():
             branch.accept(
@@ -31,6 +34,7 @@ async def report(branch: Branch, workspace: Workspace) -> None:
             _announce(branch, loss)
         await branch.commit()
     await workspace.forget_recovery()
+    return loss is not None
 
 
 def with_loss_reported(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:

@@ -89,6 +89,22 @@ async def test_no_call_runs_on_files_that_the_model_does_not_know_to_be_lost(clu
     assert texts(team, thread).count("This session's pod was deleted") == 1
 
 
+async def test_a_loss_after_the_last_call_is_told_with_the_answer(cluster, team):
+    await team.start()
+    deleted = asyncio.Event()
+    team.model.script(bash("touch draft.txt"), Say("It is written. ", deleted, "Finished."))
+    thread = await team.ask("go")
+    await team.post(thread, "It is written.")
+    cluster.delete_pod(cluster.pods()[0].name)
+    await team.until(lambda: "was deleted." in team.bot.log)
+    deleted.set()
+
+    await team.post(thread, "so the files are back as they were at the start")
+    await team.answer(thread, 1)
+    assert "No such file" in await team.look(thread, 2, "ls draft.txt")
+    assert "files are back" in team.model.requests[-1].prompts[-1]
+
+
 async def test_a_pod_that_is_lost_or_idle_between_answers_costs_nothing(cluster, team):
     await team.start()
     thread, files = await at_work(team)

@@ -25,8 +25,8 @@ class PodFolder:
         self.last_used = anyio.current_time()
         self.changes = 0
         """Goes up when anything that may change the files begins, and again when it ends."""
-        self.saved_changes = 0
-        """What `changes` was before the last complete checkpoint."""
+        self.saved_changes: int | None = 0
+        """What `changes` was before the last checkpoint, or None if that left something out."""
         self.loss: str | None = None
         """Why unsaved work is lost, once it is."""
         self.is_also_in_bot = False
@@ -39,9 +39,7 @@ class PodFolder:
         self.changes += 1
         if (file := self._file) and not file.exists():
             with explained("keep track of the workspace"):
-                file.parents[2].mkdir(mode=0o700, exist_ok=True)
-                file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                replace_text(file, Recovery(cause=_RESTARTED).model_dump_json())
+                _write(file, _RESTARTED)
                 await sync_paths(file, *file.parents[:4])
         try:
             yield
@@ -55,7 +53,13 @@ class PodFolder:
         if file := self._file:
             with suppress(OSError):  # the file then names a restart as the cause
                 if self.loss:
-                    replace_text(file, Recovery(cause=cause).model_dump_json())
+                    _write(file, cause)
                 else:
                     file.unlink(missing_ok=True)
                     file.parent.rmdir()
+
+
+def _write(file: Path, cause: str) -> None:
+    for folder in reversed(file.parents[:3]):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    replace_text(file, Recovery(cause=cause).model_dump_json())

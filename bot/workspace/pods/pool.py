@@ -10,6 +10,7 @@ import anyio
 
 from bot.problem import Problem
 from bot.tasks import BackgroundTasks
+from bot.telemetry import log_ids
 from bot.workspace.pods.cluster import ClusterRefused
 from bot.workspace.pods.pod import Pod, PodFactory
 from bot.workspace.settings import KubernetesSettings, SandboxSettings
@@ -74,6 +75,9 @@ class PodPool:
         """The pod of each session that has one."""
         return {session: pod for session, pod in self._sessions.items() if not pod.end}
 
+    def count(self) -> int:
+        return len(self._pods)
+
     def find(self, session: str) -> Pod | None:
         pod = self._sessions.get(session)
         return pod if pod and not pod.end else None
@@ -83,6 +87,7 @@ class PodPool:
         if (pod := self.find(session)) is None:
             pod = self._sessions[session] = self.first_warm(repo)
             self._warm[repo].remove(pod)
+            log.info("The session gets the pod %s.", pod.name)
             self._tasks.start(lambda: self._keep_warm(repo, warm_up), "start a warm pod")
         return pod
 
@@ -114,6 +119,7 @@ class PodPool:
         pod = Pod(self._factory, self.settings_of(repo))
 
         async def run() -> None:
+            log_ids.set({})  # the session that caused its start need not be the one that gets it
             try:
                 await pod.run()
             finally:
@@ -141,6 +147,7 @@ class PodPool:
         return any(pod.users and pod.delay for pod in self._pods)
 
     async def _tidy_forever(self) -> None:
+        logs = self._factory.local.data_dir / "sessions"
         while True:
             await anyio.sleep(_TIDY_SECONDS)
             warm = {pod for pods in self._warm.values() for pod in pods}
@@ -148,6 +155,10 @@ class PodPool:
             for pod in [pod for pod in self._pods if not pod.users]:
                 limit = self.idle.unsaved if pod.folders or pod in warm else self.idle.saved
                 if now - pod.last_used > limit or (is_crowded and pod in warm):
+                    pod.stop(_IDLE)
+            for session, pod in self.sessions.items():
+                is_idle = not pod.users and now - pod.last_used > self.idle.saved
+                if is_idle and not (logs / f"{session}.jsonl").exists():  # after `forkbot delete`
                     pod.stop(_IDLE)
 
     async def _delete_orphans_forever(self) -> None:

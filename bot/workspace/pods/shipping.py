@@ -18,6 +18,7 @@ from bot.workspace.folders import explained
 from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.submodules import Extras
 from bot.workspace.local import LocalWorkspaces
+from bot.workspace.pods.encoding import checked
 from bot.workspace.pods.file_sync import FileSet, receive_files, send_files
 from bot.workspace.pods.protocol import PodApi
 from bot.workspace.pods.rpc import CHUNK_BYTES, Channel, Peer
@@ -25,7 +26,7 @@ from bot.workspace.pods.transfer import TRANSFER_SECONDS, copy_checkpoint, store
 from bot.workspace.sandbox.channel import RequestRefused, SandboxChannel
 from bot.workspace.sandbox.pausing import BackgroundProcesses
 from bot.workspace.setup import StoredStart
-from bot.workspace.worker import Worker
+from bot.workspace.worker import ObjectId, Worker
 from bot.workspace.workspace import LocalWorkspace
 
 _OBJECTS = (
@@ -106,6 +107,7 @@ class Shipper:
 
     async def fetch_checkpoint(self, checkpoint: str, store: Path, mirror: Mirror) -> None:
         """Return once a checkpoint of the pod is verified, pinned and on the bot's disk."""
+        checked(checkpoint, ObjectId)  # git would take the start of an id for another session's
         await self._copy(checkpoint, store, mirror, to_pod=False)
 
     async def fetch_session(self, workspace: LocalWorkspace, start: StoredStart | None) -> None:

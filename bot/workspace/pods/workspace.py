@@ -190,22 +190,27 @@ class PodWorkspace:
         return await self._ask(Workspace.clone_warnings)
 
     async def checkpoint(self, *, thorough: bool = False) -> SavedCheckpoint | None:
-        if not await self._is_in_pod():
-            await self._refuse_after_loss()
-            return await self._local.checkpoint(thorough=thorough)
-        async with self.in_pod() as link:
-            folder, folders = self._folder, self._local.folders
-            changes = folder.changes
-            saved = await link.remote.call(Workspace.checkpoint, thorough=thorough)
-            if saved and self._shares_session:
-                await self._fetch_session(link)
-                await link.pod.shipper.fetch_checkpoint(saved.files, folders.store, folders.mirror)
-                self._origin = saved.files
-                if folder.is_also_in_bot:
-                    await folders.checkpointer.erase()
-                    folder.is_also_in_bot = False
-            if self._shares_session:
-                folder.saved_changes = -1 if saved and saved.left_out else changes
+        if await self._is_in_pod():
+            with suppress(PodLost):
+                async with self.in_pod() as link:
+                    return await self._checkpoint_in(link, thorough=thorough)
+        await self._refuse_after_loss()
+        return await self._local.checkpoint(thorough=thorough)
+
+    async def _checkpoint_in(self, link: PodLink, *, thorough: bool) -> SavedCheckpoint | None:
+        folder, folders = self._folder, self._local.folders
+        changes = folder.changes
+        saved = await link.remote.call(Workspace.checkpoint, thorough=thorough)
+        if not self._shares_session:
+            return saved
+        if saved:
+            await self._fetch_session(link)
+            await link.pod.shipper.fetch_checkpoint(saved.files, folders.store, folders.mirror)
+            self._origin = saved.files
+            if folder.is_also_in_bot:
+                await folders.remove()
+                folder.is_also_in_bot = False
+        folder.saved_changes = None if saved and saved.left_out else changes
         return saved
 
     async def recover(self) -> Recovery | None:
@@ -232,13 +237,13 @@ class PodWorkspace:
 
     async def remove(self) -> None:
         if await self._is_in_pod():
-            async with self.in_pod() as link:
-                with suppress(ConnectionLost):
+            with suppress(PodLost):
+                async with self.in_pod() as link:
                     await link.remote.call(Workspace.remove)
-                link.pod.folders.pop(self.spec.folder, None)
-            self._link = None
-            await link.discard()
-            self._pool.release_if_empty(link.pod)
+                    link.pod.folders.pop(self.spec.folder, None)
+                self._link = None
+                await link.discard()
+                self._pool.release_if_empty(link.pod)
         await self._local.remove()
 
     # Snapshots
@@ -334,7 +339,7 @@ class PodWorkspace:
         async with self._opening:
             if self._link and self._link.pod is pod:
                 return self._link
-            if self._link and self._link.running:
+            if self._link and self._link.running and not self._folder.loss:
                 self.add_note(
                     "[Your sandbox has a new pod, so its background processes have ended.]"
                 )
