@@ -117,7 +117,8 @@ async def test_a_pod_that_is_lost_or_idle_between_answers_costs_nothing(cluster,
     await team.start(platform="[limits]\nidle_sandbox_minutes = 0.02")
     assert await team.look(thread, 3, FINGERPRINT) == files
     await team.until(lambda: not cluster.pods())
-    assert "one.txt" in (await team.result(thread, "!diff")).text
+    await team.reply(thread, "!diff")
+    assert "one.txt" in (await team.post(thread, "From the start to answer 3")).text
     assert cluster.pods() == []
     assert await team.look(thread, 4, FINGERPRINT) == files
     assert "files are back" not in texts(team, thread)
@@ -174,7 +175,8 @@ async def test_a_data_folder_moves_between_the_two_modes(cluster, team):
     team.bot.cluster = None
     await team.start()
     assert await team.look(thread, 4, FINGERPRINT) == files
-    diff = (await team.result(thread, "!diff")).text
+    await team.reply(thread, "!diff")
+    diff = (await team.post(thread, "From the start to answer 4")).text
     assert "one.txt" in diff and "two.txt" in diff
     assert cluster.pods() == []
 
