@@ -9,6 +9,8 @@ export FORKBOT_GITLAB_RECORDINGS ?= $(abspath $(GITLAB_RECORDINGS))
 GITEA := .toolchains/gitea-1.25.5/bin/gitea
 export FORKBOT_GITEA ?= $(abspath $(GITEA))
 CLUSTER_TOOLS := .toolchains/kubernetes-1.34/bin/kubelet .toolchains/containerd/usr/bin/containerd
+CLUSTER_NEEDS := .venv/installed-dev bubblewrap $(if $(KUBECONFIG),,cluster-tools)
+WITH_CLUSTER := tests/cluster/with-cluster $(if $(KEEP),--keep $(KEEP))
 
 NEEDS_LINUX := adapters/cli/needs_linux.txt
 ifeq ($(OS),Windows_NT)
@@ -20,7 +22,7 @@ $(error Follow the steps above)
 endif
 
 .PHONY: run test test-quick lint bench constraints bubblewrap github-description \
-	gitlab-recordings gitea test-cluster cluster-tools cluster-down
+	gitlab-recordings gitea test-cluster bench-cluster cluster-tools cluster-down
 
 run: .venv/installed bubblewrap
 	@$(BIN)/python -m adapters.cli.tour
@@ -35,8 +37,12 @@ test-quick: .venv/installed-dev bubblewrap
 # Runs scenarios with a pod for each session. tests/cluster/with-cluster says on which cluster.
 # With KEEP=FOLDER the local cluster stays up for the next run, until `make cluster-down KEEP=...`.
 TESTS ?= -n 3 --dist worksteal @tests/cluster/scenarios.txt
-test-cluster: .venv/installed-dev bubblewrap $(if $(KUBECONFIG),,cluster-tools)
-	tests/cluster/with-cluster $(if $(KEEP),--keep $(KEEP)) $(BIN)/pytest -q $(TESTS)
+test-cluster: $(CLUSTER_NEEDS)
+	$(WITH_CLUSTER) $(BIN)/pytest -q $(TESTS)
+
+# Compares pods with one machine.
+bench-cluster: $(CLUSTER_NEEDS)
+	@$(WITH_CLUSTER) $(BIN)/python -m bench.cluster $(ONLY)
 
 cluster-down:
 	tests/cluster/local-cluster down $(or $(KEEP),$(error Name the cluster's folder with KEEP=))
