@@ -7,12 +7,14 @@ import pytest
 
 from bot.disk import is_free
 from tests.scenarios.installed import git, make_repo
-from tests.scenarios.team import SHOP_TABLE, bash, one_platform
+from tests.scenarios.team import SHOP_TABLE, bash, one_machine, one_platform
 from tests.standins.model import Call, Say
 
 WEB_TABLE = '[repos.web]\nurl = "web"\n'
 RELATED = f'{SHOP_TABLE}related = ["web"]\n{WEB_TABLE}'
 OPEN = "Open linked thread"
+
+watches_checkouts = one_machine("With pods, checkouts are on the pod's disk and go with it.")
 
 
 @pytest.fixture
@@ -80,10 +82,10 @@ async def test_forks_undos_and_checks_keep_the_pinned_commit(team, web):
     fork, _ = await team.fork_thread(thread, newer)
     await team.jobs_done()
     assert "first basket" in await team.look(fork, 4, "cat /repos/web/basket.js")
-    assert len(checkouts(team.bot)) == 2, "one for each commit"
 
 
 @one_platform
+@watches_checkouts
 async def test_a_checkout_is_made_again_if_it_is_gone_or_from_before_a_reboot(team, web):
     (web / ".gitattributes").write_text("*.js eol=crlf filter=lfs\n")
     (web / "link").symlink_to("/etc/passwd")
@@ -108,6 +110,7 @@ async def test_a_checkout_is_made_again_if_it_is_gone_or_from_before_a_reboot(te
 
 
 @one_platform
+@watches_checkouts
 async def test_prune_keeps_the_mirror_and_frees_only_checkouts_that_are_not_in_use(team, web):
     await team.start(repos=RELATED)
     thread = await team.answered("repo:shop hello")
@@ -116,6 +119,10 @@ async def test_prune_keeps_the_mirror_and_frees_only_checkouts_that_are_not_in_u
     prune = ("prune", "--older-than", "30", "--yes")
     assert (await team.bot.run(*prune)).status == 0
     assert checkouts(team.bot) == [files]
+    await team.look(await team.answered("repo:shop hello again"), 2, "true")
+    rewrite(web)
+    await team.look(await team.answered("repo:shop hello once more"), 2, "true")
+    assert len(checkouts(team.bot)) == 2, "one for each commit"
 
     await team.bot.shut_down()
     assert is_free(files.with_name("lock"))
@@ -129,6 +136,7 @@ async def test_prune_keeps_the_mirror_and_frees_only_checkouts_that_are_not_in_u
 
 
 @one_platform
+@watches_checkouts
 async def test_an_idle_checkout_is_freed_and_comes_back(team, web):
     limits = "[limits]\nidle_sandbox_minutes = 0.005\nidle_workspace_hours = 0.0001\n"
     await team.start(repos=RELATED + limits)
