@@ -1,4 +1,4 @@
-"""Puts one workspace into its session's pod when it is first needed, and again into each new pod."""
+"""Opens one workspace in its session's pod when it is first needed, and again in each new pod."""
 
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
