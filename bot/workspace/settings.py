@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from os.path import expanduser, isdir
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -99,8 +100,9 @@ class SandboxSettings(Table):
 
     @property
     def without_toolchains(self) -> Self:
-        """These settings for the bot's own sandboxes, where only its pods have the toolchains."""
-        return self.model_copy(update={"toolchains": ()})
+        """These settings without the toolchains that only pods have, for the bot's sandboxes."""
+        here = tuple(path for path in self.toolchains if isdir(expanduser(path)))  # noqa: PTH111, PTH112
+        return self.model_copy(update={"toolchains": here})
 
     def limits(self, data_dir: Path) -> SandboxLimits:
         """Return the limits in bytes, with defaults that suit this machine and this disk."""

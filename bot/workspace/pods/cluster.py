@@ -47,9 +47,10 @@ class KubernetesCluster:
         try:
             # The operator's proxy is for the internet, and seldom has a way into the cluster.
             self._client = AsyncClient(KubeConfig.from_env(), namespace, trust_env=False)
-        except (ConfigError, OSError, KeyError) as error:
+        except Exception as error:  # a garbled KUBECONFIG can raise anything, and quote a token
+            why = error if isinstance(error, ConfigError | OSError) else "its settings are garbled"
             raise Problem(
-                f"[kubernetes] is set, but forkbot has no access to a cluster ({error}). "
+                f"[kubernetes] is set, but forkbot has no access to a cluster ({why}). "
                 "Run it in one, or set KUBECONFIG."
             ) from None
 
