@@ -1,10 +1,6 @@
-"""Prints the figures of docs/performance.md, and fails if one misses its target."""
+"""Prints the figures of docs/performance.md that need no cluster."""
 
-import sys
-
-from bench.rows import ROWS, measure
+from bench.rows import ROWS, main
 
 if __name__ == "__main__":
-    if not set(sys.argv[1:]) <= set(ROWS):
-        sys.exit(f"The rows are: {', '.join(ROWS)}.")
-    sys.exit(0 if measure([name for name in ROWS if name in (sys.argv[1:] or ROWS)]) else 1)
+    main(ROWS)

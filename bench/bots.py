@@ -129,7 +129,11 @@ class Forkbot(Bot):
 
     def __init__(self, folder: Path, slack: Slack, model: Model) -> None:
         super().__init__(folder, slack, model)
-        repo = f'[repos.source]\nurl = "{folder.parent / _REPOSITORY}"\n{self.more_settings}'
+        self.configure(self.more_settings)
+
+    def configure(self, more_settings: str) -> None:
+        slack, model, source = self.slack, self.model, self.installed.folder.parent / _REPOSITORY
+        repo = f'[repos.source]\nurl = "{source}"\n{more_settings}'
         tables = ['model = "test/test-model"', model.settings("anthropic"), repo, slack.settings()]
         self.installed.configure("\n".join(tables), **slack.env, **model.env)
 

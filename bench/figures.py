@@ -30,7 +30,8 @@ class Compared:
     ours: float
     floor: float
     unit: str
-    times: float
+    times: float | None
+    """None for a figure that has no target."""
     or_above: float = 0
     """A distance from the floor that is good enough at any ratio."""
     floor_name: str = "floor"
@@ -38,18 +39,18 @@ class Compared:
     @property
     def met(self) -> bool:
         is_near = self.or_above > 0 and self.ours <= self.floor + self.or_above
-        return is_near or self.ours <= self.floor * self.times
+        return self.times is None or is_near or self.ours <= self.floor * self.times
 
     def __str__(self) -> str:
         ours, floor = (f"{_short(value)}{self.unit}" for value in (self.ours, self.floor))
+        figure = f"{self.name}: {ours}, {self.floor_name} {floor}, {self.ours / self.floor:#.3g}x"
+        if self.times is None:
+            return f"       {figure}"
         ratio, distance = f"{self.times:g}x", f"{self.or_above:g}{self.unit} above"
         target = ratio
         if self.or_above:
             target = distance if self.times == 1 else f"{ratio}, or {distance}"
-        return (
-            f"{_verdict(self.met)} {self.name}: {ours}, {self.floor_name} {floor}, "
-            f"{self.ours / self.floor:#.3g}x; target {target}"
-        )
+        return f"{_verdict(self.met)} {figure}; target {target}"
 
 
 Figure = Bounded | Compared

@@ -93,7 +93,7 @@ class Trial:
         await self.new_thread(_PUSHED, READ_PACKAGES + Command("cat pushed", text))
 
     async def fork(self, figure: str, command: Command) -> None:
-        await self._change()
+        await self.change()
         await self._rest_in_parent()
         runs = Runs(self._bot, command + self._look())
         began = perf_counter()
@@ -123,7 +123,7 @@ class Trial:
 
     async def _undo(self) -> None:
         bot, parent = self._bot, self._parent
-        await self._change()
+        await self.change()
         await self._rest_in_parent()
         self._changes -= 1
         runs = Runs(bot, self._look())
@@ -139,7 +139,7 @@ class Trial:
         self.seconds[_UNDO_AND_RUN].append(await runs.first_results() - began)
         await runs.finish()
 
-    async def _change(self) -> None:
+    async def change(self) -> None:
         """Have the parent add a line to each of a few files, in a few commits."""
         steps = (
             f"echo changed | tee -a {' '.join(_CHANGED[number::_COMMITS])} >/dev/null; "

@@ -1,5 +1,7 @@
 """Lists the rows in the order in which they run, runs them, and prints their reports."""
 
+import sys
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from textwrap import indent
@@ -22,7 +24,8 @@ from bench import (
 from bench.bots import Broken
 from bench.figures import Bounded, Report
 
-ROWS = {
+Row = Callable[[], Awaitable[Report]]
+ROWS: dict[str, Row] = {
     "workspaces": workspaces.targets,
     "turns": turns.targets,
     "memory": idle.memory,
@@ -41,25 +44,33 @@ ROWS = {
 _MOSTLY_WAITING = "long-answer"  # for Slack's one post a second, so the rows after it run beside it
 
 
-def measure(names: list[str]) -> bool:
+def main(rows: Mapping[str, Row]) -> None:
+    """Run the rows that the command line names, or all. Fail if one misses its target."""
+    if not set(sys.argv[1:]) <= set(rows):
+        sys.exit(f"The rows are: {', '.join(rows)}.")
+    chosen = {name: row for name, row in rows.items() if name in (sys.argv[1:] or rows)}
+    sys.exit(0 if _measure(chosen) else 1)
+
+
+def _measure(rows: Mapping[str, Row]) -> bool:
     """Run and print some rows, and return whether every target is met."""
-    met, background = [], None
+    names, met, background = list(rows), [], None
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         for name in names:
             if name == _MOSTLY_WAITING and (later := names[names.index(name) + 1 :]):
                 print(f"{name} starts now, and runs beside: {', '.join(later)}", flush=True)
-                background = pool.submit(_run, name)
+                background = pool.submit(_run, rows[name])
             else:
-                met.append(_show(name, *_run(name)))
+                met.append(_show(name, *_run(rows[name])))
         if background:
             met.append(_show(_MOSTLY_WAITING, *background.result()))
     return all(met)
 
 
-def _run(name: str) -> tuple[Report, float]:
+def _run(row: Row) -> tuple[Report, float]:
     began = perf_counter()
     try:
-        report = anyio.run(ROWS[name])
+        report = anyio.run(row)
     except Broken as broken:
         report = [Bounded("failures", 1, 0), str(broken)]
     return report, perf_counter() - began
