@@ -10,19 +10,20 @@ from bot.workspace.pods.manifest import BOT_LABEL
 from bot.workspace.pods.protocol import DATA_DIR
 from tests.cluster.cluster import Cluster
 
+_PATIENCE = 4 * PreparedBot.patience  # a first thread waits for `setup`, and for two pods
 _HAS_SPARE = f"ls -d {DATA_DIR}/environments/*/spares/ready-* 2>/dev/null; true"
 
 
 class LocalBot(PreparedBot):
     """It keeps one spare, which is all that a sample takes."""
 
-    spares = 1
+    spares, patience = 1, _PATIENCE
 
 
 class PodBot(PreparedBot):
     """Its pods keep one spare each, or none if it has no warm pod. Call `join` before `start`."""
 
-    patience = 3 * PreparedBot.patience  # a first thread waits for two pods, and for `setup`
+    patience = _PATIENCE
 
     def join(self, cluster: Cluster, repo_settings: str, *, warm_pods: int) -> None:
         self.spares = self._warm_pods = warm_pods

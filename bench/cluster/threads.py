@@ -1,17 +1,20 @@
 """Times what a person waits for in a thread, with pods and on one machine in turns."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
-from itertools import pairwise
+from itertools import count, product
 from statistics import median
 from time import perf_counter, time
 
+import anyio
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from bench import usage
+from bench.bots import Broken
 from bench.cluster.bots import LocalBot, PodBot, settings
 from bench.figures import Compared, Report, spread
 from bench.forks import Trial
@@ -27,7 +30,7 @@ from bench.project import (
 from tests.cluster.cluster import Cluster
 from tests.standins.model import Call, Request, Say
 
-_ROUNDS, _CALLS, _DOWNLOAD_MB = 3, 50, 200
+_ROUNDS, _CALLS, _DOWNLOAD_MB = 3, 101, 200
 _DOWNLOAD = (
     'python3 -c \'import urllib.request as u; reply = u.urlopen("http://localhost:{}/"); '
     "print(sum(map(len, iter(lambda: reply.read(1 << 20), bytes()))))'"
@@ -52,6 +55,7 @@ async def threads() -> Report:
             for _ in range(_ROUNDS):
                 for samples in here, there:
                     await samples.take_round(port)
+            await _tool_calls([here, there])
             without_warm_pod = await Samples.begin(cold)
             await without_warm_pod.cold_thread()
     return _report(there.values | without_warm_pod.values, here.values)
@@ -63,7 +67,7 @@ class Samples:
     def __init__(self, bot: PreparedBot, parent: str) -> None:
         self.values: dict[str, list[float]] = defaultdict(list)
         """In milliseconds, except for the download's rate."""
-        self._bot, self._parent, self._trial = bot, parent, Trial(bot, parent)
+        self.bot, self.parent, self._trial = bot, parent, Trial(bot, parent)
 
     @classmethod
     async def begin(cls, bot: PreparedBot) -> "Samples":
@@ -75,16 +79,15 @@ class Samples:
 
     async def take_round(self, port: int) -> None:
         """It ends with the bot at rest, so that the other mode's round has the machine alone."""
-        await self._tool_calls()
         await self._download(port)
         await self._checkpoint()
         await self._trial.fork(_FORK, Command("true"))
         await self._trial.new_thread(_NEW, READ_PACKAGES)
         self._keep(_FORK, _NEW)
-        await self._bot.wait_for_spares()
+        await self.bot.wait_for_spares()
 
     async def cold_thread(self) -> None:
-        bot = self._bot
+        bot = self.bot
         own, whole = usage.own_seconds(bot.pid), bot.cpu_seconds()
         await self._trial.new_thread(_COLD, READ_PACKAGES)
         self._keep(_COLD)
@@ -95,30 +98,11 @@ class Samples:
         for figure in figures:
             self.values[figure].append(self._trial.seconds[figure][-1] * 1000)
 
-    async def _tool_calls(self) -> None:
-        """Time each turn from one request to the next, in which the model calls `echo` at once."""
-        bot, asked_at, results = self._bot, list[float](), list[str]()
-
-        def respond(request: Request) -> Say:
-            asked_at.append(perf_counter())
-            if len(asked_at) <= _CALLS:
-                return Say(Call("bash", command=f"echo {len(asked_at)}"))
-            results.extend(request.results[-_CALLS:])
-            return Say("Finished.")
-
-        bot.model.respond = respond
-        await bot.reply(self._parent, "Go on.")
-        await bot.until(lambda: results, "the tool calls", every=0.2)
-        for number, result in enumerate(results, 1):
-            Command(f"echo {number}", str(number)).check(result)
-        self.values[_CALL] += [(end - start) * 1000 for start, end in pairwise(asked_at)]
-        await bot.rest()
-
     async def _download(self, port: int) -> None:
-        bot = self._bot
+        bot = self.bot
         runs = Runs(bot, Command(_DOWNLOAD.format(port), str(_DOWNLOAD_MB * 10**6)))
         used = usage.own_seconds(bot.pid)
-        await bot.reply(self._parent, "Go on.")
+        await bot.reply(self.parent, "Go on.")
         seconds = await runs.first_results() - bot.model.asked_at[-2]
         used = usage.own_seconds(bot.pid) - used
         await runs.finish()
@@ -127,12 +111,45 @@ class Samples:
 
     async def _checkpoint(self) -> None:
         """Time it from the request that the model answers with one word, to the log's entry."""
-        bot = self._bot
+        bot = self.bot
         await self._trial.change()
         last_word = time() - (perf_counter() - bot.model.asked_at[-1])
         entries = bot.installed.recorded("checkpoint")
         saved = max(datetime.fromisoformat(entry["time"]).timestamp() for entry in entries)
         self.values[_SAVED].append((saved - last_word) * 1000)
+
+
+async def _tool_calls(modes: list[Samples]) -> None:
+    """Time a call of `echo` in each mode in turn, from the model's reply to its next request."""
+    prompts = {f"Count, in mode {number}.": mode for number, mode in enumerate(modes)}
+    waiting = {mode: asyncio.Queue[tuple[float, Request, asyncio.Event]]() for mode in modes}
+    calls = {mode: count(1) for mode in modes}
+
+    def respond(request: Request) -> Say:
+        [mode] = (mode for prompt, mode in prompts.items() if prompt in request.prompts[-1])
+        if (number := next(calls[mode])) > _CALLS + 1:
+            return Say("Finished.")
+        waiting[mode].put_nowait((perf_counter(), request, released := asyncio.Event()))
+        return Say(released, Call("bash", command=f"echo {number}"))
+
+    async def next_request(mode: Samples) -> tuple[float, Request, asyncio.Event]:
+        with anyio.move_on_after(mode.bot.patience):
+            return await waiting[mode].get()
+        raise Broken(f"Waited in vain for a tool result.\n{mode.bot.installed.log[-2000:]}")
+
+    modes[0].bot.model.respond, held = respond, {}
+    for prompt, mode in prompts.items():
+        await mode.bot.reply(mode.parent, prompt)
+        *_, held[mode] = await next_request(mode)
+    for number, mode in product(range(1, _CALLS + 1), modes):
+        began = perf_counter()
+        held[mode].set()
+        ended, request, held[mode] = await next_request(mode)
+        Command(f"echo {number}", str(number)).check(request.results[-1])
+        mode.values[_CALL].append((ended - began) * 1000)
+    for mode in modes:
+        held[mode].set()
+        await mode.bot.rest()
 
 
 @asynccontextmanager
@@ -166,7 +183,7 @@ def _report(pods: dict[str, list[float]], local: dict[str, list[float]]) -> Repo
         "CPU for the cold thread: "
         + ", ".join(f"{pods[name][0]:,.0f} ms in {name}" for name in (_COLD_CPU, _COLD_OWN_CPU)),
         DESCRIPTION,
-        f"medians of {_ROUNDS}, and of {_ROUNDS * _CALLS} tool calls; the cold pod is timed once",
+        f"medians of {_ROUNDS}, and of {_CALLS} tool calls; the cold pod is timed once",
         *(
             f"  {name}: {spread(pods[name], _unit(name))}, local {spread(values, _unit(name))}"
             for name, values in local.items()
