@@ -13,7 +13,6 @@ from itertools import count
 
 import anyio
 from anyio.abc import ByteStream, TaskGroup
-from anyio.streams.buffered import BufferedByteReceiveStream
 
 from bot.problem import Problem
 
@@ -38,6 +37,7 @@ _WINDOW = 1 << 20
 _MESSAGE_COST = 1 << 10
 """What each message counts for besides its bytes, so that empty ones have a limit too."""
 _MAX_HELD = 2 * MAX_MESSAGE
+"""The most that the bot keeps of what a pod has sent, and of the replies that it has not read."""
 _MAX_STREAMS = 2048
 _CANCEL_SECONDS = 10
 
@@ -120,7 +120,7 @@ class Stream:
     def _hold(self, message: bytes) -> None:
         self._held += _cost(message)
         self._connection._held += _cost(message)
-        if self._connection._held > _MAX_HELD:
+        if self._connection._held > _MAX_HELD and not self._connection._has_dialled:
             raise ProtocolError("it sent more than it was asked for")
 
 
@@ -135,11 +135,14 @@ class Connection:
         self.is_lost = False
         self._socket = socket
         self._numbers = count(2 + has_dialled, 2)
-        self._own_parity = int(has_dialled)
+        self._has_dialled = has_dialled
         self._streams: dict[int, Stream] = {}
         self._outgoing: list[bytes] = []
         self._has_outgoing = anyio.Event()
+        self._incoming = bytearray()
         self._held = self._silent_beats = 0
+        self._unsent_replies = 0
+        """The size of the outcomes in `_outgoing`, to which no stream's flow control applies."""
         self._end = CLOSED
 
     async def run(self, serve: Serve, on_post: Callable[[bytes], None]) -> str:
@@ -200,6 +203,7 @@ class Connection:
         while True:
             await self._has_outgoing.wait()
             frames, self._outgoing, self._has_outgoing = self._outgoing, [], anyio.Event()
+            self._unsent_replies = 0
             await self._socket.send(b"".join(frames))
 
     async def _beat(self) -> None:
@@ -214,13 +218,11 @@ class Connection:
         self._end = SILENT
 
     async def _read(self, serve: Serve, on_post: Callable[[bytes], None], tasks: TaskGroup) -> None:
-        incoming = BufferedByteReceiveStream(self._socket)
         while True:
-            kind, number, size = _HEADER.unpack(await incoming.receive_exactly(_HEADER.size))
+            kind, number, size = _HEADER.unpack(await self._receive_exactly(_HEADER.size))
             if size > MAX_MESSAGE:
                 raise ProtocolError("it sent too long a message")
-            payload = await incoming.receive_exactly(size)
-            self._silent_beats = 0
+            payload = await self._receive_exactly(size)
             if kind == _Kind.POST:
                 on_post(payload)
             elif kind == _Kind.OPEN:
@@ -228,11 +230,21 @@ class Connection:
             elif stream := self._streams.get(number):  # it may have been given up here
                 _deliver(stream, kind, payload)
 
+    async def _receive_exactly(self, size: int) -> bytes:
+        while len(self._incoming) < size:
+            self._incoming += await self._socket.receive()
+            self._silent_beats = 0  # heartbeats wait behind a long message
+        data = bytes(memoryview(self._incoming)[:size])
+        del self._incoming[:size]
+        return data
+
     def _accept(self, number: int, message: bytes) -> Stream:
-        if number % 2 == self._own_parity or number in self._streams:
+        if number % 2 == self._has_dialled or number in self._streams:
             raise ProtocolError("it opened a stream under a number that is taken")
         if len(self._streams) >= _MAX_STREAMS:
             raise ProtocolError("it opened too many streams")
+        if self._unsent_replies > _MAX_HELD:
+            raise ProtocolError("it does not read the replies")
         stream = self._streams[number] = Stream(self, number)
         stream._hold(message)
         return stream
@@ -244,6 +256,7 @@ class Connection:
                 outcome = await serve(message, stream)
         finally:
             self._held -= self._streams.pop(stream._number)._held
+            self._unsent_replies += _cost(outcome)
             self._enqueue(_Kind.END, stream._number, outcome)
 
 
@@ -254,6 +267,8 @@ def _deliver(stream: Stream, kind: int, payload: bytes) -> None:
             stream._arrived.append(payload)
         case _Kind.READ:
             stream._unread_there -= int.from_bytes(payload[:4])
+            if stream._unread_there < 0:
+                raise ProtocolError("it claimed to have read more than was sent")
         case _Kind.CANCEL:
             stream._serving.cancel()
         case _Kind.END:

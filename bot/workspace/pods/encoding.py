@@ -1,20 +1,24 @@
 """Turns plain data into MessagePack and back. What comes back is checked against a type."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set, Sized
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from bot.problem import Problem
 from bot.workspace.pods.connection import MAX_MESSAGE
 
+C = TypeVar("C", bound=Sized)
+
 _CLASS = "\0class"
 """The key under which a map names its class. No variable's or file's name can be that."""
 _TEXT_ERRORS = "surrogatepass"  # a file's name need not be UTF-8
+_MAX_ITEMS = 4_000_000
+"""In all the lists and maps of one message. An item of one byte can take 70 once it is decoded."""
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -46,9 +50,24 @@ class Codec:
         return message
 
     def decode(self, message: bytes, kind: Any) -> Any:
+        items = 0
+
+        def counted(container: C) -> C:
+            nonlocal items
+            if (items := items + len(container)) > _MAX_ITEMS:
+                raise Garbled
+            return container
+
         try:
-            value = msgpack.unpackb(message, object_hook=self._built, unicode_errors=_TEXT_ERRORS)
-        except (ValueError, KeyError, TypeError):
+            value = msgpack.unpackb(
+                message,
+                list_hook=counted,
+                object_hook=lambda fields: self._built(counted(fields)),
+                max_array_len=min(len(message), _MAX_ITEMS),
+                max_map_len=min(len(message), _MAX_ITEMS),
+                unicode_errors=_TEXT_ERRORS,
+            )
+        except (ValueError, KeyError, TypeError, PydanticUserError):  # the last for a wrong class
             raise Garbled from None
         return checked(value, kind)
 

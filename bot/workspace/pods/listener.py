@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 _GREETING_SECONDS = 20
 _MAX_GREETING = 256
+_MAX_UNKNOWN = 256
+"""How many connections may have yet to show a token. For each further one, the oldest is closed."""
 _ACCEPT_RETRY_SECONDS = 0.5
 
 Arrival = Callable[[ByteStream | None], None]
@@ -41,6 +43,7 @@ class PodListener:
         self._tls, self._certificate = _new_identity()
         self._expected: dict[bytes, Arrival] = {}
         """By the digest of the token, so that the time of a look-up tells nothing about it."""
+        self._greetings: list[anyio.CancelScope] = []
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -78,11 +81,15 @@ class PodListener:
             await anyio.sleep(_ACCEPT_RETRY_SECONDS)
 
     async def _greet(self, socket: SocketStream) -> None:
-        is_admitted = False
+        is_admitted, greeting = False, anyio.move_on_after(_GREETING_SECONDS)
+        self._greetings.append(greeting)
+        for oldest in self._greetings[:-_MAX_UNKNOWN]:
+            oldest.cancel()
         try:
-            with anyio.move_on_after(_GREETING_SECONDS), suppress(*BROKEN, anyio.DelimiterNotFound):
+            with greeting, suppress(*BROKEN, anyio.DelimiterNotFound):
                 is_admitted = await self._admit(socket)
         finally:
+            self._greetings.remove(greeting)
             if not is_admitted:
                 await anyio.aclose_forcefully(socket)
 

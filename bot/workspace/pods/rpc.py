@@ -19,7 +19,7 @@ import anyio
 from anyio.abc import ByteStream
 
 from bot.problem import Problem, explain
-from bot.workspace.pods.connection import Connection, ConnectionLost, ProtocolError, Stream
+from bot.workspace.pods.connection import BROKEN, Connection, ConnectionLost, ProtocolError, Stream
 from bot.workspace.pods.encoding import Codec, Garbled, checked
 
 P = ParamSpec("P")
@@ -219,7 +219,7 @@ class Peer:
         if member.startswith("_") or not inspect.isfunction(method):
             raise Garbled
         is_right_kind = inspect.iscoroutinefunction(method) == (channel is not None)
-        if not (is_right_kind and arguments.keys() <= set(_parameters(method))):
+        if not (is_right_kind and _required(method) <= arguments.keys() <= {*_parameters(method)}):
             raise Garbled
         hints = _hints(method)
         values = {key: checked(value, hints[key]) for key, value in arguments.items()}
@@ -236,16 +236,29 @@ def _parameters(method: Callable[..., object]) -> list[str]:
     return [name for name in _hints(method) if name not in ("channel", "return")]
 
 
+@cache
+def _required(method: Callable[..., object]) -> set[str]:
+    declared = inspect.signature(method).parameters
+    return {name for name in _parameters(method) if declared[name].default is declared[name].empty}
+
+
 async def pump(one: ByteStream, other: ByteStream) -> None:
     """Copy bytes both ways, until `other` has sent its last or either stream breaks."""
 
-    async def copy(source: ByteStream, sink: ByteStream) -> None:
-        with suppress(OSError, anyio.BrokenResourceError, anyio.ClosedResourceError):
-            async for data in source:
-                await sink.send(data)
-            await sink.send_eof()
+    async def pass_input() -> None:
+        with suppress(*BROKEN):
+            async for data in one:
+                with suppress(*BROKEN):  # it may have stopped reading, and still have more to say
+                    await other.send(data)
+            with suppress(*BROKEN):
+                await other.send_eof()
+            return
+        tasks.cancel_scope.cancel()
 
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(copy, one, other)
-        await copy(other, one)
+        tasks.start_soon(pass_input)
+        with suppress(*BROKEN):
+            async for data in other:
+                await one.send(data)
+            await one.send_eof()
         tasks.cancel_scope.cancel()
