@@ -9,7 +9,7 @@ import re
 import secrets
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,9 @@ from bot.workspace.pods.rpc import CHUNK_BYTES, Channel
 
 _Stamps = dict[str, tuple[int, int, int]]
 """The size, the time and the mode of each file, by its path."""
+_MAX_MUTABLE_BYTES = 16 << 20
+"""Such a file is a ref or a note, which is read whole. Only an exact set may have larger ones."""
+_GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,15 @@ class FileSet:
     """The files and the subfolders in which to look."""
     mutable: str
     immutable: str = "(?!)"
-    """The files that are named after their content, and so are never compared."""
+    """The files that are named after their content, of which only the size is compared."""
     deletes: bool = True
     """Whether the receiver deletes those that the sender lacks."""
     is_exact: bool = False
     """Whether symbolic links and modes carry over. That is only for what the bot sends."""
+
+    @property
+    def any(self) -> str:
+        return f"{self.mutable}|{self.immutable}"
 
 
 @dataclass(frozen=True)
@@ -60,17 +67,18 @@ _Message: Any = FileHeader | Deletion | None
 async def send_files(channel: Channel[Any], folder: Path, files: FileSet) -> None:
     theirs = await channel.receive(_Stamps)
 
-    def read_mutable() -> tuple[_Stamps, dict[str, bytes]]:
-        stamps, contents = dict(_list(folder, files, files.mutable)), {}
-        for path, stamp in stamps.items():
+    def read_mutable() -> tuple[_Stamps, _Stamps, dict[str, bytes]]:
+        listed, stamps, contents = _list(folder, files, files.any), {}, {}
+        for path in [*filter(_matcher(files.mutable), listed)]:
+            stamp = stamps[path] = listed.pop(path)
             if stamp != theirs.get(path):
-                with suppress(FileNotFoundError):
+                with suppress(*_skipped(files)):
                     contents[path] = _read(folder / path, stamp[2])
-        return stamps, contents
+        return stamps, listed, contents
 
     # These are read first, since each object that they name is there by then.
-    ours, contents = await anyio.to_thread.run_sync(read_mutable)
-    ours |= await _send_immutable(channel, folder, files, set(theirs))
+    ours, immutable, contents = await anyio.to_thread.run_sync(read_mutable)
+    ours |= await _send_immutable(channel, folder, files, immutable, theirs)
     for path in sorted(theirs.keys() - ours.keys()) if files.deletes else ():
         await channel.send(Deletion(path))
     for path, content in contents.items():
@@ -81,22 +89,29 @@ async def send_files(channel: Channel[Any], folder: Path, files: FileSet) -> Non
 
 
 async def _send_immutable(
-    channel: Channel[Any], folder: Path, files: FileSet, theirs: set[str]
+    channel: Channel[Any], folder: Path, files: FileSet, earlier: _Stamps, theirs: _Stamps
 ) -> _Stamps:
-    """Send the files that the receiver lacks, and return all that there are."""
+    """Send the files that the receiver lacks, and return all that there are.
+
+    A listing that is made during a repack can miss an object in its old place and in its new one.
+    So a listing counts only if the `earlier` one has the same names.
+    """
+    sizes = {path: stamp[0] for path, stamp in theirs.items()}  # a power cut can shorten a file
     while True:
-        ours = await anyio.to_thread.run_sync(dict, _list(folder, files, files.immutable))
-        # Git uses a pack once its index is there. A repack may replace packs meanwhile.
+        ours = await anyio.to_thread.run_sync(_list, folder, files, files.immutable)
+        lacking = [path for path, stamp in ours.items() if stamp[0] != sizes.get(path)]
         with suppress(FileNotFoundError):
-            for path in sorted(ours.keys() - theirs, key=lambda path: path.endswith(".idx")):
+            # Git uses a pack once its index is there.
+            for path in sorted(lacking, key=lambda path: path.endswith(".idx")):
                 with (folder / path).open("rb") as file:
-                    left = os.fstat(file.fileno()).st_size
+                    left = sizes[path] = os.fstat(file.fileno()).st_size
                     await channel.send(FileHeader(path, left, *ours[path][1:]))
                     while chunk := file.read(min(left, CHUNK_BYTES)):
                         left -= len(chunk)
                         await channel.send(chunk)
-                theirs.add(path)
-            return ours
+            if ours.keys() == earlier.keys():
+                return ours
+        earlier = ours
 
 
 async def receive_files(
@@ -106,16 +121,26 @@ async def receive_files(
     admit: Callable[[int], None] = lambda size: None,
 ) -> None:
     """Take what `send_files` sends. `admit` gets each file's size, and may raise a `Problem`."""
-    pattern = f"{files.mutable}|{files.immutable}"
-    await channel.send(await anyio.to_thread.run_sync(dict, _list(folder, files, pattern)))
+    await channel.send(await anyio.to_thread.run_sync(_list, folder, files, files.any))
     while message := await channel.receive(_Message):
-        if not re.fullmatch(pattern, message.path, re.DOTALL):
+        if not _is_allowed(message, files):
             raise Garbled
         if isinstance(message, FileHeader):
             admit(message.size)
             await _receive_file(channel, folder, message, is_exact=files.is_exact)
         elif files.deletes:
             (folder / message.path).unlink(missing_ok=True)
+            with suppress(OSError):  # a folder that is not empty stays
+                for parent in Path(message.path).parents[:-1] if files.is_exact else ():
+                    (folder / parent).rmdir()
+
+
+def _is_allowed(message: FileHeader | Deletion, files: FileSet) -> bool:
+    path = message.path
+    if "\0" in path or {"", os.curdir, os.pardir} & {*path.split("/")}:
+        return False
+    is_big = isinstance(message, FileHeader) and message.size > _MAX_MUTABLE_BYTES
+    return bool(_matcher(files.immutable if is_big and not files.is_exact else files.any)(path))
 
 
 async def _receive_file(
@@ -144,11 +169,11 @@ async def _receive_file(
         draft.unlink(missing_ok=True)
 
 
-def _list(folder: Path, files: FileSet, pattern: str) -> Iterator[tuple[str, tuple[int, int, int]]]:
-    matches, unvisited = re.compile(pattern, re.DOTALL).fullmatch, [*files.tops]
+def _list(folder: Path, files: FileSet, pattern: str) -> _Stamps:
+    matches, unvisited, stamps = _matcher(pattern), [*files.tops], {}
     while unvisited:
         path = unvisited.pop()
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(*_skipped(files)):
             status = os.lstat(f"{folder}/{path}")
             if stat.S_ISDIR(status.st_mode):
                 names = os.listdir(f"{folder}/{path}")  # noqa: PTH208 - there may be many
@@ -157,7 +182,17 @@ def _list(folder: Path, files: FileSet, pattern: str) -> Iterator[tuple[str, tup
                 stat.S_ISREG(status.st_mode) or (files.is_exact and stat.S_ISLNK(status.st_mode))
             ):
                 mode = status.st_mode if files.is_exact else 0
-                yield path, (status.st_size, status.st_mtime_ns, mode)
+                stamps[path] = status.st_size, status.st_mtime_ns, mode
+    return stamps
+
+
+def _matcher(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern, re.DOTALL).fullmatch
+
+
+def _skipped(files: FileSet) -> tuple[type[OSError], ...]:
+    """Return the errors for which a file is left out. A skill may have private files."""
+    return (*_GONE, PermissionError) if files.is_exact else _GONE
 
 
 def _read(path: Path, mode: int) -> bytes:
