@@ -14,7 +14,7 @@ import anyio
 from adapters.cli.checkout import repo_for_ask
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.running import OutputFormat, on_interrupt, user_name
-from adapters.cli.settings import Config
+from adapters.cli.settings import Config, for_this_machine
 from adapters.cli.wiring import open_branches, secrets_of
 from bot.agent.signal import CancelSignal
 from bot.branches import files
@@ -48,6 +48,9 @@ async def ask(
         raise Problem('The prompt is empty. Try: forkbot ask "what does this project do?"')
     if repo or not session:
         repo, config = repo_for_ask(config, repo)
+    config = for_this_machine(config)
+    if config.no_pods_notice:
+        _print_aside(config.no_pods_notice)
     start_logging(LogSettings(level="warning"), secrets_of(config))
     async with open_branches(config, personal=True) as branches:
         if model or not session:

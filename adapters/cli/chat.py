@@ -23,7 +23,7 @@ from adapters.cli.checkout import (
 from adapters.cli.data_dir import exclusive_lock
 from adapters.cli.logs import start_logging
 from adapters.cli.running import has_terminal, on_interrupt, user_name
-from adapters.cli.settings import Config
+from adapters.cli.settings import Config, for_this_machine
 from adapters.cli.setup_offer import TRY_AND_ADOPT, SetupOffer
 from adapters.cli.wiring import forges_of, http_client, open_branches, secrets_of
 from adapters.terminal.app import ChatApp, ignoring_terminal_errors
@@ -74,7 +74,7 @@ async def chat_through(
     channel = hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
     settings = config.settings.model_copy(update={"model": model or config.settings.model})
     repos = _with_default_repo(config.repos, name, channel)
-    config = replace(config, repos=repos, settings=settings)
+    config = for_this_machine(replace(config, repos=repos, settings=settings))
     folder = config.data_dir / FOLDER
     log, in_use = folder / f"{channel}.log", f"Another `forkbot chat` is open on {source}."
     client = http_client()
@@ -160,6 +160,7 @@ async def _welcome(config: Config, repo: str, model: str, offer: SetupOffer) -> 
     """Return the post above a new thread: the repository, the model, and any offer of a setup."""
     # Git may take a while in a large checkout, and other threads must keep streaming.
     about_repo = await anyio.to_thread.run_sync(_describe_repo, config, config.repos[repo])
+    about_repo += parse_plain(config.no_pods_notice or "")
     about_env = parse_plain(config.ignored_env_notice or "")
     offered = offer.blocks()
     page = as_page(about_repo + about_env + _describe_model(config, model) + offered)

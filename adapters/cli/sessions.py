@@ -78,7 +78,8 @@ def describe_bytes(size: int) -> str:
 
 async def export(config: Config, id_prefix: str, form: ExportFormat, branch: str | None) -> bool:
     """Write a session, or one branch of it, to standard output. Notes go to standard error."""
-    async with open_branches(config, personal=True) as registry:
+    # An export runs no command, and with `[kubernetes]` the toolchains are not on this machine.
+    async with open_branches(config.with_toolchains(()), personal=True) as registry:
         log = await registry.open_log(id_prefix)
         branches = [registry.of(log, name) for name in log.tree.heads]
         if branch is not None:

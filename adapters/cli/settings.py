@@ -8,11 +8,11 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import platformdirs
 from dotenv.parser import Binding, parse_stream
@@ -144,6 +144,8 @@ class Config:
     """Whether the operator named the file, rather than forkbot finding it."""
     ignored_env_notice: str | None = None
     """The explanation for the operator, if a `.env` was found but is not trusted."""
+    no_pods_notice: str | None = None
+    """The explanation for the operator, if `[kubernetes]` is set but this command ignores it."""
     issued_tokens: IssuedTokens = field(default_factory=IssuedTokens, compare=False)
     """The tokens that are obtained later. Every mask made from this config shares them."""
 
@@ -182,6 +184,26 @@ class Config:
             skills_folder=_expand(table.skills, folder) if table.skills else None,
             hidden=(*self.secret_files, self.data_dir),
         )
+
+    def with_toolchains(self, folders: Iterable[Path]) -> Self:
+        """Return these settings with other `sandbox.toolchains`."""
+        sandbox = self.settings.sandbox.model_copy(update={"toolchains": tuple(folders)})
+        return replace(self, settings=self.settings.model_copy(update={"sandbox": sandbox}))
+
+
+def for_this_machine(config: Config) -> Config:
+    """Return the settings for a command that starts no pod, without what only the image has.
+
+    With `[kubernetes]`, a note then tells the operator how its sandboxes differ from a thread's.
+    """
+    if not config.settings.kubernetes:
+        return config
+    listed = config.settings.sandbox.toolchains
+    present = [folder for folder in listed if os.path.isdir(os.path.expanduser(folder))]
+    note = "Only `serve` uses pods. This runs on this machine, without the programs of their image."
+    if missing := [f"`{folder}`" for folder in listed if folder not in present]:
+        note += f" These toolchains are not here, and are left out: {', '.join(missing)}."
+    return replace(config.with_toolchains(present), no_pods_notice=note)
 
 
 def load(

@@ -11,7 +11,7 @@ from adapters.cli.ask import run_prompt
 from adapters.cli.checkout import enclosing_checkout
 from adapters.cli.running import OutputFormat, has_terminal, run_with_config
 from adapters.cli.serve import serve
-from adapters.cli.settings import Config
+from adapters.cli.settings import Config, for_this_machine
 from adapters.cli.wiring import configured_platforms, open_branches
 from bot.branches.branch import Branch
 from bot.branches.history import fork
@@ -43,7 +43,7 @@ async def serve_or_tour(config: Config) -> bool:
 
 async def _run_tour(config: Config) -> bool:
     """Change a file in two answers, and show that a fork of the first lacks the second change."""
-    async with open_branches(config) as branches:
+    async with open_branches(for_this_machine(config)) as branches:
         thread = branches.create()
         thread.record(SessionTarget(repo="shop"))
         thread.use_model(OFFLINE_MODEL)

@@ -1,18 +1,20 @@
-"""What `doctor` and `init` need to examine this machine. No running bot uses it."""
+"""What `doctor` and `init` need to examine this machine and a cluster. No running bot uses it."""
 
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from typing import TYPE_CHECKING
 
 import anyio
 
 from bot.disk import erase, nearest_existing
 from bot.git_urls import Login, is_local
 from bot.problem import Problem
+from bot.tasks import BackgroundTasks
 from bot.workspace.api import (
     MayReach,
     NoticeBody,
@@ -22,10 +24,11 @@ from bot.workspace.api import (
     Workspace,
     WorkspaceNotice,
     WorkspaceQuestion,
+    Workspaces,
     WorkspaceSpec,
 )
 from bot.workspace.git import refs
-from bot.workspace.git.command import GitFailed, create_bare_repository
+from bot.workspace.git.command import GitFailed, create_bare_repository, git
 from bot.workspace.git.fetching import CHECK_THE_ADDRESS
 from bot.workspace.git.remote import LoginRefused, Remote
 from bot.workspace.launcher import NetworkAudit
@@ -39,17 +42,25 @@ from bot.workspace.sandbox.channel import RequestRefused, last_lines
 from bot.workspace.sandbox.usage import DiskSpace
 from bot.workspace.settings import SandboxSettings
 
+if TYPE_CHECKING:  # these need the `kubernetes` extra
+    from bot.workspace.pods.cluster import Cluster
+    from bot.workspace.pods.pod import Pod
+    from bot.workspace.pods.workspaces import PodWorkspaces
+
 # The checks must judge hosts, certificates and disks by the very code that sandboxes meet.
 __all__ = [
+    "ClusterTrial",
     "DiskSpace",
     "HostPattern",
     "MirrorSettings",
     "Resolve",
     "SandboxTrial",
+    "TrialPod",
     "Visit",
     "adds_authority",
     "check_default_sandbox",
     "checked_address",
+    "cluster_trial",
     "has_private_address",
     "is_loopback",
     "last_lines",
@@ -58,9 +69,13 @@ __all__ = [
     "require_pushable",
     "sandbox_tls_context",
     "target_of",
+    "trial_workspace_in",
 ]
 
 _GIT_SECONDS = 30
+_DELETE_SECONDS = 20
+_NO_SUCH_POD = "forkbot-doctor"
+_EMPTY_COMMIT = b"commit refs/heads/main\ncommitter forkbot <forkbot@localhost> 0 +0000\ndata 0\n"
 _OWNER = Owner("trial", "main")
 
 
@@ -110,26 +125,135 @@ class SandboxTrial:
         ):
             yield service
 
-    @asynccontextmanager
-    async def workspace(
-        self,
-        url: str,
-        config: SandboxConfig,
-        logins: Sequence[Login],
-        on_notice: Callable[[NoticeBody], None],
-        granted: Sequence[str] = (),
-    ) -> AsyncIterator[Workspace]:
-        """Yield a workspace on the default branch. Its mirror is new, so `setup` really runs.
 
-        It may also reach the public hosts in `granted`.
-        """
-        async with self.service(logins) as service:
-            is_subscribed = anyio.Event()
-            listen = partial(_listen, service, on_notice, granted, is_subscribed)
-            service.launcher.tasks.start(listen, "trial")
-            await is_subscribed.wait()
-            start = await service.fetch(url, None, _OWNER)
-            yield service.open(WorkspaceSpec(_OWNER, _OWNER.branch, url, start, config=config))
+@asynccontextmanager
+async def trial_workspace_in(
+    service: Workspaces,
+    url: str,
+    config: SandboxConfig,
+    on_notice: Callable[[NoticeBody], None],
+    granted: Sequence[str] = (),
+) -> AsyncIterator[Workspace]:
+    """Yield a workspace on the default branch. A trial's mirror is new, so `setup` really runs.
+
+    It may also reach the public hosts in `granted`.
+    """
+    tasks, is_subscribed = BackgroundTasks(), anyio.Event()
+    async with tasks.running():
+        tasks.start(partial(_listen, service, on_notice, granted, is_subscribed), "trial")
+        await is_subscribed.wait()
+        start = await service.fetch(url, None, _OWNER)
+        yield service.open(WorkspaceSpec(_OWNER, _OWNER.branch, url, start, config=config))
+
+
+@asynccontextmanager
+async def cluster_trial(
+    local: LocalWorkspaces,
+    pods: "AbstractAsyncContextManager[PodWorkspaces]",
+    namespace: str | None,
+) -> AsyncIterator["ClusterTrial"]:
+    """Enter `pods`, which serves from the scratch folder of `local`, and leave no pod behind.
+
+    Raises a `Problem` before any pod is created if one could not be found or deleted again.
+    """
+    from bot.workspace.pods.cluster import KubernetesCluster
+
+    async with AsyncExitStack() as after_pods, pods as service:
+        after_pods.push_async_callback((cluster := KubernetesCluster(namespace)).aclose)
+        await _require_rights(cluster)
+        bot_id = (local.data_dir / "bot-id").read_text("ascii")
+        after_pods.push_async_callback(_delete_leftovers, cluster, bot_id)
+        yield ClusterTrial(service, local.data_dir)
+
+
+async def _require_rights(cluster: "Cluster") -> None:
+    """Kubernetes checks the right before it looks for the pod, so none has to exist."""
+    refusals: dict[str, str] = {}
+    requests: dict[str, Callable[[str], Awaitable[object]]]
+    requests = {"get": cluster.read, "list": cluster.names, "delete": cluster.delete}
+    for verb, request in requests.items():
+        try:
+            await request(_NO_SUCH_POD)
+        except Problem as refusal:
+            if f"cannot {verb} resource" not in str(refusal):
+                raise Problem(f"Pods {refusal}.") from None
+            refusals[verb] = str(refusal)
+    if refusals:
+        first = next(iter(refusals.values()))
+        raise Problem(f"Pods {first}. forkbot lacks the right to: {', '.join(refusals)}.")
+
+
+async def _delete_leftovers(cluster: "Cluster", bot_id: str) -> None:
+    """Delete a trial's last pods. No later process has its id, so none would find them."""
+    from bot.workspace.pods.manifest import BOT_LABEL
+
+    with anyio.move_on_after(_DELETE_SECONDS, shield=True), suppress(Problem):
+        for name in await cluster.names(bot_id):
+            await cluster.delete(name)
+        return
+    remedy = f"Run `kubectl delete pods -l {BOT_LABEL}={bot_id}` in the namespace."
+    raise Problem(f"A pod of this check may be left, since Kubernetes did not delete it. {remedy}")
+
+
+class ClusterTrial:
+    """Starts pods like a session's, one at a time, to try the settings."""
+
+    def __init__(self, service: "PodWorkspaces", data_dir: Path) -> None:
+        self.service = service
+        self._empty_repository = data_dir / "empty.git"
+
+    @asynccontextmanager
+    async def pod(self, repo: str) -> AsyncIterator["TrialPod"]:
+        """Start a pod for a repository. The next workspace on that repository is opened in it."""
+        pod = self.service.pool.first_warm(repo)
+        try:
+            with pod.in_use():
+                yield TrialPod(pod)
+        finally:
+            pod.stop("has done its work")
+
+    @asynccontextmanager
+    async def empty_workspace(self, repo: str) -> AsyncIterator[Workspace]:
+        """Yield a workspace in a repository's pod, with none of its files, variables or hosts."""
+        if not (folder := self._empty_repository).exists():
+            await create_bare_repository(folder)
+            await git(folder, "fast-import", stdin=_EMPTY_COMMIT, anonymous=True)
+            await git(folder, "symbolic-ref", "HEAD", "refs/heads/main", anonymous=True)
+        config = SandboxConfig(runs_programs=True, repo=repo)
+        async with (
+            trial_workspace_in(self.service, str(folder), config, lambda notice: None) as template,
+            self.service.open_fresh(template.spec) as workspace,
+        ):
+            await workspace.prepare()
+            yield workspace
+
+
+class TrialPod:
+    """What a check may know of a pod. Each text continues "The pod"."""
+
+    def __init__(self, pod: "Pod") -> None:
+        self._pod = pod
+
+    @property
+    def delay(self) -> str | None:
+        """What the pod is waiting for, if that is not just its start."""
+        return self._pod.delay
+
+    @property
+    def end(self) -> str | None:
+        """What became of the pod, if it has failed."""
+        return self._pod.end
+
+    @property
+    def programs(self) -> list[str]:
+        """The common programs that the sandboxes of a ready pod have."""
+        return [name for name, is_there in self._pod.programs.items() if is_there]
+
+    async def is_ready_within(self, seconds: float) -> bool:
+        with anyio.move_on_after(seconds), suppress(Problem):
+            await self._pod.wait_until_ready(lambda delay: None)
+            return True
+        return False
 
 
 async def check_default_sandbox() -> None:
@@ -189,7 +313,7 @@ def _git_folder(repository: Path) -> Path:
 
 
 async def _listen(
-    service: LocalWorkspaces,
+    service: Workspaces,
     on_notice: Callable[[NoticeBody], None],
     granted: Sequence[str],
     is_subscribed: anyio.Event,

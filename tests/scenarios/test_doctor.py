@@ -125,6 +125,32 @@ async def test_a_loopback_entry_that_leads_nowhere_draws_a_warning(bot):
     assert_each_holds(warnings, ["`localhost` in", "`127.0.0.2:80` in"])
 
 
+async def test_an_image_without_kubernetes_draws_a_warning(bot):
+    make_repo(bot.folder / "shop")
+    bot.cluster = None
+    bot.configure(f'{SHOP_TABLE}image = "example.com/shop"\nresources.limits.cpu = "1"')
+    result = await bot.run("doctor")
+    assert "! `image` and `resources` of `repos.shop` have no effect without" in result.out
+
+
+@pytest.mark.slow
+async def test_what_keeps_forkbot_from_a_cluster_is_named(bot):
+    async def failure(table, **options):
+        bot.configure(f'[kubernetes]\nimage = "example.com/forkbot"\nport = 0\n{table}')
+        result = await bot.run("doctor", **options)
+        assert "It starts, and runs bash and git." in marked(result, "✓")
+        [text] = marked(result, "✗")
+        return text
+
+    bot.cluster, bot.env["KUBECONFIG"] = None, str(bot.folder / "no-kubeconfig")
+    script = "import sys; sys.modules['lightkube'] = None; import adapters.cli.entry as e; e.main()"
+    assert "pip install '.[kubernetes]'" in await failure(
+        "", program=(sys.executable, "-c", script)
+    )
+    assert "Set `address` in [kubernetes]" in await failure("")
+    assert "no access to a cluster" in await failure('address = "127.0.0.1"')
+
+
 async def test_a_trial_lists_the_hosts_of_each_command_and_leaves_nothing(bot):
     make_repo(bot.folder / "shop")
     async with a_site() as index, a_site() as service, a_site() as unlisted:

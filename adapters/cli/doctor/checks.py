@@ -7,12 +7,12 @@ import logging
 import os
 import stat
 import sys
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import aclosing, asynccontextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 import anyio
 import httpx
@@ -42,11 +42,13 @@ from bot.forge.github.app_key import KEY_VARIABLE
 from bot.forge.github.settings import GitHubSettings
 from bot.forge.settings import ForgeSettings
 from bot.git_urls import is_local
+from bot.mcp.settings import McpServerSettings
 from bot.problem import Problem
 from bot.providers.auth import KeyCommandFailed
 from bot.providers.catalog import Catalog, Model
 from bot.render.phrases import count
 from bot.secrets import IssuedTokens
+from bot.workspace.api import Printed
 from bot.workspace.diagnostics import (
     DiskSpace,
     HostPattern,
@@ -56,6 +58,12 @@ from bot.workspace.diagnostics import (
     require_fetchable,
     require_pushable,
 )
+
+if TYPE_CHECKING:
+    from bot.mcp.servers import Listing
+
+RunCommand = Callable[[str, float], Awaitable[Printed]]
+"""Runs a command in a sandbox, for at most that many seconds."""
 
 _VERSION_COMMANDS = {
     "cargo": "cargo --version",
@@ -100,6 +108,14 @@ async def check_settings(config: Config, warnings: list[Finding]) -> Findings:
         yield Finding("warning", text)
     for text in _forge_credential_warnings(config):
         yield Finding("warning", text)
+    for name, repo in config.repos.items():
+        keys = [f"`{key}`" for key in ("image", "resources") if getattr(repo, key) is not None]
+        if keys and not config.settings.kubernetes:
+            text = (
+                f"{' and '.join(keys)} of `repos.{name}` {'have' if keys[1:] else 'has'} no effect "
+                "without [kubernetes]. On one machine, [sandbox] sets the toolchains and limits."
+            )
+            yield Finding("warning", text)
     if (file := config.env_file).is_file():
         if file.stat().st_mode & stat.S_IROTH:
             yield Finding("warning", f"Every user can read the secrets. Run `chmod 600 {file}`.")
@@ -152,11 +168,11 @@ async def check_bare_sandbox() -> Findings:
 
 
 async def check_sandbox(config: Config) -> Findings:
-    """Check that a sandbox starts, and that each toolchain works in it."""
+    """Check that a sandbox starts, and that each toolchain works in it, unless pods have them."""
     async for finding in check_bare_sandbox():
         yield finding
     trial = trial_workspace(config)
-    for folder in config.settings.sandbox.toolchains:
+    for folder in () if config.settings.kubernetes else config.settings.sandbox.toolchains:
         yield await check_toolchain(trial, folder.expanduser())
 
 
@@ -166,21 +182,32 @@ def trial_workspace(config: Config, *, allow_unlisted: bool = False) -> SandboxT
     A toolchain, a proxy or a CA bundle that `serve` would refuse raises a `Problem`.
     """
     sandbox, hidden = config.settings.sandbox, config.secret_files
+    if config.settings.kubernetes:
+        sandbox = sandbox.without_toolchains
     return SandboxTrial(
         sandbox, config.data_dir, config.variables, hidden, allow_unlisted=allow_unlisted
     )
 
 
 async def check_toolchain(trial: SandboxTrial, folder: Path) -> Finding:
-    """Run a well-known program of the toolchain by its bare name, as the model would."""
-    if not (folder / "bin").is_dir():
+    """Check a toolchain of this machine."""
+    programs = None
+    if (folder / "bin").is_dir():
+        programs = [name for name in _VERSION_COMMANDS if os.path.lexists(folder / "bin" / name)]
+    return await run_toolchain(trial.run, folder, programs)
+
+
+async def run_toolchain(run: RunCommand, folder: Path, programs: Collection[str] | None) -> Finding:
+    """Run a well-known program of the toolchain by its bare name, as the model would.
+
+    `programs` are the names in its `bin`, or None if it has no such folder.
+    """
+    if programs is None:
         return Finding("warning", f"{folder} has no `bin`, so it adds nothing to PATH.")
-    program = next(
-        (name for name in _VERSION_COMMANDS if os.path.lexists(folder / "bin" / name)), None
-    )
+    program = next((name for name in _VERSION_COMMANDS if name in programs), None)
     if program is None:
         return Finding("ok", f"{folder} is mounted.")
-    printed = await trial.run(
+    printed = await run(
         f"command -v {program} && {_VERSION_COMMANDS[program]}", _VERSION_TIMEOUT_SECONDS
     )
     found, _, version = printed.body.decode(errors="replace").strip().partition("\n")
@@ -355,12 +382,22 @@ async def check_mcp_server(config: Config, name: str) -> Findings:
         try:
             listing = await servers.probe(name)
         except Problem as problem:
+            if table.command and config.settings.kubernetes:
+                raise Problem(
+                    f"{problem}\nIt holds a secret, so it runs beside the bot and not in a pod. "
+                    "Install it under /usr in the bot's own image."
+                ) from None
             if not table.runs_in_workspace:
                 raise
             raise Problem(
                 f"{problem}\nIt was tried with no repository's files or `allow_hosts`. To be "
                 "sure of it in every thread, install it in a folder of `sandbox.toolchains`."
             ) from None
+    for finding in describe_mcp_tools(table, listing):
+        yield finding
+
+
+def describe_mcp_tools(table: McpServerSettings, listing: "Listing") -> Iterator[Finding]:
     unasked = [tool.name for tool in listing.tools.values() if table.allows(tool)]
     tools = count(len(listing.tools), "tool")
     yield Finding("ok", f"It has {tools}. These run unasked: {', '.join(unasked) or 'none'}.")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from urllib.parse import urljoin
 import anyio.to_thread
 import httpx
 
+from adapters.cli.doctor.checks import RunCommand
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.settings import Config, SettingKey, SettingValue
 from adapters.findings import Finding, Findings
@@ -17,6 +19,7 @@ from bot.workspace.diagnostics import (
     HostPattern,
     MirrorSettings,
     is_loopback,
+    last_lines,
     sandbox_tls_context,
     target_of,
 )
@@ -25,7 +28,17 @@ _TIMEOUT_SECONDS = 10
 _MAX_READ_BYTES = 64 << 10
 _MAX_HOPS = 4
 _LOWEST_FORWARDED_PORT = 1024
+_ADD_AUTHORITY = "Put its authority's PEM file in `sandbox.ca_files`."
 _DOWNLOAD_LINK = re.compile(r'href="([^"#]+\.(?:whl|tar\.gz))|"(?:tarball|dl)"\s*:\s*"([^"{]+)')
+# Any answer will do, but for the proxy's own report of a failure. `try_mirrors` judges the rest.
+_REQUEST = """
+import ssl, sys, urllib.request as r
+context = ssl._create_unverified_context() if sys.argv[2:] else None
+try:
+    r.urlopen(r.Request(sys.argv[1], method="HEAD"), context=context)
+except Exception as error:
+    sys.exit(0 if getattr(error, "code", 500) not in (500, 502, 503, 504) else str(error))
+"""
 
 
 @dataclass
@@ -82,12 +95,32 @@ async def try_mirrors(config: Config) -> MirrorReport:
         context = sandbox_tls_context(sandbox, config.variables)
         verify = not sandbox.mirrors.is_unverified(base) and context
         async with httpx.AsyncClient(verify=verify, timeout=_TIMEOUT_SECONDS) as client:
-            url = f"{base.removeprefix('sparse+').rstrip('/')}/{path}"
+            url = _url_of(base, path)
             finding, unlisted = await _follow_links(client, f"The {name} mirror", url, listed)
         report.findings.append(finding)
         if unlisted and unlisted not in report.download_hosts:
             report.download_hosts.append(unlisted)
     return report
+
+
+async def try_mirrors_through(run: RunCommand, mirrors: MirrorSettings) -> Findings:
+    """Ask each mirror from a pod's sandbox, which trusts the authorities of its own image."""
+    for name, base, path in _test_requests(mirrors):
+        mirror = f"The {name} mirror on {target_of(base).entry}"
+        options = ["unverified"] if mirrors.is_unverified(base) else []
+        command = shlex.join(["python3", "-c", _REQUEST, _url_of(base, path), *options])
+        if (printed := await run(command, _TIMEOUT_SECONDS)).code == 0:
+            yield Finding("ok", f"{mirror} answers in the pod.")
+            continue
+        cause = last_lines(printed, (), 1) or "no answer"
+        remedy = "Check its address, and that the bot can reach it."
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            remedy = _ADD_AUTHORITY
+        yield Finding("warning", f"{mirror} fails in the pod ({cause}). {remedy}")
+
+
+def _url_of(base: str, path: str) -> str:
+    return f"{base.removeprefix('sparse+').rstrip('/')}/{path}"
 
 
 def _test_requests(mirrors: MirrorSettings) -> Iterator[tuple[str, str, str]]:
@@ -115,7 +148,7 @@ async def _follow_links(
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             text = f"{mirror} cannot be reached ({str(error) or type(error).__name__})."
             if "CERTIFICATE_VERIFY_FAILED" in text:
-                text += " Put its authority's PEM file in `sandbox.ca_files`."
+                text += f" {_ADD_AUTHORITY}"
             return Finding("warning", text), None
         if status in (401, 403):
             remedy = "Give the repository's `setup` a token through `setup_env`."

@@ -9,7 +9,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 
 import anyio
@@ -17,7 +17,7 @@ import anyio.to_thread
 
 from adapters.cli.checkout import trusted_config
 from adapters.cli.console import Console
-from adapters.cli.doctor import checks, mirrors, watches
+from adapters.cli.doctor import checks, cluster, mirrors, watches
 from adapters.cli.host_mirrors import find_mirrors
 from adapters.cli.logs import LogSettings, start_logging
 from adapters.cli.running import on_interrupt
@@ -28,8 +28,15 @@ from bot.branches.adopted_setups import AdoptedSetups
 from bot.logins import stored_logins
 from bot.problem import Problem
 from bot.render.phrases import duration
-from bot.workspace.api import CloneProgress, NoticeBody, SandboxTrouble, SetupProgress, Workspace
-from bot.workspace.diagnostics import Visit, last_lines
+from bot.workspace.api import (
+    CloneProgress,
+    NoticeBody,
+    SandboxTrouble,
+    SetupProgress,
+    Workspace,
+    Workspaces,
+)
+from bot.workspace.diagnostics import Visit, last_lines, trial_workspace_in
 
 _CHECK_TIMEOUT_SECONDS = 1800
 _LOG_LINES = 15
@@ -80,12 +87,15 @@ def _sections(
     platforms = configured_platforms(config)
     yield "Settings", checks.check_settings(config, warnings)
     yield "Sandbox", checks.check_sandbox(config)
+    if in_pods := config.settings.kubernetes is not None:
+        yield "Kubernetes", cluster.check_cluster(config, console.show_status)
     yield "Package mirrors", mirrors.check_mirrors(config)
     yield "Disk", checks.check_disk(config)
     for name in config.repos:
         yield f"Repository {name}", checks.check_repository(config, name)
-    for name in config.settings.mcp:
-        yield f"MCP server {name}", checks.check_mcp_server(config, name)
+    for name, server in config.settings.mcp.items():
+        if not (in_pods and server.runs_in_workspace):  # or it has been tried in the pods
+            yield f"MCP server {name}", checks.check_mcp_server(config, name)
     if stored_logins(config.data_dir):
         from adapters.cli.login import check_logins
 
@@ -146,10 +156,19 @@ async def _try_repository(
             case SandboxTrouble(text):
                 errors.append(text)
 
-    show_status("cloning")
-    async with trial.workspace(
-        repo.url, repo.sandbox_config(name, config.variables), config.logins, on_notice, granted
-    ) as workspace:
+    async with AsyncExitStack() as stack:
+        service: Workspaces
+        service = local = await stack.enter_async_context(trial.service(config.logins))
+        if config.settings.kubernetes:
+            pods = await stack.enter_async_context(cluster.open_trial(config, local))
+            service, pod = pods.service, await stack.enter_async_context(pods.pod(name))
+            async for finding in cluster.wait_for_pod(config, [name], pod, show_status):
+                yield finding
+        show_status("cloning")
+        sandbox = repo.sandbox_config(name, config.variables)
+        workspace = await stack.enter_async_context(
+            trial_workspace_in(service, repo.url, sandbox, on_notice, granted)
+        )
         start = workspace.spec.start
         yield Finding("ok", f"Fetched {start.branch} at {start.commit[:12]}.")
         commands = _TrialCommands(workspace, repo.check, errors, show_status)

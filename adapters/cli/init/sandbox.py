@@ -7,7 +7,7 @@ import textwrap
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +24,7 @@ from bot.problem import Problem
 
 _MANAGERS = ("pyenv", "nvm", "uv", "rustup")
 _MAX_ALIAS_HOPS = 5
+_IMAGE_HAS_TOOLCHAINS = "With [kubernetes], threads get their toolchains from the pods' image."
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ class Toolchain:
 def set_up_toolchains(interview: Interview) -> None:
     """Check that a sandbox starts, and offer each installed toolchain that the settings lack."""
     draft, wanted = interview.draft, set(interview.options.toolchains)
-    found = list(find_toolchains())
+    in_pods = draft.original.settings.kubernetes is not None
+    if in_pods and wanted - {"none"}:
+        raise Problem(f"Leave out --toolchain. {_IMAGE_HAS_TOOLCHAINS}")
+    found = [] if in_pods else list(find_toolchains())
     if missing := wanted - {"all", "none", *(toolchain.manager for toolchain in found)}:
         names = ", ".join(_MANAGERS)
         raise Problem(f"Found no toolchain `{min(missing)}`. --toolchain looks for {names}.")
@@ -59,6 +63,8 @@ def set_up_toolchains(interview: Interview) -> None:
         return findings
 
     interview.verify("the sandbox", try_sandbox)
+    if in_pods:
+        interview.console.print(_IMAGE_HAS_TOOLCHAINS)
     listed = {folder.expanduser() for folder in draft.original.settings.sandbox.toolchains}
     folders: list[str] = []
     for toolchain in found:
@@ -90,9 +96,7 @@ async def _try_toolchain(config: Config, toolchain: Toolchain) -> list[Finding]:
         if toolchain.program:
             (folder / "bin").mkdir()
             shutil.copy(toolchain.program, folder / "bin" / toolchain.manager)
-        sandbox = config.settings.sandbox.model_copy(update={"toolchains": (folder,)})
-        alone = replace(config, settings=config.settings.model_copy(update={"sandbox": sandbox}))
-        finding = await check_toolchain(trial_workspace(alone), folder)
+        finding = await check_toolchain(trial_workspace(config.with_toolchains([folder])), folder)
     if finding.level == "failure":
         raise Problem(finding.text)
     return [finding]
