@@ -303,3 +303,12 @@ async def test_the_word_stop_stops_a_run_and_is_a_prompt_when_nothing_runs(termi
         await ada.sees("answer 1 · stopped")
         assert len(model.requests) == 1
         await ada.say("stop", until="Stop what?")
+
+
+async def test_with_kubernetes_it_runs_here_and_names_the_toolchain_that_it_lacks(terminal, model):
+    tables = '[kubernetes]\nimage = "example.com/forkbot"\n[sandbox]\ntoolchains = ["/no/such/go"]'
+    terminal.use(model, tables)
+    async with terminal.open(size=(200, 24)) as ada:
+        await ada.sees("are left out: /no/such/go")
+        await ada.say("!sh echo $((6 * 7007))")
+        await ada.sees("42042")
