@@ -1,9 +1,10 @@
 """A `Cluster` whose pods are plain processes on this machine, each with a folder as its disk."""
 
 import os
+import stat
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,9 +48,16 @@ class ProcessPod:
 
     def knows(self, text):
         """Return whether a text is in its manifest, in what it was sent, or on its disk."""
-        files = (path for path in self.disk.rglob("*") if path.is_file() and not path.is_symlink())
-        places = [repr(self.manifest).encode(), self.received, *map(Path.read_bytes, files)]
+        places = [repr(self.manifest).encode(), self.received]
+        for folder, _, names in os.walk(self.disk):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):  # it makes spare copies meanwhile
+                    places += [path.read_bytes()] if stat.S_ISREG(path.lstat().st_mode) else []
         return any(text.encode() in place for place in places)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
 
 class ProcessCluster:
@@ -79,8 +87,7 @@ class ProcessCluster:
     async def delete(self, name):
         if pod := self.pods.get(name):
             pod.is_deleted = True
-            pod.process.kill()
-            pod.process.wait()
+            pod.kill()
 
     async def names(self, bot_id):
         labels = {name: pod.manifest["metadata"]["labels"] for name, pod in self.pods.items()}
@@ -114,7 +121,7 @@ class Bot:
 
     async def kill_pod(self, session="session"):
         """Kill a session's pod, and return once the bot has noticed."""
-        self.pod_of(session).process.kill()
+        self.pod_of(session).kill()
         with anyio.fail_after(60):
             while self.workspaces.pool.find(session):
                 await anyio.sleep(0.01)
@@ -130,7 +137,7 @@ class Bot:
 def in_processes(data_dir, tmp_path):
     """Each block stands for one run of the bot, on the test's data folder."""
     cluster = ProcessCluster(tmp_path / "pods")
-    data_dir.mkdir()
+    data_dir.mkdir(exist_ok=True)
 
     async def resolve(name):
         return []
@@ -150,5 +157,4 @@ def in_processes(data_dir, tmp_path):
 
     yield in_processes
     for pod in cluster.pods.values():
-        pod.process.kill()
-        pod.process.wait()
+        pod.kill()

@@ -15,9 +15,6 @@ from bot.workspace.pods.protocol import ProxyClient, WorkspaceInBot
 from bot.workspace.pods.rpc import ChannelBytes
 from bot.workspace.pods.shipping import Shipper
 from tests.bot.workspace.pods.peers import peers
-from tests.bot.workspace.proxy.conftest import serve
-
-__all__ = ["serve"]
 
 
 class Pod:

@@ -15,14 +15,17 @@ from bot.workspace.api import (
     Fetch,
     FetchLfs,
     Listing,
+    MayReach,
     PushRequest,
     RelatedRepo,
+    Send,
     SetupCommand,
     SetupProgress,
 )
 from bot.workspace.inside.lfs import LfsPointer
 from bot.workspace.local import LocalWorkspaces
-from bot.workspace.pods.workspace import PodLost
+from bot.workspace.pods import pool
+from bot.workspace.pods.placement import PodLost
 from tests.bot.workspace.fixtures import DESCRIBE, Repository, refreshing, save, sh, until
 from tests.bot.workspace.prepared import RUN_ID
 from tests.bot.workspace.published import BRANCH, SECRET, files
@@ -30,6 +33,8 @@ from tests.bot.workspace.shared_store import blob_of, shared, write
 from tests.bot.workspace.upstream import head, library, link
 from tests.standins.git import TOKEN
 
+POST = """python3 -c 'import sys, urllib.request as u
+sys.stdout.buffer.write(u.urlopen(sys.argv[1], sys.stdin.buffer.read()).read())'"""
 MESS = r"""
 echo two >> app.py; git commit -qam Two; echo staged > staged; git add staged
 mkdir -p build/empty read-only ~/.cache; echo x > read-only/file; chmod 555 read-only
@@ -39,9 +44,16 @@ truncate -s 20M build/sparse; head -c 1500000 /dev/urandom > build/big
 """
 
 
-async def test_a_session_works_in_its_pod(in_processes, source, data_dir):
+async def test_a_session_works_in_its_pod(in_processes, source, data_dir, serve):
+    site, questions = serve(), []
+
+    async def attend(question):
+        questions.append(question)
+        return "pending" if isinstance(question, MayReach) else "Sent."
+
     async with in_processes() as bot:
-        trunk = await bot.open(source.url, runs_programs=True)
+        bot.attend = attend
+        trunk = await bot.open(source.url, runs_programs=True, allow_hosts=[site.host])
         assert not (await trunk.exists() or await trunk.checkpoint() or bot.cluster.pods)
         await trunk.prepare()
         assert trunk.running and not await trunk.has_background_processes()
@@ -54,6 +66,12 @@ async def test_a_session_works_in_its_pod(in_processes, source, data_dir):
             await trunk.read("/workspace/none", max_bytes=5)
         found = await trunk.look([f"/workspace/{name}" for name in ("app.py", "sub", "none")])
         assert found == [b"print('one')\n", Listing(["data"]), None]
+
+        assert await sh(trunk, f"{POST} {site.url} < sub/data | cmp - sub/data; echo ok") == "ok"
+        assert "403" in await sh(trunk, f"{POST} http://new.example.com < app.py 2>&1 || true")
+        assert "new.example.com is pending" in "".join(trunk.take_notes())
+        assert await sh(trunk, "forkbot send sub/data") == "Sent."
+        assert questions == [MayReach("new.example.com"), Send("data", data)]
 
         async with trunk.open_program(["sh", "-c", "head -n1; echo Bye >&2; exit 3"]) as program:
             await program.stream.send(b"hello\n")
@@ -84,6 +102,12 @@ async def test_forks_and_temporary_workspaces_share_the_pod(in_processes, source
         assert (merged.size.files, await sh(trunk, "cat app.py caf*")) == (1, "fork\nkept")
         assert b"+fork" in (await trunk.diff(base.tree, theirs.tree)).patch
 
+        await fork.close()
+        await save(fork)
+        undone = await bot.open(source.url, "undone", checkpoint)
+        await undone.take_over("fork")
+        assert await sh(undone, "cat app.py") == "print('one')"
+
         workspaces = bot.workspaces
         async with workspaces.open_temporary(fork.spec) as temporary:
             await temporary.fill()
@@ -97,7 +121,7 @@ async def test_forks_and_temporary_workspaces_share_the_pod(in_processes, source
         await until(lambda: not [*(bot.pod_of().disk / "temporary").iterdir()])
 
         [pod] = bot.cluster.pods.values()
-        for workspace in trunk, fork:
+        for workspace in trunk, fork, undone:
             assert not pod.is_deleted
             await workspace.close()
             await workspace.remove()
@@ -122,7 +146,7 @@ async def test_a_killed_pod_costs_only_what_was_unsaved(in_processes, source):
         with pytest.raises(PodLost, match="ended with exit code 137"):
             async for printed in trunk.run("echo lost | tee app.py; sleep 600", 600):
                 if printed.body:
-                    bot.pod_of().process.kill()
+                    bot.pod_of().kill()
         assert "ended with exit code 137" in (await trunk.recover()).cause
         for refused in trunk.prepare, trunk.checkpoint:
             with pytest.raises(PodLost):
@@ -230,7 +254,9 @@ async def test_lfs_content_reaches_a_pod_at_the_start_and_at_a_checkout(
         assert b"new" in git_server.lfs.values() and not bot.pod_of().knows(TOKEN)
 
 
-async def test_an_environment_is_built_once_in_a_pod_that_no_session_gets(in_processes, source):
+async def test_an_environment_is_built_once_in_a_pod_that_no_session_gets(
+    in_processes, source, monkeypatch
+):
     setup = SetupCommand(f'test -n "$KEY" && echo Installing && {RUN_ID}', {"KEY": SECRET})
     marks = {}
 
@@ -249,10 +275,16 @@ async def test_an_environment_is_built_once_in_a_pod_that_no_session_gets(in_pro
         assert builder.knows(SECRET) and not any(pod.knows(SECRET) for pod in pods)
         assert SetupProgress(None) in bot.notices
 
-    async with in_processes() as bot:
+    monkeypatch.setattr(pool, "_QUIET_SECONDS", 0)
+    async with in_processes(warm_pods=1) as bot:
         await read_mark("after-a-restart")
-        assert len(bot.cluster.pods) == 4
-    assert len(marks) == 3 and len(set(marks.values())) == 1
+        *_, warm = bot.cluster.pods.values()
+        assert len(bot.cluster.pods) == 5 and warm is not bot.pod_of("after-a-restart")
+        await until(lambda: [*warm.disk.glob("environments/*/result.json")])
+        monkeypatch.setattr(pool, "_QUIET_SECONDS", 3600)
+        await read_mark("next")
+        assert warm is bot.pod_of("next") and not warm.knows(SECRET)
+    assert len(marks) == 4 and len(set(marks.values())) == 1
 
 
 async def test_a_changed_skill_reaches_the_pod(in_processes, source, tmp_path):
