@@ -68,7 +68,7 @@ async def open_branches(
         config.data_dir,
         hidden=config.secret_files,
         checkpoint_budget=int(settings.limits.checkpoint_mb * 2**20),
-        sandbox=settings.sandbox.without_toolchains if pods else settings.sandbox,
+        sandbox=settings.sandbox.with_local_toolchains if pods else settings.sandbox,
         variables=config.variables,
         logins=config.logins,
         pull_refs_of=lambda url: table.PULL_REFS if (table := forges.table_of(url)) else None,

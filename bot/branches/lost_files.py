@@ -68,15 +68,17 @@ async def describe(branch: Branch, workspace: Workspace) -> str | None:
     saved, unsaved = _split_at_checkpoint(branch)
     checkpoint, answer = saved.latest(Checkpoint), saved.latest(Answer)
     too_big = checkpoint.left_out if checkpoint and not recovery.folder else ()
-    if not (recovery.salvaged or too_big or any(map(_may_change_files, unsaved))):
+    has_changed = recovery.salvaged or any(map(_may_change_files, unsaved))
+    if not (has_changed or too_big or recovery.had_processes):
         return None
     point = f"answer {answer.number}" if answer else "the start"
     if checkpoint and checkpoint.answer is None:
         point = f"a checkpoint after {point}"
-    loss = (
-        f"{recovery.cause}, so the files are back as they were at {point}. "
-        "Later changes and commits are no longer in place."
-    )
+    loss = f"{recovery.cause}, so the files are back as they were at {point}."
+    if has_changed:
+        loss += " Later changes and commits are no longer in place."
+    elif recovery.had_processes:
+        loss += " The background processes have ended, and what they wrote since is gone."
     if recovery.salvaged:
         loss += (
             f" The changed files that had reached the disk are in `{recovery.folder}`, and may be "

@@ -540,6 +540,8 @@ class Recovery(Frozen):
     """Where in the sandbox the salvaged files are."""
     salvaged: tuple[str, ...] = ()
     """The files that had changed since the checkpoint, relative to that folder."""
+    had_processes: bool = False
+    """Whether background processes may have written files since the checkpoint, which are gone."""
 
 
 class Size(Frozen):

@@ -99,7 +99,7 @@ class SandboxSettings(Table):
         return [*self.allow_hosts, *self.mirrors.hosts]
 
     @property
-    def without_toolchains(self) -> Self:
+    def with_local_toolchains(self) -> Self:
         """These settings without the toolchains that only pods have, for the bot's sandboxes."""
         here = tuple(path for path in self.toolchains if isdir(expanduser(path)))  # noqa: PTH111, PTH112
         return self.model_copy(update={"toolchains": here})
@@ -109,7 +109,7 @@ class SandboxSettings(Table):
         return SandboxLimits(
             memory=self.memory_mb * MB if self.memory_mb else memory_size() * 3 // 4,
             processes=self.processes,
-            disk=(self.disk_mb or _default_disk_mb(data_dir)) * MB,
+            disk=(self.disk_mb or default_disk_mb(disk_size(data_dir))) * MB,
             output=self.output_mb * MB,
             keep_free=self.keep_free_mb * MB,
         )
@@ -169,6 +169,6 @@ class KubernetesSettings(Table):
         return spec
 
 
-def _default_disk_mb(data_dir: Path) -> int:
-    size = disk_size(data_dir)
+def default_disk_mb(size: int | None) -> int:
+    """Return `sandbox.disk_mb` for a disk of so many bytes."""
     return min(max(size // 4 // MB, 1), _AMPLE_DISK_MB) if size else _AMPLE_DISK_MB

@@ -38,6 +38,8 @@ class Spares:
         self._environments = environments
         self._count = count
         self._keep_free = keep_free
+        self.disk_limit: int | None = None
+        """The most that may be on the disk, if that is less than its size, as in a pod."""
         self._wanted: dict[Path, Environment] = {}
         """The environments for which this process makes spares, by their folders."""
         self._last_taken = 0.0
@@ -141,7 +143,10 @@ class Spares:
     async def _has_room(self, environment: Environment, template: Template) -> bool:
         size = await environment.checkpointer(template.start).measure()
         space = DiskSpace.at(environment.root, self._keep_free)
-        return fits(size, len(_ready(environment.root, template)), space)
+        held = len(_ready(environment.root, template))
+        if self.disk_limit:
+            space = space._replace(free=min(space.free, self.disk_limit - size * held))
+        return fits(size, held, space)
 
 
 def fits(size: int, held: int, space: DiskSpace) -> bool:

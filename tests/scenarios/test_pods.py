@@ -110,7 +110,7 @@ async def test_a_pod_that_is_lost_or_idle_between_answers_costs_nothing(cluster,
     thread, files = await at_work(team)
     cluster.delete_pod(cluster.pods()[0].name)
     await team.until(lambda: "was deleted." in team.bot.log)
-    assert (await team.look(thread, 2, FINGERPRINT)).startswith(files)
+    assert await team.look(thread, 2, FINGERPRINT) == files
 
     await team.bot.shut_down()
     assert cluster.pods() == []
@@ -124,7 +124,17 @@ async def test_a_pod_that_is_lost_or_idle_between_answers_costs_nothing(cluster,
     assert "files are back" not in texts(team, thread)
 
 
-async def test_a_shutdown_saves_what_a_background_process_has_written(cluster, team):
+async def test_a_deleted_session_takes_its_pod_along(cluster, team):
+    await team.start()
+    await at_work(team)
+    await team.jobs_done()
+    [log] = team.bot.data.glob("sessions/*")
+    assert (await team.bot.run("delete", log.stem)).status == 0
+    await team.until(lambda: not cluster.pods())
+    assert list(team.bot.data.glob(f"*/{log.stem}*")) == []
+
+
+async def test_a_shutdown_saves_what_a_background_process_wrote_and_a_crash_is_told(cluster, team):
     await team.start()
     team.model.script(
         bash("(until [ -e /tmp/go ]; do sleep .1; done; echo late > late; sleep 600) &")
@@ -136,7 +146,14 @@ async def test_a_shutdown_saves_what_a_background_process_has_written(cluster, t
     await asyncio.to_thread(cluster.kubectl, "exec", pod.name, "--", "sh", "-c", f"{go}; {wait}")
 
     await team.restart()
-    assert await team.look(thread, 2, "cat late") == "late\n"
+    assert await team.look(thread, 2, "cat late; sleep 600 &") == "late\n"
+    assert "files are back" not in texts(team, thread)
+
+    await team.crash()
+    await team.resume()
+    await team.look(thread, 3, "true")
+    loss = "as they were at answer 2. The background processes have ended, and what they wrote"
+    assert loss in texts(team, thread) and loss in team.model.requests[-1].prompts[-1]
 
 
 async def test_after_a_crash_no_orphan_stays_and_the_run_goes_on(cluster, team):

@@ -183,7 +183,7 @@ def trial_workspace(config: Config, *, allow_unlisted: bool = False) -> SandboxT
     """
     sandbox, hidden = config.settings.sandbox, config.secret_files
     if config.settings.kubernetes:
-        sandbox = sandbox.without_toolchains
+        sandbox = sandbox.with_local_toolchains
     return SandboxTrial(
         sandbox, config.data_dir, config.variables, hidden, allow_unlisted=allow_unlisted
     )

@@ -25,8 +25,9 @@ class PodFolder:
         self.last_used = anyio.current_time()
         self.changes = 0
         """Goes up when anything that may change the files begins, and again when it ends."""
-        self.saved_changes: int | None = 0
+        self._saved_changes: int | None = 0
         """What `changes` was before the last checkpoint, or None if that left something out."""
+        self._has_processes = False
         self.loss: str | None = None
         """Why unsaved work is lost, once it is."""
         self.is_also_in_bot = False
@@ -39,27 +40,34 @@ class PodFolder:
         self.changes += 1
         if (file := self._file) and not file.exists():
             with explained("keep track of the workspace"):
-                _write(file, _RESTARTED)
+                self._write(_RESTARTED)
                 await sync_paths(file, *file.parents[:4])
         try:
             yield
         finally:
             self.changes += 1
 
+    def mark_saved(self, changes: int, *, is_whole: bool, has_processes: bool) -> None:
+        """Record a checkpoint that began at that count of `changes`, and is with the bot."""
+        self._saved_changes = changes if is_whole else None
+        if has_processes != self._has_processes:
+            self._has_processes = has_processes
+            with suppress(OSError):
+                self._write(_RESTARTED)
+
     def lose(self, cause: str) -> None:
         """Record that the pod is gone."""
-        if self.changes != self.saved_changes:
-            self.loss = cause
-        if file := self._file:
-            with suppress(OSError):  # the file then names a restart as the cause
-                if self.loss:
-                    _write(file, cause)
-                else:
-                    file.unlink(missing_ok=True)
-                    file.parent.rmdir()
+        with suppress(OSError):  # the file then names a restart as the cause
+            if self.changes != self._saved_changes or self._has_processes:
+                self.loss = cause
+                self._write(cause)
+            elif self._file:
+                self._file.unlink(missing_ok=True)
+                self._file.parent.rmdir()
 
-
-def _write(file: Path, cause: str) -> None:
-    for folder in reversed(file.parents[:3]):
-        folder.mkdir(mode=0o700, exist_ok=True)
-    replace_text(file, Recovery(cause=cause).model_dump_json())
+    def _write(self, cause: str) -> None:
+        if self._file:
+            for folder in reversed(self._file.parents[:3]):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            recovery = Recovery(cause=cause, had_processes=self._has_processes)
+            replace_text(self._file, recovery.model_dump_json())

@@ -51,6 +51,7 @@ class PodLink(WorkspaceInBot):
         """`local` is a handle on the bot's own part of the workspace. `permit` judges hosts."""
         self.pod = pod
         self.running = False
+        self._connections = 0
         self._number = next(pod.numbers)
         self.remote = pod.peer.remote(self._number)
         self._workspaces = workspaces
@@ -109,7 +110,14 @@ class PodLink(WorkspaceInBot):
 
         launcher, config = self._workspaces.launcher, local.spec.config
         proxy = launcher.proxy_for(config, note, permit, local.bot.report_refusal)
-        await proxy.serve(ChannelBytes(channel))
+        # The pod turns away those past the limit, but may begin one before another's end arrives.
+        if self._connections >= 2 * proxy.most_connections:
+            raise Garbled
+        self._connections += 1
+        try:
+            await proxy.serve(ChannelBytes(channel))
+        finally:
+            self._connections -= 1
 
     async def environment(self, channel: Channel[Any]) -> tuple[Template, str]:
         if (environment := self._environment) is None:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from lightkube.utils.quantity import parse_quantity
+
 from bot.workspace.pods.protocol import DATA_DIR, INVITATION_VARIABLE, Invitation
 from bot.workspace.settings import KubernetesSettings, PodResources
 
@@ -70,6 +72,13 @@ def pod_manifest(
         spec["affinity"] = _avoiding(avoid, settings.pod_spec.get("affinity", {}))
     metadata = {"name": name, "labels": {**LABELS, BOT_LABEL: bot_id}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def disk_limit(settings: KubernetesSettings) -> int | None:
+    """Return how many bytes a pod may write, if there is a limit. Kubernetes has accepted that."""
+    limits = (settings.resources or DEFAULT_RESOURCES).limits
+    quantity = parse_quantity(limits.get("ephemeral-storage"))
+    return int(quantity) if quantity else None
 
 
 def _avoiding(nodes: Sequence[str], affinity: Json) -> Json:

@@ -25,8 +25,6 @@ from bot.workspace.workspace import LocalWorkspace
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_NEW_POD = "[Your sandbox has a new pod, so its background processes have ended.]"
-
 
 class PodLost(Problem):
     """The session's pod is gone. The next operation gets another, unless work was lost."""
@@ -138,9 +136,8 @@ class Placement:
 
     async def _link_to(self, pod: Pod) -> PodLink:
         async with self._opening:
-            if self.link is None or self.link.pod is not pod:
-                if self.link and self.link.running and not self.folder.loss:
-                    self.notes.add(_NEW_POD)
+            # Another handle may have removed the folder.
+            if self.link is None or pod.folders.get(self._local.spec.folder) is not self.folder:
                 self.link = None
                 self.link = await self._open_in(pod)
             return self.link

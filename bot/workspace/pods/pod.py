@@ -19,7 +19,14 @@ from bot.workspace.pods.cluster import Cluster, ClusterBusy, ClusterRefused
 from bot.workspace.pods.connection import CLOSED, SILENT, ConnectionLost
 from bot.workspace.pods.folder import PodFolder
 from bot.workspace.pods.listener import PodListener
-from bot.workspace.pods.manifest import Json, PodTrouble, pod_manifest, trouble_of, unheard_node
+from bot.workspace.pods.manifest import (
+    Json,
+    PodTrouble,
+    disk_limit,
+    pod_manifest,
+    trouble_of,
+    unheard_node,
+)
 from bot.workspace.pods.protocol import BotApi, PodApi, PodSettings, peer_on
 from bot.workspace.pods.rpc import Peer
 from bot.workspace.pods.shipping import Shipper
@@ -88,6 +95,13 @@ class Pod:
         finally:
             self.users -= 1
             self.last_used = anyio.current_time()
+            self._wake()
+
+    async def wait_for_use_to_end(self) -> None:
+        """Wait until a use of the pod has ended, unless it has none."""
+        before = self.last_used
+        while self.users and self.last_used == before:
+            await self._changed.wait()
 
     async def wait_until_ready(self, on_delay: Callable[[str], None]) -> None:
         """Wait for the pod's start, or raise a `Problem` with the cause. A delay is told once."""
@@ -115,6 +129,11 @@ class Pod:
             self.folders.clear()
             self._scope.cancel()
             self._wake()
+
+    def discard(self) -> None:
+        """Stop the pod of a session that is deleted, and leave no trace of its folders."""
+        self.folders.clear()
+        self.stop("was deleted with its session")
 
     async def run(self) -> None:
         try:
@@ -201,8 +220,11 @@ class Pod:
             return await self.peer.run()
 
     async def _configure(self) -> None:
+        settings = self._factory.settings.model_copy(
+            update={"disk_limit": disk_limit(self.settings)}
+        )
         try:
-            self.programs = await self.peer.remote(0).call(PodApi.configure, self._factory.settings)
+            self.programs = await self.peer.remote(0).call(PodApi.configure, settings)
         except ConnectionLost:
             pass  # `run` finds out why
         except Problem as problem:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
@@ -88,7 +89,7 @@ class PodPool:
             pod = self._sessions[session] = self.first_warm(repo)
             self._warm[repo].remove(pod)
             log.info("The session gets the pod %s.", pod.name)
-            self._tasks.start(lambda: self._keep_warm(repo, warm_up), "start a warm pod")
+            self._tasks.start(partial(self._keep_warm, repo, warm_up, pod), "start a warm pod")
         return pod
 
     def first_warm(self, repo: str) -> Pod:
@@ -130,7 +131,8 @@ class PodPool:
         self._tasks.start(run, pod.name)
         return pod
 
-    async def _keep_warm(self, repo: str, warm_up: WarmUp) -> None:
+    async def _keep_warm(self, repo: str, warm_up: WarmUp, taken: Pod) -> None:
+        await taken.wait_for_use_to_end()
         await anyio.sleep(_QUIET_SECONDS)
         while len(self._live_warm(repo)) < self._settings.warm_pods and not self._is_crowded():
             self._warm[repo].append(pod := self._start(repo))
@@ -147,7 +149,7 @@ class PodPool:
         return any(pod.users and pod.delay for pod in self._pods)
 
     async def _tidy_forever(self) -> None:
-        logs = self._factory.local.data_dir / "sessions"
+        logged = set[str]()
         while True:
             await anyio.sleep(_TIDY_SECONDS)
             warm = {pod for pods in self._warm.values() for pod in pods}
@@ -156,10 +158,11 @@ class PodPool:
                 limit = self.idle.unsaved if pod.folders or pod in warm else self.idle.saved
                 if now - pod.last_used > limit or (is_crowded and pod in warm):
                     pod.stop(_IDLE)
-            for session, pod in self.sessions.items():
-                is_idle = not pod.users and now - pod.last_used > self.idle.saved
-                if is_idle and not (logs / f"{session}.jsonl").exists():  # after `forkbot delete`
-                    pod.stop(_IDLE)
+            logs = self._factory.local.data_dir / "sessions"
+            were_logged, sessions = logged, self.sessions
+            logged = {session for session in sessions if (logs / f"{session}.jsonl").exists()}
+            for session in sessions.keys() & (were_logged - logged):  # as after `forkbot delete`
+                sessions[session].discard()
 
     async def _delete_orphans_forever(self) -> None:
         """Delete the pods of an earlier process, and those whose deletion has failed."""

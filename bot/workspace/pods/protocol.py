@@ -63,6 +63,8 @@ class PodSettings(Frozen):
     authorities: bytes | None
     bundle_variables: tuple[str, ...]
     """The operator's variables that name a file with those authorities."""
+    disk_limit: int | None = None
+    """Kubernetes evicts the pod if it writes more. The size of its disk does not show that."""
 
 
 class PodApi(Protocol):

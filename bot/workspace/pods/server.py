@@ -25,7 +25,7 @@ from bot.workspace.pods.rpc import Channel, ChannelBytes, Peer, pump
 from bot.workspace.pods.transfer import store_worker
 from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.sandbox.programs import program_files
-from bot.workspace.settings import SandboxSettings
+from bot.workspace.settings import SandboxSettings, default_disk_mb
 from bot.workspace.setup import Reruns, StoredStart
 from bot.workspace.spares import Spares
 from bot.workspace.worker import Worker
@@ -50,6 +50,8 @@ class PodServer(PodApi):
 
     async def configure(self, settings: PodSettings) -> dict[str, bool]:
         sandbox = SandboxSettings.model_validate_json(settings.sandbox)
+        if settings.disk_limit and sandbox.disk_mb is None:
+            sandbox = sandbox.model_copy(update={"disk_mb": default_disk_mb(settings.disk_limit)})
         bundle = self._data_dir / "authorities.pem"
         if settings.authorities:
             bundle.write_bytes(settings.authorities)
@@ -61,6 +63,7 @@ class PodServer(PodApi):
             variables={name: str(file) for name in settings.bundle_variables for file in files},
             find_skills=self._find_skills,
         )
+        workspaces.spares.disk_limit = settings.disk_limit
         workspaces.bot, is_running = self._peer.remote(0), anyio.Event()
 
         async def run() -> None:

@@ -176,8 +176,9 @@ class Shipper:
                 await sync_folder(store)
 
     def _room(self) -> int:
-        """Return how many bytes a pod may add to the bot's disk at once."""
-        return shutil.disk_usage(self._local.data_dir).free // 2
+        """Return how many bytes a pod may add. A quarter of the reserve stays for the logs."""
+        disk = shutil.disk_usage(self._local.data_dir)
+        return disk.free - min(self._local.launcher.limits.keep_free, disk.total // 10) // 4
 
     def _in_pod(self, folder: Path) -> str:
         return str(folder.relative_to(self._local.data_dir))

@@ -169,7 +169,7 @@ class PodWorkspace:
 
     async def _checkpoint_in(self, link: PodLink, *, thorough: bool) -> SavedCheckpoint | None:
         folder, folders = self._place.folder, self._local.folders
-        changes = folder.changes
+        changes, has_processes = folder.changes, await self.has_background_processes()
         saved = await link.remote.call(Workspace.checkpoint, thorough=thorough)
         if not self._place.shares_session:
             return saved
@@ -180,7 +180,8 @@ class PodWorkspace:
             if folder.is_also_in_bot:
                 await folders.remove()
                 folder.is_also_in_bot = False
-        folder.saved_changes = None if saved and saved.left_out else changes
+        is_whole = not (saved and saved.left_out)
+        folder.mark_saved(changes, is_whole=is_whole, has_processes=has_processes)
         return saved
 
     async def recover(self) -> Recovery | None:

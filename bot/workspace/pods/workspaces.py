@@ -148,5 +148,5 @@ class PodWorkspaces:
 
     async def delete_session(self, session: str) -> None:
         if pod := self.pool.find(session):
-            pod.stop("was deleted with its session")
+            pod.discard()
         await self._local.delete_session(session)
