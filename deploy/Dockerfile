@@ -21,16 +21,17 @@ RUN /usr/bin/python3 -m venv /opt/forkbot \
 
 # A new volume takes its owner from the folder that it covers.
 # Git refuses a repository of another user, and one mounted at /repo may seem to be root's.
-# Ubuntu's images, among others, have a user 1000 already.
+# Ubuntu's images, among others, have a user 1000 already, whose home ssh would use.
 ARG USER_ID=1000
-RUN useradd --non-unique --uid "$USER_ID" --home-dir /home/forkbot forkbot \
+RUN if taken=$(id -nu "$USER_ID" 2>/dev/null); then userdel "$taken"; fi \
+    && useradd --uid "$USER_ID" --home-dir /home/forkbot forkbot \
     && install -d -o forkbot -m 700 \
         /home/forkbot /home/forkbot/.config /home/forkbot/.config/forkbot \
     && git config --system --add safe.directory /repo \
     && git config --system --add safe.directory /repo/.git
 
 USER $USER_ID
-ENV PATH=/opt/forkbot/bin:$PATH LANG=C.UTF-8 USER=forkbot
+ENV PATH=/opt/forkbot/bin:$PATH HOME=/home/forkbot LANG=C.UTF-8 USER=forkbot
 WORKDIR /home/forkbot/.config/forkbot
 # tini reaps the orphans of killed sandboxes, and passes SIGTERM to the bot alone.
 ENTRYPOINT ["tini", "--", "container-start"]
