@@ -36,7 +36,9 @@ test-quick: .venv/installed-dev bubblewrap
 
 # Runs scenarios with a pod for each session. tests/cluster/with-cluster says on which cluster.
 # With KEEP=FOLDER the local cluster stays up for the next run, until `make cluster-down KEEP=...`.
-TESTS ?= -n 3 --dist worksteal @tests/cluster/scenarios.txt
+# Pods are the same to both platforms, so only the main job runs on Discord too.
+TESTS ?= -n 4 --dist worksteal -k 'not discord or test_a_failing_test_is_fixed' \
+	@tests/cluster/scenarios.txt
 test-cluster: $(CLUSTER_NEEDS)
 	$(WITH_CLUSTER) $(BIN)/pytest -q $(TESTS)
 
