@@ -92,19 +92,20 @@ async def close_all(branches: Branches) -> None:
         with anyio.move_on_after(_LAST_SAVE_SECONDS, shield=True):
             async with anyio.create_task_group() as saves:
                 for branch in branches.awake:
-                    saves.start_soon(_save_background_work, branch)
+                    saves.start_soon(_close_and_save, branch)
     for branch in list(branches.awake):
         await files.close(branch)
     with anyio.move_on_after(_LAST_SYNC_SECONDS, shield=True):
         await _sync_idle(branches, 0)
 
 
-async def _save_background_work(branch: Branch) -> None:
-    """Save what background processes have written since the last answer."""
-    with suppress(Problem):
-        if branch.workspace and await branch.workspace.has_background_processes():
+async def _close_and_save(branch: Branch) -> None:
+    """Save what has changed since the last answer, as by a background process."""
+    if branch.workspace:
+        with suppress(Problem):
             async with branch.locked_for_change():
-                await files.save_present(branch)
+                await files.close(branch)
+                await files.save_unless_kept(branch)
 
 
 async def delete(

@@ -140,6 +140,21 @@ def workspace_of(branch: Branch) -> Workspace:
     return branch.workspace
 
 
+async def recovered_workspace(branch: Branch) -> Workspace:
+    """Like `workspace_of`, for work outside a run: any loss of files is reported first."""
+    async with branch.saving:
+        await lost_files.report(branch, workspace := workspace_of(branch))
+    return workspace
+
+
+async def save_unless_kept(branch: Branch) -> None:
+    """Save the present files if they would go with a pod. A failure costs only that."""
+    if not branch.services.workspaces.sandbox_facts.keeps_folders:
+        with suppress(Problem):
+            async with branch.saving:
+                await save_present_locked(branch, thorough=False)
+
+
 async def close(branch: Branch) -> None:
     """End the sandbox's processes and the MCP connections. The next tool call starts another."""
     workspace, branch.workspace = branch.workspace, None

@@ -115,8 +115,9 @@ def new_git_branch(title: str) -> str:
 
 async def preview(branch: Branch, target: PushTarget) -> Preview:
     """Describe what a push would publish. The caller holds `branch.busy`."""
+    workspace = await files.recovered_workspace(branch)
     with _telling_the_model(branch):
-        return await files.workspace_of(branch).preview_push(_request(branch, target))
+        return await workspace.preview_push(_request(branch, target))
 
 
 async def prepare_push(
@@ -132,7 +133,7 @@ async def prepare_push(
     The caller holds `branch.busy`.
     """
     with _telling_the_model(branch):
-        workspace, request = files.workspace_of(branch), _request(branch, target)
+        workspace, request = await files.recovered_workspace(branch), _request(branch, target)
         prepared = await workspace.prepare_push(request, words.commit, authorship)
     for text in (*prepared.notes, *([_MERGED] if prepared.merged else [])):
         note_for_model(branch, text)
@@ -151,13 +152,15 @@ async def prepare_push(
     )
     entry = branch.record(packed)
     await branch.commit()
+    await files.save_unless_kept(branch)  # the clone has a new commit
     return entry, prepared
 
 
 async def push(branch: Branch, entry: str) -> None:
     """Push what `prepare_push` recorded in this entry. The caller holds `branch.busy`."""
     packed = branch.own(CommitPacked)[entry]
-    await files.workspace_of(branch).push(request_of(branch, packed), packed.commit)
+    workspace = await files.recovered_workspace(branch)
+    await workspace.push(request_of(branch, packed), packed.commit)
     branch.record(CommitPushed(packed=entry))
     note_for_model(branch, f"Your changes were committed, and pushed as {packed.git_branch}.")
     await branch.commit()
@@ -167,8 +170,8 @@ async def catch_up(branch: Branch) -> None:
     """Bring in what others have pushed, so that the agent sees what CI and reviewers saw."""
     if target := _followed_target(branch):
         with suppress(Problem), _telling_the_model(branch):
-            request = _request(branch, target)
-            if await files.workspace_of(branch).merge_pushed(request, "Keep the work so far"):
+            workspace, request = await files.recovered_workspace(branch), _request(branch, target)
+            if await workspace.merge_pushed(request, "Keep the work so far"):
                 note_for_model(branch, _MERGED)
 
 

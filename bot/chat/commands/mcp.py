@@ -92,7 +92,7 @@ async def _make_call(branch: Branch, entry: str) -> _Outcome:
         async with AsyncExitStack() as stack:
             if settings and settings.runs_in_workspace:  # it may change the files
                 await stack.enter_async_context(branch.locked_for_change())
-                await files.workspace_of(branch).prepare()
+                await (await files.recovered_workspace(branch)).prepare()
             await find_tool(branch, call)
             if entry not in branch.path.records(McpQuestion):
                 raise Problem("The work that asked for it has been undone.")

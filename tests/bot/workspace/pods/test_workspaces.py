@@ -140,7 +140,6 @@ async def test_a_killed_pod_costs_only_what_was_unsaved(in_processes, source):
         assert len(bot.cluster.pods) == 1
 
         assert await sh(trunk, DESCRIBE) == before
-        assert "has a new pod" in "".join(trunk.take_notes())
         assert await save(trunk) == checkpoint
 
         with pytest.raises(PodLost, match="ended with exit code 137"):
@@ -153,6 +152,21 @@ async def test_a_killed_pod_costs_only_what_was_unsaved(in_processes, source):
                 await refused()
         await trunk.forget_recovery()
         assert await sh(trunk, DESCRIBE) == before
+
+        await sh(trunk, "sleep 600 &")
+        await save(trunk)
+        await bot.kill_pod()
+        assert (await trunk.recover()).had_processes
+
+
+async def test_a_handle_outlasts_the_removal_of_its_folder_by_another(in_processes, source):
+    async with in_processes() as bot:
+        one, other = await bot.open(source.url), await bot.open(source.url)
+        for workspace in one, other, await bot.open(source.url, "fork"):
+            await workspace.fill()
+        await other.remove()
+        await sh(one, "echo new > new")
+        assert await one.checkpoint()
 
 
 async def test_a_folder_moves_to_a_pod_and_back_without_other_sessions_files(
