@@ -65,6 +65,8 @@ class Ranking:
     """The best comes first. Those that tie stay in the order of their numbers."""
     decided_by: Criterion | None
     """What puts the first before the second, or None if they tie."""
+    tied: Sequence[int]
+    """The numbers of the first and of all that tie with it."""
 
 
 def rank(contenders: Sequence[Contender]) -> Ranking:
@@ -93,7 +95,8 @@ def rank(contenders: Sequence[Contender]) -> Ranking:
 
     order = sorted(contenders, key=lambda each: ([*faults(each).values()], each.number))
     first, second = map(faults, order[:2])
-    return Ranking(order, next((name for name in first if first[name] != second[name]), None))
+    decided_by = next((name for name in first if first[name] != second[name]), None)
+    return Ranking(order, decided_by, [each.number for each in order if faults(each) == first])
 
 
 def _cents(costs: Sequence[Cost]) -> int:

@@ -191,7 +191,7 @@ def _failing_lines_button(contender: Contender) -> Button | None:
 
 def why_first(ranking: Ranking, *, has_check: bool) -> str:
     """Return one line on what puts the first before the second, and what to know about it."""
-    first, second = ranking.order[:2]
+    first = ranking.order[0]
     if not first.is_finished:
         return "No racer finished, so none is first."
     sentences = []
@@ -201,7 +201,7 @@ def why_first(ranking: Ranking, *, has_check: bool) -> str:
         has_run = any(each.proof and each.proof.check != "not_checked" for each in ranking.order)
         sentences.append("Nobody passed the check." if has_run else "No check could be run.")
     if ranking.decided_by is None:
-        sentences.append(f"{first.number} and {second.number} tie for first.")
+        sentences.append(f"{_numbers(ranking.tied)} tie for first.")
     else:
         sentences.append(f"{first.number} is first{_reason(ranking)}.")
     if first.is_unchanged:

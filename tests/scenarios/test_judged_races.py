@@ -111,7 +111,7 @@ async def test_attempts_use_the_threads_model_and_equal_work_is_tried_once(team)
     team.model.respond = lambda asked: Say("Done.") if asked.results else fix
     board = await team.result(thread, "!race 3 -- fix it")
     assert {request.model for request in team.model.requests} == {"other"}
-    assert "1 and 2 tie for first." in board.text
+    assert "1, 2 and 3 tie for first." in board.text
     assert "Passes the tests of 1 and 3." in rows(board)[2]
     assert len(team.bot.recorded("check_run")) <= 9  # the three runs of each one's own proof
 

@@ -104,3 +104,8 @@ def test_a_change_that_no_tests_could_be_run_on_does_not_win_by_having_failed_no
 def test_nobody_is_said_to_have_failed_a_check_that_could_not_be_run():
     ranking = rank([contender(number, check="not_checked") for number in (1, 2)])
     assert why_first(ranking, has_check=True) == "No check could be run. 1 and 2 tie for first."
+
+
+def test_all_that_tie_for_first_are_named():
+    ranking = rank([contender(1), contender(2, lines=11), contender(3), contender(4)])
+    assert why_first(ranking, has_check=True) == "1, 3 and 4 tie for first."
