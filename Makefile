@@ -93,6 +93,7 @@ cluster-tools: $(CLUSTER_TOOLS)
 # `hostUsers: false` needs containerd 2, which no release of Debian has yet.
 .toolchains/containerd/usr/bin/containerd:
 	tests/cluster/debian unpack .toolchains/containerd unstable containerd busybox-static
+	@$@ --version >/dev/null || { rm $@; echo "That containerd does not run here."; exit 1; }
 
 .toolchains/gitea-%/bin/gitea:
 	@command -v micromamba >/dev/null || \
