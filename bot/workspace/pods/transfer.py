@@ -1,7 +1,7 @@
 """Copies a checkpoint from one store to another, with a worker on each.
 
-Only the blobs that the checkpoint needs and the target lacks are sent. So a pod gets nothing of
-what other sessions keep in a repository's shared store.
+Only blobs that the checkpoint needs are sent. So a pod gets nothing of what other sessions keep in
+a repository's shared store.
 """
 
 from collections.abc import AsyncIterator
@@ -35,7 +35,7 @@ async def copy_checkpoint(
     """Copy a checkpoint, and have the target verify and pin it, or raise `RequestRefused`.
 
     `base` is a checkpoint that both have: what it holds is not looked at. `room` is the most bytes
-    that may be sent.
+    of the target's disk that the copy may take.
     """
     names = {"checkpoint": checkpoint, "base": base}
     _, needed = await source.download("list_blobs", NoneType, _MAX_ID_BYTES, **names)

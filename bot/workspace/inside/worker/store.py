@@ -137,30 +137,42 @@ def is_pinned(checkpoint: str) -> bool:
 @contextmanager
 def writing(expected_bytes: int) -> Iterator[PutBlob]:
     """Yield a function that stores a blob. The blobs are in a store once the block has ended."""
+    with adding(expected_bytes) as target:
+        errors, (reader, writer), sent = os.memfd_create("errors"), os.pipe(), set()
+        pid = _start_git(
+            target, ["fast-import", "--quiet", "--done", "--depth=0"], {0: reader, 2: errors}
+        )
+        os.close(reader)
+
+        def put(data: bytes) -> str:
+            if (blob := blob_id(data)) not in sent:
+                sent.add(blob)
+                stream.writelines([b"blob\ndata %d\n" % len(data), data, b"\n"])
+            return blob
+
+        with suppress(BrokenPipeError), open(writer, "wb") as stream:  # git's own error says more
+            yield put
+            stream.write(b"done\n")
+        _, failed = os.waitpid(pid, 0)
+        if failed:
+            delete_temporary_files(target)  # on a full disk, half a pack would keep it full
+            error = os.pread(errors, 1000, 0).decode(errors="replace").partition("\n")[0]
+            raise OSError(error or "git was killed")
+
+
+@contextmanager
+def adding(expected_bytes: int) -> Iterator[str]:
+    """Yield the store to which the block should add a pack of about so many bytes."""
     target = _choose_store(expected_bytes)
     packs_before = set(os.listdir(f"{target}/objects/pack"))
-    errors, (reader, writer), sent = os.memfd_create("errors"), os.pipe(), set()
-    pid = _start_git(
-        target, ["fast-import", "--quiet", "--done", "--depth=0"], {0: reader, 2: errors}
-    )
-    os.close(reader)
-
-    def put(data: bytes) -> str:
-        if (blob := blob_id(data)) not in sent:
-            sent.add(blob)
-            stream.writelines([b"blob\ndata %d\n" % len(data), data, b"\n"])
-        return blob
-
-    with suppress(BrokenPipeError), open(writer, "wb") as stream:  # git's own error says more
-        yield put
-        stream.write(b"done\n")
-    _, failed = os.waitpid(pid, 0)
-    if failed:
-        delete_temporary_files(target)  # on a full disk, half a pack would keep it full
-        error = os.pread(errors, 1000, 0).decode(errors="replace").partition("\n")[0]
-        raise OSError(error or "git was killed")
+    yield target
     if target == _SHARED:
         _record_added(packs_before)
+
+
+def is_shared() -> bool:
+    """Return whether the store that is being written is the repository's shared one."""
+    return not os.path.exists(_SHARED)
 
 
 def _choose_store(expected_bytes: int) -> str:

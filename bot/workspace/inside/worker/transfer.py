@@ -5,7 +5,8 @@ receiver believes none of that: git works out each id afresh, and the checkpoint
 once it has been read from the receiver's own store. Ids travel as 20 raw bytes each.
 
 Knowing a blob's id gives no right to its content. The sender packs only what it has listed, and the
-receiver does not count on the shared store, which has other sessions' files, beyond a `base`.
+receiver does not count on the shared store, which has other sessions' files, beyond a `base`. So it
+is sent some blobs that it has already, and keeps no second copy of those.
 """
 
 import os
@@ -15,11 +16,14 @@ import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 
+from ..git import as_lines
 from ..protocol import HOME, MIRROR, WORKSPACE, BotConnection, JsonDict, OperationRefused
 from . import store
+from .pack_index import blob_sizes
 from .store import HOLE_ID, ListingReader
 
 _GIT = ("git", "--git-dir=/store")
+_PACK_OBJECTS = (*_GIT, "-c", "pack.writeReverseIndex=false", "pack-objects", "-q", "--window=0")
 _ID_BYTES = 20
 _FRAME_BYTES = 256 << 10
 _MAX_GIT_MEMORY = 2 << 30  # a small pack can unfold into far more than the machine has
@@ -27,10 +31,13 @@ _ID = re.compile("[0-9a-f]{40}").fullmatch
 _KINDS = [set(), {"listing"}, {"target"}, {"chunks"}, {"chunks", "same"}]
 """The keys that an entry of a listing may have besides its mode and its time."""
 _MAX_NAME_BYTES = 255
-_OWN_OBJECTS = "/tmp/own-objects"
+_INCOMING = "/store/tmp_incoming"
+"""The pack that is being received, without its suffix. After a kill, the next writer deletes it."""
 
 _listed: set[str] = set()
 """What this worker's last `list_blobs` has sent."""
+_received: set[str] = set()
+"""What the sender has shown this worker that it has."""
 
 
 def list_blobs(connection: BotConnection, checkpoint: str, base: str | None) -> None:
@@ -42,20 +49,20 @@ def list_blobs(connection: BotConnection, checkpoint: str, base: str | None) -> 
 
 
 def missing_blobs(connection: BotConnection, body: bytes = b"") -> None:
-    """Send back the ids that the store lacks. It stays locked, so that the others stay there."""
+    """Send back the ids of the blobs to send. The store stays locked, so the others stay there."""
     store.lock()
-    _send_ids(connection, _missing(_ids_in(body)))
+    _send_ids(connection, _unproven(_ids_in(body)))
 
 
 def export_blobs(connection: BotConnection, body: bytes) -> None:
     """Send a pack with these blobs, which `list_blobs` must have listed."""
     if not _listed.issuperset(blobs := _ids_in(body)):
         raise OperationRefused("a blob was asked for that is not part of the checkpoint")
-    command, pipe = [*_GIT, "pack-objects", "-q", "--window=0", "--stdout"], subprocess.PIPE
-    git = subprocess.Popen(command, stdin=pipe, stdout=pipe)
+    pipe = subprocess.PIPE
+    git = subprocess.Popen([*_PACK_OBJECTS, "--stdout"], stdin=pipe, stdout=pipe)
     assert git.stdin and git.stdout
     with suppress(BrokenPipeError), git.stdin:  # git prints nothing before it has read them all
-        git.stdin.writelines(f"{blob}\n".encode() for blob in blobs)
+        git.stdin.write(as_lines(blobs))
     while piece := git.stdout.read(_FRAME_BYTES):
         connection.send_data(piece)
     if git.wait():
@@ -63,48 +70,82 @@ def export_blobs(connection: BotConnection, body: bytes) -> None:
 
 
 def import_blobs(connection: BotConnection, room: int) -> None:
-    """Store the pack that the next frames hold. An empty frame ends it."""
+    """Store what is new in the pack that the next frames hold. An empty frame ends it."""
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_GIT_MEMORY,) * 2)
-    command = [*_GIT, "index-pack", "--stdin", "--threads=1", f"--max-input-size={max(room, 1)}"]
-    git = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    try:
+        _receive_pack(connection, max(room // 2, 1))  # it is on the disk twice for a moment
+        sizes = blob_sizes(_INCOMING)
+        if new := store.missing(sizes):
+            with store.adding(sum(sizes[blob] for blob in new)) as target:
+                _copy_from_incoming([blob for blob in sizes if blob in new], target)
+        _received.update(sizes)
+    finally:
+        store.delete_temporary_files()
+
+
+def _receive_pack(connection: BotConnection, max_bytes: int) -> None:
+    options = ["--stdin", "--threads=1", f"--max-input-size={max_bytes}", f"{_INCOMING}.pack"]
+    pipe = subprocess.PIPE
+    git = subprocess.Popen([*_GIT, "index-pack", *options], stdin=pipe, stderr=pipe)
     assert git.stdin and git.stderr
     with suppress(BrokenPipeError), git.stdin:
         while piece := connection.receive()[1]:
             git.stdin.write(piece)
     said = git.stderr.read().decode(errors="replace").strip()
     if git.wait():
-        store.delete_temporary_files()  # on a full disk, half a pack would keep it full
         is_too_big = "exceeds maximum allowed size" in said
         raise OSError("No space left on device" if is_too_big else said or "git was killed")
+
+
+def _copy_from_incoming(blobs: list[str], target: str) -> None:
+    git = subprocess.run(
+        [*_PACK_OBJECTS, f"{target}/objects/pack/pack"],
+        input=as_lines(blobs),
+        capture_output=True,
+        env=_seeing(f"{target}/objects", _objects_in(os.path.dirname(_INCOMING))),
+    )
+    if git.returncode:
+        store.delete_temporary_files(target)  # on a full disk, half a pack would keep it full
+        raise OSError(git.stderr.decode(errors="replace").strip() or "git was killed")
 
 
 def accept_checkpoint(checkpoint: str, base: str | None) -> None:
     """Pin a checkpoint, if it is well formed and the stores have all of it."""
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_GIT_MEMORY,) * 2)
     base = base if base and store.is_pinned(base) else None
-    if _missing(_new_blobs(checkpoint, base)):
+    if _unproven(_new_blobs(checkpoint, base) - _received):
         raise OperationRefused(store.INCOMPLETE)
     store.pin(checkpoint)
 
 
-def _missing(blobs: Iterable[str]) -> set[str]:
-    """Return the blobs that are neither in the store's own packs nor in the mirror."""
-    with suppress(FileExistsError):
-        os.mkdir(_OWN_OBJECTS)
-        os.symlink("/store/objects/pack", f"{_OWN_OBJECTS}/pack")
-    places = {
-        "GIT_OBJECT_DIRECTORY": _OWN_OBJECTS,
-        "GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{MIRROR}/objects",
-    }
+def _unproven(blobs: Iterable[str]) -> set[str]:
+    """Return the blobs that are neither in the session's own packs nor in the mirror."""
+    mirror = f"{MIRROR}/objects"
+    own = mirror if store.is_shared() else _objects_in("/store/objects/pack")
     git = subprocess.run(
         [*_GIT, "cat-file", "--batch-check=", "--buffer"],
-        input="".join(f"{blob}\n" for blob in blobs).encode(),
+        input=as_lines(blobs),
         stdout=subprocess.PIPE,
-        env=os.environ | places,
+        env=_seeing(own, mirror),
     )
     if git.returncode:
         raise OSError("git could not read the checkpoint store")
     return {*git.stdout.decode().split()} - {"missing"}
+
+
+def _objects_in(packs: str) -> str:
+    """Return a folder of objects that has the packs in this folder, and no alternates."""
+    objects = f"/tmp/objects{packs.replace('/', '-')}"
+    with suppress(FileExistsError):
+        os.mkdir(objects)
+        os.symlink(packs, f"{objects}/pack")
+    return objects
+
+
+def _seeing(objects: str, alternate: str) -> dict[str, str]:
+    """Return the variables with which git uses these two folders of objects."""
+    places = {"GIT_OBJECT_DIRECTORY": objects, "GIT_ALTERNATE_OBJECT_DIRECTORIES": alternate}
+    return os.environ | places
 
 
 def _new_blobs(checkpoint: str, base: str | None) -> set[str]:

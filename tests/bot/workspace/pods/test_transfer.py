@@ -113,6 +113,20 @@ async def test_a_checkpoint_is_exact_in_the_other_store_and_the_next_one_is_smal
     assert await sh(fork, "git fsck --no-dangling; du -k sparse | cut -f1") == "0"
 
 
+async def test_what_two_sessions_send_is_stored_once(sides, open_at):
+    pod, bot = sides
+    await sh(trunk := await open_at(pod, "trunk"), write("package"))
+    await copy(pod, bot, await save(trunk))
+    size = stored(bot.workspaces.data_dir)
+
+    bot.store = bot.store.with_name("other.git")
+    await sh(trunk, "mv package moved")
+    await copy(pod, bot, checkpoint := await save(trunk))
+    assert stored(bot.workspaces.data_dir) - size < 100_000
+    other = await open_at(bot, "trunk", checkpoint, session="other")
+    assert await sh(other, DESCRIBE) == await sh(trunk, DESCRIBE)
+
+
 async def test_the_receiver_refuses_a_malformed_or_incomplete_checkpoint(sides):
     pod, bot = sides
     blob, empty = pod.put(b"content"), pod.put({})
@@ -165,7 +179,7 @@ async def test_a_pack_that_is_cut_short_or_too_big_leaves_nothing(sides):
         ours.stream = first_piece
         with pytest.raises(SandboxEnded, match="early EOF"):
             await copy_checkpoint(ours, theirs, checkpoint, None, AMPLE)
-    assert not (bot.pins or [*bot.store.glob("objects/pack/*")])
+    assert not (bot.pins or [*bot.store.rglob("*pack?*"), *bot.store.glob("tmp_*")])
     await copy(pod, bot, checkpoint)
     assert bot.pins == {checkpoint}
 
@@ -208,9 +222,13 @@ async def test_a_pod_that_knows_an_id_still_gets_nothing_of_another_session(side
             await copy_with_lie(ids, checkpoint, to_pod=False)
     assert bot.pins == {own}
 
-    async with bot.worker() as ours:  # nor does it learn whether the bot has it
-        _, lacking = await ours.download("missing_blobs", NoneType, 20, bytes.fromhex(private))
-    assert lacking.hex() == private
+    # Nor does it learn whether the bot has it, even if it builds an environment.
+    for bot.store in bot.store, bot.mirror.prepared:
+        async with bot.worker() as ours:
+            _, lacking = await ours.download("missing_blobs", NoneType, 20, bytes.fromhex(private))
+        assert lacking.hex() == private
+    with pytest.raises(RequestRefused, match="lacks a part"):
+        await copy_with_lie([], theirs, to_pod=False)
 
 
 def test_a_full_disk_is_named_and_the_next_try_works(source, tmp_path):
