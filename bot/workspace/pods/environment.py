@@ -42,8 +42,8 @@ class PodEnvironment(Environment):
         with self._pool.single_use(self.config.repo) as pod:
             await pod.wait_until_ready(show)
             try:
-                link = PodLink(pod, self._workspaces, local, self.permit)
-                await link.open(origin=None, builds=True)
+                link = PodLink(pod, self._workspaces, local, self.permit, builds=True)
+                await link.open(origin=None)
                 async with link.remote.open(WorkspaceInPod.build_environment) as channel:
                     template = await channel.follow(str, show)
                 await pod.shipper.fetch_checkpoint(template.checkpoint, mirror.prepared, mirror)

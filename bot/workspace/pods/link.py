@@ -47,8 +47,13 @@ class PodLink(WorkspaceInBot):
         permit: Permit,
         environment: Environment | None = None,
         notes: ModelNotes | None = None,
+        *,
+        builds: bool = False,
     ) -> None:
-        """`local` is a handle on the bot's own part of the workspace. `permit` judges hosts."""
+        """`local` is a handle on the bot's own part of the workspace. `permit` judges hosts.
+
+        Only a pod that `builds` an environment gets `setup_env`.
+        """
         self.pod = pod
         self.running = False
         self._connections = 0
@@ -59,13 +64,12 @@ class PodLink(WorkspaceInBot):
         self._permit = permit
         self._environment = environment
         self._notes = notes or ModelNotes()
+        self._builds = builds
 
-    async def open(
-        self, origin: str | None, kind: TemporaryKind | None = None, *, builds: bool = False
-    ) -> None:
-        """Ship the mirrors and open the workspace. Only a pod that `builds` gets `setup_env`."""
+    async def open(self, origin: str | None, kind: TemporaryKind | None = None) -> None:
+        """Ship the mirrors and open the workspace."""
         await self.pod.shipper.send_repositories(self._local)
-        spec = without_credentials(self._local.spec, self._public_url, keep_setup_env=builds)
+        spec = without_credentials(self._local.spec, self._public_url, keep_setup_env=self._builds)
         self.pod.peer.expose(self._number, WorkspaceInBot, self)
         spec = replace(spec, origin=origin)
         await self.pod.peer.remote(0).call(PodApi.open, self._number, spec, kind)
@@ -87,12 +91,14 @@ class PodLink(WorkspaceInBot):
             self._notes.add(note)
 
     async def may_reach(self, host: str) -> Verdict:
+        self._require_session()
         with suppress(ValueError):
             if ProxyTarget.parse(str(ProxyTarget(host, 443))).host == host:
                 return await self._local.bot.may_reach(host)
         raise Garbled
 
     async def serve(self, request: bytes) -> str:
+        self._require_session()
         text = await self._local.bot.serve(request)
         if isinstance(parse_request(request), Fetch | FetchLfs):
             await self.send_mirror()
@@ -128,6 +134,11 @@ class PodLink(WorkspaceInBot):
                 await shipper.send_mirror(mirror)
                 await shipper.send_checkpoint(template.checkpoint, mirror.prepared, mirror)
         return template, manifests
+
+    def _require_session(self) -> None:
+        """A pod that builds an environment must not act for the session that waits for it."""
+        if self._builds:
+            raise Garbled
 
     def _public_url(self, url: str) -> str:
         return self._workspaces.mirror(url).url

@@ -50,14 +50,15 @@ def linked(data_dir):
         return []
 
     @asynccontextmanager
-    async def linked(variables, **config):
+    async def linked(variables, builds=False, **config):
         workspaces = LocalWorkspaces(data_dir, variables=variables, resolve=resolve)
         owner, start = Owner("session", "trunk"), StartPoint("a" * 40, "main")
         spec = WorkspaceSpec(owner, "trunk", "/none", start, config=SandboxConfig(**config))
         local = workspaces.open(spec)
         async with peers() as (bot, in_pod):
             handle = SimpleNamespace(numbers=count(1), peer=bot)
-            bot.expose(1, WorkspaceInBot, PodLink(handle, workspaces, local, local.bot.may_reach))
+            link = PodLink(handle, workspaces, local, local.bot.may_reach, builds=builds)
+            bot.expose(1, WorkspaceInBot, link)
             in_pod.expose(1, ProxyClient, pod := Pod(in_pod.remote(1)))
             pod.shipper = Shipper(workspaces, bot)
             async with subscribed(workspaces, lambda owner, notice: None, pod.answer):
@@ -101,3 +102,11 @@ async def test_a_pod_asks_only_for_what_a_sandbox_could(linked):
                 await channel.result()
         with pytest.raises(Problem, match="No workspace of this pod starts at that commit"):
             await pod.shipper.send_extras("/another/repository", "a" * 40)
+
+
+async def test_a_pod_that_builds_an_environment_cannot_act_for_the_session_that_waits(linked):
+    async with linked({}, builds=True) as pod:
+        with pytest.raises(Problem, match="garbled"):
+            await pod.remote.call(WorkspaceInBot.may_reach, "example.com")
+        with pytest.raises(Problem, match="garbled"):
+            await pod.remote.call(WorkspaceInBot.serve, b"{}")
