@@ -9,6 +9,7 @@ import re
 import secrets
 import shutil
 import stat
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _Stamps = dict[str, tuple[int, int, int]]
 """The size, the time and the mode of each file, by its path."""
 _MAX_MUTABLE_BYTES = 16 << 20
 """Such a file is a ref or a note, which is read whole. Only an exact set may have larger ones."""
+_SETTLED_NS = 2 * 10**9
+"""A file system's clock is coarse, so a further change may leave a more recent time as it is."""
 _GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
@@ -62,6 +65,22 @@ class Deletion:
 
 
 _Message: Any = FileHeader | Deletion | None
+
+
+def version_of(folder: Path, files: FileSet) -> frozenset[tuple[str, int]] | None:
+    """Return a value that changes when a file is added, replaced or deleted, or None if unsure.
+
+    It looks only at the times of the subfolders, so it misses a file that is written in place.
+    """
+    times, unvisited = set[tuple[str, int]](), [f"{folder}/{top}" for top in files.tops]
+    settled = time.time_ns() - _SETTLED_NS
+    while unvisited:
+        path = unvisited.pop()
+        with suppress(*_GONE):
+            times.add((path, os.lstat(path).st_mtime_ns))
+            with os.scandir(path) as entries:
+                unvisited += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+    return frozenset(times) if all(changed < settled for _, changed in times) else None
 
 
 async def send_files(channel: Channel[Any], folder: Path, files: FileSet) -> None:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import anyio
+import anyio.to_thread
 
 from bot.disk import sync_folder
 from bot.problem import Problem
@@ -19,7 +19,7 @@ from bot.workspace.git.mirror import Mirror
 from bot.workspace.git.submodules import Extras
 from bot.workspace.local import LocalWorkspaces
 from bot.workspace.pods.encoding import checked
-from bot.workspace.pods.file_sync import FileSet, receive_files, send_files
+from bot.workspace.pods.file_sync import FileSet, receive_files, send_files, version_of
 from bot.workspace.pods.protocol import PodApi
 from bot.workspace.pods.rpc import CHUNK_BYTES, Channel, Peer
 from bot.workspace.pods.transfer import TRANSFER_SECONDS, copy_checkpoint, store_worker
@@ -58,6 +58,7 @@ class Shipper:
         """Each checkpoint that both sides have, with its store. The latest is last."""
         self._starts: dict[tuple[str, str], LocalWorkspace] = {}
         self._stores_sent: set[Path] = set()
+        self._mirror_versions: dict[Path, object] = {}
 
     # To the pod
 
@@ -72,7 +73,11 @@ class Shipper:
             await self.send_mirror(self._local.mirror(related.url))
 
     async def send_mirror(self, mirror: Mirror) -> None:
-        await self._send(mirror.path, _MIRROR)
+        """Ship a mirror unless it is unchanged, since comparing thousands of refs slows a fork."""
+        version = await anyio.to_thread.run_sync(version_of, mirror.path, _MIRROR)
+        if version is None or version != self._mirror_versions.get(mirror.path):
+            await self._send(mirror.path, _MIRROR)
+            self._mirror_versions[mirror.path] = version
 
     async def send_extras(self, url: str, commit: str) -> Extras:
         if (workspace := self._starts.get((url, commit))) is None:
@@ -101,14 +106,19 @@ class Shipper:
             await self.send_checkpoint(checkpoint, folders.store, folders.mirror)
 
     async def send_checkpoint(self, checkpoint: str, store: Path, mirror: Mirror) -> None:
-        await self._copy(checkpoint, store, mirror, to_pod=True)
+        await self._copy(checkpoint, store, mirror, None, to_pod=True)
 
     # From the pod
 
-    async def fetch_checkpoint(self, checkpoint: str, store: Path, mirror: Mirror) -> None:
-        """Return once a checkpoint of the pod is verified, pinned and on the bot's disk."""
+    async def fetch_checkpoint(
+        self, checkpoint: str, store: Path, mirror: Mirror, previous: str | None = None
+    ) -> None:
+        """Return once a checkpoint of the pod is verified, pinned and on the bot's disk.
+
+        `previous` is the same workspace's last checkpoint, from which it probably differs least.
+        """
         checked(checkpoint, ObjectId)  # git would take the start of an id for another session's
-        await self._copy(checkpoint, store, mirror, to_pod=False)
+        await self._copy(checkpoint, store, mirror, previous, to_pod=False)
 
     async def fetch_session(self, workspace: LocalWorkspace, start: StoredStart | None) -> None:
         """Fetch the session's snapshots, the state of its `setup`, and a start that is new."""
@@ -145,12 +155,15 @@ class Shipper:
         if folder.exists():
             await sync_folder(folder)
 
-    async def _copy(self, checkpoint: str, store: Path, mirror: Mirror, *, to_pod: bool) -> None:
+    async def _copy(
+        self, checkpoint: str, store: Path, mirror: Mirror, previous: str | None, *, to_pod: bool
+    ) -> None:
         # Two copies at once could each hold the lock that the other's second worker waits for.
         async with self._locks["checkpoints"]:
             usable = [pin for pin in self._shared if pin[1] in (store, mirror.prepared)]
             if (checkpoint, store) in usable:
                 return
+            usable.sort(key=lambda pin: pin[0] == previous)
             base = next((pin[0] for pin in reversed(usable) if _is_pinned(*pin)), None)
             action = "ship a checkpoint to the pod" if to_pod else "save the pod's checkpoint"
             with explained(action):

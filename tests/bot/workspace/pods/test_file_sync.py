@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import stat
+import time
 from typing import Any, Protocol
 
 import pytest
@@ -247,3 +248,19 @@ async def test_a_file_that_is_not_admitted_is_not_begun(tmp_path):
     with pytest.raises(Problem, match="No room for 99"):
         await receive(sending(FileHeader(OBJECT, 99, 0, 0)), tmp_path, _SNAPSHOTS, admit=admit)
     assert describe(tmp_path) == {}
+
+
+def test_a_mirrors_version_changes_with_each_ref_and_is_unknown_just_after(tmp_path):
+    def version_once_settled(second):
+        for path in tmp_path.rglob("*"):
+            if path.stat().st_mtime > second:
+                os.utime(path, (second, second))
+        return file_sync.version_of(tmp_path, _MIRROR)
+
+    ref = put(tmp_path / "refs/heads/a/b", b"one")
+    first = version_once_settled(1)
+    assert first and first == version_once_settled(2)
+    put(ref.with_suffix(".lock"), b"two").replace(ref)
+    assert version_once_settled(3) not in (first, None)
+    os.utime(ref.parent, (time.time() + 3600,) * 2)
+    assert file_sync.version_of(tmp_path, _MIRROR) is None
