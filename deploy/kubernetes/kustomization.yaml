@@ -7,6 +7,7 @@ namespace: forkbot
 resources:
   - namespace.yaml
   - access.yaml
+  - admission.yaml
   - bot.yaml
   - network.yaml
 

@@ -3,8 +3,9 @@ kind: Namespace
 metadata:
   name: forkbot
   labels:
+    app.kubernetes.io/name: forkbot # for admission.yaml
     # No pod here is privileged, but `baseline` refuses the unconfined seccomp and AppArmor profiles
-    # that bubblewrap needs. Whoever may create pods here can take over a node, so keep the
+    # that bubblewrap needs. Whoever else may create pods here can take over a node, so keep the
     # namespace for forkbot alone.
     pod-security.kubernetes.io/enforce: privileged
 ---

@@ -1,5 +1,6 @@
 """deploy/kubernetes, applied as an operator would apply it."""
 
+import json
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,9 @@ import tomlkit
 import yaml
 from anyio.to_thread import run_sync
 
+from bot.workspace.pods.manifest import pod_manifest
+from bot.workspace.pods.protocol import Invitation
+from bot.workspace.settings import KubernetesSettings
 from tests.cluster.cluster import ADDRESS, IMAGE, LOCAL_CLUSTER, Cluster
 from tests.scenarios.installed import PATIENCE, make_repo
 from tests.scenarios.team import bash
@@ -58,6 +62,32 @@ def volume_for_the_bot(cluster):
         cluster.kubectl("delete", "persistentvolume", cluster.namespace, "--wait=false")
 
 
+def assert_the_bot_can_create_only_session_pods(cluster):
+    settings = KubernetesSettings(image=IMAGE)
+    session = pod_manifest("tried", "id", settings, Invitation.model_construct())
+    [container] = session["spec"]["containers"]
+
+    def create(pod):
+        account = f"--as=system:serviceaccount:{cluster.namespace}:forkbot"
+        cluster.kubectl("create", account, "--dry-run=server", "-f-", input=json.dumps(pod))
+
+    def with_spec(**fields):
+        return session | {"spec": session["spec"] | fields}
+
+    create(session)
+    plain, privileged = (
+        container | {"securityContext": {"privileged": on}} for on in (False, True)
+    )
+    for cause, pod in {
+        "needs the labels": session | {"metadata": {"name": "tried"}},
+        "user namespace": with_spec(hostUsers=True, containers=[plain]),
+        "may not be privileged": with_spec(containers=[privileged]),
+        "no volume of a node": with_spec(volumes=[{"name": "cache", "hostPath": {"path": "/tmp"}}]),
+    }.items():
+        with pytest.raises(AssertionError, match=cause):
+            create(pod)
+
+
 async def test_the_deployed_bot_answers_from_a_session_pod_and_keeps_its_data(tmp_path):
     async with SlackStandin(ADDRESS) as slack, ModelStandin(ADDRESS) as model:
         with GitServer(tmp_path, ADDRESS) as git, Cluster() as cluster, volume_for_the_bot(cluster):
@@ -102,3 +132,4 @@ async def test_the_deployed_bot_answers_from_a_session_pod_and_keeps_its_data(tm
             await slack.say(slack.alice, "read it back", thread=thread)
             assert await answered(thread, 2) == "kept\n"
             assert first_pods.isdisjoint(pod.name for pod in cluster.pods())
+            await run_sync(assert_the_bot_can_create_only_session_pods, cluster)
