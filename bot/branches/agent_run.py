@@ -135,7 +135,11 @@ class AgentRun(Run):
         """Run the agent's loop. The workspace is left alone until the model calls a tool."""
         with self._failing_on_error():
             self._harness = harness
-            outcome = await harness.run(*self._first_messages(), signal=self._signal)
+            self._branch.is_model_working = True
+            try:
+                outcome = await harness.run(*self._first_messages(), signal=self._signal)
+            finally:
+                self._branch.is_model_working = False
             if not (self._outcome == "failed" or self.is_paused):
                 self._outcome = outcome
 

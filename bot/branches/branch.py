@@ -71,6 +71,8 @@ class Branch:
         """Held by whatever changes the files: a run, an undo, an adoption or an eviction."""
         self.saving = anyio.Lock()
         """Held while a checkpoint is taken."""
+        self.is_model_working = False
+        """Whether the agent's loop is going on."""
 
     @property
     def has_sandbox(self) -> bool:

@@ -1,15 +1,13 @@
 """Keeps memory and disk bounded: idle sandboxes stop, and idle folders are saved and removed."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
-from bot.branches import attachments, files
+from bot.branches import attachments, files, lost_files
 from bot.branches.branch import Branch, Branches
-from bot.branches.eviction import evict_if_asleep, evict_oldest
+from bot.branches.eviction import evict_if_asleep, evict_oldest, try_if_idle
 from bot.disk import erase
-from bot.problem import Problem
 from bot.sessions.store import deleting_session
 from bot.workspace.api import Workspaces
 
@@ -88,24 +86,24 @@ async def _sync_idle(branches: Branches, seconds: float) -> None:
 
 async def close_all(branches: Branches) -> None:
     """End every sandbox and sync its files, so that they stay as they are through a reboot."""
-    if not branches.services.workspaces.sandbox_facts.keeps_folders:
-        with anyio.move_on_after(_LAST_SAVE_SECONDS, shield=True):
-            async with anyio.create_task_group() as saves:
-                for branch in branches.awake:
-                    saves.start_soon(_close_and_save, branch)
+    with anyio.move_on_after(_LAST_SAVE_SECONDS, shield=True):
+        async with anyio.create_task_group() as saves:
+            for session, folder in branches.services.workspaces.unsaved_folders():
+                saves.start_soon(try_if_idle, _close_and_save, branches, session, folder)
     for branch in list(branches.awake):
         await files.close(branch)
     with anyio.move_on_after(_LAST_SYNC_SECONDS, shield=True):
         await _sync_idle(branches, 0)
 
 
-async def _close_and_save(branch: Branch) -> None:
+async def _close_and_save(branch: Branch) -> bool:
     """Save what has changed since the last answer, as by a background process."""
-    if branch.workspace:
-        with suppress(Problem):
-            async with branch.locked_for_change():
-                await files.close(branch)
-                await files.save_unless_kept(branch)
+    async with branch.locked_for_change():
+        await files.close(branch)
+        if await lost_files.describe(branch, files.workspace_of(branch)):
+            return False  # nobody could be told now
+        await files.save_present(branch, thorough=False)
+    return True
 
 
 async def delete(

@@ -70,7 +70,7 @@ async def evict_oldest(branches: Branches, *, sparing_processes: bool = False) -
         if await branches.services.workspaces.discard_spare():
             return True
         for session, folder in await branches.services.workspaces.idle_folders(0):
-            if await _try_evicting(evict_for_room, branches, session, folder):
+            if await try_if_idle(evict_for_room, branches, session, folder):
                 log.info("A workspace of session %s was evicted to make room.", session)
                 return True
     return False
@@ -82,10 +82,10 @@ async def evict_if_asleep(branches: Branches, session: str, folder: str) -> bool
     async def evict_asleep(branch: Branch) -> bool:
         return branch not in branches.awake and await evict(branch)
 
-    return await _try_evicting(evict_asleep, branches, session, folder)
+    return await try_if_idle(evict_asleep, branches, session, folder)
 
 
-async def _try_evicting(
+async def try_if_idle(
     attempt: Callable[[Branch], Awaitable[bool]], branches: Branches, session: str, folder: str
 ) -> bool:
     """Make the attempt if the folder is its branch's present one, and nothing works in it."""
@@ -101,5 +101,5 @@ async def _try_evicting(
         is_idle = files.folder_of(branch, branch.path) == folder and not files.is_in_use(branch)
         return is_idle and await attempt(branch)
     except Exception as error:
-        log.warning("An idle workspace of session %s stays: %s", session, explain(error))
+        log.warning("An idle workspace of session %s was not saved: %s", session, explain(error))
         return False

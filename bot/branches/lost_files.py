@@ -1,31 +1,42 @@
 """Tells a thread and its model what a power cut or the end of a pod has cost their files."""
 
-from contextlib import aclosing
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 from bot.agent.messages import AssistantMessage, JsonObject, ToolResult
 from bot.agent.tools import Output, Tool, ToolStream
 from bot.branches.branch import Branch
-from bot.branches.records import AcceptedMessage, Answer, Checkpoint, PendingAttachments, ShellBegun
+from bot.branches.records import (
+    AcceptedMessage,
+    Answer,
+    Checkpoint,
+    CommitPacked,
+    PendingAttachments,
+    ShellBegun,
+)
 from bot.coding.calls import translate_call
 from bot.notices import Announcement
 from bot.phrases import paths_named
 from bot.problem import Problem
 from bot.sessions.entries import BranchSummary, Entry, MessageEntry
 from bot.sessions.tree import EntryList
-from bot.workspace.api import Workspace
+from bot.workspace.api import Recovery, Workspace
 
 _GO_ON = (
     "This call did not finish, and your background processes have ended. "
     "Your next call gets a new sandbox. Redo what is missing, and go on."
 )
+_NOT_RUN = "Not run, because the files were lost after you planned this."
 
 
 async def report(branch: Branch, workspace: Workspace) -> bool:
     """Go back to the last checkpoint if files were lost, and return whether any were.
 
-    The model learns of it with its next message.
+    The model learns of it with its next message. While it works, its next call reports instead.
     """
+    if branch.is_model_working:
+        return False
     if loss := await describe(branch, workspace):
         with branch.log.together():
             branch.accept(
@@ -37,27 +48,53 @@ async def report(branch: Branch, workspace: Workspace) -> bool:
     return loss is not None
 
 
-def with_loss_reported(tool: Tool, branch: Branch, workspace: Workspace) -> Tool:
-    """Wrap a tool so that a call which fails for a loss of files says so, and the run goes on."""
+@asynccontextmanager
+async def left_for_later(workspace: Workspace) -> AsyncIterator[None]:
+    """Suppress a failure that a loss has caused. The next call or checkpoint reports the loss."""
+    try:
+        yield
+    except Problem:
+        if not await workspace.recover():
+            raise
 
-    async def explained(failure: Output) -> Output:
-        if loss := await describe(branch, workspace):
-            _announce(branch, loss)
+
+class LossReporter:
+    """Wraps a run's tools so that a call which fails for a loss says so, and the run goes on.
+
+    The reply's further calls are not run, since the model planned them for the files that it had.
+    """
+
+    def __init__(self, branch: Branch, workspace: Workspace) -> None:
+        self._branch = branch
+        self._workspace = workspace
+        self._outdated_reply: str | None = None
+
+    def wrap(self, tool: Tool) -> Tool:
+        async def execute(arguments: JsonObject) -> ToolStream:
+            if self._outdated_reply and self._outdated_reply == self._latest_reply():
+                raise Problem(_NOT_RUN)
+            try:
+                async with aclosing(tool.execute(arguments)) as stream:
+                    async for item in stream:
+                        if isinstance(item, Output) and not item.ok:
+                            item = await self._explained(item)
+                        yield item
+            except Problem as problem:
+                yield await self._explained(Output(str(problem), ok=False))
+
+        return replace(tool, execute=execute)
+
+    async def _explained(self, failure: Output) -> Output:
+        if loss := await describe(self._branch, self._workspace):
+            _announce(self._branch, loss)
+            self._outdated_reply = self._latest_reply()
             failure = Output(f"{loss}\n{_GO_ON}", ok=False)
-        await workspace.forget_recovery()
+        await self._workspace.forget_recovery()
         return failure
 
-    async def execute(arguments: JsonObject) -> ToolStream:
-        try:
-            async with aclosing(tool.execute(arguments)) as stream:
-                async for item in stream:
-                    if isinstance(item, Output) and not item.ok:
-                        item = await explained(item)
-                    yield item
-        except Problem as problem:
-            yield await explained(Output(str(problem), ok=False))
-
-    return replace(tool, execute=execute)
+    def _latest_reply(self) -> str | None:
+        messages = (each for each in reversed(self._branch.path) if isinstance(each, MessageEntry))
+        return next((each.id for each in messages if each.message.role == "assistant"), None)
 
 
 async def describe(branch: Branch, workspace: Workspace) -> str | None:
@@ -68,7 +105,7 @@ async def describe(branch: Branch, workspace: Workspace) -> str | None:
     saved, unsaved = _split_at_checkpoint(branch)
     checkpoint, answer = saved.latest(Checkpoint), saved.latest(Answer)
     too_big = checkpoint.left_out if checkpoint and not recovery.folder else ()
-    has_changed = recovery.salvaged or any(map(_may_change_files, unsaved))
+    has_changed = _has_changed(recovery, checkpoint, unsaved)
     if not (has_changed or too_big or recovery.had_processes):
         return None
     point = f"answer {answer.number}" if answer else "the start"
@@ -84,11 +121,19 @@ async def describe(branch: Branch, workspace: Workspace) -> str | None:
             f" The changed files that had reached the disk are in `{recovery.folder}`, and may be "
             f"incomplete: {paths_named(recovery.salvaged)}."
         )
-    elif edited := _edited_paths(unsaved):
+    elif has_changed and (edited := _edited_paths(unsaved)):
         loss += f" That includes the edits to {paths_named(edited)}."
     if too_big:
         loss += f" These were too big for a checkpoint, and are gone too: {paths_named(too_big)}."
     return branch.secrets.mask(loss)
+
+
+def _has_changed(recovery: Recovery, checkpoint: Checkpoint | None, unsaved: EntryList) -> bool:
+    """Return whether anything but a background process may have changed the lost files."""
+    if checkpoint and recovery.checkpoint and checkpoint.files == recovery.checkpoint:
+        return False
+    lost_commit = not recovery.folder and unsaved.latest(CommitPacked)  # nothing salvages a pod's
+    return bool(recovery.salvaged or lost_commit or any(map(_may_change_files, unsaved)))
 
 
 def _announce(branch: Branch, loss: str) -> None:

@@ -173,6 +173,7 @@ async def catch_up(branch: Branch) -> None:
             workspace, request = await files.recovered_workspace(branch), _request(branch, target)
             if await workspace.merge_pushed(request, "Keep the work so far"):
                 note_for_model(branch, _MERGED)
+                await files.save_unless_kept(branch)
 
 
 async def observe_remote(branch: Branch) -> None:

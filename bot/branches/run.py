@@ -13,7 +13,7 @@ import anyio
 from bot.agent import events
 from bot.agent.events import Listener, Outcome
 from bot.agent.signal import CancelSignal
-from bot.branches import attachments, files
+from bot.branches import attachments, files, lost_files
 from bot.branches.branch import Branch
 from bot.branches.records import Answer, Checkpoint, RunResumed, RunStarted, SessionBase
 from bot.branches.scheduling import RunSlot
@@ -165,17 +165,19 @@ class Run(ABC):
         saved = self._branch.path.latest(Checkpoint)
         with self._signal.scope(), self._failing_on_error():
             workspace = files.workspace_of(self._branch)
-            await workspace.prepare()
-            for note in () if saved and saved.files else await workspace.clone_warnings():
-                self._branch.notify(Note(note))
-                workspace.add_note(f"[{note}]")
+            async with lost_files.left_for_later(workspace):
+                await workspace.prepare()
+                for note in () if saved and saved.files else await workspace.clone_warnings():
+                    self._branch.notify(Note(note))
+                    workspace.add_note(f"[{note}]")
 
     async def _record_answer(self, *, capped: bool = False) -> None:
         """Record the answer, unless the run is paused."""
         branch = self._branch
         if self._is_prepared and not self._signal.cancelled:
             with self._signal.scope(), self._failing_on_error():
-                await attachments.copy_to_sandbox(branch)
+                async with lost_files.left_for_later(files.workspace_of(branch)):
+                    await attachments.copy_to_sandbox(branch)
         if self.is_paused:
             return
         with self._failing_on_error():

@@ -11,7 +11,7 @@ from bot.branches.adopted_setups import AdoptedSetupUsed
 from bot.branches.attachments import with_attachments_copied
 from bot.branches.branch import Branch
 from bot.branches.corrections import unless_corrected
-from bot.branches.lost_files import with_loss_reported
+from bot.branches.lost_files import LossReporter
 from bot.branches.records import (
     MaskedLinesShown,
     ProjectContextLoaded,
@@ -126,14 +126,14 @@ def session_tools(
     def remember(lines: set[str]) -> None:
         branch.record(MaskedLinesShown(lines=tuple(sorted(lines))))
 
-    tools = {}
+    tools, losses = {}, LossReporter(branch, workspace)
     for tool in coding_tools(workspace, mask, masked_lines(branch), remember):
         tool = instructions.with_nested_instructions(tool, branch, workspace)
         tool = with_attachments_copied(tool, branch)
         tool = unless_corrected(tool, branch, is_corrected)
         tool = _preceded_by(before_call, tool) if before_call else tool
         tool = with_problems_masked(tool, branch)
-        tools[tool.name] = with_loss_reported(tool, branch, workspace)
+        tools[tool.name] = losses.wrap(tool)
     return [
         replace(tools[spec.name], description=spec.description, schema=spec.parameters)
         for spec in base.tools

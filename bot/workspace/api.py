@@ -145,6 +145,9 @@ class Workspaces(Protocol):
     async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
         """Return the session and name of each folder that is idle for longer, oldest first."""
 
+    def unsaved_folders(self) -> list[tuple[str, str]]:
+        """Return the session and name of each folder whose changes a shutdown would lose."""
+
     async def sync_idle_folders(self, seconds: float, in_use: Collection[tuple[str, str]]) -> None:
         """Sync the folders that are idle for longer and not `in_use`, so a reboot keeps them."""
 
@@ -542,6 +545,8 @@ class Recovery(Frozen):
     """The files that had changed since the checkpoint, relative to that folder."""
     had_processes: bool = False
     """Whether background processes may have written files since the checkpoint, which are gone."""
+    checkpoint: str | None = None
+    """One that is known to hold every other change. It may not have reached the log."""
 
 
 class Size(Frozen):

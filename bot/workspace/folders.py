@@ -127,9 +127,11 @@ class Folders:
         if self._marker.writes_may_be_lost:
             await self.fill()
         try:
-            return Recovery.model_validate_json(self.recovery_file.read_bytes())
+            recovery = Recovery.model_validate_json(self.recovery_file.read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
+        is_saved = recovery.checkpoint and recovery.checkpoint == self.origin
+        return None if is_saved and not recovery.had_processes else recovery
 
     def forget_recovery(self) -> None:
         self.recovery_file.unlink(missing_ok=True)

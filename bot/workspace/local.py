@@ -368,6 +368,9 @@ class LocalWorkspaces:
         oldest_first = sorted(idle, key=idle.__getitem__, reverse=True)
         return [(root.parent.name, root.name) for root in oldest_first if idle[root] > seconds]
 
+    def unsaved_folders(self) -> list[tuple[str, str]]:
+        return []
+
     async def sync_idle_folders(self, seconds: float, in_use: Collection[tuple[str, str]]) -> None:
         markers = self._in_workspaces(f"*/*/{UnsyncedMarker.PATTERN}")
         idle = []

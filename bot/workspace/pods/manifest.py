@@ -106,9 +106,10 @@ def trouble_of(pod: Json | None) -> PodTrouble | None:
         return PodTrouble(f"was evicted{_detail(disruption)}", "replace")
     if "deletionTimestamp" in pod["metadata"]:
         return PodTrouble("was deleted", "replace")
-    if status.get("phase") == "Failed" and status.get("reason"):
-        verb = "evicted" if status["reason"] == "Evicted" else "refused by its node"
-        return PodTrouble(f"was {verb}{_detail(status)}")
+    if status.get("phase") == "Failed" and (reason := status.get("reason")):
+        verb = "evicted" if reason == "Evicted" else "refused by its node"
+        lacks_room = reason.startswith(("Evicted", "OutOf"))  # the scheduler learns of that late
+        return PodTrouble(f"was {verb}{_detail(status)}", "replace" if lacks_room else "none")
     if (scheduled := conditions.get("PodScheduled", {})).get("status") == "False":
         return PodTrouble(f"cannot be scheduled{_detail(scheduled)}", "wait")
     for container in status.get("containerStatuses", ()):
@@ -127,7 +128,8 @@ def _trouble_of_container(state: Json, container: Json) -> PodTrouble | None:
         if ended.get("reason") == "OOMKilled":
             limit = container.get("resources", {}).get("limits", {}).get("memory")
             return PodTrouble("ran out of memory" + (f" at its limit of {limit}" if limit else ""))
-        return PodTrouble(f"ended with exit code {ended['exitCode']}{_detail(ended)}")
+        last_words = (ended.get("message") or ended.get("reason") or "")[-_MAX_DETAIL:]
+        return PodTrouble(f"ended with exit code {ended['exitCode']}{in_brackets(last_words)}")
     waiting = state.get("waiting", {})
     if waiting.get("reason") in _CANNOT_PULL:
         is_throttled = "QPS exceeded" in waiting.get("message", "")  # many pods started at once

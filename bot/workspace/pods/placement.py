@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import anyio
 
 from bot.problem import Problem
-from bot.workspace.api import SandboxTrouble, Workspace
+from bot.workspace.api import Recovery, SandboxTrouble, Workspace
 from bot.workspace.launcher import ModelNotes
 from bot.workspace.local import LocalWorkspaces, TemporaryKind
 from bot.workspace.pods.connection import ConnectionLost
@@ -72,23 +72,29 @@ class Placement:
             await pod.wait_if_ending()
         return pod is not None and self._local.spec.folder in pod.folders
 
+    async def recover(self) -> Recovery | None:
+        """Return the loss that has yet to be reported, if there is one."""
+        if await self.is_in_pod():
+            return None
+        if self._kind:
+            end = self.folder.end
+            return Recovery(cause=end) if end and self.folder.is_unsaved else None
+        async with self._local.bot.delivering():
+            return await replace(self._local.folders, origin=self.origin).recover()
+
     async def refuse_after_loss(self) -> None:
-        """Raise `PodLost` if the folder, which no pod has, was lost with unsaved changes."""
-        if self._kind and self.folder.loss:
-            raise PodLost(self.folder.loss)
-        if not self._kind and (recovery := await self._local.recover()):
+        if recovery := await self.recover():
             raise PodLost(recovery.cause)
 
     @asynccontextmanager
-    async def using(self, *, writes: bool = False) -> AsyncIterator[PodLink]:
+    async def using(
+        self, *, writes: bool = False, ends_idleness: bool = True
+    ) -> AsyncIterator[PodLink]:
         """Yield the link to the session's pod, for one operation."""
-        if not await self.is_in_pod():
-            await self.refuse_after_loss()
-        spec = self._local.spec
-        warm_another = partial(warm_up, pool=self._pool, workspaces=self._workspaces, like=spec)
-        pod = self._pool.assign(spec.owner.session, spec.config.repo, warm_another)
+        await self.refuse_after_loss()
+        pod = self.pod or self._assign_pod()
         async with self._local.bot.delivering():
-            with pod.in_use():
+            with pod.in_use(ends_idleness=ends_idleness):
                 try:
                     link = await self._link_to(pod)
                     async with self.folder.changing() if writes else nullcontext():
@@ -134,27 +140,45 @@ class Placement:
             async with self._local.bot.delivering():
                 await link.discard()
 
+    def _assign_pod(self) -> Pod:
+        pool, spec = self._pool, self._local.spec
+        # Only a new session is sure to have the repository's present address and `setup`.
+        if not (self._kind or spec.origin or self._local.setup.stored_start()):
+            like_this = partial(warm_up, pool=pool, workspaces=self._workspaces, like=spec)
+            pool.warm_ups[spec.config.repo] = like_this
+        return pool.assign(spec.owner.session, spec.config.repo)
+
+    def _is_newer_in_bot(self, in_pod: PodFolder | None) -> bool:
+        """Return whether the files were last used without Kubernetes, as by `forkbot ask`."""
+        return not (in_pod and in_pod.is_also_in_bot) and self._local.folders.is_filled()
+
     async def _link_to(self, pod: Pod) -> PodLink:
         async with self._opening:
-            # Another handle may have removed the folder.
-            if self.link is None or pod.folders.get(self._local.spec.folder) is not self.folder:
-                self.link = None
+            known = pod.folders.get(self._local.spec.folder)  # another handle may have removed it
+            if self.link is None or known is not self.folder or self._is_newer_in_bot(known):
+                stale, self.link = self.link, None
+                if stale and stale.pod is pod:
+                    await stale.discard()
                 self.link = await self._open_in(pod)
             return self.link
 
     async def _open_in(self, pod: Pod) -> PodLink:
         local, name = self._local, self._local.spec.folder
-        await pod.wait_until_ready(lambda text: local.bot.notify(SandboxTrouble(text)))
+        try:
+            await pod.wait_until_ready(lambda text: local.bot.notify(SandboxTrouble(text)))
+        except Problem:
+            if pod.was_lost:  # it did start, so another is worth a try
+                raise ConnectionLost from None
+            raise
         link, known = self._new_link(pod), pod.folders.get(name)
-        # The data folder has the files if they were last used without Kubernetes.
-        is_moving = local.folders.is_filled() and not (known and known.is_also_in_bot)
+        is_moving = self._is_newer_in_bot(known)
         if is_moving and (saved := await replace(local.folders, budget=sys.maxsize).save()):
             self.origin = saved.files
         await link.open(self.origin, self._kind)
         await pod.shipper.send_skills()
         if self.shares_session:
             await pod.shipper.send_session(local, self.origin)
-        if is_moving and known:  # `forkbot ask` has gone on from the pod's last checkpoint
+        if is_moving and known:  # the pod's files are out of date
             await link.remote.call(Workspace.remove)
         if pod.end:
             raise ConnectionLost

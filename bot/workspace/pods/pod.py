@@ -78,7 +78,10 @@ class Pod:
         """What the pod is waiting for, if that is not just its start. It continues "The pod"."""
         self.end: str | None = None
         """What became of the pod, once it is gone. It continues "The pod"."""
+        self.was_lost = False
+        """Whether it had connected, and then ended by itself."""
         self._factory = factory
+        self._uses_ended = 0
         self._is_ready = False
         self._scope = anyio.CancelScope()
         self._changed = anyio.Event()
@@ -88,19 +91,21 @@ class Pod:
         return self._is_ready and not self.peer.connection.is_lost
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, *, ends_idleness: bool = True) -> Iterator[None]:
         self.users += 1
         try:
             yield
         finally:
             self.users -= 1
-            self.last_used = anyio.current_time()
+            self._uses_ended += 1
+            if ends_idleness:
+                self.last_used = anyio.current_time()
             self._wake()
 
     async def wait_for_use_to_end(self) -> None:
         """Wait until a use of the pod has ended, unless it has none."""
-        before = self.last_used
-        while self.users and self.last_used == before:
+        before = self._uses_ended
+        while self.users and self._uses_ended == before:
             await self._changed.wait()
 
     async def wait_until_ready(self, on_delay: Callable[[str], None]) -> None:
@@ -139,8 +144,9 @@ class Pod:
         try:
             with self._scope:
                 if socket := await self._start():
-                    self.stop(await self._explain(await self._serve(socket)))
-                    log.warning("The pod %s %s.", self.name, self.end)
+                    end = await self._explain(await self._serve(socket))
+                    self.was_lost = True
+                    self._fail(end)
         finally:
             self.stop("was deleted when forkbot stopped")
             await self._delete()
@@ -152,7 +158,7 @@ class Pod:
 
     async def _start(self) -> ByteStream | None:
         """Create the pod and return its connection. If that fails, stop it."""
-        factory, socket = self._factory, None
+        factory, socket, trouble = self._factory, None, None
 
         def on_arrival(arrived: ByteStream | None) -> None:
             nonlocal socket
@@ -173,11 +179,11 @@ class Pod:
                 else:
                     await self._delete()
                     self.name, self.delay = _new_name(), trouble.text
+                    self._wake()
         if socket is None:
             events = f"`kubectl events --for pod/{self.name}` may say why"
-            self._fail(
-                self.delay or f"did not start in {self.settings.start_seconds:g} s. {events}"
-            )
+            late = f"did not start in {self.settings.start_seconds:g} s. {events}"
+            self._fail(self.delay or (trouble.text if trouble else late))
         self.delay = None
         return socket
 

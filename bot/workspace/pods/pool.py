@@ -35,7 +35,7 @@ class IdleTimes:
     saved: float
     """If it holds no folder. The bot saves and removes each folder that is idle for this long."""
     unsaved: float
-    """Whatever it holds, such as files that are too big for a checkpoint. A warm pod too."""
+    """How much longer it stays if a folder cannot be saved, and how long a warm pod stays."""
 
 
 class PodPool:
@@ -52,6 +52,8 @@ class PodPool:
         """`repos` has the settings for each repository's pods, by the name of its table."""
         self.sandbox = sandbox
         self.idle = idle
+        self.warm_ups: dict[str, WarmUp] = {}
+        """By repository. One that has had no new session gets warm pods with nothing in them."""
         self._factory = factory
         self._settings = settings
         self._repos = repos
@@ -83,13 +85,13 @@ class PodPool:
         pod = self._sessions.get(session)
         return pod if pod and not pod.end else None
 
-    def assign(self, session: str, repo: str, warm_up: WarmUp) -> Pod:
+    def assign(self, session: str, repo: str) -> Pod:
         """Return the session's pod. If it has none, give it a warm or a new one."""
         if (pod := self.find(session)) is None:
             pod = self._sessions[session] = self.first_warm(repo)
             self._warm[repo].remove(pod)
             log.info("The session gets the pod %s.", pod.name)
-            self._tasks.start(partial(self._keep_warm, repo, warm_up, pod), "start a warm pod")
+            self._tasks.start(partial(self._keep_warm, repo, pod), "start a warm pod")
         return pod
 
     def first_warm(self, repo: str) -> Pod:
@@ -131,14 +133,15 @@ class PodPool:
         self._tasks.start(run, pod.name)
         return pod
 
-    async def _keep_warm(self, repo: str, warm_up: WarmUp, taken: Pod) -> None:
+    async def _keep_warm(self, repo: str, taken: Pod) -> None:
         await taken.wait_for_use_to_end()
         await anyio.sleep(_QUIET_SECONDS)
         while len(self._live_warm(repo)) < self._settings.warm_pods and not self._is_crowded():
             self._warm[repo].append(pod := self._start(repo))
             try:
                 await pod.wait_until_ready(lambda delay: None)
-                await warm_up(pod)
+                if warm_up := self.warm_ups.get(repo):
+                    await warm_up(pod)
             except Problem as problem:  # the next session tries again, and is told
                 if pod.end is None:
                     log.warning("A pod for `%s` could not be warmed up. %s", repo, problem)
@@ -155,8 +158,10 @@ class PodPool:
             warm = {pod for pods in self._warm.values() for pod in pods}
             is_crowded, now = self._is_crowded(), anyio.current_time()
             for pod in [pod for pod in self._pods if not pod.users]:
-                limit = self.idle.unsaved if pod.folders or pod in warm else self.idle.saved
-                if now - pod.last_used > limit or (is_crowded and pod in warm):
+                limit = self.idle.unsaved if pod in warm else self.idle.saved
+                if pod.folders:
+                    limit += self.idle.unsaved
+                if now - pod.last_used > limit or (is_crowded and not pod.folders):
                     pod.stop(_IDLE)
             logs = self._factory.local.data_dir / "sessions"
             were_logged, sessions = logged, self.sessions

@@ -50,6 +50,8 @@ class PodWorkspace:
     ) -> None:
         self.spec = spec
         self._pool = pool
+        self._saved: SavedCheckpoint | None = None
+        """The last checkpoint, if it is whole. It stands for the files once their pod is gone."""
         local = workspaces.open(spec)
         self._place = Placement(pool, workspaces, local, kind)
         # The bot has the checkpoints, the snapshots and the staging repositories.
@@ -153,7 +155,7 @@ class PodWorkspace:
 
     async def take_over(self, folder: str) -> None:
         await self.forget_recovery()  # an undo wants a checkpoint's files, and none that were lost
-        if self._place.pod:  # or no pod need start for it
+        if (pod := self._place.pod) and pod.is_ready:  # an undo waits for no pod to start
             await self._place.ask(Workspace.take_over, folder)
 
     async def clone_warnings(self) -> list[str]:
@@ -162,10 +164,12 @@ class PodWorkspace:
     async def checkpoint(self, *, thorough: bool = False) -> SavedCheckpoint | None:
         if await self._place.is_in_pod():
             with suppress(PodLost):
-                async with self._place.using() as link:
-                    return await self._checkpoint_in(link, thorough=thorough)
+                # Tries at evicting files that are too big would otherwise keep their pod for ever.
+                async with self._place.using(ends_idleness=not thorough) as link:
+                    if saved := await self._checkpoint_in(link, thorough=thorough):
+                        return saved
         await self._place.refuse_after_loss()
-        return await self._local.checkpoint(thorough=thorough)
+        return await self._local.checkpoint(thorough=thorough) or self._saved
 
     async def _checkpoint_in(self, link: PodLink, *, thorough: bool) -> SavedCheckpoint | None:
         folder, folders = self._place.folder, self._local.folders
@@ -175,17 +179,21 @@ class PodWorkspace:
             return saved
         if saved:
             await self._fetch_session(link)
-            await link.pod.shipper.fetch_checkpoint(saved.files, folders.store, folders.mirror)
+            shipper, previous = (
+                link.pod.shipper,
+                self._place.origin or self._local.setup.checkpoint(),
+            )
+            await shipper.fetch_checkpoint(saved.files, folders.store, folders.mirror, previous)
             self._place.origin = saved.files
             if folder.is_also_in_bot:
                 await folders.remove()
-                folder.is_also_in_bot = False
-        is_whole = not (saved and saved.left_out)
-        folder.mark_saved(changes, is_whole=is_whole, has_processes=has_processes)
+        self._saved = None if saved and saved.left_out else saved
+        folder.is_also_in_bot = False
+        folder.mark_saved(saved, changes, processes=has_processes)
         return saved
 
     async def recover(self) -> Recovery | None:
-        return None if await self._place.is_in_pod() else await self._local.recover()
+        return await self._place.recover()
 
     async def forget_recovery(self) -> None:
         if not await self._place.is_in_pod():
@@ -216,6 +224,7 @@ class PodWorkspace:
                     await link.remote.call(Workspace.remove)
                 await self._place.leave()
                 self._pool.release_if_empty(link.pod)
+        self._saved = None
         await self._local.remove()
 
     # Snapshots

@@ -14,6 +14,7 @@ from bot.workspace.api import Owner, SandboxTrouble, WorkspaceNotice, WorkspaceS
 from bot.workspace.folders import explained
 from bot.workspace.local import LocalWorkspaces, TemporaryKind
 from bot.workspace.pods.cluster import Cluster, KubernetesCluster
+from bot.workspace.pods.folder import PodFolder
 from bot.workspace.pods.listener import PodListener
 from bot.workspace.pods.pod import PodFactory
 from bot.workspace.pods.pool import IdleTimes, PodPool
@@ -136,17 +137,23 @@ class PodWorkspaces:
 
     async def idle_folders(self, seconds: float) -> list[tuple[str, str]]:
         """Those in pods come last, and count as idle when their sandboxes do."""
-        last_used = {
-            (session, name): folder.last_used
-            for session, pod in self.pool.sessions.items()
-            for name, folder in pod.folders.items()
-            if not folder.is_temporary
-        }
-        in_bot = [key for key in await self._local.idle_folders(seconds) if key not in last_used]
+        in_pods = self._folders_in_pods()
+        in_bot = [key for key in await self._local.idle_folders(seconds) if key not in in_pods]
         idle_since = anyio.current_time() - self.pool.idle.saved
-        return [*in_bot, *(key for key, time in last_used.items() if time < idle_since)]
+        return [*in_bot, *(key for key, each in in_pods.items() if each.last_used < idle_since)]
+
+    def unsaved_folders(self) -> list[tuple[str, str]]:
+        return [key for key, folder in self._folders_in_pods().items() if folder.is_unsaved]
 
     async def delete_session(self, session: str) -> None:
         if pod := self.pool.find(session):
             pod.discard()
         await self._local.delete_session(session)
+
+    def _folders_in_pods(self) -> dict[tuple[str, str], PodFolder]:
+        return {
+            (session, name): folder
+            for session, pod in self.pool.sessions.items()
+            for name, folder in pod.folders.items()
+            if not folder.is_temporary
+        }

@@ -63,11 +63,17 @@ TROUBLES = [
     (
         status("Failed", KILLED, reason="Evicted", message=f"{FULL}. "),
         f"was evicted ({FULL})",
-        "none",
+        "replace",
     ),
     (
         {"phase": "Failed", "reason": "OutOfcpu", "message": REJECTED},
         f"was refused by its node ({REJECTED})",
+        "replace",
+    ),
+    ({"phase": "Failed", "reason": "AppArmor"}, "was refused by its node (AppArmor)", "none"),
+    (
+        ended(1, "Error", "x" * 900 + " cause"),
+        f"ended with exit code 1 ({'x' * 594} cause)",
         "none",
     ),
     (

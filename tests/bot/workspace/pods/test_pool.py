@@ -65,6 +65,26 @@ async def test_a_pod_on_a_node_that_never_answers_is_replaced_elsewhere(
     assert term["preference"] == {"matchFields": [avoided]}
 
 
+async def test_a_pod_that_ends_just_after_it_has_dialled_is_replaced(
+    in_processes, source, monkeypatch
+):
+    configure = pod_module.Pod._configure
+
+    async def kill_the_first(pod):
+        if len(bot.cluster.pods) == 1:
+            bot.cluster.pods[pod.name].kill()
+        await configure(pod)
+
+    monkeypatch.setattr(pod_module.Pod, "_configure", kill_the_first)
+    async with (
+        in_processes() as bot,
+        bot.workspaces.open_trial(await bot.spec(source.url)) as trial,
+    ):
+        await trial.prepare()
+        assert len(bot.cluster.pods) == 2
+        assert bot.workspaces.pool.warm_ups == {}  # a trial's `setup` is for no other session
+
+
 async def test_an_idle_pod_offers_its_folders_and_goes_at_the_last_limit(in_processes, source):
     async with in_processes() as bot:
         trunk, pool = await bot.open(source.url), bot.workspaces.pool
