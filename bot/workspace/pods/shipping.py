@@ -75,9 +75,15 @@ class Shipper:
     async def send_mirror(self, mirror: Mirror) -> None:
         """Ship a mirror unless it is unchanged, since comparing thousands of refs slows a fork."""
         version = await anyio.to_thread.run_sync(version_of, mirror.path, _MIRROR)
-        if version is None or version != self._mirror_versions.get(mirror.path):
+        shipped = self._mirror_versions.setdefault(mirror.path, None)
+        if version is None or version != shipped:
             await self._send(mirror.path, _MIRROR)
             self._mirror_versions[mirror.path] = version
+
+    async def update_mirror(self, mirror: Mirror) -> None:
+        """Ship a mirror again, if the pod has a copy of it."""
+        if mirror.path in self._mirror_versions:
+            await self.send_mirror(mirror)
 
     async def send_extras(self, url: str, commit: str) -> Extras:
         if (workspace := self._starts.get((url, commit))) is None:

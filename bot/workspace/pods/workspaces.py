@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +10,18 @@ import anyio
 
 from bot.disk import replace_text, sync_paths
 from bot.problem import Problem
-from bot.workspace.api import Owner, SandboxTrouble, WorkspaceNotice, WorkspaceSpec
+from bot.workspace.api import (
+    Fetched,
+    Owner,
+    SandboxTrouble,
+    StartPoint,
+    WorkspaceNotice,
+    WorkspaceSpec,
+)
 from bot.workspace.folders import explained
 from bot.workspace.local import LocalWorkspaces, TemporaryKind
 from bot.workspace.pods.cluster import Cluster, KubernetesCluster
+from bot.workspace.pods.connection import ConnectionLost
 from bot.workspace.pods.folder import PodFolder
 from bot.workspace.pods.listener import PodListener
 from bot.workspace.pods.pod import PodFactory
@@ -82,7 +90,6 @@ class PodWorkspaces:
 
         # These need only the bot's own disk.
         self.events, self.answer = local.events, local.answer
-        self.fetch, self.fetch_or_reuse = local.fetch, local.fetch_or_reuse
         self.refresh, self.fetch_lfs = local.refresh, local.fetch_lfs
         self.latest_commits, self.held_in = local.latest_commits, local.held_in
         self.look_in_commit, self.branch_change = local.look_in_commit, local.branch_change
@@ -107,6 +114,24 @@ class PodWorkspaces:
         with pod.in_use():
             await pod.wait_until_ready(tell)
         self._programs[image] = pod.programs
+
+    async def fetch(self, url: str, ref: str | None, owner: Owner | None = None) -> StartPoint:
+        start = await self._local.fetch(url, ref, owner)
+        await self._update_mirror(url, owner)
+        return start
+
+    async def fetch_or_reuse(
+        self, url: str, ref: str | None, owner: Owner | None = None
+    ) -> Fetched:
+        fetched = await self._local.fetch_or_reuse(url, ref, owner)
+        await self._update_mirror(url, owner)
+        return fetched
+
+    async def _update_mirror(self, url: str, owner: Owner | None) -> None:
+        """Let the open workspaces of the owner's session see what was fetched for it."""
+        if owner and (pod := self.pool.find(owner.session)) and pod.is_ready:
+            with suppress(ConnectionLost):  # the next pod gets the mirror as it is then
+                await pod.shipper.update_mirror(self._local.mirror(url))
 
     def programs(self, repo: str) -> Mapping[str, bool]:
         return self._programs.get(self.pool.settings_of(repo).image, {})

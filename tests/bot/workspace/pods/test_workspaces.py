@@ -219,6 +219,11 @@ async def test_git_works_through_a_pod_that_never_gets_a_credential(
         assert await sh(trunk, "cat vendor/name /repos/docs/name") == "vendoreddocs"
         assert await trunk.clone_warnings() == []
 
+        source.git("commit", "--amend", "--message=Reviewed")
+        source.git("push", "--force", remote.url, "main")
+        fetched = await bot.workspaces.fetch(url, None, trunk.spec.owner)
+        assert await sh(trunk, f"git log -1 --format=%s {fetched.commit}") == "Reviewed"
+
         source.git("commit", "--amend", "--message=Rewritten")
         source.git("push", "--force", remote.url, "main", ":a")
         source.git("push", remote.url, "main:a/b")
