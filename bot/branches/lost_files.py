@@ -123,6 +123,9 @@ async def describe(branch: Branch, workspace: Workspace) -> str | None:
         )
     elif has_changed and (edited := _edited_paths(unsaved)):
         loss += f" That includes the edits to {paths_named(edited)}."
+    if has_changed and not recovery.folder and unsaved.last(BranchSummary):
+        number = answer.number if answer else 0
+        loss += f" To redo the adoption, go back with `!undo {number}`, and adopt again."
     if too_big:
         loss += f" These were too big for a checkpoint, and are gone too: {paths_named(too_big)}."
     return branch.secrets.mask(loss)

@@ -154,7 +154,8 @@ class PodWorkspace:
         await self._place.ask(Workspace.fill)
 
     async def take_over(self, folder: str) -> None:
-        await self.forget_recovery()  # an undo wants a checkpoint's files, and none that were lost
+        if await self.recover():  # a redo has come back to lost files, and their next use tells
+            return
         if (pod := self._place.pod) and pod.is_ready:  # an undo waits for no pod to start
             await self._place.ask(Workspace.take_over, folder)
 

@@ -6,6 +6,7 @@ from adapters.cli.settings import load
 from adapters.cli.wiring import open_branches
 from bot.agent import events
 from bot.branches import eviction, files, history
+from bot.branches.adopt import adopt
 from bot.branches.agent_run import AgentRun
 from bot.branches.records import AcceptedMessage
 from bot.sessions.replay import replay
@@ -117,13 +118,33 @@ async def test_a_shutdown_saves_a_folder_whose_sandbox_has_been_stopped(project)
     assert branch.observer.notes == []
 
 
-async def test_a_failed_eviction_does_not_prolong_the_life_of_a_pod(project):
+async def test_files_too_big_to_save_do_not_renew_their_pod_and_their_loss_is_told(project):
     project.limits = "[limits]\ncheckpoint_mb = 0.1\n"
     branch = await project.start({".gitignore": "big\n"})
     await work(branch, "head -c 1M /dev/urandom > big")
     last_used = project.pod_of(branch).last_used
     assert not await eviction.evict(branch)
     assert project.pod_of(branch).last_used == last_used
+
+    await history.undo(branch)
+    await project.lose_pod(branch)
+    await history.redo(branch)
+    await files.save_answer(branch)
+    assert branch.observer.notes[-1].endswith("are gone too: `big`.")
+
+
+async def test_an_adoption_that_is_lost_with_its_pod_can_be_made_again(project):
+    branch = await project.start({"app.py": "1\n"})
+    await work(branch, "true")
+    await work(fork := await history.fork(branch, 1), "echo 2 > app.py")
+    pod = project.cluster.pods[project.pod_of(branch).name]
+    await adopt(fork, 2, lambda adoption: pod.kill())
+    [loss] = branch.observer.notes
+    assert "as they were at answer 1" in loss and "`!undo 1`, and adopt again" in loss
+
+    await history.undo(branch, 1)
+    await adopt(fork, 2)
+    assert await work(branch, "cat app.py") == "2\n"
 
 
 async def test_a_pod_follows_what_the_terminal_has_done_on_the_bots_machine(project):
