@@ -189,7 +189,7 @@ class Shipper:
         ):
             theirs = worker_on(channel, TRANSFER_SECONDS)
             if to_pod:
-                await copy_checkpoint(ours, theirs, checkpoint, base, room=1 << 62)
+                await copy_checkpoint(ours, theirs, checkpoint, base, room=None)
             else:
                 await copy_checkpoint(theirs, ours, checkpoint, base, self._room())
                 await sync_folder(store)

@@ -30,12 +30,12 @@ async def store_worker(store: Path, mirror: Mirror, launch: Launch) -> AsyncIter
 
 
 async def copy_checkpoint(
-    source: Worker, target: Worker, checkpoint: str, base: str | None, room: int
+    source: Worker, target: Worker, checkpoint: str, base: str | None, room: int | None
 ) -> None:
     """Copy a checkpoint, and have the target verify and pin it, or raise `RequestRefused`.
 
     `base` is a checkpoint that both have: what it holds is not looked at. `room` is the most bytes
-    of the target's disk that the copy may take.
+    of the target's disk that the copy may take, or None if the target is a pod.
     """
     names = {"checkpoint": checkpoint, "base": base}
     _, needed = await source.download("list_blobs", NoneType, _MAX_ID_BYTES, **names)

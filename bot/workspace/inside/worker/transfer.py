@@ -69,13 +69,20 @@ def export_blobs(connection: BotConnection, body: bytes) -> None:
         raise OperationRefused(store.INCOMPLETE)
 
 
-def import_blobs(connection: BotConnection, room: int) -> None:
-    """Store what is new in the pack that the next frames hold. An empty frame ends it."""
+def import_blobs(connection: BotConnection, room: int | None) -> None:
+    """Store what is new in the pack that the next frames hold. An empty frame ends it.
+
+    A pod has no `room` to keep to. It keeps the pack whole, which is faster.
+    """
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_GIT_MEMORY,) * 2)
     try:
-        _receive_pack(connection, max(room // 2, 1))  # it is on the disk twice for a moment
+        # The blobs are on the disk twice for a moment. Git takes 0 for no limit.
+        name = _receive_pack(connection, 0 if room is None else max(room // 2, 1))
         sizes = blob_sizes(_INCOMING)
-        if new := store.missing(sizes):
+        if room is None:
+            for suffix in (".pack", ".idx"):
+                os.replace(_INCOMING + suffix, f"/store/objects/pack/pack-{name}{suffix}")
+        elif new := store.missing(sizes):
             with store.adding(sum(sizes[blob] for blob in new)) as target:
                 _copy_from_incoming([blob for blob in sizes if blob in new], target)
         _received.update(sizes)
@@ -83,11 +90,12 @@ def import_blobs(connection: BotConnection, room: int) -> None:
         store.delete_temporary_files()
 
 
-def _receive_pack(connection: BotConnection, max_bytes: int) -> None:
+def _receive_pack(connection: BotConnection, max_bytes: int) -> str:
+    """Write and index the incoming pack, and return its checksum, after which git names a pack."""
     options = ["--stdin", "--threads=1", f"--max-input-size={max_bytes}", f"{_INCOMING}.pack"]
     pipe = subprocess.PIPE
-    git = subprocess.Popen([*_GIT, "index-pack", *options], stdin=pipe, stderr=pipe)
-    assert git.stdin and git.stderr
+    git = subprocess.Popen([*_GIT, "index-pack", *options], stdin=pipe, stdout=pipe, stderr=pipe)
+    assert git.stdin and git.stdout and git.stderr
     with suppress(BrokenPipeError), git.stdin:
         while piece := connection.receive()[1]:
             git.stdin.write(piece)
@@ -95,6 +103,7 @@ def _receive_pack(connection: BotConnection, max_bytes: int) -> None:
     if git.wait():
         is_too_big = "exceeds maximum allowed size" in said
         raise OSError("No space left on device" if is_too_big else said or "git was killed")
+    return git.stdout.read().split()[1].decode()
 
 
 def _copy_from_incoming(blobs: list[str], target: str) -> None:

@@ -223,7 +223,8 @@ async def test_a_pod_that_knows_an_id_still_gets_nothing_of_another_session(side
     assert bot.pins == {own}
 
     # Nor does it learn whether the bot has it, even if it builds an environment.
-    for bot.store in bot.store, bot.mirror.prepared:
+    for store in bot.store, bot.mirror.prepared:
+        bot.store = store
         async with bot.worker() as ours:
             _, lacking = await ours.download("missing_blobs", NoneType, 20, bytes.fromhex(private))
         assert lacking.hex() == private
