@@ -77,20 +77,22 @@ class LossReporter:
                 async with aclosing(tool.execute(arguments)) as stream:
                     async for item in stream:
                         if isinstance(item, Output) and not item.ok:
-                            item = await self._explained(item)
+                            item = await self._report() or item
                         yield item
-            except Problem as problem:
-                yield await self._explained(Output(str(problem), ok=False))
+            except Problem:
+                if (result := await self._report()) is None:
+                    raise
+                yield result
 
         return replace(tool, execute=execute)
 
-    async def _explained(self, failure: Output) -> Output:
+    async def _report(self) -> Output | None:
+        """Tell the thread of any loss, and return the result that tells the model."""
         if loss := await describe(self._branch, self._workspace):
             _announce(self._branch, loss)
             self._outdated_reply = self._latest_reply()
-            failure = Output(f"{loss}\n{_GO_ON}", ok=False)
         await self._workspace.forget_recovery()
-        return failure
+        return Output(f"{loss}\n{_GO_ON}", ok=False) if loss else None
 
     def _latest_reply(self) -> str | None:
         messages = (each for each in reversed(self._branch.path) if isinstance(each, MessageEntry))
