@@ -11,8 +11,10 @@ def main() -> None:
     # Imports create many lasting objects and little garbage, so collecting would only slow the
     # start. `run_and_exit` turns the collector on again.
     gc.disable()
-    # httpx would import its own command line, and rich and pygments with it. It does without.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    # httpx would import its own command line, and rich and pygments with it. It would also import
+    # HTTP/2, which the Kubernetes client installs and nothing here uses. It does without both.
+    for unused in ("httpx._main", "h2"):
+        sys.modules[unused] = None  # type: ignore[assignment]
     from adapters.cli.main import app
 
     try:
