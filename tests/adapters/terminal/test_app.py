@@ -241,10 +241,12 @@ async def test_every_button_is_on_the_screen_and_one_that_goes_passes_its_focus_
         channel = ada.app._channel
         channel.show(Post("asking", LOBBY, asking))
         channel.show(running := Post("run", LOBBY, Page("", buttons=(Button("Stop", "stop:1"),))))
-        await ada.until(lambda: all(label in ada.screen() for label in labels))
+        await ada.until(lambda: all(label in ada.screen() for label in [*labels, "Stop"]))
         await ada.press("shift+tab", "shift+tab")
         await ada.pilot.resize_terminal(120, 24)
         await ada.until(lambda: "repository   Deny" in ada.screen())
+        # The buttons are drawn again first, and the composer has the focus meanwhile.
+        await ada.until(lambda: ada.app.focused is not ada.area)
         assert str(ada.app.focused.label) == "Deny"
         await ada.press("escape")
         for end in (
