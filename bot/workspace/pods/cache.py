@@ -1,4 +1,4 @@
-"""The workspace code as it runs in a pod: today's, but with the bot in place of the outside.
+"""Adapts `LocalWorkspaces` to a pod, which asks the bot for all that lies outside it.
 
 The mirrors and the prepared environments are copies, and the proxy only passes connections on.
 """

@@ -102,8 +102,7 @@ async def send_files(channel: Channel[Any], folder: Path, files: FileSet) -> Non
         await channel.send(Deletion(path))
     for path, content in contents.items():
         await channel.send(FileHeader(path, len(content), *ours[path][1:]))
-        for start in range(0, len(content), CHUNK_BYTES):
-            await channel.send(content[start : start + CHUNK_BYTES])
+        await channel.send_bytes(content)
     await channel.send(None)
 
 

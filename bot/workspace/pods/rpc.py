@@ -49,6 +49,11 @@ class Channel(Generic[R]):
         if self._stream.outcome is not None:
             await self.result()  # if the method has failed, that says why nobody is reading
 
+    async def send_bytes(self, data: bytes) -> None:
+        """Send raw bytes, in as many messages as they need."""
+        for start in range(0, len(data), CHUNK_BYTES):
+            await self.send(data[start : start + CHUNK_BYTES])
+
     def send_now(self, value: object) -> None:
         """Send a small value, whether or not the other side has room for it."""
         self._stream.send_now(self._peer.codec.encode(value))
@@ -90,8 +95,7 @@ class ChannelBytes(ByteStream):
 
     async def send(self, item: bytes) -> None:
         with _as_broken_stream():
-            for start in range(0, len(item), CHUNK_BYTES):
-                await self._channel.send(item[start : start + CHUNK_BYTES])
+            await self._channel.send_bytes(item)
 
     async def send_eof(self) -> None:
         self._channel.send_now(b"")

@@ -23,7 +23,6 @@ from bot.workspace.pods.file_sync import FileSet
 from bot.workspace.pods.protocol import PodApi, PodSettings, WorkspaceInBot, WorkspaceInPod
 from bot.workspace.pods.rpc import Channel, ChannelBytes, Peer, pump
 from bot.workspace.pods.transfer import store_worker
-from bot.workspace.sandbox.backend import SandboxEnded
 from bot.workspace.sandbox.programs import program_files
 from bot.workspace.settings import SandboxSettings, default_disk_mb
 from bot.workspace.setup import Reruns, StoredStart
@@ -188,7 +187,7 @@ async def _connect(channel: Channel[Any], worker: Worker) -> None:
     sandbox, tasks = worker.channel.sandbox, BackgroundTasks()
 
     async def pass_requests() -> None:
-        with suppress(SandboxEnded, Problem):  # the other direction tells the bot why
+        with suppress(Problem):  # the other direction tells the bot why
             while True:
                 await sandbox.send(await channel.receive(bytes))
 

@@ -21,7 +21,7 @@ from bot.workspace.local import LocalWorkspaces
 from bot.workspace.pods.encoding import checked
 from bot.workspace.pods.file_sync import FileSet, receive_files, send_files, version_of
 from bot.workspace.pods.protocol import PodApi
-from bot.workspace.pods.rpc import CHUNK_BYTES, Channel, Peer
+from bot.workspace.pods.rpc import Channel, Peer
 from bot.workspace.pods.transfer import TRANSFER_SECONDS, copy_checkpoint, store_worker
 from bot.workspace.sandbox.channel import RequestRefused, SandboxChannel
 from bot.workspace.sandbox.pausing import BackgroundProcesses
@@ -226,8 +226,7 @@ class _RemoteSandbox:
         raise AssertionError("a worker runs nothing in the background")
 
     async def send(self, data: bytes) -> None:
-        for start in range(0, len(data), CHUNK_BYTES):
-            await self._channel.send(data[start : start + CHUNK_BYTES])
+        await self._channel.send_bytes(data)
 
     async def receive(self) -> bytes:
         return await self._channel.receive(bytes)

@@ -180,10 +180,8 @@ class PodWorkspace:
             return saved
         if saved:
             await self._fetch_session(link)
-            shipper, previous = (
-                link.pod.shipper,
-                self._place.origin or self._local.setup.checkpoint(),
-            )
+            shipper = link.pod.shipper
+            previous = self._place.origin or self._local.setup.checkpoint()
             await shipper.fetch_checkpoint(saved.files, folders.store, folders.mirror, previous)
             self._place.origin = saved.files
             if folder.is_also_in_bot:
